@@ -1,0 +1,1 @@
+"""Experiments, facts about datasets and the sample."""

@@ -1,0 +1,15 @@
+"""A prompt template, as its author wrote it."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Template:
+    name: str
+    jinja: str
+    answer_choices: str | None = None
+    metrics: tuple[str, ...] = ()
+    original_task: bool = True
+    # Where `jinja` starts, for messages. Moving a template does not change it.
+    path: str = field(default="<template>", compare=False)
+    line: int = field(default=1, compare=False)

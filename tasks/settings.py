@@ -1,0 +1,36 @@
+"""The environment variables and folders that promptmix reads."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+
+def home() -> Path:
+    """Where templates, vocabularies and the store are kept."""
+    return _folder("PROMPTMIX_HOME") or platformdirs.user_cache_path("promptmix")
+
+
+def data_folder() -> Path | None:
+    """A folder of datasets that is read before the Hub."""
+    return _folder("PROMPTMIX_DATA")
+
+
+def vocabulary_override() -> str | None:
+    return os.environ.get("PROMPTMIX_VOCABULARY") or None
+
+
+def templates_override() -> str | None:
+    return os.environ.get("PROMPTMIX_TEMPLATES") or None
+
+
+def packaged_data() -> Path:
+    """The folder of files that ship with promptmix."""
+    from importlib import resources
+
+    return Path(str(resources.files("promptmix.data")))
+
+
+def _folder(variable: str) -> Path | None:
+    value = os.environ.get(variable)
+    return Path(value).expanduser().absolute() if value else None
