@@ -1,0 +1,261 @@
+"""Reads one templates.yaml, in promptsource's layout or the short one.
+
+The file is read as YAML nodes and never turned into objects. So no tag can run code, every
+message has a line, and `No` or `007` stay the texts that their author wrote.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from ..errors import TemplateError, suggest
+from .template import Template
+
+FILE_NAME = "templates.yaml"
+# promptsource's largest file has 20 kB and five levels.
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 20
+
+_FILE_KEYS = ("templates", "dataset", "subset")
+_COMMON_KEYS = ("name", "jinja", "answer_choices", "id", "reference")
+_METADATA_KEYS = ("metrics", "original_task", "choices_in_prompt", "languages")
+_SHORT_KEYS = (*_COMMON_KEYS, *_METADATA_KEYS)
+_PROMPTSOURCE_KEYS = (*_COMMON_KEYS, "metadata", "task_template")
+
+_NULL = "tag:yaml.org,2002:null"
+_MERGE = "tag:yaml.org,2002:merge"
+_QUOTING = 'Text that starts with {{ or holds ": " needs quotes, or a block that opens with |.'
+
+
+class _FileProblem(Exception):
+    def __init__(self, at: Node | yaml.Event | int, message: str) -> None:
+        super().__init__(message)
+        self.line = at if isinstance(at, int) else _line(at)
+
+
+def read_templates(path: Path, *, check_syntax: bool = True) -> tuple[Template, ...]:
+    """The file's templates, ordered by name."""
+    try:
+        return _templates(_compose(_read_text(path)), str(path), check_syntax)
+    except _FileProblem as problem:
+        raise TemplateError(f"{path}:{problem.line}: {problem}") from None
+
+
+def _read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise TemplateError(
+                f"{path}: a template file may have at most {MAX_BYTES:,} bytes. "
+                "Move long text into a column of the dataset."
+            )
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise _FileProblem(line, "the file is not UTF-8. Save it again as UTF-8.") from None
+    except OSError as error:
+        raise TemplateError(f"{path}: cannot be read: {error.strerror}.") from None
+
+
+def _compose(text: str) -> Node:
+    try:
+        _check_limits(text)
+        root: Node | None = yaml.compose(text, yaml.CSafeLoader)
+    except yaml.MarkedYAMLError as error:
+        raise _broken_yaml(error, text) from None
+    except yaml.reader.ReaderError as error:
+        raise _FileProblem(
+            text.encode().count(b"\n", 0, error.position) + 1,
+            f"YAML does not allow the character U+{error.character:04X}. Remove it.",
+        ) from None
+    if root is None:
+        raise _FileProblem(1, "the file is empty. Start it with 'templates:', or delete it.")
+    return root
+
+
+def _broken_yaml(error: yaml.MarkedYAMLError, text: str) -> _FileProblem:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    cause = error.problem
+    if error.context and error.context_mark:
+        cause = f"{cause} ({error.context}, from line {error.context_mark.line + 1})"
+    if "\t" in "".join(text.split("\n")[line - 1 : line]):
+        fix = "Indent with spaces, not tabs."
+    else:
+        fix = f"Check the indentation and the quotes. {_QUOTING}"
+    return _FileProblem(line, f"broken YAML: {cause}. {fix}")
+
+
+def _check_limits(text: str) -> None:
+    """Refuses deep nesting and alias bombs from the events, before anything recurses on them."""
+    size = 0  # Of the document so far, with every alias written out.
+    anchor_sizes: dict[str | None, int] = {}
+    open_nodes: list[tuple[str | None, int]] = []
+    for event in yaml.parse(text, yaml.CSafeLoader):
+        if isinstance(event, yaml.ScalarEvent):
+            anchor_sizes[event.anchor] = len(event.value) or 1
+            size += anchor_sizes[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, size))
+            size += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_nodes.pop()
+            anchor_sizes[anchor] = size - start
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchor_sizes:
+                raise _FileProblem(
+                    event,
+                    f"*{event.anchor} is an alias, but nothing called &{event.anchor} ends before "
+                    "it. If it is text, put it in quotes.",
+                )
+            size += anchor_sizes[event.anchor]
+        if len(open_nodes) > MAX_DEPTH:
+            raise _FileProblem(
+                event, f"the file nests more than {MAX_DEPTH} levels deep. Close the brackets."
+            )
+        if size > MAX_BYTES:
+            raise _FileProblem(
+                event, f"aliases expand the file past {MAX_BYTES:,} characters. Use fewer of them."
+            )
+
+
+def _templates(root: Node, path: str, check_syntax: bool) -> tuple[Template, ...]:
+    listed = _fields(root, "the file", _FILE_KEYS).get("templates")
+    if listed is None or not listed.value or isinstance(listed, ScalarNode):
+        raise _FileProblem(
+            listed or root, "no templates are listed. Put '- name: ...' items under 'templates:'."
+        )
+    short = isinstance(listed, SequenceNode)
+    if not short and any(key.value == "jinja" for key, _ in listed.value):
+        raise _FileProblem(listed, "'templates' is a list. Start each template with '- '.")
+
+    templates: dict[str, Template] = {}
+    for node in listed.value if short else _entries(listed).values():
+        template = _template(node, path, short, check_syntax)
+        if first := templates.get(template.name):
+            raise _FileProblem(
+                node,
+                f"the template at line {first.line} is also named {template.name!r}. Rename one.",
+            )
+        templates[template.name] = template
+    return tuple(templates[name] for name in sorted(templates))
+
+
+def _template(node: Node, path: str, short: bool, check_syntax: bool) -> Template:
+    fields = _fields(node, "a template", _SHORT_KEYS if short else _PROMPTSOURCE_KEYS)
+    for key in ("name", "jinja"):
+        if key not in fields or not _text(fields[key], key).strip():
+            raise _FileProblem(node, f"this template has no {key!r}. Add it.")
+    if "metadata" in fields:
+        fields |= _fields(fields["metadata"], "'metadata'", _METADATA_KEYS)
+
+    name, jinja = fields["name"].value, fields["jinja"]
+    choices = " ||| ".join(_texts(fields.get("answer_choices"), "answer_choices"))
+    if check_syntax:
+        _check_jinja(jinja.value, jinja, f"the template {name!r}")
+        if choices:
+            _check_jinja(choices, fields["answer_choices"], f"the answer_choices of {name!r}")
+    metrics = _texts(fields.get("metrics"), "metrics")
+    return Template(
+        name=name,
+        jinja=jinja.value,
+        answer_choices=choices if choices.strip() else None,
+        metrics=tuple(metric for metric in metrics if metric),
+        # promptsource writes null where nobody ticked the box.
+        original_task=_flag(fields["original_task"]) if "original_task" in fields else short,
+        path=path,
+        line=_text_line(jinja),
+    )
+
+
+def _check_jinja(source: str, node: Node, what: str) -> None:
+    import jinja2
+
+    line = _text_line(node)
+    try:
+        jinja2.Environment().parse(source)
+    except jinja2.TemplateSyntaxError as error:
+        # Only a literal block keeps one line of the file for each line of the text.
+        if getattr(node, "style", None) == "|":
+            line += error.lineno - 1
+        elif error.lineno > 1:
+            what += f", line {error.lineno} of its text"
+        raise _FileProblem(line, f"broken Jinja in {what}: {error.message}") from None
+    except RecursionError:
+        raise _FileProblem(line, f"the Jinja in {what} nests too deeply. Simplify it.") from None
+
+
+def _fields(node: Node, what: str, known: Sequence[str]) -> dict[str, Node]:
+    """A mapping's values by key, without the null ones."""
+    if not isinstance(node, MappingNode):
+        raise _FileProblem(node, f"{what} must be 'key: value' lines, such as '{known[0]}: ...'.")
+    entries = _entries(node, known)
+    # A null name is a template called "null", or a missing one.
+    return {
+        key: value
+        for key, value in entries.items()
+        if value.tag != _NULL or (key == "name" and value.value)
+    }
+
+
+def _entries(node: Node, known: Sequence[str] | None = None) -> dict[str, Node]:
+    """A mapping's values by key, with `<<` merged in and each key checked."""
+    own: dict[str, Node] = {}
+    merged: dict[str, Node] = {}
+    for key_node, value in node.value:
+        if key_node.tag == _MERGE:
+            for base in value.value if isinstance(value, SequenceNode) else [value]:
+                if not isinstance(base, MappingNode) or _merges(base):
+                    raise _FileProblem(
+                        key_node, "'<<' must name a mapping that has no '<<' of its own."
+                    )
+                merged = _entries(base, known) | merged
+            continue
+        key = _text(key_node, "a key")
+        if known is not None and key not in known:
+            raise _FileProblem(key_node, f"unknown key {key!r}. {suggest(key.lower(), known)}")
+        if key in own:
+            raise _FileProblem(
+                key_node,
+                f"{key!r} was already given at line {_line(own[key])}. Remove one, or start a new "
+                "template with '- '.",
+            )
+        own[key] = value
+    return merged | own
+
+
+def _merges(node: Node) -> bool:
+    return any(key.tag == _MERGE for key, _ in node.value)
+
+
+def _text(node: Node, what: str) -> str:
+    if not isinstance(node, ScalarNode):
+        kind = "list" if isinstance(node, SequenceNode) else "mapping"
+        raise _FileProblem(node, f"{what} must be text, but YAML reads a {kind} here. {_QUOTING}")
+    return str(node.value)
+
+
+def _texts(node: Node | None, what: str) -> list[str]:
+    """The items of a list, or a single text as a list of one."""
+    if node is None:
+        return []
+    return [
+        _text(item, what) for item in (node.value if isinstance(node, SequenceNode) else [node])
+    ]
+
+
+def _flag(node: Node) -> bool:
+    text = _text(node, "original_task")
+    flag = yaml.constructor.SafeConstructor.bool_values.get(text.lower())
+    if flag is None:
+        raise _FileProblem(node, f"original_task is {text!r}. Write true or false.")
+    return flag
+
+
+def _text_line(node: Node) -> int:
+    """The line of a scalar's first character; a block's text starts below its `|` or `>`."""
+    return _line(node) + (getattr(node, "style", None) in ("|", ">"))
+
+
+def _line(at: Node | yaml.Event) -> int:
+    return int(at.start_mark.line) + 1 if at.start_mark else 1
