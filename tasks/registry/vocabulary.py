@@ -1,0 +1,105 @@
+"""promptmix's vocabularies as `seqio.Vocabulary`."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import seqio
+import tensorflow as tf
+import tensorflow_text
+from sentencepiece import SentencePieceProcessor
+
+from ..vocabulary import TextEncoder, VocabularySpec, load_encoder
+from ..vocabulary.encoder import IGNORED_LABEL
+from ..vocabulary.spec import PEGASUS_SHIFT
+
+
+class SpecVocabulary(seqio.Vocabulary):  # type: ignore[misc]
+    """Holds only a spec, so it pickles, compares and hashes without loading the model."""
+
+    def __init__(self, spec: VocabularySpec) -> None:
+        super().__init__(extra_ids=spec.extra_ids)
+        self.spec = spec
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SpecVocabulary) and self.spec == other.spec
+
+    def __hash__(self) -> int:
+        return hash(self.spec)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.spec.name})"
+
+    @property
+    def eos_id(self) -> int:
+        return TextEncoder.eos_id
+
+    @property
+    def bos_id(self) -> int:
+        """-1 if the model has none, as in `seqio.SentencePieceVocabulary`."""
+        return int(self.tokenizer.bos_id())
+
+    @property
+    def unk_id(self) -> int:
+        return self._encoder.unk_id
+
+    @property
+    def vocab_size(self) -> int:
+        return self._encoder.vocab_size
+
+    @property
+    def tokenizer(self) -> SentencePieceProcessor:
+        """SentencePiece with this vocabulary's ids. It does not replace line feeds."""
+        return self._encoder.processor
+
+    @property
+    def sp_model(self) -> bytes:
+        """The serialised model of `tokenizer`."""
+        return bytes(self.tokenizer.serialized_model_proto())
+
+    @property
+    def tf_tokenizer(self) -> tensorflow_text.SentencepieceTokenizer:
+        # Not kept: the tokenizer belongs to the graph that is being built.
+        return tensorflow_text.SentencepieceTokenizer(model=self.sp_model)
+
+    @property
+    def _base_vocab_size(self) -> int:
+        # seqio decodes ids from here on as unknown, so the sentinels have to count.
+        return self.vocab_size
+
+    @property
+    def _encoder(self) -> TextEncoder:
+        return load_encoder(self.spec)
+
+    def _encode(self, s: str | bytes) -> list[int]:
+        return self._encoder.encode(s.decode() if isinstance(s, bytes) else s)
+
+    def _decode(self, ids: Iterable[int]) -> str:
+        return self._encoder.decode(ids)
+
+    def _encode_tf(self, s: tf.Tensor) -> tf.Tensor:
+        if self.spec.newline:
+            s = tf.strings.regex_replace(s, "\n", self.spec.newline.replace("\\", r"\\"))
+        return self.tf_tokenizer.tokenize(s)
+
+    def _decode_tf(self, ids: tf.Tensor) -> tf.Tensor:
+        ids = tf.cast(ids, tf.int32)
+        ids = tf.where(tf.equal(ids, IGNORED_LABEL), self.pad_id, ids)
+        text = self.tf_tokenizer.detokenize(tf.where(ids < 0, self.unk_id, ids))
+        if self.spec.newline:
+            text = tf.strings.regex_replace(text, re.escape(self.spec.newline), "\n")
+        return text
+
+
+class ShiftedVocabulary(SpecVocabulary):
+    """A SentencePiece model whose ids, but for padding and EOS, move up by `shift`."""
+
+    def __init__(
+        self, model_file: str | Path, shift: int = PEGASUS_SHIFT, newline: str | None = None
+    ) -> None:
+        super().__init__(VocabularySpec.from_file(model_file, shift, newline))
+
+
+def seqio_vocabulary(spec: VocabularySpec) -> seqio.Vocabulary:
+    """Touches neither the model nor the network until the result is used."""
+    return SpecVocabulary(spec)

@@ -1,0 +1,94 @@
+"""Text to ids and back."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import VocabularyError, suggest
+from .spec import PEGASUS_NEWLINE, PEGASUS_SHIFT, VocabularySpec
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from .batch import BatchEncoder
+
+IGNORED_LABEL = -100
+"""What PyTorch pads labels with."""
+
+_NEWLINE_BY_TYPE = {"sentencepiece": None, "sentencepiece_newline": PEGASUS_NEWLINE}
+
+
+class TextEncoder:
+    """A loaded vocabulary. `load_encoder` shares one per spec."""
+
+    pad_id = 0
+    eos_id = 1
+
+    def __init__(self, spec: VocabularySpec) -> None:
+        from .download import model_path
+        from .layout import load_model
+
+        self.spec = spec
+        self.processor = load_model(model_path(spec.model), spec)
+        """SentencePiece with the final ids. It does not turn line feeds into `spec.newline`."""
+        self.vocab_size: int = self.processor.vocab_size()
+        self.unk_id: int = self.processor.unk_id()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return load_encoder, (self.spec,)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Changes with the model's content and the settings, not with where the file lies."""
+        import hashlib
+
+        model = self.processor.serialized_model_proto()
+        return hashlib.sha256(f"{self.spec.newline or ''}\n".encode() + model).hexdigest()
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of `text`, without EOS."""
+        if self.spec.newline:
+            text = text.replace("\n", self.spec.newline)
+        ids: list[int] = self.processor.encode(text)
+        return ids
+
+    def encode_batch(self, texts: pa.StringArray, *, eos: bool = False) -> pa.ListArray:
+        """What `encode` gives for each text, as int32, and faster where words repeat."""
+        return self._batch_encoder.encode(texts, [self.eos_id] if eos else [])
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text up to the first EOS. Padding is skipped; an id out of range is unknown."""
+        kept = []
+        for id_ in map(int, ids):
+            if id_ == self.eos_id:
+                break
+            if id_ != IGNORED_LABEL:
+                kept.append(id_ if 0 <= id_ < self.vocab_size else self.unk_id)
+        text: str = self.processor.decode(kept)
+        return text.replace(self.spec.newline, "\n") if self.spec.newline else text
+
+    @functools.cached_property
+    def _batch_encoder(self) -> BatchEncoder:
+        from .batch import BatchEncoder
+
+        return BatchEncoder(self.processor, self.spec.newline)
+
+
+@functools.cache
+def load_encoder(spec: VocabularySpec) -> TextEncoder:
+    """The encoder of `spec`, loaded once in a process. A preset is downloaded on first use."""
+    return TextEncoder(spec)
+
+
+def create_text_encoder(encoder_type: str, model_file: str | os.PathLike[str]) -> TextEncoder:
+    """A shifted encoder, by PEGASUS's names: `sentencepiece` or `sentencepiece_newline`."""
+    if encoder_type not in _NEWLINE_BY_TYPE:
+        raise VocabularyError(
+            f"There is no encoder type {encoder_type!r}. {suggest(encoder_type, _NEWLINE_BY_TYPE)}"
+        )
+    newline = _NEWLINE_BY_TYPE[encoder_type]
+    return load_encoder(VocabularySpec.from_file(Path(model_file), PEGASUS_SHIFT, newline))

@@ -1,0 +1,81 @@
+"""A vocabulary as a value: which model, and how its ids are laid out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import VocabularyError, suggest
+
+PEGASUS_SHIFT = 103
+PEGASUS_NEWLINE = "<n>"
+SENTINELS = 100
+
+
+@dataclass(frozen=True)
+class HubModel:
+    """The `spiece.model` of a Hugging Face repository."""
+
+    repository: str
+    revision: str = "main"
+
+
+@dataclass(frozen=True)
+class VocabularySpec:
+    """Says which ids a text gets. Creating one reads nothing."""
+
+    model: Path | HubModel
+    shift: int = 0
+    """Ids from 2 on move up by this much, and the ids so freed are reserved."""
+    newline: str | None = None
+    """The piece that stands for a line feed."""
+    extra_ids: int = 0
+    """Sentinels added after the model's last id, as in T5."""
+
+    def __post_init__(self) -> None:
+        if self.shift < 0 or self.extra_ids < 0:
+            raise VocabularyError(
+                f"Vocabulary {self.name}: the shift and the number of extra ids must be 0 or more."
+            )
+        if self.newline is not None and self.newline.split() != [self.newline]:
+            raise VocabularyError(
+                f"Vocabulary {self.name}: the newline piece must be text without whitespace, "
+                f"such as {PEGASUS_NEWLINE!r}."
+            )
+
+    @classmethod
+    def parse(cls, text: str, folder: Path) -> "VocabularySpec":
+        """A preset, or a SentencePiece file whose path starts at `folder`."""
+        if text in PRESETS:
+            return PRESETS[text]
+        path = folder / Path(text).expanduser()
+        if not path.is_file():
+            raise VocabularyError(
+                f"The vocabulary {text!r} is neither a preset nor a SentencePiece file "
+                f"(there is no file {path}). {suggest(text, PRESETS)}"
+            )
+        return cls.from_file(path)
+
+    @classmethod
+    def from_file(
+        cls, path: str | Path, shift: int = 0, newline: str | None = None
+    ) -> "VocabularySpec":
+        return cls(Path(path).expanduser().absolute(), shift, newline)
+
+    @property
+    def name(self) -> str:
+        """For display: the preset, or the model with its settings."""
+        for name, preset in PRESETS.items():
+            if preset == self:
+                return name
+        model = self.model.name if isinstance(self.model, Path) else self.model.repository
+        settings = {"shift": self.shift, "newline": self.newline, "extra ids": self.extra_ids}
+        changed = ", ".join(f"{key} {value!r}" for key, value in settings.items() if value)
+        return f"{model} ({changed})" if changed else model
+
+
+_T5 = HubModel("google-t5/t5-small", "df1b051c49625cf57a3d0d8d3863ed4d13564fe4")
+
+PRESETS = {
+    "t5": VocabularySpec(_T5, extra_ids=SENTINELS),
+    "t5-shifted": VocabularySpec(_T5, shift=PEGASUS_SHIFT),
+    "pegasus": VocabularySpec(HubModel("google/pegasus-large"), PEGASUS_SHIFT, PEGASUS_NEWLINE),
+}
