@@ -1,0 +1,93 @@
+"""Stored columns under the names and class numbers that templates expect."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from ..errors import SourceError, suggest
+from .facts import Repairs, column_name
+
+_UNLABELLED = -1
+
+
+@dataclass(frozen=True)
+class Column:
+    position: int
+    stored_name: str
+    classes: tuple[str, ...] = ()
+    numbers: Mapping[int | str | None, int] | None = None
+    """The class number for each stored value, if the values need translating."""
+
+    def repair(self, values: pa.ChunkedArray, place: Callable[[int], str]) -> pa.ChunkedArray:
+        if self.numbers is None:
+            return values
+        repaired = []
+        for position, value in enumerate(values.to_pylist()):
+            number = self.numbers.get(value)
+            if number is None and isinstance(value, str):
+                number = self.numbers.get(value.strip().casefold())
+            if number is None:
+                raise SourceError(
+                    f"{place(position)}: {value!r} is not a class of the column "
+                    f"{self.stored_name!r}. {suggest(str(value), self.classes)}"
+                )
+            repaired.append(number)
+        return pa.chunked_array([repaired], pa.int64())
+
+
+def plan_columns(origin: str, schema: pa.Schema, repairs: Repairs) -> dict[str, Column]:
+    """Each column by its repaired name. A repair whose column is absent does nothing."""
+    rename, classes, relabel = dict(repairs.rename), dict(repairs.classes), dict(repairs.relabel)
+    stored_classes = _class_names(schema)
+    columns: dict[str, Column] = {}
+    for position, field in enumerate(schema):
+        plain = column_name(field.name)
+        name = rename.get(plain, plain)
+        if name in columns:
+            raise SourceError(
+                f"{origin}: the columns {columns[name].stored_name!r} and {field.name!r} "
+                f"would both be called {name!r}. Rename one."
+            )
+        stored = stored_classes.get(field.name, ())
+        numbers = None
+        if name in classes:
+            if pa.types.is_nested(field.type):
+                raise SourceError(
+                    f"{origin}: the column {field.name!r} holds {field.type}, not one class "
+                    "a row. Remove it from `classes`."
+                )
+            numbers = _numbers(classes[name], dict(relabel.get(plain, ())), stored)
+        columns[name] = Column(position, field.name, classes.get(name, stored), numbers)
+    return columns
+
+
+def _numbers(
+    classes: tuple[str, ...], relabel: dict[str, str], stored: tuple[str, ...]
+) -> dict[int | str | None, int]:
+    by_name = {name: number for number, name in enumerate(classes)}
+    by_name |= {old: by_name[new] for old, new in relabel.items()}
+    by_name = {name.casefold(): number for name, number in by_name.items()} | by_name
+    # A file's own class names say best what its numbers mean, if they are names we know.
+    known = stored and all(name.casefold() in by_name for name in stored)
+    order = stored if known else tuple(relabel) or classes
+    numbers: dict[int | str | None, int] = dict.fromkeys((None, "", -1, "-1"), _UNLABELLED)
+    for number, name in enumerate(order):
+        numbers[number] = numbers[str(number)] = by_name.get(name, by_name[name.casefold()])
+    numbers.update(by_name.items())
+    return numbers
+
+
+def _class_names(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
+    """The names of each ClassLabel column, from the metadata that `datasets` writes."""
+    try:
+        features: dict[str, Any] = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+    except (TypeError, KeyError, ValueError):
+        return {}
+    return {
+        column: tuple(feature["names"])
+        for column, feature in features.items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }

@@ -1,0 +1,67 @@
+"""Which local files hold which split."""
+
+import re
+from pathlib import Path
+
+from ..errors import SourceError
+
+SplitFiles = dict[str, tuple[Path, ...]]
+
+_FILE = re.compile(
+    r"(?P<split>.+?)(?:-(?P<shard>\d+)-of-(?P<shards>\d+)(?:-[0-9a-f]+)?)?"
+    r"\.(?P<format>parquet|jsonl|csv|tsv)(?:\.gz)?",
+    re.IGNORECASE,
+)
+_FORMATS = ".parquet, .jsonl, .csv or .tsv, with or without .gz"
+_USUAL_SPLITS = ("train", "validation", "val", "dev", "test")
+
+
+def format_of(path: Path) -> str:
+    """`parquet`, `jsonl`, `csv` or `tsv`."""
+    if match := _FILE.fullmatch(path.name):
+        return match["format"].lower()
+    raise SourceError(f"{path}: unknown file type. Use {_FORMATS}.")
+
+
+def files_at(path: Path) -> SplitFiles:
+    """The splits of a file or folder that the user named, which must hold some."""
+    if path.is_file():
+        return {"train": (path,)}
+    if not path.is_dir():
+        raise SourceError(f"{path}: no such file or folder. Check the sheet's source column.")
+    if files := files_in(path):
+        return files
+    raise SourceError(f"{path}: no data files here. Name each after its split, with {_FORMATS}.")
+
+
+def files_in(folder: Path) -> SplitFiles:
+    """The splits of a folder, the usual ones first; none if there is no such folder."""
+    try:
+        names = sorted(path.name for path in folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except OSError as error:
+        raise SourceError(f"{folder}: {error.strerror}. Check the path.") from error
+    found: dict[str, list[re.Match[str]]] = {}
+    for name in names:
+        if not name.startswith((".", "~$")) and (match := _FILE.fullmatch(name)):
+            split = match["split"]
+            found.setdefault(split.lower() if split.lower() in _USUAL_SPLITS else split, []).append(
+                match
+            )
+    for split, matches in found.items():
+        _check_whole(folder, split, matches)
+    order = dict.fromkeys([*(split for split in _USUAL_SPLITS if split in found), *found])
+    return {split: tuple(folder / match.string for match in found[split]) for split in order}
+
+
+def _check_whole(folder: Path, split: str, matches: list[re.Match[str]]) -> None:
+    totals = {int(match["shards"] or 1) for match in matches}
+    if len(totals) > 1 or len({match["shard"] for match in matches}) < len(matches):
+        names = ", ".join(match.string for match in matches[:4])
+        raise SourceError(f"{folder}: the split {split!r} is here twice ({names}). Keep one.")
+    if totals != {len(matches)}:
+        raise SourceError(
+            f"{folder}: the split {split!r} has {len(matches)} of its {totals.pop()} files. "
+            "Copy it again."
+        )

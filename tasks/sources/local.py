@@ -1,0 +1,89 @@
+"""Arrow copies of local files, made once and found again by content."""
+
+import hashlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from ..errors import PromptmixError, SourceError
+from ..files import atomic_path
+from .arrow_file import ArrowFile
+from .layout import format_of
+from .records import making, recall, record_path, remember
+
+_ALWAYS_HASH_BYTES = 2**20
+_SHOW_PROGRESS_BYTES = 2**25
+
+
+def count_rows(path: Path) -> int:
+    if path.suffix.lower() == ".parquet":
+        from .parquet import count_parquet
+
+        return count_parquet(path)
+    return sum(arrow_copy(path).lengths)
+
+
+def arrow_copy(path: Path) -> ArrowFile:
+    note = record_path("copies", format_of(path), _content_hash(path))
+    if copy := ArrowFile.from_record(recall(note), note.parent):
+        return copy
+    with making(note):
+        if copy := ArrowFile.from_record(recall(note), note.parent):
+            return copy
+        target = note.with_suffix(".arrow")
+        with atomic_path(target) as scratch:
+            _convert(path, scratch)
+        copy = ArrowFile.index(target, fingerprint=note.stem)
+        remember(note, copy.to_record(note.parent))
+        return copy
+
+
+def _content_hash(path: Path) -> str:
+    try:
+        stat = path.stat()
+        times = (stat.st_mtime_ns, stat.st_ctime_ns)
+        note = record_path("hashes", str(path), stat.st_ino, stat.st_size, times)
+        # A small file can be rewritten within one tick of the clock, and is quick to hash.
+        large = stat.st_size > _ALWAYS_HASH_BYTES
+        if large and isinstance(known := recall(note), str):
+            return known
+        with path.open("rb") as file:
+            content = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise SourceError(f"{path}: {error.strerror}. Check the path.") from error
+    if large:
+        remember(note, content)
+    return content
+
+
+def _convert(path: Path, target: Path) -> None:
+    from .delimited import read_delimited
+    from .jsonl import read_jsonl
+    from .parquet import read_parquet
+
+    read = {"parquet": read_parquet, "jsonl": read_jsonl}.get(format_of(path), read_delimited)
+    batches = read(path)
+    if path.stat().st_size > _SHOW_PROGRESS_BYTES:
+        batches = _with_progress(path, batches)
+    try:
+        first = next(batches)
+        with pa.OSFile(str(target), "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
+            writer.write_batch(first)
+            for batch in batches:
+                writer.write_batch(batch)
+    except PromptmixError as error:
+        raise SourceError(str(error)) from error
+
+
+def _with_progress(path: Path, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    from rich.console import Console
+
+    print(f"Copying {path} to Arrow, once", file=sys.stderr)
+    rows = 0
+    with Console(stderr=True).status("Reading") as status:
+        for batch in batches:
+            rows += batch.num_rows
+            status.update(f"{rows:,} rows")
+            yield batch

@@ -1,0 +1,129 @@
+"""Random access to one split."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from ..errors import SourceError
+from .arrow_file import ArrowFile
+from .columns import Column, plan_columns
+from .facts import Repairs
+from .records import digest
+
+_BATCHES_PER_MAP = 32
+
+
+class Rows:
+    """The rows of a split, repaired.
+
+    No file stays open or mapped between calls. A table keeps only its own pages resident, for
+    as long as it lives, so memory does not grow with the rows read or the splits open.
+    """
+
+    def __init__(self, origin: str, files: Sequence[ArrowFile], repairs: Repairs) -> None:
+        self._origin = origin
+        self._schema = files[0].schema()
+        if any(file.schema() != self._schema for file in files[1:]):
+            raise SourceError(f"{origin}: the files differ in columns or types. Save them alike.")
+        self._columns = plan_columns(origin, self._schema, repairs)
+        self._batches = [(file, offset) for file in files for offset in file.offsets]
+        self._starts = np.cumsum([0, *(length for file in files for length in file.lengths)])
+
+        self.columns: tuple[str, ...] = tuple(self._columns)
+        self.class_names: dict[str, tuple[str, ...]] = {
+            name: column.classes for name, column in self._columns.items() if column.classes
+        }
+        self.fingerprint: str = digest([file.fingerprint for file in files], astuple(repairs))
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def read(self, start: int, stop: int, columns: Iterable[str] | None = None) -> pa.Table:
+        """The rows `start:stop`, as a slice would pick them, without copying."""
+        start, stop, _ = slice(start, stop).indices(len(self))
+        chosen = self._choose(columns)
+        pieces = []
+        if start < stop:
+            first, last = self._batch_of(np.array([start, stop - 1])).tolist()
+            numbers = range(first, last + 1)
+            for number, batch in zip(numbers, self._load(numbers, chosen), strict=True):
+                offset = int(self._starts[number])
+                pieces.append(batch[max(start - offset, 0) : stop - offset])
+        return self._repair(self._join(pieces, chosen), chosen, range(start, stop))
+
+    def take(self, indices: npt.ArrayLike, columns: Iterable[str] | None = None) -> pa.Table:
+        """The rows at `indices`, in that order. Only those rows are read and copied."""
+        rows = np.asarray(indices, dtype=np.int64)
+        if not len(rows):
+            return self.read(0, 0, columns)
+        if rows.min() < 0 or rows.max() >= len(self):
+            raise IndexError(f"{self._origin} has rows 0 to {len(self) - 1} only")
+        chosen = self._choose(columns)
+        if not chosen:
+            return _without_columns(len(rows))
+        order = np.argsort(rows, kind="stable")
+        ascending = rows[order]
+        batch_of_row = self._batch_of(ascending)
+        numbers, firsts = np.unique(batch_of_row, return_index=True)
+        within = _as_arrow(ascending - self._starts[batch_of_row])
+        bounds = [*firsts.tolist(), len(rows)]
+        pieces = [
+            batch.take(within[bounds[position] : bounds[position + 1]])
+            for position, batch in enumerate(self._load(numbers.tolist(), chosen))
+        ]
+        table = self._join(pieces, chosen).take(_as_arrow(np.argsort(order)))
+        return self._repair(table, chosen, rows)
+
+    def _choose(self, columns: Iterable[str] | None) -> dict[str, Column]:
+        if columns is None:
+            return self._columns
+        wanted = set(columns)
+        return {name: column for name, column in self._columns.items() if name in wanted}
+
+    def _batch_of(self, rows: npt.NDArray[np.int64]) -> npt.NDArray[np.intp]:
+        return np.searchsorted(self._starts, rows, side="right") - 1
+
+    def _load(self, numbers: Iterable[int], chosen: dict[str, Column]) -> Iterator[pa.RecordBatch]:
+        positions = [column.position for column in chosen.values()]
+        mapped_file = None
+        for count, number in enumerate(numbers):
+            file, offset = self._batches[number]
+            try:
+                # Mapping afresh lets go of the pages that a wide `take` has passed.
+                if file is not mapped_file or count % _BATCHES_PER_MAP == 0:
+                    mapped_file, buffer = file, file.map()
+                message = pa.ipc.read_message(buffer.slice(offset))
+                batch = pa.ipc.read_record_batch(message, self._schema)
+            except (OSError, EOFError, IndexError, pa.ArrowInvalid) as error:
+                raise SourceError(
+                    f"{file.path}: the copy of {self._origin} is gone or damaged ({error}). "
+                    "Delete it and run again."
+                ) from error
+            yield batch.select(positions)
+
+    def _join(self, pieces: list[pa.RecordBatch], chosen: dict[str, Column]) -> pa.Table:
+        fields = [self._schema.field(column.position) for column in chosen.values()]
+        return pa.Table.from_batches(pieces, pa.schema(fields))
+
+    def _repair(
+        self, table: pa.Table, chosen: dict[str, Column], rows: range | npt.NDArray[np.int64]
+    ) -> pa.Table:
+        if not chosen:
+            return _without_columns(len(rows))
+        arrays = [
+            column.repair(values, lambda position: f"{self._origin}, row {rows[position] + 1}")
+            for column, values in zip(chosen.values(), table.columns, strict=True)
+        ]
+        return pa.Table.from_arrays(arrays, names=list(chosen))
+
+
+def _without_columns(length: int) -> pa.Table:
+    return pa.Table.from_arrays([pa.nulls(length)], names=[""]).select([])
+
+
+def _as_arrow(numbers: npt.NDArray[np.int64]) -> pa.Array:
+    # pa.array() would import pandas, to ask whether this is a Series.
+    return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])

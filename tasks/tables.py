@@ -1,0 +1,217 @@
+"""CSV and TSV files as people save them, read one row at a time."""
+
+import csv
+import gzip
+import re
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from statistics import median_low
+
+from .errors import PromptmixError
+
+MAX_LINE_CHARACTERS = 2**26
+MAX_COLUMNS = 2_000
+
+_SEPARATORS = ",;\t|"
+_SAMPLE_LINES = 200
+_SAMPLE_CHARACTERS = 2**20
+_TITLE_ROWS = 20
+_NAME = re.compile(r"[^\W\d][\w .()/-]{0,63}")
+_IDENTIFIER = re.compile(r"[^\W\d][\w.-]*")
+# Bytes that are not UTF-8 decode to surrogates; NUL gives away UTF-16 and binary files.
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+_Row = tuple[int, list[str]]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A header and the rows under it. Each iteration reads the file again."""
+
+    path: Path
+    header: tuple[str, ...]
+    header_line: int
+    separator: str
+    quoted: bool = True
+
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row that is not empty, as wide as the header, with the line it starts on."""
+        width = len(self.header)
+        lines = islice(read_lines(self.path), self.header_line - 1, None)
+        rows = _rows(self.path, lines, self.separator, self.header_line, quoted=self.quoted)
+        for line, cells in islice(rows, 1, None):
+            if len(cells) > width:
+                if _width(cells) > width:
+                    raise PromptmixError(
+                        f"{self.path}:{line}: the row has {_width(cells)} cells, but the header on "
+                        f"line {self.header_line} has {width}. Put double quotes around cells that "
+                        f"hold {self.separator!r}, name every column, and remove any title."
+                    )
+                del cells[width:]
+            cells.extend([""] * (width - len(cells)))
+            yield line, cells
+
+
+def read_table(path: Path, *, expected: Collection[str] = ()) -> Table:
+    """Find the separator and the header of a file, which may be gzipped.
+
+    The header is the first row with one of the lower-case `expected` names, in any case.
+    Without one, it is the first row that does not look like a title.
+    """
+    sample = _sample(path)
+    separators = "\t" + _SEPARATORS if ".tsv" in path.name.lower() else _SEPARATORS
+    readings = {each: _loose_rows(sample, each) for each in separators}
+    if not any(readings.values()):
+        raise PromptmixError(f"{path}: the file is empty. It needs a header row.")
+    separator, (line, cells) = _named_header(readings, expected) or _likely_header(readings)
+    header = tuple(cell.strip() for cell in cells)
+    if len(header) > MAX_COLUMNS:
+        raise PromptmixError(
+            f"{path}:{line}: the header has more than {MAX_COLUMNS:,} columns. Remove unused ones."
+        )
+    quoted = separator != "\t" or not _is_unquoted_tsv(path, line)
+    return Table(path, header, line, separator, quoted)
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The lines of a UTF-8 file, which may be gzipped, with line ends turned to `\\n`."""
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
+                if len(line) == MAX_LINE_CHARACTERS:
+                    raise PromptmixError(
+                        f"{path}:{number}: the line reaches the limit of "
+                        f"{MAX_LINE_CHARACTERS:,} characters. Put each row on a line of its own."
+                    )
+                if "\0" in line or (not line.isascii() and _NOT_TEXT.search(line)):
+                    raise PromptmixError(
+                        f"{path}:{number}: this is not UTF-8 text. Save the file as UTF-8."
+                    )
+                yield line
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise PromptmixError(
+            f"{path}: not a whole gzip file ({error}). Copy or compress it again."
+        ) from error
+    except OSError as error:
+        raise PromptmixError(f"{path}: {error.strerror}. Check the path.") from error
+
+
+def _rows(
+    path: Path, lines: Iterable[str], separator: str, first_line: int, *, quoted: bool
+) -> Iterator[_Row]:
+    _allow_long_cells()
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, strict=True)
+    line = first_line
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield line, cells
+            line = first_line + reader.line_num
+    except csv.Error as error:
+        raise PromptmixError(
+            f"{path}:{line}: a quoted cell does not end where it should ({error}). "
+            'Close the quote, and write a quote inside a cell as "".'
+        ) from error
+
+
+def _allow_long_cells() -> None:
+    # The limit belongs to the whole process, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+
+
+def _sample(path: Path) -> list[str]:
+    lines: list[str] = []
+    size = 0
+    for line in islice(read_lines(path), _SAMPLE_LINES):
+        lines.append(line)
+        size += len(line)
+        if size > _SAMPLE_CHARACTERS and len(lines) > _TITLE_ROWS:
+            break
+    return lines
+
+
+def _loose_rows(sample: list[str], separator: str) -> list[_Row]:
+    """The sample under a separator that may be the wrong one, so bad quoting is no error."""
+    _allow_long_cells()
+    reader = csv.reader(sample, delimiter=separator)
+    rows, line = [], 1
+    with suppress(csv.Error):
+        for cells in reader:
+            if any(cell.strip().strip(_SEPARATORS) for cell in cells):
+                rows.append((line, cells))
+            line = reader.line_num + 1
+    return rows
+
+
+def _named_header(
+    readings: dict[str, list[_Row]], expected: Collection[str]
+) -> tuple[str, _Row] | None:
+    def matches(cells: list[str]) -> int:
+        return sum(cell.strip().lower() in expected for cell in cells)
+
+    found = [
+        (separator, row)
+        for separator, rows in readings.items()
+        for row in rows[:_TITLE_ROWS]
+        if matches(row[1])
+    ]
+    # A title may itself be an expected word, so the row with the most of them wins.
+    return min(found, key=lambda each: (-matches(each[1][1]), each[1][0]), default=None)
+
+
+def _likely_header(readings: dict[str, list[_Row]]) -> tuple[str, _Row]:
+    """The header under the separator that most rows agree with; failing that, a single column."""
+    found = []
+    for separator, rows in readings.items():
+        if (start := _header_position(rows)) is not None:
+            line, header = rows[start]
+            fitting = sum(len(cells) == len(header) for _, cells in rows[start:])
+            found.append(((fitting, -line, len(header)), separator, rows[start]))
+    if found:
+        return max(found, key=lambda each: each[0])[1:]
+    return next((separator, rows[0]) for separator, rows in readings.items() if rows)
+
+
+def _header_position(rows: list[_Row]) -> int | None:
+    """Which row heads a table of several columns, if there is such a table."""
+    for position, (_, cells) in enumerate(rows[:_TITLE_ROWS]):
+        if _width(cells) < 2:
+            continue
+        below = [row for _, row in rows[position + 1 :]]
+        if _all_match(_IDENTIFIER, cells) and position == 0:
+            return 0
+        if below and _width(cells) < median_low(map(_width, below)):
+            continue
+        # Rows are passed over as a title only for a row of names that the rest line up with.
+        lined_up = bool(below) and median_low(map(len, below)) == len(cells)
+        if position == 0 or (lined_up and _all_match(_NAME, cells)):
+            return position
+        break
+    return 0 if rows and _width(rows[0][1]) > 1 else None
+
+
+def _is_unquoted_tsv(path: Path, header_line: int) -> bool:
+    """Many TSV files never quote: a `"` is text, and every line is one full row."""
+    lines = islice(read_lines(path), header_line - 1, None)
+    try:
+        for _ in _rows(path, lines, "\t", header_line, quoted=True):
+            pass
+    except PromptmixError:
+        lines = islice(read_lines(path), header_line - 1, None)
+        return len({line.count("\t") for line in lines if line.strip()}) == 1
+    return False
+
+
+def _width(cells: list[str]) -> int:
+    """The number of cells up to the last that holds something."""
+    return max((number for number, cell in enumerate(cells, 1) if cell.strip()), default=0)
+
+
+def _all_match(pattern: re.Pattern[str], cells: list[str]) -> bool:
+    return all(pattern.fullmatch(name) for name in map(str.strip, cells) if name)
