@@ -1,10 +1,60 @@
+from pathlib import Path
+
 from setuptools import find_packages, setup
+
+README = Path(__file__).with_name("README.md")
 
 setup(
     name="promptmix",
     version="0.1.0",
+    description="Prompted multitask training: one sheet of datasets in, seqio mixtures out",
+    long_description=README.read_text(encoding="utf-8") if README.exists() else "",
+    long_description_content_type="text/markdown",
+    license_expression="Apache-2.0",
     python_requires=">=3.11",
     package_dir={"promptmix": "tasks", "promptmix.data": "data"},
     packages=["promptmix", "promptmix.data", *(f"promptmix.{p}" for p in find_packages("tasks"))],
+    package_data={"promptmix": ["py.typed"], "promptmix.data": ["**/*"]},
+    exclude_package_data={"promptmix.data": ["*.pyc"]},
+    include_package_data=False,
+    # constraints.txt has the exact versions that the tests run on.
+    install_requires=[
+        "datasets>=4",
+        "filelock>=3.12",
+        "google-crc32c>=1.5",
+        "httpx2>=2",
+        "huggingface_hub>=0.30",
+        "jinja2>=3.1.6",  # Earlier sandboxes can be escaped.
+        "numpy>=1.26",
+        "platformdirs>=4",
+        "protobuf>=4",
+        "pyarrow>=21",
+        "pyyaml>=6.0.1",
+        "rich>=13",
+        "rouge-score>=0.1.2",
+        "sacrebleu>=2.4",
+        "scikit-learn>=1.4",
+        "scipy>=1.11",
+        "sentencepiece>=0.2.1,<0.2.2",  # 0.2.3 breaks `import seqio` beside protobuf 6.
+        "seqio>=0.0.20",
+        "t5>=0.9.4",
+        "tensorflow>=2.15",
+        "typer>=0.16",
+        "unearth>=0.19",
+    ],
+    extras_require={
+        "beam": ["apache-beam>=2.60"],
+        "torch": ["accelerate>=1", "tensorboard>=2.15", "torch>=2.6", "transformers>=5"],
+        "dev": [
+            "build",
+            "hypothesis",
+            "import-linter>=2.18",
+            "mypy",
+            "pytest",
+            "ruff",
+            "setuptools>=77",
+            "types-PyYAML",
+        ],
+    },
     entry_points={"console_scripts": ["promptmix = promptmix.cli.app:main"]},
 )
