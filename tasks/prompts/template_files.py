@@ -26,6 +26,7 @@ _PROMPTSOURCE_KEYS = (*_COMMON_KEYS, "metadata", "task_template")
 
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
+_TOO_DEEP = f"the file nests more than {MAX_DEPTH} levels deep. Check its brackets and indentation."
 _QUOTING = 'Text that starts with {{ or holds ": " needs quotes, or a block that opens with |.'
 
 
@@ -79,8 +80,16 @@ def _broken_yaml(error: yaml.MarkedYAMLError, text: str) -> _FileProblem:
     cause = error.problem
     if error.context and error.context_mark:
         cause = f"{cause} ({error.context}, from line {error.context_mark.line + 1})"
-    if "\t" in "".join(text.split("\n")[line - 1 : line]):
+    # YAML often notices a stray character only on the line after it.
+    nearby = "".join(text.split("\n")[max(line - 2, 0) : line])
+    if "nesting depth" in str(cause):  # Newer libyaml has a limit too, and reads ahead of ours.
+        return _FileProblem(line, _TOO_DEEP)
+    if "\t" in nearby:
         fix = "Indent with spaces, not tabs."
+    elif "\N{NO-BREAK SPACE}" in nearby:
+        fix = "Replace the no-break space on this line or the one above with a plain space."
+    elif "```" in nearby:
+        fix = "Remove the ``` lines around the YAML."
     else:
         fix = f"Check the indentation and the quotes. {_QUOTING}"
     return _FileProblem(line, f"broken YAML: {cause}. {fix}")
@@ -110,9 +119,7 @@ def _check_limits(text: str) -> None:
                 )
             size += anchor_sizes[event.anchor]
         if len(open_nodes) > MAX_DEPTH:
-            raise _FileProblem(
-                event, f"the file nests more than {MAX_DEPTH} levels deep. Close the brackets."
-            )
+            raise _FileProblem(event, _TOO_DEEP)
         if size > MAX_BYTES:
             raise _FileProblem(
                 event, f"aliases expand the file past {MAX_BYTES:,} characters. Use fewer of them."
@@ -155,12 +162,11 @@ def _template(node: Node, path: str, short: bool, check_syntax: bool) -> Templat
         _check_jinja(jinja.value, jinja, f"the template {name!r}")
         if choices:
             _check_jinja(choices, fields["answer_choices"], f"the answer_choices of {name!r}")
-    metrics = _texts(fields.get("metrics"), "metrics")
     return Template(
         name=name,
         jinja=jinja.value,
-        answer_choices=choices if choices.strip() else None,
-        metrics=tuple(metric for metric in metrics if metric),
+        answer_choices=choices or None,
+        metrics=tuple(_texts(fields.get("metrics"), "metrics")),
         # promptsource writes null where nobody ticked the box.
         original_task=_flag(fields["original_task"]) if "original_task" in fields else short,
         path=path,
@@ -239,9 +245,12 @@ def _texts(node: Node | None, what: str) -> list[str]:
     """The items of a list, or a single text as a list of one."""
     if node is None:
         return []
-    return [
-        _text(item, what) for item in (node.value if isinstance(node, SequenceNode) else [node])
-    ]
+    if not isinstance(node, SequenceNode):
+        return [node.value] if _text(node, what).strip() else []
+    for item in node.value:
+        if not _text(item, what).strip():
+            raise _FileProblem(item, f"an item of {what} is empty. Fill it in or remove it.")
+    return [item.value for item in node.value]
 
 
 def _flag(node: Node) -> bool:
