@@ -25,6 +25,9 @@ def _download(model: HubModel, path: Path) -> None:
 
     print(f"Downloading the vocabulary of {model.repository}", file=sys.stderr)
     try:
+        # With no network this fails at once, where a download would retry for 23 seconds.
+        url = huggingface_hub.hf_hub_url(model.repository, _FILE_NAME, revision=model.revision)
+        huggingface_hub.get_hf_file_metadata(url)
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             fetched = huggingface_hub.hf_hub_download(

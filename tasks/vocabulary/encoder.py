@@ -58,7 +58,7 @@ class TextEncoder:
 
     def encode_batch(self, texts: pa.StringArray, *, eos: bool = False) -> pa.ListArray:
         """What `encode` gives for each text, as int32, and faster where words repeat."""
-        return self._batch_encoder.encode(texts, [self.eos_id] if eos else [])
+        return self._batch_encoder.encode(texts, eos)
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text up to the first EOS. Padding is skipped; an id out of range is unknown."""

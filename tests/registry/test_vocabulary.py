@@ -1,0 +1,122 @@
+import dataclasses
+import pickle
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import seqio
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from promptmix.errors import VocabularyError
+from promptmix.registry.vocabulary import ShiftedVocabulary, seqio_vocabulary
+from promptmix.vocabulary import VocabularySpec, load_encoder
+from promptmix.vocabulary.download import model_path
+
+ODD = [*" \n\t\r\x00\xa0\u0301\u2581語", "<n>", " <extra_id_0>", "<extra_id_7>", "cat", "....."]
+TEXT = st.lists(st.sampled_from(ODD) | st.text(max_size=5), max_size=10).map("".join)
+LAYOUTS = {
+    "plain": {},
+    "shifted": {"shift": 103, "extra_ids": 0},
+    "shifted with newline": {"shift": 103, "extra_ids": 0, "newline": "<n>"},
+}
+
+
+@pytest.fixture(scope="module")
+def t5():
+    spec = VocabularySpec.parse("t5", Path())
+    try:
+        load_encoder(spec)
+    except VocabularyError as error:
+        pytest.skip(str(error))
+    return spec
+
+
+@pytest.fixture(scope="module", params=LAYOUTS)
+def vocabulary(request, t5):
+    return seqio_vocabulary(dataclasses.replace(t5, **LAYOUTS[request.param]))
+
+
+@pytest.fixture(scope="module")
+def in_tensorflow(vocabulary):
+    """Encodes and decodes a batch, in a graph so that the model loads once."""
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
+    def both_ways(texts):
+        ids = vocabulary.encode_tf(texts)
+        return ids, vocabulary.decode_tf(ids.to_tensor())
+
+    def run(texts):
+        ids, decoded = both_ways(texts)
+        return ids.to_list(), [text.decode() for text in decoded.numpy()]
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def real_text(shared):
+    files = [("ag_news/test", "text"), ("imdb/test", "text"), ("super_glue/cb/train", "premise")]
+    tables = [(pq.read_table(shared / f"data/datasets/{f}.parquet"), name) for f, name in files]
+    return [text for table, name in tables for text in table[name][:100].to_pylist()]
+
+
+def in_python(vocabulary, texts):
+    ids = [vocabulary.encode(text) for text in texts]
+    return ids, [vocabulary.decode(row) for row in ids]
+
+
+@settings(max_examples=40)
+@given(texts=st.lists(TEXT, min_size=1, max_size=8))
+def test_python_and_tensorflow_agree(vocabulary, in_tensorflow, texts):
+    assert in_tensorflow(texts) == in_python(vocabulary, texts)
+
+
+def test_python_and_tensorflow_agree_on_real_text(vocabulary, in_tensorflow, real_text):
+    assert in_tensorflow(real_text) == in_python(vocabulary, real_text)
+
+
+def test_t5_is_seqios_vocabulary_with_100_extra_ids(t5):
+    ours = seqio_vocabulary(t5)
+    theirs = seqio.SentencePieceVocabulary(str(model_path(t5.model)), extra_ids=100)
+    text = "<extra_id_0> a <extra_id_99>b c<extra_id_1>\n<extra_id_100>"
+
+    for name in ["sp_model", "vocab_size", "extra_ids", "pad_id", "eos_id", "unk_id", "bos_id"]:
+        assert getattr(ours, name) == getattr(theirs, name)
+    assert in_python(ours, [text]) == in_python(theirs, [text])
+
+
+def test_batches_of_real_text_get_seqios_ids(t5, real_text):
+    theirs = seqio.SentencePieceVocabulary(str(model_path(t5.model)), extra_ids=100)
+
+    encoded = load_encoder(t5).encode_batch(pa.array(real_text))
+
+    assert encoded.to_pylist() == [theirs.encode(text) for text in real_text]
+
+
+def test_a_scalar_in_tf_data(t5):
+    vocabulary = ShiftedVocabulary(model_path(t5.model), newline="<n>")
+
+    [ids] = tf.data.Dataset.from_tensors("Hello\n Hello").map(vocabulary.encode_tf)
+
+    assert (ids.dtype, ids.numpy().tolist()) == (tf.int32, [8877, 102, 8877])
+
+
+def test_both_decoders_name_reserved_ids_skip_padding_and_stop_at_eos(t5):
+    vocabulary = ShiftedVocabulary(model_path(t5.model), newline="<n>")
+    ids = [8877, -100, 0, 102, 2, 104, 99_999, -1, 1, 8877]
+    text = "Hello\n <extra_id_0> <reserved_104> ⁇  ⁇ "
+
+    assert vocabulary.decode(ids) == text
+    assert vocabulary.decode_tf(tf.constant(ids, tf.int64)).numpy().decode() == text
+
+
+def test_pickling_comparing_and_hashing_need_no_model(tmp_path):
+    vocabulary = ShiftedVocabulary(tmp_path / "absent.model")
+    same = seqio_vocabulary(VocabularySpec.from_file(tmp_path / "absent.model", shift=103))
+
+    assert {pickle.loads(pickle.dumps(vocabulary)), same} == {vocabulary}
+    assert vocabulary != ShiftedVocabulary(tmp_path / "absent.model", newline="<n>")
+    with pytest.raises(VocabularyError, match="cannot read"):
+        vocabulary.encode("text")

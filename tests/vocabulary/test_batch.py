@@ -1,0 +1,178 @@
+import dataclasses
+import random
+import subprocess
+import sys
+import tracemalloc
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+from promptmix.vocabulary import TextEncoder, VocabularySpec, batch, cache, load_encoder
+from promptmix.vocabulary.words import word_encoder
+
+ODD = [
+    *" \n\t\r\x0b\x0c\x00\x01\x7f\x85\xa0\xa8\xad\u0301\u0308\u2003\u200b\u2581\u3000\ufeff\ufffd",
+    *"eA.?:<Ω語\ufb01\ufdfa\u1100\u1161😀",
+    *["  ", " ", " ", ". ", "\r\n", "<n>", "</s>", "<unk>", " <extra_id_0>", "<extra_id_42>"],
+    *["the", "cat", " on a", "café", "banana", "1999", "ab", "ba"],
+]
+FRAGMENTS = st.one_of(
+    st.sampled_from(ODD),
+    st.sampled_from(ODD),
+    st.text(max_size=4),
+    st.builds(str.__mul__, st.sampled_from([*".!0a-語", "ab", "ha"]), st.integers(2, 9)),
+    st.builds(str.__mul__, st.sampled_from(["the", "cat ", "語", "語 "]), st.integers(80, 300)),
+)
+BATCHES = st.lists(st.lists(FRAGMENTS, max_size=14).map("".join), max_size=10)
+
+# Training options, and whether words can be encoded apart under them.
+MODELS = [
+    ({}, True),
+    ({"normalization_rule_name": "identity"}, True),
+    ({"normalization_rule_name": "nfkc"}, True),
+    ({"normalization_rule_name": "nmt_nfkc_cf"}, True),
+    ({"byte_fallback": True, "vocab_size": 320}, True),
+    ({"user_defined_symbols": "<n>,ab,\n,\ufb01"}, True),
+    ({"user_defined_symbols": "on a"}, False),
+    ({"model_type": "bpe"}, False),
+    ({"model_type": "char"}, False),
+    ({"split_by_whitespace": False}, False),
+    ({"add_dummy_prefix": False}, False),
+    ({"remove_extra_whitespaces": False}, False),
+    ({"treat_whitespace_as_suffix": True}, False),
+]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cache_from_the_first_byte():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batch, "WARM_UP_BYTES", 0)
+        patch.setattr(batch, "SMALLEST_CACHED_BATCH", 0)
+        yield
+
+
+def assert_exact(encoder, texts):
+    encoded = encoder.encode_batch(pa.array(texts, pa.string()))
+    encoded.validate(full=True)
+    assert encoded.to_pylist() == [encoder.encode(text) for text in texts]
+
+
+@pytest.mark.parametrize("layout", [{}, {"shift": 103, "newline": "<n>", "extra_ids": 0}], ids=str)
+@given(texts=BATCHES)
+def test_odd_text_under_t5(t5, layout, texts):
+    assert_exact(load_encoder(dataclasses.replace(t5, **layout)), texts)
+
+
+@pytest.mark.parametrize(("options", "by_word"), MODELS, ids=str)
+def test_odd_text_under_other_models(train, options, by_word):
+    encoder = load_encoder(VocabularySpec.from_file(train(**options)))
+    rng = random.Random(0)
+
+    assert (word_encoder(encoder.processor) is not None) == by_word
+    assert_exact(encoder, ["".join(rng.choices(ODD, k=rng.randrange(9))) for _ in range(3000)])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [options for options, by_word in MODELS if by_word], ids=str)
+@settings(max_examples=300)
+@given(texts=BATCHES)
+def test_any_text_under_other_models(train, options, texts):
+    assert_exact(load_encoder(VocabularySpec.from_file(train(**options))), texts)
+
+
+@pytest.mark.parametrize(
+    ("rule", "separators"),
+    [("61 20 62\t63", None), ("20 62\t63", None), ("78\t2581", None), ("A\t20\nA 62\t63", b" ")],
+)
+def test_text_is_not_cut_inside_a_normalisation_rule(train, tmp_path, rule, separators):
+    (tmp_path / "rules.tsv").write_text(rule + "\n")
+    model = train(normalization_rule_tsv=str(tmp_path / "rules.tsv"))
+    encoder = load_encoder(VocabularySpec.from_file(model))
+
+    assert getattr(word_encoder(encoder.processor), "separators", None) == separators
+    assert_exact(encoder, ["a ba", "cat\nba", "ax a", "a\na"])
+
+
+@pytest.mark.parametrize("lead", [0, 1e-6, 1e-5, 1e-4])
+@pytest.mark.parametrize("filler", ["c ", "語語語語語語語語語 "])
+def test_a_near_tie_follows_sentencepieces_rounding(train, tmp_path, lead, filler):
+    model = ModelProto.FromString(train().read_bytes())
+    del model.pieces[3:]
+    scores = {"▁": -2, "c": -9.7, "▁a": -3.3, "bb": -4.4 + lead, "▁ab": -5.1, "b": -2.6}
+    for piece, score in scores.items():
+        model.pieces.add(piece=piece, score=score)
+    (tmp_path / "tied.model").write_bytes(model.SerializeToString())
+    encoder = load_encoder(VocabularySpec.from_file(tmp_path / "tied.model"))
+    texts = [filler * count + "abb c" for count in [*range(60), *range(100, 6000, 370)]]
+
+    assert len({tuple(encoder.encode(text)[-4:]) for text in texts}) == 2
+    assert_exact(encoder, texts)
+
+
+def test_ordinary_text_is_served_from_the_cache(t5):
+    phrases = cache.PhraseCache(word_encoder(load_encoder(t5).processor))
+
+    ids, ends, doubtful = phrases.encode([b"Hello. Hello\nHello", b"", b"x" * 300])
+
+    assert (ids[:5].tolist(), ends[:2].tolist()) == ([8774, 5, 8774, 8774, -1], [4, 5])
+    assert doubtful == [2]
+
+
+def test_any_array_of_strings_with_or_without_eos(train, monkeypatch):
+    monkeypatch.setattr(batch, "BYTES_PER_STEP", 5)
+    encoder = load_encoder(VocabularySpec.from_file(train()))
+    texts = ["the cat", "", "café. a", "sat", ""]
+    arrays = [
+        pa.array(["mat", *texts, "on"])[1:-1],
+        pa.array(texts, pa.large_string()),
+        pa.chunked_array([texts[:2], [], texts[2:]]),
+    ]
+
+    for array in arrays:
+        encoded = encoder.encode_batch(array, eos=True)
+        assert encoded.type == pa.list_(pa.int32())
+        assert encoded.to_pylist() == [[*encoder.encode(text), 1] for text in texts]
+    with pytest.raises(ValueError, match="1 null"):
+        encoder.encode_batch(pa.array(["a", None]))
+
+
+def test_the_cache_stays_within_its_limit(train, monkeypatch):
+    monkeypatch.setattr(cache, "MEMORY_LIMIT", 100_000)
+    encoder = TextEncoder(VocabularySpec.from_file(train()))
+    assert_exact(encoder, ["the cat"])
+
+    tracemalloc.start()
+    for start in range(0, 6000, 300):
+        assert_exact(encoder, [f"the {number}" for number in range(start, start + 300)])
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert held < 300_000
+
+
+def test_neither_pandas_nor_tensorflow_is_imported(train):
+    code = f"""
+import sys, numpy as np, pyarrow as pa
+from promptmix.vocabulary import create_text_encoder
+buffers = [None, pa.py_buffer(np.int32([0, 240_000])), pa.py_buffer(b"cat " * 60_000)]
+texts = pa.Array.from_buffers(pa.string(), 1, buffers)
+create_text_encoder("sentencepiece", {str(train())!r}).encode_batch(texts)
+print(*sys.modules)
+"""
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+
+    assert {"pandas", "tensorflow"} & set(loaded) == set()
+
+
+@pytest.mark.parametrize("datasets", ["ag_news", pytest.param("**", marks=pytest.mark.slow)])
+def test_real_text(t5, shared, datasets):
+    files = sorted(shared.glob(f"data/datasets/{datasets}/*.parquet"))
+    assert files
+    for file in files:
+        for column in pq.ParquetFile(file).read().columns:
+            if column.type == pa.string():
+                assert_exact(load_encoder(t5), column.drop_null().to_pylist())
