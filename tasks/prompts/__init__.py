@@ -1,0 +1,1 @@
+"""Templates: where they come from (`library`) and how rows become text (`renderer`)."""

@@ -1,0 +1,46 @@
+"""The filters that templates have beyond Jinja's own."""
+
+import hashlib
+import json
+import random
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from jinja2 import pass_context
+from jinja2.runtime import Context
+
+
+def most_frequent(items: Iterable[Hashable]) -> list[Hashable]:
+    """All items that tie for most frequent, in first-seen order."""
+    counts = Counter(items)
+    highest = max(counts.values(), default=0)
+    return [item for item, count in counts.items() if count == highest]
+
+
+def highlight(text: object) -> str:
+    return f"<span style='color: #F08080'>{text}</span>"
+
+
+class RowDraws:
+    """Random draws that depend on the task and the row alone, whatever was rendered before."""
+
+    def __init__(self, task_key: Sequence[object]) -> None:
+        self._task_key = json.dumps(task_key)
+        self.row = 0
+        self.generator: random.Random | None = None
+
+    # Taking the context keeps Jinja from folding a draw into a constant when it compiles.
+    @pass_context
+    def choice(self, context: Context, items: Iterable[Any]) -> Any:
+        options = list(items)
+        if not options:
+            return context.environment.undefined("there is nothing to choose from")
+        if self.generator is None:
+            digest = hashlib.sha256(f"{self._task_key}{self.row}".encode()).digest()
+            self.generator = random.Random(digest)
+        # Only `random()` is promised to give the same numbers in every version of Python.
+        return options[int(self.generator.random() * len(options))]
+
+    def filters(self) -> dict[str, Callable[..., Any]]:
+        return {"choice": self.choice, "random": self.choice}

@@ -1,0 +1,48 @@
+"""Everything that decides the text of one task."""
+
+from dataclasses import dataclass
+
+from .template import Template
+
+NO_LABEL = "<NO LABEL>"
+SEPARATOR = "|||"
+DEFAULT_FIELD_LIMIT = 2048
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What a dataset says about right answers, beyond its template."""
+
+    # (column, value) pairs that mark an unlabelled row. None: -1 in a column that picks a choice.
+    unlabelled: tuple[tuple[str, int | str], ...] | None = None
+    # Jinja for every right answer, separated like answer choices.
+    references: str | None = None
+    # Jinja for a key shared by the rows that a metric scores together.
+    group: str | None = None
+
+
+@dataclass(frozen=True)
+class Prompt:
+    template: Template
+    # The dataset, subset and part: with the template's name, they seed its draws.
+    dataset_key: tuple[str | None, ...] = ()
+    answers: Answers = Answers()
+    seed: int = 0
+    # Characters that one `{{ ... }}` may print; 0 is no limit.
+    field_limit: int = DEFAULT_FIELD_LIMIT
+
+    @property
+    def has_choices(self) -> bool:
+        return self.template.answer_choices is not None
+
+    @property
+    def fixed_choices(self) -> tuple[str, ...] | None:
+        """The answer choices, if they are plain text and so the same for every row."""
+        text = self.template.answer_choices
+        if text is None or any(opener in text for opener in ("{{", "{%", "{#")):
+            return None
+        return tuple(split_items(text))
+
+
+def split_items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(SEPARATOR)]

@@ -1,0 +1,177 @@
+"""Rows to examples, for one prompt."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ..errors import TemplateError, suggest
+from .filters import RowDraws
+from .prompt import NO_LABEL, SEPARATOR, Prompt, split_items
+from .rows import RowBatch, reveal_separators
+from .sandbox import Program
+
+
+@dataclass
+class Rendered:
+    """Examples as parallel lists; the last four stay empty for a prompt that has no such thing.
+
+    Rows read equal examples plus `dropped`.
+    """
+
+    rows: list[int] = field(default_factory=list)
+    inputs: list[str] = field(default_factory=list)
+    targets: list[str] = field(default_factory=list)
+    choices: list[list[str]] = field(default_factory=list)
+    gold: list[list[int]] = field(default_factory=list)
+    references: list[list[str]] = field(default_factory=list)
+    groups: list[str] = field(default_factory=list)
+    dropped: Counter[str] = field(default_factory=Counter)
+    # Examples in which a field was cut to the prompt's limit.
+    clipped: int = 0
+
+
+class Renderer:
+    """Compiles a prompt once. It keeps state between rows, so each thread needs its own."""
+
+    def __init__(self, prompt: Prompt) -> None:
+        self.prompt = prompt
+        template, answers = prompt.template, prompt.answers
+        self._draws = RowDraws([prompt.seed, *prompt.dataset_key, template.name])
+        self._programs: list[Program] = []
+        self._main = self._compile(template.jinja, self._describe_line, prompt.field_limit)
+        fixed = prompt.fixed_choices
+        self._fixed_choices = None if fixed is None else list(fixed)
+        self._choices = None if fixed else self._side(template.answer_choices, "answer_choices")
+        names = self._main.names | (self._choices.names if self._choices else set())
+        self._references = self._side(answers.references, "references setting")
+        self._group = self._side(answers.group, "group setting")
+
+        marks = answers.unlabelled
+        if marks is None:
+            marks = tuple((column, -1) for column in sorted(self._main.class_columns))
+        # A template that never reads the label has a true target on an unlabelled row too.
+        self._unlabelled = [(column, value) for column, value in marks if column in names]
+        self.names = frozenset[str]().union(*(program.names for program in self._programs))
+
+    def missing_columns(self, columns: Sequence[str]) -> list[str]:
+        """A message for each variable that the template reads and `columns` lack."""
+        read = self._main.free_names() | (self._choices.free_names() if self._choices else set())
+        known = {*columns, "answer_choices"} if self.prompt.has_choices else set(columns)
+        template = self.prompt.template
+        return [
+            f"{template.path}:{template.line}: template {template.name!r} reads {name!r}, but the "
+            f"data has no such column, so it renders as nothing. {suggest(name, columns)}"
+            for name in sorted(read - known)
+        ]
+
+    def render(self, batch: RowBatch) -> Rendered:
+        rendered = Rendered()
+        draws = self._draws
+        for number, row in zip(batch.numbers, batch.values, strict=True):
+            draws.row, draws.generator = number, None
+            try:
+                self._render_row(number, row, rendered)
+            except TemplateError:
+                raise
+            except Exception as error:
+                if not self._is_unlabelled(row):
+                    raise self._explain(error, number, batch.columns) from None
+                rendered.dropped["unlabelled"] += 1
+        if batch.hides_separators:
+            _reveal_separators(rendered)
+        return rendered
+
+    def _render_row(self, number: int, row: dict[str, Any], rendered: Rendered) -> None:
+        choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
+        main = self._main
+        main.clipped_fields = 0
+        parts = main.run(row, choices).split(SEPARATOR)
+        if len(parts) != 2 or not (inputs := parts[0].strip()):
+            rendered.dropped[_drop_reason(parts)] += 1
+            return
+        target = parts[1].strip()
+        if not target or (self._unlabelled and self._is_unlabelled(row)):
+            target = NO_LABEL
+
+        references = [target]
+        if target is not NO_LABEL and (choices or self._references):
+            if main.clipped_fields and "..." in target:
+                references = [self._unclipped_target(row)]
+            if self._references:
+                listed = split_items(self._references.run(row, choices))
+                # A prompt that asks for something else, such as the question, keeps its target.
+                if references[0] in listed:
+                    references = [text for text in dict.fromkeys(listed) if text]
+        if self._group:
+            rendered.groups.append(self._group.run(row))
+        if self._references:
+            rendered.references.append(references)
+        if choices:
+            rendered.choices.append(choices)
+            rendered.gold.append([i for i, choice in enumerate(choices) if choice in references])
+        rendered.rows.append(number)
+        rendered.inputs.append(inputs)
+        rendered.targets.append(target)
+        if main.clipped_fields:
+            rendered.clipped += 1
+
+    def _is_unlabelled(self, row: dict[str, Any]) -> bool:
+        return any(row.get(column) == value for column, value in self._unlabelled)
+
+    def _unclipped_target(self, row: dict[str, Any]) -> str:
+        self._draws.generator = None  # Repeats the row's draws.
+        choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
+        return self._unclipped.run(row, choices).split(SEPARATOR)[-1].strip()
+
+    @cached_property
+    def _unclipped(self) -> Program:
+        return self._compile(self.prompt.template.jinja, self._describe_line)
+
+    def _compile(self, text: str, describe: Callable[[int], str], field_limit: int = 0) -> Program:
+        program = Program(
+            text, describe_line=describe, filters=self._draws.filters(), field_limit=field_limit
+        )
+        self._programs.append(program)
+        return program
+
+    def _side(self, text: str | None, what: str) -> Program | None:
+        if text is None:
+            return None
+        template = self.prompt.template
+        place = f"{template.path}:{template.line}: the {what} of template {template.name!r}"
+        return self._compile(text, lambda _: place)
+
+    def _describe_line(self, line: int) -> str:
+        template = self.prompt.template
+        within = f" (its line {line})" if "\n" in template.jinja.strip() else ""
+        return f"{template.path}:{template.line}: template {template.name!r}{within}"
+
+    def _explain(self, error: Exception, number: int, columns: Sequence[str]) -> Exception:
+        for program in self._programs:
+            if (line := program.failed_line(error)) is None:
+                continue
+            fix = "Correct the row, or guard the expression with {% if %}."
+            if missing := sorted(program.free_names() - {*columns, "answer_choices"}):
+                fix = f"The data has no column {missing[0]!r}. {suggest(missing[0], columns)}"
+            return TemplateError(
+                f"{program.describe_line(line)} fails on row {number} (counted from 0): "
+                f"{str(error).rstrip('.')}. {fix}"
+            )
+        return error
+
+
+def _drop_reason(parts: list[str]) -> str:
+    if len(parts) == 2:
+        return "empty_input"
+    if len(parts) > 2:
+        return "too_many_separators"
+    return "no_separator" if parts[0].strip() else "skipped_by_template"
+
+
+def _reveal_separators(rendered: Rendered) -> None:
+    for texts in (rendered.inputs, rendered.targets, rendered.groups):
+        texts[:] = map(reveal_separators, texts)
+    for lists in (rendered.choices, rendered.references):
+        lists[:] = (list(map(reveal_separators, texts)) for texts in lists)

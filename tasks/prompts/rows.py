@@ -1,0 +1,57 @@
+"""Source rows as templates see them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .prompt import SEPARATOR
+
+# Stands for a separator in the data while a template runs. The value is not free: the multi_news
+# templates of promptsource split their documents on it.
+HIDDEN_SEPARATOR = "3ed2dface8203c4c9dfb1a5dc58e41e0"
+
+
+class RowBatch:
+    """Rows turned into Python values once, for all the templates of a dataset."""
+
+    def __init__(self, table: pa.Table, numbers: Sequence[int], columns: Sequence[str]) -> None:
+        self.numbers = numbers
+        # All that the source has, for messages; `table` may hold only some.
+        self.columns = columns
+        self.values: list[dict[str, Any]] = [{} for _ in numbers]
+        self.hides_separators = False
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            cells = column.to_pylist()
+            if any(map(_holds_separator, column.chunks)):
+                self.hides_separators = True
+                cells = _hide_separators(cells)
+            for row, cell in zip(self.values, cells, strict=True):
+                row[name] = cell
+
+
+def reveal_separators(text: str) -> str:
+    return text.replace(HIDDEN_SEPARATOR, SEPARATOR)
+
+
+def _holds_separator(array: pa.Array) -> bool:
+    kind = array.type
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return bool(pc.match_substring_regex(array, r"\|\|\|").true_count)
+    if pa.types.is_struct(kind):
+        return any(map(_holds_separator, array.flatten()))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return _holds_separator(array.flatten())
+    # Rarer containers are searched value by value.
+    return not pa.types.is_primitive(kind)
+
+
+def _hide_separators(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.replace(SEPARATOR, HIDDEN_SEPARATOR)
+    if isinstance(value, list | tuple):
+        return type(value)(map(_hide_separators, value))
+    if isinstance(value, dict):
+        return {key: _hide_separators(item) for key, item in value.items()}
+    return value

@@ -1,0 +1,123 @@
+"""Jinja text, compiled once in a sandbox and then run for many rows."""
+
+import copy
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jinja2
+from jinja2 import meta, nodes
+from jinja2.ext import Extension
+from jinja2.filters import do_truncate
+from jinja2.lexer import Token, TokenStream
+from jinja2.sandbox import SandboxedEnvironment
+
+from ..errors import TemplateError
+from .filters import highlight, most_frequent
+
+_CLIP_FILTER = "_clip"
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+_MUTATORS = frozenset(
+    {"append", "clear", "extend", "insert", "pop", "popitem", "remove", "reverse", "sort"}
+    | {"setdefault", "update"}
+)
+
+
+class _Sandbox(SandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # `answers.text` is the commonest lookup, and Jinja reaches it through an exception.
+        if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
+class _ClipEveryOutput(Extension):
+    """Ends each `{{ ... }}` with the clip filter, which so binds to the last operand."""
+
+    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        for token in stream:
+            if token.type == "variable_end":
+                yield Token(token.lineno, "pipe", "|")
+                yield Token(token.lineno, "name", _CLIP_FILTER)
+            yield token
+
+
+class Program:
+    """One piece of Jinja. It keeps state between rows, so each thread needs its own."""
+
+    def __init__(
+        self,
+        text: str,
+        *,
+        describe_line: Callable[[int], str],
+        filters: Mapping[str, Callable[..., Any]],
+        field_limit: int = 0,
+    ) -> None:
+        self.describe_line = describe_line
+        self.clipped_fields = 0
+        self._field_limit = field_limit
+        self._sandbox = sandbox = _Sandbox(extensions=[_ClipEveryOutput])
+        sandbox.globals["zip"] = zip
+        del sandbox.globals["lipsum"]  # Unseeded.
+        sandbox.filters.update(filters, most_frequent=most_frequent, highlight=highlight)
+        sandbox.filters[_CLIP_FILTER] = self._clip
+        try:
+            self._tree = sandbox.parse(text)
+            self._mutates = self._may_mutate()
+            self.class_columns = self._columns_that_pick_a_choice()
+            self.names = frozenset(node.name for node in self._tree.find_all(nodes.Name))
+            self._template = sandbox.from_string(self._tree)
+        except jinja2.TemplateSyntaxError as error:
+            raise TemplateError(
+                f"{describe_line(error.lineno)} is not valid Jinja: {error.message} "
+                "Correct the template."
+            ) from None
+        self._globals = {name: sandbox.globals[name] for name in self.names & set(sandbox.globals)}
+        self._context = self._template.new_context({}, shared=True)
+
+    def run(self, row: dict[str, Any], choices: list[str] | None = None) -> str:
+        if self._mutates:
+            row, choices = copy.deepcopy((row, choices))
+        # Making a context costs more than running a typical template, so one serves every row.
+        context = self._context
+        context.parent = {**self._globals, **row} if self._globals else row
+        context.vars = {} if choices is None else {"answer_choices": choices}
+        return "".join(self._template.root_render_func(context))
+
+    def free_names(self) -> frozenset[str]:
+        """The variables that the text reads and does not set."""
+        return frozenset(meta.find_undeclared_variables(self._tree))
+
+    def failed_line(self, error: Exception) -> int | None:
+        """The line at which `run` raised `error`, or None if this program did not."""
+        lines = [
+            self._template.get_corresponding_lineno(line)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__jinja_template__") is self._template
+        ]
+        return lines[-1] if lines else None
+
+    def _clip(self, value: object) -> str:
+        text = value if isinstance(value, str) else str(value)
+        if not 0 < self._field_limit < len(text):
+            return text
+        clipped = do_truncate(self._sandbox, text, self._field_limit)
+        self.clipped_fields += clipped != text
+        return clipped
+
+    def _may_mutate(self) -> bool:
+        """Whether it may change a list or dict, which other templates must not see."""
+        attributes = {node.attr for node in self._tree.find_all(nodes.Getattr)}
+        computed_call = any(
+            not isinstance(call.node, nodes.Getattr | nodes.Name)
+            for call in self._tree.find_all(nodes.Call)
+        )
+        return computed_call or bool(attributes & _MUTATORS)
+
+    def _columns_that_pick_a_choice(self) -> frozenset[str]:
+        return frozenset(
+            item.arg.name
+            for item in self._tree.find_all(nodes.Getitem)
+            if item.node == nodes.Name("answer_choices", "load")
+            and isinstance(item.arg, nodes.Name)
+        )

@@ -1,0 +1,168 @@
+import pyarrow as pa
+import pytest
+
+from promptmix.errors import TemplateError
+from promptmix.prompts.prompt import Answers, Prompt
+from promptmix.prompts.renderer import Renderer
+from promptmix.prompts.rows import RowBatch
+from promptmix.prompts.template import Template
+
+
+def batch_of(rows, numbers=None):
+    table = pa.Table.from_pylist(rows)
+    return RowBatch(table, numbers or range(len(rows)), table.column_names)
+
+
+def render(jinja, rows, choices=None, numbers=None, **settings):
+    prompt = Prompt(Template("t", jinja, choices, path="t.yaml", line=7), **settings)
+    return Renderer(prompt).render(batch_of(rows, numbers))
+
+
+def test_choices_are_rendered_from_the_row_and_offered_to_the_template():
+    rendered = render(
+        " {{ answer_choices | join(' or ') }}?\n||| {{ answer_choices[label] }} ",
+        [{"a": " x", "b": "y ", "label": 1}],
+        choices="{{ a }} ||| {{ b }}",
+    )
+    assert (rendered.inputs, rendered.targets) == (["x or y?"], ["y"])
+    assert (rendered.choices, rendered.gold) == ([["x", "y"]], [[1]])
+
+
+def test_each_dropped_row_has_a_reason():
+    rendered = render(
+        "{% if n == 1 %}a{% elif n == 2 %}|||b"
+        "{% elif n == 3 %}a|||b|||c{% elif n %}a|||{% endif %}",
+        [{"n": n} for n in range(5)],
+    )
+    assert (rendered.rows, rendered.targets) == ([4], ["<NO LABEL>"])
+    assert rendered.dropped == dict.fromkeys(
+        ["skipped_by_template", "no_separator", "empty_input", "too_many_separators"], 1
+    )
+
+
+def test_the_limit_binds_to_the_last_operand_and_is_counted():
+    long = "one two three four five six"
+    rendered = render(
+        "{{ a + b }} ||| x", [{"a": long, "b": long}, {"a": "", "b": "c"}], field_limit=12
+    )
+    assert rendered.inputs == [long + "one two...", "c"]
+    assert rendered.clipped == 1
+    assert render("{{ a }} ||| x", [{"a": long}], field_limit=0).inputs == [long]
+
+
+def test_braces_that_close_a_dict_are_not_taken_for_the_end_of_an_expression():
+    assert render("{{ {'a': {'b': 1}}['a'].b }} ||| }}", [{"n": 0}]).inputs == ["1"]
+
+
+def test_gold_is_found_from_the_unclipped_target():
+    long = "one two three four five six"
+    rendered = render("q ||| {{ a }}", [{"a": long}], choices="no ||| {{ a }}", field_limit=12)
+    assert (rendered.targets, rendered.gold) == (["one two..."], [[1]])
+
+
+def test_gold_holds_every_reference_and_every_duplicate():
+    rendered = render(
+        "q ||| {{ right | choice }}",
+        [{"right": ["a", "c"], "all": ["a", "b", "c", "a"]}],
+        choices="{{ all | join('|||') }}",
+        answers=Answers(references="{{ right | join('|||') }}", group="g{{ all | length }}"),
+    )
+    assert (rendered.gold, rendered.references, rendered.groups) == (
+        [[0, 2, 3]],
+        [["a", "c"]],
+        ["g4"],
+    )
+
+
+def test_a_prompt_that_asks_for_the_question_does_not_take_the_answers_as_references():
+    answers = Answers(references="{{ right | join('|||') }}")
+    rendered = render(
+        "{{ right[0] }} ||| {{ q }}", [{"q": "why?", "right": ["a"]}], answers=answers
+    )
+    assert rendered.references == [["why?"]]
+
+
+def test_a_separator_in_the_data_never_splits_at_any_depth():
+    row = {"top": "a|||b", "deep": {"list": ["c|||d"]}}
+    rendered = render(
+        "{{ top }} {{ answer_choices[0] }} ||| {{ deep.list[0] }}",
+        [row],
+        choices="{{ deep.list[0] }} ||| e",
+    )
+    assert (rendered.inputs, rendered.targets) == (["a|||b c|||d"], ["c|||d"])
+    assert (rendered.choices, rendered.gold) == ([["c|||d", "e"]], [[0]])
+
+
+def test_jinja_in_the_data_is_text():
+    assert render("{{ a }} ||| x", [{"a": "{{ 7 * 7 }}"}]).inputs == ["{{ 7 * 7 }}"]
+
+
+@pytest.mark.parametrize("draw", ["range(1000) | choice", "range(1000) | list | random"])
+def test_draws_depend_on_seed_task_and_row_alone(draw):
+    def drawn(numbers, **settings):
+        rows = [{"n": 0}] * len(numbers)
+        return render("{{ " + draw + " }} ||| x", rows, numbers=numbers, **settings).inputs
+
+    first = drawn([0, 1, 2])
+    assert len(set(first)) == 3
+    assert drawn([2, 0]) == [first[2], first[0]]
+    assert drawn([0, 1, 2], seed=1) != first
+    assert drawn([0, 1, 2], dataset_key=("other",)) != first
+
+
+def test_a_draw_from_a_literal_list_differs_between_rows():
+    assert set(render("{{ ['a', 'b'] | choice }} ||| x", [{"n": 0}] * 30).inputs) == {"a", "b"}
+
+
+def test_extra_filters_and_undefined_names():
+    rendered = render(
+        "{{ a | most_frequent }}{{ [] | most_frequent }}{{ nothing }}"
+        "{% for x, y in zip(a, 'pq') %}{{ x }}{{ y }}{% endfor %} ||| {{ 'z' | highlight }}",
+        [{"a": [2, 1, 1, 2, 3]}],
+    )
+    assert rendered.inputs == ["[2, 1][]2p1q"]
+    assert rendered.targets == ["<span style='color: #F08080'>z</span>"]
+
+
+@pytest.mark.parametrize(
+    ("jinja", "answers", "label", "target"),
+    [
+        ("q ||| {{ answer_choices[label] }}", Answers(), -1, "<NO LABEL>"),
+        ("q ||| {{ answer_choices[label] }}", Answers(unlabelled=()), -1, "b"),
+        ("q ||| {{ answer_choices[label | int] }}", Answers((("label", ""),)), "", "<NO LABEL>"),
+        ("q ||| a", Answers((("label", -1),)), -1, "a"),
+    ],
+)
+def test_unlabelled_rows(jinja, answers, label, target):
+    rendered = render(jinja, [{"label": label}], choices="a ||| b", answers=answers)
+    assert rendered.targets == [target]
+    assert bool(rendered.gold[0]) == (target != "<NO LABEL>")
+
+
+def test_a_template_that_changes_a_list_leaves_the_row_as_it_was():
+    batch = batch_of([{"a": [1]}])
+    renderer = Renderer(Prompt(Template("t", "{% set _ = a.append(2) %}{{ a }} ||| x")))
+    assert [renderer.render(batch).inputs for _ in range(2)] == [["[1, 2]"], ["[1, 2]"]]
+
+
+def test_a_variable_set_for_one_row_does_not_reach_the_next():
+    rows = [{"n": 1}, {"n": 0}]
+    assert render("{% if n %}{% set x = 'X' %}{% endif %}a{{ x }} ||| b", rows).inputs == [
+        "aX",
+        "a",
+    ]
+
+
+def test_python_internals_are_out_of_reach():
+    with pytest.raises(TemplateError, match="unsafe"):
+        render("{{ a.__class__.__mro__ }} ||| x", [{"a": "text"}])
+
+
+def test_a_failure_names_the_template_the_row_and_the_nearest_column():
+    with pytest.raises(TemplateError, match=r"t\.yaml:7.*line 2.*row 5.*'answer'.*'answers'"):
+        render("q\n||| {{ answer.text }}", [{"answers": {"text": "a"}}], numbers=[5])
+
+
+def test_an_unknown_filter_is_named():
+    with pytest.raises(TemplateError, match=r"t\.yaml:7.*No filter named 'shout'"):
+        render("{{ a | shout }} ||| x", [{"a": 1}])
