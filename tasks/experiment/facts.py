@@ -1,0 +1,70 @@
+"""What a dataset needs beyond its templates: promptmix's own facts, under the user's."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Any
+
+from .. import settings
+from ..prompts.prompt import Answers
+from ..sources import SOURCE_KEYS
+from .toml_file import Section
+
+_ANSWER_KEYS = ("unlabelled", "references", "group", "metrics", "parts")
+
+
+@dataclass
+class DatasetFacts:
+    unlabelled: tuple[tuple[str, int | str], ...] | None = None
+    # A glob of template names to Jinja; the first that matches applies.
+    references: dict[str, str] = field(default_factory=dict)
+    group: str | None = None
+    metrics: tuple[str, ...] = ()
+    # The name of each part to its splits, and the source's names for them.
+    parts: dict[str, dict[str, str]] = field(default_factory=dict)
+    source_overrides: dict[str, Any] = field(default_factory=dict)
+
+    def answers(self, template_name: str) -> Answers:
+        matching = (t for glob, t in self.references.items() if fnmatchcase(template_name, glob))
+        return Answers(self.unlabelled, next(matching, None) or None, self.group)
+
+    def update(self, section: Section) -> None:
+        section.allow_only((*_ANSWER_KEYS, *SOURCE_KEYS))
+        values = section.values
+        if "unlabelled" in values:
+            self.unlabelled = _unlabelled_marks(section.section("unlabelled"))
+        if isinstance(values.get("references"), str):
+            self.references = {"*": values["references"]}
+        elif "references" in values:
+            self.references = _texts(section.section("references"))
+        if "parts" in values:
+            self.parts = {name: _texts(part) for name, part in section.section("parts").sections()}
+        self.group = section.string("group", self.group or "") or None
+        self.metrics = section.strings("metrics", self.metrics)
+        self.source_overrides |= {key: values[key] for key in SOURCE_KEYS if key in values}
+
+
+def dataset_facts(dataset: str, label: str, overrides: Mapping[str, Section]) -> DatasetFacts:
+    facts = DatasetFacts()
+    for entries in (_packaged(), overrides):
+        for key in dict.fromkeys((dataset, label)):
+            if key in entries:
+                facts.update(entries[key])
+    return facts
+
+
+@functools.cache
+def _packaged() -> dict[str, Section]:
+    return dict(Section.read(settings.packaged_data() / "answers.toml").sections())
+
+
+def _texts(section: Section) -> dict[str, str]:
+    return {key: section.string(key) for key in section.values}
+
+
+def _unlabelled_marks(section: Section) -> tuple[tuple[str, int | str], ...]:
+    for column, value in section.values.items():
+        if not isinstance(value, int | str):
+            raise section.error(column, f"the unlabelled {column} must be a whole number or text.")
+    return tuple(section.values.items())

@@ -1,0 +1,72 @@
+"""What a mixture will feed a model, worked out without rendering anything."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .rates import task_rates, task_shares, train_size
+from .specs import LeftOut, MixtureSpec
+
+
+@dataclass(frozen=True)
+class PlannedTask:
+    name: str
+    dataset: str
+    category: str
+    rate: float
+    share: float
+    # Passes over the dataset's rows in the planned number of examples, if one was given.
+    epochs: float | None
+
+
+@dataclass(frozen=True)
+class Total:
+    name: str
+    tasks: int
+    rate: float
+    share: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    mixture: str
+    rate: str
+    cap: int
+    examples: int | None
+    tasks: list[PlannedTask]
+    datasets: list[Total]
+    categories: list[Total]
+    left_out: list[LeftOut]
+
+
+def plan_mixture(mixture: MixtureSpec, examples: int | None = None) -> Plan:
+    rates, shares = task_rates(mixture), task_shares(mixture)
+    tasks = []
+    for task in mixture.tasks:
+        dataset, share = task.dataset, shares[task.name]
+        rows = train_size(dataset) if examples else 0
+        epochs = examples * share / rows if examples and rows else None
+        tasks.append(
+            PlannedTask(task.name, dataset.label, dataset.category, rates[task.name], share, epochs)
+        )
+    return Plan(
+        mixture=mixture.name,
+        rate=mixture.rate.kind,
+        cap=mixture.rate.cap,
+        examples=examples,
+        tasks=tasks,
+        datasets=_totals(tasks, lambda task: task.dataset),
+        categories=_totals(tasks, lambda task: task.category),
+        left_out=list(mixture.left_out),
+    )
+
+
+def _totals(tasks: list[PlannedTask], key: Callable[[PlannedTask], str]) -> list[Total]:
+    grouped = defaultdict(list)
+    for task in tasks:
+        grouped[key(task)].append(task)
+    totals = (
+        Total(name, len(group), sum(t.rate for t in group), sum(t.share for t in group))
+        for name, group in grouped.items()
+    )
+    return sorted(totals, key=lambda total: -total.share)

@@ -1,0 +1,36 @@
+"""The tasks that a user's names stand for."""
+
+import fnmatch
+from collections.abc import Iterable
+
+from ..errors import ExperimentError, suggest
+from .specs import Experiment, MixtureSpec, RateRule, TaskSpec
+
+
+def select_tasks(experiment: Experiment, names: Iterable[str]) -> list[TaskSpec]:
+    """The tasks of each name, which is a task, a mixture or a glob of either; each once."""
+    selected: dict[str, TaskSpec] = {}
+    for name in names:
+        selected |= {task.name: task for task in _tasks_of(experiment, name)}
+    return list(selected.values())
+
+
+def select_mixture(experiment: Experiment, name: str) -> MixtureSpec:
+    """The mixture of that name. A task or a glob makes one in which tasks weigh by their rows."""
+    if name in experiment.mixtures:
+        return experiment.mixtures[name]
+    tasks = select_tasks(experiment, [name])
+    return MixtureSpec(name, tuple(tasks), RateRule("examples" if len(tasks) > 1 else "equal"))
+
+
+def _tasks_of(experiment: Experiment, name: str) -> list[TaskSpec]:
+    if name in experiment.mixtures:
+        return list(experiment.mixtures[name].tasks)
+    if matches := fnmatch.filter(experiment.tasks, name):
+        return [experiment.tasks[match] for match in matches]
+    if matches := fnmatch.filter(experiment.mixtures, name):
+        return [task for match in matches for task in experiment.mixtures[match].tasks]
+    raise ExperimentError(
+        f"The experiment {experiment.name!r} has no task or mixture {name!r}. "
+        f"{suggest(name, [*experiment.mixtures, *experiment.tasks])}"
+    )

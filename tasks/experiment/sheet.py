@@ -1,0 +1,127 @@
+"""The sheet: one row per dataset."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import ExperimentError
+from ..tables import read_table
+from .original_sheets import find_layout
+
+COLUMNS = ("dataset", "subset", "category", "groups", "train_size", "source")
+MAX_ROWS = 100_000
+_DEFAULT_GROUP = "train"
+# Plain digits, or digits in threes. "120.000" could be 120, so it is refused.
+_SIZE = re.compile(r"(\d{1,18}|\d{1,3}(?:[,_'\s]\d{3}){1,5})(?:[.,]00?)?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class SheetRow:
+    place: str
+    dataset: str
+    subset: str | None
+    category: str
+    groups: tuple[str, ...]
+    train_size: int | None
+    source: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.dataset}/{self.subset}" if self.subset else self.dataset
+
+
+@dataclass(frozen=True)
+class Sheet:
+    rows: tuple[SheetRow, ...]
+    # For a sheet in an original layout, the built-in experiment whose mixtures suit it.
+    original: str | None = None
+
+
+def read_sheet(path: Path) -> Sheet:
+    table = read_table(path, expected=("dataset", "hf_name"))
+    header = [re.sub(r"[\s-]+", "_", name.lower()) for name in table.header]
+    header_place = f"{path}:{table.header_line}"
+    layout = None if "dataset" in header else find_layout(header)
+    _check_header(header, layout.required if layout else None, header_place)
+
+    rows: list[SheetRow] = []
+    spellings: dict[str, str] = {}
+    for place, cells in _records(path, header, table):
+        record = layout.convert(cells, place) if layout else cells
+        rows.append(_parse_row(record, place, spellings))
+    if not rows:
+        raise ExperimentError(f"{path}: the sheet has no rows. Add one for each dataset.")
+    _check_unique(row for row in rows if row.groups)
+    return Sheet(tuple(rows), layout.experiment if layout else None)
+
+
+def _records(
+    path: Path, header: list[str], table: Iterable[tuple[int, Iterable[str]]]
+) -> Iterator[tuple[str, dict[str, str]]]:
+    for count, (line, cells) in enumerate(table):
+        if count == MAX_ROWS:
+            raise ExperimentError(
+                f"{path}:{line}: a sheet may have {MAX_ROWS:,} rows. If this file is a dataset, "
+                "name it in the `source` column of a sheet."
+            )
+        yield f"{path}:{line}", dict(zip(header, map(str.strip, cells), strict=False))
+
+
+def _check_header(header: list[str], original_columns: set[str] | None, place: str) -> None:
+    known = original_columns or set(COLUMNS)
+    for column in sorted(original_columns or {"dataset"}):
+        if column not in header:
+            raise ExperimentError(
+                f"{place}: the sheet has no column {column!r}, only {', '.join(header[:30])}. "
+                "Add it to the header."
+            )
+    for name in header:
+        if name in known and header.count(name) > 1:
+            raise ExperimentError(f"{place}: the column {name!r} appears twice. Remove one.")
+        # Other columns are the user's notes, but a near miss would silently lose a setting.
+        if name not in known and (
+            near := difflib.get_close_matches(name, known - set(header), cutoff=0.8)
+        ):
+            raise ExperimentError(
+                f"{place}: unknown column {name!r}. Rename it to {near[0]!r}, or to something "
+                "less alike if it only holds notes."
+            )
+
+
+def _parse_row(record: dict[str, str], place: str, spellings: dict[str, str]) -> SheetRow:
+    names = filter(None, map(str.strip, re.split("[;,]", record.get("groups", _DEFAULT_GROUP))))
+    groups = tuple(dict.fromkeys(spellings.setdefault(name.casefold(), name) for name in names))
+    if groups and not record["dataset"]:
+        raise ExperimentError(f"{place}: the row has no dataset. Name one, or delete the row.")
+    return SheetRow(
+        place=place,
+        dataset=record["dataset"],
+        subset=record.get("subset") or None,
+        category=record.get("category", ""),
+        groups=groups,
+        train_size=_parse_size(record.get("train_size", ""), place) if groups else None,
+        source=record.get("source", ""),
+    )
+
+
+def _parse_size(text: str, place: str) -> int | None:
+    if not text:
+        return None
+    if match := _SIZE.fullmatch(re.sub(r"\s", " ", text)):
+        return int(re.sub(r"\D", "", match[1]))
+    raise ExperimentError(
+        f"{place}: train_size {text!r} is not a number of rows. Write a whole number such as "
+        "120000, or leave it empty to have the rows counted."
+    )
+
+
+def _check_unique(rows: Iterable[SheetRow]) -> None:
+    seen: dict[str, SheetRow] = {}
+    for row in rows:
+        if (first := seen.setdefault(row.label, row)) is not row:
+            raise ExperimentError(
+                f"{row.place}: {row.label} is already listed at {first.place}. Keep one row, "
+                "with all its groups separated by ';'."
+            )

@@ -1,0 +1,133 @@
+"""An experiment as a value: frozen, comparable, and built without reading any dataset."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TypeVar
+
+from ..prompts.prompt import Prompt
+from ..sources import Source
+from ..vocabulary import VocabularySpec
+
+DEFAULT_CAP = 500_000
+
+
+@dataclass(frozen=True)
+class DatasetSpec:
+    name: str
+    subset: str | None
+    # One of several datasets that share a source, such as a round of ANLI.
+    part: str | None
+    source: Source
+    category: str = ""
+    groups: tuple[str, ...] = ()
+    train_size: int | None = None
+    template_count: int = 0
+    # The sheet's file and line, for messages.
+    place: str = field(default="", compare=False)
+
+    @property
+    def label(self) -> str:
+        return "/".join(filter(None, (self.name, self.subset, self.part)))
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    dataset: DatasetSpec
+    prompt: Prompt
+    vocabulary: VocabularySpec
+    # The dataset's own metrics, which take the place of the template's.
+    dataset_metrics: tuple[str, ...] = ()
+    # True for the rank-classification twin, which has one example per answer choice.
+    score_eval: bool = False
+
+    @cached_property
+    def name(self) -> str:
+        dataset = self.dataset
+        words = (dataset.name, dataset.subset, self.prompt.template.name, dataset.part)
+        name = re.sub(r"[^\w.]+", "_", "_".join(filter(None, words)))
+        return f"{name}_score_eval" if self.score_eval else name
+
+    @property
+    def twin(self) -> "TaskSpec":
+        return replace(self, score_eval=True)
+
+    @property
+    def base(self) -> "TaskSpec":
+        """The text task that this one derives from, or itself."""
+        return replace(self, score_eval=False) if self.score_eval else self
+
+
+@dataclass(frozen=True)
+class RateRule:
+    kind: str = "t0"
+    cap: int = DEFAULT_CAP
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """A task or dataset of a mixture's groups that is not in the mixture."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class MixtureSpec:
+    name: str
+    tasks: tuple[TaskSpec, ...]
+    rate: RateRule
+    left_out: tuple[LeftOut, ...] = ()
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something written in an experiment that has no effect."""
+
+    code: str
+    subject: str
+    message: str
+
+
+Spec = TypeVar("Spec", TaskSpec, MixtureSpec)
+
+
+class ByName(Mapping[str, Spec]):
+    """Specs by name. Read-only like `MappingProxyType`, but it pickles and hashes."""
+
+    def __init__(self, specs: Iterable[Spec]) -> None:
+        self._specs: dict[str, Spec] = {spec.name: spec for spec in specs}
+
+    def __getitem__(self, name: str) -> Spec:
+        return self._specs[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._specs)
+
+    def __len__(self) -> int:
+        return len(self._specs)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._specs))
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} by name>"
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    vocabulary: VocabularySpec
+    datasets: tuple[DatasetSpec, ...] = field(repr=False)
+    tasks: Mapping[str, TaskSpec]
+    mixtures: Mapping[str, MixtureSpec]
+    notices: tuple[Notice, ...] = field(default=(), compare=False, repr=False)
+
+    def with_vocabulary(self, vocabulary: VocabularySpec) -> "Experiment":
+        tasks = ByName(replace(task, vocabulary=vocabulary) for task in self.tasks.values())
+        mixtures = ByName(
+            replace(mixture, tasks=tuple(tasks[task.name] for task in mixture.tasks))
+            for mixture in self.mixtures.values()
+        )
+        return replace(self, vocabulary=vocabulary, tasks=tasks, mixtures=mixtures)

@@ -1,0 +1,95 @@
+"""Typed reading of a TOML file, with messages that name the line."""
+
+import re
+import tomllib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import ExperimentError, suggest
+
+MAX_BYTES = 4_000_000
+
+
+@dataclass(frozen=True)
+class Section:
+    """One table of a TOML file."""
+
+    path: Path
+    text: str
+    values: dict[str, Any]
+    keys: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, path: Path) -> "Section":
+        try:
+            if path.stat().st_size > MAX_BYTES:
+                raise ExperimentError(f"{path}: the file is over {MAX_BYTES:,} bytes. Shorten it.")
+            text = path.read_text(encoding="utf-8-sig")
+            return cls(path, text, tomllib.loads(text))
+        except OSError as error:
+            raise ExperimentError(f"{path}: cannot be read: {error.strerror}.") from None
+        except UnicodeDecodeError:
+            raise ExperimentError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+        except RecursionError:
+            raise ExperimentError(f"{path}: values are nested too deeply. Flatten them.") from None
+        except ValueError as error:
+            raise ExperimentError(f"{path}: not valid TOML: {error}. Correct that line.") from None
+
+    def error(self, key: str, problem: str) -> ExperimentError:
+        return ExperimentError(f"{self.place(key)}: {problem}")
+
+    def place(self, key: str) -> str:
+        """The file and the line of `key`. tomllib keeps no positions, so this searches the text."""
+        position = 0
+        for name in (*self.keys, key):
+            pattern = re.compile(rf"""(?m)^[^#\n]*?(?<![\w-])({re.escape(name)})["']?\s*[=.\]]""")
+            if match := pattern.search(self.text, position):
+                position = self.text.rfind("\n", 0, match.start(1)) + 1
+        line = self.text.count("\n", 0, position) + 1
+        return f"{self.path}:{line}"
+
+    def allow_only(self, known: Collection[str]) -> None:
+        for key in self.values:
+            if key not in known:
+                raise self.error(key, f"unknown setting {key!r}. {suggest(key.lower(), known)}")
+
+    def section(self, key: str) -> "Section":
+        values = self._get(key, {}, dict, "a table")
+        return Section(self.path, self.text, values, (*self.keys, key))
+
+    def sections(self) -> Iterator[tuple[str, "Section"]]:
+        return ((key, self.section(key)) for key in self.values)
+
+    def string(self, key: str, default: str = "") -> str:
+        return str(self._get(key, default, str, "text in quotes"))
+
+    def flag(self, key: str, default: bool) -> bool:
+        return bool(self._get(key, default, bool, "true or false"))
+
+    def integer(self, key: str, default: int, *, minimum: int) -> int:
+        value = int(self._get(key, default, int, "a whole number"))
+        if value < minimum:
+            raise self.error(key, f"{key} is {value}. Make it {minimum} or more.")
+        return value
+
+    def option(self, key: str, options: Collection[str]) -> str:
+        """One of `options`, of which the first is the default."""
+        value = self.string(key, next(iter(options))).lower()
+        if value not in options:
+            raise self.error(key, f"unknown {key} {value!r}. Choose from {', '.join(options)}.")
+        return value
+
+    def strings(self, key: str, default: tuple[str, ...] = ()) -> tuple[str, ...]:
+        value = self.values.get(key, list(default))
+        items = [value] if isinstance(value, str) else value
+        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+            raise self.error(key, f'{key} must be a list of texts, such as ["a", "b"].')
+        return tuple(items)
+
+    def _get(self, key: str, default: object, kind: type, described: str) -> Any:
+        value = self.values.get(key, default)
+        if type(value) is not kind:
+            raise self.error(key, f"{key} must be {described}, not {value!r:.60}.")
+        return value

@@ -1,0 +1,116 @@
+import pytest
+
+import promptmix
+from promptmix.errors import PromptmixError
+from promptmix.experiment.rates import task_rates
+from promptmix.experiment.selection import select_tasks
+
+ROW = {"text": "a", "label": 0}
+
+
+def names(tasks):
+    return [task.name for task in tasks]
+
+
+def test_without_mixtures_each_group_is_one(write_experiment):
+    sheet = "dataset,groups,source\na,train;eval,a\nb,train,b\nc,,c\n"
+    experiment = promptmix.load(write_experiment(sheet, rows={"a": [ROW], "b": [ROW] * 2}))
+
+    assert task_rates(experiment.mixtures["train"]) == {
+        "a_kind": 1,
+        "a_say": 1,
+        "b_kind": 2,
+        "b_say": 2,
+    }
+    assert names(experiment.mixtures["eval"].tasks) == ["a_kind", "a_say"]
+    assert [(notice.code, notice.subject) for notice in experiment.notices] == [("no-group", "c")]
+
+
+@pytest.mark.parametrize(
+    ("rule", "members", "left_out"),
+    [
+        ("", ["pets_kind", "pets_say"], {}),
+        ('prompts = "original"', ["pets_kind"], {"pets_say": "not an original prompt"}),
+        ('form = "score_eval"', ["pets_kind_score_eval"], {"pets_say": "no answer choices"}),
+        ('exclude = ["*_k*"]', ["pets_say"], {"pets_kind": "excluded"}),
+    ],
+)
+def test_a_mixture_says_what_it_left_out(write_experiment, rule, members, left_out):
+    path = write_experiment(toml=f'[mixtures.m]\ngroups = ["train"]\n{rule}')
+    mixture = promptmix.load(path).mixtures["m"]
+    assert names(mixture.tasks) == members
+    assert {item.name: item.reason for item in mixture.left_out} == left_out
+
+
+def test_a_shared_exclusion_takes_the_twin_too_and_leaves_both_registered(write_experiment):
+    toml = """exclude = ["pets_kind", "pets_typo"]
+        [mixtures]
+        ranked = { groups = ["train"], form = "score_eval" }
+        exempt = { groups = ["train"], use_shared_exclude = false }"""
+    experiment = promptmix.load(write_experiment(toml=toml))
+
+    assert experiment.mixtures["ranked"].tasks == ()
+    assert names(experiment.mixtures["exempt"].tasks) == ["pets_kind", "pets_say"]
+    assert list(experiment.tasks) == ["pets_kind", "pets_kind_score_eval", "pets_say"]
+    assert [notice.subject for notice in experiment.notices] == ["pets_typo"]
+
+
+@pytest.mark.parametrize(
+    ("rate", "small", "large"),
+    [("t0", 100, 50), ("capped", 50, 50), ("examples", 3, 100), ("equal", 1, 1)],
+)
+def test_rates(write_experiment, rate, small, large):
+    path = write_experiment(
+        "dataset,groups,train_size,source\ns,train,100,s\nl,train,101,l\n",
+        f'[mixtures.m]\ngroups = ["train"]\nrate = "{rate}"\ncap = 100',
+        rows={"s": {"test": [ROW] * 3}, "l": [ROW] * 101},
+    )
+    rates = task_rates(promptmix.load(path).mixtures["m"])
+    assert (rates["s_kind"], rates["l_kind"]) == (small, large)
+
+
+def test_loading_reads_no_dataset(write_experiment):
+    path = write_experiment("dataset,source\npets,missing.jsonl\n")
+    assert "pets_kind" in promptmix.load(path).tasks
+
+
+def test_names_are_tasks_mixtures_or_globs(write_experiment):
+    experiment = promptmix.load(write_experiment())
+    assert names(select_tasks(experiment, ["*_eval", "train", "pets_say"])) == [
+        "pets_kind_score_eval",
+        "pets_kind",
+        "pets_say",
+    ]
+    with pytest.raises(PromptmixError, match="Did you mean 'pets_kind'"):
+        select_tasks(experiment, ["pets_knid"])
+
+
+def test_settings_override_the_experiment(write_experiment, monkeypatch, tmp_path):
+    path = write_experiment(toml='templates = ["absent"]')
+    monkeypatch.setenv("PROMPTMIX_TEMPLATES", str(tmp_path / "templates"))
+    monkeypatch.setenv("PROMPTMIX_VOCABULARY", "t5-shifted")
+    assert promptmix.load(path).tasks["pets_say"].vocabulary.name == "t5-shifted"
+
+
+@pytest.mark.parametrize(
+    ("toml", "message"),
+    [
+        ('[mixtures.m]\ngroups = ["trian"]', r"mine\.toml:4: .*unknown group 'trian'.*'train'"),
+        ('[mixtures.m]\ngroups = ["train"]\nrate = "fast"', r"mine\.toml:5: unknown rate 'fast'"),
+        ('[mixtures.m]\ngroups = ["train"]\ncap = "9"', r"mine\.toml:5: cap must be a whole"),
+        ('[mixtures.m]\ngroup = ["train"]', r"mine\.toml:4: unknown setting 'group'.*'groups'"),
+        ('[mixtures.pets_say]\ngroups = ["train"]', r"mine\.toml:3: .*name of a task"),
+        ("[datasets.pest]\ngroup = 'x'", r"mine\.toml:3: .*'pest'.*'pets'"),
+        ("exclude = [", r"mine\.toml: not valid TOML"),
+        ('vocabulary = "t6"', r"mine\.toml:2: .*'t6'"),
+    ],
+)
+def test_mistakes_in_the_toml_are_named_with_their_line(write_experiment, toml, message):
+    with pytest.raises(PromptmixError, match=message):
+        promptmix.load(write_experiment(toml=toml))
+
+
+def test_templates_whose_names_collide_are_both_named(write_experiment):
+    templates = [{"name": name, "jinja": "a ||| b"} for name in ("yes/no", "yes no")]
+    with pytest.raises(PromptmixError, match=r"yaml:\d+: .*'yes/no'.*'pets_yes_no'.*'yes no'"):
+        promptmix.load(write_experiment(templates={"pets": templates}))
