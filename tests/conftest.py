@@ -1,8 +1,26 @@
+import functools
+import json
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import yaml
 from hypothesis import settings
+
+import promptmix
+from promptmix.cli.app import main
+from promptmix.settings import packaged_data
+
+PETS = [{"text": f"pet {number}", "label": number % 2} for number in range(10)]
+PET_TEMPLATES = [
+    {
+        "name": "kind",
+        "jinja": "{{ text }}? ||| {{ answer_choices[label] }}",
+        "answer_choices": "cat ||| dog",
+    },
+    {"name": "say", "jinja": "Say it ||| {{ text }}", "original_task": False},
+]
 
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -29,3 +47,78 @@ def shared():
     if not folder:
         pytest.skip("needs real datasets: set PROMPTMIX_TEST_DATA")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def real(shared, home):
+    """Loads an experiment whose datasets are the real ones on disk."""
+
+    @functools.cache
+    def load(experiment):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PROMPTMIX_DATA", str(shared / "data/datasets"))
+            return promptmix.load(experiment)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def sample_vocabulary():
+    return packaged_data() / "sample/spiece.model"
+
+
+@pytest.fixture
+def write_experiment(tmp_path, sample_vocabulary):
+    """Writes an experiment, by default of one dataset, `pets`, and returns its sheet's path.
+
+    `templates` and `rows` are by dataset; `rows` may be by split within that.
+    """
+
+    def write(sheet=None, toml="", templates=None, rows=None):
+        rows = {"pets": PETS} if rows is None else rows
+        templates = dict.fromkeys(rows, PET_TEMPLATES) if templates is None else templates
+        for dataset, splits in rows.items():
+            (tmp_path / dataset).mkdir(exist_ok=True)
+            for split, items in (splits if isinstance(splits, dict) else {"train": splits}).items():
+                lines = "".join(json.dumps(item) + "\n" for item in items)
+                (tmp_path / dataset / f"{split}.jsonl").write_text(lines)
+        (tmp_path / "templates").mkdir(exist_ok=True)
+        for dataset, entries in templates.items():
+            folder = tmp_path / "templates" / dataset
+            folder.mkdir(exist_ok=True)
+            text = entries if isinstance(entries, str) else yaml.safe_dump({"templates": entries})
+            (folder / "templates.yaml").write_text(text)
+        defaults = {"vocabulary": json.dumps(str(sample_vocabulary)), "templates": '["templates"]'}
+        lines = [f"{key} = {value}" for key, value in defaults.items() if f"{key} =" not in toml]
+        (tmp_path / "mine.toml").write_text("\n".join([*lines, toml]))
+        sheet = sheet or "dataset,groups,source\n" + "".join(f"{n},train,{n}\n" for n in rows)
+        (tmp_path / "mine.csv").write_text(sheet, encoding="utf-8")
+        return tmp_path / "mine.csv"
+
+    return write
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command line in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        parsed = json.loads(out) if out and "--json" in arguments else None
+        return SimpleNamespace(status=stop.value.code, out=out, err=err, json=parsed)
+
+    return run
+
+
+@pytest.fixture
+def seqio():
+    """seqio, with registries and cache folders that are emptied afterwards."""
+    import seqio
+
+    yield seqio
+    seqio.TaskRegistry.reset()
+    seqio.MixtureRegistry.reset()
+    seqio.set_global_cache_dirs([])

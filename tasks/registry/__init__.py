@@ -1,0 +1,1 @@
+"""The seqio adapter: the only part of promptmix that imports TensorFlow, seqio or t5."""

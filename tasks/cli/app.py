@@ -1,0 +1,35 @@
+"""The `promptmix` command. Each command imports what it needs when it runs, to start quickly."""
+
+import sys
+
+import typer
+
+from ..errors import PromptmixError
+from .demo import demo
+from .fetch import fetch
+from .output import warn
+from .plan import plan
+from .show import show
+
+app = typer.Typer(
+    help="Prompted multitask training: one sheet of datasets in, seqio tasks and mixtures out.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo, plan, show, fetch):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="promptmix")
+    except PromptmixError as error:
+        warn(str(error), "error")
+        sys.exit(1)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        warn(f"{place}{error.strerror or error}. Mend that and run the command again.", "error")
+        sys.exit(1)

@@ -1,0 +1,90 @@
+import os
+from typing import Any
+
+from ..errors import ExperimentError
+from ..experiment.loading import load
+from ..experiment.plan import plan_mixture
+from ..experiment.specs import Experiment, MixtureSpec
+from ..vocabulary import load_encoder
+from .options import ExperimentOption, JsonOption
+from .output import print_json, print_table, say, warn
+from .plan import print_overview, print_plan
+from .quiet import quiet_tensorflow_import
+
+_LENGTHS = {"inputs": 256, "targets": 32}
+_PACKED_ROWS = 2
+_RANKED_EXAMPLES = 6
+_SHOWN_CHARACTERS = 70
+
+
+def demo(experiment: ExperimentOption = "sample", as_json: JsonOption = False) -> None:
+    """Run the main job on a small sample, offline: plan, register, and read batches from seqio."""
+    if experiment == "sample":
+        # Settings that are meant for real experiments would need the network or other templates.
+        for setting in ("PROMPTMIX_TEMPLATES", "PROMPTMIX_VOCABULARY"):
+            os.environ.pop(setting, None)
+    loaded = load(experiment)
+    training = _first_mixture(loaded, score_eval=False)
+    ranking = _first_mixture(loaded, score_eval=True).tasks[0]
+    planned = plan_mixture(training)
+    if not as_json:
+        print_overview(loaded)
+        print_plan(planned)
+
+    warn("loading TensorFlow and seqio, which takes a few seconds", "note")
+    with quiet_tensorflow_import():
+        from ..registry.batches import first_examples, packed_examples
+        from ..registry.registration import register_experiment
+    register_experiment(loaded)
+    packed = packed_examples(training.name, _LENGTHS, _PACKED_ROWS)
+    ranked = first_examples(ranking.name, ranking.dataset.source.eval_split(), _RANKED_EXAMPLES)
+
+    if as_json:
+        print_json({"plan": planned, "packed_batch": packed, "rank_batch": ranked})
+        return
+    say(f"Registered {len(loaded.tasks)} tasks and {len(loaded.mixtures)} mixtures in seqio.\n")
+    _print_packed(loaded, training.name, packed)
+    print_table(
+        f"A rank-classification batch of {ranking.name}",
+        ["idx", "Input", "Choice", "is_correct"],
+        (
+            [
+                x["idx"],
+                _shorten(x["inputs_pretokenized"]),
+                x["targets_pretokenized"],
+                "yes" * x["is_correct"],
+            ]
+            for x in ranked
+        ),
+    )
+
+
+def _first_mixture(experiment: Experiment, *, score_eval: bool) -> MixtureSpec:
+    for mixture in experiment.mixtures.values():
+        if mixture.tasks and mixture.tasks[0].score_eval == score_eval:
+            return mixture
+    form = "score_eval" if score_eval else "text"
+    raise ExperimentError(f'The demo needs a mixture with form = "{form}". Add one to the TOML.')
+
+
+def _print_packed(experiment: Experiment, name: str, packed: list[dict[str, Any]]) -> None:
+    decode = load_encoder(experiment.vocabulary).decode
+    print_table(
+        f"A packed batch of {name}: {_PACKED_ROWS} rows of {_LENGTHS['inputs']} input tokens",
+        [">Row", ">Segment", ">Tokens", "Input", "Target"],
+        (
+            [
+                x["row"],
+                x["segment"],
+                len(x["inputs"]),
+                _shorten(decode(x["inputs"])),
+                decode(x["targets"]),
+            ]
+            for x in packed
+        ),
+    )
+
+
+def _shorten(text: str) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= _SHOWN_CHARACTERS else f"{line[: _SHOWN_CHARACTERS - 3]}..."

@@ -1,0 +1,44 @@
+from typing import Annotated
+
+import typer
+
+from .. import settings
+from ..experiment.loading import load
+from ..experiment.selection import select_tasks
+from ..store.fetch import Fetched, fetch_dataset
+from ..vocabulary import load_encoder
+from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, SplitOption
+from .output import fail_on, print_json, print_table, reasons, say, working
+
+
+def fetch(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="Tasks, mixtures or globs whose datasets to get."),
+    ] = None,
+    split: SplitOption = None,
+    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
+    as_json: JsonOption = False,
+) -> None:
+    """Download the templates, the vocabulary and the datasets of each NAME, for offline use."""
+    with working("Fetching the templates and the vocabulary"):
+        loaded = load(experiment)
+        load_encoder(loaded.vocabulary)
+    datasets = list(dict.fromkeys(task.dataset for task in select_tasks(loaded, names or [])))
+    fetched: list[Fetched] = []
+    for number, dataset in enumerate(datasets, 1):
+        with working(f"Fetching {dataset.label} ({number} of {len(datasets)})"):
+            fetched.append(fetch_dataset(dataset, split))
+
+    if as_json:
+        print_json({"home": str(settings.home()), "datasets": fetched})
+    else:
+        if fetched:
+            rows = (
+                [f.dataset, f.source, "failed" if f.error else reasons(f.rows)] for f in fetched
+            )
+            print_table("Datasets", ["Dataset", "Source", "Rows"], rows)
+        say(f"The templates and the vocabulary of {loaded.name} are ready for offline use.")
+        if not names:
+            say("To download datasets too, name their tasks or mixtures, or '*' for all.")
+    fail_on(item.error for item in fetched if item.error)

@@ -1,0 +1,79 @@
+"""Tables, JSON and progress. Whatever users wrote is shown as text, never as markup or codes."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_UNLIMITED_WIDTH = 10_000
+
+
+def plain(value: object) -> str:
+    return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], str(value))
+
+
+def say(text: str = "", style: str = "") -> None:
+    Console(soft_wrap=True).print(Text(plain(text), style))
+
+
+def warn(text: str, label: str = "warning") -> None:
+    heading = (f"{label}: ", "bold red" if label == "error" else "yellow")
+    Console(stderr=True, soft_wrap=True).print(Text.assemble(heading, plain(text)))
+
+
+def fail_on(errors: Iterable[str]) -> None:
+    """Reports all of `errors` together, if there are any, and exits with status 1."""
+    distinct = dict.fromkeys(errors)
+    for error in distinct:
+        warn(error, "error")
+    if distinct:
+        raise typer.Exit(1)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, default=dataclasses.asdict))
+
+
+def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A column whose name starts with `>` is aligned to the right."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in columns:
+        if column.startswith(">"):
+            table.add_column(column[1:], justify="right", no_wrap=True)
+        else:
+            table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(f"{c:,}" if isinstance(c, int) else plain(c)) for c in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = _UNLIMITED_WIDTH  # A folded name cannot be found with grep.
+    say(title, "bold")
+    console.print(table)
+    say()
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def reasons(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
+
+
+@contextmanager
+def working(message: str) -> Iterator[None]:
+    """A spinner on a terminal, and one line elsewhere."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        console.print(Text(plain(message)), soft_wrap=True)
+    with console.status(Text(plain(message))):
+        yield

@@ -1,0 +1,90 @@
+"""An experiment into seqio's task and mixture registries."""
+
+import functools
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import seqio
+
+from ..errors import ExperimentError, VocabularyError
+from ..experiment.rates import needs_counting, task_rates
+from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
+from ..vocabulary import VocabularySpec
+from .source import PromptedSource
+from .task import make_task
+from .vocabulary import SpecVocabulary
+
+_logger = logging.getLogger("promptmix")
+
+
+class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
+    def __init__(self, spec: MixtureSpec, prefix: str) -> None:
+        self.spec = spec
+        # Rates that need a count of rows are functions, so that no dataset is touched yet.
+        rates = functools.cache(lambda: task_rates(spec))
+
+        def rate(name: str) -> float | Callable[[Any], float]:
+            return (lambda _: float(rates()[name])) if needs_counting(spec) else rates()[name]
+
+        members = [(prefix + task.name, rate(task.name)) for task in spec.tasks]
+        super().__init__(prefix + spec.name, members)
+
+
+def register_experiment(experiment: Experiment, prefix: str = "") -> None:
+    """Registers all of `experiment` or, if one of its names is taken, none of it."""
+    if not re.fullmatch(r"[\w.]*", prefix):
+        raise ExperimentError(f"The prefix {prefix!r} may hold only letters, digits, '.' and '_'.")
+    tasks = [task for task in experiment.tasks.values() if _is_new(task, prefix)]
+    mixtures = [
+        mixture
+        for mixture in experiment.mixtures.values()
+        if mixture.tasks and _is_new(mixture, prefix)
+    ]
+    for task in tasks:
+        seqio.TaskRegistry.add_provider(prefix + task.name, make_task(task, prefix + task.name))
+    for mixture in mixtures:
+        seqio.MixtureRegistry.add_provider(prefix + mixture.name, PromptedMixture(mixture, prefix))
+    if tasks or mixtures:
+        _warn_of_idle_settings(experiment)
+
+
+def vocabulary_spec(vocabulary: object) -> VocabularySpec:
+    if isinstance(vocabulary, SpecVocabulary):
+        return vocabulary.spec
+    if isinstance(vocabulary, str | os.PathLike):
+        return VocabularySpec.parse(str(os.fspath(vocabulary)), Path.cwd())
+    raise VocabularyError(
+        f"A {type(vocabulary).__name__} cannot serve as the vocabulary. Give the name of a preset, "
+        "a SentencePiece file or a promptmix.ShiftedVocabulary."
+    )
+
+
+def _is_new(spec: TaskSpec | MixtureSpec, prefix: str) -> bool:
+    name = prefix + spec.name
+    if name not in seqio.TaskRegistry.names() and name not in seqio.MixtureRegistry.names():
+        return True
+    taken = seqio.get_mixture_or_task(name)
+    if isinstance(taken, PromptedMixture) and taken.spec == spec:
+        return False
+    source = getattr(taken, "source", None)
+    if isinstance(source, PromptedSource) and source.task == spec:
+        return False
+    raise ExperimentError(
+        f"seqio already has a different task or mixture named {name!r}, perhaps from another "
+        "experiment or vocabulary. To keep both, give this one a prefix: "
+        'promptmix.register(..., prefix="mine_").'
+    )
+
+
+def _warn_of_idle_settings(experiment: Experiment) -> None:
+    if counts := Counter(notice.code for notice in experiment.notices):
+        _logger.warning(
+            "promptmix: parts of experiment %r have no effect (%s); `promptmix plan` lists them.",
+            experiment.name,
+            ", ".join(f"{count} {code}" for code, count in counts.items()),
+        )

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+
+import promptmix
+
+NUMBERS = [{"n": n} for n in range(3000)]
+# Drops every third row.
+COUNT = {
+    "name": "count",
+    "jinja": "{% if n % 3 %}{{ n }} ||| {{ answer_choices[n % 2] }}{% endif %}",
+    "answer_choices": "even ||| odd",
+}
+KEPT = [n for n in range(3000) if n % 3]
+
+
+@pytest.fixture
+def counting(seqio, write_experiment):
+    promptmix.register(write_experiment(templates={"n": [COUNT]}, rows={"n": NUMBERS}))
+    return seqio.TaskRegistry.get("n_count")
+
+
+def numbers(dataset):
+    batches = dataset.map(lambda x: x["inputs_pretokenized"]).batch(10_000)
+    return [int(text) for batch in batches.as_numpy_iterator() for text in batch]
+
+
+def plain(dataset, keys):
+    return [[np.asarray(x[key]).tolist() for key in keys] for x in dataset.as_numpy_iterator()]
+
+
+def test_the_source_shuffles_the_whole_split_by_seed_and_epoch(counting):
+    dataset = counting.source.get_dataset("train", shuffle=True, seed=1)
+    first, second = numbers(dataset), numbers(dataset)
+
+    assert sorted(first) == sorted(second) == KEPT
+    assert first != second
+    assert max(first[:20]) - min(first[:20]) > 2000
+    assert numbers(counting.source.get_dataset("train", shuffle=True, seed=1)) == first
+    assert numbers(counting.source.get_dataset("train", shuffle=True, seed=2)) not in (
+        first,
+        second,
+    )
+
+
+def test_shards_make_up_the_split_even_under_different_seeds(seqio, counting):
+    def read(shuffle):
+        shards = [
+            counting.source.get_dataset("train", shuffle, seed=i, shard_info=seqio.ShardInfo(i, 3))
+            for i in range(3)
+        ]
+        return [number for shard in shards for number in numbers(shard)]
+
+    assert read(shuffle=False) == KEPT
+    assert sorted(read(shuffle=True)) == KEPT
+    assert len(counting.source.list_shards("train")) == 2
+
+
+def test_a_twin_numbers_its_examples_alike_in_any_shard_and_order(seqio, counting):
+    twin = seqio.TaskRegistry.get("n_count_score_eval")
+    shard = twin.get_dataset(None, shuffle=True, seed=3, shard_info=seqio.ShardInfo(9, 10))
+    found = plain(shard, ["idx", "inputs_pretokenized"])
+    assert len(found) == 400
+    assert all(KEPT[example] == int(text) for (example, _), text in found)
+
+
+def test_a_trimmed_target_keeps_its_eos(seqio, write_experiment):
+    promptmix.register(write_experiment(rows={"pets": [{"text": "a b c d e f g h", "label": 0}]}))
+    task = seqio.TaskRegistry.get("pets_say")
+
+    def read(lengths):
+        return plain(task.get_dataset(lengths), ["inputs", "targets"])[0]
+
+    inputs, targets = read(None)
+    assert 1 not in inputs
+    assert read({"inputs": 2, "targets": 4}) == [inputs[:2], [*targets[:3], 1]]
+    assert read({"inputs": 99, "targets": 99}) == [inputs, targets]
+
+
+def test_a_missing_column_is_logged(seqio, write_experiment, caplog):
+    promptmix.register(write_experiment(rows={"pets": [{"txet": "a", "label": 0}]}))
+    seqio.TaskRegistry.get("pets_kind").get_dataset(None)
+    assert "reads 'text', but the data has no such column" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "name", ["super_glue_cb_GPT_3_style", "super_glue_copa__why_C1_or_C2", "super_glue_copa_choose"]
+)
+def test_a_twin_equals_t5s_rank_classification(seqio, real, name):
+    import tensorflow as tf
+    from t5.data.preprocessors import rank_classification
+
+    promptmix.register(real("t0"))
+    task, twin = (seqio.TaskRegistry.get(name + end) for end in ("", "_score_eval"))
+    expected = rank_classification(
+        task.get_dataset(None, "validation", shuffle=False),
+        inputs_fn=lambda x: tf.fill(tf.shape(x["answer_choices"]), x["inputs_pretokenized"]),
+        targets_fn=lambda x: x["answer_choices"],
+        is_correct_fn=lambda x: x["answer_choices"] == x["targets_pretokenized"],
+        weight_fn=lambda x: 1.0,
+    )
+    expected = seqio.preprocessors.tokenize_and_append_eos(expected, task.output_features)
+    actual = twin.get_dataset(None, "validation", shuffle=False)
+
+    keys = list(expected.element_spec)
+    assert plain(actual, keys) == plain(expected, keys)
+    assert all(actual.element_spec[key].dtype == expected.element_spec[key].dtype for key in keys)
