@@ -4,9 +4,10 @@ import csv
 import gzip
 import re
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections import deque
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from statistics import median_low
@@ -37,13 +38,12 @@ class Table:
     header_line: int
     separator: str
     quoted: bool = True
+    spaced: bool = False
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not empty, as wide as the header, with the line it starts on."""
         width = len(self.header)
-        lines = islice(read_lines(self.path), self.header_line - 1, None)
-        rows = _rows(self.path, lines, self.separator, self.header_line, quoted=self.quoted)
-        for line, cells in islice(rows, 1, None):
+        for line, cells in islice(self._rows(), 1, None):
             if len(cells) > width:
                 if _width(cells) > width:
                     raise PromptmixError(
@@ -54,6 +54,39 @@ class Table:
                 del cells[width:]
             cells.extend([""] * (width - len(cells)))
             yield line, cells
+
+    def _lines(self) -> Iterator[str]:
+        return islice(read_lines(self.path), self.header_line - 1, None)
+
+    def _rows(self) -> Iterator[_Row]:
+        _allow_long_cells()
+        reader = csv.reader(
+            self._lines(),
+            delimiter=self.separator,
+            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            skipinitialspace=self.spaced,
+            strict=True,
+        )
+        line = self.header_line
+        try:
+            for cells in reader:
+                if any(map(str.strip, cells)):
+                    yield line, cells
+                line = self.header_line + reader.line_num
+        except csv.Error as error:
+            raise PromptmixError(
+                f"{self.path}:{line}: a quoted cell does not end where it should ({error}). "
+                'Close the quote, and write a quote inside a cell as "".'
+            ) from error
+
+    def _is_unquoted_tsv(self) -> bool:
+        """Many TSV files never quote: a `"` is text, and every line is one full row."""
+        if self.separator == "\t":
+            try:
+                deque(self._rows(), maxlen=0)
+            except PromptmixError:
+                return len({line.count("\t") for line in self._lines() if line.strip()}) == 1
+        return False
 
 
 def read_table(path: Path, *, expected: Collection[str] = ()) -> Table:
@@ -68,13 +101,15 @@ def read_table(path: Path, *, expected: Collection[str] = ()) -> Table:
     if not any(readings.values()):
         raise PromptmixError(f"{path}: the file is empty. It needs a header row.")
     separator, (line, cells) = _named_header(readings, expected) or _likely_header(readings)
-    header = tuple(cell.strip() for cell in cells)
+    # A header typed as "a, b" shows that the space belongs to the separator.
+    spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+    header = tuple(cell.strip().strip('"') if spaced else cell.strip() for cell in cells)
     if len(header) > MAX_COLUMNS:
         raise PromptmixError(
             f"{path}:{line}: the header has more than {MAX_COLUMNS:,} columns. Remove unused ones."
         )
-    quoted = separator != "\t" or not _is_unquoted_tsv(path, line)
-    return Table(path, header, line, separator, quoted)
+    table = Table(path, header, line, separator, spaced=spaced)
+    return replace(table, quoted=False) if table._is_unquoted_tsv() else table
 
 
 def read_lines(path: Path) -> Iterator[str]:
@@ -90,7 +125,8 @@ def read_lines(path: Path) -> Iterator[str]:
                     )
                 if "\0" in line or (not line.isascii() and _NOT_TEXT.search(line)):
                     raise PromptmixError(
-                        f"{path}:{number}: this is not UTF-8 text. Save the file as UTF-8."
+                        f"{path}:{number}: this is not UTF-8 text, or it holds a NUL. "
+                        "Save the file as UTF-8 text."
                     )
                 yield line
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -99,25 +135,6 @@ def read_lines(path: Path) -> Iterator[str]:
         ) from error
     except OSError as error:
         raise PromptmixError(f"{path}: {error.strerror}. Check the path.") from error
-
-
-def _rows(
-    path: Path, lines: Iterable[str], separator: str, first_line: int, *, quoted: bool
-) -> Iterator[_Row]:
-    _allow_long_cells()
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=separator, quoting=quoting, strict=True)
-    line = first_line
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield line, cells
-            line = first_line + reader.line_num
-    except csv.Error as error:
-        raise PromptmixError(
-            f"{path}:{line}: a quoted cell does not end where it should ({error}). "
-            'Close the quote, and write a quote inside a cell as "".'
-        ) from error
 
 
 def _allow_long_cells() -> None:
@@ -194,18 +211,6 @@ def _header_position(rows: list[_Row]) -> int | None:
             return position
         break
     return 0 if rows and _width(rows[0][1]) > 1 else None
-
-
-def _is_unquoted_tsv(path: Path, header_line: int) -> bool:
-    """Many TSV files never quote: a `"` is text, and every line is one full row."""
-    lines = islice(read_lines(path), header_line - 1, None)
-    try:
-        for _ in _rows(path, lines, "\t", header_line, quoted=True):
-            pass
-    except PromptmixError:
-        lines = islice(read_lines(path), header_line - 1, None)
-        return len({line.count("\t") for line in lines if line.strip()}) == 1
-    return False
 
 
 def _width(cells: list[str]) -> int:

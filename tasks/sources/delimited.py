@@ -10,8 +10,8 @@ from ..errors import SourceError
 from ..tables import Table, read_table
 from .batching import batched
 
-# Only what prints back as it was written: not 007, +1 or 1.0.
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+# Not 007 or +1, which would print differently. 1.0 is how pandas writes 1 in a column with gaps.
+_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
 
 
 def read_delimited(path: Path) -> Iterator[pa.RecordBatch]:
@@ -22,16 +22,26 @@ def read_delimited(path: Path) -> Iterator[pa.RecordBatch]:
             "Start the file with a header that names every column."
         )
     filled, text = _survey(table)
+    # The first may be nameless, as pandas leaves its index.
+    if nameless := [position for position in filled if position and not table.header[position]]:
+        raise SourceError(
+            f"{path}:{table.header_line}: column {min(nameless) + 1} has values but no name. "
+            "Name every column, in a single header row."
+        )
     kept = [position for position, name in enumerate(table.header) if name or position in filled]
-    names = [table.header[position] or f"column_{position + 1}" for position in kept]
+    names = [table.header[position] or "index" for position in kept]
     for rows in batched((cells, sum(map(len, cells)) + 8 * len(cells)) for _, cells in table):
         arrays = [
-            pa.array([int(row[at]) if row[at].strip() else None for row in rows], pa.int64())
+            pa.array([_integer(row[at]) for row in rows], pa.int64())
             if at in filled and at not in text
             else pa.array([row[at] for row in rows], pa.string())
             for at in kept
         ]
         yield pa.RecordBatch.from_arrays(arrays, names=names)
+
+
+def _integer(cell: str) -> int | None:
+    return int(digits) if (digits := cell.strip().removesuffix(".0")) else None
 
 
 def _survey(table: Table) -> tuple[set[int], set[int]]:

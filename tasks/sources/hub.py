@@ -30,6 +30,7 @@ class _Listing:
     commit: str
     config: str | None
     files: dict[str, list[str]]
+    features: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -62,24 +63,27 @@ class HubDataset:
             if files := _whole_files(note):
                 return files
             with self._explained():
-                paths = self._load(listing, split, afresh=False)
-                try:
-                    files = [ArrowFile.index(path, digest(*key)) for path in paths]
-                except (OSError, ValueError):
-                    paths = self._load(listing, split, afresh=True)
-                    files = [ArrowFile.index(path, digest(*key)) for path in paths]
+                # One call that fails at once; `datasets` would retry each of its own for a while.
+                self._contents(listing.commit)
+                # A note without whole files means that the cache was damaged after it was made.
+                paths = self._load(listing, split, afresh=note.exists())
+                files = [ArrowFile.index(path, digest(*key)) for path in paths]
+            if not files:
+                raise SourceError(f"{self}: the split {split!r} has no rows. Use another.")
             remember(note, [file.to_record(note.parent) for file in files])
             return files
 
     def _load(self, listing: _Listing, split: str, *, afresh: bool) -> list[Path]:
         import datasets
 
-        # Naming the files keeps `datasets` from downloading the other splits as well.
+        # Naming the files keeps `datasets` from downloading the other splits as well. It then
+        # ignores the types and class names on the dataset's card, so they are passed along.
         builder = datasets.load_dataset_builder(
             self.repository,
             listing.config,
             revision=listing.commit,
             data_files={split: listing.files[split]},
+            features=datasets.Features.from_dict(listing.features) if listing.features else None,
         )
         builder.download_and_prepare(
             download_mode="reuse_cache_if_exists" if afresh else None, verification_mode="no_checks"
@@ -117,9 +121,10 @@ class HubDataset:
 
         import datasets
 
-        config = datasets.load_dataset_builder(self.repository, self.config, revision=commit).config
+        builder = datasets.load_dataset_builder(self.repository, self.config, revision=commit)
+        config, features = builder.config, builder.info.features
         files = {str(split): list(urls) for split, urls in config.data_files.items()}
-        return _Listing(commit, config.name, files)
+        return _Listing(commit, config.name, files, features.to_dict() if features else None)
 
     def _contents(self, revision: str | None) -> tuple[str, list[str]]:
         from huggingface_hub import HfApi

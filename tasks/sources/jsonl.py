@@ -18,6 +18,7 @@ from .batching import batched
 
 MAX_DEPTH = 32
 
+_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep. Flatten them."
 _KINDS = {
     str: "text",
     int: "a number",
@@ -26,7 +27,13 @@ _KINDS = {
     list: "a list",
     dict: "an object",
 }
-_SCALARS = {None: pa.null(), str: pa.string(), int: pa.int64(), float: pa.float64()}
+_SCALARS: dict[type | None, pa.DataType] = {
+    None: pa.null(),
+    str: pa.string(),
+    int: pa.int64(),
+    float: pa.float64(),
+    bool: pa.bool_(),
+}
 
 
 def read_jsonl(path: Path) -> Iterator[pa.RecordBatch]:
@@ -72,9 +79,6 @@ def _objects(path: Path) -> Iterator[tuple[int, dict[str, Any], int]]:
         yield line, row, len(text)
 
 
-_TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep. Flatten them."
-
-
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
     if len(values) < len(pairs):
@@ -116,7 +120,7 @@ class _Shape:
             return pa.struct({key: shape.arrow_type() for key, shape in self.fields.items()})
         if self.kind is list:
             return pa.list_(self.fields[""].arrow_type())
-        return pa.bool_() if self.kind is bool else _SCALARS[self.kind]
+        return _SCALARS[self.kind]
 
     def _widen(self, kind: type, line: int) -> None:
         if self.kind is None:

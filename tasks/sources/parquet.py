@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -54,10 +55,11 @@ def _plain(field: pa.Field) -> pa.Field:
 def _open(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         with ExitStack() as stack:
-            file = stack.enter_context(path.open("rb"))
+            file: BinaryIO = stack.enter_context(path.open("rb"))
             if path.suffix.lower() == ".gz":
-                packed, file = gzip.GzipFile(fileobj=file), tempfile.TemporaryFile()  # noqa: SIM115
-                shutil.copyfileobj(packed, stack.enter_context(file))
+                packed = gzip.GzipFile(fileobj=file)
+                file = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(packed, file)
             yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise SourceError(f"{path}: {error.strerror}. Check the path.") from error

@@ -1,0 +1,241 @@
+"""The real `datasets` and Hub client, against a stand-in for the Hub on loopback."""
+
+import hashlib
+import io
+import json
+import multiprocessing
+import os
+import re
+import subprocess
+import sys
+import threading
+from concurrent.futures import ProcessPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from promptmix.errors import SourceError
+from promptmix.sources import describe_source
+
+COPY = "refs/convert/parquet"
+CARD = b"""---
+configs:
+- config_name: en
+  data_files:
+  - {split: train, path: en/train-*}
+  - {split: val, path: en/val-*}
+- config_name: fr
+  data_files:
+  - {split: train, path: fr/train-*}
+dataset_info:
+- config_name: en
+  features:
+  - {name: label, dtype: {class_label: {names: {'0': bad, '1': good}}}}
+---
+"""
+
+
+def parquet(**columns):
+    pq.write_table(pa.table(columns), file := io.BytesIO())
+    return file.getvalue()
+
+
+def reviews(labels):
+    return {
+        "README.md": CARD,
+        "en/train-0.parquet": parquet(label=labels),
+        "en/val-0.parquet": parquet(label=[0]),
+        "fr/train-0.parquet": parquet(texte=["oui"]),
+    }
+
+
+REPOSITORIES = {
+    "acme/reviews": {"main": reviews([1, 0, 1]), "v1": reviews([0, 0])},
+    "acme/fresh": {"main": reviews([1])},
+    "acme/fragile": {"main": reviews([1, 1])},
+    "acme/script": {"main": {"script.py": b""}},
+    "acme/huge": {"main": {"huge.py": b""}, COPY: {"default/partial-train/0000.parquet": b""}},
+    "CogComp/trec": {
+        "main": {"README.md": b"", "trec.py": b"raise SystemExit"},
+        COPY: {
+            "default/test/0000.parquet": parquet(coarse_label=[5]),
+            "default/test/0001.parquet": parquet(coarse_label=[0]),
+            "default/train/0000.parquet": parquet(coarse_label=[1]),
+        },
+    },
+}
+
+
+def sha(*parts):
+    return hashlib.sha1(repr(parts).encode()).hexdigest()
+
+
+class Hub(BaseHTTPRequestHandler):
+    def answer(self):
+        self.server.requests.append(self.path)
+        if self.server.down:
+            return None
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        url = urlsplit(self.path)
+        route = r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/([\w-]+)/([^/]+)/?(.*))?"
+        match = re.fullmatch(route, url.path)
+        if not match or match[1] not in REPOSITORIES:
+            return self.send(b"", 404, {"X-Error-Code": "RepoNotFound"})
+        name, verb, revision, path = (unquote(part or "") for part in match.groups())
+        refs = REPOSITORIES[name]
+        ref = next((ref for ref in refs if (revision or "main") in (ref, sha(name, ref))), None)
+        if ref is None:
+            return self.send(b"", 404, {"X-Error-Code": "RevisionNotFound"})
+        files, headers = refs[ref], {"X-Repo-Commit": sha(name, ref)}
+        entries = {str(Path(file).parent): {"type": "directory", "oid": "0"} for file in files}
+        entries.pop(".", None)
+        entries |= {
+            file: {"type": "file", "oid": sha(data), "size": len(data)}
+            for file, data in files.items()
+        }
+        if verb in ("", "revision"):
+            siblings = [{"rfilename": file} for file in files]
+            return self.send({"id": name, "sha": sha(name, ref), "siblings": siblings})
+        if verb == "paths-info":
+            wanted = parse_qs(body)["paths"]
+            return self.send(
+                [{"path": each, **entries[each]} for each in wanted if each in entries]
+            )
+        if verb == "tree":
+            inside = [each for each in entries if Path(each).parent == Path(path)]
+            if "recursive=true" in url.query.lower():
+                inside = [each for each in entries if Path(path) in Path(each).parents]
+            return self.send([{"path": each, **entries[each]} for each in inside])
+        if path in files:
+            return self.send(files[path], 200, headers | {"ETag": f'"{sha(files[path])}"'})
+        return self.send(b"", 404, headers | {"X-Error-Code": "EntryNotFound"})
+
+    do_GET = do_HEAD = do_POST = answer
+
+    def send(self, body, status=200, headers=None):
+        body = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture(scope="module")
+def hub(tmp_path_factory):
+    """The stand-in. `hub.run` calls in another process, as the client reads settings on import."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    server.requests, server.down = [], False
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    folder = tmp_path_factory.mktemp("hub")
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with pytest.MonkeyPatch.context() as patch:
+            for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
+                patch.delenv(name)
+            patch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+            patch.setenv("HF_HOME", str(folder / "hf"))
+            patch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # the one call to another host
+            patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+            patch.setenv("no_proxy", "127.0.0.1")
+            patch.setenv("PROMPTMIX_HOME", str(folder / "home"))
+            server.environment = dict(os.environ)
+            pool.submit(int).result()
+        server.run = lambda *call: pool.submit(*call).result()
+        yield server
+    server.shutdown()
+    server.server_close()
+
+
+def source(cell, subset=None):
+    return describe_source("mine", subset, f"hub:{cell}", Path())
+
+
+def column(rows, name="label"):
+    return rows.read(0, len(rows))[name].to_pylist()
+
+
+def test_an_unknown_dataset_is_asked_about_once_and_fetched_by_split(hub):
+    fresh = source("acme/fresh", "en")
+    assert hub.run(fresh.splits) == ("train", "val")
+    hub.requests.clear()
+    assert hub.run(fresh.eval_split) == "val"
+    assert hub.requests == []
+
+    rows = hub.run(fresh.open, "train")
+
+    assert (column(rows), rows.class_names) == ([1], {"label": ("bad", "good")})
+    assert {path.rpartition("/")[2] for path in hub.requests if path.endswith(".parquet")} == {
+        "train-0.parquet"
+    }
+
+
+def test_each_revision_keeps_its_own_rows_offline(hub, monkeypatch):
+    pinned = hub.run(source("acme/reviews@v1", "en").open, "train")
+    newest = hub.run(source("acme/reviews", "en").open, "train")
+    assert (column(pinned), column(newest)) == ([0, 0], [1, 0, 1])
+    assert pinned.fingerprint != newest.fingerprint
+
+    monkeypatch.setattr(hub, "down", True)
+    hub.requests.clear()
+    program = """
+import pathlib, sys
+from promptmix.sources import describe_source
+rows = describe_source("mine", "en", "hub:acme/reviews@v1", pathlib.Path()).open("train")
+print(len(rows), rows.fingerprint, "datasets" in sys.modules)
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], env=hub.environment)
+    assert output.decode().split() == ["2", pinned.fingerprint, "False"]
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize("cell", ["", f"hub:CogComp/trec@{sha('CogComp/trec', COPY)}"])
+def test_a_script_is_replaced_by_its_parquet_copy_and_repaired(hub, cell):
+    rows = hub.run(describe_source("trec", None, cell, Path()).open, "test")
+    assert column(rows, "label_coarse") == [4, 2]
+
+
+@pytest.mark.parametrize("cut", [9, 8, 200])
+def test_a_truncated_download_is_prepared_again(hub, cut):
+    fragile = source("acme/fragile", "en")
+    hub.run(fragile.open, "train")
+    [file] = Path(hub.environment["HF_HOME"]).rglob("fragile-train.arrow")
+    file.write_bytes(file.read_bytes()[:-cut])
+    assert column(hub.run(fragile.open, "train")) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("broken", "message"),
+    [
+        (source("acme/nothing"), "hub:acme/nothing: the Hub has no such dataset"),
+        (source("acme/reviews@v9", "en"), "no such revision"),
+        (source("acme/reviews", "de"), r"'de' not found. Available: \['en', 'fr'\]"),
+        (source("acme/script"), "has no Parquet copy"),
+        (source("acme/huge"), "only the first part"),
+        (source("CogComp/trec", "other"), "no subset 'other' in its Parquet copy"),
+        (source(f"CogComp/trec@{sha('CogComp/trec', 'main')}"), f"Pin a commit of its {COPY}"),
+    ],
+)
+def test_what_the_hub_lacks_is_explained(hub, broken, message):
+    with pytest.raises(SourceError, match=message):
+        hub.run(broken.open, "train")
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_no_network_is_explained_after_one_try(hub, monkeypatch, listed):
+    french = source("acme/reviews" if listed else "acme/fresh", "fr")
+    if listed:
+        hub.run(french.splits)
+    monkeypatch.setattr(hub, "down", True)
+    hub.requests.clear()
+
+    with pytest.raises(SourceError, match=r"the Hub cannot be reached .* `promptmix fetch`"):
+        hub.run(french.open, "train")
+    assert len(hub.requests) == 1
