@@ -52,7 +52,8 @@ class BatchEncoder:
         self._bytes_seen += size
         if size > SMALLEST_CACHED_BATCH and self._bytes_seen > WARM_UP_BYTES and self._cache:
             return self._encode_cached(rows, self._cache)
-        encoded = self._processor.encode(rows, num_threads=1)
+        # Given a list, SentencePiece would start a thread, which is slow for a few rows.
+        encoded = list(map(self._processor.encode, rows))
         for ids in encoded:
             ids.append(_END_OF_ROW)
         return np.fromiter(chain.from_iterable(encoded), np.int32)
