@@ -24,6 +24,10 @@ class VocabularyError(PromptmixError):
     """A vocabulary cannot be fetched or used."""
 
 
+class StoreError(PromptmixError):
+    """Prepared examples cannot be written or read."""
+
+
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to `wrong`, or lists the first few."""
     names = list(known)

@@ -9,6 +9,7 @@ from .demo import demo
 from .fetch import fetch
 from .output import warn
 from .plan import plan
+from .prepare import prepare
 from .show import show
 
 app = typer.Typer(
@@ -19,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, plan, show, fetch):
+for command in (demo, plan, show, fetch, prepare):
     app.command()(command)
 
 

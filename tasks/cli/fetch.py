@@ -3,11 +3,10 @@ from typing import Annotated
 import typer
 
 from .. import settings
-from ..experiment.loading import load
 from ..experiment.selection import select_tasks
 from ..store.fetch import Fetched, fetch_dataset
 from ..vocabulary import load_encoder
-from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, SplitOption
+from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, SplitOption, load_experiment
 from .output import fail_on, print_json, print_table, reasons, say, working
 
 
@@ -22,7 +21,7 @@ def fetch(
 ) -> None:
     """Download the templates, the vocabulary and the datasets of each NAME, for offline use."""
     with working("Fetching the templates and the vocabulary"):
-        loaded = load(experiment)
+        loaded = load_experiment(experiment)
         load_encoder(loaded.vocabulary)
     datasets = list(dict.fromkeys(task.dataset for task in select_tasks(loaded, names or [])))
     fetched: list[Fetched] = []

@@ -4,6 +4,10 @@ from typing import Annotated
 
 import typer
 
+from ..experiment.loading import built_in_experiments, load
+from ..experiment.specs import Experiment
+from .output import warn
+
 ExperimentOption = Annotated[
     str,
     typer.Option(
@@ -17,4 +21,17 @@ SplitOption = Annotated[
 NamesArgument = Annotated[
     list[str], typer.Argument(metavar="NAME...", help="Tasks, mixtures or globs of either.")
 ]
+WorkersOption = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Processes to use. [default: all cores]")
+]
 DEFAULT_EXPERIMENT = "d4"
+
+
+def load_experiment(name: str) -> Experiment:
+    """Loads it, and warns of rows of the user's own sheet that a slip may have left idle."""
+    experiment = load(name)
+    if name not in built_in_experiments():
+        for notice in experiment.notices:
+            if notice.code != "no-group":
+                warn(notice.message)
+    return experiment

@@ -7,7 +7,7 @@ from ..experiment.loading import load
 from ..experiment.plan import Plan, plan_mixture
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment
-from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption
+from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, load_experiment
 from .output import counted, print_json, print_table, say
 
 # Above this many notices of one kind, their subjects are listed under a single message.
@@ -26,7 +26,7 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """List the mixtures, or show what one of them holds."""
-    loaded = load(experiment)
+    loaded = load_experiment(experiment) if mixture else load(experiment)
     if mixture:
         planned = plan_mixture(select_mixture(loaded, mixture), examples)
         print_json(planned) if as_json else print_plan(planned)

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import SourceError, TemplateError
-from ..experiment.loading import load
 from ..experiment.selection import select_tasks
-from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, SplitOption
+from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, SplitOption, load_experiment
 from .output import counted, fail_on, print_json, reasons, say, warn
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ def show(
     from ..store.preview import preview_task
 
     previews, errors = [], []
-    for task in select_tasks(load(experiment), [name]):
+    for task in select_tasks(load_experiment(experiment), [name]):
         try:
             preview = preview_task(task, split, count)
         except (SourceError, TemplateError) as error:

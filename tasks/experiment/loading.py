@@ -32,7 +32,7 @@ class ExperimentFiles:
         sheet = read_sheet(path)
         config_path = path.with_suffix(".toml")
         if sheet.original and not config_path.exists():
-            config_path = _built_in()[sheet.original].with_suffix(".toml")
+            config_path = built_in_experiments()[sheet.original].with_suffix(".toml")
         return cls(path, sheet, read_config(config_path))
 
     def library(self) -> TemplateLibrary:
@@ -72,12 +72,12 @@ def load(experiment: ExperimentLike) -> Experiment:
     return Experiment(files.path.stem, vocabulary, specs, tasks, mixtures, notices)
 
 
-def _built_in() -> dict[str, Path]:
+def built_in_experiments() -> dict[str, Path]:
     return {path.stem: path for path in sorted(settings.packaged_data().glob("*/*.toml"))}
 
 
 def _find_sheet(experiment: str | os.PathLike[str]) -> Path:
-    built_in = _built_in()
+    built_in = built_in_experiments()
     path = Path(built_in.get(str(experiment), experiment)).expanduser().absolute()
     if path.suffix.lower() == ".toml":
         path = path.with_suffix(".csv")

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,7 +92,8 @@ def _check_header(header: list[str], original_columns: set[str] | None, place: s
 
 
 def _parse_row(record: dict[str, str], place: str, spellings: dict[str, str]) -> SheetRow:
-    names = filter(None, map(str.strip, re.split("[;,]", record.get("groups", _DEFAULT_GROUP))))
+    written = unicodedata.normalize("NFKC", record.get("groups", _DEFAULT_GROUP))
+    names = filter(None, map(str.strip, re.split("[;,]", written)))
     groups = tuple(dict.fromkeys(spellings.setdefault(name.casefold(), name) for name in names))
     if groups and not record["dataset"]:
         raise ExperimentError(f"{place}: the row has no dataset. Name one, or delete the row.")
@@ -109,7 +111,7 @@ def _parse_row(record: dict[str, str], place: str, spellings: dict[str, str]) ->
 def _parse_size(text: str, place: str) -> int | None:
     if not text:
         return None
-    if match := _SIZE.fullmatch(re.sub(r"\s", " ", text)):
+    if match := _SIZE.fullmatch(unicodedata.normalize("NFKC", text)):
         return int(re.sub(r"\D", "", match[1]))
     raise ExperimentError(
         f"{place}: train_size {text!r} is not a number of rows. Write a whole number such as "

@@ -22,8 +22,7 @@ def scramble(values: np.ndarray) -> np.ndarray:
     """The finaliser of SplitMix64: a bijection of uint64 in which every bit moves every other."""
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    values ^= values >> np.uint64(31)
-    return values
+    return np.asarray(values ^ (values >> np.uint64(31)))
 
 
 def permute(positions: np.ndarray, size: int | np.ndarray, key: int | np.ndarray) -> np.ndarray:

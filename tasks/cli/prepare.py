@@ -1,0 +1,26 @@
+from ..experiment.selection import select_tasks
+from .options import (
+    DEFAULT_EXPERIMENT,
+    ExperimentOption,
+    JsonOption,
+    NamesArgument,
+    SplitOption,
+    WorkersOption,
+    load_experiment,
+)
+from .summary import print_outcome
+
+
+def prepare(
+    names: NamesArgument,
+    split: SplitOption = None,
+    workers: WorkersOption = None,
+    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
+    as_json: JsonOption = False,
+) -> None:
+    """Render and tokenise tasks into the store. Only what is missing or changed is done."""
+    from ..store.prepare import prepare as fill_store
+    from ..store.workers import LocalRunner
+
+    tasks = select_tasks(load_experiment(experiment), names)
+    print_outcome(fill_store(tasks, split, LocalRunner(workers)), "Prepared", as_json)

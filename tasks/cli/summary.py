@@ -1,0 +1,70 @@
+"""What `prepare`, `cache` and `export` print when they end."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from .output import counted, fail_on, print_json, print_table, reasons, say, warn
+
+if TYPE_CHECKING:
+    from ..store.prepare import Outcome, Prepared
+
+
+def print_outcome(outcome: Outcome, verb: str, as_json: bool) -> None:
+    """Exits with status 1 after the summary if any task failed."""
+    tasks = [_describe(prepared) for prepared in outcome.prepared]
+    for warning in outcome.warnings:
+        warn(warning)
+    if as_json:
+        failures = [{"name": item.task.name, "error": item.message} for item in outcome.failures]
+        print_json({"tasks": tasks, "failures": failures})
+    elif tasks:
+        _print_tasks(tasks, verb)
+    stopped = Counter(failure.message for failure in outcome.failures)
+    fail_on(f"{message} [stops {counted(count, 'task')}]" for message, count in stopped.items())
+
+
+def _describe(prepared: Prepared) -> dict[str, Any]:
+    counts, twin = prepared.stored.counts, prepared.task.score_eval
+    return {
+        "name": prepared.task.name,
+        "split": prepared.split,
+        "rows": counts.rows,
+        "examples": counts.twin_examples if twin else counts.examples,
+        "inputs_tokens": counts.twin_inputs_tokens if twin else counts.inputs_tokens,
+        "targets_tokens": counts.twin_targets_tokens if twin else counts.targets_tokens,
+        "dropped": counts.dropped,
+        "clipped": counts.clipped,
+        "unlabelled": counts.unlabelled,
+        "reused": prepared.reused,
+        "fingerprint": prepared.stored.fingerprint,
+    }
+
+
+def _print_tasks(tasks: list[dict[str, Any]], verb: str) -> None:
+    print_table(
+        verb,
+        ["Task", "Split", ">Examples", ">Tokens", "Dropped", ">Clipped", ">Unlabelled", ""],
+        (
+            [
+                task["name"],
+                task["split"],
+                task["examples"],
+                task["inputs_tokens"] + task["targets_tokens"],
+                reasons(task["dropped"]),
+                task["clipped"] or "",
+                task["unlabelled"] or "",
+                "reused" * task["reused"],
+            ]
+            for task in tasks
+        ),
+    )
+    examples = sum(task["examples"] for task in tasks)
+    tokens = sum(task["inputs_tokens"] + task["targets_tokens"] for task in tasks)
+    dropped = sum(sum(task["dropped"].values()) for task in tasks)
+    say(
+        f"{counted(examples, 'example')}, {counted(tokens, 'token')} and "
+        f"{counted(dropped, 'dropped row')} in {counted(len(tasks), 'split')}, "
+        f"of which {sum(task['reused'] for task in tasks):,} reused."
+    )

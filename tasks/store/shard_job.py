@@ -1,0 +1,73 @@
+"""The unit of preparing: a run of a dataset's rows, read once for all its templates."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import SourceError, TemplateError
+from ..experiment.specs import TaskSpec
+from ..sources import Rows, Source
+from .examples import ExampleMaker, read_batch
+from .shards import Shard, find_shard, shard_name, write_shard
+
+_MAX_SHARD_ROWS = 4096
+_MAX_SHARD_SOURCE_BYTES = 2**24
+_SAMPLED_ROWS = 256
+
+
+def row_bytes(rows: Rows) -> int:
+    """The size of a typical row, from rows spread over the split."""
+    sample = rows.take(range(0, len(rows), max(1, len(rows) // _SAMPLED_ROWS)))
+    return max(1, int(sample.nbytes) // max(1, len(sample)))
+
+
+def shard_ranges(row_count: int, bytes_per_row: int) -> list[range]:
+    """Even runs of rows, of which there is at least one. They depend on the source alone."""
+    most = min(_MAX_SHARD_ROWS, 2 ** (_MAX_SHARD_SOURCE_BYTES // bytes_per_row).bit_length() // 2)
+    count = max(1, -(-row_count // max(most, 1)))
+    return [range(row_count * i // count, row_count * (i + 1) // count) for i in range(count)]
+
+
+@dataclass(frozen=True)
+class ShardJob:
+    source: Source
+    split: str
+    rows_fingerprint: str
+    rows: range
+    # Each text task with its folder in the store.
+    tasks: tuple[tuple[TaskSpec, Path], ...]
+    weight: int
+
+    def run(self) -> list[Shard | str]:
+        """For each task, its shard or what is wrong with it."""
+        try:
+            rows = _open(self.source, self.split, self.rows_fingerprint)
+            makers = [_maker(task) for task, _ in self.tasks]
+            names = frozenset[str]().union(*(maker.renderer.names for maker in makers))
+            batch = read_batch(rows, self.rows, names)
+        except SourceError as error:
+            return [str(error)] * len(self.tasks)
+
+        results: list[Shard | str] = []
+        for maker, (_, folder) in zip(makers, self.tasks, strict=True):
+            path = folder / shard_name(self.rows)
+            try:
+                # A run beside this one may have got there first.
+                results.append(find_shard(path) or write_shard(path, maker.make(batch)))
+            except TemplateError as error:
+                results.append(str(error))
+        return results
+
+
+_maker = functools.lru_cache(maxsize=256)(ExampleMaker)
+
+
+@functools.lru_cache(maxsize=8)
+def _open(source: Source, split: str, fingerprint: str) -> Rows:
+    rows = source.open(split)
+    if rows.fingerprint != fingerprint:
+        raise SourceError(
+            f"{source.origin()}: split {split} changed while it was being prepared, or differs "
+            "on this worker. Run the command again once it is settled."
+        )
+    return rows

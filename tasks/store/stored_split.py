@@ -1,0 +1,100 @@
+"""One split of one text task in the store: a folder of shards, and a manifest once it is whole."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from .. import settings
+from ..files import PARTIAL_SUFFIX, atomic_path
+from .fingerprints import FORMAT_VERSION
+from .shards import Counts, Shard, read_shard
+
+MANIFEST = "manifest.json"
+
+
+def store_root() -> Path:
+    return settings.home() / "store" / f"v{FORMAT_VERSION}"
+
+
+@dataclass(frozen=True)
+class StoredSplit:
+    folder: Path
+    # The names under which it was first prepared. Its identity is its fingerprint.
+    task: str
+    split: str
+    shards: tuple[Shard, ...]
+
+    @classmethod
+    def open(cls, folder: Path) -> "StoredSplit | None":
+        """The split in `folder`, or None unless every shard is there at its full size."""
+        try:
+            manifest = json.loads((folder / MANIFEST).read_bytes())
+            shards = tuple(
+                Shard(entry["file"], entry["size"], Counts(**entry["counts"]))
+                for entry in manifest["shards"]
+            )
+            if all((folder / shard.file).stat().st_size == shard.size for shard in shards):
+                return cls(folder, manifest["task"], manifest["split"], shards)
+        except (OSError, ValueError, KeyError, TypeError):
+            pass
+        return None
+
+    def commit(self) -> None:
+        """Marks the split as whole, and clears away what killed runs left in its folder."""
+        manifest = {"format": FORMAT_VERSION, "task": self.task, "split": self.split}
+        text = json.dumps(manifest | {"shards": [asdict(shard) for shard in self.shards]})
+        # Our scratch file is missing only if another run has just committed the same manifest.
+        with suppress(FileNotFoundError), atomic_path(self.folder / MANIFEST) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+        for leftover in self.folder.glob(f"*{PARTIAL_SUFFIX}"):
+            leftover.unlink(missing_ok=True)
+
+    def mark_used(self) -> None:
+        """Pruning goes by the manifest's time. A read-only store is still usable."""
+        with suppress(OSError):
+            (self.folder / MANIFEST).touch()
+
+    @property
+    def fingerprint(self) -> str:
+        return self.folder.name
+
+    @cached_property
+    def counts(self) -> Counts:
+        return Counts.total(shard.counts for shard in self.shards)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The index of each shard's first example, and then the number of examples."""
+        return np.cumsum([0, *(shard.counts.examples for shard in self.shards)])
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def table(self, shard: int) -> pa.Table:
+        return read_shard(self.folder / self.shards[shard].file)
+
+    def tables(self) -> Iterator[tuple[np.ndarray, pa.Table]]:
+        """Each shard in source order, with the indices of its examples."""
+        for shard, (start, stop) in enumerate(pairwise(self.starts)):
+            yield np.arange(start, stop), self.table(shard)
+
+    def take(self, indices: np.ndarray, columns: Sequence[str] | None = None) -> pa.Table:
+        """The examples at `indices`, in that order. Only their own pages are read."""
+        if len(indices) and not 0 <= indices.min() <= indices.max() < len(self):
+            raise IndexError(f"{self.task} has {len(self)} examples in {self.split}")
+        order = np.argsort(indices, kind="stable")
+        ascending = indices[order]
+        bounds = np.searchsorted(ascending, self.starts)
+        pieces = []
+        for shard in np.flatnonzero(np.diff(bounds)).tolist() or [0]:
+            table = self.table(shard)
+            within = ascending[bounds[shard] : bounds[shard + 1]] - self.starts[shard]
+            pieces.append((table if columns is None else table.select(columns)).take(within))
+        return pa.concat_tables(pieces).take(np.argsort(order))
