@@ -15,9 +15,9 @@ import seqio
 import tensorflow as tf
 
 from ..experiment.specs import TaskSpec
-from ..mixing.permutation import derive_key, permute
 from ..store.features import feature_schema, task_features
 from ..store.on_demand import OnDemandSplit, growing_batches
+from ..store.permutation import derive_key, permute
 from .tensors import dataset_of_rows
 
 _ROWS_PER_SHARD = 2_000
