@@ -5,12 +5,14 @@ import sys
 import typer
 
 from ..errors import PromptmixError
+from .cache import cache
 from .demo import demo
 from .fetch import fetch
 from .output import warn
 from .plan import plan
 from .prepare import prepare
 from .show import show
+from .store import store
 
 app = typer.Typer(
     help="Prompted multitask training: one sheet of datasets in, seqio tasks and mixtures out.",
@@ -20,7 +22,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, plan, show, fetch, prepare):
+for command in (demo, plan, show, fetch, prepare, cache, store):
     app.command()(command)
 
 

@@ -18,9 +18,13 @@ def print_outcome(outcome: Outcome, verb: str, as_json: bool) -> None:
         warn(warning)
     if as_json:
         failures = [{"name": item.task.name, "error": item.message} for item in outcome.failures]
-        print_json({"tasks": tasks, "failures": failures})
-    elif tasks:
-        _print_tasks(tasks, verb)
+        skipped = [{"name": item.task.name, "reason": item.message} for item in outcome.skipped]
+        print_json({"tasks": tasks, "skipped": skipped, "failures": failures})
+    else:
+        if tasks:
+            _print_tasks(tasks, verb)
+        for reason, count in Counter(item.message for item in outcome.skipped).items():
+            say(f"Skipped {counted(count, 'task')}: {reason}")
     stopped = Counter(failure.message for failure in outcome.failures)
     fail_on(f"{message} [stops {counted(count, 'task')}]" for message, count in stopped.items())
 

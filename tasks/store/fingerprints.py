@@ -31,5 +31,9 @@ def recipe(task: TaskSpec) -> dict[str, str]:
     return {name: digest(value) for name, value in parts.items()}
 
 
+def recipe_fingerprint(task: TaskSpec) -> str:
+    return digest(recipe(task))
+
+
 def split_fingerprint(task: TaskSpec, rows_fingerprint: str) -> str:
     return digest(FORMAT_VERSION, recipe(task), rows_fingerprint)

@@ -8,10 +8,12 @@ from pathlib import Path
 from ..errors import SourceError, StoreError, TemplateError
 from ..experiment.specs import DatasetSpec, TaskSpec
 from ..prompts.renderer import Renderer
-from .fingerprints import split_fingerprint
+from ..sources import Rows
+from .fingerprints import recipe_fingerprint, split_fingerprint
+from .lock import writing_store
 from .shard_job import ShardJob, row_bytes, shard_ranges
 from .shards import Shard, find_shard, shard_name
-from .stored_split import StoredSplit, store_root
+from .stored_split import Label, StoredSplit, store_root
 from .workers import Runner
 
 # Rendering an example costs about as much as tokenising this many bytes more.
@@ -40,11 +42,63 @@ class Outcome:
     prepared: list[Prepared] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    # Tasks whose dataset has no such split as was asked for.
+    skipped: list[Failure] = field(default_factory=list)
 
     def or_raise(self) -> list[Prepared]:
-        if self.failures:
-            raise StoreError("\n".join(dict.fromkeys(item.message for item in self.failures)))
+        """For callers that need every task, to whom a skipped one is a failure too."""
+        if problems := self.failures + self.skipped:
+            raise StoreError("\n".join(dict.fromkeys(item.message for item in problems)))
         return self.prepared
+
+
+def prepare(
+    tasks: Sequence[TaskSpec], split: str | None, runner: Runner, root: Path | None = None
+) -> Outcome:
+    """Prepares one split of each task, or all. Tasks that lack it are skipped, unless all do."""
+    having, skipped = having_split(tasks, split)
+    outcome = prepare_splits([(task, split) for task in having], runner, root)
+    outcome.skipped = skipped
+    return outcome
+
+
+def prepare_splits(
+    wanted: Sequence[tuple[TaskSpec, str | None]], runner: Runner, root: Path | None = None
+) -> Outcome:
+    """A broken source or template stops only its own tasks. `root` stands in for the store."""
+    root = root or store_root()
+    planner = _Planner(root)
+    by_split: dict[tuple[DatasetSpec, str | None], dict[str, TaskSpec]] = defaultdict(dict)
+    for task, split in wanted:
+        by_split[task.dataset, split][task.base.name] = task.base
+    try:
+        with writing_store():
+            for (dataset, split), tasks in by_split.items():
+                planner.add(dataset, split, list(tasks.values()))
+            planner.build(runner)
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write in {root} ({error.strerror or error}). Make room, or set "
+            "PROMPTMIX_HOME to another folder. The next run goes on from what is finished."
+        ) from None
+    return planner.outcome(wanted)
+
+
+def having_split(
+    tasks: Sequence[TaskSpec], split: str | None
+) -> tuple[list[TaskSpec], list[Failure]]:
+    """The tasks to work on, and those to skip. If none has the split, all are left to fail."""
+    lacking = {}
+    for dataset in dict.fromkeys(task.dataset for task in tasks) if split else ():
+        try:
+            splits = dataset.source.splits()
+        except SourceError:
+            continue  # Opening it fails in the same way, and reports it.
+        if split not in splits:
+            lacking[dataset] = f"{dataset.label} has no split {split!r}, only {', '.join(splits)}."
+    if having := [task for task in tasks if task.dataset not in lacking]:
+        return having, [Failure(t, lacking[t.dataset]) for t in tasks if t.dataset in lacking]
+    return list(tasks), []
 
 
 @dataclass
@@ -56,60 +110,45 @@ class _Entry:
     folder: Path
     rows_fingerprint: str
     stored: StoredSplit | None
+    reused: bool
+    warnings: list[str] = field(default_factory=list)
     shards: dict[range, Shard | None] = field(default_factory=dict)
+    # By the first row of the shard, so that the same one is reported whatever order jobs end in.
     problems: dict[int, str] = field(default_factory=dict)
-    built: bool = False
 
     def commit_if_whole(self) -> None:
         if all(self.shards.values()):
             shards = tuple(filter(None, self.shards.values()))
-            self.stored = StoredSplit(self.folder, self.task.name, self.split, shards)
+            self.stored = StoredSplit(
+                self.folder, self.task.name, self.split, shards, bool(self.warnings)
+            )
             self.stored.commit()
 
 
-def prepare(tasks: Sequence[TaskSpec], split: str | None, runner: Runner) -> Outcome:
-    """Prepares one split of each task, or all. A broken source or template stops only its tasks."""
-    return prepare_splits([(task, split) for task in tasks], runner)
-
-
-def prepare_splits(wanted: Sequence[tuple[TaskSpec, str | None]], runner: Runner) -> Outcome:
-    planner = _Planner()
-    by_split: dict[tuple[DatasetSpec, str | None], dict[str, TaskSpec]] = defaultdict(dict)
-    for task, split in wanted:
-        by_split[task.dataset, split][task.base.name] = task.base
-    try:
-        for (dataset, split), tasks in by_split.items():
-            planner.add(dataset, split, list(tasks.values()))
-        planner.build(runner)
-    except OSError as error:
-        raise StoreError(
-            f"Cannot write in {store_root()} ({error.strerror or error}). Make room, or set "
-            "PROMPTMIX_HOME to another folder. The next run goes on from what is finished."
-        ) from None
-    return planner.outcome(wanted)
-
-
 class _Planner:
-    def __init__(self) -> None:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        # Two splits with the same rows share a folder.
         self._entries: dict[Path, _Entry] = {}
-        # By the text task's name and the split asked for: real splits' entries, and problems.
-        self._found: dict[tuple[str, str | None], list[tuple[str, _Entry] | str]] = defaultdict(
-            list
-        )
+        # By the text task's name and the split asked for.
+        self._found = defaultdict[tuple[str, str | None], list[tuple[str, _Entry]]](list)
+        self._errors = defaultdict[tuple[str, str | None], list[str]](list)
         self._jobs: list[ShardJob] = []
-        self._warnings: list[str] = []
 
     def add(self, dataset: DatasetSpec, asked: str | None, tasks: list[TaskSpec]) -> None:
         try:
-            splits = [asked] if asked else dataset.source.splits()
+            splits = (asked,) if asked else dataset.source.splits()
         except SourceError as error:
-            splits = []
+            splits = ()
             self._fail(tasks, asked, error)
         for split in splits:
             try:
-                self._add_split(dataset, split, asked, tasks)
+                entries = self._plan_split(tasks, split, dataset.source.open(split))
             except SourceError as error:
                 self._fail(tasks, asked, error)
+                continue
+            for task, entry in zip(tasks, entries, strict=True):
+                self._found[task.name, asked].append((split, entry))
 
     def build(self, runner: Runner) -> None:
         # The heaviest first, so that no worker is left with a long job at the end.
@@ -119,61 +158,63 @@ class _Planner:
             for (_, folder), result in zip(job.tasks, results, strict=True):
                 entry = self._entries[folder]
                 if isinstance(result, str):
-                    entry.problems[job.rows.start] = result
+                    entry.problems[job.rows.start] = f"{result} (split {entry.split})"
                 else:
-                    entry.shards[job.rows], entry.built = result, True
+                    entry.shards[job.rows] = result
                     entry.commit_if_whole()
 
     def outcome(self, wanted: Iterable[tuple[TaskSpec, str | None]]) -> Outcome:
-        outcome = Outcome(warnings=list(dict.fromkeys(self._warnings)))
+        warnings = (warning for entry in self._entries.values() for warning in entry.warnings)
+        outcome = Outcome(warnings=list(dict.fromkeys(warnings)))
         for task, asked in wanted:
-            for found in self._found[task.base.name, asked]:
-                if isinstance(found, str):
-                    outcome.failures.append(Failure(task, found))
-                    continue
-                split, entry = found
+            errors = list(self._errors[task.base.name, asked])
+            for split, entry in self._found[task.base.name, asked]:
                 if entry.stored is None:
-                    first = entry.problems[min(entry.problems)]
-                    outcome.failures.append(Failure(task, f"{first} (split {split})"))
+                    errors.append(entry.problems[min(entry.problems)])
                 else:
                     outcome.prepared.append(
-                        Prepared(task, split, entry.stored, entry.rows_fingerprint, not entry.built)
+                        Prepared(task, split, entry.stored, entry.rows_fingerprint, entry.reused)
                     )
+            outcome.failures += (Failure(task, error) for error in dict.fromkeys(errors))
         return outcome
 
     def _fail(self, tasks: Iterable[TaskSpec], asked: str | None, error: Exception) -> None:
         for task in tasks:
-            self._found[task.name, asked].append(str(error))
+            self._errors[task.name, asked].append(str(error))
 
-    def _add_split(
-        self, dataset: DatasetSpec, split: str, asked: str | None, tasks: list[TaskSpec]
-    ) -> None:
-        rows = dataset.source.open(split)
-        unfinished = []
-        for task in tasks:
-            folder = store_root() / split_fingerprint(task, rows.fingerprint)
-            # Two splits with the same rows share a folder.
-            if folder not in self._entries:
-                entry = _Entry(task, split, folder, rows.fingerprint, StoredSplit.open(folder))
-                if entry.stored is not None:
-                    entry.stored.mark_used()
-                else:
-                    try:
-                        self._warnings += Renderer(task.prompt).missing_columns(rows.columns)
-                    except TemplateError as error:
-                        self._fail([task], asked, error)
-                        continue
-                    unfinished.append(entry)
-                self._entries[folder] = entry
-            self._found[task.name, asked].append((split, self._entries[folder]))
-        if unfinished:
+    def _plan_split(self, tasks: list[TaskSpec], split: str, rows: Rows) -> list[_Entry]:
+        """The entry of each task. If the rows prove unreadable, nothing is recorded."""
+        folders = [self._root / split_fingerprint(task, rows.fingerprint) for task in tasks]
+        new = {
+            folder: _open_entry(task, split, folder, rows)
+            for task, folder in zip(tasks, folders, strict=True)
+            if folder not in self._entries
+        }
+        if unfinished := [e for e in new.values() if e.stored is None and not e.problems]:
             self._jobs += _missing_shards(unfinished, len(rows), row_bytes(rows))
+        self._entries |= new
+        return [self._entries[folder] for folder in folders]
+
+
+def _open_entry(task: TaskSpec, split: str, folder: Path, rows: Rows) -> _Entry:
+    stored = StoredSplit.open(folder)
+    entry = _Entry(task, split, folder, rows.fingerprint, stored, reused=stored is not None)
+    if stored is not None:
+        stored.mark_used()
+    # Compiling every template would be most of a run that has nothing to do.
+    if stored is None or stored.lacks_columns:
+        try:
+            entry.warnings = Renderer(task.prompt).missing_columns(rows.columns)
+        except TemplateError as error:
+            entry.problems[0] = str(error)
+    return entry
 
 
 def _missing_shards(entries: list[_Entry], row_count: int, size: int) -> Iterator[ShardJob]:
     """Jobs for what the entries of one split of one dataset lack."""
     ranges = shard_ranges(row_count, size)
     for entry in entries:
+        Label(entry.task.name, entry.split, recipe_fingerprint(entry.task)).write(entry.folder)
         entry.shards = {rows: find_shard(entry.folder / shard_name(rows)) for rows in ranges}
         entry.commit_if_whole()
     first = entries[0]

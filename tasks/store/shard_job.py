@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
+from .. import settings
 from ..errors import SourceError, TemplateError
 from ..experiment.specs import TaskSpec
 from ..sources import Rows, Source
@@ -23,8 +24,10 @@ def row_bytes(rows: Rows) -> int:
 
 def shard_ranges(row_count: int, bytes_per_row: int) -> list[range]:
     """Even runs of rows, of which there is at least one. They depend on the source alone."""
-    most = min(_MAX_SHARD_ROWS, 2 ** (_MAX_SHARD_SOURCE_BYTES // bytes_per_row).bit_length() // 2)
-    count = max(1, -(-row_count // max(most, 1)))
+    fitting = max(1, _MAX_SHARD_SOURCE_BYTES // bytes_per_row)
+    # A power of two, so that a small difference in the estimate seldom moves a boundary.
+    most = min(_MAX_SHARD_ROWS, 2 ** (fitting.bit_length() - 1))
+    count = max(1, -(-row_count // most))
     return [range(row_count * i // count, row_count * (i + 1) // count) for i in range(count)]
 
 
@@ -41,7 +44,7 @@ class ShardJob:
     def run(self) -> list[Shard | str]:
         """For each task, its shard or what is wrong with it."""
         try:
-            rows = _open(self.source, self.split, self.rows_fingerprint)
+            rows = _open(self.source, self.split, self.rows_fingerprint, settings.home())
             makers = [_maker(task) for task, _ in self.tasks]
             names = frozenset[str]().union(*(maker.renderer.names for maker in makers))
             batch = read_batch(rows, self.rows, names)
@@ -63,7 +66,8 @@ _maker = functools.lru_cache(maxsize=256)(ExampleMaker)
 
 
 @functools.lru_cache(maxsize=8)
-def _open(source: Source, split: str, fingerprint: str) -> Rows:
+def _open(source: Source, split: str, fingerprint: str, home: Path) -> Rows:
+    """`home` is part of the key because the rows are read from a copy under it."""
     rows = source.open(split)
     if rows.fingerprint != fingerprint:
         raise SourceError(

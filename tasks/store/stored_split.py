@@ -1,6 +1,7 @@
 """One split of one text task in the store: a folder of shards, and a manifest once it is whole."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -17,10 +18,30 @@ from .fingerprints import FORMAT_VERSION
 from .shards import Counts, Shard, read_shard
 
 MANIFEST = "manifest.json"
+_LABEL = "label.json"
 
 
 def store_root() -> Path:
     return settings.home() / "store" / f"v{FORMAT_VERSION}"
+
+
+@dataclass(frozen=True)
+class Label:
+    """Says what a folder is for, from before its first shard, to whoever lists or prunes."""
+
+    task: str
+    split: str
+    recipe: str
+
+    @classmethod
+    def read(cls, folder: Path) -> "Label | None":
+        try:
+            return cls(**json.loads((folder / _LABEL).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def write(self, folder: Path) -> None:
+        _write_json(folder / _LABEL, asdict(self))
 
 
 @dataclass(frozen=True)
@@ -30,6 +51,8 @@ class StoredSplit:
     task: str
     split: str
     shards: tuple[Shard, ...]
+    # Whether the template reads a column that the rows do not have.
+    lacks_columns: bool = False
 
     @classmethod
     def open(cls, folder: Path) -> "StoredSplit | None":
@@ -41,25 +64,24 @@ class StoredSplit:
                 for entry in manifest["shards"]
             )
             if all((folder / shard.file).stat().st_size == shard.size for shard in shards):
-                return cls(folder, manifest["task"], manifest["split"], shards)
+                task, split = manifest["task"], manifest["split"]
+                return cls(folder, task, split, shards, manifest["lacks_columns"])
         except (OSError, ValueError, KeyError, TypeError):
             pass
         return None
 
     def commit(self) -> None:
         """Marks the split as whole, and clears away what killed runs left in its folder."""
-        manifest = {"format": FORMAT_VERSION, "task": self.task, "split": self.split}
-        text = json.dumps(manifest | {"shards": [asdict(shard) for shard in self.shards]})
-        # Our scratch file is missing only if another run has just committed the same manifest.
-        with suppress(FileNotFoundError), atomic_path(self.folder / MANIFEST) as scratch:
-            scratch.write_text(text, encoding="utf-8")
+        manifest = {"format": FORMAT_VERSION, **asdict(self)}
+        del manifest["folder"]
+        _write_json(self.folder / MANIFEST, manifest)
         for leftover in self.folder.glob(f"*{PARTIAL_SUFFIX}"):
             leftover.unlink(missing_ok=True)
 
     def mark_used(self) -> None:
         """Pruning goes by the manifest's time. A read-only store is still usable."""
         with suppress(OSError):
-            (self.folder / MANIFEST).touch()
+            os.utime(self.folder / MANIFEST)
 
     @property
     def fingerprint(self) -> str:
@@ -98,3 +120,9 @@ class StoredSplit:
             within = ascending[bounds[shard] : bounds[shard + 1]] - self.starts[shard]
             pieces.append((table if columns is None else table.select(columns)).take(within))
         return pa.concat_tables(pieces).take(np.argsort(order))
+
+
+def _write_json(path: Path, value: object) -> None:
+    # The scratch file goes missing only if another run has just finished this folder.
+    with suppress(FileNotFoundError), atomic_path(path) as scratch:
+        scratch.write_text(json.dumps(value), encoding="utf-8")

@@ -8,7 +8,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Protocol, TypeVar
 
 from ..errors import StoreError
@@ -42,7 +44,8 @@ class LocalRunner:
             return
         workers = min(self.workers or _cores(), len(jobs))
         total = sum(job.weight for job in jobs)
-        if workers == 1:
+        # A daemon, such as a worker of PyTorch's DataLoader, may not have children.
+        if workers == 1 or multiprocessing.current_process().daemon:
             with progress(label, total) as advance:
                 for position, job in enumerate(jobs):
                     yield position, job.run()
@@ -52,7 +55,8 @@ class LocalRunner:
         pool = ProcessPoolExecutor(workers, _start_method(), initializer=_start_worker)
         try:
             # Submitting forks, so it comes before the progress bar starts its thread.
-            positions = {pool.submit(job.run): position for position, job in enumerate(jobs)}
+            with _starting_workers():
+                positions = {pool.submit(job.run): position for position, job in enumerate(jobs)}
             with progress(label, total) as advance:
                 for future in as_completed(positions):
                     position = positions.pop(future)
@@ -77,8 +81,22 @@ def _start_method() -> multiprocessing.context.BaseContext:
     return multiprocessing.get_context("fork" if can_fork else "spawn")
 
 
+@contextmanager
+def _starting_workers() -> Iterator[None]:
+    """Workers started in here never see Ctrl-C, and do not run the user's script again.
+
+    They inherit the signal mask. A spawned one imports `__main__`, which no job needs.
+    """
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _start_worker() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent reports Ctrl-C, once.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

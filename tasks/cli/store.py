@@ -1,0 +1,136 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.filesize import decimal
+
+from .. import settings
+from .options import JsonOption, load_experiment
+from .output import counted, print_json, print_table, say, warn
+
+if TYPE_CHECKING:
+    from ..store.inventory import Entry, RowCopy
+
+
+def store(
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Remove what any of the next five options selects.")
+    ] = False,
+    unfinished: Annotated[
+        bool, typer.Option("--unfinished", help="What interrupted or failed runs left.")
+    ] = False,
+    unused_days: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="What was not used for N days.")
+    ] = None,
+    stale: Annotated[
+        bool, typer.Option("--stale", help="Entries that no experiment given with -e produces.")
+    ] = False,
+    rows: Annotated[bool, typer.Option("--rows", help="The Arrow copies of local files.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Every entry and copy.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only list what --prune would remove.")
+    ] = False,
+    experiments: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--experiment", "-e", metavar="EXPERIMENT", help="One that is in use. May be repeated."
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List what the store holds, or prune it."""
+    from ..store import inventory, pruning
+
+    selects = unfinished or stale or rows or everything or unused_days is not None
+    if prune and not selects:
+        raise typer.BadParameter(
+            "--prune needs --unfinished, --unused-days N, --stale, --rows or --all."
+        )
+    if not prune and (selects or dry_run):
+        raise typer.BadParameter(
+            "add --prune to remove, or --prune --dry-run to see what would go."
+        )
+    if prune and stale != bool(experiments):
+        raise typer.BadParameter(
+            "with --prune, --stale and -e go together. All experiments share the store, so name "
+            "each one whose entries should stay."
+        )
+
+    loaded = [load_experiment(name) for name in experiments or ()]
+    stale_paths = None
+    if prune:
+        selection = pruning.Selection(unfinished, unused_days, stale, loaded, rows, everything)
+        pruned = pruning.prune(selection, dry_run=dry_run)
+        entries, copies, warnings = pruned.entries, pruned.row_copies, pruned.warnings
+        verb = "Would remove" if dry_run else "Removed"
+    else:
+        entries, copies, warnings = inventory.list_entries(), inventory.list_row_copies(), []
+        if loaded:
+            stale_paths, warnings = pruning.find_stale(entries, loaded)
+        verb = f"{settings.home()} holds"
+
+    for warning in warnings:
+        warn(warning)
+    described = [_describe(entry, stale_paths) for entry in entries]
+    if as_json:
+        print_json(
+            {
+                "home": str(settings.home()),
+                "removed": prune and not dry_run,
+                "entries": described,
+                "row_copies": [_describe_file(copy) for copy in copies],
+                "bytes": _size(entries) + _size(copies),
+            }
+        )
+        return
+    if entries:
+        _print_entries(entries, stale_paths or set())
+    say(
+        f"{verb} {counted(len(entries), 'split')} ({decimal(_size(entries))}) and Arrow copies of "
+        f"{counted(len(copies), 'local file')} ({decimal(_size(copies))}): "
+        f"{decimal(_size(entries) + _size(copies))} in all."
+    )
+
+
+def _size(items: Sequence[Entry | RowCopy]) -> int:
+    return sum(item.size for item in items)
+
+
+def _describe(entry: Entry, stale: set[Path] | None) -> dict[str, Any]:
+    return {
+        "name": entry.label and entry.label.task,
+        "split": entry.label and entry.label.split,
+        "examples": entry.examples,
+        "stale": None if stale is None else entry.path in stale,
+        **_describe_file(entry),
+    }
+
+
+def _describe_file(item: Entry | RowCopy) -> dict[str, Any]:
+    return {
+        "state": item.state,
+        "bytes": item.size,
+        "last_used": item.last_used.isoformat(),
+        "path": str(item.path),
+    }
+
+
+def _print_entries(entries: list[Entry], stale: set[Path]) -> None:
+    print_table(
+        "Store",
+        ["Task", "Split", ">Examples", ">Size", "Last used", "State"],
+        (
+            [
+                entry.label.task if entry.label else entry.path.name,
+                entry.label.split if entry.label else "",
+                "" if entry.examples is None else entry.examples,
+                decimal(entry.size),
+                f"{entry.last_used.astimezone():%Y-%m-%d %H:%M}",
+                entry.state + ", stale" * (entry.path in stale),
+            ]
+            for entry in entries
+        ),
+    )

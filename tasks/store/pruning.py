@@ -1,0 +1,91 @@
+"""Removes from the store what is no longer wanted. All of it can be made again."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from ..errors import SourceError
+from ..experiment.specs import Experiment, TaskSpec
+from .fingerprints import recipe_fingerprint, split_fingerprint
+from .inventory import Entry, RowCopy, list_entries, list_row_copies
+from .lock import pruning_store
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What meets any one of these is removed."""
+
+    unfinished: bool = False
+    unused_days: int | None = None
+    # Entries that none of `experiments` would use.
+    stale: bool = False
+    experiments: Sequence[Experiment] = ()
+    row_copies: bool = False
+    everything: bool = False
+
+    def takes(self, item: Entry | RowCopy) -> bool:
+        idle_days = (datetime.now(UTC) - item.last_used) / timedelta(days=1)
+        return (
+            self.everything
+            or (self.unfinished and item.state == "unfinished")
+            or (self.unused_days is not None and idle_days >= self.unused_days)
+            or (self.row_copies and isinstance(item, RowCopy))
+        )
+
+
+@dataclass(frozen=True)
+class Pruned:
+    entries: list[Entry]
+    row_copies: list[RowCopy]
+    warnings: list[str]
+
+
+def prune(selection: Selection, *, dry_run: bool) -> Pruned:
+    with nullcontext() if dry_run else pruning_store():
+        entries = list_entries()
+        stale, warnings = find_stale(entries if selection.stale else [], selection.experiments)
+        entries = [entry for entry in entries if selection.takes(entry) or entry.path in stale]
+        copies = list(filter(selection.takes, list_row_copies()))
+        if not dry_run:
+            for entry in entries:
+                shutil.rmtree(entry.path)
+            for copy in copies:
+                for suffix in (copy.path.suffix, ".json"):
+                    copy.path.with_suffix(suffix).unlink(missing_ok=True)
+    return Pruned(entries, copies, warnings)
+
+
+def find_stale(
+    entries: Sequence[Entry], experiments: Sequence[Experiment]
+) -> tuple[set[Path], list[str]]:
+    """The entries that no task produces, and a warning for each source that leaves it in doubt."""
+    by_name = defaultdict[str, list[TaskSpec]](list)
+    for experiment in experiments:
+        for task in experiment.tasks.values():
+            by_name[task.name].append(task)
+    stale, warnings = set(), []
+    for entry in entries:
+        try:
+            tasks = by_name[entry.label.task] if entry.label else []
+            if not any(_produces(task, entry) for task in tasks):
+                stale.add(entry.path)
+        except SourceError as error:
+            warnings.append(f"{error} Until it can be read, its entries count as current.")
+    return stale, list(dict.fromkeys(warnings))
+
+
+def _produces(task: TaskSpec, entry: Entry) -> bool:
+    # The recipe comes first, so that no dataset is opened or downloaded without need.
+    if entry.label is None or entry.label.recipe != recipe_fingerprint(task):
+        return False
+    source = task.dataset.source
+    splits = source.splits()
+    return any(
+        split_fingerprint(task, source.open(split).fingerprint) == entry.path.name
+        # A renamed split keeps its entry.
+        for split in ([entry.label.split] if entry.label.split in splits else splits)
+    )

@@ -1,0 +1,191 @@
+import shutil
+
+import numpy as np
+import pytest
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+import promptmix
+from promptmix.errors import StoreError
+from promptmix.sources import Rows
+from promptmix.store import shard_job
+from promptmix.store.prepare import prepare, prepare_splits
+from promptmix.store.workers import LocalRunner
+
+ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(10)]
+SAY = {"name": "say", "jinja": "Say it ||| {{ text }}"}
+ASK = {"name": "ask", "jinja": "{{ text }}? ||| {{ label }}"}
+TWO = {"rows": {"cats": ROWS, "dogs": ROWS}, "templates": {"cats": [SAY, ASK], "dogs": [SAY]}}
+ALL = {"cats_say", "cats_ask", "dogs_say"}
+
+
+@pytest.fixture(autouse=True)
+def own_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROMPTMIX_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(shard_job, "_MAX_SHARD_ROWS", 4)
+
+
+def run(sheet, split=None):
+    return prepare(list(promptmix.load(sheet).tasks.values()), split, LocalRunner(1))
+
+
+def redone(sheet):
+    return {item.task.name for item in run(sheet).or_raise() if not item.reused}
+
+
+def stored(write_experiment, jinja, rows=ROWS):
+    templates = {"pets": [{"name": "it", "jinja": jinja}]}
+    (item,) = run(write_experiment(templates=templates, rows={"pets": rows})).or_raise()
+    return item.stored
+
+
+@pytest.mark.parametrize(
+    ("change", "touched"),
+    [
+        ({}, set()),
+        ({"templates": {"cats": [ASK, SAY | {"metrics": ["BLEU"]}], "dogs": [SAY]}}, set()),
+        ({"templates": {"cats": [SAY, ASK | {"jinja": "a ||| b"}], "dogs": [SAY]}}, {"cats_ask"}),
+        ({"rows": {"cats": ROWS, "dogs": ROWS[::-1]}}, {"dogs_say"}),
+        ({"toml": "seed = 1"}, ALL),
+        ({"toml": "field_limit = 500"}, ALL),
+        ({"toml": '[datasets.dogs]\nreferences = "{{ text }}"'}, {"dogs_say"}),
+    ],
+)
+def test_a_change_redoes_exactly_the_tasks_it_touches(write_experiment, change, touched):
+    assert redone(write_experiment(**TWO)) == ALL
+    assert redone(write_experiment(**TWO | change)) == touched
+
+
+def test_a_vocabulary_counts_by_content(write_experiment, sample_vocabulary, tmp_path):
+    shutil.copy(sample_vocabulary, tmp_path / "moved.model")
+    model = ModelProto.FromString(sample_vocabulary.read_bytes())
+    model.pieces[-1].score -= 1
+    (tmp_path / "other.model").write_bytes(model.SerializeToString())
+
+    assert redone(write_experiment(**TWO)) == ALL
+    assert redone(write_experiment(**TWO, toml='vocabulary = "moved.model"')) == set()
+    assert redone(write_experiment(**TWO, toml='vocabulary = "other.model"')) == ALL
+
+
+def test_a_dataset_is_read_once_for_all_its_templates(write_experiment, monkeypatch):
+    reads, read = [], Rows.read
+    monkeypatch.setattr(Rows, "read", lambda *args: reads.append(args[1:3]) or read(*args))
+
+    assert len(run(write_experiment()).prepared) >= 2
+    assert sorted(reads) == [(0, 3), (3, 6), (6, 10)]
+
+
+def test_a_twin_shares_the_entry_of_its_task(write_experiment):
+    task = promptmix.load(write_experiment()).tasks["pets_kind"]
+    text, twin = prepare([task, task.twin], "train", LocalRunner(1)).or_raise()
+
+    assert text.stored == twin.stored
+    assert (len(twin.stored), twin.stored.counts.twin_examples) == (10, 20)
+
+
+def test_take_finds_examples_by_index_across_shards_and_drops(write_experiment):
+    split = stored(write_experiment, "{% if text[-1] not in '1345' %}{{ text }} ||| a{% endif %}")
+
+    assert [shard.counts.examples for shard in split.shards] == [2, 0, 4]
+    assert split.take(np.array([5, 0, 2, 0, 1]), ["row"]).to_pydict() == {"row": [9, 0, 6, 0, 2]}
+    assert split.take(np.arange(0)).schema == split.table(0).schema
+    for index in (-1, 6):
+        with pytest.raises(IndexError):
+            split.take(np.array([index]))
+
+
+def test_a_task_that_drops_every_row_is_whole_and_empty(write_experiment):
+    split = stored(write_experiment, "{{ text }}")
+
+    assert (len(split), split.counts.dropped) == (0, {"no_separator": 10})
+    assert len(split.take(np.arange(0))) == 0
+    assert stored(write_experiment, "{{ text }}") == split
+
+
+def test_a_split_without_rows_is_whole_and_empty(write_experiment, tmp_path):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    sheet = write_experiment()
+    pq.write_table(pa.Table.from_pylist(ROWS)[:0], tmp_path / "pets/test.parquet")
+
+    assert {len(item.stored) for item in run(sheet, "test").or_raise()} == {0}
+    assert all(item.reused for item in run(sheet, "test").or_raise())
+
+
+def test_splits_with_the_same_rows_share_an_entry(write_experiment):
+    sheet = write_experiment(rows={"a": {"train": ROWS, "test": ROWS}}, templates={"a": [SAY]})
+    first, second = run(sheet).or_raise()
+
+    assert {first.split, second.split} == {"train", "test"}
+    assert first.stored == second.stored
+
+
+def test_a_missing_column_is_warned_of_on_reuse_too(write_experiment):
+    sheet = write_experiment(templates={"pets": [{"name": "it", "jinja": "a{{ txet }} ||| b"}]})
+    first, second = run(sheet), run(sheet)
+
+    assert second.prepared[0].reused
+    assert "reads 'txet'" in first.warnings[0]
+    assert second.warnings == first.warnings
+
+
+def test_a_broken_template_stops_only_its_task_and_names_the_first_row(write_experiment):
+    broken = [{"name": "late", "jinja": "{{ 1 // (1 - label | int) }} ||| b"}, SAY]
+    outcome = run(write_experiment(templates={"pets": broken}))
+
+    assert [item.task.name for item in outcome.prepared] == ["pets_say"]
+    (failure,) = outcome.failures
+    assert "fails on row 1 " in failure.message
+
+
+def test_a_value_that_cannot_be_read_stops_only_its_dataset(write_experiment):
+    toml = '[datasets.dogs]\nclasses = { text = ["no", "yes"] }'
+    outcome = run(write_experiment(**TWO, toml=toml))
+
+    assert {item.task.name for item in outcome.prepared} == {"cats_say", "cats_ask"}
+    assert [item.task.name for item in outcome.failures] == ["dogs_say"]
+
+
+def test_a_dataset_without_the_split_is_skipped_unless_all_are(write_experiment, cli):
+    rows = {"cats": ROWS, "dogs": {"train": ROWS, "test": ROWS[:3]}}
+    sheet = write_experiment(**TWO | {"rows": rows})
+
+    result = cli("prepare", "train", "-e", sheet, "--split", "test")
+    assert result.status == 0
+    assert "Skipped 2 tasks: cats has no split 'test', only train." in result.out
+    result = cli("prepare", "train", "-e", sheet, "--split", "test", "--json")
+    assert [(task["name"], task["examples"]) for task in result.json["tasks"]] == [("dogs_say", 3)]
+    assert {task["name"] for task in result.json["skipped"]} == {"cats_say", "cats_ask"}
+
+    result = cli("prepare", "train", "-e", sheet, "--split", "tset")
+    assert (result.status, result.err.count("has no split 'tset'")) == (1, 2)
+
+
+def test_callers_that_need_every_task_get_an_error_for_a_missing_split(write_experiment):
+    sheet = write_experiment(**TWO | {"rows": {"cats": ROWS, "dogs": {"test": ROWS}}})
+    wanted = [(task, "test") for task in promptmix.load(sheet).tasks.values()]
+
+    for outcome in (run(sheet, "test"), prepare_splits(wanted, LocalRunner(1))):
+        with pytest.raises(StoreError, match="has no split 'test'"):
+            outcome.or_raise()
+
+
+@pytest.mark.parametrize("kept", [0, 0.5, 0.999])
+def test_a_truncated_shard_is_rebuilt_alone(write_experiment, kept):
+    split = stored(write_experiment, SAY["jinja"])
+    first, cut, _ = (split.folder / shard.file for shard in split.shards)
+    whole, untouched = cut.read_bytes(), first.stat().st_ino
+    cut.write_bytes(whole[: int(len(whole) * kept)])
+
+    with pytest.raises(StoreError, match="Run the command again"):
+        split.table(1)
+    assert stored(write_experiment, SAY["jinja"]) == split
+    assert (cut.read_bytes(), first.stat().st_ino) == (whole, untouched)
+
+
+@pytest.mark.parametrize(
+    ("rows", "size", "lengths"),
+    [(0, 1, [0]), (9, 1, [3, 3, 3]), (4, 2**23, [2, 2]), (2, 2**30, [1, 1])],
+)
+def test_shards_are_even_and_shorter_for_large_rows(rows, size, lengths):
+    assert list(map(len, shard_job.shard_ranges(rows, size))) == lengths
