@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 import seqio
 import tensorflow as tf
@@ -10,12 +11,27 @@ from ..experiment.specs import TaskSpec
 from ..vocabulary import VocabularySpec
 from .metrics import metric_fns, postprocess_fn
 from .source import PromptedSource
+from .staleness import check_cache
 from .tensors import without_autograph
 from .vocabulary import seqio_vocabulary
 
 
+class PromptedTask(seqio.Task):  # type: ignore[misc]
+    def get_dataset(
+        self,
+        sequence_length: Mapping[str, int] | None = None,
+        split: str = "train",
+        use_cached: bool = False,
+        *args: Any,
+        **kwargs: Any,
+    ) -> tf.data.Dataset:
+        if use_cached and self.cache_dir:
+            check_cache(self.source.task, self.name, self.cache_dir, str(split))
+        return super().get_dataset(sequence_length, split, use_cached, *args, **kwargs)
+
+
 def make_task(task: TaskSpec, name: str) -> seqio.Task:
-    return seqio.Task(
+    return PromptedTask(
         name,
         source=PromptedSource(task),
         output_features=output_features(task.vocabulary),

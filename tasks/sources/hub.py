@@ -45,6 +45,13 @@ class HubDataset:
     def splits(self) -> tuple[str, ...]:
         return tuple(self._listing().files)
 
+    def is_downloaded(self, split: str) -> bool:
+        known = recall(record_path("revisions", *astuple(self)))
+        if not known:
+            return False
+        note = record_path("hub", self.repository, self.config, known["commit"], split)
+        return bool(_whole_files(note))
+
     def download(self, split: str) -> list["ArrowFile"]:
         """The Arrow files of one split, in the cache of `datasets`."""
         from .arrow_file import ArrowFile

@@ -79,6 +79,15 @@ class Source:
                 return str(self.data_folder)
         return "manual download" if self.manual else str(self.hub)
 
+    def is_on_this_machine(self, split: str) -> bool:
+        """Whether `open` has the files it needs without a download."""
+        if self.path and not self.path.exists():
+            return False
+        stored = dict(self.aliases or ()).get(split, split)
+        if files := self._files():
+            return all(path.exists() for path in files.get(stored, ()))
+        return self.hub.is_downloaded(stored)
+
     def open(self, split: str) -> "Rows":
         from .local import arrow_copy
         from .rows import Rows

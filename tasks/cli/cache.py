@@ -1,0 +1,40 @@
+import re
+from typing import Annotated
+
+import typer
+
+from ..experiment.selection import select_tasks
+from .options import (
+    DEFAULT_EXPERIMENT,
+    ExperimentOption,
+    JsonOption,
+    NamesArgument,
+    SplitOption,
+    WorkersOption,
+    load_experiment,
+)
+from .summary import print_outcome
+
+
+def cache(
+    names: NamesArgument,
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder to give seqio as its cache.")],
+    split: SplitOption = None,
+    workers: WorkersOption = None,
+    prefix: Annotated[
+        str, typer.Option(metavar="TEXT", help="The prefix that the tasks are registered with.")
+    ] = "",
+    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
+    as_json: JsonOption = False,
+) -> None:
+    """Write tasks in seqio's cache format. Only what is missing or changed is done."""
+    from ..store.cache.writer import write_caches
+    from ..store.output_folder import local_folder
+    from ..store.prepare import prepare
+    from ..store.workers import LocalRunner
+
+    if not re.fullmatch(r"[\w.]*", prefix):
+        raise typer.BadParameter("use only letters, digits, '.' and '_'.", param_hint="--prefix")
+    folder, runner = local_folder(out), LocalRunner(workers)
+    outcome = prepare(select_tasks(load_experiment(experiment), names), split, runner)
+    print_outcome(write_caches(outcome, folder, runner, prefix), "Cached", as_json)

@@ -1,0 +1,1 @@
+"""seqio's cache format, written from the store without TensorFlow."""

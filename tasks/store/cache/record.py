@@ -1,0 +1,68 @@
+"""`promptmix.json`: what a task's cache was made from, and which of its files are finished."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+
+from ..provenance import Provenance
+
+RECORD = "promptmix.json"
+# Raise this when the record's layout changes, or the same examples would give other files.
+VERSION = 1
+
+Stats = dict[str, int]
+
+
+@dataclass(frozen=True)
+class CachedFile:
+    size: int
+    stats: Stats
+
+
+@dataclass(frozen=True)
+class CachedSplit:
+    rows_fingerprint: str
+    # That of the examples in the store.
+    fingerprint: str
+    # By name. None stands for a file that is not finished.
+    files: dict[str, CachedFile | None]
+
+
+@dataclass(frozen=True)
+class CacheRecord:
+    provenance: Provenance
+    splits: dict[str, CachedSplit]
+
+    @classmethod
+    def parse(cls, content: bytes) -> "CacheRecord | None":
+        """None if it is damaged or of another version."""
+        try:
+            record = json.loads(content)
+            if record["format"] != VERSION:
+                return None
+            splits = {}
+            for name, split in record["splits"].items():
+                files = {
+                    file: entry and CachedFile(**entry) for file, entry in split["files"].items()
+                }
+                splits[name] = CachedSplit(split["rows_fingerprint"], split["fingerprint"], files)
+            return cls(Provenance(**record["provenance"]), splits)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return None
+
+    def text(self) -> str:
+        return json_text({"format": VERSION, **asdict(self)})
+
+
+def json_text(value: object) -> str:
+    """Laid out as seqio lays out its own files."""
+    return json.dumps(value, sort_keys=True, indent=2) + "\n"
+
+
+def merge_stats(parts: Iterable[Stats]) -> Stats:
+    total: Stats = {}
+    for part in parts:
+        for name, value in part.items():
+            before = total.get(name, 0)
+            total[name] = max(before, value) if name.endswith("_max_tokens") else before + value
+    return total

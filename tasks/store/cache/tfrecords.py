@@ -1,0 +1,145 @@
+"""Arrow tables as TFRecords of `tf.train.Example`, a whole column at a time.
+
+An example is a run of headers and payloads. A header depends only on the length of what follows
+it, so each distinct one is made once, and Arrow gathers and joins them.
+"""
+
+import functools
+import struct
+from collections.abc import Callable
+
+import google_crc32c
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# Fields of `tf.train.Feature`.
+_BYTES_LIST, _FLOAT_LIST, _INT64_LIST = 1, 2, 3
+_CRC_MASK = 0xA282EAD8
+_MAX_TABLE_BITS = 18
+_MAX_KEPT_HEADERS = 2**16
+
+
+def encode_records(features: pa.Table) -> pa.Buffer:
+    """A record for each row. Integers must not be negative."""
+    pieces = [
+        piece
+        for name in sorted(features.column_names)
+        for piece in _feature(name, features[name].combine_chunks())
+    ]
+    sizes = functools.reduce(pc.add, map(pc.binary_length, pieces))
+    examples = _join(_by_size(sizes, _value_header), *pieces)
+    checksums = np.fromiter(
+        map(google_crc32c.value, examples.to_numpy(zero_copy_only=False)), np.uint32, len(examples)
+    )
+    masked = ((checksums >> 15) | (checksums << 17)) + np.uint32(_CRC_MASK)
+    headers = _by_size(pc.binary_length(examples), _record_header)
+    records = _join(headers, examples, _fixed_width(masked.astype("<u4")))
+    return records.buffers()[2][: _offsets(records)[-1]]
+
+
+def _feature(name: str, column: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """The header and the payload of each row's entry in the map of features."""
+    if pa.types.is_string(column.type):
+        kind, payloads, one_value = _BYTES_LIST, column.cast(pa.binary()), True
+    else:
+        values, bounds = _items(column)
+        kind, items = _encode_items(values)
+        payloads, one_value = _binary(_offsets(items)[bounds], items.buffers()[2]), False
+    header = functools.partial(_feature_header, name, kind, one_value)
+    return _by_size(pc.binary_length(payloads), header), payloads
+
+
+def _items(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """A column's values, and the positions at which each row's share of them starts and ends."""
+    if pa.types.is_list(column.type):
+        offsets = column.offsets.to_numpy()
+        return column.flatten(), offsets - offsets[0]
+    rows = np.arange(len(column) + 1)
+    if pa.types.is_fixed_size_list(column.type):
+        return column.flatten(), rows * column.type.list_size
+    return column, rows
+
+
+def _encode_items(values: pa.Array) -> tuple[int, pa.Array]:
+    if pa.types.is_string(values.type):
+        texts = values.cast(pa.binary())
+        return _BYTES_LIST, _join(_by_size(pc.binary_length(texts), _value_header), texts)
+    if pa.types.is_floating(values.type):
+        return _FLOAT_LIST, _fixed_width(values.to_numpy().astype("<f4"))
+    numbers = values.cast(pa.int32()) if pa.types.is_boolean(values.type) else values
+    bits = int(numbers.to_numpy().max(initial=0)).bit_length()
+    if bits > _MAX_TABLE_BITS:
+        return _INT64_LIST, _varints(numbers.to_numpy())
+    return _INT64_LIST, _varint_table(bits).take(numbers)
+
+
+@functools.cache
+def _varint_table(bits: int) -> pa.Array:
+    return _varints(np.arange(2**bits))
+
+
+def _varints(numbers: np.ndarray) -> pa.Array:
+    shifted = numbers[:, None] >> np.arange(0, int(numbers.max()).bit_length() + 1, 7)
+    used = shifted > 0
+    used[:, 0] = True
+    groups = ((shifted & 0x7F) | ((shifted > 0x7F) << 7)).astype(np.uint8)
+    return _binary(np.append(0, used.sum(axis=1).cumsum()), groups[used])
+
+
+def _field_header(field: int, size: int) -> bytes:
+    """The tag and the length of a length-delimited field."""
+    header = bytearray([field << 3 | 2])
+    while size > 0x7F:
+        header.append(size & 0x7F | 0x80)
+        size >>= 7
+    header.append(size)
+    return bytes(header)
+
+
+@functools.lru_cache(_MAX_KEPT_HEADERS)
+def _value_header(size: int) -> bytes:
+    return _field_header(1, size)
+
+
+@functools.lru_cache(_MAX_KEPT_HEADERS)
+def _feature_header(name: str, kind: int, one_value: bool, size: int) -> bytes:
+    # Numbers are packed into one field, left out if there are none. Listed texts bring their own.
+    wrapped = one_value or (kind != _BYTES_LIST and size > 0)
+    header = _value_header(size) if wrapped else b""
+    header = _field_header(kind, len(header) + size) + header
+    key = name.encode()
+    header = _value_header(len(key)) + key + _field_header(2, len(header) + size) + header
+    return _field_header(1, len(header) + size) + header
+
+
+@functools.lru_cache(_MAX_KEPT_HEADERS)
+def _record_header(size: int) -> bytes:
+    length = struct.pack("<Q", size)
+    checksum = google_crc32c.value(length)
+    return length + struct.pack("<I", ((checksum >> 15 | checksum << 17) + _CRC_MASK) % 2**32)
+
+
+def _by_size(sizes: pa.Array, header: Callable[[int], bytes]) -> pa.Array:
+    distinct = sizes.dictionary_encode()
+    headers = list(map(header, distinct.dictionary.to_numpy().tolist()))
+    offsets = np.cumsum([0, *map(len, headers)])
+    return _binary(offsets, b"".join(headers)).take(distinct.indices)
+
+
+def _join(*pieces: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(*pieces, _binary(np.zeros(2), b"")[0])
+
+
+def _fixed_width(values: np.ndarray) -> pa.Array:
+    return _binary(np.arange(len(values) + 1) * values.itemsize, values)
+
+
+def _binary(offsets: np.ndarray, data: pa.Buffer | np.ndarray | bytes) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+
+
+def _offsets(array: pa.Array) -> np.ndarray:
+    """Of a binary array that is not a slice."""
+    return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1)

@@ -1,0 +1,61 @@
+"""A folder of the user's that `cache` or `export` writes in."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..errors import StoreError
+from ..files import atomic_path
+
+_LOCK = ".promptmix.lock"
+
+
+def local_folder(out: str) -> Path:
+    """Refuses what cannot be written in, before any long work."""
+    if "://" in out:
+        raise StoreError(f"--out {out} is not on this machine. Write to a folder, then copy it.")
+    folder = Path(out).expanduser().absolute()
+    if folder.exists() and not folder.is_dir():
+        raise StoreError(f"--out {out} is a file. Name a folder.")
+    return folder
+
+
+@contextmanager
+def writing_in(out: Path) -> Iterator[None]:
+    """Keeps other runs waiting, so that any scratch file in `out` is known to be a dead run's."""
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(out / _LOCK)
+        try:
+            held = lock.acquire(blocking=False)
+        except Timeout:
+            print(f"Waiting for another run that writes in {out}", file=sys.stderr)
+            held = lock.acquire()
+        with held:
+            yield
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write in {out} ({error.strerror or error}). Make room, or name another "
+            "folder with --out. The next run goes on from what is finished."
+        ) from None
+
+
+def content_of(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+
+
+def has_size(path: Path, size: int) -> bool:
+    return path.is_file() and path.stat().st_size == size
+
+
+def update_text(path: Path, text: str) -> None:
+    """Leaves the file alone if it already holds `text`."""
+    if content_of(path) != text.encode():
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(text.encode())
