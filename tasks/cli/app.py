@@ -7,6 +7,7 @@ import typer
 from ..errors import PromptmixError
 from .cache import cache
 from .demo import demo
+from .export import export
 from .fetch import fetch
 from .output import warn
 from .plan import plan
@@ -22,7 +23,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, plan, show, fetch, prepare, cache, store):
+for command in (demo, plan, show, fetch, prepare, cache, export, store):
     app.command()(command)
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import astuple, dataclass
 
+from ..errors import SourceError
 from ..experiment.specs import TaskSpec
 from .fingerprints import FORMAT_VERSION, digest, recipe
 
@@ -35,3 +36,9 @@ class Provenance:
             same["data"] = now.source == self.source
         same["version of promptmix"] = now.store_format == self.store_format
         return [name for name, equal in same.items() if not equal]
+
+    def is_current(self, task: TaskSpec, split: str, rows_fingerprint: str) -> bool:
+        try:
+            return not self.changes(task, split, rows_fingerprint)
+        except SourceError:
+            return False

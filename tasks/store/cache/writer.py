@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ...errors import SourceError
 from ...experiment.specs import TaskSpec
 from ...files import PARTIAL_SUFFIX
 from ..features import feature_schema
@@ -120,7 +119,8 @@ def _plan(splits: list[Prepared], folder: Path, failed: bool) -> TaskCache:
         cache.jobs += [(prepared.split, job) for job in jobs if not files[job.path.name]]
 
     for name, split in found.items():
-        if old and all(split.files.values()) and _is_current(old, task, name):
+        whole = all(split.files.values())
+        if old and whole and old.provenance.is_current(task, name, split.rows_fingerprint):
             cache.record.splits[name] = split
     present = {path.name.partition(".tfrecord-")[0] for path in folder.glob(_CACHE_FILES[0])}
     cache.warnings = [
@@ -139,13 +139,6 @@ def _on_disk(split: CachedSplit, folder: Path) -> CachedSplit:
 
 def _finished(split: CachedSplit) -> dict[str, CachedFile]:
     return {name: file for name, file in split.files.items() if file}
-
-
-def _is_current(record: CacheRecord, task: TaskSpec, split: str) -> bool:
-    try:
-        return not record.provenance.changes(task, split, record.splits[split].rows_fingerprint)
-    except SourceError:
-        return False
 
 
 def _descriptions(cache: TaskCache) -> dict[str, str]:

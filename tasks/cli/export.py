@@ -1,0 +1,44 @@
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from ..experiment.selection import select_tasks
+from .options import (
+    DEFAULT_EXPERIMENT,
+    ExperimentOption,
+    JsonOption,
+    NamesArgument,
+    SplitOption,
+    WorkersOption,
+    load_experiment,
+)
+from .summary import print_outcome
+
+
+class FileFormat(StrEnum):
+    parquet = "parquet"
+    jsonl = "jsonl"
+
+
+def export(
+    names: NamesArgument,
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write in.")],
+    file_format: Annotated[
+        FileFormat, typer.Option("--format", case_sensitive=False, help="The kind of file.")
+    ] = FileFormat.parquet,
+    split: SplitOption = None,
+    workers: WorkersOption = None,
+    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
+    as_json: JsonOption = False,
+) -> None:
+    """Write tasks as files with P3's columns, which datasets.load_dataset opens."""
+    from ..store.export.writer import open_manifest, write_export
+    from ..store.output_folder import local_folder
+    from ..store.prepare import prepare
+    from ..store.workers import LocalRunner
+
+    folder, runner = local_folder(out), LocalRunner(workers)
+    open_manifest(folder, file_format.value)  # Refuses the wrong folder before the long work.
+    outcome = prepare(select_tasks(load_experiment(experiment), names), split, runner)
+    print_outcome(write_export(outcome, folder, file_format.value, runner), "Exported", as_json)
