@@ -130,7 +130,7 @@ def test_a_missing_column_is_warned_of_on_reuse_too(write_experiment):
 
 
 def test_a_broken_template_stops_only_its_task_and_names_the_first_row(write_experiment):
-    broken = [{"name": "late", "jinja": "{{ 1 // (1 - label | int) }} ||| b"}, SAY]
+    broken = [{"name": "late", "jinja": "{{ (1 // (1 - label)) }} ||| b"}, SAY]
     outcome = run(write_experiment(templates={"pets": broken}))
 
     assert [item.task.name for item in outcome.prepared] == ["pets_say"]
