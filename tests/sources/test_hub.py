@@ -239,3 +239,14 @@ def test_no_network_is_explained_after_one_try(hub, monkeypatch, listed):
     with pytest.raises(SourceError, match=r"the Hub cannot be reached .* `promptmix fetch`"):
         hub.run(french.open, "train")
     assert len(hub.requests) == 1
+
+
+def test_a_split_is_on_this_machine_once_it_is_downloaded(hub):
+    renamed = source("acme/fresh@main", "en").with_splits({"validation": "val", "train": "train"})
+    hub.requests.clear()
+    assert not hub.run(renamed.is_on_this_machine, "validation")
+    assert hub.requests == []
+
+    hub.run(renamed.open, "validation")
+
+    assert hub.run(renamed.is_on_this_machine, "validation")

@@ -12,7 +12,7 @@ from ...experiment.specs import TaskSpec
 from ...files import atomic_path
 from ...vocabulary import TextEncoder
 from ..examples import flat_values
-from ..features import task_features
+from ..features import feature_schema, task_features
 from ..permutation import derive_key, permute, scramble
 from ..prepare import Prepared
 from ..stored_split import StoredSplit
@@ -21,12 +21,13 @@ from .tfrecords import encode_records
 
 # seqio opens up to 16 files of each task at once, and a mixture has hundreds of tasks.
 FILE_BYTES = 2**28
-# Gathering visits every shard of the store, so it takes much at once. Encoding takes what fits
-# the processor's cache.
+# Examples are gathered and shuffled in large chunks, and encoded in smaller ones.
 _GATHER_BYTES = 2**25
 _ENCODE_BYTES = 2**22
-# Neighbours in the store travel together in runs this long, so that its pages are read once.
-_RUN = 16
+# Neighbours in the store travel together in runs. Each run may cost a visit to another shard, so
+# bounding their number keeps the time for an example the same however large the split.
+_RUNS_PER_GATHER = 256
+_SHORTEST_RUN = 16
 _NAMES_AND_FRAME_BYTES = 150
 
 
@@ -38,6 +39,7 @@ class CacheFileJob:
     path: Path
     # Its share of the split's runs, counted after they are shuffled.
     runs: range
+    run_length: int
     # None keeps the source's order.
     shuffle_key: int | None
     # What one stored example comes to, roughly.
@@ -45,7 +47,7 @@ class CacheFileJob:
 
     @property
     def weight(self) -> int:
-        return max(1, len(self.runs) * _RUN * self.example_bytes)
+        return max(1, min(len(self.runs) * self.run_length, len(self.stored)) * self.example_bytes)
 
     def run(self) -> CachedFile:
         stats: Stats = {"examples": 0}
@@ -57,19 +59,20 @@ class CacheFileJob:
 
     def _batches(self) -> Iterator[pa.Table]:
         step = max(1, _ENCODE_BYTES // self.example_bytes)
+        columns = None if self.task.score_eval else feature_schema(self.task).names
         for numbers in self._chunks():
-            examples = self.stored.take(numbers)
+            examples = self.stored.take(numbers, columns)
             for start in range(0, len(numbers), step):
                 part = slice(start, start + step)
                 yield task_features(self.task, examples[part], numbers[part])
 
     def _chunks(self) -> Iterator[np.ndarray]:
-        size, key = len(self.stored), self.shuffle_key
+        size, length, key = len(self.stored), self.run_length, self.shuffle_key
         for part in _even_parts(self.runs, math.ceil(self.weight / _GATHER_BYTES)):
             runs = np.arange(part.start, part.stop)
             if key is not None:
-                runs = permute(runs, math.ceil(size / _RUN), key)
-            numbers = (runs[:, None] * _RUN + np.arange(_RUN)).ravel()
+                runs = permute(runs, math.ceil(size / length), key)
+            numbers = (runs[:, None] * length + np.arange(length)).ravel()
             numbers = numbers[numbers < size]
             if key is not None:
                 numbers = numbers[np.argsort(scramble(numbers.astype(np.uint64) ^ np.uint64(key)))]
@@ -80,13 +83,15 @@ def file_jobs(prepared: Prepared, folder: Path) -> list[CacheFileJob]:
     """The files of one split. There is at least one, since seqio cannot read a split without."""
     task, split, stored = prepared.task, prepared.split, prepared.stored
     example_bytes = _example_bytes(prepared)
-    runs = range(math.ceil(len(stored) / _RUN))
+    gathered = min(_GATHER_BYTES, FILE_BYTES) // example_bytes
+    run_length = max(_SHORTEST_RUN, gathered // _RUNS_PER_GATHER)
+    runs = range(math.ceil(len(stored) / run_length))
     parts = _even_parts(runs, math.ceil(len(stored) * example_bytes / FILE_BYTES))
     # seqio shuffles within 1,000 examples only, and sources are often sorted by label.
     key = derive_key(stored.fingerprint) if split == "train" else None
     paths = (folder / f"{split}.tfrecord-{n:05d}-of-{len(parts):05d}" for n in range(len(parts)))
     return [
-        CacheFileJob(task, stored, path, part, key, example_bytes)
+        CacheFileJob(task, stored, path, part, run_length, key, example_bytes)
         for path, part in zip(paths, parts, strict=True)
     ]
 

@@ -1,0 +1,122 @@
+import os
+import shutil
+
+import pytest
+
+import promptmix
+from promptmix.errors import PromptmixError
+
+SAY = {"name": "say", "jinja": "Say it ||| {{ text }}"}
+ROWS = {"pets": [{"text": "cat"}, {"text": "dog"}]}
+
+
+@pytest.fixture
+def write(write_experiment):
+    return lambda **changed: write_experiment(
+        **{"templates": {"pets": [SAY]}, "rows": ROWS} | changed
+    )
+
+
+@pytest.fixture
+def out(seqio, write, cli, tmp_path):
+    assert cli("cache", "train", "-e", write(), "--out", tmp_path / "cache").status == 0
+    seqio.set_global_cache_dirs([str(tmp_path / "cache")])
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def read(seqio):
+    def read(name="pets_say", split="train"):
+        provider = seqio.get_mixture_or_task(name)
+        dataset = provider.get_dataset(None, split=split, use_cached=True, num_epochs=1)
+        return len(list(dataset))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("part", "change"),
+    [
+        ("template", {"templates": {"pets": [SAY | {"jinja": "Say ||| {{ text }}"}]}}),
+        ("data", {"rows": {"pets": [{"text": "cat"}, {"text": "cow"}]}}),
+        ("seed", {"toml": "seed = 7"}),
+        ("settings", {"toml": "field_limit = 999"}),
+    ],
+)
+def test_a_change_is_named_until_the_cache_is_rebuilt(write, out, read, cli, part, change):
+    sheet = write(**change)
+    promptmix.register(sheet)
+
+    for name in ("pets_say", "train"):
+        with pytest.raises(PromptmixError, match=f"stale, as the {part} changed") as error:
+            read(name)
+    assert f"promptmix cache pets_say --out {out} -e" in str(error.value)
+    cli("cache", "pets_say", "--out", out, "-e", sheet)
+    assert read("train") == 2
+
+
+def test_another_vocabulary_is_stale(write, out, read, sample_vocabulary):
+    promptmix.register(write(), promptmix.ShiftedVocabulary(str(sample_vocabulary)))
+
+    with pytest.raises(PromptmixError, match="the vocabulary changed"):
+        read()
+
+
+def test_a_cache_is_read_without_its_source(write, out, read, tmp_path):
+    promptmix.register(write())
+    shutil.rmtree(tmp_path / "pets")
+
+    assert read() == 2
+
+
+def test_rows_on_the_hub_are_known_by_id_and_revision(
+    seqio, write, cli, read, tmp_path, monkeypatch
+):
+    def on_the_hub(revision):
+        return write(
+            sheet="dataset,groups\npets,train\n", toml=f'[datasets.pets]\nrevision = "{revision}"'
+        )
+
+    with monkeypatch.context() as patch:
+        patch.setenv("PROMPTMIX_DATA", str(tmp_path))
+        assert cli("cache", "pets_say", "-e", on_the_hub("v1"), "--out", tmp_path / "c").status == 0
+    monkeypatch.setattr(
+        "promptmix.sources.hub.HubDataset._contents", lambda *_: pytest.fail("online")
+    )
+    seqio.set_global_cache_dirs([str(tmp_path / "c")])
+    promptmix.register(on_the_hub("v1"))
+    assert read() == 2
+
+    seqio.TaskRegistry.reset()
+    seqio.MixtureRegistry.reset()
+    promptmix.register(on_the_hub("v2"))
+    with pytest.raises(PromptmixError, match="the data changed"):
+        read()
+
+
+@pytest.mark.parametrize(
+    ("file", "cause"), [("train.tfrecord*", "cut short"), ("promptmix.json", "damaged")]
+)
+def test_a_truncated_file_is_refused(write, out, read, file, cause):
+    promptmix.register(write())
+    os.truncate(next(out.glob(f"*/{file}")), 0)
+
+    with pytest.raises(PromptmixError, match=cause):
+        read()
+
+
+def test_a_prefix_is_in_the_folder_and_in_the_advice(write, out, read, cli):
+    cli("cache", "pets_say", "-e", write(), "--out", out, "--prefix", "my_")
+    promptmix.register(write(), prefix="my_")
+
+    assert read("my_pets_say") == 2
+    with pytest.raises(PromptmixError, match=r"no split 'test', only train.* --prefix my_ "):
+        read("my_pets_say", "test")
+
+
+def test_a_cache_without_a_record_is_read_with_one_warning(write, out, read, caplog):
+    promptmix.register(write())
+    (out / "pets_say/promptmix.json").unlink()
+
+    assert [read(), read()] == [2, 2]
+    assert caplog.text.count("cannot be checked") == 1
