@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from ..experiment.selection import select_tasks
+from ..extras import require_extra
 from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
@@ -21,6 +22,10 @@ def cache(
     out: Annotated[str, typer.Option(metavar="DIR", help="The folder to give seqio as its cache.")],
     split: SplitOption = None,
     workers: WorkersOption = None,
+    beam: Annotated[
+        str | None,
+        typer.Option(metavar="OPTIONS", help="Run on Apache Beam. --out may then be a URL."),
+    ] = None,
     prefix: Annotated[
         str, typer.Option(metavar="TEXT", help="The prefix that the tasks are registered with.")
     ] = "",
@@ -35,6 +40,15 @@ def cache(
 
     if not re.fullmatch(r"[\w.]*", prefix):
         raise typer.BadParameter("use only letters, digits, '.' and '_'.", param_hint="--prefix")
-    folder, runner = local_folder(out), LocalRunner(workers)
-    outcome = prepare(select_tasks(load_experiment(experiment), names), split, runner)
-    print_outcome(write_caches(outcome, folder, runner, prefix), "Cached", as_json)
+    if beam is not None and workers:
+        raise typer.BadParameter("with --beam, Beam's options set them.", param_hint="--workers")
+    tasks = select_tasks(load_experiment(experiment), names)
+    if beam is None:
+        folder, runner = local_folder(out), LocalRunner(workers)
+        outcome = write_caches(prepare(tasks, split, runner), folder, runner, prefix)
+    else:
+        require_extra("beam", "--beam", "apache_beam")
+        from ..store.beam.caching import cache_with_beam
+
+        outcome = cache_with_beam(tasks, split, out, prefix, beam)
+    print_outcome(outcome, "Cached", as_json)

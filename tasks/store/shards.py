@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -47,6 +48,10 @@ class Shard:
     file: str
     size: int
     counts: Counts
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> "Shard":
+        return cls(value["file"], value["size"], Counts(**value["counts"]))
 
 
 def shard_name(rows: range) -> str:

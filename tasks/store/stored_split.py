@@ -59,10 +59,7 @@ class StoredSplit:
         """The split in `folder`, or None unless every shard is there at its full size."""
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())
-            shards = tuple(
-                Shard(entry["file"], entry["size"], Counts(**entry["counts"]))
-                for entry in manifest["shards"]
-            )
+            shards = tuple(map(Shard.from_json, manifest["shards"]))
             if all((folder / shard.file).stat().st_size == shard.size for shard in shards):
                 task, split = manifest["task"], manifest["split"]
                 return cls(folder, task, split, shards, manifest["lacks_columns"])

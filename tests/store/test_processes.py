@@ -111,6 +111,7 @@ def test_killing_the_parent_ends_the_workers(sheet, tmp_path, resumes):
     resumes()
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_reported(sheet, tmp_path, resumes):
     run = Run(sheet, tmp_path)
     os.kill(run.workers_once_under_way()[0], signal.SIGKILL)
@@ -120,7 +121,8 @@ def test_a_killed_worker_is_reported(sheet, tmp_path, resumes):
     resumes()
 
 
-@pytest.mark.parametrize("workers", [2, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.slow
 def test_ctrl_c_is_quiet(sheet, tmp_path, resumes, workers):
     # A test run in the background inherits an ignored SIGINT.
     run = Run(
@@ -152,6 +154,7 @@ def test_two_runs_at_once_both_succeed(sheet, tmp_path, undisturbed):
     assert contents(tmp_path) == undisturbed
 
 
+@pytest.mark.slow
 def test_pruning_refuses_while_a_run_is_at_work(sheet, tmp_path, undisturbed, cli, monkeypatch):
     monkeypatch.setenv("PROMPTMIX_HOME", str(tmp_path))
     run = Run(sheet, tmp_path)

@@ -1,5 +1,6 @@
 """Brings each task's folder up to date: plan, run the files' jobs, finish."""
 
+import fnmatch
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,10 +10,11 @@ import pyarrow as pa
 from ...experiment.specs import TaskSpec
 from ...files import PARTIAL_SUFFIX
 from ..features import feature_schema
-from ..output_folder import content_of, has_size, update_text, writing_in
+from ..output_folder import writing_in
 from ..prepare import Outcome, Prepared
 from ..provenance import Provenance
 from ..workers import Runner
+from .destination import Destination, LocalFiles
 from .file_job import CacheFileJob, file_jobs
 from .record import RECORD, CachedFile, CachedSplit, CacheRecord, json_text, merge_stats
 
@@ -34,6 +36,7 @@ class TaskCache:
     """One task's folder as it is to be, and the jobs that it still needs."""
 
     task: TaskSpec
+    destination: Destination
     folder: Path
     record: CacheRecord
     # Whether one of the splits asked for could not be prepared.
@@ -45,68 +48,89 @@ class TaskCache:
 def write_caches(outcome: Outcome, out: Path, runner: Runner, prefix: str = "") -> Outcome:
     """Caches what `outcome` has prepared. In the result, `reused` speaks of the cache."""
     with writing_in(out):
-        caches = plan_caches(outcome, out, prefix)
-        for cache in caches:
-            start_cache(cache)
-            finish_cache(cache)
-        work = [(cache, split, job) for cache in caches for split, job in cache.jobs]
-        work.sort(key=lambda item: -item[2].weight)
-        for position, written in runner.run("Caching", [job for _, _, job in work]):
-            cache, split, job = work[position]
-            cache.record.splits[split].files[job.path.name] = written
-            finish_cache(cache)
+        return update_caches(outcome, out, runner, prefix, LocalFiles())
+
+
+def update_caches(
+    outcome: Outcome, out: Path, runner: Runner, prefix: str, destination: Destination
+) -> Outcome:
+    caches = plan_caches(outcome, out, prefix, destination)
+    for cache in caches:
+        start_cache(cache)
+        finish_cache(cache)
+    work = [(cache, split, job) for cache in caches for split, job in cache.jobs]
+    work.sort(key=lambda item: -item[2].weight)
+    for position, written in runner.run("Caching", [job for _, _, job in work]):
+        cache, split, job = work[position]
+        cache.record.splits[split].files[job.path.name] = written
+        finish_cache(cache)
 
     built = {(cache.task.name, split) for cache, split, _ in work}
-    return Outcome(
-        [
+    return replace(
+        outcome,
+        prepared=[
             replace(item, reused=(item.task.name, item.split) not in built)
             for item in outcome.prepared
         ],
-        outcome.failures,
-        outcome.warnings + [warning for cache in caches for warning in cache.warnings],
+        warnings=outcome.warnings + [warning for cache in caches for warning in cache.warnings],
     )
 
 
-def plan_caches(outcome: Outcome, out: Path, prefix: str = "") -> list[TaskCache]:
+def plan_caches(
+    outcome: Outcome, out: Path, prefix: str, destination: Destination
+) -> list[TaskCache]:
     """Changes nothing."""
     by_task: dict[str, list[Prepared]] = defaultdict(list)
     for prepared in outcome.prepared:
         by_task[prepared.task.name].append(prepared)
     failed = {failure.task.name for failure in outcome.failures}
     return [
-        _plan(splits, out / (prefix + name), name in failed) for name, splits in by_task.items()
+        _plan(splits, destination, out / (prefix + name), name in failed)
+        for name, splits in by_task.items()
     ]
 
 
 def start_cache(cache: TaskCache) -> None:
     """Unless the folder is as planned, unmarks it and removes all that its record disowns."""
-    folder, descriptions = cache.folder, _descriptions(cache)
+    destination, folder, descriptions = cache.destination, cache.folder, _descriptions(cache)
     kept = {name for split in cache.record.splits.values() for name in _finished(split)}
     kept |= {
-        name for name, text in descriptions.items() if content_of(folder / name) == text.encode()
+        name
+        for name, text in descriptions.items()
+        if destination.read(folder / name) == text.encode()
     }
-    strays = {path for glob in _CACHE_FILES for path in folder.glob(glob) if path.name not in kept}
-    if cache.jobs or cache.failed or strays or descriptions.keys() - kept:
-        (folder / COMPLETED).unlink(missing_ok=True)
-    for path in strays:
-        path.unlink()
+    present = destination.sizes(folder)
+    strays = {name for glob in _CACHE_FILES for name in fnmatch.filter(present, glob)} - kept
+    if COMPLETED in present and (
+        cache.jobs or cache.failed or strays or descriptions.keys() - kept
+    ):
+        destination.remove(folder / COMPLETED)
+    destination.remove(*(folder / name for name in strays))
 
 
 def finish_cache(cache: TaskCache) -> None:
     """Records the files finished so far. After the last come info, stats and then COMPLETED."""
-    update_text(cache.folder / RECORD, cache.record.text())
+    _update(cache, RECORD, cache.record.text())
     if all(all(split.files.values()) for split in cache.record.splits.values()):
         for name, text in _descriptions(cache).items():
-            update_text(cache.folder / name, text)
+            _update(cache, name, text)
         if not cache.failed:
-            update_text(cache.folder / COMPLETED, "")
+            _update(cache, COMPLETED, "")
 
 
-def _plan(splits: list[Prepared], folder: Path, failed: bool) -> TaskCache:
+def _update(cache: TaskCache, name: str, text: str) -> None:
+    if cache.destination.read(cache.folder / name) != text.encode():
+        cache.destination.write(cache.folder / name, text.encode())
+
+
+def _plan(
+    splits: list[Prepared], destination: Destination, folder: Path, failed: bool
+) -> TaskCache:
     task = splits[0].task
-    cache = TaskCache(task, folder, CacheRecord(Provenance.of(task), {}), failed)
-    old = CacheRecord.parse(content_of(folder / RECORD) or b"")
-    found = {name: _on_disk(split, folder) for name, split in (old.splits if old else {}).items()}
+    cache = TaskCache(task, destination, folder, CacheRecord(Provenance.of(task), {}), failed)
+    old = CacheRecord.parse(destination.read(folder / RECORD) or b"")
+    sizes = destination.sizes(folder)
+    found = {name: _on_disk(split, sizes) for name, split in (old.splits if old else {}).items()}
 
     for prepared in splits:
         fingerprint, before = prepared.stored.fingerprint, found.pop(prepared.split, None)
@@ -122,18 +146,18 @@ def _plan(splits: list[Prepared], folder: Path, failed: bool) -> TaskCache:
         whole = all(split.files.values())
         if old and whole and old.provenance.is_current(task, name, split.rows_fingerprint):
             cache.record.splits[name] = split
-    present = {path.name.partition(".tfrecord-")[0] for path in folder.glob(_CACHE_FILES[0])}
+    present = {name.partition(".tfrecord-")[0] for name in fnmatch.filter(sizes, _CACHE_FILES[0])}
     cache.warnings = [
-        f"{folder}: removed the split {name}, which was not known to be whole and current. "
-        f"Cache it again with --split {name}."
+        f"{destination.place(folder)}: removed the split {name}, which was not known to be whole "
+        f"and current. Cache it again with --split {name}."
         for name in sorted(present - cache.record.splits.keys())
     ]
     return cache
 
 
-def _on_disk(split: CachedSplit, folder: Path) -> CachedSplit:
+def _on_disk(split: CachedSplit, sizes: dict[str, int]) -> CachedSplit:
     """With the files that are gone or cut short marked as not finished."""
-    whole = {name: f for name, f in _finished(split).items() if has_size(folder / name, f.size)}
+    whole = {name: f for name, f in _finished(split).items() if sizes.get(name) == f.size}
     return replace(split, files=dict.fromkeys(split.files) | whole)
 
 

@@ -40,7 +40,7 @@ def write_export(outcome: Outcome, out: Path, file_format: str, runner: Runner) 
         finally:
             manifest.write(out)
             warnings += write_card(manifest, out)
-    return Outcome(items, outcome.failures, outcome.warnings + warnings)
+    return replace(outcome, prepared=items, warnings=outcome.warnings + warnings)
 
 
 def open_manifest(out: Path, file_format: str) -> Manifest:

@@ -1,0 +1,1 @@
+"""The jobs of preparing and caching as Apache Beam pipelines. Only this package imports Beam."""

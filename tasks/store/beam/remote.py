@@ -1,0 +1,96 @@
+"""Files under a URL, reached through Beam's file systems alone."""
+
+import io
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from apache_beam.io.filesystem import BeamIOError
+from apache_beam.io.filesystems import FileSystems
+
+from ...errors import StoreError
+from ...files import PARTIAL_SUFFIX, atomic_path
+
+_READERS = 32
+_CHUNK_BYTES = 2**24
+
+
+@dataclass(frozen=True)
+class RemoteFiles:
+    """Paths are relative to `root`."""
+
+    root: str
+
+    def place(self, path: Path) -> str:
+        return str(FileSystems.join(self.root, *path.parts))
+
+    def sizes(self, folder: Path) -> dict[str, int]:
+        with self._explained(folder) as url:
+            if FileSystems.get_filesystem(url).has_dirs() and not FileSystems.exists(url):
+                return {}
+            (match,) = FileSystems.match([FileSystems.join(url, "*")])
+        return {FileSystems.split(f.path)[1]: f.size_in_bytes for f in match.metadata_list}
+
+    def read(self, path: Path) -> bytes | None:
+        with self._explained(path) as url:
+            return self._read(path) if FileSystems.exists(url) else None
+
+    def read_all(self, paths: Iterable[Path]) -> list[bytes]:
+        """Many small files, each of which costs a round trip."""
+        with ThreadPoolExecutor(_READERS) as pool:
+            return list(pool.map(self._read, paths))
+
+    def write(self, path: Path, content: bytes) -> None:
+        self._put(io.BytesIO(content), path)
+
+    def upload(self, local: Path, path: Path) -> None:
+        with local.open("rb") as file:
+            self._put(file, path)
+
+    def download(self, path: Path, local: Path) -> None:
+        with (
+            self._explained(path) as url,
+            FileSystems.open(url) as source,
+            atomic_path(local) as scratch,
+            scratch.open("wb") as file,
+        ):
+            shutil.copyfileobj(source, file, _CHUNK_BYTES)
+
+    def remove(self, *paths: Path) -> None:
+        with self._explained(Path()):
+            FileSystems.delete(list(map(self.place, paths)))
+
+    def _read(self, path: Path) -> bytes:
+        with self._explained(path) as url, FileSystems.open(url) as file:
+            return bytes(file.read())
+
+    def _put(self, source: BinaryIO, path: Path) -> None:
+        scratch = self.place(path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"))
+        with self._explained(path) as url:
+            with FileSystems.create(scratch) as file:
+                shutil.copyfileobj(source, file, _CHUNK_BYTES)
+            try:
+                FileSystems.rename([scratch], [url])
+            except BeamIOError:
+                # HDFS does not rename onto a file.
+                if not (FileSystems.exists(url) and FileSystems.exists(scratch)):
+                    raise
+                FileSystems.delete([url])
+                FileSystems.rename([scratch], [url])
+
+    @contextmanager
+    def _explained(self, path: Path) -> Iterator[str]:
+        url = self.place(path)
+        try:
+            yield url
+        # Each file system raises the errors of its own client.
+        except Exception as error:
+            raise StoreError(
+                f"Cannot read or write {url} ({error}). Check the location, the permissions and "
+                "the free space."
+            ) from error
