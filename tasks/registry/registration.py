@@ -1,6 +1,7 @@
 """An experiment into seqio's task and mixture registries."""
 
 import functools
+import inspect
 import logging
 import os
 import re
@@ -17,6 +18,7 @@ from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
 from ..vocabulary import VocabularySpec
 from .source import PromptedSource
 from .task import make_task
+from .trimming import keep_features
 from .vocabulary import SpecVocabulary
 
 _logger = logging.getLogger("promptmix")
@@ -33,6 +35,15 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
 
         members = [(prefix + task.name, rate(task.name)) for task in spec.tasks]
         super().__init__(prefix + spec.name, members)
+
+    def get_task_dataset(
+        self, task: seqio.Task, output_feature_keys: set[str], *args: Any, **kwargs: Any
+    ) -> Any:
+        given = inspect.signature(super().get_task_dataset).bind(task, None, *args, **kwargs)
+        given.apply_defaults()
+        del given.arguments["task"], given.arguments["output_feature_keys"]
+        dataset = task.get_dataset(**given.arguments)
+        return keep_features(dataset, tuple(sorted(output_feature_keys)))
 
 
 def register_experiment(experiment: Experiment, prefix: str = "") -> None:

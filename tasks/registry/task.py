@@ -12,8 +12,10 @@ from ..vocabulary import VocabularySpec
 from .metrics import metric_fns, postprocess_fn
 from .source import PromptedSource
 from .staleness import check_cache
-from .tensors import without_autograph
+from .trimming import trim_keeping_eos
 from .vocabulary import seqio_vocabulary
+
+_REPLAYED_ROWS = 256
 
 
 class PromptedTask(seqio.Task):  # type: ignore[misc]
@@ -22,12 +24,26 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
         sequence_length: Mapping[str, int] | None = None,
         split: str = "train",
         use_cached: bool = False,
+        shuffle: bool = True,
+        shuffle_buffer_size: int | None = None,
         *args: Any,
         **kwargs: Any,
     ) -> tf.data.Dataset:
         if use_cached and self.cache_dir:
             check_cache(self.source.task, self.name, self.cache_dir, str(split))
-        return super().get_dataset(sequence_length, split, use_cached, *args, **kwargs)
+        if shuffle and not use_cached and not shuffle_buffer_size:
+            # The source shuffles each epoch whole, and filling a large buffer for every task of a
+            # mixture delays its first example. A tiny task is cheaper to replay from memory.
+            rows = self.num_input_examples(str(split))
+            shuffle_buffer_size = max(rows, 1) if rows <= _REPLAYED_ROWS else 1
+            kwargs["try_in_mem_cache"] = rows <= _REPLAYED_ROWS
+        # `trim_keeping_eos` does all the trimming.
+        if not kwargs.pop("trim_output_features", True):
+            sequence_length = None
+        kwargs["trim_output_features"] = False
+        return super().get_dataset(
+            sequence_length, split, use_cached, shuffle, shuffle_buffer_size, *args, **kwargs
+        )
 
 
 def make_task(task: TaskSpec, name: str) -> seqio.Task:
@@ -48,18 +64,3 @@ def output_features(spec: VocabularySpec) -> Mapping[str, seqio.Feature]:
         "inputs": seqio.Feature(vocabulary, add_eos=False, dtype=tf.int32),
         "targets": seqio.Feature(vocabulary, add_eos=True, dtype=tf.int32),
     }
-
-
-def trim_keeping_eos(
-    dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None
-) -> tf.data.Dataset:
-    """Shortens targets ahead of seqio, whose own trimming would cut their EOS off."""
-    length = (sequence_length or {}).get("targets")
-    if not length:
-        return dataset
-
-    def trim(example: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        targets = example["targets"]
-        return {**example, "targets": tf.concat([targets[:-1][: length - 1], targets[-1:]], 0)}
-
-    return dataset.map(without_autograph(trim))

@@ -1,5 +1,6 @@
 """Arrow tables as a `tf.data.Dataset` of their rows."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -16,13 +17,24 @@ _DTYPES = {
     pa.float32(): tf.float32,
     pa.string(): tf.string,
 }
+_tables_by_handle: list[Callable[[], Iterable[pa.Table]]] = []
 
 
 def dataset_of_rows(tables: Callable[[], Iterable[pa.Table]], schema: pa.Schema) -> tf.data.Dataset:
     """Whole tables cross from Python into TensorFlow, which is far cheaper than row by row."""
+    _tables_by_handle.append(tables)
+    return _dataset_maker(schema)(len(_tables_by_handle) - 1)
 
-    def columns() -> Iterator[dict[str, Any]]:
-        for table in tables():
+
+@functools.cache
+def _dataset_maker(schema: pa.Schema) -> Any:
+    """One graph for all tasks with these features.
+
+    Tracing and optimising one for each task would delay a large mixture by a minute.
+    """
+
+    def columns(handle: int) -> Iterator[dict[str, Any]]:
+        for table in _tables_by_handle[handle]():
             if len(table):
                 yield {name: _to_numpy(table[name]) for name in schema.names}
 
@@ -33,9 +45,12 @@ def dataset_of_rows(tables: Callable[[], Iterable[pa.Table]], schema: pa.Schema)
         count = tf.size(batch["inputs_pretokenized"], out_type=tf.int64)
         return tf.data.Dataset.range(count).map(without_autograph(row))
 
-    signature = {column.name: _signature(column.type) for column in schema}
-    batches = tf.data.Dataset.from_generator(columns, output_signature=signature)
-    return batches.flat_map(without_autograph(rows))
+    def dataset(handle: tf.Tensor) -> tf.data.Dataset:
+        signature = {column.name: _signature(column.type) for column in schema}
+        batches = tf.data.Dataset.from_generator(columns, output_signature=signature, args=[handle])
+        return batches.flat_map(without_autograph(rows))
+
+    return tf.function(dataset, input_signature=[tf.TensorSpec([], tf.int64)], autograph=False)
 
 
 def without_autograph(function: Callable[..., Any]) -> Any:
