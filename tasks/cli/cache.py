@@ -15,6 +15,7 @@ from .options import (
     load_experiment,
 )
 from .summary import print_outcome
+from .tuning import tune_for_bulk_work
 
 
 def cache(
@@ -33,6 +34,7 @@ def cache(
     as_json: JsonOption = False,
 ) -> None:
     """Write tasks in seqio's cache format. Only what is missing or changed is done."""
+    tune_for_bulk_work()
     from ..store.cache.writer import write_caches
     from ..store.output_folder import local_folder
     from ..store.prepare import prepare

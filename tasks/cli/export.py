@@ -14,6 +14,7 @@ from .options import (
     load_experiment,
 )
 from .summary import print_outcome
+from .tuning import tune_for_bulk_work
 
 
 class FileFormat(StrEnum):
@@ -33,6 +34,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write tasks as files with P3's columns, which datasets.load_dataset opens."""
+    tune_for_bulk_work()
     from ..store.export.writer import open_manifest, write_export
     from ..store.output_folder import local_folder
     from ..store.prepare import prepare

@@ -9,6 +9,7 @@ from .options import (
     load_experiment,
 )
 from .summary import print_outcome
+from .tuning import tune_for_bulk_work
 
 
 def prepare(
@@ -19,6 +20,7 @@ def prepare(
     as_json: JsonOption = False,
 ) -> None:
     """Render and tokenise tasks into the store. Only what is missing or changed is done."""
+    tune_for_bulk_work()
     from ..store.prepare import prepare as fill_store
     from ..store.workers import LocalRunner
 

@@ -43,6 +43,7 @@ class Renderer:
         self._main = self._compile(template.jinja, self._describe_line, prompt.field_limit)
         fixed = prompt.fixed_choices
         self._fixed_choices = None if fixed is None else list(fixed)
+        self._fixed_gold = {choice: _gold(fixed or (), [choice]) for choice in fixed or ()}
         self._choices = None if fixed else self._side(template.answer_choices, "answer_choices")
         names = self._main.names | (self._choices.names if self._choices else set())
         self._references = self._side(answers.references, "references setting")
@@ -110,7 +111,8 @@ class Renderer:
             rendered.references.append(references)
         if choices:
             rendered.choices.append(choices)
-            rendered.gold.append([i for i, choice in enumerate(choices) if choice in references])
+            known = self._fixed_gold.get(references[0]) if len(references) == 1 else None
+            rendered.gold.append(known or _gold(choices, references))
         rendered.rows.append(number)
         rendered.inputs.append(inputs)
         rendered.targets.append(target)
@@ -118,7 +120,10 @@ class Renderer:
             rendered.clipped += 1
 
     def _is_unlabelled(self, row: dict[str, Any]) -> bool:
-        return any(row.get(column) == value for column, value in self._unlabelled)
+        for column, value in self._unlabelled:  # noqa: SIM110 (a generator costs more, per row)
+            if row.get(column) == value:
+                return True
+        return False
 
     def _unclipped_target(self, row: dict[str, Any]) -> str:
         self._draws.generator = None  # Repeats the row's draws.
@@ -160,6 +165,10 @@ class Renderer:
                 f"{str(error).rstrip('.')}. {fix}"
             )
         return error
+
+
+def _gold(choices: Sequence[str], references: list[str]) -> list[int]:
+    return [index for index, choice in enumerate(choices) if choice in references]
 
 
 def _drop_reason(parts: list[str]) -> str:

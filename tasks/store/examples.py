@@ -64,7 +64,13 @@ class ExampleMaker:
         rendered = self.renderer.render(batch)
         inputs = pa.array(rendered.inputs, pa.string())
         targets = pa.array(rendered.targets, pa.string())
-        choices = pa.array(rendered.choices, TEXTS)
+        # Fixed choices are converted and tokenised once, and then repeated.
+        fixed = self.renderer.prompt.fixed_choices
+        choices = pa.array([fixed] if fixed else rendered.choices, TEXTS)
+        choice_ids = pa.ListArray.from_arrays(choices.offsets, self._encode_targets(choices.values))
+        if fixed:
+            first = np.zeros(len(inputs), np.int32)
+            choices, choice_ids = choices.take(first), choice_ids.take(first)
         columns = {
             "row": rendered.rows,
             "inputs_pretokenized": inputs,
@@ -72,9 +78,7 @@ class ExampleMaker:
             "targets_pretokenized": targets,
             "targets": self._encode_targets(targets),
             "answer_choices": choices,
-            "choice_ids": pa.ListArray.from_arrays(
-                choices.offsets, self._encode_targets(choices.values)
-            ),
+            "choice_ids": choice_ids,
             "gold": rendered.gold,
             "references": rendered.references,
             "group": rendered.groups,

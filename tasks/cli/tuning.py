@@ -1,0 +1,32 @@
+"""Process-wide settings that suit bulk work. A library may not make them; a command may."""
+
+import gc
+import os
+import sys
+from importlib.abc import MetaPathFinder
+
+
+def tune_for_bulk_work() -> None:
+    # Nothing here multiplies matrices, and idle BLAS threads spin when they start.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Rows are many small containers without cycles, which the collector would scan over and over.
+    gc.set_threshold(200_000)
+    if "pandas" not in sys.modules:
+        _spare_pyarrow_pandas()
+
+
+class _NoPandas(MetaPathFinder):
+    def find_spec(self, name: str, *unused: object, **also_unused: object) -> None:
+        if name == "pandas":
+            raise ImportError(name)
+
+
+def _spare_pyarrow_pandas() -> None:
+    """pyarrow imports pandas to ask if a list is a Series. Told no once, it waits for real need."""
+    import pyarrow as pa
+
+    sys.meta_path.insert(0, finder := _NoPandas())
+    try:
+        pa.array([0])
+    finally:
+        sys.meta_path.remove(finder)
