@@ -1,49 +1,88 @@
-"""The postprocessor and metric functions of a task, from t5."""
+"""A task's postprocessor and metric function, which hand seqio's values to `evaluation.metrics`.
 
-import functools
-from collections.abc import Callable
+Postprocessed targets are plain dicts, because seqio's loggers write them as JSON.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from t5.data import postprocessors
-from t5.evaluation import metrics
-
+from ..evaluation.metrics import Truth, score_predictions, score_rankings
+from ..evaluation.metrics.catalogue import task_metrics
+from ..evaluation.metrics.classification import UNKNOWN, class_number
 from ..experiment.specs import TaskSpec
 
-_METRICS = {
-    "bleu": metrics.bleu,
-    "rouge": metrics.rouge,
-    "span squad": metrics.span_squad,
-    "squad": metrics.squad,
-    "record": metrics.squad,
-    "trivia qa": metrics.trivia_qa,
-    "sequence accuracy": metrics.sequence_accuracy,
-    "pearson correlation": metrics.pearson_corrcoef,
-    "spearman correlation": metrics.spearman_corrcoef,
-    "multirc": metrics.multirc_f1_over_all_answers,
-    "auc": metrics.auc,
-    "coqa f1": metrics.coqa_f1,
-    "edit distance": metrics.edit_distance,
-    "f1": metrics.f1_score_with_invalid,
-    "macro f1": metrics.mean_multiclass_f1(num_classes=3),
-    "matthews correlation": metrics.sklearn_metrics_wrapper("matthews_corrcoef"),
-}
+Target = dict[str, Any]
 
 
-def metric_fns(task: TaskSpec) -> list[Callable[..., Any]]:
-    if task.score_eval:
-        return [metrics.rank_classification]
-    names = task.dataset_metrics or task.prompt.template.metrics or ("accuracy",)
-    return list(dict.fromkeys(_METRICS.get(name.lower(), metrics.accuracy) for name in names))
+def metric_fns(task: TaskSpec) -> list[Callable[..., dict[str, float]]]:
+    # seqio decides whether to score or to generate from the names of the parameters.
+    return [_score_choices if task.score_eval else partial(_score_text, task)]
 
 
-def postprocess_fn(task: TaskSpec) -> Any:
-    if task.score_eval:
-        return postprocessors.rank_classification
-    return functools.partial(_postprocess, choices=task.prompt.fixed_choices)
+def postprocess_fn(task: TaskSpec) -> Callable[..., Any]:
+    return _postprocess_choice if task.score_eval else partial(_postprocess_text, task)
 
 
-def _postprocess(text: str, choices: tuple[str, ...] | None, **unused: Any) -> str | int:
+def _postprocess_text(
+    task: TaskSpec, text: str, example: Mapping[str, Any] | None = None, is_target: bool = False
+) -> Target | str | int:
+    classes = task.prompt.fixed_choices or ()
+    if is_target:
+        known = {"targets_pretokenized": text, "answer_choices": classes, **(example or {})}
+        truth = Truth.from_example(known)
+        return {
+            "references": list(truth.references),
+            "choices": list(truth.choices),
+            "gold": sorted(truth.gold),
+            "group": truth.group,
+        }
     text = text.strip()
-    if choices is None:
-        return text
-    return choices.index(text) if text in choices else -1
+    # A class number would lose the text that a metric such as ROUGE gives partial credit for.
+    if classes and all(metric.reads != "text" for metric in task_metrics(task)):
+        return class_number(text, classes)
+    return text
+
+
+def _score_text(
+    task: TaskSpec, targets: Sequence[Target], predictions: Sequence[str | int]
+) -> dict[str, float]:
+    truths = [
+        Truth(tuple(t["references"]), tuple(t["choices"]), frozenset(t["gold"]), t["group"])
+        for t in targets
+    ]
+    classes = task.prompt.fixed_choices or ()
+    # Longer than every choice, and so none of them.
+    texts = dict(enumerate(classes)) | {UNKNOWN: "".join(classes) + "?"}
+    written = [value if isinstance(value, str) else texts[value] for value in predictions]
+    return score_predictions(task, truths, written).metrics
+
+
+def _postprocess_choice(
+    value: str | float, example: Mapping[str, Any], is_target: bool = False
+) -> Target | str | float:
+    if not is_target:
+        return value
+    return {
+        "idx": [int(number) for number in example["idx"]],
+        "choice": value,
+        "is_correct": bool(example["is_correct"]),
+        "is_labelled": bool(example["is_labelled"]),
+    }
+
+
+def _score_choices(targets: Sequence[Target], scores: Sequence[float]) -> dict[str, float]:
+    examples: defaultdict[int, list[tuple[Target, float]]] = defaultdict(list)
+    for target, score in zip(targets, scores, strict=True):
+        examples[target["idx"][0]].append((target, float(score)))
+    truths = [_choice_truth([target for target, _ in rows]) for rows in examples.values()]
+    rankings = [[score for _, score in rows] for rows in examples.values()]
+    return score_rankings(truths, rankings).metrics
+
+
+def _choice_truth(targets: Sequence[Target]) -> Truth:
+    # A twin does not carry the answer's text, and ranking asks only whether there is one.
+    references = ("",) if targets[0]["is_labelled"] else ()
+    gold = frozenset(index for index, target in enumerate(targets) if target["is_correct"])
+    return Truth(references, tuple(target["choice"] for target in targets), gold)

@@ -1,0 +1,126 @@
+"""Metrics that read a prediction as one of the choices."""
+
+import re
+from collections.abc import Sequence
+
+from .measurement import Attempts, Measurement, UnsuitableMetricError, means
+
+UNKNOWN = -1
+_DENIAL = re.compile(r"(no|not|non|false|incorrect|negative|wrong)\b")
+
+
+def class_number(text: str, classes: Sequence[str]) -> int:
+    return classes.index(text) if text in classes else UNKNOWN
+
+
+def accuracy(attempts: Attempts, key: str = "accuracy") -> Measurement:
+    right: list[float] = []
+    unparsable = set()
+    for position, (truth, prediction) in enumerate(attempts.pairs()):
+        picked = class_number(prediction, truth.choices)
+        # Choices made from the row can miss the answer, which a model is still free to write.
+        is_answer = not attempts.classes and prediction in truth.references
+        right.append(is_answer or picked in truth.gold)
+        if truth.choices and picked == UNKNOWN and not is_answer:
+            unparsable.add(position)
+    return means({key: right}, frozenset(unparsable))
+
+
+def binary_f1(attempts: Attempts) -> Measurement:
+    from sklearn.metrics import f1_score  # type: ignore[import-untyped]
+
+    if len(attempts.classes) != 2:
+        raise UnsuitableMetricError(
+            f"it needs two answer choices, not {len(attempts.classes)}. Use Macro F1."
+        )
+    positive = _positive_class(attempts.classes)
+    value = f1_score(*_labels(attempts), pos_label=positive, zero_division=0)
+    return Measurement({"f1": 100 * value}, unparsable=_unparsable(attempts))
+
+
+def macro_f1(attempts: Attempts) -> Measurement:
+    from sklearn.metrics import f1_score
+
+    actual, predicted = _labels(attempts)
+    # A class that is neither right nor predicted anywhere has no F1 to average.
+    seen = sorted({*actual, *predicted} & set(range(len(attempts.classes))))
+    value = f1_score(actual, predicted, labels=seen, average="macro") if seen else 0
+    key = f"mean_{len(attempts.classes)}class_f1"
+    return Measurement({key: 100 * value}, unparsable=_unparsable(attempts))
+
+
+def matthews_correlation(attempts: Attempts) -> Measurement:
+    from sklearn.metrics import matthews_corrcoef
+
+    actual, predicted = _labels(attempts)
+    varies = len(set(actual)) > 1 and len(set(predicted)) > 1
+    value = matthews_corrcoef(actual, predicted) if varies else 0
+    return Measurement({"matthews_corrcoef": 100 * value}, unparsable=_unparsable(attempts))
+
+
+def area_under_curve(attempts: Attempts) -> Measurement:
+    """Of the positive class, or with more than two the mean of each class against the rest."""
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
+    actual, predicted = _labels(attempts)
+    classes = attempts.classes
+    areas = []
+    for number in [_positive_class(classes)] if len(classes) == 2 else range(len(classes)):
+        belongs = [label == number for label in actual]
+        if len(set(belongs)) == 2:
+            claimed = [
+                not is_member if label == UNKNOWN else label == number
+                for is_member, label in zip(belongs, predicted, strict=True)
+            ]
+            areas.append(
+                (roc_auc_score(belongs, claimed), average_precision_score(belongs, claimed))
+            )
+    if not areas:
+        return Measurement({}, unparsable=_unparsable(attempts))
+    roc, precision = (100 * sum(column) / len(column) for column in zip(*areas, strict=True))
+    return Measurement({"auc-roc": roc, "auc-pr": precision}, unparsable=_unparsable(attempts))
+
+
+def multirc(attempts: Attempts) -> Measurement:
+    """F1 over all candidate answers, and the share of questions with every candidate right."""
+    values = {"f1a": binary_f1(attempts).values["f1"]}
+    if all(truth.group is not None for truth in attempts.truths):
+        actual, predicted = _labels(attempts)
+        solved = [all(actual[i] == predicted[i] for i in group) for group in attempts.groups()]
+        values["em"] = 100 * sum(solved) / len(solved)
+    return Measurement(values, unparsable=_unparsable(attempts))
+
+
+def _labels(attempts: Attempts) -> tuple[list[int], list[int]]:
+    """The right and the predicted class of each example. They differ where either is unknown."""
+    count = len(attempts.classes)
+    actual, predicted = [], []
+    for truth, prediction in attempts.pairs():
+        picked = class_number(prediction, attempts.classes)
+        if picked in truth.gold:
+            right = picked
+        elif truth.gold:
+            right = min(truth.gold)
+        elif count == 2:
+            right = int(picked == 0)
+        else:
+            right = count
+        actual.append(right)
+        # As a third class, "unknown" would spare a model its false positives.
+        predicted.append(1 - right if count == 2 and picked == UNKNOWN else picked)
+    return actual, predicted
+
+
+def _unparsable(attempts: Attempts) -> frozenset[int]:
+    return frozenset(
+        position
+        for position, prediction in enumerate(attempts.predictions)
+        if prediction not in attempts.classes
+    )
+
+
+def _positive_class(classes: Sequence[str]) -> int:
+    """The second of two choices, unless that is the one which says no."""
+    first, second = (choice.lower() for choice in classes)
+    negates = second in (f"un{first}", f"in{first}", f"non{first}", f"dis{first}")
+    return 0 if negates or (_DENIAL.match(second) and not _DENIAL.match(first)) else 1

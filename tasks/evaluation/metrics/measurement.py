@@ -1,0 +1,52 @@
+"""What each metric takes and gives."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .truth import Truth
+
+
+@dataclass(frozen=True)
+class Attempts:
+    """Labelled examples, at least one, with their stripped predictions."""
+
+    truths: Sequence[Truth]
+    predictions: Sequence[str]
+    # The choices that all examples share, if the template fixes them.
+    classes: tuple[str, ...] = ()
+
+    def pairs(self) -> list[tuple[Truth, str]]:
+        return list(zip(self.truths, self.predictions, strict=True))
+
+    def groups(self) -> list[list[int]]:
+        """The positions of each group's examples. An example without a group stands alone."""
+        members: defaultdict[str | int, list[int]] = defaultdict(list)
+        for position, truth in enumerate(self.truths):
+            members[position if truth.group is None else truth.group].append(position)
+        return list(members.values())
+
+
+@dataclass(frozen=True)
+class Measurement:
+    values: dict[str, float]
+    # Of the first value, where that is a mean.
+    standard_error: float | None = None
+    # Positions of the predictions that the metric could not read.
+    unparsable: frozenset[int] = frozenset()
+
+
+class UnsuitableMetricError(Exception):
+    """The examples are not of the kind that a metric scores. The caller names the template."""
+
+
+def means(
+    samples: dict[str, list[float]], unparsable: frozenset[int] = frozenset(), scale: float = 100
+) -> Measurement:
+    """The mean of each sample, by default as a percentage."""
+    first = next(iter(samples.values()))
+    error = scale * statistics.stdev(first) / math.sqrt(len(first)) if len(first) > 1 else None
+    values = {key: scale * statistics.fmean(sample) for key, sample in samples.items()}
+    return Measurement(values, error, unparsable)

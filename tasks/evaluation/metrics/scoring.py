@@ -1,0 +1,109 @@
+"""Scores of one task, from predicted text or from a score for each choice."""
+
+import math
+import statistics
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from ...errors import ExperimentError
+from ...experiment.specs import TaskSpec
+from .catalogue import task_metrics, template_place
+from .measurement import Attempts, Measurement, UnsuitableMetricError, means
+from .truth import Truth
+
+
+@dataclass(frozen=True)
+class Scores:
+    # Finite values, the main metric first. Empty if no example has a label.
+    metrics: dict[str, float]
+    # Of the main metric, where that is a mean over at least two examples or groups.
+    standard_error: float | None
+    # Examples with a label, and without one.
+    scored: int
+    unlabelled: int
+    # Scored examples whose prediction is no choice or no number, and so is wrong.
+    unparsable: int
+    # Scored examples that have choices, none of them right.
+    no_gold: int
+    # The accuracy of a uniform guess, and of always picking the position most often right.
+    chance: float | None
+    majority: float | None
+
+
+def score_predictions(
+    task: TaskSpec, truths: Sequence[Truth], predictions: Sequence[str]
+) -> Scores:
+    """Scores one predicted text for each example by the task's metrics."""
+    metrics = task_metrics(task)
+    labelled = [pair for pair in zip(truths, predictions, strict=True) if pair[0].references]
+    if not labelled:
+        return _summarise(truths, Measurement({}))
+    attempts = Attempts(
+        [truth for truth, _ in labelled],
+        [prediction.strip() for _, prediction in labelled],
+        task.prompt.fixed_choices or (),
+    )
+    values: dict[str, float] = {}
+    standard_error, unparsable = None, frozenset[int]()
+    for metric in metrics:
+        try:
+            measured = metric.measure(attempts)
+        except UnsuitableMetricError as error:
+            raise ExperimentError(
+                f"{template_place(task)} cannot be scored by {metric.name}: {error}"
+            ) from None
+        if not values:
+            standard_error = measured.standard_error
+        for key, value in measured.values.items():
+            values[metric.prefix + key if key in values else key] = float(value)
+        unparsable |= measured.unparsable
+    return _summarise(truths, Measurement(values, standard_error, unparsable))
+
+
+def score_rankings(truths: Sequence[Truth], scores: Sequence[Sequence[float]]) -> Scores:
+    """The accuracy of picking each example's best-scored choice. A NaN makes it unparsable."""
+    right: list[float] = []
+    unparsable = set()
+    for position, (truth, row) in enumerate(zip(truths, scores, strict=True)):
+        if not truth.references:
+            continue
+        if len(row) != len(truth.choices):
+            raise ValueError(
+                f"Example {position} has {len(truth.choices)} choices but {len(row)} scores."
+            )
+        if any(map(math.isnan, row)):
+            unparsable.add(position)
+        right.append(position not in unparsable and picked_choice(row, truth.gold) in truth.gold)
+    measured = means({"accuracy": right}, frozenset(unparsable)) if right else Measurement({})
+    return _summarise(truths, measured)
+
+
+def picked_choice(scores: Sequence[float], gold: Collection[int] = ()) -> int:
+    """The position of the highest score. A tie goes to the first that is not in `gold`.
+
+    A NaN could stand for any score, so it ties with the highest.
+    """
+    best = max((score for score in scores if not math.isnan(score)), default=math.nan)
+    tied = [index for index, score in enumerate(scores) if not score < best]
+    return min(tied, key=lambda index: index in gold)
+
+
+def _summarise(truths: Sequence[Truth], measured: Measurement) -> Scores:
+    labelled = [truth for truth in truths if truth.references]
+    with_choices = [truth for truth in labelled if truth.choices]
+    chance = majority = None
+    if with_choices:
+        chance = 100 * statistics.fmean(len(t.gold) / len(t.choices) for t in with_choices)
+        times_right = Counter(index for truth in with_choices for index in truth.gold)
+        majority = 100 * max(times_right.values(), default=0) / len(with_choices)
+    return Scores(
+        metrics=measured.values,
+        standard_error=measured.standard_error,
+        scored=len(labelled),
+        unlabelled=len(truths) - len(labelled),
+        unparsable=len(measured.unparsable),
+        no_gold=sum(not truth.gold for truth in with_choices),
+        chance=chance,
+        majority=majority,
+    )

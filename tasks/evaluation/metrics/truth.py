@@ -1,0 +1,36 @@
+"""What is known to be right for one example."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...prompts.prompt import NO_LABEL
+
+
+@dataclass(frozen=True)
+class Truth:
+    # Every right answer. An unlabelled example has none.
+    references: tuple[str, ...]
+    choices: tuple[str, ...] = ()
+    # Positions of the right choices. A labelled example may have none.
+    gold: frozenset[int] = frozenset()
+    # Shared by the examples that a metric scores together.
+    group: str | None = None
+
+    @classmethod
+    def from_example(cls, example: Mapping[str, Any]) -> "Truth":
+        """From a row of an example table, or from a seqio example of a text task."""
+        target = _text(example["targets_pretokenized"])
+        choices = tuple(map(_text, example.get("answer_choices", ())))
+        group = _text(example["group"]) if "group" in example else None
+        if target == NO_LABEL:
+            return cls((), choices, frozenset(), group)
+        references = tuple(map(_text, example.get("references", ()))) or (target,)
+        gold = example.get("gold")
+        if gold is None:
+            gold = (index for index, choice in enumerate(choices) if choice in references)
+        return cls(references, choices, frozenset(map(int, gold)), group)
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode() if isinstance(value, bytes) else value
