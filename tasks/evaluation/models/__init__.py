@@ -1,0 +1,20 @@
+"""Running Hugging Face models. Nothing here imports torch until a model is loaded or wrapped."""
+
+from .language_model import Generated, LanguageModel, Ranked
+from .loading import load_model
+from .location import model_fingerprint
+from .options import ModelError, ModelOptions
+from .tokenizer import HuggingFaceTokenizer, SpecialTokens, Tokenizer
+
+__all__ = [
+    "Generated",
+    "HuggingFaceTokenizer",
+    "LanguageModel",
+    "ModelError",
+    "ModelOptions",
+    "Ranked",
+    "SpecialTokens",
+    "Tokenizer",
+    "load_model",
+    "model_fingerprint",
+]

@@ -1,0 +1,116 @@
+"""A batch that a model has read so far, which can be continued, branched and thinned."""
+
+import copy
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from transformers import Cache
+from transformers.modeling_outputs import BaseModelOutput
+
+from .tokenizer import Ids
+
+
+def pad(rows: Sequence[Ids], device: torch.device, left: bool = False) -> tuple[Tensor, Tensor]:
+    """The ids, and a mask that is 1 where they are real."""
+    width = max(map(len, rows))
+    filled = [(0,) * (width - len(r)) + r if left else r + (0,) * (width - len(r)) for r in rows]
+    lengths = torch.tensor([len(row) for row in rows], device=device)
+    mask = (torch.arange(width, device=device) < lengths[:, None]).long()
+    return torch.tensor(filled, device=device), mask.flip(1) if left else mask
+
+
+class Decoding(ABC):
+    # The logits of each row's next token.
+    logits: Tensor
+
+    def __init__(self, model: Any, ids: Tensor, mask: Tensor) -> None:
+        self._model = model
+        self._accepted = set(inspect.signature(model.forward).parameters)
+        # The argument was renamed in the course of transformers 5.
+        self._cache_name = "cache" if "cache" in self._accepted else "past_key_values"
+        # A model that gives no cache reads everything again at each step.
+        self._cache: Any = None
+        self._ids = ids[:, :0]
+        self._mask = mask
+        self._read(ids, keep=1)
+
+    def extend(self, ids: Tensor) -> Tensor:
+        """Appends tokens to every row, and gives the logits after each."""
+        if any(getattr(self._cache, "is_linear", ())):
+            # Not every recurrent layer can go on from its state by several tokens at once.
+            return torch.cat([self._read(column, keep=1) for column in ids.split(1, dim=1)], dim=1)
+        return self._read(ids, keep=ids.shape[1])
+
+    def keep(self, rows: Tensor) -> None:
+        """Goes on with these rows, which may repeat."""
+        self._ids, self._mask, self.logits = self._ids[rows], self._mask[rows], self.logits[rows]
+        if self._cache is not None:
+            self._cache.reorder_cache(rows)
+
+    def branch(self, rows: Tensor) -> Self:
+        """These rows, to be continued without changing this batch."""
+        branch = copy.copy(self)
+        branch._cache = copy.deepcopy(self._cache)
+        branch.keep(rows)
+        return branch
+
+    def _read(self, ids: Tensor, keep: int) -> Tensor:
+        self._ids = torch.cat([self._ids, ids], dim=1)
+        arguments = self._arguments(self._ids if self._cache is None else ids)
+        if self._cache is not None:
+            arguments[self._cache_name] = self._cache
+        if "logits_to_keep" in self._accepted:
+            arguments["logits_to_keep"] = keep
+        output = self._model(**arguments, use_cache=True, return_dict=True)
+        cache = output.get(self._cache_name)
+        self._cache = cache if isinstance(cache, Cache) else None
+        logits: Tensor = output.logits[:, -keep:]
+        self.logits = logits[:, -1]
+        return logits
+
+    @abstractmethod
+    def _arguments(self, unread: Tensor) -> dict[str, Any]: ...
+
+
+class Seq2SeqDecoding(Decoding):
+    """The cache holds the keys and values of cross-attention, so branches share those too."""
+
+    def __init__(self, model: Any, contexts: Sequence[Ids], start: Ids) -> None:
+        ids, mask = pad(contexts, model.device)
+        self._encoded = model.get_encoder()(input_ids=ids, attention_mask=mask)[0]
+        super().__init__(model, torch.tensor([start] * len(contexts), device=model.device), mask)
+
+    def keep(self, rows: Tensor) -> None:
+        super().keep(rows)
+        self._encoded = self._encoded[rows]
+
+    def _arguments(self, unread: Tensor) -> dict[str, Any]:
+        return {
+            "encoder_outputs": BaseModelOutput(self._encoded),
+            "attention_mask": self._mask,
+            "decoder_input_ids": unread,
+        }
+
+
+class CausalDecoding(Decoding):
+    """Padding goes on the left, so that no gap parts a context from what follows it."""
+
+    def __init__(self, model: Any, contexts: Sequence[Ids]) -> None:
+        super().__init__(model, *pad(contexts, model.device, left=True))
+
+    @staticmethod
+    def may_pad(model: Any) -> bool:
+        """Padding would shift the positions of a model that cannot be told them."""
+        return "position_ids" in inspect.signature(model.forward).parameters
+
+    def _arguments(self, unread: Tensor) -> dict[str, Any]:
+        appended = self._ids.shape[1] - self._mask.shape[1]
+        mask = torch.nn.functional.pad(self._mask, (0, appended), value=1)
+        arguments = {"input_ids": unread, "attention_mask": mask}
+        if "position_ids" in self._accepted:
+            arguments["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)[:, -unread.shape[1] :]
+        return arguments

@@ -1,0 +1,85 @@
+"""A model with its tokenizer: texts in, scores or answers out."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .batching import batches
+from .framing import ContinuationFraming, Framing
+from .options import ModelError, ModelOptions
+from .tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Ranked:
+    # For each choice, the sum of its tokens' log-probabilities, and how many they are.
+    scores: list[float]
+    tokens: list[int]
+    # The input was cut, or a choice was longer than the model has positions for.
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class Generated:
+    text: str
+    # The input was cut.
+    truncated: bool
+    # The answer reached its limit of tokens before it ended.
+    unfinished: bool
+
+
+class LanguageModel:
+    """An encoder-decoder or decoder-only model of `transformers`, left in the mode it was in.
+
+    Results come in the order of the inputs. `advance` is told how many each batch finished.
+    """
+
+    def __init__(self, model: Any, tokenizer: Tokenizer, options: ModelOptions) -> None:
+        from .runner import Runner
+
+        self.model = model
+        self.tokenizer = tokenizer
+        self.options = options
+        self._runner = Runner(model, tokenizer.special, options)
+        framing = ContinuationFraming if self._runner.decoder_only else Framing
+        self._framing = framing(tokenizer, options, self._runner.positions)
+
+    def rank(
+        self,
+        inputs: Sequence[str],
+        choices: Sequence[Sequence[str]],
+        advance: Callable[[int], None] = lambda count: None,
+    ) -> list[Ranked]:
+        if not all(choices):
+            raise ValueError("Every input needs at least one choice.")
+        requests = self._framing.for_ranking(inputs, choices)
+        results = {}
+        for batch in batches(requests, self._runner.limits()):
+            scored = self._runner.score([requests[index] for index in batch])
+            for index, by_choice in zip(batch, scored, strict=True):
+                request = requests[index]
+                scores = [by_choice[choice] for choice in request.choices]
+                if any(map(math.isnan, scores)):
+                    raise ModelError(
+                        f"The model's scores are not numbers (NaN) in {self.model.dtype}. "
+                        "If that is float16, use bfloat16 or float32; if not, check its weights."
+                    )
+                results[index] = Ranked(scores, list(map(len, request.choices)), request.truncated)
+            advance(len(batch))
+        return [results[index] for index in range(len(requests))]
+
+    def generate(
+        self, inputs: Sequence[str], advance: Callable[[int], None] = lambda count: None
+    ) -> list[Generated]:
+        """Greedy answers, whatever the model's own settings for generation."""
+        framing = self._framing
+        requests = framing.for_generation(inputs)
+        results = {}
+        for batch in batches(requests, self._runner.limits(generating=True)):
+            answers = self._runner.generate([requests[i] for i in batch], framing.ends_answer)
+            for index, (ids, ended) in zip(batch, answers, strict=True):
+                truncated = requests[index].truncated
+                results[index] = Generated(framing.answer(ids), truncated, unfinished=not ended)
+            advance(len(batch))
+        return [results[index] for index in range(len(requests))]

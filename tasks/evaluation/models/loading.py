@@ -1,0 +1,129 @@
+"""A model and its tokenizer, from a folder or the Hub. Code that comes with one is never run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ...extras import require_extra
+from .language_model import LanguageModel
+from .location import Location, first_line, locate
+from .options import ModelError, ModelOptions
+from .tokenizer import HuggingFaceTokenizer
+
+
+def load_model(name_or_folder: str, options: ModelOptions) -> LanguageModel:
+    require_extra("torch", "Running a model", "torch", "transformers")
+    location = locate(name_or_folder)
+    device = _device(options.device)
+    files = _Files(name_or_folder, location)
+    with _quiet_transformers():
+        architecture = files.architecture()
+        tokenizer = files.tokenizer()
+        model = files.model(architecture, options.dtype, device)
+    return LanguageModel(model, tokenizer, options)
+
+
+class _Files:
+    def __init__(self, name: str, location: Location) -> None:
+        self._name = name
+        self._location = location
+
+    def architecture(self) -> Any:
+        import transformers as hf
+
+        config = self._load("configuration", hf.AutoConfig)
+        kind = type(config)
+        if config.is_encoder_decoder and kind in hf.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
+            return hf.AutoModelForSeq2SeqLM
+        # BERT and its kin can be loaded as causal models, but were not trained as such.
+        masked = kind in hf.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
+        if kind in hf.MODEL_FOR_CAUSAL_LM_MAPPING and not (masked or config.is_encoder_decoder):
+            return hf.AutoModelForCausalLM
+        raise ModelError(
+            f"{self._name} is {'an encoder-only' if masked else 'a'} {config.model_type} model, "
+            "which cannot answer text with text. Use an encoder-decoder such as T5, or a "
+            "decoder-only model such as GPT-2."
+        )
+
+    def tokenizer(self) -> HuggingFaceTokenizer:
+        from transformers import AutoTokenizer
+
+        tokenizer = self._load("tokenizer", AutoTokenizer)
+        # Without its files, transformers makes a tokenizer that knows only special tokens.
+        needed = list(tokenizer.vocab_files_names.values())
+        folder = self._location.folder
+        if needed and not any((folder / name).exists() for name in [*needed, "tokenizer.json"]):
+            raise ModelError(
+                f"{self._name} has no tokenizer: none of {', '.join(needed)} is there. "
+                "Save the tokenizer beside the model with its save_pretrained."
+            )
+        return HuggingFaceTokenizer(tokenizer)
+
+    def model(self, architecture: Any, dtype: str, device: Any) -> Any:
+        model, report = self._load(
+            "weights", architecture, dtype=dtype, device_map=device, output_loading_info=True
+        )
+        if missing := sorted(report["missing_keys"]):
+            raise ModelError(
+                f"{self._name} lacks {len(missing)} of the weights of {type(model).__name__}, "
+                f"such as {missing[0]}, which would be random. Use a whole language model."
+            )
+        return model
+
+    def _load(self, part: str, loader: Any, **arguments: Any) -> Any:
+        location = self._location
+        try:
+            return loader.from_pretrained(
+                self._name if location.online else location.folder,
+                revision=location.commit if location.online else None,
+                local_files_only=not location.online,
+                trust_remote_code=False,
+                **arguments,
+            )
+        # Each format of file has a library, and errors, of its own.
+        except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise ModelError(
+                    f"{self._name} needs code of its own, which promptmix never runs. "
+                    "Use a model whose architecture is part of transformers."
+                ) from error
+            raise ModelError(
+                f"Cannot load the {part} of {self._name} ({first_line(error)}). "
+                "Check that its files are all there, as save_pretrained writes them."
+            ) from error
+
+
+def _device(name: str | None) -> Any:
+    import torch
+
+    accelerator = torch.accelerator.current_accelerator()
+    count = torch.accelerator.device_count() if torch.accelerator.is_available() else 0
+    known = ["cpu"]
+    if accelerator and count:
+        known += [accelerator.type, *(f"{accelerator.type}:{index}" for index in range(count))]
+    if name is None:
+        return torch.device(known[1] if len(known) > 1 else "cpu")
+    if name not in known:
+        raise ModelError(f"PyTorch sees no device {name!r} here. Choose from {', '.join(known)}.")
+    return torch.device(name)
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """Hides the library's log lines and its bar for loading, but not the bars of downloads."""
+    from huggingface_hub import utils as hub
+    from transformers.utils import logging
+
+    library: Any = logging
+    verbosity, had_bars = library.get_verbosity(), library.is_progress_bar_enabled()
+    library.set_verbosity_error()
+    silence = had_bars and not hub.are_progress_bars_disabled()
+    if silence:
+        library.disable_progress_bar()
+        hub.enable_progress_bars()
+    try:
+        yield
+    finally:
+        library.set_verbosity(verbosity)
+        if silence:
+            library.enable_progress_bar()

@@ -1,0 +1,84 @@
+"""Where a model's files are, and what identifies them."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from .options import ModelError
+
+_CONFIG = "config.json"
+# Configuration, weights and tokenizer; not the optimiser's state or results kept beside them.
+_MODEL_FILES = (
+    *("*config.json", "*.safetensors", "pytorch_model*.bin", "*.index.json"),
+    *("tokenizer*", "*tokens*.json", "vocab*", "merges.txt", "*.model", "*.spm"),
+)
+
+
+@dataclass(frozen=True)
+class Location:
+    # For a model from the Hub, its folder in the cache, which may hold only the config so far.
+    folder: Path
+    commit: str | None = None
+    online: bool = False
+
+
+def locate(name_or_folder: str) -> Location:
+    folder = Path(name_or_folder).expanduser()
+    if (folder / _CONFIG).is_file():
+        return Location(folder)
+    if folder.exists():
+        raise ModelError(
+            f"{name_or_folder} is not a folder with a {_CONFIG}. "
+            "Name the folder that save_pretrained wrote, or a model on the Hugging Face Hub."
+        )
+    return _locate_on_hub(name_or_folder)
+
+
+def model_fingerprint(name_or_folder: str) -> str:
+    """Changes with the weights, configuration or tokenizer, and not with a folder's place."""
+    location = locate(name_or_folder)
+    if location.commit:
+        return location.commit
+    digest = hashlib.sha256()
+    for path in sorted({path for kind in _MODEL_FILES for path in location.folder.glob(kind)}):
+        if path.is_file():
+            with path.open("rb") as file:
+                digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _locate_on_hub(name: str) -> Location:
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    try:
+        # With no network this fails at once, where a download would keep retrying.
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, _CONFIG))
+        snapshot = Path(hub.hf_hub_download(name, _CONFIG)).parent
+        return Location(snapshot, snapshot.name, online=True)
+    except errors.HFValidationError as error:
+        raise ModelError(
+            f"There is no folder {name}, and it is not a name on the Hugging Face Hub. "
+            "Give a model's folder, or a name such as google/flan-t5-small."
+        ) from error
+    # The errors of the HTTP client inside huggingface_hub differ from release to release.
+    except Exception as error:
+        if isinstance(cached := hub.try_to_load_from_cache(name, _CONFIG), str):
+            return Location(Path(cached).parent, Path(cached).parent.name)
+        if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (
+            401,
+            403,
+            404,
+        ):
+            raise ModelError(
+                f"There is no folder {name}, and the Hugging Face Hub offers no model of that "
+                "name. Check the spelling; for a private or gated model, run `hf auth login`."
+            ) from error
+        raise ModelError(
+            f"There is no folder {name}, and the Hugging Face Hub cannot be reached "
+            f"({first_line(error)}). Run once with a network, or give a model's folder."
+        ) from error
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

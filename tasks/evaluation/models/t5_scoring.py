@@ -1,0 +1,120 @@
+"""A faster way through T5's decoder when choices are short, as most are.
+
+The choices of one input share a row, as a tree in which common beginnings occur once.
+Cross-attention projects those few tokens to the encoder's space, rather than projecting every
+token of the input to keys and values in each layer. The result is the same sum, reordered.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from .decoding import pad
+from .framing import Request
+from .tokenizer import Ids
+
+# With more tokens than this in an input's choices, projecting the input is the cheaper way.
+_MOST_CHOICE_TOKENS = 128
+
+
+def suits(model: Any, requests: Sequence[Request]) -> bool:
+    return (
+        type(model).__name__ in ("T5ForConditionalGeneration", "MT5ForConditionalGeneration")
+        # In float16 the library guards against overflow between the layers.
+        and model.dtype in (torch.float32, torch.bfloat16)
+        and all(sum(map(len, request.choices)) <= _MOST_CHOICE_TOKENS for request in requests)
+        and all(_is_plain(block.layer[1].EncDecAttention, model) for block in model.decoder.block)
+    )
+
+
+def _is_plain(attention: Any, model: Any) -> bool:
+    """False if adapters, quantisation or offloading make the weights tell only part."""
+    return all(
+        type(linear) is torch.nn.Linear and linear.weight.device == model.device
+        for linear in (attention.k, attention.v)
+    )
+
+
+def score(model: Any, requests: Sequence[Request], start: Ids) -> list[dict[Ids, float]]:
+    ids, mask = pad([request.context for request in requests], model.device)
+    encoded = model.encoder(input_ids=ids, attention_mask=mask)[0]
+    trees = [_tree(start, request.choices) for request in requests]
+    log_probabilities = _decode(model, trees, encoded, mask).float().log_softmax(-1)
+    steps = [
+        (row, tree[start + choice[:depth]], token)
+        for row, (request, tree) in enumerate(zip(requests, trees, strict=True))
+        for choice in request.choices
+        for depth, token in enumerate(choice)
+    ]
+    values = iter(log_probabilities[torch.tensor(steps, device=model.device).unbind(1)].tolist())
+    return [
+        {choice: sum(next(values) for _ in choice) for choice in request.choices}
+        for request in requests
+    ]
+
+
+def _tree(start: Ids, choices: Sequence[Ids]) -> dict[Ids, int]:
+    """Every sequence that the decoder must read, with the column of its last token."""
+    read = [start + choice[:-1] for choice in choices]
+    paths = sorted({ids[: end + 1] for ids in read for end in range(len(ids))})
+    return {path: column for column, path in enumerate(paths)}
+
+
+def _decode(model: Any, trees: Sequence[dict[Ids, int]], encoded: Tensor, mask: Tensor) -> Tensor:
+    decoder = model.decoder
+    ids, _ = pad([tuple(path[-1] for path in tree) for tree in trees], model.device)
+    bias = _tree_bias(decoder.block[0].layer[0].SelfAttention, trees, model.device)
+    hidden = decoder.embed_tokens(ids)
+    for block in decoder.block:
+        own, cross, feed_forward = block.layer
+        hidden = hidden + _attend_to_tree(own.SelfAttention, own.layer_norm(hidden), bias)
+        normed = cross.layer_norm(hidden)
+        hidden = hidden + _attend_to_input(cross.EncDecAttention, normed, encoded, mask)
+        hidden = feed_forward(hidden)
+    hidden = decoder.final_layer_norm(hidden)
+    # The first T5 scales its outputs; T5 1.1, Flan-T5 and mT5 do not.
+    if getattr(model.config, "scale_decoder_outputs", False):
+        hidden = hidden * model.config.d_model**-0.5
+    logits: Tensor = model.lm_head(hidden)
+    return logits
+
+
+def _tree_bias(attention: Any, trees: Sequence[dict[Ids, int]], device: torch.device) -> Tensor:
+    """T5's position bias by depth in the tree, where a token sees only those that lead to it."""
+    depths, _ = pad([tuple(len(path) - 1 for path in tree) for tree in trees], device)
+    rows, width = depths.shape
+    links = [
+        (row, column, tree[path[:end]])
+        for row, tree in enumerate(trees)
+        for path, column in tree.items()
+        for end in range(1, len(path))
+    ]
+    visible = torch.eye(width, dtype=torch.bool, device=device).repeat(rows, 1, 1)
+    visible[torch.tensor(links, dtype=torch.long, device=device).view(-1, 3).unbind(1)] = True
+    by_depth = attention.compute_bias(width, width)[0]
+    bias: Tensor = by_depth[:, depths[:, :, None], depths[:, None, :]].transpose(0, 1)
+    return bias.masked_fill(~visible[:, None], -torch.inf).contiguous()
+
+
+def _attend_to_tree(attention: Any, hidden: Tensor, bias: Tensor) -> Any:
+    queries, keys, values = (
+        project(hidden).unflatten(2, (attention.n_heads, -1)).transpose(1, 2)
+        for project in (attention.q, attention.k, attention.v)
+    )
+    mixed = scaled_dot_product_attention(queries, keys, values, bias, scale=1.0)
+    return attention.o(mixed.transpose(1, 2).flatten(2))
+
+
+def _attend_to_input(attention: Any, hidden: Tensor, encoded: Tensor, mask: Tensor) -> Any:
+    # b: input, t: token of the tree, h: head, k: a head's dimension, d: the model's.
+    heads = (attention.n_heads, -1)
+    to_keys, to_values = (
+        linear.weight.unflatten(0, heads) for linear in (attention.k, attention.v)
+    )
+    queries = torch.einsum("bthk,hkd->bthd", attention.q(hidden).unflatten(2, heads), to_keys)
+    scores = (queries.flatten(1, 2) @ encoded.mT).masked_fill(mask[:, None] == 0, -torch.inf)
+    mixed = (scores.softmax(-1) @ encoded).view(queries.shape)
+    return attention.o(torch.einsum("bthd,hkd->bthk", mixed, to_values).flatten(2))
