@@ -28,6 +28,10 @@ class StoreError(PromptmixError):
     """Prepared examples cannot be written or read."""
 
 
+class EvaluationError(PromptmixError):
+    """Predictions or saved results do not fit what is asked."""
+
+
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to `wrong`, or lists the first few."""
     names = list(known)

@@ -122,3 +122,20 @@ def seqio():
     seqio.TaskRegistry.reset()
     seqio.MixtureRegistry.reset()
     seqio.set_global_cache_dirs([])
+
+
+@pytest.fixture(scope="session")
+def tiny_t5(tmp_path_factory, sample_vocabulary):
+    """The folder of a T5 with random weights, whose tokenizer is the sample's vocabulary."""
+    import torch
+    from transformers import T5Config, T5ForConditionalGeneration, T5Tokenizer
+
+    folder = tmp_path_factory.mktemp("tiny_t5")
+    (folder / "spiece.model").write_bytes(sample_vocabulary.read_bytes())
+    tokenizer = T5Tokenizer.from_pretrained(folder, extra_ids=0)
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 2}
+    config = T5Config(vocab_size=len(tokenizer), decoder_start_token_id=0, **sizes)
+    T5ForConditionalGeneration(config).save_pretrained(folder)
+    return folder

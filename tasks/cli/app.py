@@ -7,6 +7,7 @@ import typer
 from ..errors import PromptmixError
 from .cache import cache
 from .demo import demo
+from .evaluate import evaluate
 from .export import export
 from .fetch import fetch
 from .output import warn
@@ -25,6 +26,7 @@ app = typer.Typer(
 )
 for command in (demo, plan, show, fetch, prepare, cache, export, store):
     app.command()(command)
+app.command("eval")(evaluate)
 
 
 def main(arguments: list[str] | None = None) -> None:

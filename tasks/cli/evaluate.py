@@ -1,0 +1,148 @@
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from ..experiment.selection import select_tasks
+from ..extras import require_extra
+from .options import (
+    DEFAULT_EXPERIMENT,
+    ExperimentOption,
+    JsonOption,
+    NamesArgument,
+    load_experiment,
+)
+from .output import counted, fail_on, print_json, print_table, reasons, say, warn
+
+if TYPE_CHECKING:
+    from ..evaluation.results import Results, TaskResult
+
+
+def evaluate(
+    names: NamesArgument,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A Hugging Face model, or its folder.")
+    ] = None,
+    predictions: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Score these instead of running a model.")
+    ] = None,
+    split: Annotated[
+        str | None,
+        typer.Option("--split", metavar="SPLIT", help="[default: each dataset's evaluation split]"),
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="A seeded sample of N examples a task.")
+    ] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Save every answer. Run again, it resumes.")
+    ] = None,
+    input_eos: Annotated[
+        bool, typer.Option("--input-eos", help="End inputs with EOS, as Flan-T5 expects.")
+    ] = False,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="At most N inputs in a batch.")
+    ] = None,
+    batch_tokens: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="At most N tokens in a batch.")
+    ] = None,
+    max_input_tokens: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Cut longer inputs. [default: 1024]")
+    ] = None,
+    max_new_tokens: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The longest generated answer.")
+    ] = 256,
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Such as cpu or cuda:0. [default: the best]")
+    ] = None,
+    dtype: Annotated[
+        Literal["float32", "bfloat16", "float16"], typer.Option(help="The model's precision.")
+    ] = "float32",
+    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a model: twins by ranking their choices, other tasks by generating."""
+    if bool(model) == bool(predictions):
+        raise typer.BadParameter("give one of --model and --predictions.")
+    if predictions and (limit or out):
+        raise typer.BadParameter("--limit and --out go with --model.")
+    tasks = select_tasks(load_experiment(experiment), names)
+    if predictions:
+        from ..evaluation.prediction_files import score_files
+
+        results = score_files(tasks, predictions, split)
+    else:
+        require_extra("torch", "--model", "torch", "transformers")
+        from ..evaluation.checkpoint import evaluate_checkpoint
+        from ..evaluation.models import ModelOptions
+        from ..store.output_folder import local_folder
+
+        options = ModelOptions(
+            input_eos=input_eos,
+            batch_size=batch_size,
+            batch_tokens=batch_tokens,
+            max_input_tokens=max_input_tokens,
+            max_new_tokens=max_new_tokens,
+            device=device,
+            dtype=dtype,
+        )
+        folder = local_folder(out) if out else None
+        results = evaluate_checkpoint(
+            tasks, str(model), options, split=split, limit=limit, out=folder
+        )
+
+    for warning in results.warnings:
+        warn(warning)
+    if as_json:
+        failures = [{"name": name, "error": error} for name, error in results.failures.items()]
+        print_json({"tasks": results.tasks, "datasets": results.datasets, "failures": failures})
+    elif results.tasks:
+        _print_results(results)
+    stopped = Counter(results.failures.values())
+    fail_on(f"{message} [stops {counted(count, 'task')}]" for message, count in stopped.items())
+
+
+def _print_results(results: Results) -> None:
+    print_table(
+        "By task",
+        ["Task", "Split", ">Examples", "Metric", ">Score", ">SE", "Other metrics", "Counts"],
+        map(_task_row, results.tasks),
+    )
+    print_table(
+        "By dataset, over its prompts",
+        [
+            *("Dataset", "Method", "Metric", ">Prompts", ">Median", ">IQR", ">SE"),
+            *(">Per token", ">Chance", ">Majority"),
+        ],
+        (
+            [
+                *(d.dataset, d.method, d.metric, d.prompts),
+                *map(_number, (d.median, d.iqr, d.standard_error, d.median_per_token)),
+                *map(_number, (d.chance, d.majority)),
+            ]
+            for d in results.datasets
+        ),
+    )
+    say(
+        "SE is the standard error of one prompt's score. Chance and Majority are accuracies.", "dim"
+    )
+    if any(task.method == "rank" for task in results.tasks):
+        say("Per token ranks the choices by their mean log-probability per token.", "dim")
+
+
+def _task_row(task: TaskResult) -> list[object]:
+    (metric, score), *others = task.metrics.items() or [("", None)]
+    names = ("unlabelled", "no_gold", "truncated", "unparsable", "unfinished")
+    counts = {name: getattr(task, name) for name in names} | {"dropped": sum(task.dropped.values())}
+    return [
+        *(task.name, task.split, task.examples, metric),
+        *(_number(score), _number(task.standard_error)),
+        ", ".join(f"{name} {_number(value)}" for name, value in others),
+        reasons({name: count for name, count in counts.items() if count}),
+    ]
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.1f}"

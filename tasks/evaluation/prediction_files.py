@@ -1,0 +1,156 @@
+"""Scores predictions that were made elsewhere."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import EvaluationError
+from ..experiment.specs import TaskSpec
+from .examples import EvalExample, EvalSplit
+from .results import Answer, Results, score_task
+from .run import TASK_PROBLEMS, open_splits
+
+# After a task's name: our own `.txt` and `.jsonl`, t5's outputs, and seqio's logs, with the step.
+_ENDINGS = r"(?:\.txt|\.jsonl|_(\d+)_outputs|-(\d+)\.jsonl)"
+
+
+def score_files(tasks: Sequence[TaskSpec], path: Path, split: str | None) -> Results:
+    """`path` is the file of a single task, or a folder with a file for each."""
+    if not path.exists():
+        raise EvaluationError(f"{path}: there is no such file or folder of predictions.")
+    if path.is_file() and len(tasks) != 1:
+        raise EvaluationError(
+            f"{path} can hold one task's predictions, but {len(tasks)} tasks are named. "
+            "Name one task, or a folder with a file for each."
+        )
+    results = Results()
+    for item in open_splits(tasks, split, None, results):
+        try:
+            file = path if path.is_file() else _find_file(path, item, results.warnings)
+            examples = list(item)
+            answers = _read_answers(file, item, examples)
+            labelled = [example for example in examples if example.labelled]
+            if absent := [example.row for example in labelled if example.row not in answers]:
+                raise EvaluationError(
+                    f"{file}: {len(absent):,} of the {len(labelled):,} labelled examples of "
+                    f"{item.split} have no prediction, the first in row {absent[0]}. Add them."
+                )
+            truths = [example.truth for example in labelled]
+            ordered = [answers[example.row] for example in labelled]
+            results.tasks.append(score_task(item, truths, ordered, len(examples) - len(labelled)))
+        except TASK_PROBLEMS as error:
+            results.failures[item.task.name] = str(error)
+    return results
+
+
+def _find_file(folder: Path, split: EvalSplit, warnings: list[str]) -> Path:
+    name = split.task.name
+    if (own := folder / name / f"{split.split}.jsonl").is_file():
+        return own
+    pattern = re.compile(re.escape(name) + _ENDINGS)
+    matches = filter(None, (pattern.fullmatch(path.name) for path in folder.iterdir()))
+    found = sorted((int(match[1] or match[2] or 0), match[0]) for match in matches)
+    if not found:
+        raise EvaluationError(
+            f"{folder}: no predictions for {name}. Add {name}.txt, {name}.jsonl or t5's "
+            f"{name}_STEP_outputs."
+        )
+    if len(found) > 1:
+        warnings.append(f"{folder} has {len(found)} files for {name}; scoring {found[-1][1]}.")
+    return folder / found[-1][1]
+
+
+def _read_answers(path: Path, split: EvalSplit, examples: list[EvalExample]) -> dict[int, Answer]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise EvaluationError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    reader = _Reader(path, split, examples)
+    lines = list(enumerate(text.split("\n"), 1))
+    if path.suffix.lower() != ".jsonl":
+        # An empty line is an empty prediction, except past the last one that is needed.
+        while len(lines) > reader.expected_lines and not lines[-1][1].strip():
+            lines.pop()
+        return reader.in_order(lines)
+
+    records = [(number, reader.parse(number, line)) for number, line in lines if line.strip()]
+    if records and "row" in records[0][1]:
+        return reader.by_row(records)
+    if records and split.task.score_eval and "scores" in records[0][1]:
+        reader.check_count(len(records), len(examples), "examples")
+        rows = zip(records, examples, strict=True)
+        return reader.by_row([(n, record | {"row": example.row}) for (n, record), example in rows])
+    return reader.in_order([(number, reader.value(number, record)) for number, record in records])
+
+
+class _Reader:
+    def __init__(self, path: Path, split: EvalSplit, examples: list[EvalExample]) -> None:
+        self._path, self._split, self._examples = path, split, examples
+        self._twin = split.task.score_eval
+        self.expected_lines = sum(len(e.truth.choices) if self._twin else 1 for e in examples)
+
+    def parse(self, line: int, text: str) -> dict[str, Any]:
+        try:
+            record = json.loads(text)
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise self._error(line, "this is not a JSON object. Write one on each line.")
+        return record
+
+    def value(self, line: int, record: dict[str, Any]) -> Any:
+        # In seqio's logs `output` is the model's text, and `prediction` may be a class number.
+        keys = ("score",) if self._twin else ("output", "prediction")
+        value = next((record[key] for key in keys if key in record), None)
+        if not isinstance(value, int | float if self._twin else str):
+            kind = "a number" if self._twin else "text"
+            raise self._error(line, f"it needs {keys[-1]!r}, as {kind}.")
+        return value
+
+    def check_count(self, found: int, expected: int, unit: str) -> None:
+        if found != expected:
+            raise EvaluationError(
+                f"{self._path}: it has {found:,} lines, but {self._split.task.name} has "
+                f"{expected:,} {unit} in {self._split.split}. Give one line for each, in source "
+                "order, or check --split."
+            )
+
+    def in_order(self, values: list[tuple[int, Any]]) -> dict[int, Answer]:
+        self.check_count(len(values), self.expected_lines, "choices" if self._twin else "examples")
+        remaining, answers = iter(values), {}
+        for example in self._examples:
+            if self._twin:
+                scores = [self._number(*next(remaining)) for _ in example.truth.choices]
+                answers[example.row] = Answer(example.row, scores=scores)
+            else:
+                answers[example.row] = Answer(example.row, next(remaining)[1])
+        return answers
+
+    def by_row(self, records: list[tuple[int, dict[str, Any]]]) -> dict[int, Answer]:
+        truths = {example.row: example.truth for example in self._examples}
+        answers: dict[int, Answer] = {}
+        for line, record in records:
+            row = record.get("row")
+            if not isinstance(row, int) or row not in truths or row in answers:
+                problem = "is repeated, or gives no example"
+                raise self._error(line, f"row {row!r:.40} {problem} in {self._split.split}.")
+            if not self._twin:
+                answers[row] = Answer(row, self.value(line, record))
+                continue
+            scores, count = record.get("scores"), len(truths[row].choices)
+            if not isinstance(scores, list) or len(scores) != count:
+                raise self._error(line, f"it needs 'scores', a number for each of {count} choices.")
+            answers[row] = Answer(row, scores=[self._number(line, score) for score in scores])
+        return answers
+
+    def _number(self, line: int, value: Any) -> float:
+        try:
+            return float(value)
+        except (ValueError, TypeError, OverflowError):
+            problem = f"{value!r:.40} is not a number. Give each choice's log-probability."
+            raise self._error(line, problem) from None
+
+    def _error(self, line: int, problem: str) -> EvaluationError:
+        return EvaluationError(f"{self._path}:{line}: {problem}")

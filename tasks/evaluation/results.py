@@ -1,0 +1,143 @@
+"""Scores by task, and over the prompts of each dataset."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from .examples import EvalSplit
+from .metrics import Truth, score_predictions, score_rankings
+
+PER_TOKEN = "accuracy_per_token"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a model made of one example: a score for each choice, or a text."""
+
+    row: int
+    prediction: str | None = None
+    scores: list[float] | None = None
+    # How many tokens each choice's score sums over, where that is known.
+    tokens: list[int] | None = None
+    truncated: bool = False
+    unfinished: bool = False
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    name: str
+    dataset: str
+    split: str
+    method: str
+    # Those that were scored. Unlabelled examples and dropped rows are not among them.
+    examples: int
+    # The first is the main one, to which the standard error belongs.
+    metrics: dict[str, float]
+    standard_error: float | None
+    chance: float | None
+    majority: float | None
+    unlabelled: int
+    no_gold: int
+    truncated: int
+    unparsable: int
+    unfinished: int
+    dropped: dict[str, int]
+
+
+@dataclass(frozen=True)
+class DatasetResult:
+    dataset: str
+    split: str
+    method: str
+    metric: str
+    prompts: int
+    median: float
+    iqr: float
+    # The rest are medians over the prompts too.
+    standard_error: float | None
+    chance: float | None
+    majority: float | None
+    median_per_token: float | None
+
+
+@dataclass
+class Results:
+    tasks: list[TaskResult] = field(default_factory=list)
+    # A task's name to what stopped it.
+    failures: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def datasets(self) -> list[DatasetResult]:
+        """Prompts are pooled only where they share the split, the method and the main metric."""
+        pools = defaultdict(list)
+        for task in self.tasks:
+            if task.metrics:
+                pools[task.dataset, task.split, task.method, next(iter(task.metrics))].append(task)
+        return [_pool(tasks) for tasks in pools.values()]
+
+
+def score_task(
+    split: EvalSplit, truths: Sequence[Truth], answers: Sequence[Answer], unlabelled: int
+) -> TaskResult:
+    """`truths` and `answers` are of the labelled examples."""
+    task = split.task
+    if task.score_eval:
+        scores = score_rankings(truths, [answer.scores or [] for answer in answers])
+        metrics = scores.metrics | _per_token_accuracy(truths, answers)
+    else:
+        scores = score_predictions(task, truths, [answer.prediction or "" for answer in answers])
+        metrics = scores.metrics
+    return TaskResult(
+        name=task.name,
+        dataset=task.dataset.label,
+        split=split.split,
+        method="rank" if task.score_eval else "generate",
+        examples=scores.scored,
+        metrics=metrics,
+        standard_error=scores.standard_error,
+        chance=scores.chance,
+        majority=scores.majority,
+        unlabelled=unlabelled,
+        no_gold=scores.no_gold,
+        truncated=sum(answer.truncated for answer in answers),
+        unparsable=scores.unparsable,
+        unfinished=sum(answer.unfinished for answer in answers),
+        dropped=dict(split.dropped),
+    )
+
+
+def _per_token_accuracy(truths: Sequence[Truth], answers: Sequence[Answer]) -> dict[str, float]:
+    if not answers or not all(answer.tokens for answer in answers):
+        return {}
+    means = [
+        [score / count for score, count in zip(a.scores or (), a.tokens or (), strict=True)]
+        for a in answers
+    ]
+    return {PER_TOKEN: score_rankings(truths, means).metrics["accuracy"]}
+
+
+def _pool(tasks: list[TaskResult]) -> DatasetResult:
+    first = tasks[0]
+    metric = next(iter(first.metrics))
+    values = [task.metrics[metric] for task in tasks]
+    low, _, high = statistics.quantiles(values, method="inclusive") if values[1:] else values * 3
+    return DatasetResult(
+        dataset=first.dataset,
+        split=first.split,
+        method=first.method,
+        metric=metric,
+        prompts=len(tasks),
+        median=statistics.median(values),
+        iqr=high - low,
+        standard_error=_median(task.standard_error for task in tasks),
+        chance=_median(task.chance for task in tasks),
+        majority=_median(task.majority for task in tasks),
+        median_per_token=_median(task.metrics.get(PER_TOKEN) for task in tasks),
+    )
+
+
+def _median(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.median(known) if known else None

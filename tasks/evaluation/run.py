@@ -1,0 +1,110 @@
+"""Runs a model over tasks and scores its answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from ..errors import EvaluationError, ExperimentError, SourceError, TemplateError
+from ..experiment.specs import TaskSpec
+from ..progress import progress
+from .examples import EvalExample, EvalSplit
+from .metrics import Truth, metric_names
+from .results import Answer, Results, TaskResult, score_task
+from .saved_run import SavedRun
+
+if TYPE_CHECKING:
+    from .models import LanguageModel
+
+# Enough to sort into batches of like length, and little to lose in an interruption.
+_EXAMPLES_PER_SAVE = 512
+TASK_PROBLEMS = (SourceError, TemplateError, ExperimentError, EvaluationError)
+
+
+def evaluate(
+    tasks: Sequence[TaskSpec],
+    model: Callable[[], LanguageModel],
+    *,
+    split: str | None = None,
+    limit: int | None = None,
+    saved: SavedRun | None = None,
+) -> Results:
+    """A broken task stops no other. `model` is not called if every answer is saved already."""
+    results = Results()
+    splits = open_splits(tasks, split, limit, results)
+    with progress("Evaluating", sum(item.expected_size for item in splits)) as advance:
+        for item in splits:
+            try:
+                results.tasks.append(_evaluate_split(item, model, saved, advance))
+            except TASK_PROBLEMS as error:
+                results.failures[item.task.name] = str(error)
+    return results
+
+
+def open_splits(
+    tasks: Sequence[TaskSpec], split: str | None, limit: int | None, results: Results
+) -> list[EvalSplit]:
+    """Those that open. What is wrong with the others goes in `results`, before any long work."""
+    splits = []
+    for task in tasks:
+        try:
+            metric_names(task)
+            splits.append(EvalSplit(task, split, limit))
+        except TASK_PROBLEMS as error:
+            results.failures[task.name] = str(error)
+    results.warnings += dict.fromkeys(warning for item in splits for warning in item.warnings())
+    return splits
+
+
+def _evaluate_split(
+    split: EvalSplit,
+    model: Callable[[], LanguageModel],
+    saved: SavedRun | None,
+    advance: Callable[[int], None],
+) -> TaskResult:
+    known = saved.start(split) if saved else {}
+    truths: list[Truth] = []
+    answers: list[Answer] = []
+    unlabelled = 0
+    for chunk in _chunks(split):
+        labelled = [example for example in chunk if example.labelled]
+        unlabelled += len(chunk) - len(labelled)
+        missing = [example for example in labelled if example.row not in known]
+        advance(len(chunk) - len(missing))
+        if missing:
+            new = _answer(model(), split.task, missing, advance)
+            known |= {answer.row: answer for answer in new}
+            if saved:
+                saved.add(split, missing, new)
+        truths += [example.truth for example in labelled]
+        answers += [known[example.row] for example in labelled]
+    result = score_task(split, truths, answers, unlabelled)
+    if saved:
+        saved.finish(split, result)
+    return result
+
+
+def _chunks(examples: Iterable[EvalExample]) -> Iterator[list[EvalExample]]:
+    remaining = iter(examples)
+    while chunk := list(islice(remaining, _EXAMPLES_PER_SAVE)):
+        yield chunk
+
+
+def _answer(
+    model: LanguageModel,
+    task: TaskSpec,
+    examples: list[EvalExample],
+    advance: Callable[[int], None],
+) -> list[Answer]:
+    inputs = [example.inputs for example in examples]
+    if task.score_eval:
+        ranked = model.rank(inputs, [example.truth.choices for example in examples], advance)
+        return [
+            Answer(example.row, scores=item.scores, tokens=item.tokens, truncated=item.truncated)
+            for example, item in zip(examples, ranked, strict=True)
+        ]
+    return [
+        Answer(example.row, item.text, truncated=item.truncated, unfinished=item.unfinished)
+        for example, item in zip(examples, model.generate(inputs, advance), strict=True)
+    ]

@@ -1,0 +1,119 @@
+"""The folder of `eval --out`: every answer as it comes, so that a run can go on, and the scores."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+from ..errors import EvaluationError
+from ..store.output_folder import update_text
+from .examples import EvalExample, EvalSplit
+from .metrics import picked_choice
+from .results import Answer, Results, TaskResult
+
+FORMAT_VERSION = 1
+RESULTS_FILE = "results.json"
+
+
+def read_results(path: Path) -> dict[str, Any]:
+    try:
+        saved = json.loads(path.read_bytes())
+        version, _ = saved["format"], (saved["setup"], saved["data"], saved["tasks"])
+    except (ValueError, KeyError, TypeError):
+        raise EvaluationError(
+            f"{path}: this is not a results file of `promptmix eval`. Name another folder."
+        ) from None
+    if version != FORMAT_VERSION:
+        raise EvaluationError(f"{path}: a newer promptmix wrote format {version}. Upgrade.")
+    return dict(saved)
+
+
+class SavedRun:
+    def __init__(self, folder: Path, model: str, setup: dict[str, Any]) -> None:
+        """`setup` is all that an answer depends on, apart from its example."""
+        self._folder = folder
+        self._model, self._setup = model, setup
+        self._data: dict[str, dict[str, str]] = {}
+        self._tasks: dict[str, TaskResult] = {}
+        if (folder / RESULTS_FILE).exists():
+            saved = read_results(folder / RESULTS_FILE)
+            self._refuse_changes(saved["setup"], setup, "its results")
+            self._data = saved["data"]
+            self._tasks = {f"{t['name']}/{t['split']}": TaskResult(**t) for t in saved["tasks"]}
+
+    def start(self, split: EvalSplit) -> dict[int, Answer]:
+        """The answers that earlier runs saved, by row."""
+        key, path = _key(split), self._answers_path(split)
+        fingerprints = split.fingerprints()
+        if not path.exists() or key not in self._data:
+            self._data[key] = fingerprints
+            path.unlink(missing_ok=True)
+            self._write()
+            return {}
+        self._refuse_changes(self._data[key], fingerprints, f"the answers for {key}")
+        return _read_answers(path)
+
+    def add(self, split: EvalSplit, examples: Sequence[EvalExample], answers: list[Answer]) -> None:
+        path = self._answers_path(split)
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a", encoding="utf-8") as file:
+            for example, answer in zip(examples, answers, strict=True):
+                file.write(json.dumps(_record(example, answer)) + "\n")
+
+    def finish(self, split: EvalSplit, result: TaskResult) -> None:
+        self._tasks[_key(split)] = result
+        self._write()
+
+    def _answers_path(self, split: EvalSplit) -> Path:
+        return self._folder / split.task.name / f"{split.split}.jsonl"
+
+    def _refuse_changes(self, saved: dict[str, Any], now: dict[str, Any], what: str) -> None:
+        if changed := [name for name in saved | now if saved.get(name) != now.get(name)]:
+            raise EvaluationError(
+                f"{self._folder}: {what} were made with another {' and '.join(changed)}. "
+                "Name another folder with --out, or delete them."
+            )
+
+    def _write(self) -> None:
+        results = Results(list(self._tasks.values()))
+        content = {
+            "format": FORMAT_VERSION,
+            "model": self._model,
+            "setup": self._setup,
+            "data": self._data,
+            "tasks": results.tasks,
+            "datasets": results.datasets,
+        }
+        update_text(self._folder / RESULTS_FILE, json.dumps(content, indent=1, default=asdict))
+
+
+def _key(split: EvalSplit) -> str:
+    return f"{split.task.name}/{split.split}"
+
+
+def _record(example: EvalExample, answer: Answer) -> dict[str, Any]:
+    truth = example.truth
+    record = {name: value for name, value in vars(answer).items() if value is not None}
+    if answer.scores is not None:
+        picked = picked_choice(answer.scores)
+        record |= {"picked": picked, "gold": sorted(truth.gold), "choices": truth.choices}
+    return record | {"references": truth.references, "inputs": example.inputs}
+
+
+def _read_answers(path: Path) -> dict[int, Answer]:
+    """Cuts off the half line that a killed run may have left, and whatever follows it."""
+    names = {item.name for item in fields(Answer)}
+    answers, whole = {}, 0
+    with path.open("rb") as file:
+        for line in file:
+            try:
+                record = json.loads(line if line.endswith(b"\n") else b"")
+                answer = Answer(**{name: record[name] for name in names & record.keys()})
+            except (ValueError, TypeError, AttributeError):
+                break
+            answers[answer.row] = answer
+            whole += len(line)
+    os.truncate(path, whole)
+    return answers

@@ -1,0 +1,85 @@
+import json
+
+import pytest
+
+from promptmix.evaluation.models import LanguageModel
+
+# Sorted by label, with an unlabelled row at the end.
+ROWS = [{"text": f"pet {n}", "label": n // 10 if n < 20 else -1} for n in range(21)]
+TWIN = "pets_kind_score_eval"
+
+
+@pytest.fixture
+def run(cli, write_experiment, tiny_t5):
+    sheet = write_experiment(rows={"pets": {"train": ROWS[:1], "test": ROWS}})
+    return lambda *more: cli("eval", "-e", sheet, "--model", tiny_t5, "--json", *more)
+
+
+@pytest.fixture
+def ranked(monkeypatch):
+    """The inputs that reach the model."""
+    seen, rank = [], LanguageModel.rank
+
+    def spy(self, inputs, *rest):
+        seen.extend(inputs)
+        return rank(self, inputs, *rest)
+
+    monkeypatch.setattr(LanguageModel, "rank", spy)
+    return seen
+
+
+def records(folder):
+    return [json.loads(line) for line in (folder / TWIN / "test.jsonl").read_text().splitlines()]
+
+
+def test_the_score_follows_from_the_saved_answers(run, tmp_path):
+    result = run(TWIN, "pets_say", "--max-new-tokens", 2, "--out", tmp_path / "out").json
+    twin, text = result["tasks"]
+    right = [record["picked"] in record["gold"] for record in records(tmp_path / "out")]
+
+    assert (twin["split"], twin["examples"], twin["unlabelled"]) == ("test", 20, 1)
+    assert twin["metrics"]["accuracy"] == pytest.approx(5 * sum(right))
+    assert (twin["chance"], twin["majority"]) == (50, 50)
+    assert (text["method"], text["examples"]) == ("generate", 21)
+    saved = json.loads((tmp_path / "out/results.json").read_text())
+    assert (saved["tasks"], saved["datasets"]) == (result["tasks"], result["datasets"])
+
+
+def test_an_interrupted_run_scores_only_what_is_missing(run, tmp_path, ranked):
+    whole = run(TWIN, "--out", tmp_path / "out").json
+    path = tmp_path / "out" / TWIN / "test.jsonl"
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(lines[:15]) + lines[15][:30])
+    ranked.clear()
+
+    assert run(TWIN, "--out", tmp_path / "out").json == whole
+    assert ranked == [f"pet {n}?" for n in range(15, 20)]
+    assert [record["row"] for record in records(tmp_path / "out")] == list(range(20))
+
+
+def test_saved_answers_of_another_setup_or_data_are_refused_and_kept(run, tmp_path):
+    run(TWIN, "--out", tmp_path / "out")
+    before = records(tmp_path / "out")
+
+    assert "another input_eos" in run(TWIN, "--out", tmp_path / "out", "--input-eos").err
+    (tmp_path / "pets/test.jsonl").write_text(json.dumps(ROWS[0]))
+    changed = run(TWIN, "--out", tmp_path / "out")
+    assert (changed.status, "another data" in changed.err) == (1, True)
+    assert records(tmp_path / "out") == before
+
+
+def test_a_limit_samples_the_whole_split(run, ranked):
+    task = run(TWIN, "--limit", 8).json["tasks"][0]
+    assert task["examples"] + task["unlabelled"] == 8
+    assert {int(text[4:-1]) // 10 for text in ranked} == {0, 1}
+
+
+def test_truncated_inputs_are_counted(run):
+    assert run(TWIN, "--max-input-tokens", 2).json["tasks"][0]["truncated"] == 20
+
+
+def test_saved_answers_can_be_scored_again(run, cli, tmp_path):
+    first = run(TWIN, "--out", tmp_path / "out").json["tasks"][0]
+    arguments = ["-e", tmp_path / "mine.csv", "--predictions", tmp_path / "out", "--json"]
+    again = cli("eval", TWIN, *arguments).json["tasks"][0]
+    assert again["metrics"]["accuracy"] == first["metrics"]["accuracy"]
