@@ -14,9 +14,12 @@ Example = dict[str, tf.Tensor]
 
 
 def trim_keeping_eos(
-    dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None
+    dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None = None
 ) -> tf.data.Dataset:
-    """Cuts inputs and targets to length. seqio's own trimming would cut a target's EOS off."""
+    """Cuts inputs and targets to length. seqio's own trimming would cut a target's EOS off.
+
+    Without the default, `seqio.Evaluator` would refuse to find the lengths by itself.
+    """
     inputs, targets = ((sequence_length or {}).get(name) for name in ("inputs", "targets"))
     return _trim(dataset, inputs, targets) if inputs or targets else dataset
 

@@ -104,3 +104,12 @@ def test_a_twin_equals_t5s_rank_classification(seqio, real, name):
     keys = list(expected.element_spec)
     assert plain(actual, keys) == plain(expected, keys)
     assert all(actual.element_spec[key].dtype == expected.element_spec[key].dtype for key in keys)
+
+
+def test_seqios_evaluator_finds_the_lengths_by_itself(seqio, write_experiment):
+    promptmix.register(write_experiment(rows={"pets": [{"text": "cat", "label": 0}]}))
+    (example,) = seqio.get_mixture_or_task("pets_say").get_dataset(shuffle=False)
+
+    evaluator = seqio.Evaluator("pets_say", seqio.EncDecFeatureConverter(pack=False), "train")
+
+    assert evaluator.model_feature_shapes["encoder_input_tokens"] == example["inputs"].shape
