@@ -9,27 +9,34 @@ from pathlib import PurePath
 import tensorflow as tf
 
 from ..errors import StoreError
+from ..experiment.loading import built_in_experiments
 from ..experiment.specs import TaskSpec
 from ..store.cache.record import RECORD, CacheRecord
+from ..vocabulary.spec import PRESETS
+from .cache_records import read_record
 
 
 def check_cache(task: TaskSpec, name: str, folder: str, split: str) -> None:
     """`name` is the task's name in seqio, and `folder` its cache on any of TensorFlow's systems."""
     out = folder.removesuffix(PurePath(folder).name).rstrip("/\\") or "/"
-    path = posixpath.join(folder, RECORD)
-    if not tf.io.gfile.exists(path):
+    if not tf.io.gfile.exists(posixpath.join(folder, RECORD)):
         _warn_unchecked(out)
         return
-    with tf.io.gfile.GFile(path, "rb") as file:
-        record = CacheRecord.parse(file.read())
-    if problem := _problem(record, task, folder, split):
-        command = ["promptmix", "cache", task.name, "--out", out]
+    if problem := _problem(read_record(folder), task, folder, split):
+        command = ["promptmix", "cache", task.name, "-e", _experiment(task), "--out", out]
         if prefix := name.removesuffix(task.name):
             command += ["--prefix", prefix]
-        raise StoreError(
-            f"{folder}: the cache {problem}. Rebuild it, with your experiment after -e: "
-            f"{shlex.join(command)} -e EXPERIMENT"
-        )
+        # `register(vocabulary=...)` may have replaced the one that the command would use.
+        if "vocabulary" in problem and task.vocabulary.name in PRESETS:
+            command.insert(0, f"PROMPTMIX_VOCABULARY={task.vocabulary.name}")
+        raise StoreError(f"{folder}: the cache {problem}. Rebuild it: {shlex.join(command)}")
+
+
+def _experiment(task: TaskSpec) -> str:
+    """What to write after `-e`."""
+    sheet = task.dataset.place.rpartition(":")[0]
+    names = {str(path.with_suffix(".csv")): name for name, path in built_in_experiments().items()}
+    return names.get(sheet, sheet)
 
 
 def _problem(record: CacheRecord | None, task: TaskSpec, folder: str, split: str) -> str | None:

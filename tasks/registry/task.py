@@ -1,7 +1,7 @@
 """A task spec as a `seqio.Task`."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import seqio
@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from ..experiment.specs import TaskSpec
 from ..vocabulary import VocabularySpec
+from .cache_records import stand_in_record
 from .metrics import metric_fns, postprocess_fn
 from .source import PromptedSource
 from .staleness import check_cache
@@ -19,6 +20,11 @@ _REPLAYED_ROWS = 256
 
 
 class PromptedTask(seqio.Task):  # type: ignore[misc]
+    @property
+    def splits(self) -> Sequence[str]:
+        record = stand_in_record(self.source.task.dataset.source, self.cache_dir)
+        return record.source_splits if record else self.source.splits
+
     def get_dataset(
         self,
         sequence_length: Mapping[str, int] | None = None,

@@ -50,11 +50,13 @@ class Source:
         return tuple(self._stored_names(self._files()))
 
     def eval_split(self) -> str:
-        splits = self.splits()
-        if self.chosen_eval_split:
-            self._stored_name(self.chosen_eval_split, self._files())
-            return self.chosen_eval_split
-        return next((split for split in _EVAL_SPLITS if split in splits), splits[0])
+        split = self.eval_split_among(self.splits())
+        self._stored_name(split, self._files())
+        return split
+
+    def eval_split_among(self, splits: tuple[str, ...]) -> str:
+        usual = next((split for split in _EVAL_SPLITS if split in splits), splits[0])
+        return self.chosen_eval_split or usual
 
     def size(self, split: str) -> int:
         """The split's number of rows: the official one for a known Hub dataset, else counted."""

@@ -1,10 +1,12 @@
 import os
+import shlex
 import shutil
 
 import pytest
 
 import promptmix
 from promptmix.errors import PromptmixError
+from promptmix.experiment.rates import task_rates
 
 SAY = {"name": "say", "jinja": "Say it ||| {{ text }}"}
 ROWS = {"pets": [{"text": "cat"}, {"text": "dog"}]}
@@ -50,8 +52,7 @@ def test_a_change_is_named_until_the_cache_is_rebuilt(write, out, read, cli, par
     for name in ("pets_say", "train"):
         with pytest.raises(PromptmixError, match=f"stale, as the {part} changed") as error:
             read(name)
-    assert f"promptmix cache pets_say --out {out} -e" in str(error.value)
-    cli("cache", "pets_say", "--out", out, "-e", sheet)
+    cli(*shlex.split(str(error.value).partition("Rebuild it: promptmix")[2]))
     assert read("train") == 2
 
 
@@ -63,10 +64,30 @@ def test_another_vocabulary_is_stale(write, out, read, sample_vocabulary):
 
 
 def test_a_cache_is_read_without_its_source(write, out, read, tmp_path):
-    promptmix.register(write())
+    promptmix.register(write(sheet="dataset,train_size,source\npets,2,pets\n"))
     shutil.rmtree(tmp_path / "pets")
 
-    assert read() == 2
+    assert [read("pets_say"), read("train")] == [2, 2]
+
+
+def test_a_cache_gives_the_sizes_that_rates_need(seqio, write, cli, tmp_path):
+    from promptmix.registry.cache_records import sized_by_caches
+
+    sheet = write(rows={"pets": {"train": ROWS["pets"], "test": ROWS["pets"][:1]}})
+    for split in ("train", "test"):
+        cli("cache", "train", "-e", sheet, "--split", split, "--out", tmp_path / split)
+    shutil.rmtree(tmp_path / "pets")
+
+    def rates(prefix, cache):
+        (tmp_path / cache / "pets_say").rename(tmp_path / cache / f"{prefix}pets_say")
+        seqio.set_global_cache_dirs([str(tmp_path / cache)])
+        promptmix.register(sheet, prefix=prefix)
+        assert seqio.get_mixture_or_task(f"{prefix}train").tasks[0].splits == ("train", "test")
+        return task_rates(sized_by_caches(promptmix.load(sheet).mixtures["train"], prefix))
+
+    assert rates("a_", "train") == {"pets_say": 2}
+    with pytest.raises(PromptmixError, match="no such file"):
+        rates("b_", "test")
 
 
 def test_rows_on_the_hub_are_known_by_id_and_revision(
@@ -110,7 +131,7 @@ def test_a_prefix_is_in_the_folder_and_in_the_advice(write, out, read, cli):
     promptmix.register(write(), prefix="my_")
 
     assert read("my_pets_say") == 2
-    with pytest.raises(PromptmixError, match=r"no split 'test', only train.* --prefix my_ "):
+    with pytest.raises(PromptmixError, match=r"no split 'test', only train.* --prefix my_$"):
         read("my_pets_say", "test")
 
 

@@ -8,7 +8,7 @@ from ..provenance import Provenance
 
 RECORD = "promptmix.json"
 # Raise this when the record's layout changes, or the same examples would give other files.
-VERSION = 1
+VERSION = 2
 
 Stats = dict[str, int]
 
@@ -21,6 +21,8 @@ class CachedFile:
 
 @dataclass(frozen=True)
 class CachedSplit:
+    # The source's rows, of which a template may drop some.
+    rows: int
     rows_fingerprint: str
     # That of the examples in the store.
     fingerprint: str
@@ -31,6 +33,8 @@ class CachedSplit:
 @dataclass(frozen=True)
 class CacheRecord:
     provenance: Provenance
+    # All that the source has, cached or not.
+    source_splits: tuple[str, ...]
     splits: dict[str, CachedSplit]
 
     @classmethod
@@ -45,8 +49,8 @@ class CacheRecord:
                 files = {
                     file: entry and CachedFile(**entry) for file, entry in split["files"].items()
                 }
-                splits[name] = CachedSplit(split["rows_fingerprint"], split["fingerprint"], files)
-            return cls(Provenance(**record["provenance"]), splits)
+                splits[name] = CachedSplit(**split | {"files": files})
+            return cls(Provenance(**record["provenance"]), tuple(record["source_splits"]), splits)
         except (ValueError, KeyError, TypeError, AttributeError):
             return None
 

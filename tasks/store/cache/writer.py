@@ -127,7 +127,8 @@ def _plan(
     splits: list[Prepared], destination: Destination, folder: Path, failed: bool
 ) -> TaskCache:
     task = splits[0].task
-    cache = TaskCache(task, destination, folder, CacheRecord(Provenance.of(task), {}), failed)
+    record = CacheRecord(Provenance.of(task), task.dataset.source.splits(), {})
+    cache = TaskCache(task, destination, folder, record, failed)
     old = CacheRecord.parse(destination.read(folder / RECORD) or b"")
     sizes = destination.sizes(folder)
     found = {name: _on_disk(split, sizes) for name, split in (old.splits if old else {}).items()}
@@ -138,7 +139,7 @@ def _plan(
         jobs = file_jobs(prepared, folder)
         files = {job.path.name: done.get(job.path.name) for job in jobs}
         cache.record.splits[prepared.split] = CachedSplit(
-            prepared.rows_fingerprint, fingerprint, files
+            prepared.stored.counts.rows, prepared.rows_fingerprint, fingerprint, files
         )
         cache.jobs += [(prepared.split, job) for job in jobs if not files[job.path.name]]
 

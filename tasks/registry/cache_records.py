@@ -1,0 +1,46 @@
+"""What a task's cache says of its dataset, for a machine that has the cache and not the rows."""
+
+import posixpath
+from dataclasses import replace
+
+import seqio
+import tensorflow as tf
+
+from ..experiment.specs import MixtureSpec, TaskSpec
+from ..sources import Source
+from ..store.cache.record import RECORD, CacheRecord
+
+
+def read_record(folder: str) -> CacheRecord | None:
+    """None unless `promptmix cache`, of this version, left a whole one there."""
+    path = posixpath.join(folder, RECORD)
+    if not tf.io.gfile.exists(path):
+        return None
+    with tf.io.gfile.GFile(path, "rb") as file:
+        return CacheRecord.parse(file.read())
+
+
+def stand_in_record(source: Source, folder: str | None) -> CacheRecord | None:
+    """The record of the cache in `folder`, if the rows that it was made from are elsewhere."""
+    record = read_record(folder) if folder else None
+    return None if not record or any(map(source.is_on_this_machine, record.splits)) else record
+
+
+def sized_by_caches(mixture: MixtureSpec, prefix: str) -> MixtureSpec:
+    """The registered mixture, fit only to compute rates: caches give the sizes of absent rows."""
+    return replace(mixture, tasks=tuple(_sized(task, prefix) for task in mixture.tasks))
+
+
+def _sized(task: TaskSpec, prefix: str) -> TaskSpec:
+    source = task.dataset.source
+    record = stand_in_record(source, seqio.TaskRegistry.get(prefix + task.name).cache_dir)
+    if record is None:
+        return task
+    # A cache of `validation` alone must not pass its size off as that of `train`.
+    splits = record.source_splits
+    counted = "train" if "train" in splits else source.eval_split_among(splits)
+    if counted not in record.splits:
+        return task
+    sizes = ((counted, record.splits[counted].rows),)
+    sized = Source(source.name, source.hub, official_sizes=sizes)
+    return replace(task, dataset=replace(task.dataset, source=sized))
