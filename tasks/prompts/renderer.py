@@ -132,9 +132,11 @@ class Renderer:
 
     @cached_property
     def _unclipped(self) -> Program:
-        return self._compile(self.prompt.template.jinja, self._describe_line)
+        return self._compile(self.prompt.template.jinja, self._describe_line, 0)
 
-    def _compile(self, text: str, describe: Callable[[int], str], field_limit: int = 0) -> Program:
+    def _compile(
+        self, text: str, describe: Callable[[int], str], field_limit: int | None = None
+    ) -> Program:
         program = Program(
             text, describe_line=describe, filters=self._draws.filters(), field_limit=field_limit
         )
@@ -150,7 +152,9 @@ class Renderer:
 
     def _describe_line(self, line: int) -> str:
         template = self.prompt.template
-        within = f" (its line {line})" if "\n" in template.jinja.strip() else ""
+        if template.keeps_lines:
+            return f"{template.path}:{template.line + line - 1}: template {template.name!r}"
+        within = f" (line {line} of its text)" if "\n" in template.jinja.strip() else ""
         return f"{template.path}:{template.line}: template {template.name!r}{within}"
 
     def _explain(self, error: Exception, number: int, columns: Sequence[str]) -> Exception:
@@ -158,6 +162,8 @@ class Renderer:
             if (line := program.failed_line(error)) is None:
                 continue
             fix = "Correct the row, or guard the expression with {% if %}."
+            if isinstance(error, TypeError) and line in program.bare_arithmetic_lines:
+                fix = "Put arithmetic in parentheses, as in {{ (n + 1) }}."
             if missing := sorted(program.free_names() - {*columns, "answer_choices"}):
                 fix = f"The data has no column {missing[0]!r}. {suggest(missing[0], columns)}"
             return TemplateError(

@@ -43,7 +43,10 @@ class _ClipEveryOutput(Extension):
 
 
 class Program:
-    """One piece of Jinja. It keeps state between rows, so each thread needs its own."""
+    """One piece of Jinja. It keeps state between rows, so each thread needs its own.
+
+    With a `field_limit`, even 0, the last operand of each `{{ ... }}` becomes text.
+    """
 
     def __init__(
         self,
@@ -51,12 +54,13 @@ class Program:
         *,
         describe_line: Callable[[int], str],
         filters: Mapping[str, Callable[..., Any]],
-        field_limit: int = 0,
+        field_limit: int | None = None,
     ) -> None:
         self.describe_line = describe_line
         self.clipped_fields = 0
-        self._field_limit = field_limit
-        self._sandbox = sandbox = _Sandbox(extensions=[_ClipEveryOutput])
+        self._field_limit = field_limit or 0
+        extensions = [] if field_limit is None else [_ClipEveryOutput]
+        self._sandbox = sandbox = _Sandbox(extensions=extensions)
         sandbox.globals["zip"] = zip
         del sandbox.globals["lipsum"]  # Unseeded.
         sandbox.filters.update(filters, most_frequent=most_frequent, highlight=highlight)
@@ -65,6 +69,7 @@ class Program:
             self._tree = sandbox.parse(text)
             self._mutates = self._may_mutate()
             self.class_columns = self._columns_that_pick_a_choice()
+            self.bare_arithmetic_lines = self._lines_that_compute_with_text()
             self.names = frozenset(node.name for node in self._tree.find_all(nodes.Name))
             self._template = sandbox.from_string(self._tree)
         except jinja2.TemplateSyntaxError as error:
@@ -96,6 +101,14 @@ class Program:
             if frame.f_globals.get("__jinja_template__") is self._template
         ]
         return lines[-1] if lines else None
+
+    def _lines_that_compute_with_text(self) -> frozenset[int]:
+        """Where the clip filter makes text of an operand, as in `{{ n + 1 }}`."""
+        return frozenset(
+            node.lineno
+            for node in self._tree.find_all(nodes.BinExpr)
+            if isinstance(node.right, nodes.Filter) and node.right.name == _CLIP_FILTER
+        )
 
     def _clip(self, value: object) -> str:
         text = value if isinstance(value, str) else str(value)

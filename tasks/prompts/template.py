@@ -13,3 +13,5 @@ class Template:
     # Where `jinja` starts, for messages. Moving a template does not change it.
     path: str = field(default="<template>", compare=False)
     line: int = field(default=1, compare=False)
+    # Whether each line of `jinja` is one line of the file, as in a literal block.
+    keeps_lines: bool = field(default=False, compare=False)

@@ -171,6 +171,7 @@ def _template(node: Node, path: str, short: bool, check_syntax: bool) -> Templat
         original_task=_flag(fields["original_task"]) if "original_task" in fields else short,
         path=path,
         line=_text_line(jinja),
+        keeps_lines=_keeps_lines(jinja),
     )
 
 
@@ -181,8 +182,7 @@ def _check_jinja(source: str, node: Node, what: str) -> None:
     try:
         jinja2.Environment().parse(source)
     except jinja2.TemplateSyntaxError as error:
-        # Only a literal block keeps one line of the file for each line of the text.
-        if getattr(node, "style", None) == "|":
+        if _keeps_lines(node):
             line += error.lineno - 1
         elif error.lineno > 1:
             what += f", line {error.lineno} of its text"
@@ -259,6 +259,11 @@ def _flag(node: Node) -> bool:
     if flag is None:
         raise _FileProblem(node, f"original_task is {text!r}. Write true or false.")
     return flag
+
+
+def _keeps_lines(node: Node) -> bool:
+    """Only a literal block has one line of the file for each line of the text."""
+    return getattr(node, "style", None) == "|"
 
 
 def _text_line(node: Node) -> int:
