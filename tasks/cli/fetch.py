@@ -29,6 +29,8 @@ def fetch(
         with working(f"Fetching {dataset.label} ({number} of {len(datasets)})"):
             fetched.append(fetch_dataset(dataset, split))
 
+    if split and fetched and not any(item.rows or item.error for item in fetched):
+        fail_on([f"None of these datasets has the split {split!r}. Correct --split, or omit it."])
     if as_json:
         print_json({"home": str(settings.home()), "datasets": fetched})
     else:

@@ -1,8 +1,10 @@
 """Tables, JSON and progress. Whatever users wrote is shown as text, never as markup or codes."""
 
 import dataclasses
+import io
 import json
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -22,6 +24,9 @@ def plain(value: object) -> str:
 
 
 def say(text: str = "", style: str = "") -> None:
+    # As standard error does, escape what the terminal's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     Console(soft_wrap=True).print(Text(plain(text), style))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..errors import SourceError, StoreError, TemplateError
 from ..experiment.specs import DatasetSpec, TaskSpec
+from ..prompts.prompt import NO_LABEL
 from ..prompts.renderer import Renderer
 from ..sources import Rows
 from .fingerprints import recipe_fingerprint, split_fingerprint
@@ -116,6 +117,25 @@ class _Entry:
     # By the first row of the shard, so that the same one is reported whatever order jobs end in.
     problems: dict[int, str] = field(default_factory=dict)
 
+    def barren(self) -> list[str]:
+        """A warning if the rows gave nothing to learn from, which a slip in a template causes."""
+        if self.stored is None or self.warnings:
+            return []
+        counts, template = self.stored.counts, self.task.prompt.template
+        place = f"{template.path}:{template.line}: template {template.name!r}"
+        if counts.rows and not counts.examples:
+            return [
+                f"{place} drops every row of split {self.split} ({', '.join(counts.dropped)}). "
+                "It must give an input, one ||| and a target."
+            ]
+        # Other splits are often published without labels.
+        if self.split == "train" and 0 < counts.examples == counts.unlabelled:
+            return [
+                f"{place} gives every example of split train the target {NO_LABEL}. Check what "
+                "follows |||; answer_choices[label] needs labels that count from 0."
+            ]
+        return []
+
     def commit_if_whole(self) -> None:
         if all(self.shards.values()):
             shards = tuple(filter(None, self.shards.values()))
@@ -164,7 +184,7 @@ class _Planner:
                     entry.commit_if_whole()
 
     def outcome(self, wanted: Iterable[tuple[TaskSpec, str | None]]) -> Outcome:
-        warnings = (warning for entry in self._entries.values() for warning in entry.warnings)
+        warnings = (text for e in self._entries.values() for text in e.warnings + e.barren())
         outcome = Outcome(warnings=list(dict.fromkeys(warnings)))
         for task, asked in wanted:
             errors = list(self._errors[task.base.name, asked])

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -76,3 +77,54 @@ def test_a_mistake_gives_one_message_and_status_1(cli, write_experiment, files, 
 
 def test_wrong_usage_gives_status_2(cli):
     assert cli("show").status == 2
+
+
+@pytest.mark.parametrize("broken", ["{{ (text + 1) }}", "{{ text | no_such_filter }}"])
+@pytest.mark.parametrize(
+    ("jinja", "place"),
+    [
+        ("|\n      Say\n      ||| BROKEN", ":5: template 'a' "),
+        ('"Say\\n||| BROKEN"', ":3: template 'a' (line 2 of its text) "),
+    ],
+)
+def test_a_failing_template_is_placed_in_its_file(cli, write_experiment, broken, jinja, place):
+    text = f"templates:\n  - name: a\n    jinja: {jinja.replace('BROKEN', broken)}\n"
+    result = cli("show", "pets_a", "-e", write_experiment(templates={"pets": text}))
+    assert f"templates.yaml{place}" in result.err
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(write_experiment):
+    path = write_experiment(rows={"pets": [{"text": "caf\xe9"}]})
+    command = [sys.executable, "-m", "promptmix", "show", "pets_say", "-e", path]
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"caf\xe9" in subprocess.check_output(command, env=ascii_only)
+
+
+def test_fetch_refuses_a_split_that_no_dataset_has(cli, write_experiment):
+    result = cli("fetch", "train", "--split", "tarin", "-e", write_experiment())
+    assert result.status == 1
+    assert "has the split 'tarin'" in result.err
+
+
+@pytest.mark.parametrize(
+    ("jinja", "warning"),
+    [
+        ("{{ text }}", "drops every row of split train (no_separator)"),
+        ("{{ text }} ||| {{ answer_choices[text] }}", "gives every example of split train"),
+    ],
+)
+def test_a_template_that_gives_nothing_to_learn_is_warned_of(cli, write_experiment, jinja, warning):
+    template = {"name": "a", "jinja": jinja, "answer_choices": "no ||| yes"}
+    result = cli("prepare", "pets_*", "-e", write_experiment(templates={"pets": [template]}))
+    assert (result.status, result.err.count(warning)) == (0, 1)
+
+
+def test_only_the_main_template_needs_parentheses_around_arithmetic(cli, write_experiment):
+    choices = "{{ label + 1 }} ||| {{ label + 2 }}"
+    templates = [
+        {"name": "a", "jinja": "? ||| {{ (label + 1) }}", "answer_choices": choices},
+        {"name": "b", "jinja": "? ||| {{ label + 1 }}"},
+    ]
+    result = cli("show", "pets_?", "-e", write_experiment(templates={"pets": templates}), "--json")
+    assert result.json["tasks"][0]["examples"][0]["answer_choices"] == ["1", "2"]
+    assert "Put arithmetic in parentheses" in result.err
