@@ -39,6 +39,7 @@ def assert_packed(batch):
     assert ((batch["decoder_target_tokens"] == 1).sum(axis=1) == segments).all()
 
 
+@pytest.mark.slow
 def test_a_mixture_gives_packed_batches(seqio, real):
     promptmix.register(real("d4"))
     seqio.MixtureRegistry.add("few", [(name, 1) for name in CACHED.split("|")])

@@ -77,7 +77,9 @@ def parsed(folder, split):
     return [tf.train.Example.FromString(record) for record in records]
 
 
-@pytest.mark.parametrize("name", ["n_count", "n_count_score_eval"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("n_count", marks=pytest.mark.slow), "n_count_score_eval"]
+)
 def test_seqio_reads_the_examples_that_it_gets_uncached(
     seqio, numbers, cache, out, small_files, name
 ):
@@ -121,6 +123,7 @@ def test_train_is_shuffled_with_each_examples_choices_together(numbers, cache, o
     assert np.mean(np.diff(order) == 1) < 0.1
 
 
+@pytest.mark.slow
 def test_the_number_of_workers_changes_no_byte(numbers, cache, out, tmp_path, monkeypatch):
     monkeypatch.setattr(file_job, "FILE_BYTES", 60_000)
     numbers()
