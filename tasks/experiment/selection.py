@@ -25,6 +25,10 @@ def select_mixture(experiment: Experiment, name: str) -> MixtureSpec:
 
 def _tasks_of(experiment: Experiment, name: str) -> list[TaskSpec]:
     if name in experiment.mixtures:
+        if not experiment.mixtures[name].tasks:
+            raise ExperimentError(
+                f"The mixture {name!r} has no tasks. `promptmix plan {name}` says why."
+            )
         return list(experiment.mixtures[name].tasks)
     if matches := fnmatch.filter(experiment.tasks, name):
         return [experiment.tasks[match] for match in matches]

@@ -128,3 +128,9 @@ def test_only_the_main_template_needs_parentheses_around_arithmetic(cli, write_e
     result = cli("show", "pets_?", "-e", write_experiment(templates={"pets": templates}), "--json")
     assert result.json["tasks"][0]["examples"][0]["answer_choices"] == ["1", "2"]
     assert "Put arithmetic in parentheses" in result.err
+
+
+def test_a_mixture_without_tasks_is_refused(cli, write_experiment):
+    result = cli("prepare", "train", "-e", write_experiment(toml='exclude = ["*"]'))
+    assert result.status == 1
+    assert "'train' has no tasks" in result.err
