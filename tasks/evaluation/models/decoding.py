@@ -42,7 +42,7 @@ class Decoding(ABC):
         """Appends tokens to every row, and gives the logits after each."""
         if any(getattr(self._cache, "is_linear", ())):
             # Not every recurrent layer can go on from its state by several tokens at once.
-            return torch.cat([self._read(column, keep=1) for column in ids.split(1, dim=1)], dim=1)
+            return torch.cat([self._read(step[:, None], keep=1) for step in ids.T], dim=1)
         return self._read(ids, keep=ids.shape[1])
 
     def keep(self, rows: Tensor) -> None:
@@ -108,9 +108,9 @@ class CausalDecoding(Decoding):
         return "position_ids" in inspect.signature(model.forward).parameters
 
     def _arguments(self, unread: Tensor) -> dict[str, Any]:
+        if "position_ids" not in self._accepted:
+            return {"input_ids": unread}
         appended = self._ids.shape[1] - self._mask.shape[1]
         mask = torch.nn.functional.pad(self._mask, (0, appended), value=1)
-        arguments = {"input_ids": unread, "attention_mask": mask}
-        if "position_ids" in self._accepted:
-            arguments["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)[:, -unread.shape[1] :]
-        return arguments
+        positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -unread.shape[1] :]
+        return {"input_ids": unread, "attention_mask": mask, "position_ids": positions}

@@ -111,16 +111,16 @@ def _device(name: str | None) -> Any:
 @contextmanager
 def _quiet_transformers() -> Iterator[None]:
     """Hides the library's log lines and its bar for loading, but not the bars of downloads."""
-    from huggingface_hub import utils as hub
+    from huggingface_hub.utils.tqdm import are_progress_bars_disabled, enable_progress_bars
     from transformers.utils import logging
 
     library: Any = logging
     verbosity, had_bars = library.get_verbosity(), library.is_progress_bar_enabled()
     library.set_verbosity_error()
-    silence = had_bars and not hub.are_progress_bars_disabled()
+    silence = had_bars and not are_progress_bars_disabled()
     if silence:
         library.disable_progress_bar()
-        hub.enable_progress_bars()
+        enable_progress_bars()
     try:
         yield
     finally:

@@ -7,7 +7,7 @@ from ...errors import PromptmixError, suggest
 DTYPES = ("float32", "bfloat16", "float16")
 DEFAULT_INPUT_TOKENS = 1024
 BATCH_TOKENS = 8192
-# For ranking on a CPU, which is fastest while a batch's activations stay in its caches.
+# For ranking on a CPU, where larger batches add padding and memory but no speed.
 SMALL_BATCH_TOKENS = 1024
 
 

@@ -1,0 +1,82 @@
+"""Ranks one workload in one of several ways, and prints the scores and the time taken.
+
+The time is that of tokenising and scoring on one thread, after a warm-up, without loading.
+All ways score the same tokens: the harness ends T5's inputs with EOS, so the others do too, and
+it leaves EOS off the choices, so it is written into their text.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+PAIRS_IN_A_BATCH = 8
+
+
+def shared_inputs(name):
+    from promptmix.evaluation.models import ModelOptions, load_model
+
+    model = load_model(name, ModelOptions(input_eos=True, device="cpu"))
+    return lambda inputs, choices: [s for r in model.rank(inputs, choices) for s in r.scores]
+
+
+def pairs(name):
+    """Every (input, choice) pair through the whole model, in the order of the data."""
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForSeq2SeqLM.from_pretrained(name, dtype="float32")
+
+    @torch.inference_mode()
+    def rank(inputs, choices):
+        every, scores = each_pair(inputs, choices), []
+        for start in range(0, len(every), PAIRS_IN_A_BATCH):
+            texts, targets = map(list, zip(*every[start : start + PAIRS_IN_A_BATCH], strict=True))
+            batch = tokenizer(texts, text_target=targets, padding=True, return_tensors="pt")
+            labels = batch.pop("labels")
+            shifted = model.prepare_decoder_input_ids_from_labels(labels)
+            logits = model(**batch, decoder_input_ids=shifted, use_cache=False).logits
+            each = logits.log_softmax(-1).gather(2, labels[..., None])[..., 0]
+            scores += (each * (labels != tokenizer.pad_token_id)).sum(1).tolist()
+        return scores
+
+    return rank
+
+
+def harness(name, batch_size):
+    from lm_eval.api.instance import Instance
+    from lm_eval.models.huggingface import HFLM
+
+    model = HFLM(name, device="cpu", dtype="float32", batch_size=int(batch_size), max_length=1024)
+
+    def rank(inputs, choices):
+        requests = [
+            Instance("loglikelihood", {}, (text, choice + model.tokenizer.eos_token), number)
+            for number, (text, choice) in enumerate(each_pair(inputs, choices))
+        ]
+        return [score for score, _ in model.loglikelihood(requests, disable_tqdm=True)]
+
+    return rank
+
+
+def each_pair(inputs, choices):
+    return [(text, choice) for text, row in zip(inputs, choices, strict=True) for choice in row]
+
+
+def main():
+    workload, way, *settings = sys.argv[1:]
+    torch.set_num_threads(1)
+    rank = {"promptmix": shared_inputs, "pairs": pairs, "harness": harness}[way](*settings)
+    results = {}
+    for task, (inputs, choices) in json.loads(Path(workload).read_text()).items():
+        rank(inputs[:2], choices[:2])
+        start = time.process_time()
+        scores = rank(inputs, choices)
+        results[task] = {"seconds": time.process_time() - start, "scores": scores}
+    print(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,36 @@
+import re
+
+import pytest
+
+from promptmix.evaluation.models import ModelOptions, SpecialTokens
+from promptmix.evaluation.models.framing import UNLIMITED, ContinuationFraming
+
+
+class Pieces:
+    """A tokenizer whose ids are the matches of a pattern, to be readable."""
+
+    special = SpecialTokens(eos="EOS")
+
+    def __init__(self, pattern, prefix=""):
+        self.pattern, self.prefix = pattern, prefix
+
+    def encode(self, texts):
+        return [tuple(re.findall(self.pattern, self.prefix + text)) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "context"),
+    [
+        (Pieces(r" ?\w+| "), ("it", " is")),
+        (Pieces(r" ?\w+| ", prefix=" "), (" it", " is")),
+        (Pieces(r"\w+ no| ?\w+| "), ("it", " is")),
+    ],
+    ids=["plain", "adds a space", "merges across spaces"],
+)
+def test_a_choice_follows_the_same_context_after_one_space(tokenizer, context):
+    framing = ContinuationFraming(tokenizer, ModelOptions(), UNLIMITED)
+
+    (request,) = framing.for_ranking(["it is "], [["no", "so true", " "]])
+
+    assert request.context == context
+    assert request.choices == ((" no",), (" so", " true"), ("EOS",))

@@ -1,0 +1,56 @@
+import json
+import random
+
+import numpy as np
+import pytest
+
+from promptmix.evaluation.models import LanguageModel, ModelError, ModelOptions, load_model
+from promptmix.store.on_demand import OnDemandSplit
+
+pytestmark = pytest.mark.slow
+
+
+def validation(real, name):
+    split = OnDemandSplit(real("t0").tasks[name], "validation")
+    columns = split.examples(range(len(split.rows))).table.to_pydict()
+    return columns["inputs_pretokenized"], columns["answer_choices"], columns["gold"]
+
+
+def predictions(results):
+    return [int(np.argmax(result.scores)) for result in results]
+
+
+@pytest.mark.parametrize(("input_eos", "key"), [(False, "correct"), (True, "correct_input_eos")])
+def test_flan_t5_small_gets_the_known_number_right(real, shared, input_eos, key):
+    expected = json.loads((shared / "expected/rank_flan_t5_small.json").read_text())
+    model = load_model("google/flan-t5-small", ModelOptions(input_eos=input_eos))
+    found = {}
+    for name in expected:
+        inputs, choices, gold = validation(real, name)
+        picked = predictions(model.rank(inputs, choices))
+        found[name] = len(picked), sum(p in right for p, right in zip(picked, gold, strict=True))
+
+    assert found == {name: (entry["examples"], entry[key]) for name, entry in expected.items()}
+
+
+@pytest.mark.parametrize("name", ["google/flan-t5-small", "distilbert/distilgpt2"])
+def test_predictions_change_with_neither_batch_size_nor_order(real, name):
+    copa = validation(real, "super_glue_copa_best_option")
+    cb = validation(real, "super_glue_cb_GPT_3_style")
+    inputs, choices = (copa[column][:24] + cb[column][:12] for column in (0, 1))
+    order = random.Random(0).sample(range(len(inputs)), len(inputs))
+    loaded = load_model(name, ModelOptions())
+
+    def run(rows, batch_size):
+        options = ModelOptions(batch_size=batch_size, batch_tokens=8192, max_new_tokens=6)
+        model = LanguageModel(loaded.model, loaded.tokenizer, options)
+        texts = [inputs[row] for row in rows]
+        picked = predictions(model.rank(texts, [choices[row] for row in rows]))
+        return dict(zip(rows, zip(picked, model.generate(texts), strict=True), strict=True))
+
+    assert run(order, batch_size=16) == run(range(len(inputs)), batch_size=1)
+
+
+def test_an_unknown_name_is_refused():
+    with pytest.raises(ModelError, match="offers no model of that name"):
+        load_model("google/flan-t5-smal", ModelOptions())
