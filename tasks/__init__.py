@@ -6,6 +6,7 @@ Importing this package loads no framework, uses no network and registers nothing
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from .errors import PromptmixError
@@ -13,9 +14,22 @@ from .errors import PromptmixError
 if TYPE_CHECKING:
     from .experiment.loading import ExperimentLike
     from .experiment.specs import Experiment
+    from .mixing.batches import BatchStream
+    from .mixing.examples import ExampleStream
+    from .mixing.order import MixtureOrder
+    from .mixing.torch_dataset import TorchDataset
     from .registry.vocabulary import ShiftedVocabulary
 
-__all__ = ["PromptmixError", "ShiftedVocabulary", "load", "register"]
+__all__ = [
+    "PromptmixError",
+    "ShiftedVocabulary",
+    "batches",
+    "load",
+    "register",
+    "stream",
+    "tf_dataset",
+    "torch_dataset",
+]
 
 
 def load(experiment: ExperimentLike) -> Experiment:
@@ -42,6 +56,78 @@ def register(
         loaded = loaded.with_vocabulary(vocabulary_spec(vocabulary))
     register_experiment(loaded, prefix)
     return loaded
+
+
+def stream(
+    name: str,
+    experiment: ExperimentLike = "d4",
+    split: str = "train",
+    seed: int = 0,
+    start: int = 0,
+    shard: tuple[int, int] = (0, 1),
+    epochs: int | None = None,
+    *,
+    text_only: bool = False,
+) -> ExampleStream:
+    """The examples of a mixture, task or glob, as dicts with `task`, `row` and the export columns.
+
+    Example n depends on the experiment, the seed and n alone, so any `start` is reached at once.
+    `shard=(i, k)` gives those with `n % k == i`. With `epochs`, every example comes that many
+    times and the stream ends. What the store lacks is prepared first.
+    """
+    from .mixing.examples import ExampleStream
+
+    return ExampleStream(_order(name, experiment, split, seed, epochs), start, shard, text_only)
+
+
+def batches(
+    name: str,
+    experiment: ExperimentLike = "d4",
+    split: str = "train",
+    seed: int = 0,
+    *,
+    batch_size: int,
+    lengths: Mapping[str, int] | None = None,
+    pack: bool = True,
+    start_step: int = 0,
+    shard: tuple[int, int] = (0, 1),
+    epochs: int | None = None,
+) -> BatchStream:
+    """The examples of `stream` as NumPy batches, with seqio's encoder-decoder feature names.
+
+    `lengths` are 1,024 for `inputs` and 256 for `targets` by default. `batch_size` counts the rows
+    of all shards together. Any `start_step` is reached at once.
+    """
+    from .mixing.batches import T0_LENGTHS, BatchStream
+
+    order = _order(name, experiment, split, seed, epochs)
+    return BatchStream(order, batch_size, lengths or T0_LENGTHS, pack, start_step, shard)
+
+
+def torch_dataset(source: ExampleStream | BatchStream) -> TorchDataset:
+    """What `stream` or `batches` returned, from its start, as a map-style PyTorch dataset."""
+    from .extras import require_extra
+
+    require_extra("torch", "torch_dataset", "torch")
+    from .mixing.torch_dataset import TorchDataset
+
+    return TorchDataset(source)
+
+
+def tf_dataset(source: ExampleStream | BatchStream) -> Any:
+    """What `stream` or `batches` returned, from its start, as a `tf.data.Dataset`."""
+    from .registry.stream import tf_dataset
+
+    return tf_dataset(source)
+
+
+def _order(
+    name: str, experiment: ExperimentLike, split: str, seed: int, epochs: int | None
+) -> MixtureOrder:
+    from .experiment.selection import select_mixture
+    from .mixing.order import MixtureOrder
+
+    return MixtureOrder.open(select_mixture(load(experiment), name), split, int(seed), epochs)
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,63 @@
+"""A mixture's examples, one by one."""
+
+import copy
+
+from .interleaving import BLOCK
+from .order import MixtureOrder
+from .reader import Item, Reader, check_shard
+
+_ID_COLUMNS = ("inputs", "targets")
+
+
+class ExampleStream(Reader):
+    """The positions from `start` on that leave the shard's index when divided by its count."""
+
+    def __init__(
+        self,
+        order: MixtureOrder,
+        start: int = 0,
+        shard: tuple[int, int] = (0, 1),
+        text_only: bool = False,
+    ) -> None:
+        super().__init__()
+        if start < 0:
+            raise ValueError(f"start is {start}, but must be 0 or more")
+        index, self._stride = check_shard(shard)
+        self.order = order
+        self._first = start + (index - start) % self._stride
+        self._left_out = _ID_COLUMNS if text_only else ()
+        self._chunk: tuple[int, list[Item]] = (-1, [])
+
+    @property
+    def length(self) -> int | None:
+        end = self.order.length
+        return None if end is None else len(range(self._first, end, self._stride))
+
+    @property
+    def position(self) -> int:
+        """The `start` at which a new stream would go on from here."""
+        return self._first + self._consumed * self._stride
+
+    def columns(self) -> list[str]:
+        """The keys that any of its examples have."""
+        names = {name for member in self.order.members for name in member.columns}
+        return ["task", "row", *sorted(names.difference(self._left_out))]
+
+    def item(self, number: int) -> Item:
+        chunk, within = divmod(number, BLOCK)
+        if self._chunk[0] != chunk:
+            self._chunk = chunk, self.read(chunk * BLOCK, (chunk + 1) * BLOCK)
+        return copy.copy(self._chunk[1][within])
+
+    def read(self, start: int, stop: int) -> list[Item]:
+        """The items with those numbers, as far as there are any."""
+        stop = stop if self.length is None else min(stop, self.length)
+        first, stride = self._first, self._stride
+        positions = range(first + start * stride, first + stop * stride, stride)
+        examples: list[Item] = [{}] * len(positions)
+        for member, places, indices in self.order.by_member(positions):
+            columns = ["row", *(name for name in member.columns if name not in self._left_out)]
+            rows = member.take(indices, columns).to_pylist()
+            for place, row in zip(places.tolist(), rows, strict=True):
+                examples[place] = {"task": member.task.name, **row}
+        return examples

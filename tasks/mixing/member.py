@@ -1,0 +1,54 @@
+"""One task of a mixture, addressed by how often it has been drawn."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from ..store.examples import flat_values
+from ..store.export.columns import export_columns
+from ..store.features import expand_choices, feature_schema
+from ..store.prepare import Prepared
+
+
+class Member:
+    """In a twin, each choice of each example counts as an example."""
+
+    def __init__(self, prepared: Prepared) -> None:
+        self.task = prepared.task
+        self.prepared = prepared
+        self._stored = prepared.stored
+        counts = self._stored.counts
+        self.size = counts.twin_examples if self.task.score_eval else counts.examples
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """Its export columns."""
+        return tuple(export_columns(feature_schema(self.task).empty_table()).column_names)
+
+    def take(self, indices: np.ndarray, columns: Sequence[str]) -> pa.Table:
+        if not self.task.score_eval:
+            return self._stored.take(indices, columns)
+        owners, choices = self._owners(indices)
+        distinct, position = np.unique(owners, return_inverse=True)
+        examples = self._stored.take(distinct)
+        offsets = flat_values(examples["answer_choices"])[1]
+        return expand_choices(examples, distinct).select(columns).take(offsets[position] + choices)
+
+    @cached_property
+    def _twin_starts(self) -> np.ndarray:
+        return np.cumsum([0, *(shard.counts.twin_examples for shard in self._stored.shards)])
+
+    def _owners(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a twin's examples: the text example that each comes from, and its choice."""
+        shards = np.searchsorted(self._twin_starts, indices, side="right") - 1
+        owners, choices = np.empty_like(indices), np.empty_like(indices)
+        for shard in np.unique(shards).tolist():
+            here = shards == shard
+            offsets = self._stored.table(shard)["answer_choices"].chunk(0).offsets.to_numpy()
+            within = indices[here] - self._twin_starts[shard]
+            owner = np.searchsorted(offsets, within, side="right") - 1
+            owners[here] = self._stored.starts[shard] + owner
+            choices[here] = within - offsets[owner]
+        return owners, choices
