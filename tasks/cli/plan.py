@@ -64,7 +64,7 @@ def print_overview(experiment: Experiment) -> None:
 def print_plan(plan: Plan) -> None:
     epochs = [f">Epochs in {plan.examples:,}"] if plan.examples else []
     print_table(
-        f"{plan.mixture}: {counted(len(plan.tasks), 'task')}, rate {plan.rate}, cap {plan.cap:,}",
+        f"{plan.mixture}: {counted(len(plan.tasks), 'task')}, {plan.rule}",
         ["Task", ">Rate", ">Share", *epochs],
         (
             [task.name, _rate(task.rate), _share(task.share)]

@@ -5,11 +5,16 @@ from pathlib import Path
 
 from ..prompts.prompt import DEFAULT_FIELD_LIMIT
 from .rates import RATE_KINDS
-from .specs import DEFAULT_CAP, RateRule
+from .specs import RateRule
 from .toml_file import Section
 
 _KEYS = ("vocabulary", "templates", "exclude", "seed", "field_limit", "mixtures", "datasets")
-_MIXTURE_KEYS = ("groups", "prompts", "form", "rate", "cap", "exclude", "use_shared_exclude")
+_RATE_OF_KEY = {"temperature": "temperature", "budget": "unimax", "max_epochs": "unimax"}
+_MIXTURE_KEYS = (
+    *("groups", "prompts", "form", "exclude", "use_shared_exclude"),
+    *("rate", "cap", "weights", "mixtures", *_RATE_OF_KEY),
+)
+_LOWEST_TEMPERATURE = 0.1
 _SHORTEST_FIELD_LIMIT = len("...")
 
 
@@ -22,6 +27,8 @@ class MixtureRule:
     rate: RateRule = field(default_factory=RateRule)
     exclude: tuple[str, ...] = ()
     use_shared_exclude: bool = True
+    # For a mixture of mixtures, their names and weights.
+    parts: tuple[tuple[str, float], ...] = ()
     section: Section | None = None
 
 
@@ -57,6 +64,8 @@ def read_config(path: Path) -> Config:
 
 
 def _read_rule(name: str, section: Section) -> MixtureRule:
+    if "mixtures" in section.values:
+        return _read_mixture_of_mixtures(name, section)
     section.allow_only(_MIXTURE_KEYS)
     if not (groups := section.strings("groups")):
         raise section.error("groups", f'mixture {name!r} has no groups. Add groups = ["..."].')
@@ -65,10 +74,43 @@ def _read_rule(name: str, section: Section) -> MixtureRule:
         groups=groups,
         prompts=section.option("prompts", ("all", "original", "first_original")),
         score_eval=section.option("form", ("text", "score_eval")) == "score_eval",
-        rate=RateRule(
-            section.option("rate", RATE_KINDS), section.integer("cap", DEFAULT_CAP, minimum=1)
-        ),
+        rate=_read_rate(section),
         exclude=section.strings("exclude"),
         use_shared_exclude=section.flag("use_shared_exclude", True),
         section=section,
+    )
+
+
+def _read_mixture_of_mixtures(name: str, section: Section) -> MixtureRule:
+    for key in section.values.keys() - {"mixtures"}:
+        raise section.error(key, f"{name!r} is made of mixtures. Set {key} in those instead.")
+    weights = section.section("mixtures")
+    if not weights.values:
+        raise section.error("mixtures", f"{name!r} has no mixtures. Write {{ a = 3, b = 1 }}.")
+    parts = tuple((part, weights.number(part, 1)) for part in weights.values)
+    return MixtureRule(name, (), rate=RateRule("mixtures"), parts=parts, section=section)
+
+
+def _read_rate(section: Section) -> RateRule:
+    kind, defaults = section.option("rate", RATE_KINDS), RateRule()
+    for key, owner in _RATE_OF_KEY.items():
+        if key in section.values and kind != owner:
+            raise section.error(
+                key, f'{key} has no effect here. Set rate = "{owner}" or remove it.'
+            )
+    if kind == "unimax" and "budget" not in section.values:
+        raise section.error(
+            "rate", "unimax needs a budget. Add the examples that you will train on."
+        )
+    temperature = section.number("temperature", defaults.temperature)
+    if temperature < _LOWEST_TEMPERATURE:
+        raise section.error("temperature", f"make temperature {_LOWEST_TEMPERATURE} or more.")
+    weights = section.section("weights")
+    return RateRule(
+        kind=kind,
+        cap=section.integer("cap", defaults.cap, minimum=1),
+        temperature=temperature,
+        budget=section.integer("budget", 1, minimum=1) if kind == "unimax" else 0,
+        max_epochs=section.number("max_epochs", defaults.max_epochs),
+        weights=tuple((glob, weights.number(glob, 0, may_be_zero=True)) for glob in weights.values),
     )

@@ -4,12 +4,13 @@ import fnmatch
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from ..errors import suggest
+from ..errors import ExperimentError, suggest
 from .config import Config, MixtureRule
 from .specs import DatasetSpec, LeftOut, MixtureSpec, Notice, TaskSpec
 
 # Each dataset with its text tasks, in the order of their templates.
 TasksByDataset = Sequence[tuple[DatasetSpec, Sequence[TaskSpec]]]
+MAX_NESTING = 4
 
 
 def build_mixtures(config: Config, datasets: TasksByDataset) -> list[MixtureSpec]:
@@ -23,7 +24,15 @@ def build_mixtures(config: Config, datasets: TasksByDataset) -> list[MixtureSpec
                     f"mixture {rule.name!r} names the unknown group {group!r}: no row of the "
                     f"sheet is in it. {suggest(group, groups.values())}",
                 )
-    return [_build(rule, config.exclude, datasets) for rule in rules]
+    built = {r.name: _build(r, config.exclude, datasets) for r in rules if not r.parts}
+    nested = {rule.name: rule for rule in rules if rule.parts}
+    # Each round builds those whose parts are ready, so it is one level of nesting.
+    for _ in range(MAX_NESTING):
+        ready = [rule for rule in nested.values() if all(name in built for name, _ in rule.parts)]
+        built |= {rule.name: _combine(nested.pop(rule.name), built) for rule in ready}
+    for rule in nested.values():
+        raise _unresolved(rule, [*built, *nested], config)
+    return [built[rule.name] for rule in rules]
 
 
 def unused_settings(
@@ -78,7 +87,37 @@ def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset)
                 left_out.append(LeftOut(member.name, "excluded"))
             else:
                 members.append(member)
+    for glob, _ in rule.rate.weights:
+        if rule.section and not any(fnmatch.fnmatchcase(task.name, glob) for task in members):
+            raise rule.section.section("weights").error(
+                glob,
+                f"the weight for {glob!r} matches no task of mixture {rule.name!r}. "
+                f"{suggest(glob, (task.name for task in members))}",
+            )
     return MixtureSpec(rule.name, tuple(members), rule.rate, tuple(left_out))
+
+
+def _combine(rule: MixtureRule, built: Mapping[str, MixtureSpec]) -> MixtureSpec:
+    parts = tuple((built[name], weight) for name, weight in rule.parts)
+    tasks = {task.name: task for part, _ in parts for task in part.tasks}
+    left_out = [item for part, _ in parts for item in part.left_out if item.name not in tasks]
+    left_out += [LeftOut(part.name, "no tasks") for part, _ in parts if not part.tasks]
+    members = tuple(tasks.values())
+    return MixtureSpec(rule.name, members, rule.rate, tuple(dict.fromkeys(left_out)), parts)
+
+
+def _unresolved(rule: MixtureRule, known: list[str], config: Config) -> ExperimentError:
+    mixtures = config.section.section("mixtures")
+    for other in config.mixtures:
+        for name, _ in other.parts:
+            if name not in known:
+                problem = f"{other.name!r} names the unknown mixture {name!r}."
+                return mixtures.error(other.name, f"{problem} {suggest(name, known)}")
+    return mixtures.error(
+        rule.name,
+        f"the mixture {rule.name!r} is made of mixtures that contain themselves, or that are "
+        f"nested more than {MAX_NESTING} deep. Name their parts directly.",
+    )
 
 
 def _any_glob(patterns: Iterable[str]) -> re.Pattern[str]:

@@ -30,8 +30,8 @@ class Total:
 @dataclass(frozen=True)
 class Plan:
     mixture: str
-    rate: str
-    cap: int
+    # How the rates come about, in words.
+    rule: str
     examples: int | None
     tasks: list[PlannedTask]
     datasets: list[Total]
@@ -51,14 +51,25 @@ def plan_mixture(mixture: MixtureSpec, examples: int | None = None) -> Plan:
         )
     return Plan(
         mixture=mixture.name,
-        rate=mixture.rate.kind,
-        cap=mixture.rate.cap,
+        rule=_describe_rule(mixture),
         examples=examples,
         tasks=tasks,
         datasets=_totals(tasks, lambda task: task.dataset),
         categories=_totals(tasks, lambda task: task.category),
         left_out=list(mixture.left_out),
     )
+
+
+def _describe_rule(mixture: MixtureSpec) -> str:
+    rule = mixture.rate
+    if mixture.parts:
+        return " + ".join(f"{weight:g} x {part.name}" for part, weight in mixture.parts)
+    settings = {
+        "equal": "",
+        "temperature": f" {rule.temperature:g}, cap {rule.cap:,}",
+        "unimax": f", budget {rule.budget:,}, at most {rule.max_epochs:g} epochs",
+    }.get(rule.kind, f", cap {rule.cap:,}")
+    return f"rate {rule.kind}{settings}{', with written weights' if rule.weights else ''}"
 
 
 def _totals(tasks: list[PlannedTask], key: Callable[[PlannedTask], str]) -> list[Total]:

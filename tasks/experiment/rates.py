@@ -1,17 +1,26 @@
 """How much weight each task of a mixture gets."""
 
-import functools
 from collections.abc import Callable
+from fnmatch import fnmatchcase
 
 from ..errors import ExperimentError
-from .specs import DatasetSpec, MixtureSpec
+from .specs import DatasetSpec, MixtureSpec, RateRule
 
 
 def task_rates(mixture: MixtureSpec) -> dict[str, float]:
     """Each task's weight, by name. Counts the rows of datasets whose size is not written down."""
-    rule = mixture.rate
-    weigh = functools.cache(lambda dataset: _WEIGHTS[rule.kind](dataset, rule.cap))
-    return {task.name: weigh(task.dataset) for task in mixture.tasks}
+    rates = {task.name: 0.0 for task in mixture.tasks}
+    if mixture.parts:
+        for part, weight in mixture.parts:
+            for name, share in task_shares(part).items():
+                rates[name] += weight * share
+        return rates
+
+    rule, written = mixture.rate, _written_weights(mixture)
+    ruled = [task for task in mixture.tasks if task.name not in written]
+    by_dataset = {d: _WEIGHTS[rule.kind](d, rule) for d in dict.fromkeys(t.dataset for t in ruled)}
+    weights = {task.name: by_dataset[task.dataset] for task in ruled}
+    return rates | (_share_evenly(rule.budget, weights) if rule.budget else weights) | written
 
 
 def task_shares(mixture: MixtureSpec) -> dict[str, float]:
@@ -28,7 +37,9 @@ def task_shares(mixture: MixtureSpec) -> dict[str, float]:
 
 def needs_counting(mixture: MixtureSpec) -> bool:
     """Whether `task_rates` would have to look at a dataset."""
-    if mixture.rate.kind in ("t0", "capped"):
+    if mixture.parts:
+        return any(needs_counting(part) for part, _ in mixture.parts)
+    if mixture.rate.kind in ("t0", "capped", "temperature", "unimax"):
         return any(task.dataset.train_size is None for task in mixture.tasks)
     return mixture.rate.kind != "equal"
 
@@ -43,15 +54,39 @@ def train_size(dataset: DatasetSpec) -> int:
     return source_rows(dataset) if dataset.train_size is None else dataset.train_size
 
 
-def _t0(dataset: DatasetSpec, cap: int) -> float:
+def _written_weights(mixture: MixtureSpec) -> dict[str, float]:
+    """The first glob that matches a task decides."""
+    return {
+        task.name: weight
+        for glob, weight in reversed(mixture.rate.weights)
+        for task in mixture.tasks
+        if fnmatchcase(task.name, glob)
+    }
+
+
+def _share_evenly(budget: float, limits: dict[str, float]) -> dict[str, float]:
+    """UniMax (Chung et al., 2023): what a small task cannot take goes to the larger ones."""
+    shares = {}
+    for done, name in enumerate(sorted(limits, key=limits.__getitem__)):
+        shares[name] = min(limits[name], budget / (len(limits) - done))
+        budget -= shares[name]
+    return shares
+
+
+def _t0(dataset: DatasetSpec, rule: RateRule) -> float:
     size = train_size(dataset)
-    return cap // dataset.template_count if size > cap else size
+    return rule.cap // dataset.template_count if size > rule.cap else size
 
 
-_WEIGHTS: dict[str, Callable[[DatasetSpec, int], float]] = {
+_WEIGHTS: dict[str, Callable[[DatasetSpec, RateRule], float]] = {
     "t0": _t0,
-    "capped": lambda dataset, cap: min(train_size(dataset), cap) / dataset.template_count,
-    "examples": lambda dataset, cap: min(source_rows(dataset), cap),
-    "equal": lambda dataset, cap: 1,
+    "capped": lambda dataset, rule: min(train_size(dataset), rule.cap) / dataset.template_count,
+    "examples": lambda dataset, rule: min(source_rows(dataset), rule.cap),
+    "equal": lambda dataset, rule: 1,
+    "temperature": lambda dataset, rule: (
+        min(train_size(dataset), rule.cap) ** (1 / rule.temperature)
+    ),
+    # The most that a task may get of the budget.
+    "unimax": lambda dataset, rule: train_size(dataset) * rule.max_epochs,
 }
 RATE_KINDS = tuple(_WEIGHTS)

@@ -63,6 +63,11 @@ class TaskSpec:
 class RateRule:
     kind: str = "t0"
     cap: int = DEFAULT_CAP
+    temperature: float = 2.0
+    budget: int = 0
+    max_epochs: float = 1.0
+    # Globs of task names, each with the rate that its tasks get in place of the rule's.
+    weights: tuple[tuple[str, float], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,8 @@ class MixtureSpec:
     tasks: tuple[TaskSpec, ...]
     rate: RateRule
     left_out: tuple[LeftOut, ...] = ()
+    # For a mixture of mixtures, each of them with its weight.
+    parts: tuple[tuple["MixtureSpec", float], ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -126,8 +133,11 @@ class Experiment:
 
     def with_vocabulary(self, vocabulary: VocabularySpec) -> "Experiment":
         tasks = ByName(replace(task, vocabulary=vocabulary) for task in self.tasks.values())
-        mixtures = ByName(
-            replace(mixture, tasks=tuple(tasks[task.name] for task in mixture.tasks))
-            for mixture in self.mixtures.values()
-        )
+
+        def convert(mixture: MixtureSpec) -> MixtureSpec:
+            members = tuple(tasks[task.name] for task in mixture.tasks)
+            parts = tuple((convert(part), weight) for part, weight in mixture.parts)
+            return replace(mixture, tasks=members, parts=parts)
+
+        mixtures = ByName(map(convert, self.mixtures.values()))
         return replace(self, vocabulary=vocabulary, tasks=tasks, mixtures=mixtures)

@@ -74,6 +74,14 @@ class Section:
             raise self.error(key, f"{key} is {value}. Make it {minimum} or more.")
         return value
 
+    def number(self, key: str, default: float, *, may_be_zero: bool = False) -> float:
+        value = self.values.get(key, default)
+        if type(value) not in (int, float) or not (
+            0 < value < 1e18 or (may_be_zero and value == 0)
+        ):
+            raise self.error(key, f"{key} must be a number above 0, not {value!r:.60}.")
+        return float(value)
+
     def option(self, key: str, options: Collection[str]) -> str:
         """One of `options`, of which the first is the default."""
         value = self.string(key, next(iter(options))).lower()

@@ -28,7 +28,8 @@ def stand_in_record(source: Source, folder: str | None) -> CacheRecord | None:
 
 def sized_by_caches(mixture: MixtureSpec, prefix: str) -> MixtureSpec:
     """The registered mixture, fit only to compute rates: caches give the sizes of absent rows."""
-    return replace(mixture, tasks=tuple(_sized(task, prefix) for task in mixture.tasks))
+    parts = tuple((sized_by_caches(part, prefix), weight) for part, weight in mixture.parts)
+    return replace(mixture, tasks=tuple(_sized(t, prefix) for t in mixture.tasks), parts=parts)
 
 
 def _sized(task: TaskSpec, prefix: str) -> TaskSpec:

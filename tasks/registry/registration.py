@@ -6,7 +6,6 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from ..errors import ExperimentError, VocabularyError
 from ..experiment.rates import needs_counting, task_rates
 from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
 from ..vocabulary import VocabularySpec
+from .cache_records import sized_by_caches
 from .source import PromptedSource
 from .task import make_task
 from .trimming import keep_features
@@ -27,14 +27,22 @@ _logger = logging.getLogger("promptmix")
 class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
     def __init__(self, spec: MixtureSpec, prefix: str) -> None:
         self.spec = spec
+        self._prefix = prefix
         # Rates that need a count of rows are functions, so that no dataset is touched yet.
-        rates = functools.cache(lambda: task_rates(spec))
-
-        def rate(name: str) -> float | Callable[[Any], float]:
-            return (lambda _: float(rates()[name])) if needs_counting(spec) else rates()[name]
-
-        members = [(prefix + task.name, rate(task.name)) for task in spec.tasks]
+        counted = needs_counting(spec)
+        members = [
+            (prefix + task.name, self._rate if counted else self._rates[task.name])
+            for task in spec.tasks
+        ]
         super().__init__(prefix + spec.name, members)
+
+    @functools.cached_property
+    def _rates(self) -> dict[str, float]:
+        spec = self.spec
+        return task_rates(sized_by_caches(spec, self._prefix) if needs_counting(spec) else spec)
+
+    def _rate(self, task: seqio.Task) -> float:
+        return self._rates[task.name.removeprefix(self._prefix)]
 
     def get_task_dataset(
         self, task: seqio.Task, output_feature_keys: set[str], *args: Any, **kwargs: Any

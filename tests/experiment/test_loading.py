@@ -114,3 +114,59 @@ def test_templates_whose_names_collide_are_both_named(write_experiment):
     templates = [{"name": name, "jinja": "a ||| b"} for name in ("yes/no", "yes no")]
     with pytest.raises(PromptmixError, match=r"yaml:\d+: .*'yes/no'.*'pets_yes_no'.*'yes no'"):
         promptmix.load(write_experiment(templates={"pets": templates}))
+
+
+SIZES = "dataset,groups,train_size,source\na,x;all,10,a\nb,y;all,100,b\nc,y;all,1000,c\n"
+
+
+def sized_experiment(write_experiment, toml):
+    templates = {name: [{"name": "t", "jinja": "q ||| a"}] for name in "abc"}
+    return write_experiment(SIZES, toml, templates, rows={})
+
+
+@pytest.mark.parametrize(
+    ("rule", "rates"),
+    [
+        ('rate = "unimax"\nbudget = 600\nmax_epochs = 2', [20, 200, 380]),
+        ('rate = "unimax"\nbudget = 30', [10, 10, 10]),
+        ('rate = "temperature"\ncap = 400', [10**0.5, 10, 20]),
+        ('weights = { a_t = 5, "[ab]_*" = 0.5 }', [5, 0.5, 1000]),
+    ],
+)
+def test_further_rates(write_experiment, rule, rates):
+    path = sized_experiment(write_experiment, f'[mixtures.m]\ngroups = ["all"]\n{rule}')
+    assert list(task_rates(promptmix.load(path).mixtures["m"]).values()) == pytest.approx(rates)
+
+
+def test_a_mixture_of_mixtures_has_the_same_shares_in_plan_and_seqio(write_experiment, cli, seqio):
+    path = sized_experiment(
+        write_experiment,
+        """[mixtures]
+        top.mixtures = { inner = 1, y = 1 }
+        inner.mixtures = { x = 3, y = 1 }
+        x.groups = ["x"]
+        y = { groups = ["y"], weights = { b_t = 1, c_t = 4 } }""",
+    )
+    shares = {"a_t": 0.375, "b_t": 0.125, "c_t": 0.5}
+    planned = cli("plan", "top", "-e", path, "--json").json["tasks"]
+    assert {task["name"]: task["share"] for task in planned} == pytest.approx(shares)
+
+    promptmix.register(path)
+    top = seqio.MixtureRegistry.get("top")
+    assert {t.name: top.get_rate(t) / top.total_rate for t in top.tasks} == pytest.approx(shares)
+
+
+@pytest.mark.parametrize(
+    ("toml", "message"),
+    [
+        ("[mixtures]\na.mixtures = { b = 1 }\nb.mixtures = { a = 1 }", "contain themselves"),
+        ("[mixtures]\nm.mixtures = { n = 1 }", "unknown mixture 'n'"),
+        ('[mixtures.m]\ngroups = ["x"]\nrate = "unimax"', "needs a budget"),
+        ('[mixtures.m]\ngroups = ["x"]\ntemperature = 3', "has no effect"),
+        ('[mixtures.m]\ngroups = ["x"]\nweights = { b_t = 1 }', "'b_t' matches no task"),
+        ('[mixtures.m]\ngroups = ["x"]\nweights = { a_t = -1 }', "must be a number above 0"),
+    ],
+)
+def test_mistakes_in_rates(write_experiment, toml, message):
+    with pytest.raises(PromptmixError, match=message):
+        promptmix.load(sized_experiment(write_experiment, toml))

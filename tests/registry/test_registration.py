@@ -1,4 +1,5 @@
 import json
+import pickle
 import subprocess
 import sys
 
@@ -61,3 +62,9 @@ def test_a_broken_source_stops_only_its_own_tasks(seqio, write_experiment):
     assert len(list(seqio.TaskRegistry.get("pets_kind").get_dataset(None))) == 1
     with pytest.raises(promptmix.PromptmixError, match=r"gone\.jsonl"):
         seqio.TaskRegistry.get("gone_kind").get_dataset(None)
+
+
+def test_a_mixture_whose_rates_are_counted_pickles(seqio, write_experiment):
+    promptmix.register(write_experiment(), prefix="p_")
+    mixture = pickle.loads(pickle.dumps(seqio.MixtureRegistry.get("p_train")))
+    assert [mixture.get_rate(task) for task in mixture.tasks] == [10, 10]
