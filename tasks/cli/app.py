@@ -15,6 +15,7 @@ from .plan import plan
 from .prepare import prepare
 from .show import show
 from .store import store
+from .stream import stream
 
 app = typer.Typer(
     help="Prompted multitask training: one sheet of datasets in, seqio tasks and mixtures out.",
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, plan, show, fetch, prepare, cache, export, store):
+for command in (demo, plan, show, fetch, prepare, cache, export, stream, store):
     app.command()(command)
 app.command("eval")(evaluate)
 
@@ -34,6 +35,10 @@ def main(arguments: list[str] | None = None) -> None:
         app(arguments, prog_name="promptmix")
     except PromptmixError as error:
         warn(str(error), "error")
+        sys.exit(1)
+    except UnicodeEncodeError as error:
+        text = ascii(error.object[max(0, error.start - 30) : error.end + 30])
+        warn(f"{text} cannot be written as {error.encoding}. Remove that character.", "error")
         sys.exit(1)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""

@@ -1,0 +1,106 @@
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import promptmix
+from promptmix.mixing import windows
+from promptmix.mixing.packing import NO_ROW, fill_empty_rows, first_fit
+
+LENGTHS = {"inputs": 128, "targets": 16}
+
+
+def batches(**options):
+    return promptmix.batches(
+        "sample_train", "sample", **{"batch_size": 4, "lengths": LENGTHS} | options
+    )
+
+
+def unpack(batch):
+    """The examples of each row, as pairs of inputs and targets."""
+    sides = [
+        ("encoder_input_tokens", "encoder_segment_ids"),
+        ("decoder_target_tokens", "decoder_segment_ids"),
+    ]
+    return [
+        [
+            tuple(
+                tuple(batch[ids][row][batch[segments][row] == n].tolist())
+                for ids, segments in sides
+            )
+            for n in range(1, count + 1)
+        ]
+        for row, count in enumerate(batch["encoder_segment_ids"].max(axis=1))
+    ]
+
+
+def trimmed(example):
+    return tuple(example["inputs"][:128]), (*example["targets"][:-1][:15], 1)
+
+
+def as_lists(batch):
+    return {name: value.tolist() for name, value in batch.items()}
+
+
+@given(st.lists(st.tuples(st.integers(0, 8), st.integers(1, 4)), min_size=1), st.integers(1, 20))
+def test_rows_hold_what_fits_and_none_is_empty(sizes, rows):
+    sizes, rows = np.array(sizes), min(rows, len(sizes))
+    assignment = first_fit(sizes, np.array([8, 4]), rows)
+    room = np.array([[8, 4] - sizes[assignment == row].sum(axis=0) for row in range(rows)])
+
+    assert (room >= 0).all()
+    assert not any((room >= size).all(axis=1).any() for size in sizes[assignment == NO_ROW])
+    assert set(fill_empty_rows(assignment, rows)) - {NO_ROW} == set(range(rows))
+
+
+def test_batches_hold_exactly_the_examples_of_the_stream_and_count_them():
+    stream = batches(batch_size=64, epochs=40)
+    packed = Counter(example for batch in stream for row in unpack(batch) for example in row)
+    examples = list(promptmix.stream("sample_train", "sample", epochs=40))
+
+    assert packed == Counter(map(trimmed, examples))
+    counts = stream.counts
+    assert (counts.examples, counts.overflow) == (9600, 0)
+    assert counts.truncated_targets == sum(len(x["targets"]) > 16 for x in examples) > 0
+    assert counts.input_tokens + counts.input_padding == stream.length * 64 * 128
+
+
+def test_a_step_is_the_same_from_any_start_and_over_any_shards():
+    whole = list(map(as_lists, islice(batches(batch_size=600), 6)))
+    halves = [next(batches(batch_size=600, start_step=5, shard=(index, 2))) for index in range(2)]
+    joined = {name: np.concatenate([half[name] for half in halves]) for name in halves[0]}
+    assert as_lists(joined) == whole[5] != whole[4]
+    assert all(unpack(next(batches(start_step=10**9))))
+
+
+def test_examples_without_room_are_counted_and_logged(monkeypatch, caplog):
+    monkeypatch.setattr(windows, "rows_per_window", lambda *_: 10)
+    stream = batches(batch_size=10, epochs=1)
+    assert len(list(stream)) == 1
+    assert stream.counts.examples + stream.counts.overflow == 240
+    assert f"no room to pack {stream.counts.overflow} " in caplog.text
+
+
+@pytest.mark.parametrize("pack", [True, False])
+def test_the_layout_is_seqios(seqio, pack):
+    import tensorflow as tf
+
+    batch = next(batches(pack=pack))
+    first = next(promptmix.stream("sample_train", "sample"))
+    row = unpack(batch)[0] if pack else [trimmed(first)]
+    examples = tf.data.Dataset.from_generator(
+        lambda: (dict(zip(LENGTHS, pair, strict=True)) for pair in row),
+        output_signature=dict.fromkeys(LENGTHS, tf.TensorSpec([None], tf.int32)),
+    )
+    (expected,) = seqio.EncDecFeatureConverter(pack=pack)(examples, LENGTHS).as_numpy_iterator()
+    assert {name: value[0].tolist() for name, value in batch.items()} == as_lists(expected)
+
+
+def test_pytorch_and_tensorflow_give_the_same_batches():
+    expected = list(map(as_lists, batches(epochs=1)))
+    assert list(map(as_lists, promptmix.torch_dataset(batches(epochs=1)))) == expected
+    dataset = promptmix.tf_dataset(batches(epochs=1))
+    assert list(map(as_lists, dataset.as_numpy_iterator())) == expected
