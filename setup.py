@@ -56,5 +56,10 @@ setup(
             "types-PyYAML",
         ],
     },
-    entry_points={"console_scripts": ["promptmix = promptmix.cli.app:main"]},
+    entry_points={
+        "console_scripts": [
+            "promptmix = promptmix.cli.app:main",
+            "promptmix-t5 = promptmix.registry.t5_launcher:main",
+        ]
+    },
 )
