@@ -30,6 +30,8 @@ class Prompt:
     seed: int = 0
     # Characters that one `{{ ... }}` may print; 0 is no limit.
     field_limit: int = DEFAULT_FIELD_LIMIT
+    # Demonstrations before each input.
+    shots: int = 0
 
     @property
     def has_choices(self) -> bool:

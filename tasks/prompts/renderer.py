@@ -1,16 +1,18 @@
 """Rows to examples, for one prompt."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from jinja2.exceptions import SecurityError
+
 from ..errors import TemplateError, suggest
 from .filters import RowDraws
+from .program import Program
 from .prompt import NO_LABEL, SEPARATOR, Prompt, split_items
-from .rows import RowBatch, reveal_separators
-from .sandbox import Program
+from .rows import RowBatch, match_columns, reveal_separators
 
 
 @dataclass
@@ -59,7 +61,9 @@ class Renderer:
     def missing_columns(self, columns: Sequence[str]) -> list[str]:
         """A message for each variable that the template reads and `columns` lack."""
         read = self._main.free_names() | (self._choices.free_names() if self._choices else set())
-        known = {*columns, "answer_choices"} if self.prompt.has_choices else set(columns)
+        known = set(match_columns(read, columns))
+        if self.prompt.has_choices:
+            known.add("answer_choices")
         template = self.prompt.template
         return [
             f"{template.path}:{template.line}: template {template.name!r} reads {name!r}, but the "
@@ -67,10 +71,13 @@ class Renderer:
             for name in sorted(read - known)
         ]
 
-    def render(self, batch: RowBatch) -> Rendered:
+    def render(self, batch: RowBatch, left_out: Container[int] = ()) -> Rendered:
         rendered = Rendered()
         draws = self._draws
         for number, row in zip(batch.numbers, batch.values, strict=True):
+            if number in left_out:
+                rendered.dropped["left_out"] += 1
+                continue
             draws.row, draws.generator = number, None
             try:
                 self._render_row(number, row, rendered)
@@ -162,9 +169,12 @@ class Renderer:
             if (line := program.failed_line(error)) is None:
                 continue
             fix = "Correct the row, or guard the expression with {% if %}."
+            if isinstance(error, SecurityError | RecursionError | OverflowError):
+                fix = "Templates may not do that: simplify this one."
             if isinstance(error, TypeError) and line in program.bare_arithmetic_lines:
                 fix = "Put arithmetic in parentheses, as in {{ (n + 1) }}."
-            if missing := sorted(program.free_names() - {*columns, "answer_choices"}):
+            read = program.free_names()
+            if missing := sorted(read - {*match_columns(read, columns), "answer_choices"}):
                 fix = f"The data has no column {missing[0]!r}. {suggest(missing[0], columns)}"
             return TemplateError(
                 f"{program.describe_line(line)} fails on row {number} (counted from 0): "

@@ -1,6 +1,7 @@
 """Source rows as templates see them."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -29,6 +30,15 @@ class RowBatch:
                 cells = _hide_separators(cells)
             for row, cell in zip(self.values, cells, strict=True):
                 row[name] = cell
+
+
+def match_columns(names: Iterable[str], columns: Sequence[str]) -> dict[str, str]:
+    """The column for each variable: its namesake, or the only one alike but for case and spaces."""
+    alike = defaultdict(list)
+    for column in columns:
+        alike["_".join(column.casefold().split())].append(column)
+    found = {name: [name] if name in columns else alike[name.casefold()] for name in sorted(names)}
+    return {name: matches[0] for name, matches in found.items() if len(matches) == 1}
 
 
 def reveal_separators(text: str) -> str:

@@ -1,136 +1,104 @@
-"""Jinja text, compiled once in a sandbox and then run for many rows."""
+"""The Jinja environment that templates run in: limited in what they reach and what they spend."""
 
-import copy
-import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import jinja2
-from jinja2 import meta, nodes
+from jinja2 import Template, nodes, pass_context
 from jinja2.ext import Extension
-from jinja2.filters import do_truncate
-from jinja2.lexer import Token, TokenStream
+from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
+from jinja2.visitor import NodeTransformer
 
-from ..errors import TemplateError
-from .filters import highlight, most_frequent
+from .limits import Budget
 
-_CLIP_FILTER = "_clip"
-_DICT_ATTRIBUTES = frozenset(dir(dict))
-_MUTATORS = frozenset(
+MUTATORS = frozenset(
     {"append", "clear", "extend", "insert", "pop", "popitem", "remove", "reverse", "sort"}
     | {"setdefault", "update"}
 )
+_DICT_ATTRIBUTES = frozenset(dir(dict))
 
 
-class _Sandbox(SandboxedEnvironment):
+class Sandbox(SandboxedEnvironment):
+    intercepted_binops = frozenset({"+", "*", "**", "%"})
+
+    def __init__(
+        self, filters: Mapping[str, Callable[..., Any]], extensions: Sequence[type[Extension]]
+    ) -> None:
+        super().__init__(extensions=extensions)
+        self.budget = budget = Budget()
+        self.globals["zip"] = zip
+        del self.globals["lipsum"]  # Unseeded.
+        self.filters = {
+            name: budget.guard_filter(name, function)
+            for name, function in {**self.filters, **filters}.items()
+        }
+        # Taking the context keeps Jinja from running these once, when it compiles.
+        self.filters["_keep"] = pass_context(lambda _, value: budget.keep(value))
+        self.filters["_loop"] = pass_context(lambda _, items: budget.loop(items))
+
+    def compile_bounded(self, tree: nodes.Template) -> Template:
+        tree = _ChargeBudget().visit(tree)  # type: ignore[assignment]
+        return self.from_string(tree.set_environment(self))  # type: ignore[arg-type]
+
     def getattr(self, obj: Any, attribute: str) -> Any:
         # `answers.text` is the commonest lookup, and Jinja reaches it through an exception.
         if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute]
         return super().getattr(obj, attribute)
 
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        self.budget.operate(operator, left, right)
+        return super().call_binop(context, operator, left, right)
 
-class _ClipEveryOutput(Extension):
-    """Ends each `{{ ... }}` with the clip filter, which so binds to the last operand."""
-
-    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
-        for token in stream:
-            if token.type == "variable_end":
-                yield Token(token.lineno, "pipe", "|")
-                yield Token(token.lineno, "name", _CLIP_FILTER)
-            yield token
-
-
-class Program:
-    """One piece of Jinja. It keeps state between rows, so each thread needs its own.
-
-    With a `field_limit`, even 0, the last operand of each `{{ ... }}` becomes text.
-    """
-
-    def __init__(
-        self,
-        text: str,
-        *,
-        describe_line: Callable[[int], str],
-        filters: Mapping[str, Callable[..., Any]],
-        field_limit: int | None = None,
-    ) -> None:
-        self.describe_line = describe_line
-        self.clipped_fields = 0
-        self._field_limit = field_limit or 0
-        extensions = [] if field_limit is None else [_ClipEveryOutput]
-        self._sandbox = sandbox = _Sandbox(extensions=extensions)
-        sandbox.globals["zip"] = zip
-        del sandbox.globals["lipsum"]  # Unseeded.
-        sandbox.filters.update(filters, most_frequent=most_frequent, highlight=highlight)
-        sandbox.filters[_CLIP_FILTER] = self._clip
-        try:
-            self._tree = sandbox.parse(text)
-            self._mutates = self._may_mutate()
-            self.class_columns = self._columns_that_pick_a_choice()
-            self.bare_arithmetic_lines = self._lines_that_compute_with_text()
-            self.names = frozenset(node.name for node in self._tree.find_all(nodes.Name))
-            self._template = sandbox.from_string(self._tree)
-        except jinja2.TemplateSyntaxError as error:
-            raise TemplateError(
-                f"{describe_line(error.lineno)} is not valid Jinja: {error.message} "
-                "Correct the template."
-            ) from None
-        self._globals = {name: sandbox.globals[name] for name in self.names & set(sandbox.globals)}
-        self._context = self._template.new_context({}, shared=True)
-
-    def run(self, row: dict[str, Any], choices: list[str] | None = None) -> str:
-        if self._mutates:
-            row, choices = copy.deepcopy((row, choices))
-        # Making a context costs more than running a typical template, so one serves every row.
-        context = self._context
-        context.parent = {**self._globals, **row} if self._globals else row
-        context.vars = {} if choices is None else {"answer_choices": choices}
-        return "".join(self._template.root_render_func(context))
-
-    def free_names(self) -> frozenset[str]:
-        """The variables that the text reads and does not set."""
-        return frozenset(meta.find_undeclared_variables(self._tree))
-
-    def failed_line(self, error: Exception) -> int | None:
-        """The line at which `run` raised `error`, or None if this program did not."""
-        lines = [
-            self._template.get_corresponding_lineno(line)
-            for frame, line in traceback.walk_tb(error.__traceback__)
-            if frame.f_globals.get("__jinja_template__") is self._template
-        ]
-        return lines[-1] if lines else None
-
-    def _lines_that_compute_with_text(self) -> frozenset[int]:
-        """Where the clip filter makes text of an operand, as in `{{ n + 1 }}`."""
-        return frozenset(
-            node.lineno
-            for node in self._tree.find_all(nodes.BinExpr)
-            if isinstance(node.right, nodes.Filter) and node.right.name == _CLIP_FILTER
+    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
+        method = getattr(function, "__wrapped__", function)  # Jinja wraps `str.format`.
+        name, owner = getattr(method, "__name__", ""), getattr(method, "__self__", None)
+        if name == "join" and arguments:
+            arguments = (list(arguments[0]),)
+            self.budget.before_call(name, arguments[0], [owner])
+        else:
+            # Jinja passes its own variables under names that start with an underscore.
+            given = [*arguments, *(value for key, value in named.items() if key[0] != "_")]
+            self.budget.before_call(str(name), owner, given)
+            if name in MUTATORS:
+                self.budget.keep(given)
+        result = super().call(context, function, *arguments, **named)
+        return (
+            self.budget.loop(result) if isinstance(result, Iterator) else self.budget.keep(result)
         )
 
-    def _clip(self, value: object) -> str:
-        text = value if isinstance(value, str) else str(value)
-        if not 0 < self._field_limit < len(text):
-            return text
-        clipped = do_truncate(self._sandbox, text, self._field_limit)
-        self.clipped_fields += clipped != text
-        return clipped
 
-    def _may_mutate(self) -> bool:
-        """Whether it may change a list or dict, which other templates must not see."""
-        attributes = {node.attr for node in self._tree.find_all(nodes.Getattr)}
-        computed_call = any(
-            not isinstance(call.node, nodes.Getattr | nodes.Name)
-            for call in self._tree.find_all(nodes.Call)
-        )
-        return computed_call or bool(attributes & _MUTATORS)
+class _ChargeBudget(NodeTransformer):
+    """Charges for loops, for what is printed, and for values that are put together."""
 
-    def _columns_that_pick_a_choice(self) -> frozenset[str]:
-        return frozenset(
-            item.arg.name
-            for item in self._tree.find_all(nodes.Getitem)
-            if item.node == nodes.Name("answer_choices", "load")
-            and isinstance(item.arg, nodes.Name)
-        )
+    def __init__(self) -> None:
+        self._repeating = False
+
+    def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        outer = self._repeating
+        self._repeating |= isinstance(node, nodes.For | nodes.Macro | nodes.CallBlock | nodes.Block)
+        super().generic_visit(node)
+        self._repeating = outer
+        if isinstance(node, nodes.For):
+            node.iter = _through("_loop", node.iter)
+        elif isinstance(node, nodes.Output):
+            node.nodes = [
+                _through("_keep", part) if outer or not _is_bounded(part) else part
+                for part in node.nodes
+            ]
+        elif isinstance(node, nodes.Concat):
+            node.nodes = [_through("_keep", part) for part in node.nodes]
+        elif isinstance(node, nodes.List | nodes.Dict) or (
+            isinstance(node, nodes.Tuple) and node.ctx == "load"
+        ):
+            return _through("_keep", node)
+        return node
+
+
+def _is_bounded(printed: nodes.Expr) -> bool:
+    """The template's own text, or the result of a filter, which has been cut or charged."""
+    return isinstance(printed, nodes.TemplateData | nodes.Filter)
+
+
+def _through(name: str, node: nodes.Expr) -> nodes.Filter:
+    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)

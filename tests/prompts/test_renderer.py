@@ -166,3 +166,15 @@ def test_a_failure_names_the_template_the_row_and_the_nearest_column():
 def test_an_unknown_filter_is_named():
     with pytest.raises(TemplateError, match=r"t\.yaml:7.*No filter named 'shout'"):
         render("{{ a | shout }} ||| x", [{"a": 1}])
+
+
+@pytest.mark.parametrize("label", [1, 1.0, True, "1", " 1.0", "Dog", " dog"])
+def test_a_label_is_a_number_in_any_form_or_the_name_of_a_choice(label):
+    rendered = render("q ||| {{ answer_choices[label] }}", [{"label": label}], "Cat ||| Dog")
+    assert (rendered.targets, rendered.gold) == (["Dog"], [[1]])
+
+
+@pytest.mark.parametrize("label", [2, 0.5, "bird", "", None])
+def test_any_other_label_picks_nothing(label):
+    rendered = render("q ||| {{ answer_choices[label] }}", [{"label": label}], "Cat ||| Dog")
+    assert rendered.targets == ["<NO LABEL>"]

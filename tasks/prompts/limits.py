@@ -1,0 +1,134 @@
+"""Bounds on what a template may do with one row. Jinja's sandbox limits reach, not effort."""
+
+import functools
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from jinja2.exceptions import SecurityError
+from jinja2.utils import Namespace
+
+MAX_STEPS = 250_000
+MAX_CHARACTERS = 50_000_000
+MAX_SECONDS = 2
+MAX_NUMBER_BITS = 4096
+
+_CHARACTERS_PER_ITEM = 8
+_STEPS_BETWEEN_CLOCKS = 32
+_CONTAINERS = (list, tuple, dict, set, type({}.values()), type({}.items()), type({}.keys()))
+_FORMAT_SPEC = re.compile(r"%(?:\([^)]*\))?[-+ #.*\d]*|\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}")
+# Filters and methods that make as much as a number among their arguments says.
+_WIDTH_TAKERS = frozenset({"batch", "center", "ljust", "rjust", "slice", "to_bytes", "zfill"})
+# Those that may put an argument, or that much space, after each character of their subject.
+_INSERTERS = frozenset(
+    {"expandtabs", "indent", "pprint", "tojson", "translate", "urlize", "wordwrap"}
+)
+
+
+class LimitError(SecurityError):
+    pass
+
+
+class Budget:
+    """What is left for the current row. Large results are charged before they are made."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._steps = self._characters = 0
+
+    def step(self) -> None:
+        self._steps += 1
+        if self._steps % _STEPS_BETWEEN_CLOCKS:
+            return
+        if self._steps == _STEPS_BETWEEN_CLOCKS:
+            self._deadline = time.thread_time() + MAX_SECONDS
+        elif self._steps > MAX_STEPS or time.thread_time() > self._deadline:
+            raise LimitError(f"it takes over {MAX_STEPS:,} steps or {MAX_SECONDS} s for one row")
+
+    def charge(self, characters: int) -> None:
+        self._characters += characters
+        if self._characters > MAX_CHARACTERS:
+            raise LimitError(f"it builds over {MAX_CHARACTERS:,} characters for one row")
+
+    def keep(self, value: Any) -> Any:
+        self.charge(self._size(value))
+        return value
+
+    def loop(self, items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            self.step()
+            yield item
+
+    def operate(self, operator: str, left: Any, right: Any) -> None:
+        """Charges for a binary operator."""
+        if isinstance(left, int) and isinstance(right, int):
+            bits = left.bit_length()
+            if (bits * right if operator == "**" else bits + right.bit_length()) > MAX_NUMBER_BITS:
+                raise LimitError(f"it computes a number of over {MAX_NUMBER_BITS:,} bits")
+        elif operator == "+":
+            self.charge(self._size(left) + self._size(right))
+        elif operator == "*" and (isinstance(left, int) or isinstance(right, int)):
+            times, value = (left, right) if isinstance(left, int) else (right, left)
+            self.charge(max(times, 0) * self._size(value))
+        elif operator == "%" and isinstance(left, str | bytes):
+            self.charge(self._formatted_size(left, right if type(right) is tuple else [right]))
+
+    def before_call(self, name: str, subject: Any, arguments: Sequence[Any]) -> None:
+        """Charges for a filter or method whose result may far exceed its subject."""
+        self.step()
+        if name == "replace" and len(arguments) > 1:
+            old, new = arguments[:2]
+            hits = len(subject) if isinstance(subject, bytes) else str(subject).count(str(old))
+            self.charge(hits * self._size(new))
+        elif name == "join" and arguments:
+            self.charge((1 + len(subject)) * (1 + sum(map(len, map(str, arguments[:1])))))
+        elif name in ("format", "format_map"):
+            self.charge(self._formatted_size(subject, arguments))
+        elif name in _WIDTH_TAKERS:
+            self.charge(_largest(arguments) * (1 + sum(map(self._size, arguments))))
+        elif name in _INSERTERS:
+            self.charge(self._size(subject) * (_largest(arguments) + self._size(list(arguments))))
+        elif name == "round" and _largest(arguments) > MAX_NUMBER_BITS:
+            raise LimitError(f"it computes a number of over {MAX_NUMBER_BITS:,} bits")
+
+    def guard_filter(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        # Some filters are given Jinja's context or environment first.
+        at = 1 if hasattr(function, "jinja_pass_arg") else 0
+
+        @functools.wraps(function)
+        def guarded(*arguments: Any, **named: Any) -> Any:
+            subject, rest = arguments[at], arguments[at + 1 :]
+            if name == "join":
+                subject = list(subject)
+            by_name = (named[key] for key in sorted(named, reverse=True))  # `old` before `new`.
+            self.before_call(name, subject, [*rest, *by_name])
+            return self.keep(function(*arguments[:at], subject, *rest, **named))
+
+        return guarded
+
+    def _size(self, value: Any) -> int:
+        """Roughly its length as text. Shared parts count each time, as they would print."""
+        if isinstance(value, str | bytes):
+            return len(value)
+        if isinstance(value, Namespace):
+            value = object.__getattribute__(value, "__dict__")
+        if not isinstance(value, _CONTAINERS):
+            return value.bit_length() // 3 if isinstance(value, int) else 0
+        self.step()
+        items = (*value, *value.values()) if isinstance(value, Mapping) else value
+        return _CHARACTERS_PER_ITEM * len(items) + sum(map(self._size, items))
+
+    def _formatted_size(self, pattern: Any, arguments: Sequence[Any]) -> int:
+        specs = _FORMAT_SPEC.findall(str(pattern))
+        widths = sum(int(n[:20]) for spec in specs for n in re.findall(r"\d+", spec))
+        taken = sum("*" in spec or "{" in spec[1:] for spec in specs)
+        return widths + len(specs) * self._size(list(arguments)) + taken * _largest(arguments)
+
+
+def _largest(arguments: Iterable[Any]) -> int:
+    values = (x for a in arguments for x in (a.values() if isinstance(a, Mapping) else [a]))
+    numbers = (str(x)[:20] for x in values if isinstance(x, int | str))
+    return max((int(n) for n in (x.lstrip("-") for x in numbers) if n.isdecimal()), default=0)

@@ -1,0 +1,140 @@
+"""Jinja text, compiled once and then run for many rows."""
+
+import copy
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jinja2
+from jinja2 import meta, nodes
+from jinja2.ext import Extension
+from jinja2.filters import do_truncate
+from jinja2.lexer import Token, TokenStream
+from jinja2.visitor import NodeTransformer
+
+from ..errors import TemplateError
+from .filters import highlight, most_frequent, pick_choice
+from .sandbox import MUTATORS, Sandbox
+
+_CLIP_FILTER = "_clip"
+_PICK_FILTER = "_pick"
+
+
+class _ClipEveryOutput(Extension):
+    """Ends each `{{ ... }}` with the clip filter, which so binds to the last operand."""
+
+    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        for token in stream:
+            if token.type == "variable_end":
+                yield Token(token.lineno, "pipe", "|")
+                yield Token(token.lineno, "name", _CLIP_FILTER)
+            yield token
+
+
+def _label_column(item: nodes.Getitem) -> str | None:
+    """The name in `answer_choices[name]`."""
+    picks = item.node == nodes.Name("answer_choices", "load")
+    return item.arg.name if picks and isinstance(item.arg, nodes.Name) else None
+
+
+class _PickByLabel(NodeTransformer):
+    """Lets the label in `answer_choices[label]` be a name, or a number saved as text."""
+
+    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
+        if not _label_column(node):
+            return self.generic_visit(node)
+        return nodes.Filter(node.node, _PICK_FILTER, [node.arg], [], None, None, lineno=node.lineno)
+
+
+class Program:
+    """One piece of Jinja. It keeps state between rows, so each thread needs its own.
+
+    With a `field_limit`, even 0, the last operand of each `{{ ... }}` becomes text.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        *,
+        describe_line: Callable[[int], str],
+        filters: Mapping[str, Callable[..., Any]],
+        field_limit: int | None = None,
+    ) -> None:
+        self.describe_line = describe_line
+        self.clipped_fields = 0
+        self._field_limit = field_limit or 0
+        extensions = [] if field_limit is None else [_ClipEveryOutput]
+        self._sandbox = sandbox = Sandbox(
+            {**filters, "most_frequent": most_frequent, "highlight": highlight}, extensions
+        )
+        sandbox.filters |= {_CLIP_FILTER: self._clip, _PICK_FILTER: pick_choice}
+        try:
+            self._tree = sandbox.parse(text)
+            self._mutates = self._may_mutate()
+            self.class_columns = self._columns_that_pick_a_choice()
+            self.bare_arithmetic_lines = self._lines_that_compute_with_text()
+            self.names = frozenset(node.name for node in self._tree.find_all(nodes.Name))
+            self._template = sandbox.compile_bounded(_PickByLabel().visit(self._tree))
+        except jinja2.TemplateSyntaxError as error:
+            raise TemplateError(
+                f"{describe_line(error.lineno)} is not valid Jinja: {error.message} "
+                "Correct the template."
+            ) from None
+        except (RecursionError, SyntaxError, MemoryError):
+            raise TemplateError(f"{describe_line(1)} is nested too deeply. Simplify it.") from None
+        self._globals = {name: sandbox.globals[name] for name in self.names & set(sandbox.globals)}
+        self._context = self._template.new_context({}, shared=True)
+
+    def run(self, row: dict[str, Any], choices: list[str] | None = None) -> str:
+        if self._mutates:
+            row, choices = copy.deepcopy((row, choices))
+        # Making a context costs more than running a typical template, so one serves every row.
+        context = self._context
+        self._sandbox.budget.reset()
+        context.parent = {**self._globals, **row} if self._globals else row
+        context.vars = {} if choices is None else {"answer_choices": choices}
+        return "".join(self._template.root_render_func(context))
+
+    def free_names(self) -> frozenset[str]:
+        """The variables that the text reads and does not set."""
+        return frozenset(meta.find_undeclared_variables(self._tree))
+
+    def failed_line(self, error: Exception) -> int | None:
+        """The line at which `run` raised `error`, or None if this program did not."""
+        lines = [
+            self._template.get_corresponding_lineno(line)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__jinja_template__") is self._template
+        ]
+        return lines[-1] if lines else None
+
+    def _lines_that_compute_with_text(self) -> frozenset[int]:
+        """Where the clip filter makes text of an operand, as in `{{ n + 1 }}`."""
+        return frozenset(
+            node.lineno
+            for node in self._tree.find_all(nodes.BinExpr)
+            if isinstance(node.right, nodes.Filter) and node.right.name == _CLIP_FILTER
+        )
+
+    def _clip(self, value: object) -> str:
+        text = value if isinstance(value, str) else str(self._sandbox.budget.keep(value))
+        if len(text) <= self._field_limit:
+            return text
+        if not self._field_limit:
+            self._sandbox.budget.charge(len(text))
+            return text
+        clipped = do_truncate(self._sandbox, text, self._field_limit)
+        self.clipped_fields += clipped != text
+        return clipped
+
+    def _may_mutate(self) -> bool:
+        """Whether it may change a list or dict, which other templates must not see."""
+        attributes = {node.attr for node in self._tree.find_all(nodes.Getattr)}
+        computed_call = any(
+            not isinstance(call.node, nodes.Getattr | nodes.Name)
+            for call in self._tree.find_all(nodes.Call)
+        )
+        return computed_call or bool(attributes & MUTATORS)
+
+    def _columns_that_pick_a_choice(self) -> frozenset[str]:
+        return frozenset(filter(None, map(_label_column, self._tree.find_all(nodes.Getitem))))
