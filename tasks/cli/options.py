@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from ..experiment.loading import built_in_experiments, load
+from ..experiment.files import built_in_experiments
+from ..experiment.loading import load
 from ..experiment.specs import Experiment
 from .output import warn
 

@@ -40,7 +40,7 @@ class EvalSplit:
 
     def fingerprints(self) -> dict[str, str]:
         """Of all that decides the text. The model brings its own vocabulary."""
-        parts = recipe(self.task) | {"data": self._reader.rows.fingerprint}
+        parts = recipe(self.task) | {"data": self._reader.fingerprint}
         return {name: value for name, value in parts.items() if name != "vocabulary"}
 
     def warnings(self) -> list[str]:

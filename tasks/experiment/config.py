@@ -8,10 +8,13 @@ from .rates import RATE_KINDS
 from .specs import RateRule
 from .toml_file import Section
 
-_KEYS = ("vocabulary", "templates", "exclude", "seed", "field_limit", "mixtures", "datasets")
+_KEYS = (
+    *("extends", "vocabulary", "templates", "exclude", "seed", "field_limit"),
+    *("leave_out", "accept", "mixtures", "datasets"),
+)
 _RATE_OF_KEY = {"temperature": "temperature", "budget": "unimax", "max_epochs": "unimax"}
 _MIXTURE_KEYS = (
-    *("groups", "prompts", "form", "exclude", "use_shared_exclude"),
+    *("groups", "prompts", "form", "shots", "exclude", "exclude_categories", "use_shared_exclude"),
     *("rate", "cap", "weights", "mixtures", *_RATE_OF_KEY),
 )
 _LOWEST_TEMPERATURE = 0.1
@@ -26,7 +29,9 @@ class MixtureRule:
     score_eval: bool = False
     rate: RateRule = field(default_factory=RateRule)
     exclude: tuple[str, ...] = ()
+    exclude_categories: tuple[str, ...] = ()
     use_shared_exclude: bool = True
+    shots: int = 0
     # For a mixture of mixtures, their names and weights.
     parts: tuple[tuple[str, float], ...] = ()
     section: Section | None = None
@@ -34,32 +39,40 @@ class MixtureRule:
 
 @dataclass(frozen=True)
 class Config:
+    """`seed`, `field_limit`, `exclude`, `datasets` and `accepted` include what is inherited."""
+
     section: Section
-    vocabulary: str
     templates: tuple[str, ...]
     exclude: tuple[str, ...]
     seed: int
     field_limit: int
     mixtures: tuple[MixtureRule, ...]
-    datasets: dict[str, Section]
+    # By a dataset's name or label; later ones override earlier ones.
+    datasets: tuple[tuple[str, Section], ...]
+    leave_out: Path | None
+    accepted: tuple[tuple[str, str], ...]
 
 
-def read_config(path: Path) -> Config:
-    """The settings in `path`, or the defaults if there is no such file."""
-    top = Section.read(path) if path.exists() else Section(path, "", {})
+def read_config(top: Section, base: Config | None) -> Config:
     top.allow_only(_KEYS)
-    field_limit = top.integer("field_limit", DEFAULT_FIELD_LIMIT, minimum=0)
+    base = base or Config(top, (), (), 0, DEFAULT_FIELD_LIMIT, (), (), None, ())
+    field_limit = top.integer("field_limit", base.field_limit, minimum=0)
     if 0 < field_limit < _SHORTEST_FIELD_LIMIT:
         raise top.error("field_limit", "field_limit is too short. Raise it, or use 0 for no limit.")
+    accept, leave_out = top.section("accept"), top.string("leave_out")
     return Config(
         section=top,
-        vocabulary=top.string("vocabulary", "t5"),
         templates=top.strings("templates", ("templates", "promptsource-0.1.0")),
-        exclude=top.strings("exclude"),
-        seed=top.integer("seed", 0, minimum=0),
+        exclude=(*base.exclude, *top.strings("exclude")),
+        seed=top.integer("seed", base.seed, minimum=0),
         field_limit=field_limit,
         mixtures=tuple(_read_rule(*entry) for entry in top.section("mixtures").sections()),
-        datasets=dict(top.section("datasets").sections()),
+        datasets=(*base.datasets, *top.section("datasets").sections()),
+        leave_out=top.path.parent / leave_out if leave_out else base.leave_out,
+        accepted=(
+            *base.accepted,
+            *((code, glob) for code in accept.values for glob in accept.strings(code)),
+        ),
     )
 
 
@@ -76,6 +89,8 @@ def _read_rule(name: str, section: Section) -> MixtureRule:
         score_eval=section.option("form", ("text", "score_eval")) == "score_eval",
         rate=_read_rate(section),
         exclude=section.strings("exclude"),
+        exclude_categories=section.strings("exclude_categories"),
+        shots=section.integer("shots", 0, minimum=0),
         use_shared_exclude=section.flag("use_shared_exclude", True),
         section=section,
     )

@@ -1,7 +1,7 @@
 """What a dataset needs beyond its templates: promptmix's own facts, under the user's."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -45,18 +45,20 @@ class DatasetFacts:
         self.source_overrides |= {key: values[key] for key in SOURCE_KEYS if key in values}
 
 
-def dataset_facts(dataset: str, label: str, overrides: Mapping[str, Section]) -> DatasetFacts:
+def dataset_facts(
+    dataset: str, label: str, overrides: Sequence[tuple[str, Section]]
+) -> DatasetFacts:
     facts = DatasetFacts()
     for entries in (_packaged(), overrides):
         for key in dict.fromkeys((dataset, label)):
-            if key in entries:
-                facts.update(entries[key])
+            for section in (section for name, section in entries if name == key):
+                facts.update(section)
     return facts
 
 
 @functools.cache
-def _packaged() -> dict[str, Section]:
-    return dict(Section.read(settings.packaged_data() / "answers.toml").sections())
+def _packaged() -> list[tuple[str, Section]]:
+    return list(Section.read(settings.packaged_data() / "answers.toml").sections())
 
 
 def _texts(section: Section) -> dict[str, str]:

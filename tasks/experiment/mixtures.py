@@ -13,18 +13,19 @@ TasksByDataset = Sequence[tuple[DatasetSpec, Sequence[TaskSpec]]]
 MAX_NESTING = 4
 
 
-def build_mixtures(config: Config, datasets: TasksByDataset) -> list[MixtureSpec]:
+def build_mixtures(
+    config: Config, datasets: TasksByDataset, inherited: Mapping[str, MixtureSpec]
+) -> dict[str, MixtureSpec]:
+    """The inherited mixtures as they are, and those of `config` over all `datasets`."""
     groups = _groups(datasets)
     rules = config.mixtures or [MixtureRule(group, (group,)) for group in groups.values()]
+    categories = {dataset.category.casefold(): dataset.category for dataset, _ in datasets}
     for rule in rules:
-        for group in rule.groups:
-            if rule.section and group.casefold() not in groups:
-                raise rule.section.error(
-                    "groups",
-                    f"mixture {rule.name!r} names the unknown group {group!r}: no row of the "
-                    f"sheet is in it. {suggest(group, groups.values())}",
-                )
-    built = {r.name: _build(r, config.exclude, datasets) for r in rules if not r.parts}
+        _check_known(rule, "groups", "group", rule.groups, groups)
+        _check_known(rule, "exclude_categories", "category", rule.exclude_categories, categories)
+    names = {rule.name for rule in rules}
+    built = {name: mixture for name, mixture in inherited.items() if name not in names}
+    built |= {r.name: _build(r, config.exclude, datasets) for r in rules if not r.parts}
     nested = {rule.name: rule for rule in rules if rule.parts}
     # Each round builds those whose parts are ready, so it is one level of nesting.
     for _ in range(MAX_NESTING):
@@ -32,14 +33,26 @@ def build_mixtures(config: Config, datasets: TasksByDataset) -> list[MixtureSpec
         built |= {rule.name: _combine(nested.pop(rule.name), built) for rule in ready}
     for rule in nested.values():
         raise _unresolved(rule, [*built, *nested], config)
-    return [built[rule.name] for rule in rules]
+    return {**inherited, **{rule.name: built[rule.name] for rule in rules}}
+
+
+def _check_known(
+    rule: MixtureRule, key: str, kind: str, names: Iterable[str], known: Mapping[str, str]
+) -> None:
+    for name in names:
+        if rule.section and name.casefold() not in known:
+            raise rule.section.error(
+                key,
+                f"mixture {rule.name!r} names the unknown {kind} {name!r}: no row of the "
+                f"sheet is in it. {suggest(name, filter(None, known.values()))}",
+            )
 
 
 def unused_settings(
     config: Config, datasets: TasksByDataset, tasks: Mapping[str, TaskSpec]
 ) -> Iterator[Notice]:
     """Exclusions that match no task, and groups that no mixture takes."""
-    lists = [(config.section, config.exclude)]
+    lists = [(config.section, config.section.strings("exclude"))]
     lists += [(rule.section, rule.exclude) for rule in config.mixtures if rule.section]
     for section, patterns in lists:
         unused = [pattern for pattern in patterns if not fnmatch.filter(tasks, pattern)]
@@ -72,6 +85,9 @@ def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset)
     for dataset, tasks in datasets:
         if wanted.isdisjoint(group.casefold() for group in dataset.groups):
             continue
+        if dataset.category.casefold() in map(str.casefold, rule.exclude_categories):
+            left_out.append(LeftOut(dataset.label, f"category {dataset.category} is excluded"))
+            continue
         if not tasks:
             left_out.append(LeftOut(dataset.label, "no templates"))
         first_original = next((task for task in tasks if task.prompt.template.original_task), None)
@@ -86,7 +102,7 @@ def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset)
             elif excluded.match(task.name) or excluded.match(member.name):
                 left_out.append(LeftOut(member.name, "excluded"))
             else:
-                members.append(member)
+                members.append(member.with_shots(rule.shots))
     for glob, _ in rule.rate.weights:
         if rule.section and not any(fnmatch.fnmatchcase(task.name, glob) for task in members):
             raise rule.section.section("weights").error(

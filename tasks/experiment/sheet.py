@@ -54,7 +54,6 @@ def read_sheet(path: Path) -> Sheet:
         rows.append(_parse_row(record, place, spellings))
     if not rows:
         raise ExperimentError(f"{path}: the sheet has no rows. Add one for each dataset.")
-    _check_unique(row for row in rows if row.groups)
     return Sheet(tuple(rows), layout.experiment if layout else None)
 
 
@@ -119,7 +118,7 @@ def _parse_size(text: str, place: str) -> int | None:
     )
 
 
-def _check_unique(rows: Iterable[SheetRow]) -> None:
+def check_unique(rows: Iterable[SheetRow]) -> None:
     seen: dict[str, SheetRow] = {}
     for row in rows:
         if (first := seen.setdefault(row.label, row)) is not row:

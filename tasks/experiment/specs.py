@@ -1,5 +1,6 @@
 """An experiment as a value: frozen, comparable, and built without reading any dataset."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,20 @@ DEFAULT_CAP = 500_000
 
 
 @dataclass(frozen=True)
+class LeftOutRows:
+    """Rows of a training split that give no example."""
+
+    # Of the split in which the rows have these numbers.
+    fingerprint: str
+    rows: frozenset[int] = field(repr=False)
+    path: str = field(default="", compare=False)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(f"{self.fingerprint}{sorted(self.rows)}".encode()).hexdigest()
+
+
+@dataclass(frozen=True)
 class DatasetSpec:
     name: str
     subset: str | None
@@ -24,12 +39,16 @@ class DatasetSpec:
     groups: tuple[str, ...] = ()
     train_size: int | None = None
     template_count: int = 0
+    left_out: LeftOutRows | None = None
     # The sheet's file and line, for messages.
     place: str = field(default="", compare=False)
 
     @property
     def label(self) -> str:
         return "/".join(filter(None, (self.name, self.subset, self.part)))
+
+    def left_out_rows(self, split: str) -> frozenset[int]:
+        return self.left_out.rows if self.left_out and split == "train" else frozenset()
 
 
 @dataclass(frozen=True)
@@ -47,11 +66,16 @@ class TaskSpec:
         dataset = self.dataset
         words = (dataset.name, dataset.subset, self.prompt.template.name, dataset.part)
         name = re.sub(r"[^\w.]+", "_", "_".join(filter(None, words)))
+        if self.prompt.shots:
+            name += f"_{self.prompt.shots}shot"
         return f"{name}_score_eval" if self.score_eval else name
 
     @property
     def twin(self) -> "TaskSpec":
         return replace(self, score_eval=True)
+
+    def with_shots(self, shots: int) -> "TaskSpec":
+        return replace(self, prompt=replace(self.prompt, shots=shots)) if shots else self
 
     @property
     def base(self) -> "TaskSpec":
@@ -130,6 +154,8 @@ class Experiment:
     tasks: Mapping[str, TaskSpec]
     mixtures: Mapping[str, MixtureSpec]
     notices: tuple[Notice, ...] = field(default=(), compare=False, repr=False)
+    # Findings of `check` that the user accepts: a code, with a glob of task or dataset names.
+    accepted: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
 
     def with_vocabulary(self, vocabulary: VocabularySpec) -> "Experiment":
         tasks = ByName(replace(task, vocabulary=vocabulary) for task in self.tasks.values())

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from ..experiment.specs import TaskSpec
 from ..store.features import feature_schema, task_features
+from ..store.fingerprints import data_fingerprint
 from ..store.on_demand import OnDemandSplit, growing_batches
 from ..store.permutation import derive_key, permute
 from .tensors import dataset_of_rows
@@ -64,7 +65,8 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
         """A shard is a run of rows whatever the seed, so hosts with different seeds share none."""
         task, split, twin = self.task, str(split), self.task.score_eval
         # Fail here with our own message, not later inside a TensorFlow error.
-        reader = _open_split(task.base, split, task.dataset.source.open(split).fingerprint)
+        content = data_fingerprint(task, split, task.dataset.source.open(split))
+        reader = _open_split(task.base, split, content)
         size = len(reader.rows)
 
         index, count = (shard_info.index, shard_info.num_shards) if shard_info else (0, 1)

@@ -9,7 +9,7 @@ from pathlib import PurePath
 import tensorflow as tf
 
 from ..errors import StoreError
-from ..experiment.loading import built_in_experiments
+from ..experiment.files import built_in_experiments
 from ..experiment.specs import TaskSpec
 from ..store.cache.record import RECORD, CacheRecord
 from ..vocabulary.spec import PRESETS

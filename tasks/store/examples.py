@@ -8,10 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from ..experiment.specs import TaskSpec
-from ..prompts.renderer import Renderer
-from ..prompts.rows import RowBatch
+from ..prompts.demonstrations import draw_demonstrations, with_demonstrations
+from ..prompts.renderer import Rendered, Renderer
+from ..prompts.rows import RowBatch, match_columns
 from ..sources import Rows
 from ..vocabulary import load_encoder
+from .fingerprints import training_rows
+from .permutation import derive_key, permute, scramble
 
 IDS = pa.list_(pa.int32())
 TEXTS = pa.list_(pa.string())
@@ -46,23 +49,37 @@ def example_schema(task: TaskSpec) -> pa.Schema:
 
 def read_batch(rows: Rows, numbers: Sequence[int], names: frozenset[str]) -> RowBatch:
     """The rows with those numbers, with only the columns that templates name."""
-    columns = [column for column in rows.columns if column in names]
+    matched = match_columns(names, rows.columns)
     if isinstance(numbers, range):
-        return RowBatch(rows.read(numbers.start, numbers.stop, columns), numbers, rows.columns)
-    return RowBatch(rows.take(numbers, columns), numbers, rows.columns)
+        table = rows.read(numbers.start, numbers.stop, matched.values())
+    else:
+        table = rows.take(numbers, matched.values())
+    named = table.select(list(matched.values())).rename_columns(list(matched))
+    return RowBatch(named, numbers, rows.columns)
 
 
 class ExampleMaker:
-    """Renders and tokenises for one task. Each thread needs its own."""
+    """Renders and tokenises for one split of one task. Each thread needs its own."""
 
-    def __init__(self, task: TaskSpec) -> None:
+    def __init__(self, task: TaskSpec, split: str) -> None:
         self.renderer = Renderer(task.prompt)
+        self._task = task
         self._encoder = load_encoder(task.vocabulary)
         self._schema = example_schema(task)
+        self._left_out = task.dataset.left_out_rows(split)
+        self._training_rows = training_rows(task) if task.prompt.shots else None
+
+    def render(self, batch: RowBatch) -> Rendered:
+        """The examples' own text, which is enough to know which rows give one."""
+        return self.renderer.render(batch, self._left_out)
 
     def make(self, batch: RowBatch) -> Examples:
-        rendered = self.renderer.render(batch)
-        inputs = pa.array(rendered.inputs, pa.string())
+        rendered = self.render(batch)
+        texts = rendered.inputs
+        if self._training_rows is not None:
+            demonstrations = self._demonstrations(rendered, self._training_rows)
+            texts = list(map(with_demonstrations, demonstrations, texts))
+        inputs = pa.array(texts, pa.string())
         targets = pa.array(rendered.targets, pa.string())
         # Fixed choices are converted and tokenised once, and then repeated.
         fixed = self.renderer.prompt.fixed_choices
@@ -85,6 +102,20 @@ class ExampleMaker:
         }
         table = pa.table({name: columns[name] for name in self._schema.names}, self._schema)
         return Examples(table, rendered.dropped, rendered.clipped)
+
+    def _demonstrations(self, rendered: Rendered, rows: Rows) -> list[list[str]]:
+        prompt, left_out = self._task.prompt, self._task.dataset.left_out_rows("train")
+        key = np.uint64(derive_key("shots", prompt.seed, *prompt.dataset_key, prompt.template.name))
+
+        def candidates(examples: Sequence[int], positions: range) -> list[list[int]]:
+            keys = scramble(key + np.array(examples, np.uint64)).repeat(len(positions))
+            drawn = permute(np.tile(positions, len(examples)), len(rows), keys)
+            return list(drawn.reshape(len(examples), -1).tolist())
+
+        def render(numbers: list[int]) -> Rendered:
+            return self.renderer.render(read_batch(rows, numbers, self.renderer.names), left_out)
+
+        return draw_demonstrations(prompt, rendered, len(rows), candidates, render)
 
     def _encode_targets(self, texts: pa.StringArray) -> pa.ListArray:
         # Most targets are one of a few labels.

@@ -1,12 +1,18 @@
 """Digests of everything that decides a task's examples."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from ..errors import SourceError
 from ..experiment.specs import TaskSpec
 from ..vocabulary import load_encoder
+
+if TYPE_CHECKING:
+    from ..sources import Rows
 
 # Raise this when the same recipe and rows would give other bytes, or a stored layout changes.
 FORMAT_VERSION = 1
@@ -28,11 +34,45 @@ def recipe(task: TaskSpec) -> dict[str, str]:
         "seed": [prompt.seed, *prompt.dataset_key, template.name],
         "settings": {"field_limit": prompt.field_limit, **asdict(prompt.answers)},
     }
+    # Only when set, so that a new setting does not outdate what is stored.
+    if prompt.shots:
+        parts["settings"]["shots"] = prompt.shots
+    if left_out := task.dataset.left_out:
+        parts["settings"]["left_out"] = left_out.digest
     return {name: digest(value) for name, value in parts.items()}
 
 
 def recipe_fingerprint(task: TaskSpec) -> str:
     return digest(recipe(task))
+
+
+def data_fingerprint(task: TaskSpec, split: str, rows: Rows) -> str:
+    """Of the rows of `split` and, in a few-shot task, of those that demonstrations come from."""
+    if split == "train":
+        _check_left_out(task, rows)
+    if not task.prompt.shots:
+        return rows.fingerprint
+    return digest(rows.fingerprint, training_rows(task).fingerprint)
+
+
+def training_rows(task: TaskSpec) -> Rows:
+    source = task.dataset.source
+    if "train" not in source.splits():
+        raise SourceError(
+            f"{task.dataset.place}: {task.dataset.label} has no train split to draw the shots of "
+            f"{task.name} from. Add one, or exclude the task."
+        )
+    rows = source.open("train")
+    _check_left_out(task, rows)
+    return rows
+
+
+def _check_left_out(task: TaskSpec, rows: Rows) -> None:
+    if (left_out := task.dataset.left_out) and left_out.fingerprint != rows.fingerprint:
+        raise SourceError(
+            f"{left_out.path}: the training rows of {task.dataset.label} changed since this list "
+            "of rows to leave out was made. Make it again with `promptmix check --leave-out`."
+        )
 
 
 def split_fingerprint(task: TaskSpec, rows_fingerprint: str) -> str:

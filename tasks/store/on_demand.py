@@ -6,6 +6,7 @@ import numpy as np
 
 from ..experiment.specs import TaskSpec
 from .examples import ExampleMaker, Examples, read_batch
+from .fingerprints import data_fingerprint
 
 _FIRST_BATCH_ROWS = 32
 _BATCH_ROWS = 1024
@@ -24,7 +25,8 @@ class OnDemandSplit:
 
     def __init__(self, task: TaskSpec, split: str) -> None:
         self.rows = task.dataset.source.open(split)
-        self._maker = ExampleMaker(task)
+        self.fingerprint = data_fingerprint(task, split, self.rows)
+        self._maker = ExampleMaker(task, split)
         self._kept_rows = np.zeros(0, np.int64)
         self._rows_seen = 0
 
@@ -42,9 +44,9 @@ class OnDemandSplit:
         if needed > self._rows_seen:
             # Doubling keeps the copying linear.
             stop = min(len(self.rows), max(needed, 2 * self._rows_seen))
-            renderer, kept = self._maker.renderer, [self._kept_rows]
+            maker, kept = self._maker, [self._kept_rows]
             for numbers in growing_batches(range(self._rows_seen, stop)):
-                rendered = renderer.render(read_batch(self.rows, numbers, renderer.names))
+                rendered = maker.render(read_batch(self.rows, numbers, maker.renderer.names))
                 kept.append(np.array(rendered.rows, np.int64))
             self._kept_rows, self._rows_seen = np.concatenate(kept), stop
         return np.searchsorted(self._kept_rows, row_numbers)

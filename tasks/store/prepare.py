@@ -10,7 +10,7 @@ from ..experiment.specs import DatasetSpec, TaskSpec
 from ..prompts.prompt import NO_LABEL
 from ..prompts.renderer import Renderer
 from ..sources import Rows
-from .fingerprints import recipe_fingerprint, split_fingerprint
+from .fingerprints import data_fingerprint, recipe_fingerprint, split_fingerprint
 from .lock import writing_store
 from .shard_job import ShardJob, row_bytes, shard_ranges
 from .shards import Shard, find_shard, shard_name
@@ -204,21 +204,25 @@ class _Planner:
 
     def _plan_split(self, tasks: list[TaskSpec], split: str, rows: Rows) -> list[_Entry]:
         """The entry of each task. If the rows prove unreadable, nothing is recorded."""
-        folders = [self._root / split_fingerprint(task, rows.fingerprint) for task in tasks]
+        folders = [
+            self._root / split_fingerprint(task, data_fingerprint(task, split, rows))
+            for task in tasks
+        ]
         new = {
             folder: _open_entry(task, split, folder, rows)
             for task, folder in zip(tasks, folders, strict=True)
             if folder not in self._entries
         }
         if unfinished := [e for e in new.values() if e.stored is None and not e.problems]:
-            self._jobs += _missing_shards(unfinished, len(rows), row_bytes(rows))
+            self._jobs += _missing_shards(unfinished, rows)
         self._entries |= new
         return [self._entries[folder] for folder in folders]
 
 
 def _open_entry(task: TaskSpec, split: str, folder: Path, rows: Rows) -> _Entry:
     stored = StoredSplit.open(folder)
-    entry = _Entry(task, split, folder, rows.fingerprint, stored, reused=stored is not None)
+    data = data_fingerprint(task, split, rows)
+    entry = _Entry(task, split, folder, data, stored, reused=stored is not None)
     if stored is not None:
         stored.mark_used()
     # Compiling every template would be most of a run that has nothing to do.
@@ -230,9 +234,10 @@ def _open_entry(task: TaskSpec, split: str, folder: Path, rows: Rows) -> _Entry:
     return entry
 
 
-def _missing_shards(entries: list[_Entry], row_count: int, size: int) -> Iterator[ShardJob]:
+def _missing_shards(entries: list[_Entry], source_rows: Rows) -> Iterator[ShardJob]:
     """Jobs for what the entries of one split of one dataset lack."""
-    ranges = shard_ranges(row_count, size)
+    size = row_bytes(source_rows)
+    ranges = shard_ranges(len(source_rows), size)
     for entry in entries:
         Label(entry.task.name, entry.split, recipe_fingerprint(entry.task)).write(entry.folder)
         entry.shards = {rows: find_shard(entry.folder / shard_name(rows)) for rows in ranges}
@@ -242,4 +247,4 @@ def _missing_shards(entries: list[_Entry], row_count: int, size: int) -> Iterato
         if tasks := tuple((e.task, e.folder) for e in entries if e.shards[rows] is None):
             weight = len(rows) * len(tasks) * (size + _BYTES_PER_EXAMPLE)
             source = first.task.dataset.source
-            yield ShardJob(source, first.split, first.rows_fingerprint, rows, tasks, weight)
+            yield ShardJob(source, first.split, source_rows.fingerprint, rows, tasks, weight)

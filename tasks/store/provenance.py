@@ -4,7 +4,7 @@ from dataclasses import astuple, dataclass
 
 from ..errors import SourceError
 from ..experiment.specs import TaskSpec
-from .fingerprints import FORMAT_VERSION, digest, recipe
+from .fingerprints import FORMAT_VERSION, data_fingerprint, digest, recipe
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Provenance:
         now, source = Provenance.of(task), task.dataset.source
         same = {name: self.recipe.get(name) == value for name, value in now.recipe.items()}
         if source.is_on_this_machine(split):
-            same["data"] = source.open(split).fingerprint == rows_fingerprint
+            same["data"] = data_fingerprint(task, split, source.open(split)) == rows_fingerprint
         else:
             same["data"] = now.source == self.source
         same["version of promptmix"] = now.store_format == self.store_format

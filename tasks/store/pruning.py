@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import SourceError
 from ..experiment.specs import Experiment, TaskSpec
-from .fingerprints import recipe_fingerprint, split_fingerprint
+from .fingerprints import data_fingerprint, recipe_fingerprint, split_fingerprint
 from .inventory import Entry, RowCopy, list_entries, list_row_copies
 from .lock import pruning_store
 
@@ -85,7 +85,8 @@ def _produces(task: TaskSpec, entry: Entry) -> bool:
     source = task.dataset.source
     splits = source.splits()
     return any(
-        split_fingerprint(task, source.open(split).fingerprint) == entry.path.name
+        split_fingerprint(task, data_fingerprint(task, split, source.open(split)))
+        == entry.path.name
         # A renamed split keeps its entry.
         for split in ([entry.label.split] if entry.label.split in splits else splits)
     )

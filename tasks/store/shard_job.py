@@ -45,7 +45,7 @@ class ShardJob:
         """For each task, its shard or what is wrong with it."""
         try:
             rows = _open(self.source, self.split, self.rows_fingerprint, settings.home())
-            makers = [_maker(task) for task, _ in self.tasks]
+            makers = [_maker(task, self.split, folder) for task, folder in self.tasks]
             names = frozenset[str]().union(*(maker.renderer.names for maker in makers))
             batch = read_batch(rows, self.rows, names)
         except SourceError as error:
@@ -57,12 +57,15 @@ class ShardJob:
             try:
                 # A run beside this one may have got there first.
                 results.append(find_shard(path) or write_shard(path, maker.make(batch)))
-            except TemplateError as error:
+            except (TemplateError, SourceError) as error:
                 results.append(str(error))
         return results
 
 
-_maker = functools.lru_cache(maxsize=256)(ExampleMaker)
+@functools.lru_cache(maxsize=256)
+def _maker(task: TaskSpec, split: str, folder: Path) -> ExampleMaker:
+    """`folder` is part of the key because it changes with the rows that shots come from."""
+    return ExampleMaker(task, split)
 
 
 @functools.lru_cache(maxsize=8)

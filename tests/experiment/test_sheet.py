@@ -42,7 +42,6 @@ def test_without_a_groups_column_every_dataset_trains(read):
         ("dataset,train_size\na,-5\n", r"s\.csv:2: train_size '-5'"),
         ("dataset,train_size\na,120.000\n", r"s\.csv:2: train_size '120.000'"),
         ("dataset,groups\n,train\n", r"s\.csv:2: the row has no dataset"),
-        ("dataset\na\nb\na\n", r"s\.csv:4: a is already listed at .*s\.csv:2"),
         ("dataset\n", "no rows"),
         ("HF_name,subset,do_train\na,,BASE\n", r"s\.csv:1: .*no column 'do_eval'"),
         (

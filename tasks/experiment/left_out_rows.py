@@ -1,0 +1,38 @@
+"""The file of training rows to leave out, which `promptmix check` writes."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..errors import ExperimentError
+from ..files import atomic_path
+from .specs import LeftOutRows
+
+FORMAT_VERSION = 1
+
+
+def write_left_out_rows(path: Path, by_dataset: Mapping[str, LeftOutRows]) -> None:
+    datasets = {
+        label: {"data": entry.fingerprint, "rows": sorted(entry.rows)}
+        for label, entry in sorted(by_dataset.items())
+    }
+    with atomic_path(path) as scratch:
+        content = {"format": FORMAT_VERSION, "datasets": datasets}
+        scratch.write_text(json.dumps(content) + "\n", encoding="utf-8")
+
+
+def read_left_out_rows(path: Path) -> dict[str, LeftOutRows]:
+    """By dataset label."""
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format"] != FORMAT_VERSION:
+            raise ExperimentError(f"{path}: a newer promptmix wrote this file. Upgrade.")
+        return {
+            label: LeftOutRows(str(entry["data"]), frozenset(map(int, entry["rows"])), str(path))
+            for label, entry in content["datasets"].items()
+        }
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise ExperimentError(
+            f"{path}: the file that leave_out names is missing or damaged. Remove that setting, "
+            f"run `promptmix check --leave-out {path.name}`, and put the setting back."
+        ) from None
