@@ -10,12 +10,14 @@ from .demo import demo
 from .evaluate import evaluate
 from .export import export
 from .fetch import fetch
+from .init import init
 from .output import warn
 from .plan import plan
 from .prepare import prepare
 from .show import show
 from .store import store
 from .stream import stream
+from .train import train
 
 app = typer.Typer(
     help="Prompted multitask training: one sheet of datasets in, seqio tasks and mixtures out.",
@@ -25,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, plan, show, fetch, prepare, cache, export, stream, store):
+for command in (demo, init, plan, show, fetch, prepare, cache, export, stream, train, store):
     app.command()(command)
 app.command("eval")(evaluate)
 

@@ -1,6 +1,7 @@
 """Stored columns under the names and class numbers that templates expect."""
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,7 @@ class Column:
     position: int
     stored_name: str
     classes: tuple[str, ...] = ()
-    numbers: Mapping[int | str | None, int] | None = None
+    numbers: Mapping[float | str | None, int] | None = None
     """The class number for each stored value, if the values need translating."""
 
     def repair(self, values: pa.ChunkedArray, place: Callable[[int], str]) -> pa.ChunkedArray:
@@ -66,14 +67,18 @@ def plan_columns(origin: str, schema: pa.Schema, repairs: Repairs) -> dict[str, 
 
 def _numbers(
     classes: tuple[str, ...], relabel: dict[str, str], stored: tuple[str, ...]
-) -> dict[int | str | None, int]:
+) -> dict[float | str | None, int]:
     by_name = {name: number for number, name in enumerate(classes)}
     by_name |= {old: by_name[new] for old, new in relabel.items()}
     by_name = {name.casefold(): number for name, number in by_name.items()} | by_name
     # A file's own class names say best what its numbers mean, if they are names we know.
     known = stored and all(name.casefold() in by_name for name in stored)
     order = stored if known else tuple(relabel) or classes
-    numbers: dict[int | str | None, int] = dict.fromkeys((None, "", -1, "-1"), _UNLABELLED)
+    if not known and all(re.fullmatch(r"-?\d{1,18}(\.\d+)?", name) for name in order):
+        # Classes such as 1 to 5 stars: a stored number is the class of that name, not a position.
+        by_value = {float(name): by_name[name] for name in order}
+        return {None: _UNLABELLED, "": _UNLABELLED, -1: _UNLABELLED, **by_value, **by_name}
+    numbers: dict[float | str | None, int] = dict.fromkeys((None, "", -1, "-1"), _UNLABELLED)
     for number, name in enumerate(order):
         numbers[number] = numbers[str(number)] = by_name.get(name, by_name[name.casefold()])
     numbers.update(by_name.items())

@@ -1,0 +1,44 @@
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .options import JsonOption
+from .output import print_json, say
+
+
+def init(
+    data: Annotated[
+        Path, typer.Argument(help="A CSV, JSONL or Parquet file, or a folder of split files.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")] = Path(),
+    validation: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Rows to evaluate on.")
+    ] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="What to predict. [default: by its name]")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="COLUMN", help="Repeatable. [default: all other text]"),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a working experiment for a data file: a sheet, its TOML file and two templates."""
+    from ..experiment.starter import write_starter
+
+    starter = write_starter(data, out, validation, target, inputs or ())
+    if as_json:
+        print_json(
+            vars(starter) | {"sheet": str(starter.sheet), "files": [*map(str, starter.files)]}
+        )
+        return
+    say(f"Input: {', '.join(starter.inputs)}. Target: {starter.target}.")
+    if starter.choices:
+        say(f"Choices: {', '.join(starter.choices)}. Reword them in the templates, in this order.")
+    if starter.splits == ["train"]:
+        say("There is nothing to evaluate on: run this with --validation FILE to have that too.")
+    say("Wrote " + ", ".join(map(str, starter.files)))
+    sheet = shlex.quote(str(starter.sheet))
+    say(f"Next:\n  promptmix show train -e {sheet}\n  promptmix check -e {sheet}")
