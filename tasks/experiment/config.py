@@ -15,7 +15,7 @@ _KEYS = (
 _RATE_OF_KEY = {"temperature": "temperature", "budget": "unimax", "max_epochs": "unimax"}
 _MIXTURE_KEYS = (
     *("groups", "prompts", "form", "shots", "exclude", "exclude_categories", "use_shared_exclude"),
-    *("rate", "cap", "weights", "mixtures", *_RATE_OF_KEY),
+    *("use", "rate", "cap", "weights", "mixtures", *_RATE_OF_KEY),
 )
 _LOWEST_TEMPERATURE = 0.1
 _SHORTEST_FIELD_LIMIT = len("...")
@@ -32,6 +32,8 @@ class MixtureRule:
     exclude_categories: tuple[str, ...] = ()
     use_shared_exclude: bool = True
     shots: int = 0
+    # "train" or "eval"; None leaves it to the form and the names.
+    use: str | None = None
     # For a mixture of mixtures, their names and weights.
     parts: tuple[tuple[str, float], ...] = ()
     section: Section | None = None
@@ -91,6 +93,7 @@ def _read_rule(name: str, section: Section) -> MixtureRule:
         exclude=section.strings("exclude"),
         exclude_categories=section.strings("exclude_categories"),
         shots=section.integer("shots", 0, minimum=0),
+        use=section.option("use", ("train", "eval")) if "use" in section.values else None,
         use_shared_exclude=section.flag("use_shared_exclude", True),
         section=section,
     )

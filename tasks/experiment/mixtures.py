@@ -11,6 +11,9 @@ from .specs import DatasetSpec, LeftOut, MixtureSpec, Notice, TaskSpec
 # Each dataset with its text tasks, in the order of their templates.
 TasksByDataset = Sequence[tuple[DatasetSpec, Sequence[TaskSpec]]]
 MAX_NESTING = 4
+_EVALUATION_WORD = re.compile(
+    r"(?<![a-z])(eval\w*|test(s|ing)?|val(id(ation)?)?|dev|h[eo]ld.?out)(?![a-z])", re.IGNORECASE
+)
 
 
 def build_mixtures(
@@ -110,7 +113,17 @@ def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset)
                 f"the weight for {glob!r} matches no task of mixture {rule.name!r}. "
                 f"{suggest(glob, (task.name for task in members))}",
             )
-    return MixtureSpec(rule.name, tuple(members), rule.rate, tuple(left_out))
+    return MixtureSpec(
+        rule.name, tuple(members), rule.rate, tuple(left_out), for_evaluation=_evaluates(rule)
+    )
+
+
+def _evaluates(rule: MixtureRule) -> bool:
+    if rule.use:
+        return rule.use == "eval"
+    if rule.score_eval or _EVALUATION_WORD.search(rule.name):
+        return True
+    return "train" not in rule.name.casefold() and all(map(_EVALUATION_WORD.search, rule.groups))
 
 
 def _combine(rule: MixtureRule, built: Mapping[str, MixtureSpec]) -> MixtureSpec:
@@ -119,7 +132,10 @@ def _combine(rule: MixtureRule, built: Mapping[str, MixtureSpec]) -> MixtureSpec
     left_out = [item for part, _ in parts for item in part.left_out if item.name not in tasks]
     left_out += [LeftOut(part.name, "no tasks") for part, _ in parts if not part.tasks]
     members = tuple(tasks.values())
-    return MixtureSpec(rule.name, members, rule.rate, tuple(dict.fromkeys(left_out)), parts)
+    evaluates = all(part.for_evaluation for part, _ in parts)
+    return MixtureSpec(
+        rule.name, members, rule.rate, tuple(dict.fromkeys(left_out)), parts, evaluates
+    )
 
 
 def _unresolved(rule: MixtureRule, known: list[str], config: Config) -> ExperimentError:

@@ -110,6 +110,8 @@ class MixtureSpec:
     left_out: tuple[LeftOut, ...] = ()
     # For a mixture of mixtures, each of them with its weight.
     parts: tuple[tuple["MixtureSpec", float], ...] = field(default=(), repr=False)
+    # Whether models are scored on it, and not trained.
+    for_evaluation: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,156 @@
+"""Hashes of the text in rows, which ignore letter case, punctuation and spacing."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...store.permutation import scramble
+
+RUN_WORDS = 13
+FEWEST_WORDS = 4
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_SPACE, _LETTER, _WORD = range(3)
+# Thai, Lao, kana and Han have no spaces, so each of their characters counts as a word.
+_UNSPACED = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]")
+
+
+class Kind(IntEnum):
+    """What a key stands for."""
+
+    ROW = 0
+    TEXT = 1
+    RUN = 2
+
+
+# `owner` is the same for keys that have the same surroundings: the text or, if short, the row.
+KEY = np.dtype([("hash", "u8"), ("owner", "u4"), ("row", "u4"), ("kind", "u1")])
+
+
+class Words:
+    """The words of every text in a table, at any depth."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._row_count = len(table)
+        texts: list[str] = []
+        rows = [np.empty(0, np.int64)]
+        for column in table.columns:
+            for strings, owners in _strings(column.combine_chunks(), np.arange(len(table))):
+                texts += (unicodedata.normalize("NFKC", t or "").casefold() for t in strings)
+                rows.append(owners)
+        self._row_of_text = np.concatenate(rows)
+        self._joined = " ".join(texts)
+        self._starts, self._hashes = _hash_words(self._joined)
+        text_ends = np.cumsum([len(text) + 1 for text in texts])
+        self._text_of_word = np.searchsorted(text_ends, self._starts, side="right")
+        self._lengths = np.bincount(self._text_of_word, minlength=len(texts))
+        self._text_hashes = _hash_groups(self._hashes, self._lengths)
+
+    def keys(self, first_row: int, *, minor_texts: bool) -> np.ndarray:
+        """A minor text is shorter than a run, and under a third of its row's words."""
+        lengths, row_of_text = self._lengths, self._row_of_text
+        row_lengths = np.bincount(row_of_text, lengths, self._row_count)
+        row_hashes = np.zeros(self._row_count, np.uint64)
+        np.add.at(row_hashes, row_of_text, self._text_hashes)
+        row_hashes = scramble(row_hashes)
+        rows = np.flatnonzero(row_lengths >= FEWEST_WORDS)
+
+        long = lengths >= RUN_WORDS
+        counts = long | (3 * lengths >= row_lengths[row_of_text]) | minor_texts
+        texts = np.flatnonzero(counts & (lengths >= FEWEST_WORDS))
+        owners = np.where(long, self._text_hashes, row_hashes[row_of_text])
+        firsts, run_hashes = self._runs()
+        run_texts = self._text_of_word[firsts]
+        keys = np.concatenate(
+            [
+                _keys(Kind.ROW, row_hashes[rows], row_hashes[rows], rows),
+                _keys(Kind.TEXT, self._text_hashes[texts], owners[texts], row_of_text[texts]),
+                _keys(Kind.RUN, run_hashes, owners[run_texts], row_of_text[run_texts]),
+            ]
+        )
+        keys["row"] += first_row
+        return keys
+
+    def quote(self, key: int, characters: int = 120) -> str:
+        """The text from where the key starts, or else from the longest text."""
+        firsts, run_hashes = self._runs()
+        if len(found := firsts[run_hashes == key]):
+            first, text = found[0], self._text_of_word[found[0]]
+        else:
+            text = np.argmax(np.where(self._text_hashes == key, np.inf, self._lengths))
+            first = np.searchsorted(self._text_of_word, text)
+        after = np.searchsorted(self._text_of_word, text, side="right")
+        stop = self._starts[after] if after < len(self._starts) else None
+        quoted = " ".join(self._joined[self._starts[first] : stop].split())
+        return quoted if len(quoted) <= characters else f"{quoted[:characters]}..."
+
+    def _runs(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first word and the hash of each run that stays within a text."""
+        count = max(len(self._hashes) - RUN_WORDS + 1, 0)
+        hashes = np.zeros(count, np.uint64)
+        for offset in range(RUN_WORDS):
+            hashes *= _MULTIPLIER
+            hashes += self._hashes[offset : offset + count]
+        firsts = np.flatnonzero(self._text_of_word[:count] == self._text_of_word[RUN_WORDS - 1 :])
+        return firsts, scramble(hashes[firsts])
+
+
+def _keys(kind: Kind, hashes: np.ndarray, owners: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    keys = np.empty(len(hashes), KEY)
+    keys["hash"], keys["owner"], keys["row"], keys["kind"] = hashes, owners, rows, kind
+    return keys
+
+
+def _strings(array: pa.Array, rows: np.ndarray) -> Iterator[tuple[list[str | None], np.ndarray]]:
+    """The strings within `array`, with the row of each."""
+    kind, types = array.type, pa.types
+    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
+        yield array.to_pylist(), rows
+    elif types.is_dictionary(kind):
+        yield from _strings(array.dictionary_decode(), rows)
+    elif types.is_struct(kind):
+        for child in array.flatten():
+            yield from _strings(child, rows)
+    elif types.is_map(kind):
+        yield from _strings(array.cast(pa.list_(kind.field(0))), rows)
+    elif types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+        yield from _strings(array.flatten(), rows.repeat(lengths))
+
+
+def _hash_words(text: str) -> tuple[np.ndarray, np.ndarray]:
+    """The offset and the hash of each word."""
+    codes = np.frombuffer(text.encode("utf-32-le"), np.uint32)
+    roles = _roles().take(codes, mode="clip")
+    goes_on = np.zeros(len(codes), bool)
+    goes_on[1:] = (roles[1:] == _LETTER) & (roles[:-1] == _LETTER)
+    kept = roles != _SPACE
+    starts = ~goes_on & kept
+    lengths = np.diff(np.flatnonzero(starts[kept]), append=np.count_nonzero(kept))
+    return np.flatnonzero(starts), _hash_groups(codes[kept].astype(np.uint64), lengths)
+
+
+def _hash_groups(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """A hash of each stretch of `values`, which depends on their order; 0 for an empty one."""
+    ends = np.cumsum(lengths)
+    positions = (np.arange(len(values)) - (ends - lengths).repeat(lengths)).astype(np.uint64)
+    sums = np.zeros(len(values) + 1, np.uint64)
+    np.cumsum(scramble(values + positions * _MULTIPLIER), out=sums[1:])
+    return np.asarray(sums[ends] - sums[ends - lengths])
+
+
+@cache
+def _roles() -> np.ndarray:
+    """By code point. The last stands for all above it, such as emoji and rare Han."""
+
+    def role(character: str) -> int:
+        if unicodedata.category(character)[0] not in "LMN":
+            return _SPACE
+        return _WORD if _UNSPACED.match(character) else _LETTER
+
+    return np.array([*(role(chr(code)) for code in range(2**16)), _WORD], np.uint8)

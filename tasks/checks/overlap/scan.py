@@ -1,0 +1,69 @@
+"""Training rows, looked up in the index."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .index import Index
+from .keys import Words
+from .sides import Piece
+
+MATCH = np.dtype([("row", "u4"), ("kind", "u1"), ("training_row", "u4"), ("hash", "u8")])
+
+
+@dataclass
+class Matches:
+    # One for each evaluation row, from training rows that are not left out: its closest.
+    evaluation: np.ndarray = field(default_factory=lambda: np.empty(0, MATCH))
+    # All that overlap, left out or not.
+    training_rows: set[int] = field(default_factory=set)
+
+    def add(self, other: "Matches") -> None:
+        self.training_rows |= other.training_rows
+        if len(other.evaluation):
+            both = np.concatenate([self.evaluation, other.evaluation])
+            both = both[np.lexsort([both[name] for name in ("training_row", "kind", "row")])]
+            self.evaluation = both[np.unique(both["row"], return_index=True)[1]]
+
+
+@dataclass(frozen=True)
+class ScanJob:
+    piece: Piece
+    index: Index
+    # For each evaluation split, whether to compare with it.
+    compared: np.ndarray
+    left_out: list[int]
+
+    @property
+    def weight(self) -> int:
+        return len(self.piece.numbers)
+
+    def run(self) -> Matches:
+        matches = Matches()
+        for first, table in self.piece.batches():
+            matches.add(self._look_up(Words(table).keys(first, minor_texts=True)))
+        return matches
+
+    def _look_up(self, keys: np.ndarray) -> Matches:
+        known, rows = self.index.column("hash"), self.index.column("row")
+        # Each hash is looked up once, so copies on both sides never multiply.
+        hashes, which = np.unique(keys["hash"], return_inverse=True)
+        firsts = np.searchsorted(known, hashes)
+        counts = np.searchsorted(known, hashes, side="right") - firsts
+        hit = np.arange(len(hashes)).repeat(counts)
+        entries = np.arange(len(hit)) + (firsts - (np.cumsum(counts) - counts))[hit]
+        compared = self.compared[self.index.split_of(rows[entries])]
+        hit, entries = hit[compared], entries[compared]
+
+        overlapping = np.isin(which, hit, kind="table")
+        which, training_rows = which[overlapping], keys["row"][overlapping]
+        in_use = ~np.isin(training_rows, self.left_out)
+        nowhere = np.iinfo(np.uint32).max
+        first_use = np.full(len(hashes), nowhere, np.uint32)
+        np.minimum.at(first_use, which[in_use], training_rows[in_use])
+
+        found = np.empty(len(hit), MATCH)
+        found["row"], found["kind"] = rows[entries], self.index.column("kind")[entries]
+        found["training_row"], found["hash"] = first_use[hit], hashes[hit]
+        used = found[found["training_row"] != nowhere]
+        return Matches(used, set(np.unique(training_rows).tolist()))

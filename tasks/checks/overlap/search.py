@@ -1,0 +1,148 @@
+"""Compares the two sides, and says what they share."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from ...experiment.specs import DatasetSpec, Experiment, LeftOutRows
+from ...store.workers import Runner
+from ..findings import Finding
+from .index import Index, build_index
+from .keys import RUN_WORDS, Kind, Words
+from .scan import Matches, ScanJob
+from .sides import Split, find_sides
+
+
+@dataclass
+class Overlap:
+    findings: list[Finding] = field(default_factory=list)
+    # By dataset label, the training rows that overlap, even those that are left out already.
+    left_out: dict[str, LeftOutRows] = field(default_factory=dict)
+
+
+def find_overlap(
+    experiment: Experiment, datasets: Collection[DatasetSpec], runner: Runner
+) -> Overlap:
+    """Compares each training split with each evaluation split, if either is of `datasets`."""
+    asked = {dataset.label for dataset in datasets}
+    sides = find_sides(experiment, asked)
+    overlap = Overlap()
+    pairs: dict[Split, set[Split]] = defaultdict(set)
+    for training in sides.training:
+        for evaluation in sides.evaluation:
+            if asked.isdisjoint((training.dataset.label, evaluation.dataset.label)):
+                continue
+            if training.is_same_as(evaluation):
+                overlap.findings.append(_same_split(training, evaluation))
+            else:
+                pairs[training].add(evaluation)
+    if sides.absent:
+        overlap.findings.append(_absent(sides.absent))
+    if not pairs:
+        return overlap
+
+    indexed = [split for split in sides.evaluation if any(split in to for to in pairs.values())]
+    with TemporaryDirectory(prefix="promptmix-overlap-") as folder:
+        index = build_index(indexed, Path(folder), runner)
+        found = _scan(pairs, indexed, index, runner)
+    for training, matches in found.items():
+        if rows := frozenset(matches.training_rows):
+            overlap.left_out[training.dataset.label] = LeftOutRows(training.fingerprint, rows)
+        for evaluation, shared in _by_split(matches.evaluation, indexed, index):
+            scored = evaluation.dataset.label in sides.scored
+            overlap.findings.append(_shared_text(training, evaluation, shared, scored))
+    if index.run_stride > 1 or index.whole_stride > 1:
+        overlap.findings.append(_sampled(index))
+    return overlap
+
+
+def _scan(
+    pairs: dict[Split, set[Split]], indexed: list[Split], index: Index, runner: Runner
+) -> dict[Split, Matches]:
+    jobs, owners = [], []
+    for training, others in pairs.items():
+        compared = np.array([split in others for split in indexed])
+        left_out = training.left_out()
+        for piece in training.pieces():
+            jobs.append(ScanJob(piece, index, compared, list(left_out.intersection(piece.numbers))))
+            owners.append(training)
+    found = {training: Matches() for training in pairs}
+    for position, matches in runner.run("Searching training rows", jobs):
+        found[owners[position]].add(matches)
+    return found
+
+
+def _by_split(
+    matches: np.ndarray, indexed: list[Split], index: Index
+) -> Iterator[tuple[Split, np.ndarray]]:
+    """With rows numbered within their split."""
+    positions = index.split_of(matches["row"])
+    for position in np.unique(positions).tolist():
+        shared = matches[positions == position]
+        shared["row"] -= int(index.starts[position])
+        yield indexed[position], shared
+
+
+def _same_split(training: Split, evaluation: Split) -> Finding:
+    trained, scored = training.dataset.label, evaluation.dataset.label
+    return Finding(
+        code="dataset-overlap",
+        severity="error",
+        task=None,
+        dataset=scored,
+        split=evaluation.name,
+        message=f"{scored} is evaluated on its {evaluation.name} split, which is the very data "
+        f"that {trained} trains on.",
+        count=evaluation.rows,
+        example=training.dataset.source.origin(),
+        fix=f"Give {scored} a validation split of other rows, or take it off one of the two sides.",
+    )
+
+
+def _shared_text(training: Split, evaluation: Split, shared: np.ndarray, scored: bool) -> Finding:
+    whole, text, run = np.bincount(shared["kind"], minlength=len(Kind)).tolist()
+    ways = {"the whole row": whole, "a whole field": text, f"a run of {RUN_WORDS} words": run}
+    row, _, training_row, key = shared[np.argmin(shared["kind"])].tolist()
+    rows = evaluation.dataset.source.open(evaluation.name)
+    quoted = Words(rows.read(row, row + 1, evaluation.columns)).quote(key)
+    return Finding(
+        code="text-overlap",
+        severity="error" if scored else "warning",
+        task=None,
+        dataset=evaluation.dataset.label,
+        split=evaluation.name,
+        message=f"The training rows of {training.dataset.label} hold text of {len(shared):,} of "
+        f"the {evaluation.rows:,} {evaluation.name} rows of {evaluation.dataset.label} "
+        f"({', '.join(f'{way}: {count:,}' for way, count in ways.items() if count)}).",
+        count=len(shared),
+        example=f"row {row} and training row {training_row}: {quoted}",
+        fix='Run `promptmix check --leave-out FILE`, and add leave_out = "FILE" to the '
+        "experiment's TOML file.",
+    )
+
+
+def _absent(splits: list[str]) -> Finding:
+    return _incomplete(
+        "Splits that are not on this machine were not searched for overlap.",
+        count=len(splits),
+        example=splits[0],
+        fix="Download them with `promptmix fetch`, and check again.",
+    )
+
+
+def _sampled(index: Index) -> Finding:
+    return _incomplete(
+        "The evaluation side is too large to index whole, so some overlap may be missed.",
+        count=int(index.starts[-1]),
+        example=f"1 in {index.run_stride:,} runs of {RUN_WORDS} words and 1 in "
+        f"{index.whole_stride:,} whole rows and fields were compared",
+        fix="For a closer search, check fewer evaluation datasets at a time.",
+    )
+
+
+def _incomplete(message: str, count: int, example: str, fix: str) -> Finding:
+    return Finding("overlap-incomplete", "note", None, None, None, message, count, example, fix)

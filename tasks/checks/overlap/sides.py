@@ -1,0 +1,130 @@
+"""Which splits a model is trained on, and which it is scored on."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from ...errors import SourceError, TemplateError
+from ...experiment.specs import DatasetSpec, Experiment, TaskSpec
+from ...prompts.renderer import Renderer
+from ...prompts.rows import match_columns
+from ...sources import Source
+
+_ROWS_PER_JOB = 2**14
+_BATCH_BYTES = 2**19
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    dataset: DatasetSpec
+    name: str
+    rows: int
+    fingerprint: str
+    # Those that its templates read.
+    columns: tuple[str, ...]
+
+    def is_same_as(self, other: "Split") -> bool:
+        return self.fingerprint == other.fingerprint or self._address() == other._address()
+
+    def _address(self) -> Hashable:
+        """Stays the same under other repairs or another revision, unlike the fingerprint."""
+        source = self.dataset.source
+        stored = dict(source.aliases or ()).get(self.name, self.name)
+        if source.origin() == str(source.hub):
+            return source.hub.repository, source.hub.config, stored
+        path = dict(source.pairs).get(stored) or source.path or source.data_folder
+        assert path
+        return path.resolve(), stored if path.is_dir() else None
+
+    def left_out(self) -> frozenset[int]:
+        listed = self.dataset.left_out
+        return listed.rows if listed and listed.fingerprint == self.fingerprint else frozenset()
+
+    def pieces(self) -> Iterator["Piece"]:
+        for start in range(0, self.rows, _ROWS_PER_JOB):
+            numbers = range(start, min(start + _ROWS_PER_JOB, self.rows))
+            yield Piece(self.dataset.source, self.name, self.columns, numbers)
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The rows of one job."""
+
+    source: Source
+    split: str
+    columns: tuple[str, ...]
+    numbers: range
+
+    def batches(self) -> Iterator[tuple[int, pa.Table]]:
+        """Small tables, each with the number of its first row."""
+        # Preparing the dataset meets the same bad row, and reports it.
+        with suppress(SourceError):
+            start, stop = self.numbers.start, self.numbers.stop
+            yield from _halve(start, self.source.open(self.split).read(start, stop, self.columns))
+
+
+def _halve(first: int, table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+    if table.nbytes <= _BATCH_BYTES or len(table) == 1:
+        yield first, table
+    else:
+        half = len(table) // 2
+        yield from _halve(first, table[:half])
+        yield from _halve(first + half, table[half:])
+
+
+@dataclass
+class Sides:
+    training: list[Split] = field(default_factory=list)
+    evaluation: list[Split] = field(default_factory=list)
+    # Labels of the datasets that an evaluation mixture takes.
+    scored: set[str] = field(default_factory=set)
+    # Labels of the datasets that were not asked for, and would have to be downloaded.
+    absent: list[str] = field(default_factory=list)
+
+
+def find_sides(experiment: Experiment, asked: Collection[str]) -> Sides:
+    sides = Sides()
+    trained: set[str] = set()
+    for mixture in experiment.mixtures.values():
+        side = sides.scored if mixture.for_evaluation else trained
+        if not mixture.parts:
+            side.update(task.dataset.label for task in mixture.tasks)
+    tasks = defaultdict(list)
+    for task in experiment.tasks.values():
+        if not task.score_eval:
+            tasks[task.dataset.label].append(task)
+    for label, group in tasks.items():
+        # An unreadable source has a finding of its own.
+        with suppress(SourceError):
+            _add(sides, group, label in trained, label in asked)
+    return sides
+
+
+def _add(sides: Sides, tasks: list[TaskSpec], trained: bool, asked: bool) -> None:
+    dataset = tasks[0].dataset
+    source = dataset.source
+    wanted = []
+    if trained and "train" in source.splits():
+        wanted.append((sides.training, "train"))
+    if (held_out := source.eval_split()) != "train" or dataset.label in sides.scored:
+        wanted.append((sides.evaluation, held_out))
+    names = None
+    for side, split in wanted:
+        if not asked and not source.is_on_this_machine(split):
+            sides.absent.append(f"{dataset.label} ({split})")
+            continue
+        rows = source.open(split)
+        names = names or _names_read(tasks)
+        columns = tuple(match_columns(names, rows.columns).values())
+        side.append(Split(dataset, split, len(rows), rows.fingerprint, columns))
+
+
+def _names_read(tasks: list[TaskSpec]) -> set[str]:
+    names: set[str] = set()
+    for task in tasks:
+        with suppress(TemplateError):
+            names |= Renderer(task.prompt).names
+    return names
