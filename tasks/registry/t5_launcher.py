@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _require_tensorflow()
         from .t5_mesh import run_mesh_transformer
 
-        run_mesh_transformer(loaded, t5_arguments)
+        run_mesh_transformer(loaded, [f"--experiment={experiment}", *t5_arguments])
     except PromptmixError as error:
         # gin appends the calls that an error passed through.
         message = str(error).partition("\n  In call to configurable")[0]

@@ -38,7 +38,8 @@ def run_mesh_transformer(experiment: Experiment, arguments: Sequence[str]) -> No
     launcher.mesh_transformer.get_vocabulary = _mixture_vocabularies
     _write_outputs_too(launcher.utils)
 
-    # t5 saves `sys.argv` in the model's folder as the command that made it.
+    # t5 parses `sys.argv`, and saves it in the model's folder as the command that made it.
+    launcher.flags.DEFINE_string("experiment", None, "The promptmix experiment.")
     sys.argv[1:] = arguments
     launcher.console_entry_point()
 
