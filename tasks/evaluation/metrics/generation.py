@@ -35,7 +35,7 @@ def rouge(attempts: Attempts) -> Measurement:
 
 def edit_distance(attempts: Attempts) -> Measurement:
     """In words, ignoring case, to the nearest reference."""
-    import editdistance
+    import editdistance  # type: ignore[import-untyped]
 
     distances: list[float] = [
         min(editdistance.distance(_words(prediction), _words(text)) for text in truth.references)
