@@ -3,7 +3,16 @@
 import functools
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterable,
+    Iterator,
+    KeysView,
+    Mapping,
+    Sequence,
+    ValuesView,
+)
 from typing import Any
 
 from jinja2.exceptions import SecurityError
@@ -16,7 +25,7 @@ MAX_NUMBER_BITS = 4096
 
 _CHARACTERS_PER_ITEM = 8
 _STEPS_BETWEEN_CLOCKS = 32
-_CONTAINERS = (list, tuple, dict, set, type({}.values()), type({}.items()), type({}.keys()))
+_CONTAINERS = (list, tuple, dict, set, ValuesView, ItemsView, KeysView)
 _FORMAT_SPEC = re.compile(r"%(?:\([^)]*\))?[-+ #.*\d]*|\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}")
 # Filters and methods that make as much as a number among their arguments says.
 _WIDTH_TAKERS = frozenset({"batch", "center", "ljust", "rjust", "slice", "to_bytes", "zfill"})

@@ -37,8 +37,8 @@ class Sandbox(SandboxedEnvironment):
         self.filters["_loop"] = pass_context(lambda _, items: budget.loop(items))
 
     def compile_bounded(self, tree: nodes.Template) -> Template:
-        tree = _ChargeBudget().visit(tree)  # type: ignore[assignment]
-        return self.from_string(tree.set_environment(self))  # type: ignore[arg-type]
+        tree = _ChargeBudget().visit(tree)
+        return self.from_string(tree.set_environment(self))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # `answers.text` is the commonest lookup, and Jinja reaches it through an exception.
@@ -100,5 +100,5 @@ def _is_bounded(printed: nodes.Expr) -> bool:
     return isinstance(printed, nodes.TemplateData | nodes.Filter)
 
 
-def _through(name: str, node: nodes.Expr) -> nodes.Filter:
+def _through(name: str, node: nodes.Node) -> nodes.Filter:
     return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)

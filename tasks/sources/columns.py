@@ -76,8 +76,8 @@ def _numbers(
     order = stored if known else tuple(relabel) or classes
     if not known and all(re.fullmatch(r"-?\d{1,18}(\.\d+)?", name) for name in order):
         # Classes such as 1 to 5 stars: a stored number is the class of that name, not a position.
-        by_value = {float(name): by_name[name] for name in order}
-        return {None: _UNLABELLED, "": _UNLABELLED, -1: _UNLABELLED, **by_value, **by_name}
+        blanks = [(blank, _UNLABELLED) for blank in (None, "", -1)]
+        return dict([*blanks, *((float(name), by_name[name]) for name in order), *by_name.items()])
     numbers: dict[float | str | None, int] = dict.fromkeys((None, "", -1, "-1"), _UNLABELLED)
     for number, name in enumerate(order):
         numbers[number] = numbers[str(number)] = by_name.get(name, by_name[name.casefold()])
