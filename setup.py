@@ -44,6 +44,7 @@ setup(
     ],
     extras_require={
         "beam": ["apache-beam>=2.60"],
+        "report": ["matplotlib>=3.8"],
         "torch": ["accelerate>=1", "tensorboard>=2.15", "torch>=2.6", "transformers>=5"],
         "dev": [
             "build",
