@@ -6,6 +6,7 @@ import typer
 
 from ..errors import PromptmixError
 from .cache import cache
+from .check import check
 from .demo import demo
 from .evaluate import evaluate
 from .export import export
@@ -14,6 +15,7 @@ from .init import init
 from .output import warn
 from .plan import plan
 from .prepare import prepare
+from .report import report
 from .show import show
 from .store import store
 from .stream import stream
@@ -27,9 +29,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, init, plan, show, fetch, prepare, cache, export, stream, train, store):
+for command in (demo, init, plan, show, check, fetch, prepare, cache, export, stream, train, store):
     app.command()(command)
 app.command("eval")(evaluate)
+app.command()(report)
 
 
 def main(arguments: list[str] | None = None) -> None:

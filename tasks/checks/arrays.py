@@ -1,0 +1,52 @@
+"""Questions about every row of an Arrow column at once."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+
+
+def mask(values: pa.Array) -> Mask:
+    return np.asarray(pc.fill_null(values, False).to_numpy(zero_copy_only=False), np.bool_)
+
+
+def lengths(lists: pa.Array) -> NDArray[np.int64]:
+    return np.asarray(pc.fill_null(pc.list_value_length(lists), 0).to_numpy(), np.int64)
+
+
+def any_item(lists: pa.Array, items: Mask) -> Mask:
+    """The lists that hold one of `items`, which has an entry for each item of all the lists."""
+    found = np.zeros(len(lists), np.bool_)
+    found[np.searchsorted(np.cumsum(lengths(lists)), np.flatnonzero(items), side="right")] = True
+    return found
+
+
+def holds_text(values: pa.Array, pattern: str) -> Mask:
+    """The rows in which a text, however deeply nested, matches `pattern`."""
+    kind = values.type
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return mask(pc.match_substring_regex(values, pattern))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return any_item(values, holds_text(values.flatten(), pattern))
+    found = np.zeros(len(values), np.bool_)
+    for child in values.flatten() if pa.types.is_struct(kind) else ():
+        found |= holds_text(child, pattern)
+    return found
+
+
+def distinct_counts(lists: pa.Array, keys: pa.Array) -> NDArray[np.int64]:
+    """How many different `keys` each list has, given a key for each item of all the lists."""
+    encoded = keys.dictionary_encode()
+    width = max(1, len(encoded.dictionary))
+    owners = np.repeat(np.arange(len(lists)), lengths(lists))
+    pairs = np.unique(owners * width + encoded.indices.to_numpy())
+    return np.bincount(pairs // width, minlength=len(lists))
+
+
+def as_bytes(ids: pa.Array) -> pa.Array:
+    """Lists of int32 as byte strings, since Arrow cannot hash a list."""
+    offsets = np.concatenate([[0], np.cumsum(lengths(ids))]) * 4
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(ids.flatten().to_numpy())]
+    return pa.Array.from_buffers(pa.large_binary(), len(ids), buffers)

@@ -1,0 +1,60 @@
+"""What the shards of a split showed, in a size that does not grow with their number."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+_EXCERPT_LENGTH = 160
+
+
+@dataclass
+class Tally:
+    """The examples that have one fault."""
+
+    count: int = 0
+    # The first of them, whatever order shards are read in.
+    row: int = 0
+    text: str = ""
+    details: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Tally") -> None:
+        if other.count and (not self.count or other.row < self.row):
+            self.row, self.text = other.row, other.text
+        self.count += other.count
+        self.details.update(other.details)
+
+    @property
+    def example(self) -> str:
+        return f"row {self.row}: {self.text}"
+
+    def commonest(self, count: int) -> list[str]:
+        return sorted(self.details, key=lambda key: (-self.details[key], key))[:count]
+
+
+@dataclass
+class Evidence:
+    # By the kind of fault.
+    tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    # Up to two different targets.
+    targets: set[str] = field(default_factory=set)
+    # The examples with each class column, class name and fixed choice as their target.
+    labels: defaultdict[tuple[str, str, str], Tally] = field(
+        default_factory=lambda: defaultdict(Tally)
+    )
+
+    def add(self, other: "Evidence") -> None:
+        for kind, tally in other.tallies.items():
+            self.tallies[kind].add(tally)
+        for key, tally in other.labels.items():
+            self.labels[key].add(tally)
+        self.targets = set(sorted(self.targets | other.targets)[:2])
+
+
+def excerpt(text: str, around: int | None = None) -> str:
+    """`text` quoted on one line. Of a long one, both ends or the part around a position."""
+    half = _EXCERPT_LENGTH // 2
+    if len(text) <= _EXCERPT_LENGTH:
+        return repr(text)
+    if around is None:
+        return f"{text[:half]!r} ... {text[-half:]!r}"
+    start, stop = max(0, around - half // 2), around + half // 2
+    return f"{'... ' * (start > 0)}{text[start:stop]!r}{' ...' * (stop < len(text))}"

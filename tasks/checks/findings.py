@@ -1,0 +1,54 @@
+"""What a check has to say."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    # Stable, since users accept findings by it.
+    code: str
+    severity: Severity
+    # The task's name, or None for a finding about a whole dataset or the experiment.
+    task: str | None
+    dataset: str | None
+    split: str | None
+    # What is wrong, in a sentence that stands alone.
+    message: str
+    count: int
+    example: str
+    fix: str
+    accepted: bool = False
+
+
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+
+# Every code, with what it means in a few words.
+CODES = {
+    "source-unreadable": "rows cannot be read",
+    "template-error": "a template fails",
+    "undefined-variable": "a template reads what the data lacks",
+    "null-field": "a missing value is printed as None",
+    "no-examples": "a split gives no example",
+    "rows-dropped": "rows give no example",
+    "unlabelled": "examples have no target",
+    "size-mismatch": "train_size is not the number of rows",
+    "target-not-in-choices": "the target is none of the answer choices",
+    "duplicate-choices": "answer choices repeat",
+    "constant-target": "every example has the same target",
+    "label-order": "answer choices contradict the class names",
+    "truncated": "text is cut",
+    "unknown-tokens": "the vocabulary lacks characters",
+    "whitespace-lost": "the vocabulary drops whitespace that has a meaning",
+    "dataset-overlap": "a split is both trained and scored on",
+    "text-overlap": "evaluation text is in the training rows",
+    "overlap-incomplete": "some overlap may have been missed",
+    "no-templates": "a dataset has no templates",
+    "empty-mixture": "a mixture has no tasks",
+    "exclusion-unused": "an exclusion matches no task",
+    "group-unused": "no mixture takes a group",
+    "no-group": "a row of the sheet is in no group",
+    "acceptance-unused": "an acceptance matches no finding",
+}

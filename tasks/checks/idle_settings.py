@@ -1,0 +1,27 @@
+"""Findings about what an experiment's own files say to no effect."""
+
+from collections.abc import Iterator
+
+from ..experiment.specs import Experiment
+from .findings import Finding, Severity
+
+_NOTICES: dict[str, tuple[Severity, str]] = {
+    "no-templates": ("error", "Write templates for the dataset, or take it out of its groups."),
+    "exclusion-unused": ("warning", "`promptmix plan --json` lists the names of all tasks."),
+    "group-unused": ("warning", "Correct the group in the sheet, or name it in a mixture."),
+    "no-group": ("note", "Give the row a group if it should be used."),
+}
+_ABOUT_A_DATASET = ("no-templates", "no-group")
+
+
+def idle_settings(experiment: Experiment) -> Iterator[Finding]:
+    for notice in experiment.notices:
+        code, subject = notice.code, notice.subject
+        severity, fix = _NOTICES[code]
+        dataset = subject if code in _ABOUT_A_DATASET else None
+        yield Finding(code, severity, None, dataset, None, notice.message, 1, subject, fix)
+    for name, mixture in experiment.mixtures.items():
+        if not mixture.tasks:
+            message = f"The mixture {name!r} has no tasks."
+            fix = f"`promptmix plan {name}` says why each was left out."
+            yield Finding("empty-mixture", "warning", None, None, None, message, 1, name, fix)

@@ -1,0 +1,201 @@
+"""From the evidence about a split to findings, each as severe as the harm it does there."""
+
+from collections.abc import Iterator
+
+from ..prompts.prompt import NO_LABEL
+from .evidence import Evidence, Tally, excerpt
+from .findings import Finding, Severity
+from .label_order import label_order
+from .subject import Subject
+
+# Two equally likely answers give so long a run once in 500 splits.
+_FEWEST_FOR_CONSTANT = 10
+# Damage to the text of a smaller share of the examples is a note.
+_RARE = 0.01
+_NAMED_CHARACTERS = 8
+_MALFORMED = {
+    "no_separator": "render without |||",
+    "too_many_separators": "render with more than one |||",
+    "empty_input": "render with nothing before |||",
+}
+
+
+def judge(subject: Subject, evidence: Evidence, limits: dict[str, int]) -> Iterator[Finding]:
+    if not subject.stored.counts.examples:
+        yield _no_examples(subject)
+        return
+    yield from _dropped(subject)
+    yield from _targets(subject, evidence)
+    yield from _choices(subject, evidence)
+    yield from label_order(subject, evidence)
+    yield from _cut(subject, evidence, limits)
+    yield from _lost_to_the_vocabulary(subject, evidence)
+
+
+def _no_examples(subject: Subject) -> Finding:
+    counts = subject.stored.counts
+    if not counts.rows:
+        fix = "Add rows to the split, or remove it."
+        return subject.finding("no-examples", "error", "The split is empty.", 1, "no rows", fix)
+    return subject.finding(
+        "no-examples",
+        "error",
+        f"All {counts.rows:,} rows are dropped ({', '.join(counts.dropped)}).",
+        counts.rows,
+        subject.first_dropped(next(iter(counts.dropped))),
+        "Make the template give an input, one ||| and a target, or exclude the task.",
+    )
+
+
+def _dropped(subject: Subject) -> Iterator[Finding]:
+    counts = subject.stored.counts
+    for reason, count in counts.dropped.items():
+        code, rows = "rows-dropped", f"{count:,} of {counts.rows:,} rows"
+        severity: Severity = "warning"
+        if reason in _MALFORMED:
+            message = f"{rows} {_MALFORMED[reason]}, and are dropped."
+            fix = "Fill in the rows, or make each branch of the template give input ||| target."
+        elif reason == "skipped_by_template":
+            severity, message = "note", f"{rows} are skipped by a condition in the template."
+            fix = "Nothing, if that is meant. The task's rate still counts these rows."
+        elif reason == "unlabelled":
+            code, message = "unlabelled", f"{rows} have no label, and are dropped."
+            fix = "Label the rows or remove them."
+        else:
+            continue
+        yield subject.finding(code, severity, message, count, subject.first_dropped(reason), fix)
+
+
+def _targets(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
+    unlabelled, null = evidence.tallies["unlabelled"], evidence.tallies["null"]
+    labelled, trained = subject.stored.counts.examples - unlabelled.count, subject.use.trained
+    yield from _found(
+        subject,
+        unlabelled,
+        "unlabelled",
+        "error" if trained or not labelled else "warning",
+        f"train the model to say {NO_LABEL}" if trained else "have no target to score against",
+        "Labels count from 0 and need a choice each. Correct them, or skip such rows with "
+        "{% if %} around the template."
+        if trained or labelled
+        else "Name a split with labels as the dataset's eval_split, or correct what follows |||.",
+    )
+    yield from _found(
+        subject,
+        null,
+        "null-field",
+        "warning",
+        f"show the word None where {' or '.join(map(repr, null.commonest(3)))} has no value",
+        "Fill in the rows, write {{ (column or '') }}, or skip them with {% if column %}.",
+    )
+    if len(evidence.targets) == 1 and labelled >= _FEWEST_FOR_CONSTANT:
+        yield subject.finding(
+            "constant-target",
+            "error" if trained else "warning",
+            f"All {labelled:,} labelled examples have the same target.",
+            labelled,
+            excerpt(min(evidence.targets)),
+            "Make the target depend on the label, and see that the rows hold every class.",
+        )
+
+
+def _choices(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
+    fixed, tallies = subject.task.prompt.fixed_choices, evidence.tallies
+    yield from _found(
+        subject,
+        tallies["no gold"],
+        "target-not-in-choices",
+        "error" if subject.use.scored or fixed else "warning",
+        "have a target that is none of their answer choices, so no ranking of them is right",
+        "Write the target as {{ answer_choices[label] }}, or spell the choices as the data does.",
+    )
+    yield from _found(
+        subject,
+        tallies["same choices"],
+        "duplicate-choices",
+        "error" if fixed else "warning",
+        "list an answer choice twice",
+        "Give each class its own choice, or correct the rows that repeat one.",
+    )
+    yield from _found(
+        subject,
+        tallies["same tokens"],
+        "duplicate-choices",
+        "error" if fixed else "warning",
+        "have different answer choices with the same tokens",
+        "Reword the choices, or use a vocabulary that has their characters.",
+    )
+    yield from _found(
+        subject,
+        tallies["whitespace in choices"],
+        "whitespace-lost",
+        "error" if fixed else "warning",
+        "have answer choices that differ only in whitespace, which the vocabulary drops",
+        "Make the choices differ in words, or use a vocabulary that keeps whitespace.",
+    )
+
+
+def _cut(subject: Subject, evidence: Evidence, limits: dict[str, int]) -> Iterator[Finding]:
+    for side, limit in limits.items():
+        tally = evidence.tallies[f"long {side}"]
+        yield from _found(
+            subject,
+            tally,
+            "truncated",
+            _by_share(subject, tally.count),
+            f"have {side} of more than {limit:,} tokens, and lose their end",
+            "Train with a greater length, or lower field_limit so that fields are cut instead "
+            "of what follows them.",
+        )
+    if clipped := subject.stored.counts.clipped:
+        limit = subject.task.prompt.field_limit
+        yield subject.finding(
+            "truncated",
+            _by_share(subject, clipped),
+            f"{subject.share(clipped)} have a field that is cut to {limit:,} characters.",
+            clipped,
+            subject.first_clipped(),
+            "Raise field_limit in the TOML file, or set it to 0 for no limit.",
+        )
+
+
+def _lost_to_the_vocabulary(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
+    for side in ("inputs", "targets"):
+        tally = evidence.tallies[f"unknown {side}"]
+        named = " ".join(map(repr, tally.commonest(_NAMED_CHARACTERS)))
+        if (more := len(tally.details) - _NAMED_CHARACTERS) > 0:
+            named += f" and {more:,} more"
+        unwritable = side == "targets" and 2 * tally.count > subject.stored.counts.examples
+        yield from _found(
+            subject,
+            tally,
+            "unknown-tokens",
+            "error" if unwritable else _by_share(subject, tally.count),
+            f"have {side} with characters that the vocabulary lacks" + (named and f": {named}"),
+            "Replace those characters in the data or the template, or use another vocabulary.",
+        )
+        for kind in ("indentation", "tabs", "line breaks"):
+            tally = evidence.tallies[f"{kind} in {side}"]
+            # Prose reads well enough on one line.
+            mild = (kind, side) == ("line breaks", "inputs")
+            yield from _found(
+                subject,
+                tally,
+                "whitespace-lost",
+                "note" if mild else _by_share(subject, tally.count),
+                f"have {side} whose data has {kind}, which the vocabulary turns into one space",
+                "If it has a meaning, use a vocabulary that keeps it, or spell it out, as with "
+                "{{ text | replace('\\n', ' / ') }}.",
+            )
+
+
+def _by_share(subject: Subject, count: int) -> Severity:
+    return "warning" if count >= _RARE * subject.stored.counts.examples else "note"
+
+
+def _found(
+    subject: Subject, tally: Tally, code: str, severity: Severity, predicate: str, fix: str
+) -> Iterator[Finding]:
+    if tally.count:
+        message = f"{subject.share(tally.count)} {predicate}."
+        yield subject.finding(code, severity, message, tally.count, tally.example, fix)

@@ -1,0 +1,81 @@
+"""Whether the answer that a template gives each class contradicts the name of that class."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from .evidence import Evidence, Tally
+from .findings import Finding, Severity
+from .subject import Subject
+
+_SYNONYMS = {
+    "positive": ("pos", "good"),
+    "negative": ("neg", "bad"),
+    "neutral": ("neu",),
+    "yes": ("true",),
+    "no": ("false",),
+    "entailment": ("entails", "entailed"),
+    "contradiction": ("contradicts", "contradictory"),
+    "not spam": ("ham",),
+}
+_CANONICAL = {word: name for name, words in _SYNONYMS.items() for word in words}
+_NEGATION = re.compile(
+    r"(?<!\bor )\b(not|never|cannot|opposite|reverse|wrong|incorrect|untrue)\b|n['\u2019]t\b", re.I
+)
+_YES_NO = {"yes", "no"}
+
+
+def label_order(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
+    by_column = defaultdict[str, dict[tuple[str, str], Tally]](dict)
+    for (column, name, choice), tally in sorted(evidence.labels.items()):
+        by_column[column][name, choice] = tally
+    for column, pairs in by_column.items():
+        answers = dict(pairs.keys())
+        if len(answers) < len(pairs):
+            continue  # The answer depends on more than this column.
+        severity, wrong = _contradicted(answers, subject.reads.wording)
+        if wrong:
+            total = Tally()
+            for name in wrong:
+                total.add(pairs[name, answers[name]])
+            told = ", ".join(f"{name!r} gets {answers[name]!r}" for name in wrong[:4])
+            yield subject.finding(
+                "label-order",
+                severity,
+                f"{subject.share(total.count)} contradict the class names of {column!r}: {told}.",
+                total.count,
+                total.example,
+                "List answer_choices in the order of the classes, or correct `classes`.",
+            )
+
+
+def _contradicted(answers: dict[str, str], wording: str) -> tuple[Severity, list[str]]:
+    """The classes with a wrong answer. Yes and no depend on the question, so are less sure."""
+    names = {name: _meaning(name) for name in answers}
+    said = {name: _meaning(answer) for name, answer in answers.items()}
+    classes = set(names.values())
+    # A negated question may rightly swap two answers, but not rotate more.
+    if len(classes) < 2 or (len(set(said.values())) == 2 and _NEGATION.search(wording)):
+        return "note", []
+    if set(said.values()) != _YES_NO:
+        wrong = [name for name in answers if said[name] in classes - {names[name]}]
+        return "error", wrong if len(wrong) > 1 else []
+
+    asked = _meaning(wording)
+    if classes == _YES_NO:
+        # "Is it false?" turns the answers round; "true or false?" does not.
+        if " no " in f" {asked} " and " yes " not in f" {asked} ":
+            return "note", []
+        same_words = {name.casefold() for name in answers} == set(
+            map(str.casefold, answers.values())
+        )
+        return "warning", [name for name in answers if same_words and said[name] != names[name]]
+    mentioned = [name for name in answers if f" {names[name]} " in f" {asked} "]
+    if len(answers) == 2 and len(mentioned) == 1 and said[mentioned[0]] == "no":
+        return "warning", list(answers)
+    return "note", []
+
+
+def _meaning(text: str) -> str:
+    words = re.findall(r"[^\W_]+|[+-](?!\w)|(?<!\w)-(?=\d)", text.casefold())
+    return " ".join(_CANONICAL.get(word, word) for word in words)

@@ -1,0 +1,84 @@
+"""Runs every check on some tasks of an experiment."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ..experiment.specs import Experiment, TaskSpec
+from ..store.prepare import Prepared
+from ..store.workers import Runner
+from .acceptance import mark_accepted, require_known_codes, unused_acceptances
+from .findings import CODES, SEVERITIES, Finding
+from .gathering import gather
+from .idle_settings import idle_settings
+from .judging import judge
+from .overlap import Overlap, find_overlap
+from .scan import scan
+from .uses import Uses, tasks_in_mixtures
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    # None is every split.
+    split: str | None = None
+    inputs_length: int = 1024
+    targets_length: int = 256
+
+
+@dataclass(frozen=True)
+class Checked:
+    # The most severe first.
+    findings: list[Finding]
+    # Each split of each of the given tasks that could be prepared.
+    prepared: list[Prepared]
+
+    @property
+    def failed(self) -> bool:
+        return any(f.severity == "error" and not f.accepted for f in self.findings)
+
+
+def run_checks(
+    experiment: Experiment,
+    tasks: Sequence[TaskSpec],
+    options: CheckOptions,
+    runner: Runner,
+    overlap: Overlap | None = None,
+) -> Checked:
+    """The experiment's own settings are checked too if `tasks` has those of every mixture.
+
+    `overlap` spares the search for it, to a caller that has made it already.
+    """
+    require_known_codes(experiment)
+    names = {task.base.name for task in tasks}
+    whole = all(task.base.name in names for task in tasks_in_mixtures(experiment))
+    gathered = gather(tasks, options.split, Uses(experiment, tasks), runner)
+    findings = list(dict.fromkeys(gathered.findings))
+
+    limits = {"inputs": options.inputs_length, "targets": options.targets_length}
+    subjects = gathered.subjects
+    for subject, evidence in zip(subjects, scan(subjects, limits, runner), strict=True):
+        found = judge(subject, evidence, limits)
+        findings += _where_idle(found, asked=bool(options.split)) if subject.use.idle else found
+
+    overlap = overlap or find_overlap(experiment, {task.dataset for task in tasks}, runner)
+    # Overlap is between `train` and the split that its finding names.
+    findings += (f for f in overlap.findings if options.split in (None, "train", f.split))
+
+    if whole:
+        findings += idle_settings(experiment)
+        if not options.split:
+            findings += list(unused_acceptances(experiment, findings))
+    return Checked(sorted(mark_accepted(experiment, findings), key=_rank), gathered.prepared)
+
+
+def _where_idle(findings: Iterable[Finding], asked: bool) -> Iterator[Finding]:
+    """A split that no mixture uses spoils no run, so only its grave faults are told unasked."""
+    for finding in findings:
+        if finding.severity == "error":
+            yield replace(finding, severity="warning")
+        elif asked:
+            yield replace(finding, severity="note")
+
+
+def _rank(finding: Finding) -> tuple[int, int, str]:
+    severity, code = SEVERITIES.index(finding.severity), list(CODES).index(finding.code)
+    return severity, code, finding.dataset or ""

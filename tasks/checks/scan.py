@@ -1,0 +1,262 @@
+"""Looks for faults in stored examples, a shard at a time, beside the rows that they came from."""
+
+import functools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..experiment.specs import TaskSpec
+from ..prompts.prompt import NO_LABEL
+from ..prompts.rows import match_columns
+from ..sources import Source
+from ..store.shards import read_shard
+from ..store.workers import Runner
+from ..vocabulary import TextEncoder, load_encoder
+from .arrays import Mask, any_item, as_bytes, distinct_counts, holds_text, lengths, mask
+from .evidence import Evidence, Tally, excerpt
+from .subject import Subject
+
+# Each kind of whitespace: what finds it, and two texts that differ in it alone.
+_WHITESPACE = {
+    "indentation": (r"\n(\t| [ \t])[ \t]*\S", "a\n    b", "a\nb"),
+    "tabs": (r"\S\t+[^\t\n]+\t+\S", "a\tb", "a b"),
+    "line breaks": (r"\S\s*\n\s*\S", "a\nb", "a b"),
+}
+_NONE = r"\bNone\b"
+
+
+@dataclass(frozen=True)
+class TaskShard:
+    task: TaskSpec
+    path: Path
+    # The variables that the template reads, and those that it prints as they are.
+    names: frozenset[str]
+    printed: frozenset[str]
+
+
+def scan(subjects: Sequence[Subject], limits: dict[str, int], runner: Runner) -> list[Evidence]:
+    """The evidence for each subject. `limits` has the tokens that inputs and targets may have."""
+    members = defaultdict(list)
+    for index, subject in enumerate(subjects):
+        task, reads = subject.task, subject.reads
+        for rows, shard in subject.shards():
+            part = TaskShard(task, subject.stored.folder / shard.file, reads.names, reads.printed)
+            if shard.counts.examples:
+                members[task.dataset.source, subject.split, rows].append((index, part, shard.size))
+    groups = sorted(members.items(), key=lambda item: -sum(size for *_, size in item[1]))
+    jobs = [
+        ScanJob(*key, tuple(part for _, part, _ in group), limits, sum(size for *_, size in group))
+        for key, group in groups
+    ]
+    evidence = [Evidence() for _ in subjects]
+    for position, results in runner.run("Checking", jobs):
+        for (index, *_), result in zip(groups[position][1], results, strict=True):
+            evidence[index].add(result)
+    return evidence
+
+
+@dataclass(frozen=True)
+class ScanJob:
+    source: Source
+    split: str
+    rows: range
+    shards: tuple[TaskShard, ...]
+    limits: dict[str, int]
+    weight: int
+
+    def run(self) -> list[Evidence]:
+        names = frozenset[str]().union(*(shard.names for shard in self.shards))
+        rows = _SourceRows(self.source, self.split, self.rows, names)
+        return [_ShardScan(shard, rows).run(self.limits) for shard in self.shards]
+
+
+class _SourceRows:
+    """Read and searched once for all the templates of a dataset."""
+
+    def __init__(self, source: Source, split: str, numbers: range, names: frozenset[str]) -> None:
+        rows = source.open(split)
+        matched = match_columns(names, rows.columns)
+        table = rows.read(numbers.start, numbers.stop, matched.values())
+        self.start = numbers.start
+        self.values = {name: table[column].combine_chunks() for name, column in matched.items()}
+        self.classes = {name: rows.class_names.get(column, ()) for name, column in matched.items()}
+        self._found: dict[tuple[str, str], Mask] = {}
+
+    def holds(self, name: str, pattern: str) -> Mask:
+        if (name, pattern) not in self._found:
+            self._found[name, pattern] = holds_text(self.values[name], pattern)
+        return self._found[name, pattern]
+
+
+class _ShardScan:
+    def __init__(self, shard: TaskShard, source: _SourceRows) -> None:
+        table = read_shard(shard.path)
+        self._columns = {name: table[name].combine_chunks() for name in table.column_names}
+        self._texts = {s: self._columns[f"{s}_pretokenized"] for s in ("inputs", "targets")}
+        self._shard, self._source = shard, source
+        self._names = sorted(shard.names & source.values.keys())
+        self._rows = self._columns["row"].to_numpy()
+        # Of each example's row among the source's.
+        self._positions = self._rows - source.start
+        self._labelled = mask(pc.not_equal(self._texts["targets"], NO_LABEL))
+        self._encoder = load_encoder(shard.task.vocabulary)
+        self._evidence = Evidence()
+
+    def run(self, limits: dict[str, int]) -> Evidence:
+        self._note("unlabelled", ~self._labelled, self._with_labels)
+        targets = self._texts["targets"].filter(self._labelled).unique()
+        self._evidence.targets = set(targets[:2].to_pylist())
+        self._nulls()
+        for side, limit in limits.items():
+            self._too_long(side, limit)
+            self._unknown_tokens(side)
+            self._whitespace(side)
+        if self._shard.task.prompt.has_choices:
+            self._choices()
+            self._labels()
+        return self._evidence
+
+    def _too_long(self, side: str, limit: int) -> None:
+        ids = self._columns[side]
+
+        def describe(index: int) -> str:
+            lost = self._encoder.decode(ids[index].as_py()[limit:])
+            return f"{len(ids[index]):,} tokens, which lose {excerpt(lost) if lost else 'EOS'}"
+
+        self._note(f"long {side}", lengths(ids) > limit, describe)
+
+    def _unknown_tokens(self, side: str) -> None:
+        ids, encoder = self._columns[side], self._encoder
+        found = any_item(ids, ids.flatten().to_numpy() == encoder.unk_id)
+        if side == "targets":
+            found &= self._labelled
+        if not found.any():
+            return
+        joined = "".join(self._texts[side].filter(found).to_pylist())
+        counts = np.bincount(np.frombuffer(joined.encode("utf-32-le"), "<u4"))
+        seen = {chr(point): int(counts[point]) for point in np.flatnonzero(counts)}
+        unknown = Counter({char: n for char, n in seen.items() if _is_unknown(encoder, char)})
+
+        def describe(index: int) -> str:
+            text = self._texts[side][index].as_py()
+            return excerpt(text, next((at for at, c in enumerate(text) if c in unknown), None))
+
+        self._note(f"unknown {side}", found, describe, unknown)
+
+    def _whitespace(self, side: str) -> None:
+        """Only whitespace that is in the data counts, and each example once."""
+        unseen = np.ones(len(self._rows), np.bool_)
+        for kind, (pattern, one, other) in _WHITESPACE.items():
+            if self._encoder.encode(one) != self._encoder.encode(other):
+                continue
+            found = np.zeros_like(unseen)
+            for name in self._names:
+                in_data = self._source.holds(name, pattern)[self._positions]
+                found |= self._printed(name, pattern, side, in_data & unseen & ~found)
+            unseen &= ~found
+            self._note(f"{kind} in {side}", found, functools.partial(self._at, side, pattern))
+
+    def _printed(self, name: str, pattern: str, side: str, candidates: Mask) -> Mask:
+        """Those candidates whose text has the whitespace of this field, not the template's own."""
+        if candidates.any():
+            candidates = candidates & holds_text(self._texts[side], pattern)
+        values = self._source.values[name]
+        if candidates.any() and not pa.types.is_nested(values.type):
+            indices = np.flatnonzero(candidates)
+            fields = values.take(self._positions[indices]).to_pylist()
+            texts = self._texts[side].take(indices).to_pylist()
+            search = re.compile(pattern, re.ASCII).search
+            candidates[indices] = [
+                bool((match := search(field)) and match[0] in text)
+                for field, text in zip(fields, texts, strict=True)
+            ]
+        return candidates
+
+    def _nulls(self) -> None:
+        found, columns = np.zeros(len(self._rows), np.bool_), Counter[str]()
+        own = len(re.findall(_NONE, self._shard.task.prompt.template.jinja))
+        for name in self._shard.printed.intersection(self._names):
+            if (values := self._source.values[name]).null_count:
+                nones = (pc.count_substring_regex(text, _NONE) for text in self._texts.values())
+                printed = mask(values.is_null())[self._positions] & mask(
+                    pc.greater(pc.add(*nones), own)
+                )
+                found |= printed
+                columns[name] = int(printed.sum())
+        self._note("null", found, self._whole, +columns)
+
+    def _choices(self) -> None:
+        choices = self._columns["answer_choices"]
+
+        def listed(index: int) -> str:
+            return excerpt(" ||| ".join(choices[index].as_py()))
+
+        self._note(
+            "no gold",
+            self._labelled & (lengths(self._columns["gold"]) == 0),
+            lambda i: f"{excerpt(self._texts['targets'][i].as_py())} is not in {listed(i)}",
+        )
+        texts = choices.flatten()
+        by_text = distinct_counts(choices, texts)
+        by_ids = distinct_counts(choices, as_bytes(self._columns["choice_ids"].flatten()))
+        self._note("same choices", by_text < lengths(choices), listed)
+        if (merged := by_ids < by_text).any():
+            by_words = distinct_counts(choices, pc.replace_substring_regex(texts, r"[\s\pZ]+", " "))
+            self._note("whitespace in choices", merged & (by_words < by_text), listed)
+            self._note("same tokens", merged & (by_words == by_text), listed)
+
+    def _labels(self) -> None:
+        if not (fixed := self._shard.task.prompt.fixed_choices):
+            return
+        found = pc.index_in(self._texts["targets"], pa.array(fixed))
+        picked = pc.fill_null(found, -1).to_numpy()
+        for name in self._names:
+            if not (classes := self._source.classes[name]):
+                continue
+            if not pa.types.is_integer((values := self._source.values[name]).type):
+                continue
+            labels = pc.fill_null(values.cast(pa.int64()), -1).to_numpy()[self._positions]
+            valid = np.flatnonzero((picked >= 0) & (labels >= 0) & (labels < len(classes)))
+            keys = labels[valid] * len(fixed) + picked[valid]
+            _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
+            for index, count in zip(valid[firsts].tolist(), counts.tolist(), strict=True):
+                tally = Tally(count, int(self._rows[index]), self._whole(index))
+                self._evidence.labels[name, classes[labels[index]], fixed[picked[index]]] = tally
+
+    def _note(
+        self,
+        kind: str,
+        found: Mask,
+        describe: Callable[[int], str],
+        details: Counter[str] | None = None,
+    ) -> None:
+        if found.any():
+            first = int(found.argmax())
+            self._evidence.tallies[kind] = Tally(
+                int(found.sum()), int(self._rows[first]), describe(first), details or Counter()
+            )
+
+    def _whole(self, index: int) -> str:
+        return " -> ".join(excerpt(texts[index].as_py()) for texts in self._texts.values())
+
+    def _with_labels(self, index: int) -> str:
+        """The example, and the short fields of its row, among which is the label."""
+        position = self._positions[index]
+        fields = (f"{name}={self._source.values[name][position].as_py()!r}" for name in self._names)
+        return ", ".join([self._whole(index), *(text for text in fields if len(text) <= 40)])
+
+    def _at(self, side: str, pattern: str, index: int) -> str:
+        text = self._texts[side][index].as_py()
+        match = re.search(pattern, text)
+        return excerpt(text, match.start() if match else None)
+
+
+@functools.lru_cache(maxsize=2**16)
+def _is_unknown(encoder: TextEncoder, character: str) -> bool:
+    return encoder.unk_id in encoder.encode(character)

@@ -1,0 +1,137 @@
+import json
+import os
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..checks.findings import CODES, SEVERITIES, Finding
+from ..experiment.files import built_in_experiments
+from ..experiment.left_out_rows import write_left_out_rows
+from ..experiment.loading import load
+from ..experiment.selection import select_tasks
+from ..experiment.specs import Experiment
+from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, SplitOption, WorkersOption
+from .output import counted, print_json, say, warn
+from .tuning import tune_for_bulk_work
+
+_STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold"}
+# Under one code, the datasets that are shown in full. The others are only named.
+_SHOWN = {"error": 20, "warning": 5, "note": 2}
+
+
+def check(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME...]", help="Tasks, mixtures or globs. [default: all mixtures]"
+        ),
+    ] = None,
+    split: SplitOption = None,
+    inputs_length: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The tokens that an input may have.")
+    ] = 1024,
+    targets_length: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The tokens that a target may have.")
+    ] = 256,
+    leave_out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the training rows that hold evaluation text."),
+    ] = None,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="Print every finding, not one for each dataset.")
+    ] = False,
+    workers: WorkersOption = None,
+    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
+    as_json: JsonOption = False,
+) -> None:
+    """Find what would spoil a run: wrong labels, cut text, evaluation data in training."""
+    tune_for_bulk_work()
+    from ..checks.overlap import find_overlap
+    from ..checks.run import CheckOptions, run_checks
+    from ..checks.uses import tasks_in_mixtures
+    from ..store.workers import LocalRunner
+
+    loaded, runner = load(experiment), LocalRunner(workers)
+    select_tasks(loaded, names or ())  # A wrong name is refused before any long work.
+    overlap = None
+    if leave_out:
+        # The file serves the whole experiment, whichever tasks are checked.
+        found = find_overlap(loaded, loaded.datasets, runner)
+        write_left_out_rows(leave_out, found.left_out)
+        before, loaded = loaded, load(experiment)
+        overlap = found if before.datasets == loaded.datasets and not names else None
+        rows = counted(sum(len(entry.rows) for entry in found.left_out.values()), "training row")
+        advice = _how_to_use(leave_out, experiment, loaded) if found.left_out else ""
+    tasks = select_tasks(loaded, names) if names else tasks_in_mixtures(loaded)
+    options = CheckOptions(split, inputs_length, targets_length)
+    checked = run_checks(loaded, tasks, options, runner, overlap)
+    if as_json:
+        print_json({"findings": checked.findings})
+    else:
+        _print_findings([f for f in checked.findings if not f.accepted], show_all)
+        splits = {(item.task.base.name, item.split): item.stored for item in checked.prepared}
+        examples = counted(sum(map(len, splits.values())), "example")
+        of_tasks = counted(len({name for name, _ in splits}), "task")
+        say(f"Checked {examples} of {of_tasks}: {_totals(checked.findings)}.", "bold")
+    if leave_out:
+        warn(f"{leave_out} lists {rows} to leave out.{advice}", "note")
+    if checked.failed:
+        raise typer.Exit(1)
+
+
+def _how_to_use(file: Path, name: str, experiment: Experiment) -> str:
+    in_use = (dataset.left_out.path for dataset in experiment.datasets if dataset.left_out)
+    if any(map(file.samefile, in_use)):
+        return " The experiment uses it already."
+    if name in built_in_experiments():
+        toml, path = (
+            f"the TOML file of an experiment that extends {name}",
+            file.absolute().as_posix(),
+        )
+    else:
+        toml = str(Path(name).with_suffix(".toml"))
+        path = Path(os.path.relpath(file, Path(name).parent)).as_posix()
+    return f" Put leave_out = {json.dumps(path, ensure_ascii=False)} at the top of {toml}."
+
+
+def _print_findings(findings: Sequence[Finding], show_all: bool) -> None:
+    sections = defaultdict[tuple[str, str], dict[object, list[Finding]]](dict)
+    for finding in findings:
+        key = finding if show_all else (finding.dataset or finding.example)
+        sections[finding.severity, finding.code].setdefault(key, []).append(finding)
+    abridged = False
+    for (severity, code), by_dataset in sections.items():
+        say(f"{severity} {code}: {CODES[code]}", _STYLES[severity])
+        groups = [sorted(group, key=lambda f: -f.count) for group in by_dataset.values()]
+        shown = groups if show_all else groups[: _SHOWN[severity]]
+        for group in shown:
+            _print_group(group)
+        if rest := [first.dataset or first.example for first, *_ in groups[len(shown) :]]:
+            say(f"  Also: {', '.join(dict.fromkeys(rest))}")
+        for fix in dict.fromkeys(group[0].fix for group in shown):
+            say(f"  Fix: {fix}", "green")
+        say()
+        abridged |= bool(rest) or any(len(group) > 1 for group in shown)
+    if abridged:
+        say("--all prints every finding, and a task's name narrows the check to it.")
+
+
+def _print_group(group: Sequence[Finding]) -> None:
+    first, subject = group[0], group[0].task or group[0].dataset
+    place = f"{subject} ({first.split}): " if first.split else f"{subject}: " if subject else ""
+    say(f"  {place}{first.message}")
+    if first.example not in first.message:
+        say(f"    {first.example}", "dim")
+    if len(group) > 1:
+        say(f"    and {len(group) - 1:,} more in {first.dataset or 'the sheet'}", "dim")
+
+
+def _totals(findings: Sequence[Finding]) -> str:
+    counts = Counter(finding.severity for finding in findings if not finding.accepted)
+    totals = [counted(counts[severity], severity) for severity in SEVERITIES if counts[severity]]
+    if accepted := len(findings) - counts.total():
+        totals.append(f"{accepted:,} accepted")
+    return ", ".join(totals) or "no findings"
