@@ -44,6 +44,7 @@ class Words:
                 texts += (unicodedata.normalize("NFKC", t or "").casefold() for t in strings)
                 rows.append(owners)
         self._row_of_text = np.concatenate(rows)
+        self._asks = np.array([text.rstrip().endswith("?") for text in texts], bool)
         self._joined = " ".join(texts)
         self._starts, self._hashes = _hash_words(self._joined)
         text_ends = np.cumsum([len(text) + 1 for text in texts])
@@ -52,7 +53,6 @@ class Words:
         self._text_hashes = _hash_groups(self._hashes, self._lengths)
 
     def keys(self, first_row: int, *, minor_texts: bool) -> np.ndarray:
-        """A minor text is shorter than a run, and under a third of its row's words."""
         lengths, row_of_text = self._lengths, self._row_of_text
         row_lengths = np.bincount(row_of_text, lengths, self._row_count)
         row_hashes = np.zeros(self._row_count, np.uint64)
@@ -61,7 +61,7 @@ class Words:
         rows = np.flatnonzero(row_lengths >= FEWEST_WORDS)
 
         long = lengths >= RUN_WORDS
-        counts = long | (3 * lengths >= row_lengths[row_of_text]) | minor_texts
+        counts = long | minor_texts | ~self._minor(row_lengths)
         texts = np.flatnonzero(counts & (lengths >= FEWEST_WORDS))
         owners = np.where(long, self._text_hashes, row_hashes[row_of_text])
         firsts, run_hashes = self._runs()
@@ -88,6 +88,14 @@ class Words:
         stop = self._starts[after] if after < len(self._starts) else None
         quoted = " ".join(self._joined[self._starts[first] : stop].split())
         return quoted if len(quoted) <= characters else f"{quoted[:characters]}..."
+
+    def _minor(self, row_lengths: np.ndarray) -> np.ndarray:
+        """Texts under a third of their row, and questions that lean on another sentence."""
+        lengths, row_of_text = self._lengths, self._row_of_text
+        context = np.zeros(self._row_count, np.int64)
+        np.maximum.at(context, row_of_text, lengths * ~self._asks)
+        leans = self._asks & (context[row_of_text] > FEWEST_WORDS)
+        return np.asarray(leans | (3 * lengths < row_lengths[row_of_text]))
 
     def _runs(self) -> tuple[np.ndarray, np.ndarray]:
         """The first word and the hash of each run that stays within a text."""

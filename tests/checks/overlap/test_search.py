@@ -83,6 +83,13 @@ def test_a_short_question_counts_when_it_is_most_of_its_row(write):
     assert search(write(lessons(words(-14, 6)), exam(passage=""))).left_out["lessons"].rows == {3}
 
 
+def test_a_short_question_about_another_sentence_is_no_overlap(write):
+    question = "What will Sam want to do next?"
+    rows = [*exam(), {"passage": "Sam missed the last bus home.", "question": question}]
+
+    assert search(write(lessons(question), rows)).findings == []
+
+
 def test_nested_text_is_found(write):
     rows = [{"text": {"turns": turns}, "label": 0} for turns in ([], None, ["hello", words(2)])]
 
