@@ -1,0 +1,84 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..experiment.loading import load
+from ..experiment.selection import select_mixture
+from ..extras import require_extra
+from .options import DEFAULT_EXPERIMENT, JsonOption, WorkersOption
+from .output import print_json, say, working
+from .tuning import tune_for_bulk_work
+
+if TYPE_CHECKING:
+    from ..report.mixture import MixtureProfile
+
+
+def report(
+    out: Annotated[Path, typer.Option(metavar="FILE.html", dir_okay=False, help="The page.")],
+    results: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[RESULTS...]", help="Folders or results files of `eval --out`."),
+    ] = None,
+    mixture: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A mixture, task or glob. [default: the first to train]"),
+    ] = None,
+    inputs_length: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The tokens that an input may have.")
+    ] = 1024,
+    targets_length: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The tokens that a target may have.")
+    ] = 256,
+    workers: WorkersOption = None,
+    experiment: Annotated[
+        str | None,
+        typer.Option(
+            "--experiment",
+            "-e",
+            metavar="EXPERIMENT",
+            help="d4, t0, sample or the path of a sheet. [default: d4, or with RESULTS none]",
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write one HTML page: a mixture's shares, lengths and findings, and models' scores."""
+    if out.suffix.lower() not in (".html", ".htm"):
+        raise typer.BadParameter("its name must end in .html.", param_hint="--out")
+    require_extra("report", "The report", "matplotlib")
+    tune_for_bulk_work()
+    from ..report.page import write_page
+    from ..report.spreads import compare_results
+
+    comparison = compare_results(results) if results else None
+    profile = None
+    if experiment or mixture or not results:
+        limits = inputs_length, targets_length
+        profile = _profile(experiment or DEFAULT_EXPERIMENT, mixture, limits, workers)
+    with working("Drawing the charts"):
+        write_page(out, profile, comparison)
+    if as_json:
+        print_json(
+            {
+                "out": str(out),
+                "mixture": profile.name if profile else None,
+                "lengths": profile.lengths if profile else {},
+                "findings": profile.findings if profile else [],
+                "results": comparison.spreads if comparison else [],
+            }
+        )
+    else:
+        say(f"Wrote {out}. Open it in a browser.")
+
+
+def _profile(
+    experiment: str, name: str | None, limits: tuple[int, int], workers: int | None
+) -> "MixtureProfile":
+    from ..checks.run import CheckOptions
+    from ..report.mixture import main_mixture, profile_mixture
+    from ..store.workers import LocalRunner
+
+    loaded = load(experiment)
+    mixture = select_mixture(loaded, name) if name else main_mixture(loaded)
+    options = CheckOptions(inputs_length=limits[0], targets_length=limits[1])
+    return profile_mixture(loaded, mixture, options, LocalRunner(workers))

@@ -1,0 +1,106 @@
+"""What the page says of a mixture."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..checks.findings import Finding
+from ..checks.run import CheckOptions, run_checks
+from ..errors import ExperimentError, SourceError
+from ..experiment.plan import Plan, plan_mixture
+from ..experiment.specs import Experiment, MixtureSpec
+from ..store.prepare import Prepared
+from ..store.workers import Runner
+from .lengths import Lengths, measure_lengths
+
+_PROMPTS_PER_DATASET = 3
+
+
+@dataclass(frozen=True)
+class Sample:
+    task: str
+    inputs: str
+    targets: str
+    choices: list[str]
+
+
+@dataclass(frozen=True)
+class MixtureProfile:
+    experiment: str
+    name: str
+    tasks: int
+    datasets: int
+    # Or why there is none.
+    plan: Plan | str
+    # These two are by feature: `inputs` and `targets`.
+    limits: Mapping[str, int]
+    lengths: dict[str, list[Lengths]]
+    findings: Sequence[Finding]
+    samples: dict[str, list[Sample]]
+
+
+def main_mixture(experiment: Experiment) -> MixtureSpec:
+    """The first for training or, failing that, the first."""
+    if not (mixtures := [mixture for mixture in experiment.mixtures.values() if mixture.tasks]):
+        raise ExperimentError(
+            f"The experiment {experiment.name!r} has no mixture with tasks. "
+            "Give its datasets a group, or name tasks with --mixture."
+        )
+    return min(mixtures, key=lambda mixture: mixture.for_evaluation)
+
+
+def profile_mixture(
+    experiment: Experiment, mixture: MixtureSpec, options: CheckOptions, runner: Runner
+) -> MixtureProfile:
+    """Prepares and checks its tasks."""
+    checked = run_checks(experiment, mixture.tasks, options, runner)
+    by_dataset = _splits_in_use(mixture, checked.prepared)
+    limits = {"inputs": options.inputs_length, "targets": options.targets_length}
+    lengths = {}
+    for feature, limit in limits.items():
+        measured = (measure_lengths(*entry, feature, limit) for entry in by_dataset.items())
+        lengths[feature] = [item for item in measured if item]
+    samples = {label: _samples(items) for label, items in by_dataset.items()}
+    return MixtureProfile(
+        experiment=experiment.name,
+        name=mixture.name,
+        tasks=len(mixture.tasks),
+        datasets=len({task.dataset.label for task in mixture.tasks}),
+        plan=_plan(mixture),
+        limits=limits,
+        lengths=lengths,
+        findings=checked.findings,
+        samples={label: found for label, found in samples.items() if found},
+    )
+
+
+def _plan(mixture: MixtureSpec) -> Plan | str:
+    try:
+        return plan_mixture(mixture)
+    except (SourceError, ExperimentError) as error:
+        return str(error)
+
+
+def _splits_in_use(mixture: MixtureSpec, prepared: Sequence[Prepared]) -> dict[str, list[Prepared]]:
+    """By dataset, one split of each task: the one that the mixture trains or evaluates on."""
+    splits: dict[str, dict[str, Prepared]] = defaultdict(dict)
+    for item in prepared:
+        splits[item.task.name][item.split] = item
+    by_dataset = defaultdict(list)
+    for task in sorted(mixture.tasks, key=lambda task: task.dataset.label):
+        if ready := splits[task.name]:
+            held_out = task.dataset.source.eval_split_among(tuple(ready))
+            split = "train" if "train" in ready and not mixture.for_evaluation else held_out
+            by_dataset[task.dataset.label] += [ready[split]] if split in ready else []
+    return by_dataset
+
+
+def _samples(prepared: list[Prepared]) -> list[Sample]:
+    samples = []
+    for item in [item for item in prepared if len(item.stored)][:_PROMPTS_PER_DATASET]:
+        (example,) = item.stored.take(np.array([0])).to_pylist()
+        texts = example["inputs_pretokenized"], example["targets_pretokenized"]
+        samples.append(Sample(item.task.name, *texts, example.get("answer_choices", [])))
+    return samples

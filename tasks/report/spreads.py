@@ -1,0 +1,113 @@
+"""Saved results, lined up by dataset: each model's score on each prompt."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..errors import EvaluationError
+from ..evaluation.results import Results, TaskResult
+from ..evaluation.saved_run import RESULTS_FILE, read_results
+
+
+@dataclass(frozen=True)
+class ModelScores:
+    model: str
+    by_task: dict[str, float]
+    median: float
+    iqr: float
+    # The most that any of its prompts was scored on.
+    examples: int
+
+
+@dataclass(frozen=True)
+class Spread:
+    dataset: str
+    split: str
+    method: str
+    metric: str
+    chance: float | None
+    models: list[ModelScores]
+
+    @property
+    def tasks(self) -> list[str]:
+        return sorted({task for model in self.models for task in model.by_task})
+
+    @property
+    def uneven(self) -> bool:
+        """Whether the models were scored on different prompts or numbers of examples."""
+        return len({(frozenset(model.by_task), model.examples) for model in self.models}) > 1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    models: list[str]
+    spreads: list[Spread]
+
+
+def compare_results(paths: Sequence[Path]) -> Comparison:
+    """Each path is a folder of `eval --out`, or its results file."""
+    files = {(path / RESULTS_FILE if path.is_dir() else path).resolve(): None for path in paths}
+    runs = {file: _read(file) for file in files}
+    names = _distinct_names({file: model for file, (model, _) in runs.items()})
+    spreads: dict[tuple[str, ...], Spread] = {}
+    for file, (_, results) in runs.items():
+        pools = defaultdict(list)
+        for task in results.tasks:
+            pools[task.dataset, task.split, task.method, next(iter(task.metrics))].append(task)
+        for pool in results.datasets:
+            key = (pool.dataset, pool.split, pool.method, pool.metric)
+            by_task = {task.name: task.metrics[pool.metric] for task in pools[key]}
+            examples = max(task.examples for task in pools[key])
+            scores = ModelScores(names[file], by_task, pool.median, pool.iqr, examples)
+            spreads.setdefault(key, Spread(*key, pool.chance, [])).models.append(scores)
+    return Comparison(list(names.values()), [spreads[key] for key in sorted(spreads)])
+
+
+def _read(file: Path) -> tuple[str, Results]:
+    if not file.is_file():
+        raise EvaluationError(f"{file}: no such file. Name a folder that `eval --out` wrote.")
+    saved = read_results(file)
+    try:
+        tasks = [_checked(TaskResult(**task)) for task in saved["tasks"]]
+        model = str(saved["model"])
+    except (TypeError, ValueError, KeyError, AttributeError, OverflowError):
+        raise EvaluationError(
+            f"{file}: the results are damaged. Delete the file and run `promptmix eval` again."
+        ) from None
+    if not (scored := [task for task in tasks if task.metrics]):
+        raise EvaluationError(f"{file}: no task has a score yet. Let `promptmix eval` finish.")
+    return model, Results(scored)
+
+
+def _checked(task: TaskResult) -> TaskResult:
+    def number(value: float) -> float:
+        if not math.isfinite(value):
+            raise ValueError(value)
+        return value
+
+    return replace(
+        task,
+        name=str(task.name),
+        dataset=str(task.dataset),
+        split=str(task.split),
+        method=str(task.method),
+        examples=int(task.examples),
+        # Only the main metric is drawn.
+        metrics={name: number(value) for name, value in list(task.metrics.items())[:1]},
+        chance=None if task.chance is None else number(task.chance),
+        standard_error=None,
+        majority=None,
+    )
+
+
+def _distinct_names(models: dict[Path, str]) -> dict[Path, str]:
+    """Runs of one model are told apart by their folders and, failing that, by number."""
+    uses = Counter(models.values())
+    names = {f: m if uses[m] == 1 else f"{m} ({f.parent.name})" for f, m in models.items()}
+    uses = Counter(names.values())
+    return {
+        file: name if uses[name] == 1 else f"{name} #{number}"
+        for number, (file, name) in enumerate(names.items(), 1)
+    }
