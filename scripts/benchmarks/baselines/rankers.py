@@ -48,8 +48,13 @@ def pairs(name):
 def harness(name, batch_size):
     from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
+    from transformers import AutoModelForSeq2SeqLM
 
-    model = HFLM(name, device="cpu", dtype="float32", batch_size=int(batch_size), max_length=1024)
+    loaded = AutoModelForSeq2SeqLM.from_pretrained(name, dtype="float32")
+    head = loaded.lm_head.weight
+    model = HFLM(loaded, tokenizer=name, batch_size=int(batch_size), max_length=1024)
+    # The harness ties weights, which under transformers 5 overwrites Flan-T5's own output layer.
+    loaded.lm_head.weight = head
 
     def rank(inputs, choices):
         requests = [
