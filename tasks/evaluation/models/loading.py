@@ -6,32 +6,44 @@ from typing import Any
 
 from ...extras import require_extra
 from .language_model import LanguageModel
-from .location import Location, first_line, locate
+from .location import first_line, locate
 from .options import ModelError, ModelOptions
-from .tokenizer import HuggingFaceTokenizer
+from .recorded_vocabulary import RecordedVocabulary, SentencePieceTokenizer, read_vocabulary
+from .tokenizer import HuggingFaceTokenizer, Tokenizer
 
 
 def load_model(name_or_folder: str, options: ModelOptions) -> LanguageModel:
     require_extra("torch", "Running a model", "torch", "transformers")
-    location = locate(name_or_folder)
+    files = ModelFiles(name_or_folder)
     device = _device(options.device)
-    files = _Files(name_or_folder, location)
-    with _quiet_transformers():
+    with quiet_transformers():
         architecture = files.architecture()
-        tokenizer = files.tokenizer()
+        tokenizer: Tokenizer = (
+            SentencePieceTokenizer(recorded.encoder)
+            if (recorded := files.recorded_vocabulary())
+            else HuggingFaceTokenizer(files.tokenizer())
+        )
         model = files.model(architecture, options.dtype, device)
     return LanguageModel(model, tokenizer, options)
 
 
-class _Files:
-    def __init__(self, name: str, location: Location) -> None:
+class ModelFiles:
+    def __init__(self, name: str) -> None:
         self._name = name
-        self._location = location
+        self._location = locate(name)
+
+    def config(self) -> Any:
+        from transformers import AutoConfig
+
+        return self._load("configuration", AutoConfig)
+
+    def recorded_vocabulary(self) -> RecordedVocabulary | None:
+        return read_vocabulary(self._location.folder)
 
     def architecture(self) -> Any:
         import transformers as hf
 
-        config = self._load("configuration", hf.AutoConfig)
+        config = self.config()
         kind = type(config)
         if config.is_encoder_decoder and kind in hf.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
             return hf.AutoModelForSeq2SeqLM
@@ -45,7 +57,7 @@ class _Files:
             "decoder-only model such as GPT-2."
         )
 
-    def tokenizer(self) -> HuggingFaceTokenizer:
+    def tokenizer(self) -> Any:
         from transformers import AutoTokenizer
 
         tokenizer = self._load("tokenizer", AutoTokenizer)
@@ -57,11 +69,16 @@ class _Files:
                 f"{self._name} has no tokenizer: none of {', '.join(needed)} is there. "
                 "Save the tokenizer beside the model with its save_pretrained."
             )
-        return HuggingFaceTokenizer(tokenizer)
+        return tokenizer
 
-    def model(self, architecture: Any, dtype: str, device: Any) -> Any:
+    def model(self, architecture: Any, dtype: str, device: Any, **config: Any) -> Any:
         model, report = self._load(
-            "weights", architecture, dtype=dtype, device_map=device, output_loading_info=True
+            "weights",
+            architecture,
+            dtype=dtype,
+            device_map=device,
+            output_loading_info=True,
+            **config,
         )
         if missing := sorted(report["missing_keys"]):
             raise ModelError(
@@ -109,7 +126,7 @@ def _device(name: str | None) -> Any:
 
 
 @contextmanager
-def _quiet_transformers() -> Iterator[None]:
+def quiet_transformers() -> Iterator[None]:
     """Hides the library's log lines and its bar for loading, but not the bars of downloads."""
     from huggingface_hub.utils.tqdm import are_progress_bars_disabled, enable_progress_bars
     from transformers.utils import logging

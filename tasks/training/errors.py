@@ -1,0 +1,5 @@
+from ..errors import PromptmixError
+
+
+class TrainingError(PromptmixError):
+    """A run cannot start or go on as asked."""

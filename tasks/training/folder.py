@@ -1,0 +1,106 @@
+"""The folder of a run. A kill at any moment leaves every checkpoint in it whole."""
+
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..files import PARTIAL_SUFFIX, atomic_path
+from .errors import TrainingError
+from .state import STATE_FILE
+
+OPTIMIZER_FILE = "optimizer.pt"
+_MARKER = ".promptmix-run"
+_LOCK = ".promptmix.lock"
+_STEP = re.compile(r"step-(\d+)")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.tensorboard = path / "tensorboard"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Keeps other runs out, and clears away what a killed one left unfinished."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        names = sorted(entry.name for entry in self.path.iterdir())
+        if names and _MARKER not in names:
+            raise TrainingError(
+                f"{self.path} is not the folder of a run, and holds other files, such as "
+                f"{names[-1]}. Give --out a new or empty folder."
+            )
+        (self.path / _MARKER).touch()
+        try:
+            lock = FileLock(self.path / _LOCK).acquire(blocking=False)
+        except Timeout:
+            raise TrainingError(
+                f"Another run is training in {self.path}. Wait for it, or name another --out."
+            ) from None
+        with lock:
+            for scratch in self.path.glob(f".*{PARTIAL_SUFFIX}"):
+                if scratch.is_dir():
+                    shutil.rmtree(scratch)
+                else:
+                    scratch.unlink()
+            yield
+
+    def checkpoints(self) -> list[Path]:
+        """Oldest first."""
+        steps = {int(m[1]): p for p in self.path.iterdir() if (m := _STEP.fullmatch(p.name))}
+        return [steps[step] for step in sorted(steps)]
+
+    @contextmanager
+    def new_checkpoint(self, step: int) -> Iterator[Path]:
+        """A scratch folder to fill, which becomes the checkpoint if the block succeeds."""
+        final = self.path / f"step-{step:06d}"
+        scratch = _scratch_for(final)
+        scratch.mkdir()
+        try:
+            yield scratch
+            for path in (*scratch.iterdir(), scratch):
+                _sync(path)
+            scratch.rename(final)
+            _sync(self.path)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def show_latest(self) -> None:
+        """Puts the latest model at the top. Only its weights, one file, differ between steps."""
+        # The configuration comes last, since it is what makes a folder a model.
+        files = sorted(self.checkpoints()[-1].iterdir(), key=lambda p: p.name == "config.json")
+        for source in files:
+            target = self.path / source.name
+            if source.name in (STATE_FILE, OPTIMIZER_FILE):
+                continue
+            if not (target.exists() and target.samefile(source)):
+                with atomic_path(target) as scratch:
+                    _link_or_copy(source, scratch)
+
+    def keep_latest(self, count: int) -> None:
+        for checkpoint in self.checkpoints()[:-count]:
+            shutil.rmtree(checkpoint.rename(_scratch_for(checkpoint)))
+
+
+def _scratch_for(checkpoint: Path) -> Path:
+    return checkpoint.with_name(f".{checkpoint.name}{PARTIAL_SUFFIX}")
+
+
+def _link_or_copy(source: Path, target: Path) -> None:
+    try:
+        target.hardlink_to(source)
+    except OSError:  # Mounted buckets have no links.
+        shutil.copyfile(source, target)
+
+
+def _sync(path: Path) -> None:
+    """Older checkpoints are about to go, so this one has to outlast a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,78 @@
+"""What a run tells of itself: lines on standard error, and TensorBoard's events."""
+
+import os
+import sys
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+# PyTorch's SummaryWriter would import TensorFlow, which is installed beside it.
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from .state import Evaluation
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Log:
+    def __init__(self, folder: Path, start: int, steps: int) -> None:
+        folder.mkdir(exist_ok=True)
+        path = folder / f"events.out.tfevents.{time.time():.6f}.{os.getpid()}"
+        self._records = RecordWriter(path.open("wb"))
+        self._write(file_version="brain.Event:2")
+        # Makes TensorBoard forget the steps that a killed run made after its last checkpoint.
+        self._write(step=start and start + 1, session_log=SessionLog(status=SessionLog.START))
+        self._start, self._steps = start, steps
+        self._began = self._printed = time.monotonic()
+        self._unprinted: list[float] = []
+
+    def close(self) -> None:
+        self._records.close()
+
+    def step(self, step: int, loss: float, counts: Mapping[str, int]) -> None:
+        """`counts` are of this step alone."""
+        scalars = {"train/loss": loss, "data/examples": counts["examples"]}
+        for side in ("input", "target"):
+            scalars[f"data/{side}_tokens"] = counts[f"{side}_tokens"]
+            scalars[f"data/{side}_padding_share"] = padding_share(counts, side)
+            scalars[f"data/truncated_{side}s"] = counts[f"truncated_{side}s"]
+        self._write_scalars(step, scalars)
+
+        self._unprinted.append(loss)
+        now = time.monotonic()
+        if step in (self._start + 1, self._steps) or now - self._printed >= _SECONDS_BETWEEN_LINES:
+            pace = (now - self._began) / (step - self._start)
+            left = timedelta(seconds=round(pace * (self._steps - step)))
+            mean = sum(self._unprinted) / len(self._unprinted)
+            timing = f"{pace:.2f} s a step, {left} left"
+            _say(f"Step {step:,} of {self._steps:,}: loss {mean:.4f}, {timing}")
+            self._printed, self._unprinted = now, []
+
+    def evaluation(self, evaluation: Evaluation) -> None:
+        scalars = evaluation.scalars()
+        self._write_scalars(evaluation.step, scalars)
+        for name, value in scalars.items():
+            _say(f"Step {evaluation.step:,}: {name} {value:.4g}")
+        if evaluation.step == self._start:
+            self._began = time.monotonic()
+
+    def _write_scalars(self, step: int, scalars: Mapping[str, float]) -> None:
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        self._write(step=step, summary=Summary(value=values))
+
+    def _write(self, **fields: Any) -> None:
+        self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._records.flush()
+
+
+def padding_share(counts: Mapping[str, int], side: str) -> float:
+    padding = counts[f"{side}_padding"]
+    return padding / (padding + counts[f"{side}_tokens"])
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

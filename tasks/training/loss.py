@@ -1,0 +1,63 @@
+"""T5's loss on a batch of the stream, packed or not."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Batch = Mapping[str, np.ndarray]
+
+# Finite in bfloat16 too, so that padding, which may see nothing, gives no NaN.
+_HIDDEN = -1e9
+
+
+class SummedLoss(torch.nn.Module):
+    """The cross-entropy of a batch, summed over its target tokens.
+
+    Masks keep the examples of a row apart. Positions need no reset, since T5's are relative.
+    """
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch) -> Tensor:
+        inputs = batch.get("encoder_segment_ids", batch["encoder_input_tokens"] != 0)
+        targets = batch.get("decoder_segment_ids", batch["decoder_loss_weights"])
+        input_segments, input_ids = self._trimmed(inputs, batch["encoder_input_tokens"])
+        target_segments, decoder_ids, labels = self._trimmed(
+            targets, batch["decoder_input_tokens"], batch["decoder_target_tokens"]
+        )
+        encoded = self.model.encoder(
+            input_ids=input_ids, attention_mask=_mask(input_segments, input_segments)
+        )
+        logits = self.model(
+            encoder_outputs=encoded,
+            attention_mask=_mask(target_segments, input_segments),
+            decoder_input_ids=decoder_ids,
+            decoder_attention_mask=_mask(target_segments, target_segments, causal=True),
+            use_cache=False,
+        ).logits
+        real = target_segments > 0
+        return torch.nn.functional.cross_entropy(
+            logits[real].float(), labels[real], reduction="sum"
+        )
+
+    def _trimmed(self, segments: np.ndarray, *others: np.ndarray) -> list[Tensor]:
+        """On the model's device, without the last columns where they hold only padding."""
+        width = np.flatnonzero(segments.any(axis=0)).max(initial=0) + 1
+        return [
+            torch.as_tensor(array[:, :width], dtype=torch.long, device=self.model.device)
+            for array in (segments, *others)
+        ]
+
+
+def target_tokens(batch: Batch) -> int:
+    return int(batch["decoder_loss_weights"].sum())
+
+
+def _mask(queries: Tensor, keys: Tensor, causal: bool = False) -> Tensor:
+    visible = queries[:, None, :, None] == keys[:, None, None, :]
+    return torch.where(visible.tril() if causal else visible, 0.0, _HIDDEN)

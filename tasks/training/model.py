@@ -1,0 +1,97 @@
+"""A T5 whose ids are those of an experiment's vocabulary."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoModelForSeq2SeqLM
+
+from ..evaluation.models.loading import ModelFiles, quiet_transformers
+from ..evaluation.models.recorded_vocabulary import RecordedVocabulary, record_vocabulary
+from ..vocabulary import TextEncoder
+from ..vocabulary.spec import PRESETS
+from .errors import TrainingError
+from .shifting import move_rows, shifted_tokenizer, token_name
+
+_FAMILY = ("t5", "mt5", "umt5")
+# The weights stay in one file, so that one rename replaces them all.
+_ONE_FILE = "1000TB"
+
+
+@dataclass(frozen=True)
+class Trainee:
+    model: Any
+    tokenizer: Any
+    encoder: TextEncoder
+
+    @classmethod
+    def open(cls, name: str, encoder: TextEncoder, dropout: float) -> "Trainee":
+        """Shifts a plain checkpoint if the vocabulary is shifted, and refuses any other misfit."""
+        files = ModelFiles(name)
+        with quiet_transformers():
+            kind = files.config().model_type
+            if kind not in _FAMILY:
+                raise TrainingError(
+                    f"{name} is a {kind} model, and promptmix trains only the T5 family "
+                    "(T5, Flan-T5, T0, mT5, UMT5). Try --model google-t5/t5-small, or feed "
+                    "another trainer from promptmix.stream."
+                )
+            _check_record(name, files.recorded_vocabulary(), encoder)
+            tokenizer = files.tokenizer()
+            sources = _rows_of_ids(name, tokenizer, encoder)
+            model = files.model(AutoModelForSeq2SeqLM, "float32", "cpu", dropout_rate=dropout)
+        if max(sources.values()) >= model.config.vocab_size:
+            raise TrainingError(
+                f"{name} has {model.config.vocab_size:,} embeddings, too few for the "
+                f"{len(tokenizer):,} ids of its tokenizer. Save it with the tokenizer it came with."
+            )
+        if any(id_ != row for id_, row in sources.items()):
+            print(f"Moving the embeddings to the ids of {encoder.spec.name}", file=sys.stderr)
+            move_rows(model, sources, encoder.vocab_size)
+            tokenizer = shifted_tokenizer(tokenizer, encoder)
+        # The stream starts every target with padding, as T5 does.
+        for config in (model.config, model.generation_config):
+            config.decoder_start_token_id = encoder.pad_id
+        return cls(model, tokenizer, encoder)
+
+    def save(self, folder: Path) -> None:
+        with quiet_transformers():
+            self.model.save_pretrained(folder, max_shard_size=_ONE_FILE)
+            self.tokenizer.save_pretrained(folder)
+        record_vocabulary(self.encoder, folder)
+
+
+def _check_record(name: str, recorded: RecordedVocabulary | None, encoder: TextEncoder) -> None:
+    if recorded and recorded.encoder.fingerprint != encoder.fingerprint:
+        own = recorded.name if recorded.name in PRESETS else recorded.encoder.spec.model
+        raise TrainingError(
+            f"{name} was trained with the vocabulary {recorded.name}, but the experiment has "
+            f"another, {encoder.spec.name}. Set PROMPTMIX_VOCABULARY={own} to use the model's."
+        )
+
+
+def _rows_of_ids(name: str, tokenizer: Any, encoder: TextEncoder) -> dict[int, int]:
+    """For each of the vocabulary's ids that the model knows, the row in which the model has it."""
+    known = {token_name(piece): row for piece, row in tokenizer.get_vocab().items()}
+    pieces = map(token_name, encoder.processor.id_to_piece(list(range(encoder.vocab_size))))
+    rows = {id_: known.get(piece) for id_, piece in enumerate(pieces)}
+    shift = encoder.spec.shift
+    own = [id_ for id_ in rows if id_ < 2 or id_ >= 2 + shift]
+    unmoved = all(rows[id_] == id_ for id_ in own)
+    if unmoved or all(rows[id_] == (id_ if id_ < 2 else id_ - shift) for id_ in own):
+        return {id_: row for id_, row in rows.items() if row is not None}
+    raise TrainingError(
+        f"The tokenizer of {name} ({len(known):,} ids) does not match the experiment's "
+        f"vocabulary, {encoder.spec.name} ({encoder.vocab_size:,} ids). Give the experiment the "
+        f"model's: {_how_to_match(known)}."
+    )
+
+
+def _how_to_match(known: dict[str, int]) -> str:
+    if known.get("<extra_id_0>") == 2:
+        return "PROMPTMIX_VOCABULARY=t5-shifted if it is a shifted T5"
+    return (
+        "PROMPTMIX_VOCABULARY=t5 for T5, Flan-T5 and T0, or else the path of the model's "
+        "spiece.model"
+    )

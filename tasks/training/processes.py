@@ -1,0 +1,48 @@
+"""The processes of a run, which `accelerate` joins."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from accelerate import Accelerator, InitProcessGroupKwargs
+from accelerate.utils import broadcast_object_list
+
+from ..errors import PromptmixError
+from .errors import TrainingError
+
+Result = TypeVar("Result")
+# The others wait while the first prepares a whole mixture, or evaluates.
+_LONGEST_WAIT = timedelta(hours=12)
+
+
+def join_processes(mixed_precision: str | None) -> Any:
+    waiting = InitProcessGroupKwargs(timeout=_LONGEST_WAIT)
+    accelerator = Accelerator(mixed_precision=mixed_precision, kwargs_handlers=[waiting])
+    if accelerator.mixed_precision not in ("no", "bf16"):
+        raise TrainingError(
+            f"accelerate is set to {accelerator.mixed_precision}, in which T5's activations "
+            "overflow. Pass --mixed-precision bf16 or --mixed-precision no."
+        )
+    kind = accelerator.distributed_type.value
+    if kind != "NO" and not kind.startswith("MULTI_"):
+        raise TrainingError(
+            f"accelerate is set to {kind}, but promptmix keeps a whole model in each process. "
+            "Choose plain multi-GPU training with `accelerate config`."
+        )
+    return accelerator
+
+
+def on_first(accelerator: Any, work: Callable[[], Result]) -> Result:
+    """Only the first process does `work`. All get its result, or stop with its error."""
+    if accelerator.num_processes == 1:
+        return work()
+    outcome: list[Any] = [None, None]
+    if accelerator.is_main_process:
+        try:
+            outcome[0] = work()
+        except (PromptmixError, OSError) as error:
+            outcome[1] = error
+    result, failure = broadcast_object_list(outcome)
+    if failure:
+        raise failure
+    return result  # type: ignore[no-any-return]

@@ -1,0 +1,73 @@
+"""The settings of a run."""
+
+import math
+import tomllib
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import suggest
+from ..experiment.specs import TaskSpec
+from ..settings import packaged_data
+from .errors import TrainingError
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What decides the weights. The defaults suit t5-small on a CPU."""
+
+    # Rows in a step, of all processes together.
+    batch_size: int = 8
+    input_length: int = 256
+    target_length: int = 64
+    pack: bool = True
+    learning_rate: float = 1e-3
+    # Multiplies each tensor's update by the root mean square of its weights.
+    scale_updates: bool = False
+    dropout: float = 0.1
+    seed: int = 0
+    # "no" or "bf16". None: as `accelerate` was configured.
+    mixed_precision: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 < self.learning_rate < math.inf:
+            raise TrainingError(f"--learning-rate is {self.learning_rate}, but must be above 0.")
+        if not 0 <= self.dropout < 1:
+            raise TrainingError(f"--dropout is {self.dropout}, but must be from 0 to below 1.")
+
+    @classmethod
+    def from_preset(cls, preset: str | None, **chosen: Any) -> "Recipe":
+        """Values in `chosen` other than None win over the preset's."""
+        values = _read_preset(preset) if preset else {}
+        return cls(**values | {name: value for name, value in chosen.items() if value is not None})
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        return {"inputs": self.input_length, "targets": self.target_length}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a run is carried out. All of this may change when it resumes."""
+
+    steps: int
+    # The most rows that a process puts through the model at once.
+    micro_batch_size: int = 4
+    save_every: int = 100
+    keep: int = 2
+    # 0: no evaluation at all.
+    eval_every: int = 500
+    eval_tasks: tuple[TaskSpec, ...] = ()
+    eval_limit: int = 128
+
+    def saves(self, step: int) -> bool:
+        return step == self.steps or step % self.save_every == 0
+
+    def evaluates(self, step: int) -> bool:
+        return self.eval_every > 0 and (step == self.steps or step % self.eval_every == 0)
+
+
+def _read_preset(name: str) -> dict[str, Any]:
+    files = {path.stem: path for path in sorted((packaged_data() / "presets").glob("*.toml"))}
+    if name not in files:
+        raise TrainingError(f"There is no preset {name!r}. {suggest(name, files)}")
+    return tomllib.loads(files[name].read_text(encoding="utf-8"))

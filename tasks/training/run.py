@@ -1,0 +1,159 @@
+"""Fine-tunes a model on a mixture, from its start or from the latest checkpoint."""
+
+import logging
+import sys
+from contextlib import ExitStack, closing
+from dataclasses import asdict, astuple, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..evaluation.models import model_fingerprint
+from ..experiment.specs import MixtureSpec
+from ..mixing.batches import BatchCounts, BatchStream
+from ..mixing.order import MixtureOrder
+from ..vocabulary import load_encoder
+from .errors import TrainingError
+from .folder import RunFolder
+from .learner import Learner
+from .log import Log
+from .model import Trainee
+from .processes import join_processes, on_first
+from .recipe import Recipe, Schedule
+from .state import Origin, State
+from .validation import Validation
+
+_logger = logging.getLogger("promptmix")
+
+
+def train(
+    mixture: MixtureSpec, model: str, out: Path, recipe: Recipe, schedule: Schedule
+) -> State | None:
+    """The state of the last checkpoint; None in every process but the first."""
+    accelerator = join_processes(recipe.mixed_precision)
+    recipe = replace(recipe, mixed_precision=str(accelerator.mixed_precision))
+    with ExitStack() as stack:
+        stack.callback(accelerator.end_training)
+        if recipe.batch_size % accelerator.num_processes:
+            raise TrainingError(
+                f"--batch-size is {recipe.batch_size} rows, which {accelerator.num_processes} "
+                f"processes cannot share evenly. Use a multiple of {accelerator.num_processes}."
+            )
+        folder = RunFolder(out)
+        on_first(accelerator, lambda: stack.enter_context(folder.claimed()))
+        run = _Run(accelerator, folder, recipe, schedule)
+        state = run.carry_out(mixture, model, stack)
+        return state if accelerator.is_main_process else None
+
+
+class _Run:
+    def __init__(
+        self, accelerator: Any, folder: RunFolder, recipe: Recipe, schedule: Schedule
+    ) -> None:
+        self._accelerator = accelerator
+        self._folder = folder
+        self._recipe = recipe
+        self._schedule = schedule
+        own_rows = recipe.batch_size // accelerator.num_processes
+        self._micro_batch_size = min(schedule.micro_batch_size, own_rows)
+
+    def carry_out(self, mixture: MixtureSpec, model: str, stack: ExitStack) -> State:
+        accelerator, recipe, schedule = self._accelerator, self._recipe, self._schedule
+        encoder = load_encoder(mixture.tasks[0].vocabulary)
+        checkpoints = on_first(accelerator, self._folder.checkpoints)
+        # A model that does not fit is refused before the long work of preparing.
+        trainee = None if checkpoints else Trainee.open(model, encoder, recipe.dropout)
+        order = self._open_order(mixture)
+        fingerprint = on_first(accelerator, lambda: model_fingerprint(model))
+        state = State(Origin(asdict(recipe), model, fingerprint, order.identity()))
+        if checkpoints:
+            state = on_first(accelerator, partial(self._resume, checkpoints[-1], state.origin))
+        if state.step >= schedule.steps:
+            return state
+
+        trainee = trainee or Trainee.open(str(checkpoints[-1]), encoder, recipe.dropout)
+        learner = Learner(trainee, recipe, self._micro_batch_size, accelerator)
+        if checkpoints:
+            learner.restore_optimizer(checkpoints[-1])
+        state.micro_batch_size = self._micro_batch_size
+        shard = (accelerator.process_index, accelerator.num_processes)
+        stream = BatchStream(
+            order, recipe.batch_size, recipe.lengths, recipe.pack, state.step, shard
+        )
+
+        def begin() -> None:
+            log = Log(self._folder.tensorboard, state.step, schedule.steps)
+            self._log = stack.enter_context(closing(log))
+            if schedule.eval_every:
+                tasks = [member.task for member in order.members]
+                self._validation = Validation(trainee, tasks, recipe, schedule)
+                if state.step == 0:
+                    self._evaluate(state)
+
+        on_first(accelerator, begin)
+        while state.step < schedule.steps:
+            self._step(state, stream, learner)
+        return state
+
+    def _open_order(self, mixture: MixtureSpec) -> MixtureOrder:
+        """The first process fills the store, and the others then find everything there."""
+        opened = []
+
+        def open_order() -> None:
+            opened.append(MixtureOrder.open(mixture, "train", self._recipe.seed))
+
+        on_first(self._accelerator, open_order)
+        if not opened:
+            open_order()
+        return opened[0]
+
+    def _resume(self, checkpoint: Path, origin: Origin) -> State:
+        state = State.read(checkpoint)
+        if changes := origin.changes_since(state.origin):
+            raise TrainingError(
+                f"Cannot resume {self._folder.path} from step {state.step:,}: "
+                f"{'; '.join(changes)}. Undo that, or start another run with a new --out "
+                f"(--model {checkpoint} starts it from these weights)."
+            )
+        self._folder.show_latest()  # A kill may have come between saving and this.
+        if state.step >= self._schedule.steps:
+            print(f"{self._folder.path} is at step {state.step:,} already", file=sys.stderr)
+            return state
+        print(f"Resuming from step {state.step:,}", file=sys.stderr)
+        if state.micro_batch_size != self._micro_batch_size and self._recipe.dropout:
+            _logger.warning(
+                "promptmix: micro-batches had %d rows and now have %d. The batches stay the same, "
+                "but dropout will fall differently than in an unbroken run.",
+                *(state.micro_batch_size, self._micro_batch_size),
+            )
+        return state
+
+    def _step(self, state: State, stream: BatchStream, learner: Learner) -> None:
+        accelerator = self._accelerator
+        stream.counts = BatchCounts()
+        state.step += 1
+        state.loss = learner.learn(state.step, next(stream))
+        totals = accelerator.reduce(
+            torch.tensor(astuple(stream.counts), device=accelerator.device), "sum"
+        )
+        counts = asdict(BatchCounts(*totals.tolist()))
+        state.counts = {name: state.counts.get(name, 0) + count for name, count in counts.items()}
+        if accelerator.is_main_process:
+            self._log.step(state.step, state.loss, counts)
+        if self._schedule.evaluates(state.step):
+            on_first(accelerator, lambda: self._evaluate(state))
+        if self._schedule.saves(state.step):
+            on_first(accelerator, lambda: self._save(state, learner))
+
+    def _evaluate(self, state: State) -> None:
+        state.evaluations.append(self._validation.run(state.step))
+        self._log.evaluation(state.evaluations[-1])
+
+    def _save(self, state: State, learner: Learner) -> None:
+        with self._folder.new_checkpoint(state.step) as scratch:
+            learner.save(scratch)
+            state.write(scratch)
+        self._folder.show_latest()
+        self._folder.keep_latest(self._schedule.keep)

@@ -1,0 +1,106 @@
+"""What a checkpoint knows of its run, and whether another run may go on from it."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .errors import TrainingError
+
+FORMAT_VERSION = 1
+STATE_FILE = "training.json"
+_TASKS_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Origin:
+    """All that decides the batches and the updates."""
+
+    recipe: dict[str, Any]
+    model: str
+    model_fingerprint: str
+    # As `MixtureOrder.identity` gives them.
+    tasks: dict[str, dict[str, str | int]]
+
+    def changes_since(self, old: "Origin") -> list[str]:
+        changes = [
+            f"--{name.replace('_', '-')} was {old.recipe[name]} and is now {value}"
+            for name, value in self.recipe.items()
+            if value != old.recipe[name]
+        ]
+        if self.model_fingerprint != old.model_fingerprint:
+            changes.append(
+                f"the files of the starting model {self.model} changed"
+                if self.model == old.model
+                else f"the starting model was {old.model} and is now {self.model}"
+            )
+        if added := self.tasks.keys() - old.tasks.keys():
+            changes.append(f"the mixture gained {_some(sorted(added))}")
+        if removed := old.tasks.keys() - self.tasks.keys():
+            changes.append(f"the mixture lost {_some(sorted(removed))}")
+        changed = defaultdict(list)
+        for task in sorted(self.tasks.keys() & old.tasks.keys()):
+            for part, value in self.tasks[task].items():
+                if value != old.tasks[task].get(part):
+                    changed[part].append(task)
+        return changes + [f"the {part} of {_some(changed[part])} changed" for part in changed]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    step: int
+    # By dataset, the mean over target tokens.
+    validation_loss: dict[str, float]
+    # The fields of a `DatasetResult` for each dataset of the tasks that were scored.
+    datasets: list[dict[str, Any]]
+
+    def scalars(self) -> dict[str, float]:
+        losses = {f"validation_loss/{name}": loss for name, loss in self.validation_loss.items()}
+        return losses | {
+            "median_{method}_{metric}/{dataset}".format_map(result): result["median"]
+            for result in self.datasets
+        }
+
+
+@dataclass
+class State:
+    origin: Origin
+    step: int = 0
+    # Of the last step.
+    loss: float | None = None
+    micro_batch_size: int | None = None
+    # The fields of `BatchCounts`, over all steps and processes.
+    counts: dict[str, int] = field(default_factory=dict)
+    evaluations: list[Evaluation] = field(default_factory=list)
+
+    def write(self, folder: Path) -> None:
+        text = json.dumps({"format": FORMAT_VERSION, **asdict(self)}, indent=1)
+        (folder / STATE_FILE).write_text(text, encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> "State":
+        path = folder / STATE_FILE
+        try:
+            values = json.loads(path.read_bytes())
+            if (version := values.pop("format")) != FORMAT_VERSION:
+                raise TrainingError(
+                    f"{path} has format {version}, and this promptmix reads {FORMAT_VERSION}. "
+                    f"Resume with the release that wrote it, or start anew with --model {folder}."
+                )
+            values["origin"] = Origin(**values["origin"])
+            values["evaluations"] = [Evaluation(**item) for item in values["evaluations"]]
+            return cls(**values)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise damaged(path) from error
+
+
+def damaged(path: Path) -> TrainingError:
+    return TrainingError(
+        f"{path} is missing or damaged. Delete {path.parent} to resume from the checkpoint before."
+    )
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _TASKS_NAMED
+    return ", ".join(names[:_TASKS_NAMED]) + (f" and {more:,} more" if more > 0 else "")
