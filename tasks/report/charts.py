@@ -20,31 +20,33 @@ def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
 
 
-def shares_chart(totals: Sequence[Total], largest: float) -> Markup:
-    names, shares = [t.name or "(none)" for t in totals], [total.share for total in totals]
-    with row_chart("Shares of the examples", names, list(map(percent, shares))) as chart:
+def shares_chart(totals: Sequence[Total], series: Sequence[Total]) -> Markup:
+    """`totals` are a part of `series`, which sets the scale."""
+    names, all_names = ([total.name or "(none)" for total in part] for part in (totals, series))
+    shares = [total.share for total in totals]
+    with row_chart("Shares of the examples", names, list(map(percent, shares)), all_names) as chart:
         chart.axes.barh(range(len(totals)), shares, height=0.66, color=_BLUE)
-        chart.axes.set_xlim(0, largest or 1)
+        chart.axes.set_xlim(0, max(total.share for total in series) or 1)
         chart.axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         chart.axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{100 * x:g}%"))
     return chart.svg
 
 
-def lengths_chart(lengths: Sequence[Lengths], limit: int, longest: int) -> Markup:
-    names = [item.dataset for item in lengths]
+def lengths_chart(lengths: Sequence[Lengths], series: Sequence[Lengths], limit: int) -> Markup:
+    names, all_names = ([item.dataset for item in part] for part in (lengths, series))
     over = [percent(item.over / item.count) if item.over else "" for item in lengths]
-    with row_chart(f"Token lengths against the limit of {limit}", names, over) as chart:
+    with row_chart(f"Token lengths against the limit of {limit}", names, over, all_names) as chart:
         axes, rows = chart.axes, range(len(lengths))
         colours = [_VERMILION if item.over else _BLUE for item in lengths]
-        ends = [(item.shortest, item.longest) for item in lengths]
-        quartiles = [(item.lower_quartile, item.upper_quartile) for item in lengths]
+        shortest, longest = np.transpose([(item.shortest, item.longest) for item in lengths])
+        low, high = np.transpose([(item.lower_quartile, item.upper_quartile) for item in lengths])
         medians = [item.median for item in lengths]
-        axes.hlines(rows, *np.transpose(ends), colors=colours, linewidth=1)
-        axes.hlines(rows, *np.transpose(quartiles), colors=colours, linewidth=8)
+        axes.hlines(rows, shortest, longest, colors=colours, linewidth=1)
+        axes.hlines(rows, low, high, colors=colours, linewidth=8)
         axes.scatter(medians, rows, s=14, color="white", edgecolors=colours, zorder=3)
         axes.axvline(limit, color=INK, linestyle="--", linewidth=1)
         axes.set_xscale("log")
-        axes.set_xlim(0.9, 1.3 * max(limit, longest))
+        axes.set_xlim(0.9, 1.3 * max(limit, *(item.longest for item in series)))
         axes.xaxis.set_major_locator(LogLocator(numticks=7))
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}"))
@@ -56,7 +58,7 @@ def spread_chart(spread: Spread, models: Sequence[str]) -> Markup:
     names = [scores.model for scores in spread.models]
     medians = [f"{scores.median:.1f}" for scores in spread.models]
     description = f"{spread.metric} of each prompt of {spread.dataset}"
-    with row_chart(description, names, medians, row_height=28) as chart:
+    with row_chart(description, names, medians, models, row_height=28) as chart:
         axes, lowest, highest = chart.axes, 0.0, 100.0
         for row, scores in enumerate(spread.models):
             values = sorted(scores.by_task.values())

@@ -88,7 +88,7 @@ def _splits_in_use(mixture: MixtureSpec, prepared: Sequence[Prepared]) -> dict[s
     splits: dict[str, dict[str, Prepared]] = defaultdict(dict)
     for item in prepared:
         splits[item.task.name][item.split] = item
-    by_dataset = defaultdict(list)
+    by_dataset: dict[str, list[Prepared]] = defaultdict(list)
     for task in sorted(mixture.tasks, key=lambda task: task.dataset.label):
         if ready := splits[task.name]:
             held_out = task.dataset.source.eval_split_among(tuple(ready))

@@ -15,8 +15,6 @@ from .charts import lengths_chart, percent, shares_chart, spread_chart
 from .mixture import MixtureProfile
 from .spreads import Comparison
 
-_ROWS_PER_CHART = 20
-
 Item = TypeVar("Item")
 
 
@@ -50,9 +48,9 @@ def _group(findings: Sequence[Finding]) -> dict[tuple[str, str], list[Finding]]:
     return dict(sorted(groups.items(), key=lambda group: (order.index(group[0][0]), group[0][1])))
 
 
-def _in_parts(items: Sequence[Item]) -> list[Sequence[Item]]:
-    """Of about equal size, each short enough for one chart."""
+def _in_parts(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
+    """Of about equal size, each for one chart."""
     if not items:
         return []
-    size = math.ceil(len(items) / math.ceil(len(items) / _ROWS_PER_CHART))
+    size = math.ceil(len(items) / math.ceil(len(items) / most))
     return [items[start : start + size] for start in range(0, len(items), size)]

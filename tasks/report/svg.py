@@ -44,9 +44,16 @@ class RowChart:
 
 @contextmanager
 def row_chart(
-    description: str, labels: Sequence[str], values: Sequence[str], row_height: int = 17
+    description: str,
+    labels: Sequence[str],
+    values: Sequence[str],
+    room_for: Sequence[str],
+    row_height: int = 17,
 ) -> Iterator[RowChart]:
-    """`labels` go to the left of the rows, and `values` to the right."""
+    """`labels` go to the left of the rows, and `values` to the right.
+
+    The margin fits the labels `room_for`, so that charts of one series have the same scale.
+    """
     with matplotlib.rc_context(), warnings.catch_warnings():
         # A user's own settings might send the labels through TeX.
         matplotlib.rcdefaults()
@@ -55,8 +62,7 @@ def row_chart(
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         height = _AXIS + row_height * len(labels)
         figure = Figure(figsize=(_WIDTH / 72, height / 72))
-        labels = list(map(_shorten, labels))
-        left = 2 * _GAP + _CHARACTER * max(map(len, labels))
+        left = 2 * _GAP + _CHARACTER * min(max(map(len, room_for)), _LABEL_CHARACTERS)
         plot = _WIDTH - left - _VALUES
         axes = figure.add_axes((left / _WIDTH, _AXIS / height, plot / _WIDTH, 1 - _AXIS / height))
         axes.set_ylim(len(labels) - 0.5, -0.5)
@@ -66,7 +72,7 @@ def row_chart(
         axes.grid(axis="x")
         beside = {"transform": axes.get_yaxis_transform(), "ha": "right", "va": "center"}
         for row, (label, value) in enumerate(zip(labels, values, strict=True)):
-            axes.text(-_GAP / plot, row, label, beside)
+            axes.text(-_GAP / plot, row, _shorten(label), beside)
             axes.text(1 + _VALUES / plot, row, value, beside, color=MUTED)
         chart = RowChart(axes)
         yield chart
