@@ -36,6 +36,21 @@ def holds_text(values: pa.Array, pattern: str) -> Mask:
     return found
 
 
+def first_matches(values: pa.Array, pattern: str) -> list[str]:
+    """For each row, what `pattern` first matches in any of its texts, or an empty text."""
+    kind, found = values.type, [""] * len(values)
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        matches = pc.extract_regex(values, f"(?P<match>{pattern})").flatten()[0]
+        return [match or "" for match in matches.to_pylist()]
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        owners = np.repeat(np.arange(len(values)), lengths(values)).tolist()
+        for owner, match in zip(owners, first_matches(values.flatten(), pattern), strict=True):
+            found[owner] = found[owner] or match
+    for child in values.flatten() if pa.types.is_struct(kind) else ():
+        found = [old or new for old, new in zip(found, first_matches(child, pattern), strict=True)]
+    return found
+
+
 def distinct_counts(lists: pa.Array, keys: pa.Array) -> NDArray[np.int64]:
     """How many different `keys` each list has, given a key for each item of all the lists."""
     encoded = keys.dictionary_encode()

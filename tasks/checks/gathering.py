@@ -59,13 +59,15 @@ class _Gatherer:
         except SourceError as error:
             self._unreadable(dataset, None, str(error))
             return []
-        opened = []
+        opened, broken = [], defaultdict[str, list[str]](list)
         for split in (asked,) if asked else splits:
             try:
                 self._rows[dataset, split] = dataset.source.open(split)
                 opened.append(split)
             except SourceError as error:
-                self._unreadable(dataset, split, str(error))
+                broken[str(error)].append(split)
+        for message, names in broken.items():
+            self._unreadable(dataset, names[0] if len(names) == 1 else None, message)
         if "train" in opened:
             self._compare_size(dataset, len(self._rows[dataset, "train"]))
         return opened

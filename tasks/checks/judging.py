@@ -7,6 +7,7 @@ from .evidence import Evidence, Tally, excerpt
 from .findings import Finding, Severity
 from .label_order import label_order
 from .subject import Subject
+from .whitespace import KINDS as WHITESPACE_KINDS
 
 # Two equally likely answers give so long a run once in 500 splits.
 _FEWEST_FOR_CONSTANT = 10
@@ -101,11 +102,14 @@ def _targets(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
 
 def _choices(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
     fixed, tallies = subject.task.prompt.fixed_choices, evidence.tallies
+    # Training as text suffers only where the same classes are written in two ways.
+    counts = subject.stored.counts
+    inconsistent = fixed and tallies["no gold"].count < counts.examples - counts.unlabelled
     yield from _found(
         subject,
         tallies["no gold"],
         "target-not-in-choices",
-        "error" if subject.use.scored or fixed else "warning",
+        "error" if subject.use.scored or inconsistent else "warning",
         "have a target that is none of their answer choices, so no ranking of them is right",
         "Write the target as {{ answer_choices[label] }}, or spell the choices as the data does.",
     )
@@ -174,9 +178,9 @@ def _lost_to_the_vocabulary(subject: Subject, evidence: Evidence) -> Iterator[Fi
             f"have {side} with characters that the vocabulary lacks" + (named and f": {named}"),
             "Replace those characters in the data or the template, or use another vocabulary.",
         )
-        for kind in ("indentation", "tabs", "line breaks"):
+        for kind in WHITESPACE_KINDS:
             tally = evidence.tallies[f"{kind} in {side}"]
-            # Prose reads well enough on one line.
+            # Most text can still be read on one line.
             mild = (kind, side) == ("line breaks", "inputs")
             yield from _found(
                 subject,

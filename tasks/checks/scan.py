@@ -18,16 +18,20 @@ from ..sources import Source
 from ..store.shards import read_shard
 from ..store.workers import Runner
 from ..vocabulary import TextEncoder, load_encoder
-from .arrays import Mask, any_item, as_bytes, distinct_counts, holds_text, lengths, mask
+from .arrays import (
+    Mask,
+    any_item,
+    as_bytes,
+    distinct_counts,
+    first_matches,
+    holds_text,
+    lengths,
+    mask,
+)
 from .evidence import Evidence, Tally, excerpt
 from .subject import Subject
+from .whitespace import lost_whitespace
 
-# Each kind of whitespace: what finds it, and two texts that differ in it alone.
-_WHITESPACE = {
-    "indentation": (r"\n(\t| [ \t])[ \t]*\S", "a\n    b", "a\nb"),
-    "tabs": (r"\S\t+[^\t\n]+\t+\S", "a\tb", "a b"),
-    "line breaks": (r"\S\s*\n\s*\S", "a\nb", "a b"),
-}
 _NONE = r"\bNone\b"
 
 
@@ -150,33 +154,26 @@ class _ShardScan:
         self._note(f"unknown {side}", found, describe, unknown)
 
     def _whitespace(self, side: str) -> None:
-        """Only whitespace that is in the data counts, and each example once."""
+        """Each example counts once, under the first kind that it has."""
         unseen = np.ones(len(self._rows), np.bool_)
-        for kind, (pattern, one, other) in _WHITESPACE.items():
-            if self._encoder.encode(one) != self._encoder.encode(other):
-                continue
-            found = np.zeros_like(unseen)
+        for kind, pattern in lost_whitespace(self._encoder, side):
+            shown: dict[int, str] = {}
             for name in self._names:
-                in_data = self._source.holds(name, pattern)[self._positions]
-                found |= self._printed(name, pattern, side, in_data & unseen & ~found)
-            unseen &= ~found
-            self._note(f"{kind} in {side}", found, functools.partial(self._at, side, pattern))
-
-    def _printed(self, name: str, pattern: str, side: str, candidates: Mask) -> Mask:
-        """Those candidates whose text has the whitespace of this field, not the template's own."""
-        if candidates.any():
-            candidates = candidates & holds_text(self._texts[side], pattern)
-        values = self._source.values[name]
-        if candidates.any() and not pa.types.is_nested(values.type):
-            indices = np.flatnonzero(candidates)
-            fields = values.take(self._positions[indices]).to_pylist()
-            texts = self._texts[side].take(indices).to_pylist()
-            search = re.compile(pattern, re.ASCII).search
-            candidates[indices] = [
-                bool((match := search(field)) and match[0] in text)
-                for field, text in zip(fields, texts, strict=True)
-            ]
-        return candidates
+                candidates = np.flatnonzero(
+                    unseen & self._source.holds(name, pattern)[self._positions]
+                )
+                if len(candidates):
+                    fields = self._source.values[name].take(self._positions[candidates])
+                    matches = first_matches(fields, pattern)
+                    texts = self._texts[side].take(candidates).to_pylist()
+                    # The field's own characters must be there: the template has whitespace too.
+                    for index, match, text in zip(candidates.tolist(), matches, texts, strict=True):
+                        if (position := text.find(match)) >= 0:
+                            shown[index], unseen[index] = excerpt(text, position), False
+            if shown:
+                first = min(shown)
+                tally = Tally(len(shown), int(self._rows[first]), shown[first])
+                self._evidence.tallies[f"{kind} in {side}"] = tally
 
     def _nulls(self) -> None:
         found, columns = np.zeros(len(self._rows), np.bool_), Counter[str]()
@@ -250,11 +247,6 @@ class _ShardScan:
         position = self._positions[index]
         fields = (f"{name}={self._source.values[name][position].as_py()!r}" for name in self._names)
         return ", ".join([self._whole(index), *(text for text in fields if len(text) <= 40)])
-
-    def _at(self, side: str, pattern: str, index: int) -> str:
-        text = self._texts[side][index].as_py()
-        match = re.search(pattern, text)
-        return excerpt(text, match.start() if match else None)
 
 
 @functools.lru_cache(maxsize=2**16)

@@ -1,0 +1,105 @@
+import json
+
+import pytest
+
+PETS = [{"text": f"pet {number}", "label": number % 2} for number in range(10)]
+UNLABELLED = {"pets": [*PETS, {"text": "[red]pet[/red] \x1b[2J {{ 7 * 7 }}", "label": -1}]}
+
+
+def codes(result):
+    return [finding["code"] for finding in result.json["findings"]]
+
+
+def test_the_sample_has_no_findings(cli):
+    result = cli("check", "-e", "sample")
+
+    assert result.status == 0
+    assert result.out.endswith("no findings.\n")
+
+
+def test_an_error_fails_the_command_and_data_is_shown_as_text(cli, write_experiment):
+    result = cli("check", "-e", write_experiment(rows=UNLABELLED), "--workers", 1)
+
+    assert result.status == 1
+    assert "pets_kind (train): 1 of 11 examples train the model to say <NO LABEL>." in result.out
+    assert r"[red]pet[/red] \x1b[2J {{ 7 * 7 }}" in result.out
+
+
+@pytest.mark.parametrize(("glob", "status"), [("pets", 0), ("pets_k*", 0), ("pets_say", 1)])
+def test_an_accepted_error_passes(cli, write_experiment, glob, status):
+    sheet = write_experiment(rows=UNLABELLED, toml=f'[accept]\nunlabelled = ["{glob}"]')
+
+    result = cli("check", "-e", sheet, "--json", "--workers", 1)
+
+    assert result.status == status
+    assert (codes(result)[0], result.json["findings"][0]["accepted"]) == ("unlabelled", not status)
+
+
+def test_an_unknown_code_cannot_be_accepted(cli, write_experiment):
+    result = cli("check", "-e", write_experiment(toml='[accept]\nunlabeled = ["*"]'))
+
+    assert result.status == 1
+    assert "unknown code 'unlabeled'. Did you mean 'unlabelled'" in result.err
+
+
+def test_a_broken_source_stops_no_other_check(cli, write_experiment):
+    sheet = "dataset,source\ncows,gone.csv\npets,pets\n"
+    path = write_experiment(sheet, rows=UNLABELLED | {"cows": PETS})
+
+    found = codes(cli("check", "-e", path, "--json", "--workers", 2))
+
+    assert found[:2] == ["source-unreadable", "unlabelled"]
+
+
+def test_names_narrow_the_check_and_a_twin_counts_once(cli, write_experiment):
+    sheet = write_experiment(rows=UNLABELLED, toml='exclude = ["nothing"]')
+
+    result = cli("check", "pets_kind*", "-e", sheet, "--json", "--workers", 1)
+
+    assert codes(result).count("unlabelled") == 1
+    assert "exclusion-unused" not in codes(result)
+    assert {finding["task"] for finding in result.json["findings"]} == {"pets_kind"}
+
+
+def test_findings_of_one_dataset_are_folded(cli, write_experiment):
+    templates = [{"name": name, "jinja": "{{ txt }}? ||| {{ text }}"} for name in ("a", "b", "c")]
+    arguments = ("check", "-e", write_experiment(templates={"pets": templates}), "--workers", 1)
+
+    folded = cli(*arguments).out
+
+    assert folded.count("reads 'txt'") == 1
+    assert "and 2 more in pets" in folded
+    assert cli(*arguments, "--all").out.count("reads 'txt'") == 3
+
+
+def test_overlapping_rows_are_left_out_and_a_stale_list_is_made_again(
+    cli, write_experiment, tmp_path
+):
+    leaked = {"text": "the small brown dog sleeps by the door", "label": 1}
+    sheet, file = "dataset,groups,source\npets,train;eval,pets\n", tmp_path / "leaks.json"
+
+    def check(train, toml, *more):
+        path = write_experiment(sheet, toml, rows={"pets": {"train": train, "test": [leaked]}})
+        return cli("check", "-e", path, "--json", "--workers", 1, *more)
+
+    first = check([*PETS, leaked], "", "--leave-out", file)
+    assert codes(first) == ["text-overlap"]
+    assert 'Put leave_out = "leaks.json"' in first.err
+
+    setting = 'leave_out = "leaks.json"'
+    assert codes(check([*PETS, leaked], setting)) == []
+    assert "source-unreadable" in codes(check([leaked, *PETS], setting))
+    assert codes(check([leaked, *PETS], setting, "--leave-out", file)) == []
+    assert json.loads(file.read_text())["datasets"]["pets"]["rows"] == [0]
+
+
+@pytest.mark.slow
+def test_d4_trains_on_62_unlabelled_questions(cli, shared, monkeypatch):
+    monkeypatch.setenv("PROMPTMIX_DATA", str(shared / "data/datasets"))
+
+    result = cli("check", "trec_fine_grained_ENTY", "--split", "train", "--json")
+
+    found = [
+        (f["severity"], f["count"]) for f in result.json["findings"] if f["code"] == "unlabelled"
+    ]
+    assert found == [("error", 62)]

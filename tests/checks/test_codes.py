@@ -1,0 +1,316 @@
+"""Each code: an experiment with the fault planted, and its clean twin."""
+
+import pytest
+
+import promptmix
+from promptmix.checks.findings import CODES
+from promptmix.checks.run import CheckOptions, run_checks
+from promptmix.checks.uses import tasks_in_mixtures
+from promptmix.store.workers import LocalRunner
+
+ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(12)]
+OTHERS = [{"text": f"beast {number}", "label": number % 2} for number in range(12)]
+ASK = "{{ text }}? ||| {{ answer_choices[label] }}"
+BOTH = "dataset,groups,source\npets,train;eval,pets\n"
+SIZED = "dataset,groups,source,train_size\npets,train,pets,{}\n"
+TRAIN = '[mixtures.mix]\ngroups = ["train"]\n'
+
+
+@pytest.fixture
+def check(write_experiment):
+    def run(jinja=ASK, choices="cat ||| dog", rows=ROWS, sheet=None, toml="", **options):
+        template = {"name": "kind", "jinja": jinja}
+        template |= {"answer_choices": choices} if choices else {}
+        loaded = promptmix.load(write_experiment(sheet, toml, {"pets": [template]}, {"pets": rows}))
+        tasks = tasks_in_mixtures(loaded)
+        return run_checks(loaded, tasks, CheckOptions(**options), LocalRunner(1)).findings
+
+    return run
+
+
+def brief(findings):
+    return [(finding.code, finding.severity, finding.count) for finding in findings]
+
+
+def row_3(rows=ROWS, **fields):
+    return {"rows": [row | fields if number == 3 else row for number, row in enumerate(rows)]}
+
+
+def classes(*names):
+    return {"toml": f"[datasets.pets]\nclasses = {{ label = {list(names)} }}"}
+
+
+def asking(question, choices, *names):
+    jinja = f"{{{{ text }}}} {question} ||| {{{{ answer_choices[label] }}}}"
+    return {"jinja": jinja, "choices": choices, **classes(*names)}
+
+
+SAY = {"jinja": "Say it ||| {{ text }}", "choices": None}
+OWN_CHOICES = {
+    "choices": "{{ options | join('|||') }}",
+    "rows": [row | {"options": ["cat", "dog"]} for row in ROWS],
+}
+NESTED = {"rows": [row | {"pet": {"name": "rex"}} for row in ROWS]}
+LONG = row_3(text="cat " * 30 + "dog")
+
+# The finding, words of its message or example, the fault, and the twin.
+CASES = [
+    (
+        ("source-unreadable", "error", 1),
+        "gone.jsonl",
+        {"sheet": "dataset,source\npets,gone.jsonl\n"},
+        {"sheet": "dataset,source\npets,pets/train.jsonl\n"},
+    ),
+    (
+        ("source-unreadable", "error", 1),
+        "'cow' is not a class",
+        classes("cat", "dog") | row_3([r | {"label": "cat"} for r in ROWS], label="cow"),
+        classes("cat", "dog") | row_3([r | {"label": "cat"} for r in ROWS], label="dog"),
+    ),
+    (("template-error", "error", 1), "uper", {"jinja": "{{ text | uper }}" + ASK}, {}),
+    (
+        ("template-error", "error", 1),
+        "fails on row 0",
+        {"jinja": "{{ (1 // label) }}" + ASK},
+        {"jinja": "{{ (1 + label) }}" + ASK},
+    ),
+    (
+        ("undefined-variable", "error", 12),
+        "reads 'txt', which the data lacks. Did you mean 'text'?",
+        {"jinja": "{{ txt }}" + ASK},
+        {"jinja": "{{ txt | default('') }}{% if label %}{% set n = 1 %}{% endif %}{{ n }}" + ASK},
+    ),
+    (
+        ("undefined-variable", "error", 12),
+        "reads 'pet.nam', which the data lacks. Did you mean 'name'?",
+        NESTED | {"jinja": "{{ pet.nam }}" + ASK},
+        NESTED | {"jinja": "{{ pet.name }}{{ pet.keys() | length }}" + ASK},
+    ),
+    (
+        ("null-field", "warning", 1),
+        "row 3: 'None?'",
+        row_3(text=None),
+        row_3(text=None)
+        | {"jinja": "None or {% if text %}{{ text }}{% endif %} ||| {{ answer_choices[label] }}"},
+    ),
+    (("no-examples", "error", 12), "no_separator", {"jinja": "{{ text }}"}, {}),
+    (
+        ("rows-dropped", "warning", 1),
+        "row 3: label=1, text=''",
+        row_3(text="") | {"jinja": ASK.replace("?", "")},
+        {"jinja": ASK.replace("?", "")},
+    ),
+    (
+        ("rows-dropped", "note", 1),
+        "skipped by a condition",
+        {"jinja": f"{{% if text != 'pet 3' %}}{ASK}{{% endif %}}"},
+        {"jinja": f"{{% if text %}}{ASK}{{% endif %}}"},
+    ),
+    (("unlabelled", "error", 1), "'<NO LABEL>', label=2", row_3(label=2), row_3(label=0)),
+    (
+        ("unlabelled", "warning", 1),
+        "no target to score",
+        {"sheet": BOTH, "rows": {"train": ROWS, "test": row_3(OTHERS, label=-1)["rows"]}},
+        {"sheet": BOTH, "rows": {"train": ROWS, "test": OTHERS}},
+    ),
+    (
+        ("unlabelled", "error", 12),
+        "no target to score",
+        {"sheet": BOTH, "rows": {"train": ROWS, "test": [r | {"label": -1} for r in OTHERS]}},
+        {"rows": {"train": ROWS, "test": [r | {"label": -1} for r in OTHERS]}},
+    ),
+    (
+        ("undefined-variable", "error", 1),
+        "reads 'label'",
+        {"sheet": BOTH, "rows": {"train": ROWS, "test": [{"text": "beast"}]}},
+        {"rows": {"train": ROWS, "test": [{"text": "beast"}]}},
+    ),
+    (
+        ("size-mismatch", "warning", 108),
+        "train_size is 120, but there are 12",
+        {"sheet": SIZED.format(120)},
+        {"sheet": SIZED.format(12)},
+    ),
+    (
+        ("target-not-in-choices", "error", 6),
+        "row 1: 'Dog' is not in 'cat ||| dog'",
+        {"jinja": "{{ text }} ||| {{ ['cat', 'Dog'][label] }}"},
+        {"jinja": "{{ text }} ||| {{ ['cat', 'dog'][label] }}"},
+    ),
+    (("duplicate-choices", "error", 12), "twice", {"choices": "cat ||| dog ||| cat"}, {}),
+    (
+        ("duplicate-choices", "warning", 1),
+        "row 3: 'cat ||| cat'",
+        OWN_CHOICES | row_3(OWN_CHOICES["rows"], options=["cat", "cat"]),
+        OWN_CHOICES,
+    ),
+    (
+        ("duplicate-choices", "error", 12),
+        "the same tokens",
+        {"choices": "cat ||| dog ||| 猫 ||| 犬"},
+        {"choices": "cat ||| dog ||| cow ||| hen"},
+    ),
+    (
+        ("constant-target", "error", 12),
+        "'cat'",
+        {"rows": [row | {"label": 0} for row in ROWS]},
+        {"rows": [row | {"label": 0} for row in ROWS[:4]]},
+    ),
+    (
+        ("label-order", "error", 12),
+        "'cat' gets 'dog', 'dog' gets 'cat'",
+        classes("dog", "cat"),
+        classes("dog", "cat") | {"jinja": "{{ text }} ||| {{ answer_choices[1 - label] }}"},
+    ),
+    (
+        ("label-order", "error", 12),
+        "'neg' gets 'Positive'",
+        asking("Good or not?", "Positive ||| Negative", "neg", "pos"),
+        asking("This is not", "Positive ||| Negative", "neg", "pos"),
+    ),
+    (
+        ("label-order", "warning", 12),
+        "'pos' gets 'No'",
+        asking("Is it positive?", "Yes ||| No", "neg", "pos"),
+        asking("Is it negative?", "Yes ||| No", "neg", "pos"),
+    ),
+    (
+        ("label-order", "warning", 12),
+        "'False' gets 'True'",
+        asking("True or false?", "True ||| False", "False", "True"),
+        asking("Is it false?", "True ||| False", "False", "True"),
+    ),
+    (("truncated", "warning", 1), "dog?'", LONG | {"inputs_length": 20}, LONG),
+    (
+        ("truncated", "warning", 1),
+        "targets of more than 20 tokens",
+        LONG | SAY | {"targets_length": 20},
+        LONG | SAY | {"inputs_length": 20},
+    ),
+    (
+        ("truncated", "warning", 1),
+        "cut to 50 characters. row 3",
+        LONG | {"toml": "field_limit = 50"},
+        LONG | {"toml": "field_limit = 0"},
+    ),
+    (
+        ("unknown-tokens", "warning", 1),
+        "lacks: '猫' '犬'.",
+        row_3(text="猫 a 猫 犬"),
+        row_3(text="a"),
+    ),
+    (
+        ("unknown-tokens", "error", 12),
+        "targets with characters",
+        {"choices": "cat ☹ ||| dog ☺"},
+        {},
+    ),
+    (
+        ("whitespace-lost", "warning", 1),
+        "indentation",
+        row_3(text="if a\n    b"),
+        {"jinja": "Look\n    here\n" + ASK},
+    ),
+    (
+        ("whitespace-lost", "warning", 1),
+        "targets whose data has line breaks",
+        SAY | row_3(text="one\ntwo"),
+        row_3(text="one\ntwo") | SAY | {"jinja": "Say ||| It\nis {{ text | replace('\n', ' ') }}"},
+    ),
+    (
+        ("whitespace-lost", "note", 1),
+        "row 3: 'milk\\neggs?'",
+        row_3(text="milk\neggs"),
+        row_3(text="It rained.\n\nWe stayed in."),
+    ),
+    (
+        ("whitespace-lost", "warning", 1),
+        "tabs",
+        {"jinja": "{{ pet.rows | join(' ') }}" + ASK}
+        | row_3([row | {"pet": {"rows": []}} for row in ROWS], pet={"rows": ["a", "b\tc\td"]}),
+        row_3(text="a stray\ttab"),
+    ),
+    (
+        ("whitespace-lost", "error", 12),
+        "differ only in whitespace",
+        {"choices": "a b ||| a  b"},
+        {"choices": "a b ||| ab"},
+    ),
+    (
+        ("no-templates", "error", 1),
+        "cows has no templates",
+        {"sheet": "dataset,groups,source\npets,train,pets\ncows,train,pets\n"},
+        {},
+    ),
+    (
+        ("no-group", "note", 1),
+        "cows is in no group",
+        {"sheet": "dataset,groups,source\npets,train,pets\ncows,,pets\n"},
+        {},
+    ),
+    (
+        ("group-unused", "warning", 1),
+        "Did you mean 'train'?",
+        {"sheet": "dataset,groups,source\npets,train;trian,pets\n", "toml": TRAIN},
+        {"toml": TRAIN},
+    ),
+    (
+        ("exclusion-unused", "warning", 1),
+        "'pets_knid' matches no task",
+        {"toml": f'exclude = ["pets_knid"]\n{TRAIN}use_shared_exclude = false'},
+        {"toml": f'exclude = ["pets_kind"]\n{TRAIN}use_shared_exclude = false'},
+    ),
+    (
+        ("empty-mixture", "warning", 1),
+        "'mix' has no tasks",
+        {"toml": f'{TRAIN}exclude = ["pets_*"]'},
+        {"toml": TRAIN},
+    ),
+    (
+        ("acceptance-unused", "note", 1),
+        "No truncated finding matches 'pets_*'",
+        {"toml": '[accept]\ntruncated = ["pets_*"]'},
+        {"toml": "[accept]"},
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    ("expected", "words", "fault", "twin"), CASES, ids=[c[0][0] for c in CASES]
+)
+def test_the_fault_is_found_and_its_twin_is_silent(check, expected, words, fault, twin):
+    findings = check(**fault)
+
+    assert brief(findings) == [expected]
+    assert words in f"{findings[0].message} {findings[0].example}"
+    assert findings[0].example and findings[0].fix
+    assert check(**twin) == []
+
+
+def test_every_code_is_planted():
+    overlap = {code for code in CODES if "overlap" in code}
+
+    assert {case[0][0] for case in CASES} == CODES.keys() - overlap
+
+
+def test_a_split_that_nothing_uses_has_milder_findings(check):
+    rows = {"train": ROWS, "test": [{"text": "猫", "label": 2}, OTHERS[0]]}
+    jinja = "{{ text }} ||| {{ ['cat', 'dog', 'cow'][label] }}"
+
+    assert brief(check(jinja, rows=rows)) == [("target-not-in-choices", "warning", 1)]
+    assert brief(check(jinja, rows=rows, split="test")) == [
+        ("target-not-in-choices", "warning", 1),
+        ("unknown-tokens", "note", 1),
+    ]
+
+
+def test_shards_add_up_and_the_example_is_the_first(check):
+    # The first shard has only cats, and the second only dogs.
+    rows = [{"text": "pet", "label": number // 2500} for number in range(5000)]
+    rows[2600]["text"] = rows[4900]["text"] = rows[7]["text"] = "猫"
+    rows[4000]["text"] = ""
+
+    findings = check(jinja=ASK.replace("?", ""), rows=rows)
+
+    assert brief(findings) == [("rows-dropped", "warning", 1), ("unknown-tokens", "note", 3)]
+    assert [finding.example.split(":")[0] for finding in findings] == ["row 4000", "row 7"]
