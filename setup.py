@@ -45,12 +45,15 @@ setup(
     extras_require={
         "beam": ["apache-beam>=2.60"],
         "report": ["matplotlib>=3.8"],
+        "segmenter": ["onnxruntime>=1.20"],
         "torch": ["accelerate>=1", "tensorboard>=2.15", "torch>=2.6", "transformers>=5"],
         "dev": [
             "build",
             "hypothesis",
             "import-linter>=2.18",
             "mypy",
+            "onnx>=1.17",
+            "pysbd",
             "pytest",
             "ruff",
             "setuptools>=77",

@@ -16,6 +16,7 @@ from .output import warn
 from .plan import plan
 from .prepare import prepare
 from .report import report
+from .segment import segment
 from .show import show
 from .store import store
 from .stream import stream
@@ -33,6 +34,7 @@ for command in (demo, init, plan, show, check, fetch, prepare, cache, export, st
     app.command()(command)
 app.command("eval")(evaluate)
 app.command()(report)
+app.command()(segment)
 
 
 def main(arguments: list[str] | None = None) -> None:
