@@ -20,6 +20,7 @@ setup(
     # constraints.txt has the exact versions that the tests run on.
     install_requires=[
         "datasets>=4",
+        "editdistance>=0.8",
         "filelock>=3.12",
         "google-crc32c>=1.5",
         "httpx2>=2",
@@ -46,6 +47,13 @@ setup(
         "beam": ["apache-beam>=2.60"],
         "report": ["matplotlib>=3.8"],
         "segmenter": ["onnxruntime>=1.20"],
+        "speech": [
+            "anyascii>=0.3",
+            "inflect>=7",
+            "jiwer>=4",
+            "soundfile>=0.12",  # The first whose wheels read MP3.
+            "soxr>=0.5",
+        ],
         "torch": ["accelerate>=1", "tensorboard>=2.15", "torch>=2.6", "transformers>=5"],
         "dev": [
             "build",

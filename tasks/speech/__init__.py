@@ -1,0 +1,1 @@
+"""Manifests, audio, transcripts and features."""
