@@ -134,7 +134,15 @@ def _print_results(results: Results) -> None:
 
 def _task_row(task: TaskResult) -> list[object]:
     (metric, score), *others = task.metrics.items() or [("", None)]
-    names = ("unlabelled", "no_gold", "truncated", "unparsable", "unfinished")
+    names = (
+        "unlabelled",
+        "no_gold",
+        "fitted",
+        "impossible",
+        "truncated",
+        "unparsable",
+        "unfinished",
+    )
     counts = {name: getattr(task, name) for name in names} | {"dropped": sum(task.dropped.values())}
     return [
         *(task.name, task.split, task.examples, metric),

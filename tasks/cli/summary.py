@@ -10,6 +10,8 @@ from .output import counted, fail_on, print_json, print_table, reasons, say, war
 if TYPE_CHECKING:
     from ..store.prepare import Outcome, Prepared
 
+_COUNTED = ("clipped", "fitted", "impossible", "unlabelled")
+
 
 def print_outcome(outcome: Outcome, verb: str, as_json: bool) -> None:
     """Exits with status 1 after the summary if any task failed."""
@@ -40,6 +42,8 @@ def _describe(prepared: Prepared) -> dict[str, Any]:
         "targets_tokens": counts.twin_targets_tokens if twin else counts.targets_tokens,
         "dropped": counts.dropped,
         "clipped": counts.clipped,
+        "fitted": counts.fitted,
+        "impossible": counts.impossible,
         "unlabelled": counts.unlabelled,
         "reused": prepared.reused,
         "fingerprint": prepared.stored.fingerprint,
@@ -49,7 +53,7 @@ def _describe(prepared: Prepared) -> dict[str, Any]:
 def _print_tasks(tasks: list[dict[str, Any]], verb: str) -> None:
     print_table(
         verb,
-        ["Task", "Split", ">Examples", ">Tokens", "Dropped", ">Clipped", ">Unlabelled", ""],
+        ["Task", "Split", ">Examples", ">Tokens", "Dropped", "Of the examples", ""],
         (
             [
                 task["name"],
@@ -57,8 +61,7 @@ def _print_tasks(tasks: list[dict[str, Any]], verb: str) -> None:
                 task["examples"],
                 task["inputs_tokens"] + task["targets_tokens"],
                 reasons(task["dropped"]),
-                task["clipped"] or "",
-                task["unlabelled"] or "",
+                reasons({name: task[name] for name in _COUNTED if task[name]}),
                 "reused" * task["reused"],
             ]
             for task in tasks

@@ -31,6 +31,7 @@ class EvalSplit:
         self.task = task
         self.split = split or task.dataset.source.eval_split()
         self.dropped = Counter[str]()
+        self.fitted = self.impossible = 0
         self._reader = OnDemandSplit(task.base, self.split)
         self._limit = limit
 
@@ -55,6 +56,7 @@ class EvalSplit:
         key = derive_key("evaluation", *self.task.prompt.dataset_key, self.split)
         left, start = self._limit or size, 0
         self.dropped.clear()
+        self.fitted = self.impossible = 0
         while left and start < size:
             # No more rows than are still needed, so that only their drops are counted.
             positions = range(start, min(size, start + left))
@@ -62,6 +64,8 @@ class EvalSplit:
                 rows = permute(np.array(batch), size, key) if self._limit else batch
                 made = self._reader.examples(rows)
                 self.dropped += made.dropped
+                self.fitted += made.fitted
+                self.impossible += made.impossible
                 left -= len(made.table)
                 for example in made.table.drop_columns(["inputs", "targets"]).to_pylist():
                     truth = Truth.from_example(example)

@@ -43,6 +43,8 @@ class TaskResult:
     unparsable: int
     unfinished: int
     dropped: dict[str, int]
+    fitted: int = 0
+    impossible: int = 0
 
 
 @dataclass(frozen=True)
@@ -105,6 +107,8 @@ def score_task(
         unparsable=scores.unparsable,
         unfinished=sum(answer.unfinished for answer in answers),
         dropped=dict(split.dropped),
+        fitted=split.fitted,
+        impossible=split.impossible,
     )
 
 

@@ -97,7 +97,7 @@ def _record(example: EvalExample, answer: Answer) -> dict[str, Any]:
     truth = example.truth
     record = {name: value for name, value in vars(answer).items() if value is not None}
     if answer.scores is not None:
-        picked = picked_choice(answer.scores)
+        picked = picked_choice(answer.scores, truth.gold)
         record |= {"picked": picked, "gold": sorted(truth.gold), "choices": truth.choices}
     return record | {"references": truth.references, "inputs": example.inputs}
 

@@ -10,7 +10,7 @@ from .toml_file import Section
 
 _KEYS = (
     *("extends", "vocabulary", "templates", "exclude", "seed", "field_limit"),
-    *("leave_out", "accept", "mixtures", "datasets"),
+    *("fit", "inputs_length", "leave_out", "accept", "mixtures", "datasets"),
 )
 _RATE_OF_KEY = {"temperature": "temperature", "budget": "unimax", "max_epochs": "unimax"}
 _MIXTURE_KEYS = (
@@ -53,12 +53,16 @@ class Config:
     datasets: tuple[tuple[str, Section], ...]
     leave_out: Path | None
     accepted: tuple[tuple[str, str], ...]
+    fit_length: int = 0
 
 
 def read_config(top: Section, base: Config | None) -> Config:
     top.allow_only(_KEYS)
     base = base or Config(top, (), (), 0, DEFAULT_FIELD_LIMIT, (), (), None, ())
-    field_limit = top.integer("field_limit", base.field_limit, minimum=0)
+    fit_length = _read_fit(top, base.fit_length)
+    # Fitting takes the place of the cut in mid-sentence, unless that is asked for too.
+    limit = 0 if fit_length and not base.fit_length else base.field_limit
+    field_limit = top.integer("field_limit", limit, minimum=0)
     if 0 < field_limit < _SHORTEST_FIELD_LIMIT:
         raise top.error("field_limit", "field_limit is too short. Raise it, or use 0 for no limit.")
     accept, leave_out = top.section("accept"), top.string("leave_out")
@@ -68,6 +72,7 @@ def read_config(top: Section, base: Config | None) -> Config:
         exclude=(*base.exclude, *top.strings("exclude")),
         seed=top.integer("seed", base.seed, minimum=0),
         field_limit=field_limit,
+        fit_length=fit_length,
         mixtures=tuple(_read_rule(*entry) for entry in top.section("mixtures").sections()),
         datasets=(*base.datasets, *top.section("datasets").sections()),
         leave_out=top.path.parent / leave_out if leave_out else base.leave_out,
@@ -76,6 +81,20 @@ def read_config(top: Section, base: Config | None) -> Config:
             *((code, glob) for code in accept.values for glob in accept.strings(code)),
         ),
     )
+
+
+def _read_fit(top: Section, inherited: int) -> int:
+    """The length to fit inputs to, or 0."""
+    modes = ("sentences", "none") if inherited else ("none", "sentences")
+    if top.option("fit", modes) == "none":
+        if "inputs_length" in top.values:
+            raise top.error(
+                "inputs_length", 'inputs_length has no effect without fit = "sentences".'
+            )
+        return 0
+    if not inherited and "inputs_length" not in top.values:
+        raise top.error("fit", "fitting needs a length. Add inputs_length, in tokens.")
+    return top.integer("inputs_length", inherited, minimum=1)
 
 
 def _read_rule(name: str, section: Section) -> MixtureRule:

@@ -92,7 +92,14 @@ class _RowBuilder:
             dataset = replace(dataset, left_out=self.left_out.get(dataset.label))
             key = (row.dataset, row.subset, part)
             prompts = (
-                Prompt(template, key, facts.answers(template.name), config.seed, config.field_limit)
+                Prompt(
+                    template,
+                    key,
+                    facts.answers(template.name),
+                    config.seed,
+                    config.field_limit,
+                    fit_length=config.fit_length,
+                )
                 for template in templates
             )
             yield (

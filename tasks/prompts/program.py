@@ -15,7 +15,13 @@ from jinja2.visitor import NodeTransformer
 from ..errors import TemplateError
 from .filters import highlight, most_frequent, pick_choice
 from .sandbox import MUTATORS, Sandbox
+from .sentences import sentences
 
+_FILTERS: dict[str, Callable[..., Any]] = {
+    "most_frequent": most_frequent,
+    "highlight": highlight,
+    "sentences": sentences,
+}
 _CLIP_FILTER = "_clip"
 _PICK_FILTER = "_pick"
 
@@ -64,9 +70,7 @@ class Program:
         self.clipped_fields = 0
         self._field_limit = field_limit or 0
         extensions = [] if field_limit is None else [_ClipEveryOutput]
-        self._sandbox = sandbox = Sandbox(
-            {**filters, "most_frequent": most_frequent, "highlight": highlight}, extensions
-        )
+        self._sandbox = sandbox = Sandbox({**filters, **_FILTERS}, extensions)
         sandbox.filters |= {_CLIP_FILTER: self._clip, _PICK_FILTER: pick_choice}
         try:
             self._tree = sandbox.parse(text)

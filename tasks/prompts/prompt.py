@@ -1,5 +1,6 @@
 """Everything that decides the text of one task."""
 
+import re
 from dataclasses import dataclass
 
 from .template import Template
@@ -32,6 +33,13 @@ class Prompt:
     field_limit: int = DEFAULT_FIELD_LIMIT
     # Demonstrations before each input.
     shots: int = 0
+    # Tokens that an input is fitted to, by cutting its data at sentence ends; 0 is no fitting.
+    fit_length: int = 0
+
+    @property
+    def uses_segmenter(self) -> bool:
+        text = f"{self.template.jinja} {self.template.answer_choices}"
+        return bool(self.fit_length or re.search(r"""(\||filter|map\(['"])\s*sentences\b""", text))
 
     @property
     def has_choices(self) -> bool:

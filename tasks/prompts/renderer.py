@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from jinja2.exceptions import SecurityError
+from jinja2.exceptions import SecurityError, TemplateRuntimeError
 
-from ..errors import TemplateError, suggest
+from ..errors import PromptmixError, TemplateError, suggest
 from .filters import RowDraws
 from .program import Program
 from .prompt import NO_LABEL, SEPARATOR, Prompt, split_items
@@ -81,7 +81,7 @@ class Renderer:
             draws.row, draws.generator = number, None
             try:
                 self._render_row(number, row, rendered)
-            except TemplateError:
+            except PromptmixError:
                 raise
             except Exception as error:
                 if not self._is_unlabelled(row):
@@ -90,6 +90,18 @@ class Renderer:
         if batch.hides_separators:
             _reveal_separators(rendered)
         return rendered
+
+    def input_of_changed_row(
+        self, number: int, row: dict[str, Any], changed: dict[str, Any]
+    ) -> str | None:
+        """The input that `changed` gives with the draws and choices of `row`, if it gives one."""
+        self._draws.row, self._draws.generator = number, None
+        choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
+        try:
+            parts = self._main.run(changed, choices).split(SEPARATOR)
+        except (TemplateRuntimeError, LookupError, ValueError, TypeError):
+            return None  # The template looks for something that the change took away.
+        return reveal_separators(parts[0].strip()) if len(parts) == 2 else None
 
     def _render_row(self, number: int, row: dict[str, Any], rendered: Rendered) -> None:
         choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices

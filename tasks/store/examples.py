@@ -1,5 +1,6 @@
 """Source rows to a table of rendered and tokenised examples."""
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from ..experiment.specs import TaskSpec
 from ..prompts.demonstrations import draw_demonstrations, with_demonstrations
+from ..prompts.fitting import Fitter
 from ..prompts.renderer import Rendered, Renderer
 from ..prompts.rows import RowBatch, match_columns
 from ..sources import Rows
@@ -26,6 +28,9 @@ class Examples:
     dropped: Counter[str]
     # Examples in which a field was cut to the prompt's limit.
     clipped: int
+    # Inputs that were shortened to the prompt's length, and those that could not be.
+    fitted: int = 0
+    impossible: int = 0
 
 
 def example_schema(task: TaskSpec) -> pa.Schema:
@@ -75,11 +80,22 @@ class ExampleMaker:
 
     def make(self, batch: RowBatch) -> Examples:
         rendered = self.render(batch)
-        texts = rendered.inputs
+        texts, demonstrations = rendered.inputs, []
         if self._training_rows is not None:
             demonstrations = self._demonstrations(rendered, self._training_rows)
             texts = list(map(with_demonstrations, demonstrations, texts))
         inputs = pa.array(texts, pa.string())
+        ids, fits = self._encoder.encode_batch(inputs), {}
+        if length := self._task.prompt.fit_length:
+            too_long = np.flatnonzero(np.diff(ids.offsets.to_numpy()) > length).tolist()
+            fits = self._fit(batch, rendered, demonstrations, too_long)
+        if fits:
+            # An input that cannot fit stays whole, without its demonstrations.
+            new = pa.array([text or rendered.inputs[i] for i, text in fits.items()], pa.string())
+            order = np.arange(len(inputs))
+            order[list(fits)] = len(inputs) + np.arange(len(fits))
+            inputs = pa.concat_arrays([inputs, new]).take(order)
+            ids = pa.concat_arrays([ids, self._encoder.encode_batch(new)]).take(order)
         targets = pa.array(rendered.targets, pa.string())
         # Fixed choices are converted and tokenised once, and then repeated.
         fixed = self.renderer.prompt.fixed_choices
@@ -91,7 +107,7 @@ class ExampleMaker:
         columns = {
             "row": rendered.rows,
             "inputs_pretokenized": inputs,
-            "inputs": self._encoder.encode_batch(inputs),
+            "inputs": ids,
             "targets_pretokenized": targets,
             "targets": self._encode_targets(targets),
             "answer_choices": choices,
@@ -101,7 +117,27 @@ class ExampleMaker:
             "group": rendered.groups,
         }
         table = pa.table({name: columns[name] for name in self._schema.names}, self._schema)
-        return Examples(table, rendered.dropped, rendered.clipped)
+        fitted = sum(map(bool, fits.values()))
+        return Examples(table, rendered.dropped, rendered.clipped, fitted, len(fits) - fitted)
+
+    def _fit(
+        self, batch: RowBatch, rendered: Rendered, shots: list[list[str]], too_long: list[int]
+    ) -> dict[int, str | None]:
+        """For each example that is too long, an input that fits, if there is one."""
+        fitter = Fitter(self._encoder, self._task.prompt.fit_length)
+        rows, fits = dict(zip(batch.numbers, batch.values, strict=True)), {}
+        for index in too_long:
+            number = rendered.rows[index]
+            # The batch may hold other templates' columns too.
+            row = {key: value for key, value in rows[number].items() if key in self.renderer.names}
+            fits[index] = fitter.fit(
+                rendered.inputs[index],
+                shots[index] if shots else (),
+                row,
+                rendered.choices[index] if rendered.choices else (),
+                functools.partial(self.renderer.input_of_changed_row, number, row),
+            )
+        return fits
 
     def _demonstrations(self, rendered: Rendered, rows: Rows) -> list[list[str]]:
         prompt, left_out = self._task.prompt, self._task.dataset.left_out_rows("train")

@@ -37,6 +37,13 @@ def recipe(task: TaskSpec) -> dict[str, str]:
     # Only when set, so that a new setting does not outdate what is stored.
     if prompt.shots:
         parts["settings"]["shots"] = prompt.shots
+    if prompt.uses_segmenter:
+        from ..segmenter import default_model_fingerprint
+
+        parts["settings"]["segmenter"] = default_model_fingerprint()
+    if prompt.fit_length:
+        # The vocabulary then decides the text as well as the ids.
+        parts["settings"]["fit"] = [prompt.fit_length, parts["vocabulary"]]
     if left_out := task.dataset.left_out:
         parts["settings"]["left_out"] = left_out.digest
     return {name: digest(value) for name, value in parts.items()}

@@ -27,6 +27,8 @@ class Counts:
     examples: int = 0
     dropped: dict[str, int] = field(default_factory=dict)
     clipped: int = 0
+    fitted: int = 0
+    impossible: int = 0
     unlabelled: int = 0
     inputs_tokens: int = 0
     targets_tokens: int = 0
@@ -113,6 +115,8 @@ def _count(examples: Examples) -> Counts:
         examples=len(table),
         dropped=dict(sorted(examples.dropped.items())),
         clipped=examples.clipped,
+        fitted=examples.fitted,
+        impossible=examples.impossible,
         unlabelled=pc.sum(pc.equal(table["targets_pretokenized"], NO_LABEL)).as_py() or 0,
         inputs_tokens=int(input_lengths.sum()),
         targets_tokens=len(flat_values(table["targets"])[0]),

@@ -1,0 +1,121 @@
+"""Makes a long input fit by shortening its data, so that the question at its end survives."""
+
+import functools
+import math
+import re
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, islice, pairwise
+from typing import Any
+
+from ..vocabulary import TextEncoder
+from .demonstrations import with_demonstrations
+from .rows import reveal_separators
+from .sentences import segmenter
+
+# A field of at most this many tokens, and at most half the length, is short and stays whole.
+SHORT_FIELD_TOKENS = 64
+# Text beyond this many characters for each token of the length is not even segmented.
+_CHARACTERS_PER_TOKEN = 16
+
+
+@dataclass(frozen=True)
+class _Cuts:
+    """Where a field may end (first sentence by words, then by sentences), and its tokens so far."""
+
+    ends: list[int]
+    tokens: list[int]
+
+    def end_within(self, tokens: int) -> int:
+        return self.ends[max(0, bisect_right(self.tokens, tokens) - 1)]
+
+
+class Fitter:
+    def __init__(self, encoder: TextEncoder, length: int) -> None:
+        self._encoder, self._length = encoder, length
+
+    def fit(
+        self,
+        inputs: str,
+        demonstrations: Sequence[str],
+        row: dict[str, Any],
+        choices: Sequence[str],
+        render: Callable[[dict[str, Any]], str | None],
+    ) -> str | None:
+        """The longest input that fits, or None. `render` gives the input of a changed row."""
+        if demonstrations and self._fits(inputs):
+            shown = _largest(
+                len(demonstrations) - 1,
+                lambda count: self._fits(with_demonstrations(demonstrations[:count], inputs)),
+            )
+            return with_demonstrations(demonstrations[: shown or 0], inputs)
+
+        cuts = {
+            text: found
+            for text in _texts(row)
+            if not any(reveal_separators(text).strip() in choice for choice in choices)
+            and (found := _cuts(self._encoder, self._length, text[: self._reach + 1]))
+        }
+
+        @functools.cache
+        def attempt(ends: tuple[int, ...]) -> str | None:
+            shortened = {text: text[:end] for text, end in zip(cuts, ends, strict=True)}
+            candidate = render(_replace(row, shortened))
+            return candidate if candidate and self._fits(candidate) else None
+
+        # One allowance for all fields, so the longest lose first.
+        def with_allowance(tokens: int) -> str | None:
+            return attempt(tuple(field.end_within(tokens) for field in cuts.values()))
+
+        allowance = _largest(self._length, lambda tokens: with_allowance(tokens) is not None)
+        return None if allowance is None else with_allowance(allowance)
+
+    @property
+    def _reach(self) -> int:
+        return self._length * _CHARACTERS_PER_TOKEN
+
+    def _fits(self, text: str) -> bool:
+        return len(self._encoder.encode(text)) <= self._length
+
+
+def _largest(most: int, holds: Callable[[int], bool]) -> int | None:
+    """The largest number up to `most` for which `holds`, which holds for smaller ones too."""
+    count = bisect_right(range(most + 1), False, key=lambda number: not holds(number))
+    return count - 1 if count else None
+
+
+# The templates of a dataset come to the same fields one after another.
+@functools.lru_cache(maxsize=2**13)
+def _cuts(encoder: TextEncoder, length: int, text: str) -> _Cuts | None:
+    """None for a short field."""
+    whole = len(text) <= length * _CHARACTERS_PER_TOKEN
+    if whole and len(encoder.encode(text)) <= min(SHORT_FIELD_TOKENS, math.ceil(length / 2)):
+        return None
+    (found,) = segmenter().segment([text])
+    if not found:
+        return None
+    words = [word.end() for word in islice(re.finditer(r"\S+", text[: found[0].end]), length)]
+    # The last sentence of a text that goes on is not whole.
+    later = [sentence.end for sentence in (found[1:] if whole else found[1:-1])]
+    ends = words + later
+    sizes = (len(encoder.encode(text[start:end])) for start, end in pairwise([0, *ends]))
+    return _Cuts(ends, list(accumulate(sizes)))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def _replace(value: Any, shortened: dict[str, str]) -> Any:
+    if isinstance(value, str):
+        return shortened.get(value, value)
+    if isinstance(value, list):
+        return [_replace(item, shortened) for item in value]
+    if isinstance(value, dict):
+        return {key: _replace(item, shortened) for key, item in value.items()}
+    return value
