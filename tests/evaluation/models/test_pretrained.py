@@ -24,13 +24,14 @@ def predictions(results):
 def test_flan_t5_small_gets_the_known_number_right(real, shared, input_eos, key):
     expected = json.loads((shared / "expected/rank_flan_t5_small.json").read_text())
     model = load_model("google/flan-t5-small", ModelOptions(input_eos=input_eos))
-    found = {}
-    for name in expected:
+    for name, entry in expected.items():
         inputs, choices, gold = validation(real, name)
         picked = predictions(model.rank(inputs, choices))
-        found[name] = len(picked), sum(p in right for p, right in zip(picked, gold, strict=True))
+        correct = sum(choice in right for choice, right in zip(picked, gold, strict=True))
 
-    assert found == {name: (entry["examples"], entry[key]) for name, entry in expected.items()}
+        assert len(picked) == entry["examples"], name
+        # On another processor, rounding may turn a near tie.
+        assert abs(correct - entry[key]) <= 1, name
 
 
 @pytest.mark.parametrize("name", ["google/flan-t5-small", "distilbert/distilgpt2"])
