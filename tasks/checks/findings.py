@@ -29,6 +29,7 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 CODES = {
     "source-unreadable": "rows cannot be read",
     "template-error": "a template fails",
+    "unknown-metric": "a task names a metric that does not exist",
     "undefined-variable": "a template reads what the data lacks",
     "null-field": "a missing value is printed as None",
     "no-examples": "a split gives no example",

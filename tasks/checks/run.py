@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from ..errors import ExperimentError
+from ..evaluation.metrics import metric_names
 from ..experiment.specs import Experiment, TaskSpec
 from ..store.prepare import Prepared
 from ..store.workers import Runner
@@ -53,6 +55,8 @@ def run_checks(
     gathered = gather(tasks, options.split, Uses(experiment, tasks), runner)
     findings = list(dict.fromkeys(gathered.findings))
 
+    findings += _unknown_metrics(tasks)
+
     limits = {"inputs": options.inputs_length, "targets": options.targets_length}
     subjects = gathered.subjects
     for subject, evidence in zip(subjects, scan(subjects, limits, runner), strict=True):
@@ -68,6 +72,19 @@ def run_checks(
         if not options.split:
             findings += list(unused_acceptances(experiment, findings))
     return Checked(sorted(mark_accepted(experiment, findings), key=_rank), gathered.prepared)
+
+
+def _unknown_metrics(tasks: Sequence[TaskSpec]) -> Iterator[Finding]:
+    for task in dict.fromkeys(task.base for task in tasks):
+        try:
+            metric_names(task)
+        except ExperimentError as error:
+            named = ", ".join((*task.dataset_metrics, *task.prompt.template.metrics))
+            fix = "Correct the name, or remove it to score by accuracy."
+            label = task.dataset.label
+            yield Finding(
+                "unknown-metric", "error", task.name, label, None, str(error), 1, named, fix
+            )
 
 
 def _where_idle(findings: Iterable[Finding], asked: bool) -> Iterator[Finding]:

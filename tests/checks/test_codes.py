@@ -261,6 +261,12 @@ CASES = [
         {"toml": f'exclude = ["pets_kind"]\n{TRAIN}use_shared_exclude = false'},
     ),
     (
+        ("unknown-metric", "error", 1),
+        "Did you mean 'accuracy'",
+        {"toml": '[datasets.pets]\nmetrics = ["Acuracy"]'},
+        {"toml": '[datasets.pets]\nmetrics = ["Accuracy"]'},
+    ),
+    (
         ("empty-mixture", "warning", 1),
         "'mix' has no tasks",
         {"toml": f'{TRAIN}exclude = ["pets_*"]'},
