@@ -1,0 +1,97 @@
+"""Audio files to mono samples."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import SourceError
+from ..extras import require_extra
+from .options import SAMPLE_RATE
+
+# Manifests round their durations, and MP3 encoders add and drop a few frames.
+_SLACK_SECONDS = 0.25
+_SILENCE_DB = 60
+_FRAME_HOP = 512
+_HOPS_PER_FRAME = 4
+
+
+def load_audio(
+    path: str | Path,
+    offset: float = 0.0,
+    duration: float | None = None,
+    sample_rate: int = SAMPLE_RATE,
+    trim_silence: bool = False,
+) -> np.ndarray:
+    """The mean of the channels as float32, from `offset`, for `duration` seconds or to the end."""
+    with _opened(Path(path)) as file:
+        rate = file.samplerate
+        seconds = file.frames / rate
+        if (offset and offset >= seconds) or offset + (duration or 0) > seconds + _SLACK_SECONDS:
+            raise SourceError(
+                f"{path}: the audio ends at {seconds:.2f} s, but the clip needs it up to "
+                f"{offset + (duration or 0):.2f} s. Correct the offset and duration, or copy "
+                "the file again."
+            )
+        if offset:
+            file.seek(round(offset * rate))
+        start = file.tell()
+        wanted = min(round(duration * rate) if duration else file.frames, file.frames - start)
+        channels = file.read(wanted, dtype="float32", always_2d=True)
+    if len(channels) < wanted - _SLACK_SECONDS * rate:
+        raise _corrupt(path, "it ends early")
+    if not np.isfinite(channels).all():
+        raise _corrupt(path, "some samples are not numbers")
+    samples = resample(channels.mean(axis=1), rate, sample_rate)
+    return trim(samples) if trim_silence else samples
+
+
+def audio_duration(path: Path) -> float:
+    """In seconds, from the file's header."""
+    with _opened(path) as file:
+        return float(file.frames / file.samplerate)
+
+
+def resample(samples: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
+    if rate == new_rate:
+        return samples
+    require_extra("speech", "Resampling", "soxr")
+    import soxr
+
+    return np.asarray(soxr.resample(samples, rate, new_rate))
+
+
+def trim(samples: np.ndarray) -> np.ndarray:
+    """Without the ends that are 60 dB below the loudest frame. Pure silence stays whole."""
+    if not samples.any():
+        return samples
+    hops = np.add.reduceat(np.square(samples, dtype=float), range(0, len(samples), _FRAME_HOP))
+    # Frame n is centred on the start of hop n.
+    frames = np.convolve(hops, np.ones(_HOPS_PER_FRAME))[_HOPS_PER_FRAME // 2 - 1 :][: len(hops)]
+    loud = np.flatnonzero(frames > frames.max() * 10 ** (-_SILENCE_DB / 10))
+    return samples[loud[0] * _FRAME_HOP : (loud[-1] + 1) * _FRAME_HOP]
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    require_extra("speech", "Reading audio", "soundfile")
+    import soundfile
+
+    if not path.is_file():
+        raise SourceError(
+            f"{path}: there is no such audio file. Correct its path in the manifest, or data_dir."
+        )
+    try:
+        with soundfile.SoundFile(path) as file:
+            yield file
+    except soundfile.LibsndfileError as error:
+        raise _corrupt(path, error.error_string.rstrip(".")) from error
+
+
+def _corrupt(path: str | Path, cause: str) -> SourceError:
+    return SourceError(
+        f"{path}: cannot read the audio ({cause}). "
+        "Copy the file again, or convert it to WAV, FLAC, Ogg or MP3."
+    )

@@ -1,0 +1,169 @@
+"""The clips that manifests list, filtered and counted. Audio is not decoded here."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import SourceError
+from .manifest_records import Record, read_records, read_text
+from .options import SpeechOptions
+from .transcripts import normalize_transcript
+
+_TRANSCRIPT_KEYS = {"transcript", "text_filepath"}
+_OWN_KEYS = {*_TRANSCRIPT_KEYS, "original_duration", "files", "offset"}
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    """One recording of a clip, at its own speed."""
+
+    path: Path
+    duration: float
+    speed: float = 1.0
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    transcript: str | None
+    """None in a manifest without transcripts."""
+    duration: float
+    offset: float
+    variants: tuple[Variant, ...]
+    fields: Mapping[str, Any]
+    """The keys that mean nothing to the reader."""
+
+    def variant(self, key: int | None = None) -> Variant:
+        """The one that a random `key` picks, or without a key the one nearest to normal speed."""
+        if key is None:
+            return min(self.variants, key=lambda variant: abs(variant.speed - 1))
+        return self.variants[key % len(self.variants)]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    entries: tuple[Entry, ...]
+    dropped: Mapping[str, int]
+    """Clips, by reason."""
+    dropped_seconds: Mapping[str, float]
+
+    @property
+    def kept(self) -> int:
+        return len(self.entries)
+
+    @property
+    def kept_seconds(self) -> float:
+        return math.fsum(entry.duration for entry in self.entries)
+
+
+def read_manifests(paths: Iterable[str | Path], options: SpeechOptions | None = None) -> Manifest:
+    """Jasper's JSON, NeMo's JSON Lines or lists of audio files, one after another."""
+    options = options or SpeechOptions()
+    entries: list[Entry] = []
+    dropped, seconds = Counter[str](), defaultdict[str, float](float)
+    for path in map(Path, paths):
+        folder = (path.parent / Path(options.data_dir).expanduser()).resolve()
+        records = list(read_records(path))
+        if not records:
+            raise SourceError(f"{path}: the manifest is empty. List at least one clip.")
+        transcribed = any(_TRANSCRIPT_KEYS & record.values.keys() for record in records)
+        for record in records:
+            offset = _number(record, record.values, "offset", 0.0)
+            variants = _variants(record, folder, offset)
+            normal = min(variants, key=lambda variant: abs(variant.speed - 1))
+            original = normal.duration * normal.speed
+            duration = _number(record, record.values, "original_duration", original)
+            if options.ignore_offline_speed_perturbation:
+                variants = tuple(variant for variant in variants if variant.speed == 1)
+            reason = _reason_to_drop(duration, variants, len(entries), options)
+            transcript = None
+            if transcribed and not reason:
+                transcript = _transcript(record, folder, options)
+                reason = None if transcript else "no_transcript"
+            if reason:
+                dropped[reason] += 1
+                seconds[reason] += duration
+            else:
+                fields = {k: v for k, v in record.values.items() if k not in _OWN_KEYS}
+                entries.append(Entry(transcript, duration, offset, variants, fields))
+    if options.sort_by_duration:
+        entries.sort(key=lambda entry: entry.duration)
+    return Manifest(tuple(entries), dict(dropped), dict(seconds))
+
+
+def _reason_to_drop(
+    duration: float, variants: tuple[Variant, ...], kept: int, options: SpeechOptions
+) -> str | None:
+    if not variants:
+        return "no_normal_speed"
+    by_variant = options.pad_to_max_duration and not options.ignore_offline_speed_perturbation
+    filtered = max(variant.duration for variant in variants) if by_variant else duration
+    if filtered < options.min_duration:
+        return "too_short"
+    if filtered > options.max_duration:
+        return "too_long"
+    return "over_max_utts" if 0 < options.max_utts <= kept else None
+
+
+def _variants(record: Record, folder: Path, offset: float) -> tuple[Variant, ...]:
+    files = record.values["files"]
+    if not (isinstance(files, list) and files and all(isinstance(item, dict) for item in files)):
+        raise record.error("`files` lists no recording. Give each an fname, duration and speed.")
+    variants = []
+    for item in files:
+        path = _path(record, folder, item.get("fname"), "the audio file's name")
+        duration = _number(record, item, "duration", 0.0) or _rest_of_file(record, path, offset)
+        variants.append(Variant(path, duration, _number(record, item, "speed", 1.0)))
+    return tuple(variants)
+
+
+def _rest_of_file(record: Record, path: Path, offset: float) -> float:
+    from .audio import audio_duration
+
+    try:
+        return max(audio_duration(path) - offset, 0.0)
+    except SourceError as error:
+        raise record.error(str(error)) from error
+
+
+def _transcript(record: Record, folder: Path, options: SpeechOptions) -> str | None:
+    text, name = record.values.get("transcript"), record.values.get("text_filepath")
+    if text in (None, "") and name:
+        path = _path(record, folder, name, "text_filepath")
+        try:
+            text = read_text(path).replace("\n", "")
+        except SourceError as error:
+            raise record.error(str(error)) from error
+    if not isinstance(text, str) or not text.strip():
+        return None
+    if not options.normalize_transcripts:
+        return text
+    try:
+        if normalized := normalize_transcript(text, options.labels):
+            return normalized
+        cause = "none of its characters is a label"
+    except ValueError as error:
+        cause = str(error)
+    raise record.error(
+        f"cannot normalise the transcript {text[:60]!r}: {cause}. "
+        "Write it in words, or set normalize_transcripts = false."
+    )
+
+
+def _path(record: Record, folder: Path, name: object, what: str) -> Path:
+    if not isinstance(name, str) or not name.strip():
+        raise record.error(f"{what} is {name!r}. Give a path.")
+    return folder / name.strip()
+
+
+def _number(record: Record, values: Mapping[str, Any], key: str, default: float) -> float:
+    value = values.get(key)
+    if value is None:
+        return default
+    with suppress(TypeError, ValueError, OverflowError):
+        if not isinstance(value, bool) and 0 <= float(value) < math.inf:
+            return float(value)
+    raise record.error(f"{key} is {value!r}. Give a number that is 0 or more, such as 1.5.")
