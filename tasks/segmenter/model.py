@@ -12,10 +12,11 @@ from .features import encode
 from .metadata import read_metadata
 
 _LOG_FATAL_ONLY = 4
+_ENDS_SENTENCE = np.isin(range(labels.COUNT), (labels.SENTENCE, labels.MULTIWORD_SENTENCE))
 
 
 def ends_sentence(found: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    return np.logical_or(found == labels.SENTENCE, found == labels.MULTIWORD_SENTENCE)
+    return _ENDS_SENTENCE[found]
 
 
 class Model:

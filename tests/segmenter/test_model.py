@@ -1,0 +1,80 @@
+import numpy as np
+import onnxruntime
+import pytest
+
+from promptmix.segmenter import Segmenter, SegmenterError
+from promptmix.segmenter.default_model import default_model_path
+from promptmix.segmenter.features import encode
+from promptmix.segmenter.model import Model
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ({"config": None}, "'config' is missing, empty or not an object"),
+        ({"config": {}}, "'config' is missing, empty or not an object"),
+        ({"config": [1]}, "'config' is missing, empty or not an object"),
+        ({"config": b"{'a': 1}"}, "'config' is not JSON"),
+        ({"config": {"max_seqlen": "long"}}, "'max_seqlen' in 'config' is not a whole number"),
+        ({"config": {"feat_funcs": ["capitalised"]}}, "Did you mean 'capitalized'"),
+        ({"config": {"use_dictionary": True, "num_dict_feat": 2}}, "'lexicon' is not a list"),
+        ({"config": {"use_dictionary": True, "num_dict_feat": 10**9}}, "not from 0 to 100"),
+        ({"vocab": None}, "'vocab' is missing"),
+        ({"vocab": {"_unit2id": {"a": "2"}}}, "gives 'a' the id '2'"),
+        ({"vocab": {"_unit2id": {"a": 99}}}, "does not run"),
+        ({"feature_count": 3}, "does not run on 'units' and the 0 'features'"),
+        ({"scores": 7}, r"shape \[1, 7, 7\], not \[1, 7, 5\]"),
+    ],
+)
+def test_a_wrong_model_is_refused_at_once(write_model, model, message):
+    with pytest.raises(SegmenterError, match=rf"toy\.onnx: .*{message}"):
+        Segmenter(write_model(**model))
+
+
+def test_a_file_that_is_no_model_is_refused(tmp_path):
+    path = tmp_path / "model.onnx"
+    with pytest.raises(SegmenterError, match=r"model\.onnx: No such file"):
+        Segmenter(path)
+    path.write_text("not a model")
+    with pytest.raises(SegmenterError, match=r"model\.onnx: ONNX Runtime cannot load"):
+        Segmenter(path)
+
+
+@pytest.mark.parametrize(
+    ("text", "max_seqlen", "lengths"),
+    [
+        ("a" * 999, 100, [1000]),  # With its pad.
+        ("a" * 1000, 100, [1000]),
+        ("a" * 2100, 100, [1000, 1000, 100]),
+        ("a" * 2100, 1500, [1500, 600]),
+        ("a" * 99 + "." + "a" * 99 + "!" + "a," * 450 + ".a", 100, [1000, 902]),
+    ],
+)
+def test_windows_restart_after_their_last_sentence(write_model, text, max_seqlen, lengths):
+    model = Model(write_model(config={"max_seqlen": max_seqlen}))
+    run, seen = model._run, []
+    model._run = lambda units, features: seen.append(len(units)) or run(units, features)
+
+    assert len(model.label(text)) == len(text)
+    assert seen == lengths
+
+
+@pytest.mark.parametrize(("text", "last"), [("a", 2), (",", 2), (".", 2), ("+", 4), ("!", 4)])
+def test_a_paragraph_ends_a_sentence(write_model, text, last):
+    assert Model(write_model()).label("," + text).tolist() == [1, last]
+
+
+def test_the_english_file_also_takes_padded_batches():
+    metadata = Model(default_model_path()).metadata
+    session = onnxruntime.InferenceSession(default_model_path())
+
+    def run(*texts):
+        units = np.zeros((len(texts), max(map(len, texts)) + 1), np.int64)
+        features = np.zeros((*units.shape, 1), np.float32)
+        for row, text in enumerate(texts):
+            units[row, : len(text) + 1], features[row, : len(text) + 1] = encode(text, metadata)
+        return session.run(["output"], {"units": units, "features": features})[0]
+
+    together = run("Go. Now!", "A longer paragraph, with more words in it.")
+
+    np.testing.assert_allclose(together[0, :9], run("Go. Now!")[0], atol=1e-4)
