@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
+import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.utils import broadcast_object_list
 
@@ -16,8 +17,12 @@ _LONGEST_WAIT = timedelta(hours=12)
 
 
 def join_processes(mixed_precision: str | None) -> Any:
-    waiting = InitProcessGroupKwargs(timeout=_LONGEST_WAIT)
-    accelerator = Accelerator(mixed_precision=mixed_precision, kwargs_handlers=[waiting])
+    accelerator = Accelerator(
+        # Processes without a GPU are joined only if this is said; otherwise each trains alone.
+        cpu=not torch.accelerator.is_available(),
+        mixed_precision=mixed_precision,
+        kwargs_handlers=[InitProcessGroupKwargs(timeout=_LONGEST_WAIT)],
+    )
     if accelerator.mixed_precision not in ("no", "bf16"):
         raise TrainingError(
             f"accelerate is set to {accelerator.mixed_precision}, in which T5's activations "
