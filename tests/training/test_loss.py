@@ -1,0 +1,36 @@
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForSeq2SeqLM
+
+import promptmix
+from promptmix.mixing.batches import BatchStream
+from promptmix.mixing.order import MixtureOrder
+from promptmix.training.loss import SummedLoss, target_tokens
+
+
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+@pytest.mark.parametrize("family", ["t5", "mt5", "umt5"])
+def test_packed_and_padded_rows_have_the_loss_of_their_examples_alone(
+    write_experiment, tiny_t5, family, attention
+):
+    sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 2, "num_heads": 2}
+    size = AutoConfig.from_pretrained(tiny_t5).vocab_size
+    config = AutoConfig.for_model(family, vocab_size=size, decoder_start_token_id=0, **sizes)
+    torch.manual_seed(0)
+    model = AutoModelForSeq2SeqLM.from_config(config, attn_implementation=attention).eval()
+    order = MixtureOrder.open(promptmix.load(write_experiment()).mixtures["train"], "train", 0, 1)
+    packed, padded = (
+        next(BatchStream(order, 21, {"inputs": 40, "targets": 30}, pack)) for pack in (True, False)
+    )
+    assert packed["encoder_segment_ids"].max() > 2
+
+    with torch.no_grad():
+        rows = (padded[name][:20] for name in ("encoder_input_tokens", "decoder_target_tokens"))
+        alone = 0
+        for row in zip(*rows, strict=True):
+            inputs, labels = (torch.tensor(ids[ids != 0][None]).long() for ids in row)
+            alone += model(input_ids=inputs, labels=labels).loss.item() * labels.numel()
+        tokens = target_tokens(padded)
+        for batch in (packed, padded):
+            loss = SummedLoss(model)(batch).item() / target_tokens(batch)
+            assert loss == pytest.approx(alone / tokens, abs=1e-4)

@@ -1,0 +1,127 @@
+import shutil
+
+import pytest
+import torch
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+from promptmix.training.folder import RunFolder
+
+
+def listing(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+def test_a_run_learns_reports_and_leaves_models_that_open(train, cli, tmp_path, weights):
+    options = ["--learning-rate", 0.02, "--save-every", 2, "--eval-every", 4]
+    run = train("run", 6, *options, "--eval", "pets_kind_score_eval")
+
+    assert (run.status, run.json["steps"]) == (0, 6)
+    assert "Step 6 of 6: loss" in run.err
+    first, middle, last = run.json["evaluations"]
+    assert [first["step"], middle["step"], last["step"]] == [0, 4, 6]
+    assert last["validation_loss"]["pets"] < first["validation_loss"]["pets"] - 1
+    counts = run.json["counts"]
+    assert counts["input_tokens"] + counts["input_padding"] == 6 * 4 * 24
+
+    out = tmp_path / "run"
+    assert sorted(path.name for path in out.glob("step-*")) == ["step-000004", "step-000006"]
+    torch.testing.assert_close(weights("run"), weights("run/step-000006"), rtol=0, atol=0)
+    for folder, evaluation in ((out, last), (out / "step-000004", middle)):
+        model = AutoModelForSeq2SeqLM.from_pretrained(folder)
+        assert len(AutoTokenizer.from_pretrained(folder)) == model.config.vocab_size
+        sheet = tmp_path / "mine.csv"
+        scored = cli("eval", "pets_kind_score_eval", "-e", sheet, "--model", folder, "--json")
+        assert scored.json["datasets"] == evaluation["datasets"]
+
+
+def test_more_steps_give_the_weights_of_an_unbroken_run(train, weights, tmp_path):
+    unbroken = train("unbroken", 4, "--micro-batch-size", 2)
+    train("resumed", 2, "--micro-batch-size", 2)
+    resumed = train("resumed", 4, "--micro-batch-size", 2)
+
+    torch.testing.assert_close(weights("resumed"), weights("unbroken"), rtol=0, atol=0)
+    assert resumed.json["counts"] == unbroken.json["counts"]
+    before = listing(tmp_path / "resumed")
+    assert train("resumed", 4).json == resumed.json
+    assert listing(tmp_path / "resumed") == before
+
+
+def test_what_a_kill_leaves_of_a_checkpoint_is_finished_or_cleared(train, weights, tmp_path):
+    train("run", 2, "--save-every", 1)
+    out = tmp_path / "run"
+    (out / "model.safetensors").unlink()
+    shutil.copy(out / "step-000001/model.safetensors", out)
+    shutil.copytree(out / "step-000002", out / ".step-000003.partial")
+
+    assert train("run", 2).json["steps"] == 2
+    torch.testing.assert_close(weights("run"), weights("run/step-000002"), rtol=0, atol=0)
+    assert not list(out.glob(".*.partial"))
+
+
+def test_accumulation_changes_neither_loss_nor_weights(train, weights):
+    whole, parts = (train(f"by{n}", 2, "--dropout", 0, "--micro-batch-size", n) for n in (4, 3))
+
+    assert parts.json["loss"] == pytest.approx(whole.json["loss"], abs=1e-5)
+    torch.testing.assert_close(weights("by3"), weights("by4"), rtol=0, atol=1e-5)
+
+
+def test_the_summary_of_an_unpacked_run_in_bfloat16(cli, arguments):
+    options = ["--no-pack", "--mixed-precision", "bf16", "--input-length", 1]
+    run = cli(*arguments("run", 2, *options))
+
+    assert "Trained on 8 examples" in run.out
+    assert "inputs 8 0.0% 8" in " ".join(run.out.split())
+
+
+def test_a_changed_run_is_refused_with_what_changed(
+    train, write_experiment, pets, tiny_t5, tmp_path
+):
+    def refusal(*options):
+        run = train("run", 2, *options)
+        assert run.status == 1
+        return run.err.partition("from step 1: ")[2].partition(". Undo")[0]
+
+    train("run", 1)
+    assert refusal("--seed", 1, "--no-pack") == (
+        "--pack was True and is now False; --seed was 0 and is now 1"
+    )
+    assert refusal("--model", tmp_path / "run") == (
+        f"the starting model was {tiny_t5} and is now {tmp_path / 'run'}"
+    )
+    templates = tmp_path / "templates/pets/templates.yaml"
+    templates.write_text(templates.read_text().replace("Say it", "Say"))
+    assert refusal() == "the template of pets_say changed"
+    write_experiment(rows={"pets": pets["pets"]["train"][::-1]})
+    assert refusal() == "the data of pets_kind, pets_say changed"
+    write_experiment(rows=pets, toml='exclude = ["pets_say"]')
+    assert refusal() == "the mixture lost pets_say; the share of pets_kind changed"
+
+
+@pytest.mark.parametrize("name", ["training.json", "optimizer.pt"])
+def test_a_damaged_checkpoint_is_named(train, tmp_path, name):
+    train("run", 1)
+    (tmp_path / "run/step-000001" / name).write_text("{")
+
+    assert f"{name} is missing or damaged" in train("run", 2).err
+
+
+def test_a_folder_in_use_or_with_other_files_is_refused(train, tmp_path):
+    with RunFolder(tmp_path / "run").claimed():
+        assert "Another run is training in" in train("run", 1).err
+    assert "holds other files, such as validation.jsonl" in train("pets", 1).err
+    assert len(list((tmp_path / "pets").iterdir())) == 2
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(train, tmp_path):
+    run = train("run", 5, "--learning-rate", 1e30)
+
+    assert run.status == 1
+    assert "is nan, so training stopped" in run.err
+    assert not list((tmp_path / "run").glob("step-*"))
+
+
+def test_a_dataset_without_held_out_rows_has_no_validation_loss(train, tmp_path, caplog):
+    (tmp_path / "pets/validation.jsonl").unlink()
+
+    assert train("run", 1).json["evaluations"][0]["validation_loss"] == {}
+    assert "no validation loss for pets" in caplog.text
