@@ -63,6 +63,7 @@ setup(
             "onnx>=1.17",
             "pysbd",
             "pytest",
+            "pytest-xdist",
             "ruff",
             "setuptools>=77",
             "types-PyYAML",

@@ -21,8 +21,11 @@ def predictions(results):
 
 
 @pytest.mark.parametrize(("input_eos", "key"), [(False, "correct"), (True, "correct_input_eos")])
-def test_flan_t5_small_gets_the_known_number_right(real, shared, input_eos, key):
-    expected = json.loads((shared / "expected/rank_flan_t5_small.json").read_text())
+@pytest.mark.parametrize("part", ["_C1_or_C2", pytest.param("", marks=pytest.mark.long)])
+def test_flan_t5_small_gets_the_known_number_right(real, shared, input_eos, key, part):
+    entries = json.loads((shared / "expected/rank_flan_t5_small.json").read_text())
+    expected = {name: entry for name, entry in entries.items() if part in name}
+    assert len(expected) >= 4
     model = load_model("google/flan-t5-small", ModelOptions(input_eos=input_eos))
     for name, entry in expected.items():
         inputs, choices, gold = validation(real, name)
