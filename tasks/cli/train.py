@@ -34,11 +34,11 @@ def train(
     micro_batch_size: Annotated[
         int, _count("Rows that a process takes at once; gradients accumulate.")
     ] = Schedule.micro_batch_size,
-    input_length: Annotated[
-        int | None, _count(f"Input tokens in a row. [default: {Recipe.input_length}]")
+    inputs_length: Annotated[
+        int | None, _count(f"Input tokens in a row. [default: {Recipe.inputs_length}]")
     ] = None,
-    target_length: Annotated[
-        int | None, _count(f"Target tokens in a row. [default: {Recipe.target_length}]")
+    targets_length: Annotated[
+        int | None, _count(f"Target tokens in a row. [default: {Recipe.targets_length}]")
     ] = None,
     pack: Annotated[
         bool | None, typer.Option("--pack/--no-pack", help="Let examples share rows. [default: on]")
@@ -82,8 +82,8 @@ def train(
     recipe = Recipe.from_preset(
         preset,
         batch_size=batch_size,
-        input_length=input_length,
-        target_length=target_length,
+        inputs_length=inputs_length,
+        targets_length=targets_length,
         pack=pack,
         learning_rate=learning_rate,
         scale_updates=scale_updates,

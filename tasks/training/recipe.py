@@ -17,8 +17,8 @@ class Recipe:
 
     # Rows in a step, of all processes together.
     batch_size: int = 8
-    input_length: int = 256
-    target_length: int = 64
+    inputs_length: int = 256
+    targets_length: int = 64
     pack: bool = True
     learning_rate: float = 1e-3
     # Multiplies each tensor's update by the root mean square of its weights.
@@ -42,7 +42,7 @@ class Recipe:
 
     @property
     def lengths(self) -> dict[str, int]:
-        return {"inputs": self.input_length, "targets": self.target_length}
+        return {"inputs": self.inputs_length, "targets": self.targets_length}
 
 
 @dataclass(frozen=True)

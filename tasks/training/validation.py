@@ -36,7 +36,7 @@ class Validation:
         self._model = trainee.model
         self._schedule = schedule
         options = ModelOptions(
-            max_input_tokens=recipe.input_length, max_new_tokens=recipe.target_length
+            max_input_tokens=recipe.inputs_length, max_new_tokens=recipe.targets_length
         )
         tokenizer = SentencePieceTokenizer(trainee.encoder)
         self._language_model = LanguageModel(trainee.model, tokenizer, options)
@@ -104,8 +104,8 @@ def _batches(pairs: list[Pair], recipe: Recipe, size: int) -> Iterator[Batch]:
     pairs = sorted(pairs, key=lambda pair: len(pair[0]))
     for start in range(0, len(pairs), size):
         group = pairs[start : start + size]
-        inputs = _padded([ids[: recipe.input_length] for ids, _ in group])
-        targets = _padded([ids[:-1][: recipe.target_length - 1] + ids[-1:] for _, ids in group])
+        inputs = _padded([ids[: recipe.inputs_length] for ids, _ in group])
+        targets = _padded([ids[:-1][: recipe.targets_length - 1] + ids[-1:] for _, ids in group])
         yield {
             "encoder_input_tokens": inputs,
             "decoder_target_tokens": targets,

@@ -26,7 +26,7 @@ def arguments(write_experiment, pets, tiny_t5, tmp_path):
     sheet = write_experiment(rows=pets)
 
     def build(out, steps, *more):
-        sizes = ["--batch-size", 4, "--input-length", 24, "--target-length", 12]
+        sizes = ["--batch-size", 4, "--inputs-length", 24, "--targets-length", 12]
         run = ["--model", tiny_t5, "--out", tmp_path / out, "--steps", steps]
         return [str(word) for word in ("train", "train", "-e", sheet, *run, *sizes, *more)]
 

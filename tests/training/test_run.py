@@ -66,7 +66,7 @@ def test_accumulation_changes_neither_loss_nor_weights(train, weights):
 
 
 def test_the_summary_of_an_unpacked_run_in_bfloat16(cli, arguments):
-    options = ["--no-pack", "--mixed-precision", "bf16", "--input-length", 1]
+    options = ["--no-pack", "--mixed-precision", "bf16", "--inputs-length", 1]
     run = cli(*arguments("run", 2, *options))
 
     assert "Trained on 8 examples" in run.out
