@@ -49,6 +49,7 @@ class Manifest:
     dropped: Mapping[str, int]
     """Clips, by reason."""
     dropped_seconds: Mapping[str, float]
+    options: SpeechOptions
 
     @property
     def kept(self) -> int:
@@ -91,7 +92,7 @@ def read_manifests(paths: Iterable[str | Path], options: SpeechOptions | None = 
                 entries.append(Entry(transcript, duration, offset, variants, fields))
     if options.sort_by_duration:
         entries.sort(key=lambda entry: entry.duration)
-    return Manifest(tuple(entries), dict(dropped), dict(seconds))
+    return Manifest(tuple(entries), dict(dropped), dict(seconds), options)
 
 
 def _reason_to_drop(

@@ -1,0 +1,116 @@
+"""Batches of waveforms and character ids, for models trained with CTC."""
+
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .audio import load_audio
+from .manifest import Manifest
+from .options import Perturbations
+from .perturbation import perturb
+from .transcripts import CharacterLabels
+
+
+class CtcBatch(NamedTuple):
+    audio: np.ndarray
+    """Float32 [B, samples]. The rest are int32."""
+    audio_lengths: np.ndarray
+    labels: np.ndarray
+    """[B, characters]."""
+    label_lengths: np.ndarray
+
+
+def collate(clips: Sequence[np.ndarray], labels: Sequence[Sequence[int]]) -> CtcBatch:
+    """Pads with zeros on the right, up to the longest of the batch."""
+    if len(clips) != len(labels):
+        raise ValueError(f"There are {len(clips)} clips, but labels for {len(labels)}.")
+    return CtcBatch(*_pad(clips, np.float32), *_pad(labels, np.int32))
+
+
+def bucket_by_duration(
+    durations: Sequence[float], batch_size: int, buckets: int, key: int
+) -> list[list[int]]:
+    """Every position once, in shuffled batches that each come from one band of durations.
+
+    More buckets give less padding and less variety. Only one batch can be short.
+    """
+    draw = random.Random(key).random
+    batches = -(-len(durations) // batch_size)
+    ranked = sorted(range(len(durations)), key=lambda position: (durations[position], draw()))
+    bucket = {
+        position: rank // batch_size * buckets // batches for rank, position in enumerate(ranked)
+    }
+    order = sorted(ranked, key=lambda position: (bucket[position], draw()))
+    return sorted(_split(order, batch_size), key=lambda _: draw())
+
+
+class CtcBatches:
+    """One epoch of a manifest, read as it is indexed. `rows[n]` are the entries of batch n.
+
+    With a `seed` this is for training: clips are bucketed, shuffled and perturbed. Without one,
+    they come in order and unchanged.
+    """
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        batch_size: int,
+        *,
+        seed: int | None = None,
+        epoch: int = 0,
+        buckets: int = 8,
+        perturbations: Perturbations | None = None,
+    ) -> None:
+        if batch_size < 1 or buckets < 1:
+            raise ValueError("batch_size and buckets must be at least 1.")
+        self._entries, self._options = manifest.entries, manifest.options
+        self._seed, self._epoch = seed, epoch
+        self._perturbations = perturbations or Perturbations()
+        self.labels = CharacterLabels(self._options.labels)
+        if seed is None:
+            self.rows = _split(list(range(manifest.kept)), batch_size)
+        else:
+            durations = [entry.duration for entry in self._entries]
+            self.rows = bucket_by_duration(durations, batch_size, buckets, self._key("order"))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, step: int) -> CtcBatch:
+        rows = self.rows[step]
+        labels = [self.labels.encode(self._entries[row].transcript or "") for row in rows]
+        return collate([self._clip(row) for row in rows], labels)
+
+    def _clip(self, row: int) -> np.ndarray:
+        entry, rate, training = (
+            self._entries[row],
+            self._options.sample_rate,
+            self._seed is not None,
+        )
+        variant = entry.variant(self._key("variant", row) if training else None)
+        clip = load_audio(
+            variant.path, entry.offset, variant.duration, rate, self._options.trim_silence
+        )
+        if training:
+            return perturb(clip, rate, self._perturbations, self._key("perturbation", row))
+        return clip
+
+    def _key(self, purpose: str, row: int = 0) -> int:
+        # A string seed is hashed whole, in the same way in every process.
+        return int(random.Random(f"{purpose} {self._seed} {row} {self._epoch}").random() * 2**53)
+
+
+def _split(positions: list[int], size: int) -> list[list[int]]:
+    return [positions[start : start + size] for start in range(0, len(positions), size)]
+
+
+def _pad(
+    rows: Sequence[np.ndarray] | Sequence[Sequence[int]], dtype: type[np.generic]
+) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.array([len(row) for row in rows], np.int32)
+    padded = np.zeros((len(rows), lengths.max(initial=0)), dtype)
+    for index, row in enumerate(rows):
+        padded[index, : len(row)] = row
+    return padded, lengths

@@ -1,0 +1,151 @@
+"""Text with markers, and clips, to the inputs of a speech language model."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from ..extras import require_extra
+from .features import MAX_SAMPLES, log_mel, normalize_waveform, pad_features
+from .markers import MARKER, PLACEHOLDER_LENGTH, truncate
+from .options import SAMPLE_RATE
+from .tokenizers import speech_tokenizer
+
+Padding = bool | Literal["longest", "max_length", "do_not_pad"]
+
+
+class SpeechProcessor:
+    """Each marker becomes a fixed run of placeholder ids, for a model to fill with its clip.
+
+    `tokenizer` is a shifted promptmix vocabulary (a preset's name, a spec, an encoder or a
+    `ShiftedVocabulary`) or a Hugging Face tokenizer. The placeholder is `speech_token_index`, by
+    default the vocabulary's reserved id or the tokenizer's own token for the marker.
+    """
+
+    def __init__(
+        self,
+        tokenizer: str | Path | Any = "t5-shifted",
+        *,
+        speech_signature: str = MARKER,
+        time_duration_limit: float = -1,
+        do_normalize: bool = True,
+        fixed_speech_embeds_length: int = PLACEHOLDER_LENGTH,
+        speech_token_index: int | None = None,
+    ) -> None:
+        if fixed_speech_embeds_length < 1:
+            raise ValueError("fixed_speech_embeds_length must be at least 1.")
+        self._tokenizer = speech_tokenizer(tokenizer, speech_signature, speech_token_index)
+        self.speech_token_index = self._tokenizer.placeholder
+        self.speech_signature = speech_signature
+        self.time_duration_limit = time_duration_limit
+        self.do_normalize = do_normalize
+        self.fixed_speech_embeds_length = fixed_speech_embeds_length
+        self.texts_cut = self.clips_cut = 0
+        """How many have lost their end so far."""
+
+    def __call__(
+        self,
+        text: str | Sequence[str] | None = None,
+        audios: np.ndarray | Sequence[Any] | None = None,
+        *,
+        padding: Padding = "longest",
+        max_length: int | None = None,
+        sampling_rate: int = SAMPLE_RATE,
+        speech_signature: str | None = None,
+        time_duration_limit: float | None = None,
+        do_normalize: bool | None = None,
+        return_tensors: Literal["np", "pt"] = "np",
+    ) -> dict[str, Any]:
+        """`input_ids` and `attention_mask`; with audio, `input_features` and its mask too.
+
+        The clips belong to the markers in order, through all the texts.
+        """
+        texts = [text] if isinstance(text, str) else text
+        if not (isinstance(texts, Sequence) and texts and all(isinstance(t, str) for t in texts)):
+            raise ValueError("text must be a string or a list of strings.")
+        if return_tensors not in ("np", "pt"):
+            raise ValueError(f"return_tensors is {return_tensors!r}. Use 'np' or 'pt'.")
+        marker = speech_signature or self.speech_signature
+        outputs = self._pad([self._ids(t, marker, max_length) for t in texts], padding, max_length)
+        if audios is not None:
+            clips = _clips(audios, sampling_rate)
+            if (markers := sum(t.count(marker) for t in texts)) != len(clips):
+                raise ValueError(
+                    f"The text has {markers} of the marker {marker}, but there are {len(clips)} "
+                    "clip(s). Give one clip for each marker."
+                )
+            limit = self.time_duration_limit if time_duration_limit is None else time_duration_limit
+            normalize = self.do_normalize if do_normalize is None else do_normalize
+            outputs |= self._features(clips, limit, normalize)
+        if return_tensors == "pt":
+            require_extra("torch", "return_tensors='pt'", "torch")
+            import torch
+
+            return {name: torch.from_numpy(array) for name, array in outputs.items()}
+        return outputs
+
+    def decode(self, ids: Iterable[int], **options: Any) -> str:
+        return self._tokenizer.decode(ids, **options)
+
+    def batch_decode(self, rows: Iterable[Iterable[int]], **options: Any) -> list[str]:
+        return [self.decode(ids, **options) for ids in rows]
+
+    def _ids(self, text: str, marker: str, max_length: int | None) -> list[int]:
+        placeholder, run_length = self.speech_token_index, self.fixed_speech_embeds_length
+        ids, *after_markers = map(self._tokenizer.encode, text.split(marker))
+        for part in after_markers:
+            ids += [placeholder] * run_length + part
+        if max_length is None or len(ids) <= max_length:
+            return ids
+        self.texts_cut += 1
+        return truncate(ids, max_length, placeholder, run_length)
+
+    def _pad(
+        self, rows: list[list[int]], padding: Padding, max_length: int | None
+    ) -> dict[str, np.ndarray]:
+        width = max(map(len, rows))
+        if padding == "max_length" and max_length is not None:
+            width = max_length
+        elif padding in (False, "do_not_pad"):
+            if min(map(len, rows)) < width:
+                raise ValueError("Texts of different lengths need padding to form one array.")
+        elif padding not in (True, "longest"):
+            raise ValueError(
+                f"padding is {padding!r}. Use 'longest', False, or 'max_length' with a max_length."
+            )
+        ids = np.full((len(rows), width), self._tokenizer.pad_id, np.int64)
+        mask = np.zeros_like(ids)
+        for index, row in enumerate(rows):
+            start = width - len(row) if self._tokenizer.pads_left else 0
+            ids[index, start : start + len(row)] = row
+            mask[index, start : start + len(row)] = 1
+        return {"input_ids": ids, "attention_mask": mask}
+
+    def _features(
+        self, clips: list[np.ndarray], seconds: float, normalize: bool
+    ) -> dict[str, np.ndarray]:
+        limit = round(min(seconds * SAMPLE_RATE, MAX_SAMPLES)) if seconds > 0 else MAX_SAMPLES
+        self.clips_cut += sum(len(clip) > limit for clip in clips)
+        kept = (normalize_waveform(clip[:limit]) if normalize else clip[:limit] for clip in clips)
+        features, mask = pad_features([log_mel(clip) for clip in kept])
+        return {"input_features": features, "feature_attention_mask": mask}
+
+
+def _clips(audios: np.ndarray | Sequence[Any], sampling_rate: int) -> list[np.ndarray]:
+    if sampling_rate != SAMPLE_RATE:
+        raise ValueError(
+            f"sampling_rate is {sampling_rate}, but Whisper's features need {SAMPLE_RATE}. "
+            "Resample the audio, as promptmix.speech.audio.load_audio does."
+        )
+    is_one_clip = len(audios) and np.ndim(audios[0]) == 0 and not isinstance(audios[0], str | Path)
+    clips = []
+    for number, audio in enumerate([audios] if is_one_clip else audios, 1):
+        clip = np.asarray(audio)
+        if clip.ndim != 1 or clip.dtype.kind not in "fi" or not np.isfinite(clip).all():
+            raise ValueError(
+                f"Clip {number} is not a 1-D array of finite samples (its shape is {clip.shape}). "
+                "Give mono samples, as promptmix.speech.audio.load_audio does."
+            )
+        clips.append(clip.astype(np.float32, copy=False))
+    return clips
