@@ -26,6 +26,7 @@ LEARNING_RATE = 8e-3
 WEIGHT_DECAY = 0.05
 AVERAGE_DECAY = 0.97
 STEPS_BETWEEN_AVERAGES = 10
+MIN_AVERAGES_PER_EPOCH = 15
 # Of the labels, the parts of speech and the relations.
 LOSS_WEIGHTS = (1.0, 0.15, 0.15)
 
@@ -67,12 +68,15 @@ def train(arguments: argparse.Namespace) -> None:
         optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(
             1, 1.5 - 1.4 * epoch / arguments.epochs
         )
-        for step, batch in enumerate(batcher.batches(augment(paragraphs, rng), rng)):
+        batches = batcher.batches(augment(paragraphs, rng), rng)
+        # A small treebank has few steps, and its average must not lag many epochs behind.
+        interval = max(1, min(STEPS_BETWEEN_AVERAGES, len(batches) // MIN_AVERAGES_PER_EPOCH))
+        for step, batch in enumerate(batches):
             optimizer.zero_grad()
             loss_of(network, batch).backward()
             torch.nn.utils.clip_grad_norm_(network.layers.parameters(), 1.0)
             optimizer.step()
-            if step % STEPS_BETWEEN_AVERAGES == 0:
+            if step % interval == 0:
                 average.update_parameters(network)
         model = export(alphabet, batcher.keys, average.module, arguments.language)
         tokens, sentences = score(model, dev)

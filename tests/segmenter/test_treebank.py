@@ -65,10 +65,11 @@ def test_a_span_is_right_only_if_both_ends_are():
 @pytest.mark.slow
 def test_the_training_script_learns_a_treebank(tmp_path):
     script = Path(__file__).parents[2] / "scripts/train_segmenter"
-    path, model = tmp_path / "a.conllu", tmp_path / "a.onnx"
-    path.write_text(f"{CONLLU}\n" * 2000)
+    train, dev, model = (tmp_path / name for name in ("train.conllu", "dev.conllu", "a.onnx"))
+    train.write_text(f"{CONLLU}\n" * 600)
+    dev.write_text(CONLLU)
     options = ["--out", model, "--language", "en", "--epochs", "12"]
 
-    subprocess.run([sys.executable, script, path, path, *options], check=True)
+    subprocess.run([sys.executable, script, train, dev, *options], check=True)
 
     assert Segmenter(model).sentences("Don't go. Stay") == ["Don't go.", "Stay"]
