@@ -18,11 +18,13 @@ if TYPE_CHECKING:
     from .mixing.examples import ExampleStream
     from .mixing.order import MixtureOrder
     from .mixing.torch_dataset import TorchDataset
+    from .registry.speech import SpeechFeatureConverter
     from .registry.vocabulary import ShiftedVocabulary
 
 __all__ = [
     "PromptmixError",
     "ShiftedVocabulary",
+    "SpeechFeatureConverter",
     "batches",
     "load",
     "register",
@@ -73,7 +75,8 @@ def stream(
 
     Example n depends on the experiment, the seed and n alone, so any `start` is reached at once.
     `shard=(i, k)` gives those with `n % k == i`. With `epochs`, every example comes that many
-    times and the stream ends. What the store lacks is prepared first.
+    times and the stream ends. What the store lacks is prepared first. With speech tasks,
+    every example has `audio`.
     """
     from .mixing.examples import ExampleStream
 
@@ -96,12 +99,18 @@ def batches(
     """The examples of `stream` as NumPy batches, with seqio's encoder-decoder feature names.
 
     `lengths` are 1,024 for `inputs` and 256 for `targets` by default. `batch_size` counts the rows
-    of all shards together. Any `start_step` is reached at once.
+    of all shards together. Any `start_step` is reached at once. Speech tasks need `pack=False`,
+    and add `input_features` and `feature_attention_mask`.
     """
     from .mixing.batches import T0_LENGTHS, BatchStream
 
     order = _order(name, experiment, split, seed, epochs)
-    return BatchStream(order, batch_size, lengths or T0_LENGTHS, pack, start_step, shard)
+    kind = BatchStream
+    if order.has_speech:
+        from .mixing.speech_batches import SpeechBatchStream
+
+        kind = SpeechBatchStream
+    return kind(order, batch_size, lengths or T0_LENGTHS, pack, start_step, shard)
 
 
 def torch_dataset(source: ExampleStream | BatchStream) -> TorchDataset:
@@ -135,4 +144,8 @@ def __getattr__(name: str) -> Any:
         from .registry.vocabulary import ShiftedVocabulary
 
         return ShiftedVocabulary
+    if name == "SpeechFeatureConverter":
+        from .registry.speech import SpeechFeatureConverter
+
+        return SpeechFeatureConverter
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -21,6 +21,14 @@ PET_TEMPLATES = [
     },
     {"name": "say", "jinja": "Say it ||| {{ text }}", "original_task": False},
 ]
+TONE_TEMPLATES = [
+    {"name": "write", "jinja": "Write down <SpeechHere> in words ||| {{ transcript }}"},
+    {
+        "name": "pitch",
+        "jinja": "<SpeechHere> High? ||| {{ answer_choices[high] }}",
+        "answer_choices": "no ||| yes",
+    },
+]
 
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -94,6 +102,39 @@ def write_experiment(tmp_path, sample_vocabulary):
         sheet = sheet or "dataset,groups,source\n" + "".join(f"{n},train,{n}\n" for n in rows)
         (tmp_path / "mine.csv").write_text(sheet, encoding="utf-8")
         return tmp_path / "mine.csv"
+
+    return write
+
+
+@pytest.fixture
+def write_speech(tmp_path, write_experiment):
+    """Writes an experiment of `pets` and of `tones`, a speech dataset with a clip for each length.
+
+    Clip n has the pitch 200 * (n + 1) Hz. The split `test` is `train` again.
+    """
+    import numpy as np
+    import soundfile
+
+    def write(seconds=(0.3, 0.4, 0.5), speeds=(1.0,), settings="", toml="", templates=None):
+        entries = []
+        for number, length in enumerate(seconds):
+            files = []
+            for speed in speeds:
+                times = np.arange(round(16_000 * length / speed)) * speed / 16_000
+                name = f"{number}-{speed}.wav"
+                tone = np.sin(2 * np.pi * 200 * (number + 1) * times) / 2
+                soundfile.write(tmp_path / name, tone, 16_000)
+                files.append({"fname": name, "duration": length / speed, "speed": speed})
+            entry = {"transcript": f"Tone {number}!", "original_duration": length, "files": files}
+            entries.append(entry | {"high": number % 2})
+        (tmp_path / "tones.json").write_text(json.dumps(entries))
+        shift = "" if "vocabulary_shift" in toml else "vocabulary_shift = 103"
+        return write_experiment(
+            sheet="dataset,groups,source\npets,train,pets\n"
+            "tones,train,manifest:train=tones.json;test=tones.json\n",
+            toml=f"{shift}\n{toml}\n[datasets.tones]\n{settings}",
+            templates={"pets": PET_TEMPLATES, "tones": templates or TONE_TEMPLATES},
+        )
 
     return write
 

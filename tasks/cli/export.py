@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from ..experiment.selection import select_tasks
+from ..experiment.specs import refuse_speech
 from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
@@ -42,5 +43,7 @@ def export(
 
     folder, runner = local_folder(out), LocalRunner(workers)
     open_manifest(folder, file_format.value)  # Refuses the wrong folder before the long work.
-    outcome = prepare(select_tasks(load_experiment(experiment), names), split, runner)
+    tasks = select_tasks(load_experiment(experiment), names)
+    refuse_speech(tasks, "an export", "Use `promptmix stream --out FILE.parquet`")
+    outcome = prepare(tasks, split, runner)
     print_outcome(write_export(outcome, folder, file_format.value, runner), "Exported", as_json)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from .output import counted, fail_on, print_json, print_table, reasons, say, warn
@@ -25,6 +26,8 @@ def print_outcome(outcome: Outcome, verb: str, as_json: bool) -> None:
     else:
         if tasks:
             _print_tasks(tasks, verb)
+        for line in dict.fromkeys(filter(None, map(_clips_line, outcome.prepared))):
+            say(line)
         for reason, count in Counter(item.message for item in outcome.skipped).items():
             say(f"Skipped {counted(count, 'task')}: {reason}")
     stopped = Counter(failure.message for failure in outcome.failures)
@@ -47,7 +50,25 @@ def _describe(prepared: Prepared) -> dict[str, Any]:
         "unlabelled": counts.unlabelled,
         "reused": prepared.reused,
         "fingerprint": prepared.stored.fingerprint,
+        **({"clips": asdict(prepared.clips)} if prepared.clips else {}),
     }
+
+
+def _clips_line(prepared: Prepared) -> str | None:
+    if not (clips := prepared.clips):
+        return None
+    line = f"{prepared.task.dataset.label}, {prepared.split}: kept {counted(clips.kept, 'clip')}"
+    line += f" ({_hours(clips.kept_hours)})"
+    if clips.dropped:
+        line += f", dropped {sum(clips.dropped.values()):,} ({_hours(clips.dropped_hours)}"
+        line += f"; {reasons(clips.dropped)})"
+    if clips.over_30_s:
+        line += f"; batches and caches cut {clips.over_30_s:,} to 30 s"
+    return f"{line}."
+
+
+def _hours(hours: float) -> str:
+    return f"{hours:,.2f} h" if hours >= 0.1 else f"{hours * 3600:.1f} s"
 
 
 def _print_tasks(tasks: list[dict[str, Any]], verb: str) -> None:

@@ -11,6 +11,7 @@ from .toml_file import Section
 _KEYS = (
     *("extends", "vocabulary", "templates", "exclude", "seed", "field_limit"),
     *("fit", "inputs_length", "leave_out", "accept", "mixtures", "datasets"),
+    "vocabulary_shift",
 )
 _RATE_OF_KEY = {"temperature": "temperature", "budget": "unimax", "max_epochs": "unimax"}
 _MIXTURE_KEYS = (

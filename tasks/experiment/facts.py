@@ -1,7 +1,7 @@
 """What a dataset needs beyond its templates: promptmix's own facts, under the user's."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -29,8 +29,8 @@ class DatasetFacts:
         matching = (t for glob, t in self.references.items() if fnmatchcase(template_name, glob))
         return Answers(self.unlabelled, next(matching, None) or None, self.group)
 
-    def update(self, section: Section) -> None:
-        section.allow_only((*_ANSWER_KEYS, *SOURCE_KEYS))
+    def update(self, section: Section, source_keys: Collection[str]) -> None:
+        section.allow_only((*_ANSWER_KEYS, *source_keys))
         values = section.values
         if "unlabelled" in values:
             self.unlabelled = _unlabelled_marks(section.section("unlabelled"))
@@ -42,17 +42,21 @@ class DatasetFacts:
             self.parts = {name: _texts(part) for name, part in section.section("parts").sections()}
         self.group = section.string("group", self.group or "") or None
         self.metrics = section.strings("metrics", self.metrics)
-        self.source_overrides |= {key: values[key] for key in SOURCE_KEYS if key in values}
+        self.source_overrides |= {key: values[key] for key in source_keys if key in values}
 
 
 def dataset_facts(
-    dataset: str, label: str, overrides: Sequence[tuple[str, Section]]
+    dataset: str, label: str, overrides: Sequence[tuple[str, Section]], speech: bool = False
 ) -> DatasetFacts:
-    facts = DatasetFacts()
+    facts, source_keys = DatasetFacts(), SOURCE_KEYS
+    if speech:
+        from ..sources.speech import SPEECH_KEYS
+
+        source_keys = source_keys.union(SPEECH_KEYS)
     for entries in (_packaged(), overrides):
         for key in dict.fromkeys((dataset, label)):
             for section in (section for name, section in entries if name == key):
-                facts.update(section)
+                facts.update(section, source_keys)
     return facts
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import settings
@@ -41,6 +41,11 @@ class ExperimentFiles:
     def vocabulary(self) -> VocabularySpec:
         if override := settings.vocabulary_override():
             return VocabularySpec.parse(override, Path.cwd())
+        section = self.config.section
+        named = self._named_vocabulary()
+        return replace(named, shift=section.integer("vocabulary_shift", named.shift, minimum=0))
+
+    def _named_vocabulary(self) -> VocabularySpec:
         section = self.config.section
         if self.base and "vocabulary" not in section.values:
             return self.base.vocabulary()

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..errors import ExperimentError, SourceError, suggest
 from ..prompts.library import TemplateLibrary
 from ..prompts.prompt import Prompt
-from ..sources import describe_source
+from ..sources import describe_source, names_manifests
 from ..vocabulary import VocabularySpec
 from .config import Config
 from .facts import dataset_facts
@@ -67,7 +67,7 @@ class _RowBuilder:
 
     def datasets(self, row: SheetRow) -> Iterator[tuple[DatasetSpec, list[TaskSpec]]]:
         config, vocabulary = self.config, self.vocabulary
-        facts = dataset_facts(row.dataset, row.label, config.datasets)
+        facts = dataset_facts(row.dataset, row.label, config.datasets, names_manifests(row.source))
         try:
             source = describe_source(
                 row.dataset, row.subset, row.source, self.folder, facts.source_overrides
@@ -99,6 +99,7 @@ class _RowBuilder:
                     config.seed,
                     config.field_limit,
                     fit_length=config.fit_length,
+                    speech=source.is_speech,
                 )
                 for template in templates
             )

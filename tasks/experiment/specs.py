@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
+from ..errors import ExperimentError
 from ..prompts.prompt import Prompt
 from ..sources import Source
 from ..vocabulary import VocabularySpec
@@ -74,13 +75,31 @@ class TaskSpec:
     def twin(self) -> "TaskSpec":
         return replace(self, score_eval=True)
 
+    @property
+    def is_speech(self) -> bool:
+        return self.prompt.speech
+
     def with_shots(self, shots: int) -> "TaskSpec":
+        if shots and self.is_speech:
+            raise ExperimentError(
+                f"{self.dataset.place}: {self.name} is a speech task, whose examples hold one "
+                "clip, so it cannot have shots. Exclude it from the few-shot mixture."
+            )
         return replace(self, prompt=replace(self.prompt, shots=shots)) if shots else self
 
     @property
     def base(self) -> "TaskSpec":
         """The text task that this one derives from, or itself."""
         return replace(self, score_eval=False) if self.score_eval else self
+
+
+def refuse_speech(tasks: Iterable[TaskSpec], reader: str, fix: str) -> None:
+    """For a reader of tokens alone, which would otherwise lose the audio in silence."""
+    if task := next((task for task in tasks if task.is_speech), None):
+        raise ExperimentError(
+            f"{task.name} is a speech task, and {reader} cannot carry its audio. "
+            f"{fix}, or leave the speech tasks out."
+        )
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..experiment.specs import refuse_speech
 from .order import MixtureOrder
 from .reader import Item, Reader, check_shard
 from .windows import SIDES, Window, Windows
@@ -31,6 +32,8 @@ class BatchCounts:
 class BatchStream(Reader):
     """`batch_size` is of all shards together, so a step is the same for any number of them."""
 
+    _carries_audio = False
+
     def __init__(
         self,
         order: MixtureOrder,
@@ -41,6 +44,10 @@ class BatchStream(Reader):
         shard: tuple[int, int] = (0, 1),
     ) -> None:
         super().__init__()
+        if pack or not self._carries_audio:
+            tasks = (member.task for member in order.members)
+            batch = "a packed batch" if pack else "a batch of tokens"
+            refuse_speech(tasks, batch, "Use promptmix.batches(..., pack=False)")
         index, count = check_shard(shard)
         if batch_size < 1 or batch_size % count:
             raise ValueError(f"batch_size {batch_size} must be a multiple of the {count} shards")
@@ -70,7 +77,7 @@ class BatchStream(Reader):
 
     def item(self, number: int) -> Item:
         """The last batch of a stream that ends is filled up with rows of padding."""
-        first = (self._start_step + number) * self._batch_size + self._own_first
+        first = self._first_row(number)
         inputs, targets = self._blank()
         done = 0
         for window, rows in self._pieces(first, first + self._own_rows):
@@ -81,6 +88,9 @@ class BatchStream(Reader):
             done = here.stop
         self._count(inputs[1], targets[1])
         return _features(inputs, targets, self._windows.pack)
+
+    def _first_row(self, number: int) -> int:
+        return (self._start_step + number) * self._batch_size + self._own_first
 
     def _blank(self) -> tuple[np.ndarray, np.ndarray]:
         """Ids, segments and positions, of the inputs and of the targets."""

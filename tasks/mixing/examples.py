@@ -2,11 +2,13 @@
 
 import copy
 
+from ..store.features import AUDIO
 from .interleaving import BLOCK
 from .order import MixtureOrder
 from .reader import Item, Reader, check_shard
 
 _ID_COLUMNS = ("inputs", "targets")
+_CLIPS_AT_ONCE = 16
 
 
 class ExampleStream(Reader):
@@ -24,6 +26,8 @@ class ExampleStream(Reader):
             raise ValueError(f"start is {start}, but must be 0 or more")
         index, self._stride = check_shard(shard)
         self.order = order
+        # How many examples to read together.
+        self.chunk_size = _CLIPS_AT_ONCE if order.has_speech else BLOCK
         self._first = start + (index - start) % self._stride
         self._left_out = _ID_COLUMNS if text_only else ()
         self._chunk: tuple[int, list[Item]] = (-1, [])
@@ -41,12 +45,15 @@ class ExampleStream(Reader):
     def columns(self) -> list[str]:
         """The keys that any of its examples have."""
         names = {name for member in self.order.members for name in member.columns}
+        if self.order.has_speech:
+            names.add(AUDIO)
         return ["task", "row", *sorted(names.difference(self._left_out))]
 
     def item(self, number: int) -> Item:
-        chunk, within = divmod(number, BLOCK)
+        size = self.chunk_size
+        chunk, within = divmod(number, size)
         if self._chunk[0] != chunk:
-            self._chunk = chunk, self.read(chunk * BLOCK, (chunk + 1) * BLOCK)
+            self._chunk = chunk, self.read(chunk * size, (chunk + 1) * size)
         return copy.copy(self._chunk[1][within])
 
     def read(self, start: int, stop: int) -> list[Item]:
@@ -60,4 +67,9 @@ class ExampleStream(Reader):
             rows = member.take(indices, columns).to_pylist()
             for place, row in zip(places.tolist(), rows, strict=True):
                 examples[place] = {"task": member.task.name, **row}
+        if self.order.has_speech:
+            from .audio import clips_at
+
+            for example, clip in zip(examples, clips_at(self.order, positions), strict=True):
+                example[AUDIO] = clip
         return examples

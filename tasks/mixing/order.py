@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
 import numpy as np
 
 from ..errors import ExperimentError
 from ..experiment.rates import task_shares
 from ..experiment.specs import MixtureSpec
-from ..store.fingerprints import recipe
+from ..store.fingerprints import digest, recipe
 from ..store.permutation import derive_key, permute, scramble
 from ..store.prepare import prepare
 from ..store.workers import LocalRunner
@@ -26,6 +27,7 @@ class MixtureOrder:
     ) -> None:
         self.members = tuple(members)
         self.seed = seed
+        self.has_speech = any(member.task.is_speech for member in members)
         self._sizes = np.array([member.size for member in members])
         if epochs is None:
             self.length = None
@@ -82,22 +84,32 @@ class MixtureOrder:
                 **recipe(member.task),
                 "data": member.prepared.rows_fingerprint,
                 "share": weight,
+                **_perturbations(member),
             }
             for member, weight in zip(self.members, self._weights, strict=True)
         }
 
     def locate(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
         """For each of some ascending positions: its member, and the index of its example there."""
+        tasks, draws = self._draws(positions)
+        sizes = self._sizes[tasks]
+        epochs, within = np.divmod(draws, sizes)
+        keys = scramble(self._keys[tasks] ^ scramble(epochs.astype(np.uint64)))
+        return tasks, permute(within, sizes, keys)
+
+    def epochs(self, positions: range) -> np.ndarray:
+        """For each position: how often its member has given all its examples before."""
+        tasks, draws = self._draws(positions)
+        return np.asarray(draws // self._sizes[tasks])
+
+    def _draws(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
         wanted = np.arange(positions.start, positions.stop, positions.step)
         tasks, draws = np.empty_like(wanted), np.empty_like(wanted)
         for number, here in _runs(wanted // BLOCK):
             block_tasks, block_draws = self._interleaving.block(number)
             tasks[here] = block_tasks[wanted[here] % BLOCK]
             draws[here] = block_draws[wanted[here] % BLOCK]
-        sizes = self._sizes[tasks]
-        epochs, within = np.divmod(draws, sizes)
-        keys = scramble(self._keys[tasks] ^ scramble(epochs.astype(np.uint64)))
-        return tasks, permute(within, sizes, keys)
+        return tasks, draws
 
     def by_member(self, positions: range) -> Iterator[tuple[Member, np.ndarray, np.ndarray]]:
         """Each member that occurs, with its places among `positions` and its examples' indices."""
@@ -105,6 +117,11 @@ class MixtureOrder:
         order = np.argsort(tasks, kind="stable")
         for task, here in _runs(tasks[order]):
             yield self.members[task], order[here], indices[order[here]]
+
+
+def _perturbations(member: Member) -> dict[str, str]:
+    speech = member.task.dataset.source.speech
+    return {"perturbations": digest(asdict(speech.perturbations))} if speech else {}
 
 
 def _runs(ascending: np.ndarray) -> Iterator[tuple[int, slice]]:

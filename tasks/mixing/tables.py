@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ..experiment.specs import refuse_speech
 from ..files import atomic_path
 from ..progress import progress
 from ..store.features import feature_schema
 from .examples import ExampleStream
-from .interleaving import BLOCK
 
 FORMAT_VERSION = 1
 
@@ -27,8 +27,9 @@ def example_tables(
     stream: ExampleStream, schema: pa.Schema, count: int | None
 ) -> Iterator[pa.Table]:
     """The first `count` examples, or all. A column that a task lacks is null."""
-    for start in itertools.count(0, BLOCK) if count is None else range(0, count, BLOCK):
-        examples = stream.read(start, min(start + BLOCK, count or start + BLOCK))
+    size = stream.chunk_size
+    for start in itertools.count(0, size) if count is None else range(0, count, size):
+        examples = stream.read(start, min(start + size, count or start + size))
         yield pa.Table.from_pylist(examples, schema)
 
 
@@ -45,6 +46,8 @@ def write_examples(stream: ExampleStream, count: int, path: Path) -> int:
                     writer.write_table(table)
                     advance(len(table))
         else:
+            tasks = (member.task for member in stream.order.members)
+            refuse_speech(tasks, "JSON Lines", "Write a .parquet file")
             with scratch.open("w", encoding="utf-8") as file:
                 for example in itertools.islice(stream, count):
                     file.write(json.dumps(example) + "\n")

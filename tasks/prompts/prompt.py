@@ -35,6 +35,8 @@ class Prompt:
     shots: int = 0
     # Tokens that an input is fitted to, by cutting its data at sentence ends; 0 is no fitting.
     fit_length: int = 0
+    # Whether each row has a clip, for which the template writes a marker.
+    speech: bool = False
 
     @property
     def uses_segmenter(self) -> bool:

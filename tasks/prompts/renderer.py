@@ -17,7 +17,7 @@ from .rows import RowBatch, match_columns, reveal_separators
 
 @dataclass
 class Rendered:
-    """Examples as parallel lists; the last four stay empty for a prompt that has no such thing.
+    """Examples as parallel lists; the last five stay empty for a prompt that has no such thing.
 
     Rows read equal examples plus `dropped`.
     """
@@ -29,6 +29,8 @@ class Rendered:
     gold: list[list[int]] = field(default_factory=list)
     references: list[list[str]] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
+    # Where in each input the speech marker starts.
+    markers: list[int] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
     # Examples in which a field was cut to the prompt's limit.
     clipped: int = 0
@@ -42,7 +44,12 @@ class Renderer:
         template, answers = prompt.template, prompt.answers
         self._draws = RowDraws([prompt.seed, *prompt.dataset_key, template.name])
         self._programs: list[Program] = []
-        self._main = self._compile(template.jinja, self._describe_line, prompt.field_limit)
+        jinja = template.jinja
+        if prompt.speech:
+            from .speech_marker import hide_marker
+
+            jinja = hide_marker(jinja)
+        self._main = self._compile(jinja, self._describe_line, prompt.field_limit)
         fixed = prompt.fixed_choices
         self._fixed_choices = None if fixed is None else list(fixed)
         self._fixed_gold = {choice: _gold(fixed or (), [choice]) for choice in fixed or ()}
@@ -89,18 +96,29 @@ class Renderer:
                 rendered.dropped["unlabelled"] += 1
         if batch.hides_separators:
             _reveal_separators(rendered)
+        if self.prompt.speech:
+            from .speech_marker import reveal_markers
+
+            reveal_markers(rendered, self.prompt.template)
         return rendered
 
     def input_of_changed_row(
         self, number: int, row: dict[str, Any], changed: dict[str, Any]
     ) -> str | None:
         """The input that `changed` gives with the draws and choices of `row`, if it gives one."""
-        self._draws.row, self._draws.generator = number, None
-        choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
+        draws = self._draws
+
+        def run(values: dict[str, Any]) -> tuple[list[str], list[int]]:
+            draws.row, draws.generator, draws.sizes = number, None, []
+            choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
+            return self._main.run(values, choices).split(SEPARATOR), draws.sizes
+
         try:
-            parts = self._main.run(changed, choices).split(SEPARATOR)
+            parts, sizes = run(changed)
         except (TemplateRuntimeError, LookupError, ValueError, TypeError):
             return None  # The template looks for something that the change took away.
+        if sizes and sizes != run(row)[1]:
+            return None  # A draw among other options would ask for another target.
         return reveal_separators(parts[0].strip()) if len(parts) == 2 else None
 
     def _render_row(self, number: int, row: dict[str, Any], rendered: Rendered) -> None:

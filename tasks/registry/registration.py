@@ -64,8 +64,10 @@ def register_experiment(experiment: Experiment, prefix: str = "") -> None:
         for mixture in experiment.mixtures.values()
         if mixture.tasks and _is_new(mixture, prefix)
     ]
+    with_audio = any(task.is_speech for task in experiment.tasks.values())
     for task in tasks:
-        seqio.TaskRegistry.add_provider(prefix + task.name, make_task(task, prefix + task.name))
+        name = prefix + task.name
+        seqio.TaskRegistry.add_provider(name, make_task(task, name, with_audio))
     for mixture in mixtures:
         seqio.MixtureRegistry.add_provider(prefix + mixture.name, PromptedMixture(mixture, prefix))
     if tasks or mixtures:

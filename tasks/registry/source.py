@@ -23,6 +23,7 @@ from .tensors import dataset_of_rows
 
 _ROWS_PER_SHARD = 2_000
 _MAX_SHARDS = 256
+_CLIPS_PER_TABLE = 16
 # tf.data calls from many threads. Rendering holds the GIL anyway, so one lock costs little.
 _LOCK = threading.Lock()
 
@@ -73,16 +74,22 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
         shard = range(size * index // count, size * (index + 1) // count)
         seed = secrets.randbits(63) if seed is None else int(seed)
         epochs = itertools.count()
+        clip = None
+        if task.is_speech:
+            from .speech import clip_reader
+
+            clip = clip_reader(task, reader.rows)
 
         def features(numbers: range | np.ndarray) -> pa.Table:
             with _LOCK:
                 examples = reader.examples(numbers).table
                 rows = examples["row"].to_numpy()
-                return task_features(task, examples, reader.positions(rows) if twin else rows)
+                positions = reader.positions(rows) if twin else rows
+                return task_features(task, examples, positions, clip)
 
         def tables() -> Iterator[pa.Table]:
             key = derive_key(seed, task.name, split, index, next(epochs))
-            for numbers in growing_batches(shard):
+            for numbers in _small_batches(shard) if clip else growing_batches(shard):
                 if shuffle:
                     order = permute(np.array(numbers) - shard.start, len(shard), key)
                     yield features(shard.start + order)
@@ -90,6 +97,10 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
                     yield features(numbers)
 
         return dataset_of_rows(tables, feature_schema(task))
+
+
+def _small_batches(rows: range) -> Iterator[range]:
+    return (rows[i : i + _CLIPS_PER_TABLE] for i in range(0, len(rows), _CLIPS_PER_TABLE))
 
 
 @functools.lru_cache(maxsize=2048)

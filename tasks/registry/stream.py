@@ -10,6 +10,7 @@ from ..mixing.batches import BatchStream
 from ..mixing.examples import ExampleStream
 from ..mixing.reader import Item
 from ..mixing.tables import example_tables, stream_schema
+from ..store.features import AUDIO
 from .tensors import dataset_of_rows
 
 
@@ -19,7 +20,7 @@ def tf_dataset(reader: ExampleStream | BatchStream) -> tf.data.Dataset:
         schema = pa.schema(
             column
             for column in stream_schema(reader)
-            if all(column.name in ("task", "row", *m.columns) for m in reader.order.members)
+            if all(column.name in ("task", "row", AUDIO, *m.columns) for m in reader.order.members)
         )
         return dataset_of_rows(lambda: example_tables(reader, schema, reader.length), schema)
 
@@ -27,5 +28,8 @@ def tf_dataset(reader: ExampleStream | BatchStream) -> tf.data.Dataset:
         numbers = itertools.count() if reader.length is None else range(reader.length)
         return map(reader.item, numbers)
 
-    signature = {name: tf.TensorSpec(shape, tf.int32) for name, shape in reader.shapes().items()}
+    signature = {
+        name: tf.TensorSpec(shape, tf.float32 if name == "input_features" else tf.int32)
+        for name, shape in reader.shapes().items()
+    }
     return tf.data.Dataset.from_generator(batches, output_signature=signature)

@@ -1,13 +1,14 @@
 """A task spec as a `seqio.Task`."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import seqio
 import tensorflow as tf
 
 from ..experiment.specs import TaskSpec
+from ..store.features import AUDIO
 from ..vocabulary import VocabularySpec
 from .cache_records import stand_in_record
 from .metrics import metric_fns, postprocess_fn
@@ -43,7 +44,10 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
             rows = self.num_input_examples(str(split))
             shuffle_buffer_size = max(rows, 1) if rows <= _REPLAYED_ROWS else 1
             kwargs["try_in_mem_cache"] = rows <= _REPLAYED_ROWS
-        # `trim_keeping_eos` does all the trimming.
+        if self.source.task.is_speech:
+            # seqio would keep up to 10,000 examples in memory, which as clips are gigabytes.
+            kwargs["try_in_mem_cache"] = False
+        # The task's own steps do all the trimming.
         if not kwargs.pop("trim_output_features", True):
             sequence_length = None
         kwargs["trim_output_features"] = False
@@ -52,12 +56,20 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
         )
 
 
-def make_task(task: TaskSpec, name: str) -> seqio.Task:
+def make_task(task: TaskSpec, name: str, with_audio: bool = False) -> seqio.Task:
+    """`with_audio` gives a text task an empty audio feature, so that it mixes with speech."""
+    features = output_features(task.vocabulary)
+    steps: list[Callable[..., tf.data.Dataset]] = [trim_keeping_eos]
+    if with_audio or task.is_speech:
+        from .speech import AUDIO_FEATURE, add_empty_audio, trim_keeping_placeholders
+
+        features = {**features, AUDIO: AUDIO_FEATURE}
+        steps.insert(0, trim_keeping_placeholders if task.is_speech else add_empty_audio)
     return PromptedTask(
         name,
         source=PromptedSource(task),
-        output_features=output_features(task.vocabulary),
-        preprocessors=[seqio.CacheDatasetPlaceholder(required=False), trim_keeping_eos],
+        output_features=features,
+        preprocessors=[seqio.CacheDatasetPlaceholder(required=False), *steps],
         postprocess_fn=postprocess_fn(task),
         metric_fns=metric_fns(task),
     )

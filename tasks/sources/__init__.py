@@ -3,12 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from .facts import SOURCE_KEYS
-from .source import Source, describe_source
+from .source import Source, describe_source, names_manifests
 
 if TYPE_CHECKING:
     from .rows import Rows
 
-__all__ = ["SOURCE_KEYS", "Rows", "Source", "describe_source"]
+__all__ = ["SOURCE_KEYS", "Rows", "Source", "describe_source", "names_manifests"]
 
 
 def __getattr__(name: str) -> Any:

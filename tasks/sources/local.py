@@ -2,7 +2,7 @@
 
 import hashlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -26,7 +26,12 @@ def count_rows(path: Path) -> int:
 
 
 def arrow_copy(path: Path) -> ArrowFile:
-    note = record_path("copies", format_of(path), _content_hash(path))
+    note = record_path("copies", format_of(path), content_hash(path))
+    return kept_copy(note, lambda target: _convert(path, target))
+
+
+def kept_copy(note: Path, write: Callable[[Path], None]) -> ArrowFile:
+    """The copy that `note` describes, written first if there is none."""
     if copy := ArrowFile.from_record(recall(note), note.parent):
         return copy
     with making(note):
@@ -34,13 +39,13 @@ def arrow_copy(path: Path) -> ArrowFile:
             return copy
         target = note.with_suffix(".arrow")
         with atomic_path(target) as scratch:
-            _convert(path, scratch)
+            write(scratch)
         copy = ArrowFile.index(target, fingerprint=note.stem)
         remember(note, copy.to_record(note.parent))
         return copy
 
 
-def _content_hash(path: Path) -> str:
+def content_hash(path: Path) -> str:
     try:
         stat = path.stat()
         times = (stat.st_mtime_ns, stat.st_ctime_ns)
@@ -67,6 +72,10 @@ def _convert(path: Path, target: Path) -> None:
     batches = read(path)
     if path.stat().st_size > _SHOW_PROGRESS_BYTES:
         batches = _with_progress(path, batches)
+    write_batches(target, batches)
+
+
+def write_batches(target: Path, batches: Iterator[pa.RecordBatch]) -> None:
     try:
         first = next(batches)
         with pa.OSFile(str(target), "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:

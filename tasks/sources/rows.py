@@ -77,6 +77,10 @@ class Rows:
         table = self._join(pieces, chosen).take(_as_arrow(np.argsort(order)))
         return self._repair(table, chosen, rows)
 
+    def audio(self, row_number: int) -> np.ndarray:
+        """A speech dataset's clip at normal speed, as mono float32 samples at 16 kHz."""
+        raise SourceError(f"{self._origin} has no audio. Name a manifest: source in the sheet.")
+
     def _choose(self, columns: Iterable[str] | None) -> dict[str, Column]:
         if columns is None:
             return self._columns

@@ -15,9 +15,11 @@ from .layout import SplitFiles, files_at, files_in
 
 if TYPE_CHECKING:
     from .rows import Rows
+    from .speech import Speech
 
 _EVAL_SPLITS = ("validation", "val", "dev", "test", "train")
 _PAIR = re.compile(r"\s*(\w[\w.-]*)\s*=\s*(.*?)\s*")
+_MANIFEST = re.compile(r"(?:^|(?<=[=;]))\s*manifest:\s*", re.IGNORECASE)
 _HUB = re.compile(r"([\w.-]+(?:/[\w.-]+)?)(?:@(\S+))?")
 
 
@@ -35,6 +37,11 @@ class Source:
     chosen_eval_split: str | None = None
     aliases: tuple[tuple[str, str], ...] | None = None
     repairs: Repairs = field(default_factory=Repairs)
+    speech: "Speech | None" = None
+
+    @property
+    def is_speech(self) -> bool:
+        return self.speech is not None
 
     def with_splits(self, splits: Mapping[str, str]) -> "Source":
         """A source that offers only the given splits, each under its key."""
@@ -62,6 +69,8 @@ class Source:
         """The split's number of rows: the official one for a known Hub dataset, else counted."""
         files = self._files()
         stored = self._stored_name(split, files)
+        if self.speech:
+            return len(self.open(split))
         if files:
             from .local import count_rows
 
@@ -69,6 +78,8 @@ class Source:
         return dict(self.official_sizes)[stored] if self.official_sizes else len(self.open(split))
 
     def origin(self) -> str:
+        if self.speech:
+            return "manifest:" + "; ".join(f"{name}={path}" for name, path in self.speech.manifests)
         if self.pairs:
             return "; ".join(f"{split}={path}" for split, path in self.pairs)
         if self.path:
@@ -96,6 +107,10 @@ class Source:
 
         files = self._files()
         stored = self._stored_name(split, files)
+        if self.speech:
+            from .speech_rows import SpeechRows
+
+            return SpeechRows(files[stored], self.speech, self.repairs)
         if files:
             parts = [arrow_copy(path) for path in files[stored]]
             return Rows(", ".join(map(str, files[stored])), parts, self.repairs)
@@ -109,6 +124,8 @@ class Source:
 
     def _files(self) -> SplitFiles:
         """The local files of each split; none if the rows are on the Hub."""
+        if self.speech:
+            return self.speech.files()
         if self.pairs:
             return {split: (path,) for split, path in self.pairs}
         if self.path:
@@ -147,9 +164,14 @@ def describe_source(
     """The source that a sheet's `source` cell means. Relative paths start at `folder`."""
     name = f"{dataset}/{subset}" if subset else dataset
     cell = cell.strip()
-    path = data_folder = None
+    path = data_folder = speech = None
     pairs: tuple[tuple[str, Path], ...] = ()
-    if cell.lower().startswith("hub:"):
+    if names_manifests(cell):
+        from .speech import SPEECH_KEYS, Speech
+
+        speech = Speech.describe(name, _manifests(name, cell, folder), overrides)
+        overrides = {key: value for key, value in overrides.items() if key not in SPEECH_KEYS}
+    elif cell.lower().startswith("hub:"):
         overrides = {**overrides, **_hub_keys(name, cell)}
     elif _PAIR.fullmatch(cell.split(";")[0]):
         pairs = _pairs(name, cell, folder)
@@ -170,7 +192,27 @@ def describe_source(
         manual=facts.get("manual"),
         chosen_eval_split=facts.get("eval_split"),
         repairs=repairs_of(name, facts),
+        speech=speech,
     )
+
+
+def names_manifests(cell: str) -> bool:
+    """Whether a sheet's `source` cell is that of a speech dataset."""
+    return bool(_MANIFEST.search(cell))
+
+
+def _manifests(name: str, cell: str, folder: Path) -> tuple[tuple[str, Path], ...]:
+    """A split may be named again, for one more manifest. Without a name it is train."""
+    manifests = []
+    for part in filter(str.strip, _MANIFEST.sub("", cell).split(";")):
+        match = _PAIR.fullmatch(part)
+        manifests.append((match[1], match[2]) if match else ("train", part.strip()))
+    if not manifests or not all(path for _, path in manifests):
+        raise SourceError(
+            f"{name}: {cell!r} lacks a path. Write manifest:clips.json, or "
+            "manifest:train=a.json;validation=b.json."
+        )
+    return tuple((split, _absolute(path, folder)) for split, path in manifests)
 
 
 def _hub_keys(name: str, cell: str) -> dict[str, str]:

@@ -69,6 +69,10 @@ class ExampleMaker:
     def __init__(self, task: TaskSpec, split: str) -> None:
         self.renderer = Renderer(task.prompt)
         self._task = task
+        if task.is_speech:
+            from .placeholders import check_vocabulary
+
+            check_vocabulary(task)
         self._encoder = load_encoder(task.vocabulary)
         self._schema = example_schema(task)
         self._left_out = task.dataset.left_out_rows(split)
@@ -85,7 +89,7 @@ class ExampleMaker:
             demonstrations = self._demonstrations(rendered, self._training_rows)
             texts = list(map(with_demonstrations, demonstrations, texts))
         inputs = pa.array(texts, pa.string())
-        ids, fits = self._encoder.encode_batch(inputs), {}
+        ids, fits = self._encode_inputs(inputs, rendered), {}
         if length := self._task.prompt.fit_length:
             too_long = np.flatnonzero(np.diff(ids.offsets.to_numpy()) > length).tolist()
             fits = self._fit(batch, rendered, demonstrations, too_long)
@@ -152,6 +156,13 @@ class ExampleMaker:
             return self.renderer.render(read_batch(rows, numbers, self.renderer.names), left_out)
 
         return draw_demonstrations(prompt, rendered, len(rows), candidates, render)
+
+    def _encode_inputs(self, texts: pa.StringArray, rendered: Rendered) -> pa.ListArray:
+        if not self._task.is_speech:
+            return self._encoder.encode_batch(texts)
+        from .placeholders import encode_speech_inputs
+
+        return encode_speech_inputs(self._task, rendered, self._encoder)
 
     def _encode_targets(self, texts: pa.StringArray) -> pa.ListArray:
         # Most targets are one of a few labels.

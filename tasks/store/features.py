@@ -1,5 +1,7 @@
 """Examples as the features that a task shows to its readers, twins included."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -8,13 +10,33 @@ from ..experiment.specs import TaskSpec
 from ..prompts.prompt import NO_LABEL
 from .examples import example_schema, flat_values
 
+AUDIO = "audio"
+SAMPLES = pa.list_(pa.float32())
 _INTERNAL = ("row", "choice_ids", "gold")
 
 
-def task_features(task: TaskSpec, examples: pa.Table, numbers: np.ndarray) -> pa.Table:
-    """The seqio features of `examples`, whose positions in their split are `numbers`."""
+def task_features(
+    task: TaskSpec,
+    examples: pa.Table,
+    numbers: np.ndarray,
+    clip: Callable[[int], np.ndarray] | None = None,
+) -> pa.Table:
+    """The seqio features of `examples`, whose positions in their split are `numbers`.
+
+    A speech task needs `clip`, which gives a row's samples.
+    """
     table = expand_choices(examples, numbers) if task.score_eval else examples
+    if task.is_speech:
+        table = table.append_column(AUDIO, _audio(table["row"].to_pylist(), clip))
     return table.select([name for name in table.column_names if name not in _INTERNAL])
+
+
+def _audio(rows: list[int], clip: Callable[[int], np.ndarray] | None) -> pa.Array:
+    from ..speech.features import MAX_SAMPLES
+
+    assert clip or not rows
+    clips = {row: clip(row)[:MAX_SAMPLES] for row in set(rows)} if clip else {}
+    return pa.array([clips[row] for row in rows], SAMPLES)
 
 
 def feature_schema(task: TaskSpec) -> pa.Schema:

@@ -13,9 +13,12 @@ from ..vocabulary import load_encoder
 
 if TYPE_CHECKING:
     from ..sources import Rows
+    from ..sources.speech_rows import SpeechRows
 
 # Raise this when the same recipe and rows would give other bytes, or a stored layout changes.
 FORMAT_VERSION = 1
+# In the label of a folder that holds a split's clips, in place of a task's recipe.
+AUDIO_RECIPE = "audio"
 
 
 def digest(*values: object) -> str:
@@ -44,6 +47,8 @@ def recipe(task: TaskSpec) -> dict[str, str]:
     if prompt.fit_length:
         # The vocabulary then decides the text as well as the ids.
         parts["settings"]["fit"] = [prompt.fit_length, parts["vocabulary"]]
+    if prompt.speech:
+        parts["settings"]["speech"] = True
     if left_out := task.dataset.left_out:
         parts["settings"]["left_out"] = left_out.digest
     return {name: digest(value) for name, value in parts.items()}
@@ -80,6 +85,10 @@ def _check_left_out(task: TaskSpec, rows: Rows) -> None:
             f"{left_out.path}: the training rows of {task.dataset.label} changed since this list "
             "of rows to leave out was made. Make it again with `promptmix check --leave-out`."
         )
+
+
+def audio_fingerprint(rows: SpeechRows) -> str:
+    return digest(FORMAT_VERSION, AUDIO_RECIPE, rows.audio_fingerprint)
 
 
 def split_fingerprint(task: TaskSpec, rows_fingerprint: str) -> str:

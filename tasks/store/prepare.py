@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
-from ..errors import SourceError, StoreError, TemplateError
+from ..errors import SourceError, StoreError, TemplateError, VocabularyError
 from ..experiment.specs import DatasetSpec, TaskSpec
 from ..prompts.prompt import NO_LABEL
 from ..prompts.renderer import Renderer
@@ -16,6 +17,10 @@ from .shard_job import ShardJob, row_bytes, shard_ranges
 from .shards import Shard, find_shard, shard_name
 from .stored_split import Label, StoredSplit, store_root
 from .workers import Runner
+
+if TYPE_CHECKING:
+    from ..sources.speech_rows import SpeechRows
+    from .audio import ClipCounts, StoredAudio
 
 # Rendering an example costs about as much as tokenising this many bytes more.
 _BYTES_PER_EXAMPLE = 200
@@ -30,6 +35,9 @@ class Prepared:
     rows_fingerprint: str
     # Whether the store had all of it already.
     reused: bool
+    # For a speech task, the clips that its examples' rows have.
+    audio: "StoredAudio | None" = None
+    clips: "ClipCounts | None" = None
 
 
 @dataclass(frozen=True)
@@ -154,6 +162,9 @@ class _Planner:
         self._found = defaultdict[tuple[str, str | None], list[tuple[str, _Entry]]](list)
         self._errors = defaultdict[tuple[str, str | None], list[str]](list)
         self._jobs: list[ShardJob] = []
+        self._speech: dict[tuple[DatasetSpec, str], SpeechRows] = {}
+        # What each split of `_speech` came to: its clips, or what is wrong with them.
+        self._audio: dict[tuple[DatasetSpec, str], tuple[StoredAudio, ClipCounts] | str] = {}
 
     def add(self, dataset: DatasetSpec, asked: str | None, tasks: list[TaskSpec]) -> None:
         try:
@@ -163,7 +174,10 @@ class _Planner:
             self._fail(tasks, asked, error)
         for split in splits:
             try:
-                entries = self._plan_split(tasks, split, dataset.source.open(split))
+                rows = dataset.source.open(split)
+                if dataset.source.is_speech:
+                    self._plan_audio(tasks, split, rows)
+                entries = self._plan_split(tasks, split, rows)
             except SourceError as error:
                 self._fail(tasks, asked, error)
                 continue
@@ -182,6 +196,14 @@ class _Planner:
                 else:
                     entry.shards[job.rows] = result
                     entry.commit_if_whole()
+        for (dataset, split), rows in self._speech.items():
+            from .audio import count_clips, store_audio
+
+            try:
+                audio = store_audio(dataset, split, rows, runner, self._root)
+                self._audio[dataset, split] = audio, count_clips(rows, audio)
+            except SourceError as error:
+                self._audio[dataset, split] = f"{error} (split {split})"
 
     def outcome(self, wanted: Iterable[tuple[TaskSpec, str | None]]) -> Outcome:
         warnings = (text for e in self._entries.values() for text in e.warnings + e.barren())
@@ -189,18 +211,30 @@ class _Planner:
         for task, asked in wanted:
             errors = list(self._errors[task.base.name, asked])
             for split, entry in self._found[task.base.name, asked]:
+                audio = self._audio[task.dataset, split] if task.is_speech else (None, None)
                 if entry.stored is None:
                     errors.append(entry.problems[min(entry.problems)])
+                elif isinstance(audio, str):
+                    errors.append(audio)
                 else:
-                    outcome.prepared.append(
-                        Prepared(task, split, entry.stored, entry.rows_fingerprint, entry.reused)
-                    )
+                    made = (entry.stored, entry.rows_fingerprint, entry.reused)
+                    outcome.prepared.append(Prepared(task, split, *made, *audio))
             outcome.failures += (Failure(task, error) for error in dict.fromkeys(errors))
         return outcome
 
     def _fail(self, tasks: Iterable[TaskSpec], asked: str | None, error: Exception) -> None:
         for task in tasks:
             self._errors[task.name, asked].append(str(error))
+
+    def _plan_audio(self, tasks: list[TaskSpec], split: str, rows: Rows) -> None:
+        from .placeholders import check_vocabulary
+
+        try:
+            for task in tasks:
+                check_vocabulary(task)
+        except VocabularyError as error:
+            raise SourceError(str(error)) from None
+        self._speech[tasks[0].dataset, split] = cast("SpeechRows", rows)
 
     def _plan_split(self, tasks: list[TaskSpec], split: str, rows: Rows) -> list[_Entry]:
         """The entry of each task. If the rows prove unreadable, nothing is recorded."""

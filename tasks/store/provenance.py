@@ -24,6 +24,8 @@ class Provenance:
             "hub_revision": source.hub.revision,
             "reading": digest(source.aliases, astuple(source.repairs)),
         }
+        if source.speech:
+            identity["speech"] = digest(source.speech.reading())
         return cls(FORMAT_VERSION, recipe(task), identity)
 
     def changes(self, task: TaskSpec, split: str, rows_fingerprint: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Removes from the store what is no longer wanted. All of it can be made again."""
 
+import functools
 import shutil
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,12 +8,22 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import TYPE_CHECKING, cast
 
 from ..errors import SourceError
 from ..experiment.specs import Experiment, TaskSpec
-from .fingerprints import data_fingerprint, recipe_fingerprint, split_fingerprint
+from .fingerprints import (
+    AUDIO_RECIPE,
+    audio_fingerprint,
+    data_fingerprint,
+    recipe_fingerprint,
+    split_fingerprint,
+)
 from .inventory import Entry, RowCopy, list_entries, list_row_copies
 from .lock import pruning_store
+
+if TYPE_CHECKING:
+    from ..sources.speech_rows import SpeechRows
 
 
 @dataclass(frozen=True)
@@ -67,15 +78,26 @@ def find_stale(
     for experiment in experiments:
         for task in experiment.tasks.values():
             by_name[task.name].append(task)
+    audio_in_use = functools.cache(lambda: _audio_fingerprints(experiments))
     stale, warnings = set(), []
     for entry in entries:
         try:
-            tasks = by_name[entry.label.task] if entry.label else []
-            if not any(_produces(task, entry) for task in tasks):
+            if entry.label and entry.label.recipe == AUDIO_RECIPE:
+                wanted = entry.path.name in audio_in_use()
+            else:
+                tasks = by_name[entry.label.task] if entry.label else []
+                wanted = any(_produces(task, entry) for task in tasks)
+            if not wanted:
                 stale.add(entry.path)
         except SourceError as error:
             warnings.append(f"{error} Until it can be read, its entries count as current.")
     return stale, list(dict.fromkeys(warnings))
+
+
+def _audio_fingerprints(experiments: Sequence[Experiment]) -> set[str]:
+    sources = {d.source for item in experiments for d in item.datasets if d.source.is_speech}
+    opened = (source.open(split) for source in sources for split in source.splits())
+    return {audio_fingerprint(cast("SpeechRows", rows)) for rows in opened}
 
 
 def _produces(task: TaskSpec, entry: Entry) -> bool:

@@ -44,7 +44,7 @@ class ShardJob:
     def run(self) -> list[Shard | str]:
         """For each task, its shard or what is wrong with it."""
         try:
-            rows = _open(self.source, self.split, self.rows_fingerprint, settings.home())
+            rows = open_rows(self.source, self.split, self.rows_fingerprint)
             makers = [_maker(task, self.split, folder) for task, folder in self.tasks]
             names = frozenset[str]().union(*(maker.renderer.names for maker in makers))
             batch = read_batch(rows, self.rows, names)
@@ -60,6 +60,11 @@ class ShardJob:
             except (TemplateError, SourceError) as error:
                 results.append(str(error))
         return results
+
+
+def open_rows(source: Source, split: str, fingerprint: str) -> Rows:
+    """The rows that a job was planned for, opened once in a process."""
+    return _open(source, split, fingerprint, settings.home())
 
 
 @functools.lru_cache(maxsize=256)

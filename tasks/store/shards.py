@@ -61,8 +61,11 @@ def shard_name(rows: range) -> str:
 
 
 def write_shard(path: Path, examples: Examples) -> Shard:
-    counts = _count(examples)
-    table = examples.table.replace_schema_metadata({_COUNTS_KEY: json.dumps(asdict(counts))})
+    return write_table(path, examples.table, _count(examples))
+
+
+def write_table(path: Path, table: pa.Table, counts: Counts) -> Shard:
+    table = table.replace_schema_metadata({_COUNTS_KEY: json.dumps(asdict(counts))})
     try:
         with (
             atomic_path(path) as scratch,

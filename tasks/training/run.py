@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..evaluation.models import model_fingerprint
-from ..experiment.specs import MixtureSpec
+from ..experiment.specs import MixtureSpec, refuse_speech
 from ..mixing.batches import BatchCounts, BatchStream
 from ..mixing.order import MixtureOrder
 from ..vocabulary import load_encoder
@@ -32,6 +32,7 @@ def train(
     mixture: MixtureSpec, model: str, out: Path, recipe: Recipe, schedule: Schedule
 ) -> State | None:
     """The state of the last checkpoint; None in every process but the first."""
+    refuse_speech(mixture.tasks, "`promptmix train`", "Train on promptmix.batches(..., pack=False)")
     accelerator = join_processes(recipe.mixed_precision)
     recipe = replace(recipe, mixed_precision=str(accelerator.mixed_precision))
     with ExitStack() as stack:

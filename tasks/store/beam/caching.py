@@ -11,7 +11,7 @@ from typing import Any
 from apache_beam.io.filesystems import FileSystems
 
 from ...errors import StoreError
-from ...experiment.specs import TaskSpec
+from ...experiment.specs import TaskSpec, refuse_speech
 from ..cache.record import CachedFile
 from ..cache.writer import update_caches
 from ..output_folder import local_folder, writing_in
@@ -26,6 +26,7 @@ from .staging import stage_vocabulary, staged_shards
 def cache_with_beam(
     tasks: Sequence[TaskSpec], split: str | None, out: str, prefix: str, beam_options: str
 ) -> Outcome:
+    refuse_speech(tasks, "`promptmix cache` on Beam", "Cache it without Beam")
     options = parse_options(beam_options)
     FileSystems.set_options(options)
     folder = None if "://" in out else local_folder(out)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,9 @@ from ..prepare import Prepared
 from ..stored_split import StoredSplit
 from .record import CachedFile, Stats, merge_stats
 from .tfrecords import encode_records
+
+if TYPE_CHECKING:
+    from ..audio import StoredAudio
 
 # seqio opens up to 16 files of each task at once, and a mixture has hundreds of tasks.
 FILE_BYTES = 2**28
@@ -44,6 +48,7 @@ class CacheFileJob:
     shuffle_key: int | None
     # What one stored example comes to, roughly.
     example_bytes: int
+    audio: "StoredAudio | None" = None
 
     @property
     def weight(self) -> int:
@@ -59,12 +64,13 @@ class CacheFileJob:
 
     def _batches(self) -> Iterator[pa.Table]:
         step = max(1, _ENCODE_BYTES // self.example_bytes)
-        columns = None if self.task.score_eval else feature_schema(self.task).names
+        clip = self.audio.clip if self.audio else None
+        columns = None if self.task.score_eval or clip else feature_schema(self.task).names
         for numbers in self._chunks():
             examples = self.stored.take(numbers, columns)
             for start in range(0, len(numbers), step):
                 part = slice(start, start + step)
-                yield task_features(self.task, examples[part], numbers[part])
+                yield task_features(self.task, examples[part], numbers[part], clip)
 
     def _chunks(self) -> Iterator[np.ndarray]:
         size, length, key = len(self.stored), self.run_length, self.shuffle_key
@@ -91,7 +97,7 @@ def file_jobs(prepared: Prepared, folder: Path) -> list[CacheFileJob]:
     key = derive_key(stored.fingerprint) if split == "train" else None
     paths = (folder / f"{split}.tfrecord-{n:05d}-of-{len(parts):05d}" for n in range(len(parts)))
     return [
-        CacheFileJob(task, stored, path, part, run_length, key, example_bytes)
+        CacheFileJob(task, stored, path, part, run_length, key, example_bytes, prepared.audio)
         for path, part in zip(paths, parts, strict=True)
     ]
 
@@ -102,6 +108,10 @@ def _example_bytes(prepared: Prepared) -> int:
     # An id takes four bytes in the store, and about two in a record.
     size = sum(shard.size for shard in prepared.stored.shards)
     size -= 2 * (counts.inputs_tokens + counts.targets_tokens)
+    if clips := prepared.clips:
+        from ...speech.options import SAMPLE_RATE
+
+        size += round(4 * SAMPLE_RATE * 3600 * clips.kept_hours * examples / max(1, clips.kept))
     copies = max(1, counts.twin_examples / examples) if prepared.task.score_eval else 1
     return math.ceil((size / examples + _NAMES_AND_FRAME_BYTES) * copies)
 

@@ -1,0 +1,28 @@
+"""Tells the marker that a speech task's template wrote from the same text in the data."""
+
+from ..errors import TemplateError
+from ..speech.markers import MARKER
+from .renderer import Rendered
+from .template import Template
+
+# Stands for the template's own marker while it runs.
+_HIDDEN_MARKER = "7c1f0b6e52a94d38b0e4a97d6c35f218"
+
+
+def hide_marker(jinja: str) -> str:
+    return jinja.replace(MARKER, _HIDDEN_MARKER)
+
+
+def reveal_markers(rendered: Rendered, template: Template) -> None:
+    """Notes where each input's marker stands. A row has one clip, so there must be one."""
+    for index, text in enumerate(rendered.inputs):
+        count, in_target = text.count(_HIDDEN_MARKER), _HIDDEN_MARKER in rendered.targets[index]
+        if count != 1 or in_target:
+            found = f"{MARKER} in the target" if in_target else f"{count} {MARKER} markers"
+            raise TemplateError(
+                f"{template.path}:{template.line}: template {template.name!r} gives {found} on "
+                f"row {rendered.rows[index]} (counted from 0), which has 1 clip. "
+                f"Write {MARKER} once, before |||."
+            )
+        rendered.markers.append(text.index(_HIDDEN_MARKER))
+        rendered.inputs[index] = text.replace(_HIDDEN_MARKER, MARKER)

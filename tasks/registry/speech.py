@@ -1,0 +1,102 @@
+"""Audio in seqio: a waveform in each example, and Whisper's features in each batch."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import seqio
+import tensorflow as tf
+
+from ..experiment.specs import TaskSpec
+from ..mixing.speech_batches import FEATURES_SHAPE, padded_features
+from ..sources import Rows
+from ..sources.speech_rows import SpeechRows
+from ..speech.features import MAX_SAMPLES
+from ..speech.markers import PLACEHOLDER_ID, PLACEHOLDER_LENGTH
+from ..store.audio import find_audio
+from ..store.features import AUDIO
+from ..store.placeholders import check_room
+from ..store.stored_split import store_root
+from .tensors import without_autograph
+from .trimming import Example
+
+AUDIO_FEATURE = seqio.ContinuousFeature(dtype=tf.float32)
+_Spec = seqio.FeatureConverter.FeatureSpec
+
+
+class SpeechFeatureConverter(seqio.EncDecFeatureConverter):  # type: ignore[misc]
+    """Adds `input_features` and `feature_attention_mask`, which is all 0 for a text example."""
+
+    MODEL_FEATURES = {  # noqa: RUF012 (seqio's own attribute)
+        **seqio.EncDecFeatureConverter.MODEL_FEATURES,
+        "input_features": _Spec(tf.float32, rank=2, sequence_dim=1),
+        "feature_attention_mask": _Spec(tf.int32),
+    }
+
+    def __init__(
+        self, pack: bool = False, apply_length_check: bool = True, bos_id: int = 0
+    ) -> None:
+        if pack:
+            raise ValueError("a row holds one clip, so speech cannot be packed: pass pack=False")
+        super().__init__(pack=False, apply_length_check=apply_length_check, bos_id=bos_id)
+
+    def get_model_feature_lengths(self, task_feature_lengths: Mapping[str, int]) -> dict[str, int]:
+        frames = dict.fromkeys(("input_features", "feature_attention_mask"), FEATURES_SHAPE[1])
+        return {**super().get_model_feature_lengths(task_feature_lengths), **frames}
+
+    def _convert_example(self, features: Example) -> Example:
+        if AUDIO not in features:
+            raise ValueError(
+                "these examples have no audio, as their experiment has no speech dataset: "
+                "use seqio.EncDecFeatureConverter"
+            )
+        mel, mask = tf.numpy_function(
+            padded_features, [features[AUDIO]], [tf.float32, tf.int32], stateful=False
+        )
+        return {
+            **super()._convert_example(features),
+            "input_features": tf.ensure_shape(mel, FEATURES_SHAPE),
+            "feature_attention_mask": tf.ensure_shape(mask, FEATURES_SHAPE[1:]),
+        }
+
+
+@tf.function(autograph=False)  # type: ignore[untyped-decorator]
+def _add_empty_audio(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    # Without a fixed length, or tf.data would not mix it with clips.
+    def add(example: Example) -> Example:
+        empty = tf.compat.v1.placeholder_with_default(tf.zeros([0]), [None])
+        return {**example, AUDIO: empty}
+
+    return dataset.map(without_autograph(add))
+
+
+def add_empty_audio(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Lets a text task mix with speech. It follows the cache, which so stays that of plain text."""
+    return _add_empty_audio(dataset)
+
+
+def trim_keeping_placeholders(
+    dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None = None
+) -> tf.data.Dataset:
+    """Where a plain cut would reach the run of placeholders, the text before it gives way."""
+    if not (length := (sequence_length or {}).get("inputs")):
+        return dataset
+    check_room(length)
+
+    def trim(example: Example) -> Example:
+        ids = example["inputs"]
+        start = tf.argmax(tf.equal(ids, PLACEHOLDER_ID), output_type=tf.int32)
+        before = ids[: tf.minimum(start, length - PLACEHOLDER_LENGTH)]
+        return {**example, "inputs": tf.concat([before, ids[start:]], 0)[:length]}
+
+    return dataset.map(without_autograph(trim))
+
+
+def clip_reader(task: TaskSpec, rows: Rows) -> Callable[[int], np.ndarray]:
+    """Reads from the store if it has the clips, and else decodes each as it is asked for."""
+    assert isinstance(rows, SpeechRows)
+    if over := rows.count_longer_than(MAX_SAMPLES):
+        message = "promptmix: %s cuts %d clips to their first 30 s."
+        logging.getLogger("promptmix").warning(message, task.name, over)
+    stored = find_audio(rows, store_root())
+    return stored.clip if stored else rows.audio

@@ -1,0 +1,48 @@
+"""What a speech dataset adds to its source: manifests, and how their clips are read."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from ..errors import ExperimentError, SourceError
+from ..speech.options import SAMPLE_RATE, Perturbations, SpeechOptions
+from .layout import SplitFiles
+
+_OPTION_KEYS = tuple(option.name for option in fields(SpeechOptions))
+SPEECH_KEYS = (*_OPTION_KEYS, "perturbations")
+
+
+@dataclass(frozen=True)
+class Speech:
+    # Each manifest with its split. Those of one split are read one after another.
+    manifests: tuple[tuple[str, Path], ...]
+    options: SpeechOptions
+    perturbations: Perturbations
+
+    @classmethod
+    def describe(
+        cls, name: str, manifests: tuple[tuple[str, Path], ...], keys: Mapping[str, Any]
+    ) -> "Speech":
+        perturbations = keys.get("perturbations", {})
+        if not isinstance(perturbations, Mapping):
+            raise SourceError(f"{name}: perturbations must be a table, such as {{ speed = true }}.")
+        try:
+            options = SpeechOptions.from_mapping({k: keys[k] for k in _OPTION_KEYS if k in keys})
+            speech = cls(manifests, options, Perturbations.from_mapping(perturbations))
+        except ExperimentError as error:
+            raise SourceError(f"{name}, in its [datasets] table: {error}") from None
+        if options.sample_rate != SAMPLE_RATE:
+            raise SourceError(
+                f"{name}: sample_rate is {options.sample_rate}, but tasks give audio at "
+                f"{SAMPLE_RATE} Hz, whatever the files' rate. Remove the setting."
+            )
+        return speech
+
+    def files(self) -> SplitFiles:
+        splits = dict.fromkeys(split for split, _ in self.manifests)
+        return {name: tuple(p for split, p in self.manifests if split == name) for name in splits}
+
+    def reading(self) -> dict[str, Any]:
+        """The options that decide the rows. Where the files lie does not."""
+        return {key: value for key, value in asdict(self.options).items() if key != "data_dir"}

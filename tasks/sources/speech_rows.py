@@ -1,0 +1,153 @@
+"""The clips of a speech dataset's split, as rows."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import SourceError
+from ..progress import progress
+from ..speech.audio import load_audio
+from ..speech.manifest import Entry, Variant, read_manifests
+from ..speech.options import SAMPLE_RATE, SpeechOptions
+from .batching import BATCH_ROWS
+from .facts import Repairs
+from .local import content_hash, kept_copy, write_batches
+from .records import digest, recall, record_path, remember
+from .rows import Rows
+from .speech import Speech
+
+
+class SpeechRows(Rows):
+    """A row has `transcript`, `duration`, `file_name` and the manifest's other fields."""
+
+    def __init__(self, paths: tuple[Path, ...], speech: Speech, repairs: Repairs) -> None:
+        origin = ", ".join(map(str, paths))
+        self._options = speech.options
+        listing = _listing(paths, speech.options)
+        self.manifest = listing.manifest
+        # Of the samples alone, so that a corrected transcript decodes nothing again.
+        self.audio_fingerprint = listing.audio_fingerprint
+        copy = kept_copy(
+            record_path("copies", "manifest", listing.values_fingerprint),
+            lambda target: write_batches(target, _batches(origin, self.manifest.entries)),
+        )
+        super().__init__(origin, [copy], repairs)
+        self.fingerprint = digest(self.fingerprint, self.audio_fingerprint, speech.reading())
+
+    def audio(self, row_number: int) -> np.ndarray:
+        entry = self.manifest.entries[row_number]
+        return self._decode(entry, entry.variant())
+
+    def variants(self, row_number: int) -> list[np.ndarray]:
+        """The samples of each speed variant, those of `audio` first."""
+        entry = self.manifest.entries[row_number]
+        return [self._decode(entry, variant) for variant in _normal_first(entry)]
+
+    def seconds_of_variants(self) -> list[float]:
+        """For each row, of all its variants together."""
+        return [sum(item.duration for item in entry.variants) for entry in self.manifest.entries]
+
+    def count_longer_than(self, samples: int) -> int:
+        """By the manifest's durations, which do not know of trimmed silence."""
+        durations = (entry.variant().duration for entry in self.manifest.entries)
+        return sum(duration * SAMPLE_RATE > samples for duration in durations)
+
+    def _decode(self, entry: Entry, variant: Variant) -> np.ndarray:
+        trim = self._options.trim_silence
+        return load_audio(variant.path, entry.offset, variant.duration, SAMPLE_RATE, trim)
+
+
+class _Listing:
+    """Manifests as read, with digests that hold no path."""
+
+    def __init__(self, paths: tuple[Path, ...], options: SpeechOptions) -> None:
+        self.manifest = read_manifests(paths, options)
+        entries = self.manifest.entries
+        self._origin = ", ".join(map(str, paths))
+        self._files = list(dict.fromkeys(item.path for e in entries for item in e.variants))
+        self._stats = self._stat_files()
+        numbers = {path: number for number, path in enumerate(self._files)}
+        clips = [
+            [entry.offset, *((numbers[item.path], item.duration) for item in _normal_first(entry))]
+            for entry in entries
+        ]
+        self.audio_fingerprint = digest(self._hash_files(), clips, options.trim_silence)
+        self.values_fingerprint = digest(list(map(_values, entries)))
+
+    def is_current(self) -> bool:
+        return self._stats == self._stat_files()
+
+    def _stat_files(self) -> str:
+        try:
+            stats = map(os.stat, self._files)
+            return digest([(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats])
+        except OSError as error:
+            raise self._unreadable(error) from error
+
+    def _hash_files(self) -> str:
+        note = record_path("hashes", self._origin, self._stats)
+        if isinstance(known := recall(note), str):
+            return known
+        hashes = []
+        try:
+            with progress("Hashing audio files", len(self._files)) as advance:
+                for path in self._files:
+                    with path.open("rb") as file:
+                        hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+                    advance(1)
+        except OSError as error:
+            raise self._unreadable(error) from error
+        remember(note, content := digest(hashes))
+        return content
+
+    def _unreadable(self, error: OSError) -> SourceError:
+        return SourceError(
+            f"{error.filename}: cannot read this audio file of {self._origin} ({error.strerror}). "
+            "Correct its path in the manifest, or set data_dir."
+        )
+
+
+def _listing(paths: tuple[Path, ...], options: SpeechOptions) -> _Listing:
+    """Read once in a process: every task opens its split, and normalising is slow."""
+    key = (paths, options, tuple(map(content_hash, paths)))
+    if not _read(*key).is_current():
+        _read.cache_clear()
+    return _read(*key)
+
+
+@functools.lru_cache(maxsize=16)
+def _read(paths: tuple[Path, ...], options: SpeechOptions, contents: tuple[str, ...]) -> _Listing:
+    return _Listing(paths, options)
+
+
+def _normal_first(entry: Entry) -> list[Variant]:
+    normal = entry.variant()
+    return sorted(entry.variants, key=lambda variant: variant is not normal)
+
+
+def _values(entry: Entry) -> dict[str, Any]:
+    own = {"transcript": entry.transcript or "", "duration": entry.duration}
+    return {"file_name": entry.variant().path.name, **entry.fields, **own}
+
+
+def _batches(origin: str, entries: Sequence[Entry]) -> Iterator[pa.RecordBatch]:
+    rows = list(map(_values, entries))
+    names = ("transcript", "duration", "file_name", *(name for row in rows for name in row))
+    columns = {}
+    for name in dict.fromkeys(names):
+        try:
+            columns[name] = pa.array([row.get(name) for row in rows])
+        except (pa.ArrowException, OverflowError, UnicodeError) as error:
+            raise SourceError(
+                f"{origin}: the field {name!r} cannot be a column ({error}). "
+                "Give it one type in every entry."
+            ) from None
+    whole = pa.record_batch(columns)
+    for start in range(0, max(1, len(whole)), BATCH_ROWS):
+        yield whole[start : start + BATCH_ROWS]

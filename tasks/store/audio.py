@@ -1,0 +1,129 @@
+"""The decoded clips of a split, stored once for all its templates.
+
+They are one more folder of the store, with an entry for each source row: its speed variants,
+the original first, as float32 samples of their own length.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import SourceError
+from ..experiment.specs import DatasetSpec
+from ..sources import Source
+from ..sources.speech_rows import SpeechRows
+from ..speech.features import MAX_SAMPLES
+from .fingerprints import AUDIO_RECIPE, audio_fingerprint
+from .shard_job import open_rows
+from .shards import Counts, Shard, find_shard, shard_name, write_table
+from .stored_split import Label, StoredSplit
+from .workers import Runner
+
+# Of all variants together, which a job holds in memory.
+_SECONDS_PER_SHARD = 600
+
+
+@dataclass(frozen=True)
+class StoredAudio:
+    stored: StoredSplit
+
+    def variants(self, row: int) -> list[np.ndarray]:
+        """Read-only views of the store. Only the pages that are used are read."""
+        shard = int(np.searchsorted(self.stored.starts, row, side="right")) - 1
+        entry = self.stored.table(shard)["variants"][row - int(self.stored.starts[shard])]
+        return [variant.values.to_numpy() for variant in entry.values]
+
+    def clip(self, row: int) -> np.ndarray:
+        return self.variants(row)[0]
+
+
+@dataclass(frozen=True)
+class ClipCounts:
+    """Of a split's manifests. The clips that they drop never become rows."""
+
+    kept: int
+    kept_hours: float
+    # By reason.
+    dropped: dict[str, int]
+    dropped_hours: float
+    over_30_s: int
+
+
+def count_clips(rows: SpeechRows, audio: StoredAudio) -> ClipCounts:
+    manifest = rows.manifest
+    return ClipCounts(
+        kept=manifest.kept,
+        kept_hours=manifest.kept_seconds / 3600,
+        dropped=dict(manifest.dropped),
+        dropped_hours=sum(manifest.dropped_seconds.values()) / 3600,
+        over_30_s=audio.stored.counts.clipped,
+    )
+
+
+@dataclass(frozen=True)
+class AudioJob:
+    source: Source
+    split: str
+    rows_fingerprint: str
+    rows: range
+    path: Path
+
+    @property
+    def weight(self) -> int:
+        return max(1, len(self.rows))
+
+    def run(self) -> Shard | str:
+        """The shard, or what is wrong with one of its files."""
+        try:
+            rows = open_rows(self.source, self.split, self.rows_fingerprint)
+            assert isinstance(rows, SpeechRows)
+            clips = [rows.variants(number) for number in self.rows]
+        except SourceError as error:
+            return str(error)
+        cut = sum(len(variants[0]) > MAX_SAMPLES for variants in clips)
+        column = pa.array(clips, pa.list_(pa.list_(pa.float32())))
+        counts = Counts(rows=len(clips), examples=len(clips), clipped=cut)
+        return write_table(self.path, pa.table({"variants": column}), counts)
+
+
+def find_audio(rows: SpeechRows, root: Path) -> StoredAudio | None:
+    if stored := StoredSplit.open(root / audio_fingerprint(rows)):
+        stored.mark_used()
+        return StoredAudio(stored)
+    return None
+
+
+def store_audio(
+    dataset: DatasetSpec, split: str, rows: SpeechRows, runner: Runner, root: Path
+) -> StoredAudio:
+    """Decodes what the store lacks."""
+    if found := find_audio(rows, root):
+        return found
+    folder, name = root / audio_fingerprint(rows), f"{dataset.label} (audio)"
+    Label(name, split, AUDIO_RECIPE).write(folder)
+    shards = {part: find_shard(folder / shard_name(part)) for part in _shard_ranges(rows)}
+    jobs = [
+        AudioJob(dataset.source, split, rows.fingerprint, part, folder / shard_name(part))
+        for part, shard in shards.items()
+        if shard is None
+    ]
+    problems = {}
+    for position, result in runner.run(f"Decoding {dataset.label}", jobs):
+        if isinstance(result, str):
+            problems[position] = result
+        else:
+            shards[jobs[position].rows] = result
+    if problems:
+        raise SourceError(problems[min(problems)])
+    stored = StoredSplit(folder, name, split, tuple(filter(None, shards.values())))
+    stored.commit()
+    return StoredAudio(stored)
+
+
+def _shard_ranges(rows: SpeechRows) -> list[range]:
+    groups = np.cumsum(rows.seconds_of_variants()) // _SECONDS_PER_SHARD
+    bounds = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), len(rows)]
+    return [range(start, stop) for start, stop in pairwise(bounds)]
