@@ -47,6 +47,8 @@ class RowDraws:
         self._task_key = json.dumps(task_key)
         self.row = 0
         self.generator: random.Random | None = None
+        # How many options each draw of the current generator had.
+        self.sizes: list[int] = []
 
     # Taking the context keeps Jinja from folding a draw into a constant when it compiles.
     @pass_context
@@ -56,7 +58,8 @@ class RowDraws:
             return context.environment.undefined("there is nothing to choose from")
         if self.generator is None:
             digest = hashlib.sha256(f"{self._task_key}{self.row}".encode()).digest()
-            self.generator = random.Random(digest)
+            self.generator, self.sizes = random.Random(digest), []
+        self.sizes.append(len(options))
         # Only `random()` is promised to give the same numbers in every version of Python.
         return options[int(self.generator.random() * len(options))]
 

@@ -133,3 +133,14 @@ def test_real_prompts_fit_and_keep_their_question(real, tmp_path, pattern, kept)
             assert len(example["inputs"]) <= 256
             assert text.endswith(ending)
             assert all(row[name].strip() in text for name in kept)
+
+
+def test_a_draw_never_parts_the_input_from_its_target(fitted, tokens):
+    rows = [{"text": PASSAGE}] * 4
+    gap = "{% set s = text | sentences | choice %}{{ text | replace(s, '_') }} ||| {{ s }}"
+    made, inputs, columns = fitted(tokens(SENTENCES[0]) + 9, rows, gap)
+    assert inputs == [PASSAGE.replace(target, "_") for target in columns["targets_pretokenized"]]
+    assert made.impossible == 4
+
+    worded = "{{ ['A', 'B'] | choice }} {{ text }} ||| {{ text }}"
+    assert fitted(tokens(PASSAGE), rows, worded)[0].fitted == 4
