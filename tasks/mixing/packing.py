@@ -56,12 +56,18 @@ def fill_empty_rows(assignment: np.ndarray, rows: int) -> np.ndarray:
 def rows_per_window(sizes: np.ndarray, tasks: np.ndarray, limits: np.ndarray) -> int:
     """Rows that hold any window, judging by one whose examples have `sizes` and are of `tasks`."""
     needed = int(first_fit(sizes, limits).max()) + 1
-    cost = (sizes / limits).max(axis=1)
     # An example of over half a row may have it to itself. Room beyond the examples' own is spread
     # over all of them.
-    cost = np.where(cost > 0.5, 1.0, cost)
+    sides = np.where(sizes / limits > 0.5, 1.0, sizes / limits)
+    cost = sides.max(axis=1)
     cost *= max(1.0, needed / cost.sum())
+    # Long inputs share rows with long targets, so one side may vary more than the cost does. And
+    # an example that fills a row may be too rare to be in this window.
+    variance = max(1.0, *(_variance_of_sum(x, tasks) for x in (cost, *sides.T)))
+    return min(len(sizes), needed + math.ceil(_MARGIN_IN_DEVIATIONS * math.sqrt(variance)))
+
+
+def _variance_of_sum(cost: np.ndarray, tasks: np.ndarray) -> float:
     # Tasks get fixed shares of a window, give or take an example; only their examples vary.
     means = np.bincount(tasks, cost) / np.maximum(np.bincount(tasks), 1)
-    variance = ((cost - means[tasks]) ** 2).sum() + (means**2).sum()
-    return min(len(sizes), needed + math.ceil(_MARGIN_IN_DEVIATIONS * math.sqrt(variance)))
+    return float(((cost - means[tasks]) ** 2).sum() + (means**2).sum())

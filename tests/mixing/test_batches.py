@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import promptmix
 from promptmix.mixing import windows
-from promptmix.mixing.packing import NO_ROW, fill_empty_rows, first_fit
+from promptmix.mixing.packing import NO_ROW, fill_empty_rows, first_fit, rows_per_window
 
 LENGTHS = {"inputs": 128, "targets": 16}
 
@@ -104,3 +104,16 @@ def test_pytorch_and_tensorflow_give_the_same_batches():
     assert list(map(as_lists, promptmix.torch_dataset(batches(epochs=1)))) == expected
     dataset = promptmix.tf_dataset(batches(epochs=1))
     assert list(map(as_lists, dataset.as_numpy_iterator())) == expected
+
+
+@pytest.mark.parametrize(
+    ("usual", "other", "first", "later"),
+    [((600, 2), (8, 150), 2048, 2148), ((8, 2), (1024, 2), 0, 3)],
+)
+def test_the_margin_covers_chance_on_either_side_and_rare_long_examples(usual, other, first, later):
+    def window(others):
+        return np.repeat([other, usual], [others, 4096 - others], axis=0)
+
+    limits = np.array([1024, 256])
+    rows = rows_per_window(window(first), np.zeros(4096, int), limits)
+    assert NO_ROW not in first_fit(window(later), limits, rows)
