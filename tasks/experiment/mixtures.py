@@ -3,6 +3,7 @@
 import fnmatch
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ..errors import ExperimentError, suggest
 from .config import Config, MixtureRule
@@ -57,8 +58,12 @@ def unused_settings(
     """Exclusions that match no task, and groups that no mixture takes."""
     lists = [(config.section, config.section.strings("exclude"))]
     lists += [(rule.section, rule.exclude) for rule in config.mixtures if rule.section]
+    # A few-shot variant that is excluded is not among `tasks`.
+    few_shot = [rule for rule in config.mixtures if rule.shots]
+    plain = [task for task in tasks.values() if not task.score_eval and not task.prompt.shots]
+    names = [*tasks, *(name for rule in few_shot for task in plain for name in _names(task, rule))]
     for section, patterns in lists:
-        unused = [pattern for pattern in patterns if not fnmatch.filter(tasks, pattern)]
+        unused = [pattern for pattern in patterns if not fnmatch.filter(names, pattern)]
         place = section.place("exclude") if unused else ""
         for pattern in unused:
             message = f"{place}: the exclusion {pattern!r} matches no task. Correct or remove it."
@@ -102,7 +107,7 @@ def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset)
                 left_out.append(LeftOut(task.name, "not the first original prompt"))
             elif rule.score_eval and not task.prompt.has_choices:
                 left_out.append(LeftOut(task.name, "no answer choices"))
-            elif excluded.match(task.name) or excluded.match(member.name):
+            elif any(map(excluded.match, _names(task, rule))):
                 left_out.append(LeftOut(member.name, "excluded"))
             else:
                 members.append(member.with_shots(rule.shots))
@@ -116,6 +121,14 @@ def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset)
     return MixtureSpec(
         rule.name, tuple(members), rule.rate, tuple(left_out), for_evaluation=_evaluates(rule)
     )
+
+
+def _names(task: TaskSpec, rule: MixtureRule) -> list[str]:
+    """Those by which a text task, in the form that `rule` takes it, can be excluded."""
+    forms = [task, task.twin] if rule.score_eval else [task]
+    if rule.shots:
+        forms += [replace(form, prompt=replace(task.prompt, shots=rule.shots)) for form in forms]
+    return [form.name for form in forms]
 
 
 def _evaluates(rule: MixtureRule) -> bool:

@@ -93,3 +93,19 @@ def test_columns_match_variables_but_for_case_and_spaces(write_experiment):
     )
     example = next(promptmix.stream("pets_t", sheet))
     assert (example["inputs_pretokenized"], example["targets_pretokenized"]) == ("Rex", "dog")
+
+
+@pytest.mark.parametrize(
+    ("form", "name"),
+    [
+        ("text", "pets_kind"),
+        ("text", "pets_kind_2shot"),
+        ("score_eval", "pets_kind_2shot"),
+        ("score_eval", "pets_kind_2shot_score_eval"),
+    ],
+)
+def test_a_variant_is_excluded_by_its_own_name_or_its_tasks(write_experiment, form, name):
+    rule = f'groups = ["train"]\nshots = 2\nform = "{form}"\nexclude = ["{name}"]'
+    experiment = promptmix.load(write_experiment(toml=f"[mixtures.few]\n{rule}"))
+    kept = [task.name for task in experiment.mixtures["few"].tasks]
+    assert (kept, experiment.notices) == (["pets_say_2shot"] if form == "text" else [], ())
