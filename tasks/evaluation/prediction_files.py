@@ -14,6 +14,8 @@ from .run import TASK_PROBLEMS, open_splits
 
 # After a task's name: our own `.txt` and `.jsonl`, t5's outputs, and seqio's logs, with the step.
 _ENDINGS = r"(?:\.txt|\.jsonl|_(\d+)_outputs|-(\d+)\.jsonl)"
+_JSON_LINES = (".jsonl", ".ndjson", ".json")
+_TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
 
 
 def score_files(tasks: Sequence[TaskSpec], path: Path, split: str | None) -> Results:
@@ -63,20 +65,29 @@ def _find_file(folder: Path, split: EvalSplit, warnings: list[str]) -> Path:
 
 
 def _read_answers(path: Path, split: EvalSplit, examples: list[EvalExample]) -> dict[int, Answer]:
+    suffix = path.suffix.lower()
+    if suffix in _TABLES:
+        raise EvaluationError(
+            f"{path}: predictions are not read from tables. Save them as .jsonl, or as .txt with "
+            "one on each line."
+        )
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise EvaluationError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
     reader = _Reader(path, split, examples)
-    lines = list(enumerate(text.split("\n"), 1))
-    if path.suffix.lower() != ".jsonl":
+    # Only t5 ends no line, so that a last line feed there is followed by an empty prediction.
+    if not path.name.endswith("_outputs"):
+        text = text.removesuffix("\n")
+    lines = list(enumerate(text.split("\n"), 1)) if text else []
+    if suffix not in _JSON_LINES:
         # An empty line is an empty prediction, except past the last one that is needed.
         while len(lines) > reader.expected_lines and not lines[-1][1].strip():
             lines.pop()
         return reader.in_order(lines)
 
     records = [(number, reader.parse(number, line)) for number, line in lines if line.strip()]
-    if records and "row" in records[0][1]:
+    if any("row" in record for _, record in records):
         return reader.by_row(records)
     if records and split.task.score_eval and "scores" in records[0][1]:
         reader.check_count(len(records), len(examples), "examples")
@@ -102,7 +113,9 @@ class _Reader:
 
     def value(self, line: int, record: dict[str, Any]) -> Any:
         # In seqio's logs `output` is the model's text, and `prediction` may be a class number.
-        keys = ("score",) if self._twin else ("output", "prediction")
+        # Elsewhere an `output` beside a predicted text is usually the right answer.
+        own = isinstance(record.get("prediction"), str) and type(record.get("input")) is not dict
+        keys = ("score",) if self._twin else ("prediction",) if own else ("output", "prediction")
         value = next((record[key] for key in keys if key in record), None)
         if not isinstance(value, int | float if self._twin else str):
             kind = "a number" if self._twin else "text"
@@ -133,7 +146,9 @@ class _Reader:
         answers: dict[int, Answer] = {}
         for line, record in records:
             row = record.get("row")
-            if not isinstance(row, int) or row not in truths or row in answers:
+            if type(row) is not int:
+                raise self._error(line, f"'row' is {row!r:.40}. Give a whole number, from 0.")
+            if row not in truths or row in answers:
                 problem = "is repeated, or gives no example"
                 raise self._error(line, f"row {row!r:.40} {problem} in {self._split.split}.")
             if not self._twin:
