@@ -30,9 +30,7 @@ _FORMAT_SPEC = re.compile(r"%(?:\([^)]*\))?[-+ #.*\d]*|\{[^{}]*(?:\{[^{}]*\}[^{}
 # Filters and methods that make as much as a number among their arguments says.
 _WIDTH_TAKERS = frozenset({"batch", "center", "ljust", "rjust", "slice", "to_bytes", "zfill"})
 # Those that may put an argument, or that much space, after each character of their subject.
-_INSERTERS = frozenset(
-    {"expandtabs", "indent", "pprint", "tojson", "translate", "urlize", "wordwrap"}
-)
+_INSERTERS = frozenset({"expandtabs", "indent", "pprint", "tojson", "translate", "urlize"})
 
 
 class LimitError(SecurityError):
@@ -100,6 +98,8 @@ class Budget:
             self.charge(_largest(arguments) * (1 + sum(map(self._size, arguments))))
         elif name in _INSERTERS:
             self.charge(self._size(subject) * (_largest(arguments) + self._size(list(arguments))))
+        elif name == "wordwrap":
+            self.charge(self._size(subject) * sum(len(x) for x in arguments if isinstance(x, str)))
         elif name == "round" and _largest(arguments) > MAX_NUMBER_BITS:
             raise LimitError(f"it computes a number of over {MAX_NUMBER_BITS:,} bits")
 

@@ -32,6 +32,8 @@ class Sandbox(SandboxedEnvironment):
             name: budget.guard_filter(name, function)
             for name, function in {**self.filters, **filters}.items()
         }
+        # `select("in", items)` searches once for each item, within one call of the filter.
+        self.tests["in"] = budget.guard_filter("in", lambda item, items: item in items)
         # Taking the context keeps Jinja from running these once, when it compiles.
         self.filters["_keep"] = pass_context(lambda _, value: budget.keep(value))
         self.filters["_loop"] = pass_context(lambda _, items: budget.loop(items))

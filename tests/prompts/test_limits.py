@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from promptmix.prompts.program import Program
+
 DOUBLED = "{% set s = namespace(x=START) %}{% for i in range(99) %}{% set s.x = STEP %}{% endfor %}"
 RUNAWAYS = [
     "{{ text.__class__.__mro__ }}",
@@ -29,6 +31,8 @@ RUNAWAYS = [
     "{{ range(99999) | join('b' * 10**6) }}",
     "{{ ('b' * 10**6).join('a' * 10**6) }}",
     "{{ ('\n' * 10**6) | indent(10**6, blank=true) }}",
+    "{{ ('a ' * 10**6) | wordwrap(1, wrapstring='b' * 10**6) }}",
+    "{{ ('a' * 10**6) | select('in', ['b'] * 10**6) | list }}",
     DOUBLED.replace("START", "text").replace("STEP", "s.x ~ s.x"),
     DOUBLED.replace("START", "text").replace("STEP", "s.x + s.x"),
     DOUBLED.replace("START", "text").replace("STEP", "[s.x, s.x]") + "{{ s.x }}",
@@ -63,3 +67,8 @@ def test_runaway_templates_are_refused_under_a_memory_cap():
     for jinja, message in zip(RUNAWAYS, messages, strict=True):
         assert message.startswith("t.yaml:1: template 't'"), jinja[:200]
         assert "implify" in message, jinja[:200]
+
+
+def test_the_width_of_wordwrap_costs_nothing():
+    program = Program("{{ text | wordwrap(9999) }}", describe_line=str, filters={})
+    assert program.run({"text": "a" * 10_000}) == "a" * 9999 + "\na"
