@@ -59,10 +59,11 @@ def write_starter(
     if not len(rows):
         raise ExperimentError(f"{data}: it has no rows. Add some first.")
     target, inputs = _choose_columns(data, rows, target, inputs)
-    classes = _classes([source.open(split) for split in splits], target)
+    opened = [source.open(split) for split in splits]
+    classes = _classes(opened, target)
 
     renamed = {c: v for c in (*inputs, target) if (v := _variable(c)) != c}
-    templates = _templates(inputs, target, classes)
+    templates = _templates(inputs, target, classes, _with_nulls(opened, inputs))
     sheet = folder / "experiment.csv"
     contents = {
         sheet: _sheet(name, cell, evaluated=splits != ("train",)),
@@ -125,11 +126,16 @@ def _choose_columns(
             f"{data}: the column {target!r} holds lists or objects. Name a column of plain values "
             "with --target, or write the template yourself."
         )
+    if _variable(target) in map(_variable, inputs):
+        raise ExperimentError(f"{data}: {target!r} is the target. Name another column as --input.")
+    # Such as `label_text`, which would give the answer away.
+    spelled_out = [f"{_variable(target)}_{ending}" for ending in ("text", "name", "str")]
     chosen = [by_name[_variable(column)] for column in inputs] or [
         column.name
         for column in schema
         if column.type in (pa.string(), pa.large_string())
         and column.name != target
+        and _variable(column.name) not in spelled_out
         and not _IDENTIFIER.fullmatch(column.name)
     ]
     if not chosen:
@@ -155,7 +161,19 @@ def _classes(splits: list[Rows], target: str) -> _Classes:
     repeats = 1 < len(values) < sum(map(len, splits))
     if not repeats or any(len(text) > _LONGEST_CLASS or "|" in text for text in texts):
         return _Classes([], [])
-    return _Classes(texts, [] if values == list(range(len(values))) else texts)
+    if values != list(range(len(values))):
+        return _Classes(texts, texts)
+    return _Classes([text.removesuffix(".0") for text in texts], [])
+
+
+def _with_nulls(splits: list[Rows], columns: list[str]) -> set[str]:
+    found = set()
+    for rows in splits:
+        present = [column for column in dict.fromkeys(columns) if column in rows.columns]
+        for start in range(0, len(rows), _BATCH_ROWS):
+            table = rows.read(start, start + _BATCH_ROWS, present)
+            found |= {column for column in present if table[column].null_count}
+    return found
 
 
 def _variable(column: str) -> str:
@@ -169,14 +187,21 @@ def _literal(text: str) -> str:
     return text if re.fullmatch(r"[^{}%#\n]*", text) else f"{{{{ {text!a} }}}}"
 
 
-def _templates(inputs: list[str], target: str, classes: _Classes) -> list[dict[str, Any]]:
+def _templates(
+    inputs: list[str], target: str, classes: _Classes, with_nulls: set[str]
+) -> list[dict[str, Any]]:
     def words(column: str) -> str:
         return _variable(column).replace("_", " ")
 
-    fields = "\n".join(f"{words(c).capitalize()}: {{{{ {_variable(c)} }}}}" for c in inputs)
+    def printed(column: str, nullable: bool) -> str:
+        """Jinja would print a missing value as "None"."""
+        name = _variable(column)
+        return f'{{{{ "" if {name} is none else {name} }}}}' if nullable else f"{{{{ {name} }}}}"
+
+    fields = "\n".join(f"{words(c).capitalize()}: {printed(c, c in with_nulls)}" for c in inputs)
     asked, variable = words(target), _variable(target)
     if not classes.choices:
-        answer = f'{{{{ "" if {variable} is none else {variable} }}}}'
+        answer = printed(target, nullable=True)
         questions = {
             "complete": f"{fields}\n{asked.capitalize()}:",
             "request": f"Write the {asked}.\n{fields}",

@@ -61,3 +61,16 @@ def test_an_unclear_target_is_asked_for_and_nothing_is_overwritten(start):
     assert "Did you mean 'label'" in start("a.csv", "x,label\na,b\n", "--target=lable")
     start("a.csv", "x,label\na,b\n")
     assert "exists already" in start("a.csv", "x,label\na,b\n")
+
+
+def test_missing_text_is_empty_and_whole_labels_have_no_point(start):
+    text = '{"text": "a", "label": 0.0}\n{"label": 1.0}\n{"text": null, "label": 1.0}\n'
+    examples = start("a.jsonl", text)
+    assert [x["inputs_pretokenized"].split()[1] for x in examples] == ["a", "What", "What"]
+    assert [x["targets_pretokenized"] for x in examples] == ["0", "1", "1"]
+
+
+def test_the_answer_is_kept_out_of_the_input(start):
+    text = "text,label,Label Text\na,0,bad\nb,1,good\nc,0,bad\n"
+    assert "is the target" in start("a.csv", text, "--input", "label")
+    assert start("a.csv", text)[0]["inputs_pretokenized"] == "Text: a\nWhat is the label?"
