@@ -15,9 +15,12 @@ def stream(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .parquet or .jsonl file.")],
     split: Annotated[str, typer.Option("--split", metavar="SPLIT")] = "train",
     seed: Annotated[int, typer.Option(metavar="N")] = 0,
-    start: Annotated[int, typer.Option(min=0, metavar="N", help="The first position.")] = 0,
+    start: Annotated[
+        int, typer.Option(min=0, max=10**18, metavar="N", help="The first position.")
+    ] = 0,
     epochs: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Give every example N times, then end.")
+        int | None,
+        typer.Option(min=1, max=10**6, metavar="N", help="Give every example N times, then end."),
     ] = None,
     text_only: Annotated[bool, typer.Option("--text-only", help="Leave out token ids.")] = False,
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,

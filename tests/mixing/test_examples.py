@@ -135,3 +135,12 @@ def test_tensorflow_keeps_the_order(text_only):
     examples = list(dataset.as_numpy_iterator())
     assert [(x["task"].decode(), x["row"]) for x in examples] == take(sample(epochs=1), None)
     assert ("inputs" in examples[0]) != text_only
+
+
+@pytest.mark.parametrize(
+    ("option", "number", "status"),
+    [("--start", 10**18, 0), ("--start", 2**63, 2), ("--epochs", 2**63, 2)],
+)
+def test_positions_past_64_bits_are_wrong_usage(cli, tmp_path, option, number, status):
+    arguments = ("-e", "sample", "--examples", 1, "--out", tmp_path / "a.jsonl", option, number)
+    assert cli("stream", "sample_train", *arguments).status == status
