@@ -47,6 +47,10 @@ class EvalSplit:
     def warnings(self) -> list[str]:
         return self._reader.warnings()
 
+    def audio(self, row: int) -> np.ndarray:
+        """The samples of a speech task's row, at 16 kHz and never perturbed."""
+        return self._reader.rows.audio(row)
+
     def __iter__(self) -> Iterator[EvalExample]:
         """In source order, or with a limit a sample of rows, the same for every prompt.
 

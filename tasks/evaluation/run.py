@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from ..errors import EvaluationError, ExperimentError, SourceError, TemplateError
 from ..experiment.specs import TaskSpec
 from ..progress import progress
 from .examples import EvalExample, EvalSplit
 from .metrics import Truth, metric_names
+from .models import LanguageModel, SpeechModel
 from .results import Answer, Results, TaskResult, score_task
 from .saved_run import SavedRun
-
-if TYPE_CHECKING:
-    from .models import LanguageModel
 
 # Enough to sort into batches of like length, and little to lose in an interruption.
 _EXAMPLES_PER_SAVE = 512
@@ -24,7 +21,7 @@ TASK_PROBLEMS = (SourceError, TemplateError, ExperimentError, EvaluationError)
 
 def evaluate(
     tasks: Sequence[TaskSpec],
-    model: Callable[[], LanguageModel],
+    model: Callable[[], LanguageModel | SpeechModel],
     *,
     split: str | None = None,
     limit: int | None = None,
@@ -59,7 +56,7 @@ def open_splits(
 
 def _evaluate_split(
     split: EvalSplit,
-    model: Callable[[], LanguageModel],
+    model: Callable[[], LanguageModel | SpeechModel],
     saved: SavedRun | None,
     advance: Callable[[int], None],
 ) -> TaskResult:
@@ -73,7 +70,7 @@ def _evaluate_split(
         missing = [example for example in labelled if example.row not in known]
         advance(len(chunk) - len(missing))
         if missing:
-            new = _answer(model(), split.task, missing, advance)
+            new = _answer(model(), split, missing, advance)
             known |= {answer.row: answer for answer in new}
             if saved:
                 saved.add(split, missing, new)
@@ -92,19 +89,43 @@ def _chunks(examples: Iterable[EvalExample]) -> Iterator[list[EvalExample]]:
 
 
 def _answer(
-    model: LanguageModel,
-    task: TaskSpec,
+    model: LanguageModel | SpeechModel,
+    split: EvalSplit,
     examples: list[EvalExample],
     advance: Callable[[int], None],
 ) -> list[Answer]:
+    _check_fit(model, split.task)
     inputs = [example.inputs for example in examples]
-    if task.score_eval:
+    if isinstance(model, SpeechModel):
+        generated = model.transcribe((split.audio(example.row) for example in examples), advance)
+    elif split.task.score_eval:
         ranked = model.rank(inputs, [example.truth.choices for example in examples], advance)
         return [
             Answer(example.row, scores=item.scores, tokens=item.tokens, truncated=item.truncated)
             for example, item in zip(examples, ranked, strict=True)
         ]
+    else:
+        generated = model.generate(inputs, advance)
     return [
         Answer(example.row, item.text, truncated=item.truncated, unfinished=item.unfinished)
-        for example, item in zip(examples, model.generate(inputs, advance), strict=True)
+        for example, item in zip(examples, generated, strict=True)
     ]
+
+
+def _check_fit(model: LanguageModel | SpeechModel, task: TaskSpec) -> None:
+    dataset, hears = task.dataset, isinstance(model, SpeechModel)
+    if dataset.source.is_speech and not hears:
+        raise EvaluationError(
+            f"{dataset.label} is a speech dataset, but the model reads only text. Use a Whisper "
+            "model, such as openai/whisper-tiny, or score another's answers with --predictions."
+        )
+    if hears and not dataset.source.is_speech:
+        raise EvaluationError(
+            f"{dataset.label} has no audio, and a Whisper model reads no text. "
+            "Use a text model, such as google/flan-t5-small, or name only speech tasks."
+        )
+    if hears and task.score_eval:
+        raise EvaluationError(
+            f"A Whisper model only transcribes, so it cannot rank the choices of {dataset.label}. "
+            "Name tasks whose target is the transcript, or score answers with --predictions."
+        )

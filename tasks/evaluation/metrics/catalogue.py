@@ -7,7 +7,7 @@ from typing import Literal
 
 from ...errors import ExperimentError, suggest
 from ...experiment.specs import TaskSpec
-from . import classification, generation, question_answering, regression
+from . import classification, generation, question_answering, regression, transcription
 from .measurement import Attempts, Measurement
 
 
@@ -41,6 +41,8 @@ _METRICS = (
     Metric("BLEU", generation.bleu, "text"),
     Metric("ROUGE", generation.rouge, "text"),
     Metric("Edit Distance", generation.edit_distance, "text"),
+    Metric("WER", transcription.word_error_rate, "text"),
+    Metric("CER", transcription.character_error_rate, "text"),
 )
 _BY_NAME = {metric.name.lower(): metric for metric in _METRICS} | {"other": _ACCURACY}
 

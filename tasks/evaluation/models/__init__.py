@@ -4,6 +4,7 @@ from .language_model import Generated, LanguageModel, Ranked
 from .loading import load_model
 from .location import model_fingerprint
 from .options import ModelError, ModelOptions
+from .speech_model import SpeechModel
 from .tokenizer import HuggingFaceTokenizer, SpecialTokens, Tokenizer
 
 __all__ = [
@@ -14,6 +15,7 @@ __all__ = [
     "ModelOptions",
     "Ranked",
     "SpecialTokens",
+    "SpeechModel",
     "Tokenizer",
     "load_model",
     "model_fingerprint",

@@ -9,14 +9,20 @@ from .language_model import LanguageModel
 from .location import first_line, locate
 from .options import ModelError, ModelOptions
 from .recorded_vocabulary import RecordedVocabulary, SentencePieceTokenizer, read_vocabulary
+from .speech_model import SpeechModel
 from .tokenizer import HuggingFaceTokenizer, Tokenizer
 
 
-def load_model(name_or_folder: str, options: ModelOptions) -> LanguageModel:
+def load_model(name_or_folder: str, options: ModelOptions) -> LanguageModel | SpeechModel:
     require_extra("torch", "Running a model", "torch", "transformers")
     files = ModelFiles(name_or_folder)
     device = _device(options.device)
     with quiet_transformers():
+        if files.config().model_type == "whisper":
+            from transformers import AutoModelForSpeechSeq2Seq
+
+            whisper = files.model(AutoModelForSpeechSeq2Seq, options.dtype, device)
+            return SpeechModel(whisper, files.tokenizer(), options)
         architecture = files.architecture()
         tokenizer: Tokenizer = (
             SentencePieceTokenizer(recorded.encoder)

@@ -1,0 +1,59 @@
+"""Word and character error rates, of normalised text."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ...extras import require_extra
+from .measurement import Attempts, Measurement, UnsuitableMetricError
+
+
+def word_error_rate(attempts: Attempts) -> Measurement:
+    return _error_rate(attempts, "wer", _jiwer().process_words)
+
+
+def character_error_rate(attempts: Attempts) -> Measurement:
+    """Spaces between words count as characters."""
+    return _error_rate(attempts, "cer", _jiwer().process_characters)
+
+
+def _error_rate(attempts: Attempts, key: str, align: Callable[[str, str], Any]) -> Measurement:
+    """All edits over all reference lengths. Of several references, the nearest counts."""
+    counts = []
+    for truth, prediction in attempts.pairs():
+        heard = _normalize(prediction)
+        counts.append(min(_edits(align(_normalize(text), heard)) for text in truth.references))
+    total = sum(length for _, length in counts)
+    if not total:
+        raise UnsuitableMetricError("its targets hold no words. Make the transcript the target.")
+    rate = sum(edits for edits, _ in counts) / total
+    error = None
+    if (size := len(counts)) > 1:
+        # That of a ratio of sums, with the clip as the unit: a clip's errors come together.
+        squares = math.fsum((edits - rate * length) ** 2 for edits, length in counts)
+        error = 100 * math.sqrt(squares * size / (size - 1)) / total
+    return Measurement({key: 100 * rate}, error)
+
+
+def _edits(alignment: Any) -> tuple[int, int]:
+    """The number of edits, and the length of the reference."""
+    missed = alignment.substitutions + alignment.deletions
+    return missed + alignment.insertions, missed + alignment.hits
+
+
+def _normalize(text: str) -> str:
+    from ...speech.transcripts import normalize_transcript
+
+    try:
+        return normalize_transcript(text)
+    except ValueError:
+        # A model that is stuck on a digit writes numbers too large to have a name.
+        return normalize_transcript(re.sub(r"(\d)", r" \1 ", text))
+
+
+def _jiwer() -> Any:
+    require_extra("speech", "Scoring by WER or CER", "jiwer")
+    import jiwer
+
+    return jiwer

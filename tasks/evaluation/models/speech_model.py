@@ -1,0 +1,67 @@
+"""A Whisper model with its tokenizer: clips in, transcripts out."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from .language_model import Generated
+from .options import ModelError, ModelOptions
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_BATCH_CLIPS = 8
+# Start of transcript, language, task and "no timestamps".
+_PROMPT_TOKENS = 4
+
+
+class SpeechModel:
+    def __init__(self, model: Any, tokenizer: Any, options: ModelOptions) -> None:
+        self.model = model
+        self.tokenizer = tokenizer
+        self.options = options
+
+    def transcribe(
+        self, clips: Iterable["np.ndarray"], advance: Callable[[int], None] = lambda count: None
+    ) -> list[Generated]:
+        """Greedy transcripts of the first 30 s of each clip. One batch is in memory at a time."""
+        remaining, results = iter(clips), []
+        while batch := list(islice(remaining, self.options.batch_size or _BATCH_CLIPS)):
+            results += self._transcribe_batch(batch)
+            advance(len(batch))
+        return results
+
+    def _transcribe_batch(self, clips: list["np.ndarray"]) -> list[Generated]:
+        import torch
+
+        from ...speech.features import MAX_SAMPLES, log_mel, pad_features
+        from .loading import quiet_transformers
+
+        model, config = self.model, self.model.config
+        features, mask = pad_features([log_mel(clip, config.num_mel_bins) for clip in clips])
+        multilingual = getattr(model.generation_config, "is_multilingual", False)
+        room = config.max_target_positions - _PROMPT_TOKENS
+        try:
+            with quiet_transformers():
+                # Unlike a text model's, Whisper's own `generate` is needed: it finds the language.
+                rows = model.generate(
+                    torch.from_numpy(features).to(model.device, model.dtype),
+                    attention_mask=torch.from_numpy(mask).to(model.device),
+                    task="transcribe" if multilingual else None,
+                    max_new_tokens=min(self.options.max_new_tokens, room),
+                    num_beams=1,
+                    return_timestamps=False,
+                    force_unique_generate_call=True,
+                ).tolist()
+        except torch.OutOfMemoryError as error:
+            raise ModelError(
+                f"{model.device} ran out of memory on {len(clips)} clip(s). Lower --batch-size."
+            ) from error
+        return [
+            Generated(
+                self.tokenizer.decode(ids, skip_special_tokens=True).strip(),
+                truncated=len(clip) > MAX_SAMPLES,
+                unfinished=self.tokenizer.eos_token_id not in ids,
+            )
+            for clip, ids in zip(clips, rows, strict=True)
+        ]
