@@ -40,6 +40,13 @@ class SpeechFeatureConverter(seqio.EncDecFeatureConverter):  # type: ignore[misc
             raise ValueError("a row holds one clip, so speech cannot be packed: pass pack=False")
         super().__init__(pack=False, apply_length_check=apply_length_check, bos_id=bos_id)
 
+    def __call__(
+        self, ds: tf.data.Dataset, task_feature_lengths: Mapping[str, int]
+    ) -> tf.data.Dataset:
+        # `seqio.Evaluator` gives a length for every feature, but a clip's is always 30 s.
+        lengths = {name: n for name, n in task_feature_lengths.items() if name != AUDIO}
+        return super().__call__(ds, lengths)
+
     def get_model_feature_lengths(self, task_feature_lengths: Mapping[str, int]) -> dict[str, int]:
         frames = dict.fromkeys(("input_features", "feature_attention_mask"), FEATURES_SHAPE[1])
         return {**super().get_model_feature_lengths(task_feature_lengths), **frames}

@@ -20,6 +20,7 @@ import tensorflow as tf
 from ..errors import ExperimentError, suggest
 from ..experiment.specs import Experiment
 from ..settings import packaged_data
+from ..store.features import AUDIO
 from .registration import register_experiment
 from .source import PromptedSource
 from .vocabulary import SpecVocabulary
@@ -107,6 +108,11 @@ def check_mixture(name: str | None, mode: str | None) -> None:
     for task in seqio.get_subtasks(seqio.get_mixture_or_task(name)):
         if not isinstance(task.source, PromptedSource):
             continue
+        if AUDIO in task.output_features:
+            raise ExperimentError(
+                f"{name} is of an experiment with a speech dataset, and t5's models take no "
+                "audio. Name an experiment (-e) of text datasets alone."
+            )
         if mode == "score_eval" and not _is_twin(task.name):
             raise ExperimentError(
                 f"{name} cannot be ranked, as {task.name} is not a `_score_eval` twin. "

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -64,6 +65,29 @@ def test_a_mixture_gives_the_streams_rows_with_and_without_a_cache(
     assert as_rows(one_batch(seqio, use_cached=True)) < expected
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("lengths", [None, LENGTHS])
+def test_seqios_evaluator_scores_transcripts(write_speech, seqio, lengths):
+    template = {"name": "write", "jinja": "<SpeechHere> ||| {{ transcript }}", "metrics": ["WER"]}
+    promptmix.register(write_speech(templates=[template]))
+    converter = promptmix.SpeechFeatureConverter()
+    evaluator = seqio.Evaluator("tones_write", converter, "test", sequence_length=lengths)
+
+    def predict(dataset, **unused):
+        return [(n, x["decoder_target_tokens"]) for n, x in dataset.as_numpy_iterator()]
+
+    scores, _ = evaluator.evaluate(compute_metrics=True, step=0, predict_fn=predict)
+    assert scores.result()["tones_write"]["wer"] == 0
+
+
+def test_t5s_launcher_refuses_audio(write_speech, seqio):
+    from promptmix.registry.t5_mesh import check_mixture
+
+    promptmix.register(write_speech())
+    with pytest.raises(promptmix.PromptmixError, match="take no audio"):
+        check_mixture("train", "train")
+
+
 def test_examples_reach_tf_data_with_their_audio(write_speech):
     dataset = promptmix.tf_dataset(promptmix.stream("train", write_speech(), epochs=1))
 
@@ -127,3 +151,13 @@ def test_a_model_learns_from_the_stock_tools_cache(write_speech, seqio, tmp_path
     torch.optim.SGD(model.parameters(), lr=0.01).step()
     assert whisper.conv1.weight.grad.abs().sum() > 0
     assert loss() < before
+
+
+@pytest.mark.slow
+def test_the_manuals_example_runs(seqio, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/speech-tasks.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("".join(re.findall(r"(?s)```python\n(.*?)```", page)), names)
+
+    assert next(iter(names["dataset"]))["feature_attention_mask"].numpy().sum() == 2 * 50

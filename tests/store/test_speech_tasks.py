@@ -142,3 +142,18 @@ next(promptmix.batches("pets_say", {str(write_experiment())!r}, batch_size=2, pa
 print([name for name in sys.modules if "speech" in name or name in ("soundfile", "soxr")])
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_a_manifest_whose_clips_are_all_dropped_says_so(write_speech, cli):
+    result = cli("prepare", "tones_write", "-e", write_speech(settings="min_duration = 1"))
+
+    assert "tones, train: kept 0 clips (0.0 s), dropped 3 (1.2 s; 3 too_short)." in result.out
+
+
+def test_a_list_of_files_gives_unlabelled_examples(write_speech, tmp_path):
+    sheet = write_speech()
+    (tmp_path / "files.txt").write_text("1-1.0.wav\n")
+    sheet.write_text(sheet.read_text().replace("test=tones.json", "test=files.txt"))
+    (example,) = promptmix.stream("tones_write", sheet, "test", epochs=1)
+
+    assert (example["targets_pretokenized"], len(example["audio"])) == ("<NO LABEL>", 6400)
