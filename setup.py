@@ -10,7 +10,7 @@ setup(
     description="Prompted multitask training: one sheet of datasets in, seqio mixtures out",
     long_description=README.read_text(encoding="utf-8") if README.exists() else "",
     long_description_content_type="text/markdown",
-    license_expression="Apache-2.0",
+    license_expression="Apache-2.0 AND CC-BY-SA-4.0",  # The latter for the segmenter model.
     python_requires=">=3.11",
     package_dir={"promptmix": "tasks", "promptmix.data": "data"},
     packages=["promptmix", "promptmix.data", *(f"promptmix.{p}" for p in find_packages("tasks"))],
