@@ -20,6 +20,8 @@ TAIL_FRAMES = 2
 
 _WINDOW = 400
 _HANN = np.hanning(_WINDOW + 1)[:-1]
+# Few enough for their spectra to stay in the processor's cache.
+_BLOCK_FRAMES = 64
 _MIN_POWER = 1e-10
 # In the units of the result, where 1 is 40 dB: digital silence, and the range below the peak.
 _SILENCE = -1.5
@@ -34,12 +36,15 @@ def log_mel(samples: np.ndarray, mel_bins: int = MEL_BINS) -> np.ndarray:
     samples = samples[:MAX_SAMPLES]
     frames = -(-len(samples) // HOP) + TAIL_FRAMES
     computed = min(frames, MAX_FRAMES)
-    signal = np.zeros(min(frames * HOP + _WINDOW, MAX_SAMPLES))
+    signal = np.zeros(min(frames * HOP + _WINDOW, MAX_SAMPLES), np.float32)
     signal[: len(samples)] = samples
     signal = np.pad(signal, _WINDOW // 2, mode="reflect")
     windows = np.lib.stride_tricks.sliding_window_view(signal, _WINDOW)[::HOP][:computed]
-    spectrum = np.fft.rfft(windows * _HANN)
-    power = np.ascontiguousarray((spectrum.real**2 + spectrum.imag**2).T, dtype=np.float32)
+    power = np.empty((_WINDOW // 2 + 1, computed), np.float32)
+    for start in range(0, computed, _BLOCK_FRAMES):
+        block = slice(start, start + _BLOCK_FRAMES)
+        spectrum = np.fft.rfft(windows[block] * _HANN).astype(np.complex64)
+        power[:, block] = (spectrum.real**2 + spectrum.imag**2).T
 
     mel = np.zeros((mel_bins, frames), np.float32)
     # A filter spans a few frequencies. One large product would be mostly zeros, on many threads.

@@ -3,6 +3,7 @@
 import functools
 import re
 import string
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from ..extras import require_extra
@@ -40,7 +41,9 @@ def normalize_transcript(text: str, labels: Sequence[str] = LABELS) -> str:
         require_extra("speech", "Transliterating", "anyascii")
         from anyascii import anyascii
 
-        text = anyascii(" ".join(text.split()))
+        # Emoji and musical notes are not said, but would be replaced by their names.
+        said = "".join(" " if unicodedata.category(c) == "So" else c for c in text)
+        text = anyascii(" ".join(said.split()))
     text = spell_numbers(text.lower())
     text = _ABBREVIATION.sub(lambda match: f"{_ABBREVIATIONS[match[1]]} ", text)
     text = " ".join(text.translate(_replacements("".join(labels))).split())

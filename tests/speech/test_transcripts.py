@@ -28,6 +28,7 @@ from promptmix.speech.transcripts import CharacterLabels, normalize_transcript
         ("007 0", "zero zero seven zero"),
         ("1000000001 2000000000", "one zero zero zero zero zero zero zero zero one two billion"),
         ("Dr. Drs. St.John dr co-op", "doctor doctors saint john dr co op"),
+        ("la 🎵 la", "la la"),
         ("R&D + MP3", "r and d plus mp three"),
         (" Café\N{EM DASH}it\N{RIGHT SINGLE QUOTATION MARK}s\tnaïve\x07\n", "cafe it's naive"),
     ],

@@ -38,30 +38,33 @@ class SpeechModel:
         from .loading import quiet_transformers
 
         model, config = self.model, self.model.config
-        features, mask = pad_features([log_mel(clip, config.num_mel_bins) for clip in clips])
+        features, _ = pad_features([log_mel(clip, config.num_mel_bins) for clip in clips])
         multilingual = getattr(model.generation_config, "is_multilingual", False)
         room = config.max_target_positions - _PROMPT_TOKENS
         try:
-            with quiet_transformers():
-                # Unlike a text model's, Whisper's own `generate` is needed: it finds the language.
+            with quiet_transformers(), torch.no_grad():
+                # Given features, `generate` would encode them twice, once to find the language.
+                encoded = model.get_encoder()(
+                    torch.from_numpy(features).to(model.device, model.dtype)
+                )
                 rows = model.generate(
-                    torch.from_numpy(features).to(model.device, model.dtype),
-                    attention_mask=torch.from_numpy(mask).to(model.device),
+                    encoder_outputs=encoded,
                     task="transcribe" if multilingual else None,
                     max_new_tokens=min(self.options.max_new_tokens, room),
                     num_beams=1,
                     return_timestamps=False,
                     force_unique_generate_call=True,
                 ).tolist()
+                texts = self.tokenizer.batch_decode(rows, skip_special_tokens=True)
         except torch.OutOfMemoryError as error:
             raise ModelError(
                 f"{model.device} ran out of memory on {len(clips)} clip(s). Lower --batch-size."
             ) from error
         return [
             Generated(
-                self.tokenizer.decode(ids, skip_special_tokens=True).strip(),
+                text.strip(),
                 truncated=len(clip) > MAX_SAMPLES,
                 unfinished=self.tokenizer.eos_token_id not in ids,
             )
-            for clip, ids in zip(clips, rows, strict=True)
+            for clip, ids, text in zip(clips, rows, texts, strict=True)
         ]
