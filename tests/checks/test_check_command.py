@@ -93,7 +93,7 @@ def test_overlapping_rows_are_left_out_and_a_stale_list_is_made_again(
     assert json.loads(file.read_text())["datasets"]["pets"]["rows"] == [0]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_d4_trains_on_62_unlabelled_questions(cli, shared, monkeypatch):
     monkeypatch.setenv("PROMPTMIX_DATA", str(shared / "data/datasets"))
 

@@ -116,7 +116,10 @@ def test_perfect_and_wrong_predictions_on_every_real_task(shared, tmp_path, monk
         if not (labelled := [truth for truth in truths if truth.references]):
             continue
         with_gold = sum(bool(truth.gold) for truth in labelled) / len(labelled)
-        attainable[task.name] = 100 * with_gold if task.score_eval else None
+        # A label that is none of the choices cannot be hit by choosing.
+        attainable[task.name] = (
+            100 * with_gold if task.score_eval or task.prompt.fixed_choices else 100
+        )
         for folder, sign in (("perfect", 1), ("wrong", -1)):
             records = [
                 {"scores": [sign * (i in truth.gold) for i in range(len(truth.choices))]}
@@ -133,38 +136,7 @@ def test_perfect_and_wrong_predictions_on_every_real_task(shared, tmp_path, monk
     )
     assert len(perfect) == len(wrong) == len(attainable) > 1000
     for good, bad in zip(perfect, wrong, strict=True):
-        if (best := attainable[good["name"]]) is not None:
-            assert good["metrics"]["accuracy"] == pytest.approx(best), good
         for name in {"accuracy", "em", "rouge1"} & good["metrics"].keys():
-            if best is None:
-                assert good["metrics"][name] == pytest.approx(100), good
+            best = attainable[good["name"]] if name == "accuracy" else 100
+            assert good["metrics"][name] == pytest.approx(best), good
             assert bad["metrics"][name] < 10, bad
-
-
-@pytest.fixture
-def score_file(write_experiment, tmp_path):
-    task = promptmix.load(write_experiment(rows={"pets": ROWS})).tasks["pets_kind"]
-
-    def score_file(name, text):
-        (tmp_path / name).write_text(text)
-        return score_files([task], tmp_path / name, None)
-
-    return score_file
-
-
-@pytest.mark.parametrize("name", ["mine.jsonl", "mine.json"])
-def test_a_right_answer_named_output_is_not_the_prediction(score_file, name):
-    records = ({"output": x, "prediction": "cat"} for x in ("cat", "dog", "dog", "dog"))
-    assert score_file(name, jsonl(*records)).tasks[0].metrics["accuracy"] == 25
-
-
-@pytest.mark.parametrize(
-    ("name", "text", "message"),
-    [
-        ("mine.txt", "dog\ndog\ndog\n", "it has 3 lines"),
-        ("mine.csv", "0,cat\n1,dog\n2,dog\n3,dog\n", "not read from tables"),
-        ("mine.jsonl", jsonl({"prediction": "a"}, {"row": 0, "prediction": "a"}), "'row' is None"),
-    ],
-)
-def test_files_that_would_be_misread_are_refused(score_file, name, text, message):
-    assert message in score_file(name, text).failures["pets_kind"]

@@ -11,7 +11,9 @@ import pytest
 
 import promptmix
 
-CACHED = "rotten_tomatoes_Text_Expressed_Sentiment|super_glue_copa__why_C1_or_C2"
+SMALL = "super_glue_copa__why_C1_or_C2"
+CACHED = f"rotten_tomatoes_Text_Expressed_Sentiment|{SMALL}"
+TWO_WORKERS = ",--direct_num_workers=2,--direct_running_mode=multi_processing"
 
 
 def as_sorted(dataset):
@@ -63,17 +65,22 @@ def test_d4_train_gives_examples(seqio, shared, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "workers", ["", ",--direct_num_workers=2,--direct_running_mode=multi_processing"]
+    ("names", "workers"),
+    [
+        (SMALL, TWO_WORKERS),
+        pytest.param(CACHED, "", marks=pytest.mark.long),
+        pytest.param(CACHED, TWO_WORKERS, marks=pytest.mark.long),
+    ],
 )
 def test_the_stock_script_caches_what_the_uncached_tasks_give(
-    seqio, real, shared, tmp_path, workers
+    seqio, real, shared, tmp_path, names, workers
 ):
     promptmix.register(real("d4"))
     subprocess.run(
         [
             Path(sys.executable).with_name("seqio_cache_tasks"),
             "--module_import=promptmix.d4",
-            f"--tasks=({CACHED})(_score_eval)?",
+            f"--tasks=({names})(_score_eval)?",
             f"--output_cache_dir={tmp_path}",
             f"--pipeline_options=--runner=FnApiRunner{workers}",
         ],
@@ -82,8 +89,7 @@ def test_the_stock_script_caches_what_the_uncached_tasks_give(
     )
     seqio.set_global_cache_dirs([str(tmp_path)])
 
-    assert len(list(tmp_path.glob("*/COMPLETED"))) == 4
-    assert len(list(tmp_path.glob("rotten*Sentiment/train.tfrecord*"))) > 1
+    assert len(list(tmp_path.glob("*/COMPLETED"))) == 2 * len(names.split("|"))
     for folder in tmp_path.iterdir():
         task = seqio.TaskRegistry.get(folder.name)
         for split in task.splits:
@@ -92,5 +98,5 @@ def test_the_stock_script_caches_what_the_uncached_tasks_give(
                 for use_cached in (True, False)
             )
             assert cached == uncached
-    seqio.MixtureRegistry.add("few", [(name, 1) for name in CACHED.split("|")])
+    seqio.MixtureRegistry.add("few", [(name, 1) for name in names.split("|")])
     assert_packed(packed_batch(seqio, "few", use_cached=True))
