@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -43,9 +44,11 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             data, home = Path(scratch, "data"), Path(scratch, "home")
             shutil.copytree(settings.home(), home, ignore=shutil.ignore_patterns("store", "rows"))
-            for label in DATASETS:
-                for path in (real_datasets() / label).glob("*.parquet"):
-                    grow(path, data / label / path.name, copies)
+            files = [path for d in DATASETS for path in (real_datasets() / d).glob("*.parquet")]
+            grown = [data / path.relative_to(real_datasets()) for path in files]
+            # Not in this process, whose peak memory those that it starts would inherit.
+            with ProcessPoolExecutor() as pool:
+                list(pool.map(grow, files, grown, [copies] * len(files)))
             steps = {"prepare": [], "prepare again": [], "cache": ["--out", f"{scratch}/cache"]}
             for step, extra in steps.items():
                 command = [*PROMPTMIX, step.split()[0], *names, "-e", "t0", "--json", *extra]

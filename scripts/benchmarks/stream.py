@@ -13,8 +13,9 @@ OURS = """
 import json, resource, sys, time, promptmix
 start = time.perf_counter()
 batches = promptmix.batches("train", sys.argv[1], batch_size=64, start_step=10**9)
+opened = time.perf_counter()
 next(batches)
-first, peaks = time.perf_counter() - start, []
+first, peaks = [opened - start, time.perf_counter() - opened], []
 before, start = batches.counts.examples, time.process_time()
 for steps in (300, 2700):
     for _ in range(steps):
@@ -60,7 +61,7 @@ def main() -> None:
             f"{padding:.1%} of input positions are padding"
         )
     print(f"stream / seqio, in batches: {ours[1] / theirs[1]:.1f}")
-    print(f"first batch at step 10^9, with loading and imports: {ours[3]:.2f} s")
+    print("opening, with imports: {:.2f} s; first batch at step 10^9: {:.2f} s".format(*ours[3]))
     print(f"peak MB after 300 and 3,000 steps: {ours[4]}; examples left without room: {ours[5]}")
 
 
