@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -15,7 +14,7 @@ from .options import (
     NamesArgument,
     load_experiment,
 )
-from .output import counted, fail_on, print_json, print_table, reasons, say, warn
+from .output import fail_on_stopped_tasks, print_json, print_table, reasons, say, warn
 
 if TYPE_CHECKING:
     from ..evaluation.results import Results, TaskResult
@@ -100,8 +99,7 @@ def evaluate(
         print_json({"tasks": results.tasks, "datasets": results.datasets, "failures": failures})
     elif results.tasks:
         _print_results(results)
-    stopped = Counter(results.failures.values())
-    fail_on(f"{message} [stops {counted(count, 'task')}]" for message, count in stopped.items())
+    fail_on_stopped_tasks(results.failures.values())
 
 
 def _print_results(results: Results) -> None:

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -42,6 +43,12 @@ def fail_on(errors: Iterable[str]) -> None:
         warn(error, "error")
     if distinct:
         raise typer.Exit(1)
+
+
+def fail_on_stopped_tasks(errors: Iterable[str]) -> None:
+    """`errors` has one for each task that failed; each is told once, with its count."""
+    stopped = Counter(errors)
+    fail_on(f"{message} [stops {counted(count, 'task')}]" for message, count in stopped.items())
 
 
 def print_json(value: Any) -> None:

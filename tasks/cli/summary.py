@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from .output import counted, fail_on, print_json, print_table, reasons, say, warn
+from .output import counted, fail_on_stopped_tasks, print_json, print_table, reasons, say, warn
 
 if TYPE_CHECKING:
     from ..store.prepare import Outcome, Prepared
@@ -30,8 +30,7 @@ def print_outcome(outcome: Outcome, verb: str, as_json: bool) -> None:
             say(line)
         for reason, count in Counter(item.message for item in outcome.skipped).items():
             say(f"Skipped {counted(count, 'task')}: {reason}")
-    stopped = Counter(failure.message for failure in outcome.failures)
-    fail_on(f"{message} [stops {counted(count, 'task')}]" for message, count in stopped.items())
+    fail_on_stopped_tasks(failure.message for failure in outcome.failures)
 
 
 def _describe(prepared: Prepared) -> dict[str, Any]:
