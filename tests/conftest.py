@@ -10,7 +10,9 @@ from hypothesis import settings
 
 import promptmix
 from promptmix.cli.app import main
+from promptmix.errors import VocabularyError
 from promptmix.settings import packaged_data
+from promptmix.vocabulary import VocabularySpec, load_encoder
 
 PETS = [{"text": f"pet {number}", "label": number % 2} for number in range(10)]
 PET_TEMPLATES = [
@@ -180,3 +182,13 @@ def tiny_t5(tmp_path_factory, sample_vocabulary):
     config = T5Config(vocab_size=len(tokenizer), decoder_start_token_id=0, **sizes)
     T5ForConditionalGeneration(config).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def t5():
+    spec = VocabularySpec.parse("t5", Path())
+    try:
+        load_encoder(spec)
+    except VocabularyError as error:
+        pytest.skip(str(error))
+    return spec

@@ -1,6 +1,5 @@
 import dataclasses
 import pickle
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,16 +21,6 @@ LAYOUTS = {
     "shifted": {"shift": 103, "extra_ids": 0},
     "shifted with newline": {"shift": 103, "extra_ids": 0, "newline": "<n>"},
 }
-
-
-@pytest.fixture(scope="module")
-def t5():
-    spec = VocabularySpec.parse("t5", Path())
-    try:
-        load_encoder(spec)
-    except VocabularyError as error:
-        pytest.skip(str(error))
-    return spec
 
 
 @pytest.fixture(scope="module", params=LAYOUTS)

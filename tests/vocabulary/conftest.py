@@ -1,13 +1,9 @@
 import functools
 import io
 import random
-from pathlib import Path
 
 import pytest
 import sentencepiece
-
-from promptmix.errors import VocabularyError
-from promptmix.vocabulary import VocabularySpec, load_encoder
 
 WORDS = "the cat sat on a mat and then there was another banana naïve café 1999 ... ab ba!"
 
@@ -35,13 +31,3 @@ def train(tmp_path_factory):
         return path
 
     return trained
-
-
-@pytest.fixture(scope="session")
-def t5():
-    spec = VocabularySpec.parse("t5", Path())
-    try:
-        load_encoder(spec)
-    except VocabularyError as error:
-        pytest.skip(str(error))
-    return spec
