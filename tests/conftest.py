@@ -56,6 +56,8 @@ def shared():
     folder = os.environ.get("PROMPTMIX_TEST_DATA")
     if not folder:
         pytest.skip("needs real datasets: set PROMPTMIX_TEST_DATA")
+    if missing := [part for part in ("data", "expected") if not Path(folder, part).is_dir()]:
+        pytest.fail(f"PROMPTMIX_TEST_DATA is {folder}, which has no {missing[0]}/", pytrace=False)
     return Path(folder).resolve()
 
 
@@ -190,5 +192,7 @@ def t5():
     try:
         load_encoder(spec)
     except VocabularyError as error:
+        if os.environ.get("PROMPTMIX_TEST_DATA"):
+            pytest.fail(f"The comparisons with the original need T5's vocabulary. {error}")
         pytest.skip(str(error))
     return spec
