@@ -13,7 +13,11 @@ from .errors import TrainingError
 
 @dataclass(frozen=True)
 class Recipe:
-    """What decides the weights. The defaults suit t5-small on a CPU."""
+    """What decides the weights. The defaults suit t5-small on a CPU.
+
+    A checkpoint that lacks a field is read with its default, so a new field's default has to be
+    what runs did before it.
+    """
 
     # Rows in a step, of all processes together.
     batch_size: int = 8

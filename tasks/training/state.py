@@ -6,7 +6,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..mixing.packing import PACKING_VERSION
 from .errors import TrainingError
+from .recipe import Recipe
 
 FORMAT_VERSION = 1
 STATE_FILE = "training.json"
@@ -22,6 +24,13 @@ class Origin:
     model_fingerprint: str
     # As `MixtureOrder.identity` gives them.
     tasks: dict[str, dict[str, str | int]]
+    packing_version: int = PACKING_VERSION
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Origin":
+        """What an older checkpoint does not record is as it was before it could be chosen."""
+        recipe = asdict(Recipe()) | record["recipe"]
+        return cls(**{"packing_version": 1, **record, "recipe": recipe})
 
     def changes_since(self, old: "Origin") -> list[str]:
         changes = [
@@ -29,6 +38,15 @@ class Origin:
             for name, value in self.recipe.items()
             if value != old.recipe[name]
         ]
+        if (
+            self.recipe["pack"]
+            and old.recipe["pack"]
+            and self.packing_version != old.packing_version
+        ):
+            changes.append(
+                f"the packing was version {old.packing_version} and is version "
+                f"{self.packing_version} in this release of promptmix"
+            )
         if self.model_fingerprint != old.model_fingerprint:
             changes.append(
                 f"the files of the starting model {self.model} changed"
@@ -57,10 +75,7 @@ class Evaluation:
 
     def scalars(self) -> dict[str, float]:
         losses = {f"validation_loss/{name}": loss for name, loss in self.validation_loss.items()}
-        return losses | {
-            "median_{method}_{metric}/{dataset}".format_map(result): result["median"]
-            for result in self.datasets
-        }
+        return losses | {_tag(result): result["median"] for result in self.datasets}
 
 
 @dataclass
@@ -88,7 +103,7 @@ class State:
                     f"{path} has format {version}, and this promptmix reads {FORMAT_VERSION}. "
                     f"Resume with the release that wrote it, or start anew with --model {folder}."
                 )
-            values["origin"] = Origin(**values["origin"])
+            values["origin"] = Origin.from_record(values["origin"])
             values["evaluations"] = [Evaluation(**item) for item in values["evaluations"]]
             return cls(**values)
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
@@ -99,6 +114,11 @@ def damaged(path: Path) -> TrainingError:
     return TrainingError(
         f"{path} is missing or damaged. Delete {path.parent} to resume from the checkpoint before."
     )
+
+
+def _tag(result: dict[str, Any]) -> str:
+    shots = f"_{result['shots']}shot" if result.get("shots") else ""
+    return "median_{method}_{metric}/{dataset}".format_map(result) + shots
 
 
 def _some(names: list[str]) -> str:

@@ -2,6 +2,7 @@ import pytest
 
 from promptmix import PromptmixError
 from promptmix.training.recipe import Recipe
+from promptmix.training.state import Evaluation
 
 
 def test_the_t0_preset_and_options_that_win_over_it():
@@ -23,3 +24,13 @@ def test_the_t0_preset_and_options_that_win_over_it():
 def test_wrong_settings_are_refused(preset, chosen, message):
     with pytest.raises(PromptmixError, match=message):
         Recipe.from_preset(preset, **chosen)
+
+
+def test_each_number_of_shots_has_its_own_scalar():
+    result = {"dataset": "pets", "method": "rank", "metric": "accuracy"}
+    results = [result | {"median": 10}, result | {"shots": 4, "median": 90}]
+    expected = {"median_rank_accuracy/pets": 10, "median_rank_accuracy/pets_4shot": 90}
+
+    assert Evaluation(0, {}, results).scalars() == expected
+    results[0]["shots"] = 0
+    assert Evaluation(0, {}, results).scalars() == expected
