@@ -1,41 +1,87 @@
-"""Files as a release wrote them, from the sample. Every later release has to open them."""
+"""Files as a release wrote them (see `write_stored.py`). Every later release has to open them."""
 
 import json
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import promptmix
-from promptmix.evaluation.saved_run import read_results
-from promptmix.training.state import State
 
+RELEASES = sorted(path.name for path in Path(__file__).with_name("stored").iterdir())
 TASK = "claims_follows"
-ARGUMENTS = (TASK, "-e", "sample", "--split", "validation", "--json")
 
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda p: p.name)
-def stored(request, tmp_path, monkeypatch):
-    folder = shutil.copytree(request.param, tmp_path / "stored")
-    monkeypatch.setenv("PROMPTMIX_HOME", str(folder / "home"))
-    return folder
+@pytest.fixture(params=RELEASES)
+def experiment(request, enter_release):
+    """0.1.0's files are of the sample. Later releases keep their experiment with them."""
+    enter_release(request.param)
+    return "sample" if request.param == "0.1.0" else "tiny.csv"
 
 
-def test_the_store_is_reused_and_holds_what_the_export_holds(stored, cli):
-    assert [task["reused"] for task in cli("prepare", *ARGUMENTS).json["tasks"]] == [True]
-    lines = (stored / "export" / TASK / "validation.jsonl").read_text().splitlines()
-    examples = sorted(
-        promptmix.stream(TASK, "sample", "validation", epochs=1), key=lambda x: x["row"]
-    )
-    assert [
-        {"task": TASK, "row": n, **json.loads(line)} for n, line in enumerate(lines)
-    ] == examples
+since_0_2 = pytest.mark.parametrize("experiment", RELEASES[1:], indirect=True)
 
 
-def test_the_cache_is_current_and_seqio_reads_it(stored, cli, seqio):
-    assert cli("cache", *ARGUMENTS, "--out", stored / "cache").json["tasks"][0]["reused"]
-    promptmix.register("sample")
-    seqio.set_global_cache_dirs([str(stored / "cache")])
+@pytest.fixture
+def run(cli, experiment):
+    def succeed(*arguments):
+        done = cli(*arguments, "-e", experiment, "--json")
+        assert done.status == 0, done.err
+        return done.json
+
+    return succeed
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*.arrow")}
+
+
+def test_the_store_is_reused_and_holds_what_the_export_holds(experiment, run):
+    (prepared,) = run("prepare", TASK, "--split", "validation")["tasks"]
+    assert prepared["reused"]
+    examples = promptmix.stream(TASK, experiment, "validation", epochs=1)
+    assert sorted(examples, key=lambda x: x["row"]) == [
+        {"task": TASK, "row": n, **line}
+        for n, line in enumerate(lines(f"export/{TASK}/validation.jsonl"))
+    ]
+
+
+@since_0_2
+def test_nothing_in_the_home_is_stale_or_made_again(run):
+    before = contents("home")
+    assert all(task["reused"] for task in run("prepare", "train")["tasks"])
+    listed = run("store", "--prune", "--stale", "--unfinished", "--dry-run")
+    assert listed["entries"] == []
+    assert len(run("store")["row_copies"]) == 2
+    assert contents("home") == before
+
+
+@since_0_2
+def test_the_copies_of_rows_give_the_same_examples_again(experiment, run):
+    copies = contents("home/rows")
+    stored = list(promptmix.stream("train", experiment, epochs=1))
+    shutil.rmtree("home/store")
+
+    assert list(promptmix.stream("train", experiment, epochs=1)) == stored
+    assert contents("home/rows") == copies != {}
+
+
+@since_0_2
+def test_the_left_out_rows_are_left_out(experiment, monkeypatch, tmp_path):
+    monkeypatch.setenv("PROMPTMIX_HOME", str(tmp_path / "empty"))
+    rows = [example["row"] for example in promptmix.stream(TASK, experiment, epochs=1)]
+    assert sorted(rows) == [0, 1, 2, 3, 4, 5, 6]
+
+
+def test_the_cache_is_current_and_seqio_reads_it(experiment, run, seqio):
+    assert run("cache", TASK, "--split", "validation", "--out", "cache")["tasks"][0]["reused"]
+    promptmix.register(experiment)
+    seqio.set_global_cache_dirs([str(Path("cache").resolve())])
     task = seqio.TaskRegistry.get(TASK)
     cached, fresh = (
         [x["inputs"].numpy().tolist() for x in task.get_dataset(None, "validation", use, False)]
@@ -44,16 +90,48 @@ def test_the_cache_is_current_and_seqio_reads_it(stored, cli, seqio):
     assert cached == fresh != []
 
 
-def test_a_checkpoint_record_still_describes_its_mixture(stored):
-    state = State.read(stored / "checkpoint")
-    assert state.step == 2
-    assert state.origin.tasks == promptmix.stream("sample_train", "sample").order.identity()
+def test_the_export_is_current(run):
+    exported = run("export", TASK, "--split", "validation", "--out", "export", "--format", "jsonl")
+    assert [task["reused"] for task in exported["tasks"]] == [True]
 
 
-def test_results_are_scored_again_alike_and_reported(stored, cli):
-    (saved,) = read_results(stored / "results/results.json")["tasks"]
-    scored = cli(
-        "eval", saved["name"], "-e", "sample", "--predictions", stored / "results", "--json"
+@since_0_2
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [("stream.jsonl", lines), ("stream.parquet", lambda name: pq.read_table(name).to_pylist())],
+)
+def test_a_stream_file_is_written_again_alike(run, name, read):
+    run("stream", "train", "--examples", 6, "--start", 1000, "--out", f"new-{name}")
+    for released, again in zip(read(name), read(f"new-{name}"), strict=True):
+        assert again.items() >= released.items()
+
+
+def test_results_are_scored_again_alike_and_reported(run, cli):
+    (saved,) = json.loads(Path("results/results.json").read_text())["tasks"]
+    scored = run("eval", saved["name"], "--predictions", "results")
+    assert scored["tasks"][0]["metrics"]["accuracy"] == saved["metrics"]["accuracy"]
+    assert cli("report", "results", "--out", "report.html").status == 0
+
+
+@since_0_2
+def test_saved_answers_are_reused(run):
+    answers = Path(f"results/{TASK}_score_eval/validation.jsonl")
+    # A mark that the model would not make again.
+    marked = [line | {"scores": [-1.0, -2.0], "picked": 0} for line in lines(answers)]
+    answers.write_text("".join(json.dumps(line) + "\n" for line in marked))
+
+    run("eval", f"{TASK}_score_eval", "--model", "run", "--out", "results")
+    assert lines(answers) == marked
+
+
+@since_0_2
+def test_a_checkpoint_gives_the_same_scores_with_its_recorded_vocabulary(run):
+    for path in Path("run").glob("tokenizer*"):
+        path.unlink()
+    run("eval", f"{TASK}_score_eval", "--model", "run", "--out", "again")
+
+    released, again = (
+        [score for x in lines(f"{out}/{TASK}_score_eval/validation.jsonl") for score in x["scores"]]
+        for out in ("results", "again")
     )
-    assert scored.json["tasks"][0]["metrics"]["accuracy"] == saved["metrics"]["accuracy"]
-    assert cli("report", stored / "results", "--out", stored / "report.html").status == 0
+    assert again == pytest.approx(released, abs=1e-3)

@@ -1,5 +1,6 @@
 """What programs written against a release rely on. Add to `surface.json`; never take from it."""
 
+import importlib.util
 import inspect
 import json
 import pkgutil
@@ -8,14 +9,18 @@ from pathlib import Path
 import pytest
 import typer
 
+import promptmix
 from promptmix.cli.app import app
 
 SURFACE = json.loads(Path(__file__).with_name("surface.json").read_text())
 
 
-def parameters(name):
-    signature = inspect.signature(pkgutil.resolve_name(name))
-    return [str(p.replace(annotation=p.empty)) for p in signature.parameters.values()]
+def assert_takes(function, promised):
+    """And besides those, only optional parameters."""
+    parameters = inspect.signature(function).parameters.values()
+    actual = [str(p.replace(annotation=p.empty)) for p in parameters]
+    assert actual[: len(promised)] == promised
+    assert all("=" in parameter for parameter in actual[len(promised) :])
 
 
 def flags(command):
@@ -25,9 +30,25 @@ def flags(command):
 
 @pytest.mark.parametrize("name", SURFACE["python"])
 def test_a_function_keeps_its_parameters_and_gains_only_optional_ones(name):
-    promised, actual = SURFACE["python"][name], parameters(name)
-    assert actual[: len(promised)] == promised
-    assert all("=" in parameter for parameter in actual[len(promised) :])
+    assert_takes(pkgutil.resolve_name(name), SURFACE["python"][name])
+
+
+@pytest.mark.parametrize("method", SURFACE["streams"])
+def test_both_kinds_of_stream_keep_a_method(method):
+    examples = promptmix.stream("claims_follows", "sample")
+    for stream in (examples, promptmix.batches("claims_follows", "sample", batch_size=1)):
+        assert_takes(getattr(type(stream), method), SURFACE["streams"][method])
+
+
+@pytest.mark.parametrize("name", SURFACE["names"])
+def test_a_documented_name_can_be_imported(name):
+    assert pkgutil.resolve_name(name)
+
+
+@pytest.mark.parametrize("name", SURFACE["registering modules"])
+def test_a_module_that_registers_an_experiment_is_there(name):
+    """Importing it would fetch the templates."""
+    assert importlib.util.find_spec(name)
 
 
 @pytest.mark.parametrize("command", SURFACE["commands"])
