@@ -3,12 +3,11 @@
 import hashlib
 import json
 import random
-import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from jinja2 import Undefined, pass_context
+from jinja2 import pass_context
 from jinja2.runtime import Context
 
 
@@ -21,23 +20,6 @@ def most_frequent(items: Iterable[Hashable]) -> list[Hashable]:
 
 def highlight(text: object) -> str:
     return f"<span style='color: #F08080'>{text}</span>"
-
-
-def pick_choice(choices: Any, label: Any) -> Any:
-    """The choice at `label`, which may also be a whole number in any form, or a choice's text."""
-    if not isinstance(choices, list):
-        return Undefined(name="answer_choices")
-    if isinstance(label, str):
-        if re.fullmatch(r"\s*\d{1,9}(\.0*)?\s*", label):
-            label = float(label)
-        else:
-            same = [choice for choice in choices if choice.casefold() == label.strip().casefold()]
-            return label if label in same else next(iter(same), Undefined(name=label))
-    if isinstance(label, float) and label.is_integer():
-        label = int(label)
-    if isinstance(label, int) and -len(choices) <= label < len(choices):
-        return choices[label]
-    return Undefined(name=f"answer_choices[{label!r}]")
 
 
 class RowDraws:

@@ -4,6 +4,7 @@ import copy
 import re
 import traceback
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from types import GeneratorType
 from typing import Any
 
@@ -15,8 +16,9 @@ from jinja2.lexer import Token, TokenStream
 from jinja2.visitor import NodeTransformer
 
 from ..errors import TemplateError
-from .filters import highlight, most_frequent, pick_choice
-from .sandbox import MUTATORS, Sandbox
+from .filters import highlight, most_frequent
+from .labels import ChoicePicker
+from .sandbox import MUTATORS, Sandbox, holds_null
 from .sentences import sentences
 
 _FILTERS: dict[str, Callable[..., Any]] = {
@@ -26,6 +28,18 @@ _FILTERS: dict[str, Callable[..., Any]] = {
 }
 _CLIP_FILTER = "_clip"
 _PICK_FILTER = "_pick"
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The characters of a field before and after the cut at `field_limit`."""
+
+    length: int
+    kept: int
+
+    def is_severe(self, limit: int) -> bool:
+        """The cut falls at the last space, which in Chinese, say, may be near the start."""
+        return 2 * self.kept < limit
 
 
 class _ClipEveryOutput(Extension):
@@ -67,13 +81,15 @@ class Program:
         describe_line: Callable[[int], str],
         filters: Mapping[str, Callable[..., Any]],
         field_limit: int | None = None,
+        picker: ChoicePicker | None = None,
     ) -> None:
         self.describe_line = describe_line
-        self.clipped_fields = 0
+        # Of the fields that the last run cut, the one that kept least.
+        self.cut: Cut | None = None
         self._field_limit = field_limit or 0
         extensions = [] if field_limit is None else [_ClipEveryOutput]
         self._sandbox = sandbox = Sandbox({**filters, **_FILTERS}, extensions)
-        sandbox.filters |= {_CLIP_FILTER: self._clip, _PICK_FILTER: pick_choice}
+        sandbox.filters |= {_CLIP_FILTER: self._clip, _PICK_FILTER: (picker or ChoicePicker()).pick}
         try:
             self._tree = sandbox.parse(text)
             self._check_literals()
@@ -102,9 +118,15 @@ class Program:
         # Making a context costs more than running a typical template, so one serves every row.
         context = self._context
         self._sandbox.budget.reset()
+        self._sandbox.printed_null, self.cut = False, None
         context.parent = {**self._globals, **row} if self._globals else row
         context.vars = {} if choices is None else {"answer_choices": choices}
         return "".join(self._template.root_render_func(context))
+
+    @property
+    def printed_null(self) -> bool:
+        """Whether the last run made text of a missing value."""
+        return self._sandbox.printed_null
 
     def free_names(self) -> frozenset[str]:
         """The variables that the text reads and does not set."""
@@ -143,14 +165,19 @@ class Program:
             self._sandbox.budget.charge(len(text))
             return text
         clipped = do_truncate(self._sandbox, text, self._field_limit)
-        self.clipped_fields += clipped != text
+        kept = len(clipped) - len("...")
+        if clipped != text and (self.cut is None or kept < self.cut.kept):
+            self.cut = Cut(len(text), kept)
         return clipped
 
     def _as_text(self, value: object) -> str:
         if isinstance(value, GeneratorType):
             # It would print its address in memory, which differs from run to run.
             raise TypeError("a filter such as map or select needs | join or | list after it")
-        return str(self._sandbox.budget.keep(value))
+        text = str(self._sandbox.budget.keep(value))
+        if "None" in text and holds_null(value):
+            self._sandbox.printed_null = True
+        return text
 
     def _may_mutate(self) -> bool:
         """Whether it may change a list or dict, which other templates must not see."""

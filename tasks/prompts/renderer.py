@@ -10,7 +10,8 @@ from jinja2.exceptions import SecurityError
 
 from ..errors import PromptmixError, TemplateError, suggest
 from .filters import RowDraws
-from .program import Program
+from .labels import ChoicePicker, Reading, UnclearLabelError
+from .program import Cut, Program
 from .prompt import NO_LABEL, SEPARATOR, Prompt, split_items
 from .rows import RowBatch, match_columns, reveal_separators
 
@@ -32,15 +33,22 @@ class Rendered:
     # Where in each input the speech marker starts.
     markers: list[int] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
-    # Examples in which a field was cut to the prompt's limit.
-    clipped: int = 0
+    # By row, the examples in which a field was cut to the prompt's limit.
+    cuts: dict[int, Cut] = field(default_factory=dict)
+    # The rows whose example shows a missing value as the word None.
+    nulls: list[int] = field(default_factory=list)
+
+    @property
+    def clipped(self) -> int:
+        return len(self.cuts)
 
 
 class Renderer:
     """Compiles a prompt once. It keeps state between rows, so each thread needs its own."""
 
-    def __init__(self, prompt: Prompt) -> None:
+    def __init__(self, prompt: Prompt, labels: Reading = "text") -> None:
         self.prompt = prompt
+        self.picker = ChoicePicker(labels)
         template, answers = prompt.template, prompt.answers
         self._draws = RowDraws([prompt.seed, *prompt.dataset_key, template.name])
         self._programs: list[Program] = []
@@ -126,7 +134,6 @@ class Renderer:
     def _render_row(self, number: int, row: dict[str, Any], rendered: Rendered) -> None:
         choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
         main = self._main
-        main.clipped_fields = 0
         parts = main.run(row, choices).split(SEPARATOR)
         if len(parts) != 2 or not (inputs := parts[0].strip()):
             rendered.dropped[_drop_reason(parts)] += 1
@@ -137,7 +144,7 @@ class Renderer:
 
         references = [target]
         if target is not NO_LABEL and (choices or self._references):
-            if main.clipped_fields and "..." in target:
+            if main.cut and "..." in target:
                 references = [self._unclipped_target(row)]
             if self._references:
                 listed = split_items(self._references.run(row, choices))
@@ -155,8 +162,11 @@ class Renderer:
         rendered.rows.append(number)
         rendered.inputs.append(inputs)
         rendered.targets.append(target)
-        if main.clipped_fields:
-            rendered.clipped += 1
+        if main.cut:
+            rendered.cuts[number] = main.cut
+        null = main.printed_null or (self._choices and self._choices.printed_null)
+        if null and "none" in f"{inputs}{target}".casefold():
+            rendered.nulls.append(number)
 
     def _is_unlabelled(self, row: dict[str, Any]) -> bool:
         for column, value in self._unlabelled:  # noqa: SIM110 (a generator costs more, per row)
@@ -177,7 +187,11 @@ class Renderer:
         self, text: str, describe: Callable[[int], str], field_limit: int | None = None
     ) -> Program:
         program = Program(
-            text, describe_line=describe, filters=self._draws.filters(), field_limit=field_limit
+            text,
+            describe_line=describe,
+            filters=self._draws.filters(),
+            field_limit=field_limit,
+            picker=self.picker,
         )
         self._programs.append(program)
         return program
@@ -205,6 +219,11 @@ class Renderer:
                 fix = "Templates may not do that: simplify this one."
             if isinstance(error, TypeError) and line in program.bare_arithmetic_lines:
                 fix = "Put arithmetic in parentheses, as in {{ (n + 1) }}."
+            if isinstance(error, UnclearLabelError):
+                fix = (
+                    "Write {{ label }} for a choice's text, or {{ answer_choices[label | int] }} "
+                    "for a position."
+                )
             read = program.free_names()
             if missing := sorted(read - {*match_columns(read, columns), "answer_choices"}):
                 fix = f"The data has no column {missing[0]!r}. {suggest(missing[0], columns)}"

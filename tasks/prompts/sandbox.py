@@ -1,5 +1,6 @@
 """The Jinja environment that templates run in: limited in what they reach and what they spend."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ MUTATORS = frozenset(
     | {"setdefault", "update"}
 )
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+# They turn a missing value into the word None.
+_TEXT_FILTERS = ("capitalize", "join", "lower", "replace", "string", "title", "trim", "upper")
 
 
 class Sandbox(SandboxedEnvironment):
@@ -26,6 +29,10 @@ class Sandbox(SandboxedEnvironment):
     ) -> None:
         super().__init__(extensions=extensions)
         self.budget = budget = Budget()
+        # Set when a missing value becomes text.
+        self.printed_null = False
+        for name in _TEXT_FILTERS:
+            self.filters[name] = self._noting_nulls(self.filters[name])
         self.globals["zip"] = zip
         del self.globals["lipsum"]  # Unseeded.
         self.filters = {
@@ -35,8 +42,25 @@ class Sandbox(SandboxedEnvironment):
         # `select("in", items)` searches once for each item, within one call of the filter.
         self.tests["in"] = budget.guard_filter("in", lambda item, items: item in items)
         # Taking the context keeps Jinja from running these once, when it compiles.
-        self.filters["_keep"] = pass_context(lambda _, value: budget.keep(value))
+        self.filters["_keep"] = pass_context(lambda _, value: self.keep(value))
         self.filters["_loop"] = pass_context(lambda _, items: budget.loop(items))
+
+    def keep(self, value: Any) -> Any:
+        """Charges for a value that is printed or put together with others."""
+        if value is None:
+            self.printed_null = True
+        return self.budget.keep(value)
+
+    def _noting_nulls(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        at = 1 if hasattr(function, "jinja_pass_arg") else 0
+
+        @functools.wraps(function)
+        def noting(*arguments: Any, **named: Any) -> Any:
+            if holds_null(arguments[at]):
+                self.printed_null = True
+            return function(*arguments, **named)
+
+        return noting
 
     def compile_bounded(self, tree: nodes.Template) -> Template:
         tree = _ChargeBudget().visit(tree)
@@ -68,6 +92,12 @@ class Sandbox(SandboxedEnvironment):
         return (
             self.budget.loop(result) if isinstance(result, Iterator) else self.budget.keep(result)
         )
+
+
+def holds_null(value: object) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return any(map(holds_null, value.values() if isinstance(value, dict) else value))
+    return value is None
 
 
 class _ChargeBudget(NodeTransformer):

@@ -16,6 +16,7 @@ from ..prompts.rows import RowBatch, match_columns
 from ..sources import Rows
 from ..vocabulary import load_encoder
 from .fingerprints import training_rows
+from .labels import label_reading
 from .permutation import derive_key, permute, scramble
 
 IDS = pa.list_(pa.int32())
@@ -66,8 +67,11 @@ def read_batch(rows: Rows, numbers: Sequence[int], names: frozenset[str]) -> Row
 class ExampleMaker:
     """Renders and tokenises for one split of one task. Each thread needs its own."""
 
-    def __init__(self, task: TaskSpec, split: str) -> None:
-        self.renderer = Renderer(task.prompt)
+    def __init__(self, task: TaskSpec, split: str, rows: Rows) -> None:
+        self._training_rows = training_rows(task) if task.prompt.shots else None
+        readings = {label_reading(task, each) for each in (rows, self._training_rows or rows)}
+        # "text" is also the answer for a split in which it makes no difference.
+        self.renderer = Renderer(task.prompt, min(readings, key=lambda reading: reading == "text"))
         self._task = task
         if task.is_speech:
             from .placeholders import check_vocabulary
@@ -76,7 +80,6 @@ class ExampleMaker:
         self._encoder = load_encoder(task.vocabulary)
         self._schema = example_schema(task)
         self._left_out = task.dataset.left_out_rows(split)
-        self._training_rows = training_rows(task) if task.prompt.shots else None
 
     def render(self, batch: RowBatch) -> Rendered:
         """The examples' own text, which is enough to know which rows give one."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ..errors import SourceError
 from ..experiment.specs import TaskSpec
 from ..vocabulary import load_encoder
+from .labels import reads_numbers_as_text
 
 if TYPE_CHECKING:
     from ..sources import Rows
@@ -62,9 +64,29 @@ def data_fingerprint(task: TaskSpec, split: str, rows: Rows) -> str:
     """Of the rows of `split` and, in a few-shot task, of those that demonstrations come from."""
     if split == "train":
         _check_left_out(task, rows)
-    if not task.prompt.shots:
-        return rows.fingerprint
-    return digest(rows.fingerprint, training_rows(task).fingerprint)
+    read = [rows, training_rows(task)] if task.prompt.shots else [rows]
+    parts = [each.fingerprint for each in read]
+    # Each only where it makes a difference, so that what is stored stays current elsewhere.
+    if any(reads_numbers_as_text(task, each) for each in read):
+        parts.append("labels as text")
+    if _only_split_decides(task, split, rows):
+        parts.append("train" if split == "train" else "not train")
+    return digest(*parts) if len(parts) > 1 else parts[0]
+
+
+def _only_split_decides(task: TaskSpec, split: str, rows: Rows) -> bool:
+    """Whether `train` and another split have these same rows, and `train` leaves some out."""
+    source, left_out = task.dataset.source, task.dataset.left_out
+    if not left_out or not left_out.rows or left_out.fingerprint != rows.fingerprint:
+        return False
+    if split != "train":
+        return True
+    for other in source.splits():
+        with suppress(SourceError):  # Reading that split reports it.
+            here = other != "train" and source.is_on_this_machine(other)
+            if here and source.open(other).fingerprint == rows.fingerprint:
+                return True
+    return False
 
 
 def training_rows(task: TaskSpec) -> Rows:

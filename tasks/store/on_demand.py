@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..experiment.specs import TaskSpec
+from ..prompts.renderer import Rendered
 from .examples import ExampleMaker, Examples, read_batch
 from .fingerprints import data_fingerprint
 
@@ -26,7 +27,7 @@ class OnDemandSplit:
     def __init__(self, task: TaskSpec, split: str) -> None:
         self.rows = task.dataset.source.open(split)
         self.fingerprint = data_fingerprint(task, split, self.rows)
-        self._maker = ExampleMaker(task, split)
+        self._maker = ExampleMaker(task, split, self.rows)
         self._kept_rows = np.zeros(0, np.int64)
         self._rows_seen = 0
 
@@ -34,6 +35,11 @@ class OnDemandSplit:
         """The examples of the rows with those numbers."""
         wanted = numbers if isinstance(numbers, range) else numbers.tolist()
         return self._maker.make(read_batch(self.rows, wanted, self._maker.renderer.names))
+
+    def render(self, numbers: np.ndarray) -> Rendered:
+        """The text of the rows with those numbers, without demonstrations."""
+        maker = self._maker
+        return maker.render(read_batch(self.rows, numbers.tolist(), maker.renderer.names))
 
     def positions(self, row_numbers: np.ndarray) -> np.ndarray:
         """How many examples come before those of these rows in the whole split.
@@ -44,10 +50,9 @@ class OnDemandSplit:
         if needed > self._rows_seen:
             # Doubling keeps the copying linear.
             stop = min(len(self.rows), max(needed, 2 * self._rows_seen))
-            maker, kept = self._maker, [self._kept_rows]
+            kept = [self._kept_rows]
             for numbers in growing_batches(range(self._rows_seen, stop)):
-                rendered = maker.render(read_batch(self.rows, numbers, maker.renderer.names))
-                kept.append(np.array(rendered.rows, np.int64))
+                kept.append(np.array(self.render(np.array(numbers)).rows, np.int64))
             self._kept_rows, self._rows_seen = np.concatenate(kept), stop
         return np.searchsorted(self._kept_rows, row_numbers)
 

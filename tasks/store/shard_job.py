@@ -70,7 +70,7 @@ def open_rows(source: Source, split: str, fingerprint: str) -> Rows:
 @functools.lru_cache(maxsize=256)
 def _maker(task: TaskSpec, split: str, folder: Path) -> ExampleMaker:
     """`folder` is part of the key because it changes with the rows that shots come from."""
-    return ExampleMaker(task, split)
+    return ExampleMaker(task, split, task.dataset.source.open(split))
 
 
 @functools.lru_cache(maxsize=8)

@@ -57,7 +57,7 @@ def test_text_ids_and_counts_equal_the_reference(real, shared, large):
             entry = reference.pop(key, None)
             if (len(rows) > LARGE) != large:
                 continue
-            maker = ExampleMaker(task, split)
+            maker = ExampleMaker(task, split, rows)
             made = maker.make(read_batch(rows, range(len(rows)), maker.renderer.names))
             assert len(made.table) + made.dropped.total() == len(rows)
             if entry:
