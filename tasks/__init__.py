@@ -137,7 +137,8 @@ def _order(
     from .experiment.selection import select_mixture
     from .mixing.order import MixtureOrder
 
-    return MixtureOrder.open(select_mixture(load(experiment), name), split, int(seed), epochs)
+    loaded = load(experiment)
+    return MixtureOrder.open(loaded, select_mixture(loaded, name), split, int(seed), epochs)
 
 
 def __getattr__(name: str) -> Any:

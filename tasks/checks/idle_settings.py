@@ -23,5 +23,5 @@ def idle_settings(experiment: Experiment) -> Iterator[Finding]:
     for name, mixture in experiment.mixtures.items():
         if not mixture.tasks:
             message = f"The mixture {name!r} has no tasks."
-            fix = f"`{experiment.plan_command(name)}` says why each was left out."
+            fix = f"`{experiment.command('plan', name)}` says why each was left out."
             yield Finding("empty-mixture", "warning", None, None, None, message, 1, name, fix)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from ..experiment.selection import select_mixture, select_tasks
+from ..experiment.selection import select_tasks
 from ..extras import require_extra
 from ..training.recipe import Recipe, Schedule
 from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, load_experiment
@@ -153,7 +153,6 @@ def train(
         mixed_precision=mixed_precision,
     )
     loaded, folder = load_experiment(experiment), local_folder(out)
-    mixture = select_mixture(loaded, name)
     select_tasks(loaded, [name])  # Refuses a mixture without tasks.
     eval_tasks = tuple(select_tasks(loaded, eval_names or ()))
     schedule = Schedule(
@@ -161,7 +160,7 @@ def train(
     )
     from ..training import run
 
-    state = run.train(mixture, model, folder, recipe, schedule)
+    state = run.train(loaded, name, model, folder, recipe, schedule)
     if state and as_json:
         print_json(
             {

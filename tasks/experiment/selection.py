@@ -4,7 +4,7 @@ import fnmatch
 from collections.abc import Iterable
 
 from ..errors import ExperimentError, suggest
-from .specs import Experiment, MixtureSpec, RateRule, TaskSpec
+from .specs import Experiment, LeftOut, MixtureSpec, RateRule, TaskSpec
 
 
 def select_tasks(experiment: Experiment, names: Iterable[str]) -> list[TaskSpec]:
@@ -15,12 +15,20 @@ def select_tasks(experiment: Experiment, names: Iterable[str]) -> list[TaskSpec]
     return list(selected.values())
 
 
-def select_mixture(experiment: Experiment, name: str) -> MixtureSpec:
-    """The mixture of that name. A task or a glob makes one in which tasks weigh by their rows."""
+def select_mixture(experiment: Experiment, name: str, *, twins: bool = False) -> MixtureSpec:
+    """The mixture of that name. A task or a glob makes one in which tasks weigh by their rows.
+
+    Most targets of a twin are wrong choices, so without `twins` a glob takes them only if it
+    matches nothing else.
+    """
     if name in experiment.mixtures:
         return experiment.mixtures[name]
-    tasks = select_tasks(experiment, [name])
-    return MixtureSpec(name, tuple(tasks), RateRule("examples" if len(tasks) > 1 else "equal"))
+    matched = select_tasks(experiment, [name])
+    takes_all = twins or all(task.score_eval for task in matched)
+    tasks = tuple(task for task in matched if takes_all or not task.score_eval)
+    left_out = (LeftOut(t.name, "a twin") for t in matched if t.score_eval and not takes_all)
+    rate = RateRule("examples" if len(tasks) > 1 else "equal")
+    return MixtureSpec(name, tasks, rate, tuple(left_out))
 
 
 def _tasks_of(experiment: Experiment, name: str) -> list[TaskSpec]:
@@ -39,5 +47,5 @@ def _tasks_of(experiment: Experiment, name: str) -> list[TaskSpec]:
 def _members(experiment: Experiment, mixtures: list[str]) -> list[TaskSpec]:
     if tasks := [task for name in mixtures for task in experiment.mixtures[name].tasks]:
         return tasks
-    name, command = mixtures[0], experiment.plan_command(mixtures[0])
+    name, command = mixtures[0], experiment.command("plan", mixtures[0])
     raise ExperimentError(f"The mixture {name!r} has no tasks. `{command}` says why.")

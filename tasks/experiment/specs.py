@@ -195,9 +195,9 @@ class Experiment:
     # What follows `-e` in a command about it, from any folder.
     argument: str = field(default="", compare=False, repr=False)
 
-    def plan_command(self, *arguments: str) -> str:
-        """For advice in a message."""
-        return shlex.join(["promptmix", "plan", *arguments, "-e", self.argument or self.name])
+    def command(self, *arguments: str) -> str:
+        """A command about this experiment, for advice in a message."""
+        return shlex.join(["promptmix", *arguments, "-e", self.argument or self.name])
 
     def with_vocabulary(self, vocabulary: VocabularySpec) -> "Experiment":
         tasks = ByName(replace(task, vocabulary=vocabulary) for task in self.tasks.values())

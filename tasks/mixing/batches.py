@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..experiment.specs import refuse_speech
 from .order import MixtureOrder
+from .packing import PACKING_VERSION
 from .reader import Item, Reader, check_shard
 from .windows import SIDES, Window, Windows
 
@@ -32,6 +34,7 @@ class BatchCounts:
 class BatchStream(Reader):
     """`batch_size` is of all shards together, so a step is the same for any number of them."""
 
+    _PLACE = "step"
     _carries_audio = False
 
     def __init__(
@@ -43,7 +46,6 @@ class BatchStream(Reader):
         start_step: int = 0,
         shard: tuple[int, int] = (0, 1),
     ) -> None:
-        super().__init__()
         if pack or not self._carries_audio:
             tasks = (member.task for member in order.members)
             batch = "a packed batch" if pack else "a batch of tokens"
@@ -55,22 +57,22 @@ class BatchStream(Reader):
             raise ValueError(f"lengths is {lengths}, but needs positive 'inputs' and 'targets'")
         if start_step < 0:
             raise ValueError(f"start_step is {start_step}, but must be 0 or more")
-        self.order = order
+        super().__init__(order, start_step)
         self.counts = BatchCounts()
         self._windows = Windows(order, (lengths["inputs"], lengths["targets"]), pack)
-        self._batch_size, self._start_step = batch_size, start_step
+        self._batch_size = batch_size
         self._own_rows = batch_size // count
         self._own_first = index * self._own_rows
 
     @property
     def length(self) -> int | None:
         rows = self._windows.rows
-        return None if rows is None else max(0, -(-rows // self._batch_size) - self._start_step)
+        return None if rows is None else max(0, -(-rows // self._batch_size) - self._start)
 
     @property
     def step(self) -> int:
         """The `start_step` at which a new stream would go on from here."""
-        return self._start_step + self._consumed
+        return self._start + self._consumed
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: x.shape for name, x in _features(*self._blank(), self._windows.pack).items()}
@@ -89,8 +91,17 @@ class BatchStream(Reader):
         self._count(inputs[1], targets[1])
         return _features(inputs, targets, self._windows.pack)
 
+    def _settings(self) -> dict[str, Any]:
+        windows = self._windows
+        return super()._settings() | {
+            "batch_size": int(self._batch_size),
+            "lengths": dict(zip(SIDES, windows.limits.tolist(), strict=True)),
+            "pack": bool(windows.pack),
+            **({"the packing's version": PACKING_VERSION} if windows.pack else {}),
+        }
+
     def _first_row(self, number: int) -> int:
-        return (self._start_step + number) * self._batch_size + self._own_first
+        return (self._start + number) * self._batch_size + self._own_first
 
     def _blank(self) -> tuple[np.ndarray, np.ndarray]:
         """Ids, segments and positions, of the inputs and of the targets."""

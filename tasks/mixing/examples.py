@@ -14,6 +14,8 @@ _CLIPS_AT_ONCE = 16
 class ExampleStream(Reader):
     """The positions from `start` on that leave the shard's index when divided by its count."""
 
+    _PLACE = "position"
+
     def __init__(
         self,
         order: MixtureOrder,
@@ -21,15 +23,17 @@ class ExampleStream(Reader):
         shard: tuple[int, int] = (0, 1),
         text_only: bool = False,
     ) -> None:
-        super().__init__()
         if start < 0:
             raise ValueError(f"start is {start}, but must be 0 or more")
-        index, self._stride = check_shard(shard)
-        self.order = order
+        self._index, self._stride = check_shard(shard)
+        super().__init__(order, start)
         # How many examples to read together.
         self.chunk_size = _CLIPS_AT_ONCE if order.has_speech else BLOCK
-        self._first = start + (index - start) % self._stride
         self._left_out = _ID_COLUMNS if text_only else ()
+
+    def _restart(self, start: int) -> None:
+        super()._restart(start)
+        self._first = start + (self._index - start) % self._stride
         self._chunk: tuple[int, list[Item]] = (-1, [])
 
     @property
@@ -39,8 +43,13 @@ class ExampleStream(Reader):
 
     @property
     def position(self) -> int:
-        """The `start` at which a new stream would go on from here."""
-        return self._first + self._consumed * self._stride
+        """The `start` at which a new stream would go on from here, the same for every shard."""
+        position = self._start + self._consumed * self._stride
+        if self.order.length is None:
+            return position
+        # The last round may have no example for this shard.
+        end = max(self._start, self.order.length)
+        return end if self._ended else min(position, end)
 
     def columns(self) -> list[str]:
         """The keys that any of its examples have."""
@@ -67,6 +76,7 @@ class ExampleStream(Reader):
             rows = member.take(indices, columns).to_pylist()
             for place, row in zip(places.tolist(), rows, strict=True):
                 examples[place] = {"task": member.task.name, **row}
+        self.order.watch(positions)
         if self.order.has_speech:
             from .audio import clips_at
 

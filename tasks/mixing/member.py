@@ -1,15 +1,21 @@
 """One task of a mixture, addressed by how often it has been drawn."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from ..prompts.prompt import NO_LABEL
+from ..prompts.rows import match_columns
 from ..store.examples import flat_values
 from ..store.export.columns import export_columns
 from ..store.features import expand_choices, feature_schema
+from ..store.on_demand import OnDemandSplit
 from ..store.prepare import Prepared
+from .faults import Faults
 
 
 class Member:
@@ -35,6 +41,39 @@ class Member:
         examples = self._stored.take(distinct)
         offsets = flat_values(examples["answer_choices"])[1]
         return expand_choices(examples, distinct).select(columns).take(offsets[position] + choices)
+
+    def faults(self, indices: np.ndarray, kinds: frozenset[str]) -> Faults:
+        """Those of the examples at `indices`. The store has only totals, so they are rendered."""
+        if not kinds & self._possible_faults:
+            return Counter()
+        rows, times = np.unique(self.take(indices, ["row"])["row"].to_numpy(), return_counts=True)
+        text = OnDemandSplit(self.task.base, self.prepared.split).render(rows)
+        limit = self.task.prompt.field_limit
+        found = {
+            "unlabelled": [
+                r for r, t in zip(text.rows, text.targets, strict=True) if t == NO_LABEL
+            ],
+            "null": text.nulls,
+            "cut": list(text.cuts),
+            "cut short": [row for row, cut in text.cuts.items() if cut.is_severe(limit)],
+        }
+        if self.task.score_eval:
+            del found["unlabelled"]  # Its targets are the choices.
+        counts = {kind: int(times[np.isin(rows, at)].sum()) for kind, at in found.items()}
+        return +Counter({(kind, self.task.name): count for kind, count in counts.items()})
+
+    @cached_property
+    def _possible_faults(self) -> frozenset[str]:
+        counts, rows = self._stored.counts, self.task.dataset.source.open(self.prepared.split)
+        template = self.task.prompt.template
+        words = re.findall(r"\w+", f"{template.jinja} {template.answer_choices}")
+        possible = {
+            "unlabelled": counts.unlabelled,
+            "null": rows.has_nulls(match_columns(words, rows.columns).values()),
+            "cut": counts.clipped,
+            "cut short": counts.clipped,
+        }
+        return frozenset(kind for kind in possible if possible[kind])
 
     @cached_property
     def _twin_starts(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A mixture as one long sequence of examples, any part of which can be read directly."""
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
@@ -8,11 +9,12 @@ import numpy as np
 
 from ..errors import ExperimentError
 from ..experiment.rates import task_shares
-from ..experiment.specs import MixtureSpec
+from ..experiment.specs import Experiment, MixtureSpec
 from ..store.fingerprints import digest, recipe
 from ..store.permutation import derive_key, permute, scramble
 from ..store.prepare import prepare
 from ..store.workers import LocalRunner
+from .faults import FaultLog, Faults, warn_of_idle_rows
 from .interleaving import BLOCK, Interleaving
 from .member import Member
 
@@ -23,10 +25,16 @@ _logger = logging.getLogger("promptmix")
 
 class MixtureOrder:
     def __init__(
-        self, members: Sequence[Member], shares: Sequence[float], seed: int, epochs: int | None
+        self,
+        members: Sequence[Member],
+        shares: Sequence[float],
+        seed: int,
+        epochs: int | None,
+        faults: FaultLog,
     ) -> None:
         self.members = tuple(members)
-        self.seed = seed
+        self.seed, self.split, self.epoch_count = seed, members[0].prepared.split, epochs
+        self._faults = faults
         self.has_speech = any(member.task.is_speech for member in members)
         self._sizes = np.array([member.size for member in members])
         if epochs is None:
@@ -43,6 +51,7 @@ class MixtureOrder:
     @classmethod
     def open(
         cls,
+        experiment: Experiment,
         mixture: MixtureSpec,
         split: str,
         seed: int,
@@ -52,6 +61,7 @@ class MixtureOrder:
         """Prepares whatever the store lacks. Tasks that can give nothing are left out, aloud."""
         if epochs is not None and epochs < 1:
             raise ValueError(f"epochs is {epochs}, but must be at least 1, or None for no end")
+        warn_of_idle_rows(experiment, mixture)
         shares = task_shares(mixture)
         # By name, so that the order of a sheet's rows does not matter.
         tasks = sorted((task for task in mixture.tasks if shares[task.name]), key=lambda t: t.name)
@@ -62,7 +72,7 @@ class MixtureOrder:
         if not members:
             raise ExperimentError(
                 f"{mixture.name} has no example in the split {split!r}. "
-                f"`promptmix prepare {mixture.name}` shows which rows are dropped and why."
+                f"`{experiment.command('check', mixture.name)}` shows why."
             )
         left_out = {
             "have rate 0": [name for name, share in shares.items() if not share],
@@ -75,7 +85,8 @@ class MixtureOrder:
             if names:
                 message = "promptmix: %s, split %s, leaves out %d tasks that %s, such as %s."
                 _logger.warning(message, mixture.name, split, len(names), reason, names[0])
-        return cls(members, [shares[member.task.name] for member in members], seed, epochs)
+        own = [shares[member.task.name] for member in members]
+        return cls(members, own, seed, epochs, FaultLog(experiment, split))
 
     def identity(self) -> dict[str, dict[str, str | int]]:
         """By task, everything but the seed that decides the sequence."""
@@ -112,6 +123,13 @@ class MixtureOrder:
             tasks[here] = block_tasks[wanted[here] % BLOCK]
             draws[here] = block_draws[wanted[here] % BLOCK]
         return tasks, draws
+
+    def watch(self, positions: range) -> None:
+        """Warns of faults in the examples at `positions`, which a stream is about to give."""
+        found: Faults = Counter()
+        for member, _, indices in self.by_member(positions) if self._faults.unreported else ():
+            found += member.faults(indices, self._faults.unreported)
+        self._faults.add(len(positions), found)
 
     def by_member(self, positions: range) -> Iterator[tuple[Member, np.ndarray, np.ndarray]]:
         """Each member that occurs, with its places among `positions` and its examples' indices."""

@@ -8,8 +8,11 @@ import math
 
 import numpy as np
 
+# Saved runs resume by step. Raise this when any step would hold other examples: after a change to
+# first-fit, to the margin, or to the size of a window.
+PACKING_VERSION = 1
 NO_ROW = -1
-# The first window is as much a matter of chance as any other, hence the root of two.
+# We compare two random windows, so the variance doubles: multiply the deviation by sqrt(2).
 _MARGIN_IN_DEVIATIONS = 5 * math.sqrt(2)
 
 

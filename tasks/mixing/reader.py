@@ -1,7 +1,12 @@
 """What streams of examples and of batches have in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, Self
+
+from ..store.fingerprints import digest
+from .order import MixtureOrder
+from .saved_position import FORMAT_VERSION, check_state
 
 Item = dict[str, Any]
 
@@ -9,8 +14,12 @@ Item = dict[str, Any]
 class Reader(ABC):
     """An iterator whose items can also be had by number. It pickles."""
 
-    def __init__(self) -> None:
-        self._consumed = 0
+    # The attribute that says how far it has come, in the whole of all shards.
+    _PLACE: str
+
+    def __init__(self, order: MixtureOrder, start: int) -> None:
+        self.order = order
+        self._restart(start)
 
     @property
     @abstractmethod
@@ -26,10 +35,41 @@ class Reader(ABC):
 
     def __next__(self) -> Item:
         if self._consumed == self.length:
+            self._ended = True
             raise StopIteration
         item = self.item(self._consumed)
         self._consumed += 1
         return item
+
+    def state_dict(self) -> dict[str, Any]:
+        """How far the stream has come, and what it is made of, as plain JSON values.
+
+        Shards that have given the same number of items have the same state.
+        """
+        settings, tasks = self._settings(), self.order.identity()
+        return {
+            "format": FORMAT_VERSION,
+            self._PLACE: getattr(self, self._PLACE),
+            "fingerprint": digest(settings, tasks),
+            "settings": settings,
+            "tasks": tasks,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from `state`, which any shard of any number of shards may have saved.
+
+        Raises `PromptmixError`, naming the change, if this stream would give other examples.
+        """
+        check_state(state, self.state_dict())
+        self._restart(state[self._PLACE])
+
+    def _restart(self, start: int) -> None:
+        self._start, self._consumed, self._ended = start, 0, False
+
+    def _settings(self) -> dict[str, Any]:
+        """All that decides the items, apart from the tasks."""
+        order = self.order
+        return {"split": order.split, "seed": order.seed, "epochs": order.epoch_count}
 
 
 def check_shard(shard: tuple[int, int]) -> tuple[int, int]:

@@ -91,6 +91,7 @@ class Windows:
     def _make(self, number: int) -> Window:
         positions = self._positions(number, self.shape.examples)
         tokens, sizes, _ = self._read(positions)
+        self.order.watch(positions)
         if not self.pack:
             return Window(tokens, sizes, np.arange(len(sizes)), np.arange(len(sizes) + 1), 0)
 

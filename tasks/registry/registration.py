@@ -7,7 +7,9 @@ from pathlib import Path
 
 import seqio
 
+from .. import settings
 from ..errors import ExperimentError, VocabularyError
+from ..experiment.files import built_in_experiments
 from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
 from ..vocabulary import VocabularySpec
 from .mixture import PromptedMixture
@@ -69,10 +71,12 @@ def _is_new(spec: TaskSpec | MixtureSpec, prefix: str) -> bool:
 
 
 def _warn_of_idle_settings(experiment: Experiment) -> None:
+    if experiment.argument in built_in_experiments() and not settings.templates_override():
+        return  # Nothing in it is the user's to correct.
     if counts := Counter(notice.code for notice in experiment.notices):
         _logger.warning(
             "promptmix: parts of experiment %r have no effect (%s); `%s` lists them.",
             experiment.name,
             ", ".join(f"{count} {code}" for code, count in counts.items()),
-            experiment.plan_command(),
+            experiment.command("plan"),
         )

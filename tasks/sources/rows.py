@@ -77,6 +77,11 @@ class Rows:
         table = self._join(pieces, chosen).take(_as_arrow(np.argsort(order)))
         return self._repair(table, chosen, rows)
 
+    def has_nulls(self, columns: Iterable[str]) -> bool:
+        """Whether a value is missing in those columns, at any depth. It reads only their counts."""
+        batches = self._load(range(len(self._batches)), self._choose(columns))
+        return any(_has_nulls(column) for batch in batches for column in batch.columns)
+
     def audio(self, row_number: int) -> np.ndarray:
         """A speech dataset's clip at normal speed, as mono float32 samples at 16 kHz."""
         raise SourceError(f"{self._origin} has no audio. Name a manifest: source in the sheet.")
@@ -118,10 +123,18 @@ class Rows:
         if not chosen:
             return _without_columns(len(rows))
         arrays = [
-            column.repair(values, lambda position: f"{self._origin}, row {rows[position] + 1}")
+            column.repair(values, lambda position: f"{self._origin}, row {rows[position]}")
             for column, values in zip(chosen.values(), table.columns, strict=True)
         ]
         return pa.Table.from_arrays(arrays, names=list(chosen))
+
+
+def _has_nulls(array: pa.Array) -> bool:
+    if array.null_count:
+        return True
+    if pa.types.is_struct(array.type):
+        return any(_has_nulls(array.field(n)) for n in range(array.type.num_fields))
+    return hasattr(array, "values") and _has_nulls(array.values)
 
 
 def _without_columns(length: int) -> pa.Table:

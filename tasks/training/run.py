@@ -10,9 +10,12 @@ from typing import Any
 import torch
 
 from ..evaluation.models import model_fingerprint
-from ..experiment.specs import MixtureSpec, refuse_speech
+from ..experiment.rates import task_shares
+from ..experiment.selection import select_mixture
+from ..experiment.specs import Experiment, MixtureSpec, refuse_speech
 from ..mixing.batches import BatchCounts, BatchStream
 from ..mixing.order import MixtureOrder
+from ..mixing.saved_position import some
 from ..vocabulary import load_encoder
 from .errors import TrainingError
 from .folder import RunFolder
@@ -24,13 +27,16 @@ from .recipe import Recipe, Schedule
 from .state import Origin, State
 from .validation import Validation
 
+_EXAMPLES_FOR_A_SHARE = 100
+_EARLY_STEP = 10
 _logger = logging.getLogger("promptmix")
 
 
 def train(
-    mixture: MixtureSpec, model: str, out: Path, recipe: Recipe, schedule: Schedule
+    experiment: Experiment, name: str, model: str, out: Path, recipe: Recipe, schedule: Schedule
 ) -> State | None:
     """The state of the last checkpoint; None in every process but the first."""
+    mixture = select_mixture(experiment, name)
     refuse_speech(mixture.tasks, "`promptmix train`", "Train on promptmix.batches(..., pack=False)")
     accelerator = join_processes(recipe.mixed_precision)
     recipe = replace(recipe, mixed_precision=str(accelerator.mixed_precision))
@@ -43,7 +49,8 @@ def train(
     try:
         with ExitStack() as stack:
             on_first(accelerator, lambda: stack.enter_context(folder.claimed()))
-            state = _Run(accelerator, folder, recipe, schedule).carry_out(mixture, model, stack)
+            run = _Run(accelerator, experiment, folder, recipe, schedule)
+            state = run.run(mixture, model, stack)
     except torch.OutOfMemoryError as error:
         raise TrainingError(
             f"{accelerator.device} ran out of memory. Run again with a lower --micro-batch-size "
@@ -57,19 +64,27 @@ def train(
 
 class _Run:
     def __init__(
-        self, accelerator: Any, folder: RunFolder, recipe: Recipe, schedule: Schedule
+        self,
+        accelerator: Any,
+        experiment: Experiment,
+        folder: RunFolder,
+        recipe: Recipe,
+        schedule: Schedule,
     ) -> None:
+        self._experiment = experiment
         self._accelerator = accelerator
         self._folder = folder
         self._recipe = recipe
         self._schedule = schedule
+        self._reported: set[str] = set()
         own_rows = recipe.batch_size // accelerator.num_processes
         self._micro_batch_size = min(schedule.micro_batch_size, own_rows)
 
-    def carry_out(self, mixture: MixtureSpec, model: str, stack: ExitStack) -> State:
+    def run(self, mixture: MixtureSpec, model: str, stack: ExitStack) -> State:
         accelerator, recipe, schedule = self._accelerator, self._recipe, self._schedule
         encoder = load_encoder(mixture.tasks[0].vocabulary)
         checkpoints = on_first(accelerator, self._folder.checkpoints)
+        mixture = on_first(accelerator, lambda: self._settle_twins(mixture, checkpoints))
         # A model that does not fit is refused before the long work of preparing.
         trainee = None if checkpoints else Trainee.open(model, encoder, recipe.dropout)
         order = self._open_order(mixture)
@@ -105,12 +120,33 @@ class _Run:
             self._step(state, stream, learner)
         return state
 
+    def _settle_twins(self, mixture: MixtureSpec, checkpoints: list[Path]) -> MixtureSpec:
+        """No run starts on a twin, but one that an earlier release started keeps its tasks."""
+        harm = "whose targets are all the answer choices, the wrong ones too"
+        if not checkpoints:
+            shares = task_shares(mixture)
+            if twins := [t.name for t in mixture.tasks if t.score_eval and shares[t.name]]:
+                raise TrainingError(
+                    f"{mixture.name} has tasks for rank classification, {harm}: {some(twins)}. "
+                    "Train on the tasks without _score_eval, and give these to --eval."
+                )
+            return mixture
+        whole = select_mixture(self._experiment, mixture.name, twins=True)
+        recorded = State.read(checkpoints[-1]).origin.tasks
+        if twins := [t.name for t in whole.tasks if t.score_eval and t.name in recorded]:
+            _logger.warning(
+                "promptmix: this run keeps the tasks that it started with, among them some %s: "
+                "%s. Start a new run to train without them.",
+                *(harm, some(twins)),
+            )
+        return whole if twins else mixture
+
     def _open_order(self, mixture: MixtureSpec) -> MixtureOrder:
         """The first process fills the store, and the others then find everything there."""
         opened = []
 
         def open_order() -> None:
-            opened.append(MixtureOrder.open(mixture, "train", self._recipe.seed))
+            opened.append(MixtureOrder.open(self._experiment, mixture, "train", self._recipe.seed))
 
         on_first(self._accelerator, open_order)
         if not opened:
@@ -155,10 +191,26 @@ class _Run:
         state.counts = {name: state.counts.get(name, 0) + count for name, count in counts.items()}
         if accelerator.is_main_process:
             self._log.step(state.step, state.loss, counts)
+            self._report_truncation(state)
         if self._schedule.evaluates(state.step):
             on_first(accelerator, lambda: self._evaluate(state))
         if self._schedule.saves(state.step):
             on_first(accelerator, lambda: self._save(state, learner))
+
+    def _report_truncation(self, state: State) -> None:
+        """Once for each side, as soon as there are enough examples to give a share."""
+        examples = state.counts["examples"]
+        if examples < _EXAMPLES_FOR_A_SHARE and state.step < min(self._schedule.steps, _EARLY_STEP):
+            return
+        for side, length in self._recipe.lengths.items():
+            if (cut := state.counts[f"truncated_{side}"]) and side not in self._reported:
+                self._reported.add(side)
+                check = self._experiment.command("check", f"--{side}-length", str(length))
+                _logger.warning(
+                    "promptmix: %s of the %s examples so far have %s that are truncated to %s "
+                    "tokens. Raise --%s-length, or see what they lose with `%s`.",
+                    *(f"{cut:,}", f"{examples:,}", side, f"{length:,}", side, check),
+                )
 
     def _evaluate(self, state: State) -> None:
         state.evaluations.append(self._validation.run(state.step))

@@ -53,6 +53,15 @@ def test_each_epoch_of_a_task_is_a_new_order_of_all_its_examples():
     assert first != second
 
 
+def test_a_glob_takes_twins_only_if_it_matches_nothing_else():
+    def tasks(glob):
+        return {task for task, _ in take(sample(glob), 500)}
+
+    assert tasks("reviews_is_*") == {"reviews_is_positive"}
+    assert tasks("reviews_is_*_eval") == {"reviews_is_positive_score_eval"}
+    assert tasks("sample_*") == tasks("sample_train") | tasks("sample_eval")
+
+
 def test_shares_follow_the_rates():
     counts = Counter(task for task, _ in take(sample(), 4096))
     assert counts["tickets_topic"] == pytest.approx(4096 * 36 / 240, abs=3)

@@ -5,7 +5,6 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 import promptmix
 from promptmix.mixing.batches import BatchStream
-from promptmix.mixing.order import MixtureOrder
 from promptmix.training.loss import SummedLoss, target_tokens
 
 
@@ -19,7 +18,7 @@ def test_packed_and_padded_rows_have_the_loss_of_their_examples_alone(
     config = AutoConfig.for_model(family, vocab_size=size, decoder_start_token_id=0, **sizes)
     torch.manual_seed(0)
     model = AutoModelForSeq2SeqLM.from_config(config, attn_implementation=attention).eval()
-    order = MixtureOrder.open(promptmix.load(write_experiment()).mixtures["train"], "train", 0, 1)
+    order = promptmix.stream("train", write_experiment(), epochs=1).order
     packed, padded = (
         next(BatchStream(order, 21, {"inputs": 40, "targets": 30}, pack)) for pack in (True, False)
     )

@@ -1,0 +1,23 @@
+import json
+
+
+def test_a_glob_trains_on_no_twin(cli, arguments, tmp_path):
+    words = arguments("run", 1, "--eval-every", 0)
+    assert cli(words[0], "pets_*", *words[2:]).status == 0
+    record = json.loads((tmp_path / "run/step-000001/training.json").read_text())
+    assert list(record["origin"]["tasks"]) == ["pets_kind", "pets_say"]
+
+
+def test_no_run_starts_on_a_twin(cli, arguments):
+    words = arguments("run", 1)
+    for name in ("pets_kind_score_eval", "*_score_eval"):
+        result = cli(words[0], name, *words[2:])
+        assert result.status == 1
+        assert "the wrong ones too: pets_kind_score_eval" in result.err
+
+
+def test_truncation_is_told_early_and_once(train, caplog, monkeypatch):
+    monkeypatch.setattr("promptmix.training.run._EARLY_STEP", 2)
+    train("run", 4, "--inputs-length", 2, "--eval-every", 0)
+    (message,) = (record.getMessage() for record in caplog.records if "truncated" in record.msg)
+    assert "8 of the 8 examples so far have inputs that are truncated to 2 tokens" in message
