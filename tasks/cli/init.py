@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from .options import JsonOption
-from .output import print_json, say
+from .output import counted, print_json, say
 
 
 def init(
@@ -48,6 +48,8 @@ def init(
     say(f"Input: {', '.join(starter.inputs)}. Target: {starter.target}.")
     if starter.choices:
         say(f"Choices: {', '.join(starter.choices)}. Reword them in the templates, in this order.")
+    if starter.unlabelled:
+        say(f"The templates skip {counted(starter.unlabelled, 'training row')} without a target.")
     if starter.splits == ["train"]:
         say("There is nothing to evaluate on. For that, add --validation FILE, with a new --out.")
     say("Wrote " + ", ".join(map(str, starter.files)))

@@ -1,4 +1,4 @@
-"""A first experiment for a data file: which columns to use, and what the classes are."""
+"""A first experiment for a data file: which columns to use, and under which names."""
 
 import os
 import re
@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..errors import ExperimentError, suggest
 from ..files import atomic_path
 from ..sources import Rows, describe_source
 from .files import SHEET_NAME
-from .starter_files import Classes, Draft, starter_files
+from .starter_files import Draft, starter_files
+from .starter_labels import BATCH_ROWS, read_labels
 
 _TARGET_NAMES = ("label", "target", "answer", "output", "class", "category", "summary", "response")
 _IDENTIFIER = re.compile(r"(?i)(.*[_ ])?(id|idx|index|uid|uuid|url)|unnamed.*|")
@@ -23,9 +22,6 @@ _JINJA_WORDS = {
     *("and", "or", "not", "in", "is", "if", "else"),
     *("true", "false", "none", "self", "loop", "answer_choices"),
 }
-_MOST_CLASSES = 30
-_LONGEST_CLASS = 40
-_BATCH_ROWS = 2**14
 
 
 @dataclass(frozen=True)
@@ -37,6 +33,8 @@ class Starter:
     choices: list[str]
     splits: list[str]
     files: list[Path]
+    # Training rows without a target, which the templates skip.
+    unlabelled: int
 
 
 def write_starter(
@@ -59,16 +57,18 @@ def write_starter(
     if not len(rows):
         raise ExperimentError(f"{data}: it has no rows. Add some first.")
     target, inputs = _choose_columns(data, rows, target, inputs)
-    opened = [source.open(split) for split in splits]
+    opened = {split: source.open(split) for split in splits}
+    variables = _variables(rows.columns)
+    labels = read_labels(opened, target, variables[target])
     draft = Draft(
         dataset=name,
         source=cell,
         evaluated=splits != ("train",),
         inputs=inputs,
         target=target,
-        variables=_variables(rows.columns),
-        with_nulls=_with_nulls(opened, inputs),
-        classes=_classes(opened, target),
+        variables=variables,
+        with_nulls=_with_nulls([*opened.values()], inputs),
+        labels=labels,
     )
     contents = starter_files(draft, folder)
     for path in filter(Path.exists, contents):
@@ -76,8 +76,16 @@ def write_starter(
     for path, text in contents.items():
         with atomic_path(path) as scratch:
             scratch.write_text(text, encoding="utf-8")
-    choices = draft.classes.choices
-    return Starter(folder / SHEET_NAME, name, inputs, target, choices, [*splits], [*contents])
+    return Starter(
+        sheet=folder / SHEET_NAME,
+        dataset=name,
+        inputs=inputs,
+        target=target,
+        choices=labels.choices,
+        splits=[*splits],
+        files=[*contents],
+        unlabelled=labels.unlabelled_training_rows,
+    )
 
 
 def _dataset_name(data: Path) -> str:
@@ -150,35 +158,12 @@ def _find_column(data: Path, name: str, columns: Sequence[str]) -> str:
     return name if name in alike else alike[0]
 
 
-def _classes(splits: list[Rows], target: str) -> Classes:
-    """No choices unless the target has a few short values that repeat."""
-    if names := splits[0].class_names.get(target):
-        return Classes(list(names), [])
-    found: dict[str, Any] = {}
-    for rows in (rows for rows in splits if target in rows.columns):
-        for start in range(0, len(rows), _BATCH_ROWS):
-            column = rows.read(start, start + _BATCH_ROWS, [target])[target]
-            for value in pc.unique(column.drop_null()).to_pylist():
-                if text := str(value).strip():
-                    found.setdefault(text.casefold(), text if isinstance(value, str) else value)
-            if len(found) > _MOST_CLASSES:
-                return Classes([], [])
-    values = sorted(found.values(), key=lambda value: (isinstance(value, str), value))
-    texts = list(map(str, values))
-    repeats = 1 < len(values) < sum(map(len, splits))
-    if not repeats or any(len(text) > _LONGEST_CLASS or "|" in text for text in texts):
-        return Classes([], [])
-    if values != list(range(len(values))):
-        return Classes(texts, texts)
-    return Classes([text.removesuffix(".0") for text in texts], [])
-
-
 def _with_nulls(splits: list[Rows], columns: list[str]) -> set[str]:
     found = set()
     for rows in splits:
         present = [column for column in dict.fromkeys(columns) if column in rows.columns]
-        for start in range(0, len(rows), _BATCH_ROWS):
-            table = rows.read(start, start + _BATCH_ROWS, present)
+        for start in range(0, len(rows), BATCH_ROWS):
+            table = rows.read(start, start + BATCH_ROWS, present)
             found |= {column for column in present if table[column].null_count}
     return found
 

@@ -13,13 +13,7 @@ import yaml
 from ..prompts.library import DEFAULT_FOLDER
 from ..prompts.template_files import FILE_NAME
 from .files import SHEET_NAME
-
-
-@dataclass(frozen=True)
-class Classes:
-    choices: list[str]
-    # The values as stored, where they are not already positions among the choices.
-    stored: list[str]
+from .starter_labels import Labels
 
 
 @dataclass(frozen=True)
@@ -34,7 +28,7 @@ class Draft:
     # Each column's name in the templates.
     variables: dict[str, str]
     with_nulls: set[str]
-    classes: Classes
+    labels: Labels
 
 
 def starter_files(draft: Draft, folder: Path) -> dict[Path, str]:
@@ -60,31 +54,38 @@ def _templates(draft: Draft) -> list[dict[str, Any]]:
         name = draft.variables[column]
         return f'{{{{ "" if {name} is none else {name} }}}}' if nullable else f"{{{{ {name} }}}}"
 
-    target, classes = draft.target, draft.classes
+    target, labels = draft.target, draft.labels
     fields = "\n".join(
         f"{words(column).capitalize()}: {printed(column, column in draft.with_nulls)}"
         for column in draft.inputs
     )
-    asked, variable = words(target), draft.variables[target]
-    if not classes.choices:
-        answer = printed(target, nullable=True)
+    asked = words(target)
+    if not labels.choices:
+        answer = printed(target, nullable="is not none" not in labels.condition)
         questions = {
             "complete": f"{fields}\n{asked.capitalize()}:",
             "request": f"Write the {asked}.\n{fields}",
         }
         shared: dict[str, Any] = {"metrics": ["Squad", "ROUGE"]}
     else:
-        answer = f"{{{{ answer_choices[{variable}] }}}}"
+        answer = f"{{{{ answer_choices[{labels.position}] }}}}"
         listed = '{{ answer_choices | join(", ") }}'
         questions = {
             "question": f"{fields}\nWhat is the {asked}?",
             "with_choices": f"Choose the {asked} from: {listed}.\n{fields}",
         }
-        shared = {"answer_choices": " ||| ".join(map(_literal, classes.choices))}
-    return [
-        {"name": name, "jinja": f"{question} ||| {answer}\n", **shared}
-        for name, question in questions.items()
-    ]
+        shared = {"answer_choices": " ||| ".join(map(_literal, labels.choices))}
+
+    def jinja(question: str) -> str:
+        if not labels.condition:
+            return f"{question} ||| {answer}\n"
+        start, end = f"{{% if {labels.condition} %}}", "{% endif %}"
+        if labels.unlabelled_training_rows:
+            return f"{start}\n{question} ||| {answer}\n{end}\n"
+        # A test split without labels keeps its rows, for a model to answer.
+        return f"{question} ||| {start}{answer}{end}\n"
+
+    return [{"name": name, "jinja": jinja(text), **shared} for name, text in questions.items()]
 
 
 def _yaml(templates: list[dict[str, Any]]) -> str:
@@ -114,17 +115,15 @@ def _toml(draft: Draft) -> str:
         # TOML's strings are JSON's, except that they escape DEL too.
         return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
 
-    classes, variables = draft.classes, draft.variables
+    variables = draft.variables
     lines = ['vocabulary = "t5"', 'templates = ["templates"]']
+    lines += ["field_limit = 0  # Long fields stay whole. T0 cut them at 2,048 characters."]
     lines += ["", "[mixtures.train]", 'groups = ["train"]', 'rate = "capped"']
     if draft.evaluated:
         lines += ["", "[mixtures.eval]", 'groups = ["eval"]', 'rate = "examples"']
-        lines += ['form = "score_eval"'] if classes.choices else []
+        lines += ['form = "score_eval"'] if draft.labels.choices else []
     renamed = [column for column in (*draft.inputs, draft.target) if variables[column] != column]
     settings = [f"rename.{quoted(column)} = {quoted(variables[column])}" for column in renamed]
-    if classes.stored:
-        settings += ["# The labels in the data, in the order of the templates' answer_choices."]
-        settings += [f"classes.{quoted(variables[draft.target])} = {quoted(classes.stored)}"]
     if settings:
         lines += ["", f"[datasets.{quoted(draft.dataset)}]", *settings]
     return "\n".join(lines) + "\n"

@@ -1,5 +1,11 @@
+import csv
+import io
 import json
+import re
+from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import promptmix
@@ -12,7 +18,8 @@ def start(cli, tmp_path, monkeypatch, sample_vocabulary):
     monkeypatch.setenv("PROMPTMIX_VOCABULARY", str(sample_vocabulary))
 
     def start(name, text, *options):
-        (tmp_path / name).write_text(text, encoding="utf-8")
+        if text is not None:
+            (tmp_path / name).write_text(text, encoding="utf-8")
         result = cli("init", name, "--out", "mine", "--json", *options)
         if result.status:
             return result.err
@@ -23,16 +30,126 @@ def start(cli, tmp_path, monkeypatch, sample_vocabulary):
     return start
 
 
-@pytest.mark.parametrize(
-    "labels", [("bad", "good"), (0, 1), (1, 2), (-1, 1), (2, 10), (False, True), (0.5, 1.5)]
-)
-def test_each_row_gets_its_own_label_whatever_the_labels_are(start, labels):
-    rows = [{"id": "x", "text": "t", "label": labels[n]} for n in (1, 0, 1)]
-    examples = start("my data.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+def as_jsonl(labels):
+    return "".join(json.dumps({"text": "t", "label": label}) + "\n" for label in labels)
 
-    assert [x["targets_pretokenized"] for x in examples] == [str(row["label"]) for row in rows]
-    assert examples[0]["answer_choices"] == list(map(str, labels))
+
+def as_csv(labels):
+    text = io.StringIO()
+    csv.writer(text).writerows([("text", "label"), *(("t", label) for label in labels)])
+    return text.getvalue()
+
+
+def targets(task, split="train"):
+    examples = promptmix.stream(task, "mine/experiment.csv", split, epochs=1)
+    return {example["row"]: example["targets_pretokenized"] for example in examples}
+
+
+def edit_templates(pattern, replacement):
+    (path,) = Path("mine/templates").glob("*/templates.yaml")
+    path.write_text(re.sub(pattern, replacement, path.read_text()))
+
+
+@pytest.mark.parametrize(("name", "write"), [("a.csv", as_csv), ("a.jsonl", as_jsonl)])
+@pytest.mark.parametrize("gap", [[], [None]], ids=["whole", "gap"])
+@pytest.mark.parametrize(
+    ("labels", "choices", "gold"),
+    [
+        (["good", "bad", "good"], ["bad", "good"], [1, 0, 1]),
+        (["good ", "Bad", "GOOD", "good", "good", " Bad"], ["Bad", "good"], [1, 0, 1, 1, 1, 0]),
+        (["Нет", 'да "x" \\', "Нет"], ["Нет", 'да "x" \\'], [0, 1, 0]),
+        (["None", "some", "None"], ["None", "some"], [0, 1, 0]),
+        ([1, 0, 1], ["0", "1"], [1, 0, 1]),
+        ([2, 1, 3, 2], ["1", "2", "3"], [1, 0, 2, 1]),
+        ([1, -1, 0, 1], ["-1", "0", "1"], [2, 0, 1, 2]),
+        (["2", "10", "1", "2"], ["1", "2", "10"], [1, 2, 0, 1]),
+        (["1", "many", "2", "1"], ["1", "2", "many"], [0, 2, 1, 0]),
+        ([1.5, 0.5, 1.5], ["0.5", "1.5"], [1, 0, 1]),
+        ([2.0, 1.0, 2.0], ["1", "2"], [1, 0, 1]),
+        ([True, False, True], ["False", "True"], [1, 0, 1]),
+    ],
+)
+def test_each_row_gets_its_own_label(start, name, write, gap, labels, choices, gold):
+    examples = start(name, write(labels + gap))
+
+    assert [x["targets_pretokenized"] for x in examples] == [choices[n] for n in gold]
+    assert examples[0]["answer_choices"] == choices
     assert examples[0]["inputs_pretokenized"] == "Text: t\nWhat is the label?"
+    twins = promptmix.stream("a_question_score_eval", "mine/experiment.csv", epochs=1)
+    assert sorted((x["row"], x["targets_pretokenized"]) for x in twins if x["is_correct"]) == [
+        (row, choices[n]) for row, n in enumerate(gold)
+    ]
+
+
+def test_templates_see_the_labels_as_the_file_has_them(start):
+    start("a.csv", as_csv(["world", "sports", "world"]))
+    edit_templates(r"\{\{ answer_choices\[.*", '{{ label }}{% if label == "sports" %}!{% endif %}')
+    assert targets("a_question") == {0: "world", 1: "sports!", 2: "world"}
+
+
+@pytest.mark.parametrize("labels", [["good", "bad", "good"], [5, 1, 5], ["1", "0", "1"]])
+def test_choices_can_be_reworded(start, labels):
+    start("a.jsonl", as_jsonl(labels))
+    edit_templates("answer_choices: .*", "answer_choices: awful ||| great")
+    assert targets("a_question") == {0: "great", 1: "awful", 2: "great"}
+
+
+def test_a_label_that_is_new_since_init_is_an_error(start):
+    start("a.csv", as_csv(["good", "bad", "good"]))
+    Path("a.csv").write_text(as_csv(["good", "so-so"]))
+    with pytest.raises(promptmix.PromptmixError, match=r"row 1.*so-so"):
+        targets("a_question")
+
+
+def test_a_class_label_gives_its_names_and_minus_one_is_no_label(start):
+    features = {"label": {"_type": "ClassLabel", "names": ["2", "1"]}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    table = pa.table({"text": [*"abc"], "label": [1, -1, 0]}, metadata=metadata)
+    pq.write_table(table, "a.parquet")
+    start("a.parquet", None)
+    assert targets("a_question") == {0: "1", 2: "2"}
+
+
+def test_a_categorical_column_is_read_by_its_values(start):
+    labels = pa.array(["up", None, "down", "up"]).dictionary_encode()
+    pq.write_table(pa.table({"text": [*"abcd"], "label": labels}), "a.parquet")
+    start("a.parquet", None)
+    assert targets("a_question") == {0: "up", 2: "down", 3: "up"}
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ([0.5, float("nan"), None, 2.0, 2.0], {0: "0.5", 3: "2", 4: "2"}),
+        (["Ann", " ", None, "Rome"], {0: "Ann", 3: "Rome"}),
+    ],
+)
+def test_training_rows_without_a_target_are_skipped_and_counted(start, cli, labels, expected):
+    pq.write_table(pa.table({"text": ["t"] * len(labels), "label": labels}), "a.parquet")
+    assert "skip 2 training rows" in cli("init", "a.parquet", "--out", "mine").out
+    assert targets(next(iter(promptmix.load("mine/experiment.csv").tasks))) == expected
+
+
+@pytest.mark.parametrize(
+    ("held_out", "expected"),
+    [
+        ("text,label\nt,2\nt,\n", {0: "2", 1: "<NO LABEL>"}),
+        ("text,label\nt,2\nt,many\n", {0: "2", 1: "many"}),
+        ("text,notes\nt,n\n", {0: "<NO LABEL>"}),
+    ],
+)
+def test_the_validation_file_may_hold_its_labels_otherwise(start, held_out, expected):
+    Path("b.csv").write_text(held_out)
+    start("a.jsonl", as_jsonl([2, 1, 2]), "--validation=b.csv")
+    assert targets("a_question") == {0: "2", 1: "1", 2: "2"}
+    assert targets("a_question", "validation") == expected
+
+
+def test_long_fields_stay_whole(start):
+    text = "word " * 1000 + "end"
+    (example,) = start("a.csv", f"text,summary\n{text},{text}\n")
+    assert example["inputs_pretokenized"] == f"Text: {text}\nSummary:"
+    assert example["targets_pretokenized"] == text
 
 
 def test_odd_headers_and_labels_stay_text(start):
