@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from ..errors import suggest
 from .config import Config
+from .files import built_in_experiments
 from .mixtures import TasksByDataset, exclusion_names
 from .sheet import Sheet
 from .specs import Notice, TaskSpec
@@ -14,14 +15,16 @@ def find_notices(
     sheet: Sheet, config: Config, datasets: TasksByDataset, tasks: Mapping[str, TaskSpec]
 ) -> tuple[Notice, ...]:
     """`datasets` are those of `sheet`; `tasks` include the inherited ones."""
+    built_in = config.section.path in built_in_experiments().values()
     return (
-        *_idle_rows(sheet, datasets),
-        *_unused_exclusions(config, tasks),
+        *_idle_rows(sheet, datasets, built_in),
+        # The built-in ones record the original's blacklist, and are not the user's to correct.
+        *(() if built_in else _unused_exclusions(config, tasks)),
         *_unused_groups(config, datasets),
     )
 
 
-def _idle_rows(sheet: Sheet, datasets: TasksByDataset) -> Iterator[Notice]:
+def _idle_rows(sheet: Sheet, datasets: TasksByDataset, built_in: bool) -> Iterator[Notice]:
     for row in sheet.rows:
         if row.dataset and not row.groups:
             message = f"{row.place}: {row.label} is in no group, so it has no tasks."
@@ -29,12 +32,10 @@ def _idle_rows(sheet: Sheet, datasets: TasksByDataset) -> Iterator[Notice]:
     for dataset, tasks in datasets:
         if not tasks:
             folder = "/".join(filter(None, (dataset.name, dataset.subset)))
-            yield Notice(
-                "no-templates",
-                dataset.label,
-                f"{dataset.place}: {dataset.label} has no templates, so it has no tasks. "
-                f"Write templates/{folder}/templates.yaml beside the sheet.",
-            )
+            message = f"{dataset.place}: {dataset.label} has no templates, so it has no tasks."
+            if not built_in:  # Their TOML files look for templates in promptsource alone.
+                message += f" Write templates/{folder}/templates.yaml beside the sheet."
+            yield Notice("no-templates", dataset.label, message)
 
 
 def _unused_exclusions(config: Config, tasks: Mapping[str, TaskSpec]) -> Iterator[Notice]:

@@ -4,6 +4,7 @@ import pickle
 import pytest
 
 import promptmix
+from promptmix.experiment.files import ExperimentFiles
 from promptmix.experiment.rates import task_rates
 
 
@@ -19,16 +20,24 @@ def test_an_original_sheet_gives_the_built_in_experiment(shared, name, sheet):
     }
 
 
-def test_what_has_no_effect_in_d4_is_reported(shared):
-    subjects = {}
-    for notice in promptmix.load("d4").notices:
-        subjects.setdefault(notice.code, set()).add(notice.subject)
+def test_the_built_in_exclusions_are_the_originals_and_cause_no_notice(shared):
     blacklists = json.loads((shared / "expected/blacklists.json").read_text())
+    for experiment in ("d4", "t0", shared / "data/sheets/t_zero_datasets.csv"):
+        excluded = ExperimentFiles.read(experiment).config.exclude
+        assert set(excluded) == set(blacklists["excluded_tasks"])
+        assert "exclusion-unused" not in {n.code for n in promptmix.load(experiment).notices}
 
-    assert subjects == {
-        "no-templates": {"tydiqa", "jigsaw_toxicity_pred", "winogender"},
-        "exclusion-unused": set(blacklists["excluded_tasks"]),
+
+def test_d4s_rows_without_templates_are_listed():
+    assert {(notice.code, notice.subject) for notice in promptmix.load("d4").notices} == {
+        ("no-templates", name) for name in ("tydiqa", "jigsaw_toxicity_pred", "winogender")
     }
+
+
+def test_only_my_own_unused_exclusion_is_reported(cli, tmp_path):
+    (tmp_path / "mine.toml").write_text('extends = "t0"\nexclude = ["typo", "imdb_*"]')
+    notices = cli("plan", "-e", tmp_path / "mine.toml", "--json").json["notices"]
+    assert [(x["code"], x["subject"]) for x in notices] == [("exclusion-unused", "typo")]
 
 
 def test_an_experiment_is_a_value():

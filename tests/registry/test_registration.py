@@ -9,10 +9,11 @@ import promptmix
 
 
 @pytest.mark.parametrize(("name", "size"), [("d4", 32_103), ("t0", 32_100)])
-def test_the_registries_equal_the_reference(seqio, shared, name, size):
+def test_the_registries_equal_the_reference(seqio, shared, caplog, name, size):
     expected = json.loads((shared / f"expected/registry_{name}.json").read_text())
     promptmix.register(name)
 
+    assert not [record for record in caplog.records if record.name == "promptmix"]
     assert set(seqio.TaskRegistry.names()) == set(expected["tasks"])
     assert set(seqio.MixtureRegistry.names()) == set(expected["mixtures"])
     for mixture_name, members in expected["mixtures"].items():
@@ -28,6 +29,11 @@ def test_importing_the_package_loads_no_framework():
     code = "import sys, promptmix; promptmix.load('sample'); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"tensorflow", "seqio", "torch", "datasets", "pyarrow"} & set(modules)
+
+
+def test_my_own_unused_exclusion_is_warned_of(seqio, write_experiment, caplog):
+    promptmix.register(write_experiment(toml='extends = "sample"\nexclude = ["typo"]'))
+    assert "have no effect (1 exclusion-unused" in caplog.text
 
 
 def test_registering_twice_is_harmless(seqio):
