@@ -131,6 +131,14 @@ def test_fixed_choices_become_class_numbers_after_pickling(quiz, seqio):
     assert metric([postprocess("maybe", is_target=True)], [postprocess("maybe")])["accuracy"] == 0
 
 
+def test_other_scripts_are_scored(quiz, seqio):
+    task = seqio.TaskRegistry.get("quiz_answers")
+    examples = [{"targets_pretokenized": text.encode()} for text in ("поезд пришёл", "我想买")]
+    metrics = through_seqio(task, examples, ["Поезд пришёл", "我想卖。"])
+
+    assert [metrics[key] for key in ("rouge1", "f1", "em")] == approx([250 / 3, 250 / 3, 50])
+
+
 def test_choices_may_come_in_any_order(quiz, seqio):
     task = seqio.TaskRegistry.get("quiz_classes_score_eval")
     examples = list(task.get_dataset(None, "validation", shuffle=False).as_numpy_iterator())
@@ -196,10 +204,10 @@ def best_values(task, truths):
     answers = [truth.references[-1] for truth in labelled]
     best = {
         "accuracy": 100 * np.mean([bool(truth.gold) or not needs_gold for truth in labelled]),
-        # These need a run of four words, two words, and a word in the Latin alphabet.
+        # These need a run of four words, two words, and a word.
         "bleu": 100 if max(len(text.split()) for text in answers) > 3 else None,
         "rouge2": None,
-        "rouge1": 100 * np.mean([any(c.isascii() and c.isalnum() for c in t) for t in answers]),
+        "rouge1": 100 * np.mean([any(map(str.isalnum, t)) for t in answers]),
     }
     best["rougelsum"] = best["rouge1"]
     if task.prompt.fixed_choices and not any(1 in truth.gold for truth in labelled):

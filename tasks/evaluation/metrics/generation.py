@@ -3,8 +3,10 @@
 import re
 import statistics
 from itertools import zip_longest
+from types import SimpleNamespace
 
 from .measurement import Attempts, Measurement, means
+from .words import spaced, words, words_and_gaps
 
 _ROUGE_TYPES = ("rouge1", "rouge2", "rougeLsum")
 _WORD_BREAK = re.compile(r"\W")
@@ -13,22 +15,29 @@ _WORD_BREAK = re.compile(r"\W")
 def bleu(attempts: Attempts) -> Measurement:
     from sacrebleu.metrics.bleu import BLEU
 
+    examples = [
+        [text if english else spaced(text) for text in (prediction, *references)]
+        for references, prediction, english in attempts.texts()
+    ]
     # One stream for each nth reference, with None where an example has fewer.
-    streams = list(zip_longest(*(truth.references for truth in attempts.truths)))
+    predictions, *streams = zip_longest(*examples)
     # `force` only silences a warning about text that looks tokenised, as gigaword's is.
     scorer = BLEU(tokenize="intl", smooth_method="exp", force=True)
     # Rounding in the logarithms takes a perfect score just past 100.
-    return Measurement({"bleu": min(scorer.corpus_score(attempts.predictions, streams).score, 100)})
+    return Measurement({"bleu": min(scorer.corpus_score(predictions, streams).score, 100)})
 
 
 def rouge(attempts: Attempts) -> Measurement:
     from rouge_score import rouge_scorer, tokenizers  # type: ignore[import-untyped]
 
     # Left to pick this same tokenizer, the scorer logs, which sets up the root logger.
-    scorer = rouge_scorer.RougeScorer(_ROUGE_TYPES, tokenizer=tokenizers.DefaultTokenizer())
+    ascii_only = rouge_scorer.RougeScorer(_ROUGE_TYPES, tokenizer=tokenizers.DefaultTokenizer())
+    any_script = rouge_scorer.RougeScorer(_ROUGE_TYPES, tokenizer=SimpleNamespace(tokenize=words))
     scores = [
-        scorer.score_multi(list(map(_sentence_lines, truth.references)), _sentence_lines(text))
-        for truth, text in attempts.pairs()
+        (ascii_only if english else any_script).score_multi(
+            list(map(_sentence_lines, references)), _sentence_lines(prediction)
+        )
+        for references, prediction, english in attempts.texts()
     ]
     return means({key.lower(): [score[key].fmeasure for score in scores] for key in _ROUGE_TYPES})
 
@@ -37,10 +46,11 @@ def edit_distance(attempts: Attempts) -> Measurement:
     """In words, ignoring case, to the nearest reference."""
     import editdistance  # type: ignore[import-untyped]
 
-    distances: list[float] = [
-        min(editdistance.distance(_words(prediction), _words(text)) for text in truth.references)
-        for truth, prediction in attempts.pairs()
-    ]
+    distances: list[float] = []
+    for references, prediction, english in attempts.texts():
+        split = _english_words if english else words_and_gaps
+        guess = split(prediction)
+        distances.append(min(editdistance.distance(guess, split(text)) for text in references))
     mean = means({"mean_edit": distances}, scale=1)
     spread = {
         "median_edit": statistics.median(distances),
@@ -55,5 +65,5 @@ def _sentence_lines(text: str) -> str:
     return text.replace(" . ", " .\n")
 
 
-def _words(text: str) -> list[str]:
+def _english_words(text: str) -> list[str]:
     return _WORD_BREAK.split(text.lower())

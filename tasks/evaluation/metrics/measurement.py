@@ -15,11 +15,18 @@ class Attempts:
 
     truths: Sequence[Truth]
     predictions: Sequence[str]
+    # For each example, whether t5's rules for English split it into words.
+    english: Sequence[bool]
     # The choices that all examples share, if the template fixes them.
     classes: tuple[str, ...] = ()
 
     def pairs(self) -> list[tuple[Truth, str]]:
         return list(zip(self.truths, self.predictions, strict=True))
+
+    def texts(self) -> list[tuple[tuple[str, ...], str, bool]]:
+        """Each example's references and prediction, and whether it is English."""
+        references = (truth.references for truth in self.truths)
+        return list(zip(references, self.predictions, self.english, strict=True))
 
     def groups(self) -> list[list[int]]:
         """The positions of each group's examples. An example without a group stands alone."""

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import takewhile
 
 from .measurement import Attempts, Measurement, means
+from .words import folded, replace_punctuation, spaced
 
 _Words = Callable[[str], list[str]]
 # Exact match and F1 of one answer, from 0 to 1.
@@ -23,24 +24,24 @@ _SHORTEST_FRAME = 3
 
 
 def squad(attempts: Attempts) -> Measurement:
-    return _averaged(_match(t.references, p, _squad_words) for t, p in attempts.pairs())
+    return _averaged(_matches(attempts, _squad_words))
 
 
 def trivia_qa(attempts: Attempts) -> Measurement:
-    return _averaged(_match(t.references, p, _trivia_words) for t, p in attempts.pairs())
+    return _averaged(_matches(attempts, _trivia_words))
 
 
 def coqa_f1(attempts: Attempts) -> Measurement:
-    return means({"f1": [_match(t.references, p, _squad_words)[1] for t, p in attempts.pairs()]})
+    return means({"f1": [f1 for _, f1 in _matches(attempts, _squad_words)]})
 
 
 def span_squad(attempts: Attempts) -> Measurement:
     """Targets such as `start: 3 end: 5` are compared by position, others as in SQuAD."""
     matches, unparsable = [], set()
-    for position, (truth, prediction) in enumerate(attempts.pairs()):
-        spans = list(filter(None, map(_span, truth.references)))
+    for position, (references, prediction, english) in enumerate(attempts.texts()):
+        spans = list(filter(None, map(_span, references)))
         if not spans:
-            matches.append(_match(truth.references, prediction, _squad_words))
+            matches.append(_match(references, prediction, partial(_squad_words, english)))
         elif guess := _span(prediction):
             matches.append((guess in spans, max(_span_f1(span, guess) for span in spans)))
         else:
@@ -55,7 +56,12 @@ def record(attempts: Attempts) -> Measurement:
     queries = []
     for group in attempts.groups():
         references = {text for i in group for text in truths[i].references}
-        rows = [_match(references, predictions[i], _entity_words(truths[i].choices)) for i in group]
+        rows = [
+            _match(
+                references, predictions[i], _entity_words(truths[i].choices, attempts.english[i])
+            )
+            for i in group
+        ]
         exact, f1 = map(statistics.fmean, zip(*rows, strict=True))
         queries.append((exact, f1))
     return _averaged(queries)
@@ -64,6 +70,13 @@ def record(attempts: Attempts) -> Measurement:
 def _averaged(matches: Iterable[_Match], unparsable: frozenset[int] = frozenset()) -> Measurement:
     exact, f1 = map(list, zip(*matches, strict=True))
     return means({"em": exact, "f1": f1}, unparsable)
+
+
+def _matches(attempts: Attempts, words: Callable[[bool, str], list[str]]) -> list[_Match]:
+    return [
+        _match(references, prediction, partial(words, english))
+        for references, prediction, english in attempts.texts()
+    ]
 
 
 def _match(references: Iterable[str], prediction: str, words: _Words) -> _Match:
@@ -80,29 +93,33 @@ def _word_f1(answer: list[str], guess: list[str]) -> float:
     return 2 * (Counter(answer) & Counter(guess)).total() / (len(answer) + len(guess))
 
 
-def _squad_words(text: str) -> list[str]:
+def _squad_words(english: bool, text: str) -> list[str]:
+    if not english:
+        text = spaced(replace_punctuation(folded(text), ""))
     return _ARTICLES.sub(" ", text.lower().translate(_DELETE_PUNCTUATION)).split()
 
 
-def _trivia_words(text: str) -> list[str]:
+def _trivia_words(english: bool, text: str) -> list[str]:
+    if not english:
+        text = spaced(replace_punctuation(folded(text), " "))
     return _ARTICLES.sub(" ", text.lower().translate(_SPACE_PUNCTUATION)).split()
 
 
-def _entity_words(choices: Sequence[str]) -> _Words:
+def _entity_words(choices: Sequence[str], english: bool) -> _Words:
     """Drops the sentence that all choices share, which would give a wrong entity a high F1."""
-    sentences = [_squad_words(choice) for choice in choices]
+    split = partial(_squad_words, english)
+    sentences = [split(choice) for choice in choices]
     if all(sentence == sentences[0] for sentence in sentences):
-        return _squad_words
+        return split
     room = max(min(map(len, sentences)) - 1, 0)
     before = _common_start(sentences)[:room]
     after = _common_start([sentence[::-1] for sentence in sentences])[: room - len(before)]
     if len(before) + len(after) < _SHORTEST_FRAME:
-        return _squad_words
-    return partial(_words_between, before, after)
+        return split
+    return lambda text: _words_between(before, after, split(text))
 
 
-def _words_between(before: list[str], after_reversed: list[str], text: str) -> list[str]:
-    words = _squad_words(text)
+def _words_between(before: list[str], after_reversed: list[str], words: list[str]) -> list[str]:
     words = words[len(_common_start([before, words])) :]
     return words[: len(words) - len(_common_start([after_reversed, words[::-1]]))]
 

@@ -11,6 +11,7 @@ from ...experiment.specs import TaskSpec
 from .catalogue import task_metrics, template_place
 from .measurement import Attempts, Measurement, UnsuitableMetricError, means
 from .truth import Truth
+from .words import english_examples
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,11 @@ def score_predictions(
     labelled = [pair for pair in zip(truths, predictions, strict=True) if pair[0].references]
     if not labelled:
         return _summarise(truths, Measurement({}))
+    known = [truth for truth, _ in labelled]
     attempts = Attempts(
-        [truth for truth, _ in labelled],
+        known,
         [prediction.strip() for _, prediction in labelled],
+        english_examples(known),
         task.prompt.fixed_choices or (),
     )
     values: dict[str, float] = {}

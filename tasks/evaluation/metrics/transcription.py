@@ -7,23 +7,29 @@ from typing import Any
 
 from ...extras import require_extra
 from .measurement import Attempts, Measurement, UnsuitableMetricError
+from .words import joined, words
 
 
 def word_error_rate(attempts: Attempts) -> Measurement:
-    return _error_rate(attempts, "wer", _jiwer().process_words)
+    return _error_rate(attempts, "wer", _jiwer().process_words, " ".join)
 
 
 def character_error_rate(attempts: Attempts) -> Measurement:
     """Spaces between words count as characters."""
-    return _error_rate(attempts, "cer", _jiwer().process_characters)
+    return _error_rate(attempts, "cer", _jiwer().process_characters, joined)
 
 
-def _error_rate(attempts: Attempts, key: str, align: Callable[[str, str], Any]) -> Measurement:
+def _error_rate(
+    attempts: Attempts, key: str, align: Callable[[str, str], Any], join: Callable[[list[str]], str]
+) -> Measurement:
     """All edits over all reference lengths. Of several references, the nearest counts."""
     counts = []
-    for truth, prediction in attempts.pairs():
-        heard = _normalize(prediction)
-        counts.append(min(_edits(align(_normalize(text), heard)) for text in truth.references))
+    for references, prediction, english in attempts.texts():
+        heard, *said = (
+            _normalize_english(text) if english else join(words(text))
+            for text in (prediction, *references)
+        )
+        counts.append(min(_edits(align(text, heard)) for text in said))
     total = sum(length for _, length in counts)
     if not total:
         raise UnsuitableMetricError("its targets hold no words. Make the transcript the target.")
@@ -42,7 +48,7 @@ def _edits(alignment: Any) -> tuple[int, int]:
     return missed + alignment.insertions, missed + alignment.hits
 
 
-def _normalize(text: str) -> str:
+def _normalize_english(text: str) -> str:
     from ...speech.transcripts import normalize_transcript
 
     try:

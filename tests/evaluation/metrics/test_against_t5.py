@@ -46,6 +46,17 @@ def test_rouge(score, t5, texts):
         assert score("ROUGE", [target], [prediction]).metrics == approx(expected)
 
 
+def test_english_with_accents_and_typographic_marks(score, t5):
+    target = "the naïve Zoë\u2019s “café” of the north—near Tromsø (Ω) and the pier"
+    guess = "the naive Zoë's café of the north - near Tromsø and a pier 好"
+
+    expected = t5.squad([[target]], [guess]) | t5.edit_distance([target], [guess])
+    expected |= t5.bleu([target], [guess]) | t5.rouge([target], [guess])
+    assert score("Squad, Edit Distance, BLEU, ROUGE", [target], [guess]).metrics == approx(
+        {key.lower(): value for key, value in expected.items()}
+    )
+
+
 def test_classes_and_numbers(score, t5):
     draw = random.Random(0)
     two, three, guesses = (draw.choices(range(count), k=50) for count in (2, 3, 3))
