@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 import typer
 
@@ -18,6 +18,8 @@ from .output import fail_on_stopped_tasks, print_json, print_table, reasons, say
 
 if TYPE_CHECKING:
     from ..evaluation.results import Results, TaskResult
+
+T = TypeVar("T")
 
 
 def evaluate(
@@ -108,7 +110,7 @@ def evaluate(
 
     Give --model or --predictions. In a task whose name ends in _score_eval the model ranks the
     answer choices; in any other it writes its answer. Prints each task's score, and each dataset's
-    median over its prompts.
+    median over its prompts, for each number of shots.
 
     \b
       promptmix eval sample_score_eval -e sample \\
@@ -154,20 +156,44 @@ def evaluate(
 
 
 def _print_results(results: Results) -> None:
+    few_shot = any(task.shots for task in results.tasks)
+
+    def shots(cell: T) -> list[T]:
+        return [cell] if few_shot else []
+
     print_table(
         "By task",
-        ["Task", "Split", ">Examples", "Metric", ">Score", ">SE", "Other metrics", "Counts"],
-        map(_task_row, results.tasks),
+        [
+            "Task",
+            *shots(">Shots"),
+            "Split",
+            ">Examples",
+            "Metric",
+            ">Score",
+            ">SE",
+            "Other metrics",
+            "Counts",
+        ],
+        ([task.name, *shots(task.shots), *_task_cells(task)] for task in results.tasks),
     )
     print_table(
         "By dataset, over its prompts",
         [
-            *("Dataset", "Method", "Metric", ">Prompts", ">Median", ">IQR", ">SE"),
+            *(
+                "Dataset",
+                *shots(">Shots"),
+                "Method",
+                "Metric",
+                ">Prompts",
+                ">Median",
+                ">IQR",
+                ">SE",
+            ),
             *(">Per token", ">Chance", ">Majority"),
         ],
         (
             [
-                *(d.dataset, d.method, d.metric, d.prompts),
+                *(d.dataset, *shots(d.shots), d.method, d.metric, d.prompts),
                 *map(_number, (d.median, d.iqr, d.standard_error, d.median_per_token)),
                 *map(_number, (d.chance, d.majority)),
             ]
@@ -181,7 +207,7 @@ def _print_results(results: Results) -> None:
         say("Per token ranks the choices by their mean log-probability per token.", "dim")
 
 
-def _task_row(task: TaskResult) -> list[object]:
+def _task_cells(task: TaskResult) -> list[object]:
     (metric, score), *others = task.metrics.items() or [("", None)]
     names = (
         "unlabelled",
@@ -194,7 +220,7 @@ def _task_row(task: TaskResult) -> list[object]:
     )
     counts = {name: getattr(task, name) for name in names} | {"dropped": sum(task.dropped.values())}
     return [
-        *(task.name, task.split, task.examples, metric),
+        *(task.split, task.examples, metric),
         *(_number(score), _number(task.standard_error)),
         ", ".join(f"{name} {_number(value)}" for name, value in others),
         reasons({name: count for name, count in counts.items() if count}),

@@ -7,7 +7,7 @@ from ..experiment.loading import load
 from ..experiment.selection import select_mixture
 from ..extras import require_extra
 from .options import DEFAULT_EXPERIMENT, JsonOption, WorkersOption
-from .output import print_json, say, working
+from .output import print_json, say, warn, working
 from .tuning import tune_for_bulk_work
 
 if TYPE_CHECKING:
@@ -69,6 +69,8 @@ def report(
     from ..report.spreads import compare_results
 
     comparison = compare_results(results) if results else None
+    for warning in comparison.warnings if comparison else ():
+        warn(warning)
     profile = None
     if experiment or mixture or not results:
         limits = inputs_length, targets_length

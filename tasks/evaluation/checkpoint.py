@@ -7,6 +7,7 @@ from pathlib import Path
 from ..experiment.specs import TaskSpec
 from ..store.output_folder import writing_in
 from .models import ModelOptions, load_model, model_fingerprint
+from .models.loading import is_decoder_only
 from .results import Results
 from .run import evaluate
 from .saved_run import SavedRun
@@ -30,4 +31,7 @@ def evaluate_checkpoint(
     setup = {name: getattr(options, name) for name in _OPTIONS_THAT_MATTER}
     setup["model"] = model_fingerprint(model)
     with writing_in(out):
-        return evaluate(tasks, loaded, split=split, limit=limit, saved=SavedRun(out, model, setup))
+        saved = SavedRun(out, model, setup, functools.cache(lambda: is_decoder_only(model)))
+        results = evaluate(tasks, loaded, split=split, limit=limit, saved=saved)
+    results.warnings += saved.warnings()
+    return results

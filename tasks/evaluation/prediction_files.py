@@ -11,6 +11,8 @@ from ..experiment.specs import TaskSpec
 from .examples import EvalExample, EvalSplit
 from .results import Answer, Results, score_task
 from .run import TASK_PROBLEMS, open_splits
+from .saved_run import RESULTS_FILE, read_results
+from .saved_scores import answers_path, is_from_old_version
 
 # After a task's name: our own `.txt` and `.jsonl`, t5's outputs, and seqio's logs, with the step.
 _ENDINGS = r"(?:\.txt|\.jsonl|_(\d+)_outputs|-(\d+)\.jsonl)"
@@ -31,6 +33,11 @@ def score_files(tasks: Sequence[TaskSpec], path: Path, split: str | None) -> Res
     for item in open_splits(tasks, split, None, results):
         try:
             file = path if path.is_file() else _find_file(path, item, results.warnings)
+            if item.task.prompt.shots and _may_follow_a_space(file, item):
+                results.warnings.append(
+                    f"{file}: an older promptmix may have saved these answers. If the model is "
+                    "decoder-only, they are wrong: make them again with --model."
+                )
             examples = list(item)
             answers = _read_answers(file, item, examples)
             labelled = [example for example in examples if example.labelled]
@@ -49,7 +56,7 @@ def score_files(tasks: Sequence[TaskSpec], path: Path, split: str | None) -> Res
 
 def _find_file(folder: Path, split: EvalSplit, warnings: list[str]) -> Path:
     name = split.task.name
-    if (own := folder / name / f"{split.split}.jsonl").is_file():
+    if (own := answers_path(folder, name, split.split)).is_file():
         return own
     pattern = re.compile(re.escape(name) + _ENDINGS)
     matches = filter(None, (pattern.fullmatch(path.name) for path in folder.iterdir()))
@@ -62,6 +69,20 @@ def _find_file(folder: Path, split: EvalSplit, warnings: list[str]) -> Path:
     if len(found) > 1:
         warnings.append(f"{folder} has {len(found)} files for {name}; scoring {found[-1][1]}.")
     return folder / found[-1][1]
+
+
+def _may_follow_a_space(file: Path, split: EvalSplit) -> bool:
+    """Whether the file is of `eval --out`, and no run since version 0.2.0 has scored it."""
+    name, results = split.task.name, file.absolute().parent.parent / RESULTS_FILE
+    if file.absolute() != answers_path(results.parent, name, split.split):
+        return False
+    try:
+        return not any(
+            (task["name"], task["split"]) == (name, split.split) and not is_from_old_version(task)
+            for task in read_results(results)["tasks"]
+        )
+    except (OSError, EvaluationError, KeyError, TypeError):
+        return False  # Another program's folder, laid out like ours.
 
 
 def _read_answers(path: Path, split: EvalSplit, examples: list[EvalExample]) -> dict[int, Answer]:

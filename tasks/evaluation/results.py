@@ -45,6 +45,7 @@ class TaskResult:
     dropped: dict[str, int]
     fitted: int = 0
     impossible: int = 0
+    shots: int = 0
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class DatasetResult:
     chance: float | None
     majority: float | None
     median_per_token: float | None
+    shots: int = 0
 
 
 @dataclass
@@ -71,12 +73,13 @@ class Results:
     warnings: list[str] = field(default_factory=list)
 
     @property
-    def pools(self) -> dict[tuple[str, str, str, str], list[TaskResult]]:
-        """The scored prompts that share a dataset, a split, a method and a main metric."""
+    def pools(self) -> dict[tuple[str, str, str, str, int], list[TaskResult]]:
+        """The scored prompts that share a dataset, a split, a method, a main metric and shots."""
         pools = defaultdict(list)
         for task in self.tasks:
             if task.metrics:
-                pools[task.dataset, task.split, task.method, next(iter(task.metrics))].append(task)
+                metric = next(iter(task.metrics))
+                pools[task.dataset, task.split, task.method, metric, task.shots].append(task)
         return dict(pools)
 
     @property
@@ -114,6 +117,7 @@ def score_task(
         dropped=dict(split.dropped),
         fitted=split.fitted,
         impossible=split.impossible,
+        shots=task.prompt.shots,
     )
 
 
@@ -144,6 +148,7 @@ def _pool(tasks: list[TaskResult]) -> DatasetResult:
         chance=_median(task.chance for task in tasks),
         majority=_median(task.majority for task in tasks),
         median_per_token=_median(task.metrics.get(PER_TOKEN) for task in tasks),
+        shots=first.shots,
     )
 
 

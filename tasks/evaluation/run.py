@@ -96,16 +96,19 @@ def _answer(
 ) -> list[Answer]:
     _check_fit(model, split.task)
     inputs = [example.inputs for example in examples]
+    # By task, so that an example whose demonstrations did not fit is asked like the others.
+    few_shot = split.task.prompt.shots > 0
     if isinstance(model, SpeechModel):
         generated = model.transcribe((split.audio(example.row) for example in examples), advance)
     elif split.task.score_eval:
-        ranked = model.rank(inputs, [example.truth.choices for example in examples], advance)
+        choices = [example.truth.choices for example in examples]
+        ranked = model.rank(inputs, choices, advance, few_shot)
         return [
             Answer(example.row, scores=item.scores, tokens=item.tokens, truncated=item.truncated)
             for example, item in zip(examples, ranked, strict=True)
         ]
     else:
-        generated = model.generate(inputs, advance)
+        generated = model.generate(inputs, advance, few_shot)
     return [
         Answer(example.row, item.text, truncated=item.truncated, unfinished=item.unfinished)
         for example, item in zip(examples, generated, strict=True)

@@ -2,19 +2,23 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 from ..errors import EvaluationError
+from ..prompts.demonstrations import ANSWER_SEPARATOR
 from ..store.output_folder import update_text
 from .examples import EvalExample, EvalSplit
 from .metrics import picked_choice
 from .results import Answer, Results, TaskResult
+from .saved_scores import answers_path, read_scores
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"
+# Among the fingerprints of a decoder-only model's few-shot answers. Version 0.2.0 used a space.
+_FEW_SHOT_FORM = {"answer_separator": ANSWER_SEPARATOR}
 
 
 def read_results(path: Path) -> dict[str, Any]:
@@ -37,10 +41,14 @@ def damaged_results(path: Path) -> EvaluationError:
 
 
 class SavedRun:
-    def __init__(self, folder: Path, model: str, setup: dict[str, Any]) -> None:
+    def __init__(
+        self, folder: Path, model: str, setup: dict[str, Any], decoder_only: Callable[[], bool]
+    ) -> None:
         """`setup` is all that an answer depends on, apart from its example."""
         self._folder = folder
         self._model, self._setup = model, setup
+        self._decoder_only = decoder_only
+        self._warnings: dict[str, str] = {}
         self._data: dict[str, dict[str, str]] = {}
         self._tasks: dict[str, TaskResult] = {}
         if (path := folder / RESULTS_FILE).exists():
@@ -48,14 +56,27 @@ class SavedRun:
             try:
                 self._refuse_changes(saved["setup"], setup, "its results")
                 self._data = {key: dict(parts) for key, parts in saved["data"].items()}
-                self._tasks = {f"{t['name']}/{t['split']}": TaskResult(**t) for t in saved["tasks"]}
+                tasks, self._warnings = read_scores(folder, saved["tasks"], decoder_only)
+                self._tasks = {f"{task.name}/{task.split}": task for task in tasks}
             except (ValueError, KeyError, TypeError, AttributeError):
                 raise damaged_results(path) from None
+
+    def warnings(self) -> list[str]:
+        return list(self._warnings.values())
 
     def start(self, split: EvalSplit) -> dict[int, Answer]:
         """The answers that earlier runs saved, by row."""
         key, path = _key(split), self._answers_path(split)
         fingerprints = split.fingerprints()
+        self._warnings.pop(key, None)
+        if split.task.prompt.shots and self._decoder_only():
+            if path.exists() and self._data.get(key) == fingerprints:
+                del self._data[key]
+                self._warnings[key] = (
+                    f"{path}: these answers are made again, because an older promptmix put them "
+                    "after a space, unlike the demonstrations."
+                )
+            fingerprints |= _FEW_SHOT_FORM
         if not path.exists() or key not in self._data:
             _discard_answers(path)
             self._data[key] = fingerprints
@@ -77,7 +98,7 @@ class SavedRun:
         self._write()
 
     def _answers_path(self, split: EvalSplit) -> Path:
-        return self._folder / split.task.name / f"{split.split}.jsonl"
+        return answers_path(self._folder, split.task.name, split.split)
 
     def _refuse_changes(self, saved: dict[str, Any], now: dict[str, Any], what: str) -> None:
         if changed := [name for name in saved | now if saved.get(name) != now.get(name)]:

@@ -9,6 +9,8 @@ from .renderer import Rendered
 # For each example's row, the training rows to try at these positions of its own seeded order.
 Candidates = Callable[[Sequence[int], range], list[list[int]]]
 _MOST_CANDIDATES_AT_ONCE = 2**14
+# Between a demonstration's input and its target.
+ANSWER_SEPARATOR = "\n"
 
 
 def with_demonstrations(demonstrations: Sequence[str], inputs: str) -> str:
@@ -39,7 +41,7 @@ def draw_demonstrations(
                 # Comparing text, not row numbers, also keeps out a copy of the example.
                 itself = examples.inputs[index], examples.targets[index]
                 pairs = (usable[row] for row in rows if row in usable)
-                good = ["\n".join(p) for p in pairs if p != itself and p[1] != NO_LABEL]
+                good = [ANSWER_SEPARATOR.join(p) for p in pairs if p != itself and p[1] != NO_LABEL]
                 drawn[index] += good[: prompt.shots - len(drawn[index])]
             waiting = [index for index in waiting if len(drawn[index]) < prompt.shots]
             tried = positions.stop

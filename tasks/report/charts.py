@@ -57,7 +57,7 @@ def spread_chart(spread: Spread, models: Sequence[str]) -> Markup:
     """`models` are all of the page, so that each keeps its colour from chart to chart."""
     names = [scores.model for scores in spread.models]
     medians = [f"{scores.median:.1f}" for scores in spread.models]
-    description = f"{spread.metric} of each prompt of {spread.dataset}"
+    description = f"{spread.metric} of each prompt of {spread.title}"
     with row_chart(description, names, medians, models, row_height=28) as chart:
         axes, lowest, highest = chart.axes, 0.0, 100.0
         for row, scores in enumerate(spread.models):

@@ -9,6 +9,7 @@ from pathlib import Path
 from ..errors import EvaluationError
 from ..evaluation.results import Results, TaskResult
 from ..evaluation.saved_run import RESULTS_FILE, damaged_results, read_results
+from ..evaluation.saved_scores import read_scores
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,13 @@ class Spread:
     split: str
     method: str
     metric: str
+    shots: int
     chance: float | None
     models: list[ModelScores]
+
+    @property
+    def title(self) -> str:
+        return f"{self.dataset}, {self.shots}-shot" if self.shots else self.dataset
 
     @property
     def tasks(self) -> list[str]:
@@ -44,6 +50,8 @@ class Spread:
 class Comparison:
     models: list[str]
     spreads: list[Spread]
+    # Of saved scores that are left out, or may be wrong.
+    warnings: list[str]
 
 
 def compare_results(paths: Sequence[Path]) -> Comparison:
@@ -51,14 +59,15 @@ def compare_results(paths: Sequence[Path]) -> Comparison:
     files = {(path / RESULTS_FILE if path.is_dir() else path).resolve(): None for path in paths}
     runs = {file: _read(file) for file in files}
     names = _distinct_names({file: model for file, (model, _) in runs.items()})
-    spreads: dict[tuple[str, ...], Spread] = {}
+    spreads: dict[tuple[str, str, str, str, int], Spread] = {}
     for file, (_, results) in runs.items():
         for (key, tasks), pool in zip(results.pools.items(), results.datasets, strict=True):
             by_task = {task.name: task.metrics[pool.metric] for task in tasks}
             examples = max(task.examples for task in tasks)
             scores = ModelScores(names[file], by_task, pool.median, pool.iqr, examples)
             spreads.setdefault(key, Spread(*key, pool.chance, [])).models.append(scores)
-    return Comparison(list(names.values()), [spreads[key] for key in sorted(spreads)])
+    warnings = [warning for _, results in runs.values() for warning in results.warnings]
+    return Comparison(list(names.values()), [spreads[key] for key in sorted(spreads)], warnings)
 
 
 def _read(file: Path) -> tuple[str, Results]:
@@ -66,13 +75,14 @@ def _read(file: Path) -> tuple[str, Results]:
         raise EvaluationError(f"{file}: no such file. Name a folder that `eval --out` wrote.")
     saved = read_results(file)
     try:
-        tasks = [_checked(TaskResult(**task)) for task in saved["tasks"]]
+        tasks, warnings = read_scores(file.parent, saved["tasks"])
+        scored = [task for task in map(_checked, tasks) if task.metrics]
         model = str(saved["model"])
     except (TypeError, ValueError, KeyError, AttributeError, OverflowError):
         raise damaged_results(file) from None
-    if not (scored := [task for task in tasks if task.metrics]):
+    if not scored and not warnings:
         raise EvaluationError(f"{file}: no task has a score yet. Let `promptmix eval` finish.")
-    return model, Results(scored)
+    return model, Results(scored, warnings=list(warnings.values()))
 
 
 def _checked(task: TaskResult) -> TaskResult:
@@ -88,6 +98,7 @@ def _checked(task: TaskResult) -> TaskResult:
         split=str(task.split),
         method=str(task.method),
         examples=int(task.examples),
+        shots=int(task.shots),
         # Only the main metric is drawn.
         metrics={name: number(value) for name, value in list(task.metrics.items())[:1]},
         chance=None if task.chance is None else number(task.chance),

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...prompts.demonstrations import ANSWER_SEPARATOR
 from .options import DEFAULT_INPUT_TOKENS, ModelError, ModelOptions
 from .tokenizer import Ids, Tokenizer
 
@@ -94,11 +95,14 @@ class ContinuationFraming(Framing):
         return self._tokenizer.encode([text.rstrip(" ") for text in texts])
 
     def _encode_choices(self, texts: Sequence[str]) -> list[Ids]:
+        return self._encode_after("a", [f" {text}".rstrip() for text in texts])
+
+    def _encode_after(self, start: str, texts: Sequence[str]) -> list[Ids]:
         # Some tokenizers add a space to the start of a text, so choices are encoded after a word.
         encode, eos = self._tokenizer.encode, self._tokenizer.special.eos
-        word, *joined = encode(["a", *(f"a {text}".rstrip() for text in texts)])
+        word, *joined = encode([start, *(start + text for text in texts)])
         apart = [
-            ids[len(word) :] if ids[: len(word)] == word else encode([f" {text}"])[0]
+            ids[len(word) :] if ids[: len(word)] == word else encode([text])[0]
             for text, ids in zip(texts, joined, strict=True)
         ]
         return [ids or (eos,) for ids in apart]
@@ -109,3 +113,16 @@ class ContinuationFraming(Framing):
         kept = ids[-(limit - self._added) :]
         context = self._wrap(kept)
         return context, len(kept) < len(ids), min(wanted, self._positions - len(context))
+
+
+class FewShotFraming(ContinuationFraming):
+    """For decoder-only models: an answer starts a new line, as in the demonstrations.
+
+    The line feed belongs to the input: it is not scored, and a cut input still ends with it.
+    """
+
+    def _encode_inputs(self, texts: Sequence[str]) -> list[Ids]:
+        return self._tokenizer.encode([text + ANSWER_SEPARATOR for text in texts])
+
+    def _encode_choices(self, texts: Sequence[str]) -> list[Ids]:
+        return self._encode_after(f"a{ANSWER_SEPARATOR}", [text.strip() for text in texts])

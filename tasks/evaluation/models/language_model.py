@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .batching import batches
-from .framing import ContinuationFraming, Framing
+from .framing import ContinuationFraming, FewShotFraming, Framing
 from .options import ModelOptions, not_numbers
 from .tokenizer import Tokenizer
 
@@ -33,6 +33,7 @@ class LanguageModel:
     """An encoder-decoder or decoder-only model of `transformers`, left in the mode it was in.
 
     Results come in the order of the inputs. `advance` is told how many each batch finished.
+    With `few_shot`, a decoder-only model answers on a new line, as demonstrations do.
     """
 
     def __init__(self, model: Any, tokenizer: Tokenizer, options: ModelOptions) -> None:
@@ -42,18 +43,24 @@ class LanguageModel:
         self.tokenizer = tokenizer
         self.options = options
         self._runner = Runner(model, tokenizer.special, options)
-        framing = ContinuationFraming if self._runner.decoder_only else Framing
-        self._framing = framing(tokenizer, options, self._runner.positions)
+        setup = tokenizer, options, self._runner.positions
+        if self._runner.decoder_only:
+            self._zero_shot: Framing = ContinuationFraming(*setup)
+            self._few_shot: Framing = FewShotFraming(*setup)
+        else:
+            self._zero_shot = self._few_shot = Framing(*setup)
 
     def rank(
         self,
         inputs: Sequence[str],
         choices: Sequence[Sequence[str]],
         advance: Callable[[int], None] = lambda count: None,
+        few_shot: bool = False,
     ) -> list[Ranked]:
         if not all(choices):
             raise ValueError("Every input needs at least one choice.")
-        requests = self._framing.for_ranking(inputs, choices)
+        framing = self._few_shot if few_shot else self._zero_shot
+        requests = framing.for_ranking(inputs, choices)
         results = {}
         for batch in batches(requests, self._runner.limits()):
             scored = self._runner.score([requests[index] for index in batch])
@@ -67,10 +74,13 @@ class LanguageModel:
         return [results[index] for index in range(len(requests))]
 
     def generate(
-        self, inputs: Sequence[str], advance: Callable[[int], None] = lambda count: None
+        self,
+        inputs: Sequence[str],
+        advance: Callable[[int], None] = lambda count: None,
+        few_shot: bool = False,
     ) -> list[Generated]:
         """Greedy answers, whatever the model's own settings for generation."""
-        framing = self._framing
+        framing = self._few_shot if few_shot else self._zero_shot
         requests = framing.for_generation(inputs)
         results = {}
         for batch in batches(requests, self._runner.limits(generating=True)):

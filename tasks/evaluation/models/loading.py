@@ -33,6 +33,12 @@ def load_model(name_or_folder: str, options: ModelOptions) -> LanguageModel | Sp
     return LanguageModel(model, tokenizer, options)
 
 
+def is_decoder_only(name_or_folder: str) -> bool:
+    """Reads no weights."""
+    with quiet_transformers():
+        return not ModelFiles(name_or_folder).config().is_encoder_decoder
+
+
 class ModelFiles:
     def __init__(self, name: str) -> None:
         self._name = name

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from promptmix.evaluation.models import ModelOptions, SpecialTokens
-from promptmix.evaluation.models.framing import UNLIMITED, ContinuationFraming
+from promptmix.evaluation.models.framing import UNLIMITED, ContinuationFraming, FewShotFraming
 
 
 class Pieces:
@@ -34,3 +34,23 @@ def test_a_choice_follows_the_same_context_after_one_space(tokenizer, context):
 
     assert request.context == context
     assert request.choices == ((" no",), (" so", " true"), ("EOS",))
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "context"),
+    [
+        (Pieces(r" ?\w+|\W"), ("?", "\n")),
+        (Pieces(r" ?\w+|\W", prefix=" "), ("?", "\n")),
+        (Pieces(r" ?\w+|\?\n|\W"), (" it", "?\n")),
+    ],
+    ids=["plain", "adds a space", "merges with punctuation"],
+)
+def test_after_demonstrations_even_a_cut_input_ends_with_a_line_feed(tokenizer, context):
+    framing = FewShotFraming(tokenizer, ModelOptions(max_input_tokens=2), UNLIMITED)
+    inputs = ["was it?\nno\n\nis it?"]
+
+    (request,) = framing.for_ranking(inputs, [["no", "so true", " "]])
+
+    assert (request.context, request.truncated) == (context, True)
+    assert request.choices == (("no",), ("so", " true"), ("EOS",))
+    assert framing.for_generation(inputs)[0].context == context

@@ -55,6 +55,21 @@ def test_predictions_change_with_neither_batch_size_nor_order(real, name):
     assert run(order, batch_size=16) == run(range(len(inputs)), batch_size=1)
 
 
+def test_a_few_shot_choice_scores_as_in_the_joined_text():
+    import torch
+
+    model = load_model("distilbert/distilgpt2", ModelOptions())
+    text = "Great film. Mood?\npositive\n\nDull film. Mood?\nnegative\n\nLovely film. Mood?"
+    choices = ["positive", "negative", "not so good"]
+    (ranked,) = model.rank([text], [choices], few_shot=True)
+
+    for choice, score, count in zip(choices, ranked.scores, ranked.tokens, strict=True):
+        ids = torch.tensor(model.tokenizer.encode([f"{text}\n{choice}"]))
+        each = model.model(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])
+        assert model.tokenizer.decode(ids[0, -count:].tolist()) == choice
+        assert score == pytest.approx(each[-count:].sum().item(), abs=1e-3)
+
+
 def test_an_unknown_name_is_refused():
     with pytest.raises(ModelError, match="offers no model of that name"):
         load_model("google/flan-t5-smal", ModelOptions())
