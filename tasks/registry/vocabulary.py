@@ -10,25 +10,50 @@ import tensorflow_text
 from sentencepiece import SentencePieceProcessor
 
 from ..vocabulary import TextEncoder, VocabularySpec, load_encoder
+from ..vocabulary.download import model_path
 from ..vocabulary.encoder import IGNORED_LABEL
 from ..vocabulary.spec import PEGASUS_SHIFT
 
 
-class SpecVocabulary(seqio.Vocabulary):  # type: ignore[misc]
-    """Holds only a spec, so it pickles, compares and hashes without loading the model."""
+class SpecVocabulary(seqio.SentencePieceVocabulary):  # type: ignore[misc]
+    """Holds only a spec, so it pickles and hashes without loading the model.
+
+    seqio's class compares file names and arguments. Python asks a subclass first, whichever side
+    of `==` it is on, so this one's comparison of the models holds in both orders.
+    """
 
     def __init__(self, spec: VocabularySpec) -> None:
-        super().__init__(extra_ids=spec.extra_ids)
+        super().__init__(spec.name, extra_ids=spec.extra_ids)
         self.spec = spec
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SpecVocabulary) and self.spec == other.spec
+        if not isinstance(other, seqio.SentencePieceVocabulary):
+            return NotImplemented
+        spec = other.spec if isinstance(other, SpecVocabulary) else None
+        if spec and spec.model == self.spec.model:
+            return spec == self.spec
+        # Sentinels, shifts and normalisation are all in the model. Replacing line feeds is not.
+        newline = spec.newline if spec else None
+        return newline == self.spec.newline and self.sp_model == other.sp_model
 
     def __hash__(self) -> int:
-        return hash(self.spec)
+        # Any other field of the spec may differ between equal vocabularies.
+        return hash(self.spec.newline)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.spec.name})"
+
+    __str__ = __repr__
+
+    def load_model(self) -> None:
+        load_encoder(self.spec)
+
+    @property
+    def sentencepiece_model_file(self) -> str:
+        """With `extra_ids`, it gives this vocabulary's ids."""
+        if self.spec.shift or self.spec.newline:
+            raise AttributeError(f"No file has the ids of {self}. Use its sp_model.")
+        return str(model_path(self.spec.model))
 
     @property
     def eos_id(self) -> int:

@@ -1,5 +1,8 @@
 import dataclasses
 import pickle
+import re
+import shutil
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,7 +11,9 @@ import seqio
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sentencepiece.sentencepiece_model_pb2 import NormalizerSpec
 
+import promptmix
 from promptmix.errors import VocabularyError
 from promptmix.registry.vocabulary import ShiftedVocabulary, SpecVocabulary
 from promptmix.vocabulary import VocabularySpec, load_encoder
@@ -109,3 +114,80 @@ def test_pickling_comparing_and_hashing_need_no_model(tmp_path):
     assert vocabulary != ShiftedVocabulary(tmp_path / "absent.model", newline="<n>")
     with pytest.raises(VocabularyError, match="cannot read"):
         vocabulary.encode("text")
+
+
+def equal_both_ways(one, other):
+    answers = {one == other, other == one, not one != other, not other != one}  # noqa: SIM202
+    assert len(answers) == 1
+    return answers.pop()
+
+
+def test_the_same_ids_are_equal_wherever_the_file_lies(sample_vocabulary, tmp_path):
+    copy = shutil.copy(sample_vocabulary, tmp_path / "copy.model")
+    plain = SpecVocabulary(VocabularySpec(sample_vocabulary, extra_ids=100))
+
+    assert equal_both_ways(plain, seqio.SentencePieceVocabulary(str(copy), 100))
+    assert equal_both_ways(
+        plain, seqio.SentencePieceVocabulary(plain.sentencepiece_model_file, 100)
+    )
+    assert len({ShiftedVocabulary(sample_vocabulary), ShiftedVocabulary(copy)}) == 1
+    assert not hasattr(ShiftedVocabulary(copy), "sentencepiece_model_file")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ({"extra_ids": 100}, {}),
+        ({"extra_ids": 100}, {"extra_ids": 100, "reverse_extra_ids": False}),
+        ({}, {"normalizer_spec_overrides": NormalizerSpec(add_dummy_prefix=False)}),
+        ({"shift": 103}, {"extra_ids": 103}),
+    ],
+)
+def test_other_ids_are_unequal(sample_vocabulary, ours, theirs):
+    ours = SpecVocabulary(VocabularySpec(sample_vocabulary, **ours))
+    theirs = seqio.SentencePieceVocabulary(str(sample_vocabulary), **theirs)
+
+    assert ours.encode("a <extra_id_0>") != theirs.encode("a <extra_id_0>")
+    assert not equal_both_ways(ours, theirs)
+    assert not equal_both_ways(ours, seqio.ByteVocabulary())
+
+
+def test_the_same_model_without_the_newline_rule_is_unequal(sample_vocabulary, tmp_path):
+    ours = ShiftedVocabulary(sample_vocabulary, newline="<n>")
+    (tmp_path / "saved.model").write_bytes(ours.sp_model)
+    theirs = seqio.SentencePieceVocabulary(str(tmp_path / "saved.model"))
+
+    assert ours.encode("a\nb") != theirs.encode("a\nb")
+    assert not equal_both_ways(ours, theirs)
+
+
+@pytest.mark.parametrize("members", [["greet", "train"], ["train", "greet"]])
+def test_a_stock_task_joins_our_mixture(seqio, write_experiment, sample_vocabulary, members):
+    promptmix.register(write_experiment())
+    stock = seqio.SentencePieceVocabulary(str(sample_vocabulary))
+    rows = tf.data.Dataset.from_tensors({"inputs": "Greet me", "targets": "Hello"})
+    # A mixture compares each task with the first by name.
+    name = "a_greet" if members[0] == "greet" else "z_greet"
+    seqio.TaskRegistry.add(
+        name,
+        source=seqio.FunctionDataSource(lambda split, shuffle_files, seed=None: rows, ["train"]),
+        preprocessors=[seqio.preprocessors.tokenize, seqio.preprocessors.append_eos_after_trim],
+        output_features={"inputs": seqio.Feature(stock, False), "targets": seqio.Feature(stock)},
+    )
+    mixture = seqio.Mixture("both", [m.replace("greet", name) for m in members], default_rate=1)
+
+    examples = mixture.get_dataset({"inputs": 32, "targets": 32}, seed=0).take(60)
+
+    pairs = {(stock.decode(x["inputs"]), tuple(x["targets"].numpy())) for x in examples}
+    assert ("Greet me", (*stock.encode("Hello"), 1)) in pairs
+    assert {text for text, _ in pairs} > {"Greet me", "Say it"}
+    assert (mixture.tasks[0].name == name) == (members[0] == "greet")
+
+
+def test_the_docs_example_of_an_own_task_runs(seqio):
+    page = (Path(__file__).parents[2] / "docs/seqio.md").read_text()
+    names = {}
+    exec(re.search(r"(?s)## Adding your own task.*?```python\n(.*?)```", page)[1], names)
+
+    assert set(names["example"]) == {"inputs", "targets"}
+    assert names["mixture"].get_rate(seqio.TaskRegistry.get("greet")) > 0
