@@ -34,7 +34,9 @@ class Tally:
 class Evidence:
     # By the kind of fault.
     tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    # Up to two different targets.
+    # Up to two different ones of each. The inputs are without demonstrations, unlike their ids.
+    inputs: set[str] = field(default_factory=set)
+    input_ids: set[bytes] = field(default_factory=set)
     targets: set[str] = field(default_factory=set)
     # The examples with each class column, class name and fixed choice as their target.
     labels: defaultdict[tuple[str, str, str], Tally] = field(
@@ -46,6 +48,8 @@ class Evidence:
             self.tallies[kind].add(tally)
         for key, tally in other.labels.items():
             self.labels[key].add(tally)
+        self.inputs = set(sorted(self.inputs | other.inputs)[:2])
+        self.input_ids = set(sorted(self.input_ids | other.input_ids)[:2])
         self.targets = set(sorted(self.targets | other.targets)[:2])
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from ..prompts.prompt import NO_LABEL
+from .draws import random_target
 from .evidence import Evidence, Tally, excerpt
 from .findings import Finding, Severity
 from .label_order import label_order
 from .subject import Subject
+from .template_slips import class_numbers, unread_input
 from .whitespace import KINDS as WHITESPACE_KINDS
 
 # Two equally likely answers give so long a run once in 500 splits.
@@ -22,10 +24,13 @@ _MALFORMED = {
 
 
 def judge(subject: Subject, evidence: Evidence, limits: dict[str, int]) -> Iterator[Finding]:
+    yield from class_numbers(subject)
     if not subject.stored.counts.examples:
         yield _no_examples(subject)
         return
     yield from _dropped(subject)
+    yield from unread_input(subject, evidence)
+    yield from random_target(subject, evidence)
     yield from _targets(subject, evidence)
     yield from _choices(subject, evidence)
     yield from label_order(subject, evidence)
@@ -86,7 +91,8 @@ def _targets(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
         null,
         "null-field",
         "warning",
-        f"show the word None where {' or '.join(map(repr, null.commonest(3)))} has no value",
+        f"show the word None where {' or '.join(map(repr, null.commonest(3))) or 'a field'} "
+        "has no value",
         "Fill in the rows, write {{ (column or '') }}, or skip them with {% if column %}.",
     )
     if len(evidence.targets) == 1 and labelled >= _FEWEST_FOR_CONSTANT:
@@ -147,24 +153,42 @@ def _cut(subject: Subject, evidence: Evidence, limits: dict[str, int]) -> Iterat
             tally,
             "truncated",
             _by_share(subject, tally.count),
-            f"have {side} of more than {limit:,} tokens, and lose their end",
+            f"have {side} of more than {limit:,} tokens, and lose their end"
+            + (", but for EOS" if side == "targets" else ""),
             "Train with a greater length, or lower field_limit so that fields are cut instead "
             "of what follows them.",
         )
-    if clipped := subject.stored.counts.clipped:
-        limit = subject.task.prompt.field_limit
-        yield subject.finding(
-            "truncated",
-            _by_share(subject, clipped),
-            f"{subject.share(clipped)} have a field that is cut to {limit:,} characters.",
-            clipped,
-            subject.first_clipped(),
-            "Raise field_limit in the TOML file, or set it to 0 for no limit.",
-        )
+    field_limit, cut = subject.task.prompt.field_limit, evidence.tallies["cut"]
+    yield from _found(
+        subject,
+        cut,
+        "truncated",
+        _by_share(subject, cut.count),
+        f"have a field that is cut to at most {field_limit:,} characters",
+        "Raise field_limit in the TOML file, or set it to 0 for no limit.",
+    )
+    yield from _found(
+        subject,
+        evidence.tallies["severe cut"],
+        "cut-too-short",
+        "warning",
+        f"have a field that keeps under half of the {field_limit:,} characters that it may, "
+        "because the cut falls at the last space",
+        "Set field_limit = 0 in the TOML file, so that only the token lengths cut the text.",
+    )
 
 
 def _lost_to_the_vocabulary(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
     for side in ("inputs", "targets"):
+        tally = evidence.tallies[f"empty {side}"]
+        yield from _found(
+            subject,
+            tally,
+            "no-tokens",
+            "error" if 2 * tally.count > subject.stored.counts.examples else "warning",
+            f"have {side} with no tokens, since the vocabulary drops all their characters",
+            "Fill in the rows, or remove them.",
+        )
         tally = evidence.tallies[f"unknown {side}"]
         named = " ".join(map(repr, tally.commonest(_NAMED_CHARACTERS)))
         if (more := len(tally.details) - _NAMED_CHARACTERS) > 0:

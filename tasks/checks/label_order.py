@@ -23,6 +23,18 @@ _NEGATION = re.compile(
     r"(?<!\bor )\b(not|never|cannot|opposite|reverse|wrong|incorrect|untrue)\b|n['\u2019]t\b", re.I
 )
 _YES_NO = {"yes", "no"}
+# The class of natural language inference that each usual answer stands for.
+_INFERENCE = {
+    word: name
+    for name, words in {
+        "entailment": ("yes", "always", "correct", "guaranteed", "definitely"),
+        "neutral": ("maybe", "neither", "sometimes", "inconclusive", "possible", "unknown"),
+        "contradiction": ("no", "never", "incorrect", "impossible"),
+    }.items()
+    for word in words
+}
+_NOT_ENTAILED = {"contradiction", "not entailment", "non entailment"}
+_ASKS_FOR_CONTRADICTION = re.compile(r"contradict|conflict|inconsisten|disagree|refute|false", re.I)
 
 
 def label_order(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
@@ -54,6 +66,11 @@ def _contradicted(answers: dict[str, str], wording: str) -> tuple[Severity, list
     names = {name: _meaning(name) for name in answers}
     said = {name: _meaning(answer) for name, answer in answers.items()}
     classes = set(names.values())
+    of_inference = classes <= {*_NOT_ENTAILED, *_INFERENCE.values()}
+    if of_inference and _INFERENCE.keys() >= set(said.values()):
+        severity, wrong = _contradicted_inference(answers, wording)
+        if wrong:
+            return severity, wrong
     # A negated question may rightly swap two answers, but not rotate more.
     if len(classes) < 2 or (len(set(said.values())) == 2 and _NEGATION.search(wording)):
         return "note", []
@@ -74,6 +91,23 @@ def _contradicted(answers: dict[str, str], wording: str) -> tuple[Severity, list
     if len(answers) == 2 and len(mentioned) == 1 and said[mentioned[0]] == "no":
         return "warning", list(answers)
     return "note", []
+
+
+def _contradicted_inference(answers: dict[str, str], wording: str) -> tuple[Severity, list[str]]:
+    meant = {_meaning(name): _INFERENCE[_meaning(answer)] for name, answer in answers.items()}
+    wrong = [name for name in answers if meant[_meaning(name)] != _meaning(name)]
+    # However the question is put, "maybe" belongs to the neutral class.
+    if "neutral" in meant.values() and meant.get("neutral", "neutral") != "neutral":
+        return "error", wrong
+    # A list of the answers, such as "true, false or neither", does not turn the question round.
+    listed = re.compile("|".join(rf"\b{re.escape(text)}\b" for text in answers.values()), re.I)
+    if len({word.casefold() for word in listed.findall(wording)}) > 1:
+        wording = listed.sub("", wording)
+    turned = _NEGATION.search(wording) or _ASKS_FOR_CONTRADICTION.search(wording)
+    swapped = meant.get("entailment") == "contradiction" and any(
+        meant.get(name) == "entailment" for name in _NOT_ENTAILED
+    )
+    return "warning", wrong if swapped and not turned else []
 
 
 def _meaning(text: str) -> str:

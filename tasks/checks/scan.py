@@ -1,7 +1,6 @@
 """Looks for faults in stored examples, a shard at a time, beside the rows that they came from."""
 
 import functools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,9 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..experiment.specs import TaskSpec
-from ..prompts.prompt import NO_LABEL
-from ..prompts.rows import match_columns
+from ..prompts.labels import Reading
+from ..prompts.prompt import NO_LABEL, Prompt
+from ..prompts.renderer import Rendered, Renderer
+from ..prompts.rows import RowBatch, match_columns
+from ..prompts.sandbox import holds_null
 from ..sources import Source
+from ..store.examples import read_batch
+from ..store.labels import label_reading
 from ..store.shards import read_shard
 from ..store.workers import Runner
 from ..vocabulary import TextEncoder, load_encoder
@@ -28,11 +32,12 @@ from .arrays import (
     lengths,
     mask,
 )
+from .draws import SAMPLED_ROWS, redraw
 from .evidence import Evidence, Tally, excerpt
 from .subject import Subject
 from .whitespace import lost_whitespace
 
-_NONE = r"\bNone\b"
+_NONE = "(?i)none"
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,10 @@ class TaskShard:
     # The variables that the template reads, and those that it prints as they are.
     names: frozenset[str]
     printed: frozenset[str]
+    # The template's own words, if it makes random draws.
+    drawing: str | None
+    # Whether a field is cut in some example.
+    clipped: bool
 
 
 def scan(subjects: Sequence[Subject], limits: dict[str, int], runner: Runner) -> list[Evidence]:
@@ -50,7 +59,14 @@ def scan(subjects: Sequence[Subject], limits: dict[str, int], runner: Runner) ->
     for index, subject in enumerate(subjects):
         task, reads = subject.task, subject.reads
         for rows, shard in subject.shards():
-            part = TaskShard(task, subject.stored.folder / shard.file, reads.names, reads.printed)
+            part = TaskShard(
+                task,
+                subject.stored.folder / shard.file,
+                reads.names,
+                reads.printed,
+                reads.wording if reads.draws else None,
+                shard.counts.clipped > 0,
+            )
             if shard.counts.examples:
                 members[task.dataset.source, subject.split, rows].append((index, part, shard.size))
     groups = sorted(members.items(), key=lambda item: -sum(size for *_, size in item[1]))
@@ -84,7 +100,7 @@ class _SourceRows:
     """Read and searched once for all the templates of a dataset."""
 
     def __init__(self, source: Source, split: str, numbers: range, names: frozenset[str]) -> None:
-        rows = source.open(split)
+        self.rows = rows = source.open(split)
         matched = match_columns(names, rows.columns)
         table = rows.read(numbers.start, numbers.stop, matched.values())
         self.start = numbers.start
@@ -110,15 +126,23 @@ class _ShardScan:
         self._positions = self._rows - source.start
         self._labelled = mask(pc.not_equal(self._texts["targets"], NO_LABEL))
         self._encoder = load_encoder(shard.task.vocabulary)
+        self._renderer = _renderer(shard.task.prompt, label_reading(shard.task, source.rows))
         self._evidence = Evidence()
 
     def run(self, limits: dict[str, int]) -> Evidence:
         self._note("unlabelled", ~self._labelled, self._with_labels)
         targets = self._texts["targets"].filter(self._labelled).unique()
         self._evidence.targets = set(targets[:2].to_pylist())
+        self._inputs()
         self._nulls()
+        if self._shard.clipped:
+            self._cuts()
+        if (wording := self._shard.drawing) is not None:
+            sample = self._batch(self._rows[:: -(-len(self._rows) // SAMPLED_ROWS)])
+            self._evidence.add(redraw(self._renderer, sample, wording))
         for side, limit in limits.items():
             self._too_long(side, limit)
+            self._no_tokens(side)
             self._unknown_tokens(side)
             self._whitespace(side)
         if self._shard.task.prompt.has_choices:
@@ -126,14 +150,53 @@ class _ShardScan:
             self._labels()
         return self._evidence
 
-    def _too_long(self, side: str, limit: int) -> None:
-        ids = self._columns[side]
+    def _batch(self, numbers: np.ndarray) -> RowBatch:
+        return read_batch(self._source.rows, numbers.tolist(), self._renderer.names)
+
+    def _render(self, numbers: np.ndarray) -> Rendered:
+        """Tables do not say what was cut or missing, so those rows are rendered again."""
+        return self._renderer.render(self._batch(numbers))
+
+    def _inputs(self) -> None:
+        ids = self._columns["inputs"]
+        if self._shard.task.is_speech:
+            return  # The clip is the input.
+        # Nearly always the first two differ, which spares the rest.
+        for stop in (2, len(ids)):
+            if len(self._evidence.input_ids) < 2:
+                self._evidence.input_ids = set(as_bytes(ids[:stop]).unique()[:2].to_pylist())
+            if len(self._evidence.inputs) < 2:
+                batch = self._batch(self._rows[:stop])
+                # With the draws of one row, so that a drawn wording does not pass for data.
+                own = (self._renderer.input_of_changed_row(0, row, row) for row in batch.values)
+                texts = zip(own, self._texts["inputs"][:stop].to_pylist(), strict=True)
+                self._evidence.inputs = set(sorted({text or whole for text, whole in texts})[:2])
+
+    def _cuts(self) -> None:
+        cuts, limit = self._render(self._rows).cuts, self._shard.task.prompt.field_limit
 
         def describe(index: int) -> str:
-            lost = self._encoder.decode(ids[index].as_py()[limit:])
-            return f"{len(ids[index]):,} tokens, which lose {excerpt(lost) if lost else 'EOS'}"
+            cut = cuts[int(self._rows[index])]
+            return f"{cut.length:,} characters are cut to {cut.kept:,} in {self._whole(index)}"
+
+        severe = [row for row, cut in cuts.items() if cut.is_severe(limit)]
+        self._note("cut", np.isin(self._rows, list(cuts)), describe)
+        self._note("severe cut", np.isin(self._rows, severe), describe)
+
+    def _too_long(self, side: str, limit: int) -> None:
+        ids = self._columns[side]
+        # A target that is cut keeps its EOS, in place of one more token of text.
+        lost = slice(limit - 1, -1) if side == "targets" else slice(limit, None)
+
+        def describe(index: int) -> str:
+            text = self._encoder.decode(ids[index].as_py()[lost])
+            return f"{len(ids[index]):,} tokens, which lose {excerpt(text)}"
 
         self._note(f"long {side}", lengths(ids) > limit, describe)
+
+    def _no_tokens(self, side: str) -> None:
+        eos = int(side == "targets")
+        self._note(f"empty {side}", lengths(self._columns[side]) <= eos, self._whole)
 
     def _unknown_tokens(self, side: str) -> None:
         ids, encoder = self._columns[side], self._encoder
@@ -176,17 +239,14 @@ class _ShardScan:
                 self._evidence.tallies[f"{kind} in {side}"] = tally
 
     def _nulls(self) -> None:
-        found, columns = np.zeros(len(self._rows), np.bool_), Counter[str]()
-        own = len(re.findall(_NONE, self._shard.task.prompt.template.jinja))
-        for name in self._shard.printed.intersection(self._names):
-            if (values := self._source.values[name]).null_count:
-                nones = (pc.count_substring_regex(text, _NONE) for text in self._texts.values())
-                printed = mask(values.is_null())[self._positions] & mask(
-                    pc.greater(pc.add(*nones), own)
-                )
-                found |= printed
-                columns[name] = int(printed.sum())
-        self._note("null", found, self._whole, +columns)
+        suspects = np.logical_or(*(holds_text(text, _NONE) for text in self._texts.values()))
+        if not suspects.any() or not (found := self._render(self._rows[suspects]).nulls):
+            return
+        columns = Counter[str]()
+        for row in self._batch(np.array(found)).values:
+            lacking = {name for name, value in row.items() if holds_null(value)}
+            columns.update(lacking & self._shard.printed or lacking)
+        self._note("null", np.isin(self._rows, found), self._whole, columns)
 
     def _choices(self) -> None:
         choices = self._columns["answer_choices"]
@@ -247,6 +307,11 @@ class _ShardScan:
         position = self._positions[index]
         fields = (f"{name}={self._source.values[name][position].as_py()!r}" for name in self._names)
         return ", ".join([self._whole(index), *(text for text in fields if len(text) <= 40)])
+
+
+@functools.lru_cache(maxsize=256)
+def _renderer(prompt: Prompt, labels: Reading) -> Renderer:
+    return Renderer(prompt, labels)
 
 
 @functools.lru_cache(maxsize=2**16)

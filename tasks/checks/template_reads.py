@@ -1,15 +1,24 @@
 """What a template's text shows that it reads, without running it."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 import jinja2
 import pyarrow as pa
 from jinja2 import nodes
 
 from ..errors import suggest
+from ..prompts.prompt import SEPARATOR
 from ..prompts.renderer import Renderer
 from ..prompts.rows import match_columns
 from ..prompts.sandbox import Sandbox
+
+_DRAWS = ("choice", "random")
+# They pass a number on as its digits.
+_TEXT_FILTERS = ("string", "trim", "lower", "upper", "title", "capitalize", "replace", "default")
+# As in Python's format strings: {text}, {answers[0]}, {pet.name}.
+_SINGLE_BRACES = re.compile(r"(?<!\{)\{ *([^\W\d]\w*)(?:[.\[][^\s{}]*)? *\}")
 
 
 class TemplateReads:
@@ -25,8 +34,29 @@ class TemplateReads:
         if renderer.prompt.has_choices:
             self._own.add("answer_choices")
         self.names = frozenset(node.name for node in variables)
-        printed = (node for output in tree.find_all(nodes.Output) for node in output.nodes)
-        self.printed = frozenset(node.name for node in printed if isinstance(node, nodes.Name))
+        outputs = (node for output in tree.find_all(nodes.Output) for node in output.nodes)
+        self.printed = frozenset(name for node in outputs for name in _as_text(node)) - self._own
+        # Each variable with the first text that it is compared with or looked up among.
+        self.compared_with_text = {
+            name: text for name, text in reversed(list(_compared(tree))) if name not in self._own
+        }
+        before = takewhile(
+            lambda node: not (isinstance(node, nodes.TemplateData) and SEPARATOR in node.data),
+            main.find_all((nodes.TemplateData, nodes.Name)),
+        )
+        self.input_reads_row = any(
+            isinstance(node, nodes.Name) and node.name not in self._own for node in before
+        )
+        self.in_single_braces = frozenset(
+            name
+            for node in tree.find_all(nodes.TemplateData)
+            for name in _SINGLE_BRACES.findall(node.data)
+        )
+        draws = [node for node in tree.find_all(nodes.Filter) if node.name in _DRAWS]
+        self.draws = bool(draws)
+        columns = [node for node in variables if node.name not in self._own]
+        self.draws_from_row = _depends(tree, draws, columns)
+        self.compares_draw = _depends(tree, list(tree.find_all(nodes.Compare)), draws)
         # The template's own words.
         self.wording = " ".join(
             node.data if isinstance(node, nodes.TemplateData) else str(node.value)
@@ -53,6 +83,65 @@ class TemplateReads:
                 kind = schema.field(columns[name]).type
                 if pa.types.is_struct(kind) and key not in (known := [f.name for f in kind]):
                     yield f"{name}.{key}", suggest(key, known)
+
+
+def _as_text(node: nodes.Node | None) -> Iterator[str]:
+    """The variables whose values show in the text of an expression."""
+    match node:
+        case nodes.Name(name=name):
+            yield name
+        case nodes.Filter(name=name, node=inner) if name in _TEXT_FILTERS:
+            yield from _as_text(inner)
+        case nodes.CondExpr(expr1=first, expr2=second):
+            yield from (*_as_text(first), *_as_text(second))
+        case nodes.Concat(nodes=parts):
+            yield from (name for part in parts for name in _as_text(part))
+
+
+def _compared(tree: nodes.Template) -> Iterator[tuple[str, str]]:
+    pairs: list[tuple[nodes.Node, nodes.Node]] = []
+    for node in tree.find_all((nodes.Compare, nodes.Test, nodes.Getitem)):
+        match node:
+            case nodes.Compare(expr=left, ops=[nodes.Operand(expr=right), *_]):
+                pairs += [(left, right), (right, left)]
+            case (
+                nodes.Test(node=left, args=[right])
+                | nodes.Getitem(node=nodes.Dict() as right, arg=left)
+            ):
+                pairs.append((left, right))
+    for variable, other in pairs:
+        items: Sequence[nodes.Node] = [other]
+        if isinstance(other, nodes.List | nodes.Tuple):
+            items = other.items
+        elif isinstance(other, nodes.Dict):
+            items = [pair.key for pair in other.items]
+        texts = [n.value for n in items if isinstance(n, nodes.Const) and isinstance(n.value, str)]
+        # `label | string == "1"` can be true, and so can `label in (1, "yes")`.
+        digits = any(text.lstrip("-").isdigit() for text in texts)
+        if texts and len(texts) == len(items) and (isinstance(variable, nodes.Name) or not digits):
+            yield from ((name, texts[0]) for name in _as_text(variable))
+
+
+def _depends(
+    tree: nodes.Template, expressions: Sequence[nodes.Node], sources: Sequence[nodes.Node]
+) -> bool:
+    """Whether one of `expressions` holds one of `sources`, itself or by way of variables."""
+    values: list[tuple[nodes.Node, nodes.Node]] = [
+        *((node.target, node.node) for node in tree.find_all(nodes.Assign)),
+        *((node.target, node.iter) for node in tree.find_all(nodes.For)),
+        # As in `options.append(x)`.
+        *((n.node.node, n) for n in tree.find_all(nodes.Call) if isinstance(n.node, nodes.Getattr)),
+    ]
+    wanted, followed, waiting = set(map(id, sources)), set[str](), list(expressions)
+    while waiting:
+        node = waiting.pop()
+        if id(node) in wanted:
+            return True
+        waiting += node.iter_child_nodes()
+        if isinstance(node, nodes.Name) and node.name not in followed:
+            followed.add(node.name)
+            waiting += (value for target, value in values if node.name in _as_text(target))
+    return False
 
 
 def _field_of_variable(node: nodes.Node) -> tuple[str, str]:

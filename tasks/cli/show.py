@@ -28,7 +28,7 @@ def show(
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
-    """Print rendered examples with their choices, gold answers and token counts."""
+    """Print rendered examples with their choices, gold answers, classes and token counts."""
     from ..store.preview import preview_task
 
     previews, errors = [], []
@@ -56,7 +56,9 @@ def print_preview(preview: Preview) -> None:
     for example in preview.examples:
         say(f"\nRow {example.row}: input, {counted(example.inputs_tokens, 'token')}", "cyan")
         say(textwrap.indent(example.inputs, "  "))
-        say(f"Target, {counted(example.targets_tokens, 'token')}", "cyan")
+        classes = ", ".join(f"{column}: {name}" for column, name in example.classes.items())
+        tokens = counted(example.targets_tokens, "token")
+        say(f"Target, {tokens}{classes and f' ({classes})'}", "cyan")
         say(textwrap.indent(example.targets, "  "))
         if example.answer_choices:
             say("Choices (* is gold)" if example.gold else "Choices (none is gold)", "cyan")

@@ -1,10 +1,14 @@
 """The first few examples of a task, for a person to read."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from ..experiment.specs import TaskSpec
+from ..prompts.renderer import Renderer
+from ..prompts.rows import match_columns
+from ..sources import Rows
 from .on_demand import OnDemandSplit, growing_batches
 
 
@@ -18,6 +22,8 @@ class PreviewExample:
     references: list[str]
     inputs_tokens: int
     targets_tokens: int
+    # The name of the row's class, for each class column that the template reads.
+    classes: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ def preview_task(task: TaskSpec, split: str | None, count: int) -> Preview:
         rows_read = numbers.stop
         if len(examples) >= count:
             break
+    columns = match_columns(Renderer(task.prompt).names, reader.rows.columns).values()
     return Preview(
         name=task.name,
         split=split,
@@ -54,11 +61,24 @@ def preview_task(task: TaskSpec, split: str | None, count: int) -> Preview:
         rows_read=rows_read,
         dropped=dict(dropped),
         warnings=reader.warnings(),
-        examples=[_describe(example) for example in examples[:count]],
+        examples=[
+            _describe(example, _classes(reader.rows, example["row"], columns))
+            for example in examples[:count]
+        ],
     )
 
 
-def _describe(example: dict[str, Any]) -> PreviewExample:
+def _classes(rows: Rows, number: int, columns: Iterable[str]) -> dict[str, str]:
+    table = rows.read(number, number + 1, rows.class_names.keys() & columns)
+    labels = {column: table[column][0].as_py() for column in table.column_names}
+    return {
+        column: rows.class_names[column][label]
+        for column, label in labels.items()
+        if isinstance(label, int) and 0 <= label < len(rows.class_names[column])
+    }
+
+
+def _describe(example: dict[str, Any], classes: dict[str, str]) -> PreviewExample:
     return PreviewExample(
         row=example["row"],
         inputs=example["inputs_pretokenized"],
@@ -68,4 +88,5 @@ def _describe(example: dict[str, Any]) -> PreviewExample:
         references=example.get("references", []),
         inputs_tokens=len(example["inputs"]),
         targets_tokens=len(example["targets"]),
+        classes=classes,
     )

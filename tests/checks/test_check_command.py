@@ -82,7 +82,10 @@ def test_overlapping_rows_are_left_out_and_a_stale_list_is_made_again(
     sheet, file = "dataset,groups,source\npets,train;eval,pets\n", tmp_path / "leaks.json"
 
     def check(train, toml, *more):
-        path = write_experiment(sheet, toml, rows={"pets": {"train": train, "test": [leaked]}})
+        templates = {"pets": [{"name": "kind", "jinja": "{{ text }}? ||| {{ label }}"}]}
+        path = write_experiment(
+            sheet, toml, templates, {"pets": {"train": train, "test": [leaked]}}
+        )
         return cli("check", "-e", path, "--json", "--workers", 1, *more)
 
     first = check([*PETS, leaked], "", "--leave-out", file)
@@ -94,6 +97,25 @@ def test_overlapping_rows_are_left_out_and_a_stale_list_is_made_again(
     assert "source-unreadable" in codes(check([leaked, *PETS], setting))
     assert codes(check([leaked, *PETS], setting, "--leave-out", file)) == []
     assert json.loads(file.read_text())["datasets"]["pets"]["rows"] == [0]
+
+
+def test_show_names_the_class_beside_the_target(cli, write_experiment):
+    path = write_experiment(rows=UNLABELLED, toml='[datasets.pets]\nclasses.label = ["a", "b"]')
+
+    (task,) = cli("show", "pets_kind", "-e", path, "-n", 11, "--json").json["tasks"]
+
+    assert [e["classes"] for e in task["examples"][-3:]] == [{"label": "a"}, {"label": "b"}, {}]
+    assert re.search(r"Target, .* \(label: b\)\n  dog", cli("show", "pets_kind", "-e", path).out)
+
+
+@pytest.mark.slow
+def test_race_answers_no_to_the_right_option(cli, shared):
+    sheet = shared / "cases/race-right-answer/e.csv"
+
+    findings = cli("check", "race_high_*", "-e", sheet, "--json", "--workers", 1).json["findings"]
+
+    found = [(f["task"], f["severity"]) for f in findings if f["code"] == "random-target"]
+    assert found == [("race_high_Is_this_the_right_answer", "error")]
 
 
 @pytest.mark.long

@@ -45,7 +45,27 @@ def asking(question, choices, *names):
     return {"jinja": jinja, "choices": choices, **classes(*names)}
 
 
-SAY = {"jinja": "Say it ||| {{ text }}", "choices": None}
+def nli(question, choices, names=("entailment", "contradiction", "neutral")):
+    rows = [row | {"label": number % len(names)} for number, row in enumerate(ROWS)]
+    return asking(question, choices, *names) | {"rows": rows}
+
+
+def guessing(options, shown, choices="Yes ||| No"):
+    jinja = (
+        f"{{% set guess = {options} | choice %}}{{{{ text }}}} Is it {{{{ {shown} }}}}? ||| "
+        "{% if guess == label %}Yes{% else %}No{% endif %}"
+    )
+    return {"jinja": jinja, "choices": choices, "rows": [r | {"votes": [0, 1]} for r in ROWS]}
+
+
+PETS = classes("cat", "dog")
+ALIASES = {
+    "jinja": "{{ text }}? ||| {{ names | choice }}",
+    "choices": None,
+    "rows": [row | {"names": ["rex", "max"]} for row in ROWS],
+}
+REFERENCES = {"toml": "[datasets.pets]\nreferences = \"{{ names | join('|||') }}\""}
+SAY = {"jinja": "Say {{ label }} ||| {{ text }}", "choices": None}
 OWN_CHOICES = {
     "choices": "{{ options | join('|||') }}",
     "rows": [row | {"options": ["cat", "dog"]} for row in ROWS],
@@ -63,7 +83,7 @@ CASES = [
     ),
     (
         ("source-unreadable", "error", 1),
-        "'cow' is not a class",
+        "row 3: 'cow' is not a class",
         classes("cat", "dog") | row_3([r | {"label": "cat"} for r in ROWS], label="cow"),
         classes("cat", "dog") | row_3([r | {"label": "cat"} for r in ROWS], label="dog"),
     ),
@@ -92,6 +112,134 @@ CASES = [
         row_3(text=None),
         row_3(text=None)
         | {"jinja": "None or {% if text %}{{ text }}{% endif %} ||| {{ answer_choices[label] }}"},
+    ),
+    (
+        ("null-field", "warning", 1),
+        "where 'pet' has no value. row 3",
+        row_3(NESTED["rows"], pet={"name": None}) | {"jinja": "{{ pet.name }} " + ASK},
+        row_3(NESTED["rows"], pet={"name": "None"}) | {"jinja": "{{ pet.name }} " + ASK},
+    ),
+    (
+        ("constant-input", "error", 12),
+        "the same input, but different targets: {text} needs two braces",
+        {"jinja": "Pet: {text} ||| {{ answer_choices[label] }}"},
+        {},
+    ),
+    (
+        ("constant-input", "error", 12),
+        "the same input",
+        {"jinja": "{{ ['Which?', 'What?'] | choice }} ||| {{ answer_choices[label] }}"},
+        {"jinja": "{{ ['Which?', 'What?'] | choice }} " + ASK},
+    ),
+    (
+        ("constant-input", "error", 12),
+        "'Which?'",
+        {"jinja": "Which? ||| {{ answer_choices[label] }}", "toml": f"{TRAIN}shots = 2"},
+        {"toml": f"{TRAIN}shots = 2"},
+    ),
+    (
+        ("constant-input", "warning", 12),
+        "'Name a pet'",
+        SAY | {"jinja": "Name a pet ||| {{ text }}"},
+        SAY | {"rows": [row | {"label": number // 11} for number, row in enumerate(ROWS)]},
+    ),
+    (
+        ("constant-input", "error", 3),
+        "'Which?'",
+        {"jinja": "Which? ||| {{ answer_choices[label] }}", "rows": ROWS[:3]},
+        {"rows": [row | {"text": "pet"} for row in ROWS[:3]]},
+    ),
+    (
+        ("constant-input", "error", 12),
+        "'pet?'",
+        {"rows": [row | {"text": "pet"} for row in ROWS]},
+        {},
+    ),
+    (
+        ("single-braces", "warning", 12),
+        "{pet} needs two braces",
+        NESTED | {"jinja": "{pet.name} " + ASK},
+        NESTED | {"jinja": "{{ pet.name }} " + ASK},
+    ),
+    (
+        ("no-tokens", "warning", 1),
+        "inputs with no tokens",
+        row_3(text="\u200b") | {"jinja": ASK.replace("?", "")},
+        row_3(text="\u200b"),
+    ),
+    (("no-tokens", "warning", 1), "targets with no", SAY | row_3(text="\u200b"), SAY),
+    (
+        ("random-target", "error", 12),
+        "12 of 12 sampled examples get different targets for the same input",
+        guessing("[0, 1]", "label"),
+        guessing("[0, 1]", "guess"),
+    ),
+    (
+        ("random-target", "warning", 12),
+        "row 0: 'pet 0 Is it 0?' -> ",
+        guessing("votes", "label", None),
+        guessing("votes", "guess", None),
+    ),
+    (("random-target", "note", 12), "'rex'", ALIASES, ALIASES | REFERENCES),
+    (
+        ("random-target", "note", 12),
+        "'rex'",
+        ALIASES | {"choices": "rex ||| max ||| tom"},
+        ALIASES | {"choices": "rex ||| max ||| tom"} | REFERENCES,
+    ),
+    (
+        ("class-number", "warning", 12),
+        "such as 0 for 'cat', and the template prints the number",
+        PETS | {"jinja": "{{ text }} ||| {{ label }}", "choices": None},
+        PETS | {"jinja": "{{ text }} ||| {{ label }}", "choices": "0 ||| 1"},
+    ),
+    (
+        ("class-number", "warning", 12),
+        "such as 0 for '1'",
+        classes("1", "2")
+        | {"jinja": "{{ text }} ||| {{ label | trim }} stars", "choices": None}
+        | {"rows": [row | {"label": row["label"] + 1} for row in ROWS]},
+        classes("0", "1") | {"jinja": "{{ text }} ||| {{ label }} stars", "choices": None},
+    ),
+    *(
+        (
+            ("class-number", "error", 12),
+            "never equals the text 'dog'",
+            PETS | {"jinja": f"{{% if {wrong} %}}Woof{{% endif %}}{ASK}"},
+            PETS | {"jinja": f"{{% if {right} %}}Woof{{% endif %}}{ASK}"},
+        )
+        for wrong, right in [
+            ("label == 'dog'", "label == 1"),
+            ("'dog' != label", "'dog' != answer_choices[label]"),
+            ("label in ['dog', 'cow']", "text in ['dog', 'cow']"),
+            ("label | lower == 'dog'", "label | string == '1'"),
+            ("label is eq 'dog'", "label is eq 1"),
+            ("{'dog': 1}[label]", "{1: 1}[label]"),
+        ]
+    ),
+    (
+        ("label-order", "error", 8),
+        "'contradiction' gets 'Maybe', 'neutral' gets 'No'",
+        nli("So?", "Yes ||| Maybe ||| No"),
+        nli("So?", "Yes ||| No ||| Maybe"),
+    ),
+    (
+        ("label-order", "warning", 8),
+        "'contradiction' gets 'True', 'entailment' gets 'False'",
+        nli("True, false or neither?", "False ||| True ||| Neither"),
+        nli("Do they contradict each other?", "No ||| Yes ||| Maybe"),
+    ),
+    (
+        ("label-order", "warning", 12),
+        "'entailment' gets 'No'",
+        nli("Does it follow?", "No ||| Yes", ("entailment", "not_entailment")),
+        nli("Does it follow?", "Yes ||| No", ("entailment", "not_entailment")),
+    ),
+    (
+        ("cut-too-short", "warning", 1),
+        "row 3: 204 characters are cut to 3",
+        row_3(text="pet " + "a" * 200) | {"toml": 'field_limit = 50\n[accept]\ntruncated = ["*"]'},
+        row_3(text="pet " + "a" * 200) | {"toml": "field_limit = 0"},
     ),
     (("no-examples", "error", 12), "no_separator", {"jinja": "{{ text }}"}, {}),
     (
@@ -189,7 +337,7 @@ CASES = [
     ),
     (
         ("truncated", "warning", 1),
-        "cut to 50 characters. row 3",
+        "cut to at most 50 characters. row 3: 123 characters are cut to 43",
         LONG | {"toml": "field_limit = 50"},
         LONG | {"toml": "field_limit = 0"},
     ),
@@ -215,7 +363,9 @@ CASES = [
         ("whitespace-lost", "warning", 1),
         "targets whose data has line breaks",
         SAY | row_3(text="one\ntwo"),
-        row_3(text="one\ntwo") | SAY | {"jinja": "Say ||| It\nis {{ text | replace('\n', ' ') }}"},
+        row_3(text="one\ntwo")
+        | SAY
+        | {"jinja": "Say {{ label }} ||| It\nis {{ text | replace('\n', ' ') }}"},
     ),
     (
         ("whitespace-lost", "note", 1),
@@ -285,7 +435,7 @@ CASES = [
     ("expected", "words", "fault", "twin"), CASES, ids=[c[0][0] for c in CASES]
 )
 def test_the_fault_is_found_and_its_twin_is_silent(check, expected, words, fault, twin):
-    findings = check(**fault)
+    findings = [finding for finding in check(**fault) if not finding.accepted]
 
     assert brief(findings) == [expected]
     assert words in f"{findings[0].message} {findings[0].example}"
@@ -308,6 +458,34 @@ def test_a_split_that_nothing_uses_has_milder_findings(check):
         ("target-not-in-choices", "warning", 1),
         ("unknown-tokens", "note", 1),
     ]
+
+
+def test_a_severe_cut_is_a_warning_however_rare(check):
+    rows = row_3(ROWS * 20, text="pet " + "a" * 200)
+
+    findings = check(**rows, toml="field_limit = 50")
+
+    assert brief(findings) == [("cut-too-short", "warning", 1), ("truncated", "note", 1)]
+
+
+def test_a_cut_target_loses_text_and_keeps_its_eos(check):
+    rows = [{"text": "a a the", "label": 0}, {"text": "a", "label": 1}]
+
+    (finding,) = check(**SAY, rows=rows, targets_length=3)
+
+    assert finding.example == "row 0: 4 tokens, which lose 'the'"
+
+
+def test_inputs_that_the_vocabulary_makes_the_same_are_an_error(check):
+    findings = check(rows=[{"text": "猫", "label": 0}, {"text": "犬", "label": 1}])
+
+    assert brief(findings) == [("constant-input", "error", 2), ("unknown-tokens", "warning", 2)]
+
+
+def test_a_rare_clash_of_drawn_options_is_not_the_templates_fault(check):
+    rows = row_3([row | {"options": ["a", "b"]} for row in ROWS], options=["a", "a"])
+
+    assert check(**guessing("[0, 1]", "options[guess]") | rows) == []
 
 
 def test_shards_add_up_and_the_example_is_the_first(check):

@@ -33,5 +33,5 @@ def test_labels_as_names_or_numbers(rows_of):
     rows = rows_of("a.csv", content, classes={"label": ["no", "yes"]})
 
     assert rows.read(0, 4)["label"].to_pylist() == [1, 0, 1, -1]
-    with pytest.raises(SourceError, match=r"row 5: 'yse' is not a class .* Did you mean 'yes'"):
+    with pytest.raises(SourceError, match=r"row 4: 'yse' is not a class .* Did you mean 'yes'"):
         rows.take([4, 0])

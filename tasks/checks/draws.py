@@ -1,0 +1,77 @@
+"""Whether a template's random draw changes the target of an input that stays the same."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterator
+
+from ..errors import TemplateError
+from ..prompts.prompt import NO_LABEL
+from ..prompts.renderer import Renderer
+from ..prompts.rows import RowBatch
+from .evidence import Evidence, Tally, excerpt
+from .findings import Finding, Severity
+from .subject import Subject
+
+# Of each shard.
+SAMPLED_ROWS = 32
+_DRAWS = 16
+# In fewer rows it is the data's doing: two options with the same text give the same input.
+_LEAST_SHARE = 0.1
+
+
+def redraw(renderer: Renderer, sample: RowBatch, wording: str) -> Evidence:
+    """Renders `sample` under several draws. `wording` is the template's own words."""
+    targets = defaultdict[tuple[int, str], dict[str, None]](dict)
+    right, choices = defaultdict[int, set[str]](set), defaultdict[int, set[str]](set)
+    for draw in range(_DRAWS):
+        # A row's number seeds its draws.
+        renumbered = copy.copy(sample)
+        renumbered.numbers = [number * _DRAWS + draw for number in sample.numbers]
+        try:
+            made = renderer.render(renumbered)
+        except TemplateError:
+            continue  # With the draws that the experiment makes, it renders.
+        for index, number in enumerate(made.rows):
+            row = number // _DRAWS
+            if made.targets[index] != NO_LABEL:
+                targets[row, made.inputs[index]][made.targets[index]] = None
+            if made.references and len(made.references[index]) > 1:
+                right[row].update(made.references[index])
+            if made.choices:
+                choices[row].update(made.choices[index])
+
+    evidence, found = Evidence(), set()
+    evidence.tallies["redrawn"].count = len(sample.numbers)
+    for (row, text), given in targets.items():
+        if len(given) > 1 and row not in found and not right[row].issuperset(given):
+            found.add(row)
+            rivals = all(t in choices[row] if choices[row] else t in wording for t in given)
+            shown = f"{excerpt(text)} -> {' or '.join(map(excerpt, list(given)[:2]))}"
+            evidence.tallies["drawn class" if rivals else "drawn text"].add(Tally(1, row, shown))
+    return evidence
+
+
+def random_target(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
+    tallies, reads = evidence.tallies, subject.reads
+    tally, sampled = tallies["drawn class"], tallies["redrawn"].count
+    severity: Severity = "note"
+    if tally.count >= _LEAST_SHARE * sampled:
+        if subject.task.prompt.has_choices and not reads.draws_from_row:
+            severity = "error"
+        elif reads.compares_draw:
+            severity = "warning"  # The row may hold the labels of several people.
+    fix = "Show in the input what was drawn, so that the input decides the target."
+    if severity == "note":
+        tally = Tally()
+        for kind in ("drawn class", "drawn text"):
+            tally.add(tallies[kind])
+        fix = (
+            "Nothing, if each target is right; name them in `references` to have all score as "
+            "right. Otherwise show in the input what was drawn."
+        )
+    if tally.count and tally.count >= _LEAST_SHARE * sampled:
+        message = (
+            f"{tally.count:,} of {sampled:,} sampled examples get different targets for the same "
+            "input under different random draws."
+        )
+        yield subject.finding("random-target", severity, message, tally.count, tally.example, fix)
