@@ -31,6 +31,7 @@ setup(
         "protobuf>=4",
         "pyarrow>=21",
         "pyyaml>=6.0.1",
+        "regex>=2023.3",
         "rich>=13",
         "rouge-score>=0.1.2",
         "sacrebleu>=2.4",

@@ -1,18 +1,17 @@
 """What a checkpoint knows of its run, and whether another run may go on from it."""
 
 import json
-from collections import defaultdict
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from ..mixing.packing import PACKING_VERSION
+from ..mixing.saved_position import task_changes
 from .errors import TrainingError
 from .recipe import Recipe
 
 FORMAT_VERSION = 1
 STATE_FILE = "training.json"
-_TASKS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -53,16 +52,7 @@ class Origin:
                 if self.model == old.model
                 else f"the starting model was {old.model} and is now {self.model}"
             )
-        if added := self.tasks.keys() - old.tasks.keys():
-            changes.append(f"the mixture gained {_some(sorted(added))}")
-        if removed := old.tasks.keys() - self.tasks.keys():
-            changes.append(f"the mixture lost {_some(sorted(removed))}")
-        changed = defaultdict(list)
-        for task in sorted(self.tasks.keys() & old.tasks.keys()):
-            for part, value in self.tasks[task].items():
-                if value != old.tasks[task].get(part):
-                    changed[part].append(task)
-        return changes + [f"the {part} of {_some(changed[part])} changed" for part in changed]
+        return changes + task_changes(old.tasks, self.tasks)
 
 
 @dataclass(frozen=True)
@@ -119,8 +109,3 @@ def damaged(path: Path) -> TrainingError:
 def _tag(result: dict[str, Any]) -> str:
     shots = f"_{result['shots']}shot" if result.get("shots") else ""
     return "median_{method}_{metric}/{dataset}".format_map(result) + shots
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _TASKS_NAMED
-    return ", ".join(names[:_TASKS_NAMED]) + (f" and {more:,} more" if more > 0 else "")
