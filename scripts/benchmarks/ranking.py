@@ -11,7 +11,7 @@ from pathlib import Path
 from measure import measure, real_datasets
 
 import promptmix
-from promptmix.store.on_demand import OnDemandSplit
+from promptmix.examples.lazy import OnDemandSplit
 
 RANKERS = Path(__file__).parent / "baselines/rankers.py"
 TASKS = ("super_glue_cb_GPT_3_style", "super_glue_rte_GPT_3_style")

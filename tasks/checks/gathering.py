@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from ..errors import SourceError, TemplateError
 from ..experiment.specs import DatasetSpec, TaskSpec
+from ..jobs import Runner
 from ..prompts.renderer import Renderer
 from ..sources import Rows
 from ..store.prepare import Failure, Prepared, having_split, prepare_splits
-from ..store.workers import Runner
 from .evidence import excerpt
 from .findings import Finding, Severity
 from .subject import Subject

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from ..errors import ExperimentError
 from ..evaluation.metrics import metric_names
 from ..experiment.specs import Experiment, TaskSpec
+from ..jobs import Runner
 from ..store.prepare import Prepared
-from ..store.workers import Runner
 from .acceptance import mark_accepted, require_known_codes, unused_acceptances
 from .findings import CODES, SEVERITIES, Finding
 from .gathering import gather

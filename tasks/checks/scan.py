@@ -10,17 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..examples.labels import label_reading
+from ..examples.text import read_batch
 from ..experiment.specs import TaskSpec
+from ..jobs import Runner
 from ..prompts.labels import Reading
 from ..prompts.prompt import NO_LABEL, Prompt
 from ..prompts.renderer import Rendered, Renderer
 from ..prompts.rows import RowBatch, match_columns
 from ..prompts.sandbox import holds_null
 from ..sources import Source
-from ..store.examples import read_batch
-from ..store.labels import label_reading
 from ..store.shards import read_shard
-from ..store.workers import Runner
 from ..vocabulary import TextEncoder, load_encoder
 from .arrays import (
     Mask,

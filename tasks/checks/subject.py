@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..examples.text import read_batch
 from ..experiment.specs import TaskSpec
 from ..prompts.renderer import Renderer
 from ..sources import Rows
-from ..store.examples import read_batch
 from ..store.shards import Shard, read_shard
 from ..store.stored_split import StoredSplit
 from .evidence import excerpt

@@ -36,10 +36,10 @@ def cache(
 ) -> None:
     """Write tasks in seqio's cache format. Only what is missing or changed is done."""
     tune_for_bulk_work()
-    from ..store.cache.writer import write_caches
-    from ..store.output_folder import local_folder
+    from ..jobs import LocalRunner
+    from ..outputs.cache.writer import write_caches
+    from ..outputs.folder import local_folder
     from ..store.prepare import prepare
-    from ..store.workers import LocalRunner
 
     try:
         check_prefix(prefix)
@@ -53,7 +53,7 @@ def cache(
         outcome = write_caches(prepare(tasks, split, runner), folder, runner, prefix)
     else:
         require_extra("beam", "--beam", "apache_beam")
-        from ..store.beam.caching import cache_with_beam
+        from ..outputs.beam.caching import cache_with_beam
 
         outcome = cache_with_beam(tasks, split, out, prefix, beam)
     print_outcome(outcome, "Cached", as_json)

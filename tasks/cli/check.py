@@ -57,7 +57,7 @@ def check(
     from ..checks.overlap import find_overlap
     from ..checks.run import CheckOptions, run_checks
     from ..checks.uses import tasks_in_mixtures
-    from ..store.workers import LocalRunner
+    from ..jobs import LocalRunner
 
     loaded, runner = load(experiment), LocalRunner(workers)
     select_tasks(loaded, names or ())  # A wrong name is refused before any long work.

@@ -128,8 +128,8 @@ def evaluate(
     else:
         require_extra("torch", "--model", "torch", "transformers")
         from ..evaluation.checkpoint import evaluate_checkpoint
-        from ..evaluation.models import ModelOptions
-        from ..store.output_folder import local_folder
+        from ..models import ModelOptions
+        from ..outputs.folder import local_folder
 
         options = ModelOptions(
             input_eos=input_eos,

@@ -36,10 +36,10 @@ def export(
 ) -> None:
     """Write tasks as files with P3's columns, which datasets.load_dataset opens."""
     tune_for_bulk_work()
-    from ..store.export.writer import open_manifest, write_export
-    from ..store.output_folder import local_folder
+    from ..jobs import LocalRunner
+    from ..outputs.export.writer import open_manifest, write_export
+    from ..outputs.folder import local_folder
     from ..store.prepare import prepare
-    from ..store.workers import LocalRunner
 
     folder, runner = local_folder(out), LocalRunner(workers)
     open_manifest(folder, file_format.value)  # Refuses the wrong folder before the long work.

@@ -3,8 +3,8 @@ from typing import Annotated
 import typer
 
 from .. import settings
+from ..experiment.fetch import Fetched, fetch_dataset
 from ..experiment.selection import select_tasks
-from ..store.fetch import Fetched, fetch_dataset
 from ..vocabulary import load_encoder
 from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, SplitOption, load_experiment
 from .output import fail_on, print_json, print_table, reasons, say, working

@@ -21,8 +21,8 @@ def prepare(
 ) -> None:
     """Render and tokenise tasks into the store. Only what is missing or changed is done."""
     tune_for_bulk_work()
+    from ..jobs import LocalRunner
     from ..store.prepare import prepare as fill_store
-    from ..store.workers import LocalRunner
 
     tasks = select_tasks(load_experiment(experiment), names)
     print_outcome(fill_store(tasks, split, LocalRunner(workers)), "Prepared", as_json)

@@ -95,8 +95,8 @@ def _profile(
     experiment: str, name: str | None, limits: tuple[int, int], workers: int | None
 ) -> "MixtureProfile":
     from ..checks.run import CheckOptions
+    from ..jobs import LocalRunner
     from ..report.mixture import main_mixture, profile_mixture
-    from ..store.workers import LocalRunner
 
     loaded = load(experiment)
     mixture = select_mixture(loaded, name) if name else main_mixture(loaded)

@@ -11,7 +11,7 @@ from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, load_expe
 from .output import counted, fail_on, print_json, reasons, say, warn
 
 if TYPE_CHECKING:
-    from ..store.preview import Preview
+    from ..examples.preview import Preview
 
 
 def show(
@@ -29,7 +29,7 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Print rendered examples with their choices, gold answers, classes and token counts."""
-    from ..store.preview import preview_task
+    from ..examples.preview import preview_task
 
     previews, errors = [], []
     for task in select_tasks(load_experiment(experiment), [name]):

@@ -138,7 +138,7 @@ def train(
     if eval_names and not eval_every:
         raise typer.BadParameter("--eval needs an --eval-every above 0.")
     require_extra("torch", "Training", "torch", "transformers", "accelerate", "tensorboard")
-    from ..store.output_folder import local_folder
+    from ..outputs.folder import local_folder
 
     recipe = Recipe.from_preset(
         preset,

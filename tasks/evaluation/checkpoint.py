@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..experiment.specs import TaskSpec
-from ..store.output_folder import writing_in
-from .models import ModelOptions, load_model, model_fingerprint
-from .models.loading import is_decoder_only
+from ..models import ModelOptions, load_model, model_fingerprint
+from ..models.loading import is_decoder_only
+from ..outputs.folder import writing_in
 from .results import Results
 from .run import evaluate
 from .saved_run import SavedRun

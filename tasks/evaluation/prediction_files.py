@@ -8,11 +8,11 @@ from typing import Any
 
 from ..errors import EvaluationError
 from ..experiment.specs import TaskSpec
-from .examples import EvalExample, EvalSplit
 from .results import Answer, Results, score_task
 from .run import TASK_PROBLEMS, open_splits
 from .saved_run import RESULTS_FILE, read_results
 from .saved_scores import answers_path, is_from_old_version
+from .split import EvalExample, EvalSplit
 
 # After a task's name: our own `.txt` and `.jsonl`, t5's outputs, and seqio's logs, with the step.
 _ENDINGS = r"(?:\.txt|\.jsonl|_(\d+)_outputs|-(\d+)\.jsonl)"

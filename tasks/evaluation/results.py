@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from .examples import EvalSplit
 from .metrics import Truth, score_predictions, score_rankings
+from .split import EvalSplit
 
 PER_TOKEN = "accuracy_per_token"
 

@@ -7,12 +7,12 @@ from itertools import islice
 
 from ..errors import EvaluationError, ExperimentError, SourceError, TemplateError
 from ..experiment.specs import TaskSpec
+from ..models import LanguageModel, SpeechModel
 from ..progress import progress
-from .examples import EvalExample, EvalSplit
 from .metrics import Truth, metric_names
-from .models import LanguageModel, SpeechModel
 from .results import Answer, Results, TaskResult, score_task
 from .saved_run import SavedRun
+from .split import EvalExample, EvalSplit
 
 # Enough to sort into batches of like length, and little to lose in an interruption.
 _EXAMPLES_PER_SAVE = 512

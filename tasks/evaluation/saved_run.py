@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import EvaluationError
+from ..outputs.folder import update_text
 from ..prompts.demonstrations import ANSWER_SEPARATOR
-from ..store.output_folder import update_text
-from .examples import EvalExample, EvalSplit
 from .metrics import picked_choice
 from .results import Answer, Results, TaskResult
 from .saved_scores import answers_path, read_scores
+from .split import EvalExample, EvalSplit
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ..randomness import derive_key
 from ..speech.options import SAMPLE_RATE
 from ..speech.perturbation import perturb
-from ..store.permutation import derive_key
 from .member import Member
 from .order import MixtureOrder
 

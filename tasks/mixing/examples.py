@@ -2,7 +2,7 @@
 
 import copy
 
-from ..store.features import AUDIO
+from ..examples.features import AUDIO
 from .interleaving import BLOCK
 from .order import MixtureOrder
 from .reader import Item, Reader, check_shard

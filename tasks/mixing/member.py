@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
+from ..examples.export_columns import export_columns
+from ..examples.features import expand_choices, feature_schema
+from ..examples.lazy import OnDemandSplit
+from ..examples.text import flat_values
 from ..prompts.prompt import NO_LABEL
 from ..prompts.rows import match_columns
-from ..store.examples import flat_values
-from ..store.export.columns import export_columns
-from ..store.features import expand_choices, feature_schema
-from ..store.on_demand import OnDemandSplit
 from ..store.prepare import Prepared
 from .faults import Faults
 

@@ -8,12 +8,12 @@ from dataclasses import asdict
 import numpy as np
 
 from ..errors import ExperimentError
+from ..examples.fingerprints import digest, recipe
 from ..experiment.rates import task_shares
 from ..experiment.specs import Experiment, MixtureSpec
-from ..store.fingerprints import digest, recipe
-from ..store.permutation import derive_key, permute, scramble
+from ..jobs import LocalRunner
+from ..randomness import derive_key, permute, scramble
 from ..store.prepare import prepare
-from ..store.workers import LocalRunner
 from .faults import FaultLog, Faults, warn_of_idle_rows
 from .interleaving import BLOCK, Interleaving
 from .member import Member

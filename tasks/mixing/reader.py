@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Self
 
-from ..store.fingerprints import digest
+from ..examples.fingerprints import digest
 from .order import MixtureOrder
 from .saved_position import FORMAT_VERSION, check_state
 

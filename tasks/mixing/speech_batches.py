@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..examples.speech import check_room
 from ..speech.features import MAX_FRAMES, MAX_SAMPLES, MEL_BINS, log_mel, pad_features
 from ..speech.markers import PLACEHOLDER_ID, PLACEHOLDER_LENGTH
-from ..store.placeholders import check_room
 from .audio import clips_at
 from .batches import T0_LENGTHS, BatchCounts, BatchStream
 from .order import MixtureOrder

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ..examples.features import feature_schema
 from ..experiment.specs import refuse_speech
 from ..files import atomic_path
 from ..progress import progress
-from ..store.features import feature_schema
 from .examples import ExampleStream
 
 FORMAT_VERSION = 1

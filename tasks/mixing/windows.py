@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from ..store.examples import flat_values
-from ..store.permutation import derive_key, permute
+from ..examples.text import flat_values
+from ..randomness import derive_key, permute
 from .interleaving import BLOCK
 from .order import MixtureOrder
 from .packing import NO_ROW, fill_empty_rows, first_fit, rows_per_window

@@ -7,8 +7,8 @@ import seqio
 import tensorflow as tf
 
 from ..experiment.specs import MixtureSpec, TaskSpec
+from ..outputs.cache.record import RECORD, CacheRecord
 from ..sources import Source
-from ..store.cache.record import RECORD, CacheRecord
 
 
 def read_record(folder: str) -> CacheRecord | None:

@@ -14,11 +14,11 @@ import pyarrow as pa
 import seqio
 import tensorflow as tf
 
+from ..examples.features import feature_schema, task_features
+from ..examples.fingerprints import data_fingerprint
+from ..examples.lazy import OnDemandSplit
 from ..experiment.specs import TaskSpec
-from ..store.features import feature_schema, task_features
-from ..store.fingerprints import data_fingerprint
-from ..store.on_demand import OnDemandSplit
-from ..store.permutation import derive_key, permute
+from ..randomness import derive_key, permute
 from .tensors import call_python, table_rows, without_autograph
 
 WHOLE = seqio.ShardInfo(0, 1)

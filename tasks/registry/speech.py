@@ -9,6 +9,8 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
+from ..examples.features import AUDIO
+from ..examples.speech import check_room
 from ..experiment.specs import TaskSpec
 from ..mixing.speech_batches import FEATURES_SHAPE, padded_features
 from ..sources import Rows
@@ -16,8 +18,6 @@ from ..sources.speech_rows import SpeechRows
 from ..speech.features import MAX_SAMPLES
 from ..speech.markers import PLACEHOLDER_ID, PLACEHOLDER_LENGTH
 from ..store.audio import find_audio
-from ..store.features import AUDIO
-from ..store.placeholders import check_room
 from ..store.stored_split import store_root
 from .tensors import Example, without_autograph
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from ..errors import StoreError
 from ..experiment.specs import TaskSpec
-from ..store.cache.record import RECORD, CacheRecord
+from ..outputs.cache.record import RECORD, CacheRecord
 from ..vocabulary.spec import PRESETS
 from .cache_records import read_record
 

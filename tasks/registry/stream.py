@@ -5,10 +5,10 @@ import math
 import pyarrow as pa
 import tensorflow as tf
 
+from ..examples.features import AUDIO
 from ..mixing.batches import BatchStream
 from ..mixing.examples import ExampleStream
 from ..mixing.tables import stream_schema
-from ..store.features import AUDIO
 from .tensors import Example, call_python, table_rows, without_autograph
 
 

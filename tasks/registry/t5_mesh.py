@@ -18,9 +18,9 @@ import seqio
 import tensorflow as tf
 
 from ..errors import ExperimentError, suggest
+from ..examples.features import AUDIO
 from ..experiment.specs import Experiment
 from ..settings import packaged_data
-from ..store.features import AUDIO
 from .registration import register_experiment
 from .source import PromptedSource
 from .vocabulary import SpecVocabulary

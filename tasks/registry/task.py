@@ -8,8 +8,8 @@ import seqio
 import tensorflow as tf
 
 from .. import settings
+from ..examples.features import AUDIO
 from ..experiment.specs import TaskSpec
-from ..store.features import AUDIO
 from ..vocabulary import VocabularySpec
 from .cache_records import stand_in_record
 from .cached_examples import cached_examples

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from ..store.examples import flat_values
+from ..examples.text import flat_values
 
 Example = dict[str, tf.Tensor]
 

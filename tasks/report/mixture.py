@@ -11,8 +11,8 @@ from ..checks.run import CheckOptions, run_checks
 from ..errors import ExperimentError, SourceError
 from ..experiment.plan import Plan, plan_mixture
 from ..experiment.specs import Experiment, MixtureSpec
+from ..jobs import Runner
 from ..store.prepare import Prepared
-from ..store.workers import Runner
 from .lengths import Lengths, measure_lengths
 
 _PROMPTS_PER_DATASET = 3

@@ -1,1 +1,1 @@
-"""The one path from source rows to tokenised examples, and the places they are kept."""
+"""Prepared splits on disk."""

@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import SourceError
+from ..examples.fingerprints import AUDIO_RECIPE, audio_fingerprint
 from ..experiment.specs import DatasetSpec
+from ..jobs import Runner
 from ..sources import Source
 from ..sources.speech_rows import SpeechRows
 from ..speech.features import MAX_SAMPLES
-from .fingerprints import AUDIO_RECIPE, audio_fingerprint
 from .shard_job import open_rows
 from .shards import Counts, Shard, find_shard, shard_name, write_table
 from .stored_split import Label, StoredSplit
-from .workers import Runner
 
 # Of all variants together, which a job holds in memory.
 _SECONDS_PER_SHARD = 600

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from ..errors import SourceError, StoreError, TemplateError, VocabularyError
+from ..examples.fingerprints import data_fingerprint, recipe_fingerprint, split_fingerprint
 from ..experiment.specs import DatasetSpec, TaskSpec
+from ..jobs import Runner
 from ..prompts.prompt import NO_LABEL
 from ..prompts.renderer import Renderer
 from ..sources import Rows
-from .fingerprints import data_fingerprint, recipe_fingerprint, split_fingerprint
 from .lock import writing_store
 from .shard_job import ShardJob, row_bytes, shard_ranges
 from .shards import Shard, find_shard, shard_name
 from .stored_split import Label, StoredSplit, store_root
-from .workers import Runner
 
 if TYPE_CHECKING:
     from ..sources.speech_rows import SpeechRows
@@ -227,7 +227,7 @@ class _Planner:
             self._errors[task.name, asked].append(str(error))
 
     def _plan_audio(self, tasks: list[TaskSpec], split: str, rows: Rows) -> None:
-        from .placeholders import check_vocabulary
+        from ..examples.speech import check_vocabulary
 
         try:
             for task in tasks:

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from ..errors import SourceError
-from ..experiment.specs import Experiment, TaskSpec
-from .fingerprints import (
+from ..examples.fingerprints import (
     AUDIO_RECIPE,
     audio_fingerprint,
     data_fingerprint,
     recipe_fingerprint,
     split_fingerprint,
 )
+from ..experiment.specs import Experiment, TaskSpec
 from .inventory import Entry, RowCopy, list_entries, list_row_copies
 from .lock import pruning_store
 

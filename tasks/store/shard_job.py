@@ -6,9 +6,9 @@ from pathlib import Path
 
 from .. import settings
 from ..errors import SourceError, TemplateError
+from ..examples.text import ExampleMaker, read_batch
 from ..experiment.specs import TaskSpec
 from ..sources import Rows, Source
-from .examples import ExampleMaker, read_batch
 from .shards import Shard, find_shard, shard_name, write_shard
 
 _MAX_SHARD_ROWS = 4096

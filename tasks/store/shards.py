@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import StoreError
+from ..examples.text import Examples, flat_values
 from ..files import atomic_path
 from ..prompts.prompt import NO_LABEL
-from .examples import Examples, flat_values
 
 _COUNTS_KEY = b"promptmix.counts"
 

@@ -13,8 +13,8 @@ import numpy as np
 import pyarrow as pa
 
 from .. import settings
+from ..examples.fingerprints import FORMAT_VERSION
 from ..files import PARTIAL_SUFFIX, atomic_path
-from .fingerprints import FORMAT_VERSION
 from .scattered import ScatteredReader
 from .shards import Counts, Shard, read_shard
 

@@ -10,13 +10,13 @@ from typing import Any
 
 from transformers import AutoModelForSeq2SeqLM
 
-from ..evaluation.models.loading import ModelFiles
-from ..evaluation.models.quiet import quiet_transformers
-from ..evaluation.models.recorded_vocabulary import RecordedVocabulary, record_vocabulary
+from ..models.loading import ModelFiles
+from ..models.quiet import quiet_transformers
+from ..models.recorded_vocabulary import RecordedVocabulary, record_vocabulary
+from ..models.shifting import move_rows, shifted_tokenizer, token_name
 from ..vocabulary import TextEncoder
 from ..vocabulary.spec import PRESETS
 from .errors import TrainingError
-from .shifting import move_rows, shifted_tokenizer, token_name
 
 _FAMILY = ("t5", "mt5", "umt5")
 # The weights stay in one file, so that one rename replaces them all.

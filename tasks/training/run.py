@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from ..evaluation.models import model_fingerprint
 from ..experiment.rates import task_shares
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment, MixtureSpec, refuse_speech
 from ..mixing.batches import BatchCounts, BatchStream
 from ..mixing.order import MixtureOrder
 from ..mixing.saved_position import some
+from ..models import model_fingerprint
 from ..vocabulary import load_encoder
 from .errors import TrainingError
 from .folder import RunFolder

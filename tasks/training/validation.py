@@ -10,14 +10,14 @@ import torch
 
 from ..errors import SourceError
 from ..evaluation.metrics import Truth
-from ..evaluation.models import LanguageModel, ModelError, ModelOptions
-from ..evaluation.models.recorded_vocabulary import SentencePieceTokenizer
 from ..evaluation.results import Results
 from ..evaluation.run import evaluate
+from ..examples.lazy import OnDemandSplit
 from ..experiment.specs import TaskSpec
+from ..models import LanguageModel, ModelError, ModelOptions
+from ..models.recorded_vocabulary import SentencePieceTokenizer
 from ..progress import progress
-from ..store.on_demand import OnDemandSplit
-from ..store.permutation import derive_key, permute
+from ..randomness import derive_key, permute
 from .errors import TrainingError
 from .loss import Batch, SummedLoss, target_tokens
 from .model import Trainee

@@ -14,7 +14,7 @@ from .spec import PEGASUS_NEWLINE, PEGASUS_SHIFT, VocabularySpec
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from .batch import BatchEncoder
+    from .fast.batch import BatchEncoder
 
 IGNORED_LABEL = -100
 """What PyTorch pads labels with."""
@@ -73,7 +73,7 @@ class TextEncoder:
 
     @functools.cached_property
     def _batch_encoder(self) -> BatchEncoder:
-        from .batch import BatchEncoder
+        from .fast.batch import BatchEncoder
 
         return BatchEncoder(self.processor, self.spec.newline)
 

@@ -6,7 +6,7 @@ import promptmix
 from promptmix.checks.findings import CODES
 from promptmix.checks.run import CheckOptions, run_checks
 from promptmix.checks.uses import tasks_in_mixtures
-from promptmix.store.workers import LocalRunner
+from promptmix.jobs import LocalRunner
 
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(12)]
 OTHERS = [{"text": f"beast {number}", "label": number % 2} for number in range(12)]

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from promptmix.evaluation.models import LanguageModel
+from promptmix.models import LanguageModel
 
 # Sorted by label, with an unlabelled row at the end.
 ROWS = [{"text": f"pet {n}", "label": n // 10 if n < 20 else -1} for n in range(21)]

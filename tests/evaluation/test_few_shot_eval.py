@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from promptmix.evaluation.models import LanguageModel
+from promptmix.models import LanguageModel
 
 MIXTURES = "".join(
     f'[mixtures.few{n}]\ngroups = ["train"]\nprompts = "original"\nshots = {n}\n' for n in (1, 2)
@@ -91,7 +91,7 @@ def test_choices_follow_a_line_feed_even_if_no_demonstration_fits(run, gpt2, out
 
 
 def test_generation_follows_a_line_feed(run, gpt2, out):
-    from promptmix.evaluation.models import ModelOptions, load_model
+    from promptmix.models import ModelOptions, load_model
 
     run(gpt2, "pets_kind_2shot", "--max-new-tokens", 12)
     saved = answers(out, "pets_kind_2shot")

@@ -4,8 +4,8 @@ import pytest
 
 import promptmix
 from promptmix.errors import SourceError
-from promptmix.evaluation.examples import EvalSplit
 from promptmix.evaluation.prediction_files import score_files
+from promptmix.evaluation.split import EvalSplit
 
 ROWS = [{"text": "a", "label": label} for label in (0, 1, 1, 1)]
 TWIN = "pets_kind_score_eval"

@@ -3,7 +3,7 @@ import pytest
 
 import promptmix
 from promptmix.errors import PromptmixError
-from promptmix.store.on_demand import OnDemandSplit
+from promptmix.examples.lazy import OnDemandSplit
 from promptmix.vocabulary import VocabularySpec, load_encoder
 
 SENTENCES = [f"The {animal} came to the door at night." for animal in ("cat", "dog", "fox", "hen")]
@@ -80,7 +80,7 @@ def test_the_sentences_filter(fitted):
 
 
 def test_every_reader_gets_the_fitted_text(seqio, cli, write_experiment, tokens, tmp_path):
-    from promptmix.evaluation.examples import EvalSplit
+    from promptmix.evaluation.split import EvalSplit
 
     def write(length):
         toml = f'fit = "sentences"\ninputs_length = {length}'

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import promptmix
-from promptmix.store.cache import file_job
+from promptmix.outputs.cache import file_job
 
 COUNT = {
     "name": "count",

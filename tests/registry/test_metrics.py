@@ -10,8 +10,8 @@ from pytest import approx
 import promptmix
 from promptmix.errors import ExperimentError
 from promptmix.evaluation.metrics import Truth, score_predictions, score_rankings
-from promptmix.store.features import task_features
-from promptmix.store.on_demand import OnDemandSplit
+from promptmix.examples.features import task_features
+from promptmix.examples.lazy import OnDemandSplit
 
 ROWS = [
     {"label": 0, "answers": ["good", "very good"], "stars": "1", "question": 1},

@@ -6,10 +6,10 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 import promptmix
 from promptmix.errors import StoreError
+from promptmix.jobs import LocalRunner
 from promptmix.sources import Rows
 from promptmix.store import shard_job
 from promptmix.store.prepare import prepare, prepare_splits
-from promptmix.store.workers import LocalRunner
 
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(10)]
 SAY = {"name": "say", "jinja": "Say it ||| {{ text }}"}

@@ -5,8 +5,8 @@ import pytest
 
 import promptmix
 from promptmix.errors import ExperimentError, TemplateError, VocabularyError
+from promptmix.examples.lazy import OnDemandSplit
 from promptmix.sources import speech_rows
-from promptmix.store.on_demand import OnDemandSplit
 from promptmix.vocabulary import load_encoder
 
 RUN = [103] * 100

@@ -8,7 +8,7 @@ import torch
 import transformers as hf
 
 from promptmix import PromptmixError
-from promptmix.evaluation.models import ModelOptions, load_model
+from promptmix.models import ModelOptions, load_model
 from promptmix.training.model import Trainee
 from promptmix.vocabulary import VocabularySpec, load_encoder
 

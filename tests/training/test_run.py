@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from transformers.optimization import Adafactor
 
-from promptmix.evaluation.models import LanguageModel, ModelError
+from promptmix.models import LanguageModel, ModelError
 from promptmix.training.folder import RunFolder
 
 

@@ -16,7 +16,7 @@ PAIRS_IN_A_BATCH = 8
 
 
 def shared_inputs(name):
-    from promptmix.evaluation.models import ModelOptions, load_model
+    from promptmix.models import ModelOptions, load_model
 
     model = load_model(name, ModelOptions(input_eos=True, device="cpu"))
     return lambda inputs, choices: [s for r in model.rank(inputs, choices) for s in r.scores]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...store.workers import Runner
+from ...jobs import Runner
 from .keys import KEY, Kind, Words
 from .sides import Piece, Split
 

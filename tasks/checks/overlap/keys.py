@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...store.permutation import scramble
+from ...randomness import scramble
 
 RUN_WORDS = 13
 FEWEST_WORDS = 4

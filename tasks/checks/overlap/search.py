@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ...experiment.specs import DatasetSpec, Experiment, LeftOutRows
-from ...store.workers import Runner
+from ...jobs import Runner
 from ..findings import Finding
 from .index import Index, build_index
 from .keys import RUN_WORDS, Kind, Words

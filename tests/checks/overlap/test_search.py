@@ -5,7 +5,7 @@ import pytest
 import promptmix
 from promptmix.checks.overlap import find_overlap, index, sides
 from promptmix.experiment.left_out_rows import write_left_out_rows
-from promptmix.store.workers import LocalRunner
+from promptmix.jobs import LocalRunner
 
 SHEET = "dataset,groups,source\nlessons,train,lessons\nexam,eval,exam\n"
 TEMPLATES = {

@@ -1,0 +1,26 @@
+"""Downloads for offline use."""
+
+from dataclasses import dataclass
+
+from ..errors import SourceError
+from .specs import DatasetSpec
+
+
+@dataclass(frozen=True)
+class Fetched:
+    dataset: str
+    source: str
+    rows: dict[str, int]
+    error: str | None
+
+
+def fetch_dataset(dataset: DatasetSpec, split: str | None) -> Fetched:
+    """Opens every split, or the one named if there is one. A failure is returned, not raised."""
+    source, rows, problem = dataset.source, {}, None
+    try:
+        for name in source.splits():
+            if split in (None, name):
+                rows[name] = len(source.open(name))
+    except SourceError as error:
+        problem = str(error)
+    return Fetched(dataset.label, source.origin(), rows, problem)

@@ -1,0 +1,106 @@
+"""Independent jobs, run on this machine's cores."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Protocol, TypeVar
+
+from .errors import StoreError
+from .progress import progress
+
+Result = TypeVar("Result", covariant=True)
+
+
+class Job(Protocol[Result]):
+    """Pickles, and gives the same bytes whenever and wherever it runs."""
+
+    @property
+    def weight(self) -> int:
+        """Its cost, relative to the jobs that run with it."""
+
+    def run(self) -> Result: ...
+
+
+class Runner(Protocol):
+    def run(self, label: str, jobs: Sequence[Job[Result]]) -> Iterator[tuple[int, Result]]:
+        """Each job's position in `jobs` with its result, as they finish."""
+
+
+@dataclass(frozen=True)
+class LocalRunner:
+    # None is one for each core.
+    workers: int | None = None
+
+    def run(self, label: str, jobs: Sequence[Job[Result]]) -> Iterator[tuple[int, Result]]:
+        if not jobs:
+            return
+        workers = min(self.workers or _cores(), len(jobs))
+        total = sum(job.weight for job in jobs)
+        # A daemon, such as a worker of PyTorch's DataLoader, may not have children.
+        if workers == 1 or multiprocessing.current_process().daemon:
+            with progress(label, total) as advance:
+                for position, job in enumerate(jobs):
+                    yield position, job.run()
+                    advance(job.weight)
+            return
+
+        pool = ProcessPoolExecutor(workers, _start_method(), initializer=_start_worker)
+        try:
+            # Submitting forks, so it comes before the progress bar starts its thread.
+            with _starting_workers():
+                positions = {pool.submit(job.run): position for position, job in enumerate(jobs)}
+            with progress(label, total) as advance:
+                for future in as_completed(positions):
+                    position = positions.pop(future)
+                    yield position, future.result()
+                    advance(jobs[position].weight)
+        except BrokenProcessPool:
+            raise StoreError(
+                "A worker process was killed, perhaps for want of memory. Run the command again, "
+                "with fewer --workers: it goes on from what is finished."
+            ) from None
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _start_method() -> multiprocessing.context.BaseContext:
+    """A fork inherits the imports and the vocabulary, but is unsafe beside frameworks' threads."""
+    can_fork = sys.platform == "linux" and not {"tensorflow", "torch"} & sys.modules.keys()
+    return multiprocessing.get_context("fork" if can_fork else "spawn")
+
+
+@contextmanager
+def _starting_workers() -> Iterator[None]:
+    """Workers started in here never see Ctrl-C, and do not run the user's script again.
+
+    They inherit the signal mask. A spawned one imports `__main__`, which no job needs.
+    """
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _start_worker() -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,128 @@
+"""Text to the ids that each family of model is given, cut to fit."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..prompts.demonstrations import ANSWER_SEPARATOR
+from .options import DEFAULT_INPUT_TOKENS, ModelError, ModelOptions
+from .tokenizer import Ids, Tokenizer
+
+UNLIMITED = sys.maxsize
+
+
+@dataclass(frozen=True)
+class Request:
+    context: Ids
+    truncated: bool
+    # The most tokens that may follow the context.
+    room: int
+    choices: tuple[Ids, ...] = ()
+
+
+class Framing:
+    """For encoder-decoders: inputs and choices are separate texts, and lose their ends."""
+
+    def __init__(self, tokenizer: Tokenizer, options: ModelOptions, positions: int) -> None:
+        special = tokenizer.special
+        self._tokenizer = tokenizer
+        self._positions = positions
+        self._max_new_tokens = options.max_new_tokens
+        self._before = special.before_input
+        self._after = (special.eos,) * options.input_eos + special.after_input
+        self._added = len(self._before) + len(self._after)
+        self._limit = min(options.max_input_tokens or DEFAULT_INPUT_TOKENS, positions)
+        if self._limit <= self._added:
+            raise ModelError(
+                f"max_input_tokens is {self._limit}, which special tokens alone would fill. "
+                f"Allow at least {self._added + 1}."
+            )
+
+    def for_ranking(self, inputs: Sequence[str], choices: Sequence[Sequence[str]]) -> list[Request]:
+        texts = list({text for row in choices for text in row})
+        encoded = dict(zip(texts, self._encode_choices(texts), strict=True))
+        requests = []
+        for ids, row in zip(self._encode_inputs(inputs), choices, strict=True):
+            longest = max((len(encoded[text]) for text in row), default=0)
+            context, cut, room = self._fit(ids, longest)
+            kept = tuple(encoded[text][:room] for text in row)
+            requests.append(Request(context, cut or room < longest, room, kept))
+        return requests
+
+    def for_generation(self, inputs: Sequence[str]) -> list[Request]:
+        encoded = self._encode_inputs(inputs)
+        return [Request(*self._fit(ids, self._max_new_tokens)) for ids in encoded]
+
+    def ends_answer(self, ids: Sequence[int]) -> bool:
+        """Whether the answer is complete although the model has not written EOS."""
+        return False
+
+    def answer(self, ids: Sequence[int]) -> str:
+        return self._tokenizer.decode(ids).strip()
+
+    def _encode_inputs(self, texts: Sequence[str]) -> list[Ids]:
+        return self._tokenizer.encode(texts)
+
+    def _encode_choices(self, texts: Sequence[str]) -> list[Ids]:
+        return [(*ids, self._tokenizer.special.eos) for ids in self._tokenizer.encode(texts)]
+
+    def _fit(self, ids: Ids, wanted: int) -> tuple[Ids, bool, int]:
+        """The context, whether it was cut, and how many of the `wanted` tokens can follow."""
+        kept = ids[: self._limit - self._added]
+        room = self._positions - len(self._tokenizer.special.before_target)
+        return self._wrap(kept), len(kept) < len(ids), min(wanted, room)
+
+    def _wrap(self, ids: Ids) -> Ids:
+        # Attention needs at least one token.
+        return self._before + ids + self._after or (self._tokenizer.special.eos,)
+
+
+class ContinuationFraming(Framing):
+    """For decoder-only models: an answer follows its input after a space, and ends with its line.
+
+    Inputs and choices are tokenised apart, so no choice can change the tokens of its input.
+    """
+
+    def ends_answer(self, ids: Sequence[int]) -> bool:
+        decode = self._tokenizer.decode
+        return "\n" in decode(ids[-1:]) and "\n" in decode(ids).lstrip()
+
+    def answer(self, ids: Sequence[int]) -> str:
+        return super().answer(ids).partition("\n")[0].strip()
+
+    def _encode_inputs(self, texts: Sequence[str]) -> list[Ids]:
+        # A last space would be a token of its own, where the model expects it to begin a word.
+        return self._tokenizer.encode([text.rstrip(" ") for text in texts])
+
+    def _encode_choices(self, texts: Sequence[str]) -> list[Ids]:
+        return self._encode_after("a", [f" {text}".rstrip() for text in texts])
+
+    def _encode_after(self, start: str, texts: Sequence[str]) -> list[Ids]:
+        # Some tokenizers add a space to the start of a text, so choices are encoded after a word.
+        encode, eos = self._tokenizer.encode, self._tokenizer.special.eos
+        word, *joined = encode([start, *(start + text for text in texts)])
+        apart = [
+            ids[len(word) :] if ids[: len(word)] == word else encode([text])[0]
+            for text, ids in zip(texts, joined, strict=True)
+        ]
+        return [ids or (eos,) for ids in apart]
+
+    def _fit(self, ids: Ids, wanted: int) -> tuple[Ids, bool, int]:
+        # Both share the model's positions. A long answer takes at most half from the input.
+        limit = min(self._limit, max(self._positions - wanted, self._positions // 2))
+        kept = ids[-(limit - self._added) :]
+        context = self._wrap(kept)
+        return context, len(kept) < len(ids), min(wanted, self._positions - len(context))
+
+
+class FewShotFraming(ContinuationFraming):
+    """For decoder-only models: an answer starts a new line, as in the demonstrations.
+
+    The line feed belongs to the input: it is not scored, and a cut input still ends with it.
+    """
+
+    def _encode_inputs(self, texts: Sequence[str]) -> list[Ids]:
+        return self._tokenizer.encode([text + ANSWER_SEPARATOR for text in texts])
+
+    def _encode_choices(self, texts: Sequence[str]) -> list[Ids]:
+        return self._encode_after(f"a{ANSWER_SEPARATOR}", [text.strip() for text in texts])

@@ -1,0 +1,145 @@
+"""A model and its tokenizer, from a folder or the Hub. Code that comes with one is never run."""
+
+import os
+from typing import Any
+
+from ..extras import require_extra
+from .language_model import LanguageModel
+from .location import locate
+from .options import ModelError, ModelOptions
+from .quiet import quiet_transformers
+from .recorded_vocabulary import RecordedVocabulary, SentencePieceTokenizer, read_vocabulary
+from .speech_model import SpeechModel
+from .tokenizer import HuggingFaceTokenizer, Tokenizer
+
+
+def load_model(name_or_folder: str, options: ModelOptions) -> LanguageModel | SpeechModel:
+    require_extra("torch", "Running a model", "torch", "transformers")
+    files = ModelFiles(name_or_folder)
+    device = _device(options.device)
+    with quiet_transformers():
+        if files.config().model_type == "whisper":
+            from transformers import AutoModelForSpeechSeq2Seq
+
+            whisper = files.model(AutoModelForSpeechSeq2Seq, options.dtype, device)
+            return SpeechModel(whisper, files.tokenizer(), options)
+        architecture = files.architecture()
+        tokenizer: Tokenizer = (
+            SentencePieceTokenizer(recorded.encoder)
+            if (recorded := files.recorded_vocabulary())
+            else HuggingFaceTokenizer(files.tokenizer())
+        )
+        model = files.model(architecture, options.dtype, device)
+    return LanguageModel(model, tokenizer, options)
+
+
+def is_decoder_only(name_or_folder: str) -> bool:
+    """Reads no weights."""
+    with quiet_transformers():
+        return not ModelFiles(name_or_folder).config().is_encoder_decoder
+
+
+class ModelFiles:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._location = locate(name)
+
+    def config(self) -> Any:
+        from transformers import AutoConfig
+
+        return self._load("configuration", AutoConfig)
+
+    def recorded_vocabulary(self) -> RecordedVocabulary | None:
+        return read_vocabulary(self._location)
+
+    def architecture(self) -> Any:
+        import transformers as hf
+
+        config = self.config()
+        kind = type(config)
+        if config.is_encoder_decoder and kind in hf.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
+            return hf.AutoModelForSeq2SeqLM
+        # BERT and its kin can be loaded as causal models, but were not trained as such.
+        masked = kind in hf.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
+        if kind in hf.MODEL_FOR_CAUSAL_LM_MAPPING and not (masked or config.is_encoder_decoder):
+            return hf.AutoModelForCausalLM
+        raise ModelError(
+            f"{self._name} is {'an encoder-only' if masked else 'a'} {config.model_type} model, "
+            "which cannot answer text with text. Use an encoder-decoder such as T5, or a "
+            "decoder-only model such as GPT-2."
+        )
+
+    def tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
+
+        tokenizer = self._load("tokenizer", AutoTokenizer)
+        # Without its files, transformers makes a tokenizer that knows only special tokens.
+        needed = list(tokenizer.vocab_files_names.values())
+        folder = self._location.folder
+        if needed and not any((folder / name).exists() for name in [*needed, "tokenizer.json"]):
+            raise ModelError(
+                f"{self._name} has no tokenizer: none of {', '.join(needed)} is there. "
+                "Save the tokenizer beside the model with its save_pretrained."
+            )
+        return tokenizer
+
+    def model(self, architecture: Any, dtype: str, device: Any, **config: Any) -> Any:
+        # For weights in PyTorch's format, as T0's are, transformers would start a thread that asks
+        # a service of the Hub to convert them, and to open a pull request on the repository.
+        os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "true")
+        model, report = self._load(
+            "weights",
+            architecture,
+            dtype=dtype,
+            device_map=device,
+            output_loading_info=True,
+            **config,
+        )
+        if missing := sorted(report["missing_keys"]):
+            raise ModelError(
+                f"{self._name} lacks {len(missing)} of the weights of {type(model).__name__}, "
+                f"such as {missing[0]}, which would be random. Use a whole language model."
+            )
+        return model
+
+    def _load(self, part: str, loader: Any, **arguments: Any) -> Any:
+        import torch
+
+        location = self._location
+        try:
+            return loader.from_pretrained(
+                location.name if location.online else location.folder,
+                revision=location.commit if location.online else None,
+                local_files_only=not location.online,
+                trust_remote_code=False,
+                **arguments,
+            )
+        except torch.OutOfMemoryError as error:
+            raise ModelError(
+                f"{self._name} does not fit in the device's memory. "
+                "Use --dtype bfloat16, another --device or a smaller model."
+            ) from error
+        # Each format of file has a library, and errors, of its own.
+        except Exception as error:
+            if "trust_remote_code" in str(error):
+                raise ModelError(
+                    f"{self._name} needs code of its own, which promptmix never runs. "
+                    "Use a model whose architecture is part of transformers."
+                ) from error
+            raise location.unreadable(part, error) from error
+
+
+def _device(name: str | None) -> Any:
+    import torch
+
+    known = ["cpu"]
+    if torch.accelerator.is_available() and (
+        accelerator := torch.accelerator.current_accelerator()
+    ):
+        count = torch.accelerator.device_count()
+        known += [accelerator.type, *(f"{accelerator.type}:{index}" for index in range(count))]
+    if name is None:
+        return torch.device(known[1] if len(known) > 1 else "cpu")
+    if name not in known:
+        raise ModelError(f"PyTorch sees no device {name!r} here. Choose from {', '.join(known)}.")
+    return torch.device(name)

@@ -1,0 +1,70 @@
+"""A Whisper model with its tokenizer: clips in, transcripts out."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from .language_model import Generated
+from .options import ModelError, ModelOptions
+from .quiet import quiet_transformers
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_BATCH_CLIPS = 8
+# Start of transcript, language, task and "no timestamps".
+_PROMPT_TOKENS = 4
+
+
+class SpeechModel:
+    def __init__(self, model: Any, tokenizer: Any, options: ModelOptions) -> None:
+        self.model = model
+        self.tokenizer = tokenizer
+        self.options = options
+
+    def transcribe(
+        self, clips: Iterable["np.ndarray"], advance: Callable[[int], None] = lambda count: None
+    ) -> list[Generated]:
+        """Greedy transcripts of the first 30 s of each clip. One batch is in memory at a time."""
+        remaining, results = iter(clips), []
+        while batch := list(islice(remaining, self.options.batch_size or _BATCH_CLIPS)):
+            results += self._transcribe_batch(batch)
+            advance(len(batch))
+        return results
+
+    def _transcribe_batch(self, clips: list["np.ndarray"]) -> list[Generated]:
+        import torch
+
+        from ..speech.features import MAX_SAMPLES, log_mel, pad_features
+
+        model, config = self.model, self.model.config
+        features, _ = pad_features([log_mel(clip, config.num_mel_bins) for clip in clips])
+        multilingual = getattr(model.generation_config, "is_multilingual", False)
+        room = config.max_target_positions - _PROMPT_TOKENS
+        try:
+            with quiet_transformers(), torch.no_grad():
+                # Given features, `generate` would encode them twice, once to find the language.
+                encoded = model.get_encoder()(
+                    torch.from_numpy(features).to(model.device, model.dtype)
+                )
+                rows = model.generate(
+                    encoder_outputs=encoded,
+                    task="transcribe" if multilingual else None,
+                    max_new_tokens=min(self.options.max_new_tokens, room),
+                    num_beams=1,
+                    return_timestamps=False,
+                    force_unique_generate_call=True,
+                ).tolist()
+                texts = self.tokenizer.batch_decode(rows, skip_special_tokens=True)
+        except torch.OutOfMemoryError as error:
+            raise ModelError(
+                f"{model.device} ran out of memory on {len(clips)} clip(s). Lower --batch-size."
+            ) from error
+        return [
+            Generated(
+                text.strip(),
+                truncated=len(clip) > MAX_SAMPLES,
+                unfinished=self.tokenizer.eos_token_id not in ids,
+            )
+            for clip, ids, text in zip(clips, rows, texts, strict=True)
+        ]

@@ -1,0 +1,1 @@
+"""What is written for other tools: seqio's cache and exports, on one machine or through Beam."""

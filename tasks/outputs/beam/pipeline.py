@@ -1,0 +1,117 @@
+"""A list of jobs as one Beam pipeline."""
+
+import copy
+import hashlib
+import json
+import pickle
+import re
+import shlex
+import threading
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+
+from ...errors import StoreError
+from ...jobs import Job
+from ...progress import progress
+from .remote import RemoteFiles
+from .staging import STAGING
+from .worker import FAILURE_SUFFIX, JOBS, RunJob
+
+_SECONDS_BETWEEN_LOOKS = 10
+
+
+def parse_options(text: str) -> PipelineOptions:
+    """Options are separated by spaces, or by commas as `seqio_cache_tasks` takes them."""
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise StoreError(f"--beam {text}: {error}. Write it as you would in a shell.") from None
+    # A comma within a value, as in --experiments=a,b, stays.
+    flags = [flag for word in words for flag in re.split(r",(?=--|$)", word) if flag]
+    if flags and not flags[0].startswith("--"):
+        raise StoreError(f"--beam {text}: write Beam's options, such as --runner=FlinkRunner.")
+    options = PipelineOptions(flags)
+    standard = options.view_as(StandardOptions)
+    # Beam's own default downloads a program.
+    standard.runner = standard.runner or "FnApiRunner"
+    return options
+
+
+@dataclass(frozen=True)
+class Launcher:
+    files: RemoteFiles
+    options: PipelineOptions
+
+    def run(self, label: str, jobs: Sequence[Job[object]]) -> Iterator[tuple[int, Any]]:
+        """Each job's position with its result as JSON. A failure comes after what did finish."""
+        if not jobs:
+            return
+        # The jobs go in a file, since Dataflow limits the size of a pipeline's graph.
+        folder, content = STAGING / "runs" / uuid.uuid4().hex, pickle.dumps(jobs)
+        self.files.write(folder / JOBS, content)
+        try:
+            work = RunJob(self.files, folder, hashlib.sha256(content).hexdigest())
+            with self._progress(label, folder, jobs):
+                cause = self._run_pipeline(label, work, len(jobs))
+            if failed := [n for n in self.files.sizes(folder) if n.endswith(FAILURE_SUFFIX)]:
+                cause = self.files.read_all([folder / min(failed)])[0].decode()
+            done = self._finished(folder)
+            results = self.files.read_all(folder / f"{position}.json" for position in done)
+        finally:
+            self.files.remove(*(folder / name for name in self.files.sizes(folder)))
+        yield from zip(done, map(json.loads, results), strict=True)
+        if len(done) < len(jobs):
+            raise StoreError(
+                f"The Beam pipeline finished {len(done):,} of {len(jobs):,} jobs, and the next "
+                f"run goes on from those. The cause: {cause}"
+            )
+
+    def _run_pipeline(self, label: str, work: RunJob, count: int) -> str:
+        """Says how it ended."""
+        try:
+            # A runner writes in its options, such as a name for the job, so each gets a copy.
+            pipeline = beam.Pipeline(options=copy.deepcopy(self.options))
+            positions = pipeline | beam.Create([count]) | beam.FlatMap(_positions)
+            # Without the shuffle, a runner would fuse every job into one worker's bundle.
+            positions | beam.Reshuffle() | label >> beam.ParDo(work)
+            return f"its state is {pipeline.run().wait_until_finish()}."
+        # Runners raise what they like, often with a worker's traceback as the text.
+        except Exception as error:
+            lines = str(error).strip().splitlines() or [repr(error)]
+            return next((line for line in reversed(lines) if "Error: " in line), lines[0])
+
+    def _finished(self, folder: Path) -> list[int]:
+        names = self.files.sizes(folder)
+        return sorted(int(name.removesuffix(".json")) for name in names if name.endswith(".json"))
+
+    @contextmanager
+    def _progress(self, label: str, folder: Path, jobs: Sequence[Job[object]]) -> Iterator[None]:
+        ended = threading.Event()
+
+        def watch() -> None:
+            with progress(label, sum(job.weight for job in jobs)) as advance:
+                shown = 0
+                while not ended.wait(_SECONDS_BETWEEN_LOOKS):
+                    with suppress(StoreError):
+                        done = sum(jobs[position].weight for position in self._finished(folder))
+                        advance(done - shown)
+                        shown = done
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            watcher.join()
+
+
+def _positions(count: int) -> Iterator[int]:
+    yield from range(count)

@@ -1,0 +1,66 @@
+"""The store of a Beam run: a folder under `--out`, through which workers hand over shards."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from ... import settings
+from ...examples.fingerprints import FORMAT_VERSION
+from ...store.shards import Shard
+from ...store.stored_split import StoredSplit
+from ...vocabulary import VocabularySpec
+from ...vocabulary.download import model_path
+from .remote import RemoteFiles
+
+STAGING = Path(".promptmix-store", f"v{FORMAT_VERSION}")
+
+
+def stage_shard(files: RemoteFiles, folder: Path, shard: Shard) -> None:
+    """Uploads a shard of `folder`, then a receipt that spares the launcher from opening it."""
+    path = STAGING / folder.name / shard.file
+    files.upload(folder / shard.file, path)
+    files.write(path.with_suffix(".json"), json.dumps(asdict(shard)).encode())
+
+
+def staged_shards(files: RemoteFiles, fingerprint: str) -> dict[str, Shard]:
+    """By name, the shards that have a receipt and their full size."""
+    folder, shards = STAGING / fingerprint, {}
+    sizes = files.sizes(folder)
+    for receipt in files.read_all(folder / name for name in sizes if name.endswith(".json")):
+        with suppress(ValueError, KeyError, TypeError):
+            shard = Shard.from_json(json.loads(receipt))
+            if sizes.get(shard.file) == shard.size:
+                shards[shard.file] = shard
+    return shards
+
+
+def stage_vocabulary(files: RemoteFiles, vocabulary: VocabularySpec) -> VocabularySpec:
+    """The same vocabulary, whose model is a path within `files`."""
+    model = model_path(vocabulary.model).read_bytes()
+    path = STAGING / "vocabularies" / f"{hashlib.sha256(model).hexdigest()}.model"
+    if files.read(path) != model:
+        files.write(path, model)
+    return replace(vocabulary, model=path)
+
+
+def fetch_vocabulary(files: RemoteFiles, staged: VocabularySpec) -> VocabularySpec:
+    path = model_path(staged.model)
+    local = settings.home() / "vocabularies" / path.name
+    if not local.exists():
+        files.download(path, local)
+    return replace(staged, model=local)
+
+
+@dataclass(frozen=True)
+class StagedSplit(StoredSplit):
+    """Downloads each shard into `folder` when it is first read."""
+
+    files: RemoteFiles = field(kw_only=True)
+
+    def path(self, shard: int) -> Path:
+        path = super().path(shard)
+        if not path.exists():
+            self.files.download(STAGING / self.fingerprint / path.name, path)
+        return path

@@ -1,0 +1,108 @@
+"""The dataset card, by which `datasets.load_dataset` finds each task's files."""
+
+import glob
+import hashlib
+import re
+from pathlib import Path
+
+import pyarrow as pa
+import yaml
+
+from ...examples.fingerprints import digest
+from ..folder import content_of, update_text
+from .manifest import MANIFEST, Manifest
+
+CARD = "README.md"
+_SPARE_CARD = "README.promptmix.md"
+_DTYPES = {pa.bool_(): "bool", pa.int32(): "int32", pa.float32(): "float32", pa.string(): "string"}
+_INTRODUCTION = f"""
+# Prompted tasks
+
+Exported by promptmix, with the columns of P3. Each task is a configuration:
+
+```python
+datasets.load_dataset(folder, task_name)
+```
+
+`targets` ends with EOS and `inputs` does not. `{MANIFEST}` has each file's fingerprint and counts.
+The text is under the licences of the datasets and templates that it was made from.
+
+| Task | Split | Examples | Vocabulary |
+|---|---|--:|---|
+"""
+
+
+def card_features(schema: pa.Schema) -> list[dict[str, str]]:
+    return [
+        {"name": column.name, "sequence": _DTYPES[column.type.value_type]}
+        if pa.types.is_list(column.type)
+        else {"name": column.name, "dtype": _DTYPES[column.type]}
+        for column in schema
+    ]
+
+
+def write_card(manifest: Manifest, out: Path) -> list[str]:
+    """Returns warnings. A README that someone else wrote or edited is left alone."""
+    text = _card(manifest)
+    text += _signature(text.encode())
+    if _is_ours(content_of(out / CARD)):
+        update_text(out / CARD, text)
+        return []
+    update_text(out / _SPARE_CARD, text)
+    return [
+        f"{out / CARD} was written or edited by someone else, so the dataset card is in "
+        f"{_SPARE_CARD}. For load_dataset to find the tasks, copy its header into {CARD}."
+    ]
+
+
+def _card(manifest: Manifest) -> str:
+    configs, infos, lines = [], [], []
+    for name, task in sorted(manifest.tasks.items()):
+        splits = sorted(task.splits.items())
+        # `datasets` cannot open a task that lists a split without examples.
+        if filled := [split for split, entry in splits if entry.examples]:
+            files = [
+                {"split": listed, "path": glob.escape(manifest.file(name, split))}
+                for listed, split in _split_names(filled).items()
+            ]
+            # `datasets` keys its cache by this header and not by the files, so after a new export
+            # it would give the old examples unless the header changed too.
+            content = digest([entry.fingerprint for _, entry in splits])
+            configs.append(
+                {"config_name": name, "description": f"Fingerprint {content}", "data_files": files}
+            )
+            infos.append({"config_name": name, "features": task.features})
+        lines += [
+            f"| `{name}` | `{split}` | {entry.examples:,} | {_as_text(task.vocabulary)} |\n"
+            for split, entry in splits
+        ]
+    header = yaml.safe_dump({"configs": configs, "dataset_info": infos}, sort_keys=False)
+    return f"---\n{header}---\n{_INTRODUCTION}{''.join(lines)}\n"
+
+
+def _split_names(splits: list[str]) -> dict[str, str]:
+    """Each split by its name for `datasets`, which takes only word characters and not `all`."""
+    names = {split: split for split in splits if re.fullmatch(r"\w+", split) and split != "all"}
+    for split in splits:
+        if names.get(split) != split:
+            name = re.sub(r"\W", "_", split)
+            while name in names or name == "all":
+                name += "_"
+            names[name] = split
+    return dict(sorted(names.items(), key=lambda item: item[1]))
+
+
+def _as_text(text: str) -> str:
+    return re.sub(r"[^\w ,.()-]|_", lambda match: f"&#{ord(match[0])};", text)
+
+
+def _signature(content: bytes) -> str:
+    digest = hashlib.sha256(content).hexdigest()[:16]
+    return f"<!-- promptmix rewrites this card unless it has been edited: {digest} -->\n"
+
+
+def _is_ours(content: bytes | None) -> bool:
+    if content is None:
+        return True
+    body = content.rpartition(b"<!--")[0]
+    return content == body + _signature(body).encode()

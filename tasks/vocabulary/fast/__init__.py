@@ -1,0 +1,1 @@
+"""SentencePiece's ids for many texts at once, exactly, and several times as fast."""

@@ -1,0 +1,77 @@
+import pytest
+
+import promptmix
+from promptmix.examples.fingerprints import data_fingerprint
+
+QUIZ = {
+    "name": "t",
+    "answer_choices": "{{ options | join('|||') }}",
+    "jinja": "{{ options }} ||| {{ answer_choices[answer] }}",
+}
+STARS = {**QUIZ, "answer_choices": "1 ||| 2 ||| 3 ||| 4 ||| 5"}
+WORDS, NUMBERS = ["blue", "red", "pink"], ["1", "2", "3", "4"]
+
+
+@pytest.fixture
+def quiz(write_experiment):
+    def write(template, **splits):
+        rows = {
+            split: [{"options": options, "answer": answer} for options, answer in pairs]
+            for split, pairs in splits.items()
+        }
+        return write_experiment(rows={"d": rows}, templates={"d": [template]})
+
+    return write
+
+
+def targets(sheet, split="train"):
+    examples = sorted(promptmix.stream("d_t", sheet, split, epochs=1), key=lambda x: x["row"])
+    return [example["targets_pretokenized"] for example in examples]
+
+
+def keeps_its_fingerprint(sheet):
+    task = promptmix.load(sheet).tasks["d_t"]
+    rows = task.dataset.source.open("train")
+    return data_fingerprint(task, "train", rows) == rows.fingerprint
+
+
+@pytest.mark.parametrize(
+    ("template", "rows", "expected", "as_released"),
+    [
+        (QUIZ, [(WORDS, "red"), (NUMBERS, "2"), (["1", "5"], "1")], ["red", "2", "1"], False),
+        (QUIZ, [(["7", "9"], "9")], ["9"], False),
+        (QUIZ, [(WORDS, "1"), (NUMBERS, "2")], ["red", "3"], True),
+        (QUIZ, [(WORDS, 1), (NUMBERS, 2)], ["red", "3"], True),
+        (QUIZ, [(WORDS, "red"), (WORDS, "0")], ["red", "blue"], True),
+        (QUIZ, [(["0", "1"], "1"), (["0", "1"], "0")], ["1", "0"], True),
+        (STARS, [(WORDS, "1"), (WORDS, "5")], ["1", "5"], False),
+        (STARS, [(WORDS, "0"), (WORDS, "4")], ["1", "5"], True),
+        (STARS, [(WORDS, 1), (WORDS, 4)], ["2", "5"], True),
+    ],
+)
+def test_a_number_is_a_choice_unless_the_column_holds_positions(
+    quiz, template, rows, expected, as_released
+):
+    sheet = quiz(template, train=rows)
+    assert targets(sheet) == expected
+    assert keeps_its_fingerprint(sheet) == as_released
+
+
+def test_a_label_that_the_template_sets_is_read_alike(quiz):
+    jinja = "{% set picked = answer | string %}Which? ||| {{ answer_choices[picked] }}"
+    sheet = quiz({**QUIZ, "jinja": jinja}, train=[(NUMBERS, 2)])
+    assert targets(sheet) == ["2"]
+    assert not keeps_its_fingerprint(sheet)
+
+
+def test_all_splits_are_read_alike(quiz):
+    sheet = quiz(STARS, train=[(WORDS, "0"), (WORDS, "2")], validation=[(WORDS, "2")])
+    assert targets(sheet, "validation") == ["3"]
+
+
+def test_labels_of_both_kinds_are_refused_with_the_way_to_say_which(quiz):
+    rows = [(WORDS, "red"), (WORDS, "0"), (NUMBERS, "2")]
+    with pytest.raises(promptmix.PromptmixError, match=r"row 2 .*choice '2'.*of '3'.*\| int"):
+        targets(quiz(QUIZ, train=rows))
+    jinja = "Which? ||| {{ answer_choices[answer | int] }}"
+    assert targets(quiz({**QUIZ, "jinja": jinja}, train=rows[1:])) == ["blue", "3"]
