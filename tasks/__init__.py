@@ -71,17 +71,19 @@ def stream(
     epochs: int | None = None,
     *,
     text_only: bool = False,
+    skip_failing_rows: bool = False,
 ) -> ExampleStream:
     """The examples of a mixture, task or glob, as dicts with `task`, `row` and the export columns.
 
     Example n depends on the experiment, the seed and n alone, so any `start` is reached at once.
     `shard=(i, k)` gives those with `n % k == i`. With `epochs`, every example comes that many
-    times and the stream ends. What the store lacks is prepared first. With speech tasks,
-    every example has `audio`.
+    times and the stream ends. With speech tasks, every example has `audio`. A row on which its
+    template fails is an error; with `skip_failing_rows`, the task's next row takes its place.
     """
     from .mixing.examples import ExampleStream
 
-    return ExampleStream(_order(name, experiment, split, seed, epochs), start, shard, text_only)
+    options = {"text_only": text_only, "skip_failing_rows": skip_failing_rows}
+    return ExampleStream(_order(name, experiment, split, seed, epochs, **options), start, shard)
 
 
 def batches(
@@ -96,22 +98,20 @@ def batches(
     start_step: int = 0,
     shard: tuple[int, int] = (0, 1),
     epochs: int | None = None,
+    row_lengths: Mapping[str, int] | None = None,
+    skip_failing_rows: bool = False,
 ) -> BatchStream:
     """The examples of `stream` as NumPy batches, with seqio's encoder-decoder feature names.
 
-    `lengths` are 1,024 for `inputs` and 256 for `targets` by default. `batch_size` counts the rows
-    of all shards together. Any `start_step` is reached at once. Speech tasks need `pack=False`,
+    An example is cut to `lengths`, by default 1,024 for `inputs` and 256 for `targets`. Packed
+    rows have `row_lengths`, by default the same. `batch_size` counts the rows of all shards
+    together. Any `start_step` is reached at once. Speech tasks need `pack=False`,
     and add `input_features` and `feature_attention_mask`.
     """
-    from .mixing.batches import T0_LENGTHS, BatchStream
+    from .mixing.batches import BatchStream
 
-    order = _order(name, experiment, split, seed, epochs)
-    kind = BatchStream
-    if order.has_speech:
-        from .mixing.speech_batches import SpeechBatchStream
-
-        kind = SpeechBatchStream
-    return kind(order, batch_size, lengths or T0_LENGTHS, pack, start_step, shard)
+    order = _order(name, experiment, split, seed, epochs, skip_failing_rows=skip_failing_rows)
+    return BatchStream(order, batch_size, lengths, pack, start_step, shard, row_lengths)
 
 
 def torch_dataset(source: ExampleStream | BatchStream) -> TorchDataset:
@@ -132,13 +132,19 @@ def tf_dataset(source: ExampleStream | BatchStream) -> Any:
 
 
 def _order(
-    name: str, experiment: ExperimentLike, split: str, seed: int, epochs: int | None
+    name: str,
+    experiment: ExperimentLike,
+    split: str,
+    seed: int,
+    epochs: int | None,
+    **options: bool,
 ) -> MixtureOrder:
     from .experiment.selection import select_mixture
     from .mixing.order import MixtureOrder
 
     loaded = load(experiment)
-    return MixtureOrder.open(loaded, select_mixture(loaded, name), split, int(seed), epochs)
+    mixture = select_mixture(loaded, name)
+    return MixtureOrder.open(loaded, mixture, split, int(seed), epochs, **options)
 
 
 def __getattr__(name: str) -> Any:

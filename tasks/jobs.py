@@ -5,18 +5,22 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from .errors import StoreError
 from .progress import progress
 
 Result = TypeVar("Result", covariant=True)
+_RESULTS_AHEAD = 8
+# In a worker of `prefetched`, its function, which is sent only once.
+_function: list[Callable[[int], Any]] = []
 
 
 class Job(Protocol[Result]):
@@ -42,7 +46,7 @@ class LocalRunner:
     def run(self, label: str, jobs: Sequence[Job[Result]]) -> Iterator[tuple[int, Result]]:
         if not jobs:
             return
-        workers = min(self.workers or _cores(), len(jobs))
+        workers = min(self.workers or core_count(), len(jobs))
         total = sum(job.weight for job in jobs)
         # A daemon, such as a worker of PyTorch's DataLoader, may not have children.
         if workers == 1 or multiprocessing.current_process().daemon:
@@ -63,16 +67,53 @@ class LocalRunner:
                     yield position, future.result()
                     advance(jobs[position].weight)
         except BrokenProcessPool:
-            raise StoreError(
-                "A worker process was killed, perhaps for want of memory. Run the command again, "
-                "with fewer --workers: it goes on from what is finished."
-            ) from None
+            raise _killed() from None
         finally:
             pool.shutdown(cancel_futures=True)
 
 
-def _cores() -> int:
+def core_count() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+@contextmanager
+def prefetched(
+    function: Callable[[int], Result], numbers: range, workers: int
+) -> Iterator[Iterator[Result]]:
+    """`function` of each number, in order, which `workers` processes compute ahead of need."""
+    if not workers:
+        yield map(function, numbers)
+        return
+    pool = ProcessPoolExecutor(workers, _start_method(), _start_worker, (function,))
+    ahead = _RESULTS_AHEAD * workers
+
+    def results() -> Iterator[Result]:
+        try:
+            for done in range(len(numbers)):
+                later = numbers[done + ahead : done + ahead + 1]
+                with _starting_workers():
+                    pending.extend(pool.submit(_call, number) for number in later)
+                yield pending.popleft().result()
+        except BrokenProcessPool:
+            raise _killed() from None
+
+    try:
+        with _starting_workers():
+            pending = deque(pool.submit(_call, number) for number in numbers[:ahead])
+        yield results()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _call(number: int) -> Any:
+    return _function[0](number)
+
+
+def _killed() -> StoreError:
+    return StoreError(
+        "A worker process was killed, perhaps for want of memory. Run the command again, "
+        "with fewer --workers: it goes on from what is finished."
+    )
 
 
 def _start_method() -> multiprocessing.context.BaseContext:
@@ -96,7 +137,8 @@ def _starting_workers() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _start_worker() -> None:
+def _start_worker(*function: Callable[[int], Any]) -> None:
+    _function[:] = function
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

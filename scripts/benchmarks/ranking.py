@@ -11,7 +11,7 @@ from pathlib import Path
 from measure import measure, real_datasets
 
 import promptmix
-from promptmix.examples.lazy import OnDemandSplit
+from promptmix.examples.lazy import LazySplit
 
 RANKERS = Path(__file__).parent / "baselines/rankers.py"
 TASKS = ("super_glue_cb_GPT_3_style", "super_glue_rte_GPT_3_style")
@@ -34,8 +34,8 @@ def validation_examples(
     os.environ["PROMPTMIX_DATA"] = str(real_datasets())
     tasks, examples = promptmix.load("t0").tasks, {}
     for name in names:
-        split = OnDemandSplit(tasks[name], "validation")
-        columns = split.examples(range(len(split.rows))[:limit]).table.to_pydict()
+        split = LazySplit(tasks[name], "validation")
+        columns = split.of_rows(range(len(split.rows))[:limit]).table.to_pydict()
         examples[name] = columns["inputs_pretokenized"], columns["answer_choices"]
     return examples
 

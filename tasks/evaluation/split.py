@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..examples.fingerprints import recipe
-from ..examples.lazy import OnDemandSplit, growing_batches
+from ..examples.lazy import LazySplit
+from ..examples.text import text_schema
 from ..experiment.specs import TaskSpec
 from ..randomness import derive_key, permute
 from .metrics import Truth
@@ -32,7 +33,7 @@ class EvalSplit:
         self.split = split or task.dataset.source.eval_split()
         self.dropped = Counter[str]()
         self.fitted = self.impossible = 0
-        self._reader = OnDemandSplit(task.base, self.split)
+        self._reader = LazySplit(task.base, self.split)
         self._limit = limit
 
     @property
@@ -41,8 +42,7 @@ class EvalSplit:
 
     def fingerprints(self) -> dict[str, str]:
         """Of all that decides the text. The model brings its own vocabulary."""
-        parts = recipe(self.task) | {"data": self._reader.fingerprint}
-        return {name: value for name, value in parts.items() if name != "vocabulary"}
+        return recipe(self.task, text_only=True) | {"data": self._reader.data_fingerprint}
 
     def warnings(self) -> list[str]:
         return self._reader.warnings()
@@ -64,14 +64,14 @@ class EvalSplit:
         while left and start < size:
             # No more rows than are still needed, so that only their drops are counted.
             positions = range(start, min(size, start + left))
-            for batch in growing_batches(positions):
+            for batch in self._reader.growing_batches(positions):
                 rows = permute(np.array(batch), size, key) if self._limit else batch
-                made = self._reader.examples(rows)
+                made = self._reader.of_rows(rows, text_schema(self.task.prompt).names)
                 self.dropped += made.dropped
                 self.fitted += made.fitted
                 self.impossible += made.impossible
                 left -= len(made.table)
-                for example in made.table.drop_columns(["inputs", "targets"]).to_pylist():
+                for example in made.table.to_pylist():
                     truth = Truth.from_example(example)
                     yield EvalExample(example["row"], example["inputs_pretokenized"], truth)
             start = positions.stop

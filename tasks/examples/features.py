@@ -4,15 +4,25 @@ from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..experiment.specs import TaskSpec
-from ..prompts.prompt import NO_LABEL
-from .text import example_schema, flat_values
+from .formats import format_of
+from .text import text_schema
+from .twins import expand_choices
 
 AUDIO = "audio"
 SAMPLES = pa.list_(pa.float32())
 _INTERNAL = ("row", "choice_ids", "gold")
+# Those of P3, the published dataset of T0's examples, in its order.
+_EXPORTED = (
+    *("answer_choices", "idx", "inputs", "inputs_pretokenized", "is_correct"),
+    *("targets", "targets_pretokenized", "weight"),
+)
+
+
+def example_schema(task: TaskSpec) -> pa.Schema:
+    """The columns of a text task. Its twin is derived from the same table."""
+    return format_of(task).schema(text_schema(task.prompt))
 
 
 def task_features(
@@ -43,28 +53,10 @@ def feature_schema(task: TaskSpec) -> pa.Schema:
     return task_features(task, example_schema(task).empty_table(), np.arange(0)).schema
 
 
-def expand_choices(examples: pa.Table, numbers: np.ndarray) -> pa.Table:
-    """One example for each answer choice, whose target is that choice."""
-    choices, offsets = flat_values(examples["answer_choices"])
-    owner = np.repeat(np.arange(len(examples)), np.diff(offsets))
-    position = np.arange(len(choices)) - offsets[owner]
-
-    gold, gold_offsets = flat_values(examples["gold"])
-    is_correct = np.zeros(len(choices), bool)
-    is_correct[np.repeat(offsets[:-1], np.diff(gold_offsets)) + gold.to_numpy()] = True
-
-    idx = np.stack([numbers[owner], position], axis=1).astype(np.int32)
-    return pa.table(
-        {
-            "row": examples["row"].take(owner),
-            "idx": pa.FixedSizeListArray.from_arrays(idx.ravel(), 2),
-            "inputs_pretokenized": examples["inputs_pretokenized"].take(owner),
-            "inputs": examples["inputs"].take(owner),
-            "targets_pretokenized": choices,
-            "targets": flat_values(examples["choice_ids"])[0],
-            "is_correct": is_correct,
-            # Tells a row without a label, which is not scored, from one without a right choice.
-            "is_labelled": pc.not_equal(examples["targets_pretokenized"], NO_LABEL).take(owner),
-            "weight": np.ones(len(choices), np.float32),
-        }
-    )
+def export_columns(features: pa.Table) -> pa.Table:
+    """Those of a task's features, as `task_features` gives them, that P3 has."""
+    table = features.select([name for name in _EXPORTED if name in features.column_names])
+    if "idx" in table.column_names:
+        position = table.column_names.index("idx")
+        table = table.set_column(position, "idx", table["idx"].cast(pa.list_(pa.int32())))
+    return table

@@ -27,15 +27,16 @@ def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def recipe(task: TaskSpec) -> dict[str, str]:
+def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
     """A digest of each part of how rows become examples, so that a change can be named.
 
-    It needs no dataset, and is the same for a task and its twin.
+    It needs no dataset, and is the same for a task and its twin. With `text_only`, it has only
+    the parts that decide the text.
     """
     prompt, template = task.prompt, task.prompt.template
     parts: dict[str, Any] = {
         "template": [template.jinja, template.answer_choices],
-        "vocabulary": load_encoder(task.vocabulary).fingerprint,
+        **({} if text_only else {"vocabulary": load_encoder(task.vocabulary).fingerprint}),
         "seed": [prompt.seed, *prompt.dataset_key, template.name],
         "settings": {"field_limit": prompt.field_limit, **asdict(prompt.answers)},
     }
@@ -48,7 +49,7 @@ def recipe(task: TaskSpec) -> dict[str, str]:
         parts["settings"]["segmenter"] = default_model_fingerprint()
     if prompt.fit_length:
         # The vocabulary then decides the text as well as the ids.
-        parts["settings"]["fit"] = [prompt.fit_length, parts["vocabulary"]]
+        parts["settings"]["fit"] = [prompt.fit_length, load_encoder(task.vocabulary).fingerprint]
     if prompt.speech:
         parts["settings"]["speech"] = True
     if left_out := task.dataset.left_out:

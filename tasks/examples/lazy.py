@@ -1,60 +1,133 @@
-"""Examples made as they are read, in any order of rows, with nothing written down."""
+"""Examples that are made when they are read."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from ..errors import TemplateError
 from ..experiment.specs import TaskSpec
-from ..prompts.renderer import Rendered
-from .fingerprints import data_fingerprint
-from .text import ExampleMaker, Examples, read_batch
+from ..prompts.rows import RowBatch
+from ..sources import Rows
+from .fingerprints import data_fingerprint, split_fingerprint
+from .formats import Format, format_of
+from .kept_rows import KeptRows, count_choices, find_kept_rows
+from .split import Split
+from .text import Examples, TextMaker, read_batch, text_schema
 
+# What is read, rendered and tokenised at once, in bytes of source rows.
+BYTES_AT_ONCE = 2**24
 _FIRST_BATCH_ROWS = 32
 _BATCH_ROWS = 1024
 
 
-def growing_batches(positions: range, first: int = _FIRST_BATCH_ROWS) -> Iterator[range]:
-    """Small batches first, so that the first example comes soon."""
-    start, size = 0, first
-    while start < len(positions):
-        yield positions[start : start + size]
-        start, size = start + size, min(2 * size, _BATCH_ROWS)
+class LazySplit:
+    """One split of one text task. Each thread needs its own."""
 
+    def __init__(self, task: TaskSpec, name: str, rows: Rows | None = None) -> None:
+        """`rows` spares opening them again for each template of a dataset."""
+        self.task, self.name = task, name
+        self.rows = task.dataset.source.open(name) if rows is None else rows
+        self.format = format_of(task)
+        self.data_fingerprint = data_fingerprint(task, name, self.rows)
+        self.example_bytes = self.rows.row_bytes * (1 + task.prompt.shots)
 
-class OnDemandSplit:
-    """One split of one task. Each thread needs its own."""
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "maker"}
 
-    def __init__(self, task: TaskSpec, split: str) -> None:
-        self.rows = task.dataset.source.open(split)
-        self.fingerprint = data_fingerprint(task, split, self.rows)
-        self._maker = ExampleMaker(task, split, self.rows)
-        self._kept_rows = np.zeros(0, np.int64)
-        self._rows_seen = 0
+    @cached_property
+    def fingerprint(self) -> str:
+        return split_fingerprint(self.task, self.data_fingerprint)
 
-    def examples(self, numbers: range | np.ndarray) -> Examples:
-        """The examples of the rows with those numbers."""
-        wanted = numbers if isinstance(numbers, range) else numbers.tolist()
-        return self._maker.make(read_batch(self.rows, wanted, self._maker.renderer.names))
+    @cached_property
+    def maker(self) -> TextMaker:
+        return TextMaker(self.task, self.name, self.rows)
 
-    def render(self, numbers: np.ndarray) -> Rendered:
-        """The text of the rows with those numbers, without demonstrations."""
-        maker = self._maker
-        return maker.render(read_batch(self.rows, numbers.tolist(), maker.renderer.names))
+    @cached_property
+    def kept(self) -> KeptRows:
+        return find_kept_rows([self])[0]
 
-    def positions(self, row_numbers: np.ndarray) -> np.ndarray:
-        """How many examples come before those of these rows in the whole split.
+    def __len__(self) -> int:
+        return len(self.kept)
 
-        A template may drop any row, so the rows before are rendered (not tokenised) once.
-        """
-        needed = int(row_numbers.max(initial=0))
-        if needed > self._rows_seen:
-            # Doubling keeps the copying linear.
-            stop = min(len(self.rows), max(needed, 2 * self._rows_seen))
-            kept = [self._kept_rows]
-            for numbers in growing_batches(range(self._rows_seen, stop)):
-                kept.append(np.array(self.render(np.array(numbers)).rows, np.int64))
-            self._kept_rows, self._rows_seen = np.concatenate(kept), stop
-        return np.searchsorted(self._kept_rows, row_numbers)
+    def take(self, indices: np.ndarray, columns: Sequence[str]) -> pa.Table:
+        return take_all([Request(self, indices, tuple(columns))])[0]
+
+    def choice_counts(self) -> np.ndarray:
+        return count_choices(self)
+
+    def of_rows(
+        self, rows: range | np.ndarray | RowBatch, columns: Sequence[str] | None = None
+    ) -> Examples:
+        """The examples that some source rows give, with all columns by default."""
+        if not isinstance(rows, RowBatch):
+            numbers = rows if isinstance(rows, range) else rows.tolist()
+            rows = read_batch(self.rows, numbers, self.maker.renderer.names)
+        columns = columns or self.format.schema(text_schema(self.task.prompt)).names
+        made = self.maker.make(rows, self.format.text_columns(columns))
+        return replace(made, table=self.format.encode(made.table, columns))
+
+    def growing_batches(self, positions: range, first: int = _FIRST_BATCH_ROWS) -> Iterator[range]:
+        """Small batches first, so that the first example comes soon."""
+        most = max(1, min(_BATCH_ROWS, BYTES_AT_ONCE // self.example_bytes))
+        start, size = 0, min(first, most)
+        while start < len(positions):
+            yield positions[start : start + size]
+            start, size = start + size, min(2 * size, most)
 
     def warnings(self) -> list[str]:
-        return self._maker.renderer.missing_columns(self.rows.columns)
+        return self.maker.renderer.missing_columns(self.rows.columns)
+
+
+class Request(NamedTuple):
+    split: Split
+    indices: np.ndarray
+    columns: tuple[str, ...]
+
+
+def take_all(requests: Sequence[Request]) -> list[pa.Table]:
+    """What `take` gives for each, but with one read of each dataset and one call to tokenise.
+
+    A mixture takes a few examples from each of hundreds of tasks, so the cost of a call counts.
+    """
+    tables: dict[int, pa.Table] = {}
+    by_source = defaultdict[int, dict[int, LazySplit]](dict)
+    for place, (split, indices, columns) in enumerate(requests):
+        if isinstance(split, LazySplit):
+            by_source[id(split.rows)][place] = split
+        else:
+            tables[place] = split.take(indices, columns)
+
+    texts = defaultdict[tuple[Format, tuple[str, ...]], dict[int, pa.Table]](dict)
+    for splits in by_source.values():
+        numbers = [split.kept.rows(requests[place].indices) for place, split in splits.items()]
+        names = frozenset[str]().union(*(split.maker.renderer.names for split in splits.values()))
+        rows = next(iter(splits.values())).rows
+        batch = read_batch(rows, np.concatenate(numbers).tolist(), names)
+        for (place, split), own in zip(splits.items(), batch.split(map(len, numbers)), strict=True):
+            columns = requests[place].columns
+            made = split.maker.make(own, split.format.text_columns(columns))
+            _check_kept(split, own, made)
+            texts[split.format, columns][place] = made.table
+
+    for (format, columns), parts in texts.items():
+        encoded, start = format.encode(pa.concat_tables(parts.values()), columns), 0
+        for place, part in parts.items():
+            tables[place] = encoded.slice(start, len(part))
+            start += len(part)
+    return [tables[place] for place in range(len(requests))]
+
+
+def _check_kept(split: LazySplit, batch: RowBatch, made: Examples) -> None:
+    """The index renders only rows that might be dropped. If it missed one, no order is right."""
+    if made.dropped:
+        template, row = split.task.prompt.template, min({*batch.numbers} - {*made.rendered.rows})
+        raise TemplateError(
+            f"{template.path}:{template.line}: template {template.name!r} drops row {row} "
+            "(counted from 0), which promptmix did not foresee. Run `promptmix prepare` first, "
+            "and report this template."
+        )

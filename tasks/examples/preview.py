@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..experiment.specs import TaskSpec
-from ..prompts.renderer import Renderer
 from ..prompts.rows import match_columns
 from ..sources import Rows
-from .lazy import OnDemandSplit, growing_batches
+from .lazy import LazySplit
 
 
 @dataclass(frozen=True)
@@ -41,18 +40,18 @@ class Preview:
 def preview_task(task: TaskSpec, split: str | None, count: int) -> Preview:
     source = task.dataset.source
     split = split or task.dataset.main_split()
-    reader = OnDemandSplit(task.base, split)
+    reader = LazySplit(task.base, split)
     examples: list[dict[str, Any]] = []
     dropped = Counter[str]()
     rows_read = 0
-    for numbers in growing_batches(range(len(reader.rows)), first=count):
-        made = reader.examples(numbers)
+    for numbers in reader.growing_batches(range(len(reader.rows)), first=count):
+        made = reader.of_rows(numbers)
         examples += made.table.to_pylist()
         dropped += made.dropped
         rows_read = numbers.stop
         if len(examples) >= count:
             break
-    columns = match_columns(Renderer(task.prompt).names, reader.rows.columns).values()
+    columns = match_columns(reader.maker.renderer.names, reader.rows.columns).values()
     return Preview(
         name=task.name,
         split=split,

@@ -1,14 +1,55 @@
-"""The inputs of a speech task as ids, with a run of placeholders where the clip goes."""
+"""The format of a speech task, whose inputs have a run of placeholders where the clip goes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from ..errors import TemplateError, VocabularyError
 from ..experiment.specs import TaskSpec
-from ..prompts.renderer import Rendered
 from ..speech.markers import MARKER, PLACEHOLDER_ID, PLACEHOLDER_LENGTH
-from ..vocabulary import TextEncoder
+from ..vocabulary import load_encoder
 from ..vocabulary.spec import PEGASUS_SHIFT
+from .arrays import IDS
+from .formats import Seq2SeqFormat
+from .text import MARKERS
+
+
+@dataclass(frozen=True)
+class SpeechFormat(Seq2SeqFormat):
+    task: TaskSpec
+
+    def text_columns(self, columns: Sequence[str]) -> list[str]:
+        more = ["row", MARKERS] if "inputs" in columns else []
+        return super().text_columns([*columns, *more])
+
+    def shorten(self, side: str, ids: np.ndarray, limit: int) -> np.ndarray:
+        """Where a plain cut would reach the placeholders, the text before them gives way."""
+        kept = super().shorten(side, ids, limit)
+        if side == "inputs" and np.count_nonzero(kept == PLACEHOLDER_ID) < PLACEHOLDER_LENGTH:
+            check_room(limit)
+            kept[-PLACEHOLDER_LENGTH:] = PLACEHOLDER_ID
+        return kept
+
+    def _encode_inputs(self, text: pa.Table) -> pa.ListArray:
+        check_vocabulary(self.task)
+        encode, run = load_encoder(self.vocabulary).encode, [PLACEHOLDER_ID] * PLACEHOLDER_LENGTH
+        texts, starts = text["inputs_pretokenized"].to_pylist(), text[MARKERS].to_pylist()
+        ids = [
+            encode(inputs[:start]) + run + encode(inputs[start + len(MARKER) :])
+            for inputs, start in zip(texts, starts, strict=True)
+        ]
+        prompt = self.task.prompt
+        if prompt.fit_length and max(map(len, ids), default=0) > prompt.fit_length:
+            longest, template = int(np.argmax(list(map(len, ids)))), prompt.template
+            raise TemplateError(
+                f"{template.path}:{template.line}: template {template.name!r} gives "
+                f"{len(ids[longest])} tokens on row {text['row'][longest]} (counted from 0), and "
+                f"inputs with a clip cannot be fitted to {prompt.fit_length}. Shorten the "
+                "template, raise inputs_length, or turn fit off."
+            )
+        return pa.array(ids, IDS)
 
 
 def check_vocabulary(task: TaskSpec) -> None:
@@ -26,20 +67,3 @@ def check_room(inputs_length: int) -> None:
         raise ValueError(
             f"the inputs' length is {inputs_length}, but a clip takes {PLACEHOLDER_LENGTH} ids"
         )
-
-
-def encode_speech_inputs(task: TaskSpec, rendered: Rendered, encoder: TextEncoder) -> pa.ListArray:
-    run = [PLACEHOLDER_ID] * PLACEHOLDER_LENGTH
-    ids = [
-        encoder.encode(text[:start]) + run + encoder.encode(text[start + len(MARKER) :])
-        for text, start in zip(rendered.inputs, rendered.markers, strict=True)
-    ]
-    if (length := task.prompt.fit_length) and max(map(len, ids), default=0) > length:
-        longest, template = int(np.argmax(list(map(len, ids)))), task.prompt.template
-        raise TemplateError(
-            f"{template.path}:{template.line}: template {template.name!r} gives "
-            f"{len(ids[longest])} tokens on row {rendered.rows[longest]} (counted from 0), and "
-            f"inputs with a clip cannot be fitted to {length}. Shorten the template, raise "
-            "inputs_length, or turn fit off."
-        )
-    return pa.array(ids, pa.list_(pa.int32()))

@@ -1,9 +1,10 @@
-"""Source rows to a table of rendered and tokenised examples."""
+"""Source rows to the text of examples: rendered, after their demonstrations, and fitted."""
 
 import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntFlag
 
 import numpy as np
 import pyarrow as pa
@@ -11,41 +12,51 @@ import pyarrow as pa
 from ..experiment.specs import TaskSpec
 from ..prompts.demonstrations import draw_demonstrations, with_demonstrations
 from ..prompts.fitting import Fitter
+from ..prompts.prompt import NO_LABEL, Prompt
 from ..prompts.renderer import Rendered, Renderer
 from ..prompts.rows import RowBatch, match_columns
 from ..randomness import derive_key, permute, scramble
 from ..sources import Rows
 from ..vocabulary import load_encoder
+from .arrays import IDS, TEXTS
 from .fingerprints import training_rows
 from .labels import label_reading
 
-IDS = pa.list_(pa.int32())
-TEXTS = pa.list_(pa.string())
+# Two columns that are made only when asked for: each example's `Fault` flags, and where its input
+# has the marker of a clip.
+FAULTS = "faults"
+MARKERS = "markers"
+
+
+class Fault(IntFlag):
+    UNLABELLED = 1
+    NULL = 2
+    CUT = 4
+    CUT_SHORT = 8
 
 
 @dataclass(frozen=True)
 class Examples:
     table: pa.Table
-    dropped: Counter[str]
-    # Examples in which a field was cut to the prompt's limit.
-    clipped: int
+    # As the template gave them, before demonstrations and fitting.
+    rendered: Rendered
     # Inputs that were shortened to the prompt's length, and those that could not be.
     fitted: int = 0
     impossible: int = 0
 
+    @property
+    def dropped(self) -> Counter[str]:
+        return self.rendered.dropped
 
-def example_schema(task: TaskSpec) -> pa.Schema:
-    """The columns of a text task. Its twin is derived from the same table."""
-    prompt = task.prompt
+
+def text_schema(prompt: Prompt) -> pa.Schema:
     columns = {
         "row": pa.int64(),
         "inputs_pretokenized": pa.string(),
-        "inputs": IDS,
         "targets_pretokenized": pa.string(),
-        "targets": IDS,
     }
     if prompt.has_choices:
-        columns |= {"answer_choices": TEXTS, "choice_ids": pa.list_(IDS), "gold": IDS}
+        columns |= {"answer_choices": TEXTS, "gold": IDS}
     if prompt.answers.references:
         columns["references"] = TEXTS
     if prompt.answers.group:
@@ -64,8 +75,8 @@ def read_batch(rows: Rows, numbers: Sequence[int], names: frozenset[str]) -> Row
     return RowBatch(named, numbers, rows.columns)
 
 
-class ExampleMaker:
-    """Renders and tokenises for one split of one task. Each thread needs its own."""
+class TextMaker:
+    """For one split of one task. It needs a vocabulary only to fit. Each thread needs its own."""
 
     def __init__(self, task: TaskSpec, split: str, rows: Rows) -> None:
         self._training_rows = training_rows(task) if task.prompt.shots else None
@@ -73,67 +84,66 @@ class ExampleMaker:
         # "text" is also the answer for a split in which it makes no difference.
         self.renderer = Renderer(task.prompt, min(readings, key=lambda reading: reading == "text"))
         self._task = task
-        if task.is_speech:
-            from .speech import check_vocabulary
-
-            check_vocabulary(task)
-        self._encoder = load_encoder(task.vocabulary)
-        self._schema = example_schema(task)
         self._left_out = task.dataset.left_out_rows(split)
 
     def render(self, batch: RowBatch) -> Rendered:
         """The examples' own text, which is enough to know which rows give one."""
         return self.renderer.render(batch, self._left_out)
 
-    def make(self, batch: RowBatch) -> Examples:
+    def make(self, batch: RowBatch, columns: Sequence[str]) -> Examples:
+        """`columns` are those of `text_schema`, `FAULTS` or `MARKERS`."""
         rendered = self.render(batch)
-        texts, demonstrations = rendered.inputs, []
-        if self._training_rows is not None:
-            demonstrations = self._demonstrations(rendered, self._training_rows)
-            texts = list(map(with_demonstrations, demonstrations, texts))
-        inputs = pa.array(texts, pa.string())
-        ids, fits = self._encode_inputs(inputs, rendered), {}
-        if length := self._task.prompt.fit_length:
-            too_long = np.flatnonzero(np.diff(ids.offsets.to_numpy()) > length).tolist()
-            fits = self._fit(batch, rendered, demonstrations, too_long)
-        if fits:
-            # An input that cannot fit stays whole, without its demonstrations.
-            new = pa.array([text or rendered.inputs[i] for i, text in fits.items()], pa.string())
-            order = np.arange(len(inputs))
-            order[list(fits)] = len(inputs) + np.arange(len(fits))
-            inputs = pa.concat_arrays([inputs, new]).take(order)
-            ids = pa.concat_arrays([ids, self._encoder.encode_batch(new)]).take(order)
-        targets = pa.array(rendered.targets, pa.string())
-        # Fixed choices are converted and tokenised once, and then repeated.
-        fixed = self.renderer.prompt.fixed_choices
-        choices = pa.array([fixed] if fixed else rendered.choices, TEXTS)
-        choice_ids = pa.ListArray.from_arrays(choices.offsets, self._encode_targets(choices.values))
-        if fixed:
-            first = np.zeros(len(inputs), np.int32)
-            choices, choice_ids = choices.take(first), choice_ids.take(first)
-        columns = {
-            "row": rendered.rows,
-            "inputs_pretokenized": inputs,
-            "inputs": ids,
-            "targets_pretokenized": targets,
-            "targets": self._encode_targets(targets),
-            "answer_choices": choices,
-            "choice_ids": choice_ids,
-            "gold": rendered.gold,
-            "references": rendered.references,
-            "group": rendered.groups,
-        }
-        table = pa.table({name: columns[name] for name in self._schema.names}, self._schema)
+        inputs, demonstrations, fits = rendered.inputs, [], {}
+        if "inputs_pretokenized" in columns:
+            if self._training_rows is not None:
+                demonstrations = self._demonstrations(rendered, self._training_rows)
+                inputs = list(map(with_demonstrations, demonstrations, inputs))
+            if self._task.prompt.fit_length and not rendered.markers:
+                fits = self._fit(batch, rendered, demonstrations, inputs)
+                # An input that cannot fit stays whole, without its demonstrations.
+                inputs = [fits.get(i, text) or rendered.inputs[i] for i, text in enumerate(inputs)]
+        arrays = [self._column(name, rendered, inputs) for name in columns]
         fitted = sum(map(bool, fits.values()))
-        return Examples(table, rendered.dropped, rendered.clipped, fitted, len(fits) - fitted)
+        return Examples(pa.Table.from_arrays(arrays, columns), rendered, fitted, len(fits) - fitted)
+
+    def _column(self, name: str, rendered: Rendered, inputs: list[str]) -> pa.Array:
+        if name == FAULTS:
+            return pa.array(self._faults(rendered), pa.uint8())
+        if name == "answer_choices" and (fixed := self._task.prompt.fixed_choices):
+            return pa.array([fixed], TEXTS).take(np.zeros(len(inputs), np.int32))
+        values, kind = {
+            "row": (rendered.rows, pa.int64()),
+            "inputs_pretokenized": (inputs, pa.string()),
+            "targets_pretokenized": (rendered.targets, pa.string()),
+            "answer_choices": (rendered.choices, TEXTS),
+            "gold": (rendered.gold, IDS),
+            "references": (rendered.references, TEXTS),
+            "group": (rendered.groups, pa.string()),
+            MARKERS: (rendered.markers, pa.int64()),
+        }[name]
+        return pa.array(values, kind)
+
+    def _faults(self, rendered: Rendered) -> list[int]:
+        flags = dict.fromkeys(rendered.rows, 0)
+        if NO_LABEL in rendered.targets:
+            for row, target in zip(rendered.rows, rendered.targets, strict=True):
+                flags[row] = Fault.UNLABELLED.value * (target == NO_LABEL)
+        for row in rendered.nulls:
+            flags[row] |= Fault.NULL.value
+        for row, cut in rendered.cuts.items():
+            severe = cut.is_severe(self._task.prompt.field_limit)
+            flags[row] |= Fault.CUT.value | Fault.CUT_SHORT.value * severe
+        return [flags[row] for row in rendered.rows]
 
     def _fit(
-        self, batch: RowBatch, rendered: Rendered, shots: list[list[str]], too_long: list[int]
+        self, batch: RowBatch, rendered: Rendered, shots: list[list[str]], inputs: list[str]
     ) -> dict[int, str | None]:
-        """For each example that is too long, an input that fits, if there is one."""
-        fitter = Fitter(self._encoder, self._task.prompt.fit_length)
+        """For each of `inputs` that is too long, one that fits, if there is one."""
+        encoder, length = load_encoder(self._task.vocabulary), self._task.prompt.fit_length
+        ids = encoder.encode_batch(pa.array(inputs, pa.string()))
+        fitter = Fitter(encoder, length)
         rows, fits = dict(zip(batch.numbers, batch.values, strict=True)), {}
-        for index in too_long:
+        for index in np.flatnonzero(np.diff(ids.offsets.to_numpy()) > length).tolist():
             number = rendered.rows[index]
             # The batch may hold other templates' columns too.
             row = {key: value for key, value in rows[number].items() if key in self.renderer.names}
@@ -159,22 +169,3 @@ class ExampleMaker:
             return self.renderer.render(read_batch(rows, numbers, self.renderer.names), left_out)
 
         return draw_demonstrations(prompt, rendered, len(rows), candidates, render)
-
-    def _encode_inputs(self, texts: pa.StringArray, rendered: Rendered) -> pa.ListArray:
-        if not self._task.is_speech:
-            return self._encoder.encode_batch(texts)
-        from .speech import encode_speech_inputs
-
-        return encode_speech_inputs(self._task, rendered, self._encoder)
-
-    def _encode_targets(self, texts: pa.StringArray) -> pa.ListArray:
-        # Most targets are one of a few labels.
-        distinct = texts.dictionary_encode()
-        return self._encoder.encode_batch(distinct.dictionary, eos=True).take(distinct.indices)
-
-
-def flat_values(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
-    """The items of a column of lists, and the offsets from 0 at which its lists start and end."""
-    array = column.combine_chunks()
-    offsets = array.offsets.to_numpy()
-    return array.flatten(), offsets - offsets[0]

@@ -3,12 +3,16 @@
 import copy
 
 from ..examples.features import AUDIO
+from .blocks import BlockReader
 from .interleaving import BLOCK
+from .member import Member
 from .order import MixtureOrder
 from .reader import Item, Reader, check_shard
 
 _ID_COLUMNS = ("inputs", "targets")
 _CLIPS_AT_ONCE = 16
+# Of source rows. As Python's lists, their ids take ten times as much.
+_BYTES_AT_ONCE = 2**23
 
 
 class ExampleStream(Reader):
@@ -17,24 +21,24 @@ class ExampleStream(Reader):
     _PLACE = "position"
 
     def __init__(
-        self,
-        order: MixtureOrder,
-        start: int = 0,
-        shard: tuple[int, int] = (0, 1),
-        text_only: bool = False,
+        self, order: MixtureOrder, start: int = 0, shard: tuple[int, int] = (0, 1)
     ) -> None:
         if start < 0:
             raise ValueError(f"start is {start}, but must be 0 or more")
         self._index, self._stride = check_shard(shard)
         super().__init__(order, start)
         # How many examples to read together.
-        self.chunk_size = _CLIPS_AT_ONCE if order.has_speech else BLOCK
-        self._left_out = _ID_COLUMNS if text_only else ()
+        fitting = max(1, int(_BYTES_AT_ONCE / order.example_bytes))
+        self.chunk_size = min(_CLIPS_AT_ONCE if order.has_speech else BLOCK, fitting)
+        # Of the examples given so far, those that stand in for a failing row.
+        self.failing_rows = 0
+        self._keys = [self._keys_of(member) for member in order.members]
+        self._reader = BlockReader(order, self._keys_of)
 
     def _restart(self, start: int) -> None:
         super()._restart(start)
         self._first = start + (self._index - start) % self._stride
-        self._chunk: tuple[int, list[Item]] = (-1, [])
+        self._chunk: tuple[int, list[Item], list[bool]] = (-1, [], [])
 
     @property
     def length(self) -> int | None:
@@ -53,33 +57,45 @@ class ExampleStream(Reader):
 
     def columns(self) -> list[str]:
         """The keys that any of its examples have."""
-        names = {name for member in self.order.members for name in member.columns}
-        if self.order.has_speech:
-            names.add(AUDIO)
-        return ["task", "row", *sorted(names.difference(self._left_out))]
+        names = {name for keys in self._keys for name in keys[1:]}
+        return ["task", "row", *sorted(names | {AUDIO} if self.order.has_speech else names)]
 
     def item(self, number: int) -> Item:
         size = self.chunk_size
         chunk, within = divmod(number, size)
         if self._chunk[0] != chunk:
-            self._chunk = chunk, self.read(chunk * size, (chunk + 1) * size)
+            self._chunk = (-1, [], [])  # Frees it first.
+            self._chunk = chunk, *self._read(chunk * size, (chunk + 1) * size)
+        self.failing_rows += self._chunk[2][within]
         return copy.copy(self._chunk[1][within])
 
     def read(self, start: int, stop: int) -> list[Item]:
         """The items with those numbers, as far as there are any."""
+        examples, replaced = self._read(start, stop)
+        self.failing_rows += sum(replaced)
+        return examples
+
+    def _keys_of(self, member: Member) -> list[str]:
+        left_out = _ID_COLUMNS if self.order.text_only else ()
+        return ["row", *(name for name in member.columns if name not in left_out)]
+
+    def _read(self, start: int, stop: int) -> tuple[list[Item], list[bool]]:
         stop = stop if self.length is None else min(stop, self.length)
         first, stride = self._first, self._stride
-        positions = range(first + start * stride, first + stop * stride, stride)
-        examples: list[Item] = [{}] * len(positions)
-        for member, places, indices in self.order.by_member(positions):
-            columns = ["row", *(name for name in member.columns if name not in self._left_out)]
-            rows = member.take(indices, columns).to_pylist()
-            for place, row in zip(places.tolist(), rows, strict=True):
-                examples[place] = {"task": member.task.name, **row}
-        self.order.watch(positions)
+        if not (positions := range(first + start * stride, first + stop * stride, stride)):
+            return [], []
+        block = self._reader.read(positions)
+        self.order.log.add(block.report)
+        columns = block.table().to_pydict()
+        examples = [
+            {"task": self.order.members[member].task.name}
+            | {key: columns[key][place] for key in self._keys[member]}
+            for place, member in enumerate(block.members.tolist())
+        ]
         if self.order.has_speech:
             from .audio import clips_at
 
-            for example, clip in zip(examples, clips_at(self.order, positions), strict=True):
+            clips = clips_at(self.order, positions, columns["row"])
+            for example, clip in zip(examples, clips, strict=True):
                 example[AUDIO] = clip
-        return examples
+        return examples, block.replaced.tolist()

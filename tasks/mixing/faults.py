@@ -3,43 +3,66 @@
 import logging
 import shlex
 from collections import Counter
+from dataclasses import dataclass
 
+from ..examples.text import Fault
 from ..experiment.specs import Experiment, MixtureSpec
 from ..prompts.prompt import NO_LABEL
 from .saved_position import some
 
-# Examples by the kind of fault and their task's name.
-Faults = Counter[tuple[str, str]]
-
-_KINDS = {
-    "unlabelled": f"have the target {NO_LABEL}",
-    "null": "show a missing value as the word None",
-    "cut": "have a field that is cut at field_limit",
-    "cut short": "have a field that is cut at an early space, to under half of field_limit",
+_PREDICATES = {
+    Fault.UNLABELLED: f"have the target {NO_LABEL}",
+    Fault.NULL: "show a missing value as the word None",
+    Fault.CUT: "have a field that is cut at field_limit",
+    Fault.CUT_SHORT: "have a field that is cut at an early space, to under half of field_limit",
 }
 _logger = logging.getLogger("promptmix")
+
+
+@dataclass(frozen=True)
+class Report:
+    """On some positions. It goes with their examples to the process that uses them."""
+
+    positions: range
+    # Examples by their fault and their task's name.
+    faults: Counter[tuple[Fault, str]]
+    # By task, why a row was skipped.
+    failures: dict[str, str]
 
 
 class FaultLog:
     """Warns of each kind of fault once, when it is first met."""
 
     def __init__(self, experiment: Experiment, split: str) -> None:
-        self.unreported = frozenset(_KINDS)
         self._options = ("-e", experiment.argument or experiment.name, "--split", split)
-        self._seen = 0
+        self._told: set[Fault | str] = set()
+        self._seen, self._last = 0, range(0)
 
-    def add(self, examples: int, faults: Faults) -> None:
-        self._seen += examples
-        for kind, predicate in _KINDS.items():
-            by_task = Counter({task: n for (what, task), n in faults.items() if what == kind})
-            if kind in self.unreported and by_task:
-                self.unreported -= {kind}
-                (task, _), *_ = by_task.most_common(1)
+    def add(self, report: Report) -> None:
+        if report.positions == self._last:
+            return
+        self._seen, self._last = self._seen + len(report.positions), report.positions
+        for fault, predicate in _PREDICATES.items():
+            by_task = Counter({task: n for (f, task), n in report.faults.items() if f == fault})
+            if by_task and fault not in self._told:
+                self._told.add(fault)
+                ((task, _),) = by_task.most_common(1)
                 _logger.warning(
                     "promptmix: %s of the %s examples read so far %s. `%s` tells more.",
                     *(f"{by_task.total():,}", f"{self._seen:,}", predicate),
                     shlex.join(["promptmix", "check", task, *self._options]),
                 )
+        for task in report.failures.keys() - self._told:
+            self._told.add(task)
+            message = "promptmix: %s skips its failing rows, and counts them. The first: %s"
+            _logger.warning(message, task, report.failures[task])
+
+
+def with_skip_advice(error: Exception) -> Exception:
+    return type(error)(
+        f"{error} Or put the next row in its place, with --skip-failing-rows "
+        "(in Python, skip_failing_rows=True)."
+    )
 
 
 def warn_of_idle_rows(experiment: Experiment, mixture: MixtureSpec) -> None:

@@ -1,93 +1,96 @@
-"""One task of a mixture, addressed by how often it has been drawn."""
+"""The tasks of a mixture, each read from the store if it is there and else made on demand."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from ..examples.export_columns import export_columns
-from ..examples.features import expand_choices, feature_schema
-from ..examples.lazy import OnDemandSplit
-from ..examples.text import flat_values
-from ..prompts.prompt import NO_LABEL
+from ..errors import PromptmixError, SourceError, TemplateError
+from ..examples.features import export_columns, feature_schema
+from ..examples.kept_rows import find_kept_rows
+from ..examples.lazy import LazySplit
+from ..examples.split import Split
+from ..examples.text import FAULTS, Fault
+from ..examples.twins import TwinSplit
+from ..experiment.specs import TaskSpec
 from ..prompts.rows import match_columns
-from ..store.prepare import Prepared
-from .faults import Faults
+from ..store.stored_split import StoredSplit, store_root
+
+# The store has totals of some faults, and for these not even that. So many examples of a stored
+# task are rendered again in search of them.
+_SEARCHED = {Fault.NULL: 10_000, Fault.CUT_SHORT: 128}
 
 
 class Member:
     """In a twin, each choice of each example counts as an example."""
 
-    def __init__(self, prepared: Prepared) -> None:
-        self.task = prepared.task
-        self.prepared = prepared
-        self._stored = prepared.stored
-        counts = self._stored.counts
-        self.size = counts.twin_examples if self.task.score_eval else counts.examples
+    def __init__(self, task: TaskSpec, lazy: LazySplit, stored: StoredSplit | None) -> None:
+        self.task, self.lazy, self.stored = task, lazy, stored
+        base: Split = lazy if stored is None else stored
+        self.split = TwinSplit(base) if task.score_eval else base
+        self._searched = 0
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """Its export columns."""
         return tuple(export_columns(feature_schema(self.task).empty_table()).column_names)
 
-    def take(self, indices: np.ndarray, columns: Sequence[str]) -> pa.Table:
-        if not self.task.score_eval:
-            return self._stored.take(indices, columns)
-        owners, choices = self._owners(indices)
-        distinct, position = np.unique(owners, return_inverse=True)
-        examples = self._stored.take(distinct)
-        offsets = flat_values(examples["answer_choices"])[1]
-        return expand_choices(examples, distinct).select(columns).take(offsets[position] + choices)
+    def fault_columns(self, wanted: Fault) -> tuple[str, ...]:
+        """What `faults` needs of the examples."""
+        if self.stored is None:
+            return (FAULTS,)
+        spent = sum(fault for fault, most in _SEARCHED.items() if self._searched >= most)
+        return ("row",) if wanted.value & ~spent & self._possible_faults else ()
 
-    def faults(self, indices: np.ndarray, kinds: frozenset[str]) -> Faults:
-        """Those of the examples at `indices`. The store has only totals, so they are rendered."""
-        if not kinds & self._possible_faults:
-            return Counter()
-        rows, times = np.unique(self.take(indices, ["row"])["row"].to_numpy(), return_counts=True)
-        text = OnDemandSplit(self.task.base, self.prepared.split).render(rows)
-        limit = self.task.prompt.field_limit
-        found = {
-            "unlabelled": [
-                r for r, t in zip(text.rows, text.targets, strict=True) if t == NO_LABEL
-            ],
-            "null": text.nulls,
-            "cut": list(text.cuts),
-            "cut short": [row for row, cut in text.cuts.items() if cut.is_severe(limit)],
-        }
-        if self.task.score_eval:
-            del found["unlabelled"]  # Its targets are the choices.
-        counts = {kind: int(times[np.isin(rows, at)].sum()) for kind, at in found.items()}
-        return +Counter({(kind, self.task.name): count for kind, count in counts.items()})
+    def faults(self, examples: pa.Table) -> np.ndarray:
+        if self.stored is not None:
+            self._searched += len(examples)
+            examples = self.lazy.of_rows(examples["row"].to_numpy(), [FAULTS]).table
+        flags: np.ndarray = examples[FAULTS].to_numpy()
+        # A twin's targets are the choices.
+        return flags & ~np.uint8(Fault.UNLABELLED) if self.task.score_eval else flags
 
     @cached_property
-    def _possible_faults(self) -> frozenset[str]:
-        counts, rows = self._stored.counts, self.task.dataset.source.open(self.prepared.split)
-        template = self.task.prompt.template
+    def _possible_faults(self) -> int:
+        assert self.stored is not None
+        counts, rows, template = self.stored.counts, self.lazy.rows, self.task.prompt.template
         words = re.findall(r"\w+", f"{template.jinja} {template.answer_choices}")
         possible = {
-            "unlabelled": counts.unlabelled,
-            "null": rows.has_nulls(match_columns(words, rows.columns).values()),
-            "cut": counts.clipped,
-            "cut short": counts.clipped,
+            Fault.UNLABELLED: counts.unlabelled and not self.task.score_eval,
+            Fault.NULL: rows.has_nulls(match_columns(words, rows.columns).values()),
+            Fault.CUT | Fault.CUT_SHORT: counts.clipped,
         }
-        return frozenset(kind for kind in possible if possible[kind])
+        return sum(fault for fault in possible if possible[fault])
 
-    @cached_property
-    def _twin_starts(self) -> np.ndarray:
-        return np.cumsum([0, *(shard.counts.twin_examples for shard in self._stored.shards)])
 
-    def _owners(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For a twin's examples: the text example that each comes from, and its choice."""
-        shards = np.searchsorted(self._twin_starts, indices, side="right") - 1
-        owners, choices = np.empty_like(indices), np.empty_like(indices)
-        for shard in np.unique(shards).tolist():
-            here = shards == shard
-            offsets = self._stored.table(shard)["answer_choices"].chunk(0).offsets.to_numpy()
-            within = indices[here] - self._twin_starts[shard]
-            owner = np.searchsorted(offsets, within, side="right") - 1
-            owners[here] = self._stored.starts[shard] + owner
-            choices[here] = within - offsets[owner]
-        return owners, choices
+def open_members(
+    tasks: Sequence[TaskSpec], split: str, use_store: bool
+) -> tuple[list[Member], list[str]]:
+    """The members and their warnings. All that is broken is reported together."""
+    members, warnings, problems = [], [], []
+    open_rows = cache(lambda source: source.open(split))
+    unindexed = defaultdict[int, list[LazySplit]](list)
+    for task in tasks:
+        try:
+            lazy = LazySplit(task.base, split, open_rows(task.dataset.source))
+            stored = StoredSplit.open(store_root() / lazy.fingerprint) if use_store else None
+            # Compiling every template would be most of the time to open a full store.
+            if stored is None or stored.lacks_columns:
+                warnings += lazy.warnings()
+        except (SourceError, TemplateError) as error:
+            problems.append(str(error))
+            continue
+        if stored is None:
+            unindexed[id(lazy.rows)].append(lazy)
+        else:
+            stored.mark_used()
+        members.append(Member(task, lazy, stored))
+    if problems:
+        raise PromptmixError("\n".join(dict.fromkeys(problems)))
+    for splits in unindexed.values():
+        for lazy, kept in zip(splits, find_kept_rows(splits), strict=True):
+            lazy.kept = kept
+    return members, list(dict.fromkeys(warnings))

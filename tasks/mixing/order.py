@@ -1,22 +1,20 @@
-"""A mixture as one long sequence of examples, any part of which can be read directly."""
+"""A mixture as one long sequence of examples, any part of which can be found directly."""
 
 import logging
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 import numpy as np
 
-from ..errors import ExperimentError
+from ..errors import ExperimentError, SourceError, TemplateError
 from ..examples.fingerprints import digest, recipe
 from ..experiment.rates import task_shares
 from ..experiment.specs import Experiment, MixtureSpec
-from ..jobs import LocalRunner
 from ..randomness import derive_key, permute, scramble
-from ..store.prepare import prepare
-from .faults import FaultLog, Faults, warn_of_idle_rows
+from ..store.prepare import having_split
+from .faults import FaultLog, warn_of_idle_rows, with_skip_advice
 from .interleaving import BLOCK, Interleaving
-from .member import Member
+from .member import Member, open_members
 
 # Shares become whole numbers of this many parts, so that all later arithmetic is exact.
 _PARTS = 2**48
@@ -30,20 +28,23 @@ class MixtureOrder:
         shares: Sequence[float],
         seed: int,
         epochs: int | None,
-        faults: FaultLog,
+        log: FaultLog,
+        *,
+        text_only: bool = False,
+        skip_failing_rows: bool = False,
     ) -> None:
         self.members = tuple(members)
-        self.seed, self.split, self.epoch_count = seed, members[0].prepared.split, epochs
-        self._faults = faults
+        self.seed, self.split, self.epoch_count = seed, members[0].lazy.name, epochs
+        self.log, self.text_only, self.skips_failing_rows = log, text_only, skip_failing_rows
         self.has_speech = any(member.task.is_speech for member in members)
-        self._sizes = np.array([member.size for member in members])
+        self.sizes = np.array([len(member.split) for member in members])
         if epochs is None:
             self.length = None
             self._weights = [max(1, round(share / sum(shares) * _PARTS)) for share in shares]
         else:
             # To end together, the tasks have to be drawn by their sizes.
-            self.length = epochs * int(self._sizes.sum())
-            self._weights = self._sizes.tolist()
+            self.length = epochs * int(self.sizes.sum())
+            self._weights = self.sizes.tolist()
         self._interleaving = Interleaving(self._weights, seed, self.length)
         keys = [derive_key("examples", seed, member.task.name) for member in members]
         self._keys = np.array(keys, np.uint64)
@@ -56,19 +57,23 @@ class MixtureOrder:
         split: str,
         seed: int,
         epochs: int | None = None,
-        workers: int | None = None,
+        *,
+        text_only: bool = False,
+        skip_failing_rows: bool = False,
     ) -> "MixtureOrder":
-        """Prepares whatever the store lacks. Tasks that can give nothing are left out, aloud."""
+        """Skips tasks with no examples, and logs a warning."""
         if epochs is not None and epochs < 1:
             raise ValueError(f"epochs is {epochs}, but must be at least 1, or None for no end")
         warn_of_idle_rows(experiment, mixture)
         shares = task_shares(mixture)
         # By name, so that the order of a sheet's rows does not matter.
         tasks = sorted((task for task in mixture.tasks if shares[task.name]), key=lambda t: t.name)
-        outcome = prepare(tasks, split, LocalRunner(workers))
-        skipped, outcome.skipped = outcome.skipped, []
-        found = [Member(prepared) for prepared in outcome.or_raise()]
-        members = [member for member in found if member.size]
+        tasks, skipped = having_split(tasks, split)
+        # The store's entries are named by their vocabulary too, which text does not need.
+        found, warnings = open_members(tasks, split, use_store=not text_only)
+        if not skip_failing_rows:
+            _raise_known_failure(found)
+        members = [member for member in found if len(member.split)]
         if not members:
             raise ExperimentError(
                 f"{mixture.name} has no example in the split {split!r}. "
@@ -77,23 +82,33 @@ class MixtureOrder:
         left_out = {
             "have rate 0": [name for name, share in shares.items() if not share],
             "have no such split": [item.task.name for item in skipped],
-            "have no example there": [member.task.name for member in found if not member.size],
+            "have no example there": [m.task.name for m in found if not len(m.split)],
         }
-        for warning in outcome.warnings:
+        for warning in warnings:
             _logger.warning("promptmix: %s", warning)
         for reason, names in left_out.items():
             if names:
                 message = "promptmix: %s, split %s, leaves out %d tasks that %s, such as %s."
                 _logger.warning(message, mixture.name, split, len(names), reason, names[0])
-        own = [shares[member.task.name] for member in members]
-        return cls(members, own, seed, epochs, FaultLog(experiment, split))
+        return cls(
+            *(members, [shares[member.task.name] for member in members], seed, epochs),
+            log=FaultLog(experiment, split),
+            text_only=text_only,
+            skip_failing_rows=skip_failing_rows,
+        )
+
+    @property
+    def example_bytes(self) -> float:
+        """The mean over the stream."""
+        sizes = [member.split.example_bytes for member in self.members]
+        return float(np.average(sizes, weights=self._weights))
 
     def identity(self) -> dict[str, dict[str, str | int]]:
         """By task, everything but the seed that decides the sequence."""
         return {
             member.task.name: {
-                **recipe(member.task),
-                "data": member.prepared.rows_fingerprint,
+                **recipe(member.task, text_only=self.text_only),
+                "data": member.lazy.data_fingerprint,
                 "share": weight,
                 **_perturbations(member),
             }
@@ -103,7 +118,7 @@ class MixtureOrder:
     def locate(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
         """For each of some ascending positions: its member, and the index of its example there."""
         tasks, draws = self._draws(positions)
-        sizes = self._sizes[tasks]
+        sizes = self.sizes[tasks]
         epochs, within = np.divmod(draws, sizes)
         keys = scramble(self._keys[tasks] ^ scramble(epochs.astype(np.uint64)))
         return tasks, permute(within, sizes, keys)
@@ -111,7 +126,7 @@ class MixtureOrder:
     def epochs(self, positions: range) -> np.ndarray:
         """For each position: how often its member has given all its examples before."""
         tasks, draws = self._draws(positions)
-        return np.asarray(draws // self._sizes[tasks])
+        return np.asarray(draws // self.sizes[tasks])
 
     def _draws(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
         if positions.stop >= 2**63:
@@ -124,19 +139,14 @@ class MixtureOrder:
             draws[here] = block_draws[wanted[here] % BLOCK]
         return tasks, draws
 
-    def watch(self, positions: range) -> None:
-        """Warns of faults in the examples at `positions`, which a stream is about to give."""
-        found: Faults = Counter()
-        for member, _, indices in self.by_member(positions) if self._faults.unreported else ():
-            found += member.faults(indices, self._faults.unreported)
-        self._faults.add(len(positions), found)
 
-    def by_member(self, positions: range) -> Iterator[tuple[Member, np.ndarray, np.ndarray]]:
-        """Each member that occurs, with its places among `positions` and its examples' indices."""
-        tasks, indices = self.locate(positions)
-        order = np.lexsort((indices, tasks))
-        for task, here in _runs(tasks[order]):
-            yield self.members[task], order[here], indices[order[here]]
+def _raise_known_failure(members: list[Member]) -> None:
+    for lazy in (member.lazy for member in members if member.stored is None):
+        if lazy.kept.failing is not None:
+            try:
+                lazy.of_rows(np.array([lazy.kept.failing]), ["row"])
+            except (TemplateError, SourceError) as error:
+                raise with_skip_advice(error) from None
 
 
 def _perturbations(member: Member) -> dict[str, str]:

@@ -19,22 +19,26 @@ _MARGIN_IN_DEVIATIONS = 5 * math.sqrt(2)
 def first_fit(sizes: np.ndarray, limits: np.ndarray, rows: int | None = None) -> np.ndarray:
     """The row of each example, or NO_ROW if `rows` leave it no room. The largest go first.
 
-    `sizes` has an input and a target length for each example, and `limits` those of a row.
+    `sizes` has the length of each side of each example, and `limits` those of a row.
     """
     rows = len(sizes) if rows is None else rows
-    input_room, target_room = (np.full(rows + 1, limit, np.int32) for limit in limits)
     order = np.argsort(-(sizes / limits).max(axis=1), kind="stable")
-    chosen, opened, row, previous = [], 1, 0, None
-    for size in sizes[order].tolist():
-        inputs, targets = size
-        # No earlier row can have gained room for an example of the same size as the last.
-        if size != previous or input_room[row] < inputs or target_room[row] < targets:
-            fits = (input_room[:opened] >= inputs) & (target_room[:opened] >= targets)
-            row, previous = int(fits.argmax()), size
+    # All sides of a row's room are fields of one number, each under a guard bit. Taking an example
+    # away clears the guard of a side on which it does not fit.
+    width = 62 // len(limits)
+    units = 1 << width * np.arange(len(limits), dtype=np.int64)
+    guards = int(units.sum()) << width - 1
+    room = np.full(rows + 1, guards + int(limits @ units), np.int64)
+    # No row gains room, so the search for a size goes on from where the last for it ended.
+    firsts: dict[int, int] = {}
+    chosen, opened = [], 1
+    for size in (sizes[order] @ units).tolist():
+        row = firsts.get(size, 0)
+        if (room.item(row) - size) & guards != guards:
+            row = firsts[size] = row + int(((room[row:opened] - size) & guards).argmax())
         # The row past the last stays empty, so that the search always ends.
         if row < rows:
-            input_room[row] -= inputs
-            target_room[row] -= targets
+            room[row] = room.item(row) - size
             if row + 1 == opened:
                 opened += 1
         chosen.append(row if row < rows else NO_ROW)

@@ -30,6 +30,9 @@ class Reader(ABC):
     def item(self, number: int) -> Item:
         """The item that iterating gives after `number` others."""
 
+    def share_among(self, workers: int) -> None:  # noqa: B027 (most have nothing to share)
+        """Says that so many processes each give some of this shard's items."""
+
     def __iter__(self) -> Self:
         return self
 

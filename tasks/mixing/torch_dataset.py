@@ -2,7 +2,7 @@
 
 import sys
 
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
 from .reader import Item, Reader
 
@@ -19,4 +19,6 @@ class TorchDataset(Dataset[Item]):
     def __getitem__(self, number: int) -> Item:
         if not 0 <= number < len(self):
             raise IndexError(number)
+        if worker := get_worker_info():
+            self._reader.share_among(worker.num_workers)
         return self._reader.item(number)

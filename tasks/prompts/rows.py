@@ -1,7 +1,8 @@
 """Source rows as templates see them."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -30,6 +31,14 @@ class RowBatch:
                 cells = _hide_separators(cells)
             for row, cell in zip(self.values, cells, strict=True):
                 row[name] = cell
+
+    def split(self, sizes: Iterable[int]) -> Iterator["RowBatch"]:
+        """Into consecutive parts, one for each template."""
+        start = 0
+        for size in sizes:
+            part, here = copy.copy(self), slice(start, start + size)
+            part.numbers, part.values, start = self.numbers[here], self.values[here], here.stop
+            yield part
 
 
 def match_columns(names: Iterable[str], columns: Sequence[str]) -> dict[str, str]:

@@ -16,7 +16,7 @@ import tensorflow as tf
 
 from ..examples.features import feature_schema, task_features
 from ..examples.fingerprints import data_fingerprint
-from ..examples.lazy import OnDemandSplit
+from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
 from ..randomness import derive_key, permute
 from .tensors import call_python, table_rows, without_autograph
@@ -110,9 +110,9 @@ class _Reading:
             key = derive_key(self._seed, task.name, self._split, self._shard.index, epoch)
             numbers = rows.start + permute(np.array(numbers) - rows.start, len(rows), key)
         with _LOCK:
-            examples = self._reader.examples(numbers).table
+            examples = self._reader.of_rows(numbers).table
             kept = examples["row"].to_numpy()
-            positions = self._reader.positions(kept) if task.score_eval else kept
+            positions = self._reader.kept.before(kept) if task.score_eval else kept
             table = task_features(task, examples, positions, self._clip)
         self._empty_so_far &= not len(table)
         if self._empty_so_far and (epoch, number) == (0, self.tables - 1):
@@ -151,9 +151,9 @@ def _dataset_maker(schema: pa.Schema) -> Any:
 
 
 @functools.lru_cache(maxsize=2048)
-def _open_split(task: TaskSpec, split: str, content: str) -> OnDemandSplit:
+def _open_split(task: TaskSpec, split: str, content: str) -> LazySplit:
     """Kept between shards, which would otherwise compile and number the rows again."""
-    reader = OnDemandSplit(task, split)
+    reader = LazySplit(task, split)
     for warning in reader.warnings():
         _logger.warning("promptmix: %s", warning)
     return reader

@@ -12,7 +12,7 @@ import tensorflow as tf
 from ..examples.features import AUDIO
 from ..examples.speech import check_room
 from ..experiment.specs import TaskSpec
-from ..mixing.speech_batches import FEATURES_SHAPE, padded_features
+from ..mixing.speech_layout import FEATURES_SHAPE, padded_features
 from ..sources import Rows
 from ..sources.speech_rows import SpeechRows
 from ..speech.features import MAX_SAMPLES

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from ..examples.text import flat_values
+from ..examples.arrays import flat_values
 
 Example = dict[str, tf.Tensor]
 

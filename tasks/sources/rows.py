@@ -37,6 +37,8 @@ class Rows:
             name: column.classes for name, column in self._columns.items() if column.classes
         }
         self.fingerprint: str = digest([file.fingerprint for file in files], astuple(repairs))
+        # The mean, with all columns.
+        self.row_bytes: int = max(1, sum(file.size for file in files) // max(1, len(self)))
 
     def __len__(self) -> int:
         return int(self._starts[-1])

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from .. import settings
 from ..errors import SourceError, TemplateError
-from ..examples.text import ExampleMaker, read_batch
+from ..examples.lazy import LazySplit
+from ..examples.text import read_batch
 from ..experiment.specs import TaskSpec
 from ..sources import Rows, Source
 from .shards import Shard, find_shard, shard_name, write_shard
@@ -45,18 +46,18 @@ class ShardJob:
         """For each task, its shard or what is wrong with it."""
         try:
             rows = open_rows(self.source, self.split, self.rows_fingerprint)
-            makers = [_maker(task, self.split, folder) for task, folder in self.tasks]
-            names = frozenset[str]().union(*(maker.renderer.names for maker in makers))
+            splits = [_split(task, self.split, rows, folder) for task, folder in self.tasks]
+            names = frozenset[str]().union(*(split.maker.renderer.names for split in splits))
             batch = read_batch(rows, self.rows, names)
         except SourceError as error:
             return [str(error)] * len(self.tasks)
 
         results: list[Shard | str] = []
-        for maker, (_, folder) in zip(makers, self.tasks, strict=True):
+        for split, (_, folder) in zip(splits, self.tasks, strict=True):
             path = folder / shard_name(self.rows)
             try:
                 # A run beside this one may have got there first.
-                results.append(find_shard(path) or write_shard(path, maker.make(batch)))
+                results.append(find_shard(path) or write_shard(path, split.of_rows(batch)))
             except (TemplateError, SourceError) as error:
                 results.append(str(error))
         return results
@@ -68,9 +69,9 @@ def open_rows(source: Source, split: str, fingerprint: str) -> Rows:
 
 
 @functools.lru_cache(maxsize=256)
-def _maker(task: TaskSpec, split: str, folder: Path) -> ExampleMaker:
+def _split(task: TaskSpec, split: str, rows: Rows, folder: Path) -> LazySplit:
     """`folder` is part of the key because it changes with the rows that shots come from."""
-    return ExampleMaker(task, split, task.dataset.source.open(split))
+    return LazySplit(task, split, rows)
 
 
 @functools.lru_cache(maxsize=8)

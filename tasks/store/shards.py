@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import StoreError
-from ..examples.text import Examples, flat_values
+from ..examples.arrays import flat_values
+from ..examples.text import Examples
 from ..files import atomic_path
 from ..prompts.prompt import NO_LABEL
 
@@ -124,7 +125,7 @@ def _count(examples: Examples) -> Counts:
         rows=len(table) + examples.dropped.total(),
         examples=len(table),
         dropped=dict(sorted(examples.dropped.items())),
-        clipped=examples.clipped,
+        clipped=examples.rendered.clipped,
         fitted=examples.fitted,
         impossible=examples.impossible,
         unlabelled=pc.sum(pc.equal(table["targets_pretokenized"], NO_LABEL)).as_py() or 0,

@@ -99,6 +99,14 @@ class StoredSplit:
     def __len__(self) -> int:
         return int(self.starts[-1])
 
+    @property
+    def example_bytes(self) -> int:
+        return max(1, sum(shard.size for shard in self.shards) // max(1, len(self)))
+
+    def choice_counts(self) -> np.ndarray:
+        lists = (chunk for _, table in self.tables() for chunk in table["answer_choices"].chunks)
+        return np.concatenate([np.zeros(0, np.int32), *(np.diff(x.offsets) for x in lists)])
+
     def path(self, shard: int) -> Path:
         return self.folder / self.shards[shard].file
 

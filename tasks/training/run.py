@@ -12,7 +12,8 @@ import torch
 from ..experiment.rates import task_shares
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment, MixtureSpec, refuse_speech
-from ..mixing.batches import BatchCounts, BatchStream
+from ..mixing.batches import BatchStream
+from ..mixing.layouts import BatchCounts
 from ..mixing.order import MixtureOrder
 from ..mixing.saved_position import some
 from ..models import model_fingerprint

@@ -12,7 +12,7 @@ from ..errors import SourceError
 from ..evaluation.metrics import Truth
 from ..evaluation.results import Results
 from ..evaluation.run import evaluate
-from ..examples.lazy import OnDemandSplit
+from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
 from ..models import LanguageModel, ModelError, ModelOptions
 from ..models.recorded_vocabulary import SentencePieceTokenizer
@@ -89,13 +89,13 @@ def _held_out(prompts: Sequence[TaskSpec], limit: int) -> list[Pair]:
         return []
     pairs = []
     for number, task in enumerate(prompts):
-        reader = OnDemandSplit(task, split)
+        reader = LazySplit(task, split)
         size = len(reader.rows)
         if len(turns := np.arange(number, min(size, limit), len(prompts))):
             rows = permute(turns, size, derive_key("validation", dataset.label))
             pairs += [
                 (example["inputs"], example["targets"])
-                for example in reader.examples(rows).table.to_pylist()
+                for example in reader.of_rows(rows).table.to_pylist()
                 if Truth.from_example(example).references
             ]
     return pairs

@@ -5,7 +5,7 @@ import pytest
 
 import promptmix
 from promptmix.errors import PromptmixError
-from promptmix.examples.lazy import OnDemandSplit
+from promptmix.examples.lazy import LazySplit
 from promptmix.experiment.left_out_rows import write_left_out_rows
 from promptmix.experiment.specs import LeftOutRows
 
@@ -41,8 +41,8 @@ def test_demonstrations_are_other_labelled_training_rows(write):
 def test_draws_follow_the_seed_and_not_the_batch(write):
     sheet = write(2)
     whole = inputs(sheet)
-    reader = OnDemandSplit(promptmix.load(sheet).tasks["pets_kind_2shot"], "train")
-    assert reader.examples(np.array([3])).table["inputs_pretokenized"].to_pylist() == [
+    reader = LazySplit(promptmix.load(sheet).tasks["pets_kind_2shot"], "train")
+    assert reader.of_rows(np.array([3])).table["inputs_pretokenized"].to_pylist() == [
         "\n\n".join(whole[3])
     ]
     assert inputs(sheet, name="pets_kind_2shot_score_eval") == whole

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import pytest
 
-from promptmix.examples.text import ExampleMaker, read_batch
+from promptmix.examples.lazy import LazySplit
 from promptmix.vocabulary import VocabularySpec
 
 # The everyday run leaves the larger splits to the slow one.
@@ -57,8 +57,7 @@ def test_text_ids_and_counts_equal_the_reference(real, shared, large):
             entry = reference.pop(key, None)
             if (len(rows) > LARGE) != large:
                 continue
-            maker = ExampleMaker(task, split, rows)
-            made = maker.make(read_batch(rows, range(len(rows)), maker.renderer.names))
+            made = LazySplit(task, split, rows).of_rows(range(len(rows)))
             assert len(made.table) + made.dropped.total() == len(rows)
             if entry:
                 actual[key], expected[key] = describe(made.table), entry

@@ -4,15 +4,15 @@ import random
 import numpy as np
 import pytest
 
-from promptmix.examples.lazy import OnDemandSplit
+from promptmix.examples.lazy import LazySplit
 from promptmix.models import LanguageModel, ModelError, ModelOptions, load_model
 
 pytestmark = pytest.mark.slow
 
 
 def validation(real, name):
-    split = OnDemandSplit(real("t0").tasks[name], "validation")
-    columns = split.examples(range(len(split.rows))).table.to_pydict()
+    split = LazySplit(real("t0").tasks[name], "validation")
+    columns = split.of_rows(range(len(split.rows))).table.to_pydict()
     return columns["inputs_pretokenized"], columns["answer_choices"], columns["gold"]
 
 

@@ -3,7 +3,7 @@ import pytest
 
 import promptmix
 from promptmix.errors import PromptmixError
-from promptmix.examples.lazy import OnDemandSplit
+from promptmix.examples.lazy import LazySplit
 from promptmix.vocabulary import VocabularySpec, load_encoder
 
 SENTENCES = [f"The {animal} came to the door at night." for animal in ("cat", "dog", "fox", "hen")]
@@ -25,7 +25,7 @@ def fitted(write_experiment):
         templates = {"pets": [{"name": "t", "jinja": jinja, **template}]}
         sheet = write_experiment(toml=toml, templates=templates, rows={"pets": rows})
         (task,) = promptmix.load(sheet).mixtures["m"].tasks
-        made = OnDemandSplit(task, "train").examples(range(len(rows)))
+        made = LazySplit(task, "train").of_rows(range(len(rows)))
         columns = made.table.to_pydict()
         encoder = load_encoder(task.vocabulary)
         assert columns["inputs"] == list(map(encoder.encode, columns["inputs_pretokenized"]))
@@ -121,9 +121,9 @@ def test_real_prompts_fit_and_keep_their_question(real, tmp_path, pattern, kept)
     (tmp_path / "fit.toml").write_text('extends = "t0"\nfit = "sentences"\ninputs_length = 256')
     tasks = real(tmp_path / "fit.toml").tasks.values()
     for task in (task for task in tasks if task.name.startswith(pattern) and not task.score_eval):
-        reader = OnDemandSplit(task, task.dataset.source.eval_split())
+        reader = LazySplit(task, task.dataset.source.eval_split())
         numbers = np.arange(0, len(reader.rows), 150)
-        made = reader.examples(numbers)
+        made = reader.of_rows(numbers)
         assert (made.fitted > 0, made.impossible) == (True, 0)
         # The template's own last words, unless it ends in a field.
         ending = task.prompt.template.jinja.split("|||")[0].split("}")[-1].strip()

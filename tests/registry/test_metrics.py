@@ -11,7 +11,7 @@ import promptmix
 from promptmix.errors import ExperimentError
 from promptmix.evaluation.metrics import Truth, score_predictions, score_rankings
 from promptmix.examples.features import task_features
-from promptmix.examples.lazy import OnDemandSplit
+from promptmix.examples.lazy import LazySplit
 
 ROWS = [
     {"label": 0, "answers": ["good", "very good"], "stars": "1", "question": 1},
@@ -179,8 +179,8 @@ def seqio_examples(task, table):
 
 
 def first_examples(task, rows=40):
-    split = OnDemandSplit(task, task.dataset.source.eval_split())
-    table = split.examples(range(min(rows, len(split.rows)))).table
+    split = LazySplit(task, task.dataset.source.eval_split())
+    table = split.of_rows(range(min(rows, len(split.rows)))).table
     truths = [Truth.from_example(row) for row in table.to_pylist()]
     # ROUGE-L is quadratic, and takes minutes on DuoRC's whole film plots.
     lengths = [max(map(len, truth.references), default=0) for truth in truths]
@@ -291,6 +291,6 @@ def test_quoref_takes_each_part_of_an_answer_and_the_whole(write_experiment):
     rows = {"quoref": [{"answers": {"text": ["Ada", "Bo"]}}]}
     templates = {"quoref": [{"name": "who", "jinja": "Who? ||| {{ answers.text | choice }}"}]}
     experiment = promptmix.load(write_experiment(templates=templates, rows=rows))
-    examples = OnDemandSplit(experiment.tasks["quoref_who"], "train").examples(range(1))
+    examples = LazySplit(experiment.tasks["quoref_who"], "train").of_rows(range(1))
 
     assert examples.table["references"].to_pylist() == [["Ada", "Bo", "Ada, Bo"]]

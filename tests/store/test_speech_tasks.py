@@ -5,7 +5,7 @@ import pytest
 
 import promptmix
 from promptmix.errors import ExperimentError, TemplateError, VocabularyError
-from promptmix.examples.lazy import OnDemandSplit
+from promptmix.examples.lazy import LazySplit
 from promptmix.sources import speech_rows
 from promptmix.vocabulary import load_encoder
 
@@ -19,7 +19,7 @@ def own_home(tmp_path, monkeypatch):
 
 def first_example(sheet, name="tones_write"):
     task = promptmix.load(sheet).tasks[name]
-    example = OnDemandSplit(task, "train").examples(range(1)).table.to_pylist()[0]
+    example = LazySplit(task, "train").of_rows(range(1)).table.to_pylist()[0]
     return example, load_encoder(task.vocabulary).encode
 
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from ...examples.arrays import flat_values
 from ...examples.features import feature_schema, task_features
-from ...examples.text import flat_values
 from ...experiment.specs import TaskSpec
 from ...files import atomic_path
 from ...randomness import derive_key, permute, scramble

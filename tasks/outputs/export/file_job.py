@@ -8,8 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...examples.export_columns import export_columns
-from ...examples.features import feature_schema, task_features
+from ...examples.features import export_columns, feature_schema, task_features
 from ...experiment.specs import TaskSpec
 from ...files import atomic_path
 from ...store.stored_split import StoredSplit

@@ -1,0 +1,27 @@
+"""A split of a task as a sequence of examples that anyone can index."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+
+class Split(Protocol):
+    """Whether its examples are made on demand or were stored changes only the speed."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all that decides the examples."""
+
+    @property
+    def example_bytes(self) -> int:
+        """Roughly what reading one example takes in memory, on average."""
+
+    def __len__(self) -> int: ...
+
+    def take(self, indices: np.ndarray, columns: Sequence[str]) -> pa.Table:
+        """The examples at `indices`, in that order."""
+
+    def choice_counts(self) -> np.ndarray:
+        """How many answer choices each example has."""

@@ -1,0 +1,163 @@
+"""The examples at a run of a mixture's positions, read together and in bounded memory."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import SourceError, TemplateError
+from ..examples.formats import Format
+from ..examples.lazy import BYTES_AT_ONCE, Request, take_all
+from ..examples.text import Fault
+from .faults import Report, with_skip_advice
+from .member import Member
+from .order import MixtureOrder
+
+_ALL_FAULTS = ~Fault(0)
+# More than this in a row, and the template is at fault.
+_MOST_FAILING_NEIGHBOURS = 100
+_TRIED_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Block:
+    # Each example once, however often it occurs. A column that its task lacks is null.
+    examples: pa.Table
+    # For each position: its example, its member, and whether it stands in for a failing row.
+    places: np.ndarray
+    members: np.ndarray
+    replaced: np.ndarray
+    report: Report
+
+    def table(self) -> pa.Table:
+        """An example for each position."""
+        return self.examples.take(self.places)
+
+
+class _Part(NamedTuple):
+    member: Member
+    indices: np.ndarray
+    # Where its examples start among the distinct ones of the block.
+    first: int
+
+
+class BlockReader:
+    def __init__(
+        self,
+        order: MixtureOrder,
+        columns: Callable[[Member], Sequence[str]] | Sequence[str],
+        limits: Mapping[str, int] | None = None,
+    ) -> None:
+        """With `limits`, examples are cut as soon as they are made."""
+        self._order, self._limits = order, limits
+        self._columns = {
+            m: tuple(columns(m) if callable(columns) else columns) for m in order.members
+        }
+        self._unseen = _ALL_FAULTS
+
+    def read(self, positions: range) -> Block:
+        members, indices = self._order.locate(positions)
+        ends = np.cumsum(self._order.sizes)
+        starts = ends - self._order.sizes
+        distinct, places = np.unique(starts[members] + indices, return_inverse=True)
+        bounds = [0, *distinct.searchsorted(ends).tolist()]
+        parts = [
+            _Part(member, distinct[first:stop] - start, first)
+            for member, start, first, stop in zip(
+                self._order.members, starts, bounds[:-1], bounds[1:], strict=True
+            )
+            if first < stop
+        ]
+        faults, replaced = np.zeros(len(distinct), np.uint8), np.zeros(len(distinct), bool)
+        failures: dict[str, str] = {}
+        tables, stacked = [], []
+        for piece in _pieces(parts):
+            by_format = defaultdict[Format, list[tuple[_Part, pa.Table]]](list)
+            for part, table in zip(piece, self._take(piece, replaced, failures), strict=True):
+                member = part.member
+                if member.fault_columns(self._unseen):
+                    faults[part.first : part.first + len(table)] = member.faults(table)
+                by_format[member.lazy.format].append((part, table.select(self._columns[member])))
+            for format, group in by_format.items():
+                table = _stack([table for _, table in group])
+                tables.append(format.cut(table, self._limits) if self._limits else table)
+                stacked += [np.arange(p.first, p.first + len(p.indices)) for p, _ in group]
+        report = Report(positions, self._count(faults[places], members), failures)
+        in_table = np.argsort(np.concatenate(stacked))[places]
+        return Block(_stack(tables), in_table, members, replaced[places], report)
+
+    def _take(
+        self, parts: list[_Part], replaced: np.ndarray, failures: dict[str, str]
+    ) -> list[pa.Table]:
+        try:
+            return take_all([self._request(part.member, part.indices) for part in parts])
+        except (TemplateError, SourceError) as error:
+            if not self._order.skips_failing_rows:
+                raise with_skip_advice(error) from None
+            if len(parts) > 1:
+                return [self._take([part], replaced, failures)[0] for part in parts]
+            member, indices, first = parts[0]
+            if (half := len(indices) // 2) > 0:
+                halves = [
+                    _Part(member, indices[:half], first),
+                    _Part(member, indices[half:], first + half),
+                ]
+                return [_stack([self._take([part], replaced, failures)[0] for part in halves])]
+            replaced[first] = True
+            failures.setdefault(member.task.name, str(error))
+            return [self._next_that_works(member, int(indices[0]), error)]
+
+    def _next_that_works(self, member: Member, index: int, error: Exception) -> pa.Table:
+        for later in range(index + 1, index + _MOST_FAILING_NEIGHBOURS):
+            with suppress(TemplateError, SourceError):
+                return take_all([self._request(member, np.array([later % len(member.split)]))])[0]
+        raise type(error)(f"{error} The rows after it fail too, so it cannot be skipped.") from None
+
+    def _request(self, member: Member, indices: np.ndarray) -> Request:
+        columns = dict.fromkeys([*self._columns[member], *member.fault_columns(self._unseen)])
+        return Request(member.split, indices, tuple(columns))
+
+    def _count(self, faults: np.ndarray, members: np.ndarray) -> Counter[tuple[Fault, str]]:
+        counts = Counter[tuple[Fault, str]]()
+        for fault in self._unseen:
+            for member, count in Counter(members[(faults & fault.value) > 0].tolist()).items():
+                counts[fault, self._order.members[member].task.name] = count
+                self._unseen &= ~fault
+        return counts
+
+
+def try_sample(order: MixtureOrder) -> None:
+    """Renders rows from all over each task, so that a common failure stops a run at its start."""
+    for member in order.members:
+        if member.stored is None and not order.skips_failing_rows:
+            lazy = member.lazy
+            count = min(len(lazy), _TRIED_ROWS, max(1, BYTES_AT_ONCE // lazy.example_bytes))
+            rows = lazy.kept.rows(np.linspace(0, len(lazy) - 1, count).astype(np.int64))
+            try:
+                lazy.of_rows(rows, ["row"])
+            except (TemplateError, SourceError) as error:
+                raise with_skip_advice(error) from None
+
+
+def _pieces(parts: list[_Part]) -> Iterator[list[_Part]]:
+    """Of about BYTES_AT_ONCE each."""
+    piece, size = [], 0
+    for member, indices, first in parts:
+        each = member.split.example_bytes
+        step = max(1, BYTES_AT_ONCE // each)
+        for start in range(0, len(indices), step):
+            piece.append(_Part(member, indices[start : start + step], first + start))
+            size += each * len(piece[-1].indices)
+            if size >= BYTES_AT_ONCE:
+                yield piece
+                piece, size = [], 0
+    if piece:
+        yield piece
+
+
+def _stack(tables: list[pa.Table]) -> pa.Table:
+    return pa.concat_tables(tables, promote_options="default").combine_chunks()

@@ -1,0 +1,107 @@
+"""Lets the processes of one machine that need the same numbered results each make only some.
+
+A result is a file in a private temporary folder, locked while it is made. Anything that goes wrong
+with that costs only time: the process then makes the result itself.
+"""
+
+import fcntl
+import os
+import pickle
+import stat
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.util import Finalize
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..errors import PromptmixError
+
+Result = TypeVar("Result")
+# Files this old are a killed process's.
+_ABANDONED_SECONDS = 3600
+
+
+class SharedWork:
+    def __init__(self, key: str, processes: int) -> None:
+        """`key` is a digest of all that decides the results."""
+        self._key, self.processes = key, processes
+        self._process: int | None = None
+        self._made: dict[int, Path] = {}
+
+    def get(self, number: int, make: Callable[[int], Result], count: int | None) -> Result:
+        """`make(number)`. While another process is at that, this one makes one of the next."""
+        try:
+            self._start()
+            self._forget(number - 2 * self.processes)
+            stop = number + self.processes
+            for ahead in range(number, min(stop, count or stop)):
+                try:
+                    if made := self._make_if_free(ahead, make):
+                        if ahead == number:
+                            return made[0]
+                        break
+                    if ahead == number and (ready := self._read(number, wait=False)):
+                        return ready[0]  # type: ignore[no-any-return]
+                except PromptmixError:
+                    if ahead == number:
+                        raise
+                    break  # It is reported when its turn comes.
+            if ready := self._read(number, wait=True):
+                return ready[0]  # type: ignore[no-any-return]
+        except OSError:
+            pass
+        return make(number)
+
+    def _start(self) -> None:
+        if self._process == os.getpid():
+            return
+        self._folder = Path(tempfile.gettempdir(), f"promptmix-{os.getuid()}")
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        # Unpickling runs code, so nobody else may have written there.
+        status = self._folder.lstat()
+        if status.st_uid != os.getuid() or status.st_mode != stat.S_IFDIR | 0o700:
+            raise PermissionError(self._folder)
+        for path in self._folder.iterdir():
+            with suppress(OSError):
+                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                    path.unlink()
+        self._process, self._made = os.getpid(), {}
+        # Unlike atexit, it also runs when a DataLoader's worker ends.
+        Finalize(self, _remove, [self._made], exitpriority=0)
+
+    def _path(self, number: int) -> Path:
+        return self._folder / f"{self._key}-{number}"
+
+    def _make_if_free(self, number: int, make: Callable[[int], Result]) -> tuple[Result] | None:
+        """None if another process has made it, or is making it."""
+        with self._path(number).open("ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return None
+            if os.fstat(file.fileno()).st_size:
+                return None
+            self._made[number] = self._path(number)
+            result = make(number)
+            pickle.dump(result, file, pickle.HIGHEST_PROTOCOL)
+            return (result,)
+
+    def _read(self, number: int, wait: bool) -> tuple[Any] | None:
+        with self._path(number).open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | (0 if wait else fcntl.LOCK_NB))
+                return (pickle.load(file),)
+            # It is being made, or its maker was stopped.
+            except (BlockingIOError, EOFError, pickle.UnpicklingError):
+                return None
+
+    def _forget(self, before: int) -> None:
+        for number in [number for number in self._made if number < before]:
+            self._made.pop(number).unlink(missing_ok=True)
+
+
+def _remove(files: dict[int, Path]) -> None:
+    for path in files.values():
+        path.unlink(missing_ok=True)
