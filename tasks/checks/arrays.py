@@ -12,6 +12,10 @@ def mask(values: pa.Array) -> Mask:
     return np.asarray(pc.fill_null(values, False).to_numpy(zero_copy_only=False), np.bool_)
 
 
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
 def lengths(lists: pa.Array) -> NDArray[np.int64]:
     return np.asarray(pc.fill_null(pc.list_value_length(lists), 0).to_numpy(), np.int64)
 
@@ -26,7 +30,7 @@ def any_item(lists: pa.Array, items: Mask) -> Mask:
 def holds_text(values: pa.Array, pattern: str) -> Mask:
     """The rows in which a text, however deeply nested, matches `pattern`."""
     kind = values.type
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+    if is_text(kind):
         return mask(pc.match_substring_regex(values, pattern))
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         return any_item(values, holds_text(values.flatten(), pattern))
@@ -39,7 +43,7 @@ def holds_text(values: pa.Array, pattern: str) -> Mask:
 def first_matches(values: pa.Array, pattern: str) -> list[str]:
     """For each row, what `pattern` first matches in any of its texts, or an empty text."""
     kind, found = values.type, [""] * len(values)
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+    if is_text(kind):
         matches = pc.extract_regex(values, f"(?P<match>{pattern})").flatten()[0]
         return [match or "" for match in matches.to_pylist()]
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):

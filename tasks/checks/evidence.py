@@ -42,12 +42,15 @@ class Evidence:
     labels: defaultdict[tuple[str, str, str], Tally] = field(
         default_factory=lambda: defaultdict(Tally)
     )
+    # Columns of text with too many values, or too long ones, to be the names of classes.
+    free_text: set[str] = field(default_factory=set)
 
     def add(self, other: "Evidence") -> None:
         for kind, tally in other.tallies.items():
             self.tallies[kind].add(tally)
         for key, tally in other.labels.items():
             self.labels[key].add(tally)
+        self.free_text |= other.free_text
         self.inputs = set(sorted(self.inputs | other.inputs)[:2])
         self.input_ids = set(sorted(self.input_ids | other.input_ids)[:2])
         self.targets = set(sorted(self.targets | other.targets)[:2])

@@ -4,10 +4,17 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..prompts.labels import NUMBER
+from ..prompts.rows import match_columns
 from .evidence import Evidence, Tally
 from .findings import Finding, Severity
 from .subject import Subject
 
+_MOST_CLASSES = 256
+_LONGEST_CLASS_BYTES = 200
 _SYNONYMS = {
     "positive": ("pos", "good"),
     "negative": ("neg", "bad"),
@@ -37,16 +44,31 @@ _NOT_ENTAILED = {"contradiction", "not entailment", "non entailment"}
 _ASKS_FOR_CONTRADICTION = re.compile(r"contradict|conflict|inconsisten|disagree|refute|false", re.I)
 
 
+def text_as_classes(values: pa.Array) -> tuple[pa.Array, tuple[str, ...]] | None:
+    """The class number of each text, and the names. None if they are too many or too long."""
+    if (pc.max(pc.binary_length(values)).as_py() or 0) > _LONGEST_CLASS_BYTES:
+        return None
+    names = values.unique().drop_null()
+    if len(names) > _MOST_CLASSES:
+        return None
+    # A number in text may be a position among the choices, and so names nothing.
+    names = names.filter(pc.invert(pc.match_substring_regex(names, f"^{NUMBER}$")))
+    return pc.index_in(values, names), tuple(names.to_pylist())
+
+
 def label_order(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
     by_column = defaultdict[str, dict[tuple[str, str], Tally]](dict)
     for (column, name, choice), tally in sorted(evidence.labels.items()):
         by_column[column][name, choice] = tally
     for column, pairs in by_column.items():
         answers = dict(pairs.keys())
-        if len(answers) < len(pairs):
+        if len(answers) < len(pairs) or column in evidence.free_text:
             continue  # The answer depends on more than this column.
-        severity, wrong = _contradicted(answers, subject.reads.wording)
-        if wrong:
+        severity, wrong = _contradicted(answers, subject.reads.shown_wording)
+        declared = match_columns([column], tuple(subject.rows.class_names))
+        # Finer values may join a class that has its own name, as "very good" joins "good".
+        own = {answer for name, answer in answers.items() if _meaning(name) == _meaning(answer)}
+        if wrong and (declared or any(answers[name] not in own for name in wrong)):
             total = Tally()
             for name in wrong:
                 total.add(pairs[name, answers[name]])
@@ -57,7 +79,8 @@ def label_order(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
                 f"{subject.share(total.count)} contradict the class names of {column!r}: {told}.",
                 total.count,
                 total.example,
-                "List answer_choices in the order of the classes, or correct `classes`.",
+                "List answer_choices in the order of the classes"
+                + (", or correct `classes`." if declared else ", as the template looks them up."),
             )
 
 

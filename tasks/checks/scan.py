@@ -29,11 +29,13 @@ from .arrays import (
     distinct_counts,
     first_matches,
     holds_text,
+    is_text,
     lengths,
     mask,
 )
 from .draws import SAMPLED_ROWS, redraw
 from .evidence import Evidence, Tally, excerpt
+from .label_order import text_as_classes
 from .subject import Subject
 from .whitespace import lost_whitespace
 
@@ -274,9 +276,14 @@ class _ShardScan:
         found = pc.index_in(self._texts["targets"], pa.array(fixed))
         picked = pc.fill_null(found, -1).to_numpy()
         for name in self._names:
-            if not (classes := self._source.classes[name]):
-                continue
-            if not pa.types.is_integer((values := self._source.values[name]).type):
+            values, classes = self._source.values[name], self._source.classes[name]
+            # A text that is printed is the question, as in one that asks for its opposite.
+            if is_text(values.type) and name not in self._shard.printed:
+                if not (encoded := text_as_classes(values)):
+                    self._evidence.free_text.add(name)
+                    continue
+                values, classes = encoded
+            if not classes or not pa.types.is_integer(values.type):
                 continue
             labels = pc.fill_null(values.cast(pa.int64()), -1).to_numpy()[self._positions]
             valid = np.flatnonzero((picked >= 0) & (labels >= 0) & (labels < len(classes)))

@@ -1,7 +1,7 @@
 """What a template's text shows that it reads, without running it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import takewhile
 
 import jinja2
@@ -58,11 +58,9 @@ class TemplateReads:
         self.draws_from_row = _depends(tree, draws, columns)
         self.compares_draw = _depends(tree, list(tree.find_all(nodes.Compare)), draws)
         # The template's own words.
-        self.wording = " ".join(
-            node.data if isinstance(node, nodes.TemplateData) else str(node.value)
-            for node in main.find_all((nodes.TemplateData, nodes.Const))
-            if isinstance(node, nodes.TemplateData | nodes.Const)
-        )
+        self.wording = _words(main)
+        # Without those that are only compared with the row, as in `["a", "b"].index(label)`.
+        self.shown_wording = _words(main, {id(n) for _, texts in _lookups(main) for n in texts})
 
     def undefined(self, schema: pa.Schema) -> Iterator[tuple[str, str]]:
         """Each variable or nested field that rows of `schema` lack, with the nearest they have."""
@@ -98,15 +96,27 @@ def _as_text(node: nodes.Node | None) -> Iterator[str]:
             yield from (name for part in parts for name in _as_text(part))
 
 
-def _compared(tree: nodes.Template) -> Iterator[tuple[str, str]]:
+def _words(tree: nodes.Template, omitted: Container[int] = ()) -> str:
+    return " ".join(
+        node.data if isinstance(node, nodes.TemplateData) else str(node.value)
+        for node in tree.find_all((nodes.TemplateData, nodes.Const))
+        if isinstance(node, nodes.TemplateData | nodes.Const) and id(node) not in omitted
+    )
+
+
+def _lookups(tree: nodes.Template) -> Iterator[tuple[nodes.Node, Sequence[nodes.Node]]]:
+    """Each expression with those that it is compared with or looked up among."""
     pairs: list[tuple[nodes.Node, nodes.Node]] = []
-    for node in tree.find_all((nodes.Compare, nodes.Test, nodes.Getitem)):
+    for node in tree.find_all((nodes.Compare, nodes.Test, nodes.Getitem, nodes.Call)):
         match node:
             case nodes.Compare(expr=left, ops=[nodes.Operand(expr=right), *_]):
                 pairs += [(left, right), (right, left)]
             case (
                 nodes.Test(node=left, args=[right])
                 | nodes.Getitem(node=nodes.Dict() as right, arg=left)
+                | nodes.Call(
+                    node=nodes.Getattr(node=nodes.List() as right, attr="index"), args=[left]
+                )
             ):
                 pairs.append((left, right))
     for variable, other in pairs:
@@ -115,6 +125,11 @@ def _compared(tree: nodes.Template) -> Iterator[tuple[str, str]]:
             items = other.items
         elif isinstance(other, nodes.Dict):
             items = [pair.key for pair in other.items]
+        yield variable, items
+
+
+def _compared(tree: nodes.Template) -> Iterator[tuple[str, str]]:
+    for variable, items in _lookups(tree):
         texts = [n.value for n in items if isinstance(n, nodes.Const) and isinstance(n.value, str)]
         # `label | string == "1"` can be true, and so can `label in (1, "yes")`.
         digits = any(text.lstrip("-").isdigit() for text in texts)

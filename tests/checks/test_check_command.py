@@ -99,6 +99,23 @@ def test_overlapping_rows_are_left_out_and_a_stale_list_is_made_again(
     assert json.loads(file.read_text())["datasets"]["pets"]["rows"] == [0]
 
 
+def test_swapped_choices_are_found_in_what_init_wrote(
+    cli, tmp_path, monkeypatch, sample_vocabulary
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PROMPTMIX_VOCABULARY", str(sample_vocabulary))
+    lines = (f"story {number},{('sports', 'world')[number % 2]}\n" for number in range(20))
+    (tmp_path / "news.csv").write_text("text,section\n" + "".join(lines))
+    cli("init", "news.csv", "--target", "section")
+    arguments = ("check", "-e", "experiment.csv", "--json", "--workers", 1)
+    assert "label-order" not in codes(cli(*arguments))
+
+    path = tmp_path / "templates/news/templates.yaml"
+    path.write_text(path.read_text().replace("sports ||| world", "world ||| sports"))
+
+    assert codes(cli(*arguments)).count("label-order") == 2
+
+
 def test_show_names_the_class_beside_the_target(cli, write_experiment):
     path = write_experiment(rows=UNLABELLED, toml='[datasets.pets]\nclasses.label = ["a", "b"]')
 

@@ -50,6 +50,12 @@ def nli(question, choices, names=("entailment", "contradiction", "neutral")):
     return asking(question, choices, *names) | {"rows": rows}
 
 
+def text_labels(question, choices, *names):
+    jinja = f"{{{{ text }}}} {question} ||| {{{{ answer_choices[{list(names)}.index(label)] }}}}"
+    rows = [row | {"label": names[number % len(names)]} for number, row in enumerate(ROWS)]
+    return {"jinja": jinja, "choices": choices, "rows": rows}
+
+
 def guessing(options, shown, choices="Yes ||| No"):
     jinja = (
         f"{{% set guess = {options} | choice %}}{{{{ text }}}} Is it {{{{ {shown} }}}}? ||| "
@@ -58,6 +64,7 @@ def guessing(options, shown, choices="Yes ||| No"):
     return {"jinja": jinja, "choices": choices, "rows": [r | {"votes": [0, 1]} for r in ROWS]}
 
 
+NLI, YES_MAYBE_NO = ("entailment", "neutral", "contradiction"), "Yes ||| Maybe ||| No"
 PETS = classes("cat", "dog")
 ALIASES = {
     "jinja": "{{ text }}? ||| {{ names | choice }}",
@@ -234,6 +241,20 @@ CASES = [
         "'entailment' gets 'No'",
         nli("Does it follow?", "No ||| Yes", ("entailment", "not_entailment")),
         nli("Does it follow?", "Yes ||| No", ("entailment", "not_entailment")),
+    ),
+    *(
+        (
+            ("label-order", severity, count),
+            words,
+            text_labels("So?", wrong, *names),
+            text_labels("So?", right, *names),
+        )
+        for severity, count, words, wrong, right, names in [
+            ("error", 12, "'a' gets 'B', 'b' gets 'A'", "B ||| A", "A ||| B", "ab"),
+            ("error", 12, "'spam' gets", "spam ||| not spam", "ham ||| spam", ("not spam", "spam")),
+            ("error", 8, "'neutral' gets 'No'", "Yes ||| No ||| Maybe", YES_MAYBE_NO, NLI),
+            ("warning", 8, "'entailment' gets 'No'", "No ||| Maybe ||| Yes", YES_MAYBE_NO, NLI),
+        ]
     ),
     (
         ("cut-too-short", "warning", 1),
@@ -458,6 +479,19 @@ def test_a_split_that_nothing_uses_has_milder_findings(check):
         ("target-not-in-choices", "warning", 1),
         ("unknown-tokens", "note", 1),
     ]
+
+
+def test_texts_that_name_no_class_may_get_each_others_words(check):
+    opposites = text_labels("{{ label }} is unlike", "cold ||| hot", "hot", "cold")
+    positions = text_labels("Stars?", "1 ||| 2 ||| 3", "0", "1", "2")
+    notes = [{"text": f"pet {n}", "note": ["cat", "dog", f"n{n}"][min(n, 2)]} for n in range(300)]
+    by_note = "{{ text }} ||| {{ answer_choices[(note == 'cat') | int] }}"
+    merged = text_labels("So?", "bad ||| good", "bad", "good", "very bad", "very good")
+    merged["jinja"] = merged["jinja"].replace("(label)", "(label) % 2")
+
+    assert check(**merged) == []
+    assert check(**opposites) == check(**positions) == check(by_note, rows=notes) == []
+    assert brief(check(by_note, rows=notes[:3])) == [("label-order", "error", 3)]
 
 
 def test_a_severe_cut_is_a_warning_however_rare(check):
