@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..errors import SourceError, TemplateError
-from .text import read_batch
+from ..prompts.renderer import DROPPED, FAILED
+from .index_files import index_path, read_index, write_index
+from .row_scan import scan_rows
 
 if TYPE_CHECKING:
     from .lazy import LazySplit
@@ -39,30 +40,33 @@ class KeptRows:
 
     @cached_property
     def _kept_before(self) -> np.ndarray:
-        return self.dropped - np.arange(len(self.dropped))
+        return np.asarray(self.dropped - np.arange(len(self.dropped)))
 
 
 def find_kept_rows(splits: Sequence[LazySplit]) -> list[KeptRows]:
-    """For splits that all have the same rows."""
-    return [_scan(split)[0] for split in splits]
+    """For splits that all have the same rows. Those not yet indexed share one pass over them."""
+    paths = [index_path("kept rows", split) for split in splits]
+    # An index is the first failing row or -1, then the steps from one dropped row to the next.
+    known = {path: index for path in paths if (index := read_index(path)) is not None}
+    missing = {path: split for path, split in zip(paths, splits, strict=True) if path not in known}
+    scans = scan_rows(list(missing.values()), every_row=False)
+    for path, (rows, outcomes) in zip(missing, scans, strict=True):
+        failing = [*rows[outcomes == FAILED][:1], -1][0]
+        known[path] = np.append(failing, np.diff(rows[outcomes == DROPPED], prepend=0))
+        write_index(path, known[path])
+    return [
+        KeptRows(len(split.rows), np.cumsum(index[1:]), None if index[0] < 0 else int(index[0]))
+        for split, index in zip(splits, map(known.__getitem__, paths), strict=True)
+    ]
 
 
 def count_choices(split: LazySplit) -> np.ndarray:
-    """For each kept row."""
-    if fixed := split.task.prompt.fixed_choices:
-        return np.full(len(split), len(fixed))
-    return _scan(split)[1]
-
-
-def _scan(split: LazySplit) -> tuple[KeptRows, np.ndarray]:
-    maker, dropped, counts, failing = split.maker, [], [], None
-    for number in range(len(split.rows)):
-        try:
-            rendered = maker.render(read_batch(split.rows, [number], maker.renderer.names))
-        except (TemplateError, SourceError):
-            failing = number if failing is None else failing
-            counts.append(1)
-            continue
-        counts += map(len, rendered.choices)
-        dropped += [] if rendered.rows else [number]
-    return KeptRows(len(split.rows), np.array(dropped, np.int64), failing), np.array(counts)
+    """For each kept row. One on which the template fails counts as one choice."""
+    prompt = split.task.prompt
+    if prompt.fixed_choices or not prompt.has_choices:
+        return np.full(len(split), len(prompt.fixed_choices or ()))
+    if (counts := read_index(path := index_path("choice counts", split))) is None:
+        [(_, outcomes)] = scan_rows([split], every_row=True)
+        counts = np.where(outcomes == FAILED, 1, outcomes)[outcomes != DROPPED]
+        write_index(path, counts)
+    return counts

@@ -84,11 +84,11 @@ class TextMaker:
         # "text" is also the answer for a split in which it makes no difference.
         self.renderer = Renderer(task.prompt, min(readings, key=lambda reading: reading == "text"))
         self._task = task
-        self._left_out = task.dataset.left_out_rows(split)
+        self.left_out = task.dataset.left_out_rows(split)
 
     def render(self, batch: RowBatch) -> Rendered:
         """The examples' own text, which is enough to know which rows give one."""
-        return self.renderer.render(batch, self._left_out)
+        return self.renderer.render(batch, self.left_out)
 
     def make(self, batch: RowBatch, columns: Sequence[str]) -> Examples:
         """`columns` are those of `text_schema`, `FAULTS` or `MARKERS`."""

@@ -1,7 +1,7 @@
 """Rows to examples, for one prompt."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,11 @@ from .labels import ChoicePicker, Reading, UnclearLabelError
 from .program import Cut, Program
 from .prompt import NO_LABEL, SEPARATOR, Prompt, split_items
 from .rows import RowBatch, match_columns, reveal_separators
+from .speech_marker import hide_marker, reveal_marker
+
+# What `Renderer.outcomes` gives for a row without an example.
+DROPPED = -1
+FAILED = -2
 
 
 @dataclass
@@ -52,12 +57,8 @@ class Renderer:
         template, answers = prompt.template, prompt.answers
         self._draws = RowDraws([prompt.seed, *prompt.dataset_key, template.name])
         self._programs: list[Program] = []
-        jinja = template.jinja
-        if prompt.speech:
-            from .speech_marker import hide_marker
-
-            jinja = hide_marker(jinja)
-        self._main = self._compile(jinja, self._describe_line, prompt.field_limit)
+        self.jinja = hide_marker(template.jinja) if prompt.speech else template.jinja
+        self._main = self._compile(self.jinja, self._describe_line, prompt.field_limit)
         fixed = prompt.fixed_choices
         self._fixed_choices = None if fixed is None else list(fixed)
         self._fixed_gold = {choice: _gold(fixed or (), [choice]) for choice in fixed or ()}
@@ -70,7 +71,7 @@ class Renderer:
         if marks is None:
             marks = tuple((column, -1) for column in sorted(self._main.class_columns))
         # A template that never reads the label has a true target on an unlabelled row too.
-        self._unlabelled = [(column, value) for column, value in marks if column in names]
+        self.unlabelled = [(column, value) for column, value in marks if column in names]
         self.names = frozenset[str]().union(*(program.names for program in self._programs))
 
     def missing_columns(self, columns: Sequence[str]) -> list[str]:
@@ -105,10 +106,33 @@ class Renderer:
         if batch.hides_separators:
             _reveal_separators(rendered)
         if self.prompt.speech:
-            from .speech_marker import reveal_markers
-
-            reveal_markers(rendered, self.prompt.template)
+            for index, number in enumerate(rendered.rows):
+                rendered.inputs[index], start = reveal_marker(
+                    rendered.inputs[index], rendered.targets[index], self.prompt.template, number
+                )
+                rendered.markers.append(start)
         return rendered
+
+    def outcomes(
+        self, rows: Iterable[tuple[int, dict[str, Any]]], left_out: Container[int] = ()
+    ) -> Iterator[int]:
+        """For each numbered row: how many choices its example has, `DROPPED` or `FAILED`."""
+        rendered, draws = Rendered(), self._draws
+        for number, row in rows:
+            draws.row, draws.generator = number, None
+            before = len(rendered.rows)
+            try:
+                if number not in left_out:
+                    self._render_row(number, row, rendered)
+            except PromptmixError:
+                raise
+            except Exception:
+                yield DROPPED if self._is_unlabelled(row) else FAILED
+                continue
+            if len(rendered.rows) == before:
+                yield DROPPED
+            else:
+                yield len(rendered.choices[-1]) if rendered.choices else 0
 
     def input_of_changed_row(
         self, number: int, row: dict[str, Any], changed: dict[str, Any]
@@ -139,7 +163,7 @@ class Renderer:
             rendered.dropped[_drop_reason(parts)] += 1
             return
         target = parts[1].strip()
-        if not target or (self._unlabelled and self._is_unlabelled(row)):
+        if not target or (self.unlabelled and self._is_unlabelled(row)):
             target = NO_LABEL
 
         references = [target]
@@ -169,7 +193,7 @@ class Renderer:
             rendered.nulls.append(number)
 
     def _is_unlabelled(self, row: dict[str, Any]) -> bool:
-        for column, value in self._unlabelled:  # noqa: SIM110 (a generator costs more, per row)
+        for column, value in self.unlabelled:  # noqa: SIM110 (a generator costs more, per row)
             if row.get(column) == value:
                 return True
         return False

@@ -28,7 +28,7 @@ class RowBatch:
             cells = column.to_pylist()
             if any(map(_holds_separator, column.chunks)):
                 self.hides_separators = True
-                cells = _hide_separators(cells)
+                cells = hide_separators(cells)
             for row, cell in zip(self.values, cells, strict=True):
                 row[name] = cell
 
@@ -66,11 +66,11 @@ def _holds_separator(array: pa.Array) -> bool:
     return not pa.types.is_primitive(kind)
 
 
-def _hide_separators(value: Any) -> Any:
+def hide_separators(value: Any) -> Any:
     if isinstance(value, str):
         return value.replace(SEPARATOR, HIDDEN_SEPARATOR)
     if isinstance(value, list | tuple):
-        return type(value)(map(_hide_separators, value))
+        return type(value)(map(hide_separators, value))
     if isinstance(value, dict):
-        return {key: _hide_separators(item) for key, item in value.items()}
+        return {key: hide_separators(item) for key, item in value.items()}
     return value

@@ -2,7 +2,6 @@
 
 from ..errors import TemplateError
 from ..speech.markers import MARKER
-from .renderer import Rendered
 from .template import Template
 
 # Stands for the template's own marker while it runs.
@@ -13,16 +12,13 @@ def hide_marker(jinja: str) -> str:
     return jinja.replace(MARKER, _HIDDEN_MARKER)
 
 
-def reveal_markers(rendered: Rendered, template: Template) -> None:
-    """Notes where each input's marker stands. A row has one clip, so there must be one."""
-    for index, text in enumerate(rendered.inputs):
-        count, in_target = text.count(_HIDDEN_MARKER), _HIDDEN_MARKER in rendered.targets[index]
-        if count != 1 or in_target:
-            found = f"{MARKER} in the target" if in_target else f"{count} {MARKER} markers"
-            raise TemplateError(
-                f"{template.path}:{template.line}: template {template.name!r} gives {found} on "
-                f"row {rendered.rows[index]} (counted from 0), which has 1 clip. "
-                f"Write {MARKER} once, before |||."
-            )
-        rendered.markers.append(text.index(_HIDDEN_MARKER))
-        rendered.inputs[index] = text.replace(_HIDDEN_MARKER, MARKER)
+def reveal_marker(inputs: str, target: str, template: Template, row: int) -> tuple[str, int]:
+    """The input, and where its marker starts. A row has one clip, so there must be one."""
+    count, in_target = inputs.count(_HIDDEN_MARKER), _HIDDEN_MARKER in target
+    if count != 1 or in_target:
+        found = f"{MARKER} in the target" if in_target else f"{count} {MARKER} markers"
+        raise TemplateError(
+            f"{template.path}:{template.line}: template {template.name!r} gives {found} on "
+            f"row {row} (counted from 0), which has 1 clip. Write {MARKER} once, before |||."
+        )
+    return inputs.replace(_HIDDEN_MARKER, MARKER), inputs.index(_HIDDEN_MARKER)

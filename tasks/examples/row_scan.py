@@ -1,0 +1,147 @@
+"""One pass over a split's rows for all its templates, to learn what becomes of each row."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import compress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..errors import SourceError
+from ..jobs import LocalRunner
+from ..prompts.column_tests import ColumnTests
+from ..prompts.proof import KeepProof
+from ..prompts.renderer import DROPPED, FAILED
+from ..prompts.rows import match_columns
+from .text import read_batch
+
+if TYPE_CHECKING:
+    from ..sources import Rows
+    from .lazy import LazySplit
+
+# Of source rows: what Arrow looks through at once, and what becomes Python values at once.
+_SEARCHED_BYTES = 2**25
+_RENDERED_BYTES = 2**22
+_SEARCHED_ROWS = 2**16
+_RENDERED_ROWS = 2**11
+# A scan that is still running after this long goes on in jobs of about this length, with progress.
+_JOB_SECONDS = 1.0
+# Fewer jobs do not repay starting processes.
+_JOBS_FOR_WORKERS = 8
+
+
+class Outcomes(NamedTuple):
+    # Ascending.
+    rows: np.ndarray
+    # As `Renderer.outcomes` gives them.
+    outcomes: np.ndarray
+
+
+def scan_rows(splits: Sequence[LazySplit], *, every_row: bool) -> list[Outcomes]:
+    """For splits with the same rows: the rows that are dropped or seen to fail, or `every_row`."""
+    if not splits:
+        return []
+    count, deadline = len(splits[0].rows), time.monotonic() + _JOB_SECONDS
+    parts, done = [[_join([])] * len(splits)], 0
+    for done, part in _Scan(splits, range(count), every_row).steps():  # noqa: B007
+        parts.append(part)
+        if time.monotonic() > deadline:
+            break
+    starts = range(done, count, max(done, 1))
+    jobs = [_Scan(splits, range(start, min(start + done, count)), every_row) for start in starts]
+    runner = LocalRunner(None if len(jobs) >= _JOBS_FOR_WORKERS else 1)
+    results = dict(runner.run(f"Indexing {splits[0].task.dataset.label}", jobs))
+    parts += [results[number] for number in range(len(jobs))]
+    return [_join(own) for own in zip(*parts, strict=True)]
+
+
+@dataclass(frozen=True)
+class _Scan:
+    splits: Sequence[LazySplit]
+    numbers: range
+    every_row: bool
+
+    @property
+    def weight(self) -> int:
+        return len(self.numbers)
+
+    def run(self) -> list[Outcomes]:
+        return [_join(own) for own in zip(*(part for _, part in self.steps()), strict=True)]
+
+    def steps(self) -> Iterator[tuple[int, list[Outcomes]]]:
+        """Each run of rows in turn: where it ends, and its outcomes for each split."""
+        rows = self.splits[0].rows
+        schema = rows.read(0, 0).schema
+        proofs = [KeepProof(split.maker.renderer, schema) for split in self.splits]
+        left_out = np.array(sorted(self.splits[0].maker.left_out), np.int64)
+        size = max(1, min(_SEARCHED_ROWS, _SEARCHED_BYTES // rows.row_bytes))
+        for start in self.numbers[::size]:
+            stop = min(start + size, self.numbers.stop)
+            suspects = self._suspects(proofs, start, stop)
+            first, last = np.searchsorted(left_out, [start, stop])
+            suspects[:, left_out[first:last] - start] = True
+            places = np.flatnonzero(suspects.any(axis=0))
+            for at in range(0, len(places), _RENDERED_ROWS):
+                some = places[at : at + _RENDERED_ROWS]
+                found = self._render(self.splits, start + some, suspects[:, some])
+                yield start + int(some[-1]) + 1, found
+            yield stop, [_join([])] * len(self.splits)
+
+    def _suspects(self, proofs: list[KeepProof], start: int, stop: int) -> np.ndarray:
+        """For each split and row, whether it must be rendered."""
+        suspects = np.ones((len(proofs), stop - start), bool)
+        tests = ColumnTests(lambda name: self.splits[0].rows.read(start, stop, [name])[name])
+        for place, proof in enumerate(() if self.every_row else proofs):
+            with suppress(SourceError):  # Rendering finds the row that cannot be read.
+                suspects[place] = proof.suspects(tests)
+        return suspects
+
+    def _render(
+        self, splits: Sequence[LazySplit], numbers: np.ndarray, suspects: np.ndarray
+    ) -> list[Outcomes]:
+        """Halves the rows until they are small enough, and can be read."""
+        rows, wanted = splits[0].rows, suspects.any(axis=1)
+        asking = [split for split, asks in zip(splits, wanted, strict=True) if asks]
+        names = frozenset[str]().union(*(split.maker.renderer.names for split in asking))
+        with suppress(SourceError):
+            columns = match_columns(names, rows.columns).values()
+            if len(numbers) == 1 or _bytes(rows, numbers, columns) <= _RENDERED_BYTES:
+                values = read_batch(rows, numbers.tolist(), names).values
+                return [
+                    self._outcomes(split, numbers[own], list(compress(values, own)))
+                    for split, own in zip(splits, suspects, strict=True)
+                ]
+        if half := len(numbers) // 2:
+            halves = (slice(half), slice(half, None))
+            parts = [self._render(splits, numbers[each], suspects[:, each]) for each in halves]
+            return [_join(own) for own in zip(*parts, strict=True)]
+        if len(splits) == 1:
+            return [Outcomes(numbers, np.array([FAILED]))]
+        # The bad value may be in a column that only some templates read.
+        return [
+            self._render([split], numbers, own[None])[0]
+            for split, own in zip(splits, suspects, strict=True)
+        ]
+
+    def _outcomes(
+        self, split: LazySplit, numbers: np.ndarray, values: list[dict[str, Any]]
+    ) -> Outcomes:
+        rows = zip(numbers.tolist(), values, strict=True)
+        found = split.maker.renderer.outcomes(rows, split.maker.left_out)
+        outcomes = np.fromiter(found, np.int64, len(values))
+        wanted = self.every_row | (outcomes == DROPPED) | (outcomes == FAILED)
+        return Outcomes(numbers[wanted], outcomes[wanted])
+
+
+def _bytes(rows: Rows, numbers: np.ndarray, columns: Iterable[str]) -> int:
+    """Of all rows from the first to the last. It copies none."""
+    return int(rows.read(int(numbers[0]), int(numbers[-1]) + 1, columns).nbytes)
+
+
+def _join(parts: Sequence[Outcomes]) -> Outcomes:
+    nothing = np.empty(0, np.int64)
+    return Outcomes(*map(np.concatenate, zip((nothing, nothing), *parts, strict=True)))

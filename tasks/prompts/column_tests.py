@@ -1,0 +1,150 @@
+"""Questions about a run of rows that Arrow answers without making Python values of them."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .rows import hide_separators
+
+# A column's name, then the keys that lead into it, as in `answers.text`.
+Field = tuple[str, ...]
+# One answer for each row, or one for all of them.
+Mask = np.ndarray | np.bool_
+
+# A character that `str.strip` would leave.
+_VISIBLE = (
+    r"[^\t-\r\x1c-\x20\x85\xa0\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}]"
+)
+_PIPE = ord("|")
+
+
+class ColumnTests:
+    """Each answer is found once, for all templates. A test that is "sure" may miss rows."""
+
+    def __init__(self, read: Callable[[str], pa.ChunkedArray]) -> None:
+        self._read = read
+        self._columns: dict[str, pa.ChunkedArray] = {}
+        self._pipes: dict[tuple[str, bool], Mask] = {}
+
+    def may_hold_pipe(self, column: str, *, at_edge: bool) -> Mask:
+        """Whether a text at any depth has a `|`, or with `at_edge`, starts or ends with one."""
+        if (column, at_edge) not in self._pipes:
+            found = [_holds_pipe(chunk, at_edge) for chunk in self._column(column).chunks]
+            self._pipes[column, at_edge] = np.concatenate(found)
+        return self._pipes[column, at_edge]
+
+    def surely_visible(self, field: Field) -> Mask:
+        """Whether it prints as more than white space."""
+        if (values := self._values(field)) is None:
+            return np.False_
+        if _is_text(values.type):
+            return _mask(pc.match_substring_regex(values, _VISIBLE))
+        return np.True_
+
+    def decide(self, field: Field, test: Callable[[Any], object]) -> tuple[Mask, Mask]:
+        """The rows where `test` of the value is surely true, and those where it is surely false."""
+        values = self._values(field)
+        if values is not None and test is bool and _is_list(values.type):
+            return self.decide_by_length(field, test)
+        if values is None or not (_is_text(values.type) or _is_number(values.type)):
+            return np.False_, np.False_
+        return _decide(values, test)
+
+    def decide_by_length(self, field: Field, test: Callable[[Any], object]) -> tuple[Mask, Mask]:
+        """As `decide`, for the length of a list."""
+        if (values := self._values(field)) is None or not _is_list(values.type):
+            return np.False_, np.False_
+        return _decide(pc.list_value_length(values), test)
+
+    def _column(self, name: str) -> pa.ChunkedArray:
+        if name not in self._columns:
+            self._columns[name] = self._read(name)
+        return self._columns[name]
+
+    def _values(self, field: Field) -> pa.ChunkedArray | None:
+        values = self._column(field[0])
+        for key in field[1:]:
+            if not pa.types.is_struct(values.type) or values.type.get_field_index(key) < 0:
+                return None
+            values = values.flatten()[values.type.get_field_index(key)]
+            if values.null_count:
+                return None  # A missing struct prints nothing, where a missing number prints None.
+        return values
+
+
+def is_ordinary(kind: pa.DataType) -> bool:
+    """Whether all text in it is in strings, which is where `|||` is hidden from templates."""
+    return all(
+        _is_text(part) or _is_list(part) or pa.types.is_primitive(part) or pa.types.is_null(part)
+        if not pa.types.is_struct(part)
+        else not any("|" in field.name for field in part)
+        for part in _types_within(kind)
+    )
+
+
+def _types_within(kind: pa.DataType) -> Iterator[pa.DataType]:
+    yield kind
+    for number in range(kind.num_fields):
+        yield from _types_within(kind.field(number).type)
+
+
+def _decide(values: pa.ChunkedArray, test: Callable[[Any], object]) -> tuple[Mask, Mask]:
+    """Python decides, once for each distinct value."""
+    encoded = pc.dictionary_encode(values, null_encoding="encode").combine_chunks()
+    answers = np.zeros((len(encoded.dictionary), 2), bool)
+    for place, value in enumerate(hide_separators(encoded.dictionary.to_pylist())):
+        try:
+            answers[place, 0 if test(value) else 1] = True
+        except TypeError:
+            continue
+    by_row = answers[_numbers(encoded.indices)]
+    return by_row[:, 0], by_row[:, 1]
+
+
+def _holds_pipe(array: pa.Array, at_edge: bool) -> np.ndarray:
+    found = np.zeros(len(array), bool)
+    if pa.types.is_struct(array.type):
+        for member in array.flatten():
+            found |= _holds_pipe(member, at_edge)
+    elif _is_list(array.type):
+        bounds = _numbers(array.offsets)
+        items = array.values[bounds[0] : bounds[-1]]
+        places = np.flatnonzero(_holds_pipe(items, at_edge)) + bounds[0]
+        found[np.searchsorted(bounds, places, side="right") - 1] = True
+    elif _is_text(array.type) and len(array) and array.buffers()[2]:
+        _, offsets, data = array.buffers()
+        kind = np.int64 if pa.types.is_large_string(array.type) else np.int32
+        bounds = np.frombuffer(offsets, kind, array.offset + len(array) + 1)[array.offset :]
+        text = np.frombuffer(data, np.uint8)
+        if at_edge:
+            first, last = text.take([bounds[:-1], bounds[1:] - 1], mode="clip") == _PIPE
+            return np.asarray(first | last)
+        places = np.flatnonzero(text[bounds[0] : bounds[-1]] == _PIPE) + bounds[0]
+        found[np.searchsorted(bounds, places, side="right") - 1] = True
+    return found
+
+
+def _mask(flags: pa.ChunkedArray) -> np.ndarray:
+    found = np.zeros(len(flags), bool)
+    found[_numbers(pc.indices_nonzero(flags))] = True
+    return found
+
+
+def _numbers(array: pa.Array) -> np.ndarray:
+    # `to_numpy` would import pandas.
+    return np.from_dlpack(array)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or kind in (pa.bool_(), pa.float32(), pa.float64()))
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))

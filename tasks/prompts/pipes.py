@@ -1,0 +1,125 @@
+"""Where a `|` may come from in a template's output, apart from its own separators."""
+
+import re
+from collections.abc import Iterator
+from enum import IntEnum
+
+from jinja2 import nodes
+
+from .prompt import SEPARATOR
+
+
+class Mixing(IntEnum):
+    """The most that a template's expressions do to the text of a row."""
+
+    # They pick or cut it. No piece holds a separator, since those in the data are hidden.
+    PIECES = 0
+    # They put pieces together, so a row with pipes may give a separator.
+    JOINS = 1
+    # They may make pipes of their own, as `"%c" % 124` does, or change the row.
+    ANYTHING = 2
+
+
+_PICKING_FILTERS = frozenset(
+    {"choice", "random", "first", "last", "list", "length", "count", "int", "float", "abs"}
+    | {"round", "min", "max", "sort", "unique", "reverse", "most_frequent", "default", "string"}
+    | {"select", "reject", "selectattr", "rejectattr", "trim", "lower", "upper", "capitalize"}
+    | {"title", "wordcount"}
+)
+_JOINING_FILTERS = frozenset({"join", "replace", "truncate", "sum", "highlight", "sentences"})
+_PICKING_METHODS = frozenset(
+    {"split", "rsplit", "splitlines", "partition", "rpartition", "strip", "lstrip", "rstrip"}
+    | {"lower", "upper", "capitalize", "title", "index", "find", "count", "startswith"}
+    | {"endswith", "isupper", "islower", "isdigit", "items", "keys", "values", "get"}
+)
+_JOINING_METHODS = frozenset({"join", "replace"})
+_METHODS = _PICKING_METHODS | _JOINING_METHODS
+_PICKING_NODES = (
+    *(nodes.Template, nodes.Output, nodes.TemplateData, nodes.If, nodes.Assign, nodes.Name),
+    *(nodes.Getattr, nodes.Getitem, nodes.List, nodes.Tuple, nodes.Dict),
+    *(nodes.Keyword, nodes.CondExpr, nodes.Compare, nodes.Operand, nodes.Test, nodes.And),
+    *(nodes.Or, nodes.UnaryExpr, nodes.Sub, nodes.Div, nodes.FloorDiv),
+)
+
+
+def mixing_of(tree: nodes.Template) -> Mixing:
+    assigned = assigned_names(tree)
+    return max(_mixing(node, assigned) for node in _all_nodes(tree))
+
+
+def assigned_names(tree: nodes.Template) -> frozenset[str]:
+    """With those that Jinja sets itself."""
+    names = {node.name for node in tree.find_all(nodes.Name) if node.ctx != "load"}
+    return frozenset(names | {"loop", "self"})
+
+
+def has_loose_pipes(tree: nodes.Template) -> bool:
+    """Whether the template's own text has pipes that might become part of a separator."""
+    return any(
+        "||||" in node.data or re.search(r"\A\|\|?(?!\|)|(?<!\|)\|\|?\Z", node.data)
+        for node in tree.find_all(nodes.TemplateData)
+    )
+
+
+def printed_expressions(tree: nodes.Template) -> Iterator[tuple[nodes.Expr, bool]]:
+    """Each `{{ ... }}`, and whether no pipe can stand next to what it prints."""
+    for output in tree.find_all(nodes.Output):
+        fence = nodes.TemplateData(" ")
+        first = fence if output is tree.body[0] else None
+        last = fence if output is tree.body[-1] else None
+        parts = [first, *output.nodes, last]
+        for before, part, after in zip(parts, output.nodes, parts[2:], strict=False):
+            if not isinstance(part, nodes.TemplateData):
+                yield part, _text(before)[-1] != "|" and _text(after)[0] != "|"
+
+
+def choices_make_pipes(tree: nodes.Template) -> bool:
+    """Whether a row without pipes may give an answer choice with one. It changes `tree`."""
+    for node in tree.find_all(nodes.TemplateData):
+        if "|" in node.data.replace(SEPARATOR, ""):
+            return True
+    for printed, _ in printed_expressions(tree):
+        # The separator in `{{ options | join("|||") }}` is printed whole, and split at.
+        is_join = isinstance(printed, nodes.Filter) and printed.name == "join"
+        for glue in printed.args[:1] if is_join else ():  # type: ignore[attr-defined]
+            if isinstance(glue, nodes.Const) and isinstance(glue.value, str):
+                glue.value = glue.value.replace(SEPARATOR, "")
+    return mixing_of(tree) is Mixing.ANYTHING
+
+
+def _text(node: nodes.Node | None) -> str:
+    """A pipe stands for what is not known."""
+    return (node.data if isinstance(node, nodes.TemplateData) else "") or "|"
+
+
+def _all_nodes(tree: nodes.Template) -> Iterator[nodes.Node]:
+    yield tree
+    yield from tree.find_all(nodes.Node)
+
+
+def _mixing(node: nodes.Node, assigned: frozenset[str]) -> Mixing:
+    match node:
+        case nodes.Const(value=value) if "|" not in str(value):
+            return Mixing.PIECES
+        case nodes.Filter(name="map", args=[], dyn_args=None):
+            return Mixing.PIECES
+        case nodes.Filter(name="map", args=[nodes.Const(value=name), *_]) | nodes.Filter(name=name):
+            return _by_name(name, _PICKING_FILTERS, _JOINING_FILTERS)
+        case nodes.Call(node=nodes.Getattr(attr=name)):
+            return _by_name(name, _PICKING_METHODS, _JOINING_METHODS)
+        case nodes.Call(node=nodes.Name(name="range" | "zip" as name)) if name not in assigned:
+            return Mixing.PIECES
+        case nodes.For(recursive=False) | nodes.Slice(step=None):
+            return Mixing.PIECES
+        case nodes.Slice() | nodes.Add() | nodes.Mul() | nodes.Concat():
+            return Mixing.JOINS
+        # With other keys, `{"split": text.format}.split(124)` would pass for a harmless call.
+        case nodes.Pair(key=nodes.Const(value=key)) if key not in _METHODS:
+            return Mixing.PIECES
+    return Mixing.PIECES if isinstance(node, _PICKING_NODES) else Mixing.ANYTHING
+
+
+def _by_name(name: object, picking: frozenset[str], joining: frozenset[str]) -> Mixing:
+    if name in picking:
+        return Mixing.PIECES
+    return Mixing.JOINS if name in joining else Mixing.ANYTHING

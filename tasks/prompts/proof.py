@@ -1,0 +1,175 @@
+"""Proves that a template keeps rows, without rendering them.
+
+A row is kept if the output has one separator with visible text before it, or if the template
+fails on a row that has a label. Rows that the proof does not cover are "suspects".
+"""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from jinja2 import Environment, nodes
+
+from .column_tests import ColumnTests, Field, Mask, is_ordinary
+from .pipes import (
+    Mixing,
+    assigned_names,
+    choices_make_pipes,
+    has_loose_pipes,
+    mixing_of,
+    printed_expressions,
+)
+from .prompt import SEPARATOR
+from .renderer import Renderer
+from .rows import match_columns
+
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "gt": operator.gt,
+    "gteq": operator.ge,
+    "lt": operator.lt,
+    "lteq": operator.le,
+}
+_parse = Environment().parse
+
+
+class _Output(NamedTuple):
+    """What is sure of the output so far. A row may be neither before nor after the separator."""
+
+    before_separator: Mask = np.True_
+    after_separator: Mask = np.False_
+    has_input: Mask = np.False_
+
+
+class KeepProof:
+    def __init__(self, renderer: Renderer, schema: pa.Schema) -> None:
+        prompt, self._unlabelled = renderer.prompt, renderer.unlabelled
+        self._tree = tree = _parse(renderer.jinja)
+        self._columns = match_columns(renderer.names, schema.names)
+        self._not_columns = assigned_names(tree) | {"answer_choices"}
+        mixing = mixing_of(tree)
+        self._applies = (
+            mixing is not Mixing.ANYTHING
+            and not has_loose_pipes(tree)
+            and all(is_ordinary(schema.field(name).type) for name in self._columns.values())
+        )
+        # The columns in which a pipe may add a separator, and whether only at a text's edge.
+        self._risks: set[tuple[str, bool]] = set()
+        any_pipe_is_a_risk = False
+        for printed, is_fenced in printed_expressions(tree):
+            if field := self._field(printed):
+                self._risks |= set() if is_fenced else {(field[0], True)}
+            elif not isinstance(printed, nodes.Const):
+                any_pipe_is_a_risk |= mixing is Mixing.JOINS or not is_fenced
+        if any_pipe_is_a_risk:
+            self._risks = {(column, False) for column in self._columns.values()}
+            if (choices := prompt.template.answer_choices) and choices_make_pipes(_parse(choices)):
+                self._applies = False
+
+    def suspects(self, tests: ColumnTests) -> Mask:
+        if not self._applies:
+            return np.True_
+        output = self._follow(self._tree.body, _Output(), tests)
+        kept = output.after_separator & output.has_input
+        for column, at_edge in self._risks:
+            kept = kept & ~tests.may_hold_pipe(column, at_edge=at_edge)
+        for name, mark in self._unlabelled:
+            if name in self._columns:
+                is_mark = functools.partial(operator.eq, mark)
+                kept = kept & tests.decide((self._columns[name],), is_mark)[1]
+        return ~kept
+
+    def _follow(self, body: Sequence[nodes.Node], output: _Output, tests: ColumnTests) -> _Output:
+        for node in body:
+            if isinstance(node, nodes.Output):
+                output = self._print(node.nodes, output, tests)
+            elif not _has_separator(node) and not _needs_input(output):
+                continue
+            elif isinstance(node, nodes.If):
+                output = self._branch([node, *node.elif_], node.else_, output, tests)
+            elif _has_separator(node):
+                output = _Output(np.False_)
+        return output
+
+    def _branch(
+        self, cases: list[nodes.If], otherwise: list[nodes.Node], start: _Output, tests: ColumnTests
+    ) -> _Output:
+        if not cases:
+            return self._follow(otherwise, start, tests)
+        true, false = self._decide(cases[0].test, tests)
+        taken = self._follow(cases[0].body, start, tests)
+        passed = self._branch(cases[1:], otherwise, start, tests)
+        return _Output(*((a | false) & (b | true) for a, b in zip(taken, passed, strict=True)))
+
+    def _print(self, parts: list[nodes.Expr], output: _Output, tests: ColumnTests) -> _Output:
+        before, after, has_input = output
+        for part in parts:
+            if isinstance(part, nodes.TemplateData | nodes.Const):
+                text = part.data if isinstance(part, nodes.TemplateData) else str(part.value)
+                head, *rest = text.split(SEPARATOR)
+                if head.strip():
+                    has_input = has_input | before
+                for _ in rest:
+                    before, after = np.False_, before
+        # Text is cheaper to look at than fields, which are mostly not needed.
+        for part in parts:
+            if isinstance(part, nodes.TemplateData) and SEPARATOR in part.data:
+                break
+            if (field := self._field(part)) and (output.before_separator & ~has_input).any():
+                has_input = has_input | (output.before_separator & tests.surely_visible(field))
+        return _Output(before, after, has_input)
+
+    def _decide(self, test: nodes.Node, tests: ColumnTests) -> tuple[Mask, Mask]:
+        """Where a condition is surely true, and where it is surely false."""
+        holds: Callable[[Any], object] = bool
+        match test:
+            case nodes.Not(node=inner):
+                true, false = self._decide(inner, tests)
+                return false, true
+            case nodes.And(left=left, right=right) | nodes.Or(left=left, right=right):
+                a, b = self._decide(left, tests), self._decide(right, tests)
+                if isinstance(test, nodes.And):
+                    return a[0] & b[0], a[1] | b[1]
+                return a[0] | b[0], a[1] & b[1]
+            case nodes.Compare(ops=[nodes.Operand(op=name, expr=other)]) if name in _COMPARISONS:
+                if (value := _constant(other)) is None:
+                    return np.False_, np.False_
+                test, holds = test.expr, lambda cell: _COMPARISONS[name](cell, value)
+        if isinstance(test, nodes.Filter) and test.name == "length":
+            if field := self._field(test.node):
+                return tests.decide_by_length(field, holds)
+        elif field := self._field(test):
+            return tests.decide(field, holds)
+        return np.False_, np.False_
+
+    def _field(self, node: nodes.Node | None) -> Field | None:
+        match node:
+            case nodes.Name(name=name) if name in self._columns and name not in self._not_columns:
+                return (self._columns[name],)
+            case (
+                nodes.Getattr(node=owner, attr=key)
+                | nodes.Getitem(node=owner, arg=nodes.Const(value=str(key)))
+            ) if not hasattr(dict, key) and (field := self._field(owner)):
+                return (*field, key)
+        return None
+
+
+def _needs_input(output: _Output) -> bool:
+    return bool((output.before_separator & ~output.has_input).any())
+
+
+def _has_separator(node: nodes.Node) -> bool:
+    return any(SEPARATOR in text.data for text in node.find_all(nodes.TemplateData))
+
+
+def _constant(node: nodes.Expr) -> Any:
+    match node:
+        case nodes.Const(value=value):
+            return value
+        case nodes.Neg(node=nodes.Const(value=int(value))):
+            return -value
+    return None
