@@ -1,7 +1,10 @@
 """Random access to one split."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import astuple
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import numpy.typing as npt
@@ -11,9 +14,13 @@ from ..errors import SourceError
 from .arrow_file import ArrowFile
 from .columns import Column, plan_columns
 from .facts import Repairs
+from .gather import Gatherer
 from .records import digest
 
 _BATCHES_PER_MAP = 32
+# Opening a batch costs as much as gathering this many rows, and gathering has a fixed cost too.
+_ROWS_WORTH_A_BATCH = 16
+_FEW_BATCHES = 2
 
 
 class Rows:
@@ -24,12 +31,13 @@ class Rows:
     """
 
     def __init__(self, origin: str, files: Sequence[ArrowFile], repairs: Repairs) -> None:
-        self._origin = origin
+        self._origin, self._files = origin, files
         self._schema = files[0].schema()
         if any(file.schema() != self._schema for file in files[1:]):
             raise SourceError(f"{origin}: the files differ in columns or types. Save them alike.")
         self._columns = plan_columns(origin, self._schema, repairs)
         self._batches = [(file, offset) for file in files for offset in file.offsets]
+        self._first_batches = np.cumsum([0, *(len(file.offsets) for file in files)])
         self._starts = np.cumsum([0, *(length for file in files for length in file.lengths)])
 
         self.columns: tuple[str, ...] = tuple(self._columns)
@@ -54,7 +62,8 @@ class Rows:
             for number, batch in zip(numbers, self._load(numbers, chosen), strict=True):
                 offset = int(self._starts[number])
                 pieces.append(batch[max(start - offset, 0) : stop - offset])
-        return self._repair(self._join(pieces, chosen), chosen, range(start, stop))
+        table = pa.Table.from_batches(pieces, self._schema_of(chosen))
+        return self._repair(table, chosen, range(start, stop))
 
     def take(self, indices: npt.ArrayLike, columns: Iterable[str] | None = None) -> pa.Table:
         """The rows at `indices`, in that order. Only those rows are read and copied."""
@@ -68,15 +77,12 @@ class Rows:
             return _without_columns(len(rows))
         order = np.argsort(rows, kind="stable")
         ascending = rows[order]
-        batch_of_row = self._batch_of(ascending)
-        numbers, firsts = np.unique(batch_of_row, return_index=True)
-        within = _as_arrow(ascending - self._starts[batch_of_row])
-        bounds = [*firsts.tolist(), len(rows)]
-        pieces = [
-            batch.take(within[bounds[position] : bounds[position + 1]])
-            for position, batch in enumerate(self._load(numbers.tolist(), chosen))
-        ]
-        table = self._join(pieces, chosen).take(_as_arrow(np.argsort(order)))
+        batches = self._batch_of(ascending)
+        within = ascending - self._starts[batches]
+        pieces = []
+        for number, part in _runs(np.searchsorted(self._first_batches, batches, "right") - 1):
+            pieces += self._take_from_file(number, batches[part], within[part], chosen)
+        table = pa.Table.from_batches(pieces).take(_as_arrow(np.argsort(order)))
         return self._repair(table, chosen, rows)
 
     def has_nulls(self, columns: Iterable[str]) -> bool:
@@ -87,6 +93,24 @@ class Rows:
     def audio(self, row_number: int) -> np.ndarray:
         """A speech dataset's clip at normal speed, as mono float32 samples at 16 kHz."""
         raise SourceError(f"{self._origin} has no audio. Name a manifest: source in the sheet.")
+
+    def _take_from_file(
+        self, number: int, batches: np.ndarray, within: np.ndarray, chosen: dict[str, Column]
+    ) -> list[pa.RecordBatch]:
+        gatherer = self._gatherers[number]
+        opened = 1 + np.count_nonzero(batches[1:] != batches[:-1])
+        if gatherer.knows_types and opened > _FEW_BATCHES + len(within) // _ROWS_WORTH_A_BATCH:
+            positions = [column.position for column in chosen.values()]
+            with self._reading(self._files[number]):
+                arrays = gatherer.take(batches - self._first_batches[number], within, positions)
+            return [pa.RecordBatch.from_arrays(arrays, schema=self._schema_of(chosen))]
+        parts = dict(_runs(batches))
+        loaded = zip(self._load(parts, chosen), parts.values(), strict=True)
+        return [batch.take(_as_arrow(within[part])) for batch, part in loaded]
+
+    @cached_property
+    def _gatherers(self) -> list[Gatherer]:
+        return [Gatherer(file, self._schema) for file in self._files]
 
     def _choose(self, columns: Iterable[str] | None) -> dict[str, Column]:
         if columns is None:
@@ -102,22 +126,26 @@ class Rows:
         mapped_file = None
         for count, number in enumerate(numbers):
             file, offset = self._batches[number]
-            try:
+            with self._reading(file):
                 # Mapping afresh lets go of the pages that a wide `take` has passed.
                 if file is not mapped_file or count % _BATCHES_PER_MAP == 0:
                     mapped_file, buffer = file, file.map()
                 message = pa.ipc.read_message(buffer.slice(offset))
                 batch = pa.ipc.read_record_batch(message, self._schema)
-            except (OSError, EOFError, IndexError, pa.ArrowInvalid) as error:
-                raise SourceError(
-                    f"{file.path}: the copy of {self._origin} is gone or damaged ({error}). "
-                    "Delete it and run again."
-                ) from error
             yield batch.select(positions)
 
-    def _join(self, pieces: list[pa.RecordBatch], chosen: dict[str, Column]) -> pa.Table:
-        fields = [self._schema.field(column.position) for column in chosen.values()]
-        return pa.Table.from_batches(pieces, pa.schema(fields))
+    @contextmanager
+    def _reading(self, file: ArrowFile) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, EOFError, IndexError, ValueError) as error:
+            raise SourceError(
+                f"{file.path}: the copy of {self._origin} is gone or damaged ({error}). "
+                "Delete it and run again."
+            ) from error
+
+    def _schema_of(self, chosen: dict[str, Column]) -> pa.Schema:
+        return pa.schema([self._schema.field(column.position) for column in chosen.values()])
 
     def _repair(
         self, table: pa.Table, chosen: dict[str, Column], rows: range | npt.NDArray[np.int64]
@@ -129,6 +157,12 @@ class Rows:
             for column, values in zip(chosen.values(), table.columns, strict=True)
         ]
         return pa.Table.from_arrays(arrays, names=list(chosen))
+
+
+def _runs(ascending: np.ndarray) -> Iterator[tuple[int, slice]]:
+    """Each distinct value, and where it is."""
+    bounds = [0, *(np.flatnonzero(ascending[1:] != ascending[:-1]) + 1).tolist(), len(ascending)]
+    return ((int(ascending[start]), slice(start, stop)) for start, stop in pairwise(bounds))
 
 
 def _has_nulls(array: pa.Array) -> bool:
