@@ -74,7 +74,7 @@ class Source:
 
             return count_clips(files[stored], self.speech.options)
         if files:
-            from .local import count_rows
+            from .copies import count_rows
 
             return sum(map(count_rows, files[stored]))
         return dict(self.official_sizes)[stored] if self.official_sizes else len(self.open(split))
@@ -104,7 +104,7 @@ class Source:
         return self.hub.is_downloaded(stored)
 
     def open(self, split: str) -> "Rows":
-        from .local import arrow_copy
+        from .copies import arrow_copy
         from .rows import Rows
 
         files = self._files()

@@ -14,9 +14,9 @@ from ..progress import progress
 from ..speech.audio import load_audio
 from ..speech.manifest import Entry, Manifest, Variant, read_manifests
 from ..speech.options import SAMPLE_RATE, SpeechOptions
+from .copies import content_hash, kept_copy, write_batches
 from .facts import Repairs
-from .json_shape import Shape
-from .local import content_hash, kept_copy, write_batches
+from .formats.json_shape import Shape
 from .records import digest, recall, record_path, remember
 from .rows import Rows
 from .speech import Speech

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from promptmix.errors import SourceError
-from promptmix.sources import batching
+from promptmix.sources.formats import batching
 
 
 def everything(rows):

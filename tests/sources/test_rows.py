@@ -1,4 +1,5 @@
 import os
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from promptmix.errors import SourceError
-from promptmix.sources import describe_source, local
+from promptmix.sources import copies, describe_source
 
 TABLE = pa.table({"n": range(300), "words": [[str(n)] * (n % 3) for n in range(300)]})
 
@@ -32,6 +33,54 @@ def test_read_is_a_slice(rows, start, stop):
 def test_take_keeps_order_and_repeats(rows, indices):
     expected = TABLE.to_pylist()
     assert rows.take(indices).to_pylist() == [expected[index] for index in indices]
+
+
+def random_value(kind, rng):
+    if pa.types.is_null(kind) or rng.random() < 0.04:
+        return None
+    if pa.types.is_struct(kind):
+        return {field.name: random_value(field.type, rng) for field in kind}
+    if pa.types.is_map(kind):
+        return [("key", 1)] * rng.randrange(2)
+    if pa.types.is_nested(kind):
+        return [random_value(kind.value_type, rng) for _ in range(rng.choice([0, 0, 1, 11]))]
+    if pa.types.is_boolean(kind):
+        return rng.random() < 0.5
+    return rng.randrange(100) if pa.types.is_primitive(kind) else "é" * rng.choice([0, 0, 1, 9])
+
+
+INNER = pa.struct({"flags": pa.list_(pa.bool_()), "none": pa.null(), "text": pa.large_string()})
+USUAL = [pa.string(), pa.null(), pa.int8(), pa.bool_(), pa.float64(), pa.binary(), pa.date32()]
+USUAL += [INNER, pa.large_list(INNER), pa.list_(pa.list_(pa.string()))]
+
+
+@pytest.mark.parametrize("kinds", [USUAL, [pa.map_(pa.string(), pa.int8()), *USUAL]])
+def test_scattered_rows_of_any_type_are_those_that_were_written(tmp_path, kinds):
+    rng = random.Random(0)
+    columns = [pa.array([random_value(kind, rng) for _ in range(400)], kind) for kind in kinds]
+    table = pa.table(columns, names=[f"c{n}" for n in range(len(kinds))])
+    for shard, (part, size) in enumerate([(table[:60], 1), (table[60:], 19)]):
+        pq.write_table(part, tmp_path / f"train-{shard}-of-2.parquet", row_group_size=size)
+    rows = describe_source("mine", None, ".", tmp_path).open("train")
+
+    for _ in range(60):
+        indices = rng.choices(range(400), k=rng.choice([1, 9, 40, 900]))
+        names = sorted(rng.sample(table.column_names, 4), key=table.column_names.index)
+        taken = rows.take(indices, names)
+        taken.validate(full=True)
+        assert taken.to_pylist() == table.select(names).take(indices).to_pylist()
+
+
+@pytest.mark.parametrize("damage", [lambda old: old[: len(old) // 2], lambda old: bytes(len(old))])
+@pytest.mark.parametrize("indices", [[299], range(0, 300, 20)])
+def test_a_copy_that_is_damaged_while_in_use_is_named(tmp_path, empty_home, damage, indices):
+    pq.write_table(TABLE, tmp_path / "a.parquet", row_group_size=7)
+    rows = describe_source("mine", None, "a.parquet", tmp_path).open("train")
+    [file] = empty_home.rglob("*.arrow")
+    file.write_bytes(damage(file.read_bytes()))
+
+    with pytest.raises(SourceError, match="gone or damaged"):
+        rows.take(indices)
 
 
 @pytest.mark.parametrize("index", [-1, 300])
@@ -70,8 +119,8 @@ def test_a_large_file_is_read_again_only_after_it_changes(rows_of, tmp_path, mon
     first = rows_of("a.csv", "text\n" + "a" * 2**21).fingerprint
     source = describe_source("mine", None, "a.csv", tmp_path)
     with monkeypatch.context() as patch:
-        patch.delattr(local.hashlib, "file_digest")
-        patch.delattr(local, "_convert")
+        patch.delattr(copies.hashlib, "file_digest")
+        patch.delattr(copies, "_convert")
         assert source.open("train").fingerprint == first
 
     stat = (tmp_path / "a.csv").stat()

@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import SourceError
-from ..tables import MAX_COLUMNS
+from ...errors import SourceError
+from ...tables import MAX_COLUMNS
 from .batching import batched
 
 MAX_DEPTH = 32

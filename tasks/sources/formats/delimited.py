@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ..errors import SourceError
-from ..tables import Table, read_table
+from ...errors import SourceError
+from ...tables import Table, read_table
 from .batching import batched
 
 # Not 007 or +1, which would print differently. 1.0 is how pandas writes 1 in a column with gaps.

@@ -13,7 +13,7 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..errors import SourceError
+from ...errors import SourceError
 from .batching import BATCH_BYTES, BATCH_ROWS
 
 _SAMPLED_ROWS = 64

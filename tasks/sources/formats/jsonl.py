@@ -11,8 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import SourceError
-from ..tables import read_lines
+from ...errors import SourceError
+from ...tables import read_lines
 from .json_shape import KINDS, TOO_DEEP, Shape
 
 

@@ -19,7 +19,7 @@ _SHOW_PROGRESS_BYTES = 2**25
 
 def count_rows(path: Path) -> int:
     if path.suffix.lower() == ".parquet":
-        from .parquet import count_parquet
+        from .formats.parquet import count_parquet
 
         return count_parquet(path)
     return sum(arrow_copy(path).lengths)
@@ -64,9 +64,9 @@ def content_hash(path: Path) -> str:
 
 
 def _convert(path: Path, target: Path) -> None:
-    from .delimited import read_delimited
-    from .jsonl import read_jsonl
-    from .parquet import read_parquet
+    from .formats.delimited import read_delimited
+    from .formats.jsonl import read_jsonl
+    from .formats.parquet import read_parquet
 
     read = {"parquet": read_parquet, "jsonl": read_jsonl}.get(format_of(path), read_delimited)
     batches = read(path)
