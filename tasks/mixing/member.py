@@ -1,6 +1,7 @@
 """The tasks of a mixture, each read from the store if it is there and else made on demand."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, cached_property
@@ -37,6 +38,21 @@ class Member:
     def columns(self) -> tuple[str, ...]:
         """Its export columns."""
         return tuple(export_columns(feature_schema(self.task).empty_table()).column_names)
+
+    def examples_of(self, rows: range) -> range:
+        """The indices of the examples that a run of source rows gives."""
+        ends = [self._examples_before(rows.start), self._examples_before(rows.stop)]
+        return range(*(self.split.starts[ends] if isinstance(self.split, TwinSplit) else ends))
+
+    def _examples_before(self, row: int) -> int:
+        if (stored := self.stored) is None:
+            return int(self.lazy.kept.before(np.array([row]))[0])
+        # Only dropped rows set an example's index apart from its row.
+        dropped = len(self.lazy.rows) - len(stored)
+        return bisect_left(
+            *(range(len(stored)), row, max(0, row - dropped), min(row, len(stored))),
+            key=lambda index: stored.take(np.array([index]), ["row"])["row"][0].as_py(),
+        )
 
     def fault_columns(self, wanted: Fault) -> tuple[str, ...]:
         """What `faults` needs of the examples."""

@@ -32,19 +32,23 @@ class MixtureOrder:
         *,
         text_only: bool = False,
         skip_failing_rows: bool = False,
+        runs: Sequence[range] | None = None,
     ) -> None:
+        """`runs` are the indices to draw from in each member. By default, all are."""
         self.members = tuple(members)
         self.seed, self.split, self.epoch_count = seed, members[0].lazy.name, epochs
         self.log, self.text_only, self.skips_failing_rows = log, text_only, skip_failing_rows
         self.has_speech = any(member.task.is_speech for member in members)
         self.sizes = np.array([len(member.split) for member in members])
+        runs = runs or [range(size) for size in self.sizes]
+        self._firsts, self._counts = np.array([(run.start, len(run)) for run in runs]).T
         if epochs is None:
             self.length = None
             self._weights = [max(1, round(share / sum(shares) * _PARTS)) for share in shares]
         else:
             # To end together, the tasks have to be drawn by their sizes.
-            self.length = epochs * int(self.sizes.sum())
-            self._weights = self.sizes.tolist()
+            self.length = epochs * int(self._counts.sum())
+            self._weights = self._counts.tolist()
         self._interleaving = Interleaving(self._weights, seed, self.length)
         keys = [derive_key("examples", seed, member.task.name) for member in members]
         self._keys = np.array(keys, np.uint64)
@@ -118,15 +122,15 @@ class MixtureOrder:
     def locate(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
         """For each of some ascending positions: its member, and the index of its example there."""
         tasks, draws = self._draws(positions)
-        sizes = self.sizes[tasks]
+        sizes = self._counts[tasks]
         epochs, within = np.divmod(draws, sizes)
         keys = scramble(self._keys[tasks] ^ scramble(epochs.astype(np.uint64)))
-        return tasks, permute(within, sizes, keys)
+        return tasks, self._firsts[tasks] + permute(within, sizes, keys)
 
     def epochs(self, positions: range) -> np.ndarray:
         """For each position: how often its member has given all its examples before."""
         tasks, draws = self._draws(positions)
-        return np.asarray(draws // self.sizes[tasks])
+        return np.asarray(draws // self._counts[tasks])
 
     def _draws(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
         if positions.stop >= 2**63:
