@@ -7,6 +7,7 @@ they occur there, and a few are new. So no phrase repeats, and the vocabulary ke
 import functools
 import json
 import math
+import shutil
 import string
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -16,9 +17,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from measure import real_datasets
+from measure import PROMPTMIX, measure, real_datasets
 
 import promptmix
+from promptmix import settings
 
 NEW_WORDS = 0.015
 ROW_GROUP = 1000
@@ -31,7 +33,17 @@ WORDS = {
 }
 
 
-def grow_t0_train(folder: Path, fraction: float) -> None:
+def grown_t0_train(root: Path, fraction: float) -> dict[str, Path]:
+    """The environment for that fraction, whose rows are generated unless `root` has them."""
+    data, home = (root / str(fraction) / name for name in ("data", "home"))
+    if not home.exists():
+        measure([*PROMPTMIX, "fetch", "-e", "t0"])
+        _grow(data, fraction)
+        shutil.copytree(settings.home(), home, ignore=shutil.ignore_patterns("store", "rows"))
+    return {"PROMPTMIX_HOME": home, "PROMPTMIX_DATA": data}
+
+
+def _grow(folder: Path, fraction: float) -> None:
     """Fills a folder for PROMPTMIX_DATA. The datasets that T0 is scored on stay as they are."""
     facts = json.loads((real_datasets().parent / "dataset_facts.json").read_text())
     labels = {task.dataset.label for task in promptmix.load("t0").mixtures["t0_train"].tasks}

@@ -3,15 +3,12 @@
 import argparse
 import json
 import resource
-import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from grown_datasets import grow_t0_train
+from grown_datasets import grown_t0_train
 from measure import PROMPTMIX, measure
-
-from promptmix import settings
 
 OPEN_FILES = 1024
 # Each prints the seconds to its first batch, then its examples per CPU-second and input padding.
@@ -30,8 +27,8 @@ print(json.dumps([first, (counts.examples - before) / seconds, padding]))
 """
 SEQIO = """
 import json, os, sys, time
-start = time.perf_counter()
 import promptmix.t0, seqio
+start = time.perf_counter()
 seqio.add_global_cache_dirs(sys.argv[1:])
 batches = seqio.get_dataset(
     "t0_train", {"inputs": 1024, "targets": 256}, seqio.EncDecFeatureConverter(pack=True),
@@ -60,7 +57,6 @@ def steps(cache: Path) -> dict[str, list[object]]:
         "cache": [*PROMPTMIX, "cache", *on_t0, "--out", cache],
         "stream": [sys.executable, "-c", STREAM],
         "seqio-cached": [sys.executable, "-c", SEQIO, cache],
-        "seqio-uncached": [sys.executable, "-c", SEQIO],
     }
 
 
@@ -83,14 +79,12 @@ def disk(folder: Path) -> str:
     return f"{folder.name}: {sum(sizes) / 1e9:.2f} GB in {len(sizes):,} files"
 
 
-def run(folder: Path, fraction: float, wanted: list[str]) -> None:
-    data, home, cache = folder / "data", folder / "home", folder / "cache"
-    if not home.exists():
-        grow_t0_train(data, fraction)
-        shutil.copytree(settings.home(), home, ignore=shutil.ignore_patterns("store", "rows"))
+def run(root: Path, fraction: float, wanted: list[str]) -> None:
+    env = grown_t0_train(root, fraction)
+    data, home = env["PROMPTMIX_DATA"], env["PROMPTMIX_HOME"]
+    cache = home.with_name("cache")
     print(f"{fraction:g} of t0_train", flush=True)
     for name in wanted:
-        env = {"PROMPTMIX_HOME": home, "PROMPTMIX_DATA": data}
         # `check` exits with 1 on finding the errors that T0's mixture has.
         usage = measure(steps(cache)[name], env, exit_codes=(0, 1) if name == "check" else (0,))
         print(
@@ -108,10 +102,9 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="work in this folder, and go on from what it has")
     arguments = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
-    measure([*PROMPTMIX, "fetch", "-e", "t0"])
     for fraction in arguments.fractions:
         with tempfile.TemporaryDirectory() as scratch:
-            run(Path(arguments.keep or scratch, str(fraction)), fraction, arguments.steps)
+            run(Path(arguments.keep or scratch), fraction, arguments.steps)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -58,12 +59,18 @@ def train(
     ] = Schedule.micro_batch_size,
     inputs_length: Annotated[
         int | None,
-        _count(f"Input tokens in a row; a longer input is cut. [default: {Recipe.inputs_length}]"),
+        _count(f"Input tokens of an example; more are cut. [default: {Recipe.inputs_length}]"),
     ] = None,
     targets_length: Annotated[
         int | None,
-        _count(
-            f"Target tokens in a row; a longer target is cut. [default: {Recipe.targets_length}]"
+        _count(f"Target tokens of an example; more are cut. [default: {Recipe.targets_length}]"),
+    ] = None,
+    row_lengths: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N,N",
+            help="Input and target tokens in a packed row, such as 1280,320. Longer rows may hold "
+            "less padding: see `plan --padding`. [default: those of an example]",
         ),
     ] = None,
     pack: Annotated[
@@ -122,6 +129,16 @@ def train(
     eval_limit: Annotated[
         int, _count("Examples for each dataset's validation loss, and of each --eval task.")
     ] = Schedule.eval_limit,
+    workers: Annotated[
+        int, _count("Processes that make batches ahead, for each that trains. 0 is none.", 0)
+    ] = Schedule.workers,
+    skip_failing_rows: Annotated[
+        bool,
+        typer.Option(
+            "--skip-failing-rows",
+            help="Where a template fails on a row, use the task's next row, and count it.",
+        ),
+    ] = False,
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
@@ -151,12 +168,15 @@ def train(
         dropout=dropout,
         seed=seed,
         mixed_precision=mixed_precision,
+        row_lengths=_two_lengths(row_lengths) if row_lengths else None,
     )
     loaded, folder = load_experiment(experiment), local_folder(out)
     select_tasks(loaded, [name])  # Refuses a mixture without tasks.
     eval_tasks = tuple(select_tasks(loaded, eval_names or ()))
     schedule = Schedule(
-        steps, micro_batch_size, save_every, keep, eval_every, eval_tasks, eval_limit
+        *(steps, micro_batch_size, save_every, keep, eval_every, eval_tasks, eval_limit),
+        workers=workers,
+        skip_failing_rows=skip_failing_rows,
     )
     from ..training import run
 
@@ -171,6 +191,12 @@ def train(
         )
     elif state:
         _print_summary(state, out)
+
+
+def _two_lengths(text: str) -> list[int]:
+    if not (match := re.fullmatch(r"\s*(\d{1,9})\s*,\s*(\d{1,9})\s*", text)):
+        raise typer.BadParameter("give two numbers, such as 1280,320.", param_hint="--row-lengths")
+    return list(map(int, match.groups()))
 
 
 def _print_summary(state: State, out: str) -> None:
@@ -190,6 +216,8 @@ def _print_summary(state: State, out: str) -> None:
     )
     if counts["overflow"]:
         say(f"Packing had no room for {counted(counts['overflow'], 'example')}.")
+    if failing := counts.get("failing_rows"):
+        say(f"{counted(failing, 'example')} took the place of a row on which the template fails.")
     if state.evaluations and state.evaluations[-1].scalars():
         ends = {item.step: item.scalars() for item in (state.evaluations[0], state.evaluations[-1])}
         print_table(

@@ -1,13 +1,14 @@
 """The examples at a run of a mixture's positions, read together and in bounded memory."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..errors import SourceError, TemplateError
 from ..examples.formats import Format
@@ -36,6 +37,11 @@ class Block:
     def table(self) -> pa.Table:
         """An example for each position."""
         return self.examples.take(self.places)
+
+    def sizes(self, sides: Iterable[str]) -> np.ndarray:
+        """For each position, the length of each side."""
+        lengths = [pc.list_value_length(self.examples[side]).to_numpy() for side in sides]
+        return np.asarray(np.stack(lengths, axis=1)[self.places], np.int64)
 
 
 class _Part(NamedTuple):

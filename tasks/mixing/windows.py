@@ -1,13 +1,12 @@
 """A mixture as rows of packed examples, any of which can be read directly."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..randomness import derive_key, permute
 from .blocks import Block, BlockReader
@@ -45,6 +44,19 @@ class WindowSize:
     rows: int
 
 
+def window_size(
+    first: Callable[[int], tuple[np.ndarray, np.ndarray]], room: np.ndarray
+) -> WindowSize:
+    """`first(n)` gives the sizes and the tasks of the first n examples."""
+    sizes, tasks = first(BLOCK)
+    rows_per_block = BLOCK * (sizes / room).max(axis=1).mean()
+    examples = BLOCK * min(_MOST_BLOCKS, math.ceil(_ROWS_AIMED_AT / rows_per_block))
+    if examples > BLOCK:
+        sizes, tasks = first(examples)
+    tasks = np.unique(tasks, return_inverse=True)[1]
+    return WindowSize(examples, rows_per_window(sizes, tasks, room))
+
+
 class Windows:
     def __init__(
         self,
@@ -56,7 +68,8 @@ class Windows:
     ) -> None:
         """`lengths` are the most that an example has on each side, and `row_lengths` a row."""
         self._order, self._pack = order, pack
-        self._reader = BlockReader(order, columns, lengths)
+        self._new_reader = partial(BlockReader, order, columns, lengths)
+        self._reader = self._new_reader()
         self._sides, self._room = list(row_lengths), np.array(list(row_lengths.values()))
         # Set where other processes of this machine read the same windows.
         self.shared: SharedWork | None = None
@@ -87,14 +100,12 @@ class Windows:
         return self._order.length and -(-self._order.length // self.size.examples)
 
     def _measure(self) -> WindowSize:
-        block = self._reader.read(self._positions(0, BLOCK))
-        rows_per_block = BLOCK * (self._sizes(block) / self._room).max(axis=1).mean()
-        examples = BLOCK * min(_MOST_BLOCKS, math.ceil(_ROWS_AIMED_AT / rows_per_block))
-        if examples > BLOCK:
-            block = self._reader.read(self._positions(0, examples))
-        self._first = block
-        tasks = np.unique(block.members, return_inverse=True)[1]
-        return WindowSize(examples, rows_per_window(self._sizes(block), tasks, self._room))
+        def first(examples: int) -> tuple[np.ndarray, np.ndarray]:
+            # A reader reports each fault once, and this block may never be delivered.
+            self._first = self._new_reader().read(self._positions(0, examples))
+            return self._first.sizes(self._sides), self._first.members
+
+        return window_size(first, self._room)
 
     def _positions(self, number: int, size: int) -> range:
         stop = (number + 1) * size
@@ -107,7 +118,7 @@ class Windows:
         placed, row_starts = np.arange(len(positions)), np.arange(len(positions) + 1)
         if self._pack:
             rows = self.size.rows
-            assignment = first_fit(self._sizes(block), self._room, rows)
+            assignment = first_fit(block.sizes(self._sides), self._room, rows)
             if positions.stop == self._order.length:
                 rows = int(assignment.max()) + 1
             assignment = fill_empty_rows(assignment, rows)
@@ -119,8 +130,3 @@ class Windows:
             placed = placed[np.argsort(shuffled, kind="stable")]
         examples, overflow = block.examples.take(block.places[placed]), len(positions) - len(placed)
         return Window(examples, row_starts, block.replaced[placed], overflow, block.report)
-
-    def _sizes(self, block: Block) -> np.ndarray:
-        """For each position, the length of each side."""
-        sides = [pc.list_value_length(block.examples[side]).to_numpy() for side in self._sides]
-        return np.stack(sides, axis=1).astype(np.int64)[block.places]

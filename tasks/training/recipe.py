@@ -31,12 +31,21 @@ class Recipe:
     seed: int = 0
     # "no" or "bf16". None: as `accelerate` was configured.
     mixed_precision: str | None = None
+    # Of the inputs and the targets in a packed row. None: those of one example.
+    row_lengths: list[int] | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.learning_rate < math.inf:
             raise TrainingError(f"--learning-rate is {self.learning_rate}, but must be above 0.")
         if not 0 <= self.dropout < 1:
             raise TrainingError(f"--dropout is {self.dropout}, but must be from 0 to below 1.")
+        if self.row_lengths and not self.pack:
+            raise TrainingError("--row-lengths is for packed rows. Leave it out, or use --pack.")
+        if any(self.lengths_of_row[side] < length for side, length in self.lengths.items()):
+            raise TrainingError(
+                f"--row-lengths must hold one example: make it {self.inputs_length},"
+                f"{self.targets_length} or more, or lower --inputs-length and --targets-length."
+            )
 
     @classmethod
     def from_preset(cls, preset: str | None, **chosen: Any) -> "Recipe":
@@ -47,6 +56,10 @@ class Recipe:
     @property
     def lengths(self) -> dict[str, int]:
         return {"inputs": self.inputs_length, "targets": self.targets_length}
+
+    @property
+    def lengths_of_row(self) -> dict[str, int]:
+        return dict(zip(self.lengths, self.row_lengths or self.lengths.values(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,9 @@ class Schedule:
     eval_every: int = 500
     eval_tasks: tuple[TaskSpec, ...] = ()
     eval_limit: int = 128
+    # Processes that make batches ahead, for each one that trains.
+    workers: int = 1
+    skip_failing_rows: bool = False
 
     def saves(self, step: int) -> bool:
         return step == self.steps or step % self.save_every == 0

@@ -1,18 +1,24 @@
 """Fine-tunes a model on a mixture, from its start or from the latest checkpoint."""
 
+import functools
 import logging
 import sys
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import asdict, astuple, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 
+from ..errors import PromptmixError
 from ..experiment.rates import task_shares
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment, MixtureSpec, refuse_speech
-from ..mixing.batches import BatchStream
+from ..jobs import prefetched
+from ..mixing.batches import BatchStream, MadeBatch
+from ..mixing.blocks import try_sample
 from ..mixing.layouts import BatchCounts
 from ..mixing.order import MixtureOrder
 from ..mixing.saved_position import some
@@ -22,6 +28,7 @@ from .errors import TrainingError
 from .folder import RunFolder
 from .learner import Learner
 from .log import Log
+from .loss import Batch
 from .model import Trainee
 from .processes import join_processes, on_first
 from .recipe import Recipe, Schedule
@@ -86,7 +93,7 @@ class _Run:
         encoder = load_encoder(mixture.tasks[0].vocabulary)
         checkpoints = on_first(accelerator, self._folder.checkpoints)
         mixture = on_first(accelerator, lambda: self._settle_twins(mixture, checkpoints))
-        # A model that does not fit is refused before the long work of preparing.
+        # A model that does not fit is refused before the long work of copying the rows.
         trainee = None if checkpoints else Trainee.open(model, encoder, recipe.dropout)
         order = self._open_order(mixture)
         if checkpoints:
@@ -101,11 +108,15 @@ class _Run:
         learner = Learner(trainee, recipe, self._micro_batch_size, accelerator)
         if checkpoints:
             learner.restore_optimizer(checkpoints[-1])
-        state.micro_batch_size = self._micro_batch_size
+        state.micro_batch_size, self._saved_step = self._micro_batch_size, state.step
         shard = (accelerator.process_index, accelerator.num_processes)
         stream = BatchStream(
-            order, recipe.batch_size, recipe.lengths, recipe.pack, state.step, shard
+            *(order, recipe.batch_size, recipe.lengths, recipe.pack, state.step, shard),
+            row_lengths=recipe.lengths_of_row,
         )
+        stream.share_among(schedule.workers)
+        numbers = range(schedule.steps - state.step)
+        batches = stack.enter_context(prefetched(stream.make, numbers, schedule.workers))
 
         def begin() -> None:
             log = Log(self._folder.tensorboard, state.step, schedule.steps)
@@ -118,7 +129,10 @@ class _Run:
 
         on_first(accelerator, begin)
         while state.step < schedule.steps:
-            self._step(state, stream, learner)
+            batch, counts = self._next_batch(batches, state, learner)
+            if accelerator.is_main_process:
+                stream.deliver(batch)
+            self._step(state, batch.features, counts, learner)
         return state
 
     def _settle_twins(self, mixture: MixtureSpec, checkpoints: list[Path]) -> MixtureSpec:
@@ -143,16 +157,15 @@ class _Run:
         return whole if twins else mixture
 
     def _open_order(self, mixture: MixtureSpec) -> MixtureOrder:
-        """The first process fills the store, and the others then find everything there."""
-        opened = []
-
-        def open_order() -> None:
-            opened.append(MixtureOrder.open(self._experiment, mixture, "train", self._recipe.seed))
-
-        on_first(self._accelerator, open_order)
-        if not opened:
-            open_order()
-        return opened[0]
+        """The first process copies the rows and finds the kept ones, and the others reuse that."""
+        open_order = functools.cache(
+            lambda: MixtureOrder.open(
+                *(self._experiment, mixture, "train", self._recipe.seed),
+                skip_failing_rows=self._schedule.skip_failing_rows,
+            )
+        )
+        on_first(self._accelerator, lambda: try_sample(open_order()))
+        return open_order()
 
     def _resume(self, checkpoint: Path, model: str, order: MixtureOrder) -> State:
         state = State.read(checkpoint)
@@ -180,15 +193,29 @@ class _Run:
             )
         return state
 
-    def _step(self, state: State, stream: BatchStream, learner: Learner) -> None:
+    def _next_batch(
+        self, batches: Iterator[MadeBatch], state: State, learner: Learner
+    ) -> tuple[MadeBatch, dict[str, int]]:
+        """This process's rows, and the counts of all. If any cannot be made, the run is saved."""
+        accelerator, batch, problem = self._accelerator, None, None
+        try:
+            batch = next(batches)
+        except PromptmixError as error:
+            problem = str(error)
+        own = asdict(batch.counts if batch else BatchCounts())
+        sums = torch.tensor([batch is None, *own.values()], device=accelerator.device)
+        failed, *totals = accelerator.reduce(sums, "sum").tolist()
+        if batch and not failed:
+            return batch, dict(zip(own, totals, strict=True))
+        if state.step > self._saved_step:
+            on_first(accelerator, lambda: self._save(state, learner))
+        saved = f" Step {state.step:,} is saved, and the run resumes from it." * (state.step > 0)
+        raise TrainingError(f"{next(filter(None, gather_object([problem])))}{saved}")
+
+    def _step(self, state: State, batch: Batch, counts: dict[str, int], learner: Learner) -> None:
         accelerator = self._accelerator
-        stream.counts = BatchCounts()
         state.step += 1
-        state.loss = learner.learn(state.step, next(stream))
-        totals = accelerator.reduce(
-            torch.tensor(astuple(stream.counts), device=accelerator.device), "sum"
-        )
-        counts = asdict(BatchCounts(*totals.tolist()))
+        state.loss = learner.learn(state.step, batch)
         state.counts = {name: state.counts.get(name, 0) + count for name, count in counts.items()}
         if accelerator.is_main_process:
             self._log.step(state.step, state.loss, counts)
@@ -197,6 +224,7 @@ class _Run:
             on_first(accelerator, lambda: self._evaluate(state))
         if self._schedule.saves(state.step):
             on_first(accelerator, lambda: self._save(state, learner))
+            self._saved_step = state.step
 
     def _report_truncation(self, state: State) -> None:
         """Once for each side, as soon as there are enough examples to give a share."""

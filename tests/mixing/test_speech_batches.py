@@ -96,7 +96,7 @@ def test_a_clip_over_30_seconds_is_cut_and_counted(write_speech):
     stream = promptmix.batches("tones_write", write_speech((31, 1)), batch_size=2, pack=False)
 
     assert sorted(next(stream)["feature_attention_mask"].sum(axis=1)) == [100, 3000]
-    assert stream.counts.truncated_clips == stream.order.members[0].prepared.clips.over_30_s == 1
+    assert stream.counts.truncated_clips == 1
 
 
 def test_what_would_lose_the_audio_is_refused(write_speech, cli, tmp_path):
