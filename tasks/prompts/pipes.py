@@ -1,11 +1,12 @@
 """Where a `|` may come from in a template's output, apart from its own separators."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
 from jinja2 import nodes
 
+from .program import all_nodes
 from .prompt import SEPARATOR
 
 
@@ -42,9 +43,11 @@ _PICKING_NODES = (
 )
 
 
-def mixing_of(tree: nodes.Template) -> Mixing:
-    assigned = assigned_names(tree)
-    return max(_mixing(node, assigned) for node in _all_nodes(tree))
+def mixing_of(tree: nodes.Template, harmless: Sequence[nodes.Node] = ()) -> Mixing:
+    assigned, every_node = assigned_names(tree), all_nodes(tree)
+    harmless = [*harmless, *(part for node in every_node for part in _only_looked_for(node))]
+    skipped = {id(node) for node in harmless if isinstance(node, nodes.Const)}
+    return max(_mixing(node, assigned) for node in every_node if id(node) not in skipped)
 
 
 def assigned_names(tree: nodes.Template) -> frozenset[str]:
@@ -74,17 +77,20 @@ def printed_expressions(tree: nodes.Template) -> Iterator[tuple[nodes.Expr, bool
 
 
 def choices_make_pipes(tree: nodes.Template) -> bool:
-    """Whether a row without pipes may give an answer choice with one. It changes `tree`."""
-    for node in tree.find_all(nodes.TemplateData):
-        if "|" in node.data.replace(SEPARATOR, ""):
-            return True
+    """Whether a row without pipes may give an answer choice with one."""
+    texts: list[str] = [node.data for node in tree.find_all(nodes.TemplateData)]
+    glues: list[nodes.Node] = []
     for printed, _ in printed_expressions(tree):
         # The separator in `{{ options | join("|||") }}` is printed whole, and split at.
-        is_join = isinstance(printed, nodes.Filter) and printed.name == "join"
-        for glue in printed.args[:1] if is_join else ():  # type: ignore[attr-defined]
-            if isinstance(glue, nodes.Const) and isinstance(glue.value, str):
-                glue.value = glue.value.replace(SEPARATOR, "")
-    return mixing_of(tree) is Mixing.ANYTHING
+        match printed:
+            case (
+                nodes.Filter(name="join", args=[nodes.Const(value=str(text)) as glue])
+                | nodes.Call(node=nodes.Getattr(node=nodes.Const(value=str(text)) as glue, attr="join"))
+            ):
+                texts.append(text)
+                glues.append(glue)
+    has_pipe = any("|" in text.replace(SEPARATOR, "") for text in texts)
+    return has_pipe or mixing_of(tree, glues) is Mixing.ANYTHING
 
 
 def _text(node: nodes.Node | None) -> str:
@@ -92,9 +98,16 @@ def _text(node: nodes.Node | None) -> str:
     return (node.data if isinstance(node, nodes.TemplateData) else "") or "|"
 
 
-def _all_nodes(tree: nodes.Template) -> Iterator[nodes.Node]:
-    yield tree
-    yield from tree.find_all(nodes.Node)
+def _only_looked_for(node: nodes.Node) -> list[nodes.Expr]:
+    """Its operands that cannot reach the output, such as the text in `split("|")`."""
+    match node:
+        case nodes.Call(node=nodes.Getattr(attr="split" | "rsplit" | "startswith" | "endswith")):
+            return node.args
+        case nodes.Call(node=nodes.Getattr(attr="replace")) | nodes.Filter(name="replace"):
+            return node.args[:1]
+        case nodes.Compare() | nodes.Operand():
+            return [node.expr]
+    return []
 
 
 def _mixing(node: nodes.Node, assigned: frozenset[str]) -> Mixing:

@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from types import GeneratorType
-from typing import Any
+from typing import Any, TypeVar
 
 import jinja2
 from jinja2 import meta, nodes
@@ -28,6 +28,7 @@ _FILTERS: dict[str, Callable[..., Any]] = {
 }
 _CLIP_FILTER = "_clip"
 _PICK_FILTER = "_pick"
+_Node = TypeVar("_Node", bound=nodes.Node)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,14 @@ class _ClipEveryOutput(Extension):
                 yield Token(token.lineno, "pipe", "|")
                 yield Token(token.lineno, "name", _CLIP_FILTER)
             yield token
+
+
+def all_nodes(tree: nodes.Node) -> list[nodes.Node]:
+    """Several times faster than `find_all`."""
+    found = [tree]
+    for node in found:
+        found += node.iter_child_nodes()  # noqa: B909
+    return found
 
 
 def _label_column(item: nodes.Getitem) -> str | None:
@@ -92,11 +101,12 @@ class Program:
         sandbox.filters |= {_CLIP_FILTER: self._clip, _PICK_FILTER: (picker or ChoicePicker()).pick}
         try:
             self._tree = sandbox.parse(text)
+            self._nodes = all_nodes(self._tree)
             self._check_literals()
             self._mutates = self._may_mutate()
             self.class_columns = self._columns_that_pick_a_choice()
             self.bare_arithmetic_lines = self._lines_that_compute_with_text()
-            self.names = frozenset(node.name for node in self._tree.find_all(nodes.Name))
+            self.names = frozenset(node.name for node in self._all(nodes.Name))
             self._template = sandbox.compile_bounded(_PickByLabel().visit(self._tree))
         except jinja2.TemplateSyntaxError as error:
             raise TemplateError(
@@ -141,8 +151,11 @@ class Program:
         ]
         return lines[-1] if lines else None
 
+    def _all(self, kind: type[_Node]) -> list[_Node]:
+        return [node for node in self._nodes if isinstance(node, kind)]
+
     def _check_literals(self) -> None:
-        for node in self._tree.find_all(nodes.Const):
+        for node in self._all(nodes.Const):
             if isinstance(node.value, str) and re.search("[\ud800-\udfff]", node.value):
                 raise TemplateError(
                     f"{self.describe_line(node.lineno)} has a \\u escape that is half of a "
@@ -153,7 +166,7 @@ class Program:
         """Where the clip filter makes text of an operand, as in `{{ n + 1 }}`."""
         return frozenset(
             node.lineno
-            for node in self._tree.find_all(nodes.BinExpr)
+            for node in self._all(nodes.BinExpr)
             if isinstance(node.right, nodes.Filter) and node.right.name == _CLIP_FILTER
         )
 
@@ -181,15 +194,15 @@ class Program:
 
     def _may_mutate(self) -> bool:
         """Whether it may change a list or dict, which other templates must not see."""
-        attributes = {node.attr for node in self._tree.find_all(nodes.Getattr)}
-        assigned = {node.name for node in self._tree.find_all(nodes.Name) if node.ctx != "load"}
+        attributes = {node.attr for node in self._all(nodes.Getattr)}
+        assigned = {node.name for node in self._all(nodes.Name) if node.ctx != "load"}
         computed_call = any(
             node.name in assigned
             if isinstance(node, nodes.Name)
             else not isinstance(node, nodes.Getattr)
-            for node in (call.node for call in self._tree.find_all(nodes.Call))
+            for node in (call.node for call in self._all(nodes.Call))
         )
         return computed_call or bool(attributes & MUTATORS)
 
     def _columns_that_pick_a_choice(self) -> frozenset[str]:
-        return frozenset(filter(None, map(_label_column, self._tree.find_all(nodes.Getitem))))
+        return frozenset(filter(None, map(_label_column, self._all(nodes.Getitem))))

@@ -76,10 +76,12 @@ class Renderer:
 
     def missing_columns(self, columns: Sequence[str]) -> list[str]:
         """A message for each variable that the template reads and `columns` lack."""
-        read = self._main.free_names() | (self._choices.free_names() if self._choices else set())
-        known = set(match_columns(read, columns))
+        known = set(match_columns(self.names, columns))
         if self.prompt.has_choices:
             known.add("answer_choices")
+        # Finding the free names costs as much as compiling, and most programs name only columns.
+        programs = [each for each in (self._main, self._choices) if each and each.names - known]
+        read = frozenset[str]().union(*(program.free_names() for program in programs))
         template = self.prompt.template
         return [
             f"{template.path}:{template.line}: template {template.name!r} reads {name!r}, but the "
