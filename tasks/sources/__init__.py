@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING, Any
 
+from .describing import describe_source, names_manifests
 from .facts import SOURCE_KEYS
-from .source import Source, describe_source, names_manifests
+from .source import Source
 
 if TYPE_CHECKING:
     from .rows import Rows

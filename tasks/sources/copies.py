@@ -10,7 +10,8 @@ import pyarrow as pa
 from ..errors import PromptmixError, SourceError
 from ..files import atomic_path
 from .arrow_file import ArrowFile
-from .layout import format_of
+from .formats import reader
+from .layout import suffix_of
 from .records import making, recall, record_path, remember
 
 _ALWAYS_HASH_BYTES = 2**20
@@ -18,15 +19,15 @@ _SHOW_PROGRESS_BYTES = 2**25
 
 
 def count_rows(path: Path) -> int:
-    if path.suffix.lower() == ".parquet":
-        from .formats.parquet import count_parquet
-
-        return count_parquet(path)
+    count = getattr(reader(suffix_of(path)), "count", None)
+    # A compressed file would be unpacked again for each count.
+    if count and path.suffix.lower() != ".gz":
+        return int(count(path))
     return sum(arrow_copy(path).lengths)
 
 
 def arrow_copy(path: Path) -> ArrowFile:
-    note = record_path("copies", format_of(path), content_hash(path))
+    note = record_path("copies", suffix_of(path), content_hash(path))
     return kept_copy(note, lambda target: _convert(path, target))
 
 
@@ -64,12 +65,7 @@ def content_hash(path: Path) -> str:
 
 
 def _convert(path: Path, target: Path) -> None:
-    from .formats.delimited import read_delimited
-    from .formats.jsonl import read_jsonl
-    from .formats.parquet import read_parquet
-
-    read = {"parquet": read_parquet, "jsonl": read_jsonl}.get(format_of(path), read_delimited)
-    batches = read(path)
+    batches = reader(suffix_of(path)).read(path)
     if path.stat().st_size > _SHOW_PROGRESS_BYTES:
         batches = _with_progress(path, batches)
     write_batches(target, batches)

@@ -7,12 +7,13 @@ the Hub on every load, and when offline takes the newest cached copy whatever wa
 import re
 import tempfile
 from dataclasses import astuple, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import SourceError, suggest
-from .hub_failures import USE_FILES, patiently
-from .records import digest, making, recall, record_path, remember
+from .hub_failures import USE_FILES, with_retries
+from .records import making, recall, record_path, remember, rows_digest
 
 if TYPE_CHECKING:
     from .arrow_file import ArrowFile
@@ -76,7 +77,8 @@ class HubDataset:
                 return files
             # A note without whole files means that the cache was damaged after it was made.
             afresh = note.exists()
-            files = patiently(str(self), lambda: self._load(listing, split, digest(*key), afresh))
+            load = partial(self._load, listing, split, rows_digest(*key), afresh)
+            files = with_retries(str(self), load)
             if not files:
                 raise SourceError(f"{self}: the split {split!r} has no rows. Use another.")
             remember(note, [file.to_record(note.parent) for file in files])
@@ -117,7 +119,7 @@ class HubDataset:
     def _listing(self) -> _Listing:
         if known := recall(self._listing_note()):
             return _Listing(**known)
-        listing = patiently(str(self), self._ask)
+        listing = with_retries(str(self), self._ask)
         remember(self._listing_note(), vars(listing))
         return listing
 

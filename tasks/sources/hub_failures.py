@@ -19,7 +19,7 @@ _LONGEST_WAIT_SECONDS = 300
 _Result = TypeVar("_Result")
 
 
-def patiently(name: str, work: Callable[[], _Result]) -> _Result:
+def with_retries(name: str, work: Callable[[], _Result]) -> _Result:
     """The Hub's client retries a file's download, but not most of its other calls."""
     attempts = itertools.count(1)
     while True:

@@ -4,20 +4,22 @@ import re
 from pathlib import Path
 
 from ..errors import SourceError
+from .formats import SUFFIXES
 
 SplitFiles = dict[str, tuple[Path, ...]]
 
 _FILE = re.compile(
     r"(?P<split>.+?)(?:-(?P<shard>\d+)-of-(?P<shards>\d+)(?:-[0-9a-f]+)?)?"
-    r"\.(?P<format>parquet|jsonl|csv|tsv)(?:\.gz)?",
+    rf"\.(?P<format>{'|'.join(SUFFIXES)})(?:\.gz)?",
     re.IGNORECASE,
 )
-_FORMATS = ".parquet, .jsonl, .csv or .tsv, with or without .gz"
+*_OTHERS, _LAST = SUFFIXES
+_FORMATS = f".{', .'.join(_OTHERS)} or .{_LAST}, with or without .gz"
 _USUAL_SPLITS = ("train", "validation", "val", "dev", "test")
 
 
-def format_of(path: Path) -> str:
-    """`parquet`, `jsonl`, `csv` or `tsv`."""
+def suffix_of(path: Path) -> str:
+    """Such as `csv`, also for a compressed file."""
     if match := _FILE.fullmatch(path.name):
         return match["format"].lower()
     raise SourceError(f"{path}: unknown file type. Use {_FORMATS}.")

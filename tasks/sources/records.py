@@ -15,12 +15,12 @@ from ..files import atomic_path
 VERSION = 1
 
 
-def digest(*values: Any) -> str:
+def rows_digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps([VERSION, *values]).encode()).hexdigest()[:32]
 
 
 def record_path(kind: str, *key: Any) -> Path:
-    return settings.home() / "rows" / f"v{VERSION}" / kind / f"{digest(*key)}.json"
+    return settings.home() / "rows" / f"v{VERSION}" / kind / f"{rows_digest(*key)}.json"
 
 
 def recall(path: Path) -> Any:

@@ -15,7 +15,7 @@ from .arrow_file import ArrowFile
 from .columns import Column, plan_columns
 from .facts import Repairs
 from .gather import Gatherer
-from .records import digest
+from .records import rows_digest
 
 _BATCHES_PER_MAP = 32
 # Opening a batch costs as much as gathering this many rows, and gathering has a fixed cost too.
@@ -44,7 +44,7 @@ class Rows:
         self.class_names: dict[str, tuple[str, ...]] = {
             name: column.classes for name, column in self._columns.items() if column.classes
         }
-        self.fingerprint: str = digest([file.fingerprint for file in files], astuple(repairs))
+        self.fingerprint: str = rows_digest([file.fingerprint for file in files], astuple(repairs))
         # The mean, with all columns.
         self.row_bytes: int = max(1, sum(file.size for file in files) // max(1, len(self)))
 

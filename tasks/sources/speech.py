@@ -1,29 +1,31 @@
-"""What a speech dataset adds to its source: manifests, and how their clips are read."""
+"""The place of a speech dataset: manifests, and how their clips are read."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..errors import ExperimentError, SourceError
 from ..speech.options import SAMPLE_RATE, Perturbations, SpeechOptions
-from .layout import SplitFiles
+from .facts import Repairs
+from .places import NamedFiles
+
+if TYPE_CHECKING:
+    from .rows import Rows
 
 _OPTION_KEYS = tuple(option.name for option in fields(SpeechOptions))
 SPEECH_KEYS = (*_OPTION_KEYS, "perturbations")
 
 
 @dataclass(frozen=True)
-class Speech:
-    # Each manifest with its split. Those of one split are read one after another.
-    manifests: tuple[tuple[str, Path], ...]
+class Manifests(NamedFiles):
     options: SpeechOptions
     perturbations: Perturbations
 
     @classmethod
     def describe(
         cls, name: str, manifests: tuple[tuple[str, Path], ...], keys: Mapping[str, Any]
-    ) -> "Speech":
+    ) -> "Manifests":
         perturbations = keys.get("perturbations", {})
         if not isinstance(perturbations, Mapping):
             raise SourceError(f"{name}: perturbations must be a table, such as {{ speed = true }}.")
@@ -39,9 +41,18 @@ class Speech:
             )
         return speech
 
-    def files(self) -> SplitFiles:
-        splits = dict.fromkeys(split for split, _ in self.manifests)
-        return {name: tuple(p for split, p in self.manifests if split == name) for name in splits}
+    def origin(self) -> str:
+        return f"manifest:{super().origin()}"
+
+    def size(self, split: str) -> int:
+        from .speech_rows import count_clips
+
+        return count_clips(self.files()[split], self.options)
+
+    def open(self, split: str, repairs: Repairs) -> "Rows":
+        from .speech_rows import SpeechRows
+
+        return SpeechRows(self.files()[split], self, repairs)
 
     def reading(self) -> dict[str, Any]:
         """The options that decide the rows. Where the files lie does not."""

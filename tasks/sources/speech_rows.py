@@ -17,15 +17,15 @@ from ..speech.options import SAMPLE_RATE, SpeechOptions
 from .copies import content_hash, kept_copy, write_batches
 from .facts import Repairs
 from .formats.json_shape import Shape
-from .records import digest, recall, record_path, remember
+from .records import recall, record_path, remember, rows_digest
 from .rows import Rows
-from .speech import Speech
+from .speech import Manifests
 
 
 class SpeechRows(Rows):
     """A row has `transcript`, `duration`, `file_name` and the manifest's other fields."""
 
-    def __init__(self, paths: tuple[Path, ...], speech: Speech, repairs: Repairs) -> None:
+    def __init__(self, paths: tuple[Path, ...], speech: Manifests, repairs: Repairs) -> None:
         origin = ", ".join(map(str, paths))
         self._options = speech.options
         listing = _listing(paths, speech.options)
@@ -38,7 +38,7 @@ class SpeechRows(Rows):
             lambda target: write_batches(target, listing.shape.batches(origin, values)),
         )
         super().__init__(origin, [copy], repairs)
-        self.fingerprint = digest(self.fingerprint, self.audio_fingerprint, speech.reading())
+        self.fingerprint = rows_digest(self.fingerprint, self.audio_fingerprint, speech.reading())
 
     def audio(self, row_number: int) -> np.ndarray:
         entry = self.manifest.entries[row_number]
@@ -83,8 +83,8 @@ class _Listing:
             [entry.offset, *((numbers[item.path], item.duration) for item in _normal_first(entry))]
             for entry in entries
         ]
-        self.audio_fingerprint = digest(self._hash_files(), clips, options.trim_silence)
-        self.values_fingerprint = digest(list(map(_values, entries)))
+        self.audio_fingerprint = rows_digest(self._hash_files(), clips, options.trim_silence)
+        self.values_fingerprint = rows_digest(list(map(_values, entries)))
 
     def is_current(self) -> bool:
         return self._stats == self._stat_files()
@@ -92,7 +92,7 @@ class _Listing:
     def _stat_files(self) -> str:
         try:
             stats = map(os.stat, self._files)
-            return digest([(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats])
+            return rows_digest([(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats])
         except OSError as error:
             raise self._unreadable(error) from error
 
@@ -109,7 +109,7 @@ class _Listing:
                     advance(1)
         except OSError as error:
             raise self._unreadable(error) from error
-        remember(note, content := digest(hashes))
+        remember(note, content := rows_digest(hashes))
         return content
 
     def _unreadable(self, error: OSError) -> SourceError:

@@ -16,6 +16,17 @@ def save(folder, *names):
         (folder / name).write_text(f"file\n{name}\n")
 
 
+def test_an_address_is_that_of_the_files_however_they_are_named(tmp_path):
+    for split in ("train", "test"):
+        (tmp_path / f"{split}.csv").write_text("text\na\n")
+
+    def address(cell, split):
+        return describe_source("mine", None, cell, tmp_path).address(split)
+
+    assert address(".", "test") == address("test.csv", "train") == address("a=./test.csv", "a")
+    assert address(".", "test") != address(".", "train")
+
+
 def files_of(source, split):
     return source.open(split).read(0, 99)["file"].to_pylist()
 

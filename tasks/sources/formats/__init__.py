@@ -1,1 +1,14 @@
-"""File formats."""
+"""File formats. Each has a module, imported on first use, whose `read(path)` gives Arrow batches.
+
+If it can count rows without reading them, it has a `count(path)` too.
+"""
+
+from importlib import import_module
+from types import ModuleType
+
+# The module for each suffix, which may be followed by .gz.
+SUFFIXES = {"parquet": "parquet", "jsonl": "jsonl", "csv": "delimited", "tsv": "delimited"}
+
+
+def reader(suffix: str) -> ModuleType:
+    return import_module(f".{SUFFIXES[suffix]}", __name__)

@@ -14,7 +14,7 @@ from .batching import batched
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
 
 
-def read_delimited(path: Path) -> Iterator[pa.RecordBatch]:
+def read(path: Path) -> Iterator[pa.RecordBatch]:
     table = read_table(path)
     if any(map(_INTEGER.fullmatch, table.header[:1] + table.header[-1:])):
         raise SourceError(

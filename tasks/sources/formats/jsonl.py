@@ -16,7 +16,7 @@ from ...tables import read_lines
 from .json_shape import KINDS, TOO_DEEP, Shape
 
 
-def read_jsonl(path: Path) -> Iterator[pa.RecordBatch]:
+def read(path: Path) -> Iterator[pa.RecordBatch]:
     shape = Shape()
     for line, row, _ in _objects(path):
         try:

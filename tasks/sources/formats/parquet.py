@@ -19,12 +19,12 @@ from .batching import BATCH_BYTES, BATCH_ROWS
 _SAMPLED_ROWS = 64
 
 
-def count_parquet(path: Path) -> int:
+def count(path: Path) -> int:
     with _open(path) as file:
         return int(file.metadata.num_rows)
 
 
-def read_parquet(path: Path) -> Iterator[pa.RecordBatch]:
+def read(path: Path) -> Iterator[pa.RecordBatch]:
     """The file's batches, after an empty one that carries the schema."""
     with _open(path) as file:
         stored = file.schema_arrow

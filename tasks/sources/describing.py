@@ -1,0 +1,103 @@
+"""A sheet's `source` cell as a `Source`. Nothing here reads a file."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from .. import settings
+from ..errors import SourceError
+from .facts import facts_of, repairs_of
+from .hub import HubDataset
+from .places import DataFolder, FileOrFolder, LocalFiles, NamedFiles
+from .source import Source
+from .speech import SPEECH_KEYS, Manifests
+
+_PAIR = re.compile(r"\s*(\w[\w.-]*)\s*=\s*(.*?)\s*")
+_MANIFEST = re.compile(r"(?:^|(?<=[=;]))\s*manifest:\s*", re.IGNORECASE)
+_HUB = re.compile(r"([\w.-]+(?:/[\w.-]+)?)(?:@(\S+))?")
+
+
+def describe_source(
+    dataset: str,
+    subset: str | None,
+    cell: str,
+    folder: Path,
+    overrides: Mapping[str, Any] = MappingProxyType({}),
+) -> Source:
+    """The source that a sheet's `source` cell means. Relative paths start at `folder`."""
+    name = f"{dataset}/{subset}" if subset else dataset
+    cell = cell.strip()
+    local: LocalFiles | None = None
+    if names_manifests(cell):
+        local = Manifests.describe(name, _manifests(name, cell, folder), overrides)
+        overrides = {key: value for key, value in overrides.items() if key not in SPEECH_KEYS}
+    elif cell.lower().startswith("hub:"):
+        overrides = {**overrides, **_hub_keys(name, cell)}
+    elif _PAIR.fullmatch(cell.split(";")[0]):
+        local = NamedFiles(_pairs(name, cell, folder))
+    elif cell:
+        local = FileOrFolder(_absolute(cell, folder))
+    elif root := settings.data_folder():
+        local = DataFolder(root / name)
+    facts = facts_of(dataset, subset, overrides)
+    return Source(
+        name=name,
+        hub=HubDataset(
+            facts.get("hub", dataset), facts.get("config", subset or None), facts.get("revision")
+        ),
+        local=local,
+        official_sizes=tuple(facts.get("splits", {}).items()),
+        manual=facts.get("manual"),
+        chosen_eval_split=facts.get("eval_split"),
+        repairs=repairs_of(name, facts),
+    )
+
+
+def names_manifests(cell: str) -> bool:
+    """Whether a sheet's `source` cell is that of a speech dataset."""
+    return bool(_MANIFEST.search(cell))
+
+
+def _manifests(name: str, cell: str, folder: Path) -> tuple[tuple[str, Path], ...]:
+    """A split may be named again, for one more manifest. Without a name it is train."""
+    manifests = []
+    for part in filter(str.strip, _MANIFEST.sub("", cell).split(";")):
+        match = _PAIR.fullmatch(part)
+        manifests.append((match[1], match[2]) if match else ("train", part.strip()))
+    if not manifests or not all(path for _, path in manifests):
+        raise SourceError(
+            f"{name}: {cell!r} lacks a path. Write manifest:clips.json, or "
+            "manifest:train=a.json;validation=b.json."
+        )
+    return tuple((split, _absolute(path, folder)) for split, path in manifests)
+
+
+def _hub_keys(name: str, cell: str) -> dict[str, str]:
+    match = _HUB.fullmatch(cell[len("hub:") :].strip())
+    if not match:
+        raise SourceError(
+            f"{name}: {cell!r} is not a Hub id. Write hub:OWNER/NAME or hub:OWNER/NAME@REVISION."
+        )
+    return {"hub": match[1], "revision": match[2]} if match[2] else {"hub": match[1]}
+
+
+def _pairs(name: str, cell: str, folder: Path) -> tuple[tuple[str, Path], ...]:
+    pairs: dict[str, Path] = {}
+    for part in filter(str.strip, cell.split(";")):
+        match = _PAIR.fullmatch(part)
+        if not match or not match[2]:
+            raise SourceError(
+                f"{name}: {part.strip()!r} in the source is not split=path. "
+                "Write, for example, train=a.csv;validation=b.csv."
+            )
+        if match[1] in pairs:
+            raise SourceError(f"{name}: the source names the split {match[1]!r} twice. Keep one.")
+        pairs[match[1]] = _absolute(match[2], folder)
+    return tuple(pairs.items())
+
+
+def _absolute(written: str, folder: Path) -> Path:
+    path = Path(written)
+    return (folder / (path.expanduser() if path.parts[:1] == ("~",) else path)).absolute()

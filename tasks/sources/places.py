@@ -1,0 +1,147 @@
+"""The kinds of place where a dataset's rows can be. Each names its splits as they are stored."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from .. import settings
+from ..errors import SourceError
+from .facts import Repairs
+from .hub import HubDataset
+from .layout import SplitFiles, files_at, files_in
+
+if TYPE_CHECKING:
+    from .rows import Rows
+
+
+class Place(Protocol):
+    def origin(self) -> str:
+        """For messages. It never raises."""
+
+    def splits(self) -> tuple[str, ...]: ...
+
+    def size(self, split: str) -> int: ...
+
+    def is_on_this_machine(self, split: str) -> bool: ...
+
+    def address(self, split: str) -> Hashable: ...
+
+    def open(self, split: str, repairs: Repairs) -> "Rows": ...
+
+
+class LocalFiles:
+    """A subclass says which files hold which split."""
+
+    def files(self) -> SplitFiles:
+        raise NotImplementedError
+
+    def origin(self) -> str:
+        raise NotImplementedError
+
+    def is_used(self) -> bool:
+        """If not, the rows come from the Hub."""
+        return True
+
+    def splits(self) -> tuple[str, ...]:
+        return tuple(self.files())
+
+    def size(self, split: str) -> int:
+        from .copies import count_rows
+
+        return sum(map(count_rows, self.files()[split]))
+
+    def is_on_this_machine(self, split: str) -> bool:
+        return all(path.exists() for path in self.files().get(split, ()))
+
+    def address(self, split: str) -> Hashable:
+        return tuple(path.resolve() for path in self.files()[split])
+
+    def open(self, split: str, repairs: Repairs) -> "Rows":
+        from .copies import arrow_copy
+        from .rows import Rows
+
+        paths = self.files()[split]
+        return Rows(", ".join(map(str, paths)), list(map(arrow_copy, paths)), repairs)
+
+
+@dataclass(frozen=True)
+class FileOrFolder(LocalFiles):
+    path: Path
+
+    def files(self) -> SplitFiles:
+        return files_at(self.path)
+
+    def origin(self) -> str:
+        return str(self.path)
+
+    def is_on_this_machine(self, split: str) -> bool:
+        return self.path.exists() and super().is_on_this_machine(split)
+
+
+class DataFolder(FileOrFolder):
+    """The dataset's folder under PROMPTMIX_DATA, which counts only if it holds data."""
+
+    def is_used(self) -> bool:
+        try:
+            return bool(files_in(self.path))
+        except SourceError:
+            return True  # Reading it reports what is wrong.
+
+
+@dataclass(frozen=True)
+class NamedFiles(LocalFiles):
+    # Each file after its split. Those of one split are read one after another.
+    pairs: tuple[tuple[str, Path], ...]
+
+    def files(self) -> SplitFiles:
+        splits = dict.fromkeys(split for split, _ in self.pairs)
+        return {name: tuple(p for split, p in self.pairs if split == name) for name in splits}
+
+    def origin(self) -> str:
+        return "; ".join(f"{split}={path}" for split, path in self.pairs)
+
+
+@dataclass(frozen=True)
+class OnHub:
+    dataset: HubDataset
+    official_sizes: dict[str, int]
+
+    def origin(self) -> str:
+        return str(self.dataset)
+
+    def splits(self) -> tuple[str, ...]:
+        return tuple(self.official_sizes) or self.dataset.splits()
+
+    def size(self, split: str) -> int:
+        sizes = self.official_sizes
+        return sizes[split] if sizes else len(self.open(split, Repairs()))
+
+    def is_on_this_machine(self, split: str) -> bool:
+        return self.dataset.is_downloaded(split)
+
+    def address(self, split: str) -> Hashable:
+        return self.dataset.repository, self.dataset.config, split
+
+    def open(self, split: str, repairs: Repairs) -> "Rows":
+        from .rows import Rows
+
+        return Rows(f"{self.dataset}, split {split}", self.dataset.download(split), repairs)
+
+
+@dataclass(frozen=True)
+class ManualDownload(OnHub):
+    """The Hub describes the dataset, but has none of its rows."""
+
+    name: str
+    instructions: str
+
+    def origin(self) -> str:
+        return "manual download"
+
+    def open(self, split: str, repairs: Repairs) -> "Rows":
+        folder = (settings.data_folder() or Path("$PROMPTMIX_DATA")) / self.name
+        raise SourceError(
+            f"{self.name} needs a manual download. {self.instructions} Put the files in {folder}, "
+            "or name their folder in the sheet's source column."
+        )
