@@ -18,7 +18,7 @@ from ..jobs import Runner
 from ..sources import Source
 from ..sources.speech_rows import SpeechRows
 from ..speech.features import MAX_SAMPLES
-from .shard_job import open_rows
+from .shard_job import JobFailure, open_rows
 from .shards import Counts, Shard, find_shard, shard_name, write_table
 from .stored_split import Label, StoredSplit
 
@@ -75,14 +75,14 @@ class AudioJob:
     def weight(self) -> int:
         return max(1, len(self.rows))
 
-    def run(self) -> Shard | str:
+    def run(self) -> Shard | JobFailure:
         """The shard, or what is wrong with one of its files."""
         try:
             rows = open_rows(self.source, self.split, self.rows_fingerprint)
             assert isinstance(rows, SpeechRows)
             clips = [rows.variants(number) for number in self.rows]
         except SourceError as error:
-            return str(error)
+            return JobFailure(str(error))
         cut = sum(len(variants[0]) > MAX_SAMPLES for variants in clips)
         column = pa.array(clips, pa.list_(pa.list_(pa.float32())))
         counts = Counts(rows=len(clips), examples=len(clips), clipped=cut)
@@ -112,12 +112,12 @@ def store_audio(
     ]
     problems = {}
     for position, result in runner.run(f"Decoding {dataset.label}", jobs):
-        if isinstance(result, str):
+        if isinstance(result, JobFailure):
             problems[position] = result
         else:
             shards[jobs[position].rows] = result
     if problems:
-        raise SourceError(problems[min(problems)])
+        raise SourceError(problems[min(problems)].message)
     stored = StoredSplit(folder, name, split, tuple(filter(None, shards.values())))
     stored.commit()
     return StoredAudio(stored)

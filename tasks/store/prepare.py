@@ -14,7 +14,7 @@ from ..prompts.prompt import NO_LABEL
 from ..prompts.renderer import Renderer
 from ..sources import Rows
 from .lock import writing_store
-from .shard_job import ShardJob, row_bytes, shard_ranges
+from .shard_job import JobFailure, ShardJob, row_bytes, shard_ranges
 from .shards import Shard, find_shard, shard_name
 from .stored_split import Label, StoredSplit, store_root
 
@@ -123,9 +123,9 @@ class _Entry:
     warnings: list[str] = field(default_factory=list)
     shards: dict[range, Shard | None] = field(default_factory=dict)
     # By the first row of the shard, so that the same one is reported whatever order jobs end in.
-    problems: dict[int, str] = field(default_factory=dict)
+    failures: dict[int, JobFailure] = field(default_factory=dict)
 
-    def barren(self) -> list[str]:
+    def empty_warnings(self) -> list[str]:
         """A warning if the rows gave nothing to learn from, which a slip in a template causes."""
         if self.stored is None or self.warnings:
             return []
@@ -164,7 +164,7 @@ class _Planner:
         self._jobs: list[ShardJob] = []
         self._speech: dict[tuple[DatasetSpec, str], SpeechRows] = {}
         # What each split of `_speech` came to: its clips, or what is wrong with them.
-        self._audio: dict[tuple[DatasetSpec, str], tuple[StoredAudio, ClipCounts] | str] = {}
+        self._audio: dict[tuple[DatasetSpec, str], tuple[StoredAudio, ClipCounts] | JobFailure] = {}
 
     def add(self, dataset: DatasetSpec, asked: str | None, tasks: list[TaskSpec]) -> None:
         try:
@@ -191,8 +191,8 @@ class _Planner:
             job = jobs[position]
             for (_, folder), result in zip(job.tasks, results, strict=True):
                 entry = self._entries[folder]
-                if isinstance(result, str):
-                    entry.problems[job.rows.start] = f"{result} (split {entry.split})"
+                if isinstance(result, JobFailure):
+                    entry.failures[job.rows.start] = _in_split(result.message, entry.split)
                 else:
                     entry.shards[job.rows] = result
                     entry.commit_if_whole()
@@ -203,19 +203,21 @@ class _Planner:
                 audio = store_audio(dataset, split, rows, runner, self._root)
                 self._audio[dataset, split] = audio, count_clips(rows, audio)
             except SourceError as error:
-                self._audio[dataset, split] = f"{error} (split {split})"
+                self._audio[dataset, split] = _in_split(str(error), split)
 
     def outcome(self, wanted: Iterable[tuple[TaskSpec, str | None]]) -> Outcome:
-        warnings = (text for e in self._entries.values() for text in e.warnings + e.barren())
+        warnings = (
+            text for e in self._entries.values() for text in e.warnings + e.empty_warnings()
+        )
         outcome = Outcome(warnings=list(dict.fromkeys(warnings)))
         for task, asked in wanted:
             errors = list(self._errors[task.base.name, asked])
             for split, entry in self._found[task.base.name, asked]:
-                audio = self._audio[task.dataset, split] if task.is_speech else (None, None)
+                audio = self._audio.get((task.dataset, split), (None, None))
                 if entry.stored is None:
-                    errors.append(entry.problems[min(entry.problems)])
-                elif isinstance(audio, str):
-                    errors.append(audio)
+                    errors.append(entry.failures[min(entry.failures)].message)
+                elif isinstance(audio, JobFailure):
+                    errors.append(audio.message)
                 else:
                     made = (entry.stored, entry.rows_fingerprint, entry.reused)
                     outcome.prepared.append(Prepared(task, split, *made, *audio))
@@ -247,10 +249,14 @@ class _Planner:
             for task, folder in zip(tasks, folders, strict=True)
             if folder not in self._entries
         }
-        if unfinished := [e for e in new.values() if e.stored is None and not e.problems]:
+        if unfinished := [e for e in new.values() if e.stored is None and not e.failures]:
             self._jobs += _missing_shards(unfinished, rows)
         self._entries |= new
         return [self._entries[folder] for folder in folders]
+
+
+def _in_split(message: str, split: str) -> JobFailure:
+    return JobFailure(f"{message} (split {split})")
 
 
 def _open_entry(task: TaskSpec, split: str, folder: Path, rows: Rows) -> _Entry:
@@ -264,7 +270,7 @@ def _open_entry(task: TaskSpec, split: str, folder: Path, rows: Rows) -> _Entry:
         try:
             entry.warnings = Renderer(task.prompt).missing_columns(rows.columns)
         except TemplateError as error:
-            entry.problems[0] = str(error)
+            entry.failures[0] = JobFailure(str(error))
     return entry
 
 

@@ -33,6 +33,13 @@ def shard_ranges(row_count: int, bytes_per_row: int) -> list[range]:
 
 
 @dataclass(frozen=True)
+class JobFailure:
+    """Returned and not raised, so that a broken source or template stops no other job."""
+
+    message: str
+
+
+@dataclass(frozen=True)
 class ShardJob:
     source: Source
     split: str
@@ -42,7 +49,7 @@ class ShardJob:
     tasks: tuple[tuple[TaskSpec, Path], ...]
     weight: int
 
-    def run(self) -> list[Shard | str]:
+    def run(self) -> list[Shard | JobFailure]:
         """For each task, its shard or what is wrong with it."""
         try:
             rows = open_rows(self.source, self.split, self.rows_fingerprint)
@@ -50,16 +57,16 @@ class ShardJob:
             names = frozenset[str]().union(*(split.maker.renderer.names for split in splits))
             batch = read_batch(rows, self.rows, names)
         except SourceError as error:
-            return [str(error)] * len(self.tasks)
+            return [JobFailure(str(error))] * len(self.tasks)
 
-        results: list[Shard | str] = []
+        results: list[Shard | JobFailure] = []
         for split, (_, folder) in zip(splits, self.tasks, strict=True):
             path = folder / shard_name(self.rows)
             try:
                 # A run beside this one may have got there first.
                 results.append(find_shard(path) or write_shard(path, split.of_rows(batch)))
             except (TemplateError, SourceError) as error:
-                results.append(str(error))
+                results.append(JobFailure(str(error)))
         return results
 
 

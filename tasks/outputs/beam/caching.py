@@ -13,7 +13,7 @@ from apache_beam.io.filesystems import FileSystems
 from ...errors import StoreError
 from ...experiment.specs import TaskSpec, refuse_speech
 from ...store.prepare import Outcome, prepare
-from ...store.shard_job import ShardJob
+from ...store.shard_job import JobFailure, ShardJob
 from ...store.shards import Shard, shard_name
 from ..cache.record import CachedFile
 from ..cache.writer import update_caches
@@ -72,13 +72,17 @@ class _ShardRunner:
             for job in jobs
             if (tasks := tuple((portable(t), f) for t, f in job.tasks if not found(job, f)))
         ]
-        made: dict[tuple[range, Path], Shard | str] = {}
+        made: dict[tuple[range, Path], Shard | JobFailure] = {}
         for position, results in self.launcher.run(label, lacking):
             job = lacking[position]
             for (_, folder), item in zip(job.tasks, results, strict=True):
-                made[job.rows, folder] = item if isinstance(item, str) else Shard.from_json(item)
+                made[job.rows, folder] = _shard_result(item)
         for position, job in enumerate(jobs):
             yield position, [found(job, f) or made[job.rows, f] for _, f in job.tasks]
+
+
+def _shard_result(item: dict[str, Any]) -> Shard | JobFailure:
+    return JobFailure(**item) if "message" in item else Shard.from_json(item)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import apache_beam as beam
 
 from ...errors import PromptmixError, StoreError
 from ...examples.fingerprints import FORMAT_VERSION
-from ...store.shard_job import ShardJob
+from ...store.shard_job import JobFailure, ShardJob
 from ...store.shards import Shard
 from ..cache.file_job import CacheFileJob
 from ..cache.record import VERSION as CACHE_VERSION
@@ -66,7 +66,7 @@ class RunJob(beam.DoFn):  # type: ignore[misc]
         content = json.dumps(result, default=asdict).encode()
         self._files.write(self._run_folder / f"{position}.json", content)
 
-    def _make_shards(self, job: ShardJob, scratch: Path) -> list[Shard | str]:
+    def _make_shards(self, job: ShardJob, scratch: Path) -> list[Shard | JobFailure]:
         tasks = tuple(
             (
                 replace(task, vocabulary=fetch_vocabulary(self._files, task.vocabulary)),
