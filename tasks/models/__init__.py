@@ -5,18 +5,14 @@ from .loading import load_model
 from .location import model_fingerprint
 from .options import ModelError, ModelOptions
 from .speech_model import SpeechModel
-from .tokenizer import HuggingFaceTokenizer, SpecialTokens, Tokenizer
 
 __all__ = [
     "Generated",
-    "HuggingFaceTokenizer",
     "LanguageModel",
     "ModelError",
     "ModelOptions",
     "Ranked",
-    "SpecialTokens",
     "SpeechModel",
-    "Tokenizer",
     "load_model",
     "model_fingerprint",
 ]

@@ -11,7 +11,7 @@ from torch import Tensor
 from transformers import Cache
 from transformers.modeling_outputs import BaseModelOutput
 
-from .tokenizer import Ids
+from ..vocabulary.tokenizer import Ids
 
 
 def pad(rows: Sequence[Ids], device: torch.device, left: bool = False) -> tuple[Tensor, Tensor]:

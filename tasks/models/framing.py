@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..prompts.demonstrations import ANSWER_SEPARATOR
+from ..vocabulary.tokenizer import Ids, Tokenizer
 from .options import DEFAULT_INPUT_TOKENS, ModelError, ModelOptions
-from .tokenizer import Ids, Tokenizer
 
 UNLIMITED = sys.maxsize
 
@@ -29,7 +29,7 @@ class Framing:
         self._positions = positions
         self._max_new_tokens = options.max_new_tokens
         self._before = special.before_input
-        self._after = (special.eos,) * options.input_eos + special.after_input
+        self._after = (tokenizer.eos_id,) * options.input_eos + special.after_input
         self._added = len(self._before) + len(self._after)
         self._limit = min(options.max_input_tokens or DEFAULT_INPUT_TOKENS, positions)
         if self._limit <= self._added:
@@ -42,7 +42,7 @@ class Framing:
         texts = list({text for row in choices for text in row})
         encoded = dict(zip(texts, self._encode_choices(texts), strict=True))
         requests = []
-        for ids, row in zip(self._encode_inputs(inputs), choices, strict=True):
+        for ids, row in zip(map(self._encode_input, inputs), choices, strict=True):
             longest = max((len(encoded[text]) for text in row), default=0)
             context, cut, room = self._fit(ids, longest)
             kept = tuple(encoded[text][:room] for text in row)
@@ -50,7 +50,7 @@ class Framing:
         return requests
 
     def for_generation(self, inputs: Sequence[str]) -> list[Request]:
-        encoded = self._encode_inputs(inputs)
+        encoded = map(self._encode_input, inputs)
         return [Request(*self._fit(ids, self._max_new_tokens)) for ids in encoded]
 
     def ends_answer(self, ids: Sequence[int]) -> bool:
@@ -60,11 +60,15 @@ class Framing:
     def answer(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode(ids).strip()
 
-    def _encode_inputs(self, texts: Sequence[str]) -> list[Ids]:
-        return self._tokenizer.encode(texts)
+    def _encode(self, text: str) -> Ids:
+        return tuple(self._tokenizer.encode(text))
+
+    def _encode_input(self, text: str) -> Ids:
+        """One at a time, so that only one long input is ever held uncut."""
+        return self._encode(text)
 
     def _encode_choices(self, texts: Sequence[str]) -> list[Ids]:
-        return [(*ids, self._tokenizer.special.eos) for ids in self._tokenizer.encode(texts)]
+        return [(*self._encode(text), self._tokenizer.eos_id) for text in texts]
 
     def _fit(self, ids: Ids, wanted: int) -> tuple[Ids, bool, int]:
         """The context, whether it was cut, and how many of the `wanted` tokens can follow."""
@@ -74,7 +78,7 @@ class Framing:
 
     def _wrap(self, ids: Ids) -> Ids:
         # Attention needs at least one token.
-        return self._before + ids + self._after or (self._tokenizer.special.eos,)
+        return self._before + ids + self._after or (self._tokenizer.eos_id,)
 
 
 class ContinuationFraming(Framing):
@@ -90,22 +94,21 @@ class ContinuationFraming(Framing):
     def answer(self, ids: Sequence[int]) -> str:
         return super().answer(ids).partition("\n")[0].strip()
 
-    def _encode_inputs(self, texts: Sequence[str]) -> list[Ids]:
+    def _encode_input(self, text: str) -> Ids:
         # A last space would be a token of its own, where the model expects it to begin a word.
-        return self._tokenizer.encode([text.rstrip(" ") for text in texts])
+        return self._encode(text.rstrip(" "))
 
     def _encode_choices(self, texts: Sequence[str]) -> list[Ids]:
         return self._encode_after("a", [f" {text}".rstrip() for text in texts])
 
     def _encode_after(self, start: str, texts: Sequence[str]) -> list[Ids]:
         # Some tokenizers add a space to the start of a text, so choices are encoded after a word.
-        encode, eos = self._tokenizer.encode, self._tokenizer.special.eos
-        word, *joined = encode([start, *(start + text for text in texts)])
+        word, joined = self._encode(start), (self._encode(start + text) for text in texts)
         apart = [
-            ids[len(word) :] if ids[: len(word)] == word else encode([text])[0]
+            ids[len(word) :] if ids[: len(word)] == word else self._encode(text)
             for text, ids in zip(texts, joined, strict=True)
         ]
-        return [ids or (eos,) for ids in apart]
+        return [ids or (self._tokenizer.eos_id,) for ids in apart]
 
     def _fit(self, ids: Ids, wanted: int) -> tuple[Ids, bool, int]:
         # Both share the model's positions. A long answer takes at most half from the input.
@@ -121,8 +124,8 @@ class FewShotFraming(ContinuationFraming):
     The line feed belongs to the input: it is not scored, and a cut input still ends with it.
     """
 
-    def _encode_inputs(self, texts: Sequence[str]) -> list[Ids]:
-        return self._tokenizer.encode([text + ANSWER_SEPARATOR for text in texts])
+    def _encode_input(self, text: str) -> Ids:
+        return self._encode(text + ANSWER_SEPARATOR)
 
     def _encode_choices(self, texts: Sequence[str]) -> list[Ids]:
         return self._encode_after(f"a{ANSWER_SEPARATOR}", [text.strip() for text in texts])

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..vocabulary.tokenizer import Tokenizer
 from .batching import batches
 from .framing import ContinuationFraming, FewShotFraming, Framing
 from .options import ModelOptions, not_numbers
-from .tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,14 @@ class LanguageModel:
     """
 
     def __init__(self, model: Any, tokenizer: Tokenizer, options: ModelOptions) -> None:
-        from .runner import Runner
+        from .inference import Inference
 
         self.model = model
         self.tokenizer = tokenizer
         self.options = options
-        self._runner = Runner(model, tokenizer.special, options)
-        setup = tokenizer, options, self._runner.positions
-        if self._runner.decoder_only:
+        self._inference = Inference(model, tokenizer, options)
+        setup = tokenizer, options, self._inference.positions
+        if self._inference.decoder_only:
             self._zero_shot: Framing = ContinuationFraming(*setup)
             self._few_shot: Framing = FewShotFraming(*setup)
         else:
@@ -62,8 +62,8 @@ class LanguageModel:
         framing = self._few_shot if few_shot else self._zero_shot
         requests = framing.for_ranking(inputs, choices)
         results = {}
-        for batch in batches(requests, self._runner.limits()):
-            scored = self._runner.score([requests[index] for index in batch])
+        for batch in batches(requests, self._inference.limits()):
+            scored = self._inference.score([requests[index] for index in batch])
             for index, by_choice in zip(batch, scored, strict=True):
                 request = requests[index]
                 scores = [by_choice[choice] for choice in request.choices]
@@ -83,8 +83,8 @@ class LanguageModel:
         framing = self._few_shot if few_shot else self._zero_shot
         requests = framing.for_generation(inputs)
         results = {}
-        for batch in batches(requests, self._runner.limits(generating=True)):
-            answers = self._runner.generate([requests[i] for i in batch], framing.ends_answer)
+        for batch in batches(requests, self._inference.limits(generating=True)):
+            answers = self._inference.generate([requests[i] for i in batch], framing.ends_answer)
             for index, (ids, ended) in zip(batch, answers, strict=True):
                 truncated = requests[index].truncated
                 results[index] = Generated(framing.answer(ids), truncated, unfinished=not ended)

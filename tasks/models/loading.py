@@ -4,13 +4,13 @@ import os
 from typing import Any
 
 from ..extras import require_extra
+from ..vocabulary import HuggingFaceTokenizer, Tokenizer
 from .language_model import LanguageModel
 from .location import locate
 from .options import ModelError, ModelOptions
 from .quiet import quiet_transformers
-from .recorded_vocabulary import RecordedVocabulary, SentencePieceTokenizer, read_vocabulary
+from .recorded_vocabulary import RecordedVocabulary, read_vocabulary
 from .speech_model import SpeechModel
-from .tokenizer import HuggingFaceTokenizer, Tokenizer
 
 
 def load_model(name_or_folder: str, options: ModelOptions) -> LanguageModel | SpeechModel:
@@ -24,11 +24,11 @@ def load_model(name_or_folder: str, options: ModelOptions) -> LanguageModel | Sp
             whisper = files.model(AutoModelForSpeechSeq2Seq, options.dtype, device)
             return SpeechModel(whisper, files.tokenizer(), options)
         architecture = files.architecture()
+        recorded = files.recorded_vocabulary()
         tokenizer: Tokenizer = (
-            SentencePieceTokenizer(recorded.encoder)
-            if (recorded := files.recorded_vocabulary())
-            else HuggingFaceTokenizer(files.tokenizer())
+            recorded.encoder if recorded else HuggingFaceTokenizer(files.tokenizer())
         )
+        _ = tokenizer.special  # Refuses one without EOS before the weights are read.
         model = files.model(architecture, options.dtype, device)
     return LanguageModel(model, tokenizer, options)
 

@@ -1,7 +1,6 @@
 """The vocabulary that a checkpoint was trained with, kept in its folder."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +8,6 @@ from ..vocabulary import TextEncoder, VocabularySpec
 from ..vocabulary.download import model_path
 from .location import Location
 from .options import ModelError
-from .tokenizer import Ids, SpecialTokens
 
 FORMAT_VERSION = 1
 RECORD_FILE = "vocabulary.json"
@@ -22,20 +20,6 @@ _LAYOUT = ("shift", "newline", "extra_ids")
 class RecordedVocabulary:
     name: str
     encoder: TextEncoder
-
-
-class SentencePieceTokenizer:
-    """A vocabulary as a `Tokenizer`, with exactly the ids of training."""
-
-    def __init__(self, encoder: TextEncoder) -> None:
-        self._encoder = encoder
-        self.special = SpecialTokens(encoder.eos_id)
-
-    def encode(self, texts: Sequence[str]) -> list[Ids]:
-        return [tuple(self._encoder.encode(text)) for text in texts]
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return self._encoder.decode(ids)
 
 
 def record_vocabulary(encoder: TextEncoder, folder: Path) -> None:

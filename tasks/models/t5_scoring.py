@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from ..vocabulary.tokenizer import Ids
 from .decoding import pad
 from .framing import Request
-from .tokenizer import Ids
 
 # With more tokens than this in an input's choices, projecting the input is the cheaper way.
 _MOST_CHOICE_TOKENS = 128

@@ -6,11 +6,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..errors import VocabularyError
 from ..extras import require_extra
+from ..vocabulary import HuggingFaceTokenizer, Tokenizer, VocabularySpec, load_encoder
 from .features import MAX_SAMPLES, log_mel, normalize_waveform, pad_features
-from .markers import MARKER, PLACEHOLDER_LENGTH, truncate
+from .markers import MARKER, PLACEHOLDER_LENGTH, placeholder_id, truncate
 from .options import SAMPLE_RATE
-from .tokenizers import speech_tokenizer
 
 Padding = bool | Literal["longest", "max_length", "do_not_pad"]
 
@@ -35,8 +36,15 @@ class SpeechProcessor:
     ) -> None:
         if fixed_speech_embeds_length < 1:
             raise ValueError("fixed_speech_embeds_length must be at least 1.")
-        self._tokenizer = speech_tokenizer(tokenizer, speech_signature, speech_token_index)
-        self.speech_token_index = self._tokenizer.placeholder
+        self._tokenizer, self.speech_token_index = _with_placeholder(
+            tokenizer, speech_signature, speech_token_index
+        )
+        if not 0 <= self.speech_token_index < self._tokenizer.vocab_size:
+            raise VocabularyError(
+                f"speech_token_index is {self.speech_token_index}, but the vocabulary has "
+                f"{self._tokenizer.vocab_size} ids. Give one of those that no text uses."
+            )
+        self._pads_left = getattr(tokenizer, "padding_side", None) == "left"
         self.speech_signature = speech_signature
         self.time_duration_limit = time_duration_limit
         self.do_normalize = do_normalize
@@ -86,20 +94,31 @@ class SpeechProcessor:
         return outputs
 
     def decode(self, ids: Iterable[int], **options: Any) -> str:
-        return self._tokenizer.decode(ids, **options)
+        """A Hugging Face tokenizer decodes with its own defaults and `options`."""
+        tokenizer: Any = getattr(self._tokenizer, "wrapped", self._tokenizer)
+        return str(tokenizer.decode(list(map(int, ids)), **options))
 
     def batch_decode(self, rows: Iterable[Iterable[int]], **options: Any) -> list[str]:
         return [self.decode(ids, **options) for ids in rows]
 
     def _ids(self, text: str, marker: str, max_length: int | None) -> list[int]:
         placeholder, run_length = self.speech_token_index, self.fixed_speech_embeds_length
-        ids, *after_markers = map(self._tokenizer.encode, text.split(marker))
+        ids, *after_markers = map(self._encode, text.split(marker))
         for part in after_markers:
             ids += [placeholder] * run_length + part
         if max_length is None or len(ids) <= max_length:
             return ids
         self.texts_cut += 1
         return truncate(ids, max_length, placeholder, run_length)
+
+    def _encode(self, text: str) -> list[int]:
+        for encode in (self._tokenizer.encode, self._tokenizer.encode_literally):
+            if self.speech_token_index not in (ids := encode(text)):
+                return ids
+        raise ValueError(
+            f"Ordinary text encodes to the placeholder id {self.speech_token_index}, so a model "
+            "would put audio there. Give an unused or special token's id as speech_token_index."
+        )
 
     def _pad(
         self, rows: list[list[int]], padding: Padding, max_length: int | None
@@ -117,7 +136,7 @@ class SpeechProcessor:
         ids = np.full((len(rows), width), self._tokenizer.pad_id, np.int64)
         mask = np.zeros_like(ids)
         for index, row in enumerate(rows):
-            start = width - len(row) if self._tokenizer.pads_left else 0
+            start = width - len(row) if self._pads_left else 0
             ids[index, start : start + len(row)] = row
             mask[index, start : start + len(row)] = 1
         return {"input_ids": ids, "attention_mask": mask}
@@ -130,6 +149,21 @@ class SpeechProcessor:
         kept = (normalize_waveform(clip[:limit]) if normalize else clip[:limit] for clip in clips)
         features, mask = pad_features([log_mel(clip) for clip in kept])
         return {"input_features": features, "feature_attention_mask": mask}
+
+
+def _with_placeholder(tokenizer: Any, marker: str, given: int | None) -> tuple[Tokenizer, int]:
+    if isinstance(tokenizer, str | Path):
+        tokenizer = VocabularySpec.parse(str(tokenizer), Path.cwd())
+    if isinstance(spec := getattr(tokenizer, "spec", tokenizer), VocabularySpec):
+        placeholder = placeholder_id(spec) if given is None else given
+        return load_encoder(spec), placeholder
+    if given is None and (given := tokenizer.get_vocab().get(marker)) is None:
+        raise VocabularyError(
+            f"The tokenizer has no token {marker}. Give an unused id as speech_token_index "
+            f"(255999 for Gemma), or call tokenizer.add_tokens([{marker!r}], "
+            "special_tokens=True) and resize the model's embeddings."
+        )
+    return HuggingFaceTokenizer(tokenizer), given
 
 
 def _clips(audios: np.ndarray | Sequence[Any], sampling_rate: int) -> list[np.ndarray]:

@@ -14,23 +14,23 @@ from ..randomness import derive_key
 from .errors import TrainingError
 from .folder import OPTIMIZER_FILE
 from .loss import Batch, SummedLoss, target_tokens
-from .model import Trainee
+from .model import TrainableModel
 from .recipe import Recipe
 from .state import damaged
 
 
 class Learner:
     def __init__(
-        self, trainee: Trainee, recipe: Recipe, micro_batch_size: int, accelerator: Any
+        self, trainable: TrainableModel, recipe: Recipe, micro_batch_size: int, accelerator: Any
     ) -> None:
-        self._trainee = trainee
+        self._trainable = trainable
         self._seed = recipe.seed
         self._micro_batch_size = micro_batch_size
         self._accelerator = accelerator
-        self._loss = accelerator.prepare(SummedLoss(trainee.model).train())
+        self._loss = accelerator.prepare(SummedLoss(trainable.model).train())
         adafactor: Any = Adafactor
         self._optimizer = adafactor(
-            trainee.model.parameters(),
+            trainable.model.parameters(),
             lr=recipe.learning_rate,
             relative_step=False,
             scale_parameter=recipe.scale_updates,
@@ -46,10 +46,10 @@ class Learner:
         return loss
 
     def save(self, folder: Path) -> None:
-        if not all(weight.isfinite().all() for weight in self._trainee.model.parameters()):
+        if not all(weight.isfinite().all() for weight in self._trainable.model.parameters()):
             raise _diverged("The weights are no longer finite")
         try:
-            self._trainee.save(folder)
+            self._trainable.save(folder)
             torch.save(self._optimizer.state_dict(), folder / OPTIMIZER_FILE)
         # safetensors, tokenizers and torch each report a full disk in a way of their own.
         except Exception as error:

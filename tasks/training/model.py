@@ -24,13 +24,13 @@ _ONE_FILE = "1000TB"
 
 
 @dataclass(frozen=True)
-class Trainee:
+class TrainableModel:
     model: Any
     tokenizer: Any
     encoder: TextEncoder
 
     @classmethod
-    def open(cls, name: str, encoder: TextEncoder, dropout: float) -> "Trainee":
+    def open(cls, name: str, encoder: TextEncoder, dropout: float) -> "TrainableModel":
         """Shifts a plain checkpoint if the vocabulary is shifted, and refuses any other misfit."""
         files = ModelFiles(name)
         with quiet_transformers():

@@ -29,7 +29,7 @@ from .folder import RunFolder
 from .learner import Learner
 from .log import Log
 from .loss import Batch
-from .model import Trainee
+from .model import TrainableModel
 from .processes import join_processes, on_first
 from .recipe import Recipe, Schedule
 from .state import Origin, State
@@ -94,7 +94,7 @@ class _Run:
         checkpoints = on_first(accelerator, self._folder.checkpoints)
         mixture = on_first(accelerator, lambda: self._settle_twins(mixture, checkpoints))
         # A model that does not fit is refused before the long work of copying the rows.
-        trainee = None if checkpoints else Trainee.open(model, encoder, recipe.dropout)
+        trainable = None if checkpoints else TrainableModel.open(model, encoder, recipe.dropout)
         order = self._open_order(mixture)
         if checkpoints:
             state = on_first(accelerator, lambda: self._resume(checkpoints[-1], model, order))
@@ -104,8 +104,8 @@ class _Run:
         if state.step >= schedule.steps:
             return state
 
-        trainee = trainee or Trainee.open(str(checkpoints[-1]), encoder, recipe.dropout)
-        learner = Learner(trainee, recipe, self._micro_batch_size, accelerator)
+        trainable = trainable or TrainableModel.open(str(checkpoints[-1]), encoder, recipe.dropout)
+        learner = Learner(trainable, recipe, self._micro_batch_size, accelerator)
         if checkpoints:
             learner.restore_optimizer(checkpoints[-1])
         state.micro_batch_size, self._saved_step = self._micro_batch_size, state.step
@@ -123,7 +123,7 @@ class _Run:
             self._log = stack.enter_context(closing(log))
             if schedule.eval_every:
                 tasks = [member.task for member in order.members]
-                self._validation = Validation(trainee, tasks, recipe, schedule)
+                self._validation = Validation(trainable, tasks, recipe, schedule)
                 if state.step == 0:
                     self._evaluate(state)
 

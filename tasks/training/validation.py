@@ -2,29 +2,30 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
 import numpy as np
+import pyarrow as pa
 import torch
 
 from ..errors import SourceError
 from ..evaluation.metrics import Truth
 from ..evaluation.results import Results
 from ..evaluation.run import evaluate
+from ..examples.arrays import flat_values
 from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
+from ..mixing.layouts import Placed, lay_out
 from ..models import LanguageModel, ModelError, ModelOptions
-from ..models.recorded_vocabulary import SentencePieceTokenizer
 from ..progress import progress
 from ..randomness import derive_key, permute
 from .errors import TrainingError
 from .loss import Batch, SummedLoss, target_tokens
-from .model import Trainee
+from .model import TrainableModel
 from .recipe import Recipe, Schedule
 from .state import Evaluation
 
-Pair = tuple[list[int], list[int]]
 _logger = logging.getLogger("promptmix")
 
 
@@ -32,22 +33,26 @@ class Validation:
     """The same examples at every step, whatever the seed."""
 
     def __init__(
-        self, trainee: Trainee, tasks: Sequence[TaskSpec], recipe: Recipe, schedule: Schedule
+        self,
+        trainable: TrainableModel,
+        tasks: Sequence[TaskSpec],
+        recipe: Recipe,
+        schedule: Schedule,
     ) -> None:
-        self._model = trainee.model
+        self._model = trainable.model
         self._schedule = schedule
         options = ModelOptions(
             max_input_tokens=recipe.inputs_length, max_new_tokens=recipe.targets_length
         )
-        tokenizer = SentencePieceTokenizer(trainee.encoder)
-        self._language_model = LanguageModel(trainee.model, tokenizer, options)
+        self._language_model = LanguageModel(trainable.model, trainable.encoder, options)
         by_dataset = defaultdict(list)
         for task in dict.fromkeys(task.base for task in tasks):
             by_dataset[task.dataset.label].append(task)
+        lengths = {"inputs": recipe.inputs_length, "targets": recipe.targets_length}
         self._batches = {
-            dataset: list(_batches(pairs, recipe, schedule.micro_batch_size))
+            dataset: list(_batches(examples, schedule.micro_batch_size, trainable.encoder.pad_id))
             for dataset, prompts in by_dataset.items()
-            if (pairs := _held_out(prompts, schedule.eval_limit))
+            if (examples := list(_held_out(prompts, schedule.eval_limit, lengths)))
         }
         if without := [dataset for dataset in by_dataset if dataset not in self._batches]:
             message = "promptmix: no validation loss for %s: no labelled split other than train."
@@ -78,44 +83,51 @@ class Validation:
         return losses
 
 
-def _held_out(prompts: Sequence[TaskSpec], limit: int) -> list[Pair]:
-    """The labelled examples of `limit` sampled rows of a dataset, dealt to its prompts in turn."""
+def _held_out(
+    prompts: Sequence[TaskSpec], limit: int, lengths: Mapping[str, int]
+) -> Iterator[pa.Table]:
+    """The labelled examples of `limit` sampled rows of a dataset, dealt to its prompts in turn.
+
+    They are cut as in training.
+    """
     dataset = prompts[0].dataset
     try:
         split = dataset.source.eval_split()
     except SourceError:
-        return []
+        return
     if split == "train":
-        return []
-    pairs = []
+        return
+    key = derive_key("validation", dataset.label)
     for number, task in enumerate(prompts):
         reader = LazySplit(task, split)
         size = len(reader.rows)
-        if len(turns := np.arange(number, min(size, limit), len(prompts))):
-            rows = permute(turns, size, derive_key("validation", dataset.label))
-            pairs += [
-                (example["inputs"], example["targets"])
-                for example in reader.of_rows(rows).table.to_pylist()
-                if Truth.from_example(example).references
-            ]
-    return pairs
+        for turns in reader.growing_batches(range(number, min(size, limit), len(prompts))):
+            table = reader.of_rows(permute(np.array(turns), size, key)).table
+            texts = table.drop_columns(list(lengths)).to_pylist()
+            labelled = [bool(Truth.from_example(text).references) for text in texts]
+            if any(labelled):
+                yield reader.format.cut(table.select(list(lengths)).filter(labelled), lengths)
 
 
-def _batches(pairs: list[Pair], recipe: Recipe, size: int) -> Iterator[Batch]:
-    """Cut as in training, where a target keeps its EOS. Like lengths go together."""
-    pairs = sorted(pairs, key=lambda pair: len(pair[0]))
-    for start in range(0, len(pairs), size):
-        group = pairs[start : start + size]
-        inputs = _padded([ids[: recipe.inputs_length] for ids, _ in group])
-        targets = _padded([ids[:-1][: recipe.targets_length - 1] + ids[-1:] for _, ids in group])
+def _batches(parts: list[pa.Table], size: int, pad_id: int) -> Iterator[Batch]:
+    """One example in each row. Like lengths go together."""
+    examples = pa.concat_tables(parts)
+    examples = examples.take(np.argsort(_lengths(examples, "inputs"), kind="stable"))
+    for start in range(0, len(examples), size):
+        group = examples[start : start + size]
+        rows = Placed(group, np.ones(len(group), np.int64), range(len(group)))
+        inputs, targets = (
+            lay_out(rows, side, int(_lengths(group, side).max(initial=1)), pad_id)
+            for side in ("inputs", "targets")
+        )
         yield {
-            "encoder_input_tokens": inputs,
-            "decoder_target_tokens": targets,
-            "decoder_input_tokens": np.pad(targets[:, :-1], ((0, 0), (1, 0))),
-            "decoder_loss_weights": targets != 0,
+            "encoder_input_tokens": inputs.values,
+            "encoder_segment_ids": inputs.segments,
+            "decoder_target_tokens": targets.values,
+            "decoder_input_tokens": np.insert(targets.values[:, :-1], 0, pad_id, axis=1),
+            "decoder_loss_weights": targets.segments,
         }
 
 
-def _padded(rows: list[list[int]]) -> np.ndarray:
-    width = max(1, *map(len, rows))
-    return np.array([row + [0] * (width - len(row)) for row in rows])
+def _lengths(examples: pa.Table, side: str) -> np.ndarray:
+    return np.diff(flat_values(examples[side])[1])

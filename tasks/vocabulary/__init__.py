@@ -1,6 +1,15 @@
-"""SentencePiece vocabularies, with their own ids or shifted ones, and no TensorFlow."""
+"""Tokenizers: SentencePiece, with its own ids or shifted ones, and Hugging Face's."""
 
 from .encoder import TextEncoder, create_text_encoder, load_encoder
+from .hugging_face import HuggingFaceTokenizer
 from .spec import VocabularySpec
+from .tokenizer import Tokenizer
 
-__all__ = ["TextEncoder", "VocabularySpec", "create_text_encoder", "load_encoder"]
+__all__ = [
+    "HuggingFaceTokenizer",
+    "TextEncoder",
+    "Tokenizer",
+    "VocabularySpec",
+    "create_text_encoder",
+    "load_encoder",
+]

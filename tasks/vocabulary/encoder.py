@@ -1,4 +1,4 @@
-"""Text to ids and back."""
+"""A SentencePiece model as a `Tokenizer`."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import VocabularyError, suggest
 from .spec import PEGASUS_NEWLINE, PEGASUS_SHIFT, VocabularySpec
+from .tokenizer import SpecialTokens
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -25,8 +26,10 @@ _NEWLINE_BY_TYPE = {"sentencepiece": None, "sentencepiece_newline": PEGASUS_NEWL
 class TextEncoder:
     """A loaded vocabulary. `load_encoder` shares one per spec."""
 
+    # `load_model` refuses a model with others.
     pad_id = 0
     eos_id = 1
+    special = SpecialTokens()
 
     def __init__(self, spec: VocabularySpec) -> None:
         from .download import model_path
@@ -55,6 +58,10 @@ class TextEncoder:
             text = text.replace("\n", self.spec.newline)
         ids: list[int] = self.processor.encode(text)
         return ids
+
+    def encode_literally(self, text: str) -> list[int]:
+        """No text encodes to SentencePiece's control pieces anyway."""
+        return self.encode(text)
 
     def encode_batch(self, texts: pa.StringArray, *, eos: bool = False) -> pa.ListArray:
         """What `encode` gives for each text, as int32, and faster where words repeat."""

@@ -3,7 +3,7 @@ import string
 
 import pytest
 
-from promptmix.models import HuggingFaceTokenizer
+from promptmix.vocabulary import HuggingFaceTokenizer
 
 SPECIAL = ["<pad>", "</s>", "<s>", "<unk>"]
 LETTERS = [*string.ascii_lowercase, "▁", "\n"]

@@ -2,20 +2,21 @@ import re
 
 import pytest
 
-from promptmix.models import ModelOptions, SpecialTokens
+from promptmix.models import ModelOptions
 from promptmix.models.framing import UNLIMITED, ContinuationFraming, FewShotFraming
+from promptmix.vocabulary.tokenizer import SpecialTokens
 
 
 class Pieces:
     """A tokenizer whose ids are the matches of a pattern, to be readable."""
 
-    special = SpecialTokens(eos="EOS")
+    special, eos_id = SpecialTokens(), "EOS"
 
     def __init__(self, pattern, prefix=""):
         self.pattern, self.prefix = pattern, prefix
 
-    def encode(self, texts):
-        return [tuple(re.findall(self.pattern, self.prefix + text)) for text in texts]
+    def encode(self, text):
+        return re.findall(self.pattern, self.prefix + text)
 
 
 @pytest.mark.parametrize(

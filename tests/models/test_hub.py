@@ -8,9 +8,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from promptmix.models import HuggingFaceTokenizer, ModelError, ModelOptions, load_model
+from promptmix.models import ModelError, ModelOptions, load_model
 from promptmix.models.recorded_vocabulary import record_vocabulary
-from promptmix.vocabulary import VocabularySpec, load_encoder
+from promptmix.vocabulary import HuggingFaceTokenizer, VocabularySpec, load_encoder
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -60,7 +60,7 @@ def test_a_trained_model_brings_its_vocabulary_from_the_hub(hub, sample_vocabula
     record_vocabulary(encoder, hub.folder)
 
     tokenizer = load_model("me/tiny", ModelOptions()).tokenizer
-    assert tokenizer.encode(["good food"]) == [tuple(encoder.encode("good food"))]
+    assert tokenizer.encode("good food") == encoder.encode("good food")
 
 
 @pytest.mark.parametrize("status", [403, 404])

@@ -64,7 +64,7 @@ def test_a_few_shot_choice_scores_as_in_the_joined_text():
     (ranked,) = model.rank([text], [choices], few_shot=True)
 
     for choice, score, count in zip(choices, ranked.scores, ranked.tokens, strict=True):
-        ids = torch.tensor(model.tokenizer.encode([f"{text}\n{choice}"]))
+        ids = torch.tensor([model.tokenizer.encode(f"{text}\n{choice}")])
         each = model.model(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])
         assert model.tokenizer.decode(ids[0, -count:].tolist()) == choice
         assert score == pytest.approx(each[-count:].sum().item(), abs=1e-3)

@@ -16,7 +16,7 @@ from ...files import atomic_path
 from ...randomness import derive_key, permute, scramble
 from ...store.prepare import Prepared
 from ...store.stored_split import StoredSplit
-from ...vocabulary import TextEncoder
+from ...vocabulary import load_encoder
 from .record import CachedFile, Stats, merge_stats
 from .tfrecords import encode_records
 
@@ -48,6 +48,8 @@ class CacheFileJob:
     shuffle_key: int | None
     # What one stored example comes to, roughly.
     example_bytes: int
+    # Padding and EOS, as a Beam worker that writes files has no vocabulary to ask.
+    uncounted_ids: tuple[int, int]
     audio: "StoredAudio | None" = None
 
     @property
@@ -59,7 +61,7 @@ class CacheFileJob:
         with atomic_path(self.path) as scratch, scratch.open("wb") as file:
             for features in self._batches():
                 file.write(encode_records(features))
-                stats = merge_stats([stats, _stats(features)])
+                stats = merge_stats([stats, _stats(features, self.uncounted_ids)])
             return CachedFile(file.tell(), stats)
 
     def _batches(self) -> Iterator[pa.Table]:
@@ -96,8 +98,10 @@ def file_jobs(prepared: Prepared, folder: Path) -> list[CacheFileJob]:
     # seqio shuffles within 1,000 examples only, and sources are often sorted by label.
     key = derive_key(stored.fingerprint) if split == "train" else None
     paths = (folder / f"{split}.tfrecord-{n:05d}-of-{len(parts):05d}" for n in range(len(parts)))
+    tokenizer = load_encoder(task.vocabulary)
+    ids = tokenizer.pad_id, tokenizer.eos_id
     return [
-        CacheFileJob(task, stored, path, part, run_length, key, example_bytes, prepared.audio)
+        CacheFileJob(task, stored, path, part, run_length, key, example_bytes, ids, prepared.audio)
         for path, part in zip(paths, parts, strict=True)
     ]
 
@@ -121,13 +125,13 @@ def _even_parts(whole: range, wanted: int) -> list[range]:
     return [whole[len(whole) * i // count : len(whole) * (i + 1) // count] for i in range(count)]
 
 
-def _stats(features: pa.Table) -> Stats:
+def _stats(features: pa.Table, uncounted_ids: tuple[int, int]) -> Stats:
     """As seqio counts: without EOS and padding."""
     stats = {"examples": len(features)}
     for name in ("inputs", "targets") if len(features) else ():
         values, offsets = flat_values(features[name])
         ids = values.to_numpy()
-        special = np.flatnonzero((ids == TextEncoder.eos_id) | (ids == TextEncoder.pad_id))
+        special = np.flatnonzero((ids == uncounted_ids[0]) | (ids == uncounted_ids[1]))
         tokens = np.diff(offsets - np.searchsorted(special, offsets))
         stats |= {f"{name}_tokens": int(tokens.sum()), f"{name}_max_tokens": int(tokens.max())}
     return stats

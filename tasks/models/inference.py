@@ -7,24 +7,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..vocabulary.tokenizer import Ids, Tokenizer
 from . import t5_scoring
 from .batching import BatchLimits
 from .decoding import CausalDecoding, Decoding, Seq2SeqDecoding, pad
 from .framing import UNLIMITED, Request
 from .options import BATCH_TOKENS, SMALL_BATCH_TOKENS, ModelError, ModelOptions, not_numbers
-from .tokenizer import Ids, SpecialTokens
 
 
-class Runner:
-    def __init__(self, model: Any, special: SpecialTokens, options: ModelOptions) -> None:
+class Inference:
+    def __init__(self, model: Any, tokenizer: Tokenizer, options: ModelOptions) -> None:
         self._model = model
         self._options = options
         self.decoder_only = not model.config.is_encoder_decoder
         self.positions = _positions(model.config)
-        self._start = () if self.decoder_only else (_start_token(model), *special.before_target)
+        before_target = tokenizer.special.before_target
+        self._start = () if self.decoder_only else (_start_token(model), *before_target)
         # Chat models end a turn with a token other than their tokenizer's EOS.
         ends = model.generation_config.eos_token_id
-        self._ends = {special.eos, *(ends if isinstance(ends, list) else [ends])}
+        self._ends = {tokenizer.eos_id, *(ends if isinstance(ends, list) else [ends])}
 
     def limits(self, generating: bool = False) -> BatchLimits:
         small = self._model.device.type == "cpu" and not generating
