@@ -1,11 +1,23 @@
 """Questions about every row of an Arrow column at once."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
+
+
+def small_tables(first: int, table: pa.Table, most_bytes: int) -> Iterator[tuple[int, pa.Table]]:
+    """Slices of `table`, whose rows are numbered from `first`, each with its first row's number."""
+    if table.nbytes <= most_bytes or len(table) == 1:
+        yield first, table
+    else:
+        half = len(table) // 2
+        yield from small_tables(first, table[:half], most_bytes)
+        yield from small_tables(first + half, table[half:], most_bytes)
 
 
 def mask(values: pa.Array) -> Mask:

@@ -12,7 +12,7 @@ from .evidence import Evidence, Tally, excerpt
 from .findings import Finding, Severity
 from .subject import Subject
 
-# Of each shard.
+# Of each job's run of rows.
 SAMPLED_ROWS = 32
 _DRAWS = 16
 # In fewer rows it is the data's doing: two options with the same text give the same input.
@@ -51,8 +51,8 @@ def redraw(renderer: Renderer, sample: RowBatch, wording: str) -> Evidence:
     return evidence
 
 
-def random_target(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
-    tallies, reads = evidence.tallies, subject.reads
+def random_target(subject: Subject) -> Iterator[Finding]:
+    tallies, reads = subject.evidence.tallies, subject.reads
     tally, sampled = tallies["drawn class"], tallies["redrawn"].count
     severity: Severity = "note"
     if tally.count >= _LEAST_SHARE * sampled:

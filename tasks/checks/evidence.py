@@ -1,7 +1,9 @@
-"""What the shards of a split showed, in a size that does not grow with their number."""
+"""What the examples of a split showed, in a size that does not grow with their number."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+
+from ..errors import SourceError, TemplateError
 
 _EXCERPT_LENGTH = 160
 
@@ -11,7 +13,7 @@ class Tally:
     """The examples that have one fault."""
 
     count: int = 0
-    # The first of them, whatever order shards are read in.
+    # The first of them, whatever order rows are read in.
     row: int = 0
     text: str = ""
     details: Counter[str] = field(default_factory=Counter)
@@ -30,8 +32,23 @@ class Tally:
         return sorted(self.details, key=lambda key: (-self.details[key], key))[:count]
 
 
+@dataclass(frozen=True)
+class Failure:
+    """Why some rows gave no examples to check."""
+
+    # The first of them, so that the same failure is reported whatever order jobs end in.
+    row: int
+    error: TemplateError | SourceError
+
+
 @dataclass
 class Evidence:
+    failure: Failure | None = None
+    examples: int = 0
+    # The rows that give no example, by reason.
+    dropped: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    # For `inputs`, `targets` and `choice_ids`, how many have each number of tokens.
+    lengths: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     # By the kind of fault.
     tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     # Up to two different ones of each. The inputs are without demonstrations, unlike their ids.
@@ -45,7 +62,18 @@ class Evidence:
     # Columns of text with too many values, or too long ones, to be the names of classes.
     free_text: set[str] = field(default_factory=set)
 
+    @property
+    def labelled(self) -> int:
+        return self.examples - self.tallies["unlabelled"].count
+
     def add(self, other: "Evidence") -> None:
+        if other.failure and (not self.failure or other.failure.row < self.failure.row):
+            self.failure = other.failure
+        self.examples += other.examples
+        for reason, tally in other.dropped.items():
+            self.dropped[reason].add(tally)
+        for column, lengths in other.lengths.items():
+            self.lengths[column].update(lengths)
         for kind, tally in other.tallies.items():
             self.tallies[kind].add(tally)
         for key, tally in other.labels.items():

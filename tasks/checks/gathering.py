@@ -1,4 +1,4 @@
-"""Opens and prepares what is to be checked. Whatever breaks is a finding, and stops no other."""
+"""Opens and reads what is to be checked. Whatever breaks is a finding, and stops no other."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,12 +9,13 @@ from ..experiment.specs import DatasetSpec, TaskSpec
 from ..jobs import Runner
 from ..prompts.renderer import Renderer
 from ..sources import Rows
-from ..store.prepare import Failure, Prepared, having_split, prepare_splits
+from ..store.prepare import having_split
 from .evidence import excerpt
 from .findings import Finding, Severity
+from .reading import collect_evidence
 from .subject import Subject
 from .template_reads import TemplateReads
-from .uses import Use, Uses
+from .uses import Uses
 
 # A train_size that is off by less than this share hardly moves a rate.
 _SIZE_TOLERANCE = 0.01
@@ -24,22 +25,26 @@ _TEMPLATE_FIX = "Correct the template or the row, or exclude the task."
 @dataclass
 class Gathered:
     findings: list[Finding] = field(default_factory=list)
-    prepared: list[Prepared] = field(default_factory=list)
+    # All whose examples could be made, and those of them that are worth judging.
+    read: list[Subject] = field(default_factory=list)
     subjects: list[Subject] = field(default_factory=list)
 
 
-def gather(tasks: Sequence[TaskSpec], split: str | None, uses: Uses, runner: Runner) -> Gathered:
+def gather(
+    tasks: Sequence[TaskSpec], split: str | None, uses: Uses, limits: dict[str, int], runner: Runner
+) -> Gathered:
     gatherer = _Gatherer(uses)
-    by_dataset = defaultdict[DatasetSpec, list[TaskSpec]](list)
+    by_dataset = defaultdict[DatasetSpec, dict[str, TaskSpec]](dict)
     for task in having_split(tasks, split)[0]:
-        by_dataset[task.dataset].append(task)
-    wanted: list[tuple[TaskSpec, str | None]] = []
+        by_dataset[task.dataset][task.base.name] = task.base
+    subjects: list[Subject] = []
     for dataset, own in by_dataset.items():
-        splits = gatherer.open(dataset, split)
-        wanted += [(task, name) for task in own if gatherer.compiles(task.base) for name in splits]
-    outcome = prepare_splits(wanted, runner)
-    gatherer.result.prepared = outcome.prepared
-    gatherer.sort_out(wanted, outcome.failures)
+        opened = gatherer.open(dataset, split)
+        for task in own.values():
+            subjects += gatherer.subjects_of(task, opened)
+    collect_evidence(subjects, limits, runner)
+    for subject in subjects:
+        gatherer.sort_out(subject)
     return gatherer.result
 
 
@@ -48,78 +53,65 @@ class _Gatherer:
         self.result = Gathered()
         self._uses = uses
         self._splits: dict[DatasetSpec, tuple[str, ...]] = {}
-        self._rows: dict[tuple[DatasetSpec, str], Rows] = {}
-        self._compiled: dict[str, tuple[Renderer, TemplateReads]] = {}
 
-    def open(self, dataset: DatasetSpec, asked: str | None) -> list[str]:
-        """The splits that open."""
+    def open(self, dataset: DatasetSpec, asked: str | None) -> dict[str, Rows]:
+        """The rows of the splits that open."""
         try:
             self._splits[dataset] = splits = dataset.source.splits()
             dataset.source.eval_split()
         except SourceError as error:
             self._unreadable(dataset, None, str(error))
-            return []
-        opened, broken = [], defaultdict[str, list[str]](list)
+            return {}
+        opened, broken = {}, defaultdict[str, list[str]](list)
         for split in (asked,) if asked else splits:
             try:
-                self._rows[dataset, split] = dataset.source.open(split)
-                opened.append(split)
+                opened[split] = dataset.source.open(split)
             except SourceError as error:
                 broken[str(error)].append(split)
         for message, names in broken.items():
             self._unreadable(dataset, names[0] if len(names) == 1 else None, message)
         if "train" in opened:
-            self._compare_size(dataset, len(self._rows[dataset, "train"]))
+            self._compare_size(dataset, len(opened["train"]))
         return opened
 
-    def compiles(self, task: TaskSpec) -> bool:
+    def subjects_of(self, task: TaskSpec, opened: dict[str, Rows]) -> list[Subject]:
         try:
-            if task.name not in self._compiled:
-                renderer = Renderer(task.prompt)
-                self._compiled[task.name] = renderer, TemplateReads(renderer)
+            reads = TemplateReads(Renderer(task.prompt))
         except TemplateError as error:
             self._add("template-error", task, None, str(error), 1, _TEMPLATE_FIX)
-        return task.name in self._compiled
+            return []
+        return [
+            Subject(task, name, self._uses.of(task, name, self._splits[task.dataset]), rows, reads)
+            for name, rows in opened.items()
+        ]
 
-    def sort_out(
-        self, wanted: Sequence[tuple[TaskSpec, str | None]], failures: Sequence[Failure]
-    ) -> None:
-        stored = {(item.task.name, item.split): item.stored for item in self.result.prepared}
-        # One for each split that was not prepared, in the order of `wanted`.
-        messages = (failure.message for failure in failures)
-        seen = set()
-        for member, split in wanted:
-            assert split is not None
-            own = stored.get((member.name, split))
-            message = next(messages) if own is None else ""
-            if ((task := member.base).name, split) in seen:
-                continue
-            seen.add((task.name, split))
-            rows = self._rows[task.dataset, split]
-            use = self._uses.of(task, split, self._splits[task.dataset])
-            if own is not None and use.idle and own.counts.examples == own.counts.unlabelled:
-                continue  # Published without labels, often without their column, and not scored.
-            # What else is wrong with the examples then has the same cause.
-            if self._lacks_variables(task, split, rows, use):
-                continue
-            if own is not None:
-                compiled = self._compiled[task.name]
-                self.result.subjects.append(Subject(task, split, use, rows, own, *compiled))
-            elif message.startswith(f"{task.prompt.template.path}:"):
-                self._add("template-error", task, split, message, 1, _TEMPLATE_FIX)
-            else:
-                self._unreadable(task.dataset, split, message)
+    def sort_out(self, subject: Subject) -> None:
+        if not (failure := subject.evidence.failure):
+            self.result.read.append(subject)
+            if subject.use.idle and not subject.evidence.labelled:
+                return  # Published without labels, often without their column, and not scored.
+        # What else is wrong with the examples then has the same cause.
+        if self._lacks_variables(subject):
+            return
+        task, split = subject.task, subject.split
+        if not failure:
+            self.result.subjects.append(subject)
+        elif isinstance(failure.error, TemplateError):
+            self._add("template-error", task, split, str(failure.error), 1, _TEMPLATE_FIX)
+        else:
+            self._unreadable(task.dataset, split, str(failure.error))
 
-    def _lacks_variables(self, task: TaskSpec, split: str, rows: Rows, use: Use) -> bool:
+    def _lacks_variables(self, subject: Subject) -> bool:
+        task, split, rows = subject.task, subject.split, subject.rows
         template = task.prompt.template
-        missing = dict(self._compiled[task.name][1].undefined(rows.read(0, 0).schema))
+        missing = dict(subject.reads.undefined(rows.read(0, 0).schema))
         for name, nearest in missing.items():
             message = (
                 f"{template.path}:{template.line}: template {template.name!r} reads {name!r}, "
                 f"which the data lacks. {nearest}"
             )
             fix = "Correct the name, or give the column that name with `rename`."
-            severity: Severity = "warning" if use.idle else "error"
+            severity: Severity = "warning" if subject.use.idle else "error"
             self._add("undefined-variable", task, split, message, len(rows), fix, severity)
         return bool(missing)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..prompts.prompt import NO_LABEL
 from .draws import random_target
-from .evidence import Evidence, Tally, excerpt
+from .evidence import Tally, excerpt
 from .findings import Finding, Severity
 from .label_order import label_order
 from .subject import Subject
@@ -23,40 +23,39 @@ _MALFORMED = {
 }
 
 
-def judge(subject: Subject, evidence: Evidence, limits: dict[str, int]) -> Iterator[Finding]:
+def judge(subject: Subject, limits: dict[str, int]) -> Iterator[Finding]:
     yield from class_numbers(subject)
-    if not subject.stored.counts.examples:
+    if not subject.evidence.examples:
         yield _no_examples(subject)
         return
     yield from _dropped(subject)
-    yield from unread_input(subject, evidence)
-    yield from random_target(subject, evidence)
-    yield from _targets(subject, evidence)
-    yield from _choices(subject, evidence)
-    yield from label_order(subject, evidence)
-    yield from _cut(subject, evidence, limits)
-    yield from _lost_to_the_vocabulary(subject, evidence)
+    yield from unread_input(subject)
+    yield from random_target(subject)
+    yield from _targets(subject)
+    yield from _choices(subject)
+    yield from label_order(subject)
+    yield from _cut(subject, limits)
+    yield from _lost_to_the_vocabulary(subject)
 
 
 def _no_examples(subject: Subject) -> Finding:
-    counts = subject.stored.counts
-    if not counts.rows:
+    rows, dropped = len(subject.rows), subject.evidence.dropped
+    if not rows:
         fix = "Add rows to the split, or remove it."
         return subject.finding("no-examples", "error", "The split is empty.", 1, "no rows", fix)
     return subject.finding(
         "no-examples",
         "error",
-        f"All {counts.rows:,} rows are dropped ({', '.join(counts.dropped)}).",
-        counts.rows,
-        subject.first_dropped(next(iter(counts.dropped))),
+        f"All {rows:,} rows are dropped ({', '.join(sorted(dropped))}).",
+        rows,
+        dropped[min(dropped)].example,
         "Make the template give an input, one ||| and a target, or exclude the task.",
     )
 
 
 def _dropped(subject: Subject) -> Iterator[Finding]:
-    counts = subject.stored.counts
-    for reason, count in counts.dropped.items():
-        code, rows = "rows-dropped", f"{count:,} of {counts.rows:,} rows"
+    for reason, tally in sorted(subject.evidence.dropped.items()):
+        code, rows = "rows-dropped", f"{tally.count:,} of {len(subject.rows):,} rows"
         severity: Severity = "warning"
         if reason in _MALFORMED:
             message = f"{rows} {_MALFORMED[reason]}, and are dropped."
@@ -69,12 +68,12 @@ def _dropped(subject: Subject) -> Iterator[Finding]:
             fix = "Label the rows or remove them."
         else:
             continue
-        yield subject.finding(code, severity, message, count, subject.first_dropped(reason), fix)
+        yield subject.finding(code, severity, message, tally.count, tally.example, fix)
 
 
-def _targets(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
-    unlabelled, null = evidence.tallies["unlabelled"], evidence.tallies["null"]
-    labelled, trained = subject.stored.counts.examples - unlabelled.count, subject.use.trained
+def _targets(subject: Subject) -> Iterator[Finding]:
+    unlabelled, null = subject.evidence.tallies["unlabelled"], subject.evidence.tallies["null"]
+    labelled, trained = subject.evidence.labelled, subject.use.trained
     yield from _found(
         subject,
         unlabelled,
@@ -95,22 +94,21 @@ def _targets(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
         "has no value",
         "Fill in the rows, write {{ (column or '') }}, or skip them with {% if column %}.",
     )
-    if len(evidence.targets) == 1 and labelled >= _FEWEST_FOR_CONSTANT:
+    if len(subject.evidence.targets) == 1 and labelled >= _FEWEST_FOR_CONSTANT:
         yield subject.finding(
             "constant-target",
             "error" if trained else "warning",
             f"All {labelled:,} labelled examples have the same target.",
             labelled,
-            excerpt(min(evidence.targets)),
+            excerpt(min(subject.evidence.targets)),
             "Make the target depend on the label, and see that the rows hold every class.",
         )
 
 
-def _choices(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
-    fixed, tallies = subject.task.prompt.fixed_choices, evidence.tallies
+def _choices(subject: Subject) -> Iterator[Finding]:
+    fixed, tallies = subject.task.prompt.fixed_choices, subject.evidence.tallies
     # Training as text suffers only where the same classes are written in two ways.
-    counts = subject.stored.counts
-    inconsistent = fixed and tallies["no gold"].count < counts.examples - counts.unlabelled
+    inconsistent = fixed and tallies["no gold"].count < subject.evidence.labelled
     yield from _found(
         subject,
         tallies["no gold"],
@@ -145,9 +143,9 @@ def _choices(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
     )
 
 
-def _cut(subject: Subject, evidence: Evidence, limits: dict[str, int]) -> Iterator[Finding]:
+def _cut(subject: Subject, limits: dict[str, int]) -> Iterator[Finding]:
     for side, limit in limits.items():
-        tally = evidence.tallies[f"long {side}"]
+        tally = subject.evidence.tallies[f"long {side}"]
         yield from _found(
             subject,
             tally,
@@ -158,7 +156,7 @@ def _cut(subject: Subject, evidence: Evidence, limits: dict[str, int]) -> Iterat
             "Train with a greater length, or lower field_limit so that fields are cut instead "
             "of what follows them.",
         )
-    field_limit, cut = subject.task.prompt.field_limit, evidence.tallies["cut"]
+    field_limit, cut = subject.task.prompt.field_limit, subject.evidence.tallies["cut"]
     yield from _found(
         subject,
         cut,
@@ -169,7 +167,7 @@ def _cut(subject: Subject, evidence: Evidence, limits: dict[str, int]) -> Iterat
     )
     yield from _found(
         subject,
-        evidence.tallies["severe cut"],
+        subject.evidence.tallies["severe cut"],
         "cut-too-short",
         "warning",
         f"have a field that keeps under half of the {field_limit:,} characters that it may, "
@@ -178,22 +176,22 @@ def _cut(subject: Subject, evidence: Evidence, limits: dict[str, int]) -> Iterat
     )
 
 
-def _lost_to_the_vocabulary(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
+def _lost_to_the_vocabulary(subject: Subject) -> Iterator[Finding]:
     for side in ("inputs", "targets"):
-        tally = evidence.tallies[f"empty {side}"]
+        tally = subject.evidence.tallies[f"empty {side}"]
         yield from _found(
             subject,
             tally,
             "no-tokens",
-            "error" if 2 * tally.count > subject.stored.counts.examples else "warning",
+            "error" if 2 * tally.count > subject.evidence.examples else "warning",
             f"have {side} with no tokens, since the vocabulary drops all their characters",
             "Fill in the rows, or remove them.",
         )
-        tally = evidence.tallies[f"unknown {side}"]
+        tally = subject.evidence.tallies[f"unknown {side}"]
         named = " ".join(map(repr, tally.commonest(_NAMED_CHARACTERS)))
         if (more := len(tally.details) - _NAMED_CHARACTERS) > 0:
             named += f" and {more:,} more"
-        unwritable = side == "targets" and 2 * tally.count > subject.stored.counts.examples
+        unwritable = side == "targets" and 2 * tally.count > subject.evidence.examples
         yield from _found(
             subject,
             tally,
@@ -203,7 +201,7 @@ def _lost_to_the_vocabulary(subject: Subject, evidence: Evidence) -> Iterator[Fi
             "Replace those characters in the data or the template, or use another vocabulary.",
         )
         for kind in WHITESPACE_KINDS:
-            tally = evidence.tallies[f"{kind} in {side}"]
+            tally = subject.evidence.tallies[f"{kind} in {side}"]
             # Most text can still be read on one line.
             mild = (kind, side) == ("line breaks", "inputs")
             yield from _found(
@@ -218,7 +216,7 @@ def _lost_to_the_vocabulary(subject: Subject, evidence: Evidence) -> Iterator[Fi
 
 
 def _by_share(subject: Subject, count: int) -> Severity:
-    return "warning" if count >= _RARE * subject.stored.counts.examples else "note"
+    return "warning" if count >= _RARE * subject.evidence.examples else "note"
 
 
 def _found(

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ..prompts.labels import NUMBER
 from ..prompts.rows import match_columns
-from .evidence import Evidence, Tally
+from .evidence import Tally
 from .findings import Finding, Severity
 from .subject import Subject
 
@@ -56,13 +56,13 @@ def text_as_classes(values: pa.Array) -> tuple[pa.Array, tuple[str, ...]] | None
     return pc.index_in(values, names), tuple(names.to_pylist())
 
 
-def label_order(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
+def label_order(subject: Subject) -> Iterator[Finding]:
     by_column = defaultdict[str, dict[tuple[str, str], Tally]](dict)
-    for (column, name, choice), tally in sorted(evidence.labels.items()):
+    for (column, name, choice), tally in sorted(subject.evidence.labels.items()):
         by_column[column][name, choice] = tally
     for column, pairs in by_column.items():
         answers = dict(pairs.keys())
-        if len(answers) < len(pairs) or column in evidence.free_text:
+        if len(answers) < len(pairs) or column in subject.evidence.free_text:
             continue  # The answer depends on more than this column.
         severity, wrong = _contradicted(answers, subject.reads.shown_wording)
         declared = match_columns([column], tuple(subject.rows.class_names))

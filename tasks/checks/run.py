@@ -7,14 +7,13 @@ from ..errors import ExperimentError
 from ..evaluation.metrics import metric_names
 from ..experiment.specs import Experiment, TaskSpec
 from ..jobs import Runner
-from ..store.prepare import Prepared
 from .acceptance import mark_accepted, require_known_codes, unused_acceptances
 from .findings import CODES, SEVERITIES, Finding
 from .gathering import gather
 from .idle_settings import idle_settings
 from .judging import judge
 from .overlap import Overlap, find_overlap
-from .scan import scan
+from .subject import Subject
 from .uses import Uses, tasks_in_mixtures
 
 
@@ -30,8 +29,8 @@ class CheckOptions:
 class Checked:
     # The most severe first.
     findings: list[Finding]
-    # Each split of each of the given tasks that could be prepared.
-    prepared: list[Prepared]
+    # Each split of a given task whose examples could be made. A twin's is its text task's.
+    read: list[Subject]
 
     @property
     def failed(self) -> bool:
@@ -52,15 +51,14 @@ def run_checks(
     require_known_codes(experiment)
     names = {task.base.name for task in tasks}
     whole = all(task.base.name in names for task in tasks_in_mixtures(experiment))
-    gathered = gather(tasks, options.split, Uses(experiment, tasks), runner)
+    limits = {"inputs": options.inputs_length, "targets": options.targets_length}
+    gathered = gather(tasks, options.split, Uses(experiment, tasks), limits, runner)
     findings = list(dict.fromkeys(gathered.findings))
 
     findings += _unknown_metrics(tasks)
 
-    limits = {"inputs": options.inputs_length, "targets": options.targets_length}
-    subjects = gathered.subjects
-    for subject, evidence in zip(subjects, scan(subjects, limits, runner), strict=True):
-        found = judge(subject, evidence, limits)
+    for subject in gathered.subjects:
+        found = judge(subject, limits)
         findings += _where_idle(found, asked=bool(options.split)) if subject.use.idle else found
 
     overlap = overlap or find_overlap(experiment, {task.dataset for task in tasks}, runner)
@@ -71,7 +69,7 @@ def run_checks(
         findings += idle_settings(experiment)
         if not options.split:
             findings += list(unused_acceptances(experiment, findings))
-    return Checked(sorted(mark_accepted(experiment, findings), key=_rank), gathered.prepared)
+    return Checked(sorted(mark_accepted(experiment, findings), key=_rank), gathered.read)
 
 
 def _unknown_metrics(tasks: Sequence[TaskSpec]) -> Iterator[Finding]:

@@ -1,26 +1,21 @@
-"""Looks for faults in stored examples, a shard at a time, beside the rows that they came from."""
+"""Looks for faults in a table of examples, beside the rows that they came from."""
 
 import functools
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..examples.labels import label_reading
-from ..examples.text import read_batch
+from ..examples.text import Examples, TextMaker
 from ..experiment.specs import TaskSpec
-from ..jobs import Runner
-from ..prompts.labels import Reading
-from ..prompts.prompt import NO_LABEL, Prompt
-from ..prompts.renderer import Rendered, Renderer
-from ..prompts.rows import RowBatch, match_columns
+from ..prompts.prompt import NO_LABEL
+from ..prompts.rows import RowBatch
 from ..prompts.sandbox import holds_null
-from ..sources import Source
-from ..store.shards import read_shard
+from ..sources import Rows
 from ..vocabulary import TextEncoder, load_encoder
 from .arrays import (
     Mask,
@@ -33,81 +28,36 @@ from .arrays import (
     lengths,
     mask,
 )
-from .draws import SAMPLED_ROWS, redraw
 from .evidence import Evidence, Tally, excerpt
 from .label_order import text_as_classes
-from .subject import Subject
 from .whitespace import lost_whitespace
 
 _NONE = "(?i)none"
 
 
 @dataclass(frozen=True)
-class TaskShard:
+class Scanned:
+    """A text task, with what the scan must know of its template."""
+
     task: TaskSpec
-    path: Path
+    data_fingerprint: str
     # The variables that the template reads, and those that it prints as they are.
     names: frozenset[str]
     printed: frozenset[str]
     # The template's own words, if it makes random draws.
     drawing: str | None
-    # Whether a field is cut in some example.
-    clipped: bool
 
 
-def scan(subjects: Sequence[Subject], limits: dict[str, int], runner: Runner) -> list[Evidence]:
-    """The evidence for each subject. `limits` has the tokens that inputs and targets may have."""
-    members = defaultdict(list)
-    for index, subject in enumerate(subjects):
-        task, reads = subject.task, subject.reads
-        for rows, shard in subject.shards():
-            part = TaskShard(
-                task,
-                subject.stored.folder / shard.file,
-                reads.names,
-                reads.printed,
-                reads.wording if reads.draws else None,
-                shard.counts.clipped > 0,
-            )
-            if shard.counts.examples:
-                members[task.dataset.source, subject.split, rows].append((index, part, shard.size))
-    groups = sorted(members.items(), key=lambda item: -sum(size for *_, size in item[1]))
-    jobs = [
-        ScanJob(*key, tuple(part for _, part, _ in group), limits, sum(size for *_, size in group))
-        for key, group in groups
-    ]
-    evidence = [Evidence() for _ in subjects]
-    for position, results in runner.run("Checking", jobs):
-        for (index, *_), result in zip(groups[position][1], results, strict=True):
-            evidence[index].add(result)
-    return evidence
+class SourceRows:
+    """Converted and searched once for all the templates of a dataset."""
 
-
-@dataclass(frozen=True)
-class ScanJob:
-    source: Source
-    split: str
-    rows: range
-    shards: tuple[TaskShard, ...]
-    limits: dict[str, int]
-    weight: int
-
-    def run(self) -> list[Evidence]:
-        names = frozenset[str]().union(*(shard.names for shard in self.shards))
-        rows = _SourceRows(self.source, self.split, self.rows, names)
-        return [_ShardScan(shard, rows).run(self.limits) for shard in self.shards]
-
-
-class _SourceRows:
-    """Read and searched once for all the templates of a dataset."""
-
-    def __init__(self, source: Source, split: str, numbers: range, names: frozenset[str]) -> None:
-        self.rows = rows = source.open(split)
-        matched = match_columns(names, rows.columns)
-        table = rows.read(numbers.start, numbers.stop, matched.values())
-        self.start = numbers.start
-        self.values = {name: table[column].combine_chunks() for name, column in matched.items()}
-        self.classes = {name: rows.class_names.get(column, ()) for name, column in matched.items()}
+    def __init__(self, rows: Rows, start: int, table: pa.Table, columns: dict[str, str]) -> None:
+        """`table` has the rows from `start` on, and `columns` the column of each variable."""
+        named = table.select(list(columns.values())).rename_columns(list(columns))
+        self.start = start
+        self.batch = RowBatch(named, range(start, start + len(table)), rows.columns)
+        self.values = {name: named[name].combine_chunks() for name in columns}
+        self.classes = {name: rows.class_names.get(column, ()) for name, column in columns.items()}
         self._found: dict[tuple[str, str], Mask] = {}
 
     def holds(self, name: str, pattern: str) -> Mask:
@@ -116,66 +66,95 @@ class _SourceRows:
         return self._found[name, pattern]
 
 
-class _ShardScan:
-    def __init__(self, shard: TaskShard, source: _SourceRows) -> None:
-        table = read_shard(shard.path)
+def scan_examples(
+    task: Scanned, maker: TextMaker, source: SourceRows, made: Examples, limits: dict[str, int]
+) -> Evidence:
+    """`limits` has the tokens that inputs and targets may have."""
+    return _Scan(task, maker, source, made).run(limits)
+
+
+class _Scan:
+    def __init__(self, task: Scanned, maker: TextMaker, source: SourceRows, made: Examples) -> None:
+        table, self._rendered = made.table, made.rendered
         self._columns = {name: table[name].combine_chunks() for name in table.column_names}
         self._texts = {s: self._columns[f"{s}_pretokenized"] for s in ("inputs", "targets")}
-        self._shard, self._source = shard, source
-        self._names = sorted(shard.names & source.values.keys())
+        self._task, self._printed = task.task, task.printed
+        self._maker, self._source = maker, source
+        self._names = sorted(task.names & source.values.keys())
         self._rows = self._columns["row"].to_numpy()
         # Of each example's row among the source's.
         self._positions = self._rows - source.start
         self._labelled = mask(pc.not_equal(self._texts["targets"], NO_LABEL))
-        self._encoder = load_encoder(shard.task.vocabulary)
-        self._renderer = _renderer(shard.task.prompt, label_reading(shard.task, source.rows))
-        self._evidence = Evidence()
+        self._encoder = load_encoder(task.task.vocabulary)
+        self._evidence = Evidence(examples=len(table))
 
     def run(self, limits: dict[str, int]) -> Evidence:
+        if self._rendered.dropped:
+            self._dropped()
+        if not len(self._rows):
+            return self._evidence
+        self._lengths()
         self._note("unlabelled", ~self._labelled, self._with_labels)
         targets = self._texts["targets"].filter(self._labelled).unique()
         self._evidence.targets = set(targets[:2].to_pylist())
         self._inputs()
         self._nulls()
-        if self._shard.clipped:
-            self._cuts()
-        if (wording := self._shard.drawing) is not None:
-            sample = self._batch(self._rows[:: -(-len(self._rows) // SAMPLED_ROWS)])
-            self._evidence.add(redraw(self._renderer, sample, wording))
+        self._cuts()
         for side, limit in limits.items():
             self._too_long(side, limit)
             self._no_tokens(side)
             self._unknown_tokens(side)
             self._whitespace(side)
-        if self._shard.task.prompt.has_choices:
+        if self._task.prompt.has_choices:
             self._choices()
             self._labels()
         return self._evidence
 
-    def _batch(self, numbers: np.ndarray) -> RowBatch:
-        return read_batch(self._source.rows, numbers.tolist(), self._renderer.names)
+    def _row(self, number: int) -> dict[str, Any]:
+        """Without the columns that only other templates read."""
+        values, names = self._source.batch.values, self._maker.renderer.names
+        return {k: v for k, v in values[number - self._source.start].items() if k in names}
 
-    def _render(self, numbers: np.ndarray) -> Rendered:
-        """Tables do not say what was cut or missing, so those rows are rendered again."""
-        return self._renderer.render(self._batch(numbers))
+    def _dropped(self) -> None:
+        """Reasons are only counted, so dropped rows are tried alone until each has been seen."""
+        batch, counts, found = self._source.batch, self._rendered.dropped, self._evidence.dropped
+        kept = set(self._rendered.rows)
+        for row in batch.split([1] * len(batch.numbers)):
+            if (number := row.numbers[0]) in kept:
+                continue
+            for reason in self._maker.render(row).dropped.keys() - found.keys():
+                fields = (
+                    f"{name}={excerpt(value) if isinstance(value, str) else f'{value!r:.160}'}"
+                    for name, value in self._row(number).items()
+                )
+                found[reason] = Tally(counts[reason], number, ", ".join(fields))
+            if len(found) == len(counts):
+                break
+
+    def _lengths(self) -> None:
+        for name in {"inputs", "targets", "choice_ids"} & self._columns.keys():
+            ids = self._columns[name].flatten() if name == "choice_ids" else self._columns[name]
+            values, counts = np.unique(lengths(ids), return_counts=True)
+            found = dict(zip(values.tolist(), counts.tolist(), strict=True))
+            self._evidence.lengths[name].update(found)
 
     def _inputs(self) -> None:
         ids = self._columns["inputs"]
-        if self._shard.task.is_speech:
+        if self._task.is_speech:
             return  # The clip is the input.
         # Nearly always the first two differ, which spares the rest.
         for stop in (2, len(ids)):
             if len(self._evidence.input_ids) < 2:
                 self._evidence.input_ids = set(as_bytes(ids[:stop]).unique()[:2].to_pylist())
             if len(self._evidence.inputs) < 2:
-                batch = self._batch(self._rows[:stop])
+                rows = map(self._row, self._rows[:stop].tolist())
                 # With the draws of one row, so that a drawn wording does not pass for data.
-                own = (self._renderer.input_of_changed_row(0, row, row) for row in batch.values)
+                own = (self._maker.renderer.input_of_changed_row(0, row, row) for row in rows)
                 texts = zip(own, self._texts["inputs"][:stop].to_pylist(), strict=True)
                 self._evidence.inputs = set(sorted({text or whole for text, whole in texts})[:2])
 
     def _cuts(self) -> None:
-        cuts, limit = self._render(self._rows).cuts, self._shard.task.prompt.field_limit
+        cuts, limit = self._rendered.cuts, self._task.prompt.field_limit
 
         def describe(index: int) -> str:
             cut = cuts[int(self._rows[index])]
@@ -241,14 +220,16 @@ class _ShardScan:
                 self._evidence.tallies[f"{kind} in {side}"] = tally
 
     def _nulls(self) -> None:
-        suspects = np.logical_or(*(holds_text(text, _NONE) for text in self._texts.values()))
-        if not suspects.any() or not (found := self._render(self._rows[suspects]).nulls):
+        if not self._rendered.nulls:
             return
+        # Fitting may have cut the word away.
+        found = np.logical_or(*(holds_text(text, _NONE) for text in self._texts.values()))
+        found &= np.isin(self._rows, self._rendered.nulls)
         columns = Counter[str]()
-        for row in self._batch(np.array(found)).values:
+        for row in map(self._row, self._rows[found].tolist()):
             lacking = {name for name, value in row.items() if holds_null(value)}
-            columns.update(lacking & self._shard.printed or lacking)
-        self._note("null", np.isin(self._rows, found), self._whole, columns)
+            columns.update(lacking & self._printed or lacking)
+        self._note("null", found, self._whole, columns)
 
     def _choices(self) -> None:
         choices = self._columns["answer_choices"]
@@ -271,14 +252,14 @@ class _ShardScan:
             self._note("same tokens", merged & (by_words == by_text), listed)
 
     def _labels(self) -> None:
-        if not (fixed := self._shard.task.prompt.fixed_choices):
+        if not (fixed := self._task.prompt.fixed_choices):
             return
         found = pc.index_in(self._texts["targets"], pa.array(fixed))
         picked = pc.fill_null(found, -1).to_numpy()
         for name in self._names:
             values, classes = self._source.values[name], self._source.classes[name]
             # A text that is printed is the question, as in one that asks for its opposite.
-            if is_text(values.type) and name not in self._shard.printed:
+            if is_text(values.type) and name not in self._printed:
                 if not (encoded := text_as_classes(values)):
                     self._evidence.free_text.add(name)
                     continue
@@ -314,11 +295,6 @@ class _ShardScan:
         position = self._positions[index]
         fields = (f"{name}={self._source.values[name][position].as_py()!r}" for name in self._names)
         return ", ".join([self._whole(index), *(text for text in fields if len(text) <= 40)])
-
-
-@functools.lru_cache(maxsize=256)
-def _renderer(prompt: Prompt, labels: Reading) -> Renderer:
-    return Renderer(prompt, labels)
 
 
 @functools.lru_cache(maxsize=2**16)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..prompts.rows import match_columns
-from .evidence import Evidence, excerpt
+from .evidence import excerpt
 from .findings import Finding
 from .subject import Subject
 
@@ -11,15 +11,15 @@ from .subject import Subject
 _FEWEST_FOR_CONSTANT = 10
 
 
-def unread_input(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
+def unread_input(subject: Subject) -> Iterator[Finding]:
     """An input that is the same for every row, or lacks a column that stands in single braces."""
-    prompt, examples = subject.task.prompt, subject.stored.counts.examples
+    prompt, examples = subject.task.prompt, subject.evidence.examples
     braced = list(match_columns(subject.reads.in_single_braces, subject.rows.columns))
     slip = f"{{{braced[0]}}} needs two braces" if braced else ""
     fix = f"Write {{{{ {braced[0]} }}}}." if braced else "Print a column of the row before |||."
-    same_text, same_tokens = len(evidence.inputs) == 1, len(evidence.input_ids) == 1
+    same_text, same_tokens = len(subject.evidence.inputs) == 1, len(subject.evidence.input_ids) == 1
     by_chance = same_text and subject.reads.input_reads_row and examples < _FEWEST_FOR_CONSTANT
-    if (same_text or same_tokens) and len(evidence.targets) > 1 and not by_chance:
+    if (same_text or same_tokens) and len(subject.evidence.targets) > 1 and not by_chance:
         if not (same_text or braced):
             fix = "Use a vocabulary that has the characters of the data."
         yield subject.finding(
@@ -29,7 +29,7 @@ def unread_input(subject: Subject, evidence: Evidence) -> Iterator[Finding]:
             f"All {examples:,} examples have the same input{'' if same_text else ' tokens'}, "
             f"but different targets{slip and f': {slip}'}.",
             examples,
-            " and ".join(map(excerpt, sorted(evidence.inputs))),
+            " and ".join(map(excerpt, sorted(subject.evidence.inputs))),
             fix,
         )
     elif braced:

@@ -77,9 +77,8 @@ def check(
         print_json({"findings": checked.findings})
     else:
         _print_findings([f for f in checked.findings if not f.accepted], show_all)
-        splits = {(item.task.base.name, item.split): item.stored for item in checked.prepared}
-        examples = counted(sum(map(len, splits.values())), "example")
-        of_tasks = counted(len({name for name, _ in splits}), "task")
+        examples = counted(sum(subject.evidence.examples for subject in checked.read), "example")
+        of_tasks = counted(len({subject.task.name for subject in checked.read}), "task")
         say(f"Checked {examples} of {of_tasks}: {_totals(checked.findings)}.", "bold")
     if leave_out:
         warn(f"{leave_out} lists {rows} to leave out.{advice}", "note")

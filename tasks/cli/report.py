@@ -54,7 +54,7 @@ def report(
     """Chart a mixture or scores on one HTML page.
 
     For a mixture, it shows each dataset's share, token lengths and sample prompts, and what `check`
-    finds; the mixture is prepared first, which can take long. With RESULTS, it compares the models'
+    finds; it reads every example, which can take long. With RESULTS, it compares the models'
     scores on each prompt, and describes a mixture only if -e or --mixture is given.
 
     \b

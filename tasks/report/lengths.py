@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from ..store.prepare import Prepared
+from ..checks.subject import Subject
+from ..experiment.specs import TaskSpec
 
 
 @dataclass(frozen=True)
@@ -25,15 +24,13 @@ class Lengths:
 
 
 def measure_lengths(
-    dataset: str, prepared: Iterable[Prepared], feature: str, limit: int
+    dataset: str, splits: Iterable[tuple[TaskSpec, Subject]], feature: str, limit: int
 ) -> Lengths | None:
     """Of `inputs` or `targets`, over all the dataset's prompts. None if there is no example."""
     tally = Counter[int]()
-    for item in prepared:
-        for _, table in item.stored.tables():
-            lengths = pc.list_value_length(_sequences(table, feature, item.task.score_eval))
-            values, counts = np.unique(lengths.to_numpy(), return_counts=True)
-            tally.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+    for task, subject in splits:
+        ranked = task.score_eval and feature == "targets"
+        tally.update(subject.evidence.lengths["choice_ids" if ranked else feature])
     if not tally:
         return None
     ascending = sorted(tally)
@@ -41,9 +38,3 @@ def measure_lengths(
     quartiles = np.searchsorted(reached, np.linspace(0, reached[-1], 5))
     over = sum(count for length, count in tally.items() if length > limit)
     return Lengths(dataset, tally.total(), over, *(ascending[place] for place in quartiles))
-
-
-def _sequences(table: pa.Table, feature: str, ranked: bool) -> pa.ChunkedArray:
-    if ranked and feature == "targets":
-        return pc.list_flatten(table["choice_ids"])
-    return table[feature]

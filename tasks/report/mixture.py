@@ -4,15 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from ..checks.findings import Finding
 from ..checks.run import CheckOptions, run_checks
+from ..checks.subject import Subject
 from ..errors import ExperimentError, SourceError
+from ..examples.preview import preview_task
 from ..experiment.plan import Plan, plan_mixture
-from ..experiment.specs import Experiment, MixtureSpec
+from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
 from ..jobs import Runner
-from ..store.prepare import Prepared
 from .lengths import Lengths, measure_lengths
 
 _PROMPTS_PER_DATASET = 3
@@ -54,9 +53,9 @@ def main_mixture(experiment: Experiment) -> MixtureSpec:
 def profile_mixture(
     experiment: Experiment, mixture: MixtureSpec, options: CheckOptions, runner: Runner
 ) -> MixtureProfile:
-    """Prepares and checks its tasks."""
+    """Reads and checks all its tasks' examples."""
     checked = run_checks(experiment, mixture.tasks, options, runner)
-    by_dataset = _splits_in_use(mixture, checked.prepared)
+    by_dataset = _splits_in_use(mixture, checked.read)
     limits = {"inputs": options.inputs_length, "targets": options.targets_length}
     lengths = {}
     for feature, limit in limits.items():
@@ -83,24 +82,25 @@ def _plan(mixture: MixtureSpec) -> Plan | str:
         return str(error)
 
 
-def _splits_in_use(mixture: MixtureSpec, prepared: Sequence[Prepared]) -> dict[str, list[Prepared]]:
+def _splits_in_use(
+    mixture: MixtureSpec, read: Sequence[Subject]
+) -> dict[str, list[tuple[TaskSpec, Subject]]]:
     """By dataset, one split of each task: the one that the mixture trains or evaluates on."""
-    splits: dict[str, dict[str, Prepared]] = defaultdict(dict)
-    for item in prepared:
-        splits[item.task.name][item.split] = item
-    by_dataset: dict[str, list[Prepared]] = defaultdict(list)
+    splits: dict[str, dict[str, Subject]] = defaultdict(dict)
+    for subject in read:
+        splits[subject.task.name][subject.split] = subject
+    by_dataset: dict[str, list[tuple[TaskSpec, Subject]]] = defaultdict(list)
     for task in sorted(mixture.tasks, key=lambda task: task.dataset.label):
-        if ready := splits[task.name]:
+        if ready := splits[task.base.name]:
             held_out = task.dataset.source.eval_split_among(tuple(ready))
             split = "train" if "train" in ready and not mixture.for_evaluation else held_out
-            by_dataset[task.dataset.label] += [ready[split]] if split in ready else []
+            by_dataset[task.dataset.label] += [(task, ready[split])] if split in ready else []
     return by_dataset
 
 
-def _samples(prepared: list[Prepared]) -> list[Sample]:
+def _samples(splits: list[tuple[TaskSpec, Subject]]) -> list[Sample]:
     samples = []
-    for item in [item for item in prepared if len(item.stored)][:_PROMPTS_PER_DATASET]:
-        (example,) = item.stored.take(np.array([0])).to_pylist()
-        texts = example["inputs_pretokenized"], example["targets_pretokenized"]
-        samples.append(Sample(item.task.name, *texts, example.get("answer_choices", [])))
+    for task, subject in [s for s in splits if s[1].evidence.examples][:_PROMPTS_PER_DATASET]:
+        (first,) = preview_task(task, subject.split, 1).examples
+        samples.append(Sample(task.name, first.inputs, first.targets, first.answer_choices))
     return samples

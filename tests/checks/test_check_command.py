@@ -3,6 +3,8 @@ import re
 
 import pytest
 
+from promptmix.store.stored_split import store_root
+
 PETS = [{"text": f"pet {number}", "label": number % 2} for number in range(10)]
 UNLABELLED = {"pets": [*PETS, {"text": "[red]pet[/red] \x1b[2J {{ 7 * 7 }}", "label": -1}]}
 
@@ -114,6 +116,48 @@ def test_swapped_choices_are_found_in_what_init_wrote(
     path.write_text(path.read_text().replace("sports ||| world", "world ||| sports"))
 
     assert codes(cli(*arguments)).count("label-order") == 2
+
+
+def test_nothing_is_stored_and_a_store_changes_nothing(cli, write_speech, tmp_path, monkeypatch):
+    monkeypatch.setenv("PROMPTMIX_HOME", str(tmp_path / "home"))
+    options = ("-e", write_speech(), "--workers", 1)
+
+    def outputs():
+        report = ("report", "--out", tmp_path / "page.html")
+        return [cli(*c, *options, "--inputs-length", 3, "--json").json for c in (["check"], report)]
+
+    without = outputs()
+    assert without[0]["findings"] and without[1]["lengths"]["inputs"]
+    assert not store_root().exists()
+
+    assert cli("prepare", "train", *options).status == 0
+    assert outputs() == without
+
+
+def unreadable(result):
+    found = [f for f in result.json["findings"] if f["code"] == "source-unreadable"]
+    return [(f["dataset"], f["split"], f["message"]) for f in found]
+
+
+def test_a_broken_clip_is_a_finding(cli, write_speech, tmp_path):
+    sheet = write_speech()
+    (tmp_path / "1-1.0.wav").write_text("no sound")
+
+    result = cli("check", "-e", sheet, "--split", "train", "--json", "--workers", 2)
+
+    ((dataset, split, message),) = unreadable(result)
+    assert (dataset, split) == ("tones", "train")
+    assert "1-1.0.wav" in message
+
+
+def test_a_vocabulary_without_room_for_speech_is_a_finding(cli, write_speech):
+    sheet = write_speech(toml="vocabulary_shift = 0")
+
+    result = cli("check", "-e", sheet, "--split", "train", "--json", "--workers", 1)
+
+    ((dataset, _, message),) = unreadable(result)
+    assert dataset == "tones"
+    assert "has no id reserved" in message
 
 
 def test_show_names_the_class_beside_the_target(cli, write_experiment):

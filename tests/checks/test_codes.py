@@ -3,9 +3,11 @@
 import pytest
 
 import promptmix
+from promptmix.checks import reading
 from promptmix.checks.findings import CODES
 from promptmix.checks.run import CheckOptions, run_checks
 from promptmix.checks.uses import tasks_in_mixtures
+from promptmix.examples.lazy import LazySplit
 from promptmix.jobs import LocalRunner
 
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(12)]
@@ -522,8 +524,8 @@ def test_a_rare_clash_of_drawn_options_is_not_the_templates_fault(check):
     assert check(**guessing("[0, 1]", "options[guess]") | rows) == []
 
 
-def test_shards_add_up_and_the_example_is_the_first(check):
-    # The first shard has only cats, and the second only dogs.
+def test_jobs_add_up_and_the_example_is_the_first(check):
+    # The first job has only cats, and the second only dogs.
     rows = [{"text": "pet", "label": number // 2500} for number in range(5000)]
     rows[2600]["text"] = rows[4900]["text"] = rows[7]["text"] = "猫"
     rows[4000]["text"] = ""
@@ -532,3 +534,41 @@ def test_shards_add_up_and_the_example_is_the_first(check):
 
     assert brief(findings) == [("rows-dropped", "warning", 1), ("unknown-tokens", "note", 3)]
     assert [finding.example.split(":")[0] for finding in findings] == ["row 4000", "row 7"]
+
+
+def test_the_first_failing_row_is_named(check):
+    rows = [{"text": "pet", "label": int(number not in (2400, 2600))} for number in range(5000)]
+
+    (finding,) = check(jinja="{{ (1 // label) }}" + ASK, rows=rows)
+
+    assert finding.code == "template-error"
+    assert "fails on row 2400" in finding.message
+    assert finding.message.endswith("(split train)")
+
+
+def test_each_reason_for_dropping_has_its_own_first_row(check):
+    rows = row_3(text="")["rows"] + [{"text": "skip", "label": 0}, {"text": "", "label": 0}]
+    jinja = "{% if text != 'skip' %}{{ text }} ||| {{ answer_choices[label] }}{% endif %}"
+
+    assert [(f.count, f.example) for f in check(jinja, rows=rows)] == [
+        (2, "row 3: label=1, text=''"),
+        (1, "row 12: label=0, text='skip'"),
+    ]
+
+
+def test_large_rows_are_made_a_few_at_a_time_with_the_same_findings(check, monkeypatch):
+    rows = [{"text": f"{n} " + "猫 cat " * 100 * (n % 3), "label": n % 2} for n in range(40)]
+    options = guessing("[0, 1]", "label") | {"rows": rows, "inputs_length": 50}
+    at_once, sizes, of_rows = check(**options), [], LazySplit.of_rows
+
+    def measured(split, batch):
+        sizes.append(sum(len(row["text"].encode()) for row in batch.values))
+        return of_rows(split, batch)
+
+    monkeypatch.setattr(LazySplit, "of_rows", measured)
+    monkeypatch.setattr(reading, "_BYTES_AT_ONCE", 3000)
+
+    assert check(**options) == at_once
+    assert {f.code for f in at_once} == {"random-target", "truncated", "unknown-tokens"}
+    assert max(sizes) <= 3000
+    assert sum(sizes) == sum(len(row["text"].encode()) for row in rows)

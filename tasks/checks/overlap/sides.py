@@ -12,6 +12,7 @@ from ...experiment.specs import DatasetSpec, Experiment, TaskSpec
 from ...prompts.renderer import Renderer
 from ...prompts.rows import match_columns
 from ...sources import Source
+from ..arrays import small_tables
 from ..uses import tasks_on_side
 
 _ROWS_PER_JOB = 2**14
@@ -61,19 +62,11 @@ class Piece:
 
     def batches(self) -> Iterator[tuple[int, pa.Table]]:
         """Small tables, each with the number of its first row."""
-        # Preparing the dataset meets the same bad row, and reports it.
+        # Making its examples meets the same bad row, and reports it.
         with suppress(SourceError):
             start, stop = self.numbers.start, self.numbers.stop
-            yield from _halve(start, self.source.open(self.split).read(start, stop, self.columns))
-
-
-def _halve(first: int, table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-    if table.nbytes <= _BATCH_BYTES or len(table) == 1:
-        yield first, table
-    else:
-        half = len(table) // 2
-        yield from _halve(first, table[:half])
-        yield from _halve(first + half, table[half:])
+            table = self.source.open(self.split).read(start, stop, self.columns)
+            yield from small_tables(start, table, _BATCH_BYTES)
 
 
 @dataclass

@@ -1,0 +1,61 @@
+"""Whether a speech dataset's clips can be used."""
+
+from dataclasses import dataclass
+
+from ..errors import SourceError, VocabularyError
+from ..examples.speech import check_vocabulary
+from ..experiment.specs import TaskSpec
+from ..jobs import Runner
+from ..sources import Source
+from ..sources.speech_rows import SpeechRows
+from ..store.audio import find_audio
+from ..store.shard_job import open_rows
+from ..store.stored_split import store_root
+from .subject import Subject
+
+_CLIPS_PER_JOB = 64
+
+
+def require_room_for_clips(task: TaskSpec) -> None:
+    """A vocabulary without it stops only this dataset, as an unreadable source does."""
+    try:
+        check_vocabulary(task)
+    except VocabularyError as error:
+        raise SourceError(str(error)) from None
+
+
+def first_broken_clip(subject: Subject, runner: Runner) -> SourceError | None:
+    """Decodes every clip of the split, unless the store shows that this has been done."""
+    dataset, rows = subject.task.dataset, subject.rows
+    assert isinstance(rows, SpeechRows)
+    if find_audio(rows, store_root()):
+        return None
+    numbers = range(len(rows))
+    jobs = [
+        _DecodeJob(dataset.source, subject.split, rows.fingerprint, numbers[n : n + _CLIPS_PER_JOB])
+        for n in numbers[::_CLIPS_PER_JOB]
+    ]
+    errors = {at: error for at, error in runner.run(f"Decoding {dataset.label}", jobs) if error}
+    return errors[min(errors)] if errors else None
+
+
+@dataclass(frozen=True)
+class _DecodeJob:
+    source: Source
+    split: str
+    rows_fingerprint: str
+    numbers: range
+
+    @property
+    def weight(self) -> int:
+        return len(self.numbers)
+
+    def run(self) -> SourceError | None:
+        try:
+            rows = open_rows(self.source, self.split, self.rows_fingerprint)
+            assert isinstance(rows, SpeechRows)
+            for number in self.numbers:
+                rows.variants(number)
+        except SourceError as error:
+            return error
+        return None
