@@ -3,6 +3,7 @@ import random
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from promptmix.vocabulary import TextEncoder, VocabularySpec, load_encoder
-from promptmix.vocabulary.fast import batch, cache
+from promptmix.vocabulary.fast import batch, cache, rows
 from promptmix.vocabulary.fast.words import word_encoder
 
 ODD = [
@@ -53,6 +54,7 @@ def cache_from_the_first_byte():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(batch, "WARM_UP_BYTES", 0)
         patch.setattr(batch, "SMALLEST_CACHED_BATCH", 0)
+        patch.setattr(rows, "SLOWDOWN", 0)
         yield
 
 
@@ -98,29 +100,104 @@ def test_text_is_not_cut_inside_a_normalisation_rule(train, tmp_path, rule, sepa
     assert_exact(encoder, ["a ba", "cat\nba", "ax a", "a\na"])
 
 
-@pytest.mark.parametrize("lead", [0, 1e-6, 1e-5, 1e-4])
-@pytest.mark.parametrize("filler", ["c ", "語語語語語語語語語 "])
-def test_a_near_tie_follows_sentencepieces_rounding(train, tmp_path, lead, filler):
+def with_pieces(train, path, scores, user_defined=()):
     model = ModelProto.FromString(train().read_bytes())
     del model.pieces[3:]
-    scores = {"▁": -2, "c": -9.7, "▁a": -3.3, "bb": -4.4 + lead, "▁ab": -5.1, "b": -2.6}
     for piece, score in scores.items():
         model.pieces.add(piece=piece, score=score)
-    (tmp_path / "tied.model").write_bytes(model.SerializeToString())
-    encoder = load_encoder(VocabularySpec.from_file(tmp_path / "tied.model"))
+    for piece in user_defined:
+        model.pieces.add(piece=piece, type=ModelProto.SentencePiece.USER_DEFINED)
+    path.write_bytes(model.SerializeToString())
+    return TextEncoder(VocabularySpec.from_file(path))
+
+
+@pytest.mark.parametrize("lead", [0, 1e-6, 1e-5, 1e-4])
+@pytest.mark.parametrize("filler", ["c ", "語語語語語語語語語 "])
+@pytest.mark.parametrize("slowdown", [0, 8])
+def test_a_near_tie_follows_sentencepieces_rounding(
+    train, tmp_path, monkeypatch, lead, filler, slowdown
+):
+    monkeypatch.setattr(rows, "SLOWDOWN", slowdown)
+    scores = {"▁": -2, "c": -9.7, "▁a": -3.3, "bb": -4.4 + lead, "▁ab": -5.1, "b": -2.6}
+    encoder = with_pieces(train, tmp_path / "tied.model", scores)
     texts = [filler * count + "abb c" for count in [*range(60), *range(100, 6000, 370)]]
 
     assert len({tuple(encoder.encode(text)[-4:]) for text in texts}) == 2
     assert_exact(encoder, texts)
+    # A word too long for the cache adds to the running score like any other.
+    assert_exact(encoder, ["c" * count + " abb" for count in range(100, 3000, 170)])
 
 
-def test_ordinary_text_is_served_from_the_cache(t5):
-    phrases = cache.PhraseCache(word_encoder(load_encoder(t5).processor))
+@pytest.mark.parametrize("seed", range(12))
+def test_random_models_full_of_ties(train, tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(batch, "BYTES_PER_STEP", 3000)
+    monkeypatch.setattr(batch, "BYTES_PER_PART", 700)
+    rng = random.Random(seed)
 
-    ids, ends, doubtful = phrases.encode([b"Hello. Hello\nHello", b"", b"x" * 300])
+    def word(letters, longest):
+        return "".join(rng.choices(letters, k=rng.randint(1, longest)))
 
-    assert (ids[:5].tolist(), ends[:2].tolist()) == ([8774, 5, 8774, 8774, -1], [4, 5])
-    assert doubtful == [2]
+    # Few bits make sums that lie halfway between two float32s.
+    noise, scale = rng.choice([2**-8, 2**-11, 2**-14, 1e-4]), rng.choice([0.1, 3, 3, 400])
+    pieces = ["▁", "a", "b", *(rng.choice(["", "▁"]) + word("aab語", 4) for _ in range(60))]
+    scores = {piece: -scale * len(piece) - noise * rng.randrange(8) for piece in pieces}
+    encoder = with_pieces(train, tmp_path / "tied.model", scores, ["u", "▁u"])
+    words = [word("aaabbu語", rng.choice([2, 6, 6, 20])) for _ in range(200)] + [word("ab", 400)]
+    texts = [" ".join(rng.choices(words, k=int(3000 ** rng.random()))) for _ in range(40)]
+
+    assert_exact(encoder, texts)
+
+
+def test_words_that_differ_in_one_byte_or_in_length_are_told_apart(t5):
+    stem = "the\x00quick\x00brown\x00fox" * 8
+    words = [stem[:size] + end for size in range(140) for end in ["", "s", "é", "\x00"]]
+    words += ["\x00" * size + end for size in range(20) for end in ["", "a"]]
+    words += [stem[:place] + "Z" + stem[place + 1 : 130] for place in range(130)]
+
+    for _ in range(2):
+        assert_exact(load_encoder(t5), words)
+
+
+def test_a_tie_or_a_long_word_does_not_send_its_row_to_sentencepiece(t5, monkeypatch):
+    monkeypatch.setattr(rows, "SLOWDOWN", 8)
+    encoder = load_encoder(t5)
+    prose = "Hello. Hello\nHello " * 200
+    texts = [prose, "", f"{prose}....... {'x' * 300} {prose}", "x" * 300, "a ▁"]
+    expected, sent = [encoder.encode(text) for text in texts], []
+    encode = encoder.processor.encode
+    monkeypatch.setattr(encoder.processor, "encode", lambda row: sent.append(row) or encode(row))
+
+    assert encoder.encode_batch(pa.array(texts)).to_pylist() == expected
+    assert [row.decode() for row in sent] == texts[3:]
+
+
+@pytest.mark.parametrize("separator", [" ", ""])
+def test_a_long_text_takes_memory_in_proportion(train, monkeypatch, separator):
+    monkeypatch.setattr(batch, "BYTES_PER_STEP", 2000)
+    monkeypatch.setattr(batch, "BYTES_PER_PART", 1000)
+    encoder = TextEncoder(VocabularySpec.from_file(train()))
+    text = separator.join(random.Random(0).choices(["the", "banana", "1999", "語語"], k=5000))
+    expected = encoder.encode(text)
+    assert_exact(encoder, [text[:3000]])
+    # It would take 70 to 100 times the text, out of tracemalloc's sight.
+    monkeypatch.setattr(encoder.processor, "encode", None)
+    texts = pa.array([text])
+
+    tracemalloc.start()
+    encoded = encoder.encode_batch(texts)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+
+    assert encoded.to_pylist() == [expected]
+    assert peak < 25 * texts.nbytes
+
+
+def test_threads_can_share_an_encoder(train):
+    encoder = TextEncoder(VocabularySpec.from_file(train()))
+    batches = [[f"the {n}a{i}" for n in range(300)] for i in range(24)]
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(assert_exact, [encoder] * len(batches), batches))
 
 
 def test_any_array_of_strings_with_or_without_eos(train, monkeypatch):
@@ -142,7 +219,7 @@ def test_any_array_of_strings_with_or_without_eos(train, monkeypatch):
 
 
 def test_the_cache_stays_within_its_limit(train, monkeypatch):
-    monkeypatch.setattr(cache, "MEMORY_LIMIT", 100_000)
+    monkeypatch.setattr(cache, "TABLE_BITS", 11)
     encoder = TextEncoder(VocabularySpec.from_file(train()))
     assert_exact(encoder, ["the cat"])
 
@@ -152,7 +229,7 @@ def test_the_cache_stays_within_its_limit(train, monkeypatch):
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
 
-    assert held < 300_000
+    assert held < 150_000
 
 
 def test_neither_pandas_nor_tensorflow_is_imported(train):

@@ -6,88 +6,96 @@ from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+import pyarrow.compute as pc
 from sentencepiece import SentencePieceProcessor
 
-from .cache import PhraseCache
-from .words import word_encoder
+from .hash_table import Ints
+from .rows import Ids, RowEncoder
+from .words import WordEncoder, word_encoder
 
 WARM_UP_BYTES = 200_000
 """Text that goes straight to SentencePiece first: about what building the cache's tables costs."""
-SMALLEST_CACHED_BATCH = 2_000
+SMALLEST_CACHED_BATCH = 4_000
 """Bytes below which the cache's fixed cost outweighs what it saves."""
 
-BYTES_PER_STEP = 1 << 20
+BYTES_PER_STEP = 1 << 19
 """A batch is worked through in steps, so that temporary arrays stay small."""
+BYTES_PER_PART = 1 << 17
+"""A row longer than a step is worked through in parts."""
 
-_END_OF_ROW = -1
+# Arrays here are built from buffers, because `pa.array` and `pa.scalar` import pandas.
+_SPACE = pa.LargeStringArray.from_buffers(1, pa.py_buffer(np.int64([0, 1])), pa.py_buffer(b" "))[0]
 
 
 class BatchEncoder:
     def __init__(self, processor: SentencePieceProcessor, newline: str | None) -> None:
         self._processor = processor
-        self._newline = newline.encode() if newline else None
+        self._newline = newline
         self._bytes_seen = 0
+        # A call takes one out while it runs: unlike a lock, that survives a fork or an interrupt.
+        self._idle: list[RowEncoder] = []
 
     def encode(self, texts: pa.StringArray, eos: bool) -> pa.ListArray:
-        steps = [self._encode_rows(rows) for rows in _steps_of_rows(texts)]
-        ids = np.concatenate([np.empty(0, np.int32), *steps])
-        is_end = ids == _END_OF_ROW
-        ends = np.flatnonzero(is_end)
+        steps = [self._encode_step(*step) for step in _steps(texts, self._newline)]
+        ids = np.concatenate([np.empty(0, np.int32), *(ids for ids, _ in steps)])
+        stops = np.cumsum(np.concatenate([np.empty(0, np.int64), *(counts for _, counts in steps)]))
         if eos:
-            ids[ends] = self._processor.eos_id()
-            return _list_array(ids, ends + 1)
-        return _list_array(ids[~is_end], ends - np.arange(len(ends)))
+            ids = np.insert(ids, stops, self._processor.eos_id())
+            stops += np.arange(1, len(stops) + 1)
+        values = pa.Array.from_buffers(pa.int32(), len(ids), [None, pa.py_buffer(ids)])
+        return _list_array(values, stops)
 
     @cached_property
-    def _cache(self) -> PhraseCache | None:
-        words = word_encoder(self._processor)
-        return PhraseCache(words) if words else None
+    def _words(self) -> WordEncoder | None:
+        return word_encoder(self._processor)
 
-    def _encode_rows(self, rows: list[bytes]) -> NDArray[np.int32]:
-        """The ids of all the rows, with _END_OF_ROW after each."""
-        if self._newline:
-            rows = [row.replace(b"\n", self._newline) for row in rows]
-        size = sum(map(len, rows))
-        self._bytes_seen += size
-        if size > SMALLEST_CACHED_BATCH and self._bytes_seen > WARM_UP_BYTES and self._cache:
-            return self._encode_cached(rows, self._cache)
+    def _encode_step(self, text: bytes, row_starts: Ints) -> tuple[Ids, Ints]:
+        """The ids of all the rows, and how many each has."""
+        self._bytes_seen += len(text)
+        if len(text) > SMALLEST_CACHED_BATCH and self._bytes_seen > WARM_UP_BYTES and self._words:
+            return self._encode_cached(text, row_starts, self._words)
         # Given a list, SentencePiece would start a thread, which is slow for a few rows.
-        encoded = list(map(self._processor.encode, rows))
-        for ids in encoded:
-            ids.append(_END_OF_ROW)
-        return np.fromiter(chain.from_iterable(encoded), np.int32)
+        lists = [self._processor.encode(text[a : b - 1]) for a, b in pairwise(row_starts.tolist())]
+        counts = np.fromiter(map(len, lists), np.int64)
+        return np.fromiter(chain.from_iterable(lists), np.int32), counts
 
-    def _encode_cached(self, rows: list[bytes], cache: PhraseCache) -> NDArray[np.int32]:
-        ids, ends, doubtful = cache.encode(rows)
-        parts, done = [], 0
-        for row in doubtful:
-            start = ends[row - 1] + 1 if row else 0
-            parts += [ids[done:start], np.array(self._processor.encode(rows[row]), np.int32)]
-            done = ends[row]
-        return np.concatenate([*parts, ids[done:]]) if parts else ids
+    def _encode_cached(self, text: bytes, row_starts: Ints, words: WordEncoder) -> tuple[Ids, Ints]:
+        try:
+            encoder = self._idle.pop()
+        except IndexError:
+            encoder = RowEncoder(self._processor, words)
+        if len(text) > BYTES_PER_STEP:
+            ids = encoder.encode_long(text, BYTES_PER_PART)
+            counts = np.array([len(ids)])
+        else:
+            ids, counts = encoder.encode(text, row_starts)
+        self._idle.append(encoder)
+        return ids, counts
 
 
-def _steps_of_rows(texts: pa.StringArray) -> Iterator[list[bytes]]:
-    """The texts in UTF-8, in lists of about BYTES_PER_STEP."""
+def _steps(texts: pa.StringArray, newline: str | None) -> Iterator[tuple[bytes, Ints]]:
+    """Rows joined by spaces, and where they start: up to BYTES_PER_STEP, or one longer row."""
     if texts.null_count or texts.type not in (pa.string(), pa.large_string()):
         raise ValueError(f"expected strings and no null, got {texts.type}, {texts.null_count} null")
     for chunk in filter(len, texts.chunks if isinstance(texts, pa.ChunkedArray) else [texts]):
-        _, offset_buffer, data = chunk.buffers()
-        offset_type = np.int32 if chunk.type == pa.string() else np.int64
-        offsets = np.frombuffer(offset_buffer, offset_type, chunk.offset + len(chunk) + 1)
-        offsets = offsets[chunk.offset :]
-        steps = np.flatnonzero(np.diff((offsets[:-1] - offsets[0]) // BYTES_PER_STEP)) + 1
-        for first, last in pairwise([0, *steps.tolist(), len(chunk)]):
-            text = bytes(memoryview(data)[offsets[first] : offsets[last]])
-            bounds = (offsets[first : last + 1] - offsets[first]).tolist()
-            yield [text[start:end] for start, end in pairwise(bounds)]
+        rows = chunk.cast(pa.large_string())
+        if newline:
+            rows = pc.replace_substring(rows, "\n", newline)
+        offsets = np.frombuffer(rows.buffers()[1], np.int64, len(rows) + 1, 8 * rows.offset)
+        starts, first = offsets + np.arange(len(offsets)), 0
+        while first < len(rows):
+            fitting = int(np.searchsorted(starts, starts[first] + BYTES_PER_STEP, "right")) - 1
+            stop = max(fitting, first + 1)
+            yield _join(rows[first:stop]), starts[first : stop + 1] - starts[first]
+            first = stop
 
 
-def _list_array(ids: NDArray[np.int32], stops: NDArray[np.intp]) -> pa.ListArray:
-    """Built from buffers, because `pa.array` imports pandas."""
-    offsets = np.concatenate([[0], stops]).astype(np.int32)
-    values = pa.Array.from_buffers(pa.int32(), len(ids), [None, pa.py_buffer(ids)])
-    return pa.Array.from_buffers(
-        pa.list_(pa.int32()), len(stops), [None, pa.py_buffer(offsets)], children=[values]
-    )
+def _join(rows: pa.LargeStringArray) -> bytes:
+    [joined] = pc.binary_join(_list_array(rows, np.array([len(rows)])), _SPACE)
+    return bytes(joined.as_buffer())
+
+
+def _list_array(values: pa.Array, stops: Ints) -> pa.ListArray:
+    offsets = pa.py_buffer(np.concatenate([[0], stops]).astype(np.int32))
+    kind = pa.list_(values.type)
+    return pa.Array.from_buffers(kind, len(stops), [None, offsets], children=[values])

@@ -1,97 +1,133 @@
-"""Remembers phrases and words, because the templates of a dataset repeat both."""
+"""Cuts a text into words and looks them all up at once. Only a new word becomes a Python object.
 
-from collections.abc import Callable
-from itertools import compress, count, repeat
-from operator import is_
-from typing import Any
+A word's first 8 bytes are its key in a hash table. A longer word goes on as in a trie: the slot
+so far and the next 5 bytes are the next key. Keys hold the bytes themselves, so none is mistaken.
+"""
+
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .words import LIMIT_UNIT, TOKEN, WordEncoder
+from .hash_table import HashTable, Ints
+from .words import UNKNOWN_COST, WordEncoder
 
-MEMORY_LIMIT = 64 << 20
-"""Bytes of phrases, and as many of words, past which that cache starts again."""
+TABLE_BITS = 20
+"""The cache starts again when its table is half full. A text must add fewer keys than that."""
+IDS_PER_SLOT = 4
+"""It also starts again when it holds this many ids for each slot."""
 
-# Neither byte occurs in UTF-8.
-_CUT = b"\xfe"
-_END = b"\xff"
-# Id -1. A real token ends in a zero byte, so a search cannot find this across two tokens.
-_END_TOKEN = b"\xff" * TOKEN.itemsize
-_ENTRY_OVERHEAD = 130
+_T = TypeVar("_T", bound=np.generic)
+
+_LONGEST_KEY = 128
+_FIRST_BYTES, _LATER_BYTES = 8, 5
+_ENTRY = np.dtype([("start", "<u4"), ("count", "u1"), ("limit", "u1"), ("cost", "<u2")])
+"""`start` and `count` say where a word's ids lie. A start of 0 marks a word that is new."""
+
+# Bytes past a word's end become 0xFF, which UTF-8 never holds.
+_PADDING = np.array([-1 << 8 * length for length in range(_FIRST_BYTES)] + [0])
+# Nor does a word start with the bits 10, so they mark a later key. That leaves 22 for the slot.
+_LATER = 0x80
+_NO_KEY = np.int64(0xFE)
 
 
-class _Memo:
-    def __init__(self, encode: Callable[[list[bytes]], list[bytes]]) -> None:
-        self._encode = encode
+class Words(NamedTuple):
+    starts: Ints
+    ends: Ints
+    """Where each word lies in the text. Between two separators is an empty word."""
+    ids: NDArray[np.int32]
+    offsets: Ints
+    """Word i has ids[offsets[i] : offsets[i + 1]]."""
+    costs: NDArray[np.uint16]
+    limits: NDArray[np.uint8]
+
+
+class WordCache:
+    """For one thread at a time."""
+
+    def __init__(self, encoder: WordEncoder) -> None:
+        self._encoder = encoder
         self._forget()
 
-    def tokens(self, keys: list[bytes]) -> bytes:
-        """The tokens of all the keys, joined. Only a miss costs a step in the interpreter."""
-        known = self._known  # Another thread may replace it.
-        found: list[Any] = list(map(known.get, keys))
-        if None in found:
-            missing = list(compress(count(), map(is_, found, repeat(None))))
-            self._learn(known, list(dict.fromkeys(map(keys.__getitem__, missing))))
-            for i in missing:
-                found[i] = known[keys[i]]
-        return b"".join(found)
+    def look_up(self, text: bytes) -> Words:
+        padded = text + b" " + bytes(_FIRST_BYTES)
+        characters = np.frombuffer(padded, np.uint8, len(text) + 1)
+        is_separator = characters == self._encoder.separators[0]
+        for separator in self._encoder.separators[1:]:
+            if separator in text:
+                is_separator |= characters == separator
+        ends = np.flatnonzero(is_separator)
+        starts = np.zeros_like(ends)
+        np.add(ends[:-1], 1, out=starts[1:])
 
-    def _learn(self, known: dict[bytes, bytes], keys: list[bytes]) -> None:
-        encoded = self._encode(keys)
-        known.update(zip(keys, encoded, strict=True))
-        self._size += sum(map(len, keys)) + sum(map(len, encoded)) + _ENTRY_OVERHEAD * len(keys)
-        if self._size > MEMORY_LIMIT:
+        if (
+            self._table.size > self._table.slots // 2
+            or self._used > self._table.slots * IDS_PER_SLOT
+        ):
             self._forget()
+        slots = self._slots(padded, starts, ends - starts)
+        entries = self._entries.take(slots)
+        new = np.flatnonzero(entries["start"] == 0)
+        if len(new):
+            self._learn(characters, slots[new], starts[new], ends[new])
+            entries[new] = self._entries.take(slots[new])
+
+        ids, offsets = _runs(self._ids, entries["start"], entries["count"].astype(np.int64))
+        return Words(starts, ends, ids, offsets, entries["cost"], entries["limit"])
+
+    def _slots(self, padded: bytes, starts: Ints, lengths: Ints) -> Ints:
+        eights: Ints = np.ndarray(len(padded) - _FIRST_BYTES + 1, "<i8", padded, strides=(1,))
+        keys = eights[starts]
+        keys |= _PADDING.take(lengths, mode="clip")
+        longer = np.flatnonzero(lengths > _FIRST_BYTES)
+        too_long = lengths[longer] > _LONGEST_KEY
+        keys[longer[too_long]] = _NO_KEY
+        keys[keys == 0] = _NO_KEY  # Eight NULs, which the table cannot hold.
+        slots = self._table.add(keys)
+        longer = longer[keys[longer] != _NO_KEY]
+        starts, left = starts[longer] + _FIRST_BYTES, lengths[longer] - _FIRST_BYTES
+        while len(longer):
+            parents = slots[longer]
+            keys = (eights[starts] | _PADDING.take(left, mode="clip")) << 64 - 8 * _LATER_BYTES
+            keys |= parents >> 6 << 8 | _LATER | parents & 0x3F
+            slots[longer] = self._table.add(keys)
+            more = np.flatnonzero(left > _LATER_BYTES)
+            longer = longer[more]
+            starts, left = starts[more] + _LATER_BYTES, left[more] - _LATER_BYTES
+        return slots
+
+    def _learn(self, characters: NDArray[np.uint8], slots: Ints, starts: Ints, ends: Ints) -> None:
+        # Of the words that share a slot, one is left in it.
+        self._entries["start"][slots] = order = np.arange(len(slots))
+        distinct = np.flatnonzero(self._entries.take(slots)["start"] == order)
+        slots, starts, ends = slots[distinct], starts[distinct], ends[distinct]
+        text, offsets = _runs(characters, starts, ends - starts + 1)
+        text[offsets[1:] - 1] = ord(" ")
+        ids, counts, costs, limits = self._encoder.encode(text.tobytes())
+
+        used = self._used + len(ids)
+        if used > len(self._ids):
+            self._ids = np.concatenate([self._ids[: self._used], np.empty(used, np.int32)])
+        self._ids[self._used : used] = ids
+        entries = np.empty(len(slots), _ENTRY)
+        entries["start"] = self._used + np.cumsum(counts, dtype=np.int64) - counts
+        entries["count"], entries["limit"], entries["cost"] = counts, limits, costs
+        self._entries[slots] = entries
+        self._used = used
 
     def _forget(self) -> None:
-        self._known = {_END: _END_TOKEN}
-        self._size = 0
+        self._table = HashTable(TABLE_BITS)
+        self._entries = np.zeros(self._table.slots, _ENTRY)
+        self._ids = np.zeros(1, np.int32)
+        self._used = 1
+        # All words that have no key share one entry, with no ids and a limit of 0.
+        self._entries[self._table.add(np.array([_NO_KEY]))] = (1, 0, 0, UNKNOWN_COST)
 
 
-class PhraseCache:
-    """Cuts rows into phrases, and only the phrases that it has not seen into words."""
-
-    def __init__(self, words: WordEncoder) -> None:
-        self._cuts_at_line_feeds = b"\n" in words.separators
-        self._to_spaces = bytes.maketrans(words.separators, b" " * len(words.separators))
-        self._words = _Memo(words.encode)
-        self._phrases = _Memo(self._encode_phrases)
-
-    def encode(self, rows: list[bytes]) -> tuple[NDArray[np.int32], NDArray[np.intp], list[int]]:
-        """The ids with a -1 after each row, where those lie, and the rows that may be wrong."""
-        tokens = np.frombuffer(self._phrases.tokens(self._cut(rows)), TOKEN)
-        ids = tokens["id"].copy()
-        ends = np.flatnonzero(ids < 0)
-        return ids, ends, _rows_past_a_limit(tokens, ends)
-
-    def _cut(self, rows: list[bytes]) -> list[bytes]:
-        """Cuts where a template's own words tend to meet a row's: after punctuation, at lines."""
-        text = np.frombuffer(bytearray(_CUT + _END + _CUT).join([*rows, b""]), np.uint8)
-        before, after = text[:-1], text[1:]
-        cuts = (before == ord(".")) | (before == ord("?")) | (before == ord(":"))
-        cuts &= after == ord(" ")
-        if self._cuts_at_line_feeds:
-            cuts |= after == ord("\n")
-        after[np.flatnonzero(cuts)] = ord(_CUT)
-        return text.tobytes().split(_CUT)
-
-    def _encode_phrases(self, phrases: list[bytes]) -> list[bytes]:
-        words = (b" " + _END + b" ").join(phrases).translate(self._to_spaces).split(b" ")
-        return self._words.tokens(words).split(_END_TOKEN)
-
-
-def _rows_past_a_limit(tokens: NDArray[np.void], ends: NDArray[np.intp]) -> list[int]:
-    costs, limits = tokens["cost"], tokens["limit"]
-    starts = np.concatenate([[0], ends[:-1] + 1])
-    totals = np.add.reduceat(costs, starts, dtype=np.int64) - costs[ends]
-    # Few words have a limit within reach of any row, so only those are looked at closely.
-    reach = min(int(totals.max()) // LIMIT_UNIT, np.iinfo(limits.dtype).max)
-    near = np.flatnonzero(limits <= reach)
-    rows = np.searchsorted(ends, near)
-    doubtful = []
-    for row in dict.fromkeys(rows[totals[rows] / LIMIT_UNIT > limits[near]].tolist()):
-        span = slice(starts[row], ends[row])
-        if (np.cumsum(costs[span]) / LIMIT_UNIT > limits[span]).any():
-            doubtful.append(row)
-    return doubtful
+def _runs(values: NDArray[_T], starts: NDArray[Any], counts: Ints) -> tuple[NDArray[_T], Ints]:
+    """Each values[start : start + count], joined, and the offsets of those in the result."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    places = np.repeat(starts - offsets[:-1], counts)
+    places += np.arange(len(places))
+    return values.take(places), offsets

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .trie import STOP, Ints, PieceTrie, code_points
+from .hash_table import Ints
+from .trie import STOP, PieceTrie, code_points
 
 Floats = NDArray[np.float64]
 
@@ -24,7 +25,6 @@ class Segmentations(NamedTuple):
     scores: Floats
     leads: Floats
     """By how much each word's score beats that of its second best segmentation."""
-    lengths: Ints
 
 
 class Lattice:
@@ -70,7 +70,7 @@ class Lattice:
         # Every other segmentation joins the best one through some losing edge.
         leads = np.full(len(words), np.inf)
         np.minimum.at(leads, word_at[path], lead_at[path])
-        return Segmentations(ids[edge_into[path]], word_at[path], best[word_ends], leads, lengths)
+        return Segmentations(ids[edge_into[path]], word_at[path], best[word_ends], leads)
 
     def _edges(self, text: Ints) -> tuple[Ints, Ints, NDArray[np.int32]]:
         """Start, end and id of every piece; a character that is no piece itself is unknown."""

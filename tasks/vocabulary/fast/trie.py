@@ -5,14 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from .hash_table import HashTable, Ints
 
 STOP = 0x110000
 """Beyond Unicode, so no piece holds it."""
 
 _CHARACTER_BITS = 21
-_FREE = -1
-_FIBONACCI = np.uint64(0x9E3779B97F4A7C15)
 
 
 def code_points(words: list[str]) -> tuple[Ints, Ints, Ints]:
@@ -25,17 +23,16 @@ def code_points(words: list[str]) -> tuple[Ints, Ints, Ints]:
 
 
 class PieceTrie:
-    """A hash table of (parent, character), probed linearly. A node is its slot in the table."""
+    """A hash table of (parent, character). A node is its slot in the table."""
 
     def __init__(self, pieces: list[str], ids: Ints) -> None:
         text, position, _ = code_points(pieces)
-        self._bits = len(text).bit_length() + 1
-        self._root = 1 << self._bits
-        self._keys = np.full(self._root, _FREE, np.int64)
-        self._ids = np.full(self._root, -1, np.int32)
+        self._table = HashTable(len(text).bit_length() + 1)
+        self._root = self._table.slots
+        self._ids = np.full(self._table.slots, -1, np.int32)
         nodes = np.full(len(pieces), self._root)
         while len(nodes):
-            nodes = self._insert(nodes << _CHARACTER_BITS | text[position])
+            nodes = self._table.add(_keys(nodes, text[position]))
             position = position + 1
             more = text[position] != STOP
             self._ids[nodes[~more]] = ids[~more]
@@ -47,33 +44,13 @@ class PieceTrie:
         nodes = np.full(len(text), self._root)
         length = 0
         while len(starts):
-            nodes, found = self._find(nodes << _CHARACTER_BITS | text[length:][starts])
-            nodes, starts = nodes[found], starts[found]
+            found, nodes = self._table.find(_keys(nodes, text[length:][starts]))
+            starts = starts[found]
             ids = self._ids[nodes]
             whole = np.flatnonzero(ids >= 0)
             yield starts[whole], ids[whole]
             length += 1
 
-    def _hash(self, keys: Ints) -> Ints:
-        return (keys.view(np.uint64) * _FIBONACCI >> np.uint64(64 - self._bits)).view(np.int64)
 
-    def _insert(self, keys: Ints) -> Ints:
-        slots = self._hash(keys)
-        waiting = np.arange(len(keys))
-        while len(waiting):
-            claims = waiting[self._keys[slots[waiting]] == _FREE]
-            self._keys[slots[claims]] = keys[claims]
-            waiting = waiting[self._keys[slots[waiting]] != keys[waiting]]
-            slots[waiting] = (slots[waiting] + 1) % self._root
-        return slots
-
-    def _find(self, keys: Ints) -> tuple[Ints, Ints]:
-        """A slot for each key, and the indices of the keys that their slot holds."""
-        slots = self._hash(keys)
-        held = self._keys[slots]
-        waiting = np.flatnonzero((held != keys) & (held != _FREE))
-        while len(waiting):
-            slots[waiting] = moved = (slots[waiting] + 1) % self._root
-            held[waiting] = there = self._keys[moved]
-            waiting = waiting[(there != keys[waiting]) & (there != _FREE)]
-        return slots, np.flatnonzero(held == keys)
+def _keys(parents: Ints, characters: Ints) -> Ints:
+    return ~(parents << _CHARACTER_BITS | characters)  # Inverted, so that none is zero.

@@ -5,36 +5,47 @@ hand to it is SentencePiece's running score, a float32. Rounding a sum of size M
 M * 2**-24. Within a word of n characters, the best segmentation makes k such sums and a rival at
 most n, so the best one wins wherever its lead exceeds (n + k) * M * 2**-24.
 
-A word therefore has a `cost`, at least what it adds to M, and a `limit`, the M up to which it is
-safe. A text in which some word passes its limit has to go to SentencePiece whole.
+A word therefore has a `cost`, at least what it adds to M, and a `limit`, the M below which it is
+safe. Past its limit, `Viterbi` segments it at the exact running score.
 """
 
-from itertools import pairwise
-from typing import Any
+import math
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
-from .lattice import LONGEST_WORD, Lattice, Segmentations
+from .lattice import LONGEST_WORD, Floats, Lattice
 from .normalisation import NormalisationRules
 from .trie import PieceTrie
+from .viterbi import Viterbi
 
-TOKEN = np.dtype([("cost", "<u2"), ("limit", "<u2"), ("id", "<i4")])
-"""A word's first token carries its cost, and its limit in units of LIMIT_UNIT."""
-LIMIT_UNIT = 16
+LIMITS = np.concatenate([[0], np.geomspace(1, 2**20, 255)])
+"""The limits that a word can have, so that one fits in a byte."""
+UNKNOWN_COST = 0xFFFF
+"""The cost of a word that has no ids yet, or costs this much or more. Its limit is 0."""
 
 _Piece = ModelProto.SentencePiece
 _SPACE = "▁"
-_LARGEST = 0xFFFF
-_NEVER_SAFE = np.array([(1, 0, 0)], TOKEN).tobytes()
 _FLOAT32_ERROR = 2.0**-24
-_LARGEST_ROUNDING = _LARGEST * LIMIT_UNIT * _FLOAT32_ERROR
+_LARGEST_ROUNDING = LIMITS[-1] * _FLOAT32_ERROR
 # As in SentencePiece's unigram_model.cc, for a model without positive scores.
 _UNKNOWN_PENALTY = np.float32(10)
 _USER_DEFINED_SCORE = -0.1
 # Few enough for a lattice to stay in the processor's cache.
 _WORDS_PER_LATTICE = 4096
+
+
+class EncodedWords(NamedTuple):
+    ids: NDArray[np.int32]
+    """The pieces of all the words, in order. Each unknown character is a piece."""
+    counts: NDArray[np.uint8]
+    costs: NDArray[np.uint16]
+    limits: NDArray[np.uint8]
+    """Indices into LIMITS."""
 
 
 class WordEncoder:
@@ -43,7 +54,9 @@ class WordEncoder:
     def __init__(
         self,
         processor: SentencePieceProcessor,
-        lattice: Lattice,
+        pieces: list[str],
+        ids: NDArray[np.intp],
+        scores: Floats,
         separators: bytes,
         *,
         keeps_ascii: bool,
@@ -51,22 +64,63 @@ class WordEncoder:
     ) -> None:
         self.separators = separators
         """The bytes at which a text may be cut into words. The space is one."""
+        self.unk_id: int = processor.unk_id()
+        self.viterbi = Viterbi(pieces, ids.tolist(), scores, self.unk_id)
         self._processor = processor
-        self._lattice = lattice
+        self._lattice = Lattice(PieceTrie(pieces, ids), scores, self.unk_id)
+        self._largest_piece_cost = _LARGEST_ROUNDING - scores.min()
         self._keeps_ascii = keeps_ascii
         self._byte_fallback = byte_fallback
 
-    def encode(self, words: list[bytes]) -> list[bytes]:
-        """An array of TOKEN for each word."""
-        normalised = list(map(self._normalise, map(bytes.decode, words)))
-        encoded = [b"" if word == "" else _NEVER_SAFE for word in normalised]
-        usable = [i for i, word in enumerate(normalised) if word and len(word) <= LONGEST_WORD]
-        for start in range(0, len(usable), _WORDS_PER_LATTICE):
-            some = usable[start : start + _WORDS_PER_LATTICE]
-            segmented = self._lattice.segment([normalised[i] or "" for i in some])
-            for i, tokens in zip(some, self._tokens(segmented), strict=True):
-                encoded[i] = tokens
-        return encoded
+    def encode(self, text: bytes) -> EncodedWords:
+        """`text` has a space after each word."""
+        words = self._normalise_all(text)
+        lengths = np.fromiter(map(len, words), np.int64, len(words))
+        usable = (lengths > 0) & (lengths <= LONGEST_WORD)
+        places, words = np.flatnonzero(usable), list(compress(words, usable.tolist()))
+        parts = [np.empty(0, np.int32)]
+        counts = np.zeros(len(lengths), np.uint8)
+        costs = np.where(lengths, UNKNOWN_COST, 0).astype(np.uint16)
+        safe = np.full(len(lengths), np.inf)
+        for start in range(0, len(words), _WORDS_PER_LATTICE):
+            step = slice(start, start + _WORDS_PER_LATTICE)
+            some = places[step]
+            ids, owners, scores, leads = self._lattice.segment(words[step])
+            parts.append(ids)
+            counts[some] = pieces = np.bincount(owners)
+            costs[some] = np.minimum(np.ceil(pieces * _LARGEST_ROUNDING - scores), UNKNOWN_COST)
+            # The sum more than the bound needs covers its terms of second order.
+            safe[some] = leads / ((lengths[some] + pieces + 1) * _FLOAT32_ERROR)
+            if self._byte_fallback:
+                safe[some[owners[ids == self.unk_id]]] = 0
+        safe[costs == UNKNOWN_COST] = 0
+        limits = np.searchsorted(LIMITS, safe, "right") - 1
+        return EncodedWords(np.concatenate(parts), counts, costs, limits.astype(np.uint8))
+
+    def largest_cost(self, word: str) -> int:
+        """A looser bound, for a word with UNKNOWN_COST."""
+        return math.ceil(len(self._normalise(word) or "") * self._largest_piece_cost)
+
+    def encode_after(self, word: str, score: float) -> tuple[list[int], float] | None:
+        """A word's ids at a running score, and the new score. None if only SentencePiece knows."""
+        normalised = self._normalise(word)
+        if normalised is None:
+            return None
+        ids, score = self.viterbi.segment(normalised, score)
+        return None if self._byte_fallback and self.unk_id in ids else (ids, score)
+
+    def _normalise_all(self, text: bytes) -> list[str]:
+        """A word that cannot be normalised alone is given as one that is too long."""
+        words = (_SPACE + text.decode().replace(" ", " " + _SPACE)).split(" ")[:-1]
+        characters = np.frombuffer(text, np.uint8)
+        ends = np.flatnonzero(characters == ord(" "))
+        may_change = (np.diff(ends, prepend=-1) == 1) | (not self._keeps_ascii)
+        unusual = np.flatnonzero((characters < ord(" ")) | (characters > ord("~")))
+        may_change[np.searchsorted(ends, unusual)] = True
+        for i in np.flatnonzero(may_change).tolist():
+            word = self._normalise(words[i][1:])
+            words[i] = _SPACE * (LONGEST_WORD + 1) if word is None else word
+        return words
 
     def _normalise(self, word: str) -> str | None:
         if self._keeps_ascii and word.isascii() and word.isprintable():
@@ -74,28 +128,6 @@ class WordEncoder:
         if _SPACE in word:  # It may be stripped from the end of a text, but not of a word.
             return None
         return str(self._processor.normalize(word))
-
-    def _tokens(self, segmented: Segmentations) -> list[bytes]:
-        ids, words, scores, leads, lengths = segmented
-        pieces = np.bincount(words)
-        costs = np.ceil(pieces * _LARGEST_ROUNDING - scores)
-        # The sum more than the bound needs covers its terms of second order.
-        limits = leads / ((lengths + pieces + 1) * _FLOAT32_ERROR * LIMIT_UNIT)
-        limits[costs > _LARGEST] = 0
-
-        unknown = ids == self._processor.unk_id()
-        if self._byte_fallback:
-            limits[words[unknown]] = 0
-        # A run of unknown characters is one token. No run spans words: each starts with a space.
-        kept = np.flatnonzero(~(unknown & np.roll(unknown, 1)))
-        bounds = np.concatenate([[0], np.cumsum(np.bincount(words[kept]))])
-        tokens = np.zeros(len(kept), TOKEN)
-        tokens["id"] = ids[kept]
-        tokens["limit"] = _LARGEST
-        tokens["limit"][bounds[:-1]] = np.minimum(limits, _LARGEST)
-        tokens["cost"][bounds[:-1]] = np.minimum(costs, _LARGEST)
-        data = tokens.tobytes()
-        return [data[low:high] for low, high in pairwise((bounds * TOKEN.itemsize).tolist())]
 
 
 def word_encoder(processor: SentencePieceProcessor) -> WordEncoder | None:
@@ -135,7 +167,9 @@ def word_encoder(processor: SentencePieceProcessor) -> WordEncoder | None:
     table[processor.unk_id()] = np.float32(table[normal].min()) - _UNKNOWN_PENALTY
     return WordEncoder(
         processor,
-        Lattice(PieceTrie(matchable, ids), table, processor.unk_id()),
+        matchable,
+        ids,
+        table,
         separators,
         keeps_ascii=not rules.can_change_visible_ascii(),
         byte_fallback=model.trainer_spec.byte_fallback,

@@ -1,0 +1,92 @@
+"""One word's segmentation with SentencePiece's own rounding, which is what settles a near tie.
+
+As in its `EncodeOptimized`, a node holds a float32. A piece's score is added to that in float64
+and compared before it is rounded, an unknown character's after. The first of equals wins.
+"""
+
+import math
+from array import array
+from functools import cache, cached_property, lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .lattice import Floats
+
+_REMEMBERED_WORDS = 1 << 15
+_LONGEST_REMEMBERED = 64
+_FLOAT32_BITS = 24
+_ONLY_A_PREFIX = -1
+
+
+class Viterbi:
+    def __init__(self, pieces: list[str], ids: list[int], scores: Floats, unk_id: int) -> None:
+        self._pieces, self._ids, self._unk_id = pieces, ids, unk_id
+        self._scores: list[float] = scores.tolist()
+        self._scores32 = scores.astype(np.float32)
+        # Rounding at most doubles what a piece adds.
+        self._largest_step = 2 * float(scores.min())
+        self._period = cache(self._rounding_period)
+        self._remembered = lru_cache(_REMEMBERED_WORDS)(self._search)
+
+    def advance(self, score: float, ids: NDArray[np.int32]) -> float:
+        """The running score after these pieces."""
+        # A user-defined piece scores a float64. From -1 down, its float32 rounds the same way.
+        while score > -1 and len(ids):
+            score, ids = float(np.float32(score + self._scores[ids[0]])), ids[1:]
+        if not len(ids):
+            return score
+        terms = self._scores32.take(ids)
+        terms[0] += np.float32(score)
+        return float(np.add.accumulate(terms)[-1])
+
+    def segment(self, word: str, score: float) -> tuple[list[int], float]:
+        """The ids of a normalised word that follows `score`, and the score after it."""
+        exponent = math.frexp(score)[1]
+        lowest = score + (len(word) + 1) * self._largest_step
+        if len(word) > _LONGEST_REMEMBERED or not score or math.frexp(lowest)[1] != exponent:
+            return self._search(word, score)
+        # Between two powers of two, all scores round alike, so they share a search or two.
+        start = -(2.0 ** (exponent - 1)) - (-score % self._period(exponent))
+        ids, end = self._remembered(word, start)
+        return ids, score + (end - start)
+
+    def _rounding_period(self, exponent: int) -> float:
+        """The gap between float32s, or two gaps if a sum can lie halfway and so round to even."""
+        gap = 2.0 ** (exponent - _FLOAT32_BITS)
+        # The sum in float64 may itself round to halfway.
+        halfway = np.abs(np.array(self._scores) / gap % 1 - 0.5) < 2.0**-_FLOAT32_BITS
+        return 2 * gap if halfway.any() else gap
+
+    @cached_property
+    def _id_by_prefix(self) -> dict[str, int]:
+        table = dict(zip(self._pieces, self._ids, strict=True))
+        for piece in self._pieces:
+            while (piece := piece[:-1]) and piece not in table:
+                table[piece] = _ONLY_A_PREFIX
+        return table
+
+    def _search(self, word: str, score: float) -> tuple[list[int], float]:
+        find, scores, size = self._id_by_prefix.get, self._scores, len(word)
+        best = array("f", [-math.inf]) * (size + 1)
+        last_id = array("i", [0]) * (size + 1)
+        last_length = array("H", [0]) * (size + 1)
+        best[0] = score
+        for start in range(size):
+            so_far, end = best[start], start + 1
+            id_ = find(word[start])
+            if id_ is None or id_ == _ONLY_A_PREFIX:
+                total = float(np.float32(so_far + scores[self._unk_id]))
+                if total > best[end]:
+                    best[end], last_id[end], last_length[end] = total, self._unk_id, 1
+            while id_ is not None:
+                if id_ != _ONLY_A_PREFIX and (total := so_far + scores[id_]) > best[end]:
+                    best[end], last_id[end], last_length[end] = total, id_, end - start
+                end += 1
+                id_ = find(word[start:end]) if end <= size else None
+        ids, end = [], size
+        while end:
+            ids.append(last_id[end])
+            end -= last_length[end]
+        ids.reverse()
+        return ids, best[size]
