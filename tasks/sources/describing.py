@@ -12,7 +12,6 @@ from .facts import facts_of, repairs_of
 from .hub import HubDataset
 from .places import DataFolder, FileOrFolder, LocalFiles, NamedFiles
 from .source import Source
-from .speech import SPEECH_KEYS, Manifests
 
 _PAIR = re.compile(r"\s*(\w[\w.-]*)\s*=\s*(.*?)\s*")
 _MANIFEST = re.compile(r"(?:^|(?<=[=;]))\s*manifest:\s*", re.IGNORECASE)
@@ -31,6 +30,8 @@ def describe_source(
     cell = cell.strip()
     local: LocalFiles | None = None
     if names_manifests(cell):
+        from .speech import SPEECH_KEYS, Manifests
+
         local = Manifests.describe(name, _manifests(name, cell, folder), overrides)
         overrides = {key: value for key, value in overrides.items() if key not in SPEECH_KEYS}
     elif cell.lower().startswith("hub:"):

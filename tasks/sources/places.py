@@ -33,6 +33,8 @@ class Place(Protocol):
 class LocalFiles:
     """A subclass says which files hold which split."""
 
+    has_audio = False
+
     def files(self) -> SplitFiles:
         raise NotImplementedError
 

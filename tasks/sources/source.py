@@ -3,16 +3,16 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from ..errors import SourceError
 from .facts import Repairs
 from .hub import HubDataset
 from .places import LocalFiles, ManualDownload, OnHub, Place
-from .speech import Manifests
 
 if TYPE_CHECKING:
     from .rows import Rows
+    from .speech import Manifests
 
 _EVAL_SPLITS = ("validation", "val", "dev", "test", "train")
 
@@ -41,12 +41,12 @@ class Source:
         return OnHub(self.hub, dict(self.official_sizes))
 
     @property
-    def speech(self) -> Manifests | None:
-        return self.local if isinstance(self.local, Manifests) else None
+    def speech(self) -> "Manifests | None":
+        return cast("Manifests", self.local) if self.is_speech else None
 
     @property
     def is_speech(self) -> bool:
-        return self.speech is not None
+        return self.local is not None and self.local.has_audio
 
     @property
     def pairs(self) -> tuple[tuple[str, Path], ...]:

@@ -22,6 +22,8 @@ class Manifests(NamedFiles):
     options: SpeechOptions
     perturbations: Perturbations
 
+    has_audio = True
+
     @classmethod
     def describe(
         cls, name: str, manifests: tuple[tuple[str, Path], ...], keys: Mapping[str, Any]
