@@ -87,11 +87,7 @@ def _render_all(prompt: Prompt, rows: Rows) -> set[Clue]:
     with progress(f"Reading the labels of {prompt.template.name}", len(rows)) as advance:
         for start in range(0, len(rows), _BATCH_ROWS):
             numbers = range(start, min(len(rows), start + _BATCH_ROWS))
-            try:
-                renderer.render(read_batch(rows, numbers, renderer.names))
-            except TemplateError:
-                for number in numbers:
-                    with suppress(TemplateError):
-                        renderer.render(read_batch(rows, [number], renderer.names))
+            values = read_batch(rows, numbers, renderer.names).values
+            list(renderer.outcomes(zip(numbers, values, strict=True)))
             advance(len(numbers))
     return renderer.picker.clues

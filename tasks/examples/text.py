@@ -26,6 +26,16 @@ from .labels import label_reading
 # has the marker of a clip.
 FAULTS = "faults"
 MARKERS = "markers"
+# The list of `Rendered` that each column is made from.
+_RENDERED_COLUMNS = {
+    "row": ("rows", pa.int64()),
+    "targets_pretokenized": ("targets", pa.string()),
+    "answer_choices": ("choices", TEXTS),
+    "gold": ("gold", IDS),
+    "references": ("references", TEXTS),
+    "group": ("groups", pa.string()),
+    MARKERS: ("markers", pa.int64()),
+}
 
 
 class Fault(IntFlag):
@@ -33,6 +43,9 @@ class Fault(IntFlag):
     NULL = 2
     CUT = 4
     CUT_SHORT = 8
+
+
+_FAULT_VALUES = tuple(fault.value for fault in Fault)
 
 
 @dataclass(frozen=True)
@@ -111,28 +124,22 @@ class TextMaker:
             return pa.array(self._faults(rendered), pa.uint8())
         if name == "answer_choices" and (fixed := self._task.prompt.fixed_choices):
             return pa.array([fixed], TEXTS).take(np.zeros(len(inputs), np.int32))
-        values, kind = {
-            "row": (rendered.rows, pa.int64()),
-            "inputs_pretokenized": (inputs, pa.string()),
-            "targets_pretokenized": (rendered.targets, pa.string()),
-            "answer_choices": (rendered.choices, TEXTS),
-            "gold": (rendered.gold, IDS),
-            "references": (rendered.references, TEXTS),
-            "group": (rendered.groups, pa.string()),
-            MARKERS: (rendered.markers, pa.int64()),
-        }[name]
-        return pa.array(values, kind)
+        if name == "inputs_pretokenized":
+            return pa.array(inputs, pa.string())
+        attribute, kind = _RENDERED_COLUMNS[name]
+        return pa.array(getattr(rendered, attribute), kind)
 
     def _faults(self, rendered: Rendered) -> list[int]:
-        flags = dict.fromkeys(rendered.rows, 0)
+        flags, limit = dict.fromkeys(rendered.rows, 0), self._task.prompt.field_limit
+        # Plain numbers, since arithmetic on flags is slow.
+        unlabelled, null, cut, cut_short = _FAULT_VALUES
         if NO_LABEL in rendered.targets:
             for row, target in zip(rendered.rows, rendered.targets, strict=True):
-                flags[row] = Fault.UNLABELLED.value * (target == NO_LABEL)
+                flags[row] = unlabelled * (target == NO_LABEL)
         for row in rendered.nulls:
-            flags[row] |= Fault.NULL.value
-        for row, cut in rendered.cuts.items():
-            severe = cut.is_severe(self._task.prompt.field_limit)
-            flags[row] |= Fault.CUT.value | Fault.CUT_SHORT.value * severe
+            flags[row] |= null
+        for row, field in rendered.cuts.items():
+            flags[row] |= cut | cut_short * field.is_severe(limit)
         return [flags[row] for row in rendered.rows]
 
     def _fit(

@@ -120,7 +120,8 @@ def _holds_pipe(array: pa.Array, at_edge: bool) -> np.ndarray:
         bounds = np.frombuffer(offsets, kind, array.offset + len(array) + 1)[array.offset :]
         text = np.frombuffer(data, np.uint8)
         if at_edge:
-            first, last = text.take([bounds[:-1], bounds[1:] - 1], mode="clip") == _PIPE
+            edges = np.stack([bounds[:-1], bounds[1:] - 1]).astype(np.int64)
+            first, last = text.take(edges, mode="clip") == _PIPE
             return np.asarray(first | last)
         places = np.flatnonzero(text[bounds[0] : bounds[-1]] == _PIPE) + bounds[0]
         found[np.searchsorted(bounds, places, side="right") - 1] = True

@@ -1,6 +1,5 @@
 """Bounds on what a template may do with one row. Jinja's sandbox limits reach, not effort."""
 
-import functools
 import re
 import time
 from collections.abc import (
@@ -33,6 +32,9 @@ _ITERATING = frozenset(
     {"batch", "groupby", "max", "min", "reject", "rejectattr", "select", "selectattr"}
     | {"sum", "unique"}
 )
+_TEXTS = (str, bytes)
+_ONLY_TEXT = frozenset({str})
+_SEQUENCES = (str, list, tuple, range)
 _CONTAINERS = (list, tuple, dict, set, ValuesView, ItemsView, KeysView)
 _FORMAT_SPEC = re.compile(r"%(?:\([^)]*\))?[-+ #.*\d]*|\{[^{}]*(?:\{[^{}]*\}[^{}]*)*\}")
 # Filters and methods that make as much as a number among their arguments says.
@@ -69,7 +71,7 @@ class Budget:
             raise LimitError(f"it builds over {MAX_CHARACTERS:,} characters for one row")
 
     def keep(self, value: Any) -> Any:
-        self.charge(self._size(value))
+        self.charge(len(value) if type(value) is str else self._size(value))
         return value
 
     def loop(self, items: Iterable[Any]) -> Iterator[Any]:
@@ -115,23 +117,22 @@ class Budget:
         # Some filters are given Jinja's context or environment first.
         at = 1 if hasattr(function, "jinja_pass_arg") else 0
 
-        @functools.wraps(function)
         def guarded(*arguments: Any, **named: Any) -> Any:
             subject, rest = arguments[at], arguments[at + 1 :]
-            is_lazy = isinstance(subject, GeneratorType)
-            is_long = isinstance(subject, str | list | tuple | range) and len(subject) > _LONG
+            is_long = isinstance(subject, _SEQUENCES) and len(subject) > _LONG
             if name == "join":
                 subject = list(subject)
-            elif (is_long or is_lazy) and name in _ITERATING:
+            elif name in _ITERATING and (is_long or isinstance(subject, GeneratorType)):
                 subject = self._timed(subject)
-            by_name = (named[key] for key in sorted(named, reverse=True))  # `old` before `new`.
+            # `old` before `new`.
+            by_name = [named[key] for key in sorted(named, reverse=True)] if named else ()
             self.before_call(name, subject, [*rest, *by_name])
             result = function(*arguments[:at], subject, *rest, **named)
             if is_long:
                 self._read_clock()
             return self.keep(result)
 
-        return guarded
+        return called_like(function, guarded)
 
     def _timed(self, items: Iterable[Any]) -> Iterator[Any]:
         for count, item in enumerate(items, 1):
@@ -148,12 +149,17 @@ class Budget:
 
     def _size(self, value: Any) -> int:
         """Roughly its length as text. Shared parts count each time, as they would print."""
-        if isinstance(value, str | bytes):
+        if isinstance(value, _TEXTS):
             return len(value)
+        if type(value) is list and _ONLY_TEXT.issuperset(map(type, value)):
+            self.step()
+            return _CHARACTERS_PER_ITEM * len(value) + sum(map(len, value))
+        if isinstance(value, int):
+            return value.bit_length() // 3
         if isinstance(value, Namespace):
             value = object.__getattribute__(value, "__dict__")
         if not isinstance(value, _CONTAINERS):
-            return value.bit_length() // 3 if isinstance(value, int) else 0
+            return 0
         self.step()
         items = (*value, *value.values()) if isinstance(value, Mapping) else value
         return _CHARACTERS_PER_ITEM * len(items) + sum(map(self._size, items))
@@ -163,6 +169,13 @@ class Budget:
         widths = sum(int(n[:20]) for spec in specs for n in re.findall(r"\d+", spec))
         taken = sum("*" in spec or "{" in spec[1:] for spec in specs)
         return widths + len(specs) * self._size(list(arguments)) + taken * _largest(arguments)
+
+
+def called_like(function: Callable[..., Any], wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """Has Jinja give `wrapper` the same first argument. `functools.wraps` takes far longer."""
+    if passed := getattr(function, "jinja_pass_arg", None):
+        wrapper.jinja_pass_arg = passed  # type: ignore[attr-defined]
+    return wrapper
 
 
 def _largest(arguments: Iterable[Any]) -> int:

@@ -85,7 +85,9 @@ def choices_make_pipes(tree: nodes.Template) -> bool:
         match printed:
             case (
                 nodes.Filter(name="join", args=[nodes.Const(value=str(text)) as glue])
-                | nodes.Call(node=nodes.Getattr(node=nodes.Const(value=str(text)) as glue, attr="join"))
+                | nodes.Call(
+                    node=nodes.Getattr(node=nodes.Const(value=str(text)) as glue, attr="join")
+                )
             ):
                 texts.append(text)
                 glues.append(glue)

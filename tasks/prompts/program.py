@@ -9,7 +9,7 @@ from types import GeneratorType
 from typing import Any, TypeVar
 
 import jinja2
-from jinja2 import meta, nodes
+from jinja2 import nodes
 from jinja2.ext import Extension
 from jinja2.filters import do_truncate
 from jinja2.lexer import Token, TokenStream
@@ -58,7 +58,7 @@ def all_nodes(tree: nodes.Node) -> list[nodes.Node]:
     """Several times faster than `find_all`."""
     found = [tree]
     for node in found:
-        found += node.iter_child_nodes()  # noqa: B909
+        found += node.iter_child_nodes()
     return found
 
 
@@ -100,14 +100,16 @@ class Program:
         self._sandbox = sandbox = Sandbox({**filters, **_FILTERS}, extensions)
         sandbox.filters |= {_CLIP_FILTER: self._clip, _PICK_FILTER: (picker or ChoicePicker()).pick}
         try:
-            self._tree = sandbox.parse(text)
-            self._nodes = all_nodes(self._tree)
+            tree = sandbox.parse(text)
+            self._nodes = all_nodes(tree)
             self._check_literals()
             self._mutates = self._may_mutate()
             self.class_columns = self._columns_that_pick_a_choice()
             self.bare_arithmetic_lines = self._lines_that_compute_with_text()
             self.names = frozenset(node.name for node in self._all(nodes.Name))
-            self._template = sandbox.compile_bounded(_PickByLabel().visit(self._tree))
+            if self.class_columns:
+                tree = _PickByLabel().visit(tree)
+            self._template = sandbox.compile_bounded(tree)
         except jinja2.TemplateSyntaxError as error:
             raise TemplateError(
                 f"{describe_line(error.lineno)} is not valid Jinja: {error.message} "
@@ -119,6 +121,8 @@ class Program:
             ) from None
         except (RecursionError, SyntaxError, MemoryError):
             raise TemplateError(f"{describe_line(1)} is nested too deeply. Simplify it.") from None
+        # The variables that the text reads and does not set.
+        self.free_names = frozenset(sandbox.looked_up - sandbox.globals.keys())
         self._globals = {name: sandbox.globals[name] for name in self.names & set(sandbox.globals)}
         self._context = self._template.new_context({}, shared=True)
 
@@ -137,10 +141,6 @@ class Program:
     def printed_null(self) -> bool:
         """Whether the last run made text of a missing value."""
         return self._sandbox.printed_null
-
-    def free_names(self) -> frozenset[str]:
-        """The variables that the text reads and does not set."""
-        return frozenset(meta.find_undeclared_variables(self._tree))
 
     def failed_line(self, error: Exception) -> int | None:
         """The line at which `run` raised `error`, or None if this program did not."""

@@ -76,12 +76,10 @@ class Renderer:
 
     def missing_columns(self, columns: Sequence[str]) -> list[str]:
         """A message for each variable that the template reads and `columns` lack."""
-        known = set(match_columns(self.names, columns))
+        read = self._main.free_names | (self._choices.free_names if self._choices else set())
+        known = set(match_columns(read, columns))
         if self.prompt.has_choices:
             known.add("answer_choices")
-        # Finding the free names costs as much as compiling, and most programs name only columns.
-        programs = [each for each in (self._main, self._choices) if each and each.names - known]
-        read = frozenset[str]().union(*(program.free_names() for program in programs))
         template = self.prompt.template
         return [
             f"{template.path}:{template.line}: template {template.name!r} reads {name!r}, but the "
@@ -250,7 +248,7 @@ class Renderer:
                     "Write {{ label }} for a choice's text, or {{ answer_choices[label | int] }} "
                     "for a position."
                 )
-            read = program.free_names()
+            read = program.free_names
             if missing := sorted(read - {*match_columns(read, columns), "answer_choices"}):
                 fix = f"The data has no column {missing[0]!r}. {suggest(missing[0], columns)}"
             return TemplateError(

@@ -1,36 +1,55 @@
 """The Jinja environment that templates run in: limited in what they reach and what they spend."""
 
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from jinja2 import Template, nodes, pass_context
+from jinja2.compiler import CodeGenerator, Frame
 from jinja2.ext import Extension
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-from .limits import Budget
+from .limits import Budget, called_like
 
 MUTATORS = frozenset(
     {"append", "clear", "extend", "insert", "pop", "popitem", "remove", "reverse", "sort"}
     | {"setdefault", "update"}
 )
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_TEXT_METHODS = frozenset(name for name in dir(str) if not name.startswith(("_", "format")))
 # They turn a missing value into the word None.
 _TEXT_FILTERS = ("capitalize", "join", "lower", "replace", "string", "title", "trim", "upper")
+_JINJA_KEYWORDS = ("_loop_vars", "_block_vars")
+_LEAVES = (nodes.TemplateData, nodes.Name, nodes.Const)
+_REPEATING = (nodes.For, nodes.Macro, nodes.CallBlock, nodes.Block)
+
+
+class _NotingLookups(CodeGenerator):
+    """Finds what `jinja2.meta.find_undeclared_variables` does, without compiling twice."""
+
+    environment: "Sandbox"
+
+    def enter_frame(self, frame: Frame) -> None:
+        super().enter_frame(frame)
+        loads = frame.symbols.loads.values()
+        self.environment.looked_up |= {str(name) for how, name in loads if how == "resolve"}
 
 
 class Sandbox(SandboxedEnvironment):
+    code_generator_class = _NotingLookups
     intercepted_binops = frozenset({"+", "*", "**", "%"})
 
     def __init__(
         self, filters: Mapping[str, Callable[..., Any]], extensions: Sequence[type[Extension]]
     ) -> None:
-        super().__init__(extensions=extensions)
+        # Folding constants takes a fifth of the time to compile, and templates have few.
+        super().__init__(extensions=extensions, optimized=False)
         self.budget = budget = Budget()
         # Set when a missing value becomes text.
         self.printed_null = False
+        # The names that compiled code looks for in its context.
+        self.looked_up: set[str] = set()
         for name in _TEXT_FILTERS:
             self.filters[name] = self._noting_nulls(self.filters[name])
         self.globals["zip"] = zip
@@ -42,11 +61,15 @@ class Sandbox(SandboxedEnvironment):
         # `select("in", items)` searches once for each item, within one call of the filter.
         self.tests["in"] = budget.guard_filter("in", lambda item, items: item in items)
         # Taking the context keeps Jinja from running these once, when it compiles.
-        self.filters["_keep"] = pass_context(lambda _, value: self.keep(value))
+        self.filters["_keep"] = self._keep
         self.filters["_loop"] = pass_context(lambda _, items: budget.loop(items))
 
-    def keep(self, value: Any) -> Any:
+    @pass_context
+    def _keep(self, _: Context, value: Any) -> Any:
         """Charges for a value that is printed or put together with others."""
+        if type(value) is str:
+            self.budget.charge(len(value))
+            return value
         if value is None:
             self.printed_null = True
         return self.budget.keep(value)
@@ -54,13 +77,12 @@ class Sandbox(SandboxedEnvironment):
     def _noting_nulls(self, function: Callable[..., Any]) -> Callable[..., Any]:
         at = 1 if hasattr(function, "jinja_pass_arg") else 0
 
-        @functools.wraps(function)
         def noting(*arguments: Any, **named: Any) -> Any:
             if holds_null(arguments[at]):
                 self.printed_null = True
             return function(*arguments, **named)
 
-        return noting
+        return called_like(function, noting)
 
     def compile_bounded(self, tree: nodes.Template) -> Template:
         tree = _ChargeBudget().visit(tree)
@@ -70,6 +92,9 @@ class Sandbox(SandboxedEnvironment):
         # `answers.text` is the commonest lookup, and Jinja reaches it through an exception.
         if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:
             return obj[attribute]
+        # Jinja allows these too, after checks that cost more than the call.
+        if type(obj) is str and attribute in _TEXT_METHODS:
+            return getattr(obj, attribute)
         return super().getattr(obj, attribute)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
@@ -88,6 +113,9 @@ class Sandbox(SandboxedEnvironment):
             self.budget.before_call(str(name), owner, given)
             if name in MUTATORS:
                 self.budget.keep(given)
+        if type(owner) is str and name in _TEXT_METHODS:
+            named = {key: value for key, value in named.items() if key not in _JINJA_KEYWORDS}
+            return self.budget.keep(function(*arguments, **named))
         result = super().call(context, function, *arguments, **named)
         return (
             self.budget.loop(result) if isinstance(result, Iterator) else self.budget.keep(result)
@@ -95,9 +123,10 @@ class Sandbox(SandboxedEnvironment):
 
 
 def holds_null(value: object) -> bool:
-    if isinstance(value, list | tuple | dict):
-        return any(map(holds_null, value.values() if isinstance(value, dict) else value))
-    return value is None
+    if not isinstance(value, (list, tuple, dict)):
+        return value is None
+    items = value.values() if isinstance(value, dict) else value
+    return any(holds_null(item) for item in items if type(item) is not str)
 
 
 class _ChargeBudget(NodeTransformer):
@@ -107,8 +136,10 @@ class _ChargeBudget(NodeTransformer):
         self._repeating = False
 
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        if isinstance(node, _LEAVES):
+            return node
         outer = self._repeating
-        self._repeating |= isinstance(node, nodes.For | nodes.Macro | nodes.CallBlock | nodes.Block)
+        self._repeating |= isinstance(node, _REPEATING)
         super().generic_visit(node)
         self._repeating = outer
         if isinstance(node, nodes.For):
