@@ -12,7 +12,7 @@ from .options import JsonOption, load_experiment
 from .output import counted, print_json, print_table, say, warn
 
 if TYPE_CHECKING:
-    from ..store.inventory import Entry, RowCopy
+    from ..store.inventory import CachedFile, Entry
 
 
 def store(
@@ -29,7 +29,7 @@ def store(
         bool, typer.Option("--stale", help="Entries that no experiment given with -e produces.")
     ] = False,
     rows: Annotated[bool, typer.Option("--rows", help="The Arrow copies of local files.")] = False,
-    everything: Annotated[bool, typer.Option("--all", help="Every entry and copy.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Every entry, copy and index.")] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only list what --prune would remove.")
     ] = False,
@@ -68,9 +68,11 @@ def store(
         selection = pruning.Selection(unfinished, unused_days, stale, loaded, rows, everything)
         pruned = pruning.prune(selection, dry_run=dry_run)
         entries, copies, warnings = pruned.entries, pruned.row_copies, pruned.warnings
+        indexes = pruned.indexes
         verb = "Would remove" if dry_run else "Removed"
     else:
         entries, copies, warnings = inventory.list_entries(), inventory.list_row_copies(), []
+        indexes = inventory.list_indexes()
         if loaded:
             stale_paths, warnings = pruning.find_stale(entries, loaded)
         verb = f"{settings.home()} holds"
@@ -78,6 +80,7 @@ def store(
     for warning in warnings:
         warn(warning)
     described = [_describe(entry, stale_paths) for entry in entries]
+    size = _size([*entries, *copies, *indexes])
     if as_json:
         print_json(
             {
@@ -85,20 +88,23 @@ def store(
                 "removed": prune and not dry_run,
                 "entries": described,
                 "row_copies": [_describe_file(copy) for copy in copies],
-                "bytes": _size(entries) + _size(copies),
+                "indexes": [_describe_file(index) for index in indexes],
+                "bytes": size,
             }
         )
         return
     if entries:
         _print_entries(entries, stale_paths or set())
-    say(
-        f"{verb} {counted(len(entries), 'split')} ({decimal(_size(entries))}) and Arrow copies of "
-        f"{counted(len(copies), 'local file')} ({decimal(_size(copies))}): "
-        f"{decimal(_size(entries) + _size(copies))} in all."
-    )
+    parts = [
+        f"{counted(len(entries), 'split')} ({decimal(_size(entries))})",
+        f"Arrow copies of {counted(len(copies), 'local file')} ({decimal(_size(copies))})",
+    ]
+    if indexes:
+        parts.insert(1, f"{counted(len(indexes), 'index file')} ({decimal(_size(indexes))})")
+    say(f"{verb} {', '.join(parts[:-1])} and {parts[-1]}: {decimal(size)} in all.")
 
 
-def _size(items: Sequence[Entry | RowCopy]) -> int:
+def _size(items: Sequence[Entry | CachedFile]) -> int:
     return sum(item.size for item in items)
 
 
@@ -112,7 +118,7 @@ def _describe(entry: Entry, stale: set[Path] | None) -> dict[str, Any]:
     }
 
 
-def _describe_file(item: Entry | RowCopy) -> dict[str, Any]:
+def _describe_file(item: Entry | CachedFile) -> dict[str, Any]:
     return {
         "state": item.state,
         "bytes": item.size,

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,7 +29,7 @@ _SEARCHED_BYTES = 2**25
 _RENDERED_BYTES = 2**22
 _SEARCHED_ROWS = 2**16
 _RENDERED_ROWS = 2**11
-# A scan that is still running after this long goes on in jobs of about this length, with progress.
+# A scan that has taken this much CPU time goes on in jobs of that size, with progress.
 _JOB_SECONDS = 1.0
 # Fewer jobs do not repay starting processes.
 _JOBS_FOR_WORKERS = 8
@@ -45,11 +46,11 @@ def scan_rows(splits: Sequence[LazySplit], *, every_row: bool) -> list[Outcomes]
     """For splits with the same rows: the rows that are dropped or seen to fail, or `every_row`."""
     if not splits:
         return []
-    count, deadline = len(splits[0].rows), time.monotonic() + _JOB_SECONDS
+    count, deadline = len(splits[0].rows), time.thread_time() + _JOB_SECONDS
     parts, done = [[_join([])] * len(splits)], 0
     for done, part in _Scan(splits, range(count), every_row).steps():  # noqa: B007
         parts.append(part)
-        if time.monotonic() > deadline:
+        if time.thread_time() > deadline:
             break
     starts = range(done, count, max(done, 1))
     jobs = [_Scan(splits, range(start, min(start + done, count)), every_row) for start in starts]
@@ -77,19 +78,22 @@ class _Scan:
         rows = self.splits[0].rows
         schema = rows.read(0, 0).schema
         proofs = [KeepProof(split.maker.renderer, schema) for split in self.splits]
-        left_out = np.array(sorted(self.splits[0].maker.left_out), np.int64)
+        in_order = cache(lambda numbers: np.array(sorted(numbers), np.int64))
+        left_out = [in_order(split.maker.left_out) for split in self.splits]
         size = max(1, min(_SEARCHED_ROWS, _SEARCHED_BYTES // rows.row_bytes))
         for start in self.numbers[::size]:
             stop = min(start + size, self.numbers.stop)
             suspects = self._suspects(proofs, start, stop)
-            first, last = np.searchsorted(left_out, [start, stop])
-            suspects[:, left_out[first:last] - start] = True
+            for own, numbers in zip(suspects, left_out, strict=True):
+                first, last = np.searchsorted(numbers, [start, stop])
+                own[numbers[first:last] - start] = True
             places = np.flatnonzero(suspects.any(axis=0))
             for at in range(0, len(places), _RENDERED_ROWS):
-                some = places[at : at + _RENDERED_ROWS]
-                found = self._render(self.splits, start + some, suspects[:, some])
-                yield start + int(some[-1]) + 1, found
-            yield stop, [_join([])] * len(self.splits)
+                some, later = places[at : at + _RENDERED_ROWS], at + _RENDERED_ROWS
+                end = start + int(places[later]) if later < len(places) else stop
+                yield end, self._render(self.splits, start + some, suspects[:, some])
+            if not len(places):
+                yield stop, [_join([])] * len(self.splits)
 
     def _suspects(self, proofs: list[KeepProof], start: int, stop: int) -> np.ndarray:
         """For each split and row, whether it must be rendered."""
@@ -104,8 +108,7 @@ class _Scan:
         self, splits: Sequence[LazySplit], numbers: np.ndarray, suspects: np.ndarray
     ) -> list[Outcomes]:
         """Halves the rows until they are small enough, and can be read."""
-        rows, wanted = splits[0].rows, suspects.any(axis=1)
-        asking = [split for split, asks in zip(splits, wanted, strict=True) if asks]
+        rows, asking = splits[0].rows, compress(splits, map(np.any, suspects))
         names = frozenset[str]().union(*(split.maker.renderer.names for split in asking))
         with suppress(SourceError):
             columns = match_columns(names, rows.columns).values()

@@ -1,4 +1,4 @@
-"""What the store and the Arrow copies of local files take up."""
+"""What the store, the Arrow copies of local files and the indexes of kept rows take up."""
 
 import os
 from collections.abc import Iterable
@@ -32,7 +32,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class RowCopy:
+class CachedFile:
     path: Path
     size: int
     last_used: datetime
@@ -45,19 +45,27 @@ def list_entries() -> list[Entry]:
     return sorted(entries, key=lambda e: (e.label.task, e.label.split) if e.label else ("", ""))
 
 
-def list_row_copies() -> list[RowCopy]:
-    copies = []
+def list_row_copies() -> list[CachedFile]:
+    return _list_files("rows/v[0-9]*/copies", ".arrow")
+
+
+def list_indexes() -> list[CachedFile]:
+    return _list_files("index/v[0-9]*", ".index")
+
+
+def _list_files(folders: str, suffix: str) -> list[CachedFile]:
+    files = []
     patterns: dict[str, State] = {
-        f"{_FINGERPRINT}.arrow": "whole",
+        f"{_FINGERPRINT}{suffix}": "whole",
         f".{_FINGERPRINT}{PARTIAL_SUFFIX}": "unfinished",
     }
     for pattern, state in patterns.items():
-        for path in sorted(settings.home().glob(f"rows/v[0-9]*/copies/{pattern}")):
+        for path in sorted(settings.home().glob(f"{folders}/{pattern}")):
             for stat in _stats([path]):
-                # Nothing marks a copy as used, so the file system's time of access stands in.
+                # Nothing marks a file as used, so the file system's time of access stands in.
                 used = _time(max(stat.st_atime, stat.st_mtime))
-                copies.append(RowCopy(path, stat.st_size, used, state))
-    return copies
+                files.append(CachedFile(path, stat.st_size, used, state))
+    return files
 
 
 def _entry(folder: Path) -> Entry:

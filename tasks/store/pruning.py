@@ -19,7 +19,7 @@ from ..examples.fingerprints import (
     split_fingerprint,
 )
 from ..experiment.specs import Experiment, TaskSpec
-from .inventory import Entry, RowCopy, list_entries, list_row_copies
+from .inventory import CachedFile, Entry, list_entries, list_indexes, list_row_copies
 from .lock import pruning_store
 
 if TYPE_CHECKING:
@@ -38,20 +38,20 @@ class Selection:
     row_copies: bool = False
     everything: bool = False
 
-    def takes(self, item: Entry | RowCopy) -> bool:
+    def takes(self, item: Entry | CachedFile) -> bool:
         idle_days = (datetime.now(UTC) - item.last_used) / timedelta(days=1)
         return (
             self.everything
             or (self.unfinished and item.state == "unfinished")
             or (self.unused_days is not None and idle_days >= self.unused_days)
-            or (self.row_copies and isinstance(item, RowCopy))
         )
 
 
 @dataclass(frozen=True)
 class Pruned:
     entries: list[Entry]
-    row_copies: list[RowCopy]
+    row_copies: list[CachedFile]
+    indexes: list[CachedFile]
     warnings: list[str]
 
 
@@ -60,14 +60,19 @@ def prune(selection: Selection, *, dry_run: bool) -> Pruned:
         entries = list_entries()
         stale, warnings = find_stale(entries if selection.stale else [], selection.experiments)
         entries = [entry for entry in entries if selection.takes(entry) or entry.path in stale]
-        copies = list(filter(selection.takes, list_row_copies()))
+        copies = [
+            copy for copy in list_row_copies() if selection.row_copies or selection.takes(copy)
+        ]
+        indexes = list(filter(selection.takes, list_indexes()))
         if not dry_run:
             for entry in entries:
                 shutil.rmtree(entry.path)
             for copy in copies:
                 for suffix in (copy.path.suffix, ".json"):
                     copy.path.with_suffix(suffix).unlink(missing_ok=True)
-    return Pruned(entries, copies, warnings)
+            for index in indexes:
+                index.path.unlink(missing_ok=True)
+    return Pruned(entries, copies, indexes, warnings)
 
 
 def find_stale(
