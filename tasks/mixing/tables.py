@@ -2,12 +2,11 @@
 
 import itertools
 import json
-from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 
-from ..examples.features import feature_schema
+from ..examples.features import AUDIO, SAMPLES, feature_schema
 from ..experiment.specs import refuse_speech
 from ..files import atomic_path
 from ..progress import progress
@@ -23,14 +22,25 @@ def stream_schema(stream: ExampleStream) -> pa.Schema:
     return pa.schema({name: types[name] for name in stream.columns()})
 
 
-def example_tables(
-    stream: ExampleStream, schema: pa.Schema, count: int | None
-) -> Iterator[pa.Table]:
-    """The first `count` examples, or all. A column that a task lacks is null."""
-    size = stream.chunk_size
-    for start in itertools.count(0, size) if count is None else range(0, count, size):
-        examples = stream.read(start, min(start + size, count or start + size))
-        yield pa.Table.from_pylist(examples, schema)
+def example_table(stream: ExampleStream, schema: pa.Schema, start: int, stop: int) -> pa.Table:
+    """The items with those numbers, as far as there are any. A column that a task lacks is null."""
+    order, first, stride = stream.order, stream._first, stream._stride
+    stop = stop if stream.length is None else min(stop, stream.length)
+    positions = range(first + start * stride, first + stop * stride, stride)
+    block = stream._reader.read(positions)
+    order.log.add(block.report)
+    stream.failing_rows += int(block.replaced.sum())
+    names = pa.array([member.task.name for member in order.members])
+    table = block.table().append_column("task", names.take(block.members))
+    if order.has_speech:
+        from .audio import clips_at
+
+        clips = clips_at(order, positions, table["row"].to_pylist())
+        table = table.append_column(AUDIO, pa.array(clips, SAMPLES))
+    columns = [
+        table[name] if name in table.column_names else pa.nulls(len(table)) for name in schema.names
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def write_examples(stream: ExampleStream, count: int, path: Path) -> int:
@@ -42,7 +52,9 @@ def write_examples(stream: ExampleStream, count: int, path: Path) -> int:
         if path.suffix.lower() == ".parquet":
             schema = stream_schema(stream).with_metadata({"promptmix.format": str(FORMAT_VERSION)})
             with pq.ParquetWriter(scratch, schema) as writer:
-                for table in example_tables(stream, schema, count):
+                for start in range(0, count, stream.chunk_size):
+                    stop = min(start + stream.chunk_size, count)
+                    table = example_table(stream, schema, start, stop)
                     writer.write_table(table)
                     advance(len(table))
         else:

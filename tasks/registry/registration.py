@@ -37,7 +37,9 @@ def register_experiment(experiment: Experiment, prefix: str = "") -> None:
             name, make_task(task, name, experiment.argument, with_audio)
         )
     for mixture in mixtures:
-        seqio.MixtureRegistry.add_provider(prefix + mixture.name, PromptedMixture(mixture, prefix))
+        seqio.MixtureRegistry.add_provider(
+            prefix + mixture.name, PromptedMixture(mixture, prefix, experiment)
+        )
     if tasks or mixtures:
         _warn_of_idle_settings(experiment)
 

@@ -27,9 +27,9 @@ _ROWS_PER_SHARD = 2_000
 _MAX_SHARDS = 256
 # Each of a mixture's hundreds of tasks holds one table.
 _ROWS_PER_TABLE = 128
-_CLIPS_PER_TABLE = 16
+CLIPS_PER_TABLE = 16
 # tf.data calls from many threads. Rendering holds the GIL anyway, so one lock costs little.
-_LOCK = threading.Lock()
+LOCK = threading.Lock()
 _logger = logging.getLogger("promptmix")
 
 
@@ -70,10 +70,16 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
     ) -> tf.data.Dataset:
         seed = secrets.randbits(63) if seed is None else int(seed)
         reading = _Reading(self.task, str(split), shard_info or WHOLE, seed if shuffle else None)
-        with _LOCK:
+        with LOCK:
             handle = len(_readings)
             _readings.append(reading)
         return _dataset_maker(feature_schema(self.task))(handle, reading.tables)
+
+
+def shard_rows(size: int, shard: seqio.ShardInfo) -> range:
+    """A run of rows whatever the seed, so hosts share none."""
+    index, count = shard.index, shard.num_shards
+    return range(size * index // count, size * (index + 1) // count)
 
 
 def warn_of_no_example(name: str, split: str, shard: seqio.ShardInfo) -> None:
@@ -82,7 +88,7 @@ def warn_of_no_example(name: str, split: str, shard: seqio.ShardInfo) -> None:
 
 
 class _Reading:
-    """One shard as numbered tables. It is a run of rows whatever the seed, so hosts share none."""
+    """One shard as numbered tables."""
 
     def __init__(
         self, task: TaskSpec, split: str, shard: seqio.ShardInfo, seed: int | None
@@ -91,14 +97,13 @@ class _Reading:
         # Fail here with our own message, not later inside a TensorFlow error.
         content = data_fingerprint(task, split, task.dataset.source.open(split))
         self._reader = _open_split(task.base, split, content)
-        size, index, count = len(self._reader.rows), shard.index, shard.num_shards
-        self._rows = range(size * index // count, size * (index + 1) // count)
+        self._rows = shard_rows(len(self._reader.rows), shard)
         self._clip = None
         if task.is_speech:
             from .speech import clip_reader
 
             self._clip = clip_reader(task, self._reader.rows)
-        self._step = _CLIPS_PER_TABLE if task.is_speech else _ROWS_PER_TABLE
+        self._step = CLIPS_PER_TABLE if task.is_speech else _ROWS_PER_TABLE
         self._empty_so_far = True
         self.tables = max(1, math.ceil(len(self._rows) / self._step))
         self.epochs = itertools.count()
@@ -109,7 +114,7 @@ class _Reading:
         if self._seed is not None and rows:
             key = derive_key(self._seed, task.name, self._split, self._shard.index, epoch)
             numbers = rows.start + permute(np.array(numbers) - rows.start, len(rows), key)
-        with _LOCK:
+        with LOCK:
             examples = self._reader.of_rows(numbers).table
             kept = examples["row"].to_numpy()
             positions = self._reader.kept.before(kept) if task.score_eval else kept
@@ -140,7 +145,7 @@ def _dataset_maker(schema: pa.Schema) -> Any:
         return _readings[handle].table(epoch, number)
 
     def one_epoch(handle: tf.Tensor, tables: tf.Tensor) -> tf.data.Dataset:
-        (epoch,) = call_python(next_epoch, [handle], [integer])
+        (epoch,) = call_python(next_epoch, [handle], [integer], stateful=True)
         rows = without_autograph(lambda number: table_rows(table, [handle, epoch, number], schema))
         return tf.data.Dataset.range(tables).flat_map(rows)
 

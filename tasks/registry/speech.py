@@ -91,10 +91,7 @@ def trim_keeping_placeholders(
     """Where a plain cut would reach the run of placeholders, the text before it gives way."""
     if not (length := (sequence_length or {}).get("inputs")):
         return dataset
-    check_room(length)
-    # A task is not told which converter follows, but seqio's readers all make it first.
-    if not _converters and AUDIO not in (sequence_length or {}):
-        _warn_of_lost_audio()
+    check_lengths(sequence_length or {})
 
     def trim(example: Example) -> Example:
         ids = example["inputs"]
@@ -103,6 +100,14 @@ def trim_keeping_placeholders(
         return {**example, "inputs": tf.concat([before, ids[start:]], 0)[:length]}
 
     return dataset.map(without_autograph(trim))
+
+
+def check_lengths(lengths: Mapping[str, int]) -> None:
+    if lengths.get("inputs"):
+        check_room(lengths["inputs"])
+        # A task is not told which converter follows, but seqio's readers all make it first.
+        if not _converters and AUDIO not in lengths:
+            _warn_of_lost_audio()
 
 
 @functools.cache

@@ -8,7 +8,7 @@ import tensorflow as tf
 from ..examples.features import AUDIO
 from ..mixing.batches import BatchStream
 from ..mixing.examples import ExampleStream
-from ..mixing.tables import stream_schema
+from ..mixing.tables import example_table, stream_schema
 from .tensors import Example, call_python, table_rows, without_autograph
 
 
@@ -26,7 +26,7 @@ def _examples(stream: ExampleStream) -> tf.data.Dataset:
     size = stream.chunk_size
 
     def table(number: int) -> pa.Table:
-        return pa.Table.from_pylist(stream.read(number * size, (number + 1) * size), schema)
+        return example_table(stream, schema, number * size, (number + 1) * size)
 
     tables = _numbers(None if stream.length is None else math.ceil(stream.length / size))
     return tables.flat_map(without_autograph(lambda number: table_rows(table, [number], schema)))

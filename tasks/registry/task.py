@@ -28,6 +28,12 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
         """`experiment` is as `-e` takes it."""
         super().__init__(name, **arguments)
         self._experiment = experiment
+        self._as_made = arguments["source"], tuple(arguments["preprocessors"])
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Whether it still gives its spec's examples. Users do patch registered tasks in place."""
+        return (self.source, tuple(self.preprocessors)) == self._as_made
 
     @property
     def splits(self) -> Sequence[str]:

@@ -4,7 +4,10 @@ Tables are asked for by number. A generator would be simpler, but TensorFlow log
 one that is unfinished when Python exits, and an endless mixture has hundreds.
 """
 
+import atexit
+import gc
 import itertools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +26,7 @@ _DTYPES = {
     pa.float32(): tf.float32,
     pa.string(): tf.string,
 }
+_has_python_calls = threading.Event()
 
 
 def table_rows(
@@ -33,28 +37,41 @@ def table_rows(
 
     def arrays(*numbers: np.ndarray) -> list[Any]:
         found = table(*map(int, numbers))
-        columns = (_arrays(found[name]) for name in specs)
-        return [np.int64(len(found)), *itertools.chain.from_iterable(columns)]
+        return [array for name in specs for array in _arrays(found[name])]
 
-    wanted = [tf.TensorSpec([], tf.int64), *itertools.chain.from_iterable(specs.values())]
-    tensors = iter(call_python(arrays, numbers, wanted))
-    count = next(tensors)
-    columns = {name: [next(tensors) for _ in parts] for name, parts in specs.items()}
-
-    def row(index: tf.Tensor) -> Example:
-        return {name: _cell(index, *parts) for name, parts in columns.items()}
-
-    return tf.data.Dataset.range(count).map(without_autograph(row))
+    tensors = iter(call_python(arrays, numbers, list(itertools.chain(*specs.values()))))
+    columns = {name: _cells(*(next(tensors) for _ in parts)) for name, parts in specs.items()}
+    return tf.data.Dataset.zip(columns)
 
 
 def call_python(
-    function: Callable[..., Any], arguments: Sequence[tf.Tensor], results: Sequence[tf.TensorSpec]
+    function: Callable[..., Any],
+    arguments: Sequence[tf.Tensor],
+    results: Sequence[tf.TensorSpec],
+    stateful: bool = False,
 ) -> list[tf.Tensor]:
-    """`tf.numpy_function`, with the shapes of its results."""
-    tensors = tf.numpy_function(function, arguments, [spec.dtype for spec in results])
+    """`tf.numpy_function`, with the shapes of its results.
+
+    It is `stateful` unless the arguments decide the results. TensorFlow then saves no iterator.
+    """
+    _has_python_calls.set()
+    tensors = tf.numpy_function(function, arguments, [spec.dtype for spec in results], stateful)
     for tensor, spec in zip(tensors, results, strict=True):
         tensor.set_shape(spec.shape)
     return list(tensors)
+
+
+@atexit.register
+def _close_iterators() -> None:
+    """Ends the threads with which iterators read ahead, while they can still finish their call.
+
+    Once Python shuts down, it stops a thread in mid-call, and its iterator waits for it for ever.
+    """
+    if _has_python_calls.is_set():
+        iterator = tf.data.Iterator
+        for item in gc.get_objects():
+            if iterator in type(item).__mro__:
+                vars(item).clear()
 
 
 def without_autograph(function: Callable[..., Any]) -> Any:
@@ -63,9 +80,9 @@ def without_autograph(function: Callable[..., Any]) -> Any:
 
 
 def _specs(kind: pa.DataType) -> list[tf.TensorSpec]:
-    """A column of lists crosses as their items and offsets."""
+    """A column of lists crosses as their items and lengths."""
     if pa.types.is_list(kind):
-        return [tf.TensorSpec([None], _DTYPES[kind.value_type]), tf.TensorSpec([None], tf.int32)]
+        return [tf.TensorSpec([None], _DTYPES[kind.value_type]), tf.TensorSpec([None], tf.int64)]
     if pa.types.is_fixed_size_list(kind):
         return [tf.TensorSpec([None, kind.list_size], _DTYPES[kind.value_type])]
     return [tf.TensorSpec([None], _DTYPES[kind])]
@@ -74,7 +91,8 @@ def _specs(kind: pa.DataType) -> list[tf.TensorSpec]:
 def _arrays(column: pa.ChunkedArray) -> list[np.ndarray]:
     if pa.types.is_list(column.type):
         values, offsets = flat_values(column)
-        return [_to_numpy(values), offsets]
+        # `rebatch` starts its sizes over when they run out. One more finds no item, and ends it.
+        return [_to_numpy(values), np.append(np.diff(offsets), 1).astype(np.int64)]
     if pa.types.is_fixed_size_list(column.type):
         return [_to_numpy(column.combine_chunks().flatten()).reshape(-1, column.type.list_size)]
     return [_to_numpy(column.combine_chunks())]
@@ -86,5 +104,8 @@ def _to_numpy(array: pa.Array) -> np.ndarray:
     return np.asarray(array.to_numpy(zero_copy_only=False))
 
 
-def _cell(index: tf.Tensor, values: tf.Tensor, offsets: tf.Tensor | None = None) -> tf.Tensor:
-    return values[index] if offsets is None else values[offsets[index] : offsets[index + 1]]
+def _cells(values: tf.Tensor, lengths: tf.Tensor | None = None) -> tf.data.Dataset:
+    """Runs no function for each row: slicing in a `map` takes twenty times as long."""
+    if lengths is None:
+        return tf.data.Dataset.from_tensor_slices(values)
+    return tf.data.Dataset.from_tensors(values).rebatch(lengths)

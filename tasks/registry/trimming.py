@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
+from ..examples.formats import Seq2SeqFormat
 from .tensors import Example, without_autograph
 
 
@@ -18,18 +19,23 @@ def trim_keeping_eos(
 
     Without the default, `seqio.Evaluator` would refuse to find the lengths by itself.
     """
-    inputs, targets = ((sequence_length or {}).get(name) for name in ("inputs", "targets"))
-    return _trim(dataset, inputs, targets) if inputs or targets else dataset
+    limits = side_limits(sequence_length)
+    return _trim(dataset, tuple(limits.items())) if limits else dataset
+
+
+def side_limits(sequence_length: Mapping[str, int] | None) -> dict[str, int]:
+    lengths = sequence_length or {}
+    return {side: int(lengths[side]) for side in Seq2SeqFormat.sides if lengths.get(side)}
 
 
 @tf.function(autograph=False)  # type: ignore[untyped-decorator]
-def _trim(dataset: tf.data.Dataset, inputs: int | None, targets: int | None) -> tf.data.Dataset:
+def _trim(dataset: tf.data.Dataset, limits: tuple[tuple[str, int], ...]) -> tf.data.Dataset:
+    def shorten(ids: tf.Tensor, limit: int, end: int) -> tf.Tensor:
+        return tf.concat([ids[:-end][: limit - end], ids[-end:]], 0) if end else ids[:limit]
+
     def trim(example: Example) -> Example:
-        trimmed = {**example, "inputs": example["inputs"][:inputs]}
-        if targets:
-            ids = example["targets"]
-            trimmed["targets"] = tf.concat([ids[:-1][: targets - 1], ids[-1:]], 0)
-        return trimmed
+        ends = Seq2SeqFormat.kept_ends
+        return {**example, **{side: shorten(example[side], n, ends[side]) for side, n in limits}}
 
     return dataset.map(without_autograph(trim))
 

@@ -17,6 +17,8 @@ print("started", file=sys.stderr, flush=True)
 mixture = seqio.get_mixture_or_task("train")
 datasets = [mixture.get_dataset(use_cached=cached) for cached in (False, True)]
 datasets.append(promptmix.tf_dataset(promptmix.stream("train", sys.argv[1])))
+# Threads of TensorFlow's read ahead, and so are in Python's code when it exits.
+datasets += [d.map(lambda x: x["targets"][0]).batch(500).prefetch(10**5) for d in datasets[::2]]
 unfinished = list(map(iter, datasets))
 list(map(next, unfinished))
 """
@@ -47,6 +49,7 @@ def test_leaving_datasets_unfinished_logs_nothing(write_experiment, cli, tmp_pat
         env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "1"},
         capture_output=True,
         text=True,
+        timeout=120,
     )
 
     assert (done.returncode, done.stderr.partition("started\n")[1:]) == (0, ("started\n", ""))

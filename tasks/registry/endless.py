@@ -1,0 +1,171 @@
+"""An endless, shuffled mixture as one pipeline over the stream, with none for each task.
+
+A seed and a block's number decide its examples, so TensorFlow can save and restore an iterator.
+"""
+
+import functools
+import logging
+from collections.abc import Callable, Collection, Mapping
+
+import numpy as np
+import pyarrow as pa
+import seqio
+import tensorflow as tf
+
+from ..errors import SourceError, TemplateError
+from ..examples.features import AUDIO, SAMPLES, feature_schema
+from ..examples.lazy import Request, take_all
+from ..experiment.specs import Experiment
+from ..mixing.blocks import BlockReader
+from ..mixing.faults import FaultLog, with_skip_advice
+from ..mixing.member import Member, open_members
+from ..mixing.order import MixtureOrder
+from ..randomness import derive_key
+from .source import CLIPS_PER_TABLE, LOCK, shard_rows, warn_of_no_example
+from .tensors import table_rows, without_autograph
+from .trimming import side_limits
+
+# Blocks double in size: a small one comes soon, and a large one has many rows for each task.
+_FIRST_BLOCK = 2**11
+_LARGEST_BLOCK = 2**15
+# Of source rows.
+_BLOCK_BYTES = 2**25
+_logger = logging.getLogger("promptmix")
+
+
+def endless_dataset(
+    experiment: Experiment,
+    rates: Mapping[seqio.Task, float],
+    *,
+    features: Collection[str],
+    lengths: Mapping[str, int],
+    split: str,
+    shard: seqio.ShardInfo,
+    seed: int | None,
+) -> tf.data.Dataset:
+    """Of `features`, it leaves out those that no task has, as seqio does."""
+    tasks = {task.source.task: task for task, rate in rates.items() if rate > 0}
+    schema = _shared_schema(list(tasks.values() or rates), features)
+    if any(spec.is_speech for spec in tasks):
+        from .speech import check_lengths
+
+        check_lengths(lengths)
+    with LOCK:
+        members, warnings = open_members(list(tasks), split, use_store=True)
+        for warning in warnings:
+            _logger.warning("promptmix: %s", warning)
+        runs = {m: m.examples_of(shard_rows(len(m.lazy.rows), shard)) for m in members}
+        for member in members:
+            if not runs[member]:
+                warn_of_no_example(tasks[member.task].name, split, shard)
+                del runs[member]
+        if not runs:
+            nothing = without_autograph(lambda _: table_rows(schema.empty_table, [], schema))
+            return tf.data.Dataset.range(0).flat_map(nothing)
+        shares = [rates[tasks[member.task]] for member in runs]
+        log = FaultLog(experiment, split)
+        blocks = _Blocks(runs, shares, schema, side_limits(lengths), shard.index, log)
+
+    def rows(drawn: tf.Tensor) -> tf.data.Dataset:
+        block = without_autograph(lambda number: table_rows(blocks.table, [drawn, number], schema))
+        return tf.data.Dataset.counter().flat_map(block)
+
+    # As after TensorFlow's own shuffle, each further iterator has another order.
+    seeds = tf.data.Dataset.random(seed, rerandomize_each_iteration=True).take(1)
+    return seeds.flat_map(without_autograph(rows))
+
+
+def _shared_schema(tasks: list[seqio.Task], features: Collection[str]) -> pa.Schema:
+    types, having = {AUDIO: SAMPLES}, dict[str, list[str]]()
+    for task in tasks:
+        own = {column.name: column.type for column in feature_schema(task.source.task)}
+        types |= own
+        # Beside speech, a text task has empty audio.
+        for name in {*own, *task.output_features}.intersection(features):
+            having.setdefault(name, []).append(task.name)
+    for name, names in having.items():
+        if lacking := sorted({task.name for task in tasks}.difference(names)):
+            raise TypeError(
+                f"the tasks of a mixture must have the same features, but {names[0]} has {name!r} "
+                f"and {lacking[0]} does not: take it out of passthrough_features"
+            )
+    return pa.schema({name: types[name] for name in sorted(having)})
+
+
+class _Blocks:
+    """One host's examples as numbered tables, for any seed."""
+
+    def __init__(
+        self,
+        runs: Mapping[Member, range],
+        shares: list[float],
+        schema: pa.Schema,
+        limits: Mapping[str, int],
+        host: int,
+        log: FaultLog,
+    ) -> None:
+        self._members, self._runs, self._shares = list(runs), list(runs.values()), shares
+        self._limits, self._host, self._log = limits, host, log
+        self._has_audio = AUDIO in schema.names
+        self._columns = ("row", *(name for name in schema.names if name != AUDIO))
+        self._clips = [_clip_reader(member) for member in runs]
+        # By the source's rows, so that a saved iterator goes on alike with a store or without.
+        each = np.average([member.lazy.example_bytes for member in runs], weights=shares)
+        most = CLIPS_PER_TABLE if any(self._clips) else _LARGEST_BLOCK
+        self._largest = max(1, min(most, int(_BLOCK_BYTES / each)))
+        self._reader = functools.lru_cache(maxsize=4)(self._new_reader)
+        self._try_each_task()
+
+    def table(self, seed: int, number: int) -> pa.Table:
+        with LOCK:
+            try:
+                block = self._reader(seed).read(block_positions(number, self._largest))
+            except (TemplateError, SourceError) as error:
+                # seqio has no argument with which to follow that advice.
+                advice = str(with_skip_advice(Exception()))
+                raise type(error)(str(error).removesuffix(advice)) from None
+            self._log.add(block.report)
+            table = block.table()
+            if self._has_audio:
+                table = table.append_column(AUDIO, self._audio(block.members, table["row"]))
+        return table
+
+    def _new_reader(self, seed: int) -> BlockReader:
+        key = derive_key("seqio", seed, self._host)
+        order = MixtureOrder(self._members, self._shares, key, None, self._log, runs=self._runs)
+        return BlockReader(order, self._columns, self._limits)
+
+    def _audio(self, members: np.ndarray, rows: pa.ChunkedArray) -> pa.Array:
+        """Unlike the stream's, these are never perturbed, as a cache's cannot be."""
+        from ..speech.features import MAX_SAMPLES
+
+        readers = (self._clips[member] for member in members)
+        clips = zip(readers, rows.to_pylist(), strict=True)
+        return pa.array([read(row)[:MAX_SAMPLES] if read else [] for read, row in clips], SAMPLES)
+
+    def _try_each_task(self) -> None:
+        """Fails here with our own message, not later inside a TensorFlow error."""
+        requests = []
+        for member, run in zip(self._members, self._runs, strict=True):
+            if member.stored is None:
+                if (failing := member.lazy.kept.failing) is not None:
+                    member.lazy.of_rows(np.array([failing]), ["row"])
+                requests.append(Request(member.split, np.array([run.start]), self._columns))
+        for request in requests:
+            take_all([request])
+
+
+def block_positions(number: int, largest: int) -> range:
+    """Blocks double in size until they reach `largest`."""
+    start, size = 0, min(_FIRST_BLOCK, largest)
+    while number and size < largest:
+        number, start, size = number - 1, start + size, min(2 * size, largest)
+    return range(start + number * size, start + (number + 1) * size)
+
+
+def _clip_reader(member: Member) -> Callable[[int], np.ndarray] | None:
+    if not member.task.is_speech:
+        return None
+    from .speech import clip_reader
+
+    return clip_reader(member.task, member.lazy.rows)
