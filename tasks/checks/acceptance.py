@@ -1,5 +1,7 @@
 """The findings that the `[accept]` table of an experiment lets pass."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -19,28 +21,43 @@ def require_known_codes(experiment: Experiment) -> None:
 
 
 def mark_accepted(experiment: Experiment, findings: Sequence[Finding]) -> list[Finding]:
-    return [
-        replace(finding, accepted=any(_accepts(entry, finding) for entry in experiment.accepted))
-        for finding in findings
-    ]
+    table = _Table(experiment.accepted)
+    return [replace(finding, accepted=any(table.accepting(finding))) for finding in findings]
 
 
 def unused_acceptances(experiment: Experiment, findings: Sequence[Finding]) -> Iterator[Finding]:
+    table = _Table(experiment.accepted)
+    used = {entry for finding in findings for entry in table.accepting(finding)}
     for entry in dict.fromkeys(experiment.accepted):
         code, glob = entry.code, entry.glob
-        if code != "acceptance-unused" and not any(_accepts(entry, f) for f in findings):
+        if code != "acceptance-unused" and entry not in used:
             message = f"No {code} finding matches {glob!r} of the [accept] table."
             fix = "Remove the acceptance, so that it hides no later fault."
             yield Finding("acceptance-unused", "note", None, None, None, message, 1, glob, fix)
 
 
-def _accepts(entry: Acceptance, finding: Finding) -> bool:
-    if entry.code != finding.code:
-        return False
+class _Table:
+    """There may be a glob for each dataset, so a name meets only those that start as it does."""
+
+    def __init__(self, entries: Sequence[Acceptance]) -> None:
+        self._by_start = defaultdict[tuple[str, str], list[Acceptance]](list)
+        for entry in entries:
+            self._by_start[entry.code, re.split(r"[*?[]", entry.glob)[0]].append(entry)
+        self._start_lengths = {len(start) for _, start in self._by_start}
+
+    def accepting(self, finding: Finding) -> Iterator[Acceptance]:
+        for name in _names(finding):
+            for length in self._start_lengths:
+                for entry in self._by_start.get((finding.code, name[:length]), ()):
+                    if name == entry.glob or fnmatchcase(name, entry.glob):
+                        yield entry
+
+
+def _names(finding: Finding) -> list[str]:
     # The example of a finding about a setting is the setting's value.
     names = [finding.dataset or finding.example]
     if finding.dataset:
         names += [finding.dataset.partition("/")[0], finding.dataset.replace("/", "_")]
     if finding.task:
         names += [finding.task, f"{finding.task}_score_eval"]
-    return any(name == entry.glob or fnmatchcase(name, entry.glob) for name in names)
+    return names

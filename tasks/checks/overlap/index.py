@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -64,13 +66,21 @@ class Index:
     """Its rows are numbered through all evaluation splits."""
 
     folder: Path
-    # The number of each split's first row, and then the number of rows.
-    starts: np.ndarray
     # One in so many keys is in the index.
     whole_stride: int
     run_stride: int
 
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The number of each split's first row, and then the number of rows."""
+        return self.column("starts")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Every job has the index, so it carries nothing that grows with the splits."""
+        return {name: value for name, value in vars(self).items() if name != "starts"}
+
     def column(self, name: str) -> np.ndarray:
+        """`hash`, `row` and `kind` have an entry for each key, and `asked` for each split."""
         return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
 
     def split_of(self, rows: np.ndarray) -> np.ndarray:
@@ -88,7 +98,9 @@ def build_index(splits: Sequence[Split], folder: Path, runner: Runner) -> Index:
     for _, samples in runner.run("Indexing evaluation rows", jobs):
         for total, sample in zip((wholes, runs), samples, strict=True):
             total.add(np.concatenate(sample.parts), sample.halvings)
-    index = Index(folder, starts, 2**wholes.halvings, 2**runs.halvings)
+    np.save(folder / "starts.npy", starts)
+    np.save(folder / "asked.npy", np.array([split.asked for split in splits], bool))
+    index = Index(folder, 2**wholes.halvings, 2**runs.halvings)
     keys = np.concatenate(wholes.parts + runs.parts)
     del wholes, runs
     keys = keys[np.lexsort((keys["row"], keys["hash"]))]

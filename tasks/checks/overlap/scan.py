@@ -30,8 +30,10 @@ class Matches:
 class ScanJob:
     piece: Piece
     index: Index
-    # For each evaluation split, whether to compare with it.
-    compared: np.ndarray
+    # The evaluation splits that are this very data, which has a finding of its own.
+    same: list[int]
+    # If not, it is compared only with the evaluation splits that were asked for.
+    asked: bool
     left_out: list[int]
 
     @property
@@ -52,7 +54,8 @@ class ScanJob:
         counts = np.searchsorted(known, hashes, side="right") - firsts
         hit = np.arange(len(hashes)).repeat(counts)
         entries = np.arange(len(hit)) + (firsts - (np.cumsum(counts) - counts))[hit]
-        compared = self.compared[self.index.split_of(rows[entries])]
+        splits = self.index.split_of(rows[entries])
+        compared = ~np.isin(splits, self.same) & (self.index.column("asked")[splits] | self.asked)
         hit, entries = hit[compared], entries[compared]
 
         overlapping = np.isin(which, hit, kind="table")

@@ -1,6 +1,5 @@
 """Compares the two sides, and says what they share."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +13,7 @@ from ..findings import Finding
 from .index import Index, build_index
 from .keys import RUN_WORDS, Kind, Words
 from .scan import Matches, ScanJob
-from .sides import Split, find_sides
+from .sides import Split, SplitList, find_sides
 
 
 @dataclass
@@ -28,27 +27,24 @@ def find_overlap(
     experiment: Experiment, datasets: Collection[DatasetSpec], runner: Runner
 ) -> Overlap:
     """Compares each training split with each evaluation split, if either is of `datasets`."""
-    asked = {dataset.label for dataset in datasets}
-    sides = find_sides(experiment, asked)
+    sides = find_sides(experiment, {dataset.label for dataset in datasets})
     overlap = Overlap()
-    pairs: dict[Split, set[Split]] = defaultdict(set)
+    trainings, evaluations = _partners(sides.training), _partners(sides.evaluation)
     for training in sides.training:
-        for evaluation in sides.evaluation:
-            if asked.isdisjoint((training.dataset.label, evaluation.dataset.label)):
-                continue
-            if training.is_same_as(evaluation):
-                overlap.findings.append(_same_split(training, evaluation))
-            else:
-                pairs[training].add(evaluation)
+        partners = evaluations[training.asked]
+        overlap.findings += (
+            _same_split(training, partners.splits[at]) for at in partners.same_as(training)
+        )
     if sides.absent:
         overlap.findings.append(_absent(sides.absent))
-    if not pairs:
+    searched = [split for split in sides.training if evaluations[split.asked].has_other_than(split)]
+    if not searched:
         return overlap
 
-    indexed = [split for split in sides.evaluation if any(split in to for to in pairs.values())]
+    indexed = [split for split in sides.evaluation if trainings[split.asked].has_other_than(split)]
     with TemporaryDirectory(prefix="promptmix-overlap-") as folder:
         index = build_index(indexed, Path(folder), runner)
-        found = _scan(pairs, indexed, index, runner)
+        found = _scan(searched, SplitList(indexed), index, runner)
     for training, matches in found.items():
         if rows := frozenset(matches.training_rows):
             overlap.left_out[training.dataset.label] = LeftOutRows(training.fingerprint, rows)
@@ -60,17 +56,22 @@ def find_overlap(
     return overlap
 
 
+def _partners(side: list[Split]) -> dict[bool, SplitList]:
+    """What a split of the other side is compared with, by whether it was asked for."""
+    return {True: SplitList(side), False: SplitList([split for split in side if split.asked])}
+
+
 def _scan(
-    pairs: dict[Split, set[Split]], indexed: list[Split], index: Index, runner: Runner
+    searched: list[Split], indexed: SplitList, index: Index, runner: Runner
 ) -> dict[Split, Matches]:
     jobs, owners = [], []
-    for training, others in pairs.items():
-        compared = np.array([split in others for split in indexed])
-        left_out = training.left_out()
+    for training in searched:
+        same, left_out = indexed.same_as(training), training.left_out()
         for piece in training.pieces():
-            jobs.append(ScanJob(piece, index, compared, list(left_out.intersection(piece.numbers))))
+            own = list(left_out.intersection(piece.numbers))
+            jobs.append(ScanJob(piece, index, same, training.asked, own))
             owners.append(training)
-    found = {training: Matches() for training in pairs}
+    found = {training: Matches() for training in searched}
     for position, matches in runner.run("Searching training rows", jobs):
         found[owners[position]].add(matches)
     return found
@@ -79,10 +80,9 @@ def _scan(
 def _by_split(
     matches: np.ndarray, indexed: list[Split], index: Index
 ) -> Iterator[tuple[Split, np.ndarray]]:
-    """With rows numbered within their split."""
-    positions = index.split_of(matches["row"])
-    for position in np.unique(positions).tolist():
-        shared = matches[positions == position]
+    """`matches` ascend by row. They come back with rows numbered within their split."""
+    positions, firsts = np.unique(index.split_of(matches["row"]), return_index=True)
+    for position, shared in zip(positions.tolist(), np.split(matches, firsts)[1:], strict=True):
         shared["row"] -= int(index.starts[position])
         yield indexed[position], shared
 

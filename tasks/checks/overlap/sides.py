@@ -1,9 +1,10 @@
 """Which splits a model is trained on, and which it is scored on."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -27,11 +28,11 @@ class Split:
     fingerprint: str
     # Those that its templates read.
     columns: tuple[str, ...]
+    # Whether its dataset is one of those to check.
+    asked: bool
 
-    def is_same_as(self, other: "Split") -> bool:
-        return self.fingerprint == other.fingerprint or self._address() == other._address()
-
-    def _address(self) -> Hashable:
+    @cached_property
+    def address(self) -> Hashable:
         """Stays the same under other repairs or another revision, unlike the fingerprint."""
         source = self.dataset.source
         stored = dict(source.aliases or ()).get(self.name, self.name)
@@ -49,6 +50,24 @@ class Split:
         for start in range(0, self.rows, _ROWS_PER_JOB):
             numbers = range(start, min(start + _ROWS_PER_JOB, self.rows))
             yield Piece(self.dataset.source, self.name, self.columns, numbers)
+
+
+class SplitList:
+    """Finds those of its splits that are the very data of another, without trying each."""
+
+    def __init__(self, splits: Sequence[Split]) -> None:
+        self.splits = splits
+        self._positions = defaultdict[Hashable, list[int]](list)
+        for position, split in enumerate(splits):
+            for key in (split.fingerprint, split.address):
+                self._positions[key].append(position)
+
+    def same_as(self, split: Split) -> list[int]:
+        """Their positions, ascending."""
+        return sorted({*self._positions[split.fingerprint], *self._positions[split.address]})
+
+    def has_other_than(self, split: Split) -> bool:
+        return len(self.same_as(split)) < len(self.splits)
 
 
 @dataclass(frozen=True)
@@ -109,7 +128,7 @@ def _add(sides: Sides, tasks: list[TaskSpec], trained: bool, asked: bool) -> Non
         rows = source.open(split)
         names = names or _names_read(tasks)
         columns = tuple(match_columns(names, rows.columns).values())
-        side.append(Split(dataset, split, len(rows), rows.fingerprint, columns))
+        side.append(Split(dataset, split, len(rows), rows.fingerprint, columns, asked))
 
 
 def _names_read(tasks: list[TaskSpec]) -> set[str]:

@@ -1,4 +1,6 @@
+import pickle
 import random
+from pathlib import Path
 
 import pytest
 
@@ -177,6 +179,30 @@ def test_a_lone_train_split_is_an_alarm_only_in_an_evaluation_mixture(write, nam
     assert [f.code for f in search(write(lessons(), toml=toml)).findings] == (
         ["dataset-overlap"] * count
     )
+
+
+def test_paths_and_jobs_do_not_grow_with_the_pairs_of_datasets(write_experiment, monkeypatch):
+    resolved, job_bytes, resolve = [], [], Path.resolve
+
+    class Measuring:
+        def run(self, label, jobs):
+            job_bytes.append(len(pickle.dumps(jobs[0])))
+            return LocalRunner(1).run(label, jobs)
+
+    def cost(count):
+        names = [f"d{number}" for number in range(count)]
+        rows = {n: {s: [{"text": words(n + s)}] for s in ("train", "test")} for n in names}
+        experiment = promptmix.load(write_experiment(rows=rows))
+        resolved.clear()
+        assert find_overlap(experiment, experiment.datasets, Measuring()).findings == []
+        return len(resolved) / count, job_bytes[-1]
+
+    monkeypatch.setattr(Path, "resolve", lambda path: resolved.append(path) or resolve(path))
+
+    few, many = cost(2), cost(8)
+
+    assert many[0] <= few[0]
+    assert many[1] <= few[1]
 
 
 def test_an_unreadable_source_is_skipped(write, tmp_path):
