@@ -26,7 +26,7 @@ from .tensors import table_rows, without_autograph
 from .trimming import side_limits
 
 # Blocks double in size: a small one comes soon, and a large one has many rows for each task.
-_FIRST_BLOCK = 2**11
+_FIRST_BLOCK = 2**10
 _LARGEST_BLOCK = 2**15
 # Of source rows.
 _BLOCK_BYTES = 2**25

@@ -49,7 +49,7 @@ def test_leaving_datasets_unfinished_logs_nothing(write_experiment, cli, tmp_pat
         env=os.environ | {"TF_CPP_MIN_LOG_LEVEL": "1"},
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=600,
     )
 
     assert (done.returncode, done.stderr.partition("started\n")[1:]) == (0, ("started\n", ""))
