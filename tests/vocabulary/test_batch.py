@@ -138,7 +138,7 @@ def test_random_models_full_of_ties(train, tmp_path, monkeypatch, seed):
         return "".join(rng.choices(letters, k=rng.randint(1, longest)))
 
     # Few bits make sums that lie halfway between two float32s.
-    noise, scale = rng.choice([2**-8, 2**-11, 2**-14, 1e-4]), rng.choice([0.1, 3, 3, 400])
+    noise, scale = rng.choice([2**-8, 2**-11, 2**-14, 1e-4]), rng.choice([0.1, 3, 400, 1e5])
     pieces = ["▁", "a", "b", *(rng.choice(["", "▁"]) + word("aab語", 4) for _ in range(60))]
     scores = {piece: -scale * len(piece) - noise * rng.randrange(8) for piece in pieces}
     encoder = with_pieces(train, tmp_path / "tied.model", scores, ["u", "▁u"])
@@ -218,14 +218,15 @@ def test_any_array_of_strings_with_or_without_eos(train, monkeypatch):
         encoder.encode_batch(pa.array(["a", None]))
 
 
-def test_the_cache_stays_within_its_limit(train, monkeypatch):
+@pytest.mark.parametrize("stem", ["", "banana" * 30], ids=["short words", "long words"])
+def test_the_cache_stays_within_its_limit(train, monkeypatch, stem):
     monkeypatch.setattr(cache, "TABLE_BITS", 11)
     encoder = TextEncoder(VocabularySpec.from_file(train()))
     assert_exact(encoder, ["the cat"])
 
     tracemalloc.start()
-    for start in range(0, 6000, 300):
-        assert_exact(encoder, [f"the {number}" for number in range(start, start + 300)])
+    for start in range(0, 3000, 50):
+        assert_exact(encoder, [f"the {stem}{number}" for number in range(start, start + 50)])
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
 

@@ -15,10 +15,10 @@ from .words import WordEncoder, word_encoder
 
 WARM_UP_BYTES = 200_000
 """Text that goes straight to SentencePiece first: about what building the cache's tables costs."""
-SMALLEST_CACHED_BATCH = 4_000
+SMALLEST_CACHED_BATCH = 10_000
 """Bytes below which the cache's fixed cost outweighs what it saves."""
 
-BYTES_PER_STEP = 1 << 19
+BYTES_PER_STEP = 1 << 20
 """A batch is worked through in steps, so that temporary arrays stay small."""
 BYTES_PER_PART = 1 << 17
 """A row longer than a step is worked through in parts."""

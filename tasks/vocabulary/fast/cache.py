@@ -1,7 +1,8 @@
-"""Cuts a text into words and looks them all up at once. Only a new word becomes a Python object.
+"""Cuts a text into words and looks them all up at once. Few become Python objects.
 
 A word's first 8 bytes are its key in a hash table. A longer word goes on as in a trie: the slot
-so far and the next 5 bytes are the next key. Keys hold the bytes themselves, so none is mistaken.
+so far and the next 5 bytes are the next key. The few words past 18 bytes get a number from a dict,
+and that is their key. No two words share a key, so none is mistaken for another.
 """
 
 from typing import Any, NamedTuple, TypeVar
@@ -14,13 +15,15 @@ from .words import UNKNOWN_COST, WordEncoder
 
 TABLE_BITS = 20
 """The cache starts again when its table is half full. A text must add fewer keys than that."""
-IDS_PER_SLOT = 4
-"""It also starts again when it holds this many ids for each slot."""
+BYTES_PER_SLOT = 16
+"""It also starts again when its ids and long words take this much for each slot."""
 
 _T = TypeVar("_T", bound=np.generic)
 
-_LONGEST_KEY = 128
 _FIRST_BYTES, _LATER_BYTES = 8, 5
+_LONGEST_IN_TRIE = _FIRST_BYTES + 2 * _LATER_BYTES
+_LONGEST_CACHED = 1024
+_DICT_ENTRY_BYTES = 130
 _ENTRY = np.dtype([("start", "<u4"), ("count", "u1"), ("limit", "u1"), ("cost", "<u2")])
 """`start` and `count` say where a word's ids lie. A start of 0 marks a word that is new."""
 
@@ -28,7 +31,8 @@ _ENTRY = np.dtype([("start", "<u4"), ("count", "u1"), ("limit", "u1"), ("cost", 
 _PADDING = np.array([-1 << 8 * length for length in range(_FIRST_BYTES)] + [0])
 # Nor does a word start with the bits 10, so they mark a later key. That leaves 22 for the slot.
 _LATER = 0x80
-_NO_KEY = np.int64(0xFE)
+# UTF-8 never holds this byte either.
+_NUMBERED = 0xFE
 
 
 class Words(NamedTuple):
@@ -60,10 +64,8 @@ class WordCache:
         starts = np.zeros_like(ends)
         np.add(ends[:-1], 1, out=starts[1:])
 
-        if (
-            self._table.size > self._table.slots // 2
-            or self._used > self._table.slots * IDS_PER_SLOT
-        ):
+        held = self._used * self._ids.itemsize + self._numbered_bytes
+        if self._table.size > self._table.slots // 2 or held > self._table.slots * BYTES_PER_SLOT:
             self._forget()
         slots = self._slots(padded, starts, ends - starts)
         entries = self._entries.take(slots)
@@ -80,11 +82,13 @@ class WordCache:
         keys = eights[starts]
         keys |= _PADDING.take(lengths, mode="clip")
         longer = np.flatnonzero(lengths > _FIRST_BYTES)
-        too_long = lengths[longer] > _LONGEST_KEY
-        keys[longer[too_long]] = _NO_KEY
-        keys[keys == 0] = _NO_KEY  # Eight NULs, which the table cannot hold.
+        is_short = lengths[longer] <= _LONGEST_IN_TRIE
+        # Eight NULs would be a key of zero.
+        numbered = np.concatenate([longer[~is_short], np.flatnonzero(keys == 0)])
+        longer = longer[is_short & (keys[longer] != 0)]
+        places = zip(starts[numbered].tolist(), lengths[numbered].tolist(), strict=True)
+        keys[numbered] = [self._numbered_key(padded, start, length) for start, length in places]
         slots = self._table.add(keys)
-        longer = longer[keys[longer] != _NO_KEY]
         starts, left = starts[longer] + _FIRST_BYTES, lengths[longer] - _FIRST_BYTES
         while len(longer):
             parents = slots[longer]
@@ -95,6 +99,15 @@ class WordCache:
             longer = longer[more]
             starts, left = starts[more] + _LATER_BYTES, left[more] - _LATER_BYTES
         return slots
+
+    def _numbered_key(self, text: bytes, start: int, length: int) -> int:
+        if length > _LONGEST_CACHED:
+            return _NUMBERED
+        word = text[start : start + length]
+        if word not in self._numbered:
+            self._numbered[word] = (len(self._numbered) + 1) << 8 | _NUMBERED
+            self._numbered_bytes += length + _DICT_ENTRY_BYTES
+        return self._numbered[word]
 
     def _learn(self, characters: NDArray[np.uint8], slots: Ints, starts: Ints, ends: Ints) -> None:
         # Of the words that share a slot, one is left in it.
@@ -120,8 +133,10 @@ class WordCache:
         self._entries = np.zeros(self._table.slots, _ENTRY)
         self._ids = np.zeros(1, np.int32)
         self._used = 1
-        # All words that have no key share one entry, with no ids and a limit of 0.
-        self._entries[self._table.add(np.array([_NO_KEY]))] = (1, 0, 0, UNKNOWN_COST)
+        self._numbered: dict[bytes, int] = {}
+        self._numbered_bytes = 0
+        # The words past _LONGEST_CACHED share number 0, with no ids and a limit of 0.
+        self._entries[self._table.add(np.array([_NUMBERED]))] = (1, 0, 0, UNKNOWN_COST)
 
 
 def _runs(values: NDArray[_T], starts: NDArray[Any], counts: Ints) -> tuple[NDArray[_T], Ints]:

@@ -27,12 +27,15 @@ class HashTable:
         waiting = np.flatnonzero(self._keys.take(slots) != keys)
         keys, tried = keys[waiting], slots[waiting]
         while len(waiting):
-            free = np.flatnonzero(self._keys.take(tried) == _FREE)
-            claimed = tried[free]
-            self._keys[claimed] = free  # Of those that claim a slot, one is left in it.
-            self.size += int(np.count_nonzero(self._keys.take(claimed) == free))
-            self._keys[claimed] = keys[free]
-            lost = np.flatnonzero(self._keys.take(tried) != keys)
+            held = self._keys.take(tried)
+            if not held.all():
+                free = np.flatnonzero(held == _FREE)
+                claimed = tried[free]
+                self._keys[claimed] = free  # Of those that claim a slot, one is left in it.
+                self.size += int(np.count_nonzero(self._keys.take(claimed) == free))
+                self._keys[claimed] = keys[free]
+                held = self._keys.take(tried)
+            lost = (held != keys).nonzero()[0]
             waiting, keys, tried = waiting[lost], keys[lost], (tried[lost] + 1) & (self.slots - 1)
             slots[waiting] = tried
         return slots

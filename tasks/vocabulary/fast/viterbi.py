@@ -61,9 +61,9 @@ class Viterbi:
     @cached_property
     def _id_by_prefix(self) -> dict[str, int]:
         table = dict(zip(self._pieces, self._ids, strict=True))
-        for piece in self._pieces:
-            while (piece := piece[:-1]) and piece not in table:
-                table[piece] = _ONLY_A_PREFIX
+        prefixes = self._pieces
+        while prefixes := list({text[:-1] for text in prefixes}.difference(table)):
+            table.update(dict.fromkeys(prefixes, _ONLY_A_PREFIX))
         return table
 
     def _search(self, word: str, score: float) -> tuple[list[int], float]:
