@@ -33,6 +33,8 @@ from .label_order import text_as_classes
 from .whitespace import lost_whitespace
 
 _NONE = "(?i)none"
+# At each end of a long text: more than its excerpt shows.
+_SHOWN_IDS = 1000
 
 
 @dataclass(frozen=True)
@@ -170,7 +172,8 @@ class _Scan:
         lost = slice(limit - 1, -1) if side == "targets" else slice(limit, None)
 
         def describe(index: int) -> str:
-            text = self._encoder.decode(ids[index].as_py()[lost])
+            cut = ids[index].values.to_numpy()[lost]
+            text = self._encoder.decode(np.delete(cut, np.s_[_SHOWN_IDS:-_SHOWN_IDS]).tolist())
             return f"{len(ids[index]):,} tokens, which lose {excerpt(text)}"
 
         self._note(f"long {side}", lengths(ids) > limit, describe)
@@ -193,7 +196,8 @@ class _Scan:
 
         def describe(index: int) -> str:
             text = self._texts[side][index].as_py()
-            return excerpt(text, next((at for at, c in enumerate(text) if c in unknown), None))
+            places = (at for at in map(text.find, unknown) if at >= 0)
+            return excerpt(text, min(places, default=None))
 
         self._note(f"unknown {side}", found, describe, unknown)
 

@@ -512,6 +512,14 @@ def test_a_cut_target_loses_text_and_keeps_its_eos(check):
     assert finding.example == "row 0: 4 tokens, which lose 'the'"
 
 
+def test_both_ends_of_a_long_lost_text_are_shown(check):
+    rows = row_3(text="a " * 20 + "dog " + "a " * 3000 + "cat")
+
+    (finding,) = check(**rows, toml="field_limit = 0", inputs_length=20)
+
+    assert finding.example.endswith(f"lose 'dog {'a ' * 38}' ... '{'a ' * 38}cat?'")
+
+
 def test_inputs_that_the_vocabulary_makes_the_same_are_an_error(check):
     findings = check(rows=[{"text": "猫", "label": 0}, {"text": "犬", "label": 1}])
 
