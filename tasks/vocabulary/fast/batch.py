@@ -24,7 +24,9 @@ BYTES_PER_PART = 1 << 17
 """A row longer than a step is worked through in parts."""
 
 # Arrays here are built from buffers, because `pa.array` and `pa.scalar` import pandas.
-_SPACE = pa.LargeStringArray.from_buffers(1, pa.py_buffer(np.int64([0, 1])), pa.py_buffer(b" "))[0]
+_SPACE = pa.LargeStringArray.from_buffers(
+    1, pa.py_buffer(np.arange(2, dtype=np.int64)), pa.py_buffer(b" ")
+)[0]
 
 
 class BatchEncoder:

@@ -131,8 +131,8 @@ class WordCache:
     def _forget(self) -> None:
         self._table = HashTable(TABLE_BITS)
         self._entries = np.zeros(self._table.slots, _ENTRY)
-        self._ids = np.zeros(1, np.int32)
-        self._used = 1
+        self._ids: NDArray[np.int32] = np.zeros(1, np.int32)
+        self._used: int = 1
         self._numbered: dict[bytes, int] = {}
         self._numbered_bytes = 0
         # The words past _LONGEST_CACHED share number 0, with no ids and a limit of 0.

@@ -68,7 +68,7 @@ class WordEncoder:
         self.viterbi = Viterbi(pieces, ids.tolist(), scores, self.unk_id)
         self._processor = processor
         self._lattice = Lattice(PieceTrie(pieces, ids), scores, self.unk_id)
-        self._largest_piece_cost = _LARGEST_ROUNDING - scores.min()
+        self._largest_piece_cost = float(_LARGEST_ROUNDING - scores.min())
         self._keeps_ascii = keeps_ascii
         self._byte_fallback = byte_fallback
 
