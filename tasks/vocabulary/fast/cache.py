@@ -49,6 +49,9 @@ class Words(NamedTuple):
 class WordCache:
     """For one thread at a time."""
 
+    _ids: NDArray[np.int32]
+    _used: int
+
     def __init__(self, encoder: WordEncoder) -> None:
         self._encoder = encoder
         self._forget()
@@ -131,8 +134,8 @@ class WordCache:
     def _forget(self) -> None:
         self._table = HashTable(TABLE_BITS)
         self._entries = np.zeros(self._table.slots, _ENTRY)
-        self._ids: NDArray[np.int32] = np.zeros(1, np.int32)
-        self._used: int = 1
+        self._ids = np.zeros(1, np.int32)
+        self._used = 1
         self._numbered: dict[bytes, int] = {}
         self._numbered_bytes = 0
         # The words past _LONGEST_CACHED share number 0, with no ids and a limit of 0.
