@@ -319,6 +319,26 @@ def test_the_proof_never_passes_a_row_that_is_dropped(seed):
     assert min(proven, dropped) > 1500
 
 
+@pytest.mark.parametrize(
+    ("jinja", "choices", "text"),
+    [
+        ("Q ||{{ a }}| ||| x", None, ""),
+        ("Q |||||| x", None, "x"),
+        ("Q {{ a }}{{ a }} ||| x", None, "|x||"),
+        ("Q {{ answer_choices[1] ~ answer_choices[1] }} ||| x", "p ||||| ", "x"),
+        ("Q {{ answer_choices | join }} ||| x", "{{ '|' }} ||| {{ '||' }}", "x"),
+        ("{% set a = '' %}{{ a }} ||| x", None, "x"),
+        ("{% set a = '' %}{% if a %}Q ||| x{% endif %}", None, "x"),
+        ("{{ a }} ||| x", None, "\x1c\u3000"),
+    ],
+)
+def test_a_row_that_is_dropped_in_a_rare_way_is_a_suspect(jinja, choices, text):
+    table, renderer = pa.table({"a": [text]}), Renderer(Prompt(Template("t", jinja, choices)))
+
+    assert renderer.render(RowBatch(table, [0], ["a"])).dropped
+    assert KeepProof(renderer, table.schema).suspects(ColumnTests(table.column))
+
+
 def render_in_full(split, numbers):
     """The rows that `render` drops, and the choice count of each other one."""
     try:
