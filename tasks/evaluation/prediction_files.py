@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,8 @@ def score_files(tasks: Sequence[TaskSpec], path: Path, split: str | None) -> Res
                     f"{file}: an older promptmix may have saved these answers. If the model is "
                     "decoder-only, they are wrong: make them again with --model."
                 )
-            examples = list(item)
+            # Scoring needs no input, and a split of long documents may not fit in memory.
+            examples = [replace(example, inputs="") for example in item]
             answers = _read_answers(file, item, examples)
             labelled = [example for example in examples if example.labelled]
             if absent := [example.row for example in labelled if example.row not in answers]:

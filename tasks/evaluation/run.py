@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
 
 from ..errors import EvaluationError, ExperimentError, SourceError, TemplateError
 from ..experiment.specs import TaskSpec
@@ -16,6 +15,7 @@ from .split import EvalExample, EvalSplit
 
 # Enough to sort into batches of like length, and little to lose in an interruption.
 _EXAMPLES_PER_SAVE = 512
+_CHARACTERS_PER_SAVE = 2**24
 TASK_PROBLEMS = (SourceError, TemplateError, ExperimentError, EvaluationError)
 
 
@@ -83,8 +83,15 @@ def _evaluate_split(
 
 
 def _chunks(examples: Iterable[EvalExample]) -> Iterator[list[EvalExample]]:
-    remaining = iter(examples)
-    while chunk := list(islice(remaining, _EXAMPLES_PER_SAVE)):
+    chunk: list[EvalExample] = []
+    characters = 0
+    for example in examples:
+        chunk.append(example)
+        characters += len(example.inputs)
+        if len(chunk) == _EXAMPLES_PER_SAVE or characters >= _CHARACTERS_PER_SAVE:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
         yield chunk
 
 
@@ -117,12 +124,12 @@ def _answer(
 
 def _check_fit(model: LanguageModel | SpeechModel, task: TaskSpec) -> None:
     dataset, hears = task.dataset, isinstance(model, SpeechModel)
-    if dataset.source.is_speech and not hears:
+    if task.is_speech and not hears:
         raise EvaluationError(
             f"{dataset.label} is a speech dataset, but the model reads only text. Use a Whisper "
             "model, such as openai/whisper-tiny, or score another's answers with --predictions."
         )
-    if hears and not dataset.source.is_speech:
+    if hears and not task.is_speech:
         raise EvaluationError(
             f"{dataset.label} has no audio, and a Whisper model reads no text. "
             "Use a text model, such as google/flan-t5-small, or name only speech tasks."

@@ -127,3 +127,16 @@ def test_a_results_file_that_cannot_be_read_is_named(run, tmp_path, changes, mes
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
     assert message in run(TWIN, "--out", tmp_path / "out").err
+
+
+def test_the_experiments_vocabulary_is_never_loaded(cli, run, tmp_path, monkeypatch):
+    expected = run(TWIN).json["tasks"]
+    (tmp_path / "broken.model").write_text("not a model")
+    monkeypatch.setenv("PROMPTMIX_VOCABULARY", str(tmp_path / "broken.model"))
+    sheet = next(tmp_path.glob("*.csv"))
+
+    assert "not a whole SentencePiece model" in str(cli("prepare", "-e", sheet, TWIN))
+    assert run(TWIN).json["tasks"] == expected
+    assert run(TWIN, "--out", tmp_path / "out").json["tasks"] == expected
+    again = cli("eval", "-e", sheet, TWIN, "--predictions", tmp_path / "out", "--json").json
+    assert again["tasks"][0]["metrics"]["accuracy"] == expected[0]["metrics"]["accuracy"]

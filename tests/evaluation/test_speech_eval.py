@@ -146,3 +146,20 @@ def test_whisper_tiny_agrees_with_a_direct_call(cli, shared, speech_experiment, 
     direct = 100 * jiwer.wer(references, list(heard))
     assert 0 < direct < 40
     assert result.json["tasks"][0]["metrics"]["wer"] == approx(direct, abs=1)
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_whisper_needs_no_vocabulary_of_the_experiments(
+    cli, sheet, tiny_whisper, tmp_path, monkeypatch, saved
+):
+    (tmp_path / "broken.model").write_text("not a model")
+    monkeypatch.setenv("PROMPTMIX_VOCABULARY", str(tmp_path / "broken.model"))
+    command = ["eval", "-e", sheet, "talk_write", "--json"]
+    out = ["--out", tmp_path / "out"] if saved else []
+
+    [task] = cli(*command, "--model", tiny_whisper, "--max-new-tokens", 2, *out).json["tasks"]
+
+    assert task["examples"] == 2
+    if saved:
+        [again] = cli(*command, "--predictions", tmp_path / "out").json["tasks"]
+        assert again["metrics"] == task["metrics"]
