@@ -37,7 +37,8 @@ setup(
         "sacrebleu>=2.4",
         "scikit-learn>=1.4",
         "scipy>=1.11",
-        "sentencepiece>=0.2.1,<0.2.2",  # 0.2.3 breaks `import seqio` beside protobuf 6.
+        # 0.2.3 also breaks `import seqio` beside protobuf 6.
+        "sentencepiece>=0.2.1,<0.2.2",  # vocabulary/fast/viterbi.py rounds as this one does.
         "seqio>=0.0.20",
         "t5>=0.9.4",
         "tensorflow>=2.15",

@@ -39,7 +39,7 @@ first = time.perf_counter() - start
 for _ in range(40):
     next(batches)
 start = time.process_time()
-segments = [next(batches)["encoder_segment_ids"] for _ in range(100)]
+segments = [next(batches)["encoder_segment_ids"] for _ in range(400)]
 seconds = time.process_time() - start
 examples = sum(int(batch.max(axis=1).sum()) for batch in segments)
 padding = sum((batch == 0).mean() for batch in segments) / len(segments)

@@ -115,7 +115,10 @@ def take_all(requests: Sequence[Request]) -> list[pa.Table]:
             texts[split.format, columns][place] = made.table
 
     for (format, columns), parts in texts.items():
-        encoded, start = format.encode(pa.concat_tables(parts.values()), columns), 0
+        encoded, start = (
+            format.encode(pa.concat_tables(parts.values()).combine_chunks(), columns),
+            0,
+        )
         for place, part in parts.items():
             tables[place] = encoded.slice(start, len(part))
             start += len(part)

@@ -80,7 +80,7 @@ class BatchStream(Reader):
         """Every shard and worker needs every window, so those on one machine make them in turn."""
         processes, shared = min(self._shards * workers, core_count()), self._windows.shared
         if processes > (shared.processes if shared else 1):
-            key = f"{self.state_dict()['fingerprint']}-{int(self.order.skips_failing_rows)}"
+            key = f"{self.state_dict()['fingerprint']}-{self.order.skips_failing_rows}"
             self._windows.shared = SharedWork(key, processes)
 
     def item(self, number: int) -> Item:

@@ -102,6 +102,8 @@ class BlockReader:
         try:
             return take_all([self._request(part.member, part.indices) for part in parts])
         except (TemplateError, SourceError) as error:
+            if self._order.skips_failing_rows is None:
+                raise
             if not self._order.skips_failing_rows:
                 raise with_skip_advice(error) from None
             if len(parts) > 1:

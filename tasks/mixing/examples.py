@@ -2,8 +2,10 @@
 
 import copy
 
+import numpy as np
+
 from ..examples.features import AUDIO
-from .blocks import BlockReader
+from .blocks import Block, BlockReader
 from .interleaving import BLOCK
 from .member import Member
 from .order import MixtureOrder
@@ -65,27 +67,30 @@ class ExampleStream(Reader):
         chunk, within = divmod(number, size)
         if self._chunk[0] != chunk:
             self._chunk = (-1, [], [])  # Frees it first.
-            self._chunk = chunk, *self._read(chunk * size, (chunk + 1) * size)
+            block = self.read(chunk * size, (chunk + 1) * size)
+            self._chunk = chunk, self._as_dicts(block), block.replaced.tolist()
         self.failing_rows += self._chunk[2][within]
         return copy.copy(self._chunk[1][within])
 
-    def read(self, start: int, stop: int) -> list[Item]:
+    def read(self, start: int, stop: int) -> Block:
         """The items with those numbers, as far as there are any."""
-        examples, replaced = self._read(start, stop)
-        self.failing_rows += sum(replaced)
-        return examples
+        stop = stop if self.length is None else min(stop, self.length)
+        first, stride = self._first, self._stride
+        block = self._reader.read(range(first + start * stride, first + stop * stride, stride))
+        self.order.log.add(block.report)
+        return block
+
+    def clips(self, block: Block) -> list[np.ndarray]:
+        from .audio import clips_at
+
+        rows = block.examples["row"].take(block.places).to_pylist()
+        return clips_at(self.order, block.report.positions, rows)
 
     def _keys_of(self, member: Member) -> list[str]:
         left_out = _ID_COLUMNS if self.order.text_only else ()
         return ["row", *(name for name in member.columns if name not in left_out)]
 
-    def _read(self, start: int, stop: int) -> tuple[list[Item], list[bool]]:
-        stop = stop if self.length is None else min(stop, self.length)
-        first, stride = self._first, self._stride
-        if not (positions := range(first + start * stride, first + stop * stride, stride)):
-            return [], []
-        block = self._reader.read(positions)
-        self.order.log.add(block.report)
+    def _as_dicts(self, block: Block) -> list[Item]:
         columns = block.table().to_pydict()
         examples = [
             {"task": self.order.members[member].task.name}
@@ -93,9 +98,6 @@ class ExampleStream(Reader):
             for place, member in enumerate(block.members.tolist())
         ]
         if self.order.has_speech:
-            from .audio import clips_at
-
-            clips = clips_at(self.order, positions, columns["row"])
-            for example, clip in zip(examples, clips, strict=True):
+            for example, clip in zip(examples, self.clips(block), strict=True):
                 example[AUDIO] = clip
-        return examples, block.replaced.tolist()
+        return examples

@@ -31,7 +31,8 @@ class MixtureOrder:
         log: FaultLog,
         *,
         text_only: bool = False,
-        skip_failing_rows: bool = False,
+        # None where the user has no way to choose.
+        skip_failing_rows: bool | None = None,
         runs: Sequence[range] | None = None,
     ) -> None:
         """`runs` are the indices to draw from in each member. By default, all are."""

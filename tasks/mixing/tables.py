@@ -24,19 +24,12 @@ def stream_schema(stream: ExampleStream) -> pa.Schema:
 
 def example_table(stream: ExampleStream, schema: pa.Schema, start: int, stop: int) -> pa.Table:
     """The items with those numbers, as far as there are any. A column that a task lacks is null."""
-    order, first, stride = stream.order, stream._first, stream._stride
-    stop = stop if stream.length is None else min(stop, stream.length)
-    positions = range(first + start * stride, first + stop * stride, stride)
-    block = stream._reader.read(positions)
-    order.log.add(block.report)
+    block = stream.read(start, stop)
     stream.failing_rows += int(block.replaced.sum())
-    names = pa.array([member.task.name for member in order.members])
+    names = pa.array([member.task.name for member in stream.order.members])
     table = block.table().append_column("task", names.take(block.members))
-    if order.has_speech:
-        from .audio import clips_at
-
-        clips = clips_at(order, positions, table["row"].to_pylist())
-        table = table.append_column(AUDIO, pa.array(clips, SAMPLES))
+    if stream.order.has_speech:
+        table = table.append_column(AUDIO, pa.array(stream.clips(block), SAMPLES))
     columns = [
         table[name] if name in table.column_names else pa.nulls(len(table)) for name in schema.names
     ]

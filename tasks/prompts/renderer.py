@@ -14,7 +14,6 @@ from .labels import ChoicePicker, Reading, UnclearLabelError
 from .program import Cut, Program
 from .prompt import NO_LABEL, SEPARATOR, Prompt, split_items
 from .rows import RowBatch, match_columns, reveal_separators
-from .speech_marker import hide_marker, reveal_marker
 
 # What `Renderer.outcomes` gives for a row without an example.
 DROPPED = -1
@@ -57,7 +56,11 @@ class Renderer:
         template, answers = prompt.template, prompt.answers
         self._draws = RowDraws([prompt.seed, *prompt.dataset_key, template.name])
         self._programs: list[Program] = []
-        self.jinja = hide_marker(template.jinja) if prompt.speech else template.jinja
+        self.jinja = template.jinja
+        if prompt.speech:
+            from .speech_marker import hide_marker
+
+            self.jinja = hide_marker(self.jinja)
         self._main = self._compile(self.jinja, self._describe_line, prompt.field_limit)
         fixed = prompt.fixed_choices
         self._fixed_choices = None if fixed is None else list(fixed)
@@ -106,6 +109,8 @@ class Renderer:
         if batch.hides_separators:
             _reveal_separators(rendered)
         if self.prompt.speech:
+            from .speech_marker import reveal_marker
+
             for index, number in enumerate(rendered.rows):
                 rendered.inputs[index], start = reveal_marker(
                     rendered.inputs[index], rendered.targets[index], self.prompt.template, number

@@ -12,12 +12,11 @@ import pyarrow as pa
 import seqio
 import tensorflow as tf
 
-from ..errors import SourceError, TemplateError
 from ..examples.features import AUDIO, SAMPLES, feature_schema
 from ..examples.lazy import Request, take_all
 from ..experiment.specs import Experiment
 from ..mixing.blocks import BlockReader
-from ..mixing.faults import FaultLog, with_skip_advice
+from ..mixing.faults import FaultLog
 from ..mixing.member import Member, open_members
 from ..mixing.order import MixtureOrder
 from ..randomness import derive_key
@@ -118,12 +117,7 @@ class _Blocks:
 
     def table(self, seed: int, number: int) -> pa.Table:
         with LOCK:
-            try:
-                block = self._reader(seed).read(block_positions(number, self._largest))
-            except (TemplateError, SourceError) as error:
-                # seqio has no argument with which to follow that advice.
-                advice = str(with_skip_advice(Exception()))
-                raise type(error)(str(error).removesuffix(advice)) from None
+            block = self._reader(seed).read(block_positions(number, self._largest))
             self._log.add(block.report)
             table = block.table()
             if self._has_audio:

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from ..errors import SourceError
@@ -47,16 +46,6 @@ class Source:
     @property
     def is_speech(self) -> bool:
         return self.local is not None and self.local.has_audio
-
-    @property
-    def pairs(self) -> tuple[tuple[str, Path], ...]:
-        return getattr(self.local, "pairs", ())
-
-    @property
-    def path(self) -> Path | None:
-        return getattr(self.local, "path", None)
-
-    data_folder = path
 
     def with_splits(self, splits: Mapping[str, str]) -> "Source":
         """A source that offers only the given splits, each under its key."""

@@ -362,7 +362,7 @@ def real_splits(experiment, whole):
             yield [LazySplit(task, name, rows) for task in tasks[:: 1 if whole else 4]]
 
 
-@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_the_index_equals_a_full_render_of_real_datasets(real, whole):
     compared = dropped_rows = 0
     for splits in real_splits(real("d4"), whole):

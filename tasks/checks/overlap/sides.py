@@ -33,14 +33,7 @@ class Split:
 
     @cached_property
     def address(self) -> Hashable:
-        """Stays the same under other repairs or another revision, unlike the fingerprint."""
-        source = self.dataset.source
-        stored = dict(source.aliases or ()).get(self.name, self.name)
-        if source.origin() == str(source.hub):
-            return source.hub.repository, source.hub.config, stored
-        path = dict(source.pairs).get(stored) or source.path or source.data_folder
-        assert path
-        return path.resolve(), stored if path.is_dir() else None
+        return self.dataset.source.address(self.name)
 
     def left_out(self) -> frozenset[int]:
         listed = self.dataset.left_out
