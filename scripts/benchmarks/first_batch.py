@@ -45,7 +45,8 @@ def size(folder: Path) -> int:
 
 def run(env: dict[str, Path], parts: list[str]) -> dict[str, float]:
     home, python, figures = env["PROMPTMIX_HOME"], (sys.executable, "-c"), {}
-    shutil.rmtree(home / "store", ignore_errors=True)
+    for made in ("store", "index"):
+        shutil.rmtree(home / made, ignore_errors=True)
     measure([*PROMPTMIX, "fetch", "t0_train", "-e", "t0", "--split", "train"], env)
     before = size(home)
     first = measure([*python, FIRST], env)
@@ -86,7 +87,7 @@ def main() -> None:
             runs.append(run(env | {"PYTHONPATH": earlier}, arguments.parts))
     print(f"{arguments.fraction:g} of t0_train".ljust(48), "now".rjust(9), arguments.against or "")
     for name in runs[0]:
-        print(name.ljust(48), *(f"{figures[name]:9,.2f}" for figures in runs))
+        print(name.ljust(48), *(f"{figures[name]:9,.3f}" for figures in runs))
 
 
 if __name__ == "__main__":

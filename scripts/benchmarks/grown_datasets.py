@@ -39,7 +39,9 @@ def grown_t0_train(root: Path, fraction: float) -> dict[str, Path]:
     if not home.exists():
         measure([*PROMPTMIX, "fetch", "-e", "t0"])
         _grow(data, fraction)
-        shutil.copytree(settings.home(), home, ignore=shutil.ignore_patterns("store", "rows"))
+        shutil.copytree(
+            settings.home(), home, ignore=shutil.ignore_patterns("store", "rows", "index")
+        )
     return {"PROMPTMIX_HOME": home, "PROMPTMIX_DATA": data}
 
 
