@@ -24,6 +24,10 @@ class VocabularyError(PromptmixError):
     """A vocabulary cannot be fetched or used."""
 
 
+class ModelError(PromptmixError):
+    """A model cannot be found, loaded or run as asked."""
+
+
 class StoreError(PromptmixError):
     """Prepared examples cannot be written or read."""
 

@@ -1,9 +1,10 @@
 """Running Hugging Face models. Nothing here imports torch until a model is loaded or wrapped."""
 
+from ..errors import ModelError
+from ..vocabulary.location import model_fingerprint
 from .language_model import Generated, LanguageModel, Ranked
 from .loading import load_model
-from .location import model_fingerprint
-from .options import ModelError, ModelOptions
+from .options import ModelOptions
 from .speech_model import SpeechModel
 
 __all__ = [

@@ -4,9 +4,10 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..errors import ModelError
 from ..prompts.demonstrations import ANSWER_SEPARATOR
 from ..vocabulary.tokenizer import Ids, Tokenizer
-from .options import DEFAULT_INPUT_TOKENS, ModelError, ModelOptions
+from .options import DEFAULT_INPUT_TOKENS, ModelOptions
 
 UNLIMITED = sys.maxsize
 

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..errors import ModelError
 from ..vocabulary.tokenizer import Ids, Tokenizer
 from . import t5_scoring
 from .batching import BatchLimits
 from .decoding import CausalDecoding, Decoding, Seq2SeqDecoding, pad
 from .framing import UNLIMITED, Request
-from .options import BATCH_TOKENS, SMALL_BATCH_TOKENS, ModelError, ModelOptions, not_numbers
+from .options import BATCH_TOKENS, SMALL_BATCH_TOKENS, ModelOptions, not_numbers
 
 
 class Inference:

@@ -3,12 +3,13 @@
 import os
 from typing import Any
 
+from ..errors import ModelError
 from ..extras import require_extra
 from ..vocabulary import HuggingFaceTokenizer, Tokenizer
+from ..vocabulary.location import locate
+from ..vocabulary.quiet import quiet_transformers
 from .language_model import LanguageModel
-from .location import locate
-from .options import ModelError, ModelOptions
-from .quiet import quiet_transformers
+from .options import ModelOptions
 from .recorded_vocabulary import RecordedVocabulary, read_vocabulary
 from .speech_model import SpeechModel
 

@@ -2,17 +2,13 @@
 
 from dataclasses import dataclass
 
-from ..errors import PromptmixError, suggest
+from ..errors import ModelError, suggest
 
 DTYPES = ("float32", "bfloat16", "float16")
 DEFAULT_INPUT_TOKENS = 1024
 BATCH_TOKENS = 8192
 # For ranking on a CPU, where larger batches add padding and memory but no speed.
 SMALL_BATCH_TOKENS = 1024
-
-
-class ModelError(PromptmixError):
-    """A model cannot be found, loaded or run as asked."""
 
 
 def not_numbers(dtype: object) -> ModelError:

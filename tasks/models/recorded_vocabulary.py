@@ -4,10 +4,10 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..errors import ModelError
 from ..vocabulary import TextEncoder, VocabularySpec
 from ..vocabulary.download import model_path
-from .location import Location
-from .options import ModelError
+from ..vocabulary.location import Location
 
 FORMAT_VERSION = 1
 RECORD_FILE = "vocabulary.json"

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from ..errors import ModelError
+from ..vocabulary.quiet import quiet_transformers
 from .language_model import Generated
-from .options import ModelError, ModelOptions
-from .quiet import quiet_transformers
+from .options import ModelOptions
 
 if TYPE_CHECKING:
     import numpy as np

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from transformers.optimization import Adafactor
 
-from ..models.location import first_line
 from ..randomness import derive_key
+from ..vocabulary.location import first_line
 from .errors import TrainingError
 from .folder import OPTIMIZER_FILE
 from .loss import Batch, SummedLoss, target_tokens

@@ -11,10 +11,10 @@ from typing import Any
 from transformers import AutoModelForSeq2SeqLM
 
 from ..models.loading import ModelFiles
-from ..models.quiet import quiet_transformers
 from ..models.recorded_vocabulary import RecordedVocabulary, record_vocabulary
 from ..models.shifting import move_rows, shifted_tokenizer, token_name
 from ..vocabulary import TextEncoder
+from ..vocabulary.quiet import quiet_transformers
 from ..vocabulary.spec import PRESETS
 from .errors import TrainingError
 

@@ -9,7 +9,7 @@ from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.utils import broadcast_object_list
 
 from ..errors import PromptmixError
-from ..models.location import first_line
+from ..vocabulary.location import first_line
 from .errors import TrainingError
 
 Result = TypeVar("Result")

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from .options import ModelError
+from ..errors import ModelError
 
 _CONFIG = "config.json"
 # Configuration, weights, tokenizer and recorded vocabulary; not results kept beside them.
