@@ -47,6 +47,7 @@ setup(
     ],
     extras_require={
         "beam": ["apache-beam>=2.60"],
+        "models": ["transformers>=5.20"],  # A model's tokens, without PyTorch.
         "report": ["matplotlib>=3.8"],
         "segmenter": ["onnxruntime>=1.20"],
         "speech": [
@@ -56,7 +57,13 @@ setup(
             "soundfile>=0.12",  # The first whose wheels read MP3.
             "soxr>=0.5",
         ],
-        "torch": ["accelerate>=1", "tensorboard>=2.15", "torch>=2.6", "transformers>=5.20"],
+        "torch": [
+            "accelerate>=1.1",
+            "peft>=0.22",
+            "tensorboard>=2.15",
+            "torch>=2.6",
+            "transformers>=5.20",
+        ],
         "dev": [
             "build",
             "hypothesis",
@@ -69,6 +76,7 @@ setup(
             "pytest-xdist",
             "ruff",
             "setuptools>=77",
+            "trl>=1.20",
             "types-PyYAML",
         ],
     },

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .mixing.torch_dataset import TorchDataset
     from .registry.speech import SpeechFeatureConverter
     from .registry.vocabulary import ShiftedVocabulary
+    from .vocabulary.pretrained import PromptFormat
 
 __all__ = [
     "PromptmixError",
@@ -46,17 +47,22 @@ def register(
     experiment: ExperimentLike,
     vocabulary: str | os.PathLike[str] | ShiftedVocabulary | None = None,
     prefix: str = "",
+    *,
+    model: str | os.PathLike[str] | None = None,
+    prompt_format: PromptFormat | None = None,
 ) -> Experiment:
     """Adds an experiment's tasks and mixtures to seqio, with `prefix` before every name.
 
     `vocabulary` takes the place of the experiment's: a preset, a SentencePiece file or a
-    `ShiftedVocabulary`. Registering the same experiment twice is harmless.
+    `ShiftedVocabulary`. Registering the same experiment twice is harmless. With `model`, tasks have
+    that model's tokens in `prompt_format`: `inputs` are the context and `targets` the last answer.
     """
     from .registry.registration import register_experiment, vocabulary_spec
 
     loaded = load(experiment)
     if vocabulary is not None:
         loaded = loaded.with_vocabulary(vocabulary_spec(vocabulary))
+    loaded = loaded.with_model(model, prompt_format)
     register_experiment(loaded, prefix)
     return loaded
 
@@ -72,6 +78,8 @@ def stream(
     *,
     text_only: bool = False,
     skip_failing_rows: bool = False,
+    model: str | os.PathLike[str] | None = None,
+    prompt_format: PromptFormat | None = None,
 ) -> ExampleStream:
     """The examples of a mixture, task or glob, as dicts with `task`, `row` and the export columns.
 
@@ -79,11 +87,17 @@ def stream(
     `shard=(i, k)` gives those with `n % k == i`. With `epochs`, every example comes that many
     times and the stream ends. With speech tasks, every example has `audio`. A row on which its
     template fails is an error; with `skip_failing_rows`, the task's next row takes its place.
+
+    `model`, a name on the Hub or a folder, gives the examples that model's tokens in
+    `prompt_format`. For a decoder-only model they have `task`, `row`, `input_ids` and `labels`.
     """
     from .mixing.examples import ExampleStream
 
     options = {"text_only": text_only, "skip_failing_rows": skip_failing_rows}
-    return ExampleStream(_order(name, experiment, split, seed, epochs, **options), start, shard)
+    loaded = load(experiment).with_model(model, prompt_format)
+    if text_only and not any(task.prompt.fit_length for task in loaded.tasks.values()):
+        loaded = loaded.with_model("")
+    return ExampleStream(_order(name, loaded, split, seed, epochs, **options), start, shard)
 
 
 def batches(
@@ -100,6 +114,8 @@ def batches(
     epochs: int | None = None,
     row_lengths: Mapping[str, int] | None = None,
     skip_failing_rows: bool = False,
+    model: str | os.PathLike[str] | None = None,
+    prompt_format: PromptFormat | None = None,
 ) -> BatchStream:
     """The examples of `stream` as NumPy batches, with seqio's encoder-decoder feature names.
 
@@ -107,10 +123,14 @@ def batches(
     rows have `row_lengths`, by default the same. `batch_size` counts the rows of all shards
     together. Any `start_step` is reached at once. Speech tasks need `pack=False`,
     and add `input_features` and `feature_attention_mask`.
+
+    With a decoder-only `model`, the lengths are such as `{"tokens": 2048}`, and a batch has
+    `input_ids`, `labels`, `position_ids` and `segment_ids`.
     """
     from .mixing.batches import BatchStream
 
-    order = _order(name, experiment, split, seed, epochs, skip_failing_rows=skip_failing_rows)
+    loaded = load(experiment).with_model(model, prompt_format)
+    order = _order(name, loaded, split, seed, epochs, skip_failing_rows=skip_failing_rows)
     return BatchStream(order, batch_size, lengths, pack, start_step, shard, row_lengths)
 
 

@@ -196,3 +196,38 @@ def t5():
             pytest.fail(f"The comparisons with the original need T5's vocabulary. {error}")
         pytest.skip(str(error))
     return spec
+
+
+@pytest.fixture(scope="session")
+def tiny_chat(tmp_path_factory):
+    """The folder of a Llama with random weights, a byte-level tokenizer and ChatML."""
+    import torch
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+    from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+    folder = tmp_path_factory.mktemp("tiny_chat")
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=600,
+        special_tokens=["<|endoftext|>", "<|im_start|>", "<|im_end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    texts = [path.read_text() for path in sorted((packaged_data() / "sample").glob("*/*.jsonl"))]
+    backend.train_from_iterator([*texts, "\nuser\nassistant\nsystem\npet cat dog" * 50], trainer)
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        eos_token="<|im_end|>",
+        pad_token="<|im_end|>",
+        chat_template="{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content }}"
+        "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}",
+    )
+    tokenizer.save_pretrained(folder)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2}
+    ids = {"bos_token_id": None, "eos_token_id": 2, "pad_token_id": 2}
+    config = LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=2, **sizes, **ids)
+    LlamaForCausalLM(config).save_pretrained(folder)
+    return folder

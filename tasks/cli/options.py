@@ -7,6 +7,7 @@ import typer
 from ..experiment.files import built_in_experiments
 from ..experiment.loading import load
 from ..experiment.specs import Experiment
+from ..vocabulary.pretrained import PromptFormat
 from .output import warn
 
 ExperimentOption = Annotated[
@@ -28,14 +29,31 @@ NamesArgument = Annotated[
 WorkersOption = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Processes to use. [default: all cores]")
 ]
+ModelOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Use this model's tokens: a name on the Hugging Face Hub, or a folder. Its weights "
+        "are not read. [default: the experiment's model, or else its vocabulary]",
+    ),
+]
+PromptFormatOption = Annotated[
+    PromptFormat | None,
+    typer.Option(
+        help="How text becomes the model's tokens. [default: seq2seq for an encoder-decoder, chat "
+        "for a model with a chat template, or else completion]"
+    ),
+]
 DEFAULT_EXPERIMENT = "d4"
 
 
-def load_experiment(name: str) -> Experiment:
+def load_experiment(
+    name: str, model: str | None = None, prompt_format: PromptFormat | None = None
+) -> Experiment:
     """Loads it, and warns of rows of the user's own sheet that a slip may have left idle."""
     experiment = load(name)
     if name not in built_in_experiments():
         for notice in experiment.notices:
             if notice.code != "no-group":
                 warn(notice.message)
-    return experiment
+    return experiment.with_model(model, prompt_format)

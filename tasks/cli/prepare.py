@@ -3,7 +3,9 @@ from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
     JsonOption,
+    ModelOption,
     NamesArgument,
+    PromptFormatOption,
     SplitOption,
     WorkersOption,
     load_experiment,
@@ -16,6 +18,8 @@ def prepare(
     names: NamesArgument,
     split: SplitOption = None,
     workers: WorkersOption = None,
+    model: ModelOption = None,
+    prompt_format: PromptFormatOption = None,
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
@@ -24,5 +28,5 @@ def prepare(
     from ..jobs import LocalRunner
     from ..store.prepare import prepare as fill_store
 
-    tasks = select_tasks(load_experiment(experiment), names)
+    tasks = select_tasks(load_experiment(experiment, model, prompt_format), names)
     print_outcome(fill_store(tasks, split, LocalRunner(workers)), "Prepared", as_json)

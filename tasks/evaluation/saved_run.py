@@ -9,7 +9,7 @@ from typing import Any
 
 from ..errors import EvaluationError
 from ..outputs.folder import update_text
-from ..prompts.demonstrations import ANSWER_SEPARATOR
+from ..prompts.conversation import ANSWER_SEPARATOR
 from .metrics import picked_choice
 from .results import Answer, Results, TaskResult
 from .saved_scores import answers_path, read_scores

@@ -12,7 +12,7 @@ from .twins import expand_choices
 
 AUDIO = "audio"
 SAMPLES = pa.list_(pa.float32())
-_INTERNAL = ("row", "choice_ids", "gold")
+_INTERNAL = ("row", "choice_ids", "gold", "ending", "earlier_answers", "spelled")
 # Those of P3, the published dataset of T0's examples, in its order.
 _EXPORTED = (
     *("answer_choices", "idx", "inputs", "inputs_pretokenized", "is_correct"),

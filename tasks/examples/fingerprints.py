@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import SourceError
 from ..experiment.specs import TaskSpec
-from ..vocabulary import load_encoder
+from ..vocabulary import load_tokenizer
 from .labels import reads_numbers_as_text
 
 if TYPE_CHECKING:
@@ -33,10 +33,12 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
     It needs no dataset, and is the same for a task and its twin. With `text_only`, it has only
     the parts that decide the text.
     """
+    from .formats import format_of
+
     prompt, template = task.prompt, task.prompt.template
     parts: dict[str, Any] = {
         "template": [template.jinja, template.answer_choices],
-        **({} if text_only else {"vocabulary": load_encoder(task.vocabulary).fingerprint}),
+        **({} if text_only else format_of(task).recipe()),
         "seed": [prompt.seed, *prompt.dataset_key, template.name],
         "settings": {"field_limit": prompt.field_limit, **asdict(prompt.answers)},
     }
@@ -49,7 +51,7 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
         parts["settings"]["segmenter"] = default_model_fingerprint()
     if prompt.fit_length:
         # The vocabulary then decides the text as well as the ids.
-        parts["settings"]["fit"] = [prompt.fit_length, load_encoder(task.vocabulary).fingerprint]
+        parts["settings"]["fit"] = [prompt.fit_length, load_tokenizer(task.tokens).fingerprint]
     if prompt.speech:
         parts["settings"]["speech"] = True
     if left_out := task.dataset.left_out:

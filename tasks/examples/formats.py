@@ -1,25 +1,43 @@
 """Text to the ids that a model is trained on, and how those are cut to a length."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from ..experiment.specs import TaskSpec
-from ..vocabulary import VocabularySpec, load_encoder
+from ..experiment.specs import TaskSpec, refuse_speech
+from ..prompts.conversation import Conversation
+from ..vocabulary import ModelSpec, Tokenizer, VocabularySpec, load_tokenizer
+from ..vocabulary.pretrained import open_pretrained
 from .arrays import IDS, flat_values, lists_of
+
+# A target that is cut keeps its EOS.
+SEQ2SEQ_KEPT_ENDS = {"inputs": 0, "targets": 1}
+# For some places in a table of examples, their text, which is needed to shorten them by turns.
+Remake = Callable[[np.ndarray], Sequence[Conversation]]
 
 
 class Format(Protocol):
-    """Equal formats give equal ids, so the examples of many tasks are encoded in one go."""
+    """Equal formats give equal ids, so the examples of many tasks are encoded in one go.
 
-    # The sequences of an example, each of which has its own length in a batch.
-    sides: ClassVar[tuple[str, ...]]
+    Every format gives `inputs`, which the model reads, and `targets`, its last answer.
+    """
 
     @property
-    def pad_id(self) -> int: ...
+    def sides(self) -> Mapping[str, str]:
+        """The sequences of an example that have a length in a batch, each with its column."""
+
+    @property
+    def tokenizer(self) -> Tokenizer: ...
+
+    @property
+    def kept_ends(self) -> Mapping[str, int]:
+        """How many of the last ids of `inputs` and of `targets` a cut of these keeps."""
+
+    def recipe(self) -> dict[str, object]:
+        """All that decides the ids, apart from the text."""
 
     def schema(self, text: pa.Schema) -> pa.Schema:
         """The columns of `text`, and those of ids that it adds."""
@@ -29,27 +47,36 @@ class Format(Protocol):
 
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table: ...
 
-    def cut(self, examples: pa.Table, limits: Mapping[str, int]) -> pa.Table:
-        """With no side longer than its limit, and for each a column `truncated_SIDE`."""
+    def uncut_columns(self, columns: Sequence[str]) -> list[str]:
+        """What `cut` needs to give `columns`."""
+
+    def cut(self, examples: pa.Table, limits: Mapping[str, int], remake: Remake) -> pa.Table:
+        """With no side longer than its limit, and columns that say which examples lost what."""
 
 
 def format_of(task: TaskSpec) -> Format:
+    """Reads the configuration of the task's model, if it has one."""
+    model = task.model
+    if model.name:
+        refuse_speech([task], f"the tokens of {model.name}", "Use the experiment's vocabulary")
+        kind = open_pretrained(model.name).prompt_format(model.prompt_format)
+        if kind != "seq2seq":
+            from .causal import CausalFormat
+
+            return CausalFormat(replace(model, prompt_format=kind))
     if task.is_speech:
         from .speech import SpeechFormat
 
         return SpeechFormat(task.vocabulary, task)
-    return Seq2SeqFormat(task.vocabulary)
+    return Seq2SeqFormat(task.tokens)
 
 
 @dataclass(frozen=True)
 class Seq2SeqFormat:
     """Inputs without EOS, and targets that end in one. The loss is on all of a target."""
 
-    vocabulary: VocabularySpec
+    tokens: VocabularySpec | ModelSpec
 
-    sides: ClassVar[tuple[str, ...]] = ("inputs", "targets")
-    # The last ids of each side, which a cut keeps: a target's EOS.
-    kept_ends: ClassVar[Mapping[str, int]] = {"inputs": 0, "targets": 1}
     _TEXT_OF: ClassVar[Mapping[str, str]] = {
         "inputs": "inputs_pretokenized",
         "targets": "targets_pretokenized",
@@ -57,8 +84,19 @@ class Seq2SeqFormat:
     }
 
     @property
-    def pad_id(self) -> int:
-        return load_encoder(self.vocabulary).pad_id
+    def sides(self) -> Mapping[str, str]:
+        return {"inputs": "inputs", "targets": "targets"}
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return load_tokenizer(self.tokens)
+
+    @property
+    def kept_ends(self) -> Mapping[str, int]:
+        return SEQ2SEQ_KEPT_ENDS
+
+    def recipe(self) -> dict[str, object]:
+        return {"vocabulary": self.tokenizer.fingerprint}
 
     def schema(self, text: pa.Schema) -> pa.Schema:
         for name, source in self._TEXT_OF.items():
@@ -83,7 +121,10 @@ class Seq2SeqFormat:
 
         return pa.Table.from_arrays(list(map(column, columns)), columns)
 
-    def cut(self, examples: pa.Table, limits: Mapping[str, int]) -> pa.Table:
+    def uncut_columns(self, columns: Sequence[str]) -> list[str]:
+        return list(columns)
+
+    def cut(self, examples: pa.Table, limits: Mapping[str, int], remake: Remake) -> pa.Table:
         for side, limit in limits.items():
             values, offsets = flat_values(examples[side])
             lengths = np.diff(offsets)
@@ -101,14 +142,14 @@ class Seq2SeqFormat:
 
     def shorten(self, side: str, ids: np.ndarray, limit: int) -> np.ndarray:
         """What is left of `ids`, which are more than `limit`."""
-        end = self.kept_ends[side]
+        end = min(self.kept_ends[side], limit)
         return np.concatenate([ids[: limit - end], ids[len(ids) - end :]])
 
     def _encode_inputs(self, text: pa.Table) -> pa.ListArray:
-        return load_encoder(self.vocabulary).encode_batch(text["inputs_pretokenized"])
+        return self.tokenizer.encode_batch(text["inputs_pretokenized"])
 
     def _encode_targets(self, texts: pa.StringArray) -> pa.ListArray:
         # Most targets are one of a few labels.
         distinct = texts.dictionary_encode()
-        ids = load_encoder(self.vocabulary).encode_batch(distinct.dictionary, eos=True)
+        ids = self.tokenizer.encode_batch(distinct.dictionary, eos=True)
         return ids.take(distinct.indices)

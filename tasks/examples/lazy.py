@@ -1,7 +1,7 @@
 """Examples that are made when they are read."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from ..errors import TemplateError
 from ..experiment.specs import TaskSpec
+from ..prompts.conversation import Conversation
 from ..prompts.rows import RowBatch
 from ..sources import Rows
 from .fingerprints import data_fingerprint, split_fingerprint
@@ -32,7 +33,6 @@ class LazySplit:
         """`rows` spares opening them again for each template of a dataset."""
         self.task, self.name = task, name
         self.rows = task.dataset.source.open(name) if rows is None else rows
-        self.format = format_of(task)
         self.data_fingerprint = data_fingerprint(task, name, self.rows)
         self.example_bytes = self.rows.row_bytes * (1 + task.prompt.shots)
 
@@ -42,6 +42,10 @@ class LazySplit:
     @cached_property
     def fingerprint(self) -> str:
         return split_fingerprint(self.task, self.data_fingerprint)
+
+    @cached_property
+    def format(self) -> Format:
+        return format_of(self.task)
 
     @cached_property
     def maker(self) -> TextMaker:
@@ -70,6 +74,16 @@ class LazySplit:
         columns = columns or self.format.schema(text_schema(self.task.prompt)).names
         made = self.maker.make(rows, self.format.text_columns(columns))
         return replace(made, table=self.format.encode(made.table, columns))
+
+    def conversations(self, rows: Sequence[int]) -> list[Conversation]:
+        """Those that some source rows give."""
+        return self.maker.conversations(read_batch(self.rows, rows, self.maker.renderer.names))
+
+    def cut(self, examples: pa.Table, limits: Mapping[str, int]) -> pa.Table:
+        """As the stream cuts them. `examples` have the format's `uncut_columns`."""
+        return self.format.cut(
+            examples, limits, lambda at: self.conversations(examples["row"].take(at).to_pylist())
+        )
 
     def growing_batches(self, positions: range, first: int = _FIRST_BATCH_ROWS) -> Iterator[range]:
         """Small batches first, so that the first example comes soon."""

@@ -9,7 +9,6 @@ import pyarrow as pa
 from ..errors import TemplateError, VocabularyError
 from ..experiment.specs import TaskSpec
 from ..speech.markers import MARKER, PLACEHOLDER_ID, PLACEHOLDER_LENGTH
-from ..vocabulary import load_encoder
 from ..vocabulary.spec import PEGASUS_SHIFT
 from .arrays import IDS
 from .formats import Seq2SeqFormat
@@ -34,7 +33,7 @@ class SpeechFormat(Seq2SeqFormat):
 
     def _encode_inputs(self, text: pa.Table) -> pa.ListArray:
         check_vocabulary(self.task)
-        encode, run = load_encoder(self.vocabulary).encode, [PLACEHOLDER_ID] * PLACEHOLDER_LENGTH
+        encode, run = self.tokenizer.encode, [PLACEHOLDER_ID] * PLACEHOLDER_LENGTH
         texts, starts = text["inputs_pretokenized"].to_pylist(), text[MARKERS].to_pylist()
         ids = [
             encode(inputs[:start]) + run + encode(inputs[start + len(MARKER) :])

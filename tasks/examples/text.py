@@ -3,29 +3,32 @@
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntFlag
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..experiment.specs import TaskSpec
-from ..prompts.demonstrations import draw_demonstrations, with_demonstrations
+from ..prompts.conversation import Conversation, Pair, with_demonstrations
+from ..prompts.demonstrations import draw_demonstrations
 from ..prompts.fitting import Fitter
 from ..prompts.prompt import NO_LABEL, Prompt
 from ..prompts.renderer import Rendered, Renderer
 from ..prompts.rows import RowBatch, match_columns
 from ..randomness import derive_key, permute, scramble
 from ..sources import Rows
-from ..vocabulary import load_encoder
+from ..vocabulary import load_tokenizer
 from .arrays import IDS, TEXTS
 from .fingerprints import training_rows
 from .labels import label_reading
 
-# Two columns that are made only when asked for: each example's `Fault` flags, and where its input
-# has the marker of a clip.
+# Columns that are made only when asked for: each example's `Fault` flags, where its input has the
+# marker of a clip, and its turns as JSON, or null if these are just its input and its target.
 FAULTS = "faults"
 MARKERS = "markers"
+CONVERSATION = "conversation"
 # The list of `Rendered` that each column is made from.
 _RENDERED_COLUMNS = {
     "row": ("rows", pa.int64()),
@@ -77,6 +80,15 @@ def text_schema(prompt: Prompt) -> pa.Schema:
     return pa.schema(columns)
 
 
+def conversations_in(text: pa.Table) -> list[Conversation]:
+    """Of a table with the inputs, the targets and `CONVERSATION`."""
+    names = (CONVERSATION, "inputs_pretokenized", "targets_pretokenized")
+    return [
+        Conversation.from_json(turns) if turns else Conversation.of_pair(inputs, target)
+        for turns, inputs, target in zip(*(text[name].to_pylist() for name in names), strict=True)
+    ]
+
+
 def read_batch(rows: Rows, numbers: Sequence[int], names: frozenset[str]) -> RowBatch:
     """The rows with those numbers, with only the columns that templates name."""
     matched = match_columns(names, rows.columns)
@@ -104,28 +116,82 @@ class TextMaker:
         return self.renderer.render(batch, self.left_out)
 
     def make(self, batch: RowBatch, columns: Sequence[str]) -> Examples:
-        """`columns` are those of `text_schema`, `FAULTS` or `MARKERS`."""
+        """`columns` are those of `text_schema`, `FAULTS`, `MARKERS` or `CONVERSATION`."""
         rendered = self.render(batch)
-        inputs, demonstrations, fits = rendered.inputs, [], {}
-        if "inputs_pretokenized" in columns:
-            if self._training_rows is not None:
-                demonstrations = self._demonstrations(rendered, self._training_rows)
-                inputs = list(map(with_demonstrations, demonstrations, inputs))
-            if self._task.prompt.fit_length and not rendered.markers:
-                fits = self._fit(batch, rendered, demonstrations, inputs)
-                # An input that cannot fit stays whole, without its demonstrations.
-                inputs = [fits.get(i, text) or rendered.inputs[i] for i, text in enumerate(inputs)]
-        arrays = [self._column(name, rendered, inputs) for name in columns]
+        whole, fits = {}, dict[int, str | None]()
+        if "inputs_pretokenized" in columns or CONVERSATION in columns:
+            inputs, shots, fits = self._inputs(batch, rendered)
+            whole["inputs_pretokenized"] = inputs
+            if CONVERSATION in columns and (shots or rendered.conversations):
+                conversations = self._conversations(rendered, inputs, shots)
+                whole[CONVERSATION] = [each.to_json() for each in conversations]
+        arrays = [
+            pa.array(whole[name], pa.string()) if name in whole else self._column(name, rendered)
+            for name in columns
+        ]
         fitted = sum(map(bool, fits.values()))
         return Examples(pa.Table.from_arrays(arrays, columns), rendered, fitted, len(fits) - fitted)
 
-    def _column(self, name: str, rendered: Rendered, inputs: list[str]) -> pa.Array:
+    def conversations(self, batch: RowBatch) -> list[Conversation]:
+        """The examples as turns. Where fitting is on, each can fit its input anew."""
+        rendered = self.render(batch)
+        conversations = self._conversations(rendered, *self._inputs(batch, rendered)[:2])
+        if not self._fits or rendered.conversations:
+            return conversations
+        rows = dict(zip(batch.numbers, batch.values, strict=True))
+        return [
+            replace(each, fit=functools.partial(self._fit, rows[number], rendered, index, ()))
+            for index, (each, number) in enumerate(zip(conversations, rendered.rows, strict=True))
+        ]
+
+    @property
+    def _fits(self) -> bool:
+        return bool(self._task.prompt.fit_length) and not self._task.is_speech
+
+    def _inputs(
+        self, batch: RowBatch, rendered: Rendered
+    ) -> tuple[list[str], list[list[Pair]], dict[int, str | None]]:
+        """The whole inputs, the demonstrations drawn for each, and the fits of the long ones."""
+        inputs, shots, fits = rendered.inputs, [], {}
+        if self._training_rows is not None:
+            shots = self._demonstrations(rendered, self._training_rows)
+            inputs = list(map(with_demonstrations, shots, inputs))
+        if self._fits and not rendered.conversations:
+            length = self._task.prompt.fit_length
+            ids = load_tokenizer(self._task.tokens).encode_batch(pa.array(inputs, pa.string()))
+            rows = dict(zip(batch.numbers, batch.values, strict=True))
+            for index in np.flatnonzero(np.diff(ids.offsets.to_numpy()) > length).tolist():
+                row, shown = rows[rendered.rows[index]], shots[index] if shots else ()
+                fits[index] = self._fit(row, rendered, index, shown, length)
+            # An input that cannot fit stays whole, without its demonstrations.
+            inputs = [fits.get(i, text) or rendered.inputs[i] for i, text in enumerate(inputs)]
+        return inputs, shots, fits
+
+    def _conversations(
+        self, rendered: Rendered, inputs: list[str], shots: list[list[Pair]]
+    ) -> list[Conversation]:
+        if rendered.conversations and not shots:
+            return rendered.conversations
+        if not shots:
+            return list(map(Conversation.of_pair, inputs, rendered.targets))
+        conversations = []
+        for index, (whole, drawn) in enumerate(zip(inputs, shots, strict=True)):
+            # Fitting drops the last demonstrations, and shortens the input only without any.
+            own, kept = rendered.inputs[index], list(drawn)
+            while kept and with_demonstrations(kept, own) != whole:
+                kept.pop()
+            pair = Conversation.of_pair(own if kept else whole, rendered.targets[index])
+            bare = rendered.conversations[index] if rendered.conversations else pair
+            conversations.append(replace(bare, demonstrations=kept))
+        return conversations
+
+    def _column(self, name: str, rendered: Rendered) -> pa.Array:
         if name == FAULTS:
             return pa.array(self._faults(rendered), pa.uint8())
         if name == "answer_choices" and (fixed := self._task.prompt.fixed_choices):
-            return pa.array([fixed], TEXTS).take(np.zeros(len(inputs), np.int32))
-        if name == "inputs_pretokenized":
-            return pa.array(inputs, pa.string())
+            return pa.array([fixed], TEXTS).take(np.zeros(len(rendered.rows), np.int32))
+        if name == CONVERSATION:
+            return pa.nulls(len(rendered.rows), pa.string())
         attribute, kind = _RENDERED_COLUMNS[name]
         return pa.array(getattr(rendered, attribute), kind)
 
@@ -143,27 +209,25 @@ class TextMaker:
         return [flags[row] for row in rendered.rows]
 
     def _fit(
-        self, batch: RowBatch, rendered: Rendered, shots: list[list[str]], inputs: list[str]
-    ) -> dict[int, str | None]:
-        """For each of `inputs` that is too long, one that fits, if there is one."""
-        encoder, length = load_encoder(self._task.vocabulary), self._task.prompt.fit_length
-        ids = encoder.encode_batch(pa.array(inputs, pa.string()))
-        fitter = Fitter(encoder, length)
-        rows, fits = dict(zip(batch.numbers, batch.values, strict=True)), {}
-        for index in np.flatnonzero(np.diff(ids.offsets.to_numpy()) > length).tolist():
-            number = rendered.rows[index]
-            # The batch may hold other templates' columns too.
-            row = {key: value for key, value in rows[number].items() if key in self.renderer.names}
-            fits[index] = fitter.fit(
-                rendered.inputs[index],
-                shots[index] if shots else (),
-                row,
-                rendered.choices[index] if rendered.choices else (),
-                functools.partial(self.renderer.input_of_changed_row, number, row),
-            )
-        return fits
+        self,
+        row: dict[str, Any],
+        rendered: Rendered,
+        index: int,
+        shots: Sequence[Pair],
+        length: int,
+    ) -> str | None:
+        """The input of an example in at most `length` tokens, if that can be done."""
+        # The batch may hold other templates' columns too.
+        row = {key: value for key, value in row.items() if key in self.renderer.names}
+        return Fitter(load_tokenizer(self._task.tokens), length).fit(
+            rendered.inputs[index],
+            shots,
+            row,
+            rendered.choices[index] if rendered.choices else (),
+            functools.partial(self.renderer.input_of_changed_row, rendered.rows[index], row),
+        )
 
-    def _demonstrations(self, rendered: Rendered, rows: Rows) -> list[list[str]]:
+    def _demonstrations(self, rendered: Rendered, rows: Rows) -> list[list[Pair]]:
         prompt, left_out = self._task.prompt, self._task.dataset.left_out_rows("train")
         key = np.uint64(derive_key("shots", prompt.seed, *prompt.dataset_key, prompt.template.name))
 

@@ -1,10 +1,13 @@
 """The TOML file beside a sheet: defaults, mixture rules and settings by dataset."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 from ..prompts.prompt import DEFAULT_FIELD_LIMIT
+from ..vocabulary.pretrained import PROMPT_FORMATS, ModelSpec, PromptFormat
 from .rates import RATE_KINDS
 from .specs import Acceptance, RateRule
 from .toml_file import Section
@@ -12,7 +15,7 @@ from .toml_file import Section
 _KEYS = (
     *("extends", "vocabulary", "templates", "exclude", "seed", "field_limit"),
     *("fit", "inputs_length", "leave_out", "accept", "mixtures", "datasets"),
-    "vocabulary_shift",
+    *("vocabulary_shift", "model", "prompt_format", "system"),
 )
 _RATE_OF_KEY = {"temperature": "temperature", "budget": "unimax", "max_epochs": "unimax"}
 _MIXTURE_KEYS = (
@@ -56,6 +59,7 @@ class Config:
     leave_out: Path | None
     accepted: tuple[Acceptance, ...]
     fit_length: int = 0
+    model: ModelSpec = field(default_factory=ModelSpec)
 
 
 def read_config(top: Section, base: Config | None) -> Config:
@@ -75,11 +79,22 @@ def read_config(top: Section, base: Config | None) -> Config:
         seed=top.integer("seed", base.seed, minimum=0),
         field_limit=field_limit,
         fit_length=fit_length,
+        model=_read_model(top, base.model),
         mixtures=tuple(_read_rule(*entry) for entry in top.section("mixtures").sections()),
         datasets=(*base.datasets, *top.section("datasets").sections()),
         leave_out=top.path.parent / leave_out if leave_out else base.leave_out,
         accepted=(*base.accepted, *_read_acceptances(top.section("accept"))),
     )
+
+
+def _read_model(top: Section, inherited: ModelSpec) -> ModelSpec:
+    name, chosen = top.string("model"), inherited.prompt_format
+    if name and (folder := top.path.parent / os.path.expanduser(name)).is_dir():  # noqa: PTH111
+        name = str(folder)
+    if "prompt_format" in top.values:
+        chosen = cast(PromptFormat, top.option("prompt_format", PROMPT_FORMATS))
+    system = top.string("system", inherited.system or "")
+    return ModelSpec(name or inherited.name, chosen, system or None)
 
 
 def _read_acceptances(section: Section) -> Iterator[Acceptance]:

@@ -55,6 +55,7 @@ def load(experiment: ExperimentLike) -> Experiment:
         notices=find_notices(files.sheet, config, own, tasks),
         accepted=config.accepted,
         argument=files.argument(),
+        model=config.model,
     )
 
 
@@ -110,7 +111,10 @@ class _RowBuilder:
             )
             yield (
                 dataset,
-                [TaskSpec(dataset, prompt, vocabulary, facts.metrics) for prompt in prompts],
+                [
+                    TaskSpec(dataset, prompt, vocabulary, facts.metrics, model=config.model)
+                    for prompt in prompts
+                ],
             )
 
 

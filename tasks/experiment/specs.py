@@ -1,17 +1,19 @@
 """An experiment as a value: frozen, comparable, and built without reading any dataset."""
 
 import hashlib
+import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..errors import ExperimentError
 from ..prompts.prompt import Prompt
 from ..sources import Source
-from ..vocabulary import VocabularySpec
+from ..vocabulary import ModelSpec, VocabularySpec
+from ..vocabulary.pretrained import PromptFormat
 
 DEFAULT_CAP = 500_000
 
@@ -67,6 +69,12 @@ class TaskSpec:
     dataset_metrics: tuple[str, ...] = ()
     # True for the rank-classification twin, which has one example per answer choice.
     score_eval: bool = False
+    model: ModelSpec = field(default_factory=ModelSpec)
+
+    @property
+    def tokens(self) -> VocabularySpec | ModelSpec:
+        """Whose tokenizer it has."""
+        return self.model if self.model.name else self.vocabulary
 
     @cached_property
     def name(self) -> str:
@@ -194,13 +202,34 @@ class Experiment:
     accepted: tuple[Acceptance, ...] = field(default=(), compare=False, repr=False)
     # What follows `-e` in a command about it, from any folder.
     argument: str = field(default="", compare=False, repr=False)
+    model: ModelSpec = field(default_factory=ModelSpec, repr=False)
 
     def command(self, *arguments: str) -> str:
         """A command about this experiment, for advice in a message."""
         return shlex.join(["promptmix", *arguments, "-e", self.argument or self.name])
 
     def with_vocabulary(self, vocabulary: VocabularySpec) -> "Experiment":
-        tasks = ByName(replace(task, vocabulary=vocabulary) for task in self.tasks.values())
+        return self._with(vocabulary=vocabulary, model=replace(self.model, name=""))
+
+    def with_model(
+        self, name: str | os.PathLike[str] | None, prompt_format: PromptFormat | None = None
+    ) -> "Experiment":
+        """What is given wins over the TOML file. The name "" is the experiment's vocabulary."""
+        model = ModelSpec(
+            self.model.name if name is None else os.fspath(name),
+            prompt_format or self.model.prompt_format,
+            self.model.system,
+        )
+        if not model.name and prompt_format not in (None, "seq2seq"):
+            raise ExperimentError(
+                f"The prompt format {prompt_format} needs a model. Name one with --model, or as "
+                "model in the experiment's TOML file."
+            )
+        return self if model == self.model else self._with(model=model)
+
+    def _with(self, **changes: Any) -> "Experiment":
+        """In the experiment and in every task."""
+        tasks = ByName(replace(task, **changes) for task in self.tasks.values())
 
         def convert(mixture: MixtureSpec) -> MixtureSpec:
             members = tuple(tasks[task.name] for task in mixture.tasks)
@@ -208,4 +237,4 @@ class Experiment:
             return replace(mixture, tasks=members, parts=parts)
 
         mixtures = ByName(map(convert, self.mixtures.values()))
-        return replace(self, vocabulary=vocabulary, tasks=tasks, mixtures=mixtures)
+        return replace(self, tasks=tasks, mixtures=mixtures, **changes)

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ..examples.causal import CausalFormat
 from ..jobs import core_count
+from .causal_layout import CausalLayout
 from .faults import Report
-from .layouts import BatchCounts, EncoderDecoderLayout, Placed
+from .layouts import Counts, EncoderDecoderLayout, Layout, Placed
 from .order import MixtureOrder
 from .packing import PACKING_VERSION
 from .reader import Item, Reader, check_shard
@@ -21,7 +23,7 @@ _logger = logging.getLogger("promptmix")
 
 class MadeBatch(NamedTuple):
     features: Item
-    counts: BatchCounts
+    counts: Counts
     # Of the windows that it is from.
     reports: list[Report]
 
@@ -48,7 +50,7 @@ class BatchStream(Reader):
             raise ValueError(f"start_step is {start_step}, but must be 0 or more")
         super().__init__(order, start_step)
         self._layout = layout = _layout(order, pack)
-        sides = order.members[0].lazy.format.sides
+        sides = tuple(order.format.sides)
         self._lengths = _by_side("lengths", lengths or layout.default_lengths, sides)
         self._widths = _by_side("row_lengths", row_lengths or self._lengths, sides)
         if any(self._widths[side] < self._lengths[side] for side in sides):
@@ -140,7 +142,9 @@ class BatchStream(Reader):
             start += len(rows)
 
 
-def _layout(order: MixtureOrder, pack: bool) -> EncoderDecoderLayout:
+def _layout(order: MixtureOrder, pack: bool) -> Layout:
+    if isinstance(order.format, CausalFormat):
+        return CausalLayout(order.format)
     if order.has_speech:
         from .speech_layout import SpeechLayout
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from ..errors import SourceError, TemplateError
 from ..examples.formats import Format
 from ..examples.lazy import BYTES_AT_ONCE, Request, take_all
 from ..examples.text import Fault
+from ..prompts.conversation import Conversation
 from .faults import Report, with_skip_advice
 from .member import Member
 from .order import MixtureOrder
@@ -38,9 +40,9 @@ class Block:
         """An example for each position."""
         return self.examples.take(self.places)
 
-    def sizes(self, sides: Iterable[str]) -> np.ndarray:
-        """For each position, the length of each side."""
-        lengths = [pc.list_value_length(self.examples[side]).to_numpy() for side in sides]
+    def sizes(self, columns: Iterable[str]) -> np.ndarray:
+        """For each position, the length in each of `columns`."""
+        lengths = [pc.list_value_length(self.examples[name]).to_numpy() for name in columns]
         return np.asarray(np.stack(lengths, axis=1)[self.places], np.int64)
 
 
@@ -63,6 +65,7 @@ class BlockReader:
         self._columns = {
             m: tuple(columns(m) if callable(columns) else columns) for m in order.members
         }
+        self._uncut = {m: m.lazy.format.uncut_columns(own) for m, own in self._columns.items()}
         self._unseen = _ALL_FAULTS
 
     def read(self, positions: range) -> Block:
@@ -87,10 +90,10 @@ class BlockReader:
                 member = part.member
                 if member.fault_columns(self._unseen):
                     faults[part.first : part.first + len(table)] = member.faults(table)
-                by_format[member.lazy.format].append((part, table.select(self._columns[member])))
+                by_format[member.lazy.format].append((part, table.select(self._uncut[member])))
             for format, group in by_format.items():
                 table = _stack([table for _, table in group])
-                tables.append(format.cut(table, self._limits) if self._limits else table)
+                tables.append(format.cut(table, self._limits or {}, partial(_conversations, group)))
                 stacked += [np.arange(p.first, p.first + len(p.indices)) for p, _ in group]
         report = Report(positions, self._count(faults[places], members), failures)
         in_table = np.argsort(np.concatenate(stacked))[places]
@@ -126,7 +129,7 @@ class BlockReader:
         raise type(error)(f"{error} The rows after it fail too, so it cannot be skipped.") from None
 
     def _request(self, member: Member, indices: np.ndarray) -> Request:
-        columns = dict.fromkeys([*self._columns[member], *member.fault_columns(self._unseen)])
+        columns = dict.fromkeys([*self._uncut[member], *member.fault_columns(self._unseen)])
         return Request(member.split, indices, tuple(columns))
 
     def _count(self, faults: np.ndarray, members: np.ndarray) -> Counter[tuple[Fault, str]]:
@@ -149,6 +152,18 @@ def try_sample(order: MixtureOrder) -> None:
                 lazy.of_rows(rows, ["row"])
             except (TemplateError, SourceError) as error:
                 raise with_skip_advice(error) from None
+
+
+def _conversations(group: list[tuple[_Part, pa.Table]], places: np.ndarray) -> list[Conversation]:
+    """For ascending places in the group's tables, one after another."""
+    conversations, start = [], 0
+    for part, table in group:
+        first, stop = places.searchsorted([start, start + len(table)])
+        if first < stop:
+            rows = table["row"].take(places[first:stop] - start).to_pylist()
+            conversations += part.member.lazy.conversations(rows)
+        start += len(table)
+    return conversations
 
 
 def _pieces(parts: list[_Part]) -> Iterator[list[_Part]]:

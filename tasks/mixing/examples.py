@@ -87,8 +87,9 @@ class ExampleStream(Reader):
         return clips_at(self.order, block.report.positions, rows)
 
     def _keys_of(self, member: Member) -> list[str]:
-        left_out = _ID_COLUMNS if self.order.text_only else ()
-        return ["row", *(name for name in member.columns if name not in left_out)]
+        if not self.order.text_only:
+            return ["row", *member.columns]
+        return ["row", *(name for name in member.export_columns if name not in _ID_COLUMNS)]
 
     def _as_dicts(self, block: Block) -> list[Item]:
         columns = block.table().to_pydict()

@@ -1,8 +1,8 @@
 """Rows of examples as the arrays that a kind of model takes."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +14,23 @@ from .reader import Item
 T0_LENGTHS = {"inputs": 1024, "targets": 256}
 
 
-@dataclass
-class BatchCounts:
+class Counts:
     """Of the batches that a stream has given."""
 
+    examples: int
+    # Examples left out for want of room in their window. The shard with its first row counts them.
+    overflow: int
+    # Examples that stand in for a row on which the template fails.
+    failing_rows: int
+
+    def __iadd__(self, other: Self) -> Self:
+        for name, count in vars(other).items():
+            setattr(self, name, getattr(self, name) + count)
+        return self
+
+
+@dataclass
+class BatchCounts(Counts):
     examples: int = 0
     input_tokens: int = 0
     input_padding: int = 0
@@ -26,15 +39,8 @@ class BatchCounts:
     # Examples that lost the end of their input, or of their target before its EOS.
     truncated_inputs: int = 0
     truncated_targets: int = 0
-    # Examples left out for want of room in their window. The shard with its first row counts them.
     overflow: int = 0
-    # Examples that stand in for a row on which the template fails.
     failing_rows: int = 0
-
-    def __iadd__(self, other: Self) -> Self:
-        for name, count in vars(other).items():
-            setattr(self, name, getattr(self, name) + count)
-        return self
 
 
 class Placed(NamedTuple):
@@ -68,6 +74,25 @@ def lay_out(rows: Placed, column: str, width: int, padding: int) -> Side:
     return side
 
 
+class Layout(Protocol):
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What it needs of the examples."""
+
+    @property
+    def default_lengths(self) -> Mapping[str, int]: ...
+
+    @property
+    def counts_type(self) -> Callable[[], Counts]: ...
+
+    def check(self, lengths: Mapping[str, int]) -> None:
+        """Raises if examples cannot be cut to these."""
+
+    def shapes(self, rows: int, widths: Mapping[str, int]) -> dict[str, tuple[int, ...]]: ...
+
+    def batch(self, rows: Placed, widths: Mapping[str, int]) -> tuple[Item, Counts]: ...
+
+
 class EncoderDecoderLayout:
     """As seqio's `EncDecFeatureConverter` has it."""
 
@@ -77,10 +102,10 @@ class EncoderDecoderLayout:
 
     def __init__(self, order: MixtureOrder, pack: bool) -> None:
         self._order, self._pack = order, pack
-        self._pad_id = order.members[0].lazy.format.pad_id
+        self._pad_id = order.format.tokenizer.pad_id
 
     def check(self, lengths: Mapping[str, int]) -> None:
-        """Raises if examples cannot be cut to these."""
+        pass
 
     def shapes(self, rows: int, widths: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
         sides = (Side(*np.zeros((3, rows, widths[n]), np.int32)) for n in ("inputs", "targets"))

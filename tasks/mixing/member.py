@@ -36,7 +36,13 @@ class Member:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        """Its export columns."""
+        """Those of its examples in a stream."""
+        if "tokens" in self.lazy.format.sides:
+            return ("input_ids", "labels", *(("idx", "is_correct") * self.task.score_eval))
+        return self.export_columns
+
+    @cached_property
+    def export_columns(self) -> tuple[str, ...]:
         return tuple(export_columns(feature_schema(self.task).empty_table()).column_names)
 
     def examples_of(self, rows: range) -> range:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import ExperimentError, SourceError, TemplateError
 from ..examples.fingerprints import digest, recipe
+from ..examples.formats import Format
 from ..experiment.rates import task_shares
 from ..experiment.specs import Experiment, MixtureSpec
 from ..randomness import derive_key, permute, scramble
@@ -101,6 +102,11 @@ class MixtureOrder:
             text_only=text_only,
             skip_failing_rows=skip_failing_rows,
         )
+
+    @property
+    def format(self) -> Format:
+        """That of one task. All have the same tokenizer and sides."""
+        return self.members[0].lazy.format
 
     @property
     def example_bytes(self) -> float:

@@ -38,11 +38,12 @@ class PaddingEstimate:
 
 def estimate_padding(order: MixtureOrder, lengths: Mapping[str, int]) -> PaddingEstimate:
     """For an endless `order` whose examples are cut to `lengths`."""
+    columns = [order.format.sides[side] for side in lengths]
 
     @functools.cache
     def first(examples: int) -> tuple[np.ndarray, np.ndarray]:
-        block = BlockReader(order, list(lengths), lengths).read(range(examples))
-        return block.sizes(lengths), block.members
+        block = BlockReader(order, columns, lengths).read(range(examples))
+        return block.sizes(columns), block.members
 
     candidates = []
     for room in dict.fromkeys(_scaled(lengths, factor) for factor in _FACTORS):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from ..examples.arrays import IDS
 from ..examples.features import AUDIO, SAMPLES, feature_schema
 from ..experiment.specs import refuse_speech
 from ..files import atomic_path
@@ -16,7 +17,7 @@ FORMAT_VERSION = 1
 
 
 def stream_schema(stream: ExampleStream) -> pa.Schema:
-    types = {"task": pa.string(), "row": pa.int64()}
+    types = {"task": pa.string(), "row": pa.int64(), "input_ids": IDS, "labels": IDS}
     for member in stream.order.members:
         types |= {column.name: column.type for column in feature_schema(member.task)}
     return pa.schema({name: types[name] for name in stream.columns()})

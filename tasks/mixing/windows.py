@@ -17,7 +17,8 @@ from .packing import NO_ROW, fill_empty_rows, first_fit, rows_per_window
 from .sharing import SharedWork
 
 # The margin of a window shrinks with the root of its size; the time to start grows with it.
-_ROWS_AIMED_AT = 1024
+# By the number of sides. Rows of one side pack so well that the margin is most of their padding.
+_ROWS_AIMED_AT = {1: 4096, 2: 1024}
 _MOST_BLOCKS = 8
 
 
@@ -50,7 +51,7 @@ def window_size(
     """`first(n)` gives the sizes and the tasks of the first n examples."""
     sizes, tasks = first(BLOCK)
     rows_per_block = BLOCK * (sizes / room).max(axis=1).mean()
-    examples = BLOCK * min(_MOST_BLOCKS, math.ceil(_ROWS_AIMED_AT / rows_per_block))
+    examples = BLOCK * min(_MOST_BLOCKS, math.ceil(_ROWS_AIMED_AT[len(room)] / rows_per_block))
     if examples > BLOCK:
         sizes, tasks = first(examples)
     tasks = np.unique(tasks, return_inverse=True)[1]
@@ -70,7 +71,10 @@ class Windows:
         self._order, self._pack = order, pack
         self._new_reader = partial(BlockReader, order, columns, lengths)
         self._reader = self._new_reader()
-        self._sides, self._room = list(row_lengths), np.array(list(row_lengths.values()))
+        self._sides, self._room = (
+            list(order.format.sides.values()),
+            np.array(list(row_lengths.values())),
+        )
         # Set where other processes of this machine read the same windows.
         self.shared: SharedWork | None = None
         self._first: Block | None = None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import ModelError
-from ..prompts.demonstrations import ANSWER_SEPARATOR
+from ..prompts.conversation import ANSWER_SEPARATOR
 from ..vocabulary.tokenizer import Ids, Tokenizer
 from .options import DEFAULT_INPUT_TOKENS, ModelOptions
 

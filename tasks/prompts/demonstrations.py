@@ -3,18 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from ..errors import TemplateError
+from .conversation import Pair
 from .prompt import NO_LABEL, Prompt
 from .renderer import Rendered
 
 # For each example's row, the training rows to try at these positions of its own seeded order.
 Candidates = Callable[[Sequence[int], range], list[list[int]]]
 _MOST_CANDIDATES_AT_ONCE = 2**14
-# Between a demonstration's input and its target.
-ANSWER_SEPARATOR = "\n"
-
-
-def with_demonstrations(demonstrations: Sequence[str], inputs: str) -> str:
-    return "\n\n".join([*demonstrations, inputs])
 
 
 def draw_demonstrations(
@@ -23,9 +18,9 @@ def draw_demonstrations(
     training_rows: int,
     candidates: Candidates,
     render: Callable[[list[int]], Rendered],
-) -> list[list[str]]:
+) -> list[list[Pair]]:
     """For each example, the first usable rows of its order: rendered, labelled and not itself."""
-    drawn: list[list[str]] = [[] for _ in examples.rows]
+    drawn: list[list[Pair]] = [[] for _ in examples.rows]
     # The first goes alone, so that a split with too few rows fails before much work.
     for waiting in (list(range(len(drawn)))[:1], list(range(len(drawn)))[1:]):
         tried = 0
@@ -41,7 +36,7 @@ def draw_demonstrations(
                 # Comparing text, not row numbers, also keeps out a copy of the example.
                 itself = examples.inputs[index], examples.targets[index]
                 pairs = (usable[row] for row in rows if row in usable)
-                good = [ANSWER_SEPARATOR.join(p) for p in pairs if p != itself and p[1] != NO_LABEL]
+                good = [p for p in pairs if p != itself and p[1] != NO_LABEL]
                 drawn[index] += good[: prompt.shots - len(drawn[index])]
             waiting = [index for index in waiting if len(drawn[index]) < prompt.shots]
             tried = positions.stop

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import accumulate, islice, pairwise
 from typing import Any
 
-from ..vocabulary import TextEncoder
-from .demonstrations import with_demonstrations
+from ..vocabulary import Tokenizer
+from .conversation import Pair, with_demonstrations
 from .rows import reveal_separators
 from .sentences import segmenter
 
@@ -32,13 +32,13 @@ class _Cuts:
 
 
 class Fitter:
-    def __init__(self, encoder: TextEncoder, length: int) -> None:
+    def __init__(self, encoder: Tokenizer, length: int) -> None:
         self._encoder, self._length = encoder, length
 
     def fit(
         self,
         inputs: str,
-        demonstrations: Sequence[str],
+        demonstrations: Sequence[Pair],
         row: dict[str, Any],
         choices: Sequence[str],
         render: Callable[[dict[str, Any]], str | None],
@@ -87,7 +87,7 @@ def _largest(most: int, holds: Callable[[int], bool]) -> int | None:
 
 # The templates of a dataset come to the same fields one after another.
 @functools.lru_cache(maxsize=2**13)
-def _cuts(encoder: TextEncoder, length: int, text: str) -> _Cuts | None:
+def _cuts(encoder: Tokenizer, length: int, text: str) -> _Cuts | None:
     """None for a short field."""
     whole = len(text) <= length * _CHARACTERS_PER_TOKEN
     if whole and len(encoder.encode(text)) <= min(SHORT_FIELD_TOKENS, math.ceil(length / 2)):

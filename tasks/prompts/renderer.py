@@ -9,6 +9,7 @@ from typing import Any
 from jinja2.exceptions import SecurityError
 
 from ..errors import PromptmixError, TemplateError, suggest
+from .conversation import Conversation
 from .filters import RowDraws
 from .labels import ChoicePicker, Reading, UnclearLabelError
 from .program import Cut, Program
@@ -22,7 +23,7 @@ FAILED = -2
 
 @dataclass
 class Rendered:
-    """Examples as parallel lists; the last five stay empty for a prompt that has no such thing.
+    """Examples as parallel lists; the last six stay empty for a prompt that has no such thing.
 
     Rows read equal examples plus `dropped`.
     """
@@ -36,6 +37,8 @@ class Rendered:
     groups: list[str] = field(default_factory=list)
     # Where in each input the speech marker starts.
     markers: list[int] = field(default_factory=list)
+    # For a dataset of conversations. `inputs` and `targets` are then their plain text.
+    conversations: list[Conversation] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
     # By row, the examples in which a field was cut to the prompt's limit.
     cuts: dict[int, Cut] = field(default_factory=dict)

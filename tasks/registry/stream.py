@@ -40,7 +40,7 @@ def _batches(stream: BatchStream) -> tf.data.Dataset:
 
     def arrays(number: int) -> list[object]:
         item = stream.item(int(number))
-        return [item[name] for name in specs]
+        return [item[name].astype(spec.dtype.name, copy=False) for name, spec in specs.items()]
 
     def batch(number: tf.Tensor) -> Example:
         return dict(zip(specs, call_python(arrays, [number], list(specs.values())), strict=True))

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from ..examples.formats import Seq2SeqFormat
+from ..examples.formats import SEQ2SEQ_KEPT_ENDS
 from .tensors import Example, without_autograph
 
 
@@ -25,7 +25,7 @@ def trim_keeping_eos(
 
 def side_limits(sequence_length: Mapping[str, int] | None) -> dict[str, int]:
     lengths = sequence_length or {}
-    return {side: int(lengths[side]) for side in Seq2SeqFormat.sides if lengths.get(side)}
+    return {side: int(lengths[side]) for side in SEQ2SEQ_KEPT_ENDS if lengths.get(side)}
 
 
 @tf.function(autograph=False)  # type: ignore[untyped-decorator]
@@ -34,7 +34,7 @@ def _trim(dataset: tf.data.Dataset, limits: tuple[tuple[str, int], ...]) -> tf.d
         return tf.concat([ids[:-end][: limit - end], ids[-end:]], 0) if end else ids[:limit]
 
     def trim(example: Example) -> Example:
-        ends = Seq2SeqFormat.kept_ends
+        ends = SEQ2SEQ_KEPT_ENDS
         return {**example, **{side: shorten(example[side], n, ends[side]) for side, n in limits}}
 
     return dataset.map(without_autograph(trim))

@@ -202,7 +202,7 @@ class _Run:
             batch = next(batches)
         except PromptmixError as error:
             problem = str(error)
-        own = asdict(batch.counts if batch else BatchCounts())
+        own = vars(batch.counts if batch else BatchCounts())
         sums = torch.tensor([batch is None, *own.values()], device=accelerator.device)
         failed, *totals = accelerator.reduce(sums, "sum").tolist()
         if batch and not failed:

@@ -106,7 +106,7 @@ def _held_out(
             texts = table.drop_columns(list(lengths)).to_pylist()
             labelled = [bool(Truth.from_example(text).references) for text in texts]
             if any(labelled):
-                yield reader.format.cut(table.select(list(lengths)).filter(labelled), lengths)
+                yield reader.cut(table.select(list(lengths)).filter(labelled), lengths)
 
 
 def _batches(parts: list[pa.Table], size: int, pad_id: int) -> Iterator[Batch]:

@@ -1,6 +1,6 @@
 """What promptmix needs of a tokenizer. `TextEncoder` and `HuggingFaceTokenizer` both have it."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -21,7 +21,7 @@ class SpecialTokens:
     before_target: Ids = ()
 
 
-class Tokenizer(Protocol):
+class Tokenizer(Hashable, Protocol):
     @property
     def pad_id(self) -> int:
         """It may be `eos_id` too, so padding cannot be told by its id."""

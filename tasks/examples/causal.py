@@ -1,0 +1,162 @@
+"""The formats of decoder-only models, in which an example is one sequence with a loss mask."""
+
+import functools
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from ..vocabulary import ModelSpec
+from ..vocabulary.encoder import IGNORED_LABEL
+from ..vocabulary.pretrained import open_pretrained
+from .arrays import IDS, flat_values, lists_of
+from .chat import ChatEncoder
+from .completion import CompletionEncoder
+from .encoded import ConversationEncoder, Encoded
+from .formats import Remake, Seq2SeqFormat
+from .shortening import Loss, shorten
+from .text import CONVERSATION, conversations_in
+
+# Beside `inputs` and `targets`: the ids after the last answer, the start and the end of each
+# earlier answer in `inputs`, and how many special tokens the data spells.
+_MORE = {"ending": IDS, "earlier_answers": IDS, "spelled": pa.int32()}
+_ENCODED = ("inputs", "targets", *_MORE)
+# What `cut` makes of those.
+SEQUENCE_COLUMNS = ("input_ids", "labels")
+# The columns that say which examples lost what.
+LOSS_COLUMNS = {
+    "dropped_demonstrations": Loss.DEMONSTRATIONS,
+    "dropped_turns": Loss.TURNS,
+    "truncated_inputs": Loss.INPUT,
+    "truncated_targets": Loss.ANSWER,
+}
+
+
+@dataclass(frozen=True)
+class CausalFormat(Seq2SeqFormat):
+    """`inputs` are all ids before the last answer, and `targets` that answer with its end token."""
+
+    tokens: ModelSpec
+
+    @property
+    def encoder(self) -> ConversationEncoder:
+        return _encoder(self.tokens)
+
+    @property
+    def sides(self) -> Mapping[str, str]:
+        return {"tokens": "input_ids"}
+
+    @property
+    def kept_ends(self) -> Mapping[str, int]:
+        return {"inputs": self.encoder.header_length, "targets": len(self.encoder.end_ids)}
+
+    def recipe(self) -> dict[str, object]:
+        return super().recipe() | {"prompt format": self.encoder.recipe}
+
+    def schema(self, text: pa.Schema) -> pa.Schema:
+        return pa.schema([*super().schema(text), *_MORE.items()])
+
+    def text_columns(self, columns: Sequence[str]) -> list[str]:
+        if not {*_ENCODED, "choice_ids"} & {*columns}:
+            return list(columns)
+        turns = ("inputs_pretokenized", "targets_pretokenized", CONVERSATION)
+        return super().text_columns([*(name for name in columns if name not in _MORE), *turns])
+
+    def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table:
+        made = {}
+        if {*_ENCODED, "choice_ids"} & {*columns}:
+            conversations = conversations_in(text)
+            encoded = self.encoder.encode(conversations)
+            made = _columns(encoded)
+        if "choice_ids" in columns:
+            choices = text["answer_choices"].to_pylist()
+            pairs = zip(conversations, choices, strict=True)
+            answered = [each.with_answer(choice) for each, own in pairs for choice in own]
+            answers = _columns(self.encoder.encode(answered))["targets"]
+            made["choice_ids"] = lists_of(answers, np.array(list(map(len, choices)), np.int64))
+        return pa.Table.from_arrays([made[c] if c in made else text[c] for c in columns], columns)
+
+    def uncut_columns(self, columns: Sequence[str]) -> list[str]:
+        own = [name for name in columns if name not in SEQUENCE_COLUMNS]
+        more = ("row", "targets_pretokenized", *_ENCODED) if len(own) < len(columns) else ()
+        return list(dict.fromkeys([*own, *more]))
+
+    def cut(self, examples: pa.Table, limits: Mapping[str, int], remake: Remake) -> pa.Table:
+        """Limits are for `tokens` or, as seqio has them, for `inputs` and `targets`."""
+        if "ending" not in examples.column_names:
+            return super().cut(examples, limits, remake)
+        if "tokens" in limits:
+            examples = self._shortened(examples, limits["tokens"], remake)
+        return with_sequences(examples).drop_columns(["inputs", "targets", "ending"])
+
+    def _shortened(self, examples: pa.Table, limit: int, remake: Remake) -> pa.Table:
+        lengths = sum(_lengths(examples[name]) for name in ("inputs", "targets", "ending"))
+        long, losses = np.flatnonzero(lengths > limit), np.zeros(len(examples), np.uint8)
+        if len(long):
+            # A twin's answer is a choice.
+            answers = examples["targets_pretokenized"].take(long).to_pylist()
+            conversations = [
+                each if each.plain_answer() == answer else each.with_answer(answer)
+                for each, answer in zip(remake(long), answers, strict=True)
+            ]
+            shortened = shorten(self.encoder, conversations, limit)
+            losses[long] = [each.lost for each in shortened]
+            order = np.arange(len(examples))
+            order[long] = len(examples) + np.arange(len(long))
+            for name, new in _columns([each.encoded for each in shortened]).items():
+                column = pa.chunked_array([*examples[name].chunks, new]).take(order)
+                examples = examples.set_column(examples.column_names.index(name), name, column)
+        for name, loss in LOSS_COLUMNS.items():
+            examples = examples.append_column(name, pa.array((losses & loss.value) > 0))
+        return examples
+
+
+def with_sequences(examples: pa.Table) -> pa.Table:
+    """Adds `input_ids`, and `labels`, which are the same ids but -100 where there is no loss."""
+    parts = [flat_values(examples[name]) for name in ("inputs", "targets", "ending")]
+    sizes = np.stack([np.diff(offsets) for _, offsets in parts], axis=1)
+    part_of = np.repeat(np.tile(np.arange(3, dtype=np.int8), len(sizes)), sizes.ravel())
+    ids = np.empty(len(part_of), np.int32)
+    for number, (values, _) in enumerate(parts):
+        ids[part_of == number] = values.to_numpy()
+    lengths, has_loss = sizes.sum(axis=1), part_of == 1
+    starts = np.cumsum(lengths) - lengths
+    spans, offsets = flat_values(examples["earlier_answers"])
+    for start, stop in (spans.to_numpy() + np.repeat(starts, np.diff(offsets))).reshape(-1, 2):
+        has_loss[start:stop] = True
+    has_loss[starts] = False  # Nothing comes before it to predict it from.
+    labels = np.where(has_loss, ids, np.int32(IGNORED_LABEL))
+    examples = examples.append_column("input_ids", lists_of(ids, lengths))
+    return examples.append_column("labels", lists_of(labels, lengths))
+
+
+@functools.cache
+def _encoder(spec: ModelSpec) -> ConversationEncoder:
+    model = open_pretrained(spec.name)
+    if spec.prompt_format == "chat":
+        return ChatEncoder(model, spec.system)
+    if spec.system:
+        message = "promptmix: the format completion has no system turn, so `system` is not used."
+        logging.getLogger("promptmix").warning(message)
+    return CompletionEncoder(model)
+
+
+def _columns(encoded: Sequence[Encoded]) -> dict[str, pa.Array]:
+    def lists(parts: list[np.ndarray]) -> pa.ListArray:
+        lengths = np.fromiter(map(len, parts), np.int64, len(parts))
+        return lists_of(np.concatenate([np.zeros(0, np.int32), *parts]), lengths)
+
+    earlier = [[end for span in each.answers[:-1] for end in span] for each in encoded]
+    return {
+        "inputs": lists([each.context for each in encoded]),
+        "targets": lists([each.answer for each in encoded]),
+        "ending": lists([each.ids[each.answers[-1][1] :] for each in encoded]),
+        "earlier_answers": pa.array(earlier, IDS),
+        "spelled": pa.array([each.spelled for each in encoded], pa.int32()),
+    }
+
+
+def _lengths(column: pa.ChunkedArray) -> np.ndarray:
+    return np.diff(flat_values(column)[1])

@@ -1,0 +1,47 @@
+"""A conversation as the ids of a decoder-only model. Training and scoring both get them here."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ..prompts.conversation import Conversation
+from ..vocabulary import Tokenizer
+
+
+class Encoded(NamedTuple):
+    # Of int32.
+    ids: np.ndarray
+    # The start and the end of each run that carries the loss: an answer and its end token.
+    answers: Sequence[tuple[int, int]]
+    # How many special tokens the data spells. They are encoded as ordinary characters.
+    spelled: int = 0
+
+    @property
+    def context(self) -> np.ndarray:
+        """All that comes before the last answer."""
+        return self.ids[: self.answers[-1][0]]
+
+    @property
+    def answer(self) -> np.ndarray:
+        return self.ids[slice(*self.answers[-1])]
+
+
+class ConversationEncoder(Protocol):
+    @property
+    def tokenizer(self) -> Tokenizer: ...
+
+    @property
+    def recipe(self) -> object:
+        """All that decides the ids and the loss, apart from the tokenizer, as JSON values."""
+
+    @property
+    def end_ids(self) -> tuple[int, ...]:
+        """The token that ends a last answer of text. A few chat templates write none."""
+
+    @property
+    def header_length(self) -> int:
+        """The tokens between the user's text and the answer."""
+
+    def encode(self, conversations: Sequence[Conversation]) -> list[Encoded]:
+        """Raises `TemplateError` for one that it cannot encode with a loss that is surely right."""

@@ -1,0 +1,68 @@
+"""An example as turns, which is how a chat template takes it."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+# A `role` and a text as `content`. An assistant's may have `reasoning_content` and `tool_calls`.
+Turn = dict[str, Any]
+# An input and its target.
+Pair = tuple[str, str]
+# Between a demonstration's input and its target.
+ANSWER_SEPARATOR = "\n"
+
+
+def with_demonstrations(demonstrations: Sequence[Pair], inputs: str) -> str:
+    return "\n\n".join([*map(ANSWER_SEPARATOR.join, demonstrations), inputs])
+
+
+@dataclass(frozen=True)
+class Conversation:
+    # The last is the assistant's, and is the example's target.
+    turns: Sequence[Turn]
+    tools: list[Any] | None = None
+    # They follow the system turn and carry no loss. None unless the task is few-shot.
+    demonstrations: Sequence[Pair] | None = None
+    # Where fitting is on: the user's text in at most so many tokens, if that can be done.
+    fit: Callable[[int], str | None] | None = field(default=None, compare=False)
+
+    @classmethod
+    def of_pair(cls, inputs: str, target: str, **more: Any) -> "Conversation":
+        turns = [{"role": "user", "content": inputs}, {"role": "assistant", "content": target}]
+        return cls(turns, **more)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Conversation":
+        turns, tools, shown = json.loads(text)
+        return cls(turns, tools, shown and [(inputs, target) for inputs, target in shown])
+
+    def to_json(self) -> str:
+        return json.dumps([self.turns, self.tools, self.demonstrations])
+
+    def with_answer(self, text: str) -> "Conversation":
+        return replace(self, turns=[*self.turns[:-1], {"role": "assistant", "content": text}])
+
+    def messages(self, system: str | None = None) -> list[Turn]:
+        """All turns, demonstrations too. Its own system turn wins over `system`."""
+        own = int(self.turns[0]["role"] == "system")
+        given = [{"role": "system", "content": system}] if system and not own else []
+        shown = (Conversation.of_pair(*pair).turns for pair in self.demonstrations or ())
+        return [*given, *self.turns[:own], *(t for pair in shown for t in pair), *self.turns[own:]]
+
+    def plain_input(self) -> str:
+        """All that comes before the answer, for a model without a chat template."""
+        *earlier, _ = self.turns
+        if len(earlier) == 1 and not self.tools:
+            return with_demonstrations(self.demonstrations or (), earlier[0]["content"])
+        lines = [f"Tools: {json.dumps(self.tools, ensure_ascii=False)}"] if self.tools else []
+        lines += (f"{turn['role'].capitalize()}: {_plain(turn)}" for turn in earlier)
+        return with_demonstrations(self.demonstrations or (), "\n".join([*lines, "Assistant:"]))
+
+    def plain_answer(self) -> str:
+        return _plain(self.turns[-1])
+
+
+def _plain(turn: Turn) -> str:
+    calls = (json.dumps(c["function"], ensure_ascii=False) for c in turn.get("tool_calls", ()))
+    return "\n".join(filter(None, [turn["content"], *calls]))

@@ -1,0 +1,97 @@
+"""What the data needs of a Hugging Face model: its tokenizer and configuration, not its weights."""
+
+import functools
+import json
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from ..errors import ModelError, suggest
+from ..extras import require_extra
+from .encoder import load_encoder
+from .hugging_face import HuggingFaceTokenizer
+from .location import Location, locate
+from .quiet import quiet_transformers
+from .spec import VocabularySpec
+from .tokenizer import Tokenizer
+
+PromptFormat = Literal["seq2seq", "completion", "chat"]
+PROMPT_FORMATS: tuple[PromptFormat, ...] = get_args(PromptFormat)
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """Says whose tokens a text gets. Creating one reads nothing."""
+
+    # A name on the Hub, or a folder. Without one, the experiment's vocabulary serves.
+    name: str = ""
+    # None: what suits the model.
+    prompt_format: PromptFormat | None = None
+    # The text of a system turn, for conversations that have none.
+    system: str | None = None
+
+    def __post_init__(self) -> None:
+        if (chosen := self.prompt_format) not in (None, *PROMPT_FORMATS):
+            raise ModelError(
+                f"There is no prompt format {chosen!r}. {suggest(str(chosen), PROMPT_FORMATS)}"
+            )
+
+
+class Pretrained:
+    def __init__(self, name: str) -> None:
+        require_extra("models", "A model's tokenizer", "transformers")
+        self.name = name
+        self.location: Location = locate(name)
+        self.config = self._json("config.json")
+        self.is_encoder_decoder = bool(self.config.get("is_encoder_decoder"))
+
+    @functools.cached_property
+    def tokenizer(self) -> HuggingFaceTokenizer:
+        from transformers import AutoTokenizer
+
+        with quiet_transformers():
+            loaded = AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
+        return HuggingFaceTokenizer(loaded)
+
+    @property
+    def chat_template(self) -> str | None:
+        template = self.tokenizer.wrapped.chat_template
+        return template.get("default") if isinstance(template, dict) else template
+
+    @functools.cached_property
+    def stop_ids(self) -> frozenset[int]:
+        """The tokens at which the model's own `generate` stops."""
+        ends = (self._json("generation_config.json") or self.config).get("eos_token_id")
+        return frozenset(ends if isinstance(ends, list) else () if ends is None else [ends])
+
+    def prompt_format(self, chosen: PromptFormat | None) -> PromptFormat:
+        if self.is_encoder_decoder:
+            if chosen not in (None, "seq2seq"):
+                raise ModelError(
+                    f"{self.name} is an encoder-decoder, and {chosen} is a format for decoder-only "
+                    "models. Use the prompt format seq2seq."
+                )
+            return "seq2seq"
+        if chosen == "chat" and not self.chat_template:
+            raise ModelError(
+                f"{self.name} has no chat template. Use the prompt format completion, or save a "
+                "template with its tokenizer."
+            )
+        return chosen or ("chat" if self.chat_template else "completion")
+
+    def _json(self, name: str) -> dict[str, Any]:
+        path = self.location.optional_file(name)
+        try:
+            return dict(json.loads(path.read_bytes())) if path else {}
+        except (ValueError, TypeError) as error:
+            raise self.location.unreadable(name, error) from error
+
+
+@functools.cache
+def open_pretrained(name: str) -> Pretrained:
+    return Pretrained(name)
+
+
+def load_tokenizer(spec: VocabularySpec | ModelSpec) -> Tokenizer:
+    return (
+        open_pretrained(spec.name).tokenizer if isinstance(spec, ModelSpec) else load_encoder(spec)
+    )
