@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import SourceError
 from ..experiment.specs import TaskSpec
+from ..prompts.shapes import SHAPES
 from ..vocabulary import load_tokenizer
 from .labels import reads_numbers_as_text
 
@@ -43,6 +44,8 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
         "settings": {"field_limit": prompt.field_limit, **asdict(prompt.answers)},
     }
     # Only when set, so that a new setting does not outdate what is stored.
+    if prompt.shape:
+        parts["settings"]["shape"] = [prompt.shape, SHAPES[prompt.shape].version]
     if prompt.shots:
         parts["settings"]["shots"] = prompt.shots
     if prompt.uses_segmenter:

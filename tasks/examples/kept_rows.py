@@ -9,12 +9,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..prompts.messages import IGNORED
 from ..prompts.renderer import DROPPED, FAILED
 from .index_files import index_path, read_index, write_index
 from .row_scan import scan_rows
+from .text import read_batch
 
 if TYPE_CHECKING:
     from .lazy import LazySplit
+
+# So many dropped rows are read again, to name their reasons.
+_EXPLAINED_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -53,10 +58,44 @@ def find_kept_rows(splits: Sequence[LazySplit]) -> list[KeptRows]:
     for path, (rows, outcomes) in zip(missing, scans, strict=True):
         failing = [*rows[outcomes == FAILED][:1], -1][0]
         known[path] = np.append(failing, np.diff(rows[outcomes == DROPPED], prepend=0))
+        if missing[path].task.prompt.shape:
+            _write_ignored(missing[path], outcomes)
         write_index(path, known[path])
     return [
         KeptRows(len(split.rows), np.cumsum(index[1:]), None if index[0] < 0 else int(index[0]))
         for split, index in zip(splits, map(known.__getitem__, paths), strict=True)
+    ]
+
+
+def count_ignored(split: LazySplit) -> dict[str, int]:
+    """For the keys of `IGNORED` that apply to a shape's task, in how many examples."""
+    if (counts := read_index(index_path("ignored", split))) is None:
+        counts = _write_ignored(split, scan_rows([split], every_row=False)[0].outcomes)
+    return {reason: int(count) for reason, count in zip(IGNORED, counts, strict=True) if count}
+
+
+def _write_ignored(split: LazySplit, outcomes: np.ndarray) -> np.ndarray:
+    bits = outcomes[outcomes > 0]
+    counts = np.array([np.count_nonzero(bits & (1 << bit)) for bit in range(len(IGNORED))])
+    write_index(index_path("ignored", split), counts)
+    return counts
+
+
+def conversation_warnings(split: LazySplit) -> list[str]:
+    """What a shape's task loses of its rows."""
+    if not split.task.prompt.shape:
+        return []
+    task, renderer, warnings = split.task.name, split.maker.renderer, []
+    if len(malformed := np.setdiff1d(split.kept.dropped, list(split.maker.left_out))):
+        first = read_batch(split.rows, malformed[:_EXPLAINED_ROWS].tolist(), renderer.names)
+        warnings.append(
+            f"{task} drops {len(malformed):,} of its {len(split.rows):,} conversations as "
+            f"malformed ({', '.join(renderer.render(first).dropped)}), first row {malformed[0]}. "
+            "`promptmix check` tells more."
+        )
+    return warnings + [
+        f"{task}, {count:,} of {len(split):,} conversations: {IGNORED[reason]}"
+        for reason, count in count_ignored(split).items()
     ]
 
 

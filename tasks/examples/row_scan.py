@@ -43,7 +43,7 @@ class Outcomes(NamedTuple):
 
 
 def scan_rows(splits: Sequence[LazySplit], *, every_row: bool) -> list[Outcomes]:
-    """For splits with the same rows: the rows that are dropped or seen to fail, or `every_row`."""
+    """For splits with the same rows: `every_row`, or those dropped, seen to fail or partly used."""
     if not splits:
         return []
     count, deadline = len(splits[0].rows), time.thread_time() + _JOB_SECONDS
@@ -137,6 +137,8 @@ class _Scan:
         found = split.maker.renderer.outcomes(rows, split.maker.left_out)
         outcomes = np.fromiter(found, np.int64, len(values))
         wanted = self.every_row | (outcomes == DROPPED) | (outcomes == FAILED)
+        if split.task.prompt.shape:
+            wanted |= outcomes > 0
         return Outcomes(numbers[wanted], outcomes[wanted])
 
 

@@ -8,10 +8,13 @@ from typing import Any
 
 from .. import settings
 from ..prompts.prompt import Answers
+from ..prompts.shapes import SHAPES
+from ..prompts.template import Template
 from ..sources import SOURCE_KEYS
 from .toml_file import Section
 
-_ANSWER_KEYS = ("unlabelled", "references", "group", "metrics", "parts")
+_TEMPLATE_KEYS = ("unlabelled", "references", "group")
+_KEYS = (*_TEMPLATE_KEYS, "metrics", "parts", "shape")
 
 
 @dataclass
@@ -26,14 +29,19 @@ class DatasetFacts:
     source_overrides: dict[str, Any] = field(default_factory=dict)
     # The tables that those come from, for messages.
     source_sections: list[Section] = field(default_factory=list)
+    shape: str = ""
+    # They name the shape's tasks, and have the place of the setting.
+    shape_templates: tuple[Template, ...] = ()
 
     def answers(self, template_name: str) -> Answers:
         matching = (t for glob, t in self.references.items() if fnmatchcase(template_name, glob))
         return Answers(self.unlabelled, next(matching, None) or None, self.group)
 
     def update(self, section: Section, source_keys: Collection[str]) -> None:
-        section.allow_only((*_ANSWER_KEYS, *source_keys))
+        section.allow_only((*_KEYS, *source_keys))
         values = section.values
+        if "shape" in values:
+            self._read_shape(section)
         if "unlabelled" in values:
             self.unlabelled = _unlabelled_marks(section.section("unlabelled"))
         if isinstance(values.get("references"), str):
@@ -47,6 +55,16 @@ class DatasetFacts:
         if overrides := {key: value for key, value in values.items() if key in source_keys}:
             self.source_overrides |= overrides
             self.source_sections.append(section)
+
+    def _read_shape(self, section: Section) -> None:
+        if key := next((key for key in _TEMPLATE_KEYS if key in section.values), None):
+            raise section.error(key, f"{key} has no effect on the tasks of a shape. Remove it.")
+        self.shape = section.option("shape", SHAPES)
+        shape, (path, _, line) = SHAPES[self.shape], section.place("shape").rpartition(":")
+        self.shape_templates = tuple(
+            Template(name, "", metrics=shape.metrics, path=path, line=int(line))
+            for name in shape.tasks
+        )
 
 
 def dataset_facts(

@@ -80,7 +80,10 @@ class _RowBuilder:
             places = " and ".join(section.place() for section in facts.source_sections)
             settings = f" Its settings are at {places}." if places else ""
             raise ExperimentError(f"{row.place}: {error}{settings}") from None
-        templates = self.library.templates(row.dataset, row.subset)
+        if facts.shape and source.is_speech:
+            raise ExperimentError(f"{row.place}: a speech dataset cannot have a shape. Remove it.")
+        # A shape spares the download of promptsource.
+        templates = self.library.templates(row.dataset, row.subset, own_only=bool(facts.shape))
         parts = {name: source.with_splits(splits) for name, splits in facts.parts.items()}
         for part, part_source in parts.items() or [(None, source)]:
             dataset = DatasetSpec(
@@ -92,12 +95,12 @@ class _RowBuilder:
                 groups=row.groups,
                 # The sheet's size is that of all parts together.
                 train_size=None if part else row.train_size,
-                template_count=len(templates),
+                template_count=len(templates) + len(facts.shape_templates),
                 place=row.place,
             )
             dataset = replace(dataset, left_out=self.left_out.get(dataset.label))
             key = (row.dataset, row.subset, part)
-            prompts = (
+            prompts = [
                 Prompt(
                     template,
                     key,
@@ -108,6 +111,10 @@ class _RowBuilder:
                     speech=source.is_speech,
                 )
                 for template in templates
+            ]
+            prompts += (
+                Prompt(template, key, seed=config.seed, field_limit=0, shape=facts.shape)
+                for template in facts.shape_templates
             )
             yield (
                 dataset,

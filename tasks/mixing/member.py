@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..errors import PromptmixError, SourceError, TemplateError
 from ..examples.features import export_columns, feature_schema
-from ..examples.kept_rows import find_kept_rows
+from ..examples.kept_rows import conversation_warnings, find_kept_rows
 from ..examples.lazy import LazySplit
 from ..examples.split import Split
 from ..examples.text import FAULTS, Fault
@@ -115,4 +115,5 @@ def open_members(
     for splits in unindexed.values():
         for lazy, kept in zip(splits, find_kept_rows(splits), strict=True):
             lazy.kept = kept
+    warnings += (warning for member in members for warning in conversation_warnings(member.lazy))
     return members, list(dict.fromkeys(warnings))

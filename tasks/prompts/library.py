@@ -25,9 +25,11 @@ class TemplateLibrary:
             if location not in (*RELEASES, INSTALLED)
         }
 
-    def templates(self, dataset: str, subset: str | None = None) -> tuple[Template, ...]:
+    def templates(
+        self, dataset: str, subset: str | None = None, *, own_only: bool = False
+    ) -> tuple[Template, ...]:
         """The templates in the first location that has the dataset, ordered by name."""
-        for location in self._locations:
+        for location in self._own_folders if own_only else self._locations:
             path = self._folder(location) / dataset / (subset or "") / FILE_NAME
             # pathlib would raise for a dataset whose name is too long for a folder.
             if os.path.isfile(path):  # noqa: PTH113

@@ -37,6 +37,8 @@ class Prompt:
     fit_length: int = 0
     # Whether each row has a clip, for which the template writes a marker.
     speech: bool = False
+    # A key of `SHAPES`, which then makes the text. The template is empty, and only names the task.
+    shape: str = ""
 
     @property
     def uses_segmenter(self) -> bool:

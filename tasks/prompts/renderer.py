@@ -12,9 +12,11 @@ from ..errors import PromptmixError, TemplateError, suggest
 from .conversation import Conversation
 from .filters import RowDraws
 from .labels import ChoicePicker, Reading, UnclearLabelError
+from .messages import IGNORED, MalformedError
 from .program import Cut, Program
 from .prompt import NO_LABEL, SEPARATOR, Prompt, split_items
 from .rows import RowBatch, match_columns, reveal_separators
+from .shapes import SHAPES, Shape
 
 # What `Renderer.outcomes` gives for a row without an example.
 DROPPED = -1
@@ -44,6 +46,8 @@ class Rendered:
     cuts: dict[int, Cut] = field(default_factory=dict)
     # The rows whose example shows a missing value as the word None.
     nulls: list[int] = field(default_factory=list)
+    # For keys of `messages.IGNORED`, the rows whose example lacks something for that reason.
+    ignored: dict[str, list[int]] = field(default_factory=dict)
 
     @property
     def clipped(self) -> int:
@@ -79,6 +83,9 @@ class Renderer:
         # A template that never reads the label has a true target on an unlabelled row too.
         self.unlabelled = [(column, value) for column, value in marks if column in names]
         self.names = frozenset[str]().union(*(program.names for program in self._programs))
+        self.shape = SHAPES[prompt.shape] if prompt.shape else None
+        if self.shape:
+            self.names = frozenset((*self.shape.columns, *self.shape.optional))
 
     def missing_columns(self, columns: Sequence[str]) -> list[str]:
         """A message for each variable that the template reads and `columns` lack."""
@@ -87,6 +94,13 @@ class Renderer:
         if self.prompt.has_choices:
             known.add("answer_choices")
         template = self.prompt.template
+        if self.shape and not match_columns(self.shape.columns, columns):
+            wanted = self.shape.columns
+            return [
+                f"{template.path}:{template.line}: the shape {self.prompt.shape!r} reads the "
+                f"column {' or '.join(map(repr, wanted))}, which the data lacks. It has "
+                f"{', '.join(columns[:20])}. Give one that name with `rename`."
+            ]
         return [
             f"{template.path}:{template.line}: template {template.name!r} reads {name!r}, but the "
             f"data has no such column, so it renders as nothing. {suggest(name, columns)}"
@@ -96,7 +110,8 @@ class Renderer:
     def render(self, batch: RowBatch, left_out: Container[int] = ()) -> Rendered:
         rendered = Rendered()
         draws = self._draws
-        for number, row in zip(batch.numbers, batch.values, strict=True):
+        rows = batch.written if self.shape else batch.values
+        for number, row in zip(batch.numbers, rows, strict=True):
             if number in left_out:
                 rendered.dropped["left_out"] += 1
                 continue
@@ -109,7 +124,7 @@ class Renderer:
                 if not self._is_unlabelled(row):
                     raise self._explain(error, number, batch.columns) from None
                 rendered.dropped["unlabelled"] += 1
-        if batch.hides_separators:
+        if batch.hides_separators and not self.shape:
             _reveal_separators(rendered)
         if self.prompt.speech:
             from .speech_marker import reveal_marker
@@ -124,7 +139,13 @@ class Renderer:
     def outcomes(
         self, rows: Iterable[tuple[int, dict[str, Any]]], left_out: Container[int] = ()
     ) -> Iterator[int]:
-        """For each numbered row: how many choices its example has, `DROPPED` or `FAILED`."""
+        """For each numbered row: how many choices its example has, `DROPPED` or `FAILED`.
+
+        A conversation has no choices. It gives a bit for each key of `IGNORED` that applies.
+        """
+        if shape := self.shape:
+            yield from (DROPPED if n in left_out else _outcome(shape, row) for n, row in rows)
+            return
         rendered, draws = Rendered(), self._draws
         for number, row in rows:
             draws.row, draws.generator = number, None
@@ -164,6 +185,9 @@ class Renderer:
         return reveal_separators(parts[0].strip()) if len(parts) == 2 else None
 
     def _render_row(self, number: int, row: dict[str, Any], rendered: Rendered) -> None:
+        if self.shape:
+            _read_row(self.shape, number, row, rendered)
+            return
         choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
         main = self._main
         parts = main.run(row, choices).split(SEPARATOR)
@@ -264,6 +288,28 @@ class Renderer:
                 f"{str(error).rstrip('.')}. {fix}"
             )
         return error
+
+
+def _read_row(shape: Shape, number: int, row: dict[str, Any], rendered: Rendered) -> None:
+    try:
+        conversation, ignored = shape.read(row)
+    except MalformedError as error:
+        rendered.dropped[error.reason] += 1
+        return
+    rendered.rows.append(number)
+    rendered.inputs.append(conversation.plain_input())
+    rendered.targets.append(conversation.plain_answer())
+    rendered.conversations.append(conversation)
+    for reason in ignored:
+        rendered.ignored.setdefault(reason, []).append(number)
+
+
+def _outcome(shape: Shape, row: dict[str, Any]) -> int:
+    try:
+        _, ignored = shape.read(row)
+    except MalformedError:
+        return DROPPED
+    return sum(1 << bit for bit, reason in enumerate(IGNORED) if reason in ignored)
 
 
 def _gold(choices: Sequence[str], references: list[str]) -> list[int]:

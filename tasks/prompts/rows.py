@@ -23,14 +23,18 @@ class RowBatch:
         # All that the source has, for messages; `table` may hold only some.
         self.columns = columns
         self.values: list[dict[str, Any]] = [{} for _ in numbers]
-        self.hides_separators = False
+        hidden = []
         for name, column in zip(table.column_names, table.columns, strict=True):
-            cells = column.to_pylist()
-            if any(map(_holds_separator, column.chunks)):
-                self.hides_separators = True
-                cells = hide_separators(cells)
-            for row, cell in zip(self.values, cells, strict=True):
+            for row, cell in zip(self.values, column.to_pylist(), strict=True):
                 row[name] = cell
+            if any(map(_holds_separator, column.chunks)):
+                hidden.append(name)
+        # `values` are for templates, and have their separators hidden.
+        self.written, self.hides_separators = self.values, bool(hidden)
+        if hidden:
+            self.values = [
+                row | {name: hide_separators(row[name]) for name in hidden} for row in self.written
+            ]
 
     def split(self, sizes: Iterable[int]) -> Iterator["RowBatch"]:
         """Into consecutive parts, one for each template."""
@@ -38,6 +42,7 @@ class RowBatch:
         for size in sizes:
             part, here = copy.copy(self), slice(start, start + size)
             part.numbers, part.values, start = self.numbers[here], self.values[here], here.stop
+            part.written = self.written[here]
             yield part
 
 
