@@ -69,6 +69,11 @@ class HuggingFaceTokenizer:
         )
         return text
 
+    def decode_verbatim(self, ids: Iterable[int]) -> str:
+        """The text with its special tokens."""
+        text: str = self.wrapped.decode(list(map(int, ids)), clean_up_tokenization_spaces=False)
+        return text
+
     def _encode(self, texts: list[str], **options: bool) -> list[list[int]]:
         # Not verbose: it would warn of long texts, which are cut later.
         encoded = self.wrapped(texts, add_special_tokens=False, verbose=False, **options)
