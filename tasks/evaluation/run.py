@@ -102,7 +102,8 @@ def _answer(
     advance: Callable[[int], None],
 ) -> list[Answer]:
     _check_fit(model, split.task)
-    inputs = [example.inputs for example in examples]
+    in_turns = isinstance(model, LanguageModel) and model.encoder
+    inputs = split.conversations(examples) if in_turns else [each.inputs for each in examples]
     # By task, so that an example whose demonstrations did not fit is asked like the others.
     few_shot = split.task.prompt.shots > 0
     if isinstance(model, SpeechModel):

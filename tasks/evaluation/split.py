@@ -1,7 +1,7 @@
 """The examples that a task is evaluated on."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from ..examples.fingerprints import recipe
 from ..examples.lazy import LazySplit
 from ..examples.text import text_schema
 from ..experiment.specs import TaskSpec
+from ..prompts.conversation import Conversation
 from ..randomness import derive_key, permute
 from .metrics import Truth
 
@@ -46,6 +47,9 @@ class EvalSplit:
 
     def warnings(self) -> list[str]:
         return self._reader.warnings()
+
+    def conversations(self, examples: Sequence[EvalExample]) -> list[Conversation]:
+        return self._reader.conversations([example.row for example in examples])
 
     def audio(self, row: int) -> np.ndarray:
         """The samples of a speech task's row, at 16 kHz and never perturbed."""

@@ -1,7 +1,7 @@
 """Running Hugging Face models. Nothing here imports torch until a model is loaded or wrapped."""
 
 from ..errors import ModelError
-from ..vocabulary.location import model_fingerprint
+from .adapters import model_fingerprint
 from .language_model import Generated, LanguageModel, Ranked
 from .loading import load_model
 from .options import ModelOptions

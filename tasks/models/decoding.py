@@ -4,11 +4,12 @@ import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from transformers import Cache
+from transformers import Cache, DynamicCache
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from transformers.modeling_outputs import BaseModelOutput
 
 from ..vocabulary.tokenizer import Ids
@@ -23,20 +24,50 @@ def pad(rows: Sequence[Ids], device: torch.device, left: bool = False) -> tuple[
     return torch.tensor(filled, device=device), mask.flip(1) if left else mask
 
 
+def input_device(model: Any) -> torch.device:
+    """Where ids go. Weights that are offloaded lie on "meta", and come to a device when called."""
+    if model.device.type != "meta":
+        return torch.device(model.device)
+    return torch.device(model.get_input_embeddings()._hf_hook.execution_device)
+
+
+class Prefix(NamedTuple):
+    """The keys and values of the tokens that all contexts begin with."""
+
+    length: int
+    cache: Any
+
+    def after_padding(self, padding: Tensor) -> Any:
+        """A cache of the first `length` columns of rows that begin with so much padding.
+
+        A row reads the tokens that this pushes out itself. So no gap parts the prefix from the
+        rest, which would mislead a sliding window.
+        """
+        cache = copy.deepcopy(self.cache)
+        columns = (torch.arange(self.length, device=padding.device) - padding[:, None]).clamp(min=0)
+        for layer in cache.layers:
+            layer.keys, layer.values = (
+                states[0][:, columns.to(states.device)].transpose(0, 1)
+                for states in (layer.keys, layer.values)
+            )
+        return cache
+
+
 class Decoding(ABC):
     # The logits of each row's next token.
     logits: Tensor
 
-    def __init__(self, model: Any, ids: Tensor, mask: Tensor) -> None:
+    def __init__(self, model: Any, ids: Tensor, mask: Tensor, prefix: Prefix | None = None) -> None:
         self._model = model
         self._accepted = set(inspect.signature(model.forward).parameters)
         # The argument was renamed in the course of transformers 5.
         self._cache_name = "cache" if "cache" in self._accepted else "past_key_values"
         # A model that gives no cache reads everything again at each step.
-        self._cache: Any = None
-        self._ids = ids[:, :0]
+        self._cache: Any = prefix.after_padding((mask == 0).sum(1)) if prefix else None
+        known = prefix.length if prefix else 0
+        self._ids = ids[:, :known]
         self._mask = mask
-        self._read(ids, keep=1)
+        self._read(ids[:, known:], keep=1)
 
     def extend(self, ids: Tensor) -> Tensor:
         """Appends tokens to every row, and gives the logits after each."""
@@ -68,7 +99,7 @@ class Decoding(ABC):
         output = self._model(**arguments, use_cache=True, return_dict=True)
         cache = output.get(self._cache_name)
         self._cache = cache if isinstance(cache, Cache) else None
-        logits: Tensor = output.logits[:, -keep:]
+        logits: Tensor = output.logits[:, -keep:].to(ids.device)
         self.logits = logits[:, -1]
         return logits
 
@@ -80,9 +111,9 @@ class Seq2SeqDecoding(Decoding):
     """The cache holds the keys and values of cross-attention, so branches share those too."""
 
     def __init__(self, model: Any, contexts: Sequence[Ids], start: Ids) -> None:
-        ids, mask = pad(contexts, model.device)
-        self._encoded = model.get_encoder()(input_ids=ids, attention_mask=mask)[0]
-        super().__init__(model, torch.tensor([start] * len(contexts), device=model.device), mask)
+        ids, mask = pad(contexts, input_device(model))
+        self._encoded = model.get_encoder()(input_ids=ids, attention_mask=mask)[0].to(ids.device)
+        super().__init__(model, torch.tensor([start] * len(contexts), device=ids.device), mask)
 
     def keep(self, rows: Tensor) -> None:
         super().keep(rows)
@@ -99,8 +130,19 @@ class Seq2SeqDecoding(Decoding):
 class CausalDecoding(Decoding):
     """Padding goes on the left, so that no gap parts a context from what follows it."""
 
-    def __init__(self, model: Any, contexts: Sequence[Ids]) -> None:
-        super().__init__(model, *pad(contexts, model.device, left=True))
+    def __init__(self, model: Any, contexts: Sequence[Ids], prefix: Prefix | None = None) -> None:
+        super().__init__(model, *pad(contexts, input_device(model), left=True), prefix)
+
+    def as_prefix(self) -> Prefix | None:
+        """Of a batch of one row. None unless every layer keeps just each token's key and value."""
+        length, cache = self._ids.shape[1], self._cache
+        plain = type(cache) is DynamicCache and all(
+            type(layer) in (DynamicLayer, DynamicSlidingWindowLayer)
+            and layer.keys is not None
+            and layer.keys.shape[2:-1] == (length,)
+            for layer in cache.layers
+        )
+        return Prefix(length, cache) if plain else None
 
     @staticmethod
     def may_pad(model: Any) -> bool:

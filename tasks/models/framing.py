@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import ModelError
-from ..prompts.conversation import ANSWER_SEPARATOR
+from ..prompts.conversation import ANSWER_SEPARATOR, Conversation
 from ..vocabulary.tokenizer import Ids, Tokenizer
 from .options import DEFAULT_INPUT_TOKENS, ModelOptions
 
 UNLIMITED = sys.maxsize
+Input = str | Conversation
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,25 @@ class Request:
     # The most tokens that may follow the context.
     room: int
     choices: tuple[Ids, ...] = ()
+    # How many of each choice's first ids end a context of its own. They are read, and not scored.
+    unscored: tuple[int, ...] = ()
+
+
+def common_start(rows: Sequence[Ids]) -> Ids:
+    low, high = min(rows), max(rows)
+    return next((low[:at] for at, id_ in enumerate(low) if id_ != high[at]), low)
+
+
+def ends_line(tokenizer: Tokenizer, ids: Sequence[int]) -> bool:
+    return "\n" in tokenizer.decode(ids[-1:]) and "\n" in tokenizer.decode(ids).lstrip()
+
+
+def first_line(text: str) -> str:
+    return text.partition("\n")[0].strip()
+
+
+def _plain(given: Input) -> str:
+    return given if isinstance(given, str) else given.plain_input()
 
 
 class Framing:
@@ -39,19 +59,21 @@ class Framing:
                 f"Allow at least {self._added + 1}."
             )
 
-    def for_ranking(self, inputs: Sequence[str], choices: Sequence[Sequence[str]]) -> list[Request]:
+    def for_ranking(
+        self, inputs: Sequence[Input], choices: Sequence[Sequence[str]]
+    ) -> list[Request]:
         texts = list({text for row in choices for text in row})
         encoded = dict(zip(texts, self._encode_choices(texts), strict=True))
         requests = []
-        for ids, row in zip(map(self._encode_input, inputs), choices, strict=True):
+        for ids, row in zip(map(self._encode_input, map(_plain, inputs)), choices, strict=True):
             longest = max((len(encoded[text]) for text in row), default=0)
             context, cut, room = self._fit(ids, longest)
             kept = tuple(encoded[text][:room] for text in row)
             requests.append(Request(context, cut or room < longest, room, kept))
         return requests
 
-    def for_generation(self, inputs: Sequence[str]) -> list[Request]:
-        encoded = map(self._encode_input, inputs)
+    def for_generation(self, inputs: Sequence[Input]) -> list[Request]:
+        encoded = map(self._encode_input, map(_plain, inputs))
         return [Request(*self._fit(ids, self._max_new_tokens)) for ids in encoded]
 
     def ends_answer(self, ids: Sequence[int]) -> bool:
@@ -89,11 +111,10 @@ class ContinuationFraming(Framing):
     """
 
     def ends_answer(self, ids: Sequence[int]) -> bool:
-        decode = self._tokenizer.decode
-        return "\n" in decode(ids[-1:]) and "\n" in decode(ids).lstrip()
+        return ends_line(self._tokenizer, ids)
 
     def answer(self, ids: Sequence[int]) -> str:
-        return super().answer(ids).partition("\n")[0].strip()
+        return first_line(super().answer(ids))
 
     def _encode_input(self, text: str) -> Ids:
         # A last space would be a token of its own, where the model expects it to begin a word.

@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..errors import ModelError
+from ..examples.encoded import ConversationEncoder
 from ..vocabulary.tokenizer import Tokenizer
 from .batching import batches
-from .framing import ContinuationFraming, FewShotFraming, Framing
+from .conversation_framing import ConversationFraming
+from .framing import ContinuationFraming, FewShotFraming, Framing, Input
 from .options import ModelOptions, not_numbers
 
 
@@ -34,25 +37,40 @@ class LanguageModel:
 
     Results come in the order of the inputs. `advance` is told how many each batch finished.
     With `few_shot`, a decoder-only model answers on a new line, as demonstrations do.
+    With an `encoder`, it is asked in that prompt format, and otherwise in plain text.
     """
 
-    def __init__(self, model: Any, tokenizer: Tokenizer, options: ModelOptions) -> None:
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Tokenizer,
+        options: ModelOptions,
+        encoder: ConversationEncoder | None = None,
+    ) -> None:
         from .inference import Inference
 
         self.model = model
         self.tokenizer = tokenizer
         self.options = options
-        self._inference = Inference(model, tokenizer, options)
-        setup = tokenizer, options, self._inference.positions
-        if self._inference.decoder_only:
-            self._zero_shot: Framing = ContinuationFraming(*setup)
-            self._few_shot: Framing = FewShotFraming(*setup)
+        self.encoder = encoder
+        self._inference = Inference(model, tokenizer, options, encoder.end_ids if encoder else ())
+        positions = self._inference.positions
+        setup = tokenizer, options, positions
+        self._zero_shot: Framing | ConversationFraming
+        self._few_shot: Framing | ConversationFraming
+        if encoder:
+            if not self._inference.decoder_only:
+                raise ModelError("An encoder-decoder takes no encoder of conversations. Pass None.")
+            self._zero_shot = ConversationFraming(encoder, options, positions, few_shot=False)
+            self._few_shot = ConversationFraming(encoder, options, positions, few_shot=True)
+        elif self._inference.decoder_only:
+            self._zero_shot, self._few_shot = ContinuationFraming(*setup), FewShotFraming(*setup)
         else:
             self._zero_shot = self._few_shot = Framing(*setup)
 
     def rank(
         self,
-        inputs: Sequence[str],
+        inputs: Sequence[Input],
         choices: Sequence[Sequence[str]],
         advance: Callable[[int], None] = lambda count: None,
         few_shot: bool = False,
@@ -61,30 +79,34 @@ class LanguageModel:
             raise ValueError("Every input needs at least one choice.")
         framing = self._few_shot if few_shot else self._zero_shot
         requests = framing.for_ranking(inputs, choices)
-        results = {}
+        results, prefix = {}, self._inference.read_prefix(requests)
         for batch in batches(requests, self._inference.limits()):
-            scored = self._inference.score([requests[index] for index in batch])
+            scored = self._inference.score([requests[index] for index in batch], prefix)
             for index, by_choice in zip(batch, scored, strict=True):
                 request = requests[index]
-                scores = [by_choice[choice] for choice in request.choices]
+                unscored = request.unscored or (0,) * len(request.choices)
+                starts = zip(request.choices, unscored, strict=True)
+                each = [by_choice[choice][start:] for choice, start in starts]
+                scores = [sum(tokens) for tokens in each]
                 if any(map(math.isnan, scores)):
                     raise not_numbers(self.model.dtype)
-                results[index] = Ranked(scores, list(map(len, request.choices)), request.truncated)
+                results[index] = Ranked(scores, list(map(len, each)), request.truncated)
             advance(len(batch))
         return [results[index] for index in range(len(requests))]
 
     def generate(
         self,
-        inputs: Sequence[str],
+        inputs: Sequence[Input],
         advance: Callable[[int], None] = lambda count: None,
         few_shot: bool = False,
     ) -> list[Generated]:
         """Greedy answers, whatever the model's own settings for generation."""
         framing = self._few_shot if few_shot else self._zero_shot
         requests = framing.for_generation(inputs)
-        results = {}
+        results, prefix = {}, self._inference.read_prefix(requests)
         for batch in batches(requests, self._inference.limits(generating=True)):
-            answers = self._inference.generate([requests[i] for i in batch], framing.ends_answer)
+            asked = [requests[index] for index in batch]
+            answers = self._inference.generate(asked, framing.ends_answer, prefix)
             for index, (ids, ended) in zip(batch, answers, strict=True):
                 truncated = requests[index].truncated
                 results[index] = Generated(framing.answer(ids), truncated, unfinished=not ended)

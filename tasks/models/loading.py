@@ -4,17 +4,21 @@ import os
 from typing import Any
 
 from ..errors import ModelError
+from ..examples.encoded import ConversationEncoder
 from ..extras import require_extra
 from ..vocabulary import HuggingFaceTokenizer, Tokenizer
-from ..vocabulary.location import locate
+from ..vocabulary.location import Location, locate
 from ..vocabulary.quiet import quiet_transformers
+from .adapters import find_adapter
 from .language_model import LanguageModel
 from .options import ModelOptions
 from .recorded_vocabulary import RecordedVocabulary, read_vocabulary
 from .speech_model import SpeechModel
 
 
-def load_model(name_or_folder: str, options: ModelOptions) -> LanguageModel | SpeechModel:
+def load_model(
+    name_or_folder: str, options: ModelOptions, encoder: ConversationEncoder | None = None
+) -> LanguageModel | SpeechModel:
     require_extra("torch", "Running a model", "torch", "transformers")
     files = ModelFiles(name_or_folder)
     device = _device(options.device)
@@ -26,12 +30,14 @@ def load_model(name_or_folder: str, options: ModelOptions) -> LanguageModel | Sp
             return SpeechModel(whisper, files.tokenizer(), options)
         architecture = files.architecture()
         recorded = files.recorded_vocabulary()
-        tokenizer: Tokenizer = (
-            recorded.encoder if recorded else HuggingFaceTokenizer(files.tokenizer())
-        )
+        tokenizer: Tokenizer
+        if encoder:
+            tokenizer = encoder.tokenizer
+        else:
+            tokenizer = recorded.encoder if recorded else HuggingFaceTokenizer(files.tokenizer())
         _ = tokenizer.special  # Refuses one without EOS before the weights are read.
         model = files.model(architecture, options.dtype, device)
-    return LanguageModel(model, tokenizer, options)
+    return LanguageModel(model, tokenizer, options, encoder)
 
 
 def is_decoder_only(name_or_folder: str) -> bool:
@@ -41,17 +47,21 @@ def is_decoder_only(name_or_folder: str) -> bool:
 
 
 class ModelFiles:
+    """Of a whole model, or of an adapter and the model that it changes."""
+
     def __init__(self, name: str) -> None:
         self._name = name
-        self._location = locate(name)
+        self._adapter = adapter = find_adapter(name)
+        self.location = adapter.location if adapter else locate(name)
+        self._whole = adapter.base if adapter else self.location
 
     def config(self) -> Any:
         from transformers import AutoConfig
 
-        return self._load("configuration", AutoConfig)
+        return self._load(self._whole, "configuration", AutoConfig)
 
     def recorded_vocabulary(self) -> RecordedVocabulary | None:
-        return read_vocabulary(self._location)
+        return read_vocabulary(self.location)
 
     def architecture(self) -> Any:
         import transformers as hf
@@ -71,12 +81,16 @@ class ModelFiles:
         )
 
     def tokenizer(self) -> Any:
+        own = self._adapter and self._adapter.tokenizer_files
+        return self._tokenizer(self.location if own else self._whole)
+
+    def _tokenizer(self, location: Location) -> Any:
         from transformers import AutoTokenizer
 
-        tokenizer = self._load("tokenizer", AutoTokenizer)
+        tokenizer = self._load(location, "tokenizer", AutoTokenizer)
         # Without its files, transformers makes a tokenizer that knows only special tokens.
         needed = list(tokenizer.vocab_files_names.values())
-        folder = self._location.folder
+        folder = location.folder
         if needed and not any((folder / name).exists() for name in [*needed, "tokenizer.json"]):
             raise ModelError(
                 f"{self._name} has no tokenizer: none of {', '.join(needed)} is there. "
@@ -89,6 +103,7 @@ class ModelFiles:
         # a service of the Hub to convert them, and to open a pull request on the repository.
         os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "true")
         model, report = self._load(
+            self._whole,
             "weights",
             architecture,
             dtype=dtype,
@@ -101,12 +116,27 @@ class ModelFiles:
                 f"{self._name} lacks {len(missing)} of the weights of {type(model).__name__}, "
                 f"such as {missing[0]}, which would be random. Use a whole language model."
             )
-        return model
+        if not self._adapter:
+            return model
+        if self.recorded_vocabulary():
+            self._move_to_own_ids(model)
+        return self._adapter.merge_into(model)
 
-    def _load(self, part: str, loader: Any, **arguments: Any) -> Any:
+    def _move_to_own_ids(self, model: Any) -> None:
+        """As training did, if it gave the adapter's base a shifted vocabulary."""
+        from .shifting import move_rows, token_name
+
+        own, base = (
+            {token_name(piece): id_ for piece, id_ in tokenizer.get_vocab().items()}
+            for tokenizer in (self.tokenizer(), self._tokenizer(self._whole))
+        )
+        sources = {id_: base[token] for token, id_ in own.items() if token in base}
+        if any(id_ != row for id_, row in sources.items()):
+            move_rows(model, sources, len(own))
+
+    def _load(self, location: Location, part: str, loader: Any, **arguments: Any) -> Any:
         import torch
 
-        location = self._location
         try:
             return loader.from_pretrained(
                 location.name if location.online else location.folder,
@@ -118,7 +148,7 @@ class ModelFiles:
         except torch.OutOfMemoryError as error:
             raise ModelError(
                 f"{self._name} does not fit in the device's memory. "
-                "Use --dtype bfloat16, another --device or a smaller model."
+                "Use --dtype bfloat16, --device auto or a smaller model."
             ) from error
         # Each format of file has a library, and errors, of its own.
         except Exception as error:
@@ -133,6 +163,8 @@ class ModelFiles:
 def _device(name: str | None) -> Any:
     import torch
 
+    if name == "auto":
+        return name
     known = ["cpu"]
     if torch.accelerator.is_available() and (
         accelerator := torch.accelerator.current_accelerator()
@@ -142,5 +174,7 @@ def _device(name: str | None) -> Any:
     if name is None:
         return torch.device(known[1] if len(known) > 1 else "cpu")
     if name not in known:
-        raise ModelError(f"PyTorch sees no device {name!r} here. Choose from {', '.join(known)}.")
+        raise ModelError(
+            f"PyTorch sees no device {name!r} here. Choose from {', '.join(known)}, auto."
+        )
     return torch.device(name)

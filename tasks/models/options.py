@@ -28,8 +28,8 @@ class ModelOptions:
     # Special tokens included. None: 1,024. Never more than the model has positions for.
     max_input_tokens: int | None = None
     max_new_tokens: int = 256
-    # None: the accelerator if there is one. A model that is already in memory keeps its own
-    # device and dtype.
+    # None: the accelerator if there is one. "auto": spread over all, and then the CPU. A model that
+    # is already in memory keeps its own device and dtype.
     device: str | None = None
     dtype: str = "float32"
 

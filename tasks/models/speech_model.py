@@ -37,6 +37,7 @@ class SpeechModel:
         import torch
 
         from ..speech.features import MAX_SAMPLES, log_mel, pad_features
+        from .decoding import input_device
 
         model, config = self.model, self.model.config
         features, _ = pad_features([log_mel(clip, config.num_mel_bins) for clip in clips])
@@ -46,7 +47,7 @@ class SpeechModel:
             with quiet_transformers(), torch.no_grad():
                 # Given features, `generate` would encode them twice, once to find the language.
                 encoded = model.get_encoder()(
-                    torch.from_numpy(features).to(model.device, model.dtype)
+                    torch.from_numpy(features).to(input_device(model), model.dtype)
                 )
                 rows = model.generate(
                     encoder_outputs=encoded,

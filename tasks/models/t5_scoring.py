@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from ..vocabulary.tokenizer import Ids
-from .decoding import pad
+from .decoding import input_device, pad
 from .framing import Request
 
 # With more tokens than this in an input's choices, projecting the input is the cheaper way.
@@ -26,20 +26,20 @@ def suits(model: Any, requests: Sequence[Request]) -> bool:
         # In float16 the library guards against overflow between the layers.
         and model.dtype in (torch.float32, torch.bfloat16)
         and all(sum(map(len, request.choices)) <= _MOST_CHOICE_TOKENS for request in requests)
-        and all(_is_plain(block.layer[1].EncDecAttention, model) for block in model.decoder.block)
+        and all(_is_plain(block.layer[1].EncDecAttention) for block in model.decoder.block)
     )
 
 
-def _is_plain(attention: Any, model: Any) -> bool:
+def _is_plain(attention: Any) -> bool:
     """False if adapters, quantisation or offloading make the weights tell only part."""
     return all(
-        type(linear) is torch.nn.Linear and linear.weight.device == model.device
+        type(linear) is torch.nn.Linear and not linear.weight.is_meta
         for linear in (attention.k, attention.v)
     )
 
 
-def score(model: Any, requests: Sequence[Request], start: Ids) -> list[dict[Ids, float]]:
-    ids, mask = pad([request.context for request in requests], model.device)
+def score(model: Any, requests: Sequence[Request], start: Ids) -> list[dict[Ids, list[float]]]:
+    ids, mask = pad([request.context for request in requests], input_device(model))
     encoded = model.encoder(input_ids=ids, attention_mask=mask)[0]
     trees = [_tree(start, request.choices) for request in requests]
     log_probabilities = _decode(model, trees, encoded, mask).float().log_softmax(-1)
@@ -49,9 +49,10 @@ def score(model: Any, requests: Sequence[Request], start: Ids) -> list[dict[Ids,
         for choice in request.choices
         for depth, token in enumerate(choice)
     ]
-    values = iter(log_probabilities[torch.tensor(steps, device=model.device).unbind(1)].tolist())
+    places = torch.tensor(steps, device=log_probabilities.device).unbind(1)
+    values = iter(log_probabilities[places].tolist())
     return [
-        {choice: sum(next(values) for _ in choice) for choice in request.choices}
+        {choice: [next(values) for _ in choice] for choice in request.choices}
         for request in requests
     ]
 
@@ -65,11 +66,14 @@ def _tree(start: Ids, choices: Sequence[Ids]) -> dict[Ids, int]:
 
 def _decode(model: Any, trees: Sequence[dict[Ids, int]], encoded: Tensor, mask: Tensor) -> Tensor:
     decoder = model.decoder
-    ids, _ = pad([tuple(path[-1] for path in tree) for tree in trees], model.device)
-    bias = _tree_bias(decoder.block[0].layer[0].SelfAttention, trees, model.device)
+    ids, _ = pad([tuple(path[-1] for path in tree) for tree in trees], mask.device)
+    bias = _tree_bias(decoder.block[0].layer[0].SelfAttention, trees)
     hidden = decoder.embed_tokens(ids)
     for block in decoder.block:
         own, cross, feed_forward = block.layer
+        # A model may be spread over devices, but a block never is.
+        device = cross.EncDecAttention.k.weight.device
+        hidden, bias, encoded, mask = (each.to(device) for each in (hidden, bias, encoded, mask))
         hidden = hidden + _attend_to_tree(own.SelfAttention, own.layer_norm(hidden), bias)
         normed = cross.layer_norm(hidden)
         hidden = hidden + _attend_to_input(cross.EncDecAttention, normed, encoded, mask)
@@ -82,8 +86,9 @@ def _decode(model: Any, trees: Sequence[dict[Ids, int]], encoded: Tensor, mask: 
     return logits
 
 
-def _tree_bias(attention: Any, trees: Sequence[dict[Ids, int]], device: torch.device) -> Tensor:
+def _tree_bias(attention: Any, trees: Sequence[dict[Ids, int]]) -> Tensor:
     """T5's position bias by depth in the tree, where a token sees only those that lead to it."""
+    device = attention.relative_attention_bias.weight.device
     depths, _ = pad([tuple(len(path) - 1 for path in tree) for tree in trees], device)
     rows, width = depths.shape
     links = [
