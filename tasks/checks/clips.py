@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..errors import SourceError, VocabularyError
+from ..errors import ExperimentError, SourceError, VocabularyError
+from ..examples.formats import format_of
 from ..examples.speech import check_vocabulary
 from ..experiment.specs import TaskSpec
 from ..jobs import Runner
@@ -17,10 +18,11 @@ _CLIPS_PER_JOB = 64
 
 
 def require_room_for_clips(task: TaskSpec) -> None:
-    """A vocabulary without it stops only this dataset, as an unreadable source does."""
+    """A vocabulary or model without it stops only this dataset, as an unreadable source does."""
     try:
+        format_of(task)
         check_vocabulary(task)
-    except VocabularyError as error:
+    except (ExperimentError, VocabularyError) as error:
         raise SourceError(str(error)) from None
 
 

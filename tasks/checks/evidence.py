@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from ..errors import SourceError, TemplateError
 
 _EXCERPT_LENGTH = 160
+# At each end of a long text: more than its excerpt shows.
+SHOWN_IDS = 1000
 
 
 @dataclass
@@ -39,6 +41,8 @@ class Failure:
     # The first of them, so that the same failure is reported whatever order jobs end in.
     row: int
     error: TemplateError | SourceError
+    # Whether the text could be made, but the model's format fails on it.
+    in_format: bool = False
 
 
 @dataclass
@@ -47,7 +51,8 @@ class Evidence:
     examples: int = 0
     # The rows that give no example, by reason.
     dropped: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    # For `inputs`, `targets` and `choice_ids`, how many have each number of tokens.
+    # How many have each number of tokens: for `inputs`, `targets` and `choice_ids`, and for a
+    # decoder-only model's `tokens`, `loss_tokens` and `choice_tokens` (an example with a choice).
     lengths: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     # By the kind of fault.
     tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))

@@ -12,6 +12,7 @@ from ..sources import Rows
 from ..store.prepare import having_split
 from .evidence import excerpt
 from .findings import Finding, Severity
+from .model import CHAT_TEMPLATE_FIX
 from .reading import collect_evidence
 from .subject import Subject
 from .template_reads import TemplateReads
@@ -96,6 +97,22 @@ class _Gatherer:
         task, split = subject.task, subject.split
         if not failure:
             self.result.subjects.append(subject)
+        elif failure.in_format:
+            fix = f"Correct the row, if it is at fault. {CHAT_TEMPLATE_FIX}"
+            example, label = task.model.name, task.dataset.label
+            self.result.findings.append(
+                Finding(
+                    "chat-template",
+                    "error",
+                    task.name,
+                    label,
+                    split,
+                    str(failure.error),
+                    1,
+                    example,
+                    fix,
+                )
+            )
         elif isinstance(failure.error, TemplateError):
             self._add("template-error", task, split, str(failure.error), 1, _TEMPLATE_FIX)
         else:
@@ -104,6 +121,11 @@ class _Gatherer:
     def _lacks_variables(self, subject: Subject) -> bool:
         task, split, rows = subject.task, subject.split, subject.rows
         template = task.prompt.template
+        if task.prompt.shape:
+            for message in (lacking := Renderer(task.prompt).missing_columns(rows.columns)):
+                fix = "Correct the dataset's shape, or give the column its name with `rename`."
+                self._add("undefined-variable", task, split, message, len(rows), fix)
+            return bool(lacking)
         missing = dict(subject.reads.undefined(rows.read(0, 0).schema))
         for name, nearest in missing.items():
             message = (
@@ -157,6 +179,9 @@ class _Gatherer:
         fix: str,
         severity: Severity = "error",
     ) -> None:
-        label, example = task.dataset.label, excerpt(task.prompt.template.jinja)
+        label, example = (
+            task.dataset.label,
+            excerpt(task.prompt.shape or task.prompt.template.jinja),
+        )
         finding = Finding(code, severity, task.name, label, split, message, count, example, fix)
         self.result.findings.append(finding)

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from ..prompts.messages import IGNORED, MALFORMED
 from ..prompts.prompt import NO_LABEL
 from .draws import random_target
 from .evidence import Tally, excerpt
 from .findings import Finding, Severity
 from .label_order import label_order
+from .sequences import UNFIT
 from .subject import Subject
 from .template_slips import class_numbers, unread_input
 from .whitespace import KINDS as WHITESPACE_KINDS
@@ -25,6 +27,7 @@ _MALFORMED = {
 
 def judge(subject: Subject, limits: dict[str, int]) -> Iterator[Finding]:
     yield from class_numbers(subject)
+    yield from _conversations(subject)
     if not subject.evidence.examples:
         yield _no_examples(subject)
         return
@@ -34,7 +37,10 @@ def judge(subject: Subject, limits: dict[str, int]) -> Iterator[Finding]:
     yield from _targets(subject)
     yield from _choices(subject)
     yield from label_order(subject)
+    if "tokens" in limits:
+        yield from _shortened(subject, limits["tokens"])
     yield from _cut(subject, limits)
+    yield from _special_tokens(subject, as_text="tokens" in limits)
     yield from _lost_to_the_vocabulary(subject)
 
 
@@ -49,8 +55,26 @@ def _no_examples(subject: Subject) -> Finding:
         f"All {rows:,} rows are dropped ({', '.join(sorted(dropped))}).",
         rows,
         dropped[min(dropped)].example,
-        "Make the template give an input, one ||| and a target, or exclude the task.",
+        "Correct the rows, or the dataset's shape."
+        if subject.task.prompt.shape
+        else "Make the template give an input, one ||| and a target, or exclude the task.",
     )
+
+
+def _conversations(subject: Subject) -> Iterator[Finding]:
+    for reason, explained in MALFORMED.items():
+        if tally := subject.evidence.dropped.get(reason):
+            rows = f"{tally.count:,} of {len(subject.rows):,} rows"
+            message = f"{rows} are dropped ({reason}). {explained}"
+            fix = "Correct the rows, or remove them."
+            yield subject.finding(
+                "broken-conversation", "warning", message, tally.count, tally.example, fix
+            )
+    for reason, explained in IGNORED.items():
+        predicate = f"have a part that is not used ({reason}). {explained.removesuffix('.')}"
+        fix = "Nothing, if that is meant. Otherwise correct the rows."
+        tally = subject.evidence.tallies[reason]
+        yield from _found(subject, tally, "part-ignored", "note", predicate, fix)
 
 
 def _dropped(subject: Subject) -> Iterator[Finding]:
@@ -140,6 +164,64 @@ def _choices(subject: Subject) -> Iterator[Finding]:
         "error" if fixed else "warning",
         "have answer choices that differ only in whitespace, which the vocabulary drops",
         "Make the choices differ in words, or use a vocabulary that keeps whitespace.",
+    )
+
+
+def _shortened(subject: Subject, limit: int) -> Iterator[Finding]:
+    tallies, long = subject.evidence.tallies, f"have more than {limit:,} tokens, and"
+    raise_length = "Train with a greater --length, or"
+    cut = tallies["truncated_targets"]
+    yield from _found(
+        subject,
+        cut,
+        "answer-cut",
+        "error" if 2 * cut.count > subject.evidence.examples else "warning",
+        f"have an answer that alone does not fit in {limit:,} tokens. It is cut before its end "
+        "token, which teaches the model to stop too soon",
+        f"{raise_length} remove those rows.",
+    )
+    yield from _found(
+        subject,
+        tallies[UNFIT],
+        "answer-lost",
+        "error",
+        f"cannot be shortened to {limit:,} tokens, and would stop a run",
+        f"{raise_length} shorten their system turn and tools.",
+    )
+    turns = tallies["dropped_turns"]
+    yield from _found(
+        subject,
+        turns,
+        "answer-lost",
+        _by_share(subject, turns.count),
+        f"{long} lose their earliest turns, with the answers in them",
+        f"{raise_length} split the conversations.",
+    )
+    for kind, lost, fix in (
+        ("dropped_demonstrations", "demonstrations", "use fewer shots."),
+        (
+            "truncated_inputs",
+            "part of the user's text",
+            "lower field_limit so that fields are cut instead of what follows them.",
+        ),
+    ):
+        severity = _by_share(subject, tallies[kind].count)
+        predicate = f"{long} lose {lost}"
+        yield from _found(
+            subject, tallies[kind], "truncated", severity, predicate, f"{raise_length} {fix}"
+        )
+
+
+def _special_tokens(subject: Subject, as_text: bool) -> Iterator[Finding]:
+    tally = subject.evidence.tallies["special"]
+    yield from _found(
+        subject,
+        tally,
+        "special-tokens",
+        _by_share(subject, tally.count) if as_text else "warning",
+        "spell a special token, which is encoded as "
+        + ("ordinary characters" if as_text else "that token"),
+        "Remove it, unless it is meant: promptmix adds the tokens that the format needs.",
     )
 
 

@@ -12,10 +12,10 @@ from ..examples.lazy import LazySplit
 from ..examples.text import read_batch
 from ..experiment.specs import DatasetSpec, TaskSpec
 from ..jobs import Runner
-from ..prompts.rows import match_columns
+from ..prompts.rows import RowBatch, match_columns
 from ..sources import Rows
 from ..store.shard_job import open_rows, row_bytes, shard_ranges
-from ..vocabulary import load_encoder
+from ..vocabulary import load_tokenizer
 from .arrays import small_tables
 from .draws import SAMPLED_ROWS, redraw
 from .evidence import Evidence, Failure
@@ -29,7 +29,7 @@ _BYTES_PER_EXAMPLE = 200
 
 
 def collect_evidence(subjects: Sequence[Subject], limits: dict[str, int], runner: Runner) -> None:
-    """Fills in each subject's. `limits` has the tokens that inputs and targets may have."""
+    """Fills in each subject's. `limits` has the tokens that each side may have."""
     by_split = defaultdict[tuple[DatasetSpec, str], list[Subject]](list)
     for subject in subjects:
         by_split[subject.task.dataset, subject.split].append(subject)
@@ -61,7 +61,7 @@ def _plan(group: Sequence[Subject], limits: dict[str, int]) -> list["ScanJob"]:
     split, rows, tasks = group[0].split, group[0].rows, []
     for subject in group:
         task, reads = subject.task, subject.reads
-        load_encoder(task.vocabulary)  # Once, for forked workers to inherit.
+        load_tokenizer(task.tokens)  # Once, for forked workers to inherit.
         if task.is_speech:
             from .clips import require_room_for_clips
 
@@ -113,10 +113,11 @@ class ScanJob:
                 try:
                     made = split.of_rows(source.batch)
                 except (TemplateError, SourceError) as error:
-                    evidence.failure = _failure(start, error, self.split)
+                    in_format = _format_failure(split, source.batch)
+                    evidence.failure = in_format or _failure(start, error, self.split)
                     continue
                 own += made.rendered.rows
-                evidence.add(scan_examples(task, split.maker, source, made, self.limits))
+                evidence.add(scan_examples(task, split, source, made, self.limits))
 
         for task, split, evidence, own in zip(self.tasks, splits, found, kept, strict=True):
             if task.drawing is not None and own:
@@ -128,6 +129,23 @@ class ScanJob:
 
 def _failure(row: int, error: TemplateError | SourceError, split: str) -> Failure:
     return Failure(row, type(error)(f"{error} (split {split})"))
+
+
+def _format_failure(split: LazySplit, batch: RowBatch) -> Failure | None:
+    """The first row that has a text which the model's format cannot encode."""
+    if "tokens" not in split.format.sides:
+        return None
+    for row in batch.split([1] * len(batch.numbers)):
+        try:
+            text = split.maker.make(row, split.format.text_columns(["targets"])).table
+        except (TemplateError, SourceError):
+            break
+        try:
+            split.format.encode(text, ["targets"])
+        except TemplateError as error:
+            number = row.numbers[0]
+            return Failure(number, TemplateError(f"Row {number}: {error}"), in_format=True)
+    return None
 
 
 @functools.lru_cache(maxsize=256)

@@ -5,24 +5,25 @@ from dataclasses import dataclass, replace
 
 from ..errors import ExperimentError
 from ..evaluation.metrics import metric_names
+from ..examples.limits import Limits
 from ..experiment.specs import Experiment, TaskSpec
 from ..jobs import Runner
+from ..vocabulary import ModelSpec
 from .acceptance import mark_accepted, require_known_codes, unused_acceptances
 from .findings import CODES, SEVERITIES, Finding
 from .gathering import gather
 from .idle_settings import idle_settings
 from .judging import judge
+from .model import check_model
 from .overlap import Overlap, find_overlap
 from .subject import Subject
 from .uses import Uses, tasks_in_mixtures
 
 
 @dataclass(frozen=True)
-class CheckOptions:
+class CheckOptions(Limits):
     # None is every split.
     split: str | None = None
-    inputs_length: int = 1024
-    targets_length: int = 256
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Checked:
     findings: list[Finding]
     # Each split of a given task whose examples could be made. A twin's is its text task's.
     read: list[Subject]
+    # In the format in which they were made.
+    model: ModelSpec
 
     @property
     def failed(self) -> bool:
@@ -51,9 +54,12 @@ def run_checks(
     require_known_codes(experiment)
     names = {task.base.name for task in tasks}
     whole = all(task.base.name in names for task in tasks_in_mixtures(experiment))
-    limits = {"inputs": options.inputs_length, "targets": options.targets_length}
+    limits = options.by_side(experiment.model)
+    model, findings = check_model(experiment.model, limits)
+    if model != experiment.model:
+        tasks = [replace(task, model=model) for task in tasks]
     gathered = gather(tasks, options.split, Uses(experiment, tasks), limits, runner)
-    findings = list(dict.fromkeys(gathered.findings))
+    findings += dict.fromkeys(gathered.findings)
 
     findings += _unknown_metrics(tasks)
 
@@ -69,7 +75,7 @@ def run_checks(
         findings += idle_settings(experiment)
         if not options.split:
             findings += list(unused_acceptances(experiment, findings))
-    return Checked(sorted(mark_accepted(experiment, findings), key=_rank), gathered.read)
+    return Checked(sorted(mark_accepted(experiment, findings), key=_rank), gathered.read, model)
 
 
 def _unknown_metrics(tasks: Sequence[TaskSpec]) -> Iterator[Finding]:

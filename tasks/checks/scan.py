@@ -10,13 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..examples.text import Examples, TextMaker
+from ..examples.causal import CausalFormat, with_sequences
+from ..examples.lazy import LazySplit
+from ..examples.loss_tokens import count_loss_tokens
+from ..examples.text import Examples
 from ..experiment.specs import TaskSpec
 from ..prompts.prompt import NO_LABEL
 from ..prompts.rows import RowBatch
 from ..prompts.sandbox import holds_null
 from ..sources import Rows
-from ..vocabulary import TextEncoder, load_encoder
+from ..vocabulary import Tokenizer
+from ..vocabulary.pretrained import open_pretrained
 from .arrays import (
     Mask,
     any_item,
@@ -28,13 +32,12 @@ from .arrays import (
     lengths,
     mask,
 )
-from .evidence import Evidence, Tally, excerpt
+from .evidence import SHOWN_IDS, Evidence, Tally, excerpt
 from .label_order import text_as_classes
+from .sequences import losses
 from .whitespace import lost_whitespace
 
 _NONE = "(?i)none"
-# At each end of a long text: more than its excerpt shows.
-_SHOWN_IDS = 1000
 
 
 @dataclass(frozen=True)
@@ -69,25 +72,25 @@ class SourceRows:
 
 
 def scan_examples(
-    task: Scanned, maker: TextMaker, source: SourceRows, made: Examples, limits: dict[str, int]
+    task: Scanned, split: LazySplit, source: SourceRows, made: Examples, limits: dict[str, int]
 ) -> Evidence:
-    """`limits` has the tokens that inputs and targets may have."""
-    return _Scan(task, maker, source, made).run(limits)
+    """`limits` has the tokens that each side may have."""
+    return _Scan(task, split, source, made).run(limits)
 
 
 class _Scan:
-    def __init__(self, task: Scanned, maker: TextMaker, source: SourceRows, made: Examples) -> None:
+    def __init__(self, task: Scanned, split: LazySplit, source: SourceRows, made: Examples) -> None:
         table, self._rendered = made.table, made.rendered
         self._columns = {name: table[name].combine_chunks() for name in table.column_names}
         self._texts = {s: self._columns[f"{s}_pretokenized"] for s in ("inputs", "targets")}
         self._task, self._printed = task.task, task.printed
-        self._maker, self._source = maker, source
+        self._split, self._maker, self._source, self._table = split, split.maker, source, table
         self._names = sorted(task.names & source.values.keys())
         self._rows = self._columns["row"].to_numpy()
         # Of each example's row among the source's.
         self._positions = self._rows - source.start
         self._labelled = mask(pc.not_equal(self._texts["targets"], NO_LABEL))
-        self._encoder = load_encoder(task.task.vocabulary)
+        self._encoder = split.format.tokenizer
         self._evidence = Evidence(examples=len(table))
 
     def run(self, limits: dict[str, int]) -> Evidence:
@@ -102,11 +105,18 @@ class _Scan:
         self._inputs()
         self._nulls()
         self._cuts()
-        for side, limit in limits.items():
-            self._too_long(side, limit)
+        for reason, rows in self._rendered.ignored.items():
+            self._note(reason, np.isin(self._rows, rows), self._whole)
+        if "tokens" in limits:
+            self._sequences(limits["tokens"])
+        for side in self._texts:
+            if side in limits:
+                self._too_long(side, limits[side])
             self._no_tokens(side)
             self._unknown_tokens(side)
             self._whitespace(side)
+        if self._task.model.name:
+            self._special_tokens()
         if self._task.prompt.has_choices:
             self._choices()
             self._labels()
@@ -136,9 +146,46 @@ class _Scan:
     def _lengths(self) -> None:
         for name in {"inputs", "targets", "choice_ids"} & self._columns.keys():
             ids = self._columns[name].flatten() if name == "choice_ids" else self._columns[name]
-            values, counts = np.unique(lengths(ids), return_counts=True)
-            found = dict(zip(values.tolist(), counts.tolist(), strict=True))
-            self._evidence.lengths[name].update(found)
+            self._note_lengths(name, lengths(ids))
+
+    def _note_lengths(self, name: str, sizes: np.ndarray) -> None:
+        values, counts = np.unique(sizes, return_counts=True)
+        self._evidence.lengths[name].update(
+            dict(zip(values.tolist(), counts.tolist(), strict=True))
+        )
+
+    def _sequences(self, limit: int) -> None:
+        around = lengths(self._columns["inputs"]) + lengths(self._columns["ending"])
+        tokens = around + lengths(self._columns["targets"])
+        self._note_lengths("tokens", tokens)
+        self._note_lengths("loss_tokens", count_loss_tokens(with_sequences(self._table)))
+        if (choices := self._columns.get("choice_ids")) is not None:
+            with_choice = np.repeat(around, lengths(choices)) + lengths(choices.flatten())
+            self._note_lengths("choice_tokens", with_choice)
+        if (long := tokens > limit).any():
+            self._evidence.tallies.update(losses(self._split, self._table.filter(long), limit))
+
+    def _special_tokens(self) -> None:
+        name = self._task.model.name
+        if "spelled" in self._columns:
+            found = self._columns["spelled"].to_numpy() > 0
+        else:
+            # In the format seq2seq they become the tokens themselves.
+            counts = np.zeros(len(self._rows), np.int64)
+            for ids in map(self._columns.__getitem__, self._texts):
+                flat = ids.flatten().to_numpy()
+                special = [id_ for id_ in np.unique(flat).tolist() if _special_name(name, id_)]
+                np.add.at(counts, pc.list_parent_indices(ids).to_numpy(), np.isin(flat, special))
+            found = counts > 1  # The target's own EOS is one.
+
+        def describe(index: int) -> str:
+            for text in (texts[index].as_py() for texts in self._texts.values()):
+                names = filter(None, (_special_name(name, i) for i in self._encoder.encode(text)))
+                if (first := next(names, None)) is not None:
+                    return f"{first} in {excerpt(text, text.find(first))}"
+            return self._whole(index)
+
+        self._note("special", found, describe)
 
     def _inputs(self) -> None:
         ids = self._columns["inputs"]
@@ -173,18 +220,21 @@ class _Scan:
 
         def describe(index: int) -> str:
             cut = ids[index].values.to_numpy()[lost]
-            text = self._encoder.decode(np.delete(cut, np.s_[_SHOWN_IDS:-_SHOWN_IDS]).tolist())
+            text = self._encoder.decode(np.delete(cut, np.s_[SHOWN_IDS:-SHOWN_IDS]).tolist())
             return f"{len(ids[index]):,} tokens, which lose {excerpt(text)}"
 
         self._note(f"long {side}", lengths(ids) > limit, describe)
 
     def _no_tokens(self, side: str) -> None:
-        eos = int(side == "targets")
+        format = self._split.format
+        eos = len(format.encoder.end_ids) if isinstance(format, CausalFormat) else 1
+        eos *= side == "targets"
         self._note(f"empty {side}", lengths(self._columns[side]) <= eos, self._whole)
 
     def _unknown_tokens(self, side: str) -> None:
         ids, encoder = self._columns[side], self._encoder
-        found = any_item(ids, ids.flatten().to_numpy() == encoder.unk_id)
+        unk = [] if encoder.unk_id is None else [encoder.unk_id]
+        found = any_item(ids, np.isin(ids.flatten().to_numpy(), unk))
         if side == "targets":
             found &= self._labelled
         if not found.any():
@@ -193,6 +243,10 @@ class _Scan:
         counts = np.bincount(np.frombuffer(joined.encode("utf-32-le"), "<u4"))
         seen = {chr(point): int(counts[point]) for point in np.flatnonzero(counts)}
         unknown = Counter({char: n for char, n in seen.items() if _is_unknown(encoder, char)})
+        if self._task.model.name:
+            # Its unknown token may be EOS too, or stand in the chat template.
+            points = "".join(f"\\x{{{ord(char):x}}}" for char in unknown)
+            found &= holds_text(self._texts[side], f"[{points}]") if unknown else False
 
         def describe(index: int) -> str:
             text = self._texts[side][index].as_py()
@@ -302,5 +356,14 @@ class _Scan:
 
 
 @functools.lru_cache(maxsize=2**16)
-def _is_unknown(encoder: TextEncoder, character: str) -> bool:
+def _special_name(model: str, id_: int) -> str:
+    """Empty unless it is a special token other than the one for unknown characters."""
+    tokenizer = open_pretrained(model).tokenizer
+    if id_ == tokenizer.unk_id != tokenizer.eos_id or tokenizer.decode([id_]):
+        return ""
+    return tokenizer.decode_verbatim([id_]).strip()
+
+
+@functools.lru_cache(maxsize=2**16)
+def _is_unknown(encoder: Tokenizer, character: str) -> bool:
     return encoder.unk_id in encoder.encode(character)

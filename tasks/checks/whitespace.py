@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..vocabulary import TextEncoder
+from ..vocabulary import Tokenizer
 
 # A line that starts further in than the text of one before.
 _INDENTED = r"\S[ \t\r]*\n(?:\t| [ \t])[ \t]{0,30}\S"
@@ -19,7 +19,7 @@ KINDS = {
 }
 
 
-def lost_whitespace(encoder: TextEncoder, side: str) -> Iterator[tuple[str, str]]:
+def lost_whitespace(encoder: Tokenizer, side: str) -> Iterator[tuple[str, str]]:
     """The kinds that `encoder` drops, each with its pattern. A model can write no lost break."""
     breaks = _ANY_BREAK if side == "targets" else _STRUCTURAL_BREAK
     for (kind, texts), pattern in zip(KINDS.items(), (_INDENTED, _TABLE_CELL, breaks), strict=True):

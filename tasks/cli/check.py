@@ -13,7 +13,16 @@ from ..experiment.left_out_rows import write_left_out_rows
 from ..experiment.loading import load
 from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment
-from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, SplitOption, WorkersOption
+from .limits import LengthOption, refuse_idle_lengths
+from .options import (
+    DEFAULT_EXPERIMENT,
+    ExperimentOption,
+    JsonOption,
+    ModelOption,
+    PromptFormatOption,
+    SplitOption,
+    WorkersOption,
+)
 from .output import counted, print_json, say, warn
 from .tuning import tune_for_bulk_work
 
@@ -23,6 +32,7 @@ _SHOWN = {"error": 20, "warning": 5, "note": 2}
 
 
 def check(
+    context: typer.Context,
     names: Annotated[
         list[str] | None,
         typer.Argument(metavar="NAME", help="Tasks, mixtures or globs. [default: all mixtures]"),
@@ -34,6 +44,9 @@ def check(
     targets_length: Annotated[
         int, typer.Option(min=1, metavar="N", help="The tokens that a target may have.")
     ] = 256,
+    length: LengthOption = 2048,
+    model: ModelOption = None,
+    prompt_format: PromptFormatOption = None,
     leave_out: Annotated[
         Path | None,
         typer.Option(
@@ -51,7 +64,7 @@ def check(
 ) -> None:
     """Find what would spoil a run: wrong labels, cut text, evaluation data in training.
 
-    Exits with status 1 if it finds an error.
+    With a model, it judges that model's tokens. Exits with status 1 if it finds an error.
     """
     tune_for_bulk_work()
     from ..checks.overlap import find_overlap
@@ -59,19 +72,22 @@ def check(
     from ..checks.uses import tasks_in_mixtures
     from ..jobs import LocalRunner
 
-    loaded, runner = load(experiment), LocalRunner(workers)
+    loaded, runner = load(experiment).with_model(model, prompt_format), LocalRunner(workers)
     select_tasks(loaded, names or ())  # A wrong name is refused before any long work.
+    refuse_idle_lengths(context, loaded.model)
     overlap = None
     if leave_out:
         # The file serves the whole experiment, whichever tasks are checked.
         found = find_overlap(loaded, loaded.datasets, runner)
         write_left_out_rows(leave_out, found.left_out)
-        before, loaded = loaded, load(experiment)
+        before, loaded = loaded, load(experiment).with_model(model, prompt_format)
         overlap = found if before.datasets == loaded.datasets and not names else None
         rows = counted(sum(len(entry.rows) for entry in found.left_out.values()), "training row")
         advice = _how_to_use(leave_out, experiment, loaded) if found.left_out else ""
     tasks = select_tasks(loaded, names) if names else tasks_in_mixtures(loaded)
-    options = CheckOptions(split, inputs_length, targets_length)
+    options = CheckOptions(
+        split, inputs_length=inputs_length, targets_length=targets_length, length=length
+    )
     checked = run_checks(loaded, tasks, options, runner, overlap)
     if as_json:
         print_json({"findings": checked.findings})

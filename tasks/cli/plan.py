@@ -2,25 +2,37 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ..examples.limits import Limits, prompt_format_of
 from ..experiment.loading import load
-from ..experiment.plan import Plan, plan_mixture
+from ..experiment.plan import Plan, Total, plan_mixture
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment
-from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, load_experiment
+from .limits import LengthOption, refuse_idle_lengths
+from .options import (
+    DEFAULT_EXPERIMENT,
+    ExperimentOption,
+    JsonOption,
+    ModelOption,
+    PromptFormatOption,
+    load_experiment,
+)
 from .output import counted, print_json, print_table, say
 
 if TYPE_CHECKING:
     from ..mixing.padding import PaddingEstimate
+    from ..mixing.token_shares import TokenShare, TokenShares
 
 # Above this many notices of one kind, their subjects are listed under a single message.
 _NOTICES_IN_FULL = 3
 
 
 def plan(
+    context: typer.Context,
     mixture: Annotated[
         str | None, typer.Argument(metavar="MIXTURE", help="A mixture, a task or a glob.")
     ] = None,
@@ -37,33 +49,55 @@ def plan(
         ),
     ] = False,
     inputs_length: Annotated[
-        int, typer.Option(min=1, metavar="N", help="With --padding: input tokens of an example.")
+        int,
+        typer.Option(
+            min=1, metavar="N", help="With --padding or a model: input tokens of an example."
+        ),
     ] = 1024,
     targets_length: Annotated[
-        int, typer.Option(min=1, metavar="N", help="With --padding: target tokens of an example.")
+        int,
+        typer.Option(
+            min=1, metavar="N", help="With --padding or a model: target tokens of an example."
+        ),
     ] = 256,
+    length: LengthOption = 2048,
+    model: ModelOption = None,
+    prompt_format: PromptFormatOption = None,
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
-    """List the mixtures, or show the rates and shares in one of them."""
-    loaded = load_experiment(experiment) if mixture else load(experiment)
+    """List the mixtures, or show the rates and shares in one of them.
+
+    With a model, it reads a sample of the datasets and adds their shares of the tokens.
+    """
+    loaded = load_experiment(experiment, model, prompt_format) if mixture else load(experiment)
     if mixture:
         chosen = select_mixture(loaded, mixture)
-        planned, estimate = plan_mixture(chosen, examples), None
+        refuse_idle_lengths(context, loaded.model)
+        limits = Limits(inputs_length=inputs_length, targets_length=targets_length, length=length)
+        lengths = limits.by_side(loaded.model)
+        planned, tokens, estimate = plan_mixture(chosen, examples), None, None
+        if loaded.model.name:
+            from ..mixing.token_shares import estimate_token_shares
+
+            tokens = estimate_token_shares(chosen, lengths)
         if padding:
             from ..mixing.order import MixtureOrder
             from ..mixing.padding import estimate_padding
 
-            lengths = {"inputs": inputs_length, "targets": targets_length}
             estimate = estimate_padding(MixtureOrder.open(loaded, chosen, "train", 0), lengths)
         if as_json:
-            print_json(vars(planned) | ({"padding": estimate} if estimate else {}))
+            more = _with_tokens(planned, tokens, loaded, lengths) if tokens else {}
+            print_json(vars(planned) | more | ({"padding": estimate} if estimate else {}))
         else:
-            print_plan(planned)
+            print_plan(planned, tokens)
+            if tokens:
+                _print_method(tokens, loaded, lengths)
             if estimate:
                 _print_padding(estimate)
-    elif examples or padding:
-        flag = "--examples" if examples else "--padding"
+    elif examples or padding or model or prompt_format:
+        given = {"--examples": examples, "--padding": padding, "--model": model}
+        flag = next(filter(given.get, given), "--prompt-format")
         raise typer.BadParameter("it needs a MIXTURE.", param_hint=flag)
     elif as_json:
         members = {name: [task.name for task in m.tasks] for name, m in loaded.mixtures.items()}
@@ -94,7 +128,7 @@ def print_overview(experiment: Experiment) -> None:
                 say(notice.message)
 
 
-def print_plan(plan: Plan) -> None:
+def print_plan(plan: Plan, tokens: TokenShares | None = None) -> None:
     epochs = [f">Epochs in {plan.examples:,}"] if plan.examples else []
     print_table(
         f"{plan.mixture}: {counted(len(plan.tasks), 'task')}, {plan.rule}",
@@ -105,15 +139,50 @@ def print_plan(plan: Plan) -> None:
             for task in plan.tasks
         ),
     )
-    for heading, totals in (("Dataset", plan.datasets), ("Category", plan.categories)):
+    shares = [">Examples", ">Tokens", ">Loss tokens"] if tokens else [">Share"]
+    for heading, totals, estimates in (
+        ("Dataset", plan.datasets, tokens.datasets if tokens else {}),
+        ("Category", plan.categories, tokens.categories if tokens else {}),
+    ):
         if any(total.name for total in totals):
             print_table(
                 f"By {heading.lower()}",
-                [heading, ">Tasks", ">Rate", ">Share"],
-                ([t.name or "(none)", t.tasks, _rate(t.rate), _share(t.share)] for t in totals),
+                [heading, ">Tasks", ">Rate", *shares],
+                (
+                    [t.name or "(none)", t.tasks, _rate(t.rate), *_shares(t, estimates)]
+                    for t in totals
+                ),
             )
     if plan.left_out:
         print_table("Left out", ["Name", "Why"], ([x.name, x.reason] for x in plan.left_out))
+
+
+def _shares(total: Total, estimates: Mapping[str, TokenShare]) -> list[str]:
+    own = estimates.get(total.name)
+    estimated = (own.token_share, own.loss_token_share) if own else ()
+    return [_share(total.share), *(f"{x:.1%}" if x >= 0.01 else _share(x) for x in estimated)]
+
+
+def _print_method(tokens: TokenShares, experiment: Experiment, lengths: Mapping[str, int]) -> None:
+    sample = counted(tokens.sampled, "example")
+    cut = " and ".join(f"{length:,}" for length in lengths.values())
+    say(f"Tokens of {experiment.model.name}, in the format {prompt_format_of(experiment.model)}.")
+    say(f"Their shares are estimated from {sample}, cut to {cut} tokens.\n")
+
+
+def _with_tokens(
+    plan: Plan, tokens: TokenShares, experiment: Experiment, lengths: Mapping[str, int]
+) -> dict[str, Any]:
+    """The keys of `--json` that a model adds or adds to."""
+    return {
+        key: [vars(each) | vars(getattr(tokens, key)[each.name]) for each in getattr(plan, key)]
+        for key in ("tasks", "datasets", "categories")
+    } | {
+        "model": experiment.model.name,
+        "prompt_format": prompt_format_of(experiment.model),
+        "lengths": lengths,
+        "sampled": tokens.sampled,
+    }
 
 
 def _print_padding(estimate: PaddingEstimate) -> None:

@@ -1,20 +1,19 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from ..experiment.loading import load
 from ..experiment.selection import select_mixture
 from ..extras import require_extra
-from .options import DEFAULT_EXPERIMENT, JsonOption, WorkersOption
+from .limits import LengthOption, refuse_idle_lengths
+from .options import DEFAULT_EXPERIMENT, JsonOption, ModelOption, PromptFormatOption, WorkersOption
 from .output import print_json, say, warn, working
 from .tuning import tune_for_bulk_work
 
-if TYPE_CHECKING:
-    from ..report.mixture import MixtureProfile
-
 
 def report(
+    context: typer.Context,
     out: Annotated[
         Path, typer.Option(metavar="FILE.html", dir_okay=False, help="The file to write.")
     ],
@@ -38,6 +37,9 @@ def report(
     targets_length: Annotated[
         int, typer.Option(min=1, metavar="N", help="Mark targets longer than N tokens.")
     ] = 256,
+    length: LengthOption = 2048,
+    model: ModelOption = None,
+    prompt_format: PromptFormatOption = None,
     workers: WorkersOption = None,
     experiment: Annotated[
         str | None,
@@ -55,7 +57,7 @@ def report(
 
     For a mixture, it shows each dataset's share, token lengths and sample prompts, and what `check`
     finds; it reads every example, which can take long. With RESULTS, it compares the models'
-    scores on each prompt, and describes a mixture only if -e or --mixture is given.
+    scores on each prompt, and describes a mixture only with -e, --mixture or --model.
 
     \b
       promptmix report -e sample --out report.html
@@ -65,6 +67,9 @@ def report(
         raise typer.BadParameter("its name must end in .html.", param_hint="--out")
     require_extra("report", "The report", "matplotlib")
     tune_for_bulk_work()
+    from ..checks.run import CheckOptions
+    from ..jobs import LocalRunner
+    from ..report.mixture import main_mixture, profile_mixture
     from ..report.page import write_page
     from ..report.spreads import compare_results
 
@@ -72,9 +77,14 @@ def report(
     for warning in comparison.warnings if comparison else ():
         warn(warning)
     profile = None
-    if experiment or mixture or not results:
-        limits = inputs_length, targets_length
-        profile = _profile(experiment or DEFAULT_EXPERIMENT, mixture, limits, workers)
+    if experiment or mixture or model or prompt_format or not results:
+        loaded = load(experiment or DEFAULT_EXPERIMENT).with_model(model, prompt_format)
+        refuse_idle_lengths(context, loaded.model)
+        chosen = select_mixture(loaded, mixture) if mixture else main_mixture(loaded)
+        options = CheckOptions(
+            inputs_length=inputs_length, targets_length=targets_length, length=length
+        )
+        profile = profile_mixture(loaded, chosen, options, LocalRunner(workers))
     with working("Drawing the charts"):
         write_page(out, profile, comparison)
     if as_json:
@@ -89,16 +99,3 @@ def report(
         )
     else:
         say(f"Wrote {out}. Open it in a browser.")
-
-
-def _profile(
-    experiment: str, name: str | None, limits: tuple[int, int], workers: int | None
-) -> "MixtureProfile":
-    from ..checks.run import CheckOptions
-    from ..jobs import LocalRunner
-    from ..report.mixture import main_mixture, profile_mixture
-
-    loaded = load(experiment)
-    mixture = select_mixture(loaded, name) if name else main_mixture(loaded)
-    options = CheckOptions(inputs_length=limits[0], targets_length=limits[1])
-    return profile_mixture(loaded, mixture, options, LocalRunner(workers))

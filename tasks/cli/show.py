@@ -6,12 +6,21 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..errors import SourceError, TemplateError
+from ..examples.limits import prompt_format_of
 from ..experiment.selection import select_tasks
-from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, load_experiment
+from .marked_tokens import LEGEND, print_pieces
+from .options import (
+    DEFAULT_EXPERIMENT,
+    ExperimentOption,
+    JsonOption,
+    ModelOption,
+    PromptFormatOption,
+    load_experiment,
+)
 from .output import counted, fail_on, print_json, reasons, say, warn
 
 if TYPE_CHECKING:
-    from ..examples.preview import Preview
+    from ..examples.preview import ModelExample, Preview, PreviewExample
 
 
 def show(
@@ -25,14 +34,26 @@ def show(
             help="The split to read. [default: train, or else the evaluation split]",
         ),
     ] = None,
+    model: ModelOption = None,
+    prompt_format: PromptFormatOption = None,
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
-    """Print rendered examples with their choices, gold answers, classes and token counts."""
+    """Print rendered examples with their choices, gold answers, classes and token counts.
+
+    With a model, it prints the final tokens as text, and marks those that carry the loss.
+    """
     from ..examples.preview import preview_task
 
+    loaded = load_experiment(experiment, model, prompt_format)
+    tasks, about = select_tasks(loaded, [name]), {}
+    if loaded.model.name:
+        about = {"model": loaded.model.name, "prompt_format": prompt_format_of(loaded.model)}
+        if not as_json:
+            say(f"Tokens of {about['model']}, in the format {about['prompt_format']}.")
+            say(f"{LEGEND}\n", "dim")
     previews, errors = [], []
-    for task in select_tasks(load_experiment(experiment), [name]):
+    for task in tasks:
         try:
             preview = preview_task(task, split, count)
         except (SourceError, TemplateError) as error:
@@ -44,22 +65,23 @@ def show(
         for warning in preview.warnings:
             warn(warning)
     if as_json:
-        print_json({"tasks": previews, "errors": errors})
+        print_json({"tasks": previews, "errors": errors} | about)
     fail_on(errors)
 
 
 def print_preview(preview: Preview) -> None:
+    from ..examples.preview import ModelExample
+
     say(preview.name, "bold")
     say(f"{preview.split}: {counted(preview.rows, 'row')} from {preview.source}", "dim")
     if preview.dropped:
         say(f"Dropped among the first {preview.rows_read:,}: {reasons(preview.dropped)}", "yellow")
     for example in preview.examples:
-        say(f"\nRow {example.row}: input, {counted(example.inputs_tokens, 'token')}", "cyan")
-        say(textwrap.indent(example.inputs, "  "))
         classes = ", ".join(f"{column}: {name}" for column, name in example.classes.items())
-        tokens = counted(example.targets_tokens, "token")
-        say(f"Target, {tokens}{classes and f' ({classes})'}", "cyan")
-        say(textwrap.indent(example.targets, "  "))
+        if isinstance(example, ModelExample):
+            _print_tokens(example, classes and f" ({classes})")
+        else:
+            _print_text(example, classes and f" ({classes})")
         if example.answer_choices:
             say("Choices (* is gold)" if example.gold else "Choices (none is gold)", "cyan")
             for index, choice in enumerate(example.answer_choices):
@@ -68,3 +90,19 @@ def print_preview(preview: Preview) -> None:
             say("Right answers", "cyan")
             say(textwrap.indent("\n".join(example.references), "  "))
     say()
+
+
+def _print_text(example: PreviewExample, classes: str) -> None:
+    say(f"\nRow {example.row}: input, {counted(example.inputs_tokens, 'token')}", "cyan")
+    say(textwrap.indent(example.inputs, "  "))
+    say(f"Target, {counted(example.targets_tokens, 'token')}{classes}", "cyan")
+    say(textwrap.indent(example.targets, "  "))
+
+
+def _print_tokens(example: ModelExample, classes: str) -> None:
+    counts = f"{counted(example.tokens, 'token')}, {example.loss_tokens:,} with loss"
+    say(f"\nRow {example.row}: {counts}{classes}", "cyan")
+    print_pieces(example.pieces)
+    if spelled := example.spelled_special_tokens:
+        told = f"The data spells {counted(spelled, 'special token')}"
+        say(f"{told}, encoded as ordinary characters.", "yellow")

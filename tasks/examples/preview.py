@@ -1,13 +1,17 @@
 """The first few examples of a task, for a person to read."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from ..experiment.specs import TaskSpec
 from ..prompts.rows import match_columns
 from ..sources import Rows
+from ..vocabulary.encoder import IGNORED_LABEL
+from ..vocabulary.pretrained import open_pretrained
+from .causal import with_sequences
 from .lazy import LazySplit
 
 
@@ -23,6 +27,30 @@ class PreviewExample:
     targets_tokens: int
     # The name of the row's class, for each class column that the template reads.
     classes: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A run of tokens that all carry the loss, or that all do not."""
+
+    # With special tokens.
+    text: str
+    tokens: int
+    loss: bool
+
+
+@dataclass(frozen=True)
+class ModelExample(PreviewExample):
+    """An example of a task that has a model."""
+
+    # As long as each other for a decoder-only model. Else the encoder's ids, and the decoder's.
+    input_ids: list[int]
+    labels: list[int]
+    pieces: list[Piece]
+    tokens: int
+    loss_tokens: int
+    # Those that the data spells, and that are encoded as ordinary characters.
+    spelled_special_tokens: int
 
 
 @dataclass(frozen=True)
@@ -46,7 +74,10 @@ def preview_task(task: TaskSpec, split: str | None, count: int) -> Preview:
     rows_read = 0
     for numbers in reader.growing_batches(range(len(reader.rows)), first=count):
         made = reader.of_rows(numbers)
-        examples += made.table.to_pylist()
+        table = made.table[: count - len(examples)]
+        examples += (
+            with_sequences(table) if "tokens" in reader.format.sides else table
+        ).to_pylist()
         dropped += made.dropped
         rows_read = numbers.stop
         if len(examples) >= count:
@@ -61,8 +92,8 @@ def preview_task(task: TaskSpec, split: str | None, count: int) -> Preview:
         dropped=dict(dropped),
         warnings=reader.warnings(),
         examples=[
-            _describe(example, _classes(reader.rows, example["row"], columns))
-            for example in examples[:count]
+            _describe(example, _classes(reader.rows, example["row"], columns), task.model.name)
+            for example in examples
         ],
     )
 
@@ -77,8 +108,8 @@ def _classes(rows: Rows, number: int, columns: Iterable[str]) -> dict[str, str]:
     }
 
 
-def _describe(example: dict[str, Any], classes: dict[str, str]) -> PreviewExample:
-    return PreviewExample(
+def _describe(example: dict[str, Any], classes: dict[str, str], model: str) -> PreviewExample:
+    described = PreviewExample(
         row=example["row"],
         inputs=example["inputs_pretokenized"],
         targets=example["targets_pretokenized"],
@@ -89,3 +120,33 @@ def _describe(example: dict[str, Any], classes: dict[str, str]) -> PreviewExampl
         targets_tokens=len(example["targets"]),
         classes=classes,
     )
+    if not model:
+        return described
+    decode = open_pretrained(model).tokenizer.decode_verbatim
+    if "labels" in example:
+        ids, labels = example["input_ids"], example["labels"]
+        pieces = list(_pieces(ids, labels, decode))
+    else:
+        ids, labels = example["inputs"], example["targets"]
+        pieces = [Piece(decode(ids), len(ids), False), Piece(decode(labels), len(labels), True)]
+    return ModelExample(
+        **vars(described),
+        input_ids=ids,
+        labels=labels,
+        pieces=pieces,
+        tokens=sum(piece.tokens for piece in pieces),
+        loss_tokens=sum(piece.tokens for piece in pieces if piece.loss),
+        spelled_special_tokens=example.get("spelled", 0),
+    )
+
+
+def _pieces(
+    ids: list[int], labels: list[int], decode: Callable[[list[int]], str]
+) -> Iterator[Piece]:
+    earlier = start = 0
+    for loss, run in groupby(label != IGNORED_LABEL for label in labels):
+        stop = start + len(list(run))
+        # After the run before it, since many tokenizers drop a space at the start of a text.
+        text = decode(ids[earlier:stop])[len(decode(ids[earlier:start])) :]
+        yield Piece(text, stop - start, loss)
+        earlier, start = start, stop

@@ -9,6 +9,15 @@ import numpy as np
 from ..checks.subject import Subject
 from ..experiment.specs import TaskSpec
 
+# What is charted against the limit of each side.
+FEATURES = {"inputs": ("inputs",), "targets": ("targets",), "tokens": ("tokens", "loss_tokens")}
+_IN_A_TWIN = {
+    "inputs": "inputs",
+    "targets": "choice_ids",
+    "tokens": "choice_tokens",
+    "loss_tokens": "choice_ids",
+}
+
 
 @dataclass(frozen=True)
 class Lengths:
@@ -26,11 +35,10 @@ class Lengths:
 def measure_lengths(
     dataset: str, splits: Iterable[tuple[TaskSpec, Subject]], feature: str, limit: int
 ) -> Lengths | None:
-    """Of `inputs` or `targets`, over all the dataset's prompts. None if there is no example."""
+    """Of one of `FEATURES`, over all the dataset's prompts. None if there is no example."""
     tally = Counter[int]()
     for task, subject in splits:
-        ranked = task.score_eval and feature == "targets"
-        tally.update(subject.evidence.lengths["choice_ids" if ranked else feature])
+        tally.update(subject.evidence.lengths[_IN_A_TWIN[feature] if task.score_eval else feature])
     if not tally:
         return None
     ascending = sorted(tally)

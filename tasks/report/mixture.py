@@ -8,11 +8,12 @@ from ..checks.findings import Finding
 from ..checks.run import CheckOptions, run_checks
 from ..checks.subject import Subject
 from ..errors import ExperimentError, SourceError
-from ..examples.preview import preview_task
+from ..examples.limits import prompt_format_of
+from ..examples.preview import ModelExample, Piece, preview_task
 from ..experiment.plan import Plan, plan_mixture
 from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
 from ..jobs import Runner
-from .lengths import Lengths, measure_lengths
+from .lengths import FEATURES, Lengths, measure_lengths
 
 _PROMPTS_PER_DATASET = 3
 
@@ -23,6 +24,8 @@ class Sample:
     inputs: str
     targets: str
     choices: list[str]
+    # With a model, its tokens as text.
+    pieces: list[Piece]
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,10 @@ class MixtureProfile:
     datasets: int
     # Or why there is none.
     plan: Plan | str
-    # These two are by feature: `inputs` and `targets`.
+    # The name is empty for the experiment's vocabulary.
+    model: str
+    prompt_format: str
+    # These two are by feature: `inputs` and `targets`, or `tokens` and `loss_tokens`.
     limits: Mapping[str, int]
     lengths: dict[str, list[Lengths]]
     findings: Sequence[Finding]
@@ -56,7 +62,8 @@ def profile_mixture(
     """Reads and checks all its tasks' examples."""
     checked = run_checks(experiment, mixture.tasks, options, runner)
     by_dataset = _splits_in_use(mixture, checked.read)
-    limits = {"inputs": options.inputs_length, "targets": options.targets_length}
+    sides = options.by_side(checked.model)
+    limits = {feature: limit for side, limit in sides.items() for feature in FEATURES[side]}
     lengths = {}
     for feature, limit in limits.items():
         measured = (measure_lengths(*entry, feature, limit) for entry in by_dataset.items())
@@ -68,6 +75,8 @@ def profile_mixture(
         tasks=len(mixture.tasks),
         datasets=len({task.dataset.label for task in mixture.tasks}),
         plan=_plan(mixture),
+        model=checked.model.name,
+        prompt_format=prompt_format_of(checked.model),
         limits=limits,
         lengths=lengths,
         findings=checked.findings,
@@ -101,6 +110,7 @@ def _splits_in_use(
 def _samples(splits: list[tuple[TaskSpec, Subject]]) -> list[Sample]:
     samples = []
     for task, subject in [s for s in splits if s[1].evidence.examples][:_PROMPTS_PER_DATASET]:
-        (first,) = preview_task(task, subject.split, 1).examples
-        samples.append(Sample(task.name, first.inputs, first.targets, first.answer_choices))
+        (first,) = preview_task(subject.task, subject.split, 1).examples
+        pieces = first.pieces if isinstance(first, ModelExample) else []
+        samples.append(Sample(task.name, first.inputs, first.targets, first.answer_choices, pieces))
     return samples

@@ -1,5 +1,8 @@
 """Each code: an experiment with the fault planted, and its clean twin."""
 
+import json
+import shutil
+
 import pytest
 
 import promptmix
@@ -9,6 +12,7 @@ from promptmix.checks.run import CheckOptions, run_checks
 from promptmix.checks.uses import tasks_in_mixtures
 from promptmix.examples.lazy import LazySplit
 from promptmix.jobs import LocalRunner
+from promptmix.prompts.messages import MALFORMED
 
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(12)]
 OTHERS = [{"text": f"beast {number}", "label": number % 2} for number in range(12)]
@@ -23,7 +27,8 @@ def check(write_experiment):
     def run(jinja=ASK, choices="cat ||| dog", rows=ROWS, sheet=None, toml="", **options):
         template = {"name": "kind", "jinja": jinja}
         template |= {"answer_choices": choices} if choices else {}
-        loaded = promptmix.load(write_experiment(sheet, toml, {"pets": [template]}, {"pets": rows}))
+        templates = {"pets": [template]} if jinja else {}
+        loaded = promptmix.load(write_experiment(sheet, toml, templates, {"pets": rows}))
         tasks = tasks_in_mixtures(loaded)
         return run_checks(loaded, tasks, CheckOptions(**options), LocalRunner(1)).findings
 
@@ -466,10 +471,145 @@ def test_the_fault_is_found_and_its_twin_is_silent(check, expected, words, fault
     assert check(**twin) == []
 
 
+def talk(*texts, **first):
+    turns = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
+    return [turns[0] | first, *turns[1:]]
+
+
+def chats(third=None, **options):
+    rows = [{"messages": talk(f"pet {n}?", f"cat {n}")} for n in range(12)]
+    toml = '[datasets.pets]\nshape = "messages"'
+    return {"jinja": None, "toml": toml, **row_3(rows, messages=third or talk("a", "b")), **options}
+
+
+CHATML = "{% for t in messages %}<|im_start|>{{ t.role }}\n{{ t.content }}<|im_end|>\n{% endfor %}"
+PROMPT = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+PICKY = "{% if 'cow' in messages[0].content %}{{ raise_exception('No cows') }}{% endif %}"
+ESSAY = SAY | row_3(text="cat " * 99)
+FOUR_TURNS = talk("cat " * 50, "first answer", "And?", "dog")
+LONG_SYSTEM = [{"role": "system", "content": "cat " * 99}, *talk("a", "b")]
+# As `CASES`, with the tiny chat model. `files` replace those of its folder.
+MODEL_CASES = [
+    (("answer-cut", "warning", 1), "alone does not fit in 60", ESSAY | {"length": 60}, ESSAY),
+    (
+        ("answer-lost", "warning", 1),
+        "first answer",
+        chats(FOUR_TURNS, length=60),
+        chats(FOUR_TURNS),
+    ),
+    (
+        ("answer-lost", "error", 1),
+        "cannot be shortened to 60 tokens, and would stop a run. row 3",
+        chats(LONG_SYSTEM, length=60),
+        chats(LONG_SYSTEM),
+    ),
+    (("truncated", "warning", 1), "cat dog?'", LONG | {"length": 30}, LONG),
+    (
+        ("truncated", "warning", 12),
+        "lose demonstrations",
+        {"toml": f"{TRAIN}shots = 2", "length": 30},
+        {"toml": f"{TRAIN}shots = 2"},
+    ),
+    (
+        ("special-tokens", "warning", 1),
+        "ordinary characters. row 3: <|im_end|> in 'a<|im_end|>?'",
+        row_3(text="a<|im_end|>"),
+        row_3(text="a<|im_and|>"),
+    ),
+    (
+        ("broken-conversation", "warning", 1),
+        f"(no_answer). {MALFORMED['no_answer']} row 3",
+        chats(talk("Hello?")),
+        chats(),
+    ),
+    (("part-ignored", "note", 1), "turns_after_answer", chats(talk("a", "b", "c")), chats()),
+    (
+        ("chat-template", "error", 1),
+        "checked in the format completion",
+        {"files": {"chat_template.jinja": "{{ raise_exception('Images only') }}"}},
+        {"files": {"chat_template.jinja": CHATML + PROMPT}},
+    ),
+    (
+        ("chat-template", "error", 1),
+        "Row 3: ",
+        {"files": {"chat_template.jinja": PICKY + CHATML + PROMPT}} | row_3(text="cow"),
+        {"files": {"chat_template.jinja": PICKY + CHATML + PROMPT}},
+    ),
+    (
+        ("no-stop", "warning", 1),
+        "'<|im_end|>' (id 2), but its own `generate` stops only at '<|endoftext|>' (id 0)",
+        {"files": {"generation_config.json": json.dumps({"eos_token_id": 0})}},
+        {"files": {"generation_config.json": json.dumps({"eos_token_id": [0, 2]})}},
+    ),
+    (
+        ("no-stop", "warning", 1),
+        "writes no token after the last answer",
+        {"files": {"chat_template.jinja": CHATML.replace("<|im_end|>\n", "") + PROMPT}},
+        {},
+    ),
+]
+
+
+@pytest.fixture
+def check_model(check, tiny_chat, tmp_path_factory):
+    def run(files=None, toml="", model=tiny_chat, **options):
+        if files:
+            model = shutil.copytree(model, tmp_path_factory.mktemp("changed") / "model")
+            for name, text in files.items():
+                (model / name).write_text(text)
+        return check(toml=f'model = "{model}"\n{toml}', **options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("expected", "words", "fault", "twin"), MODEL_CASES, ids=[c[0][0] for c in MODEL_CASES]
+)
+def test_a_models_fault_is_found_and_its_twin_is_silent(check_model, expected, words, fault, twin):
+    findings = check_model(**fault)
+
+    assert brief(findings) == [expected]
+    assert words in f"{findings[0].message} {findings[0].example}"
+    assert findings[0].example and findings[0].fix
+    assert check_model(**twin) == []
+
+
+@pytest.mark.parametrize("prompt_format", ["chat", "completion"])
+def test_a_model_is_not_blamed_for_what_the_vocabulary_lacks(check, check_model, prompt_format):
+    rows = SAY | row_3(text="if 猫:\n    {x}")
+    # As in GPT-2, the unknown token is EOS too.
+    config = {"eos_token": "<|im_end|>", "unk_token": "<|im_end|>"}
+    config["tokenizer_class"] = "PreTrainedTokenizerFast"
+    files = {"tokenizer_config.json": json.dumps(config)}
+
+    assert {finding.code for finding in check(**rows)} == {"unknown-tokens", "whitespace-lost"}
+    assert check_model(files, f'prompt_format = "{prompt_format}"', **rows) == []
+
+
+def test_an_encoder_decoder_is_judged_by_its_own_tokenizer(check_model, tiny_t5):
+    rows = row_3(text="猫 cat </s> " + "cat " * 30)
+    findings = check_model(model=tiny_t5, inputs_length=30, **rows)
+
+    assert [f.code for f in findings] == ["truncated", "special-tokens", "unknown-tokens"]
+    assert "encoded as that token" in findings[1].message
+    assert check_model(model=tiny_t5) == []
+    files = {"generation_config.json": '{"eos_token_id": 0}'}
+    assert brief(check_model(files, model=tiny_t5)) == [("no-stop", "warning", 1)]
+
+
+def test_conversations_are_checked_without_a_model(check):
+    assert brief(check(**chats(talk("a", " ")))) == [("broken-conversation", "warning", 1)]
+    assert brief(check(**chats() | {"rows": ROWS})) == [("undefined-variable", "error", 12)]
+    assert brief(check(**chats() | {"rows": [{"messages": talk("a")}]})) == [
+        ("no-examples", "error", 1),
+        ("broken-conversation", "warning", 1),
+    ]
+
+
 def test_every_code_is_planted():
     overlap = {code for code in CODES if "overlap" in code}
 
-    assert {case[0][0] for case in CASES} == CODES.keys() - overlap
+    assert {case[0][0] for case in CASES + MODEL_CASES} == CODES.keys() - overlap
 
 
 def test_a_split_that_nothing_uses_has_milder_findings(check):

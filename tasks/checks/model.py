@@ -1,0 +1,61 @@
+"""Findings about the model itself: its chat template, and where its generation stops."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from ..errors import ModelError, TemplateError
+from ..examples.causal import CausalFormat
+from ..examples.limits import prompt_format_of
+from ..examples.shortening import check_frame
+from ..vocabulary import ModelSpec
+from ..vocabulary.pretrained import open_pretrained
+from .findings import Finding, Severity
+
+CHAT_TEMPLATE_FIX = "Save another chat template with the tokenizer, or use the format completion."
+
+
+def check_model(model: ModelSpec, limits: Mapping[str, int]) -> tuple[ModelSpec, list[Finding]]:
+    """The model in the format in which its examples can be checked, and the findings."""
+    if not model.name:
+        return model, []
+    if (kind := prompt_format_of(model)) == "seq2seq":
+        return model, _endless(model.name, [open_pretrained(model.name).tokenizer.eos_id])
+    try:
+        encoder = CausalFormat(replace(model, prompt_format=kind)).encoder
+        end_ids = encoder.end_ids
+    except (ModelError, TemplateError) as error:
+        if kind != "chat":
+            raise
+        message = f"{error} The examples are checked in the format completion instead."
+        refused = _finding("chat-template", "error", model.name, message, CHAT_TEMPLATE_FIX)
+        return replace(model, prompt_format="completion"), [refused]
+    check_frame(encoder, limits["tokens"])
+    return model, _endless(model.name, end_ids)
+
+
+def _endless(name: str, end_ids: Sequence[int]) -> list[Finding]:
+    model = open_pretrained(name)
+
+    def named(ids: Iterable[int]) -> str:
+        return " or ".join(f"{model.tokenizer.decode_verbatim([i])!r} (id {i})" for i in ids)
+
+    if not end_ids:
+        message = (
+            f"The chat template of {name} writes no token after the last answer, so training "
+            "does not teach the model to stop."
+        )
+        return [_finding("no-stop", "warning", name, message, CHAT_TEMPLATE_FIX)]
+    # A tokenizer that was saved alone says nothing about generation.
+    if model.stop_ids.intersection(end_ids) or not (model.config or model.stop_ids):
+        return []
+    stops = f"only at {named(sorted(model.stop_ids))}" if model.stop_ids else "at no token"
+    message = (
+        f"{name} is trained to end an answer with {named(end_ids)}, but its own `generate` "
+        f"stops {stops}."
+    )
+    fix = f"Add {end_ids[-1]} to eos_token_id in the model's generation_config.json."
+    return [_finding("no-stop", "warning", name, message, fix)]
+
+
+def _finding(code: str, severity: Severity, name: str, message: str, fix: str) -> Finding:
+    return Finding(code, severity, None, None, None, message, 1, name, fix)

@@ -1,0 +1,26 @@
+"""The lengths that a user gives, of which the prompt format decides which apply."""
+
+from dataclasses import dataclass
+
+from ..vocabulary.pretrained import ModelSpec, PromptFormat, open_pretrained
+
+
+def prompt_format_of(model: ModelSpec) -> PromptFormat:
+    """Reads the model's configuration, if there is a model."""
+    if not model.name:
+        return "seq2seq"
+    return open_pretrained(model.name).prompt_format(model.prompt_format)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    inputs_length: int = 1024
+    targets_length: int = 256
+    # Of a whole example, for a decoder-only model.
+    length: int = 2048
+
+    def by_side(self, model: ModelSpec) -> dict[str, int]:
+        """As `Format.cut` takes them."""
+        if prompt_format_of(model) == "seq2seq":
+            return {"inputs": self.inputs_length, "targets": self.targets_length}
+        return {"tokens": self.length}

@@ -1,0 +1,15 @@
+"""How many tokens of each example carry the loss."""
+
+import numpy as np
+import pyarrow as pa
+
+from ..vocabulary.encoder import IGNORED_LABEL
+from .arrays import flat_values
+
+
+def count_loss_tokens(examples: pa.Table) -> np.ndarray:
+    """Of a decoder-only model's, which have `labels`, or else of those with `targets`."""
+    values, offsets = flat_values(
+        examples["labels" if "labels" in examples.column_names else "targets"]
+    )
+    return np.diff(np.concatenate([[0], np.cumsum(values.to_numpy() != IGNORED_LABEL)])[offsets])
