@@ -9,7 +9,9 @@ from typing import Any
 
 import pyarrow.compute as pc
 
+from ..errors import ExperimentError
 from ..sources import Rows
+from ..sources.json_columns import holds_json, python_values
 
 BATCH_ROWS = 2**14
 _MOST_CLASSES = 30
@@ -56,8 +58,18 @@ def read_labels(splits: dict[str, Rows], column: str, variable: str) -> Labels:
 def _value_counts(rows: Rows, column: str) -> Iterator[tuple[Any, int]]:
     """A value may come again, for a later batch."""
     for start in range(0, len(rows) if column in rows.columns else 0, BATCH_ROWS):
-        counts = pc.value_counts(rows.read(start, start + BATCH_ROWS, [column])[column])
-        yield from zip(*(field.to_pylist() for field in counts.flatten()), strict=True)
+        values = rows.read(start, start + BATCH_ROWS, [column])[column]
+        if not holds_json(values.type):
+            counts = pc.value_counts(values).flatten()
+            yield from zip(*(field.to_pylist() for field in counts), strict=True)
+            continue
+        for number, value in enumerate(python_values(values, lambda _: column), start):
+            if isinstance(value, list | dict):
+                raise ExperimentError(
+                    f"The column {column!r} holds lists or objects, as in row {number}. Name a "
+                    "column of plain values with --target, or write the template yourself."
+                )
+            yield value, 1
 
 
 def _test_that_fails(value: Any, is_class_number: bool) -> str | None:

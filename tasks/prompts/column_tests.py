@@ -1,12 +1,13 @@
 """Questions about a run of rows that Arrow answers without making Python values of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..sources.json_columns import types_within
 from .rows import hide_separators
 
 # A column's name, then the keys that lead into it, as in `answers.text`.
@@ -81,14 +82,8 @@ def is_ordinary(kind: pa.DataType) -> bool:
         _is_text(part) or _is_list(part) or pa.types.is_primitive(part) or pa.types.is_null(part)
         if not pa.types.is_struct(part)
         else not any("|" in field.name for field in part)
-        for part in _types_within(kind)
+        for part in types_within(kind)
     )
-
-
-def _types_within(kind: pa.DataType) -> Iterator[pa.DataType]:
-    yield kind
-    for number in range(kind.num_fields):
-        yield from _types_within(kind.field(number).type)
 
 
 def _decide(values: pa.ChunkedArray, test: Callable[[Any], object]) -> tuple[Mask, Mask]:

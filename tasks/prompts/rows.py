@@ -3,11 +3,13 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..sources.json_columns import is_json, python_values
 from .prompt import SEPARATOR
 
 # Stands for a separator in the data while a template runs. The value is not free: the multi_news
@@ -25,7 +27,8 @@ class RowBatch:
         self.values: list[dict[str, Any]] = [{} for _ in numbers]
         hidden = []
         for name, column in zip(table.column_names, table.columns, strict=True):
-            for row, cell in zip(self.values, column.to_pylist(), strict=True):
+            cells = python_values(column, partial(_place, name, numbers))
+            for row, cell in zip(self.values, cells, strict=True):
                 row[name] = cell
             if any(map(_holds_separator, column.chunks)):
                 hidden.append(name)
@@ -59,8 +62,15 @@ def reveal_separators(text: str) -> str:
     return text.replace(HIDDEN_SEPARATOR, SEPARATOR)
 
 
+def _place(name: str, numbers: Sequence[int], position: int) -> str:
+    return f"Row {numbers[position]}, column {name!r}"
+
+
 def _holds_separator(array: pa.Array) -> bool:
     kind = array.type
+    if is_json(kind):
+        texts = array.storage.cast(pa.large_string())
+        return bool(pc.match_substring_regex(texts, r"\|\|\||\\u007[cC]").true_count)
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return bool(pc.match_substring_regex(array, r"\|\|\|").true_count)
     if pa.types.is_struct(kind):

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ..errors import SourceError, suggest
 from .facts import Repairs, column_name
+from .json_columns import python_values
 
 _UNLABELLED = -1
 
@@ -26,8 +27,8 @@ class Column:
         if self.numbers is None:
             return values
         repaired = []
-        for position, value in enumerate(values.to_pylist()):
-            number = self.numbers.get(value)
+        for position, value in enumerate(python_values(values, place)):
+            number = None if isinstance(value, list | dict) else self.numbers.get(value)
             if number is None and isinstance(value, str):
                 number = self.numbers.get(value.strip().casefold())
             if number is None:

@@ -2,7 +2,8 @@
 
 import hashlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,7 +11,8 @@ import pyarrow as pa
 from ..errors import PromptmixError, SourceError
 from ..files import atomic_path
 from .arrow_file import ArrowFile
-from .formats import reader
+from .formats import JSON_SUFFIXES, reader
+from .json_columns import types_within
 from .layout import suffix_of
 from .records import making, recall, record_path, remember
 
@@ -26,9 +28,34 @@ def count_rows(path: Path) -> int:
     return sum(arrow_copy(path).lengths)
 
 
+def arrow_copies(paths: Sequence[Path]) -> list[ArrowFile]:
+    """For the files of one split. JSON files whose columns differ in type get one copy together."""
+    copies = list(map(arrow_copy, paths))
+    if len(paths) > 1 and set(map(suffix_of, paths)) in [{each} for each in JSON_SUFFIXES]:
+        first, *others = (copy.schema() for copy in copies)
+        same_columns = all(set(other.names) == set(first.names) for other in others)
+        if same_columns and any(other != first for other in others):
+            note = record_path("copies", "together", [copy.fingerprint for copy in copies])
+            return [kept_copy(note, lambda target: _convert(paths, target))]
+    return copies
+
+
 def arrow_copy(path: Path) -> ArrowFile:
-    note = record_path("copies", suffix_of(path), content_hash(path))
-    return kept_copy(note, lambda target: _convert(path, target))
+    key = (suffix_of(path), content_hash(path))
+    note = first_note = record_path("copies", *key)
+    if suffix_of(path) == "jsonl":
+        # 0.2.0 merged the keys of objects, and made floats of integers that stood among floats.
+        old = ArrowFile.from_record(recall(note), note.parent)
+        if old and not any(map(_may_be_merged, old.schema().types)):
+            return old
+        note = record_path("copies", *key, "as written")
+    copy = kept_copy(note, lambda target: _convert([path], target))
+    # `Rows` changes the fingerprint of a file that is read differently.
+    return replace(copy, fingerprint=first_note.stem)
+
+
+def _may_be_merged(kind: pa.DataType) -> bool:
+    return any(pa.types.is_struct(t) or pa.types.is_floating(t) for t in types_within(kind))
 
 
 def kept_copy(note: Path, write: Callable[[Path], None]) -> ArrowFile:
@@ -64,10 +91,10 @@ def content_hash(path: Path) -> str:
     return content
 
 
-def _convert(path: Path, target: Path) -> None:
-    batches = reader(suffix_of(path)).read(path)
-    if path.stat().st_size > _SHOW_PROGRESS_BYTES:
-        batches = _with_progress(path, batches)
+def _convert(paths: Sequence[Path], target: Path) -> None:
+    batches = reader(suffix_of(paths[0])).read(*paths)
+    if sum(path.stat().st_size for path in paths) > _SHOW_PROGRESS_BYTES:
+        batches = _with_progress(paths[0], batches)
     write_batches(target, batches)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from .arrow_file import ArrowFile
+from .json_columns import is_json
 
 _ABSENT = -1
 # The bytes of an offset, by the type's id.
@@ -57,6 +58,8 @@ class _Column:
 
     def read(self, kind: pa.DataType, starts: np.ndarray, counts: np.ndarray) -> pa.Array:
         """For each row, `counts` values from `starts`: one, or within a list all its items."""
+        if is_json(kind):
+            return kind.wrap_array(self.read(kind.storage_type, starts, counts))
         length = int(counts.sum())
         if pa.types.is_null(kind):
             return pa.nulls(length)
@@ -121,6 +124,8 @@ class _Column:
 
 def _buffer_count(kind: pa.DataType) -> int | None:
     """With those of its children. None for a type that `_Column` does not read."""
+    if is_json(kind):
+        return _buffer_count(kind.storage_type)
     if kind.id in _LISTS or pa.types.is_struct(kind):
         counts = [_buffer_count(kind.field(n).type) for n in range(kind.num_fields)]
         return None if None in counts else kind.num_buffers + sum(filter(None, counts))

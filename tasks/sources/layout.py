@@ -16,6 +16,8 @@ _FILE = re.compile(
 *_OTHERS, _LAST = SUFFIXES
 _FORMATS = f".{', .'.join(_OTHERS)} or .{_LAST}, with or without .gz"
 _USUAL_SPLITS = ("train", "validation", "val", "dev", "test")
+# What `datasets` and other tools write beside the data, as .json.
+_DESCRIPTIONS = ("dataset_info", "dataset_infos", "dataset_dict", "state", "metadata", "config")
 
 
 def suffix_of(path: Path) -> str:
@@ -45,16 +47,21 @@ def files_in(folder: Path) -> SplitFiles:
     except OSError as error:
         raise SourceError(f"{folder}: {error.strerror}. Check the path.") from error
     found: dict[str, list[re.Match[str]]] = {}
-    for name in names:
-        if not name.startswith((".", "~$")) and (match := _FILE.fullmatch(name)):
-            split = match["split"]
-            found.setdefault(split.lower() if split.lower() in _USUAL_SPLITS else split, []).append(
-                match
-            )
+    for match in _data_files(names):
+        split = match["split"].lower()
+        found.setdefault(split if split in _USUAL_SPLITS else match["split"], []).append(match)
     for split, matches in found.items():
         _check_whole(folder, split, matches)
     order = dict.fromkeys([*(split for split in _USUAL_SPLITS if split in found), *found])
     return {split: tuple(folder / match.string for match in found[split]) for split in order}
+
+
+def _data_files(names: list[str]) -> list[re.Match[str]]:
+    """Beside data in another format, a .json file is taken for a description or the raw form."""
+    visible = (name for name in names if not name.startswith((".", "~$")))
+    matches = list(filter(None, map(_FILE.fullmatch, visible)))
+    others = [match for match in matches if match["format"].lower() != "json"]
+    return others or [match for match in matches if match["split"].lower() not in _DESCRIPTIONS]
 
 
 def _check_whole(folder: Path, split: str, matches: list[re.Match[str]]) -> None:

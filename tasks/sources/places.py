@@ -60,11 +60,11 @@ class LocalFiles:
         return tuple(path.resolve() for path in self.files()[split])
 
     def open(self, split: str, repairs: Repairs) -> "Rows":
-        from .copies import arrow_copy
+        from .copies import arrow_copies
         from .rows import Rows
 
         paths = self.files()[split]
-        return Rows(", ".join(map(str, paths)), list(map(arrow_copy, paths)), repairs)
+        return Rows(", ".join(map(str, paths)), arrow_copies(paths), repairs)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from .arrow_file import ArrowFile
 from .columns import Column, plan_columns
 from .facts import Repairs
 from .gather import Gatherer
+from .json_columns import holds_json, is_json
 from .records import rows_digest
 
 _BATCHES_PER_MAP = 32
@@ -44,7 +45,10 @@ class Rows:
         self.class_names: dict[str, tuple[str, ...]] = {
             name: column.classes for name, column in self._columns.items() if column.classes
         }
-        self.fingerprint: str = rows_digest([file.fingerprint for file in files], astuple(repairs))
+        # 0.2.0 read such columns otherwise, so what it made of them is stale.
+        marks = ["JSON as written"] if any(map(holds_json, self._schema.types)) else []
+        copies = [file.fingerprint for file in files]
+        self.fingerprint: str = rows_digest(copies, astuple(repairs), *marks)
         # The mean, with all columns.
         self.row_bytes: int = max(1, sum(file.size for file in files) // max(1, len(self)))
 
@@ -86,7 +90,7 @@ class Rows:
         return self._repair(table, chosen, rows)
 
     def has_nulls(self, columns: Iterable[str]) -> bool:
-        """Whether a value is missing in those columns, at any depth. It reads only their counts."""
+        """Whether a value may be missing in those columns, at any depth. It reads only counts."""
         batches = self._load(range(len(self._batches)), self._choose(columns))
         return any(_has_nulls(column) for batch in batches for column in batch.columns)
 
@@ -166,7 +170,7 @@ def _runs(ascending: np.ndarray) -> Iterator[tuple[int, slice]]:
 
 
 def _has_nulls(array: pa.Array) -> bool:
-    if array.null_count:
+    if array.null_count or is_json(array.type):
         return True
     if pa.types.is_struct(array.type):
         return any(_has_nulls(array.field(n)) for n in range(array.type.num_fields))

@@ -33,9 +33,11 @@ class SpeechRows(Rows):
         # Of the samples alone, so that a corrected transcript decodes nothing again.
         self.audio_fingerprint = listing.audio_fingerprint
         values = ((_values(entry), 0) for entry in self.manifest.entries)
+        # A copy that 0.2.0 made of such values has them merged.
+        marks = ["as written"] if listing.shape.has_json else []
         copy = kept_copy(
-            record_path("copies", "manifest", listing.values_fingerprint),
-            lambda target: write_batches(target, listing.shape.batches(origin, values)),
+            record_path("copies", "manifest", listing.values_fingerprint, *marks),
+            lambda target: write_batches(target, listing.shape.batches(values)),
         )
         super().__init__(origin, [copy], repairs)
         self.fingerprint = rows_digest(self.fingerprint, self.audio_fingerprint, speech.reading())
@@ -152,10 +154,10 @@ def _values(entry: Entry) -> dict[str, Any]:
 
 def _shape(entries: Sequence[Entry]) -> Shape:
     shape = Shape("the entry")
-    shape.add(dict.fromkeys(("transcript", "duration", "file_name")), "")
+    shape.add(dict.fromkeys(("transcript", "duration", "file_name")))
     for entry in entries:
         try:
-            shape.add(_values(entry), f"at {entry.place}")
+            shape.add(_values(entry))
         except ValueError as error:
             raise SourceError(f"{entry.place}: {error}") from None
     return shape

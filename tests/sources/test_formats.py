@@ -8,10 +8,12 @@ import pytest
 
 from promptmix.errors import SourceError
 from promptmix.sources.formats import batching
+from promptmix.sources.json_columns import python_values
 
 
 def everything(rows):
-    return rows.read(0, len(rows)).to_pydict()
+    table = rows.read(0, len(rows))
+    return {name: python_values(table[name], str) for name in table.column_names}
 
 
 def test_csv_is_text_but_for_columns_of_plain_integers(rows_of):
@@ -43,7 +45,7 @@ def test_types_come_from_the_whole_file(rows_of, monkeypatch):
     lines = '{"a": [], "b": 1}\n{"a": [{"x": true}], "b": 0.5, "c": "late"}\n'
     assert everything(rows_of("a.jsonl", lines)) == {
         "a": [[], [{"x": True}]],
-        "b": [1.0, 0.5],
+        "b": [1, 0.5],
         "c": [None, "late"],
     }
 
@@ -75,12 +77,10 @@ def test_parquet_with_categories_and_class_names(rows_of, name):
 @pytest.mark.parametrize(
     ("second_line", "message"),
     [
-        ('{"a": "1"}', "'a' is text here, but a number on line 1"),
-        ('{"b": [1, true]}', "an item of 'b' is true or false here"),
         ('{"a": 1', "not valid JSON"),
         ("[1]", "this is a list, not a row"),
         ('{"a": 1, "a": 2}', "the key 'a' is there twice"),
-        ('{"a": 99999999999999999999}', "'a' is too large"),
+        (r'{"a": [{"\ud83d": 1}]}', ".* is half of a character"),
         (r'{"b": "\ud83d"}', ".* is half of a character"),
         pytest.param('{"b":' + "[" * 40 + "]" * 40 + "}", "values are nested", id="deep"),
         pytest.param('{"b":' + "[" * 100_000, "values are nested", id="very deep"),

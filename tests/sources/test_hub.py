@@ -21,6 +21,7 @@ import pytest
 
 from promptmix.errors import SourceError
 from promptmix.sources import describe_source
+from promptmix.sources.json_columns import python_values
 
 COPY = "refs/convert/parquet"
 NOTE_WAITS = "import time; time.waits = []; time.sleep = time.waits.append"
@@ -57,6 +58,9 @@ def reviews(labels):
 
 REPOSITORIES = {
     "acme/reviews": {"main": reviews([1, 0, 1]), "v1": reviews([0, 0])},
+    "acme/json": {
+        "main": {"train.parquet": parquet(meta=pa.array(['{"a": 2}', '"yes"'], pa.json_()))}
+    },
     "acme/fresh": {"main": reviews([1])},
     "acme/fragile": {"main": reviews([1, 1])},
     "acme/gated": {"main": reviews([1])},
@@ -204,6 +208,7 @@ def test_each_revision_keeps_its_own_rows_offline(hub, monkeypatch):
     program = """
 import pathlib, sys
 from promptmix.sources import describe_source
+from promptmix.sources.json_columns import python_values
 rows = describe_source("mine", "en", "hub:acme/reviews@v1", pathlib.Path()).open("train")
 print(len(rows), rows.fingerprint, "datasets" in sys.modules)
 """
@@ -267,6 +272,11 @@ def test_a_split_is_on_this_machine_once_it_is_downloaded(hub):
     hub.run(renamed.open, "validation")
 
     assert hub.run(renamed.is_on_this_machine, "validation")
+
+
+def test_json_columns_are_decoded(hub):
+    values = source("acme/json").open("train").take([1, 0])["meta"]
+    assert python_values(values, str) == ["yes", {"a": 2}]
 
 
 def test_a_renamed_repository_is_followed(hub):

@@ -74,8 +74,6 @@ def test_a_missing_file_is_named(write_speech, tmp_path):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"high": "very"}, "'high' is text here, but a number at .*entry 1"),
-        ({"high": True}, "'high' is true or false here"),
         ({"\ud800": 1}, ".* is half of a character"),
         ({"deep": json.loads("[" * 100 + "]" * 100)}, "values are nested more than 32 deep"),
     ],

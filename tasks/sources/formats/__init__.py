@@ -7,7 +7,15 @@ from importlib import import_module
 from types import ModuleType
 
 # The module for each suffix, which may be followed by .gz.
-SUFFIXES = {"parquet": "parquet", "jsonl": "jsonl", "csv": "delimited", "tsv": "delimited"}
+SUFFIXES = {
+    "parquet": "parquet",
+    "jsonl": "jsonl",
+    "json": "json_file",
+    "csv": "delimited",
+    "tsv": "delimited",
+}
+# Their `read` also takes several paths, and gives all rows one schema.
+JSON_SUFFIXES = ("jsonl", "json")
 
 
 def reader(suffix: str) -> ModuleType:

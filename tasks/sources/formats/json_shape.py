@@ -1,26 +1,17 @@
-"""The Arrow types of JSON rows, worked out so that a value that does not fit can be named."""
+"""The Arrow types of JSON rows. A column that no type gives back as written is kept as JSON."""
 
+import json
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
-from ...errors import SourceError
 from ...tables import MAX_COLUMNS
 from .batching import batched
 
 MAX_DEPTH = 32
 
 TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep. Flatten them."
-KINDS = {
-    str: "text",
-    int: "a number",
-    float: "a number",
-    bool: "true or false",
-    list: "a list",
-    dict: "an object",
-}
 _SCALARS: dict[type | None, pa.DataType] = {
     None: pa.null(),
     str: pa.string(),
@@ -28,77 +19,117 @@ _SCALARS: dict[type | None, pa.DataType] = {
     float: pa.float64(),
     bool: pa.bool_(),
 }
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-@dataclass
 class Shape:
-    """The type of all the values seen so far at one place in the rows."""
+    """The columns of all the rows seen so far."""
 
-    name: str = "the row"
-    depth: int = 0
-    kind: type | None = None
-    first_seen: str = ""
-    fields: dict[str, "Shape"] = field(default_factory=dict)
+    def __init__(self, name: str = "the row") -> None:
+        self._name = name
+        # None for a column of JSON text.
+        self.columns: dict[str, _Type | None] = {}
 
-    def add(self, value: Any, where: str) -> None:
-        """Raises ValueError if `value` does not fit. `where` is such as "on line 3"."""
-        if value is None:
-            return
+    def add(self, row: dict[str, Any]) -> None:
+        """Raises ValueError if `row` cannot be stored."""
+        for key, value in row.items():
+            if key not in self.columns:
+                self._add_column(key)
+            kind = self.columns[key]
+            if kind is None or not kind.takes(value):
+                self.columns[key] = None
+                _check(value, depth=1)
+
+    @property
+    def has_json(self) -> bool:
+        return any(kind is None for kind in self._arrow_types().values())
+
+    def batches(self, rows: Iterable[tuple[dict[str, Any], int]]) -> Iterator[pa.RecordBatch]:
+        """Of rows that have all been added, and that come with their sizes."""
+        types, padding = self._arrow_types(), 8 * len(self.columns)
+        for batch in batched((row, size + padding) for row, size in rows):
+            arrays = [_array([row.get(key) for row in batch], kind) for key, kind in types.items()]
+            yield pa.RecordBatch.from_arrays(arrays, names=list(types))
+
+    def _arrow_types(self) -> dict[str, pa.DataType | None]:
+        # Arrow gives every row room for every field, also where the whole object is null.
+        return {
+            key: kind.arrow_type() if kind and kind.width() <= MAX_COLUMNS else None
+            for key, kind in self.columns.items()
+        }
+
+    def _add_column(self, key: str) -> None:
+        _check_text(key)
+        if len(self.columns) == MAX_COLUMNS:
+            raise ValueError(
+                f"{self._name} has had more than {MAX_COLUMNS:,} different keys. "
+                "Put them in an object under one key."
+            )
+        self.columns[key] = _Type(depth=1)
+
+
+class _Type:
+    """Of all the values seen so far at one place in the rows."""
+
+    def __init__(self, depth: int) -> None:
+        self._depth = depth
+        self._kind: type | None = None
+        self._keys: list[str] = []
+        # One for each key, or one for the items of a list.
+        self._children: list[_Type] = []
+
+    def takes(self, value: Any) -> bool:
+        """Whether Arrow would give it back as it is: 2 as 2, and an object's own keys in order."""
         kind = type(value)
-        if kind is not self.kind:
-            self._widen(kind, where)
+        if kind is not self._kind:
+            if value is None:
+                return True
+            if self._kind is not None:
+                return False
+            self._start(value)
         if kind is str:
             _check_text(value)
         elif kind is dict:
-            for key, item in value.items():
-                (self.fields.get(key) or self._new_field(key, repr(key))).add(item, where)
+            return list(value) == self._keys and all(
+                map(_Type.takes, self._children, value.values())
+            )
         elif kind is list:
-            items = self.fields.get("") or self._new_field("", f"an item of {self.name}")
-            for item in value:
-                items.add(item, where)
-        elif kind is int and not -(2**63) <= value < 2**63:
-            raise ValueError(f"{self.name} is too large for 64 bits. Put it in quotes.")
+            return all(map(self._children[0].takes, value))
+        return kind is not int or bool(-(2**63) <= value < 2**63)
 
-    def batches(
-        self, origin: str, rows: Iterable[tuple[dict[str, Any], int]]
-    ) -> Iterator[pa.RecordBatch]:
-        """Of rows that have all been added, and that come with their sizes."""
-        kind, padding = self._arrow_type(), 8 * len(self.fields)
-        for batch in batched((row, size + padding) for row, size in rows):
-            try:
-                yield pa.RecordBatch.from_struct_array(pa.array(batch, kind))
-            except pa.ArrowInvalid as error:
-                raise SourceError(f"{origin}: {error}. Put such numbers in quotes.") from error
+    def width(self) -> int:
+        return sum(child.width() for child in self._children) or 1
 
-    def _arrow_type(self) -> pa.DataType:
-        if self.kind is dict:
-            return pa.struct({key: shape._arrow_type() for key, shape in self.fields.items()})
-        if self.kind is list:
-            return pa.list_(self.fields[""]._arrow_type())
-        return _SCALARS[self.kind]
+    def arrow_type(self) -> pa.DataType:
+        children = [child.arrow_type() for child in self._children]
+        if self._kind is dict:
+            return pa.struct(zip(self._keys, children, strict=True))
+        return pa.list_(children[0]) if self._kind is list else _SCALARS[self._kind]
 
-    def _widen(self, kind: type, where: str) -> None:
-        if self.kind is None:
-            self.kind, self.first_seen = kind, where
-        elif {kind, self.kind} == {int, float}:
-            self.kind = float
-        else:
-            raise ValueError(
-                f"{self.name} is {KINDS[kind]} here, but {KINDS[self.kind]} "
-                f"{self.first_seen}. Give it one type throughout."
-            )
+    def _start(self, value: Any) -> None:
+        _check(value, self._depth)
+        self._kind = type(value)
+        if self._kind is dict:
+            self._keys = list(value)
+        count = 1 if self._kind is list else len(self._keys)
+        self._children = [_Type(self._depth + 1) for _ in range(count)]
 
-    def _new_field(self, key: str, name: str) -> "Shape":
-        _check_text(key)
-        if self.depth == MAX_DEPTH:
+
+def _array(values: list[Any], kind: pa.DataType | None) -> pa.Array:
+    if kind is not None:
+        return pa.array(values, kind)
+    texts = [None if value is None else _encode(value) for value in values]
+    return pa.json_().wrap_array(pa.array(texts, pa.string()))
+
+
+def _check(value: Any, depth: int) -> None:
+    if isinstance(value, str):
+        _check_text(value)
+    elif isinstance(value, dict | list) and value:
+        if depth >= MAX_DEPTH:
             raise ValueError(TOO_DEEP)
-        if len(self.fields) == MAX_COLUMNS:
-            raise ValueError(
-                f"{self.name} has had more than {MAX_COLUMNS:,} different keys. "
-                "Use a list of objects with the same keys."
-            )
-        shape = self.fields[key] = Shape(name, self.depth + 1)
-        return shape
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            _check(item, depth + 1)
 
 
 def _check_text(text: str) -> None:

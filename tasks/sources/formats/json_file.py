@@ -1,0 +1,139 @@
+"""`.json` files as Arrow batches: an array of rows, or JSON Lines under that name.
+
+Python's decoder reads one row at a time from a window on the file. So memory is bounded, and
+values and faults are exactly those of JSON Lines.
+"""
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+import pyarrow as pa
+
+from ...errors import SourceError
+from ...tables import MAX_LINE_CHARACTERS
+from .json_rows import DECODER, Values, read_rows, unreadable
+
+_WINDOW_CHARACTERS = 2**20
+# The decoder reports a cut `-Infinity` or `\u1234` where it starts.
+_LONGEST_TOKEN = 16
+_ADVICE = "Write an array of JSON objects, or one object on each line."
+_VISIBLE = re.compile(r"[^ \t\n]")
+# Bytes that are not UTF-8 decode to surrogates; NUL gives away UTF-16 and binary files.
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+
+def read(*paths: Path) -> Iterator[pa.RecordBatch]:
+    return read_rows(paths, _values, _ADVICE)
+
+
+def _values(path: Path) -> Values:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+            window = _Window(path, file)
+            yield from _items(window) if window.skip("[") else _lines(window)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise SourceError(
+            f"{path}: not a whole gzip file ({error}). Copy or compress it again."
+        ) from error
+    except OSError as error:
+        raise SourceError(f"{path}: {error.strerror}. Check the path.") from error
+
+
+class _Window:
+    def __init__(self, path: Path, file: TextIO) -> None:
+        self.path, self._file = path, file
+        self._text, self._at, self._line = "", 0, 1
+
+    def peek(self) -> str:
+        """The next character that is not white space, or nothing at the end."""
+        while not (found := _VISIBLE.search(self._text, self._at)):
+            self._move(len(self._text))
+            if not self._read_more():
+                return ""
+        self._move(found.start())
+        return found[0]
+
+    def skip(self, mark: str) -> bool:
+        if found := self.peek() == mark:
+            self._at += 1
+        return found
+
+    def value(self) -> tuple[int, Any, int]:
+        self.peek()
+        while True:
+            try:
+                value, end = DECODER.raw_decode(self._text, self._at)
+                break
+            except json.JSONDecodeError as error:
+                near_end = error.pos + _LONGEST_TOKEN > len(self._text)
+                may_go_on = near_end or error.msg.startswith("Unterminated string")
+                if not (may_go_on and self._read_more()):
+                    self._move(error.pos)
+                    raise self.invalid(error.msg.removesuffix(" at")) from None
+            except (ValueError, RecursionError) as error:
+                raise unreadable(self.path, self._line, error) from None
+        found = self._line, value, end - self._at
+        self._move(end)
+        return found
+
+    def invalid(self, cause: str) -> SourceError:
+        rest = self._text[self._at : self._at + 30].partition("\n")[0]
+        where = f"at {rest!r}" if rest else "at the end"
+        return SourceError(f"{self.path}:{self._line}: not valid JSON ({cause} {where}). {_ADVICE}")
+
+    def _move(self, to: int) -> None:
+        self._line += self._text.count("\n", self._at, to)
+        self._at = to
+
+    def _read_more(self) -> bool:
+        """Doubles what is left, so that a long row is decoded only a few times."""
+        left = len(self._text) - self._at
+        if left >= MAX_LINE_CHARACTERS:
+            raise SourceError(
+                f"{self.path}:{self._line}: the row reaches the limit of {MAX_LINE_CHARACTERS:,} "
+                f"characters. {_ADVICE}"
+            )
+        more = self._file.read(min(max(left, _WINDOW_CHARACTERS), MAX_LINE_CHARACTERS - left))
+        if more:
+            self._text, self._at = self._text[self._at :] + more, 0
+        if ("\0" in more or not more.isascii()) and (bad := _NOT_TEXT.search(self._text, left)):
+            self._move(bad.start())
+            raise SourceError(
+                f"{self.path}:{self._line}: this is not UTF-8 text, or it holds a NUL. "
+                "Save the file as UTF-8 text."
+            )
+        return bool(more)
+
+
+def _items(window: _Window) -> Values:
+    if not window.skip("]"):
+        yield window.value()
+        while window.skip(","):
+            yield window.value()
+        if not window.skip("]"):
+            raise window.invalid("Expecting ',' or ']'")
+    if window.peek():
+        raise window.invalid("More text after the array")
+
+
+def _lines(window: _Window) -> Values:
+    if window.peek():
+        first = window.value()
+        # A lone object that holds others is seldom meant as one row.
+        if isinstance(only := first[1], dict) and not window.peek():
+            nested = [key for key, value in only.items() if isinstance(value, dict | list)]
+            if nested:
+                raise SourceError(
+                    f"{window.path}: the file is one JSON object, which holds more under "
+                    f"{', '.join(map(repr, nested[:3]))}. Save its rows as an array of their own. "
+                    "If the object is the only row, put [ and ] around it."
+                )
+        yield first
+    while window.peek():
+        yield window.value()

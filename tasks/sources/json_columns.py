@@ -1,0 +1,80 @@
+"""Columns that hold JSON text (`extension<arrow.json>`), at any depth.
+
+`datasets` stores values so when no one Arrow type fits them, and so do our copies of JSON files.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+
+from ..errors import SourceError
+
+
+def is_json(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.JsonType)
+
+
+def holds_json(kind: pa.DataType) -> bool:
+    return any(map(is_json, types_within(kind)))
+
+
+def types_within(kind: pa.DataType) -> Iterator[pa.DataType]:
+    yield kind
+    for number in range(kind.num_fields):
+        yield from types_within(kind.field(number).type)
+
+
+def python_values(column: pa.Array | pa.ChunkedArray, place: Callable[[int], str]) -> list[Any]:
+    """As `to_pylist`, with JSON decoded. `place` names a position, for messages."""
+    values: list[Any] = column.to_pylist()
+    if holds_json(column.type):
+        decode = _decoder(column.type)
+        for position, value in enumerate(values):
+            try:
+                values[position] = decode(value)
+            except (ValueError, RecursionError) as error:
+                raise SourceError(
+                    f"{place(position)}: a value is marked as JSON, but cannot be read as that "
+                    f"({error}). Correct it, or save the column as text."
+                ) from None
+    return values
+
+
+def texts_within(array: pa.Array) -> pa.Array:
+    """For an array of JSON, the list of each value's texts, so that Arrow can search them."""
+    values = python_values(array, lambda _: "A row")
+    return pa.array([list(_texts(value)) for value in values], pa.list_(pa.string()))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+@cache
+def _decoder(kind: pa.DataType) -> Callable[[Any], Any]:
+    if not holds_json(kind):
+        return lambda value: value
+    if is_json(kind):
+        return lambda text: None if text is None else _loads(text)
+    if pa.types.is_struct(kind):
+        fields = {field.name: _decoder(field.type) for field in kind}
+        return lambda value: value and {key: fields[key](item) for key, item in value.items()}
+    if pa.types.is_map(kind):
+        decode = _decoder(kind.item_type)
+        return lambda pairs: pairs and [(key, decode(item)) for key, item in pairs]
+    decode = _decoder(kind.value_type)
+    return lambda items: items and list(map(decode, items))
+
+
+def _loads(text: str) -> Any:
+    value = json.loads(text)
+    if "\\ud" in text or "\\uD" in text:
+        json.dumps(value, ensure_ascii=False).encode()  # Raises for half of a character.
+    return value
