@@ -12,7 +12,7 @@ def init(
     data: Annotated[
         Path,
         typer.Argument(
-            metavar="DATA", help="A CSV, JSONL or Parquet file, or a folder of split files."
+            metavar="DATA", help="A CSV, JSON, JSONL or Parquet file, or a folder of split files."
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write in.")] = Path(),
@@ -36,7 +36,7 @@ def init(
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a working experiment for a data file: a sheet, its TOML file and two templates."""
+    """Write a working experiment for a data file: a sheet, its TOML file and any templates."""
     from ..experiment.starter import write_starter
 
     starter = write_starter(data, out, validation, target, inputs or ())
@@ -45,7 +45,15 @@ def init(
             vars(starter) | {"sheet": str(starter.sheet), "files": [*map(str, starter.files)]}
         )
         return
-    say(f"Input: {', '.join(starter.inputs)}. Target: {starter.target}.")
+    if starter.shape:
+        say(f'These are conversations: shape = "{starter.shape}" reads them with no template.')
+        say(f"Columns: {', '.join(starter.inputs)}. Target: the assistant's last turn.")
+        if starter.unused:
+            say(f"Columns left out: {', '.join(starter.unused)}. To predict one, use --target.")
+        for note in starter.notes:
+            say(note, "yellow")
+    else:
+        say(f"Input: {', '.join(starter.inputs)}. Target: {starter.target}.")
     if starter.choices:
         say(f"Choices: {', '.join(starter.choices)}. Reword them in the templates, in this order.")
     if starter.unlabelled:
@@ -55,3 +63,5 @@ def init(
     say("Wrote " + ", ".join(map(str, starter.files)))
     sheet = shlex.quote(str(starter.sheet))
     say(f"Next:\n  promptmix show train -e {sheet}\n  promptmix check -e {sheet}")
+    if starter.shape:
+        say("For a chat model's tokens, add --model NAME to these.")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
@@ -13,8 +13,9 @@ from ..errors import ExperimentError, suggest
 from ..files import atomic_path
 from ..sources import Rows, describe_source
 from .files import SHEET_NAME
-from .starter_files import Draft, starter_files
+from .starter_files import Draft, shape_files, starter_files
 from .starter_labels import BATCH_ROWS, read_labels
+from .starter_shapes import find_shape
 
 _TARGET_NAMES = ("label", "target", "answer", "output", "class", "category", "summary", "response")
 _IDENTIFIER = re.compile(r"(?i)(.*[_ ])?(id|idx|index|uid|uuid|url)|unnamed.*|")
@@ -34,7 +35,11 @@ class Starter:
     splits: list[str]
     files: list[Path]
     # Training rows without a target, which the templates skip.
-    unlabelled: int
+    unlabelled: int = 0
+    # For rows of a known shape: its name, the columns that it does not read, and what it loses.
+    shape: str | None = None
+    unused: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def write_starter(
@@ -56,6 +61,19 @@ def write_starter(
     rows = source.open("train" if "train" in splits else splits[0])
     if not len(rows):
         raise ExperimentError(f"{data}: it has no rows. Add some first.")
+    if not (target or inputs) and (found := find_shape(rows)):
+        return Starter(
+            sheet=folder / SHEET_NAME,
+            dataset=name,
+            inputs=found.columns,
+            target=found.columns[0],
+            choices=[],
+            splits=[*splits],
+            files=_write(shape_files(name, cell, splits != ("train",), found.name, folder)),
+            shape=found.name,
+            unused=[column for column in rows.columns if column not in found.columns],
+            notes=found.notes,
+        )
     target, inputs = _choose_columns(data, rows, target, inputs)
     opened = {split: source.open(split) for split in splits}
     variables = _variables(rows.columns)
@@ -70,12 +88,6 @@ def write_starter(
         with_nulls=_with_nulls([*opened.values()], inputs),
         labels=labels,
     )
-    contents = starter_files(draft, folder)
-    for path in filter(Path.exists, contents):
-        raise ExperimentError(f"{path} exists already. Name another folder with --out.")
-    for path, text in contents.items():
-        with atomic_path(path) as scratch:
-            scratch.write_text(text, encoding="utf-8")
     return Starter(
         sheet=folder / SHEET_NAME,
         dataset=name,
@@ -83,9 +95,18 @@ def write_starter(
         target=target,
         choices=labels.choices,
         splits=[*splits],
-        files=[*contents],
+        files=_write(starter_files(draft, folder)),
         unlabelled=labels.unlabelled_training_rows,
     )
+
+
+def _write(contents: dict[Path, str]) -> list[Path]:
+    if taken := next(filter(Path.exists, contents), None):
+        raise ExperimentError(f"{taken} exists already. Name another folder with --out.")
+    for path, text in contents.items():
+        with atomic_path(path) as scratch:
+            scratch.write_text(text, encoding="utf-8")
+    return list(contents)
 
 
 def _dataset_name(data: Path) -> str:

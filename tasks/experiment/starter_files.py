@@ -33,10 +33,24 @@ class Draft:
 
 def starter_files(draft: Draft, folder: Path) -> dict[Path, str]:
     sheet = folder / SHEET_NAME
+    names = {column: draft.variables[column] for column in (*draft.inputs, draft.target)}
+    renames = [f"rename.{_quoted(a)} = {_quoted(b)}" for a, b in names.items() if a != b]
+    toml = _toml(draft.dataset, draft.evaluated, renames, ranked=bool(draft.labels.choices))
     return {
-        sheet: _sheet(draft),
-        sheet.with_suffix(".toml"): _toml(draft),
+        sheet: _sheet(draft.dataset, draft.source, draft.evaluated),
+        sheet.with_suffix(".toml"): toml,
         folder / DEFAULT_FOLDER / draft.dataset / FILE_NAME: _yaml(_templates(draft)),
+    }
+
+
+def shape_files(
+    dataset: str, source: str, evaluated: bool, shape: str, folder: Path
+) -> dict[Path, str]:
+    """For rows that need no template."""
+    sheet = folder / SHEET_NAME
+    return {
+        sheet: _sheet(dataset, source, evaluated),
+        sheet.with_suffix(".toml"): _toml(dataset, evaluated, [f"shape = {_quoted(shape)}"]),
     }
 
 
@@ -103,27 +117,25 @@ def _yaml(templates: list[dict[str, Any]]) -> str:
     return f"# A start: reword these and add more. ||| separates the input from the target.\n{text}"
 
 
-def _sheet(draft: Draft) -> str:
-    text, groups = io.StringIO(), "train;eval" if draft.evaluated else "train"
-    rows = [("dataset", "groups", "source"), (draft.dataset, groups, draft.source)]
+def _sheet(dataset: str, source: str, evaluated: bool) -> str:
+    text, groups = io.StringIO(), "train;eval" if evaluated else "train"
+    rows = [("dataset", "groups", "source"), (dataset, groups, source)]
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
 
 
-def _toml(draft: Draft) -> str:
-    def quoted(value: object) -> str:
-        # TOML's strings are JSON's, except that they escape DEL too.
-        return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
-
-    variables = draft.variables
+def _toml(dataset: str, evaluated: bool, settings: list[str], *, ranked: bool = False) -> str:
     lines = ['vocabulary = "t5"', 'templates = ["templates"]']
     lines += ["field_limit = 0  # Long fields stay whole. T0 cut them at 2,048 characters."]
     lines += ["", "[mixtures.train]", 'groups = ["train"]', 'rate = "capped"']
-    if draft.evaluated:
+    if evaluated:
         lines += ["", "[mixtures.eval]", 'groups = ["eval"]', 'rate = "examples"']
-        lines += ['form = "score_eval"'] if draft.labels.choices else []
-    renamed = [column for column in (*draft.inputs, draft.target) if variables[column] != column]
-    settings = [f"rename.{quoted(column)} = {quoted(variables[column])}" for column in renamed]
+        lines += ['form = "score_eval"'] if ranked else []
     if settings:
-        lines += ["", f"[datasets.{quoted(draft.dataset)}]", *settings]
+        lines += ["", f"[datasets.{_quoted(dataset)}]", *settings]
     return "\n".join(lines) + "\n"
+
+
+def _quoted(text: str) -> str:
+    # TOML's strings are JSON's, except that they escape DEL too.
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -207,3 +207,40 @@ def test_alike_targets_are_asked_for_and_the_other_is_no_input(start):
     (example,) = start("a.csv", text, "--target=LABEL")
     assert example["inputs_pretokenized"] == "Text: a\nLabel:"
     assert example["targets_pretokenized"] == "first"
+
+
+def test_conversations_get_a_shape_and_no_template(cli, start):
+    turns = [{"from": "human", "value": "Name a bird."}, {"from": "gpt", "value": "A wren."}]
+    rows = [{"id": 1, "Conversations": turns}, {"id": 2, "Conversations": turns[:1]}]
+
+    [example] = start("chat.json", json.dumps(rows))
+    said = cli("init", "chat.json", "--out", "again").out
+
+    assert (example["task"], example["targets_pretokenized"]) == ("chat_messages", "A wren.")
+    assert not Path("mine/templates").exists()
+    assert 'shape = "messages"' in said
+    assert "Columns left out: id." in said
+    assert "Drops 1 of 2 rows: No turn is the assistant's." in said
+
+
+def test_plain_text_in_a_column_called_messages_is_no_conversation(start):
+    examples = start("sms.csv", "messages,label\nWin now,spam\nHi,ham\nHello,ham\n")
+    assert [example["targets_pretokenized"] for example in examples] == ["spam", "ham", "ham"]
+
+
+def test_a_target_may_mix_numbers_and_text_but_not_lists(start):
+    examples = start("a.jsonl", as_jsonl([2, 2.5, "n/a", 2]))
+    assert [example["targets_pretokenized"] for example in examples] == ["2", "2.5", "n/a", "2"]
+    assert "holds lists or objects, as in row 1" in start("b.jsonl", as_jsonl(["A", ["A", "C"]]))
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("glaive_toolcall_en_demo.json", 50),
+        ("reason_tool_use_demo.jsonl", 40),
+        ("v1_sft_demo.jsonl", 50),
+    ],
+)
+def test_no_real_conversation_is_dropped(start, shared, name, count):
+    assert len(start(shared / "data/files" / name, None)) == count
