@@ -9,11 +9,13 @@ from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
     JsonOption,
+    ModelOption,
     NamesArgument,
+    PromptFormatOption,
     SplitOption,
     WorkersOption,
-    load_experiment,
 )
+from .schema import SchemaOption, load_with_schema
 from .summary import print_outcome
 from .tuning import tune_for_bulk_work
 
@@ -29,21 +31,29 @@ def export(
     file_format: Annotated[
         FileFormat, typer.Option("--format", case_sensitive=False, help="The kind of file.")
     ] = FileFormat.parquet,
+    schema: SchemaOption = None,
+    model: ModelOption = None,
+    prompt_format: PromptFormatOption = None,
     split: SplitOption = None,
     workers: WorkersOption = None,
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
-    """Write tasks as files with P3's columns, which datasets.load_dataset opens."""
+    """Write tasks as files that datasets.load_dataset opens: P3's columns, turns or tokens."""
     tune_for_bulk_work()
     from ..jobs import LocalRunner
+    from ..outputs.export.text_plan import plan_text
     from ..outputs.export.writer import open_manifest, write_export
     from ..outputs.folder import local_folder
     from ..store.prepare import prepare
 
     folder, runner = local_folder(out), LocalRunner(workers)
     open_manifest(folder, file_format.value)  # Refuses the wrong folder before the long work.
-    tasks = select_tasks(load_experiment(experiment), names)
+    loaded, chosen = load_with_schema(
+        experiment, model, prompt_format, schema, lambda loaded: select_tasks(loaded, names)
+    )
+    tasks = select_tasks(loaded, names)
     refuse_speech(tasks, "an export", "Use `promptmix stream --out FILE.parquet`")
-    outcome = prepare(tasks, split, runner)
-    print_outcome(write_export(outcome, folder, file_format.value, runner), "Exported", as_json)
+    outcome = prepare(tasks, split, runner) if chosen.has_tokens else plan_text(tasks, split)
+    outcome = write_export(outcome, folder, file_format.value, chosen, runner)
+    print_outcome(outcome, "Exported", as_json)

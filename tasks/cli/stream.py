@@ -4,8 +4,16 @@ from typing import Annotated
 import typer
 
 from .. import stream as open_stream
-from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, load_experiment
-from .output import counted, print_json, say
+from ..experiment.selection import select_mixture
+from .options import (
+    DEFAULT_EXPERIMENT,
+    ExperimentOption,
+    JsonOption,
+    ModelOption,
+    PromptFormatOption,
+)
+from .output import counted, print_json, say, warn
+from .schema import SchemaOption, load_with_schema
 from .tuning import tune_for_bulk_work
 
 
@@ -25,18 +33,30 @@ def stream(
         typer.Option(min=1, max=10**6, metavar="N", help="Give every example N times, then end."),
     ] = None,
     text_only: Annotated[bool, typer.Option("--text-only", help="Leave out token ids.")] = False,
+    schema: SchemaOption = None,
+    model: ModelOption = None,
+    prompt_format: PromptFormatOption = None,
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
     """Write the first examples of a mixture to one file, in the order that training sees them."""
     if out.suffix.lower() not in (".parquet", ".jsonl"):
         raise typer.BadParameter("end the name in .parquet or .jsonl.", param_hint="--out")
+    if text_only and schema == "tokens":
+        raise typer.BadParameter("the schema tokens has only ids.", param_hint="--text-only")
     tune_for_bulk_work()
     from ..mixing.tables import write_examples
+    from ..outputs.schemas import spelled_warnings
 
-    loaded = load_experiment(experiment)
+    schema = schema or ("p3" if text_only else None)
+    loaded, chosen = load_with_schema(
+        experiment, model, prompt_format, schema, lambda loaded: select_mixture(loaded, name).tasks
+    )
+    text_only = text_only or not chosen.has_tokens
     source = open_stream(name, loaded, split, seed, start, epochs=epochs, text_only=text_only)
-    written = write_examples(source, examples, out)
+    written, spelled = write_examples(source, examples, out, chosen)
+    for warning in spelled_warnings(spelled):
+        warn(warning)
     if as_json:
         print_json({"file": str(out), "examples": written})
     else:

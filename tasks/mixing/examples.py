@@ -1,6 +1,7 @@
 """A mixture's examples, one by one."""
 
 import copy
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -23,8 +24,13 @@ class ExampleStream(Reader):
     _PLACE = "position"
 
     def __init__(
-        self, order: MixtureOrder, start: int = 0, shard: tuple[int, int] = (0, 1)
+        self,
+        order: MixtureOrder,
+        start: int = 0,
+        shard: tuple[int, int] = (0, 1),
+        columns: Callable[[Member], Sequence[str]] | None = None,
     ) -> None:
+        """`columns` take the place of each member's own."""
         if start < 0:
             raise ValueError(f"start is {start}, but must be 0 or more")
         self._index, self._stride = check_shard(shard)
@@ -34,8 +40,13 @@ class ExampleStream(Reader):
         self.chunk_size = min(_CLIPS_AT_ONCE if order.has_speech else BLOCK, fitting)
         # Of the examples given so far, those that stand in for a failing row.
         self.failing_rows = 0
-        self._keys = [self._keys_of(member) for member in order.members]
-        self._reader = BlockReader(order, self._keys_of)
+        keys = {member: self._keys_of(member, columns) for member in order.members}
+        self._keys = list(keys.values())
+        self._reader = BlockReader(order, keys.__getitem__)
+
+    def with_columns(self, columns: Callable[[Member], Sequence[str]]) -> "ExampleStream":
+        """The same examples, from the same start."""
+        return ExampleStream(self.order, self._start, (self._index, self._stride), columns)
 
     def _restart(self, start: int) -> None:
         super()._restart(start)
@@ -86,7 +97,11 @@ class ExampleStream(Reader):
         rows = block.examples["row"].take(block.places).to_pylist()
         return clips_at(self.order, block.report.positions, rows)
 
-    def _keys_of(self, member: Member) -> list[str]:
+    def _keys_of(
+        self, member: Member, columns: Callable[[Member], Sequence[str]] | None
+    ) -> list[str]:
+        if columns:
+            return ["row", *columns(member)]
         if not self.order.text_only:
             return ["row", *member.columns]
         return ["row", *(name for name in member.export_columns if name not in _ID_COLUMNS)]

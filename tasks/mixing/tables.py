@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,8 +11,10 @@ from ..examples.arrays import IDS
 from ..examples.features import AUDIO, SAMPLES, feature_schema
 from ..experiment.specs import refuse_speech
 from ..files import atomic_path
+from ..outputs.schemas import P3, Schema, count_spelled, json_rows
 from ..progress import progress
 from .examples import ExampleStream
+from .reader import Item
 
 FORMAT_VERSION = 1
 
@@ -25,37 +28,58 @@ def stream_schema(stream: ExampleStream) -> pa.Schema:
 
 def example_table(stream: ExampleStream, schema: pa.Schema, start: int, stop: int) -> pa.Table:
     """The items with those numbers, as far as there are any. A column that a task lacks is null."""
+    return P3().table(_read(stream, start, stop), schema)
+
+
+def write_examples(
+    stream: ExampleStream, count: int, path: Path, schema: Schema
+) -> tuple[int, int]:
+    """Writes the first `count`, as Parquet if the name says so.
+
+    Returns how many there were, and how many special tokens their data spells.
+    """
+    import pyarrow.parquet as pq
+
+    count = count if stream.length is None else min(count, stream.length)
+    tasks, spelled = [member.task for member in stream.order.members], 0
+    is_p3 = isinstance(schema, P3)
+    if not (is_p3 and stream.order.text_only):
+        stream = stream.with_columns(lambda member: schema.sources(member.task))
+    origin = pa.schema({"task": pa.string(), "row": pa.int64()})
+    types = stream_schema(stream) if is_p3 else pa.schema([*origin, *schema.types(tasks)])
+
+    def tables() -> Iterator[pa.Table]:
+        nonlocal spelled
+        for start in range(0, count, stream.chunk_size):
+            examples = _read(stream, start, min(start + stream.chunk_size, count))
+            spelled += count_spelled(examples)
+            yield schema.table(examples, types)
+
+    with atomic_path(path) as scratch, progress("Writing", count) as advance:
+        if path.suffix.lower() == ".parquet":
+            types = types.with_metadata({"promptmix.format": str(FORMAT_VERSION)})
+            with pq.ParquetWriter(scratch, types) as writer:
+                for table in tables():
+                    writer.write_table(table)
+                    advance(len(table))
+        else:
+            refuse_speech(tasks, "JSON Lines", "Write a .parquet file")
+            # In `p3`, a line has only the keys of its own task.
+            rows: Iterable[Item] = (
+                stream if is_p3 else itertools.chain.from_iterable(map(json_rows, tables()))
+            )
+            with scratch.open("w", encoding="utf-8") as file:
+                for row in itertools.islice(rows, count):
+                    file.write(json.dumps(row) + "\n")
+                    advance(1)
+    return count, spelled
+
+
+def _read(stream: ExampleStream, start: int, stop: int) -> pa.Table:
     block = stream.read(start, stop)
     stream.failing_rows += int(block.replaced.sum())
     names = pa.array([member.task.name for member in stream.order.members])
     table = block.table().append_column("task", names.take(block.members))
     if stream.order.has_speech:
         table = table.append_column(AUDIO, pa.array(stream.clips(block), SAMPLES))
-    columns = [
-        table[name] if name in table.column_names else pa.nulls(len(table)) for name in schema.names
-    ]
-    return pa.Table.from_arrays(columns, schema=schema)
-
-
-def write_examples(stream: ExampleStream, count: int, path: Path) -> int:
-    """Writes the first `count`, as Parquet if the name says so, and returns how many there were."""
-    import pyarrow.parquet as pq
-
-    count = count if stream.length is None else min(count, stream.length)
-    with atomic_path(path) as scratch, progress("Writing", count) as advance:
-        if path.suffix.lower() == ".parquet":
-            schema = stream_schema(stream).with_metadata({"promptmix.format": str(FORMAT_VERSION)})
-            with pq.ParquetWriter(scratch, schema) as writer:
-                for start in range(0, count, stream.chunk_size):
-                    stop = min(start + stream.chunk_size, count)
-                    table = example_table(stream, schema, start, stop)
-                    writer.write_table(table)
-                    advance(len(table))
-        else:
-            tasks = (member.task for member in stream.order.members)
-            refuse_speech(tasks, "JSON Lines", "Write a .parquet file")
-            with scratch.open("w", encoding="utf-8") as file:
-                for example in itertools.islice(stream, count):
-                    file.write(json.dumps(example) + "\n")
-                    advance(1)
-    return count
+    return table

@@ -15,7 +15,8 @@ class Provenance:
     source: dict[str, str | None]
 
     @classmethod
-    def of(cls, task: TaskSpec) -> "Provenance":
+    def of(cls, task: TaskSpec, parts: dict[str, str] | None = None) -> "Provenance":
+        """`parts` take the place of the task's recipe."""
         source = task.dataset.source
         identity = {
             "name": source.name,
@@ -26,12 +27,16 @@ class Provenance:
         }
         if source.speech:
             identity["speech"] = digest(source.speech.reading())
-        return cls(FORMAT_VERSION, recipe(task), identity)
+        return cls(FORMAT_VERSION, parts or recipe(task), identity)
 
-    def changes(self, task: TaskSpec, split: str, rows_fingerprint: str) -> list[str]:
+    def changes(
+        self, task: TaskSpec, split: str, rows_fingerprint: str, parts: dict[str, str] | None = None
+    ) -> list[str]:
         """The parts of `task` that differ from what made `split`. Downloads no dataset."""
-        now, source = Provenance.of(task), task.dataset.source
-        same = {name: self.recipe.get(name) == value for name, value in now.recipe.items()}
+        now, source = Provenance.of(task, parts), task.dataset.source
+        same = {
+            key: self.recipe.get(key) == now.recipe.get(key) for key in now.recipe | self.recipe
+        }
         if source.is_on_this_machine(split):
             same["data"] = data_fingerprint(task, split, source.open(split)) == rows_fingerprint
         else:
@@ -39,8 +44,10 @@ class Provenance:
         same["version of promptmix"] = now.store_format == self.store_format
         return [name for name, equal in same.items() if not equal]
 
-    def is_current(self, task: TaskSpec, split: str, rows_fingerprint: str) -> bool:
+    def is_current(
+        self, task: TaskSpec, split: str, rows_fingerprint: str, parts: dict[str, str] | None = None
+    ) -> bool:
         try:
-            return not self.changes(task, split, rows_fingerprint)
+            return not self.changes(task, split, rows_fingerprint, parts)
         except SourceError:
             return False

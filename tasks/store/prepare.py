@@ -15,7 +15,7 @@ from ..prompts.renderer import Renderer
 from ..sources import Rows
 from .lock import writing_store
 from .shard_job import JobFailure, ShardJob, row_bytes, shard_ranges
-from .shards import Shard, find_shard, shard_name
+from .shards import Counts, Shard, find_shard, shard_name
 from .stored_split import Label, StoredSplit, store_root
 
 if TYPE_CHECKING:
@@ -110,6 +110,24 @@ def having_split(
     return list(tasks), []
 
 
+def empty_warnings(task: TaskSpec, split: str, counts: Counts) -> list[str]:
+    """A warning if the rows gave nothing to learn from, which a slip in a template causes."""
+    template = task.prompt.template
+    place = f"{template.path}:{template.line}: template {template.name!r}"
+    if counts.rows and not counts.examples:
+        return [
+            f"{place} drops every row of split {split} ({', '.join(counts.dropped)}). "
+            "It must give an input, one ||| and a target."
+        ]
+    # Other splits are often published without labels.
+    if split == "train" and 0 < counts.examples == counts.unlabelled:
+        return [
+            f"{place} gives every example of split train the target {NO_LABEL}. Check what "
+            "follows |||; answer_choices[label] needs labels that count from 0."
+        ]
+    return []
+
+
 @dataclass
 class _Entry:
     """A folder of the store on its way to being whole."""
@@ -126,23 +144,9 @@ class _Entry:
     failures: dict[int, JobFailure] = field(default_factory=dict)
 
     def empty_warnings(self) -> list[str]:
-        """A warning if the rows gave nothing to learn from, which a slip in a template causes."""
         if self.stored is None or self.warnings:
             return []
-        counts, template = self.stored.counts, self.task.prompt.template
-        place = f"{template.path}:{template.line}: template {template.name!r}"
-        if counts.rows and not counts.examples:
-            return [
-                f"{place} drops every row of split {self.split} ({', '.join(counts.dropped)}). "
-                "It must give an input, one ||| and a target."
-            ]
-        # Other splits are often published without labels.
-        if self.split == "train" and 0 < counts.examples == counts.unlabelled:
-            return [
-                f"{place} gives every example of split train the target {NO_LABEL}. Check what "
-                "follows |||; answer_choices[label] needs labels that count from 0."
-            ]
-        return []
+        return empty_warnings(self.task, self.split, self.stored.counts)
 
     def commit_if_whole(self) -> None:
         if all(self.shards.values()):

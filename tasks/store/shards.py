@@ -63,7 +63,7 @@ def shard_name(rows: range) -> str:
 
 
 def write_shard(path: Path, examples: Examples) -> Shard:
-    return write_table(path, examples.table, _count(examples))
+    return write_table(path, examples.table, count_examples(examples))
 
 
 def write_table(path: Path, table: pa.Table, counts: Counts) -> Shard:
@@ -110,17 +110,19 @@ def reading_shard(path: Path) -> Iterator[None]:
         ) from None
 
 
-def _count(examples: Examples) -> Counts:
-    table = examples.table
-    input_lengths = np.diff(flat_values(table["inputs"])[1])
-    twin = {}
+def count_examples(examples: Examples) -> Counts:
+    """Those that are only text have no tokens."""
+    table, more = examples.table, {}
+    if "answer_choices" in table.column_names:
+        more["twin_examples"] = len(flat_values(table["answer_choices"])[0])
+    if "inputs" in table.column_names:
+        input_lengths = np.diff(flat_values(table["inputs"])[1])
+        more["inputs_tokens"] = int(input_lengths.sum())
+        more["targets_tokens"] = len(flat_values(table["targets"])[0])
     if "choice_ids" in table.column_names:
         choices, offsets = flat_values(table["choice_ids"])
-        twin = {
-            "twin_examples": len(choices),
-            "twin_inputs_tokens": int(input_lengths.astype(np.int64) @ np.diff(offsets)),
-            "twin_targets_tokens": len(choices.flatten()),
-        }
+        more["twin_inputs_tokens"] = int(input_lengths.astype(np.int64) @ np.diff(offsets))
+        more["twin_targets_tokens"] = len(choices.flatten())
     return Counts(
         rows=len(table) + examples.dropped.total(),
         examples=len(table),
@@ -129,7 +131,5 @@ def _count(examples: Examples) -> Counts:
         fitted=examples.fitted,
         impossible=examples.impossible,
         unlabelled=pc.sum(pc.equal(table["targets_pretokenized"], NO_LABEL)).as_py() or 0,
-        inputs_tokens=int(input_lengths.sum()),
-        targets_tokens=len(flat_values(table["targets"])[0]),
-        **twin,
+        **more,
     )

@@ -1,1 +1,1 @@
-"""Examples as Parquet or JSON Lines files with P3's columns, for use without promptmix."""
+"""Examples as Parquet or JSON Lines files, for use without promptmix."""

@@ -4,41 +4,55 @@ import glob
 import hashlib
 import re
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import yaml
 
 from ...examples.fingerprints import digest
 from ..folder import content_of, update_text
+from ..schemas import JSON_OBJECTS, PLAIN_TURNS
 from .manifest import MANIFEST, Manifest
 
 CARD = "README.md"
 _SPARE_CARD = "README.promptmix.md"
 _DTYPES = {pa.bool_(): "bool", pa.int32(): "int32", pa.float32(): "float32", pa.string(): "string"}
-_INTRODUCTION = f"""
+_P3_NOTE = "`targets` ends with EOS and `inputs` does not."
+_NOTES = {
+    "p3": "In `p3`, `targets` ends with its end token.",
+    "messages": "In `messages`, demonstrations are earlier turns.",
+    "prompt-completion": "In `prompt-completion`, the completion is the last answer.",
+    "tokens": "In `tokens`, `labels` are not shifted, and are -100 where there is no loss.",
+}
+_INTRODUCTION = """
 # Prompted tasks
 
-Exported by promptmix, with the columns of P3. Each task is a configuration:
+Exported by promptmix, with {columns}. Each task is a configuration:
 
 ```python
 datasets.load_dataset(folder, task_name)
 ```
 
-`targets` ends with EOS and `inputs` does not. `{MANIFEST}` has each file's fingerprint and counts.
+{notes} `{manifest}` has each file's fingerprint and counts.
 The text is under the licences of the datasets and templates that it was made from.
 
-| Task | Split | Examples | Vocabulary |
+| Task | Split | Examples | {last} |
 |---|---|--:|---|
 """
 
 
-def card_features(schema: pa.Schema) -> list[dict[str, str]]:
-    return [
-        {"name": column.name, "sequence": _DTYPES[column.type.value_type]}
-        if pa.types.is_list(column.type)
-        else {"name": column.name, "dtype": _DTYPES[column.type]}
-        for column in schema
-    ]
+def card_features(schema: pa.Schema, file_format: str) -> list[dict[str, Any]]:
+    def feature(kind: pa.DataType) -> dict[str, Any]:
+        # In JSON Lines, `datasets` would take a struct's text for a timestamp if it is a date.
+        if kind == JSON_OBJECTS or (kind == PLAIN_TURNS and file_format == "jsonl"):
+            return {"list": "json"}
+        if kind == PLAIN_TURNS:
+            return {"list": card_features(pa.schema(kind.value_type), file_format)}
+        if pa.types.is_list(kind):
+            return {"sequence": _DTYPES[kind.value_type]}
+        return {"dtype": _DTYPES[kind]}
+
+    return [{"name": column.name, **feature(column.type)} for column in schema]
 
 
 def write_card(manifest: Manifest, out: Path) -> list[str]:
@@ -57,6 +71,7 @@ def write_card(manifest: Manifest, out: Path) -> list[str]:
 
 def _card(manifest: Manifest) -> str:
     configs, infos, lines = [], [], []
+    only_p3 = all(task.schema == "p3" and not task.model for task in manifest.tasks.values())
     for name, task in sorted(manifest.tasks.items()):
         splits = sorted(task.splits.items())
         # `datasets` cannot open a task that lists a split without examples.
@@ -72,12 +87,19 @@ def _card(manifest: Manifest) -> str:
                 {"config_name": name, "description": f"Fingerprint {content}", "data_files": files}
             )
             infos.append({"config_name": name, "features": task.features})
-        lines += [
-            f"| `{name}` | `{split}` | {entry.examples:,} | {_as_text(task.vocabulary)} |\n"
-            for split, entry in splits
-        ]
+        last = _as_text(task.vocabulary)
+        if not only_p3:
+            last = ", ".join(filter(None, [f"`{task.schema}`", last]))
+        lines += [f"| `{name}` | `{s}` | {entry.examples:,} | {last} |\n" for s, entry in splits]
     header = yaml.safe_dump({"configs": configs, "dataset_info": infos}, sort_keys=False)
-    return f"---\n{header}---\n{_INTRODUCTION}{''.join(lines)}\n"
+    used = {task.schema for task in manifest.tasks.values()}
+    introduction = _INTRODUCTION.format(
+        columns="the columns of P3" if only_p3 else "the schemas listed below",
+        notes=_P3_NOTE if only_p3 else " ".join(_NOTES[name] for name in _NOTES if name in used),
+        manifest=MANIFEST,
+        last="Vocabulary" if only_p3 else "Schema, and whose tokens",
+    )
+    return f"---\n{header}---\n{introduction}{''.join(lines)}\n"
 
 
 def _split_names(splits: list[str]) -> dict[str, str]:

@@ -1,56 +1,95 @@
 """The unit of exporting: one split of one task, streamed into one file."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...examples.features import export_columns, feature_schema, task_features
-from ...experiment.specs import TaskSpec
+from ...errors import SourceError, TemplateError
+from ...examples.formats import format_of
+from ...examples.lazy import LazySplit
+from ...examples.text import CONVERSATION, read_batch, text_schema
+from ...examples.twins import expand_choices
 from ...files import atomic_path
-from ...store.stored_split import StoredSplit
+from ...store.prepare import Prepared
+from ...store.shard_job import JobFailure, shard_ranges
+from ...store.shards import Counts, count_examples
+from ..schemas import Schema, count_spelled, json_rows
 
-_JSON_ROWS_AT_ONCE = 256
+# Examples with their positions in the split, and what they count.
+_Part = tuple[np.ndarray, pa.Table, Counts]
 
 
-def export_schema(task: TaskSpec) -> pa.Schema:
-    return export_columns(feature_schema(task).empty_table()).schema
+class Written(NamedTuple):
+    size: int
+    counts: Counts
+    spelled: int
 
 
 @dataclass(frozen=True)
 class ExportJob:
-    task: TaskSpec
-    stored: StoredSplit
+    item: Prepared
+    schema: Schema
     # Its suffix names the format.
     path: Path
 
     @property
     def weight(self) -> int:
-        return sum(shard.size for shard in self.stored.shards)
+        return sum(shard.size for shard in self.item.stored.shards)
 
-    def run(self) -> int:
-        """The size of the file."""
-        write = {".parquet": self._write_parquet, ".jsonl": self._write_jsonl}[self.path.suffix]
-        with atomic_path(self.path) as scratch:
-            write(scratch)
-            return scratch.stat().st_size
+    def run(self) -> Written | JobFailure:
+        task, schema = self.item.task, self.schema
+        format, types = format_of(task), schema.types([task])
+        columns = format.uncut_columns(schema.sources(task))
+        parts = self._stored() if schema.has_tokens else self._rendered()
+        counts, spelled = [], 0
+        try:
+            with atomic_path(self.path) as scratch, self._writer(scratch, types) as write:
+                for numbers, examples, counted in parts:
+                    counts.append(counted)
+                    if len(examples):
+                        if task.score_eval:
+                            examples = expand_choices(examples, numbers, columns)
+                        examples = format.cut(examples.select(columns), {}, lambda _: [])
+                        spelled += count_spelled(examples)
+                        write(schema.table(examples, types))
+        except (TemplateError, SourceError) as error:
+            return JobFailure(f"{error} (split {self.item.split})")
+        return Written(self.path.stat().st_size, Counts.total(counts), spelled)
 
-    def _tables(self) -> Iterator[pa.Table]:
-        for numbers, examples in self.stored.tables():
-            if len(examples):
-                yield export_columns(task_features(self.task, examples, numbers))
+    def _stored(self) -> Iterator[_Part]:
+        stored = self.item.stored
+        for (numbers, examples), shard in zip(stored.tables(), stored.shards, strict=True):
+            yield numbers, examples, shard.counts
 
-    def _write_parquet(self, path: Path) -> None:
-        with pq.ParquetWriter(path, export_schema(self.task)) as writer:
-            for table in self._tables():
-                writer.write_table(table)
+    def _rendered(self) -> Iterator[_Part]:
+        task, split = self.item.task.base, self.item.split
+        rows = task.dataset.source.open(split)
+        lazy, done = LazySplit(task, split, rows), 0
+        if lazy.data_fingerprint != self.item.rows_fingerprint:
+            raise SourceError(
+                f"{task.dataset.source.origin()} changed while it was being exported. "
+                "Run the command again once it is settled."
+            )
+        columns = [*text_schema(task.prompt).names, CONVERSATION]
+        for run in shard_ranges(len(rows), max(1, lazy.example_bytes)):
+            made = lazy.maker.make(read_batch(rows, run, lazy.maker.renderer.names), columns)
+            yield done + np.arange(len(made.table)), made.table, count_examples(made)
+            done += len(made.table)
 
-    def _write_jsonl(self, path: Path) -> None:
+    @contextmanager
+    def _writer(self, path: Path, types: pa.Schema) -> Iterator[Callable[[pa.Table], None]]:
+        if self.path.suffix == ".parquet":
+            with pq.ParquetWriter(path, types) as writer:
+                yield writer.write_table
+            return
         encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-        with path.open("w", encoding="utf-8", newline="\n") as file:
-            for table in self._tables():
-                for batch in table.to_batches(_JSON_ROWS_AT_ONCE):
-                    file.writelines(f"{encode(row)}\n" for row in batch.to_pylist())
+        # A tool's JSON may hold a lone surrogate, and gets its escape back.
+        with path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
+            yield lambda table: file.writelines(f"{encode(row)}\n" for row in json_rows(table))

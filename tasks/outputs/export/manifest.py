@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ...errors import StoreError
 from ..folder import content_of, update_text
@@ -11,11 +12,13 @@ from ..provenance import Provenance
 MANIFEST = "promptmix.json"
 # Raise this when the manifest's layout changes, or the same examples would give other files.
 VERSION = 1
+# Left out where they have these values, which is what a manifest without them means.
+_IMPLIED = {"schema": "p3", "model": "", "counts": {}}
 
 
 @dataclass(frozen=True)
 class ExportedSplit:
-    # That of the examples in the store.
+    # Of all that decides the file.
     fingerprint: str
     rows_fingerprint: str
     size: int
@@ -23,15 +26,20 @@ class ExportedSplit:
     inputs_tokens: int
     targets_tokens: int
     dropped: dict[str, int]
+    # Of text, the counts that the store would have kept. Of tokens, the special ones spelled.
+    counts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class ExportedTask:
     provenance: Provenance
+    # Its name or the model's. Empty for text.
     vocabulary: str
     # Each column's name with its type, as a dataset card gives them.
-    features: list[dict[str, str]]
+    features: list[dict[str, Any]]
     splits: dict[str, ExportedSplit] = field(default_factory=dict)
+    schema: str = "p3"
+    model: str = ""
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,7 @@ class Manifest:
                         task["vocabulary"],
                         task["features"],
                         {split: ExportedSplit(**entry) for split, entry in task["splits"].items()},
+                        **{key: task[key] for key in ("schema", "model") if key in task},
                     )
                     for name, task in manifest["tasks"].items()
                 }
@@ -64,7 +73,11 @@ class Manifest:
         )
 
     def write(self, out: Path) -> None:
-        text = json.dumps({"format": VERSION, **asdict(self)}, sort_keys=True, indent=1)
+        def stated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: value for key, value in pairs if (key, value) not in _IMPLIED.items()}
+
+        content = asdict(self, dict_factory=stated)
+        text = json.dumps({"format": VERSION, **content}, sort_keys=True, indent=1)
         update_text(out / MANIFEST, text + "\n")
 
     def file(self, task: str, split: str) -> str:

@@ -6,20 +6,27 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...errors import StoreError
+from ...examples.fingerprints import FORMAT_VERSION, digest
 from ...files import PARTIAL_SUFFIX
 from ...jobs import Runner
-from ...store.prepare import Outcome, Prepared
+from ...store.prepare import Failure, Outcome, Prepared, empty_warnings
+from ...store.shard_job import JobFailure
+from ...store.shards import Counts, Shard
 from ..folder import has_size, writing_in
 from ..provenance import Provenance
+from ..schemas import Schema, spelled_warnings
 from .card import card_features, write_card
-from .file_job import ExportJob, export_schema
+from .file_job import ExportJob, Written
 from .manifest import ExportedSplit, ExportedTask, Manifest
 
 # The manifest holds every task, so writing it after each file would take quadratic time.
 _SECONDS_BETWEEN_MANIFESTS = 5
+_TEXT_COUNTS = ("rows", "clipped", "fitted", "impossible", "unlabelled")
 
 
-def write_export(outcome: Outcome, out: Path, file_format: str, runner: Runner) -> Outcome:
+def write_export(
+    outcome: Outcome, out: Path, file_format: str, schema: Schema, runner: Runner
+) -> Outcome:
     """Exports what `outcome` has prepared. In the result, `reused` speaks of the export."""
     if not outcome.prepared:
         return outcome
@@ -32,18 +39,29 @@ def write_export(outcome: Outcome, out: Path, file_format: str, runner: Runner) 
         for folder in (out, *(out / name for name in by_task)):
             for scratch in folder.glob(f".*{PARTIAL_SUFFIX}"):
                 scratch.unlink()
-        warnings = [text for splits in by_task.values() for text in _renew(manifest, splits, out)]
+        warnings = [
+            text for splits in by_task.values() for text in _renew(manifest, splits, schema, out)
+        ]
         items = [
             replace(item, reused=item.split in manifest.tasks[item.task.name].splits)
             for item in outcome.prepared
         ]
         manifest.write(out)
         try:
-            _write_files([item for item in items if not item.reused], manifest, out, runner)
+            new = [item for item in items if not item.reused]
+            failures = _write_files(new, manifest, schema, out, runner)
         finally:
             manifest.write(out)
             warnings += write_card(manifest, out)
-    return replace(outcome, prepared=items, warnings=outcome.warnings + warnings)
+    done, spelled = [], 0
+    for item in items:
+        if entry := manifest.tasks[item.task.name].splits.get(item.split):
+            spelled += entry.counts.get("spelled", 0)
+            done.append(item if schema.has_tokens else _counted(item, entry))
+            if not schema.has_tokens:
+                warnings += empty_warnings(item.task, item.split, done[-1].stored.counts)
+    warnings = list(dict.fromkeys(outcome.warnings + warnings + spelled_warnings(spelled)))
+    return replace(outcome, prepared=done, failures=outcome.failures + failures, warnings=warnings)
 
 
 def open_manifest(out: Path, file_format: str) -> Manifest:
@@ -56,12 +74,17 @@ def open_manifest(out: Path, file_format: str) -> Manifest:
     return manifest
 
 
-def _renew(manifest: Manifest, splits: list[Prepared], out: Path) -> list[str]:
+def _renew(manifest: Manifest, splits: list[Prepared], schema: Schema, out: Path) -> list[str]:
     """Keeps those of one task's files that are whole and current. Returns warnings."""
     task = splits[0].task
-    wanted = {item.split: item.stored.fingerprint for item in splits}
+    wanted = {item.split: _fingerprint(item, schema) for item in splits}
+    recipe = schema.recipe(task)
     new = ExportedTask(
-        Provenance.of(task), task.vocabulary.name, card_features(export_schema(task))
+        Provenance.of(task, recipe),
+        task.tokens.name if schema.has_tokens else "",
+        card_features(schema.types([task]), manifest.file_format),
+        schema=schema.name,
+        model=task.model.name,
     )
     old = manifest.tasks.get(task.name, new)
     warnings = []
@@ -70,7 +93,7 @@ def _renew(manifest: Manifest, splits: list[Prepared], out: Path) -> list[str]:
         if split in wanted:
             current = entry.fingerprint == wanted[split]
         else:
-            current = old.provenance.is_current(task, split, entry.rows_fingerprint)
+            current = old.provenance.is_current(task, split, entry.rows_fingerprint, recipe)
         if current and has_size(path, entry.size):
             new.splits[split] = entry
             continue
@@ -84,29 +107,48 @@ def _renew(manifest: Manifest, splits: list[Prepared], out: Path) -> list[str]:
     return warnings
 
 
-def _write_files(items: list[Prepared], manifest: Manifest, out: Path, runner: Runner) -> None:
-    items = sorted(items, key=lambda item: -item.stored.counts.inputs_tokens)
-    jobs = [
-        ExportJob(item.task, item.stored, out / manifest.file(item.task.name, item.split))
-        for item in items
-    ]
-    written = time.monotonic()
-    for position, size in runner.run("Exporting", jobs):
-        item = items[position]
-        manifest.tasks[item.task.name].splits[item.split] = _entry(item, size)
+def _write_files(
+    items: list[Prepared], manifest: Manifest, schema: Schema, out: Path, runner: Runner
+) -> list[Failure]:
+    jobs = [ExportJob(i, schema, out / manifest.file(i.task.name, i.split)) for i in items]
+    jobs.sort(key=lambda job: -job.weight)
+    written, failures = time.monotonic(), {}
+    for position, result in runner.run("Exporting", jobs):
+        item = jobs[position].item
+        if isinstance(result, JobFailure):
+            failures[position] = Failure(item.task, result.message)
+        else:
+            manifest.tasks[item.task.name].splits[item.split] = _entry(item, schema, result)
         if time.monotonic() - written > _SECONDS_BETWEEN_MANIFESTS:
             manifest.write(out)
             written = time.monotonic()
+    return [failures[position] for position in sorted(failures)]
 
 
-def _entry(item: Prepared, size: int) -> ExportedSplit:
-    counts, twin = item.stored.counts, item.task.score_eval
+def _fingerprint(item: Prepared, schema: Schema) -> str:
+    """For `p3`, that of the examples in the store."""
+    return digest(FORMAT_VERSION, schema.recipe(item.task), item.rows_fingerprint)
+
+
+def _entry(item: Prepared, schema: Schema, written: Written) -> ExportedSplit:
+    counts, twin = written.counts, item.task.score_eval
+    more = {} if schema.has_tokens else {name: getattr(counts, name) for name in _TEXT_COUNTS}
     return ExportedSplit(
-        fingerprint=item.stored.fingerprint,
+        fingerprint=_fingerprint(item, schema),
         rows_fingerprint=item.rows_fingerprint,
-        size=size,
+        size=written.size,
         examples=counts.twin_examples if twin else counts.examples,
         inputs_tokens=counts.twin_inputs_tokens if twin else counts.inputs_tokens,
         targets_tokens=counts.twin_targets_tokens if twin else counts.targets_tokens,
         dropped=counts.dropped,
+        counts={name: n for name, n in (more | {"spelled": written.spelled}).items() if n},
     )
+
+
+def _counted(item: Prepared, entry: ExportedSplit) -> Prepared:
+    """Text has no store to keep its counts, so the manifest does."""
+    examples = entry.counts.get("rows", 0) - sum(entry.dropped.values())
+    counts = Counts(
+        examples=examples, twin_examples=entry.examples, dropped=entry.dropped, **entry.counts
+    )
+    return replace(item, stored=replace(item.stored, shards=(Shard("", entry.size, counts),)))

@@ -1,0 +1,242 @@
+"""The columns of the files that `export` and `stream` write."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import ExperimentError
+from ..examples.arrays import IDS, flat_values, lists_of
+from ..examples.features import export_columns, feature_schema
+from ..examples.fingerprints import digest, recipe
+from ..examples.formats import format_of
+from ..examples.text import CONVERSATION, conversations_in
+from ..experiment.specs import TaskSpec, refuse_speech
+from ..prompts.conversation import ANSWER_SEPARATOR, Conversation
+
+# Turns with tool calls or reasoning differ in their keys, which no Arrow struct can hold.
+# `datasets` reads this type back as dicts.
+JSON_OBJECTS = pa.list_(pa.json_())
+PLAIN_TURNS = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
+_TWIN_TYPES = {"idx": IDS, "is_correct": pa.bool_()}
+_JSON_ROWS_AT_ONCE = 256
+
+
+class Schema(ABC):
+    name: ClassVar[str]
+    # One that has only text needs no tokenizer and no store.
+    has_tokens: ClassVar[bool] = True
+
+    def recipe(self, task: TaskSpec) -> dict[str, str]:
+        """All that decides a task's file, apart from the rows."""
+        return recipe(task, text_only=not self.has_tokens) | {"schema": digest(repr(self))}
+
+    @abstractmethod
+    def sources(self, task: TaskSpec) -> list[str]:
+        """The columns of a task's examples that `table` needs."""
+
+    @abstractmethod
+    def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
+        """Of a file with the examples of all of `tasks`."""
+
+    def table(self, examples: pa.Table, types: pa.Schema) -> pa.Table:
+        """A column that the examples lack is null."""
+        found = dict(zip(examples.column_names, examples.columns, strict=True))
+        found |= self._made(examples, types)
+        columns = [found[c.name] if c.name in found else pa.nulls(len(examples)) for c in types]
+        return pa.Table.from_arrays(columns, schema=types)
+
+    def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
+        """What a trainer would get wrong about these tasks."""
+        return _about(
+            [task for task in tasks if task.score_eval],
+            "every answer choice is an example, the wrong ones too. They are for scoring: to "
+            "train on them, keep only those with is_correct.",
+        )
+
+    def _made(self, examples: pa.Table, types: pa.Schema) -> dict[str, pa.Array]:
+        return {}
+
+
+@dataclass(frozen=True)
+class P3(Schema):
+    name = "p3"
+
+    def recipe(self, task: TaskSpec) -> dict[str, str]:
+        return recipe(task)
+
+    def sources(self, task: TaskSpec) -> list[str]:
+        return list(self.types([task]).names)
+
+    def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
+        return pa.unify_schemas(
+            [export_columns(feature_schema(task).empty_table()).schema for task in tasks]
+        )
+
+    def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
+        return []
+
+
+@dataclass(frozen=True)
+class Tokens(Schema):
+    name = "tokens"
+
+    def sources(self, task: TaskSpec) -> list[str]:
+        return ["input_ids", "labels", "spelled", *_twin_types([task])]
+
+    def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
+        own = dict.fromkeys(["input_ids", "labels", "attention_mask"], IDS)
+        return pa.schema(own | _twin_types(tasks))
+
+    def _made(self, examples: pa.Table, types: pa.Schema) -> dict[str, pa.Array]:
+        ids, offsets = flat_values(examples["input_ids"])
+        return {"attention_mask": lists_of(np.ones(len(ids), np.int32), np.diff(offsets))}
+
+
+@dataclass(frozen=True)
+class _Text(Schema):
+    has_tokens = False
+    # The columns that `_row` gives.
+    _COLUMNS: ClassVar[tuple[str, ...]]
+
+    system: str | None = None
+
+    def sources(self, task: TaskSpec) -> list[str]:
+        return ["inputs_pretokenized", "targets_pretokenized", CONVERSATION, *_twin_types([task])]
+
+    def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
+        if any(map(_has_conversations, tasks)):
+            own = dict.fromkeys([*self._COLUMNS, "tools"], JSON_OBJECTS)
+        else:
+            own = dict.fromkeys(self._COLUMNS, PLAIN_TURNS)
+        return pa.schema(own | _twin_types(tasks))
+
+    @abstractmethod
+    def _row(self, conversation: Conversation) -> tuple[Any, ...]: ...
+
+    def _made(self, examples: pa.Table, types: pa.Schema) -> dict[str, pa.Array]:
+        conversations = conversations_in(examples)
+        if "is_correct" in examples.column_names:
+            # A twin's answer is a choice.
+            choices = examples["targets_pretokenized"].to_pylist()
+            for place in np.flatnonzero(examples["is_correct"].is_valid().to_numpy()):
+                conversations[place] = conversations[place].with_answer(choices[place])
+        rows = list(map(self._row, conversations))
+        values = {name: [row[n] for row in rows] for n, name in enumerate(self._COLUMNS)}
+        if "tools" in types.names:
+            values["tools"] = [each.tools or None for each in conversations]
+        return {name: _array(cells, types.field(name).type) for name, cells in values.items()}
+
+
+class Messages(_Text):
+    name = "messages"
+    _COLUMNS = ("messages",)
+
+    def _row(self, conversation: Conversation) -> tuple[Any, ...]:
+        return (conversation.messages(self.system),)
+
+    def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
+        return super().warnings(tasks) + _about(
+            [task for task in tasks if task.prompt.shots],
+            "demonstrations are turns like any other, so a trainer will put a loss on their "
+            "answers. --schema prompt-completion and --schema tokens do not.",
+        )
+
+
+class PromptCompletion(_Text):
+    name = "prompt-completion"
+    _COLUMNS = ("prompt", "completion")
+
+    def _row(self, conversation: Conversation) -> tuple[Any, ...]:
+        *prompt, answer = conversation.messages(self.system)
+        return prompt, [answer]
+
+    def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
+        return super().warnings(tasks) + _about(
+            list(filter(_has_conversations, tasks)),
+            "only a conversation's last answer is the completion, so a trainer will put no loss "
+            "on earlier ones. --schema messages and --schema tokens do.",
+        )
+
+
+class PlainPromptCompletion(PromptCompletion):
+    """Two strings, which joined are the text of the prompt format `completion`."""
+
+    def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
+        return pa.schema(dict.fromkeys(self._COLUMNS, pa.string()) | _twin_types(tasks))
+
+    def _row(self, conversation: Conversation) -> tuple[Any, ...]:
+        prompt, answer = conversation.plain_input(), conversation.plain_answer()
+        if conversation.demonstrations is None:
+            return prompt, f" {answer}"
+        return prompt + ANSWER_SEPARATOR, answer
+
+    def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
+        unused = ["The format completion has no system turn, so `system` is not used."]
+        return super().warnings(tasks) + (unused if self.system else [])
+
+
+def choose_schema(name: str | None, tasks: Sequence[TaskSpec], prompt_format: str | None) -> Schema:
+    """Without a `name`, the one that suits the model. Only then, or for `tokens`, is it read."""
+    if name == P3.name:
+        return P3()
+    if name:
+        fix = "Use `promptmix stream --schema p3 --out FILE.parquet`"
+        refuse_speech(tasks, f"the schema {name}", fix)
+    system = next((task.model.system for task in tasks), None)
+    if name == Messages.name:
+        return Messages(system)
+    if name == PromptCompletion.name:
+        plain = prompt_format == "completion"
+        return PlainPromptCompletion(system) if plain else PromptCompletion(system)
+    if any(task.model.name and "tokens" in format_of(task).sides for task in tasks):
+        return Tokens()
+    if name:
+        raise ExperimentError(
+            "The schema tokens needs a decoder-only model, in the prompt format chat or "
+            "completion. Name one with --model, or use --schema p3 for inputs and targets."
+        )
+    return P3()
+
+
+def json_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
+    """The rows, with JSON objects as dicts."""
+    encoded = [column.name for column in table.schema if column.type == JSON_OBJECTS]
+    for batch in table.to_batches(_JSON_ROWS_AT_ONCE):
+        for row in batch.to_pylist():
+            yield row | {name: row[name] and list(map(json.loads, row[name])) for name in encoded}
+
+
+def count_spelled(examples: pa.Table) -> int:
+    """Special tokens that the data spells."""
+    return int(examples["spelled"].to_numpy().sum()) if "spelled" in examples.column_names else 0
+
+
+def spelled_warnings(count: int) -> list[str]:
+    text = f"Special tokens spelled in the data, and encoded as ordinary characters: {count:,}."
+    return [text] if count else []
+
+
+def _array(cells: list[Any], kind: pa.DataType) -> pa.Array:
+    if kind != JSON_OBJECTS:
+        return pa.array(cells, kind)
+    texts = [cell and list(map(json.dumps, cell)) for cell in cells]
+    return pa.array(texts, pa.list_(pa.string())).cast(kind)
+
+
+def _has_conversations(task: TaskSpec) -> bool:
+    return task.prompt.shape == "messages"
+
+
+def _twin_types(tasks: Sequence[TaskSpec]) -> dict[str, pa.DataType]:
+    return _TWIN_TYPES if any(task.score_eval for task in tasks) else {}
+
+
+def _about(tasks: Sequence[TaskSpec], text: str) -> list[str]:
+    names = list(dict.fromkeys(task.name for task in tasks))
+    more = f" and {len(names) - 1:,} more" if names[1:] else ""
+    return [f"In {names[0]}{more}, {text}"] if names else []
