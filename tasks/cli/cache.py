@@ -10,7 +10,9 @@ from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
     JsonOption,
+    ModelOption,
     NamesArgument,
+    PromptFormatOption,
     SplitOption,
     WorkersOption,
     load_experiment,
@@ -31,6 +33,8 @@ def cache(
     prefix: Annotated[
         str, typer.Option(metavar="TEXT", help="The prefix that the tasks are registered with.")
     ] = "",
+    model: ModelOption = None,
+    prompt_format: PromptFormatOption = None,
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
@@ -47,7 +51,7 @@ def cache(
         raise typer.BadParameter(str(error), param_hint="--prefix") from None
     if beam is not None and workers:
         raise typer.BadParameter("with --beam, Beam's options set them.", param_hint="--workers")
-    tasks = select_tasks(load_experiment(experiment), names)
+    tasks = select_tasks(load_experiment(experiment, model, prompt_format), names)
     if beam is None:
         folder, runner = local_folder(out), LocalRunner(workers)
         outcome = write_caches(prepare(tasks, split, runner), folder, runner, prefix)

@@ -5,7 +5,8 @@ import typer
 from .. import settings
 from ..experiment.fetch import Fetched, fetch_dataset
 from ..experiment.selection import select_tasks
-from ..vocabulary import load_encoder
+from ..vocabulary import load_encoder, load_tokenizer
+from ..vocabulary.pretrained import open_pretrained
 from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, SplitOption, load_experiment
 from .output import fail_on, print_json, print_table, reasons, say, working
 
@@ -22,7 +23,11 @@ def fetch(
     """Download the templates, the vocabulary and the datasets of each NAME, for offline use."""
     with working("Fetching the templates and the vocabulary"):
         loaded = load_experiment(experiment)
-        load_encoder(loaded.vocabulary)
+        if model := loaded.model.name:
+            load_tokenizer(loaded.model)
+            _ = open_pretrained(model).stop_ids  # They are in a file of their own.
+        else:
+            load_encoder(loaded.vocabulary)
     datasets = list(dict.fromkeys(task.dataset for task in select_tasks(loaded, names or [])))
     fetched: list[Fetched] = []
     for number, dataset in enumerate(datasets, 1):
@@ -39,7 +44,10 @@ def fetch(
                 [f.dataset, f.source, "failed" if f.error else reasons(f.rows)] for f in fetched
             )
             print_table("Datasets", ["Dataset", "Source", "Rows"], rows)
-        say(f"The templates and the vocabulary of {loaded.name} are ready for offline use.")
+        tokens = f"and the vocabulary of {loaded.name}"
+        if model:
+            tokens = f"of {loaded.name} and the tokenizer of {model}"
+        say(f"The templates {tokens} are ready for offline use.")
         if not names:
             say("To download datasets too, name their tasks or mixtures, or '*' for all.")
     fail_on(item.error for item in fetched if item.error)

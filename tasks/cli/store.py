@@ -26,7 +26,11 @@ def store(
         int | None, typer.Option(min=0, metavar="N", help="What was not used for N days.")
     ] = None,
     stale: Annotated[
-        bool, typer.Option("--stale", help="Entries that no experiment given with -e produces.")
+        bool,
+        typer.Option(
+            "--stale",
+            help="Entries that no experiment given with -e produces, with its TOML file's model.",
+        ),
     ] = False,
     rows: Annotated[bool, typer.Option("--rows", help="The Arrow copies of local files.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="Every entry, copy and index.")] = False,

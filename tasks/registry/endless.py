@@ -20,6 +20,7 @@ from ..mixing.faults import FaultLog
 from ..mixing.member import Member, open_members
 from ..mixing.order import MixtureOrder
 from ..randomness import derive_key
+from .model_checks import check_model
 from .source import CLIPS_PER_TABLE, LOCK, shard_rows, warn_of_no_example
 from .tensors import table_rows, without_autograph
 from .trimming import side_limits
@@ -49,6 +50,8 @@ def endless_dataset(
         from .speech import check_lengths
 
         check_lengths(lengths)
+    for spec in tasks:
+        check_model(spec, side_limits(lengths))
     with LOCK:
         members, warnings = open_members(list(tasks), split, use_store=True)
         for warning in warnings:

@@ -67,7 +67,7 @@ def _is_new(spec: TaskSpec | MixtureSpec, prefix: str) -> bool:
         return False
     raise ExperimentError(
         f"seqio already has a different task or mixture named {name!r}, perhaps from another "
-        "experiment or vocabulary. To keep both, give this one a prefix: "
+        "experiment, vocabulary or model. To keep both, give this one a prefix: "
         'promptmix.register(..., prefix="mine_").'
     )
 

@@ -4,11 +4,13 @@ import functools
 import logging
 import posixpath
 import shlex
-from pathlib import PurePath
+from contextlib import suppress
+from pathlib import Path, PurePath
 
 import tensorflow as tf
 
-from ..errors import StoreError
+from ..errors import PromptmixError, StoreError
+from ..experiment.loading import load
 from ..experiment.specs import TaskSpec
 from ..outputs.cache.record import RECORD, CacheRecord
 from ..vocabulary.spec import PRESETS
@@ -28,10 +30,23 @@ def check_cache(task: TaskSpec, name: str, folder: str, split: str, experiment: 
         command = ["promptmix", "cache", task.name, "-e", experiment, "--out", out]
         if prefix := name.removesuffix(task.name):
             command += ["--prefix", prefix]
+        command += _model_flags(task, experiment)
         # `register(vocabulary=...)` may have replaced the one that the command would use.
-        if "vocabulary" in problem and task.vocabulary.name in PRESETS:
+        if "vocabulary" in problem and not task.model.name and task.vocabulary.name in PRESETS:
             command.insert(0, f"PROMPTMIX_VOCABULARY={task.vocabulary.name}")
         raise StoreError(f"{folder}: the cache {problem}. Rebuild it: {shlex.join(command)}")
+
+
+def _model_flags(task: TaskSpec, experiment: str) -> list[str]:
+    """`register` may have replaced the model of the experiment's TOML file."""
+    name, chosen = task.model.name, task.model.prompt_format
+    if name:
+        flags = ["--model", str(Path(name).absolute()) if Path(name).is_dir() else name]
+        return [*flags, "--prompt-format", chosen] if chosen else flags
+    with suppress(PromptmixError):
+        if load(experiment).model.name:
+            return ["--model", ""]
+    return []
 
 
 def _problem(record: CacheRecord | None, task: TaskSpec, folder: str, split: str) -> str | None:

@@ -10,13 +10,14 @@ import tensorflow as tf
 from .. import settings
 from ..examples.features import AUDIO
 from ..experiment.specs import TaskSpec
-from ..vocabulary import VocabularySpec
+from ..vocabulary import ModelSpec, VocabularySpec
 from .cache_records import stand_in_record
 from .cached_examples import cached_examples
 from .metrics import metric_fns, postprocess_fn
+from .model_vocabulary import ModelVocabulary
 from .source import WHOLE, PromptedSource, warn_of_no_example
 from .staleness import check_cache
-from .trimming import trim_keeping_eos
+from .trimming import trim_keeping_ends
 from .vocabulary import SpecVocabulary
 
 # seqio's shuffle buffer of 1,000 would be 2 GB of 30 s clips for each task.
@@ -90,8 +91,8 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
 
 def make_task(task: TaskSpec, name: str, experiment: str, with_audio: bool) -> seqio.Task:
     """`with_audio` gives a text task an empty audio feature, so that it mixes with speech."""
-    features = output_features(task.vocabulary)
-    steps: list[Callable[..., tf.data.Dataset]] = [trim_keeping_eos]
+    features = output_features(task.tokens)
+    steps: list[Callable[..., tf.data.Dataset]] = [functools.partial(trim_keeping_ends, task=task)]
     if with_audio or task.is_speech:
         from .speech import AUDIO_FEATURE, add_empty_audio, trim_keeping_placeholders
 
@@ -109,7 +110,11 @@ def make_task(task: TaskSpec, name: str, experiment: str, with_audio: bool) -> s
 
 
 @functools.cache
-def output_features(spec: VocabularySpec) -> Mapping[str, seqio.Feature]:
+def output_features(spec: VocabularySpec | ModelSpec) -> Mapping[str, seqio.Feature]:
+    if isinstance(spec, ModelSpec):
+        # Targets have their end token, which need not be EOS, so no step may append one.
+        feature = seqio.Feature(ModelVocabulary(spec), add_eos=False, dtype=tf.int32)
+        return {"inputs": feature, "targets": feature}
     vocabulary = SpecVocabulary(spec)
     return {
         "inputs": seqio.Feature(vocabulary, add_eos=False, dtype=tf.int32),

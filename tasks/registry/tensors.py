@@ -55,7 +55,9 @@ def call_python(
     It is `stateful` unless the arguments decide the results. TensorFlow then saves no iterator.
     """
     _has_python_calls.set()
-    tensors = tf.numpy_function(function, arguments, [spec.dtype for spec in results], stateful)
+    dtypes = [spec.dtype for spec in results]
+    # Run eagerly, it gives a single result without a list.
+    tensors = tf.nest.flatten(tf.numpy_function(function, arguments, dtypes, stateful))
     for tensor, spec in zip(tensors, results, strict=True):
         tensor.set_shape(spec.shape)
     return list(tensors)

@@ -8,34 +8,37 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from ..examples.formats import SEQ2SEQ_KEPT_ENDS
+from ..examples.formats import format_of
+from ..experiment.specs import TaskSpec
+from .model_checks import check_model
 from .tensors import Example, without_autograph
 
 
-def trim_keeping_eos(
-    dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None = None
+def trim_keeping_ends(
+    dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None = None, *, task: TaskSpec
 ) -> tf.data.Dataset:
-    """Cuts inputs and targets to length. seqio's own trimming would cut a target's EOS off.
+    """Cuts to length. seqio's own trimming would cut off a target's EOS and an answer's header.
 
     Without the default, `seqio.Evaluator` would refuse to find the lengths by itself.
     """
-    limits = side_limits(sequence_length)
-    return _trim(dataset, tuple(limits.items())) if limits else dataset
+    limits, ends = side_limits(sequence_length), format_of(task).kept_ends
+    check_model(task, limits)
+    cuts = tuple((side, limit, ends[side]) for side, limit in limits.items())
+    return _trim(dataset, cuts) if cuts else dataset
 
 
 def side_limits(sequence_length: Mapping[str, int] | None) -> dict[str, int]:
     lengths = sequence_length or {}
-    return {side: int(lengths[side]) for side in SEQ2SEQ_KEPT_ENDS if lengths.get(side)}
+    return {side: int(lengths[side]) for side in ("inputs", "targets") if lengths.get(side)}
 
 
 @tf.function(autograph=False)  # type: ignore[untyped-decorator]
-def _trim(dataset: tf.data.Dataset, limits: tuple[tuple[str, int], ...]) -> tf.data.Dataset:
+def _trim(dataset: tf.data.Dataset, cuts: tuple[tuple[str, int, int], ...]) -> tf.data.Dataset:
     def shorten(ids: tf.Tensor, limit: int, end: int) -> tf.Tensor:
         return tf.concat([ids[:-end][: limit - end], ids[-end:]], 0) if end else ids[:limit]
 
     def trim(example: Example) -> Example:
-        ends = SEQ2SEQ_KEPT_ENDS
-        return {**example, **{side: shorten(example[side], n, ends[side]) for side, n in limits}}
+        return {**example, **{side: shorten(example[side], n, end) for side, n, end in cuts}}
 
     return dataset.map(without_autograph(trim))
 

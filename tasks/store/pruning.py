@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from ..errors import SourceError
+from ..errors import PromptmixError
 from ..examples.fingerprints import (
     AUDIO_RECIPE,
     audio_fingerprint,
@@ -78,7 +78,7 @@ def prune(selection: Selection, *, dry_run: bool) -> Pruned:
 def find_stale(
     entries: Sequence[Entry], experiments: Sequence[Experiment]
 ) -> tuple[set[Path], list[str]]:
-    """The entries that no task produces, and a warning for each source that leaves it in doubt."""
+    """The entries that no task produces, and a warning for each unreadable source or model."""
     by_name = defaultdict[str, list[TaskSpec]](list)
     for experiment in experiments:
         for task in experiment.tasks.values():
@@ -94,7 +94,7 @@ def find_stale(
                 wanted = any(_produces(task, entry) for task in tasks)
             if not wanted:
                 stale.add(entry.path)
-        except SourceError as error:
+        except PromptmixError as error:
             warnings.append(f"{error} Until it can be read, its entries count as current.")
     return stale, list(dict.fromkeys(warnings))
 

@@ -27,6 +27,11 @@ def cache_with_beam(
     tasks: Sequence[TaskSpec], split: str | None, out: str, prefix: str, beam_options: str
 ) -> Outcome:
     refuse_speech(tasks, "`promptmix cache` on Beam", "Cache it without Beam")
+    if model := next((task.model.name for task in tasks if task.model.name), None):
+        raise StoreError(
+            f"`promptmix cache` on Beam cannot send the tokenizer of {model} to its workers. "
+            "Cache without Beam, or add --model '' for the experiment's vocabulary."
+        )
     options = parse_options(beam_options)
     FileSystems.set_options(options)
     folder = None if "://" in out else local_folder(out)

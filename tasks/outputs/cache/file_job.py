@@ -16,7 +16,7 @@ from ...files import atomic_path
 from ...randomness import derive_key, permute, scramble
 from ...store.prepare import Prepared
 from ...store.stored_split import StoredSplit
-from ...vocabulary import load_encoder
+from ...vocabulary import load_tokenizer
 from .record import CachedFile, Stats, merge_stats
 from .tfrecords import encode_records
 
@@ -98,7 +98,7 @@ def file_jobs(prepared: Prepared, folder: Path) -> list[CacheFileJob]:
     # seqio shuffles within 1,000 examples only, and sources are often sorted by label.
     key = derive_key(stored.fingerprint) if split == "train" else None
     paths = (folder / f"{split}.tfrecord-{n:05d}-of-{len(parts):05d}" for n in range(len(parts)))
-    tokenizer = load_encoder(task.vocabulary)
+    tokenizer = load_tokenizer(task.tokens)
     ids = tokenizer.pad_id, tokenizer.eos_id
     return [
         CacheFileJob(task, stored, path, part, run_length, key, example_bytes, ids, prepared.audio)
