@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
 import typer
 
+from ..experiment.loading import load
 from ..experiment.selection import select_tasks
 from ..extras import require_extra
+from ..vocabulary.pretrained import PromptFormat
 from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from ..evaluation.results import Results, TaskResult
 
 T = TypeVar("T")
+_ONE_SOURCE = "give one of --model and --predictions."
 
 
 def evaluate(
@@ -29,7 +32,14 @@ def evaluate(
         typer.Option(
             metavar="NAME",
             help="The model to run: a name on the Hugging Face Hub, or a folder such as the --out "
-            "of `train`.",
+            "of `train`. [default: the experiment's model]",
+        ),
+    ] = None,
+    prompt_format: Annotated[
+        PromptFormat | None,
+        typer.Option(
+            help="Ask the model as it would be trained in this format. [default: the one that a "
+            "checkpoint records or the experiment sets, or else plain text]"
         ),
     ] = None,
     predictions: Annotated[
@@ -96,7 +106,9 @@ def evaluate(
     device: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="Such as cpu or cuda:0. [default: a GPU if there is one]"
+            metavar="NAME",
+            help="Such as cpu or cuda:0, or auto to spread the model over all devices. "
+            "[default: a GPU if there is one]",
         ),
     ] = None,
     dtype: Annotated[
@@ -110,27 +122,36 @@ def evaluate(
 
     Give --model or --predictions. In a task whose name ends in _score_eval the model ranks the
     answer choices; in any other it writes its answer. Prints each task's score, and each dataset's
-    median over its prompts, for each number of shots.
+    median over its prompts, for each number of shots. Under `accelerate launch`, the processes
+    share the tasks.
 
     \b
       promptmix eval sample_score_eval -e sample \\
           --model google/flan-t5-small --input-eos --out results
     """
-    if bool(model) == bool(predictions):
-        raise typer.BadParameter("give one of --model and --predictions.")
-    if predictions and (limit or out):
-        raise typer.BadParameter("--limit and --out go with --model.")
-    tasks = select_tasks(load_experiment(experiment), names)
+    if model and predictions:
+        raise typer.BadParameter(_ONE_SOURCE)
+    if predictions and (limit or out or prompt_format):
+        raise typer.BadParameter("--limit, --out and --prompt-format go with --model.")
     if predictions:
         from ..evaluation.prediction_files import score_files
 
-        results = score_files(tasks, predictions, split)
-    else:
-        require_extra("torch", "--model", "torch", "transformers")
-        from ..evaluation.checkpoint import evaluate_checkpoint
-        from ..models import ModelOptions
-        from ..outputs.folder import local_folder
+        tasks = select_tasks(load_experiment(experiment), names)
+        _report(score_files(tasks, predictions, split), None, as_json)
+        return
 
+    from ..evaluation.checkpoint import evaluate_checkpoint
+    from ..evaluation.processes import joined_processes
+    from ..evaluation.prompt_format import select_format
+    from ..models import ModelOptions
+    from ..outputs.folder import local_folder
+
+    with joined_processes() as processes:
+        loaded = load_experiment(experiment) if processes.is_first else load(experiment)
+        if not (name := model or loaded.model.name):
+            raise typer.BadParameter(_ONE_SOURCE)
+        tasks = select_tasks(loaded, names)
+        require_extra("torch", "--model", "torch", "transformers")
         options = ModelOptions(
             input_eos=input_eos,
             batch_size=batch_size,
@@ -141,17 +162,34 @@ def evaluate(
             dtype=dtype,
         )
         folder = local_folder(out) if out else None
+        form = select_format(name, loaded.model, prompt_format)
+        if form.note and processes.is_first:
+            warn(form.note, "note")
         results = evaluate_checkpoint(
-            tasks, str(model), options, split=split, limit=limit, out=folder
+            tasks,
+            name,
+            options,
+            split=split,
+            limit=limit,
+            out=folder,
+            form=form,
+            processes=processes,
         )
+    if processes.is_first:
+        _report(results, form.tokens.prompt_format, as_json)
 
+
+def _report(results: Results, prompt_format: str | None, as_json: bool) -> None:
     for warning in results.warnings:
         warn(warning)
     if as_json:
         failures = [{"name": name, "error": error} for name, error in results.failures.items()]
-        print_json({"tasks": results.tasks, "datasets": results.datasets, "failures": failures})
+        tables = {"tasks": results.tasks, "datasets": results.datasets, "failures": failures}
+        print_json(tables | ({"prompt_format": prompt_format} if prompt_format else {}))
     elif results.tasks:
         _print_results(results)
+        if prompt_format:
+            say(f"Prompt format: {prompt_format}.")
     fail_on_stopped_tasks(results.failures.values())
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 
 from ..errors import EvaluationError, ExperimentError, SourceError, TemplateError
 from ..experiment.specs import TaskSpec
@@ -10,7 +11,7 @@ from ..models import LanguageModel, SpeechModel
 from ..progress import progress
 from .metrics import Truth, metric_names
 from .results import Answer, Results, TaskResult, score_task
-from .saved_run import SavedRun
+from .saved_run import SavedAnswers
 from .split import EvalExample, EvalSplit
 
 # Enough to sort into batches of like length, and little to lose in an interruption.
@@ -25,12 +26,14 @@ def evaluate(
     *,
     split: str | None = None,
     limit: int | None = None,
-    saved: SavedRun | None = None,
+    saved: SavedAnswers | None = None,
+    quiet: bool = False,
 ) -> Results:
     """A broken task stops no other. `model` is not called if every answer is saved already."""
     results = Results()
     splits = open_splits(tasks, split, limit, results)
-    with progress("Evaluating", sum(item.expected_size for item in splits)) as advance:
+    total = sum(item.expected_size for item in splits)
+    with nullcontext(lambda count: None) if quiet else progress("Evaluating", total) as advance:
         for item in splits:
             try:
                 results.tasks.append(_evaluate_split(item, model, saved, advance))
@@ -57,7 +60,7 @@ def open_splits(
 def _evaluate_split(
     split: EvalSplit,
     model: Callable[[], LanguageModel | SpeechModel],
-    saved: SavedRun | None,
+    saved: SavedAnswers | None,
     advance: Callable[[int], None],
 ) -> TaskResult:
     known = saved.start(split) if saved else {}
@@ -78,7 +81,7 @@ def _evaluate_split(
         answers += [known[example.row] for example in labelled]
     result = score_task(split, truths, answers, unlabelled)
     if saved:
-        saved.finish(split, result)
+        saved.finish(result)
     return result
 
 

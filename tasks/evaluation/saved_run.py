@@ -40,13 +40,43 @@ def damaged_results(path: Path) -> EvaluationError:
     )
 
 
-class SavedRun:
+class SavedAnswers:
+    """The files of tasks that a `SavedRun`, which may be in another process, has started."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def start(self, split: EvalSplit) -> dict[int, Answer]:
+        """The answers that earlier runs saved, by row."""
+        path = self._answers_path(split)
+        return _read_answers(path) if path.exists() else {}
+
+    def add(self, split: EvalSplit, examples: Sequence[EvalExample], answers: list[Answer]) -> None:
+        path = self._answers_path(split)
+        path.parent.mkdir(exist_ok=True)
+        with path.open("a", encoding="utf-8") as file:
+            for example, answer in zip(examples, answers, strict=True):
+                file.write(json.dumps(_record(example, answer)) + "\n")
+
+    def finish(self, *results: TaskResult) -> None:
+        """Scores are for the `SavedRun` to save."""
+
+    def _answers_path(self, split: EvalSplit) -> Path:
+        return answers_path(self._folder, split.task.name, split.split)
+
+
+class SavedRun(SavedAnswers):
     def __init__(
-        self, folder: Path, model: str, setup: dict[str, Any], decoder_only: Callable[[], bool]
+        self,
+        folder: Path,
+        model: str,
+        setup: dict[str, Any],
+        decoder_only: Callable[[], bool],
+        prompt_format: str | None = None,
     ) -> None:
         """`setup` is all that an answer depends on, apart from its example."""
-        self._folder = folder
-        self._model, self._setup = model, setup
+        super().__init__(folder)
+        self._model, self._setup, self._prompt_format = model, setup, prompt_format
         self._decoder_only = decoder_only
         self._warnings: dict[str, str] = {}
         self._data: dict[str, dict[str, str]] = {}
@@ -65,7 +95,6 @@ class SavedRun:
         return list(self._warnings.values())
 
     def start(self, split: EvalSplit) -> dict[int, Answer]:
-        """The answers that earlier runs saved, by row."""
         key, path = _key(split), self._answers_path(split)
         fingerprints = split.fingerprints()
         self._warnings.pop(key, None)
@@ -86,19 +115,9 @@ class SavedRun:
         self._refuse_changes(self._data[key], fingerprints, f"the answers for {key}")
         return _read_answers(path)
 
-    def add(self, split: EvalSplit, examples: Sequence[EvalExample], answers: list[Answer]) -> None:
-        path = self._answers_path(split)
-        path.parent.mkdir(exist_ok=True)
-        with path.open("a", encoding="utf-8") as file:
-            for example, answer in zip(examples, answers, strict=True):
-                file.write(json.dumps(_record(example, answer)) + "\n")
-
-    def finish(self, split: EvalSplit, result: TaskResult) -> None:
-        self._tasks[_key(split)] = result
+    def finish(self, *results: TaskResult) -> None:
+        self._tasks |= {f"{result.name}/{result.split}": result for result in results}
         self._write()
-
-    def _answers_path(self, split: EvalSplit) -> Path:
-        return answers_path(self._folder, split.task.name, split.split)
 
     def _refuse_changes(self, saved: dict[str, Any], now: dict[str, Any], what: str) -> None:
         if changed := [name for name in saved | now if saved.get(name) != now.get(name)]:
@@ -112,6 +131,7 @@ class SavedRun:
         content = {
             "format": FORMAT_VERSION,
             "model": self._model,
+            **({"prompt_format": self._prompt_format} if self._prompt_format else {}),
             "setup": self._setup,
             "data": self._data,
             "tasks": results.tasks,

@@ -1,6 +1,7 @@
 """A model and its tokenizer, from a folder or the Hub. Code that comes with one is never run."""
 
 import os
+import re
 from typing import Any
 
 from ..errors import ModelError
@@ -14,6 +15,8 @@ from .language_model import LanguageModel
 from .options import ModelOptions
 from .recorded_vocabulary import RecordedVocabulary, read_vocabulary
 from .speech_model import SpeechModel
+
+_NAMES_TEMPLATE = re.compile(rb'"chat_template"\s*:\s*["\[]')
 
 
 def load_model(
@@ -62,6 +65,13 @@ class ModelFiles:
 
     def recorded_vocabulary(self) -> RecordedVocabulary | None:
         return read_vocabulary(self.location)
+
+    def has_chat_template(self) -> bool:
+        """Reads no tokenizer, so a broken one is reported when the model is loaded."""
+        if self.location.optional_file("chat_template.jinja"):
+            return True
+        settings = self.location.optional_file("tokenizer_config.json")
+        return bool(settings and _NAMES_TEMPLATE.search(settings.read_bytes()))
 
     def architecture(self) -> Any:
         import transformers as hf

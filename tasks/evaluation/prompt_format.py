@@ -1,0 +1,54 @@
+"""Which prompt format a model is scored in."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ..examples.causal import CausalFormat
+from ..examples.encoded import ConversationEncoder
+from ..experiment.specs import TaskSpec
+from ..models.adapters import tokens_name
+from ..models.loading import ModelFiles
+from ..models.recorded_format import read_format
+from ..vocabulary.pretrained import ModelSpec, PromptFormat, open_pretrained
+
+
+@dataclass(frozen=True)
+class ScoredFormat:
+    # Without a name, none is selected: plain text, fitted with the experiment's vocabulary.
+    tokens: ModelSpec = field(default_factory=ModelSpec)
+    # One line for the user, where the model may be meant for another format.
+    note: str | None = None
+
+    @property
+    def encoder(self) -> ConversationEncoder | None:
+        in_turns = self.tokens.prompt_format in ("completion", "chat")
+        return CausalFormat(self.tokens).encoder if in_turns else None
+
+    def apply(self, task: TaskSpec) -> TaskSpec:
+        """So that fitting counts the tokens of the model that is scored."""
+        return replace(task, model=ModelSpec() if task.is_speech else self.tokens)
+
+
+def select_format(model: str, configured: ModelSpec, flag: PromptFormat | None) -> ScoredFormat:
+    """The flag wins over a checkpoint's record, and that over the TOML file (`configured`)."""
+    files = ModelFiles(model)
+    recorded = read_format(files.location)
+    source = recorded or configured
+    chosen = flag or source.prompt_format
+    if not chosen and not _same_model(model, configured.name):
+        return ScoredFormat(note=_template_note(model, files))
+    name = tokens_name(model)
+    chosen, note = open_pretrained(name).prompt_format(chosen), None
+    if recorded and recorded.prompt_format != chosen:
+        note = f"{model} was trained in the format {recorded.prompt_format}, not in {chosen}."
+    return ScoredFormat(ModelSpec(name, chosen, source.system), note)
+
+
+def _same_model(name: str, other: str) -> bool:
+    return bool(other) and Path(name).expanduser().resolve() == Path(other).expanduser().resolve()
+
+
+def _template_note(model: str, files: ModelFiles) -> str | None:
+    if not files.has_chat_template():
+        return None
+    return f"{model} has a chat template, but is scored on plain text. Add --prompt-format chat."
