@@ -41,8 +41,6 @@ class Failure:
     # The first of them, so that the same failure is reported whatever order jobs end in.
     row: int
     error: TemplateError | SourceError
-    # Whether the text could be made, but the model's format fails on it.
-    in_format: bool = False
 
 
 @dataclass

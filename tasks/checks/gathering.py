@@ -12,7 +12,6 @@ from ..sources import Rows
 from ..store.prepare import having_split
 from .evidence import excerpt
 from .findings import Finding, Severity
-from .model import CHAT_TEMPLATE_FIX
 from .reading import collect_evidence
 from .subject import Subject
 from .template_reads import TemplateReads
@@ -97,22 +96,6 @@ class _Gatherer:
         task, split = subject.task, subject.split
         if not failure:
             self.result.subjects.append(subject)
-        elif failure.in_format:
-            fix = f"Correct the row, if it is at fault. {CHAT_TEMPLATE_FIX}"
-            example, label = task.model.name, task.dataset.label
-            self.result.findings.append(
-                Finding(
-                    "chat-template",
-                    "error",
-                    task.name,
-                    label,
-                    split,
-                    str(failure.error),
-                    1,
-                    example,
-                    fix,
-                )
-            )
         elif isinstance(failure.error, TemplateError):
             self._add("template-error", task, split, str(failure.error), 1, _TEMPLATE_FIX)
         else:

@@ -8,6 +8,7 @@ from .draws import random_target
 from .evidence import Tally, excerpt
 from .findings import Finding, Severity
 from .label_order import label_order
+from .model import CHAT_TEMPLATE_FIX
 from .sequences import UNFIT
 from .subject import Subject
 from .template_slips import class_numbers, unread_input
@@ -28,8 +29,16 @@ _MALFORMED = {
 def judge(subject: Subject, limits: dict[str, int]) -> Iterator[Finding]:
     yield from class_numbers(subject)
     yield from _conversations(subject)
+    if (failing := subject.evidence.tallies["chat template"]).count:
+        rows = f"{failing.count:,} of {len(subject.rows):,} rows"
+        message = f"The model's format fails on {rows}, which would stop a run."
+        fix = f"Remove the rows, if they are at fault. {CHAT_TEMPLATE_FIX}"
+        yield subject.finding(
+            "chat-template", "error", message, failing.count, failing.example, fix
+        )
     if not subject.evidence.examples:
-        yield _no_examples(subject)
+        if not failing.count:
+            yield _no_examples(subject)
         return
     yield from _dropped(subject)
     yield from unread_input(subject)
@@ -176,8 +185,8 @@ def _shortened(subject: Subject, limit: int) -> Iterator[Finding]:
         cut,
         "answer-cut",
         "error" if 2 * cut.count > subject.evidence.examples else "warning",
-        f"have an answer that alone does not fit in {limit:,} tokens. It is cut before its end "
-        "token, which teaches the model to stop too soon",
+        f"have an answer that alone does not fit in {limit:,} tokens. They lose their input "
+        "and the answer's end, and teach the model to stop too soon",
         f"{raise_length} remove those rows.",
     )
     yield from _found(
@@ -186,7 +195,7 @@ def _shortened(subject: Subject, limit: int) -> Iterator[Finding]:
         "answer-lost",
         "error",
         f"cannot be shortened to {limit:,} tokens, and would stop a run",
-        f"{raise_length} shorten their system turn and tools.",
+        f"{raise_length} remove those rows.",
     )
     turns = tallies["dropped_turns"]
     yield from _found(
@@ -201,7 +210,7 @@ def _shortened(subject: Subject, limit: int) -> Iterator[Finding]:
         ("dropped_demonstrations", "demonstrations", "use fewer shots."),
         (
             "truncated_inputs",
-            "part of the user's text",
+            "part of their input",
             "lower field_limit so that fields are cut instead of what follows them.",
         ),
     ):

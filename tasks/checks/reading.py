@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from ..errors import SourceError, TemplateError
 from ..examples.fingerprints import data_fingerprint
 from ..examples.lazy import LazySplit
-from ..examples.text import read_batch
+from ..examples.text import Examples, read_batch
 from ..experiment.specs import DatasetSpec, TaskSpec
 from ..jobs import Runner
-from ..prompts.rows import RowBatch, match_columns
+from ..prompts.rows import match_columns
 from ..sources import Rows
 from ..store.shard_job import open_rows, row_bytes, shard_ranges
 from ..vocabulary import load_tokenizer
 from .arrays import small_tables
 from .draws import SAMPLED_ROWS, redraw
-from .evidence import Evidence, Failure
+from .evidence import Evidence, Failure, Tally
 from .scan import Scanned, SourceRows, scan_examples
 from .subject import Subject
 
@@ -111,10 +111,9 @@ class ScanJob:
                 if evidence.failure:
                     continue
                 try:
-                    made = split.of_rows(source.batch)
+                    made = _encodable(split, source, evidence)
                 except (TemplateError, SourceError) as error:
-                    in_format = _format_failure(split, source.batch)
-                    evidence.failure = in_format or _failure(start, error, self.split)
+                    evidence.failure = _failure(start, error, self.split)
                     continue
                 own += made.rendered.rows
                 evidence.add(scan_examples(task, split, source, made, self.limits))
@@ -131,21 +130,23 @@ def _failure(row: int, error: TemplateError | SourceError, split: str) -> Failur
     return Failure(row, type(error)(f"{error} (split {split})"))
 
 
-def _format_failure(split: LazySplit, batch: RowBatch) -> Failure | None:
-    """The first row that has a text which the model's format cannot encode."""
-    if "tokens" not in split.format.sides:
-        return None
-    for row in batch.split([1] * len(batch.numbers)):
+def _encodable(split: LazySplit, source: SourceRows, evidence: Evidence) -> Examples:
+    """The examples, but for those on which a chat template fails, which are tallied."""
+    try:
+        return split.of_rows(source.batch)
+    except TemplateError:
+        if "tokens" not in split.format.sides:
+            raise
+    columns = ["targets", *["choice_ids"] * split.task.prompt.has_choices]
+    text = split.maker.make(source.batch, split.format.text_columns(["row", *columns])).table
+    unnumbered, failing = text.drop_columns("row"), []  # A tally names its row itself.
+    for place, row in enumerate(text["row"].to_pylist()):
         try:
-            text = split.maker.make(row, split.format.text_columns(["targets"])).table
-        except (TemplateError, SourceError):
-            break
-        try:
-            split.format.encode(text, ["targets"])
+            split.format.encode(unnumbered[place : place + 1], columns)
         except TemplateError as error:
-            number = row.numbers[0]
-            return Failure(number, TemplateError(f"Row {number}: {error}"), in_format=True)
-    return None
+            failing.append(row)
+            evidence.tallies["chat template"].add(Tally(1, row, str(error)))
+    return split.of_rows(source.without(failing))
 
 
 @functools.lru_cache(maxsize=256)

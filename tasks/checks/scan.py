@@ -59,11 +59,15 @@ class SourceRows:
     def __init__(self, rows: Rows, start: int, table: pa.Table, columns: dict[str, str]) -> None:
         """`table` has the rows from `start` on, and `columns` the column of each variable."""
         named = table.select(list(columns.values())).rename_columns(list(columns))
-        self.start = start
+        self.start, self._named = start, named
         self.batch = RowBatch(named, range(start, start + len(table)), rows.columns)
         self.values = {name: named[name].combine_chunks() for name in columns}
         self.classes = {name: rows.class_names.get(column, ()) for name, column in columns.items()}
         self._found: dict[tuple[str, str], Mask] = {}
+
+    def without(self, numbers: list[int]) -> RowBatch:
+        kept = np.setdiff1d(self.batch.numbers, numbers)
+        return RowBatch(self._named.take(kept - self.start), kept.tolist(), self.batch.columns)
 
     def holds(self, name: str, pattern: str) -> Mask:
         if (name, pattern) not in self._found:

@@ -26,8 +26,13 @@ def losses(split: LazySplit, long: pa.Table, limit: int) -> dict[str, Tally]:
             for kind, tally in losses(split, half, limit).items():
                 found[kind].add(tally)
         return found
-    for kind in LOSS_COLUMNS:
-        if len(places := np.flatnonzero(cut[kind].to_numpy())):
+    lost_by_kind = {kind: cut[kind].to_numpy() for kind in LOSS_COLUMNS}
+    # An answer is cut only when the input is gone, which its own finding says.
+    lost_by_kind["truncated_inputs"] = (
+        lost_by_kind["truncated_inputs"] & ~lost_by_kind["truncated_targets"]
+    )
+    for kind, examples in lost_by_kind.items():
+        if len(places := np.flatnonzero(examples)):
             first = int(places[0])
             whole = with_sequences(long[first : first + 1])["input_ids"][0].values.to_numpy()
             lost = _missing(whole, cut["input_ids"][first].values.to_numpy())

@@ -44,8 +44,8 @@ def plan(
         bool,
         typer.Option(
             "--padding",
-            help="Pack a sample in rows of several lengths, and recommend `train`'s --row-lengths. "
-            "This reads the datasets.",
+            help="Pack a sample in rows of several lengths, and recommend `train`'s --row-lengths "
+            "or --length. This reads the datasets.",
         ),
     ] = False,
     inputs_length: Annotated[
@@ -197,10 +197,13 @@ def _print_padding(estimate: PaddingEstimate) -> None:
             for each in estimate.candidates
         ),
     )
+    # For a decoder-only model, `train` has one length for a row and an example.
+    flag = "--length" if "tokens" in estimate.recommended else "--row-lengths"
     if estimate.recommended == estimate.candidates[0].row_lengths:
-        say("Longer rows would save little: leave --row-lengths out.")
+        advice = "keep --length as it is" if flag == "--length" else "leave --row-lengths out"
+        say(f"Longer rows would save little: {advice}.")
     else:
-        say(f"Recommended: --row-lengths {written(estimate.recommended)}")
+        say(f"Recommended: {flag} {written(estimate.recommended)}")
         say(f"In Python: promptmix.batches(..., row_lengths={json.dumps(estimate.recommended)})")
 
 

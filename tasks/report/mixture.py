@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..checks.findings import Finding
 from ..checks.run import CheckOptions, run_checks
 from ..checks.subject import Subject
-from ..errors import ExperimentError, SourceError
+from ..errors import ExperimentError, SourceError, TemplateError
 from ..examples.limits import prompt_format_of
 from ..examples.preview import ModelExample, Piece, preview_task
 from ..experiment.plan import Plan, plan_mixture
@@ -110,7 +110,10 @@ def _splits_in_use(
 def _samples(splits: list[tuple[TaskSpec, Subject]]) -> list[Sample]:
     samples = []
     for task, subject in [s for s in splits if s[1].evidence.examples][:_PROMPTS_PER_DATASET]:
-        (first,) = preview_task(subject.task, subject.split, 1).examples
+        try:
+            (first,) = preview_task(subject.task, subject.split, 1).examples
+        except TemplateError:
+            continue  # The chat template fails on that row, as the findings say.
         pieces = first.pieces if isinstance(first, ModelExample) else []
         samples.append(Sample(task.name, first.inputs, first.targets, first.answer_choices, pieces))
     return samples

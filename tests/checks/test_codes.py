@@ -487,7 +487,7 @@ PROMPT = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 PICKY = "{% if 'cow' in messages[0].content %}{{ raise_exception('No cows') }}{% endif %}"
 ESSAY = SAY | row_3(text="cat " * 99)
 FOUR_TURNS = talk("cat " * 50, "first answer", "And?", "dog")
-LONG_SYSTEM = [{"role": "system", "content": "cat " * 99}, *talk("a", "b")]
+WITH_SYSTEM = chats(rows=[{"messages": [{"role": "system", "content": "c"}, *talk("a", "b")]}])
 # As `CASES`, with the tiny chat model. `files` replace those of its folder.
 MODEL_CASES = [
     (("answer-cut", "warning", 1), "alone does not fit in 60", ESSAY | {"length": 60}, ESSAY),
@@ -499,9 +499,9 @@ MODEL_CASES = [
     ),
     (
         ("answer-lost", "error", 1),
-        "cannot be shortened to 60 tokens, and would stop a run. row 3",
-        chats(LONG_SYSTEM, length=60),
-        chats(LONG_SYSTEM),
+        "cannot be shortened to 14 tokens, and would stop a run. row 0",
+        WITH_SYSTEM | {"length": 14},
+        WITH_SYSTEM,
     ),
     (("truncated", "warning", 1), "cat dog?'", LONG | {"length": 30}, LONG),
     (
@@ -531,7 +531,7 @@ MODEL_CASES = [
     ),
     (
         ("chat-template", "error", 1),
-        "Row 3: ",
+        "fails on 1 of 12 rows, which would stop a run. row 3",
         {"files": {"chat_template.jinja": PICKY + CHATML + PROMPT}} | row_3(text="cow"),
         {"files": {"chat_template.jinja": PICKY + CHATML + PROMPT}},
     ),
@@ -595,6 +595,17 @@ def test_an_encoder_decoder_is_judged_by_its_own_tokenizer(check_model, tiny_t5)
     assert check_model(model=tiny_t5) == []
     files = {"generation_config.json": '{"eos_token_id": 0}'}
     assert brief(check_model(files, model=tiny_t5)) == [("no-stop", "warning", 1)]
+
+
+def test_rows_on_which_a_chat_template_fails_are_counted_and_the_rest_checked(check_model):
+    files = {"chat_template.jinja": PICKY + CHATML + PROMPT}
+    cows = [row | {"text": "cow"} for row in ROWS]
+
+    assert brief(check_model(files, rows=cows)) == [("chat-template", "error", 12)]
+    assert brief(check_model(files, rows=cows[:2] + LONG["rows"], length=30)) == [
+        ("chat-template", "error", 2),
+        ("truncated", "warning", 1),
+    ]
 
 
 def test_conversations_are_checked_without_a_model(check):

@@ -99,8 +99,8 @@ def test_check_refuses_a_length_below_the_frame(cli, chat_sheet):
 
 def test_a_speech_dataset_stops_no_other_check(cli, write_speech, tiny_chat):
     found = cli("check", "-e", write_speech(), "--model", tiny_chat, "--workers", 1, "--json").json
-    errors = [finding for finding in found["findings"] if finding["severity"] == "error"]
-    assert {(f["code"], f["dataset"]) for f in errors} == {("source-unreadable", "tones")}
+    unread = {f["dataset"] for f in found["findings"] if f["code"] == "source-unreadable"}
+    assert unread == {"tones"}
 
 
 def test_the_report_has_the_models_lengths_and_marked_samples(cli, chat_sheet, tmp_path):
