@@ -22,7 +22,7 @@ from ..store.stored_split import StoredSplit, store_root
 
 # The store has totals of some faults, and for these not even that. So many examples of a stored
 # task are rendered again in search of them.
-_SEARCHED = {Fault.NULL: 10_000, Fault.CUT_SHORT: 128}
+_SEARCHED = {Fault.NULL: 10_000, Fault.CUT_SHORT: 32}
 
 
 class Member:
