@@ -2,7 +2,8 @@
 
 import functools
 import logging
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from typing import cast
 
 import pyarrow as pa
 
@@ -16,9 +17,8 @@ def check_model(task: TaskSpec, limits: Mapping[str, int]) -> None:
     """Reads the model's tokenizer, so it waits until the task is read."""
     if not task.model.name:
         return
-    format = format_of(task)
-    _warn_of_zero(format, task.model.name)
-    for side, ids in _shortest_example(format).items():
+    shortest = _try_format(cast(Hashable, format_of(task)), task.model.name)
+    for side, ids in shortest.items():
         if limits.get(side, len(ids)) < len(ids):
             raise ModelError(
                 f"The length of {side} is {limits[side]}, and the prompt format of "
@@ -27,18 +27,16 @@ def check_model(task: TaskSpec, limits: Mapping[str, int]) -> None:
 
 
 @functools.cache
-def _shortest_example(format: Format) -> dict[str, list[int]]:
+def _try_format(format: Format, name: str) -> dict[str, list[int]]:
+    """The ids of the shortest example. Warns if seqio would take a real token for padding."""
     text = {"inputs_pretokenized": ["a"], "targets_pretokenized": ["a"]}
     table = pa.table(text | {CONVERSATION: pa.nulls(1, pa.string())})
-    return dict(format.encode(table, ["inputs", "targets"]).to_pylist()[0])
-
-
-@functools.cache
-def _warn_of_zero(format: Format, name: str) -> None:
+    shortest = dict(format.encode(table, ["inputs", "targets"]).to_pylist()[0])
     # A special token decodes to nothing, and is in an example only if the format puts it there.
-    if format.tokenizer.decode([0]) or any(0 in ids for ids in _shortest_example(format).values()):
+    if format.tokenizer.decode([0]) or any(0 in ids for ids in shortest.values()):
         logging.getLogger("promptmix").warning(
             "promptmix: id 0 is a real token of %s. seqio's own feature converters take it for "
             "padding, and lose tokens. Use those of promptmix.registry.converters.",
             name,
         )
+    return shortest
