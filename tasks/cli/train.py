@@ -7,8 +7,14 @@ import typer
 
 from ..experiment.selection import select_tasks
 from ..extras import require_extra
-from ..training.recipe import Recipe, Schedule
-from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, load_experiment
+from ..training.recipe import CAUSAL_LORA_LEARNING_RATE, CausalRecipe, Choices, Recipe, Schedule
+from .options import (
+    DEFAULT_EXPERIMENT,
+    ExperimentOption,
+    JsonOption,
+    PromptFormatOption,
+    load_experiment,
+)
 from .output import counted, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -26,14 +32,6 @@ def train(
             metavar="MIXTURE", help="The mixture to train on (`plan` lists them), a task or a glob."
         ),
     ],
-    model: Annotated[
-        str,
-        typer.Option(
-            metavar="NAME",
-            help="The T5 to start from: a name on the Hugging Face Hub, such as "
-            "google-t5/t5-small, or a folder.",
-        ),
-    ],
     out: Annotated[
         str,
         typer.Option(metavar="DIR", help="The folder for the model, its checkpoints and logs."),
@@ -41,6 +39,15 @@ def train(
     steps: Annotated[
         int, _count("Train until this many batches are done, earlier runs in --out included.")
     ],
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The T5 or decoder-only model to start from: a name on the Hugging Face Hub, or "
+            "a folder. [default: the experiment's model]",
+        ),
+    ] = None,
+    prompt_format: PromptFormatOption = None,
     preset: Annotated[
         str | None,
         typer.Option(
@@ -57,20 +64,29 @@ def train(
         int,
         _count("Rows that a process runs at once. Lower it to save memory; the batch stays whole."),
     ] = Schedule.micro_batch_size,
+    length: Annotated[
+        int | None,
+        _count(
+            "Decoder-only: tokens in a row, to which a longer example is cut. "
+            f"[default: {CausalRecipe.length}, or the model's positions if fewer]"
+        ),
+    ] = None,
     inputs_length: Annotated[
         int | None,
-        _count(f"Input tokens of an example; more are cut. [default: {Recipe.inputs_length}]"),
+        _count(f"T5: input tokens of an example; more are cut. [default: {Recipe.inputs_length}]"),
     ] = None,
     targets_length: Annotated[
         int | None,
-        _count(f"Target tokens of an example; more are cut. [default: {Recipe.targets_length}]"),
+        _count(
+            f"T5: target tokens of an example; more are cut. [default: {Recipe.targets_length}]"
+        ),
     ] = None,
     row_lengths: Annotated[
         str | None,
         typer.Option(
             metavar="N,N",
-            help="Input and target tokens in a packed row, such as 1280,320. Longer rows may hold "
-            "less padding: see `plan --padding`. [default: those of an example]",
+            help="T5: input and target tokens in a packed row, such as 1280,320. Longer rows may "
+            "hold less padding: see `plan --padding`. [default: those of an example]",
         ),
     ] = None,
     pack: Annotated[
@@ -80,20 +96,75 @@ def train(
             help="Fill a row with several examples, or with one and padding. [default: pack]",
         ),
     ] = None,
+    optimizer: Annotated[
+        Literal["adafactor", "adamw"] | None,
+        typer.Option(help="[default: adafactor for a T5, adamw for a decoder-only model]"),
+    ] = None,
     learning_rate: Annotated[
         float | None,
         typer.Option(
             metavar="X",
-            help=f"Adafactor's constant learning rate. [default: {Recipe.learning_rate}]",
+            help=f"The highest learning rate. [default: {Recipe.learning_rate} for a T5; "
+            f"{CausalRecipe.learning_rate} for a decoder-only model, or "
+            f"{CAUSAL_LORA_LEARNING_RATE} with LoRA]",
         ),
     ] = None,
+    lr_schedule: Annotated[
+        Literal["constant", "linear", "cosine"] | None,
+        typer.Option(
+            help="How the learning rate falls to 0 over --steps. "
+            "[default: constant for a T5, cosine for a decoder-only model]"
+        ),
+    ] = None,
+    warmup_steps: Annotated[
+        int | None,
+        _count(
+            "Steps over which the learning rate rises. "
+            "[default: 0 for a T5, 3% of the first run's --steps for a decoder-only model]",
+            0,
+        ),
+    ] = None,
+    weight_decay: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="Of all weights but biases and norms. [default: 0]"),
+    ] = None,
+    max_grad_norm: Annotated[
+        float | None,
+        typer.Option(
+            metavar="X",
+            help="Clip the gradient to this norm; 0 is no clipping. "
+            "[default: 0 for a T5, 1 for a decoder-only model]",
+        ),
+    ] = None,
+    gradient_checkpointing: Annotated[
+        bool | None,
+        typer.Option(
+            help="Run each layer again in the backward pass, which is slower but needs far less "
+            "memory. [default: for a decoder-only model]"
+        ),
+    ] = None,
+    lora_rank: Annotated[
+        int | None,
+        _count("Train a LoRA adapter of this rank on every linear layer, and freeze the rest."),
+    ] = None,
+    lora_alpha: Annotated[
+        int | None, _count("The adapter is scaled by this over its rank. [default: twice the rank]")
+    ] = None,
+    fsdp: Annotated[
+        bool,
+        typer.Option(
+            "--fsdp",
+            help="Shard the weights, gradients and optimizer among the processes of `accelerate "
+            "launch`. Its own FSDP setting does the same.",
+        ),
+    ] = False,
     scale_updates: Annotated[
         bool | None,
         typer.Option(help="Scale each update by the size of its weights, as T0 did. [default: no]"),
     ] = None,
     dropout: Annotated[
         float | None,
-        typer.Option(metavar="X", help=f"The dropout rate. [default: {Recipe.dropout}]"),
+        typer.Option(metavar="X", help=f"T5: the dropout rate. [default: {Recipe.dropout}]"),
     ] = None,
     seed: Annotated[
         int | None, _count(f"Sets the examples' order and dropout. [default: {Recipe.seed}]", 0)
@@ -142,13 +213,15 @@ def train(
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
-    """Fine-tune a T5 on a mixture.
+    """Fine-tune a decoder-only model or a T5 on a mixture.
 
     Run the same command again to resume from the latest checkpoint, or with more --steps to go
-    further. Score the result with `promptmix eval --model DIR`. The experiment needs the model's
-    vocabulary; the sample has its own, so this example sets T5's:
+    further. Score the result with `promptmix eval --model DIR`. For a T5, the experiment needs
+    the model's vocabulary; the sample has its own, so the second example sets T5's:
 
     \b
+      promptmix train sample_train -e sample --length 256 --steps 20 \\
+          --model HuggingFaceTB/SmolLM2-135M-Instruct --out runs/chat
       PROMPTMIX_VOCABULARY=t5 promptmix train sample_train -e sample \\
           --model google-t5/t5-small --out runs/first --steps 20
     """
@@ -157,30 +230,49 @@ def train(
     require_extra("torch", "Training", "torch", "transformers", "accelerate", "tensorboard")
     from ..outputs.folder import local_folder
 
-    recipe = Recipe.from_preset(
-        preset,
-        batch_size=batch_size,
-        inputs_length=inputs_length,
-        targets_length=targets_length,
-        pack=pack,
-        learning_rate=learning_rate,
-        scale_updates=scale_updates,
-        dropout=dropout,
-        seed=seed,
-        mixed_precision=mixed_precision,
-        row_lengths=_two_lengths(row_lengths) if row_lengths else None,
-    )
-    loaded, folder = load_experiment(experiment), local_folder(out)
-    select_tasks(loaded, [name])  # Refuses a mixture without tasks.
-    eval_tasks = tuple(select_tasks(loaded, eval_names or ()))
+    if lora_rank:
+        require_extra("torch", "LoRA", "peft")
+    values = {
+        "batch_size": batch_size,
+        "length": length,
+        "inputs_length": inputs_length,
+        "targets_length": targets_length,
+        "row_lengths": _two_lengths(row_lengths) if row_lengths else None,
+        "pack": pack,
+        "optimizer": optimizer,
+        "learning_rate": learning_rate,
+        "lr_schedule": lr_schedule,
+        "warmup_steps": warmup_steps,
+        "weight_decay": weight_decay,
+        "max_grad_norm": max_grad_norm,
+        "scale_updates": scale_updates,
+        "lora_rank": lora_rank,
+        "lora_alpha": lora_alpha,
+        "dropout": dropout,
+        "seed": seed,
+        "mixed_precision": mixed_precision,
+        "fsdp": fsdp,
+        # The format of a T5 is no setting of its recipe.
+        "prompt_format": None if prompt_format == "seq2seq" else prompt_format,
+    }
+    loaded, folder = load_experiment(experiment, model, prompt_format), local_folder(out)
+    if not loaded.model.name:
+        raise typer.BadParameter(
+            "name the model to start from, here or as `model` in the experiment's TOML file.",
+            param_hint="--model",
+        )
+    for names in ([name], eval_names or []):
+        select_tasks(loaded, names)  # Refuses a mixture without tasks.
     schedule = Schedule(
-        *(steps, micro_batch_size, save_every, keep, eval_every, eval_tasks, eval_limit),
+        *(steps, micro_batch_size, save_every, keep, eval_every, tuple(eval_names or ())),
+        eval_limit=eval_limit,
         workers=workers,
         skip_failing_rows=skip_failing_rows,
+        gradient_checkpointing=gradient_checkpointing,
     )
     from ..training import run
 
-    state = run.train(loaded, name, model, folder, recipe, schedule)
+    state = run.train(loaded, name, folder, Choices(preset, values), schedule)
     if state and as_json:
         print_json(
             {
@@ -199,21 +291,32 @@ def _two_lengths(text: str) -> list[int]:
     return list(map(int, match.groups()))
 
 
-def _print_summary(state: State, out: str) -> None:
-    from ..training.log import padding_share
+def _print_counts(counts: dict[str, int]) -> None:
+    from ..training.log import LOST, padding_share
 
-    counts = state.counts
-    print_table(
-        f"Trained on {counted(counts['examples'], 'example')}",
-        ["Side", ">Tokens", ">Padding", ">Truncated examples"],
-        (
-            [
-                *(f"{side}s", counts[f"{side}_tokens"]),
-                *(f"{padding_share(counts, side):.1%}", counts[f"truncated_{side}s"]),
-            ]
-            for side in ("input", "target")
-        ),
+    title = f"Trained on {counted(counts['examples'], 'example')}"
+    if "tokens" in counts:
+        row = [counts["tokens"], counts["loss_tokens"], f"{padding_share(counts):.1%}"]
+        print_table(title, [">Tokens", ">With a loss", ">Padding"], [row])
+        for name, lost in LOST.items():
+            if counts[name]:
+                say(f"{counted(counts[name], 'example')} lost {lost} to fit --length.")
+        if spelled := counts["spelled_special_tokens"]:
+            say(f"The data spelled {counted(spelled, 'special token')}, trained as plain text.")
+        return
+    rows = (
+        [
+            *(f"{side}s", counts[f"{side}_tokens"]),
+            *(f"{padding_share(counts, f'{side}_'):.1%}", counts[f"truncated_{side}s"]),
+        ]
+        for side in ("input", "target")
     )
+    print_table(title, ["Side", ">Tokens", ">Padding", ">Truncated examples"], rows)
+
+
+def _print_summary(state: State, out: str) -> None:
+    counts = state.counts
+    _print_counts(counts)
     if counts["overflow"]:
         say(f"Packing had no room for {counted(counts['overflow'], 'example')}.")
     if failing := counts.get("failing_rows"):

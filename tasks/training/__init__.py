@@ -1,1 +1,1 @@
-"""Fine-tuning T5 on a mixture, with PyTorch."""
+"""Fine-tuning a T5 or a causal language model on a mixture, with PyTorch."""

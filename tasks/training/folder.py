@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,8 +14,11 @@ from .errors import TrainingError
 from .state import STATE_FILE
 
 OPTIMIZER_FILE = "optimizer.pt"
+SHARDS_FOLDER = "shards"
 _CONFIG = "config.json"
 _MARKER = ".promptmix-run"
+# Names the checkpoint from which the model at the top was assembled.
+_ASSEMBLED = ".promptmix-assembled"
 _LOCK = ".promptmix.lock"
 _STEP = re.compile(r"step-(\d+)")
 
@@ -24,6 +27,8 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.tensorboard = path / "tensorboard"
+        # Where all processes write, before the first moves it into a checkpoint.
+        self.new_shards = _scratch_for(path / SHARDS_FOLDER)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -64,10 +69,13 @@ class RunFolder:
     def new_checkpoint(self, step: int) -> Iterator[Path]:
         """A scratch folder to fill, which becomes the checkpoint if the block succeeds."""
         final = self.path / f"step-{step:06d}"
+        (self.path / _ASSEMBLED).unlink(missing_ok=True)
         scratch = _scratch_for(final)
         scratch.mkdir()
         try:
             yield scratch
+            if self.new_shards.exists():
+                self.new_shards.rename(scratch / SHARDS_FOLDER)
             for path in (*scratch.iterdir(), scratch):
                 _sync(path)
             scratch.rename(final)
@@ -76,10 +84,29 @@ class RunFolder:
             shutil.rmtree(scratch, ignore_errors=True)
 
     def show_latest(self) -> None:
-        """Puts the latest model at the top. Only its weights, one file, differ between steps."""
+        """Puts the latest model at the top, from a checkpoint that holds a whole one."""
+        self._show(self.checkpoints()[-1])
+
+    def assemble_latest(self, write: Callable[[Path, Path], None]) -> None:
+        """The same for an adapter or shards, of which `write` makes a whole model in a folder."""
+        latest, note = self.checkpoints()[-1], self.path / _ASSEMBLED
+        if note.exists() and note.read_text() == latest.name and (self.path / _CONFIG).exists():
+            return
+        scratch = _scratch_for(self.path / "model")
+        scratch.mkdir()
+        try:
+            write(latest, scratch)
+            for path in scratch.iterdir():
+                _sync(path)
+            self._show(scratch)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        note.write_text(latest.name)
+
+    def _show(self, model: Path) -> None:
+        """Only the weights, one file, differ between steps."""
         # The configuration comes last, since it is what makes a folder a model.
-        files = sorted(self.checkpoints()[-1].iterdir(), key=lambda p: p.name == _CONFIG)
-        for source in files:
+        for source in sorted(model.iterdir(), key=lambda p: p.name == _CONFIG):
             target = self.path / source.name
             if source.name in (STATE_FILE, OPTIMIZER_FILE) or source.is_dir():
                 continue

@@ -16,6 +16,13 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from .state import Evaluation
 
 _SECONDS_BETWEEN_LINES = 10
+# What the examples in each of a causal run's counts lost to fit their length.
+LOST = {
+    "dropped_demonstrations": "demonstrations",
+    "dropped_turns": "early turns",
+    "truncated_inputs": "part of the input",
+    "truncated_targets": "part of the answer",
+}
 
 
 class Log:
@@ -33,16 +40,17 @@ class Log:
     def close(self) -> None:
         self._records.close()
 
-    def step(self, step: int, loss: float, counts: Mapping[str, int]) -> None:
+    def step(self, step: int, update: Mapping[str, float], counts: Mapping[str, int]) -> None:
         """`counts` are of this step alone."""
-        scalars = {"train/loss": loss, "data/examples": counts["examples"]}
-        for side in ("input", "target"):
-            scalars[f"data/{side}_tokens"] = counts[f"{side}_tokens"]
-            scalars[f"data/{side}_padding_share"] = padding_share(counts, side)
-            scalars[f"data/truncated_{side}s"] = counts[f"truncated_{side}s"]
+        scalars = {f"train/{name}": value for name, value in update.items()}
+        for name, count in counts.items():
+            if name.endswith("padding"):
+                scalars[f"data/{name}_share"] = padding_share(counts, name.removesuffix("padding"))
+            else:
+                scalars[f"data/{name}"] = count
         self._write_scalars(step, scalars)
 
-        self._unprinted.append(loss)
+        self._unprinted.append(update["loss"])
         now = time.monotonic()
         if step in (self._start + 1, self._steps) or now - self._printed >= _SECONDS_BETWEEN_LINES:
             pace = (now - self._began) / (step - self._start)
@@ -69,9 +77,9 @@ class Log:
         self._records.flush()
 
 
-def padding_share(counts: Mapping[str, int], side: str) -> float:
-    padding = counts[f"{side}_padding"]
-    return padding / (padding + counts[f"{side}_tokens"])
+def padding_share(counts: Mapping[str, int], prefix: str = "") -> float:
+    padding = counts[f"{prefix}padding"]
+    return padding / (padding + counts[f"{prefix}tokens"])
 
 
 def _say(line: str) -> None:

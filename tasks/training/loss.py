@@ -1,6 +1,7 @@
-"""T5's loss on a batch of the stream, packed or not."""
+"""What training needs of a loss, and T5's on a batch of the stream, packed or not."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,33 @@ Batch = Mapping[str, np.ndarray]
 _HIDDEN = -1e9
 
 
-class SummedLoss(torch.nn.Module):
-    """The cross-entropy of a batch, summed over its target tokens.
-
-    Masks keep the examples of a row apart. Positions need no reset, since T5's are relative.
-    """
+class Loss(torch.nn.Module):
+    """The cross-entropy of one part of a batch, summed over its target tokens."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
+
+    @staticmethod
+    def tokens(batch: Batch) -> int:
+        """How many have a loss."""
+        raise NotImplementedError
+
+    def parts(self, batch: Batch) -> Sequence[Any]:
+        """One or more, each of which is one call of the model."""
+        return [batch]
+
+    def running(self) -> AbstractContextManager[None]:
+        """Is held around a call and its backward pass, which may run layers again."""
+        return nullcontext()
+
+
+class T5Loss(Loss):
+    """Masks keep the examples of a row apart. Positions need no reset, since T5's are relative."""
+
+    @staticmethod
+    def tokens(batch: Batch) -> int:
+        return int(batch["decoder_loss_weights"].sum())
 
     def forward(self, batch: Batch) -> Tensor:
         inputs = batch.get("encoder_segment_ids", batch["encoder_input_tokens"] != 0)
@@ -30,16 +49,18 @@ class SummedLoss(torch.nn.Module):
         target_segments, decoder_ids, labels = self._trimmed(
             targets, batch["decoder_input_tokens"], batch["decoder_target_tokens"]
         )
-        encoded = self.model.encoder(
-            input_ids=input_ids, attention_mask=_mask(input_segments, input_segments)
-        )
-        logits = self.model(
-            encoder_outputs=encoded,
-            attention_mask=_mask(target_segments, input_segments),
-            decoder_input_ids=decoder_ids,
-            decoder_attention_mask=_mask(target_segments, target_segments, causal=True),
-            use_cache=False,
-        ).logits
+        # T5 takes one mask for its encoder and for cross-attention, and FSDP needs one call of it.
+        own_mask = {"attention_mask": _mask(input_segments, input_segments)}
+        with self.model.encoder.register_forward_pre_hook(
+            lambda _, arguments, named: (arguments, named | own_mask), with_kwargs=True
+        ):
+            logits = self.model(
+                input_ids=input_ids,
+                attention_mask=_mask(target_segments, input_segments),
+                decoder_input_ids=decoder_ids,
+                decoder_attention_mask=_mask(target_segments, target_segments, causal=True),
+                use_cache=False,
+            ).logits
         real = target_segments > 0
         return torch.nn.functional.cross_entropy(
             logits[real].float(), labels[real], reduction="sum"
@@ -52,10 +73,6 @@ class SummedLoss(torch.nn.Module):
             torch.as_tensor(array[:, :width], dtype=torch.long, device=self.model.device)
             for array in (segments, *others)
         ]
-
-
-def target_tokens(batch: Batch) -> int:
-    return int(batch["decoder_loss_weights"].sum())
 
 
 def _mask(queries: Tensor, keys: Tensor, causal: bool = False) -> Tensor:

@@ -1,114 +1,67 @@
-"""A T5 whose ids are those of an experiment's vocabulary."""
+"""What training needs of a model, of either kind."""
 
-import copy
 import shutil
-import sys
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoModelForSeq2SeqLM
-
+from ..models import LanguageModel
 from ..models.loading import ModelFiles
-from ..models.recorded_vocabulary import RecordedVocabulary, record_vocabulary
-from ..models.shifting import move_rows, shifted_tokenizer, token_name
-from ..vocabulary import TextEncoder
 from ..vocabulary.quiet import quiet_transformers
-from ..vocabulary.spec import PRESETS
-from .errors import TrainingError
+from .folder import SHARDS_FOLDER
+from .loss import Loss
 
-_FAMILY = ("t5", "mt5", "umt5")
 # The weights stay in one file, so that one rename replaces them all.
 _ONE_FILE = "1000TB"
 
 
-@dataclass(frozen=True)
 class TrainableModel:
     model: Any
     tokenizer: Any
-    encoder: TextEncoder
+    pad_id: int
+    # The embeddings are no longer in the rows that the starting model has them in.
+    moved_embeddings = False
 
-    @classmethod
-    def open(cls, name: str, encoder: TextEncoder, dropout: float) -> "TrainableModel":
-        """Shifts a plain checkpoint if the vocabulary is shifted, and refuses any other misfit."""
-        files = ModelFiles(name)
-        with quiet_transformers():
-            kind = files.config().model_type
-            if kind not in _FAMILY:
-                raise TrainingError(
-                    f"{name} is a {kind} model, and promptmix trains only the T5 family "
-                    "(T5, Flan-T5, T0, mT5, UMT5). Try --model google-t5/t5-small, or feed "
-                    "another trainer from promptmix.stream."
-                )
-            _check_record(name, files.recorded_vocabulary(), encoder)
-            tokenizer = files.tokenizer()
-            sources = _rows_of_ids(name, tokenizer, encoder)
-            model = files.model(AutoModelForSeq2SeqLM, "float32", "cpu", dropout_rate=dropout)
-        if max(sources.values()) >= model.config.vocab_size:
-            raise TrainingError(
-                f"{name} has {model.config.vocab_size:,} embeddings, too few for the "
-                f"{len(tokenizer):,} ids of its tokenizer. Save it with the tokenizer it came with."
-            )
-        if any(id_ != row for id_, row in sources.items()):
-            print(f"Moving the embeddings to the ids of {encoder.spec.name}", file=sys.stderr)
-            move_rows(model, sources, encoder.vocab_size)
-            tokenizer = shifted_tokenizer(tokenizer, encoder)
-        # The stream starts every target with padding, as T5 does.
-        for config in (model.config, model.generation_config):
-            config.decoder_start_token_id = encoder.pad_id
-        return cls(model, tokenizer, encoder)
+    def loss(self) -> Loss:
+        raise NotImplementedError
+
+    def language_model(self, lengths: dict[str, int]) -> LanguageModel:
+        """For scoring as it is trained."""
+        raise NotImplementedError
 
     def save(self, folder: Path) -> None:
         with quiet_transformers():
             self.model.save_pretrained(folder, max_shard_size=_ONE_FILE)
-            _true_config(self.model).save_pretrained(folder)
+        self.save_config(folder)
+        self.save_tokens(folder)
+
+    def save_config(self, folder: Path) -> None:
+        with quiet_transformers():
+            self.model.config.save_pretrained(folder)
+
+    def save_tokens(self, folder: Path) -> None:
+        """The tokenizer, and all else that says how text becomes ids and where an answer ends."""
+        with quiet_transformers():
             self.tokenizer.save_pretrained(folder)
+            self.model.generation_config.save_pretrained(folder)
         # safetensors writes for the owner alone. Mounted buckets have no modes.
-        with suppress(OSError):
-            shutil.copymode(folder / "config.json", folder / "model.safetensors")
-        record_vocabulary(self.encoder, folder)
+        for weights in folder.glob("*.safetensors"):
+            with suppress(OSError):
+                shutil.copymode(folder / "generation_config.json", weights)
 
 
-def _true_config(model: Any) -> Any:
-    """transformers 5 calls every T5 tied, on which version 4 would drop the output layer."""
-    config = copy.copy(model.config)
-    if model.lm_head.weight is not model.shared.weight:
-        # To version 4, this setting also says whether the outputs are scaled.
-        config.tie_word_embeddings = getattr(config, "scale_decoder_outputs", False)
-    return config
+def load_weights(name: str, architecture: Any, **settings: Any) -> Any:
+    """On the CPU, in float32. Those of a sharded checkpoint are left to be filled in."""
+    files = ModelFiles(name)
+    if not Path(name, SHARDS_FOLDER).is_dir():
+        return files.model(architecture, "float32", "cpu", **settings)
+    from transformers import GenerationConfig
+    from transformers.initialization import no_init_weights
 
-
-def _check_record(name: str, recorded: RecordedVocabulary | None, encoder: TextEncoder) -> None:
-    if recorded and recorded.encoder.fingerprint != encoder.fingerprint:
-        own = recorded.name if recorded.name in PRESETS else recorded.encoder.spec.model
-        raise TrainingError(
-            f"{name} was trained with the vocabulary {recorded.name}, but the experiment has "
-            f"another, {encoder.spec.name}. Set PROMPTMIX_VOCABULARY={own} to use the model's."
-        )
-
-
-def _rows_of_ids(name: str, tokenizer: Any, encoder: TextEncoder) -> dict[int, int]:
-    """For each of the vocabulary's ids that the model knows, the row in which the model has it."""
-    known = {token_name(piece): row for piece, row in tokenizer.get_vocab().items()}
-    pieces = map(token_name, encoder.processor.id_to_piece(list(range(encoder.vocab_size))))
-    rows = {id_: known.get(piece) for id_, piece in enumerate(pieces)}
-    shift = encoder.spec.shift
-    own = [id_ for id_ in rows if id_ < 2 or id_ >= 2 + shift]
-    unmoved = all(rows[id_] == id_ for id_ in own)
-    if unmoved or all(rows[id_] == (id_ if id_ < 2 else id_ - shift) for id_ in own):
-        return {id_: row for id_, row in rows.items() if row is not None}
-    raise TrainingError(
-        f"The tokenizer of {name} ({len(known):,} ids) does not match the experiment's "
-        f"vocabulary, {encoder.spec.name} ({encoder.vocab_size:,} ids). Give the experiment the "
-        f"model's: {_how_to_match(known)}."
-    )
-
-
-def _how_to_match(known: dict[str, int]) -> str:
-    if known.get("<extra_id_0>") == 2:
-        return "PROMPTMIX_VOCABULARY=t5-shifted if it is a shifted T5"
-    return (
-        "PROMPTMIX_VOCABULARY=t5 for T5, Flan-T5 and T0, or else the path of the model's "
-        "spiece.model"
-    )
+    config = files.config()
+    config.update(settings)
+    with no_init_weights():
+        model = architecture.from_config(config, dtype="float32")
+    model.tie_weights()
+    model.generation_config = GenerationConfig.from_pretrained(name)
+    return model

@@ -1,12 +1,13 @@
 """The processes of a run, which `accelerate` joins."""
 
+import os
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
-from accelerate.utils import broadcast_object_list
+from accelerate.utils import broadcast_object_list, gather_object
 
 from ..errors import PromptmixError
 from ..vocabulary.location import first_line
@@ -15,6 +16,14 @@ from .errors import TrainingError
 Result = TypeVar("Result")
 # The others wait while the first prepares a whole mixture, or evaluates.
 _LONGEST_WAIT = timedelta(hours=12)
+
+
+def take_fsdp_setting() -> bool:
+    """Whether `accelerate launch` asks for FSDP. promptmix then shards the model in its place.
+
+    accelerate applies its own FSDP on no CPU, and one way has to serve every device.
+    """
+    return os.environ.pop("ACCELERATE_USE_FSDP", "").lower() == "true"
 
 
 def join_processes(mixed_precision: str | None) -> Any:
@@ -33,14 +42,14 @@ def join_processes(mixed_precision: str | None) -> Any:
         ) from error
     if accelerator.mixed_precision not in ("no", "bf16"):
         raise TrainingError(
-            f"accelerate is set to {accelerator.mixed_precision}, in which T5's activations "
+            f"accelerate is set to {accelerator.mixed_precision}, in which activations can "
             "overflow. Pass --mixed-precision bf16 or --mixed-precision no."
         )
     kind = accelerator.distributed_type.value
     if kind != "NO" and not kind.startswith("MULTI_"):
         raise TrainingError(
-            f"accelerate is set to {kind}, but promptmix keeps a whole model in each process. "
-            "Choose plain multi-GPU training with `accelerate config`."
+            f"accelerate is set to {kind}, which promptmix does not support. "
+            "Choose plain multi-GPU training or FSDP with `accelerate config`."
         )
     return accelerator
 
@@ -59,3 +68,18 @@ def on_first(accelerator: Any, work: Callable[[], Result]) -> Result:
     if failure:
         raise failure
     return result  # type: ignore[no-any-return]
+
+
+def in_turn(accelerator: Any, work: Callable[[], Result]) -> Result:
+    """Each process does `work`, but only one of a machine at a time. An error stops all."""
+    results = []
+    for turn in range(max(gather_object([accelerator.local_process_index])) + 1):
+        failures = []
+        if turn == accelerator.local_process_index:
+            try:
+                results.append(work())
+            except (PromptmixError, OSError) as error:
+                failures.append(error)
+        if failures := gather_object(failures):
+            raise failures[0]
+    return results[0]

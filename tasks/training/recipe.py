@@ -2,41 +2,108 @@
 
 import math
 import tomllib
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any, ClassVar, Self
 
 from ..errors import suggest
-from ..experiment.specs import TaskSpec
 from ..settings import packaged_data
 from .errors import TrainingError
 
+CAUSAL_LORA_LEARNING_RATE = 2e-4
+WARMUP_SHARE = 0.03
+
 
 @dataclass(frozen=True)
-class Recipe:
-    """What decides the weights. The defaults suit t5-small on a CPU.
+class BaseRecipe:
+    """What decides the weights, for both kinds of model. The defaults are T5's.
 
     A checkpoint that lacks a field is read with its default, so a new field's default has to be
     what runs did before it.
     """
 
+    KIND: ClassVar[str]
+
     # Rows in a step, of all processes together.
     batch_size: int = 8
-    inputs_length: int = 256
-    targets_length: int = 64
+    _: KW_ONLY
     pack: bool = True
+    # "adafactor" or "adamw".
+    optimizer: str = "adafactor"
     learning_rate: float = 1e-3
+    # "constant", "linear" or "cosine".
+    lr_schedule: str = "constant"
+    warmup_steps: int = 0
+    weight_decay: float = 0.0
+    # 0: no clipping.
+    max_grad_norm: float = 0.0
     # Multiplies each tensor's update by the root mean square of its weights.
     scale_updates: bool = False
-    dropout: float = 0.1
+    # 0: all weights are trained.
+    lora_rank: int = 0
+    # None: twice the rank.
+    lora_alpha: int | None = None
     seed: int = 0
     # "no" or "bf16". None: as `accelerate` was configured.
     mixed_precision: str | None = None
-    # Of the inputs and the targets in a packed row. None: those of one example.
-    row_lengths: list[int] | None = None
+    fsdp: bool = False
 
     def __post_init__(self) -> None:
         if not 0 < self.learning_rate < math.inf:
             raise TrainingError(f"--learning-rate is {self.learning_rate}, but must be above 0.")
+        for name in ("weight_decay", "max_grad_norm"):
+            if not 0 <= (value := getattr(self, name)) < math.inf:
+                raise TrainingError(f"{flag(name)} is {value}, but must be 0 or more.")
+        if self.scale_updates and self.optimizer != "adafactor":
+            raise TrainingError(
+                "--scale-updates is for Adafactor. Use --no-scale-updates or --optimizer adafactor."
+            )
+        if self.lora_alpha and not self.lora_rank:
+            raise TrainingError("--lora-alpha is for LoRA. Leave it out, or give --lora-rank.")
+
+    @classmethod
+    def from_preset(cls, preset: str | None, **chosen: Any) -> Self:
+        """Values in `chosen` other than None win over the preset's."""
+        values = _read_preset(preset) if preset else {}
+        chosen = {name: value for name, value in chosen.items() if value is not None}
+        own = {field.name for field in fields(cls)}
+        if values.keys() - own:
+            raise TrainingError(f"--preset {preset} is not for {cls.KIND}. Leave it out.")
+        if foreign := [flag(name) for name in chosen if name not in own]:
+            raise TrainingError(f"{', '.join(foreign)} cannot be used with {cls.KIND}.")
+        return cls(**values | chosen)
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        raise NotImplementedError
+
+    @property
+    def lengths_of_row(self) -> dict[str, int]:
+        return self.lengths
+
+    def learning_rate_at(self, step: int, steps: int) -> float:
+        """Of the update `step`, from 1 to `steps`. A decay would reach 0 just after the last."""
+        if step <= self.warmup_steps:
+            return self.learning_rate * step / self.warmup_steps
+        done = min(1, (step - 1 - self.warmup_steps) / max(1, steps - self.warmup_steps))
+        shares = {"constant": 1, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+        return self.learning_rate * shares[self.lr_schedule]
+
+
+@dataclass(frozen=True)
+class Recipe(BaseRecipe):
+    """For a T5. The defaults suit t5-small on a CPU."""
+
+    KIND = "a T5, whose lengths are --inputs-length and --targets-length"
+
+    inputs_length: int = 256
+    targets_length: int = 64
+    dropout: float = 0.1
+    # Of the inputs and the targets in a packed row. None: those of one example.
+    row_lengths: list[int] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if not 0 <= self.dropout < 1:
             raise TrainingError(f"--dropout is {self.dropout}, but must be from 0 to below 1.")
         if self.row_lengths and not self.pack:
@@ -47,12 +114,6 @@ class Recipe:
                 f"{self.targets_length} or more, or lower --inputs-length and --targets-length."
             )
 
-    @classmethod
-    def from_preset(cls, preset: str | None, **chosen: Any) -> "Recipe":
-        """Values in `chosen` other than None win over the preset's."""
-        values = _read_preset(preset) if preset else {}
-        return cls(**values | {name: value for name, value in chosen.items() if value is not None})
-
     @property
     def lengths(self) -> dict[str, int]:
         return {"inputs": self.inputs_length, "targets": self.targets_length}
@@ -60,6 +121,36 @@ class Recipe:
     @property
     def lengths_of_row(self) -> dict[str, int]:
         return dict(zip(self.lengths, self.row_lengths or self.lengths.values(), strict=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CausalRecipe(BaseRecipe):
+    KIND = "a decoder-only model, which has one --length and keeps its own dropout"
+
+    optimizer: str = "adamw"
+    learning_rate: float = 2e-5
+    lr_schedule: str = "cosine"
+    max_grad_norm: float = 1.0
+    # Of a row, and so the most of an example.
+    length: int = 2048
+    prompt_format: str = "chat"
+
+    @property
+    def lengths(self) -> dict[str, int]:
+        return {"tokens": self.length}
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user asked for. The kind of model decides the rest of the recipe."""
+
+    preset: str | None
+    # By the field of the recipe; None where it is left open.
+    values: Mapping[str, Any]
+
+    def recipe(self, kind: type[BaseRecipe], **defaults: Any) -> BaseRecipe:
+        given = {name: value for name, value in self.values.items() if value is not None}
+        return kind.from_preset(self.preset, **defaults | given)
 
 
 @dataclass(frozen=True)
@@ -73,17 +164,23 @@ class Schedule:
     keep: int = 2
     # 0: no evaluation at all.
     eval_every: int = 500
-    eval_tasks: tuple[TaskSpec, ...] = ()
+    eval_names: tuple[str, ...] = ()
     eval_limit: int = 128
     # Processes that make batches ahead, for each one that trains.
     workers: int = 1
     skip_failing_rows: bool = False
+    # None: for a causal model that supports it.
+    gradient_checkpointing: bool | None = None
 
     def saves(self, step: int) -> bool:
         return step == self.steps or step % self.save_every == 0
 
     def evaluates(self, step: int) -> bool:
         return self.eval_every > 0 and (step == self.steps or step % self.eval_every == 0)
+
+
+def flag(field: str) -> str:
+    return f"--{field.replace('_', '-')}"
 
 
 def _read_preset(name: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from ..mixing.packing import PACKING_VERSION
 from ..mixing.saved_position import task_changes
 from .errors import TrainingError
-from .recipe import Recipe
+from .recipe import CausalRecipe, Recipe, flag
 
 FORMAT_VERSION = 1
 STATE_FILE = "training.json"
@@ -28,14 +28,15 @@ class Origin:
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Origin":
         """What an older checkpoint does not record is as it was before it could be chosen."""
-        recipe = asdict(Recipe()) | record["recipe"]
+        kind = CausalRecipe if "length" in record["recipe"] else Recipe
+        recipe = asdict(kind()) | record["recipe"]
         return cls(**{"packing_version": 1, **record, "recipe": recipe})
 
     def changes_since(self, old: "Origin") -> list[str]:
         changes = [
-            f"--{name.replace('_', '-')} was {old.recipe[name]} and is now {value}"
+            f"{flag(name)} was {old.recipe[name]} and is now {value}"
             for name, value in self.recipe.items()
-            if value != old.recipe[name]
+            if value != old.recipe.get(name, value)
         ]
         if (
             self.recipe["pack"]
@@ -75,7 +76,9 @@ class State:
     # Of the last step.
     loss: float | None = None
     micro_batch_size: int | None = None
-    # The fields of `BatchCounts`, over all steps and processes.
+    # The --steps over which the learning rate was to decay.
+    planned_steps: int | None = None
+    # The fields of `BatchCounts` or `TokenCounts`, over all steps and processes.
     counts: dict[str, int] = field(default_factory=dict)
     evaluations: list[Evaluation] = field(default_factory=list)
 

@@ -14,16 +14,18 @@ from ..evaluation.metrics import Truth
 from ..evaluation.results import Results
 from ..evaluation.run import evaluate
 from ..examples.arrays import flat_values
+from ..examples.causal import SEQUENCE_COLUMNS
 from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
-from ..mixing.layouts import Placed, lay_out
-from ..models import LanguageModel, ModelError, ModelOptions
+from ..mixing.layouts import Placed, Side, lay_out
+from ..models import ModelError
 from ..progress import progress
 from ..randomness import derive_key, permute
+from ..vocabulary.encoder import IGNORED_LABEL
 from .errors import TrainingError
-from .loss import Batch, SummedLoss, target_tokens
+from .loss import Batch, Loss
 from .model import TrainableModel
-from .recipe import Recipe, Schedule
+from .recipe import BaseRecipe, Schedule
 from .state import Evaluation
 
 _logger = logging.getLogger("promptmix")
@@ -35,32 +37,32 @@ class Validation:
     def __init__(
         self,
         trainable: TrainableModel,
+        loss: Loss,
         tasks: Sequence[TaskSpec],
-        recipe: Recipe,
+        scored: Sequence[TaskSpec],
+        recipe: BaseRecipe,
         schedule: Schedule,
+        warns: bool,
     ) -> None:
-        self._model = trainable.model
-        self._schedule = schedule
-        options = ModelOptions(
-            max_input_tokens=recipe.inputs_length, max_new_tokens=recipe.targets_length
-        )
-        self._language_model = LanguageModel(trainable.model, trainable.encoder, options)
+        self._loss, self._scored, self._limit = loss, scored, schedule.eval_limit
+        self._warn = _logger.warning if warns else _logger.debug
+        lengths = recipe.lengths
+        self._language_model = trainable.language_model(lengths)
         by_dataset = defaultdict(list)
         for task in dict.fromkeys(task.base for task in tasks):
             by_dataset[task.dataset.label].append(task)
-        lengths = {"inputs": recipe.inputs_length, "targets": recipe.targets_length}
         self._batches = {
-            dataset: list(_batches(examples, schedule.micro_batch_size, trainable.encoder.pad_id))
+            dataset: list(_batches(examples, schedule.micro_batch_size, trainable.pad_id))
             for dataset, prompts in by_dataset.items()
             if (examples := list(_held_out(prompts, schedule.eval_limit, lengths)))
         }
         if without := [dataset for dataset in by_dataset if dataset not in self._batches]:
             message = "promptmix: no validation loss for %s: no labelled split other than train."
-            _logger.warning(message, ", ".join(without))
+            self._warn(message, ", ".join(without))
 
     def run(self, step: int) -> Evaluation:
         """A task that cannot be scored stops a run at its start, but never costs it work."""
-        tasks, limit = self._schedule.eval_tasks, self._schedule.eval_limit
+        tasks, limit = self._scored, self._limit
         try:
             results = evaluate(tasks, lambda: self._language_model, limit=limit)
         except ModelError as error:
@@ -69,17 +71,18 @@ class Validation:
             task, problem = next(iter(results.failures.items()))
             raise TrainingError(f"--eval cannot score {task}: {problem}")
         for problem in dict.fromkeys([*results.warnings, *results.failures.values()]):
-            _logger.warning("promptmix: %s", problem)
+            self._warn("promptmix: %s", problem)
         return Evaluation(step, self._losses(), [asdict(result) for result in results.datasets])
 
     def _losses(self) -> dict[str, float]:
-        summed, losses = SummedLoss(self._model).eval(), {}
-        with torch.no_grad(), progress("Validation loss", len(self._batches)) as advance:
+        loss, losses = self._loss.eval(), {}
+        bar = progress("Validation loss", len(self._batches))
+        with torch.no_grad(), loss.running(), bar as advance:
             for dataset, batches in self._batches.items():
-                total = sum(float(summed(batch)) for batch in batches)
-                losses[dataset] = total / sum(map(target_tokens, batches))
+                total = sum(float(loss(part)) for batch in batches for part in loss.parts(batch))
+                losses[dataset] = total / sum(map(loss.tokens, batches))
                 advance(1)
-        summed.train()
+        loss.train()
         return losses
 
 
@@ -101,32 +104,47 @@ def _held_out(
     for number, task in enumerate(prompts):
         reader = LazySplit(task, split)
         size = len(reader.rows)
+        columns = reader.format.uncut_columns(
+            SEQUENCE_COLUMNS if "tokens" in lengths else list(lengths)
+        )
         for turns in reader.growing_batches(range(number, min(size, limit), len(prompts))):
             table = reader.of_rows(permute(np.array(turns), size, key)).table
-            texts = table.drop_columns(list(lengths)).to_pylist()
+            texts = table.drop_columns(["inputs", "targets"]).to_pylist()
             labelled = [bool(Truth.from_example(text).references) for text in texts]
             if any(labelled):
-                yield reader.cut(table.select(list(lengths)).filter(labelled), lengths)
+                yield reader.cut(table.select(columns).filter(labelled), lengths)
 
 
 def _batches(parts: list[pa.Table], size: int, pad_id: int) -> Iterator[Batch]:
     """One example in each row. Like lengths go together."""
     examples = pa.concat_tables(parts)
-    examples = examples.take(np.argsort(_lengths(examples, "inputs"), kind="stable"))
+    causal = "labels" in examples.column_names
+    lengths = _lengths(examples, "input_ids" if causal else "inputs")
+    examples = examples.take(np.argsort(lengths, kind="stable"))
     for start in range(0, len(examples), size):
         group = examples[start : start + size]
         rows = Placed(group, np.ones(len(group), np.int64), range(len(group)))
-        inputs, targets = (
-            lay_out(rows, side, int(_lengths(group, side).max(initial=1)), pad_id)
-            for side in ("inputs", "targets")
-        )
-        yield {
-            "encoder_input_tokens": inputs.values,
-            "encoder_segment_ids": inputs.segments,
-            "decoder_target_tokens": targets.values,
-            "decoder_input_tokens": np.insert(targets.values[:, :-1], 0, pad_id, axis=1),
-            "decoder_loss_weights": targets.segments,
-        }
+        yield _causal_batch(rows, pad_id) if causal else _t5_batch(rows, pad_id)
+
+
+def _causal_batch(rows: Placed, pad_id: int) -> Batch:
+    ids, labels = _side(rows, "input_ids", pad_id), _side(rows, "labels", IGNORED_LABEL)
+    return {"input_ids": ids.values, "labels": labels.values, "segment_ids": ids.segments}
+
+
+def _t5_batch(rows: Placed, pad_id: int) -> Batch:
+    inputs, targets = _side(rows, "inputs", pad_id), _side(rows, "targets", pad_id)
+    return {
+        "encoder_input_tokens": inputs.values,
+        "encoder_segment_ids": inputs.segments,
+        "decoder_target_tokens": targets.values,
+        "decoder_input_tokens": np.insert(targets.values[:, :-1], 0, pad_id, axis=1),
+        "decoder_loss_weights": targets.segments,
+    }
+
+
+def _side(rows: Placed, column: str, padding: int) -> Side:
+    return lay_out(rows, column, int(_lengths(rows.examples, column).max(initial=1)), padding)
 
 
 def _lengths(examples: pa.Table, side: str) -> np.ndarray:

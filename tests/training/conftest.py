@@ -34,6 +34,18 @@ def arguments(write_experiment, pets, tiny_t5, tmp_path):
 
 
 @pytest.fixture
+def causal_arguments(write_experiment, pets, tiny_chat, tmp_path):
+    sheet = write_experiment(rows=pets)
+
+    def build(out, steps, *more):
+        run = ["--model", tiny_chat, "--out", tmp_path / out, "--steps", steps]
+        sizes = ["--batch-size", 4, "--length", 64]
+        return [str(word) for word in ("train", "train", "-e", sheet, *run, *sizes, *more)]
+
+    return build
+
+
+@pytest.fixture
 def train(cli, arguments):
     return lambda *more: cli(*arguments(*more), "--json")
 

@@ -5,7 +5,7 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 import promptmix
 from promptmix.mixing.batches import BatchStream
-from promptmix.training.loss import SummedLoss, target_tokens
+from promptmix.training.loss import T5Loss
 
 
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
@@ -30,9 +30,9 @@ def test_packed_and_padded_rows_have_the_loss_of_their_examples_alone(
         for row in zip(*rows, strict=True):
             inputs, labels = (torch.tensor(ids[ids != 0][None]).long() for ids in row)
             alone += model(input_ids=inputs, labels=labels).loss.item() * labels.numel()
-        tokens = target_tokens(padded)
+        tokens = T5Loss.tokens(padded)
         for batch in (packed, padded):
-            loss = SummedLoss(model)(batch).item() / target_tokens(batch)
+            loss = T5Loss(model)(batch).item() / T5Loss.tokens(batch)
             assert loss == pytest.approx(alone / tokens, abs=1e-4)
 
 
@@ -51,6 +51,6 @@ def test_padding_beside_a_full_input_has_something_to_attend_to(tiny_t5):
     }
     # A tensor that is made without the model's device would land on this one, and fail.
     with torch.device("meta"):
-        assert SummedLoss(model)(batch).isfinite()
+        assert T5Loss(model)(batch).isfinite()
 
     assert (masks[0][:, 0] == 0).tolist() == [[[True, False]] * 2, [[True, True]] * 2]

@@ -1,4 +1,5 @@
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -6,6 +7,7 @@ import time
 
 import pytest
 import torch
+from transformers import AutoConfig, AutoModelForCausalLM
 
 pytestmark = pytest.mark.slow
 PROMPTMIX = [sys.executable, "-m", "promptmix"]
@@ -52,16 +54,63 @@ def test_a_killed_run_resumes_to_the_same_batches_and_weights(
     assert tokens == resumed["counts"]["target_tokens"]
 
 
-def test_two_processes_share_each_batch_and_train_as_one(arguments, weights):
-    """Had both read the same rows, or weighed their tokens apart, the weights would differ."""
+def launch(kind="--multi_gpu"):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu"]
-    launch += ["--num_processes", "2", "--main_process_port", port, "-m", "promptmix"]
+    command = [sys.executable, "-m", "accelerate.commands.launch", kind]
+    return [*command, "--num_processes", "2", "--main_process_port", port, "-m", "promptmix"]
+
+
+@pytest.mark.parametrize("lora", [(), ("--lora-rank", 2)])
+def test_a_killed_causal_run_resumes_to_the_same_weights(
+    cli, causal_arguments, tmp_path, weights, lora
+):
+    def command(out):
+        return causal_arguments(out, 20, "--save-every", 5, "--workers", 0, *lora)
+
+    kill_at([*PROMPTMIX, *command("killed")], tmp_path / "killed", ".step-000010.partial")
+    assert "Resuming from step" in cli(*command("killed")).err
+    cli(*command("unbroken"))
+
+    torch.testing.assert_close(weights("killed"), weights("unbroken"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", ["llama", "t5", "bloom with lora"])
+def test_fsdp_trains_scores_and_resumes_as_one_process_does(
+    cli, arguments, causal_arguments, tiny_chat, tmp_path, weights, kind
+):
+    options = ["--micro-batch-size", 1, "--workers", 0, "--eval", "pets_kind_score_eval"]
+    options += ["--eval", "pets_say", "--eval-limit", 2, "--learning-rate", 1e-3]
+    options += ["--lr-schedule", "constant", "--max-grad-norm", 0.5]
+    build = arguments if kind == "t5" else causal_arguments
+    if kind == "t5":
+        options += ["--scale-updates", "--dropout", 0, "--gradient-checkpointing"]
+    elif kind != "llama":  # It takes a call for each length, so the processes' calls differ.
+        start = shutil.copytree(tiny_chat, tmp_path / "start")
+        size = AutoConfig.from_pretrained(start).vocab_size
+        config = AutoConfig.for_model("bloom", vocab_size=size, hidden_size=16, n_head=2)
+        AutoModelForCausalLM.from_config(config).save_pretrained(start)
+        options += ["--model", start, "--lora-rank", 2, "--length", 50]
+
+    finish([*launch("--use_fsdp"), *build("two", 2, *options, "--eval-every", 2)])
+    two = finish([*launch(), *build("two", 4, *options, "--fsdp")])
+    one = cli(*build("one", 4, *options, "--eval-every", 2), "--json").json
+
+    assert len(list((tmp_path / "two/step-000004/shards").glob("*.distcp"))) == 2
+    assert two["counts"] == one["counts"]
+    assert two["loss"] == pytest.approx(one["loss"], abs=1e-4)
+    torch.testing.assert_close(weights("two"), weights("one"), rtol=0, atol=1e-4)
+    for sharded, whole in zip(two["evaluations"], one["evaluations"], strict=True):
+        assert sharded["validation_loss"] == pytest.approx(whole["validation_loss"], abs=1e-4)
+        assert sharded["datasets"] == whole["datasets"]
+
+
+def test_two_processes_share_each_batch_and_train_as_one(arguments, weights):
+    """Had both read the same rows, or weighed their tokens apart, the weights would differ."""
     options = ["--micro-batch-size", 1]
 
-    finish([*launch, *arguments("two", 2, *options)])
-    two = finish([*launch, *arguments("two", 4, *options)])
+    finish([*launch(), *arguments("two", 2, *options)])
+    two = finish([*launch(), *arguments("two", 4, *options)])
     one = finish([*PROMPTMIX, *arguments("one", 4, *options)])
 
     assert two["counts"] == one["counts"]

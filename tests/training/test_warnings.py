@@ -19,5 +19,5 @@ def test_no_run_starts_on_a_twin(cli, arguments):
 def test_truncation_is_told_early_and_once(train, caplog, monkeypatch):
     monkeypatch.setattr("promptmix.training.run._EARLY_STEP", 2)
     train("run", 4, "--inputs-length", 2, "--eval-every", 0)
-    (message,) = (record.getMessage() for record in caplog.records if "truncated" in record.msg)
+    (message,) = (message for message in caplog.messages if "truncated" in message)
     assert "8 of the 8 examples so far have inputs that are truncated to 2 tokens" in message

@@ -1,0 +1,114 @@
+"""A causal language model's loss on a batch of the stream, packed or not."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..vocabulary.encoder import IGNORED_LABEL
+from ..vocabulary.quiet import quiet_transformers
+from .loss import Batch, Loss
+from .packed_attention import Packing, like_lengths, may_suit, packed_attention, padded
+
+# Two share a beginning, and two are of like length.
+_PROBE = ([1, 2, 3, 4, 5, 6], [1, 2, 7, 8, 9], [9, 8, 3])
+# Of the largest logit. Rounding in float32 gives a tenth of this or less.
+_PROBE_TOLERANCE = 1e-4
+
+
+class Example(NamedTuple):
+    ids: np.ndarray
+    # The token after each, where it has a loss.
+    targets: np.ndarray
+
+
+class CausalLoss(Loss):
+    """Takes the examples out of their rows, so that none can see another.
+
+    They run as one sequence if a probe shows that this gives the model's own logits. Any other
+    model, such as one with ALiBi or recurrence, gets a row for each example.
+    """
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self.one_sequence = may_suit(model) and self._passes_probe()
+
+    @staticmethod
+    def tokens(batch: Batch) -> int:
+        return int(np.count_nonzero(batch["labels"] != IGNORED_LABEL))
+
+    def parts(self, batch: Batch) -> list[list[Example]]:
+        examples = []
+        rows = (batch[name] for name in ("input_ids", "labels", "segment_ids"))
+        for ids, labels, segments in zip(*rows, strict=True):
+            starts = np.flatnonzero(np.diff(segments)) + 1
+            for own, targets in zip(np.split(ids, starts), np.split(labels, starts), strict=True):
+                # What comes after the last loss changes none.
+                if end := np.flatnonzero(targets != IGNORED_LABEL).max(initial=0):
+                    examples.append(Example(own[:end], targets[1 : end + 1]))
+        # The other processes wait for this one's gradients, even if it has only padding.
+        examples = examples or [Example(np.zeros(1, np.int64), np.full(1, IGNORED_LABEL))]
+        if self.one_sequence:
+            return [examples]
+        groups = like_lengths([example.ids for example in examples])
+        return [[examples[number] for number in group] for group in groups]
+
+    def running(self) -> AbstractContextManager[None]:
+        return packed_attention(self.model) if self.one_sequence else nullcontext()
+
+    def forward(self, examples: Sequence[Example]) -> Tensor:
+        logits = self._logits(examples, self.one_sequence)
+        targets = np.concatenate([example.targets for example in examples])
+        labels = torch.as_tensor(targets[targets != IGNORED_LABEL], device=logits.device)
+        return torch.nn.functional.cross_entropy(logits.float(), labels.long(), reduction="sum")
+
+    def _logits(self, examples: Sequence[Example], one_sequence: bool) -> Tensor:
+        """Only where there is a loss, and through the model's own scaling or soft-capping."""
+        ids, device = [example.ids for example in examples], self.model.device
+        inputs: dict[str, Any]
+        if one_sequence:
+            packing = Packing(ids, device)
+            places = packing.places
+            inputs = {"input_ids": packing.ids, "position_ids": packing.positions}
+            inputs["packing"] = packing
+        else:
+            rows = padded(ids)
+            places = [rows.shape[1] * row + np.arange(len(own)) for row, own in enumerate(ids)]
+            inputs = {"input_ids": torch.as_tensor(rows, device=device)}
+        has_loss = np.concatenate([example.targets for example in examples]) != IGNORED_LABEL
+        wanted = torch.as_tensor(np.concatenate(places)[has_loss], device=device)
+        shape, selected = inputs["input_ids"].shape, False
+
+        def select(_: Any, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            nonlocal selected
+            if selected := len(arguments) == 1 and arguments[0].shape[:-1] == shape:
+                return (arguments[0].flatten(0, 1).index_select(0, wanted)[None],)
+            return arguments
+
+        head = self.model.get_output_embeddings()
+        # With a mask, transformers does not guess at the examples from their positions.
+        mask = torch.ones_like(inputs["input_ids"])
+        with head.register_forward_pre_hook(select) if head else nullcontext():
+            logits: Tensor = self.model(**inputs, attention_mask=mask, use_cache=False).logits
+        logits = logits.flatten(0, 1)
+        return logits if selected else logits.index_select(0, wanted)
+
+    def _passes_probe(self) -> bool:
+        size = self.model.get_input_embeddings().weight.shape[0]
+        examples = [Example(ids := np.array(own) * (size // 12), ids) for own in _PROBE]
+        training = self.model.training
+        self.model.eval()
+        try:
+            with torch.no_grad(), quiet_transformers():
+                apart = self._logits(examples, one_sequence=False)
+                with packed_attention(self.model):
+                    together = self._logits(examples, one_sequence=True)
+            return bool((together - apart).abs().max() <= _PROBE_TOLERANCE * apart.abs().max())
+        # A model that handles its masks itself fails in a way of its own.
+        except Exception:
+            return False
+        finally:
+            self.model.train(training)

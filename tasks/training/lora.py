@@ -1,0 +1,77 @@
+"""Low-rank adapters, through peft."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from ..randomness import derive_key
+from ..vocabulary.location import first_line
+from .errors import TrainingError
+from .model import TrainableModel
+from .recipe import BaseRecipe
+from .state import damaged
+
+_WEIGHTS_FILE = "adapter_model.safetensors"
+_PREFIX = "base_model.model."
+
+
+class Adapter:
+    """Freezes a model, and adds an adapter to each of its linear layers but the output layer."""
+
+    def __init__(self, trainable: TrainableModel, base: str, recipe: BaseRecipe) -> None:
+        self._trainable, model = trainable, trainable.model
+        config = peft.LoraConfig(
+            task_type="SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM",
+            r=recipe.lora_rank,
+            lora_alpha=recipe.lora_alpha or 2 * recipe.lora_rank,
+            target_modules="all-linear",
+            # GPT-2 stores its matrices transposed.
+            fan_in_fan_out=any(type(layer).__name__ == "Conv1D" for layer in model.modules()),
+        )
+        torch.manual_seed(int(derive_key("lora", recipe.seed)))
+        try:
+            self._wrapped: Any = peft.get_peft_model(model, config)
+        except ValueError as error:
+            raise TrainingError(
+                f"peft cannot adapt {base} ({first_line(error)}). Train without --lora-rank."
+            ) from error
+        folder = Path(base).expanduser()
+        own = self._wrapped.peft_config["default"]
+        own.base_model_name_or_path = str(folder.resolve()) if folder.exists() else base
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        """With the embeddings, if it would be wrong on those of the starting model."""
+        model = self._trainable.model
+        tables = [model.get_input_embeddings(), model.get_output_embeddings()]
+        moved = [table.weight for table in tables if self._trainable.moved_embeddings]
+        return {
+            _PREFIX + name: weight
+            for name, weight in model.named_parameters(remove_duplicate=False)
+            if weight.requires_grad or any(weight is table for table in moved)
+        }
+
+    def save(self, folder: Path, weights: dict[str, torch.Tensor]) -> None:
+        """Takes whole copies of `weights()`."""
+        own = {name.replace(".default.", "."): weight for name, weight in weights.items()}
+        save_file(own, folder / _WEIGHTS_FILE, {"format": "pt"})
+        config = copy.copy(self._wrapped.peft_config["default"])
+        config.inference_mode = True
+        config.save_pretrained(folder)
+
+    def load(self, folder: Path) -> None:
+        path = folder / _WEIGHTS_FILE
+        try:
+            saved = load_file(path)
+            for name, weight in self.weights().items():
+                weight.detach().copy_(saved[name.replace(".default.", ".")])
+        except (OSError, SafetensorError, KeyError, RuntimeError) as error:
+            raise damaged(path) from error
+
+    def merge(self) -> None:
+        """Leaves a plain model."""
+        self._wrapped.merge_and_unload()

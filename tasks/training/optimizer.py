@@ -1,0 +1,93 @@
+"""AdamW or Adafactor, on weights that are whole or sharded."""
+
+import pickle
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.optimization import Adafactor
+
+from .folder import OPTIMIZER_FILE, SHARDS_FOLDER
+from .recipe import BaseRecipe
+from .sharding import is_sharded, load_shards, sharded_like, whole
+from .state import damaged
+
+
+class Optimizer:
+    def __init__(self, weights: list[Tensor], recipe: BaseRecipe) -> None:
+        # As is usual, biases and the scales of norms do not decay.
+        exempt = [bool(recipe.weight_decay) and weight.ndim < 2 for weight in weights]
+        # Adafactor needs means over whole rows and columns, and its state is small. So it works
+        # on stand-ins, each of which holds a whole tensor in its turn.
+        self._stand_ins: dict[Tensor, Tensor] = {}
+        if recipe.fsdp and recipe.optimizer == "adafactor":
+            self._stand_ins = {torch.empty(0, device=weight.device): weight for weight in weights}
+            weights = list(self._stand_ins)
+        groups = [
+            {"params": own, "weight_decay": decay}
+            for kind, decay in ((False, recipe.weight_decay), (True, 0.0))
+            if (own := [w for w, its in zip(weights, exempt, strict=True) if its == kind])
+        ]
+        adafactor: Any = Adafactor
+        self._inner = (
+            torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
+            if recipe.optimizer == "adamw"
+            else adafactor(
+                groups,
+                lr=recipe.learning_rate,
+                relative_step=False,
+                scale_parameter=recipe.scale_updates,
+            )
+        )
+
+    @torch.no_grad()
+    def step(self, learning_rate: float) -> None:
+        for group in self._inner.param_groups:
+            group["lr"] = learning_rate
+        if not self._stand_ins:
+            self._inner.step()
+            self._inner.zero_grad()
+        for stand_in, weight in self._stand_ins.items():
+            if weight.grad is not None:
+                stand_in.data = whole(weight)
+                stand_in.grad = whole(weight.grad)
+                self._inner.step()
+                weight.copy_(sharded_like(weight, stand_in))
+                weight.grad = stand_in.grad = None
+                stand_in.data = stand_in.new_empty(0)
+
+    def shards(self) -> dict[str, Tensor]:
+        """The part of its state that `save` leaves out."""
+        return _shards_in(self._inner.state_dict()["state"])
+
+    def save(self, folder: Path) -> None:
+        saved = self._inner.state_dict()
+        saved["state"] = {
+            number: {key: None if is_sharded(value) else value for key, value in own.items()}
+            for number, own in saved["state"].items()
+        }
+        torch.save(saved, folder / OPTIMIZER_FILE)
+
+    def load(self, folder: Path) -> None:
+        path = folder / OPTIMIZER_FILE
+        weights = [weight for group in self._inner.param_groups for weight in group["params"]]
+        try:
+            saved = torch.load(path, "cpu", weights_only=True)
+            for number, own in saved["state"].items():
+                own |= {key: torch.empty_like(weights[number]) for key in own if own[key] is None}
+            if shards := _shards_in(saved["state"]):
+                load_shards(shards, folder / SHARDS_FOLDER)
+            self._inner.load_state_dict(saved)
+        except (OSError, EOFError, RuntimeError, ValueError, pickle.UnpicklingError) as error:
+            raise damaged(path) from error
+
+
+def _shards_in(state: Mapping[int, Mapping[str, Any]]) -> dict[str, Tensor]:
+    return {
+        f"optimizer.{number}.{key}": value
+        for number, own in state.items()
+        for key, value in own.items()
+        if is_sharded(value)
+    }

@@ -1,0 +1,133 @@
+"""Attention within each example, for a model that reads many examples as one sequence.
+
+Every layer but attention treats each token on its own. So the examples need no padding, and a
+beginning that they share, such as the system turn, is in the sequence only once. Attention gathers
+each example's tokens from there.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+_NAME = "promptmix_packed"
+# The least length in a group, as a share of the longest, to which all are padded.
+_LIKE_LENGTH = 0.75
+
+
+class Packing:
+    """The examples as a tree of tokens, in which common beginnings occur once."""
+
+    def __init__(self, examples: Sequence[np.ndarray], device: torch.device) -> None:
+        # For each example, where its tokens are in the sequence.
+        self.places = [np.zeros(0, np.int64)] * len(examples)
+        ids, positions, size = [], [], 0
+        before, places = examples[0][:0], self.places[0]
+        # In this order, no earlier example shares more with one than its neighbour does.
+        for number in sorted(range(len(examples)), key=lambda n: examples[n].tolist()):
+            example = examples[number]
+            most = min(len(before), len(example))
+            shared = int(np.append(before[:most] != example[:most], True).argmax())
+            ids.append(example[shared:])
+            positions.append(np.arange(shared, len(example)))
+            places = np.concatenate([places[:shared], size + np.arange(len(ids[-1]))])
+            self.places[number], before, size = places, example, size + len(ids[-1])
+        tensor = functools.partial(torch.as_tensor, dtype=torch.long, device=device)
+        self.ids, self.positions = (tensor(np.concatenate(x))[None] for x in (ids, positions))
+
+        groups = [padded([self.places[n] for n in group]) for group in like_lengths(examples)]
+        self.shapes = [group.shape for group in groups]
+        gathered = np.concatenate([group.ravel() for group in groups])
+        self.gathered = tensor(gathered)
+        # Padding repeats the place 0, whose first occurrence is a real one.
+        self.scattered = tensor(np.unique(gathered, return_index=True)[1])
+
+
+def like_lengths(examples: Sequence[np.ndarray]) -> list[list[int]]:
+    """Their numbers in groups, the longest first."""
+    groups: list[list[int]] = []
+    for number in sorted(range(len(examples)), key=lambda n: -len(examples[n])):
+        if not groups or len(examples[number]) < _LIKE_LENGTH * len(examples[groups[-1][0]]):
+            groups.append([])
+        groups[-1].append(number)
+    return groups
+
+
+def padded(rows: Sequence[np.ndarray]) -> np.ndarray:
+    """At the end, where no token of a causal model can see it."""
+    array = np.zeros((len(rows), max(map(len, rows))), np.int64)
+    for target, row in zip(array, rows, strict=True):
+        target[: len(row)] = row
+    return array
+
+
+def may_suit(model: Any) -> bool:
+    config = model.config.get_text_config()
+    # Llama 4 scales queries by their place in the sequence, but only past any short probe.
+    by_place = getattr(config, "attn_temperature_tuning", False)
+    return config._attn_implementation == "sdpa" and not by_place
+
+
+@contextmanager
+def packed_attention(model: Any) -> Iterator[None]:
+    """Within it, the model takes the argument `packing`."""
+    config = model.config.get_text_config()
+    own, config._attn_implementation = config._attn_implementation, _NAME
+    try:
+        yield
+    finally:
+        config._attn_implementation = own
+
+
+def _masks(
+    mask_function: Any, device: Any, use_vmap: bool = False, **_: Any
+) -> Callable[[int], Tensor | None]:
+    """Gives the model's own mask for an example of some length, so sliding windows stay."""
+
+    @functools.cache
+    def of_length(length: int) -> Tensor | None:
+        mask: Any = sdpa_mask(
+            *(1, length, length),
+            mask_function=mask_function,
+            allow_is_causal_skip=False,
+            use_vmap=use_vmap,
+            device=device,
+        )
+        return None if mask.equal(torch.ones_like(mask).tril()) else mask
+
+    return of_length
+
+
+def _attend(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Callable[[int], Tensor | None],
+    *,
+    packing: Packing,
+    **options: Any,
+) -> tuple[Tensor, None]:
+    sizes = [rows * length for rows, length in packing.shapes]
+    sides = (
+        states[0].transpose(0, 1).index_select(0, packing.gathered).split(sizes)
+        for states in (query, key, value)
+    )
+    mixed = []
+    for shape, *group in zip(packing.shapes, *sides, strict=True):
+        queries, keys, values = (states.unflatten(0, shape).transpose(1, 2) for states in group)
+        mask = attention_mask(shape[1])
+        output, _ = sdpa_attention_forward(module, queries, keys, values, mask, **options)
+        mixed.append(output.flatten(0, 1))
+    return torch.cat(mixed).index_select(0, packing.scattered)[None], None
+
+
+AttentionInterface.register(_NAME, _attend)
+AttentionMaskInterface.register(_NAME, _masks)

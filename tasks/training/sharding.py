@@ -1,0 +1,81 @@
+"""FSDP: each process holds a slice of every weight, and gathers one layer at a time."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed.checkpoint as dcp
+from torch import Tensor
+from torch.distributed.checkpoint.api import CheckpointException
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, distribute_tensor
+
+from .errors import TrainingError
+from .state import damaged
+
+_checkpoint: Any = dcp
+
+
+def mesh_of(accelerator: Any) -> DeviceMesh:
+    return init_device_mesh(accelerator.device.type, (accelerator.num_processes,))
+
+
+def shard(model: Any, mesh: DeviceMesh) -> None:
+    """Moves it from the CPU to the device, a layer at a time. No other process need take part."""
+    kinds = model._no_split_modules or ()
+    if not (layers := [module for module in model.modules() if type(module).__name__ in kinds]):
+        raise TrainingError(
+            f"{type(model).__name__} does not name its layers, so it cannot be sharded. "
+            "Train without FSDP."
+        )
+    for layer in reversed(layers):
+        fully_shard(layer, mesh=mesh)
+    fully_shard(model, mesh=mesh, reshard_after_forward=False)
+
+
+@contextmanager
+def with_embeddings(model: Any) -> Iterator[None]:
+    """Scoring calls an encoder on its own, so the weights outside the layers must be whole."""
+    ids = torch.zeros((1, 1), dtype=torch.long, device=model.device)
+    inputs = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
+    # Unlike `unshard`, a call also settles which module is the root.
+    with torch.no_grad():
+        model(input_ids=ids, **inputs, use_cache=False)
+    try:
+        yield
+    finally:
+        model.reshard()
+
+
+def is_sharded(value: object) -> bool:
+    return isinstance(value, DTensor)
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """If it is sharded, every process has to ask."""
+    return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
+
+
+def sharded_like(weight: Any, tensor: Tensor) -> Tensor:
+    return distribute_tensor(tensor, weight.device_mesh, weight.placements, src_data_rank=None)
+
+
+def save_shards(tensors: Mapping[str, Tensor], folder: Path) -> None:
+    try:
+        _checkpoint.save(dict(tensors), checkpoint_id=folder)
+    except CheckpointException as error:  # Which is no `Exception`.
+        raise OSError(next(iter(error.failures.values()))[0]) from error
+
+
+def load_shards(tensors: Mapping[str, Tensor], folder: Path, alone: bool = False) -> None:
+    """Fills them in, however many processes wrote them."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "torch.distributed is disabled")
+            _checkpoint.load(dict(tensors), checkpoint_id=folder, no_dist=alone)
+    except (CheckpointException, OSError) as error:
+        raise damaged(folder) from error

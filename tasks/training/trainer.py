@@ -1,0 +1,125 @@
+"""One update of the weights from one batch."""
+
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import DistributedDataParallelKwargs
+
+from ..randomness import derive_key
+from .errors import TrainingError
+from .folder import RunFolder
+from .loss import Batch, Loss
+from .optimizer import Optimizer
+from .processes import on_first
+from .recipe import BaseRecipe, Schedule
+from .sharding import save_shards, whole
+from .state import State
+from .weights import Weights, writing
+
+
+class Trainer:
+    """Every process calls each of its methods."""
+
+    def __init__(
+        self, weights: Weights, loss: Loss, recipe: BaseRecipe, schedule: Schedule, accelerator: Any
+    ) -> None:
+        self._weights, self._loss = weights, loss.train()
+        self._recipe, self._schedule, self._accelerator = recipe, schedule, accelerator
+        _set_gradient_checkpointing(loss.model, schedule.gradient_checkpointing)
+        # A model that also takes images has weights that text leaves without a gradient.
+        unused = bool(loss.model.config.sub_configs)
+        accelerator.ddp_handler = DistributedDataParallelKwargs(find_unused_parameters=unused)
+        self._prepared = loss if recipe.fsdp else accelerator.prepare_model(loss)
+        self._optimizer = Optimizer(weights.trained(), recipe)
+
+    def update(self, step: int, batch: Batch) -> dict[str, float]:
+        """Takes this process's rows. The `loss` is the mean of all processes' target tokens."""
+        rate = self._recipe.learning_rate_at(step, self._schedule.steps)
+        measures = {"loss": self._accumulate(step, batch), "learning_rate": rate}
+        if limit := self._recipe.max_grad_norm:
+            norm = torch.nn.utils.clip_grad_norm_(self._weights.trained(), limit)
+            measures["gradient_norm"] = float(whole(norm))
+        for name, value in measures.items():
+            if not math.isfinite(value):
+                raise _diverged(f"The {name.replace('_', ' ')} of step {step} is {value}")
+        self._optimizer.step(rate)
+        return measures
+
+    def save(self, folder: RunFolder, state: State) -> None:
+        if not all(whole(weight.detach()).isfinite().all() for weight in self._weights.trained()):
+            raise _diverged("The weights are no longer finite")
+        adapter = self._weights.gather_adapter()
+        if shards := self._weights.shards() | self._optimizer.shards():
+            with writing("a checkpoint", folder.path):
+                save_shards(shards, folder.new_shards)
+
+        def write() -> None:
+            with folder.new_checkpoint(state.step) as scratch, writing("a checkpoint", folder.path):
+                self._weights.save(scratch, adapter)
+                self._optimizer.save(scratch)
+                state.write(scratch)
+
+        on_first(self._accelerator, write)
+
+    def load_optimizer(self, checkpoint: Path) -> None:
+        self._optimizer.load(checkpoint)
+
+    def _accumulate(self, step: int, batch: Batch) -> float:
+        accelerator = self._accelerator
+        tokens = accelerator.reduce(
+            torch.tensor(self._loss.tokens(batch), device=accelerator.device), "sum"
+        ).clamp(min=1)
+        total = torch.zeros((), device=accelerator.device)
+        for part, counts, last in self._parts(step, batch):
+            # Under FSDP, a gradient that is not reduced at once would stay whole.
+            syncs = last or self._recipe.fsdp
+            with (
+                self._loss.running(),
+                nullcontext() if syncs else accelerator.no_sync(self._prepared),
+            ):
+                with accelerator.autocast():
+                    loss = self._prepared(part) * counts
+                # The processes' gradients are averaged, where their sum is wanted.
+                (loss * accelerator.num_processes / tokens).backward()
+            total += loss.detach()
+        return float(accelerator.reduce(total, "sum") / tokens)
+
+    def _parts(self, step: int, batch: Batch) -> Iterator[tuple[Any, bool, bool]]:
+        """Each part of each micro-batch, whether its loss counts, and whether it is the last."""
+        accelerator, size = self._accelerator, self._schedule.micro_batch_size
+        rows = len(next(iter(batch.values())))
+        for start in range(0, rows, size):
+            # By place in the whole batch, so that no random state has to be saved or shared.
+            first_row = accelerator.process_index * rows + start
+            torch.manual_seed(int(derive_key("dropout", self._recipe.seed, step, first_row)))
+            parts = self._loss.parts({name: x[start : start + size] for name, x in batch.items()})
+            calls = len(parts)
+            if self._recipe.fsdp:  # Each call needs the other processes' slices of the weights.
+                calls = int(
+                    accelerator.gather(torch.tensor([calls], device=accelerator.device)).max()
+                )
+            for call in range(calls):
+                last = start + size >= rows and call == calls - 1
+                yield parts[min(call, len(parts) - 1)], call < len(parts), last
+
+
+def _set_gradient_checkpointing(model: Any, wanted: bool | None) -> None:
+    supported = model.supports_gradient_checkpointing
+    if wanted and not supported:
+        raise TrainingError(
+            f"{type(model).__name__} has no gradient checkpointing. "
+            "Leave --gradient-checkpointing out."
+        )
+    if wanted or (wanted is None and supported and not model.config.is_encoder_decoder):
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+
+
+def _diverged(what: str) -> TrainingError:
+    return TrainingError(
+        f"{what}, so training stopped; the checkpoints so far are untouched. "
+        "Check the starting model's weights, or start again with a lower --learning-rate."
+    )

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from promptmix.training.causal_loss import CausalLoss
+from promptmix.training.packed_attention import Packing
+
+SMALL = {"vocab_size": 60, "hidden_size": 16, "num_hidden_layers": 2, "initializer_range": 0.3}
+HEADS = {"num_attention_heads": 4}
+GROUPED = HEADS | {"num_key_value_heads": 2, "intermediate_size": 16, "head_dim": 4}
+# The settings of each family, and whether its examples can run as one sequence.
+FAMILIES = {
+    "llama": (GROUPED, True),
+    "gpt2": (HEADS | {"n_positions": 24}, True),
+    "mistral": (GROUPED | {"sliding_window": 8}, True),
+    "gemma3_text": (GROUPED | {"sliding_window": 8, "final_logit_softcapping": 1.0}, True),
+    "granite": (GROUPED | {"logits_scaling": 4.0}, True),
+    "gemma2": (GROUPED | {"sliding_window": 8, "final_logit_softcapping": 1.0}, False),
+    "bloom": (HEADS, False),
+    "falcon": (HEADS | {"alibi": True}, False),
+    "mamba": ({"state_size": 4}, False),
+    # Its attention would do, but its convolutions reach across examples.
+    "lfm2": (GROUPED | {"layer_types": ["conv", "full_attention"]}, False),
+}
+
+
+def examples():
+    """Some share a beginning, two are the same, and one has two answers."""
+    random = np.random.default_rng(0)
+    ids = [random.integers(3, 60, length) for length in (20, 4, 9, 11, 12)]
+    ids[2][:7], ids[3][:3] = ids[0][:7], ids[0][:3]
+    for own in [*ids, ids[1]]:
+        places = np.arange(len(own))
+        has_loss = (places >= len(own) - 3) & (places < len(own) - 1) | (places == 5)
+        yield own, np.where(has_loss, own, -100)
+
+
+def packed(per_row):
+    rows = np.zeros((3, len(per_row), 48), np.int64)
+    rows[1] = -100
+    remaining = examples()
+    for row, count in enumerate(per_row):
+        start = 0
+        for segment in range(1, count + 1):
+            ids, labels = next(remaining)
+            rows[:, row, start : start + len(ids)] = ids, labels, [segment] * len(ids)
+            start += len(ids)
+    return dict(zip(("input_ids", "labels", "segment_ids"), rows, strict=True))
+
+
+def build(family):
+    torch.manual_seed(0)
+    ids = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
+    config = AutoConfig.for_model(family, **SMALL | ids | FAMILIES[family][0])
+    return AutoModelForCausalLM.from_config(config).eval()
+
+
+def take_gradients(model):
+    gradients = torch.cat([weight.grad.flatten() for weight in model.parameters()])
+    model.zero_grad()
+    return gradients
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_rows_have_the_loss_and_gradients_of_their_examples_alone(family):
+    model, alone = build(family), 0
+    for ids, labels in examples():
+        mean = model(input_ids=torch.tensor(ids)[None], labels=torch.tensor(labels)[None]).loss
+        alone += mean * int((labels != -100).sum())
+    alone.backward()
+    expected = take_gradients(model)
+
+    loss = CausalLoss(model)
+    assert loss.one_sequence == FAMILIES[family][1]
+    for batch in (packed([4, 2, 0]), packed([1] * 6)):
+        with loss.running():
+            total = sum(loss(part) for part in loss.parts(batch))
+        total.backward()
+        assert total.item() == pytest.approx(alone.item(), rel=1e-5)
+        tolerance = 1e-4 * float(expected.abs().max())
+        torch.testing.assert_close(take_gradients(model), expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("family", ["llama", "bloom"])
+@pytest.mark.parametrize(("per_row", "tokens"), [([4, 2], 16), ([0], 0)])
+def test_logits_are_computed_only_where_there_is_a_loss(family, per_row, tokens):
+    loss, batch, made = CausalLoss(build(family)), packed(per_row), []
+    loss.model.lm_head.register_forward_hook(lambda *call: made.append(call[-1].shape[1]))
+    with loss.running():
+        sum(loss(part) for part in loss.parts(batch)).backward()
+
+    assert sum(made) == loss.tokens(batch) == tokens
+
+
+def test_a_common_beginning_is_read_once():
+    packing = Packing([np.array(ids) for ids in ([7, 8, 9], [5], [7, 8, 6, 4], [7])], "cpu")
+
+    assert packing.ids.tolist() == [[5, 7, 8, 6, 4, 9]]
+    assert packing.positions.tolist() == [[0, 0, 1, 2, 3, 2]]
+    assert [places.tolist() for places in packing.places] == [[1, 2, 5], [0], [1, 2, 3, 4], [1]]
