@@ -2,15 +2,18 @@
 
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from ..errors import TemplateError
+from ..prompts.conversation import Conversation
 from ..vocabulary import ModelSpec
 from ..vocabulary.encoder import IGNORED_LABEL
-from ..vocabulary.pretrained import open_pretrained
+from ..vocabulary.pretrained import Pretrained, open_pretrained
 from .arrays import IDS, flat_values, lists_of
 from .chat import ChatEncoder
 from .completion import CompletionEncoder
@@ -19,6 +22,7 @@ from .formats import Remake, Seq2SeqFormat
 from .shortening import Loss, shorten
 from .text import CONVERSATION, conversations_in
 
+_T = TypeVar("_T")
 # Beside `inputs` and `targets`: the ids after the last answer, the start and the end of each
 # earlier answer in `inputs`, and how many special tokens the data spells.
 _MORE = {"ending": IDS, "earlier_answers": IDS, "spelled": pa.int32()}
@@ -42,7 +46,7 @@ class CausalFormat(Seq2SeqFormat):
 
     @property
     def encoder(self) -> ConversationEncoder:
-        return _encoder(self.tokens)
+        return _encoder(open_pretrained(self.tokens.name), self.tokens)
 
     @property
     def sides(self) -> Mapping[str, str]:
@@ -61,21 +65,22 @@ class CausalFormat(Seq2SeqFormat):
     def text_columns(self, columns: Sequence[str]) -> list[str]:
         if not {*_ENCODED, "choice_ids"} & {*columns}:
             return list(columns)
-        turns = ("inputs_pretokenized", "targets_pretokenized", CONVERSATION)
+        turns = ("row", "inputs_pretokenized", "targets_pretokenized", CONVERSATION)
         return super().text_columns([*(name for name in columns if name not in _MORE), *turns])
 
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table:
         made = {}
         if {*_ENCODED, "choice_ids"} & {*columns}:
-            conversations = conversations_in(text)
-            encoded = self.encoder.encode(conversations)
+            encoder, conversations = self.encoder, conversations_in(text)
+            encoded = _by_row(
+                text, lambda conversation: encoder.encode([conversation])[0], conversations
+            )
             made = _columns(encoded)
         if "choice_ids" in columns:
             choices = text["answer_choices"].to_pylist()
-            pairs = zip(conversations, choices, strict=True)
-            answered = [each.with_answer(choice) for each, own in pairs for choice in own]
-            answers = _columns(self.encoder.encode(answered))["targets"]
-            made["choice_ids"] = lists_of(answers, np.array(list(map(len, choices)), np.int64))
+            answers = _by_row(text, _Choices(encoder).ids, conversations, encoded, choices)
+            counts = np.fromiter(map(len, choices), np.int64, len(choices))
+            made["choice_ids"] = lists_of(_lists([ids for own in answers for ids in own]), counts)
         return pa.Table.from_arrays([made[c] if c in made else text[c] for c in columns], columns)
 
     def uncut_columns(self, columns: Sequence[str]) -> list[str]:
@@ -101,7 +106,7 @@ class CausalFormat(Seq2SeqFormat):
                 each if each.plain_answer() == answer else each.with_answer(answer)
                 for each, answer in zip(remake(long), answers, strict=True)
             ]
-            shortened = shorten(self.encoder, conversations, limit)
+            shortened = shorten(self.encoder, conversations, limit, lengths[long].tolist())
             losses[long] = [each.lost for each in shortened]
             order = np.arange(len(examples))
             order[long] = len(examples) + np.arange(len(long))
@@ -132,9 +137,47 @@ def with_sequences(examples: pa.Table) -> pa.Table:
     return examples.append_column("labels", lists_of(labels, lengths))
 
 
-@functools.cache
-def _encoder(spec: ModelSpec) -> ConversationEncoder:
-    model = open_pretrained(spec.name)
+class _Choices:
+    """Each choice as it would be trained as the answer."""
+
+    def __init__(self, encoder: ConversationEncoder) -> None:
+        self._encoder = encoder
+        # Most choices are one of a few labels.
+        self._known: dict[str, np.ndarray] = {}
+
+    def ids(self, conversation: Conversation, own: Encoded, choices: list[str]) -> list[np.ndarray]:
+        context = own.context
+        known = self._known if self._encoder.isolates_answer(context) else {}
+        for choice in choices:
+            if choice not in known:
+                [answered] = self._encoder.encode([conversation.with_answer(choice)])
+                if answered.context.tobytes() != context.tobytes():
+                    raise TemplateError(
+                        f"The choice {choice[:80]!r} changes the tokens that come before it, so "
+                        "the choices cannot be ranked from one context. Use the prompt format "
+                        "completion."
+                    )
+                known[choice] = answered.answer.copy()
+        return [known[choice] for choice in choices]
+
+
+def _by_row(text: pa.Table, work: Callable[..., _T], *columns: Sequence[Any]) -> list[_T]:
+    """Like `map`, but an error names its row."""
+    done: list[_T] = []
+    try:
+        for values in zip(*columns, strict=True):
+            done.append(work(*values))
+    except TemplateError as error:
+        if "row" not in text.column_names:
+            raise
+        start = text["inputs_pretokenized"][len(done)].as_py()[:60]
+        place = f"Row {text['row'][len(done)]} (counted from 0), which starts with {start!r}"
+        raise TemplateError(f"{place}: {error}") from error
+    return done
+
+
+@functools.lru_cache(maxsize=16)
+def _encoder(model: Pretrained, spec: ModelSpec) -> ConversationEncoder:
     if spec.prompt_format == "chat":
         return ChatEncoder(model, spec.system)
     if spec.system:
@@ -143,16 +186,17 @@ def _encoder(spec: ModelSpec) -> ConversationEncoder:
     return CompletionEncoder(model)
 
 
-def _columns(encoded: Sequence[Encoded]) -> dict[str, pa.Array]:
-    def lists(parts: list[np.ndarray]) -> pa.ListArray:
-        lengths = np.fromiter(map(len, parts), np.int64, len(parts))
-        return lists_of(np.concatenate([np.zeros(0, np.int32), *parts]), lengths)
+def _lists(parts: list[np.ndarray]) -> pa.ListArray:
+    lengths = np.fromiter(map(len, parts), np.int64, len(parts))
+    return lists_of(np.concatenate([np.zeros(0, np.int32), *parts]), lengths)
 
+
+def _columns(encoded: Sequence[Encoded]) -> dict[str, pa.Array]:
     earlier = [[end for span in each.answers[:-1] for end in span] for each in encoded]
     return {
-        "inputs": lists([each.context for each in encoded]),
-        "targets": lists([each.answer for each in encoded]),
-        "ending": lists([each.ids[each.answers[-1][1] :] for each in encoded]),
+        "inputs": _lists([each.context for each in encoded]),
+        "targets": _lists([each.answer for each in encoded]),
+        "ending": _lists([each.ids[each.answers[-1][1] :] for each in encoded]),
         "earlier_answers": pa.array(earlier, IDS),
         "spelled": pa.array([each.spelled for each in encoded], pa.int32()),
     }

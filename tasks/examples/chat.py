@@ -1,39 +1,132 @@
 """The prompt format `chat`: a conversation through the model's chat template."""
 
+import functools
+import logging
+import re
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..prompts.conversation import Conversation
+from ..errors import TemplateError
+from ..prompts.conversation import Conversation, Turn
+from ..vocabulary.model_tokenizer import Span
 from ..vocabulary.pretrained import Pretrained
+from .answer_spans import AnswerFinder
 from .encoded import Encoded
+from .markers import Disguise, Markers
+
+_SLOT = re.compile(r"Zqslot(\d+)z")
+_MOST_TURNS_IN_A_FRAME = 64
+
+
+class _Frame(NamedTuple):
+    """What a template writes around plain turns of certain roles."""
+
+    # One before each turn's text, and one after the last.
+    gaps: list[str]
+    # The number of each turn with a loss, and the characters of its ending.
+    answers: list[tuple[int, int]]
+
+    def spans(self, contents: list[str], text: str) -> list[Span] | None:
+        """None unless `text` is this frame around these contents."""
+        parts = [""] * (2 * len(contents) + 1)
+        parts[::2], parts[1::2] = self.gaps, contents
+        if "".join(parts) != text:
+            return None
+        spans, done, start = [], 0, 0
+        for number, ending in self.answers:
+            start += sum(map(len, parts[done : 2 * number + 1]))
+            done = 2 * number + 1
+            spans.append((start, start + len(contents[number]) + ending))
+        return spans
 
 
 class ChatEncoder:
     def __init__(self, model: Pretrained, system: str | None) -> None:
-        self.tokenizer, self._system = model.tokenizer, system
-        self.recipe = ["chat", model.chat_template, system]
-        self.end_ids: tuple[int, ...] = (self.tokenizer.eos_id,)
-        user = self.tokenizer.encode("x")[-1]
-        context = self._encode(Conversation.of_pair("x", "y")).context.tolist()
-        self.header_length = context[::-1].index(user)
+        self.tokenizer, self._template, self._system = model.tokenizer, model.template, system
+        self.recipe = ["chat", self._template.recipe, system]
+        self._finder = AnswerFinder(self._template, model.added_tokens)
+        self._markers = Markers(model, self._finder.frame_text)
+        self._frame = functools.lru_cache(maxsize=256)(self._learn_frame)
+        self._name, self._has_warned = model.name, False
+
+        sample = Conversation.of_pair("Zqa", "Zqb")
+        text = self._template.render(sample.messages(system))
+        _, [(_, after_input)] = self.tokenizer.locate(text, [(0, text.rindex("Zqa") + 3)])
+        encoded = self._encode(sample)
+        self._header = encoded.context[after_input:]
+        self.header_length = len(self._header)
+        has_marker = any(
+            token in self.tokenizer.decode_verbatim(self._header) for token in model.added_tokens
+        )
+        self._header_bytes = self._header.tobytes() if has_marker else None
+        ends_in_token = self._finder.ending.endswith(tuple(model.added_tokens))
+        self.end_ids: tuple[int, ...] = (int(encoded.answer[-1]),) if ends_in_token else ()
 
     def encode(self, conversations: Sequence[Conversation]) -> list[Encoded]:
         return list(map(self._encode, conversations))
 
+    def isolates_answer(self, context: np.ndarray) -> bool:
+        # No token spans an added token, and the header has one.
+        return context[len(context) - self.header_length :].tobytes() == self._header_bytes
+
     def _encode(self, conversation: Conversation) -> Encoded:
-        messages = conversation.messages(self._system)
+        messages, tools = conversation.messages(self._system), conversation.tools
+        first = (
+            len(messages) - len(conversation.turns) + (conversation.turns[0]["role"] == "system")
+        )
+        contents = [turn["content"] for turn in messages]
+        is_plain = tools is None and sum(map(len, messages)) == 2 * len(messages)
+        spelled = self._markers.pattern.search
+        disguise = None
+        if any(map(spelled, contents if is_plain else _texts([messages, tools]))):
+            disguise = Disguise(self._markers, [messages, tools])
+            messages, tools = disguise.hide([messages, tools])
+            contents = [turn["content"] for turn in messages]
 
-        def ids(count: int, prompt: bool) -> list[int]:
-            encoded = self.tokenizer.wrapped.apply_chat_template(
-                messages[:count], tools=conversation.tools, add_generation_prompt=prompt
+        text, spans = self._template.render(messages, tools), None
+        if is_plain and len(messages) <= _MOST_TURNS_IN_A_FRAME:
+            frame = self._frame(tuple([turn["role"] for turn in messages]), first)
+            spans = frame and frame.spans(contents, text)
+        spans = spans or self._find(messages, tools, first, text)
+        # A space before an answer is part of its first token, or not, depending on the answer.
+        spans = [(start - (text[start - 1 : start] == " "), end) for start, end in spans]
+
+        ids, answers = (disguise or self.tokenizer).locate(text, spans)
+        return Encoded(ids, answers, disguise.count if disguise else 0)
+
+    def _find(self, messages: list[Turn], tools: Any, first: int, text: str) -> list[Span]:
+        found = self._finder.find(messages, tools, first, text)
+        if found.dropped_reasoning and not self._has_warned:
+            self._has_warned = True
+            logging.getLogger("promptmix").warning(
+                "promptmix: the chat template of %s leaves out the reasoning that answers have, "
+                "so it is not trained on.",
+                self._name,
             )
-            return list(encoded["input_ids"])
+        return found.spans
 
-        whole, answers = ids(len(messages), False), []
-        own = len(conversation.turns) - (conversation.turns[0]["role"] == "system")
-        for number in range(len(messages) - own, len(messages)):
-            if messages[number]["role"] == "assistant":
-                start = len(ids(number, True))
-                answers.append((start, whole.index(self.end_ids[0], start) + 1))
-        return Encoded(np.array(whole, np.int32), answers)
+    def _learn_frame(self, roles: tuple[str, ...], first: int) -> _Frame | None:
+        turns = [{"role": role, "content": f"Zqslot{n}z"} for n, role in enumerate(roles)]
+        try:
+            text = self._template.render(turns)
+            spans = self._finder.find(turns, None, first, text).spans
+        except TemplateError:
+            return None  # The real conversation will tell.
+        slots = list(_SLOT.finditer(text))
+        if [int(slot[1]) for slot in slots] != list(range(len(roles))):
+            return None
+        numbers = [n for n in range(first, len(roles)) if roles[n] == "assistant"]
+        if [slots[number].start() for number in numbers] != [start for start, _ in spans]:
+            return None
+        answers = [(n, end - slots[n].end()) for n, (_, end) in zip(numbers, spans, strict=True)]
+        return _Frame(_SLOT.split(text)[::2], answers)
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list | tuple):
+        return [text for item in value for text in _texts(item)]
+    return [value] if isinstance(value, str) else []

@@ -43,5 +43,8 @@ class ConversationEncoder(Protocol):
     def header_length(self) -> int:
         """The tokens between the user's text and the answer."""
 
+    def isolates_answer(self, context: np.ndarray) -> bool:
+        """Whether an answer has the same ids after this as after any other such context."""
+
     def encode(self, conversations: Sequence[Conversation]) -> list[Encoded]:
         """Raises `TemplateError` for one that it cannot encode with a loss that is surely right."""

@@ -13,6 +13,13 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+def without_eos(name: str) -> VocabularyError:
+    return VocabularyError(
+        f"The tokenizer of {name} has no end-of-sequence token. "
+        "Set eos_token in its tokenizer_config.json."
+    )
+
+
 class HuggingFaceTokenizer:
     def __init__(self, tokenizer: Any) -> None:
         self.wrapped = tokenizer
@@ -25,10 +32,7 @@ class HuggingFaceTokenizer:
     @cached_property
     def eos_id(self) -> int:
         if self.wrapped.eos_token_id is None:
-            raise VocabularyError(
-                f"The tokenizer of {self.wrapped.name_or_path} has no end-of-sequence token. "
-                "Set eos_token in its tokenizer_config.json."
-            )
+            raise without_eos(self.wrapped.name_or_path)
         return int(self.wrapped.eos_token_id)
 
     @cached_property

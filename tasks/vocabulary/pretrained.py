@@ -3,16 +3,22 @@
 import functools
 import json
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from ..errors import ModelError, suggest
 from ..extras import require_extra
 from .encoder import load_encoder
-from .hugging_face import HuggingFaceTokenizer
 from .location import Location, locate
+from .model_files import read_tokenizer
 from .quiet import quiet_transformers
+from .snapshot import load_snapshot, tokenizer_files
 from .spec import VocabularySpec
 from .tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from .chat_template import ChatTemplate
+    from .model_tokenizer import ModelTokenizer
 
 PromptFormat = Literal["seq2seq", "completion", "chat"]
 PROMPT_FORMATS: tuple[PromptFormat, ...] = get_args(PromptFormat)
@@ -42,20 +48,29 @@ class Pretrained:
         self.name = name
         self.location: Location = locate(name)
         self.config = self._json("config.json")
-        self.is_encoder_decoder = bool(self.config.get("is_encoder_decoder"))
+        self._snapshot = load_snapshot(self.location)
+        self.is_encoder_decoder = self._snapshot.is_encoder_decoder
+        # Each added token, and whether it is special.
+        self.added_tokens = self._snapshot.added
 
     @functools.cached_property
-    def tokenizer(self) -> HuggingFaceTokenizer:
-        from transformers import AutoTokenizer
+    def tokenizer(self) -> "ModelTokenizer":
+        from .model_tokenizer import PythonTokenizer, RustTokenizer
 
+        if self._snapshot.rules:
+            return RustTokenizer(self.name, self._snapshot)
         with quiet_transformers():
-            loaded = AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
-        return HuggingFaceTokenizer(loaded)
+            return PythonTokenizer(read_tokenizer(self.location))
 
     @property
     def chat_template(self) -> str | None:
-        template = self.tokenizer.wrapped.chat_template
-        return template.get("default") if isinstance(template, dict) else template
+        return self._snapshot.chat_templates.get("default")
+
+    @functools.cached_property
+    def template(self) -> "ChatTemplate":
+        from .chat_template import ChatTemplate
+
+        return ChatTemplate(self.name, self._snapshot.chat_templates, self._snapshot.named)
 
     @functools.cached_property
     def stop_ids(self) -> frozenset[int]:
@@ -86,8 +101,15 @@ class Pretrained:
             raise self.location.unreadable(name, error) from error
 
 
-@functools.cache
 def open_pretrained(name: str) -> Pretrained:
+    """The same object for as long as a folder's files stay the same."""
+    folder = Path(name).expanduser()
+    stats = [(path.name, path.stat()) for path in tokenizer_files(folder)]
+    return _open(name, tuple((n, s.st_ino, s.st_size, s.st_ctime_ns) for n, s in stats))
+
+
+@functools.lru_cache(maxsize=8)
+def _open(name: str, files: object) -> Pretrained:
     return Pretrained(name)
 
 

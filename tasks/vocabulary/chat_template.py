@@ -1,0 +1,104 @@
+"""A model's chat template, rendered as `apply_chat_template` does, but always on the same day."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, ClassVar, NoReturn
+
+import jinja2
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from ..errors import TemplateError
+from .location import first_line
+
+# The date that Llama 3 prints when it is given none.
+DATE = datetime(2024, 7, 26)
+
+
+class ChatTemplate:
+    def __init__(self, model: str, sources: Mapping[str, str], named: Mapping[str, Any]) -> None:
+        """`sources` are by name, and `named` are tokens such as `bos_token`."""
+        self._model, self._sources, self._named = model, sources, named
+        self._compiled: dict[str, jinja2.Template] = {}
+        self.recipe = [dict(sources), dict(named), DATE.isoformat()]
+
+    def render(
+        self, messages: Sequence[Mapping[str, Any]], tools: Any = None, *, prompt: bool = False
+    ) -> str:
+        """With `prompt`, the generation prompt follows."""
+        name = self._name(tools)
+        try:
+            if name not in self._compiled:
+                self._compiled[name] = _environment().from_string(self._sources[name])
+            template = self._compiled[name]
+            variables = {
+                **_environment().globals,
+                **self._named,
+                "messages": [_as_given(turn) if len(turn) > 2 else turn for turn in messages],
+                "tools": tools,
+                "documents": None,
+                "add_generation_prompt": prompt,
+            }
+            # `render` would copy the variables twice, which costs as much as a short template.
+            return "".join(template.root_render_func(template.new_context(variables, shared=True)))
+        # A template can raise whatever Python does.
+        except Exception as error:
+            self.refuse(f"it fails with {first_line(error)[:300]!r}", tools)
+
+    def refuse(self, reason: str, tools: Any = None) -> NoReturn:
+        raise TemplateError(
+            f"The chat template {self._name(tools)!r} of {self._model} cannot be used: {reason}. "
+            "Use the prompt format completion, or a model with another template."
+        )
+
+    def _name(self, tools: Any) -> str:
+        return "tool_use" if tools is not None and "tool_use" in self._sources else "default"
+
+
+def _as_given(turn: Mapping[str, Any]) -> dict[str, Any]:
+    """As transformers hands it to a template. gpt-oss has another name for the reasoning."""
+    turn = {"thinking": turn.get("reasoning_content"), **turn}
+    return {key: value for key, value in turn.items() if value is not None}
+
+
+class _Generation(Extension):
+    """`{% generation %}` only marks text."""
+
+    tags: ClassVar[set[str]] = {"generation"}  # type: ignore[misc]
+
+    def parse(self, parser: Parser) -> jinja2.nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return jinja2.nodes.CallBlock(self.call_method("_text"), [], [], body).set_lineno(line)
+
+    def _text(self, caller: Callable[[], str]) -> str:
+        return caller()
+
+
+def _raise(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def _to_json(
+    value: Any,
+    ensure_ascii: bool = False,
+    indent: int | None = None,
+    separators: tuple[str, str] | None = None,
+    sort_keys: bool = False,
+) -> str:
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
+    )
+    environment.filters["tojson"] = _to_json
+    environment.globals |= {"raise_exception": _raise, "strftime_now": DATE.strftime}
+    return environment

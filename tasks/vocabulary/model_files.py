@@ -1,0 +1,65 @@
+"""A model's files through `transformers`. Code that comes with a model is never run."""
+
+from importlib import import_module
+from typing import Any
+
+from ..errors import ModelError
+from .location import Location
+
+
+def read_part(location: Location, part: str, loader: Any, **arguments: Any) -> Any:
+    try:
+        return loader.from_pretrained(
+            location.name if location.online else location.folder,
+            revision=location.commit if location.online else None,
+            local_files_only=not location.online,
+            trust_remote_code=False,
+            **arguments,
+        )
+    # Each format of file has a library, and errors, of its own.
+    except Exception as error:
+        if "trust_remote_code" in str(error):
+            raise ModelError(
+                f"{location.name} needs code of its own, which promptmix never runs. "
+                "Use a model whose architecture is part of transformers."
+            ) from error
+        raise location.unreadable(part, error) from error
+
+
+def read_config(location: Location) -> Any:
+    from transformers import AutoConfig
+
+    return read_part(location, "configuration", AutoConfig)
+
+
+def read_tokenizer(location: Location) -> Any:
+    from transformers import AutoTokenizer
+
+    tokenizer = read_part(location, "tokenizer", AutoTokenizer)
+    # Without its files, transformers makes a tokenizer that knows only special tokens.
+    needed = list(tokenizer.vocab_files_names.values())
+    if needed and not any((location.folder / n).exists() for n in [*needed, "tokenizer.json"]):
+        raise ModelError(
+            f"{location.name} has no tokenizer: none of {', '.join(needed)} is there. "
+            "Save the tokenizer beside the model with its save_pretrained."
+        )
+    return tokenizer
+
+
+def is_encoder_decoder(name: str, config: Any) -> bool:
+    """Refuses a model that is neither that nor decoder-only."""
+    # As an attribute of its package, this module would ask for torch.
+    known, kind = import_module("transformers.models.auto.modeling_auto"), config.model_type
+    if config.is_encoder_decoder and kind in known.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES:
+        return True
+    # BERT and its kin can be loaded as causal models, but were not trained as such.
+    masked = kind in known.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    masked &= not getattr(config, "is_decoder", False)
+    causal = kind in known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    if causal and not (masked or config.is_encoder_decoder):
+        return False
+    raise ModelError(
+        f"{name} is {'an encoder-only' if masked else 'a'} {kind} model, "
+        "which cannot answer text with text. Use an encoder-decoder such as T5, or a "
+        "decoder-only model such as GPT-2."
+    )

@@ -1,0 +1,149 @@
+"""A model's tokenizer as `transformers` builds it, kept in a form that `tokenizers` alone can read.
+
+`tokenizer.json` will not do, since transformers rebuilds parts of it: SmolLM2's loses its rule for
+digits. But importing transformers takes seconds and brings in torch, so a child process does that,
+once for each tokenizer.
+"""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from .. import settings
+from ..errors import ModelError, PromptmixError
+from ..files import atomic_path
+from .hugging_face import HuggingFaceTokenizer
+from .location import Location
+from .model_files import is_encoder_decoder, read_config, read_tokenizer
+from .quiet import quiet_transformers
+
+# Raise this when `Snapshot` or its making changes.
+_VERSION = 1
+_FILE = re.compile(r"config\.json|token|tekken|vocab|merges|chat_template|\.(model|spm|codes)$")
+# A module that is None in `sys.modules` counts as not installed.
+_CHILD = (
+    "import sys; sys.modules.update(torch=None, tensorflow=None); "
+    f"from {__name__} import _child; _child()"
+)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    is_encoder_decoder: bool
+    # The JSON of `tokenizers`. None if part of the tokenizer is written in Python.
+    rules: str | None
+    fingerprint: str
+    vocab_size: int
+    pad_id: int
+    unk_id: int | None
+    eos_id: int | None
+    # The fields of `SpecialTokens`.
+    around: list[list[int]]
+    # Each added token, and whether it is special.
+    added: dict[str, bool]
+    # What a chat template may name, such as `bos_token`.
+    named: dict[str, Any]
+    chat_templates: dict[str, str]
+
+
+def tokenizer_files(folder: Path) -> list[Path]:
+    """Those that may decide the tokens. There are none if it is no folder."""
+    try:
+        paths = sorted(path for path in folder.iterdir() if _FILE.search(path.name))
+    except OSError:
+        return []
+    if (more := folder / "additional_chat_templates") in paths:
+        paths += sorted(more.glob("*"))
+    return [path for path in paths if path.is_file()]
+
+
+def load_snapshot(location: Location) -> Snapshot:
+    path = settings.home() / "tokenizers" / f"{_key(location)}.json"
+    with suppress(OSError, ValueError, TypeError):
+        return Snapshot(**json.loads(path.read_bytes()))
+    imported = "transformers" in sys.modules or "torch" in sys.modules
+    snapshot = _take(location) if imported else _take_in_child(location)
+    # Without a network, the Hub's cache may lack a file that the commit has.
+    if location.online or not location.commit or snapshot.chat_templates:
+        with suppress(OSError):  # It is only a cache.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_path(path) as partial:
+                partial.write_text(json.dumps(asdict(snapshot)))
+    return snapshot
+
+
+def _key(location: Location) -> str:
+    parts = [_VERSION, version("transformers"), version("tokenizers"), location.commit]
+    try:
+        for path in [] if location.commit else tokenizer_files(location.folder):
+            parts += [path.name, hashlib.sha256(path.read_bytes()).hexdigest()]
+    except OSError as error:
+        raise location.unreadable("tokenizer", error) from error
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def _take(location: Location) -> Snapshot:
+    from transformers import PreTrainedTokenizerFast
+
+    with quiet_transformers():
+        has_encoder = is_encoder_decoder(location.name, read_config(location))
+        loaded = read_tokenizer(location)
+        tokenizer = HuggingFaceTokenizer(loaded)
+        around = [] if loaded.eos_token_id is None else asdict(tokenizer.special).values()
+    is_rust = not loaded.split_special_tokens and all(
+        getattr(type(loaded), name, None) is getattr(PreTrainedTokenizerFast, name, None)
+        for name in ("__call__", "_encode_plus", "_decode")
+    )
+    templates, special = loaded.chat_template or {}, set(loaded.all_special_tokens)
+    added = loaded.added_tokens_decoder.values()
+    return Snapshot(
+        is_encoder_decoder=has_encoder,
+        rules=loaded.backend_tokenizer.to_str() if is_rust else None,
+        fingerprint=tokenizer.fingerprint,
+        vocab_size=tokenizer.vocab_size,
+        pad_id=tokenizer.pad_id,
+        unk_id=tokenizer.unk_id,
+        eos_id=loaded.eos_token_id,
+        around=list(map(list, around)),
+        added={token.content: token.special or token.content in special for token in added},
+        named=dict(loaded.special_tokens_map),
+        chat_templates=templates if isinstance(templates, dict) else {"default": templates},
+    )
+
+
+def _take_in_child(location: Location) -> Snapshot:
+    done = subprocess.run(
+        # -P: the working folder may be a model's, with code in it.
+        [sys.executable, "-P", "-c", _CHILD],
+        input=json.dumps(asdict(location), default=str),
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))},
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if done.returncode:
+        last = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        raise location.unreadable("tokenizer", RuntimeError(last))
+    answer = json.loads(done.stdout.rstrip().rpartition("\n")[2])
+    if isinstance(answer, str):
+        raise ModelError(answer)
+    return Snapshot(**answer)
+
+
+def _child() -> None:
+    """Writes the snapshot, or the message of an error, as the last line."""
+    given = json.load(sys.stdin)
+    try:
+        answer: object = asdict(_take(Location(**given | {"folder": Path(given["folder"])})))
+    except PromptmixError as error:
+        answer = str(error)
+    sys.stdout.write(f"\n{json.dumps(answer)}\n")

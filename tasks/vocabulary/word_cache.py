@@ -1,0 +1,115 @@
+r"""An exact short cut for byte-level BPE: each word is encoded once.
+
+A text's ids are those of its parts wherever every stage of the tokenizer ends a piece, whatever
+lies on either side. `allows_word_cache` makes sure that this is so at two kinds of place:
+
+- Around an added token that is matched before normalisation. `tokenizers` cuts these out first,
+  leftmost and longest, and the later stages see each piece alone.
+- Before a space that follows anything but whitespace. No added token spans such a place. NFC
+  joins nothing across a space. In the patterns below, a match has a space only at its start or
+  among whitespace, nothing looks behind, and the one look ahead comes after whitespace.
+
+BPE then works on each pre-token alone.
+"""
+
+import re
+from array import array
+from collections.abc import Callable, Iterable
+from typing import Any
+
+_CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+_LEAD, _SPACES = r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
+# The alternatives of the patterns of Llama 3, Qwen, GLM, OLMo, Phi-4, gpt-oss and Mistral's tekken.
+_WORDS = (
+    rf"{_CONTRACTIONS}|{_LEAD}\p{{L}}+",
+    rf"{_CONTRACTIONS}|{_LEAD}[\p{{L}}\p{{M}}]+",
+    *(
+        f"{_LEAD}{_UPPER}*{_LOWER}+{end}|{_LEAD}{_UPPER}+{_LOWER}*{end}"
+        for end in ("", f"{_CONTRACTIONS}?")
+    ),
+)
+PATTERNS = tuple(
+    rf"{words}|{digits}| ?[^\s\p{{L}}{marks}\p{{N}}]+[\r\n{slash}]*|{_SPACES}"
+    for words in _WORDS
+    for digits in (r"\p{N}", r"\p{N}{1,3}")
+    for marks in ("", r"\p{M}")
+    for slash in ("", "/")
+)
+# Python's whitespace has all of Unicode's. Old releases of Unicode had U+180E too.
+_CUT = re.compile(r" (?<=[^\s\u180e] )")
+_LONGEST_KEPT = 128
+_MOST_KEPT = 2**19
+ID_BYTES = 4
+
+
+def any_of(tokens: Iterable[str]) -> re.Pattern[str]:
+    """Matches the leftmost and longest, as group 1."""
+    longest_first = sorted(tokens, key=lambda token: (-len(token), token))
+    return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+
+def allows_word_cache(rules: dict[str, Any]) -> bool:
+    """`rules` are the JSON of a `tokenizers.Tokenizer`."""
+    model, stage = rules["model"], rules["pre_tokenizer"] or {"type": None}
+    *first, last = stage.get("pretokenizers") or [stage]
+    splits = [each for each in first if each["type"] != "Digits"]
+    return bool(
+        model["type"] == "BPE"
+        and not model.get("dropout")
+        and rules["normalizer"] in (None, {"type": "NFC"}, {"type": "Sequence", "normalizers": []})
+        and last["type"] == "ByteLevel"
+        and not last["add_prefix_space"]
+        and (splits or last["use_regex"])
+        and all(map(_is_known_split, splits))
+        and not any(
+            each["lstrip"] or each["rstrip"] or each["single_word"] or _CUT.search(each["content"])
+            for each in rules["added_tokens"]
+        )
+    )
+
+
+def _is_known_split(stage: dict[str, Any]) -> bool:
+    # These patterns match every character, so the two behaviours are the same.
+    return (
+        stage["type"] == "Split"
+        and stage["pattern"].get("Regex") in PATTERNS
+        and (stage["behavior"], stage["invert"]) in (("Isolated", False), ("Removed", True))
+    )
+
+
+class _Memo(dict[str, bytes]):
+    def __init__(self, compute: Callable[[str], bytes]) -> None:
+        self._compute = compute
+
+    def __missing__(self, text: str) -> bytes:
+        ids = self._compute(text)
+        if len(text) <= _LONGEST_KEPT:
+            if len(self) >= _MOST_KEPT:
+                self.clear()
+            self[text] = ids
+        return ids
+
+
+class WordCache:
+    """Ids are bytes of int32, which join much faster than lists."""
+
+    def __init__(self, encode: Callable[[str], list[int]], rules: dict[str, Any]) -> None:
+        added = (each["content"] for each in rules["added_tokens"] if not each["normalized"])
+        # The added tokens of a text, and the pieces between them.
+        self.pieces: Callable[[str], list[str]] = any_of(added).split
+        self._first = _Memo(lambda word: array("i", encode(word)).tobytes())
+        self._later = _Memo(lambda word: array("i", encode(f" {word}")).tobytes())
+        self.ids_of_piece: Callable[[str], bytes] = _Memo(self._join_words).__getitem__
+
+    def word_around(self, piece: str, place: int) -> tuple[int, int]:
+        """The nearest cuts before and after a place."""
+        start = piece.rfind(" ", 0, place + 1)
+        while start > 0 and not _CUT.match(piece, start):
+            start = piece.rfind(" ", 0, start)
+        following = _CUT.search(piece, place + 1)
+        return max(start, 0), following.start() if following else len(piece)
+
+    def _join_words(self, piece: str) -> bytes:
+        first, *later = _CUT.split(piece)
+        return self._first[first] + b"".join(map(self._later.__getitem__, later))

@@ -1,0 +1,84 @@
+"""How the data gets a model's tokenizer."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from promptmix.errors import ModelError
+from promptmix.examples.causal import CausalFormat
+from promptmix.examples.chat import ChatEncoder
+from promptmix.prompts.conversation import Conversation
+from promptmix.vocabulary import HuggingFaceTokenizer, ModelSpec
+from promptmix.vocabulary.pretrained import open_pretrained
+
+from .chat_models import STOCK, open_model, trained, write_model
+
+
+def test_a_recipe_follows_the_files_and_not_their_place(tmp_path):
+    def recipe(folder):
+        return CausalFormat(ModelSpec(str(folder), "chat")).recipe()
+
+    first = recipe(write_model(tmp_path / "a", STOCK["qwen2"]))
+    assert recipe(shutil.copytree(tmp_path / "a", tmp_path / "b")) == first
+    other_template = recipe(write_model(tmp_path / "a", STOCK["smollm2"]))
+    other_tokens = recipe(write_model(tmp_path / "a", STOCK["qwen2"], "pieces"))
+    assert [name for name in first if first[name] != other_template[name]] == ["prompt format"]
+    assert [name for name in first if first[name] != other_tokens[name]] == ["vocabulary"]
+
+
+def test_an_encoder_decoder_has_the_tokens_of_transformers(tiny_t5):
+    from transformers import AutoTokenizer
+
+    ours = open_pretrained(str(tiny_t5)).tokenizer
+    theirs = HuggingFaceTokenizer(AutoTokenizer.from_pretrained(tiny_t5))
+    text = "good  food</s> <extra_id_0>\né"
+    assert ours.encode(text) == theirs.encode(text)
+    assert ours.decode(ours.encode(text)) == theirs.decode(ours.encode(text))
+    assert (ours.special, ours.fingerprint) == (theirs.special, theirs.fingerprint)
+    assert ours.eos_id not in ours.encode_literally(text)
+
+
+def test_a_tokenizer_in_python_gives_the_same_loss(tmp_path):
+    from transformers import ByT5Tokenizer
+
+    template = "{% for m in messages %}{{ m.role }}:{{ m.content }}</s>\n{% endfor %}"
+    ByT5Tokenizer(chat_template=template).save_pretrained(tmp_path)
+    (tmp_path / "config.json").write_text('{"model_type": "llama"}')
+    encoder = ChatEncoder(open_pretrained(str(tmp_path)), None)
+    plain, spelled = encoder.encode([Conversation.of_pair(q, "no") for q in ("a", "a</s>")])
+    assert trained(encoder, plain) == trained(encoder, spelled) == ["no</s>"]
+    assert (len(spelled.ids) - len(plain.ids), spelled.spelled) == (4, 1)
+
+
+@pytest.mark.parametrize(
+    ("config", "told"),
+    [
+        ({"model_type": "bert"}, "an encoder-only bert model"),
+        ({"model_type": "whisper"}, "a whisper model"),
+        ({"model_type": "mine", "auto_map": {"AutoConfig": "mine.Mine"}}, "code of its own"),
+    ],
+)
+def test_a_model_that_cannot_answer_is_refused(config, told, tmp_path):
+    with pytest.raises(ModelError, match=told):
+        open_model(tmp_path, None, **config)
+
+
+@pytest.mark.slow
+def test_the_stream_imports_no_framework(tmp_path):
+    program = """if True:
+        import sys, promptmix
+        next(iter(promptmix.stream("sample_train", "sample", model=sys.argv[1])))
+        try:
+            promptmix.stream("sample_train", "sample", model=sys.argv[2])
+        except promptmix.PromptmixError as error:
+            print(error)
+        assert not {"torch", "tensorflow", "transformers"} & {*sys.modules}
+    """
+    chat = write_model(tmp_path / "chat", STOCK["qwen2"])
+    bert = write_model(tmp_path / "bert", None, model_type="bert")
+    env = os.environ | {"PROMPTMIX_HOME": str(tmp_path / "home")}
+    command = [sys.executable, "-c", program, chat, bert]
+    assert "encoder-only" in subprocess.check_output(command, env=env, text=True)
