@@ -84,6 +84,14 @@ def _conversations(subject: Subject) -> Iterator[Finding]:
         fix = "Nothing, if that is meant. Otherwise correct the rows."
         tally = subject.evidence.tallies[reason]
         yield from _found(subject, tally, "part-ignored", "note", predicate, fix)
+    yield from _found(
+        subject,
+        subject.evidence.tallies["reasoning"],
+        "part-ignored",
+        "warning",
+        "have an answer whose reasoning the model's format leaves out, so it is not trained",
+        "Use a chat template that writes reasoning_content, or put it in the answer's text.",
+    )
 
 
 def _dropped(subject: Subject) -> Iterator[Finding]:

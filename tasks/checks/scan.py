@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -113,6 +113,7 @@ class _Scan:
             self._note(reason, np.isin(self._rows, rows), self._whole)
         if "tokens" in limits:
             self._sequences(limits["tokens"])
+            self._reasoning()
         for side in self._texts:
             if side in limits:
                 self._too_long(side, limits[side])
@@ -168,6 +169,18 @@ class _Scan:
             self._note_lengths("choice_tokens", with_choice)
         if (long := tokens > limit).any():
             self._evidence.tallies.update(losses(self._split, self._table.filter(long), limit))
+
+    def _reasoning(self) -> None:
+        """Whether the format writes an answer's reasoning is tried on the first that has any."""
+        conversations, format = self._rendered.conversations, self._split.format
+        found = np.array(["reasoning_content" in each.turns[-1] for each in conversations], bool)
+        if found.any() and isinstance(format, CausalFormat):
+            first = conversations[int(found.argmax())]
+            answer = dict(first.turns[-1])
+            reasoning = answer.pop("reasoning_content")
+            both = format.encoder.encode([first, replace(first, turns=[*first.turns[:-1], answer])])
+            if np.array_equal(both[0].ids, both[1].ids):
+                self._note("reasoning", found, lambda _: excerpt(reasoning))
 
     def _special_tokens(self) -> None:
         name = self._task.model.name

@@ -57,7 +57,9 @@ def show(
         try:
             preview = preview_task(task, split, count)
         except (SourceError, TemplateError) as error:
-            errors.append(str(error))
+            # A chat template's error names the row alone.
+            named = loaded.model.name and isinstance(error, TemplateError)
+            errors.append(f"{task.name}: {error}" if named else str(error))
             continue
         previews.append(preview)
         if not as_json:

@@ -12,4 +12,5 @@ def count_loss_tokens(examples: pa.Table) -> np.ndarray:
     values, offsets = flat_values(
         examples["labels" if "labels" in examples.column_names else "targets"]
     )
-    return np.diff(np.concatenate([[0], np.cumsum(values.to_numpy() != IGNORED_LABEL)])[offsets])
+    reached = np.concatenate([[0], np.cumsum(values.to_numpy() != IGNORED_LABEL)])
+    return np.asarray(np.diff(reached[offsets]))

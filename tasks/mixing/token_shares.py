@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..errors import TemplateError
 from ..examples.arrays import flat_values
 from ..examples.kept_rows import find_kept_rows
 from ..examples.lazy import LazySplit
@@ -73,7 +74,10 @@ def estimate_token_shares(
                 order, size = order[keep], size[keep]
             random = np.random.default_rng(derive_key("token shares", seed, task.name))
             places, weights = _stratified(size, math.ceil(wanted), random)
-            totals = _count(split, order[places], sizes, limits, twin=task.score_eval) @ weights
+            try:
+                totals = _count(split, order[places], sizes, limits, twin=task.score_eval) @ weights
+            except TemplateError as error:
+                raise TemplateError(f"{task.name}: {error}") from None
             means[task.name] = totals[1:] / max(totals[0], 1)
             sampled += len(places)
 
@@ -184,6 +188,6 @@ def _text_bytes(values: pa.Array) -> np.ndarray:
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         ends = np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy())
         reached = np.concatenate([[0], np.cumsum(_text_bytes(values.flatten()))])
-        return np.diff(reached[ends], prepend=0)
+        return np.asarray(np.diff(reached[ends], prepend=0))
     children = values.flatten() if pa.types.is_struct(kind) else ()
     return sum(map(_text_bytes, children), np.zeros(len(values), np.int64))

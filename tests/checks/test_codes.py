@@ -485,9 +485,14 @@ def chats(third=None, **options):
 CHATML = "{% for t in messages %}<|im_start|>{{ t.role }}\n{{ t.content }}<|im_end|>\n{% endfor %}"
 PROMPT = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 PICKY = "{% if 'cow' in messages[0].content %}{{ raise_exception('No cows') }}{% endif %}"
+THINKING = CHATML.replace("{{ t.content }}", "{{ t.reasoning_content }}{{ t.content }}")
+REASONED = chats([*talk("a"), {"role": "assistant", "content": "b", "reasoning_content": "Hmm."}])
 ESSAY = SAY | row_3(text="cat " * 99)
 FOUR_TURNS = talk("cat " * 50, "first answer", "And?", "dog")
-WITH_SYSTEM = chats(rows=[{"messages": [{"role": "system", "content": "c"}, *talk("a", "b")]}])
+LONG_CALL = chats(
+    [*talk("a"), {"role": "assistant", "content": "", "tool_calls": [{"name": "cat_" * 99}]}],
+    toml='prompt_format = "completion"\n[datasets.pets]\nshape = "messages"',
+)
 # As `CASES`, with the tiny chat model. `files` replace those of its folder.
 MODEL_CASES = [
     (("answer-cut", "warning", 1), "alone does not fit in 60", ESSAY | {"length": 60}, ESSAY),
@@ -499,9 +504,9 @@ MODEL_CASES = [
     ),
     (
         ("answer-lost", "error", 1),
-        "cannot be shortened to 14 tokens, and would stop a run. row 0",
-        WITH_SYSTEM | {"length": 14},
-        WITH_SYSTEM,
+        "cannot be shortened to 60 tokens, and would stop a run. row 3",
+        LONG_CALL | {"length": 60},
+        LONG_CALL,
     ),
     (("truncated", "warning", 1), "cat dog?'", LONG | {"length": 30}, LONG),
     (
@@ -523,6 +528,12 @@ MODEL_CASES = [
         chats(),
     ),
     (("part-ignored", "note", 1), "turns_after_answer", chats(talk("a", "b", "c")), chats()),
+    (
+        ("part-ignored", "warning", 1),
+        "not trained. row 3: 'Hmm.'",
+        REASONED,
+        REASONED | {"files": {"chat_template.jinja": THINKING + PROMPT}},
+    ),
     (
         ("chat-template", "error", 1),
         "checked in the format completion",
