@@ -1,6 +1,7 @@
 """The columns of the files that `export` and `stream` write."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ JSON_OBJECTS = pa.list_(pa.json_())
 PLAIN_TURNS = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
 _TWIN_TYPES = {"idx": IDS, "is_correct": pa.bool_()}
 _JSON_ROWS_AT_ONCE = 256
+_EXACT_DIGITS = 15
+_STRING_OR_DECIMAL = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(\d+\.\d+)(?![\de])')
 
 
 class Schema(ABC):
@@ -224,8 +227,25 @@ def spelled_warnings(count: int) -> list[str]:
 def _array(cells: list[Any], kind: pa.DataType) -> pa.Array:
     if kind != JSON_OBJECTS:
         return pa.array(cells, kind)
-    texts = [cell and list(map(json.dumps, cell)) for cell in cells]
+    texts = [cell and list(map(_json, cell)) for cell in cells]
     return pa.array(texts, pa.list_(pa.string())).cast(kind)
+
+
+def _json(value: object) -> str:
+    return _STRING_OR_DECIMAL.sub(lambda m: _spell(m[1]) if m[1] else m[0], json.dumps(value))
+
+
+def _spell(decimal: str) -> str:
+    """`datasets` parses JSON with pandas, which reads 0.3 as 0.30000000000000004 but 0.30 right."""
+    from pandas.io.json import ujson_loads  # type: ignore[import-untyped]
+
+    whole, fraction = decimal.split(".")
+    for places in range(len(fraction), _EXACT_DIGITS - len(whole) + 1):
+        padded = fraction.ljust(places, "0")
+        for text in (f"{whole}.{padded}", f"{int(whole + padded)}e-{places}"):
+            if ujson_loads(text) == float(decimal):
+                return text
+    return decimal
 
 
 def _has_conversations(task: TaskSpec) -> bool:

@@ -82,6 +82,15 @@ def test_conversations_come_back_as_written(chats, written):
     assert written("chats_messages", "--schema", "messages") == (CHATS, "")
 
 
+def test_parquet_keeps_the_decimals_of_a_tool_call(write_experiment, export, load, tmp_path):
+    calls = call(a=[n / 100 for n in range(-999, 999)], b='"0.3" \\')
+    chat = {"messages": [turn("user", "0.3"), turn("assistant", "", tool_calls=calls)]}
+    toml = '[datasets.chats]\nshape = "messages"'
+    write_experiment(rows={"chats": [chat]}, templates={}, toml=toml)
+    export("chats_messages", "--schema", "messages")
+    assert load(str(tmp_path / "export"), "chats_messages")[0]["messages"] == chat["messages"]
+
+
 def test_the_completion_is_the_last_answer(chats, written):
     rows, warned = written("chats_messages", "--schema", "prompt-completion")
     assert rows == [
