@@ -19,11 +19,13 @@ from ..prompts.prompt import Prompt
 from ..sources.records import recall, record_path, remember
 
 if TYPE_CHECKING:
+    from ..prompts.renderer import Renderer
     from ..sources import Rows
 
 _PICKED_BY = re.compile(r"answer_choices[\s)]*\[[\s(]*(\w+)[\s)]*\]")
 _ASSIGNS = r"\{%[-+]?\s*((set|for)[\w\s,()]*|(with|macro|call)[^%]*)"
 _BATCH_ROWS = 1024
+_SAMPLED_BYTES = 2**22
 
 
 def label_reading(task: TaskSpec, rows: Rows) -> Reading:
@@ -47,17 +49,62 @@ def reads_numbers_as_text(task: TaskSpec, rows: Rows) -> bool:
     return "number" in clues or ("both" in clues and label_reading(task, rows) != "position")
 
 
+def integer_label_warning(renderer: Renderer, rows: Rows) -> str | None:
+    """For integers that look like the choices' texts, such as 1 to 5 for the choices 1 to 5.
+
+    They stay positions, and in a CSV file no quotes make them text.
+    """
+    from .text import read_batch
+
+    prompt, template = renderer.prompt, renderer.prompt.template
+    if not len(rows) or not _label_names(prompt) - rows.class_names.keys():
+        return None
+    picks = renderer.picker.integers = []
+    try:
+        # A few rows nearly always hold a label that is no choice.
+        for count in (4, min(_BATCH_ROWS, 1 + _SAMPLED_BYTES // rows.row_bytes)):
+            numbers = list(range(0, len(rows), -(-len(rows) // count)))
+            values = read_batch(rows, numbers, renderer.names).values
+            list(renderer.outcomes(zip(numbers, values, strict=True)))
+            if not picks or any(str(label) not in choices for label, choices in picks):
+                return None
+    except SourceError:
+        return None  # Making the examples reports it.
+    finally:
+        renderer.picker.integers = None
+    for label, choices in picks:
+        if 0 <= label < len(choices) and choices[label] != str(label):
+            return (
+                f"{template.path}:{template.line}: template {template.name!r} takes the label "
+                f"{label} as a position, which gives {choices[label]!r}, but the labels look like "
+                "the choices themselves. If they are, write {{ label }} as the target; if not, "
+                "{{ answer_choices[label | int] }}."
+            )
+    return None
+
+
+def may_pick_numbers(prompt: Prompt) -> bool:
+    return bool(_label_names(prompt))
+
+
+def _label_names(prompt: Prompt) -> set[str]:
+    """The variables that pick a choice, if a choice can be a number."""
+    fixed = prompt.fixed_choices
+    if not prompt.has_choices or (fixed and not any(re.fullmatch(NUMBER, x) for x in fixed)):
+        return set()
+    text = f"{prompt.template.jinja} {prompt.answers.references}"
+    return {name for name in _PICKED_BY.findall(text) if not name.isdigit()}
+
+
 def _has_numbers(prompt: Prompt, rows: Rows) -> bool:
     """False where no label can be both a number in text and a choice. It reads no row."""
     import pyarrow as pa
 
     from ..prompts.rows import match_columns
 
-    fixed = prompt.fixed_choices
-    if not prompt.has_choices or (fixed and not any(re.fullmatch(NUMBER, x) for x in fixed)):
+    if not (names := _label_names(prompt)):
         return False
     text = f"{prompt.template.jinja} {prompt.answers.references}"
-    names = {name for name in _PICKED_BY.findall(text) if not name.isdigit()}
     # What the template sets itself may be of any type.
     if any(re.search(rf"{_ASSIGNS}\b{name}\b", text) for name in names):
         return True

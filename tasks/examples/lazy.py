@@ -14,9 +14,10 @@ from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation
 from ..prompts.rows import RowBatch
 from ..sources import Rows
-from .fingerprints import data_fingerprint, split_fingerprint
+from .fingerprints import data_fingerprint, split_fingerprint, training_rows
 from .formats import Format, format_of
 from .kept_rows import KeptRows, count_choices, find_kept_rows
+from .labels import integer_label_warning, label_reading
 from .split import Split
 from .text import Examples, TextMaker, read_batch, text_schema
 
@@ -34,6 +35,11 @@ class LazySplit:
         self.task, self.name = task, name
         self.rows = task.dataset.source.open(name) if rows is None else rows
         self.data_fingerprint = data_fingerprint(task, name, self.rows)
+        # Settled now, so that a copy in another process gives the same after the files change.
+        self._shots = training_rows(task) if task.prompt.shots else None
+        readings = {label_reading(task, each) for each in (self.rows, self._shots or self.rows)}
+        # "text" is also the answer for a split in which it makes no difference.
+        self._labels = min(readings, key=lambda reading: reading == "text")
         self.example_bytes = self.rows.row_bytes * (1 + task.prompt.shots)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -49,7 +55,7 @@ class LazySplit:
 
     @cached_property
     def maker(self) -> TextMaker:
-        return TextMaker(self.task, self.name, self.rows)
+        return TextMaker(self.task, self.name, self._shots, self._labels)
 
     @cached_property
     def kept(self) -> KeptRows:
@@ -94,7 +100,9 @@ class LazySplit:
             start, size = start + size, min(2 * size, most)
 
     def warnings(self) -> list[str]:
-        return self.maker.renderer.missing_columns(self.rows.columns)
+        renderer = self.maker.renderer
+        doubt = integer_label_warning(renderer, self.rows)
+        return renderer.missing_columns(self.rows.columns) + ([doubt] if doubt else [])
 
 
 class Request(NamedTuple):

@@ -14,6 +14,7 @@ from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation, Pair, with_demonstrations
 from ..prompts.demonstrations import draw_demonstrations
 from ..prompts.fitting import Fitter
+from ..prompts.labels import Reading
 from ..prompts.prompt import NO_LABEL, Prompt
 from ..prompts.renderer import Rendered, Renderer
 from ..prompts.rows import RowBatch, match_columns
@@ -21,8 +22,6 @@ from ..randomness import derive_key, permute, scramble
 from ..sources import Rows
 from ..vocabulary import load_tokenizer
 from .arrays import IDS, TEXTS
-from .fingerprints import training_rows
-from .labels import label_reading
 
 # Columns that are made only when asked for: each example's `Fault` flags, where its input has the
 # marker of a clip, and its turns as JSON, or null if these are just its input and its target.
@@ -103,11 +102,10 @@ def read_batch(rows: Rows, numbers: Sequence[int], names: frozenset[str]) -> Row
 class TextMaker:
     """For one split of one task. It needs a vocabulary only to fit. Each thread needs its own."""
 
-    def __init__(self, task: TaskSpec, split: str, rows: Rows) -> None:
-        self._training_rows = training_rows(task) if task.prompt.shots else None
-        readings = {label_reading(task, each) for each in (rows, self._training_rows or rows)}
-        # "text" is also the answer for a split in which it makes no difference.
-        self.renderer = Renderer(task.prompt, min(readings, key=lambda reading: reading == "text"))
+    def __init__(self, task: TaskSpec, split: str, shots: Rows | None, labels: Reading) -> None:
+        """`shots` are the rows that demonstrations come from."""
+        self._training_rows = shots
+        self.renderer = Renderer(task.prompt, labels)
         self._task = task
         self.left_out = task.dataset.left_out_rows(split)
 

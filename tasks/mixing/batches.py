@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ..examples.causal import CausalFormat
+from ..examples.fingerprints import digest
 from ..jobs import core_count
 from .causal_layout import CausalLayout
 from .faults import Report
@@ -82,7 +84,9 @@ class BatchStream(Reader):
         """Every shard and worker needs every window, so those on one machine make them in turn."""
         processes, shared = min(self._shards * workers, core_count()), self._windows.shared
         if processes > (shared.processes if shared else 1):
-            key = f"{self.state_dict()['fingerprint']}-{self.order.skips_failing_rows}"
+            # Another release might hand over windows in another form.
+            same = (version("promptmix"), self.order.skips_failing_rows)
+            key = digest(self._state()["fingerprint"], *same)
             self._windows.shared = SharedWork(key, processes)
 
     def item(self, number: int) -> Item:

@@ -35,11 +35,12 @@ class FaultLog:
 
     def __init__(self, experiment: Experiment, split: str) -> None:
         self._options = ("-e", experiment.argument or experiment.name, "--split", split)
+        self.is_quiet = False
         self._told: set[Fault | str] = set()
         self._seen, self._last = 0, range(0)
 
     def add(self, report: Report) -> None:
-        if report.positions == self._last:
+        if self.is_quiet or report.positions == self._last:
             return
         self._seen, self._last = self._seen + len(report.positions), report.positions
         for fault, predicate in _PREDICATES.items():

@@ -12,6 +12,7 @@ import pyarrow as pa
 from ..errors import PromptmixError, SourceError, TemplateError
 from ..examples.features import export_columns, feature_schema
 from ..examples.kept_rows import conversation_warnings, find_kept_rows
+from ..examples.labels import may_pick_numbers
 from ..examples.lazy import LazySplit
 from ..examples.split import Split
 from ..examples.text import FAULTS, Fault
@@ -100,7 +101,7 @@ def open_members(
             lazy = LazySplit(task.base, split, open_rows(task.dataset.source))
             stored = StoredSplit.open(store_root() / lazy.fingerprint) if use_store else None
             # Compiling every template would be most of the time to open a full store.
-            if stored is None or stored.lacks_columns:
+            if stored is None or stored.lacks_columns or may_pick_numbers(task.prompt):
                 warnings += lazy.warnings()
         except (SourceError, TemplateError) as error:
             problems.append(str(error))

@@ -38,7 +38,7 @@ class MixtureOrder:
     ) -> None:
         """`runs` are the indices to draw from in each member. By default, all are."""
         self.members = tuple(members)
-        self.seed, self.split, self.epoch_count = seed, members[0].lazy.name, epochs
+        self.seed, self.split, self.epoch_count = seed, members[0].lazy.name, epochs and int(epochs)
         self.log, self.text_only, self.skips_failing_rows = log, text_only, skip_failing_rows
         self.has_speech = any(member.task.is_speech for member in members)
         self.sizes = np.array([len(member.split) for member in members])

@@ -1,5 +1,8 @@
 """What streams of examples and of batches have in common."""
 
+import copy
+import logging
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, Self
@@ -9,6 +12,7 @@ from .order import MixtureOrder
 from .saved_position import FORMAT_VERSION, check_state
 
 Item = dict[str, Any]
+_logger = logging.getLogger("promptmix")
 
 
 class Reader(ABC):
@@ -19,7 +23,9 @@ class Reader(ABC):
 
     def __init__(self, order: MixtureOrder, start: int) -> None:
         self.order = order
-        self._restart(start)
+        # Whether a dataset of another framework reads it by number.
+        self.is_lent = False
+        self._restart(operator.index(start))
 
     @property
     @abstractmethod
@@ -44,11 +50,23 @@ class Reader(ABC):
         self._consumed += 1
         return item
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """How far the stream has come, and what it is made of, as plain JSON values.
 
-        Shards that have given the same number of items have the same state.
+        Shards that have given the same number of items have the same state. Reading through
+        `torch_dataset` or `tf_dataset` does not move the stream: `consumed` then says how many
+        items this shard has used since its start.
         """
+        if consumed is None and self.is_lent and not self._consumed:
+            _logger.warning(
+                "promptmix: this state is of the stream's start, since torch_dataset and "
+                "tf_dataset do not move it. Pass how far you are: state_dict(consumed=n)."
+            )
+        moved = copy.copy(self)
+        moved._consumed = self._consumed if consumed is None else operator.index(consumed)
+        return moved._state()
+
+    def _state(self) -> dict[str, Any]:
         settings, tasks = self._settings(), self.order.identity()
         return {
             "format": FORMAT_VERSION,
@@ -63,7 +81,7 @@ class Reader(ABC):
 
         Raises `PromptmixError`, naming the change, if this stream would give other examples.
         """
-        check_state(state, self.state_dict())
+        check_state(state, self._state())
         self._restart(state[self._PLACE])
 
     def _restart(self, start: int) -> None:
@@ -76,7 +94,7 @@ class Reader(ABC):
 
 
 def check_shard(shard: tuple[int, int]) -> tuple[int, int]:
-    index, count = shard
+    index, count = map(operator.index, shard)
     if not 0 <= index < count:
         raise ValueError(f"shard is {shard}, but must be (index, count) with 0 <= index < count")
     return index, count

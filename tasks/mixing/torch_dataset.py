@@ -12,6 +12,7 @@ class TorchDataset(Dataset[Item]):
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
+        reader.is_lent = True
 
     def __len__(self) -> int:
         return sys.maxsize if self._reader.length is None else self._reader.length
@@ -21,4 +22,5 @@ class TorchDataset(Dataset[Item]):
             raise IndexError(number)
         if worker := get_worker_info():
             self._reader.share_among(worker.num_workers)
+            self._reader.order.log.is_quiet = worker.id > 0  # All of them read the same examples.
         return self._reader.item(number)

@@ -25,6 +25,8 @@ class ChoicePicker:
         self._reading = reading
         # Of the labels so far.
         self.clues: set[Clue] = set()
+        # If it is a list, it gets each integer label with its choices.
+        self.integers: list[tuple[int, list[str]]] | None = None
 
     def pick(self, choices: Any, label: Any) -> Any:
         if not isinstance(choices, list):
@@ -33,6 +35,8 @@ class ChoicePicker:
             return self._pick_by_text(choices, label)
         if isinstance(label, float) and label.is_integer():
             label = int(label)
+        if self.integers is not None and type(label) is int:
+            self.integers.append((label, choices))
         if isinstance(label, int) and -len(choices) <= label < len(choices):
             return choices[label]
         return Undefined(name=f"answer_choices[{label!r}]")

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 
 import promptmix
@@ -75,3 +77,26 @@ def test_labels_of_both_kinds_are_refused_with_the_way_to_say_which(quiz):
         targets(quiz(QUIZ, train=rows))
     jinja = "Which? ||| {{ answer_choices[answer | int] }}"
     assert targets(quiz({**QUIZ, "jinja": jinja}, train=rows[1:])) == ["blue", "3"]
+
+
+@pytest.mark.parametrize(
+    ("template", "rows", "warns"),
+    [
+        (STARS, [(WORDS, 1), (WORDS, 4)], True),
+        (QUIZ, [(NUMBERS, 2), (["5", "6", "0"], 0)], True),
+        (STARS, [(WORDS, 1)] * 9 + [(WORDS, 0)], False),
+        (QUIZ, [(["0", "1"], 1), (["0", "1"], 0)], False),
+        (QUIZ, [(WORDS, 1)], False),
+    ],
+)
+def test_integers_that_look_like_the_choices_get_a_warning(quiz, caplog, template, rows, warns):
+    targets(quiz(template, train=rows))
+    assert ("as a position" in caplog.text) == warns
+
+
+def test_a_pickled_stream_keeps_its_reading_when_the_files_change(quiz):
+    rows = [(WORDS, "1"), (WORDS, "2")]
+    stream = promptmix.stream("d_t", quiz(STARS, train=rows, validation=rows), epochs=1)
+    copied = pickle.dumps(stream)
+    quiz(STARS, train=rows, validation=[(WORDS, "0")])
+    assert sorted(x["targets_pretokenized"] for x in pickle.loads(copied)) == ["1", "2"]

@@ -85,3 +85,12 @@ def test_a_state_of_another_kind_is_refused(write_experiment):
     ]:
         with pytest.raises(promptmix.PromptmixError, match=message):
             stream.load_state_dict(state)
+
+
+def test_a_stream_that_a_dataset_reads_is_told_how_far_it_is(write_experiment, caplog):
+    stream = promptmix.stream("train", write_experiment(), start=np.int64(3), shard=(0, 2))
+    promptmix.torch_dataset(stream)[4]
+    assert json.loads(json.dumps(stream.state_dict(consumed=5)))["position"] == 13
+    assert not caplog.text
+    assert stream.state_dict()["position"] == 3
+    assert "consumed=n" in caplog.text
