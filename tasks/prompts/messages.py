@@ -104,7 +104,7 @@ def _turn(written: Any) -> Turn:
         if listed := _decoded(written.get(key) or None, "bad_tool_call"):
             calls += _calls(listed)
 
-    turn = {"role": _ROLES[role], "content": text}
+    turn: Turn = {"role": _ROLES[role], "content": text}
     # Chat templates read other keys too, such as `name` and `tool_call_id`.
     if others := {k: v for k, v in written.items() if k not in _READ_KEYS and v is not None}:
         turn |= _as_json(others, "bad_turn")

@@ -275,7 +275,7 @@ def test_a_split_is_on_this_machine_once_it_is_downloaded(hub):
 
 
 def test_json_columns_are_decoded(hub):
-    values = source("acme/json").open("train").take([1, 0])["meta"]
+    values = hub.run(source("acme/json").open, "train").take([1, 0])["meta"]
     assert python_values(values, str) == ["yes", {"a": 2}]
 
 
