@@ -117,7 +117,7 @@ def _attend(
 ) -> tuple[Tensor, None]:
     sizes = [rows * length for rows, length in packing.shapes]
     sides = (
-        states[0].transpose(0, 1).index_select(0, packing.gathered).split(sizes)
+        states[0].transpose(0, 1).index_select(0, packing.gathered).split_with_sizes(sizes)
         for states in (query, key, value)
     )
     mixed = []

@@ -291,6 +291,7 @@ class _Run:
                 for side, length in lengths.items()
             }
         check = ["check", "--model", self._start.name, "--length", str(lengths["tokens"])]
+        check += ["--prompt-format", str(self._experiment.model.prompt_format)]
         advice = f"to fit in {lengths['tokens']:,} tokens. Raise --length, or see more with"
         spelled = "{} special tokens are spelled in {}, and are trained as plain text. See"
         return {"spelled_special_tokens": (spelled, check)} | {

@@ -9,6 +9,7 @@ from pathlib import Path
 from ..errors import ModelError
 from ..examples.causal import CausalFormat
 from ..experiment.specs import Experiment
+from ..models.adapters import tokens_name
 from ..models.loading import ModelFiles
 from ..vocabulary import load_encoder
 from ..vocabulary.pretrained import open_pretrained
@@ -60,6 +61,7 @@ class Start:
             return
         if checkpoint and self.from_checkpoint:
             name = _copy_without_weights(checkpoint, stack)
+        name = tokens_name(name)
         prompt_format = open_pretrained(name).prompt_format(experiment.model.prompt_format)
         if prompt_format == "seq2seq":
             raise TrainingError(

@@ -1,5 +1,6 @@
 """One update of the weights from one batch."""
 
+import copy
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -33,7 +34,8 @@ class Trainer:
         # A model that also takes images has weights that text leaves without a gradient.
         unused = bool(loss.model.config.sub_configs)
         accelerator.ddp_handler = DistributedDataParallelKwargs(find_unused_parameters=unused)
-        self._prepared = loss if recipe.fsdp else accelerator.prepare_model(loss)
+        # A copy, since accelerate would make the validation loss compute in bfloat16 too.
+        self._prepared = loss if recipe.fsdp else accelerator.prepare_model(copy.copy(loss))
         self._optimizer = Optimizer(weights.trained(), recipe)
 
     def update(self, step: int, batch: Batch) -> dict[str, float]:
