@@ -8,7 +8,8 @@ from ..errors import ModelError
 from ..examples.encoded import ConversationEncoder
 from ..extras import require_extra
 from ..vocabulary import HuggingFaceTokenizer, Tokenizer
-from ..vocabulary.location import Location, locate
+from ..vocabulary.location import locate
+from ..vocabulary.model_files import is_encoder_decoder, read_config, read_part, read_tokenizer
 from ..vocabulary.quiet import quiet_transformers
 from .adapters import find_adapter
 from .language_model import LanguageModel
@@ -59,9 +60,7 @@ class ModelFiles:
         self._whole = adapter.base if adapter else self.location
 
     def config(self) -> Any:
-        from transformers import AutoConfig
-
-        return self._load(self._whole, "configuration", AutoConfig)
+        return read_config(self._whole)
 
     def recorded_vocabulary(self) -> RecordedVocabulary | None:
         return read_vocabulary(self.location)
@@ -76,45 +75,18 @@ class ModelFiles:
     def architecture(self) -> Any:
         import transformers as hf
 
-        config = self.config()
-        kind = type(config)
-        if config.is_encoder_decoder and kind in hf.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING:
-            return hf.AutoModelForSeq2SeqLM
-        # BERT and its kin can be loaded as causal models, but were not trained as such.
-        masked = kind in hf.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
-        if kind in hf.MODEL_FOR_CAUSAL_LM_MAPPING and not (masked or config.is_encoder_decoder):
-            return hf.AutoModelForCausalLM
-        raise ModelError(
-            f"{self._name} is {'an encoder-only' if masked else 'a'} {config.model_type} model, "
-            "which cannot answer text with text. Use an encoder-decoder such as T5, or a "
-            "decoder-only model such as GPT-2."
-        )
+        has_encoder = is_encoder_decoder(self._name, self.config())
+        return hf.AutoModelForSeq2SeqLM if has_encoder else hf.AutoModelForCausalLM
 
     def tokenizer(self) -> Any:
         own = self._adapter and self._adapter.tokenizer_files
-        return self._tokenizer(self.location if own else self._whole)
-
-    def _tokenizer(self, location: Location) -> Any:
-        from transformers import AutoTokenizer
-
-        tokenizer = self._load(location, "tokenizer", AutoTokenizer)
-        # Without its files, transformers makes a tokenizer that knows only special tokens.
-        needed = list(tokenizer.vocab_files_names.values())
-        folder = location.folder
-        if needed and not any((folder / name).exists() for name in [*needed, "tokenizer.json"]):
-            raise ModelError(
-                f"{self._name} has no tokenizer: none of {', '.join(needed)} is there. "
-                "Save the tokenizer beside the model with its save_pretrained."
-            )
-        return tokenizer
+        return read_tokenizer(self.location if own else self._whole)
 
     def model(self, architecture: Any, dtype: str, device: Any, **config: Any) -> Any:
         # For weights in PyTorch's format, as T0's are, transformers would start a thread that asks
         # a service of the Hub to convert them, and to open a pull request on the repository.
         os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "true")
-        model, report = self._load(
-            self._whole,
-            "weights",
+        model, report = self._weights(
             architecture,
             dtype=dtype,
             device_map=device,
@@ -138,36 +110,24 @@ class ModelFiles:
 
         own, base = (
             {token_name(piece): id_ for piece, id_ in tokenizer.get_vocab().items()}
-            for tokenizer in (self.tokenizer(), self._tokenizer(self._whole))
+            for tokenizer in (self.tokenizer(), read_tokenizer(self._whole))
         )
         sources = {id_: base[token] for token, id_ in own.items() if token in base}
         if any(id_ != row for id_, row in sources.items()):
             move_rows(model, sources, len(own))
 
-    def _load(self, location: Location, part: str, loader: Any, **arguments: Any) -> Any:
+    def _weights(self, architecture: Any, **arguments: Any) -> Any:
         import torch
 
         try:
-            return loader.from_pretrained(
-                location.name if location.online else location.folder,
-                revision=location.commit if location.online else None,
-                local_files_only=not location.online,
-                trust_remote_code=False,
-                **arguments,
-            )
-        except torch.OutOfMemoryError as error:
+            return read_part(self._whole, "weights", architecture, **arguments)
+        except ModelError as error:
+            if not isinstance(error.__cause__, torch.OutOfMemoryError):
+                raise
             raise ModelError(
                 f"{self._name} does not fit in the device's memory. "
                 "Use --dtype bfloat16, --device auto or a smaller model."
-            ) from error
-        # Each format of file has a library, and errors, of its own.
-        except Exception as error:
-            if "trust_remote_code" in str(error):
-                raise ModelError(
-                    f"{self._name} needs code of its own, which promptmix never runs. "
-                    "Use a model whose architecture is part of transformers."
-                ) from error
-            raise location.unreadable(part, error) from error
+            ) from error.__cause__
 
 
 def _device(name: str | None) -> Any:
