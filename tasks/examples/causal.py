@@ -97,7 +97,7 @@ class CausalFormat(Seq2SeqFormat):
         return with_sequences(examples).drop_columns(["inputs", "targets", "ending"])
 
     def _shortened(self, examples: pa.Table, limit: int, remake: Remake) -> pa.Table:
-        lengths = sum(_lengths(examples[name]) for name in ("inputs", "targets", "ending"))
+        lengths = np.sum([_lengths(examples[n]) for n in ("inputs", "targets", "ending")], axis=0)
         long, losses = np.flatnonzero(lengths > limit), np.zeros(len(examples), np.uint8)
         if len(long):
             # A twin's answer is a choice.

@@ -27,19 +27,18 @@ class _Frame(NamedTuple):
     gaps: list[str]
     # The number of each turn with a loss, and the characters of its ending.
     answers: list[tuple[int, int]]
+    # Whether the template is known to write just this around any trimmed texts.
+    is_proven: bool
 
-    def spans(self, contents: list[str], text: str) -> list[Span] | None:
-        """None unless `text` is this frame around these contents."""
+    def fill(self, contents: list[str]) -> tuple[str, list[Span]]:
         parts = [""] * (2 * len(contents) + 1)
         parts[::2], parts[1::2] = self.gaps, contents
-        if "".join(parts) != text:
-            return None
         spans, done, start = [], 0, 0
         for number, ending in self.answers:
             start += sum(map(len, parts[done : 2 * number + 1]))
             done = 2 * number + 1
             spans.append((start, start + len(contents[number]) + ending))
-        return spans
+        return "".join(parts), spans
 
 
 class ChatEncoder:
@@ -85,18 +84,27 @@ class ChatEncoder:
             messages, tools = disguise.hide([messages, tools])
             contents = [turn["content"] for turn in messages]
 
-        text, spans = self._template.render(messages, tools), None
-        if is_plain and len(messages) <= _MOST_TURNS_IN_A_FRAME:
-            frame = self._frame(tuple([turn["role"] for turn in messages]), first)
-            spans = frame and frame.spans(contents, text)
-        spans = spans or self._find(messages, tools, first, text)
+        text, spans = self._render(messages, tools, first, contents if is_plain else None)
         # A space before an answer is part of its first token, or not, depending on the answer.
         spans = [(start - (text[start - 1 : start] == " "), end) for start, end in spans]
 
         ids, answers = (disguise or self.tokenizer).locate(text, spans)
         return Encoded(ids, answers, disguise.count if disguise else 0)
 
-    def _find(self, messages: list[Turn], tools: Any, first: int, text: str) -> list[Span]:
+    def _render(
+        self, messages: list[Turn], tools: Any, first: int, plain: list[str] | None
+    ) -> tuple[str, list[Span]]:
+        """The text, and where the answers are from turn `first` on. `plain` are all it holds."""
+        filled = None
+        if plain and len(plain) <= _MOST_TURNS_IN_A_FRAME:
+            frame = self._frame(tuple([turn["role"] for turn in messages]), first)
+            filled = frame.fill(plain) if frame else None
+            is_trimmed = all(plain) and list(map(str.strip, plain)) == plain
+            if filled and frame and frame.is_proven and is_trimmed:
+                return filled
+        text = self._template.render(messages, tools)
+        if filled and filled[0] == text:
+            return filled
         found = self._finder.find(messages, tools, first, text)
         if found.dropped_reasoning and not self._has_warned:
             self._has_warned = True
@@ -105,7 +113,7 @@ class ChatEncoder:
                 "so it is not trained on.",
                 self._name,
             )
-        return found.spans
+        return text, found.spans
 
     def _learn_frame(self, roles: tuple[str, ...], first: int) -> _Frame | None:
         turns = [{"role": role, "content": f"Zqslot{n}z"} for n, role in enumerate(roles)]
@@ -121,7 +129,7 @@ class ChatEncoder:
         if [slots[number].start() for number in numbers] != [start for start, _ in spans]:
             return None
         answers = [(n, end - slots[n].end()) for n, (_, end) in zip(numbers, spans, strict=True)]
-        return _Frame(_SLOT.split(text)[::2], answers)
+        return _Frame(_SLOT.split(text)[::2], answers, self._template.render_blindly(turns) == text)
 
 
 def _texts(value: Any) -> list[str]:

@@ -19,6 +19,7 @@ from .encoded import ConversationEncoder, Encoded
 # About the characters that the frame of one turn is worth. It only guides the search.
 _TURN_WEIGHT = 20
 _ATTEMPTS_TO_FIT = 4
+_LONG_WORD = 32
 
 
 class Loss(IntFlag):
@@ -117,6 +118,11 @@ def _most_that_fits(
             low, low_size, best = amount, len(tried.encoded.ids), tried
         else:
             high, high_size = amount, len(tried.encoded.ids)
+    # The start of a word may take as many tokens as all of it, so the whole text may still fit.
+    if (end := parts.end_of_stage(low)) - low <= _LONG_WORD and end < parts.total:
+        tried = attempt(end)
+        if len(tried.encoded.ids) <= limit:
+            return tried, end
     return best, low
 
 
@@ -193,6 +199,9 @@ class _Parts:
         """The next amount that keeps more."""
         return self._block(amount)[1]
 
+    def end_of_stage(self, amount: int) -> int:
+        return min((start for start in self._starts.values() if start > amount), default=self.total)
+
     def cuts_preamble(self, amount: int) -> bool:
         return self._starts["preamble"] <= amount < self._starts["question"]
 
@@ -266,7 +275,7 @@ def _weight(value: Any) -> int:
 
 def _first_calls(calls: list[Any], amount: int) -> list[Any]:
     """The first keeps at least its name."""
-    kept = []
+    kept: list[Any] = []
     for call in calls:
         function = call["function"]
         if (weight := _weight(function)) > amount:

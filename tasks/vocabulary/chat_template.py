@@ -12,6 +12,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ..errors import TemplateError
+from .blind_templates import render_blindly
 from .location import first_line
 
 # The date that Llama 3 prints when it is given none.
@@ -33,26 +34,31 @@ class ChatTemplate:
         try:
             if name not in self._compiled:
                 self._compiled[name] = _environment().from_string(self._sources[name])
-            template = self._compiled[name]
-            variables = {
-                **_environment().globals,
-                **self._named,
-                "messages": [_as_given(turn) if len(turn) > 2 else turn for turn in messages],
-                "tools": tools,
-                "documents": None,
-                "add_generation_prompt": prompt,
-            }
-            # `render` would copy the variables twice, which costs as much as a short template.
-            return "".join(template.root_render_func(template.new_context(variables, shared=True)))
+            return self._compiled[name].render(self._variables(messages, tools, prompt))
         # A template can raise whatever Python does.
         except Exception as error:
             self.refuse(f"it fails with {first_line(error)[:300]!r}", tools)
+
+    def render_blindly(self, turns: Sequence[Mapping[str, str]]) -> str | None:
+        """None unless any other trimmed texts would just take the place of these turns' own."""
+        return render_blindly(_environment(), self._sources["default"], turns, self._variables)
 
     def refuse(self, reason: str, tools: Any = None) -> NoReturn:
         raise TemplateError(
             f"The chat template {self._name(tools)!r} of {self._model} cannot be used: {reason}. "
             "Use the prompt format completion, or a model with another template."
         )
+
+    def _variables(
+        self, messages: Sequence[Mapping[str, Any]], tools: Any = None, prompt: bool = False
+    ) -> dict[str, Any]:
+        return {
+            **self._named,
+            "messages": [_as_given(turn) if len(turn) > 2 else turn for turn in messages],
+            "tools": tools,
+            "documents": None,
+            "add_generation_prompt": prompt,
+        }
 
     def _name(self, tools: Any) -> str:
         return "tool_use" if tools is not None and "tool_use" in self._sources else "default"
@@ -78,6 +84,14 @@ class _Generation(Extension):
         return caller()
 
 
+class _Sandbox(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        # Most are a turn's keys, for which Jinja would first raise and catch an error.
+        if type(obj) is dict and attribute in obj and not hasattr(dict, attribute):
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
 def _raise(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
@@ -96,7 +110,7 @@ def _to_json(
 
 @functools.cache
 def _environment() -> jinja2.Environment:
-    environment = ImmutableSandboxedEnvironment(
+    environment = _Sandbox(
         trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
     )
     environment.filters["tojson"] = _to_json

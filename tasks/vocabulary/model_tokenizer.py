@@ -157,7 +157,7 @@ class _Backend:
 
         self.rust = tokenizers.Tokenizer.from_str(json.dumps(rules))
         self._added = {token["id"] for token in rules["added_tokens"]}
-        self.words = WordCache(self._encode, rules) if allows_word_cache(rules) else None
+        self.words = WordCache(self.rust, rules) if allows_word_cache(rules) else None
         self._remembered = functools.lru_cache(2**14)(self._count_in_piece)
 
     def locate(self, text: str, spans: Sequence[Span]) -> Located:
@@ -184,9 +184,6 @@ class _Backend:
                     count += inside(piece, place - characters, is_end)
                 counts.append(count)
         return np.frombuffer(joined, np.int32), list(zip(counts[::-2], counts[-2::-2], strict=True))
-
-    def _encode(self, text: str) -> list[int]:
-        return self.rust.encode(text).ids  # type: ignore[no-any-return]
 
     def _count_in_piece(self, piece: str, place: int, is_end: bool) -> int:
         assert self.words is not None

@@ -38,6 +38,9 @@ PATTERNS = tuple(
 )
 # Python's whitespace has all of Unicode's. Old releases of Unicode had U+180E too.
 _CUT = re.compile(r" (?<=[^\s\u180e] )")
+# In every pattern these letters are one pre-token, which can go straight to the model.
+_SIMPLE = re.compile(r'( ?)([A-Za-z][a-z]*)([.,;:!?)"]*)')
+_SPACE_BYTE = "\u0120"
 _LONGEST_KEPT = 128
 _MOST_KEPT = 2**19
 ID_BYTES = 4
@@ -94,12 +97,14 @@ class _Memo(dict[str, bytes]):
 class WordCache:
     """Ids are bytes of int32, which join much faster than lists."""
 
-    def __init__(self, encode: Callable[[str], list[int]], rules: dict[str, Any]) -> None:
-        added = (each["content"] for each in rules["added_tokens"] if not each["normalized"])
+    def __init__(self, tokenizer: Any, rules: dict[str, Any]) -> None:
+        self._tokenizer, self._model, added = tokenizer, tokenizer.model, rules["added_tokens"]
+        self._any_added = any_of(each["content"] for each in added).search
+        early = any_of(each["content"] for each in added if not each["normalized"])
         # The added tokens of a text, and the pieces between them.
-        self.pieces: Callable[[str], list[str]] = any_of(added).split
-        self._first = _Memo(lambda word: array("i", encode(word)).tobytes())
-        self._later = _Memo(lambda word: array("i", encode(f" {word}")).tobytes())
+        self.pieces: Callable[[str], list[str]] = early.split
+        self._first = _Memo(self._learn)
+        self._later = _Memo(lambda word: self._learn(f" {word}"))
         self.ids_of_piece: Callable[[str], bytes] = _Memo(self._join_words).__getitem__
 
     def word_around(self, piece: str, place: int) -> tuple[int, int]:
@@ -109,6 +114,16 @@ class WordCache:
             start = piece.rfind(" ", 0, start)
         following = _CUT.search(piece, place + 1)
         return max(start, 0), following.start() if following else len(piece)
+
+    def _learn(self, word: str) -> bytes:
+        simple = _SIMPLE.fullmatch(word)
+        if not simple or self._any_added(word):
+            return array("i", self._tokenizer.encode(word).ids).tobytes()
+        space, letters, marks = simple.groups()
+        if marks:
+            return (self._later if space else self._first)[letters] + self._first[marks]
+        tokens = self._model.tokenize(word.replace(" ", _SPACE_BYTE))
+        return array("i", [token.id for token in tokens]).tobytes()
 
     def _join_words(self, piece: str) -> bytes:
         first, *later = _CUT.split(piece)

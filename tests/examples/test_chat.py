@@ -228,3 +228,33 @@ def test_each_choice_has_the_ids_that_it_has_as_the_answer(prompt_format, tmp_pa
         [each.answer.tolist() for each in format.encoder.encode([talk(q, c) for c in choices])]
         for q in inputs
     ]
+
+
+@pytest.mark.parametrize(
+    ("expression", "is_blind"),
+    [
+        ("{{ 'a' + m.content | trim + 'b' }}", True),
+        ("{% if m.content is string and m.content %}{{ m.content }}{% endif %}", True),
+        ("{{ m.content }}{{ '!' if 'cat' in m.content }}", False),
+        ("{{ m.content }}{{ '!' if m.content == 'cat' }}", False),
+        ("{{ m.content }}{{ '!' if 'cat' in m.content ~ '' }}", False),
+        ("{{ m.content }}{{ '!' if m.content | length == 3 }}", False),
+        ("{{ m.content | replace('cat', 'dog') }}", False),
+        ("{{ m.content.replace('cat', 'dog') }}", False),
+        ("{% set c %}{{ m.content }}{% endset %}{{ c | replace('cat', 'dog') }}", False),
+    ],
+)
+def test_rendering_is_skipped_only_if_the_text_cannot_matter(
+    expression, is_blind, tmp_path, reference
+):
+    model = open_model(tmp_path, "{% for m in messages %}" + expression + "</s>{% endfor %}")
+    assert (model.template.render_blindly(talk("a", "b").turns) is not None) == is_blind
+    conversations = [talk(question, "b") for question in ("cat", " dog", "")][
+        : 3 if is_blind else 1
+    ]
+    try:
+        encoded = ChatEncoder(model, None).encode(conversations)
+    except TemplateError as error:
+        assert not is_blind and "changes a turn's text" in str(error)
+    else:
+        assert [each.ids.tolist() for each in encoded] == list(map(reference(model), conversations))

@@ -132,3 +132,10 @@ def test_random_conversations_fit_and_lose_in_order(model):
             alone = Conversation.of_pair(turns[-2]["content"][0], turns[-1]["content"])
             too_long = size(encoder, replace(alone, demonstrations=[])) > limit
             assert Loss.ANSWER not in lost or too_long
+
+
+@pytest.mark.parametrize("answer", ["the assistant", "yes system", "a dog sat on the model"])
+def test_an_answer_that_just_fits_stays_whole(encoder, answer):
+    limit = size(encoder, Conversation.of_pair("a", answer))
+    kept, _, lost = short(encoder, Conversation.of_pair(f"a {LONG}", answer), limit)
+    assert (kept.turns[-1]["content"], lost) == (answer, Loss.INPUT)

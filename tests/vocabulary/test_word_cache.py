@@ -16,6 +16,7 @@ LLAMA_3 = (
 )
 BITS = [
     *" " * 12,
+    *(" the", " Cat", " aB", ",", ")", '"', "cat"),
     *"\n\n\t\r\x0b\x1c\x85\xa0\u180e\u2000\u2028\u200b\u3000\ufeff\0",
     *(
         "a",
@@ -63,7 +64,7 @@ def rules(model, stage, normalizer=None, added=()):
     tokenizer = Tokenizer(model)
     tokenizer.pre_tokenizer, tokenizer.normalizer = stage, normalizer
     tokenizer.add_special_tokens(["<s>", "<s>>"])
-    tokenizer.add_tokens(["<n>", "   ", *added])
+    tokenizer.add_tokens(["<n>", "   ", "cat,", *added])
     return json.loads(tokenizer.to_str())
 
 
