@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..sources.json_columns import is_json, texts_within
+
 Mask = NDArray[np.bool_]
 
 
@@ -41,6 +43,7 @@ def any_item(lists: pa.Array, items: Mask) -> Mask:
 
 def holds_text(values: pa.Array, pattern: str) -> Mask:
     """The rows in which a text, however deeply nested, matches `pattern`."""
+    values = texts_within(values) if is_json(values.type) else values
     kind = values.type
     if is_text(kind):
         return mask(pc.match_substring_regex(values, pattern))
@@ -54,6 +57,7 @@ def holds_text(values: pa.Array, pattern: str) -> Mask:
 
 def first_matches(values: pa.Array, pattern: str) -> list[str]:
     """For each row, what `pattern` first matches in any of its texts, or an empty text."""
+    values = texts_within(values) if is_json(values.type) else values
     kind, found = values.type, [""] * len(values)
     if is_text(kind):
         matches = pc.extract_regex(values, f"(?P<match>{pattern})").flatten()[0]

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...randomness import scramble
+from ...sources.json_columns import is_json, texts_within
 
 RUN_WORDS = 13
 FEWEST_WORDS = 4
@@ -119,6 +120,8 @@ def _strings(array: pa.Array, rows: np.ndarray) -> Iterator[tuple[list[str | Non
     kind, types = array.type, pa.types
     if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
         yield array.to_pylist(), rows
+    elif is_json(kind):
+        yield from _strings(texts_within(array), rows)
     elif types.is_dictionary(kind):
         yield from _strings(array.dictionary_decode(), rows)
     elif types.is_struct(kind):
