@@ -71,15 +71,26 @@ def _hours(hours: float) -> str:
 
 
 def _print_tasks(tasks: list[dict[str, Any]], verb: str) -> None:
+    tokens = sum(task["inputs_tokens"] + task["targets_tokens"] for task in tasks)
+    # An export of text has examples, but no tokens.
+    with_tokens = tokens > 0 or not any(task["examples"] for task in tasks)
     print_table(
         verb,
-        ["Task", "Split", ">Examples", ">Tokens", "Dropped", "Of the examples", ""],
+        [
+            "Task",
+            "Split",
+            ">Examples",
+            *[">Tokens"] * with_tokens,
+            "Dropped",
+            "Of the examples",
+            "",
+        ],
         (
             [
                 task["name"],
                 task["split"],
                 task["examples"],
-                task["inputs_tokens"] + task["targets_tokens"],
+                *[task["inputs_tokens"] + task["targets_tokens"]] * with_tokens,
                 reasons(task["dropped"]),
                 reasons({name: task[name] for name in _COUNTED if task[name]}),
                 "reused" * task["reused"],
@@ -88,10 +99,10 @@ def _print_tasks(tasks: list[dict[str, Any]], verb: str) -> None:
         ),
     )
     examples = sum(task["examples"] for task in tasks)
-    tokens = sum(task["inputs_tokens"] + task["targets_tokens"] for task in tasks)
+    of_tokens = f", {counted(tokens, 'token')}" * with_tokens
     dropped = sum(sum(task["dropped"].values()) for task in tasks)
     say(
-        f"{counted(examples, 'example')}, {counted(tokens, 'token')} and "
+        f"{counted(examples, 'example')}{of_tokens} and "
         f"{counted(dropped, 'dropped row')} in {counted(len(tasks), 'split')}, "
         f"of which {sum(task['reused'] for task in tasks):,} reused."
     )
