@@ -80,8 +80,6 @@ class AnswerFinder:
     def find(self, messages: Sequence[Turn], tools: Any, first: int, text: str) -> Found:
         """The spans in `text` of the assistant's turns from number `first` on."""
         refuse = functools.partial(self._template.refuse, tools=tools)
-        if tools and not self._writes_tools:
-            refuse("it leaves out the tools")
         anchors = self._anchors(messages, tools, text)
         in_order = sorted((place, number) for (number, _), at in anchors.items() for place in at)
         spans, done, passed, start = [], 0, 0, 0
@@ -183,7 +181,7 @@ class AnswerFinder:
         return [shared, *plain, *(each.rstrip() for each in plain)]
 
     @functools.cached_property
-    def _writes_tools(self) -> bool:
+    def writes_tools(self) -> bool:
         tools = [{"type": "function", "function": _TOOL}]
         return "zq0function" in self._template.render([_ASK, _REPLY], tools)
 

@@ -48,7 +48,7 @@ class ChatEncoder:
         self._finder = AnswerFinder(self._template, model.added_tokens)
         self._markers = Markers(model, self._finder.frame_text)
         self._frame = functools.lru_cache(maxsize=256)(self._learn_frame)
-        self._name, self._has_warned = model.name, False
+        self._name, self._told = model.name, set[str]()
 
         sample = Conversation.of_pair("Zqa", "Zqb")
         text = self._template.render(sample.messages(system))
@@ -106,14 +106,17 @@ class ChatEncoder:
         if filled and filled[0] == text:
             return filled
         found = self._finder.find(messages, tools, first, text)
-        if found.dropped_reasoning and not self._has_warned:
-            self._has_warned = True
-            logging.getLogger("promptmix").warning(
-                "promptmix: the chat template of %s leaves out the reasoning that answers have, "
-                "so it is not trained on.",
-                self._name,
-            )
+        if found.dropped_reasoning:
+            self._warn_once("the reasoning that answers have, so it is not trained on")
+        if tools and not self._finder.writes_tools:
+            self._warn_once("the list of tools that conversations have, so the model never sees it")
         return text, found.spans
+
+    def _warn_once(self, lost: str) -> None:
+        if lost not in self._told:
+            self._told.add(lost)
+            message = "promptmix: the chat template of %s leaves out %s."
+            logging.getLogger("promptmix").warning(message, self._name, lost)
 
     def _learn_frame(self, roles: tuple[str, ...], first: int) -> _Frame | None:
         turns = [{"role": role, "content": f"Zqslot{n}z"} for n, role in enumerate(roles)]

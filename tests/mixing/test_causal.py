@@ -137,3 +137,16 @@ def test_a_format_that_the_model_cannot_have_is_refused(write_experiment, tiny_t
     ]:
         with pytest.raises(promptmix.PromptmixError, match=told):
             promptmix.stream("train", write_experiment(), **options)
+
+
+def test_tools_that_the_template_leaves_out_get_one_warning(write_experiment, tiny_chat, caplog):
+    turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    tools = [{"type": "function", "function": {"name": "wave"}}]
+    sheet = write_experiment(
+        rows={"d": [{"messages": turns, "tools": tools}, {"messages": turns}] * 2},
+        templates={},
+        toml='system = "Wave."\n[datasets.d]\nshape = "messages"',
+    )
+    with_tools, without, *_ = by_row("train", sheet, model=tiny_chat)
+    assert with_tools["input_ids"] == without["input_ids"]
+    assert caplog.text.count("leaves out the list of tools") == 1
