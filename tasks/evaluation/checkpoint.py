@@ -100,8 +100,8 @@ def _evaluate_shared(
             )
 
     processes.from_each(check_folder)
-    own, answers = [task for task in tasks if task.name in share], out and SavedAnswers(out)
-    quiet = not processes.is_first
+    own = [task for task in tasks if task.name in share]
+    answers, quiet = SavedAnswers(out) if out else None, not processes.is_first
     parts = processes.from_each(
         lambda: evaluate(own, model, split=split, limit=limit, saved=answers, quiet=quiet)
     )

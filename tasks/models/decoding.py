@@ -136,11 +136,12 @@ class CausalDecoding(Decoding):
     def as_prefix(self) -> Prefix | None:
         """Of a batch of one row. None unless every layer keeps just each token's key and value."""
         length, cache = self._ids.shape[1], self._cache
-        plain = type(cache) is DynamicCache and all(
+        layers: list[Any] = cache.layers if type(cache) is DynamicCache else []
+        plain = layers and all(
             type(layer) in (DynamicLayer, DynamicSlidingWindowLayer)
             and layer.keys is not None
             and layer.keys.shape[2:-1] == (length,)
-            for layer in cache.layers
+            for layer in layers
         )
         return Prefix(length, cache) if plain else None
 

@@ -74,7 +74,8 @@ def test_a_choice_scores_as_the_labels_that_train_it(
 def test_a_stored_conversation_is_asked_in_its_turns(cli, write_experiment, tiny_chat, monkeypatch):
     said = ["Hello", "Hi there", "Name a pet", "cat"]
     turns = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(said)]
-    sheet = write_experiment(rows={"talk": [{"messages": turns}]}, templates={})
+    toml = '[datasets.talk]\nshape = "messages"'
+    sheet = write_experiment(toml=toml, rows={"talk": [{"messages": turns}]}, templates={})
     asked, generate = [], Inference.generate
 
     def spy(self, requests, *rest):
