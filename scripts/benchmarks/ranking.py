@@ -17,12 +17,16 @@ RANKERS = Path(__file__).parent / "baselines/rankers.py"
 TASKS = ("super_glue_cb_GPT_3_style", "super_glue_rte_GPT_3_style")
 # Its default, and the size that the other baseline uses.
 HARNESS_BATCH_SIZES = (1, 8)
+T5, CHAT = "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"
+# It scores other tokens, so its predictions may differ.
+AS_IS = "lm-evaluation-harness without the end token, batches of 1"
 
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=TASKS, help="tasks of the t0 experiment")
-    parser.add_argument("--model", default="google/flan-t5-small", help="a model of T5's family")
+    parser.add_argument("--model", help="a model of T5's family, or with --chat a chat model")
+    parser.add_argument("--chat", action="store_true", help="rank through the chat template")
     parser.add_argument("--harness-python", help="an interpreter that has lm-eval installed")
     parser.add_argument("--limit", type=int, help="use only the first rows of each task")
     return parser.parse_args()
@@ -49,12 +53,18 @@ def predictions(scores: list[float], choices: list[list[str]]) -> list[int]:
 def main() -> None:
     given = arguments()
     examples = validation_examples(given.tasks, given.limit)
-    ways = {
-        "promptmix": (sys.executable, "promptmix"),
-        "each pair, batches of 8": (sys.executable, "pairs"),
-    }
+    model, kind = given.model or (CHAT if given.chat else T5), "-chat" * given.chat
+    ways = {"promptmix": (sys.executable, f"promptmix{kind}")}
+    if not given.chat:
+        ways["each pair, batches of 8"] = (sys.executable, "pairs")
+    elif given.harness_python:
+        ways[AS_IS] = (given.harness_python, "harness-chat-as-is", 1)
     for size in HARNESS_BATCH_SIZES if given.harness_python else ():
-        ways[f"lm-evaluation-harness, batches of {size}"] = (given.harness_python, "harness", size)
+        ways[f"lm-evaluation-harness, batches of {size}"] = (
+            given.harness_python,
+            f"harness{kind}",
+            size,
+        )
 
     results, differing = {}, 0
     with tempfile.TemporaryDirectory() as folder:
@@ -62,7 +72,7 @@ def main() -> None:
         workload.write_text(json.dumps(examples))
         for label, (python, way, *settings) in ways.items():
             print(f"Running {label}", file=sys.stderr)
-            usage = measure([python, RANKERS, workload, way, given.model, *settings])
+            usage = measure([python, RANKERS, workload, way, model, *settings])
             results[label] = json.loads(usage.output.splitlines()[-1])
 
     for task, (_, choices) in examples.items():
@@ -73,7 +83,7 @@ def main() -> None:
             picked = (predictions(result["scores"], choices) for result in (ours, theirs))
             changed = sum(a != b for a, b in zip(*picked, strict=True))
             gap = max(abs(a - b) for a, b in zip(ours["scores"], theirs["scores"], strict=True))
-            differing += changed
+            differing += changed * (label != AS_IS)
             print(
                 f"  {label}: {theirs['seconds']:.1f} s, {theirs['seconds'] / ours['seconds']:.2f} "
                 f"times as long; {changed} predictions differ, scores by at most {gap:.0e}"

@@ -2,9 +2,11 @@
 
 The time is that of tokenising and scoring on one thread, after a warm-up, without loading.
 All ways score the same tokens: the harness ends T5's inputs with EOS, so the others do too, and
-it leaves EOS off the choices, so it is written into their text.
+it leaves EOS off the choices, so it is written into their text. So is the token that ends a
+chat turn, except in `harness-chat-as-is`, which does less work and gives other scores.
 """
 
+import functools
 import json
 import sys
 import time
@@ -19,6 +21,16 @@ def shared_inputs(name):
     from promptmix.models import ModelOptions, load_model
 
     model = load_model(name, ModelOptions(input_eos=True, device="cpu"))
+    return lambda inputs, choices: [s for r in model.rank(inputs, choices) for s in r.scores]
+
+
+def shared_chat(name):
+    from promptmix.examples.causal import CausalFormat
+    from promptmix.models import ModelOptions, load_model
+    from promptmix.vocabulary import ModelSpec
+
+    encoder = CausalFormat(ModelSpec(name, "chat")).encoder
+    model = load_model(name, ModelOptions(device="cpu"), encoder)
     return lambda inputs, choices: [s for r in model.rank(inputs, choices) for s in r.scores]
 
 
@@ -46,7 +58,6 @@ def pairs(name):
 
 
 def harness(name, batch_size):
-    from lm_eval.api.instance import Instance
     from lm_eval.models.huggingface import HFLM
     from transformers import AutoModelForSeq2SeqLM
 
@@ -56,24 +67,50 @@ def harness(name, batch_size):
     # The harness ties weights, which under transformers 5 overwrites Flan-T5's own output layer.
     loaded.lm_head.weight = head
 
+    return functools.partial(ask_harness, model, model.tokenizer.eos_token)
+
+
+def harness_chat(name, batch_size, with_end=True):
+    """As `lm_eval --apply_chat_template` asks."""
+    from lm_eval.models.huggingface import HFLM
+
+    model = HFLM(name, device="cpu", dtype="float32", batch_size=int(batch_size), max_length=1024)
+
     def rank(inputs, choices):
-        requests = [
-            Instance("loglikelihood", {}, (text, choice + model.tokenizer.eos_token), number)
-            for number, (text, choice) in enumerate(each_pair(inputs, choices))
-        ]
-        return [score for score, _ in model.loglikelihood(requests, disable_tqdm=True)]
+        contexts = [model.apply_chat_template([{"role": "user", "content": t}]) for t in inputs]
+        return ask_harness(model, model.tokenizer.eos_token * with_end, contexts, choices)
 
     return rank
+
+
+def ask_harness(model, end, inputs, choices):
+    from lm_eval.api.instance import Instance
+
+    requests = [
+        Instance("loglikelihood", {}, (text, choice + end), number)
+        for number, (text, choice) in enumerate(each_pair(inputs, choices))
+    ]
+    return [score for score, _ in model.loglikelihood(requests, disable_tqdm=True)]
 
 
 def each_pair(inputs, choices):
     return [(text, choice) for text, row in zip(inputs, choices, strict=True) for choice in row]
 
 
+WAYS = {
+    "promptmix": shared_inputs,
+    "pairs": pairs,
+    "harness": harness,
+    "promptmix-chat": shared_chat,
+    "harness-chat": harness_chat,
+    "harness-chat-as-is": functools.partial(harness_chat, with_end=False),
+}
+
+
 def main():
     workload, way, *settings = sys.argv[1:]
     torch.set_num_threads(1)
-    rank = {"promptmix": shared_inputs, "pairs": pairs, "harness": harness}[way](*settings)
+    rank = WAYS[way](*settings)
     results = {}
     for task, (inputs, choices) in json.loads(Path(workload).read_text()).items():
         rank(inputs[:2], choices[:2])
