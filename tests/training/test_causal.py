@@ -153,3 +153,12 @@ def test_options_that_do_not_suit_are_refused(train, options, told):
 @pytest.mark.parametrize("option", [("--length", 64), ("--prompt-format", "chat")])
 def test_a_t5_refuses_the_options_of_causal_models(cli, arguments, option):
     assert f"{option[0]} cannot be used with a T5" in cli(*arguments("run", 1, *option)).err
+
+
+def test_conversations_have_a_validation_loss(cli, causal_arguments, write_experiment):
+    turns = [{"role": role, "content": "pet"} for role in ("user", "assistant") * 2]
+    rows = {"chats": {split: [{"messages": turns}] * 3 for split in ("train", "validation")}}
+    write_experiment(rows=rows, templates={}, toml='[datasets.chats]\nshape = "messages"')
+    run = cli(*causal_arguments("run", 1, "--workers", 0))
+
+    assert "validation_loss/chats" in run.out, run.err
