@@ -52,6 +52,7 @@ def describe_source(
         official_sizes=tuple(facts.get("splits", {}).items()),
         manual=facts.get("manual"),
         chosen_eval_split=facts.get("eval_split"),
+        first_rows=tuple(facts.get("first_rows", {}).items()),
         repairs=repairs_of(name, facts),
     )
 

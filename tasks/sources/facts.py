@@ -35,6 +35,7 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "config": (_text, 'text, such as "plain_text"'),
     "manual": (_text, "text that says how to get the files"),
     "splits": (_table_of(_count), "a table of row counts, such as { train = 2490 }"),
+    "first_rows": (_table_of(_count), "a table of row counts by split, such as { test = 100 }"),
     "eval_split": (_text, 'text, such as "test"'),
     "rename": (_table_of(_text), 'a table of column names, such as { query = "question" }'),
     "classes": (_table_of(_names), 'a table of distinct names, such as { label = ["no", "yes"] }'),

@@ -1,5 +1,6 @@
 """Random access to one split."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple
@@ -40,6 +41,7 @@ class Rows:
         self._batches = [(file, offset) for file in files for offset in file.offsets]
         self._first_batches = np.cumsum([0, *(len(file.offsets) for file in files)])
         self._starts = np.cumsum([0, *(length for file in files for length in file.lengths)])
+        self._length = int(self._starts[-1])
 
         self.columns: tuple[str, ...] = tuple(self._columns)
         self.class_names: dict[str, tuple[str, ...]] = {
@@ -53,7 +55,15 @@ class Rows:
         self.row_bytes: int = max(1, sum(file.size for file in files) // max(1, len(self)))
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return self._length
+
+    def first(self, count: int) -> "Rows":
+        if count >= len(self):
+            return self
+        first = copy.copy(self)
+        first._length = count
+        first.fingerprint = rows_digest(self.fingerprint, "first", count)
+        return first
 
     def read(self, start: int, stop: int, columns: Iterable[str] | None = None) -> pa.Table:
         """The rows `start:stop`, as a slice would pick them, without copying."""

@@ -30,6 +30,8 @@ class Source:
     chosen_eval_split: str | None = None
     aliases: tuple[tuple[str, str], ...] | None = None
     repairs: Repairs = field(default_factory=Repairs)
+    # The splits, by their stored names, that end after a number of rows.
+    first_rows: tuple[tuple[str, int], ...] = ()
 
     @property
     def place(self) -> Place:
@@ -71,7 +73,8 @@ class Source:
 
     def size(self, split: str) -> int:
         """The split's number of rows: the official one for a known Hub dataset, else counted."""
-        return self.place.size(self._stored_name(split))
+        size, most = self.place.size(self._stored_name(split)), self._most_rows(split)
+        return size if most is None else min(size, most)
 
     def origin(self) -> str:
         return self.place.origin()
@@ -85,7 +88,17 @@ class Source:
         return self.place.address(self._stored_name(split))
 
     def open(self, split: str) -> "Rows":
-        return self.place.open(self._stored_name(split), self.repairs)
+        rows, most = self.place.open(self._stored_name(split), self.repairs), self._most_rows(split)
+        return rows if most is None else rows.first(most)
+
+    def _most_rows(self, split: str) -> int | None:
+        for name, _ in self.first_rows:
+            if name not in (stored := self.place.splits()):
+                raise SourceError(
+                    f"{self.name}: first_rows names the split {name!r}, which {self.origin()} "
+                    f"lacks. Use one of {', '.join(stored)}."
+                )
+        return dict(self.first_rows).get(self._stored_name(split))
 
     def _stored_names(self) -> dict[str, str]:
         """Each split on offer, with its name in the files or on the Hub."""
