@@ -20,7 +20,7 @@ _KEYS = (
 _RATE_OF_KEY = {"temperature": "temperature", "budget": "unimax", "max_epochs": "unimax"}
 _MIXTURE_KEYS = (
     *("groups", "prompts", "form", "shots", "exclude", "exclude_categories", "use_shared_exclude"),
-    *("use", "rate", "cap", "weights", "mixtures", *_RATE_OF_KEY),
+    *("use", "rate", "cap", "weights", "mixtures", "languages", *_RATE_OF_KEY),
 )
 _LOWEST_TEMPERATURE = 0.1
 _SHORTEST_FIELD_LIMIT = len("...")
@@ -37,6 +37,8 @@ class MixtureRule:
     exclude_categories: tuple[str, ...] = ()
     use_shared_exclude: bool = True
     shots: int = 0
+    # If any, a template's metadata must list one of them.
+    languages: tuple[str, ...] = ()
     # "train" or "eval"; None leaves it to the form and the names.
     use: str | None = None
     # For a mixture of mixtures, their names and weights.
@@ -55,7 +57,7 @@ class Config:
     field_limit: int
     mixtures: tuple[MixtureRule, ...]
     # By a dataset's name or label; later ones override earlier ones.
-    datasets: tuple[tuple[str, Section], ...]
+    datasets: dict[str, tuple[Section, ...]]
     leave_out: Path | None
     accepted: tuple[Acceptance, ...]
     fit_length: int = 0
@@ -64,14 +66,16 @@ class Config:
 
 def read_config(top: Section, base: Config | None) -> Config:
     top.allow_only(_KEYS)
-    base = base or Config(top, (), (), 0, DEFAULT_FIELD_LIMIT, (), (), None, ())
+    base = base or Config(top, (), (), 0, DEFAULT_FIELD_LIMIT, (), {}, None, ())
     fit_length = _read_fit(top, base.fit_length)
     # Fitting takes the place of the cut in mid-sentence, unless that is asked for too.
     limit = 0 if fit_length and not base.fit_length else base.field_limit
-    field_limit = top.integer("field_limit", limit, minimum=0)
-    if 0 < field_limit < _SHORTEST_FIELD_LIMIT:
-        raise top.error("field_limit", "field_limit is too short. Raise it, or use 0 for no limit.")
+    field_limit = read_field_limit(top, limit)
     leave_out = top.string("leave_out")
+    datasets = {
+        name: (*base.datasets.get(name, ()), section)
+        for name, section in top.section("datasets").sections()
+    }
     return Config(
         section=top,
         templates=top.strings("templates", ("templates", "promptsource-0.1.0")),
@@ -81,10 +85,18 @@ def read_config(top: Section, base: Config | None) -> Config:
         fit_length=fit_length,
         model=_read_model(top, base.model),
         mixtures=tuple(_read_rule(*entry) for entry in top.section("mixtures").sections()),
-        datasets=(*base.datasets, *top.section("datasets").sections()),
+        datasets=base.datasets | datasets,
         leave_out=top.path.parent / leave_out if leave_out else base.leave_out,
         accepted=(*base.accepted, *_read_acceptances(top.section("accept"))),
     )
+
+
+def read_field_limit(section: Section, default: int) -> int:
+    limit = section.integer("field_limit", default, minimum=0)
+    if 0 < limit < _SHORTEST_FIELD_LIMIT:
+        problem = "field_limit is too short. Raise it, or use 0 for no limit."
+        raise section.error("field_limit", problem)
+    return limit
 
 
 def _read_model(top: Section, inherited: ModelSpec) -> ModelSpec:
@@ -131,6 +143,7 @@ def _read_rule(name: str, section: Section) -> MixtureRule:
         rate=_read_rate(section),
         exclude=section.strings("exclude"),
         exclude_categories=section.strings("exclude_categories"),
+        languages=section.strings("languages"),
         shots=section.integer("shots", 0, minimum=0),
         use=section.option("use", ("train", "eval")) if "use" in section.values else None,
         use_shared_exclude=section.flag("use_shared_exclude", True),

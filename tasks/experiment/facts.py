@@ -1,7 +1,7 @@
 """What a dataset needs beyond its templates: promptmix's own facts, under the user's."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -68,7 +68,7 @@ class DatasetFacts:
 
 
 def dataset_facts(
-    dataset: str, label: str, overrides: Sequence[tuple[str, Section]], speech: bool = False
+    dataset: str, label: str, overrides: Mapping[str, Sequence[Section]], speech: bool = False
 ) -> DatasetFacts:
     facts, source_keys = DatasetFacts(), SOURCE_KEYS
     if speech:
@@ -77,14 +77,15 @@ def dataset_facts(
         source_keys = source_keys.union(SPEECH_KEYS)
     for entries in (_packaged(), overrides):
         for key in dict.fromkeys((dataset, label)):
-            for section in (section for name, section in entries if name == key):
+            for section in entries.get(key, ()):
                 facts.update(section, source_keys)
     return facts
 
 
 @functools.cache
-def _packaged() -> list[tuple[str, Section]]:
-    return list(Section.read(settings.packaged_data() / "answers.toml").sections())
+def _packaged() -> dict[str, list[Section]]:
+    answers = Section.read(settings.packaged_data() / "answers.toml")
+    return {name: [section] for name, section in answers.sections()}
 
 
 def _texts(section: Section) -> dict[str, str]:

@@ -142,7 +142,7 @@ def _with_twins(text_tasks: list[TaskSpec]) -> list[TaskSpec]:
 def _check_settings_have_rows(files: ExperimentFiles) -> None:
     rows = [row for layer in files.layers() for row in layer.sheet.rows]
     known = {name for row in rows for name in (row.dataset, row.label)}
-    for name in sorted(dict(files.config.datasets).keys() - known):
+    for name in sorted(files.config.datasets.keys() - known):
         problem = f"there are settings for {name!r}, which the sheet lacks."
         section = files.config.section.section("datasets")
         raise section.error(name, f"{problem} {suggest(name, sorted(known))}")

@@ -2,9 +2,11 @@
 
 import re
 import tomllib
+from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,9 @@ MAX_BYTES = 4_000_000
 _LARGEST_INTEGER = 2**63 - 1
 # A key of over 100 parts. tomllib needs memory in the square of their number.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
+
+# A quoted or bare word, and the mark after it if it is a key; or a comment.
+_WORD = re.compile(r"""#.*|(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|([\w-]++))\s*+([=.\]])?""")
 
 
 @dataclass(frozen=True)
@@ -62,12 +67,11 @@ class Section:
 
     def place(self, *keys: str) -> str:
         """The file and line of a key, or of the table. tomllib keeps no lines, so this searches."""
-        position = 0
+        line = 1
         for name in (*self.keys, *keys):
-            pattern = re.compile(rf"""(?m)^[^#\n]*?(?<![\w-])({re.escape(name)})["']?\s*[=.\]]""")
-            if match := pattern.search(self.text, position):
-                position = self.text.rfind("\n", 0, match.start(1)) + 1
-        line = self.text.count("\n", 0, position) + 1
+            lines = _key_lines(self.text).get(name, ())
+            if (index := bisect_left(lines, line)) < len(lines):
+                line = lines[index]
         return f"{self.path}:{line}"
 
     def allow_only(self, known: Collection[str]) -> None:
@@ -123,3 +127,14 @@ class Section:
         if type(value) is not kind:
             raise self.error(key, f"{key} must be {described}, not {value!r:.60}.")
         return value
+
+
+@lru_cache(maxsize=8)
+def _key_lines(text: str) -> dict[str, list[int]]:
+    """The lines that each key is on, so that a file of many tables is searched only once."""
+    lines: dict[str, list[int]] = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        for *spellings, mark in _WORD.findall(line):
+            if mark:
+                lines.setdefault("".join(spellings), []).append(number)
+    return lines
