@@ -38,6 +38,8 @@ _METRICS = (
     Metric("Trivia QA", question_answering.trivia_qa, "text", "trivia_qa_"),
     Metric("COQA F1", question_answering.coqa_f1, "text", "coqa_"),
     Metric("ReCoRD", question_answering.record, "text", "record_"),
+    Metric("exact_match", question_answering.exact_match, "text"),
+    Metric("rougeL", generation.rouge_l, "text"),
     Metric("BLEU", generation.bleu, "text"),
     Metric("ROUGE", generation.rouge, "text"),
     Metric("Edit Distance", generation.edit_distance, "text"),

@@ -42,6 +42,24 @@ def rouge(attempts: Attempts) -> Measurement:
     return means({key.lower(): [score[key].fmeasure for score in scores] for key in _ROUGE_TYPES})
 
 
+def rouge_l(attempts: Attempts) -> Measurement:
+    """Super-NaturalInstructions' rule: the text is one sequence, and words are stemmed."""
+    from rouge_score import rouge_scorer, tokenizers
+
+    stems = tokenizers.DefaultTokenizer(use_stemmer=True)
+
+    def any_stems(text: str) -> list[str]:
+        return [stems.tokenize(word)[0] if word.isascii() else word for word in words(text)]
+
+    ascii_only = rouge_scorer.RougeScorer(["rougeL"], tokenizer=stems)
+    any_script = rouge_scorer.RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=any_stems))
+    scores = [
+        (ascii_only if english else any_script).score_multi(references, prediction)["rougeL"]
+        for references, prediction, english in attempts.texts()
+    ]
+    return means({"rougeL": [score.fmeasure for score in scores]})
+
+
 def edit_distance(attempts: Attempts) -> Measurement:
     """In words, ignoring case, to the nearest reference."""
     import editdistance  # type: ignore[import-untyped]

@@ -27,6 +27,11 @@ def squad(attempts: Attempts) -> Measurement:
     return _averaged(_matches(attempts, _squad_words))
 
 
+def exact_match(attempts: Attempts) -> Measurement:
+    """Super-NaturalInstructions' rule: SQuAD's, but articles count."""
+    return means({"exact_match": [exact for exact, _ in _matches(attempts, _plain_words)]})
+
+
 def trivia_qa(attempts: Attempts) -> Measurement:
     return _averaged(_matches(attempts, _trivia_words))
 
@@ -93,10 +98,14 @@ def _word_f1(answer: list[str], guess: list[str]) -> float:
     return 2 * (Counter(answer) & Counter(guess)).total() / (len(answer) + len(guess))
 
 
-def _squad_words(english: bool, text: str) -> list[str]:
+def _plain_words(english: bool, text: str) -> list[str]:
     if not english:
         text = spaced(replace_punctuation(folded(text), ""))
-    return _ARTICLES.sub(" ", text.lower().translate(_DELETE_PUNCTUATION)).split()
+    return text.lower().translate(_DELETE_PUNCTUATION).split()
+
+
+def _squad_words(english: bool, text: str) -> list[str]:
+    return _ARTICLES.sub(" ", " ".join(_plain_words(english, text))).split()
 
 
 def _trivia_words(english: bool, text: str) -> list[str]:
