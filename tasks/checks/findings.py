@@ -60,6 +60,7 @@ CODES = {
     "text-overlap": "evaluation text is in the training rows",
     "overlap-incomplete": "some overlap may have been missed",
     "no-templates": "a dataset has no templates",
+    "template-repeated": "a later template has the same id or name",
     "empty-mixture": "a mixture has no tasks",
     "exclusion-unused": "an exclusion matches no task",
     "group-unused": "no mixture takes a group",

@@ -7,11 +7,12 @@ from .findings import Finding, Severity
 
 _NOTICES: dict[str, tuple[Severity, str]] = {
     "no-templates": ("error", "Write templates for the dataset, or take it out of its groups."),
+    "template-repeated": ("warning", "Nothing, if the later one is meant."),
     "exclusion-unused": ("warning", "`promptmix plan --json` lists the names of all tasks."),
     "group-unused": ("warning", "Correct the group in the sheet, or name it in a mixture."),
     "no-group": ("note", "Give the row a group if it should be used."),
 }
-_ABOUT_A_DATASET = ("no-templates", "no-group")
+_ABOUT_A_DATASET = ("no-templates", "template-repeated", "no-group")
 
 
 def idle_settings(experiment: Experiment) -> Iterator[Finding]:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from ..prompts.messages import IGNORED, MALFORMED
-from ..prompts.prompt import NO_LABEL
+from ..prompts.messages import IGNORED
+from ..prompts.prompt import NO_LABEL, SEVERAL_TARGETS_FIX
+from ..prompts.shapes import MALFORMED
 from .draws import random_target
 from .evidence import Tally, excerpt
 from .findings import Finding, Severity
@@ -58,15 +59,20 @@ def _no_examples(subject: Subject) -> Finding:
     if not rows:
         fix = "Add rows to the split, or remove it."
         return subject.finding("no-examples", "error", "The split is empty.", 1, "no rows", fix)
+    fix = "Make the template give an input, one ||| and a target, or exclude the task."
+    if set(dropped) == {"filtered"}:
+        fix = "Correct the dataset's where, which no row meets."
+    elif subject.task.prompt.shape:
+        fix = "Correct the rows, or the dataset's shape."
+    elif "too_many_separators" in dropped:
+        fix += f" {SEVERAL_TARGETS_FIX}"
     return subject.finding(
         "no-examples",
         "error",
         f"All {rows:,} rows are dropped ({', '.join(sorted(dropped))}).",
         rows,
         dropped[min(dropped)].example,
-        "Correct the rows, or the dataset's shape."
-        if subject.task.prompt.shape
-        else "Make the template give an input, one ||| and a target, or exclude the task.",
+        fix,
     )
 
 
@@ -76,9 +82,9 @@ def _conversations(subject: Subject) -> Iterator[Finding]:
             rows = f"{tally.count:,} of {len(subject.rows):,} rows"
             message = f"{rows} are dropped ({reason}). {explained}"
             fix = "Correct the rows, or remove them."
-            yield subject.finding(
-                "broken-conversation", "warning", message, tally.count, tally.example, fix
-            )
+            is_chat = subject.task.prompt.shape == "messages"
+            code = "broken-conversation" if is_chat else "rows-dropped"
+            yield subject.finding(code, "warning", message, tally.count, tally.example, fix)
     for reason, explained in IGNORED.items():
         predicate = f"have a part that is not used ({reason}). {explained.removesuffix('.')}"
         fix = "Nothing, if that is meant. Otherwise correct the rows."
@@ -101,6 +107,11 @@ def _dropped(subject: Subject) -> Iterator[Finding]:
         if reason in _MALFORMED:
             message = f"{rows} {_MALFORMED[reason]}, and are dropped."
             fix = "Fill in the rows, or make each branch of the template give input ||| target."
+            if reason == "too_many_separators":
+                fix += f" {SEVERAL_TARGETS_FIX}"
+        elif reason == "filtered":
+            severity, message = "note", f"{rows} are filtered out by the dataset's where."
+            fix = "Nothing, if that is meant. The task's rate still counts these rows."
         elif reason == "skipped_by_template":
             severity, message = "note", f"{rows} are skipped by a condition in the template."
             fix = "Nothing, if that is meant. The task's rate still counts these rows."

@@ -46,6 +46,10 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
     # Only when set, so that a new setting does not outdate what is stored.
     if prompt.shape:
         parts["settings"]["shape"] = [prompt.shape, SHAPES[prompt.shape].version]
+    if prompt.where:
+        parts["settings"]["where"] = prompt.where
+    if prompt.several_targets:
+        parts["settings"]["several_targets"] = True
     if prompt.shots:
         parts["settings"]["shots"] = prompt.shots
     if prompt.uses_segmenter:

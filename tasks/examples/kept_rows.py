@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # So many dropped rows are read again, to name their reasons.
 _EXPLAINED_ROWS = 64
+_BATCH_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -86,10 +87,11 @@ def conversation_warnings(split: LazySplit) -> list[str]:
     if not split.task.prompt.shape:
         return []
     task, renderer, warnings = split.task.name, split.maker.renderer, []
-    if len(malformed := np.setdiff1d(split.kept.dropped, list(split.maker.left_out))):
+    unit = "conversations" if split.task.prompt.shape == "messages" else "rows"
+    if len(malformed := _malformed_rows(split)):
         first = read_batch(split.rows, malformed[:_EXPLAINED_ROWS].tolist(), renderer.names)
         warnings.append(
-            f"{task} drops {len(malformed):,} of its {len(split.rows):,} conversations as "
+            f"{task} drops {len(malformed):,} of its {len(split.rows):,} {unit} as "
             f"malformed ({', '.join(renderer.render(first).dropped)}), first row {malformed[0]}. "
             "`promptmix check` tells more."
         )
@@ -97,6 +99,21 @@ def conversation_warnings(split: LazySplit) -> list[str]:
         f"{task}, {count:,} of {len(split):,} conversations: {IGNORED[reason]}"
         for reason, count in count_ignored(split).items()
     ]
+
+
+def _malformed_rows(split: LazySplit) -> np.ndarray:
+    """Those that a shape drops, and that were not left out or filtered before."""
+    dropped = np.setdiff1d(split.kept.dropped, list(split.maker.left_out)).astype(np.int64)
+    if not (row_filter := split.maker.renderer.row_filter):
+        return dropped
+    if (rows := read_index(path := index_path("malformed rows", split))) is None:
+        passes: list[bool] = []
+        for start in range(0, len(dropped), _BATCH_ROWS):
+            numbers = dropped[start : start + _BATCH_ROWS].tolist()
+            batch = read_batch(split.rows, numbers, row_filter.names)
+            passes += map(row_filter.keeps, numbers, batch.written)
+        write_index(path, rows := dropped[np.array(passes, bool)])
+    return rows
 
 
 def count_choices(split: LazySplit) -> np.ndarray:

@@ -64,8 +64,7 @@ def integer_label_warning(renderer: Renderer, rows: Rows) -> str | None:
         # A few rows nearly always hold a label that is no choice.
         for count in (4, min(_BATCH_ROWS, 1 + _SAMPLED_BYTES // rows.row_bytes)):
             numbers = list(range(0, len(rows), -(-len(rows) // count)))
-            values = read_batch(rows, numbers, renderer.names).values
-            list(renderer.outcomes(zip(numbers, values, strict=True)))
+            list(renderer.outcomes(read_batch(rows, numbers, renderer.names)))
             if not picks or any(str(label) not in choices for label, choices in picks):
                 return None
     except SourceError:
@@ -115,7 +114,8 @@ def _has_numbers(prompt: Prompt, rows: Rows) -> bool:
 def _clues(prompt: Prompt, rows: Rows) -> set[Clue]:
     template = prompt.template
     key = (template.jinja, template.answer_choices, prompt.answers.references, prompt.seed)
-    note = record_path("labels", *key, rows.fingerprint)
+    settings = filter(None, [prompt.where])
+    note = record_path("labels", *key, *settings, rows.fingerprint)
     if not isinstance(clues := recall(note), list):
         clues = sorted(_render_all(prompt, rows))
         with suppress(SourceError):  # The note only saves time.
@@ -134,7 +134,6 @@ def _render_all(prompt: Prompt, rows: Rows) -> set[Clue]:
     with progress(f"Reading the labels of {prompt.template.name}", len(rows)) as advance:
         for start in range(0, len(rows), _BATCH_ROWS):
             numbers = range(start, min(len(rows), start + _BATCH_ROWS))
-            values = read_batch(rows, numbers, renderer.names).values
-            list(renderer.outcomes(zip(numbers, values, strict=True)))
+            list(renderer.outcomes(read_batch(rows, numbers, renderer.names)))
             advance(len(numbers))
     return renderer.picker.clues

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from ..experiment.specs import TaskSpec
+from ..prompts.prompt import SEVERAL_TARGETS_FIX
 from ..prompts.rows import match_columns
 from ..sources import Rows
 from ..vocabulary.encoder import IGNORED_LABEL
@@ -83,6 +84,11 @@ def preview_task(task: TaskSpec, split: str | None, count: int) -> Preview:
         if len(examples) >= count:
             break
     columns = match_columns(reader.maker.renderer.names, reader.rows.columns).values()
+    warnings = reader.warnings()
+    if several := dropped["too_many_separators"]:
+        warnings.append(
+            f"{task.name} drops {several:,} rows with more than one |||. {SEVERAL_TARGETS_FIX}"
+        )
     return Preview(
         name=task.name,
         split=split,
@@ -90,7 +96,7 @@ def preview_task(task: TaskSpec, split: str | None, count: int) -> Preview:
         rows=len(reader.rows),
         rows_read=rows_read,
         dropped=dict(dropped),
-        warnings=reader.warnings(),
+        warnings=warnings,
         examples=[
             _describe(example, _classes(reader.rows, example["row"], columns), task.model.name)
             for example in examples

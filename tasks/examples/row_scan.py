@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import compress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from ..jobs import LocalRunner
 from ..prompts.column_tests import ColumnTests
 from ..prompts.proof import KeepProof
 from ..prompts.renderer import DROPPED, FAILED
-from ..prompts.rows import match_columns
+from ..prompts.rows import RowBatch, match_columns
 from .text import read_batch
 
 if TYPE_CHECKING:
@@ -109,13 +109,13 @@ class _Scan:
     ) -> list[Outcomes]:
         """Halves the rows until they are small enough, and can be read."""
         rows, asking = splits[0].rows, compress(splits, map(np.any, suspects))
-        names = frozenset[str]().union(*(split.maker.renderer.names for split in asking))
+        names = frozenset[str]().union(*(split.maker.renderer.deciding_names for split in asking))
         with suppress(SourceError):
             columns = match_columns(names, rows.columns).values()
             if len(numbers) == 1 or _bytes(rows, numbers, columns) <= _RENDERED_BYTES:
-                values = read_batch(rows, numbers.tolist(), names).values
+                batch = read_batch(rows, numbers.tolist(), names)
                 return [
-                    self._outcomes(split, numbers[own], list(compress(values, own)))
+                    self._outcomes(split, numbers[own], batch, own)
                     for split, own in zip(splits, suspects, strict=True)
                 ]
         if half := len(numbers) // 2:
@@ -131,11 +131,10 @@ class _Scan:
         ]
 
     def _outcomes(
-        self, split: LazySplit, numbers: np.ndarray, values: list[dict[str, Any]]
+        self, split: LazySplit, numbers: np.ndarray, batch: RowBatch, own: np.ndarray
     ) -> Outcomes:
-        rows = zip(numbers.tolist(), values, strict=True)
-        found = split.maker.renderer.outcomes(rows, split.maker.left_out)
-        outcomes = np.fromiter(found, np.int64, len(values))
+        found = split.maker.renderer.outcomes(batch, split.maker.left_out, own.tolist())
+        outcomes = np.fromiter(found, np.int64, len(numbers))
         wanted = self.every_row | (outcomes == DROPPED) | (outcomes == FAILED)
         if split.task.prompt.shape:
             wanted |= outcomes > 0

@@ -15,7 +15,8 @@ from ..prompts.conversation import Conversation, Pair, with_demonstrations
 from ..prompts.demonstrations import draw_demonstrations
 from ..prompts.fitting import Fitter
 from ..prompts.labels import Reading
-from ..prompts.prompt import NO_LABEL, Prompt
+from ..prompts.natural_instructions import read_instance
+from ..prompts.prompt import NATURAL_INSTRUCTIONS, NO_LABEL, Prompt
 from ..prompts.renderer import Rendered, Renderer
 from ..prompts.rows import RowBatch, match_columns
 from ..randomness import derive_key, permute, scramble
@@ -72,7 +73,7 @@ def text_schema(prompt: Prompt) -> pa.Schema:
     }
     if prompt.has_choices:
         columns |= {"answer_choices": TEXTS, "gold": IDS}
-    if prompt.answers.references:
+    if prompt.has_references:
         columns["references"] = TEXTS
     if prompt.answers.group:
         columns["group"] = pa.string()
@@ -136,7 +137,7 @@ class TextMaker:
         conversations = self._conversations(rendered, *self._inputs(batch, rendered)[:2])
         if not self._fits or rendered.conversations:
             return conversations
-        rows = dict(zip(batch.numbers, batch.values, strict=True))
+        rows = self._by_number(batch)
         return [
             replace(each, fit=functools.partial(self._fit, rows[number], rendered, index, ()))
             for index, (each, number) in enumerate(zip(conversations, rendered.rows, strict=True))
@@ -145,6 +146,10 @@ class TextMaker:
     @property
     def _fits(self) -> bool:
         return bool(self._task.prompt.fit_length) and not self._task.is_speech
+
+    def _by_number(self, batch: RowBatch) -> dict[int, dict[str, Any]]:
+        rows = batch.written if self.renderer.shape else batch.values
+        return dict(zip(batch.numbers, rows, strict=True))
 
     def _inputs(
         self, batch: RowBatch, rendered: Rendered
@@ -157,7 +162,7 @@ class TextMaker:
         if self._fits and not rendered.conversations:
             length = self._task.prompt.fit_length
             ids = load_tokenizer(self._task.tokens).encode_batch(pa.array(inputs, pa.string()))
-            rows = dict(zip(batch.numbers, batch.values, strict=True))
+            rows = self._by_number(batch)
             for index in np.flatnonzero(np.diff(ids.offsets.to_numpy()) > length).tolist():
                 row, shown = rows[rendered.rows[index]], shots[index] if shots else ()
                 fits[index] = self._fit(row, rendered, index, shown, length)
@@ -215,9 +220,12 @@ class TextMaker:
         length: int,
     ) -> str | None:
         """The input of an example in at most `length` tokens, if that can be done."""
+        fitter, prompt = Fitter(load_tokenizer(self._task.tokens), length), self._task.prompt
+        if prompt.shape == NATURAL_INSTRUCTIONS:
+            return fitter.fit_instance(read_instance(row, prompt.template.name), shots)
         # The batch may hold other templates' columns too.
         row = {key: value for key, value in row.items() if key in self.renderer.names}
-        return Fitter(load_tokenizer(self._task.tokens), length).fit(
+        return fitter.fit(
             rendered.inputs[index],
             shots,
             row,

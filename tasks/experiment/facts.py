@@ -11,10 +11,11 @@ from ..prompts.prompt import Answers
 from ..prompts.shapes import SHAPES
 from ..prompts.template import Template
 from ..sources import SOURCE_KEYS
+from .config import read_field_limit
 from .toml_file import Section
 
-_TEMPLATE_KEYS = ("unlabelled", "references", "group")
-_KEYS = (*_TEMPLATE_KEYS, "metrics", "parts", "shape")
+_TEMPLATE_KEYS = ("unlabelled", "references", "group", "several_targets")
+_KEYS = (*_TEMPLATE_KEYS, "metrics", "parts", "shape", "where", "templates_of", "field_limit")
 
 
 @dataclass
@@ -32,6 +33,14 @@ class DatasetFacts:
     shape: str = ""
     # They name the shape's tasks, and have the place of the setting.
     shape_templates: tuple[Template, ...] = ()
+    where: str = ""
+    where_place: str = ""
+    several_targets: bool = False
+    # None leaves it to the experiment.
+    field_limit: int | None = None
+    # The folder of another dataset's templates, and the place of the setting.
+    templates_of: str = ""
+    templates_of_place: str = ""
 
     def answers(self, template_name: str) -> Answers:
         matching = (t for glob, t in self.references.items() if fnmatchcase(template_name, glob))
@@ -42,6 +51,14 @@ class DatasetFacts:
         values = section.values
         if "shape" in values:
             self._read_shape(section)
+        if "where" in values:
+            self.where, self.where_place = _read_where(section), section.place("where")
+        if "templates_of" in values:
+            self.templates_of = section.string("templates_of").strip("/")
+            self.templates_of_place = section.place("templates_of")
+        if "field_limit" in values:
+            self.field_limit = read_field_limit(section, 0)
+        self.several_targets = section.flag("several_targets", self.several_targets)
         if "unlabelled" in values:
             self.unlabelled = _unlabelled_marks(section.section("unlabelled"))
         if isinstance(values.get("references"), str):
@@ -86,6 +103,22 @@ def dataset_facts(
 def _packaged() -> dict[str, list[Section]]:
     answers = Section.read(settings.packaged_data() / "answers.toml")
     return {name: [section] for name, section in answers.sections()}
+
+
+def _read_where(section: Section) -> str:
+    import jinja2
+
+    if not (condition := section.string("where").strip()):
+        return ""
+    try:
+        jinja2.Environment().parse(f"{{% if ({condition}) %}}{{% endif %}}")
+    except (jinja2.TemplateSyntaxError, ValueError, SyntaxError, RecursionError):
+        raise section.error(
+            "where",
+            f"where is not a Jinja condition: {condition!r:.80}. Write one without braces, such "
+            """as "label is not none" or "language == 'en'".""",
+        ) from None
+    return condition
 
 
 def _texts(section: Section) -> dict[str, str]:

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from ..errors import ExperimentError, SourceError, suggest
 from ..prompts.library import TemplateLibrary
-from ..prompts.prompt import Prompt
+from ..prompts.prompt import NATURAL_INSTRUCTIONS, Prompt
+from ..prompts.template import Template
 from ..sources import describe_source, names_manifests
 from ..vocabulary import VocabularySpec
 from .config import Config
-from .facts import dataset_facts
+from .facts import DatasetFacts, dataset_facts
 from .files import ExperimentFiles
 from .left_out_rows import read_left_out_rows
 from .mixtures import build_mixtures
@@ -82,8 +83,8 @@ class _RowBuilder:
             raise ExperimentError(f"{row.place}: {error}{settings}") from None
         if facts.shape and source.is_speech:
             raise ExperimentError(f"{row.place}: a speech dataset cannot have a shape. Remove it.")
-        # A shape spares the download of promptsource.
-        templates = self.library.templates(row.dataset, row.subset, own_only=bool(facts.shape))
+        templates = self._templates(row, facts)
+        field_limit = config.field_limit if facts.field_limit is None else facts.field_limit
         parts = {name: source.with_splits(splits) for name, splits in facts.parts.items()}
         for part, part_source in parts.items() or [(None, source)]:
             dataset = DatasetSpec(
@@ -106,14 +107,26 @@ class _RowBuilder:
                     key,
                     facts.answers(template.name),
                     config.seed,
-                    config.field_limit,
+                    field_limit,
                     fit_length=config.fit_length,
                     speech=source.is_speech,
+                    where=facts.where,
+                    where_place=facts.where_place,
+                    several_targets=facts.several_targets,
                 )
                 for template in templates
             ]
             prompts += (
-                Prompt(template, key, seed=config.seed, field_limit=0, shape=facts.shape)
+                Prompt(
+                    template,
+                    key,
+                    seed=config.seed,
+                    field_limit=0,
+                    fit_length=config.fit_length if facts.shape == NATURAL_INSTRUCTIONS else 0,
+                    shape=facts.shape,
+                    where=facts.where,
+                    where_place=facts.where_place,
+                )
                 for template in facts.shape_templates
             )
             yield (
@@ -123,6 +136,17 @@ class _RowBuilder:
                     for prompt in prompts
                 ],
             )
+
+    def _templates(self, row: SheetRow, facts: DatasetFacts) -> tuple[Template, ...]:
+        if not (other := facts.templates_of):
+            # A shape spares the download of promptsource.
+            return self.library.templates(row.dataset, row.subset, own_only=bool(facts.shape))
+        if templates := self.library.templates(other):
+            return templates
+        raise ExperimentError(
+            f"{facts.templates_of_place}: templates_of names {other!r}, but no location under "
+            f'`templates` has {other}/templates.yaml. Name a dataset and its subset, as "xnli/en".'
+        )
 
 
 def _with_twins(text_tasks: list[TaskSpec]) -> list[TaskSpec]:

@@ -74,10 +74,13 @@ def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset)
             continue
         if not tasks:
             left_out.append(LeftOut(dataset.label, "no templates"))
-        first_original = next((task for task in tasks if task.prompt.template.original_task), None)
+        originals = (task for task in tasks if task.prompt.template.original_task)
+        first_original = next((task for task in originals if _in_languages(task, rule)), None)
         for task in tasks:
             member = task.twin if rule.score_eval else task
-            if rule.prompts != "all" and not task.prompt.template.original_task:
+            if not _in_languages(task, rule):
+                left_out.append(LeftOut(task.name, f"not in {' or '.join(rule.languages)}"))
+            elif rule.prompts != "all" and not task.prompt.template.original_task:
                 left_out.append(LeftOut(task.name, "not an original prompt"))
             elif rule.prompts == "first_original" and task is not first_original:
                 left_out.append(LeftOut(task.name, "not the first original prompt"))
@@ -97,6 +100,11 @@ def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset)
     return MixtureSpec(
         rule.name, tuple(members), rule.rate, tuple(left_out), for_evaluation=_evaluates(rule)
     )
+
+
+def _in_languages(task: TaskSpec, rule: MixtureRule) -> bool:
+    listed = map(str.casefold, task.prompt.template.languages)
+    return not rule.languages or not set(map(str.casefold, rule.languages)).isdisjoint(listed)
 
 
 def exclusion_names(task: TaskSpec, rule: MixtureRule) -> list[str]:

@@ -21,6 +21,7 @@ def find_notices(
         # The built-in ones record the original's blacklist, and are not the user's to correct.
         *(() if built_in else _unused_exclusions(config, tasks)),
         *_unused_groups(config, datasets),
+        *_replaced_templates(datasets),
     )
 
 
@@ -36,6 +37,12 @@ def _idle_rows(sheet: Sheet, datasets: TasksByDataset, built_in: bool) -> Iterat
             if not built_in:  # Their TOML files look for templates in promptsource alone.
                 message += f" Write templates/{folder}/templates.yaml beside the sheet."
             yield Notice("no-templates", dataset.label, message)
+
+
+def _replaced_templates(datasets: TasksByDataset) -> Iterator[Notice]:
+    for dataset, tasks in datasets:
+        for message in (each for task in tasks for each in task.prompt.template.replaces):
+            yield Notice("template-repeated", dataset.label, message)
 
 
 def _unused_exclusions(config: Config, tasks: Mapping[str, TaskSpec]) -> Iterator[Notice]:

@@ -1,6 +1,7 @@
 """The tasks that a user's names stand for."""
 
 import fnmatch
+import unicodedata
 from collections.abc import Iterable
 
 from ..errors import ExperimentError, suggest
@@ -34,7 +35,7 @@ def select_mixture(experiment: Experiment, name: str, *, twins: bool = False) ->
 def _tasks_of(experiment: Experiment, name: str) -> list[TaskSpec]:
     if name in experiment.mixtures:
         return _members(experiment, [name])
-    if matches := fnmatch.filter(experiment.tasks, name):
+    if matches := fnmatch.filter(experiment.tasks, unicodedata.normalize("NFC", name)):
         return [experiment.tasks[match] for match in matches]
     if matches := fnmatch.filter(experiment.mixtures, name):
         return _members(experiment, matches)

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shlex
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -80,7 +81,8 @@ class TaskSpec:
     def name(self) -> str:
         dataset = self.dataset
         words = (dataset.name, dataset.subset, self.prompt.template.name, dataset.part)
-        name = re.sub(r"[^\w.]+", "_", "_".join(filter(None, words)))
+        composed = unicodedata.normalize("NFC", "_".join(filter(None, words)))
+        name = re.sub(r"[^\w.]+", "_", composed)
         if self.prompt.shots:
             name += f"_{self.prompt.shots}shot"
         return f"{name}_score_eval" if self.score_eval else name

@@ -38,6 +38,9 @@ class RowDraws:
         options = list(items)
         if not options:
             return context.environment.undefined("there is nothing to choose from")
+        return self.draw(options)
+
+    def draw(self, options: Sequence[Any]) -> Any:
         if self.generator is None:
             digest = hashlib.sha256(f"{self._task_key}{self.row}".encode()).digest()
             self.generator, self.sizes = random.Random(digest), []

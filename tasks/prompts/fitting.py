@@ -5,12 +5,13 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, islice, pairwise
 from typing import Any
 
 from ..vocabulary import Tokenizer
 from .conversation import Pair, with_demonstrations
+from .natural_instructions import Instance
 from .rows import reveal_separators
 from .sentences import segmenter
 
@@ -70,6 +71,22 @@ class Fitter:
 
         allowance = _largest(self._length, lambda tokens: with_allowance(tokens) is not None)
         return None if allowance is None else with_allowance(allowance)
+
+    def fit_instance(self, instance: Instance, demonstrations: Sequence[Pair]) -> str | None:
+        """Drops its examples from the last, then shortens its input, and only then both texts."""
+        if demonstrations and self._fits(whole := instance.text()):
+            return self.fit(whole, demonstrations, {}, (), lambda _: None)
+        for count in range(len(instance.examples), -1, -1):
+            instance = replace(instance, examples=instance.examples[:count])
+            if self._fits(text := instance.text()):
+                return text
+
+        def shorten(**fields: str) -> str | None:
+            return self.fit(text, (), fields, (), lambda cut: replace(instance, **cut).text())
+
+        return shorten(input=instance.input) or shorten(
+            input=instance.input, definition=instance.definition
+        )
 
     @property
     def _reach(self) -> int:

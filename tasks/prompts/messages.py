@@ -47,7 +47,7 @@ _READ_KEYS = {"role", "from", "content", "value", "tool_calls", "function_call",
 
 class MalformedError(Exception):
     def __init__(self, reason: str) -> None:
-        """`reason` is a key of `MALFORMED`."""
+        """`reason` is a key of `shapes.MALFORMED`."""
         super().__init__(reason)
         self.reason = reason
 

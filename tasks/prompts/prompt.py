@@ -1,13 +1,15 @@
 """Everything that decides the text of one task."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .template import Template
 
 NO_LABEL = "<NO LABEL>"
 SEPARATOR = "|||"
 DEFAULT_FIELD_LIMIT = 2048
+NATURAL_INSTRUCTIONS = "natural-instructions"
+SEVERAL_TARGETS_FIX = "If each ||| starts a right answer, set the dataset's several_targets = true."
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,22 @@ class Prompt:
     speech: bool = False
     # A key of `SHAPES`, which then makes the text. The template is empty, and only names the task.
     shape: str = ""
+    # A Jinja condition that a row must meet, and its file and line.
+    where: str = ""
+    where_place: str = field(default="", compare=False)
+    # Whether the template may give several targets, which are then the references.
+    several_targets: bool = False
+
+    @property
+    def has_references(self) -> bool:
+        is_listed = self.answers.references or self.several_targets
+        return bool(is_listed) or self.shape == NATURAL_INSTRUCTIONS
 
     @property
     def uses_segmenter(self) -> bool:
         template, answers = self.template, self.answers
         text = f"{template.jinja} {template.answer_choices} {answers.references} {answers.group}"
+        text += f" {self.where}"
         return bool(self.fit_length or re.search(r"""(\||filter|map\(['"])\s*sentences\b""", text))
 
     @property

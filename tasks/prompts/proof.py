@@ -53,7 +53,8 @@ class KeepProof:
         self._not_columns = assigned_names(tree) | {"answer_choices"}
         mixing = mixing_of(tree)
         self._applies = (
-            mixing is not Mixing.ANYTHING
+            not prompt.where
+            and mixing is not Mixing.ANYTHING
             and not has_loose_pipes(tree)
             and all(is_ordinary(schema.field(name).type) for name in self._columns.values())
         )

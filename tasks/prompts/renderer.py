@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress, repeat
 from typing import Any
 
 from jinja2.exceptions import SecurityError
@@ -13,8 +14,16 @@ from .conversation import Conversation
 from .filters import RowDraws
 from .labels import ChoicePicker, Reading, UnclearLabelError
 from .messages import IGNORED, MalformedError
+from .natural_instructions import (
+    INSTANCE_COLUMNS,
+    TASK_COLUMNS,
+    TaskFileError,
+    read_instance,
+    read_outputs,
+)
 from .program import Cut, Program
-from .prompt import NO_LABEL, SEPARATOR, Prompt, split_items
+from .prompt import NATURAL_INSTRUCTIONS, NO_LABEL, SEPARATOR, Prompt, split_items
+from .row_filter import RowFilter
 from .rows import RowBatch, match_columns, reveal_separators
 from .shapes import SHAPES, Shape
 
@@ -86,6 +95,16 @@ class Renderer:
         self.shape = SHAPES[prompt.shape] if prompt.shape else None
         if self.shape:
             self.names = frozenset((*self.shape.columns, *self.shape.optional))
+        # Those that `outcomes` needs.
+        self.deciding_names = self.names
+        if prompt.shape == NATURAL_INSTRUCTIONS:
+            # The definition and the examples repeat in every row, and are most of its bytes.
+            self.names = frozenset(TASK_COLUMNS[template.name])
+            self.deciding_names = frozenset(INSTANCE_COLUMNS)
+        self.row_filter = RowFilter(prompt) if prompt.where else None
+        if self.row_filter:
+            self.names |= self.row_filter.names
+            self.deciding_names |= self.row_filter.names
 
     def missing_columns(self, columns: Sequence[str]) -> list[str]:
         """A message for each variable that the template reads and `columns` lack."""
@@ -94,11 +113,11 @@ class Renderer:
         if self.prompt.has_choices:
             known.add("answer_choices")
         template = self.prompt.template
-        if self.shape and not match_columns(self.shape.columns, columns):
-            wanted = self.shape.columns
+        if self.shape and not self.shape.layout_in(columns):
+            wanted = (" with ".join(map(repr, layout)) for layout in self.shape.layouts)
             return [
                 f"{template.path}:{template.line}: the shape {self.prompt.shape!r} reads the "
-                f"column {' or '.join(map(repr, wanted))}, which the data lacks. It has "
+                f"column {' or '.join(wanted)}, which the data lacks. It has "
                 f"{', '.join(columns[:20])}. Give one that name with `rename`."
             ]
         return [
@@ -111,9 +130,14 @@ class Renderer:
         rendered = Rendered()
         draws = self._draws
         rows = batch.written if self.shape else batch.values
-        for number, row in zip(batch.numbers, rows, strict=True):
+        if self.row_filter:
+            self.row_filter.check_columns(batch.columns)
+        for number, row, written in zip(batch.numbers, rows, batch.written, strict=True):
             if number in left_out:
                 rendered.dropped["left_out"] += 1
+                continue
+            if self.row_filter and not self.row_filter.keeps(number, written):
+                rendered.dropped["filtered"] += 1
                 continue
             draws.row, draws.generator = number, None
             try:
@@ -137,22 +161,33 @@ class Renderer:
         return rendered
 
     def outcomes(
-        self, rows: Iterable[tuple[int, dict[str, Any]]], left_out: Container[int] = ()
+        self, batch: RowBatch, left_out: Container[int] = (), wanted: Iterable[bool] | None = None
     ) -> Iterator[int]:
-        """For each numbered row: how many choices its example has, `DROPPED` or `FAILED`.
+        """For each `wanted` row: how many choices its example has, `DROPPED` or `FAILED`.
 
         A conversation has no choices. It gives a bit for each key of `IGNORED` that applies.
         """
-        if shape := self.shape:
-            yield from (DROPPED if n in left_out else _outcome(shape, row) for n, row in rows)
-            return
+        if self.row_filter:
+            self.row_filter.check_columns(batch.columns)
         rendered, draws = Rendered(), self._draws
-        for number, row in rows:
+        rows = zip(batch.numbers, batch.values, batch.written, strict=True)
+        for number, row, written in compress(rows, repeat(True) if wanted is None else wanted):
+            try:
+                if number in left_out or (
+                    self.row_filter and not self.row_filter.keeps(number, written)
+                ):
+                    yield DROPPED
+                    continue
+            except TemplateError:
+                yield FAILED
+                continue
+            if self.shape:
+                yield _outcome(self.shape, written)
+                continue
             draws.row, draws.generator = number, None
             before = len(rendered.rows)
             try:
-                if number not in left_out:
-                    self._render_row(number, row, rendered)
+                self._render_row(number, row, rendered)
             except PromptmixError:
                 raise
             except Exception:
@@ -182,34 +217,38 @@ class Renderer:
             return None  # The template looks for something that the change took away.
         if sizes and sizes != run(row)[1]:
             return None  # A draw among other options would ask for another target.
-        return reveal_separators(parts[0].strip()) if len(parts) == 2 else None
+        return reveal_separators(parts[0].strip()) if self._has_target(parts) else None
 
     def _render_row(self, number: int, row: dict[str, Any], rendered: Rendered) -> None:
         if self.shape:
-            _read_row(self.shape, number, row, rendered)
+            try:
+                self._read_row(self.shape, number, row, rendered)
+            except MalformedError as error:
+                rendered.dropped[error.reason] += 1
             return
         choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
         main = self._main
         parts = main.run(row, choices).split(SEPARATOR)
-        if len(parts) != 2 or not (inputs := parts[0].strip()):
-            rendered.dropped[_drop_reason(parts)] += 1
+        if not (has_target := self._has_target(parts)) or not (inputs := parts[0].strip()):
+            rendered.dropped["empty_input" if has_target else _drop_reason(parts)] += 1
             return
-        target = parts[1].strip()
+        several = _targets(parts) if len(parts) > 2 else None
+        target = several[0] if several else parts[1].strip()
         if not target or (self.unlabelled and self._is_unlabelled(row)):
             target = NO_LABEL
 
-        references = [target]
+        references = several if several and target is not NO_LABEL else [target]
         if target is not NO_LABEL and (choices or self._references):
-            if main.cut and "..." in target:
-                references = [self._unclipped_target(row)]
+            if main.cut and any("..." in text for text in references):
+                references = self._unclipped_targets(row)
             if self._references:
                 listed = split_items(self._references.run(row, choices))
                 # A prompt that asks for something else, such as the question, keeps its target.
                 if references[0] in listed:
-                    references = [text for text in dict.fromkeys(listed) if text]
+                    references = [text for text in dict.fromkeys(listed + references) if text]
         if self._group:
             rendered.groups.append(self._group.run(row))
-        if self._references:
+        if self._references or self.prompt.several_targets:
             rendered.references.append(references)
         if choices:
             rendered.choices.append(choices)
@@ -224,16 +263,37 @@ class Renderer:
         if null and "none" in f"{inputs}{target}".casefold():
             rendered.nulls.append(number)
 
+    def _has_target(self, parts: list[str]) -> bool:
+        return len(parts) == 2 or (len(parts) > 2 and self.prompt.several_targets)
+
+    def _read_row(self, shape: Shape, number: int, row: dict[str, Any], rendered: Rendered) -> None:
+        if self.prompt.shape == NATURAL_INSTRUCTIONS:
+            outputs = read_outputs(row)
+            inputs = read_instance(row, self.prompt.template.name).text()
+            target = self._draws.draw(outputs) if len(outputs) > 1 else outputs[0]
+            rendered.references.append(outputs)
+        else:
+            conversation, ignored = shape.read(row)
+            inputs, target = conversation.plain_input(), conversation.plain_answer()
+            if self.prompt.shape == "messages":
+                rendered.conversations.append(conversation)
+            for reason in ignored:
+                rendered.ignored.setdefault(reason, []).append(number)
+        rendered.rows.append(number)
+        rendered.inputs.append(inputs)
+        rendered.targets.append(target)
+
     def _is_unlabelled(self, row: dict[str, Any]) -> bool:
         for column, value in self.unlabelled:  # noqa: SIM110 (a generator costs more, per row)
             if row.get(column) == value:
                 return True
         return False
 
-    def _unclipped_target(self, row: dict[str, Any]) -> str:
+    def _unclipped_targets(self, row: dict[str, Any]) -> list[str]:
         self._draws.generator = None  # Repeats the row's draws.
         choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
-        return self._unclipped.run(row, choices).split(SEPARATOR)[-1].strip()
+        parts = self._unclipped.run(row, choices).split(SEPARATOR)
+        return _targets(parts) if self.prompt.several_targets else [parts[-1].strip()]
 
     @cached_property
     def _unclipped(self) -> Program:
@@ -267,6 +327,12 @@ class Renderer:
         return f"{template.path}:{template.line}: template {template.name!r}{within}"
 
     def _explain(self, error: Exception, number: int, columns: Sequence[str]) -> Exception:
+        if isinstance(error, TaskFileError):
+            template = self.prompt.template
+            return TemplateError(
+                f"{template.path}:{template.line}: the shape {self.prompt.shape!r} fails on row "
+                f"{number} (counted from 0): {error}. Correct the task file."
+            )
         for program in self._programs:
             if (line := program.failed_line(error)) is None:
                 continue
@@ -290,18 +356,8 @@ class Renderer:
         return error
 
 
-def _read_row(shape: Shape, number: int, row: dict[str, Any], rendered: Rendered) -> None:
-    try:
-        conversation, ignored = shape.read(row)
-    except MalformedError as error:
-        rendered.dropped[error.reason] += 1
-        return
-    rendered.rows.append(number)
-    rendered.inputs.append(conversation.plain_input())
-    rendered.targets.append(conversation.plain_answer())
-    rendered.conversations.append(conversation)
-    for reason in ignored:
-        rendered.ignored.setdefault(reason, []).append(number)
+def _targets(parts: list[str]) -> list[str]:
+    return [text for part in parts[1:] if (text := part.strip())]
 
 
 def _outcome(shape: Shape, row: dict[str, Any]) -> int:
@@ -317,8 +373,6 @@ def _gold(choices: Sequence[str], references: list[str]) -> list[int]:
 
 
 def _drop_reason(parts: list[str]) -> str:
-    if len(parts) == 2:
-        return "empty_input"
     if len(parts) > 2:
         return "too_many_separators"
     return "no_separator" if parts[0].strip() else "skipped_by_template"

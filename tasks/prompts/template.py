@@ -15,3 +15,6 @@ class Template:
     line: int = field(default=1, compare=False)
     # Whether each line of `jinja` is one line of the file, as in a literal block.
     keeps_lines: bool = field(default=False, compare=False)
+    languages: tuple[str, ...] = ()
+    # A message for each earlier template of its file that had its id or name, and is not used.
+    replaces: tuple[str, ...] = field(default=(), compare=False)

@@ -4,7 +4,9 @@ The file is read as YAML nodes and never turned into objects. So no tag can run 
 message has a line, and `No` or `007` stay the texts that their author wrote.
 """
 
+import unicodedata
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
@@ -141,15 +143,26 @@ def _templates(root: Node, path: str, check_syntax: bool) -> tuple[Template, ...
         raise _FileProblem(listed, "'templates' is a list. Start each template with '- '.")
 
     templates: dict[str, Template] = {}
-    for node in listed.value if short else _entries(listed).values():
+    repeated: dict[str, list[Node]] = {}
+    by_id = dict(enumerate(listed.value)) if short else _entries(listed, repeated=repeated)
+    for key, node in by_id.items():
         template = _template(node, path, short, check_syntax)
-        if first := templates.get(template.name):
-            raise _FileProblem(
-                node,
-                f"the template at line {first.line} is also named {template.name!r}. Rename one.",
-            )
-        templates[template.name] = template
-    return tuple(templates[name] for name in sorted(templates))
+        lost = [_replaced(template, "id", _line(each)) for each in repeated.get(str(key), ())]
+        name = unicodedata.normalize("NFC", template.name)
+        if first := templates.get(name):
+            if short:
+                problem = f"the template at line {first.line} is also named {template.name!r}."
+                raise _FileProblem(node, f"{problem} Rename one.")
+            lost += (*first.replaces, _replaced(template, "name", first.line))
+        templates[name] = replace(template, replaces=tuple(lost)) if lost else template
+    return tuple(sorted(templates.values(), key=lambda template: template.name))
+
+
+def _replaced(later: Template, what: str, line: int) -> str:
+    return (
+        f"{later.path}:{line}: this template is not used, since {later.name!r} at line "
+        f"{later.line} has the same {what}. To use both, change the {what} of one."
+    )
 
 
 def _template(node: Node, path: str, short: bool, check_syntax: bool) -> Template:
@@ -176,6 +189,7 @@ def _template(node: Node, path: str, short: bool, check_syntax: bool) -> Templat
         path=path,
         line=_text_line(jinja),
         keeps_lines=_keeps_lines(jinja),
+        languages=tuple(_texts(fields.get("languages"), "languages")),
     )
 
 
@@ -210,8 +224,13 @@ def _fields(node: Node, what: str, known: Sequence[str]) -> dict[str, Node]:
     }
 
 
-def _entries(node: Node, known: Sequence[str] | None = None) -> dict[str, Node]:
-    """A mapping's values by key, with `<<` merged in and each key checked."""
+def _entries(
+    node: Node, known: Sequence[str] | None = None, repeated: dict[str, list[Node]] | None = None
+) -> dict[str, Node]:
+    """A mapping's values by key, with `<<` merged in and each key checked.
+
+    With `repeated`, the later of two equal keys wins, and the earlier value is added there.
+    """
     own: dict[str, Node] = {}
     merged: dict[str, Node] = {}
     for key_node, value in node.value:
@@ -226,7 +245,9 @@ def _entries(node: Node, known: Sequence[str] | None = None) -> dict[str, Node]:
         key = _text(key_node, "a key")
         if known is not None and key not in known:
             raise _FileProblem(key_node, f"unknown key {key!r}. {suggest(key.lower(), known)}")
-        if key in own:
+        if key in own and repeated is not None:
+            repeated.setdefault(key, []).append(own[key])
+        elif key in own:
             raise _FileProblem(
                 key_node,
                 f"{key!r} was already given at line {_line(own[key])}. Remove one, or start a new "

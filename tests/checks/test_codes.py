@@ -17,6 +17,7 @@ from promptmix.prompts.messages import MALFORMED
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(12)]
 OTHERS = [{"text": f"beast {number}", "label": number % 2} for number in range(12)]
 ASK = "{{ text }}? ||| {{ answer_choices[label] }}"
+REPEATED = f"\n  id: {{name: kind, answer_choices: cat ||| dog, jinja: '{ASK}'}}"
 BOTH = "dataset,groups,source\npets,train;eval,pets\n"
 SIZED = "dataset,groups,source,train_size\npets,train,pets,{}\n"
 TRAIN = '[mixtures.mix]\ngroups = ["train"]\n'
@@ -24,10 +25,10 @@ TRAIN = '[mixtures.mix]\ngroups = ["train"]\n'
 
 @pytest.fixture
 def check(write_experiment):
-    def run(jinja=ASK, choices="cat ||| dog", rows=ROWS, sheet=None, toml="", **options):
+    def run(jinja=ASK, choices="cat ||| dog", rows=ROWS, sheet=None, toml="", text="", **options):
         template = {"name": "kind", "jinja": jinja}
         template |= {"answer_choices": choices} if choices else {}
-        templates = {"pets": [template]} if jinja else {}
+        templates = {"pets": text or [template]} if jinja else {}
         loaded = promptmix.load(write_experiment(sheet, toml, templates, {"pets": rows}))
         tasks = tasks_in_mixtures(loaded)
         return run_checks(loaded, tasks, CheckOptions(**options), LocalRunner(1)).findings
@@ -419,6 +420,12 @@ CASES = [
         "cows has no templates",
         {"sheet": "dataset,groups,source\npets,train,pets\ncows,train,pets\n"},
         {},
+    ),
+    (
+        ("template-repeated", "warning", 1),
+        "has the same id",
+        {"text": "templates:" + 2 * REPEATED},
+        {"text": "templates:" + REPEATED},
     ),
     (
         ("no-group", "note", 1),

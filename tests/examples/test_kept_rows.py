@@ -310,7 +310,7 @@ def test_the_proof_never_passes_a_row_that_is_dropped(seed):
             limit = rng.choice([0, 3, 2048])
             renderer = Renderer(Prompt(template, answers=Answers(marks), field_limit=limit))
             suspects = KeepProof(renderer, table.schema).suspects(tests)
-            is_dropped = np.array(list(renderer.outcomes(enumerate(batch.values)))) == DROPPED
+            is_dropped = np.array(list(renderer.outcomes(batch))) == DROPPED
 
             missed = np.flatnonzero(is_dropped & ~suspects)
             assert not len(missed), (template, marks, batch.values[missed[0]])

@@ -141,7 +141,6 @@ PROBLEMS = {
     "no name": ("templates:\n- jinja: x", ":2: this template has no 'name'"),
     "no jinja": ("templates:\n- name: a\n  jinja:", ":2: this template has no 'jinja'"),
     "same key": (ONE + "    name: b", ":4: 'name' was already given at line 2"),
-    "same id": (PROMPTSOURCE.replace("bb-22", "aa-11"), ":14: 'aa-11' was already given at line 4"),
     "same name": (ONE + "  - {name: a, jinja: z}", ":4: the template at line 3 is also named 'a'"),
     "flag": (ONE + "    original_task: maybe", ":4: original_task is 'maybe'. Write true or false"),
     "empty choice": (ONE + "    answer_choices: [a, '']", ":4: an item of answer_choices is empty"),

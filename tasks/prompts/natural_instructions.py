@@ -1,0 +1,90 @@
+"""An instance of a Super-NaturalInstructions task file, worded as Tk-Instruct words it."""
+
+import string
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .messages import MalformedError
+from .pairs import text_of
+
+INSTANCE_COLUMNS = ("input", "output")
+# For each task, the kinds of examples that it shows and their fields.
+_SHOWN = {
+    "definition": ((), ()),
+    "definition_pos2": (("Positive",), ("input", "output")),
+    "definition_pos2_neg2_explanations": (
+        ("Positive", "Negative"),
+        ("input", "output", "explanation"),
+    ),
+}
+# For each task, the columns that it reads.
+TASK_COLUMNS = {
+    task: ("Definition", *INSTANCE_COLUMNS, *(f"{kind} Examples" for kind in kinds))
+    for task, (kinds, _) in _SHOWN.items()
+}
+_EXAMPLES_OF_A_KIND = 2
+_LABELS = {"input": "Input: ", "output": " Output: ", "explanation": " Explanation: "}
+
+
+class TaskFileError(ValueError):
+    """A fault in what all instances share, so that dropping one would not help."""
+
+
+@dataclass(frozen=True)
+class Instance:
+    definition: str
+    # Each as it stands in the text.
+    examples: tuple[str, ...]
+    input: str
+
+    def text(self) -> str:
+        return (
+            f"{_sentence('Definition: ', self.definition)}\n\n{''.join(self.examples)}"
+            f"Now complete the following example -\n{_sentence('Input: ', self.input)}\nOutput:"
+        )
+
+
+def read_outputs(row: Mapping[str, Any]) -> list[str]:
+    """The references. It raises `MalformedError` for every instance that is dropped."""
+    if row.get("input") is None:
+        raise MalformedError("no_input")
+    text_of(row["input"])
+    written = row.get("output")
+    texts = map(text_of, written if isinstance(written, list) else [written])
+    if not (outputs := list(filter(str.strip, texts))):
+        raise MalformedError("no_target")
+    return outputs
+
+
+def read_instance(row: Mapping[str, Any], task: str) -> Instance:
+    definition = row.get("Definition")
+    if definition and isinstance(definition, list):
+        definition = definition[0]
+    if not isinstance(definition, str):
+        raise TaskFileError("'Definition' is not a text or a list of texts")
+    kinds, fields = _SHOWN[task]
+    examples = []
+    for kind in kinds:
+        listed = row.get(f"{kind} Examples") or []
+        if not isinstance(listed, list):
+            raise TaskFileError(f"'{kind} Examples' is not a list")
+        for number, example in enumerate(listed[:_EXAMPLES_OF_A_KIND], 1):
+            examples.append(_example(f"{kind} Example {number}", example, fields))
+    return Instance(definition, tuple(examples), text_of(row["input"]))
+
+
+def _example(title: str, example: Any, fields: tuple[str, ...]) -> str:
+    lines = [f" {title} -"]
+    for name in fields:
+        value = example.get(name) if isinstance(example, dict) else None
+        if isinstance(value, str | int | float):
+            lines.append(_sentence(_LABELS[name], str(value)))
+        elif name != "explanation" or value is not None:
+            raise TaskFileError(f"{title} has no text as its {name!r}")
+    return "\n".join(lines) + "\n\n"
+
+
+def _sentence(label: str, value: str) -> str:
+    text = label + value.strip()
+    return text if text[-1] in string.punctuation else f"{text}."
