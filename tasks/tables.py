@@ -2,20 +2,22 @@
 
 import csv
 import gzip
+import io
 import re
 import zlib
-from collections import deque
-from collections.abc import Collection, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from statistics import median_low
+from typing import IO, Any, TextIO
 
 from .errors import PromptmixError
 
 MAX_LINE_CHARACTERS = 2**26
 MAX_COLUMNS = 2_000
+COMPRESSIONS = {".gz": "gzip", ".zst": "Zstandard"}
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 200
@@ -35,6 +37,7 @@ class Table:
 
     path: Path
     header: tuple[str, ...]
+    # 0 if the names are not from the file.
     header_line: int
     separator: str
     quoted: bool = True
@@ -43,20 +46,22 @@ class Table:
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         """Each row that is not empty, as wide as the header, with the line it starts on."""
         width = len(self.header)
-        for line, cells in islice(self._rows(), 1, None):
+        for line, cells in islice(self._rows(), bool(self.header_line), None):
             if len(cells) > width:
                 if _width(cells) > width:
+                    header = f"the header on line {self.header_line}"
                     raise PromptmixError(
-                        f"{self.path}:{line}: the row has {_width(cells)} cells, but the header on "
-                        f"line {self.header_line} has {width}. Put double quotes around cells that "
-                        f"hold {self.separator!r}, name every column, and remove any title."
+                        f"{self.path}:{line}: the row has {_width(cells)} cells, but "
+                        f"{header if self.header_line else 'columns'} has {width}. Put double "
+                        f"quotes around cells that hold {self.separator!r}, name every column, "
+                        "and remove any title."
                     )
                 del cells[width:]
             cells.extend([""] * (width - len(cells)))
             yield line, cells
 
     def _lines(self) -> Iterator[str]:
-        return islice(read_lines(self.path), self.header_line - 1, None)
+        return islice(read_lines(self.path), max(self.header_line - 1, 0), None)
 
     def _rows(self) -> Iterator[_Row]:
         _allow_long_cells()
@@ -67,74 +72,123 @@ class Table:
             skipinitialspace=self.spaced,
             strict=True,
         )
-        line = self.header_line
+        line = first = max(self.header_line, 1)
         try:
             for cells in reader:
                 if any(map(str.strip, cells)):
                     yield line, cells
-                line = self.header_line + reader.line_num
+                line = first + reader.line_num
         except csv.Error as error:
             raise PromptmixError(
                 f"{self.path}:{line}: a quoted cell does not end where it should ({error}). "
                 'Close the quote, and write a quote inside a cell as "".'
             ) from error
 
-    def _is_unquoted_tsv(self) -> bool:
-        """Many TSV files never quote: a `"` is text, and every line is one full row."""
-        if self.separator == "\t":
-            try:
-                deque(self._rows(), maxlen=0)
-            except PromptmixError:
-                return len({line.count("\t") for line in self._lines() if line.strip()}) == 1
-        return False
+    def quoting_fault(self) -> str | None:
+        """What reading quotes would do to a TSV file in which every line is one full row.
+
+        Many such files never quote, and a `"` is text. Then quotes "break" a cell, or they pair
+        up and "merge" cells.
+        """
+        if self.separator != "\t":
+            return None
+        fault = None
+        try:
+            for _, cells in replace(self, quoted=True)._rows():
+                if "\t" in "".join(cells):
+                    fault = "merge"
+        except PromptmixError:
+            fault = "break"
+        if fault and len({line.count("\t") for line in self._lines() if line.strip()}) == 1:
+            return fault
+        return None
 
 
-def read_table(path: Path, *, expected: Collection[str] = ()) -> Table:
-    """Find the separator and the header of a file, which may be gzipped.
+def read_table(
+    path: Path,
+    *,
+    expected: Collection[str] = (),
+    columns: Sequence[str] | None = None,
+    separator: str | None = None,
+    quoting: bool | None = None,
+    header_line: int | None = None,
+) -> Table:
+    """Find the separator, the header and the quoting of a file, unless they are given.
 
     The header is the first row with one of the lower-case `expected` names, in any case.
-    Without one, it is the first row that does not look like a title.
+    Without one, it is the first row that does not look like a title. `columns` are the names
+    for a file with no header, or in place of those on `header_line`.
     """
-    sample = _sample(path)
-    separators = "\t" + _SEPARATORS if ".tsv" in path.name.lower() else _SEPARATORS
-    readings = {each: _loose_rows(sample, each) for each in separators}
+    skipped = (header_line or 1) - 1
+    sample = _sample(path, skipped)
+    separators = separator or ("\t" + _SEPARATORS if ".tsv" in path.name.lower() else _SEPARATORS)
+    readings = {each: _loose_rows(sample, each, quoting is not False) for each in separators}
     if not any(readings.values()):
-        raise PromptmixError(f"{path}: the file is empty. It needs a header row.")
-    separator, (line, cells) = _named_header(readings, expected) or _likely_header(readings)
-    # A header typed as "a, b" shows that the space belongs to the separator.
-    spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
-    header = tuple(cell.strip().strip('"') if spaced else cell.strip() for cell in cells)
-    if len(header) > MAX_COLUMNS:
+        rest = f" from line {header_line} on" if skipped else ""
+        raise PromptmixError(f"{path}: the file is empty{rest}. It needs a header row.")
+    if columns:
+        separator = _separator_for(path, len(columns), readings)
+        table = Table(path, tuple(columns), header_line or 0, separator)
+    else:
+        found = _named_header(readings, expected) or _likely_header(readings, bool(header_line))
+        separator, (line, cells) = found
+        # A header typed as "a, b" shows that the space belongs to the separator.
+        spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+        header = tuple(cell.strip().strip('"') if spaced else cell.strip() for cell in cells)
+        table = Table(path, header, skipped + line, separator, spaced=spaced)
+    if len(table.header) > MAX_COLUMNS:
         raise PromptmixError(
-            f"{path}:{line}: the header has more than {MAX_COLUMNS:,} columns. Remove unused ones."
+            f"{path}:{table.header_line}: the header has more than {MAX_COLUMNS:,} columns. "
+            "Remove unused ones."
         )
-    table = Table(path, header, line, separator, spaced=spaced)
-    return replace(table, quoted=False) if table._is_unquoted_tsv() else table
+    return replace(table, quoted=not table.quoting_fault() if quoting is None else quoting)
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """The lines of a UTF-8 file, which may be gzipped, with line ends turned to `\\n`."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    """The lines of a UTF-8 file, which may be compressed, with line ends turned to `\\n`."""
+    with open_text(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
+            if len(line) == MAX_LINE_CHARACTERS:
+                raise PromptmixError(
+                    f"{path}:{number}: the line reaches the limit of "
+                    f"{MAX_LINE_CHARACTERS:,} characters. Put each row on a line of its own."
+                )
+            if "\0" in line or (not line.isascii() and _NOT_TEXT.search(line)):
+                raise PromptmixError(
+                    f"{path}:{number}: this is not UTF-8 text, or it holds a NUL. "
+                    "Save the file as UTF-8 text."
+                )
+            yield line
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    with open_bytes(path) as file:
+        yield io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """A file's content, unpacked as it is read if the name ends in .gz or .zst."""
+    suffix = path.suffix.lower()
     try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
-                if len(line) == MAX_LINE_CHARACTERS:
-                    raise PromptmixError(
-                        f"{path}:{number}: the line reaches the limit of "
-                        f"{MAX_LINE_CHARACTERS:,} characters. Put each row on a line of its own."
-                    )
-                if "\0" in line or (not line.isascii() and _NOT_TEXT.search(line)):
-                    raise PromptmixError(
-                        f"{path}:{number}: this is not UTF-8 text, or it holds a NUL. "
-                        "Save the file as UTF-8 text."
-                    )
-                yield line
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        with path.open("rb") as stored:
+            file: Any = stored
+            if suffix == ".gz":
+                file = gzip.GzipFile(fileobj=stored)
+            elif suffix == ".zst":
+                import pyarrow as pa
+
+                file = io.BufferedReader(pa.CompressedInputStream(stored, "zstd"))
+            with file:
+                yield file
+    except (OSError, EOFError, zlib.error) as error:
+        if cause := getattr(error, "strerror", None):
+            raise PromptmixError(f"{path}: {cause}. Check the path.") from error
         raise PromptmixError(
-            f"{path}: not a whole gzip file ({error}). Copy or compress it again."
+            f"{path}: not a whole {COMPRESSIONS.get(suffix, 'data')} file ({error}). "
+            "Copy or compress it again."
         ) from error
-    except OSError as error:
-        raise PromptmixError(f"{path}: {error.strerror}. Check the path.") from error
 
 
 def _allow_long_cells() -> None:
@@ -142,10 +196,10 @@ def _allow_long_cells() -> None:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
 
 
-def _sample(path: Path) -> list[str]:
+def _sample(path: Path, skipped: int) -> list[str]:
     lines: list[str] = []
     size = 0
-    for line in islice(read_lines(path), _SAMPLE_LINES):
+    for line in islice(read_lines(path), skipped, skipped + _SAMPLE_LINES):
         lines.append(line)
         size += len(line)
         if size > _SAMPLE_CHARACTERS and len(lines) > _TITLE_ROWS:
@@ -153,10 +207,11 @@ def _sample(path: Path) -> list[str]:
     return lines
 
 
-def _loose_rows(sample: list[str], separator: str) -> list[_Row]:
+def _loose_rows(sample: list[str], separator: str, quoted: bool) -> list[_Row]:
     """The sample under a separator that may be the wrong one, so bad quoting is no error."""
     _allow_long_cells()
-    reader = csv.reader(sample, delimiter=separator)
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(sample, delimiter=separator, quoting=quoting)
     rows, line = [], 1
     with suppress(csv.Error):
         for cells in reader:
@@ -164,6 +219,21 @@ def _loose_rows(sample: list[str], separator: str) -> list[_Row]:
                 rows.append((line, cells))
             line = reader.line_num + 1
     return rows
+
+
+def _separator_for(path: Path, width: int, readings: dict[str, list[_Row]]) -> str:
+    """The separator that gives most rows that many cells."""
+    fitting = {
+        separator: sum(_width(cells) <= width <= len(cells) for _, cells in rows)
+        for separator, rows in readings.items()
+    }
+    if not any(fitting.values()):
+        found = max(len(rows[0][1]) for rows in readings.values() if rows)
+        raise PromptmixError(
+            f"{path}: columns has {width} names, but the first row has {found} cells. "
+            "Give each cell a name, or set separator."
+        )
+    return max(fitting, key=fitting.__getitem__)
 
 
 def _named_header(
@@ -182,11 +252,11 @@ def _named_header(
     return min(found, key=lambda each: (-matches(each[1][1]), each[1][0]), default=None)
 
 
-def _likely_header(readings: dict[str, list[_Row]]) -> tuple[str, _Row]:
+def _likely_header(readings: dict[str, list[_Row]], is_first: bool) -> tuple[str, _Row]:
     """The header under the separator that most rows agree with; failing that, a single column."""
     found = []
     for separator, rows in readings.items():
-        if (start := _header_position(rows)) is not None:
+        if (start := header_position(rows[:1] if is_first else rows)) is not None:
             line, header = rows[start]
             fitting = sum(len(cells) == len(header) for _, cells in rows[start:])
             found.append(((fitting, -line, len(header)), separator, rows[start]))
@@ -195,7 +265,7 @@ def _likely_header(readings: dict[str, list[_Row]]) -> tuple[str, _Row]:
     return next((separator, rows[0]) for separator, rows in readings.items() if rows)
 
 
-def _header_position(rows: list[_Row]) -> int | None:
+def header_position(rows: list[_Row]) -> int | None:
     """Which row heads a table of several columns, if there is such a table."""
     for position, (_, cells) in enumerate(rows[:_TITLE_ROWS]):
         if _width(cells) < 2:

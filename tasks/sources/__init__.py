@@ -4,12 +4,20 @@ from typing import TYPE_CHECKING, Any
 
 from .describing import describe_source, names_manifests
 from .facts import SOURCE_KEYS
+from .formats.options import AmbiguousFileError
 from .source import Source
 
 if TYPE_CHECKING:
     from .rows import Rows
 
-__all__ = ["SOURCE_KEYS", "Rows", "Source", "describe_source", "names_manifests"]
+__all__ = [
+    "SOURCE_KEYS",
+    "AmbiguousFileError",
+    "Rows",
+    "Source",
+    "describe_source",
+    "names_manifests",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,8 +11,10 @@ import pyarrow as pa
 
 from ..errors import PromptmixError, SourceError
 from ..files import atomic_path
+from ..tables import COMPRESSIONS
 from .arrow_file import ArrowFile
 from .formats import JSON_SUFFIXES, reader
+from .formats.options import ReadOptions
 from .json_columns import types_within
 from .layout import suffix_of
 from .records import making, recall, record_path, remember
@@ -20,38 +23,53 @@ _ALWAYS_HASH_BYTES = 2**20
 _SHOW_PROGRESS_BYTES = 2**25
 
 
-def count_rows(path: Path) -> int:
+def count_rows(path: Path, options: ReadOptions) -> int:
     count = getattr(reader(suffix_of(path)), "count", None)
     # A compressed file would be unpacked again for each count.
-    if count and path.suffix.lower() != ".gz":
+    if count and path.suffix.lower() not in COMPRESSIONS:
         return int(count(path))
-    return sum(arrow_copy(path).lengths)
+    return sum(arrow_copy(path, options).lengths)
 
 
-def arrow_copies(paths: Sequence[Path]) -> list[ArrowFile]:
+def arrow_copies(paths: Sequence[Path], options: ReadOptions) -> list[ArrowFile]:
     """For the files of one split. JSON files whose columns differ in type get one copy together."""
-    copies = list(map(arrow_copy, paths))
+    copies = [arrow_copy(path, options) for path in paths]
     if len(paths) > 1 and set(map(suffix_of, paths)) in [{each} for each in JSON_SUFFIXES]:
         first, *others = (copy.schema() for copy in copies)
         same_columns = all(set(other.names) == set(first.names) for other in others)
         if same_columns and any(other != first for other in others):
             note = record_path("copies", "together", [copy.fingerprint for copy in copies])
-            return [kept_copy(note, lambda target: _convert(paths, target))]
+            return [kept_copy(note, lambda target: _convert(paths, options, target))]
     return copies
 
 
-def arrow_copy(path: Path) -> ArrowFile:
-    key = (suffix_of(path), content_hash(path))
+def arrow_copy(path: Path, options: ReadOptions) -> ArrowFile:
+    suffix = suffix_of(path)
+    options = options.for_format(suffix)
+    key = (suffix, content_hash(path), *options.stated().items())
+    if suffix in ("csv", "tsv") and not options.stated() and _was_misread(path, key):
+        key = (*key, "quotes as text")
     note = first_note = record_path("copies", *key)
-    if suffix_of(path) == "jsonl":
+    if suffix == "jsonl":
         # 0.2.0 merged the keys of objects, and made floats of integers that stood among floats.
         old = ArrowFile.from_record(recall(note), note.parent)
         if old and not any(map(_may_be_merged, old.schema().types)):
             return old
         note = record_path("copies", *key, "as written")
-    copy = kept_copy(note, lambda target: _convert([path], target))
+    copy = kept_copy(note, lambda target: _convert([path], options, target))
     # `Rows` changes the fingerprint of a file that is read differently.
     return replace(copy, fingerprint=first_note.stem)
+
+
+def _was_misread(path: Path, key: tuple[object, ...]) -> bool:
+    """Whether 0.2.0 merged the rows of this table. It raises where 0.2.0 had to guess."""
+    note = record_path("tables", *key)
+    if not isinstance(misread := recall(note), bool):
+        with _as_source_error():
+            misread = bool(reader("csv").has_paired_quotes(path))
+        with suppress(SourceError):  # A home that is read-only may hold the copy all the same.
+            remember(note, misread)
+    return misread
 
 
 def _may_be_merged(kind: pa.DataType) -> bool:
@@ -91,20 +109,28 @@ def content_hash(path: Path) -> str:
     return content
 
 
-def _convert(paths: Sequence[Path], target: Path) -> None:
-    batches = reader(suffix_of(paths[0])).read(*paths)
+def _convert(paths: Sequence[Path], options: ReadOptions, target: Path) -> None:
+    batches = reader(suffix_of(paths[0])).read(*paths, options=options)
     if sum(path.stat().st_size for path in paths) > _SHOW_PROGRESS_BYTES:
         batches = _with_progress(paths[0], batches)
     write_batches(target, batches)
 
 
 def write_batches(target: Path, batches: Iterator[pa.RecordBatch]) -> None:
-    try:
+    with _as_source_error():
         first = next(batches)
         with pa.OSFile(str(target), "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
             writer.write_batch(first)
             for batch in batches:
                 writer.write_batch(batch)
+
+
+@contextmanager
+def _as_source_error() -> Iterator[None]:
+    try:
+        yield
+    except SourceError:
+        raise
     except PromptmixError as error:
         raise SourceError(str(error)) from error
 

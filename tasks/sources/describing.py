@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 from .. import settings
 from ..errors import SourceError
-from .facts import facts_of, repairs_of
+from .facts import facts_of, read_options_of, repairs_of
 from .hub import HubDataset
 from .places import DataFolder, FileOrFolder, LocalFiles, NamedFiles
 from .source import Source
@@ -43,6 +44,13 @@ def describe_source(
     elif root := settings.data_folder():
         local = DataFolder(root / name)
     facts = facts_of(dataset, subset, overrides)
+    if stated := (options := read_options_of(facts)).stated():
+        if not local or local.has_audio:
+            raise SourceError(
+                f"{name}: {next(iter(stated))} says how to read a data file, but the sheet's "
+                "source column names none. Name one, or remove the key."
+            )
+        local = replace(local, read_options=options)
     return Source(
         name=name,
         hub=HubDataset(

@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import settings
 from ..errors import SourceError, suggest
+from .formats.options import READ_KEYS, ReadOptions
 
 # These describe one repository, and say nothing of another that is named in its place.
 _REPOSITORY_KEYS = ("revision", "config", "splits", "manual")
@@ -23,6 +24,10 @@ def _count(value: Any) -> bool:
 
 def _names(value: Any) -> bool:
     return isinstance(value, list) and all(map(_text, value)) and len(set(value)) == len(value)
+
+
+def _separator(value: Any) -> bool:
+    return isinstance(value, str) and len(value) == 1 and value not in '"\r\n\0'
 
 
 def _table_of(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
@@ -43,6 +48,12 @@ _KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
         _table_of(_table_of(_text)),
         'a table of class names by column, such as { label = { POS = "yes", NEG = "no" } }',
     ),
+    "rows_at": (_text, 'a path of keys, such as "data.paragraphs.qas"'),
+    "columns": (lambda value: _names(value) and bool(value), 'distinct names, such as ["a", "b"]'),
+    "separator": (_separator, 'one character, such as ";" or "\\t"'),
+    "quoting": (lambda value: isinstance(value, bool), "true or false"),
+    "header_line": (lambda value: _count(value) and 0 < value < 2**31, "a line number, from 1"),
+    "worksheet": (_text, 'a name in quotes, such as "Sheet1"'),
 }
 SOURCE_KEYS = frozenset(_KEYS)
 
@@ -96,6 +107,13 @@ def repairs_of(name: str, facts: Mapping[str, Any]) -> Repairs:
         tuple(sorted((column, tuple(names)) for column, names in classes.items())),
         tuple(sorted((column, tuple(table.items())) for column, table in relabel.items())),
     )
+
+
+def read_options_of(facts: Mapping[str, Any]) -> ReadOptions:
+    stated = {key: facts[key] for key in READ_KEYS if key in facts}
+    if "columns" in stated:
+        stated["columns"] = tuple(stated["columns"])
+    return ReadOptions(**stated)
 
 
 @cache

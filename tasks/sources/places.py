@@ -1,15 +1,16 @@
 """The kinds of place where a dataset's rows can be. Each names its splits as they are stored."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from .. import settings
 from ..errors import SourceError
 from .facts import Repairs
+from .formats.options import ReadOptions
 from .hub import HubDataset
-from .layout import SplitFiles, files_at, files_in
+from .layout import SplitFiles, files_at, files_in, suffix_of
 
 if TYPE_CHECKING:
     from .rows import Rows
@@ -30,8 +31,11 @@ class Place(Protocol):
     def open(self, split: str, repairs: Repairs) -> "Rows": ...
 
 
+@dataclass(frozen=True)
 class LocalFiles:
     """A subclass says which files hold which split."""
+
+    read_options: ReadOptions = field(default=ReadOptions(), kw_only=True)
 
     has_audio = False
 
@@ -51,20 +55,32 @@ class LocalFiles:
     def size(self, split: str) -> int:
         from .copies import count_rows
 
-        return sum(map(count_rows, self.files()[split]))
+        return sum(count_rows(path, self.read_options) for path in self._files_to_read(split))
 
     def is_on_this_machine(self, split: str) -> bool:
         return all(path.exists() for path in self.files().get(split, ()))
 
     def address(self, split: str) -> Hashable:
-        return tuple(path.resolve() for path in self.files()[split])
+        # One file may hold several tables.
+        parts = filter(None, (self.read_options.rows_at, self.read_options.worksheet))
+        return (*(path.resolve() for path in self.files()[split]), *parts)
 
     def open(self, split: str, repairs: Repairs) -> "Rows":
         from .copies import arrow_copies
         from .rows import Rows
 
-        paths = self.files()[split]
-        return Rows(", ".join(map(str, paths)), arrow_copies(paths), repairs)
+        paths = self._files_to_read(split)
+        return Rows(", ".join(map(str, paths)), arrow_copies(paths, self.read_options), repairs)
+
+    def _files_to_read(self, split: str) -> tuple[Path, ...]:
+        files, options = self.files(), self.read_options
+        for key in options.stated():
+            suffixes = {suffix_of(path) for paths in files.values() for path in paths}
+            if not any(key in options.for_format(suffix).stated() for suffix in suffixes):
+                raise SourceError(
+                    f"{self.origin()}: {key} has no effect on a .{min(suffixes)} file. Remove it."
+                )
+        return files[split]
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def test_an_array_as_windows_saves_it(rows_of):
         ("[" * 100_000, ":1: values are nested"),
         (b'[\n{"a": "\xe9"}]', ":2: this is not UTF-8"),
         ("[]", ": the file has no data"),
-        ('{"version": 1,\n"data": [{"a": 1}]}', ": the file is one JSON object, .* under 'data'"),
+        ('{"version": 1,\n"data": [1]}', ": the file is one JSON object, with no list of objects"),
     ],
     ids=range(10),
 )
@@ -79,7 +79,7 @@ def test_faults_of_an_array_name_the_line(rows_of, content, message):
 def test_the_limit_is_on_a_row_and_not_on_the_array(rows_of, monkeypatch):
     monkeypatch.setattr(json_file, "MAX_LINE_CHARACTERS", 100)
     assert len(rows_of("a.json", json.dumps([{"a": "x" * 50}] * 50))) == 50
-    with pytest.raises(SourceError, match="the row reaches the limit of 100 characters"):
+    with pytest.raises(SourceError, match="the row or object reaches the limit of 100 characters"):
         rows_of("a.json", json.dumps([{"a": "x" * 100}]))
 
 

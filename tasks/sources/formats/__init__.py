@@ -1,12 +1,13 @@
-"""File formats. Each has a module, imported on first use, whose `read(path)` gives Arrow batches.
+"""File formats. Each has a module, imported on first use, whose `read` gives Arrow batches.
 
-If it can count rows without reading them, it has a `count(path)` too.
+It takes a path and `options`. If a module can count rows without reading them, it has a
+`count(path)` too.
 """
 
 from importlib import import_module
 from types import ModuleType
 
-# The module for each suffix, which may be followed by .gz.
+# The module for each suffix, which may be followed by .gz or .zst.
 SUFFIXES = {
     "parquet": "parquet",
     "jsonl": "jsonl",

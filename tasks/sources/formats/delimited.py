@@ -1,26 +1,88 @@
 """CSV and TSV files as Arrow batches: text, except for columns of plain integers."""
 
-import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from typing import Protocol
 
 import pyarrow as pa
 
 from ...errors import SourceError
-from ...tables import Table, read_table
+from ...tables import Table, read_lines, read_table
 from .batching import batched
+from .headers import INTEGER, SAMPLE_ROWS, has_names, sign_of_data
+from .options import AmbiguousFileError, ReadOptions
 
-# Not 007 or +1, which would print differently. 1.0 is how pandas writes 1 in a column with gaps.
-_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
+
+class Cells(Protocol):
+    """Rows of text, each with its line and as wide as the header. They can be read again."""
+
+    @property
+    def path(self) -> Path: ...
+
+    @property
+    def header(self) -> tuple[str, ...]: ...
+
+    @property
+    def header_line(self) -> int: ...
+
+    def __iter__(self) -> Iterator[tuple[int, list[str]]]: ...
 
 
-def read(path: Path) -> Iterator[pa.RecordBatch]:
-    table = read_table(path)
-    if any(map(_INTEGER.fullmatch, table.header[:1] + table.header[-1:])):
-        raise SourceError(
-            f"{path}:{table.header_line}: this row has a number where a column's name should be. "
-            "Start the file with a header that names every column."
+def read(path: Path, *, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+    yield from batches(_open(path, options))
+
+
+def has_paired_quotes(path: Path) -> bool:
+    table = _open(path, ReadOptions())
+    return not table.quoted and table.quoting_fault() == "merge"
+
+
+def _open(path: Path, options: ReadOptions) -> Table:
+    table = read_table(path, **options.stated())
+    if not (options.columns or options.header_line):
+        if not options.separator:
+            _check_title(table)
+        check_header(table)
+    return table
+
+
+def check_header(table: Cells) -> None:
+    if sign := sign_of_data(table.header, _sample(table)):
+        line = table.header_line
+        raise AmbiguousFileError(
+            f"{table.path}:{line}: this row has {sign}, so line {line} looks like data and not a "
+            f"header. Set columns to {len(table.header)} names for a file with no header, or set "
+            f"header_line = {line} if these are the names.",
+            "columns",
         )
+
+
+def _check_title(table: Table) -> None:
+    """A lone name above the rows may be a title, or the header of the only column."""
+    above = [line.strip() for line in islice(read_lines(table.path), table.header_line - 1)]
+    lines = [number for number, line in enumerate(above, 1) if line]
+    if lines != [len(above)] or not (name := above[-1].strip('"')).replace(" ", "_").isidentifier():
+        return
+    plain = all(cell.isidentifier() for cell in table.header if cell)
+    named = has_names(table.header, _sample(table))
+    is_prose = table.spaced and not (plain and named)
+    if is_prose or (name.isidentifier() and not named):
+        other = "\\t" if table.separator == "," else ","
+        raise AmbiguousFileError(
+            f"{table.path}:{lines[0]}: {name[:40]!r} could be the name of the only column, whose "
+            f'text holds {table.separator!r}, or a title. Set separator = "{other}" for one '
+            f"column, or header_line = {table.header_line} for a title.",
+            "separator",
+        )
+
+
+def _sample(table: Cells) -> list[list[str]]:
+    return [[cell[:1000] for cell in cells] for _, cells in islice(table, SAMPLE_ROWS)]
+
+
+def batches(table: Cells) -> Iterator[pa.RecordBatch]:
+    path = table.path
     filled, text = _survey(table)
     # The first may be nameless, as pandas leaves its index.
     if nameless := [position for position in filled if position and not table.header[position]]:
@@ -44,7 +106,7 @@ def _integer(cell: str) -> int | None:
     return int(digits) if (digits := cell.strip().removesuffix(".0")) else None
 
 
-def _survey(table: Table) -> tuple[set[int], set[int]]:
+def _survey(table: Cells) -> tuple[set[int], set[int]]:
     """The columns that hold anything, and those that hold anything but integers."""
     filled: set[int] = set()
     undecided = everything = set(range(len(table.header)))
@@ -52,7 +114,7 @@ def _survey(table: Table) -> tuple[set[int], set[int]]:
         for position in undecided:
             if cell := cells[position].strip():
                 filled.add(position)
-                if not _INTEGER.fullmatch(cell):
+                if not INTEGER.fullmatch(cell):
                     undecided = undecided - {position}
         if not undecided:
             break

@@ -1,22 +1,23 @@
-"""`.json` files as Arrow batches: an array of rows, or JSON Lines under that name.
+"""`.json` files as Arrow batches: an array of rows, an object that holds them, or JSON Lines.
 
 Python's decoder reads one row at a time from a window on the file. So memory is bounded, and
 values and faults are exactly those of JSON Lines.
 """
 
-import gzip
 import json
 import re
-import zlib
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
 import pyarrow as pa
 
 from ...errors import SourceError
-from ...tables import MAX_LINE_CHARACTERS
+from ...tables import MAX_LINE_CHARACTERS, open_text
+from .json_paths import find_rows, rows_at
 from .json_rows import DECODER, Values, read_rows, unreadable
+from .options import ReadOptions
 
 _WINDOW_CHARACTERS = 2**20
 # The decoder reports a cut `-Infinity` or `\u1234` where it starts.
@@ -27,22 +28,20 @@ _VISIBLE = re.compile(r"[^ \t\n]")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
-def read(*paths: Path) -> Iterator[pa.RecordBatch]:
-    return read_rows(paths, _values, _ADVICE)
+def read(*paths: Path, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+    return read_rows(paths, lambda path: _rows(path, options.rows_at), _ADVICE)
 
 
-def _values(path: Path) -> Values:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
-            window = _Window(path, file)
-            yield from _items(window) if window.skip("[") else _lines(window)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise SourceError(
-            f"{path}: not a whole gzip file ({error}). Copy or compress it again."
-        ) from error
-    except OSError as error:
-        raise SourceError(f"{path}: {error.strerror}. Check the path.") from error
+def _rows(path: Path, keys: str | None) -> Values:
+    with open_text(path) as file:
+        window = _Window(path, file)
+        if window.skip("["):
+            yield from rows_at(path, _items(window), keys)
+        elif window.peek():
+            first = window.value()
+            if isinstance(first[1], dict) and not keys and not window.peek():
+                keys = find_rows(path, first[1])
+            yield from rows_at(path, chain([first], _lines(window)), keys)
 
 
 class _Window:
@@ -96,8 +95,8 @@ class _Window:
         left = len(self._text) - self._at
         if left >= MAX_LINE_CHARACTERS:
             raise SourceError(
-                f"{self.path}:{self._line}: the row reaches the limit of {MAX_LINE_CHARACTERS:,} "
-                f"characters. {_ADVICE}"
+                f"{self.path}:{self._line}: the row or object reaches the limit of "
+                f"{MAX_LINE_CHARACTERS:,} characters. {_ADVICE}"
             )
         more = self._file.read(min(max(left, _WINDOW_CHARACTERS), MAX_LINE_CHARACTERS - left))
         if more:
@@ -123,17 +122,5 @@ def _items(window: _Window) -> Values:
 
 
 def _lines(window: _Window) -> Values:
-    if window.peek():
-        first = window.value()
-        # A lone object that holds others is seldom meant as one row.
-        if isinstance(only := first[1], dict) and not window.peek():
-            nested = [key for key, value in only.items() if isinstance(value, dict | list)]
-            if nested:
-                raise SourceError(
-                    f"{window.path}: the file is one JSON object, which holds more under "
-                    f"{', '.join(map(repr, nested[:3]))}. Save its rows as an array of their own. "
-                    "If the object is the only row, put [ and ] around it."
-                )
-        yield first
     while window.peek():
         yield window.value()

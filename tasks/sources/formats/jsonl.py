@@ -8,11 +8,16 @@ import pyarrow as pa
 
 from ...errors import SourceError
 from ...tables import read_lines
+from .json_paths import rows_at
 from .json_rows import DECODER, Values, read_rows, unreadable
+from .options import ReadOptions
 
 
-def read(*paths: Path) -> Iterator[pa.RecordBatch]:
-    return read_rows(paths, _values, "Write one JSON object on each line.")
+def read(*paths: Path, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+    def rows(path: Path) -> Values:
+        return rows_at(path, _values(path), options.rows_at)
+
+    return read_rows(paths, rows, "Write one JSON object on each line.")
 
 
 def _values(path: Path) -> Values:

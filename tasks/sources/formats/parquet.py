@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from ...errors import SourceError
 from .batching import BATCH_BYTES, BATCH_ROWS
+from .options import ReadOptions
 
 _SAMPLED_ROWS = 64
 
@@ -24,7 +25,7 @@ def count(path: Path) -> int:
         return int(file.metadata.num_rows)
 
 
-def read(path: Path) -> Iterator[pa.RecordBatch]:
+def read(path: Path, *, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     """The file's batches, after an empty one that carries the schema."""
     with _open(path) as file:
         stored = file.schema_arrow

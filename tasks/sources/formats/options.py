@@ -1,0 +1,46 @@
+"""The keys of a dataset that say how its files are read."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from ...errors import SourceError
+
+_TABLE_KEYS = ("columns", "separator", "quoting", "header_line")
+_KEYS_OF_FORMAT = {
+    "json": ("rows_at",),
+    "jsonl": ("rows_at",),
+    "csv": _TABLE_KEYS,
+    "tsv": _TABLE_KEYS,
+    "xlsx": ("columns", "header_line", "worksheet"),
+}
+
+
+class AmbiguousFileError(SourceError):
+    """A file can be read in several ways. The dataset's `key` settles it, perhaps by a choice."""
+
+    def __init__(self, message: str, key: str = "", choices: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.key, self.choices = key, tuple(choices)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """None leaves it to the reader."""
+
+    rows_at: str | None = None
+    columns: tuple[str, ...] | None = None
+    separator: str | None = None
+    quoting: bool | None = None
+    header_line: int | None = None
+    worksheet: str | None = None
+
+    def stated(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None}
+
+    def for_format(self, suffix: str) -> "ReadOptions":
+        unused = (key for key in READ_KEYS if key not in _KEYS_OF_FORMAT.get(suffix, ()))
+        return replace(self, **dict.fromkeys(unused))
+
+
+READ_KEYS = tuple(field.name for field in fields(ReadOptions))
