@@ -20,6 +20,7 @@ setup(
     # constraints.txt has the exact versions that the tests run on.
     install_requires=[
         "datasets>=5",
+        "defusedxml>=0.7",  # With it, openpyxl refuses XML entities that expand.
         "editdistance>=0.8",
         "filelock>=3.12",
         "google-crc32c>=1.5",
@@ -27,6 +28,7 @@ setup(
         "huggingface_hub>=1.2",  # The first that reads rate limits.
         "jinja2>=3.1.6",  # Earlier sandboxes can be escaped.
         "numpy>=1.26",
+        "openpyxl>=3.1",
         "platformdirs>=4",
         "protobuf>=4",
         "pyarrow>=21",

@@ -233,7 +233,14 @@ def _separator_for(path: Path, width: int, readings: dict[str, list[_Row]]) -> s
             f"{path}: columns has {width} names, but the first row has {found} cells. "
             "Give each cell a name, or set separator."
         )
-    return max(fitting, key=fitting.__getitem__)
+    best, *tied = (each for each in fitting if fitting[each] == max(fitting.values()))
+    if "\t" in tied and width > 1:
+        return "\t"  # It is seldom text.
+    if tied and width > 1 and best != "\t":
+        raise PromptmixError(
+            f"{path}: both {best!r} and {tied[0]!r} give {width} columns. Set separator to one."
+        )
+    return best
 
 
 def _named_header(

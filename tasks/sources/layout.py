@@ -1,23 +1,31 @@
 """Which local files hold which split."""
 
+import json
+import logging
 import re
+from functools import cache
 from pathlib import Path
 
-from ..errors import SourceError
+from ..errors import PromptmixError, SourceError
+from ..tables import read_table
 from .formats import SUFFIXES
 
 SplitFiles = dict[str, tuple[Path, ...]]
 
 _FILE = re.compile(
     r"(?P<split>.+?)(?:-(?P<shard>\d+)-of-(?P<shards>\d+)(?:-[0-9a-f]+)?)?"
-    rf"\.(?P<format>{'|'.join(SUFFIXES)})(?:\.gz)?",
+    rf"\.(?P<format>{'|'.join(SUFFIXES)})(?P<packing>\.gz|\.zst)?",
     re.IGNORECASE,
 )
 *_OTHERS, _LAST = SUFFIXES
-_FORMATS = f".{', .'.join(_OTHERS)} or .{_LAST}, with or without .gz"
+_FORMATS = f".{', .'.join(_OTHERS)} or .{_LAST}, with or without .gz or .zst"
 _USUAL_SPLITS = ("train", "validation", "val", "dev", "test")
 # What `datasets` and other tools write beside the data, as .json.
 _DESCRIPTIONS = ("dataset_info", "dataset_infos", "dataset_dict", "state", "metadata", "config")
+# Beside data in an earlier format, these are taken for a description, a cache or the raw form.
+_LATER_FORMATS = ("json", "arrow", "xlsx")
+
+_logger = logging.getLogger(__name__)
 
 
 def suffix_of(path: Path) -> str:
@@ -46,22 +54,87 @@ def files_in(folder: Path) -> SplitFiles:
         return {}
     except OSError as error:
         raise SourceError(f"{folder}: {error.strerror}. Check the path.") from error
+    visible = [name for name in names if not name.startswith((".", "~$"))]
+    if saved := _saved_files(folder):
+        # What `datasets` wrote counts only where nobody added files of their own.
+        visible = [name for name in visible if not name.endswith((".arrow", ".json"))]
     found: dict[str, list[re.Match[str]]] = {}
-    for match in _data_files(names):
-        split = match["split"].lower()
-        found.setdefault(split if split in _USUAL_SPLITS else match["split"], []).append(match)
+    for match in _data_files(folder, visible):
+        found.setdefault(_split_of(match), []).append(match)
     for split, matches in found.items():
         _check_whole(folder, split, matches)
-    order = dict.fromkeys([*(split for split in _USUAL_SPLITS if split in found), *found])
-    return {split: tuple(folder / match.string for match in found[split]) for split in order}
+    files = {split: tuple(folder / match.string for match in found[split]) for split in found}
+    if saved and not files:
+        return {"train": saved}
+    files = files or {name: saved for name in visible if (saved := _saved_files(folder / name))}
+    usual = [split for split in _USUAL_SPLITS if split in files]
+    return {
+        split: files[split]
+        for split in dict.fromkeys([*usual, *files])
+        if split in usual or not (usual and _is_stray(files[split][0], files[usual[0]][0]))
+    }
 
 
-def _data_files(names: list[str]) -> list[re.Match[str]]:
-    """Beside data in another format, a .json file is taken for a description or the raw form."""
-    visible = (name for name in names if not name.startswith((".", "~$")))
-    matches = list(filter(None, map(_FILE.fullmatch, visible)))
-    others = [match for match in matches if match["format"].lower() != "json"]
-    return others or [match for match in matches if match["split"].lower() not in _DESCRIPTIONS]
+def _split_of(match: re.Match[str]) -> str:
+    split = match["split"]
+    return split.lower() if split.lower() in _USUAL_SPLITS else split
+
+
+def _saved_files(folder: Path) -> tuple[Path, ...]:
+    """The files that `Dataset.save_to_disk` lists here, and not the caches beside them."""
+    try:
+        listed = json.loads((folder / "state.json").read_bytes())["_data_files"]
+        return tuple(folder / Path(each["filename"]).name for each in listed)
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return ()
+
+
+def _data_files(folder: Path, names: list[str]) -> list[re.Match[str]]:
+    matches = [
+        match
+        for match in filter(None, map(_FILE.fullmatch, names))
+        if match["format"].lower() != "json" or match["split"].lower() not in _DESCRIPTIONS
+    ]
+
+    def rank(match: re.Match[str]) -> int:
+        suffix = match["format"].lower()
+        return _LATER_FORMATS.index(suffix) if suffix in _LATER_FORMATS else -1
+
+    def is_zst(match: re.Match[str]) -> bool:
+        return (match["packing"] or "").lower() == ".zst"
+
+    best = min(map(rank, matches), default=0)
+    unpacked = {(_split_of(m), m["shard"]) for m in matches if rank(m) == best and not is_zst(m)}
+    kept = []
+    for match in matches:
+        if rank(match) > best:
+            _note_passed_over(folder / match.string, "the folder has data in another format")
+        elif is_zst(match) and (_split_of(match), match["shard"]) in unpacked:
+            _note_passed_over(folder / match.string, "another file holds that split")
+        else:
+            kept.append(match)
+    return kept
+
+
+def _is_stray(path: Path, usual: Path) -> bool:
+    """Whether a table has nothing in common with that of a usual split, as a list of ids."""
+    if {suffix_of(path), suffix_of(usual)} - {"csv", "tsv"}:
+        return False
+    try:
+        # With the quoting given, only the first lines are read.
+        names, usual_names = (read_table(each, quoting=True).header for each in (path, usual))
+    except PromptmixError:
+        return False  # Reading it reports what is wrong.
+    if len(names) == len(usual_names) and not all(map(str.isdigit, names)):
+        return False  # Both may lack a header.
+    if stray := not {*map(str.casefold, names)} & {*map(str.casefold, usual_names)}:
+        _note_passed_over(path, f"it has none of the columns of {usual.name}")
+    return stray
+
+
+@cache
+def _note_passed_over(path: Path, reason: str) -> None:
+    _logger.warning("promptmix: passed over %s, since %s.", path, reason)
 
 
 def _check_whole(folder: Path, split: str, matches: list[re.Match[str]]) -> None:

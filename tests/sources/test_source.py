@@ -115,7 +115,7 @@ def test_splits_under_new_names(tmp_path):
         ([], "gone.csv", "gone.csv: no such file or folder"),
         ([], "train=gone.parquet", "gone.parquet: No such file"),
         ([], ".", "no data files here"),
-        (["a.xlsx"], "a.xlsx", "a.xlsx: unknown file type"),
+        (["a.ods"], "a.ods", "a.ods: unknown file type"),
         (["dev.csv", "test.csv"], ".", "no split 'train'. Use one of dev, test"),
         (["train.csv", "train.tsv"], ".", r"here twice \(train.csv, train.tsv\)"),
         (["train-00000-of-00002.csv"], ".", "has 1 of its 2 files"),

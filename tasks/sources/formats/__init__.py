@@ -14,6 +14,8 @@ SUFFIXES = {
     "json": "json_file",
     "csv": "delimited",
     "tsv": "delimited",
+    "arrow": "arrow",
+    "xlsx": "workbook",
 }
 # Their `read` also takes several paths, and gives all rows one schema.
 JSON_SUFFIXES = ("jsonl", "json")

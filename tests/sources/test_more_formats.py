@@ -1,0 +1,178 @@
+"""Zstandard, Arrow, workbooks and folders."""
+
+import datetime
+import io
+import json
+import shutil
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from promptmix import tables
+from promptmix.errors import SourceError
+from promptmix.prompts.rows import RowBatch
+from promptmix.sources import AmbiguousFileError, describe_source
+from promptmix.sources.formats import binary, workbook
+
+ROWS = [{"text": "é", "label": 1}, {"text": "b", "label": 0}]
+
+
+def seen(rows):
+    return RowBatch(rows.read(0, len(rows)), range(len(rows)), rows.columns).written
+
+
+def zst(content):
+    return pa.compress(content, "zstd", asbytes=True)
+
+
+def xlsx(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+def arrow(table, new=pa.ipc.new_stream):
+    with new(file := io.BytesIO(), table.schema) as writer:
+        writer.write_table(table)
+    return file.getvalue()
+
+
+def saved_as(suffix):
+    table = pa.Table.from_pylist(ROWS)
+    pq.write_table(table, parquet := io.BytesIO())
+    return {
+        "csv": "\ufefftext,label\r\né,1\r\nb,0\r\n".encode(),
+        "jsonl": "\n".join(map(json.dumps, ROWS)).encode(),
+        "json": json.dumps(ROWS).encode(),
+        "parquet": parquet.getvalue(),
+        "arrow": arrow(table),
+        "xlsx": xlsx(a=[["text", "label"], ["é", 1], ["b", 0]]),
+    }[suffix]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "json", "parquet", "arrow", "xlsx"])
+def test_every_format_plain_and_packed(rows_of, suffix):
+    content = saved_as(suffix)
+    assert seen(rows_of(f"a.{suffix}", content)) == ROWS
+    # Parallel compressors write several frames.
+    assert seen(rows_of(f"a.{suffix}.ZST", zst(content[:9]) + zst(content[9:]))) == ROWS
+    for damaged in (zst(content)[:-5], b"not packed"):
+        with pytest.raises(SourceError, match="not a whole Zstandard file"):
+            rows_of(f"b.{suffix}.zst", damaged)
+
+
+@pytest.mark.parametrize("suffix", ["arrow", "xlsx"])
+def test_a_damaged_file_is_named(rows_of, suffix):
+    for content in (saved_as(suffix)[:-30], b"text,label\n", b""):
+        with pytest.raises(SourceError, match=f"a.{suffix}: not a whole"):
+            rows_of(f"a.{suffix}", content)
+
+
+def test_limits_apply_to_what_a_file_expands_to(rows_of, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_LINE_CHARACTERS", 1000)
+    monkeypatch.setattr(binary, "MAX_UNPACKED_BYTES", 1000)
+    deep = reduce(lambda inner, _: [inner], range(40), 1)
+    for name, content, message in [
+        ("a.jsonl.zst", zst(b" " * 10**6), "the line reaches the limit"),
+        ("a.json.zst", zst(json.dumps([{"a": deep}]).encode()), "nested more than 32"),
+        ("a.parquet.zst", zst(bytes(10**6)), "it expands to more than"),
+        ("a.arrow", arrow(pa.table({"a": [deep]})), "nested more than 32"),
+        ("a.xlsx", xlsx(a=[["a"], *[["x" * 30_000]] * 300]), "it expands to more than"),
+        ("a.xlsx", xlsx(a=[["a"] * 2001]), "2,000 columns"),
+    ]:
+        with pytest.raises(SourceError, match=message):
+            rows_of(name, content)
+    monkeypatch.setattr(workbook, "_MAX_PART_BYTES", 100)
+    with pytest.raises(SourceError, match=r"its part .* expands"):
+        rows_of("a.xlsx", saved_as("xlsx"))
+
+
+def test_an_arrow_file_with_a_footer_and_categories(rows_of):
+    table = pa.table({"a": pa.array(["x", "y", "x"]).dictionary_encode()})
+    rows = rows_of("a.arrow", arrow(table, pa.ipc.new_file))
+    assert rows.take([2, 1]).to_pydict() == {"a": ["x", "y"]}
+
+
+def test_a_worksheet_as_people_keep_it(rows_of):
+    cells = [
+        ["Reviews, March"],
+        [],
+        [None, "id", " day ", "price", "ok", "stars"],
+        [None, "007", datetime.date(2024, 1, 2), 0.1 + 0.2, True, 5.0],
+        [],
+        [None, "a_x000D_\nb", datetime.datetime(2024, 1, 2, 3, 4), 2, False],
+    ]
+    assert seen(rows_of("a.xlsx", xlsx(a=cells))) == [
+        {"id": "007", "day": "2024-01-02", "price": "0.3", "ok": "TRUE", "stars": 5},
+        {"id": "a\nb", "day": "2024-01-02 03:04:00", "price": "2", "ok": "FALSE", "stars": None},
+    ]
+
+
+def test_the_keys_of_a_workbook(rows_of):
+    content = xlsx(first=[["a"], ["x"]], bare=[["é", 1], ["b", 0]], sums=[["a"], ["=1+1"]])
+    assert seen(rows_of("a.xlsx", content)) == [{"a": "x"}]
+    assert seen(rows_of("a.xlsx", content, worksheet="bare", columns=["text", "label"])) == ROWS
+    with pytest.raises(AmbiguousFileError, match="line 1 looks like data"):
+        rows_of("a.xlsx", content, worksheet="bare")
+    with pytest.raises(SourceError, match="Did you mean 'bare'"):
+        rows_of("a.xlsx", content, worksheet="Bare")
+    with pytest.raises(SourceError, match="the formula in A2 has no saved value"):
+        rows_of("a.xlsx", content, worksheet="sums")
+
+
+def test_a_folder_from_save_to_disk(tmp_path):
+    import datasets
+
+    rows = datasets.Dataset.from_list(ROWS)
+    rows = rows.cast_column("label", datasets.ClassLabel(names=["no", "yes"]))
+    both = datasets.DatasetDict(test=rows.select([1]), train=rows)
+    both.save_to_disk(tmp_path / "saved", num_shards={"train": 2, "test": 1})
+    (tmp_path / "saved/train/cache-1f.arrow").touch()
+
+    source = describe_source("mine", None, "saved", tmp_path)
+
+    assert {split: source.size(split) for split in source.splits()} == {"train": 2, "test": 1}
+    assert source.open("train").class_names == {"label": ("no", "yes")}
+    assert seen(describe_source("mine", None, "saved/train", tmp_path).open("train")) == ROWS
+
+
+def test_stray_files_are_passed_over_with_one_note_each(tmp_path, caplog):
+    for name in ("train.tsv", "dev.tsv", "train.tsv.zst", "train.xlsx"):
+        (tmp_path / name).write_text("label\ttext\n1\tGood soup.\n")
+    (tmp_path / "test_hard.tsv").write_text("text\nCold tea.\n")
+    (tmp_path / "dev_ids.tsv").write_text("101\t102\n103\t104\n")
+    source = describe_source("mine", None, "./", tmp_path)
+
+    assert source.splits() == source.splits() == ("train", "dev", "test_hard")
+    for name in ("dev_ids.tsv", "train.tsv.zst", "train.xlsx"):
+        assert caplog.text.count(f"passed over {tmp_path / name},") == 1
+
+
+def test_real_files(tmp_path, shared):
+    results = json.loads(Path(shared, "expected/collections/files.json").read_text())
+    for name, expected in results.items():
+        path = Path(shared, "data/files", name)
+        if path.suffix == ".txt":
+            path = shutil.copy(path, tmp_path / f"{path.stem}.tsv")
+        keys = {}
+        if "columns" in expected:
+            with pytest.raises(AmbiguousFileError, match="looks like data"):
+                describe_source("mine", None, str(path), tmp_path).open("train")
+            keys["columns"] = [f"c{number}" for number in range(expected["columns"])]
+            expected["field"] = ["c0"]
+
+        rows = seen(describe_source("mine", None, str(path), tmp_path, keys).open("train"))
+
+        ends = [str(reduce(getitem, expected["field"], row)) for row in (rows[0], rows[-1])]
+        assert ends == [str(expected["first"]), str(expected["last"])], name
+        assert len(rows) == expected["rows"], name
