@@ -1,3 +1,4 @@
+import json
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +13,8 @@ def init(
     data: Annotated[
         Path,
         typer.Argument(
-            metavar="DATA", help="A CSV, JSON, JSONL or Parquet file, or a folder of split files."
+            metavar="DATA",
+            help="A data file, a folder of splits, or a checkout of Super-NaturalInstructions.",
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write in.")] = Path(),
@@ -34,26 +36,47 @@ def init(
             help="A column for the prompts to show. May be repeated. [default: all other text]",
         ),
     ] = None,
+    rows_at: Annotated[
+        str | None,
+        typer.Option(metavar="KEYS", help="Where a JSON object has its rows, as data.examples."),
+    ] = None,
+    columns: Annotated[
+        str | None, typer.Option(metavar="A,B,C", help="The names for a file with no header.")
+    ] = None,
+    worksheet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of a workbook. [default: the first]")
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Write a working experiment for a data file: a sheet, its TOML file and any templates."""
     from ..experiment.starter import write_starter
 
-    starter = write_starter(data, out, validation, target, inputs or ())
+    names = [name.strip() for name in columns.split(",")] if columns else None
+    keys = {"rows_at": rows_at, "columns": names, "worksheet": worksheet}
+    starter = write_starter(data, out, validation, target, inputs or (), **keys)
     if as_json:
         print_json(
             vars(starter) | {"sheet": str(starter.sheet), "files": [*map(str, starter.files)]}
         )
         return
+    if starter.settings:
+        stated = (f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in starter.settings.items())
+        say(f"Read with {', '.join(stated)}.")
     if starter.shape:
-        say(f'These are conversations: shape = "{starter.shape}" reads them with no template.')
+        what = "conversations" if starter.shape == "messages" else "instructions with answers"
+        say(f'These are {what}: shape = "{starter.shape}" reads them with no template.')
+    if starter.shape == "messages":
         say(f"Columns: {', '.join(starter.inputs)}. Target: the assistant's last turn.")
-        if starter.unused:
-            say(f"Columns left out: {', '.join(starter.unused)}. To predict one, use --target.")
-        for note in starter.notes:
-            say(note, "yellow")
     else:
-        say(f"Input: {', '.join(starter.inputs)}. Target: {starter.target}.")
+        options = f" Options: {', '.join(starter.options)}." if starter.options else ""
+        say(f"Input: {', '.join(starter.inputs) or 'none'}.{options} Target: {starter.target}.")
+    if starter.unused:
+        advice = "To predict one, use --target." if starter.shape else "To show one, use --input."
+        say(f"Columns left out: {', '.join(starter.unused)}. {advice}")
+    if starter.passed_over:
+        say(f"Files passed over: {', '.join(starter.passed_over)}.")
+    for note in starter.notes:
+        say(note, "yellow")
     if starter.choices:
         say(f"Choices: {', '.join(starter.choices)}. Reword them in the templates, in this order.")
     if starter.unlabelled:

@@ -4,20 +4,36 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from ..errors import ExperimentError, suggest
 from ..files import atomic_path
-from ..sources import Rows, describe_source
+from ..sources import AmbiguousFileError, Rows, describe_source
 from .files import SHEET_NAME
+from .starter_checkout import SHAPE, checkout_files, is_checkout
 from .starter_files import Draft, shape_files, starter_files
-from .starter_labels import BATCH_ROWS, read_labels
+from .starter_labels import BATCH_ROWS, column_values, is_blank, read_labels
+from .starter_options import find_options
 from .starter_shapes import find_shape
+from .starter_source import passed_over, source_settings
 
-_TARGET_NAMES = ("label", "target", "answer", "output", "class", "category", "summary", "response")
+_TARGET_NAMES = (
+    *("label", "target", "answer", "output", "class", "category", "summary", "response"),
+    *("answers", "answerkey", "correct"),
+)
+_WORKED_ANSWER = re.compile(r"(?i)rationale|explanation|solution")
+_ABOUT_FILE = re.compile(
+    r"(?i)version|name|description|canary|licen[cs]e|preferred_score|.*_prefix"
+)
+_OPTION_OF_KEY = {
+    "columns": "--columns a,b,c with the name of each column",
+    "rows_at": "--rows-at",
+}
 _IDENTIFIER = re.compile(r"(?i)(.*[_ ])?(id|idx|index|uid|uuid|url)|unnamed.*|")
 _JINJA_WORDS = {
     *("and", "or", "not", "in", "is", "if", "else"),
@@ -29,16 +45,21 @@ _JINJA_WORDS = {
 class Starter:
     sheet: Path
     dataset: str
+    files: list[Path]
+    splits: list[str]
     inputs: list[str]
     target: str
-    choices: list[str]
-    splits: list[str]
-    files: list[Path]
+    choices: list[str] = field(default_factory=list)
+    # The columns that hold each question's options.
+    options: list[str] = field(default_factory=list)
     # Training rows without a target, which the templates skip.
     unlabelled: int = 0
-    # For rows of a known shape: its name, the columns that it does not read, and what it loses.
     shape: str | None = None
+    # The keys that say how the files are read.
+    settings: dict[str, Any] = field(default_factory=dict)
+    # The columns, and the files of a folder, that no task reads.
     unused: list[str] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -48,56 +69,94 @@ def write_starter(
     validation: Path | None = None,
     target: str | None = None,
     inputs: Sequence[str] = (),
+    **keys: Any,
 ) -> Starter:
-    """Never overwrites a file."""
-    name = _dataset_name(data)
+    """`keys` are those of a source, such as `rows_at`. Never overwrites a file."""
+    name, sheet = _dataset_name(data), folder / SHEET_NAME
     cell = _source_cell(data, validation, folder)
-    for path in filter(None, (data, validation)):
+    places = [data, validation] if validation else [data]
+    for path in places:
         if not path.exists():
             raise ExperimentError(f"{path}: there is no such file or folder. Check the path.")
+    given = {key: value for key, value in keys.items() if value}
+    if is_checkout(data):
+        if target or inputs or given:
+            raise ExperimentError(f"{data} holds task files, which need no options. Remove them.")
+        contents, notes = checkout_files(data, folder, partial(_relative, folder=folder))
+        columns, splits = ["Definition", "input"], ["train", "test"]
+        files = _write(contents)
+        return Starter(sheet, name, files, splits, columns, "output", shape=SHAPE, notes=notes)
+
     # `folder` may not exist yet, so the rows are read by their paths from here.
-    source = describe_source(name, None, _source_cell(data, validation, Path()), Path.cwd())
-    splits = source.splits()
-    rows = source.open("train" if "train" in splits else splits[0])
+    settings, opened = _open(name, _source_cell(data, validation, Path()), places, given)
+    rows = opened.get("train", next(iter(opened.values())))
     if not len(rows):
         raise ExperimentError(f"{data}: it has no rows. Add some first.")
+    evaluated = [*opened] != ["train"]
+    starter = partial(
+        Starter, sheet, name, splits=[*opened], settings=settings, passed_over=passed_over(data)
+    )
     if not (target or inputs) and (found := find_shape(rows)):
-        return Starter(
-            sheet=folder / SHEET_NAME,
-            dataset=name,
-            inputs=found.columns,
-            target=found.columns[0],
-            choices=[],
-            splits=[*splits],
-            files=_write(shape_files(name, cell, splits != ("train",), found.name, folder)),
+        contents = shape_files(name, cell, evaluated, {"shape": found.name, **settings}, folder)
+        return starter(
+            files=_write(contents),
+            inputs=found.inputs,
+            target=found.target,
             shape=found.name,
-            unused=[column for column in rows.columns if column not in found.columns],
+            unused=[c for c in rows.columns if c not in (*found.inputs, found.target)],
             notes=found.notes,
         )
-    target, inputs = _choose_columns(data, rows, target, inputs)
-    opened = {split: source.open(split) for split in splits}
-    variables = _variables(rows.columns)
+
+    target, variables = _choose_target(data, rows, [*opened.values()], target), _variables(rows)
     labels = read_labels(opened, target, variables[target])
+    options = find_options(
+        [rows, *(r for r in opened.values() if r is not rows)], target, variables
+    )
+    option_columns = options.columns if options else []
+    if target in (named := [*dict.fromkeys(_find_column(data, c, rows.columns) for c in inputs)]):
+        raise ExperimentError(f"{data}: {target!r} is the target. Name another column as --input.")
+    chosen = named or _text_columns(rows, target, strict=bool(options or settings))
+    chosen = [column for column in chosen if column not in option_columns]
+    if not (chosen or options):
+        raise ExperimentError(f"{data}: no column of text is left as input. Name one with --input.")
     draft = Draft(
         dataset=name,
         source=cell,
-        evaluated=splits != ("train",),
-        inputs=inputs,
+        evaluated=evaluated,
+        inputs=chosen,
         target=target,
         variables=variables,
-        with_nulls=_with_nulls([*opened.values()], inputs),
+        with_nulls=_with_nulls([*opened.values()], chosen),
         labels=labels,
+        options=options,
+        settings=settings,
     )
-    return Starter(
-        sheet=folder / SHEET_NAME,
-        dataset=name,
-        inputs=inputs,
-        target=target,
-        choices=labels.choices,
-        splits=[*splits],
+    notes = [*filter(None, [labels.note]), *(options.notes if options else ())]
+    if not named and (telling := next(filter(_WORKED_ANSWER.fullmatch, chosen), None)):
+        notes.append(f"{telling} may give the answer away. If so, name the others with --input.")
+    return starter(
         files=_write(starter_files(draft, folder)),
+        inputs=chosen,
+        target=target,
+        choices=[] if options else labels.choices,
+        options=option_columns,
         unlabelled=labels.unlabelled_training_rows,
+        unused=[c for c in rows.columns if c not in (*chosen, *option_columns, target)],
+        notes=notes,
     )
+
+
+def _open(
+    name: str, cell: str, places: list[Path], given: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Rows]]:
+    """The source's keys, and the rows of each split."""
+    try:
+        settings = source_settings(places, given)
+        source = describe_source(name, None, cell, Path.cwd(), settings)
+        return settings, {split: source.open(split) for split in source.splits()}
+    except AmbiguousFileError as error:
+        option = _OPTION_OF_KEY.get(error.key, _OPTION_OF_KEY["columns"])
+        raise ExperimentError(f"{error} For init, {option} settles it.") from None
 
 
 def _write(contents: dict[Path, str]) -> list[Path]:
@@ -112,59 +171,65 @@ def _write(contents: dict[Path, str]) -> list[Path]:
 def _dataset_name(data: Path) -> str:
     """The file's name or, for one that is named after its split, the folder's."""
     stem = data.resolve().name.split(".")[0]
-    name = data.resolve().parent.name if stem.lower() == "train" else stem
+    is_saved_split = stem in ("validation", "test") and (data / "state.json").exists()
+    name = data.resolve().parent.name if stem.lower() == "train" or is_saved_split else stem
     return re.sub(r"\W+", "_", name).strip("_") or "data"
 
 
-def _source_cell(data: Path, validation: Path | None, folder: Path) -> str:
+def _relative(path: Path, folder: Path) -> str:
     # "./" keeps a spreadsheet from taking a name that starts with = or + for a formula.
-    def relative(path: Path) -> str:
-        text = Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
-        return text if text.startswith("..") else f"./{text}"
+    text = Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    return text if text.startswith("..") else f"./{text}"
 
-    if validation and data.is_dir():
+
+def _source_cell(data: Path, validation: Path | None, folder: Path) -> str:
+    if not validation:
+        return _relative(data, folder)
+    if data.is_dir():
         raise ExperimentError(f"{data} is a folder of splits. Put the validation file in it.")
-    return (
-        f"train={relative(data)};validation={relative(validation)}"
-        if validation
-        else relative(data)
-    )
+    return f"train={_relative(data, folder)};validation={_relative(validation, folder)}"
 
 
-def _choose_columns(
-    data: Path, rows: Rows, target: str | None, inputs: Sequence[str]
-) -> tuple[str, list[str]]:
+def _choose_target(data: Path, rows: Rows, splits: list[Rows], named: str | None) -> str:
+    def is_empty(column: str) -> bool:
+        return all(is_blank(value) for each in splits for value in column_values(each, column))
+
+    if named is not None:
+        if is_empty(column := _find_column(data, named, rows.columns)):
+            raise ExperimentError(
+                f"{data}: the column {column!r} is empty in every row. Name another with --target."
+            )
+        return column
     present = set(map(_variable, rows.columns))
-    if target is not None:
-        target = _find_column(data, target, rows.columns)
-    elif usual := next((name for name in _TARGET_NAMES if name in present), None):
-        target = _find_column(data, usual, rows.columns)
-    else:
+    usual = (_find_column(data, name, rows.columns) for name in _TARGET_NAMES if name in present)
+    if (found := next((column for column in usual if not is_empty(column)), None)) is None:
         raise ExperimentError(
             f"{data}: cannot tell which of {', '.join(rows.columns[:30])} to predict. "
             "Name it with --target."
         )
-    named = list(dict.fromkeys(_find_column(data, name, rows.columns) for name in inputs))
-    schema = rows.read(0, 1).schema
-    if pa.types.is_nested(schema.field(target).type):
-        raise ExperimentError(
-            f"{data}: the column {target!r} holds lists or objects. Name a column of plain values "
-            "with --target, or write the template yourself."
-        )
-    if target in named:
-        raise ExperimentError(f"{data}: {target!r} is the target. Name another column as --input.")
+    return found
+
+
+def _text_columns(rows: Rows, target: str, strict: bool) -> list[str]:
+    """`strict` also leaves out worked answers and the file's metadata, and ends on a question."""
     # Such as `label_text`, which would give the answer away.
     like_target = [_variable(target) + ending for ending in ("", "_text", "_name", "_str")]
-    chosen = named or [
+    columns = [
         column.name
-        for column in schema
+        for column in rows.read(0, 1).schema
         if column.type in (pa.string(), pa.large_string())
         and _variable(column.name) not in like_target
         and not _IDENTIFIER.fullmatch(column.name)
     ]
-    if not chosen:
-        raise ExperimentError(f"{data}: no column of text is left as input. Name one with --input.")
-    return target, chosen
+    if not strict:
+        return columns
+
+    def describes_file(column: str) -> bool:
+        first, values = next(column_values(rows, column)), column_values(rows, column)
+        return bool(_ABOUT_FILE.fullmatch(column)) and all(value == first for value in values)
+
+    kept = (c for c in columns if not _WORKED_ANSWER.fullmatch(c) and not describes_file(c))
+    return sorted(kept, key=lambda column: _variable(column) == "question")
 
 
 def _find_column(data: Path, name: str, columns: Sequence[str]) -> str:
@@ -189,8 +254,9 @@ def _with_nulls(splits: list[Rows], columns: list[str]) -> set[str]:
     return found
 
 
-def _variables(columns: Sequence[str]) -> dict[str, str]:
+def _variables(rows: Rows) -> dict[str, str]:
     """A name of its own for each column. One that is usable as it is keeps it."""
+    columns = rows.columns
     variables = {column: column for column in columns if _variable(column) == column}
     taken = set(variables)
     for column in (column for column in columns if column not in variables):

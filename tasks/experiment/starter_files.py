@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from ..prompts.library import DEFAULT_FOLDER
 from ..prompts.template_files import FILE_NAME
 from .files import SHEET_NAME
 from .starter_labels import Labels
+from .starter_options import Options
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,21 @@ class Draft:
     variables: dict[str, str]
     with_nulls: set[str]
     labels: Labels
+    options: Options | None
+    # How the source is read, such as `rows_at`.
+    settings: Mapping[str, Any]
 
 
 def starter_files(draft: Draft, folder: Path) -> dict[Path, str]:
     sheet = folder / SHEET_NAME
-    names = {column: draft.variables[column] for column in (*draft.inputs, draft.target)}
-    renames = [f"rename.{_quoted(a)} = {_quoted(b)}" for a, b in names.items() if a != b]
-    toml = _toml(draft.dataset, draft.evaluated, renames, ranked=bool(draft.labels.choices))
+    options, labels = draft.options, draft.labels
+    used = (*draft.inputs, *(options.columns if options else ()), draft.target)
+    names = {column: draft.variables[column] for column in used}
+    references = {"references": labels.references} if labels.references else {}
+    lines = _assignments({**draft.settings, **references})
+    lines += (f"rename.{_quoted(a)} = {_quoted(b)}" for a, b in names.items() if a != b)
+    ranked = bool(options.position if options else labels.choices)
+    toml = _toml(draft.dataset, draft.evaluated, lines, ranked=ranked)
     return {
         sheet: _sheet(draft.dataset, draft.source, draft.evaluated),
         sheet.with_suffix(".toml"): toml,
@@ -44,13 +54,13 @@ def starter_files(draft: Draft, folder: Path) -> dict[Path, str]:
 
 
 def shape_files(
-    dataset: str, source: str, evaluated: bool, shape: str, folder: Path
+    dataset: str, source: str, evaluated: bool, settings: Mapping[str, Any], folder: Path
 ) -> dict[Path, str]:
     """For rows that need no template."""
     sheet = folder / SHEET_NAME
     return {
         sheet: _sheet(dataset, source, evaluated),
-        sheet.with_suffix(".toml"): _toml(dataset, evaluated, [f"shape = {_quoted(shape)}"]),
+        sheet.with_suffix(".toml"): _toml(dataset, evaluated, _assignments(settings)),
     }
 
 
@@ -73,14 +83,39 @@ def _templates(draft: Draft) -> list[dict[str, Any]]:
         f"{words(column).capitalize()}: {printed(column, column in draft.with_nulls)}"
         for column in draft.inputs
     )
-    asked = words(target)
-    if not labels.choices:
-        answer = printed(target, nullable="is not none" not in labels.condition)
+    asked = words(target).removesuffix("s") if labels.references else words(target)
+    answer = printed(target, nullable="is not none" not in labels.condition)
+    answer = f"{{{{ {labels.answer} }}}}" if labels.answer else answer
+    shared: dict[str, Any]
+    own: dict[str, dict[str, str]] = {}
+    if options := draft.options:
+        letter = "" if options.lettered else f'{{{{ "{options.letters}"[loop.index0] }}}}. '
+        lines = f"{{% for option in {options.listed} %}}{letter}{{{{ option }}}}\n{{% endfor %}}"
+        shown = f"{fields}\nOptions:\n{lines}".lstrip()
+        if options.position:
+            answer = f"{{{{ answer_choices[{options.position}] }}}}"
+            questions = {
+                "letter": f"{shown}Answer with the letter of the right option.",
+                "option": f"Choose the right option, and write it out.\n{shown}Answer:",
+            }
+            letters = f'"{options.letters}"[:{options.listed} | length]'
+            own = {
+                name: {"answer_choices": f'{{{{ {choices} | join("|||") }}}}'}
+                for name, choices in (("letter", letters), ("option", options.listed))
+            }
+            shared = {}
+        else:
+            questions = {
+                "complete": f"{shown}Answer:",
+                "request": f"{shown}Which of the options are right?",
+            }
+            shared = {"metrics": ["exact_match"]}
+    elif not labels.choices:
         questions = {
             "complete": f"{fields}\n{asked.capitalize()}:",
             "request": f"Write the {asked}.\n{fields}",
         }
-        shared: dict[str, Any] = {"metrics": ["Squad", "ROUGE"]}
+        shared = {"metrics": ["Squad", "ROUGE"]}
     else:
         answer = f"{{{{ answer_choices[{labels.position}] }}}}"
         listed = '{{ answer_choices | join(", ") }}'
@@ -99,7 +134,10 @@ def _templates(draft: Draft) -> list[dict[str, Any]]:
         # A test split without labels keeps its rows, for a model to answer.
         return f"{question} ||| {start}{answer}{end}\n"
 
-    return [{"name": name, "jinja": jinja(text), **shared} for name, text in questions.items()]
+    return [
+        {"name": name, "jinja": jinja(text), **shared, **own.get(name, {})}
+        for name, text in questions.items()
+    ]
 
 
 def _yaml(templates: list[dict[str, Any]]) -> str:
@@ -118,8 +156,12 @@ def _yaml(templates: list[dict[str, Any]]) -> str:
 
 
 def _sheet(dataset: str, source: str, evaluated: bool) -> str:
-    text, groups = io.StringIO(), "train;eval" if evaluated else "train"
-    rows = [("dataset", "groups", "source"), (dataset, groups, source)]
+    groups = "train;eval" if evaluated else "train"
+    return csv_text([("dataset", "groups", "source"), (dataset, groups, source)])
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
 
@@ -131,11 +173,17 @@ def _toml(dataset: str, evaluated: bool, settings: list[str], *, ranked: bool = 
     if evaluated:
         lines += ["", "[mixtures.eval]", 'groups = ["eval"]', 'rate = "examples"']
         lines += ['form = "score_eval"'] if ranked else []
-    if settings:
-        lines += ["", f"[datasets.{_quoted(dataset)}]", *settings]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, "", dataset_table(dataset, settings)] if settings else [*lines, ""])
 
 
-def _quoted(text: str) -> str:
-    # TOML's strings are JSON's, except that they escape DEL too.
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
+def dataset_table(dataset: str, settings: list[str]) -> str:
+    return "\n".join([f"[datasets.{_quoted(dataset)}]", *settings, ""])
+
+
+def _assignments(settings: Mapping[str, Any]) -> list[str]:
+    return [f"{key} = {_quoted(value)}" for key, value in settings.items()]
+
+
+def _quoted(value: object) -> str:
+    # TOML's strings and lists are JSON's, except that they escape DEL too.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

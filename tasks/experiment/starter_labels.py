@@ -2,11 +2,13 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import ExperimentError
@@ -16,6 +18,8 @@ from ..sources.json_columns import holds_json, python_values
 BATCH_ROWS = 2**14
 _MOST_CLASSES = 30
 _LONGEST_CLASS = 40
+# A list under such a name has other ways to say one answer. Under `labels`, all are needed.
+_ALTERNATIVES = re.compile(r"(.*_)?(answer|output|target|reference|response)s?|aliases")
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,16 @@ class Labels:
     # Jinja that is true of a row with a label. Empty if all rows have one.
     condition: str
     unlabelled_training_rows: int
+    # For a column of lists or objects: Jinja for the target, for all right answers, and why.
+    answer: str = ""
+    references: str = ""
+    note: str = ""
 
 
 def read_labels(splits: dict[str, Rows], column: str, variable: str) -> Labels:
     """`variable` is the column's name in the templates."""
+    if any(_is_nested(rows, column) for rows in splits.values()):
+        return _nested_labels(splits, column, variable)
     names = next(iter(splits.values())).class_names.get(column)
     found: Counter[Any] | None = Counter()
     tests, unlabelled = set(), 0
@@ -55,21 +65,87 @@ def read_labels(splits: dict[str, Rows], column: str, variable: str) -> Labels:
     return Labels(choices, position, condition, unlabelled)
 
 
+def column_values(rows: Rows, column: str) -> Iterator[Any]:
+    for values in _batches(rows, column):
+        yield from python_values(values, lambda _: column)
+
+
+def is_blank(value: Any) -> bool:
+    return value in ([], {}) or _test_that_fails(value, False) is not None
+
+
+def _batches(rows: Rows, column: str) -> Iterator[pa.ChunkedArray]:
+    for start in range(0, len(rows) if column in rows.columns else 0, BATCH_ROWS):
+        yield rows.read(start, start + BATCH_ROWS, [column])[column]
+
+
+def _is_nested(rows: Rows, column: str) -> bool:
+    kind = next((values.type for values in _batches(rows, column)), pa.null())
+    if holds_json(kind):
+        return any(isinstance(value, list | dict) for value in column_values(rows, column))
+    return bool(pa.types.is_nested(kind))
+
+
+def _nested_labels(splits: dict[str, Rows], column: str, variable: str) -> Labels:
+    forms, empty = set(), Counter[str]()
+    for split, rows in splits.items():
+        empty[split] = 0 if column in rows.columns else len(rows)
+        for number, value in enumerate(column_values(rows, column)):
+            if is_blank(value) or (isinstance(value, dict) and value.get("text") == []):
+                empty[split] += 1
+                continue
+            forms.add(_form(value))
+            if "" in forms or (len(forms) > 1 and forms != {"plain", "list"}):
+                raise ExperimentError(
+                    f"The column {column!r} holds lists or objects, as in row {number}, whose "
+                    "answer is not clear. Name another column with --target, or write the "
+                    "template yourself."
+                )
+    inner = f'{variable}["text"]'
+    listed = {
+        "list": variable,
+        "list of texts": f'({variable} | map(attribute="text") | list)',
+        "texts": inner,
+        "text": f"[{inner}]",
+    }.get(
+        next(iter(forms)) if len(forms) == 1 else "",
+        f"([{variable}] if {variable} is string or {variable} is number else {variable})",
+    )
+    tests = [variable if "plain" not in forms else f"({variable} or {variable} == 0)"]
+    condition = " and ".join(tests + [inner] * ("texts" in forms)) if empty.total() else ""
+    labels = Labels([], "", condition, empty["train"])
+    if forms == {"text"}:
+        return replace(labels, answer=inner)
+    if forms <= {"plain", "list"} and not _ALTERNATIVES.fullmatch(variable):
+        note = f"Where {column} is a list, the target is all of it, joined by commas."
+        return replace(labels, answer=f'{listed} | join(", ")', note=note)
+    return replace(
+        labels,
+        answer=f"{listed}[0]",
+        references=f"{{{{ {listed} | join('|||') }}}}".replace('"', "'"),
+        note=f"The target is the first of {column}. In scoring, each of them is right.",
+    )
+
+
+def _form(value: Any) -> str:
+    """Where a value has its answers, or nothing if that is not clear."""
+    if isinstance(value, dict):
+        inner = _form(value["text"]) if value.get("text") is not None else ""
+        return {"plain": "text", "list": "texts"}.get(inner, "")
+    if isinstance(value, list):
+        inner = " or ".join(set(map(_form, value)))
+        return {"plain": "list", "text": "list of texts"}.get(inner, "")
+    return "plain"
+
+
 def _value_counts(rows: Rows, column: str) -> Iterator[tuple[Any, int]]:
     """A value may come again, for a later batch."""
-    for start in range(0, len(rows) if column in rows.columns else 0, BATCH_ROWS):
-        values = rows.read(start, start + BATCH_ROWS, [column])[column]
-        if not holds_json(values.type):
+    for values in _batches(rows, column):
+        if holds_json(values.type):
+            yield from ((value, 1) for value in python_values(values, lambda _: column))
+        else:
             counts = pc.value_counts(values).flatten()
             yield from zip(*(field.to_pylist() for field in counts), strict=True)
-            continue
-        for number, value in enumerate(python_values(values, lambda _: column), start):
-            if isinstance(value, list | dict):
-                raise ExperimentError(
-                    f"The column {column!r} holds lists or objects, as in row {number}. Name a "
-                    "column of plain values with --target, or write the template yourself."
-                )
-            yield value, 1
 
 
 def _test_that_fails(value: Any, is_class_number: bool) -> str | None:

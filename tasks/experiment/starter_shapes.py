@@ -3,27 +3,29 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from ..prompts.messages import IGNORED, MALFORMED, MalformedError
+from ..prompts.messages import IGNORED, MalformedError
 from ..prompts.rows import RowBatch, match_columns
-from ..prompts.shapes import SHAPES
+from ..prompts.shapes import MALFORMED, SHAPES
 from ..sources import Rows
 
 _SAMPLED_ROWS = 1000
+_OTHER_DATA = ("no_turns", "bad_turn", "field_not_text", "no_target")
 
 
 @dataclass(frozen=True)
 class FoundShape:
     name: str
-    # Those that it reads, the main one first.
-    columns: list[str]
+    # The columns that it reads. A conversation's is both an input and the target.
+    inputs: list[str]
+    target: str
     notes: list[str]
 
 
 def find_shape(rows: Rows) -> FoundShape | None:
     for name, shape in SHAPES.items():
-        if not (main := match_columns(shape.columns, rows.columns)):
+        if not (layout := shape.layout_in(rows.columns)):
             continue
-        columns = main | match_columns(shape.optional, rows.columns)
+        columns = match_columns(layout, rows.columns) | match_columns(shape.others, rows.columns)
         table = rows.read(0, _SAMPLED_ROWS, columns.values()).select(list(columns.values()))
         batch = RowBatch(table.rename_columns(list(columns)), range(len(table)), rows.columns)
         dropped, ignored = Counter[str](), Counter[str]()
@@ -33,10 +35,12 @@ def find_shape(rows: Rows) -> FoundShape | None:
             except MalformedError as error:
                 dropped[error.reason] += 1
         # A column called `messages` may as well hold plain text, or a list of texts.
-        if 2 * (dropped["no_turns"] + dropped["bad_turn"]) > len(table):
+        if 2 * sum(dropped[reason] for reason in _OTHER_DATA) > len(table):
             continue
         among = f"of {'the first ' if len(table) < len(rows) else ''}{len(table):,} rows"
         notes = [f"Drops {n:,} {among}: {MALFORMED[reason]}" for reason, n in dropped.items()]
         notes += (f"In {n:,} {among}: {IGNORED[reason]}" for reason, n in ignored.items())
-        return FoundShape(name, list(columns.values()), notes)
+        target = columns[layout[-1]]
+        inputs = [column for column in columns.values() if column != target or len(layout) == 1]
+        return FoundShape(name, inputs, target, notes)
     return None

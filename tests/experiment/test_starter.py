@@ -228,10 +228,9 @@ def test_plain_text_in_a_column_called_messages_is_no_conversation(start):
     assert [example["targets_pretokenized"] for example in examples] == ["spam", "ham", "ham"]
 
 
-def test_a_target_may_mix_numbers_and_text_but_not_lists(start):
+def test_a_target_may_mix_numbers_and_text(start):
     examples = start("a.jsonl", as_jsonl([2, 2.5, "n/a", 2]))
     assert [example["targets_pretokenized"] for example in examples] == ["2", "2.5", "n/a", "2"]
-    assert "holds lists or objects, as in row 1" in start("b.jsonl", as_jsonl(["A", ["A", "C"]]))
 
 
 @pytest.mark.parametrize(

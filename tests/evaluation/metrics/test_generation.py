@@ -33,3 +33,13 @@ def test_edit_distance_counts_words_to_the_nearest_reference(score):
         ("max_edit", 5),
         ("sum_edit", 6),
     ]
+
+
+def test_rouge_l_stems_words_and_takes_the_best_reference(score):
+    scores = score("rougeL", [["x", "cats running"], "a b . c d"], ["Cat runs", "c d . a b"])
+    assert scores.metrics == approx({"rougeL": 75})
+
+
+def test_rouge_l_reads_every_script(score):
+    scores = score("rougeL", ["東京都", "кошки running"], ["東京都", "кошки runs"])
+    assert scores.metrics == approx({"rougeL": 100})

@@ -50,3 +50,9 @@ def test_record_gives_no_credit_for_the_sentence_around_the_entity(task_with, na
     assert score_predictions(task_with("ReCoRD"), [truth], [sentence(name)]).metrics == approx(
         {"em": 100 * (f1 == 100), "f1": f1}
     )
+
+
+def test_exact_match_keeps_articles_and_takes_any_reference(score):
+    targets = [["no", "The cat."], "the cat", "A", "+"]
+    scores = score("exact_match", targets, ["the  CAT", "cat", "(a)", "-"])
+    assert scores.metrics == {"exact_match": 50}

@@ -1,0 +1,127 @@
+"""Whether rows are multiple-choice questions: where the options are, and how a label names one."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import Any
+
+from ..sources import Rows
+from .starter_labels import column_values, is_blank
+
+_LIST_NAME = re.compile(r"(.*_)?(options|choices|endings|candidates|alternatives)")
+_COLUMN_NAME = re.compile(r"(?:(?:option|choice|answer|opt?)_?)?([a-z])|(?:option|choice)_?(\d)")
+_AROUND_LETTER = "(). "
+
+
+@dataclass(frozen=True)
+class Options:
+    columns: list[str]
+    # Jinja for a row's list of options.
+    listed: str
+    # One for each option of the longest list.
+    letters: str
+    # Whether each option starts with its letter already, as "(A) cat" does.
+    lettered: bool
+    # Jinja for the position of the right one. Empty unless each label names exactly one.
+    position: str
+    notes: list[str]
+
+
+def find_options(splits: list[Rows], target: str, variables: dict[str, str]) -> Options | None:
+    others = {name: column for column, name in variables.items() if column != target}
+    for name in filter(_LIST_NAME.fullmatch, others):
+        first = next(filter(None, column_values(splits[0], others[name])), None)
+        # As `datasets` stores ARC's: {"text": [...], "label": [...]}.
+        nested = isinstance(first, dict)
+        rows = (
+            (label, value.get("text") if isinstance(value, dict) else value)
+            for label, value in _values(splits, [target, others[name]])
+        )
+        listed = f'{name}["text"]' if nested else name
+        if found := _read(rows, [others[name]], listed, variables[target]):
+            return found
+
+    marks = {m[1] or m[2]: name for name in others if (m := _COLUMN_NAME.fullmatch(name))}
+    order = "".join(sorted(marks))
+    if len(order) < 2 or not any(
+        run.startswith(order) for run in (ascii_uppercase.lower(), "0123456789", "123456789")
+    ):
+        return None
+    names = [marks[mark] for mark in order]
+    columns = [others[name] for name in names]
+    listed = f"[{', '.join(names)}]"
+    if any(is_blank(last) for (last,) in _values(splits, columns[-1:])):
+        listed = f'({listed} | reject("in", [none, ""]) | list)'
+    rows = ((label, _filled(cells)) for label, *cells in _values(splits, [target, *columns]))
+    found = _read(rows, columns, listed, variables[target], only_letters=True)
+    return found if found and found.position else None
+
+
+def _values(splits: list[Rows], columns: list[str]) -> Iterator[tuple[Any, ...]]:
+    for rows in splits:
+        if set(columns) <= set(rows.columns):
+            yield from zip(*(column_values(rows, column) for column in columns), strict=True)
+
+
+def _filled(cells: list[Any]) -> list[Any]:
+    while cells and cells[-1] in (None, ""):
+        cells.pop()
+    return cells
+
+
+def _read(
+    rows: Iterator[tuple[Any, Any]],
+    columns: list[str],
+    listed: str,
+    label: str,
+    only_letters: bool = False,
+) -> Options | None:
+    """`rows` gives each label with its options, and `label` is its name in the templates."""
+    # The ways in which a label may name an option, the likeliest first.
+    ways: dict[str, Callable[[Any, list[Any]], bool]] = {
+        "text": lambda value, options: isinstance(value, str) and value in options,
+        "letter": lambda value, options: value in tuple(ascii_uppercase[: len(options)]),
+        "loose letter": lambda value, options: (
+            str(value).strip(_AROUND_LETTER).upper() in tuple(ascii_uppercase[: len(options)])
+        ),
+        "from 0": lambda value, options: str(value) in map(str, range(len(options))),
+        "from 1": lambda value, options: str(value) in map(str, range(1, len(options) + 1)),
+    }
+    ways = {way: fits for way, fits in ways.items() if "letter" in way or not only_letters}
+    most, lettered = 0, True
+    for value, options in rows:
+        if not isinstance(options, list) or any(isinstance(o, list | dict) for o in options):
+            return None
+        most = max(most, len(options))
+        lettered = lettered and all(map(_starts_with, options, ascii_uppercase))
+        # An empty option is no answer choice, so those after it would move up.
+        if any(map(is_blank, options)):
+            ways = {}
+        if not is_blank(value) and value != -1:
+            ways = {way: fits for way, fits in ways.items() if fits(value, options)}
+    if not 2 <= most <= len(ascii_uppercase):
+        return None
+    letters = json.dumps(list(ascii_uppercase[:most]))
+    positions = {
+        "text": f"{listed}.index({label})",
+        "letter": f"{letters}.index({label})",
+        "loose letter": f'{letters}.index({label} | trim("{_AROUND_LETTER}") | upper)',
+        "from 0": f"{label} | int",
+        "from 1": f"{label} | int - 1",
+    }
+    notes = []
+    if not ways:
+        notes = ["Not every label names one option, so the answer is written out, not ranked."]
+    elif next(iter(ways)) == "from 0" and "from 1" in ways:
+        notes = [
+            f"{label} is taken to count options from 0, though none is 0. If it counts from 1, "
+            f"write {positions['from 1']} in the templates."
+        ]
+    position = positions[next(iter(ways))] if ways else ""
+    return Options(columns, listed, ascii_uppercase[:most], lettered, position, notes)
+
+
+def _starts_with(option: Any, letter: str) -> bool:
+    return str(option).lstrip("( ").startswith((f"{letter})", f"{letter}.", f"{letter}:"))

@@ -1,0 +1,248 @@
+"""`init` on data as people have it. The rows written here are model-written."""
+
+import json
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import promptmix
+
+SHEET = "mine/experiment.csv"
+
+
+@pytest.fixture
+def init(cli, tmp_path, monkeypatch, sample_vocabulary):
+    """Runs `init` on a path, or on a list of rows."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PROMPTMIX_VOCABULARY", str(sample_vocabulary))
+
+    def init(data, *options):
+        if isinstance(data, list):
+            Path("d.jsonl").write_text("".join(json.dumps(row) + "\n" for row in data))
+            data = "d.jsonl"
+        return cli("init", data, "--out", "mine", *options)
+
+    return init
+
+
+def examples(task=None, split="train"):
+    task = task or next(iter(promptmix.load(SHEET).tasks))
+    return sorted(promptmix.stream(task, SHEET, split, epochs=1), key=lambda each: each["row"])
+
+
+def targets(task=None):
+    return [example["targets_pretokenized"] for example in examples(task)]
+
+
+def settings():
+    (table,) = tomllib.loads(Path("mine/experiment.toml").read_text())["datasets"].values()
+    return table
+
+
+@pytest.mark.parametrize(
+    "labels", [("B", "C"), ("(b)", "(c)"), ("dog", "ice"), (1, 2), ("2", "3")], ids=str
+)
+def test_a_label_may_name_an_option_by_letter_text_or_number(init, labels):
+    options = (["cat", "dog"], ["fire", "{{ x }}", "ice"])
+    rows = [{"q": "Which?", "options": o, "label": x} for o, x in zip(options, labels, strict=True)]
+
+    said = init(rows).out
+
+    assert (targets("d_letter"), targets("d_option")) == (["B", "C"], ["dog", "ice"])
+    assert "A. fire\nB. {{ x }}\nC. ice\n" in examples()[1]["inputs_pretokenized"]
+    assert "count options from 0" not in said
+
+
+def test_a_number_that_could_count_from_0_or_1_gets_a_note(init):
+    said = init([{"q": "Which?", "choices": ["a", "b", "c"], "label": 1}]).out
+    assert "count options from 0" in said
+    assert targets("d_option") == ["b"]
+
+
+def test_options_keep_their_own_letters_and_the_rationale_is_not_shown(init):
+    row = {"q": "Barks?", "options": ["(A) cat", "(B) dog"], "rationale": "Dogs do.", "label": "B"}
+
+    assert "Columns left out: rationale." in init([row]).out
+    assert examples()[0]["inputs_pretokenized"] == (
+        "Q: Barks?\nOptions:\n(A) cat\n(B) dog\nAnswer with the letter of the right option."
+    )
+
+
+def test_option_columns_may_end_early(init):
+    Path("d.csv").write_text("question,A,B,C,answer\nBarks?,cat,dog,,B\nZero?,one,two,0,C\n")
+    init("d.csv")
+    assert targets("d_option") == ["dog", "0"]
+    assert "C." not in examples()[0]["inputs_pretokenized"]
+
+
+def test_an_empty_column_is_never_the_target(init):
+    rows = [{"question": "Half of ten?", "label": None, "answer": "5"}]
+
+    assert "'label' is empty in every row" in init(rows, "--target", "label").err
+    assert "Input: question. Target: answer.\nColumns left out: label." in init(rows).out
+
+
+@pytest.mark.parametrize(
+    "answers",
+    [
+        (["red", "crimson"], []),
+        ([{"text": "red"}, {"text": "crimson"}], []),
+        ({"text": ["red", "crimson"]}, {"text": []}),
+    ],
+)
+def test_each_of_a_list_of_answers_is_right(init, cli, answers):
+    said = init([{"question": "Colour?", "answers": each} for each in answers]).out
+    Path("guess.txt").write_text("crimson\n")
+
+    scored = cli("eval", "d_complete", "-e", SHEET, "--predictions", "guess.txt", "--json")
+
+    assert targets() == ["red"]
+    assert "skip 1 training row" in said
+    assert '"em": 100.0' in json.dumps(scored.json)
+
+
+def test_a_list_of_labels_is_one_target(init):
+    init([{"text": "t", "label": label} for label in ("AB", ["A", "C"], 0, None)])
+    assert targets() == ["AB", "A, C", "0"]
+
+
+def test_an_object_with_no_clear_answer_is_refused(init):
+    assert "whose answer is not clear" in init([{"text": "t", "label": {"a": 1}}]).err
+
+
+def test_a_file_with_no_header_asks_for_columns(init):
+    Path("d.csv").write_text("Barks?,cat,dog,B\nMetal?,iron,wool,A\nCold?,fire,ice,B\nA?,b,c,B\n")
+
+    refusal = init("d.csv", "--target", "B").err
+    init("d.csv", "--columns", "question,A,B,answer")
+
+    assert "line 1 looks like data" in refusal
+    assert "--columns" in refusal
+    assert targets("d_option") == ["dog", "iron", "ice", "c"]
+
+
+def test_columns_can_confirm_a_header(init):
+    Path("d.csv").write_text("text,2024\nGood,up\nBad,down\n")
+    init("d.csv", "--columns", "text,2024", "--target", "2024")
+    assert targets() == ["up", "down"]
+
+
+def test_the_path_to_the_rows_is_written_down_or_asked_for(init):
+    rows = [{"input": "Opposite of up?", "target": "down"}]
+    Path("one.json").write_text(json.dumps({"name": "toy", "examples": rows}))
+    Path("two.json").write_text(json.dumps({"a": rows, "b": rows}))
+
+    assert "--rows-at" in init("two.json").err
+    assert "Columns left out: name." in init("one.json").out
+    assert settings() == {"rows_at": "examples"}
+
+
+def test_a_worksheet_is_written_down(init):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("Rows")
+    for row in (["text", "label"], ["Good soup.", "up"]):
+        sheet.append(row)
+    book.save("d.xlsx")
+
+    init("d.xlsx", "--worksheet", "Rows")
+
+    assert (settings(), targets()) == ({"worksheet": "Rows"}, ["up"])
+
+
+def test_stray_files_are_named(init):
+    Path("d").mkdir()
+    for name, text in {"train.tsv": "label\ttext\n1\tGood.\n", "ids.tsv": "1\t2\n3\t4\n"}.items():
+        Path("d", name).write_text(text)
+    assert "Files passed over: ids.tsv." in init("d").out
+
+
+@pytest.mark.parametrize(
+    ("row", "shape"),
+    [
+        ({"instruction": "Greet.", "output": "Hi"}, "alpaca"),
+        ({"prompt": "Greet.", "completion": "Hi"}, "pairs"),
+        ({"inputs": [5], "inputs_pretokenized": "Greet.", "targets_pretokenized": "Hi"}, "pairs"),
+    ],
+)
+def test_shapes_are_recognised(init, row, shape):
+    init([row])
+    assert (settings(), targets()) == ({"shape": shape}, ["Hi"])
+
+
+COT = "--columns question,answer,rationale"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "count", "first", "last"),
+    [
+        ("alpaca_en_demo.json", "", 50, "Making crepes", "The data points"),
+        ("aqua-rat.jsonl", "", 50, "A", "B"),
+        ("aqua_test.json", "", 50, "A", "B"),
+        ("gaokao-physics.jsonl", "", 50, "C", "B, D"),
+        ("xquad.en.json", "", 97, "308", "Polish United"),
+        ("mmlu_astronomy_it.csv", "--columns question,A,B,C,D,answer", 50, "A", "B"),
+        ("qasc_train.tsv", COT, 50, "(D)", "(G)"),
+        ("gsm8k_train.tsv", COT, 1500, "72", "66"),
+        ("MRPC", "--target Quality", 50, "1", "0"),
+        ("saved_cb/validation", "", 56, "contradiction", "entailment"),
+    ],
+)
+def test_real_files(init, shared, name, options, count, first, last):
+    expected = json.loads((shared / "expected/collections/files.json").read_text())
+    expected = expected.get(name) or expected[f"{name}/train.tsv"]
+
+    assert init(shared / "data/files" / name, *options.split()).status == 0
+
+    found = examples()
+    assert len(found) == count == expected["rows"]
+    for example, target, end in ((found[0], first, "first"), (found[-1], last, "last")):
+        assert example["targets_pretokenized"].startswith(target)
+        if expected["field"] != ["label"]:
+            shown = expected[end] if isinstance(expected[end], list) else [expected[end]]
+            assert "\n".join(shown) in example["inputs_pretokenized"]
+
+
+def test_a_checkout_gets_groups_and_a_short_test_split(init):
+    for folder in ("ni/tasks", "ni/splits/default"):
+        Path(folder).mkdir(parents=True)
+    instances = [{"input": f"in {n}", "output": [f"out {n}"]} for n in range(101)]
+    task = {"Categories": ["=Copy", "Other"], "Definition": ["Do"], "Instances": instances}
+    for name in ("task1", "task2", "task3"):
+        Path(f"ni/tasks/{name}.json").write_text(json.dumps(task))
+    Path("ni/splits/default/train_tasks.txt").write_bytes(b"task1\r\ntask9\r\n")
+    Path("ni/splits/default/test_tasks.txt").write_text("task2\n")
+
+    said = init("ni").out
+
+    experiment = promptmix.load(SHEET)
+    members = {name: [t.name for t in each.tasks] for name, each in experiment.mixtures.items()}
+    assert members == {
+        "train": ["task1_definition_pos2"],
+        "eval": ["task2_definition_pos2"],
+        "other": ["task3_definition_pos2"],
+    }
+    assert (experiment.datasets[0].category, experiment.notices) == ("Copy", ())
+    assert "lists 1 that tasks/ lacks, such as task9" in said
+    assert len(examples("task2_definition")) == 101
+    assert [each["row"] for each in examples("eval", "test")] == list(range(100))
+
+
+def test_copying_the_input_scores_as_in_tk_instruct(init, cli, shared):
+    checkout = shared / "data/collections/natural-instructions"
+    expected = json.loads((shared / "expected/collections/natural_instructions.json").read_text())
+    init(checkout)
+    for name, facts in expected.items():
+        if baseline := facts.get("copy_input"):
+            instances = json.loads((checkout / f"tasks/{name}.json").read_text())["Instances"]
+            lines = (json.dumps({"prediction": each["input"]}) for each in instances[:100])
+            Path("copy.jsonl").write_text("\n".join(lines))
+            options = ["-e", SHEET, "--predictions", "copy.jsonl", "--json"]
+
+            scored = cli("eval", f"{name}_definition_pos2", *options)
+
+            (task,) = scored.json["tasks"]
+            assert task["examples"] == baseline.pop("count"), name
+            assert task["metrics"] == pytest.approx(baseline, abs=1e-4), name
