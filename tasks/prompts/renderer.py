@@ -95,12 +95,14 @@ class Renderer:
         self.shape = SHAPES[prompt.shape] if prompt.shape else None
         if self.shape:
             self.names = frozenset((*self.shape.columns, *self.shape.optional))
-        # Those that `outcomes` needs.
-        self.deciding_names = self.names
+        # Those that give each example text of its own.
+        self.own_names = self.names
         if prompt.shape == NATURAL_INSTRUCTIONS:
             # The definition and the examples repeat in every row, and are most of its bytes.
             self.names = frozenset(TASK_COLUMNS[template.name])
-            self.deciding_names = frozenset(INSTANCE_COLUMNS)
+            self.own_names = frozenset(INSTANCE_COLUMNS)
+        # Those that `outcomes` needs.
+        self.deciding_names = self.own_names
         self.row_filter = RowFilter(prompt) if prompt.where else None
         if self.row_filter:
             self.names |= self.row_filter.names

@@ -142,7 +142,10 @@ def test_xp3_gives_the_text_of_its_own_code(shared, write_experiment):
     for number, entry in enumerate(expected.values()):
         for name, known in entry["templates"].items():
             made = render(by_name[f"d{number}", name], entry["rows"])
-            items = zip(made.inputs, made.references, strict=True)
+            # Beside answer choices, a reference is whole even where the target is cut.
+            answers = zip(made.targets, made.references, strict=True)
+            targets = [[target, *references[1:]] for target, references in answers]
+            items = zip(made.inputs, targets, strict=True)
             lines = [json.dumps(item) + "\n" for item in items if item[1] != ["<NO LABEL>"]]
             digest = hashlib.sha256("".join(lines).encode()).hexdigest()[:16]
             assert (len(lines), digest) == (known["count"], known["digest"]), name

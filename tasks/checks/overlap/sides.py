@@ -128,5 +128,5 @@ def _names_read(tasks: list[TaskSpec]) -> set[str]:
     names: set[str] = set()
     for task in tasks:
         with suppress(TemplateError):
-            names |= Renderer(task.prompt).names
+            names |= Renderer(task.prompt).own_names
     return names
