@@ -17,6 +17,8 @@ from .json_shape import TOO_DEEP, Shape
 # A file's values, each with the line that it starts on and its length as text.
 Values = Iterator[tuple[int, Any, int]]
 
+# Rows up to this size in all are kept from the first pass, and not parsed again.
+_KEPT_CHARACTERS = 2**23
 _KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false", list: "a list"}
 
 
@@ -24,9 +26,10 @@ def read_rows(
     paths: Sequence[Path], values: Callable[[Path], Values], advice: str
 ) -> Iterator[pa.RecordBatch]:
     """The rows of all `paths`, under one schema. `advice` says how such a file is written."""
-    shape = Shape()
+    shape, total = Shape(), 0
+    kept: list[tuple[Any, int]] = []
     for path in paths:
-        for line, row, _ in values(path):
+        for line, row, size in values(path):
             if not isinstance(row, dict):
                 kind = _KINDS.get(type(row), "null")
                 raise SourceError(f"{path}:{line}: this is {kind}, not a row. {advice}")
@@ -34,9 +37,14 @@ def read_rows(
                 shape.add(row)
             except ValueError as error:
                 raise unreadable(path, line, error) from None
+            if (total := total + size) <= _KEPT_CHARACTERS:
+                kept.append((row, size))
+            else:
+                kept.clear()
         if not shape.columns:
             raise SourceError(f"{path}: the file has no data. {advice}")
-    yield from shape.batches((row, size) for path in paths for _, row, size in values(path))
+    again = ((row, size) for path in paths for _, row, size in values(path))
+    yield from shape.batches(iter(kept) if kept else again)
 
 
 def unreadable(path: Path, line: int, error: ValueError | RecursionError) -> SourceError:
