@@ -41,7 +41,7 @@ def settings():
 
 
 @pytest.mark.parametrize(
-    "labels", [("B", "C"), ("(b)", "(c)"), ("dog", "ice"), (1, 2), ("2", "3")], ids=str
+    "labels", [("B", "C"), ("(b)", "(c)"), ("dog", "ice"), (2, 3), ("2", "3")], ids=str
 )
 def test_a_label_may_name_an_option_by_letter_text_or_number(init, labels):
     options = (["cat", "dog"], ["fire", "{{ x }}", "ice"])
@@ -233,7 +233,12 @@ def test_a_checkout_gets_groups_and_a_short_test_split(init):
 def test_copying_the_input_scores_as_in_tk_instruct(init, cli, shared):
     checkout = shared / "data/collections/natural-instructions"
     expected = json.loads((shared / "expected/collections/natural_instructions.json").read_text())
-    init(checkout)
+    # The expected scores are of the first 100 instances, so here every task is a test task.
+    Path("ni/splits/default").mkdir(parents=True)
+    Path("ni/tasks").symlink_to(checkout / "tasks")
+    Path("ni/splits/default/train_tasks.txt").touch()
+    Path("ni/splits/default/test_tasks.txt").write_text("\n".join(expected))
+    init("ni")
     for name, facts in expected.items():
         if baseline := facts.get("copy_input"):
             instances = json.loads((checkout / f"tasks/{name}.json").read_text())["Instances"]
@@ -243,6 +248,7 @@ def test_copying_the_input_scores_as_in_tk_instruct(init, cli, shared):
 
             scored = cli("eval", f"{name}_definition_pos2", *options)
 
+            assert scored.json["failures"] == [], scored.err
             (task,) = scored.json["tasks"]
             assert task["examples"] == baseline.pop("count"), name
             assert task["metrics"] == pytest.approx(baseline, abs=1e-4), name
