@@ -88,13 +88,19 @@ def write_starter(
         return Starter(sheet, name, files, splits, columns, "output", shape=SHAPE, notes=notes)
 
     # `folder` may not exist yet, so the rows are read by their paths from here.
+    places = [Path.cwd() / _relative(path, Path()) for path in places]
     settings, opened = _open(name, _source_cell(data, validation, Path()), places, given)
     rows = opened.get("train", next(iter(opened.values())))
     if not len(rows):
         raise ExperimentError(f"{data}: it has no rows. Add some first.")
     evaluated = [*opened] != ["train"]
     starter = partial(
-        Starter, sheet, name, splits=[*opened], settings=settings, passed_over=passed_over(data)
+        Starter,
+        sheet,
+        name,
+        splits=[*opened],
+        settings=settings,
+        passed_over=passed_over(places[0]),
     )
     if not (target or inputs) and (found := find_shape(rows)):
         contents = shape_files(name, cell, evaluated, {"shape": found.name, **settings}, folder)
