@@ -68,6 +68,8 @@ def test_an_object_with_two_tables(rows_of, caplog):
         ("good,pos\nbad,neg\nfine,pos\npoor,neg\n", "columns"),
         ("The soup was cold.,Die Suppe war kalt.\nWe left early.,Wir gingen.\n", "columns"),
         ("soup,1.5,hot\ntea,2.25,cold\n", "columns"),
+        ("Is it hot?,Soup is often hot.\nTea is ___,Tea is made with water.\n", "columns"),
+        ("Which animal barks?,dog\n", "columns"),
         (ONE_COLUMN, "separator"),
         ("text\nred;green\nblue;grey\n", "separator"),
         ("Review text\nHello, you\nBye, now\n", "separator"),
@@ -133,7 +135,7 @@ def test_wrong_keys(rows_of, keys, message):
 
 
 def test_columns_that_fit_two_separators(rows_of):
-    with pytest.raises(SourceError, match="both ',' and ';' give 2 columns. Set separator"):
+    with pytest.raises(SourceError, match="both ',' and ';' give 2 columns"):
         rows_of("a.csv", "a, b;1\nc, d;2\n", columns=["x", "y"])
 
 

@@ -21,10 +21,14 @@ def sign_of_data(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str | 
     for name, values in columns:
         if name in values and len(set(values)) <= min(_MAX_CLASSES, len(values) - 1):
             return f"{name[:40]!r}, which is also a value of its column"
-    if not has_names(header, rows):
-        for name, _ in columns:
-            if _is_sentence(name) or (_NUMBER.fullmatch(name) and not name.isdigit()):
-                return f"{name[:40]!r}, which is like the values under it"
+    named = has_names(header, rows)
+    for name, values in columns:
+        alike = _is_sentence(name) or (_NUMBER.fullmatch(name) and not name.isdigit())
+        stops = sum(value.endswith(".") for value in values)
+        if alike and (not named or (name.endswith(".") and 2 * stops > len(values))):
+            return f"{name[:40]!r}, which is like the values under it"
+    if not columns and (text := next(filter(_is_sentence, filter(None, header)), None)):
+        return f"the sentence {text[:40]!r}, and no row under it"
     return None
 
 
