@@ -23,7 +23,6 @@ _WINDOW_CHARACTERS = 2**20
 # The decoder reports a cut `-Infinity` or `\u1234` where it starts.
 _LONGEST_TOKEN = 16
 _ADVICE = "Write an array of JSON objects, or one object on each line."
-_COMMA = re.compile(r"[ \t\n]*,[ \t\n]*")
 _VISIBLE = re.compile(r"[^ \t\n]")
 # Bytes that are not UTF-8 decode to surrogates; NUL gives away UTF-16 and binary files.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
@@ -59,21 +58,13 @@ class _Window:
         self._move(found.start())
         return found[0]
 
-    def skip_comma(self) -> bool:
-        """As `skip(",")`, but in one step where the next row starts within the window."""
-        if found := _COMMA.match(self._text, self._at):
-            self._move(found.end())
-            return True
-        return self.skip(",")
-
     def skip(self, mark: str) -> bool:
         if found := self.peek() == mark:
             self._at += 1
         return found
 
     def value(self) -> tuple[int, Any, int]:
-        if not self._text.startswith("{", self._at):
-            self.peek()
+        self.peek()
         while True:
             try:
                 value, end = DECODER.raw_decode(self._text, self._at)
@@ -122,7 +113,7 @@ class _Window:
 def _items(window: _Window) -> Values:
     if not window.skip("]"):
         yield window.value()
-        while window.skip_comma():
+        while window.skip(","):
             yield window.value()
         if not window.skip("]"):
             raise window.invalid("Expecting ',' or ']'")
