@@ -210,8 +210,9 @@ def _sample(path: Path, skipped: int) -> list[str]:
 def _loose_rows(sample: list[str], separator: str, quoted: bool) -> list[_Row]:
     """The sample under a separator that may be the wrong one, so bad quoting is no error."""
     _allow_long_cells()
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(sample, delimiter=separator, quoting=quoting)
+    reader = csv.reader(
+        sample, delimiter=separator, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    )
     rows, line = [], 1
     with suppress(csv.Error):
         for cells in reader:

@@ -132,7 +132,7 @@ def test_a_large_file_is_read_again_only_after_it_changes(rows_of, tmp_path, mon
 @pytest.mark.parametrize("pattern", ["*.arrow", "*.json"])
 def test_a_truncated_copy_is_rebuilt(rows_of, empty_home, pattern):
     rows_of("a.csv", "text\na\n")
-    [file] = empty_home.rglob(pattern)
+    [file] = empty_home.rglob(f"copies/{pattern}")
     file.write_bytes(file.read_bytes()[:-20])
     assert rows_of("a.csv", "text\na\n").read(0, 1).to_pylist() == [{"text": "a"}]
 
