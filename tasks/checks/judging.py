@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..prompts.messages import IGNORED
-from ..prompts.prompt import NO_LABEL, SEVERAL_TARGETS_FIX
+from ..prompts.prompt import NATURAL_INSTRUCTIONS, NO_LABEL, SEVERAL_TARGETS_FIX
 from ..prompts.shapes import MALFORMED
 from .draws import random_target
 from .evidence import Tally, excerpt
@@ -227,17 +227,22 @@ def _shortened(subject: Subject, limit: int) -> Iterator[Finding]:
     )
     for kind, lost, fix in (
         ("dropped_demonstrations", "demonstrations", "use fewer shots."),
-        (
-            "truncated_inputs",
-            "part of their input",
-            "lower field_limit so that fields are cut instead of what follows them.",
-        ),
+        ("truncated_inputs", "part of their input", _shorter_inputs(subject)),
     ):
         severity = _by_share(subject, tallies[kind].count)
         predicate = f"{long} lose {lost}"
         yield from _found(
             subject, tallies[kind], "truncated", severity, predicate, f"{raise_length} {fix}"
         )
+
+
+def _shorter_inputs(subject: Subject) -> str:
+    """How to get them, as the end of a sentence. `field_limit` has no effect on a shape."""
+    if not (shape := subject.task.prompt.shape):
+        return "lower field_limit so that fields are cut instead of what follows them."
+    if shape == NATURAL_INSTRUCTIONS:
+        return 'set fit = "sentences" so that examples are dropped before the instance is cut.'
+    return "drop the long rows with the dataset's where."
 
 
 def _special_tokens(subject: Subject, as_text: bool) -> Iterator[Finding]:
@@ -263,8 +268,7 @@ def _cut(subject: Subject, limits: dict[str, int]) -> Iterator[Finding]:
             _by_share(subject, tally.count),
             f"have {side} of more than {limit:,} tokens, and lose their end"
             + (", but for EOS" if side == "targets" else ""),
-            "Train with a greater length, or lower field_limit so that fields are cut instead "
-            "of what follows them.",
+            f"Train with a greater length, or {_shorter_inputs(subject)}",
         )
     field_limit, cut = subject.task.prompt.field_limit, subject.evidence.tallies["cut"]
     yield from _found(

@@ -62,11 +62,10 @@ def rendered(monkeypatch):
     """The rows that scans render, by template."""
     seen, outcomes = defaultdict(list), Renderer.outcomes
 
-    def noting(self, rows, left_out=()):
-        rows = list(rows)
-        if rows:
-            seen[self.prompt.template.name] += [number for number, _ in rows]
-        return outcomes(self, rows, left_out)
+    def noting(self, batch, left_out=(), wanted=None):
+        if numbers := [n for at, n in enumerate(batch.numbers) if wanted is None or wanted[at]]:
+            seen[self.prompt.template.name] += numbers
+        return outcomes(self, batch, left_out, wanted)
 
     monkeypatch.setattr(Renderer, "outcomes", noting)
     return seen
