@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from ..prompts.messages import IGNORED, MALFORMED
-from ..prompts.prompt import NO_LABEL
+from ..prompts.messages import IGNORED
+from ..prompts.prompt import NATURAL_INSTRUCTIONS, NO_LABEL, SEVERAL_TARGETS_FIX
+from ..prompts.shapes import MALFORMED
 from .draws import random_target
 from .evidence import Tally, excerpt
 from .findings import Finding, Severity
@@ -58,15 +59,20 @@ def _no_examples(subject: Subject) -> Finding:
     if not rows:
         fix = "Add rows to the split, or remove it."
         return subject.finding("no-examples", "error", "The split is empty.", 1, "no rows", fix)
+    fix = "Make the template give an input, one ||| and a target, or exclude the task."
+    if set(dropped) == {"filtered"}:
+        fix = "Correct the dataset's where, which no row meets."
+    elif subject.task.prompt.shape:
+        fix = "Correct the rows, or the dataset's shape."
+    elif "too_many_separators" in dropped:
+        fix += f" {SEVERAL_TARGETS_FIX}"
     return subject.finding(
         "no-examples",
         "error",
         f"All {rows:,} rows are dropped ({', '.join(sorted(dropped))}).",
         rows,
         dropped[min(dropped)].example,
-        "Correct the rows, or the dataset's shape."
-        if subject.task.prompt.shape
-        else "Make the template give an input, one ||| and a target, or exclude the task.",
+        fix,
     )
 
 
@@ -76,9 +82,9 @@ def _conversations(subject: Subject) -> Iterator[Finding]:
             rows = f"{tally.count:,} of {len(subject.rows):,} rows"
             message = f"{rows} are dropped ({reason}). {explained}"
             fix = "Correct the rows, or remove them."
-            yield subject.finding(
-                "broken-conversation", "warning", message, tally.count, tally.example, fix
-            )
+            is_chat = subject.task.prompt.shape == "messages"
+            code = "broken-conversation" if is_chat else "rows-dropped"
+            yield subject.finding(code, "warning", message, tally.count, tally.example, fix)
     for reason, explained in IGNORED.items():
         predicate = f"have a part that is not used ({reason}). {explained.removesuffix('.')}"
         fix = "Nothing, if that is meant. Otherwise correct the rows."
@@ -101,6 +107,11 @@ def _dropped(subject: Subject) -> Iterator[Finding]:
         if reason in _MALFORMED:
             message = f"{rows} {_MALFORMED[reason]}, and are dropped."
             fix = "Fill in the rows, or make each branch of the template give input ||| target."
+            if reason == "too_many_separators":
+                fix += f" {SEVERAL_TARGETS_FIX}"
+        elif reason == "filtered":
+            severity, message = "note", f"{rows} are filtered out by the dataset's where."
+            fix = "Nothing, if that is meant. The task's rate still counts these rows."
         elif reason == "skipped_by_template":
             severity, message = "note", f"{rows} are skipped by a condition in the template."
             fix = "Nothing, if that is meant. The task's rate still counts these rows."
@@ -216,17 +227,22 @@ def _shortened(subject: Subject, limit: int) -> Iterator[Finding]:
     )
     for kind, lost, fix in (
         ("dropped_demonstrations", "demonstrations", "use fewer shots."),
-        (
-            "truncated_inputs",
-            "part of their input",
-            "lower field_limit so that fields are cut instead of what follows them.",
-        ),
+        ("truncated_inputs", "part of their input", _shorter_inputs(subject)),
     ):
         severity = _by_share(subject, tallies[kind].count)
         predicate = f"{long} lose {lost}"
         yield from _found(
             subject, tallies[kind], "truncated", severity, predicate, f"{raise_length} {fix}"
         )
+
+
+def _shorter_inputs(subject: Subject) -> str:
+    """How to get them, as the end of a sentence. `field_limit` has no effect on a shape."""
+    if not (shape := subject.task.prompt.shape):
+        return "lower field_limit so that fields are cut instead of what follows them."
+    if shape == NATURAL_INSTRUCTIONS:
+        return 'set fit = "sentences" so that examples are dropped before the instance is cut.'
+    return "drop the long rows with the dataset's where."
 
 
 def _special_tokens(subject: Subject, as_text: bool) -> Iterator[Finding]:
@@ -252,8 +268,7 @@ def _cut(subject: Subject, limits: dict[str, int]) -> Iterator[Finding]:
             _by_share(subject, tally.count),
             f"have {side} of more than {limit:,} tokens, and lose their end"
             + (", but for EOS" if side == "targets" else ""),
-            "Train with a greater length, or lower field_limit so that fields are cut instead "
-            "of what follows them.",
+            f"Train with a greater length, or {_shorter_inputs(subject)}",
         )
     field_limit, cut = subject.task.prompt.field_limit, subject.evidence.tallies["cut"]
     yield from _found(

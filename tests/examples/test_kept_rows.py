@@ -62,11 +62,10 @@ def rendered(monkeypatch):
     """The rows that scans render, by template."""
     seen, outcomes = defaultdict(list), Renderer.outcomes
 
-    def noting(self, rows, left_out=()):
-        rows = list(rows)
-        if rows:
-            seen[self.prompt.template.name] += [number for number, _ in rows]
-        return outcomes(self, rows, left_out)
+    def noting(self, batch, left_out=(), wanted=None):
+        if numbers := [n for at, n in enumerate(batch.numbers) if wanted is None or wanted[at]]:
+            seen[self.prompt.template.name] += numbers
+        return outcomes(self, batch, left_out, wanted)
 
     monkeypatch.setattr(Renderer, "outcomes", noting)
     return seen
@@ -310,7 +309,7 @@ def test_the_proof_never_passes_a_row_that_is_dropped(seed):
             limit = rng.choice([0, 3, 2048])
             renderer = Renderer(Prompt(template, answers=Answers(marks), field_limit=limit))
             suspects = KeepProof(renderer, table.schema).suspects(tests)
-            is_dropped = np.array(list(renderer.outcomes(enumerate(batch.values)))) == DROPPED
+            is_dropped = np.array(list(renderer.outcomes(batch))) == DROPPED
 
             missed = np.flatnonzero(is_dropped & ~suspects)
             assert not len(missed), (template, marks, batch.values[missed[0]])
