@@ -10,7 +10,7 @@ from ..errors import SourceError, StoreError, TemplateError, VocabularyError
 from ..examples.fingerprints import data_fingerprint, recipe_fingerprint, split_fingerprint
 from ..experiment.specs import DatasetSpec, TaskSpec
 from ..jobs import Runner
-from ..prompts.prompt import NO_LABEL
+from ..prompts.prompt import NO_LABEL, SEVERAL_TARGETS_FIX
 from ..prompts.renderer import Renderer
 from ..sources import Rows
 from .lock import writing_store
@@ -114,11 +114,16 @@ def empty_warnings(task: TaskSpec, split: str, counts: Counts) -> list[str]:
     """A warning if the rows gave nothing to learn from, which a slip in a template causes."""
     template = task.prompt.template
     place = f"{template.path}:{template.line}: template {template.name!r}"
+    several = counts.dropped.get("too_many_separators")
     if counts.rows and not counts.examples:
-        return [
-            f"{place} drops every row of split {split} ({', '.join(counts.dropped)}). "
-            "It must give an input, one ||| and a target."
-        ]
+        fix = "It must give an input, one ||| and a target."
+        if task.prompt.shape or "filtered" in counts.dropped:
+            fix = "`promptmix check` says why."
+        fix += f" {SEVERAL_TARGETS_FIX}" if several else ""
+        return [f"{place} drops every row of split {split} ({', '.join(counts.dropped)}). {fix}"]
+    if several:
+        rows = f"{several:,} rows of split {split}"
+        return [f"{place} drops {rows} with more than one |||. {SEVERAL_TARGETS_FIX}"]
     # Other splits are often published without labels.
     if split == "train" and 0 < counts.examples == counts.unlabelled:
         return [
