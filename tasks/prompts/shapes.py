@@ -7,7 +7,6 @@ from typing import Any
 from . import messages, natural_instructions, pairs
 from .conversation import Conversation
 from .prompt import NATURAL_INSTRUCTIONS
-from .rows import match_columns
 
 Row = Mapping[str, Any]
 Reader = Callable[[Row], tuple[Conversation, set[str]]]
@@ -40,6 +39,8 @@ class Shape:
 
     def layout_in(self, columns: Sequence[str]) -> tuple[str, ...] | None:
         """The first layout that data with these columns has."""
+        from .rows import match_columns  # It imports Arrow, which a plan does not need.
+
         whole = (each for each in self.layouts if len(match_columns(each, columns)) == len(each))
         return next(whole, None)
 
