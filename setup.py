@@ -46,6 +46,7 @@ setup(
         "tensorflow>=2.15",
         "typer>=0.19",  # The first that reads Literal.
         "unearth>=0.19",
+        "xxhash>=3",
     ],
     extras_require={
         "beam": ["apache-beam>=2.60"],
