@@ -22,7 +22,6 @@ setup(
         "datasets>=5",
         "defusedxml>=0.7",  # With it, openpyxl refuses XML entities that expand.
         "editdistance>=0.8",
-        "filelock>=3.12",
         "google-crc32c>=1.5",
         "httpx2>=2",
         "huggingface_hub>=1.2",  # The first that reads rate limits.

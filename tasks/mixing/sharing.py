@@ -4,19 +4,19 @@ A result is a file in a private temporary folder, locked while it is made. Anyth
 with that costs only time: the process then makes the result itself.
 """
 
-import fcntl
 import os
 import pickle
 import stat
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import PromptmixError
+from ..locks import LockError, locked
 
 Result = TypeVar("Result")
 # Files this old are a killed process's.
@@ -76,26 +76,28 @@ class SharedWork:
 
     def _make_if_free(self, number: int, make: Callable[[int], Result]) -> tuple[Result] | None:
         """None if another process has made it, or is making it."""
-        with self._path(number).open("ab") as file:
+        path = self._path(number)
+        with ExitStack() as stack:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+                stack.enter_context(locked(path, wait=False, quiet=True))
+            except LockError:
                 return None
-            if os.fstat(file.fileno()).st_size:
+            file = stack.enter_context(path.open("ab"))
+            if file.tell():
                 return None
-            self._made[number] = self._path(number)
+            self._made[number] = path
             result = make(number)
             pickle.dump(result, file, pickle.HIGHEST_PROTOCOL)
             return (result,)
 
     def _read(self, number: int, wait: bool) -> tuple[Any] | None:
-        with self._path(number).open("rb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | (0 if wait else fcntl.LOCK_NB))
+        path = self._path(number)
+        try:
+            with path.open("rb") as file, locked(path, shared=True, wait=wait, quiet=True):
                 return (pickle.load(file),)
-            # It is being made, or its maker was stopped.
-            except (BlockingIOError, EOFError, pickle.UnpicklingError):
-                return None
+        # It is being made, or its maker was stopped.
+        except (LockError, EOFError, pickle.UnpicklingError):
+            return None
 
     def _forget(self, before: int) -> None:
         for number in [number for number in self._made if number < before]:

@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, cast
 
 from .. import settings
 from ..errors import TemplateError
+from ..locks import locked
 from .template_files import FILE_NAME
 
 if TYPE_CHECKING:
@@ -42,11 +43,9 @@ def release_folder(release: str) -> Path:
     if folder.is_dir():
         return folder
 
-    from filelock import FileLock
-
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.parent / f"{release}.lock"):
+        with locked(folder.parent / f"{release}.lock"):
             if not folder.is_dir():  # Another process may have held the lock to fetch it.
                 _unpack(_download(release), folder)
     except OSError as error:

@@ -1,37 +1,37 @@
 """Keeps pruning apart from preparing. Any number of runs may prepare at once."""
 
-import fcntl
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from .. import settings
 from ..errors import StoreError
+from ..locks import LockError, locked
 
 
 @contextmanager
 def writing_store() -> Iterator[None]:
     """Waits for pruning to end."""
-    with _locked(fcntl.LOCK_SH):
+    with _locked(shared=True):
         yield
 
 
 @contextmanager
 def pruning_store() -> Iterator[None]:
-    with _locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
+    with _locked(shared=False):
         yield
 
 
 @contextmanager
-def _locked(mode: int) -> Iterator[None]:
+def _locked(shared: bool) -> Iterator[None]:
     path = settings.home() / "store" / "lock"
     with ExitStack() as stack:
-        # A read-only store, or a file system without locks, is still usable.
+        # A read-only store is still usable, and a full one can be pruned.
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
-                fcntl.flock(stack.enter_context(path.open("a+b")), mode)
-            except BlockingIOError:
+                stack.enter_context(locked(path, shared=shared, wait=shared))
+            except LockError as error:
                 raise StoreError(
-                    f"Another run is at work in {path.parent}. Prune when it has ended."
+                    f"Another run is at work in the store: {error}. Prune when it has ended."
                 ) from None
         yield

@@ -4,12 +4,11 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from ..files import PARTIAL_SUFFIX, atomic_path
+from ..locks import LockError, locked
 from .errors import TrainingError
 from .state import STATE_FILE
 
@@ -29,6 +28,7 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
         # Where all processes write, before the first moves it into a checkpoint.
         self.new_shards = _scratch_for(path / SHARDS_FOLDER)
+        self._check_lock: Callable[[], None] = lambda: None
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -41,13 +41,14 @@ class RunFolder:
                 f"{names[-1]}. Give --out a new or empty folder."
             )
         (self.path / _MARKER).touch()
-        try:
-            lock = FileLock(self.path / _LOCK).acquire(blocking=False)
-        except Timeout:
-            raise TrainingError(
-                f"Another run is training in {self.path}. Wait for it, or name another --out."
-            ) from None
-        with lock:
+        with ExitStack() as stack:
+            try:
+                self._check_lock = stack.enter_context(locked(self.path / _LOCK, wait=False))
+            except LockError as error:
+                raise TrainingError(
+                    f"Another run is training in {self.path}: {error}. Wait for it, or name "
+                    "another --out."
+                ) from None
             for scratch in self.path.glob(f".*{PARTIAL_SUFFIX}"):
                 if scratch.is_dir():
                     shutil.rmtree(scratch)
@@ -68,6 +69,7 @@ class RunFolder:
     @contextmanager
     def new_checkpoint(self, step: int) -> Iterator[Path]:
         """A scratch folder to fill, which becomes the checkpoint if the block succeeds."""
+        self._check_lock()
         final = self.path / f"step-{step:06d}"
         (self.path / _ASSEMBLED).unlink(missing_ok=True)
         scratch = _scratch_for(final)
