@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import cast
 
 from ..prompts.prompt import DEFAULT_FIELD_LIMIT
+from ..toml_file import Section
 from ..vocabulary.pretrained import PROMPT_FORMATS, ModelSpec, PromptFormat
 from .rates import RATE_KINDS
 from .specs import Acceptance, RateRule
-from .toml_file import Section
 
 _KEYS = (
     *("extends", "vocabulary", "templates", "exclude", "seed", "field_limit"),
@@ -21,6 +21,7 @@ _RATE_OF_KEY = {"temperature": "temperature", "budget": "unimax", "max_epochs": 
 _MIXTURE_KEYS = (
     *("groups", "prompts", "form", "shots", "exclude", "exclude_categories", "use_shared_exclude"),
     *("use", "rate", "cap", "weights", "mixtures", "languages", *_RATE_OF_KEY),
+    *("datasets", "include", "prompts_per_dataset", "prompt_seed"),
 )
 _LOWEST_TEMPERATURE = 0.1
 _SHORTEST_FIELD_LIMIT = len("...")
@@ -39,6 +40,12 @@ class MixtureRule:
     shots: int = 0
     # If any, a template's metadata must list one of them.
     languages: tuple[str, ...] = ()
+    # If any, globs that a dataset must match, and a task.
+    datasets: tuple[str, ...] = ()
+    include: tuple[str, ...] = ()
+    # How many prompts to draw from those that the other keys leave; 0 keeps all.
+    prompts_per_dataset: int = 0
+    prompt_seed: int = 0
     # "train" or "eval"; None leaves it to the form and the names.
     use: str | None = None
     # For a mixture of mixtures, their names and weights.
@@ -135,6 +142,12 @@ def _read_rule(name: str, section: Section) -> MixtureRule:
     section.allow_only(_MIXTURE_KEYS)
     if not (groups := section.strings("groups")):
         raise section.error("groups", f'mixture {name!r} has no groups. Add groups = ["..."].')
+    for key in ("datasets", "include"):
+        if section.values.get(key) == []:
+            raise section.error(key, f"{key} is empty. Name some, or remove it to keep all.")
+    draws = "prompts_per_dataset" in section.values
+    if "prompt_seed" in section.values and not draws:
+        raise section.error("prompt_seed", "prompt_seed has no effect without prompts_per_dataset.")
     return MixtureRule(
         name=name,
         groups=groups,
@@ -144,6 +157,10 @@ def _read_rule(name: str, section: Section) -> MixtureRule:
         exclude=section.strings("exclude"),
         exclude_categories=section.strings("exclude_categories"),
         languages=section.strings("languages"),
+        datasets=section.strings("datasets"),
+        include=section.strings("include"),
+        prompts_per_dataset=section.integer("prompts_per_dataset", 1, minimum=1) if draws else 0,
+        prompt_seed=section.integer("prompt_seed", 0, minimum=0),
         shots=section.integer("shots", 0, minimum=0),
         use=section.option("use", ("train", "eval")) if "use" in section.values else None,
         use_shared_exclude=section.flag("use_shared_exclude", True),

@@ -1,7 +1,7 @@
 """What a dataset needs beyond its templates: promptmix's own facts, under the user's."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
@@ -11,11 +11,13 @@ from ..prompts.prompt import Answers
 from ..prompts.shapes import SHAPES
 from ..prompts.template import Template
 from ..sources import SOURCE_KEYS
+from ..speech.options import Perturbations
+from ..toml_file import Kind, Section
 from .config import read_field_limit
-from .toml_file import Section
 
 _TEMPLATE_KEYS = ("unlabelled", "references", "group", "several_targets")
 _KEYS = (*_TEMPLATE_KEYS, "metrics", "parts", "shape", "where", "templates_of", "field_limit")
+_MARK = Kind("a whole number or text", lambda value: isinstance(value, int | str))
 
 
 @dataclass
@@ -46,7 +48,7 @@ class DatasetFacts:
         matching = (t for glob, t in self.references.items() if fnmatchcase(template_name, glob))
         return Answers(self.unlabelled, next(matching, None) or None, self.group)
 
-    def update(self, section: Section, source_keys: Collection[str]) -> None:
+    def update(self, section: Section, source_keys: Mapping[str, Kind]) -> None:
         section.allow_only((*_KEYS, *source_keys))
         values = section.values
         if "shape" in values:
@@ -69,7 +71,7 @@ class DatasetFacts:
             self.parts = {name: _texts(part) for name, part in section.section("parts").sections()}
         self.group = section.string("group", self.group or "") or None
         self.metrics = section.strings("metrics", self.metrics)
-        if overrides := {key: value for key, value in values.items() if key in source_keys}:
+        if overrides := section.checked(source_keys):
             self.source_overrides |= overrides
             self.source_sections.append(section)
 
@@ -91,11 +93,13 @@ def dataset_facts(
     if speech:
         from ..sources.speech import SPEECH_KEYS
 
-        source_keys = source_keys.union(SPEECH_KEYS)
+        source_keys = source_keys | SPEECH_KEYS
     for entries in (_packaged(), overrides):
         for key in dict.fromkeys((dataset, label)):
             for section in entries.get(key, ()):
                 facts.update(section, source_keys)
+                if speech:  # Read here for the lines of its mistakes.
+                    Perturbations.read(section.section("perturbations"))
     return facts
 
 
@@ -126,7 +130,4 @@ def _texts(section: Section) -> dict[str, str]:
 
 
 def _unlabelled_marks(section: Section) -> tuple[tuple[str, int | str], ...]:
-    for column, value in section.values.items():
-        if not isinstance(value, int | str):
-            raise section.error(column, f"the unlabelled {column} must be a whole number or text.")
-    return tuple(section.values.items())
+    return tuple((column, section.get(column, _MARK)) for column in section.values)

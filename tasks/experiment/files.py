@@ -8,10 +8,10 @@ from pathlib import Path
 from .. import settings
 from ..errors import ExperimentError
 from ..prompts.library import TemplateLibrary
+from ..toml_file import Section
 from ..vocabulary import VocabularySpec
 from .config import Config, read_config
 from .sheet import Sheet, read_sheet
-from .toml_file import Section
 
 MAX_EXTENDS = 8
 SHEET_NAME = "experiment.csv"  # In a folder that `init` made.

@@ -13,14 +13,16 @@ import pyarrow as pa
 
 from ..errors import ExperimentError, suggest
 from ..files import atomic_path
-from ..sources import AmbiguousFileError, Rows, describe_source
+from ..sources import SOURCE_KEYS, AmbiguousFileError, Rows, describe_source
+from ..sources.json_columns import is_json
+from ..toml_file import Section
 from .files import SHEET_NAME
 from .starter_checkout import SHAPE, checkout_files, is_checkout
 from .starter_files import Draft, shape_files, starter_files
 from .starter_labels import BATCH_ROWS, column_values, is_blank, read_labels
 from .starter_options import find_options
 from .starter_shapes import find_shape
-from .starter_source import passed_over, source_settings
+from .starter_source import passed_over, source_notes, source_settings, without_notes_on_files
 
 _TARGET_NAMES = (
     *("label", "target", "answer", "output", "class", "category", "summary", "response"),
@@ -28,7 +30,7 @@ _TARGET_NAMES = (
 )
 _WORKED_ANSWER = re.compile(r"(?i)rationale|explanation|solution")
 _ABOUT_FILE = re.compile(
-    r"(?i)version|name|description|canary|licen[cs]e|preferred_score|.*_prefix"
+    r"(?i)version|name|description|canary|licen[cs]e|preferred_score|split|.*_prefix"
 )
 _OPTION_OF_KEY = {
     "columns": "--columns a,b,c with the name of each column",
@@ -63,6 +65,7 @@ class Starter:
     notes: list[str] = field(default_factory=list)
 
 
+@without_notes_on_files()
 def write_starter(
     data: Path,
     folder: Path,
@@ -72,13 +75,15 @@ def write_starter(
     **keys: Any,
 ) -> Starter:
     """`keys` are those of a source, such as `rows_at`. Never overwrites a file."""
+    if data.resolve().name == "tasks" and (data.resolve().parent / "splits/default").is_dir():
+        data = data.resolve().parent
     name, sheet = _dataset_name(data), folder / SHEET_NAME
     cell = _source_cell(data, validation, folder)
     places = [data, validation] if validation else [data]
     for path in places:
         if not path.exists():
             raise ExperimentError(f"{path}: there is no such file or folder. Check the path.")
-    given = {key: value for key, value in keys.items() if value}
+    given = {key: value for key, value in keys.items() if value or value is False}
     if is_checkout(data):
         if target or inputs or given:
             raise ExperimentError(f"{data} holds task files, which need no options. Remove them.")
@@ -102,7 +107,9 @@ def write_starter(
         settings=settings,
         passed_over=passed_over(places[0]),
     )
-    if not (target or inputs) and (found := find_shape(rows)):
+    notes = source_notes(data, [*opened], settings)
+    found, misfit = (None, "") if target or inputs else find_shape(rows)
+    if found:
         contents = shape_files(name, cell, evaluated, {"shape": found.name, **settings}, folder)
         return starter(
             files=_write(contents),
@@ -110,10 +117,11 @@ def write_starter(
             target=found.target,
             shape=found.name,
             unused=[c for c in rows.columns if c not in (*found.inputs, found.target)],
-            notes=found.notes,
+            notes=notes + found.notes,
         )
 
-    target, variables = _choose_target(data, rows, [*opened.values()], target), _variables(rows)
+    target = _choose_target(data, rows, [*opened.values()], target, misfit)
+    variables = _variables(rows)
     labels = read_labels(opened, target, variables[target])
     options = find_options(
         [rows, *(r for r in opened.values() if r is not rows)], target, variables
@@ -121,7 +129,13 @@ def write_starter(
     option_columns = options.columns if options else []
     if target in (named := [*dict.fromkeys(_find_column(data, c, rows.columns) for c in inputs)]):
         raise ExperimentError(f"{data}: {target!r} is the target. Name another column as --input.")
-    chosen = named or _text_columns(rows, target, strict=bool(options or settings))
+    if not named and isinstance(next(column_values(rows, "question"), None), dict):
+        raise ExperimentError(
+            f"{data}: question is an object. Make its fields columns with --rows-at question, "
+            "or name the columns to show with --input."
+        )
+    strict = bool(options or settings.keys() - {"worksheet", "quoting"})
+    chosen = named or _text_columns(rows, target, strict)
     chosen = [column for column in chosen if column not in option_columns]
     if not (chosen or options):
         raise ExperimentError(f"{data}: no column of text is left as input. Name one with --input.")
@@ -137,7 +151,7 @@ def write_starter(
         options=options,
         settings=settings,
     )
-    notes = [*filter(None, [labels.note]), *(options.notes if options else ())]
+    notes += [*filter(None, [labels.note]), *(options.notes if options else ())]
     if not named and (telling := next(filter(_WORKED_ANSWER.fullmatch, chosen), None)):
         notes.append(f"{telling} may give the answer away. If so, name the others with --input.")
     return starter(
@@ -157,7 +171,7 @@ def _open(
 ) -> tuple[dict[str, Any], dict[str, Rows]]:
     """The source's keys, and the rows of each split."""
     try:
-        settings = source_settings(places, given)
+        settings = source_settings(places, Section.given(given, "init").checked(SOURCE_KEYS))
         source = describe_source(name, None, cell, Path.cwd(), settings)
         return settings, {split: source.open(split) for split in source.splits()}
     except AmbiguousFileError as error:
@@ -196,7 +210,9 @@ def _source_cell(data: Path, validation: Path | None, folder: Path) -> str:
     return f"train={_relative(data, folder)};validation={_relative(validation, folder)}"
 
 
-def _choose_target(data: Path, rows: Rows, splits: list[Rows], named: str | None) -> str:
+def _choose_target(
+    data: Path, rows: Rows, splits: list[Rows], named: str | None, misfit: str
+) -> str:
     def is_empty(column: str) -> bool:
         return all(is_blank(value) for each in splits for value in column_values(each, column))
 
@@ -207,11 +223,14 @@ def _choose_target(data: Path, rows: Rows, splits: list[Rows], named: str | None
             )
         return column
     present = set(map(_variable, rows.columns))
-    usual = (_find_column(data, name, rows.columns) for name in _TARGET_NAMES if name in present)
+    # As in Dolly, whose category is that of the instruction.
+    is_answered = {"instruction", "response"} <= present
+    names = (name for name in _TARGET_NAMES if not (is_answered and name == "category"))
+    usual = (_find_column(data, name, rows.columns) for name in names if name in present)
     if (found := next((column for column in usual if not is_empty(column)), None)) is None:
         raise ExperimentError(
             f"{data}: cannot tell which of {', '.join(rows.columns[:30])} to predict. "
-            "Name it with --target."
+            f"Name it with --target.{misfit}"
         )
     return found
 
@@ -223,7 +242,7 @@ def _text_columns(rows: Rows, target: str, strict: bool) -> list[str]:
     columns = [
         column.name
         for column in rows.read(0, 1).schema
-        if column.type in (pa.string(), pa.large_string())
+        if _holds_text(rows, column)
         and _variable(column.name) not in like_target
         and not _IDENTIFIER.fullmatch(column.name)
     ]
@@ -235,7 +254,15 @@ def _text_columns(rows: Rows, target: str, strict: bool) -> list[str]:
         return bool(_ABOUT_FILE.fullmatch(column)) and all(value == first for value in values)
 
     kept = (c for c in columns if not _WORKED_ANSWER.fullmatch(c) and not describes_file(c))
-    return sorted(kept, key=lambda column: _variable(column) == "question")
+    return sorted(kept, key=lambda column: _variable(column) in ("question", "stem"))
+
+
+def _holds_text(rows: Rows, column: pa.Field) -> bool:
+    if not is_json(column.type):
+        return column.type in (pa.string(), pa.large_string())
+    # A few texts that were saved as numbers.
+    kinds = set(map(type, column_values(rows, column.name)))
+    return str in kinds and kinds.isdisjoint({list, dict})
 
 
 def _find_column(data: Path, name: str, columns: Sequence[str]) -> str:

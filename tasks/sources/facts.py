@@ -7,11 +7,12 @@ from functools import cache
 from typing import Any
 
 from .. import settings
-from ..errors import SourceError, suggest
+from ..errors import SourceError
+from ..toml_file import FLAG, Kind
 from .formats.options import READ_KEYS, ReadOptions
 
 # These describe one repository, and say nothing of another that is named in its place.
-_REPOSITORY_KEYS = ("revision", "config", "splits", "manual")
+_REPOSITORY_KEYS = ("revision", "config", "splits", "manual", "fallbacks")
 
 
 def _text(value: Any) -> bool:
@@ -34,28 +35,31 @@ def _table_of(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, Mapping) and all(map(check, value.values()))
 
 
-_KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "hub": (_text, 'text, such as "aps/super_glue"'),
-    "revision": (_text, 'a commit, tag or branch in quotes, such as "v1.0"'),
-    "config": (_text, 'text, such as "plain_text"'),
-    "manual": (_text, "text that says how to get the files"),
-    "splits": (_table_of(_count), "a table of row counts, such as { train = 2490 }"),
-    "first_rows": (_table_of(_count), "a table of row counts by split, such as { test = 100 }"),
-    "eval_split": (_text, 'text, such as "test"'),
-    "rename": (_table_of(_text), 'a table of column names, such as { query = "question" }'),
-    "classes": (_table_of(_names), 'a table of distinct names, such as { label = ["no", "yes"] }'),
-    "relabel": (
-        _table_of(_table_of(_text)),
-        'a table of class names by column, such as { label = { POS = "yes", NEG = "no" } }',
+SOURCE_KEYS = {
+    "hub": Kind('text, such as "aps/super_glue"', _text),
+    "revision": Kind('a commit, tag or branch in quotes, such as "v1.0"', _text),
+    "config": Kind('text, such as "plain_text"', _text),
+    "fallbacks": Kind('a list of repositories, such as ["me/quoref", "me/other@v1"]', _names),
+    "fallback_columns": Kind('distinct names, such as ["context", "question"]', _names),
+    "manual": Kind("text that says how to get the files", _text),
+    "splits": Kind("a table of row counts, such as { train = 2490 }", _table_of(_count)),
+    "first_rows": Kind("a table of row counts by split, such as { test = 100 }", _table_of(_count)),
+    "eval_split": Kind('text, such as "test"', _text),
+    "rename": Kind('a table of column names, such as { query = "question" }', _table_of(_text)),
+    "classes": Kind(
+        'a table of distinct names, such as { label = ["no", "yes"] }', _table_of(_names)
     ),
-    "rows_at": (_text, 'a path of keys, such as "data.paragraphs.qas"'),
-    "columns": (lambda value: _names(value) and bool(value), 'distinct names, such as ["a", "b"]'),
-    "separator": (_separator, 'one character, such as ";" or "\\t"'),
-    "quoting": (lambda value: isinstance(value, bool), "true or false"),
-    "header_line": (lambda value: _count(value) and 0 < value < 2**31, "a line number, from 1"),
-    "worksheet": (_text, 'a name in quotes, such as "Sheet1"'),
+    "relabel": Kind(
+        'a table of class names by column, such as { label = { POS = "yes", NEG = "no" } }',
+        _table_of(_table_of(_text)),
+    ),
+    "rows_at": Kind('a path of keys, such as "data.paragraphs.qas"', _text),
+    "columns": Kind('distinct names, such as ["a", "b"]', lambda names: names and _names(names)),
+    "separator": Kind('one character, such as ";" or "\\t"', _separator),
+    "quoting": FLAG,
+    "header_line": Kind("a line number, from 1", lambda line: _count(line) and 0 < line < 2**31),
+    "worksheet": Kind('a name in quotes, such as "Sheet1"', _text),
 }
-SOURCE_KEYS = frozenset(_KEYS)
 
 
 @dataclass(frozen=True)
@@ -73,19 +77,15 @@ def column_name(written: str) -> str:
 
 
 def facts_of(dataset: str, subset: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The dataset's entry, under its subset's, under the user's own."""
+    """The dataset's entry, under its subset's, under the user's, which fit `SOURCE_KEYS`."""
     name = f"{dataset}/{subset}" if subset else dataset
-    for key, value in overrides.items():
-        if key not in _KEYS:
-            raise SourceError(f"{name}: {key!r} is not a key of a source. {suggest(key, _KEYS)}")
-        is_valid, wanted = _KEYS[key]
-        if not is_valid(value):
-            raise SourceError(f"{name}: {key} must be {wanted}, not {value!r}.")
     known = {**_catalogue().get(dataset, {}), **_catalogue().get(name, {})}
     if overrides.get("hub", known.get("hub")) != known.get("hub"):
         known = {key: value for key, value in known.items() if key not in _REPOSITORY_KEYS}
     elif "config" in overrides:
         known.pop("splits", None)
+    if overrides.keys() & {"revision", "config"}:  # They ask for other rows than a copy has.
+        known.pop("fallbacks", None)
     return {**known, **overrides}
 
 

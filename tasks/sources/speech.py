@@ -1,20 +1,20 @@
 """The place of a speech dataset: manifests, and how their clips are read."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ExperimentError, SourceError
-from ..speech.options import SAMPLE_RATE, Perturbations, SpeechOptions
+from ..speech.options import OPTION_KEYS, SAMPLE_RATE, Perturbations, SpeechOptions
+from ..toml_file import TABLE
 from .facts import Repairs
 from .places import NamedFiles
 
 if TYPE_CHECKING:
     from .rows import Rows
 
-_OPTION_KEYS = tuple(option.name for option in fields(SpeechOptions))
-SPEECH_KEYS = (*_OPTION_KEYS, "perturbations")
+SPEECH_KEYS = OPTION_KEYS | {"perturbations": TABLE}
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,8 @@ class Manifests(NamedFiles):
         cls, name: str, manifests: tuple[tuple[str, Path], ...], keys: Mapping[str, Any]
     ) -> "Manifests":
         perturbations = keys.get("perturbations", {})
-        if not isinstance(perturbations, Mapping):
-            raise SourceError(f"{name}: perturbations must be a table, such as {{ speed = true }}.")
         try:
-            options = SpeechOptions.from_mapping({k: keys[k] for k in _OPTION_KEYS if k in keys})
+            options = SpeechOptions.from_mapping({k: keys[k] for k in OPTION_KEYS if k in keys})
             speech = cls(manifests, options, Perturbations.from_mapping(perturbations))
         except ExperimentError as error:
             raise SourceError(f"{name}, in its [datasets] table: {error}") from None

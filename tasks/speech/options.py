@@ -1,16 +1,20 @@
 """How manifests are read and clips perturbed, as values."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, TypeVar
 
-from ..errors import ExperimentError, suggest
+from ..errors import ExperimentError
+from ..toml_file import FLAG, INTEGER, NUMBER, TABLE, TEXT, Kind, Section
 
 SAMPLE_RATE = 16_000
 LABELS = " abcdefghijklmnopqrstuvwxyz'"
 
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a string"}
+_KINDS: dict[object, Kind] = {bool: FLAG, int: INTEGER, float: NUMBER, str: TEXT}
+_SWITCH = Kind(
+    "true, false or a table of min, max and p", lambda x: FLAG.accepts(x) or TABLE.accepts(x)
+)
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,10 @@ class SpeechOptions:
 
     @classmethod
     def from_mapping(cls, mapping: Mapping[str, Any]) -> "SpeechOptions":
-        defaults = cls()
-        return replace(defaults, **_checked(mapping, defaults, _names(defaults), ""))
+        return _changed(cls(), Section.given(mapping, "speech options"), OPTION_KEYS)
+
+
+OPTION_KEYS = {option.name: _KINDS[option.type] for option in fields(SpeechOptions)}
 
 
 @dataclass(frozen=True)
@@ -99,47 +105,34 @@ class Perturbations:
     @classmethod
     def from_mapping(cls, mapping: Mapping[str, Any]) -> "Perturbations":
         """Each kind is `true` for its defaults, or a table of `min`, `max` and `p`."""
-        kinds = {}
-        for name, value in mapping.items():
-            _require_known(name, _DEFAULTS, "")
-            _require(
-                isinstance(value, bool | Mapping),
-                f"{name} is {value!r}. Give true, false or a table of min, max and p.",
-            )
-            if value is not False:
-                known = [
-                    key for key in _names(Perturbation) if key != "discrete" or name == "speed"
-                ]
-                changes = _checked(
-                    {} if value is True else value, _DEFAULTS[name], known, f"{name}."
-                )
-                kinds[name] = replace(_DEFAULTS[name], **changes)
-        return cls(**kinds)
+        return cls.read(Section.given(mapping, "perturbations"))
+
+    @classmethod
+    def read(cls, section: Section) -> "Perturbations":
+        """As `from_mapping`, from a table of a TOML file."""
+        section.allow_only(_DEFAULTS)
+        chosen = {}
+        for name in section.values:
+            if (value := section.get(name, _SWITCH)) is True:
+                chosen[name] = _DEFAULTS[name]
+            elif value is not False:
+                keys = dict.fromkeys(("min", "max", "p"), NUMBER)
+                keys |= {"discrete": FLAG} if name == "speed" else {}
+                chosen[name] = _changed(_DEFAULTS[name], section.section(name), keys)
+        try:
+            return cls(**chosen)
+        except ExperimentError as error:
+            raise ExperimentError(f"{section.place()}: {error}") from None
 
 
-def _names(settings: Any) -> list[str]:
-    return [item.name for item in fields(settings)]
+Settings = TypeVar("Settings", SpeechOptions, Perturbation)
 
 
-def _checked(
-    mapping: Mapping[str, Any], defaults: object, known: Collection[str], prefix: str
-) -> dict[str, Any]:
-    """The settings of `mapping`, each of the type of its default."""
-    values = {}
-    for name, value in mapping.items():
-        _require_known(name, known, prefix)
-        kind = type(getattr(defaults, name))
-        _require(
-            type(value) is kind or (kind is float and type(value) is int),
-            f"{prefix}{name} is {value!r}. Give {_KINDS[kind]}.",
-        )
-        values[name] = kind(value)
-    return values
-
-
-def _require_known(name: str, known: Collection[str], prefix: str) -> None:
-    if name not in known:
-        raise ExperimentError(f"There is no setting '{prefix}{name}'. {suggest(name, known)}")
+def _changed(defaults: Settings, section: Section, keys: Mapping[str, Kind]) -> Settings:
+    section.allow_only(keys)
+    # Fingerprints hold these values, so 3 must become 3.0.
+    given = {key: type(getattr(defaults, key))(x) for key, x in section.checked(keys).items()}
+    return replace(defaults, **given)
 
 
 def _require(condition: bool, message: str) -> None:

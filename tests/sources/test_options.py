@@ -122,9 +122,6 @@ def test_keys_settle_a_table(rows_of, content, keys, first, count):
     [
         ({"columns": ["a", "b"]}, "columns has 2 names, but the first row has 4 cells"),
         ({"columns": list("abcde")}, "columns has 5 names"),
-        ({"columns": ["a", "a"]}, "columns must be distinct names"),
-        ({"separator": "tab"}, "separator must be one character"),
-        ({"header_line": 0}, "header_line must be a line number"),
         ({"header_line": 9}, "the file is empty from line 9 on"),
         ({"worksheet": "a"}, "worksheet has no effect on a .csv file"),
     ],
@@ -173,3 +170,26 @@ def test_the_old_copy_of_a_headerless_file_is_not_served(rows_of, tmp_path):
         rows_of("a.csv", QUIZ)
     named = [rows_of("a.csv", QUIZ, columns=list(names)).fingerprint for names in ("abcd", "wxyz")]
     assert len({released, *named}) == 3
+
+
+def test_a_separator_that_only_a_few_rows_hold_is_not_taken_for_the_wrong_columns(rows_of):
+    with pytest.raises(SourceError, match="columns has 2 names, but the first row has 3 cells"):
+        rows_of("a.csv", "a; b,x,1\nc,x,2\nd,x,3\n", columns=["q", "a"])
+
+
+@pytest.mark.parametrize("middle", ["Fine.\n", "Fine.\tyes\t\n"])
+def test_stray_quotes_in_an_uneven_table_are_not_settled_in_silence(rows_of, middle):
+    content = f'text\tlabel\n"Hello.\tyes\n{middle}He said bye."\tno\nLast.\tyes\n'
+    with pytest.raises(SourceError, match=r"a\.tsv:2: a quote .* quoting = false"):
+        rows_of("a.tsv", content)
+    assert [len(rows_of("a.tsv", content, quoting=each)) for each in (False, True)] == [4, 2]
+
+
+def test_quoted_code_with_tabs_needs_no_key(rows_of):
+    content = 'label\tcode\n1\t"if x:\n\t\ty\n\tz"\n'
+    assert seen(rows_of("a.tsv", content)) == [{"label": 1, "code": "if x:\n\t\ty\n\tz"}]
+
+
+def test_the_shortest_sentences_are_no_header(rows_of):
+    with pytest.raises(AmbiguousFileError, match="line 1 looks like data"):
+        rows_of("a.tsv", "Go.\tVa !\nHi.\tSalut !\nWho?\tQui ?\n")

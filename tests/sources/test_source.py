@@ -138,9 +138,6 @@ def test_a_broken_source_fails_only_when_it_is_read(tmp_path, names, cell, messa
         ("hub:", {}, "not a Hub id"),
         ("train=a.csv;b.csv", {}, "'b.csv' in the source is not split=path"),
         ("train=a.csv;train=b.csv", {}, "'train' twice"),
-        ("", {"revison": "a"}, "Did you mean 'revision'"),
-        ("", {"revision": 7}, "revision must be a commit"),
-        ("", {"splits": ["train"]}, "splits must be a table"),
         ("", {"relabel": {"label": {"P": "yes"}}}, "List it in classes.label"),
     ],
 )

@@ -100,7 +100,8 @@ def test_clips_are_counted_without_their_audio(write_speech, tmp_path):
     ("settings", "message"),
     [
         ("max_duraton = 3", "Did you mean 'max_duration'"),
-        ("max_utts = 'all'", "tones, in its .datasets. table: max_utts is 'all'"),
+        ("max_utts = 'all'", r"mine\.toml:6: max_utts must be a whole number"),
+        ("perturbations.gain.p = 'a'", r"mine\.toml:6: p must be a number"),
         ("sample_rate = 8000", "tasks give audio at 16000 Hz"),
         ("perturbations = true", "perturbations must be a table"),
         ("[datasets.pets]\nmax_duration = 3", "unknown setting 'max_duration'"),

@@ -56,7 +56,7 @@ def test_discrete_speeds_are_the_ends_and_one():
     [
         ({"sped": True}, "Did you mean 'speed'"),
         ({"gain": 3}, "true, false or a table"),
-        ({"gain": {"discrete": True}}, "no setting 'gain.discrete'"),
+        ({"gain": {"discrete": True}}, "unknown setting 'discrete'"),
         ({"shift": {"p": 10}}, "a probability"),
         ({"speed": {"min": 0}}, "0.1 <= min"),
     ],

@@ -1,16 +1,16 @@
-"""Typed reading of a TOML file, with messages that name the line."""
+"""Typed reading of settings, with messages that name the file and line."""
 
 import re
 import tomllib
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ..errors import ExperimentError, PromptmixError, suggest
+from .errors import ExperimentError, PromptmixError, suggest
 
 MAX_BYTES = 4_000_000
 # TOML's own limit, which tomllib does not hold.
@@ -23,12 +23,32 @@ _WORD = re.compile(r"""#.*|(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|([\w-]++))\s*+([=.
 
 
 @dataclass(frozen=True)
+class Kind:
+    """What a setting may hold."""
+
+    # It follows "must be" in a message.
+    wanted: str
+    accepts: Callable[[Any], bool]
+
+
+TEXT = Kind("text in quotes", lambda value: isinstance(value, str))
+FLAG = Kind("true or false", lambda value: isinstance(value, bool))
+INTEGER = Kind("a whole number", lambda value: type(value) is int)
+NUMBER = Kind("a number", lambda value: type(value) in (int, float))
+TABLE = Kind("a table", lambda value: isinstance(value, Mapping))
+_TEXTS = Kind(
+    'a list of texts, such as ["a", "b"]',
+    lambda value: isinstance(value, str | list) and all(map(TEXT.accepts, value)),
+)
+
+
+@dataclass(frozen=True)
 class Section:
     """One table of a TOML file."""
 
     path: Path
     text: str
-    values: dict[str, Any]
+    values: Mapping[str, Any]
     keys: tuple[str, ...] = ()
 
     @classmethod
@@ -50,6 +70,11 @@ class Section:
         except ValueError as error:
             raise ExperimentError(f"{path}: not valid TOML: {error}. Correct that line.") from None
 
+    @classmethod
+    def given(cls, values: Mapping[str, Any], name: str) -> "Section":
+        """Settings from a program or from flags. Messages have `name` in place of a line."""
+        return cls(Path(name), "", values)
+
     def error(self, key: str, problem: str) -> ExperimentError:
         return ExperimentError(f"{self.place(key)}: {problem}")
 
@@ -67,6 +92,8 @@ class Section:
 
     def place(self, *keys: str) -> str:
         """The file and line of a key, or of the table. tomllib keeps no lines, so this searches."""
+        if self.values and not self.text:
+            return str(self.path)
         line = 1
         for name in (*self.keys, *keys):
             lines = _key_lines(self.text).get(name, ())
@@ -79,21 +106,30 @@ class Section:
             if key not in known:
                 raise self.error(key, f"unknown setting {key!r}. {suggest(key.lower(), known)}")
 
+    def get(self, key: str, kind: Kind, default: object = None) -> Any:
+        value = self.values.get(key, default)
+        if key in self.values and not kind.accepts(value):
+            raise self.error(key, f"{key} must be {kind.wanted}, not {value!r:.60}.")
+        return value
+
+    def checked(self, kinds: Mapping[str, Kind]) -> dict[str, Any]:
+        """The values of those keys of `kinds` that are set."""
+        return {key: self.get(key, kinds[key]) for key in self.values if key in kinds}
+
     def section(self, key: str) -> "Section":
-        values = self._get(key, {}, dict, "a table")
-        return Section(self.path, self.text, values, (*self.keys, key))
+        return Section(self.path, self.text, self.get(key, TABLE, {}), (*self.keys, key))
 
     def sections(self) -> Iterator[tuple[str, "Section"]]:
         return ((key, self.section(key)) for key in self.values)
 
     def string(self, key: str, default: str = "") -> str:
-        return str(self._get(key, default, str, "text in quotes"))
+        return str(self.get(key, TEXT, default))
 
     def flag(self, key: str, default: bool) -> bool:
-        return bool(self._get(key, default, bool, "true or false"))
+        return bool(self.get(key, FLAG, default))
 
     def integer(self, key: str, default: int, *, minimum: int) -> int:
-        value = int(self._get(key, default, int, "a whole number"))
+        value = int(self.get(key, INTEGER, default))
         if value < minimum:
             raise self.error(key, f"{key} is {value}. Make it {minimum} or more.")
         if value > _LARGEST_INTEGER:
@@ -101,12 +137,10 @@ class Section:
         return value
 
     def number(self, key: str, default: float, *, may_be_zero: bool = False) -> float:
-        value = self.values.get(key, default)
-        if type(value) not in (int, float) or not (
-            0 < value < 1e18 or (may_be_zero and value == 0)
-        ):
-            raise self.error(key, f"{key} must be a number above 0, not {value!r:.60}.")
-        return float(value)
+        def accepts(value: Any) -> bool:
+            return NUMBER.accepts(value) and (0 < value < 1e18 or (may_be_zero and value == 0))
+
+        return float(self.get(key, Kind("a number above 0", accepts), default))
 
     def option(self, key: str, options: Collection[str]) -> str:
         """One of `options`, of which the first is the default."""
@@ -116,17 +150,8 @@ class Section:
         return value
 
     def strings(self, key: str, default: tuple[str, ...] = ()) -> tuple[str, ...]:
-        value = self.values.get(key, list(default))
-        items = [value] if isinstance(value, str) else value
-        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
-            raise self.error(key, f'{key} must be a list of texts, such as ["a", "b"].')
-        return tuple(items)
-
-    def _get(self, key: str, default: object, kind: type, described: str) -> Any:
-        value = self.values.get(key, default)
-        if type(value) is not kind:
-            raise self.error(key, f"{key} must be {described}, not {value!r:.60}.")
-        return value
+        value = self.get(key, _TEXTS, default)
+        return (value,) if isinstance(value, str) else tuple(value)
 
 
 @lru_cache(maxsize=8)
@@ -134,7 +159,9 @@ def _key_lines(text: str) -> dict[str, list[int]]:
     """The lines that each key is on, so that a file of many tables is searched only once."""
     lines: dict[str, list[int]] = {}
     for number, line in enumerate(text.split("\n"), 1):
+        # Elsewhere than in a table's header, ] ends a list of values.
+        marks = ("=", ".", "]") if line.lstrip().startswith("[") else ("=", ".")
         for *spellings, mark in _WORD.findall(line):
-            if mark:
+            if mark in marks:
                 lines.setdefault("".join(spellings), []).append(number)
     return lines
