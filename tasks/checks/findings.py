@@ -64,6 +64,7 @@ CODES = {
     "template-repeated": "a later template has the same id or name",
     "empty-mixture": "a mixture has no tasks",
     "exclusion-unused": "an exclusion matches no task",
+    "choice-unused": "a name under datasets or include adds no task",
     "group-unused": "no mixture takes a group",
     "no-group": "a row of the sheet is in no group",
     "acceptance-unused": "an acceptance matches no finding",

@@ -9,6 +9,7 @@ _NOTICES: dict[str, tuple[Severity, str]] = {
     "no-templates": ("error", "Write templates for the dataset, or take it out of its groups."),
     "template-repeated": ("warning", "Nothing, if the later one is meant."),
     "exclusion-unused": ("warning", "`promptmix plan --json` lists the names of all tasks."),
+    "choice-unused": ("warning", "Remove the name, or whatever leaves its tasks out."),
     "group-unused": ("warning", "Correct the group in the sheet, or name it in a mixture."),
     "no-group": ("note", "Give the row a group if it should be used."),
 }

@@ -53,7 +53,7 @@ def load(experiment: ExperimentLike) -> Experiment:
         datasets=tuple(dataset for dataset, _ in datasets),
         tasks=tasks,
         mixtures=ByName(mixtures.values()),
-        notices=find_notices(files.sheet, config, own, tasks),
+        notices=find_notices(files.sheet, config, own, tasks, mixtures),
         accepted=config.accepted,
         argument=files.argument(),
         model=config.model,

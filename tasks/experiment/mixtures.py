@@ -1,17 +1,15 @@
-"""Which tasks a mixture's rule selects, and why it leaves the others out."""
+"""The mixtures that the rules of a TOML file make."""
 
 import fnmatch
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 
 from ..errors import ExperimentError, suggest
 from .config import Config, MixtureRule
-from .specs import DatasetSpec, LeftOut, MixtureSpec, TaskSpec
+from .members import NOT_DRAWN, TasksByDataset, check_choices, choose_members
+from .specs import LeftOut, MixtureSpec
 
-# Each dataset with its text tasks, in the order of their templates.
-TasksByDataset = Sequence[tuple[DatasetSpec, Sequence[TaskSpec]]]
 MAX_NESTING = 4
 _EVALUATION_WORD = re.compile(
     r"(?<![a-z])(eval\w*|test(s|ing)?|val(id(ation)?)?|dev|h[eo]ld.?out)(?![a-z])", re.IGNORECASE
@@ -35,8 +33,10 @@ def build_mixtures(
         for group in dataset.groups:
             positions[group.casefold()].append(position)
     for rule in (rule for rule in rules if not rule.parts):
-        own = sorted({n for group in rule.groups for n in positions[group.casefold()]})
-        built[rule.name] = _build(rule, config.exclude, [datasets[n] for n in own])
+        numbers = {n for group in rule.groups for n in positions[group.casefold()]}
+        own = [datasets[n] for n in sorted(numbers)]
+        check_choices(rule, own, datasets)
+        built[rule.name] = _build(rule, config.exclude, own)
     nested = {rule.name: rule for rule in rules if rule.parts}
     # Each round builds those whose parts are ready, so it is one level of nesting.
     for _ in range(MAX_NESTING):
@@ -65,54 +65,20 @@ def _groups(datasets: TasksByDataset) -> dict[str, str]:
 
 def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset) -> MixtureSpec:
     """`datasets` are those in the rule's groups."""
-    excluded = _any_glob((*rule.exclude, *(shared if rule.use_shared_exclude else ())))
-    members: list[TaskSpec] = []
-    left_out: list[LeftOut] = []
-    for dataset, tasks in datasets:
-        if dataset.category.casefold() in map(str.casefold, rule.exclude_categories):
-            left_out.append(LeftOut(dataset.label, f"category {dataset.category} is excluded"))
-            continue
-        if not tasks:
-            left_out.append(LeftOut(dataset.label, "no templates"))
-        originals = (task for task in tasks if task.prompt.template.original_task)
-        first_original = next((task for task in originals if _in_languages(task, rule)), None)
-        for task in tasks:
-            member = task.twin if rule.score_eval else task
-            if not _in_languages(task, rule):
-                left_out.append(LeftOut(task.name, f"not in {' or '.join(rule.languages)}"))
-            elif rule.prompts != "all" and not task.prompt.template.original_task:
-                left_out.append(LeftOut(task.name, "not an original prompt"))
-            elif rule.prompts == "first_original" and task is not first_original:
-                left_out.append(LeftOut(task.name, "not the first original prompt"))
-            elif rule.score_eval and not task.prompt.has_choices:
-                left_out.append(LeftOut(task.name, "no answer choices"))
-            elif any(map(excluded.match, exclusion_names(task, rule))):
-                left_out.append(LeftOut(member.name, "excluded"))
-            else:
-                members.append(member.with_shots(rule.shots))
+    members, left_out = choose_members(rule, shared, datasets)
+    # A weight stays valid under a seed that does not draw its task.
+    names = [task.name for task in members]
+    names += (item.name for item in left_out if item.reason == NOT_DRAWN)
     for glob, _ in rule.rate.weights:
-        if rule.section and not any(fnmatch.fnmatchcase(task.name, glob) for task in members):
+        if rule.section and not any(fnmatch.fnmatchcase(name, glob) for name in names):
             raise rule.section.section("weights").error(
                 glob,
                 f"the weight for {glob!r} matches no task of mixture {rule.name!r}. "
-                f"{suggest(glob, (task.name for task in members))}",
+                f"{suggest(glob, names)}",
             )
     return MixtureSpec(
         rule.name, tuple(members), rule.rate, tuple(left_out), for_evaluation=_evaluates(rule)
     )
-
-
-def _in_languages(task: TaskSpec, rule: MixtureRule) -> bool:
-    listed = map(str.casefold, task.prompt.template.languages)
-    return not rule.languages or not set(map(str.casefold, rule.languages)).isdisjoint(listed)
-
-
-def exclusion_names(task: TaskSpec, rule: MixtureRule) -> list[str]:
-    """Those by which a text task, in the form that `rule` takes it, can be excluded."""
-    forms = [task, task.twin] if rule.score_eval else [task]
-    if rule.shots:
-        forms += [replace(form, prompt=replace(task.prompt, shots=rule.shots)) for form in forms]
-    return [form.name for form in forms]
 
 
 def _evaluates(rule: MixtureRule) -> bool:
@@ -147,7 +113,3 @@ def _unresolved(rule: MixtureRule, known: list[str], config: Config) -> Experime
         f"the mixture {rule.name!r} is made of mixtures that contain themselves, or that are "
         f"nested more than {MAX_NESTING} deep. Name their parts directly.",
     )
-
-
-def _any_glob(patterns: Iterable[str]) -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")

@@ -6,13 +6,17 @@ from collections.abc import Iterator, Mapping
 from ..errors import suggest
 from .config import Config
 from .files import built_in_experiments
-from .mixtures import TasksByDataset, exclusion_names
+from .members import NOT_DRAWN, TasksByDataset, dataset_names, matches_any, task_names
 from .sheet import Sheet
-from .specs import Notice, TaskSpec
+from .specs import MixtureSpec, Notice, TaskSpec
 
 
 def find_notices(
-    sheet: Sheet, config: Config, datasets: TasksByDataset, tasks: Mapping[str, TaskSpec]
+    sheet: Sheet,
+    config: Config,
+    datasets: TasksByDataset,
+    tasks: Mapping[str, TaskSpec],
+    mixtures: Mapping[str, MixtureSpec],
 ) -> tuple[Notice, ...]:
     """`datasets` are those of `sheet`; `tasks` include the inherited ones."""
     built_in = config.section.path in built_in_experiments().values()
@@ -20,6 +24,7 @@ def find_notices(
         *_idle_rows(sheet, datasets, built_in),
         # The built-in ones record the original's blacklist, and are not the user's to correct.
         *(() if built_in else _unused_exclusions(config, tasks)),
+        *_unused_choices(config, tasks, mixtures),
         *_unused_groups(config, datasets),
         *_replaced_templates(datasets),
     )
@@ -53,13 +58,39 @@ def _unused_exclusions(config: Config, tasks: Mapping[str, TaskSpec]) -> Iterato
     plain = [task for task in tasks.values() if not task.score_eval and not task.prompt.shots]
     for rule in config.mixtures:
         if rule.shots:
-            names += (name for task in plain for name in exclusion_names(task, rule))
+            names += (name for task in plain for name in task_names(task, rule))
     for section, patterns in lists:
         unused = [pattern for pattern in patterns if not fnmatch.filter(names, pattern)]
         place = section.place("exclude") if unused else ""
         for pattern in unused:
             message = f"{place}: the exclusion {pattern!r} matches no task. Correct or remove it."
             yield Notice("exclusion-unused", pattern, message)
+
+
+def _unused_choices(
+    config: Config, tasks: Mapping[str, TaskSpec], mixtures: Mapping[str, MixtureSpec]
+) -> Iterator[Notice]:
+    """What `datasets` or `include` names, and the mixture's other keys leave out."""
+    plain = [task for task in tasks.values() if not task.score_eval and not task.prompt.shots]
+    for rule in config.mixtures:
+        if not rule.section or not (rule.datasets or rule.include):
+            continue
+        mixture = mixtures[rule.name]
+        names = {task.name for task in mixture.tasks}
+        names |= {item.name for item in mixture.left_out if item.reason == NOT_DRAWN}
+        forms = (task_names(task, rule) for task in plain)
+        of_tasks = {name for each in forms if each[-1] in names for name in each}
+        of_datasets = {name for task in mixture.tasks for name in dataset_names(task.dataset)}
+        for key, globs, kept in (
+            ("datasets", rule.datasets, of_datasets),
+            ("include", rule.include, of_tasks),
+        ):
+            for glob in (glob for glob in globs if not matches_any(glob, kept)):
+                message = (
+                    f"{rule.section.place(key)}: {glob!r} adds no task to mixture {rule.name!r}. "
+                    "The mixture's plan says why."
+                )
+                yield Notice("choice-unused", glob, message)
 
 
 def _unused_groups(config: Config, datasets: TasksByDataset) -> Iterator[Notice]:

@@ -1,5 +1,6 @@
 """How much weight each task of a mixture gets."""
 
+from collections import Counter
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 
@@ -18,9 +19,15 @@ def task_rates(mixture: MixtureSpec) -> dict[str, float]:
 
     rule, written = mixture.rate, _written_weights(mixture)
     ruled = [task for task in mixture.tasks if task.name not in written]
-    by_dataset = {d: _WEIGHTS[rule.kind](d, rule) for d in dict.fromkeys(t.dataset for t in ruled)}
-    weights = {task.name: by_dataset[task.dataset] for task in ruled}
+    counts, datasets = tasks_by_dataset(mixture), dict.fromkeys(task.dataset for task in ruled)
+    weight_of = {each: _WEIGHTS[rule.kind](each, rule, counts[each.label]) for each in datasets}
+    weights = {task.name: weight_of[task.dataset] for task in ruled}
     return rates | (_share_evenly(rule.budget, weights) if rule.budget else weights) | written
+
+
+def tasks_by_dataset(mixture: MixtureSpec) -> Counter[str]:
+    """By label, since tasks that take their sizes from caches may not share one `DatasetSpec`."""
+    return Counter(task.dataset.label for task in mixture.tasks)
 
 
 def task_shares(mixture: MixtureSpec) -> dict[str, float]:
@@ -46,7 +53,7 @@ def needs_counting(mixture: MixtureSpec) -> bool:
     """Whether `task_rates` would have to look at a dataset."""
     if mixture.parts:
         return any(needs_counting(part) for part, _ in mixture.parts)
-    if mixture.rate.kind in ("t0", "capped", "temperature", "unimax"):
+    if mixture.rate.kind in ("t0", "capped", "by_dataset", "temperature", "unimax"):
         return any(task.dataset.train_size is None for task in mixture.tasks)
     return mixture.rate.kind != "equal"
 
@@ -78,20 +85,24 @@ def _share_evenly(budget: float, limits: dict[str, float]) -> dict[str, float]:
     return shares
 
 
-def _t0(dataset: DatasetSpec, rule: RateRule) -> float:
+def _capped_size(dataset: DatasetSpec, rule: RateRule) -> int:
+    return min(train_size(dataset), rule.cap)
+
+
+def _t0(dataset: DatasetSpec, rule: RateRule, _: int) -> float:
     size = train_size(dataset)
     return rule.cap // dataset.template_count if size > rule.cap else size
 
 
-_WEIGHTS: dict[str, Callable[[DatasetSpec, RateRule], float]] = {
+# A task's weight, from its dataset, the rule, and how many of the dataset's tasks are mixed.
+_WEIGHTS: dict[str, Callable[[DatasetSpec, RateRule, int], float]] = {
     "t0": _t0,
-    "capped": lambda dataset, rule: min(train_size(dataset), rule.cap) / dataset.template_count,
-    "examples": lambda dataset, rule: min(_source_rows(dataset), rule.cap),
-    "equal": lambda dataset, rule: 1,
-    "temperature": lambda dataset, rule: (
-        min(train_size(dataset), rule.cap) ** (1 / rule.temperature)
-    ),
+    "by_dataset": lambda dataset, rule, tasks: _capped_size(dataset, rule) / tasks,
+    "capped": lambda dataset, rule, _: _capped_size(dataset, rule) / dataset.template_count,
+    "examples": lambda dataset, rule, _: min(_source_rows(dataset), rule.cap),
+    "equal": lambda dataset, rule, _: 1,
+    "temperature": lambda dataset, rule, _: _capped_size(dataset, rule) ** (1 / rule.temperature),
     # The most that a task may get of the budget.
-    "unimax": lambda dataset, rule: train_size(dataset) * rule.max_epochs,
+    "unimax": lambda dataset, rule, _: train_size(dataset) * rule.max_epochs,
 }
 RATE_KINDS = tuple(_WEIGHTS)

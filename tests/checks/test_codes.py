@@ -18,6 +18,9 @@ ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(12)]
 OTHERS = [{"text": f"beast {number}", "label": number % 2} for number in range(12)]
 ASK = "{{ text }}? ||| {{ answer_choices[label] }}"
 REPEATED = f"\n  id: {{name: kind, answer_choices: cat ||| dog, jinja: '{ASK}'}}"
+TWO = "templates:" + "".join(
+    f"\n- {{name: {name}, answer_choices: cat ||| dog, jinja: '{name} {ASK}'}}" for name in "ab"
+)
 BOTH = "dataset,groups,source\npets,train;eval,pets\n"
 SIZED = "dataset,groups,source,train_size\npets,train,pets,{}\n"
 TRAIN = '[mixtures.mix]\ngroups = ["train"]\n'
@@ -447,6 +450,12 @@ CASES = [
         "Did you mean 'train'?",
         {"sheet": "dataset,groups,source\npets,train;trian,pets\n", "toml": TRAIN},
         {"toml": TRAIN},
+    ),
+    (
+        ("choice-unused", "warning", 1),
+        "'pets_a' adds no task",
+        {"text": TWO, "toml": f'{TRAIN}include = ["pets_a", "pets_b"]\nexclude = ["pets_a"]'},
+        {"text": TWO, "toml": f'{TRAIN}include = ["pets_a", "pets_b"]\nprompts_per_dataset = 1'},
     ),
     (
         ("exclusion-unused", "warning", 1),

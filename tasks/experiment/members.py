@@ -1,0 +1,141 @@
+"""Which tasks a mixture's rule selects, and why it leaves the others out."""
+
+import fnmatch
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from ..errors import suggest
+from .config import MixtureRule
+from .specs import DatasetSpec, LeftOut, TaskSpec
+
+# Each dataset with its text tasks, in the order of their templates.
+TasksByDataset = Sequence[tuple[DatasetSpec, Sequence[TaskSpec]]]
+NOT_DRAWN = "not drawn by prompts_per_dataset"
+
+
+def choose_members(
+    rule: MixtureRule, shared_exclude: tuple[str, ...], datasets: TasksByDataset
+) -> tuple[list[TaskSpec], list[LeftOut]]:
+    """The rule's tasks, and what it leaves out of `datasets`, which are those of its groups."""
+    wanted, included = _choice(rule.datasets), _choice(rule.include)
+    excluded = _any_glob((*rule.exclude, *(shared_exclude if rule.use_shared_exclude else ())))
+    members: list[TaskSpec] = []
+    left_out: list[LeftOut] = []
+    for dataset, tasks in datasets:
+        if not any(map(wanted.match, dataset_names(dataset))):
+            left_out.append(LeftOut(dataset.label, "not in datasets"))
+            continue
+        if dataset.category.casefold() in map(str.casefold, rule.exclude_categories):
+            left_out.append(LeftOut(dataset.label, f"category {dataset.category} is excluded"))
+            continue
+        if not tasks:
+            left_out.append(LeftOut(dataset.label, "no templates"))
+        originals = (task for task in tasks if task.prompt.template.original_task)
+        first_original = next((task for task in originals if _in_languages(task, rule)), None)
+        kept = []
+        for task in tasks:
+            member, names = task.twin if rule.score_eval else task, task_names(task, rule)
+            if not _in_languages(task, rule):
+                left_out.append(LeftOut(task.name, f"not in {' or '.join(rule.languages)}"))
+            elif rule.prompts != "all" and not task.prompt.template.original_task:
+                left_out.append(LeftOut(task.name, "not an original prompt"))
+            elif rule.prompts == "first_original" and task is not first_original:
+                left_out.append(LeftOut(task.name, "not the first original prompt"))
+            elif rule.score_eval and not task.prompt.has_choices:
+                left_out.append(LeftOut(task.name, "no answer choices"))
+            elif not any(map(included.match, names)):
+                left_out.append(LeftOut(member.name, "not in include"))
+            elif any(map(excluded.match, names)):
+                left_out.append(LeftOut(member.name, "excluded"))
+            else:
+                kept.append(member.with_shots(rule.shots))
+        drawn = _draw(kept, rule)
+        members += (task for task in kept if task.name in drawn)
+        left_out += (LeftOut(task.name, NOT_DRAWN) for task in kept if task.name not in drawn)
+    return members, left_out
+
+
+def check_choices(rule: MixtureRule, own: TasksByDataset, everything: TasksByDataset) -> None:
+    """Refuses a name under `datasets` or `include` that matches nothing in the rule's groups."""
+    for key, noun, globs in (
+        ("datasets", "dataset", rule.datasets),
+        ("include", "task", rule.include),
+    ):
+        known = dict(_names(key, rule, own)) if globs else {}
+        for glob in globs:
+            if not rule.section or matches_any(glob, known):
+                continue
+            matches = _choice([glob]).match
+            elsewhere = (each for name, each in _names(key, rule, everything) if matches(name))
+            fix = suggest(glob, known)
+            if other := next(elsewhere, None):
+                fix = f"To take {other.label}, add {other.groups[0]!r} to its groups."
+            raise rule.section.error(
+                key, f"{glob!r} matches no {noun} in the groups of mixture {rule.name!r}. {fix}"
+            )
+
+
+def matches_any(glob: str, names: Collection[str]) -> bool:
+    """For an item of `datasets` or `include`. Most are plain names, which need no search."""
+    is_plain = glob in names and "[" not in glob
+    return is_plain or any(map(_choice([glob]).match, names))
+
+
+def dataset_names(dataset: DatasetSpec) -> list[str]:
+    """Those by which it can be chosen: "glue" stands for each of its subsets and parts."""
+    subset = "/".join(filter(None, (dataset.name, dataset.subset)))
+    return [_composed(name) for name in (dataset.label, subset, dataset.name)]
+
+
+def task_names(task: TaskSpec, rule: MixtureRule) -> list[str]:
+    """Those by which a text task, in the form that `rule` takes it, is included or excluded."""
+    forms = [task, task.twin] if rule.score_eval else [task]
+    if rule.shots:
+        forms += [replace(form, prompt=replace(task.prompt, shots=rule.shots)) for form in forms]
+    return [form.name for form in forms]
+
+
+def _names(
+    key: str, rule: MixtureRule, datasets: TasksByDataset
+) -> Iterator[tuple[str, DatasetSpec]]:
+    for dataset, tasks in datasets:
+        of_tasks = (name for task in tasks for name in task_names(task, rule))
+        for name in dataset_names(dataset) if key == "datasets" else of_tasks:
+            yield name, dataset
+
+
+def _draw(tasks: Sequence[TaskSpec], rule: MixtureRule) -> set[str]:
+    """The names of those of one dataset's tasks that `prompts_per_dataset` keeps.
+
+    A prompt's rank depends on nothing but the seed and its own name, so a larger draw holds a
+    smaller one, and a twin, a few-shot variant and each part of a dataset rank as the task does.
+    """
+    if not rule.prompts_per_dataset:
+        return {task.name for task in tasks}
+    from ..randomness import derive_key  # It loads numpy.
+
+    def rank(task: TaskSpec) -> int:
+        names = (task.dataset.name, task.dataset.subset or "", task.prompt.template.name)
+        return derive_key("prompts", rule.prompt_seed, *map(_composed, names))
+
+    return {task.name for task in sorted(tasks, key=rank)[: rule.prompts_per_dataset]}
+
+
+def _in_languages(task: TaskSpec, rule: MixtureRule) -> bool:
+    listed = map(str.casefold, task.prompt.template.languages)
+    return not rule.languages or not set(map(str.casefold, rule.languages)).isdisjoint(listed)
+
+
+def _choice(globs: Sequence[str]) -> re.Pattern[str]:
+    """A key without globs keeps everything."""
+    return _any_glob(map(_composed, globs or ["*"]))
+
+
+def _any_glob(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
