@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import zlib
 from contextlib import suppress
 from dataclasses import replace
@@ -16,6 +17,8 @@ from .fingerprints import FORMAT_VERSION, digest, recipe
 
 if TYPE_CHECKING:
     from .lazy import LazySplit
+
+_log = logging.getLogger("promptmix")
 
 # Raise this when the same recipe and rows would give other numbers.
 _VERSION = 1
@@ -36,9 +39,19 @@ def index_path(kind: str, split: LazySplit) -> Path:
 def read_index(path: Path) -> np.ndarray | None:
     """None if it is missing or damaged, which zlib's checksum shows."""
     try:
-        return np.frombuffer(zlib.decompress(path.read_bytes()), _NUMBER)
-    except (OSError, ValueError, zlib.error):
+        return unpack_index(path.read_bytes())
+    except OSError:
         return None
+    except ValueError:
+        _log.warning("%s is damaged, and is made again.", path)
+        return None
+
+
+def unpack_index(content: bytes) -> np.ndarray:
+    try:
+        return np.frombuffer(zlib.decompress(content), _NUMBER)
+    except zlib.error:
+        raise ValueError("its checksum differs") from None
 
 
 def write_index(path: Path, numbers: np.ndarray) -> None:

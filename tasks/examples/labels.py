@@ -16,7 +16,7 @@ from ..experiment.specs import TaskSpec
 from ..progress import progress
 from ..prompts.labels import NUMBER, Clue, Reading
 from ..prompts.prompt import Prompt
-from ..sources.records import recall, record_path, remember
+from ..sources.records import recall, record_path, remember_if_possible
 
 if TYPE_CHECKING:
     from ..prompts.renderer import Renderer
@@ -118,8 +118,7 @@ def _clues(prompt: Prompt, rows: Rows) -> set[Clue]:
     note = record_path("labels", *key, *settings, rows.fingerprint)
     if not isinstance(clues := recall(note), list):
         clues = sorted(_render_all(prompt, rows))
-        with suppress(SourceError):  # The note only saves time.
-            remember(note, clues)
+        remember_if_possible(note, clues)
     return set(clues)
 
 

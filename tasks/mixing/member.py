@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,8 @@ from ..examples.text import FAULTS, Fault
 from ..examples.twins import TwinSplit
 from ..experiment.specs import TaskSpec
 from ..prompts.rows import match_columns
-from ..store.stored_split import StoredSplit, store_root
+from ..store.shard_job import make_shard
+from ..store.stored_split import StoredSplit, find_stored, store_root
 
 # The store has totals of some faults, and for these not even that. So many examples of a stored
 # task are rendered again in search of them.
@@ -99,7 +100,8 @@ def open_members(
     for task in tasks:
         try:
             lazy = LazySplit(task.base, split, open_rows(task.dataset.source))
-            stored = StoredSplit.open(store_root() / lazy.fingerprint) if use_store else None
+            remake = partial(make_shard, lazy)
+            stored = find_stored(store_root() / lazy.fingerprint, remake) if use_store else None
             # Compiling every template would be most of the time to open a full store.
             if stored is None or stored.lacks_columns or may_pick_numbers(task.prompt):
                 warnings += lazy.warnings()
@@ -108,8 +110,6 @@ def open_members(
             continue
         if stored is None:
             unindexed[id(lazy.rows)].append(lazy)
-        else:
-            stored.mark_used()
         members.append(Member(task, lazy, stored))
     if problems:
         raise PromptmixError("\n".join(dict.fromkeys(problems)))

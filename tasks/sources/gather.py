@@ -7,14 +7,18 @@ that of https://arrow.apache.org/docs/format/Columnar.html.
 
 import os
 import struct
-from collections.abc import Iterable, Sequence
-from itertools import accumulate, repeat
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 
 from .arrow_file import ArrowFile
 from .json_columns import is_json
+
+# Gives so many bytes from a position, checked.
+_Read = Callable[[int, int], bytes]
 
 _ABSENT = -1
 # The bytes of an offset, by the type's id.
@@ -34,16 +38,15 @@ class Gatherer:
 
     def take(self, batches: np.ndarray, rows: np.ndarray, columns: Iterable[int]) -> list[pa.Array]:
         """Each of `rows` counts from the start of its batch."""
-        descriptor = os.open(self._file.path, os.O_RDONLY)
+        descriptor = self._file.blocks.open()
+        read = partial(self._file.blocks.read, descriptor)
         try:
             for batch in set(batches[~self._located[batches]].tolist()):
-                self._addresses[batch] = _locate_buffers(descriptor, self._file.offsets[batch])
+                self._addresses[batch] = _locate_buffers(read, self._file.offsets[batch])
                 self._located[batch] = True
             buffers, ones = self._addresses[batches].T, np.ones_like(rows)
             return [
-                _Column(descriptor, buffers[self._first_buffers[n] :]).read(
-                    self._types[n], rows, ones
-                )
+                _Column(read, buffers[self._first_buffers[n] :]).read(self._types[n], rows, ones)
                 for n in columns
             ]
         finally:
@@ -53,8 +56,8 @@ class Gatherer:
 class _Column:
     """Goes through a column's buffers in the file's order. Each has one address for each row."""
 
-    def __init__(self, descriptor: int, buffers: np.ndarray) -> None:
-        self._descriptor, self._buffers = descriptor, iter(buffers)
+    def __init__(self, read: _Read, buffers: np.ndarray) -> None:
+        self._read, self._buffers = read, iter(buffers)
 
     def read(self, kind: pa.DataType, starts: np.ndarray, counts: np.ndarray) -> pa.Array:
         """For each row, `counts` values from `starts`: one, or within a list all its items."""
@@ -82,13 +85,9 @@ class _Column:
         return pa.Array.from_buffers(kind, length, buffers, children=children)
 
     def _bytes(self, addresses: np.ndarray, sizes: np.ndarray) -> pa.Buffer:
-        wanted = sizes.tolist()
         # An empty buffer has no address, and nothing is read from it.
         places = np.maximum(addresses, 0).tolist()
-        content = b"".join(map(os.pread, repeat(self._descriptor), wanted, places))
-        if len(content) != sum(wanted):
-            raise EOFError("it ends too soon")
-        return pa.py_buffer(content)
+        return pa.py_buffer(b"".join(map(self._read, sizes.tolist(), places)))
 
     def _offsets(
         self, width: int, starts: np.ndarray, counts: np.ndarray
@@ -134,7 +133,7 @@ def _buffer_count(kind: pa.DataType) -> int | None:
     return kind.num_buffers if pa.types.is_primitive(kind) or kind.id in _TEXT else None
 
 
-def _locate_buffers(descriptor: int, offset: int) -> Sequence[int]:
+def _locate_buffers(read: _Read, offset: int) -> Sequence[int]:
     """From the header of the batch at `offset`, a FlatBuffer as in Arrow's Message.fbs."""
 
     def follow(place: int) -> int:
@@ -145,8 +144,8 @@ def _locate_buffers(descriptor: int, offset: int) -> Sequence[int]:
         return follow(table + struct.unpack_from("<H", header, fields + 8)[0])
 
     try:
-        marker, size = struct.unpack("<ii", os.pread(descriptor, 8, offset))
-        header = os.pread(descriptor, size if marker == -1 else 0, offset + 8)
+        marker, size = struct.unpack("<ii", read(8, offset))
+        header = read(size if marker == -1 else 0, offset + 8)
         # Message.header is a RecordBatch, whose buffers are a vector of (offset, length).
         vector = third_field(third_field(follow(0)))
         (count,) = struct.unpack_from("<I", header, vector)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -10,6 +11,7 @@ from ..errors import SourceError
 from .facts import Repairs
 from .formats.options import ReadOptions
 from .hub import HubDataset
+from .hub_failures import MissingDatasetError
 from .layout import SplitFiles, files_at, files_in, suffix_of
 
 if TYPE_CHECKING:
@@ -70,7 +72,8 @@ class LocalFiles:
         from .rows import Rows
 
         paths = self._files_to_read(split)
-        return Rows(", ".join(map(str, paths)), arrow_copies(paths, self.read_options), repairs)
+        copies = partial(arrow_copies, paths, self.read_options)
+        return Rows(", ".join(map(str, paths)), copies, repairs)
 
     def _files_to_read(self, split: str) -> tuple[Path, ...]:
         files, options = self.files(), self.read_options
@@ -144,7 +147,8 @@ class OnHub:
     def open(self, split: str, repairs: Repairs) -> "Rows":
         from .rows import Rows
 
-        return Rows(f"{self.dataset}, split {split}", self.dataset.download(split), repairs)
+        files = partial(self.dataset.download, split)
+        return Rows(f"{self.dataset}, split {split}", files, repairs)
 
 
 @dataclass(frozen=True)
@@ -159,7 +163,7 @@ class ManualDownload(OnHub):
 
     def open(self, split: str, repairs: Repairs) -> "Rows":
         folder = (settings.data_folder() or Path("$PROMPTMIX_DATA")) / self.name
-        raise SourceError(
+        raise MissingDatasetError(
             f"{self.name} needs a manual download. {self.instructions} Put the files in {folder}, "
             "or name their folder in the sheet's source column."
         )

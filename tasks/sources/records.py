@@ -1,15 +1,21 @@
 """Small JSON notes under `PROMPTMIX_HOME/rows` that spare the next process some work."""
 
+import functools
 import hashlib
 import json
+import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from .. import settings
+from ..checksums import seal, unseal
 from ..errors import SourceError
 from ..files import atomic_path
+from ..locks import locked
+
+_log = logging.getLogger("promptmix")
 
 # Raise this when a note's layout changes, or when a file would be read into different rows.
 VERSION = 1
@@ -26,24 +32,36 @@ def record_path(kind: str, *key: Any) -> Path:
 def recall(path: Path) -> Any:
     """The note, or None if it is missing or damaged and must be made again."""
     try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError):
+        return unseal(path.read_bytes())
+    except OSError:
+        return None
+    except ValueError as error:
+        _warn_once(f"{path} is damaged ({error}), and is made again.")
         return None
 
 
 def remember(path: Path, value: Any) -> None:
     with _writing(path), atomic_path(path) as scratch:
-        scratch.write_text(json.dumps(value), encoding="utf-8")
+        scratch.write_bytes(seal(value))
+
+
+def remember_if_possible(path: Path, value: Any) -> None:
+    """For a note that only saves time, which a full or read-only home must do without."""
+    with suppress(SourceError):
+        remember(path, value)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    _log.warning("%s", message)
 
 
 @contextmanager
 def making(path: Path) -> Iterator[None]:
     """Keeps other processes waiting, so that the work behind a note is done once."""
-    from filelock import FileLock
-
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
+        with locked(path.with_suffix(".lock")):
             yield
 
 

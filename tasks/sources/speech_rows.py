@@ -1,9 +1,7 @@
 """The clips of a speech dataset's split, as rows."""
 
 import functools
-import hashlib
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +12,12 @@ from ..progress import progress
 from ..speech.audio import load_audio
 from ..speech.manifest import Entry, Manifest, Variant, read_manifests
 from ..speech.options import SAMPLE_RATE, SpeechOptions
-from .copies import content_hash, kept_copy, write_batches
+from .arrow_file import ArrowFile
+from .contents import Stamp, changed_while_read, content_hash, hash_file, unchanged
+from .copies import kept_copy, write_batches
 from .facts import Repairs
 from .formats.json_shape import Shape
-from .records import recall, record_path, remember, rows_digest
+from .records import recall, record_path, remember_if_possible, rows_digest
 from .rows import Rows
 from .speech import Manifests
 
@@ -28,18 +28,12 @@ class SpeechRows(Rows):
     def __init__(self, paths: tuple[Path, ...], speech: Manifests, repairs: Repairs) -> None:
         origin = ", ".join(map(str, paths))
         self._options = speech.options
-        listing = _listing(paths, speech.options)
+        self._paths = paths
+        self._listing = listing = _listing(paths, speech.options)
         self.manifest = listing.manifest
         # Of the samples alone, so that a corrected transcript decodes nothing again.
         self.audio_fingerprint = listing.audio_fingerprint
-        values = ((_values(entry), 0) for entry in self.manifest.entries)
-        # A copy that 0.2.0 made of such values has them merged.
-        marks = ["as written"] if listing.shape.has_json else []
-        copy = kept_copy(
-            record_path("copies", "manifest", listing.values_fingerprint, *marks),
-            lambda target: write_batches(target, listing.shape.batches(values)),
-        )
-        super().__init__(origin, [copy], repairs)
+        super().__init__(origin, listing.copies, repairs)
         self.fingerprint = rows_digest(self.fingerprint, self.audio_fingerprint, speech.reading())
 
     def audio(self, row_number: int) -> np.ndarray:
@@ -50,6 +44,20 @@ class SpeechRows(Rows):
         """The samples of each speed variant, those of `audio` first."""
         entry = self.manifest.entries[row_number]
         return [self._decode(entry, variant) for variant in _normal_first(entry)]
+
+    def variants_to_keep(self, row_numbers: range) -> list[list[np.ndarray]]:
+        """The `variants` of each row. Raises unless they are those of `audio_fingerprint`."""
+        entries = map(self.manifest.entries.__getitem__, row_numbers)
+        files = {item.path for entry in entries for item in entry.variants}
+        if self._listing.changed(files):  # They may only have been touched.
+            listing = _listing(self._paths, self._options)
+            if listing.audio_fingerprint != self.audio_fingerprint:
+                raise changed_while_read(min(self._listing.changed(files)))
+            self._listing = listing
+        clips = list(map(self.variants, row_numbers))
+        if changed := self._listing.changed(files):
+            raise changed_while_read(min(changed))
+        return clips
 
     def seconds_of_variants(self) -> list[float]:
         """For each row, of all its variants together."""
@@ -79,7 +87,7 @@ class _Listing:
         self.shape = _shape(entries)
         self._origin = ", ".join(map(str, paths))
         self._files = list(dict.fromkeys(item.path for e in entries for item in e.variants))
-        self._stats = self._stat_files()
+        self._stamps = self._stamp(self._files)
         numbers = {path: number for number, path in enumerate(self._files)}
         clips = [
             [entry.offset, *((numbers[item.path], item.duration) for item in _normal_first(entry))]
@@ -88,30 +96,39 @@ class _Listing:
         self.audio_fingerprint = rows_digest(self._hash_files(), clips, options.trim_silence)
         self.values_fingerprint = rows_digest(list(map(_values, entries)))
 
-    def is_current(self) -> bool:
-        return self._stats == self._stat_files()
+    def copies(self) -> list[ArrowFile]:
+        values = ((_values(entry), 0) for entry in self.manifest.entries)
+        # A copy that 0.2.0 made of such values has them merged.
+        marks = ["as written"] if self.shape.has_json else []
+        note = record_path("copies", "manifest", self.values_fingerprint, *marks)
+        batches = self.shape.batches(values)
+        return [kept_copy(note, lambda target: write_batches(target, batches), self._origin)]
 
-    def _stat_files(self) -> str:
+    def is_current(self) -> bool:
+        return not self.changed(self._files)
+
+    def changed(self, files: Iterable[Path]) -> list[Path]:
+        return [path for path, stamp in self._stamp(files).items() if stamp != self._stamps[path]]
+
+    def _stamp(self, files: Iterable[Path]) -> dict[Path, Stamp]:
         try:
-            stats = map(os.stat, self._files)
-            return rows_digest([(s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats])
+            return {path: Stamp.of(path) for path in files}
         except OSError as error:
             raise self._unreadable(error) from error
 
     def _hash_files(self) -> str:
-        note = record_path("hashes", self._origin, self._stats)
+        note = record_path("hashes", self._origin, rows_digest(list(self._stamps.values())))
         if isinstance(known := recall(note), str):
             return known
         hashes = []
         try:
             with progress("Hashing audio files", len(self._files)) as advance:
                 for path in self._files:
-                    with path.open("rb") as file:
-                        hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
+                    hashes.append(hash_file(path))
                     advance(1)
         except OSError as error:
             raise self._unreadable(error) from error
-        remember(note, content := rows_digest(hashes))
+        remember_if_possible(note, content := rows_digest(hashes))
         return content
 
     def _unreadable(self, error: OSError) -> SourceError:
@@ -139,7 +156,8 @@ def _read(paths: tuple[Path, ...], options: SpeechOptions, contents: tuple[str, 
 def _manifest(
     paths: tuple[Path, ...], options: SpeechOptions, contents: tuple[str, ...]
 ) -> Manifest:
-    return read_manifests(paths, options)
+    with unchanged(paths, contents):
+        return read_manifests(paths, options)
 
 
 def _normal_first(entry: Entry) -> list[Variant]:

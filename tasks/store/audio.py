@@ -5,6 +5,7 @@ the original first, as float32 samples of their own length.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,9 +19,10 @@ from ..jobs import Runner
 from ..sources import Source
 from ..sources.speech_rows import SpeechRows
 from ..speech.features import MAX_SAMPLES
+from .reusing import check_entry
 from .shard_job import JobFailure, open_rows
 from .shards import Counts, Shard, find_shard, shard_name, write_table
-from .stored_split import Label, StoredSplit
+from .stored_split import Label, StoredSplit, find_stored
 
 # Of all variants together, which a job holds in memory.
 _SECONDS_PER_SHARD = 600
@@ -29,11 +31,12 @@ _SECONDS_PER_SHARD = 600
 @dataclass(frozen=True)
 class StoredAudio:
     stored: StoredSplit
+    # Whether the store had all of it already.
+    reused: bool = True
 
     def variants(self, row: int) -> list[np.ndarray]:
-        """Read-only views of the store. Only the pages that are used are read."""
-        shard = int(np.searchsorted(self.stored.starts, row, side="right")) - 1
-        entry = self.stored.table(shard)["variants"][row - int(self.stored.starts[shard])]
+        """They are read-only."""
+        entry = self.stored.take(np.array([row]))["variants"][0]
         return [variant.values.to_numpy() for variant in entry.values]
 
     def clip(self, row: int) -> np.ndarray:
@@ -78,31 +81,26 @@ class AudioJob:
     def run(self) -> Shard | JobFailure:
         """The shard, or what is wrong with one of its files."""
         try:
-            rows = open_rows(self.source, self.split, self.rows_fingerprint)
-            assert isinstance(rows, SpeechRows)
-            clips = [rows.variants(number) for number in self.rows]
+            made = _open_and_decode(self.source, self.split, self.rows_fingerprint, self.rows)
         except SourceError as error:
             return JobFailure(str(error))
-        cut = sum(len(variants[0]) > MAX_SAMPLES for variants in clips)
-        column = pa.array(clips, pa.list_(pa.list_(pa.float32())))
-        counts = Counts(rows=len(clips), examples=len(clips), clipped=cut)
-        return write_table(self.path, pa.table({"variants": column}), counts)
+        return write_table(self.path, *made)
 
 
 def find_audio(rows: SpeechRows, root: Path) -> StoredAudio | None:
-    if stored := StoredSplit.open(root / audio_fingerprint(rows)):
-        stored.mark_used()
-        return StoredAudio(stored)
-    return None
+    stored = find_stored(root / audio_fingerprint(rows), partial(_decode, rows))
+    return StoredAudio(stored) if stored else None
 
 
 def store_audio(
     dataset: DatasetSpec, split: str, rows: SpeechRows, runner: Runner, root: Path
 ) -> StoredAudio:
     """Decodes what the store lacks."""
-    if found := find_audio(rows, root):
-        return found
     folder, name = root / audio_fingerprint(rows), f"{dataset.label} (audio)"
+    remake = partial(_open_and_decode, dataset.source, split, rows.fingerprint)
+    found, reused = check_entry(folder, remake)
+    if found is not None:
+        return StoredAudio(found, reused)
     Label(name, split, AUDIO_RECIPE).write(folder)
     shards = {part: find_shard(folder / shard_name(part)) for part in _shard_ranges(rows)}
     jobs = [
@@ -118,9 +116,24 @@ def store_audio(
             shards[jobs[position].rows] = result
     if problems:
         raise SourceError(problems[min(problems)].message)
-    stored = StoredSplit(folder, name, split, tuple(filter(None, shards.values())))
+    stored = StoredSplit(folder, name, split, tuple(filter(None, shards.values())), remake=remake)
     stored.commit()
-    return StoredAudio(stored)
+    return StoredAudio(stored, reused=False)
+
+
+def _open_and_decode(
+    source: Source, split: str, fingerprint: str, numbers: range
+) -> tuple[pa.Table, Counts]:
+    rows = open_rows(source, split, fingerprint)
+    assert isinstance(rows, SpeechRows)
+    return _decode(rows, numbers)
+
+
+def _decode(rows: SpeechRows, numbers: range) -> tuple[pa.Table, Counts]:
+    clips = rows.variants_to_keep(numbers)
+    cut = sum(len(variants[0]) > MAX_SAMPLES for variants in clips)
+    column = pa.array(clips, pa.list_(pa.list_(pa.float32())))
+    return pa.table({"variants": column}), Counts(len(clips), len(clips), clipped=cut)
 
 
 def _shard_ranges(rows: SpeechRows) -> list[range]:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -14,9 +15,10 @@ from ..prompts.prompt import NO_LABEL, SEVERAL_TARGETS_FIX
 from ..prompts.renderer import Renderer
 from ..sources import Rows
 from .lock import writing_store
-from .shard_job import JobFailure, ShardJob, row_bytes, shard_ranges
+from .reusing import check_entry
+from .shard_job import JobFailure, ShardJob, remake_shard, row_bytes, shard_ranges
 from .shards import Counts, Shard, find_shard, shard_name
-from .stored_split import Label, StoredSplit, store_root
+from .stored_split import Label, Remake, StoredSplit, store_root
 
 if TYPE_CHECKING:
     from ..sources.speech_rows import SpeechRows
@@ -143,6 +145,7 @@ class _Entry:
     rows_fingerprint: str
     stored: StoredSplit | None
     reused: bool
+    remake: Remake
     warnings: list[str] = field(default_factory=list)
     shards: dict[range, Shard | None] = field(default_factory=dict)
     # By the first row of the shard, so that the same one is reported whatever order jobs end in.
@@ -157,7 +160,7 @@ class _Entry:
         if all(self.shards.values()):
             shards = tuple(filter(None, self.shards.values()))
             self.stored = StoredSplit(
-                self.folder, self.task.name, self.split, shards, bool(self.warnings)
+                self.folder, self.task.name, self.split, shards, bool(self.warnings), self.remake
             )
             self.stored.commit()
 
@@ -228,7 +231,8 @@ class _Planner:
                 elif isinstance(audio, JobFailure):
                     errors.append(audio.message)
                 else:
-                    made = (entry.stored, entry.rows_fingerprint, entry.reused)
+                    reused = entry.reused and (audio[0] is None or audio[0].reused)
+                    made = (entry.stored, entry.rows_fingerprint, reused)
                     outcome.prepared.append(Prepared(task, split, *made, *audio))
             outcome.failures += (Failure(task, error) for error in dict.fromkeys(errors))
         return outcome
@@ -269,11 +273,10 @@ def _in_split(message: str, split: str) -> JobFailure:
 
 
 def _open_entry(task: TaskSpec, split: str, folder: Path, rows: Rows) -> _Entry:
-    stored = StoredSplit.open(folder)
+    remake = partial(remake_shard, task, split, rows.fingerprint, folder)
+    stored, reused = check_entry(folder, remake)
     data = data_fingerprint(task, split, rows)
-    entry = _Entry(task, split, folder, data, stored, reused=stored is not None)
-    if stored is not None:
-        stored.mark_used()
+    entry = _Entry(task, split, folder, data, stored, reused, remake)
     # Compiling every template would be most of a run that has nothing to do.
     if stored is None or stored.lacks_columns:
         try:
@@ -283,12 +286,19 @@ def _open_entry(task: TaskSpec, split: str, folder: Path, rows: Rows) -> _Entry:
     return entry
 
 
+def _label(task: TaskSpec, split: str) -> Label:
+    name = task.model.name or None
+    if name and (folder := Path(name).expanduser()).exists():
+        name = str(folder.resolve())
+    return Label(task.name, split, recipe_fingerprint(task), name, task.model.prompt_format)
+
+
 def _missing_shards(entries: list[_Entry], source_rows: Rows) -> Iterator[ShardJob]:
     """Jobs for what the entries of one split of one dataset lack."""
     size = row_bytes(source_rows)
     ranges = shard_ranges(len(source_rows), size)
     for entry in entries:
-        Label(entry.task.name, entry.split, recipe_fingerprint(entry.task)).write(entry.folder)
+        _label(entry.task, entry.split).write(entry.folder)
         entry.shards = {rows: find_shard(entry.folder / shard_name(rows)) for rows in ranges}
         entry.commit_if_whole()
     first = entries[0]

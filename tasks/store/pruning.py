@@ -5,11 +5,12 @@ import shutil
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from ..checked_file import SUMS_SUFFIX
 from ..errors import PromptmixError
 from ..examples.fingerprints import (
     AUDIO_RECIPE,
@@ -68,7 +69,7 @@ def prune(selection: Selection, *, dry_run: bool) -> Pruned:
             for entry in entries:
                 shutil.rmtree(entry.path)
             for copy in copies:
-                for suffix in (copy.path.suffix, ".json"):
+                for suffix in (".json", SUMS_SUFFIX, copy.path.suffix):
                     copy.path.with_suffix(suffix).unlink(missing_ok=True)
             for index in indexes:
                 index.path.unlink(missing_ok=True)
@@ -91,7 +92,7 @@ def find_stale(
                 wanted = entry.path.name in audio_in_use()
             else:
                 tasks = by_name[entry.label.task] if entry.label else []
-                wanted = any(_produces(task, entry) for task in tasks)
+                wanted = any(_produces(_with_model_of(entry, task), entry) for task in tasks)
             if not wanted:
                 stale.add(entry.path)
         except PromptmixError as error:
@@ -103,6 +104,14 @@ def _audio_fingerprints(experiments: Sequence[Experiment]) -> set[str]:
     sources = {d.source for item in experiments for d in item.datasets if d.source.is_speech}
     opened = (source.open(split) for source in sources for split in source.splits())
     return {audio_fingerprint(cast("SpeechRows", rows)) for rows in opened}
+
+
+def _with_model_of(entry: Entry, task: TaskSpec) -> TaskSpec:
+    """The task as `--model` and `--prompt-format` made it for that entry."""
+    if not (label := entry.label) or not label.model:
+        return task
+    model = replace(task.model, name=label.model, prompt_format=label.prompt_format)
+    return replace(task, model=model)
 
 
 def _produces(task: TaskSpec, entry: Entry) -> bool:

@@ -11,22 +11,23 @@ from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from operator import sub
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from .shards import reading_shard
+from ..checked_file import CheckedFile
+from ..sources.mapped_file import MappedFile
+from .shards import UnreadableShardError, unchecked_table
 
 _OFFSET_BYTES = 4
 
 
 class ScatteredReader:
-    """For the shards of one split, whose columns hold no nulls. `path` finds one by its number."""
+    """For the shards of one split, whose columns hold no nulls. `file` finds one by its number."""
 
-    def __init__(self, path: Callable[[int], Path]) -> None:
-        self._path = path
+    def __init__(self, file: Callable[[int], CheckedFile]) -> None:
+        self._file = file
         self._layouts: dict[int, _Layout] = {}
         self._types: dict[str, pa.DataType] = {}
 
@@ -36,30 +37,43 @@ class ScatteredReader:
             self._layout(next(iter(wanted), 0))
         gathered = {name: _gatherer(self._types[name]) for name in columns or self._types}
         for shard, positions in wanted.items():
-            path, buffers = self._layout(shard)
-            with reading_shard(path), path.open("rb", buffering=0) as file:
-                for start, stop in _runs(positions.tolist()):
-                    for name, column in gathered.items():
-                        column.add(file.fileno(), buffers[name], start, stop)
+            file, buffers = self._layout(shard)
+            try:
+                descriptor = file.open()
+                try:
+                    for start, stop in _runs(positions.tolist()):
+                        for name, column in gathered.items():
+                            column.add(file, descriptor, buffers[name], start, stop)
+                finally:
+                    os.close(descriptor)
+            except (OSError, ValueError) as error:
+                raise UnreadableShardError(file.path, error) from None
         return pa.Table.from_arrays([column.array() for column in gathered.values()], [*gathered])
+
+    def forget(self, shard: int) -> None:
+        self._layouts.pop(shard, None)
 
     def _layout(self, shard: int) -> "_Layout":
         if shard not in self._layouts:
-            path = self._path(shard)
-            with reading_shard(path), path.open("rb", buffering=0) as file:
-                mapped = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-                mapped.madvise(mmap.MADV_RANDOM)
-                content = pa.py_buffer(mapped)
-                table = pa.ipc.open_file(content).read_all()
+            file = self._file(shard)
+            try:
+                with file.path.open("rb", buffering=0) as opened:
+                    file.recognise(opened.fileno())
+                    mapped = mmap.mmap(opened.fileno(), 0, prot=mmap.PROT_READ)
+                    mapped.madvise(mmap.MADV_RANDOM)
+                    content = pa.py_buffer(mapped)
+                    table = unchecked_table(MappedFile(file, opened.fileno(), content))
+            except (OSError, ValueError) as error:
+                raise UnreadableShardError(file.path, error) from None
             self._types = dict(zip(table.column_names, table.schema.types, strict=True))
             self._layouts[shard] = _Layout(
-                path, {name: _positions(table[name], content.address) for name in self._types}
+                file, {name: _positions(table[name], content.address) for name in self._types}
             )
         return self._layouts[shard]
 
 
 class _Layout(NamedTuple):
-    path: Path
+    file: CheckedFile
     # By column, the position in the file of each buffer, from the outermost list to the values.
     buffers: dict[str, list[int]]
 
@@ -86,8 +100,11 @@ class _Numbers:
         self._kind, self._width = kind, kind.byte_width
         self._pieces: list[bytes] = []
 
-    def add(self, descriptor: int, buffers: list[int], start: int, stop: int) -> None:
-        self._pieces.append(_read(descriptor, buffers[0], self._width, start, stop))
+    def add(
+        self, file: CheckedFile, descriptor: int, buffers: list[int], start: int, stop: int
+    ) -> None:
+        size, position = self._width * (stop - start), buffers[0] + self._width * start
+        self._pieces.append(file.read(descriptor, size, position))
 
     def array(self) -> pa.Array:
         data = pa.py_buffer(b"".join(self._pieces))
@@ -102,12 +119,14 @@ class _Lists:
         self._items = _gatherer(pa.uint8() if self._is_text else kind.value_type)
         self._lengths = [0]
 
-    def add(self, descriptor: int, buffers: list[int], start: int, stop: int) -> None:
+    def add(
+        self, file: CheckedFile, descriptor: int, buffers: list[int], start: int, stop: int
+    ) -> None:
         if start < stop:
-            raw = _read(descriptor, buffers[0], _OFFSET_BYTES, start, stop + 1)
-            offsets = memoryview(raw).cast("i")
+            size, position = _OFFSET_BYTES * (stop - start + 1), buffers[0] + _OFFSET_BYTES * start
+            offsets = memoryview(file.read(descriptor, size, position)).cast("i")
             self._lengths += map(sub, offsets[1:], offsets)
-            self._items.add(descriptor, buffers[1:], offsets[0], offsets[-1])
+            self._items.add(file, descriptor, buffers[1:], offsets[0], offsets[-1])
 
     def array(self) -> pa.Array:
         offsets = pa.py_buffer(array("i", accumulate(self._lengths)))
@@ -119,11 +138,3 @@ class _Lists:
 
 def _gatherer(kind: pa.DataType) -> _Numbers | _Lists:
     return _Numbers(kind) if pa.types.is_primitive(kind) else _Lists(kind)
-
-
-def _read(descriptor: int, position: int, width: int, start: int, stop: int) -> bytes:
-    size = width * (stop - start)
-    content = os.pread(descriptor, size, position + width * start)
-    if len(content) < size:
-        raise ValueError("it is cut short")
-    return content

@@ -4,13 +4,15 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
+
 from .. import settings
 from ..errors import SourceError, TemplateError
 from ..examples.lazy import LazySplit
 from ..examples.text import read_batch
 from ..experiment.specs import TaskSpec
 from ..sources import Rows, Source
-from .shards import Shard, find_shard, shard_name, write_shard
+from .shards import Counts, Shard, count_examples, find_shard, shard_name, write_shard
 
 _MAX_SHARD_ROWS = 4096
 _MAX_SHARD_SOURCE_BYTES = 2**24
@@ -68,6 +70,21 @@ class ShardJob:
             except (TemplateError, SourceError) as error:
                 results.append(JobFailure(str(error)))
         return results
+
+
+def make_shard(split: LazySplit, rows: range) -> tuple[pa.Table, Counts]:
+    examples = split.of_rows(rows)
+    return examples.table, count_examples(examples)
+
+
+def remake_shard(
+    task: TaskSpec, split: str, rows_fingerprint: str, folder: Path, rows: range
+) -> tuple[pa.Table, Counts]:
+    """For a process that has not opened the source."""
+    lazy = LazySplit(task, split, open_rows(task.dataset.source, split, rows_fingerprint))
+    if lazy.fingerprint != folder.name:
+        raise SourceError(f"The rows or the vocabulary of {task.name} have changed. Run it again.")
+    return make_shard(lazy, rows)
 
 
 def open_rows(source: Source, split: str, fingerprint: str) -> Rows:

@@ -2,8 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..checked_file import (
+    CheckedFile,
+    block_sums,
+    checked_file,
+    is_damage,
+    keep_sums,
+    kept_checksum,
+)
 from ..errors import StoreError
 from ..examples.arrays import flat_values
 from ..examples.text import Examples
 from ..files import atomic_path
 from ..prompts.prompt import NO_LABEL
+from ..sources.mapped_file import MappedFile, map_file
 
 _COUNTS_KEY = b"promptmix.counts"
+# An Arrow file starts with a mark, and ends with the size of its index and the mark again.
+_START_BYTES, _END_BYTES = 8, 10
 
 
 @dataclass(frozen=True)
@@ -52,10 +62,35 @@ class Shard:
     file: str
     size: int
     counts: Counts
+    # 0.2.0 recorded none.
+    checksum: str | None = None
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Shard":
-        return cls(value["file"], value["size"], Counts(**value["counts"]))
+        return cls(value["file"], value["size"], Counts(**value["counts"]), value.get("checksum"))
+
+    @property
+    def rows(self) -> range:
+        return range(*map(int, Path(self.file).stem.split("-")))
+
+    def at(self, path: Path) -> CheckedFile:
+        return checked_file(path, self.size, self.checksum)
+
+
+class UnreadableShardError(StoreError):
+    def __init__(self, path: Path, cause: Exception) -> None:
+        super().__init__(path, cause)
+        self.path, self.cause = path, cause
+
+    @property
+    def problem(self) -> str:
+        cause = getattr(self.cause, "strerror", None) or self.cause
+        return f"{self.path}: this part of the store is gone or damaged ({cause})."
+
+    def __str__(self) -> str:
+        if is_damage(self.cause):
+            return f"{self.problem} Run the command again to rebuild it."
+        return f"Cannot read this part of the store: {self.cause}"
 
 
 def shard_name(rows: range) -> str:
@@ -68,46 +103,58 @@ def write_shard(path: Path, examples: Examples) -> Shard:
 
 def write_table(path: Path, table: pa.Table, counts: Counts) -> Shard:
     table = table.replace_schema_metadata({_COUNTS_KEY: json.dumps(asdict(counts))})
+    with pa.ipc.new_file(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table)
+    content = sink.getvalue()
+    # The sums come first, since a shard that is found without them is not trusted.
+    checksum = keep_sums(path, block_sums(content))
     try:
-        with (
-            atomic_path(path) as scratch,
-            pa.OSFile(str(scratch), "wb") as file,
-            pa.ipc.new_file(file, table.schema) as writer,
-        ):
-            writer.write_table(table)
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(content)
     except FileNotFoundError:
         # Another run finished this split first, and swept the scratch files of its folder away.
         if not path.exists():
             raise
-    return Shard(path.name, path.stat().st_size, counts)
+    return Shard(path.name, content.size, counts, checksum)
 
 
 def find_shard(path: Path) -> Shard | None:
-    """The shard, or None if it is missing or cut short: an Arrow file ends with its index."""
+    """One that no manifest vouches for, or None unless it is whole by the sums beside it."""
+    if (checksum := kept_checksum(path)) is None:
+        return None
     try:
         with pa.OSFile(str(path)) as file:
+            checked_file(path, file.size(), checksum).check_afresh()
             counts = json.loads(pa.ipc.open_file(file).schema.metadata[_COUNTS_KEY])
-            return Shard(path.name, file.size(), Counts(**counts))
+            return Shard(path.name, file.size(), Counts(**counts), checksum)
     except (OSError, ValueError):
         return None
 
 
-def read_shard(path: Path) -> pa.Table:
+def read_shard(file: CheckedFile, columns: Sequence[str] | None = None) -> pa.Table:
     """Maps the file. It holds no descriptor, and its pages go when the table does."""
-    with reading_shard(path), pa.memory_map(str(path)) as file:
-        # Given the file and not its bytes, Arrow would wait for another thread to read the index.
-        return pa.ipc.open_file(file.read_buffer()).read_all().replace_schema_metadata(None)
-
-
-@contextmanager
-def reading_shard(path: Path) -> Iterator[None]:
     try:
-        yield
+        with map_file(file) as mapped:
+            table = unchecked_table(mapped)
+            table = table.select(columns) if columns else table
+            for chunk in (chunk for column in table.columns for chunk in column.chunks):
+                mapped.check(chunk)
     except (OSError, ValueError) as error:
-        raise StoreError(
-            f"{path}: this part of the store is gone or damaged ({error}). "
-            "Run the command again to rebuild it."
-        ) from None
+        raise UnreadableShardError(file.path, error) from None
+    return table.replace_schema_metadata(None)
+
+
+def unchecked_table(file: MappedFile) -> pa.Table:
+    """Where its buffers lie is checked, and what is in them is not."""
+    end = file.content.size - _END_BYTES
+    index_size = int.from_bytes(file.blocks.read(file.descriptor, 4, end), "little")
+    file.blocks.check(file.descriptor, index_size + _END_BYTES, end - index_size)
+    # Given the file and not its bytes, Arrow would wait for another thread to read the index.
+    reader = pa.ipc.open_file(file.content)
+    offset = file.check_header(_START_BYTES)
+    for _ in range(reader.num_record_batches):
+        offset = file.check_header(offset) + pa.ipc.read_message(file.content[offset:]).body.size
+    return reader.read_all()
 
 
 def count_examples(examples: Examples) -> Counts:

@@ -1,27 +1,41 @@
 """One split of one text task in the store: a folder of shards, and a manifest once it is whole."""
 
 import json
+import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
-from functools import cached_property
-from itertools import pairwise
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, cached_property
+from itertools import groupby, pairwise
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from .. import settings
+from ..checked_file import CheckedFile, is_damage
+from ..checksums import seal, unseal
+from ..errors import PromptmixError, StoreError
 from ..examples.fingerprints import FORMAT_VERSION
 from ..files import PARTIAL_SUFFIX, atomic_path
+from ..vocabulary.pretrained import PromptFormat
 from .scattered import ScatteredReader
-from .shards import Counts, Shard, read_shard
+from .shards import Counts, Shard, UnreadableShardError, read_shard, write_table
+
+_log = logging.getLogger("promptmix")
 
 MANIFEST = "manifest.json"
 _LABEL = "label.json"
 # With more gaps than this between the examples wanted of it, a shard is quicker to map.
 _MOST_GAPS_PER_SHARD = 32
+
+# Makes the shard of some source rows again. It pickles.
+Remake = Callable[[range], tuple[pa.Table, Counts]]
+_Result = TypeVar("_Result")
+# Shards that this process has made again, and could not write.
+_unwritten: dict[Path, pa.Table] = {}
 
 
 def store_root() -> Path:
@@ -35,6 +49,9 @@ class Label:
     task: str
     split: str
     recipe: str
+    # The model that it was made for, and the prompt format if one was chosen.
+    model: str | None = None
+    prompt_format: PromptFormat | None = None
 
     @classmethod
     def read(cls, folder: Path) -> "Label | None":
@@ -44,7 +61,8 @@ class Label:
             return None
 
     def write(self, folder: Path) -> None:
-        _write_json(folder / _LABEL, asdict(self))
+        stated = {key: value for key, value in asdict(self).items() if value is not None}
+        _write(folder / _LABEL, json.dumps(stated).encode())
 
 
 @dataclass(frozen=True)
@@ -56,27 +74,46 @@ class StoredSplit:
     shards: tuple[Shard, ...]
     # Whether the template reads a column that the rows do not have.
     lacks_columns: bool = False
+    # Without it, a damaged shard is an error.
+    remake: Remake | None = field(default=None, compare=False, repr=False)
 
     @classmethod
-    def open(cls, folder: Path) -> "StoredSplit | None":
-        """The split in `folder`, or None unless every shard is there at its full size."""
+    def described(cls, folder: Path, remake: Remake | None = None) -> "StoredSplit | None":
+        """What the manifest in `folder` describes, whatever has become of the shards."""
         try:
-            manifest = json.loads((folder / MANIFEST).read_bytes())
+            manifest = unseal((folder / MANIFEST).read_bytes())
             shards = tuple(map(Shard.from_json, manifest["shards"]))
-            if all((folder / shard.file).stat().st_size == shard.size for shard in shards):
-                task, split = manifest["task"], manifest["split"]
-                return cls(folder, task, split, shards, manifest["lacks_columns"])
+            task, split = manifest["task"], manifest["split"]
+            return cls(folder, task, split, shards, manifest["lacks_columns"], remake)
         except (OSError, ValueError, KeyError, TypeError):
-            pass
+            return None
+
+    @classmethod
+    def open(cls, folder: Path, remake: Remake | None = None) -> "StoredSplit | None":
+        """The split in `folder`, or None unless every shard is there at its full size."""
+        stored = cls.described(folder, remake)
+        with suppress(OSError):
+            if stored is not None and all(
+                (folder / shard.file).stat().st_size == shard.size for shard in stored.shards
+            ):
+                return stored
         return None
 
     def commit(self) -> None:
         """Marks the split as whole, and clears away what killed runs left in its folder."""
-        manifest = {"format": FORMAT_VERSION, **asdict(self)}
-        del manifest["folder"]
-        _write_json(self.folder / MANIFEST, manifest)
+        self._write_manifest()
         for leftover in self.folder.glob(f"*{PARTIAL_SUFFIX}"):
             leftover.unlink(missing_ok=True)
+
+    def _write_manifest(self) -> None:
+        manifest = {
+            "format": FORMAT_VERSION,
+            "task": self.task,
+            "split": self.split,
+            "shards": list(map(asdict, self.shards)),
+            "lacks_columns": self.lacks_columns,
+        }
+        _write(self.folder / MANIFEST, seal(manifest))
 
     def mark_used(self) -> None:
         """Pruning goes by the manifest's time. A read-only store is still usable."""
@@ -104,14 +141,15 @@ class StoredSplit:
         return max(1, sum(shard.size for shard in self.shards) // max(1, len(self)))
 
     def choice_counts(self) -> np.ndarray:
-        lists = (chunk for _, table in self.tables() for chunk in table["answer_choices"].chunks)
+        tables = (self.table(shard, ["answer_choices"]) for shard in range(len(self.shards)))
+        lists = (chunk for table in tables for chunk in table["answer_choices"].chunks)
         return np.concatenate([np.zeros(0, np.int32), *(np.diff(x.offsets) for x in lists)])
 
     def path(self, shard: int) -> Path:
         return self.folder / self.shards[shard].file
 
-    def table(self, shard: int) -> pa.Table:
-        return read_shard(self.path(shard))
+    def table(self, shard: int, columns: Sequence[str] | None = None) -> pa.Table:
+        return self._mending(lambda: self._table(shard, columns))
 
     def tables(self) -> Iterator[tuple[np.ndarray, pa.Table]]:
         """Each shard in source order, with the indices of its examples."""
@@ -129,16 +167,95 @@ class StoredSplit:
         shards = (bounds[1:] > bounds[:-1]).nonzero()[0].tolist()
         wanted = {n: indices[bounds[n] : bounds[n + 1]] - self.starts[n] for n in shards}
         if np.count_nonzero(indices[1:] - indices[:-1] != 1) <= _MOST_GAPS_PER_SHARD * len(shards):
+            return self._mending(lambda: self._take_few(wanted, columns))
+        return pa.concat_tables(self.table(n, columns).take(at) for n, at in wanted.items())
+
+    def _take_few(self, wanted: dict[int, np.ndarray], columns: Sequence[str] | None) -> pa.Table:
+        if not _unwritten:
             return self._scattered.read(wanted, columns)
-        tables = ((self.table(shard), within) for shard, within in wanted.items())
-        return pa.concat_tables(t.select(columns or t.column_names).take(at) for t, at in tables)
+        tables = []
+        for in_memory, run in groupby(wanted or [0], lambda n: self.path(n) in _unwritten):
+            if in_memory:
+                tables += (self._table(n, columns).take(wanted.get(n, np.arange(0))) for n in run)
+            else:
+                tables.append(self._scattered.read({n: wanted[n] for n in run if wanted}, columns))
+        return pa.concat_tables(tables)
+
+    def _table(self, shard: int, columns: Sequence[str] | None) -> pa.Table:
+        if (table := _unwritten.get(self.path(shard))) is None:
+            return read_shard(self._file(shard), columns)
+        return table.select(columns) if columns else table
+
+    def _file(self, shard: int) -> CheckedFile:
+        return self._remade.get(shard, self.shards[shard]).at(self.path(shard))
+
+    def _mending(self, read: Callable[[], _Result]) -> _Result:
+        mended = set()
+        while True:
+            try:
+                return read()
+            except UnreadableShardError as error:
+                if self.remake is None or error.path in mended or not is_damage(error.cause):
+                    raise
+                self._mend(error, self.remake)
+                mended.add(error.path)
+
+    def _mend(self, error: UnreadableShardError, remake: Remake) -> None:
+        """It needs no lock: every process makes the same bytes, and puts them in place whole."""
+        number = [shard.file for shard in self.shards].index(error.path.name)
+        old = self.shards[number]
+        try:
+            table, counts = remake(old.rows)
+        except PromptmixError as failure:
+            raise StoreError(f"{error.problem} It cannot be made again. {failure}") from None
+        if counts.examples != old.counts.examples:
+            raise StoreError(
+                f"{error.problem} Its rows give other examples now. "
+                f"Delete {self.folder} and run the command again."
+            )
+        try:
+            new = self._remade[number] = write_table(error.path, table, counts)
+            listed = StoredSplit.described(self.folder)
+            if listed is not None and new not in listed.shards:
+                shards = tuple(new if each.file == new.file else each for each in listed.shards)
+                replace(listed, shards=shards)._write_manifest()
+            _log.warning("%s It was made again.", error.problem)
+        except OSError as failure:
+            _unwritten[error.path] = table
+            _log.warning(
+                "%s It was made again for this run only (%s).", error.problem, failure.strerror
+            )
+        self._scattered.forget(number)
+
+    @cached_property
+    def _remade(self) -> dict[int, Shard]:
+        """A shard of another release, or of another version of Arrow, may have had other bytes."""
+        return {}
 
     @cached_property
     def _scattered(self) -> ScatteredReader:
-        return ScatteredReader(self.path)
+        return ScatteredReader(self._file)
 
 
-def _write_json(path: Path, value: object) -> None:
+def find_stored(folder: Path, remake: Remake) -> StoredSplit | None:
+    """For a reader that can do without the store."""
+    if (stored := StoredSplit.open(folder, remake)) is not None:
+        stored.mark_used()
+    elif (folder / MANIFEST).exists():
+        _warn_of_lost_entry(folder)
+    return stored
+
+
+@cache
+def _warn_of_lost_entry(folder: Path) -> None:
+    _log.warning(
+        "%s: this entry of the store is damaged, so its examples are made on demand. "
+        "`promptmix prepare` rebuilds it.",
+        folder,
+    )
+
+
+def _write(path: Path, content: bytes) -> None:
     # The scratch file goes missing only if another run has just finished this folder.
     with suppress(FileNotFoundError), atomic_path(path) as scratch:
-        scratch.write_text(json.dumps(value), encoding="utf-8")
+        scratch.write_bytes(content)

@@ -7,6 +7,7 @@ once for each tokenizer.
 
 import hashlib
 import json
+import logging
 import os
 import re
 import subprocess
@@ -18,12 +19,15 @@ from pathlib import Path
 from typing import Any
 
 from .. import settings
+from ..checksums import seal, unseal
 from ..errors import ModelError, PromptmixError
 from ..files import atomic_path
 from .hugging_face import HuggingFaceTokenizer
 from .location import Location
-from .model_files import is_encoder_decoder, read_config, read_tokenizer
+from .model_files import fetch_tokenizer_files, is_encoder_decoder, read_config, read_tokenizer
 from .quiet import quiet_transformers
+
+_log = logging.getLogger("promptmix")
 
 # Raise this when `Snapshot` or its making changes.
 _VERSION = 1
@@ -67,8 +71,12 @@ def tokenizer_files(folder: Path) -> list[Path]:
 
 def load_snapshot(location: Location) -> Snapshot:
     path = settings.home() / "tokenizers" / f"{_key(location)}.json"
-    with suppress(OSError, ValueError, TypeError):
-        return Snapshot(**json.loads(path.read_bytes()))
+    try:
+        return Snapshot(**unseal(path.read_bytes()))
+    except OSError:
+        pass
+    except (ValueError, TypeError):
+        _log.warning("%s is damaged, and is made again.", path)
     imported = "transformers" in sys.modules or "torch" in sys.modules
     snapshot = _take(location) if imported else _take_in_child(location)
     # Without a network, the Hub's cache may lack a file that the commit has.
@@ -76,7 +84,7 @@ def load_snapshot(location: Location) -> Snapshot:
         with suppress(OSError):  # It is only a cache.
             path.parent.mkdir(parents=True, exist_ok=True)
             with atomic_path(path) as partial:
-                partial.write_text(json.dumps(asdict(snapshot)))
+                partial.write_bytes(seal(asdict(snapshot)))
     return snapshot
 
 
@@ -120,6 +128,7 @@ def _take(location: Location) -> Snapshot:
 
 
 def _take_in_child(location: Location) -> Snapshot:
+    fetch_tokenizer_files(location)  # Here, where a wait for the Hub is seen.
     done = subprocess.run(
         # -P: the working folder may be a model's, with code in it.
         [sys.executable, "-P", "-c", _CHILD],

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from promptmix.errors import SourceError
-from promptmix.sources import copies, describe_source
+from promptmix.sources import contents, copies, describe_source
 
 TABLE = pa.table({"n": range(300), "words": [[str(n)] * (n % 3) for n in range(300)]})
 
@@ -73,14 +73,16 @@ def test_scattered_rows_of_any_type_are_those_that_were_written(tmp_path, kinds)
 
 @pytest.mark.parametrize("damage", [lambda old: old[: len(old) // 2], lambda old: bytes(len(old))])
 @pytest.mark.parametrize("indices", [[299], range(0, 300, 20)])
-def test_a_copy_that_is_damaged_while_in_use_is_named(tmp_path, empty_home, damage, indices):
+def test_a_copy_that_is_damaged_while_in_use_is_made_again(tmp_path, empty_home, damage, indices):
     pq.write_table(TABLE, tmp_path / "a.parquet", row_group_size=7)
     rows = describe_source("mine", None, "a.parquet", tmp_path).open("train")
     [file] = empty_home.rglob("*.arrow")
-    file.write_bytes(damage(file.read_bytes()))
+    whole, expected = file.read_bytes(), rows.take(indices).to_pylist()
+    file.write_bytes(damage(whole))
+    os.utime(file, (1, 1))  # This may still be the tick in which it was written.
 
-    with pytest.raises(SourceError, match="gone or damaged"):
-        rows.take(indices)
+    assert rows.take(indices).to_pylist() == expected
+    assert file.read_bytes() == whole
 
 
 @pytest.mark.parametrize("index", [-1, 300])
@@ -116,11 +118,13 @@ def test_the_fingerprint_follows_content_and_repairs_only(rows_of):
 
 
 def test_a_large_file_is_read_again_only_after_it_changes(rows_of, tmp_path, monkeypatch):
+    monkeypatch.setattr(contents, "_TICK_NS", 0)
     first = rows_of("a.csv", "text\n" + "a" * 2**21).fingerprint
     source = describe_source("mine", None, "a.csv", tmp_path)
     with monkeypatch.context() as patch:
-        patch.delattr(copies.hashlib, "file_digest")
-        patch.delattr(copies, "_convert")
+        contents._noted_hash.cache_clear()
+        patch.delattr(contents, "hash_file")
+        patch.delattr(copies, "write_batches")
         assert source.open("train").fingerprint == first
 
     stat = (tmp_path / "a.csv").stat()

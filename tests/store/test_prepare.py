@@ -177,8 +177,6 @@ def test_a_truncated_shard_is_rebuilt_alone(write_experiment, kept):
     whole, untouched = cut.read_bytes(), first.stat().st_ino
     cut.write_bytes(whole[: int(len(whole) * kept)])
 
-    with pytest.raises(StoreError, match="Run the command again"):
-        split.table(1)
     assert stored(write_experiment, SAY["jinja"]) == split
     assert (cut.read_bytes(), first.stat().st_ino) == (whole, untouched)
 

@@ -1,0 +1,153 @@
+"""Large files that are read in scattered pieces, and so are checked block by block.
+
+A file's checksum is that of the list of its blocks' sums. The list lies beside it, as NAME.sums.
+It only saves time: without it, the whole file is read to work it out again.
+"""
+
+import functools
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from errno import EIO, ENOENT, ESTALE
+from pathlib import Path
+from typing import Any
+
+from xxhash import xxh3_64_digest
+
+from .checksums import Verdict, checksum, verify_file
+from .files import atomic_path
+
+_log = logging.getLogger("promptmix")
+
+SUMS_SUFFIX = ".sums"
+# Part of the stored format. A random row of a large file costs a block for each of its buffers.
+_BLOCK = 2**13
+_SUM = 4
+_BLOCKS_AT_ONCE = 32
+
+
+def block_sums(content: Any) -> bytes:
+    view = memoryview(content)
+    starts = range(0, len(view), _BLOCK)
+    return b"".join([xxh3_64_digest(view[at : at + _BLOCK])[:_SUM] for at in starts])
+
+
+def file_sums(path: Path) -> bytes:
+    with path.open("rb", buffering=0) as file:
+        return b"".join(_sums_of(file.fileno()))
+
+
+def keep_sums(path: Path, sums: bytes) -> str:
+    """Puts them beside the file if it can, and gives the file's checksum."""
+    with suppress(OSError), atomic_path(path.with_suffix(SUMS_SUFFIX)) as scratch:
+        scratch.write_bytes(sums)
+    return checksum(sums)
+
+
+def kept_checksum(path: Path) -> str | None:
+    """What the sums beside the file say that its checksum is."""
+    try:
+        return checksum(path.with_suffix(SUMS_SUFFIX).read_bytes())
+    except OSError:
+        return None
+
+
+def verify_blocks(name: str, path: Path, expected: str | None, size: int) -> Verdict:
+    """Reads the whole file, and writes nothing."""
+    return verify_file(name, path, expected, size, lambda path: checksum(file_sums(path)))
+
+
+def is_damage(error: Exception) -> bool:
+    """Whether a failed read is the file's fault, and not for want of memory or permission."""
+    return getattr(error, "errno", None) in (None, ENOENT, EIO, ESTALE)
+
+
+class CheckedFile:
+    """Checks each block when it is first read, and raises ValueError if it is damaged.
+
+    It holds no descriptor. Without a checksum, only the size is checked.
+    """
+
+    def __init__(self, path: Path, size: int, expected: str | None) -> None:
+        self.path, self._name, self._size, self._expected = path, str(path), size, expected
+        self._sums = b""
+        self._version: tuple[int, int] | None = None
+        self._unchecked = bytearray()
+
+    def open(self) -> int:
+        """A descriptor for `read` and `check`, which the caller closes."""
+        descriptor = os.open(self._name, os.O_RDONLY)
+        try:
+            self.recognise(descriptor)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+    def recognise(self, descriptor: int) -> None:
+        """For one that was opened elsewhere. A file written to since is checked afresh."""
+        stat = os.fstat(descriptor)
+        if stat.st_size != self._size:
+            raise ValueError(f"{stat.st_size:,} bytes in place of {self._size:,}")
+        if self._expected and self._version != (stat.st_ino, stat.st_mtime_ns):
+            self._sums = self._sums or self._find_sums(descriptor)
+            self._unchecked = bytearray(b"\1") * (len(self._sums) // _SUM)
+            self._version = stat.st_ino, stat.st_mtime_ns
+
+    def read(self, descriptor: int, size: int, position: int) -> bytes:
+        first, end = position // _BLOCK, (position + size - 1) // _BLOCK + 1
+        if self._unchecked.find(1, first, end) < 0:
+            content = os.pread(descriptor, size, position)
+        else:
+            skipped = position % _BLOCK
+            content = self._read_blocks(descriptor, first, end)[skipped : skipped + size]
+        if len(content) != size:
+            raise ValueError("it is cut short")
+        return content
+
+    def check(self, descriptor: int, size: int, position: int) -> None:
+        """For bytes that are read through a map, whose pages this leaves alone."""
+        first, end = position // _BLOCK, (position + size - 1) // _BLOCK + 1
+        while (first := self._unchecked.find(1, first, end)) >= 0:
+            self._read_blocks(descriptor, first, min(end, first + _BLOCKS_AT_ONCE))
+
+    def check_afresh(self) -> None:
+        """All of it, and the sums beside it."""
+        # Not the shared state, which another thread may be using.
+        descriptor = (fresh := CheckedFile(self.path, self._size, self._expected)).open()
+        try:
+            fresh.check(descriptor, self._size, 0)
+        finally:
+            os.close(descriptor)
+        vars(self).update(vars(fresh))
+
+    def _read_blocks(self, descriptor: int, first: int, end: int) -> bytes:
+        content = os.pread(descriptor, (end - first) * _BLOCK, first * _BLOCK)
+        sums = xxh3_64_digest(content)[:_SUM] if end - first == 1 else block_sums(content)
+        if sums != self._sums[first * _SUM : end * _SUM]:
+            raise ValueError("its checksum differs")
+        self._unchecked[first:end] = bytes(len(sums) // _SUM)
+        return content
+
+    def _find_sums(self, descriptor: int) -> bytes:
+        place, kept = self.path.with_suffix(SUMS_SUFFIX), None
+        with suppress(OSError):
+            if checksum(kept := place.read_bytes()) == self._expected:
+                return kept
+        if checksum(sums := b"".join(_sums_of(descriptor))) != self._expected:
+            raise ValueError("its checksum differs")
+        if kept is not None:
+            _log.warning("%s is damaged, and is made again.", place)
+        keep_sums(self.path, sums)
+        return sums
+
+
+# Shared, so that a process checks a block once, however many tasks and jobs read it.
+checked_file = functools.lru_cache(maxsize=2**16)(CheckedFile)
+
+
+def _sums_of(descriptor: int) -> Iterator[bytes]:
+    step = _BLOCK * _BLOCKS_AT_ONCE
+    for position in range(0, os.fstat(descriptor).st_size, step):
+        yield block_sums(os.pread(descriptor, step, position))
