@@ -10,6 +10,8 @@ from typing import Any
 from jinja2 import pass_context
 from jinja2.runtime import Context
 
+from .sentences import sentences
+
 
 def most_frequent(items: Iterable[Hashable]) -> list[Hashable]:
     """All items that tie for most frequent, in first-seen order."""
@@ -48,5 +50,12 @@ class RowDraws:
         # Only `random()` is promised to give the same numbers in every version of Python.
         return options[int(self.generator.random() * len(options))]
 
-    def filters(self) -> dict[str, Callable[..., Any]]:
-        return {"choice": self.choice, "random": self.choice}
+
+def template_filters(draws: RowDraws) -> dict[str, Callable[..., Any]]:
+    return {
+        "choice": draws.choice,
+        "random": draws.choice,
+        "most_frequent": most_frequent,
+        "highlight": highlight,
+        "sentences": sentences,
+    }

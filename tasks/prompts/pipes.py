@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from jinja2 import nodes
 
-from .program import all_nodes
+from .compiling import all_nodes
 from .prompt import SEPARATOR
 
 

@@ -307,7 +307,7 @@ class Renderer:
         program = Program(
             text,
             describe_line=describe,
-            filters=self._draws.filters(),
+            draws=self._draws,
             field_limit=field_limit,
             picker=self.picker,
         )
@@ -339,7 +339,7 @@ class Renderer:
             if (line := program.failed_line(error)) is None:
                 continue
             fix = "Correct the row, or guard the expression with {% if %}."
-            if isinstance(error, SecurityError | RecursionError | OverflowError):
+            if isinstance(error, SecurityError | RecursionError | OverflowError | MemoryError):
                 fix = "Templates may not do that: simplify this one."
             if isinstance(error, TypeError) and line in program.bare_arithmetic_lines:
                 fix = "Put arithmetic in parentheses, as in {{ (n + 1) }}."
@@ -353,7 +353,7 @@ class Renderer:
                 fix = f"The data has no column {missing[0]!r}. {suggest(missing[0], columns)}"
             return TemplateError(
                 f"{program.describe_line(line)} fails on row {number} (counted from 0): "
-                f"{str(error).rstrip('.')}. {fix}"
+                f"{str(error).rstrip('.') or type(error).__name__}. {fix}"
             )
         return error
 

@@ -19,7 +19,7 @@ class RowFilter:
         self._program = Program(
             f"{{% if ({prompt.where}) %}}kept{{% endif %}}",
             describe_line=lambda _: self._place,
-            filters=self._draws.filters(),
+            draws=self._draws,
         )
         self.names = self._program.names
         guarded = re.findall(r"(\w+)\s+is\s+(?:not\s+)?(?:un)?defined", prompt.where)

@@ -1,16 +1,17 @@
 """The Jinja environment that templates run in: limited in what they reach and what they spend."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any
 
-from jinja2 import Template, nodes, pass_context
+from jinja2 import nodes, pass_context
 from jinja2.compiler import CodeGenerator, Frame
 from jinja2.ext import Extension
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
-from .limits import Budget, called_like
+from .limits import GROWING, Budget
 
 MUTATORS = frozenset(
     {"append", "clear", "extend", "insert", "pop", "popitem", "remove", "reverse", "sort"}
@@ -45,48 +46,61 @@ class Sandbox(SandboxedEnvironment):
     ) -> None:
         # Folding constants takes a fifth of the time to compile, and templates have few.
         super().__init__(extensions=extensions, optimized=False)
-        self.budget = budget = Budget()
+        self.budget = Budget()
         # Set when a missing value becomes text.
         self.printed_null = False
         # The names that compiled code looks for in its context.
         self.looked_up: set[str] = set()
-        for name in _TEXT_FILTERS:
-            self.filters[name] = self._noting_nulls(self.filters[name])
         self.globals["zip"] = zip
         del self.globals["lipsum"]  # Unseeded.
-        self.filters = {
-            name: budget.guard_filter(name, function)
-            for name, function in {**self.filters, **filters}.items()
-        }
-        # `select("in", items)` searches once for each item, within one call of the filter.
-        self.tests["in"] = budget.guard_filter("in", lambda item, items: item in items)
+        self.filters |= filters
         # Taking the context keeps Jinja from running these once, when it compiles.
-        self.filters["_keep"] = self._keep
-        self.filters["_loop"] = pass_context(lambda _, items: budget.loop(items))
+        self.filters |= {"_keep": self._keep, "_loop": self._loop}
+        # `select("in", items)` searches once for each item, within one call of the filter.
+        self.tests["in"] = self._guarded("in", self.tests["in"])
+
+    def guard_filters(self, used: Collection[str]) -> None:
+        """Makes those that a template uses count against the budget. `map` may call any."""
+        for name, function in self.filters.items():
+            if (name in used or "map" in used) and not name.startswith("_"):
+                self.filters[name] = self._guarded(name, function)
+
+    def compile_bounded(self, tree: nodes.Template) -> CodeType:
+        return self.compile(_ChargeBudget().visit(tree).set_environment(self))
+
+    def _guarded(self, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        # Some filters are given Jinja's context or environment first.
+        passed = getattr(function, "jinja_pass_arg", None)
+        budget, at = self.budget, 1 if passed else 0
+
+        def guarded(*given: Any, **named: Any) -> Any:
+            budget.step()
+            arguments = list(given)
+            if name == "join":
+                arguments[at] = list(given[at])
+            elif name == "sum" and list in map(type, (*given[at + 1 :], *named.values())):
+                arguments[at] = budget.loop(given[at])  # Adding up lists takes quadratic time.
+            if name in _TEXT_FILTERS and holds_null(arguments[at]):
+                self.printed_null = True
+            if name in GROWING:
+                by_name = (named[key] for key in sorted(named, reverse=True))  # `old`, then `new`.
+                budget.before_growing(name, arguments[at], [*given[at + 1 :], *by_name])
+            return budget.keep(function(*arguments, **named))
+
+        if passed:
+            guarded.jinja_pass_arg = passed  # type: ignore[attr-defined]
+        return guarded
 
     @pass_context
     def _keep(self, _: Context, value: Any) -> Any:
         """Charges for a value that is printed or put together with others."""
-        if type(value) is str:
-            self.budget.charge(len(value))
-            return value
         if value is None:
             self.printed_null = True
         return self.budget.keep(value)
 
-    def _noting_nulls(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        at = 1 if hasattr(function, "jinja_pass_arg") else 0
-
-        def noting(*arguments: Any, **named: Any) -> Any:
-            if holds_null(arguments[at]):
-                self.printed_null = True
-            return function(*arguments, **named)
-
-        return called_like(function, noting)
-
-    def compile_bounded(self, tree: nodes.Template) -> Template:
-        tree = _ChargeBudget().visit(tree)
-        return self.from_string(tree.set_environment(self))
+    @pass_context
+    def _loop(self, _: Context, items: Any) -> Iterator[Any]:
+        return self.budget.loop(items)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # `answers.text` is the commonest lookup, and Jinja reaches it through an exception.
@@ -98,24 +112,23 @@ class Sandbox(SandboxedEnvironment):
         return super().getattr(obj, attribute)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        self.budget.operate(operator, left, right)
+        self.budget.before_operator(operator, left, right)
         return super().call_binop(context, operator, left, right)
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
         method = getattr(function, "__wrapped__", function)  # Jinja wraps `str.format`.
         name, owner = getattr(method, "__name__", ""), getattr(method, "__self__", None)
-        if name == "join" and arguments:
+        self.budget.step()
+        given = {key: value for key, value in named.items() if key not in _JINJA_KEYWORDS}
+        if isinstance(owner, str) and name == "join" and arguments:
             arguments = (list(arguments[0]),)
-            self.budget.before_call(name, arguments[0], [owner])
-        else:
-            # Jinja passes its own variables under names that start with an underscore.
-            given = [*arguments, *(value for key, value in named.items() if key[0] != "_")]
-            self.budget.before_call(str(name), owner, given)
-            if name in MUTATORS:
-                self.budget.keep(given)
+            self.budget.before_growing(name, arguments[0], [owner])
+        elif name in GROWING and isinstance(owner, str):
+            self.budget.before_growing(name, owner, [*arguments, *given.values()])
+        elif name in MUTATORS:
+            self.budget.keep(arguments)
         if type(owner) is str and name in _TEXT_METHODS:
-            named = {key: value for key, value in named.items() if key not in _JINJA_KEYWORDS}
-            return self.budget.keep(function(*arguments, **named))
+            return self.budget.keep(function(*arguments, **given))
         result = super().call(context, function, *arguments, **named)
         return (
             self.budget.loop(result) if isinstance(result, Iterator) else self.budget.keep(result)

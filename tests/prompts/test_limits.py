@@ -1,10 +1,13 @@
+import itertools
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from promptmix.prompts import limits
+from promptmix.prompts.filters import RowDraws
 from promptmix.prompts.program import Program
 
 DOUBLED = "{% set s = namespace(x=START) %}{% for i in range(99) %}{% set s.x = STEP %}{% endfor %}"
@@ -32,7 +35,8 @@ RUNAWAYS = [
     "{{ range(99999) | join('b' * 10**6) }}",
     "{{ ('b' * 10**6).join('a' * 10**6) }}",
     "{{ ('\n' * 10**6) | indent(10**6, blank=true) }}",
-    "{{ ('a ' * 10**6) | wordwrap(1, wrapstring='b' * 10**6) }}",
+    "{{ ('%*d' % (10**10, 1)) }}",
+    "{{ [text] | map('center', 10**10) | list }}",
     "{{ ('a' * 10**6) | select('in', ['b'] * 10**6) | list }}",
     DOUBLED.replace("START", "text").replace("STEP", "s.x ~ s.x"),
     DOUBLED.replace("START", "text").replace("STEP", "s.x + s.x"),
@@ -68,26 +72,45 @@ def test_runaway_templates_are_refused_under_a_memory_cap():
     for jinja, message in zip(RUNAWAYS, messages, strict=True):
         assert message.startswith("t.yaml:1: template 't'"), jinja[:200]
         assert "implify" in message, jinja[:200]
+        assert "MemoryError" not in message, jinja[:200]
 
 
-def test_the_width_of_wordwrap_costs_nothing():
-    program = Program("{{ text | wordwrap(9999) }}", describe_line=str, filters={})
-    assert program.run({"text": "a" * 10_000}) == "a" * 9999 + "\na"
+def run(jinja, **row):
+    return Program(jinja, describe_line=str, draws=RowDraws([])).run(row)
 
 
 @pytest.mark.parametrize(
-    "expression",
+    ("expression", "length"),
     [
-        "text | batch(1) | sum(start=[]) | length",
-        "lists | sum(start=[]) | length",
-        "text | unique | list",
-        "(text | wordcount) + (text | wordcount)",
+        ("text | wordwrap(9999)", 10_001),
+        ("text | replace('a', 'b', 10**9)", 10_000),
+        ("'At 12:999999999 {}'.format(10**9)", 26),
+        ("('%d' % 10**9)", 10),
     ],
 )
-def test_the_clock_is_read_within_and_between_filters_on_long_values(monkeypatch, expression):
-    monkeypatch.setattr(limits, "MAX_SECONDS", -1)
-    program = Program("{{ " + expression + " }}", describe_line=str, filters={})
+def test_a_large_number_that_is_no_width_costs_nothing(expression, length):
+    assert len(run("{{ " + expression + " }}", text="a" * 10_000)) == length
 
-    assert program.run({"text": "a", "lists": [[1]]}) in ("1", "2", "['a']")
-    with pytest.raises(limits.LimitError, match="-1 s"):
-        program.run({"text": "a" * 20_000, "lists": [[1]] * 20_000})
+
+@pytest.mark.parametrize(
+    "jinja",
+    [
+        "{{ lists | sum(start=[]) | length }}",
+        "{{ lists | reject('in', lists) | list | length + 1 }}",
+        "{% for list in lists %}{{ list | length }}{% endfor %}",
+    ],
+)
+def test_the_time_is_checked_in_loops_and_in_filters_of_quadratic_time(monkeypatch, jinja):
+    tick = (count / 20 for count in itertools.count()).__next__
+    monkeypatch.setattr(limits, "time", SimpleNamespace(monotonic=tick, thread_time=tick))
+
+    assert run(jinja, lists=[[1]]) == "1"
+    with pytest.raises(limits.LimitError, match="over 2 s"):
+        run(jinja, lists=[[1]] * 50)
+
+
+def test_a_long_constant_is_cut_like_a_field():
+    program = Program(
+        '{{ "one two three four five" }}', describe_line=str, draws=RowDraws([]), field_limit=12
+    )
+    assert program.run({}) == "one two..."

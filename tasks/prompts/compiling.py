@@ -1,0 +1,144 @@
+"""Jinja text as Python code, with what its syntax tree says about it."""
+
+import functools
+import re
+from collections.abc import Iterator
+from types import GeneratorType
+from typing import TypeVar
+
+import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension
+from jinja2.filters import do_truncate
+from jinja2.lexer import Token, TokenStream
+from jinja2.visitor import NodeTransformer
+
+from .filters import RowDraws, template_filters
+from .labels import ChoicePicker
+from .sandbox import MUTATORS, Sandbox
+
+CLIP_FILTER = "_clip"
+PICK_FILTER = "_pick"
+_Node = TypeVar("_Node", bound=nodes.Node)
+
+
+class UnusableText(Exception):
+    """Its message follows a description of the line."""
+
+    def __init__(self, line: int, message: str) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+class _ClipEveryOutput(Extension):
+    """Ends each `{{ ... }}` with the clip filter, which so binds to the last operand."""
+
+    def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
+        for token in stream:
+            if token.type == "variable_end":
+                yield Token(token.lineno, "pipe", "|")
+                yield Token(token.lineno, "name", CLIP_FILTER)
+            yield token
+
+
+def all_nodes(tree: nodes.Node) -> list[nodes.Node]:
+    """Several times faster than `find_all`."""
+    found = [tree]
+    for node in found:
+        found += node.iter_child_nodes()
+    return found
+
+
+def _label_column(item: nodes.Getitem) -> str | None:
+    """The name in `answer_choices[name]`."""
+    picks = item.node == nodes.Name("answer_choices", "load")
+    return item.arg.name if picks and isinstance(item.arg, nodes.Name) else None
+
+
+class _PickByLabel(NodeTransformer):
+    """Lets the label in `answer_choices[label]` be a name, or a number saved as text."""
+
+    def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
+        if not _label_column(node):
+            return self.generic_visit(node)
+        return nodes.Filter(node.node, PICK_FILTER, [node.arg], [], None, None, lineno=node.lineno)
+
+
+class Compiled:
+    """It holds nothing of a run, so all splits, tasks and threads with this text share it."""
+
+    def __init__(self, text: str, field_limit: int | None) -> None:
+        extensions = [] if field_limit is None else [_ClipEveryOutput]
+        sandbox = Sandbox(template_filters(RowDraws([])), extensions)
+        sandbox.filters[CLIP_FILTER] = functools.partial(_clip_constant, sandbox, field_limit or 0)
+        sandbox.filters[PICK_FILTER] = ChoicePicker().pick
+        tree = sandbox.parse(text)
+        every = all_nodes(tree)
+        _check_literals(every)
+        self.mutates = _may_mutate(every)
+        self.names = frozenset(node.name for node in _of_kind(every, nodes.Name))
+        self.filters = frozenset(node.name for node in _of_kind(every, nodes.Filter))
+        # The variables that pick a choice.
+        self.class_columns = frozenset(
+            filter(None, map(_label_column, _of_kind(every, nodes.Getitem)))
+        )
+        # Where the clip filter makes text of an operand, as in `{{ n + 1 }}`.
+        self.bare_arithmetic_lines = frozenset(
+            node.lineno
+            for node in _of_kind(every, nodes.BinExpr)
+            if isinstance(node.right, nodes.Filter) and node.right.name == CLIP_FILTER
+        )
+        if self.class_columns:
+            tree = _PickByLabel().visit(tree)
+        sandbox.guard_filters(self.filters)
+        self.code = sandbox.compile_bounded(tree)
+        # The variables that the text reads and does not set.
+        self.free_names = frozenset(sandbox.looked_up - sandbox.globals.keys())
+
+
+@functools.lru_cache(maxsize=4096)
+def compile_text(text: str, field_limit: int | None) -> Compiled:
+    try:
+        return Compiled(text, field_limit)
+    except jinja2.TemplateSyntaxError as error:
+        problem = f"is not valid Jinja: {error.message} Correct the template."
+        raise UnusableText(error.lineno, problem) from None
+    except ValueError:
+        raise UnusableText(1, "has a number that is too long. Put it in quotes.") from None
+    except (RecursionError, SyntaxError, MemoryError):
+        raise UnusableText(1, "is nested too deeply. Simplify it.") from None
+
+
+def _of_kind(every: list[nodes.Node], kind: type[_Node]) -> list[_Node]:
+    return [node for node in every if isinstance(node, kind)]
+
+
+def _clip_constant(sandbox: Sandbox, field_limit: int, value: object) -> str:
+    """Jinja prints a constant, such as `{{ "yes" }}`, when it compiles. An error puts that off."""
+    if isinstance(value, GeneratorType):
+        raise TypeError
+    text = str(value)
+    return do_truncate(sandbox, text, field_limit) if 0 < field_limit < len(text) else text
+
+
+def _check_literals(every: list[nodes.Node]) -> None:
+    for node in _of_kind(every, nodes.Const):
+        if isinstance(node.value, str) and re.search("[\ud800-\udfff]", node.value):
+            raise UnusableText(
+                node.lineno,
+                "has a \\u escape that is half of a character. Write the character itself, or one "
+                "\\U escape.",
+            )
+
+
+def _may_mutate(every: list[nodes.Node]) -> bool:
+    """Whether it may change a list or dict, which other templates must not see."""
+    attributes = {node.attr for node in _of_kind(every, nodes.Getattr)}
+    assigned = {node.name for node in _of_kind(every, nodes.Name) if node.ctx != "load"}
+    computed_call = any(
+        node.name in assigned
+        if isinstance(node, nodes.Name)
+        else not isinstance(node, nodes.Getattr)
+        for node in (call.node for call in _of_kind(every, nodes.Call))
+    )
+    return computed_call or bool(attributes & MUTATORS)
