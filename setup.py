@@ -23,11 +23,11 @@ setup(
         "defusedxml>=0.7",  # With it, openpyxl refuses XML entities that expand.
         "editdistance>=0.8",
         "google-crc32c>=1.5",
-        "httpx2>=2",
         "huggingface_hub>=1.2",  # The first that reads rate limits.
         "jinja2>=3.1.6",  # Earlier sandboxes can be escaped.
         "numpy>=1.26",
         "openpyxl>=3.1",
+        "pip>=22",  # It fetches the templates, in environments made by uv too.
         "platformdirs>=4",
         "protobuf>=4",
         "pyarrow>=21",
@@ -44,7 +44,6 @@ setup(
         "t5>=0.9.4",
         "tensorflow>=2.15",
         "typer>=0.19",  # The first that reads Literal.
-        "unearth>=0.19",
         "xxhash>=3",
     ],
     extras_require={
@@ -67,10 +66,13 @@ setup(
             "transformers>=5.20",
         ],
         "dev": [
+            "boto3",
             "build",
+            "flask-cors",  # All that moto's S3 server needs of its large `server` extra.
             "hypothesis",
             "import-linter>=2.18",
             "markdown-it-py",
+            "moto>=5",
             "mypy",
             "onnx>=1.17",
             "pysbd",

@@ -23,10 +23,13 @@ TEMPLATES = b"templates:\n- {name: released, jinja: x ||| y}"
 def make_archive():
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as tar:
-        for name in ("templates/glue/rte/templates.yaml", "templates/a.py", "templates.yaml"):
-            member = tarfile.TarInfo(f"{RELEASE}/promptsource/{name}")
-            member.size = len(TEMPLATES)
-            tar.addfile(member, io.BytesIO(TEMPLATES))
+        names = ("templates/glue/rte/templates.yaml", "templates/a.py", "templates.yaml")
+        files = {f"promptsource/{name}": TEMPLATES for name in names}
+        files["setup.py"] = b"import os; open(os.environ['PROMPTMIX_HOME'] + '/ran', 'w')"
+        for name, content in files.items():
+            member = tarfile.TarInfo(f"{RELEASE}/{name}")
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
     return buffer.getvalue()
 
 
@@ -34,8 +37,10 @@ class IndexHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         page = self.server.pages.get(self.path)
-        self.send_response(200 if page else 404)
+        self.send_response(next(self.server.statuses, None) or (200 if page else 404))
         self.send_header("Content-Type", "text/html")
+        if self.path.endswith(".gz"):  # As some servers do, although they compress nothing.
+            self.send_header("Content-Encoding", "gzip")
         self.end_headers()
         self.wfile.write(page or b"")
 
@@ -49,7 +54,7 @@ def index(tmp_path, monkeypatch):
     archive = make_archive()
     server = HTTPServer(("127.0.0.1", 0), IndexHandler)
     server.url = f"http://127.0.0.1:{server.server_port}/simple"
-    server.asked = []
+    server.asked, server.statuses = [], iter(())
     server.pages = {
         "/simple/promptsource/": f'<a href="{ARCHIVE}" data-requires-python="&lt;3.10">'.encode(),
         ARCHIVE: archive,
@@ -59,6 +64,7 @@ def index(tmp_path, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_INDEX_URL", server.url)
+    monkeypatch.setenv("PIP_RETRIES", "0")
     monkeypatch.setenv("PROMPTMIX_HOME", str(tmp_path / "home"))
     monkeypatch.setitem(RELEASES, RELEASE, hashlib.sha256(archive).hexdigest())
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -75,13 +81,19 @@ def unreachable():
         yield f"127.0.0.1:{bound.getsockname()[1]}"
 
 
-def test_a_release_is_fetched_once_and_only_its_templates_are_kept(index):
+def test_a_release_is_fetched_once_and_only_its_templates_are_kept(index, tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_RETRIES", "1")
+    monkeypatch.setenv("PIP_ONLY_BINARY", ":all:")
+    index.statuses = iter([503, None, 503])
+
     release_folder(RELEASE)
-    assert index.asked == ["/simple/promptsource/", ARCHIVE]
+    assert index.asked == ["/simple/promptsource/"] * 2 + [ARCHIVE] * 2
+    assert not (tmp_path / "home/ran").exists()
 
     folder = release_folder(RELEASE)
-    assert list(folder.rglob("*.*")) == [folder / "glue/rte/templates.yaml"]
-    assert len(index.asked) == 2
+    kept = {str(path.relative_to(folder)) for path in folder.rglob("*.*")}
+    assert kept == {"glue/rte/templates.yaml", "checksums.json"}
+    assert len(index.asked) == 4
 
 
 def test_a_release_is_fetched_only_when_a_lookup_reaches_it(index, tmp_path):
@@ -110,23 +122,25 @@ def test_no_network_gives_the_ways_out_and_no_password(index, unreachable, monke
     assert "secret" not in str(raised.value)
 
 
-def test_a_proxy_without_a_scheme_is_used_as_pip_uses_it(index, unreachable, monkeypatch):
-    monkeypatch.setenv("PIP_PROXY", f"127.0.0.1:{index.server_port}")
-    monkeypatch.setenv("PIP_INDEX_URL", f"http://{unreachable}/simple")
-    index.pages = {f"http://{unreachable}{path}": page for path, page in index.pages.items()}
+@pytest.mark.slow
+def test_a_proxy_that_cannot_be_used_is_named_without_its_password(index, unreachable, monkeypatch):
+    monkeypatch.setenv("PIP_PROXY", f"socks4://me:secret@{unreachable}")
 
-    assert release_folder(RELEASE).is_dir()
-
-
-@pytest.mark.parametrize("variable", ["PIP_PROXY", "ALL_PROXY"])
-def test_a_proxy_that_cannot_be_used_is_named(index, unreachable, monkeypatch, variable):
-    monkeypatch.setenv(variable, f"socks4://me:secret@{unreachable}")
-
-    with pytest.raises(TemplateError, match="proxy") as raised:
+    with pytest.raises(TemplateError, match=r"SOCKS") as raised:
         release_folder(RELEASE)
     assert "secret" not in str(raised.value)
 
 
+@pytest.mark.slow
+def test_the_certificates_in_requests_ca_bundle_are_used(index, unreachable, tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_INDEX_URL", f"https://{unreachable}/simple")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "company.pem"))
+
+    with pytest.raises(TemplateError, match=r"company\.pem"):
+        release_folder(RELEASE)
+
+
+@pytest.mark.slow
 def test_an_index_that_refuses_is_quoted(index, monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", index.url.replace("//", "//me:secret@") + "/elsewhere")
 
@@ -149,8 +163,9 @@ def test_pips_configuration_file_is_read_and_a_dead_index_is_passed_over(
 
 def test_no_index_uses_a_folder_of_archives_alone(index, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    with pytest.raises(TemplateError, match="offers no such source archive"):
+    monkeypatch.setenv("HOME", str(tmp_path.parent))
+    monkeypatch.setenv("PIP_FIND_LINKS", f"~/{tmp_path.name}")
+    with pytest.raises(TemplateError, match="offer no such source archive"):
         release_folder(RELEASE)
 
     (tmp_path / f"{RELEASE}.tar.gz").write_bytes(index.pages[ARCHIVE])
@@ -180,14 +195,3 @@ def test_every_file_of_a_real_release_loads(release, files, templates):
 
     assert len(paths) == files
     assert sum(len(read_templates(path)) for path in paths) == templates
-
-
-def test_setuptools_can_be_imported_after_a_download(index):
-    script = (
-        "from promptmix.prompts import releases;"
-        f"releases.RELEASES[{RELEASE!r}] = {RELEASES[RELEASE]!r};"
-        f"releases.release_folder({RELEASE!r});"
-        "import setuptools"
-    )
-    subprocess.run([sys.executable, "-c", script], check=True)
-    assert ARCHIVE in index.asked
