@@ -24,12 +24,21 @@ def data_folder() -> Path | None:
     return folder
 
 
+def default_experiment() -> str | None:
+    return os.environ.get("PROMPTMIX_EXPERIMENT") or None
+
+
 def vocabulary_override() -> str | None:
     return os.environ.get("PROMPTMIX_VOCABULARY") or None
 
 
 def templates_override() -> str | None:
     return os.environ.get("PROMPTMIX_TEMPLATES") or None
+
+
+def trusted_copies() -> list[str]:
+    """The ids of third parties' repositories that may stand in for a missing dataset."""
+    return os.environ.get("PROMPTMIX_TRUSTED_COPIES", "").replace(",", " ").split()
 
 
 def uses_seqio_reader() -> bool:

@@ -4,6 +4,7 @@ import typer
 
 from .. import settings
 from ..experiment.fetch import Fetched, fetch_dataset
+from ..experiment.leaving_out import LeavingOut, ShareChange, leave_out
 from ..experiment.selection import select_tasks
 from ..vocabulary import load_encoder, load_tokenizer
 from ..vocabulary.pretrained import open_pretrained
@@ -36,13 +37,13 @@ def fetch(
 
     if split and fetched and not any(item.rows or item.error for item in fetched):
         fail_on([f"None of these datasets has the split {split!r}. Correct --split, or omit it."])
+    missing = [item.dataset for item in fetched if item.missing]
+    without = leave_out(loaded, names or [], missing) if missing else None
     if as_json:
-        print_json({"home": str(settings.home()), "datasets": fetched})
+        print_json({"home": str(settings.home()), "datasets": fetched, "without_missing": without})
     else:
         if fetched:
-            rows = (
-                [f.dataset, f.source, "failed" if f.error else reasons(f.rows)] for f in fetched
-            )
+            rows = ([item.dataset, item.source, _outcome(item)] for item in fetched)
             print_table("Datasets", ["Dataset", "Source", "Rows"], rows)
         tokens = f"and the vocabulary of {loaded.name}"
         if model:
@@ -50,4 +51,32 @@ def fetch(
         say(f"The templates {tokens} are ready for offline use.")
         if not names:
             say("To download datasets too, name their tasks or mixtures, or '*' for all.")
+        if missing:
+            say(f"\nMissing from the Hub: {', '.join(missing)}.")
+        if without:
+            _print_way_out(without)
     fail_on(item.error for item in fetched if item.error)
+
+
+def _outcome(item: Fetched) -> str:
+    if item.error:
+        return "missing" if item.missing else "failed"
+    return reasons(item.rows)
+
+
+def _print_way_out(without: LeavingOut) -> None:
+    say("To go on without them, save these lines as without.toml and give -e without.toml:\n")
+    say(without.toml)
+    for change in without.changes:
+        say(_describe(change))
+
+
+def _describe(change: ShareChange) -> str:
+    kept = f"{change.mixture} then keeps {change.tasks_after:,} of {change.tasks_before:,} tasks."
+    if not change.tasks_after:
+        return kept
+    if not change.factors:
+        return f"{kept} Its shares are unknown, as a dataset's size is."
+    lost = ", ".join(f"{name} had {share:.2%}" for name, share in change.lost.items())
+    factors = " to ".join(dict.fromkeys(f"{factor:.3f}" for factor in change.factors))
+    return f"{kept} Of its examples, {lost}. Each other share is multiplied by {factors}."

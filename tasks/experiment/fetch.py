@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..errors import SourceError
+from ..sources.hub_failures import MissingDatasetError
 from .specs import DatasetSpec
 
 
@@ -12,15 +13,17 @@ class Fetched:
     source: str
     rows: dict[str, int]
     error: str | None
+    # Whether the Hub lacks it, so that trying again will not help.
+    missing: bool = False
 
 
 def fetch_dataset(dataset: DatasetSpec, split: str | None) -> Fetched:
     """Opens every split, or the one named if there is one. A failure is returned, not raised."""
-    source, rows, problem = dataset.source, {}, None
+    source, rows, problem, missing = dataset.source, {}, None, False
     try:
         for name in source.splits():
             if split in (None, name):
                 rows[name] = len(source.open(name))
     except SourceError as error:
-        problem = str(error)
-    return Fetched(dataset.label, source.origin(), rows, problem)
+        problem, missing = str(error), isinstance(error, MissingDatasetError)
+    return Fetched(dataset.label, source.origin(), rows, problem, missing)

@@ -9,11 +9,12 @@ from ..examples.encoded import ConversationEncoder
 from ..extras import require_extra
 from ..vocabulary import HuggingFaceTokenizer, Tokenizer
 from ..vocabulary.location import locate
-from ..vocabulary.model_files import is_encoder_decoder, read_config, read_part, read_tokenizer
+from ..vocabulary.model_files import is_encoder_decoder, read_config, read_tokenizer, read_weights
 from ..vocabulary.quiet import quiet_transformers
 from .adapters import find_adapter
 from .language_model import LanguageModel
 from .options import ModelOptions
+from .recorded_checksums import check_model
 from .recorded_vocabulary import RecordedVocabulary, read_vocabulary
 from .speech_model import SpeechModel
 
@@ -86,6 +87,8 @@ class ModelFiles:
         # For weights in PyTorch's format, as T0's are, transformers would start a thread that asks
         # a service of the Hub to convert them, and to open a pull request on the repository.
         os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "true")
+        for folder in dict.fromkeys([self.location.folder, self._whole.folder]):
+            check_model(folder)
         model, report = self._weights(
             architecture,
             dtype=dtype,
@@ -120,7 +123,7 @@ class ModelFiles:
         import torch
 
         try:
-            return read_part(self._whole, "weights", architecture, **arguments)
+            return read_weights(self._whole, architecture, **arguments)
         except ModelError as error:
             if not isinstance(error.__cause__, torch.OutOfMemoryError):
                 raise

@@ -10,6 +10,7 @@ from typing import Any
 from .. import settings
 from ..errors import SourceError
 from .facts import facts_of, read_options_of, repairs_of
+from .fallbacks import Fallbacks
 from .hub import HubDataset
 from .places import DataFolder, FileOrFolder, LocalFiles, NamedFiles
 from .source import Source
@@ -51,17 +52,19 @@ def describe_source(
                 "source column names none. Name one, or remove the key."
             )
         local = replace(local, read_options=options)
+    hub = HubDataset(
+        facts.get("hub", dataset), facts.get("config", subset or None), facts.get("revision")
+    )
     return Source(
         name=name,
-        hub=HubDataset(
-            facts.get("hub", dataset), facts.get("config", subset or None), facts.get("revision")
-        ),
+        hub=hub,
         local=local,
         official_sizes=tuple(facts.get("splits", {}).items()),
         manual=facts.get("manual"),
         chosen_eval_split=facts.get("eval_split"),
         first_rows=tuple(facts.get("first_rows", {}).items()),
         repairs=repairs_of(name, facts),
+        fallbacks=_fallbacks(name, hub, facts, overrides),
     )
 
 
@@ -91,6 +94,27 @@ def _hub_keys(name: str, cell: str) -> dict[str, str]:
             f"{name}: {cell!r} is not a Hub id. Write hub:OWNER/NAME or hub:OWNER/NAME@REVISION."
         )
     return {"hub": match[1], "revision": match[2]} if match[2] else {"hub": match[1]}
+
+
+def _fallbacks(
+    name: str, first: HubDataset, facts: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> Fallbacks | None:
+    if not (ids := facts.get("fallbacks")):
+        return None
+    if wrong := [each for each in ids if not _HUB.fullmatch(each)]:
+        raise SourceError(
+            f"{name}: {wrong[0]!r} in fallbacks is not a Hub id. Write OWNER/NAME or "
+            "OWNER/NAME@REVISION."
+        )
+    if not facts.get("splits"):
+        raise SourceError(
+            f"{name}: fallbacks are checked against the dataset's sizes. Add them, such as "
+            "splits = { train = 2490 }."
+        )
+    # To list a repository oneself is to consent to it.
+    own = [each.partition("@")[0] for each in overrides.get("fallbacks", ())]
+    trusted = [*own, *settings.trusted_copies()]
+    return Fallbacks.of(first, ids, facts.get("fallback_columns", ()), trusted)
 
 
 def _pairs(name: str, cell: str, folder: Path) -> tuple[tuple[str, Path], ...]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import SourceError, suggest
-from .hub_failures import USE_FILES, with_retries
+from .hub_failures import USE_FILES, MissingDatasetError, ask_hub
 from .records import making, recall, record_path, remember, rows_digest
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class HubDataset:
             # A note without whole files means that the cache was damaged after it was made.
             afresh = note.exists()
             load = partial(self._load, listing, split, rows_digest(*key), afresh)
-            files = with_retries(str(self), load)
+            files = ask_hub(str(self), load)
             if not files:
                 raise SourceError(f"{self}: the split {split!r} has no rows. Use another.")
             remember(note, [file.to_record(note.parent) for file in files])
@@ -119,7 +119,7 @@ class HubDataset:
     def _listing(self) -> _Listing:
         if known := recall(self._listing_note()):
             return _Listing(**known)
-        listing = with_retries(str(self), self._ask)
+        listing = ask_hub(str(self), self._ask)
         remember(self._listing_note(), vars(listing))
         return listing
 
@@ -136,10 +136,14 @@ class HubDataset:
             try:
                 return self._list_copy(self._commit(_PARQUET_COPY))
             except RevisionNotFoundError as error:
-                raise SourceError(
+                raise MissingDatasetError(
                     f"{self} is a loading script, which `datasets` no longer runs, and has no "
                     f"Parquet copy. Name another repository, or {USE_FILES}."
                 ) from error
+        if all(file.startswith((".", "LICENSE")) or file.endswith(".md") for file in commit.files):
+            raise MissingDatasetError(
+                f"{self} holds no data files. Name another repository, or {USE_FILES}."
+            )
         if "README.md" not in commit.files and any(map(_COPY_FILE.fullmatch, commit.files)):
             return self._list_copy(commit)
         with tempfile.TemporaryDirectory() as scratch:
@@ -167,7 +171,7 @@ class HubDataset:
                 f"{self} has no subset {config!r} in its Parquet copy. {suggest(config, configs)}"
             )
         if any(split.startswith("partial-") for split in configs[config]):
-            raise SourceError(
+            raise MissingDatasetError(
                 f"{self}: the Parquet copy holds only the first part of the dataset. "
                 f"Name another repository, or {USE_FILES}."
             )

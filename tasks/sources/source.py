@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, cast
 
 from ..errors import SourceError
 from .facts import Repairs
+from .fallbacks import Fallbacks, OnHubWithFallbacks
 from .hub import HubDataset
 from .places import LocalFiles, ManualDownload, OnHub, Place
 
@@ -32,6 +33,7 @@ class Source:
     repairs: Repairs = field(default_factory=Repairs)
     # The splits, by their stored names, that end after a number of rows.
     first_rows: tuple[tuple[str, int], ...] = ()
+    fallbacks: Fallbacks | None = None
 
     @property
     def place(self) -> Place:
@@ -39,6 +41,8 @@ class Source:
             return self.local
         if self.manual:
             return ManualDownload(self.hub, dict(self.official_sizes), self.name, self.manual)
+        if self.fallbacks:
+            return OnHubWithFallbacks(self.hub, dict(self.official_sizes), self.fallbacks)
         return OnHub(self.hub, dict(self.official_sizes))
 
     @property

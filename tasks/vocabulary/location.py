@@ -1,15 +1,18 @@
 """Where a model's files are, and what identifies them."""
 
 import hashlib
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import ModelError
+from ..hub_access import cause_of, download, explain_refusal, status_of
 
 _CONFIG = "config.json"
+_WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
 # Configuration, weights, tokenizer and recorded vocabulary; not results kept beside them.
 _MODEL_FILES = (
-    *("*config.json", "*.safetensors", "pytorch_model*.bin", "*.index.json"),
+    *("*config.json", *_WEIGHTS, "*.index.json"),
     *("tokenizer*", "*tokens*.json", "vocab*", "merges.txt", "*.model", "*.spm"),
 )
 
@@ -26,17 +29,20 @@ class Location:
         """A file that `transformers` does not know of, and so would not download."""
         if not self.online:
             return path if (path := self.folder / name).is_file() else None
-        from huggingface_hub import hf_hub_download
+        from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
 
+        if try_to_load_from_cache(self.name, name, revision=self.commit) is _CACHED_NO_EXIST:
+            return None
         try:
             return Path(hf_hub_download(self.name, name, revision=self.commit))
         except Exception as error:
-            # A mirror's refusal lacks the Hub's error code, and so comes wrapped in another error.
-            if (_status(error) or _status(error.__cause__)) in (403, 404):
+            if status_of(error) in (403, 404):  # A mirror may refuse what it lacks.
                 return None
             raise self.unreadable(name, error) from error
 
     def unreadable(self, part: str, error: Exception) -> ModelError:
+        if refusal := explain_refusal(error):
+            return ModelError(f"Cannot load the {part} of {self.name}: {refusal}")
         if self.online:
             mend = "Check the network, and the room in the Hugging Face cache."
         elif self.commit:
@@ -45,7 +51,8 @@ class Location:
             )
         else:
             mend = "Check that its files are all there, as save_pretrained writes them."
-        return ModelError(f"Cannot load the {part} of {self.name} ({first_line(error)}). {mend}")
+        cause = cause_of(error) if status_of(error) else first_line(error)
+        return ModelError(f"Cannot load the {part} of {self.name} ({cause}). {mend}")
 
 
 def locate(name_or_folder: str) -> Location:
@@ -74,13 +81,15 @@ def model_fingerprint(name_or_folder: str) -> str:
 
 
 def _locate_on_hub(name: str) -> Location:
-    import huggingface_hub as hub
-    from huggingface_hub import errors
+    from huggingface_hub import errors, try_to_load_from_cache
 
+    cached = None
     try:
-        # With no network this fails at once, where a download would keep retrying.
-        hub.get_hf_file_metadata(hub.hf_hub_url(name, _CONFIG))
-        snapshot = Path(hub.hf_hub_download(name, _CONFIG)).parent
+        if isinstance(config := try_to_load_from_cache(name, _CONFIG), str):
+            cached = Path(config).parent
+        # A model that is here need not wait for a busy Hub.
+        is_here = bool(cached and any(any(cached.glob(kind)) for kind in _WEIGHTS))
+        snapshot = Path(download(name, _CONFIG, waits=not is_here)).parent
         return Location(name, snapshot, snapshot.name, online=True)
     except errors.HFValidationError as error:
         raise ModelError(
@@ -89,23 +98,24 @@ def _locate_on_hub(name: str) -> Location:
         ) from error
     # The errors of the HTTP client inside huggingface_hub differ from release to release.
     except Exception as error:
-        if isinstance(cached := hub.try_to_load_from_cache(name, _CONFIG), str):
-            return Location(name, Path(cached).parent, Path(cached).parent.name)
-        if _status(error) in (401, 403, 404):
+        refusal = explain_refusal(error)
+        if cached:
+            if refusal:
+                message = "promptmix: %s is read from the cache, as %s"
+                logging.getLogger("promptmix").warning(message, name, refusal)
+            return Location(name, cached, cached.name)
+        if refusal:
+            raise ModelError(f"There is no folder {name}, and {refusal}") from error
+        if status_of(error) in (401, 403, 404):
             raise ModelError(
                 f"There is no folder {name}, and the Hugging Face Hub offers no model of that "
-                "name. Check the spelling; for a private or gated model, run `hf auth login`."
+                f"name ({cause_of(error)}). Check the spelling; for a private or gated model, run "
+                "`hf auth login`."
             ) from error
         raise ModelError(
             f"There is no folder {name}, and the Hugging Face Hub cannot be reached "
-            f"({first_line(error)}). Run once with a network, or give a model's folder."
+            f"({cause_of(error)}). Run once with a network, or give a model's folder."
         ) from error
-
-
-def _status(error: BaseException | None) -> int | None:
-    from huggingface_hub.errors import HfHubHTTPError
-
-    return error.response.status_code if isinstance(error, HfHubHTTPError) else None
 
 
 def first_line(error: Exception) -> str:

@@ -1,21 +1,36 @@
 """A model's files through `transformers`. Code that comes with a model is never run."""
 
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from ..errors import ModelError
+from ..hub_access import with_retries
 from .location import Location
+
+# transformers does without these if the Hub refuses them, and builds another tokenizer.
+_OPTIONAL_FILES = (
+    *("tokenizer_config.json", "tokenizer.json", "chat_template.jinja"),
+    *("special_tokens_map.json", "added_tokens.json"),
+)
+# In the order that it looks for them.
+_WEIGHTS = (
+    *("model.safetensors", "model.safetensors.index.json"),
+    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+)
 
 
 def read_part(location: Location, part: str, loader: Any, **arguments: Any) -> Any:
+    load = partial(
+        loader.from_pretrained,
+        location.name if location.online else location.folder,
+        revision=location.commit if location.online else None,
+        local_files_only=not location.online,
+        trust_remote_code=False,
+        **arguments,
+    )
     try:
-        return loader.from_pretrained(
-            location.name if location.online else location.folder,
-            revision=location.commit if location.online else None,
-            local_files_only=not location.online,
-            trust_remote_code=False,
-            **arguments,
-        )
+        return with_retries(location.name, load)
     # Each format of file has a library, and errors, of its own.
     except Exception as error:
         if "trust_remote_code" in str(error):
@@ -32,9 +47,24 @@ def read_config(location: Location) -> Any:
     return read_part(location, "configuration", AutoConfig)
 
 
+def read_weights(location: Location, architecture: Any, **arguments: Any) -> Any:
+    # transformers takes a file that the Hub refuses for one that is not there.
+    for name in _WEIGHTS:
+        if location.optional_file(name):
+            break
+    location.optional_file("generation_config.json")
+    return read_part(location, "weights", architecture, **arguments)
+
+
+def fetch_tokenizer_files(location: Location) -> None:
+    for name in _OPTIONAL_FILES:
+        location.optional_file(name)
+
+
 def read_tokenizer(location: Location) -> Any:
     from transformers import AutoTokenizer
 
+    fetch_tokenizer_files(location)
     tokenizer = read_part(location, "tokenizer", AutoTokenizer)
     # Without its files, transformers makes a tokenizer that knows only special tokens.
     needed = list(tokenizer.vocab_files_names.values())

@@ -3,14 +3,18 @@
 import hashlib
 import shutil
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
 
+from promptmix.errors import VocabularyError
 from promptmix.models import ModelError, ModelOptions, load_model
 from promptmix.models.recorded_vocabulary import record_vocabulary
 from promptmix.vocabulary import HuggingFaceTokenizer, VocabularySpec, load_encoder
+from promptmix.vocabulary.download import model_path
+from promptmix.vocabulary.spec import HubModel
 
 
 class Hub(BaseHTTPRequestHandler):
@@ -18,6 +22,13 @@ class Hub(BaseHTTPRequestHandler):
         name = self.path.rpartition("/")[2]
         file = self.server.folder / name
         body = file.read_bytes() if file.is_file() else b""
+        if self.server.busy[name]:
+            self.server.busy[name] -= 1
+            self.send_response(429)
+            self.send_header("Retry-After", "7")
+            self.send_header("X-Error-Message", "Slow down")
+            self.end_headers()
+            return
         self.send_response(self.server.statuses.get(name, 200 if body else 404))
         if not body and name not in self.server.statuses:
             self.send_header("X-Error-Code", "EntryNotFound")
@@ -37,11 +48,16 @@ class Hub(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def hub(tiny_t5, tmp_path, monkeypatch):
-    """Serves its `folder` under any name, except the files that have a status in `statuses`."""
+    """Serves its `folder` under any name, except the files that have a status in `statuses`.
+
+    `busy` counts how often a file is yet to meet the rate limit.
+    """
     from huggingface_hub import constants, hf_api
 
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         server.folder, server.statuses = shutil.copytree(tiny_t5, tmp_path / "served"), {}
+        server.busy, server.waits = Counter(), []
+        monkeypatch.setattr("time.sleep", server.waits.append)
         address = f"http://127.0.0.1:{server.server_port}"
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -105,3 +121,47 @@ def test_eval_does_not_pass_on_the_hubs_plea_for_a_token(
     run = cli("eval", "pets_kind_score_eval", "-e", write_experiment(), "--model", "me/tiny")
 
     assert (run.status, _http._WARNED_TOPICS, caplog.text) == (0, {"token"}, "")
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer_config.json", "model.safetensors"])
+def test_a_model_waits_out_a_rate_limit(hub, name):
+    hub.busy[name] = 2
+
+    assert load_model("me/tiny", ModelOptions()).model.config.model_type == "t5"
+    assert set(hub.waits) == {8}
+
+
+@pytest.mark.parametrize("name", ["config.json", "chat_template.jinja", "model.safetensors"])
+def test_a_lasting_rate_limit_is_not_taken_for_a_missing_file(hub, name):
+    hub.busy[name] = 100
+
+    with pytest.raises(ModelError, match=r"rate limit is reached \(HTTP 429: Slow down\)"):
+        load_model("me/tiny", ModelOptions())
+
+
+def test_a_cached_model_does_not_wait_for_a_busy_hub(hub, caplog):
+    load_model("me/tiny", ModelOptions())
+    hub.busy["config.json"] = 100
+
+    assert load_model("me/tiny", ModelOptions()).model.config.model_type == "t5"
+    assert hub.waits == []
+    assert "me/tiny is read from the cache, as the Hub's rate limit" in caplog.text
+
+
+def test_a_bad_token_is_named(hub, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_wrong")
+    hub.statuses["config.json"] = 401
+
+    with pytest.raises(ModelError, match=r"rejects your token .* HF_TOKEN"):
+        load_model("me/tiny", ModelOptions())
+
+
+def test_a_vocabulary_waits_out_a_rate_limit_and_names_a_lasting_one(hub, monkeypatch, tmp_path):
+    monkeypatch.setenv("PROMPTMIX_HOME", str(tmp_path / "home"))
+    (hub.folder / "spiece.model").write_text("pieces")
+    hub.busy["spiece.model"] = 7
+
+    with pytest.raises(VocabularyError, match=r"rate limit is reached .* again in 7 s"):
+        model_path(HubModel("me/tiny", "a" * 40))
+    assert model_path(HubModel("me/tiny", "a" * 40)).read_text() == "pieces"
+    assert hub.waits == [8] * 6

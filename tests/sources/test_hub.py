@@ -21,10 +21,16 @@ import pytest
 
 from promptmix.errors import SourceError
 from promptmix.sources import describe_source
+from promptmix.sources.hub_failures import MissingDatasetError
 from promptmix.sources.json_columns import python_values
 
 COPY = "refs/convert/parquet"
-NOTE_WAITS = "import time; time.waits = []; time.sleep = time.waits.append"
+NOTE_WAITS_AND_LOGS = """
+import logging, time
+time.waits, time.logs = [], []
+time.sleep = time.waits.append
+logging.getLogger("promptmix").addFilter(lambda record: time.logs.append(record.getMessage()))
+"""
 CARD = b"""---
 configs:
 - config_name: en
@@ -67,6 +73,9 @@ REPOSITORIES = {
     "acme/moved": {"main": reviews([0, 1])},
     "acme/busy": {"main": reviews([1, 0])},
     "acme/squashed": {"main": reviews([1])},
+    "acme/emptied": {"main": {"README.md": b"Withdrawn", ".gitattributes": b""}},
+    "acme/copy": {"main": reviews([0]), "v1": reviews([0, 1])},
+    "acme/renamed": {"main": {"README.md": b"", "train.parquet": parquet(stars=[0, 1])}},
     "acme/script": {"main": {"script.py": b""}},
     "acme/huge": {"main": {"huge.py": b""}, COPY: {"default/partial-train/0000.parquet": b""}},
     "CogComp/trec": {
@@ -95,8 +104,11 @@ class Hub(BaseHTTPRequestHandler):
             return self.send(b"", 307, {"Location": f"{old[1]}acme/moved{old[2]}"})
         if "/acme/gated/" in url.path and re.search(r"auth-check|\.py|\.parquet", url.path):
             return self.send(b"", 401, {"X-Error-Code": "GatedRepo"})
-        if url.path.startswith("/api/") and (status := next(self.server.refusals, None)):
-            return self.send(b"", status, {"RateLimit": '"api";r=0;t=55'})
+        if self.headers["Authorization"] == "Bearer expired":
+            headers = {"X-Error-Code": "RepoNotFound", "X-Error-Message": "Token is expired."}
+            return self.send(b"", 401, headers)
+        if re.search(self.server.refused, url.path) and (status := next(self.server.refusals, 0)):
+            return self.send({"error": "Come back later."}, status, self.server.wait)
         route = r"(?:/api)?/datasets/([^/]+/[^/]+)(?:/([\w-]+)/([^/]+)/?(.*))?"
         match = re.fullmatch(route, url.path)
         if not match or match[1] not in REPOSITORIES:
@@ -153,6 +165,7 @@ def hub(tmp_path_factory):
     """The stand-in. `hub.run` calls in another process, as the client reads settings on import."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.requests, server.down, server.refusals = [], False, iter(())
+    server.refused, server.wait = "^/api/", {"RateLimit": '"api";r=0;t=55'}
     threading.Thread(target=server.serve_forever, daemon=True).start()
     folder = tmp_path_factory.mktemp("hub")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -166,9 +179,11 @@ def hub(tmp_path_factory):
             patch.setenv("no_proxy", "127.0.0.1")
             patch.setenv("PROMPTMIX_HOME", str(folder / "home"))
             server.environment = dict(os.environ)
-            pool.submit(exec, NOTE_WAITS, {}).result()
+            pool.submit(exec, NOTE_WAITS_AND_LOGS, {}).result()
         server.run = lambda *call: pool.submit(*call).result()
         server.waits = lambda: server.run(eval, "__import__('time').waits", {})
+        server.logs = lambda: server.run(eval, "__import__('time').logs", {})
+        server.forget = lambda: server.run(exec, "import time as t; del t.waits[:], t.logs[:]", {})
         yield server
     server.shutdown()
     server.server_close()
@@ -238,7 +253,8 @@ def test_a_truncated_download_is_prepared_again(hub, cut):
         (source("acme/nothing"), "hub:acme/nothing: the Hub has no such dataset"),
         (source("acme/reviews@v9", "en"), "no such revision"),
         (source("acme/reviews", "de"), r"'de' not found. Available: \['en', 'fr'\]"),
-        (source("acme/gated", "en"), "is gated. Ask for access"),
+        (source("acme/gated", "en"), "is gated .* Ask for access"),
+        (source("acme/emptied"), "holds no data files"),
         (source("acme/script"), "has no Parquet copy"),
         (source("acme/huge"), "only the first part"),
         (source("CogComp/trec", "other"), "no subset 'other' in its Parquet copy"),
@@ -308,12 +324,51 @@ def test_a_rate_limit_is_waited_out_whichever_call_meets_it(hub, monkeypatch):
     assert hub.waits().count(56) == calls
 
 
-@pytest.mark.parametrize(("status", "message"), [(429, "Set HF_TOKEN"), (503, "Try again later")])
-def test_a_hub_that_keeps_refusing_is_explained(hub, monkeypatch, status, message):
+@pytest.mark.parametrize(("status", "message"), [(429, "rate limit"), (503, "keeps failing")])
+def test_a_hub_that_keeps_refusing_is_quoted(hub, monkeypatch, status, message):
     monkeypatch.setattr(hub, "refusals", itertools.repeat(status))
+    monkeypatch.setattr(hub, "wait", {})
+    hub.forget()
 
-    with pytest.raises(SourceError, match=message):
+    with pytest.raises(SourceError, match=f"{message}.*HTTP {status}: Come back later"):
         hub.run(source("acme/busy", "en").open, "train")
+    assert hub.waits() == [2, 4, 8, 16]
+
+
+def test_a_lasting_rate_limit_on_the_card_is_told_as_one_and_waited_for_once(hub, monkeypatch):
+    monkeypatch.setitem(REPOSITORIES["acme/busy"], "card", reviews([1]))
+    monkeypatch.setattr(hub, "refusals", itertools.repeat(429))
+    monkeypatch.setattr(hub, "refused", "README.md")
+    hub.forget()
+
+    with pytest.raises(SourceError, match=r"rate limit is reached .* Set HF_TOKEN"):
+        hub.run(source("acme/busy@card", "en").open, "train")
+    assert hub.waits() == [56] * 5  # The client's own.
+
+
+@pytest.mark.parametrize(
+    ("after", "wait"), [("120", 121), ("Wed, 21 Oct 2015 07:28:00 GMT", 1), ("soon", 2)]
+)
+def test_retry_after_is_honoured_aloud(hub, monkeypatch, after, wait):
+    monkeypatch.setattr(hub, "refusals", iter([503]))
+    monkeypatch.setattr(hub, "wait", {"Retry-After": after})
+    hub.forget()
+
+    with pytest.raises(SourceError, match="no such dataset"):
+        hub.run(source("acme/nothing").splits)
+    assert hub.waits() == [wait]
+    assert f"(HTTP 503). Waiting {wait} s before retry 1 of 4" in hub.logs()[0]
+
+
+@pytest.mark.parametrize("after", ["301", "Fri, 31 Dec 2999 23:59:59 GMT"])
+def test_a_wait_past_the_cap_is_left_to_the_user(hub, monkeypatch, after):
+    monkeypatch.setattr(hub, "refusals", iter([429]))
+    monkeypatch.setattr(hub, "wait", {"Retry-After": after})
+    hub.forget()
+
+    with pytest.raises(SourceError, match=r"try again in [\d,]{3,} s"):
+        hub.run(source("acme/nothing").splits)
+    assert hub.waits() == []
 
 
 def test_a_remembered_commit_that_is_gone_says_what_to_delete(hub, monkeypatch):
@@ -323,3 +378,101 @@ def test_a_remembered_commit_that_is_gone_says_what_to_delete(hub, monkeypatch):
 
     with pytest.raises(SourceError, match=r"no longer has the commit .* Delete .*revisions/"):
         hub.run(squashed.open, "train")
+
+
+def with_fallbacks(first, *fallbacks, config="en"):
+    keys = {"hub": first, "fallbacks": list(fallbacks), "fallback_columns": ["label"]}
+    keys["splits"] = {"train": 2, "val": 1}
+    return describe_source("mine", config, "", Path(), keys)
+
+
+def test_the_first_copy_that_passes_the_checks_is_read_aloud_and_kept(hub, monkeypatch):
+    gone = with_fallbacks("acme/gone", "acme/nothing", "acme/copy", "acme/copy@v1", "acme/moved")
+    hub.forget()
+
+    assert column(hub.run(gone.open, "train")) == [0, 1]
+    assert hub.run(gone.origin) == "hub:acme/copy@v1"
+    [told] = hub.logs()
+    assert "hub:acme/gone was missing, so its rows come from the copy hub:acme/copy@v1" in told
+
+    monkeypatch.setattr(hub, "down", True)
+    assert hub.run(gone.is_on_this_machine, "train")
+    assert not hub.run(gone.is_on_this_machine, "val")
+    assert column(hub.run(gone.open, "train")) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("copy", "config", "split", "message"),
+    [
+        ("acme/copy", "en", "train", "its split 'train' has 1 rows, not 2"),
+        ("acme/renamed", None, "train", "it lacks the columns label"),
+        ("acme/renamed", None, "val", "it has no split 'val', only train"),
+    ],
+)
+def test_a_copy_that_differs_is_refused(hub, copy, config, split, message):
+    with pytest.raises(MissingDatasetError, match=f"no such dataset.*cannot stand in.*{message}"):
+        hub.run(with_fallbacks("acme/nothing", copy, config=config).open, split)
+
+
+def test_rows_from_the_first_repository_keep_their_fingerprint_after_it_goes(hub, monkeypatch):
+    monkeypatch.setitem(REPOSITORIES, "acme/leaving", {"main": reviews([1, 1])})
+    leaving = with_fallbacks("acme/leaving", "acme/copy@v1")
+    plain = hub.run(source("acme/leaving", "en").open, "train")
+    monkeypatch.delitem(REPOSITORIES, "acme/leaving")
+
+    assert column(hub.run(leaving.open, "val")) == [0]
+    assert hub.run(leaving.open, "train").fingerprint == plain.fingerprint
+
+
+@pytest.mark.parametrize("trouble", ["rate limit", "keeps failing", "reached", "token", "gated"])
+def test_no_copy_is_tried_unless_the_first_is_missing(hub, monkeypatch, request, trouble):
+    status = {"rate limit": 429, "keeps failing": 503}.get(trouble)
+    monkeypatch.setattr(hub, "refusals", itertools.repeat(status))
+    monkeypatch.setattr(hub, "down", trouble == "reached")
+    if trouble == "token":
+        hub.run(exec, "import os; os.environ['HF_TOKEN'] = 'expired'", {})
+        request.addfinalizer(lambda: hub.run(exec, "import os; del os.environ['HF_TOKEN']", {}))
+        trouble = r"rejects your token \(HTTP 401: Token is expired\). Correct or unset HF_TOKEN"
+    first = "acme/gated" if trouble == "gated" else "acme/nothing"
+    hub.requests.clear()
+
+    with pytest.raises(SourceError, match=trouble) as raised:
+        hub.run(with_fallbacks(first, "acme/copy@v1").open, "train")
+    assert not isinstance(raised.value, MissingDatasetError)
+    assert not any("acme/copy" in path for path in hub.requests)
+
+
+def test_a_third_partys_copy_needs_consent(hub, monkeypatch):
+    copy = "Awesome075/multi_news_parquet"
+    rows = parquet(document=["a"] * 5622, summary=["b"] * 5622)
+    monkeypatch.setitem(REPOSITORIES, copy, {"main": {"test.parquet": rows}})
+    unasked = describe_source("multi_news", None, "", Path())
+    monkeypatch.setenv("PROMPTMIX_TRUSTED_COPIES", f"me/other, {copy}")
+    hub.forget()
+
+    assert len(hub.run(describe_source("multi_news", None, "", Path()).open, "test")) == 5622
+    assert f"a third party's copy hub:{copy}" in hub.logs()[0]
+    with pytest.raises(MissingDatasetError, match=f"add {copy} to PROMPTMIX_TRUSTED_COPIES"):
+        hub.run(unasked.open, "test")
+
+
+def test_the_owners_pinned_parquet_copy_needs_no_consent(hub, monkeypatch):
+    columns = dict.fromkeys(["question", "context", "title", "answers"], ["a"] * 2418)
+    files = {"default/validation/0000.parquet": parquet(**columns)}
+    commit = "41fed5bc359f81c2f28259e6572cd1f9aab26e29"
+    monkeypatch.setitem(REPOSITORIES, "allenai/quoref", {"main": {"quoref.py": b""}, commit: files})
+
+    assert len(hub.run(describe_source("quoref", None, "", Path()).open, "validation")) == 2418
+
+
+@pytest.mark.parametrize("keys", [{"hub": "me/quoref"}, {"revision": "v1"}, {"config": "other"}])
+def test_other_rows_than_the_built_in_ones_have_no_fallbacks(keys):
+    assert describe_source("quoref", None, "", Path(), keys).fallbacks is None
+
+
+@pytest.mark.parametrize(
+    ("copy", "message"), [("a b", "not a Hub id"), ("me/copy", "Add them, such as splits")]
+)
+def test_fallbacks_that_cannot_be_used_are_refused(copy, message):
+    with pytest.raises(SourceError, match=message):
+        describe_source("mine", None, "", Path(), {"fallbacks": [copy]})
