@@ -45,7 +45,7 @@ def home(tmp_path_factory):
     folder = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PROMPTMIX_HOME", str(folder))
-        for name in ("DATA", "VOCABULARY", "TEMPLATES"):
+        for name in ("DATA", "VOCABULARY", "TEMPLATES", "EXPERIMENT"):
             patch.delenv(f"PROMPTMIX_{name}", raising=False)
         yield folder
 
@@ -156,6 +156,19 @@ def cli(capsys):
         return SimpleNamespace(status=stop.value.code, out=out, err=err, json=parsed)
 
     return run
+
+
+@pytest.fixture
+def damage():
+    """Flips a bit in place, by default in the middle of the file. Its size and time stay."""
+
+    def flip(path, at=None):
+        before, content = path.stat(), bytearray(path.read_bytes())
+        content[len(content) // 2 if at is None else at] ^= 1
+        path.write_bytes(content)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    return flip
 
 
 @pytest.fixture

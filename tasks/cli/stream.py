@@ -47,6 +47,7 @@ def stream(
     tune_for_bulk_work()
     from ..mixing.tables import write_examples
     from ..outputs.schemas import spelled_warnings
+    from ..outputs.stream_file import record_checksum
 
     schema = schema or ("p3" if text_only else None)
     loaded, chosen = load_with_schema(
@@ -55,6 +56,7 @@ def stream(
     text_only = text_only or not chosen.has_tokens
     source = open_stream(name, loaded, split, seed, start, epochs=epochs, text_only=text_only)
     written, spelled = write_examples(source, examples, out, chosen)
+    record_checksum(out)
     for warning in spelled_warnings(spelled):
         warn(warning)
     if as_json:

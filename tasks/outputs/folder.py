@@ -1,14 +1,12 @@
 """A folder of the user's that `cache` or `export` writes in."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from ..errors import StoreError
 from ..files import atomic_path
+from ..locks import locked
 
 _LOCK = ".promptmix.lock"
 
@@ -28,13 +26,7 @@ def writing_in(out: Path) -> Iterator[None]:
     """Keeps other runs waiting, so that any scratch file in `out` is known to be a dead run's."""
     try:
         out.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(out / _LOCK)
-        try:
-            held = lock.acquire(blocking=False)
-        except Timeout:
-            print(f"Waiting for another run that writes in {out}", file=sys.stderr)
-            held = lock.acquire()
-        with held:
+        with locked(out / _LOCK):
             yield
     except OSError as error:
         raise StoreError(
@@ -48,10 +40,6 @@ def content_of(path: Path) -> bytes | None:
         return path.read_bytes()
     except FileNotFoundError:
         return None
-
-
-def has_size(path: Path, size: int) -> bool:
-    return path.is_file() and path.stat().st_size == size
 
 
 def update_text(path: Path, text: str) -> None:

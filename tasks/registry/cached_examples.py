@@ -15,21 +15,35 @@ from .tensors import Example, without_autograph
 
 # Each one's name, type and shape.
 Features = tuple[tuple[str, str, tuple[int | None, ...]], ...]
+_DAMAGED = (
+    " is damaged, or could not be read to its end. `promptmix verify` on its folder tells which, "
+    "and the `promptmix cache` command that wrote it rebuilds it."
+)
 
 
 def cached_examples(
-    folder: str, split: str, shuffle: bool, seed: int | None, shard: seqio.ShardInfo
+    folder: str,
+    split: str,
+    sizes: list[int] | None,
+    shuffle: bool,
+    seed: int | None,
+    shard: seqio.ShardInfo,
 ) -> tf.data.Dataset:
+    """With `sizes`, the number of records in each file, a damaged file is named.
+
+    Without, the steps are those of 0.2.0, so that the positions that it saved are restored.
+    """
     with tf.io.gfile.GFile(seqio.utils.get_cached_info_path(folder, split)) as file:
         info = json.load(file)
     prefix, count = seqio.utils.get_cached_tfrecord_prefix(folder, split), info["num_shards"]
     paths = [f"{prefix}-{number:05d}-of-{count:05d}" for number in range(count)]
     hosts, host = shard.num_shards, shard.index
     if count % hosts == 0:
-        paths, hosts = paths[host::hosts], 1
+        paths, sizes, hosts = paths[host::hosts], sizes and sizes[host::hosts], 1
     # Otherwise whole files would give some hosts more, so each takes its share of every file.
     firsts = tf.constant([(host + number) % hosts for number in range(len(paths))], tf.int64)
-    files = tf.data.Dataset.from_tensor_slices((paths, firsts))
+    columns = (paths, firsts, tf.constant(sizes, tf.int64)) if sizes else (paths, firsts)
+    files = tf.data.Dataset.from_tensor_slices(columns)
     if shuffle:
         files = files.shuffle(len(paths), seed)
     features = tuple((name, f["dtype"], tuple(f["shape"])) for name, f in info["features"].items())
@@ -41,8 +55,9 @@ def _reader(features: Features, step: int) -> Any:
     """One graph for all tasks with these features."""
     stored = {name: _as_stored(dtype, shape) for name, dtype, shape in features}
 
-    def records(path: tf.Tensor, first: tf.Tensor) -> tf.data.Dataset:
-        return tf.data.TFRecordDataset(path).shard(step, first)
+    def records(path: tf.Tensor, first: tf.Tensor, size: Any = None) -> tf.data.Dataset:
+        found = tf.data.TFRecordDataset(path) if size is None else _all_records(path, size)
+        return found.shard(step, first)
 
     def parse(record: tf.Tensor) -> Example:
         example = tf.io.parse_single_example(record, stored)
@@ -52,6 +67,23 @@ def _reader(features: Features, step: int) -> Any:
         return files.flat_map(without_autograph(records)).map(without_autograph(parse))
 
     return tf.function(read, autograph=False)
+
+
+def _all_records(path: tf.Tensor, size: tf.Tensor) -> tf.data.Dataset:
+    """TensorFlow checks each record's CRC, but its error names neither the file nor a remedy.
+
+    So that error only ends the file. If records are then lacking, reading goes on into ours.
+    """
+
+    def fail(path: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies([tf.debugging.Assert(False, [path + _DAMAGED])]):
+            return tf.identity(path)
+
+    # Gives nothing. It lets a failure to open through, which `ignore_errors` would retry for ever.
+    opening = tf.data.FixedLengthRecordDataset(path, 1, buffer_size=1).take(1).skip(1)
+    records = tf.data.TFRecordDataset(path).ignore_errors(log_warning=True)
+    failing = tf.data.Dataset.from_tensors(path).map(without_autograph(fail))
+    return opening.concatenate(records).concatenate(failing).take(size)
 
 
 def _as_stored(dtype: str, shape: tuple[int | None, ...]) -> Any:

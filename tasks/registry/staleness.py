@@ -9,24 +9,29 @@ from pathlib import Path, PurePath
 
 import tensorflow as tf
 
+from ..checksums import checksum
 from ..errors import PromptmixError, StoreError
 from ..experiment.loading import load
 from ..experiment.specs import TaskSpec
-from ..outputs.cache.record import RECORD, CacheRecord
+from ..outputs.cache.record import RECORD, CacheRecord, description_names
 from ..vocabulary.spec import PRESETS
 from .cache_records import read_record
 
 
-def check_cache(task: TaskSpec, name: str, folder: str, split: str, experiment: str) -> None:
+def check_cache(
+    task: TaskSpec, name: str, folder: str, split: str, experiment: str
+) -> list[int] | None:
     """`name` is the task's name in seqio, and `folder` its cache on any of TensorFlow's systems.
 
-    `experiment` follows `-e` in the command that rebuilds it.
+    `experiment` follows `-e` in the command that rebuilds it. Returns the number of records in
+    each of the split's files, unless they were written without checksums.
     """
     out = folder.removesuffix(PurePath(folder).name).rstrip("/\\") or "/"
     if not tf.io.gfile.exists(posixpath.join(folder, RECORD)):
         _warn_unchecked(out)
-        return
-    if problem := _problem(read_record(folder), task, folder, split):
+        return None
+    record = read_record(folder)
+    if problem := _problem(record, task, folder, split):
         command = ["promptmix", "cache", task.name, "-e", experiment, "--out", out]
         if prefix := name.removesuffix(task.name):
             command += ["--prefix", prefix]
@@ -35,6 +40,10 @@ def check_cache(task: TaskSpec, name: str, folder: str, split: str, experiment: 
         if "vocabulary" in problem and not task.model.name and task.vocabulary.name in PRESETS:
             command.insert(0, f"PROMPTMIX_VOCABULARY={task.vocabulary.name}")
         raise StoreError(f"{folder}: the cache {problem}. Rebuild it: {shlex.join(command)}")
+    if not record or not record.checksums.keys() >= record.splits[split].files.keys():
+        return None
+    files = sorted(record.splits[split].files.items())
+    return [file.stats["examples"] for _, file in files if file]
 
 
 def _model_flags(task: TaskSpec, experiment: str) -> list[str]:
@@ -61,6 +70,12 @@ def _problem(record: CacheRecord | None, task: TaskSpec, folder: str, split: str
         path = posixpath.join(folder, name)
         if not file or not tf.io.gfile.exists(path) or tf.io.gfile.stat(path).length != file.size:
             return f"file {name} is missing or cut short"
+    for name in description_names(split):
+        if not tf.io.gfile.exists(path := posixpath.join(folder, name)):
+            return f"file {name} is missing"
+        with tf.io.gfile.GFile(path, "rb") as opened:
+            if record.checksums.get(name) not in (None, checksum(opened.read())):
+                return f"file {name} is damaged"
     return None
 
 

@@ -59,7 +59,9 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
         lengths = sequence_length if trim_output_features else None
         if use_cached:
             self.assert_cached()
-            check_cache(self.source.task, self.name, self.cache_dir, split, self._experiment)
+            sizes = check_cache(
+                self.source.task, self.name, self.cache_dir, split, self._experiment
+            )
             if settings.uses_seqio_reader():
                 return super().get_dataset(
                     *(lengths, split, True, shuffle, shuffle_buffer_size, seed, shard_info),
@@ -72,7 +74,7 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
             )
             if not size:
                 warn_of_no_example(self.name, split, shard)
-            dataset = cached_examples(self.cache_dir, split, shuffle, seed, shard)
+            dataset = cached_examples(self.cache_dir, split, sizes, shuffle, seed, shard)
             usual = _SHUFFLED_CLIPS if self.source.task.is_speech else self.shuffle_buffer_size
             shuffle_buffer_size = shuffle_buffer_size or usual
             # The buffer holds such a split anyway, and filling it would open the file many times.

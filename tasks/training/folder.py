@@ -1,25 +1,32 @@
 """The folder of a run. A kill at any moment leaves every checkpoint in it whole."""
 
-import os
+import filecmp
+import itertools
+import logging
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from ..checksums import FOLDER_CHECKSUMS, file_checksum
 from ..files import PARTIAL_SUFFIX, atomic_path
 from ..locks import LockError, locked
+from ..models.recorded_checksums import WEIGHTS_SUFFIX, read_checksums, write_checksums
+from ..outputs.checking import Check, describe, is_bad, left_overs, run_checks
 from .errors import TrainingError
-from .state import STATE_FILE
+from .state import OPTIMIZER_FILE, SHARDS_FOLDER, STATE_FILE
+from .syncing import sync
+from .verifying import checkpoint_checks, model_checks
 
-OPTIMIZER_FILE = "optimizer.pt"
-SHARDS_FOLDER = "shards"
 _CONFIG = "config.json"
 _MARKER = ".promptmix-run"
 # Names the checkpoint from which the model at the top was assembled.
 _ASSEMBLED = ".promptmix-assembled"
 _LOCK = ".promptmix.lock"
 _STEP = re.compile(r"step-(\d+)")
+_SET_ASIDE = "damaged-"
+_logger = logging.getLogger("promptmix")
 
 
 class RunFolder:
@@ -56,15 +63,51 @@ class RunFolder:
                     scratch.unlink()
             yield
 
+    def exists(self) -> bool:
+        """A copy may have lost the hidden marker."""
+        return (self.path / _MARKER).exists() or any(self.path.glob(f"step-*/{STATE_FILE}"))
+
     def checkpoints(self) -> list[Path]:
-        """Oldest first. A model without any is refused, since a new run would replace it."""
+        """Oldest first."""
         steps = {int(m[1]): p for p in self.path.iterdir() if (m := _STEP.fullmatch(p.name))}
-        if not steps and (self.path / _CONFIG).exists():
+        return [steps[step] for step in sorted(steps)]
+
+    def checks(self) -> list[Check]:
+        """Of the model at the top and of every checkpoint."""
+        name = self.path.name
+        return [
+            *model_checks(self.path),
+            *(check for each in self.checkpoints() for check in checkpoint_checks(each)),
+            *left_overs(name, self.path.glob(f"{_SET_ASIDE}*"), "set aside as damaged"),
+            *left_overs(name, self.path.glob(f".*{PARTIAL_SUFFIX}"), "not finished"),
+        ]
+
+    def latest_sound(self) -> Path | None:
+        """The checkpoint to resume from. Later ones, which are damaged, are set aside."""
+        problems: dict[Path, str] = {}
+        for checkpoint in reversed(self.checkpoints()):
+            if bad := list(filter(is_bad, run_checks(checkpoint_checks(checkpoint)))):
+                problems[checkpoint] = ", and ".join(map(describe, bad))
+                continue
+            for damaged, problem in problems.items():
+                _logger.warning(
+                    "promptmix: %s. That checkpoint is kept as %s, and the run goes on from %s.",
+                    *(problem, _set_aside(damaged).name, checkpoint.name),
+                )
+            return checkpoint
+        # They stay where they are, or the next run would start anew without a word.
+        if problems:
+            raise TrainingError(
+                f"{self.path} has no sound checkpoint: {'; '.join(problems.values())}. "
+                "Restore one from a copy, or start anew with another --out."
+            )
+        # A new run would replace it.
+        if (self.path / _CONFIG).exists():
             raise TrainingError(
                 f"{self.path} holds a trained model, but no checkpoint to resume from. Give --out "
                 f"another folder (--model {self.path} starts from these weights), or delete it."
             )
-        return [steps[step] for step in sorted(steps)]
+        return None
 
     @contextmanager
     def new_checkpoint(self, step: int) -> Iterator[Path]:
@@ -78,10 +121,9 @@ class RunFolder:
             yield scratch
             if self.new_shards.exists():
                 self.new_shards.rename(scratch / SHARDS_FOLDER)
-            for path in (*scratch.iterdir(), scratch):
-                _sync(path)
+            _finish(scratch)
             scratch.rename(final)
-            _sync(self.path)
+            sync(self.path)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
 
@@ -92,14 +134,15 @@ class RunFolder:
     def assemble_latest(self, write: Callable[[Path, Path], None]) -> None:
         """The same for an adapter or shards, of which `write` makes a whole model in a folder."""
         latest, note = self.checkpoints()[-1], self.path / _ASSEMBLED
-        if note.exists() and note.read_text() == latest.name and (self.path / _CONFIG).exists():
+        done = note.exists() and note.read_bytes() == latest.name.encode()
+        shown = done and (self.path / _CONFIG).exists()
+        if shown and not any(map(is_bad, run_checks(model_checks(self.path)))):
             return
         scratch = _scratch_for(self.path / "model")
         scratch.mkdir()
         try:
             write(latest, scratch)
-            for path in scratch.iterdir():
-                _sync(path)
+            _finish(scratch)
             self._show(scratch)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
@@ -107,14 +150,25 @@ class RunFolder:
 
     def _show(self, model: Path) -> None:
         """Only the weights, one file, differ between steps."""
+        own = (STATE_FILE, OPTIMIZER_FILE, FOLDER_CHECKSUMS)
+        sources = [path for path in model.iterdir() if path.is_file() and path.name not in own]
+        checksums = {
+            name: value for name, value in read_checksums(model).items() if name not in own
+        }
+        shown = bool(checksums) and read_checksums(self.path) == checksums
+        if not shown:  # After a kill, the old ones would call the new weights damaged.
+            (self.path / FOLDER_CHECKSUMS).unlink(missing_ok=True)
         # The configuration comes last, since it is what makes a folder a model.
-        for source in sorted(model.iterdir(), key=lambda p: p.name == _CONFIG):
+        for source in sorted(sources, key=lambda p: p.name == _CONFIG):
             target = self.path / source.name
-            if source.name in (STATE_FILE, OPTIMIZER_FILE) or source.is_dir():
+            if target.exists() and (target.samefile(source) or filecmp.cmp(source, target, False)):
                 continue
-            if not (target.exists() and target.samefile(source)):
-                with atomic_path(target) as scratch:
-                    _link_or_copy(source, scratch)
+            if shown:
+                _logger.warning("promptmix: %s was damaged or changed, and is restored.", target)
+            with atomic_path(target) as scratch:
+                _link_or_copy(source, scratch)
+        if checksums and not shown:
+            write_checksums(self.path, checksums)
 
     def keep_latest(self, count: int) -> None:
         for checkpoint in self.checkpoints()[:-count]:
@@ -126,17 +180,23 @@ def _scratch_for(checkpoint: Path) -> Path:
     return checkpoint.with_name(f".{checkpoint.name}{PARTIAL_SUFFIX}")
 
 
+def _set_aside(checkpoint: Path) -> Path:
+    suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    places = (checkpoint.with_name(_SET_ASIDE + checkpoint.name + suffix) for suffix in suffixes)
+    return checkpoint.rename(next(place for place in places if not place.exists()))
+
+
+def _finish(folder: Path) -> None:
+    files = sorted(filter(Path.is_file, folder.rglob("*")))
+    write_checksums(folder, {p.relative_to(folder).as_posix(): file_checksum(p) for p in files})
+    for path in (*folder.rglob("*"), folder):
+        sync(path)
+
+
 def _link_or_copy(source: Path, target: Path) -> None:
-    try:
-        target.hardlink_to(source)
-    except OSError:  # Mounted buckets have no links.
-        shutil.copyfile(source, target)
-
-
-def _sync(path: Path) -> None:
-    """Older checkpoints are about to go, so this one has to outlast a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    """Settings are copied, so that editing them at the top leaves the checkpoint sound."""
+    if source.suffix == WEIGHTS_SUFFIX:
+        with suppress(OSError):  # Mounted buckets have no links.
+            target.hardlink_to(source)
+            return
+    shutil.copyfile(source, target)

@@ -8,8 +8,8 @@ from typing import Any
 from ..models import LanguageModel
 from ..models.loading import ModelFiles
 from ..vocabulary.quiet import quiet_transformers
-from .folder import SHARDS_FOLDER
 from .loss import Loss
+from .state import SHARDS_FOLDER
 
 # The weights stay in one file, so that one rename replaces them all.
 _ONE_FILE = "1000TB"

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 from transformers.optimization import Adafactor
 
-from .folder import OPTIMIZER_FILE, SHARDS_FOLDER
 from .recipe import BaseRecipe
 from .sharding import is_sharded, load_shards, sharded_like, whole
-from .state import damaged
+from .state import OPTIMIZER_FILE, SHARDS_FOLDER, damaged
 
 
 class Optimizer:

@@ -62,7 +62,7 @@ def train(
     try:
         with ExitStack() as stack:
             on_first(accelerator, lambda: stack.enter_context(folder.claimed()))
-            checkpoint = next(reversed(on_first(accelerator, folder.checkpoints)), None)
+            checkpoint = on_first(accelerator, folder.latest_sound)
             start = Start(experiment, choices, schedule.steps, checkpoint, stack)
             state = _Run(accelerator, start, folder, schedule).run(name, checkpoint, stack)
             if start.recipe.lora_rank or start.recipe.fsdp:

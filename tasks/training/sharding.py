@@ -16,6 +16,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 
 from .errors import TrainingError
 from .state import damaged
+from .syncing import sync
 
 _checkpoint: Any = dcp
 
@@ -65,10 +66,15 @@ def sharded_like(weight: Any, tensor: Tensor) -> Tensor:
 
 
 def save_shards(tensors: Mapping[str, Tensor], folder: Path) -> None:
+    # PyTorch's own syncing fails on a file system that has none.
+    writer = _checkpoint.FileSystemWriter(folder, sync_files=False)
     try:
-        _checkpoint.save(dict(tensors), checkpoint_id=folder)
+        _checkpoint.save(dict(tensors), storage_writer=writer)
     except CheckpointException as error:  # Which is no `Exception`.
         raise OSError(next(iter(error.failures.values()))[0]) from error
+    # Only the machine that wrote a file can sync it.
+    for path in folder.glob(f"__{torch.distributed.get_rank()}_*"):
+        sync(path)
 
 
 def load_shards(tensors: Mapping[str, Tensor], folder: Path, alone: bool = False) -> None:

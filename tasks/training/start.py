@@ -9,14 +9,13 @@ from pathlib import Path
 from ..errors import ModelError
 from ..examples.causal import CausalFormat
 from ..experiment.specs import Experiment
-from ..models.adapters import tokens_name
 from ..models.loading import ModelFiles
 from ..vocabulary import load_encoder
+from ..vocabulary.adapter_files import tokens_name
 from ..vocabulary.pretrained import open_pretrained
 from ..vocabulary.quiet import quiet_transformers
 from .causal_model import CausalModel
 from .errors import TrainingError
-from .folder import OPTIMIZER_FILE
 from .model import TrainableModel
 from .recipe import (
     CAUSAL_LORA_LEARNING_RATE,
@@ -26,7 +25,7 @@ from .recipe import (
     Choices,
     Recipe,
 )
-from .state import State
+from .state import OPTIMIZER_FILE, State
 from .t5_model import T5Model
 
 _POSITIONS = ("max_position_embeddings", "max_seq_len")

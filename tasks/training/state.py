@@ -12,6 +12,8 @@ from .recipe import CausalRecipe, Recipe, flag
 
 FORMAT_VERSION = 1
 STATE_FILE = "training.json"
+OPTIMIZER_FILE = "optimizer.pt"
+SHARDS_FOLDER = "shards"
 
 
 @dataclass(frozen=True)

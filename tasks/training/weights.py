@@ -8,10 +8,10 @@ from torch import Tensor
 
 from ..vocabulary.location import first_line
 from .errors import TrainingError
-from .folder import SHARDS_FOLDER
 from .model import TrainableModel
 from .recipe import BaseRecipe
 from .sharding import load_shards, whole
+from .state import SHARDS_FOLDER
 
 
 class Weights:

@@ -43,6 +43,7 @@ def edit_origin(change):
     record = json.loads(path.read_text())
     change(record["origin"])
     path.write_text(json.dumps(record))
+    path.with_name("checksums.json").unlink(missing_ok=True)
 
 
 @pytest.mark.parametrize("keep_home", [True, False])

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import promptmix
+from promptmix.errors import PromptmixError
 from promptmix.outputs.cache import file_job
 
 COUNT = {
@@ -64,6 +65,24 @@ def test_a_task_keeps_one_of_its_files_open(task, out):
 
 def test_a_split_of_several_files_comes_in_source_order(task):
     assert numbers(task.get_dataset(None, "validation", use_cached=True, shuffle=False)) == KEPT
+
+
+def test_reading_stops_at_damage_and_names_the_file(task, out, damage):
+    import tensorflow as tf
+
+    (file,) = out.glob("n_count/validation.tfrecord-00001-*")
+    damage(file)
+    dataset, read = task.get_dataset(None, "validation", use_cached=True, shuffle=False), []
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"{file} is damaged"):
+        read.extend(int(x["inputs_pretokenized"]) for x in dataset.as_numpy_iterator())
+    assert read == KEPT[: len(read)] != []
+
+    file.unlink()
+    with pytest.raises(tf.errors.NotFoundError, match=file.name):
+        numbers(dataset)
+    damage(out / "n_count/info.train.json")
+    with pytest.raises(PromptmixError, match=r"info\.train\.json is damaged"):
+        task.get_dataset(None, use_cached=True)
 
 
 @pytest.mark.parametrize("more_hosts_than_files", [-1, 0, 1])

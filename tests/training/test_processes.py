@@ -77,7 +77,7 @@ def test_a_killed_causal_run_resumes_to_the_same_weights(
 
 @pytest.mark.parametrize("kind", ["llama", "t5", "bloom with lora"])
 def test_fsdp_trains_scores_and_resumes_as_one_process_does(
-    cli, arguments, causal_arguments, tiny_chat, tmp_path, weights, kind
+    cli, arguments, causal_arguments, tiny_chat, tmp_path, weights, damage, kind
 ):
     options = ["--micro-batch-size", 1, "--workers", 0, "--eval", "pets_kind_score_eval"]
     options += ["--eval", "pets_say", "--eval-limit", 2, "--learning-rate", 1e-3]
@@ -93,9 +93,12 @@ def test_fsdp_trains_scores_and_resumes_as_one_process_does(
         options += ["--model", start, "--lora-rank", 2, "--length", 50]
 
     finish([*launch("--use_fsdp"), *build("two", 2, *options, "--eval-every", 2)])
+    later = shutil.copytree(tmp_path / "two/step-000002", tmp_path / "two/step-000003")
+    damage(later / "shards/__1_0.distcp")
     two = finish([*launch(), *build("two", 4, *options, "--fsdp")])
     one = cli(*build("one", 4, *options, "--eval-every", 2), "--json").json
 
+    assert (tmp_path / "two/damaged-step-000003").is_dir()
     assert len(list((tmp_path / "two/step-000004/shards").glob("*.distcp"))) == 2
     assert two["counts"] == one["counts"]
     assert two["loss"] == pytest.approx(one["loss"], abs=1e-4)

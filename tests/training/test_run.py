@@ -112,11 +112,12 @@ def test_a_changed_run_is_refused_with_what_changed(
 
 
 @pytest.mark.parametrize("name", ["training.json", "optimizer.pt"])
-def test_a_damaged_checkpoint_is_named(train, tmp_path, name):
+def test_a_run_without_a_sound_checkpoint_stops_and_stays(train, tmp_path, name):
     train("run", 1)
     (tmp_path / "run/step-000001" / name).write_text("{")
 
-    assert f"{name} is missing or damaged" in train("run", 2).err
+    assert f"no sound checkpoint: {tmp_path}/run/step-000001/{name} is" in train("run", 2).err
+    assert (tmp_path / "run/step-000001" / name).exists()
 
 
 def test_a_folder_in_use_or_with_other_files_is_refused(train, tmp_path):

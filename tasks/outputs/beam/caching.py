@@ -95,5 +95,5 @@ class _FileRunner:
     launcher: Launcher
 
     def run(self, label: str, jobs: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        for position, written in self.launcher.run(label, jobs):
-            yield position, CachedFile(**written)
+        for position, (written, checksum) in self.launcher.run(label, jobs):
+            yield position, (CachedFile(**written), checksum)

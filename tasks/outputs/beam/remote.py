@@ -40,25 +40,25 @@ class RemoteFiles:
         with self._explained(path) as url:
             return self._read(path) if FileSystems.exists(url) else None
 
+    @contextmanager
+    def open(self, path: Path) -> Iterator[BinaryIO]:
+        with self._explained(path) as url, FileSystems.open(url) as file:
+            yield file
+
     def read_all(self, paths: Iterable[Path]) -> list[bytes]:
         """Many small files, each of which costs a round trip."""
         with ThreadPoolExecutor(_READERS) as pool:
             return list(pool.map(self._read, paths))
 
     def write(self, path: Path, content: bytes) -> None:
-        self._put(io.BytesIO(content), path)
+        self._put(io.BytesIO(content), len(content), path)
 
     def upload(self, local: Path, path: Path) -> None:
         with local.open("rb") as file:
-            self._put(file, path)
+            self._put(file, local.stat().st_size, path)
 
     def download(self, path: Path, local: Path) -> None:
-        with (
-            self._explained(path) as url,
-            FileSystems.open(url) as source,
-            atomic_path(local) as scratch,
-            scratch.open("wb") as file,
-        ):
+        with self.open(path) as source, atomic_path(local) as scratch, scratch.open("wb") as file:
             shutil.copyfileobj(source, file, _CHUNK_BYTES)
 
     def remove(self, *paths: Path) -> None:
@@ -66,12 +66,15 @@ class RemoteFiles:
             FileSystems.delete(list(map(self.place, paths)))
 
     def _read(self, path: Path) -> bytes:
-        with self._explained(path) as url, FileSystems.open(url) as file:
+        with self.open(path) as file:
             return bytes(file.read())
 
-    def _put(self, source: BinaryIO, path: Path) -> None:
+    def _put(self, source: BinaryIO, size: int, path: Path) -> None:
         scratch = self.place(path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"))
         with self._explained(path) as url:
+            if not size and FileSystems.get_scheme(url) == "s3":
+                _put_empty_in_s3(url)
+                return
             with FileSystems.create(scratch) as file:
                 shutil.copyfileobj(source, file, _CHUNK_BYTES)
             try:
@@ -94,3 +97,13 @@ class RemoteFiles:
                 f"Cannot read or write {url} ({error}). Check the location, the permissions and "
                 "the free space."
             ) from error
+
+
+def _put_empty_in_s3(url: str) -> None:
+    """Beam would complete an upload of no parts, which S3 refuses."""
+    from apache_beam.io.aws.s3io import S3IO, parse_s3_path
+
+    # Beam's own client, which has the endpoint and the credentials of its options.
+    boto = S3IO(options=FileSystems.get_filesystem(url)._options).client.client
+    bucket, key = parse_s3_path(url)
+    boto.put_object(Bucket=bucket, Key=key, Body=b"")

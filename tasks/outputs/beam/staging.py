@@ -7,6 +7,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ... import settings
+from ...checked_file import verify_blocks
+from ...errors import StoreError
 from ...examples.fingerprints import FORMAT_VERSION
 from ...store.shards import Shard
 from ...store.stored_split import StoredSplit
@@ -62,5 +64,17 @@ class StagedSplit(StoredSplit):
     def path(self, shard: int) -> Path:
         path = super().path(shard)
         if not path.exists():
-            self.files.download(STAGING / self.fingerprint / path.name, path)
+            self._download(self.shards[shard], path)
         return path
+
+    def _download(self, shard: Shard, local: Path) -> None:
+        staged = STAGING / self.fingerprint / shard.file
+        self.files.download(staged, local)
+        if verify_blocks(self.task, local, shard.checksum, shard.size).state == "damaged":
+            local.unlink()
+            # Without its receipt it is made again. Another worker may have removed that already.
+            with suppress(StoreError):
+                self.files.remove(staged.with_suffix(".json"))
+            raise StoreError(
+                f"{self.files.place(staged)} is damaged. Run the command again to rebuild it."
+            )

@@ -22,7 +22,9 @@ from .staging import StagedSplit, fetch_vocabulary, stage_shard
 
 JOBS = "jobs.pickle"
 FAILURE_SUFFIX = ".failure"
-_VERSIONS = (FORMAT_VERSION, CACHE_VERSION)
+# Raise this when the jobs or their results change in shape.
+_JOBS_VERSION = 2
+_VERSIONS = (FORMAT_VERSION, CACHE_VERSION, _JOBS_VERSION)
 # A runner may use many threads, and the renderers that a process keeps hold state.
 _RENDERING = threading.Lock()
 

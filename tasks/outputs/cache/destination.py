@@ -1,7 +1,8 @@
 """The little that the cache's writer asks of the place it writes in."""
 
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 from ...files import atomic_path
 from ..folder import content_of
@@ -16,6 +17,9 @@ class Destination(Protocol):
 
     def read(self, path: Path) -> bytes | None:
         """None if there is no such file."""
+
+    def open(self, path: Path) -> AbstractContextManager[BinaryIO]:
+        """To read a file that may be large."""
 
     def write(self, path: Path, content: bytes) -> None:
         """The file appears whole or not at all."""
@@ -32,6 +36,9 @@ class LocalFiles:
 
     def read(self, path: Path) -> bytes | None:
         return content_of(path)
+
+    def open(self, path: Path) -> BinaryIO:
+        return path.open("rb")
 
     def write(self, path: Path, content: bytes) -> None:
         with atomic_path(path) as scratch:

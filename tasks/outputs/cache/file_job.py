@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from ...examples.arrays import flat_values
 from ...examples.features import feature_schema, task_features
@@ -56,13 +57,16 @@ class CacheFileJob:
     def weight(self) -> int:
         return max(1, min(len(self.runs) * self.run_length, len(self.stored)) * self.example_bytes)
 
-    def run(self) -> CachedFile:
+    def run(self) -> tuple[CachedFile, str]:
+        """Also gives the checksum of the bytes as they were made."""
         stats: Stats = {"examples": 0}
+        digest = xxhash.xxh3_64()
         with atomic_path(self.path) as scratch, scratch.open("wb") as file:
             for features in self._batches():
-                file.write(encode_records(features))
+                file.write(records := encode_records(features))
+                digest.update(records)
                 stats = merge_stats([stats, _stats(features, self.uncounted_ids)])
-            return CachedFile(file.tell(), stats)
+            return CachedFile(file.tell(), stats), digest.hexdigest()
 
     def _batches(self) -> Iterator[pa.Table]:
         step = max(1, _ENCODE_BYTES // self.example_bytes)

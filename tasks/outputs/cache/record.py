@@ -2,11 +2,16 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
+from ...checksums import seal, unseal
+from ...files import PARTIAL_SUFFIX
 from ..provenance import Provenance
 
 RECORD = "promptmix.json"
+COMPLETED = "COMPLETED"
+TFRECORDS = "*.tfrecord-*-of-*"
+CACHE_FILES = (TFRECORDS, "info.*.json", "stats.*.json", f".*{PARTIAL_SUFFIX}")
 # Raise this when the record's layout changes, or the same examples would give other files.
 VERSION = 2
 
@@ -36,12 +41,14 @@ class CacheRecord:
     # All that the source has, cached or not.
     source_splits: tuple[str, ...]
     splits: dict[str, CachedSplit]
+    # By file. 0.2.0 wrote none, and passes over them here but would not in a `CachedFile`.
+    checksums: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, content: bytes) -> "CacheRecord | None":
         """None if it is damaged or of another version."""
         try:
-            record = json.loads(content)
+            record = unseal(content)
             if record["format"] != VERSION:
                 return None
             splits = {}
@@ -50,12 +57,19 @@ class CacheRecord:
                     file: entry and CachedFile(**entry) for file, entry in split["files"].items()
                 }
                 splits[name] = CachedSplit(**split | {"files": files})
-            return cls(Provenance(**record["provenance"]), tuple(record["source_splits"]), splits)
+            provenance, checksums = Provenance(**record["provenance"]), record.get("checksums", {})
+            return cls(provenance, tuple(record["source_splits"]), splits, checksums)
         except (ValueError, KeyError, TypeError, AttributeError):
             return None
 
     def text(self) -> str:
-        return json_text({"format": VERSION, **asdict(self)})
+        in_order = json.loads(json_text({"format": VERSION, **asdict(self)}))
+        return seal(in_order).decode()
+
+
+def description_names(split: str) -> tuple[str, str]:
+    """seqio's files of a split's features and of its statistics."""
+    return f"info.{split}.json", f"stats.{split}.json"
 
 
 def json_text(value: object) -> str:

@@ -2,26 +2,38 @@
 
 import fnmatch
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pyarrow as pa
 
+from ...checksums import checksum
 from ...examples.features import feature_schema
 from ...experiment.specs import TaskSpec
-from ...files import PARTIAL_SUFFIX
 from ...jobs import Runner
 from ...store.prepare import Outcome, Prepared
+from ..checking import Check, describe, is_bad, run_checks
 from ..folder import writing_in
 from ..provenance import Provenance
 from .destination import Destination, LocalFiles
 from .file_job import CacheFileJob, file_jobs
-from .record import RECORD, CachedFile, CachedSplit, CacheRecord, json_text, merge_stats
+from .record import (
+    CACHE_FILES,
+    COMPLETED,
+    RECORD,
+    TFRECORDS,
+    CachedFile,
+    CachedSplit,
+    CacheRecord,
+    description_names,
+    json_text,
+    merge_stats,
+)
+from .verifying import file_check
 
-COMPLETED = "COMPLETED"
 # The release whose layout these files have. seqio reads dtypes by it.
 _SEQIO_VERSION = "0.0.20"
-_CACHE_FILES = ("*.tfrecord-*-of-*", "info.*.json", "stats.*.json", f".*{PARTIAL_SUFFIX}")
 _DTYPES = {
     pa.bool_(): "bool",
     pa.int32(): "int32",
@@ -41,8 +53,18 @@ class TaskCache:
     record: CacheRecord
     # Whether one of the splits asked for could not be prepared.
     failed: bool
-    jobs: list[tuple[str, CacheFileJob]] = field(default_factory=list)
+    # Of the files that were there at the start.
+    sizes: dict[str, int]
+    # Of the splits asked for, whether or not their files are finished.
+    planned: list[tuple[str, CacheFileJob]] = field(default_factory=list)
+    # The splits of which a file was damaged or missing.
+    mended: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def jobs(self) -> list[tuple[str, CacheFileJob]]:
+        splits = self.record.splits
+        return [(name, job) for name, job in self.planned if not splits[name].files[job.path.name]]
 
 
 def write_caches(outcome: Outcome, out: Path, runner: Runner, prefix: str = "") -> Outcome:
@@ -60,12 +82,14 @@ def update_caches(
         finish_cache(cache)
     work = [(cache, split, job) for cache in caches for split, job in cache.jobs]
     work.sort(key=lambda item: -item[2].weight)
-    for position, written in runner.run("Caching", [job for _, _, job in work]):
+    for position, (written, its_checksum) in runner.run("Caching", [job for _, _, job in work]):
         cache, split, job = work[position]
         cache.record.splits[split].files[job.path.name] = written
+        cache.record.checksums[job.path.name] = its_checksum
         finish_cache(cache)
 
     built = {(cache.task.name, split) for cache, split, _ in work}
+    built |= {(cache.task.name, split) for cache in caches for split in cache.mended}
     return replace(
         outcome,
         prepared=[
@@ -84,10 +108,18 @@ def plan_caches(
     for prepared in outcome.prepared:
         by_task[prepared.task.name].append(prepared)
     failed = {failure.task.name for failure in outcome.failures}
-    return [
+    caches = [
         _plan(splits, destination, out / (prefix + name), name in failed)
         for name, splits in by_task.items()
     ]
+    checks = [(cache, *each) for cache in caches for each in _checks(cache)]
+    verdicts = run_checks([check for *_, check in checks])
+    for (cache, split, file, _), verdict in zip(checks, verdicts, strict=True):
+        if is_bad(verdict):
+            _disown(cache, split, file, describe(verdict))
+    for cache in caches:
+        _warn_of_removed_splits(cache)
+    return caches
 
 
 def start_cache(cache: TaskCache) -> None:
@@ -100,7 +132,7 @@ def start_cache(cache: TaskCache) -> None:
         if destination.read(folder / name) == text.encode()
     }
     present = destination.sizes(folder)
-    strays = {name for glob in _CACHE_FILES for name in fnmatch.filter(present, glob)} - kept
+    strays = {name for glob in CACHE_FILES for name in fnmatch.filter(present, glob)} - kept
     if COMPLETED in present and (
         cache.jobs or cache.failed or strays or descriptions.keys() - kept
     ):
@@ -110,9 +142,13 @@ def start_cache(cache: TaskCache) -> None:
 
 def finish_cache(cache: TaskCache) -> None:
     """Records the files finished so far. After the last come info, stats and then COMPLETED."""
-    _update(cache, RECORD, cache.record.text())
-    if all(all(split.files.values()) for split in cache.record.splits.values()):
-        for name, text in _descriptions(cache).items():
+    record, descriptions = cache.record, _descriptions(cache)
+    finished = {name for split in record.splits.values() for name in _finished(split)}
+    checksums = {name: value for name, value in record.checksums.items() if name in finished}
+    checksums |= {name: checksum(text.encode()) for name, text in descriptions.items()}
+    _update(cache, RECORD, replace(record, checksums=checksums).text())
+    if all(all(split.files.values()) for split in record.splits.values()):
+        for name, text in descriptions.items():
             _update(cache, name, text)
         if not cache.failed:
             _update(cache, COMPLETED, "")
@@ -127,11 +163,15 @@ def _plan(
     splits: list[Prepared], destination: Destination, folder: Path, failed: bool
 ) -> TaskCache:
     task = splits[0].task
-    record = CacheRecord(Provenance.of(task), task.dataset.source.splits(), {})
-    cache = TaskCache(task, destination, folder, record, failed)
     old = CacheRecord.parse(destination.read(folder / RECORD) or b"")
-    sizes = destination.sizes(folder)
-    found = {name: _on_disk(split, sizes) for name, split in (old.splits if old else {}).items()}
+    found, checksums = (dict(old.splits), old.checksums) if old else ({}, {})
+    record = CacheRecord(Provenance.of(task), task.dataset.source.splits(), {}, checksums)
+    cache = TaskCache(task, destination, folder, record, failed, destination.sizes(folder))
+    if not old and RECORD in cache.sizes:
+        cache.warnings.append(
+            f"{destination.place(folder / RECORD)} is damaged or from another version, "
+            "so the task is cached again."
+        )
 
     for prepared in splits:
         fingerprint, before = prepared.stored.fingerprint, found.pop(prepared.split, None)
@@ -141,25 +181,54 @@ def _plan(
         cache.record.splits[prepared.split] = CachedSplit(
             prepared.stored.counts.rows, prepared.rows_fingerprint, fingerprint, files
         )
-        cache.jobs += [(prepared.split, job) for job in jobs if not files[job.path.name]]
+        cache.planned += [(prepared.split, job) for job in jobs]
 
     for name, split in found.items():
         whole = all(split.files.values())
         if old and whole and old.provenance.is_current(task, name, split.rows_fingerprint):
             cache.record.splits[name] = split
-    present = {name.partition(".tfrecord-")[0] for name in fnmatch.filter(sizes, _CACHE_FILES[0])}
-    cache.warnings = [
-        f"{destination.place(folder)}: removed the split {name}, which was not known to be whole "
-        f"and current. Cache it again with --split {name}."
-        for name in sorted(present - cache.record.splits.keys())
-    ]
     return cache
 
 
-def _on_disk(split: CachedSplit, sizes: dict[str, int]) -> CachedSplit:
-    """With the files that are gone or cut short marked as not finished."""
-    whole = {name: f for name, f in _finished(split).items() if sizes.get(name) == f.size}
-    return replace(split, files=dict.fromkeys(split.files) | whole)
+def _checks(cache: TaskCache) -> Iterator[tuple[str, str, Check]]:
+    """Each file that would be kept, after its split and its name."""
+    for name, split in cache.record.splits.items():
+        kept: dict[str, int | None] = {file: f.size for file, f in _finished(split).items()}
+        # An unfinished task may lack them yet.
+        if all(split.files.values()) and COMPLETED in cache.sizes:
+            kept |= dict.fromkeys(description_names(name))
+        for file, size in kept.items():
+            path, expected = cache.folder / file, cache.record.checksums.get(file)
+            check = file_check(
+                cache.task.name, cache.destination, path, cache.sizes, size, expected
+            )
+            yield name, file, check
+
+
+def _disown(cache: TaskCache, split: str, file: str, problem: str) -> None:
+    """The file is made again. If that takes a split that was not asked for, the split goes."""
+    splits, is_records = cache.record.splits, file not in description_names(split)
+    if split not in splits or (is_records and split not in dict(cache.planned)):
+        splits.pop(split, None)
+        cache.warnings.append(f"{problem}.")
+        return
+    if is_records:
+        splits[split].files[file] = None
+    cache.mended.add(split)
+    cache.warnings.append(f"{problem}, so it is written again.")
+
+
+def _warn_of_removed_splits(cache: TaskCache) -> None:
+    names = {
+        *fnmatch.filter(cache.sizes, TFRECORDS),
+        *fnmatch.filter(cache.record.checksums, TFRECORDS),
+    }
+    before = {name.partition(".tfrecord-")[0] for name in names}
+    cache.warnings += [
+        f"{cache.destination.place(cache.folder)}: removed the split {name}, which was not known "
+        f"to be whole and current. Cache it again with --split {name}."
+        for name in sorted(before - cache.record.splits.keys())
+    ]
 
 
 def _finished(split: CachedSplit) -> dict[str, CachedFile]:
@@ -178,7 +247,7 @@ def _descriptions(cache: TaskCache) -> dict[str, str]:
                 "seqio_version": _SEQIO_VERSION,
             }
             stats = merge_stats(file.stats for file in _finished(split).values())
-            texts |= {f"info.{name}.json": json_text(info), f"stats.{name}.json": json_text(stats)}
+            texts |= zip(description_names(name), map(json_text, (info, stats)), strict=True)
     return texts
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ...checksums import file_checksum
 from ...errors import SourceError, TemplateError
 from ...examples.formats import format_of
 from ...examples.lazy import LazySplit
@@ -28,6 +29,7 @@ _Part = tuple[np.ndarray, pa.Table, Counts]
 
 class Written(NamedTuple):
     size: int
+    checksum: str
     counts: Counts
     spelled: int
 
@@ -61,7 +63,8 @@ class ExportJob:
                         write(schema.table(examples, types))
         except (TemplateError, SourceError) as error:
             return JobFailure(f"{error} (split {self.item.split})")
-        return Written(self.path.stat().st_size, Counts.total(counts), spelled)
+        size = self.path.stat().st_size
+        return Written(size, file_checksum(self.path), Counts.total(counts), spelled)
 
     def _stored(self) -> Iterator[_Part]:
         stored = self.item.stored

@@ -13,7 +13,7 @@ MANIFEST = "promptmix.json"
 # Raise this when the manifest's layout changes, or the same examples would give other files.
 VERSION = 1
 # Left out where they have these values, which is what a manifest without them means.
-_IMPLIED = {"schema": "p3", "model": "", "counts": {}}
+_IMPLIED = {"schema": "p3", "model": "", "counts": {}, "checksums": {}}
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ class ExportedTask:
 class Manifest:
     file_format: str
     tasks: dict[str, ExportedTask] = field(default_factory=dict)
+    # By file. 0.2.0 wrote none, and passes over them here but would not in an `ExportedSplit`.
+    checksums: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, out: Path) -> "Manifest | None":
@@ -64,7 +66,7 @@ class Manifest:
                     )
                     for name, task in manifest["tasks"].items()
                 }
-                return cls(manifest["file_format"], tasks)
+                return cls(manifest["file_format"], tasks, dict(manifest.get("checksums", {})))
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
         raise StoreError(

@@ -12,12 +12,14 @@ from ...jobs import Runner
 from ...store.prepare import Failure, Outcome, Prepared, empty_warnings
 from ...store.shard_job import JobFailure
 from ...store.shards import Counts, Shard
-from ..folder import has_size, writing_in
+from ..checking import describe, is_bad, run_checks
+from ..folder import writing_in
 from ..provenance import Provenance
 from ..schemas import Schema, spelled_warnings
 from .card import card_features, write_card
 from .file_job import ExportJob, Written
 from .manifest import ExportedSplit, ExportedTask, Manifest
+from .verifying import split_check
 
 # The manifest holds every task, so writing it after each file would take quadratic time.
 _SECONDS_BETWEEN_MANIFESTS = 5
@@ -42,6 +44,7 @@ def write_export(
         warnings = [
             text for splits in by_task.values() for text in _renew(manifest, splits, schema, out)
         ]
+        warnings += _drop_damaged(manifest, by_task, out)
         items = [
             replace(item, reused=item.split in manifest.tasks[item.task.name].splits)
             for item in outcome.prepared
@@ -75,7 +78,7 @@ def open_manifest(out: Path, file_format: str) -> Manifest:
 
 
 def _renew(manifest: Manifest, splits: list[Prepared], schema: Schema, out: Path) -> list[str]:
-    """Keeps those of one task's files that are whole and current. Returns warnings."""
+    """Keeps those of one task's files that are current. Returns warnings."""
     task = splits[0].task
     wanted = {item.split: _fingerprint(item, schema) for item in splits}
     recipe = schema.recipe(task)
@@ -89,22 +92,44 @@ def _renew(manifest: Manifest, splits: list[Prepared], schema: Schema, out: Path
     old = manifest.tasks.get(task.name, new)
     warnings = []
     for split, entry in old.splits.items():
-        path = out / manifest.file(task.name, split)
         if split in wanted:
             current = entry.fingerprint == wanted[split]
         else:
             current = old.provenance.is_current(task, split, entry.rows_fingerprint, recipe)
-        if current and has_size(path, entry.size):
+        if current:
             new.splits[split] = entry
             continue
-        path.unlink(missing_ok=True)
+        path = _remove(manifest, out, task.name, split)
         if split not in wanted:
             warnings.append(
-                f"{path}: removed, as it was stale or cut short. "
-                f"Export it again with --split {split}."
+                f"{path}: removed, as it was stale. Export it again with --split {split}."
             )
     manifest.tasks[task.name] = new
     return warnings
+
+
+def _drop_damaged(manifest: Manifest, asked: dict[str, list[Prepared]], out: Path) -> list[str]:
+    """Reads every file that the tasks in `asked` would keep. Returns warnings."""
+    kept = [(task, split) for task in asked for split in manifest.tasks[task].splits]
+    verdicts = run_checks([split_check(manifest, out, *each) for each in kept])
+    warnings = []
+    for (task, split), verdict in zip(kept, verdicts, strict=True):
+        if is_bad(verdict):
+            del manifest.tasks[task].splits[split]
+            _remove(manifest, out, task, split)
+            if any(item.split == split for item in asked[task]):
+                fate = "is written again."
+            else:
+                fate = f"is removed from the export. Export it again with --split {split}."
+            warnings.append(f"{describe(verdict)}, so it {fate}")
+    return warnings
+
+
+def _remove(manifest: Manifest, out: Path, task: str, split: str) -> Path:
+    file = manifest.file(task, split)
+    manifest.checksums.pop(file, None)
+    (out / file).unlink(missing_ok=True)
+    return out / file
 
 
 def _write_files(
@@ -119,6 +144,7 @@ def _write_files(
             failures[position] = Failure(item.task, result.message)
         else:
             manifest.tasks[item.task.name].splits[item.split] = _entry(item, schema, result)
+            manifest.checksums[manifest.file(item.task.name, item.split)] = result.checksum
         if time.monotonic() - written > _SECONDS_BETWEEN_MANIFESTS:
             manifest.write(out)
             written = time.monotonic()

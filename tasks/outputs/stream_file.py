@@ -1,0 +1,51 @@
+"""The checksum of a file that `stream` wrote, which is kept beside it."""
+
+import functools
+import re
+from pathlib import Path
+
+from ..checksums import Verdict, file_checksum, seal, unseal, verify_file, verify_sealed
+from ..files import atomic_path
+from .checking import Check
+
+_VERSION = 1
+_FIRST_KEYS = re.compile(rb'\{"task": "[^"]*", "row": ')
+_FIRST_BYTES = 1024
+
+
+def record_checksum(path: Path) -> None:
+    note = _note_for(path)
+    note.unlink(missing_ok=True)  # After a kill, an older one would call the file damaged.
+    content = seal({"version": _VERSION, "size": path.stat().st_size, "xxh3": file_checksum(path)})
+    with atomic_path(note) as scratch:
+        scratch.write_bytes(content)
+
+
+def stream_file_checks(path: Path) -> list[Check]:
+    """There are none for a file that `stream` did not write."""
+    note = _note_for(path)
+    if not note.exists():
+        unverified = Verdict(path.name, str(path), "unverified", f"there is no {note.name}")
+        return [Check.known(unverified)] if path.is_file() and _starts_as_a_stream(path) else []
+    if (verdict := verify_sealed(path.name, note)).state != "ok":
+        return [Check.known(verdict)]
+    known = unseal(note.read_bytes())
+    verify = functools.partial(verify_file, path.name, path, known["xxh3"], known["size"])
+    return [Check(known["size"], verify)]
+
+
+def _note_for(path: Path) -> Path:
+    """Hidden, as `datasets` and Arrow would take any other file in the folder for data."""
+    return path.parent / f".{path.name}.checksum"
+
+
+def _starts_as_a_stream(path: Path) -> bool:
+    import pyarrow.parquet as pq
+
+    try:
+        if path.suffix.lower() == ".parquet":
+            return {"task", "row"} <= set(pq.read_schema(path).names)
+        with path.open("rb") as file:
+            return _FIRST_KEYS.match(file.read(_FIRST_BYTES)) is not None
+    except ValueError:
+        return False
