@@ -9,6 +9,7 @@ import typer
 from ..errors import PromptmixError
 from .cache import cache
 from .check import check
+from .compare import compare
 from .demo import demo
 from .evaluate import evaluate
 from .export import export
@@ -22,8 +23,10 @@ from .segment import segment
 from .show import show
 from .store import store
 from .stream import stream
+from .templates import templates
 from .train import train
 from .tuning import quiet_libraries
+from .verify import verify
 
 app = typer.Typer(
     help="Prompted multitask training: one sheet of datasets in, seqio tasks and mixtures out.",
@@ -40,6 +43,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "init": init,
     "plan": plan,
     "show": show,
+    "templates": templates,
     "fetch": fetch,
     "check": check,
     "prepare": prepare,
@@ -47,8 +51,10 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "cache": cache,
     "export": export,
     "stream": stream,
+    "verify": verify,
     "train": train,
     "eval": evaluate,
+    "compare": compare,
     "report": report,
     "segment": segment,
 }

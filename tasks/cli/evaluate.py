@@ -70,7 +70,8 @@ def evaluate(
     out: Annotated[
         str | None,
         typer.Option(
-            metavar="DIR", help="Save the answers and scores, for `report`. Run again, it resumes."
+            metavar="DIR",
+            help="Save the answers and scores, for `compare` and `report`. Run again, it resumes.",
         ),
     ] = None,
     input_eos: Annotated[
@@ -131,20 +132,22 @@ def evaluate(
     """
     if model and predictions:
         raise typer.BadParameter(_ONE_SOURCE)
-    if predictions and (limit or out or prompt_format):
-        raise typer.BadParameter("--limit, --out and --prompt-format go with --model.")
+    if predictions and (limit or prompt_format):
+        raise typer.BadParameter("--limit and --prompt-format go with --model.")
+    from ..outputs.folder import local_folder
+
+    folder = local_folder(out) if out else None
     if predictions:
         from ..evaluation.prediction_files import score_files
 
         tasks = select_tasks(load_experiment(experiment), names)
-        _report(score_files(tasks, predictions, split), None, as_json)
+        _report(score_files(tasks, predictions, split, folder), None, as_json)
         return
 
     from ..evaluation.checkpoint import evaluate_checkpoint
     from ..evaluation.processes import joined_processes
     from ..evaluation.prompt_format import select_format
     from ..models import ModelOptions
-    from ..outputs.folder import local_folder
 
     with joined_processes() as processes:
         loaded = load_experiment(experiment) if processes.is_first else load(experiment)
@@ -161,7 +164,6 @@ def evaluate(
             device=device,
             dtype=dtype,
         )
-        folder = local_folder(out) if out else None
         form = select_format(name, loaded.model, prompt_format)
         if form.note and processes.is_first:
             warn(form.note, "note")

@@ -6,9 +6,10 @@ import typer
 from ..experiment.loading import load
 from ..experiment.selection import select_mixture
 from ..extras import require_extra
+from .compare import ArmOption, MetricOption, comparison_json, run_comparison
 from .limits import LengthOption, refuse_idle_lengths
-from .options import DEFAULT_EXPERIMENT, JsonOption, ModelOption, PromptFormatOption, WorkersOption
-from .output import print_json, say, warn, working
+from .options import JsonOption, ModelOption, PromptFormatOption, WorkersOption, default_experiment
+from .output import counted, fail_on, print_json, say, warn, working
 from .tuning import tune_for_bulk_work
 
 
@@ -21,6 +22,14 @@ def report(
         list[Path] | None,
         typer.Argument(
             metavar="RESULTS", help="Folders that `eval --out` wrote, one for each model."
+        ),
+    ] = None,
+    arm: ArmOption = None,
+    metric: MetricOption = None,
+    svg: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", file_okay=False, help="Also save each chart of scores as an SVG file."
         ),
     ] = None,
     mixture: Annotated[
@@ -37,7 +46,7 @@ def report(
     targets_length: Annotated[
         int, typer.Option(min=1, metavar="N", help="Mark targets longer than N tokens.")
     ] = 256,
-    length: LengthOption = 2048,
+    length: LengthOption = None,
     model: ModelOption = None,
     prompt_format: PromptFormatOption = None,
     workers: WorkersOption = None,
@@ -48,7 +57,7 @@ def report(
             "-e",
             metavar="EXPERIMENT",
             help="The path of a CSV sheet, or a built-in one: d4, t0 or sample. "
-            "[default: d4, or with RESULTS none]",
+            "[default: PROMPTMIX_EXPERIMENT or else d4; with RESULTS or --arm, none]",
         ),
     ] = None,
     as_json: JsonOption = False,
@@ -57,7 +66,8 @@ def report(
 
     For a mixture, it shows each dataset's share, token lengths and sample prompts, and what `check`
     finds; it reads every example, which can take long. With RESULTS, it compares the models'
-    scores on each prompt, and describes a mixture only with -e, --mixture or --model.
+    scores on each prompt, and with --arm it draws what `compare` finds. With either, it describes
+    a mixture only with -e, --mixture or --model.
 
     \b
       promptmix report -e sample --out report.html
@@ -65,20 +75,26 @@ def report(
     """
     if out.suffix.lower() not in (".html", ".htm"):
         raise typer.BadParameter("its name must end in .html.", param_hint="--out")
+    if metric and not arm:
+        raise typer.BadParameter("it goes with --arm.", param_hint="--metric")
+    if svg and not (results or arm):
+        raise typer.BadParameter("it needs scores: give RESULTS or --arm.", param_hint="--svg")
     require_extra("report", "The report", "matplotlib")
     tune_for_bulk_work()
     from ..checks.run import CheckOptions
     from ..jobs import LocalRunner
+    from ..report.figures import draw_figures
     from ..report.mixture import main_mixture, profile_mixture
     from ..report.page import write_page
     from ..report.spreads import compare_results
 
+    arms = run_comparison(arm, metric) if arm else None
     comparison = compare_results(results) if results else None
     for warning in comparison.warnings if comparison else ():
         warn(warning)
     profile = None
-    if experiment or mixture or model or prompt_format or not results:
-        loaded = load(experiment or DEFAULT_EXPERIMENT).with_model(model, prompt_format)
+    if experiment or mixture or model or prompt_format or not (results or arm):
+        loaded = load(experiment or default_experiment()).with_model(model, prompt_format)
         refuse_idle_lengths(context, loaded.model)
         chosen = select_mixture(loaded, mixture) if mixture else main_mixture(loaded)
         options = CheckOptions(
@@ -86,7 +102,9 @@ def report(
         )
         profile = profile_mixture(loaded, chosen, options, LocalRunner(workers))
     with working("Drawing the charts"):
-        write_page(out, profile, comparison)
+        figures = draw_figures(comparison, arms)
+        write_page(out, profile, comparison, arms, figures)
+        files = figures.save(svg) if svg else []
     if as_json:
         print_json(
             {
@@ -95,7 +113,12 @@ def report(
                 "lengths": profile.lengths if profile else {},
                 "findings": profile.findings if profile else [],
                 "results": comparison.spreads if comparison else [],
+                "comparison": comparison_json(arms) if arms else None,
+                "svg": list(map(str, files)),
             }
         )
     else:
         say(f"Wrote {out}. Open it in a browser.")
+        if svg:
+            say(f"Saved {counted(len(files), 'chart')} in {svg}.")
+    fail_on(arms.failures.values() if arms else ())

@@ -23,6 +23,8 @@ _REMEDIES = {
     "stream": "Run the same `promptmix stream` again.",
     "run": "Run the same `promptmix train` again: it goes on from the latest sound checkpoint, "
     "and restores the model at the top. If none is sound, restore one from a copy.",
+    "results": "Run the same `promptmix eval` again: it makes only the bad answers again. If "
+    "results.json is damaged, restore it from a copy, or delete it to start anew.",
     "checkpoint": "Restore it from a copy, or use another checkpoint of the run.",
 }
 
@@ -32,7 +34,7 @@ def verify(
         Path | None,
         typer.Argument(
             metavar="[PATH]",
-            help="An export, a cache, a stream file, a run or a checkpoint. "
+            help="An export, a cache, a stream file, a run, a checkpoint or saved results. "
             "[default: the home folder]",
         ),
     ] = None,
@@ -76,7 +78,9 @@ def _verify_home(home: Path) -> list[Verdict]:
 
 def _checks_of(path: Path) -> tuple[str, list[Check]]:
     from ..checksums import FOLDER_CHECKSUMS
-    from ..outputs.cache.verifying import cache_checks, is_task_cache
+    from ..evaluation.saved_run import RESULTS_FILE
+    from ..evaluation.verifying import results_checks
+    from ..outputs.cache.verifying import cache_checks, is_task_cache, task_checks
     from ..outputs.export.verifying import export_checks
     from ..outputs.stream_file import stream_file_checks
     from ..training.folder import RunFolder
@@ -92,12 +96,14 @@ def _checks_of(path: Path) -> tuple[str, list[Check]]:
         return "checkpoint", checkpoint_checks(path)
     elif (path / FOLDER_CHECKSUMS).exists() and (path / "config.json").exists():
         return "checkpoint", model_checks(path)
+    elif (path / RESULTS_FILE).is_file():
+        return "results", results_checks(path)
     elif is_task_cache(path):
-        return "cache", cache_checks(path)
+        return "cache", task_checks(path)
     elif checks := export_checks(path) or export_checks(path.parent, path.name):
         return "export", checks
-    elif tasks := sorted(filter(is_task_cache, path.glob("[!.]*/"))):
-        return "cache", [check for task in tasks for check in cache_checks(task)]
+    elif checks := cache_checks(path):
+        return "cache", checks
     if not path.exists():
         raise StoreError(f"There is no {path} on this machine. Check the path.")
     raise StoreError(

@@ -3,15 +3,19 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import EvaluationError
+from ..examples.fingerprints import digest
 from ..experiment.specs import TaskSpec
-from .results import Answer, Results, score_task
-from .run import TASK_PROBLEMS, open_splits
-from .saved_run import RESULTS_FILE, read_results
+from ..outputs.folder import writing_in
+from .answer_files import fails_checksum
+from .results import Answer, Results, TaskResult, score_task
+from .run import TASK_PROBLEMS, chunks, open_splits
+from .saved_run import FROM_PREDICTIONS, RESULTS_FILE, SavedRun, read_results
 from .saved_scores import answers_path, is_from_old_version
 from .split import EvalExample, EvalSplit
 
@@ -21,8 +25,13 @@ _JSON_LINES = (".jsonl", ".ndjson", ".json")
 _TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
 
 
-def score_files(tasks: Sequence[TaskSpec], path: Path, split: str | None) -> Results:
-    """`path` is the file of a single task, or a folder with a file for each."""
+def score_files(
+    tasks: Sequence[TaskSpec], path: Path, split: str | None, out: Path | None = None
+) -> Results:
+    """`path` is the file of a single task, or a folder with a file for each.
+
+    `out` is a folder to save the answers and scores in, as those of a model are.
+    """
     if not path.exists():
         raise EvaluationError(f"{path}: there is no such file or folder of predictions.")
     if path.is_file() and len(tasks) != 1:
@@ -30,30 +39,55 @@ def score_files(tasks: Sequence[TaskSpec], path: Path, split: str | None) -> Res
             f"{path} can hold one task's predictions, but {len(tasks)} tasks are named. "
             "Name one task, or a folder with a file for each."
         )
-    results = Results()
-    for item in open_splits(tasks, split, None, results):
-        try:
-            file = path if path.is_file() else _find_file(path, item, results.warnings)
-            if item.task.prompt.shots and _may_follow_a_space(file, item):
-                results.warnings.append(
-                    f"{file}: an older promptmix may have saved these answers. If the model is "
-                    "decoder-only, they are wrong: make them again with --model."
-                )
-            # Scoring needs no input, and a split of long documents may not fit in memory.
-            examples = [replace(example, inputs="") for example in item]
-            answers = _read_answers(file, item, examples)
-            labelled = [example for example in examples if example.labelled]
-            if absent := [example.row for example in labelled if example.row not in answers]:
-                raise EvaluationError(
-                    f"{file}: {len(absent):,} of the {len(labelled):,} labelled examples of "
-                    f"{item.split} have no prediction, the first in row {absent[0]}. Add them."
-                )
-            truths = [example.truth for example in labelled]
-            ordered = [answers[example.row] for example in labelled]
-            results.tasks.append(score_task(item, truths, ordered, len(examples) - len(labelled)))
-        except TASK_PROBLEMS as error:
-            results.failures[item.task.name] = str(error)
+    if out and out.resolve() == path.resolve():
+        raise EvaluationError(f"{path} holds the predictions. Name another folder with --out.")
+    results, saved = Results(), None
+    with ExitStack() as stack:
+        if out:
+            stack.enter_context(writing_in(out))
+            saved = SavedRun(out, str(path), FROM_PREDICTIONS, lambda: False)
+        for item in open_splits(tasks, split, None, results):
+            try:
+                results.tasks.append(_score_split(item, path, saved, results.warnings))
+            except TASK_PROBLEMS as error:
+                results.failures[item.task.name] = str(error)
+    results.warnings += saved.warnings() if saved else []
     return results
+
+
+def _score_split(
+    split: EvalSplit, path: Path, saved: SavedRun | None, warnings: list[str]
+) -> TaskResult:
+    file = path if path.is_file() else _find_file(path, split, warnings)
+    if split.task.prompt.shots and _may_follow_a_space(file, split):
+        warnings.append(
+            f"{file}: an older promptmix may have saved these answers. If the model is "
+            "decoder-only, they are wrong: make them again with --model."
+        )
+    # Scoring needs no input, and a split of long documents may not fit in memory.
+    examples = [replace(example, inputs="") for example in split]
+    answers = _read_answers(file, split, examples)
+    with file.open("rb") as lines:
+        if changed := [number for number, line in enumerate(lines, 1) if fails_checksum(line)]:
+            warnings.append(
+                f"{file}:{changed[0]}: this answer was edited or damaged after `eval` saved it. "
+                f"Such answers ({len(changed):,}) are scored as they stand."
+            )
+    labelled = [example for example in examples if example.labelled]
+    if absent := [example.row for example in labelled if example.row not in answers]:
+        raise EvaluationError(
+            f"{file}: {len(absent):,} of the {len(labelled):,} labelled examples of "
+            f"{split.split} have no prediction, the first in row {absent[0]}. Add them."
+        )
+    truths = [example.truth for example in labelled]
+    ordered = [answers[example.row] for example in labelled]
+    result = score_task(split, truths, ordered, len(examples) - len(labelled))
+    if saved:
+        known = saved.start(split, digest([(each.prediction, each.scores) for each in ordered]))
+        for chunk in chunks(x for x in split if x.labelled and x.row not in known):
+            saved.add(split, chunk, [answers[example.row] for example in chunk])
+        saved.finish(result)
+    return result
 
 
 def _find_file(folder: Path, split: EvalSplit, warnings: list[str]) -> Path:

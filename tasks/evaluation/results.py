@@ -23,6 +23,11 @@ class Answer:
     truncated: bool = False
     unfinished: bool = False
 
+    @property
+    def scores_per_token(self) -> list[float]:
+        pairs = zip(self.scores or (), self.tokens or (), strict=True)
+        return [score / count for score, count in pairs]
+
 
 @dataclass(frozen=True)
 class TaskResult:
@@ -124,10 +129,7 @@ def score_task(
 def _per_token_accuracy(truths: Sequence[Truth], answers: Sequence[Answer]) -> dict[str, float]:
     if not answers or not all(answer.tokens for answer in answers):
         return {}
-    means = [
-        [score / count for score, count in zip(a.scores or (), a.tokens or (), strict=True)]
-        for a in answers
-    ]
+    means = [answer.scores_per_token for answer in answers]
     return {PER_TOKEN: score_rankings(truths, means).metrics["accuracy"]}
 
 

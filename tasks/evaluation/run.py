@@ -67,7 +67,7 @@ def _evaluate_split(
     truths: list[Truth] = []
     answers: list[Answer] = []
     unlabelled = 0
-    for chunk in _chunks(split):
+    for chunk in chunks(split):
         labelled = [example for example in chunk if example.labelled]
         unlabelled += len(chunk) - len(labelled)
         missing = [example for example in labelled if example.row not in known]
@@ -85,7 +85,7 @@ def _evaluate_split(
     return result
 
 
-def _chunks(examples: Iterable[EvalExample]) -> Iterator[list[EvalExample]]:
+def chunks(examples: Iterable[EvalExample]) -> Iterator[list[EvalExample]]:
     chunk: list[EvalExample] = []
     characters = 0
     for example in examples:

@@ -1,16 +1,20 @@
 """The folder of `eval --out`: every answer as it comes, so that a run can go on, and the scores."""
 
 import json
-import os
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from ..checksums import State, checksum
 from ..errors import EvaluationError
+from ..experiment.specs import TaskSpec
+from ..files import atomic_path
 from ..outputs.folder import update_text
 from ..prompts.conversation import ANSWER_SEPARATOR
-from .metrics import picked_choice
+from .answer_files import SavedAnswer, answer_line, read_lines
+from .metrics import metric_names
 from .results import Answer, Results, TaskResult
 from .saved_scores import answers_path, read_scores
 from .split import EvalExample, EvalSplit
@@ -19,11 +23,57 @@ FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"
 # Among the fingerprints of a decoder-only model's few-shot answers. Version 0.2.0 used a space.
 _FEW_SHOT_FORM = {"answer_separator": ANSWER_SEPARATOR}
+# The setup of a folder whose answers were made elsewhere.
+FROM_PREDICTIONS = {"predictions": True}
+# The results file ends with the checksum of all bytes before this.
+_ENDING = re.compile(rb',\n "checksum": "([0-9a-f]{16})"\n}\s*\Z')
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """What it takes, beside its answers, to score a task again without its experiment."""
+
+    metrics: list[str]
+    # The choices, if the template fixes them.
+    classes: list[str]
+    has_choices: bool
+    has_groups: bool
+
+    @classmethod
+    def of(cls, task: TaskSpec) -> "Scoring":
+        prompt = task.prompt
+        return cls(
+            list(metric_names(task)),
+            list(prompt.fixed_choices or ()),
+            bool(prompt.template.answer_choices),
+            bool(prompt.answers.group),
+        )
+
+    def lacks(self, saved: SavedAnswer) -> bool:
+        """Whether an older version left out of the answer something that the task has."""
+        return saved.is_old and (self.has_groups or (self.has_choices and not saved.truth.choices))
+
+
+def read_scoring(saved: dict[str, Any]) -> dict[str, Scoring]:
+    return {key: Scoring(**entry) for key, entry in saved.get("scoring", {}).items()}
+
+
+def task_key(task: TaskResult) -> str:
+    return f"{task.name}/{task.split}"
+
+
+def results_state(content: bytes) -> State:
+    """A file has no checksum if version 0.2.0 wrote it, or another tool laid it out anew."""
+    if not (found := _ENDING.search(content)):
+        return "unverified"
+    return "ok" if found[1].decode() == checksum(content[: found.start()]) else "damaged"
 
 
 def read_results(path: Path) -> dict[str, Any]:
+    if results_state(content := path.read_bytes()) == "damaged":
+        raise damaged_results(path)
     try:
-        saved = json.loads(path.read_bytes())
+        saved = json.loads(content)
         version = saved["format"]
     except (ValueError, KeyError, TypeError, RecursionError):
         raise EvaluationError(
@@ -49,14 +99,15 @@ class SavedAnswers:
     def start(self, split: EvalSplit) -> dict[int, Answer]:
         """The answers that earlier runs saved, by row."""
         path = self._answers_path(split)
-        return _read_answers(path) if path.exists() else {}
+        lines = read_lines(path) if path.exists() else ()
+        return {saved.answer.row: saved.answer for _, saved in lines if saved}
 
     def add(self, split: EvalSplit, examples: Sequence[EvalExample], answers: list[Answer]) -> None:
         path = self._answers_path(split)
         path.parent.mkdir(exist_ok=True)
-        with path.open("a", encoding="utf-8") as file:
+        with path.open("ab") as file:
             for example, answer in zip(examples, answers, strict=True):
-                file.write(json.dumps(_record(example, answer)) + "\n")
+                file.write(answer_line(example, answer))
 
     def finish(self, *results: TaskResult) -> None:
         """Scores are for the `SavedRun` to save."""
@@ -80,23 +131,33 @@ class SavedRun(SavedAnswers):
         self._decoder_only = decoder_only
         self._warnings: dict[str, str] = {}
         self._data: dict[str, dict[str, str]] = {}
+        self._scoring: dict[str, Scoring] = {}
         self._tasks: dict[str, TaskResult] = {}
         if (path := folder / RESULTS_FILE).exists():
             saved = read_results(path)
             try:
+                if (saved["setup"] == FROM_PREDICTIONS) != (setup == FROM_PREDICTIONS):
+                    flag = "--model" if setup == FROM_PREDICTIONS else "--predictions"
+                    raise EvaluationError(
+                        f"{folder} holds the results of {flag}. Name another folder with --out."
+                    )
                 self._refuse_changes(saved["setup"], setup, "its results")
                 self._data = {key: dict(parts) for key, parts in saved["data"].items()}
+                self._scoring = read_scoring(saved)
                 tasks, self._warnings = read_scores(folder, saved["tasks"], decoder_only)
-                self._tasks = {f"{task.name}/{task.split}": task for task in tasks}
+                self._tasks = {task_key(task): task for task in tasks}
             except (ValueError, KeyError, TypeError, AttributeError):
                 raise damaged_results(path) from None
 
     def warnings(self) -> list[str]:
         return list(self._warnings.values())
 
-    def start(self, split: EvalSplit) -> dict[int, Answer]:
+    def start(self, split: EvalSplit, predictions: str | None = None) -> dict[int, Answer]:
+        """`predictions` is a digest of answers that were made elsewhere."""
         key, path = _key(split), self._answers_path(split)
-        fingerprints = split.fingerprints()
+        fingerprints = split.fingerprints() | (
+            {"predictions file": predictions} if predictions else {}
+        )
         self._warnings.pop(key, None)
         if split.task.prompt.shots and self._decoder_only():
             if path.exists() and self._data.get(key) == fingerprints:
@@ -109,15 +170,46 @@ class SavedRun(SavedAnswers):
         if not path.exists() or key not in self._data:
             _discard_answers(path)
             self._data[key] = fingerprints
+            self._scoring[key] = Scoring.of(split.task)
             self._tasks.pop(key, None)
             self._write()
             return {}
         self._refuse_changes(self._data[key], fingerprints, f"the answers for {key}")
-        return _read_answers(path)
+        self._scoring[key] = Scoring.of(split.task)
+        return self._mend(split)
 
     def finish(self, *results: TaskResult) -> None:
-        self._tasks |= {f"{result.name}/{result.split}": result for result in results}
+        self._tasks |= {task_key(result): result for result in results}
         self._write()
+
+    def _mend(self, split: EvalSplit) -> dict[int, Answer]:
+        """The sound answers. The file loses the others, and gains what version 0.2.0 left out."""
+        key, path = _key(split), self._answers_path(split)
+        answers, lacking, broken = {}, set(), []
+        for number, (line, saved) in enumerate(read_lines(path), 1):
+            if not saved:
+                broken.append((number, line.endswith(b"\n")))
+                continue
+            answers[saved.answer.row] = saved.answer
+            if self._scoring[key].lacks(saved):
+                lacking.add(saved.answer.row)
+        # Half a last line is what a killed run leaves, and no cause for a warning.
+        if damaged := [number for number, whole in broken if whole]:
+            self._warnings[key] = (
+                f"{path}:{damaged[0]}: this answer is damaged. Damaged answers ({len(damaged):,}) "
+                "are dropped, and made again where they are needed."
+            )
+        if broken or lacking:
+            completed = set()
+            with atomic_path(path) as scratch, scratch.open("wb") as file:
+                for example in split if lacking else ():
+                    if example.row in lacking:
+                        file.write(answer_line(example, answers[example.row]))
+                        completed.add(example.row)
+                for line, saved in read_lines(path):
+                    if saved and saved.answer.row not in completed:
+                        file.write(line)
+        return answers
 
     def _refuse_changes(self, saved: dict[str, Any], now: dict[str, Any], what: str) -> None:
         if changed := [name for name in saved | now if saved.get(name) != now.get(name)]:
@@ -134,23 +226,17 @@ class SavedRun(SavedAnswers):
             **({"prompt_format": self._prompt_format} if self._prompt_format else {}),
             "setup": self._setup,
             "data": self._data,
+            "scoring": self._scoring,
             "tasks": results.tasks,
             "datasets": results.datasets,
         }
-        update_text(self._folder / RESULTS_FILE, json.dumps(content, indent=1, default=asdict))
+        start = json.dumps(content, indent=1, default=asdict).removesuffix("\n}")
+        ending = f',\n "checksum": "{checksum(start.encode())}"\n}}'
+        update_text(self._folder / RESULTS_FILE, start + ending)
 
 
 def _key(split: EvalSplit) -> str:
     return f"{split.task.name}/{split.split}"
-
-
-def _record(example: EvalExample, answer: Answer) -> dict[str, Any]:
-    truth = example.truth
-    record = {name: value for name, value in vars(answer).items() if value is not None}
-    if answer.scores is not None:
-        picked = picked_choice(answer.scores, truth.gold)
-        record |= {"picked": picked, "gold": sorted(truth.gold), "choices": truth.choices}
-    return record | {"references": truth.references, "inputs": example.inputs}
 
 
 def _discard_answers(path: Path) -> None:
@@ -165,20 +251,3 @@ def _discard_answers(path: Path) -> None:
             "Name another folder with --out."
         )
     path.unlink()
-
-
-def _read_answers(path: Path) -> dict[int, Answer]:
-    """Cuts off the half line that a killed run may have left, and whatever follows it."""
-    names = {item.name for item in fields(Answer)}
-    answers, whole = {}, 0
-    with path.open("rb") as file:
-        for line in file:
-            try:
-                record = json.loads(line if line.endswith(b"\n") else b"")
-                answer = Answer(**{name: record[name] for name in names & record.keys()})
-            except (ValueError, TypeError, AttributeError):
-                break
-            answers[answer.row] = answer
-            whole += len(line)
-    os.truncate(path, whole)
-    return answers

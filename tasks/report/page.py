@@ -9,16 +9,24 @@ from typing import TypeVar
 import jinja2
 
 from ..checks.findings import SEVERITIES, Finding
+from ..evaluation.comparison.differences import ArmComparison
 from ..files import atomic_path
 from ..settings import packaged_data
-from .charts import lengths_chart, percent, shares_chart, spread_chart
+from .charts import lengths_chart, percent, shares_chart
+from .figures import Figures
 from .mixture import MixtureProfile
 from .spreads import Comparison
 
 Item = TypeVar("Item")
 
 
-def write_page(path: Path, mixture: MixtureProfile | None, results: Comparison | None) -> None:
+def write_page(
+    path: Path,
+    mixture: MixtureProfile | None,
+    results: Comparison | None,
+    arms: ArmComparison | None,
+    figures: Figures,
+) -> None:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(str(packaged_data() / "report")),
         autoescape=True,
@@ -30,10 +38,11 @@ def write_page(path: Path, mixture: MixtureProfile | None, results: Comparison |
     page = environment.get_template("page.html").render(
         mixture=mixture,
         results=results,
+        arms=arms,
+        figures=figures,
         findings=_group(mixture.findings) if mixture else {},
         shares_chart=shares_chart,
         lengths_chart=lengths_chart,
-        spread_chart=spread_chart,
     )
     with atomic_path(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="backslashreplace")

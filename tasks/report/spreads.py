@@ -1,15 +1,18 @@
 """Saved results, lined up by dataset: each model's score on each prompt."""
 
-import math
+import statistics
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..errors import EvaluationError
-from ..evaluation.results import Results, TaskResult
-from ..evaluation.saved_run import RESULTS_FILE, damaged_results, read_results
-from ..evaluation.saved_scores import read_scores
+from ..errors import PromptmixError
+from ..evaluation.comparison.bootstrap import count_units, resample
+from ..evaluation.comparison.pairing import Unshared, pair_prompt
+from ..evaluation.comparison.runs import Run, read_run, results_file
+from ..evaluation.results import DatasetResult, TaskResult
+
+_ACCURACIES = ("accuracy", "sequence_accuracy")
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class ModelScores:
     iqr: float
     # The most that any of its prompts was scored on.
     examples: int
+    # Of one prompt's score.
+    standard_error: float | None
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,13 @@ class Spread:
     metric: str
     shots: int
     chance: float | None
+    # By `metric`, unlike `chance`, which is an accuracy.
+    majority: float | None
     models: list[ModelScores]
+
+    @property
+    def is_accuracy(self) -> bool:
+        return self.metric in _ACCURACIES
 
     @property
     def title(self) -> str:
@@ -56,55 +67,41 @@ class Comparison:
 
 def compare_results(paths: Sequence[Path]) -> Comparison:
     """Each path is a folder of `eval --out`, or its results file."""
-    files = {(path / RESULTS_FILE if path.is_dir() else path).resolve(): None for path in paths}
-    runs = {file: _read(file) for file in files}
-    names = _distinct_names({file: model for file, (model, _) in runs.items()})
+    runs = {results_file(path).resolve(): read_run(path) for path in paths}
+    names = _distinct_names({file: run.model for file, run in runs.items()})
+    warnings = [warning for run in runs.values() for warning in run.results.warnings]
     spreads: dict[tuple[str, str, str, str, int], Spread] = {}
-    for file, (_, results) in runs.items():
-        for (key, tasks), pool in zip(results.pools.items(), results.datasets, strict=True):
+    for file, run in runs.items():
+        for (key, tasks), pool in zip(run.results.pools.items(), run.results.datasets, strict=True):
+            pool = _completed(pool, run, tasks, warnings)
             by_task = {task.name: task.metrics[pool.metric] for task in tasks}
             examples = max(task.examples for task in tasks)
-            scores = ModelScores(names[file], by_task, pool.median, pool.iqr, examples)
-            spreads.setdefault(key, Spread(*key, pool.chance, [])).models.append(scores)
-    warnings = [warning for _, results in runs.values() for warning in results.warnings]
+            numbers = pool.median, pool.iqr, examples, pool.standard_error
+            spread = spreads.setdefault(key, Spread(*key, pool.chance, pool.majority, []))
+            spread.models.append(ModelScores(names[file], by_task, *numbers))
+            if spread.majority is None:
+                spreads[key] = replace(spread, majority=pool.majority)
     return Comparison(list(names.values()), [spreads[key] for key in sorted(spreads)], warnings)
 
 
-def _read(file: Path) -> tuple[str, Results]:
-    if not file.is_file():
-        raise EvaluationError(f"{file}: no such file. Name a folder that `eval --out` wrote.")
-    saved = read_results(file)
+def _completed(
+    pool: DatasetResult, run: Run, tasks: Sequence[TaskResult], warnings: list[str]
+) -> DatasetResult:
+    """`eval` gives no error for the likes of F1 and BLEU, and the majority only as an accuracy."""
+    if pool.metric in _ACCURACIES or (pool.standard_error is not None and pool.majority is None):
+        return pool
     try:
-        tasks, warnings = read_scores(file.parent, saved["tasks"])
-        scored = [task for task in map(_checked, tasks) if task.metrics]
-        model = str(saved["model"])
-    except (TypeError, ValueError, KeyError, AttributeError, OverflowError):
-        raise damaged_results(file) from None
-    if not scored and not warnings:
-        raise EvaluationError(f"{file}: no task has a score yet. Let `promptmix eval` finish.")
-    return model, Results(scored, warnings=list(warnings.values()))
-
-
-def _checked(task: TaskResult) -> TaskResult:
-    def number(value: float) -> float:
-        if not math.isfinite(value):
-            raise ValueError(value)
-        return value
-
-    return replace(
-        task,
-        name=str(task.name),
-        dataset=str(task.dataset),
-        split=str(task.split),
-        method=str(task.method),
-        examples=int(task.examples),
-        shots=int(task.shots),
-        # Only the main metric is drawn.
-        metrics={name: number(value) for name, value in list(task.metrics.items())[:1]},
-        chance=None if task.chance is None else number(task.chance),
-        standard_error=None,
-        majority=None,
-    )
+        paired = (pair_prompt(pool.metric, [(run, task)], Unshared()) for task in tasks)
+        prompts = [prompt for prompt in paired if prompt and count_units([prompt]) > 1]
+    except PromptmixError as error:
+        warnings.append(f"The chart of {pool.dataset} lacks its error or its baseline. {error}")
+        prompts = []
+    if pool.standard_error is None and prompts:
+        resampled = resample([[prompt] for prompt in prompts], pool.dataset)
+        errors = [float(each.shifts.std()) for each in resampled]
+        pool = replace(pool, standard_error=statistics.median(errors))
+    majorities = [prompt.majority for prompt in prompts if prompt.majority is not None]
+    return replace(pool, majority=statistics.median(majorities) if majorities else None)
 
 
 def _distinct_names(models: dict[Path, str]) -> dict[Path, str]:

@@ -3,9 +3,10 @@
 import io
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import matplotlib
@@ -16,6 +17,7 @@ from matplotlib.figure import Figure
 INK, MUTED = "#1c2430", "#5b6675"
 # In points. The width fits a phone, and a wider screen puts charts side by side.
 _WIDTH, _VALUES, _AXIS, _GAP, _CHARACTER = 330, 40, 18, 8, 5.2
+_TITLE, _HEADERS, _LEGEND = 32, 15, 18
 _LABEL_CHARACTERS = 23
 _STYLE: dict[Any, Any] = {
     "font.size": 9.5,
@@ -46,13 +48,17 @@ class RowChart:
 def row_chart(
     description: str,
     labels: Sequence[str],
-    values: Sequence[str],
+    columns: Mapping[str, Sequence[str]],
     room_for: Sequence[str],
     row_height: int = 17,
+    title: tuple[str, Sequence[str]] | None = None,
+    plot: float | None = None,
 ) -> Iterator[RowChart]:
-    """`labels` go to the left of the rows, and `values` to the right.
+    """`labels` go to the left of the rows, and `columns`, by their headers, to the right.
 
-    The margin fits the labels `room_for`, so that charts of one series have the same scale.
+    The margin fits the labels `room_for`, so that charts of one series have the same scale. A
+    `title` has facts to go below it, and adds a legend. `plot` is the width of the axes, which
+    otherwise get what the usual width leaves.
     """
     with matplotlib.rc_context(), warnings.catch_warnings():
         # A user's own settings might send the labels through TeX.
@@ -60,41 +66,74 @@ def row_chart(
         matplotlib.rcParams.update(_STYLE)
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        height = _AXIS + row_height * len(labels)
-        figure = Figure(figsize=(_WIDTH / 72, height / 72))
         left = 2 * _GAP + _CHARACTER * min(max(map(len, room_for)), _LABEL_CHARACTERS)
-        plot = _WIDTH - left - _VALUES
-        axes = figure.add_axes((left / _WIDTH, _AXIS / height, plot / _WIDTH, 1 - _AXIS / height))
+        longest = (max(map(len, [header, *values])) for header, values in columns.items())
+        ends = list(accumulate(max(_VALUES, _GAP + _CHARACTER * count) for count in longest))
+        plot = plot or max(_WIDTH - left - ends[-1], _WIDTH / 3)
+        below, rows = _AXIS + _LEGEND * bool(title), row_height * len(labels)
+        width = round(left + plot + ends[-1])
+        height = below + rows + _TITLE * bool(title) + _HEADERS * any(columns)
+        figure = Figure(figsize=(width / 72, height / 72))
+        axes = figure.add_axes((left / width, below / height, plot / width, rows / height))
         axes.set_ylim(len(labels) - 0.5, -0.5)
         axes.set_yticks([])
         axes.tick_params(which="both", length=0)
         axes.spines[:].set_visible(False)
         axes.grid(axis="x")
         beside = {"transform": axes.get_yaxis_transform(), "ha": "right", "va": "center"}
-        for row, (label, value) in enumerate(zip(labels, values, strict=True)):
+        for row, label in enumerate(labels):
             axes.text(-_GAP / plot, row, _shorten(label), beside)
-            axes.text(1 + _VALUES / plot, row, value, beside, color=MUTED)
+        for end, (header, values) in zip(ends, columns.items(), strict=True):
+            if header:
+                axes.text(1 + end / plot, -0.5 - _HEADERS / 2 / row_height, header, beside)
+            for row, value in enumerate(values):
+                axes.text(1 + end / plot, row, _shorten(value, 40), beside, color=MUTED)
         chart = RowChart(axes)
         yield chart
-        chart.svg = _inline(figure, description, height)
+        if title:
+            _add_title(axes, *title, width, height)
+        chart.svg = _inline(figure, description, width, height)
 
 
-def _shorten(label: str) -> str:
-    label = "".join(character if character.isprintable() else "?" for character in label)
-    # The end of a name is what tells checkpoints and subsets apart.
-    half = _LABEL_CHARACTERS // 2
-    return (
-        label
-        if len(label) <= _LABEL_CHARACTERS
-        else f"{label[: half - 3]}\u2026{label[-half - 2 :]}"
+def standalone(svg: Markup) -> str:
+    """A chart as a file of its own, at its size in points."""
+    return re.sub(
+        r'^<svg viewBox="0 0 (\d+) (\d+)"',
+        r'\g<0> width="\1pt" height="\2pt" xmlns="http://www.w3.org/2000/svg" '
+        'xmlns:xlink="http://www.w3.org/1999/xlink"',
+        str(svg),
     )
 
 
-def _inline(figure: Figure, description: str, height: int) -> Markup:
+def _add_title(axes: Axes, title: str, facts: Sequence[str], width: int, height: int) -> None:
+    figure, room = axes.figure, width / _CHARACTER
+    figure.text(0, 1 - 11 / height, _shorten(title, int(0.85 * room)), size=10.5, weight="bold")
+    line = _shorten(" \u00b7 ".join(facts), int(1.15 * room))
+    figure.text(0, 1 - 24 / height, line, size=8.5, color=MUTED)
+    first: dict[str, Any] = {}
+    for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
+        first.setdefault(label, handle)
+    spacing = {"borderaxespad": 0, "columnspacing": 1.2, "handletextpad": 0.4, "handlelength": 1.6}
+    style = {"loc": "lower left", "frameon": False, "fontsize": 8, "markerscale": 0.8}
+    figure.legend(first.values(), first, ncols=len(first), **style, **spacing)
+
+
+def _shorten(label: str, most: int = _LABEL_CHARACTERS) -> str:
+    label = _printable(label)
+    # The end of a name is what tells checkpoints and subsets apart.
+    half = most // 2
+    return label if len(label) <= most else f"{label[: half - 3]}\u2026{label[-half - 2 :]}"
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _inline(figure: Figure, description: str, width: int, height: int) -> Markup:
     file = io.StringIO()
     metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     figure.savefig(file, format="svg", transparent=True, metadata=metadata)
     # matplotlib has escaped all text. Its groups have the same ids in every chart.
     body = re.sub(r'<g id="[^"]*"', "<g", file.getvalue().partition("<svg")[2].partition(">")[2])
     opening = Markup('<svg viewBox="0 0 {} {}" role="img" aria-label="{}">')
-    return opening.format(_WIDTH, height, description) + Markup(body)
+    return opening.format(width, height, _printable(description)) + Markup(body)

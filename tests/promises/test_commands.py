@@ -1,6 +1,7 @@
 """What scripts rely on: the flags' defaults and the keys of `--json`. More may be added."""
 
 import json
+import shutil
 
 import pytest
 import typer
@@ -13,6 +14,9 @@ RUNS = {
     "init": "init claims/train.jsonl --target label --out new",
     "plan": "plan -e tiny.csv",
     "plan of a mixture": "plan train --examples 100 -e tiny.csv",
+    "plan against another": "plan train --against claims_follows -e tiny.csv",
+    "templates": "templates claims -e tiny.csv",
+    "templates to copy": "templates claims --copy follows --to claims --as again -e tiny.csv",
     "show": "show claims_follows -e tiny.csv",
     "show of a twin": "show claims_follows_score_eval -e tiny.csv",
     "fetch": "fetch train -e tiny.csv",
@@ -22,11 +26,13 @@ RUNS = {
     "cache": "cache claims_follows --out new -e tiny.csv",
     "export": "export claims_follows --out new -e tiny.csv",
     "stream": "stream train --examples 3 --out new.jsonl -e tiny.csv",
+    "verify": "verify run",
     "train": "train train --model start --out new --steps 1 --eval claims_follows_score_eval "
     "-e tiny.csv",
     "eval": "eval claims_follows claims_follows_score_eval --model run --max-new-tokens 2 "
     "-e tiny.csv",
     "eval of predictions": "eval claims_follows_score_eval --predictions results -e tiny.csv",
+    "compare": "compare --arm a=results --arm b=copy",
     "report": "report results --mixture train --inputs-length 4 --out new.html -e tiny.csv",
     "segment": "segment tiny.toml",
 }
@@ -67,6 +73,8 @@ def test_a_command_keeps_its_json_keys(run, enter_release, cli, pinned, request)
     if run in ("demo", "train"):
         request.getfixturevalue("seqio" if run == "demo" else "fresh_accelerate")
     enter_release("0.2.0")
+    if run == "compare":
+        shutil.copytree("results", "copy")
     done = cli(*RUNS[run].split(), "--json")
     assert done.json, done.err
 

@@ -47,6 +47,8 @@ _METRICS = (
     Metric("CER", transcription.character_error_rate, "text"),
 )
 _BY_NAME = {metric.name.lower(): metric for metric in _METRICS} | {"other": _ACCURACY}
+# The keys of errors and distances. For any other, higher is better.
+LOWER_IS_BETTER = frozenset(["wer", "cer", "mean_squared_error", "mean_edit"])
 
 
 def metric_names(task: TaskSpec) -> tuple[str, ...]:
@@ -61,9 +63,9 @@ def task_metrics(task: TaskSpec) -> list[Metric]:
     def applies(metric: Metric) -> bool:
         return metric.reads != "class" or bool(task.prompt.fixed_choices)
 
-    metrics = _look_up(task.dataset_metrics, f"the metrics setting of {task.dataset.label}")
+    metrics = look_up(task.dataset_metrics, f"the metrics setting of {task.dataset.label}")
     if not metrics or not all(map(applies, metrics)):
-        metrics = _look_up(task.prompt.template.metrics, template_place(task))
+        metrics = look_up(task.prompt.template.metrics, template_place(task))
     return list(filter(applies, metrics)) or [_ACCURACY]
 
 
@@ -72,7 +74,7 @@ def template_place(task: TaskSpec) -> str:
     return f"{template.path}:{template.line}: template {template.name!r}"
 
 
-def _look_up(names: Iterable[str], place: str) -> list[Metric]:
+def look_up(names: Iterable[str], place: str) -> list[Metric]:
     metrics = {}
     for name in names:
         if (metric := _BY_NAME.get(name.lower())) is None:

@@ -2,8 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
+import numpy as np
+
+from . import weighted
 from .measurement import Attempts, Measurement, UnsuitableMetricError, means
+from .weighted import Resampler
 
 UNKNOWN = -1
 _DENIAL = re.compile(r"(no|not|non|false|incorrect|negative|wrong)\b")
@@ -34,8 +39,10 @@ def binary_f1(attempts: Attempts) -> Measurement:
             f"it needs two answer choices, not {len(attempts.classes)}. Use Macro F1."
         )
     positive = _positive_class(attempts.classes)
-    value = f1_score(*_labels(attempts), pos_label=positive, zero_division=0)
-    return Measurement({"f1": 100 * value}, unparsable=_unparsable(attempts))
+    actual, predicted = _labels(attempts)
+    value = f1_score(actual, predicted, pos_label=positive, zero_division=0)
+    resampler = partial(weighted.binary_f1, actual, predicted, positive)
+    return _measured(attempts, {"f1": (100 * value, resampler)})
 
 
 def macro_f1(attempts: Attempts) -> Measurement:
@@ -46,7 +53,8 @@ def macro_f1(attempts: Attempts) -> Measurement:
     seen = sorted({*actual, *predicted} & set(range(len(attempts.classes))))
     value = f1_score(actual, predicted, labels=seen, average="macro") if seen else 0
     key = f"mean_{len(attempts.classes)}class_f1"
-    return Measurement({key: 100 * value}, unparsable=_unparsable(attempts))
+    resampler = partial(weighted.macro_f1, actual, predicted, len(attempts.classes))
+    return _measured(attempts, {key: (100 * value, resampler)})
 
 
 def matthews_correlation(attempts: Attempts) -> Measurement:
@@ -55,7 +63,8 @@ def matthews_correlation(attempts: Attempts) -> Measurement:
     actual, predicted = _labels(attempts)
     varies = len(set(actual)) > 1 and len(set(predicted)) > 1
     value = matthews_corrcoef(actual, predicted) if varies else 0
-    return Measurement({"matthews_corrcoef": 100 * value}, unparsable=_unparsable(attempts))
+    resampler = partial(weighted.matthews, actual, predicted, len(attempts.classes))
+    return _measured(attempts, {"matthews_corrcoef": (100 * value, resampler)})
 
 
 def area_under_curve(attempts: Attempts) -> Measurement:
@@ -64,7 +73,7 @@ def area_under_curve(attempts: Attempts) -> Measurement:
 
     actual, predicted = _labels(attempts)
     classes = attempts.classes
-    areas = []
+    areas, members = [], []
     for number in [_positive_class(classes)] if len(classes) == 2 else range(len(classes)):
         belongs = [label == number for label in actual]
         if len(set(belongs)) == 2:
@@ -75,23 +84,36 @@ def area_under_curve(attempts: Attempts) -> Measurement:
             areas.append(
                 (roc_auc_score(belongs, claimed), average_precision_score(belongs, claimed))
             )
+            members.append((np.array(belongs), np.array(claimed)))
     if not areas:
-        return Measurement({}, unparsable=_unparsable(attempts))
+        return _measured(attempts, {})
     roc, precision = (100 * sum(column) / len(column) for column in zip(*areas, strict=True))
-    return Measurement({"auc-roc": roc, "auc-pr": precision}, unparsable=_unparsable(attempts))
+    of_roc, of_precision = (partial(weighted.area, kind, members) for kind in (0, 1))
+    return _measured(attempts, {"auc-roc": (roc, of_roc), "auc-pr": (precision, of_precision)})
 
 
 def multirc(attempts: Attempts) -> Measurement:
     """F1 over all candidate answers, and the share of questions with every candidate right."""
-    values = {"f1a": binary_f1(attempts).values["f1"]}
+    f1 = binary_f1(attempts)
+    parts = {"f1a": (f1.values["f1"], f1.resamplers["f1"])}
     if all(truth.group is not None for truth in attempts.truths):
         actual, predicted = _labels(attempts)
-        solved = [all(actual[i] == predicted[i] for i in group) for group in attempts.groups()]
-        values["em"] = 100 * sum(solved) / len(solved)
-    return Measurement(values, unparsable=_unparsable(attempts))
+        groups = attempts.groups()
+        solved = [float(all(actual[i] == predicted[i] for i in group)) for group in groups]
+        resampler = means({"em": solved}, groups=groups).resamplers["em"]
+        parts["em"] = 100 * sum(solved) / len(solved), resampler
+    return _measured(attempts, parts)
 
 
-def _labels(attempts: Attempts) -> tuple[list[int], list[int]]:
+def _measured(attempts: Attempts, parts: dict[str, tuple[float, Resampler]]) -> Measurement:
+    return Measurement(
+        {key: value for key, (value, _) in parts.items()},
+        unparsable=_unparsable(attempts),
+        resamplers={key: resampler for key, (_, resampler) in parts.items()},
+    )
+
+
+def _labels(attempts: Attempts) -> tuple[np.ndarray, np.ndarray]:
     """The right and the predicted class of each example. They differ where either is unknown."""
     count = len(attempts.classes)
     actual, predicted = [], []
@@ -108,7 +130,7 @@ def _labels(attempts: Attempts) -> tuple[list[int], list[int]]:
         actual.append(right)
         # As a third class, "unknown" would spare a model its false positives.
         predicted.append(1 - right if count == 2 and picked == UNKNOWN else picked)
-    return actual, predicted
+    return np.array(actual), np.array(predicted)
 
 
 def _unparsable(attempts: Attempts) -> frozenset[int]:

@@ -2,8 +2,10 @@
 
 import re
 import statistics
-from itertools import zip_longest
+from dataclasses import replace
 from types import SimpleNamespace
+
+import numpy as np
 
 from .measurement import Attempts, Measurement, means
 from .words import spaced, words, words_and_gaps
@@ -15,16 +17,23 @@ _WORD_BREAK = re.compile(r"\W")
 def bleu(attempts: Attempts) -> Measurement:
     from sacrebleu.metrics.bleu import BLEU
 
-    examples = [
-        [text if english else spaced(text) for text in (prediction, *references)]
-        for references, prediction, english in attempts.texts()
-    ]
-    # One stream for each nth reference, with None where an example has fewer.
-    predictions, *streams = zip_longest(*examples)
-    # `force` only silences a warning about text that looks tokenised, as gigaword's is.
-    scorer = BLEU(tokenize="intl", smooth_method="exp", force=True)
-    # Rounding in the logarithms takes a perfect score just past 100.
-    return Measurement({"bleu": min(scorer.corpus_score(predictions, streams).score, 100)})
+    # `force` and `effective_order` only silence warnings: a sentence's own score is not used.
+    scorer = BLEU(tokenize="intl", force=True, effective_order=True)
+    counts = []
+    for references, prediction, english in attempts.texts():
+        guess, *answers = (text if english else spaced(text) for text in (prediction, *references))
+        one = scorer.sentence_score(guess, answers)
+        counts.append([*one.counts, *one.totals, one.sys_len, one.ref_len])
+    table = np.array(counts, dtype=float)
+
+    def resampler(weights: np.ndarray) -> np.ndarray:
+        sums = (weights @ table).astype(int).tolist()
+        scores = [BLEU.compute_bleu(x[:4], x[4:8], x[8], x[9], "exp").score for x in sums]
+        # Rounding in the logarithms takes a perfect score just past 100.
+        return np.asarray(np.minimum(scores, 100))
+
+    (value,) = resampler(np.ones((1, len(table))))
+    return Measurement({"bleu": value}, resamplers={"bleu": resampler})
 
 
 def rouge(attempts: Attempts) -> Measurement:
@@ -76,7 +85,7 @@ def edit_distance(attempts: Attempts) -> Measurement:
         "max_edit": max(distances),
         "sum_edit": sum(distances),
     }
-    return Measurement(mean.values | spread, mean.standard_error)
+    return replace(mean, values=mean.values | spread)
 
 
 def _sentence_lines(text: str) -> str:

@@ -4,9 +4,13 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
 
 from .truth import Truth
+from .weighted import Resampler, ratio_of_sums
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Measurement:
     standard_error: float | None = None
     # Positions of the predictions that the metric could not read.
     unparsable: frozenset[int] = frozenset()
+    # For a value, what it would be in resamples of the examples. A group's weights are equal.
+    resamplers: dict[str, Resampler] = field(default_factory=dict)
 
 
 class UnsuitableMetricError(Exception):
@@ -50,10 +56,25 @@ class UnsuitableMetricError(Exception):
 
 
 def means(
-    samples: dict[str, list[float]], unparsable: frozenset[int] = frozenset(), scale: float = 100
+    samples: dict[str, list[float]],
+    unparsable: frozenset[int] = frozenset(),
+    scale: float = 100,
+    groups: list[list[int]] | None = None,
 ) -> Measurement:
-    """The mean of each sample, by default as a percentage."""
+    """The mean of each sample, by default as a percentage.
+
+    A sample has a value for each example or, with `groups`, for each of those.
+    """
     first = next(iter(samples.values()))
     error = scale * statistics.stdev(first) / math.sqrt(len(first)) if len(first) > 1 else None
     values = {key: scale * statistics.fmean(sample) for key, sample in samples.items()}
-    return Measurement(values, error, unparsable)
+    # A group's first example stands for it.
+    firsts = [group[0] for group in groups] if groups else slice(None)
+    counted = np.zeros(sum(map(len, groups)) if groups else len(first))
+    counted[firsts] = 1
+    resamplers: dict[str, Resampler] = {}
+    for key, sample in samples.items():
+        terms = np.zeros_like(counted)
+        terms[firsts] = sample
+        resamplers[key] = partial(ratio_of_sums, scale * terms, counted)
+    return Measurement(values, error, unparsable, resamplers)

@@ -58,8 +58,8 @@ def span_squad(attempts: Attempts) -> Measurement:
 def record(attempts: Attempts) -> Measurement:
     """Each query counts once, with the answers of all its rows, and only the entity is scored."""
     truths, predictions = attempts.truths, attempts.predictions
-    queries = []
-    for group in attempts.groups():
+    queries, groups = [], attempts.groups()
+    for group in groups:
         references = {text for i in group for text in truths[i].references}
         rows = [
             _match(
@@ -69,12 +69,16 @@ def record(attempts: Attempts) -> Measurement:
         ]
         exact, f1 = map(statistics.fmean, zip(*rows, strict=True))
         queries.append((exact, f1))
-    return _averaged(queries)
+    return _averaged(queries, groups=groups)
 
 
-def _averaged(matches: Iterable[_Match], unparsable: frozenset[int] = frozenset()) -> Measurement:
+def _averaged(
+    matches: Iterable[_Match],
+    unparsable: frozenset[int] = frozenset(),
+    groups: list[list[int]] | None = None,
+) -> Measurement:
     exact, f1 = map(list, zip(*matches, strict=True))
-    return means({"em": exact, "f1": f1}, unparsable)
+    return means({"em": exact, "f1": f1}, unparsable, groups=groups)
 
 
 def _matches(attempts: Attempts, words: Callable[[bool, str], list[str]]) -> list[_Match]:

@@ -1,7 +1,11 @@
 """Metrics that read a prediction as a number."""
 
 from collections.abc import Callable
+from functools import partial
 
+import numpy as np
+
+from . import weighted
 from .measurement import Attempts, Measurement, UnsuitableMetricError, means
 
 # Leaves room to square a number and sum the squares.
@@ -11,13 +15,13 @@ _LARGEST = 1e100
 def pearson_correlation(attempts: Attempts) -> Measurement:
     from scipy.stats import pearsonr  # type: ignore[import-untyped]
 
-    return _correlation("pearson_corrcoef", pearsonr, attempts)
+    return _correlation("pearson_corrcoef", pearsonr, weighted.pearson, attempts)
 
 
 def spearman_correlation(attempts: Attempts) -> Measurement:
     from scipy.stats import spearmanr
 
-    return _correlation("spearman_corrcoef", spearmanr, attempts)
+    return _correlation("spearman_corrcoef", spearmanr, weighted.spearman, attempts)
 
 
 def mean_squared_error(attempts: Attempts) -> Measurement:
@@ -30,12 +34,16 @@ def mean_squared_error(attempts: Attempts) -> Measurement:
 
 
 def _correlation(
-    key: str, correlate: Callable[..., tuple[float, float]], attempts: Attempts
+    key: str,
+    correlate: Callable[..., tuple[float, float]],
+    with_weights: Callable[..., np.ndarray],
+    attempts: Attempts,
 ) -> Measurement:
     actual, predicted, unparsable = _numbers(attempts)
     varies = len(set(actual)) > 1 and len(set(predicted)) > 1
     value = correlate(actual, predicted)[0] if varies else 0
-    return Measurement({key: 100 * value}, unparsable=unparsable)
+    resampler = partial(with_weights, np.array(actual), np.array(predicted))
+    return Measurement({key: 100 * value}, unparsable=unparsable, resamplers={key: resampler})
 
 
 def _numbers(attempts: Attempts) -> tuple[list[float], list[float], frozenset[int]]:

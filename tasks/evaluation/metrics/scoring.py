@@ -3,12 +3,12 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from ...errors import ExperimentError
 from ...experiment.specs import TaskSpec
-from .catalogue import task_metrics, template_place
+from .catalogue import Metric, task_metrics, template_place
 from .measurement import Attempts, Measurement, UnsuitableMetricError, means
 from .truth import Truth
 from .words import english_examples
@@ -40,32 +40,52 @@ def score_predictions(
     labelled = [pair for pair in zip(truths, predictions, strict=True) if pair[0].references]
     if not labelled:
         return _summarise(truths, Measurement({}))
-    known = [truth for truth, _ in labelled]
-    attempts = Attempts(
-        known,
-        [prediction.strip() for _, prediction in labelled],
-        english_examples(known),
-        task.prompt.fixed_choices or (),
-    )
+    known, guesses = zip(*labelled, strict=True)
     values: dict[str, float] = {}
     standard_error, unparsable = None, frozenset[int]()
+    try:
+        for measured in measure_texts(metrics, task.prompt.fixed_choices or (), known, guesses):
+            if not values:
+                standard_error = measured.standard_error
+            values |= measured.values
+            unparsable |= measured.unparsable
+    except UnsuitableMetricError as error:
+        raise ExperimentError(f"{template_place(task)} {error}") from None
+    return _summarise(truths, Measurement(values, standard_error, unparsable))
+
+
+def measure_texts(
+    metrics: Iterable[Metric],
+    classes: tuple[str, ...],
+    truths: Sequence[Truth],
+    predictions: Sequence[str],
+) -> Iterator[Measurement]:
+    """One for each metric, of labelled examples, under the keys that a task's scores have."""
+    stripped = [prediction.strip() for prediction in predictions]
+    attempts = Attempts(truths, stripped, english_examples(truths), classes)
+    taken: set[str] = set()
     for metric in metrics:
         try:
             measured = metric.measure(attempts)
         except UnsuitableMetricError as error:
-            raise ExperimentError(
-                f"{template_place(task)} cannot be scored by {metric.name}: {error}"
-            ) from None
-        if not values:
-            standard_error = measured.standard_error
-        for key, value in measured.values.items():
-            values[metric.prefix + key if key in values else key] = float(value)
-        unparsable |= measured.unparsable
-    return _summarise(truths, Measurement(values, standard_error, unparsable))
+            raise UnsuitableMetricError(f"cannot be scored by {metric.name}: {error}") from None
+        keys = {key: metric.prefix + key if key in taken else key for key in measured.values}
+        taken.update(keys.values())
+        yield replace(
+            measured,
+            values={keys[key]: float(value) for key, value in measured.values.items()},
+            resamplers={keys[key]: each for key, each in measured.resamplers.items()},
+        )
 
 
 def score_rankings(truths: Sequence[Truth], scores: Sequence[Sequence[float]]) -> Scores:
     """The accuracy of picking each example's best-scored choice. A NaN makes it unparsable."""
+    return _summarise(truths, measure_rankings(truths, scores))
+
+
+def measure_rankings(
+    truths: Sequence[Truth], scores: Sequence[Sequence[float]], key: str = "accuracy"
+) -> Measurement:
     right: list[float] = []
     unparsable = set()
     for position, (truth, row) in enumerate(zip(truths, scores, strict=True)):
@@ -78,8 +98,7 @@ def score_rankings(truths: Sequence[Truth], scores: Sequence[Sequence[float]]) -
         if any(map(math.isnan, row)):
             unparsable.add(position)
         right.append(position not in unparsable and picked_choice(row, truth.gold) in truth.gold)
-    measured = means({"accuracy": right}, frozenset(unparsable)) if right else Measurement({})
-    return _summarise(truths, measured)
+    return means({key: right}, frozenset(unparsable)) if right else Measurement({})
 
 
 def picked_choice(scores: Sequence[float], gold: Collection[int] = ()) -> int:

@@ -3,10 +3,14 @@
 import math
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from ...extras import require_extra
 from .measurement import Attempts, Measurement, UnsuitableMetricError
+from .weighted import ratio_of_sums
 from .words import joined, words
 
 
@@ -39,7 +43,9 @@ def _error_rate(
         # That of a ratio of sums, with the clip as the unit: a clip's errors come together.
         squares = math.fsum((edits - rate * length) ** 2 for edits, length in counts)
         error = 100 * math.sqrt(squares * size / (size - 1)) / total
-    return Measurement({key: 100 * rate}, error)
+    mistakes, lengths = np.transpose(counts)
+    resampler = partial(ratio_of_sums, 100.0 * mistakes, lengths)
+    return Measurement({key: 100 * rate}, error, resamplers={key: resampler})
 
 
 def _edits(alignment: Any) -> tuple[int, int]:

@@ -1,0 +1,143 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from .options import JsonOption
+from .output import fail_on, print_json, print_table, say, warn
+
+if TYPE_CHECKING:
+    from ..evaluation.comparison.differences import ArmComparison, Contrast
+
+ArmOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME=DIR,...",
+        help="An arm's name, and a folder of `eval --out` for each of its seeds. Give two arms "
+        "or more; the first is the baseline.",
+    ),
+]
+MetricOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="KEY",
+        help="The metric to compare arms by, as `eval` prints it, such as f1 or rouge2. "
+        "[default: each task's main one]",
+    ),
+]
+_EXAMPLE = "as in --arm one=res/one-0,res/one-1 --arm all=res/all-0,res/all-1"
+
+
+def compare(
+    arm: ArmOption = None, metric: MetricOption = None, as_json: JsonOption = False
+) -> None:
+    """Say whether saved scores differ by more than chance.
+
+    For each dataset and for their mean, prints each arm's score, its difference from the first
+    arm, a 95% interval that covers the choice of examples and the seeds, and a p-value corrected
+    for the number of comparisons. It runs no model.
+
+    \b
+      promptmix compare --arm one=res/one-0,res/one-1,res/one-2 \\
+          --arm all=res/all-0,res/all-1,res/all-2
+    """
+    comparison = run_comparison(arm or [], metric)
+    if as_json:
+        print_json(comparison_json(comparison))
+    else:
+        _print_tables(comparison)
+    fail_on(comparison.failures.values())
+
+
+def run_comparison(arms: list[str], metric: str | None) -> ArmComparison:
+    """Compares the values of `--arm`, and prints the warnings."""
+    folders = _parse_arms(arms)
+    from ..evaluation.comparison.arms import read_arms
+    from ..evaluation.comparison.differences import compare_arms
+
+    comparison = compare_arms(read_arms(folders), metric)
+    for warning in comparison.warnings:
+        warn(warning)
+    return comparison
+
+
+def comparison_json(comparison: ArmComparison) -> dict[str, Any]:
+    baseline = comparison.arms[0]
+    seeded = {arm.name: len(arm.runs) > 1 and len(baseline.runs) > 1 for arm in comparison.arms}
+
+    def entries(contrast: Contrast) -> list[dict[str, Any]]:
+        shared = ("metric", "lower_is_better", "prompts", "examples", "units", "majority")
+        runs = {each.arm: each.runs for each in contrast.scores}
+        return [
+            (contrast.pool._asdict() if contrast.pool else {})
+            | asdict(found)
+            | {"runs": runs[found.arm], "baseline_runs": runs[baseline.name]}
+            | {"covers_seeds": seeded[found.arm]}
+            | {name: getattr(contrast, name) for name in shared}
+            for found in contrast.differences
+        ]
+
+    return {
+        "baseline": baseline.name,
+        "arms": [
+            {"name": arm.name, "runs": [str(run.folder) for run in arm.runs]}
+            for arm in comparison.arms
+        ],
+        "datasets": [entry for contrast in comparison.datasets for entry in entries(contrast)],
+        "overall": entries(comparison.overall),
+        "warnings": comparison.warnings,
+        "failures": [{"name": name, "error": why} for name, why in comparison.failures.items()],
+    }
+
+
+def _parse_arms(values: list[str]) -> dict[str, list[Path]]:
+    def refuse(problem: str) -> typer.BadParameter:
+        return typer.BadParameter(problem, param_hint="--arm")
+
+    arms: dict[str, list[Path]] = {}
+    for value in values:
+        name, _, listed = (part.strip() for part in value.partition("="))
+        # A shell expands no ~ after a comma.
+        paths = [Path(part.strip()).expanduser() for part in listed.split(",") if part.strip()]
+        if not name or not paths:
+            raise refuse(f"{value!r} needs a name and folders, {_EXAMPLE}.")
+        if name in arms:
+            raise refuse(f"two arms are named {name!r}. Join one arm's folders with commas.")
+        arms[name] = paths
+    if len(arms) < 2:
+        raise refuse(f"give two arms or more, {_EXAMPLE}.")
+    return arms
+
+
+def _print_tables(comparison: ArmComparison) -> None:
+    from ..evaluation.comparison.wording import cells, metric_title, versus
+
+    baseline, *others = comparison.arms
+    datasets, rows = comparison.datasets, comparison.rows
+    mixed = len({row.metric for row in rows}) > 1
+    for number, arm in enumerate(others):
+        title = versus(arm, baseline)
+        print_table(
+            title if mixed else f"{title}, by {metric_title(rows[0])}",
+            [
+                *("Dataset", *["Metric"] * mixed, ">n", f">{baseline.name}", f">{arm.name}"),
+                *(">Diff", ">95% interval", ">p"),
+            ],
+            (
+                [
+                    row.label,
+                    *[row.metric] * mixed,
+                    row.examples,
+                    *cells(row, row.differences[number]),
+                ]
+                for row in rows
+            ),
+        )
+    say("A score is the median over prompts, averaged over runs. n counts examples.", "dim")
+    if mixed and (lower := sorted({row.metric for row in datasets if row.lower_is_better})):
+        say(f"Lower is better for {' and '.join(lower)}.", "dim")
+    if (count := len(datasets) * len(others)) > 1:
+        say(f"p is corrected for {count:,} comparisons (Holm); the intervals are not.", "dim")

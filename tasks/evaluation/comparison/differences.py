@@ -1,0 +1,272 @@
+"""Each arm against the first, for each dataset and for their mean."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby, pairwise
+from typing import NamedTuple
+
+from ...errors import EvaluationError, PromptmixError, suggest
+from ...progress import progress
+from ..metrics.catalogue import LOWER_IS_BETTER
+from ..results import TaskResult
+from .arms import Arm, cautions
+from .bootstrap import PairedPrompt, count_units, resample
+from .intervals import Resampled, estimate, holm, mean_of
+from .pairing import Unshared, pair_prompt
+from .runs import Run
+
+_FEW_EXAMPLES = 30
+_MOST_NAMED = 3
+
+
+class Pool(NamedTuple):
+    """The prompts that have one median."""
+
+    dataset: str
+    split: str
+    method: str
+    metric: str
+    shots: int
+
+
+@dataclass(frozen=True)
+class ArmScore:
+    arm: str
+    # The mean of `runs`, and its interval.
+    score: float
+    low: float
+    high: float
+    runs: list[float]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """An arm's score less the baseline's."""
+
+    arm: str
+    score: float
+    baseline_score: float
+    difference: float
+    low: float
+    high: float
+    p: float
+    p_uncorrected: float
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The arms on one dataset or, without a pool, on the mean of several."""
+
+    label: str
+    pool: Pool | None
+    metric: str
+    lower_is_better: bool
+    prompts: int
+    examples: int
+    # What was resampled: the groups, or else the examples.
+    units: int
+    majority: float | None
+    scores: list[ArmScore]
+    differences: list[Difference]
+
+
+@dataclass(frozen=True)
+class ArmComparison:
+    arms: Sequence[Arm]
+    datasets: list[Contrast]
+    overall: Contrast
+    warnings: list[str]
+    # A dataset's label to why it is not compared.
+    failures: dict[str, str]
+
+    @property
+    def rows(self) -> list[Contrast]:
+        """For a table, in which the mean of one dataset would only repeat it."""
+        return [*self.datasets, self.overall] if self.datasets[1:] else self.datasets
+
+
+# By a prompt's name, the runs that scored it.
+_Scored = dict[str, list[tuple[Run, TaskResult]]]
+
+
+def compare_arms(arms: Sequence[Arm], metric: str | None = None) -> ArmComparison:
+    """The first arm is the baseline. `metric` takes the place of each task's main one."""
+    runs = [run for arm in arms for run in arm.runs]
+    warnings = [*cautions(arms), *(warning for run in runs for warning in run.results.warnings)]
+    pools = _pools(runs, metric, warnings)
+    labels = _labels(list(pools))
+    failures: dict[str, str] = {}
+    found: list[tuple[Contrast, Resampled]] = []
+    with progress("Comparing", sum(map(len, pools.values()))) as advance:
+        for split, same_rows in groupby(sorted(pools), lambda pool: pool[:2]):
+            paired = {}
+            for pool in same_rows:
+                try:
+                    paired[pool] = _pair(pool, labels[pool], pools[pool], runs, warnings, advance)
+                except PromptmixError as error:
+                    failures[labels[pool]] = str(error)
+            paired = {pool: prompts for pool, prompts in paired.items() if prompts}
+            resampled = resample(list(paired.values()), split) if paired else []
+            for (pool, prompts), each in zip(paired.items(), resampled, strict=True):
+                found.append((_dataset(labels[pool], pool, prompts, arms, each), each))
+    if not found:
+        reasons = dict.fromkeys([*failures.values(), *warnings[len(list(cautions(arms))) :]])
+        raise EvaluationError("\n".join(["The runs share nothing to compare.", *reasons]))
+    datasets = _corrected([contrast for contrast, _ in found])
+    if few := [each.label for each in datasets if each.units < _FEW_EXAMPLES]:
+        warnings.append(
+            f"With fewer than {_FEW_EXAMPLES} examples or groups, an interval is rough: "
+            f"{_some(few)}."
+        )
+    (overall,) = _corrected([_overall(found, arms, warnings)])
+    return ArmComparison(arms, datasets, overall, warnings, failures)
+
+
+def _pools(runs: Sequence[Run], metric: str | None, warnings: list[str]) -> dict[Pool, _Scored]:
+    pools: dict[Pool, _Scored] = defaultdict(lambda: defaultdict(list))
+    without = set()
+    for run in runs:
+        for task in run.results.tasks:
+            if (key := metric or next(iter(task.metrics))) in task.metrics:
+                pool = Pool(task.dataset, task.split, task.method, key, task.shots)
+                pools[pool][task.name].append((run, task))
+            else:
+                without.add(task.name)
+    if metric and not pools:
+        known = {key for run in runs for task in run.results.tasks for key in task.metrics}
+        raise EvaluationError(
+            f"No task has the metric {metric!r}. {suggest(metric, sorted(known))}"
+        )
+    if without:
+        warnings.append(f"Left out, for lack of the metric {metric}: {_some(sorted(without))}.")
+    return pools
+
+
+def _labels(pools: Sequence[Pool]) -> dict[Pool, str]:
+    """The dataset, with whatever tells its pools apart."""
+    labels = {}
+    for pool in pools:
+        alike = [other for other in pools if other.dataset == pool.dataset]
+        parts = [pool[n] for n in (1, 2, 3) if len({other[n] for other in alike}) > 1]
+        shots = [f"{pool.shots}-shot"] if pool.shots else []
+        labels[pool] = ", ".join(map(str, [pool.dataset, *parts, *shots]))
+    return labels
+
+
+def _pair(
+    pool: Pool,
+    label: str,
+    scored: _Scored,
+    runs: Sequence[Run],
+    warnings: list[str],
+    advance: Callable[[int], None],
+) -> list[PairedPrompt]:
+    prompts, unshared = [], Unshared()
+    for name, tasks in scored.items():
+        have = {run.folder for run, _ in tasks}
+        if absent := [str(run.folder) for run in runs if run.folder not in have]:
+            unshared.prompts[name] = f"there is no such score in {_some(absent)}"
+        elif prompt := pair_prompt(pool.metric, tasks, unshared):
+            prompts.append(prompt)
+        advance(1)
+    warnings += _describe(label, unshared, len(scored), prompts)
+    if prompts and count_units(prompts) < 2:
+        raise EvaluationError(
+            f"{label}: one example or group gives no interval. Score more, with a larger --limit."
+        )
+    return prompts
+
+
+def _describe(
+    label: str, unshared: Unshared, total: int, prompts: Sequence[PairedPrompt]
+) -> Iterator[str]:
+    for reason in dict.fromkeys(unshared.prompts.values()):
+        names = [name for name, why in unshared.prompts.items() if why == reason]
+        yield (
+            f"{label}: left out {len(names):,} of {total:,} prompts, because {reason}: "
+            f"{_some(names)}."
+        )
+    if unshared.rows:
+        yield (
+            f"{label}: compared on the {_count_rows(prompts):,} examples that all runs share. "
+            f"Left out {len(unshared.rows):,} that some run lacks, or has in another form."
+        )
+    if unshared.settings:
+        yield (
+            f"{label}: the runs' experiments differ in their "
+            f"{' and '.join(sorted(unshared.settings))}, so a row's input may differ too."
+        )
+
+
+def _dataset(
+    label: str, pool: Pool, prompts: list[PairedPrompt], arms: Sequence[Arm], resampled: Resampled
+) -> Contrast:
+    majorities = [prompt.majority for prompt in prompts if prompt.majority is not None]
+    return Contrast(
+        label,
+        pool,
+        pool.metric,
+        pool.metric in LOWER_IS_BETTER,
+        len(prompts),
+        _count_rows(prompts),
+        count_units(prompts),
+        statistics.median(majorities) if majorities else None,
+        *_estimates(arms, resampled),
+    )
+
+
+def _overall(
+    found: Sequence[tuple[Contrast, Resampled]], arms: Sequence[Arm], warnings: list[str]
+) -> Contrast:
+    lower = all(contrast.lower_is_better for contrast, _ in found)
+    if apart := [contrast.label for contrast, _ in found if contrast.lower_is_better != lower]:
+        warnings.append(f"The mean leaves out scores of which lower is better: {_some(apart)}.")
+    datasets, resampled = zip(*(x for x in found if x[0].lower_is_better == lower), strict=True)
+    majorities = [each.majority for each in datasets]
+    metrics = {each.metric for each in datasets}
+    return Contrast(
+        f"Mean of {len(datasets)}",
+        None,
+        metrics.pop() if len(metrics) == 1 else "mixed",
+        lower,
+        sum(each.prompts for each in datasets),
+        sum(each.examples for each in datasets),
+        sum(each.units for each in datasets),
+        None if None in majorities else statistics.fmean(majorities),
+        *_estimates(arms, mean_of(resampled)),
+    )
+
+
+def _estimates(
+    arms: Sequence[Arm], resampled: Resampled
+) -> tuple[list[ArmScore], list[Difference]]:
+    ends = accumulate((len(arm.runs) for arm in arms), initial=0)
+    parts = [resampled.of_runs(slice(*bounds)) for bounds in pairwise(ends)]
+    scores, differences = list[ArmScore](), []
+    for arm, part in zip(arms, parts, strict=True):
+        own = estimate(part)
+        if scores:
+            gap = estimate(part, parts[0])
+            numbers = own.value, scores[0].score, gap.value, gap.low, gap.high, gap.p, gap.p
+            differences.append(Difference(arm.name, *numbers))
+        scores.append(ArmScore(arm.name, own.value, own.low, own.high, part.scores.tolist()))
+    return scores, differences
+
+
+def _corrected(family: Sequence[Contrast]) -> list[Contrast]:
+    p = iter(holm([each.p_uncorrected for contrast in family for each in contrast.differences]))
+    return [
+        replace(contrast, differences=[replace(each, p=next(p)) for each in contrast.differences])
+        for contrast in family
+    ]
+
+
+def _count_rows(prompts: Sequence[PairedPrompt]) -> int:
+    return len({row for prompt in prompts for row in prompt.rows})
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
