@@ -27,10 +27,7 @@ def store(
     ] = None,
     stale: Annotated[
         bool,
-        typer.Option(
-            "--stale",
-            help="Entries that no experiment given with -e produces, with its TOML file's model.",
-        ),
+        typer.Option("--stale", help="Entries that no experiment given with -e produces."),
     ] = False,
     rows: Annotated[bool, typer.Option("--rows", help="The Arrow copies of local files.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="Every entry, copy and index.")] = False,

@@ -6,7 +6,6 @@ from pathlib import Path
 from ..examples.causal import CausalFormat
 from ..examples.encoded import ConversationEncoder
 from ..experiment.specs import TaskSpec
-from ..models.adapters import tokens_name
 from ..models.loading import ModelFiles
 from ..models.recorded_format import read_format
 from ..vocabulary.pretrained import ModelSpec, PromptFormat, open_pretrained
@@ -37,11 +36,10 @@ def select_format(model: str, configured: ModelSpec, flag: PromptFormat | None) 
     chosen = flag or source.prompt_format
     if not chosen and not _same_model(model, configured.name):
         return ScoredFormat(note=_template_note(model, files))
-    name = tokens_name(model)
-    chosen, note = open_pretrained(name).prompt_format(chosen), None
+    chosen, note = open_pretrained(model).prompt_format(chosen), None
     if recorded and recorded.prompt_format != chosen:
         note = f"{model} was trained in the format {recorded.prompt_format}, not in {chosen}."
-    return ScoredFormat(ModelSpec(name, chosen, source.system), note)
+    return ScoredFormat(ModelSpec(model, chosen, source.system), note)
 
 
 def _same_model(name: str, other: str) -> bool:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from ..errors import ModelError, suggest
 from ..extras import require_extra
+from .adapter_files import tokens_name
 from .encoder import load_encoder
 from .location import Location, locate
 from .model_files import read_tokenizer
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 PromptFormat = Literal["seq2seq", "completion", "chat"]
 PROMPT_FORMATS: tuple[PromptFormat, ...] = get_args(PromptFormat)
+_POSITIONS = ("max_position_embeddings", "n_positions", "max_seq_len")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Pretrained:
     def __init__(self, name: str) -> None:
         require_extra("models", "A model's tokenizer", "transformers")
         self.name = name
-        self.location: Location = locate(name)
+        self.location: Location = locate(tokens_name(name))
         self.config = self._json("config.json")
         self._snapshot = load_snapshot(self.location)
         self.is_encoder_decoder = self._snapshot.is_encoder_decoder
@@ -77,6 +79,13 @@ class Pretrained:
         """The tokens at which the model's own `generate` stops."""
         ends = (self._json("generation_config.json") or self.config).get("eos_token_id")
         return frozenset(ends if isinstance(ends, list) else () if ends is None else [ends])
+
+    @property
+    def positions(self) -> int | None:
+        """The most tokens that the model can read, if its configuration says."""
+        config = self.config.get("text_config") or self.config
+        limits = (config.get(key) for key in _POSITIONS)
+        return max((each for each in limits if isinstance(each, int) and each > 0), default=None)
 
     def prompt_format(self, chosen: PromptFormat | None) -> PromptFormat:
         if self.is_encoder_decoder:

@@ -104,3 +104,16 @@ def test_all_removes_other_versions_but_no_file_of_the_user(cli, tmp_path):
 def test_an_unclear_request_removes_nothing(cli, options):
     assert cli("store", *options.split()).status == 2
     assert len(names(cli)) == 2
+
+
+def test_an_entry_is_judged_with_the_model_that_it_was_made_for(
+    cli, sheet, tiny_chat, write_experiment, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tiny_chat.parent)
+    model = ("--model", tiny_chat.name, "--prompt-format", "completion")
+    assert cli("prepare", "cats_say", "-e", sheet, "--workers", 1, *model).status == 0
+    monkeypatch.chdir(tmp_path)
+    assert names(cli, "--prune", "--stale", "-e", sheet) == []
+
+    write_experiment(**TWO | {"rows": {"cats": ROWS[:1], "dogs": ROWS[:1]}})
+    assert names(cli, "--prune", "--stale", "-e", sheet) == ["cats_say", "cats_say"]

@@ -178,7 +178,9 @@ def test_two_processes_share_the_tasks_and_give_the_results_of_one(
     one = run(*options, "--out", tmp_path / "one", toml=SHOTS)
     # What one process left when it was killed, with a mark that shows if it is made again.
     two = shutil.copytree(tmp_path / "one", tmp_path / "two")
-    kept = json.dumps(answers(two, "pets_say")[0] | {"inputs": "kept"})
+    first = answers(two, "pets_say")[0]
+    del first["checksum"]
+    kept = json.dumps(first | {"inputs": "kept"})
     (two / "pets_say/train.jsonl").write_text(f"{kept}\n{kept[:20]}")
     for task in tasks[::2]:
         shutil.rmtree(two / task)

@@ -1,5 +1,6 @@
 """How the data gets a model's tokenizer."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -82,3 +83,19 @@ def test_the_stream_imports_no_framework(tmp_path):
     env = os.environ | {"PROMPTMIX_HOME": str(tmp_path / "home")}
     command = [sys.executable, "-c", program, chat, bert]
     assert "encoder-only" in subprocess.check_output(command, env=env, text=True)
+
+
+@pytest.mark.parametrize("has_tokenizer", [False, True])
+def test_an_adapter_has_its_own_tokens_or_its_bases(has_tokenizer, tmp_path):
+    base, adapter = write_model(tmp_path / "base", None), tmp_path / "adapter"
+    (tmp_path / "base/generation_config.json").write_text('{"eos_token_id": 7}')
+    adapter.mkdir()
+    if has_tokenizer:
+        write_model(adapter, STOCK["qwen2_5"])
+        (adapter / "config.json").unlink()
+    (adapter / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": base}))
+
+    model = open_pretrained(str(adapter))
+
+    assert model.prompt_format(None) == ("chat" if has_tokenizer else "completion")
+    assert model.stop_ids == {7}
