@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from ..errors import TemplateError
-from ..prompts.conversation import ANSWER_SEPARATOR, Conversation
+from ..prompts.conversation import Conversation
 from ..vocabulary.pretrained import Pretrained
 from .answer_spans import AnswerFinder
 from .encoded import Encoded
@@ -35,11 +35,7 @@ class CompletionEncoder:
         return False
 
     def _encode(self, conversation: Conversation) -> Encoded:
-        inputs, answer = conversation.plain_input(), conversation.plain_answer()
-        if conversation.demonstrations is None:
-            answer = f" {answer}"
-        else:
-            inputs += ANSWER_SEPARATOR
+        inputs, answer = conversation.plain_pair()
         spelled = len(self._markers.pattern.findall(inputs + answer))
 
         def encode(text: str) -> np.ndarray:

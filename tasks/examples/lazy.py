@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -79,7 +79,14 @@ class LazySplit:
             rows = read_batch(self.rows, numbers, self.maker.renderer.names)
         columns = columns or self.format.schema(text_schema(self.task.prompt)).names
         made = self.maker.make(rows, self.format.text_columns(columns))
-        return replace(made, table=self.format.encode(made.table, columns))
+        return replace(made, table=self.encode(made.table, columns))
+
+    def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table:
+        """As the format does, whose errors name the row alone."""
+        try:
+            return self.format.encode(text, columns)
+        except TemplateError as error:
+            raise TemplateError(f"{self.task.name}: {error}") from error.__cause__ or error
 
     def conversations(self, rows: Sequence[int]) -> list[Conversation]:
         """Those that some source rows give."""
@@ -137,10 +144,13 @@ def take_all(requests: Sequence[Request]) -> list[pa.Table]:
             texts[split.format, columns][place] = made.table
 
     for (format, columns), parts in texts.items():
-        encoded, start = (
-            format.encode(pa.concat_tables(parts.values()).combine_chunks(), columns),
-            0,
-        )
+        try:
+            encoded = format.encode(pa.concat_tables(parts.values()).combine_chunks(), columns)
+        except TemplateError:
+            for place, part in parts.items():  # To learn whose row it is.
+                cast(LazySplit, requests[place].split).encode(part, columns)
+            raise
+        start = 0
         for place, part in parts.items():
             tables[place] = encoded.slice(start, len(part))
             start += len(part)

@@ -92,7 +92,7 @@ def conversations_in(text: pa.Table) -> list[Conversation]:
 def read_batch(rows: Rows, numbers: Sequence[int], names: frozenset[str]) -> RowBatch:
     """The rows with those numbers, with only the columns that templates name."""
     matched = match_columns(names, rows.columns)
-    if isinstance(numbers, range):
+    if isinstance(numbers, range) and numbers.stop <= len(rows):
         table = rows.read(numbers.start, numbers.stop, matched.values())
     else:
         table = rows.take(numbers, matched.values())

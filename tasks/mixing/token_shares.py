@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import TemplateError
 from ..examples.arrays import flat_values
 from ..examples.kept_rows import find_kept_rows
 from ..examples.lazy import LazySplit
@@ -74,10 +73,7 @@ def estimate_token_shares(
                 order, size = order[keep], size[keep]
             random = np.random.default_rng(derive_key("token shares", seed, task.name))
             places, weights = _stratified(size, math.ceil(wanted), random)
-            try:
-                totals = _count(split, order[places], sizes, limits, twin=task.score_eval) @ weights
-            except TemplateError as error:
-                raise TemplateError(f"{task.name}: {error}") from None
+            totals = _count(split, order[places], sizes, limits, twin=task.score_eval) @ weights
             means[task.name] = totals[1:] / max(totals[0], 1)
             sampled += len(places)
 

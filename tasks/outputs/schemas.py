@@ -17,7 +17,7 @@ from ..examples.fingerprints import digest, recipe
 from ..examples.formats import format_of
 from ..examples.text import CONVERSATION, conversations_in
 from ..experiment.specs import TaskSpec, refuse_speech
-from ..prompts.conversation import ANSWER_SEPARATOR, Conversation
+from ..prompts.conversation import Conversation
 
 # Turns with tool calls or reasoning differ in their keys, which no Arrow struct can hold.
 # `datasets` reads this type back as dicts.
@@ -173,10 +173,7 @@ class PlainPromptCompletion(PromptCompletion):
         return pa.schema(dict.fromkeys(self._COLUMNS, pa.string()) | _twin_types(tasks))
 
     def _row(self, conversation: Conversation) -> tuple[Any, ...]:
-        prompt, answer = conversation.plain_input(), conversation.plain_answer()
-        if conversation.demonstrations is None:
-            return prompt, f" {answer}"
-        return prompt + ANSWER_SEPARATOR, answer
+        return conversation.plain_pair()
 
     def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
         unused = ["The format completion has no system turn, so `system` is not used."]

@@ -62,6 +62,16 @@ class Conversation:
     def plain_answer(self) -> str:
         return _plain(self.turns[-1])
 
+    def plain_pair(self) -> Pair:
+        """The two parts of the format `completion`, with a separator if the text brings none."""
+        inputs, answer = self.plain_input(), self.plain_answer()
+        if self.demonstrations is not None:
+            return inputs + ANSWER_SEPARATOR, answer
+        # A space belongs to the answer, since tokens start with one and seldom end with one.
+        bare = inputs.rstrip(" ")
+        answer = inputs[len(bare) :] + answer
+        return bare, answer if bare.endswith("\n") or answer[:1].isspace() else f" {answer}"
+
 
 def _plain(turn: Turn) -> str:
     calls = (json.dumps(c["function"], ensure_ascii=False) for c in turn.get("tool_calls", ()))

@@ -38,8 +38,9 @@ IGNORED = {
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "function_call"), "assistant"),
-    **dict.fromkeys(("tool", "observation", "function"), "tool"),
+    **dict.fromkeys(("assistant", "function_call", "model"), "assistant"),
+    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard"), "assistant"),
+    **dict.fromkeys(("tool", "observation", "function", "ipython"), "tool"),
 }
 _WEIGHT_KEYS = ("loss_weight", "weight")
 _READ_KEYS = {"role", "from", "content", "value", "tool_calls", "function_call", *_WEIGHT_KEYS}
@@ -108,7 +109,9 @@ def _turn(written: Any) -> Turn:
     # Chat templates read other keys too, such as `name` and `tool_call_id`.
     if others := {k: v for k, v in written.items() if k not in _READ_KEYS and v is not None}:
         turn |= _as_json(others, "bad_turn")
-    if not isinstance(earlier := turn.pop("reasoning_content", ""), str):
+    # `thinking` stays too, since gpt-oss's template knows no other name.
+    names = [turn.pop("reasoning_content", ""), turn.pop("reasoning", ""), turn.get("thinking")]
+    if not isinstance(earlier := next(filter(None, names), ""), str):
         raise MalformedError("not_text")
     if reasoning := earlier + reasoning:
         turn["reasoning_content"] = reasoning
@@ -130,6 +133,8 @@ def _parts(content: Any) -> tuple[str, str, list[Any]]:
         kind, value = "text", part
         if isinstance(part, dict):
             kind, value = part.get("type") or "text", _first(part, "text", "value")
+        if kind in ("input_text", "output_text"):
+            kind = "text"
         if kind == "tool_call":
             calls += _calls(value)
         elif kind in ("text", "reasoning") and isinstance(value, str):

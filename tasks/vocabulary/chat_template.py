@@ -66,7 +66,7 @@ class ChatTemplate:
 
 def _as_given(turn: Mapping[str, Any]) -> dict[str, Any]:
     """As transformers hands it to a template. gpt-oss has another name for the reasoning."""
-    turn = {"thinking": turn.get("reasoning_content"), **turn}
+    turn = {**turn, "thinking": turn.get("reasoning_content", turn.get("thinking"))}
     return {key: value for key, value in turn.items() if value is not None}
 
 

@@ -1,5 +1,7 @@
 """`show`, `plan`, `check` and `report` with a model."""
 
+import shutil
+
 import pytest
 
 import promptmix
@@ -113,3 +115,31 @@ def test_the_report_has_the_models_lengths_and_marked_samples(cli, chat_sheet, t
         key: shown[key] for key in ("tokens", "loss_tokens")
     }
     assert "<mark>&lt;b&gt;&lt;|im_end|&gt;</mark>" in out.read_text()
+
+
+def test_the_length_is_at_most_the_models_positions(cli, write_experiment, tiny_chat, tmp_path):
+    model = shutil.copytree(tiny_chat, tmp_path / "model")
+    (model / "config.json").write_text('{"model_type": "gpt2", "n_positions": 40}')
+    sheet = write_experiment(rows={"pets": [{"text": "pet " * 60, "label": 0}]})
+
+    batch = next(promptmix.batches("pets_kind", sheet, model=str(model), batch_size=1))
+
+    assert batch["input_ids"].shape == (1, 40)
+    assert "40 tokens" in cli("check", "pets_say", "-e", sheet, "--model", model).out
+
+
+@pytest.mark.parametrize("command", ["show", "plan", "export", "stream"])
+def test_a_row_that_the_template_fails_on_is_named_with_its_task(
+    cli, write_experiment, tiny_chat, tmp_path, command
+):
+    turns = [{"from": "human", "value": "Hi"}, {"from": "function_call", "value": '{"name": "f"}'}]
+    toml = f'model = "{tiny_chat}"\n[datasets.chat]\nshape = "messages"'
+    sheet = write_experiment(toml=toml, templates={}, rows={"chat": [{"conversations": turns}]})
+    options = {
+        "export": ("--out", tmp_path / "out", "--workers", 1),
+        "stream": ("--out", tmp_path / "out.jsonl", "--examples", 1),
+    }
+
+    said = cli(command, "train", "-e", sheet, *options.get(command, ())).err
+
+    assert said.startswith("error: chat_messages: Row 0")

@@ -258,3 +258,20 @@ def test_rendering_is_skipped_only_if_the_text_cannot_matter(
         assert not is_blind and "changes a turn's text" in str(error)
     else:
         assert [each.ids.tolist() for each in encoded] == list(map(reference(model), conversations))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "target", "context", "loss"),
+    [
+        ("the cat", "sat", "the cat", " sat"),
+        ("the cat", " sat", "the cat", " sat"),
+        ("the cat ", "sat", "the cat", " sat"),
+        ("the cat\n", "sat", "the cat\n", "sat"),
+        ("if cat:\n", "    sat", "if cat:\n", "    sat"),
+    ],
+)
+def test_text_that_brings_its_separator_gets_no_second(inputs, target, context, loss, tmp_path):
+    encoder = CompletionEncoder(open_model(tmp_path, None))
+    [encoded] = encoder.encode([Conversation.of_pair(inputs, target)])
+    assert encoder.tokenizer.decode_verbatim(encoded.context) == context
+    assert trained(encoder, encoded) == [f"{loss}</s>"]

@@ -174,3 +174,17 @@ def test_the_shape_is_in_the_recipe(chat):
 def test_wrong_settings_are_refused(chat, toml, message):
     with pytest.raises(ExperimentError, match=message):
         promptmix.load(chat([], toml))
+
+
+@pytest.mark.parametrize("key", ["thinking", "reasoning"])
+def test_other_words_for_the_assistant_its_text_and_its_reasoning(key):
+    answer = turn("chatgpt", [{"type": "output_text", "text": "Yes."}], **{key: "Hm."})
+    conversation, _ = read_conversation({"messages": [turn("user", "So?"), answer]})
+    expected = turn("assistant", "Yes.", reasoning_content="Hm.")
+    assert expected.items() <= conversation.turns[-1].items()
+
+
+def test_rows_past_the_end_are_named(chat):
+    task = promptmix.load(chat([[]])).tasks["chat_messages"]
+    with pytest.raises(IndexError, match="has rows 0 to 0 only"):
+        LazySplit(task, "train").of_rows(range(5))
