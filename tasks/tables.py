@@ -14,6 +14,7 @@ from statistics import median_low
 from typing import IO, Any, TextIO
 
 from .errors import PromptmixError
+from .stamps import open_kept
 
 MAX_LINE_CHARACTERS = 2**26
 MAX_COLUMNS = 2_000
@@ -27,6 +28,8 @@ _NAME = re.compile(r"[^\W\d][\w .()/-]{0,63}")
 _IDENTIFIER = re.compile(r"[^\W\d][\w.-]*")
 # Bytes that are not UTF-8 decode to surrogates; NUL gives away UTF-16 and binary files.
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+_QUOTES_AS_TEXT = "If quotes are always text, set quoting = false, or give init --no-quoting."
 
 _Row = tuple[int, list[str]]
 
@@ -82,26 +85,43 @@ class Table:
             raise PromptmixError(
                 f"{self.path}:{line}: a quoted cell does not end where it should ({error}). "
                 'Close the quote, and write a quote inside a cell as "".'
+                + (f" {_QUOTES_AS_TEXT}" if self.separator == "\t" else "")
             ) from error
 
     def quoting_fault(self) -> str | None:
         """What reading quotes would do to a TSV file in which every line is one full row.
 
         Many such files never quote, and a `"` is text. Then quotes "break" a cell, or they pair
-        up and "merge" cells.
+        up and "merge" cells. It raises if they seem to merge rows of an uneven file.
         """
         if self.separator != "\t":
             return None
-        fault = None
+        fault = doubtful = None
         try:
-            for _, cells in replace(self, quoted=True)._rows():
+            for line, cells in replace(self, quoted=True)._rows():
                 if "\t" in "".join(cells):
                     fault = "merge"
+                    doubtful = doubtful or (_are_rows("\t".join(cells), len(self.header)) and line)
         except PromptmixError:
             fault = "break"
         if fault and len({line.count("\t") for line in self._lines() if line.strip()}) == 1:
             return fault
+        if doubtful:
+            raise PromptmixError(
+                f"{self.path}:{doubtful}: a quote that opens here closes on a later line, and "
+                f"those lines look like rows of their own. {_QUOTES_AS_TEXT} If they are one row, "
+                "set quoting = true, or give init --quoting."
+            )
         return None
+
+
+def _are_rows(text: str, width: int) -> bool:
+    """Whether text has several lines, of which the first and the last are as wide as a row."""
+    first, *others = (line.split("\t") for line in text.split("\n"))
+    # A line of indented code starts with its tab.
+    return bool(others) and all(
+        cells[0] and _width(cells) <= width <= len(cells) for cells in (first, others[-1])
+    )
 
 
 def read_table(
@@ -172,7 +192,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """A file's content, unpacked as it is read if the name ends in .gz or .zst."""
     suffix = path.suffix.lower()
     try:
-        with path.open("rb") as stored:
+        with open_kept(path) as stored:
             file: Any = stored
             if suffix == ".gz":
                 file = gzip.GzipFile(fileobj=stored)
@@ -224,10 +244,11 @@ def _loose_rows(sample: list[str], separator: str, quoted: bool) -> list[_Row]:
 
 def _separator_for(path: Path, width: int, readings: dict[str, list[_Row]]) -> str:
     """The separator that gives most rows that many cells."""
-    fitting = {
-        separator: sum(_width(cells) <= width <= len(cells) for _, cells in rows)
-        for separator, rows in readings.items()
-    }
+    fitting = {}
+    for separator, rows in readings.items():
+        count = sum(_width(cells) <= width <= len(cells) for _, cells in rows)
+        # Any other separator is in a few rows' text.
+        fitting[separator] = count if 2 * count >= len(rows) or len(readings) == 1 else 0
     if not any(fitting.values()):
         found = max(len(rows[0][1]) for rows in readings.values() if rows)
         raise PromptmixError(

@@ -43,6 +43,10 @@ def init(
     columns: Annotated[
         str | None, typer.Option(metavar="A,B,C", help="The names for a file with no header.")
     ] = None,
+    quoting: Annotated[
+        bool | None,
+        typer.Option(help="Whether cells may be in quotes. [default: as the file shows]"),
+    ] = None,
     worksheet: Annotated[
         str | None, typer.Option(metavar="NAME", help="Of a workbook. [default: the first]")
     ] = None,
@@ -52,7 +56,7 @@ def init(
     from ..experiment.starter import write_starter
 
     names = [name.strip() for name in columns.split(",")] if columns else None
-    keys = {"rows_at": rows_at, "columns": names, "worksheet": worksheet}
+    keys = {"rows_at": rows_at, "columns": names, "worksheet": worksheet, "quoting": quoting}
     starter = write_starter(data, out, validation, target, inputs or (), **keys)
     if as_json:
         print_json(
@@ -71,7 +75,7 @@ def init(
         options = f" Options: {', '.join(starter.options)}." if starter.options else ""
         say(f"Input: {', '.join(starter.inputs) or 'none'}.{options} Target: {starter.target}.")
     if starter.unused:
-        advice = "To predict one, use --target." if starter.shape else "To show one, use --input."
+        advice = f"To show one, use --input{' and --target' if starter.shape else ''}."
         say(f"Columns left out: {', '.join(starter.unused)}. {advice}")
     if starter.passed_over:
         say(f"Files passed over: {', '.join(starter.passed_over)}.")

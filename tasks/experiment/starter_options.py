@@ -13,6 +13,7 @@ from .starter_labels import column_values, is_blank
 _LIST_NAME = re.compile(r"(.*_)?(options|choices|endings|candidates|alternatives)")
 _COLUMN_NAME = re.compile(r"(?:(?:option|choice|answer|opt?)_?)?([a-z])|(?:option|choice)_?(\d)")
 _AROUND_LETTER = "(). "
+_KEYS = ("text", "label")
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,16 @@ def find_options(splits: list[Rows], target: str, variables: dict[str, str]) -> 
     others = {name: column for column, name in variables.items() if column != target}
     for name in filter(_LIST_NAME.fullmatch, others):
         first = next(filter(None, column_values(splits[0], others[name])), None)
-        # As `datasets` stores ARC's: {"text": [...], "label": [...]}.
-        nested = isinstance(first, dict)
+        listed = marked = name
+        if isinstance(first, dict):
+            listed, marked = (f'{name}["{key}"]' for key in _KEYS)
+        elif isinstance(first, list) and isinstance(first[0], dict):
+            listed, marked = (f'({name} | map(attribute="{key}") | list)' for key in _KEYS)
         rows = (
-            (label, value.get("text") if isinstance(value, dict) else value)
+            (label, *_texts_and_labels(value))
             for label, value in _values(splits, [target, others[name]])
         )
-        listed = f'{name}["text"]' if nested else name
-        if found := _read(rows, [others[name]], listed, variables[target]):
+        if found := _read(rows, [others[name]], listed, variables[target], marked):
             return found
 
     marks = {m[1] or m[2]: name for name in others if (m := _COLUMN_NAME.fullmatch(name))}
@@ -54,9 +57,22 @@ def find_options(splits: list[Rows], target: str, variables: dict[str, str]) -> 
     listed = f"[{', '.join(names)}]"
     if any(is_blank(last) for (last,) in _values(splits, columns[-1:])):
         listed = f'({listed} | reject("in", [none, ""]) | list)'
-    rows = ((label, _filled(cells)) for label, *cells in _values(splits, [target, *columns]))
+    rows = ((label, _filled(cells), None) for label, *cells in _values(splits, [target, *columns]))
     found = _read(rows, columns, listed, variables[target], only_letters=True)
     return found if found and found.position else None
+
+
+def _texts_and_labels(value: Any) -> tuple[Any, ...]:
+    """ARC has a list of objects with those keys, and `datasets` an object of two lists."""
+    if isinstance(value, dict):
+        return tuple(map(value.get, _KEYS))
+    if (
+        value
+        and isinstance(value, list)
+        and all(isinstance(v, dict) and "text" in v for v in value)
+    ):
+        return tuple([each.get(key) for each in value] for key in _KEYS)
+    return value, None
 
 
 def _values(splits: list[Rows], columns: list[str]) -> Iterator[tuple[Any, ...]]:
@@ -72,26 +88,28 @@ def _filled(cells: list[Any]) -> list[Any]:
 
 
 def _read(
-    rows: Iterator[tuple[Any, Any]],
+    rows: Iterator[tuple[Any, ...]],
     columns: list[str],
     listed: str,
     label: str,
+    marked: str = "",
     only_letters: bool = False,
 ) -> Options | None:
-    """`rows` gives each label with its options, and `label` is its name in the templates."""
+    """`rows` gives each label, its options and their own labels, if any. The texts are Jinja."""
     # The ways in which a label may name an option, the likeliest first.
-    ways: dict[str, Callable[[Any, list[Any]], bool]] = {
-        "text": lambda value, options: isinstance(value, str) and value in options,
-        "letter": lambda value, options: value in tuple(ascii_uppercase[: len(options)]),
-        "loose letter": lambda value, options: (
+    ways: dict[str, Callable[[Any, list[Any], Any], bool]] = {
+        "own": lambda value, options, own: isinstance(own, list) and value in own[: len(options)],
+        "text": lambda value, options, _: isinstance(value, str) and value in options,
+        "letter": lambda value, options, _: value in tuple(ascii_uppercase[: len(options)]),
+        "loose letter": lambda value, options, _: (
             str(value).strip(_AROUND_LETTER).upper() in tuple(ascii_uppercase[: len(options)])
         ),
-        "from 0": lambda value, options: str(value) in map(str, range(len(options))),
-        "from 1": lambda value, options: str(value) in map(str, range(1, len(options) + 1)),
+        "from 0": lambda value, options, _: str(value) in map(str, range(len(options))),
+        "from 1": lambda value, options, _: str(value) in map(str, range(1, len(options) + 1)),
     }
     ways = {way: fits for way, fits in ways.items() if "letter" in way or not only_letters}
     most, lettered = 0, True
-    for value, options in rows:
+    for value, options, own in rows:
         if not isinstance(options, list) or any(isinstance(o, list | dict) for o in options):
             return None
         most = max(most, len(options))
@@ -100,11 +118,12 @@ def _read(
         if any(map(is_blank, options)):
             ways = {}
         if not is_blank(value) and value != -1:
-            ways = {way: fits for way, fits in ways.items() if fits(value, options)}
+            ways = {way: fits for way, fits in ways.items() if fits(value, options, own)}
     if not 2 <= most <= len(ascii_uppercase):
         return None
     letters = json.dumps(list(ascii_uppercase[:most]))
     positions = {
+        "own": f"{marked}.index({label})",
         "text": f"{listed}.index({label})",
         "letter": f"{letters}.index({label})",
         "loose letter": f'{letters}.index({label} | trim("{_AROUND_LETTER}") | upper)',
@@ -118,6 +137,11 @@ def _read(
         notes = [
             f"{label} is taken to count options from 0, though none is 0. If it counts from 1, "
             f"write {positions['from 1']} in the templates."
+        ]
+    elif next(iter(ways)) == "text" and (other := next(iter([*ways][1:]), None)):
+        notes = [
+            f"{label} is taken to be the right option's text. If it names its place, "
+            f"write {positions[other]} in the templates."
         ]
     position = positions[next(iter(ways))] if ways else ""
     return Options(columns, listed, ascii_uppercase[:most], lettered, position, notes)

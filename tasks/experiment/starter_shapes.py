@@ -7,9 +7,12 @@ from ..prompts.messages import IGNORED, MalformedError
 from ..prompts.rows import RowBatch, match_columns
 from ..prompts.shapes import MALFORMED, SHAPES
 from ..sources import Rows
+from .starter_labels import column_values, is_blank
 
 _SAMPLED_ROWS = 1000
 _OTHER_DATA = ("no_turns", "bad_turn", "field_not_text", "no_target")
+# Columns that are part of the prompt wherever they are found.
+_OF_THE_PROMPT = ("system", "system_prompt", "history", "context")
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,9 @@ class FoundShape:
     notes: list[str]
 
 
-def find_shape(rows: Rows) -> FoundShape | None:
+def find_shape(rows: Rows) -> tuple[FoundShape | None, str]:
+    """With no shape, a sentence on one that has these columns but does not fit the rows."""
+    misfit = ""
     for name, shape in SHAPES.items():
         if not (layout := shape.layout_in(rows.columns)):
             continue
@@ -36,11 +41,18 @@ def find_shape(rows: Rows) -> FoundShape | None:
                 dropped[error.reason] += 1
         # A column called `messages` may as well hold plain text, or a list of texts.
         if 2 * sum(dropped[reason] for reason in _OTHER_DATA) > len(table):
+            cause = MALFORMED[max(_OTHER_DATA, key=dropped.__getitem__)]
+            misfit = f" The shape {name!r} has such columns, but cannot read them: {cause}"
             continue
         among = f"of {'the first ' if len(table) < len(rows) else ''}{len(table):,} rows"
         notes = [f"Drops {n:,} {among}: {MALFORMED[reason]}" for reason, n in dropped.items()]
         notes += (f"In {n:,} {among}: {IGNORED[reason]}" for reason, n in ignored.items())
         target = columns[layout[-1]]
         inputs = [column for column in columns.values() if column != target or len(layout) == 1]
-        return FoundShape(name, inputs, target, notes)
-    return None
+        notes += (
+            f"The shape does not read {column}, so the prompts lack what it holds."
+            for column in match_columns(_OF_THE_PROMPT, rows.columns).values()
+            if column not in inputs and not all(map(is_blank, column_values(rows, column)))
+        )
+        return FoundShape(name, inputs, target, notes), ""
+    return None, misfit

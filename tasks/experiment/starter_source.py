@@ -1,10 +1,14 @@
 """How a first experiment reads its data: the source's keys, and the files that it does not read."""
 
 import json
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ..sources import layout
+from ..sources.formats import reader
 from ..sources.formats.json_paths import find_rows
 from ..sources.layout import files_at, suffix_of
 from ..tables import MAX_LINE_CHARACTERS, open_text, read_table
@@ -32,17 +36,44 @@ def passed_over(data: Path) -> list[str]:
     return sorted(name for name in names if name not in read and name not in _SAVED)
 
 
+@contextmanager
+def without_notes_on_files() -> Iterator[None]:
+    """`passed_over` lists them all at once."""
+    logger = logging.getLogger(layout.__name__)
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def source_notes(data: Path, splits: list[str], settings: Mapping[str, Any]) -> list[str]:
+    notes = []
+    if "train" not in splits:
+        notes.append(f"No split is called train, only {', '.join(splits[:8])}. Training needs one.")
+    if data.is_file() and suffix_of(data) == "xlsx":
+        names = reader("xlsx").worksheet_names(data)
+        if others := [name for name in names if name != settings.get("worksheet", names[0])]:
+            notes.append(f"Worksheets passed over: {', '.join(others)}. --worksheet names one.")
+    return notes
+
+
 def _settings_of(path: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     suffix = suffix_of(path)
     if suffix == "json" and "rows_at" not in given:
         whole = _only_object(path)
         return {"rows_at": keys} if whole and (keys := find_rows(path, whole)) else {}
+    if suffix == "xlsx" and "worksheet" not in given:
+        first, *others = reader(suffix).worksheet_names(path)
+        return {"worksheet": first} if others else {}
     if suffix in ("csv", "tsv") and (columns := given.get("columns")):
-        table = read_table(path, expected=[name.lower() for name in columns])
+        # Only the first lines matter here, and with the quoting given no others are read.
+        table = read_table(path, expected=[name.lower() for name in columns], quoting=True)
         # The file's own names, given to confirm a header that looks like data.
         if list(table.header) == columns:
             return {"separator": table.separator, "header_line": table.header_line}
-        table = read_table(path, columns=columns)
+        table = read_table(path, columns=columns, quoting=given.get("quoting"))
         return {"separator": table.separator, "quoting": table.quoted}
     return {}
 

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from ..errors import PromptmixError, SourceError
-from ..tables import read_table
-from .formats import SUFFIXES
+from ..tables import open_text, read_table
+from .formats import JSON_SUFFIXES, SUFFIXES
 
 SplitFiles = dict[str, tuple[Path, ...]]
 
@@ -24,6 +24,8 @@ _USUAL_SPLITS = ("train", "validation", "val", "dev", "test")
 _DESCRIPTIONS = ("dataset_info", "dataset_infos", "dataset_dict", "state", "metadata", "config")
 # Beside data in an earlier format, these are taken for a description, a cache or the raw form.
 _LATER_FORMATS = ("json", "arrow", "xlsx")
+_JSON_KEY = re.compile(r'[{,]\s*"([^"\\]+)"\s*:')
+_SAMPLE_CHARACTERS = 2**16
 
 _logger = logging.getLogger(__name__)
 
@@ -103,8 +105,11 @@ def _data_files(folder: Path, names: list[str]) -> list[re.Match[str]]:
     def is_zst(match: re.Match[str]) -> bool:
         return (match["packing"] or "").lower() == ".zst"
 
-    best = min(map(rank, matches), default=0)
-    unpacked = {(_split_of(m), m["shard"]) for m in matches if rank(m) == best and not is_zst(m)}
+    # A list of labels as CSV must not push train.json aside.
+    best = min(
+        map(rank, [m for m in matches if _split_of(m) in _USUAL_SPLITS] or matches), default=0
+    )
+    unpacked = {(_split_of(m), m["shard"]) for m in matches if rank(m) <= best and not is_zst(m)}
     kept = []
     for match in matches:
         if rank(match) > best:
@@ -117,19 +122,30 @@ def _data_files(folder: Path, names: list[str]) -> list[re.Match[str]]:
 
 
 def _is_stray(path: Path, usual: Path) -> bool:
-    """Whether a table has nothing in common with that of a usual split, as a list of ids."""
-    if {suffix_of(path), suffix_of(usual)} - {"csv", "tsv"}:
+    """Whether a file has nothing in common with that of a usual split, as a list of ids."""
+    suffixes = {suffix_of(path), suffix_of(usual)}
+    if suffixes - {"csv", "tsv", *JSON_SUFFIXES}:
         return False
     try:
-        # With the quoting given, only the first lines are read.
-        names, usual_names = (read_table(each, quoting=True).header for each in (path, usual))
+        names, usual_names = map(_first_names, (path, usual))
     except PromptmixError:
         return False  # Reading it reports what is wrong.
-    if len(names) == len(usual_names) and not all(map(str.isdigit, names)):
+    are_tables = suffixes.isdisjoint(JSON_SUFFIXES)
+    if are_tables and len(names) == len(usual_names) and not all(map(str.isdigit, names)):
         return False  # Both may lack a header.
-    if stray := not {*map(str.casefold, names)} & {*map(str.casefold, usual_names)}:
+    shared = {*map(str.casefold, names)} & {*map(str.casefold, usual_names)}
+    if stray := bool(usual_names) and not shared:
         _note_passed_over(path, f"it has none of the columns of {usual.name}")
     return stray
+
+
+def _first_names(path: Path) -> tuple[str, ...]:
+    """A table's header, or the keys at any depth near the start of a JSON file."""
+    if suffix_of(path) not in JSON_SUFFIXES:
+        # With the quoting given, only the first lines are read.
+        return read_table(path, quoting=True).header
+    with open_text(path) as file:
+        return tuple(_JSON_KEY.findall(file.read(_SAMPLE_CHARACTERS)))
 
 
 @cache

@@ -152,11 +152,25 @@ def test_a_worksheet_is_written_down(init):
     assert (settings(), targets()) == ({"worksheet": "Rows"}, ["up"])
 
 
-def test_stray_files_are_named(init):
+def test_the_first_of_several_worksheets_is_written_down(init):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet("More")):
+        sheet.append(["text", "label"])
+        sheet.append(["Rise", "up"])
+    book.save("d.xlsx")
+
+    assert "Worksheets passed over: More." in init("d.xlsx").out
+    assert settings() == {"worksheet": "Sheet"}
+
+
+def test_stray_files_are_named_once(init, caplog):
     Path("d").mkdir()
     for name, text in {"train.tsv": "label\ttext\n1\tGood.\n", "ids.tsv": "1\t2\n3\t4\n"}.items():
         Path("d", name).write_text(text)
     assert "Files passed over: ids.tsv." in init("d").out
+    assert "ids.tsv" not in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -230,6 +244,29 @@ def test_a_checkout_gets_groups_and_a_short_test_split(init):
     assert [each["row"] for each in examples("eval", "test")] == list(range(100))
 
 
+def test_the_first_batch_of_a_checkout_reads_no_file_twice(init, monkeypatch):
+    monkeypatch.setattr("promptmix.stamps._TICK_NS", 0)
+    for folder in ("ni/tasks", "ni/splits/default"):
+        Path(folder).mkdir(parents=True)
+    names = ["task1", "task2", "task3"]
+    for name in names:
+        task = {"Definition": [name], "Instances": [{"input": "in", "output": ["out"]}]}
+        Path(f"ni/tasks/{name}.json").write_text(json.dumps(task))
+    Path("ni/splits/default/train_tasks.txt").write_text("\n".join(names))
+    Path("ni/splits/default/test_tasks.txt").touch()
+    init("ni")
+    opened, open_path = [], Path.open
+
+    def counted_open(path, *arguments, **keywords):
+        opened.append(path.stem)
+        return open_path(path, *arguments, **keywords)
+
+    monkeypatch.setattr(Path, "open", counted_open)
+    next(promptmix.batches("train", SHEET, batch_size=2))
+
+    assert sorted(name for name in opened if name in names) == names
+
+
 def test_copying_the_input_scores_as_in_tk_instruct(init, cli, shared):
     checkout = shared / "data/collections/natural-instructions"
     expected = json.loads((shared / "expected/collections/natural_instructions.json").read_text())
@@ -252,3 +289,64 @@ def test_copying_the_input_scores_as_in_tk_instruct(init, cli, shared):
             (task,) = scored.json["tasks"]
             assert task["examples"] == baseline.pop("count"), name
             assert task["metrics"] == pytest.approx(baseline, abs=1e-4), name
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_options_with_labels_of_their_own(init, nested):
+    rows = []
+    for marks, key in (("12", "2"), ("AB", "A")):
+        choices = {"text": ["cat", "dog"], "label": list(marks)}
+        listed = [{"text": t, "label": m} for t, m in zip(*choices.values(), strict=True)]
+        asked = {"stem": "Which?", "choices": listed} if nested else "Which?"
+        rows.append(
+            {"question": asked, "answerKey": key} | ({} if nested else {"choices": choices})
+        )
+    if nested:
+        assert "--rows-at question" in init(rows).err
+
+    init(rows, *["--rows-at", "question"] * nested)
+
+    assert (targets("d_letter"), targets("d_option")) == (["B", "A"], ["dog", "cat"])
+
+
+def test_a_label_that_is_both_a_text_and_a_place_gets_a_note(init):
+    assert "answer | int" in init([{"q": "Which?", "choices": ["1", "0"], "answer": "0"}]).out
+
+
+def test_an_instruction_is_answered_by_its_response_and_not_its_category(init):
+    init([{"instruction": "Name a bird.", "response": "A wren.", "category": "qa"}])
+    assert targets() == ["A wren."]
+
+
+def test_a_text_that_was_saved_as_a_number_is_still_input(init):
+    init([{"title": "Emma", "label": "old"}, {"title": 1984, "label": "new"}])
+    assert "Title: 1984" in examples()[1]["inputs_pretokenized"]
+
+
+def test_a_part_of_the_prompt_that_a_shape_does_not_read_gets_a_note(init):
+    said = init([{"instruction": "And?", "output": "No.", "history": [["a", "b"]], "system": ""}])
+    assert "does not read history" in said.out
+    assert "does not read system" not in said.out
+
+
+def test_rows_that_do_not_fit_their_shape_say_why(init):
+    assert "no list of turns" in init([{"messages": "[{'role': 'user'}]"}]).err
+
+
+def test_doubtful_quotes_are_settled_by_an_option(init):
+    Path("d.tsv").write_text('text\tlabel\n"Hello.\tyes\nFine.\tyes\t\nBye."\tno\n')
+    assert "--no-quoting" in init("d.tsv").err
+
+    init("d.tsv", "--no-quoting")
+
+    assert (settings(), targets()) == ({"quoting": False}, ["yes", "yes", "no"])
+
+
+def test_a_folder_without_a_train_split_gets_a_note(init):
+    Path("d").mkdir()
+    Path("d/dev.csv").write_text("text,label\nGood.,1\n")
+    assert "No split is called train, only dev" in init("d").out
+
+
+def test_the_tasks_folder_of_a_checkout_stands_for_the_checkout(init, shared):
+    assert "train 5, eval 4" in init(shared / "data/collections/natural-instructions/tasks").out

@@ -176,3 +176,21 @@ def test_real_files(tmp_path, shared):
         ends = [str(reduce(getitem, expected["field"], row)) for row in (rows[0], rows[-1])]
         assert ends == [str(expected["first"]), str(expected["last"])], name
         assert len(rows) == expected["rows"], name
+
+
+@pytest.mark.parametrize("suffix", ["json", "jsonl"])
+def test_files_of_labels_are_no_splits_and_push_none_aside(tmp_path, caplog, suffix):
+    stray = {"labels.csv": "id,name\n0,no\n", "ids.json": '{"no": 0}', "names.json": '["no"]'}
+    data = {f"{split}.{suffix}": '{"text": "a"}\n' for split in ("train", "hard")}
+    for name, content in (stray | data).items():
+        (tmp_path / name).write_text(content)
+
+    assert describe_source("mine", None, "./", tmp_path).splits() == ("train", "hard")
+    assert all(f"passed over {tmp_path / name}," in caplog.text for name in stray)
+
+
+def test_a_hidden_worksheet_is_not_the_first(rows_of):
+    book = openpyxl.load_workbook(io.BytesIO(xlsx(Old=[["x"], ["a"]], Rows=[["x"], ["b"]])))
+    book.active, book["Old"].sheet_state = 1, "hidden"
+    book.save(saved := io.BytesIO())
+    assert seen(rows_of("a.xlsx", saved.getvalue())) == [{"x": "b"}]

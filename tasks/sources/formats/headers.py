@@ -11,6 +11,7 @@ INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,17})(\.0)?")
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 _MAX_CLASSES = 20
 _SENTENCE_WORDS = 6
+_STOPS = tuple(".?!。\uff1f\uff01")
 
 
 def sign_of_data(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str | None:
@@ -27,6 +28,8 @@ def sign_of_data(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str | 
         stops = sum(value.endswith(".") for value in values)
         if alike and (not named or (name.endswith(".") and 2 * stops > len(values))):
             return f"{name[:40]!r}, which is like the values under it"
+    if not named and len(columns) > 1 and all(_ends_alike(*column) for column in columns):
+        return f"{columns[0][0][:40]!r}, which is like the values under it"
     if not columns and (text := next(filter(_is_sentence, filter(None, header)), None)):
         return f"the sentence {text[:40]!r}, and no row under it"
     return None
@@ -54,6 +57,11 @@ def _stands_out(name: str, values: list[str]) -> bool:
         # A form's questions over their answers.
         or (name.endswith("?") and not any("?" in value for value in values))
     )
+
+
+def _ends_alike(name: str, values: list[str]) -> bool:
+    """As the shortest sentences do, with which a list of translations starts."""
+    return name.endswith(_STOPS) and 2 * sum(v.endswith(_STOPS) for v in values) > len(values)
 
 
 def _is_sentence(text: str) -> bool:

@@ -71,6 +71,19 @@ def read(path: Path, *, options: ReadOptions) -> Iterator[pa.RecordBatch]:
         yield from batches(sheet)
 
 
+def worksheet_names(path: Path) -> list[str]:
+    """Those that are not hidden."""
+    with unpacked(path, ".xlsx", *_FAULTS) as plain:
+        _check_size(path, plain)
+        with _open(path, plain, None) as sheet:
+            return _visible(sheet.parent)
+
+
+def _visible(book: Any) -> list[str]:
+    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    return [sheet.title for sheet in sheets or book.worksheets]
+
+
 def _header(path: Path, spool: Path, line: int | None) -> _Row:
     rows = list(islice((row for row in _spooled(spool) if row[0] >= (line or 0)), SAMPLE_ROWS))
     if not rows:
@@ -153,7 +166,7 @@ def _open(path: Path, plain: Path, name: str | None, values: bool = False) -> It
             sheets = {sheet.title: sheet for sheet in book.worksheets}
             if name and name not in sheets:
                 raise SourceError(f"{path}: it has no worksheet {name!r}. {suggest(name, sheets)}")
-            sheet = sheets[name] if name else book.worksheets[0]
+            sheet = sheets[name or _visible(book)[0]]
             # Some programs write a wrong size, which would cut rows off.
             sheet.reset_dimensions()
             yield sheet
