@@ -2,38 +2,25 @@
 
 import functools
 import hashlib
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from ..errors import PromptmixError, SourceError
+from ..stamps import Stamp, open_and_keep
 from .records import recall, record_path, remember_if_possible
 
+# Each process hashes a file up to this size, which is as fast as reading a note.
 _ALWAYS_HASH_BYTES = 2**20
-# Lustre keeps a file's times in whole seconds, and FAT in twos.
-_TICK_NS = 2 * 10**9
-
-
-class Stamp(NamedTuple):
-    inode: int
-    size: int
-    modified: int
-    changed: int
-
-    @classmethod
-    def of(cls, path: Path) -> "Stamp":
-        stat = path.stat()
-        return cls(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 def content_hash(path: Path) -> str:
     try:
         stamp = Stamp.of(path)
-        # A file that was written in this tick of the clock can change again and keep its stamp.
-        if stamp.size <= _ALWAYS_HASH_BYTES or abs(time.time_ns() - stamp.changed) < _TICK_NS:
+        if not stamp.is_settled():
             return hash_file(path)
+        if stamp.size <= _ALWAYS_HASH_BYTES:
+            return _hash_once(path, stamp)
         note = record_path("hashes", str(path), stamp.inode, stamp.size, stamp[2:])
         return _noted_hash(path, note)
     except OSError as error:
@@ -41,7 +28,7 @@ def content_hash(path: Path) -> str:
 
 
 def hash_file(path: Path) -> str:
-    with path.open("rb") as file:
+    with open_and_keep(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -67,6 +54,11 @@ def changed_while_read(path: Path | str) -> SourceError:
     return SourceError(
         f"{path} changed while it was being read. Run the command again once it is fully written."
     )
+
+
+@functools.lru_cache(maxsize=4096)
+def _hash_once(path: Path, stamp: Stamp) -> str:
+    return hash_file(path)
 
 
 @functools.lru_cache(maxsize=4096)  # For a home in which no note can be written.

@@ -12,8 +12,9 @@ from ..progress import progress
 from ..speech.audio import load_audio
 from ..speech.manifest import Entry, Manifest, Variant, read_manifests
 from ..speech.options import SAMPLE_RATE, SpeechOptions
+from ..stamps import Stamp
 from .arrow_file import ArrowFile
-from .contents import Stamp, changed_while_read, content_hash, hash_file, unchanged
+from .contents import changed_while_read, content_hash, hash_file, unchanged
 from .copies import kept_copy, write_batches
 from .facts import Repairs
 from .formats.json_shape import Shape

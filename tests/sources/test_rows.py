@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from promptmix.errors import SourceError
 from promptmix.sources import contents, copies, describe_source
+from promptmix.tables import read_lines
 
 TABLE = pa.table({"n": range(300), "words": [[str(n)] * (n % 3) for n in range(300)]})
 
@@ -118,7 +119,7 @@ def test_the_fingerprint_follows_content_and_repairs_only(rows_of):
 
 
 def test_a_large_file_is_read_again_only_after_it_changes(rows_of, tmp_path, monkeypatch):
-    monkeypatch.setattr(contents, "_TICK_NS", 0)
+    monkeypatch.setattr("promptmix.stamps._TICK_NS", 0)
     first = rows_of("a.csv", "text\n" + "a" * 2**21).fingerprint
     source = describe_source("mine", None, "a.csv", tmp_path)
     with monkeypatch.context() as patch:
@@ -131,6 +132,15 @@ def test_a_large_file_is_read_again_only_after_it_changes(rows_of, tmp_path, mon
     (tmp_path / "a.csv").write_text("text\n" + "b" * 2**21)
     os.utime(tmp_path / "a.csv", ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert source.open("train").fingerprint != first
+
+
+def test_a_small_file_that_changed_is_not_read_from_memory(rows_of, tmp_path, monkeypatch):
+    monkeypatch.setattr("promptmix.stamps._TICK_NS", 0)
+    first = rows_of("a.csv", "text\na\n").fingerprint
+    (path := tmp_path / "a.csv").write_text("text\nbb\n")
+
+    assert list(read_lines(path)) == ["text\n", "bb\n"]
+    assert describe_source("mine", None, "a.csv", tmp_path).open("train").fingerprint != first
 
 
 @pytest.mark.parametrize("pattern", ["*.arrow", "*.json"])
