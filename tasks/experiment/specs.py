@@ -61,6 +61,11 @@ class DatasetSpec:
         return self.left_out.rows if self.left_out and split == "train" else frozenset()
 
 
+def task_name(*words: str | None) -> str:
+    """The words joined as seqio allows in a name."""
+    return re.sub(r"[^\w.]+", "_", unicodedata.normalize("NFC", "_".join(filter(None, words))))
+
+
 @dataclass(frozen=True)
 class TaskSpec:
     dataset: DatasetSpec
@@ -80,9 +85,7 @@ class TaskSpec:
     @cached_property
     def name(self) -> str:
         dataset = self.dataset
-        words = (dataset.name, dataset.subset, self.prompt.template.name, dataset.part)
-        composed = unicodedata.normalize("NFC", "_".join(filter(None, words)))
-        name = re.sub(r"[^\w.]+", "_", composed)
+        name = task_name(dataset.name, dataset.subset, self.prompt.template.name, dataset.part)
         if self.prompt.shots:
             name += f"_{self.prompt.shots}shot"
         return f"{name}_score_eval" if self.score_eval else name

@@ -18,7 +18,7 @@ class TemplateLibrary:
     """Each location is a promptsource release, `installed`, or a folder relative to `folder`."""
 
     def __init__(self, locations: Sequence[str], folder: Path) -> None:
-        self._locations = tuple(locations)
+        self.locations, self._base = tuple(locations), folder
         self._own_folders = {
             location: _own_folder(location, folder)
             for location in locations
@@ -29,15 +29,42 @@ class TemplateLibrary:
         self, dataset: str, subset: str | None = None, *, own_only: bool = False
     ) -> tuple[Template, ...]:
         """The templates in the first location that has the dataset, ordered by name."""
-        for location in self._own_folders if own_only else self._locations:
-            path = self._folder(location) / dataset / (subset or "") / FILE_NAME
+        label = f"{dataset}/{subset}" if subset else dataset
+        if (location := self.location_of(label, own_only=own_only)) is None:
+            return ()
+        path = self._folder(location) / label / FILE_NAME
+        return read_templates(path, check_syntax=location in self._own_folders)
+
+    def location_of(self, label: str, *, own_only: bool = False) -> str | None:
+        """The first location that has a dataset such as "glue/mrpc". Later ones are not fetched."""
+        for location in self._own_folders if own_only else self.locations:
+            path = self._folder(location) / label / FILE_NAME
             # pathlib would raise for a dataset whose name is too long for a folder.
             if os.path.isfile(path):  # noqa: PTH113
-                return read_templates(path, check_syntax=location in self._own_folders)
+                return location
             # Otherwise a later location would silently stand in for the user's own file.
             if os.path.isfile(near_miss := path.with_suffix(".yml")):  # noqa: PTH113
                 raise TemplateError(f"{near_miss}: rename this file to {FILE_NAME}.")
-        return ()
+        return None
+
+    def datasets(self) -> set[str]:
+        """All that any location has. The longest form is "owner/dataset/subset"."""
+        return {
+            path.parent.relative_to(folder).as_posix()
+            for folder in map(self._folder, self.locations)
+            for depth in (1, 2, 3)
+            for path in folder.glob("*/" * depth + FILE_NAME)
+        }
+
+    def around_own_folder(self) -> tuple["TemplateLibrary", Path | None, "TemplateLibrary"]:
+        """The locations before the user's first folder, that folder, and those after it."""
+        own = next(iter(self._own_folders), None)
+        index = len(self.locations) if own is None else self.locations.index(own)
+        return (
+            TemplateLibrary(self.locations[:index], self._base),
+            None if own is None else self._own_folders[own],
+            TemplateLibrary(self.locations[index + 1 :], self._base),
+        )
 
     def _folder(self, location: str) -> Path:
         if location in RELEASES:

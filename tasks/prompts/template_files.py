@@ -40,8 +40,13 @@ class _FileProblem(Exception):
 
 def read_templates(path: Path, *, check_syntax: bool = True) -> tuple[Template, ...]:
     """The file's templates, ordered by name."""
+    return parse_templates(_read_text(path), path, check_syntax=check_syntax)
+
+
+def parse_templates(text: str, path: Path, *, check_syntax: bool = True) -> tuple[Template, ...]:
+    """As `read_templates`, for the text that the file has or is about to have."""
     try:
-        return _templates(_compose(_read_text(path)), str(path), check_syntax)
+        return _templates(_compose(text), str(path), check_syntax)
     except _FileProblem as problem:
         raise TemplateError(f"{path}:{problem.line}: {problem}") from None
 
@@ -56,7 +61,9 @@ def _read_text(path: Path) -> str:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise _FileProblem(line, "the file is not UTF-8. Save it again as UTF-8.") from None
+        raise TemplateError(
+            f"{path}:{line}: the file is not UTF-8. Save it again as UTF-8."
+        ) from None
     except OSError as error:
         raise TemplateError(f"{path}: cannot be read: {error.strerror}.") from None
 

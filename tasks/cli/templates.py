@@ -1,0 +1,123 @@
+import shlex
+import textwrap
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..experiment.browsing import Listed, libraries_of, list_templates, pick_template
+from ..experiment.files import ExperimentFiles
+from ..prompts.library import TemplateLibrary
+from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption
+from .output import counted, print_json, print_table, say, warn
+
+
+def templates(
+    dataset: Annotated[
+        str | None,
+        typer.Argument(metavar="DATASET", help="As imdb, glue/mrpc, glue or a glob."),
+    ] = None,
+    search: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Only templates with all these words, in any case."),
+    ] = None,
+    location: Annotated[
+        str | None,
+        typer.Option(
+            "--from",
+            metavar="LOCATION",
+            help="Look in this folder or release, such as promptsource-0.2.3. [default: the "
+            "experiment's locations]",
+        ),
+    ] = None,
+    copy: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Add this template to your own file.")
+    ] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="DATASET", help="The dataset that gets the copy.")
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option("--as", metavar="NAME", help="Another name for the copy.")
+    ] = None,
+    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
+    as_json: JsonOption = False,
+) -> None:
+    """List or search the templates of any dataset, or copy one to yours.
+
+    \b
+      promptmix templates glue/mrpc
+      promptmix templates --search "movie review"
+      promptmix templates imdb --copy "Reviewer Enjoyment" --to reviews -e my.csv
+    """
+    if copy is not None and to is None:
+        raise typer.BadParameter("it needs --to DATASET.", param_hint="--copy")
+    if copy is None and (to is not None or name is not None):
+        raise typer.BadParameter("it needs --copy NAME.", param_hint="--to" if to else "--as")
+    files, dataset = ExperimentFiles.read(experiment), dataset and dataset.rstrip("/")
+    if location:
+        libraries = [TemplateLibrary([location], Path.cwd())]
+    else:
+        libraries = libraries_of(files, dataset)
+    listed = list_templates(libraries, dataset, search)
+    if copy is not None and to is not None:
+        _copy(files, pick_template(listed, copy), to.rstrip("/"), name, as_json)
+    elif as_json:
+        print_json({"templates": [_described(each) for each in listed]})
+    elif dataset or search:
+        for each in listed:
+            _print_template(each)
+        say(_count(listed))
+    else:
+        counts = Counter((each.dataset, each.location) for each in listed)
+        rows = ([label, count, place] for (label, place), count in counts.items())
+        print_table(_count(listed), ["Dataset", ">Templates", "Location"], rows)
+        say("To read some, name a DATASET or add --search TEXT.")
+
+
+def _count(listed: Sequence[Listed]) -> str:
+    datasets = {each.dataset for each in listed}
+    return f"{counted(len(listed), 'template')} of {counted(len(datasets), 'dataset')}"
+
+
+def _described(listed: Listed) -> dict[str, Any]:
+    keys = ("name", "jinja", "answer_choices", "metrics", "original_task", "languages")
+    fields = {key: getattr(listed.template, key) for key in (*keys, "path", "line")}
+    return {"dataset": listed.dataset, **fields, "location": listed.location}
+
+
+def _print_template(listed: Listed) -> None:
+    template = listed.template
+    say(f"{listed.dataset}: {template.name}", "bold")
+    say(textwrap.indent(template.jinja.rstrip(), "  "))
+    if template.answer_choices:
+        say(f"Choices: {template.answer_choices}", "cyan")
+    metrics, original = ", ".join(template.metrics) or "none", template.original_task
+    say(
+        f"Metrics: {metrics}. Original task: {'yes' if original else 'no'}. "
+        f"From {listed.location}.\n",
+        "dim",
+    )
+
+
+def _copy(
+    files: ExperimentFiles, source: Listed, dataset: str, name: str | None, as_json: bool
+) -> None:
+    from ..experiment.copying import copy_template
+
+    copied = copy_template(files, source, dataset, name)
+    for warning in copied.warnings:
+        warn(warning)
+    if as_json:
+        print_json(vars(copied) | {"source": _described(source)})
+        return
+    say(f"Added {copied.name!r} to {copied.path}.")
+    if copied.carried_over:
+        others = counted(len(copied.carried_over), "other template")
+        say(f"The file also got {others} of {dataset}, which it would have hidden.")
+    if copied.tasks:
+        if not copied.columns_checked:
+            say("Its variables were not compared with the dataset's columns.")
+        command = shlex.join(["promptmix", "show", copied.tasks[0], "-e", files.argument()])
+        say(f"See that its choices and target fit your labels:\n  {command}")

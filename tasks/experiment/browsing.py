@@ -1,0 +1,92 @@
+"""The templates that an experiment's locations hold, for any dataset, in its sheet or not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from ..errors import TemplateError, suggest
+from ..prompts.library import TemplateLibrary
+from ..prompts.releases import RELEASES
+from ..prompts.template import Template
+from .files import ExperimentFiles
+from .specs import task_name
+
+
+@dataclass(frozen=True)
+class Listed:
+    # As "glue/mrpc".
+    dataset: str
+    location: str
+    template: Template
+
+
+def libraries_of(files: ExperimentFiles, dataset: str | None) -> list[TemplateLibrary]:
+    """One for each sheet of the experiment. That of the sheet which lists `dataset` is first."""
+    layers = [layer for layer in files.layers() if layer.sheet.rows][::-1]
+    layers.sort(key=lambda layer: all(row.label != dataset for row in layer.sheet.rows))
+    return [layer.library() for layer in layers]
+
+
+def list_templates(
+    libraries: Sequence[TemplateLibrary], dataset: str | None, search: str | None = None
+) -> list[Listed]:
+    """Each dataset's templates, from the first location that has it.
+
+    Args:
+        libraries: Where to look, in order.
+        dataset: "glue/mrpc", a glob, or "glue" for all its subsets. None is every dataset.
+        search: Words that a template must all have, in any case: in its dataset's name, its own,
+            its Jinja, its choices or its metrics.
+    """
+    listed = _first_found(libraries, dataset) if dataset else []
+    if not listed:
+        known = sorted({label for library in libraries for label in library.datasets()})
+        globs = (dataset, f"{dataset}/*") if dataset else ("*",)
+        labels = [label for label in known if any(fnmatchcase(label, glob) for glob in globs)]
+        if dataset and not labels:
+            raise _unknown_dataset(dataset, known, libraries)
+        listed = [each for label in labels for each in _first_found(libraries, label)]
+    words = (search or "").casefold().split()
+    return [each for each in listed if all(word in _searched_text(each) for word in words)]
+
+
+def pick_template(listed: Sequence[Listed], name: str) -> Listed:
+    """The one of that name, or whose task has that name."""
+    matches = [each for each in listed if each.template.name == name] or [
+        each for each in listed if task_name(each.dataset, each.template.name) == name
+    ]
+    if not matches:
+        names = dict.fromkeys(each.template.name for each in listed)
+        raise TemplateError(f"There is no template {name!r} to copy. {suggest(name, names)}")
+    if len(matches) > 1:
+        raise TemplateError(
+            f"{len(matches)} datasets have a template {name!r}. Name one as DATASET. "
+            + suggest("", (each.dataset for each in matches))
+        )
+    return matches[0]
+
+
+def _first_found(libraries: Sequence[TemplateLibrary], dataset: str) -> list[Listed]:
+    for library in libraries:
+        if location := library.location_of(dataset):
+            return [Listed(dataset, location, each) for each in library.templates(dataset)]
+    return []
+
+
+def _searched_text(listed: Listed) -> str:
+    template = listed.template
+    texts = (listed.dataset, template.name, template.jinja, template.answer_choices or "")
+    return " ".join((*texts, *template.metrics)).casefold()
+
+
+def _unknown_dataset(
+    dataset: str, known: list[str], libraries: Sequence[TemplateLibrary]
+) -> TemplateError:
+    locations = dict.fromkeys(each for library in libraries for each in library.locations)
+    advice = suggest(dataset, known) if known else ""
+    if RELEASES.keys().isdisjoint(locations):
+        advice += f" To look in promptsource, add --from {next(iter(RELEASES))}."
+    return TemplateError(
+        f"There are no templates for {dataset!r} in {', '.join(map(repr, locations))}. "
+        + advice.strip()
+    )

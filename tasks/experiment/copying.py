@@ -1,0 +1,136 @@
+"""Gives a dataset of the user's a copy of a template."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..errors import PromptmixError, TemplateError, suggest
+from ..prompts.releases import RELEASES
+from ..prompts.template import Template
+from ..prompts.template_copies import add_templates, is_blank
+from ..prompts.template_files import FILE_NAME
+from ..sources import names_manifests
+from .browsing import Listed
+from .facts import DatasetFacts, dataset_facts
+from .files import ExperimentFiles, built_in_experiments
+from .loading import load
+from .specs import task_name
+
+
+@dataclass(frozen=True)
+class Copy:
+    name: str
+    dataset: str
+    path: str
+    # The dataset's other templates, copied too since the new file hides the one that had them.
+    carried_over: list[str]
+    # Empty if the dataset is not in the sheet.
+    tasks: list[str]
+    columns_checked: bool
+    warnings: list[str]
+
+
+def copy_template(files: ExperimentFiles, source: Listed, dataset: str, name: str | None) -> Copy:
+    """Adds `source` to the user's own file for `dataset`, under `name` or else its own."""
+    template = replace(source.template, name=source.template.name if name is None else name)
+    if not template.name.strip():
+        raise TemplateError("The copy's name is empty. Give one with --as.")
+    if any(part.strip() in ("", ".", "..") for part in dataset.split("/")):
+        raise TemplateError(f"{dataset!r} is not a dataset. Write it as 'reviews' or 'glue/mrpc'.")
+    layer, facts = _sheet_of(files, dataset)
+    library = layer.library()
+    path, (*_, later) = _own_file(layer, dataset, facts), library.around_own_folder()
+    present: tuple[Template, ...] = ()
+    hidden: list[Listed] = []
+    if not is_blank(path):
+        present = library.templates(dataset)
+    elif location := later.location_of(dataset, own_only=bool(facts.shape)):
+        present = later.templates(dataset)
+        hidden = [Listed(dataset, location, each) for each in present]
+    _refuse_clash(template, (*present, *facts.shape_templates), dataset)
+    credited = [(each.template, _credit(each)) for each in hidden]
+    add_templates(path, [*credited, (template, _credit(source))])
+    carried_over = [each.template.name for each in hidden]
+    return Copy(template.name, dataset, str(path), carried_over, *_tried(files, dataset, template))
+
+
+def _sheet_of(files: ExperimentFiles, dataset: str) -> tuple[ExperimentFiles, DatasetFacts]:
+    """The experiment whose sheet lists the dataset, or else the outermost, and its settings."""
+    for layer in files.layers():
+        for row in layer.sheet.rows:
+            if row.label == dataset and row.groups:
+                speech = names_manifests(row.source)
+                return layer, dataset_facts(row.dataset, dataset, files.config.datasets, speech)
+    return files, DatasetFacts()
+
+
+def _own_file(layer: ExperimentFiles, dataset: str, facts: DatasetFacts) -> Path:
+    """Where a copy goes. It is an error if the experiment would not read it there."""
+    if (name := layer.argument()) in built_in_experiments():
+        raise TemplateError(
+            f"The built-in experiment {name} cannot be changed. List {dataset} in a sheet of your "
+            "own, and name that with -e."
+        )
+    if facts.templates_of:
+        raise TemplateError(
+            f"{facts.templates_of_place}: {dataset} uses the templates of {facts.templates_of}. "
+            "Copy to that dataset, or remove templates_of."
+        )
+    earlier, own, _ = layer.library().around_own_folder()
+    if own is None or earlier.location_of(dataset):
+        raise TemplateError(
+            f"{layer.path.with_suffix('.toml')}: a copy needs a folder of your own as the first "
+            f"location. Write templates = {['templates', *earlier.locations]}."
+        )
+    if (near_miss := own / dataset / "templates.yml").exists():
+        raise TemplateError(f"{near_miss}: rename this file to {FILE_NAME}.")
+    return own / dataset / FILE_NAME
+
+
+def _refuse_clash(copy: Template, present: Iterable[Template], dataset: str) -> None:
+    def task_names(template: Template) -> set[str]:
+        name = task_name(dataset, template.name)
+        return {name, f"{name}_score_eval"} if template.answer_choices else {name}
+
+    for other in present:
+        if shared := task_names(copy) & task_names(other):
+            raise TemplateError(
+                f"{other.path}:{other.line}: {dataset} has the template {other.name!r} already, "
+                f"which makes the task {min(shared)}. Give the copy another name with --as."
+            )
+
+
+def _credit(source: Listed) -> str:
+    licence = " (Apache-2.0)" if source.location in RELEASES else ""
+    return f"Copied from {source.location}{licence}: {source.dataset}, {source.template.name!r}."
+
+
+def _tried(
+    files: ExperimentFiles, dataset: str, copy: Template
+) -> tuple[list[str], bool, list[str]]:
+    """The copy's tasks, whether their columns could be read without a download, and warnings."""
+    from ..prompts.renderer import Renderer
+
+    labels = [row.label for layer in files.layers() for row in layer.sheet.rows if row.groups]
+    if dataset not in labels:
+        problem = f"No group of the sheet has {dataset!r}, so the copy makes no task yet."
+        return [], False, [f"{problem} {suggest(dataset, labels)}"]
+    try:
+        experiment = load(files.argument())
+    except PromptmixError as error:
+        return [], False, [f"The experiment does not load: {error}"]
+    tasks = [
+        task
+        for task in experiment.tasks.values()
+        if task.prompt.template == copy
+        and task_name(task.dataset.name, task.dataset.subset) == task_name(dataset)
+        and not (task.score_eval or task.prompt.shots)
+    ]
+    names, spec = [task.name for task in tasks], tasks[0].dataset
+    # `show` and `check` report a source that cannot be read.
+    with suppress(PromptmixError):
+        if spec.source.is_on_this_machine("train"):
+            columns = spec.source.open(spec.main_split()).columns
+            return names, True, Renderer(tasks[0].prompt).missing_columns(columns)
+    return names, False, []

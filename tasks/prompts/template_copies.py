@@ -1,0 +1,111 @@
+"""Adds templates to a user's templates.yaml, and changes no byte that is there."""
+
+import re
+import shutil
+import textwrap
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..errors import TemplateError
+from ..files import atomic_path
+from .template import Template
+from .template_files import MAX_BYTES, parse_templates
+
+_LIST_START = re.compile(r"(?m)^\ufeff?templates:[ \t]*(#.*|\r)?\n")
+_LIST_END = re.compile(r"(?m)^(dataset:|subset:|\.\.\.)|\Z")
+_FIRST_ITEM = re.compile(r"(?m)^( *)([^\s#])")
+_NO_TEMPLATES = re.compile(r"\ufeff?(?:\s|#.*+)*+(templates:(?:\s|#.*+)*+)?")
+# What YAML would take for a line break in a block, and empty lines at a block's end.
+_UNFIT_FOR_BLOCK = re.compile(r"[\x85\u2028\u2029]|\n\n\Z")
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.Node:
+        style = '"' if _UNFIT_FOR_BLOCK.search(text) else "|" if re.search("[\n{]", text) else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+    def represent_names(self, names: tuple[str, ...]) -> yaml.Node:
+        return self.represent_sequence("tag:yaml.org,2002:seq", names, flow_style=True)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(tuple, _Dumper.represent_names)
+
+
+def is_blank(path: Path) -> bool:
+    """Whether the file is missing, or was started and holds no template yet."""
+    return not path.exists() or bool(_NO_TEMPLATES.fullmatch(path.read_text("utf-8", "replace")))
+
+
+def add_templates(path: Path, credited: Sequence[tuple[Template, str]]) -> None:
+    """Writes each template under its comment, in the layout that the file has.
+
+    The file must be blank, or one that `read_templates` accepts.
+    """
+    text = ""
+    if path.exists():
+        with path.open("r+b") as file:  # A file that the user made read-only is refused.
+            text = file.read().decode()
+    newline = "\r\n" if "\r\n" in text else "\n"
+    before: tuple[Template, ...] = ()
+    if blank := _NO_TEMPLATES.fullmatch(text):
+        text = _ended(text, newline) + ("" if blank[1] else f"templates:{newline}")
+    else:
+        before = parse_templates(text, path)
+    wanted = {*before, *(template for template, _ in credited)}
+    for extended in _insertions(text, credited, newline):
+        # Reading it back proves that every template, old or new, renders as it did.
+        with suppress(TemplateError):
+            content = extended.encode()
+            if len(content) <= MAX_BYTES and set(parse_templates(extended, path)) == wanted:
+                return _replace(path.resolve(), content)
+    entries = "".join(_entry(template, comment, short=True) for template, comment in credited)
+    raise TemplateError(
+        f"{path}: cannot add to it without rewriting it, so it is unchanged. It needs "
+        f"'templates:' on a line of its own, and at most {MAX_BYTES:,} bytes. Or add this "
+        f"yourself:\n{entries}"
+    )
+
+
+def _insertions(text: str, credited: Sequence[tuple[Template, str]], newline: str) -> Iterator[str]:
+    """At the list's end; or at its start, as a line break would join a block that ends the file."""
+    if not (start := _LIST_START.search(text)):
+        return
+    first, end = _FIRST_ITEM.search(text, start.end()), _LIST_END.search(text, start.end())
+    indent, short = (first[1], first[2] == "-") if first else ("  ", True)
+    entries = "".join(_entry(template, comment, short) for template, comment in credited)
+    added = textwrap.indent(entries, indent).replace("\n", newline)
+    for position in (end.start() if end else len(text), start.end()):
+        yield _ended(text[:position], newline) + added + text[position:]
+
+
+def _ended(text: str, newline: str) -> str:
+    return text + newline if text.removeprefix("\ufeff") and not text.endswith("\n") else text
+
+
+def _entry(template: Template, comment: str, short: bool) -> str:
+    fields: dict[str, Any] = {"name": template.name, "jinja": template.jinja}
+    if template.answer_choices:
+        fields["answer_choices"] = template.answer_choices
+    lists = {"metrics": template.metrics, "languages": template.languages}
+    metadata: dict[str, Any] = {key: items for key, items in lists.items() if items}
+    metadata["original_task"] = template.original_task
+    key = str(uuid.uuid5(uuid.NAMESPACE_OID, template.name))
+    entry = [fields | metadata] if short else {key: fields | {"metadata": metadata}}
+    dumped = yaml.dump(entry, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=MAX_BYTES)
+    return f"# {' '.join(comment.split())}\n{dumped}"
+
+
+def _replace(path: Path, content: bytes) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(content)
+        if path.exists():
+            shutil.copymode(path, scratch)
