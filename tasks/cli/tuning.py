@@ -1,5 +1,6 @@
 """Process-wide settings. A library may not make them; a command may."""
 
+import atexit
 import gc
 import logging
 import os
@@ -35,6 +36,11 @@ def tune_for_bulk_work() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Rows are many small containers without cycles, which the collector would scan over and over.
     gc.set_threshold(200_000)
+    # Nor need it go through every module's objects when the process ends.
+    atexit.register(gc.freeze)
+    # Once glibc has freed a block this large, it reuses smaller ones. Until then each array of
+    # megabytes goes back to the kernel, which has to clear new pages for the next.
+    bytes(31 * 2**20)
     if "pandas" not in sys.modules:
         _spare_pyarrow_pandas()
 

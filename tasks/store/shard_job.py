@@ -12,6 +12,7 @@ from ..examples.lazy import LazySplit
 from ..examples.text import read_batch
 from ..experiment.specs import TaskSpec
 from ..sources import Rows, Source
+from ..vocabulary.repeats import repeating_text
 from .shards import Counts, Shard, count_examples, find_shard, shard_name, write_shard
 
 _MAX_SHARD_ROWS = 4096
@@ -62,13 +63,14 @@ class ShardJob:
             return [JobFailure(str(error))] * len(self.tasks)
 
         results: list[Shard | JobFailure] = []
-        for split, (_, folder) in zip(splits, self.tasks, strict=True):
-            path = folder / shard_name(self.rows)
-            try:
-                # A run beside this one may have got there first.
-                results.append(find_shard(path) or write_shard(path, split.of_rows(batch)))
-            except (TemplateError, SourceError) as error:
-                results.append(JobFailure(str(error)))
+        with repeating_text(len(splits) > 1):
+            for split, (_, folder) in zip(splits, self.tasks, strict=True):
+                path = folder / shard_name(self.rows)
+                try:
+                    # A run beside this one may have got there first.
+                    results.append(find_shard(path) or write_shard(path, split.of_rows(batch)))
+                except (TemplateError, SourceError) as error:
+                    results.append(JobFailure(str(error)))
         return results
 
 

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from promptmix.vocabulary import TextEncoder, VocabularySpec, load_encoder
-from promptmix.vocabulary.fast import batch, cache, rows
+from promptmix.vocabulary.fast import batch, cache, phrases, rows
 from promptmix.vocabulary.fast.words import word_encoder
+from promptmix.vocabulary.repeats import repeating_text
 
 ODD = [
     *" \n\t\r\x0b\x0c\x00\x01\x7f\x85\xa0\xa8\xad\u0301\u0308\u2003\u200b\u2581\u3000\ufeff\ufffd",
@@ -59,9 +60,14 @@ def cache_from_the_first_byte():
 
 
 def assert_exact(encoder, texts):
-    encoded = encoder.encode_batch(pa.array(texts, pa.string()))
-    encoded.validate(full=True)
-    assert encoded.to_pylist() == [encoder.encode(text) for text in texts]
+    """By words, by new phrases, and by phrases that are known."""
+    array, expected = pa.array(texts, pa.string()), [encoder.encode(text) for text in texts]
+    results = [encoder.encode_batch(array)]
+    with repeating_text():
+        results += [encoder.encode_batch(array), encoder.encode_batch(array)]
+    for encoded in results:
+        encoded.validate(full=True)
+        assert encoded.to_pylist() == expected
 
 
 @pytest.mark.parametrize("layout", [{}, {"shift": 103, "newline": "<n>", "extra_ids": 0}], ids=str)
@@ -148,6 +154,45 @@ def test_random_models_full_of_ties(train, tmp_path, monkeypatch, seed):
     assert_exact(encoder, texts)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_known_phrase_follows_the_rounding_of_its_new_place(train, tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(phrases, "MOST_BYTES", 2**26 if seed % 2 else 5000)
+    rng = random.Random(seed)
+    scale = [0.1, 3, 400][seed % 3]
+    pieces = ["▁", "a", "b", ".", "▁a", "▁b", "ab", "ba", "▁ab", "aba", "b.", "ab."]
+    scores = {piece: -scale * len(piece) - 2**-14 * rng.randrange(8) for piece in pieces}
+    encoder = with_pieces(train, tmp_path / "tied.model", scores)
+    words = ["".join(rng.choices("ab", k=rng.randint(1, 6))) for _ in range(40)] + ["語", ""]
+    sentences = [" ".join(rng.choices(words, k=rng.randint(1, 30))) for _ in range(30)]
+    sentences += ["ab" * 200, "a ▁ b"]
+
+    with repeating_text():
+        for _ in range(5):
+            rows = [rng.choices(sentences, k=int(60 ** rng.random())) for _ in range(20)]
+            texts = [rng.choice([". ", "\n", ".\n\n", "? "]).join(row) for row in rows]
+            encoded = encoder.encode_batch(pa.array(texts))
+            assert encoded.to_pylist() == [encoder.encode(text) for text in texts]
+
+
+def test_phrases_with_the_same_length_start_middle_and_end_are_told_apart(t5):
+    line = "the quick brown fox jumps over the lazy dog and runs into the wood"
+    texts = [f"{line[:place]}Z{line[place + 1 :]}. {line}" for place in range(len(line))]
+
+    assert_exact(load_encoder(t5), texts)
+
+
+def test_a_known_phrase_is_not_cut_into_words_again(train, monkeypatch):
+    encoder = TextEncoder(VocabularySpec.from_file(train()))
+    texts = ["on a mat. the cat sat.", "the cat sat.\non a mat."]
+
+    with repeating_text():
+        encoder.encode_batch(pa.array(texts[:1]))
+        monkeypatch.setattr(cache.WordCache, "look_up", None)
+        encoded = encoder.encode_batch(pa.array(texts[1:]))
+
+    assert encoded.to_pylist() == [encoder.encode(texts[1])]
+
+
 def test_words_that_differ_in_one_byte_or_in_length_are_told_apart(t5):
     stem = "the\x00quick\x00brown\x00fox" * 8
     words = [stem[:size] + end for size in range(140) for end in ["", "s", "é", "\x00"]]
@@ -226,7 +271,8 @@ def test_the_cache_stays_within_its_limit(train, monkeypatch, stem):
 
     tracemalloc.start()
     for start in range(0, 3000, 50):
-        assert_exact(encoder, [f"the {stem}{number}" for number in range(start, start + 50)])
+        texts = [f"the {stem}{number}" for number in range(start, start + 50)]
+        assert encoder.encode_batch(pa.array(texts)).to_pylist() == list(map(encoder.encode, texts))
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
 

@@ -43,9 +43,7 @@ def _feature(name: str, column: pa.Array) -> tuple[pa.Array, pa.Array]:
     if pa.types.is_string(column.type):
         kind, payloads, one_value = _BYTES_LIST, column.cast(pa.binary()), True
     else:
-        values, bounds = _items(column)
-        kind, items = _encode_items(values)
-        payloads, one_value = _binary(_offsets(items)[bounds], items.buffers()[2]), False
+        (kind, payloads), one_value = _encode_lists(*_items(column)), False
     header = functools.partial(_feature_header, name, kind, one_value)
     return _by_size(pc.binary_length(payloads), header), payloads
 
@@ -61,30 +59,37 @@ def _items(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return column, rows
 
 
-def _encode_items(values: pa.Array) -> tuple[int, pa.Array]:
+def _encode_lists(values: pa.Array, bounds: np.ndarray) -> tuple[int, pa.Array]:
+    """The kind of list, and each row's values as that holds them."""
     if pa.types.is_string(values.type):
         texts = values.cast(pa.binary())
-        return _BYTES_LIST, _join(_by_size(pc.binary_length(texts), _value_header), texts)
+        items = _join(_by_size(pc.binary_length(texts), _value_header), texts)
+        return _BYTES_LIST, _binary(_offsets(items)[bounds], items.buffers()[2])
     if pa.types.is_floating(values.type):
-        return _FLOAT_LIST, _fixed_width(values.to_numpy().astype("<f4"))
-    numbers = values.cast(pa.int32()) if pa.types.is_boolean(values.type) else values
-    bits = int(numbers.to_numpy().max(initial=0)).bit_length()
+        return _FLOAT_LIST, _binary(4 * bounds.astype(np.int64), values.to_numpy().astype("<f4"))
+    numbers = (values.cast(pa.int32()) if pa.types.is_boolean(values.type) else values).to_numpy()
+    bits = int(numbers.max(initial=0)).bit_length()
     if bits > _MAX_TABLE_BITS:
-        return _INT64_LIST, _varints(numbers.to_numpy())
-    return _INT64_LIST, _varint_table(bits).take(numbers)
+        padded = _varints(numbers, bits // 7 + 1)
+    else:
+        padded = _varint_table(bits).take(numbers, axis=0)
+    is_used = padded != 0
+    is_used[:, 0] = True
+    used = np.flatnonzero(is_used)
+    offsets = used.searchsorted(padded.shape[1] * bounds.astype(np.int64))
+    return _INT64_LIST, _binary(offsets, padded.take(used))
 
 
 @functools.cache
-def _varint_table(bits: int) -> pa.Array:
-    return _varints(np.arange(2**bits))
+def _varint_table(bits: int) -> np.ndarray:
+    # Rows of four bytes are gathered faster than rows of three.
+    return _varints(np.arange(2**bits), 4)
 
 
-def _varints(numbers: np.ndarray) -> pa.Array:
-    shifted = numbers[:, None] >> np.arange(0, int(numbers.max()).bit_length() + 1, 7)
-    used = shifted > 0
-    used[:, 0] = True
-    groups = ((shifted & 0x7F) | ((shifted > 0x7F) << 7)).astype(np.uint8)
-    return _binary(np.append(0, used.sum(axis=1).cumsum()), groups[used])
+def _varints(numbers: np.ndarray, width: int) -> np.ndarray:
+    """A row of bytes for each, padded with zeros. Only the number 0 has a zero of its own."""
+    shifted = numbers[:, None] >> np.arange(0, 7 * width, 7)
+    return np.asarray((shifted & 0x7F) | ((shifted > 0x7F) << 7), np.uint8)
 
 
 def _field_header(field: int, size: int) -> bytes:

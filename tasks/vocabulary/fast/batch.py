@@ -9,7 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sentencepiece import SentencePieceProcessor
 
+from ..repeats import shared_caches
 from .hash_table import Ints
+from .phrases import PhraseCache
 from .rows import Ids, RowEncoder
 from .words import WordEncoder, word_encoder
 
@@ -70,9 +72,17 @@ class BatchEncoder:
             ids = encoder.encode_long(text, BYTES_PER_PART)
             counts = np.array([len(ids)])
         else:
-            ids, counts = encoder.encode(text, row_starts)
+            ids, counts = encoder.encode(text, row_starts, self._phrases(words))
         self._idle.append(encoder)
         return ids, counts
+
+    def _phrases(self, words: WordEncoder) -> PhraseCache | None:
+        """Where text does not come again, looking for it would only add to the time."""
+        if (caches := shared_caches.get()) is None:
+            return None
+        if self not in caches:
+            caches[self] = PhraseCache(words.separators)
+        return caches[self]
 
 
 def _steps(texts: pa.StringArray, newline: str | None) -> Iterator[tuple[bytes, Ints]]:

@@ -81,8 +81,9 @@ class WordCache:
         return Words(starts, ends, ids, offsets, entries["cost"], entries["limit"])
 
     def _slots(self, padded: bytes, starts: Ints, lengths: Ints) -> Ints:
-        eights: Ints = np.ndarray(len(padded) - _FIRST_BYTES + 1, "<i8", padded, strides=(1,))
-        keys = eights[starts]
+        # As raw bytes, which NumPy gathers faster than integers that are not aligned.
+        eights = np.ndarray(len(padded) - _FIRST_BYTES + 1, "V8", padded, strides=(1,))
+        keys: Ints = eights[starts].view("<i8")
         keys |= _PADDING.take(lengths, mode="clip")
         longer = np.flatnonzero(lengths > _FIRST_BYTES)
         is_short = lengths[longer] <= _LONGEST_IN_TRIE
@@ -95,7 +96,8 @@ class WordCache:
         starts, left = starts[longer] + _FIRST_BYTES, lengths[longer] - _FIRST_BYTES
         while len(longer):
             parents = slots[longer]
-            keys = (eights[starts] | _PADDING.take(left, mode="clip")) << 64 - 8 * _LATER_BYTES
+            keys = eights[starts].view("<i8") | _PADDING.take(left, mode="clip")
+            keys <<= 64 - 8 * _LATER_BYTES
             keys |= parents >> 6 << 8 | _LATER | parents & 0x3F
             slots[longer] = self._table.add(keys)
             more = np.flatnonzero(left > _LATER_BYTES)

@@ -12,6 +12,8 @@ from sentencepiece import SentencePieceProcessor
 
 from .cache import WordCache, Words
 from .hash_table import Ints
+from .lattice import Floats
+from .phrases import PhraseCache
 from .words import LIMITS, UNKNOWN_COST, WordEncoder
 
 Ids = NDArray[np.int32]
@@ -30,6 +32,21 @@ class _Word(NamedTuple):
     stop_id: int
 
 
+class _Doubts(NamedTuple):
+    """Of some words, those that reach their limit."""
+
+    indices: Ints
+    rows: Ints
+    scores: Floats
+    """The lowest that the running score can be before each."""
+
+    def words(self, words: Words, moved: Ints | int = 0, moved_ids: Ints | int = 0) -> list[_Word]:
+        at = self.indices
+        places = words.starts[at] + moved, words.ends[at] + moved
+        ids = words.offsets[at] + moved_ids, words.offsets[at + 1] + moved_ids
+        return list(map(_Word, *(column.tolist() for column in (self.rows, *places, *ids))))
+
+
 class RowEncoder:
     """For one thread at a time."""
 
@@ -39,18 +56,24 @@ class RowEncoder:
         self._cache = WordCache(encoder)
         self._separator = re.compile(b"[%b]" % encoder.separators)
 
-    def encode(self, text: bytes, row_starts: Ints) -> tuple[Ids, Ints]:
+    def encode(
+        self, text: bytes, row_starts: Ints, phrases: PhraseCache | None
+    ) -> tuple[Ids, Ints]:
         """The ids of rows that are joined by spaces, and how many each has.
 
         The last of `row_starts` is where one more row would start.
         """
-        words = self._cache.look_up(text)
+        cache = self._cache
+        words = phrases.look_up(text, row_starts, cache) if phrases else cache.look_up(text)
         first_words = np.searchsorted(words.starts, row_starts)
         bounds = words.offsets[first_words]
         counts = np.diff(bounds)
 
+        doubts = self._doubts(text, words, first_words, 0)
+        unsure = self._within_phrases(text, words, doubts) if phrases else doubts.words(words)
+
         parts, done = [], 0
-        for row, group in groupby(self._doubtful(text, words, first_words, 0), attrgetter("row")):
+        for row, group in groupby(unsure, attrgetter("row")):
             doubtful, settled = list(group), None
             start, end = row_starts[row : row + 2].tolist()
             first, stop = bounds[row : row + 2].tolist()
@@ -76,7 +99,8 @@ class RowEncoder:
             text = row[start : cut.start() if cut else len(row)]
             start += len(text)
             words = self._cache.look_up(text)
-            doubtful = self._doubtful(text, words, np.array([0, len(words.starts)]), score)
+            as_one_row = np.array([0, len(words.starts)])
+            doubtful = self._doubts(text, words, as_one_row, score).words(words)
             settled = self._settle(text, words.ids, doubtful, 0, score)
             if not settled:
                 return self._by_sentencepiece(row)
@@ -86,8 +110,10 @@ class RowEncoder:
             parts.append(self._merge_unknown(np.concatenate([ids, rest]))[0])
         return np.concatenate(parts)
 
-    def _doubtful(self, text: bytes, words: Words, first_words: Ints, score: float) -> list[_Word]:
-        """The words that reach their limit, in rows that each start at `score`."""
+    def _doubts(
+        self, text: bytes, words: Words, first_words: Ints, scores: Floats | float
+    ) -> _Doubts:
+        """In rows that start at `scores`."""
         spent = np.zeros(len(words.costs) + 1, np.int64)
         spent[1:] = words.costs
         if spent.max() == UNKNOWN_COST:
@@ -95,15 +121,31 @@ class RowEncoder:
                 word = text[words.starts[i] : words.ends[i]].decode()
                 spent[i + 1] = self._encoder.largest_cost(word)
         np.cumsum(spent, out=spent)
-        before_rows = spent[first_words]
+        origins = spent[first_words[:-1]] + np.asarray(scores, np.float64)
         # Few words have a limit within reach of any row, so only those are looked at closely.
-        reach = np.searchsorted(LIMITS, np.diff(before_rows).max() - score, "right") - 1
+        reach = np.searchsorted(LIMITS, (spent[first_words[1:]] - origins).max(), "right") - 1
         near = np.flatnonzero(words.limits <= np.uint8(reach))
         rows = np.searchsorted(first_words, near, "right") - 1
-        past = spent[near + 1] - before_rows[rows] - score >= LIMITS[words.limits[near]]
-        places = words.starts, words.ends, words.offsets, words.offsets[1:]
-        near = near[past]
-        return list(map(_Word, rows[past].tolist(), *(place[near].tolist() for place in places)))
+        past = spent[near + 1] - origins[rows] >= LIMITS[words.limits[near]]
+        near, rows = near[past], rows[past]
+        return _Doubts(near, rows, origins[rows] - spent[near])
+
+    def _within_phrases(self, text: bytes, phrases: Words, doubts: _Doubts) -> list[_Word]:
+        """The words that reach their own limit, in the phrases that reach theirs."""
+        if not len(at := doubts.indices):
+            return []
+        places = zip(phrases.starts[at].tolist(), phrases.ends[at].tolist(), strict=True)
+        part = b" ".join([text[start:end] for start, end in places])
+        starts = np.append(0, np.cumsum(phrases.ends[at] - phrases.starts[at] + 1))
+        words = self._cache.look_up(part)
+        first_words = np.searchsorted(words.starts, starts)
+        inner = self._doubts(part, words, first_words, doubts.scores)
+        owners = inner.rows
+        return inner._replace(rows=doubts.rows[owners]).words(
+            words,
+            moved=phrases.starts[at[owners]] - starts[owners],
+            moved_ids=phrases.offsets[at[owners]] - words.offsets[first_words[owners]],
+        )
 
     def _settle(
         self, text: bytes, cached: Ids, doubtful: list[_Word], done: int, score: float

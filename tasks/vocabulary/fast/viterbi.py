@@ -16,7 +16,6 @@ from .lattice import Floats
 _REMEMBERED_WORDS = 1 << 15
 _LONGEST_REMEMBERED = 64
 _FLOAT32_BITS = 24
-_ONLY_A_PREFIX = -1
 
 
 class Viterbi:
@@ -59,31 +58,29 @@ class Viterbi:
         return 2 * gap if halfway.any() else gap
 
     @cached_property
-    def _id_by_prefix(self) -> dict[str, int]:
-        table = dict(zip(self._pieces, self._ids, strict=True))
-        prefixes = self._pieces
-        while prefixes := list({text[:-1] for text in prefixes}.difference(table)):
-            table.update(dict.fromkeys(prefixes, _ONLY_A_PREFIX))
-        return table
+    def _id_by_piece(self) -> dict[str, int]:
+        return dict(zip(self._pieces, self._ids, strict=True))
+
+    @cached_property
+    def _longest(self) -> int:
+        return max(map(len, self._pieces))
 
     def _search(self, word: str, score: float) -> tuple[list[int], float]:
-        find, scores, size = self._id_by_prefix.get, self._scores, len(word)
+        find, scores, size = self._id_by_piece.get, self._scores, len(word)
         best = array("f", [-math.inf]) * (size + 1)
         last_id = array("i", [0]) * (size + 1)
         last_length = array("H", [0]) * (size + 1)
         best[0] = score
         for start in range(size):
             so_far, end = best[start], start + 1
-            id_ = find(word[start])
-            if id_ is None or id_ == _ONLY_A_PREFIX:
+            if find(word[start]) is None:
                 total = float(np.float32(so_far + scores[self._unk_id]))
                 if total > best[end]:
                     best[end], last_id[end], last_length[end] = total, self._unk_id, 1
-            while id_ is not None:
-                if id_ != _ONLY_A_PREFIX and (total := so_far + scores[id_]) > best[end]:
+            for end in range(start + 1, min(start + self._longest, size) + 1):
+                id_ = find(word[start:end])
+                if id_ is not None and (total := so_far + scores[id_]) > best[end]:
                     best[end], last_id[end], last_length[end] = total, id_, end - start
-                end += 1
-                id_ = find(word[start:end]) if end <= size else None
         ids, end = [], size
         while end:
             ids.append(last_id[end])
