@@ -194,3 +194,15 @@ def test_a_hidden_worksheet_is_not_the_first(rows_of):
     book.active, book["Old"].sheet_state = 1, "hidden"
     book.save(saved := io.BytesIO())
     assert seen(rows_of("a.xlsx", saved.getvalue())) == [{"x": "b"}]
+
+
+@pytest.mark.parametrize("keys", [{}, {"worksheet": "Cover"}])
+def test_other_worksheets_get_a_note_unless_one_is_named(rows_of, caplog, keys):
+    rows = rows_of("a.xlsx", xlsx(Cover=[["x"], ["a"]], Rows=[["x"], ["b"]]), **keys)
+    assert seen(rows) == [{"x": "a"}]
+    assert caplog.text.count("passed over Rows") == (0 if keys else 1)
+
+
+def test_an_array_under_the_name_of_json_lines_is_told_apart(rows_of):
+    with pytest.raises(SourceError, match=r"a\.jsonl:1: .* change \.jsonl to \.json"):
+        rows_of("a.jsonl", '[\n{"x": 1}\n]\n')

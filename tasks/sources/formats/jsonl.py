@@ -12,6 +12,8 @@ from .json_paths import rows_at
 from .json_rows import DECODER, Values, read_rows, unreadable
 from .options import ReadOptions
 
+_AS_ARRAY = "If the file is one JSON array, change .jsonl to .json in its name."
+
 
 def read(*paths: Path, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     def rows(path: Path) -> Values:
@@ -27,9 +29,10 @@ def _values(path: Path) -> Values:
         try:
             value = DECODER.decode(text)
         except json.JSONDecodeError as error:
+            is_array = line == 1 and text.lstrip().startswith("[")
             raise SourceError(
                 f"{path}:{line}: not valid JSON ({error.msg}, column {error.pos + 1}). "
-                "Write one whole JSON object on each line."
+                + (_AS_ARRAY if is_array else "Write one whole JSON object on each line.")
             ) from None
         except (ValueError, RecursionError) as error:
             raise unreadable(path, line, error) from None

@@ -1,6 +1,7 @@
 """A worksheet of an .xlsx file, read as the same cells would be from CSV."""
 
 import json
+import logging
 import tempfile
 import warnings
 import zipfile
@@ -28,6 +29,8 @@ _MAX_PART_BYTES = 2**28
 _MAX_ROWS = 2**20  # Excel's own limit.
 # What the library raises for a damaged file. XML's ParseError is a SyntaxError.
 _FAULTS = (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, TypeError, ValueError)
+
+_log = logging.getLogger("promptmix")
 
 _Row = tuple[int, list[str]]
 
@@ -119,6 +122,13 @@ def _rows(path: Path, plain: Path, name: str | None) -> Iterator[_Row]:
     """Each row that is not empty, up to its last value."""
     has_blanks = False
     with _open(path, plain, name, values=True) as sheet:
+        if not name and (others := _visible(sheet.parent)[1:]):
+            _log.warning(
+                "%s: read the worksheet %s, and passed over %s. Set worksheet to choose one.",
+                path,
+                sheet.title,
+                ", ".join(others),
+            )
         for line, row in enumerate(sheet.iter_rows(), 1):
             has_blanks = has_blanks or any(map(_is_blank, row))
             cells = [_text(cell.value) for cell in row]
