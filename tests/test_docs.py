@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from promptmix.cli.app import app
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("data/*/README.md")])]
+PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("docs/**/*.md"), *ROOT.glob("data/*/README.md")])]
 COMMANDS = typer.main.get_command(app).commands
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -26,7 +26,7 @@ def tokens(page, *kinds):
 
 
 def listings(page, *languages):
-    return [fence.content for fence in tokens(page, "fence") if fence.info in languages]
+    return [x.content for x in tokens(page, "fence") if x.info.partition(" ")[0] in languages]
 
 
 def anchors(page):
@@ -86,9 +86,9 @@ def test_links_resolve(page):
 
 def test_the_readme_links_every_page():
     linked = {token.attrGet("href") for token in tokens(ROOT / "README.md", "link_open")}
-    assert {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")} <= linked
+    assert {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")} <= linked
 
 
-def test_the_tutorials_commands_are_found():
-    scripts = "\n".join(listings(ROOT / "docs/tutorial.md", "sh"))
+def test_a_guides_commands_are_found():
+    scripts = "\n".join(listings(ROOT / "docs/guides/own-data.md", "console"))
     assert {"init", "train", "eval", "report"} <= {name for name, *_ in invocations(scripts)}

@@ -42,7 +42,8 @@ def read_metadata(path: Path, entries: Mapping[str, str]) -> Metadata:
         return _parse(entries)
     except ValueError as error:
         raise SegmenterError(
-            f"{path}: {error} Export the model again with the metadata in docs/segmenter.md."
+            f"{path}: {error} Export the model again with the metadata that promptmix's "
+            "data/segmenter/README.md describes."
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""The listings of docs/trainers.md, on real trainers."""
+"""The listings of docs/guides/other-trainers.md, on real trainers."""
 
 import re
 from itertools import islice
@@ -8,7 +8,7 @@ import pytest
 
 import promptmix
 
-PAGE = (Path(__file__).parents[2] / "docs/trainers.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/other-trainers.md").read_text()
 TRL, PLAIN, _ = re.findall(r"(?s)```python\n(.*?)```", PAGE)
 WHOLE = "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n{}<|im_end|>\n"
 
@@ -72,7 +72,7 @@ def test_a_plain_trainer_keeps_the_order_and_the_examples_apart(run, tiny_chat):
     import torch
     from transformers import AutoModelForCausalLM
 
-    _, steps = run(PLAIN.replace("1000", "4").replace("2048", "256"))
+    _, steps = run(PLAIN)
 
     options = {"model": tiny_chat, "batch_size": 2, "lengths": {"tokens": 256}}
     batches = list(islice(promptmix.batches("sample_train", "sample", **options), 4))

@@ -57,7 +57,7 @@ def test_a_command_keeps_its_flags(command):
 
 
 def test_every_command_is_promised_and_documented():
-    documented = (Path(__file__).parents[2] / "docs/commands.md").read_text()
+    documented = (Path(__file__).parents[2] / "docs/reference/commands.md").read_text()
     for command in typer.main.get_command(app).commands:
         assert command in SURFACE["commands"]
         assert f"`promptmix {command}" in documented

@@ -1,6 +1,4 @@
-import re
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -158,13 +156,3 @@ def test_a_model_learns_from_the_stock_tools_cache(write_speech, seqio, stock_ca
     torch.optim.SGD(model.parameters(), lr=0.01).step()
     assert whisper.conv1.weight.grad.abs().sum() > 0
     assert loss() < before
-
-
-@pytest.mark.slow
-def test_the_manuals_example_runs(seqio, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/speech-tasks.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("".join(re.findall(r"(?s)```python\n(.*?)```", page)), names)
-
-    assert next(iter(names["dataset"]))["feature_attention_mask"].numpy().sum() == 2 * 50

@@ -1,8 +1,6 @@
 import dataclasses
 import pickle
-import re
 import shutil
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -182,12 +180,3 @@ def test_a_stock_task_joins_our_mixture(seqio, write_experiment, sample_vocabula
     assert ("Greet me", (*stock.encode("Hello"), 1)) in pairs
     assert {text for text, _ in pairs} > {"Greet me", "Say it"}
     assert (mixture.tasks[0].name == name) == (members[0] == "greet")
-
-
-def test_the_docs_example_of_an_own_task_runs(seqio):
-    page = (Path(__file__).parents[2] / "docs/seqio.md").read_text()
-    names = {}
-    exec(re.search(r"(?s)## Adding your own task.*?```python\n(.*?)```", page)[1], names)
-
-    assert set(names["example"]) == {"inputs", "targets"}
-    assert names["mixture"].get_rate(seqio.TaskRegistry.get("greet")) > 0

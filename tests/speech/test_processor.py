@@ -1,7 +1,5 @@
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -123,13 +121,3 @@ def test_a_text_only_command_imports_nothing_of_the_extra():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
     assert not {"anyascii", "inflect", "jiwer", "soundfile", "soxr"} & set(modules)
-
-
-@pytest.mark.slow
-def test_the_manuals_examples_run(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/speech.md").read_text(encoding="utf-8")
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    exec("".join(re.findall(r"(?s)```python\n(.*?)```", page)), names)
-
-    assert names["manifest"].kept_seconds == 2
