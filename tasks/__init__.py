@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .errors import PromptmixError
@@ -33,6 +33,7 @@ __all__ = [
     "stream",
     "tf_dataset",
     "torch_dataset",
+    "torch_loader",
 ]
 
 
@@ -124,6 +125,9 @@ def batches(
     together. Any `start_step` is reached at once. Speech tasks need `pack=False`,
     and add `input_features` and `feature_attention_mask`.
 
+    With `epochs`, every example is given: those that packing had no room for follow the others,
+    in batches of their own. Only those batches and `len()` may take a pass over the whole stream.
+
     With a decoder-only `model`, the lengths are such as `{"tokens": 2048}`, and a batch has
     `input_ids`, `labels`, `position_ids` and `segment_ids`.
     """
@@ -142,6 +146,20 @@ def torch_dataset(source: ExampleStream | BatchStream) -> TorchDataset:
     from .mixing.torch_dataset import TorchDataset
 
     return TorchDataset(source)
+
+
+def torch_loader(source: BatchStream, **options: Any) -> Iterator[dict[str, Any]]:
+    """The next batches of what `batches` returned, as tensors that a `DataLoader` makes ahead.
+
+    `source` moves as each is handed over, so its `step`, `counts` and `state_dict()` are exact.
+    `options` go to the `DataLoader`, such as `num_workers` and `pin_memory`.
+    """
+    from .extras import require_extra
+
+    require_extra("torch", "torch_loader", "torch")
+    from .mixing.torch_dataset import load_batches
+
+    return load_batches(source, options)
 
 
 def tf_dataset(source: ExampleStream | BatchStream) -> Any:

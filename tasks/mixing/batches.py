@@ -18,7 +18,7 @@ from .order import MixtureOrder
 from .packing import PACKING_VERSION
 from .reader import Item, Reader, check_shard
 from .sharing import SharedWork
-from .windows import Window, Windows
+from .windows import LeftOver, Window, Windows
 
 _logger = logging.getLogger("promptmix")
 
@@ -28,6 +28,8 @@ class MadeBatch(NamedTuple):
     counts: Counts
     # Of the windows that it is from.
     reports: list[Report]
+    # By the numbers of those windows, so that whoever makes the tail need not read them again.
+    left_over: dict[int, LeftOver | None]
 
 
 class BatchStream(Reader):
@@ -69,8 +71,24 @@ class BatchStream(Reader):
 
     @property
     def length(self) -> int | None:
-        rows = self._windows.rows
-        return None if rows is None else max(0, -(-rows // self._batch_size) - self._start)
+        """With packing, this reads every window."""
+        if self.order.length is None:
+            return None
+        tail = self._windows.tail
+        steps = self._tail_step + (-(-tail.rows // self._batch_size) if tail else 0)
+        return max(0, steps - self._start)
+
+    @property
+    def knows_length(self) -> bool:
+        """Whether `length` reads one window at most."""
+        return len(self._windows.unread) <= 1
+
+    def has(self, number: int) -> bool:
+        return self.is_before_tail(number) or super().has(number)
+
+    def is_before_tail(self, number: int) -> bool:
+        """The tail holds the examples that found no room, and follows all other batches."""
+        return self._windows.has_row((self._start + number) * self._batch_size)
 
     @property
     def step(self) -> int:
@@ -95,23 +113,27 @@ class BatchStream(Reader):
     def make(self, number: int) -> MadeBatch:
         """The work of `item`, which another process may do.
 
-        The last batch of a stream that ends is filled up with rows of padding.
+        A stream that ends fills up its last batch with rows of padding. Examples that found no room
+        follow it, in batches of their own.
         """
         first = (self._start + number) * self._batch_size + self._own_first
         per_row, done = np.zeros(self._own_rows, np.int64), 0
         tables, reports, overflow, replaced = [], [], 0, 0
-        for window, rows in self._pieces(first, first + self._own_rows):
+        for window, rows in self._pieces(self._start + number):
             starts = window.row_starts[rows.start : rows.stop + 1]
             per_row[done : done + len(rows)] = np.diff(starts)
             done += len(rows)
             tables.append(window.examples[starts[0] : starts[-1]])
             reports.append(window.report)
             replaced += int(window.replaced[starts[0] : starts[-1]].sum())
-            overflow += window.overflow if rows.start == 0 else 0
+            if window.left_over and rows.start == 0 and self.order.length is None:
+                overflow += len(window.left_over.examples)
         placed = Placed(pa.concat_tables(tables), per_row, range(first, first + done))
         features, counts = self._layout.batch(placed, self._widths)
         counts.overflow, counts.failing_rows = overflow, replaced
-        return MadeBatch(features, counts, reports)
+        size, known = self._windows.size.rows, self._windows.left_over
+        numbers = range(first // size, (first + done - 1) // size + 1)
+        return MadeBatch(features, counts, reports, {n: known[n] for n in numbers if n in known})
 
     def deliver(self, batch: MadeBatch) -> Item:
         """Counts a batch, and warns of what is wrong with it."""
@@ -123,6 +145,12 @@ class BatchStream(Reader):
             _logger.warning(message, batch.counts.overflow, batch.reports[-1].positions[-1])
         return batch.features
 
+    def advance(self, batch: MadeBatch) -> Item:
+        """As `next`, given what `make` returned for the next number."""
+        self._consumed += 1
+        self._windows.left_over |= batch.left_over
+        return self.deliver(batch)
+
     def _settings(self) -> dict[str, Any]:
         packing = {"row_lengths": self._widths, "the packing's version": PACKING_VERSION}
         return super()._settings() | {
@@ -132,15 +160,25 @@ class BatchStream(Reader):
             **(packing if self._pack else {}),
         }
 
-    def _pieces(self, start: int, stop: int) -> Iterator[tuple[Window, range]]:
-        """At least one, which has no rows if `start` is past the end."""
-        end, size = self._windows.rows or stop, self._windows.size.rows
-        if start >= end:
-            window = self._windows.window((end - 1) // size)
+    @property
+    def _tail_step(self) -> int:
+        """The tail starts a batch, so that those before it never depend on other windows."""
+        return -(-(self._windows.rows or 0) // self._batch_size)
+
+    def _pieces(self, step: int) -> Iterator[tuple[Window, range]]:
+        """This shard's rows. There is at least one piece, which may have no rows."""
+        windows, size = self._windows, self._windows.size.rows
+        start = step * self._batch_size + self._own_first
+        stop = start + self._own_rows
+        if not windows.has_row(step * self._batch_size) and (tail := windows.tail):
+            first = min(tail.rows, start - self._tail_step * self._batch_size)
+            yield tail, range(first, min(tail.rows, first + self._own_rows))
+        elif not windows.has_row(start):
+            window = windows.window(((windows.rows or 0) - 1) // size)
             yield window, range(window.rows, window.rows)
-        while start < min(stop, end):
+        while start < stop and windows.has_row(start):
             number, first = divmod(start, size)
-            window = self._windows.window(number)
+            window = windows.window(number)
             rows = range(first, min(window.rows, first + stop - start))
             yield window, rows
             start += len(rows)

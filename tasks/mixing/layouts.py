@@ -18,7 +18,8 @@ class Counts:
     """Of the batches that a stream has given."""
 
     examples: int
-    # Examples left out for want of room in their window. The shard with its first row counts them.
+    # Examples that an endless stream left out for want of room in their window. The shard with the
+    # window's first row counts them.
     overflow: int
     # Examples that stand in for a row on which the template fails.
     failing_rows: int

@@ -32,9 +32,19 @@ class Reader(ABC):
     def length(self) -> int | None:
         """The number of items from where it started, or None if there is no end."""
 
+    def has(self, number: int) -> bool:
+        """Whether there is such an item, which may be far quicker to tell than `length`."""
+        length = self.length
+        return length is None or number < length
+
     @abstractmethod
     def item(self, number: int) -> Item:
         """The item that iterating gives after `number` others."""
+
+    @property
+    def consumed(self) -> int:
+        """How many items it has given since its start."""
+        return self._consumed
 
     def share_among(self, workers: int) -> None:  # noqa: B027 (most have nothing to share)
         """Says that so many processes each give some of this shard's items."""
@@ -43,7 +53,7 @@ class Reader(ABC):
         return self
 
     def __next__(self) -> Item:
-        if self._consumed == self.length:
+        if not self.has(self._consumed):
             self._ended = True
             raise StopIteration
         item = self.item(self._consumed)
@@ -60,7 +70,8 @@ class Reader(ABC):
         if consumed is None and self.is_lent and not self._consumed:
             _logger.warning(
                 "promptmix: this state is of the stream's start, since torch_dataset and "
-                "tf_dataset do not move it. Pass how far you are: state_dict(consumed=n)."
+                "tf_dataset do not move it. Pass how far you are, with state_dict(consumed=n), or "
+                "read batches through torch_loader."
             )
         moved = copy.copy(self)
         moved._consumed = self._consumed if consumed is None else operator.index(consumed)

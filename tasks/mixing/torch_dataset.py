@@ -1,10 +1,20 @@
-"""A stream as a PyTorch dataset."""
+"""A stream as a PyTorch dataset, and read through a `DataLoader`."""
 
+import itertools
 import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
-from torch.utils.data import Dataset, get_worker_info
+from torch.utils.data import DataLoader, Dataset, get_worker_info
 
+from .batches import BatchStream, MadeBatch
 from .reader import Item, Reader
+
+# A DataLoader's other options would change the batches or their order.
+_LOADER_OPTIONS = (
+    *("num_workers", "pin_memory", "prefetch_factor", "timeout"),
+    *("multiprocessing_context", "worker_init_fn", "generator"),
+)
 
 
 class TorchDataset(Dataset[Item]):
@@ -18,9 +28,55 @@ class TorchDataset(Dataset[Item]):
         return sys.maxsize if self._reader.length is None else self._reader.length
 
     def __getitem__(self, number: int) -> Item:
-        if not 0 <= number < len(self):
+        _join_workers(self._reader)
+        if not (0 <= number < sys.maxsize and self._reader.has(number)):
             raise IndexError(number)
-        if worker := get_worker_info():
-            self._reader.share_among(worker.num_workers)
-            self._reader.order.log.is_quiet = worker.id > 0  # All of them read the same examples.
         return self._reader.item(number)
+
+
+class _MadeBatches(Dataset[MadeBatch | None]):
+    """Gives None where `has` says no, so that nobody has to know the length in advance."""
+
+    def __init__(self, stream: BatchStream, has: Callable[[int], bool]) -> None:
+        self._stream, self._has = stream, has
+
+    def __getitem__(self, number: int) -> MadeBatch | None:
+        _join_workers(self._stream)
+        return self._stream.make(number) if self._has(number) else None
+
+
+def load_batches(stream: BatchStream, options: Mapping[str, Any]) -> Iterator[Item]:
+    """Workers only make the batches. Each is counted here, as it is handed over."""
+    if not isinstance(stream, BatchStream):
+        raise TypeError("torch_loader takes what promptmix.batches returned. Use torch_dataset.")
+    if unknown := options.keys() - _LOADER_OPTIONS:
+        raise TypeError(
+            f"torch_loader does not take {', '.join(sorted(unknown))}: it gives the stream's own "
+            f"batches in order. It takes {', '.join(_LOADER_OPTIONS)}."
+        )
+    # A worker sees only some windows, so this process makes the tail from what all have seen.
+    here = {"pin_memory": options.get("pin_memory", False), "generator": options.get("generator")}
+    body, tail = _load(stream, stream.is_before_tail, options), _load(stream, stream.has, here)
+    return (batch for part in (body, tail) for batch in part)
+
+
+def _load(
+    stream: BatchStream, has: Callable[[int], bool], options: Mapping[str, Any]
+) -> Iterator[Item]:
+    numbers, steps = itertools.count(stream.consumed), itertools.count(stream.step)
+    loader = DataLoader(_MadeBatches(stream, has), batch_size=None, sampler=numbers, **options)
+    for step, batch in zip(steps, loader, strict=False):
+        if stream.step != step:
+            raise RuntimeError(
+                f"The stream was moved from step {step} to {stream.step} while torch_loader read "
+                "it. Call torch_loader again after load_state_dict or next."
+            )
+        if batch is None:
+            return
+        yield stream.advance(batch)
+
+
+def _join_workers(reader: Reader) -> None:
+    if worker := get_worker_info():
+        reader.share_among(worker.num_workers)
+        reader.order.log.is_quiet = worker.id > 0  # All of them read the same examples.

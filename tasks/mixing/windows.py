@@ -1,13 +1,16 @@
 """A mixture as rows of packed examples, any of which can be read directly."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 
+from ..progress import progress
 from ..randomness import derive_key, permute
 from .blocks import Block, BlockReader
 from .faults import Report
@@ -23,6 +26,15 @@ _MOST_BLOCKS = 8
 
 
 @dataclass(frozen=True)
+class LeftOver:
+    """Examples for which their window had no room."""
+
+    examples: pa.Table
+    sizes: np.ndarray
+    replaced: np.ndarray
+
+
+@dataclass(frozen=True)
 class Window:
     # Cut to length, and in the order of the rows.
     examples: pa.Table
@@ -30,8 +42,7 @@ class Window:
     row_starts: np.ndarray
     # Which of them stand in for a failing row.
     replaced: np.ndarray
-    # Examples for which there was no room.
-    overflow: int
+    left_over: LeftOver | None
     report: Report
 
     @property
@@ -79,6 +90,8 @@ class Windows:
         self.shared: SharedWork | None = None
         self._first: Block | None = None
         self._last: tuple[int, Window] | None = None
+        # By the number of each window read so far, where there is an end.
+        self.left_over: dict[int, LeftOver | None] = {}
 
     @cached_property
     def size(self) -> WindowSize:
@@ -87,17 +100,55 @@ class Windows:
 
     @cached_property
     def rows(self) -> int | None:
-        """Of all windows together, or None if there is no end."""
-        if self._count is None:
-            return None
+        """Of all windows together, without the tail, or None if there is no end."""
+        if self._count is None or not self._pack:
+            return self._order.length
         return (self._count - 1) * self.size.rows + self.window(self._count - 1).rows
 
-    def window(self, number: int) -> Window:
+    def has_row(self, row: int) -> bool:
+        """Whether a window has it. Reads none but the last, and that only if it would be there."""
+        if self._count is None or row <= (self._count - 1) * self.size.rows:
+            return True
+        return row < (self.rows or 0)
+
+    def window(self, number: int, reader: BlockReader | None = None) -> Window:
         if self._last is None or self._last[0] != number:
-            shared = self.shared
-            made = shared.get(number, self._make, self._count) if shared else self._make(number)
+            make = partial(self._make, reader or self._reader)
+            made = self.shared.get(number, make, self._count) if self.shared else make(number)
             self._last = number, made
+            if self._count is not None:
+                self.left_over[number] = made.left_over
         return self._last[1]
+
+    @property
+    def unread(self) -> list[int]:
+        """The windows that `tail` has yet to read."""
+        numbers = range(self._count or 0) if self._pack else ()
+        return [number for number in numbers if number not in self.left_over]
+
+    @cached_property
+    def tail(self) -> Window | None:
+        """The examples that found no room in their windows, if there are any and there is an end.
+
+        It reads every window that this process has not read yet.
+        """
+        # A reader reports each fault once, and these windows may never be delivered.
+        unread, reader = self.unread, self._new_reader()
+        shown = progress("Looking for examples without room", len(unread))
+        is_quiet = self._order.log.is_quiet or not unread
+        with nullcontext(lambda _: None) if is_quiet else shown as advance:
+            for number in unread:
+                self.window(number, reader)
+                advance(1)
+        parts = [part for _, part in sorted(self.left_over.items()) if part]
+        if not parts:
+            return None
+        examples = pa.concat_tables([part.examples for part in parts], promote_options="default")
+        sizes = np.concatenate([part.sizes for part in parts])
+        placed, row_starts = self._arrange(sizes, len(self.left_over), None, is_last=True)
+        replaced = np.concatenate([part.replaced for part in parts])[placed]
+        no_faults = Report(range(0), Counter(), {})
+        return Window(examples.take(placed), row_starts, replaced, None, no_faults)
 
     @property
     def _count(self) -> int | None:
@@ -115,22 +166,33 @@ class Windows:
         stop = (number + 1) * size
         return range(number * size, min(stop, self._order.length or stop))
 
-    def _make(self, number: int) -> Window:
+    def _make(self, reader: BlockReader, number: int) -> Window:
         positions = self._positions(number, self.size.examples)
         first, self._first = self._first, None
-        block = first if first and number == 0 else self._reader.read(positions)
+        block = first if first and number == 0 else reader.read(positions)
         placed, row_starts = np.arange(len(positions)), np.arange(len(positions) + 1)
+        left_over = None
         if self._pack:
-            rows = self.size.rows
-            assignment = first_fit(block.sizes(self._sides), self._room, rows)
-            if positions.stop == self._order.length:
-                rows = int(assignment.max()) + 1
-            assignment = fill_empty_rows(assignment, rows)
-            placed = np.flatnonzero(assignment != NO_ROW)
-            # First-fit sorts the rows by the length of their examples.
-            row_of = permute(np.arange(rows), rows, derive_key("rows", self._order.seed, number))
-            shuffled = row_of[assignment[placed]]
-            row_starts = np.concatenate([[0], np.bincount(shuffled, minlength=rows).cumsum()])
-            placed = placed[np.argsort(shuffled, kind="stable")]
-        examples, overflow = block.examples.take(block.places[placed]), len(positions) - len(placed)
-        return Window(examples, row_starts, block.replaced[placed], overflow, block.report)
+            sizes, is_last = block.sizes(self._sides), positions.stop == self._order.length
+            placed, row_starts = self._arrange(sizes, number, self.size.rows, is_last)
+            if len(placed) < len(positions):
+                rest = np.setdiff1d(np.arange(len(positions)), placed)
+                examples = block.examples.take(block.places[rest])
+                left_over = LeftOver(examples, sizes[rest], block.replaced[rest])
+        examples = block.examples.take(block.places[placed])
+        return Window(examples, row_starts, block.replaced[placed], left_over, block.report)
+
+    def _arrange(
+        self, sizes: np.ndarray, number: int, rows: int | None, is_last: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The examples that fit in `rows`, in the order of the rows, and where each row starts."""
+        assignment = first_fit(sizes, self._room, rows)
+        if rows is None or is_last:
+            rows = int(assignment.max()) + 1
+        assignment = fill_empty_rows(assignment, rows)
+        placed = np.flatnonzero(assignment != NO_ROW)
+        # First-fit sorts the rows by the length of their examples.
+        row_of = permute(np.arange(rows), rows, derive_key("rows", self._order.seed, number))
+        shuffled = row_of[assignment[placed]]
+        row_starts = np.concatenate([[0], np.bincount(shuffled, minlength=rows).cumsum()])
+        return placed[np.argsort(shuffled, kind="stable")], row_starts

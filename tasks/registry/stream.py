@@ -46,7 +46,16 @@ def _batches(stream: BatchStream) -> tf.data.Dataset:
     def batch(number: tf.Tensor) -> Example:
         return dict(zip(specs, call_python(arrays, [number], list(specs.values())), strict=True))
 
-    return _numbers(stream.length).map(without_autograph(batch))
+    if stream.knows_length:
+        return _numbers(stream.length).map(without_autograph(batch))
+
+    def exists(number: tf.Tensor) -> tf.Tensor:
+        return call_python(lambda n: stream.has(int(n)), [number], [tf.TensorSpec([], tf.bool)])[0]
+
+    dataset = _numbers(None).take_while(without_autograph(exists)).map(without_autograph(batch))
+    # The length takes a pass over all examples, which only those who ask for it should pay for.
+    dataset.cardinality = lambda: tf.constant(stream.length, tf.int64)
+    return dataset
 
 
 def _numbers(count: int | None) -> tf.data.Dataset:

@@ -76,11 +76,11 @@ def test_a_step_is_the_same_from_any_start_and_over_any_shards():
     assert all(unpack(next(batches(start_step=10**9))))
 
 
-def test_examples_without_room_are_counted_and_logged(monkeypatch, caplog):
+def test_an_endless_stream_counts_and_logs_examples_without_room(monkeypatch, caplog):
     monkeypatch.setattr(windows, "rows_per_window", lambda *_: 10)
-    stream = batches(batch_size=10, epochs=1)
-    assert len(list(stream)) == 1
-    assert stream.counts.examples + stream.counts.overflow == 240
+    stream = batches(batch_size=10)
+    next(stream)
+    assert stream.counts.examples + stream.counts.overflow == 4096
     assert f"no room to pack {stream.counts.overflow} " in caplog.text
 
 

@@ -79,7 +79,7 @@ def batches(**options):
 def test_shards_on_one_machine_make_a_window_once(monkeypatch):
     first, second = batches(shard=(0, 2)), batches(shard=(1, 2))
     whole, half = next(batches()), next(first)
-    monkeypatch.setattr(Windows, "_make", lambda self, number: never(number))
+    monkeypatch.setattr(Windows, "_make", lambda self, reader, number: never(number))
     other = next(second)
     np.testing.assert_equal({name: np.vstack([half[name], other[name]]) for name in half}, whole)
 
