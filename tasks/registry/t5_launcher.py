@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from ..errors import PromptmixError
+from ..experiment.files import experiment_by_default
 from ..experiment.loading import load
 
 # Mesh TensorFlow needs `tf.estimator`, which later versions lack.
@@ -13,8 +14,8 @@ _TENSORFLOW = "2.15"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    experiment, t5_arguments = split_arguments(arguments)
     try:
+        experiment, t5_arguments = split_arguments(arguments)
         loaded = load(experiment)
         _require_tensorflow()
         from .t5_mesh import run_mesh_transformer
@@ -36,10 +37,16 @@ def split_arguments(arguments: Sequence[str] | None) -> tuple[str, list[str]]:
         allow_abbrev=False,
     )
     parser.add_argument(
-        "-e", "--experiment", default="d4", help="d4 (default), t0, sample or the path of a sheet"
+        "-e",
+        "--experiment",
+        help="d4, t0, sample or the path of a sheet (default: PROMPTMIX_EXPERIMENT, or else d4)",
     )
     ours, theirs = parser.parse_known_args(arguments)
-    return ours.experiment, theirs
+    return ours.experiment or experiment_by_default(_note), theirs
+
+
+def _note(text: str) -> None:
+    print(f"note: {text}", file=sys.stderr)
 
 
 def _require_tensorflow() -> None:
