@@ -24,6 +24,7 @@ RELEASES = {
     "promptsource-0.2.3": "f106c889778a0fe5590e7183904bf964e1a01691c8a29451e44f3df5ddef05f5",
 }
 _LAYOUT_VERSION = "v1"
+_TESTED_PIP = "26.3.1"
 
 
 def release_folder(release: str) -> Path:
@@ -62,8 +63,14 @@ def _download(release: str, archive: Path) -> None:
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if not done.returncode:
         return
-    failures = re.findall(f"{pip_download.FAILED}(.*?)(?: - skipping)?$", done.stdout, re.MULTILINE)
     last = done.stderr.strip().rpartition("\n")[2]
+    if done.returncode == pip_download.UNUSABLE_PIP:
+        raise TemplateError(
+            f"Cannot fetch the templates of {release}: the pip of {sys.executable} is missing, or "
+            f"is a version that promptmix cannot use ({last}). Install pip=={_TESTED_PIP} there, "
+            "or set PROMPTMIX_TEMPLATES to a folder of templates."
+        )
+    failures = re.findall(f"{pip_download.FAILED}(.*?)(?: - skipping)?$", done.stdout, re.MULTILINE)
     causes = "; ".join(failures) or last or "pip's indexes offer no such source archive"
     causes = re.sub(r"//[^/\s]*@", "//", causes)  # A proxy's password.
     raise TemplateError(

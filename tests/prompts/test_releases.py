@@ -7,10 +7,12 @@ import sys
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
 from promptmix.errors import TemplateError
+from promptmix.prompts import pip_download
 from promptmix.prompts.library import TemplateLibrary
 from promptmix.prompts.releases import RELEASES, release_folder
 from promptmix.prompts.template_files import read_templates
@@ -171,6 +173,30 @@ def test_no_index_uses_a_folder_of_archives_alone(index, tmp_path, monkeypatch):
     (tmp_path / f"{RELEASE}.tar.gz").write_bytes(index.pages[ARCHIVE])
     assert release_folder(RELEASE).is_dir()
     assert index.asked == []
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        ("import sys; sys.modules['pip'] = None", "ModuleNotFoundError: .*pip"),
+        (
+            "from pip._internal.commands.install import InstallCommand\n"
+            "InstallCommand._build_package_finder = lambda self: None",
+            "TypeError: .*ignore_requires_python",
+        ),
+    ],
+    ids=["missing", "changed"],
+)
+def test_a_pip_that_cannot_be_used_is_not_taken_for_the_network(
+    index, tmp_path, monkeypatch, harm, cause
+):
+    script = tmp_path / "script.py"
+    script.write_text(f"{harm}\n{Path(pip_download.__file__).read_text()}")
+    monkeypatch.setattr(pip_download, "__file__", str(script))
+
+    with pytest.raises(TemplateError, match=f"{cause}.*Install pip==") as raised:
+        release_folder(RELEASE)
+    assert "network" not in str(raised.value)
 
 
 def test_processes_that_start_together_download_once(index):
