@@ -39,9 +39,22 @@ class EvaluationError(PromptmixError):
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to `wrong`, or lists the first few."""
     names = list(known)
-    if nearest := difflib.get_close_matches(wrong, names):
+    if nearest := _nearest(wrong, names):
         return f"Did you mean {' or '.join(map(repr, nearest))}?"
     if not names:
         return "There are none."
     more = f" and {len(names) - 12} more" if len(names) > 12 else ""
     return f"Choose from {', '.join(names[:12])}{more}."
+
+
+def _nearest(wrong: str, names: list[str]) -> list[str]:
+    # A glob such as "imbd_*" is far from every long name, so it is compared with their starts.
+    starts = [f"{name[: len(wrong) - 1]}*" for name in names if wrong.endswith("*")]
+    return _alike(wrong, starts) or difflib.get_close_matches(wrong, names) or _alike(wrong, names)
+
+
+def _alike(wrong: str, names: list[str]) -> list[str]:
+    """Those that differ from `wrong` by case or by a slip of the hand."""
+    folded = {name.casefold(): name for name in names if name != wrong}
+    close = difflib.get_close_matches(wrong.casefold(), folded, cutoff=0.8)
+    return [folded[name] for name in close]

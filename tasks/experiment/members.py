@@ -72,6 +72,8 @@ def check_choices(rule: MixtureRule, own: TasksByDataset, everything: TasksByDat
             fix = suggest(glob, known)
             if other := next(elsewhere, None):
                 fix = f"To take {other.label}, add {other.groups[0]!r} to its groups."
+            elif key == "include" and glob in dict(_names("datasets", rule, own)):
+                fix = "It is a dataset: name it under datasets."
             raise rule.section.error(
                 key, f"{glob!r} matches no {noun} in the groups of mixture {rule.name!r}. {fix}"
             )
