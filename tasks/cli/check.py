@@ -44,7 +44,7 @@ def check(
     targets_length: Annotated[
         int, typer.Option(min=1, metavar="N", help="The tokens that a target may have.")
     ] = 256,
-    length: LengthOption = 2048,
+    length: LengthOption = None,
     model: ModelOption = None,
     prompt_format: PromptFormatOption = None,
     leave_out: Annotated[

@@ -8,12 +8,12 @@ from ..examples.limits import prompt_format_of
 from ..vocabulary import ModelSpec
 
 LengthOption = Annotated[
-    int,
+    int | None,
     typer.Option(
         min=1,
         metavar="N",
         help="The tokens that a whole example may have, for a decoder-only model. It takes the "
-        "place of the other two lengths.",
+        "place of the other two lengths. [default: 2048, or the model's positions if fewer]",
     ),
 ]
 

@@ -2,16 +2,16 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..examples.limits import Limits, prompt_format_of
 from ..experiment.loading import load
-from ..experiment.plan import Plan, Total, plan_mixture
+from ..experiment.plan import Difference, Plan, PlanComparison, Total, compare_plans, plan_mixture
 from ..experiment.selection import select_mixture
-from ..experiment.specs import Experiment
+from ..experiment.specs import Experiment, LeftOut
 from .limits import LengthOption, refuse_idle_lengths
 from .options import (
     DEFAULT_EXPERIMENT,
@@ -29,12 +29,19 @@ if TYPE_CHECKING:
 
 # Above this many notices of one kind, their subjects are listed under a single message.
 _NOTICES_IN_FULL = 3
+# Above this many left out for one reason, a few stand for the rest.
+_LEFT_OUT_IN_FULL = 12
+_LEFT_OUT_NAMED = 3
 
 
 def plan(
     context: typer.Context,
     mixture: Annotated[
         str | None, typer.Argument(metavar="MIXTURE", help="A mixture, a task or a glob.")
+    ] = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="MIXTURE", help="Show how the shares differ from this mixture's."),
     ] = None,
     examples: Annotated[
         int | None,
@@ -60,7 +67,7 @@ def plan(
             min=1, metavar="N", help="With --padding or a model: target tokens of an example."
         ),
     ] = 256,
-    length: LengthOption = 2048,
+    length: LengthOption = None,
     model: ModelOption = None,
     prompt_format: PromptFormatOption = None,
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
@@ -71,7 +78,21 @@ def plan(
     With a model, it reads a sample of the datasets and adds their shares of the tokens.
     """
     loaded = load_experiment(experiment, model, prompt_format) if mixture else load(experiment)
-    if mixture:
+    given = {
+        "--examples": examples,
+        "--padding": padding,
+        "--model": model,
+        "--prompt-format": prompt_format,
+    }
+    flag = next(filter(given.get, given), None)
+    if not mixture and (flag or against):
+        raise typer.BadParameter("it needs a MIXTURE.", param_hint=flag or "--against")
+    if mixture and against:
+        if flag:
+            raise typer.BadParameter("it cannot be used with --against.", param_hint=flag)
+        plans = (plan_mixture(select_mixture(loaded, name)) for name in (mixture, against))
+        (print_json if as_json else _print_comparison)(compare_plans(*plans))
+    elif mixture:
         chosen = select_mixture(loaded, mixture)
         refuse_idle_lengths(context, loaded.model)
         limits = Limits(inputs_length=inputs_length, targets_length=targets_length, length=length)
@@ -95,10 +116,6 @@ def plan(
                 _print_method(tokens, loaded, lengths)
             if estimate:
                 _print_padding(estimate)
-    elif examples or padding or model or prompt_format:
-        given = {"--examples": examples, "--padding": padding, "--model": model}
-        flag = next(filter(given.get, given), "--prompt-format")
-        raise typer.BadParameter("it needs a MIXTURE.", param_hint=flag)
     elif as_json:
         members = {name: [task.name for task in m.tasks] for name, m in loaded.mixtures.items()}
         print_json({"tasks": list(loaded.tasks), "mixtures": members, "notices": loaded.notices})
@@ -154,7 +171,48 @@ def print_plan(plan: Plan, tokens: TokenShares | None = None) -> None:
                 ),
             )
     if plan.left_out:
-        print_table("Left out", ["Name", "Why"], ([x.name, x.reason] for x in plan.left_out))
+        print_table(f"Left out: {len(plan.left_out):,}", ["Name", "Why"], _summary(plan.left_out))
+    for note in plan.notes:
+        say(note, "yellow")
+
+
+def _summary(left_out: list[LeftOut]) -> Iterator[list[str]]:
+    by_reason = defaultdict(list)
+    for item in left_out:
+        by_reason[item.reason].append(item.name)
+    for reason, names in by_reason.items():
+        if len(names) > _LEFT_OUT_IN_FULL:
+            more = f"and {len(names) - _LEFT_OUT_NAMED:,} more, which --json lists"
+            names[_LEFT_OUT_NAMED:] = [more]
+        yield from ([name, reason] for name in names)
+
+
+def _print_comparison(comparison: PlanComparison) -> None:
+    def shares(each: Difference) -> list[str]:
+        sides = ((each.tasks, each.share), (each.against_tasks, each.against_share))
+        change = f"{each.difference:+.3%}" if each.difference else "0"
+        return [*(_share(share) if tasks else "-" for tasks, share in sides), change]
+
+    say(f"A is {comparison.mixture}: {comparison.rule}")
+    say(f"B is {comparison.against}: {comparison.against_rule}\n")
+    columns = [">A", ">B", ">A - B"]
+    if changed := [x for x in comparison.tasks if x.difference or x.tasks != x.against_tasks]:
+        print_table(
+            f"Tasks that differ: {len(changed):,} of {len(comparison.tasks):,}",
+            ["Task", *columns],
+            ([each.name, *shares(each)] for each in changed),
+        )
+    else:
+        say("Every task has the same share in both.\n")
+    for heading, totals in (("Dataset", comparison.datasets), ("Category", comparison.categories)):
+        if any(each.name for each in totals):
+            print_table(
+                f"By {heading.lower()}",
+                [heading, ">Tasks A, B", *columns],
+                ([x.name or "(none)", f"{x.tasks}, {x.against_tasks}", *shares(x)] for x in totals),
+            )
+    for note in comparison.notes:
+        say(note, "yellow")
 
 
 def _shares(total: Total, estimates: Mapping[str, TokenShare]) -> list[str]:

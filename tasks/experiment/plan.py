@@ -1,11 +1,13 @@
 """What a mixture will feed a model, worked out without rendering anything."""
 
 import functools
+import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from .rates import shares_of, task_rates, train_size
+from .members import NOT_DRAWN
+from .rates import shares_of, task_rates, tasks_by_dataset, train_size
 from .specs import LeftOut, MixtureSpec
 
 
@@ -38,6 +40,34 @@ class Plan:
     datasets: list[Total]
     categories: list[Total]
     left_out: list[LeftOut]
+    # What may surprise in the shares.
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A task, a dataset or a category in two mixtures. One that lacks it has 0 tasks of it."""
+
+    name: str
+    tasks: int
+    against_tasks: int
+    share: float
+    against_share: float
+    # The share less the other mixture's.
+    difference: float
+
+
+@dataclass(frozen=True)
+class PlanComparison:
+    mixture: str
+    against: str
+    rule: str
+    against_rule: str
+    # Each list has the largest difference first.
+    tasks: list[Difference]
+    datasets: list[Difference]
+    categories: list[Difference]
+    notes: list[str]
 
 
 def plan_mixture(mixture: MixtureSpec, examples: int | None = None) -> Plan:
@@ -59,7 +89,62 @@ def plan_mixture(mixture: MixtureSpec, examples: int | None = None) -> Plan:
         datasets=_totals(tasks, lambda task: task.dataset),
         categories=_totals(tasks, lambda task: task.category),
         left_out=list(mixture.left_out),
+        notes=list(dict.fromkeys(_notes(mixture))),
     )
+
+
+def compare_plans(plan: Plan, against: Plan) -> PlanComparison:
+    """How the shares of `plan` differ from those of `against`."""
+    tasks = (_totals(each.tasks, lambda task: task.name) for each in (plan, against))
+    return PlanComparison(
+        mixture=plan.mixture,
+        against=against.mixture,
+        rule=plan.rule,
+        against_rule=against.rule,
+        tasks=_differences(*tasks),
+        datasets=_differences(plan.datasets, against.datasets),
+        categories=_differences(plan.categories, against.categories),
+        notes=list(dict.fromkeys(plan.notes + against.notes)),
+    )
+
+
+def _differences(totals: Sequence[Total], against: Sequence[Total]) -> list[Difference]:
+    ours, theirs = ({total.name: total for total in side} for side in (totals, against))
+    absent, differences = Total("", 0, 0.0, 0.0), []
+    for name in ours | theirs:
+        one, other = ours.get(name, absent), theirs.get(name, absent)
+        # Equal shares that are summed from other tasks differ in their last bits.
+        change = 0.0 if math.isclose(one.share, other.share) else one.share - other.share
+        differences.append(Difference(name, one.tasks, other.tasks, one.share, other.share, change))
+    return sorted(differences, key=lambda each: -abs(each.difference))
+
+
+def _notes(mixture: MixtureSpec) -> Iterator[str]:
+    """Where the rate makes a dataset's share depend on how many of its prompts are kept."""
+    kind, draws = mixture.rate.kind, any(item.reason == NOT_DRAWN for item in mixture.left_out)
+    if mixture.parts:
+        for part, _ in mixture.parts:
+            yield from _notes(part)
+    elif kind == "capped":
+        yield from _absent_templates(mixture)
+    elif draws and kind != "by_dataset" and not mixture.for_evaluation:
+        yield (
+            f"{mixture.name} has the rate {kind}, which weighs each task, so prompts_per_dataset "
+            'can change the datasets\' shares too. To keep them, use rate = "by_dataset".'
+        )
+
+
+def _absent_templates(mixture: MixtureSpec) -> Iterator[str]:
+    counts = tasks_by_dataset(mixture)
+    templates = {task.dataset.label: task.dataset.template_count for task in mixture.tasks}
+    if short := [label for label in counts if counts[label] < templates[label]]:
+        label = min(short, key=lambda label: counts[label] / templates[label])
+        more = f", and leaves some out in {len(short) - 1:,} more" if len(short) > 1 else ""
+        yield (
+            f"{mixture.name} has {counts[label]} of the {templates[label]} templates of {label}"
+            f"{more}. The rate capped divides by all of a dataset's templates, so such a dataset "
+            'loses weight. To keep it, use rate = "by_dataset".'
+        )
 
 
 def _describe_rule(mixture: MixtureSpec) -> str:
