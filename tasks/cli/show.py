@@ -1,6 +1,8 @@
 from __future__ import annotations
 
 import textwrap
+from collections import defaultdict
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,6 +10,7 @@ import typer
 from ..errors import SourceError, TemplateError
 from ..examples.limits import prompt_format_of
 from ..experiment.selection import select_tasks
+from ..experiment.specs import TaskSpec
 from .marked_tokens import LEGEND, print_pieces
 from .options import (
     DEFAULT_EXPERIMENT,
@@ -52,29 +55,43 @@ def show(
         if not as_json:
             say(f"Tokens of {about['model']}, in the format {about['prompt_format']}.")
             say(f"{LEGEND}\n", "dim")
-    previews, errors = [], []
+    previews: list[Preview] = []
+    errors = []
+    # A twin's examples are made from its task's, so the two are read and printed as one.
+    forms = defaultdict(list)
     for task in tasks:
+        forms[task.base.name].append(task)
+    for same in forms.values():
+        task = same[0]
         try:
             preview = preview_task(task, split, count)
         except (SourceError, TemplateError) as error:
-            # A chat template's error names the row alone.
-            named = loaded.model.name and isinstance(error, TemplateError)
-            errors.append(f"{task.name}: {error}" if named else str(error))
+            errors.append(str(error))
             continue
-        previews.append(preview)
+        previews += (replace(preview, name=each.name) for each in same)
         if not as_json:
-            print_preview(preview)
+            print_preview(preview, _title(same))
         for warning in preview.warnings:
             warn(warning)
     if as_json:
+        order = {task.name: position for position, task in enumerate(tasks)}
+        previews.sort(key=lambda preview: order[preview.name])
         print_json({"tasks": previews, "errors": errors} | about)
     fail_on(errors)
 
 
-def print_preview(preview: Preview) -> None:
+def _title(forms: list[TaskSpec]) -> str:
+    """`forms` are a task, its twin, or both."""
+    task = forms[0]
+    if len(forms) > 1:
+        return f"{task.base.name}, and its twin {task.twin.name}"
+    return f"{task.name}, the twin of {task.base.name}" if task.score_eval else task.name
+
+
+def print_preview(preview: Preview, title: str) -> None:
     from ..examples.preview import ModelExample
 
-    say(preview.name, "bold")
+    say(title, "bold")
     say(f"{preview.split}: {counted(preview.rows, 'row')} from {preview.source}", "dim")
     if preview.dropped:
         say(f"Dropped among the first {preview.rows_read:,}: {reasons(preview.dropped)}", "yellow")
