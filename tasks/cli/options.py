@@ -4,11 +4,25 @@ from typing import Annotated
 
 import typer
 
-from ..experiment.files import built_in_experiments
+from ..experiment.files import FALLBACK, built_in_experiments, experiment_by_default
 from ..experiment.loading import load
 from ..experiment.specs import Experiment
 from ..vocabulary.pretrained import PromptFormat
 from .output import warn
+
+DEFAULT_EXPERIMENT = FALLBACK
+
+
+def default_experiment() -> str:
+    return experiment_by_default(lambda note: warn(note, "note"))
+
+
+def _experiment(context: typer.Context, name: str) -> str:
+    source = context.get_parameter_source("experiment")
+    # `demo` has a default of its own, which stays.
+    is_unset = name == DEFAULT_EXPERIMENT and source and source.name == "DEFAULT"
+    return default_experiment() if is_unset else name
+
 
 ExperimentOption = Annotated[
     str,
@@ -16,7 +30,9 @@ ExperimentOption = Annotated[
         "--experiment",
         "-e",
         metavar="EXPERIMENT",
-        help="The path of a CSV sheet, or a built-in one: d4, t0 or sample.",
+        callback=_experiment,
+        help="The path of a CSV sheet, or a built-in one: d4, t0 or sample. PROMPTMIX_EXPERIMENT "
+        "takes the place of the default d4.",
     ),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
@@ -44,7 +60,6 @@ PromptFormatOption = Annotated[
         "for a model with a chat template, or else completion]"
     ),
 ]
-DEFAULT_EXPERIMENT = "d4"
 
 
 def load_experiment(

@@ -1,7 +1,7 @@
 """The sheet and the TOML file of an experiment, and of those that it extends."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from ..vocabulary import VocabularySpec
 from .config import Config, read_config
 from .sheet import Sheet, read_sheet
 
+FALLBACK = "d4"
 MAX_EXTENDS = 8
 SHEET_NAME = "experiment.csv"  # In a folder that `init` made.
 
@@ -67,6 +68,22 @@ def built_in_experiments() -> dict[str, Path]:
     """Each name with its TOML file."""
     sheets = sorted(settings.packaged_data().glob("*/*.csv"))
     return {path.stem: path.with_suffix(".toml") for path in sheets}
+
+
+def experiment_by_default(tell: Callable[[str], None]) -> str:
+    """For a command without -e: PROMPTMIX_EXPERIMENT, or else d4. `tell` gets any note on that."""
+    if name := settings.default_experiment():
+        try:
+            _find(name, Path.cwd())
+        except ExperimentError as error:
+            raise ExperimentError(f"PROMPTMIX_EXPERIMENT is {name!r}: {error}") from None
+        return name
+    if Path(SHEET_NAME).is_file():
+        tell(
+            f"using the built-in {FALLBACK}, not the {SHEET_NAME} in this folder. For that, add "
+            f"-e {SHEET_NAME} or set PROMPTMIX_EXPERIMENT."
+        )
+    return FALLBACK
 
 
 def _find(experiment: str | os.PathLike[str], folder: Path) -> tuple[Path, Path]:

@@ -72,7 +72,8 @@ def test_lengths_are_those_of_the_training_split(cli, write_experiment, out):
     assert {("text", "40.0%"), ("code", "truncated")} <= set(Page(out).texts)
 
 
-def test_results_alone_line_up_models_and_prepare_nothing(cli, save, out):
+def test_results_alone_line_up_models_and_prepare_nothing(cli, save, out, monkeypatch):
+    monkeypatch.setenv("PROMPTMIX_EXPERIMENT", "sample")
     small, large = save("a", "small", [20, 30, 70]), save("b", "large", [50, 60])
     run = cli("report", small, large / "results.json", "--out", out, "--json")
     (spread,) = run.json["results"]

@@ -1,0 +1,46 @@
+import re
+
+import pytest
+import typer
+
+from promptmix.cli.app import app
+from promptmix.registry.t5_launcher import split_arguments
+
+
+def chosen(command):
+    """The arguments that a command would get, without running it."""
+    return typer.main.get_command(app).commands[command].make_context(command, []).params
+
+
+def test_the_variable_gives_a_default_and_the_flag_wins(cli, write_experiment, monkeypatch):
+    monkeypatch.setenv("PROMPTMIX_EXPERIMENT", str(write_experiment()))
+    assert "pets_kind" in cli("plan", "--json").json["tasks"]
+    assert "sample_train" in cli("plan", "-e", "sample", "--json").json["mixtures"]
+
+
+@pytest.mark.parametrize(
+    ("command", "key", "value"),
+    [("store", "experiments", None), ("demo", "experiment", "sample")],
+)
+def test_store_and_demo_ignore_the_variable(monkeypatch, command, key, value):
+    monkeypatch.setenv("PROMPTMIX_EXPERIMENT", "t0")
+    assert (chosen(command)[key] or None) == value
+
+
+@pytest.mark.parametrize("command", ["plan", "report --out page.html"])
+def test_a_wrong_variable_is_named(cli, monkeypatch, command):
+    monkeypatch.setenv("PROMPTMIX_EXPERIMENT", "gone.csv")
+    error = cli(*command.split()).err
+    assert re.search("PROMPTMIX_EXPERIMENT is 'gone.csv': .* no such sheet", error)
+
+
+@pytest.mark.parametrize(
+    "default", [lambda: chosen("plan")["experiment"], lambda: split_arguments([])[0]]
+)
+def test_falling_back_to_d4_beside_a_sheet_is_told(tmp_path, monkeypatch, capsys, default):
+    monkeypatch.chdir(tmp_path)
+    assert default() == "d4"
+    assert capsys.readouterr().err == ""
+    (tmp_path / "experiment.csv").touch()
+    assert default() == "d4"
+    assert "not the experiment.csv in this folder" in capsys.readouterr().err
