@@ -7,7 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
-from ..experiment.browsing import Listed, libraries_of, list_templates, pick_template
+from ..experiment.browsing import (
+    Listed,
+    libraries_of,
+    list_templates,
+    pick_template,
+    promptsource_advice,
+)
 from ..experiment.files import ExperimentFiles
 from ..prompts.library import TemplateLibrary
 from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption
@@ -49,7 +55,8 @@ def templates(
     \b
       promptmix templates glue/mrpc
       promptmix templates --search "movie review"
-      promptmix templates imdb --copy "Reviewer Enjoyment" --to reviews -e my.csv
+      promptmix templates imdb --from promptsource-0.1.0 \\
+        --copy "Reviewer Enjoyment" --to reviews -e my.csv
     """
     if copy is not None and to is None:
         raise typer.BadParameter("it needs --to DATASET.", param_hint="--copy")
@@ -69,11 +76,14 @@ def templates(
         for each in listed:
             _print_template(each)
         say(_count(listed))
+        if not dataset and (advice := promptsource_advice(libraries)):
+            say(advice)
     else:
         counts = Counter((each.dataset, each.location) for each in listed)
         rows = ([label, count, place] for (label, place), count in counts.items())
         print_table(_count(listed), ["Dataset", ">Templates", "Location"], rows)
-        say("To read some, name a DATASET or add --search TEXT.")
+        advice = promptsource_advice(libraries)
+        say(f"To read some, name a DATASET or add --search TEXT. {advice}".rstrip())
 
 
 def _count(listed: Sequence[Listed]) -> str:

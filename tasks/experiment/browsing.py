@@ -52,8 +52,11 @@ def list_templates(
 
 def pick_template(listed: Sequence[Listed], name: str) -> Listed:
     """The one of that name, or whose task has that name."""
+    # Some of promptsource's names end in a space, which a listing cannot show.
     matches = [each for each in listed if each.template.name == name] or [
-        each for each in listed if task_name(each.dataset, each.template.name) == name
+        each
+        for each in listed
+        if name in (each.template.name.strip(), task_name(each.dataset, each.template.name))
     ]
     if not matches:
         names = dict.fromkeys(each.template.name for each in listed)
@@ -64,6 +67,13 @@ def pick_template(listed: Sequence[Listed], name: str) -> Listed:
             + suggest("", (each.dataset for each in matches))
         )
     return matches[0]
+
+
+def promptsource_advice(libraries: Sequence[TemplateLibrary]) -> str:
+    """Empty if promptsource is among the locations. It is not in an experiment that `init` made."""
+    if any(each in (*RELEASES, "installed") for each in _locations(libraries)):
+        return ""
+    return f"To look in promptsource, add --from {next(iter(RELEASES))}."
 
 
 def _first_found(libraries: Sequence[TemplateLibrary], dataset: str) -> list[Listed]:
@@ -82,11 +92,13 @@ def _searched_text(listed: Listed) -> str:
 def _unknown_dataset(
     dataset: str, known: list[str], libraries: Sequence[TemplateLibrary]
 ) -> TemplateError:
-    locations = dict.fromkeys(each for library in libraries for each in library.locations)
-    advice = suggest(dataset, known) if known else ""
-    if RELEASES.keys().isdisjoint(locations):
-        advice += f" To look in promptsource, add --from {next(iter(RELEASES))}."
-    return TemplateError(
-        f"There are no templates for {dataset!r} in {', '.join(map(repr, locations))}. "
-        + advice.strip()
+    sentences = (
+        f"There are no templates for {dataset!r} in {', '.join(map(repr, _locations(libraries)))}.",
+        suggest(dataset, known) if known else "",
+        promptsource_advice(libraries),
     )
+    return TemplateError(" ".join(filter(None, sentences)))
+
+
+def _locations(libraries: Sequence[TemplateLibrary]) -> list[str]:
+    return list(dict.fromkeys(each for library in libraries for each in library.locations))

@@ -46,6 +46,12 @@ def test_a_listing_shows_what_a_template_holds(run):
         "Metrics: none. Original task: yes. From shelf.",
     ]
     assert "6 templates of 4 datasets" in run().out
+    assert "add --from promptsource" in run("--search", "absent").out
+
+
+def test_a_name_that_ends_in_a_space_is_found_without_it(run, tmp_path):
+    assert run("films", "--copy", "kind", "--to", "pets", "--as", "spaced ").status == 0
+    assert run("pets", "--copy", "spaced", "--to", "pets", "--as", "again").status == 0
 
 
 def test_a_copy_makes_a_task_and_tells_of_a_column_that_is_missing(run, tmp_path):
