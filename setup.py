@@ -19,21 +19,21 @@ setup(
     include_package_data=False,
     # constraints.txt has the exact versions that the tests run on.
     install_requires=[
-        "datasets>=5",
+        "datasets>=5.1",  # The first that admits huggingface_hub 2.
         "defusedxml>=0.7",  # With it, openpyxl refuses XML entities that expand.
         "editdistance>=0.8",
         "google-crc32c>=1.5",
-        "huggingface_hub>=1.2",  # The first that reads rate limits.
+        "huggingface_hub>=2.1.1",  # The first that retries the first page of a listing of files.
         "jinja2>=3.1.6",  # Earlier sandboxes can be escaped.
         "numpy>=1.26",
         "openpyxl>=3.1",
-        "pip>=22",  # It fetches the templates, in environments made by uv too.
+        "pip>=23.2",  # It fetches the templates, in environments made by uv too.
         "platformdirs>=4",
-        "protobuf>=4",
-        "pyarrow>=21",
+        "protobuf>=4.21.6",
+        "pyarrow>=24",
         "pyyaml>=6.0.1",
-        "regex>=2023.3",
-        "rich>=13",
+        "regex>=2025.10.22",
+        "rich>=13.7",  # Before it, chop_cells reverses a line.
         "rouge-score>=0.1.2",
         "sacrebleu>=2.4",
         "scikit-learn>=1.4",
@@ -47,7 +47,7 @@ setup(
         "xxhash>=3",
     ],
     extras_require={
-        "beam": ["apache-beam>=2.60"],
+        "beam": ["apache-beam>=2.76"],  # The first that admits our pyarrow.
         "models": ["transformers>=5.20"],  # A model's tokens, without PyTorch.
         "report": ["matplotlib>=3.8"],
         "segmenter": ["onnxruntime>=1.20"],
@@ -62,7 +62,7 @@ setup(
             "accelerate>=1.1",
             "peft>=0.22",
             "tensorboard>=2.15",
-            "torch>=2.6",
+            "torch>=2.7",  # For current_accelerator(check_available=True).
             "transformers>=5.20",
         ],
         "dev": [
