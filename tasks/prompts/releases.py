@@ -59,7 +59,8 @@ def _fetch(release: str, folder: Path) -> None:
 
 def _download(release: str, archive: Path) -> None:
     # -P: the script's neighbours must not hide the modules that pip imports.
-    command = [sys.executable, "-P", pip_download.__file__, release, RELEASES[release], archive]
+    script = [sys.executable, "-P", pip_download.__file__]
+    command = [*script, release, RELEASES[release], str(archive)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if not done.returncode:
         return
