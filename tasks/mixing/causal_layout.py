@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ..examples.causal import LOSS_COLUMNS, SEQUENCE_COLUMNS, CausalFormat
+from ..examples.limits import default_length
 from ..examples.shortening import check_frame
 from ..vocabulary.encoder import IGNORED_LABEL
 from .layouts import Counts, Placed, count_true, lay_out
 from .reader import Item
 
-DEFAULT_LENGTH = 2048
 _FEATURES = ("input_ids", "labels", "position_ids", "segment_ids")
 
 
@@ -41,7 +41,7 @@ class CausalLayout:
 
     def __init__(self, format: CausalFormat) -> None:
         self._format = format
-        self.default_lengths = {"tokens": DEFAULT_LENGTH}
+        self.default_lengths = {"tokens": default_length(format.tokens)}
 
     def check(self, lengths: Mapping[str, int]) -> None:
         check_frame(self._format.encoder, lengths["tokens"])
