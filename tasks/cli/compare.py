@@ -29,6 +29,7 @@ MetricOption = Annotated[
     ),
 ]
 _EXAMPLE = "as in --arm one=res/one-0,res/one-1 --arm all=res/all-0,res/all-1"
+_LONGEST_HEADER = 8
 
 
 def compare(
@@ -113,31 +114,26 @@ def _parse_arms(values: list[str]) -> dict[str, list[Path]]:
 
 
 def _print_tables(comparison: ArmComparison) -> None:
+    """One for each arm and metric: at 80 columns, a column of metrics would fold every name."""
     from ..evaluation.comparison.wording import cells, metric_title, versus
 
     baseline, *others = comparison.arms
-    datasets, rows = comparison.datasets, comparison.rows
-    mixed = len({row.metric for row in rows}) > 1
+    by_metric: dict[str, list[Contrast]] = {}
+    for row in comparison.rows:
+        by_metric.setdefault(metric_title(row), []).append(row)
     for number, arm in enumerate(others):
-        title = versus(arm, baseline)
-        print_table(
-            title if mixed else f"{title}, by {metric_title(rows[0])}",
-            [
-                *("Dataset", *["Metric"] * mixed, ">n", f">{baseline.name}", f">{arm.name}"),
-                *(">Diff", ">95% interval", ">p"),
-            ],
-            (
-                [
-                    row.label,
-                    *[row.metric] * mixed,
-                    row.examples,
-                    *cells(row, row.differences[number]),
-                ]
-                for row in rows
-            ),
-        )
+        names = [baseline.name, arm.name]
+        if max(map(len, names)) > _LONGEST_HEADER:
+            names = ["Base", "Arm"]
+        for metric, rows in by_metric.items():
+            print_table(
+                f"{versus(arm, baseline)}, by {metric}",
+                ["Dataset", ">n", *(f">{name}" for name in names), ">Diff", ">95% interval", ">p"],
+                ([row.label, row.examples, *cells(row, row.differences[number])] for row in rows),
+            )
     say("A score is the median over prompts, averaged over runs. n counts examples.", "dim")
-    if mixed and (lower := sorted({row.metric for row in datasets if row.lower_is_better})):
-        say(f"Lower is better for {' and '.join(lower)}.", "dim")
-    if (count := len(datasets) * len(others)) > 1:
-        say(f"p is corrected for {count:,} comparisons (Holm); the intervals are not.", "dim")
+    if (count := len(comparison.datasets) * len(others)) > 1:
+        say(
+            f"A dataset's p is corrected for {count:,} comparisons (Holm). Intervals are not.",
+            "dim",
+        )

@@ -62,11 +62,13 @@ def arms_chart(contrast: Contrast) -> Markup:
     facts = [metric_title(contrast), *(contrast.pool[1:3] if contrast.pool else ())]
     title = contrast.label, [*facts, f"n = {contrast.examples:,}"]
     description = f"{contrast.metric} of each run on {contrast.label}"
+    seeded = all(len(each.runs) > 1 for each in contrast.scores)
+    summary = "mean, 95% interval" if seeded else "95% interval, without seed noise"
     with row_chart(description, names, {"": means}, names, _ROW_HEIGHT, title) as chart:
         for row, each in enumerate(contrast.scores):
             _dots(chart.axes, row, each.runs, COLOURS[row % len(COLOURS)], "run")
             reach = each.score - each.low, each.high - each.score
-            _summary(chart.axes, row, each.score, reach, "mean, 95% interval")
+            _summary(chart.axes, row, each.score, reach, summary)
         _majority(chart.axes, contrast.majority)
         chart.axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     return chart.svg
@@ -98,7 +100,7 @@ def differences_chart(comparison: ArmComparison, number: int) -> Markup:
             colour, real = COLOURS[0] if row.pool else INK, each.p < _SIGNIFICANT
             label = f"corrected p {'<' if real else chr(0x2265)} {_SIGNIFICANT}"
             axes.hlines(place, each.low, each.high, color=colour, linewidth=1.6)
-            style = {"color": colour, "markerfacecolor": colour if real else "white"}
+            style: dict[str, Any] = {"color": colour, "mfc": colour if real else "white"}
             axes.plot(each.difference, place, "o" if row.pool else "D", ms=5, label=label, **style)
         if not rows[-1].pool:
             axes.axhline(len(rows) - 1.5, color=MUTED, linewidth=0.5)

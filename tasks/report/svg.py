@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 INK, MUTED = "#1c2430", "#5b6675"
 # In points. The width fits a phone, and a wider screen puts charts side by side.
 _WIDTH, _VALUES, _AXIS, _GAP, _CHARACTER = 330, 40, 18, 8, 5.2
-_TITLE, _HEADERS, _LEGEND = 32, 15, 18
+_TITLE, _HEADERS, _LEGEND, _MARGIN = 32, 15, 18, 4
 _LABEL_CHARACTERS = 23
 _STYLE: dict[Any, Any] = {
     "font.size": 9.5,
@@ -96,12 +96,13 @@ def row_chart(
 
 
 def standalone(svg: Markup) -> str:
-    """A chart as a file of its own, at its size in points."""
-    return re.sub(
-        r'^<svg viewBox="0 0 (\d+) (\d+)"',
-        r'\g<0> width="\1pt" height="\2pt" xmlns="http://www.w3.org/2000/svg" '
-        'xmlns:xlink="http://www.w3.org/1999/xlink"',
-        str(svg),
+    """A chart as a file of its own, at its size in points, with a margin around its text."""
+    _, box, rest = str(svg).split('"', 2)
+    width, height = (int(size) + 2 * _MARGIN for size in box.split()[2:])
+    return (
+        f'<svg viewBox="{-_MARGIN} {-_MARGIN} {width} {height}" width="{width}pt" '
+        f'height="{height}pt" xmlns="http://www.w3.org/2000/svg" '
+        f'xmlns:xlink="http://www.w3.org/1999/xlink"{rest}'
     )
 
 
@@ -113,9 +114,9 @@ def _add_title(axes: Axes, title: str, facts: Sequence[str], width: int, height:
     first: dict[str, Any] = {}
     for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
         first.setdefault(label, handle)
-    spacing = {"borderaxespad": 0, "columnspacing": 1.2, "handletextpad": 0.4, "handlelength": 1.6}
-    style = {"loc": "lower left", "frameon": False, "fontsize": 8, "markerscale": 0.8}
-    figure.legend(first.values(), first, ncols=len(first), **style, **spacing)
+    style: dict[str, Any] = {"frameon": False, "fontsize": 8, "markerscale": 0.8}
+    style |= {"borderaxespad": 0, "columnspacing": 1.2, "handletextpad": 0.4, "handlelength": 1.6}
+    figure.legend(list(first.values()), list(first), loc="lower left", ncols=len(first), **style)
 
 
 def _shorten(label: str, most: int = _LABEL_CHARACTERS) -> str:

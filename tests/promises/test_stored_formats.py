@@ -114,6 +114,16 @@ def test_results_are_scored_again_alike_and_reported(run, cli):
 
 
 @since_0_2
+def test_results_are_compared_with_new_ones(run, cli):
+    run("eval", f"{TASK}_score_eval", "--predictions", "results", "--out", "again")
+    done = cli("compare", "--arm", "released=results", "--arm", "now=again", "--json")
+    (found,) = done.json["datasets"]
+
+    assert (found["examples"], found["baseline_score"], found["difference"]) == (4, 25, 0)
+    assert cli("verify", "results", "--json").json["counts"]["unverified"] == 2
+
+
+@since_0_2
 def test_saved_answers_are_reused(run):
     answers = Path(f"results/{TASK}_score_eval/validation.jsonl")
     # A mark that the model would not make again.

@@ -17,6 +17,8 @@ from .intervals import Resampled, estimate, holm, mean_of
 from .pairing import Unshared, pair_prompt
 from .runs import Run
 
+# The metric of a mean over datasets whose metrics differ.
+MIXED = "mixed"
 _FEW_EXAMPLES = 30
 _MOST_NAMED = 3
 
@@ -151,7 +153,8 @@ def _labels(pools: Sequence[Pool]) -> dict[Pool, str]:
         alike = [other for other in pools if other.dataset == pool.dataset]
         parts = [pool[n] for n in (1, 2, 3) if len({other[n] for other in alike}) > 1]
         shots = [f"{pool.shots}-shot"] if pool.shots else []
-        labels[pool] = ", ".join(map(str, [pool.dataset, *parts, *shots]))
+        details = ", ".join(map(str, [*parts, *shots]))
+        labels[pool] = f"{pool.dataset} ({details})" if details else pool.dataset
     return labels
 
 
@@ -223,20 +226,30 @@ def _overall(
     lower = all(contrast.lower_is_better for contrast, _ in found)
     if apart := [contrast.label for contrast, _ in found if contrast.lower_is_better != lower]:
         warnings.append(f"The mean leaves out scores of which lower is better: {_some(apart)}.")
-    datasets, resampled = zip(*(x for x in found if x[0].lower_is_better == lower), strict=True)
-    majorities = [each.majority for each in datasets]
-    metrics = {each.metric for each in datasets}
+    # A dataset counts once, even if it is scored in several ways.
+    by_dataset = defaultdict(list)
+    for contrast, resampled in found:
+        if contrast.pool and contrast.lower_is_better == lower:
+            by_dataset[contrast.pool.dataset].append((contrast, resampled))
+    datasets = [[contrast for contrast, _ in pools] for pools in by_dataset.values()]
+    means = [mean_of([resampled for _, resampled in pools]) for pools in by_dataset.values()]
+    metrics = {each.metric for pools in datasets for each in pools}
     return Contrast(
         f"Mean of {len(datasets)}",
         None,
-        metrics.pop() if len(metrics) == 1 else "mixed",
+        metrics.pop() if len(metrics) == 1 else MIXED,
         lower,
-        sum(each.prompts for each in datasets),
-        sum(each.examples for each in datasets),
-        sum(each.units for each in datasets),
-        None if None in majorities else statistics.fmean(majorities),
-        *_estimates(arms, mean_of(resampled)),
+        sum(each.prompts for pools in datasets for each in pools),
+        sum(max(each.examples for each in pools) for pools in datasets),
+        sum(max(each.units for each in pools) for pools in datasets),
+        _mean([_mean([each.majority for each in pools]) for pools in datasets]),
+        *_estimates(arms, mean_of(means)),
     )
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return statistics.fmean(known) if len(known) == len(values) else None
 
 
 def _estimates(

@@ -3,7 +3,7 @@
 import math
 
 from .arms import Arm
-from .differences import Contrast, Difference
+from .differences import MIXED, Contrast, Difference
 
 
 def digits(contrast: Contrast) -> int:
@@ -32,4 +32,5 @@ def versus(arm: Arm, baseline: Arm) -> str:
 
 
 def metric_title(contrast: Contrast) -> str:
-    return f"{contrast.metric} (lower is better)" if contrast.lower_is_better else contrast.metric
+    name = "mixed metrics" if contrast.metric == MIXED else contrast.metric
+    return f"{name} (lower is better)" if contrast.lower_is_better else name

@@ -13,7 +13,9 @@ Labels = Sequence[int] | np.ndarray
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray, undefined: float = np.nan) -> np.ndarray:
-    return np.divide(top, bottom, out=np.full(np.shape(top), undefined, float), where=bottom > 0)
+    result = np.full(np.shape(top), undefined, float)
+    np.divide(top, bottom, out=result, where=bottom > 0)
+    return result
 
 
 def ratio_of_sums(top: np.ndarray, bottom: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -86,6 +86,17 @@ def test_a_score_is_the_median_over_prompts_averaged_over_runs(save, compare, cl
     assert max(map(len, table.splitlines())) <= 80
 
 
+def test_a_dataset_scored_in_two_ways_counts_once_in_the_mean(save, compare):
+    templates = {"one": KIND, "say": SAY | {"metrics": ["Squad"]}}
+    said = [row["text"] for row in ROWS]
+    save("a", templates, pets_one=guesses(8), pets_say=said, cats_one=guesses(12))
+    save("b", templates, pets_one=RIGHT, pets_say=said, cats_one=RIGHT)
+    found = compare().json
+
+    assert [each["difference"] for each in found["datasets"]] == [30, 20, 0]
+    assert [found["overall"][0][key] for key in ("difference", "examples")] == [20, 2 * SIZE]
+
+
 def test_one_run_does_not_cover_seeds(save, compare):
     save("a", pets_one=guesses(8))
     save("b", pets_one=guesses(4))
@@ -111,7 +122,8 @@ def test_grouped_rows_are_drawn_together(save, compare):
     assert compare("--arm", "x=groupsa", "--arm", "y=groupsb").json["datasets"][0]["units"] == 10
 
 
-def test_an_error_rate_stays_out_of_a_mean_of_scores(save, compare):
+@pytest.mark.slow
+def test_an_error_rate_stays_out_of_a_mean_of_scores(save, compare, cli):
     templates = {"kind": KIND | {"metrics": ["F1", "Accuracy"]}, "say": SAY | {"metrics": ["WER"]}}
     said = [row["text"] for row in ROWS]
     save("a", templates, pets_kind=guesses(8), pets_say=["pet"] * 20 + said[20:])
@@ -124,8 +136,11 @@ def test_an_error_rate_stays_out_of_a_mean_of_scores(save, compare):
     assert (wer["lower_is_better"], wer["majority"]) == (True, None)
     assert f1["majority"] == pytest.approx(100 * 60 / 70)
     assert found["overall"][0]["difference"] == f1["difference"] == pytest.approx(100 * 8 / 56)
-    assert "lower is better: pets, wer" in found["warnings"][-1]
+    assert "lower is better: pets (wer)" in found["warnings"][-1]
     assert compare(*ARMS, "--metric", "accuracy").json["datasets"][0]["difference"] == 20
+    table = cli("compare", "--arm", "one_prompt_per_dataset=a", "--arm", "all_prompts=b").out
+    assert "by wer (lower is better)" in table
+    assert max(len(line) for line in table.splitlines() if "[" in line) <= 70
     assert "Did you mean 'accuracy'" in compare(*ARMS, "--metric", "acuracy").err
 
 
@@ -186,6 +201,34 @@ def test_damaged_answers_are_refused_and_made_again(save, compare, damage, messa
     assert compare().json == whole
 
 
+def test_a_damaged_score_is_refused(save, compare, cli):
+    save("a", pets_one=guesses(8))
+    save("b", pets_one=RIGHT)
+    path = Path("a/results.json")
+    path.write_text(path.read_text().replace('"accuracy": 80.0', '"accuracy": 90.0'))
+    again = save("a", status=1, pets_one=guesses(8))
+
+    for done in (again, compare(), cli("report", "a", "--out", "page.html")):
+        assert "results.json: the results are damaged" in done.err
+    assert cli("verify", "a", "--json").json["counts"]["damaged"] == 1
+
+
+def test_verify_names_each_task_whose_answers_are_bad(save, cli):
+    def states():
+        done = cli("verify", "a", "--json")
+        return done.status, [each["state"] for each in done.json["files"]]
+
+    save("a", pets_one=RIGHT, pets_two=RIGHT, pets_three=RIGHT)
+    assert states() == (0, ["ok"] * 4)
+    make_old("a")
+    assert states() == (0, ["unverified"] * 4)
+    one, two, three = (Path(f"a/pets_{name}/train.jsonl") for name in ("one", "two", "three"))
+    one.write_bytes(bytes(9) + one.read_bytes()[9:])
+    two.write_bytes(two.read_bytes()[:-9])
+    three.unlink()
+    assert states() == (1, ["unverified", "damaged", "damaged", "missing"])
+
+
 def test_edited_answers_are_scored_with_a_warning(save, cli):
     save("a", pets_one=RIGHT)
     path = Path("a/pets_one/train.jsonl")
@@ -236,7 +279,7 @@ def test_every_chart_is_saved_with_its_n_error_and_majority(save, cli):
         assert part in texts["differences-b"]
     for name in list(texts)[1:]:
         assert all(part in texts[name] for part in ("n = 40", "majority 85.7"))
-    assert "85.7 \u00b1" in texts["arms-pets"]
+    assert "85.7 \u00b1" in texts["arms-pets"] and "without seed noise" in texts["arms-pets"]
     assert "median \u00b1 SE" in texts["prompts-pets-generate-f1"]
     assert Path("page.html").read_text().count("<svg") == 3
     assert "<b>&" not in Path("page.html").read_text()

@@ -55,6 +55,7 @@ def slow(*values):
         slow("seeds shared by datasets", (3, 3), (0.13, 0.13), {"datasets": 3}, 1.6),
         slow("unequal runs", (3, 5), (0.13, 0.13), {}, 1.5),
         slow("grouped rows", (3, 3), (0.13, 0.13), {"group": 4}, 1.5),
+        slow("two runs an arm", (2, 2), (0.13, 0.13), {}, 2.6),
         slow("one run an arm", (1, 1), (0, 0), {}, 1.2),
     ],
 )
@@ -71,6 +72,18 @@ def test_intervals_hold_the_true_difference(name, runs, seed_noise, more, widest
     assert coverage >= 0.93
     assert width <= widest
     assert all((each.p < 0.05) == (each.low > 0 or each.high < 0) for each in found)
+
+
+def test_coverage_where_only_one_arm_varies_by_seed():
+    """A quick case with normal scores, in which Satterthwaite's plain rule falls below 93%."""
+    random, trials = np.random.default_rng(0), 2000
+    # The rows give the difference a variance of 1, and the three seeds add 5.
+    shifts, still = np.tile(norm.ppf(np.arange(0.5, 50) / 50), (3, 1)), np.zeros((3, 50))
+    scores = random.normal(size=(trials, 1)) + random.normal(0, np.sqrt(3 * 5), (trials, 3))
+    found = [estimate(Resampled(x, shifts, 99), Resampled(np.zeros(3), still, 99)) for x in scores]
+
+    assert np.mean([each.low <= 0 <= each.high for each in found]) >= 0.93
+    assert np.mean([each.high - each.low for each in found]) <= 1.8 * 2 * 1.96 * np.sqrt(6)
 
 
 def test_without_noise_from_rows_it_is_welchs_test():
