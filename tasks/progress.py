@@ -8,6 +8,11 @@ from contextlib import contextmanager
 _SECONDS_BETWEEN_LINES = 10
 
 
+def status(line: str) -> None:
+    """Reports one step of long work, such as a download, that has no total to count towards."""
+    print(line, file=sys.stderr, flush=True)
+
+
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with each amount done: a bar on a terminal, else spaced lines."""
@@ -33,4 +38,4 @@ class _Lines:
         self._done += amount
         if time.monotonic() - self._printed >= _SECONDS_BETWEEN_LINES:
             self._printed = time.monotonic()
-            print(f"{self._label}: {self._done / max(self._total, 1):.0%}", file=sys.stderr)
+            status(f"{self._label}: {self._done / max(self._total, 1):.0%}")
