@@ -7,9 +7,10 @@ It only saves time: without it, the whole file is read to work it out again.
 import functools
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from errno import EIO, ENOENT, ESTALE
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,8 @@ class CheckedFile:
         self._sums = b""
         self._version: tuple[int, int] | None = None
         self._unchecked = bytearray()
+        # Callers' own names for parts that they have checked. Emptied when the file changes.
+        self.sound_parts: set[Hashable] = set()
 
     def open(self) -> int:
         """A descriptor for `read` and `check`, which the caller closes."""
@@ -93,16 +96,26 @@ class CheckedFile:
         if self._expected and self._version != (stat.st_ino, stat.st_mtime_ns):
             self._sums = self._sums or self._find_sums(descriptor)
             self._unchecked = bytearray(b"\1") * (len(self._sums) // _SUM)
+            self.sound_parts = set()
             self._version = stat.st_ino, stat.st_mtime_ns
 
     def read(self, descriptor: int, size: int, position: int) -> bytes:
         first, end = position // _BLOCK, (position + size - 1) // _BLOCK + 1
-        if self._unchecked.find(1, first, end) < 0:
-            content = os.pread(descriptor, size, position)
-        else:
+        if 1 in self._unchecked[first:end]:
             skipped = position % _BLOCK
             content = self._read_blocks(descriptor, first, end)[skipped : skipped + size]
+        else:
+            content = os.pread(descriptor, size, position)
         if len(content) != size:
+            raise ValueError("it is cut short")
+        return content
+
+    def read_many(self, descriptor: int, sizes: list[int], positions: list[int]) -> bytes:
+        """The pieces, joined. Their starts ascend, and so do their ends."""
+        first, end = positions[0] // _BLOCK, (positions[-1] + sizes[-1] - 1) // _BLOCK + 1
+        read = self.read if 1 in self._unchecked[first:end] else os.pread
+        content = b"".join(map(read, repeat(descriptor), sizes, positions))
+        if len(content) != sum(sizes):
             raise ValueError("it is cut short")
         return content
 

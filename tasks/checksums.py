@@ -35,7 +35,7 @@ def checksum(data: Any) -> str:
 
 def file_checksum(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 
 
 def verify_file(

@@ -8,12 +8,11 @@ are read.
 import mmap
 import os
 from array import array
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from operator import sub
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from ..checked_file import CheckedFile
@@ -21,6 +20,11 @@ from ..sources.mapped_file import MappedFile
 from .shards import UnreadableShardError, unchecked_table
 
 _OFFSET_BYTES = 4
+# Reading this many offsets more costs less than a further read.
+_OFFSETS_WORTH_A_READ = 1024
+
+# The start and stop of each run of items, in ascending order. None is empty.
+_Runs = list[tuple[int, int]]
 
 
 class ScatteredReader:
@@ -31,7 +35,7 @@ class ScatteredReader:
         self._layouts: dict[int, _Layout] = {}
         self._types: dict[str, pa.DataType] = {}
 
-    def read(self, wanted: Mapping[int, np.ndarray], columns: Sequence[str] | None) -> pa.Table:
+    def read(self, wanted: Mapping[int, list[int]], columns: Sequence[str] | None) -> pa.Table:
         """`wanted` has, by shard, the positions of some examples in it."""
         if not self._types:
             self._layout(next(iter(wanted), 0))
@@ -41,9 +45,9 @@ class ScatteredReader:
             try:
                 descriptor = file.open()
                 try:
-                    for start, stop in _runs(positions.tolist()):
-                        for name, column in gathered.items():
-                            column.add(file, descriptor, buffers[name], start, stop)
+                    runs = _runs(positions)
+                    for name, column in gathered.items():
+                        column.add(file, descriptor, buffers[name], runs)
                 finally:
                     os.close(descriptor)
             except (OSError, ValueError) as error:
@@ -84,15 +88,17 @@ def _positions(column: pa.ChunkedArray, base: int) -> list[int]:
     return [part.address - base if part.size else 0 for part in buffers]
 
 
-def _runs(positions: list[int]) -> Iterator[tuple[int, int]]:
+def _runs(positions: list[int]) -> _Runs:
     """Neighbours are read together."""
+    runs = []
     start = stop = positions[0]
     for position in positions:
         if position != stop:
-            yield start, stop
+            runs.append((start, stop))
             start = position
         stop = position + 1
-    yield start, stop
+    runs.append((start, stop))
+    return runs
 
 
 class _Numbers:
@@ -100,11 +106,15 @@ class _Numbers:
         self._kind, self._width = kind, kind.byte_width
         self._pieces: list[bytes] = []
 
-    def add(
-        self, file: CheckedFile, descriptor: int, buffers: list[int], start: int, stop: int
-    ) -> None:
-        size, position = self._width * (stop - start), buffers[0] + self._width * start
-        self._pieces.append(file.read(descriptor, size, position))
+    def add(self, file: CheckedFile, descriptor: int, buffers: list[int], runs: _Runs) -> None:
+        base, width = buffers[0], self._width
+        if len(runs) == 1:
+            start, stop = runs[0]
+            self._pieces.append(file.read(descriptor, width * (stop - start), base + width * start))
+        else:
+            sizes = [width * (stop - start) for start, stop in runs]
+            positions = [base + width * start for start, _ in runs]
+            self._pieces.append(file.read_many(descriptor, sizes, positions))
 
     def array(self) -> pa.Array:
         data = pa.py_buffer(b"".join(self._pieces))
@@ -119,14 +129,26 @@ class _Lists:
         self._items = _gatherer(pa.uint8() if self._is_text else kind.value_type)
         self._lengths = [0]
 
-    def add(
-        self, file: CheckedFile, descriptor: int, buffers: list[int], start: int, stop: int
-    ) -> None:
-        if start < stop:
-            size, position = _OFFSET_BYTES * (stop - start + 1), buffers[0] + _OFFSET_BYTES * start
-            offsets = memoryview(file.read(descriptor, size, position)).cast("i")
-            self._lengths += map(sub, offsets[1:], offsets)
-            self._items.add(file, descriptor, buffers[1:], offsets[0], offsets[-1])
+    def add(self, file: CheckedFile, descriptor: int, buffers: list[int], runs: _Runs) -> None:
+        first, last = runs[0][0], runs[-1][1]
+        if len(runs) > 1 and last - first > _OFFSETS_WORTH_A_READ * len(runs):
+            for run in runs:
+                self.add(file, descriptor, buffers, [run])
+            return
+        size, position = _OFFSET_BYTES * (last - first + 1), buffers[0] + _OFFSET_BYTES * first
+        offsets = memoryview(file.read(descriptor, size, position)).cast("i")
+        lengths, items = self._lengths, []
+        for start, stop in runs:
+            begin, end = offsets[start - first], offsets[stop - first]
+            if stop - start == 1:  # Nearly always.
+                lengths.append(end - begin)
+            else:
+                own = offsets[start - first : stop - first + 1]
+                lengths += map(sub, own[1:], own)
+            if begin < end:
+                items.append((begin, end))
+        if items:
+            self._items.add(file, descriptor, buffers[1:], items)
 
     def array(self) -> pa.Array:
         offsets = pa.py_buffer(array("i", accumulate(self._lengths)))

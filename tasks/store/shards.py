@@ -103,9 +103,7 @@ def write_shard(path: Path, examples: Examples) -> Shard:
 
 def write_table(path: Path, table: pa.Table, counts: Counts) -> Shard:
     table = table.replace_schema_metadata({_COUNTS_KEY: json.dumps(asdict(counts))})
-    with pa.ipc.new_file(sink := pa.BufferOutputStream(), table.schema) as writer:
-        writer.write_table(table)
-    content = sink.getvalue()
+    content = _as_file(table)
     # The sums come first, since a shard that is found without them is not trusted.
     checksum = keep_sums(path, block_sums(content))
     try:
@@ -116,6 +114,19 @@ def write_table(path: Path, table: pa.Table, counts: Counts) -> Shard:
         if not path.exists():
             raise
     return Shard(path.name, content.size, counts, checksum)
+
+
+def _as_file(table: pa.Table) -> pa.Buffer:
+    """Measured first, since a buffer that grows is copied several times."""
+
+    def write(sink: pa.NativeFile) -> int:
+        with pa.ipc.new_file(sink, table.schema) as writer:
+            writer.write_table(table)
+        return int(sink.tell())
+
+    content = pa.allocate_buffer(write(pa.MockOutputStream()))
+    write(pa.FixedSizeBufferWriter(content))
+    return content
 
 
 def find_shard(path: Path) -> Shard | None:
@@ -135,10 +146,17 @@ def read_shard(file: CheckedFile, columns: Sequence[str] | None = None) -> pa.Ta
     """Maps the file. It holds no descriptor, and its pages go when the table does."""
     try:
         with map_file(file) as mapped:
-            table = unchecked_table(mapped)
+            # A stream comes back to a shard many times, and finding its blocks is slow.
+            sound, part = file.sound_parts, tuple(columns or ())
+            is_known = part in sound
+            table = (
+                pa.ipc.open_file(mapped.content).read_all() if is_known else unchecked_table(mapped)
+            )
             table = table.select(columns) if columns else table
-            for chunk in (chunk for column in table.columns for chunk in column.chunks):
-                mapped.check(chunk)
+            if not is_known:
+                for chunk in (chunk for column in table.columns for chunk in column.chunks):
+                    mapped.check(chunk)
+                sound.add(part)
     except (OSError, ValueError) as error:
         raise UnreadableShardError(file.path, error) from None
     return table.replace_schema_metadata(None)

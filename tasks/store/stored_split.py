@@ -28,8 +28,9 @@ _log = logging.getLogger("promptmix")
 
 MANIFEST = "manifest.json"
 _LABEL = "label.json"
-# With more gaps than this between the examples wanted of it, a shard is quicker to map.
-_MOST_GAPS_PER_SHARD = 32
+# With a longer run of examples wanted of it, or more gaps between them, a shard is quicker to map.
+_LONGEST_RUN_PER_SHARD = 1024
+_MOST_GAPS_PER_SHARD = 96
 
 # Makes the shard of some source rows again. It pickles.
 Remake = Callable[[range], tuple[pa.Table, Counts]]
@@ -164,19 +165,29 @@ class StoredSplit:
         if len(indices) and not 0 <= indices[0] <= indices[-1] < len(self):
             raise IndexError(f"{self.task} has {len(self)} examples in {self.split}")
         bounds = indices.searchsorted(self.starts)
-        shards = (bounds[1:] > bounds[:-1]).nonzero()[0].tolist()
-        wanted = {n: indices[bounds[n] : bounds[n + 1]] - self.starts[n] for n in shards}
-        if np.count_nonzero(indices[1:] - indices[:-1] != 1) <= _MOST_GAPS_PER_SHARD * len(shards):
+        counts = bounds[1:] - bounds[:-1]
+        shards, ends = counts.nonzero()[0].tolist(), bounds.tolist()
+        within = indices - self.starts[:-1].repeat(counts)
+        gaps = np.count_nonzero(indices[1:] - indices[:-1] != 1)
+        if not gaps and len(indices) > _LONGEST_RUN_PER_SHARD * len(shards):
+            parts = (self.table(n, columns).slice(within[ends[n]], counts[n]) for n in shards)
+            return pa.concat_tables(parts)
+        if gaps <= _MOST_GAPS_PER_SHARD * len(shards):
+            positions = within.tolist()
+            wanted = {n: positions[ends[n] : ends[n + 1]] for n in shards}
             return self._mending(lambda: self._take_few(wanted, columns))
-        return pa.concat_tables(self.table(n, columns).take(at) for n, at in wanted.items())
+        return pa.concat_tables(
+            self.table(n, columns).take(within[ends[n] : ends[n + 1]]) for n in shards
+        )
 
-    def _take_few(self, wanted: dict[int, np.ndarray], columns: Sequence[str] | None) -> pa.Table:
+    def _take_few(self, wanted: dict[int, list[int]], columns: Sequence[str] | None) -> pa.Table:
         if not _unwritten:
             return self._scattered.read(wanted, columns)
         tables = []
         for in_memory, run in groupby(wanted or [0], lambda n: self.path(n) in _unwritten):
             if in_memory:
-                tables += (self._table(n, columns).take(wanted.get(n, np.arange(0))) for n in run)
+                for n in run:
+                    tables.append(self._table(n, columns).take(np.array(wanted.get(n, []), int)))
             else:
                 tables.append(self._scattered.read({n: wanted[n] for n in run if wanted}, columns))
         return pa.concat_tables(tables)

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from promptmix.errors import StoreError
+from promptmix.store import scattered, stored_split
 from promptmix.store.shards import Counts, write_table
 from promptmix.store.stored_split import StoredSplit
 
@@ -62,7 +63,11 @@ def test_a_few_examples_come_back_as_they_were_written(split, runs, columns):
     assert table.to_pylist() == [{name: ROWS[index][name] for name in names} for index in indices]
 
 
-def test_many_examples_come_back_as_they_were_written(split):
+@pytest.mark.parametrize(("most_gaps", "offsets"), [(0, 1024), (300, 1024), (300, 0)])
+def test_many_examples_come_back_as_they_were_written(split, monkeypatch, most_gaps, offsets):
+    monkeypatch.setattr(stored_split, "_MOST_GAPS_PER_SHARD", most_gaps)
+    monkeypatch.setattr(scattered, "_OFFSETS_WORTH_A_READ", offsets)
+
     assert split.take(np.arange(299, 0, -2)).to_pylist() == ROWS[299:0:-2]
 
 

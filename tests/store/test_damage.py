@@ -1,0 +1,301 @@
+"""Damage under PROMPTMIX_HOME never reaches an example."""
+
+import errno
+import json
+import os
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import promptmix
+from promptmix import downloads
+from promptmix.checked_file import checked_file, file_sums, keep_sums
+from promptmix.checksums import seal, seal_folder, unseal
+from promptmix.errors import PromptmixError, SourceError, StoreError
+from promptmix.jobs import LocalRunner
+from promptmix.sources import contents, copies, describe_source, speech_rows
+from promptmix.sources.formats import batching
+from promptmix.store import shard_job, stored_split
+from promptmix.store.prepare import prepare
+from promptmix.store.verifying import verify_home
+
+ROWS = [{"text": f"pet {number} " + "fur " * 60, "label": number % 2} for number in range(300)]
+KIND = {"name": "kind", "jinja": "{{ text }}? ||| {{ label }}"}
+RELEASED = Path(__file__).parents[1] / "promises/stored/0.2.0/home"
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROMPTMIX_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr(shard_job, "_MAX_SHARD_ROWS", 128)
+    monkeypatch.setattr(batching, "BATCH_ROWS", 50)
+    monkeypatch.setattr(stored_split, "_unwritten", {})
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def sheet(write_experiment):
+    return write_experiment(templates={"pets": [KIND]}, rows={"pets": ROWS})
+
+
+@pytest.fixture
+def make_read_only(own_home, monkeypatch):
+    """Permissions do not bind root, so the calls that write are refused."""
+
+    def refusing(function):
+        def call(path, *arguments, **options):
+            if Path(path).is_relative_to(own_home):
+                raise OSError(errno.EROFS, os.strerror(errno.EROFS), str(path))
+            return function(path, *arguments, **options)
+
+        return call
+
+    def open_to_read(path, mode="r", *arguments, opening=Path.open, **options):
+        return (opening if mode[0] == "r" else refusing(opening))(path, mode, *arguments, **options)
+
+    def make():
+        for name in ("mkdir", "unlink", "rename", "replace", "utime"):
+            monkeypatch.setattr(os, name, refusing(getattr(os, name)))
+        monkeypatch.setattr(Path, "open", open_to_read)
+        monkeypatch.setattr(os, "access", lambda *_: False)
+
+    return make
+
+
+def damage(path, share=0.5):
+    """One bit, as a failing disk flips it. The time is moved, since a tick may not have passed."""
+    content = bytearray(whole := path.read_bytes())
+    content[min(int(len(content) * share), len(content) - 1)] ^= 1
+    path.write_bytes(content)
+    os.utime(path, ns=(0, path.stat().st_mtime_ns - 10**9))
+    return whole
+
+
+def prepared(sheet, split="train"):
+    return prepare(list(promptmix.load(sheet).tasks.values()), split, LocalRunner(1)).or_raise()
+
+
+def streamed(sheet, **options):
+    return list(promptmix.stream("pets_kind", sheet, epochs=1, **options))
+
+
+def faults():
+    return [(Path(v.path).suffix, v.state) for v in verify_home() if v.state != "ok"]
+
+
+@pytest.mark.parametrize("value", [{"checksum": None, "a": [1]}, {"value": 1}, {}, "a", [1], False])
+def test_no_flipped_bit_of_a_sealed_value_goes_unnoticed(value):
+    content = seal(value)
+    assert unseal(content) == unseal(json.dumps(value).encode()) == value
+    for bit in range(8 * len(content)):
+        flipped = bytearray(content)
+        flipped[bit // 8] ^= 1 << bit % 8
+        with pytest.raises(ValueError, match=r"checksum differs|not JSON"):
+            unseal(bytes(flipped))
+
+
+def test_only_the_blocks_that_are_read_are_checked_and_only_once(tmp_path, monkeypatch):
+    (path := tmp_path / "a.arrow").write_bytes(bytes(2**20))
+    file = checked_file(path, 2**20, keep_sums(path, file_sums(path)))
+    damage(path)
+    sizes, pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda *given: sizes.append(given[1]) or pread(*given))
+
+    descriptor = file.open()
+    assert file.read(descriptor, 2, 8191) == file.read(descriptor, 2, 8191) == b"\0\0"
+    assert sizes == [2 * 8192, 2]
+    with pytest.raises(ValueError, match="checksum differs"):
+        file.read(descriptor, 1, 2**19 + 100)
+    os.close(descriptor)
+
+
+@pytest.mark.parametrize("indices", [range(300), range(0, 300, 9)])
+def test_no_damage_to_a_copy_changes_a_row(sheet, own_home, indices):
+    source = describe_source("pets", None, "pets", sheet.parent)
+    rows = pickle.loads(pickle.dumps(source.open("train")))
+    (path,) = own_home.glob("rows/*/copies/*.arrow")
+    for share in np.linspace(0, 1, 23):
+        whole = damage(path, share)
+        assert not rows.has_nulls(["text", "label"])
+        assert rows.take(indices).to_pylist() == [ROWS[index] for index in indices]
+        path.write_bytes(whole)
+
+
+@pytest.mark.parametrize("indices", [np.arange(300), np.arange(0, 300, 2)])
+@pytest.mark.parametrize("most_gaps", [-1, 300], ids=["mapped", "scattered"])
+def test_no_damage_to_a_shard_changes_an_example(sheet, monkeypatch, indices, most_gaps):
+    monkeypatch.setattr(stored_split, "_MOST_GAPS_PER_SHARD", most_gaps)
+    stored = prepared(sheet)[0].stored
+    expected = stored.take(indices)
+    for share in np.linspace(0, 1, 12):
+        whole = damage(stored.path(1), share)
+        assert pickle.loads(pickle.dumps(stored)).take(indices) == expected
+        stored.path(1).write_bytes(whole)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        *("store/*/*/*.arrow", "store/*/*/*.sums", "store/*/*/manifest.json"),
+        *("rows/*/copies/*.arrow", "rows/*/copies/*.json", "index/*/*"),
+    ],
+)
+def test_each_damaged_file_is_named_and_made_again(sheet, own_home, caplog, pattern):
+    expected = streamed(sheet)
+    prepared(sheet)
+    assert faults() == []
+    whole = damage(path := max(own_home.glob(pattern)))
+    assert faults() == [(path.suffix, "damaged")]
+
+    (item,) = prepared(sheet)
+    assert streamed(sheet) == expected
+    shutil.move(own_home / "store", own_home / "away")
+    assert streamed(sheet) == expected
+    shutil.move(own_home / "away", own_home / "store")
+
+    assert item.reused == (not pattern.startswith("store") or path.suffix == ".sums")
+    assert (path.read_bytes(), faults()) == (whole, [])
+    assert [str(path) in message for message in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize("harm", [damage, Path.unlink, lambda path: shutil.rmtree(path.parent)])
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_stream_goes_on_over_a_shard_that_is_lost(sheet, make_read_only, caplog, harm, read_only):
+    path = prepared(sheet)[0].stored.path(1)
+    expected, whole = streamed(sheet), path.read_bytes()
+    stream = promptmix.stream("pets_kind", sheet, epochs=1)
+    assert stream.length == 300
+    harm(path)
+    if read_only:
+        make_read_only()
+
+    assert list(stream) == expected
+    assert f"{path}: this part of the store is gone or damaged" in caplog.text
+    assert (path.exists() and path.read_bytes() == whole) != read_only
+
+
+def test_a_read_only_store_with_damage_gives_the_right_examples(sheet, make_read_only):
+    stored = prepared(sheet)[0].stored
+    expected = stored.take(np.arange(300))
+    damage(stored.path(1))
+    make_read_only()
+
+    (item,) = prepared(sheet)
+    assert not item.reused
+    assert item.stored.take(np.arange(300)) == expected
+    assert item.stored.take(np.arange(0)) == expected[:0]
+
+
+def test_a_copy_that_cannot_be_replaced_is_no_row_to_skip(sheet, own_home, make_read_only):
+    streamed(sheet)
+    damage(next(own_home.glob("rows/*/copies/*.arrow")))
+    make_read_only()
+
+    with pytest.raises(StoreError, match=r"train\.jsonl, is gone or damaged .* cannot be replaced"):
+        streamed(sheet, skip_failing_rows=True)
+
+
+def test_a_damaged_copy_is_not_replaced_by_other_rows(sheet, own_home):
+    rows = describe_source("pets", None, "pets", sheet.parent).open("train")
+    damage(next(own_home.glob("rows/*/copies/*.arrow")))
+    (sheet.parent / "pets/train.jsonl").write_text("\n".join(map(json.dumps, ROWS[::-1])))
+
+    with pytest.raises(StoreError, match="the source has changed"):
+        rows.read(0, 300)
+
+
+def test_a_read_only_home_serves_sources_that_were_touched(
+    write_speech, make_read_only, monkeypatch
+):
+    monkeypatch.setattr(contents, "_ALWAYS_HASH_BYTES", 0)
+    monkeypatch.setattr("promptmix.stamps._TICK_NS", 0)
+    prepared(sheet := write_speech())
+    for path in (*sheet.parent.glob("*.*"), sheet.parent / "pets/train.jsonl"):
+        os.utime(path, (1, 1))
+    make_read_only()
+
+    assert [item.reused for item in prepared(sheet)] == [True] * 6
+
+
+@pytest.mark.parametrize("restored", [False, True])
+@pytest.mark.parametrize("cut", [4, 5])
+def test_a_source_that_is_rewritten_leaves_no_copy(tmp_path, monkeypatch, restored, cut):
+    (path := tmp_path / "a.jsonl").write_text(whole := '{"a": 1}\n' * 8)
+    source, write = describe_source("mine", None, "a.jsonl", tmp_path), copies.write_batches
+
+    def write_during_a_rewrite(*arguments):
+        path.write_text(whole[: 9 * 4 + cut - 4])  # Whole lines, or half of one more.
+        try:
+            write(*arguments)
+        finally:
+            if restored:
+                path.write_text(whole)
+                os.utime(path, (1, 1))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(copies, "write_batches", write_during_a_rewrite)
+        with pytest.raises(SourceError, match=r"a\.jsonl changed while it was being read"):
+            source.open("train")
+    path.write_text(whole)
+    assert len(source.open("train")) == 8
+
+
+def test_audio_that_is_rewritten_is_not_stored(write_speech, tmp_path, monkeypatch):
+    sheet, load = write_speech(), speech_rows.load_audio
+
+    def load_during_a_rewrite(*arguments):
+        shutil.copy(tmp_path / "2-1.0.wav", tmp_path / "1-1.0.wav")
+        return load(*arguments)
+
+    monkeypatch.setattr(speech_rows, "load_audio", load_during_a_rewrite)
+    with pytest.raises(StoreError, match=r"1-1\.0\.wav changed while it was being read"):
+        prepared(sheet)
+
+
+def test_damaged_audio_is_decoded_again(write_speech):
+    audio = prepared(sheet := write_speech())[-1].audio
+    expected = audio.clip(1).copy()
+    whole = damage(path := audio.stored.path(0))
+    assert np.array_equal(audio.clip(1), expected)
+
+    damage(path)
+    reuse = {(item.task.dataset.label, item.reused) for item in prepared(sheet)}
+    assert reuse == {("pets", True), ("tones", False)}
+    assert path.read_bytes() == whole
+
+
+def test_a_damaged_download_is_set_aside(own_home, make_read_only):
+    folders = [own_home / "templates/v1" / name for name in ("whole", "edited", "stuck")]
+    for folder in folders:
+        (folder / "pets").mkdir(parents=True)
+        (folder / "pets/templates.yaml").write_text("templates: []")
+        seal_folder(folder, "**/*.yaml")
+    for folder in folders[1:]:
+        damage(folder / "pets/templates.yaml")
+
+    assert list(map(downloads.is_whole, folders[:2])) == [True, False]
+    assert faults() == [(".damaged", "left-over"), (".yaml", "damaged")]
+    make_read_only()
+    with pytest.raises(PromptmixError, match=r"templates\.yaml is damaged, and cannot be replaced"):
+        downloads.is_whole(folders[2])
+
+
+def test_verifying_names_what_is_missing_or_left_over_without_sources(sheet, own_home):
+    stored = prepared(sheet)[0].stored
+    shutil.rmtree(sheet.parent / "pets")
+    stored.path(0).rename(stored.folder / "stray.arrow")
+    next(own_home.glob("rows/*/copies/*.json")).unlink()
+
+    assert [(v.name, v.state) for v in verify_home() if v.state != "ok"] == [
+        ("pets_kind (train)", "missing"),
+        ("pets_kind (train)", "left-over"),
+        ("copy of rows", "left-over"),
+    ]
+
+
+def test_the_files_of_a_release_without_checksums_are_unverified(own_home):
+    shutil.copytree(RELEASED, own_home)
+    assert {verdict.state for verdict in verify_home()} == {"unverified"}
