@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -49,7 +50,7 @@ def verify(
     else:
         kind, checks = _checks_of(path.resolve() if path.name in ("", "..") else path)
         verdicts = run_checks(checks)
-    states = Counter(verdict.state for verdict in verdicts)
+    states = Counter[str](verdict.state for verdict in verdicts)
     counts = {state: states[state] for state in _STATES}
     remedy = _REMEDIES[kind] if any(map(is_bad, verdicts)) else None
     if as_json:
@@ -106,9 +107,13 @@ def _checks_of(path: Path) -> tuple[str, list[Check]]:
         return "cache", checks
     if not path.exists():
         raise StoreError(f"There is no {path} on this machine. Check the path.")
+    if any(path.glob("store/v[0-9]*/")) or any(path.glob("rows/v[0-9]*/")):
+        command = f"PROMPTMIX_HOME={shlex.quote(str(path))} promptmix verify"
+        raise StoreError(f"{path} is another home folder. To verify it, run: {command}")
     raise StoreError(
         f"{path} is not an export, a cache, a stream file, a run or a checkpoint. Name what was "
-        "given to --out, or leave the path out to verify the home folder."
+        "given to --out, or leave the path out to verify the home folder. If it was an export, "
+        "its promptmix.json is gone: run `promptmix export` again."
     )
 
 

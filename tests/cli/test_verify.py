@@ -91,6 +91,30 @@ def test_a_missing_file_fails_and_a_left_over_one_does_not(write, out, findings,
     assert findings(out) == (1, {stray.name: "left-over", Path(file).name: "missing"})
 
 
+@pytest.mark.parametrize("command", ["export", "cache"])
+def test_a_task_whose_folder_is_gone_is_named(cli, write, out, command):
+    write(command)
+    whole = contents(out)
+    for number, task in enumerate(["pets_kind", "pets_say"], 1):
+        shutil.rmtree(out / task)
+        done = cli("verify", out, "--json")
+        missing = {file["name"] for file in done.json["files"] if file["state"] == "missing"}
+        assert (done.status, len(missing), task in missing) == (1, number, True)
+
+    write(command)
+    assert (contents(out), cli("verify", out).status) == (whole, 0)
+
+
+def test_a_task_can_be_taken_out_of_a_cache_as_verify_says(cli, write, out, findings):
+    write("cache")
+    shutil.rmtree(out / "pets_say")
+    entry = out / ".promptmix-tasks/v1/pets_say"
+
+    assert f"delete {entry})" in cli("verify", out).out
+    entry.unlink()
+    assert findings(out) == (0, {})
+
+
 def test_a_changed_number_in_a_caches_record_is_damage(write, out, findings):
     write("cache")
     whole, record = contents(out), out / "pets_say/promptmix.json"
@@ -161,7 +185,12 @@ def test_without_a_path_the_home_is_verified(cli, write, tmp_path, monkeypatch, 
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("pets", "is not an export"), ("pets/train.jsonl", "is not an export"), ("no", "There is no")],
+    [
+        ("pets", "is not an export"),
+        ("pets/train.jsonl", "is not an export"),
+        ("no", "There is no"),
+        (RELEASED / "home", "run: PROMPTMIX_HOME="),
+    ],
 )
 def test_any_other_path_is_refused(cli, write_experiment, tmp_path, name, message):
     write_experiment()

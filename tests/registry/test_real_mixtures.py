@@ -81,7 +81,7 @@ def test_the_stock_script_caches_what_the_uncached_tasks_give(
     seqio.set_global_cache_dirs([str(out)])
 
     assert len(list(out.glob("*/COMPLETED"))) == 2 * len(names.split("|"))
-    for folder in out.iterdir():
+    for folder in out.glob("[!.]*/"):
         task = seqio.TaskRegistry.get(folder.name)
         for split in task.splits:
             cached, uncached = (

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 from ...checksums import seal, unseal
 from ...files import PARTIAL_SUFFIX
@@ -14,6 +15,9 @@ TFRECORDS = "*.tfrecord-*-of-*"
 CACHE_FILES = (TFRECORDS, "info.*.json", "stats.*.json", f".*{PARTIAL_SUFFIX}")
 # Raise this when the record's layout changes, or the same examples would give other files.
 VERSION = 2
+# An empty file for each task of a cache, by which a lost folder is noticed. One list would not do,
+# since runs that write to the same bucket hold no lock.
+TASK_LIST = Path(".promptmix-tasks", "v1")
 
 Stats = dict[str, int]
 

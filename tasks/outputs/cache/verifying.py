@@ -13,7 +13,15 @@ import xxhash
 from ...checksums import State, Verdict, verify_sealed
 from ..checking import Check, left_overs
 from .destination import Destination, LocalFiles
-from .record import CACHE_FILES, COMPLETED, RECORD, TFRECORDS, CacheRecord, description_names
+from .record import (
+    CACHE_FILES,
+    COMPLETED,
+    RECORD,
+    TASK_LIST,
+    TFRECORDS,
+    CacheRecord,
+    description_names,
+)
 
 _CHUNK_BYTES = 2**22
 # A record is its length, the CRC of that, its bytes, and the CRC of those.
@@ -28,8 +36,20 @@ def is_task_cache(folder: Path) -> bool:
     )
 
 
-def cache_checks(folder: Path) -> list[Check]:
-    """Of one task's folder on this machine."""
+def cache_checks(out: Path) -> list[Check]:
+    """Of every task of a cache on this machine. There are none if `out` is no cache."""
+    listed = {out / entry.name for entry in (out / TASK_LIST).glob("[!.]*")}
+    checks = []
+    for folder in sorted(listed.union(out.glob("[!.]*/"))):
+        if is_task_cache(folder):
+            checks += task_checks(folder)
+        elif folder in listed:
+            detail = f"the whole task; if that is meant, delete {out / TASK_LIST / folder.name}"
+            checks.append(Check.known(Verdict(folder.name, str(folder), "missing", detail)))
+    return checks
+
+
+def task_checks(folder: Path) -> list[Check]:
     name, files = folder.name, LocalFiles()
     sizes = files.sizes(folder)
 

@@ -22,6 +22,7 @@ from .record import (
     CACHE_FILES,
     COMPLETED,
     RECORD,
+    TASK_LIST,
     TFRECORDS,
     CachedFile,
     CachedSplit,
@@ -80,6 +81,7 @@ def update_caches(
     for cache in caches:
         start_cache(cache)
         finish_cache(cache)
+    _list_tasks(caches, out, destination)
     work = [(cache, split, job) for cache in caches for split, job in cache.jobs]
     work.sort(key=lambda item: -item[2].weight)
     for position, (written, its_checksum) in runner.run("Caching", [job for _, _, job in work]):
@@ -152,6 +154,13 @@ def finish_cache(cache: TaskCache) -> None:
             _update(cache, name, text)
         if not cache.failed:
             _update(cache, COMPLETED, "")
+
+
+def _list_tasks(caches: list[TaskCache], out: Path, destination: Destination) -> None:
+    listed = destination.sizes(out / TASK_LIST)
+    for cache in caches:
+        if cache.folder.name not in listed:
+            destination.write(out / TASK_LIST / cache.folder.name, b"")
 
 
 def _update(cache: TaskCache, name: str, text: str) -> None:

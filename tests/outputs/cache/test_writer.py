@@ -52,11 +52,11 @@ def reused(result):
 
 
 def contents(out):
-    return {str(path.relative_to(out)): path.read_bytes() for path in out.glob("*/*")}
+    return {str(path.relative_to(out)): path.read_bytes() for path in out.glob("[!.]*/*")}
 
 
 def inodes(out):
-    return {path.name: path.stat().st_ino for path in out.glob("*/*")}
+    return {path.name: path.stat().st_ino for path in out.glob("[!.]*/*")}
 
 
 def examples(dataset):
