@@ -64,7 +64,7 @@ class RunFolder:
             yield
 
     def exists(self) -> bool:
-        """A copy may have lost the hidden marker."""
+        """Whether this is a run's folder. A copy that lost the hidden marker counts too."""
         return (self.path / _MARKER).exists() or any(self.path.glob(f"step-*/{STATE_FILE}"))
 
     def checkpoints(self) -> list[Path]:
@@ -73,7 +73,7 @@ class RunFolder:
         return [steps[step] for step in sorted(steps)]
 
     def checks(self) -> list[Check]:
-        """Of the model at the top and of every checkpoint."""
+        """Integrity checks for the model at the top of the folder and for every checkpoint."""
         name = self.path.name
         return [
             *model_checks(self.path),
@@ -95,13 +95,13 @@ class RunFolder:
                     *(problem, _set_aside(damaged).name, checkpoint.name),
                 )
             return checkpoint
-        # They stay where they are, or the next run would start anew without a word.
+        # Damaged checkpoints stay in place, or the next run would silently start from scratch.
         if problems:
             raise TrainingError(
                 f"{self.path} has no sound checkpoint: {'; '.join(problems.values())}. "
                 "Restore one from a copy, or start anew with another --out."
             )
-        # A new run would replace it.
+        # A new run would overwrite this model.
         if (self.path / _CONFIG).exists():
             raise TrainingError(
                 f"{self.path} holds a trained model, but no checkpoint to resume from. Give --out "
@@ -128,46 +128,50 @@ class RunFolder:
             shutil.rmtree(scratch, ignore_errors=True)
 
     def show_latest(self) -> None:
-        """Puts the latest model at the top, from a checkpoint that holds a whole one."""
-        self._show(self.checkpoints()[-1])
+        """Publishes the latest checkpoint's whole model at the top of the folder."""
+        self._publish(self.checkpoints()[-1])
 
     def assemble_latest(self, write: Callable[[Path, Path], None]) -> None:
-        """The same for an adapter or shards, of which `write` makes a whole model in a folder."""
+        """As `show_latest`, for an adapter or shards. `write` builds the whole model from them."""
         latest, note = self.checkpoints()[-1], self.path / _ASSEMBLED
         done = note.exists() and note.read_bytes() == latest.name.encode()
-        shown = done and (self.path / _CONFIG).exists()
-        if shown and not any(map(is_bad, run_checks(model_checks(self.path)))):
+        published = done and (self.path / _CONFIG).exists()
+        if published and not any(map(is_bad, run_checks(model_checks(self.path)))):
             return
         scratch = _scratch_for(self.path / "model")
         scratch.mkdir()
         try:
             write(latest, scratch)
             _finish(scratch)
-            self._show(scratch)
+            self._publish(scratch)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
         note.write_text(latest.name)
 
-    def _show(self, model: Path) -> None:
-        """Only the weights, one file, differ between steps."""
-        own = (STATE_FILE, OPTIMIZER_FILE, FOLDER_CHECKSUMS)
-        sources = [path for path in model.iterdir() if path.is_file() and path.name not in own]
-        checksums = {
-            name: value for name, value in read_checksums(model).items() if name not in own
-        }
-        shown = bool(checksums) and read_checksums(self.path) == checksums
-        if not shown:  # After a kill, the old ones would call the new weights damaged.
+    def _publish(self, model: Path) -> None:
+        """Copies or links a model to the top of the folder.
+
+        Only the one weights file differs between steps, so the model there is always complete.
+        """
+        own = (STATE_FILE, OPTIMIZER_FILE, FOLDER_CHECKSUMS, SHARDS_FOLDER)
+        # A tokenizer keeps its further chat templates in a folder.
+        files = (path.relative_to(model) for path in model.rglob("*") if path.is_file())
+        names = {file.as_posix() for file in files if file.parts[0] not in own}
+        checksums = {name: value for name, value in read_checksums(model).items() if name in names}
+        published = bool(checksums) and read_checksums(self.path) == checksums
+        # If we are killed midway, the old checksums must not mark the new weights as damaged.
+        if not published:
             (self.path / FOLDER_CHECKSUMS).unlink(missing_ok=True)
         # The configuration comes last, since it is what makes a folder a model.
-        for source in sorted(sources, key=lambda p: p.name == _CONFIG):
-            target = self.path / source.name
+        for name in sorted(names, key=lambda name: name == _CONFIG):
+            source, target = model / name, self.path / name
             if target.exists() and (target.samefile(source) or filecmp.cmp(source, target, False)):
                 continue
-            if shown:
+            if published:
                 _logger.warning("promptmix: %s was damaged or changed, and is restored.", target)
             with atomic_path(target) as scratch:
                 _link_or_copy(source, scratch)
-        if checksums and not shown:
+        if checksums and not published:
             write_checksums(self.path, checksums)
 
     def keep_latest(self, count: int) -> None:

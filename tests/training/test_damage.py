@@ -18,7 +18,7 @@ def folder(tmp_path):
     with run.claimed():
         for step in (1, 2):
             save(run, step)
-    return run
+        yield run
 
 
 def save(run, step):
@@ -46,6 +46,20 @@ def test_a_damaged_checkpoint_is_set_aside_whole(folder, cli, damage, caplog, na
         assert (folder.path / kept / name).read_bytes() == content
         save(folder, 2)
         assert cli("verify", folder.path).status == 0
+
+
+def test_the_model_at_the_top_has_its_folders_but_not_the_shards(folder, cli):
+    name = "additional_chat_templates/tools.jinja"
+    with folder.new_checkpoint(3) as scratch:
+        shutil.copytree(folder.path / "step-000002", scratch, dirs_exist_ok=True)
+        (scratch / "checksums.json").unlink()
+        (scratch / name).parent.mkdir()
+        (scratch / name).write_text("tools")
+    folder.show_latest()
+
+    assert (folder.path / name).read_text() == "tools"
+    assert not (folder.path / "shards").exists()
+    assert cli("verify", folder.path).status == 0
 
 
 def test_settings_edited_at_the_top_leave_the_checkpoint_sound(folder):
