@@ -1,66 +1,67 @@
-"""The `promptmix` command. Each command imports what it needs when it runs, to start quickly."""
+"""The `promptmix` command. Only the command that runs is imported, to start quickly."""
 
+import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Iterable
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from ..errors import PromptmixError
-from .cache import cache
-from .check import check
-from .compare import compare
-from .demo import demo
-from .evaluate import evaluate
-from .export import export
-from .fetch import fetch
-from .init import init
-from .output import say, warn
-from .plan import plan
-from .prepare import prepare
-from .report import report
-from .segment import segment
-from .show import show
-from .store import store
-from .stream import stream
-from .templates import templates
-from .train import train
+from .output import LogPrinter, say, warn
 from .tuning import quiet_libraries
-from .verify import verify
 
-app = typer.Typer(
-    help="Prompted multitask training: one sheet of datasets in, seqio tasks and mixtures out.",
-    epilog="Start with `promptmix demo`, or with `promptmix init FILE` for your own data. "
-    "`promptmix COMMAND --help` lists a command's options.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+# In the order of the help. Each is a function in the module of the same name.
+_COMMANDS = (
+    "demo",
+    "init",
+    "plan",
+    "show",
+    "templates",
+    "fetch",
+    "check",
+    "prepare",
+    "store",
+    "cache",
+    "export",
+    "stream",
+    "verify",
+    "train",
+    "eval",
+    "compare",
+    "report",
+    "segment",
 )
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": demo,
-    "init": init,
-    "plan": plan,
-    "show": show,
-    "templates": templates,
-    "fetch": fetch,
-    "check": check,
-    "prepare": prepare,
-    "store": store,
-    "cache": cache,
-    "export": export,
-    "stream": stream,
-    "verify": verify,
-    "train": train,
-    "eval": evaluate,
-    "compare": compare,
-    "report": report,
-    "segment": segment,
-}
-for name, command in _COMMANDS.items():
-    # Left to itself, the list of commands cuts each summary off at the end of its line.
-    app.command(name, short_help=(command.__doc__ or "").partition("\n")[0])(command)
+_FUNCTIONS = {"eval": "evaluate"}
+
+
+def _make_app(commands: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="Prompted multitask training: turn a sheet of datasets into tasks and mixtures, then "
+        "train and evaluate models on them.",
+        epilog="Start with `promptmix demo`, or with `promptmix init FILE` for your own data. "
+        "`promptmix COMMAND --help` lists a command's options.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    for name in commands:
+        function = _FUNCTIONS.get(name, name)
+        command = getattr(import_module(f".{function}", __package__), function)
+        # Left to itself, the list of commands cuts each summary off at the end of its line.
+        app.command(name, short_help=(command.__doc__ or "").partition("\n")[0])(command)
+    return app
+
+
+def __getattr__(name: str) -> typer.Typer:
+    """`app` has all commands."""
+    if name == "app":
+        return _make_app(_COMMANDS)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def _print_version(asked: bool) -> None:
@@ -71,16 +72,18 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
     quiet_libraries()
+    logging.lastResort = LogPrinter(logging.WARNING)
 
 
 def main(arguments: list[str] | None = None) -> None:
+    first = (sys.argv[1:] if arguments is None else arguments)[:1]
+    app = _make_app([name for name in first if name in _COMMANDS] or _COMMANDS)
     try:
         app(arguments, prog_name="promptmix")
     except PromptmixError as error:
@@ -92,5 +95,5 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(1)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        warn(f"{place}{error.strerror or error}. Mend that and run the command again.", "error")
+        warn(f"{place}{error.strerror or error}. Fix that and run the command again.", "error")
         sys.exit(1)

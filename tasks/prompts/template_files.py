@@ -39,14 +39,14 @@ class _FileProblem(Exception):
 
 
 def read_templates(path: Path, *, check_syntax: bool = True) -> tuple[Template, ...]:
-    """The file's templates, ordered by name."""
+    """The file's templates, ordered by name. `check_syntax=False` is for promptsource's files."""
     return parse_templates(_read_text(path), path, check_syntax=check_syntax)
 
 
 def parse_templates(text: str, path: Path, *, check_syntax: bool = True) -> tuple[Template, ...]:
     """As `read_templates`, for the text that the file has or is about to have."""
     try:
-        return _templates(_compose(text), str(path), check_syntax)
+        return _templates(_compose(text, check_syntax), str(path), check_syntax)
     except _FileProblem as problem:
         raise TemplateError(f"{path}:{problem.line}: {problem}") from None
 
@@ -68,11 +68,12 @@ def _read_text(path: Path) -> str:
         raise TemplateError(f"{path}: cannot be read: {error.strerror}.") from None
 
 
-def _compose(text: str) -> Node:
+def _compose(text: str, check_limits: bool) -> Node:
     # PyYAML has the fast loader only where it was built with libyaml.
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
-        _check_limits(yaml.parse(text, loader))
+        if check_limits:
+            _check_limits(yaml.parse(text, loader))
         root: Node | None = yaml.compose(text, loader)
     except yaml.MarkedYAMLError as error:
         raise _broken_yaml(error, text) from None
