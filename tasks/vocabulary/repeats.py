@@ -1,22 +1,29 @@
 """Tells tokenizers that the same text is about to come several times."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import Any, TypeVar, cast
 
-if TYPE_CHECKING:
-    from .fast.phrases import PhraseCache
-
-# By encoder. None outside `repeating_text`.
-shared_caches = ContextVar["dict[object, PhraseCache] | None"]("shared_caches", default=None)
+_Cache = TypeVar("_Cache")
+# By owner. None outside `repeating_text`.
+_caches: ContextVar[dict[object, Any] | None] = ContextVar("caches", default=None)
 
 
 @contextmanager
 def repeating_text(repeats: bool = True) -> Iterator[None]:
-    """In this block, `encode_batch` remembers whole sentences. The ids are the same."""
-    token = shared_caches.set({} if repeats else None)
+    """In this block, tokenizers remember whole sentences. The ids are the same."""
+    token = _caches.set({} if repeats else None)
     try:
         yield
     finally:
-        shared_caches.reset(token)
+        _caches.reset(token)
+
+
+def cache_for_repeats(owner: object, make: Callable[[], _Cache]) -> _Cache | None:
+    """It lasts until the block ends. Outside one, looking for repeats would only add time."""
+    if (caches := _caches.get()) is None:
+        return None
+    if owner not in caches:
+        caches[owner] = make()
+    return cast(_Cache, caches[owner])

@@ -32,10 +32,11 @@ _log = logging.getLogger("promptmix")
 # Raise this when `Snapshot` or its making changes.
 _VERSION = 1
 _FILE = re.compile(r"config\.json|token|tekken|vocab|merges|chat_template|\.(model|spm|codes)$")
-# A module that is None in `sys.modules` counts as not installed.
+# A module that is None in `sys.modules` counts as not installed. The child is short-lived, so it
+# collects no garbage, while it runs or when it ends.
 _CHILD = (
-    "import sys; sys.modules.update(torch=None, tensorflow=None); "
-    f"from {__name__} import _child; _child()"
+    "import gc, sys; gc.disable(); sys.modules.update(torch=None, tensorflow=None); "
+    f"from {__name__} import _child; _child(); gc.freeze()"
 )
 
 

@@ -17,6 +17,8 @@ from array import array
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from .repeats import cache_for_repeats
+
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _LEAD, _SPACES = r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -39,10 +41,12 @@ PATTERNS = tuple(
 # Python's whitespace has all of Unicode's. Old releases of Unicode had U+180E too.
 _CUT = re.compile(r" (?<=[^\s\u180e] )")
 # In every pattern these letters are one pre-token, which can go straight to the model.
-_SIMPLE = re.compile(r'( ?)([A-Za-z][a-z]*)([.,;:!?)"]*)')
+_SIMPLE = re.compile(r'( ?)([A-Z]+[a-z]*|[a-z]+)([.,;:!?)"]*)')
 _SPACE_BYTE = "\u0120"
 _LONGEST_KEPT = 128
 _MOST_KEPT = 2**19
+_LONGEST_SENTENCE = 1024
+_MOST_SENTENCES = 2**16
 ID_BYTES = 4
 
 
@@ -82,13 +86,15 @@ def _is_known_split(stage: dict[str, Any]) -> bool:
 
 
 class _Memo(dict[str, bytes]):
-    def __init__(self, compute: Callable[[str], bytes]) -> None:
-        self._compute = compute
+    def __init__(
+        self, compute: Callable[[str], bytes], longest: int = _LONGEST_KEPT, most: int = _MOST_KEPT
+    ) -> None:
+        self._compute, self._longest, self._most = compute, longest, most
 
     def __missing__(self, text: str) -> bytes:
         ids = self._compute(text)
-        if len(text) <= _LONGEST_KEPT:
-            if len(self) >= _MOST_KEPT:
+        if len(text) <= self._longest:
+            if len(self) >= self._most:
                 self.clear()
             self[text] = ids
         return ids
@@ -105,7 +111,7 @@ class WordCache:
         self.pieces: Callable[[str], list[str]] = early.split
         self._first = _Memo(self._learn)
         self._later = _Memo(lambda word: self._learn(f" {word}"))
-        self.ids_of_piece: Callable[[str], bytes] = _Memo(self._join_words).__getitem__
+        self.ids_of_piece: Callable[[str], bytes] = _Memo(self._join_piece).__getitem__
 
     def word_around(self, piece: str, place: int) -> tuple[int, int]:
         """The nearest cuts before and after a place."""
@@ -125,6 +131,31 @@ class WordCache:
         tokens = self._model.tokenize(word.replace(" ", _SPACE_BYTE))
         return array("i", [token.id for token in tokens]).tobytes()
 
+    def _join_piece(self, piece: str) -> bytes:
+        """Where a row's text comes in several templates, it is looked up by sentences.
+
+        That text is taken to be the longest line. Its first and last word are left out, since they
+        run on into the template's own.
+        """
+        if (sentences := cache_for_repeats(self, self._sentence_memo)) is None:
+            return self._join_words(piece)
+        line = max(piece.split("\n"), key=len).strip()
+        offset = piece.find(line)
+        start, stop = offset + line.find(" "), offset + line.rfind(" ")
+        if not (start < stop and _CUT.match(piece, start) and _CUT.match(piece, stop)):
+            return self._join_words(piece)
+        *earlier, last = piece[start + 1 : stop].split(". ")
+        middle = [sentences[f"{each}."] for each in earlier]
+        head, tail = self._join_words(piece[:start]), self._join_later(piece[stop + 1 :])
+        return b"".join([head, *middle, sentences[last], tail])
+
+    def _sentence_memo(self) -> _Memo:
+        return _Memo(self._join_later, _LONGEST_SENTENCE, _MOST_SENTENCES)
+
     def _join_words(self, piece: str) -> bytes:
         first, *later = _CUT.split(piece)
         return self._first[first] + b"".join(map(self._later.__getitem__, later))
+
+    def _join_later(self, text: str) -> bytes:
+        """The ids of a space at a cut, and of the text after it."""
+        return b"".join(map(self._later.__getitem__, _CUT.split(text)))

@@ -8,7 +8,7 @@ import promptmix
 from promptmix.errors import StoreError
 from promptmix.jobs import LocalRunner
 from promptmix.sources import Rows
-from promptmix.store import shard_job
+from promptmix.store import shard_job, stored_split
 from promptmix.store.prepare import prepare, prepare_splits
 
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(10)]
@@ -91,6 +91,17 @@ def test_take_finds_examples_by_index_across_shards_and_drops(write_experiment):
     for index in (-1, 6):
         with pytest.raises(IndexError):
             split.take(np.array([index]))
+
+
+@pytest.mark.parametrize("longest_run", [0, 100], ids=["mapped", "read"])
+def test_take_gives_any_run_of_examples(write_experiment, monkeypatch, longest_run):
+    monkeypatch.setattr(stored_split, "_LONGEST_RUN_PER_SHARD", longest_run)
+    split = stored(write_experiment, "{% if text[-1] not in '1345' %}{{ text }} ||| a{% endif %}")
+
+    for start in range(6):
+        for stop in range(start, 7):
+            taken = split.take(np.arange(start, stop))
+            assert taken["row"].to_pylist() == [0, 2, 6, 7, 8, 9][start:stop]
 
 
 def test_a_task_that_drops_every_row_is_whole_and_empty(write_experiment):

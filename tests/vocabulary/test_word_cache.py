@@ -8,6 +8,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, traine
 from tokenizers import pre_tokenizers as pre
 
 from promptmix.vocabulary.model_tokenizer import _Backend
+from promptmix.vocabulary.repeats import repeating_text
 from promptmix.vocabulary.word_cache import PATTERNS, allows_word_cache
 
 LLAMA_3 = (
@@ -16,7 +17,7 @@ LLAMA_3 = (
 )
 BITS = [
     *" " * 12,
-    *(" the", " Cat", " aB", ",", ")", '"', "cat"),
+    *(" the", " Cat", " aB", " AB", " ABc", ". ", ",", ")", '"', "cat"),
     *"\n\n\t\r\x0b\x1c\x85\xa0\u180e\u2000\u2028\u200b\u3000\ufeff\0",
     *(
         "a",
@@ -88,6 +89,18 @@ def test_ids_and_places_are_those_of_the_plain_way(model, stage, normalizer):
             a, b, c, d = sorted(rng.choices(range(len(text) + 1), k=4))
             spans = [(a, b), (c, d)]
             assert quick.locate(text, spans)[1] == plain.locate(text, spans)[1]
+
+
+@pytest.mark.parametrize("stage", [pre.ByteLevel(False), split(LLAMA_3), split(PATTERNS[-1])])
+def test_text_that_comes_again_in_other_surroundings(model, stage):
+    backend, rng = _Backend(rules(model, stage)), random.Random(3)
+    bits = [bit for bit in BITS if "\n" not in bit and "<" not in bit and bit != "   "]
+    rows = ["".join(rng.choices(bits, k=rng.randrange(60))) for _ in range(150)]
+
+    with repeating_text():
+        for template in ("{}", "a\n{} \nthe cat", "the Cat. {} a?", "<s> \n {}\n\n a"):
+            for text in map(template.format, rows):
+                assert backend.locate(text, ())[0].tolist() == backend.rust.encode(text).ids
 
 
 @pytest.mark.parametrize(

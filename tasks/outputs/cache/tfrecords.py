@@ -7,6 +7,7 @@ it, so each distinct one is made once, and Arrow gathers and joins them.
 import functools
 import struct
 from collections.abc import Callable
+from itertools import accumulate
 
 import google_crc32c
 import numpy as np
@@ -44,8 +45,7 @@ def _feature(name: str, column: pa.Array) -> tuple[pa.Array, pa.Array]:
         kind, payloads, one_value = _BYTES_LIST, column.cast(pa.binary()), True
     else:
         (kind, payloads), one_value = _encode_lists(*_items(column)), False
-    header = functools.partial(_feature_header, name, kind, one_value)
-    return _by_size(pc.binary_length(payloads), header), payloads
+    return _by_size(pc.binary_length(payloads), _feature_headers(name, kind, one_value)), payloads
 
 
 def _items(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -107,15 +107,20 @@ def _value_header(size: int) -> bytes:
     return _field_header(1, size)
 
 
-@functools.lru_cache(_MAX_KEPT_HEADERS)
-def _feature_header(name: str, kind: int, one_value: bool, size: int) -> bytes:
-    # Numbers are packed into one field, left out if there are none. Listed texts bring their own.
-    wrapped = one_value or (kind != _BYTES_LIST and size > 0)
-    header = _value_header(size) if wrapped else b""
-    header = _field_header(kind, len(header) + size) + header
-    key = name.encode()
-    header = _value_header(len(key)) + key + _field_header(2, len(header) + size) + header
-    return _field_header(1, len(header) + size) + header
+@functools.cache
+def _feature_headers(name: str, kind: int, one_value: bool) -> Callable[[int], bytes]:
+    key = _value_header(len(name.encode())) + name.encode()
+
+    @functools.lru_cache(_MAX_KEPT_HEADERS)
+    def of_size(size: int) -> bytes:
+        # Numbers are packed into one field, left out if there are none. Listed texts have theirs.
+        wrapped = one_value or (kind != _BYTES_LIST and size > 0)
+        header = _value_header(size) if wrapped else b""
+        header = _field_header(kind, len(header) + size) + header
+        header = key + _field_header(2, len(header) + size) + header
+        return _value_header(len(header) + size) + header
+
+    return of_size
 
 
 @functools.lru_cache(_MAX_KEPT_HEADERS)
@@ -128,7 +133,7 @@ def _record_header(size: int) -> bytes:
 def _by_size(sizes: pa.Array, header: Callable[[int], bytes]) -> pa.Array:
     distinct = sizes.dictionary_encode()
     headers = list(map(header, distinct.dictionary.to_numpy().tolist()))
-    offsets = np.cumsum([0, *map(len, headers)])
+    offsets = np.fromiter(accumulate(map(len, headers), initial=0), np.int32)
     return _binary(offsets, b"".join(headers)).take(distinct.indices)
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sentencepiece import SentencePieceProcessor
 
-from ..repeats import shared_caches
+from ..repeats import cache_for_repeats
 from .hash_table import Ints
 from .phrases import PhraseCache
 from .rows import Ids, RowEncoder
@@ -72,17 +72,10 @@ class BatchEncoder:
             ids = encoder.encode_long(text, BYTES_PER_PART)
             counts = np.array([len(ids)])
         else:
-            ids, counts = encoder.encode(text, row_starts, self._phrases(words))
+            phrases = cache_for_repeats(self, lambda: PhraseCache(words.separators))
+            ids, counts = encoder.encode(text, row_starts, phrases)
         self._idle.append(encoder)
         return ids, counts
-
-    def _phrases(self, words: WordEncoder) -> PhraseCache | None:
-        """Where text does not come again, looking for it would only add to the time."""
-        if (caches := shared_caches.get()) is None:
-            return None
-        if self not in caches:
-            caches[self] = PhraseCache(words.separators)
-        return caches[self]
 
 
 def _steps(texts: pa.StringArray, newline: str | None) -> Iterator[tuple[bytes, Ints]]:
@@ -103,8 +96,8 @@ def _steps(texts: pa.StringArray, newline: str | None) -> Iterator[tuple[bytes, 
 
 
 def _join(rows: pa.LargeStringArray) -> bytes:
-    [joined] = pc.binary_join(_list_array(rows, np.array([len(rows)])), _SPACE)
-    return bytes(joined.as_buffer())
+    _, offsets, text = pc.binary_join(_list_array(rows, np.array([len(rows)])), _SPACE).buffers()
+    return bytes(text[: np.frombuffer(offsets, np.int64)[1]])
 
 
 def _list_array(values: pa.Array, stops: Ints) -> pa.ListArray:

@@ -31,7 +31,7 @@ class NormalisationRules:
     def bytes_in_longer_rules(self) -> set[int]:
         """The bytes that some rule reads together with a neighbouring byte."""
         first, later = self._walk(self._is_node)
-        continued = np.isin(self._base, self._parent_base[later])
+        continued = np.isin(self._base, self._parent_base[later], kind="table")
         return set(self._byte[later | (first & continued)].tolist())
 
     def can_change_visible_ascii(self) -> bool:
