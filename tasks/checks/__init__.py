@@ -1,1 +1,1 @@
-"""Finds what would spoil a run, before it costs one."""
+"""Finds the mistakes in an experiment that would spoil a run without raising an error."""

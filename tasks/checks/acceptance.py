@@ -1,4 +1,8 @@
-"""The findings that the `[accept]` table of an experiment lets pass."""
+"""Marks the findings that an experiment's `[accept]` table allows.
+
+Each code there takes globs of task or dataset names. For a finding about a setting, the glob
+matches that exclusion, group, mixture or model. Accepted findings do not affect the exit status.
+"""
 
 import re
 from collections import defaultdict
@@ -37,7 +41,7 @@ def unused_acceptances(experiment: Experiment, findings: Sequence[Finding]) -> I
 
 
 class _Table:
-    """There may be a glob for each dataset, so a name meets only those that start as it does."""
+    """Acceptances indexed by their glob's literal prefix, since there may be one per dataset."""
 
     def __init__(self, entries: Sequence[Acceptance]) -> None:
         self._by_start = defaultdict[tuple[str, str], list[Acceptance]](list)
@@ -54,7 +58,7 @@ class _Table:
 
 
 def _names(finding: Finding) -> list[str]:
-    # The example of a finding about a setting is the setting's value.
+    # A finding about a setting has no dataset. Its `example` is the setting's value.
     names = [finding.dataset or finding.example]
     if finding.dataset:
         names += [finding.dataset.partition("/")[0], finding.dataset.replace("/", "_")]

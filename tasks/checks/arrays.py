@@ -1,4 +1,4 @@
-"""Questions about every row of an Arrow column at once."""
+"""Vectorised tests on the rows of an Arrow column."""
 
 from collections.abc import Iterator
 
@@ -7,13 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..sources.arrow_types import is_list, is_text
 from ..sources.json_columns import is_json, texts_within
 
 Mask = NDArray[np.bool_]
 
 
 def small_tables(first: int, table: pa.Table, most_bytes: int) -> Iterator[tuple[int, pa.Table]]:
-    """Slices of `table`, whose rows are numbered from `first`, each with its first row's number."""
+    """Splits `table` into slices of at most `most_bytes`, or of a single row.
+
+    Yields each slice with the number of its first row. `first` is that number for `table`.
+    """
     if table.nbytes <= most_bytes or len(table) == 1:
         yield first, table
     else:
@@ -26,16 +30,12 @@ def mask(values: pa.Array) -> Mask:
     return np.asarray(pc.fill_null(values, False).to_numpy(zero_copy_only=False), np.bool_)
 
 
-def is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
-
-
 def lengths(lists: pa.Array) -> NDArray[np.int64]:
     return np.asarray(pc.fill_null(pc.list_value_length(lists), 0).to_numpy(), np.int64)
 
 
 def any_item(lists: pa.Array, items: Mask) -> Mask:
-    """The lists that hold one of `items`, which has an entry for each item of all the lists."""
+    """Which lists have a flagged item. `items` is a mask over the flattened lists."""
     found = np.zeros(len(lists), np.bool_)
     found[np.searchsorted(np.cumsum(lengths(lists)), np.flatnonzero(items), side="right")] = True
     return found
@@ -47,7 +47,7 @@ def holds_text(values: pa.Array, pattern: str) -> Mask:
     kind = values.type
     if is_text(kind):
         return mask(pc.match_substring_regex(values, pattern))
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+    if is_list(kind):
         return any_item(values, holds_text(values.flatten(), pattern))
     found = np.zeros(len(values), np.bool_)
     for child in values.flatten() if pa.types.is_struct(kind) else ():
@@ -62,7 +62,7 @@ def first_matches(values: pa.Array, pattern: str) -> list[str]:
     if is_text(kind):
         matches = pc.extract_regex(values, f"(?P<match>{pattern})").flatten()[0]
         return [match or "" for match in matches.to_pylist()]
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+    if is_list(kind):
         owners = np.repeat(np.arange(len(values)), lengths(values)).tolist()
         for owner, match in zip(owners, first_matches(values.flatten(), pattern), strict=True):
             found[owner] = found[owner] or match
@@ -72,7 +72,7 @@ def first_matches(values: pa.Array, pattern: str) -> list[str]:
 
 
 def distinct_counts(lists: pa.Array, keys: pa.Array) -> NDArray[np.int64]:
-    """How many different `keys` each list has, given a key for each item of all the lists."""
+    """Counts the distinct keys in each list. `keys` has one key per flattened item."""
     encoded = keys.dictionary_encode()
     width = max(1, len(encoded.dictionary))
     owners = np.repeat(np.arange(len(lists)), lengths(lists))

@@ -18,7 +18,10 @@ _CLIPS_PER_JOB = 64
 
 
 def require_room_for_clips(task: TaskSpec) -> None:
-    """A vocabulary or model without it stops only this dataset, as an unreadable source does."""
+    """Raises `SourceError` if the vocabulary or model has no placeholder id for clips.
+
+    That type of error fails only this dataset, and the other checks go on.
+    """
     try:
         format_of(task)
         check_vocabulary(task)

@@ -1,4 +1,14 @@
-"""Whether a template's random draw changes the target of an input that stays the same."""
+"""The finding `random-target`: a random draw changes the target but not the input.
+
+A template that uses `choice` or `random` is rendered under 16 draws, on up to 32 rows of each job.
+The finding needs a tenth of those rows to get different targets for the same input. Targets that
+are all among the row's `references` do not count.
+
+- Error: the targets are answer choices, and nothing is drawn from the row's data.
+- Warning: a drawn value is compared with another, and so picks among the choices or the template's
+  own words.
+- Note: any other case, such as `{{ answers | choice }}`, where each target may be right.
+"""
 
 import copy
 from collections import defaultdict
@@ -12,10 +22,10 @@ from .evidence import Evidence, Tally, excerpt
 from .findings import Finding, Severity
 from .subject import Subject
 
-# Of each job's run of rows.
+# Rows sampled from each job.
 SAMPLED_ROWS = 32
 _DRAWS = 16
-# In fewer rows it is the data's doing: two options with the same text give the same input.
+# Below this share the data is the likely cause: two options with the same text give the same input.
 _LEAST_SHARE = 0.1
 
 
@@ -30,7 +40,7 @@ def redraw(renderer: Renderer, sample: RowBatch, wording: str) -> Evidence:
         try:
             made = renderer.render(renumbered)
         except TemplateError:
-            continue  # With the draws that the experiment makes, it renders.
+            continue  # The row does render with the experiment's real draws.
         for index, number in enumerate(made.rows):
             row = number // _DRAWS
             if made.targets[index] != NO_LABEL:
@@ -45,9 +55,10 @@ def redraw(renderer: Renderer, sample: RowBatch, wording: str) -> Evidence:
     for (row, text), given in targets.items():
         if len(given) > 1 and row not in found and not right[row].issuperset(given):
             found.add(row)
-            rivals = all(t in choices[row] if choices[row] else t in wording for t in given)
+            are_labels = all(t in choices[row] if choices[row] else t in wording for t in given)
             shown = f"{excerpt(text)} -> {' or '.join(map(excerpt, list(given)[:2]))}"
-            evidence.tallies["drawn class" if rivals else "drawn text"].add(Tally(1, row, shown))
+            kind = "drawn class" if are_labels else "drawn text"
+            evidence.tallies[kind].add(Tally(1, row, shown))
     return evidence
 
 

@@ -1,4 +1,4 @@
-"""What the examples of a split showed, in a size that does not grow with their number."""
+"""Counts and first examples of the faults in a split. Their size does not grow with the split."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ..errors import SourceError, TemplateError
 
 _EXCERPT_LENGTH = 160
-# At each end of a long text: more than its excerpt shows.
+# How many ids to decode at each end of a long text. This is more than an excerpt shows.
 SHOWN_IDS = 1000
 
 
@@ -15,7 +15,7 @@ class Tally:
     """The examples that have one fault."""
 
     count: int = 0
-    # The first of them, whatever order rows are read in.
+    # The lowest row with the fault, so that the reading order does not matter.
     row: int = 0
     text: str = ""
     details: Counter[str] = field(default_factory=Counter)
@@ -38,7 +38,7 @@ class Tally:
 class Failure:
     """Why some rows gave no examples to check."""
 
-    # The first of them, so that the same failure is reported whatever order jobs end in.
+    # The lowest failing row, so that the same failure is reported whichever job ends first.
     row: int
     error: TemplateError | SourceError
 
@@ -49,16 +49,17 @@ class Evidence:
     examples: int = 0
     # The rows that give no example, by reason.
     dropped: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    # How many have each number of tokens: for `inputs`, `targets` and `choice_ids`, and for a
-    # decoder-only model's `tokens`, `loss_tokens` and `choice_tokens` (an example with a choice).
+    # Histograms of token counts: for `inputs`, `targets` and `choice_ids`, and for a decoder-only
+    # model's `tokens`, `loss_tokens` and `choice_tokens` (an example with a choice as its answer).
     lengths: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     # By the kind of fault.
     tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    # Up to two different ones of each. The inputs are without demonstrations, unlike their ids.
+    # Up to two distinct values of each, enough to tell whether all are the same. `inputs` leaves
+    # out demonstrations, and `input_ids` includes them.
     inputs: set[str] = field(default_factory=set)
     input_ids: set[bytes] = field(default_factory=set)
     targets: set[str] = field(default_factory=set)
-    # The examples with each class column, class name and fixed choice as their target.
+    # Examples by (class column, class name, the fixed choice that is their target).
     labels: defaultdict[tuple[str, str, str], Tally] = field(
         default_factory=lambda: defaultdict(Tally)
     )
@@ -88,7 +89,7 @@ class Evidence:
 
 
 def excerpt(text: str, around: int | None = None) -> str:
-    """`text` quoted on one line. Of a long one, both ends or the part around a position."""
+    """Quotes `text` on one line. A long text shows both ends, or the part at position `around`."""
     half = _EXCERPT_LENGTH // 2
     if len(text) <= _EXCERPT_LENGTH:
         return repr(text)

@@ -1,4 +1,4 @@
-"""What a check has to say."""
+"""A finding of `check`, and the codes that findings have."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -32,8 +32,8 @@ CODES = {
     "chat-template": "the model's chat template is refused, or fails",
     "no-stop": "generation would not stop where an answer ends",
     "unknown-metric": "a task names a metric that does not exist",
-    "undefined-variable": "a template reads what the data lacks",
-    "single-braces": "a column's name stands in single braces",
+    "undefined-variable": "a template reads a missing column or field",
+    "single-braces": "a column's name is in single braces",
     "class-number": "a class number is used as if it were the name",
     "null-field": "a missing value is printed as None",
     "no-examples": "a split gives no example",
@@ -51,12 +51,12 @@ CODES = {
     "label-order": "answer choices contradict the class names",
     "label-as-position": "integer labels look like the choices, but are taken as positions",
     "answer-cut": "answers are cut",
-    "answer-lost": "whole answers are lost to the length",
+    "answer-lost": "whole answers are dropped to fit the length",
     "truncated": "text is cut",
     "cut-too-short": "a cut field keeps far less than field_limit",
-    "special-tokens": "the data spells special tokens",
+    "special-tokens": "the data contains special tokens as text",
     "unknown-tokens": "the vocabulary lacks characters",
-    "whitespace-lost": "the vocabulary drops whitespace that has a meaning",
+    "whitespace-lost": "the vocabulary drops meaningful whitespace",
     "dataset-overlap": "a split is both trained and scored on",
     "text-overlap": "evaluation text is in the training rows",
     "overlap-incomplete": "some overlap may have been missed",

@@ -1,4 +1,4 @@
-"""Opens and reads what is to be checked. Whatever breaks is a finding, and stops no other."""
+"""Opens and reads the splits to check. A failure becomes a finding, and the other checks go on."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from .subject import Subject
 from .template_reads import TemplateReads
 from .uses import Uses
 
-# A train_size that is off by less than this share hardly moves a rate.
+# A train_size that is off by up to this share hardly moves a rate, so it is only a note.
 _SIZE_TOLERANCE = 0.01
 _TEMPLATE_FIX = "Correct the template or the row, or exclude the task."
 
@@ -26,7 +26,7 @@ _TEMPLATE_FIX = "Correct the template or the row, or exclude the task."
 @dataclass
 class Gathered:
     findings: list[Finding] = field(default_factory=list)
-    # All whose examples could be made, and those of them that are worth judging.
+    # `read` has every split whose examples could be made. `subjects` has those to check further.
     read: list[Subject] = field(default_factory=list)
     subjects: list[Subject] = field(default_factory=list)
 
@@ -45,7 +45,7 @@ def gather(
             subjects += gatherer.subjects_of(task, opened)
     collect_evidence(subjects, limits, runner)
     for subject in subjects:
-        gatherer.sort_out(subject)
+        gatherer.classify(subject)
     return gatherer.result
 
 
@@ -56,7 +56,7 @@ class _Gatherer:
         self._splits: dict[DatasetSpec, tuple[str, ...]] = {}
 
     def open(self, dataset: DatasetSpec, asked: str | None) -> dict[str, Rows]:
-        """The rows of the splits that open."""
+        """The rows of each split. One that does not open becomes a finding."""
         try:
             self._splits[dataset] = splits = dataset.source.splits()
             dataset.source.eval_split()
@@ -86,29 +86,30 @@ class _Gatherer:
             for name, rows in opened.items()
         ]
 
-    def sort_out(self, subject: Subject) -> None:
+    def classify(self, subject: Subject) -> None:
         if not (failure := subject.evidence.failure):
             self.result.read.append(subject)
             if subject.use.idle and not subject.evidence.labelled:
-                return  # Published without labels, often without their column, and not scored.
-        # What else is wrong with the examples then has the same cause.
+                # An unused split that was published without labels, often without their column.
+                return
+        # A missing variable causes other faults too, so only the cause is reported.
         if self._lacks_variables(subject):
             return
         task, split = subject.task, subject.split
         if not failure:
             self.result.subjects.append(subject)
             if not subject.use.idle and may_pick_numbers(task.prompt):
-                self._doubt_labels(subject)
+                self._check_integer_labels(subject)
         elif isinstance(failure.error, TemplateError):
             self._add("template-error", task, split, str(failure.error), 1, _TEMPLATE_FIX)
         else:
             self._unreadable(task.dataset, split, str(failure.error))
 
-    def _doubt_labels(self, subject: Subject) -> None:
-        if doubt := integer_label_warning(Renderer(subject.task.prompt), subject.rows):
+    def _check_integer_labels(self, subject: Subject) -> None:
+        if message := integer_label_warning(Renderer(subject.task.prompt), subject.rows):
             fix, count = "Say in the template which is meant.", len(subject.rows)
             self._add(
-                "label-as-position", subject.task, subject.split, doubt, count, fix, "warning"
+                "label-as-position", subject.task, subject.split, message, count, fix, "warning"
             )
 
     def _lacks_variables(self, subject: Subject) -> bool:
@@ -147,7 +148,7 @@ class _Gatherer:
             self.result.findings.append(finding)
 
     def _unreadable(self, dataset: DatasetSpec, split: str | None, message: str) -> None:
-        fix = "Mend the source, or take the dataset out of its groups."
+        fix = "Fix the source, or take the dataset out of its groups."
         self.result.findings.append(
             Finding(
                 "source-unreadable",

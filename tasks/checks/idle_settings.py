@@ -1,4 +1,4 @@
-"""Findings about what an experiment's own files say to no effect."""
+"""Findings about settings that have no effect. Reported only when all mixtures are checked."""
 
 from collections.abc import Iterator
 

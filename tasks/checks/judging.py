@@ -1,4 +1,8 @@
-"""From the evidence about a split to findings, each as severe as the harm it does there."""
+"""Turns the evidence about a split into findings.
+
+The severities here are for a split that is trained on or scored. `run.py` lowers them for any
+other.
+"""
 
 from collections.abc import Iterator
 
@@ -15,9 +19,10 @@ from .subject import Subject
 from .template_slips import class_numbers, unread_input
 from .whitespace import KINDS as WHITESPACE_KINDS
 
-# Two equally likely answers give so long a run once in 500 splits.
+# `constant-target` needs this many labelled examples. Two equally likely answers would all agree by
+# chance in only 1 of 500 such splits.
 _FEWEST_FOR_CONSTANT = 10
-# Damage to the text of a smaller share of the examples is a note.
+# A fault in the text is a warning from this share of the examples on, and a note below it.
 _RARE = 0.01
 _NAMED_CHARACTERS = 8
 _MALFORMED = {
@@ -51,7 +56,7 @@ def judge(subject: Subject, limits: dict[str, int]) -> Iterator[Finding]:
         yield from _shortened(subject, limits["tokens"])
     yield from _cut(subject, limits)
     yield from _special_tokens(subject, as_text="tokens" in limits)
-    yield from _lost_to_the_vocabulary(subject)
+    yield from _vocabulary_losses(subject)
 
 
 def _no_examples(subject: Subject) -> Finding:
@@ -159,7 +164,8 @@ def _targets(subject: Subject) -> Iterator[Finding]:
 
 def _choices(subject: Subject) -> Iterator[Finding]:
     fixed, tallies = subject.task.prompt.fixed_choices, subject.evidence.tallies
-    # Training as text suffers only where the same classes are written in two ways.
+    # If only some targets miss the fixed choices, a class is written in two ways, which harms
+    # training too.
     inconsistent = fixed and tallies["no gold"].count < subject.evidence.labelled
     yield from _found(
         subject,
@@ -196,6 +202,7 @@ def _choices(subject: Subject) -> Iterator[Finding]:
 
 
 def _shortened(subject: Subject, limit: int) -> Iterator[Finding]:
+    """What a decoder-only model's examples lose to `limit`, the tokens of a whole example."""
     tallies, long = subject.evidence.tallies, f"have more than {limit:,} tokens, and"
     raise_length = "Train with a greater --length, or"
     cut = tallies["truncated_targets"]
@@ -221,7 +228,7 @@ def _shortened(subject: Subject, limit: int) -> Iterator[Finding]:
         subject,
         turns,
         "answer-lost",
-        _by_share(subject, turns.count),
+        _severity_by_share(subject, turns.count),
         f"{long} lose their earliest turns, with the answers in them",
         f"{raise_length} split the conversations.",
     )
@@ -229,7 +236,7 @@ def _shortened(subject: Subject, limit: int) -> Iterator[Finding]:
         ("dropped_demonstrations", "demonstrations", "use fewer shots."),
         ("truncated_inputs", "part of their input", _shorter_inputs(subject)),
     ):
-        severity = _by_share(subject, tallies[kind].count)
+        severity = _severity_by_share(subject, tallies[kind].count)
         predicate = f"{long} lose {lost}"
         yield from _found(
             subject, tallies[kind], "truncated", severity, predicate, f"{raise_length} {fix}"
@@ -237,7 +244,7 @@ def _shortened(subject: Subject, limit: int) -> Iterator[Finding]:
 
 
 def _shorter_inputs(subject: Subject) -> str:
-    """How to get them, as the end of a sentence. `field_limit` has no effect on a shape."""
+    """Advice on shortening inputs, to end a sentence. `field_limit` has no effect on a shape."""
     if not (shape := subject.task.prompt.shape):
         return "lower field_limit so that fields are cut instead of what follows them."
     if shape == NATURAL_INSTRUCTIONS:
@@ -251,7 +258,7 @@ def _special_tokens(subject: Subject, as_text: bool) -> Iterator[Finding]:
         subject,
         tally,
         "special-tokens",
-        _by_share(subject, tally.count) if as_text else "warning",
+        _severity_by_share(subject, tally.count) if as_text else "warning",
         "spell a special token, which is encoded as "
         + ("ordinary characters" if as_text else "that token"),
         "Remove it, unless it is meant: promptmix adds the tokens that the format needs.",
@@ -259,15 +266,16 @@ def _special_tokens(subject: Subject, as_text: bool) -> Iterator[Finding]:
 
 
 def _cut(subject: Subject, limits: dict[str, int]) -> Iterator[Finding]:
+    """Text lost to the lengths of inputs and targets, and to `field_limit`."""
     for side, limit in limits.items():
         tally = subject.evidence.tallies[f"long {side}"]
         yield from _found(
             subject,
             tally,
             "truncated",
-            _by_share(subject, tally.count),
+            _severity_by_share(subject, tally.count),
             f"have {side} of more than {limit:,} tokens, and lose their end"
-            + (", but for EOS" if side == "targets" else ""),
+            + (", except for EOS" if side == "targets" else ""),
             f"Train with a greater length, or {_shorter_inputs(subject)}",
         )
     field_limit, cut = subject.task.prompt.field_limit, subject.evidence.tallies["cut"]
@@ -275,7 +283,7 @@ def _cut(subject: Subject, limits: dict[str, int]) -> Iterator[Finding]:
         subject,
         cut,
         "truncated",
-        _by_share(subject, cut.count),
+        _severity_by_share(subject, cut.count),
         f"have a field that is cut to at most {field_limit:,} characters",
         "Raise field_limit in the TOML file, or set it to 0 for no limit.",
     )
@@ -290,7 +298,7 @@ def _cut(subject: Subject, limits: dict[str, int]) -> Iterator[Finding]:
     )
 
 
-def _lost_to_the_vocabulary(subject: Subject) -> Iterator[Finding]:
+def _vocabulary_losses(subject: Subject) -> Iterator[Finding]:
     for side in ("inputs", "targets"):
         tally = subject.evidence.tallies[f"empty {side}"]
         yield from _found(
@@ -310,32 +318,33 @@ def _lost_to_the_vocabulary(subject: Subject) -> Iterator[Finding]:
             subject,
             tally,
             "unknown-tokens",
-            "error" if unwritable else _by_share(subject, tally.count),
+            "error" if unwritable else _severity_by_share(subject, tally.count),
             f"have {side} with characters that the vocabulary lacks" + (named and f": {named}"),
             "Replace those characters in the data or the template, or use another vocabulary.",
         )
         for kind in WHITESPACE_KINDS:
             tally = subject.evidence.tallies[f"{kind} in {side}"]
-            # Most text can still be read on one line.
+            # Only a note: most inputs can still be read on one line.
             mild = (kind, side) == ("line breaks", "inputs")
             yield from _found(
                 subject,
                 tally,
                 "whitespace-lost",
-                "note" if mild else _by_share(subject, tally.count),
+                "note" if mild else _severity_by_share(subject, tally.count),
                 f"have {side} whose data has {kind}, which the vocabulary turns into one space",
                 "If it has a meaning, use a vocabulary that keeps it, or spell it out, as with "
                 "{{ text | replace('\\n', ' / ') }}.",
             )
 
 
-def _by_share(subject: Subject, count: int) -> Severity:
+def _severity_by_share(subject: Subject, count: int) -> Severity:
     return "warning" if count >= _RARE * subject.evidence.examples else "note"
 
 
 def _found(
     subject: Subject, tally: Tally, code: str, severity: Severity, predicate: str, fix: str
 ) -> Iterator[Finding]:
+    """A finding that reads "N of M examples <predicate>.", if the tally is not empty."""
     if tally.count:
         message = f"{subject.share(tally.count)} {predicate}."
         yield subject.finding(code, severity, message, tally.count, tally.example, fix)

@@ -1,4 +1,18 @@
-"""Whether the answer that a template gives each class contradicts the name of that class."""
+"""The finding `label-order`: a template gives a class an answer that contradicts its name.
+
+It needs fixed choices and class names. The names come from the source, from `classes`, or from a
+text column that the template does not print and that has up to 256 short values. Each class is
+compared with the target that its rows got, so a template that maps labels itself is judged by the
+result. Letter case and the synonyms below do not matter.
+
+- Error: two or more classes get each other's names.
+- Warning: the question names one of two classes, and that class gets "no". Or the classes are yes
+  and no, or true and false, and each gets the opposite word.
+- For natural language inference, answers stand for classes as in `_INFERENCE`. It is an error if
+  another class gets the neutral answer. It is a warning if Yes and No are swapped and the question
+  does not ask for a contradiction.
+- Two answers may be swapped if the template has a negation, such as "not" or "opposite".
+"""
 
 import re
 from collections import defaultdict
@@ -51,7 +65,7 @@ def text_as_classes(values: pa.Array) -> tuple[pa.Array, tuple[str, ...]] | None
     names = values.unique().drop_null()
     if len(names) > _MOST_CLASSES:
         return None
-    # A number in text may be a position among the choices, and so names nothing.
+    # A number stored as text may be a position among the choices, so it is not a class name.
     names = names.filter(pc.invert(pc.match_substring_regex(names, f"^{NUMBER}$")))
     return pc.index_in(values, names), tuple(names.to_pylist())
 
@@ -66,7 +80,8 @@ def label_order(subject: Subject) -> Iterator[Finding]:
             continue  # The answer depends on more than this column.
         severity, wrong = _contradicted(answers, subject.reads.shown_wording)
         declared = match_columns([column], tuple(subject.rows.class_names))
-        # Finer values may join a class that has its own name, as "very good" joins "good".
+        # In a column not declared as classes, finer values may share an answer: "very good" may get
+        # "good" if "good" gets it too.
         own = {answer for name, answer in answers.items() if _meaning(name) == _meaning(answer)}
         if wrong and (declared or any(answers[name] not in own for name in wrong)):
             total = Tally()
@@ -85,7 +100,10 @@ def label_order(subject: Subject) -> Iterator[Finding]:
 
 
 def _contradicted(answers: dict[str, str], wording: str) -> tuple[Severity, list[str]]:
-    """The classes with a wrong answer. Yes and no depend on the question, so are less sure."""
+    """The severity, and the classes that get a wrong answer.
+
+    A wrong yes or no is only a warning, since the right one depends on the question.
+    """
     names = {name: _meaning(name) for name in answers}
     said = {name: _meaning(answer) for name, answer in answers.items()}
     classes = set(names.values())
@@ -94,7 +112,7 @@ def _contradicted(answers: dict[str, str], wording: str) -> tuple[Severity, list
         severity, wrong = _contradicted_inference(answers, wording)
         if wrong:
             return severity, wrong
-    # A negated question may rightly swap two answers, but not rotate more.
+    # A negated question may rightly swap two answers, but cannot explain a mix-up of more.
     if len(classes) < 2 or (len(set(said.values())) == 2 and _NEGATION.search(wording)):
         return "note", []
     if set(said.values()) != _YES_NO:
@@ -103,7 +121,7 @@ def _contradicted(answers: dict[str, str], wording: str) -> tuple[Severity, list
 
     asked = _meaning(wording)
     if classes == _YES_NO:
-        # "Is it false?" turns the answers round; "true or false?" does not.
+        # "Is it false?" reverses the answers; "true or false?" does not.
         if " no " in f" {asked} " and " yes " not in f" {asked} ":
             return "note", []
         same_words = {name.casefold() for name in answers} == set(
@@ -122,15 +140,15 @@ def _contradicted_inference(answers: dict[str, str], wording: str) -> tuple[Seve
     # However the question is put, "maybe" belongs to the neutral class.
     if "neutral" in meant.values() and meant.get("neutral", "neutral") != "neutral":
         return "error", wrong
-    # A list of the answers, such as "true, false or neither", does not turn the question round.
+    # A list of the answers, such as "true, false or neither", does not reverse the question.
     listed = re.compile("|".join(rf"\b{re.escape(text)}\b" for text in answers.values()), re.I)
     if len({word.casefold() for word in listed.findall(wording)}) > 1:
         wording = listed.sub("", wording)
-    turned = _NEGATION.search(wording) or _ASKS_FOR_CONTRADICTION.search(wording)
+    is_reversed = _NEGATION.search(wording) or _ASKS_FOR_CONTRADICTION.search(wording)
     swapped = meant.get("entailment") == "contradiction" and any(
         meant.get(name) == "entailment" for name in _NOT_ENTAILED
     )
-    return "warning", wrong if swapped and not turned else []
+    return "warning", wrong if swapped and not is_reversed else []
 
 
 def _meaning(text: str) -> str:

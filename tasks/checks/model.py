@@ -15,11 +15,14 @@ CHAT_TEMPLATE_FIX = "Save another chat template with the tokenizer, or use the f
 
 
 def check_model(model: ModelSpec, limits: Mapping[str, int]) -> tuple[ModelSpec, list[Finding]]:
-    """The model in the format in which its examples can be checked, and the findings."""
+    """Returns the model spec to check the examples with, and the findings.
+
+    If the chat template is refused, that spec has the format `completion`.
+    """
     if not model.name:
         return model, []
     if (kind := prompt_format_of(model)) == "seq2seq":
-        return model, _endless(model.name, [open_pretrained(model.name).tokenizer.eos_id])
+        return model, _no_stop(model.name, [open_pretrained(model.name).tokenizer.eos_id])
     try:
         encoder = CausalFormat(replace(model, prompt_format=kind)).encoder
         end_ids = encoder.end_ids
@@ -30,10 +33,10 @@ def check_model(model: ModelSpec, limits: Mapping[str, int]) -> tuple[ModelSpec,
         refused = _finding("chat-template", "error", model.name, message, CHAT_TEMPLATE_FIX)
         return replace(model, prompt_format="completion"), [refused]
     check_frame(encoder, limits["tokens"])
-    return model, _endless(model.name, end_ids)
+    return model, _no_stop(model.name, end_ids)
 
 
-def _endless(name: str, end_ids: Sequence[int]) -> list[Finding]:
+def _no_stop(name: str, end_ids: Sequence[int]) -> list[Finding]:
     model = open_pretrained(name)
 
     def named(ids: Iterable[int]) -> str:

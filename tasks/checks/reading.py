@@ -1,4 +1,4 @@
-"""Makes every example of some splits once, a run of source rows at a time, and keeps none."""
+"""Makes and scans every example of some splits, a batch of rows at a time, and stores none."""
 
 import functools
 import math
@@ -22,14 +22,14 @@ from .evidence import Evidence, Failure, Tally
 from .scan import Scanned, SourceRows, scan_examples
 from .subject import Subject
 
-# Of source rows. Their examples take many times as much while they are tokenised.
+# Bytes of source rows to process at once. Tokenising their examples takes many times as much.
 _BYTES_AT_ONCE = 2**21
-# Making an example costs about as much as this many bytes more.
+# The fixed cost of making an example, in bytes of source row, for weighing jobs.
 _BYTES_PER_EXAMPLE = 200
 
 
 def collect_evidence(subjects: Sequence[Subject], limits: dict[str, int], runner: Runner) -> None:
-    """Fills in each subject's. `limits` has the tokens that each side may have."""
+    """Fills in each subject's `evidence`. `limits` has the most tokens for each side."""
     by_split = defaultdict[tuple[DatasetSpec, str], list[Subject]](list)
     for subject in subjects:
         by_split[subject.task.dataset, subject.split].append(subject)
@@ -47,12 +47,12 @@ def collect_evidence(subjects: Sequence[Subject], limits: dict[str, int], runner
             subject.evidence.add(evidence)
 
     for group in by_split.values():
-        sound = [subject for subject in group if not subject.evidence.failure]
-        if sound and sound[0].task.is_speech:
+        readable = [subject for subject in group if not subject.evidence.failure]
+        if readable and readable[0].task.is_speech:
             from .clips import first_broken_clip
 
-            if broken := first_broken_clip(sound[0], runner):
-                for subject in sound:
+            if broken := first_broken_clip(readable[0], runner):
+                for subject in readable:
                     subject.evidence.failure = _failure(0, broken, subject.split)
 
 
@@ -131,7 +131,7 @@ def _failure(row: int, error: TemplateError | SourceError, split: str) -> Failur
 
 
 def _encodable(split: LazySplit, source: SourceRows, evidence: Evidence) -> Examples:
-    """The examples, but for those on which a chat template fails, which are tallied."""
+    """The examples, except those on which a chat template fails. These are tallied."""
     try:
         return split.of_rows(source.batch)
     except TemplateError:
@@ -151,5 +151,5 @@ def _encodable(split: LazySplit, source: SourceRows, evidence: Evidence) -> Exam
 
 @functools.lru_cache(maxsize=256)
 def _open(task: TaskSpec, split: str, rows: Rows, data_fingerprint: str) -> LazySplit:
-    """The fingerprint is part of the key because it changes with the rows that shots come from."""
+    """Cached. `data_fingerprint` is only a cache key: it changes with the demonstrations' rows."""
     return LazySplit(task, split, rows)

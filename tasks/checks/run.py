@@ -30,9 +30,9 @@ class CheckOptions(Limits):
 class Checked:
     # The most severe first.
     findings: list[Finding]
-    # Each split of a given task whose examples could be made. A twin's is its text task's.
+    # Every split whose examples could be made. A twin is checked through its text task.
     read: list[Subject]
-    # In the format in which they were made.
+    # The model, with the prompt format in which the examples were made.
     model: ModelSpec
 
     @property
@@ -47,9 +47,9 @@ def run_checks(
     runner: Runner,
     overlap: Overlap | None = None,
 ) -> Checked:
-    """The experiment's own settings are checked too if `tasks` has those of every mixture.
+    """Checks `tasks`, and the experiment's own settings too if `tasks` covers every mixture.
 
-    `overlap` spares the search for it, to a caller that has made it already.
+    Pass `overlap` if it is known already, to skip that search.
     """
     require_known_codes(experiment)
     names = {task.base.name for task in tasks}
@@ -65,7 +65,7 @@ def run_checks(
 
     for subject in gathered.subjects:
         found = judge(subject, limits)
-        findings += _where_idle(found, asked=bool(options.split)) if subject.use.idle else found
+        findings += _downgrade(found, asked=bool(options.split)) if subject.use.idle else found
 
     overlap = overlap or find_overlap(experiment, {task.dataset for task in tasks}, runner)
     # Overlap is between `train` and the split that its finding names.
@@ -91,8 +91,11 @@ def _unknown_metrics(tasks: Sequence[TaskSpec]) -> Iterator[Finding]:
             )
 
 
-def _where_idle(findings: Iterable[Finding], asked: bool) -> Iterator[Finding]:
-    """A split that no mixture uses spoils no run, so only its grave faults are told unasked."""
+def _downgrade(findings: Iterable[Finding], asked: bool) -> Iterator[Finding]:
+    """Lowers the severities for a split that no mixture uses, since it cannot spoil a run.
+
+    Errors become warnings. The rest become notes, shown only if the user `asked` for the split.
+    """
     for finding in findings:
         if finding.severity == "error":
             yield replace(finding, severity="warning")

@@ -19,6 +19,7 @@ from ..prompts.prompt import NO_LABEL
 from ..prompts.rows import RowBatch
 from ..prompts.sandbox import holds_null
 from ..sources import Rows
+from ..sources.arrow_types import is_text
 from ..vocabulary import Tokenizer
 from ..vocabulary.pretrained import open_pretrained
 from .arrays import (
@@ -28,7 +29,6 @@ from .arrays import (
     distinct_counts,
     first_matches,
     holds_text,
-    is_text,
     lengths,
     mask,
 )
@@ -54,7 +54,7 @@ class Scanned:
 
 
 class SourceRows:
-    """Converted and searched once for all the templates of a dataset."""
+    """A batch of source rows, converted and searched once for all the dataset's templates."""
 
     def __init__(self, rows: Rows, start: int, table: pa.Table, columns: dict[str, str]) -> None:
         """`table` has the rows from `start` on, and `columns` the column of each variable."""
@@ -78,7 +78,7 @@ class SourceRows:
 def scan_examples(
     task: Scanned, split: LazySplit, source: SourceRows, made: Examples, limits: dict[str, int]
 ) -> Evidence:
-    """`limits` has the tokens that each side may have."""
+    """The faults in the examples `made`. `limits` has the most tokens for each side."""
     return _Scan(task, split, source, made).run(limits)
 
 
@@ -91,7 +91,7 @@ class _Scan:
         self._split, self._maker, self._source, self._table = split, split.maker, source, table
         self._names = sorted(task.names & source.values.keys())
         self._rows = self._columns["row"].to_numpy()
-        # Of each example's row among the source's.
+        # The position of each example's row in `source`.
         self._positions = self._rows - source.start
         self._labelled = mask(pc.not_equal(self._texts["targets"], NO_LABEL))
         self._encoder = split.format.tokenizer
@@ -110,7 +110,7 @@ class _Scan:
         self._nulls()
         self._cuts()
         for reason, rows in self._rendered.ignored.items():
-            self._note(reason, np.isin(self._rows, rows), self._whole)
+            self._note(reason, np.isin(self._rows, rows), self._excerpt_of)
         if "tokens" in limits:
             self._sequences(limits["tokens"])
             self._reasoning()
@@ -128,12 +128,16 @@ class _Scan:
         return self._evidence
 
     def _row(self, number: int) -> dict[str, Any]:
-        """Without the columns that only other templates read."""
+        """The row's values, without the columns that only other templates read."""
         values, names = self._source.batch.values, self._maker.renderer.names
         return {k: v for k, v in values[number - self._source.start].items() if k in names}
 
     def _dropped(self) -> None:
-        """Reasons are only counted, so dropped rows are tried alone until each has been seen."""
+        """Finds an example row for each reason to drop one.
+
+        The renderer only counts reasons, so dropped rows are rendered one by one until all are
+        seen.
+        """
         batch, counts, found = self._source.batch, self._rendered.dropped, self._evidence.dropped
         kept = set(self._rendered.rows)
         for row in batch.split([1] * len(batch.numbers)):
@@ -171,7 +175,7 @@ class _Scan:
             self._evidence.tallies.update(losses(self._split, self._table.filter(long), limit))
 
     def _reasoning(self) -> None:
-        """Whether the format writes an answer's reasoning is tried on the first that has any."""
+        """Notes answers whose reasoning the format leaves out. Tests only the first such answer."""
         conversations, format = self._rendered.conversations, self._split.format
         found = np.array(["reasoning_content" in each.turns[-1] for each in conversations], bool)
         if found.any() and isinstance(format, CausalFormat):
@@ -200,7 +204,7 @@ class _Scan:
                 names = filter(None, (_special_name(name, i) for i in self._encoder.encode(text)))
                 if (first := next(names, None)) is not None:
                     return f"{first} in {excerpt(text, text.find(first))}"
-            return self._whole(index)
+            return self._excerpt_of(index)
 
         self._note("special", found, describe)
 
@@ -208,13 +212,14 @@ class _Scan:
         ids = self._columns["inputs"]
         if self._task.is_speech:
             return  # The clip is the input.
-        # Nearly always the first two differ, which spares the rest.
+        # The first two inputs nearly always differ, and then the rest need not be read.
         for stop in (2, len(ids)):
             if len(self._evidence.input_ids) < 2:
                 self._evidence.input_ids = set(as_bytes(ids[:stop]).unique()[:2].to_pylist())
             if len(self._evidence.inputs) < 2:
                 rows = map(self._row, self._rows[:stop].tolist())
-                # With the draws of one row, so that a drawn wording does not pass for data.
+                # Every row gets row 0's draws, so that randomly chosen wording is not taken for
+                # data.
                 own = (self._maker.renderer.input_of_changed_row(0, row, row) for row in rows)
                 texts = zip(own, self._texts["inputs"][:stop].to_pylist(), strict=True)
                 self._evidence.inputs = set(sorted({text or whole for text, whole in texts})[:2])
@@ -223,8 +228,8 @@ class _Scan:
         cuts, limit = self._rendered.cuts, self._task.prompt.field_limit
 
         def describe(index: int) -> str:
-            cut = cuts[int(self._rows[index])]
-            return f"{cut.length:,} characters are cut to {cut.kept:,} in {self._whole(index)}"
+            cut, shown = cuts[int(self._rows[index])], self._excerpt_of(index)
+            return f"{cut.length:,} characters are cut to {cut.kept:,} in {shown}"
 
         severe = [row for row, cut in cuts.items() if cut.is_severe(limit)]
         self._note("cut", np.isin(self._rows, list(cuts)), describe)
@@ -246,9 +251,10 @@ class _Scan:
         format = self._split.format
         eos = len(format.encoder.end_ids) if isinstance(format, CausalFormat) else 1
         eos *= side == "targets"
-        self._note(f"empty {side}", lengths(self._columns[side]) <= eos, self._whole)
+        self._note(f"empty {side}", lengths(self._columns[side]) <= eos, self._excerpt_of)
 
     def _unknown_tokens(self, side: str) -> None:
+        """Notes the examples that have the unknown token, and counts the characters behind it."""
         ids, encoder = self._columns[side], self._encoder
         unk = [] if encoder.unk_id is None else [encoder.unk_id]
         found = any_item(ids, np.isin(ids.flatten().to_numpy(), unk))
@@ -285,7 +291,8 @@ class _Scan:
                     fields = self._source.values[name].take(self._positions[candidates])
                     matches = first_matches(fields, pattern)
                     texts = self._texts[side].take(candidates).to_pylist()
-                    # The field's own characters must be there: the template has whitespace too.
+                    # Look for the field's own text in the example, since the template has
+                    # whitespace too.
                     for index, match, text in zip(candidates.tolist(), matches, texts, strict=True):
                         if (position := text.find(match)) >= 0:
                             shown[index], unseen[index] = excerpt(text, position), False
@@ -297,14 +304,14 @@ class _Scan:
     def _nulls(self) -> None:
         if not self._rendered.nulls:
             return
-        # Fitting may have cut the word away.
+        # Fitting may have cut the word "None" away, so check that it is still there.
         found = np.logical_or(*(holds_text(text, _NONE) for text in self._texts.values()))
         found &= np.isin(self._rows, self._rendered.nulls)
         columns = Counter[str]()
         for row in map(self._row, self._rows[found].tolist()):
             lacking = {name for name, value in row.items() if holds_null(value)}
             columns.update(lacking & self._printed or lacking)
-        self._note("null", found, self._whole, columns)
+        self._note("null", found, self._excerpt_of, columns)
 
     def _choices(self) -> None:
         choices = self._columns["answer_choices"]
@@ -333,7 +340,8 @@ class _Scan:
         picked = pc.fill_null(found, -1).to_numpy()
         for name in self._names:
             values, classes = self._source.values[name], self._source.classes[name]
-            # A text that is printed is the question, as in one that asks for its opposite.
+            # A printed text column is part of the question ("What is the opposite of good?"), so it
+            # is not a label.
             if is_text(values.type) and name not in self._printed:
                 if not (encoded := text_as_classes(values)):
                     self._evidence.free_text.add(name)
@@ -346,7 +354,7 @@ class _Scan:
             keys = labels[valid] * len(fixed) + picked[valid]
             _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
             for index, count in zip(valid[firsts].tolist(), counts.tolist(), strict=True):
-                tally = Tally(count, int(self._rows[index]), self._whole(index))
+                tally = Tally(count, int(self._rows[index]), self._excerpt_of(index))
                 self._evidence.labels[name, classes[labels[index]], fixed[picked[index]]] = tally
 
     def _note(
@@ -362,19 +370,19 @@ class _Scan:
                 int(found.sum()), int(self._rows[first]), describe(first), details or Counter()
             )
 
-    def _whole(self, index: int) -> str:
+    def _excerpt_of(self, index: int) -> str:
         return " -> ".join(excerpt(texts[index].as_py()) for texts in self._texts.values())
 
     def _with_labels(self, index: int) -> str:
-        """The example, and the short fields of its row, among which is the label."""
+        """The example and the short fields of its row, which include the label."""
         position = self._positions[index]
         fields = (f"{name}={self._source.values[name][position].as_py()!r}" for name in self._names)
-        return ", ".join([self._whole(index), *(text for text in fields if len(text) <= 40)])
+        return ", ".join([self._excerpt_of(index), *(text for text in fields if len(text) <= 40)])
 
 
 @functools.lru_cache(maxsize=2**16)
 def _special_name(model: str, id_: int) -> str:
-    """Empty unless it is a special token other than the one for unknown characters."""
+    """The text of a special token. Empty for an ordinary token, and for the unknown token."""
     tokenizer = open_pretrained(model).tokenizer
     if id_ == tokenizer.unk_id != tokenizer.eos_id or tokenizer.decode([id_]):
         return ""

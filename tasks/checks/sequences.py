@@ -1,4 +1,4 @@
-"""What a decoder-only model's examples lose to their length."""
+"""What a decoder-only model's examples lose when they are shortened to the length limit."""
 
 from collections import defaultdict
 
@@ -15,7 +15,10 @@ UNFIT = "unfit"
 
 
 def losses(split: LazySplit, long: pa.Table, limit: int) -> dict[str, Tally]:
-    """Of examples that are over `limit`, by the names of `LOSS_COLUMNS`, and `UNFIT`."""
+    """Tallies what the examples in `long`, all over `limit`, lose.
+
+    The keys are those of `LOSS_COLUMNS`, and `UNFIT` for examples that cannot be shortened enough.
+    """
     rows, found = long["row"].to_numpy(), defaultdict[str, Tally](Tally)
     try:
         cut = split.cut(long, {"tokens": limit})
@@ -27,7 +30,7 @@ def losses(split: LazySplit, long: pa.Table, limit: int) -> dict[str, Tally]:
                 found[kind].add(tally)
         return found
     lost_by_kind = {kind: cut[kind].to_numpy() for kind in LOSS_COLUMNS}
-    # An answer is cut only when the input is gone, which its own finding says.
+    # An answer is cut only after its input is gone. `answer-cut` says so, so do not count it twice.
     lost_by_kind["truncated_inputs"] = (
         lost_by_kind["truncated_inputs"] & ~lost_by_kind["truncated_targets"]
     )
@@ -44,10 +47,12 @@ def losses(split: LazySplit, long: pa.Table, limit: int) -> dict[str, Tally]:
 
 
 def _missing(whole: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """`whole` without the start and the end that it shares with `kept`, which is shorter."""
-    start = _common(whole, kept)
-    return whole[start : len(whole) - _common(whole[start:][::-1], kept[start:][::-1])]
+    """The ids that were cut: `whole` without the prefix and suffix that it shares with `kept`."""
+    start = _common_prefix_length(whole, kept)
+    return whole[
+        start : len(whole) - _common_prefix_length(whole[start:][::-1], kept[start:][::-1])
+    ]
 
 
-def _common(longer: np.ndarray, shorter: np.ndarray) -> int:
+def _common_prefix_length(longer: np.ndarray, shorter: np.ndarray) -> int:
     return int(np.append(longer[: len(shorter)] != shorter, True).argmax())

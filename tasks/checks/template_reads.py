@@ -1,4 +1,4 @@
-"""What a template's text shows that it reads, without running it."""
+"""Static analysis of a template: the variables that it reads, prints and compares."""
 
 import re
 from collections.abc import Container, Iterator, Sequence
@@ -15,7 +15,7 @@ from ..prompts.rows import match_columns
 from ..prompts.sandbox import Sandbox
 
 _DRAWS = ("choice", "random")
-# They pass a number on as its digits.
+# Filters after which a number still prints as its digits.
 _TEXT_FILTERS = ("string", "trim", "lower", "upper", "title", "capitalize", "replace", "default")
 # As in Python's format strings: {text}, {answers[0]}, {pet.name}.
 _SINGLE_BRACES = re.compile(r"(?<!\{)\{ *([^\W\d]\w*)(?:[.\[][^\s{}]*)? *\}")
@@ -59,11 +59,15 @@ class TemplateReads:
         self.compares_draw = _depends(tree, list(tree.find_all(nodes.Compare)), draws)
         # The template's own words.
         self.wording = _words(main)
-        # Without those that are only compared with the row, as in `["a", "b"].index(label)`.
+        # The same, without strings that are only compared with the row, as in `["a",
+        # "b"].index(label)`.
         self.shown_wording = _words(main, {id(n) for _, texts in _lookups(main) for n in texts})
 
     def undefined(self, schema: pa.Schema) -> Iterator[tuple[str, str]]:
-        """Each variable or nested field that rows of `schema` lack, with the nearest they have."""
+        """Each variable or nested field that `schema` lacks, with a suggestion of the nearest name.
+
+        One that is guarded by `is defined` or `default` may be absent.
+        """
         optional = [
             node.node
             for node in self._tree.find_all((nodes.Test, nodes.Filter))
@@ -140,7 +144,7 @@ def _compared(tree: nodes.Template) -> Iterator[tuple[str, str]]:
 def _depends(
     tree: nodes.Template, expressions: Sequence[nodes.Node], sources: Sequence[nodes.Node]
 ) -> bool:
-    """Whether one of `expressions` holds one of `sources`, itself or by way of variables."""
+    """Whether any of `expressions` contains one of `sources`, directly or through variables."""
     values: list[tuple[nodes.Node, nodes.Node]] = [
         *((node.target, node.node) for node in tree.find_all(nodes.Assign)),
         *((node.target, node.iter) for node in tree.find_all(nodes.For)),

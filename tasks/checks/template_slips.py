@@ -7,12 +7,13 @@ from .evidence import excerpt
 from .findings import Finding
 from .subject import Subject
 
-# A few rows may be the same question, each with another right answer.
+# If the input reads a column, `constant-input` needs this many examples: a few rows may be the same
+# question, each with another right answer.
 _FEWEST_FOR_CONSTANT = 10
 
 
 def unread_input(subject: Subject) -> Iterator[Finding]:
-    """An input that is the same for every row, or lacks a column that stands in single braces."""
+    """Finds an input that is the same for every row, and `{column}` written for `{{ column }}`."""
     prompt, examples = subject.task.prompt, subject.evidence.examples
     braced = list(match_columns(subject.reads.in_single_braces, subject.rows.columns))
     slip = f"{{{braced[0]}}} needs two braces" if braced else ""
@@ -24,7 +25,7 @@ def unread_input(subject: Subject) -> Iterator[Finding]:
             fix = "Use a vocabulary that has the characters of the data."
         yield subject.finding(
             "constant-input",
-            # Free text may be meant to be written from no more than an instruction.
+            # Free text may rightly have a constant input, as in "Write a poem".
             "error" if braced or prompt.fixed_choices or not same_text else "warning",
             f"All {examples:,} examples have the same input{'' if same_text else ' tokens'}, "
             f"but different targets{slip and f': {slip}'}.",
@@ -55,7 +56,7 @@ def class_numbers(subject: Subject) -> Iterator[Finding]:
             message = f"{holds}, so it never equals the text {text!r}."
             fix = "Compare it with the class's number, or take the column out of `classes`."
             yield subject.finding("class-number", "error", message, len(rows), example, fix)
-        # Numbers that are the answer choices, or the classes' own names, are meant.
+        # Printing the number is fine if the numbers are the answer choices or the class names.
         if name in reads.printed and numbers not in (classes, prompt.fixed_choices):
             message = f"{holds}, and the template prints the number."
             fix = (

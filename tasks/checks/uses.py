@@ -1,4 +1,4 @@
-"""What an experiment does with each split, which decides how much harm a fault there does."""
+"""Whether each split is trained on or scored, which decides how severe a fault in it is."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,14 +12,21 @@ def tasks_in_mixtures(experiment: Experiment) -> list[TaskSpec]:
 
 
 def tasks_on_side(experiment: Experiment, *, evaluation: bool) -> list[TaskSpec]:
-    """Those that are scored, or those that are trained on. A mixture of mixtures adds none."""
+    """The tasks of the evaluation mixtures, or of the training mixtures.
+
+    Mixtures of mixtures are skipped, since their parts are counted already.
+    """
     mixtures = (m for m in experiment.mixtures.values() if m.for_evaluation == evaluation)
     return [task for mixture in mixtures if not mixture.parts for task in mixture.tasks]
 
 
 @dataclass(frozen=True)
 class Use:
-    """Of one split of one text task."""
+    """How one split of one text task is used.
+
+    `train` is trained on if the task is in a training mixture. The dataset's evaluation split is
+    scored if the task is in an evaluation mixture.
+    """
 
     trained: bool
     scored: bool

@@ -1,1 +1,1 @@
-"""Rows to examples: their text, their tokens, and splits that anyone can index."""
+"""Turns rows into examples: their text, their tokens, and splits with random access."""

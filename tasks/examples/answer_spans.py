@@ -1,8 +1,9 @@
 """Finds the answers in the text that a chat template gives.
 
-A few short conversations show how the template opens and ends an answer. A real conversation is
-rendered twice: as it is, and with a numbered anchor at the end of each text. An answer starts after
-the header that follows the turn before it, and ends with the first end of turn after its anchor.
+Rendering a few short probe conversations shows how the template opens and ends an answer. A real
+conversation is rendered twice: as it is, and with a numbered anchor at the end of each turn's text.
+An answer starts after the first assistant header that follows the previous turn. It ends with the
+first end-of-turn marker after its own anchor.
 """
 
 import functools
@@ -23,8 +24,9 @@ _FUNCTION = {"name": "zq0function", "arguments": {"key": _ANSWER}}
 _CALL_ID = "call00001"
 _SCHEMA = {"type": "object", "properties": {"key": {"type": "string", "description": "A."}}}
 _TOOL = {"name": "zq0function", "description": "A.", "parameters": _SCHEMA}
-# Templates look for such endings as `</tool_response>` and `/nothink`, so an anchor goes before.
-_TELLING_END = re.compile(r"(?<=.)(</\w+>|(?<!<)/\w+)\Z", re.DOTALL)
+# Templates test whether a text ends in `</tool_response>`, `/nothink` and the like, so the anchor
+# goes before such an ending.
+_CONTROL_SUFFIX = re.compile(r"(?<=.)(</\w+>|(?<!<)/\w+)\Z", re.DOTALL)
 
 
 def _turn(role: str, content: str = _OTHER, **more: Any) -> Turn:
@@ -48,7 +50,7 @@ class AnswerFinder:
     def __init__(self, template: ChatTemplate, added_tokens: Iterable[str]) -> None:
         self._template = template
         added = any_of(token for token in added_tokens if token.strip()).pattern[1:-1]
-        # A marker need not be a token of its own.
+        # A turn marker may be ordinary text, such as `[INST]`, and not an added token.
         self._tag = re.compile(rf"{added}|<[^<>\s]+>|\[/?[A-Z_]+\]")
         self._unit = re.compile(rf"{self._tag.pattern}|\w+|.", re.DOTALL)
         self._headers = functools.cache(self._learn_headers)
@@ -74,7 +76,7 @@ class AnswerFinder:
         self._followers = [] if earlier or not between else [between]
         self._closing = closing
         with_system = self._gap([_turn("system"), _ASK, _REPLY], "", _QUESTION) or ""
-        # The text around the turns, without a system turn that the template brings itself.
+        # The template's text around the turns, without its default system turn.
         self.frame_text = "".join([with_system or before, header, closing, between])
 
     def find(self, messages: Sequence[Turn], tools: Any, first: int, text: str) -> Found:
@@ -99,7 +101,7 @@ class AnswerFinder:
             end = self._call_end if calls else self._text_end
             found = end.search(text, max([start, *own])) if end and start >= 0 else None
             if found is None or len(content) > 1 or min(own, default=start) < start:
-                refuse(f"the bounds of turn {number + 1}, an answer, cannot be told")
+                refuse(f"it is unclear where the answer in turn {number + 1} starts and ends")
             assert found is not None
             done = found.end()
             while passed < len(in_order) and in_order[passed][0] <= done:
@@ -112,7 +114,7 @@ class AnswerFinder:
             if number >= first:
                 spans.append((start, done))
             if number + 1 < len(messages) and messages[number + 1]["role"] == "assistant":
-                done = found.start()  # The next header is known with this ending before it.
+                done = found.start()  # The next header was learned with this ending as its start.
         last = messages[-1]
         inline = last["content"].rpartition("</think>")[0].replace("<think>", "").strip()
         dropped = bool(inline) and "</think>" not in text[start:]
@@ -129,8 +131,8 @@ class AnswerFinder:
         for number, turn in enumerate(marked):
             for field in ("content", "reasoning_content"):
                 if end := len((value := turn.get(field) or "").rstrip()):
-                    telling = _TELLING_END.search(value, max(0, end - 40), end)
-                    end = telling.start() if telling and turn["role"] != "assistant" else end
+                    suffix = _CONTROL_SUFFIX.search(value, max(0, end - 40), end)
+                    end = suffix.start() if suffix and turn["role"] != "assistant" else end
                     turn[field] = f"{value[:end]}{name}{len(keys)}z{value[end:]}"
                     keys.append((number, field))
         parts = re.split(rf"{name}(\d+)z", self._template.render(marked, tools))
@@ -151,16 +153,18 @@ class AnswerFinder:
         return place + max(len(each) for each in headers if text.startswith(each, place))
 
     def _learn_headers(self, role: str) -> list[str]:
-        """What all answers after such a turn start with, and then what plain ones do.
+        """The headers that can open an answer after a turn of `role`.
 
-        The longer ones may hold empty reasoning tags, and differ between the last turn and others.
+        The first is the prefix that all answers share. The others are the whole headers of plain
+        answers, which may hold empty reasoning tags and may differ between the last turn and
+        earlier ones.
         """
         lead = {
             "": [],
             "tool": [_turn("user"), _CALL, _RESULT | {"content": _QUESTION}],
             "assistant": [_turn("user"), _turn(role, _QUESTION)],
         }.get(role, [_turn(role, _QUESTION)])
-        # After the system's text, or none, the turn before gives no anchor.
+        # A system turn, or no turn at all, gives no anchor to search from.
         left = "" if role in ("", "system") else _QUESTION
 
         def gap(turns: list[Turn], right: str = _ANSWER, prompt: bool = False) -> str | None:
@@ -177,7 +181,7 @@ class AnswerFinder:
         prompt = gap([], "", prompt=True)
         if prompt and prompt != gap([], "") and shared.startswith(prompt):
             shared = prompt
-        # Some write the last line feed only before text.
+        # Some templates write the header's last line feed only if text follows.
         return [shared, *plain, *(each.rstrip() for each in plain)]
 
     @functools.cached_property
@@ -226,7 +230,11 @@ class AnswerFinder:
         return closing[:end]
 
     def _gap(self, turns: list[Turn], left: str, right: str, prompt: bool = False) -> str | None:
-        """The text between two others, or the text's ends. None if the template does not tell."""
+        """Renders `turns`, and returns the text between `left` and `right`.
+
+        An empty `left` or `right` is the start or end of the text. Returns None if either is
+        missing or the template fails.
+        """
         with suppress(TemplateError):
             text = self._template.render(turns, prompt=prompt)
             start = text.find(left)
@@ -237,7 +245,7 @@ class AnswerFinder:
 
 
 def unused_name(text: str, name: str = "Zqx") -> str:
-    """Letters that `text` lacks, and that templates pass on as they are."""
+    """A run of letters that is not in `text`, and that templates leave unchanged."""
     while name in text:
         name += name
     return name + "n"

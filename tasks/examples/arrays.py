@@ -14,6 +14,10 @@ def flat_values(column: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
     return array.flatten(), offsets - offsets[0]
 
 
+def list_lengths(column: pa.ChunkedArray) -> np.ndarray:
+    return np.diff(flat_values(column)[1])
+
+
 def lists_of(values: np.ndarray | pa.Array, lengths: np.ndarray) -> pa.ListArray:
     offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, values)

@@ -14,7 +14,7 @@ from ..prompts.conversation import Conversation
 from ..vocabulary import ModelSpec
 from ..vocabulary.encoder import IGNORED_LABEL
 from ..vocabulary.pretrained import Pretrained, open_pretrained
-from .arrays import IDS, flat_values, lists_of
+from .arrays import IDS, flat_values, list_lengths, lists_of
 from .chat import ChatEncoder
 from .completion import CompletionEncoder
 from .encoded import ConversationEncoder, Encoded
@@ -23,11 +23,12 @@ from .shortening import Loss, shorten
 from .text import CONVERSATION, conversations_in
 
 _T = TypeVar("_T")
-# Beside `inputs` and `targets`: the ids after the last answer, the start and the end of each
-# earlier answer in `inputs`, and how many special tokens the data spells.
-_MORE = {"ending": IDS, "earlier_answers": IDS, "spelled": pa.int32()}
-_ENCODED = ("inputs", "targets", *_MORE)
-# What `cut` makes of those.
+# Columns besides `inputs` and `targets`. `ending` has the ids after the last answer,
+# `earlier_answers` the start and end in `inputs` of each earlier answer, and `spelled` the number
+# of special tokens that the data has as text.
+_EXTRA_COLUMNS = {"ending": IDS, "earlier_answers": IDS, "spelled": pa.int32()}
+_ENCODED = ("inputs", "targets", *_EXTRA_COLUMNS)
+# The columns that `cut` builds from those.
 SEQUENCE_COLUMNS = ("input_ids", "labels")
 # The columns that say which examples lost what.
 LOSS_COLUMNS = {
@@ -60,13 +61,15 @@ class CausalFormat(Seq2SeqFormat):
         return super().recipe() | {"prompt format": self.encoder.recipe}
 
     def schema(self, text: pa.Schema) -> pa.Schema:
-        return pa.schema([*super().schema(text), *_MORE.items()])
+        return pa.schema([*super().schema(text), *_EXTRA_COLUMNS.items()])
 
     def text_columns(self, columns: Sequence[str]) -> list[str]:
         if not {*_ENCODED, "choice_ids"} & {*columns}:
             return list(columns)
         turns = ("row", "inputs_pretokenized", "targets_pretokenized", CONVERSATION)
-        return super().text_columns([*(name for name in columns if name not in _MORE), *turns])
+        return super().text_columns(
+            [*(name for name in columns if name not in _EXTRA_COLUMNS), *turns]
+        )
 
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table:
         made = {}
@@ -97,7 +100,9 @@ class CausalFormat(Seq2SeqFormat):
         return with_sequences(examples).drop_columns(["inputs", "targets", "ending"])
 
     def _shortened(self, examples: pa.Table, limit: int, remake: Remake) -> pa.Table:
-        lengths = np.sum([_lengths(examples[n]) for n in ("inputs", "targets", "ending")], axis=0)
+        lengths = np.sum(
+            [list_lengths(examples[n]) for n in ("inputs", "targets", "ending")], axis=0
+        )
         long, losses = np.flatnonzero(lengths > limit), np.zeros(len(examples), np.uint8)
         if len(long):
             # A twin's answer is a choice.
@@ -131,14 +136,14 @@ def with_sequences(examples: pa.Table) -> pa.Table:
     spans, offsets = flat_values(examples["earlier_answers"])
     for start, stop in (spans.to_numpy() + np.repeat(starts, np.diff(offsets))).reshape(-1, 2):
         has_loss[start:stop] = True
-    has_loss[starts] = False  # Nothing comes before it to predict it from.
+    has_loss[starts] = False  # The first token has nothing to be predicted from.
     labels = np.where(has_loss, ids, np.int32(IGNORED_LABEL))
     examples = examples.append_column("input_ids", lists_of(ids, lengths))
     return examples.append_column("labels", lists_of(labels, lengths))
 
 
 class _Choices:
-    """Each choice as it would be trained as the answer."""
+    """Encodes each choice exactly as it would be encoded if it were the trained answer."""
 
     def __init__(self, encoder: ConversationEncoder) -> None:
         self._encoder = encoder
@@ -200,7 +205,3 @@ def _columns(encoded: Sequence[Encoded]) -> dict[str, pa.Array]:
         "earlier_answers": pa.array(earlier, IDS),
         "spelled": pa.array([each.spelled for each in encoded], pa.int32()),
     }
-
-
-def _lengths(column: pa.ChunkedArray) -> np.ndarray:
-    return np.diff(flat_values(column)[1])

@@ -14,20 +14,20 @@ from ..vocabulary.model_tokenizer import Span
 from ..vocabulary.pretrained import Pretrained
 from .answer_spans import AnswerFinder
 from .encoded import Encoded
-from .markers import Disguise, Markers
+from .markers import MarkerEscaper, Markers
 
 _SLOT = re.compile(r"Zqslot(\d+)z")
 _MOST_TURNS_IN_A_FRAME = 64
 
 
 class _Frame(NamedTuple):
-    """What a template writes around plain turns of certain roles."""
+    """What a chat template writes around text-only turns with a given sequence of roles."""
 
-    # One before each turn's text, and one after the last.
+    # The text before each turn's content, and then the text after the last.
     gaps: list[str]
-    # The number of each turn with a loss, and the characters of its ending.
+    # For each turn with a loss: its number, and the length of its ending in characters.
     answers: list[tuple[int, int]]
-    # Whether the template is known to write just this around any trimmed texts.
+    # Whether the template is known to write exactly this around any stripped contents.
     is_proven: bool
 
     def fill(self, contents: list[str]) -> tuple[str, list[Span]]:
@@ -48,7 +48,7 @@ class ChatEncoder:
         self._finder = AnswerFinder(self._template, model.added_tokens)
         self._markers = Markers(model, self._finder.frame_text)
         self._frame = functools.lru_cache(maxsize=256)(self._learn_frame)
-        self._name, self._told = model.name, set[str]()
+        self._name, self._warned = model.name, set[str]()
 
         sample = Conversation.of_pair("Zqa", "Zqb")
         text = self._template.render(sample.messages(system))
@@ -67,7 +67,7 @@ class ChatEncoder:
         return list(map(self._encode, conversations))
 
     def isolates_answer(self, context: np.ndarray) -> bool:
-        # No token spans an added token, and the header has one.
+        # The header has an added token, and tokenisation never merges across one.
         return context[len(context) - self.header_length :].tobytes() == self._header_bytes
 
     def _encode(self, conversation: Conversation) -> Encoded:
@@ -78,23 +78,26 @@ class ChatEncoder:
         contents = [turn["content"] for turn in messages]
         is_plain = tools is None and sum(map(len, messages)) == 2 * len(messages)
         spelled = self._markers.pattern.search
-        disguise = None
+        escaper = None
         if any(map(spelled, contents if is_plain else _texts([messages, tools]))):
-            disguise = Disguise(self._markers, [messages, tools])
-            messages, tools = disguise.hide([messages, tools])
+            escaper = MarkerEscaper(self._markers, [messages, tools])
+            messages, tools = escaper.hide([messages, tools])
             contents = [turn["content"] for turn in messages]
 
         text, spans = self._render(messages, tools, first, contents if is_plain else None)
         # A space before an answer is part of its first token, or not, depending on the answer.
         spans = [(start - (text[start - 1 : start] == " "), end) for start, end in spans]
 
-        ids, answers = (disguise or self.tokenizer).locate(text, spans)
-        return Encoded(ids, answers, disguise.count if disguise else 0)
+        ids, answers = (escaper or self.tokenizer).locate(text, spans)
+        return Encoded(ids, answers, escaper.count if escaper else 0)
 
     def _render(
         self, messages: list[Turn], tools: Any, first: int, plain: list[str] | None
     ) -> tuple[str, list[Span]]:
-        """The text, and where the answers are from turn `first` on. `plain` are all it holds."""
+        """The text, and the spans of the answers from turn `first` on.
+
+        `plain` has the turns' contents if they are text only, and then a cached frame may be used.
+        """
         filled = None
         if plain and len(plain) <= _MOST_TURNS_IN_A_FRAME:
             frame = self._frame(tuple([turn["role"] for turn in messages]), first)
@@ -113,8 +116,8 @@ class ChatEncoder:
         return text, found.spans
 
     def _warn_once(self, lost: str) -> None:
-        if lost not in self._told:
-            self._told.add(lost)
+        if lost not in self._warned:
+            self._warned.add(lost)
             message = "promptmix: the chat template of %s leaves out %s."
             logging.getLogger("promptmix").warning(message, self._name, lost)
 
@@ -124,7 +127,7 @@ class ChatEncoder:
             text = self._template.render(turns)
             spans = self._finder.find(turns, None, first, text).spans
         except TemplateError:
-            return None  # The real conversation will tell.
+            return None  # Rendering the real conversation reports any error.
         slots = list(_SLOT.finditer(text))
         if [int(slot[1]) for slot in slots] != list(range(len(roles))):
             return None

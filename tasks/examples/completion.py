@@ -23,7 +23,7 @@ class CompletionEncoder:
         self._end = np.array(self.end_ids, np.int32)
         frame_text = ""
         if model.chat_template:
-            with suppress(TemplateError):  # This format is the way out of such a template.
+            with suppress(TemplateError):  # This format is the fallback for a broken template.
                 frame_text = AnswerFinder(model.template, model.added_tokens).frame_text
         self._markers = Markers(model, frame_text)
         self.recipe = ["completion", model.chat_template]

@@ -10,11 +10,11 @@ from ..vocabulary import Tokenizer
 
 
 class Encoded(NamedTuple):
-    # Of int32.
+    # An int32 array.
     ids: np.ndarray
     # The start and the end of each run that carries the loss: an answer and its end token.
     answers: Sequence[tuple[int, int]]
-    # How many special tokens the data spells. They are encoded as ordinary characters.
+    # How many special tokens the data has as text. They are encoded as ordinary characters.
     spelled: int = 0
 
     @property
@@ -37,14 +37,14 @@ class ConversationEncoder(Protocol):
 
     @property
     def end_ids(self) -> tuple[int, ...]:
-        """The token that ends a last answer of text. A few chat templates write none."""
+        """The token that ends a final text answer. Empty for the few templates that write none."""
 
     @property
     def header_length(self) -> int:
-        """The tokens between the user's text and the answer."""
+        """The number of tokens between the user's text and the answer."""
 
     def isolates_answer(self, context: np.ndarray) -> bool:
-        """Whether an answer has the same ids after this as after any other such context."""
+        """Whether an answer's ids are independent of this context, and so can be reused."""
 
     def encode(self, conversations: Sequence[Conversation]) -> list[Encoded]:
-        """Raises `TemplateError` for one that it cannot encode with a loss that is surely right."""
+        """Raises `TemplateError` if it cannot be sure which tokens should carry the loss."""

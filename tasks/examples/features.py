@@ -1,4 +1,4 @@
-"""Examples as the features that a task shows to its readers, twins included."""
+"""Turns examples into the features of a seqio task or of its twin."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from .twins import expand_choices
 AUDIO = "audio"
 SAMPLES = pa.list_(pa.float32())
 _INTERNAL = ("row", "choice_ids", "gold", "ending", "earlier_answers", "spelled")
-# Those of P3, the published dataset of T0's examples, in its order.
+# The columns of P3, the published dataset of T0's examples, in its order.
 _EXPORTED = (
     *("answer_choices", "idx", "inputs", "inputs_pretokenized", "is_correct"),
     *("targets", "targets_pretokenized", "weight"),
@@ -54,7 +54,7 @@ def feature_schema(task: TaskSpec) -> pa.Schema:
 
 
 def export_columns(features: pa.Table) -> pa.Table:
-    """Those of a task's features, as `task_features` gives them, that P3 has."""
+    """Keeps the columns of a `task_features` table that P3 also has."""
     table = features.select([name for name in _EXPORTED if name in features.column_names])
     if "idx" in table.column_names:
         position = table.column_names.index("idx")

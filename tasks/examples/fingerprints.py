@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # Raise this when the same recipe and rows would give other bytes, or a stored layout changes.
 FORMAT_VERSION = 1
-# In the label of a folder that holds a split's clips, in place of a task's recipe.
+# The label of a folder of audio clips has this in place of a task's recipe.
 AUDIO_RECIPE = "audio"
 
 
@@ -71,21 +71,24 @@ def recipe_fingerprint(task: TaskSpec) -> str:
 
 
 def data_fingerprint(task: TaskSpec, split: str, rows: Rows) -> str:
-    """Of the rows of `split` and, in a few-shot task, of those that demonstrations come from."""
+    """A digest of the split's rows and, for a few-shot task, of the demonstrations' rows."""
     if split == "train":
         _check_left_out(task, rows)
     read = [rows, training_rows(task)] if task.prompt.shots else [rows]
     parts = [each.fingerprint for each in read]
-    # Each only where it makes a difference, so that what is stored stays current elsewhere.
+    # These are added only where they change the examples, so that other stores stay current.
     if any(reads_numbers_as_text(task, each) for each in read):
         parts.append("labels as text")
-    if _only_split_decides(task, split, rows):
+    if _needs_split_name(task, split, rows):
         parts.append("train" if split == "train" else "not train")
     return digest(*parts) if len(parts) > 1 else parts[0]
 
 
-def _only_split_decides(task: TaskSpec, split: str, rows: Rows) -> bool:
-    """Whether `train` and another split have these same rows, and `train` leaves some out."""
+def _needs_split_name(task: TaskSpec, split: str, rows: Rows) -> bool:
+    """Whether `train` and another split have these same rows, and `train` leaves some out.
+
+    Their examples then differ although their rows do not, so the fingerprint must name the split.
+    """
     source, left_out = task.dataset.source, task.dataset.left_out
     if not left_out or not left_out.rows or left_out.fingerprint != rows.fingerprint:
         return False

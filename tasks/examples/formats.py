@@ -15,26 +15,26 @@ from .arrays import IDS, flat_values, lists_of
 
 # A target that is cut keeps its EOS.
 SEQ2SEQ_KEPT_ENDS = {"inputs": 0, "targets": 1}
-# For some places in a table of examples, their text, which is needed to shorten them by turns.
+# Gives the conversations at some positions in a table of examples, to shorten them by turns.
 Remake = Callable[[np.ndarray], Sequence[Conversation]]
 
 
 class Format(Protocol):
-    """Equal formats give equal ids, so the examples of many tasks are encoded in one go.
+    """How text becomes ids. Tasks with equal formats are encoded together in one call.
 
     Every format gives `inputs`, which the model reads, and `targets`, its last answer.
     """
 
     @property
     def sides(self) -> Mapping[str, str]:
-        """The sequences of an example that have a length in a batch, each with its column."""
+        """The sequences that have a length limit in a batch, each with its column's name."""
 
     @property
     def tokenizer(self) -> Tokenizer: ...
 
     @property
     def kept_ends(self) -> Mapping[str, int]:
-        """How many of the last ids of `inputs` and of `targets` a cut of these keeps."""
+        """For `inputs` and `targets`, how many final ids survive truncation."""
 
     def recipe(self) -> dict[str, object]:
         """All that decides the ids, apart from the text."""
@@ -51,11 +51,11 @@ class Format(Protocol):
         """What `cut` needs to give `columns`."""
 
     def cut(self, examples: pa.Table, limits: Mapping[str, int], remake: Remake) -> pa.Table:
-        """With no side longer than its limit, and columns that say which examples lost what."""
+        """Cuts each side to its limit, and adds columns that say which examples lost what."""
 
 
 def format_of(task: TaskSpec) -> Format:
-    """Reads the configuration of the task's model, if it has one."""
+    """The task's format. This reads the configuration of its model, if it has one."""
     model = task.model
     if model.name:
         refuse_speech([task], f"the tokens of {model.name}", "Use the experiment's vocabulary")
@@ -141,7 +141,7 @@ class Seq2SeqFormat:
         return examples
 
     def shorten(self, side: str, ids: np.ndarray, limit: int) -> np.ndarray:
-        """What is left of `ids`, which are more than `limit`."""
+        """Cuts `ids`, which are longer than `limit`, to that length."""
         end = min(self.kept_ends[side], limit)
         return np.concatenate([ids[: limit - end], ids[len(ids) - end :]])
 

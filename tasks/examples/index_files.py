@@ -1,4 +1,4 @@
-"""Small files of numbers under `PROMPTMIX_HOME/index`, which spare the next process a scan."""
+"""Small files of numbers under `PROMPTMIX_HOME/index`, which cache the results of row scans."""
 
 from __future__ import annotations
 

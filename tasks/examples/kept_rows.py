@@ -18,7 +18,7 @@ from .text import read_batch
 if TYPE_CHECKING:
     from .lazy import LazySplit
 
-# So many dropped rows are read again, to name their reasons.
+# How many dropped rows to read again, to name the reasons in a warning.
 _EXPLAINED_ROWS = 64
 _BATCH_ROWS = 1024
 
@@ -28,7 +28,7 @@ class KeptRows:
     """A row on which the template fails counts as kept: it fails when its example is read."""
 
     row_count: int
-    # Ascending.
+    # The dropped rows, in ascending order.
     dropped: np.ndarray
     # The first row that is known to fail.
     failing: int | None = None
@@ -50,9 +50,9 @@ class KeptRows:
 
 
 def find_kept_rows(splits: Sequence[LazySplit]) -> list[KeptRows]:
-    """For splits that all have the same rows. Those not yet indexed share one pass over them."""
+    """The kept rows of splits that share a source. Those without an index share one scan."""
     paths = [index_path("kept rows", split) for split in splits]
-    # An index is the first failing row or -1, then the steps from one dropped row to the next.
+    # An index holds the first failing row (or -1), then the gaps between the dropped rows.
     known = {path: index for path in paths if (index := read_index(path)) is not None}
     missing = {path: split for path, split in zip(paths, splits, strict=True) if path not in known}
     scans = scan_rows(list(missing.values()), every_row=False)
@@ -69,7 +69,7 @@ def find_kept_rows(splits: Sequence[LazySplit]) -> list[KeptRows]:
 
 
 def count_ignored(split: LazySplit) -> dict[str, int]:
-    """For the keys of `IGNORED` that apply to a shape's task, in how many examples."""
+    """For a shape's task, how many examples each key of `IGNORED` applies to."""
     if (counts := read_index(index_path("ignored", split))) is None:
         counts = _write_ignored(split, scan_rows([split], every_row=False)[0].outcomes)
     return {reason: int(count) for reason, count in zip(IGNORED, counts, strict=True) if count}
@@ -83,7 +83,7 @@ def _write_ignored(split: LazySplit, outcomes: np.ndarray) -> np.ndarray:
 
 
 def conversation_warnings(split: LazySplit) -> list[str]:
-    """What a shape's task loses of its rows."""
+    """Warnings about the rows that a shape's task drops, or uses only in part."""
     if not split.task.prompt.shape:
         return []
     task, renderer, warnings = split.task.name, split.maker.renderer, []
@@ -93,7 +93,7 @@ def conversation_warnings(split: LazySplit) -> list[str]:
         warnings.append(
             f"{task} drops {len(malformed):,} of its {len(split.rows):,} {unit} as "
             f"malformed ({', '.join(renderer.render(first).dropped)}), first row {malformed[0]}. "
-            "`promptmix check` tells more."
+            "`promptmix check` gives details."
         )
     return warnings + [
         f"{task}, {count:,} of {len(split):,} conversations: {IGNORED[reason]}"
@@ -102,7 +102,7 @@ def conversation_warnings(split: LazySplit) -> list[str]:
 
 
 def _malformed_rows(split: LazySplit) -> np.ndarray:
-    """Those that a shape drops, and that were not left out or filtered before."""
+    """The rows that a shape drops, apart from those that are left out or filtered anyway."""
     dropped = np.setdiff1d(split.kept.dropped, list(split.maker.left_out)).astype(np.int64)
     if not (row_filter := split.maker.renderer.row_filter):
         return dropped
@@ -117,7 +117,7 @@ def _malformed_rows(split: LazySplit) -> np.ndarray:
 
 
 def count_choices(split: LazySplit) -> np.ndarray:
-    """For each kept row. One on which the template fails counts as one choice."""
+    """The number of choices of each kept row. A row on which the template fails counts as 1."""
     prompt = split.task.prompt
     if prompt.fixed_choices or not prompt.has_choices:
         return np.full(len(split), len(prompt.fixed_choices or ()))

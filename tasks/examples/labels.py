@@ -1,7 +1,7 @@
-"""Whether a task's labels, where they are numbers saved as text, name choices or positions.
+"""Decides whether a label such as "2", stored as text, is a choice's text or its position.
 
-One row cannot tell: among the choices 1 to 5, "2" is the second if the labels run from "1", and the
-third if they run from "0". So the other rows decide, once for all splits.
+One row cannot tell. Among the choices 1 to 5, "2" is the second if the labels start at "1", and the
+third if they start at "0". So all rows decide together, once for all splits.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _SAMPLED_BYTES = 2**22
 
 
 def label_reading(task: TaskSpec, rows: Rows) -> Reading:
-    """For the task's labels in `rows`, which are those of one of its splits."""
+    """How to read the task's labels in `rows`, which is one of its splits."""
     if not _has_numbers(task.prompt, rows) or "both" not in _clues(task.prompt, rows):
         return "text"
     clues, source = set[Clue](), task.dataset.source
@@ -50,9 +50,9 @@ def reads_numbers_as_text(task: TaskSpec, rows: Rows) -> bool:
 
 
 def integer_label_warning(renderer: Renderer, rows: Rows) -> str | None:
-    """For integers that look like the choices' texts, such as 1 to 5 for the choices 1 to 5.
+    """A warning if integer labels look like the choices' texts, as 1 to 5 for the choices 1 to 5.
 
-    They stay positions, and in a CSV file no quotes make them text.
+    Integers are always read as positions, and quoting them in a CSV file does not make them text.
     """
     from .text import read_batch
 
@@ -61,7 +61,7 @@ def integer_label_warning(renderer: Renderer, rows: Rows) -> str | None:
         return None
     picks = renderer.picker.integers = []
     try:
-        # A few rows nearly always hold a label that is no choice.
+        # Try a few rows first: they nearly always have a label that is not among the choices.
         for count in (4, min(_BATCH_ROWS, 1 + _SAMPLED_BYTES // rows.row_bytes)):
             numbers = list(range(0, len(rows), -(-len(rows) // count)))
             list(renderer.outcomes(read_batch(rows, numbers, renderer.names)))
@@ -96,7 +96,7 @@ def _label_names(prompt: Prompt) -> set[str]:
 
 
 def _has_numbers(prompt: Prompt, rows: Rows) -> bool:
-    """False where no label can be both a number in text and a choice. It reads no row."""
+    """Whether a label could be a number stored as text that is also a choice. Reads no rows."""
     import pyarrow as pa
 
     from ..prompts.rows import match_columns

@@ -31,14 +31,15 @@ class LazySplit:
     """One split of one text task. Each thread needs its own."""
 
     def __init__(self, task: TaskSpec, name: str, rows: Rows | None = None) -> None:
-        """`rows` spares opening them again for each template of a dataset."""
+        """Pass `rows` to avoid opening them again for each template of a dataset."""
         self.task, self.name = task, name
         self.rows = task.dataset.source.open(name) if rows is None else rows
         self.data_fingerprint = data_fingerprint(task, name, self.rows)
-        # Settled now, so that a copy in another process gives the same after the files change.
+        # Resolved now, so that a copy in another process gives the same examples even if the files
+        # change.
         self._shots = training_rows(task) if task.prompt.shots else None
         readings = {label_reading(task, each) for each in (self.rows, self._shots or self.rows)}
-        # "text" is also the answer for a split in which it makes no difference.
+        # Prefer any reading to "text", which is also the default where the reading does not matter.
         self._labels = min(readings, key=lambda reading: reading == "text")
         self.example_bytes = self.rows.row_bytes * (1 + task.prompt.shots)
 
@@ -82,18 +83,18 @@ class LazySplit:
         return replace(made, table=self.encode(made.table, columns))
 
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table:
-        """As the format does, whose errors name the row alone."""
+        """As `Format.encode`, but an error names the task as well as the row."""
         try:
             return self.format.encode(text, columns)
         except TemplateError as error:
             raise TemplateError(f"{self.task.name}: {error}") from error.__cause__ or error
 
     def conversations(self, rows: Sequence[int]) -> list[Conversation]:
-        """Those that some source rows give."""
+        """The conversations that some source rows give."""
         return self.maker.conversations(read_batch(self.rows, rows, self.maker.renderer.names))
 
     def cut(self, examples: pa.Table, limits: Mapping[str, int]) -> pa.Table:
-        """As the stream cuts them. `examples` have the format's `uncut_columns`."""
+        """Cuts examples as the stream does. They must have the format's `uncut_columns`."""
         return self.format.cut(
             examples, limits, lambda at: self.conversations(examples["row"].take(at).to_pylist())
         )
@@ -108,8 +109,10 @@ class LazySplit:
 
     def warnings(self) -> list[str]:
         renderer = self.maker.renderer
-        doubt = integer_label_warning(renderer, self.rows)
-        return renderer.missing_columns(self.rows.columns) + ([doubt] if doubt else [])
+        label_warning = integer_label_warning(renderer, self.rows)
+        return renderer.missing_columns(self.rows.columns) + (
+            [label_warning] if label_warning else []
+        )
 
 
 class Request(NamedTuple):
@@ -147,7 +150,7 @@ def take_all(requests: Sequence[Request]) -> list[pa.Table]:
         try:
             encoded = format.encode(pa.concat_tables(parts.values()).combine_chunks(), columns)
         except TemplateError:
-            for place, part in parts.items():  # To learn whose row it is.
+            for place, part in parts.items():  # Find the task with the failing row.
                 cast(LazySplit, requests[place].split).encode(part, columns)
             raise
         start = 0
@@ -158,7 +161,10 @@ def take_all(requests: Sequence[Request]) -> list[pa.Table]:
 
 
 def _check_kept(split: LazySplit, batch: RowBatch, made: Examples) -> None:
-    """The index renders only rows that might be dropped. If it missed one, no order is right."""
+    """Fails if a row is dropped that the index lists as kept, since the order would be wrong.
+
+    This is possible only by a bug: the index renders just the rows that might be dropped.
+    """
     if made.dropped:
         template, row = split.task.prompt.template, min({*batch.numbers} - {*made.rendered.rows})
         raise TemplateError(

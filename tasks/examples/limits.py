@@ -1,4 +1,4 @@
-"""The lengths that a user gives, of which the prompt format decides which apply."""
+"""The length limits that a user gives. The prompt format decides which of them apply."""
 
 from dataclasses import dataclass
 
@@ -8,12 +8,12 @@ _LENGTH = 2048
 
 
 def default_length(model: ModelSpec) -> int:
-    """Of a whole example for a decoder-only model, as `train` has it."""
+    """The default length of a decoder-only model's whole example, the same as in `train`."""
     return min(_LENGTH, open_pretrained(model.name).positions or _LENGTH)
 
 
 def prompt_format_of(model: ModelSpec) -> PromptFormat:
-    """Reads the model's configuration, if there is a model."""
+    """The model's prompt format, from its configuration. Without a model it is `seq2seq`."""
     if not model.name:
         return "seq2seq"
     return open_pretrained(model.name).prompt_format(model.prompt_format)
@@ -23,11 +23,11 @@ def prompt_format_of(model: ModelSpec) -> PromptFormat:
 class Limits:
     inputs_length: int = 1024
     targets_length: int = 256
-    # Of a whole example, for a decoder-only model.
+    # The length of a whole example, for a decoder-only model.
     length: int | None = None
 
     def by_side(self, model: ModelSpec) -> dict[str, int]:
-        """As `Format.cut` takes them."""
+        """The limits in the form that `Format.cut` takes."""
         if prompt_format_of(model) == "seq2seq":
             return {"inputs": self.inputs_length, "targets": self.targets_length}
         return {"tokens": self.length or default_length(model)}

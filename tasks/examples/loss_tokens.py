@@ -8,7 +8,7 @@ from .arrays import flat_values
 
 
 def count_loss_tokens(examples: pa.Table) -> np.ndarray:
-    """Of a decoder-only model's, which have `labels`, or else of those with `targets`."""
+    """Counts in `labels` for a decoder-only model's examples, and otherwise in `targets`."""
     values, offsets = flat_values(
         examples["labels" if "labels" in examples.column_names else "targets"]
     )

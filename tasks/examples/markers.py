@@ -1,4 +1,4 @@
-"""Keeps data text: a special token or turn marker that a row spells gets no id of its own."""
+"""Makes special tokens and turn markers that occur in the data encode as ordinary text."""
 
 import json
 import re
@@ -10,7 +10,7 @@ from ..vocabulary.pretrained import Pretrained
 from ..vocabulary.word_cache import any_of
 from .answer_spans import unused_name
 
-# Answers are meant to spell these.
+# Answers rightly contain these, so they keep their ids.
 _PART_OF_ANSWERS = frozenset({"<think>", "</think>", "<tool_call>", "</tool_call>"})
 
 
@@ -26,8 +26,8 @@ class Markers:
         self.tokenizer = model.tokenizer
 
 
-class Disguise:
-    """Stand-ins for the markers that one conversation spells, while a template renders it."""
+class MarkerEscaper:
+    """Swaps the markers in one conversation's data for placeholders while a template runs."""
 
     def __init__(self, markers: Markers, data: Any) -> None:
         self._markers, self._name = markers, unused_name(json.dumps(data), "Zqm")
@@ -45,7 +45,7 @@ class Disguise:
         return list(map(self.hide, value)) if isinstance(value, list | tuple) else value
 
     def locate(self, text: str, spans: Sequence[Span]) -> Located:
-        """As the tokenizer's, for a text with stand-ins."""
+        """As the tokenizer's `locate`, for a text that has placeholders."""
         stand_in = re.compile(rf"{self._name}(\d+)z")
 
         def reveal(part: str) -> str:

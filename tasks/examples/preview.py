@@ -44,13 +44,14 @@ class Piece:
 class ModelExample(PreviewExample):
     """An example of a task that has a model."""
 
-    # As long as each other for a decoder-only model. Else the encoder's ids, and the decoder's.
+    # For a decoder-only model these have equal length. Otherwise they are the encoder's ids and the
+    # decoder's.
     input_ids: list[int]
     labels: list[int]
     pieces: list[Piece]
     tokens: int
     loss_tokens: int
-    # Those that the data spells, and that are encoded as ordinary characters.
+    # Special tokens that the data has as text. They are encoded as ordinary characters.
     spelled_special_tokens: int
 
 
@@ -152,7 +153,7 @@ def _pieces(
     earlier = start = 0
     for loss, run in groupby(label != IGNORED_LABEL for label in labels):
         stop = start + len(list(run))
-        # After the run before it, since many tokenizers drop a space at the start of a text.
+        # Decoded together with the previous run, since many tokenizers drop a leading space.
         text = decode(ids[earlier:stop])[len(decode(ids[earlier:start])) :]
         yield Piece(text, stop - start, loss)
         earlier, start = start, stop

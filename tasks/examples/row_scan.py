@@ -24,14 +24,14 @@ if TYPE_CHECKING:
     from ..sources import Rows
     from .lazy import LazySplit
 
-# Of source rows: what Arrow looks through at once, and what becomes Python values at once.
+# Bytes of source rows that Arrow searches at once, and that become Python values at once.
 _SEARCHED_BYTES = 2**25
 _RENDERED_BYTES = 2**22
 _SEARCHED_ROWS = 2**16
 _RENDERED_ROWS = 2**11
-# A scan that has taken this much CPU time goes on in jobs of that size, with progress.
+# After this much CPU time, the rest of a scan is split into jobs that each take about as long.
 _JOB_SECONDS = 1.0
-# Fewer jobs do not repay starting processes.
+# With fewer jobs, starting worker processes costs more than it saves.
 _JOBS_FOR_WORKERS = 8
 
 
@@ -43,7 +43,10 @@ class Outcomes(NamedTuple):
 
 
 def scan_rows(splits: Sequence[LazySplit], *, every_row: bool) -> list[Outcomes]:
-    """For splits with the same rows: `every_row`, or those dropped, seen to fail or partly used."""
+    """The outcomes of the rows of splits that share a source.
+
+    Without `every_row`, it lists only rows that are dropped, are seen to fail or are used in part.
+    """
     if not splits:
         return []
     count, deadline = len(splits[0].rows), time.thread_time() + _JOB_SECONDS
@@ -107,7 +110,7 @@ class _Scan:
     def _render(
         self, splits: Sequence[LazySplit], numbers: np.ndarray, suspects: np.ndarray
     ) -> list[Outcomes]:
-        """Halves the rows until they are small enough, and can be read."""
+        """The rows' outcomes. A batch that is too large or cannot be read is split in half."""
         rows, asking = splits[0].rows, compress(splits, map(np.any, suspects))
         names = frozenset[str]().union(*(split.maker.renderer.deciding_names for split in asking))
         with suppress(SourceError):
@@ -142,7 +145,7 @@ class _Scan:
 
 
 def _bytes(rows: Rows, numbers: np.ndarray, columns: Iterable[str]) -> int:
-    """Of all rows from the first to the last. It copies none."""
+    """The size of all rows from the first of `numbers` to the last, without copying them."""
     return int(rows.read(int(numbers[0]), int(numbers[-1]) + 1, columns).nbytes)
 
 

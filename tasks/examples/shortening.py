@@ -1,7 +1,7 @@
-"""Makes a long conversation fit a length. It keeps its frame, and its answer as long as it can.
+"""Shortens a conversation to a token limit. The format's tokens stay, and the answer is cut last.
 
-What can go is put in one row, from what stays longest to what goes first, and measured in
-characters. One search then finds how much of that row fits. It encodes only texts near the length.
+The parts are lined up from most to least important, and measured in characters. One search then
+finds how many of those characters fit. It encodes only texts that are near the limit.
 """
 
 import json
@@ -16,14 +16,14 @@ from ..errors import ModelError
 from ..prompts.conversation import Conversation, Turn
 from .encoded import ConversationEncoder, Encoded
 
-# About the characters that the frame of one turn is worth. It only guides the search.
+# A turn's header and ending count as this many characters. It only guides the search.
 _TURN_WEIGHT = 20
 _ATTEMPTS_TO_FIT = 4
 _LONG_WORD = 32
 
 
 class Loss(IntFlag):
-    """What an example lost, in the order in which it goes."""
+    """What an example lost. Parts are removed in this order."""
 
     DEMONSTRATIONS = 1
     TURNS = 2
@@ -43,9 +43,10 @@ def shorten(
     limit: int,
     sizes: Sequence[int] | None = None,
 ) -> list[Shortened]:
-    """Each in at most `limit` tokens, encoded as a whole conversation.
+    """Shortens each conversation to at most `limit` tokens, and encodes it.
 
-    If all are known to be too long, `sizes` spares encoding them again.
+    If all are known to be too long, pass their token counts as `sizes` to avoid encoding them
+    again.
     """
     if sizes is not None:
         return [_shorten(encoder, *each, limit) for each in zip(conversations, sizes, strict=True)]
@@ -89,7 +90,7 @@ def _shorten(
     if best is None:
         raise _too_short(limit, amount)
     if parts.cuts_preamble(amount):
-        # Then it must not crowd out the question.
+        # A long system turn or tool list must not crowd out the question, so cut both together.
         return search(_Parts(conversation, parts.least, share=True))[0] or best
     if conversation.fit and Loss.INPUT in best.lost and Loss.ANSWER not in best.lost:
         return _fitted(encoder, best, conversation.fit, limit) or best
@@ -99,7 +100,7 @@ def _shorten(
 def _most_that_fits(
     attempt: Callable[[int], Shortened], parts: "_Parts", size: int, limit: int
 ) -> tuple[Shortened | None, int]:
-    """With its amount. If nothing fits, None and the least size."""
+    """The longest version that fits, and its amount. If none fits: None, and the fewest tokens."""
     low, high, high_size = 0, parts.total, size
     best = attempt(low)
     if (low_size := len(best.encoded.ids)) > limit:
@@ -144,11 +145,12 @@ def _fitted(
 
 
 class _Parts:
-    """A conversation with any amount of it kept, from 0 to `total`.
+    """A conversation that can be cut to any amount, in characters, from 0 to `total`.
 
-    In order: the answer, its reasoning, the system's text and the tools (the preamble), the last
-    question, the last tool call and its results, earlier turns from the latest, demonstrations.
-    With `share`, the preamble and the question grow side by side.
+    As the amount grows, parts are added in this order: the answer, its reasoning, the system turn
+    and the tools (together the "preamble"), the last question, the last tool call and its results,
+    earlier turns from the latest back, and demonstrations. With `share`, the preamble and the
+    question grow together.
     """
 
     def __init__(self, conversation: Conversation, least: int = 1, share: bool = False) -> None:
@@ -159,7 +161,8 @@ class _Parts:
         users = [number for number, turn in enumerate(turns) if turn["role"] == "user"]
         last = users[-1] if users else len(turns)
         self._question = turns[last : last + 1]
-        # Each starts with a question, or with a call. So no result loses its call.
+        # An exchange starts with a question and a step with a tool call, so no result loses its
+        # call.
         self._exchanges = _runs(turns[:last], "user")
         self._steps = _runs(turns[last + 1 :], "assistant")
         self._results = [t for step in self._steps[-1:] for t in step if t["role"] == "tool"]
@@ -169,7 +172,8 @@ class _Parts:
         steps = [_turns_weight(step) for step in reversed(self._steps)]
         call = steps[0] - sum(len(turn["content"]) for turn in self._results) if steps else 0
         calls = self._answer.get("tool_calls") or ()
-        # Texts, which are cut at any character, and lists of what is kept or dropped whole.
+        # A number is a text that can be cut anywhere. A list has parts that are kept or dropped
+        # whole.
         self._stages: dict[str, int | list[int]] = {
             "answer": len(self._answer["content"]),
             "calls": sum(_weight(each["function"]) for each in calls),
@@ -249,7 +253,7 @@ class _Parts:
         return Conversation(turns, tools, shown and shown[: kept["shown"]]), lost
 
     def _block(self, amount: int) -> tuple[int, int]:
-        """The amounts around this one between which nothing is added."""
+        """The bounds of the indivisible part that `amount` falls in."""
         number = bisect_right(self._blocks, amount, key=lambda block: block[0]) - 1
         if number >= 0 and amount < self._blocks[number][1]:
             return self._blocks[number]
@@ -274,7 +278,7 @@ def _weight(value: Any) -> int:
 
 
 def _first_calls(calls: list[Any], amount: int) -> list[Any]:
-    """The first keeps at least its name."""
+    """The tool calls that fit in `amount` characters. The first keeps at least its name."""
     kept: list[Any] = []
     for call in calls:
         function = call["function"]
@@ -289,7 +293,7 @@ def _first_calls(calls: list[Any], amount: int) -> list[Any]:
 
 
 def _start_of(value: Any, amount: int) -> Any:
-    """About the first characters of a JSON value, still as such a value."""
+    """Cuts a JSON value to about `amount` characters, keeping it valid."""
     if not isinstance(value, dict | list):
         return value[:amount] if isinstance(value, str) else value
     kept = {}

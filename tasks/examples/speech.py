@@ -24,7 +24,7 @@ class SpeechFormat(Seq2SeqFormat):
         return super().text_columns([*columns, *more])
 
     def shorten(self, side: str, ids: np.ndarray, limit: int) -> np.ndarray:
-        """Where a plain cut would reach the placeholders, the text before them gives way."""
+        """Cuts to `limit`. If that would cut the placeholders, cuts the text before them."""
         kept = super().shorten(side, ids, limit)
         if side == "inputs" and np.count_nonzero(kept == PLACEHOLDER_ID) < PLACEHOLDER_LENGTH:
             check_room(limit)

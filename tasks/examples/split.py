@@ -1,4 +1,4 @@
-"""A split of a task as a sequence of examples that anyone can index."""
+"""A split of a task as a sequence of examples with random access."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -8,11 +8,11 @@ import pyarrow as pa
 
 
 class Split(Protocol):
-    """Whether its examples are made on demand or were stored changes only the speed."""
+    """Examples may be made on demand or read from the store. Only the speed differs."""
 
     @property
     def fingerprint(self) -> str:
-        """Of all that decides the examples."""
+        """A digest of everything that decides the examples."""
 
     @property
     def example_bytes(self) -> int:

@@ -1,4 +1,4 @@
-"""Source rows to the text of examples: rendered, after their demonstrations, and fitted."""
+"""Turns source rows into text: renders them, adds demonstrations, and fits them to a length."""
 
 import functools
 from collections import Counter
@@ -24,8 +24,8 @@ from ..sources import Rows
 from ..vocabulary import load_tokenizer
 from .arrays import IDS, TEXTS
 
-# Columns that are made only when asked for: each example's `Fault` flags, where its input has the
-# marker of a clip, and its turns as JSON, or null if these are just its input and its target.
+# Columns that are made only when asked for: each example's `Fault` flags, the position of the
+# speech marker in its input, and its turns as JSON (null if they are just the input and target).
 FAULTS = "faults"
 MARKERS = "markers"
 CONVERSATION = "conversation"
@@ -81,7 +81,7 @@ def text_schema(prompt: Prompt) -> pa.Schema:
 
 
 def conversations_in(text: pa.Table) -> list[Conversation]:
-    """Of a table with the inputs, the targets and `CONVERSATION`."""
+    """The conversations in a table that has the inputs, the targets and `CONVERSATION`."""
     names = (CONVERSATION, "inputs_pretokenized", "targets_pretokenized")
     return [
         Conversation.from_json(turns) if turns else Conversation.of_pair(inputs, target)
@@ -101,7 +101,10 @@ def read_batch(rows: Rows, numbers: Sequence[int], names: frozenset[str]) -> Row
 
 
 class TextMaker:
-    """For one split of one task. It needs a vocabulary only to fit. Each thread needs its own."""
+    """Makes the text of one split of one task. Each thread needs its own.
+
+    It loads a vocabulary only if fitting is on.
+    """
 
     def __init__(self, task: TaskSpec, split: str, shots: Rows | None, labels: Reading) -> None:
         """`shots` are the rows that demonstrations come from."""
@@ -132,7 +135,10 @@ class TextMaker:
         return Examples(pa.Table.from_arrays(arrays, columns), rendered, fitted, len(fits) - fitted)
 
     def conversations(self, batch: RowBatch) -> list[Conversation]:
-        """The examples as turns. Where fitting is on, each can fit its input anew."""
+        """The examples as turns.
+
+        If fitting is on, each has a `fit` function to shorten its input.
+        """
         rendered = self.render(batch)
         conversations = self._conversations(rendered, *self._inputs(batch, rendered)[:2])
         if not self._fits or rendered.conversations:
@@ -154,7 +160,7 @@ class TextMaker:
     def _inputs(
         self, batch: RowBatch, rendered: Rendered
     ) -> tuple[list[str], list[list[Pair]], dict[int, str | None]]:
-        """The whole inputs, the demonstrations drawn for each, and the fits of the long ones."""
+        """The final inputs, the demonstrations of each, and the fitted text of the long ones."""
         inputs, shots, fits = rendered.inputs, [], {}
         if self._training_rows is not None:
             shots = self._demonstrations(rendered, self._training_rows)

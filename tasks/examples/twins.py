@@ -15,7 +15,7 @@ TWIN_COLUMNS = (
     *("row", "idx", "inputs_pretokenized", "inputs", "targets_pretokenized", "targets"),
     *("is_correct", "is_labelled", "weight"),
 )
-# The column of the text task that each is made from, where that has another name.
+# The text task's column that each twin column is made from, where the names differ.
 _MADE_FROM = {
     "idx": "answer_choices",
     "targets_pretokenized": "answer_choices",
@@ -40,7 +40,7 @@ class TwinSplit:
 
     @cached_property
     def starts(self) -> np.ndarray:
-        """The index of the first choice of each of the text task's examples, and then the end."""
+        """Where each of the text task's examples starts in the twin, and then the twin's length."""
         return np.concatenate([[0], np.cumsum(self._base.choice_counts(), dtype=np.int64)])
 
     def __len__(self) -> int:
@@ -66,7 +66,7 @@ def expand_choices(
     columns: Sequence[str] = TWIN_COLUMNS,
     chosen: np.ndarray | None = None,
 ) -> pa.Table:
-    """An example for each choice, or for those `chosen` among all the choices in a row.
+    """An example for each choice, or only for `chosen`: indices into the flattened choices.
 
     `numbers` are the positions of `examples` in their split.
     """

@@ -1,4 +1,4 @@
-"""The templates that an experiment's locations hold, for any dataset, in its sheet or not."""
+"""Lists and searches the templates in an experiment's locations, even for datasets it lacks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Listed:
 
 
 def libraries_of(files: ExperimentFiles, dataset: str | None) -> list[TemplateLibrary]:
-    """One for each sheet of the experiment. That of the sheet which lists `dataset` is first."""
+    """A library for each sheet of the experiment, starting with the sheet that lists `dataset`."""
     layers = [layer for layer in files.layers() if layer.sheet.rows][::-1]
     layers.sort(key=lambda layer: all(row.label != dataset for row in layer.sheet.rows))
     return [layer.library() for layer in layers]
@@ -51,7 +51,7 @@ def list_templates(
 
 
 def pick_template(listed: Sequence[Listed], name: str) -> Listed:
-    """The one of that name, or whose task has that name."""
+    """The template called `name`, or the one whose task is called that."""
     # Some of promptsource's names end in a space, which a listing cannot show.
     matches = [each for each in listed if each.template.name == name] or [
         each
@@ -70,7 +70,7 @@ def pick_template(listed: Sequence[Listed], name: str) -> Listed:
 
 
 def promptsource_advice(libraries: Sequence[TemplateLibrary]) -> str:
-    """Empty if promptsource is among the locations. It is not in an experiment that `init` made."""
+    """Advice to search promptsource, unless it is a location already. `init` does not add it."""
     if any(each in (*RELEASES, "installed") for each in _locations(libraries)):
         return ""
     return f"To look in promptsource, add --from {next(iter(RELEASES))}."

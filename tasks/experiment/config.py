@@ -38,15 +38,15 @@ class MixtureRule:
     exclude_categories: tuple[str, ...] = ()
     use_shared_exclude: bool = True
     shots: int = 0
-    # If any, a template's metadata must list one of them.
+    # Unless this is empty, a template's metadata must list one of these languages.
     languages: tuple[str, ...] = ()
-    # If any, globs that a dataset must match, and a task.
+    # Globs that a dataset, and a task, must match. Empty keeps all.
     datasets: tuple[str, ...] = ()
     include: tuple[str, ...] = ()
     # How many prompts to draw from those that the other keys leave; 0 keeps all.
     prompts_per_dataset: int = 0
     prompt_seed: int = 0
-    # "train" or "eval"; None leaves it to the form and the names.
+    # "train" or "eval". With None, it is guessed from the form and the mixture's and groups' names.
     use: str | None = None
     # For a mixture of mixtures, their names and weights.
     parts: tuple[tuple[str, float], ...] = ()
@@ -75,7 +75,7 @@ def read_config(top: Section, base: Config | None) -> Config:
     top.allow_only(_KEYS)
     base = base or Config(top, (), (), 0, DEFAULT_FIELD_LIMIT, (), {}, None, ())
     fit_length = _read_fit(top, base.fit_length)
-    # Fitting takes the place of the cut in mid-sentence, unless that is asked for too.
+    # Turning fitting on turns field_limit off, unless the same file sets it too.
     limit = 0 if fit_length and not base.fit_length else base.field_limit
     field_limit = read_field_limit(top, limit)
     leave_out = top.string("leave_out")

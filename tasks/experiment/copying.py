@@ -1,4 +1,4 @@
-"""Gives a dataset of the user's a copy of a template."""
+"""Copies a template into the user's template file for a dataset."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -52,7 +52,9 @@ def copy_template(files: ExperimentFiles, source: Listed, dataset: str, name: st
     credited = [(each.template, _credit(each)) for each in hidden]
     add_templates(path, [*credited, (template, _credit(source))])
     carried_over = [each.template.name for each in hidden]
-    return Copy(template.name, dataset, str(path), carried_over, *_tried(files, dataset, template))
+    return Copy(
+        template.name, dataset, str(path), carried_over, *_check_copy(files, dataset, template)
+    )
 
 
 def _sheet_of(files: ExperimentFiles, dataset: str) -> tuple[ExperimentFiles, DatasetFacts]:
@@ -66,7 +68,7 @@ def _sheet_of(files: ExperimentFiles, dataset: str) -> tuple[ExperimentFiles, Da
 
 
 def _own_file(layer: ExperimentFiles, dataset: str, facts: DatasetFacts) -> Path:
-    """Where a copy goes. It is an error if the experiment would not read it there."""
+    """The file to copy into. Raises if the experiment would not read that file."""
     if (name := layer.argument()) in built_in_experiments():
         raise TemplateError(
             f"The built-in experiment {name} cannot be changed. List {dataset} in a sheet of your "
@@ -106,10 +108,13 @@ def _credit(source: Listed) -> str:
     return f"Copied from {source.location}{licence}: {source.dataset}, {source.template.name!r}."
 
 
-def _tried(
+def _check_copy(
     files: ExperimentFiles, dataset: str, copy: Template
 ) -> tuple[list[str], bool, list[str]]:
-    """The copy's tasks, whether their columns could be read without a download, and warnings."""
+    """Returns the copy's tasks, whether its columns were checked, and warnings.
+
+    Columns are checked only if that needs no download.
+    """
     from ..prompts.renderer import Renderer
 
     labels = [row.label for layer in files.layers() for row in layer.sheet.rows if row.groups]

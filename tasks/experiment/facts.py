@@ -1,4 +1,4 @@
-"""What a dataset needs beyond its templates: promptmix's own facts, under the user's."""
+"""A dataset's settings: those that ship with promptmix, overridden by the user's."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -33,12 +33,12 @@ class DatasetFacts:
     # The tables that those come from, for messages.
     source_sections: list[Section] = field(default_factory=list)
     shape: str = ""
-    # They name the shape's tasks, and have the place of the setting.
+    # Empty templates that name the shape's tasks, and point to the setting's line for messages.
     shape_templates: tuple[Template, ...] = ()
     where: str = ""
     where_place: str = ""
     several_targets: bool = False
-    # None leaves it to the experiment.
+    # None uses the experiment's limit.
     field_limit: int | None = None
     # The folder of another dataset's templates, and the place of the setting.
     templates_of: str = ""
@@ -98,7 +98,7 @@ def dataset_facts(
         for key in dict.fromkeys((dataset, label)):
             for section in entries.get(key, ()):
                 facts.update(section, source_keys)
-                if speech:  # Read here for the lines of its mistakes.
+                if speech:  # Validated here, where an error can name its line.
                     Perturbations.read(section.section("perturbations"))
     return facts
 

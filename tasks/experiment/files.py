@@ -71,7 +71,10 @@ def built_in_experiments() -> dict[str, Path]:
 
 
 def experiment_by_default(tell: Callable[[str], None]) -> str:
-    """For a command without -e: PROMPTMIX_EXPERIMENT, or else d4. `tell` gets any note on that."""
+    """The experiment to use without -e: PROMPTMIX_EXPERIMENT, or else d4.
+
+    `tell` is called with a note if d4 is used although this folder has a sheet.
+    """
     if name := settings.default_experiment():
         try:
             _find(name, Path.cwd())

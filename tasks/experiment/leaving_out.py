@@ -1,10 +1,9 @@
-"""A TOML file that makes an experiment's mixtures without some datasets, and what that changes."""
+"""Writes a TOML file that removes some datasets from mixtures, and says how the shares change."""
 
 import fnmatch
-import json
 import re
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from .files import ExperimentFiles
 from .loading import load
 from .rates import task_shares
 from .specs import DatasetSpec, Experiment, MixtureSpec
+from .toml_text import toml_assignments, toml_key, toml_value
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,16 @@ class LeavingOut:
 def leave_out(
     experiment: Experiment, names: Sequence[str], labels: Collection[str]
 ) -> LeavingOut | None:
-    """None if no mixture that `names`, which may be globs, stand for has a dataset of `labels`."""
+    """Removes the datasets `labels` from the mixtures `names`, which may be globs.
+
+    Returns None if none of those mixtures has any of the datasets.
+    """
     named = [
         mixture
         for name, mixture in experiment.mixtures.items()
         if any(name == glob or fnmatch.fnmatchcase(name, glob) for glob in names)
     ]
-    if not (changed := {m.name: m for m in _holding(named, labels)}):
+    if not (changed := {m.name: m for m in _mixtures_with(named, labels)}):
         return None
     # An inherited mixture keeps its members, so each rule is written again.
     written = {
@@ -53,13 +56,13 @@ def leave_out(
         for rule in layer.config.mixtures
         if rule.section
     }
-    lines = [f"extends = {_value(experiment.argument)}"]
+    lines = [f"extends = {toml_value(experiment.argument)}"]
     for name, mixture in changed.items():
         # Without rules, each group is a mixture.
         rule = dict(written.get(name, {"groups": [name]}))
         if not mixture.parts:
             rule = _without(experiment, mixture, rule, labels)
-        lines += ["", f"[mixtures.{_key(name)}]", *map(_assignment, rule.items())]
+        lines += ["", f"[mixtures.{toml_key(name)}]", *toml_assignments(rule)]
     toml = "\n".join([*lines, ""])
     with tempfile.TemporaryDirectory() as scratch:
         (path := Path(scratch, "without.toml")).write_text(toml, encoding="utf-8")
@@ -67,10 +70,12 @@ def leave_out(
     return LeavingOut(toml, [_change(m, after[m.name], labels) for m in named if m.name in changed])
 
 
-def _holding(mixtures: Iterable[MixtureSpec], labels: Collection[str]) -> Iterator[MixtureSpec]:
+def _mixtures_with(
+    mixtures: Iterable[MixtureSpec], labels: Collection[str]
+) -> Iterator[MixtureSpec]:
     for mixture in mixtures:
         if any(task.dataset.label in labels for task in mixture.tasks):
-            yield from _holding((part for part, _ in mixture.parts), labels)
+            yield from _mixtures_with((part for part, _ in mixture.parts), labels)
             yield mixture
 
 
@@ -79,19 +84,22 @@ def _without(
 ) -> dict[str, Any]:
     kept = [task for task in mixture.tasks if task.dataset.label not in labels]
     groups = set(map(str.casefold, rule["groups"]))
-    # Written again, a rule would also take the datasets of files that extend its own.
-    met = {task.dataset.label for task in mixture.tasks} - set(labels)
-    met |= {item.name for item in mixture.left_out}
-    met |= {experiment.tasks[n].dataset.label for n in met & experiment.tasks.keys()} - set(labels)
+    # A rule that is copied into the new file would also take datasets that later files added to its
+    # groups, so those are excluded too.
+    seen = {task.dataset.label for task in mixture.tasks} - set(labels)
+    seen |= {item.name for item in mixture.left_out}
+    seen |= {experiment.tasks[n].dataset.label for n in seen & experiment.tasks.keys()} - set(
+        labels
+    )
     globs = [
         glob
         for dataset in experiment.datasets
-        if dataset.label not in met and groups & set(map(str.casefold, dataset.groups))
+        if dataset.label not in seen and groups & set(map(str.casefold, dataset.groups))
         for glob in _globs(experiment, dataset)
     ]
     exclude = rule.get("exclude", [])
     rule["exclude"] = [*([exclude] if isinstance(exclude, str) else exclude), *globs]
-    if "weights" in rule:  # One that matches no task is refused.
+    if "weights" in rule:  # A weight that matches no task is an error.
         rule["weights"] = {
             glob: weight
             for glob, weight in rule["weights"].items()
@@ -121,18 +129,3 @@ def _change(before: MixtureSpec, after: MixtureSpec, labels: Collection[str]) ->
         factors = [share / old[name] for name, share in new.items() if old.get(name)]
     extremes = (min(factors), max(factors)) if factors else None
     return ShareChange(before.name, len(before.tasks), len(after.tasks), lost, extremes)
-
-
-def _assignment(item: tuple[str, Any]) -> str:
-    return f"{_key(item[0])} = {_value(item[1])}"
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _value(name)
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return f"{{ {', '.join(map(_assignment, value.items()))} }}"
-    # TOML's strings, numbers and lists are JSON's, except that they escape DEL too.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -22,7 +22,7 @@ def write_left_out_rows(path: Path, by_dataset: Mapping[str, LeftOutRows]) -> No
 
 
 def read_left_out_rows(path: Path) -> dict[str, LeftOutRows]:
-    """By dataset label."""
+    """The rows to leave out, by dataset label."""
     try:
         content = json.loads(path.read_bytes())
         if content["format"] != FORMAT_VERSION:

@@ -1,4 +1,4 @@
-"""Sheet, TOML file and templates to an `Experiment`."""
+"""Builds an `Experiment` from a sheet, its TOML file and templates."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -139,7 +139,7 @@ class _RowBuilder:
 
     def _templates(self, row: SheetRow, facts: DatasetFacts) -> tuple[Template, ...]:
         if not (other := facts.templates_of):
-            # A shape spares the download of promptsource.
+            # With a shape, only the user's folders are searched, so promptsource is not downloaded.
             return self.library.templates(row.dataset, row.subset, own_only=bool(facts.shape))
         if templates := self.library.templates(other):
             return templates

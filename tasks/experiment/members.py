@@ -80,19 +80,19 @@ def check_choices(rule: MixtureRule, own: TasksByDataset, everything: TasksByDat
 
 
 def matches_any(glob: str, names: Collection[str]) -> bool:
-    """For an item of `datasets` or `include`. Most are plain names, which need no search."""
+    """Whether an item of `datasets` or `include` matches a name. Plain names skip the search."""
     is_plain = glob in names and "[" not in glob
     return is_plain or any(map(_choice([glob]).match, names))
 
 
 def dataset_names(dataset: DatasetSpec) -> list[str]:
-    """Those by which it can be chosen: "glue" stands for each of its subsets and parts."""
+    """The names that select the dataset. "glue" selects all its subsets and parts."""
     subset = "/".join(filter(None, (dataset.name, dataset.subset)))
-    return [_composed(name) for name in (dataset.label, subset, dataset.name)]
+    return [_nfc(name) for name in (dataset.label, subset, dataset.name)]
 
 
 def task_names(task: TaskSpec, rule: MixtureRule) -> list[str]:
-    """Those by which a text task, in the form that `rule` takes it, is included or excluded."""
+    """The names that `include` and `exclude` can match for a text task, under `rule`."""
     forms = [task, task.twin] if rule.score_eval else [task]
     if rule.shots:
         forms += [replace(form, prompt=replace(task.prompt, shots=rule.shots)) for form in forms]
@@ -109,10 +109,10 @@ def _names(
 
 
 def _draw(tasks: Sequence[TaskSpec], rule: MixtureRule) -> set[str]:
-    """The names of those of one dataset's tasks that `prompts_per_dataset` keeps.
+    """The names of the tasks of one dataset that `prompts_per_dataset` keeps.
 
-    A prompt's rank depends on nothing but the seed and its own name, so a larger draw holds a
-    smaller one, and a twin, a few-shot variant and each part of a dataset rank as the task does.
+    A prompt's rank depends only on the seed and its own name. So a larger draw contains a smaller
+    one, and a task ranks the same as its twin, its few-shot variants and its dataset's other parts.
     """
     if not rule.prompts_per_dataset:
         return {task.name for task in tasks}
@@ -120,7 +120,7 @@ def _draw(tasks: Sequence[TaskSpec], rule: MixtureRule) -> set[str]:
 
     def rank(task: TaskSpec) -> int:
         names = (task.dataset.name, task.dataset.subset or "", task.prompt.template.name)
-        return derive_key("prompts", rule.prompt_seed, *map(_composed, names))
+        return derive_key("prompts", rule.prompt_seed, *map(_nfc, names))
 
     return {task.name for task in sorted(tasks, key=rank)[: rule.prompts_per_dataset]}
 
@@ -132,12 +132,12 @@ def _in_languages(task: TaskSpec, rule: MixtureRule) -> bool:
 
 def _choice(globs: Sequence[str]) -> re.Pattern[str]:
     """A key without globs keeps everything."""
-    return _any_glob(map(_composed, globs or ["*"]))
+    return _any_glob(map(_nfc, globs or ["*"]))
 
 
 def _any_glob(patterns: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
 
 
-def _composed(name: str) -> str:
+def _nfc(name: str) -> str:
     return unicodedata.normalize("NFC", name)

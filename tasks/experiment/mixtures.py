@@ -19,7 +19,7 @@ _EVALUATION_WORD = re.compile(
 def build_mixtures(
     config: Config, datasets: TasksByDataset, inherited: Mapping[str, MixtureSpec]
 ) -> dict[str, MixtureSpec]:
-    """The inherited mixtures as they are, and those of `config` over all `datasets`."""
+    """The inherited mixtures, unchanged, plus those that `config` defines over `datasets`."""
     groups = _groups(datasets)
     rules = config.mixtures or [MixtureRule(group, (group,)) for group in groups.values()]
     categories = {dataset.category.casefold(): dataset.category for dataset, _ in datasets}
@@ -66,7 +66,7 @@ def _groups(datasets: TasksByDataset) -> dict[str, str]:
 def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset) -> MixtureSpec:
     """`datasets` are those in the rule's groups."""
     members, left_out = choose_members(rule, shared, datasets)
-    # A weight stays valid under a seed that does not draw its task.
+    # A weight may name a task that this prompt_seed did not draw.
     names = [task.name for task in members]
     names += (item.name for item in left_out if item.reason == NOT_DRAWN)
     for glob, _ in rule.rate.weights:
@@ -82,6 +82,7 @@ def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset)
 
 
 def _evaluates(rule: MixtureRule) -> bool:
+    """Whether the mixture is for evaluation: by its `use`, else its form, name or groups' names."""
     if rule.use:
         return rule.use == "eval"
     if rule.score_eval or _EVALUATION_WORD.search(rule.name):

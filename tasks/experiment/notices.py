@@ -1,4 +1,4 @@
-"""What an experiment's files say to no effect."""
+"""Finds the settings in an experiment's files that have no effect."""
 
 import fnmatch
 from collections.abc import Iterator, Mapping
@@ -22,7 +22,7 @@ def find_notices(
     built_in = config.section.path in built_in_experiments().values()
     return (
         *_idle_rows(sheet, datasets, built_in),
-        # The built-in ones record the original's blacklist, and are not the user's to correct.
+        # Built-in experiments copy the original code's blacklist, which the user cannot correct.
         *(() if built_in else _unused_exclusions(config, tasks)),
         *_unused_choices(config, tasks, mixtures),
         *_unused_groups(config, datasets),
@@ -70,7 +70,7 @@ def _unused_exclusions(config: Config, tasks: Mapping[str, TaskSpec]) -> Iterato
 def _unused_choices(
     config: Config, tasks: Mapping[str, TaskSpec], mixtures: Mapping[str, MixtureSpec]
 ) -> Iterator[Notice]:
-    """What `datasets` or `include` names, and the mixture's other keys leave out."""
+    """Names under `datasets` or `include` whose tasks the mixture's other keys all remove."""
     plain = [task for task in tasks.values() if not task.score_eval and not task.prompt.shots]
     for rule in config.mixtures:
         if not rule.section or not (rule.datasets or rule.include):

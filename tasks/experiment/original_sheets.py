@@ -1,4 +1,4 @@
-"""Rows of the original D4 and t-zero sheets, in the columns of our own."""
+"""Converts rows of the original D4 and t-zero sheets to promptmix's columns."""
 
 import re
 import tomllib

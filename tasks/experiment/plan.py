@@ -40,13 +40,13 @@ class Plan:
     datasets: list[Total]
     categories: list[Total]
     left_out: list[LeftOut]
-    # What may surprise in the shares.
+    # Notes on shares that may be unexpected.
     notes: list[str]
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A task, a dataset or a category in two mixtures. One that lacks it has 0 tasks of it."""
+    """A task, dataset or category in two mixtures. A mixture that lacks it counts 0 tasks."""
 
     name: str
     tasks: int
@@ -113,14 +113,14 @@ def _differences(totals: Sequence[Total], against: Sequence[Total]) -> list[Diff
     absent, differences = Total("", 0, 0.0, 0.0), []
     for name in ours | theirs:
         one, other = ours.get(name, absent), theirs.get(name, absent)
-        # Equal shares that are summed from other tasks differ in their last bits.
+        # Equal shares may differ by rounding error when they are sums over different tasks.
         change = 0.0 if math.isclose(one.share, other.share) else one.share - other.share
         differences.append(Difference(name, one.tasks, other.tasks, one.share, other.share, change))
     return sorted(differences, key=lambda each: -abs(each.difference))
 
 
 def _notes(mixture: MixtureSpec) -> Iterator[str]:
-    """Where the rate makes a dataset's share depend on how many of its prompts are kept."""
+    """Notes for rates under which a dataset's share depends on how many prompts it keeps."""
     kind, draws = mixture.rate.kind, any(item.reason == NOT_DRAWN for item in mixture.left_out)
     if mixture.parts:
         for part, _ in mixture.parts:

@@ -26,7 +26,7 @@ def task_rates(mixture: MixtureSpec) -> dict[str, float]:
 
 
 def tasks_by_dataset(mixture: MixtureSpec) -> Counter[str]:
-    """By label, since tasks that take their sizes from caches may not share one `DatasetSpec`."""
+    """Counts tasks by dataset label, since tasks sized from caches may not share a spec."""
     return Counter(task.dataset.label for task in mixture.tasks)
 
 
@@ -102,7 +102,7 @@ _WEIGHTS: dict[str, Callable[[DatasetSpec, RateRule, int], float]] = {
     "examples": lambda dataset, rule, _: min(_source_rows(dataset), rule.cap),
     "equal": lambda dataset, rule, _: 1,
     "temperature": lambda dataset, rule, _: _capped_size(dataset, rule) ** (1 / rule.temperature),
-    # The most that a task may get of the budget.
+    # An upper limit: `_share_evenly` divides the budget within these limits.
     "unimax": lambda dataset, rule, _: train_size(dataset) * rule.max_epochs,
 }
 RATE_KINDS = tuple(_WEIGHTS)

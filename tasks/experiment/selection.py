@@ -17,10 +17,10 @@ def select_tasks(experiment: Experiment, names: Iterable[str]) -> list[TaskSpec]
 
 
 def select_mixture(experiment: Experiment, name: str, *, twins: bool = False) -> MixtureSpec:
-    """The mixture of that name. A task or a glob makes one in which tasks weigh by their rows.
+    """The mixture `name`. For a task or a glob, a new mixture that weighs tasks by their rows.
 
-    Most targets of a twin are wrong choices, so without `twins` a glob takes them only if it
-    matches nothing else.
+    Most targets of a twin are wrong choices. So a glob includes twins only if `twins` is set, or if
+    it matches nothing else.
     """
     if name in experiment.mixtures:
         return experiment.mixtures[name]

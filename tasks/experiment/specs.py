@@ -23,7 +23,7 @@ DEFAULT_CAP = 500_000
 class LeftOutRows:
     """Rows of a training split that give no example."""
 
-    # Of the split in which the rows have these numbers.
+    # The fingerprint of the split that the row numbers refer to.
     fingerprint: str
     rows: frozenset[int] = field(repr=False)
     path: str = field(default="", compare=False)
@@ -53,7 +53,7 @@ class DatasetSpec:
         return "/".join(filter(None, (self.name, self.subset, self.part)))
 
     def main_split(self, among: tuple[str, ...] | None = None) -> str:
-        """`train` or, without one, the split to evaluate on. By default among the source's."""
+        """`train`, or else the evaluation split. `among` replaces the source's list of splits."""
         splits = among or self.source.splits()
         return "train" if "train" in splits else self.source.eval_split_among(splits)
 
@@ -79,7 +79,7 @@ class TaskSpec:
 
     @property
     def tokens(self) -> VocabularySpec | ModelSpec:
-        """Whose tokenizer it has."""
+        """The source of its tokenizer: the model if it has one, or else the vocabulary."""
         return self.model if self.model.name else self.vocabulary
 
     @cached_property
@@ -113,7 +113,7 @@ class TaskSpec:
 
 
 def refuse_speech(tasks: Iterable[TaskSpec], reader: str, fix: str) -> None:
-    """For a reader of tokens alone, which would otherwise lose the audio in silence."""
+    """Raises for a speech task, since `reader` handles only tokens and would drop the audio."""
     if task := next((task for task in tasks if task.is_speech), None):
         raise ExperimentError(
             f"{task.name} is a speech task, and {reader} cannot carry its audio. "
@@ -163,10 +163,10 @@ class Notice:
 
 @dataclass(frozen=True)
 class Acceptance:
-    """Findings of `check` that the user lets pass."""
+    """An entry of `[accept]`: findings of `check` that the user allows."""
 
     code: str
-    # Of task or dataset names.
+    # Matches task or dataset names.
     glob: str
     place: str = field(compare=False)
 
@@ -205,7 +205,7 @@ class Experiment:
     mixtures: Mapping[str, MixtureSpec]
     notices: tuple[Notice, ...] = field(default=(), compare=False, repr=False)
     accepted: tuple[Acceptance, ...] = field(default=(), compare=False, repr=False)
-    # What follows `-e` in a command about it, from any folder.
+    # The value of `-e` that names this experiment from any folder.
     argument: str = field(default="", compare=False, repr=False)
     model: ModelSpec = field(default_factory=ModelSpec, repr=False)
 
@@ -219,7 +219,7 @@ class Experiment:
     def with_model(
         self, name: str | os.PathLike[str] | None, prompt_format: PromptFormat | None = None
     ) -> "Experiment":
-        """What is given wins over the TOML file. The name "" is the experiment's vocabulary."""
+        """Overrides the TOML file's model. None keeps a value; the name "" uses the vocabulary."""
         model = ModelSpec(
             self.model.name if name is None else os.fspath(name),
             prompt_format or self.model.prompt_format,
@@ -233,7 +233,7 @@ class Experiment:
         return self if model == self.model else self._with(model=model)
 
     def _with(self, **changes: Any) -> "Experiment":
-        """In the experiment and in every task."""
+        """A copy with `changes` made to the experiment and to every task."""
         tasks = ByName(replace(task, **changes) for task in self.tasks.values())
 
         def convert(mixture: MixtureSpec) -> MixtureSpec:

@@ -28,8 +28,8 @@ _TARGET_NAMES = (
     *("label", "target", "answer", "output", "class", "category", "summary", "response"),
     *("answers", "answerkey", "correct"),
 )
-_WORKED_ANSWER = re.compile(r"(?i)rationale|explanation|solution")
-_ABOUT_FILE = re.compile(
+_RATIONALE = re.compile(r"(?i)rationale|explanation|solution")
+_FILE_METADATA = re.compile(
     r"(?i)version|name|description|canary|licen[cs]e|preferred_score|split|.*_prefix"
 )
 _OPTION_OF_KEY = {
@@ -74,7 +74,10 @@ def write_starter(
     inputs: Sequence[str] = (),
     **keys: Any,
 ) -> Starter:
-    """`keys` are those of a source, such as `rows_at`. Never overwrites a file."""
+    """Writes a first experiment for `data` into `folder`. It never overwrites a file.
+
+    `keys` are settings of the source, such as `rows_at`.
+    """
     if data.resolve().name == "tasks" and (data.resolve().parent / "splits/default").is_dir():
         data = data.resolve().parent
     name, sheet = _dataset_name(data), folder / SHEET_NAME
@@ -152,7 +155,7 @@ def write_starter(
         settings=settings,
     )
     notes += [*filter(None, [labels.note]), *(options.notes if options else ())]
-    if not named and (telling := next(filter(_WORKED_ANSWER.fullmatch, chosen), None)):
+    if not named and (telling := next(filter(_RATIONALE.fullmatch, chosen), None)):
         notes.append(f"{telling} may give the answer away. If so, name the others with --input.")
     return starter(
         files=_write(starter_files(draft, folder)),
@@ -236,7 +239,10 @@ def _choose_target(
 
 
 def _text_columns(rows: Rows, target: str, strict: bool) -> list[str]:
-    """`strict` also leaves out worked answers and the file's metadata, and ends on a question."""
+    """The columns to use as input.
+
+    `strict` also leaves out worked answers and the file's metadata, and puts the question last.
+    """
     # Such as `label_text`, which would give the answer away.
     like_target = [_variable(target) + ending for ending in ("", "_text", "_name", "_str")]
     columns = [
@@ -251,9 +257,9 @@ def _text_columns(rows: Rows, target: str, strict: bool) -> list[str]:
 
     def describes_file(column: str) -> bool:
         first, values = next(column_values(rows, column)), column_values(rows, column)
-        return bool(_ABOUT_FILE.fullmatch(column)) and all(value == first for value in values)
+        return bool(_FILE_METADATA.fullmatch(column)) and all(value == first for value in values)
 
-    kept = (c for c in columns if not _WORKED_ANSWER.fullmatch(c) and not describes_file(c))
+    kept = (c for c in columns if not _RATIONALE.fullmatch(c) and not describes_file(c))
     return sorted(kept, key=lambda column: _variable(column) in ("question", "stem"))
 
 
@@ -288,7 +294,7 @@ def _with_nulls(splits: list[Rows], columns: list[str]) -> set[str]:
 
 
 def _variables(rows: Rows) -> dict[str, str]:
-    """A name of its own for each column. One that is usable as it is keeps it."""
+    """A unique Jinja variable for each column. A name that is valid already is kept."""
     columns = rows.columns
     variables = {column: column for column in columns if _variable(column) == column}
     taken = set(variables)
@@ -301,7 +307,7 @@ def _variables(rows: Rows) -> dict[str, str]:
 
 
 def _variable(column: str) -> str:
-    # Not all that is a letter or digit may be in a name: "m²" may not.
+    # Some letters and digits are not allowed in identifiers, such as the ² in "m²".
     legal = "".join(char if f"_{char}".isidentifier() else " " for char in column.casefold())
     name = re.sub(r"\W+", "_", legal).strip("_")
     usable = name.isidentifier() and name not in _JINJA_WORDS

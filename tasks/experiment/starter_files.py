@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -16,11 +15,12 @@ from ..prompts.template_files import FILE_NAME
 from .files import SHEET_NAME
 from .starter_labels import Labels
 from .starter_options import Options
+from .toml_text import toml_assignments, toml_value
 
 
 @dataclass(frozen=True)
 class Draft:
-    """What the data says of the experiment to write."""
+    """What was learned from the data, and is needed to write the experiment."""
 
     dataset: str
     source: str
@@ -42,8 +42,8 @@ def starter_files(draft: Draft, folder: Path) -> dict[Path, str]:
     used = (*draft.inputs, *(options.columns if options else ()), draft.target)
     names = {column: draft.variables[column] for column in used}
     references = {"references": labels.references} if labels.references else {}
-    lines = _assignments({**draft.settings, **references})
-    lines += (f"rename.{_quoted(a)} = {_quoted(b)}" for a, b in names.items() if a != b)
+    lines = toml_assignments({**draft.settings, **references})
+    lines += (f"rename.{toml_value(a)} = {toml_value(b)}" for a, b in names.items() if a != b)
     ranked = bool(options.position if options else labels.choices)
     toml = _toml(draft.dataset, draft.evaluated, lines, ranked=ranked)
     return {
@@ -56,11 +56,11 @@ def starter_files(draft: Draft, folder: Path) -> dict[Path, str]:
 def shape_files(
     dataset: str, source: str, evaluated: bool, settings: Mapping[str, Any], folder: Path
 ) -> dict[Path, str]:
-    """For rows that need no template."""
+    """The sheet and TOML file for rows of a known shape, which need no template."""
     sheet = folder / SHEET_NAME
     return {
         sheet: _sheet(dataset, source, evaluated),
-        sheet.with_suffix(".toml"): _toml(dataset, evaluated, _assignments(settings)),
+        sheet.with_suffix(".toml"): _toml(dataset, evaluated, toml_assignments(settings)),
     }
 
 
@@ -177,13 +177,4 @@ def _toml(dataset: str, evaluated: bool, settings: list[str], *, ranked: bool = 
 
 
 def dataset_table(dataset: str, settings: list[str]) -> str:
-    return "\n".join([f"[datasets.{_quoted(dataset)}]", *settings, ""])
-
-
-def _assignments(settings: Mapping[str, Any]) -> list[str]:
-    return [f"{key} = {_quoted(value)}" for key, value in settings.items()]
-
-
-def _quoted(value: object) -> str:
-    # TOML's strings and lists are JSON's, except that they escape DEL too.
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+    return "\n".join([f"[datasets.{toml_value(dataset)}]", *settings, ""])

@@ -1,4 +1,4 @@
-"""What a first experiment's templates must know of the target: its classes and its gaps."""
+"""Inspects the target column for `init`: its classes, and its missing values."""
 
 import json
 import math
@@ -18,7 +18,8 @@ from ..sources.json_columns import holds_json, python_values
 BATCH_ROWS = 2**14
 _MOST_CLASSES = 30
 _LONGEST_CLASS = 40
-# A list under such a name has other ways to say one answer. Under `labels`, all are needed.
+# A list in such a column holds alternative answers. In others, such as `labels`, the whole list is
+# the answer.
 _ALTERNATIVES = re.compile(r"(.*_)?(answer|output|target|reference|response)s?|aliases")
 
 
@@ -31,7 +32,8 @@ class Labels:
     # Jinja that is true of a row with a label. Empty if all rows have one.
     condition: str
     unlabelled_training_rows: int
-    # For a column of lists or objects: Jinja for the target, for all right answers, and why.
+    # For a column of lists or objects: Jinja for the target, Jinja for all right answers, and a
+    # note that explains them to the user.
     answer: str = ""
     references: str = ""
     note: str = ""
@@ -128,7 +130,7 @@ def _nested_labels(splits: dict[str, Rows], column: str, variable: str) -> Label
 
 
 def _form(value: Any) -> str:
-    """Where a value has its answers, or nothing if that is not clear."""
+    """How a value holds its answers, such as "list" or "text". Empty if that is not clear."""
     if isinstance(value, dict):
         inner = _form(value["text"]) if value.get("text") is not None else ""
         return {"plain": "text", "list": "texts"}.get(inner, "")
@@ -139,7 +141,7 @@ def _form(value: Any) -> str:
 
 
 def _value_counts(rows: Rows, column: str) -> Iterator[tuple[Any, int]]:
-    """A value may come again, for a later batch."""
+    """Counts values batch by batch, so a value may be yielded more than once."""
     for values in _batches(rows, column):
         if holds_json(values.type):
             yield from ((value, 1) for value in python_values(values, lambda _: column))
@@ -149,7 +151,7 @@ def _value_counts(rows: Rows, column: str) -> Iterator[tuple[Any, int]]:
 
 
 def _test_that_fails(value: Any, is_class_number: bool) -> str | None:
-    """For a value that stands for no label, the Jinja test that tells it from a label."""
+    """If `value` means "no label", a Jinja test that it fails and that real labels pass."""
     if value is None:
         return "is not none"
     if isinstance(value, str) and not value.strip():

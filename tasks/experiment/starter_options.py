@@ -21,7 +21,7 @@ class Options:
     columns: list[str]
     # Jinja for a row's list of options.
     listed: str
-    # One for each option of the longest list.
+    # A letter for each option of the longest list.
     letters: str
     # Whether each option starts with its letter already, as "(A) cat" does.
     lettered: bool
@@ -95,7 +95,11 @@ def _read(
     marked: str = "",
     only_letters: bool = False,
 ) -> Options | None:
-    """`rows` gives each label, its options and their own labels, if any. The texts are Jinja."""
+    """Works out how labels name options. Returns None if the rows are not multiple choice.
+
+    `rows` gives each row's label, options, and the options' own labels if any. `listed`, `label`
+    and `marked` are the Jinja for the options, the label and the options' own labels.
+    """
     # The ways in which a label may name an option, the likeliest first.
     ways: dict[str, Callable[[Any, list[Any], Any], bool]] = {
         "own": lambda value, options, own: isinstance(own, list) and value in own[: len(options)],

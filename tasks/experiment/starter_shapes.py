@@ -1,4 +1,4 @@
-"""Whether a data file's rows have a shape, judged by reading its first rows as that."""
+"""Detects the shape of a data file, by trying to read its first rows as each known shape."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -25,7 +25,10 @@ class FoundShape:
 
 
 def find_shape(rows: Rows) -> tuple[FoundShape | None, str]:
-    """With no shape, a sentence on one that has these columns but does not fit the rows."""
+    """The shape that the rows have, if any.
+
+    If a shape has these columns but cannot read the rows, the second value says why.
+    """
     misfit = ""
     for name, shape in SHAPES.items():
         if not (layout := shape.layout_in(rows.columns)):

@@ -18,7 +18,7 @@ _SAVED = ("dataset_dict.json", "dataset_info.json", "state.json")
 
 
 def source_settings(places: list[Path], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given keys, and those that all files agree on, which the readers then need not guess."""
+    """The given keys, plus detected ones that all files agree on, so readers need not guess."""
     paths = [path for place in places for paths in files_at(place).values() for path in paths]
     first, *others = (_settings_of(path, given) for path in paths)
     agreed = {
@@ -28,7 +28,7 @@ def source_settings(places: list[Path], given: Mapping[str, Any]) -> dict[str, A
 
 
 def passed_over(data: Path) -> list[str]:
-    """The names in a folder that hold no split."""
+    """The files and subfolders of a data folder that belong to no split."""
     if not data.is_dir():
         return []
     read = {path.relative_to(data).parts[0] for paths in files_at(data).values() for path in paths}
@@ -38,7 +38,7 @@ def passed_over(data: Path) -> list[str]:
 
 @contextmanager
 def without_notes_on_files() -> Iterator[None]:
-    """`passed_over` lists them all at once."""
+    """Silences the warning for each unused file, since `passed_over` lists them together."""
     logger = logging.getLogger(layout.__name__)
     level = logger.level
     logger.setLevel(logging.ERROR)

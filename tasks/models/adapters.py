@@ -34,7 +34,7 @@ class Adapter:
             raise ModelError(f"{self.location.name} has no {_WEIGHTS[0]}. Copy the whole folder.")
         try:
             with warnings.catch_warnings():
-                # peft would go on with those weights left as they began.
+                # peft would only warn, and leave those weights at their initial values.
                 warnings.filterwarnings("error", "(?s).*missing adapter keys")
                 adapted = PeftModel.from_pretrained(model, str(self.location.folder))
             return adapted.merge_and_unload()
@@ -49,7 +49,7 @@ def find_adapter(name: str) -> Adapter | None:
 
 
 def model_fingerprint(name_or_folder: str) -> str:
-    """Changes with the weights, configuration or tokenizer, and not with a folder's place."""
+    """A digest of the weights, configuration and tokenizer. Moving the folder keeps it."""
     if not (adapter := find_adapter(name_or_folder)):
         return location.model_fingerprint(name_or_folder)
     digest = hashlib.sha256(location.model_fingerprint(adapter.base.name).encode())

@@ -10,7 +10,7 @@ from .framing import UNLIMITED, Request
 class BatchLimits:
     tokens: int
     inputs: int = UNLIMITED
-    # For a padded context and what follows it, where they share the model's positions.
+    # The most tokens in a padded context plus its continuation, in a decoder-only model.
     width: int = UNLIMITED
     may_pad: bool = True
 

@@ -1,4 +1,4 @@
-"""Conversations to the ids that a decoder-only model is given, which are those of training."""
+"""Encodes conversations for scoring a decoder-only model, with the same ids as in training."""
 
 from collections.abc import Sequence
 
@@ -10,21 +10,22 @@ from ..vocabulary.tokenizer import Ids
 from .framing import Input, Request, common_start, ends_line, first_line
 from .options import DEFAULT_INPUT_TOKENS, ModelOptions
 
-# Stands for the answer that is to be generated, so that the real one cannot shape its context.
+# A dummy answer for generation, so that the real one cannot affect how the context is encoded.
 _ANY_ANSWER = "a"
 
 
 class ConversationFraming:
-    """A text is the user's turn. A conversation's own last answer is never read."""
+    """A plain text input becomes a user turn. A conversation's own last answer is never read."""
 
     def __init__(
         self, encoder: ConversationEncoder, options: ModelOptions, positions: int, few_shot: bool
     ) -> None:
         self._encoder, self._positions, self._few_shot = encoder, positions, few_shot
         self._max_new_tokens = options.max_new_tokens
-        # As a length in training, it counts the choice too.
+        # Like the length in training, this limit includes the answer.
         self._limit = min(options.max_input_tokens or DEFAULT_INPUT_TOKENS, positions)
-        # A model that was not trained on a completion's EOS would go on to invent examples.
+        # Stop at the first line: a model not trained to end with EOS would go on to invent
+        # examples.
         self._one_line = isinstance(encoder, CompletionEncoder)
         check_frame(encoder, self._limit)
 
@@ -35,12 +36,12 @@ class ConversationFraming:
 
     def for_generation(self, inputs: Sequence[Input]) -> list[Request]:
         positions, wanted = self._positions, self._max_new_tokens
-        # Both share the model's positions. A long answer takes at most half from the input.
+        # Input and answer share the model's positions. The input always gets at least half.
         limit = min(self._limit, max(positions - wanted, positions // 2))
         requests = []
         for each in inputs:
             (short,) = shorten(self._encoder, [self._answered(each, _ANY_ANSWER)], limit)
-            context = self._readable(tuple(short.encoded.context.tolist()))
+            context = self._nonempty(tuple(short.encoded.context.tolist()))
             room = min(wanted, positions - len(context))
             requests.append(Request(context, bool(short.lost), room))
         return requests
@@ -72,15 +73,15 @@ class ConversationFraming:
         rests = [context[len(shared) :] for context in contexts]
         tails = tuple(rest + self._answer(each) for rest, each in zip(rests, encoded, strict=True))
         room, unscored = max(map(len, tails)), tuple(map(len, rests))
-        return Request(self._readable(shared), truncated, room, tails, unscored)
+        return Request(self._nonempty(shared), truncated, room, tails, unscored)
 
     def _answer(self, encoded: Encoded) -> Ids:
-        """One that is too long even for the shortened context keeps its end token."""
+        """The answer's ids. If it does not fit even now, it is cut but keeps its end token."""
         ids, end = tuple(encoded.answer.tolist()), self._encoder.end_ids
         if (excess := len(encoded.ids) - self._limit) <= 0:
             return ids
         return ids[: max(len(ids) - len(end) - excess, 0 if end else 1)] + end
 
-    def _readable(self, context: Ids) -> Ids:
+    def _nonempty(self, context: Ids) -> Ids:
         # Attention needs at least one token.
         return context or (self._encoder.tokenizer.eos_id,)

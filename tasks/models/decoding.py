@@ -1,4 +1,4 @@
-"""A batch that a model has read so far, which can be continued, branched and thinned."""
+"""The decoding state of a batch, which can be extended, copied, or reduced to some rows."""
 
 import copy
 import inspect
@@ -38,10 +38,11 @@ class Prefix(NamedTuple):
     cache: Any
 
     def after_padding(self, padding: Tensor) -> Any:
-        """A cache of the first `length` columns of rows that begin with so much padding.
+        """The cache for the first `length` columns of rows with `padding` on the left.
 
-        A row reads the tokens that this pushes out itself. So no gap parts the prefix from the
-        rest, which would mislead a sliding window.
+        Padding pushes the end of the prefix out of those columns, and each row reads these tokens
+        again. This leaves no gap between the prefix and the rest, which would mislead a sliding
+        window.
         """
         cache = copy.deepcopy(self.cache)
         columns = (torch.arange(self.length, device=padding.device) - padding[:, None]).clamp(min=0)
@@ -128,13 +129,13 @@ class Seq2SeqDecoding(Decoding):
 
 
 class CausalDecoding(Decoding):
-    """Padding goes on the left, so that no gap parts a context from what follows it."""
+    """Pads on the left, so that there is no gap between a context and its continuation."""
 
     def __init__(self, model: Any, contexts: Sequence[Ids], prefix: Prefix | None = None) -> None:
         super().__init__(model, *pad(contexts, input_device(model), left=True), prefix)
 
     def as_prefix(self) -> Prefix | None:
-        """Of a batch of one row. None unless every layer keeps just each token's key and value."""
+        """This one-row batch as a `Prefix`. None unless every layer has a plain key-value cache."""
         length, cache = self._ids.shape[1], self._cache
         layers: list[Any] = cache.layers if type(cache) is DynamicCache else []
         plain = layers and all(
@@ -147,7 +148,7 @@ class CausalDecoding(Decoding):
 
     @staticmethod
     def may_pad(model: Any) -> bool:
-        """Padding would shift the positions of a model that cannot be told them."""
+        """Only a model that takes `position_ids` can be padded without shifting its positions."""
         return "position_ids" in inspect.signature(model.forward).parameters
 
     def _arguments(self, unread: Tensor) -> dict[str, Any]:

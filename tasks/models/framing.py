@@ -20,7 +20,7 @@ class Request:
     # The most tokens that may follow the context.
     room: int
     choices: tuple[Ids, ...] = ()
-    # How many of each choice's first ids end a context of its own. They are read, and not scored.
+    # For each choice, how many leading ids are really context. They are read but not scored.
     unscored: tuple[int, ...] = ()
 
 
@@ -42,7 +42,7 @@ def _plain(given: Input) -> str:
 
 
 class Framing:
-    """For encoder-decoders: inputs and choices are separate texts, and lose their ends."""
+    """For encoder-decoders: inputs and choices are encoded separately, and cut at the end."""
 
     def __init__(self, tokenizer: Tokenizer, options: ModelOptions, positions: int) -> None:
         special = tokenizer.special
@@ -117,7 +117,7 @@ class ContinuationFraming(Framing):
         return first_line(super().answer(ids))
 
     def _encode_input(self, text: str) -> Ids:
-        # A last space would be a token of its own, where the model expects it to begin a word.
+        # A trailing space would be a token of its own, but the model expects it to start a word.
         return self._encode(text.rstrip(" "))
 
     def _encode_choices(self, texts: Sequence[str]) -> list[Ids]:
@@ -133,7 +133,7 @@ class ContinuationFraming(Framing):
         return [ids or (self._tokenizer.eos_id,) for ids in apart]
 
     def _fit(self, ids: Ids, wanted: int) -> tuple[Ids, bool, int]:
-        # Both share the model's positions. A long answer takes at most half from the input.
+        # Input and answer share the model's positions. The input always gets at least half.
         limit = min(self._limit, max(self._positions - wanted, self._positions // 2))
         kept = ids[-(limit - self._added) :]
         context = self._wrap(kept)

@@ -14,7 +14,7 @@ from .decoding import CausalDecoding, Decoding, Prefix, Seq2SeqDecoding, input_d
 from .framing import UNLIMITED, Request, common_start
 from .options import BATCH_TOKENS, SMALL_BATCH_TOKENS, ModelOptions, not_numbers
 
-# A shared start that is shorter, such as BOS alone, is not worth a call of the model.
+# A shorter shared prefix, such as BOS alone, is not worth a call of the model.
 _SHORTEST_PREFIX = 4
 
 
@@ -22,7 +22,8 @@ class Inference:
     def __init__(
         self, model: Any, tokenizer: Tokenizer, options: ModelOptions, end_ids: Ids = ()
     ) -> None:
-        # peft's wrapper hides which arguments the model takes. LoRA's layers lie in the model.
+        # Unwrap peft, which hides the model's signature. The LoRA layers are inside the model
+        # anyway.
         self._model = model = getattr(model, "get_base_model", lambda: model)()
         self._options = options
         self.decoder_only = not model.config.is_encoder_decoder
@@ -45,7 +46,7 @@ class Inference:
         """Runs what all contexts begin with, such as a system turn, once for all their batches."""
         if len(requests) < 2 or not self.decoder_only or not CausalDecoding.may_pad(self._model):
             return None
-        # Every context keeps a token to read, which gives its logits.
+        # Leave each context at least one token to read, which gives its next-token logits.
         shared = common_start([request.context[:-1] for request in requests])
         if len(shared) < _SHORTEST_PREFIX:
             return None
@@ -67,10 +68,10 @@ class Inference:
         ends_answer: Callable[[Sequence[int]], bool],
         prefix: Prefix | None = None,
     ) -> list[tuple[list[int], bool]]:
-        """Each request's likeliest tokens, one after another, and whether they came to an end.
+        """Each request's greedy answer, and whether it ended before its token limit.
 
-        `model.generate` would take penalties and forced tokens from the model's own settings,
-        and would carry finished rows along.
+        We avoid `model.generate`, which would apply the penalties and forced tokens in the model's
+        own settings, and would keep computing finished rows.
         """
         answers: list[list[int]] = [[] for _ in requests]
         finished = [False] * len(requests)

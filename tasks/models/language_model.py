@@ -33,11 +33,11 @@ class Generated:
 
 
 class LanguageModel:
-    """An encoder-decoder or decoder-only model of `transformers`, left in the mode it was in.
+    """An encoder-decoder or decoder-only model of `transformers`. Its train or eval mode is kept.
 
-    Results come in the order of the inputs. `advance` is told how many each batch finished.
-    With `few_shot`, a decoder-only model answers on a new line, as demonstrations do.
-    With an `encoder`, it is asked in that prompt format, and otherwise in plain text.
+    Results are in the order of the inputs. `advance` is called with the size of each finished
+    batch. With `few_shot`, a decoder-only model answers on a new line, as demonstrations do. With
+    an `encoder`, inputs are put in that prompt format, and otherwise they are plain text.
     """
 
     def __init__(

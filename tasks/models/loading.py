@@ -52,7 +52,7 @@ def is_decoder_only(name_or_folder: str) -> bool:
 
 
 class ModelFiles:
-    """Of a whole model, or of an adapter and the model that it changes."""
+    """The files of a whole model, or of an adapter and its base model."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -108,7 +108,7 @@ class ModelFiles:
         return self._adapter.merge_into(model)
 
     def _move_to_own_ids(self, model: Any) -> None:
-        """As training did, if it gave the adapter's base a shifted vocabulary."""
+        """Reorders the base model's embeddings as training did, if it used a shifted vocabulary."""
         from .shifting import move_rows, token_name
 
         own, base = (

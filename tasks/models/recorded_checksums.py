@@ -10,13 +10,13 @@ from ..files import atomic_path
 
 WEIGHTS_SUFFIX = ".safetensors"
 _VERSION = 1
-# Of the other files that loading a model reads. The optimizer's are large, and are left out.
+# The other files that loading a model reads. The optimizer's are large and are not checked.
 _SETTINGS_SUFFIXES = (".json", ".jinja", ".model", ".txt")
 _logger = logging.getLogger("promptmix")
 
 
 def read_checksums(folder: Path) -> dict[str, str]:
-    """By path within `folder`. There are none unless it has a sound list of ours."""
+    """Checksums by path within `folder`. Empty if its list is missing or damaged."""
     path = folder / FOLDER_CHECKSUMS
     if verify_sealed(folder.name, path).state != "ok":
         return {}
@@ -40,7 +40,7 @@ def check_model(folder: Path) -> None:
         if not name.endswith((WEIGHTS_SUFFIX, *_SETTINGS_SUFFIXES)):
             continue
         verdict = verify_file(name, folder / name, expected)
-        # A run that is at work may have put a later model here meanwhile.
+        # A run in progress may have replaced the model since the checksums were read.
         if verdict.state != "damaged" or read_checksums(folder) != recorded:
             continue
         if name.endswith(WEIGHTS_SUFFIX):

@@ -13,7 +13,7 @@ RECORD_FILE = "promptmix_config.json"
 
 
 def record_format(model: ModelSpec, folder: Path) -> None:
-    """A format that was left to the model is recorded as the one that it came to."""
+    """Records the format actually used, even if it was detected from the model."""
     chosen = model.prompt_format or open_pretrained(model.name).prompt_format(None)
     record = {"format": FORMAT_VERSION, "prompt_format": chosen, "system": model.system}
     (folder / RECORD_FILE).write_text(json.dumps(record, indent=1), encoding="utf-8")

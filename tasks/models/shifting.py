@@ -19,11 +19,11 @@ def token_name(piece: str) -> str:
 
 
 def move_rows(model: Any, sources: Mapping[int, int], size: int) -> None:
-    """`sources` gives the present row of each id that has one, of the `size` ids to come.
+    """Reorders the embeddings for a vocabulary of `size` ids. `sources` maps new ids to old rows.
 
-    The other ids take rows that no id had (T5 has 28), and the rest of those stay at the end. So
-    the softmax runs over the same rows as before. Only if they run out are rows added: at the
-    mean, which takes no more than an average row's probability.
+    Ids that are not in `sources` take the unused rows (T5 has 28), and any unused rows left over go
+    at the end. So the softmax runs over the same rows as before. If the unused rows run out, new
+    ones are added at the mean embedding, which gets no more probability than an average row.
     """
     rows = model.config.vocab_size
     spare = iter(sorted(set(range(rows)) - set(sources.values())))
@@ -39,7 +39,10 @@ def move_rows(model: Any, sources: Mapping[int, int], size: int) -> None:
 
 
 def shifted_tokenizer(plain: Any, encoder: TextEncoder) -> Any:
-    """Not a `T5Tokenizer`, which takes id 2 for unknown text whatever its files say."""
+    """A tokenizer with the shifted ids.
+
+    `T5Tokenizer` will not do: it always has unknown at id 2.
+    """
     processor = encoder.processor
     # No text can encode to a name with a space in it.
     pieces = [

@@ -1,8 +1,8 @@
-"""A faster way through T5's decoder when choices are short, as most are.
+"""A faster way to score choices with T5's decoder when they are short, as most are.
 
-The choices of one input share a row, as a tree in which common beginnings occur once.
-Cross-attention projects those few tokens to the encoder's space, rather than projecting every
-token of the input to keys and values in each layer. The result is the same sum, reordered.
+The choices of one input share a row, as a trie in which common prefixes occur once. Cross-attention
+projects those few tokens into the encoder's space, rather than projecting every input token to keys
+and values in each layer. The result is the same, with the products reordered.
 """
 
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def suits(model: Any, requests: Sequence[Request]) -> bool:
 
 
 def _is_plain(attention: Any) -> bool:
-    """False if adapters, quantisation or offloading make the weights tell only part."""
+    """False if adapters, quantisation or offloading mean that `.weight` cannot be used directly."""
     return all(
         type(linear) is torch.nn.Linear and not linear.weight.is_meta
         for linear in (attention.k, attention.v)

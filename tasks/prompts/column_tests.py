@@ -1,4 +1,4 @@
-"""Questions about a run of rows that Arrow answers without making Python values of them."""
+"""Tests on a batch of rows that run in Arrow, without converting the rows to Python values."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..sources.arrow_types import is_list, is_text
 from ..sources.json_columns import types_within
 from .rows import hide_separators
 
@@ -23,7 +24,7 @@ _PIPE = ord("|")
 
 
 class ColumnTests:
-    """Each answer is found once, for all templates. A test that is "sure" may miss rows."""
+    """Caches columns and results for all templates. A "surely" test may give false negatives."""
 
     def __init__(self, read: Callable[[str], pa.ChunkedArray]) -> None:
         self._read = read
@@ -41,22 +42,22 @@ class ColumnTests:
         """Whether it prints as more than white space."""
         if (values := self._values(field)) is None:
             return np.False_
-        if _is_text(values.type):
+        if is_text(values.type):
             return _mask(pc.match_substring_regex(values, _VISIBLE))
         return np.True_
 
     def decide(self, field: Field, test: Callable[[Any], object]) -> tuple[Mask, Mask]:
         """The rows where `test` of the value is surely true, and those where it is surely false."""
         values = self._values(field)
-        if values is not None and test is bool and _is_list(values.type):
+        if values is not None and test is bool and is_list(values.type):
             return self.decide_by_length(field, test)
-        if values is None or not (_is_text(values.type) or _is_number(values.type)):
+        if values is None or not (is_text(values.type) or _is_number(values.type)):
             return np.False_, np.False_
         return _decide(values, test)
 
     def decide_by_length(self, field: Field, test: Callable[[Any], object]) -> tuple[Mask, Mask]:
         """As `decide`, for the length of a list."""
-        if (values := self._values(field)) is None or not _is_list(values.type):
+        if (values := self._values(field)) is None or not is_list(values.type):
             return np.False_, np.False_
         return _decide(pc.list_value_length(values), test)
 
@@ -77,9 +78,9 @@ class ColumnTests:
 
 
 def is_ordinary(kind: pa.DataType) -> bool:
-    """Whether all text in it is in strings, which is where `|||` is hidden from templates."""
+    """Whether all text in this type is in plain strings, the only place where `|||` is hidden."""
     return all(
-        _is_text(part) or _is_list(part) or pa.types.is_primitive(part) or pa.types.is_null(part)
+        is_text(part) or is_list(part) or pa.types.is_primitive(part) or pa.types.is_null(part)
         if not pa.types.is_struct(part)
         else not any("|" in field.name for field in part)
         for part in types_within(kind)
@@ -104,12 +105,12 @@ def _holds_pipe(array: pa.Array, at_edge: bool) -> np.ndarray:
     if pa.types.is_struct(array.type):
         for member in array.flatten():
             found |= _holds_pipe(member, at_edge)
-    elif _is_list(array.type):
+    elif is_list(array.type):
         bounds = _numbers(array.offsets)
         items = array.values[bounds[0] : bounds[-1]]
         places = np.flatnonzero(_holds_pipe(items, at_edge)) + bounds[0]
         found[np.searchsorted(bounds, places, side="right") - 1] = True
-    elif _is_text(array.type) and len(array) and array.buffers()[2]:
+    elif is_text(array.type) and len(array) and array.buffers()[2]:
         _, offsets, data = array.buffers()
         kind = np.int64 if pa.types.is_large_string(array.type) else np.int32
         bounds = np.frombuffer(offsets, kind, array.offset + len(array) + 1)[array.offset :]
@@ -134,13 +135,5 @@ def _numbers(array: pa.Array) -> np.ndarray:
     return np.from_dlpack(array)
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
-
-
 def _is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or kind in (pa.bool_(), pa.float32(), pa.float64()))
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))

@@ -1,4 +1,4 @@
-"""Jinja text as Python code, with what its syntax tree says about it."""
+"""Compiles Jinja text, and records facts from its syntax tree."""
 
 import functools
 import re
@@ -23,7 +23,7 @@ _Node = TypeVar("_Node", bound=nodes.Node)
 
 
 class UnusableText(Exception):
-    """Its message follows a description of the line."""
+    """Its message completes a sentence that starts with the template's file, line and name."""
 
     def __init__(self, line: int, message: str) -> None:
         super().__init__(message)
@@ -31,7 +31,7 @@ class UnusableText(Exception):
 
 
 class _ClipEveryOutput(Extension):
-    """Ends each `{{ ... }}` with the clip filter, which so binds to the last operand."""
+    """Appends the clip filter to each `{{ ... }}`. In `{{ a + b }}` it applies only to `b`."""
 
     def filter_stream(self, stream: TokenStream) -> Iterator[Token]:
         for token in stream:
@@ -65,7 +65,7 @@ class _PickByLabel(NodeTransformer):
 
 
 class Compiled:
-    """It holds nothing of a run, so all splits, tasks and threads with this text share it."""
+    """A compiled text. It has no state, so all splits, tasks and threads share it."""
 
     def __init__(self, text: str, field_limit: int | None) -> None:
         extensions = [] if field_limit is None else [_ClipEveryOutput]
@@ -82,7 +82,7 @@ class Compiled:
         self.class_columns = frozenset(
             filter(None, map(_label_column, _of_kind(every, nodes.Getitem)))
         )
-        # Where the clip filter makes text of an operand, as in `{{ n + 1 }}`.
+        # Lines where the clip filter turns an operand into text, as it does the 1 in `{{ n + 1 }}`.
         self.bare_arithmetic_lines = frozenset(
             node.lineno
             for node in _of_kind(every, nodes.BinExpr)
@@ -114,7 +114,10 @@ def _of_kind(every: list[nodes.Node], kind: type[_Node]) -> list[_Node]:
 
 
 def _clip_constant(sandbox: Sandbox, field_limit: int, value: object) -> str:
-    """Jinja prints a constant, such as `{{ "yes" }}`, when it compiles. An error puts that off."""
+    """Clips a constant, such as `{{ "yes" }}`, which Jinja evaluates at compile time.
+
+    Raising an error here makes Jinja evaluate it at render time instead.
+    """
     if isinstance(value, GeneratorType):
         raise TypeError
     text = str(value)
@@ -132,7 +135,7 @@ def _check_literals(every: list[nodes.Node]) -> None:
 
 
 def _may_mutate(every: list[nodes.Node]) -> bool:
-    """Whether it may change a list or dict, which other templates must not see."""
+    """Whether the template may change a list or dict in the row, which other templates share."""
     attributes = {node.attr for node in _of_kind(every, nodes.Getattr)}
     assigned = {node.name for node in _of_kind(every, nodes.Name) if node.ctx != "load"}
     computed_call = any(

@@ -24,7 +24,7 @@ class Conversation:
     tools: list[Any] | None = None
     # They follow the system turn and carry no loss. None unless the task is few-shot.
     demonstrations: Sequence[Pair] | None = None
-    # Where fitting is on: the user's text in at most so many tokens, if that can be done.
+    # If fitting is on, shortens the user's text to a number of tokens, or gives None if it cannot.
     fit: Callable[[int], str | None] | None = field(default=None, compare=False)
 
     @classmethod
@@ -63,7 +63,10 @@ class Conversation:
         return _plain(self.turns[-1])
 
     def plain_pair(self) -> Pair:
-        """The two parts of the format `completion`, with a separator if the text brings none."""
+        """The input and answer for the format `completion`.
+
+        Adds a separator if the text has none.
+        """
         inputs, answer = self.plain_input(), self.plain_answer()
         if self.demonstrations is not None:
             return inputs + ANSWER_SEPARATOR, answer

@@ -7,7 +7,8 @@ from .conversation import Pair
 from .prompt import NO_LABEL, Prompt
 from .renderer import Rendered
 
-# For each example's row, the training rows to try at these positions of its own seeded order.
+# Each example has its own seeded order of the training rows. Given the examples' rows and some
+# positions, this gives the training rows at those positions of each order.
 Candidates = Callable[[Sequence[int], range], list[list[int]]]
 _MOST_CANDIDATES_AT_ONCE = 2**14
 
@@ -19,9 +20,9 @@ def draw_demonstrations(
     candidates: Candidates,
     render: Callable[[list[int]], Rendered],
 ) -> list[list[Pair]]:
-    """For each example, the first usable rows of its order: rendered, labelled and not itself."""
+    """For each example, the first labelled examples in its order, other than itself."""
     drawn: list[list[Pair]] = [[] for _ in examples.rows]
-    # The first goes alone, so that a split with too few rows fails before much work.
+    # The first example goes alone, so that a split with too few rows fails early.
     for waiting in (list(range(len(drawn)))[:1], list(range(len(drawn)))[1:]):
         tried = 0
         while waiting:

@@ -23,7 +23,10 @@ _CHARACTERS_PER_TOKEN = 16
 
 @dataclass(frozen=True)
 class _Cuts:
-    """Where a field may end (first sentence by words, then by sentences), and its tokens so far."""
+    """The offsets at which a field may be cut, and the number of tokens before each.
+
+    They are the word ends in its first sentence, and then the sentence ends.
+    """
 
     ends: list[int]
     tokens: list[int]
@@ -65,7 +68,7 @@ class Fitter:
             candidate = render(_replace(row, shortened))
             return candidate if candidate and self._fits(candidate) else None
 
-        # One allowance for all fields, so the longest lose first.
+        # All fields get the same token allowance, so the longest are cut first.
         def with_allowance(tokens: int) -> str | None:
             return attempt(tuple(field.end_within(tokens) for field in cuts.values()))
 
@@ -73,7 +76,10 @@ class Fitter:
         return None if allowance is None else with_allowance(allowance)
 
     def fit_instance(self, instance: Instance, demonstrations: Sequence[Pair]) -> str | None:
-        """Drops its examples from the last, then shortens its input, and only then both texts."""
+        """Drops its examples, last first.
+
+        Then shortens its input, and finally the definition too.
+        """
         if demonstrations and self._fits(whole := instance.text()):
             return self.fit(whole, demonstrations, {}, (), lambda _: None)
         for count in range(len(instance.examples), -1, -1):
@@ -102,7 +108,7 @@ def _largest(most: int, holds: Callable[[int], bool]) -> int | None:
     return count - 1 if count else None
 
 
-# The templates of a dataset come to the same fields one after another.
+# Cached, since a dataset's templates cut the same fields one after another.
 @functools.lru_cache(maxsize=2**13)
 def _cuts(encoder: Tokenizer, length: int, text: str) -> _Cuts | None:
     """None for a short field."""
@@ -113,7 +119,7 @@ def _cuts(encoder: Tokenizer, length: int, text: str) -> _Cuts | None:
     if not found:
         return None
     words = [word.end() for word in islice(re.finditer(r"\S+", text[: found[0].end]), length)]
-    # The last sentence of a text that goes on is not whole.
+    # If the text was clipped before segmenting, its last sentence is incomplete.
     later = [sentence.end for sentence in (found[1:] if whole else found[1:-1])]
     ends = words + later
     sizes = (len(encoder.encode(text[start:end])) for start, end in pairwise([0, *ends]))

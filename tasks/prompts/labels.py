@@ -10,7 +10,8 @@ _is_number = re.compile(NUMBER).fullmatch
 
 # How to read a text such as "2" that is one choice's text and another's position.
 Reading = Literal["text", "position", "unclear"]
-# What a label that is text can be. "number" is a choice's text that is no valid position.
+# What one text label shows: it is a choice's text ("word", or "number" if it is numeric but not a
+# valid position), only a position, or could be "both".
 Clue = Literal["word", "number", "position", "both"]
 
 
@@ -23,9 +24,9 @@ class ChoicePicker:
 
     def __init__(self, reading: Reading = "text") -> None:
         self._reading = reading
-        # Of the labels so far.
+        # Collected from the labels seen so far.
         self.clues: set[Clue] = set()
-        # If it is a list, it gets each integer label with its choices.
+        # Set this to a list to record each integer label with its choices.
         self.integers: list[tuple[int, list[str]]] | None = None
 
     def pick(self, choices: Any, label: Any) -> Any:

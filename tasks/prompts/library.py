@@ -48,7 +48,7 @@ class TemplateLibrary:
         return None
 
     def datasets(self) -> set[str]:
-        """All that any location has. The longest form is "owner/dataset/subset"."""
+        """The datasets in any location. The longest form of a name is "owner/dataset/subset"."""
         return {
             path.parent.relative_to(folder).as_posix()
             for folder in map(self._folder, self.locations)

@@ -1,4 +1,4 @@
-"""Stops a template that runs away on one row. It catches mistakes, and is no defence."""
+"""Stops a template that runs away on one row. It catches mistakes, and is no security boundary."""
 
 import re
 import time

@@ -54,7 +54,10 @@ class MalformedError(Exception):
 
 
 def read_conversation(row: Mapping[str, Any]) -> tuple[Conversation, set[str]]:
-    """With the keys of `IGNORED` that apply. A null is an absent key, as Parquet stores one."""
+    """The row's conversation, and the keys of `IGNORED` that apply to it.
+
+    A null counts as a missing key, since that is how Parquet stores one.
+    """
     written = _decoded(next(filter(None, map(row.get, TURN_COLUMNS)), None), "no_turns")
     if not written or not isinstance(written, list):
         raise MalformedError("no_turns")
@@ -198,14 +201,14 @@ def _first(values: dict[str, Any], key: str, other_key: str) -> Any:
 
 
 def _decoded(value: Any, reason: str) -> Any:
-    """What JSON text stands for. Any other value stays as it is."""
+    """Parses `value` as JSON if it is a string. Any other value is returned unchanged."""
     if not isinstance(value, str):
         return value
     try:
         decoded = json.loads(value)
     except (ValueError, RecursionError):
         raise MalformedError(reason) from None
-    # Only an escape can give half of a character.
+    # Only a `\u` escape can give a lone surrogate, which UTF-8 cannot encode.
     return _as_json(decoded, reason) if "\\u" in value else decoded
 
 

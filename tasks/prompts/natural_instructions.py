@@ -28,13 +28,13 @@ _LABELS = {"input": "Input: ", "output": " Output: ", "explanation": " Explanati
 
 
 class TaskFileError(ValueError):
-    """A fault in what all instances share, so that dropping one would not help."""
+    """A fault in the definition or examples. All instances share it, so none is simply dropped."""
 
 
 @dataclass(frozen=True)
 class Instance:
     definition: str
-    # Each as it stands in the text.
+    # The examples, already formatted.
     examples: tuple[str, ...]
     input: str
 

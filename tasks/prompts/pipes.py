@@ -11,9 +11,9 @@ from .prompt import SEPARATOR
 
 
 class Mixing(IntEnum):
-    """The most that a template's expressions do to the text of a row."""
+    """How far a template's expressions can change a row's text, from least to most."""
 
-    # They pick or cut it. No piece holds a separator, since those in the data are hidden.
+    # They only select or cut text. No piece has a separator, since those in the data are hidden.
     PIECES = 0
     # They put pieces together, so a row with pipes may give a separator.
     JOINS = 1
@@ -51,7 +51,7 @@ def mixing_of(tree: nodes.Template, harmless: Sequence[nodes.Node] = ()) -> Mixi
 
 
 def assigned_names(tree: nodes.Template) -> frozenset[str]:
-    """With those that Jinja sets itself."""
+    """The variables that the template sets, and those that Jinja sets itself."""
     names = {node.name for node in tree.find_all(nodes.Name) if node.ctx != "load"}
     return frozenset(names | {"loop", "self"})
 
@@ -96,12 +96,12 @@ def choices_make_pipes(tree: nodes.Template) -> bool:
 
 
 def _text(node: nodes.Node | None) -> str:
-    """A pipe stands for what is not known."""
+    """The node's literal text. Unknown text gives "|", the worst case."""
     return (node.data if isinstance(node, nodes.TemplateData) else "") or "|"
 
 
 def _only_looked_for(node: nodes.Node) -> list[nodes.Expr]:
-    """Its operands that cannot reach the output, such as the text in `split("|")`."""
+    """The node's operands that cannot reach the output, such as the text in `split("|")`."""
     match node:
         case nodes.Call(node=nodes.Getattr(attr="split" | "rsplit" | "startswith" | "endswith")):
             return node.args
@@ -128,7 +128,8 @@ def _mixing(node: nodes.Node, assigned: frozenset[str]) -> Mixing:
             return Mixing.PIECES
         case nodes.Slice() | nodes.Add() | nodes.Mul() | nodes.Concat():
             return Mixing.JOINS
-        # With other keys, `{"split": text.format}.split(124)` would pass for a harmless call.
+        # Keys that are method names are unsafe: `{"split": text.format}.split(124)` would look
+        # harmless.
         case nodes.Pair(key=nodes.Const(value=key)) if key not in _METHODS:
             return Mixing.PIECES
     return Mixing.PIECES if isinstance(node, _PICKING_NODES) else Mixing.ANYTHING

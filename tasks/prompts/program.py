@@ -45,7 +45,7 @@ class Program:
         picker: ChoicePicker | None = None,
     ) -> None:
         self.describe_line = describe_line
-        # Of the fields that the last run cut, the one that kept least.
+        # The most severe cut of a field in the last run, if any.
         self.cut: Cut | None = None
         self._field_limit = field_limit or 0
         # Whether the last run made text of a missing value.
@@ -59,6 +59,7 @@ class Program:
         self.bare_arithmetic_lines = compiled.bare_arithmetic_lines
         self._mutates = compiled.mutates
 
+        own: dict[str, Callable[..., Any]]
         own = {CLIP_FILTER: self._clip, PICK_FILTER: (picker or ChoicePicker()).pick}
         self._sandbox = sandbox = Sandbox(template_filters(draws) | own, [])
         sandbox.guard_filters(compiled.filters)

@@ -16,7 +16,8 @@ SEVERAL_TARGETS_FIX = "If each ||| starts a right answer, set the dataset's seve
 class Answers:
     """What a dataset says about right answers, beyond its template."""
 
-    # (column, value) pairs that mark an unlabelled row. None: -1 in a column that picks a choice.
+    # (column, value) pairs that mark an unlabelled row. None means -1 in any column that is used as
+    # `answer_choices[column]`.
     unlabelled: tuple[tuple[str, int | str], ...] | None = None
     # Jinja for every right answer, separated like answer choices.
     references: str | None = None
@@ -27,7 +28,7 @@ class Answers:
 @dataclass(frozen=True)
 class Prompt:
     template: Template
-    # The dataset, subset and part: with the template's name, they seed its draws.
+    # The dataset, subset and part. With the template's name, they seed its random draws.
     dataset_key: tuple[str | None, ...] = ()
     answers: Answers = Answers()
     seed: int = 0

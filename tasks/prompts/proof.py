@@ -38,7 +38,10 @@ _parse = Environment().parse
 
 
 class _Output(NamedTuple):
-    """What is sure of the output so far. A row may be neither before nor after the separator."""
+    """For each row, what is certain about the output so far.
+
+    If it is unknown whether the separator was written, both separator masks are false.
+    """
 
     before_separator: Mask = np.True_
     after_separator: Mask = np.False_
@@ -116,7 +119,7 @@ class KeepProof:
                     has_input = has_input | before
                 for _ in rest:
                     before, after = np.False_, before
-        # Text is cheaper to look at than fields, which are mostly not needed.
+        # Literal text was checked first since it is cheaper. It usually settles `has_input`.
         for part in parts:
             if isinstance(part, nodes.TemplateData) and SEPARATOR in part.data:
                 break

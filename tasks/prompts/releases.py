@@ -15,6 +15,7 @@ from ..checksums import seal_folder
 from ..downloads import is_whole
 from ..errors import TemplateError
 from ..locks import locked
+from ..progress import status
 from . import pip_download
 from .template_files import FILE_NAME
 
@@ -47,8 +48,8 @@ def release_folder(release: str) -> Path:
 
 
 def _fetch(release: str, folder: Path) -> None:
-    """Makes `folder` appear whole."""
-    print(f"Fetching the templates of {release} (first use only)", file=sys.stderr)
+    """Downloads and unpacks the templates. `folder` appears atomically."""
+    status(f"Fetching the templates of {release} (first use only)")
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
         archive, unpacked = Path(scratch, "archive"), Path(scratch, release)
         _download(release, archive)
@@ -84,7 +85,7 @@ def _download(release: str, archive: Path) -> None:
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    """The checksum vouches for the paths in the archive."""
+    """Unpacks the template files. Their paths are trusted, since the checksum was verified."""
     import tarfile
 
     with tarfile.open(archive) as tar:

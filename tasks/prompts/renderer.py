@@ -81,27 +81,29 @@ class Renderer:
         fixed = prompt.fixed_choices
         self._fixed_choices = None if fixed is None else list(fixed)
         self._fixed_gold = {choice: _gold(fixed or (), [choice]) for choice in fixed or ()}
-        self._choices = None if fixed else self._side(template.answer_choices, "answer_choices")
+        self._choices = (
+            None if fixed else self._compile_optional(template.answer_choices, "answer_choices")
+        )
         names = self._main.names | (self._choices.names if self._choices else set())
-        self._references = self._side(answers.references, "references setting")
-        self._group = self._side(answers.group, "group setting")
+        self._references = self._compile_optional(answers.references, "references setting")
+        self._group = self._compile_optional(answers.group, "group setting")
 
         marks = answers.unlabelled
         if marks is None:
             marks = tuple((column, -1) for column in sorted(self._main.class_columns))
-        # A template that never reads the label has a true target on an unlabelled row too.
+        # If the template never reads the label column, its target is valid on unlabelled rows too.
         self.unlabelled = [(column, value) for column, value in marks if column in names]
         self.names = frozenset[str]().union(*(program.names for program in self._programs))
         self.shape = SHAPES[prompt.shape] if prompt.shape else None
         if self.shape:
-            self.names = frozenset((*self.shape.columns, *self.shape.optional))
-        # Those that give each example text of its own.
+            self.names = frozenset(self.shape.columns)
+        # The variables that differ between rows. Only these are searched for overlap.
         self.own_names = self.names
         if prompt.shape == NATURAL_INSTRUCTIONS:
             # The definition and the examples repeat in every row, and are most of its bytes.
             self.names = frozenset(TASK_COLUMNS[template.name])
             self.own_names = frozenset(INSTANCE_COLUMNS)
-        # Those that `outcomes` needs.
+        # The variables that `outcomes` needs, to decide whether a row is kept.
         self.deciding_names = self.own_names
         self.row_filter = RowFilter(prompt) if prompt.where else None
         if self.row_filter:
@@ -203,7 +205,10 @@ class Renderer:
     def input_of_changed_row(
         self, number: int, row: dict[str, Any], changed: dict[str, Any]
     ) -> str | None:
-        """The input that `changed` gives with the draws and choices of `row`, if it gives one."""
+        """Renders the input for `changed`, using the draws and choices of `row`.
+
+        None if it cannot.
+        """
         draws = self._draws
 
         def run(values: dict[str, Any]) -> tuple[list[str], list[int]]:
@@ -218,7 +223,7 @@ class Renderer:
         except Exception:
             return None  # The template looks for something that the change took away.
         if sizes and sizes != run(row)[1]:
-            return None  # A draw among other options would ask for another target.
+            return None  # The change altered a draw, so the target would differ.
         return reveal_separators(parts[0].strip()) if self._has_target(parts) else None
 
     def _render_row(self, number: int, row: dict[str, Any], rendered: Rendered) -> None:
@@ -245,7 +250,8 @@ class Renderer:
                 references = self._unclipped_targets(row)
             if self._references:
                 listed = split_items(self._references.run(row, choices))
-                # A prompt that asks for something else, such as the question, keeps its target.
+                # Use the references only if the target is among them. A prompt that asks for
+                # something else, such as the question, keeps its own target.
                 if references[0] in listed:
                     references = [text for text in dict.fromkeys(listed + references) if text]
         if self._group:
@@ -314,7 +320,7 @@ class Renderer:
         self._programs.append(program)
         return program
 
-    def _side(self, text: str | None, what: str) -> Program | None:
+    def _compile_optional(self, text: str | None, what: str) -> Program | None:
         if text is None:
             return None
         template = self.prompt.template

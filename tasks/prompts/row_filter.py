@@ -26,7 +26,7 @@ class RowFilter:
         self._needed = self._program.free_names - set(guarded)
 
     def check_columns(self, columns: Sequence[str]) -> None:
-        """A misspelt name would keep every row, or none."""
+        """Refuses an unknown column, since a misspelt name would keep every row, or none."""
         if missing := sorted(self._needed - match_columns(self._needed, columns).keys()):
             raise TemplateError(
                 f"{self._place} reads {missing[0]!r}, but the data has no such column. "

@@ -9,11 +9,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..sources.arrow_types import is_list, is_text
 from ..sources.json_columns import is_json, python_values
 from .prompt import SEPARATOR
 
-# Stands for a separator in the data while a template runs. The value is not free: the multi_news
-# templates of promptsource split their documents on it.
+# Replaces `|||` in the data while a template runs. Do not change it: promptsource's multi_news
+# templates split their documents on this value.
 HIDDEN_SEPARATOR = "3ed2dface8203c4c9dfb1a5dc58e41e0"
 
 
@@ -22,7 +23,7 @@ class RowBatch:
 
     def __init__(self, table: pa.Table, numbers: Sequence[int], columns: Sequence[str]) -> None:
         self.numbers = numbers
-        # All that the source has, for messages; `table` may hold only some.
+        # All the source's columns, for messages. `table` may hold only some.
         self.columns = columns
         self.values: list[dict[str, Any]] = [{} for _ in numbers]
         hidden = []
@@ -32,7 +33,7 @@ class RowBatch:
                 row[name] = cell
             if any(map(_holds_separator, column.chunks)):
                 hidden.append(name)
-        # `values` are for templates, and have their separators hidden.
+        # `written` has the rows unchanged. `values` is for templates, and has `|||` hidden.
         self.written, self.hides_separators = self.values, bool(hidden)
         if hidden:
             self.values = [
@@ -40,7 +41,7 @@ class RowBatch:
             ]
 
     def split(self, sizes: Iterable[int]) -> Iterator["RowBatch"]:
-        """Into consecutive parts, one for each template."""
+        """Splits the batch into consecutive parts of the given sizes."""
         start = 0
         for size in sizes:
             part, here = copy.copy(self), slice(start, start + size)
@@ -50,7 +51,10 @@ class RowBatch:
 
 
 def match_columns(names: Iterable[str], columns: Sequence[str]) -> dict[str, str]:
-    """The column for each variable: its namesake, or the only one alike but for case and spaces."""
+    """Maps each variable to its column: the one with that name, or else the only near match.
+
+    A near match differs only in letter case, or in spaces for underscores.
+    """
     alike = defaultdict(list)
     for column in columns:
         alike["_".join(column.casefold().split())].append(column)
@@ -71,11 +75,11 @@ def _holds_separator(array: pa.Array) -> bool:
     if is_json(kind):
         texts = array.storage.cast(pa.large_string())
         return bool(pc.match_substring_regex(texts, r"\|\|\||\\u007[cC]").true_count)
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+    if is_text(kind):
         return bool(pc.match_substring_regex(array, r"\|\|\|").true_count)
     if pa.types.is_struct(kind):
         return any(map(_holds_separator, array.flatten()))
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+    if is_list(kind):
         return _holds_separator(array.flatten())
     # Rarer containers are searched value by value.
     return not pa.types.is_primitive(kind)

@@ -1,4 +1,4 @@
-"""The Jinja environment that templates run in: limited in what they reach and what they spend."""
+"""The Jinja environment for templates, which limits what they can access and compute."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from types import CodeType
@@ -9,6 +9,7 @@ from jinja2.compiler import CodeGenerator, Frame
 from jinja2.ext import Extension
 from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
+from jinja2.tests import test_in
 from jinja2.visitor import NodeTransformer
 
 from .limits import GROWING, Budget
@@ -57,7 +58,7 @@ class Sandbox(SandboxedEnvironment):
         # Taking the context keeps Jinja from running these once, when it compiles.
         self.filters |= {"_keep": self._keep, "_loop": self._loop}
         # `select("in", items)` searches once for each item, within one call of the filter.
-        self.tests["in"] = self._guarded("in", self.tests["in"])
+        self.tests["in"] = self._guarded("in", test_in)
 
     def guard_filters(self, used: Collection[str]) -> None:
         """Makes those that a template uses count against the budget. `map` may call any."""

@@ -21,7 +21,7 @@ class Shape:
     # The data needs all columns of one of the `layouts`, and may have the `others`.
     layouts: tuple[tuple[str, ...], ...]
     others: tuple[str, ...]
-    # A row's conversation and what it ignored of the row. It raises `MalformedError`.
+    # Gives a row's conversation and the keys of `IGNORED` that apply. Raises `MalformedError`.
     read: Reader
     metrics: tuple[str, ...]
     # In the fingerprint. Raise it when a row would give another example.
@@ -29,13 +29,8 @@ class Shape:
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The first of each layout."""
-        return tuple(layout[0] for layout in self.layouts)
-
-    @property
-    def optional(self) -> tuple[str, ...]:
-        """All that it reads beyond `columns`."""
-        return (*(name for layout in self.layouts for name in layout[1:]), *self.others)
+        """Every column that it may read."""
+        return (*(name for layout in self.layouts for name in layout), *self.others)
 
     def layout_in(self, columns: Sequence[str]) -> tuple[str, ...] | None:
         """The first layout that data with these columns has."""
@@ -50,7 +45,7 @@ def _one_exchange(read: Callable[[Row], tuple[str, str]]) -> Reader:
 
 
 def _bare_instance(row: Row) -> tuple[str, str]:
-    """Enough to know whether it is kept. The renderer adds the definition and the examples."""
+    """Reads just enough to know if the row is kept. The renderer adds definition and examples."""
     first, *_ = natural_instructions.read_outputs(row)
     return pairs.text_of(row["input"]), first
 

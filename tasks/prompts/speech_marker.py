@@ -1,4 +1,4 @@
-"""Tells the marker that a speech task's template wrote from the same text in the data."""
+"""Distinguishes the speech marker that a template wrote from the same text in the data."""
 
 from ..errors import TemplateError
 from ..speech.markers import MARKER

@@ -1,4 +1,4 @@
-"""Adds templates to a user's templates.yaml, and changes no byte that is there."""
+"""Adds templates to a user's templates.yaml, leaving the existing text unchanged."""
 
 import re
 import shutil
@@ -76,7 +76,10 @@ def add_templates(path: Path, credited: Sequence[tuple[Template, str]]) -> None:
 
 
 def _insertions(text: str, credited: Sequence[tuple[Template, str]], newline: str) -> Iterator[str]:
-    """At the list's end; or at its start, as a line break would join a block that ends the file."""
+    """Candidate texts: with the entries at the end of the list, and then at its start.
+
+    The second is for a file that ends inside a block, whose text an added line break would change.
+    """
     if not (start := _LIST_START.search(text)):
         return
     first, end = _FIRST_ITEM.search(text, start.end()), _LIST_END.search(text, start.end())

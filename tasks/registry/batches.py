@@ -1,4 +1,4 @@
-"""A first look at what seqio gives for a registered name, as plain Python values."""
+"""A few examples of a registered task or mixture, read through seqio, as plain Python values."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a task's cache says of its dataset, for a machine that has the cache and not the rows."""
+"""Reads a dataset's splits and sizes from a task's cache, on machines without the source rows."""
 
 import posixpath
 from dataclasses import replace
@@ -12,7 +12,7 @@ from ..sources import Source
 
 
 def read_record(folder: str) -> CacheRecord | None:
-    """None unless `promptmix cache`, of this version, left a whole one there."""
+    """The cache's record. None if it is missing, damaged or in another version's format."""
     path = posixpath.join(folder, RECORD)
     if not tf.io.gfile.exists(path):
         return None
@@ -21,13 +21,16 @@ def read_record(folder: str) -> CacheRecord | None:
 
 
 def stand_in_record(source: Source, folder: str | None) -> CacheRecord | None:
-    """The record of the cache in `folder`, if the rows that it was made from are elsewhere."""
+    """The record of the cache in `folder`, if its source rows are not on this machine."""
     record = read_record(folder) if folder else None
     return None if not record or any(map(source.is_on_this_machine, record.splits)) else record
 
 
 def sized_by_caches(mixture: MixtureSpec, prefix: str) -> MixtureSpec:
-    """The registered mixture, fit only to compute rates: caches give the sizes of absent rows."""
+    """A copy of the mixture that takes the sizes of absent datasets from their caches.
+
+    Use it only to compute rates.
+    """
     parts = tuple((sized_by_caches(part, prefix), weight) for part, weight in mixture.parts)
     return replace(mixture, tasks=tuple(_sized(t, prefix) for t in mixture.tasks), parts=parts)
 

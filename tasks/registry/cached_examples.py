@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from .tensors import Example, without_autograph
 
-# Each one's name, type and shape.
+# Each feature's name, type and shape.
 Features = tuple[tuple[str, str, tuple[int | None, ...]], ...]
 _DAMAGED = (
     " is damaged, or could not be read to its end. `promptmix verify` on its folder tells which, "
@@ -29,9 +29,10 @@ def cached_examples(
     seed: int | None,
     shard: seqio.ShardInfo,
 ) -> tf.data.Dataset:
-    """With `sizes`, the number of records in each file, a damaged file is named.
+    """The cached examples of one split, for one shard.
 
-    Without, the steps are those of 0.2.0, so that the positions that it saved are restored.
+    `sizes` has the number of records in each file, which lets an error name a damaged file. Without
+    it the pipeline is that of 0.2.0, so that iterators saved by that release still restore.
     """
     with tf.io.gfile.GFile(seqio.utils.get_cached_info_path(folder, split)) as file:
         info = json.load(file)
@@ -40,7 +41,7 @@ def cached_examples(
     hosts, host = shard.num_shards, shard.index
     if count % hosts == 0:
         paths, sizes, hosts = paths[host::hosts], sizes and sizes[host::hosts], 1
-    # Otherwise whole files would give some hosts more, so each takes its share of every file.
+    # If the files do not divide evenly among the hosts, each host takes its share of every file.
     firsts = tf.constant([(host + number) % hosts for number in range(len(paths))], tf.int64)
     columns = (paths, firsts, tf.constant(sizes, tf.int64)) if sizes else (paths, firsts)
     files = tf.data.Dataset.from_tensor_slices(columns)
@@ -70,16 +71,18 @@ def _reader(features: Features, step: int) -> Any:
 
 
 def _all_records(path: tf.Tensor, size: tf.Tensor) -> tf.data.Dataset:
-    """TensorFlow checks each record's CRC, but its error names neither the file nor a remedy.
+    """The `size` records of a file, or an error that names the file and the fix.
 
-    So that error only ends the file. If records are then lacking, reading goes on into ours.
+    TensorFlow checks each record's CRC, but its error names neither. So its error is ignored, which
+    ends the file early, and reading then runs on into a dataset that raises ours.
     """
 
     def fail(path: tf.Tensor) -> tf.Tensor:
         with tf.control_dependencies([tf.debugging.Assert(False, [path + _DAMAGED])]):
             return tf.identity(path)
 
-    # Gives nothing. It lets a failure to open through, which `ignore_errors` would retry for ever.
+    # Yields nothing, but raises if the file does not open. `ignore_errors` would retry that for
+    # ever.
     opening = tf.data.FixedLengthRecordDataset(path, 1, buffer_size=1).take(1).skip(1)
     records = tf.data.TFRecordDataset(path).ignore_errors(log_warning=True)
     failing = tf.data.Dataset.from_tensors(path).map(without_autograph(fail))

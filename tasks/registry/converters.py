@@ -1,7 +1,7 @@
 """seqio's feature converters, for models in which id 0 is a real token.
 
-seqio takes 0 for padding. It gives that token no loss and no segment, and its packing drops a
-token from the end of an example for each one within it.
+seqio takes 0 for padding. It gives that token no loss and no segment, and its packing cuts one
+token from the end of an example for each 0 in it.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from .tensors import Example, without_autograph
 
 
 class _KeepsZero(seqio.FeatureConverter):  # type: ignore[misc]
-    """Converts ids that are one higher, and lowers them again. Padding is still 0."""
+    """Adds 1 to every id before seqio converts them, and subtracts it after. Padding is still 0."""
 
     def __init__(self, *, bos_id: int = 0, **options: Any) -> None:
         super().__init__(bos_id=bos_id + 1, **options)
@@ -35,8 +35,19 @@ class _KeepsZero(seqio.FeatureConverter):  # type: ignore[misc]
 
 
 class DecoderFeatureConverter(_KeepsZero, seqio.DecoderFeatureConverter):  # type: ignore[misc]
-    """`seqio.DecoderFeatureConverter`, with id 0 as a token like any other."""
+    """`seqio.DecoderFeatureConverter`, with id 0 as a token like any other.
+
+    Args:
+        bos_id: The id that starts the decoder's input.
+        **options: The other keyword arguments of seqio's class, such as `pack` and
+            `loss_on_targets_only`.
+    """
 
 
 class EncDecFeatureConverter(_KeepsZero, seqio.EncDecFeatureConverter):  # type: ignore[misc]
-    """`seqio.EncDecFeatureConverter`, with id 0 as a token like any other."""
+    """`seqio.EncDecFeatureConverter`, with id 0 as a token like any other.
+
+    Args:
+        bos_id: The id that starts the decoder's input.
+        **options: The other keyword arguments of seqio's class, such as `pack`.
+    """

@@ -1,4 +1,4 @@
-"""An endless, shuffled mixture as one pipeline over the stream, with none for each task.
+"""An endless, shuffled mixture as a single `tf.data` pipeline, in place of one per task.
 
 A seed and a block's number decide its examples, so TensorFlow can save and restore an iterator.
 """
@@ -25,10 +25,11 @@ from .source import CLIPS_PER_TABLE, LOCK, shard_rows, warn_of_no_example
 from .tensors import table_rows, without_autograph
 from .trimming import side_limits
 
-# Blocks double in size: a small one comes soon, and a large one has many rows for each task.
+# Blocks double in size. Small ones give the first example soon, and large ones read many rows of
+# each task at once.
 _FIRST_BLOCK = 2**10
 _LARGEST_BLOCK = 2**15
-# Of source rows.
+# The most bytes of source rows in a block.
 _BLOCK_BYTES = 2**25
 _logger = logging.getLogger("promptmix")
 
@@ -43,7 +44,7 @@ def endless_dataset(
     shard: seqio.ShardInfo,
     seed: int | None,
 ) -> tf.data.Dataset:
-    """Of `features`, it leaves out those that no task has, as seqio does."""
+    """The mixture's examples, with those of `features` that some task has, as in seqio."""
     tasks = {task.source.task: task for task, rate in rates.items() if rate > 0}
     schema = _shared_schema(list(tasks.values() or rates), features)
     if any(spec.is_speech for spec in tasks):
@@ -111,7 +112,8 @@ class _Blocks:
         self._has_audio = AUDIO in schema.names
         self._columns = ("row", *(name for name in schema.names if name != AUDIO))
         self._clips = [_clip_reader(member) for member in runs]
-        # By the source's rows, so that a saved iterator goes on alike with a store or without.
+        # Sized by the source rows, so that a saved iterator resumes the same with or without a
+        # store.
         each = np.average([member.lazy.example_bytes for member in runs], weights=shares)
         most = CLIPS_PER_TABLE if any(self._clips) else _LARGEST_BLOCK
         self._largest = max(1, min(most, int(_BLOCK_BYTES / each)))
@@ -133,7 +135,7 @@ class _Blocks:
         return BlockReader(order, self._columns, self._limits)
 
     def _audio(self, members: np.ndarray, rows: pa.ChunkedArray) -> pa.Array:
-        """Unlike the stream's, these are never perturbed, as a cache's cannot be."""
+        """The clips, never perturbed. The stream perturbs clips, but a seqio cache cannot."""
         from ..speech.features import MAX_SAMPLES
 
         readers = (self._clips[member] for member in members)

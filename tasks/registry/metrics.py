@@ -53,7 +53,7 @@ def _score_text(
         for t in targets
     ]
     classes = task.prompt.fixed_choices or ()
-    # Longer than every choice, and so none of them.
+    # An unknown class becomes a text that is longer than every choice, so it matches none.
     texts = dict(enumerate(classes)) | {UNKNOWN: "".join(classes) + "?"}
     written = [value if isinstance(value, str) else texts[value] for value in predictions]
     return score_predictions(task, truths, written).metrics
@@ -82,7 +82,7 @@ def _score_choices(targets: Sequence[Target], scores: Sequence[float]) -> dict[s
 
 
 def _choice_truth(targets: Sequence[Target]) -> Truth:
-    # A twin does not carry the answer's text, and ranking asks only whether there is one.
+    # A twin lacks the answer's text. Ranking only needs to know whether there is an answer.
     references = ("",) if targets[0]["is_labelled"] else ()
     gold = frozenset(index for index, target in enumerate(targets) if target["is_correct"])
     return Truth(references, tuple(target["choice"] for target in targets), gold)

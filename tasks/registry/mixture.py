@@ -78,7 +78,7 @@ def _is_ours(task: seqio.Task) -> bool:
 
 
 def _arguments(method: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-    """By name, as seqio's own method would take them. Its parameters differ between releases."""
+    """The arguments by name, bound to seqio's `method`, whose parameters vary by release."""
     given = inspect.signature(method).bind(*args, **kwargs)
     given.apply_defaults()
     return dict(given.arguments)

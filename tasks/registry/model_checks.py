@@ -1,4 +1,4 @@
-"""What seqio would get wrong in silence with a model's tokens."""
+"""Catches mistakes that seqio would silently make with a Hugging Face model's tokens."""
 
 import functools
 import logging
@@ -14,7 +14,10 @@ from ..experiment.specs import TaskSpec
 
 
 def check_model(task: TaskSpec, limits: Mapping[str, int]) -> None:
-    """Reads the model's tokenizer, so it waits until the task is read."""
+    """Refuses lengths too short for the prompt format.
+
+    It loads the model's tokenizer, so call it when the task is read and not when it is registered.
+    """
     if not task.model.name:
         return
     shortest = _try_format(cast(Hashable, format_of(task)), task.model.name)

@@ -1,4 +1,4 @@
-"""What may stand before the names of an experiment's tasks. Imports no framework."""
+"""Validates the prefix for an experiment's task names. Imports no framework."""
 
 import re
 

@@ -77,7 +77,7 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
 
 
 def shard_rows(size: int, shard: seqio.ShardInfo) -> range:
-    """A run of rows whatever the seed, so hosts share none."""
+    """A shard's consecutive rows. They do not depend on the seed, so hosts never overlap."""
     index, count = shard.index, shard.num_shards
     return range(size * index // count, size * (index + 1) // count)
 
@@ -125,8 +125,8 @@ class _Reading:
         return table
 
 
-# The shared graph finds a reading by its place here. Graphs and iterators outlive the Python
-# object of a dataset without telling, so an entry, a few hundred bytes, is never removed.
+# The shared graph finds a reading by its index here. Entries, a few hundred bytes each, are never
+# removed, since graphs and iterators may outlive a dataset's Python object.
 _readings: list[_Reading] = []
 
 
@@ -157,7 +157,7 @@ def _dataset_maker(schema: pa.Schema) -> Any:
 
 @functools.lru_cache(maxsize=2048)
 def _open_split(task: TaskSpec, split: str, content: str) -> LazySplit:
-    """Kept between shards, which would otherwise compile and number the rows again."""
+    """Cached, so that each shard need not compile the template and index the rows again."""
     reader = LazySplit(task, split)
     for warning in reader.warnings():
         _logger.warning("promptmix: %s", warning)

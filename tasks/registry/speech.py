@@ -27,7 +27,15 @@ _converters: "weakref.WeakSet[SpeechFeatureConverter]" = weakref.WeakSet()
 
 
 class SpeechFeatureConverter(seqio.EncDecFeatureConverter):  # type: ignore[misc]
-    """Adds `input_features` and `feature_attention_mask`, which is all 0 for a text example."""
+    """`seqio.EncDecFeatureConverter`, plus Whisper's features of each example's audio.
+
+    It adds `input_features` and `feature_attention_mask`. The mask is all 0 for a text example.
+
+    Args:
+        pack: Must be False, since a row holds one clip.
+        apply_length_check: Whether to fail on a feature that is longer than its given length.
+        bos_id: The id that starts the decoder's input.
+    """
 
     MODEL_FEATURES = {  # noqa: RUF012 (seqio's own attribute)
         **seqio.EncDecFeatureConverter.MODEL_FEATURES,
@@ -72,7 +80,7 @@ class SpeechFeatureConverter(seqio.EncDecFeatureConverter):  # type: ignore[misc
 
 @tf.function(autograph=False)  # type: ignore[untyped-decorator]
 def _add_empty_audio(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    # Without a fixed length, or tf.data would not mix it with clips.
+    # The length must be unknown to TensorFlow, or tf.data would not mix it with real clips.
     def add(example: Example) -> Example:
         empty = tf.compat.v1.placeholder_with_default(tf.zeros([0]), [None])
         return {**example, AUDIO: empty}
@@ -81,14 +89,14 @@ def _add_empty_audio(dataset: tf.data.Dataset) -> tf.data.Dataset:
 
 
 def add_empty_audio(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Lets a text task mix with speech. It follows the cache, which so stays that of plain text."""
+    """Lets a text task mix with speech. It runs after the cache, so the cache has no audio."""
     return _add_empty_audio(dataset)
 
 
 def trim_keeping_placeholders(
     dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None = None
 ) -> tf.data.Dataset:
-    """Where a plain cut would reach the run of placeholders, the text before it gives way."""
+    """Cuts inputs to length. If that would cut the placeholders, cuts the text before them."""
     if not (length := (sequence_length or {}).get("inputs")):
         return dataset
     check_lengths(sequence_length or {})
@@ -105,7 +113,7 @@ def trim_keeping_placeholders(
 def check_lengths(lengths: Mapping[str, int]) -> None:
     if lengths.get("inputs"):
         check_room(lengths["inputs"])
-        # A task is not told which converter follows, but seqio's readers all make it first.
+        # A task cannot see which converter will be used, but seqio's readers all create it first.
         if not _converters and AUDIO not in lengths:
             _warn_of_lost_audio()
 

@@ -21,10 +21,17 @@ from .cache_records import read_record
 def check_cache(
     task: TaskSpec, name: str, folder: str, split: str, experiment: str
 ) -> list[int] | None:
-    """`name` is the task's name in seqio, and `folder` its cache on any of TensorFlow's systems.
+    """Raises `StoreError`, with the command that rebuilds it, if a cache is stale or damaged.
 
-    `experiment` follows `-e` in the command that rebuilds it. Returns the number of records in
-    each of the split's files, unless they were written without checksums.
+    Args:
+        task: The task that is about to be read.
+        name: Its name in seqio, with any prefix.
+        folder: Its cache, on any file system that TensorFlow reads.
+        split: The split to check.
+        experiment: The value of `-e` for that command.
+
+    Returns:
+        The number of records in each of the split's files, or None if they have no checksums.
     """
     out = folder.removesuffix(PurePath(folder).name).rstrip("/\\") or "/"
     if not tf.io.gfile.exists(posixpath.join(folder, RECORD)):

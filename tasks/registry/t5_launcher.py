@@ -8,6 +8,8 @@ from importlib.metadata import version
 from ..errors import PromptmixError
 from ..experiment.files import experiment_by_default
 from ..experiment.loading import load
+from ..progress import status
+from .quiet import quiet_tensorflow_import
 
 # Mesh TensorFlow needs `tf.estimator`, which later versions lack.
 _TENSORFLOW = "2.15"
@@ -18,7 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         experiment, t5_arguments = split_arguments(arguments)
         loaded = load(experiment)
         _require_tensorflow()
-        from .t5_mesh import run_mesh_transformer
+        with quiet_tensorflow_import():
+            from .t5_mesh import run_mesh_transformer
 
         run_mesh_transformer(loaded, [f"--experiment={experiment}", *t5_arguments])
     except PromptmixError as error:
@@ -46,7 +49,7 @@ def split_arguments(arguments: Sequence[str] | None) -> tuple[str, list[str]]:
 
 
 def _note(text: str) -> None:
-    print(f"note: {text}", file=sys.stderr)
+    status(f"note: {text}")
 
 
 def _require_tensorflow() -> None:

@@ -21,6 +21,7 @@ from ..errors import ExperimentError, suggest
 from ..examples.features import AUDIO
 from ..experiment.specs import Experiment
 from ..settings import packaged_data
+from .quiet import quiet_tensorflow_import
 from .registration import register_experiment
 from .source import PromptedSource
 from .vocabulary import SpecVocabulary
@@ -28,8 +29,9 @@ from .vocabulary import SpecVocabulary
 
 def run_mesh_transformer(experiment: Experiment, arguments: Sequence[str]) -> None:
     register_experiment(experiment)
-    _repair_imports()
-    launcher: Any = import_module("t5.models.mesh_transformer_main")
+    with quiet_tensorflow_import():
+        _repair_imports()
+        launcher: Any = import_module("t5.models.mesh_transformer_main")
 
     gin.add_config_file_search_path(str(packaged_data() / "gin"))
     gin.bind_parameter("score_with_estimator.score_postprocess_fn", _scores_alone)
@@ -59,7 +61,10 @@ def _repair_imports() -> None:
 def _scores_alone(
     results: Sequence[Mapping[str, Any]], vocabulary: object
 ) -> tuple[list[float], None]:
-    """The default also decodes the targets, and fails off a TPU, where they are text already."""
+    """Replaces t5's default, which also decodes the targets.
+
+    That fails without a TPU, where the targets are text already.
+    """
     return [float(result["scores"]) for result in results], None
 
 
@@ -110,7 +115,7 @@ def check_mixture(name: str | None, mode: str | None) -> None:
             continue
         if AUDIO in task.output_features:
             raise ExperimentError(
-                f"{name} is of an experiment with a speech dataset, and t5's models take no "
+                f"{name} is in an experiment with a speech dataset, and t5's models take no "
                 "audio. Name an experiment (-e) of text datasets alone."
             )
         if mode == "score_eval" and not _is_twin(task.name):

@@ -26,7 +26,7 @@ _SHUFFLED_CLIPS = 100
 
 class PromptedTask(seqio.Task):  # type: ignore[misc]
     def __init__(self, name: str, experiment: str, **arguments: Any) -> None:
-        """`experiment` is as `-e` takes it."""
+        """`experiment` is the value of `-e`, for the commands that messages suggest."""
         super().__init__(name, **arguments)
         self._experiment = experiment
         self._as_made = arguments["source"], tuple(arguments["preprocessors"])
@@ -54,7 +54,7 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
         trim_output_features: bool = True,
         try_in_mem_cache: bool = True,
     ) -> tf.data.Dataset:
-        """seqio's steps, less those that cost a mixture a thread or megabytes for every task."""
+        """As seqio's, without the steps that cost a thread or megabytes for each task."""
         split, shard = str(split), shard_info or WHOLE
         lengths = sequence_length if trim_output_features else None
         if use_cached:
@@ -77,7 +77,8 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
             dataset = cached_examples(self.cache_dir, split, sizes, shuffle, seed, shard)
             usual = _SHUFFLED_CLIPS if self.source.task.is_speech else self.shuffle_buffer_size
             shuffle_buffer_size = shuffle_buffer_size or usual
-            # The buffer holds such a split anyway, and filling it would open the file many times.
+            # A split this small fits in the shuffle buffer anyway. Without caching, filling the
+            # buffer would open its file many times.
             if try_in_mem_cache and shuffle and num_epochs != 1 and size < shuffle_buffer_size:
                 dataset = dataset.cache()
         else:

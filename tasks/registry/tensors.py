@@ -32,7 +32,10 @@ _has_python_calls = threading.Event()
 def table_rows(
     table: Callable[..., pa.Table], numbers: Sequence[tf.Tensor], schema: pa.Schema
 ) -> tf.data.Dataset:
-    """The rows of `table(*numbers)`, which cross into TensorFlow far faster whole than singly."""
+    """The rows of `table(*numbers)`.
+
+    Passing a whole table to TensorFlow is far faster than rows.
+    """
     specs = {column.name: _specs(column.type) for column in schema}
 
     def arrays(*numbers: np.ndarray) -> list[Any]:
@@ -52,7 +55,8 @@ def call_python(
 ) -> list[tf.Tensor]:
     """`tf.numpy_function`, with the shapes of its results.
 
-    It is `stateful` unless the arguments decide the results. TensorFlow then saves no iterator.
+    Pass `stateful` if the results depend on more than the arguments. TensorFlow then cannot save an
+    iterator.
     """
     _has_python_calls.set()
     dtypes = [spec.dtype for spec in results]
@@ -65,9 +69,9 @@ def call_python(
 
 @atexit.register
 def _close_iterators() -> None:
-    """Ends the threads with which iterators read ahead, while they can still finish their call.
+    """Stops the iterators' prefetch threads while they can still finish their Python calls.
 
-    Once Python shuts down, it stops a thread in mid-call, and its iterator waits for it for ever.
+    During shutdown Python would stop a thread in mid-call, and its iterator would wait for ever.
     """
     if _has_python_calls.is_set():
         iterator = tf.data.Iterator
@@ -77,12 +81,12 @@ def _close_iterators() -> None:
 
 
 def without_autograph(function: Callable[..., Any]) -> Any:
-    """Skips a source rewrite that plain tensor code does not need, once for each of many tasks."""
+    """Skips AutoGraph, which plain tensor code does not need and which costs time for each task."""
     return tf.autograph.experimental.do_not_convert(function)
 
 
 def _specs(kind: pa.DataType) -> list[tf.TensorSpec]:
-    """A column of lists crosses as their items and lengths."""
+    """A column of lists is passed as two tensors: its items and its lengths."""
     if pa.types.is_list(kind):
         return [tf.TensorSpec([None], _DTYPES[kind.value_type]), tf.TensorSpec([None], tf.int64)]
     if pa.types.is_fixed_size_list(kind):
@@ -93,7 +97,7 @@ def _specs(kind: pa.DataType) -> list[tf.TensorSpec]:
 def _arrays(column: pa.ChunkedArray) -> list[np.ndarray]:
     if pa.types.is_list(column.type):
         values, offsets = flat_values(column)
-        # `rebatch` starts its sizes over when they run out. One more finds no item, and ends it.
+        # `rebatch` cycles through its sizes. An extra size of 1 finds no item left, which ends it.
         return [_to_numpy(values), np.append(np.diff(offsets), 1).astype(np.int64)]
     if pa.types.is_fixed_size_list(column.type):
         return [_to_numpy(column.combine_chunks().flatten()).reshape(-1, column.type.list_size)]
@@ -107,7 +111,7 @@ def _to_numpy(array: pa.Array) -> np.ndarray:
 
 
 def _cells(values: tf.Tensor, lengths: tf.Tensor | None = None) -> tf.data.Dataset:
-    """Runs no function for each row: slicing in a `map` takes twenty times as long."""
+    """A dataset of the column's cells. Slicing them in a `map` would take twenty times as long."""
     if lengths is None:
         return tf.data.Dataset.from_tensor_slices(values)
     return tf.data.Dataset.from_tensors(values).rebatch(lengths)

@@ -19,7 +19,7 @@ def trim_keeping_ends(
 ) -> tf.data.Dataset:
     """Cuts to length. seqio's own trimming would cut off a target's EOS and an answer's header.
 
-    Without the default, `seqio.Evaluator` would refuse to find the lengths by itself.
+    `sequence_length` needs its default, or `seqio.Evaluator` refuses to infer the lengths.
     """
     limits, ends = side_limits(sequence_length), format_of(task).kept_ends
     check_model(task, limits)

@@ -18,8 +18,8 @@ from ..vocabulary.spec import PEGASUS_SHIFT
 class SpecVocabulary(seqio.SentencePieceVocabulary):  # type: ignore[misc]
     """Holds only a spec, so it pickles and hashes without loading the model.
 
-    seqio's class compares file names and arguments. Python asks a subclass first, whichever side
-    of `==` it is on, so this one's comparison of the models holds in both orders.
+    Equality compares the models, where seqio's class compares file names and arguments. Python
+    tries a subclass's `__eq__` first, so this holds on either side of `==`.
     """
 
     def __init__(self, spec: VocabularySpec) -> None:
@@ -50,7 +50,7 @@ class SpecVocabulary(seqio.SentencePieceVocabulary):  # type: ignore[misc]
 
     @property
     def sentencepiece_model_file(self) -> str:
-        """With `extra_ids`, it gives this vocabulary's ids."""
+        """The model file, which together with `extra_ids` gives this vocabulary's ids."""
         if self.spec.shift or self.spec.newline:
             raise AttributeError(f"No file has the ids of {self}. Use its sp_model.")
         return str(model_path(self.spec.model))
@@ -117,7 +117,18 @@ class SpecVocabulary(seqio.SentencePieceVocabulary):  # type: ignore[misc]
 
 
 class ShiftedVocabulary(SpecVocabulary):
-    """A SentencePiece model whose ids, but for padding and EOS, move up by `shift`."""
+    """A `seqio.Vocabulary` whose ids, except padding and EOS, move up by `shift`, as in PEGASUS.
+
+    The model is loaded on first use. Two vocabularies are equal if their shifted models and their
+    `newline` are, wherever the files are.
+
+    Args:
+        model_file: A SentencePiece model with padding at id 0 and EOS at id 1.
+        shift: How many ids to reserve after EOS. With 103 or more, ids 2 to 101 are the sentinels
+            `<extra_id_0>` to `<extra_id_99>`, and id 103 is the speech placeholder.
+        newline: A piece, such as "<n>", that line feeds are encoded as and decoded from. With None,
+            SentencePiece's default rules treat a line feed as a space.
+    """
 
     def __init__(
         self, model_file: str | Path, shift: int = PEGASUS_SHIFT, newline: str | None = None

@@ -1,4 +1,4 @@
-"""Sentences and tokens from text, on ONNX Runtime. Importing this loads neither it nor NumPy."""
+"""Splits text into sentences and tokens. Importing this loads neither ONNX Runtime nor NumPy."""
 
 from .default_model import default_model_fingerprint
 from .errors import SegmenterError

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-# The search is linear because no run of characters is read twice: a look-behind lets a match start
-# only at the head of a run, and possessive quantifiers give nothing back.
+# The search takes linear time, since no run of characters is read twice: look-behinds let a match
+# start only at the start of a run, and possessive quantifiers never backtrack.
 _ATOM = r"[a-z0-9!#$%&'*+/=?^_`{|}~-]"
 _DOTTED = rf"(?<!{_ATOM})(?<!{_ATOM}\.){_ATOM}++(?:\.{_ATOM}++)*+"
 _QUOTED = r'"(?:[!#-\[\]-~]|\\[ -~]){0,64}+"'
@@ -24,7 +24,7 @@ _SHORTEST_TAIL = 2
 
 
 def find_addresses(text: str) -> Iterator[tuple[int, int]]:
-    """The start and end of each, from the left and without overlap."""
+    """The start and end of each address, from left to right and without overlap."""
     if not _HINT.search(text):
         return
     position = 0
@@ -39,7 +39,7 @@ def find_addresses(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _tail_end(text: str, start: int) -> int:
-    """Where whitespace, a double quote or a bracket that the URL did not open comes."""
+    """Where a URL ends: at whitespace, a double quote, or a bracket that it did not open."""
     unclosed: Counter[str] = Counter()
     for match in _BRACKET_OR_END.finditer(text, start):
         if match[0] in _OPENERS.values():

@@ -26,7 +26,7 @@ class Model:
         self.metadata = read_metadata(path, self._session.get_modelmeta().custom_metadata_map)
         self._inputs = [tensor.name for tensor in self._session.get_inputs()]
         self._output = [self._session.get_outputs()[0].name]
-        # Metadata that does not fit the graph shows here rather than in the middle of a job.
+        # A test run, so that metadata that does not fit the graph fails now and not during a job.
         self.label("Test " + max(self.metadata.units, key=self.metadata.units.__getitem__))
 
     def label(self, paragraph: str) -> NDArray[np.uint8]:

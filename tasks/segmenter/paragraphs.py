@@ -1,4 +1,4 @@
-"""Text as a model reads it: paragraphs with single spaces, and the way back to the original."""
+"""Splits text into paragraphs with single spaces, keeping each character's original offset."""
 
 import re
 from collections.abc import Iterator

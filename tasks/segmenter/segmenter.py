@@ -1,4 +1,4 @@
-"""The segmenter as callers see it."""
+"""The segmenter's public class."""
 
 from __future__ import annotations
 
@@ -16,9 +16,18 @@ if TYPE_CHECKING:
 
 
 class Segmenter:
-    """Splits text with the ONNX file `model`, by default the English one. Safe to fork or pickle.
+    """Splits text into sentences and tokens. It runs on one thread, and is safe to fork or pickle.
 
-    A file that is given is checked at once. The default is loaded when first needed.
+    Sentences are exact slices of the text, in order, and cover everything but whitespace. A blank
+    line always ends a sentence; a single line break counts as a space. A URL or an e-mail address
+    is never split.
+
+    Args:
+        model: The path of an ONNX file, which is checked at once. None is the English model, which
+            is loaded when first needed.
+
+    Raises:
+        SegmenterError: If the model is missing, is not ONNX, or has missing or wrong metadata.
     """
 
     def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
@@ -29,18 +38,30 @@ class Segmenter:
             self._model()
 
     def sentences(self, text: str | Sequence[str]) -> list[str]:
-        """Exact slices of `text`, in order. The items of a list are taken as paragraphs."""
+        """The sentences of a text, as strings.
+
+        Args:
+            text: A text, or a list of its paragraphs.
+        """
         whole = text if isinstance(text, str) else "\n\n".join(text)
         return [sentence.text for sentence in self.scan(whole)]
 
     def segment(self, texts: Sequence[str]) -> list[list[Sentence]]:
-        """The sentences of each text, with offsets and tokens. No text affects another."""
+        """A list of `Sentence` for each text, with offsets and tokens.
+
+        Args:
+            texts: A list of texts. None of them affects another's result.
+        """
         if isinstance(texts, str):
             raise TypeError("segment() takes a list of texts. For one, call segment([text])[0].")
         return [list(self.scan(text)) for text in texts]
 
     def scan(self, text: str) -> Iterator[Sentence]:
-        """The same sentences one by one. A paragraph is not worked on until it is reached."""
+        """Yields each `Sentence` of one text, segmenting a paragraph only when it is reached.
+
+        Args:
+            text: The text to split.
+        """
         from .decoding import find_sentences
 
         return find_sentences(text, self._model())

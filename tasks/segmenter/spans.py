@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Token:
+    """A token as it is written, so "don't" is one. `text` is the input's slice `[start:end]`."""
+
     start: int
     end: int
     text: str
@@ -19,6 +21,8 @@ class Token:
 
 @dataclass(frozen=True, slots=True)
 class Sentence:
+    """A sentence and its `tokens`. `text` is the input's slice `[start:end]`."""
+
     start: int
     end: int
     text: str

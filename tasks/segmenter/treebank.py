@@ -70,7 +70,7 @@ def _tokens(rows: list[list[str]]) -> Iterator[GoldToken]:
     covered = 0
     for row in rows:
         first, _, last = row[0].partition("-")
-        if "." not in first and int(first) > covered:  # An id with a dot is an unwritten word.
+        if "." not in first and int(first) > covered:  # An id with a dot is an empty node.
             covered = int(last or first)
             word = words.get(first, row)
             space_after = "SpaceAfter=No" not in row[9].split("|")

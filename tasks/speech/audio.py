@@ -29,7 +29,18 @@ def load_audio(
     sample_rate: int = SAMPLE_RATE,
     trim_silence: bool = False,
 ) -> np.ndarray:
-    """The mean of the channels as float32, from `offset`, for `duration` seconds or to the end."""
+    """Reads an audio file as mono float32 samples. Channels are averaged.
+
+    Args:
+        path: A WAV, FLAC, Ogg or MP3 file, at any sample rate.
+        offset: Where to start, in seconds.
+        duration: How many seconds to read. None reads to the end.
+        sample_rate: The rate to resample to, in hertz.
+        trim_silence: Whether to cut ends that are 60 dB below the loudest frame.
+
+    Raises:
+        SourceError: If the file is missing, is corrupt, or ends more than 0.25 s too early.
+    """
     with _opened(Path(path)) as file:
         rate = file.samplerate
         seconds = file.frames / rate
@@ -66,7 +77,7 @@ def resample(samples: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
 
 
 def trim(samples: np.ndarray) -> np.ndarray:
-    """Without the ends that are 60 dB below the loudest frame. Pure silence stays whole."""
+    """Cuts the ends that are 60 dB below the loudest frame. Pure silence stays whole."""
     if not samples.any():
         return samples
     hops = np.add.reduceat(np.square(samples, dtype=float), range(0, len(samples), _FRAME_HOP))

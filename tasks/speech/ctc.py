@@ -47,10 +47,25 @@ def bucket_by_duration(
 
 
 class CtcBatches:
-    """One epoch of a manifest, read as it is indexed. `rows[n]` are the entries of batch n.
+    """One epoch of a manifest, as batches for a CTC model.
 
-    With a `seed` this is for training: clips are bucketed, shuffled and perturbed. Without one,
-    they come in order and unchanged.
+    `batches[n]` reads batch n alone, so a run resumes at once, and a PyTorch `DataLoader` with
+    `batch_size=None` can read ahead. A batch is `(audio, audio_lengths, labels, label_lengths)`,
+    padded with zeros to its own longest clip and transcript.
+
+    Args:
+        manifest: The result of `read_manifests`.
+        batch_size: Clips in a batch. One batch may have fewer.
+        seed: With a seed, clips are bucketed, shuffled and perturbed, for training. Without one,
+            they come in order and unchanged.
+        epoch: Each epoch has another order and other perturbations.
+        buckets: How many bands of duration to sort the clips into. More give less padding, but less
+            variety within a batch.
+        perturbations: What to apply when there is a seed. None applies nothing.
+
+    Attributes:
+        rows: `rows[n]` lists the positions in `manifest.entries` of the clips in batch n.
+        labels: Maps characters to ids and back. `labels.blank_id` is the CTC blank.
     """
 
     def __init__(

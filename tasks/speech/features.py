@@ -1,7 +1,7 @@
-"""Whisper's log-mel features, computed only where there is sound.
+"""Whisper's log-mel features, computed for the clip but not for its padding.
 
-Whisper pads every clip to 30 s first. Each frame of that padding comes out as one constant, which
-the clip's own frames determine, so it is neither computed nor stored.
+Whisper pads every clip to 30 s first. All frames of that padding have one constant value, which
+follows from the clip's own frames, so they are neither computed nor stored.
 """
 
 import functools
@@ -23,7 +23,7 @@ _HANN = np.hanning(_WINDOW + 1)[:-1]
 # Few enough for their spectra to stay in the processor's cache.
 _BLOCK_FRAMES = 64
 _MIN_POWER = 1e-10
-# In the units of the result, where 1 is 40 dB: digital silence, and the range below the peak.
+# The value of digital silence, and the dynamic range kept below the peak. One unit is 40 dB.
 _SILENCE = -1.5
 _RANGE = 2.0
 
@@ -31,7 +31,7 @@ _RANGE = 2.0
 def log_mel(samples: np.ndarray, mel_bins: int = MEL_BINS) -> np.ndarray:
     """Float32 [mel_bins, frames] of the first 30 s of mono samples at 16 kHz.
 
-    There is a frame for each 10 ms begun, and then `TAIL_FRAMES`: 3,002 at most.
+    There is a frame for every 10 ms, rounded up, plus `TAIL_FRAMES`: 3,002 at most.
     """
     samples = samples[:MAX_SAMPLES]
     frames = -(-len(samples) // HOP) + TAIL_FRAMES
@@ -47,7 +47,8 @@ def log_mel(samples: np.ndarray, mel_bins: int = MEL_BINS) -> np.ndarray:
         power[:, block] = (spectrum.real**2 + spectrum.imag**2).T
 
     mel = np.zeros((mel_bins, frames), np.float32)
-    # A filter spans a few frequencies. One large product would be mostly zeros, on many threads.
+    # Each filter spans only a few frequencies. One matrix product would multiply mostly zeros, and
+    # would start many threads.
     for row, (span, weights) in zip(mel, _filters(mel_bins), strict=True):
         np.einsum("f,ft->t", weights, power[span], out=row[:computed])
     features = (np.log10(np.maximum(mel, _MIN_POWER)) + 4) / 4
@@ -55,7 +56,7 @@ def log_mel(samples: np.ndarray, mel_bins: int = MEL_BINS) -> np.ndarray:
 
 
 def padding_value(features: np.ndarray) -> float:
-    """What Whisper has in every frame after those of `log_mel`."""
+    """The constant that Whisper has in the padding frames after these features."""
     return max(float(features.max()) - _RANGE, _SILENCE)
 
 

@@ -38,9 +38,9 @@ class Entry:
     offset: float
     variants: tuple[Variant, ...]
     fields: Mapping[str, Any]
-    """The keys that mean nothing to the reader."""
+    """The entry's other keys, which the reader passes on unchanged."""
     place: str = field(default="", compare=False)
-    """In its manifest, for messages."""
+    """Where the entry is in its manifest, for messages."""
 
     def variant(self, key: int | None = None) -> Variant:
         """The one that a random `key` picks, or without a key the one nearest to normal speed."""
@@ -53,7 +53,7 @@ class Entry:
 class Manifest:
     entries: tuple[Entry, ...]
     dropped: Mapping[str, int]
-    """Clips, by reason."""
+    """How many clips were dropped, by reason."""
     dropped_seconds: Mapping[str, float]
     options: SpeechOptions
 
@@ -69,7 +69,21 @@ class Manifest:
 def read_manifests(
     paths: str | Path | Iterable[str | Path], options: SpeechOptions | None = None
 ) -> Manifest:
-    """Jasper's JSON, NeMo's JSON Lines or lists of audio files, one after another."""
+    """Reads manifests and joins them, in order.
+
+    A manifest is Jasper's JSON list, NeMo's JSON Lines, or a list of audio files, one on each line.
+    An entry may give an `offset`, and `text_filepath` in place of its transcript. Times are in
+    seconds, and a missing duration is read from the audio file.
+
+    Args:
+        paths: One manifest, or several.
+        options: How to filter the clips and normalise the transcripts. None uses the defaults.
+
+    Returns:
+        A `Manifest` with `entries`, `kept` and `kept_seconds`, and with `dropped` and
+            `dropped_seconds` by reason. `SpeechOptions` names the reasons. One more is
+            `no_transcript`: an entry has none, although others in its manifest do.
+    """
     options = options or SpeechOptions()
     data_dir = os.path.expanduser(options.data_dir)  # noqa: PTH111 (Path's raises on ~nobody)
     entries: list[Entry] = []

@@ -28,14 +28,15 @@ class Record:
 
 
 def read_records(path: Path) -> Iterator[Record]:
-    """The content tells the layout, since NeMo's JSON Lines files are usually named `.json`."""
+    """Detects the layout from the content, since NeMo's JSON Lines are usually named `.json`."""
     text = read_text(path)
     is_json = _JSON_START.match(text) or ".json" in path.name.lower()
     for place, item in _json_items(path, text) if is_json else _listed_files(path, text):
         if isinstance(item, str):
             item = {"audio_filepath": item}
         elif isinstance(item, dict):
-            # `Text` is the transcript, and stays a field for the templates that read it so.
+            # Known keys may be in any case. `Text` is kept too, for templates that use that
+            # spelling.
             item = {key.lower(): item[key] for key in item if key.lower() in _KEYS} | item
         if not isinstance(item, dict) or not {"files", "audio_filepath"} & item.keys():
             raise SourceError(

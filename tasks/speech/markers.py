@@ -26,7 +26,7 @@ def truncate(
     placeholder: int = PLACEHOLDER_ID,
     run_length: int = PLACEHOLDER_LENGTH,
 ) -> list[int]:
-    """At most `length` ids. The end of the text goes, and every placeholder stays."""
+    """Cuts `ids` to `length` by dropping text from the end. Every placeholder is kept."""
     placeholders = sum(id_ == placeholder for id_ in ids)
     if placeholders > length:
         raise ValueError(

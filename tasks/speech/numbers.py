@@ -35,7 +35,7 @@ def name_currencies(text: str) -> str:
 
 
 def spell_numbers(text: str) -> str:
-    """Of lower-case ASCII. Raises ValueError for a number too large to have a name."""
+    """Spells the numbers in lower-case ASCII text. Raises ValueError for one too large to name."""
     text = _DIGIT_DOT.sub(" point ", _DIGIT_COMMA.sub("", text))
     text = _FULL_HOUR.sub(lambda match: str(int(match[1])), text)
     return _NUMBER.sub(_number, text)

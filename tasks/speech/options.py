@@ -1,4 +1,4 @@
-"""How manifests are read and clips perturbed, as values."""
+"""Options for reading manifests and for perturbing clips."""
 
 import math
 from collections.abc import Mapping
@@ -19,21 +19,37 @@ _SWITCH = Kind(
 
 @dataclass(frozen=True)
 class SpeechOptions:
+    """How `read_manifests` filters clips, and how their audio and transcripts are read.
+
+    Args:
+        min_duration: Shorter clips are dropped as `too_short`. In seconds.
+        max_duration: Longer clips are dropped as `too_long`. In seconds.
+        pad_to_max_duration: Whether both limits apply to a clip's longest speed variant, rather
+            than to its original duration.
+        max_utts: Keeps the first N clips of all manifests together, before sorting, and drops the
+            rest as `over_max_utts`. 0 keeps all.
+        sort_by_duration: Whether to put the shortest clips first.
+        ignore_offline_speed_perturbation: Whether to keep only the variants at speed 1. A clip
+            without one is dropped as `no_normal_speed`.
+        sample_rate: The rate that audio is resampled to, in hertz.
+        trim_silence: Whether to cut ends that are 60 dB below the loudest frame.
+        normalize_transcripts: Whether to turn English transcripts into lower-case ASCII, spell out
+            numbers and abbreviations, and replace other punctuation with spaces.
+        labels: The characters that a normalised transcript may have.
+        data_dir: The folder that relative paths start from, itself relative to the manifest's.
+    """
+
     min_duration: float = 0.1
     max_duration: float = math.inf
     pad_to_max_duration: bool = False
-    """Compare `max_duration` with a clip's longest speed variant."""
     max_utts: int = 0
-    """Keep this many clips, over all manifests. 0 keeps all."""
     sort_by_duration: bool = False
     ignore_offline_speed_perturbation: bool = False
     sample_rate: int = SAMPLE_RATE
     trim_silence: bool = False
     normalize_transcripts: bool = True
     labels: str = LABELS
-    """The characters that a normalised transcript may hold."""
     data_dir: str = "."
-    """Where relative paths start, itself relative to the manifest's folder."""
 
     def __post_init__(self) -> None:
         _require(
@@ -80,14 +96,19 @@ _BOUNDS = {"speed": (0.1, 10), "gain": (-120, 120), "shift": (-60_000, 60_000)}
 
 @dataclass(frozen=True)
 class Perturbations:
-    """False if all are off."""
+    """Random changes to training clips. Each is off if None, and the object is false if all are.
+
+    They apply in the order below. The draws depend only on the seed, the row and the epoch.
+
+    Args:
+        speed: A factor that divides the length and changes the pitch.
+        gain: In decibels. The result is not clipped.
+        shift: In milliseconds; positive is earlier. The length is kept by filling with zeros.
+    """
 
     speed: Perturbation | None = None
-    """A rate."""
     gain: Perturbation | None = None
-    """In decibels."""
     shift: Perturbation | None = None
-    """In milliseconds; positive is earlier."""
 
     def __post_init__(self) -> None:
         for name, (low, high) in _BOUNDS.items():
@@ -104,7 +125,14 @@ class Perturbations:
 
     @classmethod
     def from_mapping(cls, mapping: Mapping[str, Any]) -> "Perturbations":
-        """Each kind is `true` for its defaults, or a table of `min`, `max` and `p`."""
+        """Builds perturbations from a mapping such as `{"gain": True, "speed": {"p": 0.5}}`.
+
+        Args:
+            mapping: For `speed`, `gain` or `shift`: True for its defaults, False for off, or a
+                mapping that changes `min`, `max` or the probability `p`. The defaults are 0.85 to
+                1.15 for speed, -10 to 10 dB for gain and -5 to 5 ms for shift, each with `p` 0.1.
+                For speed, `discrete` draws only `min`, 1 or `max`.
+        """
         return cls.read(Section.given(mapping, "perturbations"))
 
     @classmethod

@@ -11,7 +11,7 @@ from .options import Perturbation, Perturbations
 def perturb(
     samples: np.ndarray, sample_rate: int, perturbations: Perturbations, key: int
 ) -> np.ndarray:
-    """The same `key` gives the same result. If nothing is drawn, that is `samples` itself."""
+    """The same `key` gives the same result. If no perturbation is drawn, returns `samples`."""
     generator = random.Random(int(key))
     rate, decibels, milliseconds = (
         _draw(kind, generator)

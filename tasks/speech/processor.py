@@ -1,4 +1,4 @@
-"""Text with markers, and clips, to the inputs of a speech language model."""
+"""Turns text with speech markers, and audio clips, into the inputs of a speech language model."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -17,11 +17,27 @@ Padding = bool | Literal["longest", "max_length", "do_not_pad"]
 
 
 class SpeechProcessor:
-    """Each marker becomes a fixed run of placeholder ids, for a model to fill with its clip.
+    """Makes the inputs of a speech language model from text and audio.
 
-    `tokenizer` is a shifted promptmix vocabulary (a preset's name, a spec, an encoder or a
-    `ShiftedVocabulary`) or a Hugging Face tokenizer. The placeholder is `speech_token_index`, by
-    default the vocabulary's reserved id or the tokenizer's own token for the marker.
+    Each marker in the text becomes a run of placeholder ids, which the model fills with its clip.
+    No special token is added.
+
+    Args:
+        tokenizer: A shifted promptmix vocabulary (a preset's name, a spec, an encoder or a
+            `ShiftedVocabulary`), or a Hugging Face tokenizer.
+        speech_signature: The marker. Choose another if your data may contain this one.
+        time_duration_limit: If positive, how many seconds to keep from the start of each clip. At
+            most 30 are kept in any case.
+        do_normalize: Whether to scale each waveform to zero mean and unit variance. Whisper itself
+            was trained without this.
+        fixed_speech_embeds_length: How many placeholders each marker becomes.
+        speech_token_index: The placeholder's id. By default it is a shifted vocabulary's reserved
+            id, 103, or the tokenizer's own token for the marker. If the tokenizer has no such
+            token, give an unused id.
+
+    Attributes:
+        texts_cut: How many texts `max_length` has cut so far.
+        clips_cut: How many clips have been cut to the time limit so far.
     """
 
     def __init__(
@@ -50,7 +66,6 @@ class SpeechProcessor:
         self.do_normalize = do_normalize
         self.fixed_speech_embeds_length = fixed_speech_embeds_length
         self.texts_cut = self.clips_cut = 0
-        """How many have lost their end so far."""
 
     def __call__(
         self,
@@ -65,9 +80,23 @@ class SpeechProcessor:
         do_normalize: bool | None = None,
         return_tensors: Literal["np", "pt"] = "np",
     ) -> dict[str, Any]:
-        """`input_ids` and `attention_mask`; with audio, `input_features` and its mask too.
+        """Encodes a batch of texts and their clips.
 
-        The clips belong to the markers in order, through all the texts.
+        Args:
+            text: A text, or a list of texts.
+            audios: Mono samples: a 1-D array, a 2-D batch or a list of clips. There must be one
+                clip for each marker, in the order of the markers through all the texts.
+            padding: How to pad the texts: "longest", "max_length" or False.
+            max_length: The most ids in a text. The end of the text is cut, never a placeholder.
+            sampling_rate: The rate of `audios`. It must be 16000.
+            speech_signature: Overrides the constructor's value for this call.
+            time_duration_limit: Overrides the constructor's value for this call.
+            do_normalize: Overrides the constructor's value for this call.
+            return_tensors: "np" for NumPy arrays, or "pt" for PyTorch tensors.
+
+        Returns:
+            `input_ids` and `attention_mask`. With audio, also Whisper's `input_features`, of shape
+                [clips, 80, 3000], and `feature_attention_mask`, of shape [clips, 3000].
         """
         texts = [text] if isinstance(text, str) else text
         if not (isinstance(texts, Sequence) and texts and all(isinstance(t, str) for t in texts)):
@@ -94,11 +123,22 @@ class SpeechProcessor:
         return outputs
 
     def decode(self, ids: Iterable[int], **options: Any) -> str:
-        """A Hugging Face tokenizer decodes with its own defaults and `options`."""
+        """Turns ids into text.
+
+        Args:
+            ids: The ids of one text.
+            **options: Passed to a Hugging Face tokenizer's `decode`, whose own defaults apply.
+        """
         tokenizer: Any = getattr(self._tokenizer, "wrapped", self._tokenizer)
         return str(tokenizer.decode(list(map(int, ids)), **options))
 
     def batch_decode(self, rows: Iterable[Iterable[int]], **options: Any) -> list[str]:
+        """Turns each row of ids into text.
+
+        Args:
+            rows: The ids of each text.
+            **options: As for `decode`.
+        """
         return [self.decode(ids, **options) for ids in rows]
 
     def _ids(self, text: str, marker: str, max_length: int | None) -> list[int]:

@@ -1,4 +1,4 @@
-"""Transcripts as they are spoken, in a small alphabet, and as ids of its characters."""
+"""Normalises transcripts to spoken words in a small alphabet, and maps characters to ids."""
 
 import functools
 import re
@@ -35,7 +35,10 @@ _SYMBOLS = {"&": " and ", "+": " plus ", "%": " percent "}
 
 
 def normalize_transcript(text: str, labels: Sequence[str] = LABELS) -> str:
-    """Raises ValueError for a number too large to have a name."""
+    """Spells `text` as it is said, in `labels`.
+
+    Raises ValueError for a number too large to name.
+    """
     text = name_currencies(text)
     if not text.isascii():
         require_extra("speech", "Transliterating", "anyascii")
@@ -49,7 +52,7 @@ def normalize_transcript(text: str, labels: Sequence[str] = LABELS) -> str:
 
 
 class CharacterLabels:
-    """An id is a position in `labels`. The CTC blank comes after them, and no text has it."""
+    """Maps each character to its position in `labels`. The CTC blank is the next id after them."""
 
     def __init__(self, labels: Sequence[str] = LABELS) -> None:
         self.labels = tuple(labels)

@@ -13,20 +13,20 @@ from ..vocabulary.quiet import quiet_transformers
 from .loss import Batch, Loss
 from .packed_attention import Packing, like_lengths, may_suit, packed_attention, padded
 
-# Two share a beginning, and two are of like length.
+# Probe examples: two share a prefix, and two have similar lengths.
 _PROBE = ([1, 2, 3, 4, 5, 6], [1, 2, 7, 8, 9], [9, 8, 3])
-# Of the largest logit. Rounding in float32 gives a tenth of this or less.
+# As a share of the largest logit. Rounding in float32 gives a tenth of this or less.
 _PROBE_TOLERANCE = 1e-4
 
 
 class Example(NamedTuple):
     ids: np.ndarray
-    # The token after each, where it has a loss.
+    # The next token at each position, or -100 where there is no loss.
     targets: np.ndarray
 
 
 class CausalLoss(Loss):
-    """Takes the examples out of their rows, so that none can see another.
+    """Unpacks the examples from their rows, so that none can attend to another.
 
     They run as one sequence if a probe shows that this gives the model's own logits. Any other
     model, such as one with ALiBi or recurrence, gets a row for each example.
@@ -46,7 +46,7 @@ class CausalLoss(Loss):
         for ids, labels, segments in zip(*rows, strict=True):
             starts = np.flatnonzero(np.diff(segments)) + 1
             for own, targets in zip(np.split(ids, starts), np.split(labels, starts), strict=True):
-                # What comes after the last loss changes none.
+                # Tokens after the last label cannot affect the loss, so they are dropped.
                 if end := np.flatnonzero(targets != IGNORED_LABEL).max(initial=0):
                     examples.append(Example(own[:end], targets[1 : end + 1]))
         # The other processes wait for this one's gradients, even if it has only padding.
@@ -66,7 +66,7 @@ class CausalLoss(Loss):
         return torch.nn.functional.cross_entropy(logits.float(), labels.long(), reduction="sum")
 
     def _logits(self, examples: Sequence[Example], one_sequence: bool) -> Tensor:
-        """Only where there is a loss, and through the model's own scaling or soft-capping."""
+        """The logits at positions with a loss, after the model's own scaling or soft-capping."""
         ids, device = [example.ids for example in examples], self.model.device
         inputs: dict[str, Any]
         if one_sequence:
@@ -89,7 +89,7 @@ class CausalLoss(Loss):
             return arguments
 
         head = self.model.get_output_embeddings()
-        # With a mask, transformers does not guess at the examples from their positions.
+        # Without a mask, transformers would try to detect packed examples from the positions.
         mask = torch.ones_like(inputs["input_ids"])
         with head.register_forward_pre_hook(select) if head else nullcontext():
             logits: Tensor = self.model(**inputs, attention_mask=mask, use_cache=False).logits
@@ -107,7 +107,7 @@ class CausalLoss(Loss):
                 with packed_attention(self.model):
                     together = self._logits(examples, one_sequence=True)
             return bool((together - apart).abs().max() <= _PROBE_TOLERANCE * apart.abs().max())
-        # A model that handles its masks itself fails in a way of its own.
+        # A model that builds its own masks may raise any kind of error here.
         except Exception:
             return False
         finally:

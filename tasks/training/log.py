@@ -1,7 +1,6 @@
-"""What a run tells of itself: lines on standard error, and TensorBoard's events."""
+"""A run's log: progress lines and TensorBoard events."""
 
 import os
-import sys
 import time
 from collections.abc import Mapping
 from datetime import timedelta
@@ -13,10 +12,11 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from ..progress import status
 from .state import Evaluation
 
 _SECONDS_BETWEEN_LINES = 10
-# What the examples in each of a causal run's counts lost to fit their length.
+# For each count of a causal run, what those examples lost to fit the length.
 LOST = {
     "dropped_demonstrations": "demonstrations",
     "dropped_turns": "early turns",
@@ -55,16 +55,18 @@ class Log:
         if step in (self._start + 1, self._steps) or now - self._printed >= _SECONDS_BETWEEN_LINES:
             pace = (now - self._began) / (step - self._start)
             left = timedelta(seconds=round(pace * (self._steps - step)))
-            mean = sum(self._unprinted) / len(self._unprinted)
-            timing = f"{pace:.2f} s a step, {left} left"
-            _say(f"Step {step:,} of {self._steps:,}: loss {mean:.4f}, {timing}")
+            count = len(self._unprinted)
+            loss = f"loss {sum(self._unprinted) / count:.4f}"
+            loss += f" (mean of {count:,} steps)" if count > 1 else ""
+            timing = f"{pace:.2f} s/step, {left} left"
+            status(f"Step {step:,} of {self._steps:,}: {loss}, {timing}")
             self._printed, self._unprinted = now, []
 
     def evaluation(self, evaluation: Evaluation) -> None:
         scalars = evaluation.scalars()
         self._write_scalars(evaluation.step, scalars)
         for name, value in scalars.items():
-            _say(f"Step {evaluation.step:,}: {name} {value:.4g}")
+            status(f"Step {evaluation.step:,}: {name} {value:.4g}")
         if evaluation.step == self._start:
             self._began = time.monotonic()
 
@@ -80,7 +82,3 @@ class Log:
 def padding_share(counts: Mapping[str, int], prefix: str = "") -> float:
     padding = counts[f"{prefix}padding"]
     return padding / (padding + counts[f"{prefix}tokens"])
-
-
-def _say(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)

@@ -45,7 +45,7 @@ class Adapter:
         own.base_model_name_or_path = str(folder.resolve()) if folder.exists() else base
 
     def weights(self) -> dict[str, torch.Tensor]:
-        """With the embeddings, if it would be wrong on those of the starting model."""
+        """The adapter's weights, plus the embeddings if they were reordered for the vocabulary."""
         model = self._trainable.model
         tables = [model.get_input_embeddings(), model.get_output_embeddings()]
         moved = [table.weight for table in tables if self._trainable.moved_embeddings]
@@ -56,7 +56,7 @@ class Adapter:
         }
 
     def save(self, folder: Path, weights: dict[str, torch.Tensor]) -> None:
-        """Takes whole copies of `weights()`."""
+        """Saves `weights`, which are unsharded copies of `weights()`."""
         own = {name.replace(".default.", "."): weight for name, weight in weights.items()}
         save_file(own, folder / _WEIGHTS_FILE, {"format": "pt"})
         config = copy.copy(self._wrapped.peft_config["default"])
@@ -73,5 +73,5 @@ class Adapter:
             raise damaged(path) from error
 
     def merge(self) -> None:
-        """Leaves a plain model."""
+        """Merges the adapter into the weights, which leaves a plain model."""
         self._wrapped.merge_and_unload()

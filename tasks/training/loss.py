@@ -1,4 +1,4 @@
-"""What training needs of a loss, and T5's on a batch of the stream, packed or not."""
+"""The interface of a training loss, and T5's loss on a packed or unpacked batch."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -11,7 +11,7 @@ from torch import Tensor
 Batch = Mapping[str, np.ndarray]
 
 # Finite in bfloat16 too, with the position bias added.
-_HIDDEN = -1e9
+_MASKED = -1e9
 
 
 class Loss(torch.nn.Module):
@@ -23,15 +23,15 @@ class Loss(torch.nn.Module):
 
     @staticmethod
     def tokens(batch: Batch) -> int:
-        """How many have a loss."""
+        """How many tokens of the batch carry the loss."""
         raise NotImplementedError
 
     def parts(self, batch: Batch) -> Sequence[Any]:
-        """One or more, each of which is one call of the model."""
+        """Splits the batch into one or more parts, each for one call of the model."""
         return [batch]
 
     def running(self) -> AbstractContextManager[None]:
-        """Is held around a call and its backward pass, which may run layers again."""
+        """A context for the forward and the backward pass, since backward may rerun layers."""
         return nullcontext()
 
 
@@ -49,7 +49,8 @@ class T5Loss(Loss):
         target_segments, decoder_ids, labels = self._trimmed(
             targets, batch["decoder_input_tokens"], batch["decoder_target_tokens"]
         )
-        # T5 takes one mask for its encoder and for cross-attention, and FSDP needs one call of it.
+        # T5 uses one mask for both its encoder and cross-attention, and FSDP needs a single call of
+        # the model. So a hook gives the encoder its own mask.
         own_mask = {"attention_mask": _mask(input_segments, input_segments)}
         with self.model.encoder.register_forward_pre_hook(
             lambda _, arguments, named: (arguments, named | own_mask), with_kwargs=True
@@ -79,5 +80,6 @@ def _mask(queries: Tensor, keys: Tensor, causal: bool = False) -> Tensor:
     visible = queries[:, None, :, None] == keys[:, None, None, :]
     if causal:
         visible = visible.tril()
-    # Padding beside a full input would see nothing, for which fused kernels can give NaN gradients.
-    return torch.where(visible | ~visible.any(-1, keepdim=True), 0.0, _HIDDEN)
+    # Target padding would attend to nothing if the input has no padding, and fused kernels can then
+    # give NaN gradients. So such a row attends to everything.
+    return torch.where(visible | ~visible.any(-1, keepdim=True), 0.0, _MASKED)

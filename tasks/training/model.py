@@ -19,14 +19,14 @@ class TrainableModel:
     model: Any
     tokenizer: Any
     pad_id: int
-    # The embeddings are no longer in the rows that the starting model has them in.
+    # Whether the embeddings were reordered from those of the starting model.
     moved_embeddings = False
 
     def loss(self) -> Loss:
         raise NotImplementedError
 
     def language_model(self, lengths: dict[str, int]) -> LanguageModel:
-        """For scoring as it is trained."""
+        """The model wrapped for evaluation, with the format and lengths of training."""
         raise NotImplementedError
 
     def save(self, folder: Path) -> None:
@@ -44,14 +44,14 @@ class TrainableModel:
         with quiet_transformers():
             self.tokenizer.save_pretrained(folder)
             self.model.generation_config.save_pretrained(folder)
-        # safetensors writes for the owner alone. Mounted buckets have no modes.
+        # safetensors makes files that only the owner can read. Mounted buckets may refuse chmod.
         for weights in folder.glob("*.safetensors"):
             with suppress(OSError):
                 shutil.copymode(folder / "generation_config.json", weights)
 
 
 def load_weights(name: str, architecture: Any, **settings: Any) -> Any:
-    """On the CPU, in float32. Those of a sharded checkpoint are left to be filled in."""
+    """Loads a model on the CPU, in float32. A sharded checkpoint's weights are left unset."""
     files = ModelFiles(name)
     if not Path(name, SHARDS_FOLDER).is_dir():
         return files.model(architecture, "float32", "cpu", **settings)

@@ -18,12 +18,14 @@ class Optimizer:
     def __init__(self, weights: list[Tensor], recipe: BaseRecipe) -> None:
         # As is usual, biases and the scales of norms do not decay.
         exempt = [bool(recipe.weight_decay) and weight.ndim < 2 for weight in weights]
-        # Adafactor needs means over whole rows and columns, and its state is small. So it works
-        # on stand-ins, each of which holds a whole tensor in its turn.
-        self._stand_ins: dict[Tensor, Tensor] = {}
+        # Adafactor needs means over whole rows and columns, and its state is small. So under FSDP
+        # it updates placeholder tensors, which hold the gathered weights one at a time.
+        self._placeholders: dict[Tensor, Tensor] = {}
         if recipe.fsdp and recipe.optimizer == "adafactor":
-            self._stand_ins = {torch.empty(0, device=weight.device): weight for weight in weights}
-            weights = list(self._stand_ins)
+            self._placeholders = {
+                torch.empty(0, device=weight.device): weight for weight in weights
+            }
+            weights = list(self._placeholders)
         groups = [
             {"params": own, "weight_decay": decay}
             for kind, decay in ((False, recipe.weight_decay), (True, 0.0))
@@ -45,17 +47,17 @@ class Optimizer:
     def step(self, learning_rate: float) -> None:
         for group in self._inner.param_groups:
             group["lr"] = learning_rate
-        if not self._stand_ins:
+        if not self._placeholders:
             self._inner.step()
             self._inner.zero_grad()
-        for stand_in, weight in self._stand_ins.items():
+        for placeholder, weight in self._placeholders.items():
             if weight.grad is not None:
-                stand_in.data = whole(weight)
-                stand_in.grad = whole(weight.grad)
+                placeholder.data = whole(weight)
+                placeholder.grad = whole(weight.grad)
                 self._inner.step()
-                weight.copy_(sharded_like(weight, stand_in))
-                weight.grad = stand_in.grad = None
-                stand_in.data = stand_in.new_empty(0)
+                weight.copy_(sharded_like(weight, placeholder))
+                weight.grad = placeholder.grad = None
+                placeholder.data = placeholder.new_empty(0)
 
     def shards(self) -> dict[str, Tensor]:
         """The part of its state that `save` leaves out."""

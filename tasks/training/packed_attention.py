@@ -1,8 +1,8 @@
 """Attention within each example, for a model that reads many examples as one sequence.
 
 Every layer but attention treats each token on its own. So the examples need no padding, and a
-beginning that they share, such as the system turn, is in the sequence only once. Attention gathers
-each example's tokens from there.
+prefix that they share, such as the system turn, is in the sequence only once. Attention gathers
+each example's tokens from that sequence.
 """
 
 import functools
@@ -18,19 +18,20 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 _NAME = "promptmix_packed"
-# The least length in a group, as a share of the longest, to which all are padded.
+# Examples are padded to the longest in their group, and must have at least this share of its
+# length.
 _LIKE_LENGTH = 0.75
 
 
 class Packing:
-    """The examples as a tree of tokens, in which common beginnings occur once."""
+    """The examples as a trie of tokens, in which common prefixes occur once."""
 
     def __init__(self, examples: Sequence[np.ndarray], device: torch.device) -> None:
         # For each example, where its tokens are in the sequence.
         self.places = [np.zeros(0, np.int64)] * len(examples)
         ids, positions, size = [], [], 0
         before, places = examples[0][:0], self.places[0]
-        # In this order, no earlier example shares more with one than its neighbour does.
+        # In sorted order, an example shares its longest prefix with the one just before it.
         for number in sorted(range(len(examples)), key=lambda n: examples[n].tolist()):
             example = examples[number]
             most = min(len(before), len(example))
@@ -46,12 +47,12 @@ class Packing:
         self.shapes = [group.shape for group in groups]
         gathered = np.concatenate([group.ravel() for group in groups])
         self.gathered = tensor(gathered)
-        # Padding repeats the place 0, whose first occurrence is a real one.
+        # Padding points at position 0, whose first occurrence is always a real token.
         self.scattered = tensor(np.unique(gathered, return_index=True)[1])
 
 
 def like_lengths(examples: Sequence[np.ndarray]) -> list[list[int]]:
-    """Their numbers in groups, the longest first."""
+    """Groups the examples' indices by similar length, the longest first."""
     groups: list[list[int]] = []
     for number in sorted(range(len(examples)), key=lambda n: -len(examples[n])):
         if not groups or len(examples[number]) < _LIKE_LENGTH * len(examples[groups[-1][0]]):
@@ -61,7 +62,7 @@ def like_lengths(examples: Sequence[np.ndarray]) -> list[list[int]]:
 
 
 def padded(rows: Sequence[np.ndarray]) -> np.ndarray:
-    """At the end, where no token of a causal model can see it."""
+    """Pads on the right, where no token of a causal model can see the padding."""
     array = np.zeros((len(rows), max(map(len, rows))), np.int64)
     for target, row in zip(array, rows, strict=True):
         target[: len(row)] = row
@@ -70,7 +71,7 @@ def padded(rows: Sequence[np.ndarray]) -> np.ndarray:
 
 def may_suit(model: Any) -> bool:
     config = model.config.get_text_config()
-    # Llama 4 scales queries by their place in the sequence, but only past any short probe.
+    # Llama 4 scales queries by their position, but only at lengths that our short probe misses.
     by_place = getattr(config, "attn_temperature_tuning", False)
     return config._attn_implementation == "sdpa" and not by_place
 

@@ -19,9 +19,9 @@ _LONGEST_WAIT = timedelta(hours=12)
 
 
 def take_fsdp_setting() -> bool:
-    """Whether `accelerate launch` asks for FSDP. promptmix then shards the model in its place.
+    """Whether `accelerate launch` asks for FSDP. Clears the setting, so that promptmix shards.
 
-    accelerate applies its own FSDP on no CPU, and one way has to serve every device.
+    accelerate's own FSDP does not run on CPUs, and we want one code path for every device.
     """
     return os.environ.pop("ACCELERATE_USE_FSDP", "").lower() == "true"
 
@@ -29,7 +29,7 @@ def take_fsdp_setting() -> bool:
 def join_processes(mixed_precision: str | None) -> Any:
     try:
         accelerator = Accelerator(
-            # Processes without a GPU are joined only if this is said; otherwise each trains alone.
+            # CPU processes form a group only with `cpu=True`. Otherwise each would train alone.
             cpu=not torch.accelerator.is_available(),
             mixed_precision=mixed_precision,
             kwargs_handlers=[InitProcessGroupKwargs(timeout=_LONGEST_WAIT)],
@@ -71,7 +71,7 @@ def on_first(accelerator: Any, work: Callable[[], Result]) -> Result:
 
 
 def in_turn(accelerator: Any, work: Callable[[], Result]) -> Result:
-    """Each process does `work`, but only one of a machine at a time. An error stops all."""
+    """Each process does `work`, one at a time on each machine. An error stops them all."""
     results = []
     for turn in range(max(gather_object([accelerator.local_process_index])) + 1):
         failures = []

@@ -82,7 +82,7 @@ class BaseRecipe:
         return self.lengths
 
     def learning_rate_at(self, step: int, steps: int) -> float:
-        """Of the update `step`, from 1 to `steps`. A decay would reach 0 just after the last."""
+        """The rate for `step`, from 1 to `steps`. A decay reaches 0 just after the last step."""
         if step <= self.warmup_steps:
             return self.learning_rate * step / self.warmup_steps
         done = min(1, (step - 1 - self.warmup_steps) / max(1, steps - self.warmup_steps))
@@ -99,7 +99,7 @@ class Recipe(BaseRecipe):
     inputs_length: int = 256
     targets_length: int = 64
     dropout: float = 0.1
-    # Of the inputs and the targets in a packed row. None: those of one example.
+    # The input and target lengths of a packed row. None: the same as for one example.
     row_lengths: list[int] | None = None
 
     def __post_init__(self) -> None:
@@ -131,7 +131,7 @@ class CausalRecipe(BaseRecipe):
     learning_rate: float = 2e-5
     lr_schedule: str = "cosine"
     max_grad_norm: float = 1.0
-    # Of a row, and so the most of an example.
+    # Tokens in a row, which is also the limit for an example.
     length: int = 2048
     prompt_format: str = "chat"
 
@@ -145,7 +145,7 @@ class Choices:
     """What the user asked for. The kind of model decides the rest of the recipe."""
 
     preset: str | None
-    # By the field of the recipe; None where it is left open.
+    # By the recipe's field name. None where the user gave no value.
     values: Mapping[str, Any]
 
     def recipe(self, kind: type[BaseRecipe], **defaults: Any) -> BaseRecipe:
@@ -169,7 +169,7 @@ class Schedule:
     # Processes that make batches ahead, for each one that trains.
     workers: int = 1
     skip_failing_rows: bool = False
-    # None: for a causal model that supports it.
+    # None: on for a causal model that supports it, and otherwise off.
     gradient_checkpointing: bool | None = None
 
     def saves(self, step: int) -> bool:

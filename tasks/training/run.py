@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
@@ -12,7 +11,7 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 
-from ..errors import PromptmixError
+from ..errors import PromptmixError, first_few
 from ..experiment.rates import task_shares
 from ..experiment.selection import select_mixture, select_tasks
 from ..experiment.specs import Experiment, MixtureSpec, refuse_speech
@@ -20,8 +19,8 @@ from ..jobs import prefetched
 from ..mixing.batches import BatchStream, MadeBatch
 from ..mixing.blocks import try_sample
 from ..mixing.order import MixtureOrder
-from ..mixing.saved_position import some
 from ..models import model_fingerprint
+from ..progress import status
 from . import sharding
 from .errors import TrainingError
 from .folder import RunFolder
@@ -80,7 +79,7 @@ def train(
 
 
 def _assemble(start: Start, checkpoint: Path, folder: Path) -> None:
-    print(f"Writing the whole model of {checkpoint.name}", file=sys.stderr)
+    status(f"Writing the whole model of {checkpoint.name}")
     Weights(start.open_model, start.name, checkpoint, start.recipe).assemble(folder)
 
 
@@ -168,15 +167,19 @@ class _Run:
         return open_model() if mesh is None else in_turn(self._accelerator, open_model)
 
     def _keeps_twins(self, name: str, checkpoint: Path | None) -> bool:
-        """No run starts on a twin, but one that an earlier release started keeps its tasks."""
+        """Whether to train on twins: only when resuming an older release's run that had them.
+
+        A new run with twins is refused.
+        """
         harm = "whose targets are all the answer choices, the wrong ones too"
         if not checkpoint:
             mixture = select_mixture(self._experiment, name)
             shares = task_shares(mixture)
             if twins := [t.name for t in mixture.tasks if t.score_eval and shares[t.name]]:
                 raise TrainingError(
-                    f"{mixture.name} has tasks for rank classification, {harm}: {some(twins)}. "
-                    "Train on the tasks without _score_eval, and give these to --eval."
+                    f"{mixture.name} has tasks for rank classification, {harm}: "
+                    f"{first_few(twins)}. Train on the tasks without _score_eval, and give these "
+                    "to --eval."
                 )
             return False
         whole = select_mixture(self._experiment, name, twins=True)
@@ -185,7 +188,7 @@ class _Run:
             _logger.warning(
                 "promptmix: this run keeps the tasks that it started with, among them some %s: "
                 "%s. Start a new run to train without them.",
-                *(harm, some(twins)),
+                *(harm, first_few(twins)),
             )
         return bool(twins)
 
@@ -214,9 +217,9 @@ class _Run:
             )
         self._show_latest()  # A kill may have come between saving and this.
         if state.step >= self._schedule.steps:
-            print(f"{self._folder.path} is at step {state.step:,} already", file=sys.stderr)
+            status(f"{self._folder.path} is at step {state.step:,} already")
             return state
-        print(f"Resuming from step {state.step:,}", file=sys.stderr)
+        status(f"Resuming from step {state.step:,}")
         planned, steps = state.planned_steps, self._schedule.steps
         if planned and planned != steps and recipe.lr_schedule != "constant":
             _logger.warning(
@@ -230,7 +233,7 @@ class _Run:
         if state.micro_batch_size != self._micro_batch_size and dropout:
             _logger.warning(
                 "promptmix: micro-batches had %d rows and now have %d. The batches stay the same, "
-                "but dropout will fall differently than in an unbroken run.",
+                "but the dropout masks will differ from those of an uninterrupted run.",
                 *(state.micro_batch_size, self._micro_batch_size),
             )
         return state
@@ -261,14 +264,14 @@ class _Run:
         state.counts = {name: state.counts.get(name, 0) + count for name, count in counts.items()}
         if self._accelerator.is_main_process:
             self._log.step(state.step, update, counts)
-            self._report_losses(state)
+            self._warn_of_cuts(state)
         if self._schedule.evaluates(state.step):
             self._evaluate(state)
         if self._schedule.saves(state.step):
             self._save(state)
 
-    def _report_losses(self, state: State) -> None:
-        """Once for each kind, as soon as there are enough examples to give a share."""
+    def _warn_of_cuts(self, state: State) -> None:
+        """Warns once of each way in which examples were cut, when enough have been seen."""
         examples = state.counts["examples"]
         if examples < _EXAMPLES_FOR_A_SHARE and state.step < min(self._schedule.steps, _EARLY_STEP):
             return
@@ -279,7 +282,7 @@ class _Run:
                 _logger.warning("promptmix: %s `%s`.", told, self._experiment.command(*check))
 
     def _warnings(self) -> dict[str, tuple[str, list[str]]]:
-        """By count: what it means, and the command that tells more."""
+        """For each count: a message, and the arguments of the command that gives details."""
         lengths = self._recipe.lengths
         if "tokens" not in lengths:
             return {

@@ -26,7 +26,7 @@ def mesh_of(accelerator: Any) -> DeviceMesh:
 
 
 def shard(model: Any, mesh: DeviceMesh) -> None:
-    """Moves it from the CPU to the device, a layer at a time. No other process need take part."""
+    """Shards the model from the CPU onto the device, a layer at a time, without communication."""
     kinds = model._no_split_modules or ()
     if not (layers := [module for module in model.modules() if type(module).__name__ in kinds]):
         raise TrainingError(
@@ -40,7 +40,7 @@ def shard(model: Any, mesh: DeviceMesh) -> None:
 
 @contextmanager
 def with_embeddings(model: Any) -> Iterator[None]:
-    """Scoring calls an encoder on its own, so the weights outside the layers must be whole."""
+    """Gathers the weights outside the layers, since scoring calls the encoder directly."""
     ids = torch.zeros((1, 1), dtype=torch.long, device=model.device)
     inputs = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
     # Unlike `unshard`, a call also settles which module is the root.
@@ -57,7 +57,7 @@ def is_sharded(value: object) -> bool:
 
 
 def whole(tensor: Tensor) -> Tensor:
-    """If it is sharded, every process has to ask."""
+    """Gathers a sharded tensor. Every process must call this together."""
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
@@ -70,7 +70,7 @@ def save_shards(tensors: Mapping[str, Tensor], folder: Path) -> None:
     writer = _checkpoint.FileSystemWriter(folder, sync_files=False)
     try:
         _checkpoint.save(dict(tensors), storage_writer=writer)
-    except CheckpointException as error:  # Which is no `Exception`.
+    except CheckpointException as error:  # It is not a subclass of `Exception`.
         raise OSError(next(iter(error.failures.values()))[0]) from error
     # Only the machine that wrote a file can sync it.
     for path in folder.glob(f"__{torch.distributed.get_rank()}_*"):
@@ -78,7 +78,7 @@ def save_shards(tensors: Mapping[str, Tensor], folder: Path) -> None:
 
 
 def load_shards(tensors: Mapping[str, Tensor], folder: Path, alone: bool = False) -> None:
-    """Fills them in, however many processes wrote them."""
+    """Loads into `tensors` in place, however many processes wrote the shards."""
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.distributed is disabled")

@@ -1,4 +1,4 @@
-"""What the starting model decides of a run: its recipe, its tokens and its kind of weights."""
+"""Works out a run's recipe, tokens and kind of model from its starting model."""
 
 import math
 import shutil
@@ -32,7 +32,7 @@ _POSITIONS = ("max_position_embeddings", "max_seq_len")
 
 
 class Start:
-    """`experiment` names the starting model. Reads no weights."""
+    """The setup of a run whose starting model is that of `experiment`. It reads no weights."""
 
     experiment: Experiment
     recipe: BaseRecipe
@@ -48,8 +48,8 @@ class Start:
         self.name = name = experiment.model.name
         old = State.read(checkpoint).origin if checkpoint else None
         by_name = bool(old and name == old.model and not Path(name).expanduser().exists())
-        # A checkpoint with all the weights needs no other files, so neither a deleted folder nor
-        # a new commit on the Hub, which the user could not undo, stands in the way.
+        # A checkpoint with all the weights does not need the starting model. So a run can resume
+        # even if that model's folder was deleted, or the Hub has a new commit of it.
         self.from_checkpoint = bool(old and by_name and not old.recipe["lora_rank"])
         if old and self.from_checkpoint:
             causal = "length" in old.recipe
@@ -74,7 +74,7 @@ class Start:
             prompt_format=prompt_format,
             length=min(CausalRecipe.length, positions or CausalRecipe.length),
             learning_rate=CAUSAL_LORA_LEARNING_RATE if lora else None,
-            # A run that goes further does not warm up again.
+            # A resumed run keeps its warm-up, even if --steps is now larger.
             warmup_steps=old.recipe["warmup_steps"] if old else math.ceil(WARMUP_SHARE * steps),
         )
         if positions and (length := self.recipe.lengths["tokens"]) > positions:
@@ -113,7 +113,7 @@ def _positions(name: str) -> int:
 
 
 def _copy_without_weights(checkpoint: Path, stack: ExitStack) -> str:
-    """The run will delete the checkpoint, and its workers may read the tokenizer after that."""
+    """A temporary copy, since workers may read the tokenizer after the checkpoint is deleted."""
     folder = stack.enter_context(tempfile.TemporaryDirectory())
     weights = shutil.ignore_patterns("*.safetensors", "*.distcp", OPTIMIZER_FILE)
     return str(shutil.copytree(checkpoint, Path(folder, checkpoint.name), ignore=weights))

@@ -1,4 +1,4 @@
-"""What a checkpoint knows of its run, and whether another run may go on from it."""
+"""The state saved in a checkpoint, and whether a run may resume from it."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -29,7 +29,7 @@ class Origin:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Origin":
-        """What an older checkpoint does not record is as it was before it could be chosen."""
+        """Fields that an older checkpoint lacks get the values that runs used at that time."""
         kind = CausalRecipe if "length" in record["recipe"] else Recipe
         recipe = asdict(kind()) | record["recipe"]
         return cls(**{"packing_version": 1, **record, "recipe": recipe})
@@ -75,7 +75,7 @@ class Evaluation:
 class State:
     origin: Origin
     step: int = 0
-    # Of the last step.
+    # The training loss of the last step.
     loss: float | None = None
     micro_batch_size: int | None = None
     # The --steps over which the learning rate was to decay.

@@ -1,15 +1,15 @@
-"""Older checkpoints are about to go, so a new one has to outlast a power cut."""
+"""Flushes a new checkpoint to disk, so that it survives a power cut once older ones are deleted."""
 
 import errno
 import os
 from pathlib import Path
 
-# How file systems say that they do not sync such a thing, as opposed to having failed to.
+# These errors mean that the file system does not support the sync, not that it failed.
 _UNSUPPORTED = {errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF}
 
 
 def sync(path: Path) -> None:
-    """Of a file or a folder."""
+    """Flushes a file or a folder."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,7 +1,6 @@
 """A T5 whose ids are those of an experiment's vocabulary."""
 
 import copy
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ from ..models import LanguageModel, ModelOptions
 from ..models.loading import ModelFiles
 from ..models.recorded_vocabulary import RecordedVocabulary, record_vocabulary
 from ..models.shifting import move_rows, shifted_tokenizer, token_name
+from ..progress import status
 from ..vocabulary import TextEncoder
 from ..vocabulary.quiet import quiet_transformers
 from ..vocabulary.spec import PRESETS
@@ -23,7 +23,7 @@ _FAMILY = ("t5", "mt5", "umt5")
 
 class T5Model(TrainableModel):
     def __init__(self, name: str, encoder: TextEncoder, dropout: float) -> None:
-        """Shifts a plain checkpoint if the vocabulary is shifted, and refuses any other misfit."""
+        """Shifts a plain checkpoint if the vocabulary is shifted. Any other mismatch is refused."""
         files = ModelFiles(name)
         with quiet_transformers():
             kind = files.config().model_type
@@ -44,7 +44,7 @@ class T5Model(TrainableModel):
             )
         self.moved_embeddings = any(id_ != row for id_, row in sources.items())
         if self.moved_embeddings:
-            print(f"Moving the embeddings to the ids of {encoder.spec.name}", file=sys.stderr)
+            status(f"Moving the embeddings to the ids of {encoder.spec.name}")
             move_rows(model, sources, encoder.vocab_size)
             tokenizer = shifted_tokenizer(tokenizer, encoder)
         # The stream starts every target with padding, as T5 does.
@@ -72,7 +72,10 @@ class T5Model(TrainableModel):
 
 
 def _true_config(model: Any) -> Any:
-    """transformers 5 calls every T5 tied, on which version 4 would drop the output layer."""
+    """A config that says whether the embeddings are really tied.
+
+    transformers 5 marks every T5 as tied, and version 4 would then drop the output layer.
+    """
     config = copy.copy(model.config)
     if model.lm_head.weight is not model.shared.weight:
         # To version 4, this setting also says whether the outputs are scaled.

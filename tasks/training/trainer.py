@@ -23,7 +23,7 @@ from .weights import Weights, writing
 
 
 class Trainer:
-    """Every process calls each of its methods."""
+    """Updates and saves the weights. Every process must call each method together."""
 
     def __init__(
         self, weights: Weights, loss: Loss, recipe: BaseRecipe, schedule: Schedule, accelerator: Any
@@ -39,7 +39,7 @@ class Trainer:
         self._optimizer = Optimizer(weights.trained(), recipe)
 
     def update(self, step: int, batch: Batch) -> dict[str, float]:
-        """Takes this process's rows. The `loss` is the mean of all processes' target tokens."""
+        """One step on this process's rows. `loss` is the mean over all processes' target tokens."""
         rate = self._recipe.learning_rate_at(step, self._schedule.steps)
         measures = {"loss": self._accumulate(step, batch), "learning_rate": rate}
         if limit := self._recipe.max_grad_norm:
@@ -85,7 +85,7 @@ class Trainer:
             ):
                 with accelerator.autocast():
                     loss = self._prepared(part) * counts
-                # The processes' gradients are averaged, where their sum is wanted.
+                # Gradients are averaged over processes, so scale them to get their sum.
                 (loss * accelerator.num_processes / tokens).backward()
             total += loss.detach()
         return float(accelerator.reduce(total, "sum") / tokens)
@@ -95,12 +95,12 @@ class Trainer:
         accelerator, size = self._accelerator, self._schedule.micro_batch_size
         rows = len(next(iter(batch.values())))
         for start in range(0, rows, size):
-            # By place in the whole batch, so that no random state has to be saved or shared.
+            # Seeded by position in the global batch, so no random state has to be saved or shared.
             first_row = accelerator.process_index * rows + start
             torch.manual_seed(int(derive_key("dropout", self._recipe.seed, step, first_row)))
             parts = self._loss.parts({name: x[start : start + size] for name, x in batch.items()})
             calls = len(parts)
-            if self._recipe.fsdp:  # Each call needs the other processes' slices of the weights.
+            if self._recipe.fsdp:  # Under FSDP, all processes must make the same number of calls.
                 calls = int(
                     accelerator.gather(torch.tensor([calls], device=accelerator.device)).max()
                 )

@@ -13,7 +13,7 @@ from ..errors import SourceError
 from ..evaluation.metrics import Truth
 from ..evaluation.results import Results
 from ..evaluation.run import evaluate
-from ..examples.arrays import flat_values
+from ..examples.arrays import list_lengths
 from ..examples.causal import SEQUENCE_COLUMNS
 from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
@@ -32,7 +32,7 @@ _logger = logging.getLogger("promptmix")
 
 
 class Validation:
-    """The same examples at every step, whatever the seed."""
+    """Evaluates on the same examples at every step, whatever the seed."""
 
     def __init__(
         self,
@@ -61,7 +61,10 @@ class Validation:
             self._warn(message, ", ".join(without))
 
     def run(self, step: int) -> Evaluation:
-        """A task that cannot be scored stops a run at its start, but never costs it work."""
+        """Evaluates the model.
+
+        A task that cannot be scored is an error at step 0, later a warning.
+        """
         tasks, limit = self._scored, self._limit
         try:
             results = evaluate(tasks, lambda: self._language_model, limit=limit)
@@ -116,10 +119,10 @@ def _held_out(
 
 
 def _batches(parts: list[pa.Table], size: int, pad_id: int) -> Iterator[Batch]:
-    """One example in each row. Like lengths go together."""
+    """Batches with one example in each row, grouped by similar length."""
     examples = pa.concat_tables(parts)
     causal = "labels" in examples.column_names
-    lengths = _lengths(examples, "input_ids" if causal else "inputs")
+    lengths = list_lengths(examples["input_ids" if causal else "inputs"])
     examples = examples.take(np.argsort(lengths, kind="stable"))
     for start in range(0, len(examples), size):
         group = examples[start : start + size]
@@ -144,8 +147,4 @@ def _t5_batch(rows: Placed, pad_id: int) -> Batch:
 
 
 def _side(rows: Placed, column: str, padding: int) -> Side:
-    return lay_out(rows, column, int(_lengths(rows.examples, column).max(initial=1)), padding)
-
-
-def _lengths(examples: pa.Table, side: str) -> np.ndarray:
-    return np.diff(flat_values(examples[side])[1])
+    return lay_out(rows, column, int(list_lengths(rows.examples[column]).max(initial=1)), padding)

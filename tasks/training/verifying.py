@@ -1,4 +1,4 @@
-"""Whether the files of a checkpoint are as they were written. It takes no PyTorch."""
+"""Verifies that a checkpoint's files are as they were written, without importing PyTorch."""
 
 import functools
 import json
@@ -10,12 +10,12 @@ from ..models.recorded_checksums import WEIGHTS_SUFFIX, read_checksums
 from ..outputs.checking import Check, size_of
 from .state import OPTIMIZER_FILE, SHARDS_FOLDER, STATE_FILE
 
-# The format's own limit.
+# The limit of the safetensors format.
 _LONGEST_HEADER = 10**8
 
 
 def model_checks(folder: Path) -> list[Check]:
-    """Of a checkpoint, or of the model at the top of a run."""
+    """The checks for a checkpoint, or for the model at the top of a run's folder."""
     name, listing = folder.name, verify_sealed(folder.name, folder / FOLDER_CHECKSUMS)
     if listing.state == "damaged":
         return [Check.known(listing)]
@@ -40,7 +40,7 @@ def checkpoint_checks(checkpoint: Path) -> list[Check]:
 
 
 def _verify_unlisted(name: str, path: Path) -> Verdict:
-    """As far as its own format allows."""
+    """Verifies a file that has no recorded checksum, as far as its own format allows."""
     try:
         if path.name == OPTIMIZER_FILE:
             # PyTorch writes a CRC for each member, and does not look at it when it loads.

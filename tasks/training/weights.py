@@ -15,7 +15,7 @@ from .state import SHARDS_FOLDER
 
 
 class Weights:
-    """Whole and on the CPU at first, however the checkpoint holds them."""
+    """A run's weights. They are loaded whole and on the CPU, whatever the checkpoint's form."""
 
     def __init__(
         self,
@@ -26,7 +26,7 @@ class Weights:
     ) -> None:
         if Path(start, SHARDS_FOLDER).is_dir():
             raise TrainingError(
-                f"{start} is a sharded checkpoint, from which only its own run goes on. "
+                f"{start} is a sharded checkpoint, which only its own run can resume from. "
                 f"Start from the finished run, with --model {Path(start).parent}."
             )
         self._in_shards = recipe.fsdp and not recipe.lora_rank
@@ -49,12 +49,12 @@ class Weights:
         return self.trainable.model.state_dict() if self._in_shards else {}
 
     def gather_adapter(self) -> dict[str, Tensor]:
-        """For `save`. Every process has to call it."""
+        """Gathers the adapter's weights for `save`. Every process must call this."""
         weights = self._adapter.weights() if self._adapter else {}
         return {name: whole(w.detach()).to("cpu", copy=True) for name, w in weights.items()}
 
     def save(self, folder: Path, adapter: dict[str, Tensor]) -> None:
-        """All but the shards."""
+        """Saves everything except the shards."""
         if self._adapter:
             self._adapter.save(folder, adapter)
             self.trainable.save_tokens(folder)

@@ -1,4 +1,4 @@
-"""The keys of the evaluation side, sorted and on disk, where all workers share them."""
+"""The hashes of the evaluation rows, sorted and saved to disk so that all workers share them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,16 +12,17 @@ from ...jobs import Runner
 from .keys import KEY, Kind, Words
 from .sides import Piece, Split
 
-# Of runs, and again of whole rows and texts. Past it, they are sampled.
+# The most 13-word runs to index, and separately the most whole rows and fields. Past this, one hash
+# in 2, 4, 8 and so on is kept. Runs reach the limit first, so exact copies are still found.
 MAX_KEYS = 2**22
-_STOCK_SURROUNDINGS = 5
-_STOCK_FEWEST_ROWS = 3
+_BOILERPLATE_CONTEXTS = 5
+_BOILERPLATE_MIN_ROWS = 3
 
 
 class Sample:
-    """The keys whose hash starts with `halvings` zeros: as few zeros as keep it within bounds.
+    """At most `bound` keys: those whose hash starts with `halvings` zero bits.
 
-    Going by the hash keeps all copies of a key or none, whatever order they come in.
+    `halvings` grows as needed. Sampling by hash keeps all copies of a key or none, in any order.
     """
 
     def __init__(self, bound: int) -> None:
@@ -44,7 +45,7 @@ class Sample:
 @dataclass(frozen=True)
 class _KeysJob:
     piece: Piece
-    # The number, on the whole evaluation side, of its split's first row.
+    # The number of its split's first row, counting through all evaluation splits.
     offset: int
     bound: int
 
@@ -66,7 +67,7 @@ class Index:
     """Its rows are numbered through all evaluation splits."""
 
     folder: Path
-    # One in so many keys is in the index.
+    # The index has one in this many keys, for whole rows and fields, and for runs.
     whole_stride: int
     run_stride: int
 
@@ -76,7 +77,7 @@ class Index:
         return self.column("starts")
 
     def __getstate__(self) -> dict[str, Any]:
-        """Every job has the index, so it carries nothing that grows with the splits."""
+        """Every job gets the index, so leave out `starts`, which grows with the splits."""
         return {name: value for name, value in vars(self).items() if name != "starts"}
 
     def column(self, name: str) -> np.ndarray:
@@ -104,26 +105,28 @@ def build_index(splits: Sequence[Split], folder: Path, runner: Runner) -> Index:
     keys = np.concatenate(wholes.parts + runs.parts)
     del wholes, runs
     keys = keys[np.lexsort((keys["row"], keys["hash"]))]
-    keys = keys[~_is_stock(keys, index)]
+    keys = keys[~_is_boilerplate(keys, index)]
     for name in ("hash", "row", "kind"):
         np.save(folder / f"{name}.npy", keys[name])
     return index
 
 
-def _is_stock(keys: np.ndarray, index: Index) -> np.ndarray:
-    """Whether a key is boilerplate in its split: in many surroundings, or in most rows.
+def _is_boilerplate(keys: np.ndarray, index: Index) -> np.ndarray:
+    """Whether each key is boilerplate in its evaluation split, and so no match.
 
-    A passage with many questions is neither, since its copies are one and the same text.
+    A field or run is boilerplate if it occurs in 5 different contexts (see `KEY`), or in most rows
+    and at least 3. A passage that is repeated for several questions has only one context, itself.
     """
     splits = index.split_of(keys["row"])
     opens_group = _changes(keys["hash"]) | _changes(splits)
     group = np.cumsum(opens_group) - 1
     rows = np.bincount(group, opens_group | _changes(keys["row"]))
-    pairs = np.sort(group << 32 | keys["owner"])
-    surroundings = np.bincount(pairs[_changes(pairs)] >> 32)
-    in_most = (rows >= _STOCK_FEWEST_ROWS) & (2 * rows > np.diff(index.starts)[splits[opens_group]])
-    stock = in_most | (surroundings >= _STOCK_SURROUNDINGS)
-    return np.asarray(stock[group] & (keys["kind"] != Kind.ROW))
+    pairs = np.sort(group << 32 | keys["context"])
+    contexts = np.bincount(pairs[_changes(pairs)] >> 32)
+    split_rows = np.diff(index.starts)[splits[opens_group]]
+    in_most = (rows >= _BOILERPLATE_MIN_ROWS) & (2 * rows > split_rows)
+    boilerplate = in_most | (contexts >= _BOILERPLATE_CONTEXTS)
+    return np.asarray(boilerplate[group] & (keys["kind"] != Kind.ROW))
 
 
 def _changes(values: np.ndarray) -> np.ndarray:

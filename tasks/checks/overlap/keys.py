@@ -1,4 +1,13 @@
-"""Hashes of the text in rows, which ignore letter case, punctuation and spacing."""
+"""Hashes of the text in rows, ignoring letter case, punctuation and spacing.
+
+Three kinds of text can match:
+- A whole row of 4 words or more.
+- A whole field of 13 words or more. A field of 4 to 12 words also counts, unless it is a minor part
+  of its evaluation row (see `Words._minor`).
+- A run of 13 words within one field.
+
+So paraphrases are missed, and so is a text of under 13 words inside a longer one.
+"""
 
 import re
 import unicodedata
@@ -29,8 +38,9 @@ class Kind(IntEnum):
     RUN = 2
 
 
-# `owner` is the same for keys that have the same surroundings: the text or, if short, the row.
-KEY = np.dtype([("hash", "u8"), ("owner", "u4"), ("row", "u4"), ("kind", "u1")])
+# `context` is a hash of the field that the key comes from or, for a field of under 13 words, of its
+# row. Text that recurs in many contexts is boilerplate.
+KEY = np.dtype([("hash", "u8"), ("context", "u4"), ("row", "u4"), ("kind", "u1")])
 
 
 class Words:
@@ -54,6 +64,7 @@ class Words:
         self._text_hashes = _hash_groups(self._hashes, self._lengths)
 
     def keys(self, first_row: int, *, minor_texts: bool) -> np.ndarray:
+        """The keys of all rows, fields and runs. `minor_texts` includes the minor fields too."""
         lengths, row_of_text = self._lengths, self._row_of_text
         row_lengths = np.bincount(row_of_text, lengths, self._row_count)
         row_hashes = np.zeros(self._row_count, np.uint64)
@@ -64,21 +75,21 @@ class Words:
         long = lengths >= RUN_WORDS
         counts = long | minor_texts | ~self._minor(row_lengths)
         texts = np.flatnonzero(counts & (lengths >= FEWEST_WORDS))
-        owners = np.where(long, self._text_hashes, row_hashes[row_of_text])
+        contexts = np.where(long, self._text_hashes, row_hashes[row_of_text])
         firsts, run_hashes = self._runs()
         run_texts = self._text_of_word[firsts]
         keys = np.concatenate(
             [
                 _keys(Kind.ROW, row_hashes[rows], row_hashes[rows], rows),
-                _keys(Kind.TEXT, self._text_hashes[texts], owners[texts], row_of_text[texts]),
-                _keys(Kind.RUN, run_hashes, owners[run_texts], row_of_text[run_texts]),
+                _keys(Kind.TEXT, self._text_hashes[texts], contexts[texts], row_of_text[texts]),
+                _keys(Kind.RUN, run_hashes, contexts[run_texts], row_of_text[run_texts]),
             ]
         )
         keys["row"] += first_row
         return keys
 
     def quote(self, key: int, characters: int = 120) -> str:
-        """The text from where the key starts, or else from the longest text."""
+        """Quotes from where the key's text starts. For a whole row, quotes its longest field."""
         firsts, run_hashes = self._runs()
         if len(found := firsts[run_hashes == key]):
             first, text = found[0], self._text_of_word[found[0]]
@@ -91,12 +102,17 @@ class Words:
         return quoted if len(quoted) <= characters else f"{quoted[:characters]}..."
 
     def _minor(self, row_lengths: np.ndarray) -> np.ndarray:
-        """Texts under a third of their row, and questions that lean on another sentence."""
+        """Which fields say too little to identify their row.
+
+        These are fields with under a third of the row's words, and questions whose row also has a
+        statement of 5 words or more: "What is the passage about?" means nothing without the
+        passage.
+        """
         lengths, row_of_text = self._lengths, self._row_of_text
         context = np.zeros(self._row_count, np.int64)
         np.maximum.at(context, row_of_text, lengths * ~self._asks)
-        leans = self._asks & (context[row_of_text] > FEWEST_WORDS)
-        return np.asarray(leans | (3 * lengths < row_lengths[row_of_text]))
+        needs_context = self._asks & (context[row_of_text] > FEWEST_WORDS)
+        return np.asarray(needs_context | (3 * lengths < row_lengths[row_of_text]))
 
     def _runs(self) -> tuple[np.ndarray, np.ndarray]:
         """The first word and the hash of each run that stays within a text."""
@@ -109,9 +125,9 @@ class Words:
         return firsts, scramble(hashes[firsts])
 
 
-def _keys(kind: Kind, hashes: np.ndarray, owners: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _keys(kind: Kind, hashes: np.ndarray, contexts: np.ndarray, rows: np.ndarray) -> np.ndarray:
     keys = np.empty(len(hashes), KEY)
-    keys["hash"], keys["owner"], keys["row"], keys["kind"] = hashes, owners, rows, kind
+    keys["hash"], keys["context"], keys["row"], keys["kind"] = hashes, contexts, rows, kind
     return keys
 
 
@@ -147,7 +163,7 @@ def _hash_words(text: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _hash_groups(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """A hash of each stretch of `values`, which depends on their order; 0 for an empty one."""
+    """An order-sensitive hash of each consecutive group of `values`; 0 for an empty group."""
     ends = np.cumsum(lengths)
     positions = (np.arange(len(values)) - (ends - lengths).repeat(lengths)).astype(np.uint64)
     sums = np.zeros(len(values) + 1, np.uint64)
@@ -157,7 +173,10 @@ def _hash_groups(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 @cache
 def _roles() -> np.ndarray:
-    """By code point. The last stands for all above it, such as emoji and rare Han."""
+    """Each code point's role in splitting words. The last entry covers all above U+FFFF.
+
+    Those, such as emoji and rare Han, count as a word each.
+    """
 
     def role(character: str) -> int:
         if unicodedata.category(character)[0] not in "LMN":

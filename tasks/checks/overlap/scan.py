@@ -1,4 +1,4 @@
-"""Training rows, looked up in the index."""
+"""Looks up training rows in the index of evaluation rows."""
 
 from dataclasses import dataclass, field
 
@@ -13,9 +13,9 @@ MATCH = np.dtype([("row", "u4"), ("kind", "u1"), ("training_row", "u4"), ("hash"
 
 @dataclass
 class Matches:
-    # One for each evaluation row, from training rows that are not left out: its closest.
+    # The closest match for each evaluation row, among the training rows that are not left out.
     evaluation: np.ndarray = field(default_factory=lambda: np.empty(0, MATCH))
-    # All that overlap, left out or not.
+    # All training rows that overlap, even those that are left out already.
     training_rows: set[int] = field(default_factory=set)
 
     def add(self, other: "Matches") -> None:
@@ -30,9 +30,10 @@ class Matches:
 class ScanJob:
     piece: Piece
     index: Index
-    # The evaluation splits that are this very data, which has a finding of its own.
+    # Evaluation splits to skip because they are this same data. `dataset-overlap` reports those.
     same: list[int]
-    # If not, it is compared only with the evaluation splits that were asked for.
+    # Whether the user asked to check this dataset. If not, it is compared only with the evaluation
+    # splits that were asked for.
     asked: bool
     left_out: list[int]
 

@@ -1,4 +1,4 @@
-"""Compares the two sides, and says what they share."""
+"""Compares training splits with evaluation splits, and reports what they share."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
@@ -57,7 +57,10 @@ def find_overlap(
 
 
 def _partners(side: list[Split]) -> dict[bool, SplitList]:
-    """What a split of the other side is compared with, by whether it was asked for."""
+    """The splits to compare with: all of `side` if the other split was asked for (True).
+
+    Otherwise (False), only those of `side` that were asked for.
+    """
     return {True: SplitList(side), False: SplitList([split for split in side if split.asked])}
 
 
@@ -80,7 +83,7 @@ def _scan(
 def _by_split(
     matches: np.ndarray, indexed: list[Split], index: Index
 ) -> Iterator[tuple[Split, np.ndarray]]:
-    """`matches` ascend by row. They come back with rows numbered within their split."""
+    """Groups `matches`, which are sorted by row, by split. Rows are renumbered within each."""
     positions, firsts = np.unique(index.split_of(matches["row"]), return_index=True)
     for position, shared in zip(positions.tolist(), np.split(matches, firsts)[1:], strict=True):
         shared["row"] -= int(index.starts[position])
@@ -95,7 +98,7 @@ def _same_split(training: Split, evaluation: Split) -> Finding:
         task=None,
         dataset=scored,
         split=evaluation.name,
-        message=f"{scored} is evaluated on its {evaluation.name} split, which is the very data "
+        message=f"{scored} is evaluated on its {evaluation.name} split, which is the same data "
         f"that {trained} trains on.",
         count=evaluation.rows,
         example=training.dataset.source.origin(),

@@ -1,4 +1,10 @@
-"""Which splits a model is trained on, and which it is scored on."""
+"""Which splits a model is trained on, and which it is scored on.
+
+The training side has the `train` split of each dataset in a training mixture. The evaluation side
+has each dataset's evaluation split. If that is `train`, it counts only where an evaluation mixture
+takes the dataset. Datasets that the user did not ask to check are compared too, but never
+downloaded.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
@@ -26,7 +32,7 @@ class Split:
     name: str
     rows: int
     fingerprint: str
-    # Those that its templates read.
+    # The columns that its templates read. Only these are searched.
     columns: tuple[str, ...]
     # Whether its dataset is one of those to check.
     asked: bool
@@ -46,7 +52,7 @@ class Split:
 
 
 class SplitList:
-    """Finds those of its splits that are the very data of another, without trying each."""
+    """Splits, indexed by fingerprint and address to find those with the same data as another."""
 
     def __init__(self, splits: Sequence[Split]) -> None:
         self.splits = splits
@@ -56,7 +62,7 @@ class SplitList:
                 self._positions[key].append(position)
 
     def same_as(self, split: Split) -> list[int]:
-        """Their positions, ascending."""
+        """The positions of the splits with the same data as `split`, in ascending order."""
         return sorted({*self._positions[split.fingerprint], *self._positions[split.address]})
 
     def has_other_than(self, split: Split) -> bool:
@@ -74,7 +80,7 @@ class Piece:
 
     def batches(self) -> Iterator[tuple[int, pa.Table]]:
         """Small tables, each with the number of its first row."""
-        # Making its examples meets the same bad row, and reports it.
+        # A bad row is reported when the examples are made, so not here too.
         with suppress(SourceError):
             start, stop = self.numbers.start, self.numbers.stop
             table = self.source.open(self.split).read(start, stop, self.columns)

@@ -16,18 +16,27 @@ from .words import english_examples
 
 @dataclass(frozen=True)
 class Scores:
-    # Finite values, the main metric first. Empty if no example has a label.
+    """The result of `score_predictions` or `score_rankings`.
+
+    Attributes:
+        metrics: Finite values by key, the main metric first. Empty if no example has a label.
+        standard_error: That of the main metric, if it is a mean over two or more examples or
+            groups.
+        scored: How many examples have a label.
+        unlabelled: How many have none, and so are not scored.
+        unparsable: How many scored examples are wrong because the prediction cannot be read as a
+            choice or as a number.
+        no_gold: How many scored examples have choices, but no right one.
+        chance: With choices, the accuracy of a uniform guess.
+        majority: With choices, the accuracy of always picking the position most often right.
+    """
+
     metrics: dict[str, float]
-    # Of the main metric, where that is a mean over at least two examples or groups.
     standard_error: float | None
-    # Examples with a label, and without one.
     scored: int
     unlabelled: int
-    # Scored examples whose prediction is no choice or no number, and so is wrong.
     unparsable: int
-    # Scored examples that have choices, none of them right.
     no_gold: int
-    # The accuracy of a uniform guess, and of always picking the position most often right.
     chance: float | None
     majority: float | None
 
@@ -35,7 +44,13 @@ class Scores:
 def score_predictions(
     task: TaskSpec, truths: Sequence[Truth], predictions: Sequence[str]
 ) -> Scores:
-    """Scores one predicted text for each example by the task's metrics."""
+    """Scores generated text by the task's metrics.
+
+    Args:
+        task: The task, from `promptmix.load(...).tasks`.
+        truths: What is right for each example.
+        predictions: The predicted text for each example, in the same order.
+    """
     metrics = task_metrics(task)
     labelled = [pair for pair in zip(truths, predictions, strict=True) if pair[0].references]
     if not labelled:
@@ -60,7 +75,7 @@ def measure_texts(
     truths: Sequence[Truth],
     predictions: Sequence[str],
 ) -> Iterator[Measurement]:
-    """One for each metric, of labelled examples, under the keys that a task's scores have."""
+    """Measures labelled examples by each metric. A repeated key gets its metric's prefix."""
     stripped = [prediction.strip() for prediction in predictions]
     attempts = Attempts(truths, stripped, english_examples(truths), classes)
     taken: set[str] = set()
@@ -79,7 +94,15 @@ def measure_texts(
 
 
 def score_rankings(truths: Sequence[Truth], scores: Sequence[Sequence[float]]) -> Scores:
-    """The accuracy of picking each example's best-scored choice. A NaN makes it unparsable."""
+    """The accuracy of rank classification, which predicts each example's best-scored choice.
+
+    An example is wrong if a wrong choice ties for the best score. One with a NaN score is wrong
+    too, and is counted as unparsable.
+
+    Args:
+        truths: The choices and `gold`, one for each example. Unlabelled examples are not scored.
+        scores: For each example, a score for each choice, such as its log-probability.
+    """
     return _summarise(truths, measure_rankings(truths, scores))
 
 

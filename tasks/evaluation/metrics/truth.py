@@ -9,17 +9,29 @@ from ...prompts.prompt import NO_LABEL
 
 @dataclass(frozen=True)
 class Truth:
-    # Every right answer. An unlabelled example has none.
+    """What counts as right for one example.
+
+    Args:
+        references: Every right answer. An unlabelled example has none, and is not scored.
+        choices: The answer choices, if it has any.
+        gold: The positions of the right choices. A labelled example may have none.
+        group: A key shared by the examples that a metric scores together.
+    """
+
     references: tuple[str, ...]
     choices: tuple[str, ...] = ()
-    # Positions of the right choices. A labelled example may have none.
     gold: frozenset[int] = frozenset()
-    # Shared by the examples that a metric scores together.
     group: str | None = None
 
     @classmethod
     def from_example(cls, example: Mapping[str, Any]) -> "Truth":
-        """From a row of an example table, or from a seqio example of a text task."""
+        """Reads the truth from an example.
+
+        Args:
+            example: A row of the store, or a seqio example of a text task. It needs
+                `targets_pretokenized`, and may have `answer_choices`, `gold`, `references` and
+                `group`.
+        """
         target = _text(example["targets_pretokenized"])
         choices = tuple(map(_text, example.get("answer_choices", ())))
         group = _text(example["group"]) if "group" in example else None
