@@ -38,7 +38,14 @@ __all__ = [
 
 
 def load(experiment: ExperimentLike) -> Experiment:
-    """The frozen experiment `"d4"`, `"t0"`, `"sample"`, or the one whose sheet is at a path."""
+    """Loads an experiment. It reads no dataset.
+
+    Args:
+        experiment: `"d4"`, `"t0"`, `"sample"`, the path of a sheet, or a loaded experiment.
+
+    Returns:
+        An immutable `Experiment`, whose `tasks` and `mixtures` map names to specs.
+    """
     from .experiment import loading
 
     return loading.load(experiment)
@@ -52,11 +59,19 @@ def register(
     model: str | os.PathLike[str] | None = None,
     prompt_format: PromptFormat | None = None,
 ) -> Experiment:
-    """Adds an experiment's tasks and mixtures to seqio, with `prefix` before every name.
+    """Adds an experiment's tasks and mixtures to seqio. Registering it twice is harmless.
 
-    `vocabulary` takes the place of the experiment's: a preset, a SentencePiece file or a
-    `ShiftedVocabulary`. Registering the same experiment twice is harmless. With `model`, tasks have
-    that model's tokens in `prompt_format`: `inputs` are the context and `targets` the last answer.
+    Args:
+        experiment: Anything that `load` takes.
+        vocabulary: Replaces the experiment's vocabulary. It is a preset (`"t5"`, `"t5-shifted"` or
+            `"pegasus"`), the path of a SentencePiece model, or a `ShiftedVocabulary`.
+        prefix: Goes before every name, so that experiments with the same names can coexist.
+        model: A Hugging Face model's name or folder, whose tokenizer the tasks use. For a
+            decoder-only model, `targets` are the last answer and `inputs` are all ids before it.
+        prompt_format: As in `stream`.
+
+    Returns:
+        The experiment as it was registered.
     """
     from .registry.registration import register_experiment, vocabulary_spec
 
@@ -82,15 +97,29 @@ def stream(
     model: str | os.PathLike[str] | None = None,
     prompt_format: PromptFormat | None = None,
 ) -> ExampleStream:
-    """The examples of a mixture, task or glob, as dicts with `task`, `row` and the export columns.
+    """An iterator over a mixture's examples, in a seeded order.
 
-    Example n depends on the experiment, the seed and n alone, so any `start` is reached at once.
-    `shard=(i, k)` gives those with `n % k == i`. With `epochs`, every example comes that many
-    times and the stream ends. With speech tasks, every example has `audio`. A row on which its
-    template fails is an error; with `skip_failing_rows`, the task's next row takes its place.
+    Each is a dict with `task`, the source `row` and the columns that `promptmix export` writes. For
+    a decoder-only model it has `task`, `row`, `input_ids` and `labels`. If any task is a speech
+    task, every example also has `audio`.
 
-    `model`, a name on the Hub or a folder, gives the examples that model's tokens in
-    `prompt_format`. For a decoder-only model they have `task`, `row`, `input_ids` and `labels`.
+    Args:
+        name: A mixture, a task, or a glob over task names.
+        experiment: Anything that `load` takes.
+        split: The split to read. Tasks that lack it are skipped, with a warning.
+        seed: Decides the order. Example n depends only on the experiment, the seed and n.
+        start: The position to start at, counted over all shards. Nothing before it is replayed.
+        shard: `(i, k)` gives the positions n with `n % k == i`.
+        epochs: Gives every example this many times, and ends. Tasks are then drawn by size, not by
+            rate. With None, the stream is endless.
+        text_only: Leaves out the token ids. No vocabulary is then needed, unless inputs are fitted
+            to a length.
+        skip_failing_rows: When a template fails on a row, gives the task's next example in its
+            place and counts it in `failing_rows`. By default, the failure is raised.
+        model: A Hugging Face model's name or folder, whose tokenizer replaces the experiment's
+            vocabulary.
+        prompt_format: How examples are presented to `model`: `"seq2seq"`, `"completion"` or
+            `"chat"`. The default is the experiment's setting, or else what suits the model.
     """
     from .mixing.examples import ExampleStream
 
@@ -118,18 +147,31 @@ def batches(
     model: str | os.PathLike[str] | None = None,
     prompt_format: PromptFormat | None = None,
 ) -> BatchStream:
-    """The examples of `stream` as NumPy batches, with seqio's encoder-decoder feature names.
+    """An iterator over the examples of `stream`, as batches of NumPy arrays.
 
-    An example is cut to `lengths`, by default 1,024 for `inputs` and 256 for `targets`. Packed
-    rows have `row_lengths`, by default the same. `batch_size` counts the rows of all shards
-    together. Any `start_step` is reached at once. Speech tasks need `pack=False`,
-    and add `input_features` and `feature_attention_mask`.
+    A batch is a dict with the features of seqio's `EncDecFeatureConverter`. For a decoder-only
+    model it has `input_ids`, `labels`, `position_ids` and `segment_ids`. Speech tasks add
+    `input_features` and `feature_attention_mask`.
 
-    With `epochs`, every example is given: those that packing had no room for follow the others,
-    in batches of their own. Only those batches and `len()` may take a pass over the whole stream.
-
-    With a decoder-only `model`, the lengths are such as `{"tokens": 2048}`, and a batch has
-    `input_ids`, `labels`, `position_ids` and `segment_ids`.
+    Args:
+        name: A mixture, a task, or a glob over task names.
+        experiment: Anything that `load` takes.
+        split: The split to read. Tasks that lack it are skipped, with a warning.
+        seed: Decides the order.
+        batch_size: The rows of one step, over all shards. The number of shards must divide it.
+        lengths: Each example is truncated to these. The default is `{"inputs": 1024, "targets":
+            256}`. A decoder-only model takes one length, such as `{"tokens": 2048}`.
+        pack: Puts several examples in a row. Speech tasks need False.
+        start_step: The step to start at. Nothing before it is replayed.
+        shard: `(i, k)` gives the i-th of k equal parts of each batch.
+        epochs: Gives every example this many times, and ends. Examples that packing had no room for
+            come last, in extra batches. To find them, those batches and `len()` may read the whole
+            stream. With None, the stream is endless.
+        row_lengths: The lengths of a packed row, by default `lengths`. Longer rows can need less
+            padding.
+        skip_failing_rows: As in `stream`. The count is `counts.failing_rows`.
+        model: As in `stream`.
+        prompt_format: As in `stream`.
     """
     from .mixing.batches import BatchStream
 
@@ -139,7 +181,12 @@ def batches(
 
 
 def torch_dataset(source: ExampleStream | BatchStream) -> TorchDataset:
-    """What `stream` or `batches` returned, from its start, as a map-style PyTorch dataset."""
+    """A stream as a map-style PyTorch dataset. Its order is already random, so do not shuffle it.
+
+    Args:
+        source: What `stream` or `batches` returned. It is read from its start and does not advance,
+            so save your position with `source.state_dict(consumed=n)`.
+    """
     from .extras import require_extra
 
     require_extra("torch", "torch_dataset", "torch")
@@ -149,10 +196,13 @@ def torch_dataset(source: ExampleStream | BatchStream) -> TorchDataset:
 
 
 def torch_loader(source: BatchStream, **options: Any) -> Iterator[dict[str, Any]]:
-    """The next batches of what `batches` returned, as tensors that a `DataLoader` makes ahead.
+    """Iterates over a stream's remaining batches as tensors, prefetched by a `DataLoader`.
 
-    `source` moves as each is handed over, so its `step`, `counts` and `state_dict()` are exact.
-    `options` go to the `DataLoader`, such as `num_workers` and `pin_memory`.
+    Args:
+        source: What `batches` returned. It advances with each batch that you receive, so its
+            `step`, `counts` and `state_dict()` stay exact.
+        **options: For the `DataLoader`: `num_workers`, `pin_memory`, `prefetch_factor`, `timeout`,
+            `multiprocessing_context`, `worker_init_fn` or `generator`.
     """
     from .extras import require_extra
 
@@ -163,7 +213,12 @@ def torch_loader(source: BatchStream, **options: Any) -> Iterator[dict[str, Any]
 
 
 def tf_dataset(source: ExampleStream | BatchStream) -> Any:
-    """What `stream` or `batches` returned, from its start, as a `tf.data.Dataset`."""
+    """A stream as a `tf.data.Dataset`. Examples keep only the columns that all tasks share.
+
+    Args:
+        source: What `stream` or `batches` returned. It is read from its start and does not advance,
+            so save your position with `source.state_dict(consumed=n)`.
+    """
     from .registry.stream import tf_dataset
 
     return tf_dataset(source)

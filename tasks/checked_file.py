@@ -1,7 +1,7 @@
-"""Large files that are read in scattered pieces, and so are checked block by block.
+"""Block-by-block checksums, for large files of which only scattered pieces are read.
 
-A file's checksum is that of the list of its blocks' sums. The list lies beside it, as NAME.sums.
-It only saves time: without it, the whole file is read to work it out again.
+A file's checksum is the checksum of its list of block sums. That list is saved beside it as
+NAME.sums. It only saves time: if it is missing, the whole file is read to compute it again.
 """
 
 import functools
@@ -40,14 +40,14 @@ def file_sums(path: Path) -> bytes:
 
 
 def keep_sums(path: Path, sums: bytes) -> str:
-    """Puts them beside the file if it can, and gives the file's checksum."""
+    """Saves the block sums beside the file if it can, and returns the file's checksum."""
     with suppress(OSError), atomic_path(path.with_suffix(SUMS_SUFFIX)) as scratch:
         scratch.write_bytes(sums)
     return checksum(sums)
 
 
 def kept_checksum(path: Path) -> str | None:
-    """What the sums beside the file say that its checksum is."""
+    """The file's checksum according to its .sums file, or None if that cannot be read."""
     try:
         return checksum(path.with_suffix(SUMS_SUFFIX).read_bytes())
     except OSError:
@@ -60,7 +60,7 @@ def verify_blocks(name: str, path: Path, expected: str | None, size: int) -> Ver
 
 
 def is_damage(error: Exception) -> bool:
-    """Whether a failed read is the file's fault, and not for want of memory or permission."""
+    """Whether a read failed because of the file, and not for lack of memory or permission."""
     return getattr(error, "errno", None) in (None, ENOENT, EIO, ESTALE)
 
 
@@ -75,7 +75,7 @@ class CheckedFile:
         self._sums = b""
         self._version: tuple[int, int] | None = None
         self._unchecked = bytearray()
-        # Callers' own names for parts that they have checked. Emptied when the file changes.
+        # Keys, chosen by callers, of parts that they have checked. Cleared when the file changes.
         self.sound_parts: set[Hashable] = set()
 
     def open(self) -> int:
@@ -89,7 +89,7 @@ class CheckedFile:
         return descriptor
 
     def recognise(self, descriptor: int) -> None:
-        """For one that was opened elsewhere. A file written to since is checked afresh."""
+        """Prepares to check reads from `descriptor`. A file that has changed is checked again."""
         stat = os.fstat(descriptor)
         if stat.st_size != self._size:
             raise ValueError(f"{stat.st_size:,} bytes in place of {self._size:,}")
@@ -111,7 +111,7 @@ class CheckedFile:
         return content
 
     def read_many(self, descriptor: int, sizes: list[int], positions: list[int]) -> bytes:
-        """The pieces, joined. Their starts ascend, and so do their ends."""
+        """Reads several pieces and joins them. Their starts and their ends must both ascend."""
         first, end = positions[0] // _BLOCK, (positions[-1] + sizes[-1] - 1) // _BLOCK + 1
         read = self.read if 1 in self._unchecked[first:end] else os.pread
         content = b"".join(map(read, repeat(descriptor), sizes, positions))
@@ -120,14 +120,14 @@ class CheckedFile:
         return content
 
     def check(self, descriptor: int, size: int, position: int) -> None:
-        """For bytes that are read through a map, whose pages this leaves alone."""
+        """Checks bytes that the caller reads through a memory map, without touching its pages."""
         first, end = position // _BLOCK, (position + size - 1) // _BLOCK + 1
         while (first := self._unchecked.find(1, first, end)) >= 0:
             self._read_blocks(descriptor, first, min(end, first + _BLOCKS_AT_ONCE))
 
     def check_afresh(self) -> None:
-        """All of it, and the sums beside it."""
-        # Not the shared state, which another thread may be using.
+        """Checks the whole file again, and its .sums file."""
+        # Use a new object, since another thread may be using this one.
         descriptor = (fresh := CheckedFile(self.path, self._size, self._expected)).open()
         try:
             fresh.check(descriptor, self._size, 0)

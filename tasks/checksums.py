@@ -1,4 +1,4 @@
-"""Checksums of what promptmix writes. They find damage, and are no defence against tampering."""
+"""Checksums of what promptmix writes. They detect corruption, not tampering."""
 
 import hashlib
 import json
@@ -45,7 +45,7 @@ def verify_file(
     size: int | None = None,
     method: Callable[[Path], str] = file_checksum,
 ) -> Verdict:
-    """`expected` is None for a file of a release that recorded no checksum."""
+    """Checks one file. `expected` is None if the release that wrote it recorded no checksum."""
     try:
         if size is not None and (found := path.stat().st_size) != size:
             return Verdict(name, str(path), "damaged", f"{found:,} bytes in place of {size:,}")
@@ -62,21 +62,24 @@ def verify_file(
 
 
 def seal(value: Any) -> bytes:
-    """A JSON object that starts with the checksum of its remaining bytes."""
+    """`value` as a JSON object whose first field is the checksum of the remaining bytes."""
     fields = value if isinstance(value, dict) and set(value) - {"value"} else {"value": value}
     rest = b'", ' + json.dumps(fields).encode()[1:]
     return _SEAL + checksum(rest).encode() + rest
 
 
 def unseal(content: bytes) -> Any:
-    """Raises ValueError on damage. Plain JSON, as 0.2.0 wrote it, is taken as it is."""
+    """The value that `seal` wrote. Raises ValueError if it is damaged.
+
+    Plain JSON, as 0.2.0 wrote it, is returned unchecked.
+    """
     try:
         value = json.loads(content)
     except ValueError:
         raise ValueError("it is not JSON") from None
     actual = checksum(content[_SEAL_BYTES:])
     if not content.startswith(_SEAL):
-        # A damaged first key leaves the rest of the seal standing.
+        # A checksum in the usual place means that this was sealed, and its first key is damaged.
         if content[len(_SEAL) : _SEAL_BYTES] == actual.encode():
             raise ValueError("its checksum differs")
         return value
@@ -98,7 +101,7 @@ def verify_sealed(name: str, path: Path) -> Verdict:
 
 
 def seal_folder(folder: Path, pattern: str) -> None:
-    """Lists the checksums of the downloaded files that match."""
+    """Writes a file with the checksums of the files in `folder` that match `pattern`."""
     paths = sorted(folder.glob(pattern))
     files = {path.relative_to(folder).as_posix(): file_checksum(path) for path in paths}
     with atomic_path(folder / FOLDER_CHECKSUMS) as scratch:

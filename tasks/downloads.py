@@ -15,7 +15,10 @@ _checked: set[Path] = set()
 
 
 def is_whole(folder: Path) -> bool:
-    """Checks it once in a process. A damaged one is set aside, as someone may have edited it."""
+    """Whether the folder exists and matches its checksums. It is checked once per process.
+
+    A damaged folder is renamed and not deleted, in case the user edited it on purpose.
+    """
     if folder in _checked or not folder.is_dir():
         return folder.is_dir()
     faults = (each for each in verify_folder("", folder) if each.state in ("damaged", "missing"))

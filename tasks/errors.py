@@ -1,7 +1,7 @@
-"""Problems that a user can mend. Each message names the place, the cause and the fix."""
+"""Problems that a user can fix. Each message names the place, the cause and the fix."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class PromptmixError(Exception):
@@ -9,7 +9,7 @@ class PromptmixError(Exception):
 
 
 class ExperimentError(PromptmixError):
-    """A sheet, its TOML file or a name asked of them is wrong."""
+    """A sheet or its TOML file is wrong, or has no task or mixture of the given name."""
 
 
 class TemplateError(PromptmixError):
@@ -43,18 +43,23 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
         return f"Did you mean {' or '.join(map(repr, nearest))}?"
     if not names:
         return "There are none."
-    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-    return f"Choose from {', '.join(names[:12])}{more}."
+    return f"Choose from {first_few(names, 12)}."
+
+
+def first_few(names: Sequence[str], most: int = 3) -> str:
+    """Names for a message, such as "a, b, c and 7 more"."""
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _nearest(wrong: str, names: list[str]) -> list[str]:
-    # A glob such as "imbd_*" is far from every long name, so it is compared with their starts.
+    # A glob such as "imbd_*" resembles no full name, so compare it with the names' prefixes.
     starts = [f"{name[: len(wrong) - 1]}*" for name in names if wrong.endswith("*")]
     return _alike(wrong, starts) or difflib.get_close_matches(wrong, names) or _alike(wrong, names)
 
 
 def _alike(wrong: str, names: list[str]) -> list[str]:
-    """Those that differ from `wrong` by case or by a slip of the hand."""
+    """The names that differ from `wrong` only by case or by a typo."""
     folded = {name.casefold(): name for name in names if name != wrong}
     close = difflib.get_close_matches(wrong.casefold(), folded, cutoff=0.8)
     return [folded[name] for name in close]

@@ -7,7 +7,7 @@ from .errors import PromptmixError
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
-    """Refuses in one line unless the top-level `modules` are installed. Imports none of them."""
+    """Raises, with the pip command, unless the top-level `modules` are installed. Imports none."""
     if missing := [module for module in modules if find_spec(module) is None]:
         # Someone who installed a wheel or a git URL has no clone.
         needed = shlex.join(_requirements(extra) or missing)

@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Atomic writes: a file appears complete or not at all."""
 
 import os
 import uuid
@@ -12,7 +12,7 @@ PARTIAL_SUFFIX = ".partial"
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
-    """A scratch path to write, which takes the place of `path` if the block succeeds."""
+    """Yields a temporary path, which is renamed to `path` if the block succeeds."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except FileExistsError as error:

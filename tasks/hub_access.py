@@ -1,4 +1,4 @@
-"""Every call to the Hugging Face Hub waits here while the Hub is busy, and learns why it failed."""
+"""Retries calls to the Hugging Face Hub while it is busy, and explains why a call failed."""
 
 import itertools
 import logging
@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 from .errors import PromptmixError
 
 RETRIES = 4
-# The Hub counts calls in windows of this length.
+# The length of the Hub's rate-limit window.
 LONGEST_WAIT_SECONDS = 300
 
 _RATE_LIMITED = 429
 _BUSY = (408, _RATE_LIMITED, 500, 502, 503, 504)
-# The client itself waits and repeats downloads and listings of files, but no other call.
+# The Hub's client retries file downloads and listings itself, but no other call.
 _CLIENT_RETRIES = re.compile(r"/(resolve|resolve-cache|tree)/")
 
 _log = logging.getLogger("promptmix")
@@ -25,12 +25,12 @@ _Result = TypeVar("_Result")
 
 
 def with_retries(name: str, work: Callable[[], _Result], *, of_files: bool = False) -> _Result:
-    """Repeats `work` while the Hub is busy, and raises its last error.
+    """Retries `work` while the Hub is busy. If it stays busy, raises the last error.
 
     Args:
         name: What is being fetched, for the log.
         work: Calls the Hub's client, or a library that does.
-        of_files: Whether to repeat a request for a file too, as the client has not.
+        of_files: Also retries requests for files. Set it for a call that the client does not retry.
     """
     attempts = itertools.count(1)
     while True:
@@ -42,7 +42,7 @@ def with_retries(name: str, work: Callable[[], _Result], *, of_files: bool = Fal
             response, attempt = _response(error, _BUSY), next(attempts)
             if response is None or attempt > RETRIES:
                 raise
-            asked = _asked_wait(response)
+            asked = _retry_after(response)
             repeated = not of_files and _CLIENT_RETRIES.search(response.url.path)
             if repeated or (asked or 0) > LONGEST_WAIT_SECONDS:
                 raise
@@ -71,15 +71,15 @@ def download(
 
 
 def explain_refusal(error: BaseException) -> str | None:
-    """Cause and fix, if behind `error` the Hub is busy or rejects the token."""
+    """The cause and the fix if `error` came from a busy Hub or a rejected token, or else None."""
     if (response := _response(error, _BUSY)) is not None:
-        asked = _asked_wait(response)
+        asked = _retry_after(response)
         again = f"again in {asked:,} s." if asked else "again later."
         if response.status_code != _RATE_LIMITED:
             return f"the Hub keeps failing ({_quote(response)}). Try {again}"
         fix = "Try" if _has_token(response) else "Set HF_TOKEN for a higher limit, or try"
         return f"the Hub's rate limit is reached ({_quote(response)}). {fix} {again}"
-    # With a good token, what is missing gives 404 and what is gated 403.
+    # With a valid token, a missing repository gives 404 and a gated one 403.
     if (response := _response(error, (401,))) is not None and _has_token(response):
         return (
             f"the Hub rejects your token ({_quote(response)}). "
@@ -101,7 +101,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def _responses(error: BaseException | None, *, handled: bool) -> Iterator[Any]:
-    """With `handled`, also those of the errors that were being handled when `error` was raised."""
+    """The HTTP responses in the chain of `__cause__`, and with `handled` also of `__context__`."""
     while error is not None:
         if hasattr(response := getattr(error, "response", None), "status_code"):
             yield response
@@ -123,7 +123,8 @@ def _quote(response: Any) -> str:
     if not message:
         try:
             message = response.json()["error"]
-        except (ValueError, LookupError, TypeError, RuntimeError):  # The last for an unread stream.
+        # RuntimeError: an unread stream.
+        except (ValueError, LookupError, TypeError, RuntimeError):
             message = response.reason_phrase
     return f"HTTP {response.status_code}: {_one_line(str(message))[:300]}"
 
@@ -132,7 +133,7 @@ def _one_line(text: str) -> str:
     return " ".join(text.split()).rstrip(".")
 
 
-def _asked_wait(response: Any) -> int | None:
+def _retry_after(response: Any) -> int | None:
     """The seconds in `Retry-After`, which may be a date, or until the rate limit is reset."""
     from email.utils import parsedate_to_datetime
 

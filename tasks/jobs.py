@@ -19,12 +19,12 @@ from .progress import progress
 
 Result = TypeVar("Result", covariant=True)
 _RESULTS_AHEAD = 8
-# In a worker of `prefetched`, its function, which is sent only once.
+# The function that a worker of `prefetched` calls. It is sent once, when the worker starts.
 _function: list[Callable[[int], Any]] = []
 
 
 class Job(Protocol[Result]):
-    """Pickles, and gives the same bytes whenever and wherever it runs."""
+    """A picklable unit of work, whose output is the same whenever and wherever it runs."""
 
     @property
     def weight(self) -> int:
@@ -40,7 +40,7 @@ class Runner(Protocol):
 
 @dataclass(frozen=True)
 class LocalRunner:
-    # None is one for each core.
+    # None means one for each core.
     workers: int | None = None
 
     def run(self, label: str, jobs: Sequence[Job[Result]]) -> Iterator[tuple[int, Result]]:
@@ -80,7 +80,7 @@ def core_count() -> int:
 def prefetched(
     function: Callable[[int], Result], numbers: range, workers: int
 ) -> Iterator[Iterator[Result]]:
-    """`function` of each number, in order, which `workers` processes compute ahead of need."""
+    """Yields `map(function, numbers)`, computed ahead in `workers` processes."""
     if not workers:
         yield map(function, numbers)
         return
@@ -111,13 +111,13 @@ def _call(number: int) -> Any:
 
 def _killed() -> StoreError:
     return StoreError(
-        "A worker process was killed, perhaps for want of memory. Run the command again, "
-        "with fewer --workers: it goes on from what is finished."
+        "A worker process was killed, perhaps for lack of memory. Run the command again "
+        "with fewer --workers: finished work is kept."
     )
 
 
 def _start_method() -> multiprocessing.context.BaseContext:
-    """A fork inherits the imports and the vocabulary, but is unsafe beside frameworks' threads."""
+    """Fork inherits the imports and the vocabulary, but is unsafe once a framework has threads."""
     can_fork = sys.platform == "linux" and not {"tensorflow", "torch"} & sys.modules.keys()
     return multiprocessing.get_context("fork" if can_fork else "spawn")
 
@@ -126,7 +126,8 @@ def _start_method() -> multiprocessing.context.BaseContext:
 def _starting_workers() -> Iterator[None]:
     """Workers started in here never see Ctrl-C, and do not run the user's script again.
 
-    They inherit the signal mask. A spawned one imports `__main__`, which no job needs.
+    They inherit the blocked SIGINT. A spawned worker would import `__main__`, which no job needs,
+    so it is hidden.
     """
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")

@@ -1,4 +1,4 @@
-"""Keeps runs apart, on one machine or on several that share a disk.
+"""File locks between runs, on one machine or on several that share a disk.
 
 `flock` is used where it works, but Lustre and NFS may refuse it, or apply it to one machine only.
 So a holder also keeps a claim: a file beside the lock whose name says who it is, and which it
@@ -31,7 +31,7 @@ from .errors import PromptmixError
 _RENEW_SECONDS = 5.0
 # A claim that has not been renewed for this long is a dead run's.
 _EXPIRY_SECONDS = 60.0
-_SILENT_SECONDS = 1.0
+_WARN_AFTER_SECONDS = 1.0
 # 524 is the kernel's own ENOTSUPP, which some network file systems let out.
 _NO_FLOCK = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, 524)
 _CLAIM = r"\.(shared|alone)\.(\d+)\.(\d+)\.(\d+)\.[0-9a-f]+@(.*)\.lock"
@@ -51,7 +51,7 @@ class _Holder:
     host: str
     pid: int
     since: float
-    # Whether its process id means the same here.
+    # Whether it is on this host and in this PID namespace.
     is_local: bool
     renewed: float = 0.0
     # False while it is still looking for other claims.
@@ -78,13 +78,13 @@ def locked(
     """Holds the lock `path`, whose folder must exist.
 
     Args:
-        shared: Lets in others that also share it.
-        wait: If false, a live holder is a `LockError`. It takes up to a minute to tell that one on
-            another machine is dead.
+        shared: Takes a shared lock, which other shared holders may hold at the same time.
+        wait: If false, raises `LockError` when a live process holds the lock. It takes up to a
+            minute to tell that a holder on another machine is dead.
         quiet: Does not log that it waits.
 
-    Gives a function that raises `LockError` if this run stood still for so long that another took
-    the lock over. Call it before doing what only one run may do.
+    Yields a function that raises `LockError` if this run stalled for so long that another took the
+    lock over. Call it before doing what only one run may do.
     """
     with ExitStack() as stack:
         file = stack.enter_context(path.open("a+b", buffering=0))
@@ -114,7 +114,8 @@ def _acquire(path: Path, file: BinaryIO, shared: bool, wait: bool, quiet: bool) 
                 if not others and is_free is None:
                     others = _old_holders(path, file)
                 if not others:
-                    os.truncate(claim, 1)  # Says that it has won, and needs no room on the disk.
+                    # A size of 1 marks the claim as the winner, and needs no disk space.
+                    os.truncate(claim, 1)
                     undo.pop_all()
                     return claim
         if is_free:
@@ -128,11 +129,11 @@ def _acquire(path: Path, file: BinaryIO, shared: bool, wait: bool, quiet: bool) 
         if is_alive and not wait:
             raise LockError(held)
         waited = time.monotonic() - began
-        if waited >= _SILENT_SECONDS and not quiet:
+        if waited >= _WARN_AFTER_SECONDS and not quiet:
             quiet = True
             hint = f" If that run is dead, this one goes on within {_EXPIRY_SECONDS:.0f} s."
             _logger.warning("Waiting for another run: %s.%s", held, "" if is_alive else hint)
-        # At random, so that two which gave way to each other do not meet again.
+        # Random backoff, so that two runs that collided do not collide again.
         time.sleep(min(0.5, 0.005 + waited / 20) * random.SystemRandom().uniform(0.5, 1))
 
 
@@ -140,7 +141,7 @@ def _flock(file: BinaryIO, mode: int) -> bool | None:
     """Whether it was granted, or None if the file system has no such locks."""
     try:
         fcntl.flock(file, mode | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):  # SMB says the latter.
+    except (BlockingIOError, PermissionError):  # SMB raises PermissionError.
         return False
     except OSError as error:
         if error.errno in _NO_FLOCK:
@@ -157,7 +158,7 @@ def _claim_path(path: Path, shared: bool) -> Path:
 
 
 def _claims(path: Path, shared: bool) -> Iterator[tuple[Path, _Holder]]:
-    """Those that stand in the way of a holder which is `shared` or not."""
+    """The claims that conflict with a new one, which is `shared` or exclusive."""
     pattern = re.compile(re.escape(path.name) + _CLAIM)
     for claim in path.parent.iterdir():
         if not (match := pattern.fullmatch(claim.name)) or (shared and match[1] == "shared"):
@@ -177,8 +178,9 @@ def _claims(path: Path, shared: bool) -> Iterator[tuple[Path, _Holder]]:
 
 
 def _live_holders(path: Path, shared: bool, own: Path) -> list[_Holder]:
-    """Removes the claims of dead runs."""
-    now, live = own.stat().st_mtime, []  # By the disk's clock, which also dates the others.
+    """The other live holders. Also deletes the claims of dead runs."""
+    # The file system's clock, which also dated the other claims.
+    now, live = own.stat().st_mtime, []
     for claim, holder in _claims(path, shared):
         if holder.has_ended() or now - holder.renewed > _EXPIRY_SECONDS:
             with suppress(OSError):
@@ -189,7 +191,7 @@ def _live_holders(path: Path, shared: bool, own: Path) -> list[_Holder]:
 
 
 def _old_holders(path: Path, file: BinaryIO) -> list[_Holder]:
-    """0.2.0 never renewed its marker, so only one of this machine can be known to be alive."""
+    """The holder named in a 0.2.0 lock. It is never renewed, so only a local one can be checked."""
     if not (match := _OLD_MARKER.match(os.pread(file.fileno(), 300, 0))):
         return []
     pid, host = int(match[1]), match[2].decode(errors="replace")
@@ -215,7 +217,7 @@ def _check(path: Path, claim: Path) -> None:
         if not _is_gone(error):
             raise
         raise LockError(
-            f"This run stood still for over {_EXPIRY_SECONDS:.0f} s, and another took over {path}. "
+            f"This run stalled for over {_EXPIRY_SECONDS:.0f} s, and another took over {path}. "
             "Start it again if the other has ended."
         ) from None
 
@@ -233,7 +235,7 @@ def _pid_namespace() -> int:
 
 
 def _close_inherited() -> None:
-    """Otherwise a worker that outlives a killed run would keep its lock."""
+    """Closes locks after a fork, or a worker that outlives a killed run would keep holding them."""
     for file in list(_open_locks):
         file.close()
 

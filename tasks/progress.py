@@ -15,7 +15,7 @@ def status(line: str) -> None:
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each amount done: a bar on a terminal, else spaced lines."""
+    """Gives a function to call with each amount done. Shows a bar, or lines if not a terminal."""
     if not sys.stderr.isatty():
         yield _Lines(label, total).advance
         return
@@ -27,6 +27,15 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(escape(label), total=total)
         yield lambda amount: bar.advance(task, amount)
+
+
+@contextmanager
+def spinner(label: str) -> Iterator[Callable[[str], None]]:
+    """For work with no known total. Gives a function to change the label shown on a terminal."""
+    from rich.console import Console
+
+    with Console(stderr=True).status(label) as shown:
+        yield shown.update
 
 
 class _Lines:

@@ -19,14 +19,14 @@ def derive_key(*parts: object) -> int:
 
 
 def scramble(values: np.ndarray) -> np.ndarray:
-    """The finaliser of SplitMix64: a bijection of uint64 in which every bit moves every other."""
+    """SplitMix64's finaliser: a bijection of uint64 in which each input bit affects all others."""
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.asarray(values ^ (values >> np.uint64(31)))
 
 
 def permute(positions: np.ndarray, size: int | np.ndarray, key: int | np.ndarray) -> np.ndarray:
-    """What stands at `positions` when `range(size)` is shuffled by `key`.
+    """The values at `positions` when `range(size)` is shuffled by `key`.
 
     `size` and `key` may be arrays, with one value for each position.
     """

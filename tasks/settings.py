@@ -42,7 +42,7 @@ def trusted_copies() -> list[str]:
 
 
 def uses_seqio_reader() -> bool:
-    """Whether caches are read through seqio's own steps, which a saved iterator may need."""
+    """Whether to read caches with seqio's own pipeline, which a saved iterator may need."""
     return os.environ.get("PROMPTMIX_SEQIO_READER") == "1"
 
 

@@ -1,11 +1,11 @@
-"""Tells whether a file has changed, and spares a second read of one that has not."""
+"""Detects whether a file has changed, and avoids reading an unchanged one twice."""
 
 import io
 import time
 from pathlib import Path
 from typing import NamedTuple
 
-# Lustre keeps a file's times in whole seconds, and FAT in twos.
+# Timestamps have a resolution of one second on Lustre, and two on FAT.
 _TICK_NS = 2 * 10**9
 _MOST_KEPT_BYTES = 2**24
 
@@ -22,7 +22,7 @@ class Stamp(NamedTuple):
         return cls(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
     def is_settled(self) -> bool:
-        """A file that was written in this tick of the clock can change and keep its stamp."""
+        """False for a file written just now, which could change again and keep its timestamps."""
         return abs(time.time_ns() - self.changed) >= _TICK_NS
 
 
@@ -31,7 +31,7 @@ _kept: dict[Path, tuple[Stamp, bytes]] = {}
 
 
 def open_and_keep(path: Path) -> io.BufferedIOBase:
-    """For a file that `open_kept` may be asked for next, as one that is hashed and then parsed."""
+    """Opens a file, and caches a small one for `open_kept`: it is often hashed and then parsed."""
     stamp = Stamp.of(path)
     if not (0 < stamp.size <= _MOST_KEPT_BYTES and stamp.is_settled()):
         return path.open("rb")

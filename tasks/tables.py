@@ -27,7 +27,7 @@ _TITLE_ROWS = 20
 _NAME = re.compile(r"[^\W\d][\w .()/-]{0,63}")
 _IDENTIFIER = re.compile(r"[^\W\d][\w.-]*")
 # Bytes that are not UTF-8 decode to surrogates; NUL gives away UTF-16 and binary files.
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 _QUOTES_AS_TEXT = "If quotes are always text, set quoting = false, or give init --no-quoting."
 
@@ -89,10 +89,11 @@ class Table:
             ) from error
 
     def quoting_fault(self) -> str | None:
-        """What reading quotes would do to a TSV file in which every line is one full row.
+        """How parsing quotes would damage a TSV file in which every line is one full row.
 
-        Many such files never quote, and a `"` is text. Then quotes "break" a cell, or they pair
-        up and "merge" cells. It raises if they seem to merge rows of an uneven file.
+        Many such files never quote, so a `"` is just text. Returns "break" if parsing would fail on
+        an unpaired quote, "merge" if two quotes would join cells, and otherwise None. Raises if the
+        lines differ in width and quotes seem to join rows, since either reading may be right.
         """
         if self.separator != "\t":
             return None
@@ -142,15 +143,19 @@ def read_table(
     skipped = (header_line or 1) - 1
     sample = _sample(path, skipped)
     separators = separator or ("\t" + _SEPARATORS if ".tsv" in path.name.lower() else _SEPARATORS)
-    readings = {each: _loose_rows(sample, each, quoting is not False) for each in separators}
-    if not any(readings.values()):
+    rows_by_separator = {
+        each: _loose_rows(sample, each, quoting is not False) for each in separators
+    }
+    if not any(rows_by_separator.values()):
         rest = f" from line {header_line} on" if skipped else ""
         raise PromptmixError(f"{path}: the file is empty{rest}. It needs a header row.")
     if columns:
-        separator = _separator_for(path, len(columns), readings)
+        separator = _separator_for(path, len(columns), rows_by_separator)
         table = Table(path, tuple(columns), header_line or 0, separator)
     else:
-        found = _named_header(readings, expected) or _likely_header(readings, bool(header_line))
+        found = _named_header(rows_by_separator, expected) or _likely_header(
+            rows_by_separator, bool(header_line)
+        )
         separator, (line, cells) = found
         # A header typed as "a, b" shows that the space belongs to the separator.
         spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
@@ -173,7 +178,7 @@ def read_lines(path: Path) -> Iterator[str]:
                     f"{path}:{number}: the line reaches the limit of "
                     f"{MAX_LINE_CHARACTERS:,} characters. Put each row on a line of its own."
                 )
-            if "\0" in line or (not line.isascii() and _NOT_TEXT.search(line)):
+            if "\0" in line or (not line.isascii() and NOT_TEXT.search(line)):
                 raise PromptmixError(
                     f"{path}:{number}: this is not UTF-8 text, or it holds a NUL. "
                     "Save the file as UTF-8 text."
@@ -228,7 +233,7 @@ def _sample(path: Path, skipped: int) -> list[str]:
 
 
 def _loose_rows(sample: list[str], separator: str, quoted: bool) -> list[_Row]:
-    """The sample under a separator that may be the wrong one, so bad quoting is no error."""
+    """Parses the sample with a separator that may be the wrong one, so ignores bad quoting."""
     _allow_long_cells()
     reader = csv.reader(
         sample, delimiter=separator, quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
@@ -242,22 +247,22 @@ def _loose_rows(sample: list[str], separator: str, quoted: bool) -> list[_Row]:
     return rows
 
 
-def _separator_for(path: Path, width: int, readings: dict[str, list[_Row]]) -> str:
+def _separator_for(path: Path, width: int, rows_by_separator: dict[str, list[_Row]]) -> str:
     """The separator that gives most rows that many cells."""
     fitting = {}
-    for separator, rows in readings.items():
+    for separator, rows in rows_by_separator.items():
         count = sum(_width(cells) <= width <= len(cells) for _, cells in rows)
-        # Any other separator is in a few rows' text.
-        fitting[separator] = count if 2 * count >= len(rows) or len(readings) == 1 else 0
+        # A character that fits under half of the rows is just part of their text.
+        fitting[separator] = count if 2 * count >= len(rows) or len(rows_by_separator) == 1 else 0
     if not any(fitting.values()):
-        found = max(len(rows[0][1]) for rows in readings.values() if rows)
+        found = max(len(rows[0][1]) for rows in rows_by_separator.values() if rows)
         raise PromptmixError(
             f"{path}: columns has {width} names, but the first row has {found} cells. "
             "Give each cell a name, or set separator."
         )
     best, *tied = (each for each in fitting if fitting[each] == max(fitting.values()))
     if "\t" in tied and width > 1:
-        return "\t"  # It is seldom text.
+        return "\t"  # Tabs are rare inside text.
     if tied and width > 1 and best != "\t":
         raise PromptmixError(
             f"{path}: both {best!r} and {tied[0]!r} give {width} columns. Set separator to one."
@@ -266,14 +271,14 @@ def _separator_for(path: Path, width: int, readings: dict[str, list[_Row]]) -> s
 
 
 def _named_header(
-    readings: dict[str, list[_Row]], expected: Collection[str]
+    rows_by_separator: dict[str, list[_Row]], expected: Collection[str]
 ) -> tuple[str, _Row] | None:
     def matches(cells: list[str]) -> int:
         return sum(cell.strip().lower() in expected for cell in cells)
 
     found = [
         (separator, row)
-        for separator, rows in readings.items()
+        for separator, rows in rows_by_separator.items()
         for row in rows[:_TITLE_ROWS]
         if matches(row[1])
     ]
@@ -281,17 +286,17 @@ def _named_header(
     return min(found, key=lambda each: (-matches(each[1][1]), each[1][0]), default=None)
 
 
-def _likely_header(readings: dict[str, list[_Row]], is_first: bool) -> tuple[str, _Row]:
+def _likely_header(rows_by_separator: dict[str, list[_Row]], is_first: bool) -> tuple[str, _Row]:
     """The header under the separator that most rows agree with; failing that, a single column."""
     found = []
-    for separator, rows in readings.items():
+    for separator, rows in rows_by_separator.items():
         if (start := header_position(rows[:1] if is_first else rows)) is not None:
             line, header = rows[start]
             fitting = sum(len(cells) == len(header) for _, cells in rows[start:])
             found.append(((fitting, -line, len(header)), separator, rows[start]))
     if found:
         return max(found, key=lambda each: each[0])[1:]
-    return next((separator, rows[0]) for separator, rows in readings.items() if rows)
+    return next((separator, rows[0]) for separator, rows in rows_by_separator.items() if rows)
 
 
 def header_position(rows: list[_Row]) -> int | None:
@@ -304,7 +309,7 @@ def header_position(rows: list[_Row]) -> int | None:
             return 0
         if below and _width(cells) < median_low(map(_width, below)):
             continue
-        # Rows are passed over as a title only for a row of names that the rest line up with.
+        # Skip the rows above as a title only if this row has names and the rest match its width.
         lined_up = bool(below) and median_low(map(len, below)) == len(cells)
         if position == 0 or (lined_up and _all_match(_NAME, cells)):
             return position

@@ -13,9 +13,9 @@ from typing import Any
 from .errors import ExperimentError, PromptmixError, suggest
 
 MAX_BYTES = 4_000_000
-# TOML's own limit, which tomllib does not hold.
+# TOML's own limit, which tomllib does not enforce.
 _LARGEST_INTEGER = 2**63 - 1
-# A key of over 100 parts. tomllib needs memory in the square of their number.
+# A dotted key of over 100 parts. tomllib's memory use is quadratic in their number.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 
 # A quoted or bare word, and the mark after it if it is a key; or a comment.
@@ -26,7 +26,7 @@ _WORD = re.compile(r"""#.*|(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|([\w-]++))\s*+([=.
 class Kind:
     """What a setting may hold."""
 
-    # It follows "must be" in a message.
+    # Completes "KEY must be ..." in an error message.
     wanted: str
     accepts: Callable[[Any], bool]
 
@@ -80,7 +80,7 @@ class Section:
 
     @contextmanager
     def locating(self, key: str) -> Iterator[None]:
-        """Gives the line of `key` to a failure to find the file or folder that it names."""
+        """Adds the line of `key` to errors raised while finding the path that it names."""
         try:
             yield
         except PromptmixError as error:
@@ -159,7 +159,7 @@ def _key_lines(text: str) -> dict[str, list[int]]:
     """The lines that each key is on, so that a file of many tables is searched only once."""
     lines: dict[str, list[int]] = {}
     for number, line in enumerate(text.split("\n"), 1):
-        # Elsewhere than in a table's header, ] ends a list of values.
+        # Outside a table's header, ] ends a list and not a key.
         marks = ("=", ".", "]") if line.lstrip().startswith("[") else ("=", ".")
         for *spellings, mark in _WORD.findall(line):
             if mark in marks:

@@ -134,7 +134,7 @@ def test_many_may_prepare_but_not_beside_pruning(flock, tmp_path, monkeypatch):
 
 def test_a_run_says_for_whom_it_waits(flock, tmp_path, monkeypatch):
     said, told = [], threading.Event()
-    monkeypatch.setattr(locks, "_SILENT_SECONDS", 0)
+    monkeypatch.setattr(locks, "_WARN_AFTER_SECONDS", 0)
     monkeypatch.setattr(locks._logger, "warning", lambda m, *a: (said.append(m % a), told.set()))
 
     def second():

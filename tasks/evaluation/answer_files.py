@@ -45,14 +45,14 @@ def answer_line(example: EvalExample, answer: Answer) -> bytes:
 
 
 def fails_checksum(line: bytes) -> bool:
-    """Whether the line ends with a checksum that is not its own."""
+    """Whether the line has a checksum, and it does not match."""
     line = line.rstrip()
     found = _ENDING.fullmatch(line[-_ENDING_SIZE:])
     return found is not None and found[1].decode() != checksum(line[:-_ENDING_SIZE])
 
 
 def read_lines(path: Path) -> Iterator[tuple[bytes, SavedAnswer | None]]:
-    """Each line, with None if it is damaged. A killed run may leave a last one without its end."""
+    """Each line with its answer, or None if damaged. A killed run may leave a partial line."""
     with path.open("rb") as file:
         for line in file:
             try:
@@ -65,7 +65,7 @@ def _parse(line: bytes) -> SavedAnswer | None:
     record: dict[str, Any] = json.loads(line)
     if checked := bool(_ENDING.fullmatch(line.rstrip()[-_ENDING_SIZE:])):
         del record["checksum"]
-    # An unknown key may be what is left of "checksum".
+    # An unknown key may be a corrupted "checksum".
     if fails_checksum(line) or not line.endswith(b"\n") or record.keys() - _KEYS:
         return None
     answer = Answer(**{name: record[name] for name in _ANSWER_KEYS & record.keys()})

@@ -1,4 +1,4 @@
-"""Evaluates a model that is named or in a folder, optionally saving every answer."""
+"""Evaluates a model from the Hub or a folder, optionally saving every answer."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ from .results import Results
 from .run import TASK_PROBLEMS, evaluate, open_splits
 from .saved_run import RESULTS_FILE, SavedAnswers, SavedRun
 
-# Batching and the device do not change an answer, so a run may go on with others.
+# Batch size and device do not change an answer, so they may differ when a run resumes.
 _OPTIONS_THAT_MATTER = ("input_eos", "max_input_tokens", "max_new_tokens", "dtype")
 
 
@@ -34,7 +34,7 @@ def evaluate_checkpoint(
     form: ScoredFormat | None = None,
     processes: Processes = ALONE,
 ) -> Results:
-    """Of several processes, only the first has all the results."""
+    """Scores `model` on `tasks`. With several processes, only the first returns all the results."""
     form = form or ScoredFormat()
     tasks, encoder = list(map(form.apply, tasks)), form.encoder
     options = processes.on_own_device(options)
@@ -80,7 +80,7 @@ def _evaluate_shared(
     """Each process scores whole tasks and saves their answers. The first keeps the results file."""
     results = Results()
 
-    def deal() -> list[list[str]]:
+    def assign_tasks() -> list[list[str]]:
         sizes = {}
         for item in open_splits(tasks, split, limit, results) if processes.is_first else ():
             try:
@@ -90,7 +90,7 @@ def _evaluate_shared(
                 results.failures[item.task.name] = str(error)
         return _shares(sizes, processes.count)
 
-    share = set(processes.from_each(deal)[0][processes.index])
+    share = set(processes.from_each(assign_tasks)[0][processes.index])
 
     def check_folder() -> None:
         if out and share and not (out / RESULTS_FILE).exists():

@@ -59,7 +59,7 @@ def _score_split(
     split: EvalSplit, path: Path, saved: SavedRun | None, warnings: list[str]
 ) -> TaskResult:
     file = path if path.is_file() else _find_file(path, split, warnings)
-    if split.task.prompt.shots and _may_follow_a_space(file, split):
+    if split.task.prompt.shots and _saved_by_old_version(file, split):
         warnings.append(
             f"{file}: an older promptmix may have saved these answers. If the model is "
             "decoder-only, they are wrong: make them again with --model."
@@ -107,8 +107,8 @@ def _find_file(folder: Path, split: EvalSplit, warnings: list[str]) -> Path:
     return folder / found[-1][1]
 
 
-def _may_follow_a_space(file: Path, split: EvalSplit) -> bool:
-    """Whether the file is of `eval --out`, and no run since version 0.2.0 has scored it."""
+def _saved_by_old_version(file: Path, split: EvalSplit) -> bool:
+    """Whether 0.2.0's `eval --out` wrote the file. It put a space before few-shot answers."""
     name, results = split.task.name, file.absolute().parent.parent / RESULTS_FILE
     if file.absolute() != answers_path(results.parent, name, split.split):
         return False
@@ -133,7 +133,7 @@ def _read_answers(path: Path, split: EvalSplit, examples: list[EvalExample]) -> 
     except UnicodeDecodeError:
         raise EvaluationError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
     reader = _Reader(path, split, examples)
-    # Only t5 ends no line, so that a last line feed there is followed by an empty prediction.
+    # t5 writes no final line feed, so in its files a final one means an empty last prediction.
     if not path.name.endswith("_outputs"):
         text = text.removesuffix("\n")
     lines = list(enumerate(text.split("\n"), 1)) if text else []

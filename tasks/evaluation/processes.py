@@ -1,4 +1,4 @@
-"""The processes that `accelerate launch` starts for one `eval`. Alone, nothing is imported."""
+"""The processes that `accelerate launch` starts for one `eval`. One process needs no imports."""
 
 import logging
 import os
@@ -13,7 +13,7 @@ from ..extras import require_extra
 from ..models import ModelOptions
 
 Result = TypeVar("Result")
-# Those that have finished their tasks wait for the others.
+# How long a process that has finished its tasks waits for the others.
 _LONGEST_WAIT = timedelta(days=7)
 _MPI_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
 
@@ -30,7 +30,7 @@ class Processes:
         return self.index == 0
 
     def from_each(self, work: Callable[[], Result]) -> list[Result]:
-        """Every process does `work`. All get all results, or all stop if one fails."""
+        """Runs `work` in every process, and gives each all the results. If one fails, all stop."""
         if self.count == 1:
             return [work()]
         import torch.distributed
@@ -42,7 +42,8 @@ class Processes:
         outcomes: list[Any] = [None] * self.count
         torch.distributed.all_gather_object(outcomes, outcome)
         if failures := [failure for _, failure in outcomes if failure]:
-            # The first reports it. A failing exit here would have the launcher end it too soon.
+            # The first process reports the error. The others exit with 0, or the launcher would
+            # kill it before it prints.
             raise failures[0] if self.is_first else SystemExit(0)
         return [result for result, _ in outcomes]
 

@@ -13,7 +13,7 @@ from ..vocabulary.pretrained import ModelSpec, PromptFormat, open_pretrained
 
 @dataclass(frozen=True)
 class ScoredFormat:
-    # Without a name, none is selected: plain text, fitted with the experiment's vocabulary.
+    # An empty spec means plain text, fitted with the experiment's vocabulary.
     tokens: ModelSpec = field(default_factory=ModelSpec)
     # One line for the user, where the model may be meant for another format.
     note: str | None = None
@@ -24,12 +24,12 @@ class ScoredFormat:
         return CausalFormat(self.tokens).encoder if in_turns else None
 
     def apply(self, task: TaskSpec) -> TaskSpec:
-        """So that fitting counts the tokens of the model that is scored."""
+        """The task with this model's tokenizer, so that fitting counts the right tokens."""
         return replace(task, model=ModelSpec() if task.is_speech else self.tokens)
 
 
 def select_format(model: str, configured: ModelSpec, flag: PromptFormat | None) -> ScoredFormat:
-    """The flag wins over a checkpoint's record, and that over the TOML file (`configured`)."""
+    """The flag comes first, then the format saved in a checkpoint, then the TOML file's."""
     files = ModelFiles(model)
     recorded = read_format(files.location)
     source = recorded or configured

@@ -13,7 +13,7 @@ PER_TOKEN = "accuracy_per_token"
 
 @dataclass(frozen=True)
 class Answer:
-    """What a model made of one example: a score for each choice, or a text."""
+    """A model's answer to one example: a score for each choice, or a text."""
 
     row: int
     prediction: str | None = None
@@ -35,7 +35,7 @@ class TaskResult:
     dataset: str
     split: str
     method: str
-    # Those that were scored. Unlabelled examples and dropped rows are not among them.
+    # The number scored, which excludes unlabelled examples and dropped rows.
     examples: int
     # The first is the main one, to which the standard error belongs.
     metrics: dict[str, float]

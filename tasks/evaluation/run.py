@@ -14,7 +14,7 @@ from .results import Answer, Results, TaskResult, score_task
 from .saved_run import SavedAnswers
 from .split import EvalExample, EvalSplit
 
-# Enough to sort into batches of like length, and little to lose in an interruption.
+# Large enough to batch by length, and small enough that an interruption loses little.
 _EXAMPLES_PER_SAVE = 512
 _CHARACTERS_PER_SAVE = 2**24
 TASK_PROBLEMS = (SourceError, TemplateError, ExperimentError, EvaluationError)
@@ -29,7 +29,7 @@ def evaluate(
     saved: SavedAnswers | None = None,
     quiet: bool = False,
 ) -> Results:
-    """A broken task stops no other. `model` is not called if every answer is saved already."""
+    """Scores each task, even if another fails. `model` is not called if all answers are saved."""
     results = Results()
     splits = open_splits(tasks, split, limit, results)
     total = sum(item.expected_size for item in splits)
@@ -45,7 +45,7 @@ def evaluate(
 def open_splits(
     tasks: Sequence[TaskSpec], split: str | None, limit: int | None, results: Results
 ) -> list[EvalSplit]:
-    """Those that open. What is wrong with the others goes in `results`, before any long work."""
+    """Opens each task's split before any long work. Failures are recorded in `results`."""
     splits = []
     for task in tasks:
         try:
@@ -104,10 +104,11 @@ def _answer(
     examples: list[EvalExample],
     advance: Callable[[int], None],
 ) -> list[Answer]:
-    _check_fit(model, split.task)
+    _check_model_suits_task(model, split.task)
     in_turns = isinstance(model, LanguageModel) and model.encoder
     inputs = split.conversations(examples) if in_turns else [each.inputs for each in examples]
-    # By task, so that an example whose demonstrations did not fit is asked like the others.
+    # Decided per task, so that an example whose demonstrations did not fit is prompted like the
+    # rest.
     few_shot = split.task.prompt.shots > 0
     if isinstance(model, SpeechModel):
         generated = model.transcribe((split.audio(example.row) for example in examples), advance)
@@ -126,19 +127,19 @@ def _answer(
     ]
 
 
-def _check_fit(model: LanguageModel | SpeechModel, task: TaskSpec) -> None:
-    dataset, hears = task.dataset, isinstance(model, SpeechModel)
-    if task.is_speech and not hears:
+def _check_model_suits_task(model: LanguageModel | SpeechModel, task: TaskSpec) -> None:
+    dataset, is_whisper = task.dataset, isinstance(model, SpeechModel)
+    if task.is_speech and not is_whisper:
         raise EvaluationError(
             f"{dataset.label} is a speech dataset, but the model reads only text. Use a Whisper "
             "model, such as openai/whisper-tiny, or score another's answers with --predictions."
         )
-    if hears and not task.is_speech:
+    if is_whisper and not task.is_speech:
         raise EvaluationError(
             f"{dataset.label} has no audio, and a Whisper model reads no text. "
             "Use a text model, such as google/flan-t5-small, or name only speech tasks."
         )
-    if hears and task.score_eval:
+    if is_whisper and task.score_eval:
         raise EvaluationError(
             f"A Whisper model only transcribes, so it cannot rank the choices of {dataset.label}. "
             "Name tasks whose target is the transcript, or score answers with --predictions."

@@ -1,4 +1,4 @@
-"""The folder of `eval --out`: every answer as it comes, so that a run can go on, and the scores."""
+"""The folder of `eval --out`: the scores, and every answer, so that a run can resume."""
 
 import json
 import re
@@ -21,7 +21,7 @@ from .split import EvalExample, EvalSplit
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"
-# Among the fingerprints of a decoder-only model's few-shot answers. Version 0.2.0 used a space.
+# Added to the fingerprints of a decoder-only model's few-shot answers, since 0.2.0 used a space.
 _FEW_SHOT_FORM = {"answer_separator": ANSWER_SEPARATOR}
 # The setup of a folder whose answers were made elsewhere.
 FROM_PREDICTIONS = {"predictions": True}
@@ -31,7 +31,7 @@ _ENDING = re.compile(rb',\n "checksum": "([0-9a-f]{16})"\n}\s*\Z')
 
 @dataclass(frozen=True)
 class Scoring:
-    """What it takes, beside its answers, to score a task again without its experiment."""
+    """What is needed, besides the answers, to score a task again without its experiment."""
 
     metrics: list[str]
     # The choices, if the template fixes them.
@@ -50,7 +50,7 @@ class Scoring:
         )
 
     def lacks(self, saved: SavedAnswer) -> bool:
-        """Whether an older version left out of the answer something that the task has."""
+        """Whether an older version saved the answer without the task's groups or choices."""
         return saved.is_old and (self.has_groups or (self.has_choices and not saved.truth.choices))
 
 
@@ -63,7 +63,7 @@ def task_key(task: TaskResult) -> str:
 
 
 def results_state(content: bytes) -> State:
-    """A file has no checksum if version 0.2.0 wrote it, or another tool laid it out anew."""
+    """The file has no checksum if 0.2.0 wrote it, or if another tool reformatted it."""
     if not (found := _ENDING.search(content)):
         return "unverified"
     return "ok" if found[1].decode() == checksum(content[: found.start()]) else "damaged"
@@ -110,7 +110,7 @@ class SavedAnswers:
                 file.write(answer_line(example, answer))
 
     def finish(self, *results: TaskResult) -> None:
-        """Scores are for the `SavedRun` to save."""
+        """Does nothing: only the `SavedRun` saves scores."""
 
     def _answers_path(self, split: EvalSplit) -> Path:
         return answers_path(self._folder, split.task.name, split.split)
@@ -176,14 +176,14 @@ class SavedRun(SavedAnswers):
             return {}
         self._refuse_changes(self._data[key], fingerprints, f"the answers for {key}")
         self._scoring[key] = Scoring.of(split.task)
-        return self._mend(split)
+        return self._repair(split)
 
     def finish(self, *results: TaskResult) -> None:
         self._tasks |= {task_key(result): result for result in results}
         self._write()
 
-    def _mend(self, split: EvalSplit) -> dict[int, Answer]:
-        """The sound answers. The file loses the others, and gains what version 0.2.0 left out."""
+    def _repair(self, split: EvalSplit) -> dict[int, Answer]:
+        """The undamaged answers. Removes the others from the file, and adds what 0.2.0 left out."""
         key, path = _key(split), self._answers_path(split)
         answers, lacking, broken = {}, set(), []
         for number, (line, saved) in enumerate(read_lines(path), 1):
@@ -240,7 +240,7 @@ def _key(split: EvalSplit) -> str:
 
 
 def _discard_answers(path: Path) -> None:
-    """An export and a dataset have files of the same name, which are not ours to delete."""
+    """Deletes saved answers. Raises for any other file: exports and datasets use the same names."""
     if not path.exists():
         return
     with path.open("rb") as file:

@@ -13,7 +13,7 @@ from .metrics.words import english_examples
 from .results import TaskResult
 
 _SHOTS_IN_NAME = re.compile(r"_([1-9]\d*)shot$")
-# By a key of theirs, the metrics that split every language into words as if it were English.
+# The metrics in which 0.2.0 split every language into words like English, by one of their keys.
 _WORD_METRICS = {
     "rouge1": generation.rouge,
     "bleu": generation.bleu,
@@ -70,7 +70,7 @@ def read_scores(
 
 
 def _recover_shots(task: TaskResult, path: Path) -> int:
-    """Only the name records them, but a template's own name may end in "3shot" too."""
+    """An old result has its shots only in its name, but a template's name may end in "3shot"."""
     name = task.name.removesuffix("_score_eval") if task.method == "rank" else task.name
     if not (found := _SHOTS_IN_NAME.search(name)):
         return 0

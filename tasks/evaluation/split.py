@@ -42,7 +42,7 @@ class EvalSplit:
         return min(len(self._reader.rows), self._limit or len(self._reader.rows))
 
     def fingerprints(self) -> dict[str, str]:
-        """Of all that decides the text. The model brings its own vocabulary."""
+        """Digests of all that decides the text. The model has its own vocabulary."""
         return recipe(self.task, text_only=True) | {"data": self._reader.data_fingerprint}
 
     def warnings(self) -> list[str]:
@@ -66,7 +66,7 @@ class EvalSplit:
         self.dropped.clear()
         self.fitted = self.impossible = 0
         while left and start < size:
-            # No more rows than are still needed, so that only their drops are counted.
+            # Read no more rows than are still needed, so that `dropped` counts only those.
             positions = range(start, min(size, start + left))
             for batch in self._reader.growing_batches(positions):
                 rows = permute(np.array(batch), size, key) if self._limit else batch

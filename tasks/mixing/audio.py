@@ -1,4 +1,4 @@
-"""The clip at each position of a mixture, as training hears it."""
+"""The audio clip at each position of a mixture, with training's perturbations."""
 
 from collections.abc import Sequence
 

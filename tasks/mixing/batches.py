@@ -26,14 +26,23 @@ _logger = logging.getLogger("promptmix")
 class MadeBatch(NamedTuple):
     features: Item
     counts: Counts
-    # Of the windows that it is from.
+    # One for each window that the batch's rows come from.
     reports: list[Report]
-    # By the numbers of those windows, so that whoever makes the tail need not read them again.
+    # Examples that those windows had no room for, by window, so that making the tail need not read
+    # them again.
     left_over: dict[int, LeftOver | None]
 
 
 class BatchStream(Reader):
-    """`batch_size` is of all shards together, so a step is the same for any number of them."""
+    """The iterator that `promptmix.batches` returns.
+
+    `batch_size` counts the rows of all shards, so a step has the same examples for any number of
+    shards. Save and restore the position with `state_dict` and `load_state_dict`.
+
+    Attributes:
+        step: The number of the next batch.
+        counts: The examples, tokens, padding and truncation in this shard's batches so far.
+    """
 
     _PLACE = "step"
 
@@ -58,7 +67,7 @@ class BatchStream(Reader):
         self._lengths = _by_side("lengths", lengths or layout.default_lengths, sides)
         self._widths = _by_side("row_lengths", row_lengths or self._lengths, sides)
         if any(self._widths[side] < self._lengths[side] for side in sides):
-            raise ValueError(f"row_lengths is {row_lengths}, but must hold {self._lengths}")
+            raise ValueError(f"row_lengths is {row_lengths}, but must be at least {self._lengths}")
         if self._widths != self._lengths and not pack:
             raise ValueError("row_lengths is for packing: without it, a row has one example")
         layout.check(self._lengths)
@@ -71,7 +80,7 @@ class BatchStream(Reader):
 
     @property
     def length(self) -> int | None:
-        """With packing, this reads every window."""
+        """The number of batches, or None if endless. With packing, this reads every window."""
         if self.order.length is None:
             return None
         tail = self._windows.tail
@@ -87,19 +96,20 @@ class BatchStream(Reader):
         return self.is_before_tail(number) or super().has(number)
 
     def is_before_tail(self, number: int) -> bool:
-        """The tail holds the examples that found no room, and follows all other batches."""
+        """Whether a batch precedes the tail: the last batches, of examples that found no room."""
         return self._windows.has_row((self._start + number) * self._batch_size)
 
     @property
     def step(self) -> int:
-        """The `start_step` at which a new stream would go on from here."""
+        """The number of the next batch. Pass it as `start_step` to resume from here."""
         return self._start + self._consumed
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each feature in this shard's batches."""
         return self._layout.shapes(self._own_rows, self._widths)
 
     def share_among(self, workers: int) -> None:
-        """Every shard and worker needs every window, so those on one machine make them in turn."""
+        """Lets the shards and workers of one machine share the packing: each needs every window."""
         processes, shared = min(self._shards * workers, core_count()), self._windows.shared
         if processes > (shared.processes if shared else 1):
             # Another release might hand over windows in another form.
@@ -111,7 +121,7 @@ class BatchStream(Reader):
         return self.deliver(self.make(number))
 
     def make(self, number: int) -> MadeBatch:
-        """The work of `item`, which another process may do.
+        """Builds a batch without counting it, so that a worker process can do this.
 
         A stream that ends fills up its last batch with rows of padding. Examples that found no room
         follow it, in batches of their own.
@@ -146,7 +156,7 @@ class BatchStream(Reader):
         return batch.features
 
     def advance(self, batch: MadeBatch) -> Item:
-        """As `next`, given what `make` returned for the next number."""
+        """Like `next`, for a batch that a worker has already built with `make`."""
         self._consumed += 1
         self._windows.left_over |= batch.left_over
         return self.deliver(batch)
@@ -162,7 +172,7 @@ class BatchStream(Reader):
 
     @property
     def _tail_step(self) -> int:
-        """The tail starts a batch, so that those before it never depend on other windows."""
+        """The tail's first step. It starts a new batch, so that no earlier batch depends on it."""
         return -(-(self._windows.rows or 0) // self._batch_size)
 
     def _pieces(self, step: int) -> Iterator[tuple[Window, range]]:

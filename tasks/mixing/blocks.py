@@ -21,7 +21,7 @@ from .member import Member
 from .order import MixtureOrder
 
 _ALL_FAULTS = ~Fault(0)
-# More than this in a row, and the template is at fault.
+# If this many consecutive rows fail, the template is at fault and not the data.
 _MOST_FAILING_NEIGHBOURS = 100
 _TRIED_ROWS = 256
 
@@ -60,7 +60,7 @@ class BlockReader:
         columns: Callable[[Member], Sequence[str]] | Sequence[str],
         limits: Mapping[str, int] | None = None,
     ) -> None:
-        """With `limits`, examples are cut as soon as they are made."""
+        """With `limits`, examples are truncated as soon as they are made, which saves memory."""
         self._order, self._limits = order, limits
         self._columns = {
             m: tuple(columns(m) if callable(columns) else columns) for m in order.members
@@ -142,7 +142,7 @@ class BlockReader:
 
 
 def try_sample(order: MixtureOrder) -> None:
-    """Renders rows from all over each task, so that a common failure stops a run at its start."""
+    """Renders a sample of each task's rows, so that a frequent failure stops a run at its start."""
     for member in order.members:
         if member.stored is None and not order.skips_failing_rows:
             lazy = member.lazy
@@ -155,7 +155,7 @@ def try_sample(order: MixtureOrder) -> None:
 
 
 def _conversations(group: list[tuple[_Part, pa.Table]], places: np.ndarray) -> list[Conversation]:
-    """For ascending places in the group's tables, one after another."""
+    """The conversations at ascending `places` in the concatenation of the group's tables."""
     conversations, start = [], 0
     for part, table in group:
         first, stop = places.searchsorted([start, start + len(table)])
@@ -167,7 +167,7 @@ def _conversations(group: list[tuple[_Part, pa.Table]], places: np.ndarray) -> l
 
 
 def _pieces(parts: list[_Part]) -> Iterator[list[_Part]]:
-    """Of about BYTES_AT_ONCE each."""
+    """Splits `parts` into pieces of about BYTES_AT_ONCE each."""
     piece, size = [], 0
     for member, indices, first in parts:
         each = member.split.example_bytes

@@ -18,23 +18,38 @@ _FEATURES = ("input_ids", "labels", "position_ids", "segment_ids")
 
 @dataclass
 class TokenCounts(Counts):
+    """The `counts` of a decoder-only model's batches. See also `Counts`.
+
+    An example that is too long loses its demonstrations first, then its early turns, then input,
+    and last its target.
+
+    Attributes:
+        tokens: Positions that hold a token.
+        padding: Positions that hold padding.
+        loss_tokens: Tokens that have a label.
+        dropped_demonstrations: Examples that lost demonstrations.
+        dropped_turns: Examples that lost turns.
+        truncated_inputs: Examples that lost part of their input.
+        truncated_targets: Examples that lost part of their target.
+        spelled_special_tokens: Special tokens that are written out in the data. They are encoded
+            as ordinary text.
+    """
+
     examples: int = 0
     tokens: int = 0
     padding: int = 0
     loss_tokens: int = 0
-    # Examples that lost these to fit their length, in the order in which they go.
     dropped_demonstrations: int = 0
     dropped_turns: int = 0
     truncated_inputs: int = 0
     truncated_targets: int = 0
-    # Special tokens that the data spells, which are encoded as ordinary characters.
     spelled_special_tokens: int = 0
     overflow: int = 0
     failing_rows: int = 0
 
 
 class CausalLayout:
-    """Its arrays are of int64, as PyTorch wants its labels."""
+    """Its arrays are int64, which PyTorch needs for labels."""
 
     columns: tuple[str, ...] = SEQUENCE_COLUMNS
     counts_type = TokenCounts

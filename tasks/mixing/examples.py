@@ -14,12 +14,20 @@ from .reader import Item, Reader, check_shard
 
 _ID_COLUMNS = ("inputs", "targets")
 _CLIPS_AT_ONCE = 16
-# Of source rows. As Python's lists, their ids take ten times as much.
+# Measured in source rows. Their ids take ten times as much as Python lists.
 _BYTES_AT_ONCE = 2**23
 
 
 class ExampleStream(Reader):
-    """The positions from `start` on that leave the shard's index when divided by its count."""
+    """The iterator that `promptmix.stream` returns.
+
+    Shard `(i, k)` gives the positions n from `start` on with `n % k == i`. Save and restore the
+    position with `state_dict` and `load_state_dict`.
+
+    Attributes:
+        position: How far the stream has come, counted over all shards.
+        failing_rows: How many examples so far replaced a row on which the template failed.
+    """
 
     _PLACE = "position"
 
@@ -30,7 +38,7 @@ class ExampleStream(Reader):
         shard: tuple[int, int] = (0, 1),
         columns: Callable[[Member], Sequence[str]] | None = None,
     ) -> None:
-        """`columns` take the place of each member's own."""
+        """`columns`, if given, picks the columns to read for each task."""
         if start < 0:
             raise ValueError(f"start is {start}, but must be 0 or more")
         self._index, self._stride = check_shard(shard)
@@ -38,7 +46,6 @@ class ExampleStream(Reader):
         # How many examples to read together.
         fitting = max(1, int(_BYTES_AT_ONCE / order.example_bytes))
         self.chunk_size = min(_CLIPS_AT_ONCE if order.has_speech else BLOCK, fitting)
-        # Of the examples given so far, those that stand in for a failing row.
         self.failing_rows = 0
         keys = {member: self._keys_of(member, columns) for member in order.members}
         self._keys = list(keys.values())
@@ -60,7 +67,7 @@ class ExampleStream(Reader):
 
     @property
     def position(self) -> int:
-        """The `start` at which a new stream would go on from here, the same for every shard."""
+        """Pass it as `start` to resume. Shards that have given equally many items agree on it."""
         position = self._start + self._consumed * self._stride
         if self.order.length is None:
             return position
@@ -84,7 +91,7 @@ class ExampleStream(Reader):
         return copy.copy(self._chunk[1][within])
 
     def read(self, start: int, stop: int) -> Block:
-        """The items with those numbers, as far as there are any."""
+        """Items `start` to `stop`, or fewer if the stream ends."""
         stop = stop if self.length is None else min(stop, self.length)
         first, stride = self._first, self._stride
         block = self._reader.read(range(first + start * stride, first + stop * stride, stride))

@@ -1,16 +1,16 @@
-"""Tells whoever reads a stream of examples that are probably not what was meant."""
+"""Warns about suspicious examples in a stream, such as unlabelled or truncated ones."""
 
 import logging
 import shlex
 from collections import Counter
 from dataclasses import dataclass
 
+from ..errors import first_few
 from ..examples.text import Fault
 from ..experiment.specs import Experiment, MixtureSpec
 from ..prompts.prompt import NO_LABEL
-from .saved_position import some
 
-_PREDICATES = {
+_DESCRIPTIONS = {
     Fault.UNLABELLED: f"have the target {NO_LABEL}",
     Fault.NULL: "show a missing value as the word None",
     Fault.CUT: "have a field that is cut at field_limit",
@@ -21,7 +21,7 @@ _logger = logging.getLogger("promptmix")
 
 @dataclass(frozen=True)
 class Report:
-    """On some positions. It goes with their examples to the process that uses them."""
+    """The faults found at some positions. A worker sends it along with their examples."""
 
     positions: range
     # Examples by their fault and their task's name.
@@ -36,25 +36,25 @@ class FaultLog:
     def __init__(self, experiment: Experiment, split: str) -> None:
         self._options = ("-e", experiment.argument or experiment.name, "--split", split)
         self.is_quiet = False
-        self._told: set[Fault | str] = set()
+        self._warned: set[Fault | str] = set()
         self._seen, self._last = 0, range(0)
 
     def add(self, report: Report) -> None:
         if self.is_quiet or report.positions == self._last:
             return
         self._seen, self._last = self._seen + len(report.positions), report.positions
-        for fault, predicate in _PREDICATES.items():
+        for fault, description in _DESCRIPTIONS.items():
             by_task = Counter({task: n for (f, task), n in report.faults.items() if f == fault})
-            if by_task and fault not in self._told:
-                self._told.add(fault)
+            if by_task and fault not in self._warned:
+                self._warned.add(fault)
                 ((task, _),) = by_task.most_common(1)
                 _logger.warning(
                     "promptmix: %s of the %s examples read so far %s. `%s` tells more.",
-                    *(f"{by_task.total():,}", f"{self._seen:,}", predicate),
+                    *(f"{by_task.total():,}", f"{self._seen:,}", description),
                     shlex.join(["promptmix", "check", task, *self._options]),
                 )
-        for task in report.failures.keys() - self._told:
-            self._told.add(task)
+        for task in report.failures.keys() - self._warned:
+            self._warned.add(task)
             message = "promptmix: %s skips its failing rows, and counts them. The first: %s"
             _logger.warning(message, task, report.failures[task])
 
@@ -71,5 +71,6 @@ def warn_of_idle_rows(experiment: Experiment, mixture: MixtureSpec) -> None:
         _logger.warning(
             "promptmix: %s gets no example from %d of its datasets, which have no templates: %s. "
             "`%s` tells more.",
-            *(mixture.name, len(idle), some(idle), experiment.command("plan", mixture.name)),
+            *(mixture.name, len(idle), first_few(idle)),
+            experiment.command("plan", mixture.name),
         )

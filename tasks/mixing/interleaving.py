@@ -23,8 +23,8 @@ class Interleaving:
     def counts(self, position: int) -> np.ndarray:
         """How many of the first `position` draws each task gets: its share, to within a few.
 
-        The draws are split between two halves of the tasks, and so on down, rounding once at each
-        split. So no count ever falls, and a share too small for one block adds up over several.
+        The draws are divided recursively between two halves of the tasks, rounding once at each
+        level. So a count never decreases, and a share too small for one block adds up over several.
         """
         return np.fromiter(self._split(position, 0, len(self._phases)), np.int64)
 

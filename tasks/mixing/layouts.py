@@ -15,13 +15,17 @@ T0_LENGTHS = {"inputs": 1024, "targets": 256}
 
 
 class Counts:
-    """Of the batches that a stream has given."""
+    """Running totals over the batches that one shard has given. A saved state does not keep them.
+
+    Attributes:
+        examples: The examples in those batches.
+        overflow: Examples that an endless stream left out because packing had no room for them.
+            Only the shard with their window's first row counts them.
+        failing_rows: Examples that replaced a row on which the template failed.
+    """
 
     examples: int
-    # Examples that an endless stream left out for want of room in their window. The shard with the
-    # window's first row counts them.
     overflow: int
-    # Examples that stand in for a row on which the template fails.
     failing_rows: int
 
     def __iadd__(self, other: Self) -> Self:
@@ -32,12 +36,22 @@ class Counts:
 
 @dataclass
 class BatchCounts(Counts):
+    """The `counts` of encoder-decoder batches. See also `Counts`.
+
+    Attributes:
+        input_tokens: Encoder positions that hold a token.
+        input_padding: Encoder positions that hold padding.
+        target_tokens: Decoder positions that hold a token.
+        target_padding: Decoder positions that hold padding.
+        truncated_inputs: Examples that lost the end of their input.
+        truncated_targets: Examples that lost the end of their target, which keeps its EOS.
+    """
+
     examples: int = 0
     input_tokens: int = 0
     input_padding: int = 0
     target_tokens: int = 0
     target_padding: int = 0
-    # Examples that lost the end of their input, or of their target before its EOS.
     truncated_inputs: int = 0
     truncated_targets: int = 0
     overflow: int = 0
@@ -78,7 +92,7 @@ def lay_out(rows: Placed, column: str, width: int, padding: int) -> Side:
 class Layout(Protocol):
     @property
     def columns(self) -> tuple[str, ...]:
-        """What it needs of the examples."""
+        """The columns that `batch` reads."""
 
     @property
     def default_lengths(self) -> Mapping[str, int]: ...
@@ -95,7 +109,7 @@ class Layout(Protocol):
 
 
 class EncoderDecoderLayout:
-    """As seqio's `EncDecFeatureConverter` has it."""
+    """The features of seqio's `EncDecFeatureConverter`."""
 
     columns: tuple[str, ...] = ("inputs", "targets")
     default_lengths = T0_LENGTHS

@@ -22,13 +22,13 @@ from ..prompts.rows import match_columns
 from ..store.shard_job import make_shard
 from ..store.stored_split import StoredSplit, find_stored, store_root
 
-# The store has totals of some faults, and for these not even that. So many examples of a stored
-# task are rendered again in search of them.
+# The store records totals for some faults, and nothing for these. To look for them, this many
+# examples of a stored task are rendered again.
 _SEARCHED = {Fault.NULL: 10_000, Fault.CUT_SHORT: 32}
 
 
 class Member:
-    """In a twin, each choice of each example counts as an example."""
+    """One task of a mixture. A twin has an example for each answer choice."""
 
     def __init__(self, task: TaskSpec, lazy: LazySplit, stored: StoredSplit | None) -> None:
         self.task, self.lazy, self.stored = task, lazy, stored
@@ -38,7 +38,7 @@ class Member:
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        """Those of its examples in a stream."""
+        """The columns that its examples have in a stream."""
         if "tokens" in self.lazy.format.sides:
             return ("input_ids", "labels", *(("idx", "is_correct") * self.task.score_eval))
         return self.export_columns
@@ -55,7 +55,7 @@ class Member:
     def _examples_before(self, row: int) -> int:
         if (stored := self.stored) is None:
             return int(self.lazy.kept.before(np.array([row]))[0])
-        # Only dropped rows set an example's index apart from its row.
+        # An example's index differs from its row number only by the rows dropped before it.
         dropped = len(self.lazy.rows) - len(stored)
         return bisect_left(
             *(range(len(stored)), row, max(0, row - dropped), min(row, len(stored))),
@@ -63,7 +63,7 @@ class Member:
         )
 
     def fault_columns(self, wanted: Fault) -> tuple[str, ...]:
-        """What `faults` needs of the examples."""
+        """The columns that `faults` reads."""
         if self.stored is None:
             return (FAULTS,)
         spent = sum(fault for fault, most in _SEARCHED.items() if self._searched >= most)
@@ -93,7 +93,7 @@ class Member:
 def open_members(
     tasks: Sequence[TaskSpec], split: str, use_store: bool
 ) -> tuple[list[Member], list[str]]:
-    """The members and their warnings. All that is broken is reported together."""
+    """The members and their warnings. One error lists all the tasks that cannot be opened."""
     members, warnings, problems = [], [], []
     open_rows = cache(lambda source: source.open(split))
     unindexed = defaultdict[int, list[LazySplit]](list)

@@ -1,7 +1,7 @@
 """A mixture as one long sequence of examples, any part of which can be found directly."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import numpy as np
@@ -12,6 +12,7 @@ from ..examples.formats import Format
 from ..experiment.rates import task_shares
 from ..experiment.specs import Experiment, MixtureSpec
 from ..randomness import derive_key, permute, scramble
+from ..sources.rows import equal_runs
 from ..store.prepare import having_split
 from .faults import FaultLog, warn_of_idle_rows, with_skip_advice
 from .interleaving import BLOCK, Interleaving
@@ -32,11 +33,11 @@ class MixtureOrder:
         log: FaultLog,
         *,
         text_only: bool = False,
-        # None where the user has no way to choose.
+        # None if the caller has no such option, so that errors do not suggest it.
         skip_failing_rows: bool | None = None,
         runs: Sequence[range] | None = None,
     ) -> None:
-        """`runs` are the indices to draw from in each member. By default, all are."""
+        """`runs` has the range of examples to draw from for each member. The default is all."""
         self.members = tuple(members)
         self.seed, self.split, self.epoch_count = seed, members[0].lazy.name, epochs and int(epochs)
         self.log, self.text_only, self.skips_failing_rows = log, text_only, skip_failing_rows
@@ -75,7 +76,7 @@ class MixtureOrder:
         # By name, so that the order of a sheet's rows does not matter.
         tasks = sorted((task for task in mixture.tasks if shares[task.name]), key=lambda t: t.name)
         tasks, skipped = having_split(tasks, split)
-        # The store's entries are named by their vocabulary too, which text does not need.
+        # Finding a stored split needs the vocabulary, which a text-only stream must not load.
         found, warnings = open_members(tasks, split, use_store=not text_only)
         if not skip_failing_rows:
             _raise_known_failure(found)
@@ -105,12 +106,12 @@ class MixtureOrder:
 
     @property
     def format(self) -> Format:
-        """That of one task. All have the same tokenizer and sides."""
+        """The first task's format. All tasks have the same tokenizer and sides."""
         return self.members[0].lazy.format
 
     @property
     def example_bytes(self) -> float:
-        """The mean over the stream."""
+        """The mean size of an example in the stream."""
         sizes = [member.split.example_bytes for member in self.members]
         return float(np.average(sizes, weights=self._weights))
 
@@ -135,7 +136,7 @@ class MixtureOrder:
         return tasks, self._firsts[tasks] + permute(within, sizes, keys)
 
     def epochs(self, positions: range) -> np.ndarray:
-        """For each position: how often its member has given all its examples before."""
+        """For each position: how many epochs its task has completed."""
         tasks, draws = self._draws(positions)
         return np.asarray(draws // self._counts[tasks])
 
@@ -144,7 +145,7 @@ class MixtureOrder:
             raise ValueError(f"position {positions.start} is too far: a stream ends before 2**63")
         wanted = np.arange(positions.start, positions.stop, positions.step)
         tasks, draws = np.empty_like(wanted), np.empty_like(wanted)
-        for number, here in _runs(wanted // BLOCK):
+        for number, here in equal_runs(wanted // BLOCK):
             block_tasks, block_draws = self._interleaving.block(number)
             tasks[here] = block_tasks[wanted[here] % BLOCK]
             draws[here] = block_draws[wanted[here] % BLOCK]
@@ -163,9 +164,3 @@ def _raise_known_failure(members: list[Member]) -> None:
 def _perturbations(member: Member) -> dict[str, str]:
     speech = member.task.dataset.source.speech
     return {"perturbations": digest(asdict(speech.perturbations))} if speech else {}
-
-
-def _runs(ascending: np.ndarray) -> Iterator[tuple[int, slice]]:
-    values, starts, counts = np.unique(ascending, return_index=True, return_counts=True)
-    for value, start, count in zip(values.tolist(), starts, counts, strict=True):
-        yield value, slice(start, start + count)

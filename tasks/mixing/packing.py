@@ -23,13 +23,13 @@ def first_fit(sizes: np.ndarray, limits: np.ndarray, rows: int | None = None) ->
     """
     rows = len(sizes) if rows is None else rows
     order = np.argsort(-(sizes / limits).max(axis=1), kind="stable")
-    # All sides of a row's room are fields of one number, each under a guard bit. Taking an example
-    # away clears the guard of a side on which it does not fit.
+    # A row's free space on all sides is packed into one integer, each field with a guard bit above
+    # it. Subtracting an example's size clears the guard bit of any side on which it does not fit.
     width = 62 // len(limits)
     units = 1 << width * np.arange(len(limits), dtype=np.int64)
     guards = int(units.sum()) << width - 1
     room = np.full(rows + 1, guards + int(limits @ units), np.int64)
-    # No row gains room, so the search for a size goes on from where the last for it ended.
+    # Rows only fill up, so the search for a size resumes where the last search for that size ended.
     firsts: dict[int, int] = {}
     chosen, opened = [], 1
     for size in (sizes[order] @ units).tolist():
@@ -48,7 +48,7 @@ def first_fit(sizes: np.ndarray, limits: np.ndarray, rows: int | None = None) ->
 
 
 def fill_empty_rows(assignment: np.ndarray, rows: int) -> np.ndarray:
-    """Moves examples from the last rows into those of the margin, so that no row is all padding."""
+    """Moves examples from the last used rows into unused ones, so that no row is all padding."""
     used = int(assignment.max()) + 1
     if used == rows:
         return assignment
@@ -61,10 +61,10 @@ def fill_empty_rows(assignment: np.ndarray, rows: int) -> np.ndarray:
 
 
 def rows_per_window(sizes: np.ndarray, tasks: np.ndarray, limits: np.ndarray) -> int:
-    """Rows that hold any window, judging by one whose examples have `sizes` and are of `tasks`."""
+    """How many rows any window needs, estimated from the `sizes` and `tasks` of one window."""
     needed = int(first_fit(sizes, limits).max()) + 1
-    # An example of over half a row may have it to itself. Room beyond the examples' own is spread
-    # over all of them.
+    # An example of over half a row may get a row to itself, so it costs a whole one. Costs are then
+    # scaled up to include the padding.
     sides = np.where(sizes / limits > 0.5, 1.0, sizes / limits)
     cost = sides.max(axis=1)
     cost *= max(1.0, needed / cost.sum())

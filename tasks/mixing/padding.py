@@ -12,7 +12,8 @@ from .order import MixtureOrder
 from .windows import window_size
 
 _FACTORS = (1, 1.125, 1.25, 1.5, 1.75, 2)
-# Attention costs more in a longer row, which has to save more than this share of its positions.
+# Attention costs more in a longer row, so recommend one only if it saves over this share of
+# padding.
 _WORTH_SAVING = 0.03
 _MULTIPLE = 8
 

@@ -16,15 +16,15 @@ _logger = logging.getLogger("promptmix")
 
 
 class Reader(ABC):
-    """An iterator whose items can also be had by number. It pickles."""
+    """A picklable iterator whose items can also be read by index."""
 
-    # The attribute that says how far it has come, in the whole of all shards.
+    # The name of the attribute that holds the position, counted over all shards.
     _PLACE: str
 
     def __init__(self, order: MixtureOrder, start: int) -> None:
         self.order = order
-        # Whether a dataset of another framework reads it by number.
-        self.is_lent = False
+        # Whether `torch_dataset` or `tf_dataset` reads it by index, which does not advance it.
+        self.is_wrapped = False
         self._restart(operator.index(start))
 
     @property
@@ -47,7 +47,7 @@ class Reader(ABC):
         return self._consumed
 
     def share_among(self, workers: int) -> None:  # noqa: B027 (most have nothing to share)
-        """Says that so many processes each give some of this shard's items."""
+        """Tells the stream that `workers` processes each read a part of this shard."""
 
     def __iter__(self) -> Self:
         return self
@@ -61,15 +61,18 @@ class Reader(ABC):
         return item
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
-        """How far the stream has come, and what it is made of, as plain JSON values.
+        """The stream's position and settings, as plain JSON values, to save with a checkpoint.
 
-        Shards that have given the same number of items have the same state. Reading through
-        `torch_dataset` or `tf_dataset` does not move the stream: `consumed` then says how many
-        items this shard has used since its start.
+        Shards that have given the same number of items have the same state, so one can save for
+        all.
+
+        Args:
+            consumed: How many items this shard has used since its start. Pass it if you read
+                through `torch_dataset` or `tf_dataset`, which do not advance the stream.
         """
-        if consumed is None and self.is_lent and not self._consumed:
+        if consumed is None and self.is_wrapped and not self._consumed:
             _logger.warning(
-                "promptmix: this state is of the stream's start, since torch_dataset and "
+                "promptmix: this state points to the stream's start, since torch_dataset and "
                 "tf_dataset do not move it. Pass how far you are, with state_dict(consumed=n), or "
                 "read batches through torch_loader."
             )
@@ -88,9 +91,13 @@ class Reader(ABC):
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Goes on from `state`, which any shard of any number of shards may have saved.
+        """Resumes from a saved position.
 
-        Raises `PromptmixError`, naming the change, if this stream would give other examples.
+        Args:
+            state: What `state_dict` returned, on any shard. The number of shards may have changed.
+
+        Raises:
+            PromptmixError: If this stream would give other examples. The message names the change.
         """
         check_state(state, self._state())
         self._restart(state[self._PLACE])

@@ -1,20 +1,19 @@
-"""Whether a stream is still the one in which a position was saved."""
+"""Checks that a saved position belongs to the stream that is being resumed."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import ExperimentError
+from ..errors import ExperimentError, first_few
 
 FORMAT_VERSION = 1
-_TASKS_NAMED = 3
 
 # By task, a digest of each part that decides its examples.
 Identity = Mapping[str, Mapping[str, str | int]]
 
 
 def check_state(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    """Both are as `state_dict` gives them."""
+    """Raises unless two results of `state_dict` describe the same stream."""
     if not isinstance(saved, Mapping) or not isinstance(saved.get("format"), int):
         raise ExperimentError("This is not a stream's state. Pass what state_dict() returned.")
     if saved["format"] != FORMAT_VERSION:
@@ -41,17 +40,12 @@ def check_state(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
 def task_changes(old: Identity, new: Identity) -> list[str]:
     changes = []
     if added := new.keys() - old.keys():
-        changes.append(f"the mixture gained {some(sorted(added))}")
+        changes.append(f"the mixture gained {first_few(sorted(added))}")
     if removed := old.keys() - new.keys():
-        changes.append(f"the mixture lost {some(sorted(removed))}")
+        changes.append(f"the mixture lost {first_few(sorted(removed))}")
     changed = defaultdict(list)
     for task in sorted(new.keys() & old.keys()):
         for part, value in new[task].items():
             if value != old[task].get(part):
                 changed[part].append(task)
-    return changes + [f"the {part} of {some(changed[part])} changed" for part in changed]
-
-
-def some(names: list[str]) -> str:
-    more = len(names) - _TASKS_NAMED
-    return ", ".join(names[:_TASKS_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    return changes + [f"the {part} of {first_few(changed[part])} changed" for part in changed]

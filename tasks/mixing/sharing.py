@@ -1,4 +1,4 @@
-"""Lets the processes of one machine that need the same numbered results each make only some.
+"""Shares work between the processes of one machine that all need the same numbered results.
 
 A result is a file in a private temporary folder, locked while it is made. Anything that goes wrong
 with that costs only time: the process then makes the result itself.
@@ -19,7 +19,7 @@ from ..errors import PromptmixError
 from ..locks import LockError, locked
 
 Result = TypeVar("Result")
-# Files this old are a killed process's.
+# Older files were left by a killed process.
 _ABANDONED_SECONDS = 3600
 
 
@@ -31,7 +31,7 @@ class SharedWork:
         self._made: dict[int, Path] = {}
 
     def get(self, number: int, make: Callable[[int], Result], count: int | None) -> Result:
-        """`make(number)`. While another process is at that, this one makes one of the next."""
+        """Returns `make(number)`. If another process is making it, makes a later one meanwhile."""
         try:
             self._start()
             self._forget(number - 2 * self.processes)
@@ -47,7 +47,7 @@ class SharedWork:
                 except PromptmixError:
                     if ahead == number:
                         raise
-                    break  # It is reported when its turn comes.
+                    break  # The error is raised when that number is asked for.
             if ready := self._read(number, wait=True):
                 return ready[0]  # type: ignore[no-any-return]
         except OSError:

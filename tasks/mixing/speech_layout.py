@@ -24,7 +24,7 @@ class SpeechBatchCounts(BatchCounts):
 
 
 class SpeechLayout(EncoderDecoderLayout):
-    """A row is one example. That of a text task has the features of silence and a mask of 0."""
+    """One example per row. A text example gets the features of silence and a mask of 0."""
 
     columns = ("inputs", "targets", "row")
     counts_type = SpeechBatchCounts

@@ -27,7 +27,7 @@ def stream_schema(stream: ExampleStream) -> pa.Schema:
 
 
 def example_table(stream: ExampleStream, schema: pa.Schema, start: int, stop: int) -> pa.Table:
-    """The items with those numbers, as far as there are any. A column that a task lacks is null."""
+    """Items `start` to `stop`, or fewer if the stream ends. A column that a task lacks is null."""
     return P3().table(_read(stream, start, stop), schema)
 
 
@@ -36,7 +36,7 @@ def write_examples(
 ) -> tuple[int, int]:
     """Writes the first `count`, as Parquet if the name says so.
 
-    Returns how many there were, and how many special tokens their data spells.
+    Returns the number written, and how many special tokens are written out in their data.
     """
     import pyarrow.parquet as pq
 

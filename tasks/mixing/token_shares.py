@@ -21,11 +21,12 @@ from ..prompts.rows import match_columns
 from ..randomness import derive_key
 from ..sources import Rows
 
-# A task gets the most of: its share of the first, its part of the second, and the third.
+# A task's sample size is the largest of: its share of _PER_MIXTURE, an equal part of _PER_DATASET,
+# and _PER_TASK.
 _PER_MIXTURE = 4096
 _PER_DATASET = 256
 _PER_TASK = 32
-# Of source rows: what is measured at once, and what is tokenised at once.
+# How many bytes of source rows are measured, and tokenised, at once.
 _MEASURED_BYTES = 2**25
 _TOKENISED_BYTES = 2**21
 
@@ -51,7 +52,7 @@ class TokenShares:
 def estimate_token_shares(
     mixture: MixtureSpec, limits: Mapping[str, int], seed: int = 0
 ) -> TokenShares:
-    """Of examples that are cut to `limits`. A task without examples has no tokens."""
+    """Estimates the shares after truncation to `limits`. A task without examples has no tokens."""
     shares = task_shares(mixture)
     by_dataset = defaultdict[DatasetSpec, list[TaskSpec]](list)
     for task in mixture.tasks:
@@ -103,7 +104,7 @@ def estimate_token_shares(
 def _stratified(
     sizes: np.ndarray, count: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A place in each stratum of some ascending `sizes`, and how many places it stands for.
+    """A stratified sample of ascending `sizes`: one index from each stratum, and its weight.
 
     The strata hold equal parts of the total size, so a huge row is one by itself and is never
     missed, while many small rows share one.
@@ -119,7 +120,7 @@ def _stratified(
 def _count(
     split: LazySplit, rows: np.ndarray, sizes: "_RowSizes", limits: Mapping[str, int], twin: bool
 ) -> np.ndarray:
-    """For each of some kept rows, a column of its examples, their tokens and their loss tokens."""
+    """An array of shape (3, rows): each row's examples, tokens and loss tokens."""
     sides = [split.format.sides[side] for side in limits]
     uncut = split.format.uncut_columns(sides)
     columns = list(dict.fromkeys(["row", *uncut, *("answer_choices", "choice_ids") * twin]))
@@ -140,7 +141,7 @@ def _count(
 
 
 class _RowSizes:
-    """The bytes of text in each row, which foretell its tokens and cost little to find."""
+    """The bytes of text in each row, which are a cheap predictor of its number of tokens."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows = rows
@@ -148,11 +149,11 @@ class _RowSizes:
         self._sorted = functools.lru_cache(maxsize=4)(self._sort)
 
     def of(self, names: Iterable[str]) -> list[np.ndarray]:
-        """For each column that a template with these variables reads."""
+        """The sizes in each column that a template with these variables reads."""
         return list(map(self._column, self._columns(names)))
 
     def ascending(self, names: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The rows' numbers by their relative size, and those sizes."""
+        """The row numbers, sorted by relative size, and those sizes."""
         return self._sorted(self._columns(names))
 
     def _columns(self, names: Iterable[str]) -> tuple[str, ...]:
@@ -177,7 +178,7 @@ class _RowSizes:
 
 
 def _text_bytes(values: pa.Array) -> np.ndarray:
-    """Of each value, however deeply its texts are nested."""
+    """The bytes of text in each value, at any depth."""
     kind = values.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return np.asarray(pc.binary_length(values).fill_null(0).to_numpy(), np.int64)

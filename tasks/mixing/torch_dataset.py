@@ -22,7 +22,7 @@ class TorchDataset(Dataset[Item]):
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        reader.is_lent = True
+        reader.is_wrapped = True
 
     def __len__(self) -> int:
         return sys.maxsize if self._reader.length is None else self._reader.length
@@ -35,7 +35,7 @@ class TorchDataset(Dataset[Item]):
 
 
 class _MadeBatches(Dataset[MadeBatch | None]):
-    """Gives None where `has` says no, so that nobody has to know the length in advance."""
+    """Returns None past the end, so that the length need not be known in advance."""
 
     def __init__(self, stream: BatchStream, has: Callable[[int], bool]) -> None:
         self._stream, self._has = stream, has

@@ -1,4 +1,7 @@
-"""A mixture as rows of packed examples, any of which can be read directly."""
+"""A mixture as rows of packed examples, any of which can be read directly.
+
+Examples are packed in windows: runs of a fixed number of examples that fill a fixed number of rows.
+"""
 
 import math
 from collections import Counter
@@ -19,9 +22,10 @@ from .order import MixtureOrder
 from .packing import NO_ROW, fill_empty_rows, first_fit, rows_per_window
 from .sharing import SharedWork
 
-# The margin of a window shrinks with the root of its size; the time to start grows with it.
-# By the number of sides. Rows of one side pack so well that the margin is most of their padding.
-_ROWS_AIMED_AT = {1: 4096, 2: 1024}
+# Rows per window, by the number of sides. A larger window needs a smaller share of spare rows (by
+# the square root), but takes longer to start. With one side, packing is so tight that the spare
+# rows are most of the padding, so windows are larger.
+_TARGET_ROWS = {1: 4096, 2: 1024}
 _MOST_BLOCKS = 8
 
 
@@ -62,7 +66,7 @@ def window_size(
     """`first(n)` gives the sizes and the tasks of the first n examples."""
     sizes, tasks = first(BLOCK)
     rows_per_block = BLOCK * (sizes / room).max(axis=1).mean()
-    examples = BLOCK * min(_MOST_BLOCKS, math.ceil(_ROWS_AIMED_AT[len(room)] / rows_per_block))
+    examples = BLOCK * min(_MOST_BLOCKS, math.ceil(_TARGET_ROWS[len(room)] / rows_per_block))
     if examples > BLOCK:
         sizes, tasks = first(examples)
     tasks = np.unique(tasks, return_inverse=True)[1]
@@ -78,7 +82,7 @@ class Windows:
         row_lengths: Mapping[str, int],
         pack: bool,
     ) -> None:
-        """`lengths` are the most that an example has on each side, and `row_lengths` a row."""
+        """`lengths` limit each side of an example, and `row_lengths` each side of a row."""
         self._order, self._pack = order, pack
         self._new_reader = partial(BlockReader, order, columns, lengths)
         self._reader = self._new_reader()
@@ -90,23 +94,23 @@ class Windows:
         self.shared: SharedWork | None = None
         self._first: Block | None = None
         self._last: tuple[int, Window] | None = None
-        # By the number of each window read so far, where there is an end.
+        # For a finite stream, the leftovers of each window read so far.
         self.left_over: dict[int, LeftOver | None] = {}
 
     @cached_property
     def size(self) -> WindowSize:
-        """That of every window, judging by the first."""
+        """The size that all windows have, estimated from the first."""
         return self._measure() if self._pack else WindowSize(BLOCK, BLOCK)
 
     @cached_property
     def rows(self) -> int | None:
-        """Of all windows together, without the tail, or None if there is no end."""
+        """The number of rows before the tail, or None if there is no end."""
         if self._count is None or not self._pack:
             return self._order.length
         return (self._count - 1) * self.size.rows + self.window(self._count - 1).rows
 
     def has_row(self, row: int) -> bool:
-        """Whether a window has it. Reads none but the last, and that only if it would be there."""
+        """Whether the row is before the tail. Reads the last window only if the row is near it."""
         if self._count is None or row <= (self._count - 1) * self.size.rows:
             return True
         return row < (self.rows or 0)
@@ -128,13 +132,13 @@ class Windows:
 
     @cached_property
     def tail(self) -> Window | None:
-        """The examples that found no room in their windows, if there are any and there is an end.
+        """The examples of a finite stream that found no room in their windows, or None.
 
         It reads every window that this process has not read yet.
         """
         # A reader reports each fault once, and these windows may never be delivered.
         unread, reader = self.unread, self._new_reader()
-        shown = progress("Looking for examples without room", len(unread))
+        shown = progress("Finding examples left over from packing", len(unread))
         is_quiet = self._order.log.is_quiet or not unread
         with nullcontext(lambda _: None) if is_quiet else shown as advance:
             for number in unread:
@@ -191,7 +195,7 @@ class Windows:
             rows = int(assignment.max()) + 1
         assignment = fill_empty_rows(assignment, rows)
         placed = np.flatnonzero(assignment != NO_ROW)
-        # First-fit sorts the rows by the length of their examples.
+        # First-fit leaves the rows sorted by the length of their examples, so shuffle them.
         row_of = permute(np.arange(rows), rows, derive_key("rows", self._order.seed, number))
         shuffled = row_of[assignment[placed]]
         row_starts = np.concatenate([[0], np.bincount(shuffled, minlength=rows).cumsum()])

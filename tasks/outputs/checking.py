@@ -1,4 +1,4 @@
-"""Many files, read at once to see whether they are as they were written."""
+"""Verifies many files in parallel."""
 
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..checksums import Verdict
 from ..progress import progress
 
-# Reading and hashing release the GIL, and a shared file system answers many readers best.
+# Reading and hashing release the GIL, and shared file systems are fastest with many readers.
 _READERS = 8
 
 
@@ -23,7 +23,7 @@ class Check(NamedTuple):
 
 
 def run_checks(checks: Sequence[Check]) -> list[Verdict]:
-    """In the order of `checks`."""
+    """Runs the checks, and returns their verdicts in the same order."""
     if not checks:
         return []
     verdicts, pool = [], ThreadPoolExecutor(_READERS)
@@ -42,7 +42,7 @@ def left_overs(name: str, paths: Iterable[Path], detail: str) -> list[Check]:
 
 
 def size_of(path: Path) -> int:
-    """For progress, so 0 if it cannot be told."""
+    """A file's size for the progress bar, or 0 if it cannot be read."""
     try:
         return path.stat().st_size
     except OSError:

@@ -12,7 +12,7 @@ _LOCK = ".promptmix.lock"
 
 
 def local_folder(out: str) -> Path:
-    """Refuses what cannot be written in, before any long work."""
+    """`--out` as a local folder. Raises for a URL or a file, before any long work."""
     if "://" in out:
         raise StoreError(f"--out {out} is not on this machine. Write to a folder, then copy it.")
     folder = Path(out).expanduser().absolute()
@@ -23,7 +23,7 @@ def local_folder(out: str) -> Path:
 
 @contextmanager
 def writing_in(out: Path) -> Iterator[None]:
-    """Keeps other runs waiting, so that any scratch file in `out` is known to be a dead run's."""
+    """Locks `out`, so that any temporary file in it must be left over from a dead run."""
     try:
         out.mkdir(parents=True, exist_ok=True)
         with locked(out / _LOCK):

@@ -11,7 +11,7 @@ from ..experiment.specs import TaskSpec
 class Provenance:
     store_format: int
     recipe: dict[str, str]
-    # Stands in for rows that are not on the machine. It holds no path, as files get moved.
+    # Identifies the rows when they are not on this machine. It has no path, as files get moved.
     source: dict[str, str | None]
 
     @classmethod

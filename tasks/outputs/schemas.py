@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from ..errors import ExperimentError
+from ..errors import ExperimentError, first_few
 from ..examples.arrays import IDS, flat_values, lists_of
 from ..examples.features import export_columns, feature_schema
 from ..examples.fingerprints import digest, recipe
@@ -31,7 +31,7 @@ _STRING_OR_DECIMAL = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(\d+\.\d+)(?![\de])')
 
 class Schema(ABC):
     name: ClassVar[str]
-    # One that has only text needs no tokenizer and no store.
+    # A text-only schema needs no tokenizer and no store.
     has_tokens: ClassVar[bool] = True
 
     def recipe(self, task: TaskSpec) -> dict[str, str]:
@@ -44,24 +44,24 @@ class Schema(ABC):
 
     @abstractmethod
     def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
-        """Of a file with the examples of all of `tasks`."""
+        """The Arrow schema of a file with the examples of all `tasks`."""
 
     def table(self, examples: pa.Table, types: pa.Schema) -> pa.Table:
-        """A column that the examples lack is null."""
+        """The examples in this schema. A column that they lack is null."""
         found = dict(zip(examples.column_names, examples.columns, strict=True))
-        found |= self._made(examples, types)
+        found |= self._derived_columns(examples, types)
         columns = [found[c.name] if c.name in found else pa.nulls(len(examples)) for c in types]
         return pa.Table.from_arrays(columns, schema=types)
 
     def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
         """What a trainer would get wrong about these tasks."""
-        return _about(
+        return _warning_about(
             [task for task in tasks if task.score_eval],
             "every answer choice is an example, the wrong ones too. They are for scoring: to "
             "train on them, keep only those with is_correct.",
         )
 
-    def _made(self, examples: pa.Table, types: pa.Schema) -> dict[str, pa.Array]:
+    def _derived_columns(self, examples: pa.Table, types: pa.Schema) -> dict[str, pa.Array]:
         return {}
 
 
@@ -95,7 +95,7 @@ class Tokens(Schema):
         own = dict.fromkeys(["input_ids", "labels", "attention_mask"], IDS)
         return pa.schema(own | _twin_types(tasks))
 
-    def _made(self, examples: pa.Table, types: pa.Schema) -> dict[str, pa.Array]:
+    def _derived_columns(self, examples: pa.Table, types: pa.Schema) -> dict[str, pa.Array]:
         ids, offsets = flat_values(examples["input_ids"])
         return {"attention_mask": lists_of(np.ones(len(ids), np.int32), np.diff(offsets))}
 
@@ -121,7 +121,7 @@ class _Text(Schema):
     @abstractmethod
     def _row(self, conversation: Conversation) -> tuple[Any, ...]: ...
 
-    def _made(self, examples: pa.Table, types: pa.Schema) -> dict[str, pa.Array]:
+    def _derived_columns(self, examples: pa.Table, types: pa.Schema) -> dict[str, pa.Array]:
         conversations = conversations_in(examples)
         if "is_correct" in examples.column_names:
             # A twin's answer is a choice.
@@ -143,7 +143,7 @@ class Messages(_Text):
         return (conversation.messages(self.system),)
 
     def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
-        return super().warnings(tasks) + _about(
+        return super().warnings(tasks) + _warning_about(
             [task for task in tasks if task.prompt.shots],
             "demonstrations are turns like any other, so a trainer will put a loss on their "
             "answers. --schema prompt-completion and --schema tokens do not.",
@@ -159,7 +159,7 @@ class PromptCompletion(_Text):
         return prompt, [answer]
 
     def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
-        return super().warnings(tasks) + _about(
+        return super().warnings(tasks) + _warning_about(
             list(filter(_has_conversations, tasks)),
             "only a conversation's last answer is the completion, so a trainer will put no loss "
             "on earlier ones. --schema messages and --schema tokens do.",
@@ -167,7 +167,7 @@ class PromptCompletion(_Text):
 
 
 class PlainPromptCompletion(PromptCompletion):
-    """Two strings, which joined are the text of the prompt format `completion`."""
+    """Two strings which, when joined, are the text of the prompt format `completion`."""
 
     def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
         return pa.schema(dict.fromkeys(self._COLUMNS, pa.string()) | _twin_types(tasks))
@@ -181,7 +181,10 @@ class PlainPromptCompletion(PromptCompletion):
 
 
 def choose_schema(name: str | None, tasks: Sequence[TaskSpec], prompt_format: str | None) -> Schema:
-    """Without a `name`, the one that suits the model. Only then, or for `tokens`, is it read."""
+    """The schema called `name`, or by default the one that suits the model.
+
+    The model's tokenizer is loaded only for the default and for `tokens`.
+    """
     if name == P3.name:
         return P3()
     if name:
@@ -212,7 +215,7 @@ def json_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
 
 
 def count_spelled(examples: pa.Table) -> int:
-    """Special tokens that the data spells."""
+    """How many special tokens are written out as text in the data."""
     return int(examples["spelled"].to_numpy().sum()) if "spelled" in examples.column_names else 0
 
 
@@ -229,10 +232,12 @@ def _array(cells: list[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _json(value: object) -> str:
-    return _STRING_OR_DECIMAL.sub(lambda m: _spell(m[1]) if m[1] else m[0], json.dumps(value))
+    return _STRING_OR_DECIMAL.sub(
+        lambda m: _exact_decimal(m[1]) if m[1] else m[0], json.dumps(value)
+    )
 
 
-def _spell(decimal: str) -> str:
+def _exact_decimal(decimal: str) -> str:
     """`datasets` parses JSON with pandas, which reads 0.3 as 0.30000000000000004 but 0.30 right."""
     from pandas.io.json import ujson_loads  # type: ignore[import-untyped]
 
@@ -253,7 +258,6 @@ def _twin_types(tasks: Sequence[TaskSpec]) -> dict[str, pa.DataType]:
     return _TWIN_TYPES if any(task.score_eval for task in tasks) else {}
 
 
-def _about(tasks: Sequence[TaskSpec], text: str) -> list[str]:
+def _warning_about(tasks: Sequence[TaskSpec], text: str) -> list[str]:
     names = list(dict.fromkeys(task.name for task in tasks))
-    more = f" and {len(names) - 1:,} more" if names[1:] else ""
-    return [f"In {names[0]}{more}, {text}"] if names else []
+    return [f"In {first_few(names, 1)}, {text}"] if names else []

@@ -15,14 +15,14 @@ _FIRST_BYTES = 1024
 
 def record_checksum(path: Path) -> None:
     note = _note_for(path)
-    note.unlink(missing_ok=True)  # After a kill, an older one would call the file damaged.
+    note.unlink(missing_ok=True)  # If we are killed now, a stale checksum would report damage.
     content = seal({"version": _VERSION, "size": path.stat().st_size, "xxh3": file_checksum(path)})
     with atomic_path(note) as scratch:
         scratch.write_bytes(content)
 
 
 def stream_file_checks(path: Path) -> list[Check]:
-    """There are none for a file that `stream` did not write."""
+    """The checks for a file, or none if `stream` did not write it."""
     note = _note_for(path)
     if not note.exists():
         unverified = Verdict(path.name, str(path), "unverified", f"there is no {note.name}")

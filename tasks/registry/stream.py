@@ -13,7 +13,7 @@ from .tensors import Example, call_python, table_rows, without_autograph
 
 
 def tf_dataset(reader: ExampleStream | BatchStream) -> tf.data.Dataset:
-    reader.is_lent = True
+    reader.is_wrapped = True
     return _examples(reader) if isinstance(reader, ExampleStream) else _batches(reader)
 
 

@@ -18,7 +18,7 @@ _LONGEST_NAME = 60
 
 @dataclass
 class Figures:
-    """Each has the words for its file's name."""
+    """Each chart comes with the words from which its file name is made."""
 
     spreads: list[tuple[str, Markup]] = field(default_factory=list)
     differences: list[tuple[str, Markup]] = field(default_factory=list)

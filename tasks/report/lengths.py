@@ -35,7 +35,7 @@ class Lengths:
 def measure_lengths(
     dataset: str, splits: Iterable[tuple[TaskSpec, Subject]], feature: str, limit: int
 ) -> Lengths | None:
-    """Of one of `FEATURES`, over all the dataset's prompts. None if there is no example."""
+    """The lengths of `feature` over all the dataset's prompts, or None if there is no example."""
     tally = Counter[int]()
     for task, subject in splits:
         tally.update(subject.evidence.lengths[_IN_A_TWIN[feature] if task.score_eval else feature])

@@ -1,4 +1,4 @@
-"""What the page says of a mixture."""
+"""The data behind the page's section on a mixture."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -34,7 +34,7 @@ class MixtureProfile:
     name: str
     tasks: int
     datasets: int
-    # Or why there is none.
+    # The plan, or the error that prevented it.
     plan: Plan | str
     # The name is empty for the experiment's vocabulary.
     model: str
@@ -47,7 +47,7 @@ class MixtureProfile:
 
 
 def main_mixture(experiment: Experiment) -> MixtureSpec:
-    """The first for training or, failing that, the first."""
+    """The first training mixture or, if there is none, the first mixture."""
     if not (mixtures := [mixture for mixture in experiment.mixtures.values() if mixture.tasks]):
         raise ExperimentError(
             f"The experiment {experiment.name!r} has no mixture with tasks. "

@@ -58,7 +58,7 @@ def _group(findings: Sequence[Finding]) -> dict[tuple[str, str], list[Finding]]:
 
 
 def _in_parts(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
-    """Of about equal size, each for one chart."""
+    """Splits `items` into parts of about equal size, one for each chart."""
     if not items:
         return []
     size = math.ceil(len(items) / math.ceil(len(items) / most))

@@ -21,7 +21,7 @@ _SIGNIFICANT = 0.05
 
 
 def spread_chart(spread: Spread, models: Sequence[str]) -> Markup:
-    """`models` are all of the page, so that each keeps its colour from chart to chart."""
+    """`models` lists every model on the page, so that each has the same colour in all charts."""
     names = [scores.model for scores in spread.models]
     errors = [scores.standard_error for scores in spread.models]
     columns = {
@@ -47,7 +47,7 @@ def spread_chart(spread: Spread, models: Sequence[str]) -> Markup:
         if spread.chance is not None and spread.is_accuracy:
             label = f"chance {spread.chance:.1f}"
             axes.axvline(spread.chance, color=MUTED, ls=":", lw=1, zorder=0.9, label=label)
-        # An error has no natural end, unlike a percentage.
+        # Percentages end at 100, but errors and distances have no upper bound.
         low, high = axes.dataLim.intervalx
         low, high = min(low, 0), max(high, 1 if lower else 100)
         axes.set_xlim(low - 0.03 * (high - low), high + 0.03 * (high - low))
@@ -67,15 +67,15 @@ def arms_chart(contrast: Contrast) -> Markup:
     with row_chart(description, names, {"": means}, names, _ROW_HEIGHT, title) as chart:
         for row, each in enumerate(contrast.scores):
             _dots(chart.axes, row, each.runs, COLOURS[row % len(COLOURS)], "run")
-            reach = each.score - each.low, each.high - each.score
-            _summary(chart.axes, row, each.score, reach, summary)
+            extent = each.score - each.low, each.high - each.score
+            _summary(chart.axes, row, each.score, extent, summary)
         _majority(chart.axes, contrast.majority)
         chart.axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     return chart.svg
 
 
 def differences_chart(comparison: ArmComparison, number: int) -> Markup:
-    """Of the arm with this number, among those after the baseline."""
+    """One arm's differences from the baseline. `number` is 0 for the first arm after it."""
     baseline, arm, rows = comparison.arms[0], comparison.arms[number + 1], comparison.rows
     found = [row.differences[number] for row in rows]
     *scores, gaps, intervals, p = zip(*map(cells, rows, found), strict=True)
@@ -97,10 +97,10 @@ def differences_chart(comparison: ArmComparison, number: int) -> Markup:
         axes = chart.axes
         axes.axvline(0, color=INK, linewidth=0.8)
         for place, (row, each) in enumerate(zip(rows, found, strict=True)):
-            colour, real = COLOURS[0] if row.pool else INK, each.p < _SIGNIFICANT
-            label = f"corrected p {'<' if real else chr(0x2265)} {_SIGNIFICANT}"
+            colour, significant = COLOURS[0] if row.pool else INK, each.p < _SIGNIFICANT
+            label = f"corrected p {'<' if significant else chr(0x2265)} {_SIGNIFICANT}"
             axes.hlines(place, each.low, each.high, color=colour, linewidth=1.6)
-            style: dict[str, Any] = {"color": colour, "mfc": colour if real else "white"}
+            style: dict[str, Any] = {"color": colour, "mfc": colour if significant else "white"}
             axes.plot(each.difference, place, "o" if row.pool else "D", ms=5, label=label, **style)
         if not rows[-1].pool:
             axes.axhline(len(rows) - 1.5, color=MUTED, linewidth=0.5)
@@ -113,13 +113,13 @@ def _tenths(value: float | None) -> str:
 
 
 def _dots(axes: Axes, row: int, values: list[float], colour: str, label: str) -> None:
-    # Equal scores would hide each other on one line, and the error bar lies on the middle one.
+    # Jitter the dots, or equal scores would hide each other and the error bar would cover them.
     heights = row + np.resize([-0.2, 0.2, -0.3, 0.3], len(values))
     axes.scatter(sorted(values), heights, color=colour, label=label, **_DOT)
 
 
-def _summary(axes: Axes, row: int, value: float, reach: tuple[float, float], label: str) -> None:
-    errors = [[reach[0]], [reach[1]]]
+def _summary(axes: Axes, row: int, value: float, extent: tuple[float, float], label: str) -> None:
+    errors = [[extent[0]], [extent[1]]]
     style: dict[str, Any] = {"ms": 13, "mew": 1.6, "elinewidth": 1.2, "color": INK}
     axes.errorbar(value, row, xerr=errors, fmt="|", label=label, **style)
 

@@ -21,9 +21,9 @@ class ModelScores:
     by_task: dict[str, float]
     median: float
     iqr: float
-    # The most that any of its prompts was scored on.
+    # The largest number of examples among its prompts.
     examples: int
-    # Of one prompt's score.
+    # The standard error of one prompt's score.
     standard_error: float | None
 
 
@@ -35,7 +35,7 @@ class Spread:
     metric: str
     shots: int
     chance: float | None
-    # By `metric`, unlike `chance`, which is an accuracy.
+    # The majority baseline is measured by `metric`, whereas `chance` is always an accuracy.
     majority: float | None
     models: list[ModelScores]
 
@@ -61,7 +61,7 @@ class Spread:
 class Comparison:
     models: list[str]
     spreads: list[Spread]
-    # Of saved scores that are left out, or may be wrong.
+    # About saved scores that are left out, or may be wrong.
     warnings: list[str]
 
 
@@ -87,14 +87,14 @@ def compare_results(paths: Sequence[Path]) -> Comparison:
 def _completed(
     pool: DatasetResult, run: Run, tasks: Sequence[TaskResult], warnings: list[str]
 ) -> DatasetResult:
-    """`eval` gives no error for the likes of F1 and BLEU, and the majority only as an accuracy."""
+    """Adds what `eval` does not save for metrics such as F1: a standard error and a baseline."""
     if pool.metric in _ACCURACIES or (pool.standard_error is not None and pool.majority is None):
         return pool
     try:
         paired = (pair_prompt(pool.metric, [(run, task)], Unshared()) for task in tasks)
         prompts = [prompt for prompt in paired if prompt and count_units([prompt]) > 1]
     except PromptmixError as error:
-        warnings.append(f"The chart of {pool.dataset} lacks its error or its baseline. {error}")
+        warnings.append(f"The chart of {pool.dataset} lacks its error bar or its baseline. {error}")
         prompts = []
     if pool.standard_error is None and prompts:
         resampled = resample([[prompt] for prompt in prompts], pool.dataset)

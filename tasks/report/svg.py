@@ -24,7 +24,7 @@ _STYLE: dict[Any, Any] = {
     "font.family": "sans-serif",
     "font.sans-serif": ["Arial", "Helvetica", "Liberation Sans", "DejaVu Sans"],
     "svg.fonttype": "none",
-    # The same report has the same bytes.
+    # A fixed salt, so that the same report always has the same bytes.
     "svg.hashsalt": "promptmix",
     "text.parse_math": False,
     "text.color": INK,
@@ -56,9 +56,9 @@ def row_chart(
 ) -> Iterator[RowChart]:
     """`labels` go to the left of the rows, and `columns`, by their headers, to the right.
 
-    The margin fits the labels `room_for`, so that charts of one series have the same scale. A
-    `title` has facts to go below it, and adds a legend. `plot` is the width of the axes, which
-    otherwise get what the usual width leaves.
+    The left margin fits the labels in `room_for`, so that charts of one series have the same scale.
+    `title` is a heading with facts to show below it, and also adds a legend. `plot` is the width of
+    the axes; by default they fill the rest of the usual width.
     """
     with matplotlib.rc_context(), warnings.catch_warnings():
         # A user's own settings might send the labels through TeX.

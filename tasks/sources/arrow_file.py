@@ -43,7 +43,7 @@ class ArrowFile:
 
     @classmethod
     def described(cls, record: Any, folder: Path) -> "ArrowFile | None":
-        """The file that a note in `folder` describes, whatever has become of it."""
+        """The file that a record in `folder` describes, without checking that it is still there."""
         try:
             return cls(**{**record, "path": folder / record["path"]})
         except (TypeError, KeyError):
@@ -51,7 +51,7 @@ class ArrowFile:
 
     @classmethod
     def from_record(cls, record: Any, folder: Path) -> "ArrowFile | None":
-        """The same, unless it is gone, cut short or damaged at its start."""
+        """Like `described`, but None if the file is missing, truncated or damaged at its start."""
         file = cls.described(record, folder)
         try:
             return file if file and file.schema is not None else None
@@ -90,7 +90,7 @@ class ArrowFile:
 
 
 class UnreadableCopyError(StoreError):
-    """No SourceError, since that of a row may be skipped."""
+    """Not a SourceError, because `skip_failing_rows` would skip those."""
 
     def __init__(self, file: ArrowFile, cause: Exception) -> None:
         super().__init__(file, cause)

@@ -72,11 +72,12 @@ def _numbers(
     by_name = {name: number for number, name in enumerate(classes)}
     by_name |= {old: by_name[new] for old, new in relabel.items()}
     by_name = {name.casefold(): number for name, number in by_name.items()} | by_name
-    # A file's own class names say best what its numbers mean, if they are names we know.
+    # If we recognise the file's own class names, they say what its numbers mean.
     known = stored and all(name.casefold() in by_name for name in stored)
     order = stored if known else tuple(relabel) or classes
     if not known and all(re.fullmatch(r"-?\d{1,18}(\.\d+)?", name) for name in order):
-        # Classes such as 1 to 5 stars: a stored number is the class of that name, not a position.
+        # With numeric class names, such as 1 to 5 stars, a stored 3 means the class "3", not the
+        # class at index 3.
         blanks = [(blank, _UNLABELLED) for blank in (None, "", -1)]
         return dict([*blanks, *((float(name), by_name[name]) for name in order), *by_name.items()])
     numbers: dict[float | str | None, int] = dict.fromkeys((None, "", -1, "-1"), _UNLABELLED)

@@ -1,4 +1,4 @@
-"""The content of users' files, which may be rewritten while they are read."""
+"""Hashes of users' files, and a check that they do not change while they are read."""
 
 import functools
 import hashlib
@@ -10,7 +10,7 @@ from ..errors import PromptmixError, SourceError
 from ..stamps import Stamp, open_and_keep
 from .records import recall, record_path, remember_if_possible
 
-# Each process hashes a file up to this size, which is as fast as reading a note.
+# Files up to this size are always hashed, which is as fast as reading a cached hash.
 _ALWAYS_HASH_BYTES = 2**20
 
 
@@ -34,7 +34,7 @@ def hash_file(path: Path) -> str:
 
 @contextmanager
 def unchanged(paths: Sequence[Path], hashes: Sequence[str]) -> Iterator[None]:
-    """Raises unless the files have that content for as long as the block reads them."""
+    """Raises if the files differ from `hashes`, or change while the block runs."""
     before = _stamps(paths)
 
     def check() -> None:
@@ -45,7 +45,7 @@ def unchanged(paths: Sequence[Path], hashes: Sequence[str]) -> Iterator[None]:
     try:
         yield
     except PromptmixError:
-        check()  # Half a file is seldom well formed.
+        check()  # A half-written file usually fails to parse, so report the change instead.
         raise
     check()
 
@@ -61,7 +61,7 @@ def _hash_once(path: Path, stamp: Stamp) -> str:
     return hash_file(path)
 
 
-@functools.lru_cache(maxsize=4096)  # For a home in which no note can be written.
+@functools.lru_cache(maxsize=4096)  # In case PROMPTMIX_HOME is read-only.
 def _noted_hash(path: Path, note: Path) -> str:
     if not isinstance(content := recall(note), str):
         remember_if_possible(note, content := hash_file(path))

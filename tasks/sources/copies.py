@@ -1,7 +1,6 @@
 """Arrow copies of local files, made once and found again by content."""
 
 import logging
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +10,7 @@ import pyarrow as pa
 
 from ..errors import PromptmixError, SourceError
 from ..files import atomic_path
+from ..progress import spinner, status
 from ..tables import COMPRESSIONS
 from .arrow_file import ArrowFile
 from .contents import content_hash, unchanged
@@ -34,7 +34,7 @@ def count_rows(path: Path, options: ReadOptions) -> int:
 
 
 def arrow_copies(paths: Sequence[Path], options: ReadOptions) -> list[ArrowFile]:
-    """For the files of one split. JSON files whose columns differ in type get one copy together."""
+    """Arrow copies of a split's files. JSON files whose column types differ share one copy."""
     hashes = list(map(content_hash, paths))
     copies = [_copy_of(path, content, options) for path, content in zip(paths, hashes, strict=True)]
     if len(paths) > 1 and set(map(suffix_of, paths)) in [{each} for each in JSON_SUFFIXES]:
@@ -54,7 +54,8 @@ def _copy_of(path: Path, content: str, options: ReadOptions) -> ArrowFile:
         key = (*key, "quotes as text")
     note = first_note = record_path("copies", *key)
     if suffix == "jsonl":
-        # 0.2.0 merged the keys of objects, and made floats of integers that stood among floats.
+        # 0.2.0 gave all objects of a column the same keys, and turned integers among floats into
+        # floats. So reuse its copy only if it has neither type.
         old = ArrowFile.from_record(recall(note), note.parent)
         if old and not any(map(_may_be_merged, old.schema.types)):
             return old
@@ -65,7 +66,7 @@ def _copy_of(path: Path, content: str, options: ReadOptions) -> ArrowFile:
 
 
 def _was_misread(path: Path, content: str, key: tuple[object, ...]) -> bool:
-    """Whether 0.2.0 merged the rows of this table. It raises where 0.2.0 had to guess."""
+    """Whether 0.2.0 merged this table's rows by pairing quotes. Raises if that is ambiguous."""
     note = record_path("tables", *key)
     if not isinstance(misread := recall(note), bool):
         with unchanged([path], [content]), _as_source_error():
@@ -128,12 +129,10 @@ def _as_source_error() -> Iterator[None]:
 
 
 def _with_progress(path: Path, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    from rich.console import Console
-
-    print(f"Copying {path} to Arrow, once", file=sys.stderr)
+    status(f"Copying {path} to Arrow (first use only)")
     rows = 0
-    with Console(stderr=True).status("Reading") as status:
+    with spinner("Reading") as update:
         for batch in batches:
             rows += batch.num_rows
-            status.update(f"{rows:,} rows")
+            update(f"{rows:,} rows")
             yield batch

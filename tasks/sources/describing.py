@@ -111,7 +111,7 @@ def _fallbacks(
             f"{name}: fallbacks are checked against the dataset's sizes. Add them, such as "
             "splits = { train = 2490 }."
         )
-    # To list a repository oneself is to consent to it.
+    # Repositories that the user lists are trusted.
     own = [each.partition("@")[0] for each in overrides.get("fallbacks", ())]
     trusted = [*own, *settings.trusted_copies()]
     return Fallbacks.of(first, ids, facts.get("fallback_columns", ()), trusted)

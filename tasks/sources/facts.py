@@ -1,4 +1,4 @@
-"""What is written down about a dataset: in `data/sources.toml`, or by the user."""
+"""A dataset's settings, from `data/sources.toml` and from the user's TOML file."""
 
 import tomllib
 from collections.abc import Callable, Mapping
@@ -11,7 +11,7 @@ from ..errors import SourceError
 from ..toml_file import FLAG, Kind
 from .formats.options import READ_KEYS, ReadOptions
 
-# These describe one repository, and say nothing of another that is named in its place.
+# These describe one repository, so they are dropped if the user names another.
 _REPOSITORY_KEYS = ("revision", "config", "splits", "manual", "fallbacks")
 
 
@@ -77,14 +77,14 @@ def column_name(written: str) -> str:
 
 
 def facts_of(dataset: str, subset: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The dataset's entry, under its subset's, under the user's, which fit `SOURCE_KEYS`."""
+    """Merges the dataset's entry, its subset's entry and the user's `overrides`. Later ones win."""
     name = f"{dataset}/{subset}" if subset else dataset
     known = {**_catalogue().get(dataset, {}), **_catalogue().get(name, {})}
     if overrides.get("hub", known.get("hub")) != known.get("hub"):
         known = {key: value for key, value in known.items() if key not in _REPOSITORY_KEYS}
     elif "config" in overrides:
         known.pop("splits", None)
-    if overrides.keys() & {"revision", "config"}:  # They ask for other rows than a copy has.
+    if overrides.keys() & {"revision", "config"}:  # A fallback would not have those rows.
         known.pop("fallbacks", None)
     return {**known, **overrides}
 

@@ -1,4 +1,4 @@
-"""Further repositories of a dataset, which are read only if its first is missing from the Hub."""
+"""Other repositories of a dataset, which are read only if the main one is missing from the Hub."""
 
 import functools
 import logging
@@ -31,7 +31,7 @@ class Fallbacks:
     def of(
         cls, first: HubDataset, ids: Iterable[str], columns: Iterable[str], trusted: Collection[str]
     ) -> "Fallbacks":
-        """Each id is OWNER/NAME[@REVISION]. Another owner than the first's must be `trusted`."""
+        """Each id is OWNER/NAME[@REVISION]. If its owner is not `first`'s, it must be `trusted`."""
         allowed, untrusted = [], []
         for repository, _, revision in (each.partition("@") for each in ids):
             if _owner(repository) == _owner(first.repository) or repository in trusted:
@@ -43,7 +43,7 @@ class Fallbacks:
 
 @dataclass(frozen=True)
 class OnHubWithFallbacks(OnHub):
-    """The copy that first passes the checks is noted, so later runs read it without a network."""
+    """Remembers the first copy that passes the checks, so that later runs read it offline."""
 
     fallbacks: Fallbacks
 
@@ -54,7 +54,8 @@ class OnHubWithFallbacks(OnHub):
         return any(each and each.is_downloaded(split) for each in (self.dataset, self._chosen()))
 
     def open(self, split: str, repairs: Repairs) -> "Rows":
-        # Rows that came from the first repository before it went keep their fingerprint.
+        # Prefer rows already downloaded from the main repository, so that the fingerprint stays the
+        # same.
         if (chosen := self._chosen()) and not self.dataset.is_downloaded(split):
             return self._open_copy(chosen, split, repairs)
         try:
@@ -78,16 +79,16 @@ class OnHubWithFallbacks(OnHub):
 
     def _open_copy(self, copy: HubDataset, split: str, repairs: Repairs) -> "Rows":
         if split not in (splits := copy.splits()):
-            raise self._unlike(copy, f"it has no split {split!r}, only {', '.join(splits)}")
+            raise self._mismatch(copy, f"it has no split {split!r}, only {', '.join(splits)}")
         rows, size = OnHub(copy, {}).open(split, repairs), self.official_sizes[split]
         if len(rows) != size:
-            raise self._unlike(copy, f"its split {split!r} has {len(rows):,} rows, not {size:,}")
+            raise self._mismatch(copy, f"its split {split!r} has {len(rows):,} rows, not {size:,}")
         if lacking := [name for name in self.fallbacks.columns if name not in rows.columns]:
-            raise self._unlike(copy, f"it lacks the columns {', '.join(lacking)}")
+            raise self._mismatch(copy, f"it lacks the columns {', '.join(lacking)}")
         _announce(self.dataset, copy, self._note())
         return rows
 
-    def _unlike(self, copy: HubDataset, difference: str) -> SourceError:
+    def _mismatch(self, copy: HubDataset, difference: str) -> SourceError:
         problem = f"{copy} cannot stand in for {self.dataset}: {difference}."
         if self._chosen():
             problem += f" Delete {self._note()} to try the other repositories."

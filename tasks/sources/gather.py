@@ -17,7 +17,7 @@ import pyarrow as pa
 from .arrow_file import ArrowFile
 from .json_columns import is_json
 
-# Gives so many bytes from a position, checked.
+# Takes a size and a position, and returns those bytes after verifying their checksum.
 _Read = Callable[[int, int], bytes]
 
 _ABSENT = -1
@@ -92,7 +92,7 @@ class _Column:
     def _offsets(
         self, width: int, starts: np.ndarray, counts: np.ndarray
     ) -> tuple[pa.Buffer, np.ndarray, np.ndarray]:
-        """The result's offsets, and the start and count of what each row's stored ones span."""
+        """The offsets for the result, and the start and length of each row's child values."""
         sizes = counts + 1
         content = self._bytes(next(self._buffers) + starts * width, sizes * width)
         stored = np.frombuffer(content, f"<i{width}").astype(np.int64)
@@ -111,7 +111,7 @@ class _Column:
         return pa.py_buffer(offsets.astype(f"i{width}")), firsts, stored[lasts] - firsts
 
     def _bits(self, addresses: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> pa.Buffer:
-        """All set where the buffer is absent, as that of validity is in a batch without nulls."""
+        """Reads a bitmap. An absent one, such as validity in a batch without nulls, is all ones."""
         absent, skipped = addresses == _ABSENT, starts % 8
         sizes = (skipped + counts + 7) // 8
         content = self._bytes(np.where(absent, 0, addresses + starts // 8), sizes)
@@ -122,7 +122,7 @@ class _Column:
 
 
 def _buffer_count(kind: pa.DataType) -> int | None:
-    """With those of its children. None for a type that `_Column` does not read."""
+    """The number of buffers, with the children's. None if `_Column` cannot read the type."""
     if is_json(kind):
         return _buffer_count(kind.storage_type)
     if kind.id in _LISTS or pa.types.is_struct(kind):
@@ -134,7 +134,7 @@ def _buffer_count(kind: pa.DataType) -> int | None:
 
 
 def _locate_buffers(read: _Read, offset: int) -> Sequence[int]:
-    """From the header of the batch at `offset`, a FlatBuffer as in Arrow's Message.fbs."""
+    """The buffers' addresses, from the batch's header: a FlatBuffer as in Arrow's Message.fbs."""
 
     def follow(place: int) -> int:
         return place + int(struct.unpack_from("<I", header, place)[0])

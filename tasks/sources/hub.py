@@ -25,7 +25,7 @@ _TIMEOUT_SECONDS = 10
 
 class _Commit(NamedTuple):
     repository: str
-    """Today's id. The Hub redirects an older one, but `datasets` needs its OWNER/NAME."""
+    """The current id. The Hub redirects an older one, but `datasets` needs OWNER/NAME."""
     sha: str
     files: list[str]
 
@@ -75,7 +75,7 @@ class HubDataset:
         with making(note):
             if files := _whole_files(note):
                 return files
-            # A note without whole files means that the cache was damaged after it was made.
+            # If the record exists but its files are incomplete, the cache was damaged since.
             afresh = note.exists()
             load = partial(self._load, listing, split, rows_digest(*key), afresh)
             files = ask_hub(str(self), load)
@@ -96,7 +96,7 @@ class HubDataset:
         except RevisionNotFoundError as error:
             raise SourceError(
                 f"{self}: the Hub no longer has the commit {listing.commit}, which earlier runs "
-                f"read. Delete {self._listing_note()} to move on to today's rows."
+                f"read. Delete {self._listing_note()} to use the latest commit."
             ) from error
         # Naming the files keeps `datasets` from downloading the other splits as well. It then
         # ignores the types and class names on the dataset's card, so they are passed along.
@@ -157,7 +157,7 @@ class HubDataset:
 
         api = HfApi()
         info: Any = api.dataset_info(self.repository, revision=revision, timeout=_TIMEOUT_SECONDS)
-        if info.gated:  # Anyone may list its files.
+        if info.gated:  # Listing a gated dataset's files succeeds without access.
             api.auth_check(info.id, repo_type="dataset")
         return _Commit(info.id, info.sha, sorted(file.rfilename for file in info.siblings or ()))
 

@@ -1,4 +1,4 @@
-"""Why a dataset cannot be had from the Hub, in one message."""
+"""Explains in one message why a dataset cannot be fetched from the Hub."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -12,7 +12,7 @@ _Result = TypeVar("_Result")
 
 
 class MissingDatasetError(SourceError):
-    """The Hub works, and does not have the rows. Neither waiting nor a token is known to help."""
+    """The Hub works but does not have the rows, so waiting or a token is unlikely to help."""
 
 
 def ask_hub(name: str, work: Callable[[], _Result]) -> _Result:

@@ -1,6 +1,7 @@
 """Columns that hold JSON text (`extension<arrow.json>`), at any depth.
 
-`datasets` stores values so when no one Arrow type fits them, and so do our copies of JSON files.
+`datasets` uses this type when no single Arrow type fits the values, and so do our copies of JSON
+files.
 """
 
 import json
@@ -76,5 +77,5 @@ def _decoder(kind: pa.DataType) -> Callable[[Any], Any]:
 def _loads(text: str) -> Any:
     value = json.loads(text)
     if "\\ud" in text or "\\uD" in text:
-        json.dumps(value, ensure_ascii=False).encode()  # Raises for half of a character.
+        json.dumps(value, ensure_ascii=False).encode()  # Raises on a lone surrogate.
     return value

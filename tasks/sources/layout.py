@@ -22,7 +22,8 @@ _FORMATS = f".{', .'.join(_OTHERS)} or .{_LAST}, with or without .gz or .zst"
 _USUAL_SPLITS = ("train", "validation", "val", "dev", "test")
 # What `datasets` and other tools write beside the data, as .json.
 _DESCRIPTIONS = ("dataset_info", "dataset_infos", "dataset_dict", "state", "metadata", "config")
-# Beside data in an earlier format, these are taken for a description, a cache or the raw form.
+# In order of preference, after all other formats. A file is ignored if the folder has data in a
+# preferred format: it is probably metadata, a cache or the raw data.
 _LATER_FORMATS = ("json", "arrow", "xlsx")
 _JSON_KEY = re.compile(r'[{,]\s*"([^"\\]+)"\s*:')
 _SAMPLE_CHARACTERS = 2**16
@@ -58,7 +59,7 @@ def files_in(folder: Path) -> SplitFiles:
         raise SourceError(f"{folder}: {error.strerror}. Check the path.") from error
     visible = [name for name in names if not name.startswith((".", "~$"))]
     if saved := _saved_files(folder):
-        # What `datasets` wrote counts only where nobody added files of their own.
+        # Use the files of `save_to_disk` only if the folder has no other data files.
         visible = [name for name in visible if not name.endswith((".arrow", ".json"))]
     found: dict[str, list[re.Match[str]]] = {}
     for match in _data_files(folder, visible):
@@ -105,7 +106,7 @@ def _data_files(folder: Path, names: list[str]) -> list[re.Match[str]]:
     def is_zst(match: re.Match[str]) -> bool:
         return (match["packing"] or "").lower() == ".zst"
 
-    # A list of labels as CSV must not push train.json aside.
+    # Judge by the usual splits, so that labels.csv does not hide train.json.
     best = min(
         map(rank, [m for m in matches if _split_of(m) in _USUAL_SPLITS] or matches), default=0
     )
@@ -113,16 +114,16 @@ def _data_files(folder: Path, names: list[str]) -> list[re.Match[str]]:
     kept = []
     for match in matches:
         if rank(match) > best:
-            _note_passed_over(folder / match.string, "the folder has data in another format")
+            _warn_passed_over(folder / match.string, "the folder has data in another format")
         elif is_zst(match) and (_split_of(match), match["shard"]) in unpacked:
-            _note_passed_over(folder / match.string, "another file holds that split")
+            _warn_passed_over(folder / match.string, "another file holds that split")
         else:
             kept.append(match)
     return kept
 
 
 def _is_stray(path: Path, usual: Path) -> bool:
-    """Whether a file has nothing in common with that of a usual split, as a list of ids."""
+    """Whether a file, such as a list of ids, shares no column with the file of a usual split."""
     suffixes = {suffix_of(path), suffix_of(usual)}
     if suffixes - {"csv", "tsv", *JSON_SUFFIXES}:
         return False
@@ -135,7 +136,7 @@ def _is_stray(path: Path, usual: Path) -> bool:
         return False  # Both may lack a header.
     shared = {*map(str.casefold, names)} & {*map(str.casefold, usual_names)}
     if stray := bool(usual_names) and not shared:
-        _note_passed_over(path, f"it has none of the columns of {usual.name}")
+        _warn_passed_over(path, f"it has none of the columns of {usual.name}")
     return stray
 
 
@@ -149,7 +150,7 @@ def _first_names(path: Path) -> tuple[str, ...]:
 
 
 @cache
-def _note_passed_over(path: Path, reason: str) -> None:
+def _warn_passed_over(path: Path, reason: str) -> None:
     _logger.warning("promptmix: passed over %s, since %s.", path, reason)
 
 

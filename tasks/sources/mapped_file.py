@@ -19,7 +19,7 @@ class MappedFile:
     content: pa.Buffer
 
     def check_header(self, offset: int) -> int:
-        """That of the schema or of a batch, with its counts of nulls. Gives the header's end."""
+        """Verifies the header of the schema or of a batch, and returns where it ends."""
         marker, size = struct.unpack("<ii", self.blocks.read(self.descriptor, 8, offset))
         if marker != _CONTINUATION:
             raise ValueError("a batch has no header")
@@ -33,7 +33,7 @@ class MappedFile:
 
 @contextmanager
 def map_file(blocks: CheckedFile) -> Iterator[MappedFile]:
-    """What is read from it holds no descriptor. The map goes when its last slice does."""
+    """Maps the file until its last slice is freed. The slices hold no file descriptor."""
     with pa.memory_map(str(blocks.path)) as file:
         blocks.recognise(file.fileno())
         yield MappedFile(blocks, file.fileno(), file.read_buffer())

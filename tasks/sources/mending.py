@@ -10,14 +10,14 @@ from .arrow_file import ArrowFile, UnreadableCopyError
 
 _log = logging.getLogger("promptmix")
 
-# Gives a split's files, and makes those that are missing. It pickles.
+# A picklable function that returns a split's files, and makes those that are missing.
 Opener = Callable[[], Sequence[ArrowFile]]
 
 
 def mended_copies(
     origin: str, files: Sequence[ArrowFile], error: UnreadableCopyError, open_files: Opener
 ) -> Sequence[ArrowFile]:
-    """Files with the rows that `files` had. Other processes may be reading or mending them."""
+    """Remakes the damaged copies among `files`. Other processes may be reading or remaking them."""
     if not is_damage(error.cause):
         raise error
     problem = f"{error.file.path}, the copy of {origin}, is gone or damaged ({error.cause})"

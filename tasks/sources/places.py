@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 class Place(Protocol):
     def origin(self) -> str:
-        """For messages. It never raises."""
+        """Where the rows are, for messages. It never raises."""
 
     def splits(self) -> tuple[str, ...]: ...
 
@@ -48,7 +48,7 @@ class LocalFiles:
         raise NotImplementedError
 
     def is_used(self) -> bool:
-        """If not, the rows come from the Hub."""
+        """Whether to read these files. If not, the rows come from the Hub."""
         return True
 
     def splits(self) -> tuple[str, ...]:
@@ -112,7 +112,7 @@ class DataFolder(FileOrFolder):
 
 @dataclass(frozen=True)
 class NamedFiles(LocalFiles):
-    # Each file after its split. Those of one split are read one after another.
+    # (split, file) pairs. The files of one split are read in order.
     pairs: tuple[tuple[str, Path], ...]
 
     def files(self) -> SplitFiles:

@@ -1,4 +1,4 @@
-"""Small JSON notes under `PROMPTMIX_HOME/rows` that spare the next process some work."""
+"""Small JSON records under `PROMPTMIX_HOME/rows`, which cache work between processes."""
 
 import functools
 import hashlib
@@ -46,7 +46,7 @@ def remember(path: Path, value: Any) -> None:
 
 
 def remember_if_possible(path: Path, value: Any) -> None:
-    """For a note that only saves time, which a full or read-only home must do without."""
+    """Like `remember`, but ignores a full or read-only disk. For records that only save time."""
     with suppress(SourceError):
         remember(path, value)
 
@@ -58,7 +58,7 @@ def _warn_once(message: str) -> None:
 
 @contextmanager
 def making(path: Path) -> Iterator[None]:
-    """Keeps other processes waiting, so that the work behind a note is done once."""
+    """Locks a record, so that only one process does the work that it caches."""
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with locked(path.with_suffix(".lock")):

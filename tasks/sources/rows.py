@@ -23,8 +23,8 @@ _BATCHES_PER_MAP = 32
 # Opening a batch costs as much as gathering this many rows, and gathering has a fixed cost too.
 _ROWS_WORTH_A_BATCH = 16
 _FEW_BATCHES = 2
-# Another process may replace a copy just after this one has.
-_MOST_MENDS = 3
+# More than one, since another process may replace a copy just after this one has.
+_MAX_RETRIES = 3
 
 _Result = TypeVar("_Result")
 
@@ -46,11 +46,11 @@ class Rows:
         self.class_names: dict[str, tuple[str, ...]] = {
             name: column.classes for name, column in self._columns.items() if column.classes
         }
-        # 0.2.0 read such columns otherwise, so what it made of them is stale.
+        # 0.2.0 read JSON columns differently, so examples that it made from them must go stale.
         marks = ["JSON as written"] if any(map(holds_json, self._schema.types)) else []
         copies = [file.fingerprint for file in files]
         self.fingerprint: str = rows_digest(copies, astuple(repairs), *marks)
-        # The mean, with all columns.
+        # The mean size of a row, over all columns.
         self.row_bytes: int = max(1, sum(file.size for file in files) // max(1, len(self)))
 
     def _use(self, files: Sequence[ArrowFile]) -> None:
@@ -79,7 +79,7 @@ class Rows:
     def read(self, start: int, stop: int, columns: Iterable[str] | None = None) -> pa.Table:
         """The rows `start:stop`, as a slice would pick them, without copying."""
         start, stop, _ = slice(start, stop).indices(len(self))
-        return self._mending(columns, lambda chosen: self._read(start, stop, chosen))
+        return self._read_with_retries(columns, lambda chosen: self._read(start, stop, chosen))
 
     def _read(self, start: int, stop: int, chosen: dict[str, Column]) -> pa.Table:
         pieces = []
@@ -99,7 +99,7 @@ class Rows:
             return self.read(0, 0, columns)
         if rows.min() < 0 or rows.max() >= len(self):
             raise IndexError(f"{self._origin} has rows 0 to {len(self) - 1} only")
-        return self._mending(columns, lambda chosen: self._take(rows, chosen))
+        return self._read_with_retries(columns, lambda chosen: self._take(rows, chosen))
 
     def _take(self, rows: npt.NDArray[np.int64], chosen: dict[str, Column]) -> pa.Table:
         if not chosen:
@@ -109,14 +109,14 @@ class Rows:
         batches = self._batch_of(ascending)
         within = ascending - self._starts[batches]
         pieces = []
-        for number, part in _runs(np.searchsorted(self._first_batches, batches, "right") - 1):
+        for number, part in equal_runs(np.searchsorted(self._first_batches, batches, "right") - 1):
             pieces += self._take_from_file(number, batches[part], within[part], chosen)
         table = pa.Table.from_batches(pieces).take(_as_arrow(np.argsort(order)))
         return self._repair(table, chosen, rows)
 
     def has_nulls(self, columns: Iterable[str]) -> bool:
         """Whether a value may be missing in those columns, at any depth. It reads only counts."""
-        return self._mending(columns, self._has_nulls)
+        return self._read_with_retries(columns, self._has_nulls)
 
     def _has_nulls(self, chosen: dict[str, Column]) -> bool:
         batches = self._load(range(len(self._batches)), chosen, counts_only=True)
@@ -126,11 +126,11 @@ class Rows:
         """A speech dataset's clip at normal speed, as mono float32 samples at 16 kHz."""
         raise SourceError(f"{self._origin} has no audio. Name a manifest: source in the sheet.")
 
-    def _mending(
+    def _read_with_retries(
         self, columns: Iterable[str] | None, read: Callable[[dict[str, Column]], _Result]
     ) -> _Result:
         wanted = None if columns is None else set(columns)
-        for _ in range(_MOST_MENDS):
+        for _ in range(_MAX_RETRIES):
             try:
                 return read(self._choose(wanted))
             except UnreadableCopyError as error:
@@ -148,7 +148,7 @@ class Rows:
             with self._files[number].reading():
                 arrays = gatherer.take(batches - self._first_batches[number], within, positions)
             return [pa.RecordBatch.from_arrays(arrays, schema=self._schema_of(chosen))]
-        parts = dict(_runs(batches))
+        parts = dict(equal_runs(batches))
         loaded = zip(self._load(parts, chosen), parts.values(), strict=True)
         return [batch.take(_as_arrow(within[part])) for batch, part in loaded]
 
@@ -165,7 +165,7 @@ class Rows:
     ) -> Iterator[pa.RecordBatch]:
         positions = [column.position for column in chosen.values()]
         places = enumerate(map(self._batches.__getitem__, numbers))
-        # Mapping afresh lets go of the pages that a wide `take` has passed.
+        # Remapping releases the pages that a large `take` has already read.
         for (file, _), group in groupby(places, lambda at: (at[1][0], at[0] // _BATCHES_PER_MAP)):
             batches = []
             with self._files[file].mapped() as mapped:
@@ -193,10 +193,10 @@ class Rows:
         return pa.Table.from_arrays(arrays, names=list(chosen))
 
 
-def _runs(ascending: np.ndarray) -> Iterator[tuple[int, slice]]:
-    """Each distinct value, and where it is."""
+def equal_runs(ascending: np.ndarray) -> Iterator[tuple[int, slice]]:
+    """Each distinct value of a sorted array, with the slice that holds it."""
     bounds = [0, *(np.flatnonzero(ascending[1:] != ascending[:-1]) + 1).tolist(), len(ascending)]
-    return ((int(ascending[start]), slice(start, stop)) for start, stop in pairwise(bounds))
+    return ((int(ascending[a]), slice(a, b)) for a, b in pairwise(bounds) if a < b)
 
 
 def _has_nulls(array: pa.Array) -> bool:

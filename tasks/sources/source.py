@@ -1,4 +1,4 @@
-"""Where a dataset's rows are, as a value that costs nothing to make."""
+"""Describes where a dataset's rows are. Creating a `Source` does no I/O."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
@@ -22,7 +22,7 @@ class Source:
     """One dataset. It holds all it needs, so another process reads the same rows from it."""
 
     name: str
-    # What is written down about the dataset, wherever its rows are read from.
+    # What is known of the dataset on the Hub, even if its rows are read from local files.
     hub: HubDataset
     official_sizes: tuple[tuple[str, int], ...] = ()
     manual: str | None = None
@@ -31,7 +31,7 @@ class Source:
     chosen_eval_split: str | None = None
     aliases: tuple[tuple[str, str], ...] | None = None
     repairs: Repairs = field(default_factory=Repairs)
-    # The splits, by their stored names, that end after a number of rows.
+    # (stored split name, limit) pairs, for splits of which only the first rows are used.
     first_rows: tuple[tuple[str, int], ...] = ()
     fallbacks: Fallbacks | None = None
 
@@ -105,7 +105,7 @@ class Source:
         return dict(self.first_rows).get(self._stored_name(split))
 
     def _stored_names(self) -> dict[str, str]:
-        """Each split on offer, with its name in the files or on the Hub."""
+        """Maps each available split to its name in the files or on the Hub."""
         stored = self.place.splits()
         if self.aliases is None:
             return {split: split for split in stored}

@@ -32,7 +32,7 @@ class SpeechRows(Rows):
         self._paths = paths
         self._listing = listing = _listing(paths, speech.options)
         self.manifest = listing.manifest
-        # Of the samples alone, so that a corrected transcript decodes nothing again.
+        # Covers only the audio, so that correcting a transcript does not decode the clips again.
         self.audio_fingerprint = listing.audio_fingerprint
         super().__init__(origin, listing.copies, repairs)
         self.fingerprint = rows_digest(self.fingerprint, self.audio_fingerprint, speech.reading())
@@ -47,10 +47,10 @@ class SpeechRows(Rows):
         return [self._decode(entry, variant) for variant in _normal_first(entry)]
 
     def variants_to_keep(self, row_numbers: range) -> list[list[np.ndarray]]:
-        """The `variants` of each row. Raises unless they are those of `audio_fingerprint`."""
+        """The `variants` of each row. Raises if the audio no longer matches `audio_fingerprint`."""
         entries = map(self.manifest.entries.__getitem__, row_numbers)
         files = {item.path for entry in entries for item in entry.variants}
-        if self._listing.changed(files):  # They may only have been touched.
+        if self._listing.changed(files):  # Perhaps only their timestamps changed.
             listing = _listing(self._paths, self._options)
             if listing.audio_fingerprint != self.audio_fingerprint:
                 raise changed_while_read(min(self._listing.changed(files)))
@@ -61,11 +61,11 @@ class SpeechRows(Rows):
         return clips
 
     def seconds_of_variants(self) -> list[float]:
-        """For each row, of all its variants together."""
+        """For each row, the total duration of its variants."""
         return [sum(item.duration for item in entry.variants) for entry in self.manifest.entries]
 
     def count_longer_than(self, samples: int) -> int:
-        """By the manifest's durations, which do not know of trimmed silence."""
+        """Counts clips by the manifest's durations, which include silence that may be trimmed."""
         durations = (entry.variant().duration for entry in self.manifest.entries)
         return sum(duration * SAMPLE_RATE > samples for duration in durations)
 
@@ -99,7 +99,7 @@ class _Listing:
 
     def copies(self) -> list[ArrowFile]:
         values = ((_values(entry), 0) for entry in self.manifest.entries)
-        # A copy that 0.2.0 made of such values has them merged.
+        # 0.2.0 merged the keys of JSON values, so its copy cannot be reused.
         marks = ["as written"] if self.shape.has_json else []
         note = record_path("copies", "manifest", self.values_fingerprint, *marks)
         batches = self.shape.batches(values)

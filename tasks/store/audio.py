@@ -24,7 +24,7 @@ from .shard_job import JobFailure, open_rows
 from .shards import Counts, Shard, find_shard, shard_name, write_table
 from .stored_split import Label, StoredSplit, find_stored
 
-# Of all variants together, which a job holds in memory.
+# Seconds of audio per shard, counting all speed variants. A job holds them in memory.
 _SECONDS_PER_SHARD = 600
 
 
@@ -35,7 +35,7 @@ class StoredAudio:
     reused: bool = True
 
     def variants(self, row: int) -> list[np.ndarray]:
-        """They are read-only."""
+        """The samples of each speed variant, as read-only arrays."""
         entry = self.stored.take(np.array([row]))["variants"][0]
         return [variant.values.to_numpy() for variant in entry.values]
 
@@ -45,7 +45,7 @@ class StoredAudio:
 
 @dataclass(frozen=True)
 class ClipCounts:
-    """Of a split's manifests. The clips that they drop never become rows."""
+    """Counts from a split's manifests. A clip that they drop never becomes a row."""
 
     kept: int
     kept_hours: float

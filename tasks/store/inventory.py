@@ -1,4 +1,4 @@
-"""What the store, the Arrow copies of local files and the indexes of kept rows take up."""
+"""Lists the disk space used by the store, the Arrow copies and the indexes of kept rows."""
 
 import os
 from collections.abc import Iterable
@@ -62,7 +62,7 @@ def _list_files(folders: str, suffix: str) -> list[CachedFile]:
     for pattern, state in patterns.items():
         for path in sorted(settings.home().glob(f"{folders}/{pattern}")):
             for stat in _stats([path]):
-                # Nothing marks a file as used, so the file system's time of access stands in.
+                # We do not record when these files are used, so take the access time.
                 used = _time(max(stat.st_atime, stat.st_mtime))
                 files.append(CachedFile(path, stat.st_size, used, state))
     return files
@@ -82,7 +82,7 @@ def _entry(folder: Path) -> Entry:
 def _stats(paths: Iterable[Path]) -> list[os.stat_result]:
     stats = []
     for path in paths:
-        with suppress(FileNotFoundError):  # A run at work renames its scratch files.
+        with suppress(FileNotFoundError):  # A running job may rename its temporary files.
             stats.append(path.stat())
     return stats
 

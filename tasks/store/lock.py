@@ -1,4 +1,4 @@
-"""Keeps pruning apart from preparing. Any number of runs may prepare at once."""
+"""Stops pruning and preparing from running together. Many runs may prepare at once."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress

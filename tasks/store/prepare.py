@@ -1,4 +1,4 @@
-"""Fills the store with whatever some tasks lack."""
+"""Renders and tokenises the splits that the store does not have yet."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ..sources.speech_rows import SpeechRows
     from .audio import ClipCounts, StoredAudio
 
-# Rendering an example costs about as much as tokenising this many bytes more.
+# The fixed cost of rendering an example, as an equivalent number of bytes to tokenise.
 _BYTES_PER_EXAMPLE = 200
 
 
@@ -53,14 +53,8 @@ class Outcome:
     prepared: list[Prepared] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    # Tasks whose dataset has no such split as was asked for.
+    # Tasks whose dataset lacks the requested split.
     skipped: list[Failure] = field(default_factory=list)
-
-    def or_raise(self) -> list[Prepared]:
-        """For callers that need every task, to whom a skipped one is a failure too."""
-        if problems := self.failures + self.skipped:
-            raise StoreError("\n".join(dict.fromkeys(item.message for item in problems)))
-        return self.prepared
 
 
 def prepare(
@@ -76,7 +70,7 @@ def prepare(
 def prepare_splits(
     wanted: Sequence[tuple[TaskSpec, str | None]], runner: Runner, root: Path | None = None
 ) -> Outcome:
-    """A broken source or template stops only its own tasks. `root` stands in for the store."""
+    """A broken source or template stops only its own tasks. `root` replaces the store's path."""
     root = root or store_root()
     planner = _Planner(root)
     by_split: dict[tuple[DatasetSpec, str | None], dict[str, TaskSpec]] = defaultdict(dict)
@@ -98,7 +92,7 @@ def prepare_splits(
 def having_split(
     tasks: Sequence[TaskSpec], split: str | None
 ) -> tuple[list[TaskSpec], list[Failure]]:
-    """The tasks to work on, and those to skip. If none has the split, all are left to fail."""
+    """The tasks that have the split, and those to skip. If none has it, none is skipped."""
     lacking = {}
     for dataset in dict.fromkeys(task.dataset for task in tasks) if split else ():
         try:
@@ -113,7 +107,7 @@ def having_split(
 
 
 def empty_warnings(task: TaskSpec, split: str, counts: Counts) -> list[str]:
-    """A warning if the rows gave nothing to learn from, which a slip in a template causes."""
+    """A warning if the rows gave nothing to learn from, which suggests a mistake in a template."""
     template = task.prompt.template
     place = f"{template.path}:{template.line}: template {template.name!r}"
     several = counts.dropped.get("too_many_separators")
@@ -137,7 +131,7 @@ def empty_warnings(task: TaskSpec, split: str, counts: Counts) -> list[str]:
 
 @dataclass
 class _Entry:
-    """A folder of the store on its way to being whole."""
+    """A folder of the store that is being filled."""
 
     task: TaskSpec
     split: str
@@ -175,7 +169,7 @@ class _Planner:
         self._errors = defaultdict[tuple[str, str | None], list[str]](list)
         self._jobs: list[ShardJob] = []
         self._speech: dict[tuple[DatasetSpec, str], SpeechRows] = {}
-        # What each split of `_speech` came to: its clips, or what is wrong with them.
+        # For each split of `_speech`: its stored clips, or the failure.
         self._audio: dict[tuple[DatasetSpec, str], tuple[StoredAudio, ClipCounts] | JobFailure] = {}
 
     def add(self, dataset: DatasetSpec, asked: str | None, tasks: list[TaskSpec]) -> None:

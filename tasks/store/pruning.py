@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Selection:
-    """What meets any one of these is removed."""
+    """What to prune. Anything that meets one of these conditions is removed."""
 
     unfinished: bool = False
     unused_days: int | None = None
@@ -39,7 +39,7 @@ class Selection:
     row_copies: bool = False
     everything: bool = False
 
-    def takes(self, item: Entry | CachedFile) -> bool:
+    def selects(self, item: Entry | CachedFile) -> bool:
         idle_days = (datetime.now(UTC) - item.last_used) / timedelta(days=1)
         return (
             self.everything
@@ -60,11 +60,11 @@ def prune(selection: Selection, *, dry_run: bool) -> Pruned:
     with nullcontext() if dry_run else pruning_store():
         entries = list_entries()
         stale, warnings = find_stale(entries if selection.stale else [], selection.experiments)
-        entries = [entry for entry in entries if selection.takes(entry) or entry.path in stale]
+        entries = [entry for entry in entries if selection.selects(entry) or entry.path in stale]
         copies = [
-            copy for copy in list_row_copies() if selection.row_copies or selection.takes(copy)
+            copy for copy in list_row_copies() if selection.row_copies or selection.selects(copy)
         ]
-        indexes = list(filter(selection.takes, list_indexes()))
+        indexes = list(filter(selection.selects, list_indexes()))
         if not dry_run:
             for entry in entries:
                 shutil.rmtree(entry.path)

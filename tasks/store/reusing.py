@@ -1,4 +1,4 @@
-"""Decides whether what the store has may be called reused."""
+"""Verifies an entry of the store before it is reused."""
 
 import logging
 import os
@@ -23,7 +23,7 @@ class Found(NamedTuple):
 
 
 def check_entry(folder: Path, remake: Remake) -> Found:
-    """Reads all of it. A damaged entry that cannot be written is mended as it is read."""
+    """Verifies the whole entry. A damaged, read-only one is remade in memory when it is read."""
     if (stored := StoredSplit.described(folder, remake)) is None:
         if (folder / MANIFEST).exists():
             _log.warning("%s is damaged, and is made again.", folder / MANIFEST)
@@ -37,7 +37,7 @@ def check_entry(folder: Path, remake: Remake) -> Found:
         return Found(stored, reused=False)
     for error in errors:
         _log.warning("%s It is made again.", error.problem)
-        # Without its sums, no run takes the shard for whole.
+        # Removing the sums makes every run treat the shard as missing.
         error.path.with_suffix(SUMS_SUFFIX).unlink(missing_ok=True)
     return Found(None, reused=False)
 

@@ -20,15 +20,15 @@ from ..sources.mapped_file import MappedFile
 from .shards import UnreadableShardError, unchecked_table
 
 _OFFSET_BYTES = 4
-# Reading this many offsets more costs less than a further read.
+# Reading this many extra offsets is cheaper than another read call.
 _OFFSETS_WORTH_A_READ = 1024
 
-# The start and stop of each run of items, in ascending order. None is empty.
+# The start and stop of each run of items, in ascending order. No run is empty.
 _Runs = list[tuple[int, int]]
 
 
 class ScatteredReader:
-    """For the shards of one split, whose columns hold no nulls. `file` finds one by its number."""
+    """Reads one split's shards, whose columns hold no nulls. `file(n)` gives shard n."""
 
     def __init__(self, file: Callable[[int], CheckedFile]) -> None:
         self._file = file
@@ -89,7 +89,7 @@ def _positions(column: pa.ChunkedArray, base: int) -> list[int]:
 
 
 def _runs(positions: list[int]) -> _Runs:
-    """Neighbours are read together."""
+    """Groups consecutive positions into runs, so that each run is one read."""
     runs = []
     start = stop = positions[0]
     for position in positions:
@@ -122,7 +122,7 @@ class _Numbers:
 
 
 class _Lists:
-    """A text is a list of bytes."""
+    """Gathers a column of lists. A string is read as a list of bytes."""
 
     def __init__(self, kind: pa.DataType) -> None:
         self._kind, self._is_text = kind, pa.types.is_string(kind)

@@ -67,7 +67,7 @@ class ShardJob:
             for split, (_, folder) in zip(splits, self.tasks, strict=True):
                 path = folder / shard_name(self.rows)
                 try:
-                    # A run beside this one may have got there first.
+                    # Another run may have written the shard already.
                     results.append(find_shard(path) or write_shard(path, split.of_rows(batch)))
                 except (TemplateError, SourceError) as error:
                     results.append(JobFailure(str(error)))
@@ -82,7 +82,7 @@ def make_shard(split: LazySplit, rows: range) -> tuple[pa.Table, Counts]:
 def remake_shard(
     task: TaskSpec, split: str, rows_fingerprint: str, folder: Path, rows: range
 ) -> tuple[pa.Table, Counts]:
-    """For a process that has not opened the source."""
+    """Like `make_shard`, for a process that has not opened the source."""
     lazy = LazySplit(task, split, open_rows(task.dataset.source, split, rows_fingerprint))
     if lazy.fingerprint != folder.name:
         raise SourceError(f"The rows or the vocabulary of {task.name} have changed. Run it again.")
@@ -107,6 +107,6 @@ def _open(source: Source, split: str, fingerprint: str, home: Path) -> Rows:
     if rows.fingerprint != fingerprint:
         raise SourceError(
             f"{source.origin()}: split {split} changed while it was being prepared, or differs "
-            "on this worker. Run the command again once it is settled."
+            "on this worker. Run the command again once it is fully written."
         )
     return rows

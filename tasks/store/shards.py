@@ -27,7 +27,7 @@ from ..prompts.prompt import NO_LABEL
 from ..sources.mapped_file import MappedFile, map_file
 
 _COUNTS_KEY = b"promptmix.counts"
-# An Arrow file starts with a mark, and ends with the size of its index and the mark again.
+# An Arrow file starts with magic bytes, and ends with its footer's size and the magic again.
 _START_BYTES, _END_BYTES = 8, 10
 
 
@@ -110,14 +110,14 @@ def write_table(path: Path, table: pa.Table, counts: Counts) -> Shard:
         with atomic_path(path) as scratch:
             scratch.write_bytes(content)
     except FileNotFoundError:
-        # Another run finished this split first, and swept the scratch files of its folder away.
+        # Another run finished this split first, and deleted the temporary files in its folder.
         if not path.exists():
             raise
     return Shard(path.name, content.size, counts, checksum)
 
 
 def _as_file(table: pa.Table) -> pa.Buffer:
-    """Measured first, since a buffer that grows is copied several times."""
+    """The table as an Arrow file. It is measured first, since a growing buffer gets copied."""
 
     def write(sink: pa.NativeFile) -> int:
         with pa.ipc.new_file(sink, table.schema) as writer:
@@ -130,7 +130,7 @@ def _as_file(table: pa.Table) -> pa.Buffer:
 
 
 def find_shard(path: Path) -> Shard | None:
-    """One that no manifest vouches for, or None unless it is whole by the sums beside it."""
+    """The shard at `path` if it matches its .sums file, or None. It needs no manifest."""
     if (checksum := kept_checksum(path)) is None:
         return None
     try:
@@ -143,7 +143,7 @@ def find_shard(path: Path) -> Shard | None:
 
 
 def read_shard(file: CheckedFile, columns: Sequence[str] | None = None) -> pa.Table:
-    """Maps the file. It holds no descriptor, and its pages go when the table does."""
+    """Maps the file until the table is freed. The table holds no file descriptor."""
     try:
         with map_file(file) as mapped:
             # A stream comes back to a shard many times, and finding its blocks is slow.
@@ -163,7 +163,7 @@ def read_shard(file: CheckedFile, columns: Sequence[str] | None = None) -> pa.Ta
 
 
 def unchecked_table(file: MappedFile) -> pa.Table:
-    """Where its buffers lie is checked, and what is in them is not."""
+    """The file's table, with its metadata verified but not the contents of its buffers."""
     end = file.content.size - _END_BYTES
     index_size = int.from_bytes(file.blocks.read(file.descriptor, 4, end), "little")
     file.blocks.check(file.descriptor, index_size + _END_BYTES, end - index_size)
@@ -176,7 +176,7 @@ def unchecked_table(file: MappedFile) -> pa.Table:
 
 
 def count_examples(examples: Examples) -> Counts:
-    """Those that are only text have no tokens."""
+    """Counts examples and their tokens. Text-only examples have no token counts."""
     table, more = examples.table, {}
     if "answer_choices" in table.column_names:
         more["twin_examples"] = len(flat_values(table["answer_choices"])[0])

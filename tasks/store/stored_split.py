@@ -28,11 +28,11 @@ _log = logging.getLogger("promptmix")
 
 MANIFEST = "manifest.json"
 _LABEL = "label.json"
-# With a longer run of examples wanted of it, or more gaps between them, a shard is quicker to map.
+# Past either limit, mapping a whole shard is faster than reading single examples from it.
 _LONGEST_RUN_PER_SHARD = 1024
 _MOST_GAPS_PER_SHARD = 96
 
-# Makes the shard of some source rows again. It pickles.
+# A picklable function that rebuilds the shard for a range of source rows.
 Remake = Callable[[range], tuple[pa.Table, Counts]]
 _Result = TypeVar("_Result")
 # Shards that this process has made again, and could not write.
@@ -45,7 +45,7 @@ def store_root() -> Path:
 
 @dataclass(frozen=True)
 class Label:
-    """Says what a folder is for, from before its first shard, to whoever lists or prunes."""
+    """Says what a folder is for, for listing and pruning. It is written before any shard."""
 
     task: str
     split: str
@@ -75,12 +75,12 @@ class StoredSplit:
     shards: tuple[Shard, ...]
     # Whether the template reads a column that the rows do not have.
     lacks_columns: bool = False
-    # Without it, a damaged shard is an error.
+    # Rebuilds a damaged shard. Without it, damage is an error.
     remake: Remake | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def described(cls, folder: Path, remake: Remake | None = None) -> "StoredSplit | None":
-        """What the manifest in `folder` describes, whatever has become of the shards."""
+        """The split that the manifest in `folder` describes, without checking its shards."""
         try:
             manifest = unseal((folder / MANIFEST).read_bytes())
             shards = tuple(map(Shard.from_json, manifest["shards"]))
@@ -117,7 +117,7 @@ class StoredSplit:
         _write(self.folder / MANIFEST, seal(manifest))
 
     def mark_used(self) -> None:
-        """Pruning goes by the manifest's time. A read-only store is still usable."""
+        """Touches the manifest, whose time pruning uses. It does nothing in a read-only store."""
         with suppress(OSError):
             os.utime(self.folder / MANIFEST)
 
@@ -150,7 +150,7 @@ class StoredSplit:
         return self.folder / self.shards[shard].file
 
     def table(self, shard: int, columns: Sequence[str] | None = None) -> pa.Table:
-        return self._mending(lambda: self._table(shard, columns))
+        return self._read_with_repair(lambda: self._table(shard, columns))
 
     def tables(self) -> Iterator[tuple[np.ndarray, pa.Table]]:
         """Each shard in source order, with the indices of its examples."""
@@ -175,7 +175,7 @@ class StoredSplit:
         if gaps <= _MOST_GAPS_PER_SHARD * len(shards):
             positions = within.tolist()
             wanted = {n: positions[ends[n] : ends[n + 1]] for n in shards}
-            return self._mending(lambda: self._take_few(wanted, columns))
+            return self._read_with_repair(lambda: self._take_few(wanted, columns))
         return pa.concat_tables(
             self.table(n, columns).take(within[ends[n] : ends[n + 1]]) for n in shards
         )
@@ -200,19 +200,19 @@ class StoredSplit:
     def _file(self, shard: int) -> CheckedFile:
         return self._remade.get(shard, self.shards[shard]).at(self.path(shard))
 
-    def _mending(self, read: Callable[[], _Result]) -> _Result:
-        mended = set()
+    def _read_with_repair(self, read: Callable[[], _Result]) -> _Result:
+        rebuilt = set()
         while True:
             try:
                 return read()
             except UnreadableShardError as error:
-                if self.remake is None or error.path in mended or not is_damage(error.cause):
+                if self.remake is None or error.path in rebuilt or not is_damage(error.cause):
                     raise
-                self._mend(error, self.remake)
-                mended.add(error.path)
+                self._rebuild(error, self.remake)
+                rebuilt.add(error.path)
 
-    def _mend(self, error: UnreadableShardError, remake: Remake) -> None:
-        """It needs no lock: every process makes the same bytes, and puts them in place whole."""
+    def _rebuild(self, error: UnreadableShardError, remake: Remake) -> None:
+        """Rebuilds a shard, with no lock: every process writes the same bytes, atomically."""
         number = [shard.file for shard in self.shards].index(error.path.name)
         old = self.shards[number]
         try:
@@ -240,7 +240,7 @@ class StoredSplit:
 
     @cached_property
     def _remade(self) -> dict[int, Shard]:
-        """A shard of another release, or of another version of Arrow, may have had other bytes."""
+        """Rebuilt shards, whose bytes may differ from those of another release or Arrow version."""
         return {}
 
     @cached_property
@@ -249,7 +249,7 @@ class StoredSplit:
 
 
 def find_stored(folder: Path, remake: Remake) -> StoredSplit | None:
-    """For a reader that can do without the store."""
+    """The stored split, or None, in which case the caller makes its examples on demand."""
     if (stored := StoredSplit.open(folder, remake)) is not None:
         stored.mark_used()
     elif (folder / MANIFEST).exists():

@@ -62,7 +62,7 @@ def _rows() -> Iterator[Verdict]:
         files = [] if verdict.state in ("damaged", "missing") else _files_in(note)
         if files is None:
             verdict = Verdict(verdict.name, verdict.path, "damaged", "it describes no file")
-        # A file speaks for its note.
+        # A record that lists files is reported through those files.
         if not files:
             yield verdict
         for file in files or ():

@@ -20,25 +20,25 @@ _WHOLE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 
 def adapter_base(name: str) -> Location | None:
-    """The whole model that the adapter changes. None if `name` is no adapter's folder."""
+    """The adapter's base model, or None if `name` is not an adapter's folder."""
     folder = Path(name).expanduser()
     if not (path := folder / _CONFIG).is_file() or matching(folder, *_WHOLE_WEIGHTS):
         return None
-    mend = f"Set base_model_name_or_path in {path}."
+    fix = f"Set base_model_name_or_path in {path}."
     try:
         base = json.loads(path.read_bytes())["base_model_name_or_path"]
     except (ValueError, KeyError, TypeError):
         base = None
     if not base or not isinstance(base, str):
-        raise ModelError(f"{name} is an adapter, and does not say of which model. {mend}")
+        raise ModelError(f"{name} is an adapter, but does not name its base model. {fix}")
     try:
         return location.locate(base)
     except ModelError as error:
-        raise ModelError(f"{name} is an adapter of {base}. {error} {mend}") from error
+        raise ModelError(f"{name} is an adapter of {base}. {error} {fix}") from error
 
 
 def tokens_name(name: str) -> str:
-    """The name of a place that has both the model's tokenizer and its config.json."""
+    """A model name or folder that has both the tokenizer and the config.json of `name`."""
     if not (base := adapter_base(name)):
         return name
     own = Path(name).expanduser()

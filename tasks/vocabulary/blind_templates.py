@@ -1,7 +1,7 @@
 """Proves that a chat template copies the texts of some turns without looking at them.
 
-It is run once on objects that can only be joined, trimmed and written, and that note any other use.
-If there is none, every text that is neither empty nor in need of trimming takes the same path.
+The template is run once on placeholders that can only be concatenated, trimmed and output, and that
+raise on any other use. If none raises, every non-empty, trimmed text takes the same path.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from jinja2 import nodes
 
-# These turn what is written back into a string that the template could look at.
+# These capture output as a string, which the template could then inspect.
 _CAPTURING = (nodes.Macro, nodes.AssignBlock, nodes.FilterBlock, nodes.Block)
 _USES = (
     *("str", "repr", "format", "hash", "len", "iter", "contains", "getitem", "getattr"),
@@ -18,8 +18,8 @@ _USES = (
 )
 
 
-class _Looked(BaseException):
-    """It is no `Exception`, since some of Jinja's tests and filters swallow those."""
+class _ContentInspected(BaseException):
+    """Not an `Exception`, since some of Jinja's tests and filters swallow those."""
 
 
 class _Opaque:
@@ -37,7 +37,7 @@ class _Opaque:
 
 
 def _look(*_: Any) -> Any:
-    raise _Looked
+    raise _ContentInspected
 
 
 for _use in _USES:
@@ -70,5 +70,5 @@ def render_blindly(
         if list(tree.find_all(_CAPTURING)) or any(n.recursive for n in tree.find_all(nodes.For)):
             return None
         return blind.from_string(tree).render(variables(hidden))
-    except (_Looked, Exception):
+    except (_ContentInspected, Exception):
         return None

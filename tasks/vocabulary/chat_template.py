@@ -1,4 +1,4 @@
-"""A model's chat template, rendered as `apply_chat_template` does, but always on the same day."""
+"""A model's chat template, rendered as `apply_chat_template` does but with a fixed date."""
 
 import functools
 import json
@@ -21,7 +21,7 @@ DATE = datetime(2024, 7, 26)
 
 class ChatTemplate:
     def __init__(self, model: str, sources: Mapping[str, str], named: Mapping[str, Any]) -> None:
-        """`sources` are by name, and `named` are tokens such as `bos_token`."""
+        """`sources` maps names to templates. `named` has tokens such as `bos_token`."""
         self._model, self._sources, self._named = model, sources, named
         self._compiled: dict[str, jinja2.Template] = {}
         self.recipe = [dict(sources), dict(named), DATE.isoformat()]
@@ -40,7 +40,7 @@ class ChatTemplate:
             self.refuse(f"it fails with {first_line(error)[:300]!r}", tools)
 
     def render_blindly(self, turns: Sequence[Mapping[str, str]]) -> str | None:
-        """None unless any other trimmed texts would just take the place of these turns' own."""
+        """The rendered turns, or None if the template does more than copy their contents."""
         return render_blindly(_environment(), self._sources["default"], turns, self._variables)
 
     def refuse(self, reason: str, tools: Any = None) -> NoReturn:
@@ -65,7 +65,7 @@ class ChatTemplate:
 
 
 def _as_given(turn: Mapping[str, Any]) -> dict[str, Any]:
-    """As transformers hands it to a template. gpt-oss has another name for the reasoning."""
+    """A turn as transformers passes it to a template. gpt-oss calls the reasoning `thinking`."""
     turn = {**turn, "thinking": turn.get("reasoning_content", turn.get("thinking"))}
     return {key: value for key, value in turn.items() if value is not None}
 
@@ -86,7 +86,7 @@ class _Generation(Extension):
 
 class _Sandbox(ImmutableSandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
-        # Most are a turn's keys, for which Jinja would first raise and catch an error.
+        # A fast path for a turn's keys: Jinja would first try the attribute and catch an error.
         if type(obj) is dict and attribute in obj and not hasattr(dict, attribute):
             return obj[attribute]
         return super().getattr(obj, attribute)

@@ -1,6 +1,5 @@
-"""The file of a model, downloaded on first use if it is on the Hub."""
+"""The path of a SentencePiece model, which is downloaded on first use if it is on the Hub."""
 
-import sys
 import tempfile
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from ..checksums import seal_folder
 from ..downloads import is_whole
 from ..errors import VocabularyError
 from ..hub_access import cause_of, download, explain_refusal
+from ..progress import status
 from .spec import HubModel
 
 _FILE_NAME = "spiece.model"
@@ -24,7 +24,7 @@ def model_path(model: Path | HubModel) -> Path:
 
 
 def _download(model: HubModel, path: Path) -> None:
-    print(f"Downloading the vocabulary of {model.repository}", file=sys.stderr)
+    status(f"Downloading the vocabulary of {model.repository}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:

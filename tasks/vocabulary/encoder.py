@@ -24,9 +24,19 @@ _NEWLINE_BY_TYPE = {"sentencepiece": None, "sentencepiece_newline": PEGASUS_NEWL
 
 
 class TextEncoder:
-    """A loaded vocabulary. `load_encoder` shares one per spec."""
+    """A SentencePiece vocabulary. Get one from `load_encoder`, which loads each only once.
 
-    # `load_model` refuses a model with others.
+    Args:
+        spec: The model, and the layout of its ids.
+
+    Attributes:
+        pad_id: Always 0.
+        eos_id: Always 1.
+        unk_id: The id of the unknown piece.
+        vocab_size: The number of ids, including shifted-in ones and sentinels.
+    """
+
+    # `load_model` refuses a model with other ids for these.
     pad_id = 0
     eos_id = 1
     special = SpecialTokens()
@@ -53,22 +63,39 @@ class TextEncoder:
         return hashlib.sha256(f"{self.spec.newline or ''}\n".encode() + model).hexdigest()
 
     def encode(self, text: str) -> list[int]:
-        """The ids of `text`, without EOS."""
+        """The ids of a text, without EOS.
+
+        Args:
+            text: A line feed in it counts as a space, unless the vocabulary has a `newline` piece.
+        """
         if self.spec.newline:
             text = text.replace("\n", self.spec.newline)
         ids: list[int] = self.processor.encode(text)
         return ids
 
     def encode_literally(self, text: str) -> list[int]:
-        """No text encodes to SentencePiece's control pieces anyway."""
+        """The same as `encode`, since no text encodes to SentencePiece's control pieces.
+
+        Args:
+            text: Any text. A `</s>` in it is ordinary characters.
+        """
         return self.encode(text)
 
     def encode_batch(self, texts: pa.StringArray, *, eos: bool = False) -> pa.ListArray:
-        """What `encode` gives for each text, as int32, and faster where words repeat."""
+        """What `encode` gives for each text, as lists of int32. It is faster where words repeat.
+
+        Args:
+            texts: An Arrow array of strings, without nulls.
+            eos: Whether to end each list with EOS.
+        """
         return self._batch_encoder.encode(texts, eos)
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The text up to the first EOS. Padding is skipped; an id out of range is unknown."""
+        """The text of some ids, up to the first EOS.
+
+        Args:
+            ids: Padding and -100 are skipped. Any other id out of range is read as unknown.
+        """
         kept = []
         for id_ in map(int, ids):
             if id_ == self.eos_id:
@@ -87,12 +114,21 @@ class TextEncoder:
 
 @functools.cache
 def load_encoder(spec: VocabularySpec) -> TextEncoder:
-    """The encoder of `spec`, loaded once in a process. A preset is downloaded on first use."""
+    """Loads a vocabulary, once per process. A preset is downloaded on first use.
+
+    Args:
+        spec: The vocabulary, such as `VocabularySpec.parse("t5", Path())`.
+    """
     return TextEncoder(spec)
 
 
 def create_text_encoder(encoder_type: str, model_file: str | os.PathLike[str]) -> TextEncoder:
-    """A shifted encoder, by PEGASUS's names: `sentencepiece` or `sentencepiece_newline`."""
+    """Loads a SentencePiece model as PEGASUS does, with its ids from 2 on shifted up by 103.
+
+    Args:
+        encoder_type: `"sentencepiece"`, or `"sentencepiece_newline"` to encode line feeds as `<n>`.
+        model_file: The path of the model. It must have padding at id 0 and EOS at id 1.
+    """
     if encoder_type not in _NEWLINE_BY_TYPE:
         raise VocabularyError(
             f"There is no encoder type {encoder_type!r}. {suggest(encoder_type, _NEWLINE_BY_TYPE)}"

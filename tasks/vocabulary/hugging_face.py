@@ -21,6 +21,13 @@ def without_eos(name: str) -> VocabularyError:
 
 
 class HuggingFaceTokenizer:
+    """Gives a tokenizer from `transformers` the methods and attributes of `Tokenizer`.
+
+    Args:
+        tokenizer: Such as `AutoTokenizer.from_pretrained` returns. If it has no padding token,
+            `pad_id` is its EOS.
+    """
+
     def __init__(self, tokenizer: Any) -> None:
         self.wrapped = tokenizer
         self.vocab_size = len(tokenizer)
@@ -47,7 +54,7 @@ class HuggingFaceTokenizer:
         tokenizer = self.wrapped
         if tokenizer.is_fast:
             rules = json.loads(tokenizer.backend_tokenizer.to_str())
-            # The last call left these behind.
+            # These hold the options of the last call, and are not part of the tokenizer.
             rules |= {"padding": None, "truncation": None}
         else:
             rules = [type(tokenizer).__name__, tokenizer.get_vocab()]

@@ -36,7 +36,7 @@ class Location:
         try:
             return Path(hf_hub_download(self.name, name, revision=self.commit))
         except Exception as error:
-            if status_of(error) in (403, 404):  # A mirror may refuse what it lacks.
+            if status_of(error) in (403, 404):  # A mirror may answer 403 for a missing file.
                 return None
             raise self.unreadable(name, error) from error
 
@@ -44,15 +44,13 @@ class Location:
         if refusal := explain_refusal(error):
             return ModelError(f"Cannot load the {part} of {self.name}: {refusal}")
         if self.online:
-            mend = "Check the network, and the room in the Hugging Face cache."
+            fix = "Check the network, and the free space in the Hugging Face cache."
         elif self.commit:
-            mend = (
-                "The Hub cannot be reached and its cache may lack files: run once with a network."
-            )
+            fix = "The Hub cannot be reached and its cache may lack files: run once with a network."
         else:
-            mend = "Check that its files are all there, as save_pretrained writes them."
+            fix = "Check that its files are all there, as save_pretrained writes them."
         cause = cause_of(error) if status_of(error) else first_line(error)
-        return ModelError(f"Cannot load the {part} of {self.name} ({cause}). {mend}")
+        return ModelError(f"Cannot load the {part} of {self.name} ({cause}). {fix}")
 
 
 def locate(name_or_folder: str) -> Location:
@@ -87,7 +85,7 @@ def _locate_on_hub(name: str) -> Location:
     try:
         if isinstance(config := try_to_load_from_cache(name, _CONFIG), str):
             cached = Path(config).parent
-        # A model that is here need not wait for a busy Hub.
+        # A model that is already cached need not wait for a busy Hub.
         is_here = bool(cached and any(any(cached.glob(kind)) for kind in _WEIGHTS))
         snapshot = Path(download(name, _CONFIG, waits=not is_here)).parent
         return Location(name, snapshot, snapshot.name, online=True)

@@ -8,7 +8,7 @@ from ..errors import ModelError
 from ..hub_access import with_retries
 from .location import Location
 
-# transformers does without these if the Hub refuses them, and builds another tokenizer.
+# If the Hub refuses one of these, transformers silently builds a different tokenizer.
 _OPTIONAL_FILES = (
     *("tokenizer_config.json", "tokenizer.json", "chat_template.jinja"),
     *("special_tokens_map.json", "added_tokens.json"),
@@ -48,7 +48,7 @@ def read_config(location: Location) -> Any:
 
 
 def read_weights(location: Location, architecture: Any, **arguments: Any) -> Any:
-    # transformers takes a file that the Hub refuses for one that is not there.
+    # transformers mistakes a refused file for a missing one, so fetch first to get the real error.
     for name in _WEIGHTS:
         if location.optional_file(name):
             break
@@ -77,8 +77,8 @@ def read_tokenizer(location: Location) -> Any:
 
 
 def is_encoder_decoder(name: str, config: Any) -> bool:
-    """Refuses a model that is neither that nor decoder-only."""
-    # As an attribute of its package, this module would ask for torch.
+    """Raises if the model is neither an encoder-decoder nor decoder-only."""
+    # Import it by name: reaching it as an attribute of its package requires torch.
     known, kind = import_module("transformers.models.auto.modeling_auto"), config.model_type
     if config.is_encoder_decoder and kind in known.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES:
         return True
@@ -90,6 +90,6 @@ def is_encoder_decoder(name: str, config: Any) -> bool:
         return False
     raise ModelError(
         f"{name} is {'an encoder-only' if masked else 'a'} {kind} model, "
-        "which cannot answer text with text. Use an encoder-decoder such as T5, or a "
+        "which does not generate text from text. Use an encoder-decoder such as T5, or a "
         "decoder-only model such as GPT-2."
     )

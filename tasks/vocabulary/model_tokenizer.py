@@ -28,14 +28,14 @@ _LONGEST_REMEMBERED = 128
 
 class ModelTokenizer(Tokenizer, Protocol):
     def locate(self, text: str, spans: Sequence[Span] = ()) -> Located:
-        """`spans` are in order."""
+        """The text's ids, and the token span of each character span. `spans` must be in order."""
 
     def locate_among(
         self, parts: Sequence[str], markers: frozenset[str], spans: Sequence[Span] = ()
     ) -> Located:
-        """As `locate` for the joined parts. The odd parts are markers, and keep their ids.
+        """Like `locate` for the joined parts, of which those at odd indices are markers.
 
-        A marker that an even part spells is ordinary characters.
+        Those keep their special ids. A marker inside any other part is encoded as ordinary text.
         """
 
     def decode_verbatim(self, ids: Iterable[int]) -> str:
@@ -68,7 +68,9 @@ class RustTokenizer:
     def encode_literally(self, text: str) -> list[int]:
         if not self._special_tokens.search(text):
             return self.encode(text)
-        special = frozenset(token for token, is_so in self._snapshot.added.items() if is_so)
+        special = frozenset(
+            token for token, is_special in self._snapshot.added.items() if is_special
+        )
         return list(self.locate_among([text], special)[0].tolist())
 
     def encode_batch(self, texts: "pa.StringArray", *, eos: bool = False) -> "pa.ListArray":
@@ -103,7 +105,7 @@ class RustTokenizer:
 
     @functools.cached_property
     def _special_tokens(self) -> re.Pattern[str]:
-        return any_of(token for token, is_so in self._snapshot.added.items() if is_so)
+        return any_of(token for token, is_special in self._snapshot.added.items() if is_special)
 
     @functools.cached_property
     def _backend(self) -> "_Backend":
@@ -116,7 +118,7 @@ class RustTokenizer:
 
 
 class PythonTokenizer(HuggingFaceTokenizer):
-    """For the few that need `transformers` to run. They give no offsets."""
+    """For the few tokenizers that need `transformers` to run. They give no offsets."""
 
     def locate(self, text: str, spans: Sequence[Span] = ()) -> Located:
         return _by_prefixes(lambda length: self.encode(text[:length]), len(text), spans)
@@ -124,7 +126,7 @@ class PythonTokenizer(HuggingFaceTokenizer):
     def locate_among(
         self, parts: Sequence[str], markers: frozenset[str], spans: Sequence[Span] = ()
     ) -> Located:
-        # Only what the data spells is encoded apart. Those are the odd runs.
+        # Only markers inside the data are encoded separately. They are the runs at odd indices.
         runs, spelled = [""], any_of(markers)
         for number, part in enumerate(parts):
             first, *later = [part] if number % 2 else spelled.split(part)
@@ -142,7 +144,7 @@ class PythonTokenizer(HuggingFaceTokenizer):
 
 
 def _by_prefixes(encode: Callable[[int], list[int]], length: int, spans: Sequence[Span]) -> Located:
-    """`encode` gives the ids of so many of a text's first characters."""
+    """`encode(n)` gives the ids of the text's first n characters."""
     ids = encode(length)
 
     def count(place: int) -> int:
@@ -208,7 +210,7 @@ def _end(offsets: list[Span], place: int) -> int:
 def _rename(
     rules: dict[str, Any], markers: frozenset[str], salt: str
 ) -> tuple[_Backend, dict[str, str]]:
-    """The same tokenizer, but its markers have names that no text spells."""
+    """The same tokenizer, with its markers renamed to strings that occur in no text."""
     names = {marker: f"<{salt[:24]}-{number}>" for number, marker in enumerate(sorted(markers))}
     for token in rules["added_tokens"]:
         token["content"] = names.get(token["content"], token["content"])

@@ -28,13 +28,18 @@ _POSITIONS = ("max_position_embeddings", "n_positions", "max_seq_len")
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """Says whose tokens a text gets. Creating one reads nothing."""
+    """A Hugging Face model whose tokenizer is used. Creating one reads no file.
 
-    # A name on the Hub, or a folder. Without one, the experiment's vocabulary serves.
+    Args:
+        name: A name on the Hub, or a folder. If empty, the experiment's vocabulary is used.
+        prompt_format: `"seq2seq"`, `"completion"` or `"chat"`. The default is `"seq2seq"` for an
+            encoder-decoder, `"chat"` for a model with a chat template, and otherwise
+            `"completion"`.
+        system: The text of a system turn, for conversations that have none.
+    """
+
     name: str = ""
-    # None: what suits the model.
     prompt_format: PromptFormat | None = None
-    # The text of a system turn, for conversations that have none.
     system: str | None = None
 
     def __post_init__(self) -> None:
@@ -111,7 +116,7 @@ class Pretrained:
 
 
 def open_pretrained(name: str) -> Pretrained:
-    """The same object for as long as a folder's files stay the same."""
+    """Opens a model, and reuses the object until its folder's tokenizer files change."""
     folder = Path(name).expanduser()
     stats = [(path.name, path.stat()) for path in tokenizer_files(folder)]
     return _open(name, tuple((n, s.st_ino, s.st_size, s.st_ctime_ns) for n, s in stats))
@@ -123,6 +128,11 @@ def _open(name: str, files: object) -> Pretrained:
 
 
 def load_tokenizer(spec: VocabularySpec | ModelSpec) -> Tokenizer:
+    """Loads a tokenizer, and downloads its files on first use.
+
+    Args:
+        spec: A SentencePiece vocabulary, or a Hugging Face model.
+    """
     return (
         open_pretrained(spec.name).tokenizer if isinstance(spec, ModelSpec) else load_encoder(spec)
     )

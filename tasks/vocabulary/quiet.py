@@ -1,4 +1,4 @@
-"""Keeps `transformers` from narrating."""
+"""Silences the log output of `transformers`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -21,7 +21,7 @@ def repeating_text(repeats: bool = True) -> Iterator[None]:
 
 
 def cache_for_repeats(owner: object, make: Callable[[], _Cache]) -> _Cache | None:
-    """It lasts until the block ends. Outside one, looking for repeats would only add time."""
+    """`owner`'s cache for this `repeating_text` block. None outside one, where it cannot pay."""
     if (caches := _caches.get()) is None:
         return None
     if owner not in caches:

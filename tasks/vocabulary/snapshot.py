@@ -60,7 +60,7 @@ class Snapshot:
 
 
 def tokenizer_files(folder: Path) -> list[Path]:
-    """Those that may decide the tokens. There are none if it is no folder."""
+    """The files in `folder` that may affect tokenisation. Empty if it is not a folder."""
     try:
         paths = sorted(path for path in folder.iterdir() if _FILE.search(path.name))
     except OSError:
@@ -129,7 +129,7 @@ def _take(location: Location) -> Snapshot:
 
 
 def _take_in_child(location: Location) -> Snapshot:
-    fetch_tokenizer_files(location)  # Here, where a wait for the Hub is seen.
+    fetch_tokenizer_files(location)  # In this process, so that the user sees any wait for the Hub.
     done = subprocess.run(
         # -P: the working folder may be a model's, with code in it.
         [sys.executable, "-P", "-c", _CHILD],

@@ -21,15 +21,19 @@ class HubModel:
 
 @dataclass(frozen=True)
 class VocabularySpec:
-    """Says which ids a text gets. Creating one reads nothing."""
+    """A SentencePiece model and the layout of its ids. Creating one reads no file.
+
+    Args:
+        model: The model's path, or its repository on the Hub.
+        shift: Ids from 2 on move up by this much, and the freed ids are reserved.
+        newline: The piece that stands for a line feed, such as `"<n>"`.
+        extra_ids: How many sentinels to add after the model's last id, as in T5.
+    """
 
     model: Path | HubModel
     shift: int = 0
-    """Ids from 2 on move up by this much, and the ids so freed are reserved."""
     newline: str | None = None
-    """The piece that stands for a line feed."""
     extra_ids: int = 0
-    """Sentinels added after the model's last id, as in T5."""
 
     def __post_init__(self) -> None:
         if self.shift < 0 or self.extra_ids < 0:
@@ -44,7 +48,13 @@ class VocabularySpec:
 
     @classmethod
     def parse(cls, text: str, folder: Path) -> "VocabularySpec":
-        """A preset, or a SentencePiece file whose path starts at `folder`."""
+        """The vocabulary that a setting names.
+
+        Args:
+            text: A preset (`"t5"`, `"t5-shifted"` or `"pegasus"`), or the path of a SentencePiece
+                model, which keeps its own ids and gets no sentinels.
+            folder: The folder that a relative path starts from.
+        """
         if text in PRESETS:
             return PRESETS[text]
         path = folder / _expanded(text)
@@ -59,6 +69,13 @@ class VocabularySpec:
     def from_file(
         cls, path: str | Path, shift: int = 0, newline: str | None = None
     ) -> "VocabularySpec":
+        """The vocabulary of a SentencePiece file.
+
+        Args:
+            path: The model's file. It must have padding at id 0 and EOS at id 1.
+            shift: How far to move up the ids from 2 on.
+            newline: The piece that stands for a line feed.
+        """
         return cls(_expanded(path).absolute(), shift, newline)
 
     @property

@@ -22,9 +22,11 @@ class SpecialTokens:
 
 
 class Tokenizer(Hashable, Protocol):
+    """The interface that SentencePiece vocabularies and models' tokenizers share."""
+
     @property
     def pad_id(self) -> int:
-        """It may be `eos_id` too, so padding cannot be told by its id."""
+        """It may equal `eos_id`, so the id alone does not identify padding."""
 
     @property
     def eos_id(self) -> int: ...
@@ -40,16 +42,33 @@ class Tokenizer(Hashable, Protocol):
 
     @property
     def fingerprint(self) -> str:
-        """Of all that decides the ids, and not of where the files lie."""
+        """A digest of everything that decides the ids. Moving the files does not change it."""
 
     def encode(self, text: str) -> list[int]:
-        """The whole text's ids, with no special token added."""
+        """The ids of a text, with no special token added.
+
+        Args:
+            text: It is never truncated.
+        """
 
     def encode_literally(self, text: str) -> list[int]:
-        """As `encode`, but the name of a control token, such as `</s>`, is ordinary characters."""
+        """Like `encode`, but never gives a special token.
+
+        Args:
+            text: A special token in it, such as `</s>`, is encoded as ordinary characters.
+        """
 
     def encode_batch(self, texts: "pa.StringArray", *, eos: bool = False) -> "pa.ListArray":
-        """What `encode` gives for each text, as int32."""
+        """What `encode` gives for each text, as lists of int32.
+
+        Args:
+            texts: An Arrow array of strings, without nulls.
+            eos: Whether to end each list with EOS.
+        """
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The text, without padding and EOS."""
+        """The text of some ids.
+
+        Args:
+            ids: Padding and EOS among them give no text.
+        """

@@ -109,8 +109,8 @@ class WordCache:
         early = any_of(each["content"] for each in added if not each["normalized"])
         # The added tokens of a text, and the pieces between them.
         self.pieces: Callable[[str], list[str]] = early.split
-        self._first = _Memo(self._learn)
-        self._later = _Memo(lambda word: self._learn(f" {word}"))
+        self._first = _Memo(self._encode_word)
+        self._later = _Memo(lambda word: self._encode_word(f" {word}"))
         self.ids_of_piece: Callable[[str], bytes] = _Memo(self._join_piece).__getitem__
 
     def word_around(self, piece: str, place: int) -> tuple[int, int]:
@@ -121,7 +121,7 @@ class WordCache:
         following = _CUT.search(piece, place + 1)
         return max(start, 0), following.start() if following else len(piece)
 
-    def _learn(self, word: str) -> bytes:
+    def _encode_word(self, word: str) -> bytes:
         simple = _SIMPLE.fullmatch(word)
         if not simple or self._any_added(word):
             return array("i", self._tokenizer.encode(word).ids).tobytes()
@@ -132,10 +132,10 @@ class WordCache:
         return array("i", [token.id for token in tokens]).tobytes()
 
     def _join_piece(self, piece: str) -> bytes:
-        """Where a row's text comes in several templates, it is looked up by sentences.
+        """Encodes a piece. If a row's text repeats in several templates, it is cached by sentence.
 
-        That text is taken to be the longest line. Its first and last word are left out, since they
-        run on into the template's own.
+        The row's text is assumed to be the longest line. Its first and last words are left out,
+        since they may be joined to the template's own text.
         """
         if (sentences := cache_for_repeats(self, self._sentence_memo)) is None:
             return self._join_words(piece)

@@ -89,7 +89,7 @@ def test_an_adapter_that_does_not_fit_or_has_no_base_is_refused(adapt, tmp_path)
     for change, message in [
         ({"target_modules": ["q_proj", "k_proj"]}, "Cannot load the adapter"),
         ({"base_model_name_or_path": str(folder)}, "is an adapter of"),
-        ({"base_model_name_or_path": None}, "does not say of which model"),
+        ({"base_model_name_or_path": None}, "does not name its base model"),
     ]:
         path.write_text(json.dumps(settings | change))
         with pytest.raises(ModelError, match=message):

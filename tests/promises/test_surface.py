@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import json
 import pkgutil
+import re
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,13 @@ import promptmix
 from promptmix.cli.app import app
 
 SURFACE = json.loads(Path(__file__).with_name("surface.json").read_text())
+ALSO_DOCUMENTED = [
+    *(f"promptmix.mixing.reader:Reader.{method}" for method in SURFACE["streams"]),
+    "promptmix.vocabulary:HuggingFaceTokenizer",
+    "promptmix.vocabulary:ModelSpec",
+    "promptmix.vocabulary:VocabularySpec",
+    "promptmix.vocabulary:load_tokenizer",
+]
 
 
 def assert_takes(function, promised):
@@ -38,6 +46,16 @@ def test_both_kinds_of_stream_keep_a_method(method):
     examples = promptmix.stream("claims_follows", "sample")
     for stream in (examples, promptmix.batches("claims_follows", "sample", batch_size=1)):
         assert_takes(getattr(type(stream), method), SURFACE["streams"][method])
+
+
+@pytest.mark.parametrize("name", [*SURFACE["python"], *ALSO_DOCUMENTED])
+def test_a_public_function_documents_every_parameter(name):
+    function = pkgutil.resolve_name(name)
+    text = inspect.getdoc(function) or ""
+    if inspect.isclass(function):
+        text += "\n" + (inspect.getdoc(function.__init__) or "")
+    documented = re.findall(r"^ +\**(\w+):", text.partition("Args:")[2], re.MULTILINE)
+    assert set(inspect.signature(function).parameters) - {"self"} <= set(documented)
 
 
 @pytest.mark.parametrize("name", SURFACE["names"])

@@ -75,7 +75,9 @@ def damage(path, share=0.5):
 
 
 def prepared(sheet, split="train"):
-    return prepare(list(promptmix.load(sheet).tasks.values()), split, LocalRunner(1)).or_raise()
+    outcome = prepare(list(promptmix.load(sheet).tasks.values()), split, LocalRunner(1))
+    assert not outcome.failures + outcome.skipped
+    return outcome.prepared
 
 
 def streamed(sheet, **options):
@@ -251,8 +253,8 @@ def test_audio_that_is_rewritten_is_not_stored(write_speech, tmp_path, monkeypat
         return load(*arguments)
 
     monkeypatch.setattr(speech_rows, "load_audio", load_during_a_rewrite)
-    with pytest.raises(StoreError, match=r"1-1\.0\.wav changed while it was being read"):
-        prepared(sheet)
+    outcome = prepare(list(promptmix.load(sheet).tasks.values()), "train", LocalRunner(1))
+    assert "1-1.0.wav changed while it was being read" in outcome.failures[0].message
 
 
 def test_damaged_audio_is_decoded_again(write_speech):

@@ -5,7 +5,6 @@ import pytest
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 import promptmix
-from promptmix.errors import StoreError
 from promptmix.jobs import LocalRunner
 from promptmix.sources import Rows
 from promptmix.store import shard_job, stored_split
@@ -24,17 +23,22 @@ def own_store(tmp_path, monkeypatch):
     monkeypatch.setattr(shard_job, "_MAX_SHARD_ROWS", 4)
 
 
+def all_prepared(outcome):
+    assert not outcome.failures + outcome.skipped
+    return outcome.prepared
+
+
 def run(sheet, split=None):
     return prepare(list(promptmix.load(sheet).tasks.values()), split, LocalRunner(1))
 
 
 def redone(sheet):
-    return {item.task.name for item in run(sheet).or_raise() if not item.reused}
+    return {item.task.name for item in all_prepared(run(sheet)) if not item.reused}
 
 
 def stored(write_experiment, jinja, rows=ROWS):
     templates = {"pets": [{"name": "it", "jinja": jinja}]}
-    (item,) = run(write_experiment(templates=templates, rows={"pets": rows})).or_raise()
+    (item,) = all_prepared(run(write_experiment(templates=templates, rows={"pets": rows})))
     return item.stored
 
 
@@ -76,7 +80,7 @@ def test_a_dataset_is_read_once_for_all_its_templates(write_experiment, monkeypa
 
 def test_a_twin_shares_the_entry_of_its_task(write_experiment):
     task = promptmix.load(write_experiment()).tasks["pets_kind"]
-    text, twin = prepare([task, task.twin], "train", LocalRunner(1)).or_raise()
+    text, twin = all_prepared(prepare([task, task.twin], "train", LocalRunner(1)))
 
     assert text.stored == twin.stored
     assert (len(twin.stored), twin.stored.counts.twin_examples) == (10, 20)
@@ -119,13 +123,13 @@ def test_a_split_without_rows_is_whole_and_empty(write_experiment, tmp_path):
     sheet = write_experiment()
     pq.write_table(pa.Table.from_pylist(ROWS)[:0], tmp_path / "pets/test.parquet")
 
-    assert {len(item.stored) for item in run(sheet, "test").or_raise()} == {0}
-    assert all(item.reused for item in run(sheet, "test").or_raise())
+    assert {len(item.stored) for item in all_prepared(run(sheet, "test"))} == {0}
+    assert all(item.reused for item in all_prepared(run(sheet, "test")))
 
 
 def test_splits_with_the_same_rows_share_an_entry(write_experiment):
     sheet = write_experiment(rows={"a": {"train": ROWS, "test": ROWS}}, templates={"a": [SAY]})
-    first, second = run(sheet).or_raise()
+    first, second = all_prepared(run(sheet))
 
     assert {first.split, second.split} == {"train", "test"}
     assert first.stored == second.stored
@@ -172,13 +176,15 @@ def test_a_dataset_without_the_split_is_skipped_unless_all_are(write_experiment,
     assert (result.status, result.err.count("has no split 'tset'")) == (1, 2)
 
 
-def test_callers_that_need_every_task_get_an_error_for_a_missing_split(write_experiment):
+def test_a_missing_split_is_skipped_or_fails_if_it_was_asked_of_that_task(write_experiment):
     sheet = write_experiment(**TWO | {"rows": {"cats": ROWS, "dogs": {"test": ROWS}}})
     wanted = [(task, "test") for task in promptmix.load(sheet).tasks.values()]
 
-    for outcome in (run(sheet, "test"), prepare_splits(wanted, LocalRunner(1))):
-        with pytest.raises(StoreError, match="has no split 'test'"):
-            outcome.or_raise()
+    skipped = run(sheet, "test").skipped[0]
+    failed = prepare_splits(wanted, LocalRunner(1)).failures[0]
+
+    assert "has no split 'test'" in skipped.message
+    assert "has no split 'test'" in failed.message
 
 
 @pytest.mark.parametrize("kept", [0, 0.5, 0.999])

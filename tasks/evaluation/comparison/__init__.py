@@ -1,1 +1,1 @@
-"""Whether groups of saved runs differ by more than their examples and seeds explain."""
+"""Tests whether groups of saved runs differ by more than the noise of examples and seeds."""

@@ -16,7 +16,7 @@ class Arm:
 
 
 def read_arms(folders: dict[str, list[Path]]) -> list[Arm]:
-    """`folders` has those of each arm, by its name."""
+    """`folders` maps each arm's name to the folders of its runs."""
     owners: dict[Path, str] = {}
     for name, paths in folders.items():
         for path in paths:
@@ -32,7 +32,7 @@ def read_arms(folders: dict[str, list[Path]]) -> list[Arm]:
 
 
 def cautions(arms: Sequence[Arm]) -> Iterator[str]:
-    """Why the runs may not show the noise of seeds."""
+    """Warnings for arms whose runs do not measure seed noise properly."""
     if single := [repr(arm.name) for arm in arms if len(arm.runs) == 1]:
         yield (
             f"Seed noise is not covered for {' and '.join(single)}: with one run, an interval "

@@ -1,4 +1,4 @@
-"""Resamples a dataset's rows, alike for all its prompts and for all runs."""
+"""A paired bootstrap of a dataset's rows: all prompts and runs get the same resamples."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from ...randomness import derive_key
 from ..metrics.weighted import Resampler
 from .intervals import Resampled
 
-# The resamples leave an error of 1.6% in a standard error.
+# With this many, a standard error is itself uncertain by 1.6%.
 RESAMPLES = 2000
 _WEIGHTS_AT_ONCE = 2**21
 
@@ -20,9 +20,9 @@ class PairedPrompt:
     """One prompt, on the rows that all runs have answered."""
 
     rows: list[int]
-    # By row, where rows are grouped.
+    # Each row's group, if the dataset has groups.
     groups: dict[int, str]
-    # One of each for each run.
+    # Both lists have one entry for each run.
     scores: list[float]
     resamplers: list[Resampler]
     # The score of always picking the choice that is most often right.
@@ -30,14 +30,14 @@ class PairedPrompt:
 
 
 def count_units(prompts: Sequence[PairedPrompt]) -> int:
-    """The groups, and the rows that are in none."""
+    """The number of units to resample: each group, and each row that is in no group."""
     return len(set(_units(prompts).values()))
 
 
 def resample(
     pools: Sequence[Sequence[PairedPrompt]], name: object, resamples: int = RESAMPLES
 ) -> list[Resampled]:
-    """Each pool's median over its prompts. The pools are of one split, which `name` seeds."""
+    """Bootstraps each pool's median over prompts. All pools share a split; `name` is the seed."""
     units = _units([prompt for pool in pools for prompt in pool])
     size = len(set(units.values()))
     columns = [[np.array([units[row] for row in each.rows]) for each in pool] for pool in pools]

@@ -1,4 +1,4 @@
-"""Each arm against the first, for each dataset and for their mean."""
+"""Compares each arm with the first, on each dataset and on their mean."""
 
 import statistics
 from collections import defaultdict
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
-from ...errors import EvaluationError, PromptmixError, suggest
+from ...errors import EvaluationError, PromptmixError, first_few, suggest
 from ...progress import progress
 from ..metrics.catalogue import LOWER_IS_BETTER
 from ..results import TaskResult
@@ -20,11 +20,10 @@ from .runs import Run
 # The metric of a mean over datasets whose metrics differ.
 MIXED = "mixed"
 _FEW_EXAMPLES = 30
-_MOST_NAMED = 3
 
 
 class Pool(NamedTuple):
-    """The prompts that have one median."""
+    """Identifies the prompts whose scores are summarised by one median."""
 
     dataset: str
     split: str
@@ -45,7 +44,7 @@ class ArmScore:
 
 @dataclass(frozen=True)
 class Difference:
-    """An arm's score less the baseline's."""
+    """An arm's score minus the baseline's."""
 
     arm: str
     score: float
@@ -85,7 +84,7 @@ class ArmComparison:
 
     @property
     def rows(self) -> list[Contrast]:
-        """For a table, in which the mean of one dataset would only repeat it."""
+        """The rows of a table: each dataset, and their mean if there are several."""
         return [*self.datasets, self.overall] if self.datasets[1:] else self.datasets
 
 
@@ -120,7 +119,7 @@ def compare_arms(arms: Sequence[Arm], metric: str | None = None) -> ArmCompariso
     if few := [each.label for each in datasets if each.units < _FEW_EXAMPLES]:
         warnings.append(
             f"With fewer than {_FEW_EXAMPLES} examples or groups, an interval is rough: "
-            f"{_some(few)}."
+            f"{first_few(few)}."
         )
     (overall,) = _corrected([_overall(found, arms, warnings)])
     return ArmComparison(arms, datasets, overall, warnings, failures)
@@ -142,7 +141,7 @@ def _pools(runs: Sequence[Run], metric: str | None, warnings: list[str]) -> dict
             f"No task has the metric {metric!r}. {suggest(metric, sorted(known))}"
         )
     if without:
-        warnings.append(f"Left out, for lack of the metric {metric}: {_some(sorted(without))}.")
+        warnings.append(f"Left out, for lack of the metric {metric}: {first_few(sorted(without))}.")
     return pools
 
 
@@ -170,7 +169,7 @@ def _pair(
     for name, tasks in scored.items():
         have = {run.folder for run, _ in tasks}
         if absent := [str(run.folder) for run in runs if run.folder not in have]:
-            unshared.prompts[name] = f"there is no such score in {_some(absent)}"
+            unshared.prompts[name] = f"there is no such score in {first_few(absent)}"
         elif prompt := pair_prompt(pool.metric, tasks, unshared):
             prompts.append(prompt)
         advance(1)
@@ -189,7 +188,7 @@ def _describe(
         names = [name for name, why in unshared.prompts.items() if why == reason]
         yield (
             f"{label}: left out {len(names):,} of {total:,} prompts, because {reason}: "
-            f"{_some(names)}."
+            f"{first_few(names)}."
         )
     if unshared.rows:
         yield (
@@ -225,7 +224,7 @@ def _overall(
 ) -> Contrast:
     lower = all(contrast.lower_is_better for contrast, _ in found)
     if apart := [contrast.label for contrast, _ in found if contrast.lower_is_better != lower]:
-        warnings.append(f"The mean leaves out scores of which lower is better: {_some(apart)}.")
+        warnings.append(f"The mean leaves out scores of which lower is better: {first_few(apart)}.")
     # A dataset counts once, even if it is scored in several ways.
     by_dataset = defaultdict(list)
     for contrast, resampled in found:
@@ -278,8 +277,3 @@ def _corrected(family: Sequence[Contrast]) -> list[Contrast]:
 
 def _count_rows(prompts: Sequence[PairedPrompt]) -> int:
     return len({row for prompt in prompts for row in prompt.rows})
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 LEVEL = 0.95
-# Satterthwaite's rule finds many degrees of freedom just when a few runs agree by luck. So it is
-# given this multiple of their variance: for three runs, about its 70% upper confidence bound.
+# When a few runs agree by luck, Satterthwaite's formula gives too many degrees of freedom. So it
+# gets their variance times this: for three runs, about its 70% upper confidence bound.
 _SEED_MARGIN = 3
 _ROUNDING = 1e-12
 
@@ -23,9 +23,9 @@ class Resampled:
 
     # One for each run.
     scores: np.ndarray
-    # A line for each run: how far each resample moves its score.
+    # Shape (runs, resamples): how far each resample moves each run's score.
     shifts: np.ndarray
-    # The number of examples, or of groups, less one.
+    # Degrees of freedom: the number of examples, or of groups, minus one.
     freedom: float
 
     def of_runs(self, runs: slice) -> "Resampled":
@@ -42,18 +42,18 @@ class Estimate:
 
 
 def mean_of(datasets: Sequence[Resampled]) -> Resampled:
-    """Run by run, so that a seed which is good for all datasets is not averaged away."""
+    """The mean over datasets for each run, so that a seed's effect on all datasets is kept."""
     freedoms = np.array([dataset.freedom for dataset in datasets])
     return Resampled(
         np.mean([dataset.scores for dataset in datasets], axis=0),
         np.mean([dataset.shifts for dataset in datasets], axis=0),
-        # Satterthwaite's, if all examples vary alike.
+        # Satterthwaite's formula, assuming that all examples have the same variance.
         (1 / freedoms).sum() ** 2 / (1 / freedoms**3).sum(),
     )
 
 
 def estimate(arm: Resampled, baseline: Resampled | None = None) -> Estimate:
-    """Of the arm's mean score, less the baseline's if there is one."""
+    """The arm's mean score, minus the baseline's if there is one, with its interval and p-value."""
     from scipy.stats import t  # type: ignore[import-untyped]
 
     signed = [(1, arm), (-1, baseline)] if baseline else [(1, arm)]
@@ -71,13 +71,13 @@ def estimate(arm: Resampled, baseline: Resampled | None = None) -> Estimate:
     parts += [(_seed_variance(each, _SEED_MARGIN), len(each.scores) - 1) for each in seeded]
     total = sum(variance for variance, _ in parts)
     freedom = 1 / sum((variance / total) ** 2 / count for variance, count in parts)
-    reach = error * float(t.ppf((1 + LEVEL) / 2, freedom))
+    half_width = error * float(t.ppf((1 + LEVEL) / 2, freedom))
     p = 2 * float(t.sf(abs(value) / error, freedom))
-    return Estimate(value, value - reach, value + reach, p)
+    return Estimate(value, value - half_width, value + half_width, p)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Corrected so that the chance of any false finding among them is at most the threshold."""
+    """Holm's correction of p-values, which controls the family-wise error rate."""
     order = np.argsort(p_values)
     steps = np.asarray(p_values)[order] * np.arange(len(order), 0, -1)
     corrected = np.empty(len(order))
@@ -87,7 +87,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def _seed_variance(arm: Resampled, margin: float) -> float:
     """What the seeds add to the variance of the arm's mean."""
-    # Runs also differ by their luck on these examples, which the bootstrap has counted already.
+    # Part of the runs' variance comes from the choice of examples. The bootstrap has counted that.
     centred = arm.shifts - arm.shifts.mean(axis=1, keepdims=True)
     counted = centred.var(axis=0, ddof=1).mean()
     return max(float(margin * arm.scores.var(ddof=1) - counted), 0) / len(arm.scores)

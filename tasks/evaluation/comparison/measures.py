@@ -42,7 +42,7 @@ class SavedTask:
 
     @property
     def scoring(self) -> Scoring | None:
-        """None if the folder, or any answer in it, lacks part of it."""
+        """How the task was scored, or None if an older version did not save all that this needs."""
         scoring = self.run.scoring.get(task_key(self.result))
         return None if not scoring or any(map(scoring.lacks, self.answers.values())) else scoring
 
@@ -54,7 +54,7 @@ class Measure:
     scoring: Scoring
 
     def __call__(self, truths: Sequence[Truth], answers: Sequence[Answer]) -> Measurement:
-        """Its values lack the key where the metric has no value for these examples."""
+        """Scores the answers. The result lacks `key` if the metric is undefined for them."""
         if self.ranks:
             per_token = self.key == PER_TOKEN
             scores = [a.scores_per_token if per_token else a.scores or [] for a in answers]
@@ -82,7 +82,7 @@ class Measure:
 
 
 def find_measure(key: str, tasks: Sequence[SavedTask]) -> tuple[Measure, SavedTask]:
-    """How to score one prompt's answers in all runs, and the run that knows most of its rows."""
+    """How to score one prompt in all runs, and the run whose saved references are most complete."""
     first = tasks[0]
     ranks = first.result.method == "rank"
     for task in tasks:
@@ -105,7 +105,7 @@ def find_measure(key: str, tasks: Sequence[SavedTask]) -> tuple[Measure, SavedTa
 def _gives_saved_score(measure: Measure, task: SavedTask) -> bool:
     result, saved = task.result, task.answers.values()
     if len(saved) != result.examples:
-        return measure.ranks  # The score is of a smaller --limit, and so proves nothing.
+        return measure.ranks  # The saved score used a smaller --limit, so it cannot be checked.
     found = measure([each.truth for each in saved], [each.answer for each in saved])
     pairs = [(found.values.get(measure.key, math.nan), result.metrics[measure.key])]
     if measure.key == next(iter(result.metrics)):

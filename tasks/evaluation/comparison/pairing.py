@@ -64,7 +64,7 @@ def pair_prompt(
 
 
 def _same_example(one: SavedAnswer, other: SavedAnswer | None, other_data: bool) -> bool:
-    """In other data, a row's number does not say which example it is."""
+    """Whether two answers are to the same example. If the data differs, the inputs must match."""
     if other is None or (other_data and one.inputs_checksum != other.inputs_checksum):
         return False
     same_choices = one.truth.choices == other.truth.choices or not other.truth.choices

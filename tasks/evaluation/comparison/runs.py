@@ -26,7 +26,7 @@ class Run:
     scoring: dict[str, Scoring]
 
     def answers(self, task: TaskResult) -> dict[int, SavedAnswer]:
-        """By row. A file that is damaged, or has lost lines, is refused."""
+        """The saved answers by row. Raises if the file is damaged or has lost lines."""
         path = answers_path(self.folder, task.name, task.split)
         if not path.is_file():
             raise EvaluationError(f"{path}: the saved answers are missing. {RUN_AGAIN}")

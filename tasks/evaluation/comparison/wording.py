@@ -1,4 +1,4 @@
-"""Numbers of a comparison as text, alike in the table and in the charts."""
+"""Formats a comparison's numbers, for both the table and the charts."""
 
 import math
 

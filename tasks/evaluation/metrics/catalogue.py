@@ -17,7 +17,7 @@ class Metric:
     measure: Callable[[Attempts], Measurement]
     # "class" needs fixed choices, "label" uses them if there are any, and "text" ignores them.
     reads: Literal["class", "label", "text"]
-    # Goes before a key that an earlier metric of the task has taken.
+    # Added to a key of this metric if an earlier metric of the task has the same key.
     prefix: str = ""
 
 

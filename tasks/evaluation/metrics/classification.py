@@ -23,7 +23,7 @@ def accuracy(attempts: Attempts, key: str = "accuracy") -> Measurement:
     unparsable = set()
     for position, (truth, prediction) in enumerate(attempts.pairs()):
         picked = class_number(prediction, truth.choices)
-        # Choices made from the row can miss the answer, which a model is still free to write.
+        # Choices built from the row may omit the right answer, which the model can still generate.
         is_answer = not attempts.classes and prediction in truth.references
         right.append(is_answer or picked in truth.gold)
         if truth.choices and picked == UNKNOWN and not is_answer:
@@ -68,7 +68,7 @@ def matthews_correlation(attempts: Attempts) -> Measurement:
 
 
 def area_under_curve(attempts: Attempts) -> Measurement:
-    """Of the positive class, or with more than two the mean of each class against the rest."""
+    """AUC of the positive class. With more than two classes, the one-against-rest mean."""
     from sklearn.metrics import average_precision_score, roc_auc_score
 
     actual, predicted = _labels(attempts)
@@ -77,14 +77,17 @@ def area_under_curve(attempts: Attempts) -> Measurement:
     for number in [_positive_class(classes)] if len(classes) == 2 else range(len(classes)):
         belongs = [label == number for label in actual]
         if len(set(belongs)) == 2:
-            claimed = [
+            predicted_in = [
                 not is_member if label == UNKNOWN else label == number
                 for is_member, label in zip(belongs, predicted, strict=True)
             ]
             areas.append(
-                (roc_auc_score(belongs, claimed), average_precision_score(belongs, claimed))
+                (
+                    roc_auc_score(belongs, predicted_in),
+                    average_precision_score(belongs, predicted_in),
+                )
             )
-            members.append((np.array(belongs), np.array(claimed)))
+            members.append((np.array(belongs), np.array(predicted_in)))
     if not areas:
         return _measured(attempts, {})
     roc, precision = (100 * sum(column) / len(column) for column in zip(*areas, strict=True))
@@ -128,7 +131,7 @@ def _labels(attempts: Attempts) -> tuple[np.ndarray, np.ndarray]:
         else:
             right = count
         actual.append(right)
-        # As a third class, "unknown" would spare a model its false positives.
+        # Count an unparsable prediction as the wrong class, or it could never be a false positive.
         predicted.append(1 - right if count == 2 and picked == UNKNOWN else picked)
     return np.array(actual), np.array(predicted)
 

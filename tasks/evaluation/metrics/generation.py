@@ -39,7 +39,8 @@ def bleu(attempts: Attempts) -> Measurement:
 def rouge(attempts: Attempts) -> Measurement:
     from rouge_score import rouge_scorer, tokenizers  # type: ignore[import-untyped]
 
-    # Left to pick this same tokenizer, the scorer logs, which sets up the root logger.
+    # Pass the default tokenizer: otherwise the scorer logs a line, which configures the root
+    # logger.
     ascii_only = rouge_scorer.RougeScorer(_ROUGE_TYPES, tokenizer=tokenizers.DefaultTokenizer())
     any_script = rouge_scorer.RougeScorer(_ROUGE_TYPES, tokenizer=SimpleNamespace(tokenize=words))
     scores = [

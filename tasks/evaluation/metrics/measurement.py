@@ -47,7 +47,8 @@ class Measurement:
     standard_error: float | None = None
     # Positions of the predictions that the metric could not read.
     unparsable: frozenset[int] = frozenset()
-    # For a value, what it would be in resamples of the examples. A group's weights are equal.
+    # By key, a function that computes the value on resamples. A group's examples have equal
+    # weights.
     resamplers: dict[str, Resampler] = field(default_factory=dict)
 
 
@@ -68,7 +69,7 @@ def means(
     first = next(iter(samples.values()))
     error = scale * statistics.stdev(first) / math.sqrt(len(first)) if len(first) > 1 else None
     values = {key: scale * statistics.fmean(sample) for key, sample in samples.items()}
-    # A group's first example stands for it.
+    # Each group's value is stored at its first example.
     firsts = [group[0] for group in groups] if groups else slice(None)
     counted = np.zeros(sum(map(len, groups)) if groups else len(first))
     counted[firsts] = 1

@@ -19,8 +19,9 @@ _ARTICLES = re.compile(r"\b(a|an|the)\b")
 _DELETE_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _SPACE_PUNCTUATION = str.maketrans(dict.fromkeys(string.punctuation + "\u2018\u2019\u00b4", " "))
 _SPAN = re.compile(r"start\W*(\d{1,9})\W+end\W*(\d{1,9})", re.IGNORECASE)
-# Names alone can share a word or two, as "New York" and "New Jersey" do.
-_SHORTEST_FRAME = 3
+# The fewest shared words that count as a common sentence: names alone can share a word or two, as
+# "New York" and "New Jersey" do.
+_MIN_SHARED_WORDS = 3
 
 
 def squad(attempts: Attempts) -> Measurement:
@@ -127,7 +128,7 @@ def _entity_words(choices: Sequence[str], english: bool) -> _Words:
     room = max(min(map(len, sentences)) - 1, 0)
     before = _common_start(sentences)[:room]
     after = _common_start([sentence[::-1] for sentence in sentences])[: room - len(before)]
-    if len(before) + len(after) < _SHORTEST_FRAME:
+    if len(before) + len(after) < _MIN_SHARED_WORDS:
         return split
     return lambda text: _words_between(before, after, split(text))
 

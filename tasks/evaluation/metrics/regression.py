@@ -8,7 +8,7 @@ import numpy as np
 from . import weighted
 from .measurement import Attempts, Measurement, UnsuitableMetricError, means
 
-# Leaves room to square a number and sum the squares.
+# Small enough that a sum of squares does not overflow.
 _LARGEST = 1e100
 
 
@@ -27,7 +27,7 @@ def spearman_correlation(attempts: Attempts) -> Measurement:
 def mean_squared_error(attempts: Attempts) -> Measurement:
     actual, predicted, unparsable = _numbers(attempts)
     if unparsable and len(set(actual)) == 1:
-        # Equal targets give no scale on which to be wrong.
+        # With constant targets, there is no range from which to pick a wrong value.
         return Measurement({}, unparsable=unparsable)
     errors = [(right - guess) ** 2 for right, guess in zip(actual, predicted, strict=True)]
     return means({"mean_squared_error": errors}, unparsable, scale=1)
@@ -47,14 +47,14 @@ def _correlation(
 
 
 def _numbers(attempts: Attempts) -> tuple[list[float], list[float], frozenset[int]]:
-    """Targets, predictions, and the positions of the predictions that are no number."""
+    """Targets, predictions, and the positions of the predictions that are not numbers."""
     read = _reader(attempts.classes)
     actual = []
     for truth in attempts.truths:
         if (number := read(truth.references[0])) is None:
-            kind = "answer choice" if attempts.classes else "number"
+            kind = "an answer choice" if attempts.classes else "a number"
             raise UnsuitableMetricError(
-                f"the target {truth.references[0][:80]!r} is no {kind}. "
+                f"the target {truth.references[0][:80]!r} is not {kind}. "
                 "Correct the target, or name another metric."
             )
         actual.append(number)

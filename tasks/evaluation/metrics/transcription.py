@@ -26,21 +26,22 @@ def character_error_rate(attempts: Attempts) -> Measurement:
 def _error_rate(
     attempts: Attempts, key: str, align: Callable[[str, str], Any], join: Callable[[list[str]], str]
 ) -> Measurement:
-    """All edits over all reference lengths. Of several references, the nearest counts."""
+    """Total edits divided by total reference length. Of several references, the nearest counts."""
     counts = []
     for references, prediction, english in attempts.texts():
-        heard, *said = (
+        hypothesis, *targets = (
             _normalize_english(text) if english else join(words(text))
             for text in (prediction, *references)
         )
-        counts.append(min(_edits(align(text, heard)) for text in said))
+        counts.append(min(_edits(align(text, hypothesis)) for text in targets))
     total = sum(length for _, length in counts)
     if not total:
         raise UnsuitableMetricError("its targets hold no words. Make the transcript the target.")
     rate = sum(edits for edits, _ in counts) / total
     error = None
     if (size := len(counts)) > 1:
-        # That of a ratio of sums, with the clip as the unit: a clip's errors come together.
+        # The standard error of a ratio of sums. The unit is the clip, since its errors are
+        # correlated.
         squares = math.fsum((edits - rate * length) ** 2 for edits, length in counts)
         error = 100 * math.sqrt(squares * size / (size - 1)) / total
     mistakes, lengths = np.transpose(counts)

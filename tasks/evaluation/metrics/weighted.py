@@ -1,7 +1,7 @@
 """Metrics of many resamples at once.
 
-`weights` has a line for each resample, which says how many times it holds each example. Each
-function gives what the metric would give for the examples repeated that often.
+`weights` has shape (resamples, examples), and says how often each resample drew each example. Each
+function gives the metric's value for the examples repeated that often.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,48 +23,48 @@ def ratio_of_sums(top: np.ndarray, bottom: np.ndarray, weights: np.ndarray) -> n
 
 
 def binary_f1(actual: Labels, predicted: Labels, positive: int, weights: np.ndarray) -> np.ndarray:
-    hits, members, claims = (x[:, positive] for x in _confusion(actual, predicted, 2, weights))
-    return ratio(200 * hits, members + claims, 0)
+    hits, members, predictions = (x[:, positive] for x in _confusion(actual, predicted, 2, weights))
+    return ratio(200 * hits, members + predictions, 0)
 
 
 def macro_f1(actual: Labels, predicted: Labels, classes: int, weights: np.ndarray) -> np.ndarray:
-    hits, members, claims = (
+    hits, members, predictions = (
         x[:, :classes] for x in _confusion(actual, predicted, classes, weights)
     )
-    seen = np.count_nonzero(members + claims, axis=1)
-    return ratio(ratio(200 * hits, members + claims, 0).sum(axis=1), seen, 0)
+    seen = np.count_nonzero(members + predictions, axis=1)
+    return ratio(ratio(200 * hits, members + predictions, 0).sum(axis=1), seen, 0)
 
 
 def matthews(actual: Labels, predicted: Labels, classes: int, weights: np.ndarray) -> np.ndarray:
-    hits, members, claims = _confusion(actual, predicted, classes, weights)
+    hits, members, predictions = _confusion(actual, predicted, classes, weights)
     total = members.sum(axis=1)
-    covariance = hits.sum(axis=1) * total - (members * claims).sum(axis=1)
-    spreads = (total**2 - (members**2).sum(axis=1)) * (total**2 - (claims**2).sum(axis=1))
+    covariance = hits.sum(axis=1) * total - (members * predictions).sum(axis=1)
+    spreads = (total**2 - (members**2).sum(axis=1)) * (total**2 - (predictions**2).sum(axis=1))
     return ratio(100 * covariance, np.sqrt(spreads), 0)
 
 
 def area(
     kind: int, classes: Sequence[tuple[np.ndarray, np.ndarray]], weights: np.ndarray
 ) -> np.ndarray:
-    """Under the ROC curve (`kind` 0) or that of precision (1), from hard predictions.
+    """The area under the ROC (`kind` 0) or precision-recall (1) curve, from hard predictions.
 
-    `classes` says for each class which examples belong to it, and which were claimed for it.
+    `classes` says for each class which examples belong to it, and which were predicted to.
     """
     total = weights.sum(axis=1, keepdims=True)
-    belongs, claimed = np.transpose(classes, (1, 2, 0))
-    hits, members, claims = (weights @ x for x in (belongs & claimed, belongs, claimed))
+    belongs, predicted = np.transpose(classes, (1, 2, 0))
+    hits, members, predictions = (weights @ x for x in (belongs & predicted, belongs, predicted))
     recall = ratio(hits, members)
     if kind == 0:
-        areas = (1 + recall - ratio(claims - hits, total - members)) / 2
+        areas = (1 + recall - ratio(predictions - hits, total - members)) / 2
     else:
-        areas = recall * ratio(hits, claims, 0) + (1 - recall) * ratio(members, total)
+        areas = recall * ratio(hits, predictions, 0) + (1 - recall) * ratio(members, total)
     known = (members > 0) & (members < total)
     return ratio(100 * np.where(known, areas, 0).sum(axis=1), known.sum(axis=1))
 
 
 def pearson(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
     shares = ratio(weights, weights.sum(axis=1, keepdims=True))
-    # Measured from a value that the resample holds, a constant has no spread at all.
+    # Subtract a value that is in the resample, so that a constant gets a variance of exactly 0.
     held = np.arange(len(weights)), weights.argmax(axis=1)
     x, y = (v - np.broadcast_to(v, weights.shape)[held][:, None] for v in (first, second))
     x, y = (v - (shares * v).sum(axis=1, keepdims=True) for v in (x, y))
@@ -86,9 +86,9 @@ def _ranks(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 def _confusion(
     actual: Labels, predicted: Labels, classes: int, weights: np.ndarray
 ) -> list[np.ndarray]:
-    """Each class's hits, members and predictions.
+    """For each class: its true positives, its examples, and its predictions.
 
-    Two more follow: the label `classes`, for "none is right", and -1, for "no class".
+    Two extra classes follow: the label `classes` for "no choice is right", and -1 for "unparsable".
     """
     size = classes + 2
     right, guessed = np.mod(actual, size), np.mod(predicted, size)

@@ -1,4 +1,4 @@
-"""Words in every script, and which examples keep t5's rules for English instead."""
+"""Splits text of any script into words, and decides which examples use t5's English rules."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -29,7 +29,8 @@ _MOST_NOT_LATIN = 0.1
 def english_examples(truths: Sequence[Truth]) -> list[bool]:
     """Whether each example is English. Only references count, so all models are scored alike.
 
-    One "café" cannot tell English from French, so the task as a whole decides that.
+    A single "café" does not tell English from French, so the language is judged over the whole
+    task.
     """
     texts = [text for truth in truths for text in truth.references]
     found = (word for text in texts if not text.isascii() for word in _WORD.findall(spaced(text)))
@@ -59,7 +60,7 @@ def joined(parts: Sequence[str]) -> str:
 
 
 def spaced(text: str) -> str:
-    """Makes a word of each letter of a script that is written without spaces."""
+    """Puts spaces around each letter of scripts that use none, so that each counts as a word."""
     return str(_UNSPACED_LETTER.sub(r" \g<0> ", unicodedata.normalize("NFC", text)))
 
 

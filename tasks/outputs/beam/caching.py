@@ -1,4 +1,4 @@
-"""`cache` on Beam: the local planning and finishing, with a pipeline for each kind of job."""
+"""`cache` on Beam: plans and finishes locally, and runs a pipeline for each kind of job."""
 
 import functools
 import tempfile
@@ -38,7 +38,7 @@ def cache_with_beam(
     files = _remote_files(str(folder or out))
     launcher = Launcher(files, options)
     with writing_in(folder) if folder else nullcontext(), tempfile.TemporaryDirectory() as empty:
-        # No shard comes to this machine. Against an empty store, the plan names every one.
+        # Shards stay remote. Planning against an empty store gives a job for every shard.
         outcome = prepare(tasks, split, _ShardRunner(launcher), Path(empty))
         return update_caches(outcome, Path(), _FileRunner(launcher), prefix, files)
 
@@ -58,7 +58,7 @@ def _remote_files(url: str) -> RemoteFiles:
 
 @dataclass(frozen=True)
 class _ShardRunner:
-    """Answers for staged shards itself, and has the pipeline make the rest."""
+    """Reuses shards that are already staged, and runs a pipeline for the rest."""
 
     launcher: Launcher
 

@@ -24,7 +24,7 @@ from .remote import RemoteFiles
 from .staging import STAGING
 from .worker import FAILURE_SUFFIX, JOBS, RunJob
 
-_SECONDS_BETWEEN_LOOKS = 10
+_POLL_SECONDS = 10
 
 
 def parse_options(text: str) -> PipelineOptions:
@@ -50,7 +50,7 @@ class Launcher:
     options: PipelineOptions
 
     def run(self, label: str, jobs: Sequence[Job[object]]) -> Iterator[tuple[int, Any]]:
-        """Each job's position with its result as JSON. A failure comes after what did finish."""
+        """Yields each finished job's position and JSON result, then raises if any job failed."""
         if not jobs:
             return
         # The jobs go in a file, since Dataflow limits the size of a pipeline's graph.
@@ -74,15 +74,15 @@ class Launcher:
             )
 
     def _run_pipeline(self, label: str, work: RunJob, count: int) -> str:
-        """Says how it ended."""
+        """Runs the pipeline, and returns its final state or its error as text."""
         try:
-            # A runner writes in its options, such as a name for the job, so each gets a copy.
+            # A runner modifies its options, to name the job for example, so each gets a copy.
             pipeline = beam.Pipeline(options=copy.deepcopy(self.options))
             positions = pipeline | beam.Create([count]) | beam.FlatMap(_positions)
             # Without the shuffle, a runner would fuse every job into one worker's bundle.
             positions | beam.Reshuffle() | label >> beam.ParDo(work)
             return f"its state is {pipeline.run().wait_until_finish()}."
-        # Runners raise what they like, often with a worker's traceback as the text.
+        # Runners raise all kinds of exceptions, often with a worker's traceback as the message.
         except Exception as error:
             lines = str(error).strip().splitlines() or [repr(error)]
             return next((line for line in reversed(lines) if "Error: " in line), lines[0])
@@ -98,7 +98,7 @@ class Launcher:
         def watch() -> None:
             with progress(label, sum(job.weight for job in jobs)) as advance:
                 shown = 0
-                while not ended.wait(_SECONDS_BETWEEN_LOOKS):
+                while not ended.wait(_POLL_SECONDS):
                     with suppress(StoreError):
                         done = sum(jobs[position].weight for position in self._finished(folder))
                         advance(done - shown)

@@ -46,7 +46,7 @@ class RemoteFiles:
             yield file
 
     def read_all(self, paths: Iterable[Path]) -> list[bytes]:
-        """Many small files, each of which costs a round trip."""
+        """Reads many small files in parallel, since each costs a round trip."""
         with ThreadPoolExecutor(_READERS) as pool:
             return list(pool.map(self._read, paths))
 

@@ -20,7 +20,7 @@ STAGING = Path(".promptmix-store", f"v{FORMAT_VERSION}")
 
 
 def stage_shard(files: RemoteFiles, folder: Path, shard: Shard) -> None:
-    """Uploads a shard of `folder`, then a receipt that spares the launcher from opening it."""
+    """Uploads a shard, then a JSON receipt with its counts, so the launcher need not open it."""
     path = STAGING / folder.name / shard.file
     files.upload(folder / shard.file, path)
     files.write(path.with_suffix(".json"), json.dumps(asdict(shard)).encode())
@@ -39,7 +39,7 @@ def staged_shards(files: RemoteFiles, fingerprint: str) -> dict[str, Shard]:
 
 
 def stage_vocabulary(files: RemoteFiles, vocabulary: VocabularySpec) -> VocabularySpec:
-    """The same vocabulary, whose model is a path within `files`."""
+    """Uploads the vocabulary's model, and returns a spec that points to it within `files`."""
     model = model_path(vocabulary.model).read_bytes()
     path = STAGING / "vocabularies" / f"{hashlib.sha256(model).hexdigest()}.model"
     if files.read(path) != model:

@@ -1,4 +1,4 @@
-"""What a Beam worker does with a job. It shares nothing with others but the files under `--out`."""
+"""What a Beam worker does with a job. Workers share only the files under `--out`."""
 
 import hashlib
 import json
@@ -25,7 +25,7 @@ FAILURE_SUFFIX = ".failure"
 # Raise this when the jobs or their results change in shape.
 _JOBS_VERSION = 2
 _VERSIONS = (FORMAT_VERSION, CACHE_VERSION, _JOBS_VERSION)
-# A runner may use many threads, and the renderers that a process keeps hold state.
+# A runner may use many threads, and a process's cached renderers are not thread-safe.
 _RENDERING = threading.Lock()
 
 
@@ -40,7 +40,7 @@ class RunJob(beam.DoFn):  # type: ignore[misc]
         if self._launcher_versions != _VERSIONS:
             raise StoreError("This worker has another version of promptmix. Install the same one.")
         content = self._files.read(self._run_folder / JOBS) or b""
-        # Unpickling runs code, so being able to write under --out must not be enough.
+        # Unpickling runs code, so check the digest: write access to --out must not be enough.
         if hashlib.sha256(content).hexdigest() != self._jobs_digest:
             raise StoreError(
                 f"{self._files.place(self._run_folder / JOBS)} is missing or changed. "

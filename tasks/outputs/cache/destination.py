@@ -1,4 +1,4 @@
-"""The little that the cache's writer asks of the place it writes in."""
+"""The file operations that the cache's writer needs, on a local or a remote folder."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -10,19 +10,19 @@ from ..folder import content_of
 
 class Destination(Protocol):
     def place(self, path: Path) -> str:
-        """The path as a user knows it."""
+        """The path or URL to show in messages."""
 
     def sizes(self, folder: Path) -> dict[str, int]:
-        """Of the files in `folder`, by name. A missing folder has none."""
+        """The size of each file in `folder`, by name. Empty if the folder is missing."""
 
     def read(self, path: Path) -> bytes | None:
         """None if there is no such file."""
 
     def open(self, path: Path) -> AbstractContextManager[BinaryIO]:
-        """To read a file that may be large."""
+        """Opens a file that may be too large for `read`."""
 
     def write(self, path: Path, content: bytes) -> None:
-        """The file appears whole or not at all."""
+        """Writes the file atomically."""
 
     def remove(self, *paths: Path) -> None: ...
 

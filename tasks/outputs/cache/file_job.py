@@ -29,8 +29,8 @@ FILE_BYTES = 2**28
 # Examples are gathered and shuffled in large chunks, and encoded in smaller ones.
 _GATHER_BYTES = 2**25
 _ENCODE_BYTES = 2**22
-# Neighbours in the store travel together in runs. Each run may cost a visit to another shard, so
-# bounding their number keeps the time for an example the same however large the split.
+# The shuffle keeps runs of neighbouring examples together. Each run may open another shard, so
+# limiting their number keeps the time per example constant, however large the split.
 _RUNS_PER_GATHER = 256
 _SHORTEST_RUN = 16
 _NAMES_AND_FRAME_BYTES = 150
@@ -39,7 +39,7 @@ _NAMES_AND_FRAME_BYTES = 150
 @dataclass(frozen=True)
 class CacheFileJob:
     task: TaskSpec
-    # What it reads and what it writes. Where they lie has no effect on the bytes.
+    # Its input and its output. Their locations do not affect the bytes written.
     stored: StoredSplit
     path: Path
     # Its share of the split's runs, counted after they are shuffled.
@@ -47,9 +47,9 @@ class CacheFileJob:
     run_length: int
     # None keeps the source's order.
     shuffle_key: int | None
-    # What one stored example comes to, roughly.
+    # The rough size of one stored example once it is encoded.
     example_bytes: int
-    # Padding and EOS, as a Beam worker that writes files has no vocabulary to ask.
+    # The ids of padding and EOS, passed along because a Beam worker has no vocabulary here.
     uncounted_ids: tuple[int, int]
     audio: "StoredAudio | None" = None
 
@@ -58,7 +58,7 @@ class CacheFileJob:
         return max(1, min(len(self.runs) * self.run_length, len(self.stored)) * self.example_bytes)
 
     def run(self) -> tuple[CachedFile, str]:
-        """Also gives the checksum of the bytes as they were made."""
+        """Writes the file. Returns its record, and a checksum computed while writing."""
         stats: Stats = {"examples": 0}
         digest = xxhash.xxh3_64()
         with atomic_path(self.path) as scratch, scratch.open("wb") as file:

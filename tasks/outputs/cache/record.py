@@ -15,8 +15,8 @@ TFRECORDS = "*.tfrecord-*-of-*"
 CACHE_FILES = (TFRECORDS, "info.*.json", "stats.*.json", f".*{PARTIAL_SUFFIX}")
 # Raise this when the record's layout changes, or the same examples would give other files.
 VERSION = 2
-# An empty file for each task of a cache, by which a lost folder is noticed. One list would not do,
-# since runs that write to the same bucket hold no lock.
+# A folder with an empty file for each task, so that `verify` notices a lost task. A single list
+# would be unsafe, since runs that write to the same bucket hold no lock.
 TASK_LIST = Path(".promptmix-tasks", "v1")
 
 Stats = dict[str, int]
@@ -33,7 +33,7 @@ class CachedSplit:
     # The source's rows, of which a template may drop some.
     rows: int
     rows_fingerprint: str
-    # That of the examples in the store.
+    # The fingerprint of the examples in the store.
     fingerprint: str
     # By name. None stands for a file that is not finished.
     files: dict[str, CachedFile | None]
@@ -42,10 +42,10 @@ class CachedSplit:
 @dataclass(frozen=True)
 class CacheRecord:
     provenance: Provenance
-    # All that the source has, cached or not.
+    # All the source's splits, cached or not.
     source_splits: tuple[str, ...]
     splits: dict[str, CachedSplit]
-    # By file. 0.2.0 wrote none, and passes over them here but would not in a `CachedFile`.
+    # By file name. They are here because 0.2.0 ignores unknown keys here, but not in `CachedFile`.
     checksums: dict[str, str] = field(default_factory=dict)
 
     @classmethod

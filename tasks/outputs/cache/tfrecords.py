@@ -39,6 +39,12 @@ def encode_records(features: pa.Table) -> pa.Buffer:
     return records.buffers()[2][: _offsets(records)[-1]]
 
 
+def masked_crc(data: bytes) -> int:
+    """The checksum that TFRecord uses."""
+    crc: int = google_crc32c.value(data)
+    return ((crc >> 15 | crc << 17) + _CRC_MASK) % 2**32
+
+
 def _feature(name: str, column: pa.Array) -> tuple[pa.Array, pa.Array]:
     """The header and the payload of each row's entry in the map of features."""
     if pa.types.is_string(column.type):
@@ -60,7 +66,7 @@ def _items(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 
 def _encode_lists(values: pa.Array, bounds: np.ndarray) -> tuple[int, pa.Array]:
-    """The kind of list, and each row's values as that holds them."""
+    """The `tf.train.Feature` kind, and each row's values encoded for it."""
     if pa.types.is_string(values.type):
         texts = values.cast(pa.binary())
         items = _join(_by_size(pc.binary_length(texts), _value_header), texts)
@@ -87,7 +93,7 @@ def _varint_table(bits: int) -> np.ndarray:
 
 
 def _varints(numbers: np.ndarray, width: int) -> np.ndarray:
-    """A row of bytes for each, padded with zeros. Only the number 0 has a zero of its own."""
+    """Each number's varint as a zero-padded row. Only the varint of 0 has a zero byte itself."""
     shifted = numbers[:, None] >> np.arange(0, 7 * width, 7)
     return np.asarray((shifted & 0x7F) | ((shifted > 0x7F) << 7), np.uint8)
 
@@ -113,7 +119,7 @@ def _feature_headers(name: str, kind: int, one_value: bool) -> Callable[[int], b
 
     @functools.lru_cache(_MAX_KEPT_HEADERS)
     def of_size(size: int) -> bytes:
-        # Numbers are packed into one field, left out if there are none. Listed texts have theirs.
+        # Numbers are packed into one field, omitted if empty. Texts in a list already have headers.
         wrapped = one_value or (kind != _BYTES_LIST and size > 0)
         header = _value_header(size) if wrapped else b""
         header = _field_header(kind, len(header) + size) + header
@@ -126,8 +132,7 @@ def _feature_headers(name: str, kind: int, one_value: bool) -> Callable[[int], b
 @functools.lru_cache(_MAX_KEPT_HEADERS)
 def _record_header(size: int) -> bytes:
     length = struct.pack("<Q", size)
-    checksum = google_crc32c.value(length)
-    return length + struct.pack("<I", ((checksum >> 15 | checksum << 17) + _CRC_MASK) % 2**32)
+    return length + struct.pack("<I", masked_crc(length))
 
 
 def _by_size(sizes: pa.Array, header: Callable[[int], bytes]) -> pa.Array:
@@ -151,5 +156,5 @@ def _binary(offsets: np.ndarray, data: pa.Buffer | np.ndarray | bytes) -> pa.Arr
 
 
 def _offsets(array: pa.Array) -> np.ndarray:
-    """Of a binary array that is not a slice."""
+    """The offsets of a binary array, which must not be a slice."""
     return np.frombuffer(array.buffers()[1], np.int32, len(array) + 1)

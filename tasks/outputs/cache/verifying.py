@@ -1,4 +1,4 @@
-"""Whether the files of a cache are as they were written. It takes no source and no TensorFlow."""
+"""Checks that a cache's files are intact. It needs no datasets and no TensorFlow."""
 
 import fnmatch
 import functools
@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-import google_crc32c
 import xxhash
 
 from ...checksums import State, Verdict, verify_sealed
@@ -22,6 +21,7 @@ from .record import (
     CacheRecord,
     description_names,
 )
+from .tfrecords import masked_crc
 
 _CHUNK_BYTES = 2**22
 # A record is its length, the CRC of that, its bytes, and the CRC of those.
@@ -37,14 +37,16 @@ def is_task_cache(folder: Path) -> bool:
 
 
 def cache_checks(out: Path) -> list[Check]:
-    """Of every task of a cache on this machine. There are none if `out` is no cache."""
+    """The checks for every task of a local cache. There are none if `out` is not a cache."""
     listed = {out / entry.name for entry in (out / TASK_LIST).glob("[!.]*")}
     checks = []
     for folder in sorted(listed.union(out.glob("[!.]*/"))):
         if is_task_cache(folder):
             checks += task_checks(folder)
         elif folder in listed:
-            detail = f"the whole task; if that is meant, delete {out / TASK_LIST / folder.name}"
+            detail = (
+                f"the whole task; if you removed it, also delete {out / TASK_LIST / folder.name}"
+            )
             checks.append(Check.known(Verdict(folder.name, str(folder), "missing", detail)))
     return checks
 
@@ -90,7 +92,7 @@ def file_check(
     size: int | None = None,
     checksum: str | None = None,
 ) -> Check:
-    """`sizes` are those found in its folder. Without a `checksum`, its records' own CRCs serve."""
+    """`sizes` lists the file's folder. Without a `checksum`, the records' own CRCs are used."""
     verdict = functools.partial(Verdict, name, destination.place(path))
     if (found := sizes.get(path.name)) is None:
         return Check.known(verdict("missing"))
@@ -102,10 +104,10 @@ def file_check(
     def run() -> Verdict:
         try:
             with destination.open(path) as file:
-                sound = _checksum(file) == checksum if checksum else _has_sound_records(file, found)
+                valid = _checksum(file) == checksum if checksum else _has_valid_records(file, found)
         except OSError as error:
             return verdict("damaged", error.strerror or str(error))
-        return verdict("ok") if sound else verdict("damaged", "its checksum differs")
+        return verdict("ok") if valid else verdict("damaged", "its checksum differs")
 
     return Check(found, run)
 
@@ -117,17 +119,12 @@ def _checksum(file: BinaryIO) -> str:
     return digest.hexdigest()
 
 
-def _has_sound_records(file: BinaryIO, left: int) -> bool:
+def _has_valid_records(file: BinaryIO, left: int) -> bool:
     while left >= _HEADER.size:
         length, crc = _HEADER.unpack(header := file.read(_HEADER.size))
         left -= _HEADER.size + length + _FOOTER.size
-        if left < 0 or crc != _masked_crc(header[:8]):
+        if left < 0 or crc != masked_crc(header[:8]):
             return False
-        if (_masked_crc(file.read(length)),) != _FOOTER.unpack(file.read(_FOOTER.size)):
+        if (masked_crc(file.read(length)),) != _FOOTER.unpack(file.read(_FOOTER.size)):
             return False
     return left == 0
-
-
-def _masked_crc(data: bytes) -> int:
-    crc: int = google_crc32c.value(data)
-    return ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32

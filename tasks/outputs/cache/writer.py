@@ -46,7 +46,7 @@ _DTYPES = {
 
 @dataclass
 class TaskCache:
-    """One task's folder as it is to be, and the jobs that it still needs."""
+    """The planned state of one task's folder, and the jobs that it still needs."""
 
     task: TaskSpec
     destination: Destination
@@ -54,9 +54,9 @@ class TaskCache:
     record: CacheRecord
     # Whether one of the splits asked for could not be prepared.
     failed: bool
-    # Of the files that were there at the start.
+    # The sizes of the files that were there at the start.
     sizes: dict[str, int]
-    # Of the splits asked for, whether or not their files are finished.
+    # Every job of the requested splits, finished or not.
     planned: list[tuple[str, CacheFileJob]] = field(default_factory=list)
     # The splits of which a file was damaged or missing.
     mended: set[str] = field(default_factory=set)
@@ -69,7 +69,7 @@ class TaskCache:
 
 
 def write_caches(outcome: Outcome, out: Path, runner: Runner, prefix: str = "") -> Outcome:
-    """Caches what `outcome` has prepared. In the result, `reused` speaks of the cache."""
+    """Caches what `outcome` has prepared. In the result, `reused` refers to the cache."""
     with writing_in(out):
         return update_caches(outcome, out, runner, prefix, LocalFiles())
 
@@ -105,7 +105,7 @@ def update_caches(
 def plan_caches(
     outcome: Outcome, out: Path, prefix: str, destination: Destination
 ) -> list[TaskCache]:
-    """Changes nothing."""
+    """Works out what each task's folder needs, without writing anything."""
     by_task: dict[str, list[Prepared]] = defaultdict(list)
     for prepared in outcome.prepared:
         by_task[prepared.task.name].append(prepared)
@@ -118,14 +118,14 @@ def plan_caches(
     verdicts = run_checks([check for *_, check in checks])
     for (cache, split, file, _), verdict in zip(checks, verdicts, strict=True):
         if is_bad(verdict):
-            _disown(cache, split, file, describe(verdict))
+            _invalidate(cache, split, file, describe(verdict))
     for cache in caches:
         _warn_of_removed_splits(cache)
     return caches
 
 
 def start_cache(cache: TaskCache) -> None:
-    """Unless the folder is as planned, unmarks it and removes all that its record disowns."""
+    """Removes the files that the record does not list, and COMPLETED if any work remains."""
     destination, folder, descriptions = cache.destination, cache.folder, _descriptions(cache)
     kept = {name for split in cache.record.splits.values() for name in _finished(split)}
     kept |= {
@@ -200,10 +200,10 @@ def _plan(
 
 
 def _checks(cache: TaskCache) -> Iterator[tuple[str, str, Check]]:
-    """Each file that would be kept, after its split and its name."""
+    """Yields (split, file name, check) for each file that would be kept."""
     for name, split in cache.record.splits.items():
         kept: dict[str, int | None] = {file: f.size for file, f in _finished(split).items()}
-        # An unfinished task may lack them yet.
+        # An unfinished task may not have its info and stats files yet.
         if all(split.files.values()) and COMPLETED in cache.sizes:
             kept |= dict.fromkeys(description_names(name))
         for file, size in kept.items():
@@ -214,8 +214,8 @@ def _checks(cache: TaskCache) -> Iterator[tuple[str, str, Check]]:
             yield name, file, check
 
 
-def _disown(cache: TaskCache, split: str, file: str, problem: str) -> None:
-    """The file is made again. If that takes a split that was not asked for, the split goes."""
+def _invalidate(cache: TaskCache, split: str, file: str, problem: str) -> None:
+    """Marks a bad file to be rewritten. If that needs a split not asked for, drops the split."""
     splits, is_records = cache.record.splits, file not in description_names(split)
     if split not in splits or (is_records and split not in dict(cache.planned)):
         splits.pop(split, None)

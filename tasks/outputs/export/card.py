@@ -103,7 +103,7 @@ def _card(manifest: Manifest) -> str:
 
 
 def _split_names(splits: list[str]) -> dict[str, str]:
-    """Each split by its name for `datasets`, which takes only word characters and not `all`."""
+    """Maps names that `datasets` accepts (word characters, and not `all`) to our splits."""
     names = {split: split for split in splits if re.fullmatch(r"\w+", split) and split != "all"}
     for split in splits:
         if names.get(split) != split:

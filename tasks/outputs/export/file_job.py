@@ -23,7 +23,7 @@ from ...store.shard_job import JobFailure, shard_ranges
 from ...store.shards import Counts, count_examples
 from ..schemas import Schema, count_spelled, json_rows
 
-# Examples with their positions in the split, and what they count.
+# The examples' positions in the split, the examples, and their counts.
 _Part = tuple[np.ndarray, pa.Table, Counts]
 
 
@@ -78,7 +78,7 @@ class ExportJob:
         if lazy.data_fingerprint != self.item.rows_fingerprint:
             raise SourceError(
                 f"{task.dataset.source.origin()} changed while it was being exported. "
-                "Run the command again once it is settled."
+                "Run the command again once it is fully written."
             )
         columns = [*text_schema(task.prompt).names, CONVERSATION]
         for run in shard_ranges(len(rows), max(1, lazy.example_bytes)):
@@ -93,6 +93,6 @@ class ExportJob:
                 yield writer.write_table
             return
         encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
-        # A tool's JSON may hold a lone surrogate, and gets its escape back.
+        # A tool call's JSON may hold a lone surrogate, which is written as its escape.
         with path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
             yield lambda table: file.writelines(f"{encode(row)}\n" for row in json_rows(table))

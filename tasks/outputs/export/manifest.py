@@ -12,13 +12,13 @@ from ..provenance import Provenance
 MANIFEST = "promptmix.json"
 # Raise this when the manifest's layout changes, or the same examples would give other files.
 VERSION = 1
-# Left out where they have these values, which is what a manifest without them means.
+# Defaults, which are not written to the manifest.
 _IMPLIED = {"schema": "p3", "model": "", "counts": {}, "checksums": {}}
 
 
 @dataclass(frozen=True)
 class ExportedSplit:
-    # Of all that decides the file.
+    # A digest of everything that decides the file.
     fingerprint: str
     rows_fingerprint: str
     size: int
@@ -26,14 +26,15 @@ class ExportedSplit:
     inputs_tokens: int
     targets_tokens: int
     dropped: dict[str, int]
-    # Of text, the counts that the store would have kept. Of tokens, the special ones spelled.
+    # For a text export, the counts that the store would keep. For tokens, how many special tokens
+    # are written out in the data.
     counts: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class ExportedTask:
     provenance: Provenance
-    # Its name or the model's. Empty for text.
+    # The name of the vocabulary or of the model. Empty for a text export.
     vocabulary: str
     # Each column's name with its type, as a dataset card gives them.
     features: list[dict[str, Any]]
@@ -46,7 +47,8 @@ class ExportedTask:
 class Manifest:
     file_format: str
     tasks: dict[str, ExportedTask] = field(default_factory=dict)
-    # By file. 0.2.0 wrote none, and passes over them here but would not in an `ExportedSplit`.
+    # By file name. They are here because 0.2.0 ignores unknown keys here, but not in
+    # `ExportedSplit`.
     checksums: dict[str, str] = field(default_factory=dict)
 
     @classmethod

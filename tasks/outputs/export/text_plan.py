@@ -1,4 +1,4 @@
-"""What `prepare` is to an export of tokens, for one of text, which does without the store."""
+"""Plans an export of text. It replaces `prepare`, since text does not use the store."""
 
 import functools
 from collections.abc import Sequence
@@ -33,7 +33,8 @@ def plan_text(tasks: Sequence[TaskSpec], split: str | None) -> Outcome:
             except (SourceError, TemplateError) as error:
                 outcome.failures.append(Failure(task, str(error)))
                 continue
-            # It has no files. Its one shard carries the size of the work, and later the counts.
+            # A placeholder with no files. Its one shard holds the size of the work, and later the
+            # counts.
             shard = Shard("", max(1, len(rows) * rows.row_bytes), Counts())
             fingerprint = Path(digest(recipe(task, text_only=True), data))
             unstored = StoredSplit(fingerprint, task.name, name, (shard,))

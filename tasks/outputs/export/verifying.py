@@ -1,4 +1,4 @@
-"""Whether the files of an export are as they were written. It takes no source."""
+"""Checks that an export's files are intact. It needs no datasets."""
 
 import functools
 from pathlib import Path
@@ -13,7 +13,7 @@ _SCRATCH = f".*{PARTIAL_SUFFIX}"
 
 
 def export_checks(out: Path, task: str | None = None) -> list[Check]:
-    """Of every task, or of `task` alone. There are none if `out` has no manifest."""
+    """The checks for every task, or for `task` alone. There are none without a manifest."""
     try:
         if not (manifest := Manifest.read(out)):
             return []

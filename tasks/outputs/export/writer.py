@@ -29,7 +29,7 @@ _TEXT_COUNTS = ("rows", "clipped", "fitted", "impossible", "unlabelled")
 def write_export(
     outcome: Outcome, out: Path, file_format: str, schema: Schema, runner: Runner
 ) -> Outcome:
-    """Exports what `outcome` has prepared. In the result, `reused` speaks of the export."""
+    """Exports what `outcome` has prepared. In the result, `reused` refers to the export."""
     if not outcome.prepared:
         return outcome
     by_task: dict[str, list[Prepared]] = defaultdict(list)
@@ -78,7 +78,7 @@ def open_manifest(out: Path, file_format: str) -> Manifest:
 
 
 def _renew(manifest: Manifest, splits: list[Prepared], schema: Schema, out: Path) -> list[str]:
-    """Keeps those of one task's files that are current. Returns warnings."""
+    """Keeps a task's current files, and removes its stale ones. Returns warnings."""
     task = splits[0].task
     wanted = {item.split: _fingerprint(item, schema) for item in splits}
     recipe = schema.recipe(task)
@@ -109,7 +109,7 @@ def _renew(manifest: Manifest, splits: list[Prepared], schema: Schema, out: Path
 
 
 def _drop_damaged(manifest: Manifest, asked: dict[str, list[Prepared]], out: Path) -> list[str]:
-    """Reads every file that the tasks in `asked` would keep. Returns warnings."""
+    """Verifies the kept files of the `asked` tasks, and removes bad ones. Returns warnings."""
     kept = [(task, split) for task in asked for split in manifest.tasks[task].splits]
     verdicts = run_checks([split_check(manifest, out, *each) for each in kept])
     warnings = []
@@ -152,7 +152,7 @@ def _write_files(
 
 
 def _fingerprint(item: Prepared, schema: Schema) -> str:
-    """For `p3`, that of the examples in the store."""
+    """For `p3`, this equals the fingerprint of the examples in the store."""
     return digest(FORMAT_VERSION, schema.recipe(item.task), item.rows_fingerprint)
 
 

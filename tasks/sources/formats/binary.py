@@ -25,7 +25,7 @@ def check_expansion(path: Path, size: int) -> None:
 
 @contextmanager
 def unpacked(path: Path, kind: str, *faults: type[Exception]) -> Iterator[Path]:
-    """The file, or a temporary copy if it is compressed. `faults` are those of a damaged file."""
+    """Yields the file, decompressed if need be. `faults` are the errors that mean it is damaged."""
     try:
         if path.suffix.lower() in COMPRESSIONS:
             with tempfile.TemporaryDirectory() as folder:

@@ -84,7 +84,7 @@ def _sample(table: Cells) -> list[list[str]]:
 def batches(table: Cells) -> Iterator[pa.RecordBatch]:
     path = table.path
     filled, text = _survey(table)
-    # The first may be nameless, as pandas leaves its index.
+    # The first column may have no name, since pandas writes its index that way.
     if nameless := [position for position in filled if position and not table.header[position]]:
         raise SourceError(
             f"{path}:{table.header_line}: column {min(nameless) + 1} has values but no name. "

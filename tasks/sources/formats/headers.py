@@ -15,7 +15,7 @@ _STOPS = tuple(".?!。\uff1f\uff01")
 
 
 def sign_of_data(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str | None:
-    """What shows that `header` is a row like those under it, if anything does."""
+    """Evidence that `header` is really a row of data, for an error message, or None."""
     if any(map(INTEGER.fullmatch, (*header[:1], *header[-1:]))):
         return "a number where a column's name should be"
     columns = _columns(header, rows)
@@ -54,13 +54,13 @@ def _stands_out(name: str, values: list[str]) -> bool:
         (all(value.lstrip("-")[:1].isdigit() for value in values) and name[0].isalpha())
         or (name.isascii() and name.isidentifier() and min(words) > 1 and median_low(words) > 2)
         or (many and len(set(values)) <= len(values) // 10 and name not in values)
-        # A form's questions over their answers.
+        # A survey: the header has questions, and the rows have answers.
         or (name.endswith("?") and not any("?" in value for value in values))
     )
 
 
 def _ends_alike(name: str, values: list[str]) -> bool:
-    """As the shortest sentences do, with which a list of translations starts."""
+    """Whether the name and most values end like sentences. This catches very short sentences."""
     return name.endswith(_STOPS) and 2 * sum(v.endswith(_STOPS) for v in values) > len(values)
 
 

@@ -1,7 +1,7 @@
 """`.json` files as Arrow batches: an array of rows, an object that holds them, or JSON Lines.
 
-Python's decoder reads one row at a time from a window on the file. So memory is bounded, and
-values and faults are exactly those of JSON Lines.
+Python's decoder reads one row at a time from a sliding window over the file. So memory is bounded,
+and values and errors are the same as for JSON Lines.
 """
 
 import json
@@ -14,18 +14,16 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from ...errors import SourceError
-from ...tables import MAX_LINE_CHARACTERS, open_text
+from ...tables import MAX_LINE_CHARACTERS, NOT_TEXT, open_text
 from .json_paths import find_rows, rows_at
 from .json_rows import DECODER, Values, read_rows, unreadable
 from .options import ReadOptions
 
 _WINDOW_CHARACTERS = 2**20
-# The decoder reports a cut `-Infinity` or `\u1234` where it starts.
+# If the window ends inside a token such as `-Infinity`, the error points to the token's start.
 _LONGEST_TOKEN = 16
 _ADVICE = "Write an array of JSON objects, or one object on each line."
 _VISIBLE = re.compile(r"[^ \t\n]")
-# Bytes that are not UTF-8 decode to surrogates; NUL gives away UTF-16 and binary files.
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
 def read(*paths: Path, options: ReadOptions) -> Iterator[pa.RecordBatch]:
@@ -91,7 +89,7 @@ class _Window:
         self._at = to
 
     def _read_more(self) -> bool:
-        """Doubles what is left, so that a long row is decoded only a few times."""
+        """Doubles the unread part of the window, so that a long row is decoded only a few times."""
         left = len(self._text) - self._at
         if left >= MAX_LINE_CHARACTERS:
             raise SourceError(
@@ -101,7 +99,7 @@ class _Window:
         more = self._file.read(min(max(left, _WINDOW_CHARACTERS), MAX_LINE_CHARACTERS - left))
         if more:
             self._text, self._at = self._text[self._at :] + more, 0
-        if ("\0" in more or not more.isascii()) and (bad := _NOT_TEXT.search(self._text, left)):
+        if ("\0" in more or not more.isascii()) and (bad := NOT_TEXT.search(self._text, left)):
             self._move(bad.start())
             raise SourceError(
                 f"{self.path}:{self._line}: this is not UTF-8 text, or it holds a NUL. "

@@ -14,7 +14,7 @@ from .options import AmbiguousFileError
 
 # SQuAD and Super-NaturalInstructions, whose other lists of objects are not rows.
 _KNOWN_PATHS = ("data.paragraphs.qas", "Instances")
-# A top-level field beyond these is another table. A copy in each row would take quadratic room.
+# A top-level field over these limits is not copied into each row, which would take quadratic space.
 _MAX_SHARED_ITEMS = 100
 _MAX_SHARED_CHARACTERS = 2**20
 _LISTED_PATHS = 12
@@ -120,7 +120,9 @@ def _is_shared(path: Path, key: str, value: Any) -> bool:
 
 @cache
 def _note_left_out(path: Path, key: str) -> None:
-    _logger.warning("promptmix: %s: left out %r, which is too large for every row.", path, key)
+    _logger.warning(
+        "promptmix: %s: left out %r, which is too large to copy into every row.", path, key
+    )
 
 
 def _size(value: Any) -> int:

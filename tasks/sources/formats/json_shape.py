@@ -1,4 +1,4 @@
-"""The Arrow types of JSON rows. A column that no type gives back as written is kept as JSON."""
+"""The Arrow types of JSON rows. A column that no Arrow type preserves exactly is kept as JSON."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -36,7 +36,7 @@ class Shape:
             if key not in self.columns:
                 self._add_column(key)
             kind = self.columns[key]
-            if kind is None or not kind.takes(value):
+            if kind is None or not kind.accepts(value):
                 self.columns[key] = None
                 _check(value, depth=1)
 
@@ -45,7 +45,7 @@ class Shape:
         return any(kind is None for kind in self._arrow_types().values())
 
     def batches(self, rows: Iterable[tuple[dict[str, Any], int]]) -> Iterator[pa.RecordBatch]:
-        """Of rows that have all been added, and that come with their sizes."""
+        """Arrow batches of (row, size) pairs. Every row must have been passed to `add`."""
         types, padding = self._arrow_types(), 8 * len(self.columns)
         for batch in batched((row, size + padding) for row, size in rows):
             arrays = [_array([row.get(key) for row in batch], kind) for key, kind in types.items()]
@@ -69,7 +69,7 @@ class Shape:
 
 
 class _Type:
-    """Of all the values seen so far at one place in the rows."""
+    """The type of all the values seen so far at one place in the rows."""
 
     def __init__(self, depth: int) -> None:
         self._depth = depth
@@ -78,8 +78,8 @@ class _Type:
         # One for each key, or one for the items of a list.
         self._children: list[_Type] = []
 
-    def takes(self, value: Any) -> bool:
-        """Whether Arrow would give it back as it is: 2 as 2, and an object's own keys in order."""
+    def accepts(self, value: Any) -> bool:
+        """Whether this type preserves `value`: 2 stays an integer, and keys keep their order."""
         kind = type(value)
         if kind is not self._kind:
             if value is None:
@@ -91,10 +91,10 @@ class _Type:
             _check_text(value)
         elif kind is dict:
             return list(value) == self._keys and all(
-                map(_Type.takes, self._children, value.values())
+                map(_Type.accepts, self._children, value.values())
             )
         elif kind is list:
-            return all(map(self._children[0].takes, value))
+            return all(map(self._children[0].accepts, value))
         return kind is not int or bool(-(2**63) <= value < 2**63)
 
     def width(self) -> int:

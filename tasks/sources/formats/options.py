@@ -17,7 +17,7 @@ _KEYS_OF_FORMAT = {
 
 
 class AmbiguousFileError(SourceError):
-    """A file can be read in several ways. The dataset's `key` settles it, perhaps by a choice."""
+    """A file can be read in several ways. The setting `key` decides, and may have `choices`."""
 
     def __init__(self, message: str, key: str = "", choices: Iterable[str] = ()) -> None:
         super().__init__(message)
@@ -26,7 +26,7 @@ class AmbiguousFileError(SourceError):
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """None leaves it to the reader."""
+    """How to read a dataset's files. An option that is None is detected from the file."""
 
     rows_at: str | None = None
     columns: tuple[str, ...] | None = None

@@ -36,7 +36,8 @@ def _rows_per_batch(file: pq.ParquetFile, number: int) -> int:
     group = file.metadata.row_group(number)
     row_bytes = group.total_byte_size / max(group.num_rows, 1)
     if group.num_rows > 16 * _SAMPLED_ROWS:
-        # That size counts a repeated passage once, and a batch of text cannot pass 2 GB.
+        # Dictionary encoding counts a repeated passage once, so measure a sample too: a batch of
+        # text must stay under 2 GB.
         for sample in islice(file.iter_batches(_SAMPLED_ROWS, [number], use_threads=False), 1):
             plain = sample.cast(plain_schema(sample.schema))
             row_bytes = max(row_bytes, plain.nbytes / _SAMPLED_ROWS)

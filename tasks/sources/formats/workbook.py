@@ -61,7 +61,7 @@ def read(path: Path, *, options: ReadOptions) -> Iterator[pa.RecordBatch]:
         with unpacked(path, ".xlsx", *_FAULTS) as plain, spool.open("w") as file:
             _check_size(path, plain)
             for row in _rows(path, plain, options.worksheet):
-                print(json.dumps(row), file=file)
+                file.write(json.dumps(row) + "\n")
                 # Any number of cells can refer to one long text.
                 check_expansion(path, file.tell())
         if options.columns:
@@ -75,7 +75,7 @@ def read(path: Path, *, options: ReadOptions) -> Iterator[pa.RecordBatch]:
 
 
 def worksheet_names(path: Path) -> list[str]:
-    """Those that are not hidden."""
+    """The names of the visible worksheets."""
     with unpacked(path, ".xlsx", *_FAULTS) as plain:
         _check_size(path, plain)
         with _open(path, plain, None) as sheet:
@@ -169,7 +169,7 @@ def _is_blank(cell: Any) -> bool:
 @contextmanager
 def _open(path: Path, plain: Path, name: str | None, values: bool = False) -> Iterator[Any]:
     with warnings.catch_warnings():
-        # They are about styles and other features that saving would lose.
+        # openpyxl warns of styles and other features that saving would lose. We only read.
         warnings.filterwarnings("ignore", module="openpyxl")
         book = openpyxl.load_workbook(plain, read_only=True, data_only=values, keep_links=False)
         with closing(book):

@@ -36,7 +36,8 @@ class BatchEncoder:
         self._processor = processor
         self._newline = newline
         self._bytes_seen = 0
-        # A call takes one out while it runs: unlike a lock, that survives a fork or an interrupt.
+        # A pool: each call takes an encoder out while it runs. Unlike a lock, this survives a fork
+        # or an interrupt.
         self._idle: list[RowEncoder] = []
 
     def encode(self, texts: pa.StringArray, eos: bool) -> pa.ListArray:

@@ -1,4 +1,4 @@
-"""Cuts a text into words and looks them all up at once. Few become Python objects.
+"""Splits a text into words and looks them all up at once, creating few Python objects.
 
 A word's first 8 bytes are its key in a hash table. A longer word goes on as in a trie: the slot
 so far and the next 5 bytes are the next key. The few words past 18 bytes get a number from a dict,
@@ -29,7 +29,7 @@ _ENTRY = np.dtype([("start", "<u4"), ("count", "u1"), ("limit", "u1"), ("cost", 
 
 # Bytes past a word's end become 0xFF, which UTF-8 never holds.
 _PADDING = np.array([-1 << 8 * length for length in range(_FIRST_BYTES)] + [0])
-# Nor does a word start with the bits 10, so they mark a later key. That leaves 22 for the slot.
+# No UTF-8 word starts with the bits 10, so they mark a later key. That leaves 22 bits for the slot.
 _LATER = 0x80
 # UTF-8 never holds this byte either.
 _NUMBERED = 0xFE
@@ -54,7 +54,7 @@ class WordCache:
 
     def __init__(self, encoder: WordEncoder) -> None:
         self._encoder = encoder
-        self._forget()
+        self._reset()
 
     def look_up(self, text: bytes) -> Words:
         padded = text + b" " + bytes(_FIRST_BYTES)
@@ -69,12 +69,12 @@ class WordCache:
 
         held = self._used * self._ids.itemsize + self._numbered_bytes
         if self._table.size > self._table.slots // 2 or held > self._table.slots * BYTES_PER_SLOT:
-            self._forget()
+            self._reset()
         slots = self._slots(padded, starts, ends - starts)
         entries = self._entries.take(slots)
         new = np.flatnonzero(entries["start"] == 0)
         if len(new):
-            self._learn(characters, slots[new], starts[new], ends[new])
+            self._add_new(characters, slots[new], starts[new], ends[new])
             entries[new] = self._entries.take(slots[new])
 
         ids, offsets = _runs(self._ids, entries["start"], entries["count"].astype(np.int64))
@@ -114,8 +114,10 @@ class WordCache:
             self._numbered_bytes += length + _DICT_ENTRY_BYTES
         return self._numbered[word]
 
-    def _learn(self, characters: NDArray[np.uint8], slots: Ints, starts: Ints, ends: Ints) -> None:
-        # Of the words that share a slot, one is left in it.
+    def _add_new(
+        self, characters: NDArray[np.uint8], slots: Ints, starts: Ints, ends: Ints
+    ) -> None:
+        # Deduplicate: of the words that write to the same slot, only one write survives.
         self._entries["start"][slots] = order = np.arange(len(slots))
         distinct = np.flatnonzero(self._entries.take(slots)["start"] == order)
         slots, starts, ends = slots[distinct], starts[distinct], ends[distinct]
@@ -133,7 +135,7 @@ class WordCache:
         self._entries[slots] = entries
         self._used = used
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._table = HashTable(TABLE_BITS)
         self._entries = np.zeros(self._table.slots, _ENTRY)
         self._ids = np.zeros(1, np.int32)

@@ -31,7 +31,7 @@ class HashTable:
             if not held.all():
                 free = np.flatnonzero(held == _FREE)
                 claimed = tried[free]
-                self._keys[claimed] = free  # Of those that claim a slot, one is left in it.
+                self._keys[claimed] = free  # If several keys claim a slot, only one write survives.
                 self.size += int(np.count_nonzero(self._keys.take(claimed) == free))
                 self._keys[claimed] = keys[free]
                 held = self._keys.take(tried)

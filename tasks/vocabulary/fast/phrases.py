@@ -1,4 +1,4 @@
-"""Looks up whole sentences and lines, for text that comes again, as a row's does in each template.
+"""Caches whole sentences and lines, since a row's text repeats in each of its templates.
 
 A phrase stands in for its words: it has their ids, the sum of their costs and the least of their
 limits. It is found by its length and a few of its bytes, and then compared in full.
@@ -56,21 +56,24 @@ class _Runs:
 class PhraseCache:
     """For one thread at a time."""
 
+    _costs: NDArray[np.uint16]
+    _limits: NDArray[np.uint8]
+
     def __init__(self, separators: bytes) -> None:
         self._cuts_lines = b"\n" in separators
-        self._forget()
+        self._reset()
 
     def look_up(self, text: bytes, row_starts: Ints, cache: WordCache) -> Words:
         """No phrase spans two rows. `cache` gives the words of those that are new."""
         held = self._texts.offsets[-1] + self._ids.offsets[-1]
         if held > MOST_BYTES or self._table.size > self._table.slots // 2:
-            self._forget()
+            self._reset()
         phrases = self._cut(text, row_starts)
         slots = self._table.add(_keys(phrases))
         numbers = self._numbers[slots]
         if len(new := self._texts.take(numbers).differing(phrases)):
             numbers[new] = self._numbers[slots[new]] = len(self._costs) + np.arange(len(new))
-            self._learn(phrases.take(new), cache)
+            self._add_new(phrases.take(new), cache)
         runs, bounds = self._ids.take(numbers), phrases.offsets
         ids, offsets = runs.data.view(np.int32), runs.offsets // _ID_BYTES
         costs, limits = self._costs[numbers], self._limits[numbers]
@@ -91,7 +94,7 @@ class PhraseCache:
         characters[ends] = ord(" ")
         return _Runs(characters, np.append(0, ends + 1))
 
-    def _learn(self, phrases: _Runs, cache: WordCache) -> None:
+    def _add_new(self, phrases: _Runs, cache: WordCache) -> None:
         words = cache.look_up(phrases.data[:-1].tobytes())
         first_words = np.searchsorted(words.starts, phrases.offsets)
         costs = np.add.reduceat(words.costs, first_words[:-1], dtype=np.int64)
@@ -100,7 +103,7 @@ class PhraseCache:
         self._texts.extend(phrases.data, phrases.offsets)
         self._ids.extend(words.ids.view(np.uint8), words.offsets[first_words] * _ID_BYTES)
 
-    def _forget(self) -> None:
+    def _reset(self) -> None:
         self._table = HashTable(TABLE_BITS)
         # The last phrase with each slot's key. Number 0 is empty, so it equals none.
         self._numbers = np.zeros(self._table.slots, np.int64)
@@ -114,7 +117,7 @@ def _keys(phrases: _Runs) -> Ints:
     starts, lengths = phrases.offsets[:-1], np.diff(phrases.offsets)
     eights = np.ndarray(phrases.offsets[-1], "V8", phrases.data, strides=(1,))
     last = np.maximum(lengths - _SAMPLE_BYTES, 0)
-    # What follows a short phrase is shifted out.
+    # Shift out the bytes that lie past the end of a short phrase.
     beyond = 8 * np.maximum(_SAMPLE_BYTES - lengths, 0)
     keys = lengths
     for place in (starts, starts + last // 2, starts + last):

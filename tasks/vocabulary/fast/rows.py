@@ -1,4 +1,7 @@
-"""Rows from their cached words, with each word that is past its limit segmented again in place."""
+"""Encodes rows from cached words, and segments again each word that is past its limit.
+
+words.py explains costs and limits.
+"""
 
 import re
 from array import array
@@ -19,7 +22,7 @@ from .words import LIMITS, UNKNOWN_COST, WordEncoder
 Ids = NDArray[np.int32]
 
 SLOWDOWN = 8
-"""About how many times slower `Viterbi` is than SentencePiece, which gets a row if that pays."""
+"""About how many times slower `Viterbi` is than SentencePiece. Decides which one redoes a row."""
 
 
 class _Word(NamedTuple):
@@ -32,8 +35,8 @@ class _Word(NamedTuple):
     stop_id: int
 
 
-class _Doubts(NamedTuple):
-    """Of some words, those that reach their limit."""
+class _UnsafeWords(NamedTuple):
+    """The words that reach their limit, so that their cached ids may be wrong."""
 
     indices: Ints
     rows: Ints
@@ -69,18 +72,18 @@ class RowEncoder:
         bounds = words.offsets[first_words]
         counts = np.diff(bounds)
 
-        doubts = self._doubts(text, words, first_words, 0)
-        unsure = self._within_phrases(text, words, doubts) if phrases else doubts.words(words)
+        unsafe = self._unsafe_words(text, words, first_words, 0)
+        unsure = self._within_phrases(text, words, unsafe) if phrases else unsafe.words(words)
 
         parts, done = [], 0
         for row, group in groupby(unsure, attrgetter("row")):
-            doubtful, settled = list(group), None
+            doubtful, redone = list(group), None
             start, end = row_starts[row : row + 2].tolist()
             first, stop = bounds[row : row + 2].tolist()
             if SLOWDOWN * sum(word.end - word.start for word in doubtful) <= end - start:
-                settled = self._settle(text, words.ids, doubtful, first, 0)
-            if settled:
-                ids, stop = settled[0], doubtful[-1].stop_id
+                redone = self._resegment(text, words.ids, doubtful, first, 0)
+            if redone:
+                ids, stop = redone[0], doubtful[-1].stop_id
             else:
                 ids = self._by_sentencepiece(text[start : end - 1])
             parts += [words.ids[done:first], ids]
@@ -100,20 +103,20 @@ class RowEncoder:
             start += len(text)
             words = self._cache.look_up(text)
             as_one_row = np.array([0, len(words.starts)])
-            doubtful = self._doubts(text, words, as_one_row, score).words(words)
-            settled = self._settle(text, words.ids, doubtful, 0, score)
-            if not settled:
+            doubtful = self._unsafe_words(text, words, as_one_row, score).words(words)
+            redone = self._resegment(text, words.ids, doubtful, 0, score)
+            if not redone:
                 return self._by_sentencepiece(row)
-            ids, score = settled
+            ids, score = redone
             rest = words.ids[doubtful[-1].stop_id if doubtful else 0 :]
             score = self._encoder.viterbi.advance(score, rest)
             parts.append(self._merge_unknown(np.concatenate([ids, rest]))[0])
         return np.concatenate(parts)
 
-    def _doubts(
+    def _unsafe_words(
         self, text: bytes, words: Words, first_words: Ints, scores: Floats | float
-    ) -> _Doubts:
-        """In rows that start at `scores`."""
+    ) -> _UnsafeWords:
+        """The words that reach their limit, in rows whose running scores start at `scores`."""
         spent = np.zeros(len(words.costs) + 1, np.int64)
         spent[1:] = words.costs
         if spent.max() == UNKNOWN_COST:
@@ -121,33 +124,33 @@ class RowEncoder:
                 word = text[words.starts[i] : words.ends[i]].decode()
                 spent[i + 1] = self._encoder.largest_cost(word)
         np.cumsum(spent, out=spent)
-        origins = spent[first_words[:-1]] + np.asarray(scores, np.float64)
+        origins: Floats = np.asarray(scores, np.float64) + spent[first_words[:-1]]
         # Few words have a limit within reach of any row, so only those are looked at closely.
         reach = np.searchsorted(LIMITS, (spent[first_words[1:]] - origins).max(), "right") - 1
         near = np.flatnonzero(words.limits <= np.uint8(reach))
         rows = np.searchsorted(first_words, near, "right") - 1
         past = spent[near + 1] - origins[rows] >= LIMITS[words.limits[near]]
         near, rows = near[past], rows[past]
-        return _Doubts(near, rows, origins[rows] - spent[near])
+        return _UnsafeWords(near, rows, origins[rows] - spent[near])
 
-    def _within_phrases(self, text: bytes, phrases: Words, doubts: _Doubts) -> list[_Word]:
+    def _within_phrases(self, text: bytes, phrases: Words, unsafe: _UnsafeWords) -> list[_Word]:
         """The words that reach their own limit, in the phrases that reach theirs."""
-        if not len(at := doubts.indices):
+        if not len(at := unsafe.indices):
             return []
         places = zip(phrases.starts[at].tolist(), phrases.ends[at].tolist(), strict=True)
         part = b" ".join([text[start:end] for start, end in places])
         starts = np.append(0, np.cumsum(phrases.ends[at] - phrases.starts[at] + 1))
         words = self._cache.look_up(part)
         first_words = np.searchsorted(words.starts, starts)
-        inner = self._doubts(part, words, first_words, doubts.scores)
+        inner = self._unsafe_words(part, words, first_words, unsafe.scores)
         owners = inner.rows
-        return inner._replace(rows=doubts.rows[owners]).words(
+        return inner._replace(rows=unsafe.rows[owners]).words(
             words,
             moved=phrases.starts[at[owners]] - starts[owners],
             moved_ids=phrases.offsets[at[owners]] - words.offsets[first_words[owners]],
         )
 
-    def _settle(
+    def _resegment(
         self, text: bytes, cached: Ids, doubtful: list[_Word], done: int, score: float
     ) -> tuple[Ids, float] | None:
         """The ids from `done` through the last doubtful word, and the running score after them."""

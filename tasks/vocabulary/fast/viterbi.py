@@ -45,7 +45,8 @@ class Viterbi:
         lowest = score + (len(word) + 1) * self._largest_step
         if len(word) > _LONGEST_REMEMBERED or not score or math.frexp(lowest)[1] != exponent:
             return self._search(word, score)
-        # Between two powers of two, all scores round alike, so they share a search or two.
+        # Between two powers of two, all scores round alike, so one or two cached searches cover
+        # them.
         start = -(2.0 ** (exponent - 1)) - (-score % self._period(exponent))
         ids, end = self._remembered(word, start)
         return ids, score + (end - start)

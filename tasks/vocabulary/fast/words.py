@@ -1,4 +1,4 @@
-"""Encodes words apart from their text, and says how far into a text the result is sure to hold.
+"""Encodes words on their own, and bounds how far into a text each result stays exact.
 
 If no piece and no normalisation rule spans a space, the only thing that the words before a word
 hand to it is SentencePiece's running score, a float32. Rounding a sum of size M errs by at most
@@ -89,7 +89,7 @@ class WordEncoder:
             parts.append(ids)
             counts[some] = pieces = np.bincount(owners)
             costs[some] = np.minimum(np.ceil(pieces * _LARGEST_ROUNDING - scores), UNKNOWN_COST)
-            # The sum more than the bound needs covers its terms of second order.
+            # The + 1 covers the bound's second-order terms.
             safe[some] = leads / ((lengths[some] + pieces + 1) * _FLOAT32_ERROR)
             if self._byte_fallback:
                 safe[some[owners[ids == self.unk_id]]] = 0
@@ -110,7 +110,7 @@ class WordEncoder:
         return None if self._byte_fallback and self.unk_id in ids else (ids, score)
 
     def _normalise_all(self, text: bytes) -> list[str]:
-        """A word that cannot be normalised alone is given as one that is too long."""
+        """A word that cannot be normalised alone is made too long, so that it is not cached."""
         words = (_SPACE + text.decode().replace(" ", " " + _SPACE)).split(" ")[:-1]
         characters = np.frombuffer(text, np.uint8)
         ends = np.flatnonzero(characters == ord(" "))
@@ -131,7 +131,7 @@ class WordEncoder:
 
 
 def word_encoder(processor: SentencePieceProcessor) -> WordEncoder | None:
-    """None for a model whose words cannot be encoded apart."""
+    """A `WordEncoder`, or None if this model's words cannot be encoded separately."""
     model = ModelProto.FromString(processor.serialized_model_proto())
     if not _is_unigram_with_a_space_before_each_word(model):
         return None

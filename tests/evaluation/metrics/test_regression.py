@@ -43,5 +43,5 @@ def test_constants_correlate_0_and_give_no_range(score):
 
 
 def test_a_target_that_is_no_number_is_an_error(score):
-    with pytest.raises(ExperimentError, match="Pearson Correlation: the target 'x' is no number"):
+    with pytest.raises(ExperimentError, match="Correlation: the target 'x' is not a number"):
         score(ALL, "x", "1")
