@@ -47,6 +47,7 @@ def home(tmp_path_factory):
         patch.setenv("PROMPTMIX_HOME", str(folder))
         for name in ("DATA", "VOCABULARY", "TEMPLATES", "EXPERIMENT"):
             patch.delenv(f"PROMPTMIX_{name}", raising=False)
+        patch.setenv("COLUMNS", "")
         yield folder
 
 

@@ -1,19 +1,20 @@
 import json
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from ..checks.findings import CODES, SEVERITIES, Finding
+from ..examples.limits import Limits
 from ..experiment.files import built_in_experiments
 from ..experiment.left_out_rows import write_left_out_rows
 from ..experiment.loading import load
 from ..experiment.selection import select_tasks
-from ..experiment.specs import Experiment
-from .limits import LengthOption, refuse_idle_lengths
+from ..experiment.specs import Experiment, TaskSpec
+from .limits import InputsLengthOption, LengthOption, TargetsLengthOption, refuse_idle_lengths
 from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
@@ -24,6 +25,7 @@ from .options import (
     WorkersOption,
 )
 from .output import counted, print_json, say, warn
+from .task_table import FULL_NAMES, dataset_and_template
 from .tuning import tune_for_bulk_work
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold"}
@@ -38,12 +40,8 @@ def check(
         typer.Argument(metavar="NAME", help="Tasks, mixtures or globs. [default: all mixtures]"),
     ] = None,
     split: SplitOption = None,
-    inputs_length: Annotated[
-        int, typer.Option(min=1, metavar="N", help="The tokens that an input may have.")
-    ] = 1024,
-    targets_length: Annotated[
-        int, typer.Option(min=1, metavar="N", help="The tokens that a target may have.")
-    ] = 256,
+    inputs_length: InputsLengthOption = Limits.inputs_length,
+    targets_length: TargetsLengthOption = Limits.targets_length,
     length: LengthOption = None,
     model: ModelOption = None,
     prompt_format: PromptFormatOption = None,
@@ -51,12 +49,17 @@ def check(
         Path | None,
         typer.Option(
             metavar="FILE",
-            help="List the training rows that hold evaluation text in FILE, "
-            "for leave_out in the experiment's TOML file.",
+            help="Write to FILE the training rows that hold evaluation text. To skip those rows, "
+            "name FILE as leave_out in the experiment's TOML file.",
         ),
     ] = None,
     show_all: Annotated[
-        bool, typer.Option("--all", help="Print every finding, not one for each dataset.")
+        bool,
+        typer.Option(
+            "--all",
+            help="Print every finding. Otherwise each kind shows the largest finding of a few "
+            "datasets, and names the rest.",
+        ),
     ] = False,
     workers: WorkersOption = None,
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
@@ -64,7 +67,7 @@ def check(
 ) -> None:
     """Find what would spoil a run: wrong labels, cut text, evaluation data in training.
 
-    With a model, it judges that model's tokens. Exits with status 1 if it finds an error.
+    With a model, it checks that model's tokens. Exits with status 1 if it finds an error.
     """
     tune_for_bulk_work()
     from ..checks.overlap import find_overlap
@@ -92,7 +95,7 @@ def check(
     if as_json:
         print_json({"findings": checked.findings})
     else:
-        _print_findings([f for f in checked.findings if not f.accepted], show_all)
+        _print_findings([f for f in checked.findings if not f.accepted], loaded.tasks, show_all)
         examples = counted(sum(subject.evidence.examples for subject in checked.read), "example")
         of_tasks = counted(len({subject.task.name for subject in checked.read}), "task")
         say(f"Checked {examples} of {of_tasks}: {_totals(checked.findings)}.", "bold")
@@ -117,7 +120,9 @@ def _how_to_use(file: Path, name: str, experiment: Experiment) -> str:
     return f" Put leave_out = {json.dumps(path, ensure_ascii=False)} at the top of {toml}."
 
 
-def _print_findings(findings: Sequence[Finding], show_all: bool) -> None:
+def _print_findings(
+    findings: Sequence[Finding], tasks: Mapping[str, TaskSpec], show_all: bool
+) -> None:
     sections = defaultdict[tuple[str, str], dict[object, list[Finding]]](dict)
     for finding in findings:
         key = finding if show_all else (finding.dataset or finding.example)
@@ -127,26 +132,42 @@ def _print_findings(findings: Sequence[Finding], show_all: bool) -> None:
         say(f"{severity} {code}: {CODES[code]}", _STYLES[severity])
         groups = [sorted(group, key=lambda f: -f.count) for group in by_dataset.values()]
         shown = groups if show_all else groups[: _SHOWN[severity]]
+        by_heading = defaultdict(list)
         for group in shown:
-            _print_group(group)
+            heading, template = _subject(group[0], tasks)
+            by_heading[heading].append((template, group))
+        for heading, members in by_heading.items():
+            if heading:
+                say(f"  {heading}", "cyan")
+            for template, group in members:
+                _print_group(group, template, "    " if heading else "  ")
         if rest := [first.dataset or first.example for first, *_ in groups[len(shown) :]]:
             say(f"  Also: {', '.join(dict.fromkeys(rest))}")
         for fix in dict.fromkeys(group[0].fix for group in shown):
             say(f"  Fix: {fix}", "green")
         say()
         abridged |= bool(rest) or any(len(group) > 1 for group in shown)
+    if any(finding.task in tasks for finding in findings):
+        say(FULL_NAMES, "dim")
     if abridged:
         say("--all prints every finding, and a task's name narrows the check to it.")
 
 
-def _print_group(group: Sequence[Finding]) -> None:
-    first, subject = group[0], group[0].task or group[0].dataset
-    place = f"{subject} ({first.split}): " if first.split else f"{subject}: " if subject else ""
-    say(f"  {place}{first.message}")
+def _subject(finding: Finding, tasks: Mapping[str, TaskSpec]) -> tuple[str, str]:
+    """The dataset and the template that a finding is about. Either may be empty."""
+    if finding.task and finding.task in tasks:
+        return dataset_and_template(tasks[finding.task])
+    return finding.dataset or "", finding.task or ""
+
+
+def _print_group(group: Sequence[Finding], template: str, indent: str) -> None:
+    first = group[0]
+    place = f"{template} ({first.split})" if template and first.split else template or first.split
+    say(f"{indent}{place}: {first.message}" if place else indent + first.message)
     if first.example not in first.message:
-        say(f"    {first.example}", "dim")
+        say(f"{indent}  {first.example}", "dim")
     if len(group) > 1:
-        say(f"    and {len(group) - 1:,} more in {first.dataset or 'the sheet'}", "dim")
+        say(f"{indent}  and {len(group) - 1:,} more in {first.dataset or 'the sheet'}", "dim")
 
 
 def _totals(findings: Sequence[Finding]) -> str:

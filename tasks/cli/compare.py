@@ -114,7 +114,7 @@ def _parse_arms(values: list[str]) -> dict[str, list[Path]]:
 
 
 def _print_tables(comparison: ArmComparison) -> None:
-    """One for each arm and metric: at 80 columns, a column of metrics would fold every name."""
+    """One table for each arm and metric."""
     from ..evaluation.comparison.wording import cells, metric_title, versus
 
     baseline, *others = comparison.arms

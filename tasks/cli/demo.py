@@ -1,24 +1,32 @@
 import os
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from ..errors import ExperimentError
 from ..experiment.loading import load
 from ..experiment.plan import plan_mixture
 from ..experiment.specs import Experiment, MixtureSpec
+from ..registry.quiet import quiet_tensorflow_import
 from ..vocabulary import load_encoder
-from .options import ExperimentOption, JsonOption
+from .options import EXPERIMENT_HELP, JsonOption
 from .output import print_json, print_table, say, warn
 from .plan import print_overview, print_plan
-from .quiet import quiet_tensorflow_import
 
 _LENGTHS = {"inputs": 256, "targets": 32}
 _PACKED_ROWS = 2
 _RANKED_EXAMPLES = 6
-_SHOWN_CHARACTERS = 70
+# With these, the tables fit in 80 columns.
+_INPUT_CHARACTERS, _TARGET_CHARACTERS = 36, 20
 
 
-def demo(experiment: ExperimentOption = "sample", as_json: JsonOption = False) -> None:
-    """Run the main job on a small sample, offline: plan, register, and read batches from seqio."""
+def demo(
+    experiment: Annotated[
+        str, typer.Option("--experiment", "-e", metavar="EXPERIMENT", help=EXPERIMENT_HELP)
+    ] = "sample",
+    as_json: JsonOption = False,
+) -> None:
+    """Try promptmix offline: plan the sample, register it in seqio and read batches."""
     if experiment == "sample":
         # Settings that are meant for real experiments would need the network or other templates.
         for setting in ("PROMPTMIX_TEMPLATES", "PROMPTMIX_VOCABULARY"):
@@ -29,9 +37,11 @@ def demo(experiment: ExperimentOption = "sample", as_json: JsonOption = False) -
     planned = plan_mixture(training)
     if not as_json:
         print_overview(loaded)
-        print_plan(planned)
+        print_plan(planned, loaded.tasks)
 
     warn("loading TensorFlow and seqio, which takes a few seconds", "note")
+    # TensorFlow logs a missing GPU as an error. A real failure raises, and so is still shown.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with quiet_tensorflow_import():
         from ..registry.batches import first_examples, packed_examples
         from ..registry.registration import register_experiment
@@ -78,13 +88,13 @@ def _print_packed(experiment: Experiment, name: str, packed: list[dict[str, Any]
                 x["segment"],
                 len(x["inputs"]),
                 _shorten(decode(x["inputs"])),
-                decode(x["targets"]),
+                _shorten(decode(x["targets"]), _TARGET_CHARACTERS),
             ]
             for x in packed
         ),
     )
 
 
-def _shorten(text: str) -> str:
+def _shorten(text: str, most: int = _INPUT_CHARACTERS) -> str:
     line = " ".join(text.split())
-    return line if len(line) <= _SHOWN_CHARACTERS else f"{line[: _SHOWN_CHARACTERS - 3]}..."
+    return line if len(line) <= most else f"{line[: most - 3]}..."

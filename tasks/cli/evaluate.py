@@ -1,7 +1,8 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -17,12 +18,22 @@ from .options import (
     load_experiment,
 )
 from .output import fail_on_stopped_tasks, print_json, print_table, reasons, say, warn
+from .task_table import print_task_table
 
 if TYPE_CHECKING:
     from ..evaluation.results import Results, TaskResult
+    from ..experiment.specs import TaskSpec
 
-T = TypeVar("T")
 _ONE_SOURCE = "give one of --model and --predictions."
+_COUNTED = (
+    "unlabelled",
+    "no_gold",
+    "fitted",
+    "impossible",
+    "truncated",
+    "unparsable",
+    "unfinished",
+)
 
 
 def evaluate(
@@ -38,7 +49,7 @@ def evaluate(
     prompt_format: Annotated[
         PromptFormat | None,
         typer.Option(
-            help="Ask the model as it would be trained in this format. [default: the one that a "
+            help="How to present examples to the model, as in `train`. [default: the one that a "
             "checkpoint records or the experiment sets, or else plain text]"
         ),
     ] = None,
@@ -64,14 +75,16 @@ def evaluate(
         typer.Option(
             min=1,
             metavar="N",
-            help="Score a fixed sample of N examples of each task. [default: all]",
+            help="Score a fixed random sample of N examples of each task, from the same rows for "
+            "every prompt. [default: all]",
         ),
     ] = None,
     out: Annotated[
         str | None,
         typer.Option(
             metavar="DIR",
-            help="Save the answers and scores, for `compare` and `report`. Run again, it resumes.",
+            help="Save every answer and score, for `compare` and `report`. The same command "
+            "then resumes where it stopped. [default: save nothing]",
         ),
     ] = None,
     input_eos: Annotated[
@@ -87,7 +100,7 @@ def evaluate(
         typer.Option(
             min=1,
             metavar="N",
-            help="At most N inputs in a batch. [default: no limit]",
+            help="At most N inputs in a batch. [default: no limit, or 8 for speech]",
         ),
     ] = None,
     batch_tokens: Annotated[
@@ -95,11 +108,18 @@ def evaluate(
         typer.Option(
             min=1,
             metavar="N",
-            help="At most N tokens in a batch. Lower it to save memory. [default: by device]",
+            help="At most N tokens in a batch, padding included. Lower it to save memory; scores "
+            "change only by rounding. [default: 8192, or 1024 to rank on a CPU]",
         ),
     ] = None,
     max_input_tokens: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Cut inputs to N tokens. [default: 1024]")
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Cut inputs to N tokens. An input loses its end, as in seqio, or its start if a "
+            "decoder-only model reads it as plain text. [default: 1024]",
+        ),
     ] = None,
     max_new_tokens: Annotated[
         int, typer.Option(min=1, metavar="N", help="Stop a generated answer at N tokens.")
@@ -108,13 +128,16 @@ def evaluate(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="Such as cpu or cuda:0, or auto to spread the model over all devices. "
-            "[default: a GPU if there is one]",
+            help="Where to run the model, such as cpu or cuda:0. auto spreads it over all devices. "
+            "[default: a GPU if there is one, or else cpu]",
         ),
     ] = None,
     dtype: Annotated[
         Literal["float32", "bfloat16", "float16"],
-        typer.Option(help="The model's precision. The 16-bit ones halve its memory."),
+        typer.Option(
+            help="The model's precision. The 16-bit ones halve its memory. If float16 overflows, "
+            "the run stops."
+        ),
     ] = "float32",
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
@@ -141,7 +164,7 @@ def evaluate(
         from ..evaluation.prediction_files import score_files
 
         tasks = select_tasks(load_experiment(experiment), names)
-        _report(score_files(tasks, predictions, split, folder), None, as_json)
+        _report(score_files(tasks, predictions, split, folder), tasks, None, as_json)
         return
 
     from ..evaluation.checkpoint import evaluate_checkpoint
@@ -178,10 +201,12 @@ def evaluate(
             processes=processes,
         )
     if processes.is_first:
-        _report(results, form.tokens.prompt_format, as_json)
+        _report(results, tasks, form.tokens.prompt_format, as_json)
 
 
-def _report(results: Results, prompt_format: str | None, as_json: bool) -> None:
+def _report(
+    results: Results, tasks: Sequence[TaskSpec], prompt_format: str | None, as_json: bool
+) -> None:
     for warning in results.warnings:
         warn(warning)
     if as_json:
@@ -189,80 +214,54 @@ def _report(results: Results, prompt_format: str | None, as_json: bool) -> None:
         tables = {"tasks": results.tasks, "datasets": results.datasets, "failures": failures}
         print_json(tables | ({"prompt_format": prompt_format} if prompt_format else {}))
     elif results.tasks:
-        _print_results(results)
+        _print_results(results, tasks)
         if prompt_format:
             say(f"Prompt format: {prompt_format}.")
     fail_on_stopped_tasks(results.failures.values())
 
 
-def _print_results(results: Results) -> None:
-    few_shot = any(task.shots for task in results.tasks)
-
-    def shots(cell: T) -> list[T]:
-        return [cell] if few_shot else []
-
-    print_table(
+def _print_results(results: Results, tasks: Sequence[TaskSpec]) -> None:
+    print_task_table(
         "By task",
-        [
-            "Task",
-            *shots(">Shots"),
-            "Split",
-            ">Examples",
-            "Metric",
-            ">Score",
-            ">SE",
-            "Other metrics",
-            "Counts",
-        ],
-        ([task.name, *shots(task.shots), *_task_cells(task)] for task in results.tasks),
+        ["Split", ">Examples", "Metric", ">Score", ">SE", ">Per token", "Other metrics", "Counts"],
+        ((task.name, _task_cells(task)) for task in results.tasks),
+        {task.name: task for task in tasks},
+        lesser=["Examples", "Per token", "Split", "Other metrics", "Counts"],
     )
+    few_shot = any(task.shots for task in results.tasks)
     print_table(
         "By dataset, over its prompts",
         [
-            *(
-                "Dataset",
-                *shots(">Shots"),
-                "Method",
-                "Metric",
-                ">Prompts",
-                ">Median",
-                ">IQR",
-                ">SE",
-            ),
+            *("Dataset", ">Shots", "Method", "Metric", ">Prompts", ">Median", ">IQR", ">SE"),
             *(">Per token", ">Chance", ">Majority"),
         ],
         (
             [
-                *(d.dataset, *shots(d.shots), d.method, d.metric, d.prompts),
+                *(d.dataset, d.shots if few_shot else "", d.method, d.metric, d.prompts),
                 *map(_number, (d.median, d.iqr, d.standard_error, d.median_per_token)),
                 *map(_number, (d.chance, d.majority)),
             ]
             for d in results.datasets
         ),
+        lesser=["Chance", "Majority", "Per token"],
     )
-    say(
-        "SE is the standard error of one prompt's score. Chance and Majority are accuracies.", "dim"
-    )
-    if any(task.method == "rank" for task in results.tasks):
+    say("SE is the standard error of one prompt's score.", "dim")
+    if any(d.chance is not None or d.majority is not None for d in results.datasets):
+        say("Chance is the accuracy of guessing, and Majority of the commonest answer.", "dim")
+    if any(d.median_per_token is not None for d in results.datasets):
         say("Per token ranks the choices by their mean log-probability per token.", "dim")
 
 
 def _task_cells(task: TaskResult) -> list[object]:
+    from ..evaluation.results import PER_TOKEN
+
     (metric, score), *others = task.metrics.items() or [("", None)]
-    names = (
-        "unlabelled",
-        "no_gold",
-        "fitted",
-        "impossible",
-        "truncated",
-        "unparsable",
-        "unfinished",
-    )
-    counts = {name: getattr(task, name) for name in names} | {"dropped": sum(task.dropped.values())}
+    counts = {name: getattr(task, name) for name in _COUNTED}
+    counts["dropped"] = sum(task.dropped.values())
     return [
         *(task.split, task.examples, metric),
-        *(_number(score), _number(task.standard_error)),
-        ", ".join(f"{name} {_number(value)}" for name, value in others),
+        *map(_number, (score, task.standard_error, task.metrics.get(PER_TOKEN))),
+        ", ".join(f"{name} {_number(value)}" for name, value in others if name != PER_TOKEN),
         reasons({name: count for name, count in counts.items() if count}),
     ]
 

@@ -27,9 +27,12 @@ class FileFormat(StrEnum):
 
 def export(
     names: NamesArgument,
-    out: Annotated[str, typer.Option(metavar="DIR", help="The folder to write in.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A folder on this machine to write in.")],
     file_format: Annotated[
-        FileFormat, typer.Option("--format", case_sensitive=False, help="The kind of file.")
+        FileFormat,
+        typer.Option(
+            "--format", case_sensitive=False, help="The kind of file. A folder holds only one kind."
+        ),
     ] = FileFormat.parquet,
     schema: SchemaOption = None,
     model: ModelOption = None,
@@ -39,7 +42,7 @@ def export(
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
-    """Write tasks as files that datasets.load_dataset opens: P3's columns, turns or tokens."""
+    """Write tasks as Parquet or JSON Lines, for datasets.load_dataset."""
     tune_for_bulk_work()
     from ..jobs import LocalRunner
     from ..outputs.export.text_plan import plan_text

@@ -9,24 +9,27 @@ from ..experiment.selection import select_tasks
 from ..vocabulary import load_encoder, load_tokenizer
 from ..vocabulary.pretrained import open_pretrained
 from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, SplitOption, load_experiment
-from .output import fail_on, print_json, print_table, reasons, say, working
+from .output import fail_on, print_json, print_table, reasons, say, say_verbatim, working
 
 
 def fetch(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="NAME", help="Tasks, mixtures or globs whose datasets to get."),
+        typer.Argument(
+            metavar="NAME",
+            help="Tasks, mixtures or globs whose datasets to download. [default: no datasets]",
+        ),
     ] = None,
     split: SplitOption = None,
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
-    """Download the templates, the vocabulary and the datasets of each NAME, for offline use."""
+    """Download templates, the vocabulary and datasets, for offline use."""
     with working("Fetching the templates and the vocabulary"):
         loaded = load_experiment(experiment)
         if model := loaded.model.name:
             load_tokenizer(loaded.model)
-            _ = open_pretrained(model).stop_ids  # They are in a file of their own.
+            _ = open_pretrained(model).stop_ids  # Downloads the file that holds them.
         else:
             load_encoder(loaded.vocabulary)
     datasets = list(dict.fromkeys(task.dataset for task in select_tasks(loaded, names or [])))
@@ -66,7 +69,7 @@ def _outcome(item: Fetched) -> str:
 
 def _print_way_out(without: LeavingOut) -> None:
     say("To go on without them, save these lines as without.toml and give -e without.toml:\n")
-    say(without.toml)
+    say_verbatim(without.toml)
     for change in without.changes:
         say(_describe(change))
 
@@ -76,7 +79,7 @@ def _describe(change: ShareChange) -> str:
     if not change.tasks_after:
         return kept
     if not change.factors:
-        return f"{kept} Its shares are unknown, as a dataset's size is."
+        return f"{kept} The shares cannot be worked out, as a dataset's size is unknown."
     lost = ", ".join(f"{name} had {share:.2%}" for name, share in change.lost.items())
     factors = " to ".join(dict.fromkeys(f"{factor:.3f}" for factor in change.factors))
     return f"{kept} Of its examples, {lost}. Each other share is multiplied by {factors}."

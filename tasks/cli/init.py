@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from ..experiment.loading import load
 from .options import JsonOption
-from .output import counted, print_json, say
+from .output import counted, print_json, say, say_verbatim
 
 
 def init(
@@ -19,7 +20,7 @@ def init(
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write in.")] = Path(),
     validation: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Rows to evaluate on.")
+        Path | None, typer.Option(metavar="FILE", help="A file of rows to evaluate on.")
     ] = None,
     target: Annotated[
         str | None,
@@ -38,21 +39,25 @@ def init(
     ] = None,
     rows_at: Annotated[
         str | None,
-        typer.Option(metavar="KEYS", help="Where a JSON object has its rows, as data.examples."),
+        typer.Option(
+            metavar="KEYS",
+            help="The keys that lead to the rows in a JSON object, such as data.examples.",
+        ),
     ] = None,
     columns: Annotated[
-        str | None, typer.Option(metavar="A,B,C", help="The names for a file with no header.")
+        str | None, typer.Option(metavar="A,B,C", help="Column names, for a file with no header.")
     ] = None,
     quoting: Annotated[
         bool | None,
-        typer.Option(help="Whether cells may be in quotes. [default: as the file shows]"),
+        typer.Option(help="Whether cells may be in quotes. [default: detected from the file]"),
     ] = None,
     worksheet: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Of a workbook. [default: the first]")
+        str | None,
+        typer.Option(metavar="NAME", help="The sheet to read in a workbook. [default: the first]"),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a working experiment for a data file: a sheet, its TOML file and any templates."""
+    """Write an experiment for your data: a sheet, its TOML file and templates."""
     from ..experiment.starter import write_starter
 
     names = [name.strip() for name in columns.split(",")] if columns else None
@@ -87,8 +92,10 @@ def init(
         say(f"The templates skip {counted(starter.unlabelled, 'training row')} without a target.")
     if starter.splits == ["train"]:
         say("There is nothing to evaluate on. For that, add --validation FILE, with a new --out.")
-    say("Wrote " + ", ".join(map(str, starter.files)))
-    sheet = shlex.quote(str(starter.sheet))
-    say(f"Next:\n  promptmix show train -e {sheet}\n  promptmix check -e {sheet}")
+    say_verbatim("\n  ".join(["Wrote:", *map(str, starter.files)]))
+    task = next(iter(load(starter.sheet).tasks))
+    say("Next:")
+    for command in (["show", task], ["check"]):
+        say_verbatim("  " + shlex.join(["promptmix", *command, "-e", str(starter.sheet)]))
     if starter.shape:
         say("For a chat model's tokens, add --model NAME to these.")

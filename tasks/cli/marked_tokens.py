@@ -1,31 +1,41 @@
-"""Prints tokens as text. The mark of the loss is in a margin, where no data can imitate it."""
+"""Prints tokens as text. The loss is marked in a margin, so that no data can imitate the mark."""
 
 import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from rich.cells import chop_cells
-from rich.console import Console
+from rich.cells import cell_len, chop_cells
 
-from .output import plain, say
+from .output import plain, say_verbatim, screen_width
 
 if TYPE_CHECKING:
     from ..examples.preview import Piece
 
-LEGEND = "Lines marked `loss` are trained. ↵ is a line feed, and · a space at an edge."
+LEGEND = "Lines marked `loss` are trained. ↵ is a line feed, and · a space at a line's edge."
 _MARGINS = {True: "loss > ", False: "     | "}
 _SIGNS = {" ": "·", "\t": "\\t"}
 
 
 def print_pieces(pieces: "Sequence[Piece]") -> None:
-    console = Console()
+    width = screen_width()
     for piece in pieces:
         margin = _MARGINS[piece.loss]
         for line in _lines(piece.text):
             # A terminal would fold a long line into the margin.
-            width = max(1, console.width - len(margin))
-            for part in chop_cells(line, width) if console.is_terminal else [line]:
-                say(margin + part, "bold green" if piece.loss else "")
+            for part in _folded(line, width - len(margin)) if width else [line]:
+                say_verbatim(margin + part, "bold green" if piece.loss else "")
+
+
+def _folded(line: str, width: int) -> Iterator[str]:
+    """Breaks after a space, which is then shown, or inside a word too long for a line."""
+    width, part = max(1, width), ""
+    for word in re.findall(r"[^ ]* |[^ ]+", line):
+        for chunk in chop_cells(word, width):
+            if part and cell_len(part + chunk) > width:
+                yield re.sub(" $", _SIGNS[" "], part)
+                part = ""
+            part += chunk
+    yield part
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -11,6 +11,9 @@ from ..vocabulary.pretrained import PromptFormat
 from .output import warn
 
 DEFAULT_EXPERIMENT = FALLBACK
+EXPERIMENT_HELP = (
+    "The path of a CSV sheet or a TOML file, or a built-in experiment: d4, t0 or sample."
+)
 
 
 def default_experiment() -> str:
@@ -19,9 +22,7 @@ def default_experiment() -> str:
 
 def _experiment(context: typer.Context, name: str) -> str:
     source = context.get_parameter_source("experiment")
-    # `demo` has a default of its own, which stays.
-    is_unset = name == DEFAULT_EXPERIMENT and source and source.name == "DEFAULT"
-    return default_experiment() if is_unset else name
+    return default_experiment() if source and source.name == "DEFAULT" else name
 
 
 ExperimentOption = Annotated[
@@ -31,19 +32,31 @@ ExperimentOption = Annotated[
         "-e",
         metavar="EXPERIMENT",
         callback=_experiment,
-        help="The path of a CSV sheet, or a built-in one: d4, t0 or sample. PROMPTMIX_EXPERIMENT "
-        "takes the place of the default d4.",
+        show_default=False,
+        help=f"{EXPERIMENT_HELP} [default: $PROMPTMIX_EXPERIMENT, or else {FALLBACK}]",
     ),
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+JsonOption = Annotated[
+    bool, typer.Option("--json", help="Print the result as JSON instead of text.")
+]
 SplitOption = Annotated[
-    str | None, typer.Option("--split", metavar="SPLIT", help="Work on this split only.")
+    str | None,
+    typer.Option("--split", metavar="SPLIT", help="Work on this split only. [default: all]"),
 ]
 NamesArgument = Annotated[
-    list[str], typer.Argument(metavar="NAME", help="Tasks, mixtures or globs of either.")
+    list[str],
+    typer.Argument(metavar="NAME", help="Tasks, mixtures or globs of either. `plan` lists them."),
+]
+MixtureArgument = Annotated[
+    str, typer.Argument(metavar="MIXTURE", help="A mixture, a task or a glob. `plan` lists them.")
 ]
 WorkersOption = Annotated[
-    int | None, typer.Option(min=1, metavar="N", help="Processes to use. [default: all cores]")
+    int | None,
+    typer.Option(
+        min=1,
+        metavar="N",
+        help="Processes to use. The result is the same for any number. [default: all cores]",
+    ),
 ]
 ModelOption = Annotated[
     str | None,
@@ -65,7 +78,7 @@ PromptFormatOption = Annotated[
 def load_experiment(
     name: str, model: str | None = None, prompt_format: PromptFormat | None = None
 ) -> Experiment:
-    """Loads it, and warns of rows of the user's own sheet that a slip may have left idle."""
+    """Loads it, and warns of anything in the user's own files that has no effect."""
     experiment = load(name)
     if name not in built_in_experiments():
         for notice in experiment.notices:

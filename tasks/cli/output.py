@@ -1,43 +1,70 @@
-"""Tables, JSON and progress. Whatever users wrote is shown as text, never as markup or codes."""
+"""Prints prose, tables and JSON. What users wrote is shown as text, never as markup or codes."""
 
 import dataclasses
 import io
 import json
+import logging
+import os
 import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import zip_longest
 from typing import Any
 
 import typer
-from rich import box
-from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
+from .layout import Heading, table_lines, wrap
+
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_UNLIMITED_WIDTH = 10_000
-# Rich takes most of a millisecond for each row.
-_MOST_FOLDED_ROWS = 500
 
 
 def plain(value: object) -> str:
     return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], str(value))
 
 
+def screen_width(*, stderr: bool = False) -> int | None:
+    """The terminal's width, or COLUMNS. A file or a pipe has no limit unless COLUMNS is set."""
+    console = Console(stderr=stderr)
+    has_width = console.is_terminal or os.environ.get("COLUMNS", "").isdigit()
+    return console.width or None if has_width else None
+
+
 def say(text: str = "", style: str = "") -> None:
+    """Prints prose, wrapped at words."""
+    width = screen_width()
+    lines = (part for line in plain(text).split("\n") for part in wrap(line, width))
+    say_verbatim("\n".join(lines), style)
+
+
+def say_verbatim(text: str, style: str = "") -> None:
+    """Adds no line breaks: for commands, paths and other text that may be copied."""
     # As standard error does, escape what the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    Console(soft_wrap=True).print(Text(plain(text), style))
+    lines = (line.rstrip(" ") for line in plain(text).split("\n"))
+    Console(soft_wrap=True).print(Text("\n".join(lines), style))
 
 
 def warn(text: str, label: str = "warning") -> None:
-    heading = (f"{label}: ", "bold red" if label == "error" else "yellow")
-    Console(stderr=True, soft_wrap=True).print(Text.assemble(heading, plain(text)))
+    message = Text(_wrapped_message(f"{label}: {text}"))
+    message.stylize("bold red" if label == "error" else "yellow", 0, len(label) + 1)
+    Console(stderr=True, soft_wrap=True).print(message)
+
+
+class LogPrinter(logging.Handler):
+    """Prints what the library logs, wrapped as the commands' own warnings are."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(_wrapped_message(self.format(record)), file=sys.stderr)
+
+
+def _wrapped_message(text: str) -> str:
+    """Lines after the first quote a file or a command, so they stay as they are."""
+    first, *quoted = plain(text).split("\n")
+    return "\n".join([*wrap(first, screen_width(stderr=True)), *quoted])
 
 
 def fail_on(errors: Iterable[str]) -> None:
@@ -50,7 +77,7 @@ def fail_on(errors: Iterable[str]) -> None:
 
 
 def fail_on_stopped_tasks(errors: Iterable[str]) -> None:
-    """`errors` has one for each task that failed; each is told once, with its count."""
+    """Takes one error for each task that failed. Equal ones are printed once, with a count."""
     stopped = Counter(errors)
     fail_on(f"{message} [stops {counted(count, 'task')}]" for message, count in stopped.items())
 
@@ -59,39 +86,34 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, default=dataclasses.asdict))
 
 
-def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """A column whose name starts with `>` is aligned to the right."""
-    cells = [[f"{c:,}" if isinstance(c, int) else plain(c) for c in row] for row in rows]
+def print_table(
+    title: str,
+    columns: Sequence[str],
+    rows: Iterable[Sequence[object] | Heading],
+    lesser: Sequence[str] = (),
+    note: str = "",
+) -> None:
+    """Prints a table that fits the screen. Columns that are empty in every row are left out.
+
+    Args:
+        title: The line above the table.
+        columns: Their names. One that starts with `>` is aligned to the right.
+        rows: Each row's cells, or a heading. Integers get thousands separators.
+        lesser: The columns to stack under their rows if room is short; the last goes first.
+        note: A line under the table.
+    """
+    cells = [row if isinstance(row, Heading) else list(map(_cell, row)) for row in rows]
     say(title, "bold")
-    if len(cells) > _MOST_FOLDED_ROWS:
-        say(_aligned(columns, cells) + "\n")
-        return
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for column in columns:
-        if column.startswith(">"):
-            table.add_column(column[1:], justify="right", no_wrap=True)
-        else:
-            table.add_column(column, overflow="fold")
-    for row in cells:
-        table.add_row(*map(Text, row))
-    console = Console()
-    if not console.is_terminal:
-        console.width = _UNLIMITED_WIDTH  # A folded name cannot be found with grep.
-    console.print(table)
+    say_verbatim("\n".join(table_lines(columns, cells, lesser, screen_width())))
+    if note:
+        say(note, "dim")
     say()
 
 
-def _aligned(columns: Sequence[str], cells: list[list[str]]) -> str:
-    """As Rich lays a table out where there is room."""
-    rows = [[column.removeprefix(">") for column in columns], *cells]
-    widths = [max(map(cell_len, column)) for column in zip_longest(*rows, fillvalue="")]
-
-    def padded(cell: str, width: int, column: str) -> str:
-        room = " " * (width - cell_len(cell))
-        return room + cell if column.startswith(">") else cell + room
-
-    header, *lines = ("   ".join(map(padded, row, widths, columns)) for row in rows)
-    return "\n".join([header, "\u2500" * cell_len(header), *lines])
+def _cell(value: object) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    return plain(value).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -11,8 +11,14 @@ from ..examples.limits import Limits, prompt_format_of
 from ..experiment.loading import load
 from ..experiment.plan import Difference, Plan, PlanComparison, Total, compare_plans, plan_mixture
 from ..experiment.selection import select_mixture
-from ..experiment.specs import Experiment, LeftOut
-from .limits import LengthOption, refuse_idle_lengths
+from ..experiment.specs import Experiment, LeftOut, TaskSpec
+from .limits import (
+    InputsLengthOption,
+    LengthOption,
+    TargetsLengthOption,
+    given_lengths,
+    refuse_idle_lengths,
+)
 from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
@@ -21,7 +27,8 @@ from .options import (
     PromptFormatOption,
     load_experiment,
 )
-from .output import counted, print_json, print_table, say
+from .output import counted, print_json, print_table, say, say_verbatim
+from .task_table import print_task_table
 
 if TYPE_CHECKING:
     from ..mixing.padding import PaddingEstimate
@@ -29,7 +36,7 @@ if TYPE_CHECKING:
 
 # Above this many notices of one kind, their subjects are listed under a single message.
 _NOTICES_IN_FULL = 3
-# Above this many left out for one reason, a few stand for the rest.
+# Above this many left out for one reason, only the first few are named.
 _LEFT_OUT_IN_FULL = 12
 _LEFT_OUT_NAMED = 3
 
@@ -37,7 +44,10 @@ _LEFT_OUT_NAMED = 3
 def plan(
     context: typer.Context,
     mixture: Annotated[
-        str | None, typer.Argument(metavar="MIXTURE", help="A mixture, a task or a glob.")
+        str | None,
+        typer.Argument(
+            metavar="MIXTURE", help="A mixture, a task or a glob. [default: list the mixtures]"
+        ),
     ] = None,
     against: Annotated[
         str | None,
@@ -45,7 +55,7 @@ def plan(
     ] = None,
     examples: Annotated[
         int | None,
-        typer.Option(min=1, metavar="N", help="Add the epochs that each task sees in N examples."),
+        typer.Option(min=1, metavar="N", help="Show each task's epochs in a run of N examples."),
     ] = None,
     padding: Annotated[
         bool,
@@ -55,18 +65,8 @@ def plan(
             "or --length. This reads the datasets.",
         ),
     ] = False,
-    inputs_length: Annotated[
-        int,
-        typer.Option(
-            min=1, metavar="N", help="With --padding or a model: input tokens of an example."
-        ),
-    ] = 1024,
-    targets_length: Annotated[
-        int,
-        typer.Option(
-            min=1, metavar="N", help="With --padding or a model: target tokens of an example."
-        ),
-    ] = 256,
+    inputs_length: InputsLengthOption = Limits.inputs_length,
+    targets_length: TargetsLengthOption = Limits.targets_length,
     length: LengthOption = None,
     model: ModelOption = None,
     prompt_format: PromptFormatOption = None,
@@ -75,7 +75,8 @@ def plan(
 ) -> None:
     """List the mixtures, or show the rates and shares in one of them.
 
-    With a model, it reads a sample of the datasets and adds their shares of the tokens.
+    With a model, it reads a sample of the datasets and adds their shares of the tokens. The
+    lengths apply to that sample, and to --padding.
     """
     loaded = load_experiment(experiment, model, prompt_format) if mixture else load(experiment)
     given = {
@@ -83,6 +84,7 @@ def plan(
         "--padding": padding,
         "--model": model,
         "--prompt-format": prompt_format,
+        **dict.fromkeys(given_lengths(context), True),
     }
     flag = next(filter(given.get, given), None)
     if not mixture and (flag or against):
@@ -91,7 +93,11 @@ def plan(
         if flag:
             raise typer.BadParameter("it cannot be used with --against.", param_hint=flag)
         plans = (plan_mixture(select_mixture(loaded, name)) for name in (mixture, against))
-        (print_json if as_json else _print_comparison)(compare_plans(*plans))
+        comparison = compare_plans(*plans)
+        if as_json:
+            print_json(comparison)
+        else:
+            _print_comparison(comparison, loaded.tasks)
     elif mixture:
         chosen = select_mixture(loaded, mixture)
         refuse_idle_lengths(context, loaded.model)
@@ -111,7 +117,7 @@ def plan(
             more = _with_tokens(planned, tokens, loaded, lengths) if tokens else {}
             print_json(vars(planned) | more | ({"padding": estimate} if estimate else {}))
         else:
-            print_plan(planned, tokens)
+            print_plan(planned, loaded.tasks, tokens)
             if tokens:
                 _print_method(tokens, loaded, lengths)
             if estimate:
@@ -139,22 +145,20 @@ def print_overview(experiment: Experiment) -> None:
     for first, *others in by_code.values():
         say(first.message)
         if len(others) >= _NOTICES_IN_FULL:
-            say(f"  Likewise {len(others)} more: {', '.join(n.subject for n in others)}", "dim")
+            say(f"  The same for {len(others)} more: {', '.join(n.subject for n in others)}", "dim")
         else:
             for notice in others:
                 say(notice.message)
 
 
-def print_plan(plan: Plan, tokens: TokenShares | None = None) -> None:
-    epochs = [f">Epochs in {plan.examples:,}"] if plan.examples else []
-    print_table(
+def print_plan(
+    plan: Plan, tasks: Mapping[str, TaskSpec], tokens: TokenShares | None = None
+) -> None:
+    print_task_table(
         f"{plan.mixture}: {counted(len(plan.tasks), 'task')}, {plan.rule}",
-        ["Task", ">Rate", ">Share", *epochs],
-        (
-            [task.name, _rate(task.rate), _share(task.share)]
-            + (["" if task.epochs is None else f"{task.epochs:,.2f}"] if epochs else [])
-            for task in plan.tasks
-        ),
+        [">Rate", ">Share", f">Epochs in {plan.examples or 0:,}"],
+        ((t.name, [_rate(t.rate), _share(t.share), _epochs(t.epochs)]) for t in plan.tasks),
+        tasks,
     )
     shares = [">Examples", ">Tokens", ">Loss tokens"] if tokens else [">Share"]
     for heading, totals, estimates in (
@@ -171,23 +175,27 @@ def print_plan(plan: Plan, tokens: TokenShares | None = None) -> None:
                 ),
             )
     if plan.left_out:
-        print_table(f"Left out: {len(plan.left_out):,}", ["Name", "Why"], _summary(plan.left_out))
+        _print_left_out(plan.left_out, tasks)
     for note in plan.notes:
         say(note, "yellow")
 
 
-def _summary(left_out: list[LeftOut]) -> Iterator[list[str]]:
+def _print_left_out(left_out: list[LeftOut], tasks: Mapping[str, TaskSpec]) -> None:
     by_reason = defaultdict(list)
     for item in left_out:
         by_reason[item.reason].append(item.name)
+    unnamed = {}
     for reason, names in by_reason.items():
         if len(names) > _LEFT_OUT_IN_FULL:
-            more = f"and {len(names) - _LEFT_OUT_NAMED:,} more, which --json lists"
-            names[_LEFT_OUT_NAMED:] = [more]
-        yield from ([name, reason] for name in names)
+            unnamed[reason] = len(names) - _LEFT_OUT_NAMED
+            del names[_LEFT_OUT_NAMED:]
+    rows = ((name, [reason]) for reason, names in by_reason.items() for name in names)
+    print_task_table(f"Left out: {len(left_out):,}", ["Why"], rows, tasks)
+    for reason, count in unnamed.items():
+        say(f"Also left out: {count:,} more ({reason}), which --json lists.")
 
 
-def _print_comparison(comparison: PlanComparison) -> None:
+def _print_comparison(comparison: PlanComparison, tasks: Mapping[str, TaskSpec]) -> None:
     def shares(each: Difference) -> list[str]:
         sides = ((each.tasks, each.share), (each.against_tasks, each.against_share))
         change = f"{each.difference:+.3%}" if each.difference else "0"
@@ -197,10 +205,11 @@ def _print_comparison(comparison: PlanComparison) -> None:
     say(f"B is {comparison.against}: {comparison.against_rule}\n")
     columns = [">A", ">B", ">A - B"]
     if changed := [x for x in comparison.tasks if x.difference or x.tasks != x.against_tasks]:
-        print_table(
+        print_task_table(
             f"Tasks that differ: {len(changed):,} of {len(comparison.tasks):,}",
-            ["Task", *columns],
-            ([each.name, *shares(each)] for each in changed),
+            columns,
+            ((each.name, shares(each)) for each in changed),
+            tasks,
         )
     else:
         say("Every task has the same share in both.\n")
@@ -231,7 +240,7 @@ def _print_method(tokens: TokenShares, experiment: Experiment, lengths: Mapping[
 def _with_tokens(
     plan: Plan, tokens: TokenShares, experiment: Experiment, lengths: Mapping[str, int]
 ) -> dict[str, Any]:
-    """The keys of `--json` that a model adds or adds to."""
+    """The keys of `--json` that a model adds or extends."""
     return {
         key: [vars(each) | vars(getattr(tokens, key)[each.name]) for each in getattr(plan, key)]
         for key in ("tasks", "datasets", "categories")
@@ -262,11 +271,16 @@ def _print_padding(estimate: PaddingEstimate) -> None:
         say(f"Longer rows would save little: {advice}.")
     else:
         say(f"Recommended: {flag} {written(estimate.recommended)}")
-        say(f"In Python: promptmix.batches(..., row_lengths={json.dumps(estimate.recommended)})")
+        lengths = json.dumps(estimate.recommended)
+        say_verbatim(f"In Python:\n  promptmix.batches(..., row_lengths={lengths})")
 
 
 def _rate(rate: float) -> str:
     return f"{rate:,.0f}" if rate == int(rate) or rate >= 1000 else f"{rate:.4g}"
+
+
+def _epochs(epochs: float | None) -> str:
+    return "" if epochs is None else f"{epochs:,.2f}"
 
 
 def _share(share: float) -> str:

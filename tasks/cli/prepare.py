@@ -23,7 +23,10 @@ def prepare(
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
-    """Render and tokenise tasks into the store. Only what is missing or changed is done."""
+    """Render and tokenise tasks ahead of time, so that they are read faster.
+
+    They are kept in the store, under PROMPTMIX_HOME. Only what is missing or changed is done.
+    """
     tune_for_bulk_work()
     from ..jobs import LocalRunner
     from ..store.prepare import prepare as fill_store

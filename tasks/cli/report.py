@@ -3,13 +3,21 @@ from typing import Annotated
 
 import typer
 
+from ..examples.limits import Limits
 from ..experiment.loading import load
 from ..experiment.selection import select_mixture
 from ..extras import require_extra
 from .compare import ArmOption, MetricOption, comparison_json, run_comparison
-from .limits import LengthOption, refuse_idle_lengths
-from .options import JsonOption, ModelOption, PromptFormatOption, WorkersOption, default_experiment
-from .output import counted, fail_on, print_json, say, warn, working
+from .limits import InputsLengthOption, LengthOption, TargetsLengthOption, refuse_idle_lengths
+from .options import (
+    EXPERIMENT_HELP,
+    JsonOption,
+    ModelOption,
+    PromptFormatOption,
+    WorkersOption,
+    default_experiment,
+)
+from .output import counted, fail_on, print_json, say_verbatim, warn, working
 from .tuning import tune_for_bulk_work
 
 
@@ -40,12 +48,8 @@ def report(
             "[default: the experiment's first training mixture]",
         ),
     ] = None,
-    inputs_length: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Mark inputs longer than N tokens.")
-    ] = 1024,
-    targets_length: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Mark targets longer than N tokens.")
-    ] = 256,
+    inputs_length: InputsLengthOption = Limits.inputs_length,
+    targets_length: TargetsLengthOption = Limits.targets_length,
     length: LengthOption = None,
     model: ModelOption = None,
     prompt_format: PromptFormatOption = None,
@@ -56,8 +60,8 @@ def report(
             "--experiment",
             "-e",
             metavar="EXPERIMENT",
-            help="The path of a CSV sheet, or a built-in one: d4, t0 or sample. "
-            "[default: PROMPTMIX_EXPERIMENT or else d4; with RESULTS or --arm, none]",
+            help=f"{EXPERIMENT_HELP} "
+            "[default: $PROMPTMIX_EXPERIMENT, or else d4; with RESULTS or --arm, none]",
         ),
     ] = None,
     as_json: JsonOption = False,
@@ -65,7 +69,7 @@ def report(
     """Chart a mixture or scores on one HTML page.
 
     For a mixture, it shows each dataset's share, token lengths and sample prompts, and what `check`
-    finds; it reads every example, which can take long. With RESULTS, it compares the models'
+    finds; it reads every example, which can take a while. With RESULTS, it compares the models'
     scores on each prompt, and with --arm it draws what `compare` finds. With either, it describes
     a mixture only with -e, --mixture or --model.
 
@@ -118,7 +122,7 @@ def report(
             }
         )
     else:
-        say(f"Wrote {out}. Open it in a browser.")
+        say_verbatim(f"Wrote {out}. Open it in a browser.")
         if svg:
-            say(f"Saved {counted(len(files), 'chart')} in {svg}.")
+            say_verbatim(f"Saved {counted(len(files), 'chart')} in {svg}.")
     fail_on(arms.failures.values() if arms else ())

@@ -1,4 +1,4 @@
-"""How `export` and `stream` settle what their files hold."""
+"""How `export` and `stream` choose the columns of their files."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ SchemaName = Literal["p3", "messages", "prompt-completion", "tokens"]
 SchemaOption = Annotated[
     SchemaName | None,
     typer.Option(
-        help="The columns. messages and prompt-completion are text, and need no model. "
+        help="The columns. p3 has text and token ids, as the P3 dataset does. messages (chat "
+        "turns) and prompt-completion are text, and need no model. tokens has a decoder-only "
+        "model's ids and labels. "
         "[default: tokens for a decoder-only model, or else p3]"
     ),
 ]
@@ -32,14 +34,14 @@ def load_with_schema(
     schema_name: SchemaName | None,
     select: Callable[[Experiment], Sequence[TaskSpec]],
 ) -> tuple[Experiment, Schema]:
-    """Warns of what a trainer would get wrong about the tasks that `select` gives."""
+    """Loads the experiment, and warns if the schema suits the tasks from `select` badly."""
     from ..outputs.schemas import choose_schema
 
     is_text = schema_name in ("messages", "prompt-completion")
     experiment = load_experiment(name, model, None if is_text else prompt_format)
     tasks = select(experiment)
     schema = choose_schema(schema_name, tasks, prompt_format or experiment.model.prompt_format)
-    # Fitting counts the model's tokens, and so decides the text.
+    # Text needs no model, unless `fit` shortens it by counting that model's tokens.
     if is_text and not any(task.prompt.fit_length for task in tasks):
         experiment = experiment.with_model("")
         if model:

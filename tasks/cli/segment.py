@@ -8,7 +8,7 @@ from ..errors import PromptmixError
 from ..progress import progress
 from ..segmenter import Segmenter
 from .options import JsonOption
-from .output import print_json, say
+from .output import print_json, say_verbatim
 
 
 def segment(
@@ -17,7 +17,7 @@ def segment(
     ],
     model: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.onnx", help="Use this instead of the English model."),
+        typer.Option(metavar="FILE.onnx", help="The segmenter's model. [default: the English one]"),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -33,7 +33,7 @@ def segment(
     if as_json:
         print_json(sentences)
     elif sentences:
-        say("\n".join(" ".join(sentence.split()) for sentence in sentences))
+        say_verbatim("\n".join(" ".join(sentence.split()) for sentence in sentences))
 
 
 def _read(file: str) -> str:

@@ -42,7 +42,7 @@ def show(
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
-    """Print rendered examples with their choices, gold answers, classes and token counts.
+    """Print examples with their choices, right answers and token counts.
 
     With a model, it prints the final tokens as text, and marks those that carry the loss.
     """

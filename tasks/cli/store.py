@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,9 +9,11 @@ from rich.filesize import decimal
 
 from .. import settings
 from .options import JsonOption, load_experiment
-from .output import counted, print_json, print_table, say, warn
+from .output import counted, print_json, say, warn
+from .task_table import print_task_table
 
 if TYPE_CHECKING:
+    from ..experiment.specs import TaskSpec
     from ..store.inventory import CachedFile, Entry
 
 
@@ -20,17 +22,40 @@ def store(
         bool, typer.Option("--prune", help="Remove what any of the next five options selects.")
     ] = False,
     unfinished: Annotated[
-        bool, typer.Option("--unfinished", help="What interrupted or failed runs left.")
+        bool,
+        typer.Option(
+            "--unfinished",
+            help="Select what interrupted or failed runs left, including the shards that the "
+            "next run would resume from.",
+        ),
     ] = False,
     unused_days: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="What was not used for N days.")
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="Select what was not used for N days. Arrow copies and index files go by the "
+            "file system's access time.",
+        ),
     ] = None,
     stale: Annotated[
         bool,
-        typer.Option("--stale", help="Entries that no experiment given with -e produces."),
+        typer.Option(
+            "--stale",
+            help="Select the splits that no experiment given with -e produces. A split made with "
+            "--model is judged with that model, and stays if its source or model cannot be read.",
+        ),
     ] = False,
-    rows: Annotated[bool, typer.Option("--rows", help="The Arrow copies of local files.")] = False,
-    everything: Annotated[bool, typer.Option("--all", help="Every entry, copy and index.")] = False,
+    rows: Annotated[
+        bool,
+        typer.Option(
+            "--rows",
+            help="Select the Arrow copies of local files. They are made again when next read.",
+        ),
+    ] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Select every split, Arrow copy and index file.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only list what --prune would remove.")
     ] = False,
@@ -40,7 +65,8 @@ def store(
             "--experiment",
             "-e",
             metavar="EXPERIMENT",
-            help="An experiment in use; entries of no such one are stale. May be repeated.",
+            help="An experiment that you use. Repeat it to name them all. Their tasks are listed "
+            "by dataset, and the splits that none of them produces are marked stale.",
         ),
     ] = None,
     as_json: JsonOption = False,
@@ -95,7 +121,8 @@ def store(
         )
         return
     if entries:
-        _print_entries(entries, stale_paths or set())
+        tasks = {name: task for each in loaded for name, task in each.tasks.items()}
+        _print_entries(entries, stale_paths or set(), tasks)
     parts = [
         f"{counted(len(entries), 'split')} ({decimal(_size(entries))})",
         f"Arrow copies of {counted(len(copies), 'local file')} ({decimal(_size(copies))})",
@@ -128,19 +155,20 @@ def _describe_file(item: Entry | CachedFile) -> dict[str, Any]:
     }
 
 
-def _print_entries(entries: list[Entry], stale: set[Path]) -> None:
-    print_table(
+def _print_entries(entries: list[Entry], stale: set[Path], tasks: Mapping[str, TaskSpec]) -> None:
+    def cells(entry: Entry) -> list[object]:
+        return [
+            entry.label.split if entry.label else "",
+            "" if entry.examples is None else entry.examples,
+            decimal(entry.size),
+            f"{entry.last_used.astimezone():%Y-%m-%d}",
+            entry.state + ", stale" * (entry.path in stale),
+        ]
+
+    print_task_table(
         "Store",
-        ["Task", "Split", ">Examples", ">Size", "Last used", "State"],
-        (
-            [
-                entry.label.task if entry.label else entry.path.name,
-                entry.label.split if entry.label else "",
-                "" if entry.examples is None else entry.examples,
-                decimal(entry.size),
-                f"{entry.last_used.astimezone():%Y-%m-%d %H:%M}",
-                entry.state + ", stale" * (entry.path in stale),
-            ]
-            for entry in entries
-        ),
+        ["Split", ">Examples", ">Size", "Last used", "State"],
+        ((entry.label.task if entry.label else entry.path.name, cells(entry)) for entry in entries),
+        tasks,
+        lesser=["Last used"],
     )

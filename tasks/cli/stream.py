@@ -9,28 +9,36 @@ from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
     JsonOption,
+    MixtureArgument,
     ModelOption,
     PromptFormatOption,
 )
-from .output import counted, print_json, say, warn
+from .output import counted, print_json, say_verbatim, warn
 from .schema import SchemaOption, load_with_schema
 from .tuning import tune_for_bulk_work
 
 
 def stream(
-    name: Annotated[str, typer.Argument(metavar="MIXTURE", help="A mixture, a task or a glob.")],
-    examples: Annotated[int, typer.Option(min=1, metavar="N", help="How many to write.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A .parquet or .jsonl file.")],
+    name: MixtureArgument,
+    examples: Annotated[int, typer.Option(min=1, metavar="N", help="How many examples to write.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="The .parquet or .jsonl file to write.")
+    ],
     split: Annotated[
         str, typer.Option("--split", metavar="SPLIT", help="The split to read.")
     ] = "train",
-    seed: Annotated[int, typer.Option(metavar="N", help="Decides the order.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the examples' order.")] = 0,
     start: Annotated[
         int, typer.Option(min=0, max=10**18, metavar="N", help="Skip the first N examples.")
     ] = 0,
     epochs: Annotated[
         int | None,
-        typer.Option(min=1, max=10**6, metavar="N", help="Give every example N times, then end."),
+        typer.Option(
+            min=1,
+            max=10**6,
+            metavar="N",
+            help="Give every example N times, then stop. [default: an endless stream]",
+        ),
     ] = None,
     text_only: Annotated[bool, typer.Option("--text-only", help="Leave out token ids.")] = False,
     schema: SchemaOption = None,
@@ -39,7 +47,7 @@ def stream(
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
-    """Write the first examples of a mixture to one file, in the order that training sees them."""
+    """Write a mixture's examples to one file, in the order that training sees them."""
     if out.suffix.lower() not in (".parquet", ".jsonl"):
         raise typer.BadParameter("end the name in .parquet or .jsonl.", param_hint="--out")
     if text_only and schema == "tokens":
@@ -62,4 +70,4 @@ def stream(
     if as_json:
         print_json({"file": str(out), "examples": written})
     else:
-        say(f"Wrote {counted(written, 'example')} to {out}.")
+        say_verbatim(f"Wrote {counted(written, 'example')} to {out}.")

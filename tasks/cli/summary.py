@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from .output import counted, fail_on_stopped_tasks, print_json, print_table, reasons, say, warn
+from .output import counted, fail_on_stopped_tasks, print_json, reasons, say, warn
+from .task_table import print_task_table
 
 if TYPE_CHECKING:
+    from ..experiment.specs import TaskSpec
     from ..store.prepare import Outcome, Prepared
 
 _COUNTED = ("clipped", "fitted", "impossible", "unlabelled")
@@ -25,7 +28,7 @@ def print_outcome(outcome: Outcome, verb: str, as_json: bool) -> None:
         print_json({"tasks": tasks, "skipped": skipped, "failures": failures})
     else:
         if tasks:
-            _print_tasks(tasks, verb)
+            _print_tasks(tasks, verb, {each.task.name: each.task for each in outcome.prepared})
         for line in dict.fromkeys(filter(None, map(_clips_line, outcome.prepared))):
             say(line)
         for reason, count in Counter(item.message for item in outcome.skipped).items():
@@ -70,33 +73,27 @@ def _hours(hours: float) -> str:
     return f"{hours:,.2f} h" if hours >= 0.1 else f"{hours * 3600:.1f} s"
 
 
-def _print_tasks(tasks: list[dict[str, Any]], verb: str) -> None:
+def _print_tasks(tasks: list[dict[str, Any]], verb: str, specs: Mapping[str, TaskSpec]) -> None:
     tokens = sum(task["inputs_tokens"] + task["targets_tokens"] for task in tasks)
     # An export of text has examples, but no tokens.
     with_tokens = tokens > 0 or not any(task["examples"] for task in tasks)
-    print_table(
+
+    def cells(task: dict[str, Any]) -> list[object]:
+        return [
+            task["split"],
+            task["examples"],
+            task["inputs_tokens"] + task["targets_tokens"] if with_tokens else "",
+            "yes" * task["reused"],
+            reasons(task["dropped"]),
+            reasons({name: task[name] for name in _COUNTED if task[name]}),
+        ]
+
+    print_task_table(
         verb,
-        [
-            "Task",
-            "Split",
-            ">Examples",
-            *[">Tokens"] * with_tokens,
-            "Dropped",
-            "Of the examples",
-            "",
-        ],
-        (
-            [
-                task["name"],
-                task["split"],
-                task["examples"],
-                *[task["inputs_tokens"] + task["targets_tokens"]] * with_tokens,
-                reasons(task["dropped"]),
-                reasons({name: task[name] for name in _COUNTED if task[name]}),
-                "reused" * task["reused"],
-            ]
-            for task in tasks
-        ),
+        ["Split", ">Examples", ">Tokens", "Reused", "Dropped rows", "Of the examples"],
+        ((task["name"], cells(task)) for task in tasks),
+        specs,
+        lesser=["Dropped rows", "Of the examples"],
     )
     examples = sum(task["examples"] for task in tasks)
     of_tokens = f", {counted(tokens, 'token')}" * with_tokens

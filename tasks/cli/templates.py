@@ -17,17 +17,22 @@ from ..experiment.browsing import (
 from ..experiment.files import ExperimentFiles
 from ..prompts.library import TemplateLibrary
 from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption
-from .output import counted, print_json, print_table, say, warn
+from .output import counted, print_json, print_table, say, say_verbatim, warn
 
 
 def templates(
     dataset: Annotated[
         str | None,
-        typer.Argument(metavar="DATASET", help="As imdb, glue/mrpc, glue or a glob."),
+        typer.Argument(
+            metavar="DATASET",
+            help="Such as imdb, glue/mrpc, glue or a glob. [default: list the datasets]",
+        ),
     ] = None,
     search: Annotated[
         str | None,
-        typer.Option(metavar="TEXT", help="Only templates with all these words, in any case."),
+        typer.Option(
+            metavar="TEXT", help="Show only templates with all these words, ignoring case."
+        ),
     ] = None,
     location: Annotated[
         str | None,
@@ -39,13 +44,17 @@ def templates(
         ),
     ] = None,
     copy: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Add this template to your own file.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Copy the template of this name to the dataset given with --to."
+        ),
     ] = None,
     to: Annotated[
         str | None, typer.Option(metavar="DATASET", help="The dataset that gets the copy.")
     ] = None,
     name: Annotated[
-        str | None, typer.Option("--as", metavar="NAME", help="Another name for the copy.")
+        str | None,
+        typer.Option("--as", metavar="NAME", help="The copy's name. [default: the same]"),
     ] = None,
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
@@ -100,9 +109,9 @@ def _described(listed: Listed) -> dict[str, Any]:
 def _print_template(listed: Listed) -> None:
     template = listed.template
     say(f"{listed.dataset}: {template.name}", "bold")
-    say(textwrap.indent(template.jinja.rstrip(), "  "))
+    say_verbatim(textwrap.indent(template.jinja.rstrip(), "  "))
     if template.answer_choices:
-        say(f"Choices: {template.answer_choices}", "cyan")
+        say_verbatim(f"Choices: {template.answer_choices}", "cyan")
     metrics, original = ", ".join(template.metrics) or "none", template.original_task
     say(
         f"Metrics: {metrics}. Original task: {'yes' if original else 'no'}. "
@@ -122,12 +131,13 @@ def _copy(
     if as_json:
         print_json(vars(copied) | {"source": _described(source)})
         return
-    say(f"Added {copied.name!r} to {copied.path}.")
+    say_verbatim(f"Added {copied.name!r} to {copied.path}.")
     if copied.carried_over:
         others = counted(len(copied.carried_over), "other template")
-        say(f"The file also got {others} of {dataset}, which it would have hidden.")
+        say(f"The file also got {others} of {dataset}, which it would otherwise hide.")
     if copied.tasks:
         if not copied.columns_checked:
             say("Its variables were not compared with the dataset's columns.")
         command = shlex.join(["promptmix", "show", copied.tasks[0], "-e", files.argument()])
-        say(f"See that its choices and target fit your labels:\n  {command}")
+        say("Check that its choices and target fit your labels:")
+        say_verbatim(f"  {command}")

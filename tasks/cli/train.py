@@ -12,10 +12,11 @@ from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
     JsonOption,
+    MixtureArgument,
     PromptFormatOption,
     load_experiment,
 )
-from .output import counted, print_json, print_table, say
+from .output import counted, print_json, print_table, say, say_verbatim
 
 if TYPE_CHECKING:
     from ..training.state import State
@@ -26,12 +27,7 @@ def _count(text: str, least: int = 1) -> Any:
 
 
 def train(
-    name: Annotated[
-        str,
-        typer.Argument(
-            metavar="MIXTURE", help="The mixture to train on (`plan` lists them), a task or a glob."
-        ),
-    ],
+    name: MixtureArgument,
     out: Annotated[
         str,
         typer.Option(metavar="DIR", help="The folder for the model, its checkpoints and logs."),
@@ -52,8 +48,9 @@ def train(
         str | None,
         typer.Option(
             metavar="NAME",
-            help="t0 takes T0's settings (1,024 rows of 1,024 input tokens, for many GPUs) in "
-            "place of the defaults, which suit t5-small on a CPU. Other options win over it.",
+            help="t0 is T0's settings, for many GPUs: 1,024 rows of 1,024 input and 256 target "
+            "tokens, with --scale-updates. Other options override it. [default: none, which suits "
+            "t5-small on a CPU]",
         ),
     ] = None,
     batch_size: Annotated[
@@ -62,23 +59,30 @@ def train(
     ] = None,
     micro_batch_size: Annotated[
         int,
-        _count("Rows that a process runs at once. Lower it to save memory; the batch stays whole."),
+        _count(
+            "Rows that a process runs at once. Lower it to save memory: gradients accumulate, "
+            "so the batch stays the same."
+        ),
     ] = Schedule.micro_batch_size,
     length: Annotated[
         int | None,
         _count(
-            "Decoder-only: tokens in a row, to which a longer example is cut. "
+            "Decoder-only: tokens in a row, to which a longer example is cut and counted. "
             f"[default: {CausalRecipe.length}, or the model's positions if fewer]"
         ),
     ] = None,
     inputs_length: Annotated[
         int | None,
-        _count(f"T5: input tokens of an example; more are cut. [default: {Recipe.inputs_length}]"),
+        _count(
+            "T5: input tokens of an example. Longer inputs are cut and counted. "
+            f"[default: {Recipe.inputs_length}]"
+        ),
     ] = None,
     targets_length: Annotated[
         int | None,
         _count(
-            f"T5: target tokens of an example; more are cut. [default: {Recipe.targets_length}]"
+            "T5: target tokens of an example. Longer targets are cut and counted. "
+            f"[default: {Recipe.targets_length}]"
         ),
     ] = None,
     row_lengths: Annotated[
@@ -98,7 +102,9 @@ def train(
     ] = None,
     optimizer: Annotated[
         Literal["adafactor", "adamw"] | None,
-        typer.Option(help="[default: adafactor for a T5, adamw for a decoder-only model]"),
+        typer.Option(
+            help="The optimizer. [default: adafactor for a T5, adamw for a decoder-only model]"
+        ),
     ] = None,
     learning_rate: Annotated[
         float | None,
@@ -112,21 +118,21 @@ def train(
     lr_schedule: Annotated[
         Literal["constant", "linear", "cosine"] | None,
         typer.Option(
-            help="How the learning rate falls to 0 over --steps. "
+            help="Keep the learning rate constant, or let it fall to 0 just after --steps. "
             "[default: constant for a T5, cosine for a decoder-only model]"
         ),
     ] = None,
     warmup_steps: Annotated[
         int | None,
         _count(
-            "Steps over which the learning rate rises. "
+            "Steps over which the learning rate rises linearly. "
             "[default: 0 for a T5, 3% of the first run's --steps for a decoder-only model]",
             0,
         ),
     ] = None,
     weight_decay: Annotated[
         float | None,
-        typer.Option(metavar="X", help="Of all weights but biases and norms. [default: 0]"),
+        typer.Option(metavar="X", help="Weight decay, except on biases and norms. [default: 0]"),
     ] = None,
     max_grad_norm: Annotated[
         float | None,
@@ -140,39 +146,53 @@ def train(
         bool | None,
         typer.Option(
             help="Run each layer again in the backward pass, which is slower but needs far less "
-            "memory. [default: for a decoder-only model]"
+            "memory. [default: on for a decoder-only model, off for a T5]"
         ),
     ] = None,
     lora_rank: Annotated[
         int | None,
-        _count("Train a LoRA adapter of this rank on every linear layer, and freeze the rest."),
+        _count(
+            "Train a LoRA adapter of this rank on every linear layer, and freeze the rest. "
+            "[default: train all weights]"
+        ),
     ] = None,
     lora_alpha: Annotated[
-        int | None, _count("The adapter is scaled by this over its rank. [default: twice the rank]")
+        int | None, _count("Scale the adapter by N divided by its rank. [default: twice the rank]")
     ] = None,
     fsdp: Annotated[
         bool,
         typer.Option(
             "--fsdp",
             help="Shard the weights, gradients and optimizer among the processes of `accelerate "
-            "launch`. Its own FSDP setting does the same.",
+            "launch`. Turning on FSDP in accelerate's configuration does the same.",
         ),
     ] = False,
     scale_updates: Annotated[
         bool | None,
-        typer.Option(help="Scale each update by the size of its weights, as T0 did. [default: no]"),
+        typer.Option(
+            help="Adafactor: multiply each update by the root mean square of its weights, as T0 "
+            "did in Mesh TensorFlow. [default: off]"
+        ),
     ] = None,
     dropout: Annotated[
         float | None,
-        typer.Option(metavar="X", help=f"T5: the dropout rate. [default: {Recipe.dropout}]"),
+        typer.Option(
+            metavar="X",
+            help="T5: the dropout rate. A decoder-only model keeps that of its configuration. "
+            f"[default: {Recipe.dropout}]",
+        ),
     ] = None,
     seed: Annotated[
-        int | None, _count(f"Sets the examples' order and dropout. [default: {Recipe.seed}]", 0)
+        int | None,
+        _count(
+            f"Seeds the examples' order, dropout and a new adapter. [default: {Recipe.seed}]", 0
+        ),
     ] = None,
     mixed_precision: Annotated[
         Literal["no", "bf16"] | None,
         typer.Option(
-            help="bf16 computes in bfloat16, and keeps the weights in float32. "
+            help="bf16 computes in bfloat16, and keeps the weights in float32. There is no "
+            "float16, since T5 overflows in it. "
             "[default: as `accelerate launch` is set, or no]"
         ),
     ] = None,
@@ -201,7 +221,12 @@ def train(
         int, _count("Examples for each dataset's validation loss, and of each --eval task.")
     ] = Schedule.eval_limit,
     workers: Annotated[
-        int, _count("Processes that make batches ahead, for each that trains. 0 is none.", 0)
+        int,
+        _count(
+            "Processes that make batches ahead, for each process that trains. With 0, it makes "
+            "them itself.",
+            0,
+        ),
     ] = Schedule.workers,
     skip_failing_rows: Annotated[
         bool,
@@ -252,7 +277,7 @@ def train(
         "seed": seed,
         "mixed_precision": mixed_precision,
         "fsdp": fsdp,
-        # The format of a T5 is no setting of its recipe.
+        # A T5's recipe has no prompt format.
         "prompt_format": None if prompt_format == "seq2seq" else prompt_format,
     }
     loaded, folder = load_experiment(experiment, model, prompt_format), local_folder(out)
@@ -331,4 +356,5 @@ def _print_summary(state: State, out: str) -> None:
                 for name in state.evaluations[-1].scalars()
             ),
         )
-    say(f"The loss of step {state.step:,} is {state.loss:.4f}. The model is in {out}.")
+    say(f"Training loss of step {state.step:,} alone: {state.loss:.4f}")
+    say_verbatim(f"The model is in {out}.")

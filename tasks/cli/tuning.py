@@ -1,4 +1,4 @@
-"""Process-wide settings. A library may not make them; a command may."""
+"""Settings of the whole process, which a command may change but a library should not."""
 
 import atexit
 import gc
@@ -10,19 +10,19 @@ from importlib.abc import MetaPathFinder
 
 
 def quiet_libraries() -> None:
-    """Hides their advice to programmers, unless PYTHONWARNINGS or TRANSFORMERS_VERBOSITY asks."""
+    """Hides libraries' warnings, unless PYTHONWARNINGS or TRANSFORMERS_VERBOSITY asks for them."""
     if not sys.warnoptions:
         warnings.simplefilter("ignore")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     # The Hub's other warnings say why a download is waiting.
-    logging.getLogger("huggingface_hub.utils._http").addFilter(_is_no_plea_for_a_token)
+    logging.getLogger("huggingface_hub.utils._http").addFilter(_is_not_about_a_token)
     logging.getLogger().addFilter(_is_not_about_bigquery)
     if "WORLD_SIZE" not in os.environ:  # It warns of old kernels, on which several processes hang.
         logging.getLogger("accelerate.utils.other").setLevel(logging.ERROR)
 
 
-def _is_no_plea_for_a_token(record: logging.LogRecord) -> bool:
+def _is_not_about_a_token(record: logging.LogRecord) -> bool:
     return "unauthenticated requests" not in record.getMessage()
 
 
@@ -52,7 +52,7 @@ class _NoPandas(MetaPathFinder):
 
 
 def _spare_pyarrow_pandas() -> None:
-    """pyarrow imports pandas to ask if a list is a Series. Told no once, it waits for real need."""
+    """Saves importing pandas. pyarrow tries it once, only to ask if a list is a Series."""
     import pyarrow as pa
 
     sys.meta_path.insert(0, finder := _NoPandas())

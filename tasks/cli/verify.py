@@ -10,7 +10,7 @@ import typer
 from .. import settings
 from ..errors import StoreError
 from .options import JsonOption
-from .output import print_json, say
+from .output import print_json, say, say_verbatim
 
 if TYPE_CHECKING:
     from ..checksums import Verdict
@@ -34,9 +34,9 @@ def verify(
     path: Annotated[
         Path | None,
         typer.Argument(
-            metavar="[PATH]",
+            metavar="PATH",
             help="An export, a cache, a stream file, a run, a checkpoint or saved results. "
-            "[default: the home folder]",
+            "[default: PROMPTMIX_HOME]",
         ),
     ] = None,
     as_json: JsonOption = False,
@@ -124,9 +124,9 @@ def _print(verdicts: list[Verdict], root: Path, counts: dict[str, int], remedy: 
         file = path.relative_to(root) if root in path.parents else path
         detail = f" ({verdict.detail})" if verdict.detail else ""
         say(f"{verdict.name}: {verdict.state}", "yellow" if verdict.state == "left-over" else "red")
-        say(f"  {file}{detail}")
+        say_verbatim(f"  {file}{detail}")
     summary = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
-    say(f"Files in {root}: {summary or 'none'}.", "bold")
+    say_verbatim(f"Files in {root}: {summary or 'none'}.", "bold")
     if counts["unverified"]:
         say("Unverified files have no checksum, so damage in them may go unseen.")
     if counts["left-over"]:

@@ -37,7 +37,7 @@ def test_by_dataset_leaves_the_datasets_shares_alone(plan):
 
 def test_a_comparison_prints_what_differs(plan):
     lines = [line.split() for line in plan("capped", "--against", "all").out.splitlines()]
-    assert ["pets_say", "-", "12.500%", "-12.500%"] in lines
+    assert ["say", "-", "12.500%", "-12.500%"] in lines
     assert ["cows", "2,", "2", "85.714%", "75.000%", "+10.714%"] in lines
     assert "Every task has the same share" in plan("all", "--against", "all").out
 
@@ -61,7 +61,7 @@ def test_many_left_out_for_one_reason_are_counted(cli, write_experiment):
     templates = [{"name": f"t{number:02}", "jinja": "a ||| b"} for number in range(20)]
     path = write_experiment(toml='exclude = ["*_t?[1-9]"]', templates={"pets": templates})
     out = cli("plan", "train", "-e", path).out
-    assert "pets_t03" in out
-    assert "pets_t04" not in out
-    assert "and 15 more" in out
+    assert "  t03 " in out
+    assert "t04" not in out
+    assert "15 more (excluded)" in out
     assert len(cli("plan", "train", "-e", path, "--json").json["left_out"]) == 18

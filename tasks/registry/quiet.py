@@ -1,4 +1,4 @@
-"""Keeps TensorFlow's start-up chatter out of a command's output."""
+"""Keeps TensorFlow's start-up lines out of a command's output."""
 
 import os
 import sys
@@ -13,7 +13,6 @@ def quiet_tensorflow_import() -> Iterator[None]:
 
     TensorFlow's C++ code logs before it reads any setting, so the descriptor itself is swapped.
     """
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     sys.stderr.flush()
     original = os.dup(2)
     with tempfile.TemporaryFile() as held:
@@ -21,6 +20,7 @@ def quiet_tensorflow_import() -> Iterator[None]:
         try:
             yield
         except BaseException:
+            sys.stderr.flush()
             held.seek(0)
             os.write(original, held.read())
             raise
