@@ -11,7 +11,6 @@ from ..prompts.prompt import Answers
 from ..prompts.shapes import SHAPES
 from ..prompts.template import Template
 from ..sources import SOURCE_KEYS
-from ..speech.options import Perturbations
 from ..toml_file import Kind, Section
 from .config import read_field_limit
 
@@ -92,6 +91,7 @@ def dataset_facts(
     facts, source_keys = DatasetFacts(), SOURCE_KEYS
     if speech:
         from ..sources.speech import SPEECH_KEYS
+        from ..speech.options import Perturbations
 
         source_keys = source_keys | SPEECH_KEYS
     for entries in (_packaged(), overrides):
