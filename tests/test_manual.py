@@ -7,6 +7,7 @@ A listing is run if it is `sh`, `console` or `python`, unless it is marked `not-
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,8 @@ def folder(shared, tmp_path, monkeypatch):
     (tmp_path / "xp3/promptsource").symlink_to(shared / "data/collections/xp3")
     (tmp_path / "xnli_ko.tsv").write_text(KOREAN, encoding="utf-8")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.delitem(sys.modules, "promptmix.t0", raising=False)  # Importing it registers it.
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)

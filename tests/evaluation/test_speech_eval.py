@@ -79,7 +79,9 @@ def test_whisper_is_scored_counted_and_resumed(cli, sheet, tiny_whisper, tmp_pat
     assert list(task["metrics"]) == ["wer", "cer"]
     assert (task["examples"], task["truncated"], task["unfinished"]) == (2, 1, 2)
     (saved,) = (tmp_path / "out/talk_write").iterdir()
-    records = map(json.loads, saved.read_text().splitlines())
+    records = [json.loads(line) for line in saved.read_text().splitlines()]
+    for record in records:
+        del record["checksum"]  # Or the edit below would be taken for damage.
     saved.write_text(
         "".join(json.dumps(r | {"prediction": r["references"][0]}) + "\n" for r in records)
     )

@@ -173,14 +173,15 @@ def test_commands_with_a_model_in_the_toml_file(
     write_experiment, tiny_chat, cli, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("PROMPTMIX_HOME", str(tmp_path / "home"))
-    sheet = write_experiment(toml=f'model = "{tiny_chat}"')
+    model = shutil.copytree(tiny_chat, tmp_path / "model")
+    sheet = write_experiment(toml=f'model = "{model}"')
     assert "tokenizer" in cli("fetch", "-e", sheet).out
     for flags in ((), ("--model", "")):
         assert cli("cache", "pets_say", "-e", sheet, "--out", tmp_path / "c", *flags).status == 0
     stale = ("store", "--prune", "--stale", "-e", sheet, "--json")
     assert len(cli(*stale).json["entries"]) == 1
 
-    write_experiment(toml=f'model = "{tmp_path}"')
+    (model / "config.json").unlink()
     result = cli(*stale)
     assert (result.json["entries"], "config.json" in result.err) == ([], True)
     pytest.importorskip("apache_beam")

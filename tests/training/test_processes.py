@@ -75,7 +75,9 @@ def test_a_killed_causal_run_resumes_to_the_same_weights(
     torch.testing.assert_close(weights("killed"), weights("unbroken"), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("kind", ["llama", "t5", "bloom with lora"])
+@pytest.mark.parametrize(
+    "kind", ["llama", pytest.param("t5", marks=pytest.mark.long), "bloom with lora"]
+)
 def test_fsdp_trains_scores_and_resumes_as_one_process_does(
     cli, arguments, causal_arguments, tiny_chat, tmp_path, weights, damage, kind
 ):
