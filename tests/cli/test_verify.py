@@ -132,6 +132,32 @@ def test_an_export_with_a_damaged_manifest_is_not_taken_for_something_else(write
     assert findings(out) == (1, {"promptmix.json": "damaged"})
 
 
+def test_a_changed_number_in_an_exports_manifest_is_damage(write, out, findings):
+    write("export")
+    manifest = out / "promptmix.json"
+    manifest.write_text(manifest.read_text().replace('"examples": 10', '"examples": 90'))
+
+    assert findings(out) == (1, {"promptmix.json": "damaged"})
+    assert f"{manifest} is damaged" in write("export").err
+
+
+def test_an_exports_card_may_be_edited_but_not_damaged_or_gone(write, out, findings):
+    write("export")
+    card = out / "README.md"
+    whole = card.read_bytes()
+    card.write_bytes(whole + b"Mine.")
+    assert findings(out) == (0, {"README.md": "unverified"})
+
+    card.write_bytes(bytes(100) + whole[100:] + b"Mine.")
+    assert findings(out) == (1, {"README.md": "damaged"})
+    assert f"{card} is damaged" in write("export").err
+    assert card.read_bytes() == whole
+    assert (out / "README.damaged.md").read_bytes().endswith(b"Mine.")
+
+    card.unlink()
+    assert findings(out) == (1, {"README.md": "missing"})
+
+
 @pytest.mark.parametrize("name", ["mix.jsonl", "mix.parquet"])
 def test_a_stream_file(cli, write_experiment, tmp_path, findings, damage, name):
     path, sheet = tmp_path / name, write_experiment()

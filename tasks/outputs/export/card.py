@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
+from ...checksums import Verdict
 from ...examples.fingerprints import digest
 from ..folder import content_of, update_text
 from ..schemas import JSON_OBJECTS, PLAIN_TURNS
@@ -16,6 +17,9 @@ from .manifest import MANIFEST, Manifest
 
 CARD = "README.md"
 _SPARE_CARD = "README.promptmix.md"
+_DAMAGED_CARD = "README.damaged.md"
+# People edit the card, so only what no editor writes counts as damage.
+_ZEROS = bytes(8)
 _DTYPES = {pa.bool_(): "bool", pa.int32(): "int32", pa.float32(): "float32", pa.string(): "string"}
 _P3_NOTE = "`targets` ends with EOS and `inputs` does not."
 _NOTES = {
@@ -55,11 +59,28 @@ def card_features(schema: pa.Schema, file_format: str) -> list[dict[str, Any]]:
     return [{"name": column.name, **feature(column.type)} for column in schema]
 
 
+def verify_card(out: Path) -> Verdict:
+    path = out / CARD
+    if (content := content_of(path)) is None:
+        return Verdict(CARD, str(path), "missing", "`datasets` finds the tasks by it")
+    if _ZEROS in content:
+        return Verdict(CARD, str(path), "damaged", "it holds zero bytes")
+    if _is_ours(content):
+        return Verdict(CARD, str(path), "ok")
+    return Verdict(CARD, str(path), "unverified", "edited")
+
+
 def write_card(manifest: Manifest, out: Path) -> list[str]:
     """Returns warnings. A README that someone else wrote or edited is left alone."""
     text = _card(manifest)
     text += _signature(text.encode())
-    if _is_ours(content_of(out / CARD)):
+    state = verify_card(out).state
+    if state == "damaged":
+        # It may hold someone's edits.
+        (out / CARD).replace(out / _DAMAGED_CARD)
+        update_text(out / CARD, text)
+        return [f"{out / CARD} is damaged, so it is kept as {_DAMAGED_CARD} and written again."]
+    if state in ("ok", "missing"):
         update_text(out / CARD, text)
         return []
     update_text(out / _SPARE_CARD, text)
@@ -123,8 +144,6 @@ def _signature(content: bytes) -> str:
     return f"<!-- promptmix rewrites this card unless it has been edited: {digest} -->\n"
 
 
-def _is_ours(content: bytes | None) -> bool:
-    if content is None:
-        return True
+def _is_ours(content: bytes) -> bool:
     body = content.rpartition(b"<!--")[0]
     return content == body + _signature(body).encode()

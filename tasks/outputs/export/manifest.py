@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ...checksums import checksum
 from ...errors import StoreError
 from ..folder import content_of, update_text
 from ..provenance import Provenance
@@ -57,7 +58,8 @@ class Manifest:
             return None
         try:
             manifest = json.loads(content)
-            if manifest["format"] == VERSION:
+            recorded = manifest.pop("checksum", None)  # 0.2.0 wrote none.
+            if manifest["format"] == VERSION and recorded in (None, _checksum_of(manifest)):
                 tasks = {
                     name: ExportedTask(
                         Provenance(**task["provenance"]),
@@ -80,9 +82,14 @@ class Manifest:
         def stated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             return {key: value for key, value in pairs if (key, value) not in _IMPLIED.items()}
 
-        content = asdict(self, dict_factory=stated)
-        text = json.dumps({"format": VERSION, **content}, sort_keys=True, indent=1)
+        content = {"format": VERSION, **asdict(self, dict_factory=stated)}
+        text = json.dumps(content | {"checksum": _checksum_of(content)}, sort_keys=True, indent=1)
         update_text(out / MANIFEST, text + "\n")
 
     def file(self, task: str, split: str) -> str:
         return f"{task}/{split}.{self.file_format}"
+
+
+def _checksum_of(content: dict[str, Any]) -> str:
+    """Of the values, so that a manifest that was only reformatted stays sound."""
+    return checksum(json.dumps(content, sort_keys=True).encode())

@@ -7,6 +7,7 @@ from ...checksums import Verdict, verify_file
 from ...errors import StoreError
 from ...files import PARTIAL_SUFFIX
 from ..checking import Check, left_overs
+from .card import verify_card
 from .manifest import MANIFEST, Manifest
 
 _SCRATCH = f".*{PARTIAL_SUFFIX}"
@@ -20,7 +21,10 @@ def export_checks(out: Path, task: str | None = None) -> list[Check]:
     except StoreError:
         detail = "or it is from another version; delete it first"
         return [Check.known(Verdict(MANIFEST, str(out / MANIFEST), "damaged", detail))]
-    checks = [] if task else left_overs(out.name, out.glob(_SCRATCH), f"not in {MANIFEST}")
+    checks = []
+    if not task:
+        checks += left_overs(out.name, out.glob(_SCRATCH), f"not in {MANIFEST}")
+        checks.append(Check.known(verify_card(out)))
     folders = {path.name for path in out.glob("[!.]*/")}
     for name in [task] if task else sorted(folders | manifest.tasks.keys()):
         splits = manifest.tasks[name].splits if name in manifest.tasks else {}
