@@ -93,7 +93,9 @@ def _evaluates(rule: MixtureRule) -> bool:
 def _combine(rule: MixtureRule, built: Mapping[str, MixtureSpec]) -> MixtureSpec:
     parts = tuple((built[name], weight) for name, weight in rule.parts)
     tasks = {task.name: task for part, _ in parts for task in part.tasks}
-    left_out = [item for part, _ in parts for item in part.left_out if item.name not in tasks]
+    # One part may have a task or a dataset that another leaves out.
+    taken = {*tasks, *(task.dataset.label for task in tasks.values())}
+    left_out = [item for part, _ in parts for item in part.left_out if item.name not in taken]
     left_out += [LeftOut(part.name, "no tasks") for part, _ in parts if not part.tasks]
     members = tuple(tasks.values())
     evaluates = all(part.for_evaluation for part, _ in parts)

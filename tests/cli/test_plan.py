@@ -35,6 +35,17 @@ def test_by_dataset_leaves_the_datasets_shares_alone(plan):
     ]
 
 
+def test_what_another_part_takes_is_not_left_out(cli, write_experiment):
+    toml = """[mixtures]
+    pets = { groups = ["train"], datasets = ["pets"] }
+    cows = { groups = ["train"], include = ["cows_kind"], datasets = ["cows"] }
+    both.mixtures = { pets = 1, cows = 1 }"""
+    path = write_experiment(SHEET, toml, rows={"pets": [], "cows": []})
+
+    left_out = cli("plan", "both", "-e", path, "--json").json["left_out"]
+    assert [item["name"] for item in left_out] == ["cows_say"]
+
+
 def test_a_comparison_prints_what_differs(plan):
     lines = [line.split() for line in plan("capped", "--against", "all").out.splitlines()]
     assert ["say", "-", "12.500%", "-12.500%"] in lines
