@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -100,9 +101,7 @@ def _parse_arms(values: list[str]) -> dict[str, list[Path]]:
 
     arms: dict[str, list[Path]] = {}
     for value in values:
-        name, _, listed = (part.strip() for part in value.partition("="))
-        # A shell expands no ~ after a comma.
-        paths = [Path(part.strip()).expanduser() for part in listed.split(",") if part.strip()]
+        name, paths = _parse_arm(value)
         if not name or not paths:
             raise refuse(f"{value!r} needs a name and folders, {_EXAMPLE}.")
         if name in arms:
@@ -111,6 +110,19 @@ def _parse_arms(values: list[str]) -> dict[str, list[Path]]:
     if len(arms) < 2:
         raise refuse(f"give two arms or more, {_EXAMPLE}.")
     return arms
+
+
+def _parse_arm(value: str) -> tuple[str, list[Path]]:
+    """Names and folders may both hold "=", so it splits at the first one that a folder follows."""
+    readings = []
+    for at in (at for at, letter in enumerate(value) if letter == "="):
+        parts = filter(None, map(str.strip, value[at + 1 :].split(",")))
+        # A shell expands no ~ after a comma. pathlib would raise on an unknown user.
+        paths = [Path(os.path.expanduser(part)) for part in parts]  # noqa: PTH111
+        readings.append((value[:at].strip(), paths))
+        if paths and paths[0].exists():
+            return readings[-1]
+    return readings[0] if readings else (value, [])
 
 
 def _print_tables(comparison: ArmComparison) -> None:

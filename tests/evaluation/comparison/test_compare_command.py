@@ -265,6 +265,16 @@ def test_slips_are_named(save, compare):
     assert "hold the same answers" in compare("--arm", "x=a,copy", "--arm", "y=c").err
 
 
+def test_an_arms_name_and_its_folders_may_hold_equals_signs(save, compare):
+    save("seed=0", pets_one=RIGHT)
+    save("b", pets_one=guesses(1))
+
+    assert compare("--arm", "lr=1e-3=seed=0", "--arm", "lr=1e-4=b").json["arms"] == [
+        {"name": "lr=1e-3", "runs": ["seed=0"]},
+        {"name": "lr=1e-4", "runs": ["b"]},
+    ]
+
+
 def test_every_chart_is_saved_with_its_n_error_and_majority(save, cli):
     for out, wrong in (("a", 8), ("b", 0)):
         save(out, {"one": KIND | {"metrics": ["F1"]}}, pets_one=guesses(wrong))
