@@ -156,7 +156,7 @@ def print_plan(
 ) -> None:
     print_task_table(
         f"{plan.mixture}: {counted(len(plan.tasks), 'task')}, {plan.rule}",
-        [">Rate", ">Share", f">Epochs in {plan.examples or 0:,}"],
+        [">Rate", ">Share", f">Epochs in {plan.examples:,}" if plan.examples else ">"],
         ((t.name, [_rate(t.rate), _share(t.share), _epochs(t.epochs)]) for t in plan.tasks),
         tasks,
     )

@@ -61,6 +61,7 @@ def test_a_new_run_reaches_the_released_weights_too(train):
     assert_ends_as_unbroken(train("new"), "run")
 
 
+@pytest.mark.parametrize("train", ["0.2.0"], indirect=True)
 def test_a_run_on_a_glob_that_took_twins_keeps_them_and_warns(train, caplog):
     assert_ends_as_unbroken(train("glob_run", name="claims_*"), "glob_run")
     warnings = [x.getMessage() for x in caplog.records if x.name == "promptmix"]

@@ -120,7 +120,11 @@ def test_results_are_compared_with_new_ones(run, cli):
     (found,) = done.json["datasets"]
 
     assert (found["examples"], found["baseline_score"], found["difference"]) == (4, 25, 0)
-    assert cli("verify", "results", "--json").json["counts"]["unverified"] == 2
+    counts = cli("verify", "results", "--json").json["counts"]
+    assert (
+        counts["ok" if "checksum" in Path("results/results.json").read_text() else "unverified"]
+        == 2
+    )
 
 
 @since_0_2
@@ -128,6 +132,8 @@ def test_saved_answers_are_reused(run):
     answers = Path(f"results/{TASK}_score_eval/validation.jsonl")
     # A mark that the model would not make again.
     marked = [line | {"scores": [-1.0, -2.0], "picked": 0} for line in lines(answers)]
+    for line in marked:
+        line.pop("checksum", None)  # Or the mark would be taken for damage.
     answers.write_text("".join(json.dumps(line) + "\n" for line in marked))
 
     run("eval", f"{TASK}_score_eval", "--model", "run", "--out", "results")

@@ -17,6 +17,8 @@ import torch
 import yaml
 from transformers import T5Config, T5ForConditionalGeneration, T5Tokenizer
 
+from promptmix.checksums import seal, unseal
+
 PETS = ["cat", "dog", "hen", "fox"]
 ROWS = [
     {"text": f"the {a} saw a {b}", "claim": f"a {PETS[n % 3]} ran", "label": n % 2}
@@ -79,17 +81,16 @@ def promptmix(command, check=True):
     ).stdout
 
 
-def write_run(name, out):
+def write_run():
     """A run stopped at step 2, and in `unbroken/` what one that goes on to step 4 ends with."""
-    train = f"train {name} --model start {RECIPE} --eval-every 2 --eval claims_follows_score_eval"
-    summary = json.loads(promptmix(f"{train} --out {out} --steps 4 --save-every 2"))
-    Path("unbroken").mkdir(exist_ok=True)
-    Path(f"unbroken/{out}.json").write_text(json.dumps(summary | {"out": out}) + "\n")
-    shutil.copy(f"{out}/model.safetensors", f"unbroken/{out}.safetensors")
-    shutil.copyfile(f"{out}/step-000002/model.safetensors", f"{out}/model.safetensors")
-    # The names of TensorBoard's files hold the machine's.
-    for folder in ("step-000004", "tensorboard"):
-        shutil.rmtree(f"{out}/{folder}")
+    train = f"train train --model start {RECIPE} --eval-every 2 --eval claims_follows_score_eval"
+    Path("unbroken").mkdir()
+    summary = json.loads(promptmix(f"{train} --out run --steps 4"))
+    Path("unbroken/run.json").write_text(json.dumps(summary | {"out": "run"}) + "\n")
+    shutil.copy("run/model.safetensors", "unbroken/run.safetensors")
+    shutil.rmtree("run")
+    promptmix(f"{train} --out run --steps 2")
+    shutil.rmtree("run/tensorboard")  # The names of its files hold the machine's.
 
 
 def write_all():
@@ -103,9 +104,11 @@ def write_all():
     promptmix("export claims_follows --split validation --out export --format jsonl")
     for suffix in ("jsonl", "parquet"):
         promptmix(f"stream train --examples 6 --start 1000 --out stream.{suffix}")
-    write_run("train", "run")
-    write_run("claims_*", "glob_run")
+    write_run()
     promptmix("eval claims_follows_score_eval --model run --out results")
+    for path in Path("home/rows").glob("*/copies/*.json"):  # They name the scratch folder.
+        note = unseal(path.read_bytes())
+        path.write_bytes(seal(note | {"origin": os.path.relpath(note["origin"])}))
 
 
 if __name__ == "__main__":
