@@ -35,6 +35,10 @@ class SharedWork:
         try:
             self._start()
             self._forget(number - 2 * self.processes)
+            # Read first: trying to make it would lock it, and another process would then take it
+            # for unfinished, and hold everyone up by making a later one.
+            if ready := self._read(number, wait=False):
+                return ready[0]  # type: ignore[no-any-return]
             stop = number + self.processes
             for ahead in range(number, min(stop, count or stop)):
                 try:
@@ -95,8 +99,8 @@ class SharedWork:
         try:
             with path.open("rb") as file, locked(path, shared=True, wait=wait, quiet=True):
                 return (pickle.load(file),)
-        # It is being made, or its maker was stopped.
-        except (LockError, EOFError, pickle.UnpicklingError):
+        # It is not begun or not finished, or its maker was stopped.
+        except (FileNotFoundError, LockError, EOFError, pickle.UnpicklingError):
             return None
 
     def _forget(self, before: int) -> None:

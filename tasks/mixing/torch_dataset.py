@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from .batches import BatchStream, MadeBatch
@@ -31,7 +32,7 @@ class TorchDataset(Dataset[Item]):
         _join_workers(self._reader)
         if not (0 <= number < sys.maxsize and self._reader.has(number)):
             raise IndexError(number)
-        return self._reader.item(number)
+        return _for_sending(self._reader.item(number))
 
 
 class _MadeBatches(Dataset[MadeBatch | None]):
@@ -42,7 +43,37 @@ class _MadeBatches(Dataset[MadeBatch | None]):
 
     def __getitem__(self, number: int) -> MadeBatch | None:
         _join_workers(self._stream)
-        return self._stream.make(number) if self._has(number) else None
+        if not self._has(number):
+            return None
+        batch = self._stream.make(number)
+        return batch._replace(features=_for_sending(batch.features))
+
+
+class _Bundle(dict[str, Any]):
+    """An item whose tensors leave a worker as one, and arrive as a plain dict.
+
+    PyTorch opens a connection for each tensor that it sends. With eight in a batch, the workers
+    would wait for those about as long as they work.
+    """
+
+    def __copy__(self) -> "_Bundle":  # A DataLoader copies the item to put tensors in it.
+        return _Bundle(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        kinds = {value.dtype if torch.is_tensor(value) else None for value in self.values()}
+        if len(kinds) != 1 or None in kinds:
+            return dict, (dict(self),)
+        joined = torch.cat([tensor.flatten() for tensor in self.values()])
+        return _unbundle, (joined, {name: tensor.shape for name, tensor in self.items()})
+
+
+def _unbundle(joined: torch.Tensor, shapes: Mapping[str, torch.Size]) -> Item:
+    parts = torch.split(joined, [shape.numel() for shape in shapes.values()])
+    return {name: part.view(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+
+
+def _for_sending(item: Item) -> Item:
+    return _Bundle(item) if get_worker_info() else item
 
 
 def load_batches(stream: BatchStream, options: Mapping[str, Any]) -> Iterator[Item]:

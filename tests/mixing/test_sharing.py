@@ -8,6 +8,7 @@ import pytest
 
 import promptmix
 from promptmix.errors import TemplateError
+from promptmix.locks import locked
 from promptmix.mixing.sharing import SharedWork
 from promptmix.mixing.windows import Windows
 
@@ -42,6 +43,21 @@ def test_a_process_that_would_wait_makes_the_next_result():
     assert second.get(0, helping, None) == "first made 0"
     thread.join()
     assert first.get(1, never, None) == "second made 1"
+
+
+def test_reading_a_finished_result_does_not_lock_others_out():
+    first, second = SharedWork("key", 2), SharedWork("key", 2)
+    first.get(0, str, None)
+    modes = []
+
+    def recorded(path, **options):
+        modes.append(options.get("shared", False))
+        return locked(path, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("promptmix.mixing.sharing.locked", recorded)
+        assert second.get(0, never, None) == "0"
+    assert modes == [True]
 
 
 def test_few_files_are_kept_and_none_outlives_its_maker(folder):
@@ -94,3 +110,16 @@ def test_workers_give_the_batches_in_order(context, monkeypatch, tmp_path):
     loader = DataLoader(dataset, None, num_workers=2, multiprocessing_context=context)
     given = [{name: x.numpy() for name, x in batch.items()} for batch in islice(loader, 12)]
     np.testing.assert_equal(given, list(islice(batches(), 12)))
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_a_batch_leaves_a_worker_in_one_piece_and_arrives_as_without_workers(batch_size):
+    import torch
+    from torch.utils.data import DataLoader
+
+    dataset = promptmix.torch_dataset(batches())
+    alone, sent = (next(iter(DataLoader(dataset, batch_size, num_workers=n))) for n in (0, 1))
+
+    assert type(sent) is dict and list(sent) == list(alone)
+    torch.testing.assert_close(sent, alone, rtol=0, atol=0)
+    assert len({x.untyped_storage().data_ptr() for x in sent.values()}) == 1
