@@ -74,16 +74,8 @@ class CausalFormat(Seq2SeqFormat):
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table:
         made = {}
         if {*_ENCODED, "choice_ids"} & {*columns}:
-            encoder, conversations = self.encoder, conversations_in(text)
-            encoded = _by_row(
-                text, lambda conversation: encoder.encode([conversation])[0], conversations
-            )
-            made = _columns(encoded)
-        if "choice_ids" in columns:
-            choices = text["answer_choices"].to_pylist()
-            answers = _by_row(text, _Choices(encoder).ids, conversations, encoded, choices)
-            counts = np.fromiter(map(len, choices), np.int64, len(choices))
-            made["choice_ids"] = lists_of(_lists([ids for own in answers for ids in own]), counts)
+            work = self.encoder, text, "choice_ids" in columns
+            made = _encode_pairs(*work) or _encode_rows(*work)
         return pa.Table.from_arrays([made[c] if c in made else text[c] for c in columns], columns)
 
     def uncut_columns(self, columns: Sequence[str]) -> list[str]:
@@ -140,6 +132,41 @@ def with_sequences(examples: pa.Table) -> pa.Table:
     labels = np.where(has_loss, ids, np.int32(IGNORED_LABEL))
     examples = examples.append_column("input_ids", lists_of(ids, lengths))
     return examples.append_column("labels", lists_of(labels, lengths))
+
+
+def _encode_pairs(
+    encoder: ConversationEncoder, text: pa.Table, with_choices: bool
+) -> dict[str, pa.Array] | None:
+    """As `_encode_rows`, but each distinct answer is encoded once. None if that cannot be done."""
+    if text[CONVERSATION].null_count < len(text):
+        return None
+    answers = text["targets_pretokenized"].combine_chunks()
+    if with_choices:
+        choices, offsets = flat_values(text["answer_choices"])
+        answers = pa.concat_arrays([answers, choices])
+    distinct, inputs = answers.dictionary_encode(), text["inputs_pretokenized"].combine_chunks()
+    if not (pairs := encoder.encode_apart(inputs, distinct.dictionary.to_pylist())):
+        return None
+    of_answers = _columns(pairs.answers)
+    targets, of_choices = distinct.indices[: len(text)], distinct.indices[len(text) :]
+    made = {n: pairs.contexts if n == "inputs" else of_answers[n].take(targets) for n in _ENCODED}
+    if with_choices:
+        made["choice_ids"] = lists_of(of_answers["targets"].take(of_choices), np.diff(offsets))
+    return made
+
+
+def _encode_rows(
+    encoder: ConversationEncoder, text: pa.Table, with_choices: bool
+) -> dict[str, pa.Array]:
+    conversations = conversations_in(text)
+    encoded = _by_row(text, lambda conversation: encoder.encode([conversation])[0], conversations)
+    made = _columns(encoded)
+    if with_choices:
+        choices = text["answer_choices"].to_pylist()
+        answers = _by_row(text, _Choices(encoder).ids, conversations, encoded, choices)
+        counts = np.fromiter(map(len, choices), np.int64, len(choices))
+        made["choice_ids"] = lists_of(_lists([ids for own in answers for ids in own]), counts)
+    return made
 
 
 class _Choices:

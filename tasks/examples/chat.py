@@ -3,17 +3,18 @@
 import functools
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from ..errors import TemplateError
 from ..prompts.conversation import Conversation, Turn
 from ..vocabulary.model_tokenizer import Span
 from ..vocabulary.pretrained import Pretrained
 from .answer_spans import AnswerFinder
-from .encoded import Encoded
+from .encoded import Encoded, EncodedPairs
 from .markers import MarkerEscaper, Markers
 
 _SLOT = re.compile(r"Zqslot(\d+)z")
@@ -41,6 +42,17 @@ class _Frame(NamedTuple):
         return "".join(parts), spans
 
 
+class _PairFrame(NamedTuple):
+    """The text around a lone input, up to the answer."""
+
+    before: str
+    after: str
+    # The ids of that text with the input `Zqa`.
+    context: bytes
+    # Those from the header's last added token on. Tokenisation never merges across that token.
+    last_ids: np.ndarray
+
+
 class ChatEncoder:
     def __init__(self, model: Pretrained, system: str | None) -> None:
         self.tokenizer, self._template, self._system = model.tokenizer, model.template, system
@@ -62,13 +74,31 @@ class ChatEncoder:
         self._header_bytes = self._header.tobytes() if has_marker else None
         ends_in_token = self._finder.ending.endswith(tuple(model.added_tokens))
         self.end_ids: tuple[int, ...] = (int(encoded.answer[-1]),) if ends_in_token else ()
+        self._pair_frame = self._learn_pair_frame(sample, encoded.context, model.added_tokens)
 
     def encode(self, conversations: Sequence[Conversation]) -> list[Encoded]:
         return list(map(self._encode, conversations))
 
+    def encode_apart(self, inputs: pa.StringArray, answers: list[str]) -> EncodedPairs | None:
+        frame, texts = self._pair_frame, inputs.to_pylist()
+        if not (frame and texts and self._are_copied(texts + answers)):
+            return None
+        encoded = self.encode([Conversation.of_pair("Zqa", answer) for answer in answers])
+        if any(each.context.tobytes() != frame.context for each in encoded):
+            return None
+        framed = pa.array([f"{frame.before}{text}{frame.after}" for text in texts], pa.string())
+        contexts = self.tokenizer.encode_batch(framed)
+        places = contexts.offsets.to_numpy()[1:, None] + np.arange(-len(frame.last_ids), 0)
+        is_apart = (contexts.values.to_numpy()[places] == frame.last_ids).all()
+        return EncodedPairs(contexts, encoded) if is_apart else None
+
     def isolates_answer(self, context: np.ndarray) -> bool:
         # The header has an added token, and tokenisation never merges across one.
         return context[len(context) - self.header_length :].tobytes() == self._header_bytes
+
+    def _are_copied(self, contents: list[str]) -> bool:
+        """Whether a proven frame takes these as they are."""
+        return _are_trimmed(contents) and not any(map(self._markers.pattern.search, contents))
 
     def _encode(self, conversation: Conversation) -> Encoded:
         messages, tools = conversation.messages(self._system), conversation.tools
@@ -102,8 +132,7 @@ class ChatEncoder:
         if plain and len(plain) <= _MOST_TURNS_IN_A_FRAME:
             frame = self._frame(tuple([turn["role"] for turn in messages]), first)
             filled = frame.fill(plain) if frame else None
-            is_trimmed = all(plain) and list(map(str.strip, plain)) == plain
-            if filled and frame and frame.is_proven and is_trimmed:
+            if filled and frame and frame.is_proven and _are_trimmed(plain):
                 return filled
         text = self._template.render(messages, tools)
         if filled and filled[0] == text:
@@ -136,6 +165,26 @@ class ChatEncoder:
             return None
         answers = [(n, end - slots[n].end()) for n, (_, end) in zip(numbers, spans, strict=True)]
         return _Frame(_SLOT.split(text)[::2], answers, self._template.render_blindly(turns) == text)
+
+    def _learn_pair_frame(
+        self, sample: Conversation, context: np.ndarray, added: Container[str]
+    ) -> _PairFrame | None:
+        turns = sample.messages(self._system)
+        frame = self._frame(tuple(turn["role"] for turn in turns), len(turns) - 2)
+        system = [turn["content"] for turn in turns[:-2]]
+        tokens = [self.tokenizer.decode_verbatim([id_]) for id_ in self._header]
+        marks = [place for place, token in enumerate(tokens) if token in added]
+        if not (frame and frame.is_proven and marks and self._are_copied(system)):
+            return None
+        *earlier, before, after, _ = frame.gaps
+        before, after = "".join([*earlier, *system, before]), after.removesuffix(" ")
+        if self.tokenizer.encode(f"{before}Zqa{after}") != context.tolist():
+            return None
+        return _PairFrame(before, after, context.tobytes(), self._header[marks[-1] :])
+
+
+def _are_trimmed(contents: list[str]) -> bool:
+    return all(contents) and list(map(str.strip, contents)) == contents
 
 
 def _texts(value: Any) -> list[str]:

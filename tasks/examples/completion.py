@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
 
 from ..errors import TemplateError
 from ..prompts.conversation import Conversation
@@ -30,6 +31,9 @@ class CompletionEncoder:
 
     def encode(self, conversations: Sequence[Conversation]) -> list[Encoded]:
         return list(map(self._encode, conversations))
+
+    def encode_apart(self, inputs: pa.StringArray, answers: list[str]) -> None:
+        return None
 
     def isolates_answer(self, context: np.ndarray) -> bool:
         return False

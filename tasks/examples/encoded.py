@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from ..prompts.conversation import Conversation
 from ..vocabulary import Tokenizer
@@ -27,6 +28,15 @@ class Encoded(NamedTuple):
         return self.ids[slice(*self.answers[-1])]
 
 
+class EncodedPairs(NamedTuple):
+    """Inputs and answers whose ids do not depend on each other."""
+
+    # For each input, all the ids before an answer.
+    contexts: pa.ListArray
+    # Each answer, after a stand-in for the input.
+    answers: list[Encoded]
+
+
 class ConversationEncoder(Protocol):
     @property
     def tokenizer(self) -> Tokenizer: ...
@@ -48,3 +58,6 @@ class ConversationEncoder(Protocol):
 
     def encode(self, conversations: Sequence[Conversation]) -> list[Encoded]:
         """Raises `TemplateError` if it cannot be sure which tokens should carry the loss."""
+
+    def encode_apart(self, inputs: pa.StringArray, answers: list[str]) -> EncodedPairs | None:
+        """A short cut to `encode` for any of `inputs` with any of `answers`, if it is exact."""

@@ -76,6 +76,8 @@ class RustTokenizer:
     def encode_batch(self, texts: "pa.StringArray", *, eos: bool = False) -> "pa.ListArray":
         import pyarrow as pa
 
+        if self._backend.words and len(texts) and not (eos or texts.null_count):
+            return self._backend.words.encode_batch(texts)
         end = [self.eos_id] if eos else []
         return pa.array([self.encode(t) + end for t in texts.to_pylist()], pa.list_(pa.int32()))
 

@@ -15,9 +15,14 @@ BPE then works on each pre-token alone.
 import re
 from array import array
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from .repeats import cache_for_repeats
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -85,6 +90,16 @@ def _is_known_split(stage: dict[str, Any]) -> bool:
     )
 
 
+def _find_cuts(text: np.ndarray) -> np.ndarray:
+    """For each byte of UTF-8 and for the end, whether it is surely at a cut."""
+    is_cut = np.append(text == ord(" "), False)
+    # Whitespace is a byte up to the space, or two from C2, or three from E1, E2 or E3.
+    is_cut[1:] &= text > ord(" ")
+    is_cut[2:] &= text[:-1] != 0xC2
+    is_cut[3:] &= (text[:-2] < 0xE1) | (text[:-2] > 0xE3)
+    return is_cut
+
+
 class _Memo(dict[str, bytes]):
     def __init__(
         self, compute: Callable[[str], bytes], longest: int = _LONGEST_KEPT, most: int = _MOST_KEPT
@@ -110,8 +125,25 @@ class WordCache:
         # The added tokens of a text, and the pieces between them.
         self.pieces: Callable[[str], list[str]] = early.split
         self._first = _Memo(self._encode_word)
-        self._later = _Memo(lambda word: self._encode_word(f" {word}"))
+        self._later = _Memo(lambda word: self._first[f" {word}"])
         self.ids_of_piece: Callable[[str], bytes] = _Memo(self._join_piece).__getitem__
+
+    def encode_batch(self, texts: "pa.StringArray") -> "pa.ListArray":
+        """Cuts all the texts at once, and looks up each distinct word once."""
+        import pyarrow as pa
+
+        texts = pa.concat_arrays(getattr(texts, "chunks", [texts])).cast(pa.large_string())
+        _, offsets, content = texts.buffers()
+        rows = np.frombuffer(offsets, np.int64, len(texts) + 1)
+        is_cut = _find_cuts(np.frombuffer(content, np.uint8, rows[-1]))
+        is_cut[rows] = True
+        cuts = np.flatnonzero(is_cut)
+        words = pa.LargeStringArray.from_buffers(len(cuts) - 1, pa.py_buffer(cuts), content)
+        distinct = words.dictionary_encode()
+        known = list(map(self._first.__getitem__, distinct.dictionary.to_pylist()))
+        _, ends, ids = pa.array(known, pa.large_binary()).take(distinct.indices).buffers()
+        bounds = np.frombuffer(ends, np.int64, len(cuts))[np.searchsorted(cuts, rows)] // ID_BYTES
+        return pa.ListArray.from_arrays(bounds, np.frombuffer(ids, np.int32, bounds[-1]))
 
     def word_around(self, piece: str, place: int) -> tuple[int, int]:
         """The nearest cuts before and after a place."""
@@ -124,6 +156,8 @@ class WordCache:
     def _encode_word(self, word: str) -> bytes:
         simple = _SIMPLE.fullmatch(word)
         if not simple or self._any_added(word):
+            if word not in (pieces := self.pieces(word)):
+                return b"".join(map(self._first.__getitem__, pieces))
             return array("i", self._tokenizer.encode(word).ids).tobytes()
         space, letters, marks = simple.groups()
         if marks:

@@ -3,13 +3,15 @@
 import json
 import random
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, trainers
 from tokenizers import pre_tokenizers as pre
 
 from promptmix.vocabulary.model_tokenizer import _Backend
 from promptmix.vocabulary.repeats import repeating_text
-from promptmix.vocabulary.word_cache import PATTERNS, allows_word_cache
+from promptmix.vocabulary.word_cache import PATTERNS, _find_cuts, allows_word_cache
 
 LLAMA_3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
@@ -89,6 +91,24 @@ def test_ids_and_places_are_those_of_the_plain_way(model, stage, normalizer):
             a, b, c, d = sorted(rng.choices(range(len(text) + 1), k=4))
             spans = [(a, b), (c, d)]
             assert quick.locate(text, spans)[1] == plain.locate(text, spans)[1]
+
+    many = ["", *texts(2, 250), "", " "]
+    column = pa.chunked_array([pa.array(many)[1:100], many[100:]])
+    ids = _Backend(rules(model, stage, normalizer)).words.encode_batch(column)
+    assert ids.to_pylist() == [plain.rust.encode(text).ids for text in many[1:]]
+
+
+@pytest.mark.parametrize("batch", [[""], ["", ""], [" "], ["a "], ["a", " a"]])
+def test_batches_of_a_few_bytes(model, batch):
+    backend = _Backend(rules(model, pre.ByteLevel(False)))
+    ids = backend.words.encode_batch(pa.array(batch))
+    assert ids.to_pylist() == [backend.rust.encode(text).ids for text in batch]
+
+
+def test_a_batch_is_never_cut_after_whitespace():
+    spaces = [*filter(str.isspace, map(chr, range(0x10000))), "\u180e"]
+    for text, cuts in (("".join(f"{space} " for space in spaces), []), ("a é 猫 ", [1, 4, 8])):
+        assert np.flatnonzero(_find_cuts(np.frombuffer(text.encode(), np.uint8))).tolist() == cuts
 
 
 @pytest.mark.parametrize("stage", [pre.ByteLevel(False), split(LLAMA_3), split(PATTERNS[-1])])
