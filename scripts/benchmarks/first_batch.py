@@ -59,7 +59,10 @@ def run(env: dict[str, Path], parts: list[str]) -> dict[str, float]:
         figures["stream: peak MB"] = usage.peak_mb
         print(f"  stream: {summary(usage.output)}", flush=True)
     if "workers" in parts:
-        one, two = (float(measure([*python, WORKERS, count], env).output) for count in (1, 2))
+        # Workers would reuse any windows that an earlier run left in the temporary folder.
+        with tempfile.TemporaryDirectory() as empty:
+            runs = [measure([*python, WORKERS, n], env | {"TMPDIR": Path(empty)}) for n in (1, 2)]
+        one, two = (float(usage.output) for usage in runs)
         figures["two DataLoader workers against one"] = two / one
     if "seqio" in parts:
         usage = measure([*python, SEQIO], env)
