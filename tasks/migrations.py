@@ -1,0 +1,1 @@
+"""All that opens what users stored with earlier releases."""
