@@ -19,7 +19,9 @@ _FILE = re.compile(
 )
 *_OTHERS, _LAST = SUFFIXES
 _FORMATS = f".{', .'.join(_OTHERS)} or .{_LAST}, with or without .gz or .zst"
-_USUAL_SPLITS = ("train", "validation", "val", "dev", "test")
+# In the order in which one is chosen for evaluation.
+HELD_OUT_SPLITS = ("validation", "valid", "val", "dev", "eval", "evaluation", "test")
+_USUAL_SPLITS = ("train", *HELD_OUT_SPLITS)
 # What `datasets` and other tools write beside the data, as .json.
 _DESCRIPTIONS = ("dataset_info", "dataset_infos", "dataset_dict", "state", "metadata", "config")
 # In order of preference, after all other formats. A file is ignored if the folder has data in a

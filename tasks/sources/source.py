@@ -8,13 +8,12 @@ from ..errors import SourceError
 from .facts import Repairs
 from .fallbacks import Fallbacks, OnHubWithFallbacks
 from .hub import HubDataset
+from .layout import HELD_OUT_SPLITS
 from .places import LocalFiles, ManualDownload, OnHub, Place
 
 if TYPE_CHECKING:
     from .rows import Rows
     from .speech import Manifests
-
-_EVAL_SPLITS = ("validation", "val", "dev", "test", "train")
 
 
 @dataclass(frozen=True)
@@ -72,8 +71,9 @@ class Source:
         return split
 
     def eval_split_among(self, splits: tuple[str, ...]) -> str:
-        usual = next((split for split in _EVAL_SPLITS if split in splits), splits[0])
-        return self.chosen_eval_split or usual
+        names = (*HELD_OUT_SPLITS, "train")
+        usual = (split for name in names for split in splits if split.lower() == name)
+        return self.chosen_eval_split or next(usual, splits[0])
 
     def size(self, split: str) -> int:
         """The split's number of rows: the official one for a known Hub dataset, else counted."""

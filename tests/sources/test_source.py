@@ -89,6 +89,9 @@ def test_shards_are_one_split(tmp_path):
     [
         ("train test dev validation", {}, "validation"),
         ("train test dev", {}, "dev"),
+        ("train valid", {}, "valid"),
+        ("train test Valid", {}, "valid"),
+        ("train eval", {}, "eval"),
         ("train test", {}, "test"),
         ("other train", {}, "train"),
         ("train validation", {"eval_split": "train"}, "train"),
@@ -97,6 +100,10 @@ def test_shards_are_one_split(tmp_path):
 def test_the_split_to_evaluate_on(tmp_path, names, keys, split):
     save(tmp_path, *(f"{name}.csv" for name in names.split()))
     assert describe_source("mine", None, ".", tmp_path, keys).eval_split() == split
+
+
+def test_a_named_file_is_for_evaluation_in_any_letter_case(tmp_path):
+    assert describe_source("mine", None, "train=a.csv;Eval=b.csv", tmp_path).eval_split() == "Eval"
 
 
 def test_splits_under_new_names(tmp_path):
