@@ -1,7 +1,13 @@
 """Problems that a user can fix. Each message names the place, the cause and the fix."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+# In the environment, so that worker processes word their errors alike.
+_ON_COMMAND_LINE = "_PROMPTMIX_COMMAND_LINE"
 
 
 class PromptmixError(Exception):
@@ -34,6 +40,31 @@ class StoreError(PromptmixError):
 
 class EvaluationError(PromptmixError):
     """Predictions or saved results do not fit what is asked."""
+
+
+def option(keyword: str, value: object = None, *, flag: str = "") -> str:
+    """An option as the user writes it: `--split train` in a shell, `split="train"` in Python.
+
+    True and False are switches: `--input-eos` and `--no-input-eos`. `flag` is the option's name on
+    the command line, if that is not the keyword with dashes.
+    """
+    if _ON_COMMAND_LINE not in os.environ:
+        shown = json.dumps(value, ensure_ascii=False) if isinstance(value, str) else value
+        return f"{keyword}={'' if value is None else shown}"
+    name = flag.removeprefix("--") or keyword.replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return f"--no-{name}" if value is False else f"--{name}"
+    return f"--{name} {value}"
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """While the command line runs, `option` gives flags."""
+    os.environ[_ON_COMMAND_LINE] = "1"
+    try:
+        yield
+    finally:
+        os.environ.pop(_ON_COMMAND_LINE, None)
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

@@ -1,1 +1,98 @@
 """What the functions of the Python API return."""
+
+import dataclasses
+import html
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_SHOWN_ROWS = 40
+_SHOWN_CHARACTERS = 400
+
+
+class Result(ABC):
+    """The base of a frozen dataclass that a command returns. It replaces the dataclass's repr."""
+
+    def __init_subclass__(cls) -> None:
+        # A dataclass keeps a repr that its class defines, and would otherwise print every field.
+        cls.__repr__ = Result.__repr__  # type: ignore[method-assign,assignment]
+
+    @abstractmethod
+    def summary(self) -> str:
+        """One short line, such as "train: 12 tasks from 3 datasets"."""
+
+    def payload(self) -> Any:
+        """What `to_json` converts. It may hold dataclasses, tuples and paths."""
+        return self
+
+    def to_json(self) -> Any:
+        """The dicts and lists that the command prints as JSON."""
+        return json.loads(json.dumps(self.payload(), default=_plain))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.summary()}>"
+
+    def _repr_html_(self) -> str:
+        return f"<p>{_text(self.summary())}</p>"
+
+
+class Table(Result):
+    """A result that is mainly a table."""
+
+    @abstractmethod
+    def records(self) -> Sequence[Mapping[str, Any]]:
+        """One flat dict for each row."""
+
+    def to_pandas(self) -> Any:
+        """The table as a `pandas.DataFrame`."""
+        import pandas
+
+        return pandas.DataFrame(self.records())
+
+    def _repr_html_(self) -> str:
+        records = self.records()
+        shown = records[:_SHOWN_ROWS]
+        names = [name for record in shown for name in record if record[name] not in _BLANK]
+        columns = list(dict.fromkeys(names))
+        head = "".join(_cell("th", name) for name in columns)
+        rows = ("".join(_cell("td", record.get(name)) for name in columns) for record in shown)
+        body = "".join(f"<tr>{row}</tr>" for row in rows)
+        # The classes stop notebooks from reading dollar signs in users' text as mathematics.
+        table = (
+            f'<table class="tex2jax_ignore mathjax_ignore"><thead><tr>{head}</tr></thead>'
+            f"<tbody>{body}</tbody></table>"
+        )
+        rest = len(records) - len(shown)
+        more = f"<p>{rest:,} more rows are in <code>to_pandas()</code>.</p>" if rest else ""
+        return super()._repr_html_() + (table if shown else "") + more
+
+
+_BLANK: tuple[object, ...] = (None, "", [], (), {})
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def _cell(tag: str, value: object) -> str:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    style = "text-align:right" if is_number else "text-align:left;white-space:pre-wrap"
+    return f'<{tag} style="{style}">{_text(value)}</{tag}>'
+
+
+def _text(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    if isinstance(value, list | tuple):
+        value = ", ".join(map(str, value))
+    text = "" if value is None else str(value)
+    # The middle goes, since a prompt's question is often at its end.
+    if len(text) > _SHOWN_CHARACTERS:
+        text = f"{text[: _SHOWN_CHARACTERS // 2]} [...] {text[-_SHOWN_CHARACTERS // 2 :]}"
+    return html.escape(text)

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ..errors import PromptmixError
+from ..errors import PromptmixError, naming_flags
 from .output import LogPrinter, say, warn
 from .tuning import quiet_libraries
 
@@ -85,7 +85,8 @@ def main(arguments: list[str] | None = None) -> None:
     first = (sys.argv[1:] if arguments is None else arguments)[:1]
     app = _make_app([name for name in first if name in _COMMANDS] or _COMMANDS)
     try:
-        app(arguments, prog_name="promptmix")
+        with naming_flags():
+            app(arguments, prog_name="promptmix")
     except PromptmixError as error:
         warn(str(error), "error")
         sys.exit(1)
