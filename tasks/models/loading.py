@@ -58,10 +58,10 @@ class ModelFiles:
         self._name = name
         self._adapter = adapter = find_adapter(name)
         self.location = adapter.location if adapter else locate(name)
-        self._whole = adapter.base if adapter else self.location
+        self.base = adapter.base if adapter else self.location
 
     def config(self) -> Any:
-        return read_config(self._whole)
+        return read_config(self.base)
 
     def recorded_vocabulary(self) -> RecordedVocabulary | None:
         return read_vocabulary(self.location)
@@ -81,13 +81,13 @@ class ModelFiles:
 
     def tokenizer(self) -> Any:
         own = self._adapter and self._adapter.tokenizer_files
-        return read_tokenizer(self.location if own else self._whole)
+        return read_tokenizer(self.location if own else self.base)
 
     def model(self, architecture: Any, dtype: str, device: Any, **config: Any) -> Any:
         # For weights in PyTorch's format, as T0's are, transformers would start a thread that asks
         # a service of the Hub to convert them, and to open a pull request on the repository.
         os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "true")
-        for folder in dict.fromkeys([self.location.folder, self._whole.folder]):
+        for folder in dict.fromkeys([self.location.folder, self.base.folder]):
             check_model(folder)
         model, report = self._weights(
             architecture,
@@ -113,7 +113,7 @@ class ModelFiles:
 
         own, base = (
             {token_name(piece): id_ for piece, id_ in tokenizer.get_vocab().items()}
-            for tokenizer in (self.tokenizer(), read_tokenizer(self._whole))
+            for tokenizer in (self.tokenizer(), read_tokenizer(self.base))
         )
         sources = {id_: base[token] for token, id_ in own.items() if token in base}
         if any(id_ != row for id_, row in sources.items()):
@@ -123,7 +123,7 @@ class ModelFiles:
         import torch
 
         try:
-            return read_weights(self._whole, architecture, **arguments)
+            return read_weights(self.base, architecture, **arguments)
         except ModelError as error:
             if not isinstance(error.__cause__, torch.OutOfMemoryError):
                 raise

@@ -20,12 +20,14 @@ _LAYOUT = ("shift", "newline", "extra_ids")
 class RecordedVocabulary:
     name: str
     encoder: TextEncoder
+    # Whether inputs ended in EOS.
+    input_eos: bool
 
 
-def record_vocabulary(encoder: TextEncoder, folder: Path) -> None:
+def record_vocabulary(encoder: TextEncoder, folder: Path, input_eos: bool = False) -> None:
     spec = encoder.spec
     record = {"format": FORMAT_VERSION, "name": spec.name, "fingerprint": encoder.fingerprint}
-    record |= {key: getattr(spec, key) for key in _LAYOUT}
+    record |= {key: getattr(spec, key) for key in _LAYOUT} | {"input_eos": input_eos}
     (folder / MODEL_FILE).write_bytes(model_path(spec.model).read_bytes())
     (folder / RECORD_FILE).write_text(json.dumps(record, indent=1), encoding="utf-8")
 
@@ -46,6 +48,6 @@ def read_vocabulary(location: Location) -> RecordedVocabulary | None:
         encoder = TextEncoder(VocabularySpec(model, **{key: record[key] for key in _LAYOUT}))
         if encoder.fingerprint != record["fingerprint"]:
             raise ModelError(f"{model} is not the vocabulary that {path} records. {mend}")
-        return RecordedVocabulary(record["name"], encoder)
+        return RecordedVocabulary(record["name"], encoder, record.get("input_eos", False))
     except (ValueError, KeyError, TypeError) as error:
         raise ModelError(f"{path}, which describes {MODEL_FILE}, is damaged. {mend}") from error
