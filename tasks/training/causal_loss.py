@@ -13,8 +13,8 @@ from ..vocabulary.quiet import quiet_transformers
 from .loss import Batch, Loss
 from .packed_attention import Packing, like_lengths, may_suit, packed_attention, padded
 
-# Probe examples: two share a prefix, and two have similar lengths.
-_PROBE = ([1, 2, 3, 4, 5, 6], [1, 2, 7, 8, 9], [9, 8, 3])
+# Probe examples: two share a prefix and have similar lengths, and the shortest sorts first.
+_PROBE = ([5, 2, 3, 4, 1, 6], [5, 2, 7, 8, 9], [1, 8, 3])
 # As a share of the largest logit. Rounding in float32 gives a tenth of this or less.
 _PROBE_TOLERANCE = 1e-4
 

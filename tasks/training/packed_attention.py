@@ -21,6 +21,7 @@ _NAME = "promptmix_packed"
 # Examples are padded to the longest in their group, and must have at least this share of its
 # length.
 _LIKE_LENGTH = 0.75
+_PADDING = -1
 
 
 class Packing:
@@ -43,12 +44,14 @@ class Packing:
         tensor = functools.partial(torch.as_tensor, dtype=torch.long, device=device)
         self.ids, self.positions = (tensor(np.concatenate(x))[None] for x in (ids, positions))
 
-        groups = [padded([self.places[n] for n in group]) for group in like_lengths(examples)]
-        self.shapes = [group.shape for group in groups]
-        gathered = np.concatenate([group.ravel() for group in groups])
-        self.gathered = tensor(gathered)
-        # Padding points at position 0, whose first occurrence is always a real token.
-        self.scattered = tensor(np.unique(gathered, return_index=True)[1])
+        groups = [[self.places[n] for n in group] for group in like_lengths(examples)]
+        rows = [padded(group, _PADDING) for group in groups]
+        self.shapes = [each.shape for each in rows]
+        gathered = np.concatenate([each.ravel() for each in rows])
+        # Padding reads any token, but has seen a whole example, so its output is never used.
+        self.gathered = tensor(np.maximum(gathered, 0))
+        distinct, firsts = np.unique(gathered, return_index=True)
+        self.scattered = tensor(firsts[distinct != _PADDING])
 
 
 def like_lengths(examples: Sequence[np.ndarray]) -> list[list[int]]:
@@ -61,9 +64,9 @@ def like_lengths(examples: Sequence[np.ndarray]) -> list[list[int]]:
     return groups
 
 
-def padded(rows: Sequence[np.ndarray]) -> np.ndarray:
+def padded(rows: Sequence[np.ndarray], padding: int = 0) -> np.ndarray:
     """Pads on the right, where no token of a causal model can see the padding."""
-    array = np.zeros((len(rows), max(map(len, rows))), np.int64)
+    array = np.full((len(rows), max(map(len, rows))), padding, np.int64)
     for target, row in zip(array, rows, strict=True):
         target[: len(row)] = row
     return array

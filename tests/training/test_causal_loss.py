@@ -36,10 +36,20 @@ def examples():
         yield own, np.where(has_loss, own, -100)
 
 
-def packed(per_row):
+def drawn_examples(seed):
+    """Of few distinct ids, so that some share a beginning by chance and others do not."""
+    random = np.random.default_rng(seed)
+    for length in random.integers(2, 9, 6):
+        ids = random.integers(3, 7, length)
+        has_loss = (np.arange(length) > 0) & (random.random(length) < 0.7)
+        has_loss[-1] = True
+        yield ids, np.where(has_loss, ids, -100)
+
+
+def packed(per_row, given=None):
     rows = np.zeros((3, len(per_row), 48), np.int64)
     rows[1] = -100
-    remaining = examples()
+    remaining = iter(given or examples())
     for row, count in enumerate(per_row):
         start = 0
         for segment in range(1, count + 1):
@@ -62,24 +72,37 @@ def take_gradients(model):
     return gradients
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_rows_have_the_loss_and_gradients_of_their_examples_alone(family):
-    model, alone = build(family), 0
-    for ids, labels in examples():
+def assert_as_alone(loss, given, layouts):
+    """Compares with one forward pass for each example."""
+    model, alone = loss.model, 0
+    for ids, labels in given:
         mean = model(input_ids=torch.tensor(ids)[None], labels=torch.tensor(labels)[None]).loss
-        alone += mean * int((labels != -100).sum())
+        alone += mean * int((labels[1:] != -100).sum())
     alone.backward()
     expected = take_gradients(model)
 
-    loss = CausalLoss(model)
-    assert loss.one_sequence == FAMILIES[family][1]
-    for batch in (packed([4, 2, 0]), packed([1] * 6)):
+    for per_row in layouts:
         with loss.running():
-            total = sum(loss(part) for part in loss.parts(batch))
+            total = sum(loss(part) for part in loss.parts(packed(per_row, given)))
         total.backward()
         assert total.item() == pytest.approx(alone.item(), rel=1e-5)
         tolerance = 1e-4 * float(expected.abs().max())
         torch.testing.assert_close(take_gradients(model), expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_rows_have_the_loss_and_gradients_of_their_examples_alone(family):
+    loss = CausalLoss(build(family))
+    assert loss.one_sequence == FAMILIES[family][1]
+    assert_as_alone(loss, list(examples()), [[4, 2, 0], [1] * 6])
+    for seed in range(12 if loss.one_sequence else 2):
+        assert_as_alone(loss, list(drawn_examples(seed)), [[seed % 7, 6 - seed % 7]])
+
+
+def test_an_example_that_sorts_first_and_is_not_the_longest_sees_no_other():
+    ids = [np.array([*own, 9]) for own in ([5, 6, 7, 8], [6, 7, 8], [1, 2])]
+    given = [(own, np.array([-100, *own[1:]])) for own in ids]
+    assert_as_alone(CausalLoss(build("llama")), given, [[3]])
 
 
 @pytest.mark.parametrize("family", ["llama", "bloom"])

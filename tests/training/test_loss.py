@@ -4,36 +4,53 @@ import torch
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 import promptmix
-from promptmix.mixing.batches import BatchStream
 from promptmix.training.loss import T5Loss
 
+TEMPLATES = {"pets": [{"name": "say", "jinja": "{{ text }} ||| {{ answer }}"}]}
 
-@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+
+def drawn_rows(seed):
+    random = np.random.default_rng(seed)
+
+    def words():
+        return " ".join(random.choice(["cat", "dog", "pet", "7"], random.geometric(0.4)))
+
+    return [{"text": words(), "answer": words()} for _ in range(random.integers(8, 14))]
+
+
+def loss_and_gradients(model, loss):
+    loss.backward()
+    gradients = torch.cat([weight.grad.flatten() for weight in model.parameters()])
+    model.zero_grad()
+    return loss.item(), gradients
+
+
+@pytest.mark.parametrize(("attention", "seed"), [("sdpa", 0), ("sdpa", 1), ("eager", 2)])
 @pytest.mark.parametrize("family", ["t5", "mt5", "umt5"])
-def test_packed_and_padded_rows_have_the_loss_of_their_examples_alone(
-    write_experiment, tiny_t5, family, attention
+def test_packed_and_padded_rows_have_the_loss_and_gradients_of_their_examples_alone(
+    write_experiment, tiny_t5, family, attention, seed
 ):
     sizes = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 2, "num_heads": 2}
     size = AutoConfig.from_pretrained(tiny_t5).vocab_size
     config = AutoConfig.for_model(family, vocab_size=size, decoder_start_token_id=0, **sizes)
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     model = AutoModelForSeq2SeqLM.from_config(config, attn_implementation=attention).eval()
-    order = promptmix.stream("train", write_experiment(), epochs=1).order
-    packed, padded = (
-        next(BatchStream(order, 21, {"inputs": 40, "targets": 30}, pack)) for pack in (True, False)
-    )
-    assert packed["encoder_segment_ids"].max() > 2
+    sheet = write_experiment(rows={"pets": drawn_rows(seed)}, templates=TEMPLATES)
 
-    with torch.no_grad():
-        rows = (padded[name][:20] for name in ("encoder_input_tokens", "decoder_target_tokens"))
-        alone = 0
-        for row in zip(*rows, strict=True):
-            inputs, labels = (torch.tensor(ids[ids != 0][None]).long() for ids in row)
-            alone += model(input_ids=inputs, labels=labels).loss.item() * labels.numel()
-        tokens = T5Loss.tokens(padded)
-        for batch in (packed, padded):
-            loss = T5Loss(model)(batch).item() / T5Loss.tokens(batch)
-            assert loss == pytest.approx(alone / tokens, abs=1e-4)
+    alone = 0
+    for example in promptmix.stream("train", sheet, epochs=1):
+        inputs, labels = (torch.tensor([example[side]]) for side in ("inputs", "targets"))
+        alone += model(input_ids=inputs, labels=labels).loss * labels.numel()
+    expected, gradients = loss_and_gradients(model, alone)
+
+    options = {"batch_size": 16, "lengths": {"inputs": 70, "targets": 60}, "epochs": 1}
+    for pack in (True, False):
+        (batch,) = promptmix.batches("train", sheet, pack=pack, **options)
+        assert not pack or batch["encoder_segment_ids"].max() > 2
+        loss, actual = loss_and_gradients(model, T5Loss(model)(batch))
+        assert loss == pytest.approx(expected, rel=1e-5)
+        tolerance = 1e-4 * float(gradients.abs().max())
+        torch.testing.assert_close(actual, gradients, rtol=0, atol=tolerance)
 
 
 def test_padding_beside_a_full_input_has_something_to_attend_to(tiny_t5):
