@@ -12,10 +12,10 @@ from ..prompts.shapes import SHAPES
 from ..prompts.template import Template
 from ..sources import SOURCE_KEYS
 from ..toml_file import Kind, Section
-from .config import read_field_limit
+from .config import DATASET_DEFAULTS, read_defaults
 
 _TEMPLATE_KEYS = ("unlabelled", "references", "group", "several_targets")
-_KEYS = (*_TEMPLATE_KEYS, "metrics", "parts", "shape", "where", "templates_of", "field_limit")
+_KEYS = (*_TEMPLATE_KEYS, "metrics", "parts", "shape", "where", "templates_of", *DATASET_DEFAULTS)
 _MARK = Kind("a whole number or text", lambda value: isinstance(value, int | str))
 
 
@@ -37,8 +37,8 @@ class DatasetFacts:
     where: str = ""
     where_place: str = ""
     several_targets: bool = False
-    # None uses the experiment's limit.
-    field_limit: int | None = None
+    # The keys of `DATASET_DEFAULTS` that its tables set.
+    chosen: dict[str, Any] = field(default_factory=dict)
     # The folder of another dataset's templates, and the place of the setting.
     templates_of: str = ""
     templates_of_place: str = ""
@@ -57,8 +57,7 @@ class DatasetFacts:
         if "templates_of" in values:
             self.templates_of = section.string("templates_of").strip("/")
             self.templates_of_place = section.place("templates_of")
-        if "field_limit" in values:
-            self.field_limit = read_field_limit(section, 0)
+        self.chosen |= read_defaults(section, DATASET_DEFAULTS)
         self.several_targets = section.flag("several_targets", self.several_targets)
         if "unlabelled" in values:
             self.unlabelled = _unlabelled_marks(section.section("unlabelled"))

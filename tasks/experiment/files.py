@@ -1,16 +1,17 @@
 """The sheet and the TOML file of an experiment, and of those that it extends."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from .. import settings
 from ..errors import ExperimentError
 from ..prompts.library import TemplateLibrary
 from ..toml_file import Section
 from ..vocabulary import VocabularySpec
-from .config import Config, read_config
+from .config import DEFAULTS, Config, read_config
 from .sheet import Sheet, read_sheet
 
 FALLBACK = "d4"
@@ -26,8 +27,10 @@ class ExperimentFiles:
     base: "ExperimentFiles | None"
 
     @classmethod
-    def read(cls, experiment: str | os.PathLike[str]) -> "ExperimentFiles":
-        return _read(*_find(experiment, Path.cwd()), depth=0)
+    def read(
+        cls, experiment: str | os.PathLike[str], defaults: Mapping[str, Any] = DEFAULTS
+    ) -> "ExperimentFiles":
+        return _read(*_find(experiment, Path.cwd()), defaults, depth=0)
 
     def layers(self) -> Iterator["ExperimentFiles"]:
         """The experiments that it extends, innermost first, and then itself."""
@@ -111,7 +114,7 @@ def _beside(path: Path, *suffixes: str) -> Path:
     return next(filter(Path.exists, candidates), candidates[0])
 
 
-def _read(path: Path, toml: Path, depth: int) -> ExperimentFiles:
+def _read(path: Path, toml: Path, defaults: Mapping[str, Any], depth: int) -> ExperimentFiles:
     section = Section.read(toml) if toml.exists() else Section(toml, "", {})
     base = None
     if extends := section.string("extends"):
@@ -120,8 +123,10 @@ def _read(path: Path, toml: Path, depth: int) -> ExperimentFiles:
             raise section.error("extends", f"{problem} Remove one `extends`.")
         with section.locating("extends"):
             paths = _find(extends, path.parent)
-        base = _read(*paths, depth + 1)
+        base = _read(*paths, defaults, depth + 1)
     sheet = Sheet(()) if base and not path.exists() else read_sheet(path)
-    if sheet.original and not toml.exists():
-        section = Section.read(built_in_experiments()[sheet.original])
-    return ExperimentFiles(path, sheet, read_config(section, base.config if base else None), base)
+    original = Section.read(built_in_experiments()[sheet.original]) if sheet.original else None
+    if original and not toml.exists():
+        section = original
+    config = read_config(section, base.config if base else None, original, defaults)
+    return ExperimentFiles(path, sheet, config, base)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import PromptmixError
+from .config import DEFAULTS, MIXTURE_DEFAULTS
 from .files import ExperimentFiles
 from .loading import load
 from .rates import task_shares
@@ -51,7 +52,7 @@ def leave_out(
         return None
     # An inherited mixture keeps its members, so each rule is written again.
     written = {
-        rule.name: rule.section.values
+        rule.name: rule.section.values if rule.parts else {**_local(layer), **rule.section.values}
         for layer in ExperimentFiles.read(experiment.argument).layers()
         for rule in layer.config.mixtures
         if rule.section
@@ -68,6 +69,12 @@ def leave_out(
         (path := Path(scratch, "without.toml")).write_text(toml, encoding="utf-8")
         after = load(path).mixtures
     return LeavingOut(toml, [_change(m, after[m.name], labels) for m in named if m.name in changed])
+
+
+def _local(layer: ExperimentFiles) -> dict[str, Any]:
+    """What a file's mixtures take from it, and the mixtures of a file that extends it would not."""
+    own = layer.config.own
+    return {key: own[key] for key in MIXTURE_DEFAULTS if own[key] != DEFAULTS[key]}
 
 
 def _mixtures_with(

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ..errors import ExperimentError, SourceError, suggest
 from ..prompts.library import TemplateLibrary
@@ -11,23 +12,25 @@ from ..prompts.prompt import NATURAL_INSTRUCTIONS, Prompt
 from ..prompts.template import Template
 from ..sources import describe_source, names_manifests
 from ..vocabulary import VocabularySpec
-from .config import Config
+from .config import DATASET_DEFAULTS, DEFAULTS, Config
 from .facts import DatasetFacts, dataset_facts
 from .files import ExperimentFiles
 from .left_out_rows import read_left_out_rows
 from .mixtures import build_mixtures
 from .notices import find_notices
 from .sheet import SheetRow, check_unique
-from .specs import ByName, DatasetSpec, Experiment, LeftOutRows, MixtureSpec, TaskSpec
+from .specs import ByName, DatasetSpec, Experiment, LeftOutRows, MixtureSpec, RateRule, TaskSpec
 
 ExperimentLike = Experiment | str | os.PathLike[str]
 
 
 def load(experiment: ExperimentLike) -> Experiment:
     """The experiment `"d4"`, `"t0"`, `"sample"`, or the one whose sheet is at a path."""
-    if isinstance(experiment, Experiment):
-        return experiment
-    files = ExperimentFiles.read(experiment)
+    return experiment if isinstance(experiment, Experiment) else build(experiment, DEFAULTS)
+
+
+def build(experiment: str | os.PathLike[str], defaults: Mapping[str, Any]) -> Experiment:
+    files = ExperimentFiles.read(experiment, defaults)
     config, vocabulary = files.config, files.vocabulary()
     check_unique(row for layer in files.layers() for row in layer.sheet.rows if row.groups)
     _check_settings_have_rows(files)
@@ -35,7 +38,10 @@ def load(experiment: ExperimentLike) -> Experiment:
     datasets: list[tuple[DatasetSpec, list[TaskSpec]]] = []
     mixtures: dict[str, MixtureSpec] = {}
     for layer in files.layers():
-        builder = _RowBuilder(config, layer.path.parent, layer.library(), vocabulary, left_out)
+        chosen = {**layer.config.local, **config.shared}
+        builder = _RowBuilder(
+            config, layer.path.parent, layer.library(), vocabulary, left_out, chosen, defaults
+        )
         own = [entry for row in layer.sheet.rows if row.groups for entry in builder.datasets(row)]
         datasets += own
         mixtures = build_mixtures(layer.config, datasets, mixtures)
@@ -57,6 +63,10 @@ def load(experiment: ExperimentLike) -> Experiment:
         accepted=config.accepted,
         argument=files.argument(),
         model=config.model,
+        input_eos=config.input_eos,
+        glob_rate=RateRule(
+            config.own["glob_rate"], counts_all_rows=config.own["count_rows"] == "all"
+        ),
     )
 
 
@@ -69,6 +79,8 @@ class _RowBuilder:
     library: TemplateLibrary
     vocabulary: VocabularySpec
     left_out: Mapping[str, LeftOutRows]
+    chosen: Mapping[str, Any]
+    defaults: Mapping[str, Any]
 
     def datasets(self, row: SheetRow) -> Iterator[tuple[DatasetSpec, list[TaskSpec]]]:
         config, vocabulary = self.config, self.vocabulary
@@ -84,7 +96,16 @@ class _RowBuilder:
         if facts.shape and source.is_speech:
             raise ExperimentError(f"{row.place}: a speech dataset cannot have a shape. Remove it.")
         templates = self._templates(row, facts)
-        field_limit = config.field_limit if facts.field_limit is None else facts.field_limit
+        chosen = {**self.chosen, **facts.chosen}
+        values = {**self.defaults, **chosen}
+        common: dict[str, Any] = {
+            "seed": config.seed,
+            "where": facts.where,
+            "where_place": facts.where_place,
+            "prints_missing": values["missing"] == "print",
+            "labels_are_positions": values["integer_labels"] == "positions",
+            "cuts_end": values["cut"] == "end",
+        }
         parts = {name: source.with_splits(splits) for name, splits in facts.parts.items()}
         for part, part_source in parts.items() or [(None, source)]:
             dataset = DatasetSpec(
@@ -97,6 +118,8 @@ class _RowBuilder:
                 # The sheet's size is that of all parts together.
                 train_size=None if part else row.train_size,
                 template_count=len(templates) + len(facts.shape_templates),
+                gated=values["gate"],
+                defaulted=frozenset(DATASET_DEFAULTS).difference(chosen),
                 place=row.place,
             )
             dataset = replace(dataset, left_out=self.left_out.get(dataset.label))
@@ -106,13 +129,11 @@ class _RowBuilder:
                     template,
                     key,
                     facts.answers(template.name),
-                    config.seed,
-                    field_limit,
+                    field_limit=values["field_limit"],
                     fit_length=config.fit_length,
                     speech=source.is_speech,
-                    where=facts.where,
-                    where_place=facts.where_place,
                     several_targets=facts.several_targets,
+                    **common,
                 )
                 for template in templates
             ]
@@ -120,12 +141,9 @@ class _RowBuilder:
                 Prompt(
                     template,
                     key,
-                    seed=config.seed,
-                    field_limit=0,
                     fit_length=config.fit_length if facts.shape == NATURAL_INSTRUCTIONS else 0,
                     shape=facts.shape,
-                    where=facts.where,
-                    where_place=facts.where_place,
+                    **common,
                 )
                 for template in facts.shape_templates
             )

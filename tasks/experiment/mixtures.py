@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from ..errors import ExperimentError, suggest
-from .config import Config, MixtureRule
+from .config import Config, MixtureRule, group_rule
 from .members import NOT_DRAWN, TasksByDataset, check_choices, choose_members
 from .specs import LeftOut, MixtureSpec
 
@@ -21,7 +21,7 @@ def build_mixtures(
 ) -> dict[str, MixtureSpec]:
     """The inherited mixtures, unchanged, plus those that `config` defines over `datasets`."""
     groups = _groups(datasets)
-    rules = config.mixtures or [MixtureRule(group, (group,)) for group in groups.values()]
+    rules = config.mixtures or [group_rule(group, config.own) for group in groups.values()]
     categories = {dataset.category.casefold(): dataset.category for dataset, _ in datasets}
     for rule in rules:
         _check_known(rule, "groups", "group", rule.groups, groups)

@@ -17,7 +17,7 @@ def select_tasks(experiment: Experiment, names: Iterable[str]) -> list[TaskSpec]
 
 
 def select_mixture(experiment: Experiment, name: str, *, twins: bool = False) -> MixtureSpec:
-    """The mixture `name`. For a task or a glob, a new mixture that weighs tasks by their rows.
+    """The mixture `name`. For a task or a glob, a new mixture of what it selects.
 
     Most targets of a twin are wrong choices. So a glob includes twins only if `twins` is set, or if
     it matches nothing else.
@@ -28,7 +28,7 @@ def select_mixture(experiment: Experiment, name: str, *, twins: bool = False) ->
     takes_all = twins or all(task.score_eval for task in matched)
     tasks = tuple(task for task in matched if takes_all or not task.score_eval)
     left_out = (LeftOut(t.name, "a twin") for t in matched if t.score_eval and not takes_all)
-    rate = RateRule("examples" if len(tasks) > 1 else "equal")
+    rate = experiment.glob_rate if len(tasks) > 1 else RateRule("equal")
     return MixtureSpec(name, tasks, rate, tuple(left_out))
 
 

@@ -45,6 +45,10 @@ class DatasetSpec:
     train_size: int | None = None
     template_count: int = 0
     left_out: LeftOutRows | None = None
+    # Whether a fault that makes its examples wrong stops a read.
+    gated: bool = True
+    # The keys of `DEFAULTS` that no file sets for it.
+    defaulted: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
     # The sheet's file and line, for messages.
     place: str = field(default="", compare=False)
 
@@ -76,6 +80,8 @@ class TaskSpec:
     # True for the rank-classification twin, which has one example per answer choice.
     score_eval: bool = False
     model: ModelSpec = field(default_factory=ModelSpec)
+    # Whether the cut ends an encoder's input with EOS. Scoring and training set it.
+    input_eos: bool = False
 
     @property
     def tokens(self) -> VocabularySpec | ModelSpec:
@@ -123,13 +129,15 @@ def refuse_speech(tasks: Iterable[TaskSpec], reader: str, fix: str) -> None:
 
 @dataclass(frozen=True)
 class RateRule:
-    kind: str = "t0"
+    kind: str = "by_dataset"
     cap: int = DEFAULT_CAP
     temperature: float = 2.0
     budget: int = 0
     max_epochs: float = 1.0
     # Globs of task names, each with the rate that its tasks get in place of the rule's.
     weights: tuple[tuple[str, float], ...] = ()
+    # Whether a dataset's size includes the rows that none of its tasks keeps.
+    counts_all_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -208,13 +216,17 @@ class Experiment:
     # The value of `-e` that names this experiment from any folder.
     argument: str = field(default="", compare=False, repr=False)
     model: ModelSpec = field(default_factory=ModelSpec, repr=False)
+    # Whether an encoder's input ends with EOS, in scoring and training. None leaves it open.
+    input_eos: bool | None = None
+    # For the tasks that a glob selects.
+    glob_rate: RateRule = field(default=RateRule(), repr=False)
 
     def command(self, *arguments: str) -> str:
         """A command about this experiment, for advice in a message."""
         return shlex.join(["promptmix", *arguments, "-e", self.argument or self.name])
 
     def with_vocabulary(self, vocabulary: VocabularySpec) -> "Experiment":
-        return self._with(vocabulary=vocabulary, model=replace(self.model, name=""))
+        return self.with_changes(vocabulary=vocabulary, model=replace(self.model, name=""))
 
     def with_model(
         self, name: str | os.PathLike[str] | None, prompt_format: PromptFormat | None = None
@@ -230,9 +242,12 @@ class Experiment:
                 f"The prompt format {prompt_format} needs a model. Name one with --model, or as "
                 "model in the experiment's TOML file."
             )
-        return self if model == self.model else self._with(model=model)
+        return self if model == self.model else self.with_changes(model=model)
 
-    def _with(self, **changes: Any) -> "Experiment":
+    def with_input_eos(self, input_eos: bool) -> "Experiment":
+        return self.with_changes(input_eos=input_eos)
+
+    def with_changes(self, **changes: Any) -> "Experiment":
         """A copy with `changes` made to the experiment and to every task."""
         tasks = ByName(replace(task, **changes) for task in self.tasks.values())
 

@@ -7,7 +7,6 @@ from .template import Template
 
 NO_LABEL = "<NO LABEL>"
 SEPARATOR = "|||"
-DEFAULT_FIELD_LIMIT = 2048
 NATURAL_INSTRUCTIONS = "natural-instructions"
 SEVERAL_TARGETS_FIX = "If each ||| starts a right answer, set the dataset's several_targets = true."
 
@@ -33,7 +32,7 @@ class Prompt:
     answers: Answers = Answers()
     seed: int = 0
     # Characters that one `{{ ... }}` may print; 0 is no limit.
-    field_limit: int = DEFAULT_FIELD_LIMIT
+    field_limit: int = 0
     # Demonstrations before each input.
     shots: int = 0
     # Tokens that an input is fitted to, by cutting its data at sentence ends; 0 is no fitting.
@@ -47,6 +46,12 @@ class Prompt:
     where_place: str = field(default="", compare=False)
     # Whether the template may give several targets, which are then the references.
     several_targets: bool = False
+    # Whether a null prints as "None" and an unlabelled row's target as `NO_LABEL`.
+    prints_missing: bool = False
+    # Whether an integer label is always a position in the choices, even where it spells one.
+    labels_are_positions: bool = False
+    # Whether a long input loses its end, in place of its demonstrations and longest fields.
+    cuts_end: bool = False
 
     @property
     def has_references(self) -> bool:

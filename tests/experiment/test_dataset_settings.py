@@ -71,7 +71,7 @@ def test_each_setting_changes_the_fingerprint_only_when_set(load):
     def of(settings):
         return recipe(load(settings).tasks["d_say"])
 
-    assert of("") == of('where = ""\nseveral_targets = false\nfield_limit = 2048')
+    assert of("") == of('where = ""\nseveral_targets = false\nfield_limit = 0')
     for settings in ('where = "label"', "several_targets = true", "field_limit = 0"):
         assert of(settings) != of("")
 
@@ -132,6 +132,7 @@ def test_a_task_name_is_composed(load, form):
 def test_xp3_gives_the_text_of_its_own_code(shared, write_experiment):
     expected = json.loads((shared / "expected/collections/xp3.json").read_text())
     sheet, toml = "dataset,source\n", f'templates = ["{shared}/data/collections/xp3/templates"]\n'
+    toml += 'field_limit = 2048\nmissing = "print"\ninteger_labels = "positions"\n'
     for number, (folder, entry) in enumerate(expected.items()):
         sheet += f"d{number},train={shared / 'data' / entry['rows_file']}\n"
         toml += f'[datasets.d{number}]\ntemplates_of = "{folder}"\nseveral_targets = true\n'

@@ -9,6 +9,8 @@ def test_t0s_mixture_plus_my_dataset_less_one_category(write_experiment):
     toml = """extends = "t0"
         [mixtures.mine]
         groups = ["train"]
+        rate = "t0"
+        wrong_prompts = "keep"
         exclude_categories = ["Summarization"]"""
     experiment, t0 = promptmix.load(write_experiment(toml=toml)), promptmix.load("t0")
     original = t0.mixtures["t0_train"]

@@ -17,10 +17,10 @@ def test_without_mixtures_each_group_is_one(write_experiment):
     experiment = promptmix.load(write_experiment(sheet, rows={"a": [ROW], "b": [ROW] * 2}))
 
     assert task_rates(experiment.mixtures["train"]) == {
-        "a_kind": 1,
-        "a_say": 1,
-        "b_kind": 2,
-        "b_say": 2,
+        "a_kind": 0.5,
+        "a_say": 0.5,
+        "b_kind": 1,
+        "b_say": 1,
     }
     assert names(experiment.mixtures["eval"].tasks) == ["a_kind", "a_say"]
     assert [(notice.code, notice.subject) for notice in experiment.notices] == [("no-group", "c")]
