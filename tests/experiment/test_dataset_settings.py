@@ -72,7 +72,7 @@ def test_each_setting_changes_the_fingerprint_only_when_set(load):
         return recipe(load(settings).tasks["d_say"])
 
     assert of("") == of('where = ""\nseveral_targets = false\nfield_limit = 0')
-    for settings in ('where = "label"', "several_targets = true", "field_limit = 0"):
+    for settings in ('where = "label"', "several_targets = true", "field_limit = 2048"):
         assert of(settings) != of("")
 
 
