@@ -1,6 +1,6 @@
 """The examples at a run of a mixture's positions, read together and in bounded memory."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,13 +14,11 @@ import pyarrow.compute as pc
 from ..errors import SourceError, TemplateError
 from ..examples.formats import Format
 from ..examples.lazy import BYTES_AT_ONCE, Request, take_all
-from ..examples.text import Fault
 from ..prompts.conversation import Conversation
 from .faults import Report, with_skip_advice
 from .member import Member
 from .order import MixtureOrder
 
-_ALL_FAULTS = ~Fault(0)
 # If this many consecutive rows fail, the template is at fault and not the data.
 _MOST_FAILING_NEIGHBOURS = 100
 _TRIED_ROWS = 256
@@ -66,7 +64,6 @@ class BlockReader:
             m: tuple(columns(m) if callable(columns) else columns) for m in order.members
         }
         self._uncut = {m: m.lazy.format.uncut_columns(own) for m, own in self._columns.items()}
-        self._unseen = _ALL_FAULTS
 
     def read(self, positions: range) -> Block:
         members, indices = self._order.locate(positions)
@@ -81,21 +78,19 @@ class BlockReader:
             )
             if first < stop
         ]
-        faults, replaced = np.zeros(len(distinct), np.uint8), np.zeros(len(distinct), bool)
+        replaced = np.zeros(len(distinct), bool)
         failures: dict[str, str] = {}
         tables, stacked = [], []
         for piece in _pieces(parts):
             by_format = defaultdict[Format, list[tuple[_Part, pa.Table]]](list)
             for part, table in zip(piece, self._take(piece, replaced, failures), strict=True):
                 member = part.member
-                if member.fault_columns(self._unseen):
-                    faults[part.first : part.first + len(table)] = member.faults(table)
                 by_format[member.lazy.format].append((part, table.select(self._uncut[member])))
             for format, group in by_format.items():
                 table = _stack([table for _, table in group])
                 tables.append(format.cut(table, self._limits or {}, partial(_conversations, group)))
                 stacked += [np.arange(p.first, p.first + len(p.indices)) for p, _ in group]
-        report = Report(positions, self._count(faults[places], members), failures)
+        report = Report(positions, failures)
         in_table = np.argsort(np.concatenate(stacked))[places]
         return Block(_stack(tables), in_table, members, replaced[places], report)
 
@@ -129,16 +124,7 @@ class BlockReader:
         raise type(error)(f"{error} The rows after it fail too, so it cannot be skipped.") from None
 
     def _request(self, member: Member, indices: np.ndarray) -> Request:
-        columns = dict.fromkeys([*self._uncut[member], *member.fault_columns(self._unseen)])
-        return Request(member.split, indices, tuple(columns))
-
-    def _count(self, faults: np.ndarray, members: np.ndarray) -> Counter[tuple[Fault, str]]:
-        counts = Counter[tuple[Fault, str]]()
-        for fault in self._unseen:
-            for member, count in Counter(members[(faults & fault.value) > 0].tolist()).items():
-                counts[fault, self._order.members[member].task.name] = count
-                self._unseen &= ~fault
-        return counts
+        return Request(member.split, indices, tuple(self._uncut[member]))
 
 
 def try_sample(order: MixtureOrder) -> None:

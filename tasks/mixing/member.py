@@ -1,13 +1,11 @@
 """The tasks of a mixture, each read from the store if it is there and else made on demand."""
 
-import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
 
 import numpy as np
-import pyarrow as pa
 
 from ..errors import PromptmixError, SourceError, TemplateError
 from ..examples.features import export_columns, feature_schema
@@ -15,16 +13,10 @@ from ..examples.kept_rows import conversation_warnings, find_kept_rows
 from ..examples.labels import may_pick_numbers
 from ..examples.lazy import LazySplit
 from ..examples.split import Split
-from ..examples.text import FAULTS, Fault
 from ..examples.twins import TwinSplit
 from ..experiment.specs import TaskSpec
-from ..prompts.rows import match_columns
 from ..store.shard_job import make_shard
 from ..store.stored_split import StoredSplit, find_stored, store_root
-
-# The store records totals for some faults, and nothing for these. To look for them, this many
-# examples of a stored task are rendered again.
-_SEARCHED = {Fault.NULL: 10_000, Fault.CUT_SHORT: 32}
 
 
 class Member:
@@ -34,7 +26,6 @@ class Member:
         self.task, self.lazy, self.stored = task, lazy, stored
         base: Split = lazy if stored is None else stored
         self.split = TwinSplit(base) if task.score_eval else base
-        self._searched = 0
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -61,33 +52,6 @@ class Member:
             *(range(len(stored)), row, max(0, row - dropped), min(row, len(stored))),
             key=lambda index: stored.take(np.array([index]), ["row"])["row"][0].as_py(),
         )
-
-    def fault_columns(self, wanted: Fault) -> tuple[str, ...]:
-        """The columns that `faults` reads."""
-        if self.stored is None:
-            return (FAULTS,)
-        spent = sum(fault for fault, most in _SEARCHED.items() if self._searched >= most)
-        return ("row",) if wanted.value & ~spent & self._possible_faults else ()
-
-    def faults(self, examples: pa.Table) -> np.ndarray:
-        if self.stored is not None:
-            self._searched += len(examples)
-            examples = self.lazy.of_rows(examples["row"].to_numpy(), [FAULTS]).table
-        flags: np.ndarray = examples[FAULTS].to_numpy()
-        # A twin's targets are the choices.
-        return flags & ~np.uint8(Fault.UNLABELLED) if self.task.score_eval else flags
-
-    @cached_property
-    def _possible_faults(self) -> int:
-        assert self.stored is not None
-        counts, rows, template = self.stored.counts, self.lazy.rows, self.task.prompt.template
-        words = re.findall(r"\w+", f"{template.jinja} {template.answer_choices}")
-        possible = {
-            Fault.UNLABELLED: counts.unlabelled and not self.task.score_eval,
-            Fault.NULL: rows.has_nulls(match_columns(words, rows.columns).values()),
-            Fault.CUT | Fault.CUT_SHORT: counts.clipped,
-        }
-        return sum(fault for fault in possible if possible[fault])
 
 
 def open_members(

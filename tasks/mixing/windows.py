@@ -4,7 +4,6 @@ Examples are packed in windows: runs of a fixed number of examples that fill a f
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -151,7 +150,7 @@ class Windows:
         sizes = np.concatenate([part.sizes for part in parts])
         placed, row_starts = self._arrange(sizes, len(self.left_over), None, is_last=True)
         replaced = np.concatenate([part.replaced for part in parts])[placed]
-        no_faults = Report(range(0), Counter(), {})
+        no_faults = Report(range(0), {})
         return Window(examples.take(placed), row_starts, replaced, None, no_faults)
 
     @property
