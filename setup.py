@@ -22,6 +22,7 @@ setup(
         "datasets>=5.1",  # The first that admits huggingface_hub 2.
         "defusedxml>=0.7",  # With it, openpyxl refuses XML entities that expand.
         "editdistance>=0.8",
+        "filelock>=4.7",
         "google-crc32c>=1.5",
         "huggingface_hub>=2.1.1",  # The first that retries the first page of a listing of files.
         "jinja2>=3.1.6",  # Earlier sandboxes can be escaped.

@@ -17,7 +17,7 @@ class Result(ABC):
 
     def __init_subclass__(cls) -> None:
         # A dataclass keeps a repr that its class defines, and would otherwise print every field.
-        cls.__repr__ = Result.__repr__  # type: ignore[method-assign,assignment]
+        cls.__repr__ = Result.__repr__  # type: ignore[method-assign]
 
     @abstractmethod
     def summary(self) -> str:

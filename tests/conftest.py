@@ -9,6 +9,7 @@ import yaml
 from hypothesis import settings
 
 import promptmix
+from promptmix import locks
 from promptmix.cli.app import main
 from promptmix.errors import VocabularyError
 from promptmix.settings import packaged_data
@@ -245,3 +246,9 @@ def tiny_chat(tmp_path_factory):
     config = LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=2, **sizes, **ids)
     LlamaForCausalLM(config).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def short_lock_expiry(monkeypatch):
+    """So that a test that kills a run does not wait long for its lock."""
+    monkeypatch.setattr(locks, "EXPIRY_SECONDS", 2.0)

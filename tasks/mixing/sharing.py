@@ -83,7 +83,7 @@ class SharedWork:
         path = self._path(number)
         with ExitStack() as stack:
             try:
-                stack.enter_context(locked(path, wait=False, quiet=True))
+                stack.enter_context(locked(path, wait=False))
             except LockError:
                 return None
             file = stack.enter_context(path.open("ab"))
@@ -97,7 +97,7 @@ class SharedWork:
     def _read(self, number: int, wait: bool) -> tuple[Any] | None:
         path = self._path(number)
         try:
-            with path.open("rb") as file, locked(path, shared=True, wait=wait, quiet=True):
+            with path.open("rb") as file, locked(path, shared=True, wait=wait):
                 return (pickle.load(file),)
         # It is not begun or not finished, or its maker was stopped.
         except (FileNotFoundError, LockError, EOFError, pickle.UnpicklingError):

@@ -239,7 +239,7 @@ def _json(value: object) -> str:
 
 def _exact_decimal(decimal: str) -> str:
     """`datasets` parses JSON with pandas, which reads 0.3 as 0.30000000000000004 but 0.30 right."""
-    from pandas.io.json import ujson_loads  # type: ignore[import-untyped]
+    from pandas.io.json import ujson_loads
 
     whole, fraction = decimal.split(".")
     for places in range(len(fraction), _EXACT_DIGITS - len(whole) + 1):

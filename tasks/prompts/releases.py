@@ -14,7 +14,7 @@ from .. import settings
 from ..checksums import seal_folder
 from ..downloads import is_whole
 from ..errors import TemplateError
-from ..locks import locked
+from ..locks import cache_lock
 from ..progress import status
 from . import pip_download
 from .template_files import FILE_NAME
@@ -36,7 +36,7 @@ def release_folder(release: str) -> Path:
 
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with locked(folder.parent / f"{release}.lock"):
+        with cache_lock(folder.parent / f"{release}.lock"):
             if not folder.is_dir():  # Another process may have held the lock to fetch it.
                 _fetch(release, folder)
     except OSError as error:

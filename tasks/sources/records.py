@@ -13,7 +13,7 @@ from .. import settings
 from ..checksums import seal, unseal
 from ..errors import SourceError
 from ..files import atomic_path
-from ..locks import locked
+from ..locks import cache_lock
 
 _log = logging.getLogger("promptmix")
 
@@ -61,7 +61,7 @@ def making(path: Path) -> Iterator[None]:
     """Locks a record, so that only one process does the work that it caches."""
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with locked(path.with_suffix(".lock")):
+        with cache_lock(path.with_suffix(".lock")):
             yield
 
 

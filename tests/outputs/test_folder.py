@@ -50,7 +50,9 @@ def start(command, out):
 
 
 def contents(out):
-    files = (path for path in out.rglob("*") if path.is_file() and path.suffix != ".lock")
+    files = (
+        path for path in out.rglob("*") if path.is_file() and ".promptmix.lock" not in str(path)
+    )
     return {path.relative_to(out): path.read_bytes() for path in files}
 
 

@@ -60,7 +60,7 @@ def shards(home):
 
 
 def contents(home):
-    return {path.relative_to(home): path.read_bytes() for path in home.glob("store/*/*/*")}
+    return {path.relative_to(home): path.read_bytes() for path in home.glob("store/v*/*/*")}
 
 
 @pytest.fixture(scope="module")
