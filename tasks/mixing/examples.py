@@ -42,14 +42,12 @@ class ExampleStream(Reader):
         if start < 0:
             raise ValueError(f"start is {start}, but must be 0 or more")
         self._index, self._stride = check_shard(shard)
+        self._keys = {member: _keys_of(member, columns, order) for member in order.members}
         super().__init__(order, start)
         # How many examples to read together.
         fitting = max(1, int(_BYTES_AT_ONCE / order.example_bytes))
         self.chunk_size = min(_CLIPS_AT_ONCE if order.has_speech else BLOCK, fitting)
         self.failing_rows = 0
-        keys = {member: self._keys_of(member, columns) for member in order.members}
-        self._keys = list(keys.values())
-        self._reader = BlockReader(order, keys.__getitem__)
 
     def with_columns(self, columns: Callable[[Member], Sequence[str]]) -> "ExampleStream":
         """The same examples, from the same start."""
@@ -57,7 +55,9 @@ class ExampleStream(Reader):
 
     def _restart(self, start: int) -> None:
         super()._restart(start)
-        self._first = start + (self._index - start) % self._stride
+        self._reader = BlockReader(self.order, self._keys.__getitem__)
+        # This shard's first position, in the order's own count.
+        self._first = start + (self._index - start) % self._stride - self.order.first_place
         self._chunk: tuple[int, list[Item], list[bool]] = (-1, [], [])
 
     @property
@@ -72,12 +72,12 @@ class ExampleStream(Reader):
         if self.order.length is None:
             return position
         # The last round may have no example for this shard.
-        end = max(self._start, self.order.length)
+        end = max(self._start, self.order.first_place + self.order.length)
         return end if self._ended else min(position, end)
 
     def columns(self) -> list[str]:
         """The keys that any of its examples have."""
-        names = {name for keys in self._keys for name in keys[1:]}
+        names = {name for keys in self._keys.values() for name in keys[1:]}
         return ["task", "row", *sorted(names | {AUDIO} if self.order.has_speech else names)]
 
     def item(self, number: int) -> Item:
@@ -104,23 +104,24 @@ class ExampleStream(Reader):
         rows = block.examples["row"].take(block.places).to_pylist()
         return clips_at(self.order, block.report.positions, rows)
 
-    def _keys_of(
-        self, member: Member, columns: Callable[[Member], Sequence[str]] | None
-    ) -> list[str]:
-        if columns:
-            return ["row", *columns(member)]
-        if not self.order.text_only:
-            return ["row", *member.columns]
-        return ["row", *(name for name in member.export_columns if name not in _ID_COLUMNS)]
-
     def _as_dicts(self, block: Block) -> list[Item]:
-        columns = block.table().to_pydict()
+        columns, keys = block.table().to_pydict(), list(self._keys.values())
         examples = [
             {"task": self.order.members[member].task.name}
-            | {key: columns[key][place] for key in self._keys[member]}
+            | {key: columns[key][place] for key in keys[member]}
             for place, member in enumerate(block.members.tolist())
         ]
         if self.order.has_speech:
             for example, clip in zip(examples, self.clips(block), strict=True):
                 example[AUDIO] = clip
         return examples
+
+
+def _keys_of(
+    member: Member, columns: Callable[[Member], Sequence[str]] | None, order: MixtureOrder
+) -> list[str]:
+    if columns:
+        return ["row", *columns(member)]
+    if not order.text_only:
+        return ["row", *member.columns]
+    return ["row", *(name for name in member.export_columns if name not in _ID_COLUMNS)]

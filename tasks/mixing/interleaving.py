@@ -28,6 +28,12 @@ class Interleaving:
         """
         return np.fromiter(self._split(position, 0, len(self._phases)), np.int64)
 
+    def drawn(self, position: int) -> np.ndarray:
+        """How often each task was drawn before `position`. Unlike `counts`, exact in mid-block."""
+        number, within = divmod(position, BLOCK)
+        in_block = np.bincount(self.block(number)[0][:within], minlength=len(self._phases))
+        return np.asarray(self.counts(number * BLOCK) + in_block)
+
     def block(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         """For each position of a block: its task, and how often that task was drawn before."""
         start, stop = number * BLOCK, (number + 1) * BLOCK
@@ -43,8 +49,8 @@ class Interleaving:
         return shuffled, in_order
 
     def _split(self, draws: int, first: int, stop: int) -> Iterator[int]:
-        if stop - first == 1:
-            yield draws
+        if stop - first == 1 or not draws:
+            yield from [draws] * (stop - first)
             return
         middle = (first + stop) // 2
         total = self._bounds[stop] - self._bounds[first]

@@ -1,12 +1,14 @@
 """A mixture as one long sequence of examples, any part of which can be found directly."""
 
+import copy
 import logging
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from typing import Self
 
 import numpy as np
 
-from ..errors import ExperimentError, SourceError, TemplateError
+from ..errors import ExperimentError, SourceError, TemplateError, option
 from ..examples.fingerprints import digest, recipe
 from ..examples.formats import Format
 from ..experiment.rates import task_shares
@@ -23,7 +25,25 @@ _PARTS = 2**48
 _logger = logging.getLogger("promptmix")
 
 
+@dataclass(frozen=True)
+class Change:
+    """Where a stream went on under another mixture or packing. It is saved with the position."""
+
+    # The first step after the change, or for a stream of examples the first position.
+    place: int
+    # How many examples the stream had given by then.
+    position: int
+    # By task, how far it was in its own sequence of epochs. A task that is not here starts at 0.
+    drawn: dict[str, int]
+
+
 class MixtureOrder:
+    """Positions count from the order's own start, which is the last `Change` if there was one."""
+
+    # What `open` was given.
+    experiment: Experiment
+    mixture: MixtureSpec
+
     def __init__(
         self,
         members: Sequence[Member],
@@ -55,6 +75,9 @@ class MixtureOrder:
         self._interleaving = Interleaving(self._weights, seed, self.length)
         keys = [derive_key("examples", seed, member.task.name) for member in members]
         self._keys = np.array(keys, np.uint64)
+        self.change: Change | None = None
+        # Where position 0 is in the interleaving, and what is added to each task's draws there.
+        self._skipped, self._shifts = 0, np.zeros(len(members), np.int64)
 
     @classmethod
     def open(
@@ -71,6 +94,12 @@ class MixtureOrder:
         """Skips tasks with no examples, and logs a warning."""
         if epochs is not None and epochs < 1:
             raise ValueError(f"epochs is {epochs}, but must be at least 1, or None for no end")
+        if epochs is not None and (mixture.rate.weights or mixture.parts):
+            raise ExperimentError(
+                f"{option('epochs', epochs)} gives every example equally often, so it would ignore "
+                f"the weights of {'the parts of ' * bool(mixture.parts)}{mixture.name}. Leave it "
+                "out and stop when you have enough examples, or name a mixture without weights."
+            )
         warn_of_idle_rows(experiment, mixture)
         shares = task_shares(mixture)
         # By name, so that the order of a sheet's rows does not matter.
@@ -97,12 +126,83 @@ class MixtureOrder:
             if names:
                 message = "promptmix: %s, split %s, leaves out %d tasks that %s, such as %s."
                 _logger.warning(message, mixture.name, split, len(names), reason, names[0])
-        return cls(
-            *(members, [shares[member.task.name] for member in members], seed, epochs),
+        order = cls(
+            members,
+            [shares[member.task.name] for member in members],
+            seed,
+            epochs,
             log=FaultLog(experiment, split),
             text_only=text_only,
             skip_failing_rows=skip_failing_rows,
         )
+        order.experiment, order.mixture = experiment, mixture
+        return order
+
+    def reopen(self, experiment: Experiment, mixture: MixtureSpec) -> "MixtureOrder":
+        """The order of another mixture, with the same options."""
+        if mixture == self.mixture:
+            return self.continued(None)
+        return self.open(
+            experiment,
+            mixture,
+            self.split,
+            self.seed,
+            self.epoch_count,
+            text_only=self.text_only,
+            skip_failing_rows=bool(self.skips_failing_rows),
+        )
+
+    def change_to(
+        self, new: "MixtureOrder", *, place: int, position: int, restarted: Collection[str] = ()
+    ) -> Change:
+        """How `new` goes on from `position` of this order.
+
+        Each task keeps its place, but those in `restarted`, whose examples are others now, start a
+        new epoch. In a stream that ends, the epoch that they broke off does not count.
+        """
+        drawn = self._interleaving.drawn(self._skipped + position) + self._shifts
+        places = dict(zip(self._names, drawn.tolist(), strict=True))
+        epochs = drawn // self._counts if self.epoch_count else -(-drawn // self._counts)
+        done = dict(zip(self._names, epochs.tolist(), strict=True))
+        sizes = dict(zip(new._names, new._counts.tolist(), strict=True))
+        return Change(
+            place=place,
+            position=position + (self.change.position if self.change else 0),
+            drawn={
+                name: done[name] * sizes[name] if name in restarted else places[name]
+                for name in self._names
+                if name in sizes
+            },
+        )
+
+    def continued(self, change: Change | None) -> Self:
+        """This mixture from `change` on, or with None from its very start.
+
+        If no task or share changed, the examples are those that an unbroken stream would give.
+        """
+        order, position = copy.copy(self), change.position if change else 0
+        drawn = np.array([change.drawn.get(name, 0) if change else 0 for name in self._names])
+        end = self.epoch_count and self.epoch_count * int(self._counts.sum())
+        interleaving = Interleaving(self._weights, self.seed, end)
+        if self.epoch_count and end:
+            remaining = self.epoch_count * self._counts - drawn
+            order.length = int(remaining.sum())
+            if position > end or (interleaving.drawn(position) != drawn).any():
+                # To end together, the tasks have to be drawn by what they have left.
+                interleaving = Interleaving(remaining.tolist(), self.seed, order.length)
+                position = 0
+        order.change, order._interleaving = change, interleaving
+        order._skipped, order._shifts = position, drawn - interleaving.drawn(position)
+        return order
+
+    @property
+    def first_place(self) -> int:
+        """The step of its first batch, or the stream's position at its first example."""
+        return self.change.place if self.change else 0
+
+    @property
+    def _names(self) -> list[str]:
+        return [member.task.name for member in self.members]
 
     @property
     def format(self) -> Format:
@@ -141,15 +241,15 @@ class MixtureOrder:
         return np.asarray(draws // self._counts[tasks])
 
     def _draws(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
-        if positions.stop >= 2**63:
+        if self._skipped + positions.stop >= 2**63:
             raise ValueError(f"position {positions.start} is too far: a stream ends before 2**63")
-        wanted = np.arange(positions.start, positions.stop, positions.step)
+        wanted = self._skipped + np.arange(positions.start, positions.stop, positions.step)
         tasks, draws = np.empty_like(wanted), np.empty_like(wanted)
         for number, here in equal_runs(wanted // BLOCK):
             block_tasks, block_draws = self._interleaving.block(number)
             tasks[here] = block_tasks[wanted[here] % BLOCK]
             draws[here] = block_draws[wanted[here] % BLOCK]
-        return tasks, draws
+        return tasks, draws + self._shifts[tasks]
 
 
 def _raise_known_failure(members: list[Member]) -> None:
