@@ -1,7 +1,7 @@
 """Text to the ids that a model is trained on, and how those are cut to a length."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -67,8 +67,8 @@ def format_of(task: TaskSpec) -> Format:
     if task.is_speech:
         from .speech import SpeechFormat
 
-        return SpeechFormat(task.vocabulary, task)
-    return Seq2SeqFormat(task.tokens)
+        return SpeechFormat(task.vocabulary, task, input_eos=task.input_eos)
+    return Seq2SeqFormat(task.tokens, input_eos=task.input_eos)
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,8 @@ class Seq2SeqFormat:
     """Inputs without EOS, and targets that end in one. The loss is on all of a target."""
 
     tokens: VocabularySpec | ModelSpec
+    # Whether `cut` ends inputs with EOS. It is not in the recipe: stored examples never have it.
+    input_eos: bool = field(default=False, kw_only=True)
 
     _TEXT_OF: ClassVar[Mapping[str, str]] = {
         "inputs": "inputs_pretokenized",
@@ -122,10 +124,11 @@ class Seq2SeqFormat:
         return pa.Table.from_arrays(list(map(column, columns)), columns)
 
     def uncut_columns(self, columns: Sequence[str]) -> list[str]:
-        return list(columns)
+        return list(dict.fromkeys([*columns, "row"]))
 
     def cut(self, examples: pa.Table, limits: Mapping[str, int], remake: Remake) -> pa.Table:
         for side, limit in limits.items():
+            limit -= self.input_eos and side == "inputs"
             values, offsets = flat_values(examples[side])
             lengths = np.diff(offsets)
             if len(long := np.flatnonzero(lengths > limit)):
@@ -138,6 +141,11 @@ class Seq2SeqFormat:
                 cut = lists_of(np.concatenate([*pieces, ids[done:]]), np.minimum(lengths, limit))
                 examples = examples.set_column(examples.column_names.index(side), side, cut)
             examples = examples.append_column(f"truncated_{side}", pa.array(lengths > limit))
+        if self.input_eos and "inputs" in examples.column_names:
+            values, offsets = flat_values(examples["inputs"])
+            ids = np.insert(values.to_numpy(), offsets[1:], self.tokenizer.eos_id)
+            place = examples.column_names.index("inputs")
+            examples = examples.set_column(place, "inputs", lists_of(ids, np.diff(offsets) + 1))
         return examples
 
     def shorten(self, side: str, ids: np.ndarray, limit: int) -> np.ndarray:

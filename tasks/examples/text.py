@@ -13,7 +13,7 @@ import pyarrow as pa
 from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation, Pair, with_demonstrations
 from ..prompts.demonstrations import draw_demonstrations
-from ..prompts.fitting import Fitter
+from ..prompts.fitting import Fitter, row_fields
 from ..prompts.labels import Reading
 from ..prompts.natural_instructions import read_instance
 from ..prompts.prompt import NATURAL_INSTRUCTIONS, NO_LABEL, Prompt
@@ -135,17 +135,20 @@ class TextMaker:
         return Examples(pa.Table.from_arrays(arrays, columns), rendered, fitted, len(fits) - fitted)
 
     def conversations(self, batch: RowBatch) -> list[Conversation]:
-        """The examples as turns.
-
-        If fitting is on, each has a `fit` function to shorten its input.
-        """
+        """The examples as turns, with what is needed to shorten their inputs."""
         rendered = self.render(batch)
         conversations = self._conversations(rendered, *self._inputs(batch, rendered)[:2])
-        if not self._fits or rendered.conversations:
+        if rendered.conversations:
             return conversations
-        rows = self._by_number(batch)
+        rows, fields = self._by_number(batch), row_fields(self.renderer, batch)
         return [
-            replace(each, fit=functools.partial(self._fit, rows[number], rendered, index, ()))
+            replace(
+                each,
+                fields=fields(number),
+                fit=functools.partial(self._fit, rows[number], rendered, index, ())
+                if self._fits
+                else None,
+            )
             for index, (each, number) in enumerate(zip(conversations, rendered.rows, strict=True))
         ]
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from .fields import Fields
+
 # A `role` and a text as `content`. An assistant's may have `reasoning_content` and `tool_calls`.
 Turn = dict[str, Any]
 # An input and its target.
@@ -26,6 +28,8 @@ class Conversation:
     demonstrations: Sequence[Pair] | None = None
     # If fitting is on, shortens the user's text to a number of tokens, or gives None if it cannot.
     fit: Callable[[int], str | None] | None = field(default=None, compare=False)
+    # What the user's text was rendered from. None for a dataset of conversations.
+    fields: Fields | None = field(default=None, compare=False)
 
     @classmethod
     def of_pair(cls, inputs: str, target: str, **more: Any) -> "Conversation":
