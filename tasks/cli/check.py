@@ -10,7 +10,7 @@ import typer
 from ..checks.findings import CODES, SEVERITIES, Finding
 from ..examples.limits import Limits
 from ..experiment.files import built_in_experiments
-from ..experiment.left_out_rows import write_left_out_rows
+from ..experiment.left_out_rows import check_left_out_path, write_left_out_rows
 from ..experiment.loading import load
 from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment, TaskSpec
@@ -80,6 +80,7 @@ def check(
     refuse_idle_lengths(context, loaded.model)
     overlap = None
     if leave_out:
+        check_left_out_path(leave_out)
         # The file serves the whole experiment, whichever tasks are checked.
         found = find_overlap(loaded, loaded.datasets, runner)
         write_left_out_rows(leave_out, found.left_out)

@@ -5,6 +5,7 @@ import typer
 
 from ..experiment.selection import select_tasks
 from ..experiment.specs import refuse_speech
+from ..overwriting import OverwriteGuard
 from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
@@ -47,7 +48,7 @@ def export(
     from ..jobs import LocalRunner
     from ..outputs.export.text_plan import plan_text
     from ..outputs.export.writer import open_manifest, write_export
-    from ..outputs.folder import local_folder
+    from ..outputs.folder import data_files, local_folder
     from ..store.prepare import prepare
 
     folder, runner = local_folder(out), LocalRunner(workers)
@@ -58,5 +59,6 @@ def export(
     tasks = select_tasks(loaded, names)
     refuse_speech(tasks, "an export", "Use `promptmix stream --out FILE.parquet`")
     outcome = prepare(tasks, split, runner) if chosen.has_tokens else plan_text(tasks, split)
-    outcome = write_export(outcome, folder, file_format.value, chosen, runner)
+    guard = OverwriteGuard(data_files(loaded.datasets))
+    outcome = write_export(outcome, folder, file_format.value, chosen, runner, guard)
     print_outcome(outcome, "Exported", as_json)

@@ -89,9 +89,10 @@ def report(
     from ..jobs import LocalRunner
     from ..report.figures import draw_figures
     from ..report.mixture import main_mixture, profile_mixture
-    from ..report.page import write_page
+    from ..report.page import check_page_path, write_page
     from ..report.spreads import compare_results
 
+    check_page_path(out)
     arms = run_comparison(arm, metric) if arm else None
     comparison = compare_results(results) if results else None
     for warning in comparison.warnings if comparison else ():

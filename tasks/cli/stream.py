@@ -5,6 +5,7 @@ import typer
 
 from .. import stream as open_stream
 from ..experiment.selection import select_mixture
+from ..overwriting import OverwriteGuard
 from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
@@ -54,13 +55,15 @@ def stream(
         raise typer.BadParameter("the schema tokens has only ids.", param_hint="--text-only")
     tune_for_bulk_work()
     from ..mixing.tables import write_examples
+    from ..outputs.folder import data_files
     from ..outputs.schemas import spelled_warnings
-    from ..outputs.stream_file import record_checksum
+    from ..outputs.stream_file import is_stream_file, record_checksum
 
     schema = schema or ("p3" if text_only else None)
     loaded, chosen = load_with_schema(
         experiment, model, prompt_format, schema, lambda loaded: select_mixture(loaded, name).tasks
     )
+    OverwriteGuard(data_files(loaded.datasets)).check(out, is_stream_file)
     text_only = text_only or not chosen.has_tokens
     source = open_stream(name, loaded, split, seed, start, epochs=epochs, text_only=text_only)
     written, spelled = write_examples(source, examples, out, chosen)

@@ -21,7 +21,7 @@ _REMEDIES = {
     "home": "Run your command again: it rebuilds the bad files that it needs.",
     "export": "Run the same `promptmix export` again: it rewrites only the bad files.",
     "cache": "Run the same `promptmix cache` again: it rewrites only the bad files.",
-    "stream": "Run the same `promptmix stream` again.",
+    "stream": "Delete it, and run the same `promptmix stream` again.",
     "run": "Run the same `promptmix train` again: it goes on from the latest sound checkpoint, "
     "and restores the model at the top. If none is sound, restore one from a copy.",
     "results": "Run the same `promptmix eval` again: it makes only the bad answers again. If "

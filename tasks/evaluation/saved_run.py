@@ -11,7 +11,8 @@ from ..checksums import State, checksum
 from ..errors import EvaluationError
 from ..experiment.specs import TaskSpec
 from ..files import atomic_path
-from ..outputs.folder import update_text
+from ..outputs.folder import data_files, update_text
+from ..overwriting import OverwriteGuard
 from ..prompts.conversation import ANSWER_SEPARATOR
 from .answer_files import SavedAnswer, answer_line, read_lines
 from .metrics import metric_names
@@ -133,7 +134,9 @@ class SavedRun(SavedAnswers):
         self._data: dict[str, dict[str, str]] = {}
         self._scoring: dict[str, Scoring] = {}
         self._tasks: dict[str, TaskResult] = {}
-        if (path := folder / RESULTS_FILE).exists():
+        # `read_results` refuses any other file of this name.
+        OverwriteGuard().check(path := folder / RESULTS_FILE, is_ours=True)
+        if path.exists():
             saved = read_results(path)
             try:
                 if (saved["setup"] == FROM_PREDICTIONS) != (setup == FROM_PREDICTIONS):
@@ -155,6 +158,8 @@ class SavedRun(SavedAnswers):
     def start(self, split: EvalSplit, predictions: str | None = None) -> dict[int, Answer]:
         """`predictions` is a digest of answers that were made elsewhere."""
         key, path = _key(split), self._answers_path(split)
+        guard = OverwriteGuard(data_files([split.task.dataset]))
+        guard.check(path, lambda path: _holds_answers(path, started=key in self._data))
         fingerprints = split.fingerprints() | (
             {"predictions file": predictions} if predictions else {}
         )
@@ -168,7 +173,7 @@ class SavedRun(SavedAnswers):
                 )
             fingerprints |= _FEW_SHOT_FORM
         if not path.exists() or key not in self._data:
-            _discard_answers(path)
+            path.unlink(missing_ok=True)
             self._data[key] = fingerprints
             self._scoring[key] = Scoring.of(split.task)
             self._tasks.pop(key, None)
@@ -239,15 +244,11 @@ def _key(split: EvalSplit) -> str:
     return f"{split.task.name}/{split.split}"
 
 
-def _discard_answers(path: Path) -> None:
-    """Deletes saved answers. Raises for any other file: exports and datasets use the same names."""
-    if not path.exists():
-        return
+def _holds_answers(path: Path, started: bool) -> bool:
+    """Exports and datasets use the same names. A killed run may leave less than one line."""
     with path.open("rb") as file:
         first = file.readline()
-    if first and not (first.startswith(b'{"row": ') and b'"unfinished": ' in first):
-        raise EvaluationError(
-            f"{path} is not a file of saved answers, and would be replaced. "
-            "Name another folder with --out."
-        )
-    path.unlink()
+    if started and not first.endswith(b"\n") and b'{"row": '.startswith(first[:8]):
+        return True
+    is_answer = first.startswith(b'{"row": ') and b'"unfinished": ' in first
+    return is_answer or (started and any(saved for _, saved in read_lines(path)))

@@ -1,14 +1,25 @@
 """The file of training rows to leave out, which `promptmix check` writes."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from ..errors import ExperimentError
 from ..files import atomic_path
+from ..overwriting import OverwriteGuard, first_bytes
 from .specs import LeftOutRows
 
 FORMAT_VERSION = 1
+
+
+def check_left_out_path(path: Path) -> None:
+    """Raises if `path` is taken by anything but an earlier list of rows."""
+    OverwriteGuard(keyword="leave_out").check(path, _is_left_out_file)
+
+
+def _is_left_out_file(path: Path) -> bool:
+    return bool(re.match(rb'\s*{\s*"format":\s*\d+,\s*"datasets":\s*{', first_bytes(path)))
 
 
 def write_left_out_rows(path: Path, by_dataset: Mapping[str, LeftOutRows]) -> None:

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from ..errors import ExperimentError, suggest
 from ..files import atomic_path
+from ..overwriting import OverwriteGuard
 from ..sources import SOURCE_KEYS, AmbiguousFileError, Rows, describe_source
 from ..sources.json_columns import is_json
 from ..toml_file import Section
@@ -183,8 +184,11 @@ def _open(
 
 
 def _write(contents: dict[Path, str]) -> list[Path]:
+    # An earlier experiment is not replaced either, since its files are there to be edited.
     if taken := next(filter(Path.exists, contents), None):
-        raise ExperimentError(f"{taken} exists already. Name another folder with --out.")
+        raise OverwriteGuard().refusal(taken, "exists already")
+    for path in contents:
+        OverwriteGuard().check(path, is_ours=False)
     for path, text in contents.items():
         with atomic_path(path) as scratch:
             scratch.write_text(text, encoding="utf-8")

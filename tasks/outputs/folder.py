@@ -1,10 +1,11 @@
 """A folder of the user's that `cache` or `export` writes in."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import StoreError
+from ..errors import SourceError, StoreError
+from ..experiment.specs import DatasetSpec
 from ..files import atomic_path
 from ..locks import locked
 
@@ -33,6 +34,15 @@ def writing_in(out: Path) -> Iterator[None]:
             f"Cannot write in {out} ({error.strerror or error}). Make room, or name another "
             "folder with --out. The next run goes on from what is finished."
         ) from None
+
+
+def data_files(datasets: Iterable[DatasetSpec]) -> Iterator[Path]:
+    """The local files that the datasets read, which no output may replace."""
+    for dataset in datasets:
+        if dataset.source.local:
+            with suppress(SourceError):  # Reading the dataset reports it.
+                for paths in dataset.source.local.files().values():
+                    yield from paths
 
 
 def content_of(path: Path) -> bytes | None:

@@ -9,8 +9,16 @@ from ..files import atomic_path
 from .checking import Check
 
 _VERSION = 1
-_FIRST_KEYS = re.compile(rb'\{"task": "[^"]*", "row": ')
-_FIRST_BYTES = 1024
+_FIRST_LINE = re.compile(rb'\{"task": "[^"]*", "row": \d+, .*"inputs_pretokenized": ')
+_LONGEST_LINE = 2**24
+
+
+def is_stream_file(path: Path) -> bool:
+    """Whether `stream` wrote the file. One that was damaged counts, but not one that was edited."""
+    try:
+        return bool(unseal(_note_for(path).read_bytes())["size"] == path.stat().st_size)
+    except (OSError, ValueError):
+        return _starts_as_a_stream(path)
 
 
 def record_checksum(path: Path) -> None:
@@ -40,12 +48,13 @@ def _note_for(path: Path) -> Path:
 
 
 def _starts_as_a_stream(path: Path) -> bool:
+    """For a file without a checksum, as 0.2.0 wrote them. It had only the columns of P3."""
     import pyarrow.parquet as pq
 
     try:
         if path.suffix.lower() == ".parquet":
-            return {"task", "row"} <= set(pq.read_schema(path).names)
+            return b"promptmix.format" in (pq.read_schema(path).metadata or {})
         with path.open("rb") as file:
-            return _FIRST_KEYS.match(file.read(_FIRST_BYTES)) is not None
-    except ValueError:
+            return _FIRST_LINE.match(file.readline(_LONGEST_LINE)) is not None
+    except (OSError, ValueError):
         return False

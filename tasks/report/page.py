@@ -11,6 +11,7 @@ import jinja2
 from ..checks.findings import SEVERITIES, Finding
 from ..evaluation.comparison.differences import ArmComparison
 from ..files import atomic_path
+from ..overwriting import OverwriteGuard, first_bytes
 from ..settings import packaged_data
 from .charts import lengths_chart, percent, shares_chart
 from .figures import Figures
@@ -18,6 +19,11 @@ from .mixture import MixtureProfile
 from .spreads import Comparison
 
 Item = TypeVar("Item")
+
+
+def check_page_path(path: Path) -> None:
+    """Raises if `path` is taken by anything but an earlier report."""
+    OverwriteGuard().check(path, lambda path: b" promptmix report</title>" in first_bytes(path))
 
 
 def write_page(

@@ -14,6 +14,7 @@ from ..files import PARTIAL_SUFFIX, atomic_path
 from ..locks import LockError, locked
 from ..models.recorded_checksums import WEIGHTS_SUFFIX, read_checksums, write_checksums
 from ..outputs.checking import Check, describe, is_bad, left_overs, run_checks
+from ..overwriting import OverwriteGuard
 from .errors import TrainingError
 from .state import OPTIMIZER_FILE, SHARDS_FOLDER, STATE_FILE
 from .syncing import sync
@@ -159,6 +160,10 @@ class RunFolder:
         names = {file.as_posix() for file in files if file.parts[0] not in own}
         checksums = {name: value for name, value in read_checksums(model).items() if name in names}
         published = bool(checksums) and read_checksums(self.path) == checksums
+        # Without a list of its files, the model at the top is unfinished or from 0.2.0.
+        if listed := read_checksums(self.path):
+            for name in names:
+                OverwriteGuard().check(self.path / name, is_ours=name in listed)
         # If we are killed midway, the old checksums must not mark the new weights as damaged.
         if not published:
             (self.path / FOLDER_CHECKSUMS).unlink(missing_ok=True)

@@ -45,7 +45,8 @@ def findings(cli):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+    files = (path for path in folder.rglob("[!.]*") if ".promptmix.lock" not in str(path))
+    return {path: path.read_bytes() for path in files if path.is_file()}
 
 
 @pytest.mark.parametrize(("command", "file"), OUTPUTS)

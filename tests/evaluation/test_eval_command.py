@@ -101,7 +101,7 @@ def test_a_file_that_eval_did_not_write_is_not_replaced(run, cli, tmp_path):
     )
     before = records(out)
 
-    assert "test.jsonl is not a file of saved answers" in run(TWIN, "--out", out).err
+    assert "test.jsonl is not a file that this command wrote" in run(TWIN, "--out", out).err
     assert records(out) == before
 
 

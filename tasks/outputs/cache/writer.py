@@ -12,6 +12,7 @@ from ...checksums import checksum
 from ...examples.features import feature_schema
 from ...experiment.specs import TaskSpec
 from ...jobs import Runner
+from ...overwriting import OverwriteGuard
 from ...store.prepare import Outcome, Prepared
 from ..checking import Check, describe, is_bad, run_checks
 from ..folder import writing_in
@@ -176,6 +177,7 @@ def _plan(
     found, checksums = (dict(old.splits), old.checksums) if old else ({}, {})
     record = CacheRecord(Provenance.of(task), task.dataset.source.splits(), {}, checksums)
     cache = TaskCache(task, destination, folder, record, failed, destination.sizes(folder))
+    _refuse_foreign_files(cache, old)
     if not old and RECORD in cache.sizes:
         cache.warnings.append(
             f"{destination.place(folder / RECORD)} is damaged or from another version, "
@@ -197,6 +199,27 @@ def _plan(
         if old and whole and old.provenance.is_current(task, name, split.rows_fingerprint):
             cache.record.splits[name] = split
     return cache
+
+
+def _refuse_foreign_files(cache: TaskCache, old: CacheRecord | None) -> None:
+    """seqio's own caches have files of the same names as ours."""
+    folder, guard = cache.folder, OverwriteGuard()
+    globs = (TFRECORDS, "info.*.json", "stats.*.json", COMPLETED, RECORD)
+    present = {name for glob in globs for name in fnmatch.filter(cache.sizes, glob)}
+    ours: set[str] = set()
+    if old:
+        ours = {RECORD, COMPLETED}
+        for name, split in old.splits.items():
+            ours |= {*split.files, *description_names(name)}
+    elif RECORD in present and folder.name in cache.destination.sizes(folder.parent / TASK_LIST):
+        ours = present  # Our record is damaged.
+    if foreign := present - ours:
+        place = cache.destination.place(folder / min(foreign))
+        raise guard.refusal(place, "is not a file that this command wrote")
+    if isinstance(cache.destination, LocalFiles):
+        for path in folder.glob("*"):
+            if any(map(path.match, globs)):
+                guard.check(path, is_ours=True)
 
 
 def _checks(cache: TaskCache) -> Iterator[tuple[str, str, Check]]:

@@ -11,6 +11,7 @@ import yaml
 
 from ...checksums import Verdict
 from ...examples.fingerprints import digest
+from ...overwriting import OverwriteGuard
 from ..folder import content_of, update_text
 from ..schemas import JSON_OBJECTS, PLAIN_TURNS
 from .manifest import MANIFEST, Manifest
@@ -70,19 +71,21 @@ def verify_card(out: Path) -> Verdict:
     return Verdict(CARD, str(path), "unverified", "edited")
 
 
-def write_card(manifest: Manifest, out: Path) -> list[str]:
+def write_card(manifest: Manifest, out: Path, guard: OverwriteGuard) -> list[str]:
     """Returns warnings. A README that someone else wrote or edited is left alone."""
     text = _card(manifest)
     text += _signature(text.encode())
-    state = verify_card(out).state
+    state = "unverified" if (out / CARD).is_symlink() else verify_card(out).state
     if state == "damaged":
         # It may hold someone's edits.
+        guard.check(out / _DAMAGED_CARD, is_ours=False)
         (out / CARD).replace(out / _DAMAGED_CARD)
         update_text(out / CARD, text)
         return [f"{out / CARD} is damaged, so it is kept as {_DAMAGED_CARD} and written again."]
     if state in ("ok", "missing"):
         update_text(out / CARD, text)
         return []
+    guard.check(out / _SPARE_CARD, lambda path: _is_ours(path.read_bytes()))
     update_text(out / _SPARE_CARD, text)
     return [
         f"{out / CARD} was written or edited by someone else, so the dataset card is in "

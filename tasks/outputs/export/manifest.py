@@ -14,7 +14,7 @@ MANIFEST = "promptmix.json"
 # Raise this when the manifest's layout changes, or the same examples would give other files.
 VERSION = 1
 # Defaults, which are not written to the manifest.
-_IMPLIED = {"schema": "p3", "model": "", "counts": {}, "checksums": {}}
+_IMPLIED = {"schema": "p3", "model": "", "counts": {}, "checksums": {}, "pending": []}
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,8 @@ class Manifest:
     # By file name. They are here because 0.2.0 ignores unknown keys here, but not in
     # `ExportedSplit`.
     checksums: dict[str, str] = field(default_factory=dict)
+    # Files that a run has begun, which are ours even if it was killed before it could list them.
+    pending: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, out: Path) -> "Manifest | None":
@@ -70,12 +72,13 @@ class Manifest:
                     )
                     for name, task in manifest["tasks"].items()
                 }
-                return cls(manifest["file_format"], tasks, dict(manifest.get("checksums", {})))
+                checksums, pending = manifest.get("checksums", {}), manifest.get("pending", [])
+                return cls(manifest["file_format"], tasks, dict(checksums), list(pending))
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
         raise StoreError(
             f"{out / MANIFEST} is damaged, or is not from this version of `promptmix export`. "
-            "Delete it and export every task again, or name another folder with --out."
+            "Delete the export and make it again, or name another folder with --out."
         )
 
     def write(self, out: Path) -> None:

@@ -3,12 +3,14 @@
 import time
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ...errors import StoreError
 from ...examples.fingerprints import FORMAT_VERSION, digest
 from ...files import PARTIAL_SUFFIX
 from ...jobs import Runner
+from ...overwriting import OverwriteGuard
 from ...store.prepare import Failure, Outcome, Prepared, empty_warnings
 from ...store.shard_job import JobFailure
 from ...store.shards import Counts, Shard
@@ -18,7 +20,7 @@ from ..provenance import Provenance
 from ..schemas import Schema, spelled_warnings
 from .card import card_features, write_card
 from .file_job import ExportJob, Written
-from .manifest import ExportedSplit, ExportedTask, Manifest
+from .manifest import MANIFEST, ExportedSplit, ExportedTask, Manifest
 from .verifying import split_check
 
 # The manifest holds every task, so writing it after each file would take quadratic time.
@@ -27,7 +29,12 @@ _TEXT_COUNTS = ("rows", "clipped", "fitted", "impossible", "unlabelled")
 
 
 def write_export(
-    outcome: Outcome, out: Path, file_format: str, schema: Schema, runner: Runner
+    outcome: Outcome,
+    out: Path,
+    file_format: str,
+    schema: Schema,
+    runner: Runner,
+    guard: OverwriteGuard,
 ) -> Outcome:
     """Exports what `outcome` has prepared. In the result, `reused` refers to the export."""
     if not outcome.prepared:
@@ -38,6 +45,13 @@ def write_export(
 
     with writing_in(out):
         manifest = open_manifest(out, file_format)
+        guard.check(out / MANIFEST, is_ours=True)
+        for name, splits in by_task.items():
+            listed = manifest.tasks[name].splits if name in manifest.tasks else {}
+            for split in {*listed, *(item.split for item in splits)}:
+                file = manifest.file(name, split)
+                size = listed[split].size if split in listed else None
+                guard.check(out / file, file in manifest.pending or partial(_is_listed, size))
         for folder in (out, *(out / name for name in by_task)):
             for scratch in folder.glob(f".*{PARTIAL_SUFFIX}"):
                 scratch.unlink()
@@ -49,13 +63,16 @@ def write_export(
             replace(item, reused=item.split in manifest.tasks[item.task.name].splits)
             for item in outcome.prepared
         ]
+        new = [item for item in items if not item.reused]
+        manifest.pending.extend(manifest.file(item.task.name, item.split) for item in new)
         manifest.write(out)
         try:
-            new = [item for item in items if not item.reused]
             failures = _write_files(new, manifest, schema, out, runner)
         finally:
+            unlisted = set(manifest.pending) - manifest.checksums.keys()
+            manifest.pending[:] = sorted(file for file in unlisted if (out / file).exists())
             manifest.write(out)
-            warnings += write_card(manifest, out)
+            warnings += write_card(manifest, out, guard)
     done, spelled = [], 0
     for item in items:
         if entry := manifest.tasks[item.task.name].splits.get(item.split):
@@ -65,6 +82,11 @@ def write_export(
                 warnings += empty_warnings(item.task, item.split, done[-1].stored.counts)
     warnings = list(dict.fromkeys(outcome.warnings + warnings + spelled_warnings(spelled)))
     return replace(outcome, prepared=done, failures=outcome.failures + failures, warnings=warnings)
+
+
+def _is_listed(size: int | None, path: Path) -> bool:
+    """Damage may cut a file short, but does not make it longer."""
+    return size is not None and path.stat().st_size <= size
 
 
 def open_manifest(out: Path, file_format: str) -> Manifest:
