@@ -68,21 +68,27 @@ def train(
         int | None,
         _count(
             "Decoder-only: tokens in a row, to which a longer example is cut and counted. "
-            f"[default: {CausalRecipe.length}, or the model's positions if fewer]"
+            f"[default: what the data needs, from {CausalRecipe.length} to the model's positions]"
         ),
     ] = None,
     inputs_length: Annotated[
         int | None,
         _count(
             "T5: input tokens of an example. Longer inputs are cut and counted. "
-            f"[default: {Recipe.inputs_length}]"
+            f"[default: what the data needs, from {Recipe.inputs_length} to 1024]"
         ),
     ] = None,
     targets_length: Annotated[
         int | None,
         _count(
             "T5: target tokens of an example. Longer targets are cut and counted. "
-            f"[default: {Recipe.targets_length}]"
+            f"[default: what the data needs, from {Recipe.targets_length} to 1024]"
+        ),
+    ] = None,
+    input_eos: Annotated[
+        bool | None,
+        typer.Option(
+            help="T5: end each input in EOS. [default: as the starting model was trained]"
         ),
     ] = None,
     row_lengths: Annotated[
@@ -263,6 +269,7 @@ def train(
         "inputs_length": inputs_length,
         "targets_length": targets_length,
         "row_lengths": _two_lengths(row_lengths) if row_lengths else None,
+        "input_eos": input_eos,
         "pack": pack,
         "optimizer": optimizer,
         "learning_rate": learning_rate,

@@ -40,7 +40,8 @@ def longest_examples(splits: Sequence[LazySplit], enough: Mapping[str, int]) -> 
             for table in _examples_that_render(split, rows, list(columns.values())):
                 for side, column in columns.items():
                     here = int(list_lengths(table[column]).max(initial=0))
-                    longest[side] = max(longest[side], here)
+                    eos = side == "inputs" and split.task.input_eos
+                    longest[side] = max(longest[side], here + eos)
             if all(longest[side] >= enough[side] for side in enough):
                 return longest
     return longest

@@ -12,6 +12,8 @@ from .errors import TrainingError
 
 CAUSAL_LORA_LEARNING_RATE = 2e-4
 WARMUP_SHARE = 0.03
+# The field of a recipe that limits each side of an example.
+LENGTH_FIELDS = {"inputs": "inputs_length", "targets": "targets_length", "tokens": "length"}
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,10 @@ class BaseRecipe:
             raise TrainingError("--lora-alpha is for LoRA. Leave it out, or give --lora-rank.")
 
     @classmethod
-    def from_preset(cls, preset: str | None, **chosen: Any) -> Self:
-        """Values in `chosen` other than None win over the preset's."""
+    def from_preset(
+        cls, preset: str | None, defaults: Mapping[str, Any] | None = None, **chosen: Any
+    ) -> Self:
+        """Values in `chosen` other than None win over the preset's, and those over `defaults`."""
         values = _read_preset(preset) if preset else {}
         chosen = {name: value for name, value in chosen.items() if value is not None}
         own = {field.name for field in fields(cls)}
@@ -71,7 +75,7 @@ class BaseRecipe:
             raise TrainingError(f"--preset {preset} is not for {cls.KIND}. Leave it out.")
         if foreign := [flag(name) for name in chosen if name not in own]:
             raise TrainingError(f"{', '.join(foreign)} cannot be used with {cls.KIND}.")
-        return cls(**values | chosen)
+        return cls(**{**(defaults or {}), **values, **chosen})
 
     @property
     def lengths(self) -> dict[str, int]:
@@ -101,6 +105,7 @@ class Recipe(BaseRecipe):
     dropout: float = 0.1
     # The input and target lengths of a packed row. None: the same as for one example.
     row_lengths: list[int] | None = None
+    input_eos: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -149,8 +154,12 @@ class Choices:
     values: Mapping[str, Any]
 
     def recipe(self, kind: type[BaseRecipe], **defaults: Any) -> BaseRecipe:
-        given = {name: value for name, value in self.values.items() if value is not None}
-        return kind.from_preset(self.preset, **defaults | given)
+        return kind.from_preset(self.preset, defaults, **self.values)
+
+    def is_open(self, name: str) -> bool:
+        """Whether neither the user nor the preset gives this field."""
+        preset = _read_preset(self.preset) if self.preset else {}
+        return self.values.get(name) is None and name not in preset
 
 
 @dataclass(frozen=True)

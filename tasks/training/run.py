@@ -108,6 +108,10 @@ class _Run:
         if checkpoint:
             state = on_first(accelerator, lambda: self._resume(checkpoint, order))
         else:
+            splits = [member.lazy for member in order.members]
+            recipe = self._recipe = on_first(
+                accelerator, lambda: self._start.with_lengths_of(splits)
+            )
             fingerprint = on_first(accelerator, lambda: model_fingerprint(model))
             state = State(Origin(asdict(recipe), model, fingerprint, order.identity()))
         if state.step >= schedule.steps:

@@ -3,12 +3,18 @@
 import math
 import shutil
 import tempfile
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, cast
 
 from ..errors import ModelError
 from ..examples.causal import CausalFormat
+from ..examples.lazy import LazySplit
+from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for, longest_examples
 from ..experiment.specs import Experiment
+from ..models.input_eos import decide_input_eos
 from ..models.loading import ModelFiles
 from ..vocabulary import load_encoder
 from ..vocabulary.adapter_files import tokens_name
@@ -19,6 +25,7 @@ from .errors import TrainingError
 from .model import TrainableModel
 from .recipe import (
     CAUSAL_LORA_LEARNING_RATE,
+    LENGTH_FIELDS,
     WARMUP_SHARE,
     BaseRecipe,
     CausalRecipe,
@@ -28,7 +35,10 @@ from .recipe import (
 from .state import OPTIMIZER_FILE, State
 from .t5_model import T5Model
 
-_POSITIONS = ("max_position_embeddings", "max_seq_len")
+# For a decoder-only model whose configuration gives no limit.
+_LONGEST_WITHOUT_POSITIONS = 8192
+# A resumed run keeps these, even if the data or the number of steps would now give others.
+_SETTLED_AT_THE_START = (*LENGTH_FIELDS.values(), "warmup_steps", "input_eos")
 
 
 class Start:
@@ -55,8 +65,23 @@ class Start:
             causal = "length" in old.recipe
         else:
             causal = self._is_causal(needed_by=checkpoint if by_name else None)
+        kept = {}
+        if old and causal == ("length" in old.recipe):
+            kept = {key: old.recipe[key] for key in _SETTLED_AT_THE_START if key in old.recipe}
+        self._choices = choices
         if not causal:
-            self.experiment, self.recipe = experiment.with_model(""), choices.recipe(Recipe)
+            kept = kept or {
+                "input_eos": decide_input_eos(
+                    name,
+                    chosen=choices.values.get("input_eos"),
+                    configured=experiment.input_eos,
+                    t0_preset=choices.preset == "t0",
+                )
+            }
+            self.recipe = recipe = cast(Recipe, choices.recipe(Recipe, **kept))
+            self.experiment = experiment.with_model("").with_input_eos(recipe.input_eos)
+            unlimited = dict.fromkeys(recipe.lengths, UNLIMITED_MODEL_LENGTH)
+            self._most = recipe.lengths_of_row if recipe.row_lengths else unlimited
             return
         if checkpoint and self.from_checkpoint:
             name = _copy_without_weights(checkpoint, stack)
@@ -67,26 +92,41 @@ class Start:
                 f"{self.name} is a decoder-only model, and seq2seq is the format of "
                 "encoder-decoders. Use --prompt-format chat or completion."
             )
-        self.experiment, positions = experiment.with_model(name, prompt_format), _positions(name)
-        lora = choices.values.get("lora_rank")
-        self.recipe = choices.recipe(
-            CausalRecipe,
-            prompt_format=prompt_format,
-            length=min(CausalRecipe.length, positions or CausalRecipe.length),
-            learning_rate=CAUSAL_LORA_LEARNING_RATE if lora else None,
-            # A resumed run keeps its warm-up, even if --steps is now larger.
-            warmup_steps=old.recipe["warmup_steps"] if old else math.ceil(WARMUP_SHARE * steps),
-        )
+        self.experiment = experiment.with_model(name, prompt_format)
+        positions = open_pretrained(name).positions
+        self._most = {"tokens": positions or _LONGEST_WITHOUT_POSITIONS}
+        defaults: dict[str, Any] = {
+            "prompt_format": prompt_format,
+            "length": min(CausalRecipe.length, self._most["tokens"]),
+            "warmup_steps": math.ceil(WARMUP_SHARE * steps),
+        }
+        if choices.values.get("lora_rank"):
+            defaults["learning_rate"] = CAUSAL_LORA_LEARNING_RATE
+        self.recipe = choices.recipe(CausalRecipe, **defaults | kept)
         if positions and (length := self.recipe.lengths["tokens"]) > positions:
             raise TrainingError(
                 f"--length is {length:,}, but {self.name} has only {positions:,} positions. "
                 "Lower it, or leave it out."
             )
 
+    def with_lengths_of(self, splits: Sequence[LazySplit]) -> BaseRecipe:
+        """The recipe, with each length that was left open raised to hold the examples."""
+        most = {
+            side: limit
+            for side, limit in self._most.items()
+            if self._choices.is_open(LENGTH_FIELDS[side]) and self.recipe.lengths[side] < limit
+        }
+        lengths: dict[str, Any] = {
+            LENGTH_FIELDS[side]: length_for(size, least=self.recipe.lengths[side], most=most[side])
+            for side, size in (longest_examples(splits, most) if most else {}).items()
+        }
+        return replace(self.recipe, **lengths)
+
     def open_model(self, name: str) -> TrainableModel:
         """The starting model, or a checkpoint."""
         if isinstance(self.recipe, Recipe):
-            return T5Model(name, load_encoder(self.experiment.vocabulary), self.recipe.dropout)
+            encoder = load_encoder(self.experiment.vocabulary)
+            return T5Model(name, encoder, self.recipe.dropout, self.recipe.input_eos)
         return CausalModel(name, CausalFormat(self.experiment.model))
 
     def _is_causal(self, needed_by: Path | None) -> bool:
@@ -103,13 +143,6 @@ class Start:
                 return False
             files.architecture()  # Refuses BERT and its kin.
         return True
-
-
-def _positions(name: str) -> int:
-    """0 for a model without a limit."""
-    with quiet_transformers():
-        config = ModelFiles(name).config().get_text_config()
-    return max(0, *(getattr(config, key, None) or 0 for key in _POSITIONS))
 
 
 def _copy_without_weights(checkpoint: Path, stack: ExitStack) -> str:

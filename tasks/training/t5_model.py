@@ -22,7 +22,9 @@ _FAMILY = ("t5", "mt5", "umt5")
 
 
 class T5Model(TrainableModel):
-    def __init__(self, name: str, encoder: TextEncoder, dropout: float) -> None:
+    def __init__(
+        self, name: str, encoder: TextEncoder, dropout: float, input_eos: bool = False
+    ) -> None:
         """Shifts a plain checkpoint if the vocabulary is shifted. Any other mismatch is refused."""
         files = ModelFiles(name)
         with quiet_transformers():
@@ -51,7 +53,7 @@ class T5Model(TrainableModel):
         for config in (model.config, model.generation_config):
             config.decoder_start_token_id = encoder.pad_id
         self.model, self.tokenizer, self.encoder = model, tokenizer, encoder
-        self.pad_id = encoder.pad_id
+        self.pad_id, self._input_eos = encoder.pad_id, input_eos
 
     def loss(self) -> T5Loss:
         return T5Loss(self.model)
@@ -68,7 +70,7 @@ class T5Model(TrainableModel):
 
     def save_tokens(self, folder: Path) -> None:
         super().save_tokens(folder)
-        record_vocabulary(self.encoder, folder)
+        record_vocabulary(self.encoder, folder, self._input_eos)
 
 
 def _true_config(model: Any) -> Any:
