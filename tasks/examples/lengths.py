@@ -40,8 +40,7 @@ def longest_examples(splits: Sequence[LazySplit], enough: Mapping[str, int]) -> 
             for table in _examples_that_render(split, rows, list(columns.values())):
                 for side, column in columns.items():
                     here = int(list_lengths(table[column]).max(initial=0))
-                    eos = side == "inputs" and split.task.input_eos
-                    longest[side] = max(longest[side], here + eos)
+                    longest[side] = max(longest[side], here)
             if all(longest[side] >= enough[side] for side in enough):
                 return longest
     return longest
@@ -52,7 +51,7 @@ def _examples_that_render(
 ) -> Iterator[pa.Table]:
     """Passes over failing rows. Whoever reads the examples reports those."""
     try:
-        yield split.of_rows(rows, columns).table
+        yield split.cut(split.of_rows(rows, split.format.uncut_columns(columns)).table, {})
     except (TemplateError, SourceError):
         for half in np.array_split(rows, 2) if len(rows) > 1 else ():
             yield from _examples_that_render(split, half, columns)

@@ -11,7 +11,8 @@ from promptmix.training.folder import RunFolder
 
 
 def listing(folder):
-    return {path: path.stat().st_mtime_ns for path in folder.rglob("[!.]*") if path.is_file()}
+    shown = (path for path in folder.rglob("[!.]*") if ".promptmix.lock" not in str(path))
+    return {path: path.stat().st_mtime_ns for path in shown if path.is_file()}
 
 
 def test_a_run_learns_reports_and_leaves_models_that_open(train, cli, tmp_path, weights):
