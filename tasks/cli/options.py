@@ -17,7 +17,7 @@ EXPERIMENT_HELP = (
 
 
 def default_experiment() -> str:
-    return experiment_by_default(lambda note: warn(note, "note"))
+    return experiment_by_default()
 
 
 def _experiment(context: typer.Context, name: str) -> str:
@@ -33,7 +33,8 @@ ExperimentOption = Annotated[
         metavar="EXPERIMENT",
         callback=_experiment,
         show_default=False,
-        help=f"{EXPERIMENT_HELP} [default: $PROMPTMIX_EXPERIMENT, or else {FALLBACK}]",
+        help=f"{EXPERIMENT_HELP} [default: $PROMPTMIX_EXPERIMENT, experiment.csv if it is in "
+        f"this folder, or else {FALLBACK}]",
     ),
 ]
 JsonOption = Annotated[

@@ -9,7 +9,15 @@ import typer
 
 from ..examples.limits import Limits, prompt_format_of
 from ..experiment.loading import load
-from ..experiment.plan import Difference, Plan, PlanComparison, Total, compare_plans, plan_mixture
+from ..experiment.plan import (
+    Difference,
+    Plan,
+    PlanComparison,
+    PlannedTask,
+    Total,
+    compare_plans,
+    plan_mixture,
+)
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment, LeftOut, TaskSpec
 from .limits import (
@@ -157,7 +165,7 @@ def print_plan(
     print_task_table(
         f"{plan.mixture}: {counted(len(plan.tasks), 'task')}, {plan.rule}",
         [">Rate", ">Share", f">Epochs in {plan.examples:,}" if plan.examples else ">"],
-        ((t.name, [_rate(t.rate), _share(t.share), _epochs(t.epochs)]) for t in plan.tasks),
+        ((t.name, [_rate(t.rate), _share(t.share), _epochs(t)]) for t in plan.tasks),
         tasks,
     )
     shares = [">Examples", ">Tokens", ">Loss tokens"] if tokens else [">Share"]
@@ -279,8 +287,8 @@ def _rate(rate: float) -> str:
     return f"{rate:,.0f}" if rate == int(rate) or rate >= 1000 else f"{rate:.4g}"
 
 
-def _epochs(epochs: float | None) -> str:
-    return "" if epochs is None else f"{epochs:,.2f}"
+def _epochs(task: PlannedTask) -> str:
+    return "" if task.epochs is None else f"{'at least ' * task.at_least}{task.epochs:,.2f}"
 
 
 def _share(share: float) -> str:

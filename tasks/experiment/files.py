@@ -1,7 +1,7 @@
 """The sheet and the TOML file of an experiment, and of those that it extends."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -73,23 +73,15 @@ def built_in_experiments() -> dict[str, Path]:
     return {path.stem: path.with_suffix(".toml") for path in sheets}
 
 
-def experiment_by_default(tell: Callable[[str], None]) -> str:
-    """The experiment to use without -e: PROMPTMIX_EXPERIMENT, or else d4.
-
-    `tell` is called with a note if d4 is used although this folder has a sheet.
-    """
+def experiment_by_default() -> str:
+    """The experiment to use without -e: PROMPTMIX_EXPERIMENT, this folder's sheet, or else d4."""
     if name := settings.default_experiment():
         try:
             _find(name, Path.cwd())
         except ExperimentError as error:
             raise ExperimentError(f"PROMPTMIX_EXPERIMENT is {name!r}: {error}") from None
         return name
-    if Path(SHEET_NAME).is_file():
-        tell(
-            f"using the built-in {FALLBACK}, not the {SHEET_NAME} in this folder. For that, add "
-            f"-e {SHEET_NAME} or set PROMPTMIX_EXPERIMENT."
-        )
-    return FALLBACK
+    return SHEET_NAME if Path(SHEET_NAME).is_file() else FALLBACK
 
 
 def _find(experiment: str | os.PathLike[str], folder: Path) -> tuple[Path, Path]:

@@ -13,6 +13,7 @@ from ..errors import PromptmixError
 from .config import DEFAULTS, MIXTURE_DEFAULTS
 from .files import ExperimentFiles
 from .loading import load
+from .plan import OfflineCounter
 from .rates import task_shares
 from .specs import DatasetSpec, Experiment, MixtureSpec
 from .toml_text import toml_assignments, toml_key, toml_value
@@ -129,7 +130,7 @@ def _change(before: MixtureSpec, after: MixtureSpec, labels: Collection[str]) ->
     lost: dict[str, float] = {}
     factors = []
     with suppress(PromptmixError):  # The size of a missing dataset may be unknown.
-        old, new = task_shares(before), task_shares(after)
+        old, new = task_shares(before, OfflineCounter()), task_shares(after, OfflineCounter())
         for task in before.tasks:
             if (label := task.dataset.label) in labels:
                 lost[label] = lost.get(label, 0) + old[task.name]

@@ -64,6 +64,7 @@ def build(experiment: str | os.PathLike[str], defaults: Mapping[str, Any]) -> Ex
         argument=files.argument(),
         model=config.model,
         input_eos=config.input_eos,
+        globs_keep_wrong_prompts=config.own["wrong_prompts"] == "keep",
         glob_rate=RateRule(
             config.own["glob_rate"], counts_all_rows=config.own["count_rows"] == "all"
         ),
@@ -147,6 +148,7 @@ class _RowBuilder:
                 )
                 for template in facts.shape_templates
             )
+            dataset = replace(dataset, prompts=tuple(prompts))
             yield (
                 dataset,
                 [

@@ -9,6 +9,7 @@ from dataclasses import replace
 from ..errors import suggest
 from .config import MixtureRule
 from .specs import DatasetSpec, LeftOut, TaskSpec
+from .wrong_prompts import why_wrong
 
 # Each dataset with its text tasks, in the order of their templates.
 TasksByDataset = Sequence[tuple[DatasetSpec, Sequence[TaskSpec]]]
@@ -49,6 +50,8 @@ def choose_members(
                 left_out.append(LeftOut(member.name, "not in include"))
             elif any(map(excluded.match, names)):
                 left_out.append(LeftOut(member.name, "excluded"))
+            elif wrong := _wrong(task, rule, names):
+                left_out.append(LeftOut(member.name, wrong))
             else:
                 kept.append(member.with_shots(rule.shots))
         drawn = _draw(kept, rule)
@@ -123,6 +126,11 @@ def _draw(tasks: Sequence[TaskSpec], rule: MixtureRule) -> set[str]:
         return derive_key("prompts", rule.prompt_seed, *map(_nfc, names))
 
     return {task.name for task in sorted(tasks, key=rank)[: rule.prompts_per_dataset]}
+
+
+def _wrong(task: TaskSpec, rule: MixtureRule, names: list[str]) -> str | None:
+    wanted = rule.keeps_wrong_prompts or any(name in rule.include for name in names)
+    return None if wanted else why_wrong(task.prompt.template)
 
 
 def _in_languages(task: TaskSpec, rule: MixtureRule) -> bool:

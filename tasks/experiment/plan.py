@@ -1,14 +1,15 @@
-"""What a mixture will feed a model, worked out without rendering anything."""
+"""What a mixture will feed a model, worked out without downloading anything."""
 
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from ..errors import ExperimentError, SourceError, first_few
 from .members import NOT_DRAWN
-from .rates import shares_of, task_rates, tasks_by_dataset, train_size
-from .specs import LeftOut, MixtureSpec
+from .rates import count_rows, rows_kept_by_any, shares_of, task_rates, tasks_by_dataset
+from .specs import DatasetSpec, LeftOut, MixtureSpec, TaskSpec
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,10 @@ class PlannedTask:
     category: str
     rate: float
     share: float
-    # Passes over the dataset's rows in the planned number of examples, if one was given.
+    # Passes over the task's rows in the planned number of examples, if one was given.
     epochs: float | None
+    # Whether there may be more epochs, since the rows that the task drops were not counted.
+    at_least: bool
 
 
 @dataclass(frozen=True)
@@ -70,17 +73,67 @@ class PlanComparison:
     notes: list[str]
 
 
+class OfflineCounter:
+    """Counts the rows that are on this machine. For others it takes the official size."""
+
+    def __init__(self) -> None:
+        self._estimated: dict[str, None] = {}
+
+    def __call__(self, tasks: Sequence[TaskSpec], all_rows: bool) -> int:
+        dataset = tasks[0].dataset
+        if _is_here(dataset):
+            return count_rows(tasks, all_rows)
+        if not dataset.source.official_sizes:
+            raise ExperimentError(
+                f"{dataset.place}: the size of {dataset.label} is unknown, and a plan downloads "
+                "nothing. Write its train_size, or get it with `promptmix fetch`."
+            )
+        if not all_rows:
+            self._estimated[dataset.label] = None
+        return count_rows(tasks, all_rows=True)
+
+    def notes(self) -> Iterator[str]:
+        if self._estimated:
+            yield (
+                f"The rates count all rows of {first_few([*self._estimated])}, not yet on this "
+                "machine. Rows that no task keeps will lower them; `promptmix fetch` settles that."
+            )
+
+
+def _is_here(dataset: DatasetSpec) -> bool:
+    """Whether reading it needs no download. A file that is missing is reported by that read."""
+    source = dataset.source
+    return source.place is source.local or source.is_on_this_machine(dataset.main_split())
+
+
+def _rows_of_epoch(task: TaskSpec, mixture: MixtureSpec) -> tuple[int, bool]:
+    """The rows that the task keeps and True, or else an upper bound and False. 0 if unknown."""
+    dataset = task.dataset
+    with suppress(SourceError):
+        if not mixture.rate.counts_all_rows and _is_here(dataset):
+            return rows_kept_by_any([task]), True
+    if dataset.train_size is None and (dataset.source.official_sizes or _is_here(dataset)):
+        return count_rows([task], all_rows=True), False
+    return dataset.train_size or 0, False
+
+
 def plan_mixture(mixture: MixtureSpec, examples: int | None = None) -> Plan:
-    rates = task_rates(mixture)
-    shares, rows_of = shares_of(mixture, rates), functools.cache(train_size)
-    tasks = []
+    counter = OfflineCounter()
+    rates = task_rates(mixture, counter)
+    shares, tasks = shares_of(mixture, rates), []
     for task in mixture.tasks:
-        dataset, share = task.dataset, shares[task.name]
-        rows = rows_of(dataset) if examples else 0
-        epochs = examples * share / rows if examples and rows else None
-        tasks.append(
-            PlannedTask(task.name, dataset.label, dataset.category, rates[task.name], share, epochs)
+        share = shares[task.name]
+        rows, exact = _rows_of_epoch(task, mixture) if examples else (0, True)
+        planned = PlannedTask(
+            name=task.name,
+            dataset=task.dataset.label,
+            category=task.dataset.category,
+            rate=rates[task.name],
+            share=share,
+            epochs=examples * share / rows if examples and rows else None,
+            at_least=not exact,
         )
+        tasks.append(planned)
     return Plan(
         mixture=mixture.name,
         rule=_describe_rule(mixture),
@@ -89,7 +142,7 @@ def plan_mixture(mixture: MixtureSpec, examples: int | None = None) -> Plan:
         datasets=_totals(tasks, lambda task: task.dataset),
         categories=_totals(tasks, lambda task: task.category),
         left_out=list(mixture.left_out),
-        notes=list(dict.fromkeys(_notes(mixture))),
+        notes=list(dict.fromkeys([*_notes(mixture), *counter.notes()])),
     )
 
 

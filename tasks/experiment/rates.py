@@ -1,27 +1,74 @@
 """How much weight each task of a mixture gets."""
 
-from collections import Counter
-from collections.abc import Callable
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from ..errors import ExperimentError
-from .specs import DatasetSpec, MixtureSpec, RateRule
+from .specs import DatasetSpec, MixtureSpec, RateRule, TaskSpec
+
+# Gives the size of a dataset's main split, from some of its tasks and whether dropped rows count.
+RowCounter = Callable[[Sequence[TaskSpec], bool], int]
 
 
-def task_rates(mixture: MixtureSpec) -> dict[str, float]:
+def count_rows(tasks: Sequence[TaskSpec], all_rows: bool) -> int:
+    """The rows of the main split of the tasks' dataset: all, or those that any of its tasks keeps.
+
+    Tasks that are not among `tasks` count too, so the size is the same in every mixture.
+    """
+    dataset = tasks[0].dataset
+    if all_rows:
+        return dataset.source.size(dataset.main_split())
+    given = rows_kept_by_any(tasks)
+    if given == len(dataset.source.open(dataset.main_split())):
+        return given
+    return rows_kept_by_any([replace(tasks[0], prompt=prompt) for prompt in dataset.prompts])
+
+
+def rows_kept_by_any(tasks: Sequence[TaskSpec]) -> int:
+    """How many rows of their dataset's main split give an example of any of these tasks."""
+    import numpy as np
+
+    from ..examples.kept_rows import find_kept_rows
+    from ..examples.lazy import LazySplit
+
+    split = tasks[0].dataset.main_split()
+    rows = tasks[0].dataset.source.open(split)
+    # Neither fitting nor demonstrations drop a row, and fitting would need the tokenizer.
+    plain = [replace(t.base, prompt=replace(t.prompt, fit_length=0, shots=0)) for t in tasks]
+    dropped = [kept.dropped for kept in find_kept_rows([LazySplit(t, split, rows) for t in plain])]
+    return len(rows) - len(functools.reduce(np.intersect1d, dropped))
+
+
+def size_to_record(task: TaskSpec, split: str) -> int | None:
+    """What a cache of this split must hold, for rates on a machine that lacks the rows."""
+    is_counted = not task.dataset.train_size and split == task.dataset.main_split()
+    return count_rows([task], all_rows=False) if is_counted else None
+
+
+def task_rates(mixture: MixtureSpec, count: RowCounter = count_rows) -> dict[str, float]:
     """Each task's weight, by name. Counts the rows of datasets whose size is not written down."""
     rates = {task.name: 0.0 for task in mixture.tasks}
     if mixture.parts:
         for part, weight in mixture.parts:
-            for name, share in task_shares(part).items():
+            for name, share in task_shares(part, count).items():
                 rates[name] += weight * share
         return rates
 
-    rule, written = mixture.rate, _written_weights(mixture)
-    ruled = [task for task in mixture.tasks if task.name not in written]
-    counts, datasets = tasks_by_dataset(mixture), dict.fromkeys(task.dataset for task in ruled)
-    weight_of = {each: _WEIGHTS[rule.kind](each, rule, counts[each.label]) for each in datasets}
-    weights = {task.name: weight_of[task.dataset] for task in ruled}
+    rule, written, counts = mixture.rate, _written_weights(mixture), tasks_by_dataset(mixture)
+    ruled = defaultdict(list)
+    for task in mixture.tasks:
+        if task.name not in written:
+            ruled[task.dataset.label].append(task)
+    weights: dict[str, float] = {}
+    for label, tasks in ruled.items():
+        dataset = tasks[0].dataset
+        if (size := _written_size(dataset, rule)) is None:
+            size = count(tasks, rule.counts_all_rows or rule.kind == "t0")
+        weight = _WEIGHTS[rule.kind](size, rule, counts[label], dataset.template_count)
+        weights |= {task.name: weight for task in tasks}
     return rates | (_share_evenly(rule.budget, weights) if rule.budget else weights) | written
 
 
@@ -30,9 +77,9 @@ def tasks_by_dataset(mixture: MixtureSpec) -> Counter[str]:
     return Counter(task.dataset.label for task in mixture.tasks)
 
 
-def task_shares(mixture: MixtureSpec) -> dict[str, float]:
+def task_shares(mixture: MixtureSpec, count: RowCounter = count_rows) -> dict[str, float]:
     """The fraction of the mixture's examples that each task gives."""
-    return shares_of(mixture, task_rates(mixture))
+    return shares_of(mixture, task_rates(mixture, count))
 
 
 def shares_of(mixture: MixtureSpec, rates: dict[str, float]) -> dict[str, float]:
@@ -44,7 +91,8 @@ def shares_of(mixture: MixtureSpec, rates: dict[str, float]) -> dict[str, float]
             )
         raise ExperimentError(
             f"{mixture.tasks[0].dataset.place}: every task of mixture {mixture.name!r} has rate 0, "
-            'as its datasets have no training rows. Correct train_size, or use rate = "examples".'
+            "as its datasets give no example to train on. Correct train_size if it is 0. "
+            "Otherwise `promptmix check` shows why the rows are dropped."
         )
     return {name: rate / total for name, rate in rates.items()}
 
@@ -53,17 +101,15 @@ def needs_counting(mixture: MixtureSpec) -> bool:
     """Whether `task_rates` would have to look at a dataset."""
     if mixture.parts:
         return any(needs_counting(part) for part, _ in mixture.parts)
-    if mixture.rate.kind in ("t0", "capped", "by_dataset", "temperature", "unimax"):
-        return any(task.dataset.train_size is None for task in mixture.tasks)
-    return mixture.rate.kind != "equal"
+    return any(_written_size(task.dataset, mixture.rate) is None for task in mixture.tasks)
 
 
-def _source_rows(dataset: DatasetSpec) -> int:
-    return dataset.source.size(dataset.main_split())
-
-
-def train_size(dataset: DatasetSpec) -> int:
-    return _source_rows(dataset) if dataset.train_size is None else dataset.train_size
+def _written_size(dataset: DatasetSpec, rule: RateRule) -> int | None:
+    """The size that the rule takes, or None if the rows must be counted."""
+    if rule.kind == "examples":
+        # The original's evaluation mixtures ignore the sheet, which has 0 for a held-out dataset.
+        return None if rule.counts_all_rows else dataset.train_size or None
+    return 1 if rule.kind == "equal" else dataset.train_size
 
 
 def _written_weights(mixture: MixtureSpec) -> dict[str, float]:
@@ -85,24 +131,16 @@ def _share_evenly(budget: float, limits: dict[str, float]) -> dict[str, float]:
     return shares
 
 
-def _capped_size(dataset: DatasetSpec, rule: RateRule) -> int:
-    return min(train_size(dataset), rule.cap)
-
-
-def _t0(dataset: DatasetSpec, rule: RateRule, _: int) -> float:
-    size = train_size(dataset)
-    return rule.cap // dataset.template_count if size > rule.cap else size
-
-
-# A task's weight, from its dataset, the rule, and how many of the dataset's tasks are mixed.
-_WEIGHTS: dict[str, Callable[[DatasetSpec, RateRule, int], float]] = {
-    "t0": _t0,
-    "by_dataset": lambda dataset, rule, tasks: _capped_size(dataset, rule) / tasks,
-    "capped": lambda dataset, rule, _: _capped_size(dataset, rule) / dataset.template_count,
-    "examples": lambda dataset, rule, _: min(_source_rows(dataset), rule.cap),
-    "equal": lambda dataset, rule, _: 1,
-    "temperature": lambda dataset, rule, _: _capped_size(dataset, rule) ** (1 / rule.temperature),
+# A task's weight, from its dataset's size, the rule, how many of the dataset's tasks are mixed, and
+# how many it has.
+_WEIGHTS: dict[str, Callable[[int, RateRule, int, int], float]] = {
+    "by_dataset": lambda size, rule, mixed, _: min(size, rule.cap) / mixed,
+    "t0": lambda size, rule, _, templates: rule.cap // templates if size > rule.cap else size,
+    "capped": lambda size, rule, _, templates: min(size, rule.cap) / templates,
+    "examples": lambda size, rule, *_: min(size, rule.cap),
+    "equal": lambda *_: 1,
+    "temperature": lambda size, rule, *_: min(size, rule.cap) ** (1 / rule.temperature),
     # An upper limit: `_share_evenly` divides the budget within these limits.
-    "unimax": lambda dataset, rule, _: train_size(dataset) * rule.max_epochs,
+    "unimax": lambda size, rule, *_: size * rule.max_epochs,
 }
 RATE_KINDS = tuple(_WEIGHTS)

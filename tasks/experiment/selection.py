@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from ..errors import ExperimentError, suggest
 from .specs import Experiment, LeftOut, MixtureSpec, RateRule, TaskSpec
+from .wrong_prompts import why_wrong
 
 
 def select_tasks(experiment: Experiment, names: Iterable[str]) -> list[TaskSpec]:
@@ -25,11 +26,17 @@ def select_mixture(experiment: Experiment, name: str, *, twins: bool = False) ->
     if name in experiment.mixtures:
         return experiment.mixtures[name]
     matched = select_tasks(experiment, [name])
-    takes_all = twins or all(task.score_eval for task in matched)
-    tasks = tuple(task for task in matched if takes_all or not task.score_eval)
-    left_out = (LeftOut(t.name, "a twin") for t in matched if t.score_eval and not takes_all)
+    takes_twins = twins or all(task.score_eval for task in matched)
+    takes_wrong = experiment.globs_keep_wrong_prompts or name in experiment.tasks
+    left_out = {}
+    for task in matched:
+        if task.score_eval and not takes_twins:
+            left_out[task.name] = LeftOut(task.name, "a twin")
+        elif not takes_wrong and (wrong := why_wrong(task.prompt.template)):
+            left_out[task.name] = LeftOut(task.name, wrong)
+    tasks = tuple(task for task in matched if task.name not in left_out)
     rate = experiment.glob_rate if len(tasks) > 1 else RateRule("equal")
-    return MixtureSpec(name, tasks, rate, tuple(left_out))
+    return MixtureSpec(name, tasks, rate, tuple(left_out.values()))
 
 
 def _tasks_of(experiment: Experiment, name: str) -> list[TaskSpec]:

@@ -44,6 +44,8 @@ class DatasetSpec:
     groups: tuple[str, ...] = ()
     train_size: int | None = None
     template_count: int = 0
+    # Of all its text tasks. Rates count the rows that any of them keeps.
+    prompts: tuple[Prompt, ...] = field(default=(), compare=False, repr=False)
     left_out: LeftOutRows | None = None
     # Whether a fault that makes its examples wrong stops a read.
     gated: bool = True
@@ -220,6 +222,7 @@ class Experiment:
     input_eos: bool | None = None
     # For the tasks that a glob selects.
     glob_rate: RateRule = field(default=RateRule(), repr=False)
+    globs_keep_wrong_prompts: bool = field(default=False, repr=False)
 
     def command(self, *arguments: str) -> str:
         """A command about this experiment, for advice in a message."""

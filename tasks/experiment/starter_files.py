@@ -168,8 +168,7 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 def _toml(dataset: str, evaluated: bool, settings: list[str], *, ranked: bool = False) -> str:
     lines = ['vocabulary = "t5"', 'templates = ["templates"]']
-    lines += ["field_limit = 0  # Long fields stay whole. T0 cut them at 2,048 characters."]
-    lines += ["", "[mixtures.train]", 'groups = ["train"]', 'rate = "by_dataset"']
+    lines += ["", "[mixtures.train]", 'groups = ["train"]']
     if evaluated:
         lines += ["", "[mixtures.eval]", 'groups = ["eval"]', 'rate = "examples"']
         lines += ['form = "score_eval"'] if ranked else []

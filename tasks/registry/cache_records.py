@@ -1,12 +1,13 @@
 """Reads a dataset's splits and sizes from a task's cache, on machines without the source rows."""
 
 import posixpath
-from dataclasses import replace
+from collections.abc import Sequence
 
 import seqio
 import tensorflow as tf
 
-from ..experiment.specs import MixtureSpec, TaskSpec
+from ..experiment.rates import count_rows
+from ..experiment.specs import TaskSpec
 from ..outputs.cache.record import RECORD, CacheRecord
 from ..sources import Source
 
@@ -26,24 +27,17 @@ def stand_in_record(source: Source, folder: str | None) -> CacheRecord | None:
     return None if not record or any(map(source.is_on_this_machine, record.splits)) else record
 
 
-def sized_by_caches(mixture: MixtureSpec, prefix: str) -> MixtureSpec:
-    """A copy of the mixture that takes the sizes of absent datasets from their caches.
-
-    Use it only to compute rates.
-    """
-    parts = tuple((sized_by_caches(part, prefix), weight) for part, weight in mixture.parts)
-    return replace(mixture, tasks=tuple(_sized(t, prefix) for t in mixture.tasks), parts=parts)
-
-
-def _sized(task: TaskSpec, prefix: str) -> TaskSpec:
-    source = task.dataset.source
-    record = stand_in_record(source, seqio.TaskRegistry.get(prefix + task.name).cache_dir)
-    if record is None:
-        return task
-    # A cache of `validation` alone must not pass its size off as that of `train`.
-    counted = task.dataset.main_split(record.source_splits)
-    if counted not in record.splits:
-        return task
-    sizes = ((counted, record.splits[counted].rows),)
-    sized = Source(source.name, source.hub, official_sizes=sizes)
-    return replace(task, dataset=replace(task.dataset, source=sized))
+def count_by_caches(prefix: str, tasks: Sequence[TaskSpec], all_rows: bool) -> int:
+    """As `count_rows`, but the size of a dataset that is not on this machine is its cache's."""
+    dataset = tasks[0].dataset
+    for task in tasks:
+        folder = seqio.TaskRegistry.get(prefix + task.name).cache_dir
+        record = stand_in_record(dataset.source, folder)
+        # A cache of `validation` alone must not pass its size off as that of `train`.
+        if record and (split := record.splits.get(dataset.main_split(record.source_splits))):
+            made = sum(file.stats["examples"] for file in split.files.values() if file)
+            if all_rows or (made == split.rows and not task.score_eval):
+                return split.rows
+            if split.kept_rows is not None:
+                return split.kept_rows
+    return count_rows(tasks, all_rows)

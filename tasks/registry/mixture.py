@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from ..experiment.rates import needs_counting, task_rates
 from ..experiment.specs import Experiment, MixtureSpec
-from .cache_records import sized_by_caches
+from .cache_records import count_by_caches
 from .endless import endless_dataset
 from .source import WHOLE
 from .task import PromptedTask
@@ -31,8 +31,7 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
 
     @functools.cached_property
     def _rates(self) -> dict[str, float]:
-        spec = self.spec
-        return task_rates(sized_by_caches(spec, self._prefix) if needs_counting(spec) else spec)
+        return task_rates(self.spec, functools.partial(count_by_caches, self._prefix))
 
     def _rate(self, task: seqio.Task) -> float:
         return self._rates[task.name.removeprefix(self._prefix)]

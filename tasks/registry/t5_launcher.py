@@ -8,7 +8,6 @@ from importlib.metadata import version
 from ..errors import PromptmixError
 from ..experiment.files import experiment_by_default
 from ..experiment.loading import load
-from ..progress import status
 from .quiet import quiet_tensorflow_import
 
 # Mesh TensorFlow needs `tf.estimator`, which later versions lack.
@@ -42,14 +41,11 @@ def split_arguments(arguments: Sequence[str] | None) -> tuple[str, list[str]]:
     parser.add_argument(
         "-e",
         "--experiment",
-        help="d4, t0, sample or the path of a sheet (default: PROMPTMIX_EXPERIMENT, or else d4)",
+        help="d4, t0, sample or the path of a sheet (default: PROMPTMIX_EXPERIMENT, "
+        "experiment.csv if it is in this folder, or else d4)",
     )
     ours, theirs = parser.parse_known_args(arguments)
-    return ours.experiment or experiment_by_default(_note), theirs
-
-
-def _note(text: str) -> None:
-    status(f"note: {text}")
+    return ours.experiment or experiment_by_default(), theirs
 
 
 def _require_tensorflow() -> None:

@@ -37,10 +37,10 @@ def test_a_wrong_variable_is_named(cli, monkeypatch, command):
 @pytest.mark.parametrize(
     "default", [lambda: chosen("plan")["experiment"], lambda: split_arguments([])[0]]
 )
-def test_falling_back_to_d4_beside_a_sheet_is_told(tmp_path, monkeypatch, capsys, default):
+def test_the_sheet_in_this_folder_comes_before_d4(tmp_path, monkeypatch, default):
     monkeypatch.chdir(tmp_path)
     assert default() == "d4"
-    assert capsys.readouterr().err == ""
     (tmp_path / "experiment.csv").touch()
-    assert default() == "d4"
-    assert "not the experiment.csv in this folder" in capsys.readouterr().err
+    assert default() == "experiment.csv"
+    monkeypatch.setenv("PROMPTMIX_EXPERIMENT", "t0")
+    assert default() == "t0"

@@ -15,6 +15,7 @@ rate = "capped"
 [mixtures.drawn]
 groups = ["train"]
 prompts_per_dataset = 1
+rate = "t0"
 [mixtures.both]
 mixtures = {{ capped = 1, one = 1 }}
 """

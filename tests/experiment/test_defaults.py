@@ -55,7 +55,7 @@ def test_a_wrong_value_is_refused_with_its_line(write_experiment):
 def test_old_defaults_are_the_old_settings_written_out(write_experiment):
     new = promptmix.load(write_experiment())
     old = with_old_defaults(new)
-    rates = 'rate = "t0"\nglob_rate = "examples"\ncount_rows = "all"'
+    rates = 'rate = "t0"\nglob_rate = "examples"\ncount_rows = "all"\nwrong_prompts = "keep"'
     assert old == promptmix.load(write_experiment(toml=OLD_LINES + rates))
     assert with_old_defaults(new.tasks["pets_say"]) == old.tasks["pets_say"]
     assert changed_defaults(new.tasks["pets_say"])["cut"] == 'cut = "end"'

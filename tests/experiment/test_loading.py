@@ -57,7 +57,7 @@ def test_a_shared_exclusion_takes_the_twin_too_and_leaves_both_registered(write_
 
 @pytest.mark.parametrize(
     ("rate", "small", "large"),
-    [("t0", 100, 50), ("capped", 50, 50), ("examples", 3, 100), ("equal", 1, 1)],
+    [("t0", 100, 50), ("capped", 50, 50), ("examples", 100, 100), ("equal", 1, 1)],
 )
 def test_rates(write_experiment, rate, small, large):
     path = write_experiment(

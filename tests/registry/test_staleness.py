@@ -6,7 +6,6 @@ import pytest
 
 import promptmix
 from promptmix.errors import PromptmixError
-from promptmix.experiment.rates import task_rates
 
 SAY = {"name": "say", "jinja": "Say it ||| {{ text }}"}
 ROWS = {"pets": [{"text": "cat"}, {"text": "dog"}]}
@@ -81,9 +80,8 @@ def test_a_cache_is_read_without_its_source(write, out, read, tmp_path):
 
 
 def test_a_cache_gives_the_sizes_that_rates_need(seqio, write, cli, tmp_path):
-    from promptmix.registry.cache_records import sized_by_caches
-
-    sheet = write(rows={"pets": {"train": ROWS["pets"], "test": ROWS["pets"][:1]}})
+    rows = {"train": [*ROWS["pets"], {"text": "elk"}], "test": ROWS["pets"][:1]}
+    sheet = write(rows={"pets": rows}, toml="[datasets.pets]\nwhere = \"text != 'elk'\"")
     for split in ("train", "test"):
         cli("cache", "train", "-e", sheet, "--split", split, "--out", tmp_path / split)
     shutil.rmtree(tmp_path / "pets")
@@ -92,10 +90,11 @@ def test_a_cache_gives_the_sizes_that_rates_need(seqio, write, cli, tmp_path):
         (tmp_path / cache / "pets_say").rename(tmp_path / cache / f"{prefix}pets_say")
         seqio.set_global_cache_dirs([str(tmp_path / cache)])
         promptmix.register(sheet, prefix=prefix)
-        assert seqio.get_mixture_or_task(f"{prefix}train").tasks[0].splits == ("train", "test")
-        return task_rates(sized_by_caches(promptmix.load(sheet).mixtures["train"], prefix))
+        mixture = seqio.get_mixture_or_task(f"{prefix}train")
+        assert mixture.tasks[0].splits == ("train", "test")
+        return {task.name: mixture.get_rate(task) for task in mixture.tasks}
 
-    assert rates("a_", "train") == {"pets_say": 2}
+    assert rates("a_", "train") == {"a_pets_say": 2}
     with pytest.raises(PromptmixError, match="no such file"):
         rates("b_", "test")
 

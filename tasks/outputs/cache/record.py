@@ -37,6 +37,8 @@ class CachedSplit:
     fingerprint: str
     # By name. None stands for a file that is not finished.
     files: dict[str, CachedFile | None]
+    # The rows that any task of the dataset keeps, if rates may have to count this split.
+    kept_rows: int | None = None
 
 
 @dataclass(frozen=True)

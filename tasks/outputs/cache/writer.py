@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ...checksums import checksum
 from ...examples.features import feature_schema
+from ...experiment.rates import size_to_record
 from ...experiment.specs import TaskSpec
 from ...jobs import Runner
 from ...overwriting import OverwriteGuard
@@ -190,7 +191,11 @@ def _plan(
         jobs = file_jobs(prepared, folder)
         files = {job.path.name: done.get(job.path.name) for job in jobs}
         cache.record.splits[prepared.split] = CachedSplit(
-            prepared.stored.counts.rows, prepared.rows_fingerprint, fingerprint, files
+            prepared.stored.counts.rows,
+            prepared.rows_fingerprint,
+            fingerprint,
+            files,
+            size_to_record(task, prepared.split),
         )
         cache.planned += [(prepared.split, job) for job in jobs]
 
