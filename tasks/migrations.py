@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
@@ -57,10 +57,85 @@ def with_old_defaults(
     return replace(spec, prompt=prompt, dataset=dataset)
 
 
-def changed_defaults(task: TaskSpec) -> dict[str, str]:
-    """The new defaults that may change a task's examples, each with the line that undoes it."""
-    return {
+def changed_defaults(
+    task: TaskSpec, split: str | None = None, *, keep_unlabelled: bool = False
+) -> dict[str, str]:
+    """The new defaults that may change a task's examples, each with the line that undoes it.
+
+    With a split whose rows are on this machine, only those that do change its text. `cut` never
+    does, since stored examples are uncut.
+    """
+    lines = {
         key: f"{key} = {json.dumps(OLD_DEFAULTS[key])}"
         for key in _OLD_PROMPT
         if with_old_defaults(task, [key]).prompt != task.prompt
     }
+    if split is None:
+        return lines
+    keys = [key for key in lines if key != "cut"]
+    if keys and task.dataset.source.is_on_this_machine(split):
+        keys = _keys_that_change_text(task.base, split, keys, keep_unlabelled)
+    return {key: lines[key] for key in keys}
+
+
+def stale_parts(
+    task: TaskSpec,
+    split: str,
+    recorded: Mapping[str, object],
+    parts_of: Callable[[TaskSpec], Mapping[str, object]],
+    *,
+    keep_unlabelled: bool = False,
+) -> list[str]:
+    """Names what has changed since a split was stored. It is current if there is nothing.
+
+    `parts_of` gives a task's digests, as `recorded` has them. What was made under the old defaults
+    stays current if the new ones give the same text.
+    """
+
+    def differences(spec: TaskSpec) -> list[str]:
+        parts = parts_of(spec)
+        return [name for name in {**parts, **recorded} if parts.get(name) != recorded.get(name)]
+
+    if not (changed := differences(task)) or (old := with_old_defaults(task)).prompt == task.prompt:
+        return changed
+    if changed_too := differences(old):
+        return min(changed, changed_too, key=len)
+    defaults = changed_defaults(task, split, keep_unlabelled=keep_unlabelled)
+    return [f"default of {key} (it was {line})" for key, line in defaults.items()]
+
+
+def _keys_that_change_text(
+    task: TaskSpec, split: str, keys: list[str], keep_unlabelled: bool
+) -> list[str]:
+    """Renders the split under the old defaults and the new. The answer is saved in the home."""
+    from .errors import TemplateError
+    from .examples.fingerprints import recipe
+    from .examples.lazy import LazySplit
+    from .examples.text import text_schema
+    from .progress import progress
+    from .sources.records import recall, record_path, remember_if_possible
+
+    def reader(undone: list[str]) -> LazySplit:
+        return LazySplit(with_old_defaults(task, undone), split, keep_unlabelled=keep_unlabelled)
+
+    def same(one: LazySplit, other: LazySplit, rows: range) -> bool:
+        columns = text_schema(task.prompt).names
+        try:
+            return bool(one.text_of(rows, columns).table == other.text_of(rows, columns).table)
+        except TemplateError:
+            return False
+
+    def compare() -> list[str]:
+        with progress(f"Comparing {task.name} with what 0.3.0 made", len(new.rows)) as advance:
+            for rows in new.growing_batches(range(len(new.rows))):
+                if not same(old, new, rows):
+                    return [key for key in keys if not same(reader([key]), new, rows)] or keys
+                advance(len(rows))
+        return []
+
+    old, new = reader(keys), reader([])
+    both = [(recipe(each.task, text_only=True), each.data_fingerprint) for each in (old, new)]
+    path = record_path("defaults", both, keep_unlabelled)
+    if (found := recall(path)) is None:
+        remember_if_possible(path, found := compare())
+    return list(found)

@@ -49,7 +49,6 @@ CODES = {
     "random-target": "a random draw changes the target but not the input",
     "constant-target": "every example has the same target",
     "label-order": "answer choices contradict the class names",
-    "label-as-position": "integer labels look like the choices, but are taken as positions",
     "answer-cut": "answers are cut",
     "answer-lost": "whole answers are dropped to fit the length",
     "truncated": "text is cut",

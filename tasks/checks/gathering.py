@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..errors import SourceError, TemplateError
-from ..examples.labels import integer_label_warning, may_pick_numbers
 from ..experiment.specs import DatasetSpec, TaskSpec
 from ..jobs import Runner
 from ..prompts.renderer import Renderer
@@ -98,19 +97,10 @@ class _Gatherer:
         task, split = subject.task, subject.split
         if not failure:
             self.result.subjects.append(subject)
-            if not subject.use.idle and may_pick_numbers(task.prompt):
-                self._check_integer_labels(subject)
         elif isinstance(failure.error, TemplateError):
             self._add("template-error", task, split, str(failure.error), 1, _TEMPLATE_FIX)
         else:
             self._unreadable(task.dataset, split, str(failure.error))
-
-    def _check_integer_labels(self, subject: Subject) -> None:
-        if message := integer_label_warning(Renderer(subject.task.prompt), subject.rows):
-            fix, count = "Say in the template which is meant.", len(subject.rows)
-            self._add(
-                "label-as-position", subject.task, subject.split, message, count, fix, "warning"
-            )
 
     def _lacks_variables(self, subject: Subject) -> bool:
         task, split, rows = subject.task, subject.split, subject.rows

@@ -12,7 +12,7 @@ from ..errors import SourceError
 from ..experiment.specs import TaskSpec
 from ..prompts.shapes import SHAPES
 from ..vocabulary import load_tokenizer
-from .labels import reads_numbers_as_text
+from .labels import may_pick_numbers, read_labels, reads_digits_as_text
 
 if TYPE_CHECKING:
     from ..sources import Rows
@@ -50,6 +50,10 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
         parts["settings"]["where"] = prompt.where
     if prompt.several_targets:
         parts["settings"]["several_targets"] = True
+    if not prompt.prints_missing:
+        parts["settings"]["missing"] = "drop"
+    if not prompt.labels_are_positions and may_pick_numbers(prompt):
+        parts["settings"]["integer_labels"] = "auto"
     if prompt.shots:
         parts["settings"]["shots"] = prompt.shots
     if prompt.uses_segmenter:
@@ -77,8 +81,13 @@ def data_fingerprint(task: TaskSpec, split: str, rows: Rows) -> str:
     read = [rows, training_rows(task)] if task.prompt.shots else [rows]
     parts = [each.fingerprint for each in read]
     # These are added only where they change the examples, so that other stores stay current.
-    if any(reads_numbers_as_text(task, each) for each in read):
+    if any(reads_digits_as_text(task, each) for each in read):
         parts.append("labels as text")
+    labels = read_labels(task, split, *read)
+    if labels.integers_name_choices:
+        parts.append("integers name choices")
+    if labels.keeps_unlabelled:
+        parts.append("no labels")
     if _needs_split_name(task, split, rows):
         parts.append("train" if split == "train" else "not train")
     return digest(*parts) if len(parts) > 1 else parts[0]

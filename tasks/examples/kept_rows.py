@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..experiment.specs import TaskSpec
 from ..prompts.messages import IGNORED
 from ..prompts.renderer import DROPPED, FAILED
 from .index_files import index_path, read_index, write_index
@@ -66,6 +67,19 @@ def find_kept_rows(splits: Sequence[LazySplit]) -> list[KeptRows]:
         KeptRows(len(split.rows), np.cumsum(index[1:]), None if index[0] < 0 else int(index[0]))
         for split, index in zip(splits, map(known.__getitem__, paths), strict=True)
     ]
+
+
+def count_kept_rows(tasks: Sequence[TaskSpec], split: str) -> int:
+    """How many rows of a dataset's split give an example in at least one of its `tasks`."""
+    from .lazy import LazySplit
+
+    rows = tasks[0].dataset.source.open(split)
+    # Neither fitting nor demonstrations drop a row, and fitting would need the tokenizer.
+    plain = (
+        replace(task.base, prompt=replace(task.prompt, fit_length=0, shots=0)) for task in tasks
+    )
+    indexes = find_kept_rows([LazySplit(task, split, rows) for task in dict.fromkeys(plain)])
+    return len(rows) - len(reduce(np.intersect1d, (kept.dropped for kept in indexes)))
 
 
 def count_ignored(split: LazySplit) -> dict[str, int]:

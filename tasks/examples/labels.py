@@ -1,89 +1,94 @@
-"""Decides whether a label such as "2", stored as text, is a choice's text or its position.
+"""Decides what no single row can tell about a task's labels.
 
-One row cannot tell. Among the choices 1 to 5, "2" is the second if the labels start at "1", and the
-third if they start at "0". So all rows decide together, once for all splits.
+Among the choices 1 to 5, the label 2 is the second if the labels start at 1, and the third if they
+start at 0. So all rows decide together, once for all splits.
 """
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import astuple, replace
+from itertools import chain
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from ..errors import SourceError, TemplateError
 from ..experiment.specs import TaskSpec
 from ..progress import progress
-from ..prompts.labels import NUMBER, Clue, Reading
-from ..prompts.prompt import Prompt
+from ..prompts.labels import NUMBER, Clue, Labels, Reading
+from ..prompts.prompt import NO_LABEL, Prompt
 from ..sources.records import recall, record_path, remember_if_possible
 
 if TYPE_CHECKING:
     from ..prompts.renderer import Renderer
+    from ..prompts.rows import RowBatch
     from ..sources import Rows
 
 _PICKED_BY = re.compile(r"answer_choices[\s)]*\[[\s(]*(\w+)[\s)]*\]")
 _ASSIGNS = r"\{%[-+]?\s*((set|for)[\w\s,()]*|(with|macro|call)[^%]*)"
-_BATCH_ROWS = 1024
-_SAMPLED_BYTES = 2**22
+_FIRST_BATCH_ROWS = 8
+_BATCH_BYTES = 2**20
+_Fact = TypeVar("_Fact")
 
 
-def label_reading(task: TaskSpec, rows: Rows) -> Reading:
-    """How to read the task's labels in `rows`, which is one of its splits."""
-    if not _has_numbers(task.prompt, rows) or "both" not in _clues(task.prompt, rows):
+def read_labels(task: TaskSpec, split: str, rows: Rows, shots: Rows | None = None) -> Labels:
+    """How to read the labels in `rows`, the task's split, and in the rows of its demonstrations."""
+    read = [rows] if shots is None else [rows, shots]
+    # Prefer any reading to "text", which is also the default where the reading does not matter.
+    digits = min((_digits(task, each) for each in read), key=lambda reading: reading == "text")
+    labels = Labels(digits, any(_integers_name_choices(task, each) for each in read))
+    if split == "train" or task.prompt.prints_missing or _has_a_label(task.prompt, rows, labels):
+        return labels
+    # A test set, published without labels. Its inputs are needed, to submit predictions.
+    return replace(labels, keeps_unlabelled=True)
+
+
+def reads_digits_as_text(task: TaskSpec, rows: Rows) -> bool:
+    """Whether any example differs from what it would be if digits in a text were a position."""
+    if not _may_have_digits(task.prompt, rows):
+        return False
+    clues = _clues(task.prompt, rows)
+    return "number" in clues or ("both" in clues and _digits(task, rows) != "position")
+
+
+def may_pick_numbers(prompt: Prompt) -> bool:
+    return bool(_label_names(prompt))
+
+
+def _digits(task: TaskSpec, rows: Rows) -> Reading:
+    if not _may_have_digits(task.prompt, rows) or "both" not in _clues(task.prompt, rows):
         return "text"
-    clues, source = set[Clue](), task.dataset.source
-    for split in source.splits():
-        with suppress(SourceError):  # Reading that split reports it.
-            clues |= _clues(task.prompt, source.open(split))
+    clues = set[Clue]().union(*(_clues(task.prompt, each) for each in _all_splits(task)))
     if "position" not in clues:
         return "text"
     return "unclear" if clues & {"word", "number"} else "position"
 
 
-def reads_numbers_as_text(task: TaskSpec, rows: Rows) -> bool:
-    """Whether any example differs from what it would be if every number were a position."""
-    if not _has_numbers(task.prompt, rows):
+def _integers_name_choices(task: TaskSpec, rows: Rows) -> bool:
+    """Whether each numeric label of each split is a choice's text, and that changes a target."""
+    from ..prompts.rows import match_columns
+
+    prompt, names = task.prompt, _label_names(task.prompt)
+    if prompt.labels_are_positions or not names or _sets_any(prompt, names):
         return False
-    clues = _clues(task.prompt, rows)
-    return "number" in clues or ("both" in clues and label_reading(task, rows) != "position")
+    fixed = prompt.fixed_choices
+    if fixed and all(choice == str(position) for position, choice in enumerate(fixed)):
+        return False
+    if rows.class_names.keys() & set(match_columns(names, rows.columns).values()):
+        return False
+    clues = set[Clue]()
+    for each in chain([rows], _all_splits(task)):
+        clues |= _clues(prompt, each)
+        if "unnamed" in clues or (each is rows and clues & {"word", "position"}):
+            return False
+    return "named elsewhere" in clues
 
 
-def integer_label_warning(renderer: Renderer, rows: Rows) -> str | None:
-    """A warning if integer labels look like the choices' texts, as 1 to 5 for the choices 1 to 5.
-
-    Integers are always read as positions, and quoting them in a CSV file does not make them text.
-    """
-    from .text import read_batch
-
-    prompt, template = renderer.prompt, renderer.prompt.template
-    if not len(rows) or not _label_names(prompt) - rows.class_names.keys():
-        return None
-    picks = renderer.picker.integers = []
-    try:
-        # Try a few rows first: they nearly always have a label that is not among the choices.
-        for count in (4, min(_BATCH_ROWS, 1 + _SAMPLED_BYTES // rows.row_bytes)):
-            numbers = list(range(0, len(rows), -(-len(rows) // count)))
-            list(renderer.outcomes(read_batch(rows, numbers, renderer.names)))
-            if not picks or any(str(label) not in choices for label, choices in picks):
-                return None
-    except SourceError:
-        return None  # Making the examples reports it.
-    finally:
-        renderer.picker.integers = None
-    for label, choices in picks:
-        if 0 <= label < len(choices) and choices[label] != str(label):
-            return (
-                f"{template.path}:{template.line}: template {template.name!r} takes the label "
-                f"{label} as a position, which gives {choices[label]!r}, but the labels look like "
-                "the choices themselves. If they are, write {{ label }} as the target; if not, "
-                "{{ answer_choices[label | int] }}."
-            )
-    return None
-
-
-def may_pick_numbers(prompt: Prompt) -> bool:
-    return bool(_label_names(prompt))
+def _all_splits(task: TaskSpec) -> Iterator[Rows]:
+    for split in task.dataset.source.splits():
+        with suppress(SourceError):  # Reading that split reports it.
+            yield task.dataset.source.open(split)
 
 
 def _label_names(prompt: Prompt) -> set[str]:
@@ -95,7 +100,12 @@ def _label_names(prompt: Prompt) -> set[str]:
     return {name for name in _PICKED_BY.findall(text) if not name.isdigit()}
 
 
-def _has_numbers(prompt: Prompt, rows: Rows) -> bool:
+def _sets_any(prompt: Prompt, names: set[str]) -> bool:
+    text = f"{prompt.template.jinja} {prompt.answers.references}"
+    return any(re.search(rf"{_ASSIGNS}\b{name}\b", text) for name in names)
+
+
+def _may_have_digits(prompt: Prompt, rows: Rows) -> bool:
     """Whether a label could be a number stored as text that is also a choice. Reads no rows."""
     import pyarrow as pa
 
@@ -103,36 +113,64 @@ def _has_numbers(prompt: Prompt, rows: Rows) -> bool:
 
     if not (names := _label_names(prompt)):
         return False
-    text = f"{prompt.template.jinja} {prompt.answers.references}"
     # What the template sets itself may be of any type.
-    if any(re.search(rf"{_ASSIGNS}\b{name}\b", text) for name in names):
+    if _sets_any(prompt, names):
         return True
     schema = rows.read(0, 0, match_columns(names, rows.columns).values()).schema
     return not all(map(pa.types.is_primitive, schema.types))
 
 
 def _clues(prompt: Prompt, rows: Rows) -> set[Clue]:
+    def find() -> list[Clue]:
+        clues = set[Clue]()
+        has_digits = _may_have_digits(prompt, rows)
+        with suppress(TemplateError):  # Making the examples reports it.
+            for renderer, batch in _batches(prompt, rows, Labels()):
+                renderer.picker.clues = clues
+                list(renderer.outcomes(batch))
+                if "unnamed" in clues and not has_digits:
+                    break
+        return sorted(clues)
+
+    return set(_remembered("clues", prompt, rows, find))
+
+
+def _has_a_label(prompt: Prompt, rows: Rows, labels: Labels) -> bool:
+    """Also true if no row gives an example at all, or if one fails."""
+
+    def find() -> bool:
+        has_examples = False
+        try:
+            for renderer, batch in _batches(prompt, rows, replace(labels, keeps_unlabelled=True)):
+                rendered = renderer.render(batch)
+                if rendered.outside or any(target != NO_LABEL for target in rendered.targets):
+                    return True
+                has_examples |= bool(rendered.rows)
+        except (TemplateError, SourceError):
+            return True
+        return not has_examples
+
+    return _remembered(["has a label", astuple(labels)], prompt, rows, find)
+
+
+def _remembered(what: object, prompt: Prompt, rows: Rows, find: Callable[[], _Fact]) -> _Fact:
     template = prompt.template
-    key = (template.jinja, template.answer_choices, prompt.answers.references, prompt.seed)
-    settings = filter(None, [prompt.where])
-    note = record_path("labels", *key, *settings, rows.fingerprint)
-    if not isinstance(clues := recall(note), list):
-        clues = sorted(_render_all(prompt, rows))
-        remember_if_possible(note, clues)
-    return set(clues)
+    key = (template.name, template.jinja, template.answer_choices, astuple(prompt.answers))
+    settings = (prompt.seed, prompt.dataset_key, prompt.where, prompt.shape, prompt.several_targets)
+    path = record_path("labels", what, key, settings, prompt.prints_missing, rows.fingerprint)
+    if (fact := recall(path)) is None:
+        remember_if_possible(path, fact := find())
+    return cast(_Fact, fact)
 
 
-def _render_all(prompt: Prompt, rows: Rows) -> set[Clue]:
+def _batches(prompt: Prompt, rows: Rows, labels: Labels) -> Iterator[tuple[Renderer, RowBatch]]:
+    """Small batches first, since the first rows nearly always settle the question."""
     from ..prompts.renderer import Renderer
     from .text import read_batch
 
-    try:
-        renderer = Renderer(replace(prompt, speech=False))
-    except TemplateError:
-        return set()  # Making the examples reports it, as it does a row that fails.
+    renderer, start, size = Renderer(replace(prompt, speech=False), labels), 0, _FIRST_BATCH_ROWS
     with progress(f"Reading the labels of {prompt.template.name}", len(rows)) as advance:
-        for start in range(0, len(rows), _BATCH_ROWS):
-            numbers = range(start, min(len(rows), start + _BATCH_ROWS))
-            list(renderer.outcomes(read_batch(rows, numbers, renderer.names)))
+        while numbers := range(len(rows))[start : start + size]:
+            yield renderer, read_batch(rows, numbers, renderer.names)
             advance(len(numbers))
-    return renderer.picker.clues
+            start, size = numbers.stop, min(4 * size, 1 + _BATCH_BYTES // rows.row_bytes)

@@ -17,7 +17,7 @@ from ..sources import Rows
 from .fingerprints import data_fingerprint, split_fingerprint, training_rows
 from .formats import Format, format_of
 from .kept_rows import KeptRows, count_choices, find_kept_rows
-from .labels import integer_label_warning, label_reading
+from .labels import read_labels
 from .split import Split
 from .text import Examples, TextMaker, read_batch, text_schema
 
@@ -30,17 +30,22 @@ _BATCH_ROWS = 1024
 class LazySplit:
     """One split of one text task. Each thread needs its own."""
 
-    def __init__(self, task: TaskSpec, name: str, rows: Rows | None = None) -> None:
-        """Pass `rows` to avoid opening them again for each template of a dataset."""
+    def __init__(
+        self, task: TaskSpec, name: str, rows: Rows | None = None, *, keep_unlabelled: bool = False
+    ) -> None:
+        """Pass `rows` to avoid opening them again for each template of a dataset.
+
+        `keep_unlabelled` is for scoring, which reads by rows: it suits neither store nor index.
+        """
         self.task, self.name = task, name
         self.rows = task.dataset.source.open(name) if rows is None else rows
         self.data_fingerprint = data_fingerprint(task, name, self.rows)
         # Resolved now, so that a copy in another process gives the same examples even if the files
         # change.
         self._shots = training_rows(task) if task.prompt.shots else None
-        readings = {label_reading(task, each) for each in (self.rows, self._shots or self.rows)}
-        # Prefer any reading to "text", which is also the default where the reading does not matter.
-        self._labels = min(readings, key=lambda reading: reading == "text")
+        self.labels = read_labels(task, name, self.rows, self._shots)
+        if keep_unlabelled:
+            self.labels = replace(self.labels, keeps_unlabelled=True)
         self.example_bytes = self.rows.row_bytes * (1 + task.prompt.shots)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -56,7 +61,7 @@ class LazySplit:
 
     @cached_property
     def maker(self) -> TextMaker:
-        return TextMaker(self.task, self.name, self._shots, self._labels)
+        return TextMaker(self.task, self.name, self._shots, self.labels)
 
     @cached_property
     def kept(self) -> KeptRows:
@@ -81,6 +86,10 @@ class LazySplit:
         columns = columns or self.format.schema(text_schema(self.task.prompt)).names
         made = self.maker.make(rows, self.format.text_columns(columns))
         return replace(made, table=self.encode(made.table, columns))
+
+    def text_of(self, rows: range, columns: Sequence[str]) -> Examples:
+        """As `of_rows` for columns of text, which need no tokenizer."""
+        return self.maker.make(read_batch(self.rows, rows, self.maker.renderer.names), columns)
 
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table:
         """As `Format.encode`, but an error names the task as well as the row."""
@@ -108,11 +117,7 @@ class LazySplit:
             start, size = start + size, min(2 * size, most)
 
     def warnings(self) -> list[str]:
-        renderer = self.maker.renderer
-        label_warning = integer_label_warning(renderer, self.rows)
-        return renderer.missing_columns(self.rows.columns) + (
-            [label_warning] if label_warning else []
-        )
+        return self.maker.renderer.missing_columns(self.rows.columns)
 
 
 class Request(NamedTuple):

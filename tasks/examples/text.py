@@ -4,7 +4,6 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import IntFlag
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation, Pair, with_demonstrations
 from ..prompts.demonstrations import draw_demonstrations
 from ..prompts.fitting import Fitter, row_fields
-from ..prompts.labels import Reading
+from ..prompts.labels import Labels
 from ..prompts.natural_instructions import read_instance
-from ..prompts.prompt import NATURAL_INSTRUCTIONS, NO_LABEL, Prompt
+from ..prompts.prompt import NATURAL_INSTRUCTIONS, Prompt
 from ..prompts.renderer import Rendered, Renderer
 from ..prompts.rows import RowBatch, match_columns
 from ..randomness import derive_key, permute, scramble
@@ -24,9 +23,8 @@ from ..sources import Rows
 from ..vocabulary import load_tokenizer
 from .arrays import IDS, TEXTS
 
-# Columns that are made only when asked for: each example's `Fault` flags, the position of the
-# speech marker in its input, and its turns as JSON (null if they are just the input and target).
-FAULTS = "faults"
+# Columns that are made only when asked for: the position of the speech marker in each example's
+# input, and its turns as JSON (null if they are just the input and target).
 MARKERS = "markers"
 CONVERSATION = "conversation"
 # The list of `Rendered` that each column is made from.
@@ -39,16 +37,6 @@ _RENDERED_COLUMNS = {
     "group": ("groups", pa.string()),
     MARKERS: ("markers", pa.int64()),
 }
-
-
-class Fault(IntFlag):
-    UNLABELLED = 1
-    NULL = 2
-    CUT = 4
-    CUT_SHORT = 8
-
-
-_FAULT_VALUES = tuple(fault.value for fault in Fault)
 
 
 @dataclass(frozen=True)
@@ -106,7 +94,7 @@ class TextMaker:
     It loads a vocabulary only if fitting is on.
     """
 
-    def __init__(self, task: TaskSpec, split: str, shots: Rows | None, labels: Reading) -> None:
+    def __init__(self, task: TaskSpec, split: str, shots: Rows | None, labels: Labels) -> None:
         """`shots` are the rows that demonstrations come from."""
         self._training_rows = shots
         self.renderer = Renderer(task.prompt, labels)
@@ -118,7 +106,7 @@ class TextMaker:
         return self.renderer.render(batch, self.left_out)
 
     def make(self, batch: RowBatch, columns: Sequence[str]) -> Examples:
-        """`columns` are those of `text_schema`, `FAULTS`, `MARKERS` or `CONVERSATION`."""
+        """`columns` are those of `text_schema`, `MARKERS` or `CONVERSATION`."""
         rendered = self.render(batch)
         whole, fits = {}, dict[int, str | None]()
         if "inputs_pretokenized" in columns or CONVERSATION in columns:
@@ -198,27 +186,12 @@ class TextMaker:
         return conversations
 
     def _column(self, name: str, rendered: Rendered) -> pa.Array:
-        if name == FAULTS:
-            return pa.array(self._faults(rendered), pa.uint8())
         if name == "answer_choices" and (fixed := self._task.prompt.fixed_choices):
             return pa.array([fixed], TEXTS).take(np.zeros(len(rendered.rows), np.int32))
         if name == CONVERSATION:
             return pa.nulls(len(rendered.rows), pa.string())
         attribute, kind = _RENDERED_COLUMNS[name]
         return pa.array(getattr(rendered, attribute), kind)
-
-    def _faults(self, rendered: Rendered) -> list[int]:
-        flags, limit = dict.fromkeys(rendered.rows, 0), self._task.prompt.field_limit
-        # Plain numbers, since arithmetic on flags is slow.
-        unlabelled, null, cut, cut_short = _FAULT_VALUES
-        if NO_LABEL in rendered.targets:
-            for row, target in zip(rendered.rows, rendered.targets, strict=True):
-                flags[row] = unlabelled * (target == NO_LABEL)
-        for row in rendered.nulls:
-            flags[row] |= null
-        for row, field in rendered.cuts.items():
-            flags[row] |= cut | cut_short * field.is_severe(limit)
-        return [flags[row] for row in rendered.rows]
 
     def _fit(
         self,

@@ -1,6 +1,5 @@
 """How much weight each task of a mixture gets."""
 
-import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -29,17 +28,9 @@ def count_rows(tasks: Sequence[TaskSpec], all_rows: bool) -> int:
 
 def rows_kept_by_any(tasks: Sequence[TaskSpec]) -> int:
     """How many rows of their dataset's main split give an example of any of these tasks."""
-    import numpy as np
+    from ..examples.kept_rows import count_kept_rows
 
-    from ..examples.kept_rows import find_kept_rows
-    from ..examples.lazy import LazySplit
-
-    split = tasks[0].dataset.main_split()
-    rows = tasks[0].dataset.source.open(split)
-    # Neither fitting nor demonstrations drop a row, and fitting would need the tokenizer.
-    plain = [replace(t.base, prompt=replace(t.prompt, fit_length=0, shots=0)) for t in tasks]
-    dropped = [kept.dropped for kept in find_kept_rows([LazySplit(t, split, rows) for t in plain])]
-    return len(rows) - len(functools.reduce(np.intersect1d, dropped))
+    return count_kept_rows(tasks, tasks[0].dataset.main_split())
 
 
 def size_to_record(task: TaskSpec, split: str) -> int | None:

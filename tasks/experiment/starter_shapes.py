@@ -39,7 +39,10 @@ def find_shape(rows: Rows) -> tuple[FoundShape | None, str]:
         dropped, ignored = Counter[str](), Counter[str]()
         for row in batch.written:
             try:
-                ignored.update(sorted(shape.read(row)[1]))
+                conversation, left_out = shape.read(row)
+                if not conversation.plain_answer().strip():
+                    raise MalformedError("no_target")
+                ignored.update(sorted(left_out))
             except MalformedError as error:
                 dropped[error.reason] += 1
         # A column called `messages` may as well hold plain text, or a list of texts.

@@ -10,7 +10,6 @@ import numpy as np
 from ..errors import PromptmixError, SourceError, TemplateError
 from ..examples.features import export_columns, feature_schema
 from ..examples.kept_rows import conversation_warnings, find_kept_rows
-from ..examples.labels import may_pick_numbers
 from ..examples.lazy import LazySplit
 from ..examples.split import Split
 from ..examples.twins import TwinSplit
@@ -67,7 +66,7 @@ def open_members(
             remake = partial(make_shard, lazy)
             stored = find_stored(store_root() / lazy.fingerprint, remake) if use_store else None
             # Compiling every template would be most of the time to open a full store.
-            if stored is None or stored.lacks_columns or may_pick_numbers(task.prompt):
+            if stored is None or stored.lacks_columns:
                 warnings += lazy.warnings()
         except (SourceError, TemplateError) as error:
             problems.append(str(error))

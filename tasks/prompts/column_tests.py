@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from ..sources.arrow_types import is_list, is_text
 from ..sources.json_columns import types_within
+from .nulls import is_missing
 from .rows import hide_separators
 
 # A column's name, then the keys that lead into it, as in `answers.text`.
@@ -38,13 +39,22 @@ class ColumnTests:
             self._pipes[column, at_edge] = np.concatenate(found)
         return self._pipes[column, at_edge]
 
-    def surely_visible(self, field: Field) -> Mask:
-        """Whether it prints as more than white space."""
+    def surely_present(self, column: str) -> Mask:
+        return _is_present(self._column(column))
+
+    def surely_visible(self, field: Field, beyond: str = "") -> Mask:
+        """Whether it prints more than white space and the characters of `beyond`."""
         if (values := self._values(field)) is None:
             return np.False_
         if is_text(values.type):
-            return _mask(pc.match_substring_regex(values, _VISIBLE))
-        return np.True_
+            return _mask(pc.match_substring_regex(values, _VISIBLE[:-1] + beyond + "]"))
+        return _is_present(values)
+
+    def surely_differs(self, field: Field, text: str) -> Mask:
+        """Whether it is visible, and does not hold `text`."""
+        if (values := self._values(field)) is None or not is_text(values.type):
+            return self.surely_visible(field)
+        return np.asarray(self.surely_visible(field) & ~_mask(pc.match_substring(values, text)))
 
     def decide(self, field: Field, test: Callable[[Any], object]) -> tuple[Mask, Mask]:
         """The rows where `test` of the value is surely true, and those where it is surely false."""
@@ -89,12 +99,14 @@ def is_ordinary(kind: pa.DataType) -> bool:
 
 def _decide(values: pa.ChunkedArray, test: Callable[[Any], object]) -> tuple[Mask, Mask]:
     """Python decides, once for each distinct value."""
-    encoded = pc.dictionary_encode(values, null_encoding="encode").combine_chunks()
+    encoded = pc.dictionary_encode(values.combine_chunks(), null_encoding="encode")
     answers = np.zeros((len(encoded.dictionary), 2), bool)
     for place, value in enumerate(hide_separators(encoded.dictionary.to_pylist())):
+        if is_missing(value):
+            continue  # What a template makes of it depends on the dataset's settings.
         try:
             answers[place, 0 if test(value) else 1] = True
-        except TypeError:
+        except (TypeError, ValueError):
             continue
     by_row = answers[_numbers(encoded.indices)]
     return by_row[:, 0], by_row[:, 1]
@@ -122,6 +134,10 @@ def _holds_pipe(array: pa.Array, at_edge: bool) -> np.ndarray:
         places = np.flatnonzero(text[bounds[0] : bounds[-1]] == _PIPE) + bounds[0]
         found[np.searchsorted(bounds, places, side="right") - 1] = True
     return found
+
+
+def _is_present(values: pa.ChunkedArray) -> Mask:
+    return ~_mask(pc.is_null(values, nan_is_null=True))
 
 
 def _mask(flags: pa.ChunkedArray) -> np.ndarray:

@@ -19,6 +19,8 @@ from .sandbox import MUTATORS, Sandbox
 
 CLIP_FILTER = "_clip"
 PICK_FILTER = "_pick"
+LOOK_UP_FILTER = "_look_up"
+_CHOICES = nodes.Name("answer_choices", "load")
 _Node = TypeVar("_Node", bound=nodes.Node)
 
 
@@ -51,17 +53,25 @@ def all_nodes(tree: nodes.Node) -> list[nodes.Node]:
 
 def _label_column(item: nodes.Getitem) -> str | None:
     """The name in `answer_choices[name]`."""
-    picks = item.node == nodes.Name("answer_choices", "load")
-    return item.arg.name if picks and isinstance(item.arg, nodes.Name) else None
+    return item.arg.name if item.node == _CHOICES and isinstance(item.arg, nodes.Name) else None
 
 
 class _PickByLabel(NodeTransformer):
     """Lets the label in `answer_choices[label]` be a name, or a number saved as text."""
 
     def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
-        if not _label_column(node):
-            return self.generic_visit(node)
-        return nodes.Filter(node.node, PICK_FILTER, [node.arg], [], None, None, lineno=node.lineno)
+        self.generic_visit(node)
+        if _label_column(node):
+            name = PICK_FILTER
+        elif (
+            node.node == _CHOICES
+            and node.arg.find(nodes.Name)
+            and type(node.arg) is not nodes.Slice
+        ):
+            name = LOOK_UP_FILTER
+        else:
+            return node
+        return nodes.Filter(node.node, name, [node.arg], [], None, None, lineno=node.lineno)
 
 
 class Compiled:
@@ -72,6 +82,7 @@ class Compiled:
         sandbox = Sandbox(template_filters(RowDraws([])), extensions)
         sandbox.filters[CLIP_FILTER] = functools.partial(_clip_constant, sandbox, field_limit or 0)
         sandbox.filters[PICK_FILTER] = ChoicePicker().pick
+        sandbox.filters[LOOK_UP_FILTER] = ChoicePicker().look_up
         tree = sandbox.parse(text)
         every = all_nodes(tree)
         _check_literals(every)
@@ -88,12 +99,16 @@ class Compiled:
             for node in _of_kind(every, nodes.BinExpr)
             if isinstance(node.right, nodes.Filter) and node.right.name == CLIP_FILTER
         )
-        if self.class_columns:
+        if "answer_choices" in self.names:
             tree = _PickByLabel().visit(tree)
         sandbox.guard_filters(self.filters)
         self.code = sandbox.compile_bounded(tree)
         # The variables that the text reads and does not set.
         self.free_names = frozenset(sandbox.looked_up - sandbox.globals.keys())
+
+
+# The tree as it is written. Callers must not change it.
+parse = functools.lru_cache(maxsize=256)(jinja2.Environment().parse)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,9 +1,12 @@
 """What the label in `answer_choices[label]` picks."""
 
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from jinja2 import Undefined
+from jinja2 import Undefined, pass_environment
+from jinja2.environment import Environment
 
 NUMBER = r"\s*\d{1,9}(\.0*)?\s*"
 _is_number = re.compile(NUMBER).fullmatch
@@ -11,23 +14,50 @@ _is_number = re.compile(NUMBER).fullmatch
 # How to read a text such as "2" that is one choice's text and another's position.
 Reading = Literal["text", "position", "unclear"]
 # What one text label shows: it is a choice's text ("word", or "number" if it is numeric but not a
-# valid position), only a position, or could be "both".
-Clue = Literal["word", "number", "position", "both"]
+# valid position), only a position, or could be "both". An integer label is a choice's text
+# ("named", or "named elsewhere" if that is not the choice at its position), or it is "unnamed".
+Clue = Literal["word", "number", "position", "both", "named", "named elsewhere", "unnamed"]
+# A label that picks no choice, and the number of choices.
+Outside = tuple[object, int]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """How a split's labels are read. No single row can tell, so `examples.labels` decides."""
+
+    digits: Reading = "text"
+    integers_name_choices: bool = False
+    # Whether a row without a target gives an example, with the target `NO_LABEL`.
+    keeps_unlabelled: bool = False
 
 
 class UnclearLabelError(ValueError):
     pass
 
 
-class ChoicePicker:
-    """Integers are positions. A text is a choice in any letter case, or else a position."""
+class _NoChoice(Undefined):
+    """Reports when it is printed, since a template may also test for it."""
 
-    def __init__(self, reading: Reading = "text") -> None:
-        self._reading = reading
-        # Collected from the labels seen so far.
-        self.clues: set[Clue] = set()
-        # Set this to a list to record each integer label with its choices.
-        self.integers: list[tuple[int, list[str]]] | None = None
+    __slots__ = ("_on_print",)
+
+    def __init__(self, name: str, on_print: Callable[[], None]) -> None:
+        super().__init__(name=name)
+        self._on_print = on_print
+
+    def __str__(self) -> str:
+        self._on_print()
+        return ""
+
+
+class ChoicePicker:
+    """A text is a choice in any letter case, or else a position. `labels` decides for numbers."""
+
+    def __init__(self, labels: Labels = Labels()) -> None:
+        self._labels = labels
+        # Set this to a set, to collect them from the labels seen.
+        self.clues: set[Clue] | None = None
+        # The last label that was outside the choices.
+        self.outside: Outside | None = None
 
     def pick(self, choices: Any, label: Any) -> Any:
         if not isinstance(choices, list):
@@ -36,11 +66,47 @@ class ChoicePicker:
             return self._pick_by_text(choices, label)
         if isinstance(label, float) and label.is_integer():
             label = int(label)
-        if self.integers is not None and type(label) is int:
-            self.integers.append((label, choices))
+        if self.clues is not None and type(label) in (int, float):
+            self._note_number(choices, label)
+        if self._labels.integers_name_choices and str(label) in choices:
+            return str(label)
         if isinstance(label, int) and -len(choices) <= label < len(choices):
+            if label < -1:
+                self.outside = label, len(choices)
             return choices[label]
-        return Undefined(name=f"answer_choices[{label!r}]")
+        return self._no_choice(f"answer_choices[{label!r}]", choices, label)
+
+    @pass_environment
+    def look_up(self, environment: Environment, choices: Any, index: Any) -> Any:
+        """For a computed index, as in `answer_choices[label - 1]`, which is always a position."""
+        found = environment.getitem(choices, index)
+        if not isinstance(choices, list):
+            return found
+        if isinstance(found, Undefined):
+            return self._no_choice(f"answer_choices[{index!r}]", choices, index)
+        if isinstance(index, int) and index < 0:
+            self.outside = index, len(choices)
+        return found
+
+    def _no_choice(self, name: str, choices: list[str], label: Any) -> Undefined:
+        if (
+            label is None
+            or label != label
+            or isinstance(label, Undefined)
+            or not str(label).strip()
+        ):
+            return Undefined(name=name)
+        return _NoChoice(name, lambda: setattr(self, "outside", (label, len(choices))))
+
+    def _note(self, clue: Clue) -> None:
+        if self.clues is not None:
+            self.clues.add(clue)
+
+    def _note_number(self, choices: list[str], label: float) -> None:
+        if str(label) in choices:
+            self._note("named" if choices.index(str(label)) == label else "named elsewhere")
+        elif label >= 0:  # A negative one marks a row without a label.
+            self._note("unnamed")
 
     def _pick_by_text(self, choices: list[str], label: str) -> Any:
         wanted = label.strip().casefold()
@@ -48,24 +114,24 @@ class ChoicePicker:
         named = label if label in same else next(iter(same), None)
         if not _is_number(label):
             if named is None:
-                return Undefined(name=label)
-            self.clues.add("word")
+                return self._no_choice(label, choices, label)
+            self._note("word")
             return named
         position = int(float(label))
         if position >= len(choices):
             if named is None:
-                return Undefined(name=f"answer_choices[{position}]")
-            self.clues.add("number")
+                return self._no_choice(f"answer_choices[{position}]", choices, label)
+            self._note("number")
             return named
         if named is None:
-            self.clues.add("position")
+            self._note("position")
         elif named != choices[position]:
-            self.clues.add("both")
-            if self._reading == "unclear":
+            self._note("both")
+            if self._labels.digits == "unclear":
                 raise UnclearLabelError(
                     f"the label {label!r} could be the choice {named!r} or the position of "
                     f"{choices[position]!r}, and other rows have labels of both kinds"
                 )
-            if self._reading == "text":
+            if self._labels.digits == "text":
                 return named
         return choices[position]

@@ -46,15 +46,13 @@ class Instance:
 
 
 def read_outputs(row: Mapping[str, Any]) -> list[str]:
-    """The references. It raises `MalformedError` for every instance that is dropped."""
+    """The references, if any. It raises `MalformedError` for a malformed instance."""
     if row.get("input") is None:
         raise MalformedError("no_input")
     text_of(row["input"])
     written = row.get("output")
     texts = map(text_of, written if isinstance(written, list) else [written])
-    if not (outputs := list(filter(str.strip, texts))):
-        raise MalformedError("no_target")
-    return outputs
+    return list(filter(str.strip, texts))
 
 
 def read_instance(row: Mapping[str, Any], task: str) -> Instance:

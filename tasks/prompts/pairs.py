@@ -21,13 +21,13 @@ MALFORMED_PAIRS = {
 
 def read_alpaca(row: Mapping[str, Any]) -> tuple[str, str]:
     parts = (text_of(row.get("instruction")), text_of(row.get("input")))
-    return _filled("\n\n".join(filter(str.strip, parts)), text_of(row.get("output")))
+    return _with_input("\n\n".join(filter(str.strip, parts)), text_of(row.get("output")))
 
 
 def read_pair(row: Mapping[str, Any]) -> tuple[str, str]:
     for inputs, target in PAIR_COLUMNS:
         if row.get(inputs) is not None and target in row:
-            return _filled(text_of(row[inputs]), text_of(row[target]))
+            return _with_input(text_of(row[inputs]), text_of(row[target]))
     raise MalformedError("no_input")
 
 
@@ -40,9 +40,7 @@ def text_of(value: Any) -> str:
     return str(value)
 
 
-def _filled(inputs: str, target: str) -> tuple[str, str]:
+def _with_input(inputs: str, target: str) -> tuple[str, str]:
     if not inputs.strip():
         raise MalformedError("no_input")
-    if not target.strip():
-        raise MalformedError("no_target")
     return inputs, target

@@ -11,10 +11,11 @@ from jinja2 import Template
 from jinja2.filters import do_truncate
 
 from ..errors import TemplateError
-from .compiling import CLIP_FILTER, PICK_FILTER, UnusableText, compile_text
+from .compiling import CLIP_FILTER, LOOK_UP_FILTER, PICK_FILTER, UnusableText, compile_text
 from .filters import RowDraws, template_filters
 from .labels import ChoicePicker
-from .sandbox import Sandbox, holds_null
+from .nulls import NullSandbox
+from .sandbox import Sandbox
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Program:
         draws: RowDraws,
         field_limit: int | None = None,
         picker: ChoicePicker | None = None,
+        prints_missing: bool = True,
     ) -> None:
         self.describe_line = describe_line
         # The most severe cut of a field in the last run, if any.
@@ -59,9 +61,10 @@ class Program:
         self.bare_arithmetic_lines = compiled.bare_arithmetic_lines
         self._mutates = compiled.mutates
 
-        own: dict[str, Callable[..., Any]]
-        own = {CLIP_FILTER: self._clip, PICK_FILTER: (picker or ChoicePicker()).pick}
-        self._sandbox = sandbox = Sandbox(template_filters(draws) | own, [])
+        picker, filters = picker or ChoicePicker(), template_filters(draws)
+        filters[CLIP_FILTER] = self._clip
+        filters[PICK_FILTER], filters[LOOK_UP_FILTER] = picker.pick, picker.look_up
+        self._sandbox = sandbox = (Sandbox if prints_missing else NullSandbox)(filters, [])
         sandbox.guard_filters(compiled.filters)
         self._template = Template.from_code(sandbox, compiled.code, {})
         self._globals = {name: sandbox.globals[name] for name in self.names & set(sandbox.globals)}
@@ -106,7 +109,4 @@ class Program:
         if isinstance(value, GeneratorType):
             # It would print its address in memory, which differs from run to run.
             raise TypeError("a filter such as map or select needs | join or | list after it")
-        text = str(self._sandbox.budget.keep(value))
-        if "None" in text and holds_null(value):
-            self._sandbox.printed_null = True
-        return text
+        return self._sandbox.printed(value)

@@ -1,7 +1,7 @@
 """Proves that a template keeps rows, without rendering them.
 
-A row is kept if the output has one separator with visible text before it, or if the template
-fails on a row that has a label. Rows that the proof does not cover are "suspects".
+A row is kept if the output has one separator, with visible text before it and a target after it,
+or if the template fails on a row that has a label. The other rows are "suspects".
 """
 
 import functools
@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from jinja2 import Environment, nodes
+from jinja2 import nodes
 
 from .column_tests import ColumnTests, Field, Mask, is_ordinary
+from .compiling import parse
+from .labels import ChoicePicker
 from .pipes import (
     Mixing,
     assigned_names,
@@ -22,7 +24,7 @@ from .pipes import (
     mixing_of,
     printed_expressions,
 )
-from .prompt import SEPARATOR
+from .prompt import NO_LABEL, SEPARATOR
 from .renderer import Renderer
 from .rows import match_columns
 
@@ -34,7 +36,6 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "lt": operator.lt,
     "lteq": operator.le,
 }
-_parse = Environment().parse
 
 
 class _Output(NamedTuple):
@@ -46,14 +47,19 @@ class _Output(NamedTuple):
     before_separator: Mask = np.True_
     after_separator: Mask = np.False_
     has_input: Mask = np.False_
+    has_target: Mask = np.False_
 
 
 class KeepProof:
     def __init__(self, renderer: Renderer, schema: pa.Schema) -> None:
         prompt, self._unlabelled = renderer.prompt, renderer.unlabelled
-        self._tree = tree = _parse(renderer.jinja)
+        self._target, self._labels = renderer.target, renderer.labels
+        self._needs_target = not renderer.keeps_unlabelled
+        self._fixed_choices = list(prompt.fixed_choices or ())
+        self._tree = tree = parse(renderer.jinja)
         self._columns = match_columns(renderer.names, schema.names)
-        self._not_columns = assigned_names(tree) | {"answer_choices"}
+        self._assigned = assigned_names(tree)
+        self._not_columns = self._assigned | {"answer_choices"}
         mixing = mixing_of(tree)
         self._applies = (
             not prompt.where
@@ -71,14 +77,19 @@ class KeepProof:
                 any_pipe_is_a_risk |= mixing is Mixing.JOINS or not is_fenced
         if any_pipe_is_a_risk:
             self._risks = {(column, False) for column in self._columns.values()}
-            if (choices := prompt.template.answer_choices) and choices_make_pipes(_parse(choices)):
+            if (choices := prompt.template.answer_choices) and choices_make_pipes(parse(choices)):
                 self._applies = False
 
     def suspects(self, tests: ColumnTests) -> Mask:
         if not self._applies:
             return np.True_
-        output = self._follow(self._tree.body, _Output(), tests)
-        kept = output.after_separator & output.has_input
+        output = self._follow(
+            self._tree.body, _Output(has_target=np.bool_(not self._needs_target)), tests
+        )
+        kept = output.after_separator & output.has_input & output.has_target
+        if self._target.names:
+            read = (self._columns[name] for name in self._target.names & self._columns.keys())
+            kept = kept & functools.reduce(operator.or_, map(tests.surely_present, read), np.False_)
         for column, at_edge in self._risks:
             kept = kept & ~tests.may_hold_pipe(column, at_edge=at_edge)
         for name, mark in self._unlabelled:
@@ -91,7 +102,7 @@ class KeepProof:
         for node in body:
             if isinstance(node, nodes.Output):
                 output = self._print(node.nodes, output, tests)
-            elif not _has_separator(node) and not _needs_input(output):
+            elif not _has_separator(node) and not _lacks_text(output):
                 continue
             elif isinstance(node, nodes.If):
                 output = self._branch([node, *node.elif_], node.else_, output, tests)
@@ -110,7 +121,7 @@ class KeepProof:
         return _Output(*((a | false) & (b | true) for a, b in zip(taken, passed, strict=True)))
 
     def _print(self, parts: list[nodes.Expr], output: _Output, tests: ColumnTests) -> _Output:
-        before, after, has_input = output
+        before, after, has_input, has_target = output
         for part in parts:
             if isinstance(part, nodes.TemplateData | nodes.Const):
                 text = part.data if isinstance(part, nodes.TemplateData) else str(part.value)
@@ -119,13 +130,40 @@ class KeepProof:
                     has_input = has_input | before
                 for _ in rest:
                     before, after = np.False_, before
+                if self._is_target(rest[-1] if rest else head):
+                    has_target = has_target | after
+            elif (after & ~has_target).any():
+                has_target = has_target | (after & self._prints_target(part, tests))
         # Literal text was checked first since it is cheaper. It usually settles `has_input`.
         for part in parts:
             if isinstance(part, nodes.TemplateData) and SEPARATOR in part.data:
                 break
             if (field := self._field(part)) and (output.before_separator & ~has_input).any():
                 has_input = has_input | (output.before_separator & tests.surely_visible(field))
-        return _Output(before, after, has_input)
+        return _Output(before, after, has_input, has_target)
+
+    def _is_target(self, text: str) -> bool:
+        """Whether a target that holds this text of the template's own is surely a real one."""
+        return not self._target.bare_text and text.strip() not in NO_LABEL
+
+    def _prints_target(self, printed: nodes.Expr, tests: ColumnTests) -> Mask:
+        """The rows on which a target that holds `printed` is surely a real one."""
+        is_whole = printed is _whole_target(self._tree)
+        if field := self._field(printed):
+            if is_whole:
+                return tests.surely_differs(field, NO_LABEL[0])
+            return tests.surely_visible(field, beyond=NO_LABEL)
+        match printed:
+            case nodes.Getitem(node=nodes.Name(name="answer_choices"), arg=nodes.Name() as label):
+                if (field := self._field(label)) and "answer_choices" not in self._assigned:
+                    picker = ChoicePicker(self._labels)
+
+                    def picks_target(value: Any) -> bool:
+                        choice = str(picker.pick(self._fixed_choices, value))
+                        return choice not in ("", NO_LABEL) if is_whole else choice not in NO_LABEL
+
+                    return tests.decide(field, picks_target)[0]
+        return np.False_
 
     def _decide(self, test: nodes.Node, tests: ColumnTests) -> tuple[Mask, Mask]:
         """Where a condition is surely true, and where it is surely false."""
@@ -162,8 +200,17 @@ class KeepProof:
         return None
 
 
-def _needs_input(output: _Output) -> bool:
-    return bool((output.before_separator & ~output.has_input).any())
+def _lacks_text(output: _Output) -> bool:
+    lacks_input = output.before_separator & ~output.has_input
+    return bool((lacks_input | (output.after_separator & ~output.has_target)).any())
+
+
+def _whole_target(tree: nodes.Template) -> nodes.Node | None:
+    """The `x` of a template that ends in `||| {{ x }}`."""
+    match tree.body:
+        case [*_, nodes.Output(nodes=[*_, nodes.TemplateData(data=text), printed])]:
+            return printed if text.rstrip().endswith(SEPARATOR) else None
+    return None
 
 
 def _has_separator(node: nodes.Node) -> bool:

@@ -1,18 +1,20 @@
 """Rows to examples, for one prompt."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress, repeat
 from typing import Any
 
+import pyarrow as pa
 from jinja2.exceptions import SecurityError
 
 from ..errors import PromptmixError, TemplateError, suggest
+from .compiling import parse
 from .conversation import Conversation
 from .filters import RowDraws
-from .labels import ChoicePicker, Reading, UnclearLabelError
+from .labels import ChoicePicker, Labels, Outside, UnclearLabelError
 from .messages import IGNORED, MalformedError
 from .natural_instructions import (
     INSTANCE_COLUMNS,
@@ -21,11 +23,13 @@ from .natural_instructions import (
     read_instance,
     read_outputs,
 )
+from .nulls import NULL, fill_nulls
 from .program import Cut, Program
 from .prompt import NATURAL_INSTRUCTIONS, NO_LABEL, SEPARATOR, Prompt, split_items
 from .row_filter import RowFilter
 from .rows import RowBatch, match_columns, reveal_separators
 from .shapes import SHAPES, Shape
+from .targets import TargetReads, target_reads
 
 # What `Renderer.outcomes` gives for a row without an example.
 DROPPED = -1
@@ -50,13 +54,20 @@ class Rendered:
     markers: list[int] = field(default_factory=list)
     # For a dataset of conversations. `inputs` and `targets` are then their plain text.
     conversations: list[Conversation] = field(default_factory=list)
-    dropped: Counter[str] = field(default_factory=Counter)
+    # The rows that give no example, by reason.
+    dropped_rows: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    # By row, kept or not, a label that picks none of the answer choices.
+    outside: dict[int, Outside] = field(default_factory=dict)
     # By row, the examples in which a field was cut to the prompt's limit.
     cuts: dict[int, Cut] = field(default_factory=dict)
     # The rows whose example shows a missing value as the word None.
     nulls: list[int] = field(default_factory=list)
     # For keys of `messages.IGNORED`, the rows whose example lacks something for that reason.
     ignored: dict[str, list[int]] = field(default_factory=dict)
+
+    @property
+    def dropped(self) -> Counter[str]:
+        return Counter({reason: len(rows) for reason, rows in self.dropped_rows.items()})
 
     @property
     def clipped(self) -> int:
@@ -66,8 +77,9 @@ class Rendered:
 class Renderer:
     """Compiles a prompt once. It keeps state between rows, so each thread needs its own."""
 
-    def __init__(self, prompt: Prompt, labels: Reading = "text") -> None:
-        self.prompt = prompt
+    def __init__(self, prompt: Prompt, labels: Labels = Labels()) -> None:  # noqa: B008 (frozen)
+        self.prompt, self.labels = prompt, labels
+        self.keeps_unlabelled = labels.keeps_unlabelled or prompt.prints_missing
         self.picker = ChoicePicker(labels)
         template, answers = prompt.template, prompt.answers
         self._draws = RowDraws([prompt.seed, *prompt.dataset_key, template.name])
@@ -90,7 +102,13 @@ class Renderer:
 
         marks = answers.unlabelled
         if marks is None:
-            marks = tuple((column, -1) for column in sorted(self._main.class_columns))
+            is_a_choice = labels.integers_name_choices and "-1" in (fixed or ())
+            marks = () if is_a_choice else tuple((c, -1) for c in sorted(self._main.class_columns))
+        self.target = TargetReads()
+        if not prompt.prints_missing:
+            self.target = target_reads(parse(self.jinja), self._main.free_names)
+        # If all of these are null, the row has no label. They depend on the batch's types.
+        self._tested_labels: frozenset[str] = frozenset()
         # If the template never reads the label column, its target is valid on unlabelled rows too.
         self.unlabelled = [(column, value) for column, value in marks if column in names]
         self.names = frozenset[str]().union(*(program.names for program in self._programs))
@@ -130,18 +148,36 @@ class Renderer:
             for name in sorted(read - known)
         ]
 
+    def rows_of(self, batch: RowBatch) -> list[dict[str, Any]]:
+        """The batch's rows, as this prompt reads them."""
+        if self.prompt.prints_missing:
+            return batch.written if self.shape else batch.values
+        if self.shape:
+            return batch.written
+        target, schema = self.target, batch.table.schema
+        # In a column of text or lists, `{% if name %}` asks on purpose whether there is a value.
+        on_purpose = any(
+            not pa.types.is_primitive(schema.field(name).type)
+            for name in target.truth_tested.intersection(schema.names)
+        )
+        self._tested_labels = target.names if target.only_tested and not on_purpose else frozenset()
+        # A test set is often published without its label column.
+        if self.keeps_unlabelled and (absent := target.names.difference(schema.names)):
+            return [dict.fromkeys(absent, NULL) | row for row in batch.filled]
+        return batch.filled
+
     def render(self, batch: RowBatch, left_out: Container[int] = ()) -> Rendered:
         rendered = Rendered()
         draws = self._draws
-        rows = batch.written if self.shape else batch.values
+        rows = self.rows_of(batch)
         if self.row_filter:
             self.row_filter.check_columns(batch.columns)
         for number, row, written in zip(batch.numbers, rows, batch.written, strict=True):
             if number in left_out:
-                rendered.dropped["left_out"] += 1
+                rendered.dropped_rows["left_out"].append(number)
                 continue
             if self.row_filter and not self.row_filter.keeps(number, written):
-                rendered.dropped["filtered"] += 1
+                rendered.dropped_rows["filtered"].append(number)
                 continue
             draws.row, draws.generator = number, None
             try:
@@ -149,9 +185,9 @@ class Renderer:
             except PromptmixError:
                 raise
             except Exception as error:
-                if not self._is_unlabelled(row):
+                if not self._excuses_failure(row):
                     raise self._explain(error, number, batch.columns) from None
-                rendered.dropped["unlabelled"] += 1
+                rendered.dropped_rows["unlabelled"].append(number)
         if batch.hides_separators and not self.shape:
             _reveal_separators(rendered)
         if self.prompt.speech:
@@ -174,7 +210,7 @@ class Renderer:
         if self.row_filter:
             self.row_filter.check_columns(batch.columns)
         rendered, draws = Rendered(), self._draws
-        rows = zip(batch.numbers, batch.values, batch.written, strict=True)
+        rows = zip(batch.numbers, self.rows_of(batch), batch.written, strict=True)
         for number, row, written in compress(rows, repeat(True) if wanted is None else wanted):
             try:
                 if number in left_out or (
@@ -186,7 +222,7 @@ class Renderer:
                 yield FAILED
                 continue
             if self.shape:
-                yield _outcome(self.shape, written)
+                yield self._outcome(self.shape, written)
                 continue
             draws.row, draws.generator = number, None
             before = len(rendered.rows)
@@ -195,7 +231,7 @@ class Renderer:
             except PromptmixError:
                 raise
             except Exception:
-                yield DROPPED if self._is_unlabelled(row) else FAILED
+                yield DROPPED if self._excuses_failure(row) else FAILED
                 continue
             if len(rendered.rows) == before:
                 yield DROPPED
@@ -210,6 +246,9 @@ class Renderer:
         None if it cannot.
         """
         draws = self._draws
+        if not self.prompt.prints_missing:
+            absent = dict.fromkeys(self.target.names if self.keeps_unlabelled else (), NULL)
+            row, changed = absent | fill_nulls(row), absent | fill_nulls(changed)
 
         def run(values: dict[str, Any]) -> tuple[list[str], list[int]]:
             draws.row, draws.generator, draws.sizes = number, None, []
@@ -231,17 +270,26 @@ class Renderer:
             try:
                 self._read_row(self.shape, number, row, rendered)
             except MalformedError as error:
-                rendered.dropped[error.reason] += 1
+                rendered.dropped_rows[error.reason].append(number)
             return
         choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
-        main = self._main
+        main, picker = self._main, self.picker
+        picker.outside = None
         parts = main.run(row, choices).split(SEPARATOR)
+        if picker.outside and not self._is_unlabelled(row):
+            rendered.outside[number] = picker.outside
         if not (has_target := self._has_target(parts)) or not (inputs := parts[0].strip()):
-            rendered.dropped["empty_input" if has_target else _drop_reason(parts)] += 1
+            reason = "empty_input" if has_target else _drop_reason(parts)
+            rendered.dropped_rows[reason].append(number)
             return
         several = _targets(parts) if len(parts) > 2 else None
         target = several[0] if several else parts[1].strip()
         if not target or (self.unlabelled and self._is_unlabelled(row)):
+            target = NO_LABEL
+        if not self.prompt.prints_missing and self._lacks_target(target, row):
+            if not self.keeps_unlabelled:
+                rendered.dropped_rows["unlabelled"].append(number)
+                return
             target = NO_LABEL
 
         references = several if several and target is not NO_LABEL else [target]
@@ -259,6 +307,9 @@ class Renderer:
         if self._references or self.prompt.several_targets:
             rendered.references.append(references)
         if choices:
+            if self._choices and not self.prompt.prints_missing and "" in choices:
+                # A row with fewer options than the template has columns for.
+                choices = list(filter(None, choices)) or choices
             rendered.choices.append(choices)
             known = self._fixed_gold.get(references[0]) if len(references) == 1 else None
             rendered.gold.append(known or _gold(choices, references))
@@ -276,20 +327,56 @@ class Renderer:
 
     def _read_row(self, shape: Shape, number: int, row: dict[str, Any], rendered: Rendered) -> None:
         if self.prompt.shape == NATURAL_INSTRUCTIONS:
-            outputs = read_outputs(row)
+            outputs = self._shape_targets(read_outputs(self._without_nan(row)))
             inputs = read_instance(row, self.prompt.template.name).text()
             target = self._draws.draw(outputs) if len(outputs) > 1 else outputs[0]
             rendered.references.append(outputs)
         else:
-            conversation, ignored = shape.read(row)
+            conversation, ignored = shape.read(self._without_nan(row))
             inputs, target = conversation.plain_input(), conversation.plain_answer()
             if self.prompt.shape == "messages":
                 rendered.conversations.append(conversation)
+            else:
+                [target] = self._shape_targets([target])
             for reason in ignored:
                 rendered.ignored.setdefault(reason, []).append(number)
         rendered.rows.append(number)
         rendered.inputs.append(inputs)
         rendered.targets.append(target)
+
+    def _without_nan(self, row: dict[str, Any]) -> dict[str, Any]:
+        if self.prompt.prints_missing or float not in map(type, row.values()):
+            return row
+        return {name: None if value != value else value for name, value in row.items()}
+
+    def _shape_targets(self, texts: list[str]) -> list[str]:
+        """Those that are not blank. P3 writes `NO_LABEL` in its test sets."""
+        blank = ("",) if self.prompt.prints_missing else ("", NO_LABEL)
+        if texts := [text for text in texts if text.strip() not in blank]:
+            return texts
+        if self.prompt.prints_missing or not self.keeps_unlabelled:
+            raise MalformedError("no_target")
+        return [NO_LABEL]
+
+    def _outcome(self, shape: Shape, row: dict[str, Any]) -> int:
+        try:
+            conversation, ignored = shape.read(self._without_nan(row))
+            if self.prompt.shape != "messages":
+                self._shape_targets([conversation.plain_answer()])
+        except MalformedError:
+            return DROPPED
+        return sum(1 << bit for bit, reason in enumerate(IGNORED) if reason in ignored)
+
+    def _lacks_target(self, target: str, row: dict[str, Any]) -> bool:
+        if target == NO_LABEL or target == self.target.bare_text:
+            return True
+        tested = self._tested_labels
+        return bool(tested) and all(row.get(name, NULL) is NULL for name in tested)
+
+    def _excuses_failure(self, row: dict[str, Any]) -> bool:
+        """Whether the template may fail on the row because it has no label."""
+        names = self.target.names
+        return self._is_unlabelled(row) or (bool(names) and all(row.get(n) is NULL for n in names))
 
     def _is_unlabelled(self, row: dict[str, Any]) -> bool:
         for column, value in self.unlabelled:  # noqa: SIM110 (a generator costs more, per row)
@@ -316,6 +403,7 @@ class Renderer:
             draws=self._draws,
             field_limit=field_limit,
             picker=self.picker,
+            prints_missing=self.prompt.prints_missing,
         )
         self._programs.append(program)
         return program
@@ -366,14 +454,6 @@ class Renderer:
 
 def _targets(parts: list[str]) -> list[str]:
     return [text for part in parts[1:] if (text := part.strip())]
-
-
-def _outcome(shape: Shape, row: dict[str, Any]) -> int:
-    try:
-        _, ignored = shape.read(row)
-    except MalformedError:
-        return DROPPED
-    return sum(1 << bit for bit, reason in enumerate(IGNORED) if reason in ignored)
 
 
 def _gold(choices: Sequence[str], references: list[str]) -> list[int]:

@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ..sources.arrow_types import is_list, is_text
 from ..sources.json_columns import is_json, python_values
+from .nulls import fill_nulls
 from .prompt import SEPARATOR
 
 # Replaces `|||` in the data while a template runs. Do not change it: promptsource's multi_news
@@ -22,7 +23,7 @@ class RowBatch:
     """Rows turned into Python values once, for all the templates of a dataset."""
 
     def __init__(self, table: pa.Table, numbers: Sequence[int], columns: Sequence[str]) -> None:
-        self.numbers = numbers
+        self.table, self.numbers = table, numbers
         # All the source's columns, for messages. `table` may hold only some.
         self.columns = columns
         self.values: list[dict[str, Any]] = [{} for _ in numbers]
@@ -40,13 +41,23 @@ class RowBatch:
                 row | {name: hide_separators(row[name]) for name in hidden} for row in self.written
             ]
 
+    @cached_property
+    def filled(self) -> list[dict[str, Any]]:
+        """`values` with `NULL` for each missing value."""
+        columns = zip(self.table.column_names, self.table.columns, strict=True)
+        lacking = [name for name, column in columns if any(map(_may_lack_values, column.chunks))]
+        if not lacking:
+            return self.values
+        return [row | {name: fill_nulls(row[name]) for name in lacking} for row in self.values]
+
     def split(self, sizes: Iterable[int]) -> Iterator["RowBatch"]:
         """Splits the batch into consecutive parts of the given sizes."""
         start = 0
         for size in sizes:
             part, here = copy.copy(self), slice(start, start + size)
             part.numbers, part.values, start = self.numbers[here], self.values[here], here.stop
-            part.written = self.written[here]
+            part.written, part.table = self.written[here], self.table.slice(here.start, size)
+            vars(part).pop("filled", None)
             yield part
 
 
@@ -68,6 +79,17 @@ def reveal_separators(text: str) -> str:
 
 def _place(name: str, numbers: Sequence[int], position: int) -> str:
     return f"Row {numbers[position]}, column {name!r}"
+
+
+def _may_lack_values(array: pa.Array) -> bool:
+    kind = array.type
+    if array.null_count or pa.types.is_floating(kind):
+        return True
+    if pa.types.is_struct(kind):
+        return any(map(_may_lack_values, array.flatten()))
+    if is_list(kind):
+        return _may_lack_values(array.flatten())
+    return not (is_text(kind) or pa.types.is_primitive(kind))
 
 
 def _holds_separator(array: pa.Array) -> bool:

@@ -103,6 +103,12 @@ class Sandbox(SandboxedEnvironment):
     def _loop(self, _: Context, items: Any) -> Iterator[Any]:
         return self.budget.loop(items)
 
+    def printed(self, value: object) -> str:
+        text = str(self.budget.keep(value))
+        if "None" in text and holds_null(value):
+            self.printed_null = True
+        return text
+
     def getattr(self, obj: Any, attribute: str) -> Any:
         # `answers.text` is the commonest lookup, and Jinja reaches it through an exception.
         if type(obj) is dict and attribute in obj and attribute not in _DICT_ATTRIBUTES:

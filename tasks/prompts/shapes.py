@@ -46,7 +46,7 @@ def _one_exchange(read: Callable[[Row], tuple[str, str]]) -> Reader:
 
 def _bare_instance(row: Row) -> tuple[str, str]:
     """Reads just enough to know if the row is kept. The renderer adds definition and examples."""
-    first, *_ = natural_instructions.read_outputs(row)
+    first, *_ = natural_instructions.read_outputs(row) or [""]
     return pairs.text_of(row["input"]), first
 
 

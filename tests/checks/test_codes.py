@@ -236,15 +236,6 @@ CASES = [
         ]
     ),
     (
-        ("label-as-position", "warning", 12),
-        "takes the label 1 as a position, which gives '2'",
-        {
-            "rows": [row | {"label": 1 + row["label"]} for row in ROWS],
-            "choices": "1|||2|||3",
-        },
-        {"choices": "1|||2|||3"},
-    ),
-    (
         ("label-order", "error", 8),
         "'contradiction' gets 'Maybe', 'neutral' gets 'No'",
         nli("So?", "Yes ||| Maybe ||| No"),

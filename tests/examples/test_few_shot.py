@@ -76,12 +76,7 @@ def test_rows_that_are_left_out_are_counted_and_never_shown(write, cli, tmp_path
         "train": {"left_out": 2},
         "test": {},
     }
-    assert {part[:2] for parts in inputs(sheet).values() for part in parts} == {
-        "t2",
-        "t3",
-        "t4",
-        "t5",
-    }
+    assert {part[:2] for parts in inputs(sheet).values() for part in parts} == {"t2", "t3", "t5"}
     (tmp_path / "pets/train.jsonl").write_text(json.dumps(TRAIN[0]))
     assert "changed since" in cli("prepare", "pets_say", "-e", sheet).err
 

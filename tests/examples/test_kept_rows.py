@@ -218,7 +218,7 @@ def test_blank_means_what_strip_removes():
 
 
 TEXTS = ["", " ", "\x1c\u3000", "x", "x y", "|", "||", "|||", "||||", "| | |", "x|", "||x", "x||y"]
-TEXTS += ["|||||", "|| ||", "%c", "{:c}", "&#124;" * 3, None]
+TEXTS += ["|||||", "|| ||", "%c", "{:c}", "&#124;" * 3, "<NO LABEL>", "LABEL>", "q", None]
 PRINTED = """a; b; s.t; s["t"]; s.items; l; n; missing; l[0]; a[0]; a[1:]; a[::2]; a[-2:]; "x"; " "
 "|"; "|||"; none; a ~ b; (a + b); (a * 3); l | join; l | join("|"); l | choice; l | first; a | trim
 a | replace(" ", ""); a | replace("|", ""); a | replace("x", "|"); a.split("x")[0]; a | reverse
@@ -288,6 +288,7 @@ def random_table(rng, size):
             "l": rng.choice([None, *([text() for _ in range(n)] for n in range(4))]),
             "s": None if rng.random() < 0.01 else struct,
             "n": rng.choice([-1, 0, 1, 2, None]),
+            "x": rng.choice([0.0, 1.5, float("nan"), None]),
             "f": rng.choice([True, False, None]),
         }
 
@@ -296,18 +297,28 @@ def random_table(rng, size):
     return pa.concat_tables([table[3:20], table[20:]])
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_the_proof_never_passes_a_row_that_is_dropped(seed):
+TARGETS = ["{{ a }}", "{{ x }}", "{{ l }}", "{{ s.t }}", "{{ answer_choices[n] }}", "<NO {{ a }}"]
+TARGETS += ["{{ answer_choices[a] }}", "It is {{ a }}.", "It is {{ answer_choices[n] }}.", "y", "<"]
+TARGETS += ["{{ 'y' if f else 'n' }}", "{% if n == 1 %}y{% else %}n{% endif %}", "y{{ (6 // n) }}"]
+TARGETS += ["{% if x > 0 %}y{% else %}n{% endif %}", "{% if a %}{{ a }}{% else %}n{% endif %}"]
+
+
+@pytest.mark.parametrize("prints_missing", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_proof_never_passes_a_row_that_is_dropped(seed, prints_missing):
     rng, proven, dropped = random.Random(seed), 0, 0
     for _ in range(8):
         table = random_table(rng, 60)
         batch = RowBatch(table, range(len(table)), table.column_names)
         tests = ColumnTests(table.column)
         for _ in range(25):
-            template = Template("t", random_body(rng, 2, 1), rng.choice(CHOICES))
+            plain = "Q ||| " + rng.choice(TARGETS)
+            jinja = plain if rng.random() < 0.3 else random_body(rng, 2, 1)
+            template = Template("t", jinja, rng.choice(CHOICES))
             marks = rng.choice([None, None, (("n", 0),), (("a", "x"), ("f", 1))])
             limit = rng.choice([0, 3, 2048])
-            renderer = Renderer(Prompt(template, answers=Answers(marks), field_limit=limit))
+            prompt = Prompt(template, answers=Answers(marks), field_limit=limit)
+            renderer = Renderer(replace(prompt, prints_missing=prints_missing))
             suspects = KeepProof(renderer, table.schema).suspects(tests)
             is_dropped = np.array(list(renderer.outcomes(batch))) == DROPPED
 
@@ -315,7 +326,7 @@ def test_the_proof_never_passes_a_row_that_is_dropped(seed):
             assert not len(missed), (template, marks, batch.values[missed[0]])
             proven += np.count_nonzero(~np.broadcast_to(suspects, len(table)))
             dropped += np.count_nonzero(is_dropped)
-    assert min(proven, dropped) > 1500
+    assert min(proven, dropped) > 1000
 
 
 @pytest.mark.parametrize(

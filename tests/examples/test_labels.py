@@ -16,12 +16,12 @@ WORDS, NUMBERS = ["blue", "red", "pink"], ["1", "2", "3", "4"]
 
 @pytest.fixture
 def quiz(write_experiment):
-    def write(template, **splits):
+    def write(template, toml="", **splits):
         rows = {
             split: [{"options": options, "answer": answer} for options, answer in pairs]
             for split, pairs in splits.items()
         }
-        return write_experiment(rows={"d": rows}, templates={"d": [template]})
+        return write_experiment(rows={"d": rows}, templates={"d": [template]}, toml=toml)
 
     return write
 
@@ -48,7 +48,12 @@ def keeps_its_fingerprint(sheet):
         (QUIZ, [(["0", "1"], "1"), (["0", "1"], "0")], ["1", "0"], True),
         (STARS, [(WORDS, "1"), (WORDS, "5")], ["1", "5"], False),
         (STARS, [(WORDS, "0"), (WORDS, "4")], ["1", "5"], True),
-        (STARS, [(WORDS, 1), (WORDS, 4)], ["2", "5"], True),
+        (STARS, [(WORDS, 1), (WORDS, 5), (WORDS, -1), (WORDS, None)], ["1", "5"], False),
+        (STARS, [(WORDS, 1.0), (WORDS, 4.0)], ["1", "4"], False),
+        (STARS, [(WORDS, 1)] * 50 + [(WORDS, 0)], ["2"] * 50 + ["1"], True),
+        (QUIZ, [(NUMBERS, 2), (["5", "6", "0"], 0)], ["2", "0"], False),
+        (QUIZ, [(["0", "1"], 1), (["0", "1"], 0)], ["1", "0"], True),
+        ({**QUIZ, "answer_choices": "-1 ||| 1"}, [(WORDS, -1), (WORDS, 1)], ["-1", "1"], False),
     ],
 )
 def test_a_number_is_a_choice_unless_the_column_holds_positions(
@@ -66,8 +71,9 @@ def test_a_label_that_the_template_sets_is_read_alike(quiz):
     assert not keeps_its_fingerprint(sheet)
 
 
-def test_all_splits_are_read_alike(quiz):
-    sheet = quiz(STARS, train=[(WORDS, "0"), (WORDS, "2")], validation=[(WORDS, "2")])
+@pytest.mark.parametrize("kind", [str, int])
+def test_all_splits_are_read_alike(quiz, kind):
+    sheet = quiz(STARS, train=[(WORDS, kind(0)), (WORDS, kind(2))], validation=[(WORDS, kind(2))])
     assert targets(sheet, "validation") == ["3"]
 
 
@@ -79,19 +85,16 @@ def test_labels_of_both_kinds_are_refused_with_the_way_to_say_which(quiz):
     assert targets(quiz({**QUIZ, "jinja": jinja}, train=rows[1:])) == ["blue", "3"]
 
 
-@pytest.mark.parametrize(
-    ("template", "rows", "warns"),
-    [
-        (STARS, [(WORDS, 1), (WORDS, 4)], True),
-        (QUIZ, [(NUMBERS, 2), (["5", "6", "0"], 0)], True),
-        (STARS, [(WORDS, 1)] * 9 + [(WORDS, 0)], False),
-        (QUIZ, [(["0", "1"], 1), (["0", "1"], 0)], False),
-        (QUIZ, [(WORDS, 1)], False),
-    ],
-)
-def test_integers_that_look_like_the_choices_get_a_warning(quiz, caplog, template, rows, warns):
-    targets(quiz(template, train=rows))
-    assert ("as a position" in caplog.text) == warns
+def test_integers_are_positions_on_request_and_in_a_class_column(quiz):
+    rows = [(WORDS, 1), (WORDS, 4)]
+    assert targets(quiz(STARS, 'integer_labels = "positions"', train=rows)) == ["2", "5"]
+    classes = '[datasets.d]\nclasses = {answer = ["a", "b", "c", "d", "e"]}'
+    assert targets(quiz(STARS, classes, train=[(WORDS, "b"), (WORDS, "e")])) == ["2", "5"]
+
+
+def test_a_row_that_is_filtered_does_not_decide(quiz):
+    sheet = quiz(STARS, '[datasets.d]\nwhere = "answer > 0"', train=[(WORDS, 0), (WORDS, 2)])
+    assert targets(sheet) == ["2"]
 
 
 def test_a_pickled_stream_keeps_its_reading_when_the_files_change(quiz):

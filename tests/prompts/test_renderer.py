@@ -34,10 +34,13 @@ def test_each_dropped_row_has_a_reason():
         "{% elif n == 3 %}a|||b|||c{% elif n %}a|||{% endif %}",
         [{"n": n} for n in range(5)],
     )
-    assert (rendered.rows, rendered.targets) == ([4], ["<NO LABEL>"])
-    assert rendered.dropped == dict.fromkeys(
-        ["skipped_by_template", "no_separator", "empty_input", "too_many_separators"], 1
-    )
+    assert rendered.dropped_rows == {
+        "skipped_by_template": [0],
+        "no_separator": [1],
+        "empty_input": [2],
+        "too_many_separators": [3],
+        "unlabelled": [4],
+    }
 
 
 def test_the_limit_binds_to_the_last_operand_and_is_counted():
@@ -134,9 +137,11 @@ def test_extra_filters_and_undefined_names():
     ],
 )
 def test_unlabelled_rows(jinja, answers, label, target):
-    rendered = render(jinja, [{"label": label}], choices="a ||| b", answers=answers)
-    assert rendered.targets == [target]
-    assert bool(rendered.gold[0]) == (target != "<NO LABEL>")
+    rows, is_labelled = [{"label": label}], target != "<NO LABEL>"
+    printed = render(jinja, rows, choices="a ||| b", answers=answers, prints_missing=True)
+    assert printed.targets == [target]
+    assert bool(printed.gold[0]) == is_labelled
+    assert render(jinja, rows, choices="a ||| b", answers=answers).targets == [target] * is_labelled
 
 
 def test_a_template_that_changes_a_list_leaves_the_row_as_it_was():
@@ -194,7 +199,15 @@ def test_a_label_is_a_number_in_any_form_or_the_name_of_a_choice(label):
 @pytest.mark.parametrize("label", [2, 0.5, "bird", "", None])
 def test_any_other_label_picks_nothing(label):
     rendered = render("q ||| {{ answer_choices[label] }}", [{"label": label}], "Cat ||| Dog")
-    assert rendered.targets == ["<NO LABEL>"]
+    assert rendered.dropped == {"unlabelled": 1}
+    assert rendered.outside == ({0: (label, 2)} if label else {})
+
+
+def test_a_computed_position_outside_the_choices_is_noted():
+    rows = [{"stars": stars} for stars in (0, 1, 3, None)]
+    rendered = render("q ||| {{ answer_choices[stars - 1] | lower }}", rows, "Bad ||| Good")
+    assert rendered.outside == {0: (-1, 2), 2: (2, 2)}
+    assert not render("q ||| {{ answer_choices[stars] | default('?') }}", rows, "a ||| b").outside
 
 
 def test_a_sequence_that_would_print_as_an_address_is_refused():

@@ -1,0 +1,121 @@
+"""Missing values that print as nothing, however a template passes them on."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jinja2 import pass_context
+from jinja2.ext import Extension
+from jinja2.runtime import Context
+
+from .sandbox import Sandbox
+
+
+class Null(str):
+    """A null or NaN in a row. It is empty as text, and arithmetic on it gives itself."""
+
+    def __eq__(self, other: object) -> bool:
+        return other is None or super().__eq__(other) is True
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+    def __add__(self, other: Any) -> Any:
+        return other if isinstance(other, str | list) else self
+
+    __radd__ = __add__
+
+    def _itself(self, *_: object) -> "Null":
+        return self
+
+    __sub__ = __rsub__ = __mul__ = __rmul__ = __mod__ = __pow__ = __neg__ = _itself
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __deepcopy__ = _itself
+
+    def __format__(self, _: str) -> str:
+        return ""
+
+
+NULL = Null()
+
+
+def is_missing(value: object) -> bool:
+    return value is None or value != value
+
+
+def fill_nulls(value: Any) -> Any:
+    """`value` with `NULL` for each null and NaN, at any depth."""
+    return _replace(value, lambda item: NULL if is_missing(item) else item)
+
+
+def _replace(value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(_replace(item, change) for item in value)
+    if isinstance(value, dict):
+        return {key: _replace(item, change) for key, item in value.items()}
+    return change(value)
+
+
+class NullSandbox(Sandbox):
+    """For rows from `fill_nulls`. To a template's tests, `NULL` is still `none`."""
+
+    def __init__(
+        self, filters: Mapping[str, Callable[..., Any]], extensions: Sequence[type[Extension]]
+    ) -> None:
+        super().__init__(filters, extensions)
+        self.tests["none"] = lambda value: value is None or value is NULL
+        for name in ("string", "sequence", "iterable"):
+            self.tests[name] = _false_for_null(self.tests[name])
+        for name in ("int", "float", "round", "abs"):
+            self.filters[name] = _numeric(self.filters[name], has_default=name in ("int", "float"))
+        self.filters["default"] = self.filters["d"] = self._default(self.filters["default"])
+        self.filters["tojson"] = _json(self.filters["tojson"])
+
+    def _default(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda value, *given, **named: function(
+            self.undefined() if value is NULL else value, *given, **named
+        )
+
+    @pass_context
+    def _keep(self, _: Context, value: Any) -> Any:
+        return NULL if value is None else self.budget.keep(value)
+
+    def printed(self, value: object) -> str:
+        return "" if is_missing(value) else str(self.budget.keep(value))
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if obj is NULL and not hasattr(str, attribute):
+            return NULL
+        return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        return NULL if obj is NULL or argument is NULL else super().getitem(obj, argument)
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
+        result = super().call(context, function, *arguments, **named)
+        return NULL if result is None else result
+
+
+def _false_for_null(test: Any) -> Callable[[Any], bool]:
+    return lambda value: value is not NULL and test(value)
+
+
+def _numeric(function: Callable[..., Any], has_default: bool) -> Callable[..., Any]:
+    """Jinja's `int` makes 0 of a missing label, which would then pick the first choice."""
+
+    def convert(value: Any, *given: Any, **named: Any) -> Any:
+        is_blank = isinstance(value, str) and not value.strip()
+        if is_blank and not (has_default and (given or "default" in named)):
+            return NULL
+        return function(value, *given, **named)
+
+    return convert
+
+
+def _json(function: Callable[..., Any]) -> Callable[..., Any]:
+    def dump(context: Any, value: Any, *given: Any, **named: Any) -> Any:
+        restored = _replace(value, lambda item: None if item is NULL else item)
+        return NULL if value is NULL else function(context, restored, *given, **named)
+
+    dump.jinja_pass_arg = function.jinja_pass_arg  # type: ignore[attr-defined]
+    return dump

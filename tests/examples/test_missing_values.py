@@ -1,0 +1,130 @@
+"""Nulls in inputs, and rows without a target."""
+
+import pyarrow as pa
+import pytest
+
+import promptmix
+from promptmix.examples.kept_rows import count_kept_rows
+from promptmix.prompts.prompt import Prompt
+from promptmix.prompts.renderer import Renderer
+from promptmix.prompts.rows import RowBatch
+from promptmix.prompts.template import Template
+
+NAN = float("nan")
+FULL = {"t": "x", "n": 1, "f": 0.5, "b": True, "l": ["a"], "s": {"k": "v", "l": ["w"]}}
+EMPTY = {"t": None, "n": None, "f": NAN, "b": None, "l": ["a", None], "s": None}
+
+
+def render(jinja, choices=None, **settings):
+    """Renders a row with values, and one without."""
+    table = pa.Table.from_pylist([FULL, EMPTY])
+    prompt = Prompt(Template("t", jinja, choices), **settings)
+    return Renderer(prompt).render(RowBatch(table, [0, 1], table.column_names))
+
+
+@pytest.mark.parametrize(
+    ("expression", "text"),
+    [
+        *((name, "") for name in ("t", "n", "f", "s", "s.k", "s.l[0]", "l[1]", "l[n]", "(n + 1)")),
+        *((f"t | {name}", "") for name in ("upper", "trim", "string", "title", "truncate(9)")),
+        *((f"n | {name}", "") for name in ("int", "float", "round", "abs", "tojson")),
+        ("'a' ~ t ~ f", "a"),
+        ("('a' + t + 'b')", "ab"),
+        ("l | join('-')", "a-"),
+        ("'-'.join(l)", "a-"),
+        ("l | map('upper') | join", "A"),
+        ("l | reject('none') | join('-')", "a"),
+        ("l | tojson", '["a", null]'),
+        ("('%s!' % t)", "!"),
+        ("'{:.1f}!'.format(f)", "!"),
+        ("'ab' | replace('b', t)", "a"),
+        ("t.strip()", ""),
+        ("{}.get('k') ~ '!'", "!"),
+        ("t if t else none", ""),
+        ("t | default('?')", "?"),
+        ("n | int(7)", "7"),
+        ("t is none and t == none and not t and t is not string", "True"),
+    ],
+)
+def test_a_null_prints_nothing(expression, text):
+    assert render("<{{ " + expression + " }}> ||| x").inputs[1] == f"<{text}>"
+
+
+def test_the_original_prints_its_nulls():
+    rendered = render("{{ t }} {{ f }} {{ l | join }} ||| {{ n }}", prints_missing=True)
+    assert (rendered.inputs[1], rendered.targets[1]) == ("None nan aNone", "None")
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        *("{{ t }}", "{{ f }}", "{{ s.l[0] }}", "{{ t | upper }}", "{{ '%.1f' | format(f) }}"),
+        *("{{ answer_choices[n] }}", "{{ answer_choices[n - 1] }}"),
+        *("{{ answer_choices[n | int] }}", "It is {{ t }}.", "It is {{ l[n - 1] }}."),
+        *("{{ 'yes' if b else 'no' }}", "{% if n == 1 %}yes{% else %}no{% endif %}"),
+        "{% if f > 0 %}yes{% else %}no{% endif %}",
+    ],
+)
+def test_a_row_without_a_target_is_dropped(target):
+    rendered = render(f"Q ||| {target}", "no ||| yes")
+    assert (rendered.rows, rendered.dropped) == ([0], {"unlabelled": 1})
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        *("{{ t or 'no' }}", "{{ t | default('no') }}", "{{ 'no' if n is none else 'yes' }}"),
+        *("{% if t %}{{ t }}{% else %}no{% endif %}", "{{ 'yes' if t else 'no' }}"),
+    ],
+)
+def test_a_template_may_give_a_null_a_meaning(target):
+    assert render(f"Q ||| {target}").targets[1] == "no"
+
+
+def test_a_missing_option_is_no_choice_and_moves_no_other():
+    rendered = render("Q ||| {{ answer_choices[2] }}", "a ||| {{ t }} ||| c")
+    assert (rendered.choices, rendered.gold) == ([["a", "x", "c"], ["a", "c"]], [[2], [1]])
+
+
+ASK = {
+    "name": "ask",
+    "jinja": "{{ text }} ||| {{ answer_choices[label - 1] }}",
+    "answer_choices": "no ||| yes",
+}
+ROWS = [{"text": f"t{n}", "label": label} for n, label in enumerate([1, None, 2])]
+
+
+def targets(sheet, split, name="d_ask"):
+    examples = promptmix.stream(name, sheet, split, epochs=1)
+    return sorted((x["row"], x["targets_pretokenized"]) for x in examples)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_only_a_test_set_without_any_label_keeps_its_rows(write_experiment, cli, stored):
+    splits = {"train": ROWS, "validation": ROWS, "test": [{"text": "new"}]}
+    sheet = write_experiment(rows={"d": splits}, templates={"d": [ASK]})
+    if stored:
+        cli("prepare", "d_ask", "-e", sheet, "--workers", 1)
+
+    assert targets(sheet, "train") == targets(sheet, "validation") == [(0, "no"), (2, "yes")]
+    assert targets(sheet, "test") == [(0, "<NO LABEL>")]
+    assert [row for row, _ in targets(sheet, "validation", "d_ask_score_eval")] == [0, 0, 2, 2]
+
+
+@pytest.mark.parametrize("missing", [None, " ", "<NO LABEL>"])
+def test_a_shape_drops_and_keeps_alike(write_experiment, missing):
+    rows = [{"prompt": "a", "completion": "b"}, {"prompt": "c", "completion": missing}]
+    splits, toml = {"train": rows, "test": rows[1:]}, '[datasets.d]\nshape = "pairs"'
+    sheet = write_experiment(rows={"d": splits}, templates={}, toml=toml)
+
+    assert targets(sheet, "train", "d_pairs") == [(0, "b")]
+    assert targets(sheet, "test", "d_pairs") == [(0, "<NO LABEL>")]
+
+
+def test_a_row_counts_if_any_task_keeps_it(write_experiment):
+    last = {"name": "last", "jinja": "{% if text != 't0' %}Q ||| {{ text }}{% endif %}"}
+    sheet = write_experiment(rows={"d": ROWS}, templates={"d": [ASK, last]})
+    tasks = promptmix.load(sheet).tasks
+
+    assert count_kept_rows([tasks["d_ask"], tasks["d_ask_score_eval"]], "train") == 2
+    assert count_kept_rows([tasks["d_ask"], tasks["d_last"]], "train") == 3
