@@ -70,16 +70,21 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[C
             )
 
     with ExitStack() as stack:
-        stack.callback(lease.close)
+        stack.callback(_close, lease.close)
         try:
             _acquire(path, lease.acquire_read if shared else lease.acquire_write, wait)
-        # A lease needs hard links, which a mounted bucket lacks, and belongs to one account.
-        except (filelock.SoftFileLockProtocolError, PermissionError):
+        # A lease needs hard links and fsync, which a mounted bucket lacks, and has one owner.
+        except OSError:
             if not shared:
                 stack.enter_context(cache_lock(path, wait=wait))
         _name_holder(path, holder)
         stack.callback(_name_holder, path, "")
         yield check
+
+
+def _close(close: Callable[[], None]) -> None:
+    with suppress(OSError):  # The lease then expires.
+        close()
 
 
 def _holder_of(path: Path) -> str:

@@ -53,8 +53,9 @@ def test_holders_take_turns(flock, lock):
     assert most_inside_at_once(lambda: locked(lock)) == 1
 
 
-def test_holders_take_turns_without_hard_links(lock, monkeypatch):
-    monkeypatch.setattr(os, "link", refusing(errno.EOPNOTSUPP))
+@pytest.mark.parametrize("call", ["link", "fsync"])
+def test_holders_take_turns_on_a_mounted_bucket(call, lock, monkeypatch):
+    monkeypatch.setattr(os, call, refusing(errno.EOPNOTSUPP))
     assert most_inside_at_once(lambda: locked(lock)) == 1
 
 
