@@ -7,7 +7,7 @@ NAME.sums. It only saves time: if it is missing, the whole file is read to compu
 import functools
 import logging
 import os
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from errno import EIO, ENOENT, ESTALE
 from itertools import repeat
@@ -109,6 +109,10 @@ class CheckedFile:
         if len(content) != size:
             raise ValueError("it is cut short")
         return content
+
+    def reader(self) -> Callable[[int, int, int], bytes]:
+        """`read` or, once every block is checked, the faster `os.pread`, which may read less."""
+        return self.read if 1 in self._unchecked else os.pread
 
     def read_many(self, descriptor: int, sizes: list[int], positions: list[int]) -> bytes:
         """Reads several pieces and joins them. Their starts and their ends must both ascend."""

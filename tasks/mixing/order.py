@@ -14,7 +14,7 @@ from ..examples.formats import Format
 from ..experiment.rates import task_shares
 from ..experiment.specs import Experiment, MixtureSpec
 from ..randomness import derive_key, permute, scramble
-from ..sources.rows import equal_runs
+from ..sources.arrow.reader import equal_runs
 from ..store.prepare import having_split
 from .faults import FaultLog, warn_of_idle_rows, with_skip_advice
 from .interleaving import BLOCK, Interleaving

@@ -43,7 +43,7 @@ class Column:
 def plan_columns(origin: str, schema: pa.Schema, repairs: Repairs) -> dict[str, Column]:
     """Each column by its repaired name. A repair whose column is absent does nothing."""
     rename, classes, relabel = dict(repairs.rename), dict(repairs.classes), dict(repairs.relabel)
-    stored_classes = _class_names(schema)
+    stored_classes = class_names(schema)
     columns: dict[str, Column] = {}
     for position, field in enumerate(schema):
         plain = column_name(field.name)
@@ -87,7 +87,7 @@ def _numbers(
     return numbers
 
 
-def _class_names(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
+def class_names(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
     """The names of each ClassLabel column, from the metadata that `datasets` writes."""
     try:
         features: dict[str, Any] = json.loads(schema.metadata[b"huggingface"])["info"]["features"]

@@ -1,7 +1,7 @@
 """Arrow copies of local files, made once and found again by content."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -9,14 +9,12 @@ from pathlib import Path
 import pyarrow as pa
 
 from ..errors import PromptmixError, SourceError
-from ..files import atomic_path
 from ..progress import spinner, status
 from ..tables import COMPRESSIONS
-from .arrow_file import ArrowFile
+from .arrow.file import ArrowFile
 from .contents import content_hash, unchanged
 from .formats import JSON_SUFFIXES, reader
 from .formats.options import ReadOptions
-from .json_columns import types_within
 from .layout import suffix_of
 from .records import making, recall, record_path, remember, remember_if_possible
 
@@ -52,17 +50,10 @@ def _copy_of(path: Path, content: str, options: ReadOptions) -> ArrowFile:
     key = (suffix, content, *options.stated().items())
     if suffix in ("csv", "tsv") and not options.stated() and _was_misread(path, content, key):
         key = (*key, "quotes as text")
-    note = first_note = record_path("copies", *key)
-    if suffix == "jsonl":
-        # 0.2.0 gave all objects of a column the same keys, and turned integers among floats into
-        # floats. So reuse its copy only if it has neither type.
-        old = ArrowFile.from_record(recall(note), note.parent)
-        if old and not any(map(_may_be_merged, old.schema.types)):
-            return old
-        note = record_path("copies", *key, "as written")
-    copy = _converted(note, [path], [content], options)
-    # `Rows` changes the fingerprint of a file that is read differently.
-    return replace(copy, fingerprint=first_note.stem)
+    fingerprint = record_path("copies", *key).stem
+    # What 0.2.0 copied from JSON Lines has the first name, and may hold other values.
+    note = record_path("copies", *key, *["as written"] * (suffix == "jsonl"))
+    return replace(_converted(note, [path], [content], options), fingerprint=fingerprint)
 
 
 def _was_misread(path: Path, content: str, key: tuple[object, ...]) -> bool:
@@ -75,12 +66,8 @@ def _was_misread(path: Path, content: str, key: tuple[object, ...]) -> bool:
     return misread
 
 
-def _may_be_merged(kind: pa.DataType) -> bool:
-    return any(pa.types.is_struct(t) or pa.types.is_floating(t) for t in types_within(kind))
-
-
-def kept_copy(note: Path, write: Callable[[Path], None], origin: str = "") -> ArrowFile:
-    """The copy that `note` describes, written first if there is none."""
+def kept_copy(note: Path, batches: Iterable[pa.RecordBatch], origin: str) -> ArrowFile:
+    """The copy that `note` describes. If there is none, it is written from `batches`."""
     if copy := ArrowFile.from_record(recall(note), note.parent):
         return copy
     with making(note):
@@ -89,9 +76,7 @@ def kept_copy(note: Path, write: Callable[[Path], None], origin: str = "") -> Ar
         target = note.with_suffix(".arrow")
         if record and target.exists():
             _log.warning("%s, the copy of %s, is damaged, and is made again.", target, origin)
-        with atomic_path(target) as scratch:
-            write(scratch)
-        copy = ArrowFile.index(target, note.stem, origin)
+        copy = ArrowFile.write(target, batches, note.stem, origin)
         remember(note, copy.to_record(note.parent))
         return copy
 
@@ -99,23 +84,13 @@ def kept_copy(note: Path, write: Callable[[Path], None], origin: str = "") -> Ar
 def _converted(
     note: Path, paths: Sequence[Path], hashes: Sequence[str], options: ReadOptions
 ) -> ArrowFile:
-    def write(target: Path) -> None:
-        with unchanged(paths, hashes):
-            batches = reader(suffix_of(paths[0])).read(*paths, options=options)
-            if sum(path.stat().st_size for path in paths) > _SHOW_PROGRESS_BYTES:
-                batches = _with_progress(paths[0], batches)
-            write_batches(target, batches)
+    def batches() -> Iterator[pa.RecordBatch]:
+        with unchanged(paths, hashes), _as_source_error():
+            read = reader(suffix_of(paths[0])).read(*paths, options=options)
+            is_large = sum(path.stat().st_size for path in paths) > _SHOW_PROGRESS_BYTES
+            yield from _with_progress(paths[0], read) if is_large else read
 
-    return kept_copy(note, write, ", ".join(map(str, paths)))
-
-
-def write_batches(target: Path, batches: Iterator[pa.RecordBatch]) -> None:
-    with _as_source_error():
-        first = next(batches)
-        with pa.OSFile(str(target), "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
-            writer.write_batch(first)
-            for batch in batches:
-                writer.write_batch(batch)
+    return kept_copy(note, batches(), ", ".join(map(str, paths)))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A sheet's `source` cell as a `Source`. Nothing here reads a file."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -23,15 +24,20 @@ _HUB = re.compile(r"([\w.-]+(?:/[\w.-]+)?)(?:@(\S+))?")
 def describe_source(
     dataset: str,
     subset: str | None,
-    cell: str,
+    cell: Any,
     folder: Path,
     overrides: Mapping[str, Any] = MappingProxyType({}),
 ) -> Source:
-    """The source that a sheet's `source` cell means. Relative paths start at `folder`."""
+    """The source that a sheet's `source` cell means. Relative paths start at `folder`.
+
+    In place of text, it takes a path or rows in memory, or a mapping of splits to either.
+    """
     name = f"{dataset}/{subset}" if subset else dataset
-    cell = cell.strip()
+    cell = cell.strip() if isinstance(cell, str) else cell
     local: LocalFiles | None = None
-    if names_manifests(cell):
+    if not isinstance(cell, str):
+        local = _given_in_python(name, cell, folder)
+    elif names_manifests(cell):
         from .speech import SPEECH_KEYS, Manifests
 
         local = Manifests.describe(name, _manifests(name, cell, folder), overrides)
@@ -46,7 +52,7 @@ def describe_source(
         local = DataFolder(root / name)
     facts = facts_of(dataset, subset, overrides)
     if stated := (options := read_options_of(facts)).stated():
-        if not local or local.has_audio:
+        if not local or not local.takes_read_options:
             raise SourceError(
                 f"{name}: {next(iter(stated))} says how to read a data file, but the sheet's "
                 "source column names none. Name one, or remove the key."
@@ -68,9 +74,25 @@ def describe_source(
     )
 
 
-def names_manifests(cell: str) -> bool:
+def names_manifests(cell: object) -> bool:
     """Whether a sheet's `source` cell is that of a speech dataset."""
-    return bool(_MANIFEST.search(cell))
+    return isinstance(cell, str) and bool(_MANIFEST.search(cell))
+
+
+def _given_in_python(name: str, value: Any, folder: Path) -> LocalFiles:
+    if isinstance(value, os.PathLike):
+        return FileOrFolder(_absolute(value, folder))
+    splits = value if isinstance(value, Mapping) else {"train": value}
+    are_paths = {isinstance(each, str | os.PathLike) for each in splits.values()}
+    if len(are_paths) != 1:
+        raise SourceError(
+            f"{name}: give the source some splits, either all as files or all as rows."
+        )
+    if are_paths.pop():
+        return NamedFiles(tuple((split, _absolute(path, folder)) for split, path in splits.items()))
+    from .memory import InMemory
+
+    return InMemory.describe(name, {str(split): rows for split, rows in splits.items()})
 
 
 def _manifests(name: str, cell: str, folder: Path) -> tuple[tuple[str, Path], ...]:
@@ -132,6 +154,6 @@ def _pairs(name: str, cell: str, folder: Path) -> tuple[tuple[str, Path], ...]:
     return tuple(pairs.items())
 
 
-def _absolute(written: str, folder: Path) -> Path:
+def _absolute(written: str | os.PathLike[str], folder: Path) -> Path:
     path = Path(written)
     return (folder / (path.expanduser() if path.parts[:1] == ("~",) else path)).absolute()

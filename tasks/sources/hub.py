@@ -16,7 +16,7 @@ from .hub_failures import USE_FILES, MissingDatasetError, ask_hub
 from .records import making, recall, record_path, remember, rows_digest
 
 if TYPE_CHECKING:
-    from .arrow_file import ArrowFile
+    from .arrow.file import ArrowFile
 
 _PARQUET_COPY = "refs/convert/parquet"
 _COPY_FILE = re.compile(r"(?P<config>[^/]+)/(?P<split>[^/]+?)(?:-part\d+)?/\d{4}\.parquet")
@@ -88,7 +88,7 @@ class HubDataset:
         import datasets
         from huggingface_hub.errors import RevisionNotFoundError
 
-        from .arrow_file import ArrowFile
+        from .arrow.file import ArrowFile
 
         try:
             # With no network this fails at once; `datasets` would retry for a while.
@@ -193,7 +193,7 @@ def _builder(commit: _Commit, config: str | None, cache: Path, **options: Any) -
 
 
 def _whole_files(note: Path) -> list["ArrowFile"]:
-    from .arrow_file import ArrowFile
+    from .arrow.file import ArrowFile
 
     files = [ArrowFile.from_record(record, note.parent) for record in recall(note) or ()]
     return [file for file in files if file] if all(files) else []

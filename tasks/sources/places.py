@@ -40,6 +40,7 @@ class LocalFiles:
     read_options: ReadOptions = field(default=ReadOptions(), kw_only=True)
 
     has_audio = False
+    takes_read_options = True
 
     def files(self) -> SplitFiles:
         raise NotImplementedError

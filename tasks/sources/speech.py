@@ -23,6 +23,7 @@ class Manifests(NamedFiles):
     perturbations: Perturbations
 
     has_audio = True
+    takes_read_options = False
 
     @classmethod
     def describe(

@@ -13,9 +13,9 @@ from ..speech.audio import load_audio
 from ..speech.manifest import Entry, Manifest, Variant, read_manifests
 from ..speech.options import SAMPLE_RATE, SpeechOptions
 from ..stamps import Stamp
-from .arrow_file import ArrowFile
+from .arrow.file import ArrowFile
 from .contents import changed_while_read, content_hash, hash_file, unchanged
-from .copies import kept_copy, write_batches
+from .copies import kept_copy
 from .facts import Repairs
 from .formats.json_shape import Shape
 from .records import recall, record_path, remember_if_possible, rows_digest
@@ -102,8 +102,7 @@ class _Listing:
         # 0.2.0 merged the keys of JSON values, so its copy cannot be reused.
         marks = ["as written"] if self.shape.has_json else []
         note = record_path("copies", "manifest", self.values_fingerprint, *marks)
-        batches = self.shape.batches(values)
-        return [kept_copy(note, lambda target: write_batches(target, batches), self._origin)]
+        return [kept_copy(note, self.shape.batches(values), self._origin)]
 
     def is_current(self) -> bool:
         return not self.changed(self._files)

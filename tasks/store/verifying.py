@@ -9,7 +9,7 @@ from ..checksums import Verdict, unseal, verify_folder, verify_sealed
 from ..downloads import DAMAGED_SUFFIX
 from ..examples.index_files import unpack_index
 from ..files import PARTIAL_SUFFIX
-from ..sources.arrow_file import ArrowFile
+from ..sources.arrow.file import ArrowFile
 from ..sources.records import record_path
 from .inventory import list_entries, list_indexes, list_row_copies
 from .stored_split import MANIFEST, StoredSplit

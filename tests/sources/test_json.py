@@ -10,7 +10,7 @@ import pytest
 from promptmix.errors import SourceError
 from promptmix.prompts.rows import RowBatch
 from promptmix.sources import describe_source
-from promptmix.sources.copies import content_hash, kept_copy, write_batches
+from promptmix.sources.copies import content_hash, kept_copy
 from promptmix.sources.facts import Repairs
 from promptmix.sources.formats import batching, json_file
 from promptmix.sources.json_columns import texts_within
@@ -162,7 +162,7 @@ def test_only_a_file_that_was_misread_gets_a_new_fingerprint(
     released = rows_digest([note.stem], tuple(vars(Repairs()).values()))
     if had_copy:
         merged = pa.RecordBatch.from_pylist(rows)
-        kept_copy(note, lambda target: write_batches(target, iter([merged])))
+        kept_copy(note, [merged], "")
 
     read = rows_of("a.jsonl", lines(rows))
 

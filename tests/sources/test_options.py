@@ -9,7 +9,7 @@ import pytest
 from promptmix.errors import SourceError
 from promptmix.prompts.rows import RowBatch
 from promptmix.sources import AmbiguousFileError, describe_source
-from promptmix.sources.copies import content_hash, kept_copy, write_batches
+from promptmix.sources.copies import content_hash, kept_copy
 from promptmix.sources.facts import Repairs
 from promptmix.sources.records import record_path, rows_digest
 
@@ -145,7 +145,7 @@ def released_copy(path, content):
     """Puts a copy where 0.2.0 kept it, and gives the fingerprint that it had."""
     path.write_text(content)
     note = record_path("copies", path.suffix[1:], content_hash(path))
-    kept_copy(note, lambda target: write_batches(target, iter([pa.record_batch({"old": [1]})])))
+    kept_copy(note, [pa.record_batch({"old": [1]})], "")
     return rows_digest([note.stem], tuple(vars(Repairs()).values()))
 
 

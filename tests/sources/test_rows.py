@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from promptmix.errors import SourceError
-from promptmix.sources import contents, copies, describe_source
+from promptmix.sources import contents, describe_source
 from promptmix.tables import read_lines
 
 TABLE = pa.table({"n": range(300), "words": [[str(n)] * (n % 3) for n in range(300)]})
@@ -125,7 +125,7 @@ def test_a_large_file_is_read_again_only_after_it_changes(rows_of, tmp_path, mon
     with monkeypatch.context() as patch:
         contents._noted_hash.cache_clear()
         patch.delattr(contents, "hash_file")
-        patch.delattr(copies, "write_batches")
+        patch.delattr(pa.ipc, "new_stream")
         assert source.open("train").fingerprint == first
 
     stat = (tmp_path / "a.csv").stat()
