@@ -12,6 +12,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from jinja2.tests import test_in
 from jinja2.visitor import NodeTransformer
 
+from ..jinja_globals import GUARDED_GLOBALS
 from .limits import GROWING, Budget
 
 MUTATORS = frozenset(
@@ -52,7 +53,7 @@ class Sandbox(SandboxedEnvironment):
         self.printed_null = False
         # The names that compiled code looks for in its context.
         self.looked_up: set[str] = set()
-        self.globals["zip"] = zip
+        self.globals |= {**GUARDED_GLOBALS, "zip": zip}
         del self.globals["lipsum"]  # Unseeded.
         self.filters |= filters
         # Taking the context keeps Jinja from running these once, when it compiles.

@@ -12,6 +12,7 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ..errors import TemplateError
+from ..jinja_globals import GUARDED_GLOBALS
 from .blind_templates import render_blindly
 from .location import first_line
 
@@ -114,5 +115,6 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
     )
     environment.filters["tojson"] = _to_json
+    environment.globals |= GUARDED_GLOBALS
     environment.globals |= {"raise_exception": _raise, "strftime_now": DATE.strftime}
     return environment
