@@ -21,3 +21,7 @@ def list_lengths(column: pa.ChunkedArray) -> np.ndarray:
 def lists_of(values: np.ndarray | pa.Array, lengths: np.ndarray) -> pa.ListArray:
     offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, values)
+
+
+def with_column(table: pa.Table, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Table:
+    return table.set_column(table.column_names.index(name), name, column)

@@ -14,13 +14,14 @@ from ..prompts.conversation import Conversation
 from ..vocabulary import ModelSpec
 from ..vocabulary.encoder import IGNORED_LABEL
 from ..vocabulary.pretrained import Pretrained, open_pretrained
-from .arrays import IDS, flat_values, list_lengths, lists_of
+from .arrays import IDS, flat_values, lists_of
 from .chat import ChatEncoder
 from .completion import CompletionEncoder
 from .encoded import ConversationEncoder, Encoded
-from .formats import Remake, Seq2SeqFormat
-from .shortening import Loss, shorten
+from .formats import Lengths, Remake, Seq2SeqFormat
+from .shortening import Shortener
 from .text import CONVERSATION, conversations_in
+from .turns import Truncation
 
 _T = TypeVar("_T")
 # Columns besides `inputs` and `targets`. `ending` has the ids after the last answer,
@@ -28,14 +29,15 @@ _T = TypeVar("_T")
 # of special tokens that the data has as text.
 _EXTRA_COLUMNS = {"ending": IDS, "earlier_answers": IDS, "spelled": pa.int32()}
 _ENCODED = ("inputs", "targets", *_EXTRA_COLUMNS)
+_PARTS = ["inputs", "targets", "ending"]
 # The columns that `cut` builds from those.
 SEQUENCE_COLUMNS = ("input_ids", "labels")
 # The columns that say which examples lost what.
 LOSS_COLUMNS = {
-    "dropped_demonstrations": Loss.DEMONSTRATIONS,
-    "dropped_turns": Loss.TURNS,
-    "truncated_inputs": Loss.INPUT,
-    "truncated_targets": Loss.ANSWER,
+    "dropped_demonstrations": Truncation.DEMONSTRATIONS,
+    "dropped_turns": Truncation.TURNS,
+    "truncated_inputs": Truncation.INPUT,
+    "truncated_targets": Truncation.ANSWER,
 }
 
 
@@ -53,9 +55,8 @@ class CausalFormat(Seq2SeqFormat):
     def sides(self) -> Mapping[str, str]:
         return {"tokens": "input_ids"}
 
-    @property
-    def kept_ends(self) -> Mapping[str, int]:
-        return {"inputs": self.encoder.header_length, "targets": len(self.encoder.end_ids)}
+    def _kept_end(self, side: str) -> int:
+        return self.encoder.header_length if side == "inputs" else len(self.encoder.end_ids)
 
     def recipe(self) -> dict[str, object]:
         return super().recipe() | {"prompt format": self.encoder.recipe}
@@ -72,7 +73,7 @@ class CausalFormat(Seq2SeqFormat):
         )
 
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table:
-        made = {}
+        made: dict[str, pa.Array] = {}
         if {*_ENCODED, "choice_ids"} & {*columns}:
             work = self.encoder, text, "choice_ids" in columns
             made = _encode_pairs(*work) or _encode_rows(*work)
@@ -80,44 +81,51 @@ class CausalFormat(Seq2SeqFormat):
 
     def uncut_columns(self, columns: Sequence[str]) -> list[str]:
         own = [name for name in columns if name not in SEQUENCE_COLUMNS]
-        more = ("row", "targets_pretokenized", *_ENCODED) if len(own) < len(columns) else ()
-        return list(dict.fromkeys([*own, *more]))
+        more = ("targets_pretokenized", *_ENCODED) if len(own) < len(columns) else ()
+        return super().uncut_columns([*own, *more])
 
-    def cut(self, examples: pa.Table, limits: Mapping[str, int], remake: Remake) -> pa.Table:
+    def cut(self, examples: pa.Table, limits: Lengths, remake: Remake) -> pa.Table:
         """Limits are for `tokens` or, as seqio has them, for `inputs` and `targets`."""
         if "ending" not in examples.column_names:
             return super().cut(examples, limits, remake)
         if "tokens" in limits:
-            examples = self._shortened(examples, limits["tokens"], remake)
-        return with_sequences(examples).drop_columns(["inputs", "targets", "ending"])
+            examples = self._cut_sequences(examples, limits["tokens"], remake)
+        return with_sequences(examples).drop_columns(_PARTS)
 
-    def _shortened(self, examples: pa.Table, limit: int, remake: Remake) -> pa.Table:
-        lengths = np.sum(
-            [list_lengths(examples[n]) for n in ("inputs", "targets", "ending")], axis=0
-        )
-        long, losses = np.flatnonzero(lengths > limit), np.zeros(len(examples), np.uint8)
-        if len(long):
+    def _cut_sequences(
+        self, examples: pa.Table, limit: int | np.ndarray, remake: Remake
+    ) -> pa.Table:
+        def with_answers(places: np.ndarray) -> list[Conversation]:
             # A twin's answer is a choice.
-            answers = examples["targets_pretokenized"].take(long).to_pylist()
-            conversations = [
+            answers = examples["targets_pretokenized"].take(places).to_pylist()
+            return [
                 each if each.plain_answer() == answer else each.with_answer(answer)
-                for each, answer in zip(remake(long), answers, strict=True)
+                for each, answer in zip(remake(places), answers, strict=True)
             ]
-            shortened = shorten(self.encoder, conversations, limit, lengths[long].tolist())
-            losses[long] = [each.lost for each in shortened]
-            order = np.arange(len(examples))
-            order[long] = len(examples) + np.arange(len(long))
-            for name, new in _columns([each.encoded for each in shortened]).items():
-                column = pa.chunked_array([*examples[name].chunks, new]).take(order)
-                examples = examples.set_column(examples.column_names.index(name), name, column)
-        for name, loss in LOSS_COLUMNS.items():
-            examples = examples.append_column(name, pa.array((losses & loss.value) > 0))
-        return examples
+
+        search = Shortener.turns if self.cuts_end else Shortener.sequence
+        limits = np.broadcast_to(limit, len(examples))
+        cut, lost = self._shortened(examples, _PARTS, limits, with_answers, search)
+        for name, flag in LOSS_COLUMNS.items():
+            cut = cut.append_column(name, pa.array((lost & flag.value) > 0))
+        return cut
+
+    def _encode_conversations(
+        self, conversations: list[Conversation], counted: list[str]
+    ) -> pa.Table:
+        made = None
+        if all(each.is_pair for each in conversations):
+            inputs, answers = ([each.turns[n]["content"] for each in conversations] for n in (0, 1))
+            text = {"inputs_pretokenized": inputs, "targets_pretokenized": answers}
+            text[CONVERSATION] = pa.nulls(len(inputs))
+            made = _encode_pairs(self.encoder, pa.table(text), with_choices=False)
+        table = pa.table(made or _columns(self.encoder.encode(conversations)))
+        return table if counted == _PARTS else table.select(counted)
 
 
 def with_sequences(examples: pa.Table) -> pa.Table:
     """Adds `input_ids`, and `labels`, which are the same ids but -100 where there is no loss."""
-    parts = [flat_values(examples[name]) for name in ("inputs", "targets", "ending")]
+    parts = [flat_values(examples[name]) for name in _PARTS]
     sizes = np.stack([np.diff(offsets) for _, offsets in parts], axis=1)
     part_of = np.repeat(np.tile(np.arange(3, dtype=np.int8), len(sizes)), sizes.ravel())
     ids = np.empty(len(part_of), np.int32)

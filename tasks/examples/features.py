@@ -30,6 +30,7 @@ def task_features(
     examples: pa.Table,
     numbers: np.ndarray,
     clip: Callable[[int], np.ndarray] | None = None,
+    with_row: bool = False,
 ) -> pa.Table:
     """The seqio features of `examples`, whose positions in their split are `numbers`.
 
@@ -38,7 +39,8 @@ def task_features(
     table = expand_choices(examples, numbers) if task.score_eval else examples
     if task.is_speech:
         table = table.append_column(AUDIO, _audio(table["row"].to_pylist(), clip))
-    return table.select([name for name in table.column_names if name not in _INTERNAL])
+    internal = _INTERNAL[with_row:]
+    return table.select([name for name in table.column_names if name not in internal])
 
 
 def _audio(rows: list[int], clip: Callable[[int], np.ndarray] | None) -> pa.Array:

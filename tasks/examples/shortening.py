@@ -1,61 +1,97 @@
-"""Shortens a conversation to a token limit. The format's tokens stay, and the answer is cut last.
+"""Searches for the longest version of an example that fits a limit of tokens.
 
-The parts are lined up from most to least important, and measured in characters. One search then
-finds how many of those characters fit. It encodes only texts that are near the limit.
+A search is a generator: it yields a conversation, and is sent its number of tokens. So
+`run_searches` can tokenise one attempt of every long example in a single call.
 """
 
-import json
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from enum import IntFlag
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from operator import itemgetter
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
 
 from ..errors import ModelError
-from ..prompts.conversation import Conversation, Turn
+from ..prompts.conversation import Conversation
+from ..prompts.fields import SHORT_TEXT, Fields
+from ..vocabulary import Tokenizer
 from .encoded import ConversationEncoder, Encoded
+from .turns import Parts, Truncation
 
-# A turn's header and ending count as this many characters. It only guides the search.
-_TURN_WEIGHT = 20
 _ATTEMPTS_TO_FIT = 4
-_LONG_WORD = 32
+# After this many guesses the tokens must be spread unevenly, so every other attempt bisects.
+_GUESSES = 6
 
 
-class Loss(IntFlag):
-    """What an example lost. Parts are removed in this order."""
-
-    DEMONSTRATIONS = 1
-    TURNS = 2
-    INPUT = 4
-    ANSWER = 8
+class Attempt(NamedTuple):
+    conversation: Conversation
+    size: int
+    # Its row among all that were encoded.
+    place: int = -1
 
 
 class Shortened(NamedTuple):
-    conversation: Conversation
-    encoded: Encoded
-    lost: Loss
+    attempt: Attempt
+    lost: Truncation
+
+
+_T = TypeVar("_T")
+Search = Generator[Conversation, Attempt, _T]
+
+
+def run_searches(
+    searches: Sequence[Search[Shortened | None]],
+    encode: Callable[[list[Conversation]], tuple[pa.Table, np.ndarray]],
+) -> tuple[dict[int, Shortened], list[pa.Table]]:
+    """The results of the searches that succeed, by number, and the tables of all attempts.
+
+    `encode` gives a table of conversations, and the number of tokens in each.
+    """
+    found, tables, encoded = {}, list[pa.Table](), 0
+    replies: dict[int, Attempt | None] = dict.fromkeys(range(len(searches)))
+    while True:
+        asked = {}
+        for number, reply in replies.items():
+            try:
+                asked[number] = searches[number].send(reply) if reply else next(searches[number])
+            except StopIteration as stop:
+                if stop.value:
+                    found[number] = stop.value
+        if not asked:
+            return found, tables
+        table, sizes = encode(list(asked.values()))
+        attempts = map(
+            Attempt, asked.values(), sizes.tolist(), range(encoded, encoded + len(asked))
+        )
+        replies = dict(zip(asked, attempts, strict=True))
+        tables.append(table)
+        encoded += len(asked)
 
 
 def shorten(
-    encoder: ConversationEncoder,
-    conversations: Sequence[Conversation],
-    limit: int,
-    sizes: Sequence[int] | None = None,
-) -> list[Shortened]:
-    """Shortens each conversation to at most `limit` tokens, and encodes it.
+    encoder: ConversationEncoder, conversations: Sequence[Conversation], limit: int
+) -> list["Encoding"]:
+    def encode(asked: list[Conversation]) -> tuple[pa.Table, np.ndarray]:
+        return pa.table({}), np.array([len(each.ids) for each in encoder.encode(asked)])
 
-    If all are known to be too long, pass their token counts as `sizes` to avoid encoding them
-    again.
-    """
-    if sizes is not None:
-        return [_shorten(encoder, *each, limit) for each in zip(conversations, sizes, strict=True)]
-    return [
-        Shortened(each, encoded, Loss(0))
-        if len(encoded.ids) <= limit
-        else _shorten(encoder, each, len(encoded.ids), limit)
-        for each, encoded in zip(conversations, encoder.encode(conversations), strict=True)
-    ]
+    done = []
+    for each, encoded in zip(conversations, encoder.encode(conversations), strict=True):
+        if len(encoded.ids) <= limit:
+            done.append(Encoding(each, encoded, Truncation(0)))
+            continue
+        search = Shortener(limit, encoder.tokenizer).turns(Attempt(each, len(encoded.ids)))
+        (short, _, _), lost = run_searches([search], encode)[0][0]
+        done.append(Encoding(short, encoder.encode([short])[0], lost))
+    return done
+
+
+class Encoding(NamedTuple):
+    conversation: Conversation
+    encoded: Encoded
+    lost: Truncation
 
 
 def check_frame(encoder: ConversationEncoder, limit: int) -> None:
@@ -71,235 +107,219 @@ def _too_short(limit: int, frame: int) -> ModelError:
     )
 
 
-def _shorten(
-    encoder: ConversationEncoder, conversation: Conversation, size: int, limit: int
-) -> Shortened:
-    def search(parts: _Parts) -> tuple[Shortened | None, int]:
-        def attempt(amount: int) -> Shortened:
+@dataclass(frozen=True)
+class Shortener:
+    """The searches for one limit. Each starts from an example that is too long."""
+
+    limit: int
+    tokenizer: Tokenizer
+
+    def input(self, whole: Attempt) -> Search[Shortened | None]:
+        """For a limit on the input alone. None if not even the template's words fit."""
+        if whole.conversation.fields:
+            return (yield from self._prompt(whole))
+        try:
+            return (yield from self.turns(whole))
+        except ModelError:
+            return None
+
+    def sequence(self, whole: Attempt) -> Search[Shortened]:
+        """For a limit on input and answer together. The answer is cut last."""
+        if whole.conversation.fields:
+            for search in (self._prompt, self._prompt_and_answer, self._middle):
+                if best := (yield from search(whole)):
+                    return best
+        return (yield from self.turns(whole))
+
+    def turns(self, whole: Attempt) -> Search[Shortened]:
+        """Drops demonstrations and early turns, and then cuts the ends off the other turns."""
+        conversation = whole.conversation
+        parts = Parts(conversation)
+        best, amount = yield from self._most_parts(parts, whole.size)
+        if best is None:
+            # The first character alone may be several tokens.
+            parts = Parts(conversation, least=0)
+            best, amount = yield from self._most_parts(parts, whole.size)
+        if best is None:
+            raise _too_short(self.limit, amount)
+        if parts.cuts_preamble(amount):
+            # A long system turn or tool list must not crowd out the question, so cut both together.
+            parts = Parts(conversation, parts.least, share=True)
+            return (yield from self._most_parts(parts, whole.size))[0] or best
+        if Truncation.INPUT in best.lost and Truncation.ANSWER not in best.lost:
+            return Shortened((yield from self._by_sentences(conversation, best.attempt)), best.lost)
+        return best
+
+    def _prompt(self, whole: Attempt) -> Search[Shortened | None]:
+        """Drops demonstrations, the last first, and then shortens the longest fields."""
+        conversation, lost = whole.conversation, Truncation(0)
+        assert conversation.fields
+        if conversation.demonstrations:
+            lost = Truncation.DEMONSTRATIONS
+            bare = yield replace(conversation, demonstrations=[])
+            if bare.size <= self.limit:
+                return Shortened((yield from self._demonstrations(whole, bare)), lost)
+            whole = bare
+        for text in conversation.fields.briefer:
+            lost = Truncation.DEMONSTRATIONS
+            whole = yield whole.conversation.with_input(text)
+            if whole.size <= self.limit:
+                return Shortened(whole, lost)
+        text, put = whole.conversation.plain_input(), whole.conversation.with_input
+        if not (best := (yield from self._fields(conversation.fields, text, put, whole))):
+            return None
+        best = yield from self._by_sentences(conversation, best)
+        return Shortened(best, lost | Truncation.INPUT)
+
+    def _prompt_and_answer(self, whole: Attempt) -> Search[Shortened | None]:
+        """For an answer that leaves no room for the template's words. It shares with the fields."""
+        conversation, answer = whole.conversation, whole.conversation.plain_answer()
+        assert conversation.fields
+        if not (least := conversation.fields.within(0, 1).text):
+            return None
+        brief = conversation.with_answer("a")
+        frame = yield replace(brief.with_input(least), demonstrations=brief.demonstrations and [])
+        half = replace(self, limit=(frame.size + self.limit) // 2)
+        short: Shortened | None = Shortened(asked := (yield brief), Truncation(0))
+        if asked.size > half.limit:
+            short = yield from half._prompt(asked)
+        if not short:
+            return None
+        put, fields = short.attempt.conversation.with_answer, Fields({"": answer}, itemgetter(""))
+        best = yield from self._fields(fields, answer, put, (yield put(answer)))
+        return best and Shortened(best, short.lost | Truncation.ANSWER)
+
+    def _middle(self, whole: Attempt) -> Search[Shortened | None]:
+        """For an input whose fields cannot be cut enough. Its start and its end stay."""
+        shown = whole.conversation.demonstrations
+        bare = replace(whole.conversation, demonstrations=shown and [])
+        text = bare.plain_input()
+        halves = {"start": text[: len(text) // 2], "end": text[len(text) // 2 :][::-1]}
+        fields = Fields(halves, lambda cut: f"{cut['start']} {cut['end'][::-1]}")
+        best = yield from self._fields(fields, text, bare.with_input, whole)
+        return best and Shortened(best, Truncation.INPUT | Truncation.DEMONSTRATIONS * bool(shown))
+
+    def _demonstrations(self, whole: Attempt, bare: Attempt) -> Search[Attempt]:
+        shown = whole.conversation.demonstrations or ()
+        ends = list(accumulate((len(inputs) + len(target) for inputs, target in shown), initial=0))
+        per_token = ends[-1] / (whole.size - bare.size)
+
+        def make(count: int) -> tuple[Conversation, range]:
+            return replace(bare.conversation, demonstrations=shown[:count]), range(count, count + 1)
+
+        def guess(count: int, last: Attempt) -> float:
+            return bisect_right(ends, ends[count] + (self.limit - last.size) * per_token) - 1
+
+        return (yield from self._largest(range(1, len(shown)), whole, make, guess)) or bare
+
+    def _fields(
+        self, fields: Fields, text: str, put: Callable[[str], Conversation], whole: Attempt
+    ) -> Search[Attempt | None]:
+        """`text` is what the fields give uncut, and `put` makes a conversation of such a text."""
+        longest, lengths = fields.lengths(text)
+        kept = len(text)
+
+        def make(allowance: int) -> tuple[Conversation | None, range]:
+            nonlocal kept
+            shorter, same = fields.within(allowance, longest)
+            kept = len(shorter or "")
+            return put(shorter) if shorter else None, same
+
+        def guess(allowance: int, last: Attempt) -> float:
+            saved = whole.size - last.size
+            per_token = (len(text) - kept) / saved if saved > SHORT_TEXT else len(text) / whole.size
+            return _moved(allowance, (self.limit + 0.5 - last.size) * per_token, lengths)
+
+        return (yield from self._largest(range(longest), whole, make, guess))
+
+    def _largest(
+        self,
+        amounts: range,
+        whole: Attempt,
+        make: Callable[[int], tuple[Conversation | None, range]],
+        guess: Callable[[int, Attempt], float],
+    ) -> Search[Attempt | None]:
+        """The attempt with the largest of `amounts` that fits. `whole` has the next amount.
+
+        `make` gives an amount's conversation, and the amounts that give the same one. `guess` gives
+        the amount to try after the last.
+        """
+        low, high, amount = amounts.start, amounts.stop, amounts.stop
+        last: Attempt | None = whole
+        best, tried, rounds = None, [whole], 0
+        while low < high and not (best and best.size == self.limit):
+            rounds += 1
+            guesses = rounds <= _GUESSES or rounds % 2 == 0
+            wanted = int(guess(amount, last)) if last and guesses else (low + high) // 2
+            shorter, same = make(min(max(wanted, low), high - 1))
+            amount = same.start
+            if shorter is None:
+                # The template needs more of a field than this.
+                low, last = same.stop, None
+                continue
+            # Cutting a field that is not printed changes nothing.
+            last = next((each for each in tried if each.conversation == shorter), None)
+            if last is None:
+                tried.append(last := (yield shorter))
+            if last.size <= self.limit:
+                best, low = last, same.stop
+            else:
+                high = same.start
+        return best
+
+    def _most_parts(self, parts: Parts, size: int) -> Search[tuple[Shortened | None, int]]:
+        """The longest version that fits, and its amount. Or None, and the fewest tokens."""
+
+        def attempt(amount: int) -> Search[Shortened]:
             shorter, lost = parts.keep(amount)
-            return Shortened(shorter, encoder.encode([shorter])[0], lost)
+            return Shortened((yield shorter), lost)
 
-        return _most_that_fits(attempt, parts, size, limit)
+        limit, low, high, high_size = self.limit, 0, parts.total, size
+        best = yield from attempt(low)
+        if (low_size := best.attempt.size) > limit:
+            return None, low_size
+        misses = 0
+        while (following := parts.after(low)) < high and not (
+            low_size == limit and following == low + 1 and low
+        ):
+            guess = low + int((high - low) * (limit + 0.5 - low_size) / (high_size - low_size))
+            misses += 1
+            if misses > _GUESSES and misses % 2:
+                guess = min((low + high) // 2, 2 * following + limit)
+            amount = max(following, parts.round_down(min(guess, high - 1)))
+            tried = yield from attempt(amount)
+            if tried.attempt.size <= limit:
+                low, low_size, best = amount, tried.attempt.size, tried
+            else:
+                high, high_size = amount, tried.attempt.size
+        # The start of a word may take as many tokens as all of it, so the whole text may still fit.
+        if (end := parts.end_of_stage(low)) - low <= SHORT_TEXT and end < parts.total:
+            tried = yield from attempt(end)
+            if tried.attempt.size <= limit:
+                return tried, end
+        return best, low
 
-    parts = _Parts(conversation)
-    best, amount = search(parts)
-    if best is None:
-        # The first character alone may be several tokens.
-        parts = _Parts(conversation, least=0)
-        best, amount = search(parts)
-    if best is None:
-        raise _too_short(limit, amount)
-    if parts.cuts_preamble(amount):
-        # A long system turn or tool list must not crowd out the question, so cut both together.
-        return search(_Parts(conversation, parts.least, share=True))[0] or best
-    if conversation.fit and Loss.INPUT in best.lost and Loss.ANSWER not in best.lost:
-        return _fitted(encoder, best, conversation.fit, limit) or best
-    return best
-
-
-def _most_that_fits(
-    attempt: Callable[[int], Shortened], parts: "_Parts", size: int, limit: int
-) -> tuple[Shortened | None, int]:
-    """The longest version that fits, and its amount. If none fits: None, and the fewest tokens."""
-    low, high, high_size = 0, parts.total, size
-    best = attempt(low)
-    if (low_size := len(best.encoded.ids)) > limit:
-        return None, low_size
-    misses = 0
-    while (following := parts.after(low)) < high and not (
-        low_size == limit and following == low + 1 and low
-    ):
-        guess = low + int((high - low) * (limit + 0.5 - low_size) / (high_size - low_size))
-        misses += 1
-        if misses > 6 and misses % 2:  # The tokens are spread unevenly.
-            guess = min((low + high) // 2, 2 * following + limit)
-        amount = max(following, parts.round_down(min(guess, high - 1)))
-        tried = attempt(amount)
-        if len(tried.encoded.ids) <= limit:
-            low, low_size, best = amount, len(tried.encoded.ids), tried
-        else:
-            high, high_size = amount, len(tried.encoded.ids)
-    # The start of a word may take as many tokens as all of it, so the whole text may still fit.
-    if (end := parts.end_of_stage(low)) - low <= _LONG_WORD and end < parts.total:
-        tried = attempt(end)
-        if len(tried.encoded.ids) <= limit:
-            return tried, end
-    return best, low
+    def _by_sentences(self, whole: Conversation, cut: Attempt) -> Search[Attempt]:
+        """If fitting is on, an input that ends at a sentence takes the place of `cut`."""
+        if not whole.fit:
+            return cut
+        asked = cut.conversation.turns[-2]["content"]
+        room = len(self.tokenizer.encode(asked)) + self.limit - cut.size
+        for _ in range(_ATTEMPTS_TO_FIT):
+            if room < 1 or (text := whole.fit(room)) is None:
+                break
+            tried = yield cut.conversation.with_input(text)
+            if tried.size <= self.limit:
+                return tried
+            room -= tried.size - self.limit
+        return cut
 
 
-def _fitted(
-    encoder: ConversationEncoder, cut: Shortened, fit: Callable[[int], str | None], limit: int
-) -> Shortened | None:
-    *before, question, answer = cut.conversation.turns
-    room = len(encoder.tokenizer.encode(question["content"])) + limit - len(cut.encoded.ids)
-    for _ in range(_ATTEMPTS_TO_FIT):
-        if room < 1 or (text := fit(room)) is None:
-            break
-        turns = [*before, question | {"content": text}, answer]
-        conversation = replace(cut.conversation, turns=turns)
-        [encoded] = encoder.encode([conversation])
-        if len(encoded.ids) <= limit:
-            return Shortened(conversation, encoded, cut.lost)
-        room -= len(encoded.ids) - limit
-    return None
-
-
-class _Parts:
-    """A conversation that can be cut to any amount, in characters, from 0 to `total`.
-
-    As the amount grows, parts are added in this order: the answer, its reasoning, the system turn
-    and the tools (together the "preamble"), the last question, the last tool call and its results,
-    earlier turns from the latest back, and demonstrations. With `share`, the preamble and the
-    question grow together.
-    """
-
-    def __init__(self, conversation: Conversation, least: int = 1, share: bool = False) -> None:
-        self._whole, self.least, self._share = conversation, least, share
-        *turns, self._answer = conversation.turns
-        own = int(bool(turns) and turns[0]["role"] == "system")
-        self._system, turns = turns[:own], turns[own:]
-        users = [number for number, turn in enumerate(turns) if turn["role"] == "user"]
-        last = users[-1] if users else len(turns)
-        self._question = turns[last : last + 1]
-        # An exchange starts with a question and a step with a tool call, so no result loses its
-        # call.
-        self._exchanges = _runs(turns[:last], "user")
-        self._steps = _runs(turns[last + 1 :], "assistant")
-        self._results = [t for step in self._steps[-1:] for t in step if t["role"] == "tool"]
-
-        preamble = max(_longest(self._system), _weight(conversation.tools or ""))
-        question = _longest(self._question)
-        steps = [_turns_weight(step) for step in reversed(self._steps)]
-        call = steps[0] - sum(len(turn["content"]) for turn in self._results) if steps else 0
-        calls = self._answer.get("tool_calls") or ()
-        # A number is a text that can be cut anywhere. A list has parts that are kept or dropped
-        # whole.
-        self._stages: dict[str, int | list[int]] = {
-            "answer": len(self._answer["content"]),
-            "calls": sum(_weight(each["function"]) for each in calls),
-            "reasoning": len(self._answer.get("reasoning_content") or ""),
-            "preamble": max(preamble, question) if share else preamble,
-            "question": 0 if share else question,
-            "call": [call] if steps else [],
-            "results": _longest(self._results),
-            "steps": steps[1:],
-            "exchanges": [_turns_weight(each) for each in reversed(self._exchanges)],
-            "shown": [
-                len(inputs) + len(target) + 2 * _TURN_WEIGHT
-                for inputs, target in conversation.demonstrations or ()
-            ],
-        }
-        self._starts, self._blocks, self.total = {}, list[tuple[int, int]](), 0
-        for name, stage in self._stages.items():
-            self._starts[name] = self.total
-            if isinstance(stage, list):
-                self._blocks += pairwise(accumulate(stage, initial=self.total))
-            self.total += sum(stage) if isinstance(stage, list) else stage
-
-    def round_down(self, amount: int) -> int:
-        return self._block(amount)[0]
-
-    def after(self, amount: int) -> int:
-        """The next amount that keeps more."""
-        return self._block(amount)[1]
-
-    def end_of_stage(self, amount: int) -> int:
-        return min((start for start in self._starts.values() if start > amount), default=self.total)
-
-    def cuts_preamble(self, amount: int) -> bool:
-        return self._starts["preamble"] <= amount < self._starts["question"]
-
-    def keep(self, amount: int) -> tuple[Conversation, Loss]:
-        kept = {}
-        for name, stage in self._stages.items():
-            left = max(0, amount - self._starts[name])
-            is_list = isinstance(stage, list)
-            kept[name] = bisect_right(list(accumulate(stage)), left) if is_list else left  # type: ignore[arg-type]
-
-        def cut(turns: list[Turn], length: int) -> list[Turn]:
-            length = max(length, self.least)
-            return [turn | {"content": turn["content"][:length]} for turn in turns]
-
-        [answer] = cut([self._answer], kept["answer"])
-        if reasoning := answer.get("reasoning_content"):
-            answer["reasoning_content"] = reasoning[: kept["reasoning"]]
-        if (calls := answer.get("tool_calls")) and amount < self._starts["reasoning"]:
-            answer["tool_calls"] = _first_calls(calls, kept["calls"])
-        system = cut(self._system, kept["preamble"]) if kept["preamble"] else []
-        question = cut(self._question, kept["preamble" if self._share else "question"])
-        tools = self._whole.tools
-        if tools and kept["preamble"] < _weight(tools):
-            count = bisect_right(list(accumulate(map(_weight, tools))), kept["preamble"])
-            tools = tools[:count] or None
-        steps = self._steps[len(self._steps) - kept["call"] - kept["steps"] :]
-        later = [turn for step in steps for turn in step]
-        whole_later = list(later)
-        if not kept["steps"]:
-            later = [cut([t], kept["results"])[0] if t["role"] == "tool" else t for t in later]
-        exchanges = self._exchanges[len(self._exchanges) - kept["exchanges"] :]
-        shown = self._whole.demonstrations
-
-        lost = Loss(0)
-        if kept["shown"] < len(shown or ()):
-            lost |= Loss.DEMONSTRATIONS
-        if len(steps) + len(exchanges) < len(self._steps) + len(self._exchanges):
-            lost |= Loss.TURNS
-        inputs = (self._system, self._whole.tools, self._question, whole_later)
-        if (system, tools, question, later) != inputs:
-            lost |= Loss.INPUT
-        if answer != self._answer:
-            lost |= Loss.ANSWER
-        turns = [*system, *(turn for each in exchanges for turn in each), *question, *later, answer]
-        return Conversation(turns, tools, shown and shown[: kept["shown"]]), lost
-
-    def _block(self, amount: int) -> tuple[int, int]:
-        """The bounds of the indivisible part that `amount` falls in."""
-        number = bisect_right(self._blocks, amount, key=lambda block: block[0]) - 1
-        if number >= 0 and amount < self._blocks[number][1]:
-            return self._blocks[number]
-        return amount, amount + 1
-
-
-def _runs(turns: list[Turn], role: str) -> list[list[Turn]]:
-    starts = [number for number, turn in enumerate(turns) if turn["role"] == role or not number]
-    return [turns[start:stop] for start, stop in pairwise([*starts, len(turns)])]
-
-
-def _longest(turns: list[Turn]) -> int:
-    return max((len(turn["content"]) for turn in turns), default=0)
-
-
-def _turns_weight(turns: list[Turn]) -> int:
-    return sum(len(t["content"]) + _weight(t.get("tool_calls") or "") + _TURN_WEIGHT for t in turns)
-
-
-def _weight(value: Any) -> int:
-    return len(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-
-
-def _first_calls(calls: list[Any], amount: int) -> list[Any]:
-    """The tool calls that fit in `amount` characters. The first keeps at least its name."""
-    kept: list[Any] = []
-    for call in calls:
-        function = call["function"]
-        if (weight := _weight(function)) > amount:
-            if amount > 0 or not kept:
-                arguments = _start_of(function.get("arguments", {}), amount)
-                kept.append(call | {"function": function | {"arguments": arguments}})
-            break
-        kept.append(call)
-        amount -= weight
-    return kept
-
-
-def _start_of(value: Any, amount: int) -> Any:
-    """Cuts a JSON value to about `amount` characters, keeping it valid."""
-    if not isinstance(value, dict | list):
-        return value[:amount] if isinstance(value, str) else value
-    kept = {}
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if amount <= 0:
-            break
-        kept[key] = _start_of(item, amount)
-        amount -= _weight(item) + 1
-    return kept if isinstance(value, dict) else list(kept.values())
+def _moved(allowance: int, characters: float, lengths: list[int]) -> float:
+    """The allowance at which fields of these rising `lengths` have that many more characters."""
+    left = sum(min(length, allowance) for length in lengths) + characters
+    for done, length in enumerate(lengths):
+        if (share := left / (len(lengths) - done)) <= length:
+            return share
+        left -= length
+    return allowance + characters

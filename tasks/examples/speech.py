@@ -8,10 +8,12 @@ import pyarrow as pa
 
 from ..errors import TemplateError, VocabularyError
 from ..experiment.specs import TaskSpec
+from ..prompts.conversation import Conversation
+from ..prompts.speech_marker import HIDDEN_MARKER
 from ..speech.markers import MARKER, PLACEHOLDER_ID, PLACEHOLDER_LENGTH
 from ..vocabulary.spec import PEGASUS_SHIFT
 from .arrays import IDS
-from .formats import Seq2SeqFormat
+from .formats import Seq2SeqFormat, Trim
 from .text import MARKERS
 
 
@@ -23,20 +25,29 @@ class SpeechFormat(Seq2SeqFormat):
         more = ["row", MARKERS] if "inputs" in columns else []
         return super().text_columns([*columns, *more])
 
-    def shorten(self, side: str, ids: np.ndarray, limit: int) -> np.ndarray:
-        """Cuts to `limit`. If that would cut the placeholders, cuts the text before them."""
-        kept = super().shorten(side, ids, limit)
-        if side == "inputs" and np.count_nonzero(kept == PLACEHOLDER_ID) < PLACEHOLDER_LENGTH:
-            check_room(limit)
-            kept[-PLACEHOLDER_LENGTH:] = PLACEHOLDER_ID
-        return kept
+    def trim(self, side: str, limit: int) -> Trim:
+        """Cuts only the text around the placeholders."""
+        if side == "targets":
+            return super().trim(side, limit)
+        check_room(limit)
+        return super().trim(side, limit - PLACEHOLDER_LENGTH)._replace(spared=PLACEHOLDER_ID)
+
+    def _encode_conversations(
+        self, conversations: list[Conversation], counted: list[str]
+    ) -> pa.Table:
+        parts = (each.plain_input().partition(HIDDEN_MARKER) for each in conversations)
+        ids = [self._around_clip(before, after) for before, _, after in parts]
+        return pa.table({"inputs": pa.array(ids, IDS)})
+
+    def _around_clip(self, before: str, after: str) -> list[int]:
+        encode = self.tokenizer.encode
+        return encode(before) + [PLACEHOLDER_ID] * PLACEHOLDER_LENGTH + encode(after)
 
     def _encode_inputs(self, text: pa.Table) -> pa.ListArray:
         check_vocabulary(self.task)
-        encode, run = self.tokenizer.encode, [PLACEHOLDER_ID] * PLACEHOLDER_LENGTH
         texts, starts = text["inputs_pretokenized"].to_pylist(), text[MARKERS].to_pylist()
         ids = [
-            encode(inputs[:start]) + run + encode(inputs[start + len(MARKER) :])
+            self._around_clip(inputs[:start], inputs[start + len(MARKER) :])
             for inputs, start in zip(texts, starts, strict=True)
         ]
         prompt = self.task.prompt

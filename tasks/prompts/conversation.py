@@ -41,11 +41,22 @@ class Conversation:
         turns, tools, shown = json.loads(text)
         return cls(turns, tools, shown and [(inputs, target) for inputs, target in shown])
 
+    @property
+    def is_pair(self) -> bool:
+        """Whether it is just one input and its answer, from a template or a shape."""
+        return self.fields is not None and self.demonstrations is None
+
     def to_json(self) -> str:
         return json.dumps([self.turns, self.tools, self.demonstrations])
 
     def with_answer(self, text: str) -> "Conversation":
         return replace(self, turns=[*self.turns[:-1], {"role": "assistant", "content": text}])
+
+    def with_input(self, text: str) -> "Conversation":
+        """With `text` in the turn before the answer."""
+        *earlier, asked, answer = self.turns
+        turns = [*earlier, asked | {"content": text}, answer]
+        return Conversation(turns, self.tools, self.demonstrations, self.fit, self.fields)
 
     def messages(self, system: str | None = None) -> list[Turn]:
         """All turns, demonstrations too. Its own system turn wins over `system`."""

@@ -5,20 +5,20 @@ from ..speech.markers import MARKER
 from .template import Template
 
 # Stands for the template's own marker while it runs.
-_HIDDEN_MARKER = "7c1f0b6e52a94d38b0e4a97d6c35f218"
+HIDDEN_MARKER = "7c1f0b6e52a94d38b0e4a97d6c35f218"
 
 
 def hide_marker(jinja: str) -> str:
-    return jinja.replace(MARKER, _HIDDEN_MARKER)
+    return jinja.replace(MARKER, HIDDEN_MARKER)
 
 
 def reveal_marker(inputs: str, target: str, template: Template, row: int) -> tuple[str, int]:
     """The input, and where its marker starts. A row has one clip, so there must be one."""
-    count, in_target = inputs.count(_HIDDEN_MARKER), _HIDDEN_MARKER in target
+    count, in_target = inputs.count(HIDDEN_MARKER), HIDDEN_MARKER in target
     if count != 1 or in_target:
         found = f"{MARKER} in the target" if in_target else f"{count} {MARKER} markers"
         raise TemplateError(
             f"{template.path}:{template.line}: template {template.name!r} gives {found} on "
             f"row {row} (counted from 0), which has 1 clip. Write {MARKER} once, before |||."
         )
-    return inputs.replace(_HIDDEN_MARKER, MARKER), inputs.index(_HIDDEN_MARKER)
+    return inputs.replace(HIDDEN_MARKER, MARKER), inputs.index(HIDDEN_MARKER)

@@ -5,6 +5,7 @@ A seed and a block's number decide its examples, so TensorFlow can save and rest
 
 import functools
 import logging
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
@@ -67,7 +68,8 @@ def endless_dataset(
             return tf.data.Dataset.range(0).flat_map(nothing)
         shares = [rates[tasks[member.task]] for member in runs]
         log = FaultLog(experiment, split)
-        blocks = _Blocks(runs, shares, schema, side_limits(lengths), shard.index, log)
+        truncated = [tasks[member.task].source.truncated for member in runs]
+        blocks = _Blocks(runs, shares, truncated, schema, side_limits(lengths), shard.index, log)
 
     def rows(drawn: tf.Tensor) -> tf.data.Dataset:
         block = without_autograph(lambda number: table_rows(blocks.table, [drawn, number], schema))
@@ -102,6 +104,7 @@ class _Blocks:
         self,
         runs: Mapping[Member, range],
         shares: list[float],
+        truncated: list[Counter[str]],
         schema: pa.Schema,
         limits: Mapping[str, int],
         host: int,
@@ -109,6 +112,7 @@ class _Blocks:
     ) -> None:
         self._members, self._runs, self._shares = list(runs), list(runs.values()), shares
         self._limits, self._host, self._log = limits, host, log
+        self._truncated = truncated
         self._has_audio = AUDIO in schema.names
         self._columns = ("row", *(name for name in schema.names if name != AUDIO))
         self._clips = [_clip_reader(member) for member in runs]
@@ -125,6 +129,10 @@ class _Blocks:
             block = self._reader(seed).read(block_positions(number, self._largest))
             self._log.add(block.report)
             table = block.table()
+            for side in self._limits:
+                cut = np.bincount(block.members[table[f"truncated_{side}"].to_numpy()])
+                for member in np.flatnonzero(cut):
+                    self._truncated[member][side] += int(cut[member])
             if self._has_audio:
                 table = table.append_column(AUDIO, self._audio(block.members, table["row"]))
         return table

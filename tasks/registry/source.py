@@ -6,7 +6,8 @@ import logging
 import math
 import secrets
 import threading
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
 from ..randomness import derive_key, permute
 from .tensors import call_python, table_rows, without_autograph
+from .trimming import side_limits
 
 WHOLE = seqio.ShardInfo(0, 1)
 
@@ -39,6 +41,8 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
     def __init__(self, task: TaskSpec) -> None:
         super().__init__(splits=(), performs_internal_shuffling=True)
         self.task = task
+        # How many of the examples read so far had their `inputs` or `targets` shortened.
+        self.truncated = Counter[str]()
 
     def __repr__(self) -> str:
         return f"PromptedSource({self.task.name})"
@@ -66,10 +70,13 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
         shuffle: bool = True,
         seed: int | None = None,
         shard_info: seqio.ShardInfo | None = None,
+        *,
+        sequence_length: Mapping[str, int] | None = None,
         **unused: Any,
     ) -> tf.data.Dataset:
         seed = secrets.randbits(63) if seed is None else int(seed)
-        reading = _Reading(self.task, str(split), shard_info or WHOLE, seed if shuffle else None)
+        shard, limits = shard_info or WHOLE, side_limits(sequence_length)
+        reading = _Reading(self, str(split), shard, seed if shuffle else None, limits)
         with LOCK:
             handle = len(_readings)
             _readings.append(reading)
@@ -91,8 +98,14 @@ class _Reading:
     """One shard as numbered tables."""
 
     def __init__(
-        self, task: TaskSpec, split: str, shard: seqio.ShardInfo, seed: int | None
+        self,
+        source: PromptedSource,
+        split: str,
+        shard: seqio.ShardInfo,
+        seed: int | None,
+        limits: Mapping[str, int],
     ) -> None:
+        task, self._truncated, self._limits = source.task, source.truncated, limits
         self._task, self._split, self._shard, self._seed = task, split, shard, seed
         # Fail here with our own message, not later inside a TensorFlow error.
         content = data_fingerprint(task, split, task.dataset.source.open(split))
@@ -118,11 +131,17 @@ class _Reading:
             examples = self._reader.of_rows(numbers).table
             kept = examples["row"].to_numpy()
             positions = self._reader.kept.before(kept) if task.score_eval else kept
-            table = task_features(task, examples, positions, self._clip)
+            table = self._cut(task_features(task, examples, positions, self._clip, with_row=True))
         self._empty_so_far &= not len(table)
         if self._empty_so_far and (epoch, number) == (0, self.tables - 1):
             warn_of_no_example(task.name, self._split, self._shard)
         return table
+
+    def _cut(self, examples: pa.Table) -> pa.Table:
+        cut = self._reader.cut(examples, self._limits)
+        for side in self._limits:
+            self._truncated[side] += int(cut[f"truncated_{side}"].to_numpy().sum())
+        return cut.select(examples.drop_columns("row").column_names)
 
 
 # The shared graph finds a reading by its index here. Entries, a few hundred bytes each, are never

@@ -16,7 +16,6 @@ from ..mixing.speech_layout import FEATURES_SHAPE, padded_features
 from ..sources import Rows
 from ..sources.speech_rows import SpeechRows
 from ..speech.features import MAX_SAMPLES
-from ..speech.markers import PLACEHOLDER_ID, PLACEHOLDER_LENGTH
 from ..store.audio import find_audio
 from ..store.stored_split import store_root
 from .tensors import Example, without_autograph
@@ -91,23 +90,6 @@ def _add_empty_audio(dataset: tf.data.Dataset) -> tf.data.Dataset:
 def add_empty_audio(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """Lets a text task mix with speech. It runs after the cache, so the cache has no audio."""
     return _add_empty_audio(dataset)
-
-
-def trim_keeping_placeholders(
-    dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None = None
-) -> tf.data.Dataset:
-    """Cuts inputs to length. If that would cut the placeholders, cuts the text before them."""
-    if not (length := (sequence_length or {}).get("inputs")):
-        return dataset
-    check_lengths(sequence_length or {})
-
-    def trim(example: Example) -> Example:
-        ids = example["inputs"]
-        start = tf.argmax(tf.equal(ids, PLACEHOLDER_ID), output_type=tf.int32)
-        before = ids[: tf.minimum(start, length - PLACEHOLDER_LENGTH)]
-        return {**example, "inputs": tf.concat([before, ids[start:]], 0)[:length]}
-
-    return dataset.map(without_autograph(trim))
 
 
 def check_lengths(lengths: Mapping[str, int]) -> None:

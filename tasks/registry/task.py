@@ -17,7 +17,7 @@ from .metrics import metric_fns, postprocess_fn
 from .model_vocabulary import ModelVocabulary
 from .source import WHOLE, PromptedSource, warn_of_no_example
 from .staleness import check_cache
-from .trimming import trim_keeping_ends
+from .trimming import trim_ids
 from .vocabulary import SpecVocabulary
 
 # seqio's shuffle buffer of 1,000 would be 2 GB of 30 s clips for each task.
@@ -83,7 +83,7 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
                 dataset = dataset.cache()
         else:
             # The source shuffles each epoch whole, and so needs no buffer.
-            dataset = self.source.get_dataset(split, shuffle, seed, shard)
+            dataset = self.source.get_dataset(split, shuffle, seed, shard, sequence_length=lengths)
         if num_epochs != 1:
             dataset = dataset.repeat(num_epochs)
         dataset = self.preprocess_postcache(dataset, lengths, seed)
@@ -95,12 +95,13 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
 def make_task(task: TaskSpec, name: str, experiment: str, with_audio: bool) -> seqio.Task:
     """`with_audio` gives a text task an empty audio feature, so that it mixes with speech."""
     features = output_features(task.tokens)
-    steps: list[Callable[..., tf.data.Dataset]] = [functools.partial(trim_keeping_ends, task=task)]
+    steps: list[Callable[..., tf.data.Dataset]] = [functools.partial(trim_ids, task=task)]
     if with_audio or task.is_speech:
-        from .speech import AUDIO_FEATURE, add_empty_audio, trim_keeping_placeholders
+        from .speech import AUDIO_FEATURE, add_empty_audio
 
         features = {**features, AUDIO: AUDIO_FEATURE}
-        steps.insert(0, trim_keeping_placeholders if task.is_speech else add_empty_audio)
+        if not task.is_speech:
+            steps.insert(0, add_empty_audio)
     return PromptedTask(
         name,
         experiment,

@@ -14,16 +14,20 @@ from .model_checks import check_model
 from .tensors import Example, without_autograph
 
 
-def trim_keeping_ends(
+def trim_ids(
     dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None = None, *, task: TaskSpec
 ) -> tf.data.Dataset:
-    """Cuts to length. seqio's own trimming would cut off a target's EOS and an answer's header.
+    """Cuts cached examples, which have no row to render again, as the format cuts bare ids.
 
     `sequence_length` needs its default, or `seqio.Evaluator` refuses to infer the lengths.
     """
-    limits, ends = side_limits(sequence_length), format_of(task).kept_ends
+    limits, format = side_limits(sequence_length), format_of(task)
     check_model(task, limits)
-    cuts = tuple((side, limit, ends[side]) for side, limit in limits.items())
+    if task.is_speech:
+        from .speech import check_lengths
+
+        check_lengths(sequence_length or {})
+    cuts = tuple((side, tuple(format.trim(side, limit))) for side, limit in limits.items())
     return _trim(dataset, cuts) if cuts else dataset
 
 
@@ -33,12 +37,18 @@ def side_limits(sequence_length: Mapping[str, int] | None) -> dict[str, int]:
 
 
 @tf.function(autograph=False)  # type: ignore[untyped-decorator]
-def _trim(dataset: tf.data.Dataset, cuts: tuple[tuple[str, int, int], ...]) -> tf.data.Dataset:
-    def shorten(ids: tf.Tensor, limit: int, end: int) -> tf.Tensor:
-        return tf.concat([ids[:-end][: limit - end], ids[-end:]], 0) if end else ids[:limit]
+def _trim(
+    dataset: tf.data.Dataset, cuts: tuple[tuple[str, tuple[int, ...]], ...]
+) -> tf.data.Dataset:
+    def shorten(ids: tf.Tensor, start: int, end: int, spared: int) -> tf.Tensor:
+        if spared < 0:
+            return tf.concat([ids[:-end][:start], ids[-end:]], 0) if end else ids[:start]
+        is_text = tf.cast(ids != spared, tf.int32)
+        before, after = tf.cumsum(is_text), tf.cumsum(is_text, reverse=True)
+        return tf.boolean_mask(ids, (ids == spared) | (before <= start) | (after <= end))
 
     def trim(example: Example) -> Example:
-        return {**example, **{side: shorten(example[side], n, end) for side, n, end in cuts}}
+        return {**example, **{side: shorten(example[side], *kept) for side, kept in cuts}}
 
     return dataset.map(without_autograph(trim))
 

@@ -6,7 +6,8 @@ import pytest
 from promptmix.errors import ModelError
 from promptmix.examples.chat import ChatEncoder
 from promptmix.examples.completion import CompletionEncoder
-from promptmix.examples.shortening import Loss, shorten
+from promptmix.examples.shortening import shorten
+from promptmix.examples.turns import Truncation
 from promptmix.prompts.conversation import Conversation
 
 from .chat_models import STOCK, call, open_model, result, tool, trained, turn
@@ -52,7 +53,7 @@ def test_the_most_demonstrations_stay_after_few_encodings(encoder):
     kept, _, lost = short(encoder, whole, 2000)
     assert len(encoder.sizes) <= 8
     count = len(kept.demonstrations)
-    assert (kept, lost) == (replace(whole, demonstrations=shown[:count]), Loss.DEMONSTRATIONS)
+    assert (kept, lost) == (replace(whole, demonstrations=shown[:count]), Truncation.DEMONSTRATIONS)
     assert size(encoder, replace(whole, demonstrations=shown[: count + 1])) > 2000
 
 
@@ -61,7 +62,7 @@ def test_the_earliest_turns_go_with_their_tool_results(encoder):
     expected = Conversation([system, *exchange * 3])
     whole = Conversation([system, *exchange * 50], demonstrations=[("a", "b")])
     kept, _, lost = short(encoder, whole, size(encoder, expected) + 5)
-    assert (kept.turns, lost) == (expected.turns, Loss.DEMONSTRATIONS | Loss.TURNS)
+    assert (kept.turns, lost) == (expected.turns, Truncation.DEMONSTRATIONS | Truncation.TURNS)
 
 
 def test_a_huge_input_is_encoded_once_and_cut_at_a_character(encoder):
@@ -69,7 +70,7 @@ def test_a_huge_input_is_encoded_once_and_cut_at_a_character(encoder):
     kept, encoded, lost = short(encoder, Conversation.of_pair(text, "no"), 500)
     assert sum(encoder.sizes[1:]) < 10 * 500
     assert text.startswith(kept.turns[0]["content"]) and len(encoded.ids) >= 497
-    assert (trained(encoder, encoded), lost) == (["no<|im_end|>"], Loss.INPUT)
+    assert (trained(encoder, encoded), lost) == (["no<|im_end|>"], Truncation.INPUT)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,7 @@ def test_a_huge_input_is_encoded_once_and_cut_at_a_character(encoder):
 def test_what_is_long_is_cut_and_the_question_stays(encoder, whole):
     kept, encoded, lost = short(encoder, whole, 800)
     assert ASK in kept.turns and len(kept.turns) == len(whole.turns) and len(encoded.ids) > 500
-    assert (kept.turns[-1], lost) == (REPLY, Loss.INPUT)
+    assert (kept.turns[-1], lost) == (REPLY, Truncation.INPUT)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +98,7 @@ def test_what_is_long_is_cut_and_the_question_stays(encoder, whole):
 def test_an_answer_that_is_too_long_alone_keeps_its_end(encoder, answer, end):
     _, encoded, lost = short(encoder, Conversation([ASK, answer]), 200)
     assert trained(encoder, encoded)[0].endswith(end) and len(encoded.ids) >= 197
-    assert Loss.ANSWER in lost
+    assert Truncation.ANSWER in lost
 
 
 def test_fitting_replaces_the_cut(encoder):
@@ -105,7 +106,7 @@ def test_fitting_replaces_the_cut(encoder):
         return "cat " * (tokens // 5) + "Why?"
 
     kept, _, lost = short(encoder, Conversation.of_pair(LONG, "no", fit=fit), 100)
-    assert kept.turns[0]["content"].endswith("cat Why?") and lost == Loss.INPUT
+    assert kept.turns[0]["content"].endswith("cat Why?") and lost == Truncation.INPUT
 
 
 def test_a_length_below_the_frame_is_refused(encoder):
@@ -127,15 +128,15 @@ def test_random_conversations_fit_and_lose_in_order(model):
             kept, encoded, lost = short(encoder, whole, limit)
             assert encoded.ids.tolist() == encoder.encode([kept])[0].ids.tolist()
             assert bool(lost) == (kept != whole) == (size(encoder, whole) > limit)
-            assert lost < Loss.TURNS or not kept.demonstrations
-            assert lost < Loss.INPUT or len(kept.turns) == 2
+            assert lost < Truncation.TURNS or not kept.demonstrations
+            assert lost < Truncation.INPUT or len(kept.turns) == 2
             alone = Conversation.of_pair(turns[-2]["content"][0], turns[-1]["content"])
             too_long = size(encoder, replace(alone, demonstrations=[])) > limit
-            assert Loss.ANSWER not in lost or too_long
+            assert Truncation.ANSWER not in lost or too_long
 
 
 @pytest.mark.parametrize("answer", ["the assistant", "yes system", "a dog sat on the model"])
 def test_an_answer_that_just_fits_stays_whole(encoder, answer):
     limit = size(encoder, Conversation.of_pair("a", answer))
     kept, _, lost = short(encoder, Conversation.of_pair(f"a {LONG}", answer), limit)
-    assert (kept.turns[-1]["content"], lost) == (answer, Loss.INPUT)
+    assert (kept.turns[-1]["content"], lost) == (answer, Truncation.INPUT)

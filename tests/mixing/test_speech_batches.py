@@ -85,7 +85,7 @@ def test_batches_hold_the_streams_clips_as_whisper_features(write_speech):
 
 @pytest.mark.parametrize("length", [100, 101, 106])
 def test_a_short_row_keeps_every_placeholder(write_speech, length):
-    sheet, lengths = write_speech((0.3,)), {"inputs": length, "targets": 8}
+    sheet, lengths = write_speech((0.3,), toml='cut = "end"'), {"inputs": length, "targets": 8}
     whole = next(promptmix.stream("tones_write", sheet))["inputs"]
     batch = next(promptmix.batches("tones_write", sheet, batch_size=1, lengths=lengths, pack=False))
 

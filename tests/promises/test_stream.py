@@ -64,6 +64,12 @@ TEMPLATES = {
 TOML = """
 seed = 3
 field_limit = 150
+cut = "end"
+missing = "print"
+integer_labels = "positions"
+count_rows = "all"
+glob_rate = "examples"
+rate = "t0"
 leave_out = "left_out.json"
 
 [datasets.quiz]

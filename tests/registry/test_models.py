@@ -61,10 +61,12 @@ def test_registering_reads_no_model(seqio, write_experiment, tmp_path):
         seqio.get_mixture_or_task("train").get_dataset(LENGTHS)
 
 
-def test_every_path_gives_the_same_cut(
+def test_every_path_gives_the_same_cut_of_the_end(
     seqio, write_experiment, tiny_chat, tokenizer, cli, tmp_path
 ):
-    sheet = write_experiment(rows={"pets": [{"text": "pet " * 30 + "end", "label": 1}]})
+    sheet = write_experiment(
+        toml='cut = "end"', rows={"pets": [{"text": "pet " * 30 + "end", "label": 1}]}
+    )
     out = tmp_path / "cache"
     flags = ("-e", sheet, "--out", out, "--model", tiny_chat, "--workers", 1)
     assert cli("cache", "train", *flags).status == 0

@@ -33,7 +33,7 @@ def streamed(sheet):
 
 
 def test_tasks_and_twins_give_waveforms_and_text_gives_none(write_speech, seqio):
-    experiment = promptmix.register(write_speech((0.3, 31)))
+    experiment = promptmix.register(write_speech((0.3, 31), toml='cut = "end"'))
     rows = experiment.tasks["tones_write"].dataset.source.open("train")
     examples = read(seqio, "tones_write")
 

@@ -72,7 +72,7 @@ def test_a_trimmed_target_keeps_its_eos(seqio, write_experiment):
 
     inputs, targets = read(None)
     assert 1 not in inputs
-    assert read({"inputs": 2, "targets": 4}) == [inputs[:2], [*targets[:3], 1]]
+    assert read({"inputs": 2, "targets": 4}) == [[inputs[0], inputs[-1]], [*targets[:3], 1]]
     assert read({"inputs": 99, "targets": 99}) == [inputs, targets]
 
 
