@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from .experiment.specs import Experiment, TaskSpec
+    from .mixing.blocks import BlockReader
+    from .mixing.order import MixtureOrder
 
 
 # Defaults
@@ -139,3 +144,53 @@ def _keys_that_change_text(
     if (found := recall(path)) is None:
         remember_if_possible(path, found := compare())
     return list(found)
+
+
+# Packed steps
+
+
+def old_window_start(order: MixtureOrder, reader: BlockReader, room: np.ndarray, row: int) -> int:
+    """The position of the window that held `row` under packing version 1, or the stream's end."""
+    import numpy as np
+
+    from .mixing.blocks import FirstExamples
+
+    first, columns = FirstExamples(reader), order.format.sides.values()
+    rows_per_block = 4096 * (first(4096).sizes(columns) / room).max(axis=1).mean()
+    examples = 4096 * min(8, math.ceil({1: 4096, 2: 1024}[len(room)] / rows_per_block))
+    block = first(examples)
+    sizes, tasks = block.sizes(columns), np.unique(block.members, return_inverse=True)[1]
+    needed = _first_fit_rows(sizes, room)
+    sides = np.where(sizes / room > 0.5, 1.0, sizes / room)
+    cost = sides.max(axis=1)
+    cost *= max(1.0, needed / cost.sum())
+    variance = 1.0
+    for each in (cost, *sides.T):
+        means = np.bincount(tasks, each) / np.bincount(tasks)
+        variance = max(variance, float(((each - means[tasks]) ** 2).sum() + (means**2).sum()))
+    rows = min(len(sizes), needed + math.ceil(5 * math.sqrt(2) * math.sqrt(variance)))
+
+    number, within = divmod(row, rows)
+    start = number * examples
+    if order.length is None or start + examples < order.length:
+        return start
+    if start >= order.length:
+        return order.length
+    # The last window had no spare rows.
+    last = reader.read(range(start, order.length), block).sizes(columns)
+    return start if within < _first_fit_rows(last, room) else order.length
+
+
+def _first_fit_rows(sizes: np.ndarray, room: np.ndarray) -> int:
+    """How many rows it takes to put each example in the first with room, the largest first."""
+    import numpy as np
+
+    free, opened = np.tile(room, (len(sizes) + 1, 1)), 0
+    # Rows only fill up, so the search for a size resumes where the last search for it ended.
+    firsts: dict[bytes, int] = {}
+    for size in sizes[np.argsort(-(sizes / room).max(axis=1), kind="stable")]:
+        row = firsts.get(size.tobytes(), 0)
+        row += int((free[row : opened + 1] >= size).all(axis=1).argmax())
+        free[row] -= size
+        firsts[size.tobytes()], opened = row, max(opened, row + 1)
+    return opened

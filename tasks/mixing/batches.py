@@ -11,14 +11,15 @@ import pyarrow as pa
 from ..examples.causal import CausalFormat
 from ..examples.fingerprints import digest
 from ..jobs import core_count
+from ..migrations import old_window_start
 from .causal_layout import CausalLayout
 from .faults import Report
-from .layouts import Counts, EncoderDecoderLayout, Layout, Placed
+from .layouts import Counts, EncoderDecoderLayout, Layout, Placed, count_true
 from .order import MixtureOrder
 from .packing import PACKING_VERSION
 from .reader import Item, Reader, check_shard
 from .sharing import SharedWork
-from .windows import LeftOver, Window, Windows
+from .windows import Window, Windows
 
 _logger = logging.getLogger("promptmix")
 
@@ -26,11 +27,11 @@ _logger = logging.getLogger("promptmix")
 class MadeBatch(NamedTuple):
     features: Item
     counts: Counts
-    # One for each window that the batch's rows come from.
-    reports: list[Report]
+    # By task, why a row was skipped in the windows that the batch's rows come from.
+    failures: dict[str, str]
     # Examples that those windows had no room for, by window, so that making the tail need not read
     # them again.
-    left_over: dict[int, LeftOver | None]
+    left_over: dict[int, pa.Table | None]
 
 
 class BatchStream(Reader):
@@ -61,8 +62,7 @@ class BatchStream(Reader):
             raise ValueError(f"batch_size {batch_size} must be a multiple of the {shard[1]} shards")
         if start_step < 0:
             raise ValueError(f"start_step is {start_step}, but must be 0 or more")
-        super().__init__(order, start_step)
-        self._layout = layout = _layout(order, pack)
+        layout = _layout(order, pack)
         sides = tuple(order.format.sides)
         self._lengths = _by_side("lengths", lengths or layout.default_lengths, sides)
         self._widths = _by_side("row_lengths", row_lengths or self._lengths, sides)
@@ -75,8 +75,16 @@ class BatchStream(Reader):
         self._batch_size, self._pack = batch_size, pack
         self._own_rows = batch_size // self._shards
         self._own_first = index * self._own_rows
-        self._windows = Windows(order, layout.columns, self._lengths, self._widths, pack)
-        self.share_among(1)
+        self._workers = 1
+        super().__init__(order, start_step)
+
+    def _restart(self, start: int) -> None:
+        """Loading a state may have replaced the order, so all that holds it is built anew."""
+        super()._restart(start)
+        order, pack = self.order, self._pack
+        self._layout = _layout(order, pack)
+        self._windows = Windows(order, self._layout.columns, self._lengths, self._widths, pack)
+        self.share_among(self._workers)
 
     @property
     def length(self) -> int | None:
@@ -84,7 +92,7 @@ class BatchStream(Reader):
         if self.order.length is None:
             return None
         tail = self._windows.tail
-        steps = self._tail_step + (-(-tail.rows // self._batch_size) if tail else 0)
+        steps = self._tail_step + (-(-tail.packing.rows // self._batch_size) if tail else 0)
         return max(0, steps - self._start)
 
     @property
@@ -97,12 +105,22 @@ class BatchStream(Reader):
 
     def is_before_tail(self, number: int) -> bool:
         """Whether a batch precedes the tail: the last batches, of examples that found no room."""
-        return self._windows.has_row((self._start + number) * self._batch_size)
+        return self._windows.has_row(self._first_row(self._start + number))
 
     @property
     def step(self) -> int:
         """The number of the next batch. Pass it as `start_step` to resume from here."""
         return self._start + self._consumed
+
+    def position_at(self, step: int, packing_version: int = PACKING_VERSION) -> int:
+        """The position in `order` from which to go on after `step` steps, so as to skip nothing.
+
+        For the packing of 0.2.0 and 0.3.0, that is the start of the step's window.
+        """
+        if self._pack and packing_version == 1:
+            room = np.array(list(self._widths.values()))
+            return old_window_start(self.order, self._windows.reader, room, self._first_row(step))
+        return self._windows.position_at(self._first_row(step))
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each feature in this shard's batches."""
@@ -110,11 +128,19 @@ class BatchStream(Reader):
 
     def share_among(self, workers: int) -> None:
         """Lets the shards and workers of one machine share the packing: each needs every window."""
-        processes, shared = min(self._shards * workers, core_count()), self._windows.shared
+        self._workers, order, shared = workers, self.order, self._windows.shared
+        processes = min(self._shards * workers, core_count())
         if processes > (shared.processes if shared else 1):
-            # Another release might hand over windows in another form.
-            same = (version("promptmix"), self.order.skips_failing_rows)
-            key = digest(self._state()["fingerprint"], *same)
+            tasks = [member.task for member in order.members]
+            key = digest(
+                self._state()["fingerprint"],
+                order.change and vars(order.change),
+                order.skips_failing_rows,
+                [(task.input_eos, task.prompt.cuts_end) for task in tasks],
+                None if self._pack else self._windows.size,
+                # Another release might hand over windows in another form.
+                version("promptmix"),
+            )
             self._windows.shared = SharedWork(key, processes)
 
     def item(self, number: int) -> Item:
@@ -126,33 +152,31 @@ class BatchStream(Reader):
         A stream that ends fills up its last batch with rows of padding. Examples that found no room
         follow it, in batches of their own.
         """
-        first = (self._start + number) * self._batch_size + self._own_first
+        first = self._first_row(self._start + number) + self._own_first
         per_row, done = np.zeros(self._own_rows, np.int64), 0
-        tables, reports, overflow, replaced = [], [], 0, 0
+        tables, failures, overflow = [], dict[str, str](), 0
         for window, rows in self._pieces(self._start + number):
-            starts = window.row_starts[rows.start : rows.stop + 1]
+            starts = window.packing.row_starts[rows.start : rows.stop + 1]
             per_row[done : done + len(rows)] = np.diff(starts)
             done += len(rows)
-            tables.append(window.examples[starts[0] : starts[-1]])
-            reports.append(window.report)
-            replaced += int(window.replaced[starts[0] : starts[-1]].sum())
-            if window.left_over and rows.start == 0 and self.order.length is None:
-                overflow += len(window.left_over.examples)
+            tables.append(window.take(starts[0], starts[-1]))
+            failures |= window.failures
+            if rows.start == 0 and self.order.length is None:
+                overflow += window.overflow
         placed = Placed(pa.concat_tables(tables), per_row, range(first, first + done))
         features, counts = self._layout.batch(placed, self._widths)
-        counts.overflow, counts.failing_rows = overflow, replaced
+        counts.overflow, counts.failing_rows = overflow, count_true(placed, "replaced")
         size, known = self._windows.size.rows, self._windows.left_over
         numbers = range(first // size, (first + done - 1) // size + 1)
-        return MadeBatch(features, counts, reports, {n: known[n] for n in numbers if n in known})
+        return MadeBatch(features, counts, failures, {n: known[n] for n in numbers if n in known})
 
     def deliver(self, batch: MadeBatch) -> Item:
         """Counts a batch, and warns of what is wrong with it."""
         self.counts += batch.counts
-        for report in batch.reports:
-            self.order.log.add(report)
+        self.order.log.add(Report(range(0), batch.failures))
         if batch.counts.overflow:
-            message = "promptmix: no room to pack %d of the examples up to %d; they are left out."
-            _logger.warning(message, batch.counts.overflow, batch.reports[-1].positions[-1])
+            message = "promptmix: no room to pack %d of the examples; they are left out."
+            _logger.warning(message, batch.counts.overflow)
         return batch.features
 
     def advance(self, batch: MadeBatch) -> Item:
@@ -173,23 +197,26 @@ class BatchStream(Reader):
     @property
     def _tail_step(self) -> int:
         """The tail's first step. It starts a new batch, so that no earlier batch depends on it."""
-        return -(-(self._windows.rows or 0) // self._batch_size)
+        return self.order.first_place + -(-(self._windows.rows or 0) // self._batch_size)
+
+    def _first_row(self, step: int) -> int:
+        return (step - self.order.first_place) * self._batch_size
 
     def _pieces(self, step: int) -> Iterator[tuple[Window, range]]:
         """This shard's rows. There is at least one piece, which may have no rows."""
         windows, size = self._windows, self._windows.size.rows
-        start = step * self._batch_size + self._own_first
+        start = self._first_row(step) + self._own_first
         stop = start + self._own_rows
-        if not windows.has_row(step * self._batch_size) and (tail := windows.tail):
-            first = min(tail.rows, start - self._tail_step * self._batch_size)
-            yield tail, range(first, min(tail.rows, first + self._own_rows))
+        if not windows.has_row(self._first_row(step)) and (tail := windows.tail):
+            first = min(tail.packing.rows, start - self._first_row(self._tail_step))
+            yield tail, range(first, min(tail.packing.rows, first + self._own_rows))
         elif not windows.has_row(start):
             window = windows.window(((windows.rows or 0) - 1) // size)
-            yield window, range(window.rows, window.rows)
+            yield window, range(window.packing.rows, window.packing.rows)
         while start < stop and windows.has_row(start):
             number, first = divmod(start, size)
             window = windows.window(number)
-            rows = range(first, min(window.rows, first + stop - start))
+            rows = range(first, min(window.packing.rows, first + stop - start))
             yield window, rows
             start += len(rows)
 

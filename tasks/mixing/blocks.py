@@ -28,11 +28,19 @@ _TRIED_ROWS = 256
 class Block:
     # Each example once, however often it occurs. A column that its task lacks is null.
     examples: pa.Table
-    # For each position: its example, its member, and whether it stands in for a failing row.
+    # For each of those: its number among all the mixture's examples, and whether it stands in for
+    # a failing row.
+    numbers: np.ndarray
+    stands_in: np.ndarray
+    # For each position: its example, and its member.
     places: np.ndarray
     members: np.ndarray
-    replaced: np.ndarray
     report: Report
+
+    @property
+    def replaced(self) -> np.ndarray:
+        """For each position, whether its example stands in for a failing row."""
+        return np.asarray(self.stands_in[self.places])
 
     def table(self) -> pa.Table:
         """An example for each position."""
@@ -40,8 +48,12 @@ class Block:
 
     def sizes(self, columns: Iterable[str]) -> np.ndarray:
         """For each position, the length in each of `columns`."""
-        lengths = [pc.list_value_length(self.examples[name]).to_numpy() for name in columns]
-        return np.asarray(np.stack(lengths, axis=1)[self.places], np.int64)
+        return np.asarray(sizes_of(self.examples, columns)[self.places])
+
+
+def sizes_of(examples: pa.Table, columns: Iterable[str]) -> np.ndarray:
+    lengths = [pc.list_value_length(examples[name]).to_numpy() for name in columns]
+    return np.stack(lengths, axis=1).astype(np.int64)
 
 
 class _Part(NamedTuple):
@@ -65,11 +77,15 @@ class BlockReader:
         }
         self._uncut = {m: m.lazy.format.uncut_columns(own) for m, own in self._columns.items()}
 
-    def read(self, positions: range) -> Block:
+    def read(self, positions: range, known: Block | None = None) -> Block:
+        """Stops where the stream ends. Examples that `known` has are not made again."""
+        stop = min(positions.stop, self._order.length or positions.stop)
+        positions = range(positions.start, stop, positions.step)
         members, indices = self._order.locate(positions)
         ends = np.cumsum(self._order.sizes)
         starts = ends - self._order.sizes
-        distinct, places = np.unique(starts[members] + indices, return_inverse=True)
+        wanted = starts[members] + indices
+        distinct = np.setdiff1d(wanted, known.numbers) if known else np.unique(wanted)
         bounds = [0, *distinct.searchsorted(ends).tolist()]
         parts = [
             _Part(member, distinct[first:stop] - start, first)
@@ -79,8 +95,8 @@ class BlockReader:
             if first < stop
         ]
         replaced = np.zeros(len(distinct), bool)
-        failures: dict[str, str] = {}
-        tables, stacked = [], []
+        failures = dict(known.report.failures) if known else {}
+        tables, stacked = [known.examples] if known else [], [np.zeros(0, np.int64)]
         for piece in _pieces(parts):
             by_format = defaultdict[Format, list[tuple[_Part, pa.Table]]](list)
             for part, table in zip(piece, self._take(piece, replaced, failures), strict=True):
@@ -90,9 +106,15 @@ class BlockReader:
                 table = _stack([table for _, table in group])
                 tables.append(format.cut(table, self._limits or {}, partial(_conversations, group)))
                 stacked += [np.arange(p.first, p.first + len(p.indices)) for p, _ in group]
+        made = np.concatenate(stacked)
+        numbers, stands_in = distinct[made], replaced[made]
+        if known:
+            numbers = np.concatenate([known.numbers, numbers])
+            stands_in = np.concatenate([known.stands_in, stands_in])
+        ascending = np.argsort(numbers)
+        places = ascending[numbers[ascending].searchsorted(wanted)]
         report = Report(positions, failures)
-        in_table = np.argsort(np.concatenate(stacked))[places]
-        return Block(_stack(tables), in_table, members, replaced[places], report)
+        return Block(_stack(tables), numbers, stands_in, places, members, report)
 
     def _take(
         self, parts: list[_Part], replaced: np.ndarray, failures: dict[str, str]
@@ -125,6 +147,19 @@ class BlockReader:
 
     def _request(self, member: Member, indices: np.ndarray) -> Request:
         return Request(member.split, indices, tuple(self._uncut[member]))
+
+
+class FirstExamples:
+    """Gives the first n examples for any n, and makes none of them twice."""
+
+    def __init__(self, reader: BlockReader) -> None:
+        self._reader = reader
+        self._block: Block | None = None
+
+    def __call__(self, count: int) -> Block:
+        if self._block is None or len(self._block.places) != count:
+            self._block = self._reader.read(range(count), self._block)
+        return self._block
 
 
 def try_sample(order: MixtureOrder) -> None:

@@ -1,15 +1,14 @@
 """How much padding packed rows of several lengths would have, judging by the first window."""
 
-import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from .blocks import BlockReader
+from .blocks import BlockReader, FirstExamples
 from .order import MixtureOrder
-from .windows import window_size
+from .window_size import window_size
 
 _FACTORS = (1, 1.125, 1.25, 1.5, 1.75, 2)
 # Attention costs more in a longer row, so recommend one only if it saves over this share of
@@ -40,16 +39,12 @@ class PaddingEstimate:
 def estimate_padding(order: MixtureOrder, lengths: Mapping[str, int]) -> PaddingEstimate:
     """For an endless `order` whose examples are cut to `lengths`."""
     columns = [order.format.sides[side] for side in lengths]
-
-    @functools.cache
-    def first(examples: int) -> tuple[np.ndarray, np.ndarray]:
-        block = BlockReader(order, columns, lengths).read(range(examples))
-        return block.sizes(columns), block.members
-
+    first = FirstExamples(BlockReader(order, columns, lengths))
     candidates = []
     for room in dict.fromkeys(_scaled(lengths, factor) for factor in _FACTORS):
-        size = window_size(first, np.array(room))
-        shares = 1 - first(size.examples)[0].sum(axis=0) / (size.rows * np.array(room))
+        size = window_size(order, first, np.array(room))
+        tokens = first(size.examples).sizes(columns).sum(axis=0)
+        shares = 1 - tokens / (size.rows * np.array(room))
         by_side = (dict(zip(lengths, values, strict=True)) for values in (room, shares.tolist()))
         candidates.append(Candidate(*by_side))
     least = min(candidate.overall for candidate in candidates)

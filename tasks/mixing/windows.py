@@ -3,73 +3,61 @@
 Examples are packed in windows: runs of a fixed number of examples that fill a fixed number of rows.
 """
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from ..progress import progress
-from ..randomness import derive_key, permute
-from .blocks import Block, BlockReader
-from .faults import Report
+from .blocks import BlockReader, FirstExamples, sizes_of
 from .interleaving import BLOCK
 from .order import MixtureOrder
-from .packing import NO_ROW, fill_empty_rows, first_fit, rows_per_window
+from .packing import Packing, fit_rows, pack_tightly
 from .sharing import SharedWork
+from .window_size import WindowSize, window_size
 
-# Rows per window, by the number of sides. A larger window needs a smaller share of spare rows (by
-# the square root), but takes longer to start. With one side, packing is so tight that the spare
-# rows are most of the padding, so windows are larger.
-_TARGET_ROWS = {1: 4096, 2: 1024}
-_MOST_BLOCKS = 8
-
-
-@dataclass(frozen=True)
-class LeftOver:
-    """Examples for which their window had no room."""
-
-    examples: pa.Table
-    sizes: np.ndarray
-    replaced: np.ndarray
+# Without packing, a window is only what is read at once: at most this many bytes of source rows.
+_UNPACKED_BYTES = 2**26
 
 
 @dataclass(frozen=True)
 class Window:
-    # Cut to length, and in the order of the rows.
+    # Each example once, cut to length. The column `replaced` marks stand-ins for failing rows.
     examples: pa.Table
-    # Where each row starts among them.
-    row_starts: np.ndarray
-    # Which of them stand in for a failing row.
-    replaced: np.ndarray
-    left_over: LeftOver | None
-    report: Report
+    # For each position, its example.
+    places: np.ndarray
+    packing: Packing
+    size: WindowSize
+    # By task, why a row was skipped.
+    failures: dict[str, str]
+
+    def take(self, start: int, stop: int | None = None) -> pa.Table:
+        """A run of the examples in the order of the rows."""
+        return self.examples.take(self.places[self.packing.order[start:stop]])
 
     @property
-    def rows(self) -> int:
-        return len(self.row_starts) - 1
+    def overflow(self) -> int:
+        """How many examples found no room."""
+        return len(self.places) - int(self.packing.row_starts[-1])
 
+    def to_table(self) -> pa.Table:
+        arrays = dict(self.packing._asdict(), places=self.places)
+        metadata = {name: array.astype(np.int64).tobytes() for name, array in arrays.items()}
+        metadata["record"] = json.dumps([self.size, self.failures]).encode()
+        return self.examples.replace_schema_metadata(metadata)
 
-@dataclass(frozen=True)
-class WindowSize:
-    examples: int
-    rows: int
-
-
-def window_size(
-    first: Callable[[int], tuple[np.ndarray, np.ndarray]], room: np.ndarray
-) -> WindowSize:
-    """`first(n)` gives the sizes and the tasks of the first n examples."""
-    sizes, tasks = first(BLOCK)
-    rows_per_block = BLOCK * (sizes / room).max(axis=1).mean()
-    examples = BLOCK * min(_MOST_BLOCKS, math.ceil(_TARGET_ROWS[len(room)] / rows_per_block))
-    if examples > BLOCK:
-        sizes, tasks = first(examples)
-    tasks = np.unique(tasks, return_inverse=True)[1]
-    return WindowSize(examples, rows_per_window(sizes, tasks, room))
+    @classmethod
+    def from_table(cls, table: pa.Table) -> Self:
+        metadata = table.schema.metadata
+        size, failures = json.loads(metadata.pop(b"record"))
+        arrays = {name.decode(): np.frombuffer(data, np.int64) for name, data in metadata.items()}
+        examples, places = table.replace_schema_metadata(), arrays.pop("places")
+        return cls(examples, places, Packing(**arrays), WindowSize(*size), failures)
 
 
 class Windows:
@@ -83,30 +71,29 @@ class Windows:
     ) -> None:
         """`lengths` limit each side of an example, and `row_lengths` each side of a row."""
         self._order, self._pack = order, pack
-        self._new_reader = partial(BlockReader, order, columns, lengths)
-        self._reader = self._new_reader()
-        self._sides, self._room = (
-            list(order.format.sides.values()),
-            np.array(list(row_lengths.values())),
-        )
+        self.reader = BlockReader(order, columns, lengths)
+        self._sides = list(order.format.sides.values())
+        self._room = np.array(list(row_lengths.values()))
         # Set where other processes of this machine read the same windows.
         self.shared: SharedWork | None = None
-        self._first: Block | None = None
         self._last: tuple[int, Window] | None = None
-        # For a finite stream, the leftovers of each window read so far.
-        self.left_over: dict[int, LeftOver | None] = {}
+        # For a finite stream, the examples without room in each window read so far.
+        self.left_over: dict[int, pa.Table | None] = {}
 
     @cached_property
     def size(self) -> WindowSize:
-        """The size that all windows have, estimated from the first."""
-        return self._measure() if self._pack else WindowSize(BLOCK, BLOCK)
+        """The size that all windows have. With packing, it comes from the first."""
+        if self._pack and self._order.length != 0:
+            return self.window(0).size
+        examples = min(BLOCK, max(1, int(_UNPACKED_BYTES / self._order.example_bytes)))
+        return WindowSize(examples, examples)
 
     @cached_property
     def rows(self) -> int | None:
         """The number of rows before the tail, or None if there is no end."""
-        if self._count is None or not self._pack:
+        if not self._count or not self._pack:
             return self._order.length
-        return (self._count - 1) * self.size.rows + self.window(self._count - 1).rows
+        return (self._count - 1) * self.size.rows + self.window(self._count - 1).packing.rows
 
     def has_row(self, row: int) -> bool:
         """Whether the row is before the tail. Reads the last window only if the row is near it."""
@@ -114,13 +101,29 @@ class Windows:
             return True
         return row < (self.rows or 0)
 
-    def window(self, number: int, reader: BlockReader | None = None) -> Window:
+    def position_at(self, row: int) -> int:
+        """The oldest position in this row and the later ones."""
+        if not self.has_row(row):
+            return self._order.length or 0
+        if not self._pack:
+            return row
+        number, within = divmod(row, self.size.rows)
+        order, starts = self.window(number).packing
+        return number * self.size.examples + int(order[starts[within] : starts[-1]].min())
+
+    def window(self, number: int) -> Window:
         if self._last is None or self._last[0] != number:
-            make = partial(self._make, reader or self._reader)
-            made = self.shared.get(number, make, self._count) if self.shared else make(number)
+            self._last = None  # Frees it first.
+            if self.shared:
+                # No later window can be made before the first has given the size.
+                count = self._count if number else 1
+                table = self.shared.get(number, lambda n: self._make(n).to_table(), count)
+                made = Window.from_table(table)
+            else:
+                made = self._make(number)
             self._last = number, made
-            if self._count is not None:
-                self.left_over[number] = made.left_over
+            if self._order.length is not None:
+                self.left_over[number] = made.take(-made.overflow) if made.overflow else None
         return self._last[1]
 
     @property
@@ -135,67 +138,41 @@ class Windows:
 
         It reads every window that this process has not read yet.
         """
-        # A reader reports each fault once, and these windows may never be delivered.
-        unread, reader = self.unread, self._new_reader()
+        unread = self.unread
         shown = progress("Finding examples left over from packing", len(unread))
         is_quiet = self._order.log.is_quiet or not unread
         with nullcontext(lambda _: None) if is_quiet else shown as advance:
             for number in unread:
-                self.window(number, reader)
+                self.window(number)
                 advance(1)
         parts = [part for _, part in sorted(self.left_over.items()) if part]
         if not parts:
             return None
-        examples = pa.concat_tables([part.examples for part in parts], promote_options="default")
-        sizes = np.concatenate([part.sizes for part in parts])
-        placed, row_starts = self._arrange(sizes, len(self.left_over), None, is_last=True)
-        replaced = np.concatenate([part.replaced for part in parts])[placed]
-        no_faults = Report(range(0), {})
-        return Window(examples.take(placed), row_starts, replaced, None, no_faults)
+        examples = pa.concat_tables(parts, promote_options="default")
+        packing = self._arrange(sizes_of(examples, self._sides), len(examples), is_last=True)
+        return Window(examples, np.arange(len(examples)), packing, self.size, {})
 
     @property
     def _count(self) -> int | None:
         return self._order.length and -(-self._order.length // self.size.examples)
 
-    def _measure(self) -> WindowSize:
-        def first(examples: int) -> tuple[np.ndarray, np.ndarray]:
-            # A reader reports each fault once, and this block may never be delivered.
-            self._first = self._new_reader().read(self._positions(0, examples))
-            return self._first.sizes(self._sides), self._first.members
-
-        return window_size(first, self._room)
-
-    def _positions(self, number: int, size: int) -> range:
-        stop = (number + 1) * size
-        return range(number * size, min(stop, self._order.length or stop))
-
-    def _make(self, reader: BlockReader, number: int) -> Window:
-        positions = self._positions(number, self.size.examples)
-        first, self._first = self._first, None
-        block = first if first and number == 0 else reader.read(positions)
-        placed, row_starts = np.arange(len(positions)), np.arange(len(positions) + 1)
-        left_over = None
+    def _make(self, number: int) -> Window:
+        if self._pack and number == 0:
+            first = FirstExamples(self.reader)
+            size = window_size(self._order, first, self._room)
+            block = first(size.examples)
+        else:
+            size = self.size
+            block = self.reader.read(range(number * size.examples, (number + 1) * size.examples))
+        count = len(block.places)
+        packing = Packing(np.arange(count), np.arange(count + 1))
         if self._pack:
-            sizes, is_last = block.sizes(self._sides), positions.stop == self._order.length
-            placed, row_starts = self._arrange(sizes, number, self.size.rows, is_last)
-            if len(placed) < len(positions):
-                rest = np.setdiff1d(np.arange(len(positions)), placed)
-                examples = block.examples.take(block.places[rest])
-                left_over = LeftOver(examples, sizes[rest], block.replaced[rest])
-        examples = block.examples.take(block.places[placed])
-        return Window(examples, row_starts, block.replaced[placed], left_over, block.report)
+            is_last = number * size.examples + count == self._order.length
+            packing = self._arrange(block.sizes(self._sides), size.rows, is_last)
+        examples = block.examples.append_column("replaced", pa.array(block.stands_in))
+        return Window(examples, block.places, packing, size, block.report.failures)
 
-    def _arrange(
-        self, sizes: np.ndarray, number: int, rows: int | None, is_last: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The examples that fit in `rows`, in the order of the rows, and where each row starts."""
-        assignment = first_fit(sizes, self._room, rows)
-        if rows is None or is_last:
-            rows = int(assignment.max()) + 1
-        assignment = fill_empty_rows(assignment, rows)
-        placed = np.flatnonzero(assignment != NO_ROW)
-        # First-fit leaves the rows sorted by the length of their examples, so shuffle them.
-        row_of = permute(np.arange(rows), rows, derive_key("rows", self._order.seed, number))
-        shuffled = row_of[assignment[placed]]
-        row_starts = np.concatenate([[0], np.bincount(shuffled, minlength=rows).cumsum()])
-        return placed[np.argsort(shuffled, kind="stable")], row_starts
+    def _arrange(self, sizes: np.ndarray, rows: int, is_last: bool) -> Packing:
+        """No step follows the last window, so it needs no spare rows."""
+        tight = pack_tightly(sizes, self._room)
+        return fit_rows(tight, sizes, self._room, min(rows, tight.rows) if is_last else rows)

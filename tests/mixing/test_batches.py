@@ -3,12 +3,8 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import promptmix
-from promptmix.mixing import windows
-from promptmix.mixing.packing import NO_ROW, fill_empty_rows, first_fit, rows_per_window
 
 LENGTHS = {"inputs": 128, "targets": 16}
 
@@ -45,17 +41,6 @@ def as_lists(batch):
     return {name: value.tolist() for name, value in batch.items()}
 
 
-@given(st.lists(st.tuples(st.integers(0, 8), st.integers(1, 4)), min_size=1), st.integers(1, 20))
-def test_rows_hold_what_fits_and_none_is_empty(sizes, rows):
-    sizes, rows = np.array(sizes), min(rows, len(sizes))
-    assignment = first_fit(sizes, np.array([8, 4]), rows)
-    room = np.array([[8, 4] - sizes[assignment == row].sum(axis=0) for row in range(rows)])
-
-    assert (room >= 0).all()
-    assert not any((room >= size).all(axis=1).any() for size in sizes[assignment == NO_ROW])
-    assert set(fill_empty_rows(assignment, rows)) - {NO_ROW} == set(range(rows))
-
-
 def test_batches_hold_exactly_the_examples_of_the_stream_and_count_them():
     stream = batches(batch_size=64, epochs=40)
     packed = Counter(example for batch in stream for row in unpack(batch) for example in row)
@@ -74,14 +59,6 @@ def test_a_step_is_the_same_from_any_start_and_over_any_shards():
     joined = {name: np.concatenate([half[name] for half in halves]) for name in halves[0]}
     assert as_lists(joined) == whole[5] != whole[4]
     assert all(unpack(next(batches(start_step=10**9))))
-
-
-def test_an_endless_stream_counts_and_logs_examples_without_room(monkeypatch, caplog):
-    monkeypatch.setattr(windows, "rows_per_window", lambda *_: 10)
-    stream = batches(batch_size=10)
-    next(stream)
-    assert stream.counts.examples + stream.counts.overflow == 4096
-    assert f"no room to pack {stream.counts.overflow} " in caplog.text
 
 
 @pytest.mark.parametrize("pack", [True, False])
@@ -104,16 +81,3 @@ def test_pytorch_and_tensorflow_give_the_same_batches():
     assert list(map(as_lists, promptmix.torch_dataset(batches(epochs=1)))) == expected
     dataset = promptmix.tf_dataset(batches(epochs=1))
     assert list(map(as_lists, dataset.as_numpy_iterator())) == expected
-
-
-@pytest.mark.parametrize(
-    ("usual", "other", "first", "later"),
-    [((600, 2), (8, 150), 2048, 2148), ((8, 2), (1024, 2), 0, 3)],
-)
-def test_the_margin_covers_chance_on_either_side_and_rare_long_examples(usual, other, first, later):
-    def window(others):
-        return np.repeat([other, usual], [others, 4096 - others], axis=0)
-
-    limits = np.array([1024, 256])
-    rows = rows_per_window(window(first), np.zeros(4096, int), limits)
-    assert NO_ROW not in first_fit(window(later), limits, rows)

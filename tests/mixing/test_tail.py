@@ -8,7 +8,8 @@ import pytest
 
 import promptmix
 from promptmix.mixing import windows
-from promptmix.mixing.windows import Windows, WindowSize
+from promptmix.mixing.blocks import BlockReader
+from promptmix.mixing.window_size import WindowSize
 
 LENGTHS = {"inputs": 128, "targets": 16}
 ECHO = [{"name": "t", "jinja": "{{ text }} ||| the"}]
@@ -22,11 +23,14 @@ def tight(monkeypatch):
 
 @pytest.fixture
 def made(monkeypatch):
-    """The numbers of the windows that this process makes."""
-    numbers, make = [], Windows._make
-    monkeypatch.setattr(
-        Windows, "_make", lambda self, reader, n: numbers.append(n) or make(self, reader, n)
-    )
+    """The numbers of the tight windows that this process reads."""
+    numbers, read = [], BlockReader.read
+
+    def recorded(self, positions, *known):
+        numbers.append(positions.start // 64)
+        return read(self, positions, *known)
+
+    monkeypatch.setattr(BlockReader, "read", recorded)
     return numbers
 
 
@@ -48,22 +52,40 @@ def held(source, ids="encoder_input_tokens", segments="encoder_segment_ids"):
     )
 
 
-def test_long_rows_that_the_first_window_lacks_follow_the_last_batch(write_experiment, caplog):
+@pytest.fixture
+def late_long_rows(write_experiment):
+    """Opens batches of two windows, of which only the second has examples that fill a row."""
+
     def sheet(long):
         rows = [{"text": "the " * (100 if row in long else 7)} for row in range(8192)]
         return write_experiment(rows={"d": rows}, templates={"d": ECHO})
 
-    order = promptmix.stream("train", sheet(()), epochs=1).order
-    long = set(order.locate(range(4096, 4126))[1].tolist())
-    options = {"batch_size": 1000, "lengths": {"inputs": 16, "targets": 8}, "epochs": 1}
-    stream = promptmix.batches("train", sheet(long), **options)
+    def open_batches(epochs):
+        order = promptmix.stream("train", sheet(()), epochs=epochs).order
+        long = set(order.locate(range(4096, 4126))[1].tolist())
+        options = {"batch_size": 1000, "lengths": {"inputs": 16, "targets": 8}, "epochs": epochs}
+        return promptmix.batches("train", sheet(long), **options)
 
-    # A window has 2,048 rows of two examples and a margin of 8. The long ones need 15 more.
+    return open_batches
+
+
+def test_long_rows_that_the_first_window_lacks_follow_the_last_batch(late_long_rows, caplog):
+    stream = late_long_rows(epochs=1)
+
+    # A window has 2,048 rows of two examples and a margin of 6. The long ones need 15 more.
     rows = [int(batch["encoder_segment_ids"].any(axis=1).sum()) for batch in stream]
-    assert rows == [1000, 1000, 1000, 1000, 112, 7]
+    assert rows == [1000, 1000, 1000, 1000, 108, 9]
     assert (stream.counts.examples, stream.counts.truncated_inputs) == (8192, 30)
     assert stream.counts.overflow == 0
     assert "no room" not in caplog.text
+
+
+def test_an_endless_stream_counts_and_logs_examples_without_room(late_long_rows, caplog):
+    stream = late_long_rows(epochs=None)
+    assert len(list(islice(stream, 4))) == 4
+    # One for each of the 9 missing rows, since those with the fewest examples are left out.
+    assert (stream.counts.overflow, stream.counts.truncated_inputs) == (9, 21)
+    assert "no room to pack 9 " in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -77,7 +99,7 @@ def test_every_example_comes_once_over_any_shards_and_from_any_start(tight, opti
     examples = promptmix.stream("sample_train", "sample", epochs=1)
     assert held(whole) == Counter(tuple(x["inputs"][:128]) for x in examples)
     assert stream.step == len(whole) == batches(**options).length
-    assert stream._windows.tail.rows > 6
+    assert not stream.is_before_tail(len(whole) - 1)
 
     halves = zip(*(batches(**options, shard=(index, 2)) for index in range(2)), strict=True)
     np.testing.assert_equal([{k: np.vstack([a[k], b[k]]) for k in a} for a, b in halves], whole)
@@ -98,9 +120,9 @@ def test_a_decoder_only_model_gets_every_example_too(tight, tiny_chat):
 def test_only_the_tail_and_the_length_read_other_windows(tight, made):
     stream = batches(start_step=3)
     assert len(list(islice(stream, 2))) == 2
-    assert made == [2, 3]
+    assert made == [0, 2, 3]
     next(stream)
-    assert made == [2, 3, 0, 1]
+    assert made == [0, 2, 3, 1]
     made.clear()
     list(batches())
     assert made == [0, 1, 2, 3]
@@ -111,7 +133,7 @@ def test_datasets_have_the_tail_and_start_without_it(tight, made):
     made.clear()
     by_torch, by_tensorflow = promptmix.torch_dataset(batches()), promptmix.tf_dataset(batches())
     by_torch[0]
-    assert made == [0]
+    assert made == [0, 0]
     np.testing.assert_equal(list(by_tensorflow.as_numpy_iterator()), whole)
     assert len(by_torch) == len(by_tensorflow) == len(whole)
     np.testing.assert_equal(list(by_torch), whole)
@@ -145,7 +167,7 @@ def test_a_loader_makes_the_tail_from_what_its_workers_have_read(tight, made, sh
     made.clear()
     options = {"num_workers": 2, "multiprocessing_context": "fork"}
     np.testing.assert_equal(arrays(promptmix.torch_loader(batches(shard=shard), **options)), whole)
-    assert made == [3]  # Only the last window says where the tail starts.
+    assert made == [0, 3]  # The first gives the size, and the last says where the tail starts.
 
 
 def test_a_loader_refuses_what_would_make_the_position_wrong():
