@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import PromptmixError
 
 if TYPE_CHECKING:
+    from .api.show import show
     from .experiment.loading import ExperimentLike
     from .experiment.specs import Experiment
     from .mixing.batches import BatchStream
@@ -30,11 +31,18 @@ __all__ = [
     "batches",
     "load",
     "register",
+    "show",
     "stream",
     "tf_dataset",
     "torch_dataset",
     "torch_loader",
 ]
+# The module of each name that is imported when first used.
+_LAZY = {
+    "ShiftedVocabulary": "registry.vocabulary",
+    "SpeechFeatureConverter": "registry.speech",
+    "show": "api.show",
+}
 
 
 def load(experiment: ExperimentLike) -> Experiment:
@@ -241,14 +249,8 @@ def _order(
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ShiftedVocabulary":
-        from .registry.vocabulary import ShiftedVocabulary
-
-        return ShiftedVocabulary
-    if name == "SpeechFeatureConverter":
-        from .registry.speech import SpeechFeatureConverter
-
-        return SpeechFeatureConverter
+    if name in _LAZY:
+        return getattr(importlib.import_module(f".{_LAZY[name]}", __name__), name)
     if name in ("segmenter", "speech", "vocabulary"):
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,14 +2,10 @@ from __future__ import annotations
 
 import textwrap
 from collections import defaultdict
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..errors import SourceError, TemplateError
-from ..examples.limits import prompt_format_of
-from ..experiment.selection import select_tasks
 from ..experiment.specs import TaskSpec
 from .marked_tokens import LEGEND, print_pieces
 from .options import (
@@ -26,6 +22,10 @@ if TYPE_CHECKING:
     from ..examples.preview import ModelExample, Preview, PreviewExample
 
 
+def _length(what: str) -> Any:
+    return typer.Option(min=1, metavar="N", help=f"Cut {what} to N tokens, as training does.")
+
+
 def show(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A task, a mixture or a glob.")],
     count: Annotated[int, typer.Option("-n", min=1, metavar="N", help="Examples per task.")] = 3,
@@ -39,6 +39,9 @@ def show(
     ] = None,
     model: ModelOption = None,
     prompt_format: PromptFormatOption = None,
+    inputs_length: Annotated[int | None, _length("an encoder-decoder's inputs")] = None,
+    targets_length: Annotated[int | None, _length("its targets")] = None,
+    length: Annotated[int | None, _length("a decoder-only model's examples")] = None,
     experiment: ExperimentOption = DEFAULT_EXPERIMENT,
     as_json: JsonOption = False,
 ) -> None:
@@ -46,38 +49,33 @@ def show(
 
     With a model, it prints the final tokens as text, and marks those that carry the loss.
     """
-    from ..examples.preview import preview_task
+    from ..api.show import show
 
     loaded = load_experiment(experiment, model, prompt_format)
-    tasks, about = select_tasks(loaded, [name]), {}
-    if loaded.model.name:
-        about = {"model": loaded.model.name, "prompt_format": prompt_format_of(loaded.model)}
-        if not as_json:
-            say(f"Tokens of {about['model']}, in the format {about['prompt_format']}.")
-            say(f"{LEGEND}\n", "dim")
-    previews: list[Preview] = []
-    errors = []
-    # A twin's examples are made from its task's, so the two are read and printed as one.
-    forms = defaultdict(list)
-    for task in tasks:
-        forms[task.base.name].append(task)
-    for same in forms.values():
-        task = same[0]
-        try:
-            preview = preview_task(task, split, count)
-        except (SourceError, TemplateError) as error:
-            errors.append(str(error))
-            continue
-        previews += (replace(preview, name=each.name) for each in same)
-        if not as_json:
-            print_preview(preview, _title(same))
-        for warning in preview.warnings:
-            warn(warning)
+    shown = show(
+        name,
+        loaded,
+        n=count,
+        split=split,
+        inputs_length=inputs_length,
+        targets_length=targets_length,
+        length=length,
+    )
     if as_json:
-        order = {task.name: position for position, task in enumerate(tasks)}
-        previews.sort(key=lambda preview: order[preview.name])
-        print_json({"tasks": previews, "errors": errors} | about)
-    fail_on(errors)
+        print_json(shown.to_json())
+    elif shown.model:
+        say(f"Tokens of {shown.model}, in the format {shown.prompt_format}.")
+        say(f"{LEGEND}\n", "dim")
+    # A twin's examples are made from its task's, so the two are printed as one.
+    forms = defaultdict(list)
+    for preview in shown.tasks:
+        forms[loaded.tasks[preview.name].base.name].append(preview)
+    for same in forms.values():
+        if not as_json:
+            print_preview(same[0], _title([loaded.tasks[each.name] for each in same]))
+        for warning in same[0].warnings:
+            warn(warning)
+    fail_on(shown.errors)
 
 
 def _title(forms: list[TaskSpec]) -> str:
@@ -101,6 +99,8 @@ def print_preview(preview: Preview, title: str) -> None:
             _print_tokens(example, classes and f" ({classes})")
         else:
             _print_text(example, classes and f" ({classes})")
+        if example.lost:
+            say(f"Cut to the length, which shortens its {' and '.join(example.lost)}.", "yellow")
         if example.answer_choices:
             say("Choices (* is gold)" if example.gold else "Choices (none is gold)", "cyan")
             for index, choice in enumerate(example.answer_choices):

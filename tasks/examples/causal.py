@@ -90,7 +90,9 @@ class CausalFormat(Seq2SeqFormat):
             return super().cut(examples, limits, remake)
         if "tokens" in limits:
             examples = self._cut_sequences(examples, limits["tokens"], remake)
-        return with_sequences(examples).drop_columns(_PARTS)
+        # The parts would double the size of a stream's examples, which have no text.
+        unused = [] if "inputs_pretokenized" in examples.column_names else _PARTS
+        return with_sequences(examples).drop_columns(unused)
 
     def _cut_sequences(
         self, examples: pa.Table, limit: int | np.ndarray, remake: Remake

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 
+from ..errors import ModelError, option
 from ..vocabulary.pretrained import ModelSpec, PromptFormat, open_pretrained
 
 _LENGTH = 2048
+# The option that limits each side.
+LENGTH_OPTIONS = {"inputs": "inputs_length", "targets": "targets_length", "tokens": "length"}
 
 
 def default_length(model: ModelSpec) -> int:
@@ -17,6 +20,26 @@ def prompt_format_of(model: ModelSpec) -> PromptFormat:
     if not model.name:
         return "seq2seq"
     return open_pretrained(model.name).prompt_format(model.prompt_format)
+
+
+def given_limits(
+    model: ModelSpec, inputs_length: int | None, targets_length: int | None, length: int | None
+) -> dict[str, int]:
+    """The lengths that are given, by side. Refuses one that is for the other kind of model."""
+    kind = prompt_format_of(model)
+    given = {"inputs": inputs_length, "targets": targets_length, "tokens": length}
+    limits = {side: limit for side, limit in given.items() if limit is not None}
+    sides = ("inputs", "targets") if kind == "seq2seq" else ("tokens",)
+    for side, limit in limits.items():
+        if side not in sides:
+            right = " and ".join(option(LENGTH_OPTIONS[each]) for each in sides)
+            raise ModelError(
+                f"{option(LENGTH_OPTIONS[side], limit)} has no effect in the format {kind}. "
+                f"Use {right}."
+            )
+        if limit < 1:
+            raise ValueError(f"{LENGTH_OPTIONS[side]} is {limit}, but must be 1 or more")
+    return limits
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,7 @@
 """The first few examples of a task, for a person to read."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
@@ -12,7 +12,7 @@ from ..prompts.rows import match_columns
 from ..sources import Rows
 from ..vocabulary.encoder import IGNORED_LABEL
 from ..vocabulary.pretrained import open_pretrained
-from .causal import with_sequences
+from .causal import LOSS_COLUMNS
 from .lazy import LazySplit
 
 
@@ -28,6 +28,9 @@ class PreviewExample:
     targets_tokens: int
     # The name of the row's class, for each class column that the template reads.
     classes: dict[str, str]
+    # What a length cut off: "demonstrations", "turns", "inputs" or "targets". The token counts,
+    # the ids and a text that was cut are then what is left.
+    lost: list[str]
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,9 @@ class Preview:
     examples: list[PreviewExample]
 
 
-def preview_task(task: TaskSpec, split: str | None, count: int) -> Preview:
+def preview_task(
+    task: TaskSpec, split: str | None, count: int, limits: Mapping[str, int] | None = None
+) -> Preview:
     source = task.dataset.source
     split = split or task.dataset.main_split()
     reader = LazySplit(task.base, split)
@@ -77,9 +82,7 @@ def preview_task(task: TaskSpec, split: str | None, count: int) -> Preview:
     for numbers in reader.growing_batches(range(len(reader.rows)), first=count):
         made = reader.of_rows(numbers)
         table = made.table[: count - len(examples)]
-        examples += (
-            with_sequences(table) if "tokens" in reader.format.sides else table
-        ).to_pylist()
+        examples += reader.cut(table, limits or {}).to_pylist()
         dropped += made.dropped
         rows_read = numbers.stop
         if len(examples) >= count:
@@ -99,7 +102,7 @@ def preview_task(task: TaskSpec, split: str | None, count: int) -> Preview:
         dropped=dict(dropped),
         warnings=warnings,
         examples=[
-            _describe(example, _classes(reader.rows, example["row"], columns), task.model.name)
+            _describe(example, _classes(reader.rows, example["row"], columns), reader)
             for example in examples
         ],
     )
@@ -115,19 +118,27 @@ def _classes(rows: Rows, number: int, columns: Iterable[str]) -> dict[str, str]:
     }
 
 
-def _describe(example: dict[str, Any], classes: dict[str, str], model: str) -> PreviewExample:
+def _describe(example: dict[str, Any], classes: dict[str, str], split: LazySplit) -> PreviewExample:
+    lost = [name.partition("_")[2] for name in LOSS_COLUMNS if example.get(name)]
+
+    def text(side: str) -> str:
+        is_cut = "targets" in lost if side == "targets" else bool({*lost} - {"targets"})
+        tokenizer = split.format.tokenizer
+        return tokenizer.decode(example[side]) if is_cut else example[f"{side}_pretokenized"]
+
     described = PreviewExample(
         row=example["row"],
-        inputs=example["inputs_pretokenized"],
-        targets=example["targets_pretokenized"],
+        inputs=text("inputs"),
+        targets=text("targets"),
         answer_choices=example.get("answer_choices", []),
         gold=example.get("gold", []),
         references=example.get("references", []),
         inputs_tokens=len(example["inputs"]),
         targets_tokens=len(example["targets"]),
         classes=classes,
+        lost=lost,
     )
-    if not model:
+    if not (model := split.task.model.name):
         return described
     decode = open_pretrained(model).tokenizer.decode_verbatim
     if "labels" in example:

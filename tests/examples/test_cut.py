@@ -11,6 +11,7 @@ import pytest
 import sentencepiece
 
 import promptmix
+from promptmix.errors import ModelError
 from promptmix.examples.lazy import LazySplit
 from promptmix.speech.markers import PLACEHOLDER_ID, PLACEHOLDER_LENGTH
 
@@ -283,3 +284,20 @@ def test_multirc_keeps_its_questions(real, t5):
     assert sum(each["truncated_inputs"] for each in examples) > 700
     for each, ids in zip(examples, whole["inputs"].to_pylist(), strict=True):
         assert len(each["inputs"]) <= 256 and each["inputs"][-20:] == ids[-20:]
+
+
+@pytest.mark.parametrize("prompt_format", ["seq2seq", "chat"])
+def test_show_gives_the_cut_of_training(write_experiment, model, cli, prompt_format):
+    sheet = write_experiment(None, "", {"d": [TEMPLATE]}, {"d": draw_rows(4, 3)})
+    is_chat = prompt_format == "chat"
+    name, length = (model, "length") if is_chat else ("", "inputs_length")
+    shown = promptmix.show("d_ask", sheet, model=name, **{length: 130})
+    flags = ("-e", sheet, "--model", name, f"--{length.replace('_', '-')}", 130)
+    assert cli("show", "d_ask", *flags, "--json").json == shown.to_json()
+    assert "shortens its inputs" in cli("show", "d_ask", *flags).out
+    frame = shown.to_pandas()
+    assert frame.lost.tolist() == [[], ["inputs"], []] and 120 < frame.inputs_tokens[1] <= 130
+    assert frame.inputs.str.contains("Answer yes or no").all()
+    assert not promptmix.show("d_ask", sheet, model=name).to_pandas().lost.any()
+    with pytest.raises(ModelError, match=f"no effect in the format {prompt_format}. Use {length}="):
+        promptmix.show("d_ask", sheet, model=name, inputs_length=9, length=9)
