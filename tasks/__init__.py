@@ -14,6 +14,7 @@ from .errors import PromptmixError
 
 if TYPE_CHECKING:
     from .api.show import show
+    from .api.train import train
     from .experiment.loading import ExperimentLike
     from .experiment.specs import Experiment
     from .mixing.batches import BatchStream
@@ -36,12 +37,14 @@ __all__ = [
     "tf_dataset",
     "torch_dataset",
     "torch_loader",
+    "train",
 ]
 # The module of each name that is imported when first used.
 _LAZY = {
     "ShiftedVocabulary": "registry.vocabulary",
     "SpeechFeatureConverter": "registry.speech",
     "show": "api.show",
+    "train": "api.train",
 }
 
 

@@ -22,7 +22,8 @@ from trl import SFTConfig, SFTTrainer
 import promptmix
 from promptmix.examples.causal import CausalFormat
 from promptmix.training.causal_model import CausalModel
-from promptmix.training.recipe import CausalRecipe, Schedule
+from promptmix.training.options import Schedule
+from promptmix.training.recipe import CausalRecipe
 from promptmix.training.trainer import Trainer
 from promptmix.training.weights import Weights
 from promptmix.vocabulary import ModelSpec
@@ -52,7 +53,7 @@ def ours(model: str, recipe: CausalRecipe, batches: list[dict]) -> tuple[list[fl
     """The loss and the CPU-seconds of each step."""
     format = CausalFormat(ModelSpec(model, "chat"))
     weights = Weights(lambda name: CausalModel(name, format), model, None, recipe)
-    schedule = Schedule(len(batches), gradient_checkpointing=False)
+    schedule = Schedule(steps=len(batches), gradient_checkpointing=False)
     trainer = Trainer(weights, weights.trainable.loss(), recipe, schedule, Accelerator(cpu=True))
     losses, seconds = [], []
     for step, batch in enumerate(batches, 1):

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ..checksums import FOLDER_CHECKSUMS, file_checksum
+from ..errors import option
 from ..files import PARTIAL_SUFFIX, atomic_path
 from ..locks import LockError, locked
 from ..models.recorded_checksums import WEIGHTS_SUFFIX, read_checksums, write_checksums
@@ -46,7 +47,7 @@ class RunFolder:
         if names and _MARKER not in names:
             raise TrainingError(
                 f"{self.path} is not the folder of a run, and holds other files, such as "
-                f"{names[-1]}. Give --out a new or empty folder."
+                f"{names[-1]}. Give {option('out')} a new or empty folder."
             )
         (self.path / _MARKER).touch()
         with ExitStack() as stack:
@@ -55,7 +56,7 @@ class RunFolder:
             except LockError as error:
                 raise TrainingError(
                     f"Another run is training in {self.path}: {error}. Wait for it, or name "
-                    "another --out."
+                    f"another {option('out')}."
                 ) from None
             for scratch in self.path.glob(f".*{PARTIAL_SUFFIX}"):
                 if scratch.is_dir():
@@ -100,13 +101,14 @@ class RunFolder:
         if problems:
             raise TrainingError(
                 f"{self.path} has no sound checkpoint: {'; '.join(problems.values())}. "
-                "Restore one from a copy, or start anew with another --out."
+                f"Restore one from a copy, or start anew with another {option('out')}."
             )
         # A new run would overwrite this model.
         if (self.path / _CONFIG).exists():
             raise TrainingError(
-                f"{self.path} holds a trained model, but no checkpoint to resume from. Give --out "
-                f"another folder (--model {self.path} starts from these weights), or delete it."
+                f"{self.path} holds a trained model, but no checkpoint to resume from. Give "
+                f"{option('out')} another folder ({option('model', str(self.path))} starts from "
+                "these weights), or delete it."
             )
         return None
 

@@ -13,16 +13,10 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ..progress import status
+from .counts import padding_share
 from .state import Evaluation
 
 _SECONDS_BETWEEN_LINES = 10
-# For each count of a causal run, what those examples lost to fit the length.
-LOST = {
-    "dropped_demonstrations": "demonstrations",
-    "dropped_turns": "early turns",
-    "truncated_inputs": "part of the input",
-    "truncated_targets": "part of the answer",
-}
 
 
 class Log:
@@ -77,8 +71,3 @@ class Log:
     def _write(self, **fields: Any) -> None:
         self._records.write(Event(wall_time=time.time(), **fields).SerializeToString())
         self._records.flush()
-
-
-def padding_share(counts: Mapping[str, int], prefix: str = "") -> float:
-    padding = counts[f"{prefix}padding"]
-    return padding / (padding + counts[f"{prefix}tokens"])

@@ -9,11 +9,12 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
+from ..errors import option
 from ..randomness import derive_key
 from ..vocabulary.location import first_line
 from .errors import TrainingError
 from .model import TrainableModel
-from .recipe import BaseRecipe
+from .recipe import Recipe
 from .state import damaged
 
 _WEIGHTS_FILE = "adapter_model.safetensors"
@@ -23,7 +24,7 @@ _PREFIX = "base_model.model."
 class Adapter:
     """Freezes a model, and adds an adapter to each of its linear layers but the output layer."""
 
-    def __init__(self, trainable: TrainableModel, base: str, recipe: BaseRecipe) -> None:
+    def __init__(self, trainable: TrainableModel, base: str, recipe: Recipe) -> None:
         self._trainable, model = trainable, trainable.model
         config = peft.LoraConfig(
             task_type="SEQ_2_SEQ_LM" if model.config.is_encoder_decoder else "CAUSAL_LM",
@@ -38,7 +39,8 @@ class Adapter:
             self._wrapped: Any = peft.get_peft_model(model, config)
         except ValueError as error:
             raise TrainingError(
-                f"peft cannot adapt {base} ({first_line(error)}). Train without --lora-rank."
+                f"peft cannot adapt {base} ({first_line(error)}). "
+                f"Train without {option('lora_rank')}."
             ) from error
         folder = Path(base).expanduser()
         own = self._wrapped.peft_config["default"]

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 from transformers.optimization import Adafactor
 
-from .recipe import BaseRecipe
+from .recipe import Recipe
 from .sharding import is_sharded, load_shards, sharded_like, whole
 from .state import OPTIMIZER_FILE, SHARDS_FOLDER, damaged
 
 
 class Optimizer:
-    def __init__(self, weights: list[Tensor], recipe: BaseRecipe) -> None:
+    def __init__(self, weights: list[Tensor], recipe: Recipe) -> None:
         # As is usual, biases and the scales of norms do not decay.
         exempt = [bool(recipe.weight_decay) and weight.ndim < 2 for weight in weights]
         # Adafactor needs means over whole rows and columns, and its state is small. So under FSDP

@@ -1,15 +1,17 @@
 """The processes of a run, which `accelerate` joins."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
+from accelerate.state import AcceleratorState, is_initialized
 from accelerate.utils import broadcast_object_list, gather_object
 
-from ..errors import PromptmixError
+from ..errors import PromptmixError, option
 from ..vocabulary.location import first_line
 from .errors import TrainingError
 
@@ -26,7 +28,28 @@ def take_fsdp_setting() -> bool:
     return os.environ.pop("ACCELERATE_USE_FSDP", "").lower() == "true"
 
 
-def join_processes(mixed_precision: str | None) -> Any:
+@contextmanager
+def joined_processes(mixed_precision: str | None, fsdp: bool) -> Iterator[Any]:
+    """Gives the `Accelerator`."""
+    was_in_use = is_initialized()
+    try:
+        accelerator = _new_accelerator(mixed_precision)
+        if fsdp and accelerator.num_processes == 1:
+            raise TrainingError(
+                "FSDP shares a model among processes, and there is only one. Start the run with "
+                "`accelerate launch --multi_gpu --num_processes N -m promptmix train ...`."
+            )
+        yield accelerator
+        # Not after an error: a process that failed alone would wait here for the others.
+        accelerator.end_training()
+    finally:
+        # accelerate would give the next run in this process the precision of this one.
+        if not was_in_use:
+            AcceleratorState._reset_state(reset_partial_state=True)
+
+
+def _new_accelerator(mixed_precision: str | None) -> Any:
+    plain, bf16 = option("mixed_precision", "no"), option("mixed_precision", "bf16")
     try:
         accelerator = Accelerator(
             # CPU processes form a group only with `cpu=True`. Otherwise each would train alone.
@@ -37,13 +60,13 @@ def join_processes(mixed_precision: str | None) -> Any:
     # A precision that the device lacks, or a setting whose library is not installed.
     except (ValueError, ImportError) as error:
         raise TrainingError(
-            f"accelerate cannot start ({first_line(error)}). Pass --mixed-precision no, or "
-            "choose plain training with `accelerate config`."
+            f"accelerate cannot start ({first_line(error)}). Pass {plain}, or choose plain "
+            "training with `accelerate config`."
         ) from error
     if accelerator.mixed_precision not in ("no", "bf16"):
         raise TrainingError(
             f"accelerate is set to {accelerator.mixed_precision}, in which activations can "
-            "overflow. Pass --mixed-precision bf16 or --mixed-precision no."
+            f"overflow. Pass {bf16} or {plain}."
         )
     kind = accelerator.distributed_type.value
     if kind != "NO" and not kind.startswith("MULTI_"):

@@ -2,33 +2,28 @@
 
 import math
 import tomllib
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
-from ..errors import suggest
+from ..errors import option, suggest
 from ..settings import packaged_data
 from .errors import TrainingError
+from .options import TrainOptions
 
-CAUSAL_LORA_LEARNING_RATE = 2e-4
-WARMUP_SHARE = 0.03
 # The field of a recipe that limits each side of an example.
 LENGTH_FIELDS = {"inputs": "inputs_length", "targets": "targets_length", "tokens": "length"}
 
 
-@dataclass(frozen=True)
-class BaseRecipe:
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
     """What decides the weights, for both kinds of model. The defaults are T5's.
 
     A checkpoint that lacks a field is read with its default, so a new field's default has to be
     what runs did before it.
     """
 
-    KIND: ClassVar[str]
-
     # Rows in a step, of all processes together.
     batch_size: int = 8
-    _: KW_ONLY
     pack: bool = True
     # "adafactor" or "adamw".
     optimizer: str = "adafactor"
@@ -52,30 +47,41 @@ class BaseRecipe:
 
     def __post_init__(self) -> None:
         if not 0 < self.learning_rate < math.inf:
-            raise TrainingError(f"--learning-rate is {self.learning_rate}, but must be above 0.")
+            raise _out_of_range("learning_rate", self.learning_rate, "above 0")
         for name in ("weight_decay", "max_grad_norm"):
             if not 0 <= (value := getattr(self, name)) < math.inf:
-                raise TrainingError(f"{flag(name)} is {value}, but must be 0 or more.")
+                raise _out_of_range(name, value, "0 or more")
         if self.scale_updates and self.optimizer != "adafactor":
             raise TrainingError(
-                "--scale-updates is for Adafactor. Use --no-scale-updates or --optimizer adafactor."
+                f"{option('scale_updates', True)} is for Adafactor. Use "
+                f"{option('scale_updates', False)} or {option('optimizer', 'adafactor')}."
             )
         if self.lora_alpha and not self.lora_rank:
-            raise TrainingError("--lora-alpha is for LoRA. Leave it out, or give --lora-rank.")
+            raise TrainingError(
+                f"{option('lora_alpha')} is for LoRA. Leave it out, or give {option('lora_rank')}."
+            )
 
     @classmethod
-    def from_preset(
-        cls, preset: str | None, defaults: Mapping[str, Any] | None = None, **chosen: Any
-    ) -> Self:
-        """Values in `chosen` other than None win over the preset's, and those over `defaults`."""
-        values = _read_preset(preset) if preset else {}
-        chosen = {name: value for name, value in chosen.items() if value is not None}
+    def from_options(cls, options: TrainOptions, **defaults: Any) -> Self:
+        """What the user chose wins over the preset, and that over `defaults`."""
+        preset, chosen = read_preset(options.preset), options.chosen()
         own = {field.name for field in fields(cls)}
-        if values.keys() - own:
-            raise TrainingError(f"--preset {preset} is not for {cls.KIND}. Leave it out.")
-        if foreign := [flag(name) for name in chosen if name not in own]:
-            raise TrainingError(f"{', '.join(foreign)} cannot be used with {cls.KIND}.")
-        return cls(**{**(defaults or {}), **values, **chosen})
+        if preset.keys() - own:
+            named = option("preset", options.preset)
+            raise TrainingError(f"{named} is not for {cls.kind()}. Leave it out.")
+        if foreign := [option(name) for name in chosen if name not in own]:
+            raise TrainingError(f"{', '.join(foreign)} cannot be used with {cls.kind()}.")
+        return cls(**defaults | preset | chosen)
+
+    @staticmethod
+    def kind() -> str:
+        """The kind of model, for messages."""
+        raise NotImplementedError
+
+    @property
+    def saves_whole_model(self) -> bool:
+        """An adapter or shards become a whole model only at the end of a run."""
+        return not (self.lora_rank or self.fsdp)
 
     @property
     def lengths(self) -> dict[str, int]:
@@ -94,11 +100,9 @@ class BaseRecipe:
         return self.learning_rate * shares[self.lr_schedule]
 
 
-@dataclass(frozen=True)
-class Recipe(BaseRecipe):
+@dataclass(frozen=True, kw_only=True)
+class T5Recipe(Recipe):
     """For a T5. The defaults suit t5-small on a CPU."""
-
-    KIND = "a T5, whose lengths are --inputs-length and --targets-length"
 
     inputs_length: int = 256
     targets_length: int = 64
@@ -110,14 +114,22 @@ class Recipe(BaseRecipe):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not 0 <= self.dropout < 1:
-            raise TrainingError(f"--dropout is {self.dropout}, but must be from 0 to below 1.")
+            raise _out_of_range("dropout", self.dropout, "from 0 to below 1")
         if self.row_lengths and not self.pack:
-            raise TrainingError("--row-lengths is for packed rows. Leave it out, or use --pack.")
+            raise TrainingError(
+                f"{option('row_lengths')} is for packed rows. Leave it out, or use "
+                f"{option('pack', True)}."
+            )
         if any(self.lengths_of_row[side] < length for side, length in self.lengths.items()):
             raise TrainingError(
-                f"--row-lengths must hold one example: make it {self.inputs_length},"
-                f"{self.targets_length} or more, or lower --inputs-length and --targets-length."
+                f"{option('row_lengths')} must hold one example: make it {self.inputs_length},"
+                f"{self.targets_length} or more, or lower {option('inputs_length')} and "
+                f"{option('targets_length')}."
             )
+
+    @staticmethod
+    def kind() -> str:
+        return f"a T5, whose lengths are {option('inputs_length')} and {option('targets_length')}"
 
     @property
     def lengths(self) -> dict[str, int]:
@@ -129,9 +141,7 @@ class Recipe(BaseRecipe):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CausalRecipe(BaseRecipe):
-    KIND = "a decoder-only model, which has one --length and keeps its own dropout"
-
+class CausalRecipe(Recipe):
     optimizer: str = "adamw"
     learning_rate: float = 2e-5
     lr_schedule: str = "cosine"
@@ -140,59 +150,22 @@ class CausalRecipe(BaseRecipe):
     length: int = 2048
     prompt_format: str = "chat"
 
+    @staticmethod
+    def kind() -> str:
+        return f"a decoder-only model, which has one {option('length')} and keeps its own dropout"
+
     @property
     def lengths(self) -> dict[str, int]:
         return {"tokens": self.length}
 
 
-@dataclass(frozen=True)
-class Choices:
-    """What the user asked for. The kind of model decides the rest of the recipe."""
-
-    preset: str | None
-    # By the recipe's field name. None where the user gave no value.
-    values: Mapping[str, Any]
-
-    def recipe(self, kind: type[BaseRecipe], **defaults: Any) -> BaseRecipe:
-        return kind.from_preset(self.preset, defaults, **self.values)
-
-    def is_open(self, name: str) -> bool:
-        """Whether neither the user nor the preset gives this field."""
-        preset = _read_preset(self.preset) if self.preset else {}
-        return self.values.get(name) is None and name not in preset
+def _out_of_range(name: str, value: float, allowed: str) -> TrainingError:
+    return TrainingError(f"{option(name)} is {value}, but must be {allowed}.")
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """How a run is carried out. All of this may change when it resumes."""
-
-    steps: int
-    # The most rows that a process puts through the model at once.
-    micro_batch_size: int = 4
-    save_every: int = 100
-    keep: int = 2
-    # 0: no evaluation at all.
-    eval_every: int = 500
-    eval_names: tuple[str, ...] = ()
-    eval_limit: int = 128
-    # Processes that make batches ahead, for each one that trains.
-    workers: int = 1
-    skip_failing_rows: bool = False
-    # None: on for a causal model that supports it, and otherwise off.
-    gradient_checkpointing: bool | None = None
-
-    def saves(self, step: int) -> bool:
-        return step == self.steps or step % self.save_every == 0
-
-    def evaluates(self, step: int) -> bool:
-        return self.eval_every > 0 and (step == self.steps or step % self.eval_every == 0)
-
-
-def flag(field: str) -> str:
-    return f"--{field.replace('_', '-')}"
-
-
-def _read_preset(name: str) -> dict[str, Any]:
+def read_preset(name: str | None) -> dict[str, Any]:
+    if not name:
+        return {}
     files = {path.stem: path for path in sorted((packaged_data() / "presets").glob("*.toml"))}
     if name not in files:
         raise TrainingError(f"There is no preset {name!r}. {suggest(name, files)}")

@@ -1,17 +1,16 @@
 """Fine-tunes a model on a mixture, from its start or from the latest checkpoint."""
 
 import functools
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate.utils import gather_object
 
-from ..errors import PromptmixError, first_few
+from ..errors import PromptmixError, first_few, option
 from ..experiment.rates import task_shares
 from ..experiment.selection import select_mixture, select_tasks
 from ..experiment.specs import Experiment, MixtureSpec, refuse_speech
@@ -22,60 +21,57 @@ from ..mixing.order import MixtureOrder
 from ..models import model_fingerprint
 from ..progress import status
 from . import sharding
+from .counts import CutWarnings
 from .errors import TrainingError
 from .folder import RunFolder
-from .log import LOST, Log
+from .log import Log
 from .loss import Batch, Loss
-from .processes import in_turn, join_processes, on_first, take_fsdp_setting
-from .recipe import Choices, Recipe, Schedule
+from .options import Schedule, TrainOptions
+from .processes import in_turn, joined_processes, on_first, take_fsdp_setting
+from .resuming import refuse_changes, warn_of_other_weights
 from .start import Start
 from .state import Origin, State
 from .trainer import Trainer
 from .validation import Validation
 from .weights import Weights
 
-_EXAMPLES_FOR_A_SHARE = 100
-_EARLY_STEP = 10
-_logger = logging.getLogger("promptmix")
+
+def run_training(
+    experiment: Experiment, name: str, out: Path, options: TrainOptions
+) -> tuple[State, bool]:
+    """Trains the experiment's model. Returns the last state, and whether this process is first."""
+    _refuse_untrainable(select_mixture(experiment, name))
+    fsdp, folder = take_fsdp_setting() or options.fsdp, RunFolder(out)
+    with joined_processes(options.mixed_precision, fsdp) as accelerator, ExitStack() as stack:
+        options = replace(options, mixed_precision=accelerator.mixed_precision, fsdp=fsdp)
+        on_first(accelerator, lambda: stack.enter_context(folder.claimed()))
+        checkpoint = on_first(accelerator, folder.latest_sound)
+        start = Start(experiment, options, checkpoint, stack)
+        try:
+            state = _Run(accelerator, start, folder, options).run(name, checkpoint, stack)
+        except torch.OutOfMemoryError as error:
+            savings = option("gradient_checkpointing", True), option("mixed_precision", "bf16")
+            raise TrainingError(
+                f"{accelerator.device} ran out of memory. Run again with a lower "
+                f"{option('micro_batch_size')} (it is {options.micro_batch_size}), or start anew "
+                f"with shorter rows, {', '.join(savings)}, {option('lora_rank')} or "
+                f"{option('fsdp', True)}."
+            ) from error
+        if not start.recipe.saves_whole_model:
+            assemble = functools.partial(_assemble, start)
+            on_first(accelerator, lambda: folder.assemble_latest(assemble))
+        return state, accelerator.is_main_process
 
 
-def train(
-    experiment: Experiment, name: str, out: Path, choices: Choices, schedule: Schedule
-) -> State | None:
-    """Trains the experiment's model.
-
-    Returns the state of the last checkpoint; None in every process but the first.
-    """
-    tasks = select_mixture(experiment, name).tasks
-    refuse_speech(tasks, "`promptmix train`", "Train on promptmix.batches(..., pack=False)")
-    fsdp = take_fsdp_setting() or choices.values.get("fsdp")
-    accelerator = join_processes(choices.values.get("mixed_precision"))
-    if fsdp and accelerator.num_processes == 1:
+def _refuse_untrainable(mixture: MixtureSpec) -> None:
+    refuse_speech(mixture.tasks, "`promptmix train`", "Train on promptmix.batches(..., pack=False)")
+    twins = [task.name for task in mixture.tasks if task.score_eval]
+    if twins and (twins := list(filter(task_shares(mixture).get, twins))):
         raise TrainingError(
-            "FSDP shares a model among processes, and there is only one. Start the run with "
-            "`accelerate launch --multi_gpu --num_processes N -m promptmix train ...`."
+            f"{mixture.name} has tasks for rank classification, whose targets are all the answer "
+            f"choices, the wrong ones too: {first_few(twins)}. Train on the tasks without "
+            f"_score_eval, and give these to {option('eval')}."
         )
-    settled = {"mixed_precision": str(accelerator.mixed_precision), "fsdp": fsdp}
-    choices = replace(choices, values={**choices.values, **settled})
-    folder = RunFolder(out)
-    try:
-        with ExitStack() as stack:
-            on_first(accelerator, lambda: stack.enter_context(folder.claimed()))
-            checkpoint = on_first(accelerator, folder.latest_sound)
-            start = Start(experiment, choices, schedule.steps, checkpoint, stack)
-            state = _Run(accelerator, start, folder, schedule).run(name, checkpoint, stack)
-            if start.recipe.lora_rank or start.recipe.fsdp:
-                assemble = functools.partial(_assemble, start)
-                on_first(accelerator, lambda: folder.assemble_latest(assemble))
-    except torch.OutOfMemoryError as error:
-        raise TrainingError(
-            f"{accelerator.device} ran out of memory. Run again with a lower --micro-batch-size "
-            f"(it is {schedule.micro_batch_size}), or start anew with shorter rows, "
-            "--gradient-checkpointing, --mixed-precision bf16, --lora-rank or --fsdp."
-        ) from error
-    # Not after an error: a process that failed alone would wait here for the others.
-    accelerator.end_training()
-    return state if accelerator.is_main_process else None
 
 
 def _assemble(start: Start, checkpoint: Path, folder: Path) -> None:
@@ -88,35 +84,27 @@ class _Run:
         self, accelerator: Any, start: Start, folder: RunFolder, schedule: Schedule
     ) -> None:
         self._accelerator, self._start, self._folder = accelerator, start, folder
-        self._experiment, self._recipe, self._schedule = start.experiment, start.recipe, schedule
-        self._reported: set[str] = set()
+        self._recipe, self._schedule = start.recipe, schedule
         rows, processes = start.recipe.batch_size, accelerator.num_processes
         if rows % processes:
             raise TrainingError(
-                f"--batch-size is {rows} rows, which {processes} processes cannot share evenly. "
-                f"Use a multiple of {processes}."
+                f"{option('batch_size')} is {rows} rows, which {processes} processes cannot share "
+                f"evenly. Use a multiple of {processes}."
             )
         self._micro_batch_size = min(schedule.micro_batch_size, rows // processes)
 
     def run(self, name: str, checkpoint: Path | None, stack: ExitStack) -> State:
-        accelerator, recipe, schedule = self._accelerator, self._recipe, self._schedule
-        model = self._start.name
-        twins = on_first(accelerator, lambda: self._keeps_twins(name, checkpoint))
+        accelerator, schedule = self._accelerator, self._schedule
         # A model that does not fit is refused before the long work of copying the rows.
         opened = None if checkpoint else self._open_model(None)
-        order = self._open_order(select_mixture(self._experiment, name, twins=twins))
-        if checkpoint:
-            state = on_first(accelerator, lambda: self._resume(checkpoint, order))
-        else:
-            splits = [member.lazy for member in order.members]
-            recipe = self._recipe = on_first(
-                accelerator, lambda: self._start.with_lengths_of(splits)
-            )
-            fingerprint = on_first(accelerator, lambda: model_fingerprint(model))
-            state = State(Origin(asdict(recipe), model, fingerprint, order.identity()))
+        order = self._open_order(name)
+        state = on_first(
+            accelerator, lambda: self._resume(checkpoint, order) if checkpoint else self._new(order)
+        )
         if state.step >= schedule.steps:
             return state
 
+        self._recipe = recipe = state.origin.recipe
         weights, self._loss = opened or self._open_model(checkpoint)
         self._trainer = Trainer(weights, self._loss, recipe, schedule, accelerator)
         if checkpoint:
@@ -124,10 +112,7 @@ class _Run:
         state.micro_batch_size, state.planned_steps = self._micro_batch_size, schedule.steps
         self._saved_step = state.step
         shard = (accelerator.process_index, accelerator.num_processes)
-        stream = BatchStream(
-            *(order, recipe.batch_size, recipe.lengths, recipe.pack, state.step, shard),
-            row_lengths=recipe.lengths_of_row,
-        )
+        stream = self._open_stream(order.continued(state.change), state.step, shard)
         stream.share_among(schedule.workers)
         numbers = range(schedule.steps - state.step)
         batches = stack.enter_context(prefetched(stream.make, numbers, schedule.workers))
@@ -135,10 +120,13 @@ class _Run:
         def open_log() -> None:
             log = Log(self._folder.tensorboard, state.step, schedule.steps)
             self._log = stack.enter_context(closing(log))
+            self._cuts = CutWarnings(
+                self._start.experiment, self._start.name, recipe.lengths, schedule.steps
+            )
 
         def open_validation() -> None:
             tasks = [member.task for member in order.members]
-            scored = select_tasks(self._experiment, schedule.eval_names)
+            scored = select_tasks(self._start.experiment, schedule.eval or ())
             self._validation = Validation(
                 *(weights.trainable, self._loss, tasks, scored, recipe, schedule),
                 warns=accelerator.is_main_process,
@@ -170,76 +158,50 @@ class _Run:
         # In turn, so that a machine's memory never holds more than one whole model.
         return open_model() if mesh is None else in_turn(self._accelerator, open_model)
 
-    def _keeps_twins(self, name: str, checkpoint: Path | None) -> bool:
-        """Whether to train on twins: only when resuming an older release's run that had them.
-
-        A new run with twins is refused.
-        """
-        harm = "whose targets are all the answer choices, the wrong ones too"
-        if not checkpoint:
-            mixture = select_mixture(self._experiment, name)
-            shares = task_shares(mixture)
-            if twins := [t.name for t in mixture.tasks if t.score_eval and shares[t.name]]:
-                raise TrainingError(
-                    f"{mixture.name} has tasks for rank classification, {harm}: "
-                    f"{first_few(twins)}. Train on the tasks without _score_eval, and give these "
-                    "to --eval."
-                )
-            return False
-        whole = select_mixture(self._experiment, name, twins=True)
-        recorded = State.read(checkpoint).origin.tasks
-        if twins := [t.name for t in whole.tasks if t.score_eval and t.name in recorded]:
-            _logger.warning(
-                "promptmix: this run keeps the tasks that it started with, among them some %s: "
-                "%s. Start a new run to train without them.",
-                *(harm, first_few(twins)),
-            )
-        return bool(twins)
-
-    def _open_order(self, mixture: MixtureSpec) -> MixtureOrder:
+    def _open_order(self, name: str) -> MixtureOrder:
         """The first process copies the rows and finds the kept ones, and the others reuse that."""
-        open_order = functools.cache(
-            lambda: MixtureOrder.open(
-                *(self._experiment, mixture, "train", self._recipe.seed),
-                skip_failing_rows=self._schedule.skip_failing_rows,
-            )
-        )
+        experiment, skips = self._start.experiment, self._schedule.skip_failing_rows
+
+        @functools.cache
+        def open_order() -> MixtureOrder:
+            mixture, seed = select_mixture(experiment, name), self._recipe.seed
+            return MixtureOrder.open(experiment, mixture, "train", seed, skip_failing_rows=skips)
+
         on_first(self._accelerator, lambda: try_sample(open_order()))
         return open_order()
 
+    def _open_stream(
+        self, order: MixtureOrder, step: int = 0, shard: tuple[int, int] = (0, 1)
+    ) -> BatchStream:
+        recipe = self._recipe
+        return BatchStream(
+            order,
+            recipe.batch_size,
+            recipe.lengths,
+            recipe.pack,
+            start_step=step,
+            shard=shard,
+            row_lengths=recipe.lengths_of_row,
+        )
+
+    def _new(self, order: MixtureOrder) -> State:
+        model = self._start.name
+        recipe = self._start.with_lengths_of([member.lazy for member in order.members])
+        return State(Origin(recipe, model, model_fingerprint(model), order.identity()))
+
     def _resume(self, checkpoint: Path, order: MixtureOrder) -> State:
-        state, model, recipe = State.read(checkpoint), self._start.name, self._recipe
+        state, model = State.read(checkpoint), self._start.name
         kept = self._start.from_checkpoint
         fingerprint = state.origin.model_fingerprint if kept else model_fingerprint(model)
-        origin = Origin(asdict(self._recipe), model, fingerprint, order.identity())
-        if changes := origin.changes_since(state.origin):
-            whole = not (state.origin.recipe["fsdp"] or state.origin.recipe["lora_rank"])
-            advice = f" (--model {checkpoint} starts it from these weights)" * whole
-            raise TrainingError(
-                f"Cannot resume {self._folder.path} from step {state.step:,}: "
-                f"{'; '.join(changes)}. Undo that, or start another run with a new --out{advice}."
-            )
+        refuse_changes(
+            checkpoint, state, Origin(self._recipe, model, fingerprint, order.identity())
+        )
         self._show_latest()  # A kill may have come between saving and this.
         if state.step >= self._schedule.steps:
             status(f"{self._folder.path} is at step {state.step:,} already")
-            return state
-        status(f"Resuming from step {state.step:,}")
-        planned, steps = state.planned_steps, self._schedule.steps
-        if planned and planned != steps and recipe.lr_schedule != "constant":
-            _logger.warning(
-                "promptmix: the learning rate was to decay over %s steps, and now does over %s. "
-                "It goes from %.3g to %.3g here, so the weights will differ from those of a run "
-                "that had --steps %d from its start.",
-                *(f"{planned:,}", f"{steps:,}", recipe.learning_rate_at(state.step, planned)),
-                *(recipe.learning_rate_at(state.step + 1, steps), steps),
-            )
-        dropout = isinstance(recipe, Recipe) and recipe.dropout
-        if state.micro_batch_size != self._micro_batch_size and dropout:
-            _logger.warning(
-                "promptmix: micro-batches had %d rows and now have %d. The batches stay the same, "
-                "but the dropout masks will differ from those of an uninterrupted run.",
-                *(state.micro_batch_size, self._micro_batch_size),
-            )
+        else:
+            status(f"Resuming from step {state.step:,}")
+            warn_of_other_weights(state, self._schedule.steps, self._micro_batch_size)
         return state
 
     def _next_batch(
@@ -268,42 +230,11 @@ class _Run:
         state.counts = {name: state.counts.get(name, 0) + count for name, count in counts.items()}
         if self._accelerator.is_main_process:
             self._log.step(state.step, update, counts)
-            self._warn_of_cuts(state)
+            self._cuts.add(state.step, state.counts)
         if self._schedule.evaluates(state.step):
             self._evaluate(state)
         if self._schedule.saves(state.step):
             self._save(state)
-
-    def _warn_of_cuts(self, state: State) -> None:
-        """Warns once of each way in which examples were cut, when enough have been seen."""
-        examples = state.counts["examples"]
-        if examples < _EXAMPLES_FOR_A_SHARE and state.step < min(self._schedule.steps, _EARLY_STEP):
-            return
-        for name, (message, check) in self._warnings().items():
-            if (count := state.counts[name]) and name not in self._reported:
-                self._reported.add(name)
-                told = message.format(f"{count:,}", f"the {examples:,} examples so far")
-                _logger.warning("promptmix: %s `%s`.", told, self._experiment.command(*check))
-
-    def _warnings(self) -> dict[str, tuple[str, list[str]]]:
-        """For each count: a message, and the arguments of the command that gives details."""
-        lengths = self._recipe.lengths
-        if "tokens" not in lengths:
-            return {
-                f"truncated_{side}": (
-                    f"{{}} of {{}} have {side} that are truncated to {length:,} tokens. "
-                    f"Raise --{side}-length, or see what they lose with",
-                    ["check", f"--{side}-length", str(length)],
-                )
-                for side, length in lengths.items()
-            }
-        check = ["check", "--model", self._start.name, "--length", str(lengths["tokens"])]
-        check += ["--prompt-format", str(self._experiment.model.prompt_format)]
-        advice = f"to fit in {lengths['tokens']:,} tokens. Raise --length, or see more with"
-        spelled = "{} special tokens are spelled in {}, and are trained as plain text. See"
-        return {"spelled_special_tokens": (spelled, check)} | {
-            name: (f"{{}} of {{}} lost {lost} {advice}", check) for name, lost in LOST.items()
-        }
 
     def _evaluate(self, state: State) -> None:
         """Under FSDP every process does all of it, since each call of the model needs them all."""
@@ -327,6 +258,5 @@ class _Run:
         self._saved_step = state.step
 
     def _show_latest(self) -> None:
-        """An adapter or shards become a whole model only at the end of a run."""
-        if not (self._recipe.lora_rank or self._recipe.fsdp):
+        if self._recipe.saves_whole_model:
             self._folder.show_latest()

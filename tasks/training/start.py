@@ -5,11 +5,11 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from ..errors import ModelError
+from ..errors import ModelError, option
 from ..examples.causal import CausalFormat
 from ..examples.lazy import LazySplit
 from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for, longest_examples
@@ -23,18 +23,13 @@ from ..vocabulary.quiet import quiet_transformers
 from .causal_model import CausalModel
 from .errors import TrainingError
 from .model import TrainableModel
-from .recipe import (
-    CAUSAL_LORA_LEARNING_RATE,
-    LENGTH_FIELDS,
-    WARMUP_SHARE,
-    BaseRecipe,
-    CausalRecipe,
-    Choices,
-    Recipe,
-)
+from .options import TrainOptions
+from .recipe import LENGTH_FIELDS, CausalRecipe, Recipe, T5Recipe, read_preset
 from .state import OPTIMIZER_FILE, State
 from .t5_model import T5Model
 
+_LORA_LEARNING_RATE = 2e-4
+_WARMUP_SHARE = 0.03
 # For a decoder-only model whose configuration gives no limit.
 _LONGEST_WITHOUT_POSITIONS = 8192
 # A resumed run keeps these, even if the data or the number of steps would now give others.
@@ -45,91 +40,102 @@ class Start:
     """The setup of a run whose starting model is that of `experiment`. It reads no weights."""
 
     experiment: Experiment
-    recipe: BaseRecipe
+    recipe: Recipe
+    # The most that each side's length may grow to.
+    _limits: dict[str, int]
 
     def __init__(
         self,
         experiment: Experiment,
-        choices: Choices,
-        steps: int,
+        options: TrainOptions,
         checkpoint: Path | None,
         stack: ExitStack,
     ) -> None:
-        self.name = name = experiment.model.name
+        self.name, self._options = experiment.model.name, options
         old = State.read(checkpoint).origin if checkpoint else None
-        by_name = bool(old and name == old.model and not Path(name).expanduser().exists())
+        by_name = bool(old and self.name == old.model and not Path(old.model).expanduser().exists())
         # A checkpoint with all the weights does not need the starting model. So a run can resume
         # even if that model's folder was deleted, or the Hub has a new commit of it.
-        self.from_checkpoint = bool(old and by_name and not old.recipe["lora_rank"])
+        self.from_checkpoint = bool(old and by_name and not old.recipe.lora_rank)
         if old and self.from_checkpoint:
-            causal = "length" in old.recipe
+            kind = type(old.recipe)
         else:
-            causal = self._is_causal(needed_by=checkpoint if by_name else None)
-        kept = {}
-        if old and causal == ("length" in old.recipe):
-            kept = {key: old.recipe[key] for key in _SETTLED_AT_THE_START if key in old.recipe}
-        self._choices = choices
-        if not causal:
-            kept = kept or {
-                "input_eos": decide_input_eos(
-                    name,
-                    chosen=choices.values.get("input_eos"),
-                    configured=experiment.input_eos,
-                    t0_preset=choices.preset == "t0",
-                )
-            }
-            self.recipe = recipe = cast(Recipe, choices.recipe(Recipe, **kept))
-            self.experiment = experiment.with_model("").with_input_eos(recipe.input_eos)
-            unlimited = dict.fromkeys(recipe.lengths, UNLIMITED_MODEL_LENGTH)
-            self._most = recipe.lengths_of_row if recipe.row_lengths else unlimited
-            return
-        if checkpoint and self.from_checkpoint:
-            name = _copy_without_weights(checkpoint, stack)
-        name = tokens_name(name)
-        prompt_format = open_pretrained(name).prompt_format(experiment.model.prompt_format)
+            kind = self._kind_of_recipe(needed_by=checkpoint if by_name else None)
+        earlier = asdict(old.recipe) if old and type(old.recipe) is kind else {}
+        kept = {name: earlier[name] for name in _SETTLED_AT_THE_START if name in earlier}
+        if kind is T5Recipe:
+            self._set_up_t5(experiment, kept)
+        elif checkpoint and self.from_checkpoint:
+            self._set_up_causal(experiment, _copy_without_weights(checkpoint, stack), kept)
+        else:
+            self._set_up_causal(experiment, self.name, kept)
+
+    def _set_up_t5(self, experiment: Experiment, kept: dict[str, Any]) -> None:
+        options = self._options
+        if options.prompt_format not in (None, "seq2seq"):
+            raise TrainingError(f"{option('prompt_format')} cannot be used with {T5Recipe.kind()}.")
+        if not kept:
+            kept["input_eos"] = decide_input_eos(
+                self.name,
+                chosen=options.input_eos,
+                configured=experiment.input_eos,
+                t0_preset=options.preset == "t0",
+            )
+        self.recipe = recipe = T5Recipe.from_options(options, **kept)
+        self.experiment = experiment.with_model("").with_input_eos(recipe.input_eos)
+        unlimited = dict.fromkeys(recipe.lengths, UNLIMITED_MODEL_LENGTH)
+        self._limits = recipe.lengths_of_row if recipe.row_lengths else unlimited
+
+    def _set_up_causal(self, experiment: Experiment, files: str, kept: dict[str, Any]) -> None:
+        pretrained = open_pretrained(tokens_name(files))
+        prompt_format = pretrained.prompt_format(experiment.model.prompt_format)
         if prompt_format == "seq2seq":
             raise TrainingError(
                 f"{self.name} is a decoder-only model, and seq2seq is the format of "
-                "encoder-decoders. Use --prompt-format chat or completion."
+                f"encoder-decoders. Use {option('prompt_format', 'chat')} or completion."
             )
-        self.experiment = experiment.with_model(name, prompt_format)
-        positions = open_pretrained(name).positions
-        self._most = {"tokens": positions or _LONGEST_WITHOUT_POSITIONS}
+        positions = pretrained.positions
+        self.experiment = experiment.with_model(pretrained.name, prompt_format)
+        self._limits = {"tokens": positions or _LONGEST_WITHOUT_POSITIONS}
         defaults: dict[str, Any] = {
             "prompt_format": prompt_format,
-            "length": min(CausalRecipe.length, self._most["tokens"]),
-            "warmup_steps": math.ceil(WARMUP_SHARE * steps),
+            "length": min(CausalRecipe.length, self._limits["tokens"]),
+            "warmup_steps": math.ceil(_WARMUP_SHARE * self._options.steps),
         }
-        if choices.values.get("lora_rank"):
-            defaults["learning_rate"] = CAUSAL_LORA_LEARNING_RATE
-        self.recipe = choices.recipe(CausalRecipe, **defaults | kept)
-        if positions and (length := self.recipe.lengths["tokens"]) > positions:
+        if self._options.lora_rank:
+            defaults["learning_rate"] = _LORA_LEARNING_RATE
+        self.recipe = recipe = CausalRecipe.from_options(self._options, **defaults | kept)
+        if positions and recipe.length > positions:
             raise TrainingError(
-                f"--length is {length:,}, but {self.name} has only {positions:,} positions. "
-                "Lower it, or leave it out."
+                f"{option('length')} is {recipe.length:,}, but {self.name} has only {positions:,} "
+                "positions. Lower it, or leave it out."
             )
 
-    def with_lengths_of(self, splits: Sequence[LazySplit]) -> BaseRecipe:
+    def with_lengths_of(self, splits: Sequence[LazySplit]) -> Recipe:
         """The recipe, with each length that was left open raised to hold the examples."""
+        given, least = (
+            self._options.chosen() | read_preset(self._options.preset),
+            self.recipe.lengths,
+        )
         most = {
             side: limit
-            for side, limit in self._most.items()
-            if self._choices.is_open(LENGTH_FIELDS[side]) and self.recipe.lengths[side] < limit
+            for side, limit in self._limits.items()
+            if LENGTH_FIELDS[side] not in given and least[side] < limit
         }
         lengths: dict[str, Any] = {
-            LENGTH_FIELDS[side]: length_for(size, least=self.recipe.lengths[side], most=most[side])
-            for side, size in (longest_examples(splits, most) if most else {}).items()
+            LENGTH_FIELDS[side]: length_for(longest, least=least[side], most=most[side])
+            for side, longest in (longest_examples(splits, most) if most else {}).items()
         }
         return replace(self.recipe, **lengths)
 
     def open_model(self, name: str) -> TrainableModel:
         """The starting model, or a checkpoint."""
-        if isinstance(self.recipe, Recipe):
+        if isinstance(self.recipe, T5Recipe):
             encoder = load_encoder(self.experiment.vocabulary)
             return T5Model(name, encoder, self.recipe.dropout, self.recipe.input_eos)
         return CausalModel(name, CausalFormat(self.experiment.model))
 
-    def _is_causal(self, needed_by: Path | None) -> bool:
+    def _kind_of_recipe(self, needed_by: Path | None) -> type[Recipe]:
         try:
             files = ModelFiles(self.name)
         except ModelError as error:
@@ -140,9 +146,9 @@ class Start:
             ) from error
         with quiet_transformers():
             if files.config().is_encoder_decoder:
-                return False
+                return T5Recipe
             files.architecture()  # Refuses BERT and its kin.
-        return True
+        return CausalRecipe
 
 
 def _copy_without_weights(checkpoint: Path, stack: ExitStack) -> str:

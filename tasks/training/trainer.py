@@ -10,13 +10,15 @@ from typing import Any
 import torch
 from accelerate import DistributedDataParallelKwargs
 
+from ..errors import option
 from ..randomness import derive_key
 from .errors import TrainingError
 from .folder import RunFolder
 from .loss import Batch, Loss
 from .optimizer import Optimizer
+from .options import Schedule
 from .processes import on_first
-from .recipe import BaseRecipe, Schedule
+from .recipe import Recipe
 from .sharding import save_shards, whole
 from .state import State
 from .weights import Weights, writing
@@ -26,7 +28,7 @@ class Trainer:
     """Updates and saves the weights. Every process must call each method together."""
 
     def __init__(
-        self, weights: Weights, loss: Loss, recipe: BaseRecipe, schedule: Schedule, accelerator: Any
+        self, weights: Weights, loss: Loss, recipe: Recipe, schedule: Schedule, accelerator: Any
     ) -> None:
         self._weights, self._loss = weights, loss.train()
         self._recipe, self._schedule, self._accelerator = recipe, schedule, accelerator
@@ -114,7 +116,7 @@ def _set_gradient_checkpointing(model: Any, wanted: bool | None) -> None:
     if wanted and not supported:
         raise TrainingError(
             f"{type(model).__name__} has no gradient checkpointing. "
-            "Leave --gradient-checkpointing out."
+            f"Leave {option('gradient_checkpointing')} out."
         )
     if wanted or (wanted is None and supported and not model.config.is_encoder_decoder):
         model.gradient_checkpointing_enable({"use_reentrant": False})
@@ -122,6 +124,6 @@ def _set_gradient_checkpointing(model: Any, wanted: bool | None) -> None:
 
 def _diverged(what: str) -> TrainingError:
     return TrainingError(
-        f"{what}, so training stopped; the checkpoints so far are untouched. "
-        "Check the starting model's weights, or start again with a lower --learning-rate."
+        f"{what}, so training stopped; the checkpoints so far are untouched. Check the "
+        f"starting model's weights, or start again with a lower {option('learning_rate')}."
     )

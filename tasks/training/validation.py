@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from ..errors import SourceError
+from ..errors import SourceError, option
 from ..evaluation.metrics import Truth
 from ..evaluation.results import Results
 from ..evaluation.run import evaluate
@@ -25,7 +25,8 @@ from ..vocabulary.encoder import IGNORED_LABEL
 from .errors import TrainingError
 from .loss import Batch, Loss
 from .model import TrainableModel
-from .recipe import BaseRecipe, Schedule
+from .options import Schedule
+from .recipe import Recipe
 from .state import Evaluation
 
 _logger = logging.getLogger("promptmix")
@@ -40,7 +41,7 @@ class Validation:
         loss: Loss,
         tasks: Sequence[TaskSpec],
         scored: Sequence[TaskSpec],
-        recipe: BaseRecipe,
+        recipe: Recipe,
         schedule: Schedule,
         warns: bool,
     ) -> None:
@@ -72,7 +73,7 @@ class Validation:
             results = Results(failures={task.name: str(error) for task in tasks})
         if results.failures and step == 0:
             task, problem = next(iter(results.failures.items()))
-            raise TrainingError(f"--eval cannot score {task}: {problem}")
+            raise TrainingError(f"{option('eval')} cannot score {task}: {problem}")
         for problem in dict.fromkeys([*results.warnings, *results.failures.values()]):
             self._warn("promptmix: %s", problem)
         return Evaluation(step, self._losses(), [asdict(result) for result in results.datasets])

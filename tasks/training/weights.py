@@ -6,10 +6,11 @@ from pathlib import Path
 
 from torch import Tensor
 
+from ..errors import option
 from ..vocabulary.location import first_line
 from .errors import TrainingError
 from .model import TrainableModel
-from .recipe import BaseRecipe
+from .recipe import Recipe
 from .sharding import load_shards, whole
 from .state import SHARDS_FOLDER
 
@@ -22,12 +23,12 @@ class Weights:
         open_model: Callable[[str], TrainableModel],
         start: str,
         checkpoint: Path | None,
-        recipe: BaseRecipe,
+        recipe: Recipe,
     ) -> None:
         if Path(start, SHARDS_FOLDER).is_dir():
             raise TrainingError(
                 f"{start} is a sharded checkpoint, which only its own run can resume from. "
-                f"Start from the finished run, with --model {Path(start).parent}."
+                f"Start from the finished run, with {option('model', str(Path(start).parent))}."
             )
         self._in_shards = recipe.fsdp and not recipe.lora_rank
         self.trainable = open_model(start if recipe.lora_rank else str(checkpoint or start))

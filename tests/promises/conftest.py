@@ -39,12 +39,3 @@ def enter_release(tmp_path, monkeypatch):
         return folder
 
     return enter
-
-
-@pytest.fixture
-def fresh_accelerate():
-    """accelerate keeps the first precision that a process chose."""
-    from accelerate.state import AcceleratorState
-
-    yield
-    AcceleratorState._reset_state(reset_partial_state=True)

@@ -8,8 +8,6 @@ import pytest
 from numpy.testing import assert_allclose
 from safetensors.numpy import load_file
 
-pytestmark = pytest.mark.usefixtures("fresh_accelerate")
-
 RELEASES = sorted(path.parent.name for path in Path(__file__).parent.glob("stored/*/run"))
 RECIPE = "--batch-size 2 --inputs-length 48 --targets-length 16 --learning-rate 0.01 --dropout 0"
 # For another CPU's rounding. One step moves a weight by about the learning rate.

@@ -59,7 +59,6 @@ def test_a_command_keeps_its_defaults(command, pinned):
     assert defaults.items() >= pinned(f"defaults of {command}", defaults).items()
 
 
-@pytest.mark.usefixtures("fresh_accelerate")
 @pytest.mark.parametrize("preset", ["", "--preset t0 --batch-size 1"])
 def test_train_keeps_the_settings_that_its_flags_leave_open(preset, enter_release, cli, pinned):
     enter_release("0.2.0")
@@ -70,8 +69,8 @@ def test_train_keeps_the_settings_that_its_flags_leave_open(preset, enter_releas
 
 @pytest.mark.parametrize("run", RUNS)
 def test_a_command_keeps_its_json_keys(run, enter_release, cli, pinned, request):
-    if run in ("demo", "train"):
-        request.getfixturevalue("seqio" if run == "demo" else "fresh_accelerate")
+    if run == "demo":
+        request.getfixturevalue("seqio")
     enter_release("0.2.0")
     if run == "compare":
         shutil.copytree("results", "copy")

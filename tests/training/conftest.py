@@ -6,15 +6,6 @@ PETS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def fresh_accelerate():
-    """accelerate keeps the first precision that a process chose."""
-    from accelerate.state import AcceleratorState
-
-    yield
-    AcceleratorState._reset_state(reset_partial_state=True)
-
-
 @pytest.fixture
 def pets():
     return {"pets": PETS}

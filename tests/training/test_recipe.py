@@ -1,29 +1,80 @@
-import pytest
+import inspect
+from pathlib import Path
 
-from promptmix import PromptmixError
-from promptmix.training.recipe import Recipe
+import numpy as np
+import pytest
+import typer
+
+import promptmix
+from promptmix.cli.app import app
+from promptmix.training.options import TrainOptions
+from promptmix.training.recipe import T5Recipe
 from promptmix.training.state import Evaluation
 
 
+def recipe(**options):
+    return T5Recipe.from_options(TrainOptions.from_keywords({"out": "x", "steps": 1} | options))
+
+
 def test_the_t0_preset_and_options_that_win_over_it():
-    assert Recipe.from_preset("t0", batch_size=None) == Recipe(
-        1024, 1024, 256, pack=True, learning_rate=1e-3, scale_updates=True, dropout=0.1
+    assert recipe(preset="t0", batch_size=None) == T5Recipe(
+        batch_size=1024, inputs_length=1024, targets_length=256, scale_updates=True
     )
-    recipe = Recipe.from_preset("t0", pack=False, dropout=0.0)
-    assert (recipe.pack, recipe.dropout, recipe.batch_size) == (False, 0.0, 1024)
+    chosen = recipe(preset="t0", pack=False, dropout=0)
+    assert (chosen.pack, chosen.dropout, chosen.batch_size) == (False, 0.0, 1024)
 
 
 @pytest.mark.parametrize(
-    ("preset", "chosen", "message"),
+    ("options", "message"),
     [
-        ("t00", {}, "Did you mean 't0'"),
-        (None, {"dropout": 1.0}, "--dropout is 1.0"),
-        (None, {"learning_rate": float("nan")}, "--learning-rate is nan"),
+        ({"preset": "t00"}, "Did you mean 't0'"),
+        ({"dropout": 1.0}, "dropout= is 1.0"),
+        ({"learning_rate": float("nan")}, "learning_rate= is nan"),
+        ({"batch_size": 0}, "batch_size=0 is too low. Use 1 or more"),
+        ({"batch_size": "8"}, 'batch_size="8" is not valid: Expected `int'),
+        ({"optimizer": "sgd"}, 'optimizer="sgd" is not valid'),
+        ({"row_lengths": [300]}, "is not valid"),
+        ({"eval": "x", "eval_every": 0}, "eval= needs an eval_every= above 0"),
     ],
 )
-def test_wrong_settings_are_refused(preset, chosen, message):
-    with pytest.raises(PromptmixError, match=message):
-        Recipe.from_preset(preset, **chosen)
+def test_wrong_settings_are_refused_by_their_keyword(options, message):
+    with pytest.raises(promptmix.PromptmixError, match=message):
+        recipe(**options)
+
+
+def test_a_misspelt_keyword_gets_the_nearest():
+    with pytest.raises(TypeError, match="Did you mean 'learning_rate'"):
+        promptmix.train("train", out="x", steps=1, learning_rat=1)
+
+
+def test_every_flag_is_a_documented_keyword():
+    command = typer.main.get_command(app).commands["train"]
+    flags = {each.opts[0].removeprefix("--").replace("-", "_") for each in command.params}
+    keywords = inspect.signature(promptmix.train).parameters
+
+    assert set(keywords) == flags - {"json"}
+    assert all(f"    {name}: " in promptmix.train.__doc__ for name in keywords)
+
+
+def test_the_function_gives_what_the_command_prints_and_calls_are_independent(
+    train, tiny_t5, tmp_path
+):
+    def call(out, **more):
+        sizes = {"batch_size": np.int64(4), "inputs_length": 24, "targets_length": 12}
+        options = {"model": Path(tiny_t5), "eval": "pets_kind_score_eval", "workers": 0} | sizes
+        sheet = tmp_path / "mine.csv"
+        return promptmix.train("train", sheet, out=tmp_path / out, steps=1, **options | more)
+
+    mixed, plain = call("mixed", mixed_precision="bf16"), call("plain")
+    printed = train("command", 1, "--eval", "pets_kind_score_eval", "--workers", 0).json
+
+    assert plain.to_json() == printed | {"out": str(tmp_path / "plain")}
+    assert [each.recipe["mixed_precision"] for each in (mixed, plain)] == ["bf16", "no"]
+    # The validation loss is in float32, whatever training is in.
+    assert mixed.evaluations[0] == plain.evaluations[0]
+    assert mixed.loss != plain.loss
+    assert plain.to_pandas()["step"].tolist() == [0, 1]
+    assert repr(plain) == f"<TrainResult {tmp_path / 'plain'}: step 1, loss {plain.loss:.4f}>"
 
 
 def test_each_number_of_shots_has_its_own_scalar():

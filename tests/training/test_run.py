@@ -77,17 +77,6 @@ def test_the_summary_of_an_unpacked_run_in_bfloat16(cli, arguments):
     assert "inputs 8 0.0% 8" in " ".join(run.out.split())
 
 
-def test_the_validation_loss_is_in_float32_whatever_training_is_in(train):
-    from accelerate.state import AcceleratorState
-
-    plain = train("plain", 1, "--workers", 0).json
-    AcceleratorState._reset_state(reset_partial_state=True)
-    mixed = train("mixed", 1, "--workers", 0, "--mixed-precision", "bf16").json
-
-    assert mixed["evaluations"][0] == plain["evaluations"][0]
-    assert mixed["loss"] != plain["loss"]
-
-
 def test_a_changed_run_is_refused_with_what_changed(
     train, write_experiment, pets, tiny_t5, tmp_path
 ):

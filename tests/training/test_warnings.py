@@ -16,8 +16,7 @@ def test_no_run_starts_on_a_twin(cli, arguments):
         assert "the wrong ones too: pets_kind_score_eval" in result.err
 
 
-def test_truncation_is_told_early_and_once(train, caplog, monkeypatch):
-    monkeypatch.setattr("promptmix.training.run._EARLY_STEP", 2)
-    train("run", 4, "--inputs-length", 2, "--eval-every", 0)
+def test_truncation_is_told_early_and_once(train, caplog):
+    train("run", 12, "--inputs-length", 2, "--eval-every", 0)
     (message,) = (message for message in caplog.messages if "truncated" in message)
-    assert "8 of the 8 examples so far have inputs that are truncated to 2 tokens" in message
+    assert "40 of the 40 examples so far have inputs that are truncated to 2 tokens" in message

@@ -1,0 +1,105 @@
+"""Fine-tuning, as a function."""
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import option
+from ..experiment.loading import ExperimentLike, load
+from ..experiment.selection import select_tasks
+from ..extras import require_extra
+from ..outputs.folder import local_folder
+from ..results import Table
+from ..training.errors import TrainingError
+from ..training.options import DECLARED, TrainOptions
+
+if TYPE_CHECKING:
+    from ..training.state import Evaluation
+
+
+@dataclass(frozen=True)
+class TrainResult(Table):
+    """A finished run. As a table, it has a row for each evaluation.
+
+    Attributes:
+        steps: The steps done, earlier runs in `out` included.
+        loss: The training loss of the last step alone.
+        out: The folder that holds the model.
+        recipe: Every setting that decided the weights, defaults included.
+        counts: The examples, tokens, padding and truncation of all steps.
+        evaluations: The validation losses and the scores, at each step that measured them.
+        is_main_process: False in all but one of the processes of `accelerate launch`.
+    """
+
+    steps: int
+    loss: float | None
+    out: Path
+    recipe: dict[str, Any]
+    counts: dict[str, int]
+    evaluations: list[Evaluation]
+    is_main_process: bool = field(default=True, compare=False)
+
+    def summary(self) -> str:
+        return f"{self.out}: step {self.steps:,}, loss {self.loss:.4f}"
+
+    def payload(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "is_main_process"}
+
+    def records(self) -> list[dict[str, float]]:
+        return [{"step": each.step, **each.scalars()} for each in self.evaluations]
+
+
+def train(name: str, experiment: ExperimentLike = "d4", **options: Any) -> TrainResult:
+    """Fine-tunes a decoder-only model or a T5 on a mixture.
+
+    Call it again to resume from the latest checkpoint in `out`, or with more `steps` to go further.
+
+    Args:
+        name: A mixture, a task, or a glob over task names.
+        experiment: Anything that `load` takes.
+    """
+    chosen = TrainOptions.from_keywords(options)
+    require_extra("torch", "Training", "torch", "transformers", "accelerate", "tensorboard")
+    if chosen.lora_rank:
+        require_extra("torch", "LoRA", "peft")
+    loaded = load(experiment).with_model(chosen.model, chosen.prompt_format)
+    if not loaded.model.name:
+        raise TrainingError(
+            f"There is no model to train: name the model to start from, with {option('model')} or "
+            "as `model` in the experiment's TOML file."
+        )
+    select_tasks(loaded, [name, *(chosen.eval or ())])  # Refuses a wrong name before slow imports.
+    folder = local_folder(chosen.out)
+    from ..training.run import run_training
+
+    state, is_main_process = run_training(loaded, name, folder, chosen)
+    return TrainResult(
+        steps=state.step,
+        loss=state.loss,
+        out=folder,
+        recipe=asdict(state.origin.recipe),
+        counts=state.counts,
+        evaluations=state.evaluations,
+        is_main_process=is_main_process,
+    )
+
+
+def _describe_options() -> None:
+    """Gives `train` the keywords of `TrainOptions`, for `help` and for completion in notebooks."""
+    signature = inspect.signature(train)
+    parameters = [*signature.parameters.values()][:-1]
+    lines = [inspect.cleandoc(train.__doc__ or "")]
+    for name, parameter in inspect.signature(TrainOptions).parameters.items():
+        kind, help = DECLARED[name]
+        parameters.append(parameter.replace(annotation=kind))
+        text = f"{name}: {help.text}" + f" Default: {help.default}." * bool(help.default)
+        lines.append(textwrap.fill(text, 96, initial_indent=" " * 4, subsequent_indent=" " * 8))
+    train.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    train.__doc__ = "\n".join(lines)
+
+
+_describe_options()

@@ -1,0 +1,57 @@
+"""What a run tells about the counts of its batches."""
+
+import logging
+from collections.abc import Mapping
+
+from ..errors import option
+from ..experiment.specs import Experiment
+from .recipe import LENGTH_FIELDS
+
+# For each count of a causal run, what those examples lost to fit the length.
+LOST = {
+    "dropped_demonstrations": "demonstrations",
+    "dropped_turns": "early turns",
+    "truncated_inputs": "part of the input",
+    "truncated_targets": "part of the answer",
+}
+_EXAMPLES_FOR_A_SHARE = 100
+_EARLY_STEP = 10
+_logger = logging.getLogger("promptmix")
+
+
+def padding_share(counts: Mapping[str, int], prefix: str = "") -> float:
+    padding = counts[f"{prefix}padding"]
+    return padding / (padding + counts[f"{prefix}tokens"])
+
+
+class CutWarnings:
+    """Warns once of each way in which examples were cut, when enough have been seen."""
+
+    def __init__(
+        self, experiment: Experiment, model: str, lengths: Mapping[str, int], steps: int
+    ) -> None:
+        self._latest_step = min(steps, _EARLY_STEP)
+        # By count, the rest of a sentence that starts with it and the number of examples.
+        self._untold: dict[str, tuple[str, str]] = {}
+        for side, length in lengths.items():
+            field = LENGTH_FIELDS[side]
+            check = ["check", f"--{field.replace('_', '-')}", str(length)]
+            lost = {f"truncated_{side}": f"have {side} that are truncated to"}
+            if side == "tokens":
+                check += ["--model", model, "--prompt-format", str(experiment.model.prompt_format)]
+                lost = {name: f"lost {what} to fit in" for name, what in LOST.items()}
+                self._untold["spelled_special_tokens"] = (
+                    "special tokens are spelled in",
+                    f"and are trained as plain text. See `{experiment.command(*check)}`",
+                )
+            advice = f"Raise {option(field)}, or see more with `{experiment.command(*check)}`"
+            for name, what in lost.items():
+                self._untold[name] = "of", f"{what} {length:,} tokens. {advice}"
+
+    def add(self, step: int, totals: Mapping[str, int]) -> None:
+        if totals["examples"] < _EXAMPLES_FOR_A_SHARE and step < self._latest_step:
+            return
+        for name in [name for name in self._untold if totals[name]]:
+            before, after = self._untold.pop(name)
+            seen = f"the {totals['examples']:,} examples so far"
+            _logger.warning("promptmix: %s %s %s %s.", f"{totals[name]:,}", before, seen, after)
