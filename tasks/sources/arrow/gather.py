@@ -11,6 +11,7 @@ from array import array
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from operator import add, call, sub
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,7 @@ _MOST_OPEN_FILES = 32
 _TEXT = {pa.string().id: 4, pa.binary().id: 4, pa.large_string().id: 8, pa.large_binary().id: 8}
 _NULL, _BOOLEAN, _STRUCT = pa.null().id, pa.bool_().id, pa.struct([]).id
 _LISTS = {pa.list_(pa.null()).id: 4, pa.large_list(pa.null()).id: 8}
+_CODES: dict[int, Literal["i", "q"]] = {4: "i", 8: "q"}
 
 
 class Gatherer:
@@ -131,7 +133,7 @@ class _Column:
         self, width: int, starts: list[int], counts: list[int]
     ) -> tuple[pa.Buffer, list[int], list[int]]:
         """The offsets for the result, and the start and length of each row's child values."""
-        content, code = self._values(width, starts, [n + 1 for n in counts]), "iq"[width == 8]
+        content, code = self._values(width, starts, [n + 1 for n in counts]), _CODES[width]
         stored = memoryview(content).cast(code).tolist()
         if counts.count(1) == len(counts):  # Always, outside a list.
             firsts = stored[::2]

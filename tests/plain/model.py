@@ -1,0 +1,128 @@
+"""A slow, obvious model of promptmix: one example at a time, with none of its code."""
+
+from bisect import bisect_right
+from collections import Counter
+from dataclasses import dataclass
+
+import jinja2
+import sentencepiece
+
+NO_LOSS = -100
+_JINJA = jinja2.Environment(finalize=lambda value: "" if value is None else value)
+
+
+@dataclass(frozen=True)
+class Template:
+    name: str
+    input: str
+    # The column that holds the target, or the position of one of `choices`.
+    target: str
+    choices: tuple[str, ...] = ()
+    condition: str = "true"
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    rows: list[dict]
+    templates: list[Template]
+    where: str = "true"
+
+
+class Task:
+    def __init__(self, dataset, template):
+        self.name, self.dataset = f"{dataset.name}_{template.name}", dataset
+        self._template, self._input = template, _JINJA.from_string(template.input)
+        passes = _JINJA.compile_expression(f"({dataset.where}) and ({template.condition})")
+        self.kept = [
+            number
+            for number, row in enumerate(dataset.rows)
+            if passes(row) and row[template.target] is not None
+        ]
+
+    def text(self, number, **changes):
+        """The input and the target of a row."""
+        row, template = self.dataset.rows[number] | changes, self._template
+        target = row[template.target]
+        target = template.choices[target] if template.choices else str(target)
+        return self._input.render(row).strip(), target.strip()
+
+    def example(self, number, tokens, fits=lambda example: True):
+        """The row's ids. While they do not fit, its `text` loses its last word."""
+        if fits(whole := tokens.encode(*self.text(number))):
+            return whole
+        words = self.dataset.rows[number]["text"].split(" ")
+
+        def with_words(count):
+            return tokens.encode(*self.text(number, text=" ".join(words[:count])))
+
+        too_many = bisect_right(range(len(words)), False, key=lambda n: not fits(with_words(n)))
+        return with_words(too_many - 1)
+
+
+def tasks_of(datasets):
+    return [Task(dataset, template) for dataset in datasets for template in dataset.templates]
+
+
+def task_shares(tasks):
+    """A dataset weighs as much as the rows that any of its tasks keeps. Its tasks weigh alike."""
+    weights = {}
+    for task in tasks:
+        siblings = [other for other in tasks if other.dataset is task.dataset]
+        weights[task.name] = len({row for other in siblings for row in other.kept}) / len(siblings)
+    return {name: weight / sum(weights.values()) for name, weight in weights.items()}
+
+
+def longest_wait(order, kept):
+    """How many places after some row's next epoch began the last row of this epoch came.
+
+    `order` has each place in the mixture at which a task gave a row, with that row.
+    """
+    seen, began, finished, wait = Counter(), {}, Counter(), 0
+    for place, row in order:
+        seen[row] += 1
+        began.setdefault(seen[row], place)
+        finished[seen[row]] += 1
+        wait = max(wait, place - began.get(seen[row] + 1, place))
+    # An epoch that never ended has waited until now.
+    unfinished = [epoch for epoch in began if epoch > 1 and finished[epoch - 1] < len(kept)]
+    return max([wait, *(order[-1][0] - began[epoch] for epoch in unfinished)])
+
+
+class SentencePieceTokens:
+    """An example is its inputs, and its targets with EOS."""
+
+    def __init__(self, path):
+        self._processor = sentencepiece.SentencePieceProcessor(str(path))
+        self.decode = self._processor.decode
+
+    def encode(self, input, target):
+        encode, eos = self._processor.encode, self._processor.eos_id()
+        return encode(input), [*encode(target), eos]
+
+
+class CausalTokens:
+    """An example is its ids, and their labels."""
+
+    def __init__(self, folder, prompt_format):
+        from transformers import AutoTokenizer
+
+        self._tokenizer, self._is_chat = (
+            AutoTokenizer.from_pretrained(folder),
+            prompt_format == "chat",
+        )
+        self.decode = self._tokenizer.decode
+
+    def encode(self, input, target):
+        tokenizer = self._tokenizer
+        if self._is_chat:
+            turns = [{"role": "user", "content": input}, {"role": "assistant", "content": target}]
+            prompt = tokenizer.apply_chat_template(turns[:1], add_generation_prompt=True)
+            prompt, ids = prompt["input_ids"], tokenizer.apply_chat_template(turns)["input_ids"]
+        else:
+            prompt = tokenizer.encode(input)
+            ids = [*tokenizer.encode(f"{input} {target}"), tokenizer.eos_token_id]
+        assert ids[: len(prompt)] == prompt
+        # The model stops at its end token, so nothing after that is trained.
+        stop = ids.index(tokenizer.eos_token_id, len(prompt)) + 1
+        return ids, [id if len(prompt) <= at < stop else NO_LOSS for at, id in enumerate(ids)]
