@@ -28,7 +28,6 @@ if TYPE_CHECKING:
 _PICKED_BY = re.compile(r"answer_choices[\s)]*\[[\s(]*(\w+)[\s)]*\]")
 _ASSIGNS = r"\{%[-+]?\s*((set|for)[\w\s,()]*|(with|macro|call)[^%]*)"
 _FIRST_BATCH_ROWS = 8
-_BATCH_BYTES = 2**20
 _Fact = TypeVar("_Fact")
 
 
@@ -127,7 +126,7 @@ def _clues(prompt: Prompt, rows: Rows) -> set[Clue]:
         with suppress(TemplateError):  # Making the examples reports it.
             for renderer, batch in _batches(prompt, rows, Labels()):
                 renderer.picker.clues = clues
-                list(renderer.outcomes(batch))
+                renderer.decide(batch)
                 if "unnamed" in clues and not has_digits:
                     break
         return sorted(clues)
@@ -166,11 +165,11 @@ def _remembered(what: object, prompt: Prompt, rows: Rows, find: Callable[[], _Fa
 def _batches(prompt: Prompt, rows: Rows, labels: Labels) -> Iterator[tuple[Renderer, RowBatch]]:
     """Small batches first, since the first rows nearly always settle the question."""
     from ..prompts.renderer import Renderer
+    from .index.batches import growing_batches
     from .text import read_batch
 
-    renderer, start, size = Renderer(replace(prompt, speech=False), labels), 0, _FIRST_BATCH_ROWS
+    renderer = Renderer(replace(prompt, speech=False), labels)
     with progress(f"Reading the labels of {prompt.template.name}", len(rows)) as advance:
-        while numbers := range(len(rows))[start : start + size]:
+        for numbers in growing_batches(range(len(rows)), rows.row_bytes, _FIRST_BATCH_ROWS):
             yield renderer, read_batch(rows, numbers, renderer.names)
             advance(len(numbers))
-            start, size = numbers.stop, min(4 * size, 1 + _BATCH_BYTES // rows.row_bytes)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -16,15 +16,12 @@ from ..prompts.rows import RowBatch
 from ..sources import Rows
 from .fingerprints import data_fingerprint, split_fingerprint, training_rows
 from .formats import Format, format_of
-from .kept_rows import KeptRows, count_choices, find_kept_rows
+from .index.batches import FIRST_BATCH_ROWS, growing_batches
+from .index.scan import sharing_rows
+from .index.split_index import SplitIndex, count_choices, example_column, find_indexes
 from .labels import read_labels
 from .split import Split
 from .text import Examples, TextMaker, read_batch, text_schema
-
-# What is read, rendered and tokenised at once, in bytes of source rows.
-BYTES_AT_ONCE = 2**24
-_FIRST_BATCH_ROWS = 32
-_BATCH_ROWS = 1024
 
 
 class LazySplit:
@@ -64,8 +61,8 @@ class LazySplit:
         return TextMaker(self.task, self.name, self._shots, self.labels)
 
     @cached_property
-    def kept(self) -> KeptRows:
-        return find_kept_rows([self])[0]
+    def kept(self) -> SplitIndex:
+        return find_indexes([self])[0]
 
     def __len__(self) -> int:
         return len(self.kept)
@@ -74,7 +71,11 @@ class LazySplit:
         return take_all([Request(self, indices, tuple(columns))])[0]
 
     def choice_counts(self) -> np.ndarray:
-        return count_choices(self)
+        """A row on which the template fails counts as 1."""
+        prompt = self.task.prompt
+        if prompt.fixed_choices or not prompt.has_choices:
+            return np.full(len(self), len(prompt.fixed_choices or ()))
+        return example_column(self, "choices", count_choices, failed=1)
 
     def of_rows(
         self, rows: range | np.ndarray | RowBatch, columns: Sequence[str] | None = None
@@ -108,16 +109,27 @@ class LazySplit:
             examples, limits, lambda at: self.conversations(examples["row"].take(at).to_pylist())
         )
 
-    def growing_batches(self, positions: range, first: int = _FIRST_BATCH_ROWS) -> Iterator[range]:
-        """Small batches first, so that the first example comes soon."""
-        most = max(1, min(_BATCH_ROWS, BYTES_AT_ONCE // self.example_bytes))
-        start, size = 0, min(first, most)
-        while start < len(positions):
-            yield positions[start : start + size]
-            start, size = start + size, min(2 * size, most)
+    def growing_batches(self, positions: range, first: int = FIRST_BATCH_ROWS) -> Iterator[range]:
+        return growing_batches(positions, self.example_bytes, first)
 
     def warnings(self) -> list[str]:
         return self.maker.renderer.missing_columns(self.rows.columns)
+
+
+def index_splits(splits: Sequence[LazySplit]) -> None:
+    """Makes the indexes of many splits, with one pass for all that share their rows."""
+    for group in sharing_rows(splits):
+        for split, index in zip(group, find_indexes(group), strict=True):
+            split.kept = index
+
+
+def count_kept_rows(tasks: Sequence[TaskSpec], split: str) -> int:
+    """How many rows of a dataset's split give an example in at least one of its `tasks`."""
+    rows = tasks[0].dataset.source.open(split)
+    # Neither fitting nor demonstrations drop a row, and fitting would need the tokenizer.
+    plain = {replace(t.base, prompt=replace(t.prompt, fit_length=0, shots=0)) for t in tasks}
+    indexes = find_indexes([LazySplit(task, split, rows) for task in plain])
+    return len(rows) - len(reduce(np.intersect1d, (index.dropped for index in indexes)))
 
 
 class Request(NamedTuple):

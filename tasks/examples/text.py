@@ -16,7 +16,8 @@ from ..prompts.fitting import Fitter, row_fields
 from ..prompts.labels import Labels
 from ..prompts.natural_instructions import read_instance
 from ..prompts.prompt import NATURAL_INSTRUCTIONS, Prompt
-from ..prompts.renderer import Rendered, Renderer
+from ..prompts.rendered import Rendered
+from ..prompts.renderer import Renderer
 from ..prompts.rows import RowBatch, match_columns
 from ..randomness import derive_key, permute, scramble
 from ..sources import Rows
@@ -97,13 +98,12 @@ class TextMaker:
     def __init__(self, task: TaskSpec, split: str, shots: Rows | None, labels: Labels) -> None:
         """`shots` are the rows that demonstrations come from."""
         self._training_rows = shots
-        self.renderer = Renderer(task.prompt, labels)
+        self.renderer = Renderer(task.prompt, labels, task.dataset.left_out_rows(split))
         self._task = task
-        self.left_out = task.dataset.left_out_rows(split)
 
     def render(self, batch: RowBatch) -> Rendered:
         """The examples' own text, which is enough to know which rows give one."""
-        return self.renderer.render(batch, self.left_out)
+        return self.renderer.render(batch)
 
     def make(self, batch: RowBatch, columns: Sequence[str]) -> Examples:
         """`columns` are those of `text_schema`, `MARKERS` or `CONVERSATION`."""
@@ -215,8 +215,13 @@ class TextMaker:
             functools.partial(self.renderer.input_of_changed_row, rendered.rows[index], row),
         )
 
+    @functools.cached_property
+    def _training_renderer(self) -> Renderer:
+        task = self._task
+        return Renderer(task.prompt, self.renderer.labels, task.dataset.left_out_rows("train"))
+
     def _demonstrations(self, rendered: Rendered, rows: Rows) -> list[list[Pair]]:
-        prompt, left_out = self._task.prompt, self._task.dataset.left_out_rows("train")
+        prompt, renderer = self._task.prompt, self._training_renderer
         key = np.uint64(derive_key("shots", prompt.seed, *prompt.dataset_key, prompt.template.name))
 
         def candidates(examples: Sequence[int], positions: range) -> list[list[int]]:
@@ -225,6 +230,6 @@ class TextMaker:
             return list(drawn.reshape(len(examples), -1).tolist())
 
         def render(numbers: list[int]) -> Rendered:
-            return self.renderer.render(read_batch(rows, numbers, self.renderer.names), left_out)
+            return renderer.render(read_batch(rows, numbers, renderer.names))
 
         return draw_demonstrations(prompt, rendered, len(rows), candidates, render)

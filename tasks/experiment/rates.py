@@ -28,7 +28,7 @@ def count_rows(tasks: Sequence[TaskSpec], all_rows: bool) -> int:
 
 def rows_kept_by_any(tasks: Sequence[TaskSpec]) -> int:
     """How many rows of their dataset's main split give an example of any of these tasks."""
-    from ..examples.kept_rows import count_kept_rows
+    from ..examples.lazy import count_kept_rows
 
     return count_kept_rows(tasks, tasks[0].dataset.main_split())
 

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from ..errors import SourceError, TemplateError
 from ..examples.formats import Format
-from ..examples.lazy import BYTES_AT_ONCE, Request, take_all
+from ..examples.index.batches import BYTES_AT_ONCE
+from ..examples.lazy import Request, take_all
 from ..prompts.conversation import Conversation
 from .faults import Report, with_skip_advice
 from .member import Member

@@ -1,7 +1,6 @@
 """The tasks of a mixture, each read from the store if it is there and else made on demand."""
 
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache, cached_property, partial
 
@@ -9,8 +8,8 @@ import numpy as np
 
 from ..errors import PromptmixError, SourceError, TemplateError
 from ..examples.features import export_columns, feature_schema
-from ..examples.kept_rows import conversation_warnings, find_kept_rows
-from ..examples.lazy import LazySplit
+from ..examples.index.drop_warnings import drop_warnings
+from ..examples.lazy import LazySplit, index_splits
 from ..examples.split import Split
 from ..examples.twins import TwinSplit
 from ..experiment.specs import TaskSpec
@@ -59,7 +58,6 @@ def open_members(
     """The members and their warnings. One error lists all the tasks that cannot be opened."""
     members, warnings, problems = [], [], []
     open_rows = cache(lambda source: source.open(split))
-    unindexed = defaultdict[int, list[LazySplit]](list)
     for task in tasks:
         try:
             lazy = LazySplit(task.base, split, open_rows(task.dataset.source))
@@ -71,13 +69,17 @@ def open_members(
         except (SourceError, TemplateError) as error:
             problems.append(str(error))
             continue
-        if stored is None:
-            unindexed[id(lazy.rows)].append(lazy)
         members.append(Member(task, lazy, stored))
     if problems:
         raise PromptmixError("\n".join(dict.fromkeys(problems)))
-    for splits in unindexed.values():
-        for lazy, kept in zip(splits, find_kept_rows(splits), strict=True):
-            lazy.kept = kept
-    warnings += (warning for member in members for warning in conversation_warnings(member.lazy))
+    indexed = [member.lazy for member in members if _needs_index(member)]
+    index_splits(indexed)
+    warnings += (warning for lazy in indexed for warning in drop_warnings(lazy, lazy.kept))
     return members, list(dict.fromkeys(warnings))
+
+
+def _needs_index(member: Member) -> bool:
+    """A stored split needs it only to warn of rows that are dropped."""
+    if member.stored is None or (prompt := member.task.prompt).shape:
+        return True
+    return "unlabelled" in member.stored.counts.dropped and not prompt.prints_missing

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..examples.arrays import flat_values
-from ..examples.kept_rows import find_kept_rows
+from ..examples.index.split_index import find_indexes
 from ..examples.lazy import LazySplit
 from ..examples.loss_tokens import count_loss_tokens
 from ..examples.twins import expand_choices
@@ -64,7 +64,7 @@ def estimate_token_shares(
         rows = dataset.source.open(name)
         splits = [LazySplit(task.base, name, rows) for task in tasks]
         sizes = _RowSizes(rows)
-        for task, split, kept in zip(tasks, splits, find_kept_rows(splits), strict=True):
+        for task, split, kept in zip(tasks, splits, find_indexes(splits), strict=True):
             if not len(kept):
                 continue
             wanted = max(shares[task.name] * _PER_MIXTURE, _PER_DATASET / len(tasks), _PER_TASK)

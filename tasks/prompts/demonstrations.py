@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from ..errors import TemplateError
 from .conversation import Pair
 from .prompt import NO_LABEL, Prompt
-from .renderer import Rendered
+from .rendered import Rendered
 
 # Each example has its own seeded order of the training rows. Given the examples' rows and some
 # positions, this gives the training rows at those positions of each order.

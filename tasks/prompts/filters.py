@@ -34,6 +34,9 @@ class RowDraws:
         # How many options each draw of the current generator had.
         self.sizes: list[int] = []
 
+    def start(self, row: int) -> None:
+        self.row, self.generator = row, None
+
     # Taking the context keeps Jinja from folding a draw into a constant when it compiles.
     @pass_context
     def choice(self, context: Context, items: Iterable[Any]) -> Any:

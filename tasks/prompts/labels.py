@@ -52,8 +52,8 @@ class _NoChoice(Undefined):
 class ChoicePicker:
     """A text is a choice in any letter case, or else a position. `labels` decides for numbers."""
 
-    def __init__(self, labels: Labels = Labels()) -> None:
-        self._labels = labels
+    def __init__(self, labels: Labels | None = None) -> None:
+        self._labels = labels or Labels()
         # Set this to a set, to collect them from the labels seen.
         self.clues: set[Clue] | None = None
         # The last label that was outside the choices.

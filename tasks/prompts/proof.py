@@ -62,8 +62,7 @@ class KeepProof:
         self._not_columns = self._assigned | {"answer_choices"}
         mixing = mixing_of(tree)
         self._applies = (
-            not prompt.where
-            and mixing is not Mixing.ANYTHING
+            mixing is not Mixing.ANYTHING
             and not has_loose_pipes(tree)
             and all(is_ordinary(schema.field(name).type) for name in self._columns.values())
         )

@@ -1,83 +1,41 @@
 """Rows to examples, for one prompt."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from itertools import compress, repeat
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from jinja2.exceptions import SecurityError
 
 from ..errors import PromptmixError, TemplateError, suggest
 from .compiling import parse
-from .conversation import Conversation
 from .filters import RowDraws
-from .labels import ChoicePicker, Labels, Outside, UnclearLabelError
-from .messages import IGNORED, MalformedError
+from .labels import ChoicePicker, Labels, UnclearLabelError
 from .natural_instructions import (
     INSTANCE_COLUMNS,
     TASK_COLUMNS,
     TaskFileError,
-    read_instance,
-    read_outputs,
 )
 from .nulls import NULL, fill_nulls
-from .program import Cut, Program
+from .program import Program
 from .prompt import NATURAL_INSTRUCTIONS, NO_LABEL, SEPARATOR, Prompt, split_items
-from .row_filter import RowFilter
+from .rendered import Rendered
+from .row_filters import ExcludedRows, OnFailure, RowFilter, Where
 from .rows import RowBatch, match_columns, reveal_separators
-from .shapes import SHAPES, Shape
+from .shape_reader import ShapeReader
+from .shapes import SHAPES
 from .targets import TargetReads, target_reads
-
-# What `Renderer.outcomes` gives for a row without an example.
-DROPPED = -1
-FAILED = -2
-
-
-@dataclass
-class Rendered:
-    """Examples as parallel lists; the last six stay empty for a prompt that has no such thing.
-
-    Rows read equal examples plus `dropped`.
-    """
-
-    rows: list[int] = field(default_factory=list)
-    inputs: list[str] = field(default_factory=list)
-    targets: list[str] = field(default_factory=list)
-    choices: list[list[str]] = field(default_factory=list)
-    gold: list[list[int]] = field(default_factory=list)
-    references: list[list[str]] = field(default_factory=list)
-    groups: list[str] = field(default_factory=list)
-    # Where in each input the speech marker starts.
-    markers: list[int] = field(default_factory=list)
-    # For a dataset of conversations. `inputs` and `targets` are then their plain text.
-    conversations: list[Conversation] = field(default_factory=list)
-    # The rows that give no example, by reason.
-    dropped_rows: dict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
-    # By row, kept or not, a label that picks none of the answer choices.
-    outside: dict[int, Outside] = field(default_factory=dict)
-    # By row, the examples in which a field was cut to the prompt's limit.
-    cuts: dict[int, Cut] = field(default_factory=dict)
-    # The rows whose example shows a missing value as the word None.
-    nulls: list[int] = field(default_factory=list)
-    # For keys of `messages.IGNORED`, the rows whose example lacks something for that reason.
-    ignored: dict[str, list[int]] = field(default_factory=dict)
-
-    @property
-    def dropped(self) -> Counter[str]:
-        return Counter({reason: len(rows) for reason, rows in self.dropped_rows.items()})
-
-    @property
-    def clipped(self) -> int:
-        return len(self.cuts)
 
 
 class Renderer:
     """Compiles a prompt once. It keeps state between rows, so each thread needs its own."""
 
-    def __init__(self, prompt: Prompt, labels: Labels = Labels()) -> None:  # noqa: B008 (frozen)
+    def __init__(
+        self, prompt: Prompt, labels: Labels | None = None, excluded: frozenset[int] = frozenset()
+    ) -> None:
+        labels = labels or Labels()
         self.prompt, self.labels = prompt, labels
         self.keeps_unlabelled = labels.keeps_unlabelled or prompt.prints_missing
         self.picker = ChoicePicker(labels)
@@ -115,18 +73,20 @@ class Renderer:
         self.shape = SHAPES[prompt.shape] if prompt.shape else None
         if self.shape:
             self.names = frozenset(self.shape.columns)
+            self._shape_reader = ShapeReader(prompt, self._draws, self.keeps_unlabelled)
         # The variables that differ between rows. Only these are searched for overlap.
         self.own_names = self.names
         if prompt.shape == NATURAL_INSTRUCTIONS:
             # The definition and the examples repeat in every row, and are most of its bytes.
             self.names = frozenset(TASK_COLUMNS[template.name])
             self.own_names = frozenset(INSTANCE_COLUMNS)
-        # The variables that `outcomes` needs, to decide whether a row is kept.
-        self.deciding_names = self.own_names
-        self.row_filter = RowFilter(prompt) if prompt.where else None
-        if self.row_filter:
-            self.names |= self.row_filter.names
-            self.deciding_names |= self.row_filter.names
+        self.filters: list[RowFilter] = [ExcludedRows(excluded)] if excluded else []
+        if prompt.where:
+            self.filters.append(Where(prompt))
+        filtered_by = frozenset[str]().union(*(each.names for each in self.filters))
+        self.names |= filtered_by
+        # The variables that `decide` needs.
+        self.deciding_names = self.own_names | filtered_by
 
     def missing_columns(self, columns: Sequence[str]) -> list[str]:
         """A message for each variable that the template reads and `columns` lack."""
@@ -148,13 +108,13 @@ class Renderer:
             for name in sorted(read - known)
         ]
 
-    def rows_of(self, batch: RowBatch) -> list[dict[str, Any]]:
+    def _rows_of(self, batch: RowBatch) -> list[dict[str, Any]]:
         """The batch's rows, as this prompt reads them."""
-        if self.prompt.prints_missing:
-            return batch.written if self.shape else batch.values
         if self.shape:
             return batch.written
-        target, schema = self.target, batch.table.schema
+        if self.prompt.prints_missing:
+            return batch.values
+        target, schema = self.target, batch.schema
         # In a column of text or lists, `{% if name %}` asks on purpose whether there is a value.
         on_purpose = any(
             not pa.types.is_primitive(schema.field(name).type)
@@ -166,28 +126,8 @@ class Renderer:
             return [dict.fromkeys(absent, NULL) | row for row in batch.filled]
         return batch.filled
 
-    def render(self, batch: RowBatch, left_out: Container[int] = ()) -> Rendered:
-        rendered = Rendered()
-        draws = self._draws
-        rows = self.rows_of(batch)
-        if self.row_filter:
-            self.row_filter.check_columns(batch.columns)
-        for number, row, written in zip(batch.numbers, rows, batch.written, strict=True):
-            if number in left_out:
-                rendered.dropped_rows["left_out"].append(number)
-                continue
-            if self.row_filter and not self.row_filter.keeps(number, written):
-                rendered.dropped_rows["filtered"].append(number)
-                continue
-            draws.row, draws.generator = number, None
-            try:
-                self._render_row(number, row, rendered)
-            except PromptmixError:
-                raise
-            except Exception as error:
-                if not self._excuses_failure(row):
-                    raise self._explain(error, number, batch.columns) from None
-                rendered.dropped_rows["unlabelled"].append(number)
+    def render(self, batch: RowBatch) -> Rendered:
+        rendered = self._render(batch, Rendered(), _raise, with_text=True)
         if batch.hides_separators and not self.shape:
             _reveal_separators(rendered)
         if self.prompt.speech:
@@ -200,43 +140,44 @@ class Renderer:
                 rendered.markers.append(start)
         return rendered
 
-    def outcomes(
-        self, batch: RowBatch, left_out: Container[int] = (), wanted: Iterable[bool] | None = None
-    ) -> Iterator[int]:
-        """For each `wanted` row: how many choices its example has, `DROPPED` or `FAILED`.
+    def decide(self, batch: RowBatch) -> Rendered:
+        """What becomes of each row. It goes on past a row that fails, and may leave out text."""
+        rendered = Rendered()
+        return self._render(batch, rendered, lambda row, _: rendered.failed.append(row), False)
 
-        A conversation has no choices. It gives a bit for each key of `IGNORED` that applies.
-        """
-        if self.row_filter:
-            self.row_filter.check_columns(batch.columns)
-        rendered, draws = Rendered(), self._draws
-        rows = zip(batch.numbers, self.rows_of(batch), batch.written, strict=True)
-        for number, row, written in compress(rows, repeat(True) if wanted is None else wanted):
-            try:
-                if number in left_out or (
-                    self.row_filter and not self.row_filter.keeps(number, written)
-                ):
-                    yield DROPPED
-                    continue
-            except TemplateError:
-                yield FAILED
-                continue
-            if self.shape:
-                yield self._outcome(self.shape, written)
-                continue
+    def _render(
+        self, batch: RowBatch, rendered: Rendered, fail: OnFailure, with_text: bool
+    ) -> Rendered:
+        rows: Iterable[tuple[int, dict[str, Any]]]
+        rows = zip(batch.numbers, self._rows_of(batch), strict=True)
+        if self.filters:
+            rows = compress(rows, self._filter(batch, rendered, fail).tolist())
+        draws = self._draws
+        for number, row in rows:
             draws.row, draws.generator = number, None
-            before = len(rendered.rows)
             try:
-                self._render_row(number, row, rendered)
+                if self.shape:
+                    self._shape_reader.add(number, row, rendered, with_text)
+                else:
+                    self._render_row(number, row, rendered)
             except PromptmixError:
                 raise
-            except Exception:
-                yield DROPPED if self._excuses_failure(row) else FAILED
-                continue
-            if len(rendered.rows) == before:
-                yield DROPPED
-            else:
-                yield len(rendered.choices[-1]) if rendered.choices else 0
+            except Exception as error:
+                if self._excuses_failure(row):
+                    rendered.dropped_rows["unlabelled"].append(number)
+                else:
+                    fail(number, self._explain(error, number, batch.columns))
+        return rendered
+
+    def _filter(self, batch: RowBatch, rendered: Rendered, fail: OnFailure) -> np.ndarray:
+        """The mask of the rows that pass every filter."""
+        numbers = np.asarray(batch.numbers, np.int64)
+        wanted = np.ones(len(numbers), bool)
+        for row_filter in self.filters:
+            if (dropped := row_filter.drops(batch, wanted, fail)).any():
+                rendered.dropped_rows[row_filter.reason] += numbers[dropped].tolist()
+                wanted &= ~dropped
+        return wanted & ~np.isin(numbers, rendered.failed) if rendered.failed else wanted
 
     def input_of_changed_row(
         self, number: int, row: dict[str, Any], changed: dict[str, Any]
@@ -266,12 +207,6 @@ class Renderer:
         return reveal_separators(parts[0].strip()) if self._has_target(parts) else None
 
     def _render_row(self, number: int, row: dict[str, Any], rendered: Rendered) -> None:
-        if self.shape:
-            try:
-                self._read_row(self.shape, number, row, rendered)
-            except MalformedError as error:
-                rendered.dropped_rows[error.reason].append(number)
-            return
         choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
         main, picker = self._main, self.picker
         picker.outside = None
@@ -324,48 +259,6 @@ class Renderer:
 
     def _has_target(self, parts: list[str]) -> bool:
         return len(parts) == 2 or (len(parts) > 2 and self.prompt.several_targets)
-
-    def _read_row(self, shape: Shape, number: int, row: dict[str, Any], rendered: Rendered) -> None:
-        if self.prompt.shape == NATURAL_INSTRUCTIONS:
-            outputs = self._shape_targets(read_outputs(self._without_nan(row)))
-            inputs = read_instance(row, self.prompt.template.name).text()
-            target = self._draws.draw(outputs) if len(outputs) > 1 else outputs[0]
-            rendered.references.append(outputs)
-        else:
-            conversation, ignored = shape.read(self._without_nan(row))
-            inputs, target = conversation.plain_input(), conversation.plain_answer()
-            if self.prompt.shape == "messages":
-                rendered.conversations.append(conversation)
-            else:
-                [target] = self._shape_targets([target])
-            for reason in ignored:
-                rendered.ignored.setdefault(reason, []).append(number)
-        rendered.rows.append(number)
-        rendered.inputs.append(inputs)
-        rendered.targets.append(target)
-
-    def _without_nan(self, row: dict[str, Any]) -> dict[str, Any]:
-        if self.prompt.prints_missing or float not in map(type, row.values()):
-            return row
-        return {name: None if value != value else value for name, value in row.items()}
-
-    def _shape_targets(self, texts: list[str]) -> list[str]:
-        """Those that are not blank. P3 writes `NO_LABEL` in its test sets."""
-        blank = ("",) if self.prompt.prints_missing else ("", NO_LABEL)
-        if texts := [text for text in texts if text.strip() not in blank]:
-            return texts
-        if self.prompt.prints_missing or not self.keeps_unlabelled:
-            raise MalformedError("no_target")
-        return [NO_LABEL]
-
-    def _outcome(self, shape: Shape, row: dict[str, Any]) -> int:
-        try:
-            conversation, ignored = shape.read(self._without_nan(row))
-            if self.prompt.shape != "messages":
-                self._shape_targets([conversation.plain_answer()])
-        except MalformedError:
-            return DROPPED
-        return sum(1 << bit for bit, reason in enumerate(IGNORED) if reason in ignored)
 
     def _lacks_target(self, target: str, row: dict[str, Any]) -> bool:
         if target == NO_LABEL or target == self.target.bare_text:
@@ -450,6 +343,10 @@ class Renderer:
                 f"{str(error).rstrip('.') or type(error).__name__}. {fix}"
             )
         return error
+
+
+def _raise(_: int, error: Exception) -> None:
+    raise error from None
 
 
 def _targets(parts: list[str]) -> list[str]:

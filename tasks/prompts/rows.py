@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -23,7 +24,9 @@ class RowBatch:
     """Rows turned into Python values once, for all the templates of a dataset."""
 
     def __init__(self, table: pa.Table, numbers: Sequence[int], columns: Sequence[str]) -> None:
-        self.table, self.numbers = table, numbers
+        self.schema, self.numbers, self._table = table.schema, numbers, table
+        # For a part of another batch: that batch, and the places of these rows in it.
+        self._origin: tuple[RowBatch, Sequence[int]] | None = None
         # All the source's columns, for messages. `table` may hold only some.
         self.columns = columns
         self.values: list[dict[str, Any]] = [{} for _ in numbers]
@@ -41,24 +44,36 @@ class RowBatch:
                 row | {name: hide_separators(row[name]) for name in hidden} for row in self.written
             ]
 
+    @property
+    def table(self) -> pa.Table:
+        """The rows in Arrow, with a column for each variable."""
+        return self._origin[0].table.take(list(self._origin[1])) if self._origin else self._table
+
     @cached_property
     def filled(self) -> list[dict[str, Any]]:
         """`values` with `NULL` for each missing value."""
+        if self._origin:
+            whole, places = self._origin
+            return list(map(whole.filled.__getitem__, places))
         columns = zip(self.table.column_names, self.table.columns, strict=True)
         lacking = [name for name, column in columns if any(map(_may_lack_values, column.chunks))]
         if not lacking:
             return self.values
         return [row | {name: fill_nulls(row[name]) for name in lacking} for row in self.values]
 
+    def select(self, places: Sequence[int]) -> "RowBatch":
+        """The rows at some places of the batch, which are not converted again."""
+        part = copy.copy(self)
+        vars(part).pop("filled", None)
+        part._origin, part.numbers = (self, places), list(map(self.numbers.__getitem__, places))
+        part.written = part.values = list(map(self.written.__getitem__, places))
+        if self.hides_separators:
+            part.values = list(map(self.values.__getitem__, places))
+        return part
+
     def split(self, sizes: Iterable[int]) -> Iterator["RowBatch"]:
         """Splits the batch into consecutive parts of the given sizes."""
-        start = 0
-        for size in sizes:
-            part, here = copy.copy(self), slice(start, start + size)
-            part.numbers, part.values, start = self.numbers[here], self.values[here], here.stop
-            part.written, part.table = self.written[here], self.table.slice(here.start, size)
-            vars(part).pop("filled", None)
-            yield part
+        return (self.select(range(*ends)) for ends in pairwise([0, *accumulate(sizes)]))
 
 
 def match_columns(names: Iterable[str], columns: Sequence[str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from .. import settings
 from ..checked_file import SUMS_SUFFIX, kept_checksum, verify_blocks
 from ..checksums import Verdict, unseal, verify_folder, verify_sealed
 from ..downloads import DAMAGED_SUFFIX
-from ..examples.index_files import unpack_index
+from ..examples.index.files import unpack_index
 from ..files import PARTIAL_SUFFIX
 from ..sources.arrow.file import ArrowFile
 from ..sources.records import record_path

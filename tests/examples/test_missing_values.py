@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 import promptmix
-from promptmix.examples.kept_rows import count_kept_rows
+from promptmix.examples.lazy import count_kept_rows
 from promptmix.prompts.prompt import Prompt
 from promptmix.prompts.renderer import Renderer
 from promptmix.prompts.rows import RowBatch
@@ -100,13 +100,14 @@ def targets(sheet, split, name="d_ask"):
 
 
 @pytest.mark.parametrize("stored", [False, True])
-def test_only_a_test_set_without_any_label_keeps_its_rows(write_experiment, cli, stored):
+def test_only_a_test_set_without_any_label_keeps_its_rows(write_experiment, cli, caplog, stored):
     splits = {"train": ROWS, "validation": ROWS, "test": [{"text": "new"}]}
     sheet = write_experiment(rows={"d": splits}, templates={"d": [ASK]})
     if stored:
         cli("prepare", "d_ask", "-e", sheet, "--workers", 1)
 
     assert targets(sheet, "train") == targets(sheet, "validation") == [(0, "no"), (2, "yes")]
+    assert "d drops 1 of its 3 rows in split train, which have no target" in caplog.text
     assert targets(sheet, "test") == [(0, "<NO LABEL>")]
     assert [row for row, _ in targets(sheet, "validation", "d_ask_score_eval")] == [0, 0, 2, 2]
 

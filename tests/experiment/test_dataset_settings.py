@@ -13,7 +13,7 @@ from promptmix.examples.lazy import LazySplit
 from promptmix.examples.text import read_batch
 
 ROWS = [{"text": f"pet {n}", "label": None if n % 3 else n} for n in range(9)]
-SAY = [{"name": "say", "jinja": "{{ text }} ||| {{ label }}"}]
+SAY = [{"name": "say", "jinja": "{{ text }} ||| {{ label | default(0) }}"}]
 
 
 @pytest.fixture

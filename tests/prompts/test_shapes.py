@@ -7,7 +7,8 @@ import pytest
 
 import promptmix
 from promptmix.errors import TemplateError
-from promptmix.examples.kept_rows import conversation_warnings
+from promptmix.examples.index.drop_warnings import drop_warnings
+from promptmix.examples.index.split_index import find_indexes
 from promptmix.examples.lazy import LazySplit
 from promptmix.examples.text import read_batch
 from promptmix.vocabulary import load_tokenizer
@@ -85,7 +86,7 @@ def test_filtered_rows_are_not_called_malformed(split):
 
     assert make(pairs)[1].dropped == {"filtered": 2, "no_target": 1}
     for _ in ("scanned", "from the index"):
-        [warning] = conversation_warnings(pairs)
+        [warning] = drop_warnings(pairs, find_indexes([pairs])[0])
         assert "drops 1 of its 6 rows as malformed (no_target), first row 3" in warning
 
 

@@ -1,5 +1,7 @@
+import os
 import random
 import sys
+import time
 import zlib
 from collections import defaultdict
 from dataclasses import replace
@@ -12,16 +14,16 @@ import pytest
 
 import promptmix
 from promptmix.errors import SourceError, TemplateError
-from promptmix.examples import row_scan
-from promptmix.examples.kept_rows import count_choices, find_kept_rows
+from promptmix.examples.index import scan
+from promptmix.examples.index.split_index import find_indexes
 from promptmix.examples.lazy import LazySplit
 from promptmix.examples.text import read_batch
-from promptmix.jobs import LocalRunner
+from promptmix.jobs import LocalRunner, core_count
 from promptmix.prompts import column_tests
 from promptmix.prompts.column_tests import ColumnTests
 from promptmix.prompts.prompt import Answers, Prompt
 from promptmix.prompts.proof import KeepProof
-from promptmix.prompts.renderer import DROPPED, Renderer
+from promptmix.prompts.renderer import Renderer
 from promptmix.prompts.rows import RowBatch
 from promptmix.prompts.template import Template
 
@@ -60,19 +62,18 @@ def open_splits(write_experiment, own_home):
 @pytest.fixture
 def rendered(monkeypatch):
     """The rows that scans render, by template."""
-    seen, outcomes = defaultdict(list), Renderer.outcomes
+    seen, decide = defaultdict(list), Renderer.decide
 
-    def noting(self, batch, left_out=(), wanted=None):
-        if numbers := [n for at, n in enumerate(batch.numbers) if wanted is None or wanted[at]]:
-            seen[self.prompt.template.name] += numbers
-        return outcomes(self, batch, left_out, wanted)
+    def noting(self, batch):
+        seen[self.prompt.template.name] += batch.numbers
+        return decide(self, batch)
 
-    monkeypatch.setattr(Renderer, "outcomes", noting)
+    monkeypatch.setattr(Renderer, "decide", noting)
     return seen
 
 
 def drops(splits):
-    return [kept.dropped.tolist() for kept in find_kept_rows(splits)]
+    return [kept.dropped.tolist() for kept in find_indexes(splits)]
 
 
 def test_only_suspects_are_rendered(open_splits, rendered):
@@ -93,12 +94,12 @@ def test_examples_and_rows_map_to_each_other(open_splits):
 
 def test_a_second_opening_compiles_and_renders_nothing(open_splits, rendered):
     drops(open_splits())
-    assert count_choices(open_splits()[3]).tolist() == [1, 2] * 6 + [1]
+    assert open_splits()[3].choice_counts().tolist() == [1, 2] * 6 + [1]
     rendered.clear()
     splits = open_splits()
 
     assert drops(splits) == DROPS
-    assert count_choices(splits[3]).tolist() == [1, 2] * 6 + [1]
+    assert splits[3].choice_counts().tolist() == [1, 2] * 6 + [1]
     assert splits[2].kept.failing == 6
     assert not rendered
     assert not any("maker" in vars(split) for split in splits)
@@ -150,7 +151,7 @@ def test_an_unreadable_row_fails_only_the_templates_that_read_it(open_splits):
         {"name": "both", "jinja": "{% if label == 0 %}{{ text }} ||| x{% endif %}"},
     ]
     toml = '[datasets.pets]\nclasses = {label = ["cat", "dog"]}'
-    text, both = find_kept_rows(open_splits(templates, rows, toml))
+    text, both = find_indexes(open_splits(templates, rows, toml))
 
     assert (text.dropped.tolist(), text.failing) == ([2], None)
     assert (both.dropped.tolist(), both.failing) == ([], 2)
@@ -166,39 +167,63 @@ def test_rows_are_left_out_only_for_the_dataset_that_lists_them(open_splits):
     assert drops([whole, LazySplit(task, "train", whole.rows)]) == [DROPS[1], [0, 3, 8, 13, 18, 19]]
 
 
-def test_long_rows_are_rendered_a_few_at_a_time(open_splits, monkeypatch):
-    sizes = []
+class Sizes(scan.Visitor):
+    """Gives the bytes of each batch, and the process that read it."""
 
-    def reading(rows, numbers, names):
-        batch = read_batch(rows, numbers, names)
-        sizes.append(sum(len(row["text"]) for row in batch.values))
-        return batch
+    def __init__(self, most_bytes=None, seconds=0.0):
+        self.most_bytes, self.seconds = most_bytes, seconds
 
-    monkeypatch.setattr(row_scan, "read_batch", reading)
-    monkeypatch.setattr(row_scan, "_RENDERED_BYTES", 25_000)
+    def visit(self, split, batch):
+        # Only the first job is slow, which is what decides on workers.
+        deadline = time.thread_time() + self.seconds * (batch.numbers[0] == 0)
+        while time.thread_time() < deadline:
+            pass
+        return sum(len(row["text"]) for row in batch.values), os.getpid()
+
+
+def test_long_rows_are_read_a_few_at_a_time(open_splits):
     rows = [{"text": "x" * (10_000 if n < 20 else n % 2)} for n in range(200)]
-    splits = open_splits([{"name": "upper", "jinja": "{{ text | upper }} ||| x"}], rows)
+    visits = scan.ScanJob(open_splits(TEMPLATES[:1], rows), range(200), Sizes(25_000)).run()
 
-    assert drops(splits) == [list(range(20, 200, 2))]
-    assert max(sizes) <= 25_000
+    assert [row for visit in visits for row in visit.rows] == list(range(200))
+    assert max(visit.result[0] for visit in visits) <= 25_000
 
 
-def test_a_long_scan_goes_on_in_workers(open_splits, monkeypatch):
-    runs = []
+@pytest.mark.parametrize("seconds", [0, 1.01])
+def test_only_a_long_scan_goes_on_in_workers(open_splits, seconds):
+    visits = scan.scan_in_order("", open_splits(TEMPLATES[:1]), Sizes(seconds=seconds), 2)
 
-    class Runner(LocalRunner):
-        def run(self, label, jobs):
-            runs.append((self.workers, len(jobs)))
-            return LocalRunner(2).run(label, jobs)
+    assert [row for visit in visits for row in visit.rows] == list(range(20))
+    assert (visits[-1].result[1] != os.getpid()) == (seconds > 0 and core_count() > 1)
 
-    monkeypatch.setattr(row_scan, "LocalRunner", Runner)
-    monkeypatch.setattr(row_scan, "_JOB_SECONDS", -1)
-    monkeypatch.setattr(row_scan, "_RENDERED_ROWS", 2)
+
+class Targets(scan.Visitor):
+    def visit(self, split, batch):
+        return split.maker.render(batch).rows
+
+
+def test_a_failing_task_stops_no_other(open_splits):
     splits = open_splits()
+    found = {
+        split.task.prompt.template.name: visit.result
+        for split, visit in scan.scan("", splits, Targets(), LocalRunner(2))
+    }
 
-    assert drops(splits) == DROPS
-    assert runs == [(None, 9)]
-    assert splits[2].kept.failing == 6
+    assert "fails on row 6" in str(found.pop("even").error)
+    assert [len(found[name]) for name in ("all", "bare", "tags")] == [20, 16, 13]
+
+
+def test_the_index_says_why_each_row_is_dropped(open_splits):
+    toml = '[datasets.pets]\nwhere = "n < 9"'
+    template = {"name": "t", "jinja": "{% if n %}{{ text }} ||| {{ tags[1] }}{% endif %}"}
+    for _ in ("scanned", "saved"):
+        [split] = open_splits([template], toml=toml)
+        assert {why: rows.tolist() for why, rows in split.kept.dropped_by_reason.items()} == {
+            "filtered": list(range(9, 20)),
+            "skipped_by_template": [0],
+            "empty_input": [3, 8],
+            "unlabelled": [1, 4, 6, 7],
+        }
 
 
 def test_the_store_command_lists_and_removes_indexes(open_splits, own_home, cli):
@@ -320,7 +345,8 @@ def test_the_proof_never_passes_a_row_that_is_dropped(seed, prints_missing):
             prompt = Prompt(template, answers=Answers(marks), field_limit=limit)
             renderer = Renderer(replace(prompt, prints_missing=prints_missing))
             suspects = KeepProof(renderer, table.schema).suspects(tests)
-            is_dropped = np.array(list(renderer.outcomes(batch))) == DROPPED
+            decided = renderer.decide(batch)
+            is_dropped = np.isin(batch.numbers, decided.rows + decided.failed, invert=True)
 
             missed = np.flatnonzero(is_dropped & ~suspects)
             assert not len(missed), (template, marks, batch.values[missed[0]])
@@ -378,11 +404,11 @@ def test_the_index_equals_a_full_render_of_real_datasets(real, whole):
     for splits in real_splits(real("d4"), whole):
         count = len(splits[0].rows)
         numbers = sorted(random.Random(0).sample(range(count), count if whole else min(40, count)))
-        for split, kept in zip(splits, find_kept_rows(splits), strict=True):
+        for split, kept in zip(splits, find_indexes(splits), strict=True):
             dropped, counts = render_in_full(split, numbers)
             assert np.intersect1d(kept.dropped, numbers).tolist() == dropped, split.task.name
             if len(numbers) == count and split.task.prompt.has_choices and kept.failing is None:
-                assert count_choices(split).tolist() == counts, split.task.name
+                assert split.choice_counts().tolist() == counts, split.task.name
             compared, dropped_rows = compared + 1, dropped_rows + len(dropped)
     assert compared > 100
     assert dropped_rows > 100

@@ -1,0 +1,168 @@
+"""What becomes of each row of a split. The stream's order depends on it.
+
+The index lists only the rows that are special: dropped, failing or used in part. To find them it
+renders just the rows that the proof cannot vouch for. A column with a value for every example
+takes a pass over all rows, and is made when it is first asked for.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from ...errors import SourceError
+from ...prompts.column_tests import ColumnTests
+from ...prompts.proof import KeepProof
+from ...prompts.rendered import Rendered
+from ...prompts.rows import RowBatch
+from .files import Arrays, index_path, read_index, write_index
+from .scan import ScanFailure, Scannable, Visitor, scan_in_order
+
+# Source rows that Arrow searches at once.
+_SEARCHED_BYTES = 2**25
+_SEARCHED_ROWS = 2**16
+_NO_ROWS = np.empty(0, np.int64)
+_FAILED, _DROPPED, _IGNORED = "failed", "dropped/", "ignored/"
+
+
+@dataclass(frozen=True)
+class SplitIndex:
+    """A row on which the template fails counts as kept: it fails when its example is read."""
+
+    row_count: int
+    # Row numbers in ascending order, under the names that `_Indexer` gives.
+    lists: Arrays
+
+    def __len__(self) -> int:
+        return self.row_count - len(self.dropped)
+
+    @property
+    def dropped_by_reason(self) -> Arrays:
+        return self._under(_DROPPED)
+
+    @property
+    def ignored(self) -> Arrays:
+        """By key of `messages.IGNORED`, the rows whose example lacks something."""
+        return self._under(_IGNORED)
+
+    @cached_property
+    def dropped(self) -> np.ndarray:
+        return np.sort(np.concatenate([_NO_ROWS, *self.dropped_by_reason.values()]))
+
+    @property
+    def failing(self) -> int | None:
+        """The first row that is known to fail."""
+        return int(self.lists[_FAILED][0]) if _FAILED in self.lists else None
+
+    def rows(self, indices: np.ndarray) -> np.ndarray:
+        """The rows of the examples at `indices`."""
+        return np.asarray(indices + np.searchsorted(self._kept_before, indices, side="right"))
+
+    def before(self, rows: np.ndarray) -> np.ndarray:
+        """How many examples come before each of `rows`."""
+        return np.asarray(rows - np.searchsorted(self.dropped, rows))
+
+    @cached_property
+    def _kept_before(self) -> np.ndarray:
+        return np.asarray(self.dropped - np.arange(len(self.dropped)))
+
+    def _under(self, prefix: str) -> Arrays:
+        found = self.lists.items()
+        return {name.removeprefix(prefix): rows for name, rows in found if name.startswith(prefix)}
+
+
+def find_indexes(splits: Sequence[Scannable]) -> list[SplitIndex]:
+    """For splits that share their rows. Those without a saved index share one pass."""
+    paths = [index_path("rows", split) for split in splits]
+    known = {path: lists for path in paths if (lists := read_index(path)) is not None}
+    missing = {path: split for path, split in zip(paths, splits, strict=True) if path not in known}
+    if missing:
+        for path, lists in zip(missing, _scan(list(missing.values()), _Indexer()), strict=True):
+            write_index(path, lists)
+            known[path] = lists
+    return [SplitIndex(len(splits[0].rows), known[path]) for path in paths]
+
+
+def example_column(
+    split: Scannable, name: str, measure: Callable[[Rendered], Sequence[int]], failed: int
+) -> np.ndarray:
+    """A number for each example. `failed` stands in where the template fails."""
+    if (column := read_index(path := index_path(name, split))) is None:
+        [found] = _scan([split], _Measurer(measure))
+        values, failing = found.get("values", _NO_ROWS), found.get(_FAILED, _NO_ROWS)
+        places = np.searchsorted(found.get("rows", _NO_ROWS), failing)
+        write_index(path, column := {name: np.insert(values, places, failed)})
+    return column[name]
+
+
+def count_choices(rendered: Rendered) -> list[int]:
+    return list(map(len, rendered.choices))
+
+
+_Lists = dict[str, Sequence[int]]
+
+
+class _Decider(Visitor[Scannable, _Lists]):
+    most_bytes, most_rows, isolates_failures = 2**22, 2**11, True
+
+    def names(self, split: Scannable) -> frozenset[str]:
+        return split.maker.renderer.deciding_names
+
+
+class _Indexer(_Decider):
+    def visit(self, split: Scannable, batch: RowBatch) -> _Lists:
+        rendered = split.maker.renderer.decide(batch)
+        return {
+            _FAILED: sorted(rendered.failed),
+            **{_DROPPED + reason: rows for reason, rows in rendered.dropped_rows.items()},
+            **{_IGNORED + reason: rows for reason, rows in rendered.ignored.items()},
+        }
+
+    def wanted(self, splits: Sequence[Scannable], rows: range) -> np.ndarray:
+        source, suspects = splits[0].rows, np.ones((len(splits), len(rows)), bool)
+        tests = ColumnTests(lambda name: source.read(rows.start, rows.stop, [name])[name])
+        for place, split in enumerate(splits):
+            renderer = split.maker.renderer
+            if renderer not in _proofs:
+                _proofs[renderer] = KeepProof(renderer, source.read(0, 0).schema)
+            with suppress(SourceError):  # Rendering finds the row that cannot be read.
+                suspects[place] = _proofs[renderer].suspects(tests)
+            for row_filter in renderer.filters:
+                suspects[place] |= row_filter.suspects(rows)
+        return suspects
+
+
+_proofs: WeakKeyDictionary[object, KeepProof] = WeakKeyDictionary()
+
+
+@dataclass
+class _Measurer(_Decider):
+    measure: Callable[[Rendered], Sequence[int]]
+
+    def visit(self, split: Scannable, batch: RowBatch) -> _Lists:
+        rendered = split.maker.renderer.decide(batch)
+        values = self.measure(rendered)
+        return {_FAILED: sorted(rendered.failed), "rows": rendered.rows, "values": values}
+
+
+def _scan(splits: Sequence[Scannable], visitor: _Decider) -> list[Arrays]:
+    """For each split, its lists joined, without the empty ones."""
+    label, rows = f"Indexing {splits[0].task.dataset.label}", splits[0].rows
+    most_rows = max(1, min(_SEARCHED_ROWS, _SEARCHED_BYTES // rows.row_bytes))
+    parts = [defaultdict[str, list[Sequence[int]]](list) for _ in splits]
+    for place, visited, result in scan_in_order(label, splits, visitor, most_rows):
+        if isinstance(result, ScanFailure):
+            if not isinstance(result.error, SourceError):
+                raise result.error
+            result = {_FAILED: list(visited)}
+        for name, numbers in result.items():
+            if numbers:
+                parts[place][name].append(numbers)
+    return [
+        {name: np.fromiter(chain(*lists), np.int64) for name, lists in own.items()} for own in parts
+    ]
