@@ -52,7 +52,9 @@ def load(experiment: ExperimentLike) -> Experiment:
     """Loads an experiment. It reads no dataset.
 
     Args:
-        experiment: `"d4"`, `"t0"`, `"sample"`, the path of a sheet, or a loaded experiment.
+        experiment: `"d4"`, `"t0"`, `"sample"`, the path of a sheet, a loaded experiment, or a dict
+            with the keys of the TOML file. In a dict, a dataset's `source` may be a DataFrame, an
+            Arrow table, a `datasets.Dataset` or a list of dicts, or a dict of those by split.
 
     Returns:
         An immutable `Experiment`, whose `tasks` and `mixtures` map names to specs.

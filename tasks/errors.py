@@ -77,6 +77,10 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
     return f"Choose from {first_few(names, 12)}."
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def first_few(names: Sequence[str], most: int = 3) -> str:
     """Names for a message, such as "a, b, c and 7 more"."""
     more = len(names) - most

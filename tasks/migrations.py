@@ -47,12 +47,14 @@ def with_old_defaults(
     spec: Experiment | TaskSpec, keys: Collection[str] = tuple(OLD_DEFAULTS)
 ) -> Experiment | TaskSpec:
     """The spec as 0.3.0 read the same files. With `keys`, only those defaults are put back."""
-    from .experiment.config import DEFAULTS
+    from .experiment.files import ExperimentFiles
     from .experiment.loading import build
     from .experiment.specs import TaskSpec
 
     if not isinstance(spec, TaskSpec):
-        old = build(spec.argument, {**DEFAULTS, **{key: OLD_DEFAULTS[key] for key in keys}})
+        if not spec.argument:  # Earlier releases took no dict.
+            return spec
+        old = build(ExperimentFiles.read(spec.argument, {key: OLD_DEFAULTS[key] for key in keys}))
         return old.with_changes(vocabulary=spec.vocabulary, model=spec.model)
     unset = spec.dataset.defaulted.intersection(keys)
     if spec.prompt.shape:  # A shape's fields were never cut.

@@ -1,14 +1,22 @@
-"""Typed reading of settings, with messages that name the file and line."""
+"""Tables of settings, checked against types, with messages that name the file and line.
 
+A setting's type is one that msgspec can convert to. In `Annotated`, a text completes "KEY must
+be ...", and a function is a further test of the value.
+"""
+
+import os
 import re
 import tomllib
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+
+import msgspec
 
 from .errors import ExperimentError, PromptmixError, suggest
 
@@ -21,34 +29,29 @@ _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+
 # A quoted or bare word, and the mark after it if it is a key; or a comment.
 _WORD = re.compile(r"""#.*|(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|([\w-]++))\s*+([=.\]])?""")
 
-
-@dataclass(frozen=True)
-class Kind:
-    """What a setting may hold."""
-
-    # Completes "KEY must be ..." in an error message.
-    wanted: str
-    accepts: Callable[[Any], bool]
-
-
-TEXT = Kind("text in quotes", lambda value: isinstance(value, str))
-FLAG = Kind("true or false", lambda value: isinstance(value, bool))
-INTEGER = Kind("a whole number", lambda value: type(value) is int)
-NUMBER = Kind("a number", lambda value: type(value) in (int, float))
-TABLE = Kind("a table", lambda value: isinstance(value, Mapping))
-_TEXTS = Kind(
-    'a list of texts, such as ["a", "b"]',
-    lambda value: isinstance(value, str | list) and all(map(TEXT.accepts, value)),
-)
+TABLE = dict[str, Any]
+Texts = tuple[str, ...]
+Count = Annotated[int, msgspec.Meta(ge=0), "a whole number, 0 or more"]
+Positive = Annotated[int, msgspec.Meta(ge=1), "a whole number, 1 or more"]
+_WANTED: dict[object, str] = {
+    str: "text in quotes",
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    dict: "a table",
+    tuple: 'a list of texts, such as ["a", "b"]',
+}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Section:
-    """One table of a TOML file."""
+    """One table of a TOML file, or a dict that a program gave."""
 
-    path: Path
-    text: str
+    # The file's path, or what messages call the dict.
+    name: str
     values: Mapping[str, Any]
+    # The file's text. None for a dict.
+    text: str | None = None
     keys: tuple[str, ...] = ()
 
     @classmethod
@@ -60,7 +63,7 @@ class Section:
             if deep := _DEEP_KEY.search(text):
                 line = text.count("\n", 0, deep.start()) + 1
                 raise ExperimentError(f"{path}:{line}: the key is nested too deeply. Shorten it.")
-            return cls(path, text, tomllib.loads(text))
+            return cls(str(path), tomllib.loads(text), text)
         except OSError as error:
             raise ExperimentError(f"{path}: cannot be read: {error.strerror}.") from None
         except UnicodeDecodeError:
@@ -69,11 +72,6 @@ class Section:
             raise ExperimentError(f"{path}: values are nested too deeply. Flatten them.") from None
         except ValueError as error:
             raise ExperimentError(f"{path}: not valid TOML: {error}. Correct that line.") from None
-
-    @classmethod
-    def given(cls, values: Mapping[str, Any], name: str) -> "Section":
-        """Settings from a program or from flags. Messages have `name` in place of a line."""
-        return cls(Path(name), "", values)
 
     def error(self, key: str, problem: str) -> ExperimentError:
         return ExperimentError(f"{self.place(key)}: {problem}")
@@ -91,67 +89,83 @@ class Section:
             raise self.error(key, f"{key} is not a usable path ({cause}). Correct it.") from None
 
     def place(self, *keys: str) -> str:
-        """The file and line of a key, or of the table. tomllib keeps no lines, so this searches."""
-        if self.values and not self.text:
-            return str(self.path)
-        line = 1
-        for name in (*self.keys, *keys):
-            lines = _key_lines(self.text).get(name, ())
-            if (index := bisect_left(lines, line)) < len(lines):
-                line = lines[index]
-        return f"{self.path}:{line}"
+        """The file and line of a key or of the table, or else the path to the dict."""
+        name, line = self.position(*keys)
+        return name if self.text is None else f"{name}:{line}"
 
-    def allow_only(self, known: Collection[str]) -> None:
+    def position(self, *keys: str, skip: int = 0) -> tuple[str, int]:
+        """As `place`, in two parts. `skip` passes over that many uses of the last key."""
+        if self.text is None:
+            return self.name + "".join(f'["{key}"]' for key in self.keys), 1
+        line, path = 1, (*self.keys, *keys)
+        # tomllib keeps no lines, so this searches.
+        for depth, key in enumerate(path, 1):
+            lines = _key_lines(self.text).get(key, [])
+            index = bisect_left(lines, line) + (skip if depth == len(path) else 0)
+            line = lines[index] if index < len(lines) else line
+        return self.name, line
+
+    def checked(self, types: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that are not None, each as its type. An unknown key is refused."""
         for key in self.values:
-            if key not in known:
-                raise self.error(key, f"unknown setting {key!r}. {suggest(key.lower(), known)}")
-
-    def get(self, key: str, kind: Kind, default: object = None) -> Any:
-        value = self.values.get(key, default)
-        if key in self.values and not kind.accepts(value):
-            raise self.error(key, f"{key} must be {kind.wanted}, not {value!r:.60}.")
-        return value
-
-    def checked(self, kinds: Mapping[str, Kind]) -> dict[str, Any]:
-        """The values of those keys of `kinds` that are set."""
-        return {key: self.get(key, kinds[key]) for key in self.values if key in kinds}
+            if key not in types:
+                raise self.error(
+                    key, f"unknown setting {key!r}. {suggest(str(key).lower(), types)}"
+                )
+        given = (key for key, value in self.values.items() if value is not None)
+        return {key: self._convert(key, types[key]) for key in given}
 
     def section(self, key: str) -> "Section":
-        return Section(self.path, self.text, self.get(key, TABLE, {}), (*self.keys, key))
+        values = {} if self.values.get(key) is None else self._convert(key, TABLE)
+        return replace(self, values=values, keys=(*self.keys, key))
 
-    def sections(self) -> Iterator[tuple[str, "Section"]]:
-        return ((key, self.section(key)) for key in self.values)
+    def sections(self) -> dict[str, "Section"]:
+        return {key: self.section(key) for key in self.values}
 
-    def string(self, key: str, default: str = "") -> str:
-        return str(self.get(key, TEXT, default))
-
-    def flag(self, key: str, default: bool) -> bool:
-        return bool(self.get(key, FLAG, default))
-
-    def integer(self, key: str, default: int, *, minimum: int) -> int:
-        value = int(self.get(key, INTEGER, default))
-        if value < minimum:
-            raise self.error(key, f"{key} is {value}. Make it {minimum} or more.")
-        if value > _LARGEST_INTEGER:
+    def _convert(self, key: str, hint: Any) -> Any:
+        value = self.values[key]
+        if hint is Any:
+            return value
+        if NoneType in get_args(hint):
+            hint = get_args(hint)[0]
+        plain, *notes = get_args(hint) if get_origin(hint) is Annotated else [hint]
+        kind, wanted = get_origin(plain) or plain, [note for note in notes if isinstance(note, str)]
+        if kind is Literal:
+            options = get_args(plain)
+            if (chosen := self._convert(key, str).lower()) not in options:
+                raise self.error(
+                    key, f"unknown {key} {chosen!r}. Choose from {', '.join(options)}."
+                )
+            return chosen
+        if kind is dict and plain != TABLE and not wanted:
+            table = self.section(key)  # Each entry has a line of its own.
+            return table.checked(dict.fromkeys(table.values, get_args(plain)[1]))
+        if type(value) is int and value > _LARGEST_INTEGER:
             raise self.error(key, f"{key} is too large. Make it {_LARGEST_INTEGER:,} or less.")
-        return value
+        with suppress(msgspec.ValidationError):
+            given = _paths_as_text(value)
+            result = msgspec.convert(
+                [given] if kind is tuple and type(given) is str else given, hint
+            )
+            # msgspec would take a DataFrame for a table.
+            is_table = kind is not dict or isinstance(value, Mapping)
+            if is_table and all(test(result) for test in notes if callable(test)):
+                return result
+        description = wanted[-1] if wanted else _WANTED[kind]
+        shown = f"a {type(value).__name__}" if "\n" in repr(value) else repr(value)[:60]
+        raise self.error(key, f"{key} must be {description}, not {shown}.")
 
-    def number(self, key: str, default: float, *, may_be_zero: bool = False) -> float:
-        def accepts(value: Any) -> bool:
-            return NUMBER.accepts(value) and (0 < value < 1e18 or (may_be_zero and value == 0))
 
-        return float(self.get(key, Kind("a number above 0", accepts), default))
+@cache
+def types_of(schema: type) -> dict[str, Any]:
+    """The fields of a dataclass, for `Section.checked`."""
+    return get_type_hints(schema, include_extras=True)
 
-    def option(self, key: str, options: Collection[str]) -> str:
-        """One of `options`, of which the first is the default."""
-        value = self.string(key, next(iter(options))).lower()
-        if value not in options:
-            raise self.error(key, f"unknown {key} {value!r}. Choose from {', '.join(options)}.")
-        return value
 
-    def strings(self, key: str, default: tuple[str, ...] = ()) -> tuple[str, ...]:
-        value = self.get(key, _TEXTS, default)
-        return (value,) if isinstance(value, str) else tuple(value)
+def _paths_as_text(value: Any) -> Any:
+    items = value if isinstance(value, list) else [value]
+    items = [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
+    return items if isinstance(value, list) else items[0]
 
 
 @lru_cache(maxsize=8)

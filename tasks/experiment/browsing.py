@@ -22,8 +22,8 @@ class Listed:
 
 def libraries_of(files: ExperimentFiles, dataset: str | None) -> list[TemplateLibrary]:
     """A library for each sheet of the experiment, starting with the sheet that lists `dataset`."""
-    layers = [layer for layer in files.layers() if layer.sheet.rows][::-1]
-    layers.sort(key=lambda layer: all(row.label != dataset for row in layer.sheet.rows))
+    layers = [layer for layer in files.layers() if layer.rows][::-1]
+    layers.sort(key=lambda layer: all(row.label != dataset for row in layer.rows))
     return [layer.library() for layer in layers]
 
 

@@ -10,11 +10,11 @@ from ..prompts.releases import RELEASES
 from ..prompts.template import Template
 from ..prompts.template_copies import add_templates, is_blank
 from ..prompts.template_files import FILE_NAME
-from ..sources import names_manifests
 from .browsing import Listed
-from .facts import DatasetFacts, dataset_facts
+from .datasets import DatasetEntry
 from .files import ExperimentFiles, built_in_experiments
 from .loading import load
+from .sheet import SheetRow
 from .specs import task_name
 
 
@@ -38,17 +38,17 @@ def copy_template(files: ExperimentFiles, source: Listed, dataset: str, name: st
         raise TemplateError("The copy's name is empty. Give one with --as.")
     if any(part.strip() in ("", ".", "..") for part in dataset.split("/")):
         raise TemplateError(f"{dataset!r} is not a dataset. Write it as 'reviews' or 'glue/mrpc'.")
-    layer, facts = _sheet_of(files, dataset)
-    library = layer.library()
-    path, (*_, later) = _own_file(layer, dataset, facts), library.around_own_folder()
+    entry = _entry_of(files, dataset)
+    library, shaped = entry.layer.library(), entry.shape_templates()
+    path, (*_, later) = _own_file(entry), library.around_own_folder()
     present: tuple[Template, ...] = ()
     hidden: list[Listed] = []
     if not is_blank(path):
         present = library.templates(dataset)
-    elif location := later.location_of(dataset, own_only=bool(facts.shape)):
+    elif location := later.location_of(dataset, own_only=bool(shaped)):
         present = later.templates(dataset)
         hidden = [Listed(dataset, location, each) for each in present]
-    _refuse_clash(template, (*present, *facts.shape_templates), dataset)
+    _refuse_clash(template, (*present, *shaped), dataset)
     credited = [(each.template, _credit(each)) for each in hidden]
     add_templates(path, [*credited, (template, _credit(source))])
     carried_over = [each.template.name for each in hidden]
@@ -57,32 +57,37 @@ def copy_template(files: ExperimentFiles, source: Listed, dataset: str, name: st
     )
 
 
-def _sheet_of(files: ExperimentFiles, dataset: str) -> tuple[ExperimentFiles, DatasetFacts]:
-    """The experiment whose sheet lists the dataset, or else the outermost, and its settings."""
+def _entry_of(files: ExperimentFiles, dataset: str) -> DatasetEntry:
+    """A dataset that no sheet lists is taken to be in the outermost."""
     for layer in files.layers():
-        for row in layer.sheet.rows:
+        for row in layer.rows:
             if row.label == dataset and row.groups:
-                speech = names_manifests(row.source)
-                return layer, dataset_facts(row.dataset, dataset, files.config.datasets, speech)
-    return files, DatasetFacts()
+                return DatasetEntry.of(row, layer, files)
+    return DatasetEntry.of(SheetRow("", dataset, None, "", (), None, ""), files, files)
 
 
-def _own_file(layer: ExperimentFiles, dataset: str, facts: DatasetFacts) -> Path:
+def _own_file(entry: DatasetEntry) -> Path:
     """The file to copy into. Raises if the experiment would not read that file."""
+    layer, dataset, other = entry.layer, entry.row.label, entry.settings.templates_of
     if (name := layer.argument()) in built_in_experiments():
         raise TemplateError(
             f"The built-in experiment {name} cannot be changed. List {dataset} in a sheet of your "
             "own, and name that with -e."
         )
-    if facts.templates_of:
+    if entry.settings.templates:
         raise TemplateError(
-            f"{facts.templates_of_place}: {dataset} uses the templates of {facts.templates_of}. "
+            f"{entry.place('templates')}: the templates of {dataset} are written here. Add the "
+            "copy by hand, or move them to a file."
+        )
+    if other:
+        raise TemplateError(
+            f"{entry.place('templates_of')}: {dataset} uses the templates of {other}. "
             "Copy to that dataset, or remove templates_of."
         )
     earlier, own, _ = layer.library().around_own_folder()
     if own is None or earlier.location_of(dataset):
         raise TemplateError(
-            f"{layer.path.with_suffix('.toml')}: a copy needs a folder of your own as the first "
+            f"{layer.section.name}: a copy needs a folder of your own as the first "
             f"location. Write templates = {['templates', *earlier.locations]}."
         )
     if (near_miss := own / dataset / "templates.yml").exists():
@@ -117,7 +122,7 @@ def _check_copy(
     """
     from ..prompts.renderer import Renderer
 
-    labels = [row.label for layer in files.layers() for row in layer.sheet.rows if row.groups]
+    labels = [row.label for layer in files.layers() for row in layer.rows if row.groups]
     if dataset not in labels:
         problem = f"No group of the sheet has {dataset!r}, so the copy makes no task yet."
         return [], False, [f"{problem} {suggest(dataset, labels)}"]

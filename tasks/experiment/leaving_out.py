@@ -2,19 +2,18 @@
 
 import fnmatch
 import re
-import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ..errors import PromptmixError
-from .config import DEFAULTS, MIXTURE_DEFAULTS
 from .files import ExperimentFiles
 from .loading import load
 from .plan import OfflineCounter
 from .rates import task_shares
+from .rules import MixtureRule, read_rules
+from .schema import MixtureDefaults
 from .specs import DatasetSpec, Experiment, MixtureSpec
 from .toml_text import toml_assignments, toml_key, toml_value
 
@@ -42,40 +41,39 @@ def leave_out(
 ) -> LeavingOut | None:
     """Removes the datasets `labels` from the mixtures `names`, which may be globs.
 
-    Returns None if none of those mixtures has any of the datasets.
+    Returns None if those mixtures have none of the datasets, or if there is no file to extend.
     """
     named = [
         mixture
         for name, mixture in experiment.mixtures.items()
         if any(name == glob or fnmatch.fnmatchcase(name, glob) for glob in names)
     ]
-    if not (changed := {m.name: m for m in _mixtures_with(named, labels)}):
+    changed = {mixture.name: mixture for mixture in _mixtures_with(named, labels)}
+    if not (changed and experiment.argument):
         return None
     # An inherited mixture keeps its members, so each rule is written again.
+    files = ExperimentFiles.read(experiment.argument)
     written = {
-        rule.name: rule.section.values if rule.parts else {**_local(layer), **rule.section.values}
-        for layer in ExperimentFiles.read(experiment.argument).layers()
-        for rule in layer.config.mixtures
-        if rule.section
+        rule.name: _as_written(rule) for layer in files.layers() for rule in read_rules(layer)
     }
-    lines = [f"extends = {toml_value(experiment.argument)}"]
+    rules = {}
     for name, mixture in changed.items():
         # Without rules, each group is a mixture.
-        rule = dict(written.get(name, {"groups": [name]}))
-        if not mixture.parts:
-            rule = _without(experiment, mixture, rule, labels)
+        rule = written.get(name, {"groups": [name]})
+        rules[name] = rule if mixture.parts else _without(experiment, mixture, rule, labels)
+    lines = [f"extends = {toml_value(experiment.argument)}"]
+    for name, rule in rules.items():
         lines += ["", f"[mixtures.{toml_key(name)}]", *toml_assignments(rule)]
     toml = "\n".join([*lines, ""])
-    with tempfile.TemporaryDirectory() as scratch:
-        (path := Path(scratch, "without.toml")).write_text(toml, encoding="utf-8")
-        after = load(path).mixtures
+    after = load({"extends": experiment.argument, "mixtures": rules}).mixtures
     return LeavingOut(toml, [_change(m, after[m.name], labels) for m in named if m.name in changed])
 
 
-def _local(layer: ExperimentFiles) -> dict[str, Any]:
-    """What a file's mixtures take from it, and the mixtures of a file that extends it would not."""
-    own = layer.config.own
-    return {key: own[key] for key in MIXTURE_DEFAULTS if own[key] != DEFAULTS[key]}
+def _as_written(rule: MixtureRule) -> dict[str, Any]:
+    """Its table, with what it takes from `[local]`, which a file that extends it would not."""
+    defaults = {} if rule.mixtures else vars(MixtureDefaults())
+    taken = {key: getattr(rule, key) for key in defaults if getattr(rule, key) != defaults[key]}
+    return taken | dict(rule.section.values)
 
 
 def _mixtures_with(

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..errors import suggest
-from .config import MixtureRule
+from .rules import MixtureRule
 from .specs import DatasetSpec, LeftOut, TaskSpec
 from .wrong_prompts import why_wrong
 
@@ -68,7 +68,7 @@ def check_choices(rule: MixtureRule, own: TasksByDataset, everything: TasksByDat
     ):
         known = dict(_names(key, rule, own)) if globs else {}
         for glob in globs:
-            if not rule.section or matches_any(glob, known):
+            if matches_any(glob, known):
                 continue
             matches = _choice([glob]).match
             elsewhere = (each for name, each in _names(key, rule, everything) if matches(name))
@@ -129,7 +129,7 @@ def _draw(tasks: Sequence[TaskSpec], rule: MixtureRule) -> set[str]:
 
 
 def _wrong(task: TaskSpec, rule: MixtureRule, names: list[str]) -> str | None:
-    wanted = rule.keeps_wrong_prompts or any(name in rule.include for name in names)
+    wanted = rule.wrong_prompts == "keep" or any(name in rule.include for name in names)
     return None if wanted else why_wrong(task.prompt.template)
 
 

@@ -3,11 +3,13 @@
 import fnmatch
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from ..errors import ExperimentError, suggest
-from .config import Config, MixtureRule, group_rule
+from .files import ExperimentFiles
 from .members import NOT_DRAWN, TasksByDataset, check_choices, choose_members
+from .rules import MixtureRule
 from .specs import LeftOut, MixtureSpec
 
 MAX_NESTING = 4
@@ -17,11 +19,17 @@ _EVALUATION_WORD = re.compile(
 
 
 def build_mixtures(
-    config: Config, datasets: TasksByDataset, inherited: Mapping[str, MixtureSpec]
+    files: ExperimentFiles,
+    rules: Sequence[MixtureRule],
+    datasets: TasksByDataset,
+    inherited: Mapping[str, MixtureSpec],
 ) -> dict[str, MixtureSpec]:
-    """The inherited mixtures, unchanged, plus those that `config` defines over `datasets`."""
+    """The inherited mixtures, unchanged, plus those of `rules`, or else one for each group."""
     groups = _groups(datasets)
-    rules = config.mixtures or [group_rule(group, config.own) for group in groups.values()]
+    rules = rules or [
+        MixtureRule.read(group, replace(files.section, values={"groups": [group]}), files)
+        for group in groups.values()
+    ]
     categories = {dataset.category.casefold(): dataset.category for dataset, _ in datasets}
     for rule in rules:
         _check_known(rule, "groups", "group", rule.groups, groups)
@@ -32,18 +40,18 @@ def build_mixtures(
     for position, (dataset, _) in enumerate(datasets):
         for group in dataset.groups:
             positions[group.casefold()].append(position)
-    for rule in (rule for rule in rules if not rule.parts):
+    for rule in (rule for rule in rules if not rule.mixtures):
         numbers = {n for group in rule.groups for n in positions[group.casefold()]}
         own = [datasets[n] for n in sorted(numbers)]
         check_choices(rule, own, datasets)
-        built[rule.name] = _build(rule, config.exclude, own)
-    nested = {rule.name: rule for rule in rules if rule.parts}
+        built[rule.name] = _build(rule, files.exclude, own)
+    nested = {rule.name: rule for rule in rules if rule.mixtures}
     # Each round builds those whose parts are ready, so it is one level of nesting.
     for _ in range(MAX_NESTING):
-        ready = [rule for rule in nested.values() if all(name in built for name, _ in rule.parts)]
+        ready = [rule for rule in nested.values() if rule.mixtures.keys() <= built.keys()]
         built |= {rule.name: _combine(nested.pop(rule.name), built) for rule in ready}
-    for rule in nested.values():
-        raise _unresolved(rule, [*built, *nested], config)
+    if nested:
+        raise _unresolved([*nested.values()], [*built, *nested])
     return {**inherited, **{rule.name: built[rule.name] for rule in rules}}
 
 
@@ -51,7 +59,7 @@ def _check_known(
     rule: MixtureRule, key: str, kind: str, names: Iterable[str], known: Mapping[str, str]
 ) -> None:
     for name in names:
-        if rule.section and name.casefold() not in known:
+        if name.casefold() not in known:
             raise rule.section.error(
                 key,
                 f"mixture {rule.name!r} names the unknown {kind} {name!r}: no row of the "
@@ -69,15 +77,15 @@ def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset)
     # A weight may name a task that this prompt_seed did not draw.
     names = [task.name for task in members]
     names += (item.name for item in left_out if item.reason == NOT_DRAWN)
-    for glob, _ in rule.rate.weights:
-        if rule.section and not any(fnmatch.fnmatchcase(name, glob) for name in names):
+    for glob in rule.weights:
+        if not any(fnmatch.fnmatchcase(name, glob) for name in names):
             raise rule.section.section("weights").error(
                 glob,
                 f"the weight for {glob!r} matches no task of mixture {rule.name!r}. "
                 f"{suggest(glob, names)}",
             )
     return MixtureSpec(
-        rule.name, tuple(members), rule.rate, tuple(left_out), for_evaluation=_evaluates(rule)
+        rule.name, tuple(members), rule.rate_rule, tuple(left_out), for_evaluation=_evaluates(rule)
     )
 
 
@@ -91,7 +99,7 @@ def _evaluates(rule: MixtureRule) -> bool:
 
 
 def _combine(rule: MixtureRule, built: Mapping[str, MixtureSpec]) -> MixtureSpec:
-    parts = tuple((built[name], weight) for name, weight in rule.parts)
+    parts = tuple((built[name], weight) for name, weight in rule.mixtures.items())
     tasks = {task.name: task for part, _ in parts for task in part.tasks}
     # One part may have a task or a dataset that another leaves out.
     taken = {*tasks, *(task.dataset.label for task in tasks.values())}
@@ -100,19 +108,17 @@ def _combine(rule: MixtureRule, built: Mapping[str, MixtureSpec]) -> MixtureSpec
     members = tuple(tasks.values())
     evaluates = all(part.for_evaluation for part, _ in parts)
     return MixtureSpec(
-        rule.name, members, rule.rate, tuple(dict.fromkeys(left_out)), parts, evaluates
+        rule.name, members, rule.rate_rule, tuple(dict.fromkeys(left_out)), parts, evaluates
     )
 
 
-def _unresolved(rule: MixtureRule, known: list[str], config: Config) -> ExperimentError:
-    mixtures = config.section.section("mixtures")
-    for other in config.mixtures:
-        for name, _ in other.parts:
-            if name not in known:
-                problem = f"{other.name!r} names the unknown mixture {name!r}."
-                return mixtures.error(other.name, f"{problem} {suggest(name, known)}")
-    return mixtures.error(
-        rule.name,
-        f"the mixture {rule.name!r} is made of mixtures that contain themselves, or that are "
+def _unresolved(rules: list[MixtureRule], known: list[str]) -> ExperimentError:
+    for rule in rules:
+        if name := next((name for name in rule.mixtures if name not in known), None):
+            problem = f"{rule.name!r} names the unknown mixture {name!r}."
+            return rule.section.error("mixtures", f"{problem} {suggest(name, known)}")
+    return rules[0].section.error(
+        "mixtures",
+        f"the mixture {rules[0].name!r} is made of mixtures that contain themselves, or that are "
         f"nested more than {MAX_NESTING} deep. Name their parts directly.",
     )

@@ -1,37 +1,39 @@
 """Finds the settings in an experiment's files that have no effect."""
 
 import fnmatch
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from ..errors import suggest
-from .config import Config
-from .files import built_in_experiments
+from .files import ExperimentFiles, built_in_experiments
 from .members import NOT_DRAWN, TasksByDataset, dataset_names, matches_any, task_names
-from .sheet import Sheet
+from .rules import MixtureRule
 from .specs import MixtureSpec, Notice, TaskSpec
 
 
 def find_notices(
-    sheet: Sheet,
-    config: Config,
+    files: ExperimentFiles,
+    rules: Sequence[MixtureRule],
     datasets: TasksByDataset,
     tasks: Mapping[str, TaskSpec],
     mixtures: Mapping[str, MixtureSpec],
 ) -> tuple[Notice, ...]:
-    """`datasets` are those of `sheet`; `tasks` include the inherited ones."""
-    built_in = config.section.path in built_in_experiments().values()
+    """`datasets` are those of its own sheet; `tasks` include the inherited ones."""
+    built_in = Path(files.section.name) in built_in_experiments().values()
     return (
-        *_idle_rows(sheet, datasets, built_in),
+        *_idle_rows(files, datasets, built_in),
         # Built-in experiments copy the original code's blacklist, which the user cannot correct.
-        *(() if built_in else _unused_exclusions(config, tasks)),
-        *_unused_choices(config, tasks, mixtures),
-        *_unused_groups(config, datasets),
+        *(() if built_in else _unused_exclusions(files, rules, tasks)),
+        *_unused_choices(rules, tasks, mixtures),
+        *_unused_groups(rules, datasets),
         *_replaced_templates(datasets),
     )
 
 
-def _idle_rows(sheet: Sheet, datasets: TasksByDataset, built_in: bool) -> Iterator[Notice]:
-    for row in sheet.rows:
+def _idle_rows(
+    files: ExperimentFiles, datasets: TasksByDataset, built_in: bool
+) -> Iterator[Notice]:
+    for row in files.rows:
         if row.dataset and not row.groups:
             message = f"{row.place}: {row.label} is in no group, so it has no tasks."
             yield Notice("no-group", row.label, message)
@@ -39,7 +41,9 @@ def _idle_rows(sheet: Sheet, datasets: TasksByDataset, built_in: bool) -> Iterat
         if not tasks:
             folder = "/".join(filter(None, (dataset.name, dataset.subset)))
             message = f"{dataset.place}: {dataset.label} has no templates, so it has no tasks."
-            if not built_in:  # Their TOML files look for templates in promptsource alone.
+            if not files.path:
+                message += ' Give it "templates" or a "shape".'
+            elif not built_in:  # Their TOML files look for templates in promptsource alone.
                 message += f" Write templates/{folder}/templates.yaml beside the sheet."
             yield Notice("no-templates", dataset.label, message)
 
@@ -50,13 +54,15 @@ def _replaced_templates(datasets: TasksByDataset) -> Iterator[Notice]:
             yield Notice("template-repeated", dataset.label, message)
 
 
-def _unused_exclusions(config: Config, tasks: Mapping[str, TaskSpec]) -> Iterator[Notice]:
-    lists = [(config.section, config.section.strings("exclude"))]
-    lists += [(rule.section, rule.exclude) for rule in config.mixtures if rule.section]
+def _unused_exclusions(
+    files: ExperimentFiles, rules: Sequence[MixtureRule], tasks: Mapping[str, TaskSpec]
+) -> Iterator[Notice]:
+    lists = [(files.section, files.settings.exclude)]
+    lists += [(rule.section, rule.exclude) for rule in rules]
     # A few-shot variant that is excluded is not among `tasks`.
     names = list(tasks)
     plain = [task for task in tasks.values() if not task.score_eval and not task.prompt.shots]
-    for rule in config.mixtures:
+    for rule in rules:
         if rule.shots:
             names += (name for task in plain for name in task_names(task, rule))
     for section, patterns in lists:
@@ -68,12 +74,12 @@ def _unused_exclusions(config: Config, tasks: Mapping[str, TaskSpec]) -> Iterato
 
 
 def _unused_choices(
-    config: Config, tasks: Mapping[str, TaskSpec], mixtures: Mapping[str, MixtureSpec]
+    rules: Sequence[MixtureRule], tasks: Mapping[str, TaskSpec], mixtures: Mapping[str, MixtureSpec]
 ) -> Iterator[Notice]:
     """Names under `datasets` or `include` whose tasks the mixture's other keys all remove."""
     plain = [task for task in tasks.values() if not task.score_eval and not task.prompt.shots]
-    for rule in config.mixtures:
-        if not rule.section or not (rule.datasets or rule.include):
+    for rule in rules:
+        if not (rule.datasets or rule.include):
             continue
         mixture = mixtures[rule.name]
         names = {task.name for task in mixture.tasks}
@@ -93,8 +99,8 @@ def _unused_choices(
                 yield Notice("choice-unused", glob, message)
 
 
-def _unused_groups(config: Config, datasets: TasksByDataset) -> Iterator[Notice]:
-    taken = {group.casefold() for rule in config.mixtures for group in rule.groups}
+def _unused_groups(rules: Sequence[MixtureRule], datasets: TasksByDataset) -> Iterator[Notice]:
+    taken = {group.casefold() for rule in rules for group in rule.groups}
     for dataset, _ in datasets:
         for group in dataset.groups:
             if taken and group.casefold() not in taken:

@@ -1,17 +1,21 @@
-"""The sheet: one row per dataset."""
+"""One row per dataset, from the sheet or from the datasets' own tables."""
 
 import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ..errors import ExperimentError
+from ..sources.facts import facts_of
 from ..tables import read_table
+from ..toml_file import Section, types_of
 from .original_sheets import find_layout
+from .schema import SheetColumns
 
-COLUMNS = ("dataset", "subset", "category", "groups", "train_size", "source")
+COLUMNS = ("dataset", *types_of(SheetColumns))
 MAX_ROWS = 100_000
 _DEFAULT_GROUP = "train"
 # Plain digits, or digits in threes. "120.000" could be 120, so it is refused.
@@ -26,7 +30,8 @@ class SheetRow:
     category: str
     groups: tuple[str, ...]
     train_size: int | None
-    source: str
+    # A cell's text, or rows in memory.
+    source: Any
 
     @property
     def label(self) -> str:
@@ -55,6 +60,34 @@ def read_sheet(path: Path) -> Sheet:
     if not rows:
         raise ExperimentError(f"{path}: the sheet has no rows. Add one for each dataset.")
     return Sheet(tuple(rows), layout.experiment if layout else None)
+
+
+def rows_of_tables(datasets: Section, *, every_table: bool) -> tuple[SheetRow, ...]:
+    """A row for each table that has a column of the sheet.
+
+    With `every_table` the others are rows too, except one like "glue" beside "glue/mrpc".
+    """
+    rows, types, spellings = [], types_of(SheetColumns), dict[str, str]()
+    parents = {name.rpartition("/")[0] for name in datasets.values}
+    for name, table in datasets.sections().items():
+        columns = {key: value for key, value in table.values.items() if key in types}
+        if not (columns or (every_table and name not in parents)):
+            continue
+        own = SheetColumns(**replace(table, values=columns).checked(types))
+        # Like "glue/mrpc", "craffel/openai_lambada" has a slash, but it has no subset.
+        parent, _, last = name.rpartition("/")
+        has_subset = bool(parent) and (last == own.subset or bool(facts_of(parent, None, {})))
+        row = SheetRow(
+            place=table.place(),
+            dataset=parent if has_subset else name,
+            subset=own.subset or (last if has_subset else None),
+            category=own.category,
+            groups=_parse_groups(";".join(own.groups), spellings),
+            train_size=own.train_size,
+            source=own.source,
+        )
+        rows.append(row)
+    return tuple(rows)
 
 
 def _records(
@@ -90,10 +123,13 @@ def _check_header(header: list[str], original_columns: set[str] | None, place: s
             )
 
 
+def _parse_groups(text: str, spellings: dict[str, str]) -> tuple[str, ...]:
+    names = filter(None, map(str.strip, re.split("[;,]", unicodedata.normalize("NFKC", text))))
+    return tuple(dict.fromkeys(spellings.setdefault(name.casefold(), name) for name in names))
+
+
 def _parse_row(record: dict[str, str], place: str, spellings: dict[str, str]) -> SheetRow:
-    written = unicodedata.normalize("NFKC", record.get("groups", _DEFAULT_GROUP))
-    names = filter(None, map(str.strip, re.split("[;,]", written)))
-    groups = tuple(dict.fromkeys(spellings.setdefault(name.casefold(), name) for name in names))
+    groups = _parse_groups(record.get("groups", _DEFAULT_GROUP), spellings)
     if groups and not record["dataset"]:
         raise ExperimentError(f"{place}: the row has no dataset. Name one, or delete the row.")
     return SheetRow(

@@ -1,6 +1,7 @@
 """An experiment as a value: frozen, comparable, and built without reading any dataset."""
 
 import hashlib
+import json
 import os
 import re
 import shlex
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ..errors import ExperimentError
+from ..errors import ExperimentError, counted, first_few, option
 from ..prompts.prompt import Prompt
 from ..sources import Source
 from ..vocabulary import ModelSpec, VocabularySpec
@@ -45,14 +46,17 @@ class DatasetSpec:
     train_size: int | None = None
     template_count: int = 0
     # Of all its text tasks. Rates count the rows that any of them keeps.
-    prompts: tuple[Prompt, ...] = field(default=(), compare=False, repr=False)
+    prompts: tuple[Prompt, ...] = field(default=(), compare=False)
     left_out: LeftOutRows | None = None
     # Whether a fault that makes its examples wrong stops a read.
     gated: bool = True
-    # The keys of `DEFAULTS` that no file sets for it.
-    defaulted: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
+    # The keys of `DatasetDefaults` that no file sets for it.
+    defaulted: frozenset[str] = field(default=frozenset(), compare=False)
     # The sheet's file and line, for messages.
     place: str = field(default="", compare=False)
+
+    def __repr__(self) -> str:
+        return f"<DatasetSpec {self.label}, from {self.source.origin()}>"
 
     @property
     def label(self) -> str:
@@ -84,6 +88,9 @@ class TaskSpec:
     model: ModelSpec = field(default_factory=ModelSpec)
     # Whether the cut ends an encoder's input with EOS. Scoring and training set it.
     input_eos: bool = False
+
+    def __repr__(self) -> str:
+        return f"<TaskSpec {self.name}>"
 
     @property
     def tokens(self) -> VocabularySpec | ModelSpec:
@@ -157,9 +164,14 @@ class MixtureSpec:
     rate: RateRule
     left_out: tuple[LeftOut, ...] = ()
     # For a mixture of mixtures, each of them with its weight.
-    parts: tuple[tuple["MixtureSpec", float], ...] = field(default=(), repr=False)
+    parts: tuple[tuple["MixtureSpec", float], ...] = ()
     # Whether models are scored on it, and not trained.
     for_evaluation: bool = False
+
+    def __repr__(self) -> str:
+        datasets = counted(len({task.dataset.label for task in self.tasks}), "dataset")
+        tasks = counted(len(self.tasks), "task")
+        return f"<MixtureSpec {self.name}: {tasks} from {datasets}, rate {self.rate.kind}>"
 
 
 @dataclass(frozen=True)
@@ -203,30 +215,42 @@ class ByName(Mapping[str, Spec]):
         return hash(frozenset(self._specs))
 
     def __repr__(self) -> str:
-        return f"<{len(self)} by name>"
+        return f"<{len(self):,} by name: {first_few([*self], 5)}>"
 
 
 @dataclass(frozen=True)
 class Experiment:
     name: str
     vocabulary: VocabularySpec
-    datasets: tuple[DatasetSpec, ...] = field(repr=False)
+    datasets: tuple[DatasetSpec, ...]
     tasks: Mapping[str, TaskSpec]
     mixtures: Mapping[str, MixtureSpec]
-    notices: tuple[Notice, ...] = field(default=(), compare=False, repr=False)
-    accepted: tuple[Acceptance, ...] = field(default=(), compare=False, repr=False)
-    # The value of `-e` that names this experiment from any folder.
-    argument: str = field(default="", compare=False, repr=False)
-    model: ModelSpec = field(default_factory=ModelSpec, repr=False)
+    notices: tuple[Notice, ...] = field(default=(), compare=False)
+    accepted: tuple[Acceptance, ...] = field(default=(), compare=False)
+    # The value of `-e` that names this experiment from any folder. Empty if it came from a dict.
+    argument: str = field(default="", compare=False)
+    model: ModelSpec = field(default_factory=ModelSpec)
     # Whether an encoder's input ends with EOS, in scoring and training. None leaves it open.
     input_eos: bool | None = None
     # For the tasks that a glob selects.
-    glob_rate: RateRule = field(default=RateRule(), repr=False)
-    globs_keep_wrong_prompts: bool = field(default=False, repr=False)
+    glob_rate: RateRule = RateRule()
+    globs_keep_wrong_prompts: bool = False
 
-    def command(self, *arguments: str) -> str:
-        """A command about this experiment, for advice in a message."""
-        return shlex.join(["promptmix", *arguments, "-e", self.argument or self.name])
+    def __repr__(self) -> str:
+        sizes = f"{counted(len(self.tasks), 'task')} from {counted(len(self.datasets), 'dataset')}"
+        return f"<Experiment {self.name}: {sizes}, mixtures {first_few([*self.mixtures], 5)}>"
+
+    def command(self, command: str, *names: str, **options: object) -> str:
+        """A command about this experiment, for advice. Without a file, it is a call in Python."""
+        if self.argument:
+            flags = [
+                f"--{key.replace('_', '-')} {shlex.quote(str(x))}" for key, x in options.items()
+            ]
+            start = shlex.join(["promptmix", command, *names])
+            return " ".join([start, *flags, "-e", shlex.quote(self.argument)])
+        given = [json.dumps(names[0] if len(names) == 1 else names)] if names else []
+        keywords = [f"{key}={json.dumps(value)}" for key, value in options.items()]
+        return f"promptmix.{command}({', '.join([*given, 'experiment=experiment', *keywords])})"
 
     def with_vocabulary(self, vocabulary: VocabularySpec) -> "Experiment":
         return self.with_changes(vocabulary=vocabulary, model=replace(self.model, name=""))
@@ -242,8 +266,8 @@ class Experiment:
         )
         if not model.name and prompt_format not in (None, "seq2seq"):
             raise ExperimentError(
-                f"The prompt format {prompt_format} needs a model. Name one with --model, or as "
-                "model in the experiment's TOML file."
+                f"The prompt format {prompt_format} needs a model. Name one with "
+                f"{option('model')}, or as model in the experiment's settings."
             )
         return self if model == self.model else self.with_changes(model=model)
 

@@ -175,7 +175,7 @@ def _open(
 ) -> tuple[dict[str, Any], dict[str, Rows]]:
     """The source's keys, and the rows of each split."""
     try:
-        settings = source_settings(places, Section.given(given, "init").checked(SOURCE_KEYS))
+        settings = source_settings(places, Section("init", given).checked(SOURCE_KEYS))
         source = describe_source(name, None, cell, Path.cwd(), settings)
         return settings, {split: source.open(split) for split in source.splits()}
     except AmbiguousFileError as error:

@@ -1,64 +1,53 @@
 """A dataset's settings, from `data/sources.toml` and from the user's TOML file."""
 
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from .. import settings
 from ..errors import SourceError
-from ..toml_file import FLAG, Kind
+from ..toml_file import Count
 from .formats.options import READ_KEYS, ReadOptions
 
 # These describe one repository, so they are dropped if the user names another.
 _REPOSITORY_KEYS = ("revision", "config", "splits", "manual", "fallbacks")
 
 
-def _text(value: Any) -> bool:
-    return isinstance(value, str) and bool(value.strip())
+def _distinct(names: list[str]) -> bool:
+    return len(set(names)) == len(names)
 
 
-def _count(value: Any) -> bool:
-    return type(value) is int and value >= 0
+_Text = Annotated[str, Meta(pattern=r"\S")]
+_Names = Annotated[list[_Text], _distinct]
 
-
-def _names(value: Any) -> bool:
-    return isinstance(value, list) and all(map(_text, value)) and len(set(value)) == len(value)
-
-
-def _separator(value: Any) -> bool:
-    return isinstance(value, str) and len(value) == 1 and value not in '"\r\n\0'
-
-
-def _table_of(check: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, Mapping) and all(map(check, value.values()))
-
-
-SOURCE_KEYS = {
-    "hub": Kind('text, such as "aps/super_glue"', _text),
-    "revision": Kind('a commit, tag or branch in quotes, such as "v1.0"', _text),
-    "config": Kind('text, such as "plain_text"', _text),
-    "fallbacks": Kind('a list of repositories, such as ["me/quoref", "me/other@v1"]', _names),
-    "fallback_columns": Kind('distinct names, such as ["context", "question"]', _names),
-    "manual": Kind("text that says how to get the files", _text),
-    "splits": Kind("a table of row counts, such as { train = 2490 }", _table_of(_count)),
-    "first_rows": Kind("a table of row counts by split, such as { test = 100 }", _table_of(_count)),
-    "eval_split": Kind('text, such as "test"', _text),
-    "rename": Kind('a table of column names, such as { query = "question" }', _table_of(_text)),
-    "classes": Kind(
-        'a table of distinct names, such as { label = ["no", "yes"] }', _table_of(_names)
-    ),
-    "relabel": Kind(
+SOURCE_KEYS: dict[str, Any] = {
+    "hub": Annotated[_Text, 'text, such as "aps/super_glue"'],
+    "revision": Annotated[_Text, 'a commit, tag or branch in quotes, such as "v1.0"'],
+    "config": Annotated[_Text, 'text, such as "plain_text"'],
+    "fallbacks": Annotated[_Names, 'a list of repositories, such as ["me/quoref", "me/other@v1"]'],
+    "fallback_columns": Annotated[_Names, 'distinct names, such as ["context", "question"]'],
+    "manual": Annotated[_Text, "text that says how to get the files"],
+    "splits": Annotated[dict[str, Count], "a table of row counts, such as { train = 2490 }"],
+    "first_rows": Annotated[dict[str, Count], "a table of row counts by split, as { test = 100 }"],
+    "eval_split": Annotated[_Text, 'text, such as "test"'],
+    "rename": Annotated[dict[str, _Text], 'a table of column names, as { query = "question" }'],
+    "classes": dict[str, Annotated[_Names, 'distinct names of classes, such as ["no", "yes"]']],
+    "relabel": Annotated[
+        dict[str, dict[str, _Text]],
         'a table of class names by column, such as { label = { POS = "yes", NEG = "no" } }',
-        _table_of(_table_of(_text)),
-    ),
-    "rows_at": Kind('a path of keys, such as "data.paragraphs.qas"', _text),
-    "columns": Kind('distinct names, such as ["a", "b"]', lambda names: names and _names(names)),
-    "separator": Kind('one character, such as ";" or "\\t"', _separator),
-    "quoting": FLAG,
-    "header_line": Kind("a line number, from 1", lambda line: _count(line) and 0 < line < 2**31),
-    "worksheet": Kind('a name in quotes, such as "Sheet1"', _text),
+    ],
+    "rows_at": Annotated[_Text, 'a path of keys, such as "data.paragraphs.qas"'],
+    "columns": Annotated[_Names, Meta(min_length=1), 'distinct names, such as ["a", "b"]'],
+    "separator": Annotated[
+        str, Meta(pattern=r'^[^"\r\n\0]\Z'), 'one character, such as ";" or "\\t"'
+    ],
+    "quoting": bool,
+    "header_line": Annotated[int, Meta(ge=1, lt=2**31), "a line number, from 1"],
+    "worksheet": Annotated[_Text, 'a name in quotes, such as "Sheet1"'],
 }
 
 

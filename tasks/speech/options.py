@@ -2,19 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 from ..errors import ExperimentError
-from ..toml_file import FLAG, INTEGER, NUMBER, TABLE, TEXT, Kind, Section
+from ..toml_file import TABLE, Section, types_of
 
 SAMPLE_RATE = 16_000
 LABELS = " abcdefghijklmnopqrstuvwxyz'"
 
-_KINDS: dict[object, Kind] = {bool: FLAG, int: INTEGER, float: NUMBER, str: TEXT}
-_SWITCH = Kind(
-    "true, false or a table of min, max and p", lambda x: FLAG.accepts(x) or TABLE.accepts(x)
-)
+_SWITCH = Annotated[bool | TABLE, "true, false or a table of min, max and p"]
 
 
 @dataclass(frozen=True)
@@ -69,10 +66,10 @@ class SpeechOptions:
 
     @classmethod
     def from_mapping(cls, mapping: Mapping[str, Any]) -> "SpeechOptions":
-        return _changed(cls(), Section.given(mapping, "speech options"), OPTION_KEYS)
+        return cls(**Section("speech options", mapping).checked(OPTION_KEYS))
 
 
-OPTION_KEYS = {option.name: _KINDS[option.type] for option in fields(SpeechOptions)}
+OPTION_KEYS = types_of(SpeechOptions)
 
 
 @dataclass(frozen=True)
@@ -133,34 +130,23 @@ class Perturbations:
                 1.15 for speed, -10 to 10 dB for gain and -5 to 5 ms for shift, each with `p` 0.1.
                 For speed, `discrete` draws only `min`, 1 or `max`.
         """
-        return cls.read(Section.given(mapping, "perturbations"))
+        return cls.read(Section("perturbations", mapping))
 
     @classmethod
     def read(cls, section: Section) -> "Perturbations":
         """As `from_mapping`, from a table of a TOML file."""
-        section.allow_only(_DEFAULTS)
         chosen = {}
-        for name in section.values:
-            if (value := section.get(name, _SWITCH)) is True:
+        for name, value in section.checked(dict.fromkeys(_DEFAULTS, _SWITCH)).items():
+            if value is True:
                 chosen[name] = _DEFAULTS[name]
             elif value is not False:
-                keys = dict.fromkeys(("min", "max", "p"), NUMBER)
-                keys |= {"discrete": FLAG} if name == "speed" else {}
-                chosen[name] = _changed(_DEFAULTS[name], section.section(name), keys)
+                keys: dict[str, type] = dict.fromkeys(("min", "max", "p"), float)
+                keys |= {"discrete": bool} if name == "speed" else {}
+                chosen[name] = replace(_DEFAULTS[name], **section.section(name).checked(keys))
         try:
             return cls(**chosen)
         except ExperimentError as error:
             raise ExperimentError(f"{section.place()}: {error}") from None
-
-
-Settings = TypeVar("Settings", SpeechOptions, Perturbation)
-
-
-def _changed(defaults: Settings, section: Section, keys: Mapping[str, Kind]) -> Settings:
-    section.allow_only(keys)
-    # Fingerprints hold these values, so 3 must become 3.0.
-    given = {key: type(getattr(defaults, key))(x) for key, x in section.checked(keys).items()}
-    return replace(defaults, **given)
 
 
 def _require(condition: bool, message: str) -> None:

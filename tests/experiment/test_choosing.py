@@ -95,8 +95,8 @@ def test_the_keys_choose_from_an_extended_experiment(sheet, tmp_path):
         ('datasets = ["PETS"]', ".*Did you mean 'pets'"),
         ('include = ["pest_*"]', r".*Did you mean 'pets_\*'"),
         ('include = ["glue/mrpc"]', ".*name it under datasets"),
-        ("include = []", "include is empty"),
-        ("prompts_per_dataset = 0", ".*Make it 1 or more"),
+        ("include = []", "include must be one or more names"),
+        ("prompts_per_dataset = 0", ".*must be a whole number, 1 or more, not 0"),
         ("prompt_seed = 1", "prompt_seed has no effect without"),
     ],
 )

@@ -40,7 +40,7 @@ def test_where_drops_rows_from_the_count_the_index_and_the_demonstrations(load):
     assert LazySplit(task, "train").kept.dropped.tolist() == [1, 2, 4, 5, 7, 8]
     assert {text.count("pet") for text in inputs.to_pylist()} == {3}
     assert not any("None" in text for text in inputs.to_pylist())
-    assert len(LazySplit(load().tasks["d_say"], "train")) == 9
+    assert len(LazySplit(load('missing = "print"').tasks["d_say"], "train")) == 9
 
 
 def test_where_sees_columns_that_no_template_reads_and_bars_as_written(load):
@@ -64,7 +64,8 @@ def test_a_bad_where_names_its_line(load, where, error, message):
 
 
 def test_where_may_ask_whether_a_column_exists(load):
-    assert len(render(load('where = "gold is not defined or gold"').tasks["d_say"]).rows) == 9
+    task = load('where = "gold is not defined or gold"\nmissing = "print"').tasks["d_say"]
+    assert len(render(task).rows) == 9
 
 
 def test_each_setting_changes_the_fingerprint_only_when_set(load):

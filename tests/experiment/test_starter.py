@@ -133,7 +133,7 @@ def test_training_rows_without_a_target_are_skipped_and_counted(start, cli, labe
 @pytest.mark.parametrize(
     ("held_out", "expected"),
     [
-        ("text,label\nt,2\nt,\n", {0: "2", 1: "<NO LABEL>"}),
+        ("text,label\nt,2\nt,\n", {0: "2"}),
         ("text,label\nt,2\nt,many\n", {0: "2", 1: "many"}),
         ("text,notes\nt,n\n", {0: "<NO LABEL>"}),
     ],

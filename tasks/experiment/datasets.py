@@ -1,0 +1,168 @@
+"""A row of the sheet, with its settings and templates, as the specs of datasets and tasks."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from .. import settings
+from ..errors import ExperimentError, SourceError
+from ..prompts.library import TemplateLibrary
+from ..prompts.prompt import NATURAL_INSTRUCTIONS, Answers, Prompt
+from ..prompts.shapes import SHAPES
+from ..prompts.template import Template
+from ..sources import SOURCE_KEYS, Source, describe_source, names_manifests
+from ..toml_file import Section, types_of
+from .files import ExperimentFiles, only_keys_of
+from .inline_templates import check_condition, inline_templates
+from .schema import DatasetDefaults, DatasetSettings, SheetColumns
+from .sheet import SheetRow
+from .specs import DatasetSpec
+
+_TEMPLATE_KEYS = ("unlabelled", "references", "group", "several_targets")
+
+
+@dataclass(frozen=True)
+class DatasetEntry:
+    """A row and its settings: those that ship with promptmix, overridden by the user's."""
+
+    row: SheetRow
+    # The file whose sheet has the row, and the outermost one.
+    layer: ExperimentFiles
+    files: ExperimentFiles
+    settings: DatasetSettings
+    source_settings: dict[str, Any]
+    # By key, the table that set it last.
+    tables: dict[str, Section]
+
+    @classmethod
+    def of(cls, row: SheetRow, layer: ExperimentFiles, files: ExperimentFiles) -> "DatasetEntry":
+        source_keys, is_speech = SOURCE_KEYS, names_manifests(row.source)
+        if is_speech:
+            from ..sources.speech import SPEECH_KEYS
+            from ..speech.options import Perturbations
+
+            source_keys = source_keys | SPEECH_KEYS
+        keys = types_of(DatasetSettings) | types_of(SheetColumns) | source_keys
+        values = only_keys_of(DatasetDefaults, {**files.defaults, **layer.local, **files.inherited})
+        tables: dict[str, Section] = {}
+        for entries in (_packaged(), files.dataset_tables):
+            for name in dict.fromkeys((row.dataset, row.label)):
+                for table in entries.get(name, ()):
+                    values |= (own := table.checked(keys))
+                    tables |= dict.fromkeys(own, table)
+                    _check_table(table, own)
+                    if is_speech:  # Validated here, where an error can name its line.
+                        Perturbations.read(table.section("perturbations"))
+        chosen = DatasetSettings(**only_keys_of(DatasetSettings, values))
+        of_source = {key: value for key, value in values.items() if key in source_keys}
+        return cls(row, layer, files, chosen, of_source, tables)
+
+    def place(self, key: str) -> str:
+        return self.tables[key].place(key) if key in self.tables else ""
+
+    def shape_templates(self) -> list[Template]:
+        """Empty templates that name the shape's tasks, and point to its line for messages."""
+        if not (shape := SHAPES.get(self.settings.shape)):
+            return []
+        path, line = self.tables["shape"].position("shape")
+        return [Template(n, "", metrics=shape.metrics, path=path, line=line) for n in shape.tasks]
+
+    def specs(self, library: TemplateLibrary) -> Iterator[DatasetSpec]:
+        """One for the row, or for each of its parts."""
+        row, source = self.row, self._source()
+        prompts = list(self._prompts(library, source.is_speech))
+        parts = {name: source.with_splits(splits) for name, splits in self.settings.parts.items()}
+        written = {*self.layer.local, *self.files.inherited, *self.tables}
+        for part, part_source in parts.items() or [(None, source)]:
+            key = (row.dataset, row.subset, part)
+            yield DatasetSpec(
+                name=row.dataset,
+                subset=row.subset,
+                part=part,
+                source=part_source,
+                category=row.category,
+                groups=row.groups,
+                # The sheet's size is that of all parts together.
+                train_size=None if part else row.train_size,
+                template_count=len(prompts),
+                prompts=tuple(replace(prompt, dataset_key=key) for prompt in prompts),
+                gated=self.settings.gate,
+                defaulted=frozenset(types_of(DatasetDefaults)) - written,
+                place=row.place,
+            )
+
+    def _source(self) -> Source:
+        row, folder = self.row, self.layer.folder
+        try:
+            source = describe_source(
+                row.dataset, row.subset, row.source, folder, self.source_settings
+            )
+        except SourceError as error:
+            places = dict.fromkeys(self.tables[key].place() for key in self.source_settings)
+            advice = f" Its settings are at {' and '.join(places)}." if places else ""
+            raise ExperimentError(f"{row.place}: {error}{advice}") from None
+        if self.settings.shape and source.is_speech:
+            raise ExperimentError(f"{row.place}: a speech dataset cannot have a shape. Remove it.")
+        return source
+
+    def _prompts(self, library: TemplateLibrary, is_speech: bool) -> Iterator[Prompt]:
+        own, fit_length = self.settings, self.files.fit_length
+        prompt = functools.partial(
+            Prompt,
+            seed=self.files.settings.seed,
+            where=own.where.strip(),
+            where_place=self.place("where"),
+            prints_missing=own.missing == "print",
+            labels_are_positions=own.integer_labels == "positions",
+            cuts_end=own.cut == "end",
+        )
+        for template in self._templates(library):
+            yield prompt(
+                template,
+                answers=self._answers(template.name),
+                field_limit=own.field_limit,
+                fit_length=fit_length,
+                speech=is_speech,
+                several_targets=own.several_targets,
+            )
+        fit_length = fit_length if own.shape == NATURAL_INSTRUCTIONS else 0
+        for template in self.shape_templates():
+            yield prompt(template, fit_length=fit_length, shape=own.shape)
+
+    def _templates(self, library: TemplateLibrary) -> tuple[Template, ...]:
+        own, row = self.settings, self.row
+        if own.templates:
+            return inline_templates(self.tables["templates"], own.templates)
+        if not (other := own.templates_of.strip("/")):
+            # With a shape, only the user's folders are searched, so promptsource is not downloaded.
+            return library.templates(row.dataset, row.subset, own_only=bool(own.shape))
+        if templates := library.templates(other):
+            return templates
+        raise ExperimentError(
+            f"{self.place('templates_of')}: templates_of names {other!r}, but no location under "
+            f'`templates` has {other}/templates.yaml. Name a dataset and its subset, as "xnli/en".'
+        )
+
+    def _answers(self, template_name: str) -> Answers:
+        own = self.settings
+        by_glob = {"*": own.references} if isinstance(own.references, str) else own.references
+        matching = (jinja for glob, jinja in by_glob.items() if fnmatchcase(template_name, glob))
+        unlabelled = None if own.unlabelled is None else tuple(own.unlabelled.items())
+        return Answers(unlabelled, next(matching, None) or None, own.group or None)
+
+
+def _check_table(table: Section, values: Mapping[str, Any]) -> None:
+    if "shape" in values and (key := next(filter(values.__contains__, _TEMPLATE_KEYS), None)):
+        raise table.error(key, f"{key} has no effect on the tasks of a shape. Remove it.")
+    if values.get("templates") and values.get("templates_of"):
+        raise table.error("templates_of", "templates_of has no effect beside templates. Keep one.")
+    if condition := values.get("where", "").strip():
+        check_condition(table, condition)
+
+
+@functools.cache
+def _packaged() -> dict[str, list[Section]]:
+    answers = Section.read(settings.packaged_data() / "answers.toml")
+    return {name: [section] for name, section in answers.sections().items()}
