@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from ..checks.gate import gate_warnings
 from ..errors import SourceError, TemplateError
+from ..examples.lazy import LazySplit
 from ..examples.limits import given_limits, prompt_format_of
 from ..examples.preview import Preview, preview_task
 from ..experiment.files import experiment_by_default
@@ -87,7 +89,8 @@ def show(
     previews, errors = {}, []
     for base in {task.base.name: task.base for task in tasks}.values():
         try:
-            previews[base.name] = preview_task(base, split, n, limits)
+            previews[base.name] = preview = preview_task(base, split, n, limits)
+            preview.warnings.extend(gate_warnings(loaded, LazySplit(base, preview.split)))
         except (SourceError, TemplateError) as error:
             errors.append(str(error))
     shown = [replace(previews[t.base.name], name=t.name) for t in tasks if t.base.name in previews]

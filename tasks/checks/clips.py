@@ -12,7 +12,7 @@ from ..sources.speech_rows import SpeechRows
 from ..store.audio import find_audio
 from ..store.shard_job import open_rows
 from ..store.stored_split import store_root
-from .subject import Subject
+from .checked_split import CheckedSplit
 
 _CLIPS_PER_JOB = 64
 
@@ -29,15 +29,15 @@ def require_room_for_clips(task: TaskSpec) -> None:
         raise SourceError(str(error)) from None
 
 
-def first_broken_clip(subject: Subject, runner: Runner) -> SourceError | None:
+def first_broken_clip(checked: CheckedSplit, runner: Runner) -> SourceError | None:
     """Decodes every clip of the split, unless the store shows that this has been done."""
-    dataset, rows = subject.task.dataset, subject.rows
+    dataset, rows = checked.task.dataset, checked.rows
     assert isinstance(rows, SpeechRows)
     if find_audio(rows, store_root()):
         return None
     numbers = range(len(rows))
     jobs = [
-        _DecodeJob(dataset.source, subject.split, rows.fingerprint, numbers[n : n + _CLIPS_PER_JOB])
+        _DecodeJob(dataset.source, checked.split, rows.fingerprint, numbers[n : n + _CLIPS_PER_JOB])
         for n in numbers[::_CLIPS_PER_JOB]
     ]
     errors = {at: error for at, error in runner.run(f"Decoding {dataset.label}", jobs) if error}

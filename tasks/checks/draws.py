@@ -18,9 +18,9 @@ from ..errors import TemplateError
 from ..prompts.prompt import NO_LABEL
 from ..prompts.renderer import Renderer
 from ..prompts.rows import RowBatch
-from .evidence import Evidence, Tally, excerpt
+from .checked_split import CheckedSplit
 from .findings import Finding, Severity
-from .subject import Subject
+from .stats import SplitStats, Tally, excerpt
 
 # Rows sampled from each job.
 SAMPLED_ROWS = 32
@@ -29,7 +29,7 @@ _DRAWS = 16
 _LEAST_SHARE = 0.1
 
 
-def redraw(renderer: Renderer, sample: RowBatch, wording: str) -> Evidence:
+def redraw(renderer: Renderer, sample: RowBatch, wording: str) -> SplitStats:
     """Renders `sample` under several draws. `wording` is the template's own words."""
     targets = defaultdict[tuple[int, str], dict[str, None]](dict)
     right, choices = defaultdict[int, set[str]](set), defaultdict[int, set[str]](set)
@@ -50,24 +50,24 @@ def redraw(renderer: Renderer, sample: RowBatch, wording: str) -> Evidence:
             if made.choices:
                 choices[row].update(made.choices[index])
 
-    evidence, found = Evidence(), set()
-    evidence.tallies["redrawn"].count = len(sample.numbers)
+    stats, found = SplitStats(), set()
+    stats.tallies["redrawn"].count = len(sample.numbers)
     for (row, text), given in targets.items():
         if len(given) > 1 and row not in found and not right[row].issuperset(given):
             found.add(row)
             are_labels = all(t in choices[row] if choices[row] else t in wording for t in given)
             shown = f"{excerpt(text)} -> {' or '.join(map(excerpt, list(given)[:2]))}"
             kind = "drawn class" if are_labels else "drawn text"
-            evidence.tallies[kind].add(Tally(1, row, shown))
-    return evidence
+            stats.tallies[kind].add(Tally(1, row, shown))
+    return stats
 
 
-def random_target(subject: Subject) -> Iterator[Finding]:
-    tallies, reads = subject.evidence.tallies, subject.reads
+def random_target(checked: CheckedSplit) -> Iterator[Finding]:
+    tallies, reads = checked.stats.tallies, checked.reads
     tally, sampled = tallies["drawn class"], tallies["redrawn"].count
     severity: Severity = "note"
     if tally.count >= _LEAST_SHARE * sampled:
-        if subject.task.prompt.has_choices and not reads.draws_from_row:
+        if checked.task.prompt.has_choices and not reads.draws_from_row:
             severity = "error"
         elif reads.compares_draw:
             severity = "warning"  # The row may hold the labels of several people.
@@ -85,4 +85,4 @@ def random_target(subject: Subject) -> Iterator[Finding]:
             f"{tally.count:,} of {sampled:,} sampled examples get different targets for the same "
             "input under different random draws."
         )
-        yield subject.finding("random-target", severity, message, tally.count, tally.example, fix)
+        yield checked.finding("random-target", severity, message, tally.count, tally.example, fix)

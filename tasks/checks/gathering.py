@@ -2,19 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..errors import SourceError, TemplateError
+from ..examples.planner import having_split
 from ..experiment.specs import DatasetSpec, TaskSpec
 from ..jobs import Runner
 from ..prompts.renderer import Renderer
 from ..sources import Rows
-from ..store.prepare import having_split
-from .evidence import excerpt
+from .checked_split import CheckedSplit
 from .findings import Finding, Severity
-from .reading import collect_evidence
-from .subject import Subject
-from .template_reads import TemplateReads
+from .reading import collect_stats
+from .stats import excerpt
+from .undefined import undefined_variables
 from .uses import Uses
 
 # A train_size that is off by up to this share hardly moves a rate, so it is only a note.
@@ -26,8 +26,8 @@ _TEMPLATE_FIX = "Correct the template or the row, or exclude the task."
 class Gathered:
     findings: list[Finding] = field(default_factory=list)
     # `read` has every split whose examples could be made. `subjects` has those to check further.
-    read: list[Subject] = field(default_factory=list)
-    subjects: list[Subject] = field(default_factory=list)
+    read: list[CheckedSplit] = field(default_factory=list)
+    subjects: list[CheckedSplit] = field(default_factory=list)
 
 
 def gather(
@@ -37,14 +37,14 @@ def gather(
     by_dataset = defaultdict[DatasetSpec, dict[str, TaskSpec]](dict)
     for task in having_split(tasks, split)[0]:
         by_dataset[task.dataset][task.base.name] = task.base
-    subjects: list[Subject] = []
+    subjects: list[CheckedSplit] = []
     for dataset, own in by_dataset.items():
         opened = gatherer.open(dataset, split)
         for task in own.values():
             subjects += gatherer.subjects_of(task, opened)
-    collect_evidence(subjects, limits, runner)
-    for subject in subjects:
-        gatherer.classify(subject)
+    collect_stats(subjects, limits, runner)
+    for checked in subjects:
+        gatherer.classify(checked)
     return gatherer.result
 
 
@@ -74,52 +74,38 @@ class _Gatherer:
             self._compare_size(dataset, len(opened["train"]))
         return opened
 
-    def subjects_of(self, task: TaskSpec, opened: dict[str, Rows]) -> list[Subject]:
+    def subjects_of(self, task: TaskSpec, opened: dict[str, Rows]) -> list[CheckedSplit]:
         try:
-            reads = TemplateReads(Renderer(task.prompt))
+            Renderer(task.prompt)
         except TemplateError as error:
             self._add("template-error", task, None, str(error), 1, _TEMPLATE_FIX)
             return []
         return [
-            Subject(task, name, self._uses.of(task, name, self._splits[task.dataset]), rows, reads)
+            CheckedSplit(task, name, self._uses.of(task, name, self._splits[task.dataset]), rows)
             for name, rows in opened.items()
         ]
 
-    def classify(self, subject: Subject) -> None:
-        if not (failure := subject.evidence.failure):
-            self.result.read.append(subject)
-            if subject.use.idle and not subject.evidence.labelled:
-                # An unused split that was published without labels, often without their column.
-                return
+    def classify(self, checked: CheckedSplit) -> None:
+        if not (failure := checked.stats.failure):
+            self.result.read.append(checked)
         # A missing variable causes other faults too, so only the cause is reported.
-        if self._lacks_variables(subject):
+        if self._lacks_variables(checked):
             return
-        task, split = subject.task, subject.split
+        if not failure and checked.use.idle and not checked.stats.labelled:
+            return  # An unused split that was published without labels.
+        task, split = checked.task, checked.split
         if not failure:
-            self.result.subjects.append(subject)
+            self.result.subjects.append(checked)
         elif isinstance(failure.error, TemplateError):
             self._add("template-error", task, split, str(failure.error), 1, _TEMPLATE_FIX)
         else:
             self._unreadable(task.dataset, split, str(failure.error))
 
-    def _lacks_variables(self, subject: Subject) -> bool:
-        task, split, rows = subject.task, subject.split, subject.rows
-        template = task.prompt.template
-        if task.prompt.shape:
-            for message in (lacking := Renderer(task.prompt).missing_columns(rows.columns)):
-                fix = "Correct the dataset's shape, or give the column its name with `rename`."
-                self._add("undefined-variable", task, split, message, len(rows), fix)
-            return bool(lacking)
-        missing = dict(subject.reads.undefined(rows.read(0, 0).schema))
-        for name, nearest in missing.items():
-            message = (
-                f"{template.path}:{template.line}: template {template.name!r} reads {name!r}, "
-                f"which the data lacks. {nearest}"
-            )
-            fix = "Correct the name, or give the column that name with `rename`."
-            severity: Severity = "warning" if subject.use.idle else "error"
-            self._add("undefined-variable", task, split, message, len(rows), fix, severity)
-        return bool(missing)
+    def _lacks_variables(self, checked: CheckedSplit) -> bool:
+        found = list(undefined_variables(checked))
+        severity: Severity = "warning" if checked.use.idle else "error"
+        self.result.findings += (replace(finding, severity=severity) for finding in found)
+        return bool(found)
 
     def _compare_size(self, dataset: DatasetSpec, rows: int) -> None:
         if (size := dataset.train_size) is not None and size != rows:

@@ -18,17 +18,19 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..prompts.labels import NUMBER
 from ..prompts.rows import match_columns
-from .evidence import Tally
+from ..sources.arrow_types import is_text
+from .batch import Batch
+from .checked_split import CheckedSplit
+from .columns import LONGEST_CLASS_BYTES, MOST_CLASSES
 from .findings import Finding, Severity
-from .subject import Subject
+from .stats import Tally
 
-_MOST_CLASSES = 256
-_LONGEST_CLASS_BYTES = 200
 _SYNONYMS = {
     "positive": ("pos", "good"),
     "negative": ("neg", "bad"),
@@ -58,28 +60,54 @@ _NOT_ENTAILED = {"contradiction", "not entailment", "non entailment"}
 _ASKS_FOR_CONTRADICTION = re.compile(r"contradict|conflict|inconsisten|disagree|refute|false", re.I)
 
 
-def text_as_classes(values: pa.Array) -> tuple[pa.Array, tuple[str, ...]] | None:
+def measure_classes(batch: Batch) -> None:
+    """Tallies which fixed choice each class gets."""
+    if not (fixed := batch.task.prompt.fixed_choices):
+        return
+    found = pc.index_in(batch.texts("targets"), pa.array(fixed))
+    picked = pc.fill_null(found, -1).to_numpy()
+    for name in batch.names:
+        values, classes = batch.source.values[name], batch.source.classes[name]
+        # A printed text column is part of the question ("What is the opposite of good?"), so it
+        # is not a label.
+        if is_text(values.type) and name not in batch.reads.printed:
+            if not (encoded := _text_as_classes(values)):
+                batch.stats.free_text.add(name)
+                continue
+            values, classes = encoded
+        if not classes or not pa.types.is_integer(values.type):
+            continue
+        labels = pc.fill_null(values.cast(pa.int64()), -1).to_numpy()[batch.positions]
+        valid = np.flatnonzero((picked >= 0) & (labels >= 0) & (labels < len(classes)))
+        keys = labels[valid] * len(fixed) + picked[valid]
+        _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
+        for index, count in zip(valid[firsts].tolist(), counts.tolist(), strict=True):
+            tally = Tally(count, int(batch.rows[index]), batch.excerpt(index))
+            batch.stats.labels[name, classes[labels[index]], fixed[picked[index]]] = tally
+
+
+def _text_as_classes(values: pa.Array) -> tuple[pa.Array, tuple[str, ...]] | None:
     """The class number of each text, and the names. None if they are too many or too long."""
-    if (pc.max(pc.binary_length(values)).as_py() or 0) > _LONGEST_CLASS_BYTES:
+    if (pc.max(pc.binary_length(values)).as_py() or 0) > LONGEST_CLASS_BYTES:
         return None
     names = values.unique().drop_null()
-    if len(names) > _MOST_CLASSES:
+    if len(names) > MOST_CLASSES:
         return None
     # A number stored as text may be a position among the choices, so it is not a class name.
     names = names.filter(pc.invert(pc.match_substring_regex(names, f"^{NUMBER}$")))
     return pc.index_in(values, names), tuple(names.to_pylist())
 
 
-def label_order(subject: Subject) -> Iterator[Finding]:
+def label_order(checked: CheckedSplit) -> Iterator[Finding]:
     by_column = defaultdict[str, dict[tuple[str, str], Tally]](dict)
-    for (column, name, choice), tally in sorted(subject.evidence.labels.items()):
+    for (column, name, choice), tally in sorted(checked.stats.labels.items()):
         by_column[column][name, choice] = tally
     for column, pairs in by_column.items():
         answers = dict(pairs.keys())
-        if len(answers) < len(pairs) or column in subject.evidence.free_text:
+        if len(answers) < len(pairs) or column in checked.stats.free_text:
             continue  # The answer depends on more than this column.
-        severity, wrong = _contradicted(answers, subject.reads.shown_wording)
-        declared = match_columns([column], tuple(subject.rows.class_names))
+        severity, wrong = _contradicted(answers, checked.reads.shown_wording)
+        declared = match_columns([column], tuple(checked.rows.class_names))
         # In a column not declared as classes, finer values may share an answer: "very good" may get
         # "good" if "good" gets it too.
         own = {answer for name, answer in answers.items() if _meaning(name) == _meaning(answer)}
@@ -88,10 +116,10 @@ def label_order(subject: Subject) -> Iterator[Finding]:
             for name in wrong:
                 total.add(pairs[name, answers[name]])
             told = ", ".join(f"{name!r} gets {answers[name]!r}" for name in wrong[:4])
-            yield subject.finding(
+            yield checked.finding(
                 "label-order",
                 severity,
-                f"{subject.share(total.count)} contradict the class names of {column!r}: {told}.",
+                f"{checked.share(total.count)} contradict the class names of {column!r}: {told}.",
                 total.count,
                 total.example,
                 "List answer_choices in the order of the classes"

@@ -17,10 +17,12 @@ from ..sources import Rows
 from ..store.shard_job import open_rows, row_bytes, shard_ranges
 from ..vocabulary import load_tokenizer
 from .arrays import small_tables
+from .batch import Batch, SourceRows
+from .checked_split import CheckedSplit
 from .draws import SAMPLED_ROWS, redraw
-from .evidence import Evidence, Failure, Tally
-from .scan import Scanned, SourceRows, scan_examples
-from .subject import Subject
+from .scan import measure
+from .stats import Failure, SplitStats, Tally
+from .template_reads import reads_of
 
 # Bytes of source rows to process at once. Tokenising their examples takes many times as much.
 _BYTES_AT_ONCE = 2**21
@@ -28,47 +30,45 @@ _BYTES_AT_ONCE = 2**21
 _BYTES_PER_EXAMPLE = 200
 
 
-def collect_evidence(subjects: Sequence[Subject], limits: dict[str, int], runner: Runner) -> None:
-    """Fills in each subject's `evidence`. `limits` has the most tokens for each side."""
-    by_split = defaultdict[tuple[DatasetSpec, str], list[Subject]](list)
-    for subject in subjects:
-        by_split[subject.task.dataset, subject.split].append(subject)
+def collect_stats(subjects: Sequence[CheckedSplit], limits: dict[str, int], runner: Runner) -> None:
+    """Fills in each checked's `stats`. `limits` has the most tokens for each side."""
+    by_split = defaultdict[tuple[DatasetSpec, str], list[CheckedSplit]](list)
+    for checked in subjects:
+        by_split[checked.task.dataset, checked.split].append(checked)
     planned = []
     for group in by_split.values():
         try:
             planned += [(job, group) for job in _plan(group, limits)]
         except SourceError as error:
-            for subject in group:
-                subject.evidence.failure = Failure(0, error)
+            for checked in group:
+                checked.stats.failure = Failure(0, error)
     # The heaviest first, so that no worker is left with a long job at the end.
     planned.sort(key=lambda item: -item[0].weight)
     for position, results in runner.run("Checking", [job for job, _ in planned]):
-        for subject, evidence in zip(planned[position][1], results, strict=True):
-            subject.evidence.add(evidence)
+        for checked, stats in zip(planned[position][1], results, strict=True):
+            checked.stats.add(stats)
 
     for group in by_split.values():
-        readable = [subject for subject in group if not subject.evidence.failure]
+        readable = [checked for checked in group if not checked.stats.failure]
         if readable and readable[0].task.is_speech:
             from .clips import first_broken_clip
 
             if broken := first_broken_clip(readable[0], runner):
-                for subject in readable:
-                    subject.evidence.failure = _failure(0, broken, subject.split)
+                for checked in readable:
+                    checked.stats.failure = _failure(0, broken, checked.split)
 
 
-def _plan(group: Sequence[Subject], limits: dict[str, int]) -> list["ScanJob"]:
+def _plan(group: Sequence[CheckedSplit], limits: dict[str, int]) -> list["ScanJob"]:
     """The jobs for the tasks of one split of one dataset."""
     split, rows, tasks = group[0].split, group[0].rows, []
-    for subject in group:
-        task, reads = subject.task, subject.reads
+    for checked in group:
+        task = checked.task
         load_tokenizer(task.tokens)  # Once, for forked workers to inherit.
         if task.is_speech:
             from .clips import require_room_for_clips
 
             require_room_for_clips(task)
-        drawing = reads.wording if reads.draws else None
-        data = data_fingerprint(task, split, rows)
-        tasks.append(Scanned(task, data, reads.names, reads.printed, drawing))
+        tasks.append((task, data_fingerprint(task, split, rows)))
     size = row_bytes(rows)
     row_weight = len(tasks) * (size + _BYTES_PER_EXAMPLE)
     return [
@@ -85,44 +85,45 @@ class ScanJob:
     split: str
     rows_fingerprint: str
     numbers: range
-    tasks: tuple[Scanned, ...]
+    tasks: tuple[tuple[TaskSpec, str], ...]
     limits: dict[str, int]
     weight: int
 
-    def run(self) -> list[Evidence]:
+    def run(self) -> list[SplitStats]:
         first = self.numbers.start
         try:
-            rows = open_rows(self.tasks[0].task.dataset.source, self.split, self.rows_fingerprint)
-            splits = [_open(t.task, self.split, rows, t.data_fingerprint) for t in self.tasks]
+            rows = open_rows(self.tasks[0][0].dataset.source, self.split, self.rows_fingerprint)
+            splits = [_open(task, self.split, rows, data) for task, data in self.tasks]
             names = frozenset[str]().union(
-                *(task.names for task in self.tasks), *(s.maker.renderer.names for s in splits)
+                *(reads_of(s.task.prompt).names for s in splits),
+                *(s.maker.renderer.names for s in splits),
             )
             columns = match_columns(names, rows.columns)
             table = rows.read(first, self.numbers.stop, columns.values())
         except SourceError as error:
-            return [Evidence(failure=_failure(first, error, self.split)) for _ in self.tasks]
+            return [SplitStats(failure=_failure(first, error, self.split)) for _ in self.tasks]
 
-        found = [Evidence() for _ in self.tasks]
+        found = [SplitStats() for _ in self.tasks]
         kept: list[list[int]] = [[] for _ in self.tasks]
-        shots = max(task.task.prompt.shots for task in self.tasks)
+        shots = max(split.task.prompt.shots for split in splits)
         for start, part in small_tables(first, table, _BYTES_AT_ONCE // (1 + shots)):
-            source = SourceRows(rows, start, part, columns)
-            for task, split, evidence, own in zip(self.tasks, splits, found, kept, strict=True):
-                if evidence.failure:
+            source = SourceRows(rows, range(start, start + len(part)), part, columns)
+            for split, stats, own in zip(splits, found, kept, strict=True):
+                if stats.failure:
                     continue
                 try:
-                    made = _encodable(split, source, evidence)
+                    made = _encodable(split, source, stats)
                 except (TemplateError, SourceError) as error:
-                    evidence.failure = _failure(start, error, self.split)
+                    stats.failure = _failure(start, error, self.split)
                     continue
                 own += made.rendered.rows
-                evidence.add(scan_examples(task, split, source, made, self.limits))
+                stats.add(measure(Batch(split, source, made), self.limits))
 
-        for task, split, evidence, own in zip(self.tasks, splits, found, kept, strict=True):
-            if task.drawing is not None and own:
+        for split, stats, own in zip(splits, found, kept, strict=True):
+            if (reads := reads_of(split.task.prompt)).draws and own:
                 renderer, step = split.maker.renderer, math.ceil(len(own) / SAMPLED_ROWS)
                 sample = read_batch(rows, own[::step], renderer.names)
-                evidence.add(redraw(renderer, sample, task.drawing))
+                stats.add(redraw(renderer, sample, reads.wording))
         return found
 
 
@@ -130,7 +131,7 @@ def _failure(row: int, error: TemplateError | SourceError, split: str) -> Failur
     return Failure(row, type(error)(f"{error} (split {split})"))
 
 
-def _encodable(split: LazySplit, source: SourceRows, evidence: Evidence) -> Examples:
+def _encodable(split: LazySplit, source: SourceRows, stats: SplitStats) -> Examples:
     """The examples, except those on which a chat template fails. These are tallied."""
     try:
         return split.of_rows(source.batch)
@@ -145,7 +146,7 @@ def _encodable(split: LazySplit, source: SourceRows, evidence: Evidence) -> Exam
             split.format.encode(unnumbered[place : place + 1], columns)
         except TemplateError as error:
             failing.append(row)
-            evidence.tallies["chat template"].add(Tally(1, row, str(error)))
+            stats.tallies["chat template"].add(Tally(1, row, str(error)))
     return split.of_rows(source.without(failing))
 
 

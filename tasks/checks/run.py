@@ -10,13 +10,14 @@ from ..experiment.specs import Experiment, TaskSpec
 from ..jobs import Runner
 from ..vocabulary import ModelSpec
 from .acceptance import mark_accepted, require_known_codes, unused_acceptances
+from .checked_split import CheckedSplit
 from .findings import CODES, SEVERITIES, Finding
 from .gathering import gather
-from .idle_settings import idle_settings
-from .judging import judge
+from .groups import misspelt_groups
+from .judging import findings_for
 from .model import check_model
 from .overlap import Overlap, find_overlap
-from .subject import Subject
+from .settings import idle_settings
 from .uses import Uses, tasks_in_mixtures
 
 
@@ -31,7 +32,7 @@ class Checked:
     # The most severe first.
     findings: list[Finding]
     # Every split whose examples could be made. A twin is checked through its text task.
-    read: list[Subject]
+    read: list[CheckedSplit]
     # The model, with the prompt format in which the examples were made.
     model: ModelSpec
 
@@ -63,14 +64,15 @@ def run_checks(
 
     findings += _unknown_metrics(tasks)
 
-    for subject in gathered.subjects:
-        found = judge(subject, limits)
-        findings += _downgrade(found, asked=bool(options.split)) if subject.use.idle else found
+    for checked in gathered.subjects:
+        found = findings_for(checked, limits)
+        findings += _downgrade(found, asked=bool(options.split)) if checked.use.idle else found
 
     overlap = overlap or find_overlap(experiment, {task.dataset for task in tasks}, runner)
     # Overlap is between `train` and the split that its finding names.
     findings += (f for f in overlap.findings if options.split in (None, "train", f.split))
 
+    findings += misspelt_groups(experiment, tasks)
     if whole:
         findings += idle_settings(experiment)
         if not options.split:

@@ -9,7 +9,7 @@ from ..errors import ModelError, TemplateError
 from ..examples.causal import LOSS_COLUMNS, with_sequences
 from ..examples.lazy import LazySplit
 from ..vocabulary.pretrained import open_pretrained
-from .evidence import SHOWN_IDS, Tally, excerpt
+from .stats import SHOWN_IDS, Tally, excerpt
 
 UNFIT = "unfit"
 

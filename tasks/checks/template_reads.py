@@ -1,90 +1,110 @@
 """Static analysis of a template: the variables that it reads, prints and compares."""
 
-import re
+import functools
 from collections.abc import Container, Iterator, Sequence
+from functools import cached_property
 from itertools import takewhile
+from typing import TypeVar
 
 import jinja2
-import pyarrow as pa
 from jinja2 import nodes
 
-from ..errors import suggest
-from ..prompts.prompt import SEPARATOR
-from ..prompts.renderer import Renderer
-from ..prompts.rows import match_columns
-from ..prompts.sandbox import Sandbox
+from ..prompts.compiling import all_nodes
+from ..prompts.prompt import SEPARATOR, Prompt
 
 _DRAWS = ("choice", "random")
 # Filters after which a number still prints as its digits.
 _TEXT_FILTERS = ("string", "trim", "lower", "upper", "title", "capitalize", "replace", "default")
-# As in Python's format strings: {text}, {answers[0]}, {pet.name}.
-_SINGLE_BRACES = re.compile(r"(?<!\{)\{ *([^\W\d]\w*)(?:[.\[][^\s{}]*)? *\}")
+_JINJA = jinja2.Environment()
+_PROVIDED = {"loop", "caller", "varargs", "kwargs", "zip", *_JINJA.globals} - {"lipsum"}
+_Node = TypeVar("_Node", bound=nodes.Node)
+
+
+@functools.lru_cache(maxsize=4096)
+def reads_of(prompt: Prompt) -> "TemplateReads":
+    """The prompt's template must compile."""
+    return TemplateReads(prompt)
 
 
 class TemplateReads:
-    def __init__(self, renderer: Renderer) -> None:
-        template, environment = renderer.prompt.template, jinja2.Environment()
-        main = environment.parse(template.jinja)
-        tree = nodes.Template([*main.body, *environment.parse(template.answer_choices or "").body])
-        self._tree = tree
-        variables = list(tree.find_all(nodes.Name))
-        self._own = {node.name for node in variables if node.ctx != "load"}
-        self._own |= {node.name for node in tree.find_all(nodes.Macro)}
-        self._own |= {"loop", "caller", "varargs", "kwargs", *Sandbox({}, []).globals}
-        if renderer.prompt.has_choices:
-            self._own.add("answer_choices")
+    def __init__(self, prompt: Prompt) -> None:
+        self.main = _JINJA.parse(prompt.template.jinja)
+        choices = _JINJA.parse(prompt.template.answer_choices or "")
+        self.tree = nodes.Template([*self.main.body, *choices.body])
+        self._nodes = all_nodes(self.tree)
+        variables = self.all(nodes.Name)
         self.names = frozenset(node.name for node in variables)
-        outputs = (node for output in tree.find_all(nodes.Output) for node in output.nodes)
-        self.printed = frozenset(name for node in outputs for name in _as_text(node)) - self._own
-        # Each variable with the first text that it is compared with or looked up among.
-        self.compared_with_text = {
-            name: text for name, text in reversed(list(_compared(tree))) if name not in self._own
-        }
+        # The names that do not stand for columns.
+        self.own = _PROVIDED | {node.name for node in variables if node.ctx != "load"}
+        self.own |= {node.name for node in self.all(nodes.Macro)}
+        if prompt.has_choices:
+            self.own.add("answer_choices")
+
+    def all(self, kind: type[_Node]) -> list[_Node]:
+        return [node for node in self._nodes if isinstance(node, kind)]
+
+    @cached_property
+    def printed(self) -> frozenset[str]:
+        """The variables whose values are printed as they are."""
+        outputs = (node for output in self.all(nodes.Output) for node in output.nodes)
+        return frozenset(name for node in outputs for name in _as_text(node)) - self.own
+
+    @cached_property
+    def indices(self) -> list[nodes.Node]:
+        """Each expression that picks a choice, as `label - 1` in `answer_choices[label - 1]`."""
+        choices = nodes.Name("answer_choices", "load")
+        return [node.arg for node in self.all(nodes.Getitem) if node.node == choices]
+
+    @cached_property
+    def compared_with_text(self) -> dict[str, str]:
+        """Each variable with the first text that it is compared with or looked up among."""
+        pairs = reversed(list(_compared(self.tree)))
+        return {name: text for name, text in pairs if name not in self.own}
+
+    @cached_property
+    def in_input(self) -> set[str]:
+        """The variables that are read before |||."""
         before = takewhile(
             lambda node: not (isinstance(node, nodes.TemplateData) and SEPARATOR in node.data),
-            main.find_all((nodes.TemplateData, nodes.Name)),
+            self.main.find_all((nodes.TemplateData, nodes.Name)),
         )
-        self.input_reads_row = any(
-            isinstance(node, nodes.Name) and node.name not in self._own for node in before
-        )
-        self.in_single_braces = frozenset(
-            name
-            for node in tree.find_all(nodes.TemplateData)
-            for name in _SINGLE_BRACES.findall(node.data)
-        )
-        draws = [node for node in tree.find_all(nodes.Filter) if node.name in _DRAWS]
-        self.draws = bool(draws)
-        columns = [node for node in variables if node.name not in self._own]
-        self.draws_from_row = _depends(tree, draws, columns)
-        self.compares_draw = _depends(tree, list(tree.find_all(nodes.Compare)), draws)
-        # The template's own words.
-        self.wording = _words(main)
-        # The same, without strings that are only compared with the row, as in `["a",
-        # "b"].index(label)`.
-        self.shown_wording = _words(main, {id(n) for _, texts in _lookups(main) for n in texts})
+        return {node.name for node in before if isinstance(node, nodes.Name)} - self.own
 
-    def undefined(self, schema: pa.Schema) -> Iterator[tuple[str, str]]:
-        """Each variable or nested field that `schema` lacks, with a suggestion of the nearest name.
+    @cached_property
+    def draws(self) -> list[nodes.Filter]:
+        return [node for node in self.all(nodes.Filter) if node.name in _DRAWS]
 
-        One that is guarded by `is defined` or `default` may be absent.
-        """
-        optional = [
-            node.node
-            for node in self._tree.find_all((nodes.Test, nodes.Filter))
-            if isinstance(node, nodes.Test | nodes.Filter)
-            and node.name in ("defined", "undefined", "default", "d")
-        ]
-        read = self.names - self._own
-        columns = match_columns(read, schema.names)
-        for name in sorted(read - columns.keys()):
-            if nodes.Name(name, "load") not in optional:
-                yield name, suggest(name, schema.names)
-        for node in self._tree.find_all((nodes.Getattr, nodes.Getitem)):
-            name, key = _field_of_variable(node)
-            if name in columns and node not in optional and not hasattr(dict, key):
-                kind = schema.field(columns[name]).type
-                if pa.types.is_struct(kind) and key not in (known := [f.name for f in kind]):
-                    yield f"{name}.{key}", suggest(key, known)
+    @property
+    def draws_from_row(self) -> bool:
+        columns = [node for node in self.all(nodes.Name) if node.name not in self.own]
+        return _depends(self.tree, self.draws, columns)
+
+    @property
+    def compares_draw(self) -> bool:
+        return _depends(self.tree, self.all(nodes.Compare), self.draws)
+
+    @cached_property
+    def wording(self) -> str:
+        """The template's own words."""
+        return _words(self.main)
+
+    @cached_property
+    def shown_wording(self) -> str:
+        """Without the texts that are only compared with the row, as in `["a"].index(label)`."""
+        return _words(self.main, {id(n) for _, texts in _lookups(self.main) for n in texts})
+
+
+def field_path(node: nodes.Node | None) -> tuple[str, ...]:
+    """The names in `a`, `a.b` or `a["b"].c`. There are none for anything else."""
+    match node:
+        case nodes.Name(name=name):
+            return (name,)
+        case (
+            nodes.Getattr(node=inner, attr=key)
+            | nodes.Getitem(node=inner, arg=nodes.Const(value=str(key)))
+        ):
+            return (*path, key) if (path := field_path(inner)) else ()
+    return ()
 
 
 def _as_text(node: nodes.Node | None) -> Iterator[str]:
@@ -161,14 +181,3 @@ def _depends(
             followed.add(node.name)
             waiting += (value for target, value in values if node.name in _as_text(target))
     return False
-
-
-def _field_of_variable(node: nodes.Node) -> tuple[str, str]:
-    """The two names in `a.b` or `a["b"]`, which are empty for anything else."""
-    match node:
-        case (
-            nodes.Getattr(node=nodes.Name(name=name), attr=key)
-            | nodes.Getitem(node=nodes.Name(name=name), arg=nodes.Const(value=str(key)))
-        ):
-            return name, key
-    return "", ""

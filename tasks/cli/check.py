@@ -97,7 +97,7 @@ def check(
         print_json({"findings": checked.findings})
     else:
         _print_findings([f for f in checked.findings if not f.accepted], loaded.tasks, show_all)
-        examples = counted(sum(subject.evidence.examples for subject in checked.read), "example")
+        examples = counted(sum(subject.stats.examples for subject in checked.read), "example")
         of_tasks = counted(len({subject.task.name for subject in checked.read}), "task")
         say(f"Checked {examples} of {of_tasks}: {_totals(checked.findings)}.", "bold")
     if leave_out:

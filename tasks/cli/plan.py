@@ -120,7 +120,8 @@ def plan(
             from ..mixing.order import MixtureOrder
             from ..mixing.padding import estimate_padding
 
-            estimate = estimate_padding(MixtureOrder.open(loaded, chosen, "train", 0), lengths)
+            order = MixtureOrder.open(loaded, chosen, "train", 0, gated=False)
+            estimate = estimate_padding(order, lengths)
         if as_json:
             more = _with_tokens(planned, tokens, loaded, lengths) if tokens else {}
             print_json(vars(planned) | more | ({"padding": estimate} if estimate else {}))

@@ -88,7 +88,7 @@ def preview_task(
         if len(examples) >= count:
             break
     columns = match_columns(reader.maker.renderer.names, reader.rows.columns).values()
-    warnings = reader.warnings()
+    warnings: list[str] = []
     if several := dropped["too_many_separators"]:
         warnings.append(
             f"{task.name} drops {several:,} rows with more than one |||. {SEVERAL_TARGETS_FIX}"

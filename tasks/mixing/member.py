@@ -56,16 +56,15 @@ def open_members(
     tasks: Sequence[TaskSpec], split: str, use_store: bool
 ) -> tuple[list[Member], list[str]]:
     """The members and their warnings. One error lists all the tasks that cannot be opened."""
-    members, warnings, problems = [], [], []
+    members, problems = [], []
     open_rows = cache(lambda source: source.open(split))
     for task in tasks:
         try:
             lazy = LazySplit(task.base, split, open_rows(task.dataset.source))
             remake = partial(make_shard, lazy)
             stored = find_stored(store_root() / lazy.fingerprint, remake) if use_store else None
-            # Compiling every template would be most of the time to open a full store.
-            if stored is None or stored.lacks_columns:
-                warnings += lazy.warnings()
+            if stored is None:
+                _ = lazy.maker  # Compiles the template, so that its error is listed too.
         except (SourceError, TemplateError) as error:
             problems.append(str(error))
             continue
@@ -74,7 +73,7 @@ def open_members(
         raise PromptmixError("\n".join(dict.fromkeys(problems)))
     indexed = [member.lazy for member in members if _needs_index(member)]
     index_splits(indexed)
-    warnings += (warning for lazy in indexed for warning in drop_warnings(lazy, lazy.kept))
+    warnings = (warning for lazy in indexed for warning in drop_warnings(lazy, lazy.kept))
     return members, list(dict.fromkeys(warnings))
 
 

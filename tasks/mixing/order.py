@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from ..checks.gate import pass_mixture_gate
 from ..errors import ExperimentError, SourceError, TemplateError, option
 from ..examples.fingerprints import digest, recipe
 from ..examples.formats import Format
@@ -90,8 +91,9 @@ class MixtureOrder:
         *,
         text_only: bool = False,
         skip_failing_rows: bool = False,
+        gated: bool = True,
     ) -> "MixtureOrder":
-        """Skips tasks with no examples, and logs a warning."""
+        """Skips tasks with no examples, and logs a warning. A mere estimate is not `gated`."""
         if epochs is not None and epochs < 1:
             raise ValueError(f"epochs is {epochs}, but must be at least 1, or None for no end")
         if epochs is not None and (mixture.rate.weights or mixture.parts):
@@ -101,6 +103,8 @@ class MixtureOrder:
                 "out and stop when you have enough examples, or name a mixture without weights."
             )
         warn_of_idle_rows(experiment, mixture)
+        if gated:
+            pass_mixture_gate(experiment, mixture, split, text_only=text_only)
         shares = task_shares(mixture)
         # By name, so that the order of a sheet's rows does not matter.
         tasks = sorted((task for task in mixture.tasks if shares[task.name]), key=lambda t: t.name)

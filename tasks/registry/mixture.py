@@ -8,6 +8,7 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
+from ..checks.gate import pass_mixture_gate
 from ..experiment.rates import needs_counting, task_rates
 from ..experiment.specs import Experiment, MixtureSpec
 from .cache_records import count_by_caches
@@ -56,6 +57,7 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
         rates: list[float],
         seed: int | None,
     ) -> tf.data.Dataset:
+        pass_mixture_gate(self._experiment, self.spec, str(given["split"]))
         return endless_dataset(
             self._experiment,
             {task: rate for (task, _), rate in zip(chosen, rates, strict=True)},

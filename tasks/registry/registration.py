@@ -33,9 +33,7 @@ def register_experiment(experiment: Experiment, prefix: str = "") -> None:
     with_audio = any(task.is_speech for task in experiment.tasks.values())
     for task in tasks:
         name = prefix + task.name
-        seqio.TaskRegistry.add_provider(
-            name, make_task(task, name, experiment.argument, with_audio)
-        )
+        seqio.TaskRegistry.add_provider(name, make_task(task, name, experiment, with_audio))
     for mixture in mixtures:
         seqio.MixtureRegistry.add_provider(
             prefix + mixture.name, PromptedMixture(mixture, prefix, experiment)

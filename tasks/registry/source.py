@@ -15,10 +15,12 @@ import pyarrow as pa
 import seqio
 import tensorflow as tf
 
+from ..checks.gate import pass_gate
 from ..examples.features import feature_schema, task_features
 from ..examples.fingerprints import data_fingerprint
 from ..examples.lazy import LazySplit
-from ..experiment.specs import TaskSpec
+from ..examples.planner import open_splits
+from ..experiment.specs import Experiment, TaskSpec
 from ..randomness import derive_key, permute
 from .tensors import call_python, table_rows, without_autograph
 from .trimming import side_limits
@@ -38,9 +40,9 @@ _logger = logging.getLogger("promptmix")
 class PromptedSource(seqio.DataSource):  # type: ignore[misc]
     """Gives examples that are already rendered and tokenised. Touches no data until it is read."""
 
-    def __init__(self, task: TaskSpec) -> None:
+    def __init__(self, task: TaskSpec, experiment: Experiment) -> None:
         super().__init__(splits=(), performs_internal_shuffling=True)
-        self.task = task
+        self.task, self._experiment = task, experiment
         # How many of the examples read so far had their `inputs` or `targets` shortened.
         self.truncated = Counter[str]()
 
@@ -64,6 +66,14 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
         )
         return [f"{split}-{index:05d}-of-{count:05d}" for index in range(count)]
 
+    def pass_gate_if_here(self, split: str) -> None:
+        """For a cached read. An older cache may hold wrong examples, but may lack its rows."""
+        dataset = self.task.dataset
+        if dataset.gated and dataset.source.is_on_this_machine(split):
+            pass_gate(
+                self._experiment, [lazy for _, lazy in open_splits([self.task], split).splits]
+            )
+
     def get_dataset(
         self,
         split: str = "train",
@@ -78,6 +88,7 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
         shard, limits = shard_info or WHOLE, side_limits(sequence_length)
         reading = _Reading(self, str(split), shard, seed if shuffle else None, limits)
         with LOCK:
+            pass_gate(self._experiment, [reading.reader])
             handle = len(_readings)
             _readings.append(reading)
         return _dataset_maker(feature_schema(self.task))(handle, reading.tables)
@@ -109,13 +120,13 @@ class _Reading:
         self._task, self._split, self._shard, self._seed = task, split, shard, seed
         # Fail here with our own message, not later inside a TensorFlow error.
         content = data_fingerprint(task, split, task.dataset.source.open(split))
-        self._reader = _open_split(task.base, split, content)
-        self._rows = shard_rows(len(self._reader.rows), shard)
+        self.reader = _open_split(task.base, split, content)
+        self._rows = shard_rows(len(self.reader.rows), shard)
         self._clip = None
         if task.is_speech:
             from .speech import clip_reader
 
-            self._clip = clip_reader(task, self._reader.rows)
+            self._clip = clip_reader(task, self.reader.rows)
         self._step = CLIPS_PER_TABLE if task.is_speech else _ROWS_PER_TABLE
         self._empty_so_far = True
         self.tables = max(1, math.ceil(len(self._rows) / self._step))
@@ -128,9 +139,9 @@ class _Reading:
             key = derive_key(self._seed, task.name, self._split, self._shard.index, epoch)
             numbers = rows.start + permute(np.array(numbers) - rows.start, len(rows), key)
         with LOCK:
-            examples = self._reader.of_rows(numbers).table
+            examples = self.reader.of_rows(numbers).table
             kept = examples["row"].to_numpy()
-            positions = self._reader.kept.before(kept) if task.score_eval else kept
+            positions = self.reader.kept.before(kept) if task.score_eval else kept
             table = self._cut(task_features(task, examples, positions, self._clip, with_row=True))
         self._empty_so_far &= not len(table)
         if self._empty_so_far and (epoch, number) == (0, self.tables - 1):
@@ -138,7 +149,7 @@ class _Reading:
         return table
 
     def _cut(self, examples: pa.Table) -> pa.Table:
-        cut = self._reader.cut(examples, self._limits)
+        cut = self.reader.cut(examples, self._limits)
         for side in self._limits:
             self._truncated[side] += int(cut[f"truncated_{side}"].to_numpy().sum())
         return cut.select(examples.drop_columns("row").column_names)
@@ -177,7 +188,4 @@ def _dataset_maker(schema: pa.Schema) -> Any:
 @functools.lru_cache(maxsize=2048)
 def _open_split(task: TaskSpec, split: str, content: str) -> LazySplit:
     """Cached, so that each shard need not compile the template and index the rows again."""
-    reader = LazySplit(task, split)
-    for warning in reader.warnings():
-        _logger.warning("promptmix: %s", warning)
-    return reader
+    return LazySplit(task, split)

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from .. import settings
 from ..examples.features import AUDIO
-from ..experiment.specs import TaskSpec
+from ..experiment.specs import Experiment, TaskSpec
 from ..vocabulary import ModelSpec, VocabularySpec
 from .cache_records import stand_in_record
 from .cached_examples import cached_examples
@@ -62,6 +62,7 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
             sizes = check_cache(
                 self.source.task, self.name, self.cache_dir, split, self._experiment
             )
+            self.source.pass_gate_if_here(split)
             if settings.uses_seqio_reader():
                 return super().get_dataset(
                     *(lengths, split, True, shuffle, shuffle_buffer_size, seed, shard_info),
@@ -92,7 +93,7 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
         return dataset
 
 
-def make_task(task: TaskSpec, name: str, experiment: str, with_audio: bool) -> seqio.Task:
+def make_task(task: TaskSpec, name: str, experiment: Experiment, with_audio: bool) -> seqio.Task:
     """`with_audio` gives a text task an empty audio feature, so that it mixes with speech."""
     features = output_features(task.tokens)
     steps: list[Callable[..., tf.data.Dataset]] = [functools.partial(trim_ids, task=task)]
@@ -104,8 +105,8 @@ def make_task(task: TaskSpec, name: str, experiment: str, with_audio: bool) -> s
             steps.insert(0, add_empty_audio)
     return PromptedTask(
         name,
-        experiment,
-        source=PromptedSource(task),
+        experiment.argument,
+        source=PromptedSource(task, experiment),
         output_features=features,
         preprocessors=[seqio.CacheDatasetPlaceholder(required=False), *steps],
         postprocess_fn=postprocess_fn(task),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..checks.subject import Subject
+from ..checks.checked_split import CheckedSplit
 from ..experiment.specs import TaskSpec
 
 # What is charted against the limit of each side.
@@ -33,12 +33,12 @@ class Lengths:
 
 
 def measure_lengths(
-    dataset: str, splits: Iterable[tuple[TaskSpec, Subject]], feature: str, limit: int
+    dataset: str, splits: Iterable[tuple[TaskSpec, CheckedSplit]], feature: str, limit: int
 ) -> Lengths | None:
     """The lengths of `feature` over all the dataset's prompts, or None if there is no example."""
     tally = Counter[int]()
     for task, subject in splits:
-        tally.update(subject.evidence.lengths[_IN_A_TWIN[feature] if task.score_eval else feature])
+        tally.update(subject.stats.lengths[_IN_A_TWIN[feature] if task.score_eval else feature])
     if not tally:
         return None
     ascending = sorted(tally)

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from ..checks.checked_split import CheckedSplit
 from ..checks.findings import Finding
 from ..checks.run import CheckOptions, run_checks
-from ..checks.subject import Subject
 from ..errors import ExperimentError, SourceError, TemplateError
 from ..examples.limits import prompt_format_of
 from ..examples.preview import ModelExample, Piece, preview_task
@@ -92,13 +92,13 @@ def _plan(mixture: MixtureSpec) -> Plan | str:
 
 
 def _splits_in_use(
-    mixture: MixtureSpec, read: Sequence[Subject]
-) -> dict[str, list[tuple[TaskSpec, Subject]]]:
+    mixture: MixtureSpec, read: Sequence[CheckedSplit]
+) -> dict[str, list[tuple[TaskSpec, CheckedSplit]]]:
     """By dataset, one split of each task: the one that the mixture trains or evaluates on."""
-    splits: dict[str, dict[str, Subject]] = defaultdict(dict)
+    splits: dict[str, dict[str, CheckedSplit]] = defaultdict(dict)
     for subject in read:
         splits[subject.task.name][subject.split] = subject
-    by_dataset: dict[str, list[tuple[TaskSpec, Subject]]] = defaultdict(list)
+    by_dataset: dict[str, list[tuple[TaskSpec, CheckedSplit]]] = defaultdict(list)
     for task in sorted(mixture.tasks, key=lambda task: task.dataset.label):
         if ready := splits[task.base.name]:
             held_out = task.dataset.source.eval_split_among(tuple(ready))
@@ -107,9 +107,9 @@ def _splits_in_use(
     return by_dataset
 
 
-def _samples(splits: list[tuple[TaskSpec, Subject]]) -> list[Sample]:
+def _samples(splits: list[tuple[TaskSpec, CheckedSplit]]) -> list[Sample]:
     samples = []
-    for task, subject in [s for s in splits if s[1].evidence.examples][:_PROMPTS_PER_DATASET]:
+    for task, subject in [s for s in splits if s[1].stats.examples][:_PROMPTS_PER_DATASET]:
         try:
             (first,) = preview_task(subject.task, subject.split, 1).examples
         except TemplateError:

@@ -89,6 +89,7 @@ OWN_CHOICES = {
     "rows": [row | {"options": ["cat", "dog"]} for row in ROWS],
 }
 NESTED = {"rows": [row | {"pet": {"name": "rex"}} for row in ROWS]}
+PRINTING = {"toml": 'missing = "print"'}
 LONG = row_3(text="cat " * 30 + "dog")
 
 # The finding, words of its message or example, the fault, and the twin.
@@ -127,19 +128,20 @@ CASES = [
     (
         ("null-field", "warning", 1),
         "row 3: 'None?'",
-        row_3(text=None),
+        row_3(text=None) | PRINTING,
         row_3(text=None)
+        | PRINTING
         | {"jinja": "None or {% if text %}{{ text }}{% endif %} ||| {{ answer_choices[label] }}"},
     ),
     (
         ("null-field", "warning", 1),
         "where 'pet' has no value. row 3",
-        row_3(NESTED["rows"], pet={"name": None}) | {"jinja": "{{ pet.name }} " + ASK},
-        row_3(NESTED["rows"], pet={"name": "None"}) | {"jinja": "{{ pet.name }} " + ASK},
+        row_3(NESTED["rows"], pet={"name": None}) | PRINTING | {"jinja": "{{ pet.name }} " + ASK},
+        row_3(NESTED["rows"], pet={"name": "None"}) | PRINTING | {"jinja": "{{ pet.name }} " + ASK},
     ),
     (
-        ("constant-input", "error", 12),
-        "the same input, but different targets: {text} needs two braces",
+        ("single-braces", "error", 12),
+        "has {text}, which is copied into the examples as it stands",
         {"jinja": "Pet: {text} ||| {{ answer_choices[label] }}"},
         {},
     ),
@@ -175,8 +177,8 @@ CASES = [
     ),
     (
         ("single-braces", "warning", 12),
-        "{pet} needs two braces",
-        NESTED | {"jinja": "{pet.name} " + ASK},
+        "has {pet}",
+        NESTED | {"jinja": "{pet.name} {{ pet.name }} " + ASK},
         NESTED | {"jinja": "{{ pet.name }} " + ASK},
     ),
     (
@@ -286,10 +288,12 @@ CASES = [
         {"jinja": f"{{% if text != 'pet 3' %}}{ASK}{{% endif %}}"},
         {"jinja": f"{{% if text %}}{ASK}{{% endif %}}"},
     ),
-    (("unlabelled", "error", 1), "'<NO LABEL>', label=2", row_3(label=2), row_3(label=0)),
+    (("label-outside-choices", "error", 1), "row 3: the label 2", row_3(label=2), row_3(label=0)),
+    (("unlabelled", "warning", 1), "are dropped. row 3: label=None", row_3(label=None), {}),
+    (("unlabelled", "error", 1), "'<NO LABEL>', label=-1", row_3(label=-1) | PRINTING, PRINTING),
     (
         ("unlabelled", "warning", 1),
-        "no target to score",
+        "have no label",
         {"sheet": BOTH, "rows": {"train": ROWS, "test": row_3(OTHERS, label=-1)["rows"]}},
         {"sheet": BOTH, "rows": {"train": ROWS, "test": OTHERS}},
     ),
@@ -300,8 +304,8 @@ CASES = [
         {"rows": {"train": ROWS, "test": [r | {"label": -1} for r in OTHERS]}},
     ),
     (
-        ("undefined-variable", "error", 1),
-        "reads 'label'",
+        ("unlabelled", "error", 1),
+        "no target to score",
         {"sheet": BOTH, "rows": {"train": ROWS, "test": [{"text": "beast"}]}},
         {"rows": {"train": ROWS, "test": [{"text": "beast"}]}},
     ),
@@ -437,9 +441,15 @@ CASES = [
         {},
     ),
     (
+        ("group-misspelt", "error", 1),
+        "'trian' of pets is a near miss of 'train'",
+        {"sheet": "dataset,groups,source\npets,train;trian,pets\n"},
+        {"sheet": "dataset,groups,source\npets,train;trial,pets\n"},
+    ),
+    (
         ("group-unused", "warning", 1),
         "Did you mean 'train'?",
-        {"sheet": "dataset,groups,source\npets,train;trian,pets\n", "toml": TRAIN},
+        {"sheet": "dataset,groups,source\npets,train;train2,pets\n", "toml": TRAIN},
         {"toml": TRAIN},
     ),
     (

@@ -44,7 +44,7 @@ class Failure:
 
 
 @dataclass
-class Evidence:
+class SplitStats:
     failure: Failure | None = None
     examples: int = 0
     # The rows that give no example, by reason.
@@ -54,6 +54,8 @@ class Evidence:
     lengths: defaultdict[str, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
     # By the kind of fault.
     tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    target_tokens: int = 0
+    unknown_target_tokens: int = 0
     # Up to two distinct values of each, enough to tell whether all are the same. `inputs` leaves
     # out demonstrations, and `input_ids` includes them.
     inputs: set[str] = field(default_factory=set)
@@ -70,10 +72,12 @@ class Evidence:
     def labelled(self) -> int:
         return self.examples - self.tallies["unlabelled"].count
 
-    def add(self, other: "Evidence") -> None:
+    def add(self, other: "SplitStats") -> None:
         if other.failure and (not self.failure or other.failure.row < self.failure.row):
             self.failure = other.failure
         self.examples += other.examples
+        self.target_tokens += other.target_tokens
+        self.unknown_target_tokens += other.unknown_target_tokens
         for reason, tally in other.dropped.items():
             self.dropped[reason].add(tally)
         for column, lengths in other.lengths.items():

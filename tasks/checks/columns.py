@@ -1,0 +1,95 @@
+"""Facts about whole columns, which hold however the rows are sorted and however rare a value is."""
+
+import functools
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..errors import SourceError
+from ..prompts.rows import match_columns
+from ..sources import Rows, Source
+from ..sources.arrow_types import is_list, is_text
+from ..sources.json_columns import is_json
+
+MOST_CLASSES = 256
+LONGEST_CLASS_BYTES = 200
+_FIRST_ROWS = 1024
+_MOST_ROWS = 2**18
+
+
+@functools.lru_cache(maxsize=64)
+def first_rows(rows: Rows, column: str, path: tuple[str, ...] = ()) -> dict[Any, int]:
+    """Each value of a column of labels, with the first row that has it.
+
+    It is empty for any other column. `path` leads to a field within the column.
+    """
+    found: dict[Any, int] = {}
+    for start, values in _chunks(rows, column):
+        for key in path:
+            if not pa.types.is_struct(values.type) or values.type.get_field_index(key) < 0:
+                return {}
+            values = pc.struct_field(values, [key])
+        values = values.storage if is_json(values.type) else values
+        if is_text(values.type):
+            if (pc.max(pc.binary_length(values)).as_py() or 0) > LONGEST_CLASS_BYTES:
+                return {}
+        elif not pa.types.is_primitive(values.type) or pa.types.is_null(values.type):
+            return {}
+        distinct = values.unique().drop_null()
+        if len(distinct) > MOST_CLASSES:
+            return {}
+        for position, value in enumerate(distinct.to_pylist()):
+            if value not in found and value == value:  # NaN is no label.
+                found[value] = start + pc.index(values, distinct[position]).as_py()
+        if len(found) > MOST_CLASSES:
+            return {}
+    return found
+
+
+def has_json_key(rows: Rows, column: str, key: str) -> bool:
+    """Whether any JSON value in the column has the key, at any depth."""
+    pattern = rf'"{re.escape(key)}"\s*:'
+    return any(
+        pc.match_substring_regex(part.storage.cast(pa.large_string()), pattern).true_count
+        for _, values in _chunks(rows, column)
+        for part in _parts(values)
+        if is_json(part.type)
+    )
+
+
+def has_nulls(rows: Rows, name: str) -> bool:
+    """Whether a variable's column lacks a value somewhere, at any depth."""
+    columns = match_columns([name], rows.columns).values()
+    parts = (
+        part for column in columns for _, each in _chunks(rows, column) for part in _parts(each)
+    )
+    return any(part.null_count or is_json(part.type) for part in parts)
+
+
+def other_splits(source: Source, split: str) -> Iterator[Rows]:
+    """The dataset's other splits that need no download."""
+    for name in source.splits():
+        with suppress(SourceError):  # Reading that split reports it.
+            if name != split and source.is_on_this_machine(name):
+                yield source.open(name)
+
+
+def _chunks(rows: Rows, column: str) -> Iterator[tuple[int, pa.Array]]:
+    """The column in pieces, each with its first row. The first is small, as it often decides."""
+    start, size = 0, _FIRST_ROWS
+    while start < len(rows):
+        yield start, rows.read(start, start + size, [column])[column].combine_chunks()
+        start, size = start + size, min(8 * size, _MOST_ROWS)
+
+
+def _parts(values: pa.Array) -> Iterator[pa.Array]:
+    """The array, and those within it."""
+    yield values
+    if is_list(values.type):
+        yield from _parts(values.flatten())
+    for child in values.flatten() if pa.types.is_struct(values.type) else ():
+        yield from _parts(child)
