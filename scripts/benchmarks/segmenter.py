@@ -12,8 +12,11 @@ from pathlib import Path
 import pysbd
 from measure import real_datasets
 
-from promptmix.segmenter import Segmenter, treebank
-from promptmix.segmenter.treebank import Span
+from promptmix.segmenter import Segmenter
+
+sys.path.append(str(Path(__file__).parents[1]))
+from train_segmenter import treebank
+from train_segmenter.treebank import Span
 
 REPEATS = 3
 REGEX_SENTENCE = re.compile(r"""\S.*?(?:[.!?]["')\]]*(?=\s)|$)""")

@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
+import treebank
 from alphabet import learn_alphabet
 from augmentation import augment
 from batches import IGNORED, Batch, Batcher
@@ -20,7 +21,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from promptmix.errors import PromptmixError
 from promptmix.files import atomic_path
-from promptmix.segmenter import Segmenter, treebank
+from promptmix.segmenter import Segmenter
 
 LEARNING_RATE = 8e-3
 WEIGHT_DECAY = 0.05

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
-from promptmix.segmenter.treebank import GoldParagraph, raw_text, token_spans
+from treebank import GoldParagraph, raw_text, token_spans
 
 PAD, SPACE, UNKNOWN, LETTER, DIGIT = range(5)
 # Listed even if the treebank lacks them, so that they can be read as their plain look-alikes.

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator
 
-from promptmix.segmenter.treebank import GoldParagraph, GoldSentence
+from treebank import GoldParagraph, GoldSentence
 
 _MAX_SENTENCES = 6
 _INSERT_SENTENCE = 0.15

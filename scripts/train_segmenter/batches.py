@@ -9,12 +9,12 @@ import torch
 from alphabet import Alphabet
 from graph import FEATURES, SPELLING_KEYS, piece_finder
 from torch.nn.utils.rnn import pad_sequence
+from treebank import GoldParagraph, raw_text, token_spans
 
 from promptmix.segmenter import labels
 from promptmix.segmenter.features import encode
 from promptmix.segmenter.metadata import Metadata
 from promptmix.segmenter.runtime import open_session
-from promptmix.segmenter.treebank import GoldParagraph, raw_text, token_spans
 
 IGNORED = -100
 # With the network's sizes, this keeps the file under 1 MB.

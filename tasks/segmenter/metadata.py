@@ -4,25 +4,17 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta
 
 from ..errors import suggest
 from .errors import SegmenterError
 
-CHARACTER_FEATURES = ("space_before", "capitalized", "numeric")
-POSITION_FEATURES = ("end_of_para", "start_of_para")
+_T = TypeVar("_T")
+_FEATURES = ("space_before", "capitalized", "numeric", "end_of_para", "start_of_para")
 _SHORTEST_WINDOW = 1000
-_MAX_DICTIONARY_REACH = 100
-_MAX_UNIT = 2**31 - 1
-_CONFIG_DEFAULTS: dict[str, Any] = {
-    "feat_funcs": [],
-    "max_seqlen": 1000,
-    "skip_newline": False,
-    "no_ssplit": False,
-    "use_dictionary": False,
-    "num_dict_feat": 0,
-}
-_TYPE_NAMES = {list: "a list", int: "a whole number", bool: "true or false"}
 
 
 @dataclass(frozen=True)
@@ -37,65 +29,45 @@ class Metadata:
     dictionary_reach: int = 0
 
 
+class _Config(msgspec.Struct):
+    feat_funcs: tuple[str, ...] | None = None
+    max_seqlen: int | None = None
+    skip_newline: bool | None = None
+    no_ssplit: bool | None = None
+    use_dictionary: bool | None = None
+    num_dict_feat: Annotated[int, Meta(ge=0, le=100)] | None = None
+
+
+class _Vocab(msgspec.Struct):
+    _unit2id: Annotated[dict[str, Annotated[int, Meta(ge=0, lt=2**31)]], Meta(min_length=1)]
+
+
 def read_metadata(path: Path, entries: Mapping[str, str]) -> Metadata:
-    try:
-        return _parse(entries)
-    except ValueError as error:
-        raise SegmenterError(
-            f"{path}: {error} Export the model again with the metadata that promptmix's "
+    def refuse(problem: str) -> SegmenterError:
+        return SegmenterError(
+            f"{path}: {problem} Export the model again with the metadata that promptmix's "
             "data/segmenter/README.md describes."
-        ) from None
+        )
 
+    def read(key: str, kind: type[_T]) -> _T:
+        if entries.get(key, "").strip() in ("", "{}"):
+            raise refuse(f"the metadata {key!r} is missing or empty.")
+        try:
+            # Not msgspec's own parser, which refuses the NaN that a training setting may hold.
+            return msgspec.convert(json.loads(entries[key]), kind)
+        except (ValueError, RecursionError) as error:
+            raise refuse(f"the metadata {key!r} is wrong ({error}).") from None
 
-def _parse(entries: Mapping[str, str]) -> Metadata:
-    config = _config(_json(entries, "config"))
-    reach = config["num_dict_feat"] if config["use_dictionary"] else 0
-    if not 0 <= reach <= _MAX_DICTIONARY_REACH:
-        raise ValueError(f"'num_dict_feat' is {reach}, not from 0 to {_MAX_DICTIONARY_REACH}.")
+    config = read("config", _Config)
+    if unknown := [name for name in config.feat_funcs or () if name not in _FEATURES]:
+        raise refuse(f"the feature {unknown[0]!r} is unknown. {suggest(unknown[0], _FEATURES)}")
+    reach = (config.num_dict_feat or 0) if config.use_dictionary else 0
     return Metadata(
-        units=_units(_json(entries, "vocab")),
-        features=tuple(config["feat_funcs"]),
-        window=max(_SHORTEST_WINDOW, config["max_seqlen"]),
-        skip_newline=config["skip_newline"],
-        one_sentence_per_paragraph=config["no_ssplit"],
-        lexicon=_lexicon(_json(entries, "lexicon")) if reach else frozenset(),
+        units=read("vocab", _Vocab)._unit2id,
+        features=config.feat_funcs or (),
+        window=max(_SHORTEST_WINDOW, config.max_seqlen or 0),
+        skip_newline=bool(config.skip_newline),
+        one_sentence_per_paragraph=bool(config.no_ssplit),
+        lexicon=read("lexicon", frozenset[str]) if reach else frozenset(),
         dictionary_reach=reach,
     )
-
-
-def _json(entries: Mapping[str, str], key: str) -> object:
-    try:
-        return json.loads(entries.get(key) or "null")
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"the metadata {key!r} is not JSON ({error}).") from None
-
-
-def _config(given: object) -> dict[str, Any]:
-    if not given or not isinstance(given, dict):
-        raise ValueError("the metadata 'config' is missing, empty or not an object.")
-    config = {}
-    for key, default in _CONFIG_DEFAULTS.items():
-        config[key] = default if given.get(key) is None else given[key]
-        if type(config[key]) is not type(default):
-            raise ValueError(f"{key!r} in 'config' is not {_TYPE_NAMES[type(default)]}.")
-    known = CHARACTER_FEATURES + POSITION_FEATURES
-    for name in config["feat_funcs"]:
-        if name not in known:
-            raise ValueError(f"the feature {name!r} is unknown. {suggest(str(name), known)}")
-    return config
-
-
-def _units(vocab: object) -> dict[str, int]:
-    units = vocab.get("_unit2id") if isinstance(vocab, dict) else None
-    if not units or not isinstance(units, dict):
-        raise ValueError("the metadata 'vocab' is missing or has no '_unit2id' object.")
-    for character, unit in units.items():
-        if type(unit) is not int or not 0 <= unit <= _MAX_UNIT:
-            raise ValueError(f"'vocab' gives {character!r} the id {unit!r}, which is no index.")
-    return units
-
-
-def _lexicon(words: object) -> frozenset[str]:
-    if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
-        raise ValueError("'use_dictionary' is set, but 'lexicon' is not a list of words.")
-    return frozenset(words)

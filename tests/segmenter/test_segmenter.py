@@ -8,8 +8,9 @@ import sys
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from train_segmenter import treebank
 
-from promptmix.segmenter import Segmenter, default_model_fingerprint, treebank
+from promptmix.segmenter import Segmenter, default_model_fingerprint
 from promptmix.segmenter.default_model import default_model_path
 
 FRAGMENTS = [

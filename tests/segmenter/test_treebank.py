@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from train_segmenter import treebank
 
-from promptmix.segmenter import Segmenter, SegmenterError, treebank
+from promptmix.segmenter import Segmenter, SegmenterError
 
 CONLLU = "".join(
     line if line[0] in "#\n" else "{}\t{}\t_\t_\t_\t_\t_\t_\t_\t{}\n".format(*line.split())

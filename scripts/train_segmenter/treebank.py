@@ -8,8 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from .errors import SegmenterError
-from .spans import Sentence
+from promptmix.segmenter import SegmenterError, Sentence
 
 Span = tuple[int, int]
 _NEW_PARAGRAPH = re.compile(r"#\s*new(?:par|doc)\b")
