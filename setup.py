@@ -71,6 +71,7 @@ setup(
             "boto3",
             "build",
             "flask-cors",  # All that moto's S3 server needs of its large `server` extra.
+            "grain",
             "hypothesis",
             "import-linter>=2.18",
             "markdown-it-py",

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .experiment.specs import Experiment
     from .mixing.batches import BatchStream
     from .mixing.examples import ExampleStream
+    from .mixing.indexable import Indexable
     from .mixing.order import MixtureOrder
     from .mixing.torch_dataset import TorchDataset
     from .registry.speech import SpeechFeatureConverter
@@ -30,6 +31,7 @@ __all__ = [
     "ShiftedVocabulary",
     "SpeechFeatureConverter",
     "batches",
+    "indexable",
     "load",
     "register",
     "show",
@@ -191,6 +193,20 @@ def batches(
     loaded = load(experiment).with_model(model, prompt_format)
     order = _order(name, loaded, split, seed, epochs, skip_failing_rows=skip_failing_rows)
     return BatchStream(order, batch_size, lengths, pack, start_step, shard, row_lengths)
+
+
+def indexable(source: ExampleStream | BatchStream) -> Indexable:
+    """A stream with `len` and indexing, such as grain takes for a source. Do not shuffle it.
+
+    An endless stream has the length `sys.maxsize`.
+
+    Args:
+        source: What `stream` or `batches` returned. It is read from its start and does not advance,
+            so save your position with `source.state_dict(consumed=n)`.
+    """
+    from .mixing.indexable import Indexable
+
+    return Indexable(source)
 
 
 def torch_dataset(source: ExampleStream | BatchStream) -> TorchDataset:

@@ -1,7 +1,6 @@
 """A stream as a PyTorch dataset, and read through a `DataLoader`."""
 
 import itertools
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from .batches import BatchStream, MadeBatch
+from .indexable import Indexable
 from .reader import Item, Reader
 
 # A DataLoader's other options would change the batches or their order.
@@ -18,21 +18,12 @@ _LOADER_OPTIONS = (
 )
 
 
-class TorchDataset(Dataset[Item]):
+class TorchDataset(Indexable, Dataset[Item]):
     """Map-style, so that a `DataLoader` keeps the order with any batch size and any workers."""
-
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
-        reader.is_wrapped = True
-
-    def __len__(self) -> int:
-        return sys.maxsize if self._reader.length is None else self._reader.length
 
     def __getitem__(self, number: int) -> Item:
         _join_workers(self._reader)
-        if not (0 <= number < sys.maxsize and self._reader.has(number)):
-            raise IndexError(number)
-        return _for_sending(self._reader.item(number))
+        return _for_sending(super().__getitem__(number))
 
 
 class _MadeBatches(Dataset[MadeBatch | None]):
