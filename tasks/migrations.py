@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import json
+import logging
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
+
+from .errors import first_few
 
 if TYPE_CHECKING:
     import numpy as np
 
     from .experiment.specs import Experiment, TaskSpec
     from .mixing.blocks import BlockReader
-    from .mixing.order import MixtureOrder
+    from .mixing.order import Change, MixtureOrder
+    from .mixing.reader import Reader
+
+_logger = logging.getLogger("promptmix")
 
 
 # Defaults
@@ -146,6 +152,72 @@ def _keys_that_change_text(
     if (found := recall(path)) is None:
         remember_if_possible(path, found := compare())
     return list(found)
+
+
+# Checkpoints and states of streams, in format 1
+
+
+def upgrade_checkpoint(record: dict[str, Any]) -> dict[str, Any]:
+    """The record in the present layout. It keeps its format until it has a `change_of_release`."""
+    if record["format"] == 1 and record["origin"].get("packing_version") == 1:
+        del record["origin"]["packing_version"]
+    return record
+
+
+def upgrade_stream_state(state: Mapping[str, Any], stream: Reader) -> dict[str, Any]:
+    """The state from which `stream` goes on. Raises for any change but that of the release."""
+    old = stream.over(old_order(stream.order, state.get("tasks", ())))
+    now, settings = stream.state_dict(consumed=0), dict(state.get("settings", {}))
+    if settings.get(key := "the packing's version") == 1:
+        settings[key] = now["settings"].get(key)
+    old.load_state_dict({**state, "format": now["format"], "settings": settings, "change": None})
+    unit = "step" if "step" in state else "position"
+    change = change_of_release(old, stream.order, state[unit])
+    return now | {unit: state[unit], "change": vars(change)}
+
+
+def old_order(order: MixtureOrder, recorded_tasks: Collection[str]) -> MixtureOrder:
+    """The order that an earlier release made of the same files."""
+    from .experiment.selection import select_mixture, select_tasks
+
+    experiment = with_old_defaults(order.experiment)
+    mixture = select_mixture(experiment, order.mixture.name)
+    if mixture.name not in experiment.mixtures:
+        # In 0.2.0, a glob took twins too.
+        matched = select_tasks(experiment, [mixture.name])
+        if any(task.score_eval and task.name in recorded_tasks for task in matched):
+            mixture = replace(mixture, tasks=tuple(matched), rate=experiment.glob_rate)
+    return order.reopen(experiment, mixture)
+
+
+def change_of_release(old: Reader, order: MixtureOrder, place: int) -> Change:
+    """How `order` goes on from a step or position of `old`, which reads the `old_order`."""
+    before, after = old.order.identity(), order.identity()
+    defaults = {
+        member.task.name: changed
+        for member in order.members
+        if member.task.name in before and (changed := changed_defaults(member.task, order.split))
+    }
+    position = old.position_at(place, packing_version=1)
+    notes = []
+    if old.is_packed:
+        notes.append(
+            "Packing has changed, so its tasks go on from the start of the old window, at example "
+            f"{position:,}, and the examples since then are seen again."
+        )
+    if defaults:
+        lines = sorted({line for changed in defaults.values() for line in changed.values()})
+        notes.append(
+            f"These tasks start a new epoch, as a corrected default changes their examples: "
+            f"{first_few(list(defaults))}. The old behaviour is {' and '.join(lines)}."
+        )
+    if lost := sorted(before.keys() - after.keys()):
+        notes.append(f"These tasks are now left out: {first_few(lost)}.")
+    if any(task["share"] != before.get(name, {}).get("share") for name, task in after.items()):
+        notes.append("The tasks' shares have changed with the corrected defaults.")
+    if notes:
+        _logger.warning("promptmix: an earlier release saved this run. %s", " ".join(notes))
+    return old.order.change_to(order, place=place, position=position, restarted=defaults)
 
 
 # Packed steps

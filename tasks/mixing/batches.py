@@ -72,7 +72,7 @@ class BatchStream(Reader):
             raise ValueError("row_lengths is for packing: without it, a row has one example")
         layout.check(self._lengths)
         self.counts = layout.counts_type()
-        self._batch_size, self._pack = batch_size, pack
+        self._batch_size, self.is_packed = batch_size, pack
         self._own_rows = batch_size // self._shards
         self._own_first = index * self._own_rows
         self._workers = 1
@@ -81,7 +81,7 @@ class BatchStream(Reader):
     def _restart(self, start: int) -> None:
         """Loading a state may have replaced the order, so all that holds it is built anew."""
         super()._restart(start)
-        order, pack = self.order, self._pack
+        order, pack = self.order, self.is_packed
         self._layout = _layout(order, pack)
         self._windows = Windows(order, self._layout.columns, self._lengths, self._widths, pack)
         self.share_among(self._workers)
@@ -117,7 +117,7 @@ class BatchStream(Reader):
 
         For the packing of 0.2.0 and 0.3.0, that is the start of the step's window.
         """
-        if self._pack and packing_version == 1:
+        if self.is_packed and packing_version == 1:
             room = np.array(list(self._widths.values()))
             return old_window_start(self.order, self._windows.reader, room, self._first_row(step))
         return self._windows.position_at(self._first_row(step))
@@ -134,10 +134,9 @@ class BatchStream(Reader):
             tasks = [member.task for member in order.members]
             key = digest(
                 self._state()["fingerprint"],
-                order.change and vars(order.change),
                 order.skips_failing_rows,
-                [(task.input_eos, task.prompt.cuts_end) for task in tasks],
-                None if self._pack else self._windows.size,
+                [task.input_eos for task in tasks],
+                None if self.is_packed else self._windows.size,
                 # Another release might hand over windows in another form.
                 version("promptmix"),
             )
@@ -190,8 +189,8 @@ class BatchStream(Reader):
         return super()._settings() | {
             "batch_size": int(self._batch_size),
             "lengths": self._lengths,
-            "pack": bool(self._pack),
-            **(packing if self._pack else {}),
+            "pack": bool(self.is_packed),
+            **(packing if self.is_packed else {}),
         }
 
     @property

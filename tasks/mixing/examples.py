@@ -42,7 +42,7 @@ class ExampleStream(Reader):
         if start < 0:
             raise ValueError(f"start is {start}, but must be 0 or more")
         self._index, self._stride = check_shard(shard)
-        self._keys = {member: _keys_of(member, columns, order) for member in order.members}
+        self._columns = columns
         super().__init__(order, start)
         # How many examples to read together.
         fitting = max(1, int(_BYTES_AT_ONCE / order.example_bytes))
@@ -55,9 +55,11 @@ class ExampleStream(Reader):
 
     def _restart(self, start: int) -> None:
         super()._restart(start)
-        self._reader = BlockReader(self.order, self._keys.__getitem__)
+        order = self.order
+        self._keys = {member: _keys_of(member, self._columns, order) for member in order.members}
+        self._reader = BlockReader(order, self._keys.__getitem__)
         # This shard's first position, in the order's own count.
-        self._first = start + (self._index - start) % self._stride - self.order.first_place
+        self._first = start + (self._index - start) % self._stride - order.first_place
         self._chunk: tuple[int, list[Item], list[bool]] = (-1, [], [])
 
     @property
@@ -74,6 +76,10 @@ class ExampleStream(Reader):
         # The last round may have no example for this shard.
         end = max(self._start, self.order.first_place + self.order.length)
         return end if self._ended else min(position, end)
+
+    def position_at(self, place: int, /, packing_version: int = 0) -> int:
+        position, end = place - self.order.first_place, self.order.length
+        return position if end is None else min(position, end)
 
     def columns(self) -> list[str]:
         """The keys that any of its examples have."""

@@ -227,6 +227,7 @@ class MixtureOrder:
                 "data": member.lazy.data_fingerprint,
                 "share": weight,
                 **_perturbations(member),
+                **({} if member.task.prompt.cuts_end or self.text_only else {"cut": "fields"}),
             }
             for member, weight in zip(self.members, self._weights, strict=True)
         }

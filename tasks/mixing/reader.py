@@ -5,11 +5,14 @@ import logging
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any, Self
 
 from ..examples.fingerprints import digest
-from .order import MixtureOrder
-from .saved_position import FORMAT_VERSION, check_state
+from ..migrations import upgrade_stream_state
+from .order import Change, MixtureOrder
+from .packing import PACKING_VERSION
+from .saved_position import FORMAT_VERSION, check_state, format_of
 
 Item = dict[str, Any]
 _logger = logging.getLogger("promptmix")
@@ -20,6 +23,7 @@ class Reader(ABC):
 
     # The name of the attribute that holds the position, counted over all shards.
     _PLACE: str
+    is_packed = False
 
     def __init__(self, order: MixtureOrder, start: int) -> None:
         self.order = order
@@ -82,10 +86,12 @@ class Reader(ABC):
 
     def _state(self) -> dict[str, Any]:
         settings, tasks = self._settings(), self.order.identity()
+        change = self.order.change and asdict(self.order.change)
         return {
             "format": FORMAT_VERSION,
             self._PLACE: getattr(self, self._PLACE),
-            "fingerprint": digest(settings, tasks),
+            "change": change,
+            "fingerprint": digest(settings, tasks, change),
             "settings": settings,
             "tasks": tasks,
         }
@@ -99,8 +105,22 @@ class Reader(ABC):
         Raises:
             PromptmixError: If this stream would give other examples. The message names the change.
         """
+        if format_of(state) < FORMAT_VERSION:
+            state = upgrade_stream_state(state, self)
         check_state(state, self._state())
+        self.order = self.order.continued(state["change"] and Change(**state["change"]))
         self._restart(state[self._PLACE])
+
+    def over(self, order: MixtureOrder) -> Self:
+        """A stream with the same settings, at the start of another order."""
+        stream = copy.copy(self)
+        stream.order = order
+        stream._restart(order.first_place)
+        return stream
+
+    @abstractmethod
+    def position_at(self, place: int, /, packing_version: int = PACKING_VERSION) -> int:
+        """The position in `order` from which to go on, so as to skip nothing."""
 
     def _restart(self, start: int) -> None:
         self._start, self._consumed, self._ended = start, 0, False

@@ -6,20 +6,22 @@ from typing import Any
 
 from ..errors import ExperimentError, first_few
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # By task, a digest of each part that decides its examples.
 Identity = Mapping[str, Mapping[str, str | int]]
 
 
+def format_of(saved: object) -> int:
+    if not isinstance(saved, Mapping) or not isinstance(version := saved.get("format"), int):
+        raise ExperimentError("This is not a stream's state. Pass what state_dict() returned.")
+    if version > FORMAT_VERSION:
+        raise ExperimentError(f"A newer promptmix saved this state, in format {version}. Upgrade.")
+    return version
+
+
 def check_state(saved: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     """Raises unless two results of `state_dict` describe the same stream."""
-    if not isinstance(saved, Mapping) or not isinstance(saved.get("format"), int):
-        raise ExperimentError("This is not a stream's state. Pass what state_dict() returned.")
-    if saved["format"] != FORMAT_VERSION:
-        raise ExperimentError(
-            f"A newer promptmix saved this state, in format {saved['format']}. Upgrade."
-        )
     if saved.keys() != now.keys():
         raise ExperimentError(
             "This state is incomplete, or of the other kind of stream. Load that of "
@@ -45,7 +47,7 @@ def task_changes(old: Identity, new: Identity) -> list[str]:
         changes.append(f"the mixture lost {first_few(sorted(removed))}")
     changed = defaultdict(list)
     for task in sorted(new.keys() & old.keys()):
-        for part, value in new[task].items():
-            if value != old[task].get(part):
+        for part in {**new[task], **old[task]}:
+            if new[task].get(part) != old[task].get(part):
                 changed[part].append(task)
     return changes + [f"the {part} of {first_few(changed[part])} changed" for part in changed]

@@ -15,6 +15,7 @@ from ..experiment.rates import task_shares
 from ..experiment.selection import select_mixture, select_tasks
 from ..experiment.specs import Experiment, MixtureSpec, refuse_speech
 from ..jobs import prefetched
+from ..migrations import change_of_release, old_order
 from ..mixing.batches import BatchStream, MadeBatch
 from ..mixing.blocks import try_sample
 from ..mixing.order import MixtureOrder
@@ -30,7 +31,7 @@ from .options import Schedule, TrainOptions
 from .processes import in_turn, joined_processes, on_first, take_fsdp_setting
 from .resuming import refuse_changes, warn_of_other_weights
 from .start import Start
-from .state import Origin, State
+from .state import FORMAT_VERSION, Origin, State
 from .trainer import Trainer
 from .validation import Validation
 from .weights import Weights
@@ -193,15 +194,18 @@ class _Run:
         state, model = State.read(checkpoint), self._start.name
         kept = self._start.from_checkpoint
         fingerprint = state.origin.model_fingerprint if kept else model_fingerprint(model)
-        refuse_changes(
-            checkpoint, state, Origin(self._recipe, model, fingerprint, order.identity())
-        )
+        now = Origin(self._recipe, model, fingerprint, order.identity())
+        old = old_order(order, state.origin.tasks) if state.format < FORMAT_VERSION else None
+        refuse_changes(checkpoint, state, replace(now, tasks=old.identity()) if old else now)
         self._show_latest()  # A kill may have come between saving and this.
         if state.step >= self._schedule.steps:
             status(f"{self._folder.path} is at step {state.step:,} already")
-        else:
-            status(f"Resuming from step {state.step:,}")
-            warn_of_other_weights(state, self._schedule.steps, self._micro_batch_size)
+            return state
+        status(f"Resuming from step {state.step:,}")
+        warn_of_other_weights(state, self._schedule.steps, self._micro_batch_size)
+        if old:
+            change = change_of_release(self._open_stream(old), order, state.step)
+            return replace(state, origin=now, change=change, format=FORMAT_VERSION)
         return state
 
     def _next_batch(

@@ -8,12 +8,13 @@ from typing import Any
 import msgspec
 
 from ..errors import option
+from ..migrations import upgrade_checkpoint
 from ..mixing.order import Change
 from ..mixing.packing import PACKING_VERSION
 from .errors import TrainingError
 from .recipe import CausalRecipe, Recipe, T5Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STATE_FILE = "training.json"
 OPTIMIZER_FILE = "optimizer.pt"
 SHARDS_FOLDER = "shards"
@@ -58,7 +59,7 @@ class State:
     evaluations: list[Evaluation] = field(default_factory=list)
     # Where the run last went on under another mixture or packing.
     change: Change | None = None
-    # Its tasks had the defaults of that release, if this is not the present format.
+    # In an earlier format, `origin` and `step` refer to that release's defaults and packing.
     format: int = FORMAT_VERSION
 
     def write(self, folder: Path) -> None:
@@ -75,6 +76,7 @@ class State:
                     f"{FORMAT_VERSION}. Resume with the release that wrote it, or start anew with "
                     f"{option('model', str(folder))}."
                 )
+            record = upgrade_checkpoint(record)
             state, recipe = msgspec.convert(record, cls), record["origin"]["recipe"]
             kind: type[Recipe] = CausalRecipe if "length" in recipe else T5Recipe
             state.origin = replace(state.origin, recipe=msgspec.convert(recipe, kind))

@@ -1,15 +1,23 @@
-"""Runs that a release began go on to the weights that it would have reached."""
+"""Runs that a release began go on, with their weights, optimizer, schedule and lengths."""
 
 import json
 import shutil
+from itertools import islice
 from pathlib import Path
 
 import pytest
+import torch
 from numpy.testing import assert_allclose
 from safetensors.numpy import load_file
+from transformers import AutoModelForSeq2SeqLM
+from transformers.optimization import Adafactor
+
+import promptmix
 
 RELEASES = sorted(path.parent.name for path in Path(__file__).parent.glob("stored/*/run"))
-RECIPE = "--batch-size 2 --inputs-length 48 --targets-length 16 --learning-rate 0.01 --dropout 0"
+RECIPE = "--batch-size 2 --learning-rate 0.01 --dropout 0 --workers 0"
+LENGTHS = {"inputs": 48, "targets": 16}
+IDS = {"encoder": "encoder_input_tokens", "decoder": "decoder_target_tokens"}
 # For another CPU's rounding. One step moves a weight by about the learning rate.
 TOLERANCE = 1e-4
 
@@ -26,18 +34,36 @@ def train(request, enter_release, cli):
     return run
 
 
-def assert_ends_as_unbroken(done, stored):
+def plain_loop(checkpoint, name="train"):
+    """The weights after two more steps, on the stream from its start and one example at a time.
+
+    The stored runs are in their first window, and their inputs have no EOS.
+    """
+    model = AutoModelForSeq2SeqLM.from_pretrained(checkpoint)
+    optimizer = Adafactor(model.parameters(), lr=0.01, relative_step=False, scale_parameter=False)
+    optimizer.load_state_dict(torch.load(f"{checkpoint}/optimizer.pt"))
+    for batch in islice(promptmix.batches(name, "tiny.csv", batch_size=2, lengths=LENGTHS), 2):
+        for row in range(2):
+            for segment in range(1, batch["encoder_segment_ids"][row].max() + 1):
+                inputs, labels = (
+                    torch.tensor(batch[ids][row][batch[f"{side}_segment_ids"][row] == segment])
+                    for side, ids in IDS.items()
+                )
+                loss = model(input_ids=inputs[None].long(), labels=labels[None].long()).loss
+                (loss * len(labels) / batch["decoder_loss_weights"].sum()).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return {name: weight.numpy() for name, weight in model.state_dict().items()}
+
+
+def assert_has_weights(done, expected):
     assert done.status == 0, done.err
-    released = json.loads(Path(f"unbroken/{stored}.json").read_text())
-    assert done.json["counts"].items() >= released["counts"].items()
-    assert done.json["loss"] == pytest.approx(released["loss"], abs=TOLERANCE)
-    weights = load_file(f"{done.json['out']}/model.safetensors")
-    for name, expected in load_file(f"unbroken/{stored}.safetensors").items():
-        assert_allclose(weights[name], expected, rtol=0, atol=TOLERANCE, err_msg=name)
+    for name, weight in load_file(f"{done.json['out']}/model.safetensors").items():
+        assert_allclose(weight, expected[name], rtol=0, atol=TOLERANCE, err_msg=name)
 
 
-def edit_origin(change):
-    path = Path("run/step-000002/training.json")
+def edit_origin(change, step=2):
+    path = Path(f"run/step-{step:06d}/training.json")
     record = json.loads(path.read_text())
     change(record["origin"])
     path.write_text(json.dumps(record))
@@ -45,59 +71,63 @@ def edit_origin(change):
 
 
 @pytest.mark.parametrize("keep_home", [True, False])
-def test_a_checkpoint_resumes_to_the_weights_of_an_unbroken_run(train, keep_home):
+def test_a_checkpoint_goes_on_from_the_start_of_its_window(train, keep_home, caplog):
+    expected = plain_loop("run/step-000002")
     if not keep_home:
         shutil.rmtree("home")
     done = train("run")
 
     assert "Resuming from step 2" in done.err
-    assert_ends_as_unbroken(done, "run")
+    assert "from the start of the old window, at example 0" in caplog.text
+    assert_has_weights(done, expected)
     assert [item["step"] for item in done.json["evaluations"]] == [0, 2, 4]
+    recipe = done.json["recipe"]
+    assert (recipe["inputs_length"], recipe["targets_length"]) == tuple(LENGTHS.values())
+    assert json.loads(Path("run/vocabulary.json").read_text())["input_eos"] is False
 
 
-def test_a_new_run_reaches_the_released_weights_too(train):
-    assert_ends_as_unbroken(train("new"), "run")
+def test_a_resumed_run_is_saved_and_resumed_again(train, caplog):
+    expected = plain_loop("run/step-000002")
+    train("run", "--steps", 3)
+    caplog.clear()
+
+    assert_has_weights(train("run"), expected)
+    assert "earlier release" not in caplog.text
 
 
 @pytest.mark.parametrize("train", ["0.2.0"], indirect=True)
-def test_a_run_on_a_glob_that_took_twins_keeps_them_and_warns(train, caplog):
-    assert_ends_as_unbroken(train("glob_run", name="claims_*"), "glob_run")
-    warnings = [x.getMessage() for x in caplog.records if x.name == "promptmix"]
-    assert any("_score_eval" in warning for warning in warnings)
+def test_a_run_on_a_glob_that_took_twins_goes_on_without_them(train, caplog):
+    expected = plain_loop("glob_run/step-000002", "claims_*")
+
+    assert_has_weights(train("glob_run", name="claims_*"), expected)
+    assert "now left out: claims_follows_score_eval" in caplog.text
 
 
-def test_a_setting_that_a_checkpoint_lacks_had_its_default(train):
+def test_any_other_change_is_refused(train):
     edit_origin(lambda origin: origin["recipe"].pop("scale_updates"))
-
     assert "--scale-updates was False and is now True" in train("run", "--scale-updates").err
-    assert_ends_as_unbroken(train("run"), "run")
+    assert "--input-eos was False and is now True" in train("run", "--input-eos").err
+
+    templates = Path("templates/claims/templates.yaml")
+    templates.write_text(templates.read_text().replace(", so", ", and"))
+    assert "the template of claims_follows changed" in train("run").err
 
 
 def test_the_packing_is_recorded_and_another_is_refused(train):
     train("run", "--steps", 3)
     record = json.loads(Path("run/step-000003/training.json").read_text())
-    assert record["origin"]["packing_version"] == 1
+    assert record["origin"]["packing_version"] == 2
 
-    shutil.rmtree("run/step-000003")
-    edit_origin(lambda origin: origin.update(packing_version=7))
+    edit_origin(lambda origin: origin.update(packing_version=7), step=3)
     refused = train("run")
     assert refused.status == 1
-    assert "the packing was version 7 and is version 1" in refused.err
+    assert "the packing was version 7 and is version 2" in refused.err
 
 
+@pytest.mark.parametrize("train", ["0.3.0"], indirect=True)
 def test_an_unpacked_run_resumes_under_any_packing(train):
     shutil.rmtree("run")
     train("run", "--no-pack", "--steps", 2)
     edit_origin(lambda origin: origin.update(packing_version=7))
 
     assert train("run", "--no-pack").json["steps"] == 4
-
-
-def test_the_record_of_0_1_0_still_describes_its_run(enter_release, cli):
-    """It has no weights, so the run is asked for the step that it is at."""
-    enter_release("0.1.0")
-    shutil.copytree("checkpoint", "run/step-000002")
-    Path("run/.promptmix-run").touch()
-
-    command = "train sample_train -e sample --model tiny --out run --steps 2 --batch-size 1"
-    assert "at step 2 already" in cli(*command.split()).err

@@ -82,13 +82,8 @@ def promptmix(command, check=True):
 
 
 def write_run():
-    """A run stopped at step 2, and in `unbroken/` what one that goes on to step 4 ends with."""
+    """A run stopped at step 2."""
     train = f"train train --model start {RECIPE} --eval-every 2 --eval claims_follows_score_eval"
-    Path("unbroken").mkdir()
-    summary = json.loads(promptmix(f"{train} --out run --steps 4"))
-    Path("unbroken/run.json").write_text(json.dumps(summary | {"out": "run"}) + "\n")
-    shutil.copy("run/model.safetensors", "unbroken/run.safetensors")
-    shutil.rmtree("run")
     promptmix(f"{train} --out run --steps 2")
     shutil.rmtree("run/tensorboard")  # The names of its files hold the machine's.
 
