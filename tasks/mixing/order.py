@@ -143,7 +143,7 @@ class MixtureOrder:
         return order
 
     def reopen(self, experiment: Experiment, mixture: MixtureSpec) -> "MixtureOrder":
-        """The order of another mixture, with the same options."""
+        """The order of another mixture, with the same options, to measure and not to train on."""
         if mixture == self.mixture:
             return self.continued(None)
         return self.open(
@@ -154,6 +154,7 @@ class MixtureOrder:
             self.epoch_count,
             text_only=self.text_only,
             skip_failing_rows=bool(self.skips_failing_rows),
+            gated=False,
         )
 
     def change_to(

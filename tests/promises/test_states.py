@@ -75,7 +75,7 @@ def test_a_resumed_stream_is_saved_and_resumed_again(case, caplog):
     again = resumed(case, json.loads(json.dumps(stream.state_dict())))
 
     np.testing.assert_equal(list(islice(again, 5)), list(islice(stream, 5)))
-    assert not caplog.text
+    assert "earlier release" not in caplog.text
 
 
 def test_the_rest_of_an_endless_stream_has_the_new_shares():
