@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 from .errors import PromptmixError
 
 if TYPE_CHECKING:
+    from .api.fetch import fetch
+    from .api.plan import plan
     from .api.show import show
     from .api.train import train
     from .experiment.loading import ExperimentLike
@@ -31,8 +33,10 @@ __all__ = [
     "ShiftedVocabulary",
     "SpeechFeatureConverter",
     "batches",
+    "fetch",
     "indexable",
     "load",
+    "plan",
     "register",
     "show",
     "stream",
@@ -45,6 +49,8 @@ __all__ = [
 _LAZY = {
     "ShiftedVocabulary": "registry.vocabulary",
     "SpeechFeatureConverter": "registry.speech",
+    "fetch": "api.fetch",
+    "plan": "api.plan",
     "show": "api.show",
     "train": "api.train",
 }

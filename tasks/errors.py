@@ -14,6 +14,10 @@ class PromptmixError(Exception):
     """A problem in the user's data, experiment or set-up, as opposed to a bug."""
 
 
+class UsageError(PromptmixError, ValueError):
+    """Options do not fit together. The command line exits with status 2."""
+
+
 class ExperimentError(PromptmixError):
     """A sheet or its TOML file is wrong, or has no task or mixture of the given name."""
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ..errors import PromptmixError, naming_flags
+from ..errors import PromptmixError, UsageError, naming_flags
 from .output import LogPrinter, say, warn
 from .tuning import quiet_libraries
 
@@ -89,7 +89,7 @@ def main(arguments: list[str] | None = None) -> None:
             app(arguments, prog_name="promptmix")
     except PromptmixError as error:
         warn(str(error), "error")
-        sys.exit(1)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
     except UnicodeEncodeError as error:
         text = ascii(error.object[max(0, error.start - 30) : error.end + 30])
         warn(f"{text} cannot be written as {error.encoding}. Remove that character.", "error")

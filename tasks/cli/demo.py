@@ -3,15 +3,15 @@ from typing import Annotated, Any
 
 import typer
 
+from ..api.plan import plan
 from ..errors import ExperimentError
 from ..experiment.loading import load
-from ..experiment.plan import plan_mixture
 from ..experiment.specs import Experiment, MixtureSpec
 from ..registry.quiet import quiet_tensorflow_import
 from ..vocabulary import load_encoder
 from .options import EXPERIMENT_HELP, JsonOption
 from .output import print_json, print_table, say, warn
-from .plan import print_overview, print_plan
+from .plan import print_plan
 
 _LENGTHS = {"inputs": 256, "targets": 32}
 _PACKED_ROWS = 2
@@ -34,9 +34,9 @@ def demo(
     loaded = load(experiment)
     training = _first_mixture(loaded, score_eval=False)
     ranking = _first_mixture(loaded, score_eval=True).tasks[0]
-    planned = plan_mixture(training)
+    planned = plan(training.name, loaded)
     if not as_json:
-        print_overview(loaded)
+        print_plan(plan(None, loaded), loaded.tasks)
         print_plan(planned, loaded.tasks)
 
     warn("loading TensorFlow and seqio, which takes a few seconds", "note")
@@ -50,7 +50,7 @@ def demo(
     ranked = first_examples(ranking.name, ranking.dataset.source.eval_split(), _RANKED_EXAMPLES)
 
     if as_json:
-        print_json({"plan": planned, "packed_batch": packed, "rank_batch": ranked})
+        print_json({"plan": planned.to_json(), "packed_batch": packed, "rank_batch": ranked})
         return
     say(f"Registered {len(loaded.tasks)} tasks and {len(loaded.mixtures)} mixtures in seqio.\n")
     _print_packed(loaded, training.name, packed)

@@ -2,14 +2,10 @@ from typing import Annotated
 
 import typer
 
-from .. import settings
-from ..experiment.fetch import Fetched, fetch_dataset
-from ..experiment.leaving_out import LeavingOut, ShareChange, leave_out
-from ..experiment.selection import select_tasks
-from ..vocabulary import load_encoder, load_tokenizer
-from ..vocabulary.pretrained import open_pretrained
+from ..api import fetch as api
+from ..experiment.leaving_out import LeavingOut, ShareChange
 from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, SplitOption, load_experiment
-from .output import fail_on, print_json, print_table, reasons, say, say_verbatim, working
+from .output import fail_on, print_json, print_table, reasons, say, say_verbatim
 
 
 def fetch(
@@ -25,25 +21,11 @@ def fetch(
     as_json: JsonOption = False,
 ) -> None:
     """Download templates, the vocabulary and datasets, for offline use."""
-    with working("Fetching the templates and the vocabulary"):
-        loaded = load_experiment(experiment)
-        if model := loaded.model.name:
-            load_tokenizer(loaded.model)
-            _ = open_pretrained(model).stop_ids  # Downloads the file that holds them.
-        else:
-            load_encoder(loaded.vocabulary)
-    datasets = list(dict.fromkeys(task.dataset for task in select_tasks(loaded, names or [])))
-    fetched: list[Fetched] = []
-    for number, dataset in enumerate(datasets, 1):
-        with working(f"Fetching {dataset.label} ({number} of {len(datasets)})"):
-            fetched.append(fetch_dataset(dataset, split))
-
-    if split and fetched and not any(item.rows or item.error for item in fetched):
-        fail_on([f"None of these datasets has the split {split!r}. Correct --split, or omit it."])
-    missing = [item.dataset for item in fetched if item.missing]
-    without = leave_out(loaded, names or [], missing) if missing else None
+    loaded = load_experiment(experiment)
+    result = api.fetch(names or (), loaded, split=split)
+    fetched, model = result.datasets, loaded.model.name
     if as_json:
-        print_json({"home": str(settings.home()), "datasets": fetched, "without_missing": without})
+        print_json(result.to_json())
     else:
         if fetched:
             rows = ([item.dataset, item.source, _outcome(item)] for item in fetched)
@@ -54,14 +36,14 @@ def fetch(
         say(f"The templates {tokens} are ready for offline use.")
         if not names:
             say("To download datasets too, name their tasks or mixtures, or '*' for all.")
-        if missing:
+        if missing := [item.dataset for item in fetched if item.missing]:
             say(f"\nMissing from the Hub: {', '.join(missing)}.")
-        if without:
-            _print_way_out(without)
+        if result.without_missing:
+            _print_way_out(result.without_missing)
     fail_on(item.error for item in fetched if item.error)
 
 
-def _outcome(item: Fetched) -> str:
+def _outcome(item: api.FetchedDataset) -> str:
     if item.error:
         return "missing" if item.missing else "failed"
     return reasons(item.rows)

@@ -3,29 +3,21 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..examples.limits import Limits, prompt_format_of
+from ..api import plan as api
+from ..api.plan import MixturePlan, Overview, PlanComparison, ShareDifference
+from ..examples.limits import Limits
 from ..experiment.loading import load
-from ..experiment.plan import (
-    Difference,
-    Plan,
-    PlanComparison,
-    PlannedTask,
-    Total,
-    compare_plans,
-    plan_mixture,
-)
-from ..experiment.selection import select_mixture
-from ..experiment.specs import Experiment, LeftOut, TaskSpec
+from ..experiment.plan import PlannedTask, Total
+from ..experiment.specs import LeftOut, TaskSpec
 from .limits import (
     InputsLengthOption,
     LengthOption,
     TargetsLengthOption,
     given_lengths,
-    refuse_idle_lengths,
 )
 from .options import (
     DEFAULT_EXPERIMENT,
@@ -40,7 +32,7 @@ from .task_table import print_task_table
 
 if TYPE_CHECKING:
     from ..mixing.padding import PaddingEstimate
-    from ..mixing.token_shares import TokenShare, TokenShares
+    from ..mixing.token_shares import TokenShare
 
 # Above this many notices of one kind, their subjects are listed under a single message.
 _NOTICES_IN_FULL = 3
@@ -86,70 +78,43 @@ def plan(
     With a model, it reads a sample of the datasets and adds their shares of the tokens. The
     lengths apply to that sample, and to --padding.
     """
-    loaded = load_experiment(experiment, model, prompt_format) if mixture else load(experiment)
-    given = {
-        "--examples": examples,
-        "--padding": padding,
-        "--model": model,
-        "--prompt-format": prompt_format,
-        **dict.fromkeys(given_lengths(context), True),
-    }
-    flag = next(filter(given.get, given), None)
-    if not mixture and (flag or against):
-        raise typer.BadParameter("it needs a MIXTURE.", param_hint=flag or "--against")
-    if mixture and against:
-        if flag:
-            raise typer.BadParameter("it cannot be used with --against.", param_hint=flag)
-        plans = (plan_mixture(select_mixture(loaded, name)) for name in (mixture, against))
-        comparison = compare_plans(*plans)
-        if as_json:
-            print_json(comparison)
-        else:
-            _print_comparison(comparison, loaded.tasks)
-    elif mixture:
-        chosen = select_mixture(loaded, mixture)
-        refuse_idle_lengths(context, loaded.model)
-        limits = Limits(inputs_length=inputs_length, targets_length=targets_length, length=length)
-        lengths = limits.by_side(loaded.model)
-        planned, tokens, estimate = plan_mixture(chosen, examples), None, None
-        if loaded.model.name:
-            from ..mixing.token_shares import estimate_token_shares
-
-            tokens = estimate_token_shares(chosen, lengths)
-        if padding:
-            from ..mixing.order import MixtureOrder
-            from ..mixing.padding import estimate_padding
-
-            order = MixtureOrder.open(loaded, chosen, "train", 0, gated=False)
-            estimate = estimate_padding(order, lengths)
-        if as_json:
-            more = _with_tokens(planned, tokens, loaded, lengths) if tokens else {}
-            print_json(vars(planned) | more | ({"padding": estimate} if estimate else {}))
-        else:
-            print_plan(planned, loaded.tasks, tokens)
-            if tokens:
-                _print_method(tokens, loaded, lengths)
-            if estimate:
-                _print_padding(estimate)
-    elif as_json:
-        members = {name: [task.name for task in m.tasks] for name, m in loaded.mixtures.items()}
-        print_json({"tasks": list(loaded.tasks), "mixtures": members, "notices": loaded.notices})
-    else:
-        print_overview(loaded)
-
-
-def print_overview(experiment: Experiment) -> None:
-    print_table(
-        f"{experiment.name}: {counted(len(experiment.tasks), 'task')} from "
-        f"{counted(len(experiment.datasets), 'dataset')}, vocabulary {experiment.vocabulary.name}",
-        ["Mixture", ">Tasks", ">Datasets", "Rate"],
-        (
-            [m.name, len(m.tasks), len({task.dataset for task in m.tasks}), m.rate.kind]
-            for m in experiment.mixtures.values()
-        ),
+    # The list of mixtures has the notices, so it needs no warnings.
+    loaded = load_experiment(experiment) if mixture else load(experiment)
+    typed = given_lengths(context)
+    result = api.plan(
+        mixture,
+        loaded,
+        against=against,
+        examples=examples,
+        padding=padding,
+        model=model,
+        prompt_format=prompt_format,
+        inputs_length=inputs_length if "--inputs-length" in typed else None,
+        targets_length=targets_length if "--targets-length" in typed else None,
+        length=length,
     )
+    if as_json:
+        print_json(result.to_json())
+    else:
+        print_plan(result, loaded.tasks)
+
+
+def print_plan(
+    result: Overview | MixturePlan | PlanComparison, tasks: Mapping[str, TaskSpec]
+) -> None:
+    if isinstance(result, Overview):
+        _print_overview(result)
+    elif isinstance(result, MixturePlan):
+        _print_mixture(result, tasks)
+    else:
+        _print_comparison(result, tasks)
+
+
+def _print_overview(overview: Overview) -> None:
+    rows = (list(record.values()) for record in overview.records())
+    print_table(overview.summary(), ["Mixture", ">Tasks", ">Datasets", "Rate"], rows)
     by_code = defaultdict(list)
-    for notice in experiment.notices:
+    for notice in overview.experiment.notices:
         by_code[notice.code].append(notice)
     for first, *others in by_code.values():
         say(first.message)
@@ -160,11 +125,10 @@ def print_overview(experiment: Experiment) -> None:
                 say(notice.message)
 
 
-def print_plan(
-    plan: Plan, tasks: Mapping[str, TaskSpec], tokens: TokenShares | None = None
-) -> None:
+def _print_mixture(plan: MixturePlan, tasks: Mapping[str, TaskSpec]) -> None:
+    tokens = plan.tokens
     print_task_table(
-        f"{plan.mixture}: {counted(len(plan.tasks), 'task')}, {plan.rule}",
+        plan.summary(),
         [">Rate", ">Share", f">Epochs in {plan.examples:,}" if plan.examples else ">"],
         ((t.name, [_rate(t.rate), _share(t.share), _epochs(t)]) for t in plan.tasks),
         tasks,
@@ -187,6 +151,13 @@ def print_plan(
         _print_left_out(plan.left_out, tasks)
     for note in plan.notes:
         say(note, "yellow")
+    if tokens:
+        sample = counted(tokens.sampled, "example")
+        cut = " and ".join(f"{length:,}" for length in plan.lengths.values())
+        say(f"Tokens of {plan.model}, in the format {plan.prompt_format}.")
+        say(f"Their shares are estimated from {sample}, cut to {cut} tokens.\n")
+    if plan.padding:
+        _print_padding(plan.padding)
 
 
 def _print_left_out(left_out: list[LeftOut], tasks: Mapping[str, TaskSpec]) -> None:
@@ -205,7 +176,7 @@ def _print_left_out(left_out: list[LeftOut], tasks: Mapping[str, TaskSpec]) -> N
 
 
 def _print_comparison(comparison: PlanComparison, tasks: Mapping[str, TaskSpec]) -> None:
-    def shares(each: Difference) -> list[str]:
+    def shares(each: ShareDifference) -> list[str]:
         sides = ((each.tasks, each.share), (each.against_tasks, each.against_share))
         change = f"{each.difference:+.3%}" if each.difference else "0"
         return [*(_share(share) if tasks else "-" for tasks, share in sides), change]
@@ -213,7 +184,7 @@ def _print_comparison(comparison: PlanComparison, tasks: Mapping[str, TaskSpec])
     say(f"A is {comparison.mixture}: {comparison.rule}")
     say(f"B is {comparison.against}: {comparison.against_rule}\n")
     columns = [">A", ">B", ">A - B"]
-    if changed := [x for x in comparison.tasks if x.difference or x.tasks != x.against_tasks]:
+    if changed := comparison.changed:
         print_task_table(
             f"Tasks that differ: {len(changed):,} of {len(comparison.tasks):,}",
             columns,
@@ -237,28 +208,6 @@ def _shares(total: Total, estimates: Mapping[str, TokenShare]) -> list[str]:
     own = estimates.get(total.name)
     estimated = (own.token_share, own.loss_token_share) if own else ()
     return [_share(total.share), *(f"{x:.1%}" if x >= 0.01 else _share(x) for x in estimated)]
-
-
-def _print_method(tokens: TokenShares, experiment: Experiment, lengths: Mapping[str, int]) -> None:
-    sample = counted(tokens.sampled, "example")
-    cut = " and ".join(f"{length:,}" for length in lengths.values())
-    say(f"Tokens of {experiment.model.name}, in the format {prompt_format_of(experiment.model)}.")
-    say(f"Their shares are estimated from {sample}, cut to {cut} tokens.\n")
-
-
-def _with_tokens(
-    plan: Plan, tokens: TokenShares, experiment: Experiment, lengths: Mapping[str, int]
-) -> dict[str, Any]:
-    """The keys of `--json` that a model adds or extends."""
-    return {
-        key: [vars(each) | vars(getattr(tokens, key)[each.name]) for each in getattr(plan, key)]
-        for key in ("tasks", "datasets", "categories")
-    } | {
-        "model": experiment.model.name,
-        "prompt_format": prompt_format_of(experiment.model),
-        "lengths": lengths,
-        "sampled": tokens.sampled,
-    }
 
 
 def _print_padding(estimate: PaddingEstimate) -> None:

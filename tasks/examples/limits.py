@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..errors import ModelError, option
+from ..errors import UsageError, option
 from ..vocabulary.pretrained import ModelSpec, PromptFormat, open_pretrained
 
 _LENGTH = 2048
@@ -33,7 +33,7 @@ def given_limits(
     for side, limit in limits.items():
         if side not in sides:
             right = " and ".join(option(LENGTH_OPTIONS[each]) for each in sides)
-            raise ModelError(
+            raise UsageError(
                 f"{option(LENGTH_OPTIONS[side], limit)} has no effect in the format {kind}. "
                 f"Use {right}."
             )

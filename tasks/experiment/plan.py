@@ -1,8 +1,7 @@
 """What a mixture will feed a model, worked out without downloading anything."""
 
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -44,32 +43,6 @@ class Plan:
     categories: list[Total]
     left_out: list[LeftOut]
     # Notes on shares that may be unexpected.
-    notes: list[str]
-
-
-@dataclass(frozen=True)
-class Difference:
-    """A task, dataset or category in two mixtures. A mixture that lacks it counts 0 tasks."""
-
-    name: str
-    tasks: int
-    against_tasks: int
-    share: float
-    against_share: float
-    # The share less the other mixture's.
-    difference: float
-
-
-@dataclass(frozen=True)
-class PlanComparison:
-    mixture: str
-    against: str
-    rule: str
-    against_rule: str
-    # Each list has the largest difference first.
-    tasks: list[Difference]
-    datasets: list[Difference]
-    categories: list[Difference]
     notes: list[str]
 
 
@@ -139,37 +112,11 @@ def plan_mixture(mixture: MixtureSpec, examples: int | None = None) -> Plan:
         rule=_describe_rule(mixture),
         examples=examples,
         tasks=tasks,
-        datasets=_totals(tasks, lambda task: task.dataset),
-        categories=_totals(tasks, lambda task: task.category),
+        datasets=totals(tasks, "dataset"),
+        categories=totals(tasks, "category"),
         left_out=list(mixture.left_out),
         notes=list(dict.fromkeys([*_notes(mixture), *counter.notes()])),
     )
-
-
-def compare_plans(plan: Plan, against: Plan) -> PlanComparison:
-    """How the shares of `plan` differ from those of `against`."""
-    tasks = (_totals(each.tasks, lambda task: task.name) for each in (plan, against))
-    return PlanComparison(
-        mixture=plan.mixture,
-        against=against.mixture,
-        rule=plan.rule,
-        against_rule=against.rule,
-        tasks=_differences(*tasks),
-        datasets=_differences(plan.datasets, against.datasets),
-        categories=_differences(plan.categories, against.categories),
-        notes=list(dict.fromkeys(plan.notes + against.notes)),
-    )
-
-
-def _differences(totals: Sequence[Total], against: Sequence[Total]) -> list[Difference]:
-    ours, theirs = ({total.name: total for total in side} for side in (totals, against))
-    absent, differences = Total("", 0, 0.0, 0.0), []
-    for name in ours | theirs:
-        one, other = ours.get(name, absent), theirs.get(name, absent)
-        # Equal shares may differ by rounding error when they are sums over different tasks.
-        change = 0.0 if math.isclose(one.share, other.share) else one.share - other.share
-        differences.append(Difference(name, one.tasks, other.tasks, one.share, other.share, change))
-    return sorted(differences, key=lambda each: -abs(each.difference))
 
 
 def _notes(mixture: MixtureSpec) -> Iterator[str]:
@@ -212,12 +159,13 @@ def _describe_rule(mixture: MixtureSpec) -> str:
     return f"rate {rule.kind}{settings}{', with written weights' if rule.weights else ''}"
 
 
-def _totals(tasks: list[PlannedTask], key: Callable[[PlannedTask], str]) -> list[Total]:
+def totals(tasks: list[PlannedTask], by: str) -> list[Total]:
+    """The sums over tasks with the same value of a field, the largest share first."""
     grouped = defaultdict(list)
     for task in tasks:
-        grouped[key(task)].append(task)
-    totals = (
+        grouped[getattr(task, by)].append(task)
+    sums = (
         Total(name, len(group), sum(t.rate for t in group), sum(t.share for t in group))
         for name, group in grouped.items()
     )
-    return sorted(totals, key=lambda total: -total.share)
+    return sorted(sums, key=lambda total: -total.share)

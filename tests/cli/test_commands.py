@@ -16,7 +16,8 @@ def test_plan_gives_shares_and_epochs(cli, write_experiment):
     path = write_experiment()
     first = cli("plan", "train", "--examples", 100, "-e", path, "--json").json["tasks"][0]
     assert first == {"name": "pets_kind", "dataset": "pets", "category": ""} | {
-        "rate": 10,
+        "rate": 5,
+        "at_least": False,
         "share": 0.5,
         "epochs": 5,
     }

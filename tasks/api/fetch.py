@@ -1,0 +1,96 @@
+"""`promptmix.fetch`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .. import settings
+from ..errors import SourceError, counted, first_few, option
+from ..experiment.files import experiment_by_default
+from ..experiment.leaving_out import LeavingOut, leave_out
+from ..experiment.loading import ExperimentLike, load
+from ..experiment.selection import select_tasks
+from ..experiment.specs import DatasetSpec
+from ..progress import status
+from ..results import Table
+from ..sources.hub_failures import MissingDatasetError
+from ..vocabulary import load_encoder, load_tokenizer
+from ..vocabulary.pretrained import open_pretrained
+
+
+@dataclass(frozen=True)
+class FetchedDataset:
+    dataset: str
+    source: str
+    # By split.
+    rows: dict[str, int]
+    error: str | None
+    # Whether the Hub lacks it, so that trying again will not help.
+    missing: bool = False
+
+
+@dataclass(frozen=True)
+class Fetched(Table):
+    home: str
+    datasets: list[FetchedDataset]
+    # An experiment that goes on without the missing datasets.
+    without_missing: LeavingOut | None
+
+    def summary(self) -> str:
+        failed = [each.dataset for each in self.datasets if each.error]
+        ready = counted(len(self.datasets) - len(failed), "dataset")
+        return f"{ready} ready" + (f"; failed: {first_few(failed)}" if failed else "")
+
+    def records(self) -> list[dict[str, Any]]:
+        return [
+            {"dataset": each.dataset, "source": each.source, **each.rows, "error": each.error}
+            for each in self.datasets
+        ]
+
+
+def fetch(
+    names: str | Sequence[str] = (),
+    experiment: ExperimentLike | None = None,
+    *,
+    split: str | None = None,
+) -> Fetched:
+    """Downloads an experiment's templates, its tokenizer and some datasets, for offline use.
+
+    Args:
+        names: Tasks, mixtures or globs, whose datasets are downloaded. `"*"` names all.
+        experiment: Anything that `load` takes. The default is that of the command line.
+        split: Downloads only this split.
+
+    Returns:
+        Each dataset's number of rows by split, or in `error` why it could not be fetched.
+    """
+    loaded = load(experiment_by_default() if experiment is None else experiment)
+    if model := loaded.model.name:
+        load_tokenizer(loaded.model)
+        _ = open_pretrained(model).stop_ids  # Downloads the file that holds them.
+    else:
+        load_encoder(loaded.vocabulary)
+    names = [names] if isinstance(names, str) else names
+    datasets = dict.fromkeys(task.dataset for task in select_tasks(loaded, names))
+    fetched = []
+    for number, dataset in enumerate(datasets, 1):
+        status(f"Fetching {dataset.label} ({number} of {len(datasets)})")
+        fetched.append(_fetch_dataset(dataset, split))
+    if split and fetched and not any(each.rows or each.error for each in fetched):
+        raise SourceError(
+            f"None of these datasets has the split {split!r}. "
+            f"Correct {option('split')}, or omit it."
+        )
+    missing = [each.dataset for each in fetched if each.missing]
+    return Fetched(str(settings.home()), fetched, leave_out(loaded, names, missing))
+
+
+def _fetch_dataset(dataset: DatasetSpec, split: str | None) -> FetchedDataset:
+    source, rows, problem, missing = dataset.source, {}, None, False
+    try:
+        for name in source.splits():
+            if split in (None, name):
+                rows[name] = len(source.open(name))
+    except SourceError as error:
+        problem, missing = str(error), isinstance(error, MissingDatasetError)
+    return FetchedDataset(dataset.label, source.origin(), rows, problem, missing)

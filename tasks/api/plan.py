@@ -1,0 +1,214 @@
+"""`promptmix.plan`."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
+
+from ..errors import UsageError, counted, option
+from ..examples.limits import Limits, given_limits, prompt_format_of
+from ..experiment.files import experiment_by_default
+from ..experiment.loading import ExperimentLike, load
+from ..experiment.plan import Plan, Total, plan_mixture, totals
+from ..experiment.selection import select_mixture
+from ..experiment.specs import Experiment
+from ..results import Table
+from ..vocabulary.pretrained import PromptFormat
+
+if TYPE_CHECKING:
+    from ..mixing.padding import PaddingEstimate
+    from ..mixing.token_shares import TokenShares
+
+
+@dataclass(frozen=True)
+class Overview(Table):
+    """An experiment's mixtures."""
+
+    experiment: Experiment
+
+    def summary(self) -> str:
+        own = self.experiment
+        return (
+            f"{own.name}: {counted(len(own.tasks), 'task')} from "
+            f"{counted(len(own.datasets), 'dataset')}, vocabulary {own.vocabulary.name}"
+        )
+
+    def payload(self) -> dict[str, Any]:
+        own = self.experiment
+        members = {name: [task.name for task in m.tasks] for name, m in own.mixtures.items()}
+        return {"tasks": list(own.tasks), "mixtures": members, "notices": own.notices}
+
+    def records(self) -> list[dict[str, Any]]:
+        return [
+            {
+                "mixture": mixture.name,
+                "tasks": len(mixture.tasks),
+                "datasets": len({task.dataset.label for task in mixture.tasks}),
+                "rate": mixture.rate.kind,
+            }
+            for mixture in self.experiment.mixtures.values()
+        ]
+
+
+@dataclass(frozen=True)
+class MixturePlan(Plan, Table):
+    """A mixture's rates and shares, with the estimates that were asked for."""
+
+    tokens: TokenShares | None = None
+    padding: PaddingEstimate | None = None
+    # Whose tokens those are, and the lengths that examples were cut to.
+    model: str = ""
+    prompt_format: str = ""
+    lengths: dict[str, int] = field(default_factory=dict)
+
+    def summary(self) -> str:
+        return f"{self.mixture}: {counted(len(self.tasks), 'task')}, {self.rule}"
+
+    def payload(self) -> dict[str, Any]:
+        values = {each.name: getattr(self, each.name) for each in fields(Plan)}
+        if self.tokens:
+            values |= {key: self._with_tokens(key) for key in ("tasks", "datasets", "categories")}
+            values |= {key: getattr(self, key) for key in ("model", "prompt_format", "lengths")}
+            values["sampled"] = self.tokens.sampled
+        return values | ({"padding": self.padding} if self.padding else {})
+
+    def records(self) -> list[dict[str, Any]]:
+        idle = () if self.examples else ("epochs", "at_least")
+        tasks = self._with_tokens("tasks")
+        return [{key: task[key] for key in task if key not in idle} for task in tasks]
+
+    def _with_tokens(self, key: str) -> list[dict[str, Any]]:
+        return [
+            vars(each) | (vars(getattr(self.tokens, key)[each.name]) if self.tokens else {})
+            for each in getattr(self, key)
+        ]
+
+
+@dataclass(frozen=True)
+class ShareDifference:
+    """A task, dataset or category in two mixtures. A mixture that lacks it counts 0 tasks."""
+
+    name: str
+    tasks: int
+    against_tasks: int
+    share: float
+    against_share: float
+    # The share less the other mixture's.
+    difference: float
+
+
+@dataclass(frozen=True)
+class PlanComparison(Table):
+    """How the shares of one mixture differ from those of another."""
+
+    mixture: str
+    against: str
+    rule: str
+    against_rule: str
+    # Each list has the largest difference first.
+    tasks: list[ShareDifference]
+    datasets: list[ShareDifference]
+    categories: list[ShareDifference]
+    notes: list[str]
+
+    @property
+    def changed(self) -> list[ShareDifference]:
+        return [x for x in self.tasks if x.difference or x.tasks != x.against_tasks]
+
+    def summary(self) -> str:
+        differing = f"{len(self.changed):,} of {counted(len(self.tasks), 'task')} differ"
+        return f"{self.mixture} against {self.against}: {differing}"
+
+    def records(self) -> list[dict[str, Any]]:
+        return [dict(vars(task)) for task in self.tasks]
+
+
+def plan(
+    name: str | None = None,
+    experiment: ExperimentLike | None = None,
+    *,
+    against: str | None = None,
+    examples: int | None = None,
+    padding: bool = False,
+    model: str | os.PathLike[str] | None = None,
+    prompt_format: PromptFormat | None = None,
+    inputs_length: int | None = None,
+    targets_length: int | None = None,
+    length: int | None = None,
+) -> Overview | MixturePlan | PlanComparison:
+    """The rate and share of each task in a mixture, and what the mixture leaves out.
+
+    It downloads no dataset, except to sample it for a model or for `padding`.
+
+    Args:
+        name: A mixture, a task or a glob. Without it, the result lists the mixtures.
+        experiment: Anything that `load` takes. The default is that of the command line.
+        against: Another mixture. The result then says how the shares differ from its.
+        examples: Adds each task's epochs in a run of this many examples.
+        padding: Packs a sample in rows of several lengths, and recommends one.
+        model: A Hugging Face model. With one, here or in the experiment, a sample gives each
+            task's share of the tokens.
+        prompt_format: As in `stream`.
+        inputs_length: Cuts an encoder-decoder's sampled inputs to this many tokens.
+        targets_length: The same for its targets.
+        length: The same for a decoder-only model's whole example.
+    """
+    loaded = load(experiment_by_default() if experiment is None else experiment)
+    lengths = {"inputs_length": inputs_length, "targets_length": targets_length, "length": length}
+    tokens = {"model": model, "prompt_format": prompt_format, **lengths}
+    estimates = {"examples": examples, "padding": padding, **tokens}
+    asked = [key for key, value in estimates.items() if value]
+    if name is None:
+        if asked or against:
+            raise UsageError(f"{option([*asked, 'against'][0])} needs a mixture. Name one.")
+        return Overview(loaded)
+    if against:
+        if asked:
+            raise UsageError(f"{option(asked[0])} cannot be used with {option('against')}.")
+        return _compare(*(plan_mixture(select_mixture(loaded, each)) for each in (name, against)))
+    if examples is not None and examples < 1:
+        raise UsageError(f"{option('examples', examples)} is too few. Make it 1 or more.")
+
+    loaded = loaded.with_model(model, prompt_format)
+    mixture = select_mixture(loaded, name)
+    limits = Limits().by_side(loaded.model) | given_limits(loaded.model, **lengths)
+    more: dict[str, Any] = {"lengths": limits}
+    if loaded.model.name:
+        from ..mixing.token_shares import estimate_token_shares
+
+        more["tokens"] = estimate_token_shares(mixture, limits)
+        more |= {"model": loaded.model.name, "prompt_format": prompt_format_of(loaded.model)}
+    if padding:
+        from ..mixing.order import MixtureOrder
+        from ..mixing.padding import estimate_padding
+
+        order = MixtureOrder.open(loaded, mixture, "train", 0, gated=False)
+        more["padding"] = estimate_padding(order, limits)
+    return MixturePlan(**vars(plan_mixture(mixture, examples)), **more)
+
+
+def _compare(ours: Plan, against: Plan) -> PlanComparison:
+    return PlanComparison(
+        mixture=ours.mixture,
+        against=against.mixture,
+        rule=ours.rule,
+        against_rule=against.rule,
+        tasks=_differences(totals(ours.tasks, "name"), totals(against.tasks, "name")),
+        datasets=_differences(ours.datasets, against.datasets),
+        categories=_differences(ours.categories, against.categories),
+        notes=list(dict.fromkeys(ours.notes + against.notes)),
+    )
+
+
+def _differences(own: Sequence[Total], against: Sequence[Total]) -> list[ShareDifference]:
+    ours, theirs = ({total.name: total for total in side} for side in (own, against))
+    absent, found = Total("", 0, 0.0, 0.0), []
+    for name in ours | theirs:
+        one, other = ours.get(name, absent), theirs.get(name, absent)
+        # Equal shares may differ by rounding error when they are sums over different tasks.
+        change = 0.0 if math.isclose(one.share, other.share) else one.share - other.share
+        found.append(ShareDifference(name, one.tasks, other.tasks, one.share, other.share, change))
+    return sorted(found, key=lambda each: -abs(each.difference))
