@@ -6,10 +6,11 @@ import json
 import logging
 import math
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
-from .errors import first_few
+from .errors import SourceError, TemplateError, first_few
 
 if TYPE_CHECKING:
     import numpy as np
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from .mixing.blocks import BlockReader
     from .mixing.order import Change, MixtureOrder
     from .mixing.reader import Reader
+    from .sources import Rows
 
 _logger = logging.getLogger("promptmix")
 
@@ -121,7 +123,6 @@ def _keys_that_change_text(
     task: TaskSpec, split: str, keys: list[str], keep_unlabelled: bool
 ) -> list[str]:
     """Renders the split under the old defaults and the new. The answer is saved in the home."""
-    from .errors import TemplateError
     from .examples.fingerprints import recipe
     from .examples.lazy import LazySplit
     from .examples.text import text_schema
@@ -218,6 +219,45 @@ def change_of_release(old: Reader, order: MixtureOrder, place: int) -> Change:
     if notes:
         _logger.warning("promptmix: an earlier release saved this run. %s", " ".join(notes))
     return old.order.change_to(order, place=place, position=position, restarted=defaults)
+
+
+# Fingerprints of rows
+
+
+def fingerprint_marks(task: TaskSpec, split: str, read: list[Rows]) -> list[str]:
+    """What decides a split's examples beyond its recipe and the rows `read`, its own first.
+
+    Each mark is there only where it changes the examples, so that other splits keep the
+    fingerprint that checkpoints, caches and results of earlier releases hold.
+    """
+    from .examples.labels import read_labels, reads_digits_as_text
+
+    labels = read_labels(task, split, *read)
+    marks = {
+        "labels as text": any(reads_digits_as_text(task, each) for each in read),
+        "integers name choices": labels.integers_name_choices,
+        "no labels": labels.keeps_unlabelled,
+        "train" if split == "train" else "not train": _needs_split_name(task, split, read[0]),
+    }
+    return [mark for mark, applies in marks.items() if applies]
+
+
+def _needs_split_name(task: TaskSpec, split: str, rows: Rows) -> bool:
+    """Whether `train` and another split have these same rows, and `train` leaves some out.
+
+    Their examples then differ although their rows do not, so the fingerprint must name the split.
+    """
+    source, left_out = task.dataset.source, task.dataset.left_out
+    if not left_out or not left_out.rows or left_out.fingerprint != rows.fingerprint:
+        return False
+    if split != "train":
+        return True
+    for other in source.splits():
+        with suppress(SourceError):  # Reading that split reports it.
+            here = other != "train" and source.is_on_this_machine(other)
+            if here and source.open(other).fingerprint == rows.fingerprint:
+                return True
+    return False
 
 
 # Packed steps

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import json
-from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from ..errors import SourceError
 from ..experiment.specs import TaskSpec
+from ..migrations import fingerprint_marks
 from ..prompts.shapes import SHAPES
 from ..vocabulary import load_tokenizer
-from .labels import may_pick_numbers, read_labels, reads_digits_as_text
+from .labels import may_pick_numbers
 
 if TYPE_CHECKING:
     from ..sources import Rows
@@ -80,35 +80,8 @@ def data_fingerprint(task: TaskSpec, split: str, rows: Rows) -> str:
         _check_left_out(task, rows)
     read = [rows, training_rows(task)] if task.prompt.shots else [rows]
     parts = [each.fingerprint for each in read]
-    # These are added only where they change the examples, so that other stores stay current.
-    if any(reads_digits_as_text(task, each) for each in read):
-        parts.append("labels as text")
-    labels = read_labels(task, split, *read)
-    if labels.integers_name_choices:
-        parts.append("integers name choices")
-    if labels.keeps_unlabelled:
-        parts.append("no labels")
-    if _needs_split_name(task, split, rows):
-        parts.append("train" if split == "train" else "not train")
+    parts += fingerprint_marks(task, split, read)
     return digest(*parts) if len(parts) > 1 else parts[0]
-
-
-def _needs_split_name(task: TaskSpec, split: str, rows: Rows) -> bool:
-    """Whether `train` and another split have these same rows, and `train` leaves some out.
-
-    Their examples then differ although their rows do not, so the fingerprint must name the split.
-    """
-    source, left_out = task.dataset.source, task.dataset.left_out
-    if not left_out or not left_out.rows or left_out.fingerprint != rows.fingerprint:
-        return False
-    if split != "train":
-        return True
-    for other in source.splits():
-        with suppress(SourceError):  # Reading that split reports it.
-            here = other != "train" and source.is_on_this_machine(other)
-            if here and source.open(other).fingerprint == rows.fingerprint:
-                return True
-    return False
 
 
 def training_rows(task: TaskSpec) -> Rows:

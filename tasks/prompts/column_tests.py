@@ -44,17 +44,23 @@ class ColumnTests:
 
     def surely_visible(self, field: Field, beyond: str = "") -> Mask:
         """Whether it prints more than white space and the characters of `beyond`."""
-        if (values := self._values(field)) is None:
-            return np.False_
-        if is_text(values.type):
-            return _mask(pc.match_substring_regex(values, _VISIBLE[:-1] + beyond + "]"))
-        return _is_present(values)
+        return np.False_ if (values := self._values(field)) is None else _is_visible(values, beyond)
 
     def surely_differs(self, field: Field, text: str) -> Mask:
         """Whether it is visible, and does not hold `text`."""
-        if (values := self._values(field)) is None or not is_text(values.type):
-            return self.surely_visible(field)
-        return np.asarray(self.surely_visible(field) & ~_mask(pc.match_substring(values, text)))
+        return np.False_ if (values := self._values(field)) is None else _differs(values, text)
+
+    def items_surely_differ(self, field: Field, text: str, length: int) -> Mask:
+        """Whether it is a list of at least `length` items, and `surely_differs` holds for each."""
+        if (values := self._values(field)) is None or not is_list(values.type):
+            return np.False_
+        lists = values.combine_chunks()
+        bounds = _numbers(lists.offsets)
+        found = _is_present(lists) & (np.diff(bounds) >= length)
+        items = lists.values[bounds[0] : bounds[-1]]
+        places = np.flatnonzero(~_differs(items, text)) + bounds[0]
+        found[np.searchsorted(bounds, places, side="right") - 1] = False
+        return np.asarray(found)
 
     def decide(self, field: Field, test: Callable[[Any], object]) -> tuple[Mask, Mask]:
         """The rows where `test` of the value is surely true, and those where it is surely false."""
@@ -136,7 +142,18 @@ def _holds_pipe(array: pa.Array, at_edge: bool) -> np.ndarray:
     return found
 
 
-def _is_present(values: pa.ChunkedArray) -> Mask:
+def _is_visible(values: pa.ChunkedArray, beyond: str = "") -> np.ndarray:
+    if is_text(values.type):
+        return _mask(pc.match_substring_regex(values, f"{_VISIBLE[:-1]}{beyond}]"))
+    return _is_present(values)
+
+
+def _differs(values: pa.ChunkedArray, text: str) -> np.ndarray:
+    visible = _is_visible(values)
+    return visible & ~_mask(pc.match_substring(values, text)) if is_text(values.type) else visible
+
+
+def _is_present(values: pa.ChunkedArray) -> np.ndarray:
     return ~_mask(pc.is_null(values, nan_is_null=True))
 
 

@@ -86,10 +86,10 @@ class NullSandbox(Sandbox):
     def getattr(self, obj: Any, attribute: str) -> Any:
         if obj is NULL and not hasattr(str, attribute):
             return NULL
-        return super().getattr(obj, attribute)
+        return Sandbox.getattr(self, obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        return NULL if obj is NULL or argument is NULL else super().getitem(obj, argument)
+        return NULL if obj is NULL or argument is NULL else Sandbox.getitem(self, obj, argument)
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
         result = super().call(context, function, *arguments, **named)

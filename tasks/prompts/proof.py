@@ -36,6 +36,9 @@ _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "lt": operator.lt,
     "lteq": operator.le,
 }
+_CASE_FILTERS = ("lower", "upper", "capitalize", "title", "trim", "string")
+# What they print starts with an item of the list.
+_ITEM_FILTERS = ("first", "last", "choice", "random", "join")
 
 
 class _Output(NamedTuple):
@@ -121,7 +124,7 @@ class KeepProof:
 
     def _print(self, parts: list[nodes.Expr], output: _Output, tests: ColumnTests) -> _Output:
         before, after, has_input, has_target = output
-        for part in parts:
+        for previous, part in zip([None, *parts], parts, strict=False):
             if isinstance(part, nodes.TemplateData | nodes.Const):
                 text = part.data if isinstance(part, nodes.TemplateData) else str(part.value)
                 head, *rest = text.split(SEPARATOR)
@@ -132,7 +135,9 @@ class KeepProof:
                 if self._is_target(rest[-1] if rest else head):
                     has_target = has_target | after
             elif (after & ~has_target).any():
-                has_target = has_target | (after & self._prints_target(part, tests))
+                text = previous.data if isinstance(previous, nodes.TemplateData) else ""
+                is_first = text.rstrip().endswith(SEPARATOR)
+                has_target = has_target | (after & self._prints_target(part, is_first, tests))
         # Literal text was checked first since it is cheaper. It usually settles `has_input`.
         for part in parts:
             if isinstance(part, nodes.TemplateData) and SEPARATOR in part.data:
@@ -145,24 +150,50 @@ class KeepProof:
         """Whether a target that holds this text of the template's own is surely a real one."""
         return not self._target.bare_text and text.strip() not in NO_LABEL
 
-    def _prints_target(self, printed: nodes.Expr, tests: ColumnTests) -> Mask:
-        """The rows on which a target that holds `printed` is surely a real one."""
-        is_whole = printed is _whole_target(self._tree)
+    def _prints_target(
+        self, printed: nodes.Node | None, is_first: bool, tests: ColumnTests
+    ) -> Mask:
+        """The rows on which a target that holds `printed`, or starts with it, is a real one."""
         if field := self._field(printed):
-            if is_whole:
+            if is_first:
                 return tests.surely_differs(field, NO_LABEL[0])
             return tests.surely_visible(field, beyond=NO_LABEL)
         match printed:
-            case nodes.Getitem(node=nodes.Name(name="answer_choices"), arg=nodes.Name() as label):
-                if (field := self._field(label)) and "answer_choices" not in self._assigned:
-                    picker = ChoicePicker(self._labels)
+            case nodes.Getitem(node=nodes.Name(name="answer_choices"), arg=label):
+                return self._picks_target(label, is_first, tests)
+            case _ if not is_first:
+                return np.False_
+            case nodes.Filter(name=name, args=[], kwargs=[], dyn_args=None) if (
+                name in _CASE_FILTERS
+            ):
+                return self._prints_target(printed.node, True, tests)
+            case nodes.Filter(name=name, node=items, args=[] | [_], kwargs=[]) if (
+                name in _ITEM_FILTERS
+            ):
+                length = 1
+            case nodes.Getitem(node=items, arg=nodes.Const(value=int(index))):
+                length = index + 1
+            case _:
+                return np.False_
+        field = self._field(items)
+        return tests.items_surely_differ(field, NO_LABEL[0], length) if field else np.False_
 
-                    def picks_target(value: Any) -> bool:
-                        choice = str(picker.pick(self._fixed_choices, value))
-                        return choice not in ("", NO_LABEL) if is_whole else choice not in NO_LABEL
-
-                    return tests.decide(field, picks_target)[0]
-        return np.False_
+    def _picks_target(self, label: nodes.Node, is_first: bool, tests: ColumnTests) -> Mask:
+        """For `answer_choices[label]`, and `answer_choices[label - 1]`."""
+        choices, picker = self._fixed_choices, ChoicePicker(self._labels)
+        pick: Callable[[Any], object]
+        match label:
+            case nodes.Name():
+                pick = functools.partial(picker.pick, choices)
+            case nodes.Sub(left=label, right=nodes.Const(value=int(first))):
+                pick = lambda value: dict(enumerate(choices, first)).get(operator.index(value), "")  # noqa: E731
+            case _:
+                return np.False_
+        if not (field := self._field(label)) or "answer_choices" in self._assigned:
+            return np.False_
+        if is_first:
+            return tests.decide(field, lambda value: str(pick(value))[:1] not in NO_LABEL[0])[0]
+        return tests.decide(field, lambda value: str(pick(value)) not in NO_LABEL)[0]
 
     def _decide(self, test: nodes.Node, tests: ColumnTests) -> tuple[Mask, Mask]:
         """Where a condition is surely true, and where it is surely false."""
@@ -202,14 +233,6 @@ class KeepProof:
 def _lacks_text(output: _Output) -> bool:
     lacks_input = output.before_separator & ~output.has_input
     return bool((lacks_input | (output.after_separator & ~output.has_target)).any())
-
-
-def _whole_target(tree: nodes.Template) -> nodes.Node | None:
-    """The `x` of a template that ends in `||| {{ x }}`."""
-    match tree.body:
-        case [*_, nodes.Output(nodes=[*_, nodes.TemplateData(data=text), printed])]:
-            return printed if text.rstrip().endswith(SEPARATOR) else None
-    return None
 
 
 def _has_separator(node: nodes.Node) -> bool:

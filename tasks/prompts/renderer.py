@@ -62,9 +62,10 @@ class Renderer:
         if marks is None:
             is_a_choice = labels.integers_name_choices and "-1" in (fixed or ())
             marks = () if is_a_choice else tuple((c, -1) for c in sorted(self._main.class_columns))
-        self.target = TargetReads()
+        self.target, self._no_targets = TargetReads(), set[str]()
         if not prompt.prints_missing:
             self.target = target_reads(parse(self.jinja), self._main.free_names)
+            self._no_targets = {NO_LABEL, self.target.bare_text}
         # If all of these are null, the row has no label. They depend on the batch's types.
         self._tested_labels: frozenset[str] = frozenset()
         # If the template never reads the label column, its target is valid on unlabelled rows too.
@@ -221,7 +222,8 @@ class Renderer:
         target = several[0] if several else parts[1].strip()
         if not target or (self.unlabelled and self._is_unlabelled(row)):
             target = NO_LABEL
-        if not self.prompt.prints_missing and self._lacks_target(target, row):
+        tested = self._tested_labels
+        if target in self._no_targets or (tested and all(row.get(n, NULL) is NULL for n in tested)):
             if not self.keeps_unlabelled:
                 rendered.dropped_rows["unlabelled"].append(number)
                 return
@@ -259,12 +261,6 @@ class Renderer:
 
     def _has_target(self, parts: list[str]) -> bool:
         return len(parts) == 2 or (len(parts) > 2 and self.prompt.several_targets)
-
-    def _lacks_target(self, target: str, row: dict[str, Any]) -> bool:
-        if target == NO_LABEL or target == self.target.bare_text:
-            return True
-        tested = self._tested_labels
-        return bool(tested) and all(row.get(name, NULL) is NULL for name in tested)
 
     def _excuses_failure(self, row: dict[str, Any]) -> bool:
         """Whether the template may fail on the row because it has no label."""

@@ -84,6 +84,17 @@ def test_only_suspects_are_rendered(open_splits, rendered):
     assert [split.kept.failing for split in splits] == [None, None, 6, None]
 
 
+@pytest.mark.parametrize(
+    "target", ["text", "text | lower", "tags[0]", "tags | choice", "answer_choices[n - 1]"]
+)
+def test_a_usual_target_is_proven_without_rendering(open_splits, rendered, target):
+    rows = [{"text": "a", "tags": ["b"], "n": 1}, {"text": None, "tags": [], "n": None}]
+    template = {"name": "t", "jinja": f"Q ||| {{{{ {target} }}}}", "answer_choices": "x ||| y"}
+
+    assert drops(open_splits([template], rows)) == [[1]]
+    assert rendered == {"t": [1]}
+
+
 def test_examples_and_rows_map_to_each_other(open_splits):
     kept = open_splits()[1].kept
 
@@ -243,7 +254,18 @@ def test_blank_means_what_strip_removes():
 
 
 TEXTS = ["", " ", "\x1c\u3000", "x", "x y", "|", "||", "|||", "||||", "| | |", "x|", "||x", "x||y"]
-TEXTS += ["|||||", "|| ||", "%c", "{:c}", "&#124;" * 3, "<NO LABEL>", "LABEL>", "q", None]
+TEXTS += [
+    "|||||",
+    "|| ||",
+    "%c",
+    "{:c}",
+    "&#124;" * 3,
+    "<NO LABEL>",
+    "<no label>",
+    "LABEL>",
+    "q",
+    None,
+]
 PRINTED = """a; b; s.t; s["t"]; s.items; l; n; missing; l[0]; a[0]; a[1:]; a[::2]; a[-2:]; "x"; " "
 "|"; "|||"; none; a ~ b; (a + b); (a * 3); l | join; l | join("|"); l | choice; l | first; a | trim
 a | replace(" ", ""); a | replace("|", ""); a | replace("x", "|"); a.split("x")[0]; a | reverse
@@ -326,6 +348,15 @@ TARGETS = ["{{ a }}", "{{ x }}", "{{ l }}", "{{ s.t }}", "{{ answer_choices[n] }
 TARGETS += ["{{ answer_choices[a] }}", "It is {{ a }}.", "It is {{ answer_choices[n] }}.", "y", "<"]
 TARGETS += ["{{ 'y' if f else 'n' }}", "{% if n == 1 %}y{% else %}n{% endif %}", "y{{ (6 // n) }}"]
 TARGETS += ["{% if x > 0 %}y{% else %}n{% endif %}", "{% if a %}{{ a }}{% else %}n{% endif %}"]
+TARGETS += [
+    "{{ l[0] }}",
+    "{{ l[1] | upper }}",
+    "{{ l | choice }}",
+    "{{ l | join }}",
+    "{{ a | trim }}",
+]
+TARGETS += ["{{ a | upper }}", "{{ answer_choices[n - 1] }}", "{{ answer_choices[x - 1] | lower }}"]
+TARGETS += ["{{ a | trim('x') }}", "{{ l | join(attribute='k') }}", "{{ a | first }}", "{{ a[1] }}"]
 
 
 @pytest.mark.parametrize("prints_missing", [False, True])
@@ -338,7 +369,7 @@ def test_the_proof_never_passes_a_row_that_is_dropped(seed, prints_missing):
         tests = ColumnTests(table.column)
         for _ in range(25):
             plain = "Q ||| " + rng.choice(TARGETS)
-            jinja = plain if rng.random() < 0.3 else random_body(rng, 2, 1)
+            jinja = plain if rng.random() < 0.4 else random_body(rng, 2, 1)
             template = Template("t", jinja, rng.choice(CHOICES))
             marks = rng.choice([None, None, (("n", 0),), (("a", "x"), ("f", 1))])
             limit = rng.choice([0, 3, 2048])
