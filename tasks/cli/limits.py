@@ -12,8 +12,7 @@ InputsLengthOption = Annotated[
     typer.Option(
         min=1,
         metavar="N",
-        help="Encoder-decoder: the input length that you will train with, in tokens. The default "
-        "of `train` is shorter, 256.",
+        help="Encoder-decoder: the input length that you will train with, in tokens.",
     ),
 ]
 TargetsLengthOption = Annotated[
@@ -21,8 +20,7 @@ TargetsLengthOption = Annotated[
     typer.Option(
         min=1,
         metavar="N",
-        help="Encoder-decoder: the target length that you will train with, in tokens. The default "
-        "of `train` is shorter, 64.",
+        help="Encoder-decoder: the target length that you will train with, in tokens.",
     ),
 ]
 LengthOption = Annotated[

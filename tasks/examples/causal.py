@@ -2,9 +2,10 @@
 
 import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from itertools import groupby
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,12 +19,14 @@ from .arrays import IDS, flat_values, lists_of
 from .chat import ChatEncoder
 from .completion import CompletionEncoder
 from .encoded import ConversationEncoder, Encoded
-from .formats import Lengths, Remake, Seq2SeqFormat
-from .shortening import Shortener
+from .formats import Arrays, Format, Lengths, Piece, Remake
+from .layout import Counts, Placed, lay_out
+from .shortening import Shortener, Shortening, check_frame
 from .text import CONVERSATION, conversations_in
 from .turns import Truncation
 
 _T = TypeVar("_T")
+_DEFAULT_LENGTH = 2048
 # Columns besides `inputs` and `targets`. `ending` has the ids after the last answer,
 # `earlier_answers` the start and end in `inputs` of each earlier answer, and `spelled` the number
 # of special tokens that the data has as text.
@@ -41,28 +44,61 @@ LOSS_COLUMNS = {
 }
 
 
+@dataclass
+class TokenCounts(Counts):
+    """The `counts` of a decoder-only model's batches. See also `Counts`.
+
+    An example that is too long loses its demonstrations first, then its early turns, then input,
+    and last its target.
+
+    Attributes:
+        tokens: Positions that hold a token.
+        padding: Positions that hold padding.
+        loss_tokens: Tokens that have a label.
+        dropped_demonstrations: Examples that lost demonstrations.
+        dropped_turns: Examples that lost turns.
+        truncated_inputs: Examples that lost part of their input.
+        truncated_targets: Examples that lost part of their target.
+        spelled_special_tokens: Special tokens that are written out in the data. They are encoded
+            as ordinary text.
+    """
+
+    examples: int = 0
+    tokens: int = 0
+    padding: int = 0
+    loss_tokens: int = 0
+    dropped_demonstrations: int = 0
+    dropped_turns: int = 0
+    truncated_inputs: int = 0
+    truncated_targets: int = 0
+    spelled_special_tokens: int = 0
+    overflow: int = 0
+    failing_rows: int = 0
+
+
 @dataclass(frozen=True)
-class CausalFormat(Seq2SeqFormat):
+class CausalFormat(Format):
     """`inputs` are all ids before the last answer, and `targets` that answer with its end token."""
 
     tokens: ModelSpec
 
+    sides: ClassVar = {"tokens": "input_ids"}
+    model_columns = SEQUENCE_COLUMNS
+    export_schema = "tokens"
+    counts_type = TokenCounts
+
     @property
     def encoder(self) -> ConversationEncoder:
         return _encoder(open_pretrained(self.tokens.name), self.tokens)
-
-    @property
-    def sides(self) -> Mapping[str, str]:
-        return {"tokens": "input_ids"}
-
-    def _kept_end(self, side: str) -> int:
-        return self.encoder.header_length if side == "inputs" else len(self.encoder.end_ids)
 
     def recipe(self) -> dict[str, object]:
         return super().recipe() | {"prompt format": self.encoder.recipe}
 
     def schema(self, text: pa.Schema) -> pa.Schema:
         return pa.schema([*super().schema(text), *_EXTRA_COLUMNS.items()])
+
+    def stream_columns(self, exported: tuple[str, ...]) -> tuple[str, ...]:
+        return (*SEQUENCE_COLUMNS, *(name for name in exported if name in ("idx", "is_correct")))
 
     def text_columns(self, columns: Sequence[str]) -> list[str]:
         if not {*_ENCODED, "choice_ids"} & {*columns}:
@@ -79,6 +115,14 @@ class CausalFormat(Seq2SeqFormat):
             made = _encode_pairs(*work) or _encode_rows(*work)
         return pa.Table.from_arrays([made[c] if c in made else text[c] for c in columns], columns)
 
+    @property
+    def default_lengths(self) -> dict[str, int]:
+        positions = open_pretrained(self.tokens.name).positions
+        return {"tokens": min(_DEFAULT_LENGTH, positions or _DEFAULT_LENGTH)}
+
+    def check(self, lengths: Mapping[str, int], pack: bool = False) -> None:
+        check_frame(self.encoder, lengths["tokens"])
+
     def uncut_columns(self, columns: Sequence[str]) -> list[str]:
         own = [name for name in columns if name not in SEQUENCE_COLUMNS]
         more = ("targets_pretokenized", *_ENCODED) if len(own) < len(columns) else ()
@@ -94,6 +138,40 @@ class CausalFormat(Seq2SeqFormat):
         unused = [] if "inputs_pretokenized" in examples.column_names else _PARTS
         return with_sequences(examples).drop_columns(unused)
 
+    def kept_end(self, side: str) -> int:
+        return self.encoder.header_length if side == "inputs" else len(self.encoder.end_ids)
+
+    def pieces(self, ids: list[int], labels: list[int]) -> Iterator[Piece]:
+        earlier = start = 0
+        for loss, run in groupby(label != IGNORED_LABEL for label in labels):
+            stop = start + len(list(run))
+            # Decoded together with the previous run, since many tokenizers drop a leading space.
+            text = self._verbatim(ids[earlier:stop])[len(self._verbatim(ids[earlier:start])) :]
+            yield Piece(text, stop - start, loss)
+            earlier, start = start, stop
+
+    def arrays(self, rows: Placed, widths: Mapping[str, int], pack: bool) -> Arrays:
+        """They are int64, which PyTorch needs for labels."""
+        ids = lay_out(rows, "input_ids", widths["tokens"], self.tokenizer.pad_id)
+        arrays = {
+            "input_ids": ids.values,
+            "labels": lay_out(rows, "labels", widths["tokens"], IGNORED_LABEL).values,
+            "position_ids": ids.positions,
+            "segment_ids": ids.segments,
+        }
+        return {name: array.astype(np.int64) for name, array in arrays.items()}
+
+    def counts(self, rows: Placed, widths: Mapping[str, int]) -> TokenCounts:
+        labels = flat_values(rows.examples["labels"])[0].to_numpy()
+        return TokenCounts(
+            examples=len(rows.examples),
+            tokens=len(labels),
+            padding=len(rows.per_row) * widths["tokens"] - len(labels),
+            loss_tokens=int(np.count_nonzero(labels != IGNORED_LABEL)),
+            spelled_special_tokens=rows.count("spelled"),
+            **{name: rows.count(name) for name in LOSS_COLUMNS},
+        )
+
     def _cut_sequences(
         self, examples: pa.Table, limit: int | np.ndarray, remake: Remake
     ) -> pa.Table:
@@ -105,24 +183,24 @@ class CausalFormat(Seq2SeqFormat):
                 for each, answer in zip(remake(places), answers, strict=True)
             ]
 
+        shorten = Shortening(_PARTS, self._encode_whole, self.tokenizer)
         search = Shortener.turns if self.cuts_end else Shortener.sequence
-        limits = np.broadcast_to(limit, len(examples))
-        cut, lost = self._shortened(examples, _PARTS, limits, with_answers, search)
+        cut, lost = shorten(examples, np.broadcast_to(limit, len(examples)), with_answers, search)
         for name, flag in LOSS_COLUMNS.items():
             cut = cut.append_column(name, pa.array((lost & flag.value) > 0))
         return cut
 
-    def _encode_conversations(
-        self, conversations: list[Conversation], counted: list[str]
-    ) -> pa.Table:
+    def _encode_shortened(self, conversations: list[Conversation]) -> pa.Table:
+        return self._encode_whole(conversations).select(["inputs"])
+
+    def _encode_whole(self, conversations: list[Conversation]) -> pa.Table:
         made = None
         if all(each.is_pair for each in conversations):
             inputs, answers = ([each.turns[n]["content"] for each in conversations] for n in (0, 1))
             text = {"inputs_pretokenized": inputs, "targets_pretokenized": answers}
             text[CONVERSATION] = pa.nulls(len(inputs))
             made = _encode_pairs(self.encoder, pa.table(text), with_choices=False)
-        table = pa.table(made or _columns(self.encoder.encode(conversations)))
-        return table if counted == _PARTS else table.select(counted)
+        return pa.table(made or _columns(self.encoder.encode(conversations)))
 
 
 def with_sequences(examples: pa.Table) -> pa.Table:

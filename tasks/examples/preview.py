@@ -1,18 +1,16 @@
 """The first few examples of a task, for a person to read."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import groupby
 from typing import Any
 
 from ..experiment.specs import TaskSpec
 from ..prompts.prompt import SEVERAL_TARGETS_FIX
 from ..prompts.rows import match_columns
 from ..sources import Rows
-from ..vocabulary.encoder import IGNORED_LABEL
-from ..vocabulary.pretrained import open_pretrained
 from .causal import LOSS_COLUMNS
+from .formats import Piece
 from .lazy import LazySplit
 
 
@@ -31,16 +29,6 @@ class PreviewExample:
     # What a length cut off: "demonstrations", "turns", "inputs" or "targets". The token counts,
     # the ids and a text that was cut are then what is left.
     lost: list[str]
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A run of tokens that all carry the loss, or that all do not."""
-
-    # With special tokens.
-    text: str
-    tokens: int
-    loss: bool
 
 
 @dataclass(frozen=True)
@@ -138,15 +126,10 @@ def _describe(example: dict[str, Any], classes: dict[str, str], split: LazySplit
         classes=classes,
         lost=lost,
     )
-    if not (model := split.task.model.name):
+    if not split.task.model.name:
         return described
-    decode = open_pretrained(model).tokenizer.decode_verbatim
-    if "labels" in example:
-        ids, labels = example["input_ids"], example["labels"]
-        pieces = list(_pieces(ids, labels, decode))
-    else:
-        ids, labels = example["inputs"], example["targets"]
-        pieces = [Piece(decode(ids), len(ids), False), Piece(decode(labels), len(labels), True)]
+    ids, labels = (example[name] for name in split.format.model_columns)
+    pieces = list(split.format.pieces(ids, labels))
     return ModelExample(
         **vars(described),
         input_ids=ids,
@@ -156,15 +139,3 @@ def _describe(example: dict[str, Any], classes: dict[str, str], split: LazySplit
         loss_tokens=sum(piece.tokens for piece in pieces if piece.loss),
         spelled_special_tokens=example.get("spelled", 0),
     )
-
-
-def _pieces(
-    ids: list[int], labels: list[int], decode: Callable[[list[int]], str]
-) -> Iterator[Piece]:
-    earlier = start = 0
-    for loss, run in groupby(label != IGNORED_LABEL for label in labels):
-        stop = start + len(list(run))
-        # Decoded together with the previous run, since many tokenizers drop a leading space.
-        text = decode(ids[earlier:stop])[len(decode(ids[earlier:start])) :]
-        yield Piece(text, stop - start, loss)
-        earlier, start = start, stop

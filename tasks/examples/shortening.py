@@ -18,6 +18,7 @@ from ..errors import ModelError
 from ..prompts.conversation import Conversation
 from ..prompts.fields import SHORT_TEXT, Fields
 from ..vocabulary import Tokenizer
+from .arrays import list_lengths, with_column
 from .encoded import ConversationEncoder, Encoded
 from .turns import Parts, Truncation
 
@@ -40,6 +41,47 @@ class Shortened(NamedTuple):
 
 _T = TypeVar("_T")
 Search = Generator[Conversation, Attempt, _T]
+
+
+@dataclass(frozen=True)
+class Shortening:
+    """Shortens the long examples of a table."""
+
+    # The columns whose lengths add up to an example's size.
+    counted: Sequence[str]
+    # Gives those columns, and any that change with them.
+    encode: Callable[[list[Conversation]], pa.Table]
+    tokenizer: Tokenizer
+
+    def __call__(
+        self,
+        examples: pa.Table,
+        limits: np.ndarray,
+        remake: Callable[[np.ndarray], Sequence[Conversation]],
+        search: Callable[["Shortener", Attempt], Search[Shortened | None]],
+    ) -> tuple[pa.Table, np.ndarray]:
+        """The examples, and what each lost. One that cannot be shortened enough stays whole."""
+        sizes, lost = self._sizes(examples), np.zeros(len(examples), np.uint8)
+        long = np.flatnonzero(sizes > limits)
+        searches = [
+            search(Shortener(int(limits[at]), self.tokenizer), Attempt(each, int(sizes[at])))
+            for at, each in zip(long, remake(long) if len(long) else (), strict=True)
+        ]
+        found, tables = run_searches(
+            searches, lambda asked: (t := self.encode(asked), self._sizes(t))
+        )
+        if found:
+            attempts, order = pa.concat_tables(tables), np.arange(len(examples))
+            shortened = long[list(found)]
+            order[shortened] = [len(examples) + each.attempt.place for each in found.values()]
+            lost[shortened] = [each.lost for each in found.values()]
+            for name in attempts.column_names:
+                both = pa.chunked_array([*examples[name].chunks, *attempts[name].chunks])
+                examples = with_column(examples, name, both.take(order))
+        return examples, lost
+
+    def _sizes(self, table: pa.Table) -> np.ndarray:
+        return np.asarray(np.sum([list_lengths(table[name]) for name in self.counted], axis=0))
 
 
 def run_searches(

@@ -1,29 +1,49 @@
 """The format of a speech task, whose inputs have a run of placeholders where the clip goes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from ..errors import TemplateError, VocabularyError
-from ..experiment.specs import TaskSpec
+from ..experiment.specs import TaskSpec, refuse_speech
 from ..prompts.conversation import Conversation
 from ..prompts.speech_marker import HIDDEN_MARKER
+from ..speech.features import MAX_SAMPLES, clip_features
 from ..speech.markers import MARKER, PLACEHOLDER_ID, PLACEHOLDER_LENGTH
 from ..vocabulary.spec import PEGASUS_SHIFT
 from .arrays import IDS
-from .formats import Seq2SeqFormat, Trim
+from .formats import Arrays, Trim
+from .layout import Placed
+from .seq2seq import BatchCounts, Seq2SeqFormat
 from .text import MARKERS
+
+
+@dataclass
+class SpeechBatchCounts(BatchCounts):
+    clips: int = 0
+    # Clips of which only the first 30 s were kept.
+    truncated_clips: int = 0
 
 
 @dataclass(frozen=True)
 class SpeechFormat(Seq2SeqFormat):
+    """A batch has one example in each row. Any text examples beside them get silence."""
+
     task: TaskSpec
+
+    counts_type = SpeechBatchCounts
+    has_audio = True
 
     def text_columns(self, columns: Sequence[str]) -> list[str]:
         more = ["row", MARKERS] if "inputs" in columns else []
         return super().text_columns([*columns, *more])
+
+    def check(self, lengths: Mapping[str, int], pack: bool = False) -> None:
+        if pack:
+            refuse_speech([self.task], "a packed batch", "Use promptmix.batches(..., pack=False)")
+        check_room(lengths["inputs"])
 
     def trim(self, side: str, limit: int) -> Trim:
         """Cuts only the text around the placeholders."""
@@ -32,9 +52,18 @@ class SpeechFormat(Seq2SeqFormat):
         check_room(limit)
         return super().trim(side, limit - PLACEHOLDER_LENGTH)._replace(spared=PLACEHOLDER_ID)
 
-    def _encode_conversations(
-        self, conversations: list[Conversation], counted: list[str]
-    ) -> pa.Table:
+    def arrays(self, rows: Placed, widths: Mapping[str, int], pack: bool) -> Arrays:
+        padding = [np.zeros(0, np.float32)] * (len(rows.per_row) - len(rows.clips))
+        features, masks = clip_features([*rows.clips, *padding])
+        audio = {"input_features": features, "feature_attention_mask": masks}
+        return super().arrays(rows, widths, pack) | audio
+
+    def counts(self, rows: Placed, widths: Mapping[str, int]) -> SpeechBatchCounts:
+        sizes = [len(clip) for clip in rows.clips if len(clip)]
+        clips = {"clips": len(sizes), "truncated_clips": sum(size > MAX_SAMPLES for size in sizes)}
+        return SpeechBatchCounts(**vars(super().counts(rows, widths)) | clips)
+
+    def _encode_shortened(self, conversations: list[Conversation]) -> pa.Table:
         parts = (each.plain_input().partition(HIDDEN_MARKER) for each in conversations)
         ids = [self._around_clip(before, after) for before, _, after in parts]
         return pa.table({"inputs": pa.array(ids, IDS)})

@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..examples.causal import CausalFormat
 from ..examples.fingerprints import digest
+from ..examples.layout import Counts, Placed
 from ..jobs import core_count
 from ..migrations import old_window_start
-from .causal_layout import CausalLayout
 from .faults import Report
-from .layouts import Counts, EncoderDecoderLayout, Layout, Placed, count_true
 from .order import MixtureOrder
 from .packing import PACKING_VERSION
 from .reader import Item, Reader, check_shard
@@ -62,16 +60,16 @@ class BatchStream(Reader):
             raise ValueError(f"batch_size {batch_size} must be a multiple of the {shard[1]} shards")
         if start_step < 0:
             raise ValueError(f"start_step is {start_step}, but must be 0 or more")
-        layout = _layout(order, pack)
-        sides = tuple(order.format.sides)
-        self._lengths = _by_side("lengths", lengths or layout.default_lengths, sides)
+        format = order.format
+        sides = tuple(format.sides)
+        self._lengths = _by_side("lengths", lengths or format.default_lengths, sides)
         self._widths = _by_side("row_lengths", row_lengths or self._lengths, sides)
         if any(self._widths[side] < self._lengths[side] for side in sides):
             raise ValueError(f"row_lengths is {row_lengths}, but must be at least {self._lengths}")
         if self._widths != self._lengths and not pack:
             raise ValueError("row_lengths is for packing: without it, a row has one example")
-        layout.check(self._lengths)
-        self.counts = layout.counts_type()
+        format.check(self._lengths, pack)
+        self.counts = format.counts_type()
         self._batch_size, self.is_packed = batch_size, pack
         self._own_rows = batch_size // self._shards
         self._own_first = index * self._own_rows
@@ -82,8 +80,9 @@ class BatchStream(Reader):
         """Loading a state may have replaced the order, so all that holds it is built anew."""
         super()._restart(start)
         order, pack = self.order, self.is_packed
-        self._layout = _layout(order, pack)
-        self._windows = Windows(order, self._layout.columns, self._lengths, self._widths, pack)
+        self._windows = Windows(
+            order, order.format.model_columns, self._lengths, self._widths, pack
+        )
         self.share_among(self._workers)
 
     @property
@@ -124,7 +123,7 @@ class BatchStream(Reader):
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each feature in this shard's batches."""
-        return self._layout.shapes(self._own_rows, self._widths)
+        return self.order.format.shapes(self._own_rows, self._widths, self.is_packed)
 
     def share_among(self, workers: int) -> None:
         """Lets the shards and workers of one machine share the packing: each needs every window."""
@@ -162,9 +161,17 @@ class BatchStream(Reader):
             failures |= window.failures
             if rows.start == 0 and self.order.length is None:
                 overflow += window.overflow
-        placed = Placed(pa.concat_tables(tables), per_row, range(first, first + done))
-        features, counts = self._layout.batch(placed, self._widths)
-        counts.overflow, counts.failing_rows = overflow, count_true(placed, "replaced")
+        format, placed = self.order.format, Placed(pa.concat_tables(tables), per_row)
+        if format.has_audio:
+            from .audio import clips_at
+
+            sources = placed.examples["row"].to_pylist()
+            placed = placed._replace(
+                clips=clips_at(self.order, range(first, first + done), sources)
+            )
+        features = format.arrays(placed, self._widths, self.is_packed)
+        counts = format.counts(placed, self._widths)
+        counts.overflow, counts.failing_rows = overflow, placed.count("replaced")
         size, known = self._windows.size.rows, self._windows.left_over
         numbers = range(first // size, (first + done - 1) // size + 1)
         return MadeBatch(features, counts, failures, {n: known[n] for n in numbers if n in known})
@@ -218,16 +225,6 @@ class BatchStream(Reader):
             rows = range(first, min(window.packing.rows, first + stop - start))
             yield window, rows
             start += len(rows)
-
-
-def _layout(order: MixtureOrder, pack: bool) -> Layout:
-    if isinstance(order.format, CausalFormat):
-        return CausalLayout(order.format)
-    if order.has_speech:
-        from .speech_layout import SpeechLayout
-
-        return SpeechLayout(order, pack)
-    return EncoderDecoderLayout(order, pack)
 
 
 def _by_side(name: str, lengths: Mapping[str, int], sides: tuple[str, ...]) -> dict[str, int]:

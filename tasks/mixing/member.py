@@ -28,9 +28,7 @@ class Member:
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """The columns that its examples have in a stream."""
-        if "tokens" in self.lazy.format.sides:
-            return ("input_ids", "labels", *(("idx", "is_correct") * self.task.score_eval))
-        return self.export_columns
+        return self.lazy.format.stream_columns(self.export_columns)
 
     @cached_property
     def export_columns(self) -> tuple[str, ...]:

@@ -62,7 +62,8 @@ class MixtureOrder:
         self.members = tuple(members)
         self.seed, self.split, self.epoch_count = seed, members[0].lazy.name, epochs and int(epochs)
         self.log, self.text_only, self.skips_failing_rows = log, text_only, skip_failing_rows
-        self.has_speech = any(member.task.is_speech for member in members)
+        self._leading = max(members, key=lambda member: member.task.is_speech)
+        self.has_speech = self._leading.task.is_speech
         self.sizes = np.array([len(member.split) for member in members])
         runs = runs or [range(size) for size in self.sizes]
         self._firsts, self._counts = np.array([(run.start, len(run)) for run in runs]).T
@@ -211,8 +212,8 @@ class MixtureOrder:
 
     @property
     def format(self) -> Format:
-        """The first task's format. All tasks have the same tokenizer and sides."""
-        return self.members[0].lazy.format
+        """The format that lays out batches. All tasks have the same tokenizer and sides."""
+        return self._leading.lazy.format
 
     @property
     def example_bytes(self) -> float:

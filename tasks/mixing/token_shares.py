@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from ..examples.arrays import flat_values
 from ..examples.index.split_index import find_indexes
 from ..examples.lazy import LazySplit
-from ..examples.loss_tokens import count_loss_tokens
 from ..examples.twins import expand_choices
 from ..experiment.rates import task_shares
 from ..experiment.specs import DatasetSpec, MixtureSpec, TaskSpec
@@ -135,7 +134,9 @@ def _count(
         examples = split.cut(examples, limits)
         owners = places[np.searchsorted(rows[places], examples["row"].to_numpy())]
         tokens = sum(np.diff(flat_values(examples[side])[1]) for side in sides)
-        for line, values in zip(counts, (1, tokens, count_loss_tokens(examples)), strict=True):
+        for line, values in zip(
+            counts, (1, tokens, split.format.loss_tokens(examples)), strict=True
+        ):
             np.add.at(line, owners, values)
     return counts
 

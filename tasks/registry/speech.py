@@ -12,10 +12,9 @@ import tensorflow as tf
 from ..examples.features import AUDIO
 from ..examples.speech import check_room
 from ..experiment.specs import TaskSpec
-from ..mixing.speech_layout import FEATURES_SHAPE, padded_features
 from ..sources import Rows
 from ..sources.speech_rows import SpeechRows
-from ..speech.features import MAX_SAMPLES
+from ..speech.features import MAX_FRAMES, MAX_SAMPLES, MEL_BINS, clip_features
 from ..store.audio import find_audio
 from ..store.stored_split import store_root
 from .tensors import Example, without_autograph
@@ -58,7 +57,7 @@ class SpeechFeatureConverter(seqio.EncDecFeatureConverter):  # type: ignore[misc
         return super().__call__(ds, lengths)
 
     def get_model_feature_lengths(self, task_feature_lengths: Mapping[str, int]) -> dict[str, int]:
-        frames = dict.fromkeys(("input_features", "feature_attention_mask"), FEATURES_SHAPE[1])
+        frames = dict.fromkeys(("input_features", "feature_attention_mask"), MAX_FRAMES)
         return {**super().get_model_feature_lengths(task_feature_lengths), **frames}
 
     def _convert_example(self, features: Example) -> Example:
@@ -68,12 +67,12 @@ class SpeechFeatureConverter(seqio.EncDecFeatureConverter):  # type: ignore[misc
                 "use seqio.EncDecFeatureConverter"
             )
         mel, mask = tf.numpy_function(
-            padded_features, [features[AUDIO]], [tf.float32, tf.int32], stateful=False
+            clip_features, [features[AUDIO][None]], [tf.float32, tf.int32], stateful=False
         )
         return {
             **super()._convert_example(features),
-            "input_features": tf.ensure_shape(mel, FEATURES_SHAPE),
-            "feature_attention_mask": tf.ensure_shape(mask, FEATURES_SHAPE[1:]),
+            "input_features": tf.ensure_shape(mel[0], (MEL_BINS, MAX_FRAMES)),
+            "feature_attention_mask": tf.ensure_shape(mask[0], (MAX_FRAMES,)),
         }
 
 

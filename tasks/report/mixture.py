@@ -8,8 +8,9 @@ from ..checks.checked_split import CheckedSplit
 from ..checks.findings import Finding
 from ..checks.run import CheckOptions, run_checks
 from ..errors import ExperimentError, SourceError, TemplateError
+from ..examples.formats import Piece
 from ..examples.limits import prompt_format_of
-from ..examples.preview import ModelExample, Piece, preview_task
+from ..examples.preview import ModelExample, preview_task
 from ..experiment.plan import Plan, plan_mixture
 from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
 from ..jobs import Runner

@@ -76,6 +76,12 @@ def pad_features(clips: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return padded, mask
 
 
+def clip_features(clips: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """As `pad_features`, from samples. An empty clip stands for an example without audio."""
+    nothing = np.zeros((MEL_BINS, 0), np.float32)
+    return pad_features([log_mel(clip) if len(clip) else nothing for clip in clips])
+
+
 def normalize_waveform(samples: np.ndarray) -> np.ndarray:
     """The first 30 s with zero mean and unit variance, as Whisper's `do_normalize` makes them."""
     samples = samples[:MAX_SAMPLES]

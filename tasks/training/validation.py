@@ -14,14 +14,13 @@ from ..evaluation.metrics import Truth
 from ..evaluation.results import Results
 from ..evaluation.run import evaluate
 from ..examples.arrays import list_lengths
-from ..examples.causal import SEQUENCE_COLUMNS
+from ..examples.formats import Format, format_of
+from ..examples.layout import Placed
 from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
-from ..mixing.layouts import Placed, Side, lay_out
 from ..models import ModelError
 from ..progress import progress
 from ..randomness import derive_key, permute
-from ..vocabulary.encoder import IGNORED_LABEL
 from .errors import TrainingError
 from .loss import Batch, Loss
 from .model import TrainableModel
@@ -53,7 +52,7 @@ class Validation:
         for task in dict.fromkeys(task.base for task in tasks):
             by_dataset[task.dataset.label].append(task)
         self._batches = {
-            dataset: list(_batches(examples, schedule.micro_batch_size, trainable.pad_id))
+            dataset: list(_batches(examples, schedule.micro_batch_size, format_of(prompts[0])))
             for dataset, prompts in by_dataset.items()
             if (examples := list(_held_out(prompts, schedule.eval_limit, lengths)))
         }
@@ -108,9 +107,7 @@ def _held_out(
     for number, task in enumerate(prompts):
         reader = LazySplit(task, split)
         size = len(reader.rows)
-        columns = reader.format.uncut_columns(
-            SEQUENCE_COLUMNS if "tokens" in lengths else list(lengths)
-        )
+        columns = reader.format.uncut_columns(reader.format.model_columns)
         for turns in reader.growing_batches(range(number, min(size, limit), len(prompts))):
             table = reader.of_rows(permute(np.array(turns), size, key)).table
             texts = table.drop_columns(["inputs", "targets"]).to_pylist()
@@ -119,33 +116,15 @@ def _held_out(
                 yield reader.cut(table.select(columns).filter(labelled), lengths)
 
 
-def _batches(parts: list[pa.Table], size: int, pad_id: int) -> Iterator[Batch]:
+def _batches(parts: list[pa.Table], size: int, format: Format) -> Iterator[Batch]:
     """Batches with one example in each row, grouped by similar length."""
     examples = pa.concat_tables(parts)
-    causal = "labels" in examples.column_names
-    lengths = list_lengths(examples["input_ids" if causal else "inputs"])
+    lengths = list_lengths(examples[format.model_columns[0]])
     examples = examples.take(np.argsort(lengths, kind="stable"))
     for start in range(0, len(examples), size):
         group = examples[start : start + size]
-        rows = Placed(group, np.ones(len(group), np.int64), range(len(group)))
-        yield _causal_batch(rows, pad_id) if causal else _t5_batch(rows, pad_id)
-
-
-def _causal_batch(rows: Placed, pad_id: int) -> Batch:
-    ids, labels = _side(rows, "input_ids", pad_id), _side(rows, "labels", IGNORED_LABEL)
-    return {"input_ids": ids.values, "labels": labels.values, "segment_ids": ids.segments}
-
-
-def _t5_batch(rows: Placed, pad_id: int) -> Batch:
-    inputs, targets = _side(rows, "inputs", pad_id), _side(rows, "targets", pad_id)
-    return {
-        "encoder_input_tokens": inputs.values,
-        "encoder_segment_ids": inputs.segments,
-        "decoder_target_tokens": targets.values,
-        "decoder_input_tokens": np.insert(targets.values[:, :-1], 0, pad_id, axis=1),
-        "decoder_loss_weights": targets.segments,
-    }
-
-
-def _side(rows: Placed, column: str, padding: int) -> Side:
-    return lay_out(rows, column, int(list_lengths(rows.examples[column]).max(initial=1)), padding)
+        widths = {
+            side: int(list_lengths(group[column]).max(initial=1))
+            for side, column in format.sides.items()
+        }
+        yield format.arrays(Placed(group, np.ones(len(group), np.int64)), widths, pack=True)
