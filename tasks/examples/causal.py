@@ -21,12 +21,12 @@ from .completion import CompletionEncoder
 from .encoded import ConversationEncoder, Encoded
 from .formats import Arrays, Format, Lengths, Piece, Remake
 from .layout import Counts, Placed, lay_out
+from .limits import default_length
 from .shortening import Shortener, Shortening, check_frame
 from .text import CONVERSATION, conversations_in
 from .turns import Truncation
 
 _T = TypeVar("_T")
-_DEFAULT_LENGTH = 2048
 # Columns besides `inputs` and `targets`. `ending` has the ids after the last answer,
 # `earlier_answers` the start and end in `inputs` of each earlier answer, and `spelled` the number
 # of special tokens that the data has as text.
@@ -117,8 +117,7 @@ class CausalFormat(Format):
 
     @property
     def default_lengths(self) -> dict[str, int]:
-        positions = open_pretrained(self.tokens.name).positions
-        return {"tokens": min(_DEFAULT_LENGTH, positions or _DEFAULT_LENGTH)}
+        return {"tokens": default_length(self.tokens)}
 
     def check(self, lengths: Mapping[str, int], pack: bool = False) -> None:
         check_frame(self.encoder, lengths["tokens"])

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from ..prompts.conversation import Conversation
 from ..vocabulary import ModelSpec, Tokenizer, VocabularySpec, load_tokenizer
 from ..vocabulary.encoder import IGNORED_LABEL
 from ..vocabulary.pretrained import open_pretrained
+from ..vocabulary.trim import Trim
 from .arrays import IDS, flat_values, list_lengths, lists_of, with_column
 from .layout import Counts, Placed
 from .shortening import Shortener, Shortening
@@ -28,21 +29,6 @@ _TEXT_OF = {
     "targets": "targets_pretokenized",
     "choice_ids": "answer_choices",
 }
-
-
-class Trim(NamedTuple):
-    """How many ids stay at the start and at the end."""
-
-    start: int
-    end: int
-    # An id that stays wherever it is, and counts towards neither number.
-    spared: int = -1
-
-    def __call__(self, ids: np.ndarray) -> np.ndarray:
-        if self.spared < 0:
-            return np.concatenate([ids[: self.start], ids[len(ids) - self.end :]])
-        text = np.flatnonzero(ids != self.spared)
-        return np.delete(ids, text[self.start : len(text) - self.end])
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from ..errors import UsageError, option
 from ..vocabulary.pretrained import ModelSpec, PromptFormat, open_pretrained
 
+T0_LENGTHS = {"inputs": 1024, "targets": 256}
 _LENGTH = 2048
 # The option that limits each side.
 LENGTH_OPTIONS = {"inputs": "inputs_length", "targets": "targets_length", "tokens": "length"}
 
 
 def default_length(model: ModelSpec) -> int:
-    """The default length of a decoder-only model's whole example, the same as in `train`."""
+    """The default length of a decoder-only model's whole example."""
     return min(_LENGTH, open_pretrained(model.name).positions or _LENGTH)
 
 
@@ -44,8 +45,8 @@ def given_limits(
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    inputs_length: int = 1024
-    targets_length: int = 256
+    inputs_length: int = T0_LENGTHS["inputs"]
+    targets_length: int = T0_LENGTHS["targets"]
     # The length of a whole example, for a decoder-only model.
     length: int | None = None
 

@@ -11,8 +11,7 @@ from ..prompts.conversation import Conversation
 from .arrays import flat_values, list_lengths, lists_of, with_column
 from .formats import Arrays, Format, Lengths, Piece, Remake
 from .layout import Counts, Placed, lay_out
-
-T0_LENGTHS = {"inputs": 1024, "targets": 256}
+from .limits import T0_LENGTHS
 
 
 @dataclass

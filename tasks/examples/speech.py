@@ -13,8 +13,9 @@ from ..prompts.speech_marker import HIDDEN_MARKER
 from ..speech.features import MAX_SAMPLES, clip_features
 from ..speech.markers import MARKER, PLACEHOLDER_ID, PLACEHOLDER_LENGTH
 from ..vocabulary.spec import PEGASUS_SHIFT
+from ..vocabulary.trim import Trim
 from .arrays import IDS
-from .formats import Arrays, Trim
+from .formats import Arrays
 from .layout import Placed
 from .seq2seq import BatchCounts, Seq2SeqFormat
 from .text import MARKERS

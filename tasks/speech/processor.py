@@ -9,8 +9,9 @@ import numpy as np
 from ..errors import VocabularyError
 from ..extras import require_extra
 from ..vocabulary import HuggingFaceTokenizer, Tokenizer, VocabularySpec, load_encoder
+from ..vocabulary.trim import Trim
 from .features import MAX_SAMPLES, log_mel, normalize_waveform, pad_features
-from .markers import MARKER, PLACEHOLDER_LENGTH, placeholder_id, truncate
+from .markers import MARKER, PLACEHOLDER_LENGTH, placeholder_id
 from .options import SAMPLE_RATE
 
 Padding = bool | Literal["longest", "max_length", "do_not_pad"]
@@ -148,8 +149,13 @@ class SpeechProcessor:
             ids += [placeholder] * run_length + part
         if max_length is None or len(ids) <= max_length:
             return ids
+        if (placeholders := len(after_markers) * run_length) > max_length:
+            raise ValueError(
+                f"{max_length} ids cannot hold {len(after_markers)} run(s) of {run_length} speech "
+                f"placeholders. Allow at least {placeholders}."
+            )
         self.texts_cut += 1
-        return truncate(ids, max_length, placeholder, run_length)
+        return list(Trim(max_length - placeholders, 0, placeholder)(np.array(ids)).tolist())
 
     def _encode(self, text: str) -> list[int]:
         for encode in (self._tokenizer.encode, self._tokenizer.encode_literally):

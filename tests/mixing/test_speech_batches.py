@@ -7,10 +7,17 @@ import pytest
 
 import promptmix
 from promptmix.errors import ExperimentError
-from promptmix.speech.markers import truncate
 
 LENGTHS = {"inputs": 128, "targets": 16}
 PERTURBED = "perturbations = { gain = { p = 1 }, speed = { p = 0.5 } }"
+
+
+def truncate(ids, length):
+    """Drops the last id that is no placeholder, until they fit."""
+    kept = list(ids)
+    while len(kept) > length:
+        del kept[max(place for place, id_ in enumerate(kept) if id_ != 103)]
+    return kept
 
 
 def take(stream, count):

@@ -4,9 +4,16 @@ import numpy as np
 import pytest
 
 import promptmix
-from promptmix.speech.markers import truncate
 
 LENGTHS = {"inputs": 128, "targets": 16}
+
+
+def truncate(ids, length):
+    """Drops the last id that is no placeholder, until they fit."""
+    kept = list(ids)
+    while len(kept) > length:
+        del kept[max(place for place, id_ in enumerate(kept) if id_ != 103)]
+    return kept
 
 
 def read(seqio, name, lengths=None, **options):

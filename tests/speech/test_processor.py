@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from promptmix.errors import VocabularyError
 from promptmix.speech import SpeechProcessor
 from promptmix.speech.features import log_mel, normalize_waveform, pad_features
-from promptmix.speech.markers import truncate
 from promptmix.vocabulary import VocabularySpec, load_encoder
+from promptmix.vocabulary.trim import Trim
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_a_hugging_face_tokenizer(tiny_t5, tone):
 @given(st.lists(st.sampled_from([[7], [8], [103] * 3])), st.integers(0, 10))
 def test_truncation_cuts_only_the_end_of_the_text(parts, room):
     ids = [id_ for part in parts for id_ in part]
-    kept = truncate(ids, ids.count(103) + room, run_length=3)
+    kept = Trim(room, 0, spared=103)(np.array(ids, int)).tolist()
 
     assert kept.count(103) == ids.count(103)
     assert [id_ for id_ in kept if id_ != 103] == [id_ for id_ in ids if id_ != 103][:room]
