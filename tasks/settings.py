@@ -41,11 +41,6 @@ def trusted_copies() -> list[str]:
     return os.environ.get("PROMPTMIX_TRUSTED_COPIES", "").replace(",", " ").split()
 
 
-def uses_seqio_reader() -> bool:
-    """Whether to read caches with seqio's own pipeline, which a saved iterator may need."""
-    return os.environ.get("PROMPTMIX_SEQIO_READER") == "1"
-
-
 def packaged_data() -> Path:
     """The folder of files that ship with promptmix."""
     from importlib import resources

@@ -31,8 +31,8 @@ def cached_examples(
 ) -> tf.data.Dataset:
     """The cached examples of one split, for one shard.
 
-    `sizes` has the number of records in each file, which lets an error name a damaged file. Without
-    it the pipeline is that of 0.2.0, so that iterators saved by that release still restore.
+    `sizes` has the number of records in each file, which lets an error name a damaged file. It is
+    None for a cache that seqio's own script wrote.
     """
     with tf.io.gfile.GFile(seqio.utils.get_cached_info_path(folder, split)) as file:
         info = json.load(file)

@@ -31,7 +31,7 @@ def check_cache(
         experiment: The value of `-e` for that command.
 
     Returns:
-        The number of records in each of the split's files, or None if they have no checksums.
+        The number of records in each of the split's files, or None if the cache is not ours.
     """
     out = folder.removesuffix(PurePath(folder).name).rstrip("/\\") or "/"
     if not tf.io.gfile.exists(posixpath.join(folder, RECORD)):
@@ -47,8 +47,7 @@ def check_cache(
         if "vocabulary" in problem and not task.model.name and task.vocabulary.name in PRESETS:
             command.insert(0, f"PROMPTMIX_VOCABULARY={task.vocabulary.name}")
         raise StoreError(f"{folder}: the cache {problem}. Rebuild it: {shlex.join(command)}")
-    if not record or not record.checksums.keys() >= record.splits[split].files.keys():
-        return None
+    assert record
     files = sorted(record.splits[split].files.items())
     return [file.stats["examples"] for _, file in files if file]
 

@@ -7,7 +7,6 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
-from .. import settings
 from ..examples.features import AUDIO
 from ..experiment.specs import Experiment, TaskSpec
 from ..vocabulary import ModelSpec, VocabularySpec
@@ -63,13 +62,6 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
                 self.source.task, self.name, self.cache_dir, split, self._experiment
             )
             self.source.pass_gate_if_here(split)
-            if settings.uses_seqio_reader():
-                return super().get_dataset(
-                    *(lengths, split, True, shuffle, shuffle_buffer_size, seed, shard_info),
-                    num_epochs=num_epochs,
-                    trim_output_features=False,
-                    try_in_mem_cache=try_in_mem_cache and not self.source.task.is_speech,
-                )
             size = len(
                 range(shard.index, self.get_cached_stats(split)["examples"], shard.num_shards)
             )

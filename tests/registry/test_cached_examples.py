@@ -117,22 +117,6 @@ def test_the_position_in_a_cache_can_be_saved(task, tmp_path):
         open_at_the_start(use_cached=False)[1].write(tmp_path / "uncached")
 
 
-def test_a_position_saved_through_seqios_steps_is_restored(seqio, task, tmp_path, monkeypatch):
-    import tensorflow as tf
-
-    arguments = {"use_cached": True, "seed": 1, "num_epochs": None}
-    first = iter(seqio.Task.get_dataset(task, trim_output_features=False, **arguments))
-    next(first)
-    saved = tf.train.Checkpoint(examples=first).write(tmp_path / "position")
-
-    monkeypatch.setenv("PROMPTMIX_SEQIO_READER", "1")
-    second = iter(task.get_dataset(**arguments))
-    tf.train.Checkpoint(examples=second).read(saved).assert_consumed()
-
-    texts = [[next(x)["inputs_pretokenized"].numpy() for _ in range(9)] for x in (first, second)]
-    assert texts[0] == texts[1]
-
-
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_training_split_without_examples_is_cached_quietly(write_experiment, cli, tmp_path):
     sheet = write_experiment(templates={"n": [COUNT]}, rows={"n": [{"n": 0}]})
