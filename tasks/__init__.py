@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import PromptmixError
 
 if TYPE_CHECKING:
+    from .api.evaluate import evaluate
     from .api.fetch import fetch
     from .api.plan import plan
     from .api.show import show
@@ -33,6 +34,7 @@ __all__ = [
     "ShiftedVocabulary",
     "SpeechFeatureConverter",
     "batches",
+    "evaluate",
     "fetch",
     "indexable",
     "load",
@@ -51,6 +53,7 @@ _LAZY = {
     "SpeechFeatureConverter": "registry.speech",
     "fetch": "api.fetch",
     "plan": "api.plan",
+    "evaluate": "api.evaluate",
     "show": "api.show",
     "train": "api.train",
 }

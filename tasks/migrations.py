@@ -5,16 +5,25 @@ from __future__ import annotations
 import json
 import logging
 import math
-from collections.abc import Callable, Collection, Mapping
+import re
+import tomllib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
-from .errors import SourceError, TemplateError, first_few
+from .errors import EvaluationError, SourceError, TemplateError, first_few, option
+from .settings import packaged_data
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import numpy as np
 
+    from .evaluation.comparison.measures import Measure, SavedTask
+    from .evaluation.results import Answer
+    from .evaluation.results_file import ResultsFile
+    from .evaluation.split import EvalSplit
     from .experiment.specs import Experiment, TaskSpec
     from .mixing.blocks import BlockReader
     from .mixing.order import Change, MixtureOrder
@@ -308,3 +317,131 @@ def _first_fit_rows(sizes: np.ndarray, room: np.ndarray) -> int:
         free[row] -= size
         firsts[size.tobytes()], opened = row, max(opened, row + 1)
     return opened
+
+
+# Results of `eval --out`
+
+# Marks a task's entry in the results file until its answers are known to be current.
+RELEASE = "release"
+_OLD_NEW_TOKENS = 256
+_SHORT_ANSWERS = ("Trivia QA", "Span Squad")
+# 0.2.0 saved only a score's key. These metrics give it, and need no choices or groups.
+_METRICS_OF_KEY = {
+    **dict.fromkeys(("accuracy", "accuracy_per_token"), ("Accuracy",)),
+    "sequence_accuracy": ("Sequence Accuracy",),
+    "pearson_corrcoef": ("Pearson Correlation",),
+    "spearman_corrcoef": ("Spearman Correlation",),
+    "mean_squared_error": ("Mean Squared Error",),
+    "em": ("Squad", *_SHORT_ANSWERS),
+    "f1": ("COQA F1", *_SHORT_ANSWERS),
+    "mean_edit": ("Edit Distance",),
+    **dict.fromkeys(("rouge1", "rouge2", "rougelsum"), ("ROUGE",)),
+    **{name: (name,) for name in ("exact_match", "rougeL", "bleu", "wer", "cer")},
+}
+# 0.2.0 split every language into words as if it were English.
+_WORD_METRICS = {"rouge1", "bleu", "mean_edit", "f1", "wer", "cer"}
+
+
+def upgrade_results(saved: dict[str, Any]) -> dict[str, Any]:
+    """A results file of format 1 in the present format."""
+    data = {key: parts | {RELEASE: "0.3.0"} for key, parts in saved["data"].items()}
+    for parts in data.values():
+        parts.pop("answer_separator", None)
+    for task in (task for task in saved["tasks"] if "shots" not in task):
+        found = re.search(r"_([1-9]\d*)shot(_score_eval)?$", task["name"])
+        task["shots"] = int(found[1]) if found else 0
+        data.setdefault(f"{task['name']}/{task['split']}", {})[RELEASE] = "0.2.0"
+    if saved["setup"].get("max_new_tokens") == _OLD_NEW_TOKENS:
+        saved["setup"]["max_new_tokens"] = None
+    return saved | {"data": data}
+
+
+def upgraded_setup(saved: ResultsFile, now: dict[str, Any]) -> dict[str, Any]:
+    """`saved.setup`. Format 1 did not say whether the default of `max_new_tokens` was given."""
+    is_old = all(RELEASE in parts for parts in saved.data.values())
+    if is_old and (saved.setup.get("max_new_tokens"), now.get("max_new_tokens")) == (None, 256):
+        return saved.setup | {"max_new_tokens": _OLD_NEW_TOKENS}
+    return saved.setup
+
+
+def setup_advice(saved: ResultsFile, now: dict[str, Any]) -> str:
+    """A sentence about the new default, if that is why an earlier release had another setup."""
+    if any(RELEASE in parts for parts in saved.data.values()):
+        if now.get("input_eos") and not saved.setup.get("input_eos"):
+            return (
+                "The default of input_eos is now the model's own; "
+                f"{option('input_eos', False)} gives the old one. "
+            )
+        if "prompt format" in now.keys() - saved.setup.keys():
+            return "The default prompt format is now the model's chat template, not plain text. "
+    return ""
+
+
+def outdated_answers(
+    split: EvalSplit, saved: ResultsFile, answers: Collection[Answer]
+) -> list[str]:
+    """The defaults by which a model would now answer otherwise than in an earlier release."""
+    from .evaluation.answering import new_tokens_for
+
+    task, kind = split.task, split.task.model.prompt_format
+    is_causal, generates = kind in ("completion", "chat"), not task.score_eval
+    changed = []
+    if any(each.truncated for each in answers) and not (task.prompt.cuts_end or task.is_speech):
+        changed.append("default for long inputs (cut and max_input_tokens)")
+    if generates and saved.setup["max_new_tokens"] is None:
+        unfinished = any(each.unfinished for each in answers)
+        if unfinished and (task.is_speech or new_tokens_for(split) != _OLD_NEW_TOKENS):
+            changed.append("default of max_new_tokens")
+    if generates and kind == "completion" and not split.has_one_line_references:
+        changed.append("default end of an answer (a line feed, though the references have several)")
+    if task.prompt.shots:
+        other_separator = is_causal and saved.data[split.key][RELEASE] == "0.2.0"
+    else:
+        was_plain = is_causal and "prompt format" not in saved.setup
+        other_separator = was_plain and any(each.inputs[-1:].isspace() for each in split)
+    return changed + ["separator before the answer"] * other_separator
+
+
+def doubtful_scores(saved: ResultsFile, folder: Path) -> Iterator[str]:
+    """Warnings about the scores that 0.2.0 may have got wrong."""
+    for task in saved.tasks:
+        if saved.data.get(f"{task.name}/{task.split}", {}).get(RELEASE) != "0.2.0":
+            continue
+        start = f"{folder}: the saved score of {task.name} is from promptmix 0.2.0, and is wrong if"
+        if task.shots:
+            yield f"{start} the model is decoder-only. Score the model again."
+        if task.metrics.keys() & _WORD_METRICS:
+            yield f"{start} the answers are not in English. {_score_again(folder)}"
+
+
+def old_measure(key: str, tasks: Sequence[SavedTask]) -> Measure:
+    """The metric that gives the scores of 0.2.0, which saved neither its name nor any groups."""
+    from .evaluation.comparison.measures import Measure
+    from .evaluation.results_file import Scoring
+
+    def gives_saved_score(measure: Measure, task: SavedTask) -> bool:
+        result, saved = task.result, task.answers.values()
+        if len(saved) != result.examples:
+            return measure.ranks  # The saved score used a smaller limit, so it cannot be checked.
+        found = measure([each.truth for each in saved], [each.answer for each in saved])
+        pairs = [(found.values.get(key, math.nan), result.metrics[key])]
+        if key == next(iter(result.metrics)):
+            pairs.append((found.standard_error or 0, result.standard_error or 0))
+        return all(math.isclose(one, other, abs_tol=1e-9) for one, other in pairs)
+
+    first, folder = tasks[0].result, tasks[0].run.folder
+    known = tomllib.loads((packaged_data() / "answers.toml").read_text(encoding="utf-8"))
+    grouped = "group" in known.get(first.dataset, ()) or {"f1a", "em"} <= first.metrics.keys()
+    for name in () if grouped else _METRICS_OF_KEY.get(key, ()):
+        measure = Measure(key, first.method == "rank", Scoring([name], []))
+        if all(gives_saved_score(measure, task) for task in tasks):
+            return measure
+    raise EvaluationError(
+        f"{folder}: {key} of {first.dataset} cannot be compared, because promptmix 0.2.0 did not "
+        f"save the choices or groups that it needs. {_score_again(folder)}"
+    )
+
+
+def _score_again(folder: Path) -> str:
+    given = option("predictions", str(folder))
+    return f"Score its answers into a new folder, with `promptmix eval` and {given}."

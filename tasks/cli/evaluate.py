@@ -1,14 +1,11 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from ..experiment.loading import load
-from ..experiment.selection import select_tasks
-from ..extras import require_extra
 from ..vocabulary.pretrained import PromptFormat
 from .options import (
     DEFAULT_EXPERIMENT,
@@ -21,10 +18,10 @@ from .output import fail_on_stopped_tasks, print_json, print_table, reasons, say
 from .task_table import print_task_table
 
 if TYPE_CHECKING:
-    from ..evaluation.results import Results, TaskResult
+    from ..api.evaluate import Evaluation
+    from ..evaluation.results import TaskResult
     from ..experiment.specs import TaskSpec
 
-_ONE_SOURCE = "give one of --model and --predictions."
 _COUNTED = (
     "unlabelled",
     "no_gold",
@@ -50,7 +47,7 @@ def evaluate(
         PromptFormat | None,
         typer.Option(
             help="How to present examples to the model, as in `train`. [default: the one that a "
-            "checkpoint records or the experiment sets, or else plain text]"
+            "checkpoint records or the experiment sets, or else the model's own]"
         ),
     ] = None,
     predictions: Annotated[
@@ -66,8 +63,8 @@ def evaluate(
         typer.Option(
             "--split",
             metavar="SPLIT",
-            help="The split to score. [default: each dataset's first of validation, val, dev, "
-            "test and train]",
+            help="The split to score. Training rows are scored only if it is train. [default: "
+            "each dataset's first of validation, valid, val, dev, eval and test]",
         ),
     ] = None,
     limit: Annotated[
@@ -88,13 +85,12 @@ def evaluate(
         ),
     ] = None,
     input_eos: Annotated[
-        bool,
+        bool | None,
         typer.Option(
-            "--input-eos",
-            help="End inputs with the end-of-sequence token. Use it for Flan-T5, but not for T0 "
-            "or a model from `train`.",
+            "--input-eos/--no-input-eos",
+            help="Whether an encoder-decoder's inputs end in EOS. [default: as it was trained]",
         ),
-    ] = False,
+    ] = None,
     batch_size: Annotated[
         int | None,
         typer.Option(
@@ -117,13 +113,19 @@ def evaluate(
         typer.Option(
             min=1,
             metavar="N",
-            help="Cut inputs to N tokens. An input loses its end, as in seqio, or its start if a "
-            "decoder-only model reads it as plain text. [default: 1024]",
+            help="Shorten inputs to N tokens, as training does. [default: the model's limit, or "
+            "1024 if it has none]",
         ),
     ] = None,
     max_new_tokens: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Stop a generated answer at N tokens.")
-    ] = 256,
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="Stop a generated answer at N tokens. [default: enough for the references, and "
+            "at least 256]",
+        ),
+    ] = None,
     device: Annotated[
         str | None,
         typer.Option(
@@ -151,81 +153,44 @@ def evaluate(
 
     \b
       promptmix eval sample_score_eval -e sample \\
-          --model google/flan-t5-small --input-eos --out results
+          --model google/flan-t5-small --out results
     """
-    if model and predictions:
-        raise typer.BadParameter(_ONE_SOURCE)
-    if predictions and (limit or prompt_format):
-        raise typer.BadParameter("--limit and --prompt-format go with --model.")
-    from ..outputs.folder import local_folder
+    from ..api.evaluate import evaluate
 
-    folder = local_folder(out) if out else None
-    if predictions:
-        from ..evaluation.prediction_files import score_files
-
-        tasks = select_tasks(load_experiment(experiment), names)
-        _report(score_files(tasks, predictions, split, folder), tasks, None, as_json)
-        return
-
-    from ..evaluation.checkpoint import evaluate_checkpoint
-    from ..evaluation.processes import joined_processes
-    from ..evaluation.prompt_format import select_format
-    from ..models import ModelOptions
-
-    with joined_processes() as processes:
-        loaded = load_experiment(experiment) if processes.is_first else load(experiment)
-        if not (name := model or loaded.model.name):
-            raise typer.BadParameter(_ONE_SOURCE)
-        tasks = select_tasks(loaded, names)
-        require_extra("torch", "--model", "torch", "transformers")
-        options = ModelOptions(
-            input_eos=input_eos,
-            batch_size=batch_size,
-            batch_tokens=batch_tokens,
-            max_input_tokens=max_input_tokens,
-            max_new_tokens=max_new_tokens,
-            device=device,
-            dtype=dtype,
-        )
-        form = select_format(name, loaded.model, prompt_format)
-        if form.note and processes.is_first:
-            warn(form.note, "note")
-        results = evaluate_checkpoint(
-            tasks,
-            name,
-            options,
-            split=split,
-            limit=limit,
-            out=folder,
-            form=form,
-            processes=processes,
-        )
-    if processes.is_first:
-        _report(results, tasks, form.tokens.prompt_format, as_json)
-
-
-def _report(
-    results: Results, tasks: Sequence[TaskSpec], prompt_format: str | None, as_json: bool
-) -> None:
+    loaded = load_experiment(experiment)
+    results = evaluate(
+        names,
+        loaded,
+        model=model,
+        prompt_format=prompt_format,
+        predictions=predictions,
+        split=split,
+        limit=limit,
+        out=out,
+        input_eos=input_eos,
+        batch_size=batch_size,
+        batch_tokens=batch_tokens,
+        max_input_tokens=max_input_tokens,
+        max_new_tokens=max_new_tokens,
+        device=device,
+        dtype=dtype,
+    )
     for warning in results.warnings:
         warn(warning)
-    if as_json:
-        failures = [{"name": name, "error": error} for name, error in results.failures.items()]
-        tables = {"tasks": results.tasks, "datasets": results.datasets, "failures": failures}
-        print_json(tables | ({"prompt_format": prompt_format} if prompt_format else {}))
+    # Under `accelerate launch`, all processes but the first have neither.
+    if as_json and (results.tasks or results.failures):
+        print_json(results.to_json())
     elif results.tasks:
-        _print_results(results, tasks)
-        if prompt_format:
-            say(f"Prompt format: {prompt_format}.")
+        _print_results(results, loaded.tasks)
     fail_on_stopped_tasks(results.failures.values())
 
 
-def _print_results(results: Results, tasks: Sequence[TaskSpec]) -> None:
+def _print_results(results: Evaluation, tasks: Mapping[str, TaskSpec]) -> None:
     print_task_table(
         "By task",
         ["Split", ">Examples", "Metric", ">Score", ">SE", ">Per token", "Other metrics", "Counts"],
         ((task.name, _task_cells(task)) for task in results.tasks),
-        {task.name: task for task in tasks},
+        {task.name: tasks[task.name] for task in results.tasks},
         lesser=["Examples", "Per token", "Split", "Other metrics", "Counts"],
     )
     few_shot = any(task.shots for task in results.tasks)
@@ -250,6 +215,10 @@ def _print_results(results: Results, tasks: Sequence[TaskSpec]) -> None:
         say("Chance is the accuracy of guessing, and Majority of the commonest answer.", "dim")
     if any(d.median_per_token is not None for d in results.datasets):
         say("Per token ranks the choices by their mean log-probability per token.", "dim")
+    if results.prompt_format == "seq2seq":
+        say(f"Inputs {'end' if results.input_eos else 'do not end'} in EOS.")
+    elif results.prompt_format:
+        say(f"Prompt format: {results.prompt_format}.")
 
 
 def _task_cells(task: TaskResult) -> list[object]:

@@ -79,7 +79,7 @@ def _verify_home(home: Path) -> list[Verdict]:
 
 def _checks_of(path: Path) -> tuple[str, list[Check]]:
     from ..checksums import FOLDER_CHECKSUMS
-    from ..evaluation.saved_run import RESULTS_FILE
+    from ..evaluation.results_file import RESULTS_FILE
     from ..evaluation.verifying import results_checks
     from ..outputs.cache.verifying import cache_checks, is_task_cache, task_checks
     from ..outputs.export.verifying import export_checks

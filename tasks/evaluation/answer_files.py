@@ -26,8 +26,11 @@ class SavedAnswer:
     answer: Answer
     truth: Truth
     inputs_checksum: str
-    # Version 0.2.0 wrote no checksum and no group, and choices only where they were ranked.
-    is_old: bool
+    has_checksum: bool
+
+
+def answers_path(folder: Path, task: str, split: str) -> Path:
+    return folder / task / f"{split}.jsonl"
 
 
 def answer_line(example: EvalExample, answer: Answer) -> bytes:
@@ -82,4 +85,4 @@ def _parse(line: bytes) -> SavedAnswer | None:
     if not answered or type(answer.row) is not int:
         return None
     inputs = checksum(record["inputs"].encode(errors="surrogatepass"))
-    return SavedAnswer(answer, truth, inputs, not checked)
+    return SavedAnswer(answer, truth, inputs, checked)

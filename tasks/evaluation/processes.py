@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from ..errors import EvaluationError, PromptmixError
+from ..errors import EvaluationError, PromptmixError, option
 from ..extras import require_extra
 from ..models import ModelOptions
 
@@ -54,8 +54,8 @@ class Processes:
 
         if options.device == "auto":
             raise EvaluationError(
-                "--device auto spreads one model over all devices, and a launch gives each "
-                "process a model of its own. Use one or the other."
+                f"{option('device', 'auto')} spreads one model over all devices, and a launch "
+                "gives each process a model of its own. Use one or the other."
             )
         found = torch.accelerator.current_accelerator(check_available=True)
         if not found or options.device not in (None, found.type):
@@ -64,15 +64,12 @@ class Processes:
         return replace(options, device=f"{found.type}:{index}")
 
 
-ALONE = Processes()
-
-
 @contextmanager
 def joined_processes() -> Iterator[Processes]:
     # A cluster may set WORLD_SIZE for a whole job. Only a launcher sets LOCAL_RANK too.
     names = ("WORLD_SIZE", *_MPI_SIZES) if "LOCAL_RANK" in os.environ else _MPI_SIZES
     if all(os.environ.get(name, "1") == "1" for name in names):
-        yield ALONE
+        yield Processes()
         return
     require_extra("torch", "Scoring in several processes", "torch", "accelerate")
     from accelerate import PartialState

@@ -3,22 +3,28 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
-from ..examples.fingerprints import recipe
+from ..examples.fingerprints import data_fingerprint, recipe
+from ..examples.formats import Format
 from ..examples.lazy import LazySplit
 from ..examples.text import text_schema
 from ..experiment.specs import TaskSpec
-from ..prompts.conversation import Conversation
 from ..randomness import derive_key, permute
 from .metrics import Truth
+
+# The references of this many rows decide how long an answer may be, and what ends it.
+_SAMPLED_REFERENCES = 10_000
 
 
 @dataclass(frozen=True)
 class EvalExample:
     row: int
     inputs: str
+    target: str
     truth: Truth
 
     @property
@@ -27,29 +33,67 @@ class EvalExample:
 
 
 class EvalSplit:
-    """One split of one task; by default, the one that its dataset is evaluated on."""
+    """One split of one task. For a twin, `reader` is that of its text task."""
 
-    def __init__(self, task: TaskSpec, split: str | None = None, limit: int | None = None) -> None:
-        self.task = task
-        self.split = split or task.dataset.source.eval_split()
+    def __init__(self, task: TaskSpec, reader: LazySplit, limit: int | None) -> None:
+        self.task, self.split = task, reader.name
+        self._reader, self._limit = reader, limit
         self.dropped = Counter[str]()
         self.fitted = self.impossible = 0
-        self._reader = LazySplit(task.base, self.split)
-        self._limit = limit
+        self._order = derive_key("evaluation", *task.prompt.dataset_key, self.split)
+
+    @property
+    def key(self) -> str:
+        return f"{self.task.name}/{self.split}"
+
+    @property
+    def format(self) -> Format:
+        return self._reader.format
 
     @property
     def expected_size(self) -> int:
         return min(len(self._reader.rows), self._limit or len(self._reader.rows))
 
-    def fingerprints(self) -> dict[str, str]:
-        """Digests of all that decides the text. The model has its own vocabulary."""
-        return recipe(self.task, text_only=True) | {"data": self._reader.data_fingerprint}
+    def fingerprints(self, task: TaskSpec | None = None) -> dict[str, str]:
+        """Digests of all that decides the text: of this task, or of another on the same rows."""
+        task = task or self.task
+        data = data_fingerprint(task, self.split, self._reader.rows)
+        return recipe(task, text_only=True) | {"data": data}
 
-    def warnings(self) -> list[str]:
-        return self._reader.warnings()
+    def encoded(self, rows: Sequence[int], columns: Sequence[str]) -> pa.Table:
+        return self._reader.of_rows(np.array(rows), ["row", *columns]).table
 
-    def conversations(self, examples: Sequence[EvalExample]) -> list[Conversation]:
-        return self._reader.conversations([example.row for example in examples])
+    def cut_inputs(self, encoded: pa.Table, limits: np.ndarray) -> pa.Table:
+        """Shortens each input to its own limit, as training does."""
+        return self._reader.cut(encoded, {"inputs": limits})
+
+    @cached_property
+    def longest_reference(self) -> int:
+        """In tokens."""
+        ids = self.format.tokenizer.encode_batch(pa.array(self._references, pa.string()))
+        return int(np.diff(ids.offsets).max(initial=0))
+
+    @cached_property
+    def has_one_line_references(self) -> bool:
+        return not any("\n" in text.strip() for text in self._references)
+
+    @property
+    def is_unlabelled(self) -> bool:
+        """As a test set is, whose answers are kept secret."""
+        return not self._references
+
+    @cached_property
+    def _references(self) -> list[str]:
+        """The same whatever the limit, so that raising it changes no saved answer."""
+        size, found = len(self._reader.rows), set[str]()
+        names = text_schema(self.task.prompt).names
+        columns = [name for name in names if name in ("targets_pretokenized", "references")]
+        for batch in self._reader.growing_batches(range(min(size, _SAMPLED_REFERENCES))):
+            table = self._reader.of_rows(permute(np.array(batch), size, self._order), columns).table
+            found.update(
+                text for row in table.to_pylist() for text in Truth.from_example(row).references
+            )
+        return list(found)
 
     def audio(self, row: int) -> np.ndarray:
         """The samples of a speech task's row, at 16 kHz and never perturbed."""
@@ -61,7 +105,6 @@ class EvalSplit:
         The first rows would be a poor sample: some splits are sorted by label.
         """
         size = len(self._reader.rows)
-        key = derive_key("evaluation", *self.task.prompt.dataset_key, self.split)
         left, start = self._limit or size, 0
         self.dropped.clear()
         self.fitted = self.impossible = 0
@@ -69,13 +112,13 @@ class EvalSplit:
             # Read no more rows than are still needed, so that `dropped` counts only those.
             positions = range(start, min(size, start + left))
             for batch in self._reader.growing_batches(positions):
-                rows = permute(np.array(batch), size, key) if self._limit else batch
+                rows = permute(np.array(batch), size, self._order) if self._limit else batch
                 made = self._reader.of_rows(rows, text_schema(self.task.prompt).names)
                 self.dropped += made.dropped
                 self.fitted += made.fitted
                 self.impossible += made.impossible
                 left -= len(made.table)
                 for example in made.table.to_pylist():
-                    truth = Truth.from_example(example)
-                    yield EvalExample(example["row"], example["inputs_pretokenized"], truth)
+                    texts = example["inputs_pretokenized"], example["targets_pretokenized"]
+                    yield EvalExample(example["row"], *texts, Truth.from_example(example))
             start = positions.stop

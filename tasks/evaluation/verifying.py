@@ -6,9 +6,8 @@ from pathlib import Path
 from ..checksums import Verdict
 from ..errors import EvaluationError
 from ..outputs.checking import Check, size_of
-from .answer_files import read_lines
-from .saved_run import RESULTS_FILE, read_results, results_state
-from .saved_scores import answers_path
+from .answer_files import answers_path, read_lines
+from .results_file import RESULTS_FILE, ResultsFile, results_state
 
 _NO_CHECKSUM = "written without a checksum"
 
@@ -17,10 +16,10 @@ def results_checks(folder: Path) -> list[Check]:
     """Of the results file, and of the answers behind each of its scores."""
     file = folder / RESULTS_FILE
     try:
-        tasks = [(x["name"], x["split"], int(x["examples"])) for x in read_results(file)["tasks"]]
-        answers = [(name, answers_path(folder, name, split), n) for name, split, n in tasks if n]
-    except (EvaluationError, ValueError, KeyError, TypeError):
+        tasks = [task for task in ResultsFile.read(file).tasks if task.examples]
+    except EvaluationError:
         return [Check.known(Verdict("scores", str(file), "damaged", "it cannot be read"))]
+    answers = [(x.name, answers_path(folder, x.name, x.split), x.examples) for x in tasks]
     state = results_state(file.read_bytes())
     return [
         Check.known(Verdict("scores", str(file), state, _NO_CHECKSUM * (state != "ok"))),
@@ -35,7 +34,7 @@ def _verify_answers(name: str, path: Path, scored: int) -> Verdict:
     for number, (line, saved) in enumerate(read_lines(path), 1):
         if saved:
             rows.add(saved.answer.row)
-            unverified |= saved.is_old
+            unverified |= not saved.has_checksum
         elif line.endswith(b"\n"):
             return Verdict(name, str(path), "damaged", f"line {number:,}")
     if len(rows) < scored:

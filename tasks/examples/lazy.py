@@ -103,7 +103,7 @@ class LazySplit:
         """The conversations that some source rows give."""
         return self.maker.conversations(read_batch(self.rows, rows, self.maker.renderer.names))
 
-    def cut(self, examples: pa.Table, limits: Mapping[str, int]) -> pa.Table:
+    def cut(self, examples: pa.Table, limits: Mapping[str, int | np.ndarray]) -> pa.Table:
         """Cuts examples as the stream does. They must have the format's `uncut_columns`."""
         return self.format.cut(
             examples, limits, lambda at: self.conversations(examples["row"].take(at).to_pylist())

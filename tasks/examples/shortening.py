@@ -19,7 +19,7 @@ from ..prompts.conversation import Conversation
 from ..prompts.fields import SHORT_TEXT, Fields
 from ..vocabulary import Tokenizer
 from .arrays import list_lengths, with_column
-from .encoded import ConversationEncoder, Encoded
+from .encoded import ConversationEncoder
 from .turns import Parts, Truncation
 
 _ATTEMPTS_TO_FIT = 4
@@ -111,29 +111,6 @@ def run_searches(
         replies = dict(zip(asked, attempts, strict=True))
         tables.append(table)
         encoded += len(asked)
-
-
-def shorten(
-    encoder: ConversationEncoder, conversations: Sequence[Conversation], limit: int
-) -> list["Encoding"]:
-    def encode(asked: list[Conversation]) -> tuple[pa.Table, np.ndarray]:
-        return pa.table({}), np.array([len(each.ids) for each in encoder.encode(asked)])
-
-    done = []
-    for each, encoded in zip(conversations, encoder.encode(conversations), strict=True):
-        if len(encoded.ids) <= limit:
-            done.append(Encoding(each, encoded, Truncation(0)))
-            continue
-        search = Shortener(limit, encoder.tokenizer).turns(Attempt(each, len(encoded.ids)))
-        (short, _, _), lost = run_searches([search], encode)[0][0]
-        done.append(Encoding(short, encoder.encode([short])[0], lost))
-    return done
-
-
-class Encoding(NamedTuple):
-    conversation: Conversation
-    encoded: Encoded
-    lost: Truncation
 
 
 def check_frame(encoder: ConversationEncoder, limit: int) -> None:

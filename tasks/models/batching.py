@@ -1,9 +1,12 @@
 """Batches of similar length, bounded in tokens."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .framing import UNLIMITED, Request
+from .backend import Request
+
+UNLIMITED = sys.maxsize
 
 
 @dataclass(frozen=True)

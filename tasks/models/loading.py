@@ -1,54 +1,39 @@
 """A model and its tokenizer, from a folder or the Hub. Code that comes with one is never run."""
 
 import os
-import re
 from typing import Any
 
-from ..errors import ModelError
-from ..examples.encoded import ConversationEncoder
+from ..errors import ModelError, option
 from ..extras import require_extra
-from ..vocabulary import HuggingFaceTokenizer, Tokenizer
 from ..vocabulary.location import locate
 from ..vocabulary.model_files import is_encoder_decoder, read_config, read_tokenizer, read_weights
+from ..vocabulary.pretrained import open_pretrained
 from ..vocabulary.quiet import quiet_transformers
 from .adapters import find_adapter
-from .language_model import LanguageModel
+from .backend import Backend
 from .options import ModelOptions
 from .recorded_checksums import check_model
 from .recorded_vocabulary import RecordedVocabulary, read_vocabulary
 from .speech_model import SpeechModel
 
-_NAMES_TEMPLATE = re.compile(rb'"chat_template"\s*:\s*["\[]')
 
-
-def load_model(
-    name_or_folder: str, options: ModelOptions, encoder: ConversationEncoder | None = None
-) -> LanguageModel | SpeechModel:
+def load_model(name_or_folder: str, options: ModelOptions) -> Backend | SpeechModel:
     require_extra("torch", "Running a model", "torch", "transformers")
+    from .torch_backend import TorchBackend
+
     files = ModelFiles(name_or_folder)
     device = _device(options.device)
     with quiet_transformers():
-        if files.config().model_type == "whisper":
+        if files.is_whisper():
             from transformers import AutoModelForSpeechSeq2Seq
 
             whisper = files.model(AutoModelForSpeechSeq2Seq, options.dtype, device)
             return SpeechModel(whisper, files.tokenizer(), options)
         architecture = files.architecture()
         recorded = files.recorded_vocabulary()
-        tokenizer: Tokenizer
-        if encoder:
-            tokenizer = encoder.tokenizer
-        else:
-            tokenizer = recorded.encoder if recorded else HuggingFaceTokenizer(files.tokenizer())
+        tokenizer = recorded.encoder if recorded else open_pretrained(name_or_folder).tokenizer
         _ = tokenizer.special  # Refuses one without EOS before the weights are read.
-        model = files.model(architecture, options.dtype, device)
-    return LanguageModel(model, tokenizer, options, encoder)
-
-
-def is_decoder_only(name_or_folder: str) -> bool:
-    """Reads no weights."""
-    with quiet_transformers():
-        return not ModelFiles(name_or_folder).config().is_encoder_decoder
+        return TorchBackend(files.model(architecture, options.dtype, device), tokenizer, options)
 
 
 class ModelFiles:
@@ -66,12 +51,8 @@ class ModelFiles:
     def recorded_vocabulary(self) -> RecordedVocabulary | None:
         return read_vocabulary(self.location)
 
-    def has_chat_template(self) -> bool:
-        """Reads no tokenizer, so a broken one is reported when the model is loaded."""
-        if self.location.optional_file("chat_template.jinja"):
-            return True
-        settings = self.location.optional_file("tokenizer_config.json")
-        return bool(settings and _NAMES_TEMPLATE.search(settings.read_bytes()))
+    def is_whisper(self) -> bool:
+        return bool(self.config().model_type == "whisper")
 
     def architecture(self) -> Any:
         import transformers as hf
@@ -129,7 +110,7 @@ class ModelFiles:
                 raise
             raise ModelError(
                 f"{self._name} does not fit in the device's memory. "
-                "Use --dtype bfloat16, --device auto or a smaller model."
+                f"Use {option('dtype', 'bfloat16')}, {option('device', 'auto')} or a smaller model."
             ) from error.__cause__
 
 

@@ -1,12 +1,13 @@
 """A Whisper model with its tokenizer: clips in, transcripts out."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from ..errors import ModelError
+from ..errors import ModelError, option
 from ..vocabulary.quiet import quiet_transformers
-from .language_model import Generated
+from .backend import Advance
 from .options import ModelOptions
 
 if TYPE_CHECKING:
@@ -17,6 +18,15 @@ _BATCH_CLIPS = 8
 _PROMPT_TOKENS = 4
 
 
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    # The clip was cut.
+    truncated: bool
+    # The text reached its limit of tokens before it ended.
+    unfinished: bool
+
+
 class SpeechModel:
     def __init__(self, model: Any, tokenizer: Any, options: ModelOptions) -> None:
         self.model = model
@@ -24,16 +34,18 @@ class SpeechModel:
         self.options = options
 
     def transcribe(
-        self, clips: Iterable["np.ndarray"], advance: Callable[[int], None] = lambda count: None
-    ) -> list[Generated]:
+        self, clips: Iterable["np.ndarray"], max_tokens: int | None, advance: Advance
+    ) -> list[Transcript]:
         """Greedy transcripts of the first 30 s of each clip. One batch is in memory at a time."""
         remaining, results = iter(clips), []
         while batch := list(islice(remaining, self.options.batch_size or _BATCH_CLIPS)):
-            results += self._transcribe_batch(batch)
+            results += self._transcribe_batch(batch, max_tokens)
             advance(len(batch))
         return results
 
-    def _transcribe_batch(self, clips: list["np.ndarray"]) -> list[Generated]:
+    def _transcribe_batch(
+        self, clips: list["np.ndarray"], max_tokens: int | None
+    ) -> list[Transcript]:
         import torch
 
         from ..speech.features import MAX_SAMPLES, log_mel, pad_features
@@ -52,7 +64,7 @@ class SpeechModel:
                 rows = model.generate(
                     encoder_outputs=encoded,
                     task="transcribe" if multilingual else None,
-                    max_new_tokens=min(self.options.max_new_tokens, room),
+                    max_new_tokens=min(max_tokens or room, room),
                     num_beams=1,
                     return_timestamps=False,
                     force_unique_generate_call=True,
@@ -60,10 +72,11 @@ class SpeechModel:
                 texts = self.tokenizer.batch_decode(rows, skip_special_tokens=True)
         except torch.OutOfMemoryError as error:
             raise ModelError(
-                f"{model.device} ran out of memory on {len(clips)} clip(s). Lower --batch-size."
+                f"{model.device} ran out of memory on {len(clips)} clip(s). "
+                f"Lower {option('batch_size')}."
             ) from error
         return [
-            Generated(
+            Transcript(
                 text.strip(),
                 truncated=len(clip) > MAX_SAMPLES,
                 unfinished=self.tokenizer.eos_token_id not in ids,

@@ -13,8 +13,8 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from ..vocabulary.tokenizer import Ids
+from .backend import Request
 from .decoding import input_device, pad
-from .framing import Request
 
 # With more tokens than this in an input's choices, projecting the input is the cheaper way.
 _MOST_CHOICE_TOKENS = 128
@@ -38,7 +38,7 @@ def _is_plain(attention: Any) -> bool:
     )
 
 
-def score(model: Any, requests: Sequence[Request], start: Ids) -> list[dict[Ids, list[float]]]:
+def score(model: Any, requests: Sequence[Request], start: Ids) -> list[dict[Ids, float]]:
     ids, mask = pad([request.context for request in requests], input_device(model))
     encoded = model.encoder(input_ids=ids, attention_mask=mask)[0]
     trees = [_tree(start, request.choices) for request in requests]
@@ -52,7 +52,7 @@ def score(model: Any, requests: Sequence[Request], start: Ids) -> list[dict[Ids,
     places = torch.tensor(steps, device=log_probabilities.device).unbind(1)
     values = iter(log_probabilities[places].tolist())
     return [
-        {choice: [next(values) for _ in choice] for choice in request.choices}
+        {choice: sum(next(values) for _ in choice) for choice in request.choices}
         for request in requests
     ]
 

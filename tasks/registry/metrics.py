@@ -74,7 +74,8 @@ def _postprocess_choice(
 
 def _score_choices(targets: Sequence[Target], scores: Sequence[float]) -> dict[str, float]:
     examples: defaultdict[int, list[tuple[Target, float]]] = defaultdict(list)
-    for target, score in zip(targets, scores, strict=True):
+    # A cache gives the choices in any order.
+    for target, score in sorted(zip(targets, scores, strict=True), key=lambda pair: pair[0]["idx"]):
         examples[target["idx"][0]].append((target, float(score)))
     truths = [_choice_truth([target for target, _ in rows]) for rows in examples.values()]
     rankings = [[score for _, score in rows] for rows in examples.values()]

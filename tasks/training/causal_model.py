@@ -6,9 +6,10 @@ from typing import Any
 from transformers import AutoModelForCausalLM
 
 from ..examples.causal import CausalFormat
-from ..models import LanguageModel, ModelOptions
+from ..models import ModelOptions
 from ..models.loading import ModelFiles
 from ..models.recorded_format import record_format
+from ..models.torch_backend import TorchBackend
 from ..vocabulary.quiet import quiet_transformers
 from .causal_loss import CausalLoss
 from .errors import TrainingError
@@ -34,9 +35,8 @@ class CausalModel(TrainableModel):
     def loss(self) -> CausalLoss:
         return CausalLoss(self.model)
 
-    def language_model(self, lengths: dict[str, int]) -> LanguageModel:
-        encoder, options = self._format.encoder, ModelOptions(max_input_tokens=lengths["tokens"])
-        return LanguageModel(self.model, encoder.tokenizer, options, encoder)
+    def backend(self) -> TorchBackend:
+        return TorchBackend(self.model, self._format.tokenizer, ModelOptions())
 
     def save_tokens(self, folder: Path) -> None:
         super().save_tokens(folder)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..models import LanguageModel
+from ..models.backend import Backend
 from ..models.loading import ModelFiles
 from ..vocabulary.quiet import quiet_transformers
 from .loss import Loss
@@ -25,8 +25,8 @@ class TrainableModel:
     def loss(self) -> Loss:
         raise NotImplementedError
 
-    def language_model(self, lengths: dict[str, int]) -> LanguageModel:
-        """The model wrapped for evaluation, with the format and lengths of training."""
+    def backend(self) -> Backend:
+        """The model wrapped for scoring."""
         raise NotImplementedError
 
     def save(self, folder: Path) -> None:

@@ -12,7 +12,7 @@ from accelerate.utils import gather_object
 
 from ..errors import PromptmixError, first_few, option
 from ..experiment.rates import task_shares
-from ..experiment.selection import select_mixture, select_tasks
+from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment, MixtureSpec, refuse_speech
 from ..jobs import prefetched
 from ..migrations import change_of_release, old_order
@@ -127,9 +127,8 @@ class _Run:
 
         def open_validation() -> None:
             tasks = [member.task for member in order.members]
-            scored = select_tasks(self._start.experiment, schedule.eval or ())
             self._validation = Validation(
-                *(weights.trainable, self._loss, tasks, scored, recipe, schedule),
+                *(weights.trainable, self._loss, tasks, self._start.experiment, recipe, schedule),
                 warns=accelerator.is_main_process,
             )
 

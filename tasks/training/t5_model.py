@@ -6,10 +6,11 @@ from typing import Any
 
 from transformers import AutoModelForSeq2SeqLM
 
-from ..models import LanguageModel, ModelOptions
+from ..models import ModelOptions
 from ..models.loading import ModelFiles
 from ..models.recorded_vocabulary import RecordedVocabulary, record_vocabulary
 from ..models.shifting import move_rows, shifted_tokenizer, token_name
+from ..models.torch_backend import TorchBackend
 from ..progress import status
 from ..vocabulary import TextEncoder
 from ..vocabulary.quiet import quiet_transformers
@@ -58,11 +59,8 @@ class T5Model(TrainableModel):
     def loss(self) -> T5Loss:
         return T5Loss(self.model)
 
-    def language_model(self, lengths: dict[str, int]) -> LanguageModel:
-        options = ModelOptions(
-            max_input_tokens=lengths["inputs"], max_new_tokens=lengths["targets"]
-        )
-        return LanguageModel(self.model, self.encoder, options)
+    def backend(self) -> TorchBackend:
+        return TorchBackend(self.model, self.encoder, ModelOptions())
 
     def save_config(self, folder: Path) -> None:
         with quiet_transformers():

@@ -10,14 +10,18 @@ import pyarrow as pa
 import torch
 
 from ..errors import SourceError, option
+from ..evaluation.answering import Asking
 from ..evaluation.metrics import Truth
+from ..evaluation.prompting import Prompting
 from ..evaluation.results import Results
 from ..evaluation.run import evaluate
+from ..evaluation.selection import Selection
 from ..examples.arrays import list_lengths
 from ..examples.formats import Format, format_of
 from ..examples.layout import Placed
 from ..examples.lazy import LazySplit
-from ..experiment.specs import TaskSpec
+from ..experiment.selection import select_tasks
+from ..experiment.specs import Experiment, TaskSpec
 from ..models import ModelError
 from ..progress import progress
 from ..randomness import derive_key, permute
@@ -39,15 +43,19 @@ class Validation:
         trainable: TrainableModel,
         loss: Loss,
         tasks: Sequence[TaskSpec],
-        scored: Sequence[TaskSpec],
+        experiment: Experiment,
         recipe: Recipe,
         schedule: Schedule,
         warns: bool,
     ) -> None:
-        self._loss, self._scored, self._limit = loss, scored, schedule.eval_limit
+        self._loss, self._backend = loss, trainable.backend()
         self._warn = _logger.warning if warns else _logger.debug
         lengths = recipe.lengths
-        self._language_model = trainable.language_model(lengths)
+        self._asking = Asking(max_input_tokens=lengths.get("inputs") or lengths["tokens"])
+        scored = select_tasks(experiment, schedule.eval or ())
+        scored = [Prompting(task.model, input_eos=task.input_eos).apply(task) for task in scored]
+        trained = {task.dataset.label: "this run" for task in tasks}
+        self._scored = Selection(experiment, scored, None, schedule.eval_limit, trained)
         by_dataset = defaultdict(list)
         for task in dict.fromkeys(task.base for task in tasks):
             by_dataset[task.dataset.label].append(task)
@@ -65,11 +73,10 @@ class Validation:
 
         A task that cannot be scored is an error at step 0, later a warning.
         """
-        tasks, limit = self._scored, self._limit
         try:
-            results = evaluate(tasks, lambda: self._language_model, limit=limit)
+            results = evaluate(self._scored, lambda: self._backend, self._asking)
         except ModelError as error:
-            results = Results(failures={task.name: str(error) for task in tasks})
+            results = Results(failures={task.name: str(error) for task in self._scored.tasks})
         if results.failures and step == 0:
             task, problem = next(iter(results.failures.items()))
             raise TrainingError(f"{option('eval')} cannot score {task}: {problem}")

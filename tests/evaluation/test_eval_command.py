@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from promptmix.models import LanguageModel
+import promptmix
+from promptmix.models.torch_backend import TorchBackend
 
 # Sorted by label, with an unlabelled row at the end.
 ROWS = [{"text": f"pet {n}", "label": n // 10 if n < 20 else -1} for n in range(21)]
@@ -18,13 +19,13 @@ def run(cli, write_experiment, tiny_t5):
 @pytest.fixture
 def ranked(monkeypatch):
     """The inputs that reach the model."""
-    seen, rank = [], LanguageModel.rank
+    seen, score = [], TorchBackend.score
 
-    def spy(self, inputs, *rest):
-        seen.extend(inputs)
-        return rank(self, inputs, *rest)
+    def spy(self, requests, advance):
+        seen.extend(self.tokenizer.decode(request.context) for request in requests)
+        return score(self, requests, advance)
 
-    monkeypatch.setattr(LanguageModel, "rank", spy)
+    monkeypatch.setattr(TorchBackend, "score", spy)
     return seen
 
 
@@ -61,7 +62,7 @@ def test_saved_answers_of_another_setup_or_data_are_refused_and_kept(run, tmp_pa
     run(TWIN, "--out", tmp_path / "out")
     before = records(tmp_path / "out")
 
-    assert "another input_eos" in run(TWIN, "--out", tmp_path / "out", "--input-eos").err
+    assert "another input_eos" in run(TWIN, "--out", tmp_path / "out", "--no-input-eos").err
     (tmp_path / "pets/test.jsonl").write_text(json.dumps(ROWS[0]))
     changed = run(TWIN, "--out", tmp_path / "out")
     assert (changed.status, "another data" in changed.err) == (1, True)
@@ -75,7 +76,7 @@ def test_a_limit_samples_the_whole_split(run, ranked):
 
 
 def test_truncated_inputs_are_counted(run):
-    assert run(TWIN, "--max-input-tokens", 2).json["tasks"][0]["truncated"] == 20
+    assert run(TWIN, "--max-input-tokens", 3).json["tasks"][0]["truncated"] == 20
 
 
 def test_saved_answers_can_be_scored_again(run, cli, tmp_path):
@@ -118,7 +119,7 @@ def test_answers_without_their_results_file_are_made_again(run, tmp_path, ranked
     [
         ({"tasks": [{"name": TWIN}]}, "damaged"),
         ({"setup": []}, "damaged"),
-        ({"format": 2, "tasks": None}, "a newer promptmix wrote format 2"),
+        ({"format": 3, "tasks": None}, "a newer promptmix wrote format 3"),
     ],
 )
 def test_a_results_file_that_cannot_be_read_is_named(run, tmp_path, changes, message):
@@ -140,3 +141,23 @@ def test_the_experiments_vocabulary_is_never_loaded(cli, run, tmp_path, monkeypa
     assert run(TWIN, "--out", tmp_path / "out").json["tasks"] == expected
     again = cli("eval", "-e", sheet, TWIN, "--predictions", tmp_path / "out", "--json").json
     assert again["tasks"][0]["metrics"]["accuracy"] == expected[0]["metrics"]["accuracy"]
+
+
+def test_the_function_gives_what_the_command_prints(run, tiny_t5, tmp_path):
+    printed = run(TWIN).json
+    results = promptmix.evaluate(TWIN, tmp_path / "mine.csv", model=tiny_t5)
+
+    assert results.to_json() == printed
+    assert (printed["prompt_format"], printed["input_eos"]) == ("seq2seq", True)
+    assert results.to_pandas()["accuracy"].tolist() == [printed["tasks"][0]["metrics"]["accuracy"]]
+    assert len(repr(results)) < 100
+    with pytest.raises(promptmix.PromptmixError, match="Give one of model= and predictions="):
+        promptmix.evaluate(TWIN, tmp_path / "mine.csv")
+
+
+def test_a_split_without_labels_is_answered_and_not_scored(run, tmp_path):
+    (tmp_path / "pets/test.jsonl").write_text('{"text": "pet", "label": null}\n' * 2)
+    (task,) = run(TWIN, "--out", tmp_path / "out").json["tasks"]
+
+    assert (task["examples"], task["unlabelled"], task["metrics"]) == (0, 2, {})
+    assert [len(record["scores"]) for record in records(tmp_path / "out")] == [2, 2]

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from promptmix.models import LanguageModel
+from promptmix.models.torch_backend import TorchBackend
 
 MIXTURES = "".join(
     f'[mixtures.few{n}]\ngroups = ["train"]\nprompts = "original"\nshots = {n}\n' for n in (1, 2)
@@ -44,15 +44,6 @@ def answers(out, task):
     return [json.loads(line) for line in (out / task / "test.jsonl").read_text().splitlines()]
 
 
-def make_old(out):
-    """Leaves in the results file only what version 0.2.0 wrote."""
-    saved = json.loads((out / "results.json").read_text())
-    for item in [*saved["tasks"], *saved["datasets"], *saved["data"].values()]:
-        item.pop("shots", None)
-        item.pop("answer_separator", None)
-    (out / "results.json").write_text(json.dumps(saved))
-
-
 def joined_score(folder, start, answer):
     import torch
     import transformers
@@ -90,50 +81,14 @@ def test_choices_follow_a_line_feed_even_if_no_demonstration_fits(run, gpt2, out
     assert zero["scores"] == pytest.approx(expected, rel=1e-4)
 
 
-def test_generation_follows_a_line_feed(run, gpt2, out):
-    from promptmix.models import ModelOptions, load_model
+def test_generation_follows_a_line_feed(run, gpt2, out, monkeypatch):
+    asked, generate = [], TorchBackend.generate
 
-    run(gpt2, "pets_kind_2shot", "--max-new-tokens", 12)
-    saved = answers(out, "pets_kind_2shot")
-    model = load_model(str(gpt2), ModelOptions(max_new_tokens=12))
-    after = {
-        end: [answer.text for answer in model.generate([r["inputs"] + end for r in saved])]
-        for end in ("", "\n")
-    }
+    def spy(self, requests, *rest):
+        asked.extend(self.tokenizer.decode(request.context) for request in requests)
+        return generate(self, requests, *rest)
 
-    assert [record["prediction"] for record in saved] == after["\n"] != after[""]
+    monkeypatch.setattr(TorchBackend, "generate", spy)
+    run(gpt2, "pets_kind_2shot", "--max-new-tokens", 2)
 
-
-@pytest.mark.parametrize(("model", "redone"), [("gpt2", 4), ("tiny_t5", 0)])
-def test_only_a_decoders_old_few_shot_answers_are_made_again(
-    run, out, request, monkeypatch, model, redone
-):
-    folder = request.getfixturevalue(model)
-    first = run(folder, ZERO, FEW).json
-    make_old(out)
-    seen, rank = [], LanguageModel.rank
-    monkeypatch.setattr(
-        LanguageModel, "rank", lambda s, texts, *more: seen.extend(texts) or rank(s, texts, *more)
-    )
-
-    assert ("is left out" in run(folder, ZERO).err) == bool(redone)
-    kept = json.loads((out / "results.json").read_text())["datasets"]
-    assert [pool["shots"] for pool in kept] == ([0] if redone else [0, 2])
-    again = run(folder, ZERO, FEW)
-    assert ("are made again" in again.err, again.json) == (bool(redone), first)
-    assert "older" not in run(folder, ZERO, FEW).err
-    assert len(seen) == redone
-
-
-def test_old_results_are_kept_apart_and_doubted(run, cli, tiny_t5, out, tmp_path):
-    run(tiny_t5, ZERO, FEW)
-    rescore = ["eval", FEW, "-e", tmp_path / "mine.csv", "--predictions", out]
-    assert "older" not in cli(*rescore).err
-    make_old(out)
-    report = cli("report", out, "--out", tmp_path / "page.html", "--json")
-
-    assert [spread["shots"] for spread in report.json["results"]] == [0, 2]
-    page = (tmp_path / "page.html").read_text()
-    assert "pets, 2-shot" in page
-    assert page.count("is wrong if the model is decoder-only") == 1
-    assert "If the model is decoder-only" in " ".join(cli(*rescore).err.split())
+    assert asked == [record["inputs"] + "\n" for record in answers(out, "pets_kind_2shot")]

@@ -9,8 +9,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import promptmix
-from promptmix.models.inference import Inference
 from promptmix.models.recorded_format import RECORD_FILE, record_format
+from promptmix.models.torch_backend import TorchBackend
 from promptmix.vocabulary import ModelSpec
 
 TWIN = "pets_kind_score_eval"
@@ -48,7 +48,7 @@ def log_probability(tiny_chat):
 def run(cli, write_experiment):
     def evaluate(*more, toml=""):
         sheet = write_experiment(rows={"pets": ROWS}, toml=toml)
-        return cli("eval", "-e", sheet, "--json", *more)
+        return cli("eval", "-e", sheet, "--json", "--split", "train", *more)
 
     return evaluate
 
@@ -76,14 +76,14 @@ def test_a_stored_conversation_is_asked_in_its_turns(cli, write_experiment, tiny
     turns = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(said)]
     toml = '[datasets.talk]\nshape = "messages"'
     sheet = write_experiment(toml=toml, rows={"talk": [{"messages": turns}]}, templates={})
-    asked, generate = [], Inference.generate
+    asked, generate = [], TorchBackend.generate
 
     def spy(self, requests, *rest):
         asked.extend(request.context for request in requests)
         return generate(self, requests, *rest)
 
-    monkeypatch.setattr(Inference, "generate", spy)
-    options = ["--model", tiny_chat, "--prompt-format", "chat", "--max-new-tokens", 2]
+    monkeypatch.setattr(TorchBackend, "generate", spy)
+    options = ["--model", tiny_chat, "--split", "train", "--max-new-tokens", 2]
     result = cli("eval", "talk_messages", "-e", sheet, *options)
 
     tokenizer = AutoTokenizer.from_pretrained(tiny_chat)
@@ -92,14 +92,12 @@ def test_a_stored_conversation_is_asked_in_its_turns(cli, write_experiment, tiny
     assert "Prompt format: chat." in result.out
 
 
-def test_plain_text_is_the_default_with_one_line_on_the_template(run, tiny_chat, tiny_t5):
-    result = run(TWIN, "--model", tiny_chat, toml=f'model = "{tiny_t5}"')
+def test_a_model_with_a_chat_template_is_scored_with_it(run, tiny_chat, tiny_t5, tmp_path):
+    default = run(TWIN, "--model", tiny_chat, "--out", tmp_path / "a", toml=f'model = "{tiny_t5}"')
+    run(TWIN, "--model", tiny_chat, "--prompt-format", "chat", "--out", tmp_path / "b")
 
-    assert "prompt_format" not in result.json
-    assert result.err.count("\n") == 1
-    assert "has a chat template" in result.err
-    assert "--prompt-format chat" in result.err
-    assert run(TWIN, "--model", tiny_t5).err == ""
+    assert (default.json["prompt_format"], default.err) == ("chat", "")
+    assert answers(tmp_path / "a") == answers(tmp_path / "b")
 
 
 def test_the_toml_file_selects_a_format_and_the_model(run, tiny_chat):
@@ -131,19 +129,18 @@ def test_saved_answers_depend_on_the_format_and_the_system_turn(run, tiny_chat, 
     first = run(*options, "--prompt-format", "chat")
 
     assert run(*options, "--prompt-format", "chat").json == first.json
-    for toml in ("", 'prompt_format = "completion"', 'prompt_format = "chat"\nsystem = "Hi."'):
+    for toml in ('prompt_format = "completion"', 'prompt_format = "chat"\nsystem = "Hi."'):
         assert "another prompt format" in run(*options, toml=toml).err
 
 
-def test_fitting_counts_the_models_tokens_only_in_a_format(run, tiny_chat, tmp_path):
-    def fitted(*more):
+def test_fitting_counts_the_models_tokens(run, tiny_chat, tmp_path):
+    def fitted():
         toml = 'fit = "sentences"\ninputs_length = 8\nvocabulary = "missing.model"'
-        return run(TWIN, "--model", tiny_chat, *more, toml=toml)
+        return run(TWIN, "--model", tiny_chat, toml=toml)
 
     (tmp_path / "missing.model").write_text("not a model")
-    (task,) = fitted("--prompt-format", "chat").json["tasks"]
+    (task,) = fitted().json["tasks"]
     assert task["fitted"] + task["impossible"] > 0
-    assert "SentencePiece" in fitted().err
 
 
 def test_an_adapter_is_scored_in_its_recorded_format(run, tiny_chat, tmp_path):
@@ -188,7 +185,7 @@ def test_two_processes_share_the_tasks_and_give_the_results_of_one(
         port = free.getsockname()[1]
     command = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu"]
     command += ["--num_processes", 2, "--main_process_port", port, "-m", "promptmix", "eval"]
-    command += [*options, "-e", tmp_path / "mine.csv", "--out", two, "--json"]
+    command += [*options, "-e", tmp_path / "mine.csv", "--out", two, "--json", "--split", "train"]
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600)
 
     assert done.returncode == 0, done.stderr

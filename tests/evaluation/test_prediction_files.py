@@ -1,14 +1,18 @@
 import json
+import random
+from pathlib import Path
 
 import pytest
 
 import promptmix
 from promptmix.errors import SourceError
-from promptmix.evaluation.prediction_files import score_files
 from promptmix.evaluation.split import EvalSplit
+from promptmix.examples.lazy import LazySplit
 
 ROWS = [{"text": "a", "label": label} for label in (0, 1, 1, 1)]
+RIGHT = ["cat", "dog", "dog", "dog"]
 TWIN = "pets_kind_score_eval"
+SHARD = "pets_kind-predict.jsonl-0000"
 
 
 def jsonl(*records):
@@ -17,7 +21,7 @@ def jsonl(*records):
 
 @pytest.fixture
 def score(cli, write_experiment, tmp_path):
-    sheet = write_experiment(rows={"pets": ROWS})
+    sheet = write_experiment(rows={"pets": {"test": ROWS}})
 
     def score(task, files):
         (tmp_path / "p").mkdir()
@@ -73,6 +77,30 @@ def test_scores_of_choices(score, files):
         ("pets_kind", {"pets_kind.jsonl": "cat"}, "pets_kind.jsonl:1: this is not a JSON object"),
         ("pets_kind", {"pets_kind.jsonl": jsonl({"row": 0, "prediction": "x"})}, "3 of the 4"),
         ("pets_kind", {"pets_kind.jsonl": jsonl({"row": 9, "prediction": "x"})}, ":1: row 9"),
+        (
+            "pets_kind",
+            {"pets_kind.jsonl": jsonl(*({"target": x, "prediction": x} for x in RIGHT[::-1]))},
+            "pets_kind.jsonl:1: by its place this is the answer to row 0",
+        ),
+        (
+            "pets_kind",
+            {"pets_kind.jsonl": jsonl(*[{"inputs_pretokenized": "b?", "prediction": "x"}] * 4)},
+            "has these inputs_pretokenized: 'b?'",
+        ),
+        ("pets_kind", {f"{SHARD}0-of-00002": ""}, "00001-of-00002 is missing"),
+        (
+            "pets_kind",
+            {f"{SHARD}{n}-of-00002": jsonl(*[{"prediction": "x"}] * 2) for n in (0, 1)},
+            "shards are not in source order",
+        ),
+        (
+            "pets_kind",
+            {
+                f"{SHARD}{n}-of-00002": jsonl(*[{"input": "a?", "prediction": RIGHT[n]}] * 2)
+                for n in (0, 1)
+            },
+            "examples with different targets have this input",
+        ),
         ("pets_kind", {"other.txt": ""}, "no predictions for pets_kind"),
         (TWIN, {f"{TWIN}.txt": "1\n" * 7 + "high"}, ".txt:8: 'high' is not a number"),
     ],
@@ -80,18 +108,93 @@ def test_scores_of_choices(score, files):
 def test_predictions_that_do_not_fit_are_refused(score, task, files, message):
     result = score(task, files)
     assert result.status == 1
-    assert message in result.err
+    assert message in result.json["failures"][0]["error"]
+
+
+@pytest.mark.parametrize(
+    "task", ["tickets_route", "tickets_route_score_eval", "reviews_is_positive"]
+)
+def test_perfect_answers_in_the_order_of_a_cache_or_of_shards_score_100(task):
+    folder = Path(__file__).parent / "predictions_order"
+    (file,) = folder.glob(f"{task}-*")
+
+    for path in (folder, file):
+        (scored,) = promptmix.evaluate(task, "sample", predictions=path).tasks
+        assert scored.metrics["accuracy"] == 100
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_neither_order_nor_shards_change_a_score(write_experiment, tmp_path, seed):
+    draw, is_twin, key = random.Random(seed), seed % 2, ("text", "position")[seed // 2 % 2]
+    labels = draw.choices([0, 1, None], [3, 3, 1], k=30)
+    rows = [{"text": f"pet {draw.randrange(20)}", "label": label} for label in labels]
+    sheet = write_experiment(rows={"pets": {"test": rows}})
+    # As a model's answer does, a guess follows from the input.
+    guesses = {row["text"]: draw.randrange(2) for row in rows}
+    labelled = [(number, row) for number, row in enumerate(rows) if row["label"] is not None]
+    records = []
+    for position, (number, row) in enumerate(labelled):
+        guess, text = guesses[row["text"]], f"{row['text']}?"
+        for choice in (0, 1) if is_twin else [row["label"]]:
+            features = {"inputs_pretokenized": text, "targets_pretokenized": RIGHT[choice]}
+            if key == "position":
+                features = {"idx": [position, choice]} if is_twin else {"row": number}
+            said = {"score": float(choice == guess)} if is_twin else {"prediction": RIGHT[guess]}
+            records.append({"inputs": features} | said)
+    draw.shuffle(records)
+    task, count = TWIN if is_twin else "pets_kind", draw.randint(1, 3)
+    for shard in range(count):
+        name = f"{task}-{'score' if is_twin else 'predict'}.jsonl-{shard:05}-of-{count:05}"
+        (tmp_path / name).write_text(jsonl(*records[shard::count]))
+
+    results = promptmix.evaluate(task, sheet, predictions=tmp_path)
+    right = sum(guesses[row["text"]] == row["label"] for _, row in labelled)
+    assert (results.failures, results.warnings) == ({}, [])
+    assert results.tasks[0].metrics["accuracy"] == pytest.approx(100 * right / len(labelled))
+
+
+@pytest.mark.parametrize("lines", ["Paris\nNone\nNone", "Paris"])
+def test_a_row_without_a_target_is_counted_and_not_scored(write_experiment, tmp_path, lines):
+    rows = [{"q": "France?", "a": "Paris"}, {"q": "Peru?", "a": None}, {"q": "Chad?"}]
+    templates = {"d": [{"name": "ask", "jinja": "{{ q }} ||| {{ a }}"}]}
+    sheet = write_experiment(templates=templates, rows={"d": {"test": rows}})
+    (tmp_path / "p.txt").write_text(lines)
+
+    (task,) = promptmix.evaluate("d_ask", sheet, predictions=tmp_path / "p.txt").tasks
+    assert (task.examples, task.unlabelled, next(iter(task.metrics.values()))) == (1, 2, 100)
+
+
+@pytest.mark.parametrize(
+    ("groups", "splits", "asked", "scored"),
+    [
+        ("train;eval", ["train", "valid"], None, "valid"),
+        ("train;eval", ["train", "eval"], None, "eval"),
+        ("train;eval", ["train"], None, None),
+        ("train;eval", ["train"], "train", "train"),
+        ("eval", ["train"], None, "train"),
+    ],
+)
+def test_training_rows_are_scored_only_on_request(
+    write_experiment, tmp_path, groups, splits, asked, scored
+):
+    sheet = f"dataset,groups,source\npets,{groups},pets\n"
+    sheet = write_experiment(sheet, rows={"pets": dict.fromkeys(splits, ROWS)})
+    (tmp_path / "pets_kind.txt").write_text("\n".join(RIGHT))
+    results = promptmix.evaluate("pets_kind", sheet, predictions=tmp_path, split=asked)
+
+    assert [task.split for task in results.tasks] == [scored] * bool(scored)
+    assert ('split="train"' in results.failures.get("pets_kind", "")) == (not scored)
 
 
 def test_the_median_and_the_interquartile_range_are_over_prompts(write_experiment, tmp_path):
     templates = [{"name": str(n), "jinja": "q ||| a"} for n in range(4)]
     experiment = promptmix.load(
-        write_experiment(templates={"pets": templates}, rows={"pets": ROWS})
+        write_experiment(templates={"pets": templates}, rows={"pets": {"test": ROWS}})
     )
     for name, right in zip(experiment.tasks, (0, 1, 2, 4), strict=True):
         (tmp_path / f"{name}.txt").write_text("a\n" * right + "b\n" * (4 - right))
 
-    (dataset,) = score_files(list(experiment.tasks.values()), tmp_path, None).datasets
+    (dataset,) = promptmix.evaluate("*", experiment, predictions=tmp_path).datasets
     # The quartiles of 0, 25, 50 and 100 are 18.75 and 62.5.
     assert (dataset.prompts, dataset.median, dataset.iqr) == (4, 37.5, 43.75)
 
@@ -110,7 +213,8 @@ def test_perfect_and_wrong_predictions_on_every_real_task(shared, tmp_path, monk
         if not task.dataset.source.origin().startswith(str(tmp_path)):
             continue
         try:
-            truths = [example.truth for example in EvalSplit(task)]
+            split = EvalSplit(task, LazySplit(task.base, task.dataset.source.eval_split()), None)
+            truths = [example.truth for example in split]
         except SourceError:
             continue
         if not (labelled := [truth for truth in truths if truth.references]):

@@ -3,6 +3,8 @@ import string
 
 import pytest
 
+from promptmix.models import ModelOptions
+from promptmix.models.backend import Request, Stop
 from promptmix.vocabulary import HuggingFaceTokenizer
 
 SPECIAL = ["<pad>", "</s>", "<s>", "<unk>"]
@@ -76,12 +78,53 @@ def family(request):
     return request.param
 
 
+class Texts:
+    """Asks a backend about texts, with the ids that its tokenizer gives them."""
+
+    def __init__(self, backend, new_tokens=8):
+        self.backend, self.model, self._new_tokens = backend, backend.model, new_tokens
+
+    def context(self, text):
+        tokenizer = self.backend.tokenizer
+        return (*tokenizer.special.before_input, *tokenizer.encode(text))
+
+    def choice(self, text):
+        return (*self.backend.tokenizer.encode(text), self.backend.tokenizer.eos_id)
+
+    def rank(self, inputs, choices, advance=lambda count: None):
+        encoded = [tuple(map(self.choice, own)) for own in choices]
+        pairs = zip(inputs, encoded, strict=True)
+        requests = [Request(self.context(text), max(map(len, own)), own) for text, own in pairs]
+        return self.backend.score(requests, advance)
+
+    def generate(self, inputs, line_feed=False):
+        requests = [Request(self.context(text), self._new_tokens) for text in inputs]
+        return self.backend.generate(requests, Stop(line_feed=line_feed), lambda count: None)
+
+
+@pytest.fixture
+def texts():
+    return Texts
+
+
 @pytest.fixture
 def wrap(tiny):
-    from promptmix.models import LanguageModel, ModelOptions
+    """A family's model, or another `model` with that family's tokenizer."""
+    from promptmix.models.torch_backend import TorchBackend
 
-    def make(family, **options):
-        model, tokenizer = tiny(family)
-        return LanguageModel(model, HuggingFaceTokenizer(tokenizer), ModelOptions(**options))
+    def make(family, model=None, new_tokens=8, **options):
+        own, tokenizer = tiny(family)
+        wrapped = HuggingFaceTokenizer(tokenizer)
+        return Texts(TorchBackend(model or own, wrapped, ModelOptions(**options)), new_tokens)
 
     return make
+
+
+@pytest.fixture
+def save(tiny, tmp_path):
+    def write(family):
+        for part in tiny(family):
+            part.save_pretrained(tmp_path / family)
+        return tmp_path / family
+
+    return write

@@ -1,14 +1,14 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from promptmix.models.backend import Request
 from promptmix.models.batching import BatchLimits, batches
-from promptmix.models.framing import Request
 
 SHAPES = st.lists(st.tuples(st.integers(1, 30), st.integers(1, 10), st.integers(1, 5)))
 
 
 def request(length, room, choices):
-    return Request((0,) * length, False, room, ((0,) * room,) * choices)
+    return Request((0,) * length, room, ((0,) * room,) * choices)
 
 
 def test_the_longest_come_first_and_choices_count():

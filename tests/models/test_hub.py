@@ -12,7 +12,7 @@ import pytest
 from promptmix.errors import VocabularyError
 from promptmix.models import ModelError, ModelOptions, load_model
 from promptmix.models.recorded_vocabulary import record_vocabulary
-from promptmix.vocabulary import HuggingFaceTokenizer, VocabularySpec, load_encoder
+from promptmix.vocabulary import TextEncoder, VocabularySpec, load_encoder
 from promptmix.vocabulary.download import model_path
 from promptmix.vocabulary.spec import HubModel
 
@@ -66,6 +66,7 @@ def hub(tiny_t5, tmp_path, monkeypatch):
         monkeypatch.setattr("transformers.utils.hub._hf_api", None, raising=False)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setenv("PROMPTMIX_HOME", str(tmp_path / "home"))  # It keeps tokenizers.
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
@@ -83,7 +84,7 @@ def test_a_trained_model_brings_its_vocabulary_from_the_hub(hub, sample_vocabula
 def test_a_mirror_may_refuse_an_absent_vocabulary_without_the_hubs_error_code(hub, status):
     hub.statuses["vocabulary.model"] = status
 
-    assert isinstance(load_model("me/tiny", ModelOptions()).tokenizer, HuggingFaceTokenizer)
+    assert not isinstance(load_model("me/tiny", ModelOptions()).tokenizer, TextEncoder)
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "vocabulary.model"])
@@ -118,7 +119,8 @@ def test_eval_does_not_pass_on_the_hubs_plea_for_a_token(
     from huggingface_hub.utils import _http
 
     monkeypatch.setattr(_http, "_WARNED_TOPICS", set())
-    run = cli("eval", "pets_kind_score_eval", "-e", write_experiment(), "--model", "me/tiny")
+    options = ["-e", write_experiment(), "--model", "me/tiny", "--split", "train"]
+    run = cli("eval", "pets_kind_score_eval", *options)
 
     assert (run.status, _http._WARNED_TOPICS, caplog.text) == (0, {"token"}, "")
 
@@ -127,7 +129,8 @@ def test_eval_does_not_pass_on_the_hubs_plea_for_a_token(
 def test_a_model_waits_out_a_rate_limit(hub, name):
     hub.busy[name] = 2
 
-    assert load_model("me/tiny", ModelOptions()).model.config.model_type == "t5"
+    # A process opens each name's tokenizer only once.
+    assert load_model(f"busy/{name}", ModelOptions()).model.config.model_type == "t5"
     assert set(hub.waits) == {8}
 
 
@@ -136,7 +139,7 @@ def test_a_lasting_rate_limit_is_not_taken_for_a_missing_file(hub, name):
     hub.busy[name] = 100
 
     with pytest.raises(ModelError, match=r"rate limit is reached \(HTTP 429: Slow down\)"):
-        load_model("me/tiny", ModelOptions())
+        load_model(f"limited/{name}", ModelOptions())
 
 
 def test_a_cached_model_does_not_wait_for_a_busy_hub(hub, caplog):

@@ -8,16 +8,6 @@ import pytest
 from promptmix.models import ModelError, ModelOptions, load_model, model_fingerprint
 
 
-@pytest.fixture
-def save(tiny, tmp_path):
-    def write(family):
-        for part in tiny(family):
-            part.save_pretrained(tmp_path / family)
-        return tmp_path / family
-
-    return write
-
-
 def refusal(name, **options):
     with pytest.raises(ModelError) as raised:
         load_model(str(name), ModelOptions(**options))
@@ -37,13 +27,17 @@ def test_the_package_imports_without_torch():
 
 
 @pytest.mark.parametrize("family", ["t5", "bart", "llama"])
-def test_a_folder_loads_in_silence_and_scores_as_the_model_in_memory(save, wrap, family, capfd):
+def test_a_folder_loads_in_silence_and_scores_as_the_model_in_memory(
+    save, wrap, texts, family, capfd
+):
     folder = save(family)
     capfd.readouterr()
 
-    (result,) = load_model(str(folder), ModelOptions(device="cpu")).rank(["hi"], [["a", "bc"]])
+    (result,) = texts(load_model(str(folder), ModelOptions(device="cpu"))).rank(
+        ["hi"], [["a", "bc"]]
+    )
 
-    assert result.scores == pytest.approx(wrap(family).rank(["hi"], [["a", "bc"]])[0].scores)
+    assert result == pytest.approx(wrap(family).rank(["hi"], [["a", "bc"]])[0])
     assert capfd.readouterr() == ("", "")
 
 
@@ -85,8 +79,7 @@ def test_wrong_places_devices_and_options_are_refused(save, tmp_path):
     assert "There is no folder" in refusal(tmp_path / "absent")
     assert "no device 'gpu'" in refusal(save("t5"), device="gpu")
     assert "Did you mean 'bfloat16'" in refusal(tmp_path, dtype="bfloat")
-    assert "batch_size is 0" in refusal(tmp_path, batch_size=0)
-    assert "Allow at least 2" in refusal(save("bart"), max_input_tokens=1)
+    assert "batch_size=0 is too low" in refusal(tmp_path, batch_size=0)
 
 
 def test_without_a_network_only_a_cached_model_loads(save, tmp_path, monkeypatch):

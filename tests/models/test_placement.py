@@ -5,9 +5,9 @@ import json
 import pytest
 import torch
 
-from promptmix.models import LanguageModel, ModelError, ModelOptions, load_model, model_fingerprint
+from promptmix.models import ModelError, ModelOptions, load_model, model_fingerprint
 from promptmix.models.recorded_format import record_format
-from promptmix.vocabulary import HuggingFaceTokenizer, ModelSpec
+from promptmix.vocabulary import ModelSpec
 
 # The last has more padding than the prefix has tokens.
 INPUTS = [f"they all begin {end}" for end in ("a", "with this", "with these very many more words")]
@@ -15,11 +15,11 @@ CHOICES = [["yes", "no"]] * 3
 
 
 def scores(model, inputs=INPUTS):
-    return [score for each in model.rank(inputs, CHOICES[: len(inputs)]) for score in each.scores]
+    return [score for each in model.rank(inputs, CHOICES[: len(inputs)]) for score in each]
 
 
 def test_a_shared_start_changes_no_score_or_answer(wrap, family):
-    model = wrap(family, max_new_tokens=4)
+    model = wrap(family, new_tokens=4)
     # One that is shorter than a sliding window, too.
     for inputs in (INPUTS, [text[11:] for text in INPUTS]):
         alone = [score for text in inputs for score in scores(model, [text])]
@@ -28,26 +28,23 @@ def test_a_shared_start_changes_no_score_or_answer(wrap, family):
 
 
 @pytest.mark.parametrize("family", ["t5", "llama"])
-def test_a_model_that_is_spread_out_scores_as_a_whole_one(tiny, wrap, family, tmp_path):
+def test_a_model_that_is_spread_out_scores_as_a_whole_one(tiny, wrap, texts, family, tmp_path):
     model, tokenizer = tiny(family)
     for part in (model, tokenizer):
         part.save_pretrained(tmp_path)
-    options = ModelOptions(device="auto", max_new_tokens=4)
+    options = ModelOptions(device="auto")
     places = {name: "disk" for name, _ in model.named_children()}
     offloaded = type(model).from_pretrained(tmp_path, device_map=places, offload_folder=tmp_path)
-    whole = wrap(family, max_new_tokens=4)
+    whole = wrap(family)
 
     assert offloaded.device.type == "meta"
-    for spread in (
-        load_model(str(tmp_path), options),
-        LanguageModel(offloaded, HuggingFaceTokenizer(tokenizer), options),
-    ):
+    for spread in (texts(load_model(str(tmp_path), options)), wrap(family, offloaded)):
         assert scores(spread) == pytest.approx(scores(whole), abs=1e-3)
         assert spread.generate(INPUTS) == whole.generate(INPUTS)
 
 
 @pytest.fixture
-def adapt(tiny, tmp_path):
+def adapt(tiny, wrap, tmp_path):
     from peft import LoraConfig, get_peft_model
 
     def write(family):
@@ -58,15 +55,15 @@ def adapt(tiny, tmp_path):
         adapted = get_peft_model(base.model, LoraConfig(r=2, init_lora_weights=False))
         adapted.save_pretrained(tmp_path / "adapter")
         tiny(family)[1].save_pretrained(tmp_path / "adapter")
-        return tmp_path / "adapter", LanguageModel(adapted, base.tokenizer, ModelOptions())
+        return tmp_path / "adapter", wrap(family, adapted)
 
     return write
 
 
 @pytest.mark.parametrize("family", ["t5", "llama"])
-def test_an_adapters_folder_scores_as_the_adapted_model(adapt, wrap, family):
+def test_an_adapters_folder_scores_as_the_adapted_model(adapt, wrap, texts, family):
     folder, in_memory = adapt(family)
-    loaded = scores(load_model(str(folder), ModelOptions()))
+    loaded = scores(texts(load_model(str(folder), ModelOptions())))
 
     assert loaded == pytest.approx(scores(in_memory), abs=1e-3)
     assert loaded != pytest.approx(scores(wrap(family)), abs=1e-3)

@@ -9,6 +9,7 @@ import transformers as hf
 
 from promptmix import PromptmixError
 from promptmix.models import ModelOptions, load_model
+from promptmix.models.backend import Request
 from promptmix.training.t5_model import T5Model
 from promptmix.vocabulary import VocabularySpec, load_encoder
 
@@ -55,11 +56,14 @@ def check_shift(plain, encoder, folder, within=1e-3):
     ids = tokenizer(INPUTS).input_ids
     assert ids == [*encoder.encode(INPUTS), 1]
     assert {2, 101, 105} <= set(ids)
-    before, after = (
-        load_model(str(name), ModelOptions()).rank(["The food was"], [["good", "very bad"]])[0]
-        for name in (plain, folder)
-    )
-    assert after.scores == pytest.approx(before.scores, abs=max(before.tokens) * within)
+    scores = []
+    for name in (plain, folder):
+        model = load_model(str(name), ModelOptions())
+        context, *choices = map(model.tokenizer.encode, ["The food was", "good", "very bad"])
+        choices = tuple((*ids, 1) for ids in choices)
+        room = max(map(len, choices))
+        scores += model.score([Request(tuple(context), room, choices)], lambda count: None)
+    assert scores[1] == pytest.approx(scores[0], abs=room * within)
 
 
 @pytest.mark.parametrize(("spare_rows", "tied"), [(28, True), (28, False), (0, True), (0, False)])

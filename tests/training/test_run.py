@@ -6,7 +6,8 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from transformers.optimization import Adafactor
 
-from promptmix.models import LanguageModel, ModelError
+from promptmix.models import ModelError
+from promptmix.models.torch_backend import TorchBackend
 from promptmix.training.folder import RunFolder
 
 
@@ -180,11 +181,19 @@ def test_a_model_that_cannot_be_scored_later_costs_the_run_no_work(train, monkey
         raise ModelError("cuda:0 ran out of memory.")
 
     train("run", 1, "--eval", "pets_kind_score_eval")
-    monkeypatch.setattr(LanguageModel, "rank", fail)
+    monkeypatch.setattr(TorchBackend, "score", fail)
 
     assert train("run", 2, "--eval", "pets_kind_score_eval").json["steps"] == 2
     assert "cuda:0 ran out of memory" in caplog.text
     assert train("other", 2, "--eval", "pets_kind_score_eval").status == 1
+
+
+def test_the_rows_that_a_run_trains_on_are_not_scored(train, tmp_path):
+    (tmp_path / "pets/validation.jsonl").unlink()
+    run = train("run", 1, "--eval", "pets_kind_score_eval")
+
+    assert run.status == 1
+    assert "would be scored on the rows that this run trains on" in " ".join(run.err.split())
 
 
 def test_a_lack_of_memory_in_the_update_is_one_message(train, monkeypatch):

@@ -18,20 +18,42 @@ PAIRS_IN_A_BATCH = 8
 
 
 def shared_inputs(name):
-    from promptmix.models import ModelOptions, load_model
+    from promptmix.vocabulary import ModelSpec, load_tokenizer
 
-    model = load_model(name, ModelOptions(input_eos=True, device="cpu"))
-    return lambda inputs, choices: [s for r in model.rank(inputs, choices) for s in r.scores]
+    tokenizer = load_tokenizer(ModelSpec(name))
+
+    def ids(text):
+        return (*tokenizer.encode(text), tokenizer.eos_id)
+
+    return ask_backend(name, lambda text, choices: (ids(text), tuple(map(ids, choices))))
 
 
 def shared_chat(name):
     from promptmix.examples.causal import CausalFormat
-    from promptmix.models import ModelOptions, load_model
+    from promptmix.prompts.conversation import Conversation
     from promptmix.vocabulary import ModelSpec
 
     encoder = CausalFormat(ModelSpec(name, "chat")).encoder
-    model = load_model(name, ModelOptions(device="cpu"), encoder)
-    return lambda inputs, choices: [s for r in model.rank(inputs, choices) for s in r.scores]
+
+    def encode(text, choices):
+        encoded = encoder.encode([Conversation.of_pair(text, choice) for choice in choices])
+        return tuple(encoded[0].context.tolist()), tuple(tuple(e.answer.tolist()) for e in encoded)
+
+    return ask_backend(name, encode)
+
+
+def ask_backend(name, encode):
+    from promptmix.models import ModelOptions, load_model
+    from promptmix.models.backend import Request
+
+    model = load_model(name, ModelOptions(device="cpu"))
+
+    def rank(inputs, choices):
+        encoded = map(encode, inputs, choices)
+        requests = [Request(context, max(map(len, own)), own) for context, own in encoded]
+        return [score for own in model.score(requests, lambda count: None) for score in own]
+
+    return rank
 
 
 def pairs(name):

@@ -41,8 +41,9 @@ def cautions(arms: Sequence[Arm]) -> Iterator[str]:
     for arm in arms:
         for one, other in combinations(arm.runs, 2):
             pair = f"{one.folder} and {other.folder}, in the arm {arm.name!r},"
-            shared = (one.setup.keys() & other.setup.keys()) - {"model"}
-            if changed := sorted(key for key in shared if one.setup[key] != other.setup[key]):
+            first, second = one.file.setup, other.file.setup
+            shared = (first.keys() & second.keys()) - {"model"}
+            if changed := sorted(key for key in shared if first[key] != second[key]):
                 yield f"{pair} differ in {' and '.join(changed)}, which counts as seed noise."
-            elif (one.setup, one.fingerprints) == (other.setup, other.fingerprints):
+            elif (first, one.file.data) == (second, other.file.data):
                 yield f"{pair} hold the same answers, so the seed noise is understated."

@@ -176,7 +176,7 @@ def _pair(
     warnings += _describe(label, unshared, len(scored), prompts)
     if prompts and count_units(prompts) < 2:
         raise EvaluationError(
-            f"{label}: one example or group gives no interval. Score more, with a larger --limit."
+            f"{label}: one example or group gives no interval. Score more, with a larger limit."
         )
     return prompts
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ...errors import EvaluationError
 from ..answer_files import SavedAnswer
 from ..results import TaskResult
-from ..saved_run import task_key
+from ..results_file import task_key
 from .bootstrap import PairedPrompt
 from .measures import SavedTask, find_measure
 from .runs import Run
@@ -28,7 +28,7 @@ def pair_prompt(
 ) -> PairedPrompt | None:
     """`key` names the metric. What cannot be paired is added to `unshared`."""
     name = scored[0][1].name
-    first, *others = (run.fingerprints.get(task_key(task), {}) for run, task in scored)
+    first, *others = (run.file.data.get(task_key(task), {}) for run, task in scored)
     changed = {part for other in others for part in first if other.get(part) != first[part]}
     if "template" in changed:
         unshared.prompts[name] = "the runs have different templates"

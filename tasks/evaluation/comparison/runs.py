@@ -1,29 +1,27 @@
 """A folder of `eval --out`, opened for reading."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from ... import migrations
 from ...errors import EvaluationError
-from ..answer_files import SavedAnswer, read_lines
+from ..answer_files import SavedAnswer, answers_path, read_lines
 from ..results import Results, TaskResult
-from ..saved_run import RESULTS_FILE, Scoring, damaged_results, read_results, read_scoring
-from ..saved_scores import answers_path, read_scores
+from ..results_file import RESULTS_FILE, ResultsFile
 
-RUN_AGAIN = "Run `promptmix eval` on that task again, with the same --out."
+RUN_AGAIN = "Run `promptmix eval` on that task again, into the same folder."
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Path
-    model: str
-    setup: dict[str, Any]
+    file: ResultsFile
     # Only tasks that have a score.
     results: Results
-    # These two are by "task/split".
-    fingerprints: dict[str, dict[str, str]]
-    scoring: dict[str, Scoring]
+
+    @property
+    def model(self) -> str:
+        return self.file.model
 
     def answers(self, task: TaskResult) -> dict[int, SavedAnswer]:
         """The saved answers by row. Raises if the file is damaged or has lost lines."""
@@ -51,45 +49,9 @@ def results_file(path: Path) -> Path:
 
 def read_run(path: Path) -> Run:
     if not (file := results_file(path)).is_file():
-        raise EvaluationError(f"{file}: no such file. Name a folder that `eval --out` wrote.")
-    saved = read_results(file)
-    try:
-        tasks, warnings = read_scores(file.parent, saved["tasks"])
-        scored = [task for task in map(_checked, tasks) if task.metrics]
-        run = Run(
-            file.parent,
-            str(saved["model"]),
-            dict(saved["setup"]),
-            Results(scored, warnings=list(warnings.values())),
-            {key: dict(parts) for key, parts in saved["data"].items()},
-            read_scoring(saved),
-        )
-    except (TypeError, ValueError, KeyError, AttributeError, OverflowError):
-        raise damaged_results(file) from None
-    if not scored and not warnings:
+        raise EvaluationError(f"{file}: no such file. Name a folder that `eval` saved.")
+    saved = ResultsFile.read(file)
+    if not (scored := [task for task in saved.tasks if task.metrics]):
         raise EvaluationError(f"{file}: no task has a score yet. Let `promptmix eval` finish.")
-    return run
-
-
-def _checked(task: TaskResult) -> TaskResult:
-    def number(value: float) -> float:
-        if not math.isfinite(value):
-            raise ValueError(value)
-        return value
-
-    def optional(value: float | None) -> float | None:
-        return None if value is None else number(value)
-
-    return replace(
-        task,
-        name=str(task.name),
-        dataset=str(task.dataset),
-        split=str(task.split),
-        method=str(task.method),
-        examples=int(task.examples),
-        shots=int(task.shots),
-        metrics={name: number(value) for name, value in task.metrics.items()},
-        chance=optional(task.chance),
-        standard_error=optional(task.standard_error),
-        majority=optional(task.majority),
-    )
+    warnings = list(migrations.doubtful_scores(saved, file.parent))
+    return Run(file.parent, saved, Results(scored, warnings=warnings))

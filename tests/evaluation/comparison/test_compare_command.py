@@ -28,6 +28,7 @@ def save(cli, write_experiment, tmp_path, monkeypatch):
         entries = [{"name": name, **entry} for name, entry in templates.items()]
         datasets = {name.partition("_")[0] for name in predictions}
         sheet = write_experiment(
+            "dataset,groups,source\n" + "".join(f"{name},eval,{name}\n" for name in datasets),
             toml=toml,
             rows=dict.fromkeys(datasets, rows),
             templates=dict.fromkeys(datasets, entries),
@@ -52,6 +53,9 @@ def make_old(*folders):
     for folder in map(Path, folders):
         saved = json.loads((folder / "results.json").read_text())
         del saved["scoring"]
+        saved["format"] = 1
+        for task in saved["tasks"]:
+            del task["shots"]
         (folder / "results.json").write_text(json.dumps(saved))
         for path in folder.glob("*/*.jsonl"):
             lines = [json.loads(line) for line in path.read_text().splitlines()]
@@ -144,7 +148,7 @@ def test_an_error_rate_stays_out_of_a_mean_of_scores(save, compare, cli):
     assert "Did you mean 'accuracy'" in compare(*ARMS, "--metric", "acuracy").err
 
 
-def test_old_results_are_refused_only_for_metrics_that_need_more(save, compare):
+def test_old_results_are_refused_only_for_metrics_that_need_more(save, compare, cli):
     templates = {"kind": KIND | {"metrics": ["F1"]}, "plain": KIND}
     templates |= {"say": SAY | {"metrics": ["BLEU"]}, "ask": SAY | {"metrics": ["Trivia QA"]}}
 
@@ -164,8 +168,10 @@ def test_old_results_are_refused_only_for_metrics_that_need_more(save, compare):
 
     assert (old.status, "f1 of pets cannot be compared" in old.err) == (1, True)
     assert intervals(old) == {key: whole[key] for key in ("accuracy", "bleu", "em")}
-    save_both()
-    assert intervals(compare()) == whole
+    for name in "ab":
+        tasks = [f"pets_{template}" for template in templates]
+        cli("eval", *tasks, "-e", "mine.csv", "--predictions", name, "--out", name * 2)
+    assert intervals(compare("--arm", "old=aa", "--arm", "new=bb")) == whole
 
 
 def test_only_shared_prompts_and_rows_are_compared(save, compare):

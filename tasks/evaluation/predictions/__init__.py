@@ -1,0 +1,1 @@
+"""Predictions that were made elsewhere: their files, and the example that each answers."""

@@ -1,0 +1,154 @@
+"""Scores predictions that were made elsewhere."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ...errors import EvaluationError
+from ...examples.fingerprints import digest
+from ...outputs.folder import writing_in
+from ..answer_files import fails_checksum
+from ..results import Answer, Results, TaskResult, score_task
+from ..results_file import ResultsFile
+from ..run import TASK_PROBLEMS, chunks
+from ..saved_run import FROM_PREDICTIONS, SavedRun
+from ..selection import Selection
+from ..split import EvalExample, EvalSplit
+from .files import Line, find_files, holds_json, read_lines
+from .joining import Slot, join, text_digest
+
+
+def score_files(selection: Selection, path: Path, out: Path | None = None) -> Results:
+    """`path` is the file of a single task, or a folder with a file for each.
+
+    `out` is a folder to save the answers and scores in, as those of a model are.
+    """
+    if not path.exists():
+        raise EvaluationError(f"{path}: there is no such file or folder of predictions.")
+    if path.is_file() and len(selection.tasks) != 1:
+        raise EvaluationError(
+            f"{path} can hold one task's predictions, but {len(selection.tasks)} tasks are named. "
+            "Name one task, or a folder with a file for each."
+        )
+    if out and out.resolve() == path.resolve():
+        raise EvaluationError(f"{path} holds the predictions. Save the results in another folder.")
+    results, saved = Results(), None
+    with ExitStack() as stack:
+        if out:
+            stack.enter_context(writing_in(out))
+            saved = SavedRun(out, ResultsFile(str(path), FROM_PREDICTIONS))
+        for item in selection.open(results):
+            try:
+                results.tasks.append(_score_split(item, path, saved, results.warnings))
+            except TASK_PROBLEMS as error:
+                results.failures[item.task.name] = str(error)
+    results.warnings += saved.warnings if saved else []
+    return results
+
+
+def _score_split(
+    split: EvalSplit, path: Path, saved: SavedRun | None, warnings: list[str]
+) -> TaskResult:
+    files = find_files(path, split, warnings)
+    # Only digests are kept, since a split of long documents may not fit in memory.
+    examples = [replace(example, inputs=text_digest(example.inputs)) for example in split]
+    answers = _read_answers(files, split, examples)
+    with files[0].open("rb") as lines:
+        if changed := [number for number, line in enumerate(lines, 1) if fails_checksum(line)]:
+            warnings.append(
+                f"{files[0]}:{changed[0]}: this answer was edited or damaged after `eval` saved "
+                f"it. Such answers ({len(changed):,}) are scored as they stand."
+            )
+    labelled = [example for example in examples if example.labelled]
+    if absent := [example.row for example in labelled if example.row not in answers]:
+        raise EvaluationError(
+            f"{files[0]}: {len(absent):,} of the {len(labelled):,} labelled examples of "
+            f"{split.split} have no prediction, the first in row {absent[0]}. Add them."
+        )
+    truths = [example.truth for example in labelled]
+    ordered = [answers[example.row] for example in labelled]
+    result = score_task(split, truths, ordered, len(examples) - len(labelled))
+    if saved:
+        known = saved.start(split, digest([(each.prediction, each.scores) for each in ordered]))
+        for chunk in chunks(x for x in split if x.labelled and x.row not in known):
+            saved.add(split, chunk, [answers[example.row] for example in chunk])
+        saved.finish(result)
+    return result
+
+
+def _read_answers(
+    files: list[Path], split: EvalSplit, examples: list[EvalExample]
+) -> dict[int, Answer]:
+    """The answers by row. An example that lacks the score of a choice has none."""
+    lines, is_json = [line for file in files for line in read_lines(file)], holds_json(files[0])
+    if not lines:
+        return {}
+    keys = lines[0].content if is_json else ()
+    of_choices = split.task.score_eval and (not is_json or "score" in keys) and "scores" not in keys
+    slots = list(_slots(examples, of_choices))
+    # An empty line is an empty prediction, except past the last one that is needed.
+    while not is_json and len(lines) > len(slots) and not lines[-1].content.strip():
+        lines.pop()
+    # seqio and exports leave out the rows without a target.
+    labelled = list(_slots([example for example in examples if example.labelled], of_choices))
+    by_slot = join(lines, labelled if len(lines) == len(labelled) else slots, split)
+    joined = {(slot.row, *slot.idx[1:]): line for slot, line in by_slot.items()}
+    answers = {}
+    for example in examples:
+        row, count = example.row, len(example.truth.choices)
+        if of_choices:
+            own = [joined[row, at] for at in range(count) if (row, at) in joined]
+            if len(own) == count:
+                answers[row] = Answer(row, scores=list(map(_score, own)))
+        elif (line := joined.get((row,))) and split.task.score_eval:
+            answers[row] = Answer(row, scores=_scores(line, count))
+        elif line:
+            answers[row] = Answer(row, _text(line))
+    return answers
+
+
+def _slots(examples: Sequence[EvalExample], of_choices: bool) -> Iterator[Slot]:
+    for position, example in enumerate(examples):
+        if of_choices:
+            for index, choice in enumerate(example.truth.choices):
+                yield Slot(example.row, (position, index), example.inputs, text_digest(choice))
+        else:
+            yield Slot(example.row, (position,), example.inputs, text_digest(example.target))
+
+
+def _text(line: Line) -> str:
+    record = line.content
+    if isinstance(record, str):
+        return record
+    # In seqio's logs `output` is the model's text, and `prediction` may be a class number.
+    # Elsewhere an `output` beside a predicted text is usually the right answer.
+    own = isinstance(record.get("prediction"), str) and type(record.get("input")) is not dict
+    value = record["prediction"] if own else record.get("output", record.get("prediction"))
+    if not isinstance(value, str):
+        raise line.error("it needs 'prediction', as text.")
+    return value
+
+
+def _score(line: Line) -> float:
+    if isinstance(line.content, str):
+        return _number(line, line.content)
+    if not isinstance(score := line.content.get("score"), int | float):
+        raise line.error("it needs 'score', as a number.")
+    return _number(line, score)
+
+
+def _scores(line: Line, count: int) -> list[float]:
+    scores = line.content.get("scores")
+    if not isinstance(scores, list) or len(scores) != count:
+        raise line.error(f"it needs 'scores', a number for each of {count} choices.")
+    return [_number(line, score) for score in scores]
+
+
+def _number(line: Line, value: Any) -> float:
+    try:
+        return float(value)
+    except (ValueError, TypeError, OverflowError):
+        problem = f"{value!r:.40} is not a number. Give each choice's log-probability."
+        raise line.error(problem) from None

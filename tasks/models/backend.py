@@ -1,0 +1,52 @@
+"""What scoring needs of a model, wherever it runs: token ids in, scores or token ids out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from ..vocabulary.tokenizer import Ids
+
+# Called with the number of requests that have just been answered.
+Advance = Callable[[int], None]
+
+
+@dataclass(frozen=True)
+class Request:
+    # An encoder's input, or all that a decoder-only model reads before its answer. Never empty.
+    context: Ids
+    # The most tokens that may follow the context.
+    room: int
+    choices: tuple[Ids, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stop:
+    """What ends an answer, besides the model's own end tokens."""
+
+    ids: Ids = ()
+    # The first line feed after some text.
+    line_feed: bool = False
+
+
+@dataclass(frozen=True)
+class Generated:
+    # Without the end token.
+    ids: Ids
+    # False if the answer ran out of room.
+    finished: bool
+
+
+class Backend(Protocol):
+    """Results are in the order of the requests."""
+
+    @property
+    def positions(self) -> int | None:
+        """The most tokens that the model can read, if it has a limit."""
+
+    def score(self, requests: Sequence[Request], advance: Advance) -> list[list[float]]:
+        """For each request, the log-probability of each of its choices."""
+
+    def generate(
+        self, requests: Sequence[Request], stop: Stop, advance: Advance
+    ) -> list[Generated]:
+        """Greedy answers, whatever the model's own settings for generation."""

@@ -1,0 +1,197 @@
+"""The `Backend` that runs a model of `transformers` in this process."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ..errors import ModelError, option
+from ..vocabulary.tokenizer import Ids, Tokenizer
+from . import t5_scoring
+from .backend import Advance, Generated, Request, Stop
+from .batching import UNLIMITED, BatchLimits, batches
+from .decoding import CausalDecoding, Decoding, Prefix, Seq2SeqDecoding, input_device, pad
+from .options import ModelOptions
+
+_BATCH_TOKENS = 8192
+# For ranking on a CPU, where larger batches add padding and memory but no speed.
+_SMALL_BATCH_TOKENS = 1024
+# A shorter shared prefix, such as BOS alone, is not worth a call of the model.
+_SHORTEST_PREFIX = 4
+
+
+class TorchBackend:
+    """An encoder-decoder or a decoder-only model. Its train or eval mode is kept."""
+
+    def __init__(self, model: Any, tokenizer: Tokenizer, options: ModelOptions) -> None:
+        # Unwrap peft, which hides the model's signature. The LoRA layers are inside the model
+        # anyway.
+        self.model = model = getattr(model, "get_base_model", lambda: model)()
+        self.tokenizer, self._options = tokenizer, options
+        self._decoder_only = not model.config.is_encoder_decoder
+        self.positions = _positions(model.config)
+        before_target = tokenizer.special.before_target
+        self._start = () if self._decoder_only else (_start_token(model), *before_target)
+        # Chat models end a turn with a token other than their tokenizer's EOS.
+        ends = model.generation_config.eos_token_id
+        self._ends = {tokenizer.eos_id, *(ends if isinstance(ends, list) else [ends])}
+
+    def score(self, requests: Sequence[Request], advance: Advance) -> list[list[float]]:
+        results = {}
+        with self._evaluating():
+            prefix = self._read_prefix(requests)
+            for batch in batches(requests, self._limits(generating=False)):
+                asked = [requests[index] for index in batch]
+                if t5_scoring.suits(self.model, asked):
+                    scored = t5_scoring.score(self.model, asked, self._start)
+                else:
+                    scored = self._score_by_branching(asked, prefix)
+                for index, by_choice in zip(batch, scored, strict=True):
+                    if any(map(math.isnan, by_choice.values())):
+                        raise self._not_numbers()
+                    results[index] = [by_choice[choice] for choice in requests[index].choices]
+                advance(len(batch))
+        return [results[index] for index in range(len(requests))]
+
+    def generate(
+        self, requests: Sequence[Request], stop: Stop, advance: Advance
+    ) -> list[Generated]:
+        results: dict[int, Generated] = {}
+        with self._evaluating():
+            prefix = self._read_prefix(requests)
+            for batch in batches(requests, self._limits(generating=True)):
+                answers = self._decode_greedily([requests[index] for index in batch], stop, prefix)
+                results.update(zip(batch, answers, strict=True))
+                advance(len(batch))
+        return [results[index] for index in range(len(requests))]
+
+    def _limits(self, generating: bool) -> BatchLimits:
+        small = input_device(self.model).type == "cpu" and not generating
+        tokens = self._options.batch_tokens or (_SMALL_BATCH_TOKENS if small else _BATCH_TOKENS)
+        inputs = self._options.batch_size or UNLIMITED
+        if not self._decoder_only:
+            return BatchLimits(tokens, inputs)
+        width = self.positions or UNLIMITED
+        return BatchLimits(tokens, inputs, width, CausalDecoding.may_pad(self.model))
+
+    def _read_prefix(self, requests: Sequence[Request]) -> Prefix | None:
+        """Runs what all contexts begin with, such as a system turn, once for all their batches."""
+        if len(requests) < 2 or not self._decoder_only or not CausalDecoding.may_pad(self.model):
+            return None
+        # Leave each context at least one token to read, which gives its next-token logits.
+        shared = _common_start([request.context[:-1] for request in requests])
+        if len(shared) < _SHORTEST_PREFIX:
+            return None
+        return CausalDecoding(self.model, [shared]).as_prefix()
+
+    def _decode_greedily(
+        self, requests: Sequence[Request], stop: Stop, prefix: Prefix | None
+    ) -> list[Generated]:
+        """`model.generate` would apply the model's own penalties, and compute finished rows."""
+        answers: list[list[int]] = [[] for _ in requests]
+        finished, active = [False] * len(requests), list(range(len(requests)))
+        ends, decoding = self._ends.union(stop.ids), self._begin(requests, prefix)
+        while True:
+            best, likeliest = decoding.logits.max(-1)
+            if not best.isfinite().all():
+                raise self._not_numbers()
+            going = []
+            for row, (index, token) in enumerate(zip(active, likeliest.tolist(), strict=True)):
+                ids = answers[index]
+                if token not in ends:
+                    ids.append(token)
+                finished[index] = token in ends or (stop.line_feed and self._ends_line(ids))
+                if not finished[index] and len(ids) < requests[index].room:
+                    going.append(row)
+            if not going:
+                return list(map(Generated, map(tuple, answers), finished))
+            if len(going) < len(active):
+                decoding.keep(torch.tensor(going, device=likeliest.device))
+                active = [active[row] for row in going]
+            decoding.extend(likeliest[going, None])
+
+    def _ends_line(self, ids: list[int]) -> bool:
+        decode = self.tokenizer.decode
+        return "\n" in decode(ids[-1:]) and "\n" in decode(ids).lstrip()
+
+    def _score_by_branching(
+        self, requests: Sequence[Request], prefix: Prefix | None
+    ) -> list[dict[Ids, float]]:
+        decoding = self._begin(requests, prefix)
+        first = decoding.logits.float().log_softmax(-1)
+        pairs = sorted(
+            {(row, choice) for row, request in enumerate(requests) for choice in request.choices},
+            key=lambda pair: (-len(pair[1]), pair),
+        )
+        scores: list[dict[Ids, float]] = [{} for _ in requests]
+        context = max(len(request.context) for request in requests)
+        tokens, done = self._options.batch_tokens or _BATCH_TOKENS, 0
+        while done < len(pairs):
+            # Each branch holds a copy of its context's cache, so that counts too.
+            group = pairs[done : done + max(1, tokens // (context + len(pairs[done][1])))]
+            rows = torch.tensor([row for row, _ in group], device=first.device)
+            ids, _ = pad([choice for _, choice in group], first.device)
+            each = first[rows, ids[:, 0], None]
+            if ids.shape[1] > 1:
+                logits = decoding.branch(rows).extend(ids[:, :-1])
+                later = logits.float().log_softmax(-1).gather(2, ids[:, 1:, None])[..., 0]
+                each = torch.cat([each, later], dim=1)
+            for (row, choice), values in zip(group, each.tolist(), strict=True):
+                scores[row][choice] = sum(values[: len(choice)])
+            done += len(group)
+        return scores
+
+    def _begin(self, requests: Sequence[Request], prefix: Prefix | None) -> Decoding:
+        contexts = [request.context for request in requests]
+        if self._decoder_only:
+            return CausalDecoding(self.model, contexts, prefix)
+        return Seq2SeqDecoding(self.model, contexts, self._start)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        training = [module for module in self.model.modules() if module.training]
+        if training:
+            self.model.eval()
+        try:
+            # Not inference_mode: a tensor that the model kept from it would break later training.
+            with torch.no_grad():
+                yield
+        except torch.OutOfMemoryError as error:
+            raise ModelError(
+                f"{input_device(self.model)} ran out of memory. `promptmix eval` needs less with "
+                f"a lower {option('batch_tokens')} or {option('max_input_tokens')}, or with "
+                f"{option('dtype', 'bfloat16')}."
+            ) from error
+        finally:
+            for module in training:
+                module.training = True
+
+    def _not_numbers(self) -> ModelError:
+        return ModelError(
+            f"The model's scores are not numbers (NaN) in {self.model.dtype}. "
+            "If that is float16, use bfloat16 or float32; if not, check its weights."
+        )
+
+
+def _common_start(rows: Sequence[Ids]) -> Ids:
+    low, high = min(rows), max(rows)
+    return next((low[:at] for at, id_ in enumerate(low) if id_ != high[at]), low)
+
+
+def _positions(config: Any) -> int | None:
+    text = config.get_text_config()
+    names = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
+    return next((n for name in names if (n := getattr(text, name, None) or 0) > 0), None)
+
+
+def _start_token(model: Any) -> int:
+    for name in ("decoder_start_token_id", "bos_token_id"):
+        for config in (model.config, model.generation_config):
+            if (token := getattr(config, name, None)) is not None:
+                return int(token)
+    raise ModelError(
+        "The model does not say which token starts its decoder. "
+        "Set decoder_start_token_id in its config.json."
+    )
