@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import option
+from ..errors import UsageError, option
+from ..experiment.files import experiment_by_default
 from ..experiment.loading import ExperimentLike, load
 from ..experiment.selection import select_tasks
 from ..extras import require_extra
 from ..outputs.folder import local_folder
 from ..results import Table
-from ..training.errors import TrainingError
 from ..training.options import DECLARED, TrainOptions
 
 if TYPE_CHECKING:
@@ -53,22 +53,23 @@ class TrainResult(Table):
         return [{"step": each.step, **each.scalars()} for each in self.evaluations]
 
 
-def train(name: str, experiment: ExperimentLike = "d4", **options: Any) -> TrainResult:
+def train(name: str, experiment: ExperimentLike | None = None, **options: Any) -> TrainResult:
     """Fine-tunes a decoder-only model or a T5 on a mixture.
 
     Call it again to resume from the latest checkpoint in `out`, or with more `steps` to go further.
 
     Args:
         name: A mixture, a task, or a glob over task names.
-        experiment: Anything that `load` takes.
+        experiment: Anything that `load` takes. The default is that of the command line.
     """
     chosen = TrainOptions.from_keywords(options)
     require_extra("torch", "Training", "torch", "transformers", "accelerate", "tensorboard")
     if chosen.lora_rank:
         require_extra("torch", "LoRA", "peft")
-    loaded = load(experiment).with_model(chosen.model, chosen.prompt_format)
+    loaded = load(experiment_by_default() if experiment is None else experiment)
+    loaded = loaded.with_model(chosen.model, chosen.prompt_format)
     if not loaded.model.name:
-        raise TrainingError(
+        raise UsageError(
             f"There is no model to train: name the model to start from, with {option('model')} or "
             "as `model` in the experiment's TOML file."
         )

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import SourceError, TemplateError
+from ..progress import progress
 from ..randomness import derive_key, permute
 from .arrays import list_lengths
 from .lazy import LazySplit
@@ -14,6 +15,7 @@ from .lazy import LazySplit
 # takes memory by the square of the length. T0 was trained with inputs of this length.
 UNLIMITED_MODEL_LENGTH = 1024
 _SAMPLED_ROWS = 16_384
+_SAMPLED_BYTES = 2**25
 _LEAST_ROWS_OF_A_TASK = 64
 
 
@@ -26,24 +28,31 @@ def length_for(longest: int, *, least: int, most: int) -> int:
 
 
 def longest_examples(splits: Sequence[LazySplit], enough: Mapping[str, int]) -> dict[str, int]:
-    """The most tokens that an example has on each side, in a fixed sample of the splits' rows.
+    """The most tokens that an example has on each side, in a fixed sample of the splits.
 
     Small splits are read whole. Reading stops once every side has `enough`.
     """
     longest = dict.fromkeys(enough, 0)
-    each = max(_LEAST_ROWS_OF_A_TASK, _SAMPLED_ROWS // len(splits))
-    for split in splits:
-        size, key = len(split.rows), derive_key("lengths", split.task.name)
-        columns = {side: split.format.sides[side] for side in enough}
-        for turns in split.growing_batches(range(min(size, each))):
-            rows = permute(np.array(turns), size, key)
-            for table in _examples_that_render(split, rows, list(columns.values())):
-                for side, column in columns.items():
-                    here = int(list_lengths(table[column]).max(initial=0))
-                    longest[side] = max(longest[side], here)
-            if all(longest[side] >= enough[side] for side in enough):
-                return longest
+    with progress("Measuring lengths", len(splits)) as advance:
+        for split in splits:
+            columns = {side: split.format.sides[side] for side in enough}
+            for rows in _sampled_rows(split, len(splits)):
+                for table in _examples_that_render(split, rows, list(columns.values())):
+                    for side, column in columns.items():
+                        here = int(list_lengths(table[column]).max(initial=0))
+                        longest[side] = max(longest[side], here)
+                if all(longest[side] >= enough[side] for side in enough):
+                    return longest
+            advance(1)
     return longest
+
+
+def _sampled_rows(split: LazySplit, splits: int) -> Iterator[np.ndarray]:
+    """Of the rows that it keeps, since a filter may keep few."""
+    share = min(_SAMPLED_ROWS, _SAMPLED_BYTES // split.example_bytes) // splits
+    size, key = len(split), derive_key("lengths", split.task.name)
+    for turns in split.growing_batches(range(min(size, max(_LEAST_ROWS_OF_A_TASK, share)))):
+        yield split.kept.rows(permute(np.array(turns), size, key))
 
 
 def _examples_that_render(

@@ -35,16 +35,17 @@ class CutWarnings:
         self._untold: dict[str, tuple[str, str]] = {}
         for side, length in lengths.items():
             field = LENGTH_FIELDS[side]
-            check = ["check", f"--{field.replace('_', '-')}", str(length)]
+            check = experiment.command("check", **{field: length})
             lost = {f"truncated_{side}": f"have {side} that are truncated to"}
             if side == "tokens":
-                check += ["--model", model, "--prompt-format", str(experiment.model.prompt_format)]
+                tokens = {"model": model, "prompt_format": experiment.model.prompt_format}
+                check = experiment.command("check", length=length, **tokens)
                 lost = {name: f"lost {what} to fit in" for name, what in LOST.items()}
                 self._untold["spelled_special_tokens"] = (
                     "special tokens are spelled in",
-                    f"and are trained as plain text. See `{experiment.command(*check)}`",
+                    f"and are trained as plain text. See `{check}`",
                 )
-            advice = f"Raise {option(field)}, or see more with `{experiment.command(*check)}`"
+            advice = f"Raise {option(field)}, or see more with `{check}`"
             for name, what in lost.items():
                 self._untold[name] = "of", f"{what} {length:,} tokens. {advice}"
 

@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 import msgspec
 
-from ..errors import option, suggest
+from ..errors import UsageError, option, suggest
 from ..vocabulary.pretrained import PromptFormat
-from .errors import TrainingError
 
 
 @dataclass(frozen=True)
@@ -250,7 +249,7 @@ class TrainOptions(RecipeOptions, Schedule, _RunOptions):
 
     def __post_init__(self) -> None:
         if self.eval and not self.eval_every:
-            raise TrainingError(f"{option('eval')} needs an {option('eval_every')} above 0.")
+            raise UsageError(f"{option('eval')} needs an {option('eval_every')} above 0.")
 
 
 # The type and the help of each option.
@@ -268,7 +267,7 @@ def _checked(name: str, value: Any) -> Any:
     try:
         checked = msgspec.convert(plain, kind)
     except msgspec.ValidationError as error:
-        raise TrainingError(f"{option(name, plain)} is not valid: {error}. {help.text}") from None
+        raise UsageError(f"{option(name, plain)} is not valid: {error}. {help.text}") from None
     if None not in (checked, help.least) and checked < help.least:
-        raise TrainingError(f"{option(name, checked)} is too low. Use {help.least} or more.")
+        raise UsageError(f"{option(name, checked)} is too low. Use {help.least} or more.")
     return checked

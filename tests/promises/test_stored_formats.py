@@ -15,12 +15,8 @@ TASK = "claims_follows"
 
 @pytest.fixture(params=RELEASES)
 def experiment(request, enter_release):
-    """0.1.0's files are of the sample. Later releases keep their experiment with them."""
     enter_release(request.param)
-    return "sample" if request.param == "0.1.0" else "tiny.csv"
-
-
-since_0_2 = pytest.mark.parametrize("experiment", RELEASES[1:], indirect=True)
+    return "tiny.csv"
 
 
 @pytest.fixture
@@ -51,7 +47,6 @@ def test_the_store_is_reused_and_holds_what_the_export_holds(experiment, run):
     ]
 
 
-@since_0_2
 def test_nothing_in_the_home_is_stale_or_made_again(run):
     before = contents("home")
     assert all(task["reused"] for task in run("prepare", "train")["tasks"])
@@ -61,7 +56,6 @@ def test_nothing_in_the_home_is_stale_or_made_again(run):
     assert contents("home") == before
 
 
-@since_0_2
 def test_the_copies_of_rows_give_the_same_examples_again(experiment, run):
     copies = contents("home/rows")
     stored = list(promptmix.stream("train", experiment, epochs=1))
@@ -71,7 +65,6 @@ def test_the_copies_of_rows_give_the_same_examples_again(experiment, run):
     assert contents("home/rows") == copies != {}
 
 
-@since_0_2
 def test_the_left_out_rows_are_left_out(experiment, monkeypatch, tmp_path):
     monkeypatch.setenv("PROMPTMIX_HOME", str(tmp_path / "empty"))
     rows = [example["row"] for example in promptmix.stream(TASK, experiment, epochs=1)]
@@ -95,7 +88,6 @@ def test_the_export_is_current(run):
     assert [task["reused"] for task in exported["tasks"]] == [True]
 
 
-@since_0_2
 @pytest.mark.parametrize(
     ("name", "read"),
     [("stream.jsonl", lines), ("stream.parquet", lambda name: pq.read_table(name).to_pylist())],
@@ -113,7 +105,6 @@ def test_results_are_scored_again_alike_and_reported(run, cli):
     assert cli("report", "results", "--out", "report.html").status == 0
 
 
-@since_0_2
 def test_results_are_compared_with_new_ones(run, cli):
     run("eval", f"{TASK}_score_eval", "--predictions", "results", "--out", "again")
     done = cli("compare", "--arm", "released=results", "--arm", "now=again", "--json")
@@ -127,7 +118,6 @@ def test_results_are_compared_with_new_ones(run, cli):
     )
 
 
-@since_0_2
 def test_saved_answers_are_reused(run):
     answers = Path(f"results/{TASK}_score_eval/validation.jsonl")
     # A mark that the model would not make again.
@@ -140,7 +130,6 @@ def test_saved_answers_are_reused(run):
     assert lines(answers) == marked
 
 
-@since_0_2
 def test_a_checkpoint_gives_the_same_scores_with_its_recorded_vocabulary(run):
     for path in Path("run").glob("tokenizer*"):
         path.unlink()

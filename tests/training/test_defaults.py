@@ -42,6 +42,13 @@ def test_lengths_grow_to_hold_the_examples_unless_they_are_given(train):
     assert lengths(train(out="short")) == (256, 64)
 
 
+def test_lengths_are_those_of_the_rows_that_a_filter_keeps(train):
+    rows = [{"text": "cat", "answer": words(100 if n == 77 else 1), "n": n} for n in range(60_000)]
+    rows[78]["answer"] = words(300)
+
+    assert lengths(train(rows=rows, toml='[datasets.pets]\nwhere = "n == 77"')) == (256, 128)
+
+
 def test_a_resumed_run_keeps_its_lengths(train):
     train("--inputs-length", 9)
 
