@@ -64,9 +64,7 @@ def init(
     keys = {"rows_at": rows_at, "columns": names, "worksheet": worksheet, "quoting": quoting}
     starter = write_starter(data, out, validation, target, inputs or (), **keys)
     if as_json:
-        print_json(
-            vars(starter) | {"sheet": str(starter.sheet), "files": [*map(str, starter.files)]}
-        )
+        print_json(starter.to_json())
         return
     if starter.settings:
         stated = (f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in starter.settings.items())

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from ..errors import TemplateError, suggest
+from ..errors import TemplateError, option, suggest
 from ..prompts.library import TemplateLibrary
 from ..prompts.releases import RELEASES
 from ..prompts.template import Template
@@ -73,7 +73,7 @@ def promptsource_advice(libraries: Sequence[TemplateLibrary]) -> str:
     """Advice to search promptsource, unless it is a location already. `init` does not add it."""
     if any(each in (*RELEASES, "installed") for each in _locations(libraries)):
         return ""
-    return f"To look in promptsource, add --from {next(iter(RELEASES))}."
+    return f"To look in promptsource, add {option('location', next(iter(RELEASES)), flag='from')}."
 
 
 def _first_found(libraries: Sequence[TemplateLibrary], dataset: str) -> list[Listed]:

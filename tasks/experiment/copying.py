@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..errors import PromptmixError, TemplateError, suggest
+from ..errors import PromptmixError, TemplateError, option, suggest
 from ..prompts.releases import RELEASES
 from ..prompts.template import Template
 from ..prompts.template_copies import add_templates, is_blank
@@ -35,7 +35,7 @@ def copy_template(files: ExperimentFiles, source: Listed, dataset: str, name: st
     """Adds `source` to the user's own file for `dataset`, under `name` or else its own."""
     template = replace(source.template, name=source.template.name if name is None else name)
     if not template.name.strip():
-        raise TemplateError("The copy's name is empty. Give one with --as.")
+        raise TemplateError(f"The copy's name is empty. Give one with {option('name', flag='as')}.")
     if any(part.strip() in ("", ".", "..") for part in dataset.split("/")):
         raise TemplateError(f"{dataset!r} is not a dataset. Write it as 'reviews' or 'glue/mrpc'.")
     entry = _entry_of(files, dataset)
@@ -104,7 +104,8 @@ def _refuse_clash(copy: Template, present: Iterable[Template], dataset: str) -> 
         if shared := task_names(copy) & task_names(other):
             raise TemplateError(
                 f"{other.path}:{other.line}: {dataset} has the template {other.name!r} already, "
-                f"which makes the task {min(shared)}. Give the copy another name with --as."
+                f"which makes the task {min(shared)}. Give the copy another name with "
+                f"{option('name', flag='as')}."
             )
 
 

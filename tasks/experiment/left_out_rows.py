@@ -5,12 +5,19 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import msgspec
+
 from ..errors import ExperimentError
 from ..files import atomic_path
 from ..overwriting import OverwriteGuard, first_bytes
 from .specs import LeftOutRows
 
 FORMAT_VERSION = 1
+
+
+class _Entry(msgspec.Struct):
+    data: str
+    rows: frozenset[int]
 
 
 def check_left_out_path(path: Path) -> None:
@@ -35,23 +42,13 @@ def write_left_out_rows(path: Path, by_dataset: Mapping[str, LeftOutRows]) -> No
 def read_left_out_rows(path: Path) -> dict[str, LeftOutRows]:
     """The rows to leave out, by dataset label."""
     try:
-        content = json.loads(path.read_bytes())
-        if content["format"] != FORMAT_VERSION:
+        content = msgspec.convert(json.loads(path.read_bytes()), dict)
+        if content.get("format", FORMAT_VERSION) != FORMAT_VERSION:
             raise ExperimentError(f"{path}: a newer promptmix wrote this file. Upgrade.")
-        return {
-            label: LeftOutRows(str(entry["data"]), frozenset(map(int, entry["rows"])), str(path))
-            for label, entry in content["datasets"].items()
-        }
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ):
+        entries = msgspec.convert(content.get("datasets"), dict[str, _Entry])
+    except (OSError, ValueError, msgspec.ValidationError, RecursionError):
         raise ExperimentError(
             f"{path}: the file that leave_out names is missing or damaged. Remove that setting, "
             f"run `promptmix check --leave-out {path.name}`, and put the setting back."
         ) from None
+    return {name: LeftOutRows(x.data, x.rows, str(path)) for name, x in entries.items()}

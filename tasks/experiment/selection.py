@@ -17,16 +17,16 @@ def select_tasks(experiment: Experiment, names: Iterable[str]) -> list[TaskSpec]
     return list(selected.values())
 
 
-def select_mixture(experiment: Experiment, name: str, *, twins: bool = False) -> MixtureSpec:
+def select_mixture(experiment: Experiment, name: str) -> MixtureSpec:
     """The mixture `name`. For a task or a glob, a new mixture of what it selects.
 
-    Most targets of a twin are wrong choices. So a glob includes twins only if `twins` is set, or if
-    it matches nothing else.
+    Most targets of a twin are wrong choices. So a glob includes twins only if it matches nothing
+    else.
     """
     if name in experiment.mixtures:
         return experiment.mixtures[name]
     matched = select_tasks(experiment, [name])
-    takes_twins = twins or all(task.score_eval for task in matched)
+    takes_twins = all(task.score_eval for task in matched)
     takes_wrong = experiment.globs_keep_wrong_prompts or name in experiment.tasks
     left_out = {}
     for task in matched:

@@ -11,19 +11,21 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import ExperimentError, suggest
+from ..errors import ExperimentError, option, suggest
 from ..files import atomic_path
 from ..overwriting import OverwriteGuard
+from ..results import Result
 from ..sources import SOURCE_KEYS, AmbiguousFileError, Rows, describe_source
 from ..sources.json_columns import is_json
 from ..toml_file import Section
 from .files import SHEET_NAME
 from .starter_checkout import SHAPE, checkout_files, is_checkout
-from .starter_files import Draft, shape_files, starter_files
-from .starter_labels import BATCH_ROWS, column_values, is_blank, read_labels
+from .starter_files import Draft, sheet_and_toml, starter_files
+from .starter_labels import column_values, is_blank, read_labels
 from .starter_options import find_options
 from .starter_shapes import find_shape
 from .starter_source import passed_over, source_notes, source_settings, without_notes_on_files
+from .toml_text import toml_assignments
 
 _TARGET_NAMES = (
     *("label", "target", "answer", "output", "class", "category", "summary", "response"),
@@ -33,10 +35,6 @@ _RATIONALE = re.compile(r"(?i)rationale|explanation|solution")
 _FILE_METADATA = re.compile(
     r"(?i)version|name|description|canary|licen[cs]e|preferred_score|split|.*_prefix"
 )
-_OPTION_OF_KEY = {
-    "columns": "--columns a,b,c with the name of each column",
-    "rows_at": "--rows-at",
-}
 _IDENTIFIER = re.compile(r"(?i)(.*[_ ])?(id|idx|index|uid|uuid|url)|unnamed.*|")
 _JINJA_WORDS = {
     *("and", "or", "not", "in", "is", "if", "else"),
@@ -45,7 +43,7 @@ _JINJA_WORDS = {
 
 
 @dataclass(frozen=True)
-class Starter:
+class Starter(Result):
     sheet: Path
     dataset: str
     files: list[Path]
@@ -64,6 +62,9 @@ class Starter:
     unused: list[str] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+
+    def summary(self) -> str:
+        return f"{self.dataset} in {self.sheet}"
 
 
 @without_notes_on_files()
@@ -114,7 +115,9 @@ def write_starter(
     notes = source_notes(data, [*opened], settings)
     found, misfit = (None, "") if target or inputs else find_shape(rows)
     if found:
-        contents = shape_files(name, cell, evaluated, {"shape": found.name, **settings}, folder)
+        contents = sheet_and_toml(
+            name, cell, evaluated, toml_assignments({"shape": found.name, **settings}), folder
+        )
         return starter(
             files=_write(contents),
             inputs=found.inputs,
@@ -132,17 +135,21 @@ def write_starter(
     )
     option_columns = options.columns if options else []
     if target in (named := [*dict.fromkeys(_find_column(data, c, rows.columns) for c in inputs)]):
-        raise ExperimentError(f"{data}: {target!r} is the target. Name another column as --input.")
+        raise ExperimentError(
+            f"{data}: {target!r} is the target. Name another column as {option('input')}."
+        )
     if not named and isinstance(next(column_values(rows, "question"), None), dict):
         raise ExperimentError(
-            f"{data}: question is an object. Make its fields columns with --rows-at question, "
-            "or name the columns to show with --input."
+            f"{data}: question is an object. Make its fields columns with "
+            f"{option('rows_at', 'question')}, or name the columns to show with {option('input')}."
         )
     strict = bool(options or settings.keys() - {"worksheet", "quoting"})
     chosen = named or _text_columns(rows, target, strict)
     chosen = [column for column in chosen if column not in option_columns]
     if not (chosen or options):
-        raise ExperimentError(f"{data}: no column of text is left as input. Name one with --input.")
+        raise ExperimentError(
+            f"{data}: no column of text is left as input. Name one with {option('input')}."
+        )
     draft = Draft(
         dataset=name,
         source=cell,
@@ -150,14 +157,15 @@ def write_starter(
         inputs=chosen,
         target=target,
         variables=variables,
-        with_nulls=_with_nulls([*opened.values()], chosen),
         labels=labels,
         options=options,
         settings=settings,
     )
     notes += [*filter(None, [labels.note]), *(options.notes if options else ())]
     if not named and (telling := next(filter(_RATIONALE.fullmatch, chosen), None)):
-        notes.append(f"{telling} may give the answer away. If so, name the others with --input.")
+        notes.append(
+            f"{telling} may give the answer away. If so, name the others with {option('input')}."
+        )
     return starter(
         files=_write(starter_files(draft, folder)),
         inputs=chosen,
@@ -179,8 +187,9 @@ def _open(
         source = describe_source(name, None, cell, Path.cwd(), settings)
         return settings, {split: source.open(split) for split in source.splits()}
     except AmbiguousFileError as error:
-        option = _OPTION_OF_KEY.get(error.key, _OPTION_OF_KEY["columns"])
-        raise ExperimentError(f"{error} For init, {option} settles it.") from None
+        names = f"{option('columns', 'a,b,c')} with the name of each column"
+        fix = option("rows_at") if error.key == "rows_at" else names
+        raise ExperimentError(f"{error} For init, {fix} settles it.") from None
 
 
 def _write(contents: dict[Path, str]) -> list[Path]:
@@ -226,7 +235,8 @@ def _choose_target(
     if named is not None:
         if is_empty(column := _find_column(data, named, rows.columns)):
             raise ExperimentError(
-                f"{data}: the column {column!r} is empty in every row. Name another with --target."
+                f"{data}: the column {column!r} is empty in every row. "
+                f"Name another with {option('target')}."
             )
         return column
     present = set(map(_variable, rows.columns))
@@ -237,7 +247,7 @@ def _choose_target(
     if (found := next((column for column in usual if not is_empty(column)), None)) is None:
         raise ExperimentError(
             f"{data}: cannot tell which of {', '.join(rows.columns[:30])} to predict. "
-            f"Name it with --target.{misfit}"
+            f"Name it with {option('target')}.{misfit}"
         )
     return found
 
@@ -282,19 +292,9 @@ def _find_column(data: Path, name: str, columns: Sequence[str]) -> str:
     if len(alike) > 1 and name not in alike:
         raise ExperimentError(
             f"{data}: {name!r} could be the column {' or '.join(map(repr, alike))}. "
-            "Write it exactly, with --target or --input."
+            f"Write it exactly, with {option('target')} or {option('input')}."
         )
     return name if name in alike else alike[0]
-
-
-def _with_nulls(splits: list[Rows], columns: list[str]) -> set[str]:
-    found = set()
-    for rows in splits:
-        present = [column for column in dict.fromkeys(columns) if column in rows.columns]
-        for start in range(0, len(rows), BATCH_ROWS):
-            table = rows.read(start, start + BATCH_ROWS, present)
-            found |= {column for column in present if table[column].null_count}
-    return found
 
 
 def _variables(rows: Rows) -> dict[str, str]:

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from ..prompts.library import DEFAULT_FOLDER
+from ..prompts.template_copies import yaml_text
 from ..prompts.template_files import FILE_NAME
 from .files import SHEET_NAME
 from .starter_labels import Labels
 from .starter_options import Options
 from .toml_text import toml_assignments, toml_value
+
+_HINT = "# A start: reword these and add more. ||| separates the input from the target.\n"
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,6 @@ class Draft:
     target: str
     # Each column's name in the templates.
     variables: dict[str, str]
-    with_nulls: set[str]
     labels: Labels
     options: Options | None
     # How the source is read, such as `rows_at`.
@@ -37,7 +37,6 @@ class Draft:
 
 
 def starter_files(draft: Draft, folder: Path) -> dict[Path, str]:
-    sheet = folder / SHEET_NAME
     options, labels = draft.options, draft.labels
     used = (*draft.inputs, *(options.columns if options else ()), draft.target)
     names = {column: draft.variables[column] for column in used}
@@ -45,22 +44,31 @@ def starter_files(draft: Draft, folder: Path) -> dict[Path, str]:
     lines = toml_assignments({**draft.settings, **references})
     lines += (f"rename.{toml_value(a)} = {toml_value(b)}" for a, b in names.items() if a != b)
     ranked = bool(options.position if options else labels.choices)
-    toml = _toml(draft.dataset, draft.evaluated, lines, ranked=ranked)
-    return {
-        sheet: _sheet(draft.dataset, draft.source, draft.evaluated),
-        sheet.with_suffix(".toml"): toml,
-        folder / DEFAULT_FOLDER / draft.dataset / FILE_NAME: _yaml(_templates(draft)),
-    }
+    files = sheet_and_toml(draft.dataset, draft.source, draft.evaluated, lines, folder, ranked)
+    templates = _HINT + yaml_text({"templates": _templates(draft)})
+    return files | {folder / DEFAULT_FOLDER / draft.dataset / FILE_NAME: templates}
 
 
-def shape_files(
-    dataset: str, source: str, evaluated: bool, settings: Mapping[str, Any], folder: Path
+def sheet_and_toml(
+    dataset: str,
+    source: str,
+    evaluated: bool,
+    settings: list[str],
+    folder: Path,
+    ranked: bool = False,
 ) -> dict[Path, str]:
-    """The sheet and TOML file for rows of a known shape, which need no template."""
+    """`settings` are the lines of the dataset's table."""
+    lines = ['vocabulary = "t5"', 'templates = ["templates"]']
+    lines += ["", "[mixtures.train]", 'groups = ["train"]']
+    if evaluated:
+        lines += ["", "[mixtures.eval]", 'groups = ["eval"]']
+        lines += ['form = "score_eval"'] if ranked else []
+    lines += ["", dataset_table(dataset, settings)] if settings else [""]
+    row = (dataset, "train;eval" if evaluated else "train", source)
     sheet = folder / SHEET_NAME
     return {
-        sheet: _sheet(dataset, source, evaluated),
-        sheet.with_suffix(".toml"): _toml(dataset, evaluated, toml_assignments(settings)),
+        sheet: csv_text([("dataset", "groups", "source"), row]),
+        sheet.with_suffix(".toml"): "\n".join(lines),
     }
 
 
@@ -73,19 +81,13 @@ def _templates(draft: Draft) -> list[dict[str, Any]]:
     def words(column: str) -> str:
         return draft.variables[column].replace("_", " ")
 
-    def printed(column: str, nullable: bool) -> str:
-        """Jinja would print a missing value as "None"."""
-        name = draft.variables[column]
-        return f'{{{{ "" if {name} is none else {name} }}}}' if nullable else f"{{{{ {name} }}}}"
-
     target, labels = draft.target, draft.labels
     fields = "\n".join(
-        f"{words(column).capitalize()}: {printed(column, column in draft.with_nulls)}"
+        f"{words(column).capitalize()}: {{{{ {draft.variables[column]} }}}}"
         for column in draft.inputs
     )
     asked = words(target).removesuffix("s") if labels.references else words(target)
-    answer = printed(target, nullable="is not none" not in labels.condition)
-    answer = f"{{{{ {labels.answer} }}}}" if labels.answer else answer
+    answer = f"{{{{ {labels.answer or draft.variables[target]} }}}}"
     shared: dict[str, Any]
     own: dict[str, dict[str, str]] = {}
     if options := draft.options:
@@ -140,39 +142,10 @@ def _templates(draft: Draft) -> list[dict[str, Any]]:
     ]
 
 
-def _yaml(templates: list[dict[str, Any]]) -> str:
-    class Dumper(yaml.SafeDumper):
-        def ignore_aliases(self, data: Any) -> bool:
-            return True
-
-    def as_block(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
-        return dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
-
-    Dumper.add_representer(str, as_block)
-    text = yaml.dump(
-        {"templates": templates}, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=200
-    )
-    return f"# A start: reword these and add more. ||| separates the input from the target.\n{text}"
-
-
-def _sheet(dataset: str, source: str, evaluated: bool) -> str:
-    groups = "train;eval" if evaluated else "train"
-    return csv_text([("dataset", "groups", "source"), (dataset, groups, source)])
-
-
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
-
-
-def _toml(dataset: str, evaluated: bool, settings: list[str], *, ranked: bool = False) -> str:
-    lines = ['vocabulary = "t5"', 'templates = ["templates"]']
-    lines += ["", "[mixtures.train]", 'groups = ["train"]']
-    if evaluated:
-        lines += ["", "[mixtures.eval]", 'groups = ["eval"]', 'rate = "examples"']
-        lines += ['form = "score_eval"'] if ranked else []
-    return "\n".join([*lines, "", dataset_table(dataset, settings)] if settings else [*lines, ""])
 
 
 def dataset_table(dataset: str, settings: list[str]) -> str:

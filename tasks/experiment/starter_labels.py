@@ -11,11 +11,11 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import ExperimentError
+from ..errors import ExperimentError, option
 from ..sources import Rows
 from ..sources.json_columns import holds_json, python_values
 
-BATCH_ROWS = 2**14
+_BATCH_ROWS = 2**14
 _MOST_CLASSES = 30
 _LONGEST_CLASS = 40
 # A list in such a column holds alternative answers. In others, such as `labels`, the whole list is
@@ -77,8 +77,8 @@ def is_blank(value: Any) -> bool:
 
 
 def _batches(rows: Rows, column: str) -> Iterator[pa.ChunkedArray]:
-    for start in range(0, len(rows) if column in rows.columns else 0, BATCH_ROWS):
-        yield rows.read(start, start + BATCH_ROWS, [column])[column]
+    for start in range(0, len(rows) if column in rows.columns else 0, _BATCH_ROWS):
+        yield rows.read(start, start + _BATCH_ROWS, [column])[column]
 
 
 def _is_nested(rows: Rows, column: str) -> bool:
@@ -100,8 +100,8 @@ def _nested_labels(splits: dict[str, Rows], column: str, variable: str) -> Label
             if "" in forms or (len(forms) > 1 and forms != {"plain", "list"}):
                 raise ExperimentError(
                     f"The column {column!r} holds lists or objects, as in row {number}, whose "
-                    "answer is not clear. Name another column with --target, or write the "
-                    "template yourself."
+                    f"answer is not clear. Name another column with {option('target')}, or write "
+                    "the template yourself."
                 )
     inner = f'{variable}["text"]'
     listed = {

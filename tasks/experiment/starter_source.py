@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from ..errors import option
 from ..sources import layout
 from ..sources.formats import reader
 from ..sources.formats.json_paths import find_rows
@@ -55,7 +56,8 @@ def source_notes(data: Path, splits: list[str], settings: Mapping[str, Any]) -> 
     if data.is_file() and suffix_of(data) == "xlsx":
         names = reader("xlsx").worksheet_names(data)
         if others := [name for name in names if name != settings.get("worksheet", names[0])]:
-            notes.append(f"Worksheets passed over: {', '.join(others)}. --worksheet names one.")
+            fix = f"{option('worksheet')} names one."
+            notes.append(f"Worksheets passed over: {', '.join(others)}. {fix}")
     return notes
 
 

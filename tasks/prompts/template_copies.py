@@ -40,6 +40,10 @@ _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_representer(tuple, _Dumper.represent_names)
 
 
+def yaml_text(value: object) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=MAX_BYTES)
+
+
 def is_blank(path: Path) -> bool:
     """Whether the file is missing, or was started and holds no template yet."""
     return not path.exists() or bool(_NO_TEMPLATES.fullmatch(path.read_text("utf-8", "replace")))
@@ -103,8 +107,7 @@ def _entry(template: Template, comment: str, short: bool) -> str:
     metadata["original_task"] = template.original_task
     key = str(uuid.uuid5(uuid.NAMESPACE_OID, template.name))
     entry = [fields | metadata] if short else {key: fields | {"metadata": metadata}}
-    dumped = yaml.dump(entry, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=MAX_BYTES)
-    return f"# {' '.join(comment.split())}\n{dumped}"
+    return f"# {' '.join(comment.split())}\n{yaml_text(entry)}"
 
 
 def _replace(path: Path, content: bytes) -> None:
