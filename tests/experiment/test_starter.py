@@ -24,7 +24,7 @@ def start(cli, tmp_path, monkeypatch, sample_vocabulary):
         if result.status:
             return result.err
         task = next(iter(promptmix.load(result.json["sheet"]).tasks))
-        examples = promptmix.stream(task, result.json["sheet"], epochs=1)
+        examples = promptmix.stream(task, result.json["sheet"], epochs=1, text_only=True)
         return sorted(examples, key=lambda example: example["row"])
 
     return start
@@ -41,7 +41,7 @@ def as_csv(labels):
 
 
 def targets(task, split="train"):
-    examples = promptmix.stream(task, "mine/experiment.csv", split, epochs=1)
+    examples = promptmix.stream(task, "mine/experiment.csv", split, epochs=1, text_only=True)
     return {example["row"]: example["targets_pretokenized"] for example in examples}
 
 
@@ -75,7 +75,9 @@ def test_each_row_gets_its_own_label(start, name, write, gap, labels, choices, g
     assert [x["targets_pretokenized"] for x in examples] == [choices[n] for n in gold]
     assert examples[0]["answer_choices"] == choices
     assert examples[0]["inputs_pretokenized"] == "Text: t\nWhat is the label?"
-    twins = promptmix.stream("a_question_score_eval", "mine/experiment.csv", epochs=1)
+    twins = promptmix.stream(
+        "a_question_score_eval", "mine/experiment.csv", epochs=1, text_only=True
+    )
     assert sorted((x["row"], x["targets_pretokenized"]) for x in twins if x["is_correct"]) == [
         (row, choices[n]) for row, n in enumerate(gold)
     ]
