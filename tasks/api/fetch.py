@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import settings
+from ..authoring.dataset_removal import DatasetRemoval, remove_datasets
 from ..errors import SourceError, counted, first_few, option
 from ..experiment.files import experiment_by_default
-from ..experiment.leaving_out import LeavingOut, leave_out
 from ..experiment.loading import ExperimentLike, load
 from ..experiment.selection import select_tasks
 from ..experiment.specs import DatasetSpec
@@ -34,7 +34,7 @@ class Fetched(Table):
     home: str
     datasets: list[FetchedDataset]
     # An experiment that goes on without the missing datasets.
-    without_missing: LeavingOut | None
+    without_missing: DatasetRemoval | None
 
     def summary(self) -> str:
         failed = [each.dataset for each in self.datasets if each.error]
@@ -82,7 +82,7 @@ def fetch(
             f"Correct {option('split')}, or omit it."
         )
     missing = [each.dataset for each in fetched if each.missing]
-    return Fetched(str(settings.home()), fetched, leave_out(loaded, names, missing))
+    return Fetched(str(settings.home()), fetched, remove_datasets(loaded, names, missing))
 
 
 def _fetch_dataset(dataset: DatasetSpec, split: str | None) -> FetchedDataset:

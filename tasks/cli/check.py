@@ -9,8 +9,8 @@ import typer
 
 from ..checks.findings import CODES, SEVERITIES, Finding
 from ..examples.limits import Limits
+from ..experiment.excluded_rows import check_excluded_rows_path, write_excluded_rows
 from ..experiment.files import built_in_experiments
-from ..experiment.left_out_rows import check_left_out_path, write_left_out_rows
 from ..experiment.loading import load
 from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment, TaskSpec
@@ -80,10 +80,10 @@ def check(
     refuse_idle_lengths(context, loaded.model)
     overlap = None
     if leave_out:
-        check_left_out_path(leave_out)
+        check_excluded_rows_path(leave_out)
         # The file serves the whole experiment, whichever tasks are checked.
         found = find_overlap(loaded, loaded.datasets, runner)
-        write_left_out_rows(leave_out, found.left_out)
+        write_excluded_rows(leave_out, found.left_out)
         before, loaded = loaded, load(experiment).with_model(model, prompt_format)
         overlap = found if before.datasets == loaded.datasets and not names else None
         rows = counted(sum(len(entry.rows) for entry in found.left_out.values()), "training row")

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from ..api import fetch as api
-from ..experiment.leaving_out import LeavingOut, ShareChange
+from ..authoring.dataset_removal import DatasetRemoval, ShareChange
 from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, SplitOption, load_experiment
 from .output import fail_on, print_json, print_table, reasons, say, say_verbatim
 
@@ -49,7 +49,7 @@ def _outcome(item: api.FetchedDataset) -> str:
     return reasons(item.rows)
 
 
-def _print_way_out(without: LeavingOut) -> None:
+def _print_way_out(without: DatasetRemoval) -> None:
     say("To go on without them, save these lines as without.toml and give -e without.toml:\n")
     say_verbatim(without.toml)
     for change in without.changes:

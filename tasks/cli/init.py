@@ -58,7 +58,7 @@ def init(
     as_json: JsonOption = False,
 ) -> None:
     """Write an experiment for your data: a sheet, its TOML file and templates."""
-    from ..experiment.starter import write_starter
+    from ..authoring.starter.writer import write_starter
 
     names = [name.strip() for name in columns.split(",")] if columns else None
     keys = {"rows_at": rows_at, "columns": names, "worksheet": worksheet, "quoting": quoting}

@@ -12,7 +12,7 @@ from ..api.plan import MixturePlan, Overview, PlanComparison, ShareDifference
 from ..examples.limits import Limits
 from ..experiment.loading import load
 from ..experiment.plan import PlannedTask, Total
-from ..experiment.specs import LeftOut, TaskSpec
+from ..experiment.specs import ExcludedTask, TaskSpec
 from .limits import (
     InputsLengthOption,
     LengthOption,
@@ -160,7 +160,7 @@ def _print_mixture(plan: MixturePlan, tasks: Mapping[str, TaskSpec]) -> None:
         _print_padding(plan.padding)
 
 
-def _print_left_out(left_out: list[LeftOut], tasks: Mapping[str, TaskSpec]) -> None:
+def _print_left_out(left_out: list[ExcludedTask], tasks: Mapping[str, TaskSpec]) -> None:
     by_reason = defaultdict(list)
     for item in left_out:
         by_reason[item.reason].append(item.name)

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ..experiment.browsing import (
-    Listed,
+from ..authoring.template_search import (
+    FoundTemplate,
     libraries_of,
     list_templates,
     pick_template,
@@ -46,7 +46,8 @@ def templates(
     copy: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="Copy the template of this name to the dataset given with --to."
+            metavar="NAME",
+            help="Copy the template of this name to the dataset given with --to.",
         ),
     ] = None,
     to: Annotated[
@@ -95,18 +96,18 @@ def templates(
         say(f"To read some, name a DATASET or add --search TEXT. {advice}".rstrip())
 
 
-def _count(listed: Sequence[Listed]) -> str:
+def _count(listed: Sequence[FoundTemplate]) -> str:
     datasets = {each.dataset for each in listed}
     return f"{counted(len(listed), 'template')} of {counted(len(datasets), 'dataset')}"
 
 
-def _described(listed: Listed) -> dict[str, Any]:
+def _described(listed: FoundTemplate) -> dict[str, Any]:
     keys = ("name", "jinja", "answer_choices", "metrics", "original_task", "languages")
     fields = {key: getattr(listed.template, key) for key in (*keys, "path", "line")}
     return {"dataset": listed.dataset, **fields, "location": listed.location}
 
 
-def _print_template(listed: Listed) -> None:
+def _print_template(listed: FoundTemplate) -> None:
     template = listed.template
     say(f"{listed.dataset}: {template.name}", "bold")
     say_verbatim(textwrap.indent(template.jinja.rstrip(), "  "))
@@ -121,9 +122,9 @@ def _print_template(listed: Listed) -> None:
 
 
 def _copy(
-    files: ExperimentFiles, source: Listed, dataset: str, name: str | None, as_json: bool
+    files: ExperimentFiles, source: FoundTemplate, dataset: str, name: str | None, as_json: bool
 ) -> None:
-    from ..experiment.copying import copy_template
+    from ..authoring.template_copy import copy_template
 
     copied = copy_template(files, source, dataset, name)
     for warning in copied.warnings:

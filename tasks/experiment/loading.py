@@ -7,8 +7,8 @@ from pathlib import Path
 from ..errors import ExperimentError, suggest
 from ..vocabulary import ModelSpec
 from .datasets import DatasetEntry
+from .excluded_rows import read_excluded_rows
 from .files import ExperimentFiles, ExperimentSource
-from .left_out_rows import read_left_out_rows
 from .mixtures import build_mixtures
 from .notices import find_notices
 from .rules import read_rules
@@ -30,7 +30,7 @@ def build(files: ExperimentFiles) -> Experiment:
     model = ModelSpec(top.model, top.prompt_format, top.system or None)
     check_unique(row for layer in files.layers() for row in layer.rows if row.groups)
     _check_settings_have_rows(files)
-    left_out = read_left_out_rows(Path(top.leave_out)) if top.leave_out else {}
+    left_out = read_excluded_rows(Path(top.leave_out)) if top.leave_out else {}
     datasets: list[tuple[DatasetSpec, list[TaskSpec]]] = []
     mixtures: Mapping[str, MixtureSpec] = {}
     for layer in files.layers():

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ..errors import suggest
 from .rules import MixtureRule
-from .specs import DatasetSpec, LeftOut, TaskSpec
+from .specs import DatasetSpec, ExcludedTask, TaskSpec
 from .wrong_prompts import why_wrong
 
 # Each dataset with its text tasks, in the order of their templates.
@@ -18,45 +18,45 @@ NOT_DRAWN = "not drawn by prompts_per_dataset"
 
 def choose_members(
     rule: MixtureRule, shared_exclude: tuple[str, ...], datasets: TasksByDataset
-) -> tuple[list[TaskSpec], list[LeftOut]]:
+) -> tuple[list[TaskSpec], list[ExcludedTask]]:
     """The rule's tasks, and what it leaves out of `datasets`, which are those of its groups."""
     wanted, included = _choice(rule.datasets), _choice(rule.include)
     excluded = _any_glob((*rule.exclude, *(shared_exclude if rule.use_shared_exclude else ())))
     members: list[TaskSpec] = []
-    left_out: list[LeftOut] = []
+    left_out: list[ExcludedTask] = []
     for dataset, tasks in datasets:
         if not any(map(wanted.match, dataset_names(dataset))):
-            left_out.append(LeftOut(dataset.label, "not in datasets"))
+            left_out.append(ExcludedTask(dataset.label, "not in datasets"))
             continue
         if dataset.category.casefold() in map(str.casefold, rule.exclude_categories):
-            left_out.append(LeftOut(dataset.label, f"category {dataset.category} is excluded"))
+            left_out.append(ExcludedTask(dataset.label, f"category {dataset.category} is excluded"))
             continue
         if not tasks:
-            left_out.append(LeftOut(dataset.label, "no templates"))
+            left_out.append(ExcludedTask(dataset.label, "no templates"))
         originals = (task for task in tasks if task.prompt.template.original_task)
         first_original = next((task for task in originals if _in_languages(task, rule)), None)
         kept = []
         for task in tasks:
             member, names = task.twin if rule.score_eval else task, task_names(task, rule)
             if not _in_languages(task, rule):
-                left_out.append(LeftOut(task.name, f"not in {' or '.join(rule.languages)}"))
+                left_out.append(ExcludedTask(task.name, f"not in {' or '.join(rule.languages)}"))
             elif rule.prompts != "all" and not task.prompt.template.original_task:
-                left_out.append(LeftOut(task.name, "not an original prompt"))
+                left_out.append(ExcludedTask(task.name, "not an original prompt"))
             elif rule.prompts == "first_original" and task is not first_original:
-                left_out.append(LeftOut(task.name, "not the first original prompt"))
+                left_out.append(ExcludedTask(task.name, "not the first original prompt"))
             elif rule.score_eval and not task.prompt.has_choices:
-                left_out.append(LeftOut(task.name, "no answer choices"))
+                left_out.append(ExcludedTask(task.name, "no answer choices"))
             elif not any(map(included.match, names)):
-                left_out.append(LeftOut(member.name, "not in include"))
+                left_out.append(ExcludedTask(member.name, "not in include"))
             elif any(map(excluded.match, names)):
-                left_out.append(LeftOut(member.name, "excluded"))
+                left_out.append(ExcludedTask(member.name, "excluded"))
             elif wrong := _wrong(task, rule, names):
-                left_out.append(LeftOut(member.name, wrong))
+                left_out.append(ExcludedTask(member.name, wrong))
             else:
                 kept.append(member.with_shots(rule.shots))
         drawn = _draw(kept, rule)
         members += (task for task in kept if task.name in drawn)
-        left_out += (LeftOut(task.name, NOT_DRAWN) for task in kept if task.name not in drawn)
+        left_out += (ExcludedTask(task.name, NOT_DRAWN) for task in kept if task.name not in drawn)
     return members, left_out
 
 

@@ -10,7 +10,7 @@ from ..errors import ExperimentError, suggest
 from .files import ExperimentFiles
 from .members import NOT_DRAWN, TasksByDataset, check_choices, choose_members
 from .rules import MixtureRule
-from .specs import LeftOut, MixtureSpec
+from .specs import ExcludedTask, MixtureSpec
 
 MAX_NESTING = 4
 _EVALUATION_WORD = re.compile(
@@ -104,7 +104,7 @@ def _combine(rule: MixtureRule, built: Mapping[str, MixtureSpec]) -> MixtureSpec
     # One part may have a task or a dataset that another leaves out.
     taken = {*tasks, *(task.dataset.label for task in tasks.values())}
     left_out = [item for part, _ in parts for item in part.left_out if item.name not in taken]
-    left_out += [LeftOut(part.name, "no tasks") for part, _ in parts if not part.tasks]
+    left_out += [ExcludedTask(part.name, "no tasks") for part, _ in parts if not part.tasks]
     members = tuple(tasks.values())
     evaluates = all(part.for_evaluation for part, _ in parts)
     return MixtureSpec(

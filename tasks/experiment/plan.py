@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ..errors import ExperimentError, SourceError, first_few
 from .members import NOT_DRAWN
 from .rates import count_rows, rows_kept_by_any, shares_of, task_rates, tasks_by_dataset
-from .specs import DatasetSpec, LeftOut, MixtureSpec, TaskSpec
+from .specs import DatasetSpec, ExcludedTask, MixtureSpec, TaskSpec
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Plan:
     tasks: list[PlannedTask]
     datasets: list[Total]
     categories: list[Total]
-    left_out: list[LeftOut]
+    left_out: list[ExcludedTask]
     # Notes on shares that may be unexpected.
     notes: list[str]
 

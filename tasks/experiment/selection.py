@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from ..errors import ExperimentError, suggest
-from .specs import Experiment, LeftOut, MixtureSpec, RateRule, TaskSpec
+from .specs import ExcludedTask, Experiment, MixtureSpec, RateRule, TaskSpec
 from .wrong_prompts import why_wrong
 
 
@@ -31,9 +31,9 @@ def select_mixture(experiment: Experiment, name: str) -> MixtureSpec:
     left_out = {}
     for task in matched:
         if task.score_eval and not takes_twins:
-            left_out[task.name] = LeftOut(task.name, "a twin")
+            left_out[task.name] = ExcludedTask(task.name, "a twin")
         elif not takes_wrong and (wrong := why_wrong(task.prompt.template)):
-            left_out[task.name] = LeftOut(task.name, wrong)
+            left_out[task.name] = ExcludedTask(task.name, wrong)
     tasks = tuple(task for task in matched if task.name not in left_out)
     rate = experiment.glob_rate if len(tasks) > 1 else RateRule("equal")
     return MixtureSpec(name, tasks, rate, tuple(left_out.values()))

@@ -21,7 +21,7 @@ DEFAULT_CAP = 500_000
 
 
 @dataclass(frozen=True)
-class LeftOutRows:
+class ExcludedRows:
     """Rows of a training split that give no example."""
 
     # The fingerprint of the split that the row numbers refer to.
@@ -47,7 +47,7 @@ class DatasetSpec:
     template_count: int = 0
     # Of all its text tasks. Rates count the rows that any of them keeps.
     prompts: tuple[Prompt, ...] = field(default=(), compare=False)
-    left_out: LeftOutRows | None = None
+    left_out: ExcludedRows | None = None
     # Whether a fault that makes its examples wrong stops a read.
     gated: bool = True
     # The keys of `DatasetDefaults` that no file sets for it.
@@ -150,7 +150,7 @@ class RateRule:
 
 
 @dataclass(frozen=True)
-class LeftOut:
+class ExcludedTask:
     """A task or dataset of a mixture's groups that is not in the mixture."""
 
     name: str
@@ -162,7 +162,7 @@ class MixtureSpec:
     name: str
     tasks: tuple[TaskSpec, ...]
     rate: RateRule
-    left_out: tuple[LeftOut, ...] = ()
+    left_out: tuple[ExcludedTask, ...] = ()
     # For a mixture of mixtures, each of them with its weight.
     parts: tuple[tuple["MixtureSpec", float], ...] = ()
     # Whether models are scored on it, and not trained.

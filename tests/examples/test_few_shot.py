@@ -6,8 +6,8 @@ import pytest
 import promptmix
 from promptmix.errors import PromptmixError
 from promptmix.examples.lazy import LazySplit
-from promptmix.experiment.left_out_rows import write_left_out_rows
-from promptmix.experiment.specs import LeftOutRows
+from promptmix.experiment.excluded_rows import write_excluded_rows
+from promptmix.experiment.specs import ExcludedRows
 
 # Row 4 has no label.
 TRAIN = [{"text": f"t{n}", "label": -1 if n == 4 else n % 2} for n in range(6)]
@@ -66,8 +66,8 @@ def test_changed_training_rows_redo_the_other_splits(write, tmp_path):
 
 def test_rows_that_are_left_out_are_counted_and_never_shown(write, cli, tmp_path):
     rows = promptmix.load(write(2)).datasets[0].source.open("train")
-    write_left_out_rows(
-        tmp_path / "out.json", {"pets": LeftOutRows(rows.fingerprint, frozenset({0, 1}))}
+    write_excluded_rows(
+        tmp_path / "out.json", {"pets": ExcludedRows(rows.fingerprint, frozenset({0, 1}))}
     )
     sheet = write(2, 'leave_out = "out.json"')
 

@@ -2,8 +2,8 @@ import pytest
 
 import promptmix
 from promptmix.examples.fingerprints import data_fingerprint
-from promptmix.experiment.left_out_rows import write_left_out_rows
-from promptmix.experiment.specs import LeftOutRows
+from promptmix.experiment.excluded_rows import write_excluded_rows
+from promptmix.experiment.specs import ExcludedRows
 
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(4)]
 
@@ -15,8 +15,8 @@ def leaving_out(write_experiment, tmp_path, monkeypatch):
     def write(validation):
         rows = {"pets": {"train": ROWS, "validation": validation}}
         train = promptmix.load(write_experiment(rows=rows)).datasets[0].source.open("train")
-        left_out = LeftOutRows(train.fingerprint, frozenset({1, 2}))
-        write_left_out_rows(tmp_path / "out.json", {"pets": left_out})
+        left_out = ExcludedRows(train.fingerprint, frozenset({1, 2}))
+        write_excluded_rows(tmp_path / "out.json", {"pets": left_out})
         return write_experiment(rows=rows, toml='leave_out = "out.json"')
 
     return write

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from ...experiment.specs import DatasetSpec, Experiment, LeftOutRows
+from ...experiment.specs import DatasetSpec, ExcludedRows, Experiment
 from ...jobs import Runner
 from ..findings import Finding
 from .index import Index, build_index
@@ -20,7 +20,7 @@ from .sides import Split, SplitList, find_sides
 class Overlap:
     findings: list[Finding] = field(default_factory=list)
     # By dataset label, the training rows that overlap, even those that are left out already.
-    left_out: dict[str, LeftOutRows] = field(default_factory=dict)
+    left_out: dict[str, ExcludedRows] = field(default_factory=dict)
 
 
 def find_overlap(
@@ -47,7 +47,7 @@ def find_overlap(
         found = _scan(searched, SplitList(indexed), index, runner)
     for training, matches in found.items():
         if rows := frozenset(matches.training_rows):
-            overlap.left_out[training.dataset.label] = LeftOutRows(training.fingerprint, rows)
+            overlap.left_out[training.dataset.label] = ExcludedRows(training.fingerprint, rows)
         for evaluation, shared in _by_split(matches.evaluation, indexed, index):
             scored = evaluation.dataset.label in sides.scored
             overlap.findings.append(_shared_text(training, evaluation, shared, scored))

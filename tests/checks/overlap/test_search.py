@@ -6,7 +6,7 @@ import pytest
 
 import promptmix
 from promptmix.checks.overlap import find_overlap, index, sides
-from promptmix.experiment.left_out_rows import write_left_out_rows
+from promptmix.experiment.excluded_rows import write_excluded_rows
 from promptmix.jobs import LocalRunner
 
 SHEET = "dataset,groups,source\nlessons,train,lessons\nexam,eval,exam\n"
@@ -117,7 +117,7 @@ def test_boilerplate_is_no_overlap_but_a_passage_with_many_questions_is(write):
 def test_leaving_the_rows_out_silences_the_finding_and_keeps_the_list(write, tmp_path):
     training = lessons(words(5), words(5), words(6))
     before = search(write(training))
-    write_left_out_rows(tmp_path / "out.json", before.left_out)
+    write_excluded_rows(tmp_path / "out.json", before.left_out)
     after = search(write(training, toml='leave_out = "out.json"'))
 
     assert summary(before) == [("text-overlap", "error", "exam", 2)]

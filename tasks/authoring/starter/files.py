@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..prompts.library import DEFAULT_FOLDER
-from ..prompts.template_copies import yaml_text
-from ..prompts.template_files import FILE_NAME
-from .files import SHEET_NAME
-from .starter_labels import Labels
-from .starter_options import Options
-from .toml_text import toml_assignments, toml_value
+from ...experiment.files import SHEET_NAME
+from ...prompts.library import DEFAULT_FOLDER
+from ...prompts.template_files import FILE_NAME
+from ..template_text import yaml_text
+from ..toml_text import toml_assignments, toml_value
+from .labels import Labels
+from .options import Options
 
 _HINT = "# A start: reword these and add more. ||| separates the input from the target.\n"
 

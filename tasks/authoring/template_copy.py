@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import PromptmixError, TemplateError, option, suggest
+from ..experiment.datasets import DatasetEntry
+from ..experiment.files import ExperimentFiles, built_in_experiments
+from ..experiment.loading import load
+from ..experiment.sheet import SheetRow
+from ..experiment.specs import task_name
 from ..prompts.releases import RELEASES
 from ..prompts.template import Template
-from ..prompts.template_copies import add_templates, is_blank
 from ..prompts.template_files import FILE_NAME
-from .browsing import Listed
-from .datasets import DatasetEntry
-from .files import ExperimentFiles, built_in_experiments
-from .loading import load
-from .sheet import SheetRow
-from .specs import task_name
+from .template_search import FoundTemplate
+from .template_text import add_templates, is_blank
 
 
 @dataclass(frozen=True)
-class Copy:
+class TemplateCopy:
     name: str
     dataset: str
     path: str
@@ -31,7 +31,9 @@ class Copy:
     warnings: list[str]
 
 
-def copy_template(files: ExperimentFiles, source: Listed, dataset: str, name: str | None) -> Copy:
+def copy_template(
+    files: ExperimentFiles, source: FoundTemplate, dataset: str, name: str | None
+) -> TemplateCopy:
     """Adds `source` to the user's own file for `dataset`, under `name` or else its own."""
     template = replace(source.template, name=source.template.name if name is None else name)
     if not template.name.strip():
@@ -42,17 +44,17 @@ def copy_template(files: ExperimentFiles, source: Listed, dataset: str, name: st
     library, shaped = entry.layer.library(), entry.shape_templates()
     path, (*_, later) = _own_file(entry), library.around_own_folder()
     present: tuple[Template, ...] = ()
-    hidden: list[Listed] = []
+    hidden: list[FoundTemplate] = []
     if not is_blank(path):
         present = library.templates(dataset)
     elif location := later.location_of(dataset, own_only=bool(shaped)):
         present = later.templates(dataset)
-        hidden = [Listed(dataset, location, each) for each in present]
+        hidden = [FoundTemplate(dataset, location, each) for each in present]
     _refuse_clash(template, (*present, *shaped), dataset)
     credited = [(each.template, _credit(each)) for each in hidden]
     add_templates(path, [*credited, (template, _credit(source))])
     carried_over = [each.template.name for each in hidden]
-    return Copy(
+    return TemplateCopy(
         template.name, dataset, str(path), carried_over, *_check_copy(files, dataset, template)
     )
 
@@ -109,7 +111,7 @@ def _refuse_clash(copy: Template, present: Iterable[Template], dataset: str) -> 
             )
 
 
-def _credit(source: Listed) -> str:
+def _credit(source: FoundTemplate) -> str:
     licence = " (Apache-2.0)" if source.location in RELEASES else ""
     return f"Copied from {source.location}{licence}: {source.dataset}, {source.template.name!r}."
 

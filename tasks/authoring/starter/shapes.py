@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from ..prompts.messages import IGNORED, MalformedError
-from ..prompts.rows import RowBatch, match_columns
-from ..prompts.shapes import MALFORMED, SHAPES
-from ..sources import Rows
-from .starter_labels import column_values, is_blank
+from ...prompts.messages import IGNORED, MalformedError
+from ...prompts.rows import RowBatch, match_columns
+from ...prompts.shapes import MALFORMED, SHAPES
+from ...sources import Rows
+from .labels import column_values, is_blank
 
 _SAMPLED_ROWS = 1000
 _OTHER_DATA = ("no_turns", "bad_turn", "field_not_text", "no_target")

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from ..errors import ExperimentError
-from ..tables import read_lines
-from .files import SHEET_NAME
-from .starter_files import csv_text, dataset_table
+from ...errors import ExperimentError
+from ...experiment.files import SHEET_NAME
+from ...tables import read_lines
+from .files import csv_text, dataset_table
 
 SHAPE = "natural-instructions"
 _SCORED_INSTANCES = 100

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any
 
-from ..sources import Rows
-from .starter_labels import column_values, is_blank
+from ...sources import Rows
+from .labels import column_values, is_blank
 
 _LIST_NAME = re.compile(r"(.*_)?(options|choices|endings|candidates|alternatives)")
 _COLUMN_NAME = re.compile(r"(?:(?:option|choice|answer|opt?)_?)?([a-z])|(?:option|choice)_?(\d)")

@@ -10,7 +10,7 @@ import msgspec
 from ..errors import ExperimentError
 from ..files import atomic_path
 from ..overwriting import OverwriteGuard, first_bytes
-from .specs import LeftOutRows
+from .specs import ExcludedRows
 
 FORMAT_VERSION = 1
 
@@ -20,16 +20,16 @@ class _Entry(msgspec.Struct):
     rows: frozenset[int]
 
 
-def check_left_out_path(path: Path) -> None:
+def check_excluded_rows_path(path: Path) -> None:
     """Raises if `path` is taken by anything but an earlier list of rows."""
-    OverwriteGuard(keyword="leave_out").check(path, _is_left_out_file)
+    OverwriteGuard(keyword="leave_out").check(path, _is_list_of_rows)
 
 
-def _is_left_out_file(path: Path) -> bool:
+def _is_list_of_rows(path: Path) -> bool:
     return bool(re.match(rb'\s*{\s*"format":\s*\d+,\s*"datasets":\s*{', first_bytes(path)))
 
 
-def write_left_out_rows(path: Path, by_dataset: Mapping[str, LeftOutRows]) -> None:
+def write_excluded_rows(path: Path, by_dataset: Mapping[str, ExcludedRows]) -> None:
     datasets = {
         label: {"data": entry.fingerprint, "rows": sorted(entry.rows)}
         for label, entry in sorted(by_dataset.items())
@@ -39,7 +39,7 @@ def write_left_out_rows(path: Path, by_dataset: Mapping[str, LeftOutRows]) -> No
         scratch.write_text(json.dumps(content) + "\n", encoding="utf-8")
 
 
-def read_left_out_rows(path: Path) -> dict[str, LeftOutRows]:
+def read_excluded_rows(path: Path) -> dict[str, ExcludedRows]:
     """The rows to leave out, by dataset label."""
     try:
         content = msgspec.convert(json.loads(path.read_bytes()), dict)
@@ -51,4 +51,4 @@ def read_left_out_rows(path: Path) -> dict[str, LeftOutRows]:
             f"{path}: the file that leave_out names is missing or damaged. Remove that setting, "
             f"run `promptmix check --leave-out {path.name}`, and put the setting back."
         ) from None
-    return {name: LeftOutRows(x.data, x.rows, str(path)) for name, x in entries.items()}
+    return {name: ExcludedRows(x.data, x.rows, str(path)) for name, x in entries.items()}

@@ -95,7 +95,8 @@ def test_each_of_a_list_of_answers_is_right(init, cli, answers):
     said = init([{"question": "Colour?", "answers": each} for each in answers]).out
     Path("guess.txt").write_text("crimson\n")
 
-    scored = cli("eval", "d_complete", "-e", SHEET, "--predictions", "guess.txt", "--json")
+    options = ["-e", SHEET, "--split", "train", "--predictions", "guess.txt", "--json"]
+    scored = cli("eval", "d_complete", *options)
 
     assert targets() == ["red"]
     assert "skip 1 training row" in said

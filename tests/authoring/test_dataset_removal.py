@@ -1,7 +1,7 @@
 import pytest
 
 import promptmix
-from promptmix.experiment.leaving_out import leave_out
+from promptmix.authoring.dataset_removal import remove_datasets
 
 BY_HAND = '[datasets.gone]\nmanual = "Ask for it."\nsplits = { train = 30 }\n'
 SHEET = "dataset,groups,source\npets,train,pets\ngone,train,\ngone_too,train,pets\n"
@@ -61,7 +61,7 @@ mixtures = { "weighted+" = 3, ranked = 1, drawn = 1 }
 """)
     )
 
-    without = leave_out(experiment, ["all"], ["gone"])
+    without = remove_datasets(experiment, ["all"], ["gone"])
 
     after = pasted(without.toml, tmp_path)
     for name, mixture in experiment.mixtures.items():
@@ -78,14 +78,14 @@ def test_an_inherited_mixture_gains_no_dataset(write, tmp_path):
     )
     experiment = promptmix.load(tmp_path / "more.csv")
 
-    after = pasted(leave_out(experiment, ["*"], ["gone"]).toml, tmp_path)
+    after = pasted(remove_datasets(experiment, ["*"], ["gone"]).toml, tmp_path)
 
     for name in ("train", "own"):
         assert names(after.mixtures[name]) == names(experiment.mixtures[name], ["gone"])
 
 
 def test_tasks_named_alone_need_no_lines(write):
-    assert leave_out(promptmix.load(write()), ["gone_*"], ["gone"]) is None
+    assert remove_datasets(promptmix.load(write()), ["gone_*"], ["gone"]) is None
 
 
 @pytest.mark.slow
@@ -94,7 +94,7 @@ def test_the_lines_work_for_every_built_in_mixture(name, tmp_path):
     missing = ["quoref", "wiki_bio", "story_cloze/2016", "anli/r1", "crows_pairs"]
     experiment = promptmix.load(name)
 
-    without = leave_out(experiment, ["*"], missing)
+    without = remove_datasets(experiment, ["*"], missing)
 
     after = pasted(without.toml, tmp_path)
     for each, mixture in experiment.mixtures.items():

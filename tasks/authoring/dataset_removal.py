@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import PromptmixError
-from .files import ExperimentFiles
-from .loading import load
-from .plan import OfflineCounter
-from .rates import task_shares
-from .rules import MixtureRule, read_rules
-from .schema import MixtureDefaults
-from .specs import DatasetSpec, Experiment, MixtureSpec
+from ..experiment.files import ExperimentFiles
+from ..experiment.loading import load
+from ..experiment.plan import OfflineCounter
+from ..experiment.rates import task_shares
+from ..experiment.rules import MixtureRule, read_rules
+from ..experiment.schema import MixtureDefaults
+from ..experiment.specs import DatasetSpec, Experiment, MixtureSpec
 from .toml_text import toml_assignments, toml_key, toml_value
 
 
@@ -30,15 +30,15 @@ class ShareChange:
 
 
 @dataclass(frozen=True)
-class LeavingOut:
+class DatasetRemoval:
     # The whole text of a file that extends the experiment.
     toml: str
     changes: list[ShareChange]
 
 
-def leave_out(
+def remove_datasets(
     experiment: Experiment, names: Sequence[str], labels: Collection[str]
-) -> LeavingOut | None:
+) -> DatasetRemoval | None:
     """Removes the datasets `labels` from the mixtures `names`, which may be globs.
 
     Returns None if those mixtures have none of the datasets, or if there is no file to extend.
@@ -66,7 +66,9 @@ def leave_out(
         lines += ["", f"[mixtures.{toml_key(name)}]", *toml_assignments(rule)]
     toml = "\n".join([*lines, ""])
     after = load({"extends": experiment.argument, "mixtures": rules}).mixtures
-    return LeavingOut(toml, [_change(m, after[m.name], labels) for m in named if m.name in changed])
+    return DatasetRemoval(
+        toml, [_change(m, after[m.name], labels) for m in named if m.name in changed]
+    )
 
 
 def _as_written(rule: MixtureRule) -> dict[str, Any]:

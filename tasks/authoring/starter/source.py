@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..errors import option
-from ..sources import layout
-from ..sources.formats import reader
-from ..sources.formats.json_paths import find_rows
-from ..sources.layout import files_at, suffix_of
-from ..tables import MAX_LINE_CHARACTERS, open_text, read_table
+from ...errors import option
+from ...sources import layout
+from ...sources.formats import reader
+from ...sources.formats.json_paths import find_rows
+from ...sources.layout import files_at, suffix_of
+from ...tables import MAX_LINE_CHARACTERS, open_text, read_table
 
 # Beside the Arrow files of `save_to_disk`.
 _SAVED = ("dataset_dict.json", "dataset_info.json", "state.json")

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from promptmix.authoring.template_text import add_templates
 from promptmix.errors import TemplateError
 from promptmix.prompts.template import Template
-from promptmix.prompts.template_copies import add_templates
 from promptmix.prompts.template_files import read_templates
 
 COPY = Template("No", "{{ a }}\n\n||| b", "no ||| yes", ("Accuracy",), False, languages=("en",))

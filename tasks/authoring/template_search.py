@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from ..errors import TemplateError, option, suggest
+from ..experiment.files import ExperimentFiles
+from ..experiment.specs import task_name
 from ..prompts.library import TemplateLibrary
 from ..prompts.releases import RELEASES
 from ..prompts.template import Template
-from .files import ExperimentFiles
-from .specs import task_name
 
 
 @dataclass(frozen=True)
-class Listed:
+class FoundTemplate:
     # As "glue/mrpc".
     dataset: str
     location: str
@@ -29,7 +29,7 @@ def libraries_of(files: ExperimentFiles, dataset: str | None) -> list[TemplateLi
 
 def list_templates(
     libraries: Sequence[TemplateLibrary], dataset: str | None, search: str | None = None
-) -> list[Listed]:
+) -> list[FoundTemplate]:
     """Each dataset's templates, from the first location that has it.
 
     Args:
@@ -50,7 +50,7 @@ def list_templates(
     return [each for each in listed if all(word in _searched_text(each) for word in words)]
 
 
-def pick_template(listed: Sequence[Listed], name: str) -> Listed:
+def pick_template(listed: Sequence[FoundTemplate], name: str) -> FoundTemplate:
     """The template called `name`, or the one whose task is called that."""
     # Some of promptsource's names end in a space, which a listing cannot show.
     matches = [each for each in listed if each.template.name == name] or [
@@ -76,14 +76,14 @@ def promptsource_advice(libraries: Sequence[TemplateLibrary]) -> str:
     return f"To look in promptsource, add {option('location', next(iter(RELEASES)), flag='from')}."
 
 
-def _first_found(libraries: Sequence[TemplateLibrary], dataset: str) -> list[Listed]:
+def _first_found(libraries: Sequence[TemplateLibrary], dataset: str) -> list[FoundTemplate]:
     for library in libraries:
         if location := library.location_of(dataset):
-            return [Listed(dataset, location, each) for each in library.templates(dataset)]
+            return [FoundTemplate(dataset, location, each) for each in library.templates(dataset)]
     return []
 
 
-def _searched_text(listed: Listed) -> str:
+def _searched_text(listed: FoundTemplate) -> str:
     template = listed.template
     texts = (listed.dataset, template.name, template.jinja, template.answer_choices or "")
     return " ".join((*texts, *template.metrics)).casefold()
