@@ -121,11 +121,13 @@ def _may_have_digits(prompt: Prompt, rows: Rows) -> bool:
 
 def _clues(prompt: Prompt, rows: Rows) -> set[Clue]:
     def find() -> list[Clue]:
+        from ..prompts.template_reader import TemplateReader
+
         clues = set[Clue]()
         has_digits = _may_have_digits(prompt, rows)
         with suppress(TemplateError):  # Making the examples reports it.
             for renderer, batch in _batches(prompt, rows, Labels()):
-                renderer.picker.clues = clues
+                cast(TemplateReader, renderer.reader).picker.clues = clues
                 renderer.decide(batch)
                 if "unnamed" in clues and not has_digits:
                     break

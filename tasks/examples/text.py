@@ -145,7 +145,7 @@ class TextMaker:
         return bool(self._task.prompt.fit_length) and not self._task.is_speech
 
     def _by_number(self, batch: RowBatch) -> dict[int, dict[str, Any]]:
-        rows = batch.written if self.renderer.shape else batch.values
+        rows = batch.written if self._task.prompt.shape else batch.values
         return dict(zip(batch.numbers, rows, strict=True))
 
     def _inputs(

@@ -12,13 +12,11 @@ from typing import Any
 from ..vocabulary import Tokenizer
 from .conversation import Pair, with_demonstrations
 from .fields import Fields
-from .messages import MalformedError
 from .natural_instructions import Instance, read_instance
 from .prompt import NATURAL_INSTRUCTIONS
 from .renderer import Renderer
 from .rows import RowBatch, hide_separators, reveal_separators
 from .sentences import segmenter
-from .shapes import Reader
 
 # A field of at most this many tokens, and at most half the length, is short and stays whole.
 SHORT_FIELD_TOKENS = 64
@@ -30,14 +28,12 @@ def row_fields(renderer: Renderer, batch: RowBatch) -> Callable[[int], Fields]:
     """Gives the fields of any row of `batch`, by its number."""
     rows, prompt = dict(zip(batch.numbers, batch.written, strict=True)), renderer.prompt
     # After the cut, which could otherwise fall inside the stand-in for a separator.
-    hidden = hide_separators if batch.hides_separators else lambda row: row
+    hidden = hide_separators if batch.hides_separators and not prompt.shape else lambda row: row
 
     def fields(number: int) -> Fields:
         row = rows[number]
         if prompt.shape == NATURAL_INSTRUCTIONS:
             return _instance_fields(read_instance(row, prompt.template.name))
-        if renderer.shape:
-            return Fields(row, functools.partial(_shape_input, renderer.shape.read))
         whole = hidden(row)
         return Fields(row, lambda cut: renderer.input_of_changed_row(number, whole, hidden(cut)))
 
@@ -51,13 +47,6 @@ def _instance_fields(instance: Instance) -> Fields:
         lambda cut: replace(instance, examples=(), **cut).text(),
         [replace(instance, examples=instance.examples[:count]).text() for count in counts],
     )
-
-
-def _shape_input(read: Reader, row: dict[str, Any]) -> str | None:
-    try:
-        return read(row)[0].plain_input()
-    except MalformedError:
-        return None
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,8 @@ from .pipes import (
     printed_expressions,
 )
 from .prompt import NO_LABEL, SEPARATOR
-from .renderer import Renderer
 from .rows import match_columns
+from .template_reader import TemplateReader
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": operator.eq,
@@ -54,13 +54,13 @@ class _Output(NamedTuple):
 
 
 class KeepProof:
-    def __init__(self, renderer: Renderer, schema: pa.Schema) -> None:
-        prompt, self._unlabelled = renderer.prompt, renderer.unlabelled
-        self._target, self._labels = renderer.target, renderer.labels
-        self._needs_target = not renderer.keeps_unlabelled
+    def __init__(self, reader: TemplateReader, schema: pa.Schema) -> None:
+        prompt, self._unlabelled = reader.prompt, reader.unlabelled
+        self._target, self._labels = reader.target, reader.labels
+        self._needs_target = not reader.keeps_unlabelled
         self._fixed_choices = list(prompt.fixed_choices or ())
-        self._tree = tree = parse(renderer.jinja)
-        self._columns = match_columns(renderer.names, schema.names)
+        self._tree = tree = parse(reader.jinja)
+        self._columns = match_columns(reader.names, schema.names)
         self._assigned = assigned_names(tree)
         self._not_columns = self._assigned | {"answer_choices"}
         mixing = mixing_of(tree)

@@ -29,7 +29,7 @@ class RowFilter(Protocol):
         """Which rows it might drop, without reading them."""
 
 
-class ExcludedRows:
+class LeaveOut:
     """The rows in the `leave_out` file."""
 
     reason, names = "left_out", frozenset[str]()

@@ -1,45 +1,101 @@
 """Rows of a known shape to examples."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from ..errors import TemplateError
+from .conversation import Conversation
 from .filters import RowDraws
+from .labels import Labels
 from .messages import MalformedError
-from .natural_instructions import read_instance, read_outputs
+from .natural_instructions import (
+    INSTANCE_COLUMNS,
+    TASK_COLUMNS,
+    TaskFileError,
+    read_instance,
+    read_outputs,
+)
 from .prompt import NATURAL_INSTRUCTIONS, NO_LABEL, Prompt
 from .rendered import Rendered
+from .rows import RowBatch
 from .shapes import SHAPES
 
 
 class ShapeReader:
-    def __init__(self, prompt: Prompt, draws: RowDraws, keeps_unlabelled: bool) -> None:
+    def __init__(self, prompt: Prompt, labels: Labels, draws: RowDraws) -> None:
         self._prompt, self._draws, self._shape = prompt, draws, SHAPES[prompt.shape]
-        self._keeps_unlabelled = keeps_unlabelled and not prompt.prints_missing
+        self._keeps_unlabelled = labels.keeps_unlabelled and not prompt.prints_missing
         # P3 writes `NO_LABEL` in its test sets.
         self._blank = ("",) if prompt.prints_missing else ("", NO_LABEL)
+        self._place = f"{prompt.template.path}:{prompt.template.line}: the shape {prompt.shape!r}"
+        self.names = self.own_names = frozenset(self._shape.columns)
+        if prompt.shape == NATURAL_INSTRUCTIONS:
+            # The definition and the examples repeat in every row, and are most of its bytes.
+            self.names = frozenset(TASK_COLUMNS[prompt.template.name])
+            self.own_names = frozenset(INSTANCE_COLUMNS)
 
-    def add(self, number: int, row: dict[str, Any], rendered: Rendered, with_text: bool) -> None:
-        """Adds the row's example to `rendered`, or the reason that it has none."""
-        prompt = self._prompt
-        if not prompt.prints_missing and float in map(type, row.values()):
-            row = {name: None if value != value else value for name, value in row.items()}
+    def missing_columns(self, columns: Sequence[str]) -> list[str]:
+        if self._shape.layout_in(columns):
+            return []
+        wanted = (" with ".join(map(repr, layout)) for layout in self._shape.layouts)
+        return [
+            f"{self._place} reads the column {' or '.join(wanted)}, which the data lacks. It has "
+            f"{', '.join(columns[:20])}. Give one that name with `rename`."
+        ]
+
+    def rows_of(self, batch: RowBatch) -> list[dict[str, Any]]:
+        if self._prompt.prints_missing:
+            return batch.written
+        return [
+            _without_nan(row) if float in map(type, row.values()) else row for row in batch.written
+        ]
+
+    def decide(
+        self, number: int, row: dict[str, Any], rendered: Rendered
+    ) -> tuple[Conversation, list[str]] | None:
+        """Notes whether the row is kept. If so, gives its conversation and its targets."""
         try:
             conversation, ignored = self._shape.read(row)
             targets = self._targets(row, conversation.plain_answer())
         except MalformedError as error:
             rendered.dropped_rows[error.reason].append(number)
-            return
+            return None
         for reason in ignored:
             rendered.ignored.setdefault(reason, []).append(number)
-        if with_text:
-            if prompt.shape == NATURAL_INSTRUCTIONS:
-                rendered.inputs.append(read_instance(row, prompt.template.name).text())
-                rendered.references.append(targets)
-            else:
-                rendered.inputs.append(conversation.plain_input())
-            rendered.targets.append(self._draws.draw(targets) if len(targets) > 1 else targets[0])
-            if prompt.shape == "messages":
-                rendered.conversations.append(conversation)
         rendered.rows.append(number)
+        return conversation, targets
+
+    def add(self, number: int, row: dict[str, Any], rendered: Rendered) -> None:
+        if not (kept := self.decide(number, row, rendered)):
+            return
+        (conversation, targets), prompt = kept, self._prompt
+        if prompt.shape == NATURAL_INSTRUCTIONS:
+            rendered.inputs.append(read_instance(row, prompt.template.name).text())
+            rendered.references.append(targets)
+        else:
+            rendered.inputs.append(conversation.plain_input())
+        rendered.targets.append(self._draws.draw(targets) if len(targets) > 1 else targets[0])
+        if prompt.shape == "messages":
+            rendered.conversations.append(conversation)
+
+    def input_of_changed_row(
+        self, number: int, row: dict[str, Any], changed: dict[str, Any]
+    ) -> str | None:
+        if not self._prompt.prints_missing:
+            changed = _without_nan(changed)
+        try:
+            return self._shape.read(changed)[0].plain_input()
+        except MalformedError:
+            return None
+
+    def explain(
+        self, error: Exception, number: int, row: dict[str, Any], columns: Sequence[str]
+    ) -> Exception:
+        if not isinstance(error, TaskFileError):
+            return error
+        return TemplateError(
+            f"{self._place} fails on row {number} (counted from 0): {error}. Correct the task file."
+        )
 
     def _targets(self, row: dict[str, Any], answer: str) -> list[str]:
         if self._prompt.shape == "messages":
@@ -50,3 +106,7 @@ class ShapeReader:
         if not self._keeps_unlabelled:
             raise MalformedError("no_target")
         return [NO_LABEL]
+
+
+def _without_nan(row: dict[str, Any]) -> dict[str, Any]:
+    return {name: None if value != value else value for name, value in row.items()}

@@ -1,7 +1,6 @@
-import os
+import itertools
 import random
 import sys
-import time
 import zlib
 from collections import defaultdict
 from dataclasses import replace
@@ -18,7 +17,7 @@ from promptmix.examples.index import scan
 from promptmix.examples.index.split_index import find_indexes
 from promptmix.examples.lazy import LazySplit
 from promptmix.examples.text import read_batch
-from promptmix.jobs import LocalRunner, core_count
+from promptmix.jobs import LocalRunner
 from promptmix.prompts import column_tests
 from promptmix.prompts.column_tests import ColumnTests
 from promptmix.prompts.prompt import Answers, Prompt
@@ -179,33 +178,29 @@ def test_rows_are_left_out_only_for_the_dataset_that_lists_them(open_splits):
 
 
 class Sizes(scan.Visitor):
-    """Gives the bytes of each batch, and the process that read it."""
-
-    def __init__(self, most_bytes=None, seconds=0.0):
-        self.most_bytes, self.seconds = most_bytes, seconds
+    most_bytes = 25_000
 
     def visit(self, split, batch):
-        # Only the first job is slow, which is what decides on workers.
-        deadline = time.thread_time() + self.seconds * (batch.numbers[0] == 0)
-        while time.thread_time() < deadline:
-            pass
-        return sum(len(row["text"]) for row in batch.values), os.getpid()
+        return sum(len(row["text"]) for row in batch.values)
 
 
 def test_long_rows_are_read_a_few_at_a_time(open_splits):
     rows = [{"text": "x" * (10_000 if n < 20 else n % 2)} for n in range(200)]
-    visits = scan.ScanJob(open_splits(TEMPLATES[:1], rows), range(200), Sizes(25_000)).run()
+    visits = scan.ScanJob(open_splits(TEMPLATES[:1], rows), range(200), Sizes()).run()
 
     assert [row for visit in visits for row in visit.rows] == list(range(200))
-    assert max(visit.result[0] for visit in visits) <= 25_000
+    assert max(visit.result for visit in visits) <= 25_000
 
 
-@pytest.mark.parametrize("seconds", [0, 1.01])
-def test_only_a_long_scan_goes_on_in_workers(open_splits, seconds):
-    visits = scan.scan_in_order("", open_splits(TEMPLATES[:1]), Sizes(seconds=seconds), 2)
+@pytest.mark.parametrize(("seconds", "workers"), [(0, 1), (2, None)])
+def test_only_a_long_scan_goes_on_in_workers(open_splits, monkeypatch, seconds, workers):
+    asked, clock = [], itertools.count(0, seconds)
+    monkeypatch.setattr(scan, "time", SimpleNamespace(thread_time=clock.__next__))
+    monkeypatch.setattr(scan, "LocalRunner", lambda count: asked.append(count) or LocalRunner(2))
+    splits = open_splits(TEMPLATES[:2], ROWS * 1000)
 
-    assert [row for visit in visits for row in visit.rows] == list(range(20))
-    assert (visits[-1].result[1] != os.getpid()) == (seconds > 0 and core_count() > 1)
+    assert drops(splits) == [[], list(range(3, 20_000, 5))]
+    assert asked == [workers]
 
 
 class Targets(scan.Visitor):
@@ -217,7 +212,7 @@ def test_a_failing_task_stops_no_other(open_splits):
     splits = open_splits()
     found = {
         split.task.prompt.template.name: visit.result
-        for split, visit in scan.scan("", splits, Targets(), LocalRunner(2))
+        for split, visit in scan.scan("", splits, Targets(), LocalRunner(1))
     }
 
     assert "fails on row 6" in str(found.pop("even").error)
@@ -375,7 +370,7 @@ def test_the_proof_never_passes_a_row_that_is_dropped(seed, prints_missing):
             limit = rng.choice([0, 3, 2048])
             prompt = Prompt(template, answers=Answers(marks), field_limit=limit)
             renderer = Renderer(replace(prompt, prints_missing=prints_missing))
-            suspects = KeepProof(renderer, table.schema).suspects(tests)
+            suspects = KeepProof(renderer.reader, table.schema).suspects(tests)
             decided = renderer.decide(batch)
             is_dropped = np.isin(batch.numbers, decided.rows + decided.failed, invert=True)
 
@@ -403,7 +398,7 @@ def test_a_row_that_is_dropped_in_a_rare_way_is_a_suspect(jinja, choices, text):
     table, renderer = pa.table({"a": [text]}), Renderer(Prompt(Template("t", jinja, choices)))
 
     assert renderer.render(RowBatch(table, [0], ["a"])).dropped
-    assert KeepProof(renderer, table.schema).suspects(ColumnTests(table.column))
+    assert KeepProof(renderer.reader, table.schema).suspects(ColumnTests(table.column))
 
 
 def render_in_full(split, numbers):

@@ -20,6 +20,7 @@ from ...prompts.column_tests import ColumnTests
 from ...prompts.proof import KeepProof
 from ...prompts.rendered import Rendered
 from ...prompts.rows import RowBatch
+from ...prompts.template_reader import TemplateReader
 from .files import Arrays, index_path, read_index, write_index
 from .scan import ScanFailure, Scannable, Visitor, scan_in_order
 
@@ -128,8 +129,10 @@ class _Indexer(_Decider):
         tests = ColumnTests(lambda name: source.read(rows.start, rows.stop, [name])[name])
         for place, split in enumerate(splits):
             renderer = split.maker.renderer
+            if not isinstance(renderer.reader, TemplateReader):
+                continue
             if renderer not in _proofs:
-                _proofs[renderer] = KeepProof(renderer, source.read(0, 0).schema)
+                _proofs[renderer] = KeepProof(renderer.reader, source.read(0, 0).schema)
             with suppress(SourceError):  # Rendering finds the row that cannot be read.
                 suspects[place] = _proofs[renderer].suspects(tests)
             for row_filter in renderer.filters:

@@ -1,0 +1,274 @@
+"""Rows to examples, through a Jinja template."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+from jinja2.exceptions import SecurityError
+
+from ..errors import PromptmixError, TemplateError, suggest
+from .compiling import parse
+from .filters import RowDraws
+from .labels import ChoicePicker, Labels, UnclearLabelError
+from .nulls import NULL, fill_nulls
+from .program import Program
+from .prompt import NO_LABEL, SEPARATOR, Prompt, split_items
+from .rendered import Rendered
+from .rows import RowBatch, match_columns, reveal_separators
+from .targets import TargetReads, target_reads
+
+
+class TemplateReader:
+    def __init__(self, prompt: Prompt, labels: Labels, draws: RowDraws) -> None:
+        self.prompt, self.labels, self._draws = prompt, labels, draws
+        self.keeps_unlabelled = labels.keeps_unlabelled or prompt.prints_missing
+        self.picker = ChoicePicker(labels)
+        template, answers = prompt.template, prompt.answers
+        self._programs: list[Program] = []
+        self.jinja = template.jinja
+        if prompt.speech:
+            from .speech_marker import hide_marker
+
+            self.jinja = hide_marker(self.jinja)
+        self._main = self._compile(self.jinja, self._describe_line, prompt.field_limit)
+        fixed = prompt.fixed_choices
+        self._fixed_choices = None if fixed is None else list(fixed)
+        self._fixed_gold = {choice: _gold(fixed or (), [choice]) for choice in fixed or ()}
+        self._choices = (
+            None if fixed else self._compile_optional(template.answer_choices, "answer_choices")
+        )
+        names = self._main.names | (self._choices.names if self._choices else set())
+        self._references = self._compile_optional(answers.references, "references setting")
+        self._group = self._compile_optional(answers.group, "group setting")
+
+        marks = answers.unlabelled
+        if marks is None:
+            is_a_choice = labels.integers_name_choices and "-1" in (fixed or ())
+            marks = () if is_a_choice else tuple((c, -1) for c in sorted(self._main.class_columns))
+        self.target, self._no_targets = TargetReads(), set[str]()
+        if not prompt.prints_missing:
+            self.target = target_reads(parse(self.jinja), self._main.free_names)
+            self._no_targets = {NO_LABEL, self.target.bare_text}
+        # If all of these are null, the row has no label. They depend on the batch's types.
+        self._tested_labels: frozenset[str] = frozenset()
+        # If the template never reads the label column, its target is valid on unlabelled rows too.
+        self.unlabelled = [(column, value) for column, value in marks if column in names]
+        self.names = frozenset[str]().union(*(program.names for program in self._programs))
+        self.own_names = self.names
+
+    def missing_columns(self, columns: Sequence[str]) -> list[str]:
+        read = self._main.free_names | (self._choices.free_names if self._choices else set())
+        known = set(match_columns(read, columns))
+        if self.prompt.has_choices:
+            known.add("answer_choices")
+        template = self.prompt.template
+        return [
+            f"{template.path}:{template.line}: template {template.name!r} reads {name!r}, but the "
+            f"data has no such column, so it renders as nothing. {suggest(name, columns)}"
+            for name in sorted(read - known)
+        ]
+
+    def rows_of(self, batch: RowBatch) -> list[dict[str, Any]]:
+        """The batch's rows, as this prompt reads them."""
+        if self.prompt.prints_missing:
+            return batch.values
+        target, schema = self.target, batch.schema
+        # In a column of text or lists, `{% if name %}` asks on purpose whether there is a value.
+        on_purpose = any(
+            not pa.types.is_primitive(schema.field(name).type)
+            for name in target.truth_tested.intersection(schema.names)
+        )
+        self._tested_labels = target.names if target.only_tested and not on_purpose else frozenset()
+        # A test set is often published without its label column.
+        if self.keeps_unlabelled and (absent := target.names.difference(schema.names)):
+            return [dict.fromkeys(absent, NULL) | row for row in batch.filled]
+        return batch.filled
+
+    def reveal(self, batch: RowBatch, rendered: Rendered) -> None:
+        """Puts back what was hidden while the template ran."""
+        if batch.hides_separators:
+            _reveal_separators(rendered)
+        if self.prompt.speech:
+            from .speech_marker import reveal_marker
+
+            for index, number in enumerate(rendered.rows):
+                rendered.inputs[index], start = reveal_marker(
+                    rendered.inputs[index], rendered.targets[index], self.prompt.template, number
+                )
+                rendered.markers.append(start)
+
+    def input_of_changed_row(
+        self, number: int, row: dict[str, Any], changed: dict[str, Any]
+    ) -> str | None:
+        draws = self._draws
+        if not self.prompt.prints_missing:
+            absent = dict.fromkeys(self.target.names if self.keeps_unlabelled else (), NULL)
+            row, changed = absent | fill_nulls(row), absent | fill_nulls(changed)
+
+        def run(values: dict[str, Any]) -> tuple[list[str], list[int]]:
+            draws.start(number)
+            draws.sizes = []
+            choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
+            return self._main.run(values, choices).split(SEPARATOR), draws.sizes
+
+        try:
+            parts, sizes = run(changed)
+        except PromptmixError:
+            raise
+        except Exception:
+            return None  # The template looks for something that the change took away.
+        if sizes and sizes != run(row)[1]:
+            return None  # The change altered a draw, so the target would differ.
+        return reveal_separators(parts[0].strip()) if self._has_target(parts) else None
+
+    def add(self, number: int, row: dict[str, Any], rendered: Rendered) -> None:
+        choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
+        main, picker = self._main, self.picker
+        picker.outside = None
+        parts = main.run(row, choices).split(SEPARATOR)
+        if picker.outside and not self._is_unlabelled(row):
+            rendered.outside[number] = picker.outside
+        if not (has_target := self._has_target(parts)) or not (inputs := parts[0].strip()):
+            reason = "empty_input" if has_target else _drop_reason(parts)
+            rendered.dropped_rows[reason].append(number)
+            return
+        several = _targets(parts) if len(parts) > 2 else None
+        target = several[0] if several else parts[1].strip()
+        if not target or (self.unlabelled and self._is_unlabelled(row)):
+            target = NO_LABEL
+        tested = self._tested_labels
+        if target in self._no_targets or (tested and all(row.get(n, NULL) is NULL for n in tested)):
+            if not self.keeps_unlabelled:
+                rendered.dropped_rows["unlabelled"].append(number)
+                return
+            target = NO_LABEL
+
+        references = several if several and target is not NO_LABEL else [target]
+        if target is not NO_LABEL and (choices or self._references):
+            if main.cut and any("..." in text for text in references):
+                references = self._unclipped_targets(row)
+            if self._references:
+                listed = split_items(self._references.run(row, choices))
+                # Use the references only if the target is among them. A prompt that asks for
+                # something else, such as the question, keeps its own target.
+                if references[0] in listed:
+                    references = [text for text in dict.fromkeys(listed + references) if text]
+        if self._group:
+            rendered.groups.append(self._group.run(row))
+        if self._references or self.prompt.several_targets:
+            rendered.references.append(references)
+        if choices:
+            if self._choices and not self.prompt.prints_missing and "" in choices:
+                # A row with fewer options than the template has columns for.
+                choices = list(filter(None, choices)) or choices
+            rendered.choices.append(choices)
+            known = self._fixed_gold.get(references[0]) if len(references) == 1 else None
+            rendered.gold.append(known or _gold(choices, references))
+        rendered.rows.append(number)
+        rendered.inputs.append(inputs)
+        rendered.targets.append(target)
+        if main.cut:
+            rendered.cuts[number] = main.cut
+        null = main.printed_null or (self._choices and self._choices.printed_null)
+        if null and "none" in f"{inputs}{target}".casefold():
+            rendered.nulls.append(number)
+
+    decide = add
+
+    def _has_target(self, parts: list[str]) -> bool:
+        return len(parts) == 2 or (len(parts) > 2 and self.prompt.several_targets)
+
+    def _is_unlabelled(self, row: dict[str, Any]) -> bool:
+        for column, value in self.unlabelled:  # noqa: SIM110 (a generator costs more, per row)
+            if row.get(column) == value:
+                return True
+        return False
+
+    def _unclipped_targets(self, row: dict[str, Any]) -> list[str]:
+        self._draws.generator = None  # Repeats the row's draws.
+        choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
+        parts = self._unclipped.run(row, choices).split(SEPARATOR)
+        return _targets(parts) if self.prompt.several_targets else [parts[-1].strip()]
+
+    @cached_property
+    def _unclipped(self) -> Program:
+        return self._compile(self.prompt.template.jinja, self._describe_line, 0)
+
+    def _compile(
+        self, text: str, describe: Callable[[int], str], field_limit: int | None = None
+    ) -> Program:
+        program = Program(
+            text,
+            describe_line=describe,
+            draws=self._draws,
+            field_limit=field_limit,
+            picker=self.picker,
+            prints_missing=self.prompt.prints_missing,
+        )
+        self._programs.append(program)
+        return program
+
+    def _compile_optional(self, text: str | None, what: str) -> Program | None:
+        if text is None:
+            return None
+        template = self.prompt.template
+        place = f"{template.path}:{template.line}: the {what} of template {template.name!r}"
+        return self._compile(text, lambda _: place)
+
+    def _describe_line(self, line: int) -> str:
+        template = self.prompt.template
+        if template.keeps_lines:
+            return f"{template.path}:{template.line + line - 1}: template {template.name!r}"
+        within = f" (line {line} of its text)" if "\n" in template.jinja.strip() else ""
+        return f"{template.path}:{template.line}: template {template.name!r}{within}"
+
+    def explain(
+        self, error: Exception, number: int, row: dict[str, Any], columns: Sequence[str]
+    ) -> Exception | None:
+        """The error to show, or None if the template may fail because the row has no label."""
+        names = self.target.names
+        if self._is_unlabelled(row) or (names and all(row.get(name) is NULL for name in names)):
+            return None
+        for program in self._programs:
+            if (line := program.failed_line(error)) is None:
+                continue
+            fix = "Correct the row, or guard the expression with {% if %}."
+            if isinstance(error, SecurityError | RecursionError | OverflowError | MemoryError):
+                fix = "Templates may not do that: simplify this one."
+            if isinstance(error, TypeError) and line in program.bare_arithmetic_lines:
+                fix = "Put arithmetic in parentheses, as in {{ (n + 1) }}."
+            if isinstance(error, UnclearLabelError):
+                fix = (
+                    "Write {{ label }} for a choice's text, or {{ answer_choices[label | int] }} "
+                    "for a position."
+                )
+            read = program.free_names
+            if missing := sorted(read - {*match_columns(read, columns), "answer_choices"}):
+                fix = f"The data has no column {missing[0]!r}. {suggest(missing[0], columns)}"
+            return TemplateError(
+                f"{program.describe_line(line)} fails on row {number} (counted from 0): "
+                f"{str(error).rstrip('.') or type(error).__name__}. {fix}"
+            )
+        return error
+
+
+def _targets(parts: list[str]) -> list[str]:
+    return [text for part in parts[1:] if (text := part.strip())]
+
+
+def _gold(choices: Sequence[str], references: list[str]) -> list[int]:
+    return [index for index, choice in enumerate(choices) if choice in references]
+
+
+def _drop_reason(parts: list[str]) -> str:
+    if len(parts) > 2:
+        return "too_many_separators"
+    return "no_separator" if parts[0].strip() else "skipped_by_template"
+
+
+def _reveal_separators(rendered: Rendered) -> None:
+    for texts in (rendered.inputs, rendered.targets, rendered.groups):
+        texts[:] = map(reveal_separators, texts)
+    for lists in (rendered.choices, rendered.references):
+        lists[:] = (list(map(reveal_separators, texts)) for texts in lists)
