@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ..checks.gate import gate_warnings
-from ..errors import SourceError, TemplateError
+from ..errors import SourceError, TemplateError, UsageError
 from ..examples.lazy import LazySplit
 from ..examples.limits import given_limits, prompt_format_of
 from ..examples.preview import Preview, preview_task
@@ -81,7 +81,7 @@ def show(
         The examples by task, and in `errors` why any task cannot be read.
     """
     if n < 1:
-        raise ValueError(f"n is {n}, but must be 1 or more")
+        raise UsageError(f"n is {n}, but must be 1 or more")
     loaded = load(experiment_by_default() if experiment is None else experiment)
     loaded = loaded.with_model(model, prompt_format)
     limits = given_limits(loaded.model, inputs_length, targets_length, length)

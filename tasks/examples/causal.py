@@ -2,36 +2,30 @@
 
 import functools
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from ..errors import TemplateError
 from ..prompts.conversation import Conversation
 from ..vocabulary import ModelSpec
 from ..vocabulary.encoder import IGNORED_LABEL
 from ..vocabulary.pretrained import Pretrained, open_pretrained
-from .arrays import IDS, flat_values, lists_of
+from .arrays import flat_values, lists_of
 from .chat import ChatEncoder
 from .completion import CompletionEncoder
-from .encoded import ConversationEncoder, Encoded
+from .conversation_columns import ENCODED, EXTRA_COLUMNS, encode_conversations, encode_text
+from .encoded import ConversationEncoder
 from .formats import Arrays, Format, Lengths, Piece, Remake
 from .layout import Counts, Placed, lay_out
 from .limits import default_length
 from .shortening import Shortener, Shortening, check_frame
-from .text import CONVERSATION, conversations_in
+from .text import CONVERSATION
 from .turns import Truncation
 
-_T = TypeVar("_T")
-# Columns besides `inputs` and `targets`. `ending` has the ids after the last answer,
-# `earlier_answers` the start and end in `inputs` of each earlier answer, and `spelled` the number
-# of special tokens that the data has as text.
-_EXTRA_COLUMNS = {"ending": IDS, "earlier_answers": IDS, "spelled": pa.int32()}
-_ENCODED = ("inputs", "targets", *_EXTRA_COLUMNS)
 _PARTS = ["inputs", "targets", "ending"]
 # The columns that `cut` builds from those.
 SEQUENCE_COLUMNS = ("input_ids", "labels")
@@ -84,6 +78,7 @@ class CausalFormat(Format):
 
     sides: ClassVar = {"tokens": "input_ids"}
     model_columns = SEQUENCE_COLUMNS
+    private_columns = tuple(EXTRA_COLUMNS)
     export_schema = "tokens"
     counts_type = TokenCounts
 
@@ -95,24 +90,23 @@ class CausalFormat(Format):
         return super().recipe() | {"prompt format": self.encoder.recipe}
 
     def schema(self, text: pa.Schema) -> pa.Schema:
-        return pa.schema([*super().schema(text), *_EXTRA_COLUMNS.items()])
+        return pa.schema([*super().schema(text), *EXTRA_COLUMNS.items()])
 
     def stream_columns(self, exported: tuple[str, ...]) -> tuple[str, ...]:
         return (*SEQUENCE_COLUMNS, *(name for name in exported if name in ("idx", "is_correct")))
 
     def text_columns(self, columns: Sequence[str]) -> list[str]:
-        if not {*_ENCODED, "choice_ids"} & {*columns}:
+        if not {*ENCODED, "choice_ids"} & {*columns}:
             return list(columns)
         turns = ("row", "inputs_pretokenized", "targets_pretokenized", CONVERSATION)
         return super().text_columns(
-            [*(name for name in columns if name not in _EXTRA_COLUMNS), *turns]
+            [*(name for name in columns if name not in EXTRA_COLUMNS), *turns]
         )
 
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table:
         made: dict[str, pa.Array] = {}
-        if {*_ENCODED, "choice_ids"} & {*columns}:
-            work = self.encoder, text, "choice_ids" in columns
-            made = _encode_pairs(*work) or _encode_rows(*work)
+        if {*ENCODED, "choice_ids"} & {*columns}:
+            made = encode_text(self.encoder, text, "choice_ids" in columns)
         return pa.Table.from_arrays([made[c] if c in made else text[c] for c in columns], columns)
 
     @property
@@ -124,7 +118,7 @@ class CausalFormat(Format):
 
     def uncut_columns(self, columns: Sequence[str]) -> list[str]:
         own = [name for name in columns if name not in SEQUENCE_COLUMNS]
-        more = ("targets_pretokenized", *_ENCODED) if len(own) < len(columns) else ()
+        more = ("targets_pretokenized", *ENCODED) if len(own) < len(columns) else ()
         return super().uncut_columns([*own, *more])
 
     def cut(self, examples: pa.Table, limits: Lengths, remake: Remake) -> pa.Table:
@@ -182,7 +176,8 @@ class CausalFormat(Format):
                 for each, answer in zip(remake(places), answers, strict=True)
             ]
 
-        shorten = Shortening(_PARTS, self._encode_whole, self.tokenizer)
+        encode = functools.partial(encode_conversations, self.encoder)
+        shorten = Shortening(_PARTS, encode, self.tokenizer)
         search = Shortener.turns if self.cuts_end else Shortener.sequence
         cut, lost = shorten(examples, np.broadcast_to(limit, len(examples)), with_answers, search)
         for name, flag in LOSS_COLUMNS.items():
@@ -190,16 +185,7 @@ class CausalFormat(Format):
         return cut
 
     def _encode_shortened(self, conversations: list[Conversation]) -> pa.Table:
-        return self._encode_whole(conversations).select(["inputs"])
-
-    def _encode_whole(self, conversations: list[Conversation]) -> pa.Table:
-        made = None
-        if all(each.is_pair for each in conversations):
-            inputs, answers = ([each.turns[n]["content"] for each in conversations] for n in (0, 1))
-            text = {"inputs_pretokenized": inputs, "targets_pretokenized": answers}
-            text[CONVERSATION] = pa.nulls(len(inputs))
-            made = _encode_pairs(self.encoder, pa.table(text), with_choices=False)
-        return pa.table(made or _columns(self.encoder.encode(conversations)))
+        return encode_conversations(self.encoder, conversations).select(["inputs"])
 
 
 def with_sequences(examples: pa.Table) -> pa.Table:
@@ -221,80 +207,6 @@ def with_sequences(examples: pa.Table) -> pa.Table:
     return examples.append_column("labels", lists_of(labels, lengths))
 
 
-def _encode_pairs(
-    encoder: ConversationEncoder, text: pa.Table, with_choices: bool
-) -> dict[str, pa.Array] | None:
-    """As `_encode_rows`, but each distinct answer is encoded once. None if that cannot be done."""
-    if text[CONVERSATION].null_count < len(text):
-        return None
-    answers = text["targets_pretokenized"].combine_chunks()
-    if with_choices:
-        choices, offsets = flat_values(text["answer_choices"])
-        answers = pa.concat_arrays([answers, choices])
-    distinct, inputs = answers.dictionary_encode(), text["inputs_pretokenized"].combine_chunks()
-    if not (pairs := encoder.encode_apart(inputs, distinct.dictionary.to_pylist())):
-        return None
-    of_answers = _columns(pairs.answers)
-    targets, of_choices = distinct.indices[: len(text)], distinct.indices[len(text) :]
-    made = {n: pairs.contexts if n == "inputs" else of_answers[n].take(targets) for n in _ENCODED}
-    if with_choices:
-        made["choice_ids"] = lists_of(of_answers["targets"].take(of_choices), np.diff(offsets))
-    return made
-
-
-def _encode_rows(
-    encoder: ConversationEncoder, text: pa.Table, with_choices: bool
-) -> dict[str, pa.Array]:
-    conversations = conversations_in(text)
-    encoded = _by_row(text, lambda conversation: encoder.encode([conversation])[0], conversations)
-    made = _columns(encoded)
-    if with_choices:
-        choices = text["answer_choices"].to_pylist()
-        answers = _by_row(text, _Choices(encoder).ids, conversations, encoded, choices)
-        counts = np.fromiter(map(len, choices), np.int64, len(choices))
-        made["choice_ids"] = lists_of(_lists([ids for own in answers for ids in own]), counts)
-    return made
-
-
-class _Choices:
-    """Encodes each choice exactly as it would be encoded if it were the trained answer."""
-
-    def __init__(self, encoder: ConversationEncoder) -> None:
-        self._encoder = encoder
-        # Most choices are one of a few labels.
-        self._known: dict[str, np.ndarray] = {}
-
-    def ids(self, conversation: Conversation, own: Encoded, choices: list[str]) -> list[np.ndarray]:
-        context = own.context
-        known = self._known if self._encoder.isolates_answer(context) else {}
-        for choice in choices:
-            if choice not in known:
-                [answered] = self._encoder.encode([conversation.with_answer(choice)])
-                if answered.context.tobytes() != context.tobytes():
-                    raise TemplateError(
-                        f"The choice {choice[:80]!r} changes the tokens that come before it, so "
-                        "the choices cannot be ranked from one context. Use the prompt format "
-                        "completion."
-                    )
-                known[choice] = answered.answer.copy()
-        return [known[choice] for choice in choices]
-
-
-def _by_row(text: pa.Table, work: Callable[..., _T], *columns: Sequence[Any]) -> list[_T]:
-    """Like `map`, but an error names its row."""
-    done: list[_T] = []
-    try:
-        for values in zip(*columns, strict=True):
-            done.append(work(*values))
-    except TemplateError as error:
-        if "row" not in text.column_names:
-            raise
-        start = text["inputs_pretokenized"][len(done)].as_py()[:60]
-        place = f"Row {text['row'][len(done)]} (counted from 0), which starts with {start!r}"
-        raise TemplateError(f"{place}: {error}") from error
-    return done
-
-
 @functools.lru_cache(maxsize=16)
 def _encoder(model: Pretrained, spec: ModelSpec) -> ConversationEncoder:
     if spec.prompt_format == "chat":
@@ -303,19 +215,3 @@ def _encoder(model: Pretrained, spec: ModelSpec) -> ConversationEncoder:
         message = "promptmix: the format completion has no system turn, so `system` is not used."
         logging.getLogger("promptmix").warning(message)
     return CompletionEncoder(model)
-
-
-def _lists(parts: list[np.ndarray]) -> pa.ListArray:
-    lengths = np.fromiter(map(len, parts), np.int64, len(parts))
-    return lists_of(np.concatenate([np.zeros(0, np.int32), *parts]), lengths)
-
-
-def _columns(encoded: Sequence[Encoded]) -> dict[str, pa.Array]:
-    earlier = [[end for span in each.answers[:-1] for end in span] for each in encoded]
-    return {
-        "inputs": _lists([each.context for each in encoded]),
-        "targets": _lists([each.answer for each in encoded]),
-        "ending": _lists([each.ids[each.answers[-1][1] :] for each in encoded]),
-        "earlier_answers": pa.array(earlier, IDS),
-        "spelled": pa.array([each.spelled for each in encoded], pa.int32()),
-    }

@@ -12,7 +12,6 @@ from .twins import expand_choices
 
 AUDIO = "audio"
 SAMPLES = pa.list_(pa.float32())
-_INTERNAL = ("row", "choice_ids", "gold", "ending", "earlier_answers", "spelled")
 # The columns of P3, the published dataset of T0's examples, in its order.
 _EXPORTED = (
     *("answer_choices", "idx", "inputs", "inputs_pretokenized", "is_correct"),
@@ -39,8 +38,10 @@ def task_features(
     table = expand_choices(examples, numbers) if task.score_eval else examples
     if task.is_speech:
         table = table.append_column(AUDIO, _audio(table["row"].to_pylist(), clip))
-    internal = _INTERNAL[with_row:]
-    return table.select([name for name in table.column_names if name not in internal])
+    private = {"choice_ids", "gold", *format_of(task).private_columns}
+    if not with_row:
+        private.add("row")
+    return table.select([name for name in table.column_names if name not in private])
 
 
 def _audio(rows: list[int], clip: Callable[[int], np.ndarray] | None) -> pa.Array:

@@ -55,6 +55,8 @@ class Format(ABC):
     sides: ClassVar[Mapping[str, str]]
     # The ids that a model reads, and its labels. Batches are made from these, after `cut`.
     model_columns: ClassVar[tuple[str, str]]
+    # Those of its columns that only `cut` reads, and that are no features in seqio.
+    private_columns: ClassVar[tuple[str, ...]] = ()
     # The schema that is exported unless the user names another.
     export_schema: ClassVar[str]
     counts_type: ClassVar[type[Counts]]

@@ -1,13 +1,13 @@
 """Searches for the longest version of an example that fits a limit of tokens.
 
 A search is a generator: it yields a conversation, and is sent its number of tokens. So
-`run_searches` can tokenise one attempt of every long example in a single call.
+`Shortening` can tokenise one attempt of every long example in a single call.
 """
 
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, count
 from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
@@ -67,9 +67,7 @@ class Shortening:
             search(Shortener(int(limits[at]), self.tokenizer), Attempt(each, int(sizes[at])))
             for at, each in zip(long, remake(long) if len(long) else (), strict=True)
         ]
-        found, tables = run_searches(
-            searches, lambda asked: (t := self.encode(asked), self._sizes(t))
-        )
+        found, tables = self._run(searches)
         if found:
             attempts, order = pa.concat_tables(tables), np.arange(len(examples))
             shortened = long[list(found)]
@@ -80,37 +78,29 @@ class Shortening:
                 examples = with_column(examples, name, both.take(order))
         return examples, lost
 
+    def _run(
+        self, searches: Sequence[Search[Shortened | None]]
+    ) -> tuple[dict[int, Shortened], list[pa.Table]]:
+        """The results of the searches that succeed, by number, and the tables of all attempts."""
+        found, tables, places = {}, list[pa.Table](), count()
+        replies: dict[int, Attempt | None] = dict.fromkeys(range(len(searches)))
+        while True:
+            asked = {}
+            for number, reply in replies.items():
+                search = searches[number]
+                try:
+                    asked[number] = search.send(reply) if reply else next(search)
+                except StopIteration as stop:
+                    if stop.value:
+                        found[number] = stop.value
+            if not asked:
+                return found, tables
+            tables.append(self.encode(list(asked.values())))
+            attempts = map(Attempt, asked.values(), self._sizes(tables[-1]).tolist(), places)
+            replies = dict(zip(asked, attempts, strict=True))
+
     def _sizes(self, table: pa.Table) -> np.ndarray:
         return np.asarray(np.sum([list_lengths(table[name]) for name in self.counted], axis=0))
-
-
-def run_searches(
-    searches: Sequence[Search[Shortened | None]],
-    encode: Callable[[list[Conversation]], tuple[pa.Table, np.ndarray]],
-) -> tuple[dict[int, Shortened], list[pa.Table]]:
-    """The results of the searches that succeed, by number, and the tables of all attempts.
-
-    `encode` gives a table of conversations, and the number of tokens in each.
-    """
-    found, tables, encoded = {}, list[pa.Table](), 0
-    replies: dict[int, Attempt | None] = dict.fromkeys(range(len(searches)))
-    while True:
-        asked = {}
-        for number, reply in replies.items():
-            try:
-                asked[number] = searches[number].send(reply) if reply else next(searches[number])
-            except StopIteration as stop:
-                if stop.value:
-                    found[number] = stop.value
-        if not asked:
-            return found, tables
-        table, sizes = encode(list(asked.values()))
-        attempts = map(
-            Attempt, asked.values(), sizes.tolist(), range(encoded, encoded + len(asked))
-        )
-        replies = dict(zip(asked, attempts, strict=True))
-        tables.append(table)
-        encoded += len(asked)
 
 
 def check_frame(encoder: ConversationEncoder, limit: int) -> None:
@@ -223,11 +213,11 @@ class Shortener:
         ends = list(accumulate((len(inputs) + len(target) for inputs, target in shown), initial=0))
         per_token = ends[-1] / (whole.size - bare.size)
 
-        def make(count: int) -> tuple[Conversation, range]:
-            return replace(bare.conversation, demonstrations=shown[:count]), range(count, count + 1)
+        def make(kept: int) -> tuple[Conversation, range]:
+            return replace(bare.conversation, demonstrations=shown[:kept]), range(kept, kept + 1)
 
-        def guess(count: int, last: Attempt) -> float:
-            return bisect_right(ends, ends[count] + (self.limit - last.size) * per_token) - 1
+        def guess(kept: int, last: Attempt) -> float:
+            return bisect_right(ends, ends[kept] + (self.limit - last.size) * per_token) - 1
 
         return (yield from self._largest(range(1, len(shown)), whole, make, guess)) or bare
 

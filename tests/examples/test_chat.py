@@ -7,9 +7,10 @@ import pytest
 from tokenizers import AddedToken
 
 from promptmix.errors import TemplateError
-from promptmix.examples.causal import CausalFormat, _encode_pairs, _encode_rows
+from promptmix.examples.causal import CausalFormat
 from promptmix.examples.chat import ChatEncoder
 from promptmix.examples.completion import CompletionEncoder
+from promptmix.examples.conversation_columns import encode_pairs, encode_rows
 from promptmix.prompts.conversation import Conversation
 from promptmix.vocabulary import ModelSpec
 from promptmix.vocabulary.chat_template import DATE
@@ -242,17 +243,17 @@ def test_answers_encoded_apart_have_the_ids_of_whole_conversations(name, style, 
     for system in (None, "Be brief.")[: 1 if name in ("gemma", "mistral_v3") else 2]:
         encoder = ChatEncoder(model, system)
         for text in (pairs("What is 12?"), pairs("a \n b <", "a\n\nb"), pairs("user", "user")):
-            made = _encode_pairs(encoder, text, True)
+            made = encode_pairs(encoder, text, True)
             assert made or name not in ("smollm2", "qwen2_5", "llama3", "phi3")
-            assert made is None or made == _encode_rows(encoder, text, True)
+            assert made is None or made == encode_rows(encoder, text, True)
 
 
 @pytest.mark.parametrize("odd", ["", " a", "a\n", "a<|im_end|>"])
 def test_text_that_a_frame_may_not_copy_is_not_encoded_apart(odd, tmp_path):
     model = open_model(tmp_path, STOCK["smollm2"])
     for text in (pairs(odd), pairs("a", odd), pairs("a", choice=odd)):
-        assert _encode_pairs(ChatEncoder(model, None), text, True) is None
-    assert not odd or _encode_pairs(ChatEncoder(model, odd), pairs("a"), True) is None
+        assert encode_pairs(ChatEncoder(model, None), text, True) is None
+    assert not odd or encode_pairs(ChatEncoder(model, odd), pairs("a"), True) is None
 
 
 @pytest.mark.parametrize(
@@ -264,8 +265,8 @@ def test_text_that_joins_the_header_is_not_encoded_apart(token, text, tmp_path):
 
     template = "{{ messages[0].content }}<|bot|>{{ messages[1].content }}</s>"
     encoder = ChatEncoder(open_model(tmp_path, template, change=add), None)
-    assert _encode_pairs(encoder, pairs("a", "no"), True)
-    assert _encode_pairs(encoder, text, True) is None
+    assert encode_pairs(encoder, pairs("a", "no"), True)
+    assert encode_pairs(encoder, text, True) is None
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 import sentencepiece
 
 import promptmix
-from promptmix.errors import ModelError
+from promptmix.errors import UsageError
 from promptmix.examples.lazy import LazySplit
 from promptmix.speech.markers import PLACEHOLDER_ID, PLACEHOLDER_LENGTH
 
@@ -299,5 +299,5 @@ def test_show_gives_the_cut_of_training(write_experiment, model, cli, prompt_for
     assert frame.lost.tolist() == [[], ["inputs"], []] and 120 < frame.inputs_tokens[1] <= 130
     assert frame.inputs.str.contains("Answer yes or no").all()
     assert not promptmix.show("d_ask", sheet, model=name).to_pandas().lost.any()
-    with pytest.raises(ModelError, match=f"no effect in the format {prompt_format}. Use {length}="):
+    with pytest.raises(UsageError, match=f"no effect in the format {prompt_format}. Use {length}="):
         promptmix.show("d_ask", sheet, model=name, inputs_length=9, length=9)

@@ -6,7 +6,7 @@ import pytest
 from promptmix.errors import ModelError
 from promptmix.examples.chat import ChatEncoder
 from promptmix.examples.completion import CompletionEncoder
-from promptmix.examples.shortening import shorten
+from promptmix.examples.shortening import Attempt, Shortener
 from promptmix.examples.turns import Truncation
 from promptmix.prompts.conversation import Conversation
 
@@ -42,9 +42,19 @@ def size(encoder, conversation):
 
 
 def short(encoder, conversation, limit):
-    [shortened] = shorten(encoder, [conversation], limit)
-    assert len(shortened.encoded.ids) <= limit
-    return shortened
+    """What is left of the conversation, its ids, and what it lost."""
+    kept, lost = conversation, Truncation(0)
+    if (whole := size(encoder, conversation)) > limit:
+        search = Shortener(limit, encoder.tokenizer).sequence(Attempt(conversation, whole))
+        try:
+            asked = next(search)
+            while True:
+                asked = search.send(Attempt(asked, size(encoder, asked)))
+        except StopIteration as stop:
+            kept, lost = stop.value.attempt.conversation, stop.value.lost
+    [encoded] = encoder.encode([kept])
+    assert len(encoded.ids) <= limit
+    return kept, encoded, lost
 
 
 def test_the_most_demonstrations_stay_after_few_encodings(encoder):
