@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ..errors import ModelError, option
+from ..vocabulary.pretrained import positions_in
 from ..vocabulary.tokenizer import Ids, Tokenizer
 from . import t5_scoring
 from .backend import Advance, Generated, Request, Stop
@@ -31,7 +32,7 @@ class TorchBackend:
         self.model = model = getattr(model, "get_base_model", lambda: model)()
         self.tokenizer, self._options = tokenizer, options
         self._decoder_only = not model.config.is_encoder_decoder
-        self.positions = _positions(model.config)
+        self.positions = positions_in(model.config.get_text_config().to_dict())
         before_target = tokenizer.special.before_target
         self._start = () if self._decoder_only else (_start_token(model), *before_target)
         # Chat models end a turn with a token other than their tokenizer's EOS.
@@ -178,12 +179,6 @@ class TorchBackend:
 def _common_start(rows: Sequence[Ids]) -> Ids:
     low, high = min(rows), max(rows)
     return next((low[:at] for at, id_ in enumerate(low) if id_ != high[at]), low)
-
-
-def _positions(config: Any) -> int | None:
-    text = config.get_text_config()
-    names = ("max_position_embeddings", "max_encoder_position_embeddings", "max_seq_len")
-    return next((n for name in names if (n := getattr(text, name, None) or 0) > 0), None)
 
 
 def _start_token(model: Any) -> int:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args
@@ -23,7 +24,10 @@ if TYPE_CHECKING:
 
 PromptFormat = Literal["seq2seq", "completion", "chat"]
 PROMPT_FORMATS: tuple[PromptFormat, ...] = get_args(PromptFormat)
-_POSITIONS = ("max_position_embeddings", "n_positions", "max_seq_len")
+_POSITIONS = (
+    *("max_position_embeddings", "max_encoder_position_embeddings"),
+    *("n_positions", "max_seq_len", "context_length"),
+)
 
 
 @dataclass(frozen=True)
@@ -87,10 +91,7 @@ class Pretrained:
 
     @property
     def positions(self) -> int | None:
-        """The most tokens that the model can read, if its configuration says."""
-        config = self.config.get("text_config") or self.config
-        limits = (config.get(key) for key in _POSITIONS)
-        return max((each for each in limits if isinstance(each, int) and each > 0), default=None)
+        return positions_in(self.config)
 
     def prompt_format(self, chosen: PromptFormat | None) -> PromptFormat:
         if self.is_encoder_decoder:
@@ -113,6 +114,16 @@ class Pretrained:
             return dict(json.loads(path.read_bytes())) if path else {}
         except (ValueError, TypeError) as error:
             raise self.location.unreadable(name, error) from error
+
+
+def positions_in(config: Mapping[str, Any]) -> int | None:
+    """The most tokens that a model can read, if its configuration sets a limit."""
+    config = config.get("text_config") or config
+    # T5's positions are relative. Its `n_positions` is only the length that it was trained at.
+    if "relative_attention_num_buckets" in config and config.get("is_encoder_decoder"):
+        return None
+    limits = (config.get(key) for key in _POSITIONS)
+    return max((each for each in limits if isinstance(each, int) and each > 0), default=None)
 
 
 def open_pretrained(name: str) -> Pretrained:
