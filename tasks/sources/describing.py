@@ -54,8 +54,8 @@ def describe_source(
     if stated := (options := read_options_of(facts)).stated():
         if not local or not local.takes_read_options:
             raise SourceError(
-                f"{name}: {next(iter(stated))} says how to read a data file, but the sheet's "
-                "source column names none. Name one, or remove the key."
+                f"{name}: {next(iter(stated))} says how to read a data file, but the dataset's "
+                "source names none. Name one, or remove the key."
             )
         local = replace(local, read_options=options)
     hub = HubDataset(

@@ -66,7 +66,7 @@ class HubDataset:
         if split not in listing.files:
             raise SourceError(
                 f"{self} has no split {split!r}, only {', '.join(listing.files)}. "
-                "Correct `splits` in the experiment's TOML file, or pin an older revision."
+                "Correct `splits` in the experiment's settings, or pin an older revision."
             )
         key = (self.repository, self.config, listing.commit, split)
         note = record_path("hub", *key)

@@ -6,7 +6,7 @@ from typing import TypeVar
 from ..errors import SourceError
 from ..hub_access import cause_of, explain_refusal, status_of, with_retries
 
-USE_FILES = "name local files in the sheet's source column"
+USE_FILES = "name local files as the dataset's source"
 
 _Result = TypeVar("_Result")
 

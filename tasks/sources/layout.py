@@ -45,7 +45,7 @@ def files_at(path: Path) -> SplitFiles:
     if path.is_file():
         return {"train": (path,)}
     if not path.is_dir():
-        raise SourceError(f"{path}: no such file or folder. Check the sheet's source column.")
+        raise SourceError(f"{path}: no such file or folder. Check the dataset's source.")
     if files := files_in(path):
         return files
     raise SourceError(f"{path}: no data files here. Name each after its split, with {_FORMATS}.")

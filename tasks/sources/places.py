@@ -166,5 +166,5 @@ class ManualDownload(OnHub):
         folder = (settings.data_folder() or Path("$PROMPTMIX_DATA")) / self.name
         raise MissingDatasetError(
             f"{self.name} needs a manual download. {self.instructions} Put the files in {folder}, "
-            "or name their folder in the sheet's source column."
+            "or name their folder as the dataset's source."
         )
