@@ -11,7 +11,7 @@ from pathlib import Path
 import sentencepiece
 
 from promptmix.files import atomic_path
-from promptmix.prompts.template_files import FILE_NAME, read_templates
+from promptmix.prompts.library.files import FILE_NAME, read_templates
 
 SAMPLE = Path(__file__).parents[1] / "data" / "sample"
 PIECES = 600

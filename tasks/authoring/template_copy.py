@@ -11,9 +11,9 @@ from ..experiment.files import ExperimentFiles, built_in_experiments
 from ..experiment.loading import load
 from ..experiment.sheet import SheetRow
 from ..experiment.specs import task_name
-from ..prompts.releases import RELEASES
+from ..prompts.library.files import FILE_NAME
+from ..prompts.library.releases import RELEASES
 from ..prompts.template import Template
-from ..prompts.template_files import FILE_NAME
 from .template_search import FoundTemplate
 from .template_text import add_templates, is_blank
 

@@ -8,7 +8,7 @@ from ..errors import TemplateError, option, suggest
 from ..experiment.files import ExperimentFiles
 from ..experiment.specs import task_name
 from ..prompts.library import TemplateLibrary
-from ..prompts.releases import RELEASES
+from ..prompts.library.releases import RELEASES
 from ..prompts.template import Template
 
 

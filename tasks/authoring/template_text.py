@@ -13,8 +13,8 @@ import yaml
 
 from ..errors import TemplateError
 from ..files import atomic_path
+from ..prompts.library.files import MAX_BYTES, parse_templates
 from ..prompts.template import Template
-from ..prompts.template_files import MAX_BYTES, parse_templates
 
 _LIST_START = re.compile(r"(?m)^\ufeff?templates:[ \t]*(#.*|\r)?\n")
 _LIST_END = re.compile(r"(?m)^(dataset:|subset:|\.\.\.)|\Z")

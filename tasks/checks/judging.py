@@ -6,9 +6,9 @@ other.
 
 from collections.abc import Iterator
 
-from ..prompts.messages import IGNORED
 from ..prompts.prompt import NATURAL_INSTRUCTIONS, NO_LABEL, SEVERAL_TARGETS_FIX
 from ..prompts.shapes import MALFORMED
+from ..prompts.shapes.messages import IGNORED
 from .checked_split import CheckedSplit
 from .draws import random_target
 from .findings import Finding, Severity

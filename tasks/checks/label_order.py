@@ -22,7 +22,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..prompts.labels import NUMBER
+from ..prompts.jinja.labels import NUMBER
 from ..prompts.rows import match_columns
 from ..sources.arrow_types import is_text
 from .batch import Batch

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from jinja2 import nodes
 
-from ..prompts.compiling import all_nodes
+from ..prompts.jinja.compiling import all_nodes
 from ..prompts.rows import match_columns
 from ..sources import Rows
 from .batch import Batch

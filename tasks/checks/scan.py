@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ..examples.causal import CausalFormat, with_sequences
 from ..examples.loss_tokens import count_loss_tokens
-from ..prompts.sandbox import holds_null
+from ..prompts.jinja.sandbox import holds_null
 from .arrays import (
     as_bytes,
     distinct_counts,

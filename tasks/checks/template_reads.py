@@ -9,7 +9,7 @@ from typing import TypeVar
 import jinja2
 from jinja2 import nodes
 
-from ..prompts.compiling import all_nodes
+from ..prompts.jinja.compiling import all_nodes
 from ..prompts.prompt import SEPARATOR, Prompt
 
 _DRAWS = ("choice", "random")

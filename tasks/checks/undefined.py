@@ -13,7 +13,7 @@ import pyarrow as pa
 from jinja2 import nodes
 
 from ..errors import suggest
-from ..prompts.compiling import all_nodes
+from ..prompts.jinja.compiling import all_nodes
 from ..prompts.renderer import Renderer
 from ..prompts.rows import match_columns
 from ..sources import Rows

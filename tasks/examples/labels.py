@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from ..errors import SourceError, TemplateError
 from ..experiment.specs import TaskSpec
 from ..progress import progress
-from ..prompts.labels import NUMBER, Clue, Labels, Reading
+from ..prompts.jinja.labels import NUMBER, Clue, Labels, Reading
 from ..prompts.prompt import NO_LABEL, Prompt
 from ..sources.records import recall, record_path, remember_if_possible
 

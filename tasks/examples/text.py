@@ -13,12 +13,12 @@ from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation, Pair, with_demonstrations
 from ..prompts.demonstrations import draw_demonstrations
 from ..prompts.fitting import Fitter, row_fields
-from ..prompts.labels import Labels
-from ..prompts.natural_instructions import read_instance
+from ..prompts.jinja.labels import Labels
 from ..prompts.prompt import NATURAL_INSTRUCTIONS, Prompt
 from ..prompts.rendered import Rendered
 from ..prompts.renderer import Renderer
 from ..prompts.rows import RowBatch, match_columns
+from ..prompts.shapes.natural_instructions import read_instance
 from ..randomness import derive_key, permute, scramble
 from ..sources import Rows
 from ..vocabulary import load_tokenizer

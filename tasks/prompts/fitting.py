@@ -12,11 +12,11 @@ from typing import Any
 from ..vocabulary import Tokenizer
 from .conversation import Pair, with_demonstrations
 from .fields import Fields
-from .natural_instructions import Instance, read_instance
+from .jinja.sentences import segmenter
 from .prompt import NATURAL_INSTRUCTIONS
 from .renderer import Renderer
 from .rows import RowBatch, hide_separators, reveal_separators
-from .sentences import segmenter
+from .shapes.natural_instructions import Instance, read_instance
 
 # A field of at most this many tokens, and at most half the length, is short and stays whole.
 SHORT_FIELD_TOKENS = 64

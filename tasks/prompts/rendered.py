@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from .conversation import Conversation
-from .labels import Outside
-from .program import Cut
+from .jinja.labels import Outside
+from .jinja.program import Cut
 
 
 @dataclass

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import PromptmixError
-from .filters import RowDraws
-from .labels import Labels
+from .jinja.filters import RowDraws
+from .jinja.labels import Labels
 from .prompt import Prompt
 from .rendered import Rendered
 from .row_filters import LeaveOut, OnFailure, RowFilter, Where

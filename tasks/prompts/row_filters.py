@@ -8,8 +8,8 @@ from typing import Protocol
 import numpy as np
 
 from ..errors import PromptmixError, TemplateError, suggest
-from .filters import RowDraws
-from .program import Program
+from .jinja.filters import RowDraws
+from .jinja.program import Program
 from .prompt import Prompt
 from .rows import RowBatch, match_columns
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from ..sources.arrow_types import is_list, is_text
 from ..sources.json_columns import is_json, python_values
-from .nulls import fill_nulls
+from .jinja.nulls import fill_nulls
 from .prompt import SEPARATOR
 
 # Replaces `|||` in the data while a template runs. Do not change it: promptsource's multi_news

@@ -5,20 +5,20 @@ from typing import Any
 
 from ..errors import TemplateError
 from .conversation import Conversation
-from .filters import RowDraws
-from .labels import Labels
-from .messages import MalformedError
-from .natural_instructions import (
+from .jinja.filters import RowDraws
+from .jinja.labels import Labels
+from .prompt import NATURAL_INSTRUCTIONS, NO_LABEL, Prompt
+from .rendered import Rendered
+from .rows import RowBatch
+from .shapes import SHAPES
+from .shapes.messages import MalformedError
+from .shapes.natural_instructions import (
     INSTANCE_COLUMNS,
     TASK_COLUMNS,
     TaskFileError,
     read_instance,
     read_outputs,
 )
-from .prompt import NATURAL_INSTRUCTIONS, NO_LABEL, Prompt
-from .rendered import Rendered
-from .rows import RowBatch
-from .shapes import SHAPES
 
 
 class ShapeReader:

@@ -8,15 +8,15 @@ import pyarrow as pa
 from jinja2.exceptions import SecurityError
 
 from ..errors import PromptmixError, TemplateError, suggest
-from .compiling import parse
-from .filters import RowDraws
-from .labels import ChoicePicker, Labels, UnclearLabelError
-from .nulls import NULL, fill_nulls
-from .program import Program
+from .jinja.compiling import parse
+from .jinja.filters import RowDraws
+from .jinja.labels import ChoicePicker, Labels, UnclearLabelError
+from .jinja.nulls import NULL, fill_nulls
+from .jinja.program import Program
+from .jinja.targets import TargetReads, target_reads
 from .prompt import NO_LABEL, SEPARATOR, Prompt, split_items
 from .rendered import Rendered
 from .rows import RowBatch, match_columns, reveal_separators
-from .targets import TargetReads, target_reads
 
 
 class TemplateReader:
@@ -28,7 +28,7 @@ class TemplateReader:
         self._programs: list[Program] = []
         self.jinja = template.jinja
         if prompt.speech:
-            from .speech_marker import hide_marker
+            from .jinja.speech_marker import hide_marker
 
             self.jinja = hide_marker(self.jinja)
         self._main = self._compile(self.jinja, self._describe_line, prompt.field_limit)
@@ -90,7 +90,7 @@ class TemplateReader:
         if batch.hides_separators:
             _reveal_separators(rendered)
         if self.prompt.speech:
-            from .speech_marker import reveal_marker
+            from .jinja.speech_marker import reveal_marker
 
             for index, number in enumerate(rendered.rows):
                 rendered.inputs[index], start = reveal_marker(

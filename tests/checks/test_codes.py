@@ -12,7 +12,7 @@ from promptmix.checks.run import CheckOptions, run_checks
 from promptmix.checks.uses import tasks_in_mixtures
 from promptmix.examples.lazy import LazySplit
 from promptmix.jobs import LocalRunner
-from promptmix.prompts.messages import MALFORMED
+from promptmix.prompts.shapes.messages import MALFORMED
 
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(12)]
 OTHERS = [{"text": f"beast {number}", "label": number % 2} for number in range(12)]

@@ -18,10 +18,9 @@ from promptmix.examples.index.split_index import find_indexes
 from promptmix.examples.lazy import LazySplit
 from promptmix.examples.text import read_batch
 from promptmix.jobs import LocalRunner
-from promptmix.prompts import column_tests
-from promptmix.prompts.column_tests import ColumnTests
 from promptmix.prompts.prompt import Answers, Prompt
-from promptmix.prompts.proof import KeepProof
+from promptmix.prompts.proof import KeepProof, column_tests
+from promptmix.prompts.proof.column_tests import ColumnTests
 from promptmix.prompts.renderer import Renderer
 from promptmix.prompts.rows import RowBatch
 from promptmix.prompts.template import Template

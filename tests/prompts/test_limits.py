@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from promptmix.prompts import limits
-from promptmix.prompts.filters import RowDraws
-from promptmix.prompts.program import Program
+from promptmix.prompts.jinja import limits
+from promptmix.prompts.jinja.filters import RowDraws
+from promptmix.prompts.jinja.program import Program
 
 DOUBLED = "{% set s = namespace(x=START) %}{% for i in range(99) %}{% set s.x = STEP %}{% endfor %}"
 RUNAWAYS = [

@@ -7,8 +7,8 @@ import promptmix
 from promptmix.errors import ExperimentError
 from promptmix.examples.fingerprints import recipe
 from promptmix.examples.lazy import LazySplit
-from promptmix.prompts.messages import MALFORMED, MalformedError, read_conversation
 from promptmix.prompts.rows import HIDDEN_SEPARATOR
+from promptmix.prompts.shapes.messages import MALFORMED, MalformedError, read_conversation
 
 TOML = '[mixtures.train]\ngroups = ["train"]\n[datasets.chat]\nshape = "messages"\n'
 RAIN = {"name": "rain", "arguments": {"days": 2}}

@@ -12,10 +12,9 @@ from pathlib import Path
 import pytest
 
 from promptmix.errors import TemplateError
-from promptmix.prompts import pip_download
-from promptmix.prompts.library import TemplateLibrary
-from promptmix.prompts.releases import RELEASES, release_folder
-from promptmix.prompts.template_files import read_templates
+from promptmix.prompts.library import TemplateLibrary, pip_download
+from promptmix.prompts.library.files import read_templates
+from promptmix.prompts.library.releases import RELEASES, release_folder
 
 RELEASE = "promptsource-0.1.0"
 ARCHIVE = f"/files/{RELEASE}.tar.gz"
@@ -201,7 +200,7 @@ def test_a_pip_that_cannot_be_used_is_not_taken_for_the_network(
 
 def test_processes_that_start_together_download_once(index):
     code = (
-        "from promptmix.prompts.releases import RELEASES, release_folder\n"
+        "from promptmix.prompts.library.releases import RELEASES, release_folder\n"
         f"RELEASES.update({RELEASES})\n"
         f"assert (release_folder({RELEASE!r}) / 'glue/rte/templates.yaml').is_file()"
     )

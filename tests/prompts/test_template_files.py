@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from promptmix.errors import TemplateError
+from promptmix.prompts.library.files import MAX_BYTES, read_templates
 from promptmix.prompts.template import Template
-from promptmix.prompts.template_files import MAX_BYTES, read_templates
 
 SHORT = """\
 templates:

@@ -10,7 +10,7 @@ from typing import Any
 
 from ...experiment.files import SHEET_NAME
 from ...prompts.library import DEFAULT_FOLDER
-from ...prompts.template_files import FILE_NAME
+from ...prompts.library.files import FILE_NAME
 from ..template_text import yaml_text
 from ..toml_text import toml_assignments, toml_value
 from .labels import Labels

@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from ...prompts.messages import IGNORED, MalformedError
 from ...prompts.rows import RowBatch, match_columns
 from ...prompts.shapes import MALFORMED, SHAPES
+from ...prompts.shapes.messages import IGNORED, MalformedError
 from ...sources import Rows
 from .labels import column_values, is_blank
 

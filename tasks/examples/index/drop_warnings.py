@@ -1,7 +1,7 @@
 """What a reader is told about rows that give no example, or only part of one."""
 
-from ...prompts.messages import IGNORED
 from ...prompts.shapes import MALFORMED
+from ...prompts.shapes.messages import IGNORED
 from .scan import Scannable
 from .split_index import SplitIndex
 

@@ -16,8 +16,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ...errors import SourceError
-from ...prompts.column_tests import ColumnTests
 from ...prompts.proof import KeepProof
+from ...prompts.proof.column_tests import ColumnTests
 from ...prompts.rendered import Rendered
 from ...prompts.rows import RowBatch
 from ...prompts.template_reader import TemplateReader

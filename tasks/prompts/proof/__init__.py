@@ -13,9 +13,12 @@ import numpy as np
 import pyarrow as pa
 from jinja2 import nodes
 
+from ..jinja.compiling import parse
+from ..jinja.labels import ChoicePicker
+from ..prompt import NO_LABEL, SEPARATOR
+from ..rows import match_columns
+from ..template_reader import TemplateReader
 from .column_tests import ColumnTests, Field, Mask, is_ordinary
-from .compiling import parse
-from .labels import ChoicePicker
 from .pipes import (
     Mixing,
     assigned_names,
@@ -24,9 +27,6 @@ from .pipes import (
     mixing_of,
     printed_expressions,
 )
-from .prompt import NO_LABEL, SEPARATOR
-from .rows import match_columns
-from .template_reader import TemplateReader
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "eq": operator.eq,

@@ -6,8 +6,8 @@ from enum import IntEnum
 
 from jinja2 import nodes
 
-from .compiling import all_nodes
-from .prompt import SEPARATOR
+from ..jinja.compiling import all_nodes
+from ..prompt import SEPARATOR
 
 
 class Mixing(IntEnum):

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..conversation import Conversation
+from ..prompt import NATURAL_INSTRUCTIONS
 from . import messages, natural_instructions, pairs
-from .conversation import Conversation
-from .prompt import NATURAL_INSTRUCTIONS
 
 Row = Mapping[str, Any]
 Reader = Callable[[Row], tuple[Conversation, set[str]]]
@@ -34,7 +34,7 @@ class Shape:
 
     def layout_in(self, columns: Sequence[str]) -> tuple[str, ...] | None:
         """The first layout that data with these columns has."""
-        from .rows import match_columns  # It imports Arrow, which a plan does not need.
+        from ..rows import match_columns  # It imports Arrow, which a plan does not need.
 
         whole = (each for each in self.layouts if len(match_columns(each, columns)) == len(each))
         return next(whole, None)

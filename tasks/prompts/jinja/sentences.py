@@ -4,12 +4,12 @@ import functools
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..segmenter import Segmenter
+    from ...segmenter import Segmenter
 
 
 @functools.cache
 def segmenter() -> "Segmenter":
-    from ..segmenter import Segmenter
+    from ...segmenter import Segmenter
 
     return Segmenter()
 

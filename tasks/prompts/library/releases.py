@@ -10,14 +10,14 @@ import sys
 import tempfile
 from pathlib import Path, PurePosixPath
 
-from .. import settings
-from ..checksums import seal_folder
-from ..downloads import is_whole
-from ..errors import TemplateError
-from ..locks import cache_lock
-from ..progress import status
+from ... import settings
+from ...checksums import seal_folder
+from ...downloads import is_whole
+from ...errors import TemplateError
+from ...locks import cache_lock
+from ...progress import status
 from . import pip_download
-from .template_files import FILE_NAME
+from .files import FILE_NAME
 
 # The SHA-256 of each release's source archive.
 RELEASES = {

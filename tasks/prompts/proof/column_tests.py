@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..sources.arrow_types import is_list, is_text
-from ..sources.json_columns import types_within
-from .nulls import is_missing
-from .rows import hide_separators
+from ...sources.arrow_types import is_list, is_text
+from ...sources.json_columns import types_within
+from ..jinja.nulls import is_missing
+from ..rows import hide_separators
 
 # A column's name, then the keys that lead into it, as in `answers.text`.
 Field = tuple[str, ...]

@@ -1,8 +1,8 @@
 """Distinguishes the speech marker that a template wrote from the same text in the data."""
 
-from ..errors import TemplateError
-from ..speech.markers import MARKER
-from .template import Template
+from ...errors import TemplateError
+from ...speech.markers import MARKER
+from ..template import Template
 
 # Stands for the template's own marker while it runs.
 HIDDEN_MARKER = "7c1f0b6e52a94d38b0e4a97d6c35f218"

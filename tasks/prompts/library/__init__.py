@@ -5,10 +5,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import TemplateError, suggest
+from ...errors import TemplateError, suggest
+from ..template import Template
+from .files import FILE_NAME, read_templates
 from .releases import RELEASES, release_folder
-from .template import Template
-from .template_files import FILE_NAME, read_templates
 
 INSTALLED = "installed"
 DEFAULT_FOLDER = "templates"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from jinja2 import nodes
 
-from .prompt import SEPARATOR
+from ..prompt import SEPARATOR
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from pathlib import Path
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from ..errors import TemplateError, suggest
-from .template import Template
+from ...errors import TemplateError, suggest
+from ..template import Template
 
 FILE_NAME = "templates.yaml"
 # promptsource's largest file has 20 kB and five levels.

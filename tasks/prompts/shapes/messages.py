@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
-from .conversation import Conversation, Turn
+from ..conversation import Conversation, Turn
 
 TURN_COLUMNS = ("messages", "conversations", "conversation")
 _MEDIA_COLUMNS = ("images", "audios", "videos")

@@ -1,0 +1,1 @@
+"""Runs one piece of Jinja: compiling, the sandbox and its limits, filters, nulls and labels."""
