@@ -45,6 +45,11 @@ class ExperimentFiles:
     ) -> "ExperimentFiles":
         if isinstance(experiment, Mapping):
             return _read(None, Section(_DICT_NAME, experiment), defaults or {}, depth=0)
+        if not isinstance(experiment, str | os.PathLike):
+            raise ExperimentError(
+                f"A {type(experiment).__name__} is not an experiment. Give a name, a path, or a "
+                'dict such as {"datasets": {"mine": {"source": rows, "templates": [...]}}}.'
+            )
         return _read(*_open(_find(experiment, Path.cwd())), defaults or {}, depth=0)
 
     def layers(self) -> Iterator["ExperimentFiles"]:

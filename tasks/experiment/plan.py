@@ -59,7 +59,7 @@ class OfflineCounter:
         if not dataset.source.official_sizes:
             raise ExperimentError(
                 f"{dataset.place}: the size of {dataset.label} is unknown, and a plan downloads "
-                "nothing. Write its train_size, or get it with `promptmix fetch`."
+                f"nothing. Write its train_size, or first run fetch for {tasks[0].name}."
             )
         if not all_rows:
             self._estimated[dataset.label] = None

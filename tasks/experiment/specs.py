@@ -56,7 +56,7 @@ class DatasetSpec:
     place: str = field(default="", compare=False)
 
     def __repr__(self) -> str:
-        return f"<DatasetSpec {self.label}, from {self.source.origin()}>"
+        return f"<DatasetSpec {self.label}: {counted(self.template_count, 'template')}>"
 
     @property
     def label(self) -> str:

@@ -83,6 +83,7 @@ def test_a_dict_extends_an_experiment_and_replaces_a_datasets_templates():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
+        (ROWS, "A list is not an experiment"),
         ({}, "experiment: there are no datasets"),
         (pets() | {"sed": 1}, "experiment: unknown setting 'sed'.*'seed'"),
         ({"datasets": ["pets"]}, "experiment: datasets must be a table"),

@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import promptmix
 from promptmix.errors import SourceError
 from promptmix.sources import describe_source
 from promptmix.sources.hub_failures import MissingDatasetError
@@ -68,6 +69,7 @@ REPOSITORIES = {
         "main": {"train.parquet": parquet(meta=pa.array(['{"a": 2}', '"yes"'], pa.json_()))}
     },
     "acme/fresh": {"main": reviews([1])},
+    "acme/planned": {"main": reviews([1, 0, 1, 1, 0])},
     "acme/fragile": {"main": reviews([1, 1])},
     "acme/gated": {"main": reviews([1])},
     "acme/moved": {"main": reviews([0, 1])},
@@ -210,6 +212,20 @@ def test_an_unknown_dataset_is_asked_about_once_and_fetched_by_split(hub):
     assert {path.rpartition("/")[2] for path in hub.requests if path.endswith(".parquet")} == {
         "train-0.parquet"
     }
+
+
+def test_a_plan_downloads_nothing_and_counts_what_was_fetched(hub, sample_vocabulary):
+    table = {"source": "hub:acme/planned", "subset": "en", "where": "label == 1"}
+    table["templates"] = [{"name": "say", "jinja": "Say ||| {{ label }}"}]
+    experiment = {"vocabulary": sample_vocabulary, "datasets": {"mine": table}}
+    hub.requests.clear()
+
+    with pytest.raises(promptmix.PromptmixError, match="first run fetch for mine_en_say"):
+        hub.run(promptmix.plan, "train", experiment)
+    assert not [path for path in hub.requests if path.endswith(".parquet")]
+
+    hub.run(promptmix.fetch, "train", experiment)
+    assert [task.rate for task in hub.run(promptmix.plan, "train", experiment).tasks] == [3]
 
 
 def test_each_revision_keeps_its_own_rows_offline(hub, monkeypatch):
