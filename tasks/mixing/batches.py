@@ -12,7 +12,6 @@ from ..examples.fingerprints import digest
 from ..examples.layout import Counts, Placed
 from ..jobs import core_count
 from ..migrations import old_window_start
-from .faults import Report
 from .order import MixtureOrder
 from .packing import PACKING_VERSION
 from .reader import Item, Reader, check_shard
@@ -179,7 +178,7 @@ class BatchStream(Reader):
     def deliver(self, batch: MadeBatch) -> Item:
         """Counts a batch, and warns of what is wrong with it."""
         self.counts += batch.counts
-        self.order.log.add(Report(range(0), batch.failures))
+        self.order.warn_of_failures(batch.failures)
         if batch.counts.overflow:
             message = "promptmix: no room to pack %d of the examples; they are left out."
             _logger.warning(message, batch.counts.overflow)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -11,22 +11,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..errors import SourceError, TemplateError
 from ..examples.formats import Format
 from ..examples.index.batches import BYTES_AT_ONCE
 from ..examples.lazy import Request, take_all
 from ..prompts.conversation import Conversation
-from .faults import Report, with_skip_advice
+from .failing_rows import ROW_ERRORS, advising_to_skip, take_skipping
 from .member import Member
 from .order import MixtureOrder
-
-# If this many consecutive rows fail, the template is at fault and not the data.
-_MOST_FAILING_NEIGHBOURS = 100
-_TRIED_ROWS = 256
 
 
 @dataclass(frozen=True)
 class Block:
+    positions: range
     # Each example once, however often it occurs. A column that its task lacks is null.
     examples: pa.Table
     # For each of those: its number among all the mixture's examples, and whether it stands in for
@@ -36,7 +32,8 @@ class Block:
     # For each position: its example, and its member.
     places: np.ndarray
     members: np.ndarray
-    report: Report
+    # By task, why a row was skipped.
+    failures: dict[str, str]
 
     @property
     def replaced(self) -> np.ndarray:
@@ -70,13 +67,16 @@ class BlockReader:
         order: MixtureOrder,
         columns: Callable[[Member], Sequence[str]] | Sequence[str],
         limits: Mapping[str, int] | None = None,
+        *,
+        offers_skipping: bool = True,
     ) -> None:
         """With `limits`, examples are truncated as soon as they are made, which saves memory."""
         self._order, self._limits = order, limits
-        self._columns = {
-            m: tuple(columns(m) if callable(columns) else columns) for m in order.members
+        self._advice = advising_to_skip if offers_skipping else nullcontext
+        self._uncut = {
+            m: tuple(m.lazy.format.uncut_columns(columns(m) if callable(columns) else columns))
+            for m in order.members
         }
-        self._uncut = {m: m.lazy.format.uncut_columns(own) for m, own in self._columns.items()}
 
     def read(self, positions: range, known: Block | None = None) -> Block:
         """Stops where the stream ends. Examples that `known` has are not made again."""
@@ -96,7 +96,7 @@ class BlockReader:
             if first < stop
         ]
         replaced = np.zeros(len(distinct), bool)
-        failures = dict(known.report.failures) if known else {}
+        failures = dict(known.failures) if known else {}
         tables, stacked = [known.examples] if known else [], [np.zeros(0, np.int64)]
         for piece in _pieces(parts):
             by_format = defaultdict[Format, list[tuple[_Part, pa.Table]]](list)
@@ -114,40 +114,25 @@ class BlockReader:
             stands_in = np.concatenate([known.stands_in, stands_in])
         ascending = np.argsort(numbers)
         places = ascending[numbers[ascending].searchsorted(wanted)]
-        report = Report(positions, failures)
-        return Block(_stack(tables), numbers, stands_in, places, members, report)
+        return Block(positions, _stack(tables), numbers, stands_in, places, members, failures)
 
     def _take(
         self, parts: list[_Part], replaced: np.ndarray, failures: dict[str, str]
     ) -> list[pa.Table]:
-        try:
-            return take_all([self._request(part.member, part.indices) for part in parts])
-        except (TemplateError, SourceError) as error:
-            if self._order.skips_failing_rows is None:
-                raise
-            if not self._order.skips_failing_rows:
-                raise with_skip_advice(error) from None
-            if len(parts) > 1:
-                return [self._take([part], replaced, failures)[0] for part in parts]
-            member, indices, first = parts[0]
-            if (half := len(indices) // 2) > 0:
-                halves = [
-                    _Part(member, indices[:half], first),
-                    _Part(member, indices[half:], first + half),
-                ]
-                return [_stack([self._take([part], replaced, failures)[0] for part in halves])]
-            replaced[first] = True
-            failures.setdefault(member.task.name, str(error))
-            return [self._next_that_works(member, int(indices[0]), error)]
-
-    def _next_that_works(self, member: Member, index: int, error: Exception) -> pa.Table:
-        for later in range(index + 1, index + _MOST_FAILING_NEIGHBOURS):
-            with suppress(TemplateError, SourceError):
-                return take_all([self._request(member, np.array([later % len(member.split)]))])[0]
-        raise type(error)(f"{error} The rows after it fail too, so it cannot be skipped.") from None
-
-    def _request(self, member: Member, indices: np.ndarray) -> Request:
-        return Request(member.split, indices, tuple(self._uncut[member]))
+        requests = [Request(p.member.split, p.indices, self._uncut[p.member]) for p in parts]
+        if not self._order.skips_failing_rows:
+            with self._advice():
+                return take_all(requests)
+        with suppress(*ROW_ERRORS):
+            return take_all(requests)
+        tables = []
+        for (member, indices, first), request in zip(parts, requests, strict=True):
+            errors: dict[int, str] = {}
+            tables.append(take_skipping(*request, errors))
+            for index, error in errors.items():
+                replaced[first + indices.searchsorted(index)] = True
+                failures.setdefault(member.task.name, error)
+        return tables
 
 
 class FirstExamples:
@@ -161,19 +146,6 @@ class FirstExamples:
         if self._block is None or len(self._block.places) != count:
             self._block = self._reader.read(range(count), self._block)
         return self._block
-
-
-def try_sample(order: MixtureOrder) -> None:
-    """Renders a sample of each task's rows, so that a frequent failure stops a run at its start."""
-    for member in order.members:
-        if member.stored is None and not order.skips_failing_rows:
-            lazy = member.lazy
-            count = min(len(lazy), _TRIED_ROWS, max(1, BYTES_AT_ONCE // lazy.example_bytes))
-            rows = lazy.kept.rows(np.linspace(0, len(lazy) - 1, count).astype(np.int64))
-            try:
-                lazy.of_rows(rows, ["row"])
-            except (TemplateError, SourceError) as error:
-                raise with_skip_advice(error) from None
 
 
 def _conversations(group: list[tuple[_Part, pa.Table]], places: np.ndarray) -> list[Conversation]:

@@ -101,14 +101,14 @@ class ExampleStream(Reader):
         stop = stop if self.length is None else min(stop, self.length)
         first, stride = self._first, self._stride
         block = self._reader.read(range(first + start * stride, first + stop * stride, stride))
-        self.order.log.add(block.report)
+        self.order.warn_of_failures(block.failures)
         return block
 
     def clips(self, block: Block) -> list[np.ndarray]:
         from .audio import clips_at
 
         rows = block.examples["row"].take(block.places).to_pylist()
-        return clips_at(self.order, block.report.positions, rows)
+        return clips_at(self.order, block.positions, rows)
 
     def _as_dicts(self, block: Block) -> list[Item]:
         columns, keys = block.table().to_pydict(), list(self._keys.values())

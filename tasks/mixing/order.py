@@ -2,14 +2,14 @@
 
 import copy
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Self
 
 import numpy as np
 
 from ..checks.gate import pass_mixture_gate
-from ..errors import ExperimentError, SourceError, TemplateError, option
+from ..errors import ExperimentError, first_few, option
 from ..examples.fingerprints import digest, recipe
 from ..examples.formats import Format
 from ..experiment.rates import task_shares
@@ -17,12 +17,13 @@ from ..experiment.specs import Experiment, MixtureSpec
 from ..randomness import derive_key, permute, scramble
 from ..sources.arrow.reader import equal_runs
 from ..store.prepare import having_split
-from .faults import FaultLog, warn_of_idle_rows, with_skip_advice
+from .failing_rows import advising_to_skip, try_rows
 from .interleaving import BLOCK, Interleaving
 from .member import Member, open_members
 
 # Shares become whole numbers of this many parts, so that all later arithmetic is exact.
 _PARTS = 2**48
+_TRIED_ROWS = 256
 _logger = logging.getLogger("promptmix")
 
 
@@ -51,17 +52,18 @@ class MixtureOrder:
         shares: Sequence[float],
         seed: int,
         epochs: int | None,
-        log: FaultLog,
         *,
         text_only: bool = False,
-        # None if the caller has no such option, so that errors do not suggest it.
-        skip_failing_rows: bool | None = None,
+        skip_failing_rows: bool = False,
         runs: Sequence[range] | None = None,
     ) -> None:
         """`runs` has the range of examples to draw from for each member. The default is all."""
         self.members = tuple(members)
         self.seed, self.split, self.epoch_count = seed, members[0].lazy.name, epochs and int(epochs)
-        self.log, self.text_only, self.skips_failing_rows = log, text_only, skip_failing_rows
+        self.text_only, self.skips_failing_rows = text_only, skip_failing_rows
+        # Set in all but one of the processes that read the same examples.
+        self.is_quiet = False
+        self._warned: set[str] = set()
         self._leading = max(members, key=lambda member: member.task.is_speech)
         self.has_speech = self._leading.task.is_speech
         self.sizes = np.array([len(member.split) for member in members])
@@ -103,7 +105,13 @@ class MixtureOrder:
                 f"the weights of {'the parts of ' * bool(mixture.parts)}{mixture.name}. Leave it "
                 "out and stop when you have enough examples, or name a mixture without weights."
             )
-        warn_of_idle_rows(experiment, mixture)
+        if idle := [item.name for item in mixture.left_out if item.reason == "no templates"]:
+            _logger.warning(
+                "promptmix: %s gets no example from %d of its datasets, which have no templates: "
+                "%s. `%s` tells more.",
+                *(mixture.name, len(idle), first_few(idle)),
+                experiment.command("plan", mixture.name),
+            )
         if gated:
             pass_mixture_gate(experiment, mixture, split, text_only=text_only)
         shares = task_shares(mixture)
@@ -113,7 +121,8 @@ class MixtureOrder:
         # Finding a stored split needs the vocabulary, which a text-only stream must not load.
         found, warnings = open_members(tasks, split, use_store=not text_only)
         if not skip_failing_rows:
-            _raise_known_failure(found)
+            with advising_to_skip():
+                try_rows(found, 0)
         members = [member for member in found if len(member.split)]
         if not members:
             raise ExperimentError(
@@ -136,7 +145,6 @@ class MixtureOrder:
             [shares[member.task.name] for member in members],
             seed,
             epochs,
-            log=FaultLog(experiment, split),
             text_only=text_only,
             skip_failing_rows=skip_failing_rows,
         )
@@ -154,7 +162,7 @@ class MixtureOrder:
             self.seed,
             self.epoch_count,
             text_only=self.text_only,
-            skip_failing_rows=bool(self.skips_failing_rows),
+            skip_failing_rows=self.skips_failing_rows,
             gated=False,
         )
 
@@ -234,6 +242,19 @@ class MixtureOrder:
             for member, weight in zip(self.members, self._weights, strict=True)
         }
 
+    def try_sample(self) -> None:
+        """Renders some rows of each task, so that a frequent failure stops a run at its start."""
+        if not self.skips_failing_rows:
+            with advising_to_skip():
+                try_rows(self.members, _TRIED_ROWS)
+
+    def warn_of_failures(self, failures: Mapping[str, str]) -> None:
+        """Warns once of each task that skips failing rows."""
+        for task in () if self.is_quiet else failures.keys() - self._warned:
+            self._warned.add(task)
+            message = "promptmix: %s skips its failing rows, and counts them. The first: %s"
+            _logger.warning(message, task, failures[task])
+
     def locate(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
         """For each of some ascending positions: its member, and the index of its example there."""
         tasks, draws = self._draws(positions)
@@ -257,15 +278,6 @@ class MixtureOrder:
             tasks[here] = block_tasks[wanted[here] % BLOCK]
             draws[here] = block_draws[wanted[here] % BLOCK]
         return tasks, draws + self._shifts[tasks]
-
-
-def _raise_known_failure(members: list[Member]) -> None:
-    for lazy in (member.lazy for member in members if member.stored is None):
-        if lazy.kept.failing is not None:
-            try:
-                lazy.of_rows(np.array([lazy.kept.failing]), ["row"])
-            except (TemplateError, SourceError) as error:
-                raise with_skip_advice(error) from None
 
 
 def _perturbations(member: Member) -> dict[str, str]:

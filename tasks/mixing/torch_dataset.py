@@ -101,4 +101,4 @@ def _load(
 def _join_workers(reader: Reader) -> None:
     if worker := get_worker_info():
         reader.share_among(worker.num_workers)
-        reader.order.log.is_quiet = worker.id > 0  # All of them read the same examples.
+        reader.order.is_quiet = worker.id > 0  # All of them read the same examples.

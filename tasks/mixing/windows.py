@@ -140,7 +140,7 @@ class Windows:
         """
         unread = self.unread
         shown = progress("Finding examples left over from packing", len(unread))
-        is_quiet = self._order.log.is_quiet or not unread
+        is_quiet = self._order.is_quiet or not unread
         with nullcontext(lambda _: None) if is_quiet else shown as advance:
             for number in unread:
                 self.window(number)
@@ -170,7 +170,7 @@ class Windows:
             is_last = number * size.examples + count == self._order.length
             packing = self._arrange(block.sizes(self._sides), size.rows, is_last)
         examples = block.examples.append_column("replaced", pa.array(block.stands_in))
-        return Window(examples, block.places, packing, size, block.report.failures)
+        return Window(examples, block.places, packing, size, block.failures)
 
     def _arrange(self, sizes: np.ndarray, rows: int, is_last: bool) -> Packing:
         """No step follows the last window, so it needs no spare rows."""

@@ -14,10 +14,8 @@ import seqio
 import tensorflow as tf
 
 from ..examples.features import AUDIO, SAMPLES, feature_schema
-from ..examples.lazy import Request, take_all
-from ..experiment.specs import Experiment
 from ..mixing.blocks import BlockReader
-from ..mixing.faults import FaultLog
+from ..mixing.failing_rows import try_rows
 from ..mixing.member import Member, open_members
 from ..mixing.order import MixtureOrder
 from ..randomness import derive_key
@@ -36,7 +34,6 @@ _logger = logging.getLogger("promptmix")
 
 
 def endless_dataset(
-    experiment: Experiment,
     rates: Mapping[seqio.Task, float],
     *,
     features: Collection[str],
@@ -67,9 +64,10 @@ def endless_dataset(
             nothing = without_autograph(lambda _: table_rows(schema.empty_table, [], schema))
             return tf.data.Dataset.range(0).flat_map(nothing)
         shares = [rates[tasks[member.task]] for member in runs]
-        log = FaultLog(experiment, split)
+        # Fails here with our own message, not later inside a TensorFlow error.
+        try_rows(runs, 1, ("inputs", "targets"))
         truncated = [tasks[member.task].source.truncated for member in runs]
-        blocks = _Blocks(runs, shares, truncated, schema, side_limits(lengths), shard.index, log)
+        blocks = _Blocks(runs, shares, truncated, schema, side_limits(lengths), shard.index)
 
     def rows(drawn: tf.Tensor) -> tf.data.Dataset:
         block = without_autograph(lambda number: table_rows(blocks.table, [drawn, number], schema))
@@ -108,10 +106,9 @@ class _Blocks:
         schema: pa.Schema,
         limits: Mapping[str, int],
         host: int,
-        log: FaultLog,
     ) -> None:
         self._members, self._runs, self._shares = list(runs), list(runs.values()), shares
-        self._limits, self._host, self._log = limits, host, log
+        self._limits, self._host = limits, host
         self._truncated = truncated
         self._has_audio = AUDIO in schema.names
         self._columns = ("row", *(name for name in schema.names if name != AUDIO))
@@ -122,12 +119,10 @@ class _Blocks:
         most = CLIPS_PER_TABLE if any(self._clips) else _LARGEST_BLOCK
         self._largest = max(1, min(most, int(_BLOCK_BYTES / each)))
         self._reader = functools.lru_cache(maxsize=4)(self._new_reader)
-        self._try_each_task()
 
     def table(self, seed: int, number: int) -> pa.Table:
         with LOCK:
             block = self._reader(seed).read(block_positions(number, self._largest))
-            self._log.add(block.report)
             table = block.table()
             for side in self._limits:
                 cut = np.bincount(block.members[table[f"truncated_{side}"].to_numpy()])
@@ -139,8 +134,8 @@ class _Blocks:
 
     def _new_reader(self, seed: int) -> BlockReader:
         key = derive_key("seqio", seed, self._host)
-        order = MixtureOrder(self._members, self._shares, key, None, self._log, runs=self._runs)
-        return BlockReader(order, self._columns, self._limits)
+        order = MixtureOrder(self._members, self._shares, key, None, runs=self._runs)
+        return BlockReader(order, self._columns, self._limits, offers_skipping=False)
 
     def _audio(self, members: np.ndarray, rows: pa.ChunkedArray) -> pa.Array:
         """The clips, never perturbed. The stream perturbs clips, but a seqio cache cannot."""
@@ -149,17 +144,6 @@ class _Blocks:
         readers = (self._clips[member] for member in members)
         clips = zip(readers, rows.to_pylist(), strict=True)
         return pa.array([read(row)[:MAX_SAMPLES] if read else [] for read, row in clips], SAMPLES)
-
-    def _try_each_task(self) -> None:
-        """Fails here with our own message, not later inside a TensorFlow error."""
-        requests = []
-        for member, run in zip(self._members, self._runs, strict=True):
-            if member.stored is None:
-                if (failing := member.lazy.kept.failing) is not None:
-                    member.lazy.of_rows(np.array([failing]), ["row"])
-                requests.append(Request(member.split, np.array([run.start]), self._columns))
-        for request in requests:
-            take_all([request])
 
 
 def block_positions(number: int, largest: int) -> range:

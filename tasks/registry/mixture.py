@@ -59,7 +59,6 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
     ) -> tf.data.Dataset:
         pass_mixture_gate(self._experiment, self.spec, str(given["split"]))
         return endless_dataset(
-            self._experiment,
             {task: rate for (task, _), rate in zip(chosen, rates, strict=True)},
             features=chosen[0][1],
             lengths=(given["trim_output_features"] and given["sequence_length"]) or {},

@@ -17,7 +17,6 @@ from ..experiment.specs import Experiment, MixtureSpec, refuse_speech
 from ..jobs import prefetched
 from ..migrations import change_of_release, old_order
 from ..mixing.batches import BatchStream, MadeBatch
-from ..mixing.blocks import try_sample
 from ..mixing.order import MixtureOrder
 from ..models import model_fingerprint
 from ..progress import status
@@ -167,7 +166,7 @@ class _Run:
             mixture, seed = select_mixture(experiment, name), self._recipe.seed
             return MixtureOrder.open(experiment, mixture, "train", seed, skip_failing_rows=skips)
 
-        on_first(self._accelerator, lambda: try_sample(open_order()))
+        on_first(self._accelerator, lambda: open_order().try_sample())
         return open_order()
 
     def _open_stream(

@@ -158,3 +158,14 @@ def test_positions_past_64_bits_are_wrong_usage(cli, tmp_path, option, number, s
 def test_a_position_past_64_bits_is_refused():
     with pytest.raises(ValueError, match=r"a stream ends before 2\*\*63"):
         next(promptmix.stream("sample_train", "sample", start=2**63))
+
+
+def test_a_row_of_the_sheet_without_templates_is_told(write_experiment, caplog):
+    sheet = write_experiment(
+        "dataset,groups,source\nd,train,d\nbare,train,d\n",
+        templates={"d": [{"name": "t", "jinja": "{{ text }} ||| yes"}]},
+        rows={"d": [{"text": "pet"}]},
+    )
+    assert len(list(promptmix.stream("train", sheet, epochs=1))) == 1
+    (message,) = caplog.messages
+    assert "no templates: bare. `promptmix plan train -e " in message
