@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from .api.plan import plan
     from .api.show import show
     from .api.train import train
+    from .api.verify import verify
+    from .api.writing import cache, export, prepare
     from .experiment.loading import ExperimentLike
     from .experiment.specs import Experiment
     from .mixing.batches import BatchStream
@@ -34,11 +36,14 @@ __all__ = [
     "ShiftedVocabulary",
     "SpeechFeatureConverter",
     "batches",
+    "cache",
     "evaluate",
+    "export",
     "fetch",
     "indexable",
     "load",
     "plan",
+    "prepare",
     "register",
     "show",
     "stream",
@@ -46,6 +51,7 @@ __all__ = [
     "torch_dataset",
     "torch_loader",
     "train",
+    "verify",
 ]
 # The module of each name that is imported when first used.
 _LAZY = {
@@ -54,7 +60,11 @@ _LAZY = {
     "fetch": "api.fetch",
     "plan": "api.plan",
     "evaluate": "api.evaluate",
+    "cache": "api.writing",
+    "export": "api.writing",
+    "prepare": "api.writing",
     "show": "api.show",
+    "verify": "api.verify",
     "train": "api.train",
 }
 

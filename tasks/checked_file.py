@@ -12,11 +12,11 @@ from contextlib import suppress
 from errno import EIO, ENOENT, ESTALE
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from xxhash import xxh3_64_digest
 
-from .checksums import Verdict, checksum, verify_file
+from .checksums import checksum
 from .files import atomic_path
 
 _log = logging.getLogger("promptmix")
@@ -54,9 +54,9 @@ def kept_checksum(path: Path) -> str | None:
         return None
 
 
-def verify_blocks(name: str, path: Path, expected: str | None, size: int) -> Verdict:
-    """Reads the whole file, and writes nothing."""
-    return verify_file(name, path, expected, size, lambda path: checksum(file_sums(path)))
+def blocks_checksum(file: BinaryIO) -> str:
+    chunks = iter(lambda: file.read(_BLOCK * _BLOCKS_AT_ONCE), b"")
+    return checksum(b"".join(map(block_sums, chunks)))
 
 
 def is_damage(error: Exception) -> bool:

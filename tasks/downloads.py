@@ -5,13 +5,19 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from .checksums import verify_folder
 from .errors import PromptmixError
+from .manifest import FOLDER_MANIFEST, Manifest
+from .verifying import folder_checks
 
 _log = logging.getLogger("promptmix")
 
 DAMAGED_SUFFIX = ".damaged"
 _checked: set[Path] = set()
+
+
+def seal_folder(folder: Path, pattern: str) -> None:
+    """Writes the manifest of the files in `folder` that match `pattern`."""
+    Manifest.of_files("download", folder, folder.glob(pattern)).write(folder / FOLDER_MANIFEST)
 
 
 def is_whole(folder: Path) -> bool:
@@ -21,8 +27,8 @@ def is_whole(folder: Path) -> bool:
     """
     if folder in _checked or not folder.is_dir():
         return folder.is_dir()
-    faults = (each for each in verify_folder("", folder) if each.state in ("damaged", "missing"))
-    if (fault := next(faults, None)) is None:
+    verdicts = (check.run() for check in folder_checks("", folder))
+    if (fault := next((each for each in verdicts if each.is_bad), None)) is None:
         _checked.add(folder)
         return True
     problem = f"{fault.path} is {fault.state}"

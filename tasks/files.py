@@ -1,11 +1,13 @@
-"""Atomic writes: a file appears complete or not at all."""
+"""Files that appear complete or not at all."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from errno import ENOTDIR
 from pathlib import Path
+from typing import BinaryIO
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -27,3 +29,52 @@ def atomic_path(path: Path) -> Iterator[Path]:
         raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+class Files:
+    """The file operations that outputs need. This class has them for the local disk."""
+
+    def place(self, path: Path) -> str:
+        """The path or URL to show in messages."""
+        return str(path)
+
+    def size(self, path: Path) -> int | None:
+        """None if there is no such file."""
+        return path.stat().st_size if path.is_file() else None
+
+    def sizes(self, folder: Path) -> dict[str, int]:
+        """The size of each thing in `folder`, by name. Empty if the folder is missing."""
+        sizes = {}
+        for path in folder.glob("*"):
+            with suppress(FileNotFoundError):  # Another run may rename its temporary files.
+                sizes[path.name] = path.lstat().st_size
+        return sizes
+
+    def open(self, path: Path) -> AbstractContextManager[BinaryIO]:
+        return path.open("rb")
+
+    def read(self, path: Path) -> bytes | None:
+        """None if there is no such file."""
+        if self.size(path) is None:
+            return None
+        with self.open(path) as file:
+            return file.read()
+
+    def write(self, path: Path, content: bytes) -> None:
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(content)
+
+    def update(self, path: Path, content: bytes) -> None:
+        """Leaves the file alone if it already holds `content`."""
+        if self.read(path) != content:
+            self.write(path, content)
+
+    def remove(self, *paths: Path) -> None:
+        for path in paths:
+            path.unlink(missing_ok=True)
+
+    def remove_folder(self, folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+LOCAL = Files()

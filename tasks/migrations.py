@@ -6,12 +6,14 @@ import json
 import logging
 import math
 import re
+import struct
 import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, BinaryIO, overload
 
+from .checksums import checksum
 from .errors import EvaluationError, SourceError, TemplateError, first_few, option
 from .settings import packaged_data
 
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from .mixing.order import Change, MixtureOrder
     from .mixing.reader import Reader
     from .sources import Rows
+    from .verifying import State
 
 _logger = logging.getLogger("promptmix")
 
@@ -445,3 +448,129 @@ def old_measure(key: str, tasks: Sequence[SavedTask]) -> Measure:
 def _score_again(folder: Path) -> str:
     given = option("predictions", str(folder))
     return f"Score its answers into a new folder, with `promptmix eval` and {given}."
+
+
+# Manifests
+
+
+def upgrade_manifest(old: dict[str, Any]) -> dict[str, Any]:
+    """One of the layouts of 0.2.0 and 0.3.0, in today's. Raises for anything else."""
+    if "xxh3" in old:
+        return {"kind": "stream", "files": {"": {"size": old["size"], "checksum": old["xxh3"]}}}
+    if "file_format" in old and old["format"] == 1:
+        return _upgrade_export(old)
+    if "source_splits" in old and old["format"] == 2:
+        return _upgrade_cache(old)
+    if old["version"] != 1:
+        raise ValueError("an unknown version")
+    files = {name: {"size": None, "checksum": value} for name, value in old["files"].items()}
+    return {"kind": "model", "files": files}
+
+
+def _upgrade_export(old: dict[str, Any]) -> dict[str, Any]:
+    # 0.3.0's checksum is of the values, and 0.2.0 wrote none.
+    if old.pop("checksum", None) not in (None, checksum(json.dumps(old, sort_keys=True).encode())):
+        raise ValueError("its checksum differs")
+    files, tasks = {}, {}
+    for name, task in old["tasks"].items():
+        tasks[name] = task | {"splits": {}}
+        for split, entry in task["splits"].items():
+            file, more = f"{name}/{split}.{old['file_format']}", entry.get("counts", {})
+            files[file] = {"size": entry["size"], "checksum": old.get("checksums", {}).get(file)}
+            rows = entry["examples"] + sum(entry["dropped"].values())
+            tasks[name]["splits"][split] = {
+                "provenance": _upgrade_provenance(task, entry),
+                "counts": {"rows": rows} | entry | more,
+                "files": {file: {"spelled": more.get("spelled", 0)}},
+            }
+    return {"kind": "export", "files": files, "tasks": tasks, "file_format": old["file_format"]}
+
+
+def _upgrade_cache(old: dict[str, Any]) -> dict[str, Any]:
+    files, splits, checksums = {}, {}, old.get("checksums", {})
+    for split, entry in old["splits"].items():
+        listed = dict(entry["files"])
+        described: Any = {"size": None, "stats": {}} if all(listed.values()) else None
+        listed |= {f"info.{split}.json": described, f"stats.{split}.json": described}
+        for name, file in listed.items():
+            files[name] = file and {"size": file["size"], "checksum": checksums.get(name)}
+        stats: dict[str, Any] = {
+            name: file["stats"] if file else {} for name, file in listed.items()
+        }
+        names = ("examples", "inputs_tokens", "targets_tokens")
+        counts = {name: sum(each.get(name, 0) for each in stats.values()) for name in names}
+        # seqio's statistics leave out EOS. Why rows were dropped was not recorded.
+        counts["targets_tokens"] += counts["examples"]
+        dropped = entry["rows"] - counts["examples"]
+        more = {"rows": entry["rows"], "dropped": {"not_recorded": dropped} if dropped > 0 else {}}
+        provenance = _upgrade_provenance(old, entry)
+        splits[split] = {"provenance": provenance, "counts": counts | more, "files": stats}
+    task = {"splits": splits, "source_splits": old["source_splits"]}
+    return {"kind": "cache", "files": files, "tasks": {".": task}}
+
+
+def _upgrade_provenance(task: dict[str, Any], split: dict[str, Any]) -> dict[str, Any]:
+    made = task["provenance"]
+    return {**made, "version": made["store_format"], "data": split["rows_fingerprint"]}
+
+
+# Files without a checksum, as 0.2.0 wrote them
+
+
+def verify_without_checksum(path: Path, file: BinaryIO, size: int) -> tuple[State, str]:
+    """The state of a file and the reason, as far as its own format can tell."""
+    import zipfile
+
+    try:
+        if ".tfrecord-" in path.name:
+            return ("ok", "") if _has_valid_records(file, size) else _DAMAGED
+        if path.name == "optimizer.pt":
+            # PyTorch writes a CRC for each member, and does not look at it when it loads.
+            with zipfile.ZipFile(file) as archive:
+                return _DAMAGED if archive.testzip() else ("ok", "")
+        if path.suffix == ".json":
+            json.loads(file.read())
+        if path.suffix == ".safetensors" and _stated_size(file, size) != size:
+            return "damaged", "its size is not the one in its header"
+    except (ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
+        return "damaged", "it cannot be read"
+    return "unverified", "written without a checksum"
+
+
+_DAMAGED: tuple[State, str] = ("damaged", "its checksum differs")
+
+
+def _has_valid_records(file: BinaryIO, left: int) -> bool:
+    """A record is its length, the CRC of that, its bytes, and the CRC of those."""
+    from .outputs.tfrecords import masked_crc
+
+    while left >= 12:
+        length, crc = struct.unpack("<QI", header := file.read(12))
+        left -= 16 + length
+        if left < 0 or crc != masked_crc(header[:8]):
+            return False
+        if (masked_crc(file.read(length)),) != struct.unpack("<I", file.read(4)):
+            return False
+    return left == 0
+
+
+def _stated_size(weights: BinaryIO, size: int) -> int:
+    """A safetensors file is the length of its header, that header in JSON, and the tensors."""
+    length = int.from_bytes(weights.read(8), "little")
+    header = json.loads(weights.read(min(length, size, 10**8)))
+    ends = (entry["data_offsets"][1] for key, entry in header.items() if key != "__metadata__")
+    return 8 + length + int(max(ends, default=0))
+
+
+def looks_like_a_stream_file(path: Path) -> bool:
+    """For a file with no manifest beside it. 0.2.0 wrote only the columns of P3."""
+    import pyarrow.parquet as pq
+
+    first_line = rb'\{"task": "[^"]*", "row": \d+, .*"inputs_pretokenized": '
+    try:
+        if path.suffix.lower() == ".parquet":
+            return b"promptmix.format" in (pq.read_schema(path).metadata or {})
+        with path.open("rb") as file:
+            return re.match(first_line, file.readline(2**24)) is not None
+    except (OSError, ValueError):
+        return False

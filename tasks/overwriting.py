@@ -6,6 +6,8 @@ from pathlib import Path
 
 from .errors import PromptmixError, option
 
+_FOREIGN = "is not a file that this command wrote"
+
 
 class OverwriteError(PromptmixError):
     """An output would take the place of a file that is not ours to replace."""
@@ -30,9 +32,9 @@ class OverwriteGuard:
         if _identity(path) in self._source_identities:
             raise self.refusal(path, "holds a dataset of this experiment")
         if not (is_ours(path) if callable(is_ours) else is_ours):
-            raise self.refusal(path, "is not a file that this command wrote")
+            raise self.refusal(path)
 
-    def refusal(self, path: Path | str, cause: str) -> OverwriteError:
+    def refusal(self, path: Path | str, cause: str = _FOREIGN) -> OverwriteError:
         return OverwriteError(
             f"{path} {cause}, and would be replaced. Move it away, or name another place with "
             f"{option(self._keyword)}."

@@ -79,7 +79,7 @@ def test_a_stream_does_not_replace_its_dataset(run, file):
 def test_our_own_file_is_kept_once_a_dataset_reads_it(run, write_experiment, command, file):
     run(command)
     before = Path("out", file).read_bytes()
-    say = [{"name": "say", "jinja": "{{ inputs_pretokenized }} {{ text }} ||| yes"}]
+    say = [{"name": "say", "jinja": "Say it again ||| yes"}]
     write_experiment(
         f"dataset,groups,source\npets,train,pets\nagain,other,out/{file}\n",
         templates={"pets": say, "again": say},

@@ -11,7 +11,6 @@ from ..sources import Source
 from ..sources.speech_rows import SpeechRows
 from ..store.audio import find_audio
 from ..store.shard_job import open_rows
-from ..store.stored_split import store_root
 from .checked_split import CheckedSplit
 
 _CLIPS_PER_JOB = 64
@@ -33,7 +32,7 @@ def first_broken_clip(checked: CheckedSplit, runner: Runner) -> SourceError | No
     """Decodes every clip of the split, unless the store shows that this has been done."""
     dataset, rows = checked.task.dataset, checked.rows
     assert isinstance(rows, SpeechRows)
-    if find_audio(rows, store_root()):
+    if find_audio(rows):
         return None
     numbers = range(len(rows))
     jobs = [

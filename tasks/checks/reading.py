@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from ..errors import SourceError, TemplateError
 from ..examples.fingerprints import data_fingerprint
+from ..examples.index.batches import row_ranges
 from ..examples.lazy import LazySplit
 from ..examples.text import Examples, read_batch
 from ..experiment.specs import DatasetSpec, TaskSpec
 from ..jobs import Runner
 from ..prompts.rows import match_columns
 from ..sources import Rows
-from ..store.shard_job import open_rows, row_bytes, shard_ranges
+from ..store.shard_job import open_rows
 from ..vocabulary import load_tokenizer
 from .arrays import small_tables
 from .batch import Batch, SourceRows
@@ -69,11 +70,11 @@ def _plan(group: Sequence[CheckedSplit], limits: dict[str, int]) -> list["ScanJo
 
             require_room_for_clips(task)
         tasks.append((task, data_fingerprint(task, split, rows)))
-    size = row_bytes(rows)
+    size = rows.row_bytes
     row_weight = len(tasks) * (size + _BYTES_PER_EXAMPLE)
     return [
         ScanJob(split, rows.fingerprint, numbers, tuple(tasks), limits, len(numbers) * row_weight)
-        for numbers in shard_ranges(len(rows), size)
+        for numbers in row_ranges(rows)
         if numbers
     ]
 

@@ -2,10 +2,6 @@ from typing import Annotated
 
 import typer
 
-from ..errors import ExperimentError
-from ..experiment.selection import select_tasks
-from ..extras import require_extra
-from ..registry.prefix import check_prefix
 from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
@@ -36,7 +32,7 @@ def cache(
         typer.Option(
             metavar="OPTIONS",
             help="Run on Apache Beam with these pipeline options. --out may then be a URL. It "
-            "cannot be used with --workers or a model.",
+            "cannot be used with --workers.",
         ),
     ] = None,
     prefix: Annotated[
@@ -59,26 +55,8 @@ def cache(
     cache is for tasks that are registered with that model's tokens.
     """
     tune_for_bulk_work()
-    from ..jobs import LocalRunner
-    from ..outputs.cache.writer import write_caches
-    from ..outputs.folder import local_folder
-    from ..store.prepare import prepare
+    from ..api.writing import cache
 
-    try:
-        check_prefix(prefix)
-    except ExperimentError as error:
-        raise typer.BadParameter(str(error), param_hint="--prefix") from None
-    if beam is not None and workers:
-        raise typer.BadParameter(
-            "with --beam, set the workers in Beam's options.", param_hint="--workers"
-        )
-    tasks = select_tasks(load_experiment(experiment, model, prompt_format), names)
-    if beam is None:
-        folder, runner = local_folder(out), LocalRunner(workers)
-        outcome = write_caches(prepare(tasks, split, runner), folder, runner, prefix)
-    else:
-        require_extra("beam", "--beam", "apache_beam")
-        from ..outputs.beam.caching import cache_with_beam
-
-        outcome = cache_with_beam(tasks, split, out, prefix, beam)
+    loaded = load_experiment(experiment, model, prompt_format)
+    outcome = cache(names, loaded, out=out, split=split, workers=workers, beam=beam, prefix=prefix)
     print_outcome(outcome, "Cached", as_json)

@@ -1,4 +1,3 @@
-from ..experiment.selection import select_tasks
 from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
@@ -28,8 +27,7 @@ def prepare(
     They are kept in the store, under PROMPTMIX_HOME. Only what is missing or changed is done.
     """
     tune_for_bulk_work()
-    from ..jobs import LocalRunner
-    from ..store.prepare import prepare as fill_store
+    from ..api.writing import prepare
 
-    tasks = select_tasks(load_experiment(experiment, model, prompt_format), names)
-    print_outcome(fill_store(tasks, split, LocalRunner(workers)), "Prepared", as_json)
+    loaded = load_experiment(experiment, model, prompt_format)
+    print_outcome(prepare(names, loaded, split=split, workers=workers), "Prepared", as_json)

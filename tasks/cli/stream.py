@@ -13,9 +13,10 @@ from .options import (
     MixtureArgument,
     ModelOption,
     PromptFormatOption,
+    load_experiment,
 )
 from .output import counted, print_json, say_verbatim, warn
-from .schema import SchemaOption, load_with_schema
+from .schema import SchemaOption
 from .tuning import tune_for_bulk_work
 
 
@@ -56,19 +57,22 @@ def stream(
     tune_for_bulk_work()
     from ..mixing.tables import write_examples
     from ..outputs.folder import data_files
-    from ..outputs.schemas import spelled_warnings
-    from ..outputs.stream_file import is_stream_file, record_checksum
+    from ..outputs.schemas import spelled_warnings, with_schema
+    from ..outputs.stream_file import is_stream_file
 
     schema = schema or ("p3" if text_only else None)
-    loaded, chosen = load_with_schema(
-        experiment, model, prompt_format, schema, lambda loaded: select_mixture(loaded, name).tasks
+    loaded, chosen, warnings = with_schema(
+        load_experiment(experiment),
+        model,
+        prompt_format,
+        schema,
+        lambda loaded: select_mixture(loaded, name).tasks,
     )
     OverwriteGuard(data_files(loaded.datasets)).check(out, is_stream_file)
     text_only = text_only or not chosen.has_tokens
     source = open_stream(name, loaded, split, seed, start, epochs=epochs, text_only=text_only)
     written, spelled = write_examples(source, examples, out, chosen)
-    record_checksum(out)
-    for warning in spelled_warnings(spelled):
+    for warning in warnings + spelled_warnings(spelled):
         warn(warning)
     if as_json:
         print_json({"file": str(out), "examples": written})

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from .output import counted, fail_on_stopped_tasks, print_json, reasons, say, warn
@@ -12,54 +11,32 @@ from .task_table import print_task_table
 
 if TYPE_CHECKING:
     from ..experiment.specs import TaskSpec
-    from ..store.prepare import Outcome, Prepared
+    from ..outputs.outcome import Outcome, WrittenSplit
 
 _COUNTED = ("clipped", "fitted", "impossible", "unlabelled")
 
 
 def print_outcome(outcome: Outcome, verb: str, as_json: bool) -> None:
     """Exits with status 1 after the summary if any task failed."""
-    tasks = [_describe(prepared) for prepared in outcome.prepared]
     for warning in outcome.warnings:
         warn(warning)
+    described = outcome.to_json()
     if as_json:
-        failures = [{"name": item.task.name, "error": item.message} for item in outcome.failures]
-        skipped = [{"name": item.task.name, "reason": item.message} for item in outcome.skipped]
-        print_json({"tasks": tasks, "skipped": skipped, "failures": failures})
+        print_json(described)
     else:
-        if tasks:
-            _print_tasks(tasks, verb, {each.task.name: each.task for each in outcome.prepared})
-        for line in dict.fromkeys(filter(None, map(_clips_line, outcome.prepared))):
+        if outcome.splits:
+            _print_tasks(described["tasks"], verb, {x.name: x.task for x in outcome.splits})
+        for line in dict.fromkeys(filter(None, map(_clips_line, outcome.splits))):
             say(line)
         for reason, count in Counter(item.message for item in outcome.skipped).items():
             say(f"Skipped {counted(count, 'task')}: {reason}")
-    fail_on_stopped_tasks(failure.message for failure in outcome.failures)
+    fail_on_stopped_tasks(failure["error"] for failure in described["failures"])
 
 
-def _describe(prepared: Prepared) -> dict[str, Any]:
-    counts, twin = prepared.stored.counts, prepared.task.score_eval
-    return {
-        "name": prepared.task.name,
-        "split": prepared.split,
-        "rows": counts.rows,
-        "examples": counts.twin_examples if twin else counts.examples,
-        "inputs_tokens": counts.twin_inputs_tokens if twin else counts.inputs_tokens,
-        "targets_tokens": counts.twin_targets_tokens if twin else counts.targets_tokens,
-        "dropped": counts.dropped,
-        "clipped": counts.clipped,
-        "fitted": counts.fitted,
-        "impossible": counts.impossible,
-        "unlabelled": counts.unlabelled,
-        "reused": prepared.reused,
-        "fingerprint": prepared.stored.fingerprint,
-        **({"clips": asdict(prepared.clips)} if prepared.clips else {}),
-    }
-
-
-def _clips_line(prepared: Prepared) -> str | None:
-    if not (clips := prepared.clips):
+def _clips_line(written: WrittenSplit) -> str | None:
+    if not (clips := written.clips):
         return None
-    line = f"{prepared.task.dataset.label}, {prepared.split}: kept {counted(clips.kept, 'clip')}"
+    line = f"{written.task.dataset.label}, {written.split}: kept {counted(clips.kept, 'clip')}"
     line += f" ({_hours(clips.kept_hours)})"
     if clips.dropped:
         line += f", dropped {sum(clips.dropped.values()):,} ({_hours(clips.dropped_hours)}"

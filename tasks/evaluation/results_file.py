@@ -9,10 +9,11 @@ from typing import Any
 import msgspec
 
 from .. import migrations
-from ..checksums import State, checksum
+from ..checksums import checksum
 from ..errors import EvaluationError
 from ..experiment.specs import TaskSpec
 from ..outputs.folder import update_text
+from ..verifying import State
 from .metrics import metric_names
 from .results import Results, TaskResult
 

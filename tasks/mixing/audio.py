@@ -9,7 +9,6 @@ from ..sources.speech_rows import SpeechRows
 from ..speech.options import SAMPLE_RATE
 from ..speech.perturbation import perturb
 from ..store.audio import StoredAudio, find_audio
-from ..store.stored_split import store_root
 from .order import MixtureOrder
 
 
@@ -24,7 +23,7 @@ def clips_at(order: MixtureOrder, positions: range, rows: Sequence[int]) -> list
         if not isinstance(lazy.rows, SpeechRows):
             continue
         if member not in stored:
-            stored[member] = find_audio(lazy.rows, store_root())
+            stored[member] = find_audio(lazy.rows)
         variants = (stored[member] or lazy.rows).variants(row)
         if order.split != "train":
             clips[place] = variants[0].copy()

@@ -2,19 +2,19 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
-from ..errors import PromptmixError, SourceError, TemplateError
+from ..errors import TemplateError
 from ..examples.features import export_columns, feature_schema
 from ..examples.index.drop_warnings import drop_warnings
 from ..examples.lazy import LazySplit, index_splits
+from ..examples.planner import Failure, open_splits
 from ..examples.split import Split
 from ..examples.twins import TwinSplit
 from ..experiment.specs import TaskSpec
-from ..store.shard_job import make_shard
-from ..store.stored_split import StoredSplit, find_stored, store_root
+from ..store.stored_split import StoredSplit, find_stored
 
 
 class Member:
@@ -54,21 +54,15 @@ def open_members(
     tasks: Sequence[TaskSpec], split: str, use_store: bool
 ) -> tuple[list[Member], list[str]]:
     """The members and their warnings. One error lists all the tasks that cannot be opened."""
-    members, problems = [], []
-    open_rows = cache(lambda source: source.open(split))
-    for task in tasks:
+    opened, members = open_splits(tasks, split), []
+    for task, lazy in opened.splits:
         try:
-            lazy = LazySplit(task.base, split, open_rows(task.dataset.source))
-            remake = partial(make_shard, lazy)
-            stored = find_stored(store_root() / lazy.fingerprint, remake) if use_store else None
-            if stored is None:
+            if (stored := find_stored(lazy) if use_store else None) is None:
                 _ = lazy.maker  # Compiles the template, so that its error is listed too.
-        except (SourceError, TemplateError) as error:
-            problems.append(str(error))
-            continue
-        members.append(Member(task, lazy, stored))
-    if problems:
-        raise PromptmixError("\n".join(dict.fromkeys(problems)))
+            members.append(Member(task, lazy, stored))
+        except TemplateError as error:
+            opened.failures.append(Failure(task, split, error))
+    opened.raise_failures()
     indexed = [member.lazy for member in members if _needs_index(member)]
     index_splits(indexed)
     warnings = (warning for lazy in indexed for warning in drop_warnings(lazy, lazy.kept))

@@ -12,11 +12,11 @@ from ..checks.gate import pass_mixture_gate
 from ..errors import ExperimentError, first_few, option
 from ..examples.fingerprints import digest, recipe
 from ..examples.formats import Format
+from ..examples.planner import having_split
 from ..experiment.rates import task_shares
 from ..experiment.specs import Experiment, MixtureSpec
 from ..randomness import derive_key, permute, scramble
 from ..sources.arrow.reader import equal_runs
-from ..store.prepare import having_split
 from .failing_rows import advising_to_skip, try_rows
 from .interleaving import BLOCK, Interleaving
 from .member import Member, open_members

@@ -1,8 +1,6 @@
 """A stream of examples as Arrow tables, and as a file."""
 
-import itertools
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,13 +8,10 @@ import pyarrow as pa
 from ..examples.arrays import IDS
 from ..examples.features import AUDIO, SAMPLES, feature_schema
 from ..experiment.specs import refuse_speech
-from ..files import atomic_path
-from ..outputs.schemas import P3, Schema, count_spelled, json_rows
+from ..outputs.schemas import P3, Schema, count_spelled
+from ..outputs.stream_file import write_stream_file
 from ..progress import progress
 from .examples import ExampleStream
-from .reader import Item
-
-FORMAT_VERSION = 1
 
 
 def stream_schema(stream: ExampleStream) -> pa.Schema:
@@ -38,8 +33,6 @@ def write_examples(
 
     Returns the number written, and how many special tokens are written out in their data.
     """
-    import pyarrow.parquet as pq
-
     count = count if stream.length is None else min(count, stream.length)
     tasks, spelled = [member.task for member in stream.order.members], 0
     is_p3 = isinstance(schema, P3)
@@ -54,24 +47,12 @@ def write_examples(
             examples = _read(stream, start, min(start + stream.chunk_size, count))
             spelled += count_spelled(examples)
             yield schema.table(examples, types)
+            advance(len(examples))
 
-    with atomic_path(path) as scratch, progress("Writing", count) as advance:
-        if path.suffix.lower() == ".parquet":
-            types = types.with_metadata({"promptmix.format": str(FORMAT_VERSION)})
-            with pq.ParquetWriter(scratch, types) as writer:
-                for table in tables():
-                    writer.write_table(table)
-                    advance(len(table))
-        else:
-            refuse_speech(tasks, "JSON Lines", "Write a .parquet file")
-            # In `p3`, a line has only the keys of its own task.
-            rows: Iterable[Item] = (
-                stream if is_p3 else itertools.chain.from_iterable(map(json_rows, tables()))
-            )
-            with scratch.open("w", encoding="utf-8") as file:
-                for row in itertools.islice(rows, count):
-                    file.write(json.dumps(row) + "\n")
-                    advance(1)
+    if path.suffix.lower() != ".parquet":
+        refuse_speech(tasks, "JSON Lines", "Write a .parquet file")
+    with progress("Writing", count) as advance:
+        write_stream_file(path, types, tables(), omit_nulls=is_p3)
     return count, spelled
 
 

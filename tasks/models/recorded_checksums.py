@@ -1,52 +1,43 @@
-"""The checksums that training leaves with a model, in a checkpoint or at the top of a run."""
+"""Checks a model against the manifest that training left with it."""
 
 import logging
-from collections.abc import Mapping
 from pathlib import Path
 
-from ..checksums import FOLDER_CHECKSUMS, seal, unseal, verify_file, verify_sealed
 from ..errors import ModelError
-from ..files import atomic_path
+from ..manifest import FOLDER_MANIFEST, FileEntry, Manifest, ManifestError
+from ..verifying import verify_file
 
 WEIGHTS_SUFFIX = ".safetensors"
-_VERSION = 1
 # The other files that loading a model reads. The optimizer's are large and are not checked.
 _SETTINGS_SUFFIXES = (".json", ".jinja", ".model", ".txt")
 _logger = logging.getLogger("promptmix")
 
 
-def read_checksums(folder: Path) -> dict[str, str]:
-    """Checksums by path within `folder`. Empty if its list is missing or damaged."""
-    path = folder / FOLDER_CHECKSUMS
-    if verify_sealed(folder.name, path).state != "ok":
-        return {}
-    return dict(unseal(path.read_bytes())["files"])
-
-
-def write_checksums(folder: Path, files: Mapping[str, str]) -> None:
-    with atomic_path(folder / FOLDER_CHECKSUMS) as scratch:
-        scratch.write_bytes(seal({"version": _VERSION, "files": dict(files)}))
+def listed_files(folder: Path) -> dict[str, FileEntry | None] | None:
+    """Empty if the folder has no manifest, and None if that is damaged."""
+    try:
+        return (Manifest.read(folder / FOLDER_MANIFEST) or Manifest("model")).files
+    except ManifestError:
+        return None
 
 
 def check_model(folder: Path) -> None:
     """Refuses damaged weights. People do edit a model's settings, so those get a warning."""
-    if verify_sealed(folder.name, folder / FOLDER_CHECKSUMS).state == "damaged":
-        _logger.warning(
-            "promptmix: %s is damaged, so the weights beside it cannot be verified.",
-            folder / FOLDER_CHECKSUMS,
-        )
-    recorded = read_checksums(folder)
-    for name, expected in recorded.items():
-        if not name.endswith((WEIGHTS_SUFFIX, *_SETTINGS_SUFFIXES)):
+    if (listed := listed_files(folder)) is None:
+        message = "promptmix: %s is damaged, so the weights beside it cannot be verified."
+        _logger.warning(message, folder / FOLDER_MANIFEST)
+        return
+    for name, entry in listed.items():
+        if not entry or not name.endswith((WEIGHTS_SUFFIX, *_SETTINGS_SUFFIXES)):
             continue
-        verdict = verify_file(name, folder / name, expected)
-        # A run in progress may have replaced the model since the checksums were read.
-        if verdict.state != "damaged" or read_checksums(folder) != recorded:
+        verdict = verify_file(name, folder / name, entry)
+        # A run in progress may have replaced the model since the manifest was read.
+        if verdict.state != "damaged" or listed_files(folder) != listed:
             continue
         if name.endswith(WEIGHTS_SUFFIX):
             raise ModelError(
-                f"{verdict.path} is damaged ({verdict.detail}). Use another copy or checkpoint; "
-                f"`promptmix verify` on the run shows which are sound. If you changed the weights "
-                f"on purpose, delete {folder / FOLDER_CHECKSUMS}."
+                f"{verdict}. Use another copy or checkpoint; `promptmix verify` on the run shows "
+                "which are sound. If you changed the weights on purpose, delete "
+                f"{folder / FOLDER_MANIFEST}."
             )
         _logger.warning("promptmix: %s was edited or damaged after training.", verdict.path)

@@ -1,24 +1,26 @@
-"""A folder of the user's that `cache` or `export` writes in."""
+"""A folder of the user's that a command writes in."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import SourceError, StoreError
+from ..errors import SourceError, StoreError, option
 from ..experiment.specs import DatasetSpec
-from ..files import atomic_path
+from ..files import LOCAL
 from ..locks import locked
 
 _LOCK = ".promptmix.lock"
 
 
-def local_folder(out: str) -> Path:
-    """`--out` as a local folder. Raises for a URL or a file, before any long work."""
-    if "://" in out:
-        raise StoreError(f"--out {out} is not on this machine. Write to a folder, then copy it.")
+def local_folder(out: str | os.PathLike[str]) -> Path:
+    """Raises for a URL or a file, before any long work."""
+    given = option("out", os.fspath(out))
+    if "://" in given:
+        raise StoreError(f"{given} is not on this machine. Write to a folder, then copy it.")
     folder = Path(out).expanduser().absolute()
     if folder.exists() and not folder.is_dir():
-        raise StoreError(f"--out {out} is a file. Name a folder.")
+        raise StoreError(f"{given} is a file. Name a folder.")
     return folder
 
 
@@ -32,7 +34,7 @@ def writing_in(out: Path) -> Iterator[None]:
     except OSError as error:
         raise StoreError(
             f"Cannot write in {out} ({error.strerror or error}). Make room, or name another "
-            "folder with --out. The next run goes on from what is finished."
+            f"folder with {option('out')}. The next run goes on from what is finished."
         ) from None
 
 
@@ -45,15 +47,5 @@ def data_files(datasets: Iterable[DatasetSpec]) -> Iterator[Path]:
                     yield from paths
 
 
-def content_of(path: Path) -> bytes | None:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        return None
-
-
 def update_text(path: Path, text: str) -> None:
-    """Leaves the file alone if it already holds `text`."""
-    if content_of(path) != text.encode():
-        with atomic_path(path) as scratch:
-            scratch.write_bytes(text.encode())
+    LOCAL.update(path, text.encode())

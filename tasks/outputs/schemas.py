@@ -1,23 +1,27 @@
 """The columns of the files that `export` and `stream` write."""
 
 import json
+import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
 import pyarrow as pa
 
-from ..errors import ExperimentError, first_few
+from ..errors import ExperimentError, UsageError, first_few, option, suggest
 from ..examples.arrays import IDS, flat_values, lists_of
 from ..examples.features import export_columns, feature_schema
 from ..examples.fingerprints import digest, recipe
 from ..examples.formats import format_of
 from ..examples.text import CONVERSATION, conversations_in
-from ..experiment.specs import TaskSpec, refuse_speech
+from ..experiment.specs import Experiment, TaskSpec, refuse_speech
 from ..prompts.conversation import Conversation
+from ..vocabulary.pretrained import PromptFormat
+
+SchemaName = Literal["p3", "messages", "prompt-completion", "tokens"]
 
 # Turns with tool calls or reasoning differ in their keys, which no Arrow struct can hold.
 # `datasets` reads this type back as dicts.
@@ -146,7 +150,7 @@ class Messages(_Text):
         return super().warnings(tasks) + _warning_about(
             [task for task in tasks if task.prompt.shots],
             "demonstrations are turns like any other, so a trainer will put a loss on their "
-            "answers. --schema prompt-completion and --schema tokens do not.",
+            "answers. The schemas prompt-completion and tokens do not.",
         )
 
 
@@ -162,7 +166,7 @@ class PromptCompletion(_Text):
         return super().warnings(tasks) + _warning_about(
             list(filter(_has_conversations, tasks)),
             "only a conversation's last answer is the completion, so a trainer will put no loss "
-            "on earlier ones. --schema messages and --schema tokens do.",
+            "on earlier ones. The schemas messages and tokens do.",
         )
 
 
@@ -178,6 +182,31 @@ class PlainPromptCompletion(PromptCompletion):
     def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
         unused = ["The format completion has no system turn, so `system` is not used."]
         return super().warnings(tasks) + (unused if self.system else [])
+
+
+def with_schema(
+    experiment: Experiment,
+    model: str | os.PathLike[str] | None,
+    prompt_format: PromptFormat | None,
+    name: SchemaName | None,
+    select: Callable[[Experiment], Sequence[TaskSpec]],
+) -> tuple[Experiment, Schema, list[str]]:
+    """The experiment to write, the schema, and warnings if that suits the selected tasks badly."""
+    if name not in (None, *(known := get_args(SchemaName))):
+        raise UsageError(f"There is no {option('schema', name)}. {suggest(str(name), known)}")
+    is_text, warnings = name in (Messages.name, PromptCompletion.name), []
+    experiment = experiment.with_model(model, None if is_text else prompt_format)
+    tasks = select(experiment)
+    schema = choose_schema(name, tasks, prompt_format or experiment.model.prompt_format)
+    # Text needs no model, unless `fit` shortens it by counting that model's tokens.
+    if is_text and not any(task.prompt.fit_length for task in tasks):
+        experiment = experiment.with_model("")
+        if model:
+            warnings.append(f"The schema {name} is text, so {option('model')} has no effect.")
+    if name == Messages.name and prompt_format not in (None, "chat"):
+        idle = option("prompt_format")
+        warnings.append(f"The schema messages always has turns, so {idle} has no effect.")
+    return experiment, schema, warnings + schema.warnings(tasks)
 
 
 def choose_schema(name: str | None, tasks: Sequence[TaskSpec], prompt_format: str | None) -> Schema:
@@ -201,7 +230,7 @@ def choose_schema(name: str | None, tasks: Sequence[TaskSpec], prompt_format: st
     if name:
         raise ExperimentError(
             "The schema tokens needs a decoder-only model, in the prompt format chat or "
-            "completion. Name one with --model, or use --schema p3 for inputs and targets."
+            f"completion. Name one with {option('model')}, or use the schema p3."
         )
     return P3()
 

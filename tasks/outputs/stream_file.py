@@ -1,60 +1,66 @@
-"""The checksum of a file that `stream` wrote, which is kept beside it."""
+"""The file that `stream` writes, and its manifest, which is kept beside it."""
 
-import functools
-import re
+import json
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
-from ..checksums import Verdict, file_checksum, seal, unseal, verify_file, verify_sealed
+import pyarrow as pa
+
+from .. import migrations
 from ..files import atomic_path
-from .checking import Check
+from ..manifest import FileEntry, Manifest, ManifestError
+from ..verifying import Check
+from .export import table_writer
 
-_VERSION = 1
-_FIRST_LINE = re.compile(rb'\{"task": "[^"]*", "row": \d+, .*"inputs_pretokenized": ')
-_LONGEST_LINE = 2**24
+FORMAT_VERSION = 1
+# The manifest does not hold the file's name, so that both can be renamed.
+_ITSELF = ""
+
+
+def write_stream_file(
+    path: Path, types: pa.Schema, tables: Iterable[pa.Table], *, omit_nulls: bool
+) -> None:
+    """With `omit_nulls`, a line of JSON has only the keys of its own task."""
+
+    def to_json(row: dict[str, Any]) -> str:
+        return json.dumps({k: v for k, v in row.items() if v is not None} if omit_nulls else row)
+
+    types = types.with_metadata({"promptmix.format": str(FORMAT_VERSION)})
+    with atomic_path(path) as scratch:
+        with table_writer(scratch, path.suffix, types, to_json) as write:
+            for table in tables:
+                write(table)
+        entry = FileEntry.of(scratch)
+        # If we are killed now, the old checksum must not report damage.
+        Manifest("stream", {_ITSELF: None}).write(_manifest_path(path))
+    Manifest("stream", {_ITSELF: entry}).write(_manifest_path(path))
 
 
 def is_stream_file(path: Path) -> bool:
     """Whether `stream` wrote the file. One that was damaged counts, but not one that was edited."""
     try:
-        return bool(unseal(_note_for(path).read_bytes())["size"] == path.stat().st_size)
-    except (OSError, ValueError):
-        return _starts_as_a_stream(path)
-
-
-def record_checksum(path: Path) -> None:
-    note = _note_for(path)
-    note.unlink(missing_ok=True)  # If we are killed now, a stale checksum would report damage.
-    content = seal({"version": _VERSION, "size": path.stat().st_size, "xxh3": file_checksum(path)})
-    with atomic_path(note) as scratch:
-        scratch.write_bytes(content)
+        manifest = Manifest.read(_manifest_path(path))
+    except ManifestError:
+        manifest = None
+    if manifest is None:
+        return migrations.looks_like_a_stream_file(path)
+    return all(not entry or entry.size == path.stat().st_size for entry in manifest.files.values())
 
 
 def stream_file_checks(path: Path) -> list[Check]:
-    """The checks for a file, or none if `stream` did not write it."""
-    note = _note_for(path)
-    if not note.exists():
-        unverified = Verdict(path.name, str(path), "unverified", f"there is no {note.name}")
-        return [Check.known(unverified)] if path.is_file() and _starts_as_a_stream(path) else []
-    if (verdict := verify_sealed(path.name, note)).state != "ok":
-        return [Check.known(verdict)]
-    known = unseal(note.read_bytes())
-    verify = functools.partial(verify_file, path.name, path, known["xxh3"], known["size"])
-    return [Check(known["size"], verify)]
+    """The check of a file, or none if `stream` did not write it."""
+    name, listing = path.name, _manifest_path(path)
+    try:
+        manifest = Manifest.read(listing)
+    except ManifestError as error:
+        return [Check.known(name, listing, "damaged", str(error))]
+    if manifest and (entry := manifest.files.get(_ITSELF)):
+        return [Check.of_file(name, path, entry)]
+    is_ours = manifest or migrations.looks_like_a_stream_file(path)
+    return [Check.known(name, path, "unverified", f"no checksum in {listing.name}")] * bool(is_ours)
 
 
-def _note_for(path: Path) -> Path:
+def _manifest_path(path: Path) -> Path:
     """Hidden, as `datasets` and Arrow would take any other file in the folder for data."""
     return path.parent / f".{path.name}.checksum"
-
-
-def _starts_as_a_stream(path: Path) -> bool:
-    """For a file without a checksum, as 0.2.0 wrote them. It had only the columns of P3."""
-    import pyarrow.parquet as pq
-
-    try:
-        if path.suffix.lower() == ".parquet":
-            return b"promptmix.format" in (pq.read_schema(path).metadata or {})
-        with path.open("rb") as file:
-            return _FIRST_LINE.match(file.readline(_LONGEST_LINE)) is not None
-    except (OSError, ValueError):
-        return False

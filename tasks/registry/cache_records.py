@@ -2,29 +2,33 @@
 
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 
 import seqio
 import tensorflow as tf
 
 from ..experiment.rates import count_rows
 from ..experiment.specs import TaskSpec
-from ..outputs.cache.record import RECORD, CacheRecord
+from ..manifest import ManifestError
+from ..outputs.record import OWN_FOLDER, RECORD, OutputManifest, TaskRecord
 from ..sources import Source
 
 
-def read_record(folder: str) -> CacheRecord | None:
-    """The cache's record. None if it is missing, damaged or in another version's format."""
-    path = posixpath.join(folder, RECORD)
-    if not tf.io.gfile.exists(path):
-        return None
-    with tf.io.gfile.GFile(path, "rb") as file:
-        return CacheRecord.parse(file.read())
+def read_manifest(folder: str) -> OutputManifest | None:
+    """The cache's manifest. None if it is missing, damaged or from a later release."""
+    with suppress(tf.errors.NotFoundError, ManifestError):
+        with tf.io.gfile.GFile(posixpath.join(folder, RECORD), "rb") as file:
+            manifest = OutputManifest.parse(file.read())
+        return manifest if OWN_FOLDER in manifest.tasks else None
+    return None
 
 
-def stand_in_record(source: Source, folder: str | None) -> CacheRecord | None:
+def stand_in_record(source: Source, folder: str | None) -> TaskRecord | None:
     """The record of the cache in `folder`, if its source rows are not on this machine."""
-    record = read_record(folder) if folder else None
-    return None if not record or any(map(source.is_on_this_machine, record.splits)) else record
+    if not folder or not (manifest := read_manifest(folder)):
+        return None
+    record = manifest.tasks[OWN_FOLDER]
+    return None if any(map(source.is_on_this_machine, record.splits)) else record
 
 
 def count_by_caches(prefix: str, tasks: Sequence[TaskSpec], all_rows: bool) -> int:
@@ -35,9 +39,9 @@ def count_by_caches(prefix: str, tasks: Sequence[TaskSpec], all_rows: bool) -> i
         record = stand_in_record(dataset.source, folder)
         # A cache of `validation` alone must not pass its size off as that of `train`.
         if record and (split := record.splits.get(dataset.main_split(record.source_splits))):
-            made = sum(file.stats["examples"] for file in split.files.values() if file)
-            if all_rows or (made == split.rows and not task.score_eval):
-                return split.rows
+            counts = split.counts
+            if all_rows or (counts.examples == counts.rows and not task.score_eval):
+                return counts.rows
             if split.kept_rows is not None:
                 return split.kept_rows
     return count_rows(tasks, all_rows)

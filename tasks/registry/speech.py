@@ -16,7 +16,6 @@ from ..sources import Rows
 from ..sources.speech_rows import SpeechRows
 from ..speech.features import MAX_FRAMES, MAX_SAMPLES, MEL_BINS, clip_features
 from ..store.audio import find_audio
-from ..store.stored_split import store_root
 from .tensors import Example, without_autograph
 
 AUDIO_FEATURE = seqio.ContinuousFeature(dtype=tf.float32)
@@ -114,5 +113,5 @@ def clip_reader(task: TaskSpec, rows: Rows) -> Callable[[int], np.ndarray]:
     if over := rows.count_longer_than(MAX_SAMPLES):
         message = "promptmix: %s cuts %d clips to their first 30 s."
         logging.getLogger("promptmix").warning(message, task.name, over)
-    stored = find_audio(rows, store_root())
+    stored = find_audio(rows)
     return stored.clip if stored else rows.audio

@@ -11,11 +11,12 @@ import tensorflow as tf
 
 from ..checksums import checksum
 from ..errors import PromptmixError, StoreError
+from ..examples.fingerprints import recipe
 from ..experiment.loading import load
 from ..experiment.specs import TaskSpec
-from ..outputs.cache.record import RECORD, CacheRecord, description_names
+from ..outputs.record import OWN_FOLDER, RECORD, OutputManifest, description_names
 from ..vocabulary.spec import PRESETS
-from .cache_records import read_record
+from .cache_records import read_manifest
 
 
 def check_cache(
@@ -37,8 +38,8 @@ def check_cache(
     if not tf.io.gfile.exists(posixpath.join(folder, RECORD)):
         _warn_unchecked(out)
         return None
-    record = read_record(folder)
-    if problem := _problem(record, task, folder, split):
+    manifest = read_manifest(folder)
+    if problem := _problem(manifest, task, folder, split):
         command = ["promptmix", "cache", task.name, "-e", experiment, "--out", out]
         if prefix := name.removesuffix(task.name):
             command += ["--prefix", prefix]
@@ -47,9 +48,9 @@ def check_cache(
         if "vocabulary" in problem and not task.model.name and task.vocabulary.name in PRESETS:
             command.insert(0, f"PROMPTMIX_VOCABULARY={task.vocabulary.name}")
         raise StoreError(f"{folder}: the cache {problem}. Rebuild it: {shlex.join(command)}")
-    assert record
-    files = sorted(record.splits[split].files.items())
-    return [file.stats["examples"] for _, file in files if file]
+    assert manifest
+    files = sorted(manifest.tasks[OWN_FOLDER].splits[split].files.items())
+    return [stats["examples"] for name, stats in files if name not in description_names(split)]
 
 
 def _model_flags(task: TaskSpec, experiment: str) -> list[str]:
@@ -64,24 +65,26 @@ def _model_flags(task: TaskSpec, experiment: str) -> list[str]:
     return []
 
 
-def _problem(record: CacheRecord | None, task: TaskSpec, folder: str, split: str) -> str | None:
-    if record is None:
+def _problem(
+    manifest: OutputManifest | None, task: TaskSpec, folder: str, split: str
+) -> str | None:
+    if manifest is None:
         return f"has a {RECORD} that is damaged or from another version of promptmix"
-    if split not in record.splits:
-        return f"has no split {split!r}, only {', '.join(record.splits)}"
-    cached = record.splits[split]
-    if changes := record.provenance.changes(task, split, cached.rows_fingerprint):
+    if split not in (splits := manifest.tasks[OWN_FOLDER].splits):
+        return f"has no split {split!r}, only {', '.join(splits)}"
+    if changes := splits[split].provenance.changes(task, split, recipe):
         return f"of split {split!r} is stale, as the {' and the '.join(changes)} changed"
-    for name, file in cached.files.items():
-        path = posixpath.join(folder, name)
-        if not file or not tf.io.gfile.exists(path) or tf.io.gfile.stat(path).length != file.size:
-            return f"file {name} is missing or cut short"
-    for name in description_names(split):
-        if not tf.io.gfile.exists(path := posixpath.join(folder, name)):
+    for name in splits[split].files:
+        entry, path = manifest.files.get(name), posixpath.join(folder, name)
+        if not entry or not tf.io.gfile.exists(path):
             return f"file {name} is missing"
-        with tf.io.gfile.GFile(path, "rb") as opened:
-            if record.checksums.get(name) not in (None, checksum(opened.read())):
-                return f"file {name} is damaged"
+        # TensorFlow checks the records as it reads them.
+        if name in description_names(split):
+            with tf.io.gfile.GFile(path, "rb") as file:
+                if entry.checksum not in (None, checksum(file.read())):
+                    return f"file {name} is damaged"
+        elif tf.io.gfile.stat(path).length != entry.size:
+            return f"file {name} is missing or cut short"
     return None
 
 

@@ -10,7 +10,8 @@ from typing import Literal
 
 from .. import settings
 from ..files import PARTIAL_SUFFIX
-from .stored_split import Label, StoredSplit, store_root
+from .entry import MANIFEST, EntryManifest, Label, store_root
+from .stored_split import StoredSplit
 
 # Whatever else people keep in these folders is neither listed nor removed.
 _FINGERPRINT = "[0-9a-f]" * 32
@@ -75,8 +76,9 @@ def _entry(folder: Path) -> Entry:
     if folder.parent != store_root():
         return Entry(folder, None, None, size, used, "other version")
     if (stored := StoredSplit.open(folder)) is None:
-        return Entry(folder, Label.read(folder), None, size, used, "unfinished")
-    return Entry(folder, Label.read(folder), len(stored), size, used, "whole")
+        manifest = EntryManifest.find(folder / MANIFEST)
+        return Entry(folder, manifest.label if manifest else None, None, size, used, "unfinished")
+    return Entry(folder, stored.manifest.label, len(stored), size, used, "whole")
 
 
 def _stats(paths: Iterable[Path]) -> list[os.stat_result]:

@@ -21,7 +21,7 @@ from ..examples.fingerprints import (
 )
 from ..experiment.specs import Experiment, TaskSpec
 from .inventory import CachedFile, Entry, list_entries, list_indexes, list_row_copies
-from .lock import pruning_store
+from .prepare import store_lock
 
 if TYPE_CHECKING:
     from ..sources.speech_rows import SpeechRows
@@ -57,7 +57,7 @@ class Pruned:
 
 
 def prune(selection: Selection, *, dry_run: bool) -> Pruned:
-    with nullcontext() if dry_run else pruning_store():
+    with nullcontext() if dry_run else store_lock(shared=False):
         entries = list_entries()
         stale, warnings = find_stale(entries if selection.stale else [], selection.experiments)
         entries = [entry for entry in entries if selection.selects(entry) or entry.path in stale]

@@ -9,17 +9,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..checksums import FOLDER_CHECKSUMS, file_checksum
 from ..errors import option
 from ..files import PARTIAL_SUFFIX, atomic_path
 from ..locks import LockError, locked
-from ..models.recorded_checksums import WEIGHTS_SUFFIX, read_checksums, write_checksums
-from ..outputs.checking import Check, describe, is_bad, left_overs, run_checks
+from ..manifest import FOLDER_MANIFEST, Manifest
+from ..models.recorded_checksums import WEIGHTS_SUFFIX, listed_files
 from ..overwriting import OverwriteGuard
+from ..verifying import Check, folder_checks, left_overs, run_checks
 from .errors import TrainingError
 from .state import OPTIMIZER_FILE, SHARDS_FOLDER, STATE_FILE
 from .syncing import sync
-from .verifying import checkpoint_checks, model_checks
 
 _CONFIG = "config.json"
 _MARKER = ".promptmix-run"
@@ -88,8 +87,8 @@ class RunFolder:
         """The checkpoint to resume from. Later ones, which are damaged, are set aside."""
         problems: dict[Path, str] = {}
         for checkpoint in reversed(self.checkpoints()):
-            if bad := list(filter(is_bad, run_checks(checkpoint_checks(checkpoint)))):
-                problems[checkpoint] = ", and ".join(map(describe, bad))
+            if bad := [each for each in run_checks(checkpoint_checks(checkpoint)) if each.is_bad]:
+                problems[checkpoint] = ", and ".join(map(str, bad))
                 continue
             for damaged, problem in problems.items():
                 _logger.warning(
@@ -139,7 +138,7 @@ class RunFolder:
         latest, note = self.checkpoints()[-1], self.path / _ASSEMBLED
         done = note.exists() and note.read_bytes() == latest.name.encode()
         published = done and (self.path / _CONFIG).exists()
-        if published and not any(map(is_bad, run_checks(model_checks(self.path)))):
+        if published and not any(each.is_bad for each in run_checks(model_checks(self.path))):
             return
         scratch = _scratch_for(self.path / "model")
         scratch.mkdir()
@@ -156,19 +155,20 @@ class RunFolder:
 
         Only the one weights file differs between steps, so the model there is always complete.
         """
-        own = (STATE_FILE, OPTIMIZER_FILE, FOLDER_CHECKSUMS, SHARDS_FOLDER)
+        own = (STATE_FILE, OPTIMIZER_FILE, FOLDER_MANIFEST, SHARDS_FOLDER)
         # A tokenizer keeps its further chat templates in a folder.
         files = (path.relative_to(model) for path in model.rglob("*") if path.is_file())
         names = {file.as_posix() for file in files if file.parts[0] not in own}
-        checksums = {name: value for name, value in read_checksums(model).items() if name in names}
-        published = bool(checksums) and read_checksums(self.path) == checksums
+        entries = {k: entry for k, entry in (listed_files(model) or {}).items() if k in names}
+        listed = listed_files(self.path)
+        published = bool(entries) and listed == entries
         # Without a list of its files, the model at the top is unfinished or from 0.2.0.
-        if listed := read_checksums(self.path):
+        if listed:
             for name in names:
                 OverwriteGuard().check(self.path / name, is_ours=name in listed)
         # If we are killed midway, the old checksums must not mark the new weights as damaged.
         if not published:
-            (self.path / FOLDER_CHECKSUMS).unlink(missing_ok=True)
+            (self.path / FOLDER_MANIFEST).unlink(missing_ok=True)
         # The configuration comes last, since it is what makes a folder a model.
         for name in sorted(names, key=lambda name: name == _CONFIG):
             source, target = model / name, self.path / name
@@ -178,13 +178,26 @@ class RunFolder:
                 _logger.warning("promptmix: %s was damaged or changed, and is restored.", target)
             with atomic_path(target) as scratch:
                 _link_or_copy(source, scratch)
-        if checksums and not published:
-            write_checksums(self.path, checksums)
+        if entries and not published:
+            Manifest("model", entries).write(self.path / FOLDER_MANIFEST)
 
     def keep_latest(self, count: int) -> None:
         for checkpoint in self.checkpoints()[:-count]:
             # NFS keeps a folder whose files someone has open. The next run clears it away.
             shutil.rmtree(checkpoint.rename(_scratch_for(checkpoint)), ignore_errors=True)
+
+
+def model_checks(folder: Path) -> list[Check]:
+    """The checks for a checkpoint, or for the model at the top of a run's folder."""
+    files = itertools.chain(folder.glob("[!.]*"), folder.glob(f"{SHARDS_FOLDER}/*"))
+    return folder_checks(folder.name, folder, files)
+
+
+def checkpoint_checks(checkpoint: Path) -> list[Check]:
+    checks, state = model_checks(checkpoint), checkpoint / STATE_FILE
+    if not state.exists() and not listed_files(checkpoint):
+        checks.append(Check.known(checkpoint.name, state, "missing"))
+    return checks
 
 
 def _scratch_for(checkpoint: Path) -> Path:
@@ -198,8 +211,7 @@ def _set_aside(checkpoint: Path) -> Path:
 
 
 def _finish(folder: Path) -> None:
-    files = sorted(filter(Path.is_file, folder.rglob("*")))
-    write_checksums(folder, {p.relative_to(folder).as_posix(): file_checksum(p) for p in files})
+    Manifest.of_files("model", folder, folder.rglob("*")).write(folder / FOLDER_MANIFEST)
     for path in (*folder.rglob("*"), folder):
         sync(path)
 

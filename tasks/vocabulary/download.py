@@ -4,8 +4,7 @@ import tempfile
 from pathlib import Path
 
 from .. import settings
-from ..checksums import seal_folder
-from ..downloads import is_whole
+from ..downloads import is_whole, seal_folder
 from ..errors import VocabularyError
 from ..hub_access import cause_of, download, explain_refusal
 from ..progress import status

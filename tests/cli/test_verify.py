@@ -202,7 +202,7 @@ def test_weights_of_0_2_0_that_are_cut_short_are_damaged(tmp_path, findings):
 
 def test_without_a_path_the_home_is_verified(cli, write, tmp_path, monkeypatch, damage):
     monkeypatch.setenv("PROMPTMIX_HOME", str(tmp_path / "home"))
-    write("export")
+    cli("prepare", "pets_say", "-e", tmp_path / "mine.csv")
     assert cli("verify").status == 0
     damage(min(tmp_path.glob("home/store/*/*/*.arrow")))
 
@@ -233,5 +233,5 @@ def test_it_imports_no_framework():
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
 
-    assert "promptmix.outputs.cache.verifying" in imported
+    assert "promptmix.verifying" in imported
     assert not imported & {"torch", "tensorflow", "transformers"}

@@ -7,7 +7,7 @@ import pytest
 
 import promptmix
 from promptmix.errors import PromptmixError
-from promptmix.outputs.cache import file_job
+from promptmix.outputs import seqio_cache
 
 COUNT = {
     "name": "count",
@@ -27,7 +27,7 @@ def sheet(write_experiment):
 
 @pytest.fixture
 def out(sheet, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(file_job, "FILE_BYTES", 30_000)
+    monkeypatch.setattr(seqio_cache, "FILE_BYTES", 30_000)
     result = cli("cache", "n_*", "-e", sheet, "--out", tmp_path / "cache", "--workers", 1)
     assert result.status == 0
     return tmp_path / "cache"

@@ -13,15 +13,16 @@ import pytest
 import promptmix
 from promptmix import downloads
 from promptmix.checked_file import checked_file, file_sums, keep_sums
-from promptmix.checksums import seal, seal_folder, unseal
+from promptmix.checksums import seal, unseal
+from promptmix.downloads import seal_folder
 from promptmix.errors import PromptmixError, SourceError, StoreError
-from promptmix.jobs import LocalRunner
+from promptmix.examples.index import batches
+from promptmix.examples.lazy import LazySplit
 from promptmix.sources import contents, describe_source, speech_rows
 from promptmix.sources.arrow.file import ArrowFile
 from promptmix.sources.formats import batching
-from promptmix.store import shard_job, stored_split
-from promptmix.store.prepare import prepare
-from promptmix.store.verifying import verify_home
+from promptmix.store.audio import find_audio
+from promptmix.store.stored_split import find_stored
 
 ROWS = [{"text": f"pet {number} " + "fur " * 60, "label": number % 2} for number in range(300)]
 KIND = {"name": "kind", "jinja": "{{ text }}? ||| {{ label }}"}
@@ -31,9 +32,8 @@ RELEASED = Path(__file__).parents[1] / "promises/stored/0.2.0/home"
 @pytest.fixture(autouse=True)
 def own_home(tmp_path, monkeypatch):
     monkeypatch.setenv("PROMPTMIX_HOME", str(tmp_path / "home"))
-    monkeypatch.setattr(shard_job, "_MAX_SHARD_ROWS", 128)
+    monkeypatch.setattr(batches, "BYTES_AT_ONCE", 40_000)  # Shards of up to 128 rows.
     monkeypatch.setattr(batching, "BATCH_ROWS", 50)
-    monkeypatch.setattr(stored_split, "_unwritten", {})
     return tmp_path / "home"
 
 
@@ -76,9 +76,13 @@ def damage(path, share=0.5):
 
 
 def prepared(sheet, split="train"):
-    outcome = prepare(list(promptmix.load(sheet).tasks.values()), split, LocalRunner(1))
+    outcome = promptmix.prepare(list(promptmix.load(sheet).tasks), sheet, split=split, workers=1)
     assert not outcome.failures + outcome.skipped
-    return outcome.prepared
+    return outcome.splits
+
+
+def stored_split(sheet):
+    return find_stored(LazySplit(prepared(sheet)[0].task, "train"))
 
 
 def streamed(sheet, **options):
@@ -86,7 +90,7 @@ def streamed(sheet, **options):
 
 
 def faults():
-    return [(Path(v.path).suffix, v.state) for v in verify_home() if v.state != "ok"]
+    return [(Path(v.path).suffix, v.state) for v in promptmix.verify().files if v.state != "ok"]
 
 
 @pytest.mark.parametrize("value", [{"checksum": None, "a": [1]}, {"value": 1}, {}, "a", [1], False])
@@ -127,15 +131,13 @@ def test_no_damage_to_a_copy_changes_a_row(sheet, own_home, indices):
 
 
 @pytest.mark.parametrize("indices", [np.arange(300), np.arange(0, 300, 2)])
-@pytest.mark.parametrize("most_gaps", [-1, 300], ids=["mapped", "scattered"])
-def test_no_damage_to_a_shard_changes_an_example(sheet, monkeypatch, indices, most_gaps):
-    monkeypatch.setattr(stored_split, "_MOST_GAPS_PER_SHARD", most_gaps)
-    stored = prepared(sheet)[0].stored
+def test_no_damage_to_a_shard_changes_an_example(sheet, indices):
+    stored = stored_split(sheet)
     expected = stored.take(indices)
     for share in np.linspace(0, 1, 12):
-        whole = damage(stored.path(1), share)
+        whole = damage(stored.paths[1], share)
         assert pickle.loads(pickle.dumps(stored)).take(indices) == expected
-        stored.path(1).write_bytes(whole)
+        stored.paths[1].write_bytes(whole)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +168,7 @@ def test_each_damaged_file_is_named_and_made_again(sheet, own_home, caplog, patt
 @pytest.mark.parametrize("harm", [damage, Path.unlink, lambda path: shutil.rmtree(path.parent)])
 @pytest.mark.parametrize("read_only", [False, True])
 def test_a_stream_goes_on_over_a_shard_that_is_lost(sheet, make_read_only, caplog, harm, read_only):
-    path = prepared(sheet)[0].stored.path(1)
+    path = stored_split(sheet).paths[1]
     expected, whole = streamed(sheet), path.read_bytes()
     stream = promptmix.stream("pets_kind", sheet, epochs=1)
     assert stream.length == 300
@@ -180,15 +182,15 @@ def test_a_stream_goes_on_over_a_shard_that_is_lost(sheet, make_read_only, caplo
 
 
 def test_a_read_only_store_with_damage_gives_the_right_examples(sheet, make_read_only):
-    stored = prepared(sheet)[0].stored
-    expected = stored.take(np.arange(300))
-    damage(stored.path(1))
+    stored = stored_split(sheet)
+    expected = stored.take(np.arange(300)).to_pylist()
+    damage(stored.paths[1])
     make_read_only()
 
     (item,) = prepared(sheet)
     assert not item.reused
-    assert item.stored.take(np.arange(300)) == expected
-    assert item.stored.take(np.arange(0)) == expected[:0]
+    assert stored_split(sheet).take(np.arange(300)).to_pylist() == expected
+    assert stored_split(sheet).take(np.arange(0)).to_pylist() == []
 
 
 def test_a_copy_that_cannot_be_replaced_is_no_row_to_skip(sheet, own_home, make_read_only):
@@ -253,14 +255,14 @@ def test_audio_that_is_rewritten_is_not_stored(write_speech, tmp_path, monkeypat
         return load(*arguments)
 
     monkeypatch.setattr(speech_rows, "load_audio", load_during_a_rewrite)
-    outcome = prepare(list(promptmix.load(sheet).tasks.values()), "train", LocalRunner(1))
+    outcome = promptmix.prepare("train", sheet, split="train", workers=1)
     assert "1-1.0.wav changed while it was being read" in outcome.failures[0].message
 
 
 def test_damaged_audio_is_decoded_again(write_speech):
-    audio = prepared(sheet := write_speech())[-1].audio
+    audio = find_audio(prepared(sheet := write_speech())[-1].task.dataset.source.open("train"))
     expected = audio.clip(1).copy()
-    whole = damage(path := audio.stored.path(0))
+    whole = damage(path := audio.stored.paths[0])
     assert np.array_equal(audio.clip(1), expected)
 
     damage(path)
@@ -286,18 +288,18 @@ def test_a_damaged_download_is_set_aside(own_home, make_read_only):
 
 
 def test_verifying_names_what_is_missing_or_left_over_without_sources(sheet, own_home):
-    stored = prepared(sheet)[0].stored
+    stored = stored_split(sheet)
     shutil.rmtree(sheet.parent / "pets")
-    stored.path(0).rename(stored.folder / "stray.arrow")
+    stored.paths[0].rename(stored.folder / "stray.arrow")
     next(own_home.glob("rows/*/copies/*.json")).unlink()
 
-    assert [(v.name, v.state) for v in verify_home() if v.state != "ok"] == [
+    assert [(v.name, v.state) for v in promptmix.verify().files if v.state != "ok"] == [
         ("pets_kind (train)", "missing"),
         ("pets_kind (train)", "left-over"),
         ("copy of rows", "left-over"),
     ]
 
 
-def test_the_files_of_a_release_without_checksums_are_unverified(own_home):
+def test_the_files_of_a_release_without_checksums_are_unverified_or_not_used(own_home):
     shutil.copytree(RELEASED, own_home)
-    assert {verdict.state for verdict in verify_home()} == {"unverified"}
+    assert {verdict.state for verdict in promptmix.verify().files} == {"unverified", "left-over"}

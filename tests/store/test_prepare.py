@@ -5,10 +5,10 @@ import pytest
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 import promptmix
-from promptmix.jobs import LocalRunner
+from promptmix.examples.index import batches
+from promptmix.examples.lazy import LazySplit
 from promptmix.sources import Rows
-from promptmix.store import shard_job, stored_split
-from promptmix.store.prepare import prepare, prepare_splits
+from promptmix.store.stored_split import find_stored
 
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(10)]
 SAY = {"name": "say", "jinja": "Say it ||| {{ text }}"}
@@ -20,16 +20,16 @@ ALL = {"cats_say", "cats_ask", "dogs_say"}
 @pytest.fixture(autouse=True)
 def own_store(tmp_path, monkeypatch):
     monkeypatch.setenv("PROMPTMIX_HOME", str(tmp_path / "home"))
-    monkeypatch.setattr(shard_job, "_MAX_SHARD_ROWS", 4)
+    monkeypatch.setattr(batches, "BYTES_AT_ONCE", 100)  # Shards of up to 4 rows.
 
 
 def all_prepared(outcome):
     assert not outcome.failures + outcome.skipped
-    return outcome.prepared
+    return outcome.splits
 
 
 def run(sheet, split=None):
-    return prepare(list(promptmix.load(sheet).tasks.values()), split, LocalRunner(1))
+    return promptmix.prepare(list(promptmix.load(sheet).tasks), sheet, split=split, workers=1)
 
 
 def redone(sheet):
@@ -39,7 +39,7 @@ def redone(sheet):
 def stored(write_experiment, jinja, rows=ROWS):
     templates = {"pets": [{"name": "it", "jinja": jinja}]}
     (item,) = all_prepared(run(write_experiment(templates=templates, rows={"pets": rows})))
-    return item.stored
+    return find_stored(LazySplit(item.task, item.split))
 
 
 @pytest.mark.parametrize(
@@ -74,32 +74,29 @@ def test_a_dataset_is_read_once_for_all_its_templates(write_experiment, monkeypa
     reads, read = [], Rows.read
     monkeypatch.setattr(Rows, "read", lambda *args: reads.append(args[1:3]) or read(*args))
 
-    assert len(run(write_experiment()).prepared) >= 2
+    assert len(run(write_experiment(toml="gate = false")).splits) >= 2
     assert sorted(reads) == [(0, 3), (3, 6), (6, 10)]
 
 
 def test_a_twin_shares_the_entry_of_its_task(write_experiment):
-    task = promptmix.load(write_experiment()).tasks["pets_kind"]
-    text, twin = all_prepared(prepare([task, task.twin], "train", LocalRunner(1)))
+    text, twin = all_prepared(promptmix.prepare("pets_kind*", write_experiment(), workers=1))
 
-    assert text.stored == twin.stored
-    assert (len(twin.stored), twin.stored.counts.twin_examples) == (10, 20)
+    assert text.fingerprint == twin.fingerprint
+    assert (text.counts.examples, twin.counts.examples) == (10, 20)
 
 
 def test_take_finds_examples_by_index_across_shards_and_drops(write_experiment):
     split = stored(write_experiment, "{% if text[-1] not in '1345' %}{{ text }} ||| a{% endif %}")
 
-    assert [shard.counts.examples for shard in split.shards] == [2, 0, 4]
+    assert [shard.counts.examples for shard in split.manifest.shards.values()] == [2, 0, 4]
     assert split.take(np.array([5, 0, 2, 0, 1]), ["row"]).to_pydict() == {"row": [9, 0, 6, 0, 2]}
-    assert split.take(np.arange(0)).schema == split.table(0).schema
+    assert split.take(np.arange(0)).schema == next(split.tables())[1].schema
     for index in (-1, 6):
         with pytest.raises(IndexError):
             split.take(np.array([index]))
 
 
-@pytest.mark.parametrize("longest_run", [0, 100], ids=["mapped", "read"])
-def test_take_gives_any_run_of_examples(write_experiment, monkeypatch, longest_run):
-    monkeypatch.setattr(stored_split, "_LONGEST_RUN_PER_SHARD", longest_run)
+def test_take_gives_any_run_of_examples(write_experiment):
     split = stored(write_experiment, "{% if text[-1] not in '1345' %}{{ text }} ||| a{% endif %}")
 
     for start in range(6):
@@ -123,7 +120,7 @@ def test_a_split_without_rows_is_whole_and_empty(write_experiment, tmp_path):
     sheet = write_experiment()
     pq.write_table(pa.Table.from_pylist(ROWS)[:0], tmp_path / "pets/test.parquet")
 
-    assert {len(item.stored) for item in all_prepared(run(sheet, "test"))} == {0}
+    assert {item.counts.examples for item in all_prepared(run(sheet, "test"))} == {0}
     assert all(item.reused for item in all_prepared(run(sheet, "test")))
 
 
@@ -132,23 +129,14 @@ def test_splits_with_the_same_rows_share_an_entry(write_experiment):
     first, second = all_prepared(run(sheet))
 
     assert {first.split, second.split} == {"train", "test"}
-    assert first.stored == second.stored
-
-
-def test_a_missing_column_is_warned_of_on_reuse_too(write_experiment):
-    sheet = write_experiment(templates={"pets": [{"name": "it", "jinja": "a{{ txet }} ||| b"}]})
-    first, second = run(sheet), run(sheet)
-
-    assert second.prepared[0].reused
-    assert "reads 'txet'" in first.warnings[0]
-    assert second.warnings == first.warnings
+    assert first.fingerprint == second.fingerprint
 
 
 def test_a_broken_template_stops_only_its_task_and_names_the_first_row(write_experiment):
     broken = [{"name": "late", "jinja": "{{ (1 // (1 - label)) }} ||| b"}, SAY]
     outcome = run(write_experiment(templates={"pets": broken}))
 
-    assert [item.task.name for item in outcome.prepared] == ["pets_say"]
+    assert [item.task.name for item in outcome.splits] == ["pets_say"]
     (failure,) = outcome.failures
     assert "fails on row 1 " in failure.message
 
@@ -157,7 +145,7 @@ def test_a_value_that_cannot_be_read_stops_only_its_dataset(write_experiment):
     toml = '[datasets.dogs]\nclasses = { text = ["no", "yes"] }'
     outcome = run(write_experiment(**TWO, toml=toml))
 
-    assert {item.task.name for item in outcome.prepared} == {"cats_say", "cats_ask"}
+    assert {item.task.name for item in outcome.splits} == {"cats_say", "cats_ask"}
     assert [item.task.name for item in outcome.failures] == ["dogs_say"]
 
 
@@ -176,21 +164,10 @@ def test_a_dataset_without_the_split_is_skipped_unless_all_are(write_experiment,
     assert (result.status, result.err.count("has no split 'tset'")) == (1, 2)
 
 
-def test_a_missing_split_is_skipped_or_fails_if_it_was_asked_of_that_task(write_experiment):
-    sheet = write_experiment(**TWO | {"rows": {"cats": ROWS, "dogs": {"test": ROWS}}})
-    wanted = [(task, "test") for task in promptmix.load(sheet).tasks.values()]
-
-    skipped = run(sheet, "test").skipped[0]
-    failed = prepare_splits(wanted, LocalRunner(1)).failures[0]
-
-    assert "has no split 'test'" in skipped.message
-    assert "has no split 'test'" in failed.message
-
-
 @pytest.mark.parametrize("kept", [0, 0.5, 0.999])
 def test_a_truncated_shard_is_rebuilt_alone(write_experiment, kept):
     split = stored(write_experiment, SAY["jinja"])
-    first, cut, _ = (split.folder / shard.file for shard in split.shards)
+    first, cut, _ = split.paths
     whole, untouched = cut.read_bytes(), first.stat().st_ino
     cut.write_bytes(whole[: int(len(whole) * kept)])
 
@@ -198,9 +175,8 @@ def test_a_truncated_shard_is_rebuilt_alone(write_experiment, kept):
     assert (cut.read_bytes(), first.stat().st_ino) == (whole, untouched)
 
 
-@pytest.mark.parametrize(
-    ("rows", "size", "lengths"),
-    [(0, 1, [0]), (9, 1, [3, 3, 3]), (4, 2**23, [2, 2]), (2, 2**30, [1, 1])],
-)
-def test_shards_are_even_and_shorter_for_large_rows(rows, size, lengths):
-    assert list(map(len, shard_job.shard_ranges(rows, size))) == lengths
+@pytest.mark.parametrize(("count", "size", "lengths"), [(9, 20, [3, 3, 3]), (2, 200, [1, 1])])
+def test_shards_are_even_and_shorter_for_large_rows(write_experiment, count, size, lengths):
+    split = stored(write_experiment, SAY["jinja"], [{"text": "a" * size}] * count)
+
+    assert [len(table) for _, table in split.tables()] == lengths

@@ -56,7 +56,10 @@ class Run:
 
 
 def shards(home):
-    return {path: path.stat().st_ino for path in home.glob("store/*/*/*.arrow")}
+    """The finished ones: each has a receipt beside it, until its entry is whole."""
+    paths = home.glob("store/*/*/*.arrow")
+    done = (p for p in paths if p.with_suffix(".json").exists() or StoredSplit.open(p.parent))
+    return {path: path.stat().st_ino for path in done}
 
 
 def contents(home):
@@ -93,8 +96,8 @@ def resumes(sheet, tmp_path, undisturbed):
         assert 0 < len(finished) < 2 * SHARDS
         for path in finished:
             assert path.read_bytes() == undisturbed[path.relative_to(tmp_path)]
-        for manifest in tmp_path.glob("store/*/*/manifest.json"):
-            assert StoredSplit.open(manifest.parent) is not None
+        for folder in tmp_path.glob("store/v*/*"):
+            assert not StoredSplit.open(folder) or len(list(folder.glob("*.arrow"))) == SHARDS
         assert Run(sheet, tmp_path, workers=3).end() == 0
         assert contents(tmp_path) == undisturbed
         assert finished.items() <= shards(tmp_path).items()

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from promptmix.errors import StoreError
-from promptmix.store import scattered, stored_split
-from promptmix.store.shards import Counts, write_table
+from promptmix.store.counts import Counts
+from promptmix.store.entry import EntryManifest, write_shard
 from promptmix.store.stored_split import StoredSplit
 
 IDS = pa.list_(pa.int32())
@@ -36,11 +36,11 @@ ROWS = [
 
 
 def write_split(folder):
-    shards = []
+    manifest = EntryManifest("store")
     for number, rows in enumerate([[], ROWS[:1], ROWS[1:200], [], ROWS[200:]]):
         table, counts = pa.Table.from_pylist(rows, SCHEMA), Counts(examples=len(rows))
-        shards.append(write_table(folder / f"{number}.arrow", table, counts))
-    return StoredSplit(folder, "task", "train", tuple(shards))
+        manifest.add(write_shard(folder / f"{number}.arrow", table, counts))
+    return StoredSplit(folder, manifest)
 
 
 @pytest.fixture(scope="module")
@@ -63,11 +63,7 @@ def test_a_few_examples_come_back_as_they_were_written(split, runs, columns):
     assert table.to_pylist() == [{name: ROWS[index][name] for name in names} for index in indices]
 
 
-@pytest.mark.parametrize(("most_gaps", "offsets"), [(0, 1024), (300, 1024), (300, 0)])
-def test_many_examples_come_back_as_they_were_written(split, monkeypatch, most_gaps, offsets):
-    monkeypatch.setattr(stored_split, "_MOST_GAPS_PER_SHARD", most_gaps)
-    monkeypatch.setattr(scattered, "_OFFSETS_WORTH_A_READ", offsets)
-
+def test_many_examples_come_back_as_they_were_written(split):
     assert split.take(np.arange(299, 0, -2)).to_pylist() == ROWS[299:0:-2]
 
 

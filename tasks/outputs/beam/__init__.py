@@ -1,1 +1,1 @@
-"""The jobs of preparing and caching as Apache Beam pipelines. Only this package imports Beam."""
+"""The writer's jobs as Apache Beam pipelines. Only this package imports Beam."""

@@ -2,8 +2,6 @@
 
 import copy
 import hashlib
-import json
-import pickle
 import re
 import shlex
 import threading
@@ -12,31 +10,36 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, get_type_hints
 
 import apache_beam as beam
+import msgspec
+from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
-from ...errors import StoreError
+from ...errors import StoreError, option
 from ...jobs import Job
 from ...progress import progress
+from ..writer import SCRATCH
 from .remote import RemoteFiles
-from .staging import STAGING
+from .shipping import pickle_jobs
 from .worker import FAILURE_SUFFIX, JOBS, RunJob
 
 _POLL_SECONDS = 10
+_Result = TypeVar("_Result")
 
 
 def parse_options(text: str) -> PipelineOptions:
     """Options are separated by spaces, or by commas as `seqio_cache_tasks` takes them."""
+    given = option("beam", text)
     try:
         words = shlex.split(text)
     except ValueError as error:
-        raise StoreError(f"--beam {text}: {error}. Write it as you would in a shell.") from None
+        raise StoreError(f"{given}: {error}. Write it as you would in a shell.") from None
     # A comma within a value, as in --experiments=a,b, stays.
     flags = [flag for word in words for flag in re.split(r",(?=--|$)", word) if flag]
     if flags and not flags[0].startswith("--"):
-        raise StoreError(f"--beam {text}: write Beam's options, such as --runner=FlinkRunner.")
+        raise StoreError(f"{given}: write Beam's options, such as --runner=FlinkRunner.")
     options = PipelineOptions(flags)
     standard = options.view_as(StandardOptions)
     # Beam's own default downloads a program.
@@ -45,16 +48,24 @@ def parse_options(text: str) -> PipelineOptions:
 
 
 @dataclass(frozen=True)
-class Launcher:
+class BeamRunner:
     files: RemoteFiles
     options: PipelineOptions
+    # Whether the tasks have a model's tokens, so that workers need no vocabulary.
+    with_model: bool
 
-    def run(self, label: str, jobs: Sequence[Job[object]]) -> Iterator[tuple[int, Any]]:
-        """Yields each finished job's position and JSON result, then raises if any job failed."""
+    @classmethod
+    def open(cls, url: str, options: str, *, with_model: bool) -> "BeamRunner":
+        FileSystems.set_options(parsed := parse_options(options))
+        return cls(RemoteFiles.at(url), parsed, with_model)
+
+    def run(self, label: str, jobs: Sequence[Job[_Result]]) -> Iterator[tuple[int, _Result]]:
+        """Yields each finished job's position and result, then raises if any job failed."""
         if not jobs:
             return
         # The jobs go in a file, since Dataflow limits the size of a pipeline's graph.
-        folder, content = STAGING / "runs" / uuid.uuid4().hex, pickle.dumps(jobs)
+        folder = SCRATCH / "runs" / uuid.uuid4().hex
+        content = pickle_jobs(jobs, self.files, with_model=self.with_model)
         self.files.write(folder / JOBS, content)
         try:
             work = RunJob(self.files, folder, hashlib.sha256(content).hexdigest())
@@ -65,8 +76,10 @@ class Launcher:
             done = self._finished(folder)
             results = self.files.read_all(folder / f"{position}.json" for position in done)
         finally:
-            self.files.remove(*(folder / name for name in self.files.sizes(folder)))
-        yield from zip(done, map(json.loads, results), strict=True)
+            self.files.remove_folder(folder)
+        # Results are JSON, since unpickling what lies in a bucket could run anyone's code.
+        decode = msgspec.json.Decoder(get_type_hints(jobs[0].run)["return"]).decode
+        yield from zip(done, map(decode, results), strict=True)
         if len(done) < len(jobs):
             raise StoreError(
                 f"The Beam pipeline finished {len(done):,} of {len(jobs):,} jobs, and the next "

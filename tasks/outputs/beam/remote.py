@@ -13,18 +13,32 @@ from typing import BinaryIO
 from apache_beam.io.filesystem import BeamIOError
 from apache_beam.io.filesystems import FileSystems
 
-from ...errors import StoreError
-from ...files import PARTIAL_SUFFIX, atomic_path
+from ...errors import StoreError, option
+from ...files import PARTIAL_SUFFIX, Files, atomic_path
 
 _READERS = 32
 _CHUNK_BYTES = 2**24
 
 
 @dataclass(frozen=True)
-class RemoteFiles:
+class RemoteFiles(Files):
     """Paths are relative to `root`."""
 
     root: str
+
+    @classmethod
+    def at(cls, url: str) -> "RemoteFiles":
+        given = option("out", url)
+        if set(url) & set("*?["):
+            raise StoreError(f"{given}: Beam reads *, ? and [ as patterns. Choose another name.")
+        try:
+            FileSystems.get_filesystem(url)
+        except ValueError:
+            raise StoreError(
+                f"{given}: Beam has no file system for it. Correct the scheme, or install what "
+                "it needs: apache-beam[gcp], [aws], [azure] or [hadoop]."
+            ) from None
+        return cls(url)
 
     def place(self, path: Path) -> str:
         return str(FileSystems.join(self.root, *path.parts))
@@ -36,9 +50,11 @@ class RemoteFiles:
             (match,) = FileSystems.match([FileSystems.join(url, "*")])
         return {FileSystems.split(f.path)[1]: f.size_in_bytes for f in match.metadata_list}
 
-    def read(self, path: Path) -> bytes | None:
+    def size(self, path: Path) -> int | None:
         with self._explained(path) as url:
-            return self._read(path) if FileSystems.exists(url) else None
+            if not FileSystems.exists(url):
+                return None
+            return int(FileSystems.get_filesystem(url).size(url))
 
     @contextmanager
     def open(self, path: Path) -> Iterator[BinaryIO]:
@@ -64,6 +80,9 @@ class RemoteFiles:
     def remove(self, *paths: Path) -> None:
         with self._explained(Path()):
             FileSystems.delete(list(map(self.place, paths)))
+
+    def remove_folder(self, folder: Path) -> None:
+        self.remove(*(folder / name for name in self.sizes(folder)))
 
     def _read(self, path: Path) -> bytes:
         with self.open(path) as file:

@@ -11,8 +11,7 @@ import tempfile
 from pathlib import Path, PurePosixPath
 
 from ... import settings
-from ...checksums import seal_folder
-from ...downloads import is_whole
+from ...downloads import is_whole, seal_folder
 from ...errors import TemplateError
 from ...locks import cache_lock
 from ...progress import status

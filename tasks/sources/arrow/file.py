@@ -12,10 +12,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...checked_file import CheckedFile, checked_file, file_sums, keep_sums, verify_blocks
-from ...checksums import Verdict
+from ...checked_file import CheckedFile, blocks_checksum, checked_file, file_sums, keep_sums
 from ...errors import StoreError
 from ...files import atomic_path
+from ...manifest import FileEntry
+from ...verifying import Verdict, verify_file
 
 _CONTINUATION = -1
 
@@ -87,7 +88,9 @@ class ArrowFile:
         return checked_file(self.path, self.size, self.checksum)
 
     def verify(self, name: str) -> Verdict:
-        return verify_blocks(name, self.path, self.checksum, self.size)
+        """Reads the whole file, and writes nothing."""
+        entry = FileEntry(self.size, self.checksum)
+        return verify_file(name, self.path, entry, method=blocks_checksum)
 
     @cached_property
     def schema(self) -> pa.Schema:

@@ -15,8 +15,8 @@ URL = "vault://bucket/cache"
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(9000)]
 # Small files, so that a split has several, each of which reads every shard.
 LAUNCH = """
-from promptmix.outputs.cache import file_job
-file_job.FILE_BYTES = 2**20
+from promptmix.outputs import seqio_cache
+seqio_cache.FILE_BYTES = 2**20
 from promptmix.cli.app import main
 main()
 """

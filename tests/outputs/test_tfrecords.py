@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from promptmix.outputs.cache.tfrecords import encode_records
+from promptmix.outputs.tfrecords import encode_records
 
 IDS = st.integers(0, 2**31 - 1) | st.integers(0, 300) | st.sampled_from([127, 128, 16383, 16384])
 SCHEMA = pa.schema(

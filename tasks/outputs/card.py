@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
-from ...checksums import Verdict
-from ...examples.fingerprints import digest
-from ...overwriting import OverwriteGuard
-from ..folder import content_of, update_text
-from ..schemas import JSON_OBJECTS, PLAIN_TURNS
-from .manifest import MANIFEST, Manifest
+from ..examples.fingerprints import digest
+from ..files import LOCAL
+from ..overwriting import OverwriteGuard
+from ..verifying import Verdict
+from .record import RECORD, OutputManifest
+from .schemas import JSON_OBJECTS, PLAIN_TURNS
 
 CARD = "README.md"
 _SPARE_CARD = "README.promptmix.md"
@@ -62,7 +62,7 @@ def card_features(schema: pa.Schema, file_format: str) -> list[dict[str, Any]]:
 
 def verify_card(out: Path) -> Verdict:
     path = out / CARD
-    if (content := content_of(path)) is None:
+    if (content := LOCAL.read(path)) is None:
         return Verdict(CARD, str(path), "missing", "`datasets` finds the tasks by it")
     if _ZEROS in content:
         return Verdict(CARD, str(path), "damaged", "it holds zero bytes")
@@ -71,42 +71,42 @@ def verify_card(out: Path) -> Verdict:
     return Verdict(CARD, str(path), "unverified", "edited")
 
 
-def write_card(manifest: Manifest, out: Path, guard: OverwriteGuard) -> list[str]:
+def write_card(manifest: OutputManifest, out: Path, guard: OverwriteGuard) -> list[str]:
     """Returns warnings. A README that someone else wrote or edited is left alone."""
-    text = _card(manifest)
-    text += _signature(text.encode())
+    text = _card(manifest).encode()
+    text += _signature(text).encode()
     state = "unverified" if (out / CARD).is_symlink() else verify_card(out).state
     if state == "damaged":
         # It may hold someone's edits.
         guard.check(out / _DAMAGED_CARD, is_ours=False)
         (out / CARD).replace(out / _DAMAGED_CARD)
-        update_text(out / CARD, text)
+        LOCAL.update(out / CARD, text)
         return [f"{out / CARD} is damaged, so it is kept as {_DAMAGED_CARD} and written again."]
     if state in ("ok", "missing"):
-        update_text(out / CARD, text)
+        LOCAL.update(out / CARD, text)
         return []
     guard.check(out / _SPARE_CARD, lambda path: _is_ours(path.read_bytes()))
-    update_text(out / _SPARE_CARD, text)
+    LOCAL.update(out / _SPARE_CARD, text)
     return [
         f"{out / CARD} was written or edited by someone else, so the dataset card is in "
         f"{_SPARE_CARD}. For load_dataset to find the tasks, copy its header into {CARD}."
     ]
 
 
-def _card(manifest: Manifest) -> str:
+def _card(manifest: OutputManifest) -> str:
     configs, infos, lines = [], [], []
     only_p3 = all(task.schema == "p3" and not task.model for task in manifest.tasks.values())
     for name, task in sorted(manifest.tasks.items()):
-        splits = sorted(task.splits.items())
+        splits = sorted(item for item in task.splits.items() if manifest.is_whole(item[1]))
         # `datasets` cannot open a task that lists a split without examples.
-        if filled := [split for split, entry in splits if entry.examples]:
+        if filled := [split for split, entry in splits if entry.counts.examples]:
             files = [
-                {"split": listed, "path": glob.escape(manifest.file(name, split))}
+                {"split": listed, "path": glob.escape(f"{name}/{split}.{manifest.file_format}")}
                 for listed, split in _split_names(filled).items()
             ]
             # `datasets` keys its cache by this header and not by the files, so after a new export
             # it would give the old examples unless the header changed too.
-            content = digest([entry.fingerprint for _, entry in splits])
+            content = digest([entry.provenance.fingerprint for _, entry in splits])
             configs.append(
                 {"config_name": name, "description": f"Fingerprint {content}", "data_files": files}
             )
@@ -114,13 +114,13 @@ def _card(manifest: Manifest) -> str:
         last = _as_text(task.vocabulary)
         if not only_p3:
             last = ", ".join(filter(None, [f"`{task.schema}`", last]))
-        lines += [f"| `{name}` | `{s}` | {entry.examples:,} | {last} |\n" for s, entry in splits]
+        lines += [f"| `{name}` | `{s}` | {x.counts.examples:,} | {last} |\n" for s, x in splits]
     header = yaml.safe_dump({"configs": configs, "dataset_info": infos}, sort_keys=False)
     used = {task.schema for task in manifest.tasks.values()}
     introduction = _INTRODUCTION.format(
         columns="the columns of P3" if only_p3 else "the schemas listed below",
         notes=_P3_NOTE if only_p3 else " ".join(_NOTES[name] for name in _NOTES if name in used),
-        manifest=MANIFEST,
+        manifest=RECORD,
         last="Vocabulary" if only_p3 else "Schema, and whose tokens",
     )
     return f"---\n{header}---\n{introduction}{''.join(lines)}\n"

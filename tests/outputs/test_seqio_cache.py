@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import promptmix
-from promptmix.outputs.cache import file_job
+from promptmix.outputs import seqio_cache
 
 COUNT = {
     "name": "count",
@@ -42,9 +42,9 @@ def cache(cli, tmp_path, out):
 
 @pytest.fixture
 def small_files(monkeypatch):
-    monkeypatch.setattr(file_job, "FILE_BYTES", 60_000)
-    monkeypatch.setattr(file_job, "_GATHER_BYTES", 30_000)
-    monkeypatch.setattr(file_job, "_ENCODE_BYTES", 10_000)
+    monkeypatch.setattr(seqio_cache, "FILE_BYTES", 60_000)
+    monkeypatch.setattr(seqio_cache, "GATHER_BYTES", 30_000)
+    monkeypatch.setattr(seqio_cache, "ENCODE_BYTES", 10_000)
 
 
 def reused(result):
@@ -122,7 +122,7 @@ def test_train_is_shuffled_with_each_examples_choices_together(numbers, cache, o
 
 @pytest.mark.slow
 def test_the_number_of_workers_changes_no_byte(numbers, cache, out, tmp_path, monkeypatch):
-    monkeypatch.setattr(file_job, "FILE_BYTES", 60_000)
+    monkeypatch.setattr(seqio_cache, "FILE_BYTES", 60_000)
     numbers()
     cache(name="n_*")
     cache("--workers", 2, name="n_*", folder=tmp_path / "other")

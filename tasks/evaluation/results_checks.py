@@ -3,13 +3,11 @@
 from functools import partial
 from pathlib import Path
 
-from ..checksums import Verdict
 from ..errors import EvaluationError
-from ..outputs.checking import Check, size_of
+from ..files import LOCAL
+from ..verifying import NO_CHECKSUM, Check, Verdict
 from .answer_files import answers_path, read_lines
 from .results_file import RESULTS_FILE, ResultsFile, results_state
-
-_NO_CHECKSUM = "written without a checksum"
 
 
 def results_checks(folder: Path) -> list[Check]:
@@ -18,12 +16,12 @@ def results_checks(folder: Path) -> list[Check]:
     try:
         tasks = [task for task in ResultsFile.read(file).tasks if task.examples]
     except EvaluationError:
-        return [Check.known(Verdict("scores", str(file), "damaged", "it cannot be read"))]
+        return [Check.known("scores", file, "damaged", "it cannot be read")]
     answers = [(x.name, answers_path(folder, x.name, x.split), x.examples) for x in tasks]
     state = results_state(file.read_bytes())
     return [
-        Check.known(Verdict("scores", str(file), state, _NO_CHECKSUM * (state != "ok"))),
-        *(Check(size_of(each[1]), partial(_verify_answers, *each)) for each in answers),
+        Check.known("scores", file, state, NO_CHECKSUM * (state != "ok")),
+        *(Check(LOCAL.size(each[1]) or 0, partial(_verify_answers, *each)) for each in answers),
     ]
 
 
@@ -39,4 +37,4 @@ def _verify_answers(name: str, path: Path, scored: int) -> Verdict:
             return Verdict(name, str(path), "damaged", f"line {number:,}")
     if len(rows) < scored:
         return Verdict(name, str(path), "damaged", f"{len(rows):,} of {scored:,} answers")
-    return Verdict(name, str(path), "unverified" if unverified else "ok", _NO_CHECKSUM * unverified)
+    return Verdict(name, str(path), "unverified" if unverified else "ok", NO_CHECKSUM * unverified)

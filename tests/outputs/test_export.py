@@ -104,7 +104,7 @@ def test_runs_add_up_and_reuse_whole_files(export, out):
     export("pets_say")
     export("pets_kind", "--split", "dev-a")
     assert [config["config_name"] for config in header(out)["configs"]] == ["pets_kind", "pets_say"]
-    entry = manifest(out)["tasks"]["pets_say"]["splits"]["dev-a"]
+    entry = manifest(out)["tasks"]["pets_say"]["splits"]["dev-a"]["counts"]
     assert (entry["examples"], sum(entry["dropped"].values())) == (0, 1)
     whole = (out / "pets_kind/train.parquet").read_bytes()
     os.truncate(out / "pets_kind/train.parquet", 10)
@@ -121,7 +121,7 @@ def test_a_changed_template_leaves_no_stale_split(export, write, out):
 
     result = export("pets_kind", "--format", "jsonl", "--split", "train")
 
-    assert "dev-a.jsonl: removed" in result.err
+    assert "removed the split dev-a" in result.err
     assert [path.name for path in (out / "pets_kind").iterdir()] == ["train.jsonl"]
     assert "cow" in (out / "pets_kind/train.jsonl").read_text()
     assert [file["split"] for file in header(out)["configs"][0]["data_files"]] == ["train"]

@@ -1,1 +1,0 @@
-"""seqio's cache format, written from the store without TensorFlow."""

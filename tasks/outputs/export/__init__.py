@@ -1,1 +1,0 @@
-"""Examples as Parquet or JSON Lines files, for use without promptmix."""

@@ -1,0 +1,225 @@
+"""seqio's cache format: for each task TFRecord files, their descriptions, and then COMPLETED."""
+
+import fnmatch
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import pyarrow as pa
+
+from ..examples.arrays import flat_values
+from ..examples.features import feature_schema, task_features
+from ..examples.fingerprints import digest
+from ..experiment.rates import size_to_record
+from ..experiment.specs import TaskSpec
+from ..manifest import ManifestError
+from ..randomness import derive_key, permute, scramble
+from ..store.filling import Filled
+from ..store.stored_split import StoredSplit
+from ..vocabulary import load_tokenizer
+from .encoder import Encoder, FileJob
+from .record import (
+    CACHE_FILES,
+    COMPLETED,
+    RECORD,
+    TASK_LIST,
+    OutputManifest,
+    SplitRecord,
+    Stats,
+    TaskRecord,
+    description_names,
+)
+from .tfrecords import encode_records
+
+if TYPE_CHECKING:
+    from ..sources.speech_rows import SpeechRows
+
+# Large, as seqio's own reader opens up to 16 files of each of a mixture's hundreds of tasks.
+FILE_BYTES = 2**28
+# Examples are gathered and shuffled in large chunks, and encoded in smaller ones.
+GATHER_BYTES = 2**25
+ENCODE_BYTES = 2**22
+# The shuffle keeps runs of neighbouring examples together. Each run may open another shard, so
+# limiting their number keeps the time per example constant, however large the split.
+_RUNS_PER_GATHER = 256
+_SHORTEST_RUN = 16
+_NAMES_AND_FRAME_BYTES = 150
+# The release whose layout these files have. seqio reads dtypes by it.
+_SEQIO_VERSION = "0.0.20"
+_DTYPES = {pa.bool_(): "bool", pa.float32(): "float32"}
+
+
+@dataclass(frozen=True)
+class CacheEncoder(Encoder):
+    prefix: str = ""
+
+    label = "Caching"
+
+    def folder(self, task: TaskSpec) -> Path:
+        return self.out / (self.prefix + task.name)
+
+    def manifest_path(self, task: TaskSpec) -> Path:
+        return self.folder(task) / RECORD
+
+    def open_manifest(self, path: Path, warnings: list[str]) -> OutputManifest:
+        """A cache that seqio wrote has files of the same names as ours, but no manifest."""
+        place = self.files.place
+        if (content := self.files.read(path)) is None:
+            if self.files.size(path.with_name(COMPLETED)) is not None:
+                raise self.guard.refusal(place(path.with_name(COMPLETED)))
+            return OutputManifest("cache")
+        try:
+            if (manifest := OutputManifest.parse(content)).kind != "cache":
+                raise self.guard.refusal(place(path))
+            return manifest
+        except ManifestError as error:
+            if self.files.size(self._listing(path)) is None:
+                raise self.guard.refusal(place(path)) from None
+            warnings.append(f"{place(path)} is damaged ({error}), so the task is cached again.")
+        present = self.files.sizes(path.parent)
+        ours = (name for pattern in CACHE_FILES for name in fnmatch.filter(present, pattern))
+        return OutputManifest("cache", dict.fromkeys(ours))
+
+    def patterns(self, splits: Iterable[str]) -> list[str]:
+        return list(CACHE_FILES)
+
+    def describe(self, task: TaskSpec) -> TaskRecord:
+        return TaskRecord(source_splits=task.dataset.source.splits())
+
+    def annotate(self, task: TaskSpec, split: str, record: SplitRecord) -> None:
+        record.kept_rows = size_to_record(task, split)
+
+    def plan(self, filled: Filled) -> tuple[list["CacheJob"], str]:
+        """There is at least one file, since seqio cannot read a split without."""
+        task, split, stored = filled.split.task, filled.split.lazy.name, filled.stored
+        size = _example_bytes(filled)
+        length = max(_SHORTEST_RUN, min(GATHER_BYTES, FILE_BYTES) // size // _RUNS_PER_GATHER)
+        parts = _even_parts(range(len(stored)), math.ceil(len(stored) * size / FILE_BYTES))
+        # seqio shuffles within 1,000 examples only, and sources are often sorted by label.
+        key = derive_key(stored.fingerprint) if split == "train" else None
+        names = (f"{split}.tfrecord-{n:05d}-of-{len(parts):05d}" for n in range(len(parts)))
+        jobs = [
+            CacheJob(task, stored, self.folder(task) / name, part, length, key, size, filled.audio)
+            for name, part in zip(names, parts, strict=True)
+        ]
+        return jobs, digest(length, len(parts), key)
+
+    def notes(self, task: TaskSpec, split: str, stats: Sequence[Stats]) -> dict[str, str]:
+        features = {column.name: _feature(column.type) for column in feature_schema(task)}
+        info = {"features": features, "num_shards": len(stats), "seqio_version": _SEQIO_VERSION}
+        # Laid out as seqio lays out its own files.
+        texts = (json.dumps(x, sort_keys=True, indent=2) + "\n" for x in (info, _total(stats)))
+        return dict(zip(description_names(split), texts, strict=True))
+
+    def start(self, path: Path, changing: bool) -> None:
+        self.files.update(self._listing(path), b"")
+        if changing and self.files.size(path.with_name(COMPLETED)) is not None:
+            self.files.remove(path.with_name(COMPLETED))
+
+    def finish(self, path: Path, manifest: OutputManifest, complete: bool) -> list[str]:
+        if complete:
+            self.files.update(path.with_name(COMPLETED), b"")
+        return []
+
+    def _listing(self, manifest_path: Path) -> Path:
+        return self.out / TASK_LIST / manifest_path.parent.name
+
+
+@dataclass(frozen=True)
+class CacheJob(FileJob):
+    # Its share of the split's examples, counted after their runs are shuffled.
+    positions: range
+    run_length: int
+    # None keeps the source's order.
+    shuffle_key: int | None
+    # The rough size of one stored example once it is encoded.
+    example_bytes: int
+    audio: StoredSplit | None
+
+    @property
+    def weight(self) -> int:
+        return max(1, len(self.positions) * self.example_bytes)
+
+    def encode(self, stored: StoredSplit, path: Path) -> Stats:
+        stats, tokenizer = [{"examples": 0}], load_tokenizer(self.task.tokens)
+        with path.open("wb") as file:
+            for features in self._batches(stored):
+                file.write(encode_records(features))
+                stats.append(_stats(features, tokenizer.pad_id, tokenizer.eos_id))
+        return _total(stats)
+
+    def _batches(self, stored: StoredSplit) -> Iterator[pa.Table]:
+        step, clip = max(1, ENCODE_BYTES // self.example_bytes), None
+        if self.audio is not None:
+            from ..store.audio import StoredAudio
+
+            clip = StoredAudio(self.audio).clip
+        columns = None if self.task.score_eval or clip else feature_schema(self.task).names
+        for numbers in self._chunks():
+            examples = stored.take(numbers, columns)
+            for start in range(0, len(numbers), step):
+                part = slice(start, start + step)
+                yield task_features(self.task, examples[part], numbers[part], clip)
+
+    def _chunks(self) -> Iterator[np.ndarray]:
+        length, key = self.run_length, self.shuffle_key
+        for part in _even_parts(self.positions, math.ceil(self.weight / GATHER_BYTES)):
+            runs = np.arange(part.start // length, math.ceil(part.stop / length))
+            # A last run that is short stays last.
+            whole = len(self.stored) // length
+            if key is not None and whole:
+                runs[runs < whole] = permute(runs[runs < whole], whole, key)
+            numbers = (runs[:, None] * length + np.arange(length)).ravel()
+            numbers = numbers[part.start % length :][: len(part)]
+            if key is not None:
+                numbers = numbers[np.argsort(scramble(numbers.astype(np.uint64) ^ np.uint64(key)))]
+            yield numbers
+
+
+def _example_bytes(filled: Filled) -> int:
+    counts = filled.stored.counts
+    examples = max(1, counts.examples)
+    # An id takes four bytes in a shard, and about two in a record.
+    size = (filled.stored.size - 2 * (counts.inputs_tokens + counts.targets_tokens)) / examples
+    if filled.audio is not None:
+        from ..speech.options import SAMPLE_RATE
+
+        clips = cast("SpeechRows", filled.split.lazy.rows).manifest
+        size += 4 * SAMPLE_RATE * clips.kept_seconds / max(1, clips.kept)
+    copies = max(1, filled.counts.examples / examples)
+    return math.ceil((size + _NAMES_AND_FRAME_BYTES) * copies)
+
+
+def _even_parts(whole: range, wanted: int) -> list[range]:
+    count = max(1, min(wanted, len(whole)))
+    return [whole[len(whole) * i // count : len(whole) * (i + 1) // count] for i in range(count)]
+
+
+def _stats(features: pa.Table, pad_id: int, eos_id: int) -> Stats:
+    """As seqio counts: without EOS and padding."""
+    stats = {"examples": len(features)}
+    for name in ("inputs", "targets") if len(features) else ():
+        values, offsets = flat_values(features[name])
+        ids = values.to_numpy()
+        special = np.flatnonzero((ids == pad_id) | (ids == eos_id))
+        tokens = np.diff(offsets - np.searchsorted(special, offsets))
+        stats |= {f"{name}_tokens": int(tokens.sum()), f"{name}_max_tokens": int(tokens.max())}
+    return stats
+
+
+def _total(parts: Iterable[Stats]) -> Stats:
+    total: Stats = {}
+    for part in parts:
+        for name, value in part.items():
+            before = total.get(name, 0)
+            total[name] = max(before, value) if name.endswith("_max_tokens") else before + value
+    return total
+
+
+def _feature(kind: pa.DataType) -> dict[str, object]:
+    shape, kind = ([None], kind.value_type) if pa.types.is_nested(kind) else ([], kind)
+    return {"dtype": _DTYPES.get(kind, str(kind)), "shape": shape}

@@ -1,0 +1,98 @@
+"""How many rows, examples and tokens a split or a part of it has."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow.compute as pc
+
+from ..examples.arrays import flat_values
+from ..examples.text import Examples
+from ..experiment.specs import TaskSpec
+from ..prompts.prompt import NO_LABEL, SEVERAL_TARGETS_FIX
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Target tokens include EOS. A twin has an example for each choice."""
+
+    rows: int = 0
+    examples: int = 0
+    dropped: dict[str, int] = field(default_factory=dict)
+    clipped: int = 0
+    fitted: int = 0
+    impossible: int = 0
+    unlabelled: int = 0
+    inputs_tokens: int = 0
+    targets_tokens: int = 0
+    twin_examples: int = 0
+    twin_inputs_tokens: int = 0
+    twin_targets_tokens: int = 0
+    # Clips of over 30 s.
+    long_clips: int = 0
+
+    @classmethod
+    def of(cls, examples: Examples) -> "Counts":
+        """Examples of text alone have no token counts."""
+        table, more = examples.table, {}
+        if "answer_choices" in table.column_names:
+            more["twin_examples"] = len(flat_values(table["answer_choices"])[0])
+        if "inputs" in table.column_names:
+            input_lengths = np.diff(flat_values(table["inputs"])[1])
+            more["inputs_tokens"] = int(input_lengths.sum())
+            more["targets_tokens"] = len(flat_values(table["targets"])[0])
+        if "choice_ids" in table.column_names:
+            choices, offsets = flat_values(table["choice_ids"])
+            more["twin_inputs_tokens"] = int(input_lengths.astype(np.int64) @ np.diff(offsets))
+            more["twin_targets_tokens"] = len(choices.flatten())
+        return cls(
+            rows=len(table) + examples.dropped.total(),
+            examples=len(table),
+            dropped=dict(sorted(examples.dropped.items())),
+            clipped=examples.rendered.clipped,
+            fitted=examples.fitted,
+            impossible=examples.impossible,
+            unlabelled=pc.sum(pc.equal(table["targets_pretokenized"], NO_LABEL)).as_py() or 0,
+            **more,
+        )
+
+    @classmethod
+    def total(cls, parts: Iterable["Counts"]) -> "Counts":
+        numbers, dropped = Counter[str](), Counter[str]()
+        for part in parts:
+            numbers.update({name: n for name, n in vars(part).items() if name != "dropped"})
+            dropped.update(part.dropped)
+        return cls(dropped=dict(sorted(dropped.items())), **numbers)
+
+    def of_twin(self) -> "Counts":
+        return replace(
+            self,
+            examples=self.twin_examples,
+            inputs_tokens=self.twin_inputs_tokens,
+            targets_tokens=self.twin_targets_tokens,
+        )
+
+
+def empty_warnings(task: TaskSpec, split: str, counts: Counts) -> list[str]:
+    """A warning if the rows gave nothing to learn from, which suggests a mistake in a template."""
+    template = task.prompt.template
+    place = f"{template.path}:{template.line}: template {template.name!r}"
+    several, kept = counts.dropped.get("too_many_separators"), counts.rows
+    kept -= sum(counts.dropped.values())
+    if counts.rows and not kept:
+        fix = "It must give an input, one ||| and a target."
+        if task.prompt.shape or "filtered" in counts.dropped:
+            fix = "`promptmix check` says why."
+        fix += f" {SEVERAL_TARGETS_FIX}" if several else ""
+        return [f"{place} drops every row of split {split} ({', '.join(counts.dropped)}). {fix}"]
+    if several:
+        rows = f"{several:,} rows of split {split}"
+        return [f"{place} drops {rows} with more than one |||. {SEVERAL_TARGETS_FIX}"]
+    # Other splits are often published without labels.
+    if split == "train" and 0 < kept == counts.unlabelled:
+        return [
+            f"{place} gives every example of split train the target {NO_LABEL}. Check what "
+            "follows |||; answer_choices[label] needs labels that count from 0."
+        ]
+    return []
