@@ -1,18 +1,17 @@
 """What share of a mixture's tokens each task and dataset has, estimated from a sample."""
 
-import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..examples.arrays import flat_values
-from ..examples.index.split_index import find_indexes
-from ..examples.lazy import LazySplit
+from ..examples.arrays import list_lengths
+from ..examples.lazy import LazySplit, index_splits
+from ..examples.planner import TaskSplit, open_splits
 from ..examples.twins import expand_choices
 from ..experiment.rates import task_shares
 from ..experiment.specs import DatasetSpec, MixtureSpec, TaskSpec
@@ -53,28 +52,29 @@ def estimate_token_shares(
 ) -> TokenShares:
     """Estimates the shares after truncation to `limits`. A task without examples has no tokens."""
     shares = task_shares(mixture)
-    by_dataset = defaultdict[DatasetSpec, list[TaskSpec]](list)
-    for task in mixture.tasks:
-        if shares[task.name]:
-            by_dataset[task.dataset].append(task)
+
+    def split_of(task: TaskSpec) -> str:
+        dataset = task.dataset
+        return dataset.source.eval_split() if mixture.for_evaluation else dataset.main_split()
+
+    opened = open_splits([task for task in mixture.tasks if shares[task.name]], split_of)
+    opened.raise_failures()
+    index_splits([lazy for _, lazy in opened.splits])
+    by_dataset = defaultdict[DatasetSpec, list[TaskSplit]](list)
+    for split in opened.splits:
+        by_dataset[split.task.dataset].append(split)
     means, sampled = defaultdict[str, np.ndarray](lambda: np.zeros(2)), 0
-    for dataset, tasks in by_dataset.items():
-        name = dataset.source.eval_split() if mixture.for_evaluation else dataset.main_split()
-        rows = dataset.source.open(name)
-        splits = [LazySplit(task.base, name, rows) for task in tasks]
-        sizes = _RowSizes(rows)
-        for task, split, kept in zip(tasks, splits, find_indexes(splits), strict=True):
-            if not len(kept):
-                continue
-            wanted = max(shares[task.name] * _PER_MIXTURE, _PER_DATASET / len(tasks), _PER_TASK)
-            order, size = sizes.ascending(split.maker.renderer.names)
-            if len(kept.dropped):
-                keep = np.isin(order, kept.dropped, invert=True)
-                order, size = order[keep], size[keep]
+    for splits in by_dataset.values():
+        names = frozenset[str]().union(*(lazy.maker.renderer.names for _, lazy in splits))
+        sizes, row_bytes = _row_sizes(splits[0].lazy.rows, names)
+        ascending = np.argsort(sizes, kind="stable")
+        for task, lazy in splits:
+            wanted = max(shares[task.name] * _PER_MIXTURE, _PER_DATASET / len(splits), _PER_TASK)
+            kept = ascending[np.isin(ascending, lazy.kept.dropped, invert=True)]
             random = np.random.default_rng(derive_key("token shares", seed, task.name))
-            places, weights = _stratified(size, math.ceil(wanted), random)
-            totals = _count(split, order[places], sizes, limits, twin=task.score_eval) @ weights
-            means[task.name] = totals[1:] / max(totals[0], 1)
+            places, weights = _stratified(sizes[kept], math.ceil(wanted), random)
+            by_row = dict(zip(kept[places].tolist(), weights.tolist(), strict=True))
+            means[task.name] = _mean_tokens(task, lazy, by_row, row_bytes, limits)
             sampled += len(places)
 
     whole = sum((shares[name] * mean for name, mean in means.items()), np.zeros(2))
@@ -116,66 +116,40 @@ def _stratified(
     return random.integers(bounds[:-1], bounds[1:]), np.diff(bounds)
 
 
-def _count(
-    split: LazySplit, rows: np.ndarray, sizes: "_RowSizes", limits: Mapping[str, int], twin: bool
+def _mean_tokens(
+    task: TaskSpec,
+    lazy: LazySplit,
+    weights: Mapping[int, int],
+    row_bytes: np.ndarray,
+    limits: Mapping[str, int],
 ) -> np.ndarray:
-    """An array of shape (3, rows): each row's examples, tokens and loss tokens."""
-    sides = [split.format.sides[side] for side in limits]
-    uncut = split.format.uncut_columns(sides)
-    columns = list(dict.fromkeys(["row", *uncut, *("answer_choices", "choice_ids") * twin]))
-    ascending, counts = np.argsort(rows), np.zeros((3, len(rows)))
-    columns_read = sizes.of(split.maker.renderer.names)
-    size = sum((each[rows[ascending]] for each in columns_read), np.ones(len(rows)))
-    step = np.cumsum(size) * (1 + split.task.prompt.shots) // _TOKENISED_BYTES
-    for places in np.split(ascending, np.flatnonzero(np.diff(step)) + 1):
-        examples = split.of_rows(rows[places], columns).table
-        if twin:
-            examples = expand_choices(examples, places, list(dict.fromkeys(["row", *uncut])))
-        examples = split.cut(examples, limits)
-        owners = places[np.searchsorted(rows[places], examples["row"].to_numpy())]
-        tokens = sum(np.diff(flat_values(examples[side])[1]) for side in sides)
-        for line, values in zip(
-            counts, (1, tokens, split.format.loss_tokens(examples)), strict=True
-        ):
-            np.add.at(line, owners, values)
-    return counts
+    """The tokens and the loss tokens of an example, over the rows that have `weights`."""
+    sides, rows = [lazy.format.sides[side] for side in limits], np.array(sorted(weights), int)
+    uncut, totals = lazy.format.uncut_columns(sides), np.zeros(3)
+    columns = list(dict.fromkeys([*uncut, *("answer_choices", "choice_ids") * task.score_eval]))
+    piece = np.cumsum(row_bytes[rows]) * (1 + task.prompt.shots) // _TOKENISED_BYTES
+    for some in np.split(rows, np.flatnonzero(np.diff(piece)) + 1) if weights else ():
+        examples = lazy.of_rows(some, columns).table
+        examples = expand_choices(examples, some, uncut) if task.score_eval else examples
+        examples = lazy.cut(examples, limits)
+        tokens = sum(list_lengths(examples[side]) for side in sides)
+        counts = np.array([np.ones(len(examples)), tokens, lazy.format.loss_tokens(examples)])
+        totals += counts @ [weights[row] for row in examples["row"].to_pylist()]
+    return np.asarray(totals[1:] / max(totals[0], 1))
 
 
-class _RowSizes:
-    """The bytes of text in each row, which are a cheap predictor of its number of tokens."""
-
-    def __init__(self, rows: Rows) -> None:
-        self._rows = rows
-        self._column = functools.cache(self._measure)
-        self._sorted = functools.lru_cache(maxsize=4)(self._sort)
-
-    def of(self, names: Iterable[str]) -> list[np.ndarray]:
-        """The sizes in each column that a template with these variables reads."""
-        return list(map(self._column, self._columns(names)))
-
-    def ascending(self, names: Iterable[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The row numbers, sorted by relative size, and those sizes."""
-        return self._sorted(self._columns(names))
-
-    def _columns(self, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(sorted(match_columns(frozenset(names), self._rows.columns).values()))
-
-    def _sort(self, columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        size = np.ones(len(self._rows), np.float32)
-        if texts := [each for each in map(self._column, columns) if each.any()]:
-            whole = np.sum(texts, axis=0)
-            size += whole / whole.mean()
-            # The answers may be a small column with a long tail of its own.
-            for each in texts:
-                size += each / each.mean() / len(texts)
-        order = np.argsort(size, kind="stable")
-        return order, size[order]
-
-    def _measure(self, column: str) -> np.ndarray:
-        rows, step = self._rows, max(1, _MEASURED_BYTES // self._rows.row_bytes)
+def _row_sizes(rows: Rows, names: frozenset[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's relative size, a cheap predictor of its tokens, and its bytes of text."""
+    step, texts = max(1, _MEASURED_BYTES // rows.row_bytes), []
+    for column in sorted(match_columns(names, rows.columns).values()) if len(rows) else ():
         parts = (rows.read(at, at + step, [column])[column] for at in range(0, len(rows), step))
         sizes = [_text_bytes(chunk) for part in parts for chunk in part.chunks]
-        return np.concatenate(sizes, dtype=np.float32)
+        texts.append(np.concatenate(sizes, dtype=np.float32))
+    texts = [each for each in texts if each.any()]
+    whole = sum(texts, np.ones(len(rows), np.float32))
+    # The answers may be a small column with a long tail of its own.
+    apart = sum(each / each.mean() / len(texts) for each in texts)
+    return 1 + apart + whole * len(whole) / max(1, whole.sum()), whole
 
 
 def _text_bytes(values: pa.Array) -> np.ndarray:

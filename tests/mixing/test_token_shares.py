@@ -22,14 +22,13 @@ def exact_means(name, sheet, model):
     return np.mean(counts, axis=0)
 
 
-def test_heavy_tails_and_small_tasks_are_estimated_well(write_experiment, tiny_chat, monkeypatch):
-    monkeypatch.setattr("promptmix.mixing.token_shares._PER_MIXTURE", 0)
+def test_heavy_tails_and_small_tasks_are_estimated_well(write_experiment, tiny_chat):
     random = np.random.default_rng(0)
-    # Three rows in 3,000 hold half of the answers' tokens. A plain sample would mostly miss them.
-    answers = np.ones(3000, int)
-    answers[[11, 1212, 2999]] = 1500
+    # Three rows hold half of the answers' tokens. A plain sample would mostly miss them.
+    answers = np.ones(30_000, int)
+    answers[[11, 1212, 29_999]] = 15_000
     rows = {
-        "tail": rows_of(random.lognormal(2, 1, 3000).astype(int) + 1, answers),
+        "tail": rows_of(random.lognormal(2, 1, 30_000).astype(int) + 1, answers),
         "small": rows_of([3] * 10, random.integers(1, 200, 10)),
     }
     sheet = write_experiment(templates=dict.fromkeys(rows, ECHO), rows=rows)
@@ -41,7 +40,7 @@ def test_heavy_tails_and_small_tasks_are_estimated_well(write_experiment, tiny_c
 
     assert estimates[0] == estimates[3] != estimates[1]
     for estimate in estimates:
-        assert estimate.sampled < 270
+        assert estimate.sampled < 4200
         for name, tolerance in (("tail", 0.02), ("small", 1e-9)):
             own = estimate.datasets[name]
             found = (own.tokens_per_example, own.loss_tokens_per_example)
