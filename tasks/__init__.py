@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .errors import PromptmixError
 
 if TYPE_CHECKING:
+    from .api.check import check
     from .api.evaluate import evaluate
     from .api.fetch import fetch
     from .api.plan import plan
@@ -37,6 +38,7 @@ __all__ = [
     "SpeechFeatureConverter",
     "batches",
     "cache",
+    "check",
     "evaluate",
     "export",
     "fetch",
@@ -57,6 +59,7 @@ __all__ = [
 _LAZY = {
     "ShiftedVocabulary": "registry.vocabulary",
     "SpeechFeatureConverter": "registry.speech",
+    "check": "api.check",
     "fetch": "api.fetch",
     "plan": "api.plan",
     "evaluate": "api.evaluate",

@@ -1,7 +1,5 @@
 """Vectorised tests on the rows of an Arrow column."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,19 +9,6 @@ from ..sources.arrow_types import is_list, is_text
 from ..sources.json_columns import is_json, texts_within
 
 Mask = NDArray[np.bool_]
-
-
-def small_tables(first: int, table: pa.Table, most_bytes: int) -> Iterator[tuple[int, pa.Table]]:
-    """Splits `table` into slices of at most `most_bytes`, or of a single row.
-
-    Yields each slice with the number of its first row. `first` is that number for `table`.
-    """
-    if table.nbytes <= most_bytes or len(table) == 1:
-        yield first, table
-    else:
-        half = len(table) // 2
-        yield from small_tables(first, table[:half], most_bytes)
-        yield from small_tables(first + half, table[half:], most_bytes)
 
 
 def mask(values: pa.Array) -> Mask:

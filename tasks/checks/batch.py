@@ -1,8 +1,9 @@
 """Some examples beside the rows that they came from. Each family of findings measures these."""
 
+import functools
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from ..examples.lazy import LazySplit
 from ..examples.text import Examples
 from ..prompts.prompt import NO_LABEL
 from ..prompts.rows import RowBatch
-from ..sources import Rows
 from .arrays import Mask, holds_text, mask
 from .stats import SplitStats, Tally, excerpt
 from .template_reads import reads_of
@@ -21,39 +21,27 @@ from .template_reads import reads_of
 SIDES = ("inputs", "targets")
 
 
-class SourceRows:
-    """A batch of source rows, converted and searched once for all the dataset's templates."""
-
-    def __init__(
-        self, rows: Rows, numbers: Sequence[int], table: pa.Table, columns: dict[str, str]
-    ) -> None:
-        """`table` has the ascending rows `numbers`, and `columns` the column of each variable."""
-        self._named = named = table.select(list(columns.values())).rename_columns(list(columns))
-        self.numbers = np.array(numbers, np.int64)
-        self.batch = RowBatch(named, numbers, rows.columns)
-        self.values = {name: named[name].combine_chunks() for name in columns}
-        self.classes = {name: rows.class_names.get(column, ()) for name, column in columns.items()}
-        self._found: dict[tuple[str, str], Mask] = {}
-
-    def without(self, numbers: list[int]) -> RowBatch:
-        kept = np.flatnonzero(~np.isin(self.numbers, numbers))
-        return RowBatch(self._named.take(kept), self.numbers[kept].tolist(), self.batch.columns)
-
-    def holds(self, name: str, pattern: str) -> Mask:
-        if (name, pattern) not in self._found:
-            self._found[name, pattern] = holds_text(self.values[name], pattern)
-        return self._found[name, pattern]
+@functools.lru_cache(maxsize=1)
+def _shared(source: RowBatch) -> tuple[dict[str, pa.Array], Callable[[str, str], Mask]]:
+    """The rows' columns, and a search in them. Each is done once for all a dataset's templates."""
+    table = source.table
+    values = {name: table[name].combine_chunks() for name in table.column_names}
+    return values, functools.cache(lambda name, pattern: holds_text(values[name], pattern))
 
 
 class Batch:
-    """One task's examples from `source`. What is measured on them goes into `stats`."""
+    """One task's examples from `source`, whose rows ascend. What is measured goes into `stats`."""
 
-    def __init__(self, split: LazySplit, source: SourceRows, made: Examples) -> None:
-        self.split, self.task, self.source = split, split.task, source
+    def __init__(
+        self, split: LazySplit, source: RowBatch, made: Examples, limits: Mapping[str, int]
+    ) -> None:
+        self.split, self.task, self.limits, self._source = split, split.task, limits, source
         self.table, self.rendered = made.table, made.rendered
         self.columns = {name: self.table[name].combine_chunks() for name in self.table.column_names}
-        self.reads = reads_of(self.task.prompt)
-        self.names = sorted(self.reads.names & source.values.keys())
+        self.renderer, self.reads = split.maker.renderer, reads_of(self.task.prompt)
+        # By variable, the source's column. `holds(name, pattern)` says which of its rows match.
+        self.values, self.holds = _shared(source)
+        self.names = sorted(self.reads.names & self.values.keys())
         self.rows = np.array(self.rendered.rows, np.int64)
         # The position of each example's row in `source`.
         self.positions = np.searchsorted(source.numbers, self.rows)
@@ -62,14 +50,14 @@ class Batch:
     def texts(self, side: str) -> pa.Array:
         return self.columns[f"{side}_pretokenized"]
 
-    @cached_property
+    @functools.cached_property
     def labelled(self) -> Mask:
         return mask(pc.not_equal(self.texts("targets"), NO_LABEL))
 
     def row(self, number: int) -> dict[str, Any]:
         """The row's values, without the columns that only other templates read."""
-        values = self.source.batch.values[int(np.searchsorted(self.source.numbers, number))]
-        return {k: v for k, v in values.items() if k in self.split.maker.renderer.names}
+        values = self._source.values[bisect_left(self._source.numbers, number)]
+        return {name: value for name, value in values.items() if name in self.renderer.names}
 
     def note(
         self,

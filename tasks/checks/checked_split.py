@@ -1,12 +1,13 @@
 """One split of one text task, as the checks see it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
 from ..sources import Rows
 from .findings import Finding, Severity
-from .stats import SplitStats, Tally
+from .stats import SplitStats, excerpt
 from .template_reads import TemplateReads, reads_of
 from .uses import Use
 
@@ -16,45 +17,53 @@ _RARE = 0.01
 
 @dataclass(frozen=True)
 class CheckedSplit:
-    task: TaskSpec
-    split: str
+    lazy: LazySplit
     use: Use
-    rows: Rows
+    # The most tokens of each side.
+    limits: Mapping[str, int] = field(default_factory=dict)
     stats: SplitStats = field(default_factory=SplitStats)
     # Whether `stats` are of a sample of the rows.
     is_sampled: bool = False
 
     @property
-    def reads(self) -> TemplateReads:
-        return reads_of(self.task.prompt)
+    def task(self) -> TaskSpec:
+        return self.lazy.task
 
     @property
-    def place(self) -> str:
-        """The template, to start a sentence."""
-        template = self.task.prompt.template
-        return f"{template.path}:{template.line}: template {template.name!r}"
+    def split(self) -> str:
+        return self.lazy.name
+
+    @property
+    def rows(self) -> Rows:
+        return self.lazy.rows
+
+    @property
+    def reads(self) -> TemplateReads:
+        return reads_of(self.task.prompt)
 
     def finding(
         self, code: str, severity: Severity, message: str, count: int, example: str, fix: str
     ) -> Finding:
-        task = self.task
-        return Finding(
-            code, severity, task.name, task.dataset.label, self.split, message, count, example, fix
-        )
+        name, dataset = self.task.name, self.task.dataset.label
+        return Finding(code, severity, name, dataset, self.split, message, count, example, fix)
+
+    def in_template(self, code: str, severity: Severity, predicate: str, fix: str) -> Finding:
+        """A finding that reads "FILE:LINE: template NAME <predicate>"."""
+        template = self.task.prompt.template
+        message = f"{template.path}:{template.line}: template {template.name!r} {predicate}"
+        return self.finding(code, severity, message, len(self.rows), excerpt(template.jinja), fix)
 
     def share(self, count: int) -> str:
         return f"{count:,} of {self.stats.examples:,} {'sampled ' * self.is_sampled}examples"
 
     def found(
-        self, tally: Tally, code: str, severity: Severity | None, predicate: str, fix: str
+        self, kind: str, code: str, severity: Severity | None, predicate: str, fix: str
     ) -> Iterator[Finding]:
-        """A finding that reads "N of M examples <predicate>.", if the tally is not empty.
+        """A finding that reads "N of M examples <predicate>.", if any has that kind of fault.
 
         With no `severity`, it is a warning, or a note if the fault is rare.
         """
-        if tally.count:
-            severity = severity or (
-                "warning" if tally.count >= _RARE * self.stats.examples else "note"
-            )
-            message = f"{self.share(tally.count)} {predicate}."
-            yield self.finding(code, severity, message, tally.count, tally.example, fix)
+        if count := (tally := self.stats.tallies[kind]).count:
+            severity = severity or ("warning" if count >= _RARE * self.stats.examples else "note")
+            message = f"{self.share(count)} {predicate}."
+            yield self.finding(code, severity, message, count, tally.example, fix)

@@ -1,6 +1,6 @@
 """The finding `random-target`: a random draw changes the target but not the input.
 
-A template that uses `choice` or `random` is rendered under 16 draws, on up to 32 rows of each job.
+A template that uses `choice` or `random` is rendered under 16 draws, on a sample of 64 examples.
 The finding needs a tenth of those rows to get different targets for the same input. Targets that
 are all among the row's `references` do not count.
 
@@ -15,22 +15,31 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..errors import TemplateError
+from ..examples.index.batches import sample_rows
+from ..examples.text import read_batch
 from ..prompts.prompt import NO_LABEL
-from ..prompts.renderer import Renderer
-from ..prompts.rows import RowBatch
+from ..randomness import derive_key
 from .checked_split import CheckedSplit
 from .findings import Finding, Severity
-from .stats import SplitStats, Tally, excerpt
+from .stats import Tally, excerpt
 
-# Rows sampled from each job.
-SAMPLED_ROWS = 32
+_SAMPLED_EXAMPLES = 64
+_MOST_ROWS = 4096
 _DRAWS = 16
 # Below this share the data is the likely cause: two options with the same text give the same input.
 _LEAST_SHARE = 0.1
 
 
-def redraw(renderer: Renderer, sample: RowBatch, wording: str) -> SplitStats:
-    """Renders `sample` under several draws. `wording` is the template's own words."""
+def _redraw(checked: CheckedSplit) -> defaultdict[str, Tally]:
+    """Renders a sample under several draws."""
+    renderer, rows, wording = checked.lazy.maker.renderer, checked.rows, checked.reads.wording
+    count = min(_MOST_ROWS, _SAMPLED_EXAMPLES * len(rows) // checked.stats.examples)
+    numbers = sorted(sample_rows(rows, range(count), derive_key("draws")).tolist())
+    sample = read_batch(
+        rows,
+        checked.lazy.maker.render(read_batch(rows, numbers, renderer.names)).rows,
+        renderer.names,
+    )
     targets = defaultdict[tuple[int, str], dict[str, None]](dict)
     right, choices = defaultdict[int, set[str]](set), defaultdict[int, set[str]](set)
     for draw in range(_DRAWS):
@@ -50,20 +59,22 @@ def redraw(renderer: Renderer, sample: RowBatch, wording: str) -> SplitStats:
             if made.choices:
                 choices[row].update(made.choices[index])
 
-    stats, found = SplitStats(), set()
-    stats.tallies["redrawn"].count = len(sample.numbers)
+    tallies, found = defaultdict[str, Tally](Tally), set()
+    tallies["redrawn"].count = len(sample.numbers)
     for (row, text), given in targets.items():
         if len(given) > 1 and row not in found and not right[row].issuperset(given):
             found.add(row)
             are_labels = all(t in choices[row] if choices[row] else t in wording for t in given)
             shown = f"{excerpt(text)} -> {' or '.join(map(excerpt, list(given)[:2]))}"
             kind = "drawn class" if are_labels else "drawn text"
-            stats.tallies[kind].add(Tally(1, row, shown))
-    return stats
+            tallies[kind].add(Tally(1, row, shown))
+    return tallies
 
 
 def random_target(checked: CheckedSplit) -> Iterator[Finding]:
-    tallies, reads = checked.stats.tallies, checked.reads
+    if not checked.reads.draws:
+        return
+    tallies, reads = _redraw(checked), checked.reads
     tally, sampled = tallies["drawn class"], tallies["redrawn"].count
     severity: Severity = "note"
     if tally.count >= _LEAST_SHARE * sampled:

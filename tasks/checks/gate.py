@@ -8,30 +8,32 @@ that is a share, or that a further row could disprove, is first tried on a large
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
+import pyarrow as pa
 
 from ..errors import ExperimentError, SourceError, TemplateError
 from ..examples.fingerprints import digest, recipe
+from ..examples.index.batches import sample_rows
 from ..examples.lazy import LazySplit
 from ..examples.planner import open_splits
+from ..examples.text import Examples, read_batch
 from ..experiment.rates import task_rates
 from ..experiment.specs import Experiment, MixtureSpec
-from ..prompts.rows import RowBatch, match_columns
-from ..randomness import derive_key, permute
+from ..prompts.rows import RowBatch
+from ..randomness import derive_key
 from ..sources.records import recall, record_path, remember_if_possible
 from ..vocabulary import load_tokenizer
 from .acceptance import mark_accepted, require_known_codes
-from .batch import Batch, SourceRows
+from .batch import Batch
 from .checked_split import CheckedSplit
 from .findings import Finding
 from .groups import misspelt_groups
 from .label_order import label_order, measure_classes
 from .label_range import labels_outside, measure_labels, rows_of_each_label
-from .stats import Tally
+from .stats import SplitStats, Tally
 from .undefined import undefined_variables
 from .uses import Use
 from .variables import single_braces
@@ -86,7 +88,7 @@ def pass_mixture_gate(
 
 def gate_warnings(experiment: Experiment, split: LazySplit) -> list[str]:
     """What the gate would refuse the split for, for a command that only shows it."""
-    faults = _unaccepted(experiment, _Sampler([split], text_only=False).faults())
+    faults = _unaccepted(experiment, _faults([split], text_only=False))
     return [f"{finding.code}: {finding.message} {finding.fix}" for finding in faults]
 
 
@@ -99,7 +101,7 @@ def _refusals(experiment: Experiment, splits: list[LazySplit], text_only: bool) 
     recipes = {s.task.name: digest(recipe(s.task, text_only=text_only)) for s in splits}
     if not (new := [s for s in splits if passed.get(s.task.name) != recipes[s.task.name]]):
         return []
-    refusals = _unaccepted(experiment, _Sampler(new, text_only).faults())
+    refusals = _unaccepted(experiment, _faults(new, text_only))
     if not refusals:
         remember_if_possible(path, passed | recipes)
     return refusals
@@ -109,88 +111,55 @@ def _unaccepted(experiment: Experiment, findings: Sequence[Finding]) -> list[Fin
     return [finding for finding in mark_accepted(experiment, findings) if not finding.accepted]
 
 
-class _Sampler:
-    """Checks the tasks of one split. They share the rows that it reads."""
+def _faults(splits: list[LazySplit], text_only: bool) -> list[Finding]:
+    """The errors in splits that share their rows. Each sample is read once for all."""
+    rows, usable = splits[0].rows, {}
+    for lazy in splits:
+        with suppress(TemplateError):
+            usable[lazy] = lazy.maker.renderer.names
+    names = frozenset[str]().union(*usable.values())
+    read = functools.cache(lambda numbers: read_batch(rows, numbers, names))
 
-    def __init__(self, splits: list[LazySplit], text_only: bool) -> None:
-        self._rows, self._text_only = splits[0].rows, text_only
-        self._splits = []
-        for lazy in splits:
-            with suppress(TemplateError):
-                self._splits.append((lazy, lazy.maker.renderer.names))
-        names = frozenset[str]().union(*(names for _, names in self._splits))
-        self._columns = match_columns(names, self._rows.columns)
-        self._source = functools.cache(self._read)
-        self._sample = functools.cache(self._draw)
+    @functools.cache
+    def sample(most_rows: int, most_bytes: int) -> tuple[int, ...]:
+        count = min(most_rows, 1 + most_bytes // rows.row_bytes)
+        return tuple(sorted(sample_rows(rows, range(count), derive_key("gate")).tolist()))
 
-    def faults(self) -> list[Finding]:
-        found = (finding for lazy, _ in self._splits for finding in self._findings(lazy))
-        return [finding for finding in found if finding.severity == "error"]
-
-    def _findings(self, lazy: LazySplit) -> Iterator[Finding]:
-        checked = self._measured(lazy, _GLANCE)
-        if undefined := list(undefined_variables(checked)):
-            yield from undefined
-            return
-        yield from single_braces(checked)
-        if checked.is_sampled and _is_in_doubt(checked):
-            checked = self._measured(lazy, _CLOSER)
-        yield from labels_outside(checked)
-        yield from label_order(checked)
-        if not checked.is_sampled or checked.stats.examples >= _FEWEST_EXAMPLES:
-            yield from unwritable_targets(checked)
-
-    def _measured(self, lazy: LazySplit, size: tuple[int, int]) -> CheckedSplit:
-        task, sample = lazy.task, self._sample(size)
-        checked = CheckedSplit(
-            task, lazy.name, Use(True, True), self._rows, is_sampled=len(sample) < len(self._rows)
-        )
-        reads_tokens = not self._text_only and has_unknown_token(load_tokenizer(task.tokens))
-        if not (reads_tokens or task.prompt.has_choices or lazy.name != "train"):
+    def measured(lazy: LazySplit, numbers: tuple[int, ...]) -> CheckedSplit:
+        checked = CheckedSplit(lazy, Use(True, True), is_sampled=len(numbers) < len(rows))
+        tokens = not text_only and has_unknown_token(load_tokenizer(lazy.task.tokens))
+        if not (tokens or lazy.task.prompt.has_choices or lazy.name != "train"):
             return replace(checked, is_sampled=False)
-        # The rows with each label would distort a share, so they are measured apart.
-        labels = tuple(sorted(rows_of_each_label(checked).difference(sample)))
-        for numbers, with_tokens in ((sample, reads_tokens), (labels, False)):
-            for batch in self._batches(lazy, numbers):
-                checked.stats.add(_measure(batch, with_tokens).stats)
+        checked.stats.add(_measure(lazy, read(numbers), tokens))
+        # The rows with each label would distort the share of unknown tokens.
+        if labels := tuple(sorted(rows_of_each_label(checked).difference(numbers))):
+            checked.stats.add(_measure(lazy, read(labels), with_tokens=False))
         return checked
 
-    def _batches(self, lazy: LazySplit, numbers: tuple[int, ...]) -> Iterator[Batch]:
-        """The examples of those rows, except the rows on which the template fails."""
-        if not numbers:
-            return
-        source, columns = self._source(numbers), ["targets_pretokenized"]
-        try:
-            yield Batch(lazy, source, lazy.maker.make(source.batch, columns))
-        except TemplateError:
-            failing = [
-                row.numbers[0]
-                for row in source.batch.split([1] * len(numbers))
-                if _fails(lazy, row)
-            ]
-            yield Batch(lazy, source, lazy.maker.make(source.without(failing), columns))
-
-    def _draw(self, size: tuple[int, int]) -> tuple[int, ...]:
-        most_rows, most_bytes = size
-        count = min(len(self._rows), most_rows, 1 + most_bytes // self._rows.row_bytes)
-        return tuple(
-            sorted(permute(np.arange(count), len(self._rows), derive_key("gate")).tolist())
-        )
-
-    def _read(self, numbers: tuple[int, ...]) -> SourceRows:
-        table = self._rows.take(numbers, self._columns.values())
-        return SourceRows(self._rows, numbers, table, self._columns)
+    found: list[Finding] = []
+    for lazy in usable:
+        checked = measured(lazy, sample(*_GLANCE))
+        if undefined := list(undefined_variables(checked)):
+            found += undefined
+            continue
+        if checked.is_sampled and _is_in_doubt(checked):
+            checked = measured(lazy, sample(*_CLOSER))
+        found += (*single_braces(checked), *labels_outside(checked), *label_order(checked))
+        if not checked.is_sampled or checked.stats.examples >= _FEWEST_EXAMPLES:
+            found += unwritable_targets(checked)
+    return [finding for finding in found if finding.severity == "error"]
 
 
-def _fails(lazy: LazySplit, row: RowBatch) -> bool:
+def _measure(lazy: LazySplit, source: RowBatch, with_tokens: bool) -> SplitStats:
+    renderer = lazy.maker.renderer
     try:
-        lazy.maker.render(row)
+        rendered = renderer.render(source)
     except TemplateError:
-        return True
-    return False
-
-
-def _measure(batch: Batch, with_tokens: bool) -> Batch:
+        failed = set(renderer.decide(source).failed)
+        others = [place for place, row in enumerate(source.numbers) if row not in failed]
+        return _measure(lazy, source.select(others), with_tokens) if failed else SplitStats()
+    targets = pa.table({"targets_pretokenized": pa.array(rendered.targets, pa.string())})
+    batch = Batch(lazy, source, Examples(targets, rendered), {})
     measure_labels(batch)
     if lost := batch.rendered.dropped_rows.get("unlabelled"):
         batch.stats.dropped["unlabelled"] = Tally(len(lost), lost[0])
@@ -201,7 +170,7 @@ def _measure(batch: Batch, with_tokens: bool) -> Batch:
         if has_unknown_characters(tokenizer, batch.rendered.targets):
             batch.columns["targets"] = tokenizer.encode_batch(batch.texts("targets"), eos=True)
             measure_unknown(batch, "targets")
-    return batch
+    return batch.stats
 
 
 def _is_in_doubt(checked: CheckedSplit) -> bool:
@@ -224,8 +193,13 @@ def _explain(experiment: Experiment, refusals: Sequence[Finding]) -> str:
         accept[code].append(name)
     if (more := len(first) - _SHOWN) > 0:
         lines.append(f"There are {more:,} more. `{experiment.command('check')}` lists them.")
-    lines += ["If these examples are meant, say so in the experiment's TOML file:", "  [accept]"]
-    lines += (
-        f"  {code} = {json.dumps(names, ensure_ascii=False)}" for code, names in accept.items()
-    )
+    lists = {code: json.dumps(names, ensure_ascii=False) for code, names in accept.items()}
+    if experiment.argument:
+        lines += [
+            "If these examples are meant, say so in the experiment's TOML file:",
+            "  [accept]",
+        ]
+        lines += (f"  {code} = {names}" for code, names in lists.items())
+    else:
+        lines.append(f'If these examples are meant, add "accept": {json.dumps(accept)}.')
     return "\n".join(lines)

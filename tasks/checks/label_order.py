@@ -64,10 +64,12 @@ def measure_classes(batch: Batch) -> None:
     """Tallies which fixed choice each class gets."""
     if not (fixed := batch.task.prompt.fixed_choices):
         return
+    rows = batch.split.rows
+    columns = match_columns(batch.names, rows.columns)
     found = pc.index_in(batch.texts("targets"), pa.array(fixed))
     picked = pc.fill_null(found, -1).to_numpy()
     for name in batch.names:
-        values, classes = batch.source.values[name], batch.source.classes[name]
+        values, classes = batch.values[name], rows.class_names.get(columns[name], ())
         # A printed text column is part of the question ("What is the opposite of good?"), so it
         # is not a label.
         if is_text(values.type) and name not in batch.reads.printed:

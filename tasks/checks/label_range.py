@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from jinja2 import nodes
 
@@ -55,8 +56,8 @@ def labels_outside(checked: CheckedSplit) -> Iterator[Finding]:
             number = name if all(type(value) is int for value in values) else f"{name} | int"
             fix = f"Choices count from 0, so write {{{{ answer_choices[{number} - 1] }}}}."
     rows = "" if checked.is_sampled else f" {tally.count:,} of {len(checked.rows):,} rows fail so."
-    message = f"{checked.place} finds no choice in row {tally.row}: {tally.text}.{holds}{rows}"
-    yield checked.finding(_CODE, "error", message, tally.count, f"row {tally.row}", fix)
+    predicate = f"finds no choice in row {tally.row}: {tally.text}.{holds}{rows}"
+    yield replace(checked.in_template(_CODE, "error", predicate, fix), count=tally.count)
 
 
 def _minus_one(checked: CheckedSplit) -> Iterator[Finding]:
@@ -68,7 +69,7 @@ def _minus_one(checked: CheckedSplit) -> Iterator[Finding]:
         return
     names = {node.name for node in checked.reads.indices if isinstance(node, nodes.Name)}
     for name, column in match_columns(names, checked.rows.columns).items():
-        here = _as_numbers(values := _values(checked.rows, (name,)))
+        here = _as_numbers(_values(checked.rows, (name,)))
         if column in checked.rows.class_names or -1 not in here or len(here) < 2:
             continue
         others = other_splits(checked.task.dataset.source, checked.split)
@@ -80,13 +81,11 @@ def _minus_one(checked: CheckedSplit) -> Iterator[Finding]:
         else:
             continue
         listed = f"{', '.join(map(str, labels[:-1]))} and {labels[-1]}"
-        yield checked.finding(
+        yield checked.in_template(
             _CODE,
             "error",
-            f"{checked.place} picks a choice by {name!r}, whose labels are {listed}. Choices "
-            "count from 0, and -1 means that a row has no label, so a whole class is lost.",
-            lost.count,
-            f"row {min(row for value, row in values.items() if str(value).startswith('-1'))}",
+            f"picks a choice by {name!r}, whose labels are {listed}. Choices count from 0, and -1 "
+            "means that a row has no label, so a whole class is lost.",
             f"Write {{{{ answer_choices[{index}] }}}}. If -1 does mean no label, set the "
             f"dataset's unlabelled = {{ {name} = -1 }}.",
         )

@@ -1,17 +1,17 @@
 """Findings about the model itself: its chat template, and where its generation stops."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..errors import ModelError, TemplateError
 from ..examples.causal import CausalFormat
 from ..examples.limits import prompt_format_of
-from ..examples.shortening import check_frame
 from ..vocabulary import ModelSpec
 from ..vocabulary.pretrained import open_pretrained
+from .checked_split import CheckedSplit
 from .findings import Finding, Severity
 
-CHAT_TEMPLATE_FIX = "Save another chat template with the tokenizer, or use the format completion."
+_TEMPLATE_FIX = "Save another chat template with the tokenizer, or use the format completion."
 
 
 def check_model(model: ModelSpec, limits: Mapping[str, int]) -> tuple[ModelSpec, list[Finding]]:
@@ -24,16 +24,24 @@ def check_model(model: ModelSpec, limits: Mapping[str, int]) -> tuple[ModelSpec,
     if (kind := prompt_format_of(model)) == "seq2seq":
         return model, _no_stop(model.name, [open_pretrained(model.name).tokenizer.eos_id])
     try:
-        encoder = CausalFormat(replace(model, prompt_format=kind)).encoder
-        end_ids = encoder.end_ids
+        format = CausalFormat(replace(model, prompt_format=kind))
+        end_ids = format.encoder.end_ids
     except (ModelError, TemplateError) as error:
         if kind != "chat":
             raise
         message = f"{error} The examples are checked in the format completion instead."
-        refused = _finding("chat-template", "error", model.name, message, CHAT_TEMPLATE_FIX)
+        refused = _finding("chat-template", "error", model.name, message, _TEMPLATE_FIX)
         return replace(model, prompt_format="completion"), [refused]
-    check_frame(encoder, limits["tokens"])
+    format.check(limits)
     return model, _no_stop(model.name, end_ids)
+
+
+def failing_chat_rows(checked: CheckedSplit) -> Iterator[Finding]:
+    if count := (failing := checked.stats.tallies["chat"]).count:
+        rows = f"{count:,} of {len(checked.rows):,} rows"
+        message = f"The model's format fails on {rows}, which would stop a run."
+        fix = f"Remove the rows, if they are at fault. {_TEMPLATE_FIX}"
+        yield checked.finding("chat-template", "error", message, count, failing.example, fix)
 
 
 def _no_stop(name: str, end_ids: Sequence[int]) -> list[Finding]:
@@ -47,7 +55,7 @@ def _no_stop(name: str, end_ids: Sequence[int]) -> list[Finding]:
             f"The chat template of {name} writes no token after the last answer, so training "
             "does not teach the model to stop."
         )
-        return [_finding("no-stop", "warning", name, message, CHAT_TEMPLATE_FIX)]
+        return [_finding("no-stop", "warning", name, message, _TEMPLATE_FIX)]
     # A tokenizer that was saved alone says nothing about generation.
     if model.stop_ids.intersection(end_ids) or not (model.config or model.stop_ids):
         return []

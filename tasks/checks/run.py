@@ -1,34 +1,47 @@
-"""Runs every check on some tasks of an experiment."""
+"""Runs every check on some tasks of an experiment. A failure is a finding, and stops no other."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..errors import ExperimentError
-from ..evaluation.metrics import metric_names
-from ..examples.limits import Limits
+from ..errors import ExperimentError, SourceError, TemplateError
+from ..examples.planner import open_splits
 from ..experiment.specs import Experiment, TaskSpec
 from ..jobs import Runner
 from ..vocabulary import ModelSpec
 from .acceptance import mark_accepted, require_known_codes, unused_acceptances
 from .checked_split import CheckedSplit
+from .choices import choice_findings
+from .content import content_findings
+from .draws import random_target
+from .dropped_rows import dropped_rows
 from .findings import CODES, SEVERITIES, Finding
-from .gathering import gather
 from .groups import misspelt_groups
-from .judging import findings_for
-from .model import check_model
+from .label_order import label_order
+from .label_range import labels_outside
+from .lengths import length_findings
+from .model import check_model, failing_chat_rows
 from .overlap import Overlap, find_overlap
+from .reading import read_splits
 from .settings import idle_settings
+from .sources import unreadable, wrong_size
+from .undefined import undefined_variables
 from .uses import Uses, tasks_in_mixtures
+from .variables import class_numbers, single_braces
+from .vocabulary import vocabulary_findings
+
+_OF_ROWS = (single_braces, class_numbers, labels_outside, failing_chat_rows, dropped_rows)
+_OF_EXAMPLES = (
+    content_findings,
+    random_target,
+    choice_findings,
+    label_order,
+    length_findings,
+    vocabulary_findings,
+)
 
 
 @dataclass(frozen=True)
-class CheckOptions(Limits):
-    # None is every split.
-    split: str | None = None
-
-
-@dataclass(frozen=True)
-class Checked:
+class CheckRun:
     # The most severe first.
     findings: list[Finding]
     # Every split whose examples could be made. A twin is checked through its text task.
@@ -36,61 +49,83 @@ class Checked:
     # The model, with the prompt format in which the examples were made.
     model: ModelSpec
 
-    @property
-    def failed(self) -> bool:
-        return any(f.severity == "error" and not f.accepted for f in self.findings)
-
 
 def run_checks(
     experiment: Experiment,
     tasks: Sequence[TaskSpec],
-    options: CheckOptions,
+    limits: Mapping[str, int],
     runner: Runner,
+    *,
+    check_metrics: Callable[[TaskSpec], object],
+    split: str | None = None,
+    unused: Sequence[TaskSpec] = (),
     overlap: Overlap | None = None,
-) -> Checked:
+) -> CheckRun:
     """Checks `tasks`, and the experiment's own settings too if `tasks` covers every mixture.
 
-    Pass `overlap` if it is known already, to skip that search.
+    `check_metrics` raises for a task with an unknown metric. The `unused` tasks are checked too,
+    but spoil no run. Pass `overlap` if it is known already, to skip that search.
     """
     require_known_codes(experiment)
-    names = {task.base.name for task in tasks}
-    whole = all(task.base.name in names for task in tasks_in_mixtures(experiment))
-    limits = options.by_side(experiment.model)
+    uses, names = Uses(experiment, tasks), {task.base.name for task in tasks}
     model, findings = check_model(experiment.model, limits)
-    if model != experiment.model:
-        tasks = [replace(task, model=model) for task in tasks]
-    gathered = gather(tasks, options.split, Uses(experiment, tasks), limits, runner)
-    findings += dict.fromkeys(gathered.findings)
+    bases = {task.base.name: replace(task.base, model=model) for task in (*tasks, *unused)}
+    opened = open_splits(list(bases.values()), split)
+    splits = [CheckedSplit(lazy, uses.of(task, lazy.name), limits) for task, lazy in opened.splits]
+    failed = read_splits(splits, runner)
 
-    findings += _unknown_metrics(tasks)
-
-    for checked in gathered.subjects:
-        found = findings_for(checked, limits)
-        findings += _downgrade(found, asked=bool(options.split)) if checked.use.idle else found
+    # A failure that every split has is told once.
+    failures: dict[Finding, set[str | None]] = {}
+    for each in opened.failures:
+        failures.setdefault(unreadable(each.task, None, each.error), set()).add(each.split)
+    findings += (replace(f, split=at.pop() if len(at) == 1 else None) for f, at in failures.items())
+    for checked in splits:
+        findings += wrong_size(checked)
+        findings += findings_for(checked, failed.get(checked.lazy), asked=bool(split))
+    for task in bases.values():
+        findings += _settings_of(task, check_metrics)
+    findings += misspelt_groups(experiment, tasks)
 
     overlap = overlap or find_overlap(experiment, {task.dataset for task in tasks}, runner)
     # Overlap is between `train` and the split that its finding names.
-    findings += (f for f in overlap.findings if options.split in (None, "train", f.split))
-
-    findings += misspelt_groups(experiment, tasks)
-    if whole:
+    findings += (f for f in overlap.findings if split in (None, "train", f.split))
+    if all(task.base.name in names for task in tasks_in_mixtures(experiment)):
         findings += idle_settings(experiment)
-        if not options.split:
-            findings += list(unused_acceptances(experiment, findings))
-    return Checked(sorted(mark_accepted(experiment, findings), key=_rank), gathered.read, model)
+        findings += [] if split else list(unused_acceptances(experiment, findings))
+    findings = sorted(mark_accepted(experiment, list(dict.fromkeys(findings))), key=_rank)
+    return CheckRun(findings, [each for each in splits if each.lazy not in failed], model)
 
 
-def _unknown_metrics(tasks: Sequence[TaskSpec]) -> Iterator[Finding]:
-    for task in dict.fromkeys(task.base for task in tasks):
-        try:
-            metric_names(task)
-        except ExperimentError as error:
-            named = ", ".join((*task.dataset_metrics, *task.prompt.template.metrics))
-            fix = "Correct the name, or remove it to score by accuracy."
-            label = task.dataset.label
-            yield Finding(
-                "unknown-metric", "error", task.name, label, None, str(error), 1, named, fix
-            )
+def findings_for(
+    checked: CheckedSplit, failure: SourceError | TemplateError | None, asked: bool
+) -> Iterable[Finding]:
+    """The findings of one split that was read. `asked` says whether the user named it."""
+    try:
+        _ = checked.lazy.maker
+    except TemplateError as error:
+        return [unreadable(checked.task, None, error)]
+    # A missing variable causes other faults too, so only the cause is reported.
+    if not (found := list(undefined_variables(checked))):
+        if failure:
+            return [unreadable(checked.task, checked.split, failure)]
+        if checked.use.idle and not checked.stats.labelled:
+            return []  # An unused split that was published without labels.
+        families = (*_OF_ROWS, *(_OF_EXAMPLES if checked.stats.examples else ()))
+        found = [finding for family in families for finding in family(checked)]
+    return _downgrade(found, asked) if checked.use.idle else found
+
+
+def _settings_of(task: TaskSpec, check_metrics: Callable[[TaskSpec], object]) -> Iterator[Finding]:
+    try:
+        check_metrics(task)
+    except ExperimentError as error:
+        named = ", ".join((*task.dataset_metrics, *task.prompt.template.metrics))
+        fix, label = "Correct the name, or remove it to score by accuracy.", task.dataset.label
+        yield Finding("unknown-metric", "error", task.name, label, None, str(error), 1, named, fix)
+    try:
+        task.dataset.source.eval_split()
+    except SourceError as error:
+        yield unreadable(task, None, error)
 
 
 def _downgrade(findings: Iterable[Finding], asked: bool) -> Iterator[Finding]:

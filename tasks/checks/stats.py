@@ -2,12 +2,9 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-
-from ..errors import SourceError, TemplateError
+from typing import Any
 
 _EXCERPT_LENGTH = 160
-# How many ids to decode at each end of a long text. This is more than an excerpt shows.
-SHOWN_IDS = 1000
 
 
 @dataclass
@@ -34,18 +31,8 @@ class Tally:
         return sorted(self.details, key=lambda key: (-self.details[key], key))[:count]
 
 
-@dataclass(frozen=True)
-class Failure:
-    """Why some rows gave no examples to check."""
-
-    # The lowest failing row, so that the same failure is reported whichever job ends first.
-    row: int
-    error: TemplateError | SourceError
-
-
 @dataclass
 class SplitStats:
-    failure: Failure | None = None
     examples: int = 0
     # The rows that give no example, by reason.
     dropped: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
@@ -56,11 +43,8 @@ class SplitStats:
     tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     target_tokens: int = 0
     unknown_target_tokens: int = 0
-    # Up to two distinct values of each, enough to tell whether all are the same. `inputs` leaves
-    # out demonstrations, and `input_ids` includes them.
-    inputs: set[str] = field(default_factory=set)
-    input_ids: set[bytes] = field(default_factory=set)
-    targets: set[str] = field(default_factory=set)
+    # Up to two distinct `inputs`, `input ids` and `targets`: enough to tell if all are the same.
+    distinct: defaultdict[str, set[Any]] = field(default_factory=lambda: defaultdict(set))
     # Examples by (class column, class name, the fixed choice that is their target).
     labels: defaultdict[tuple[str, str, str], Tally] = field(
         default_factory=lambda: defaultdict(Tally)
@@ -73,23 +57,17 @@ class SplitStats:
         return self.examples - self.tallies["unlabelled"].count
 
     def add(self, other: "SplitStats") -> None:
-        if other.failure and (not self.failure or other.failure.row < self.failure.row):
-            self.failure = other.failure
         self.examples += other.examples
         self.target_tokens += other.target_tokens
         self.unknown_target_tokens += other.unknown_target_tokens
-        for reason, tally in other.dropped.items():
-            self.dropped[reason].add(tally)
+        for name in ("dropped", "tallies", "labels"):
+            for key, tally in getattr(other, name).items():
+                getattr(self, name)[key].add(tally)
         for column, lengths in other.lengths.items():
             self.lengths[column].update(lengths)
-        for kind, tally in other.tallies.items():
-            self.tallies[kind].add(tally)
-        for key, tally in other.labels.items():
-            self.labels[key].add(tally)
+        for name, values in other.distinct.items():
+            self.distinct[name] = set(sorted(self.distinct[name] | values)[:2])
         self.free_text |= other.free_text
-        self.inputs = set(sorted(self.inputs | other.inputs)[:2])
-        self.input_ids = set(sorted(self.input_ids | other.input_ids)[:2])
-        self.targets = set(sorted(self.targets | other.targets)[:2])
 
 
 def excerpt(text: str, around: int | None = None) -> str:

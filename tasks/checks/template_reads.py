@@ -50,6 +50,24 @@ class TemplateReads:
         return frozenset(name for node in outputs for name in _as_text(node)) - self.own
 
     @cached_property
+    def truth_tested(self) -> list[nodes.Node]:
+        """The variables and fields that are asked whether they have a value."""
+        tests = [each.test for each in self.all(nodes.If)]
+        tests += (each.test for each in self.all(nodes.CondExpr))
+        tests += (each.left for each in self.all(nodes.Or))
+        return [node for test in tests for node in _truth_tested(test)]
+
+    @cached_property
+    def tested(self) -> set[str]:
+        """The variables that the template expects to lack a value."""
+        asked: list[nodes.Node | None] = [
+            *self.truth_tested,
+            *(each.node for each in self.all(nodes.Test)),
+        ]
+        asked += (each.node for each in self.all(nodes.Filter) if each.name in ("default", "d"))
+        return {node.name for node in asked if isinstance(node, nodes.Name)}
+
+    @cached_property
     def indices(self) -> list[nodes.Node]:
         """Each expression that picks a choice, as `label - 1` in `answer_choices[label - 1]`."""
         choices = nodes.Name("answer_choices", "load")
@@ -92,6 +110,13 @@ class TemplateReads:
     def shown_wording(self) -> str:
         """Without the texts that are only compared with the row, as in `["a"].index(label)`."""
         return _words(self.main, {id(n) for _, texts in _lookups(self.main) for n in texts})
+
+
+def _truth_tested(test: nodes.Node) -> list[nodes.Node]:
+    """`hint` in `hint`, `not hint` or `hint and x`. In `label == 1` it is more than that."""
+    if isinstance(test, nodes.Not | nodes.And | nodes.Or):
+        return [node for child in test.iter_child_nodes() for node in _truth_tested(child)]
+    return all_nodes(test) if field_path(test) else []
 
 
 def field_path(node: nodes.Node | None) -> tuple[str, ...]:

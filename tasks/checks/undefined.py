@@ -13,8 +13,6 @@ import pyarrow as pa
 from jinja2 import nodes
 
 from ..errors import suggest
-from ..prompts.jinja.compiling import all_nodes
-from ..prompts.renderer import Renderer
 from ..prompts.rows import match_columns
 from ..sources import Rows
 from ..sources.arrow_types import is_list, is_text
@@ -31,7 +29,7 @@ _ITEM_FILTERS = ("first", "last", "choice", "random")
 def undefined_variables(checked: CheckedSplit) -> Iterator[Finding]:
     prompt, rows = checked.task.prompt, checked.rows
     if prompt.shape:
-        for message in Renderer(prompt).missing_columns(rows.columns):
+        for message in checked.lazy.maker.renderer.missing_columns(rows.columns):
             fix = "Correct the dataset's shape, or give the column its name with `rename`."
             yield checked.finding(
                 "undefined-variable", "error", message, len(rows), excerpt(prompt.shape), fix
@@ -39,13 +37,13 @@ def undefined_variables(checked: CheckedSplit) -> Iterator[Finding]:
         return
     for name, lack in _Lookups(checked.reads, rows).lacking.items():
         if not _may_be_absent(checked, name, lack):
-            message = f"{checked.place} reads {name!r}, which the data lacks. {lack.hint}"
-            fix = (
+            yield checked.in_template(
+                "undefined-variable",
+                "error",
+                f"reads {name!r}, which the data lacks. {lack.hint}",
                 "Correct the name, or give a column that name with `rename`. If it is optional, "
-                "test it with `is defined`."
+                "test it with `is defined`.",
             )
-            example = excerpt(prompt.template.jinja)
-            yield checked.finding("undefined-variable", "error", message, len(rows), example, fix)
 
 
 def _may_be_absent(checked: CheckedSplit, name: str, lack: "_Lack") -> bool:
@@ -197,10 +195,7 @@ class _Lookups:
 
     def _lack(self, node: nodes.Node, name: str, column: str, hint: str) -> None:
         if node not in self._optional and field_path(node) not in self._optional:
-            tests = [each.test for each in self._reads.all(nodes.If)]
-            tests += (each.test for each in self._reads.all(nodes.CondExpr))
-            tests += (each.left for each in self._reads.all(nodes.Or))
-            is_tested = any(node in _truth_tested(test) for test in tests)
+            is_tested = node in self._reads.truth_tested
             self.lacking.setdefault(name, _Lack(column, hint, is_tested))
 
 
@@ -225,13 +220,6 @@ def _optional(reads: TemplateReads) -> list[object]:
             ):
                 paths.append((*field_path(owner), key) if field_path(owner) else ())
     return [*guarded, *filter(None, paths)]
-
-
-def _truth_tested(test: nodes.Node) -> list[nodes.Node]:
-    """`hint` in `hint`, `not hint` or `hint and x`. In `label == 1` it is more than that."""
-    if isinstance(test, nodes.Not | nodes.And | nodes.Or):
-        return [node for child in test.iter_child_nodes() for node in _truth_tested(child)]
-    return all_nodes(test) if field_path(test) else []
 
 
 def _keys(value: object) -> Iterator[str]:

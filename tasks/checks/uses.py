@@ -3,12 +3,20 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ..experiment.specs import Experiment, TaskSpec
+from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
+from ..experiment.wrong_prompts import why_wrong
 
 
 def tasks_in_mixtures(experiment: Experiment) -> list[TaskSpec]:
     tasks = (task for mixture in experiment.mixtures.values() for task in mixture.tasks)
     return list({task.name: task for task in tasks}.values())
+
+
+def wrong_prompts(experiment: Experiment, mixtures: Iterable[MixtureSpec]) -> list[TaskSpec]:
+    """The tasks that the mixtures leave out because their prompts are known to be wrong."""
+    names = (item.name for mixture in mixtures for item in mixture.left_out)
+    tasks = (experiment.tasks[name] for name in names if name in experiment.tasks)
+    return [task for task in tasks if why_wrong(task.prompt.template)]
 
 
 def tasks_on_side(experiment: Experiment, *, evaluation: bool) -> list[TaskSpec]:
@@ -45,9 +53,9 @@ class Uses:
         self._trained |= loose
         self._scored |= loose
 
-    def of(self, task: TaskSpec, split: str, splits: tuple[str, ...]) -> Use:
+    def of(self, task: TaskSpec, split: str) -> Use:
+        source = task.dataset.source
         return Use(
             trained=split == "train" and task.name in self._trained,
-            scored=task.name in self._scored
-            and split == task.dataset.source.eval_split_among(splits),
+            scored=task.name in self._scored and split == source.eval_split_among(source.splits()),
         )

@@ -42,13 +42,11 @@ def single_braces(checked: CheckedSplit) -> Iterator[Finding]:
     if not reads.in_input:
         wrong = wrong or braced  # Nothing else could make the inputs differ.
     for name in (wrong or list(columns))[:1]:
-        yield checked.finding(
+        yield checked.in_template(
             "single-braces",
             "error" if wrong else "warning",
-            f"{checked.place} has {{{name}}}, which is copied into the examples as it stands. "
-            "It needs two braces to print a column.",
-            len(checked.rows),
-            excerpt(template.jinja, template.jinja.find(f"{{{name}") + 1),
+            f"has {{{name}}}, which is copied into the examples as it stands. It needs two braces "
+            "to print a column.",
             f"Write {{{{ {name} }}}}. To keep the braces, put them between {{% raw %}} and "
             "{% endraw %}.",
         )

@@ -12,14 +12,14 @@ from ..vocabulary.pretrained import open_pretrained
 from .arrays import any_item, first_matches, holds_text, lengths
 from .batch import SIDES, Batch
 from .checked_split import CheckedSplit
-from .findings import Finding
+from .findings import Finding, Severity
 from .stats import SplitStats, Tally, excerpt
 
 # With more of its targets' tokens unknown than this, a task teaches the model to write <unk>.
 MOST_UNKNOWN = 0.05
 _NAMED_CHARACTERS = 8
 _UNKNOWN_FIX = (
-    'Name a model whose tokenizer has them, as model = "..." in the TOML file, or replace them in '
+    'Name a model whose tokenizer has them, with the setting model = "...", or replace them in '
     "the data or the template."
 )
 
@@ -102,44 +102,50 @@ def unwritable_targets(checked: CheckedSplit) -> Iterator[Finding]:
     if (share := unknown_share(checked.stats)) > MOST_UNKNOWN:
         tally = checked.stats.tallies["unknown targets"]
         predicate = f"{_lacking('targets', tally)}. That is {share:.1%} of the targets' tokens"
-        yield from checked.found(tally, "unknown-tokens", "error", predicate, _UNKNOWN_FIX)
-
-
-def vocabulary_findings(checked: CheckedSplit, limits: dict[str, int]) -> Iterator[Finding]:
-    yield from _spelled(checked, as_text="tokens" in limits)
-    for side in SIDES:
-        tally = checked.stats.tallies[f"empty {side}"]
         yield from checked.found(
-            tally,
+            "unknown targets", "unknown-tokens", "error", predicate, _UNKNOWN_FIX
+        )
+
+
+def vocabulary_findings(checked: CheckedSplit) -> Iterator[Finding]:
+    def if_in_most(kind: str, otherwise: Severity | None) -> Severity | None:
+        in_most = 2 * checked.stats.tallies[kind].count > checked.stats.examples
+        return "error" if in_most else otherwise
+
+    as_text = "tokens" in checked.limits
+    yield from checked.found(
+        "special",
+        "special-tokens",
+        None if as_text else "warning",
+        "spell a special token, which is encoded as "
+        + ("ordinary characters" if as_text else "that token"),
+        "Remove it, unless it is meant: promptmix adds the tokens that the format needs.",
+    )
+    for side in SIDES:
+        yield from checked.found(
+            f"empty {side}",
             "no-tokens",
-            "error" if 2 * tally.count > checked.stats.examples else "warning",
+            if_in_most(f"empty {side}", "warning"),
             f"have {side} with no tokens, since the vocabulary drops all their characters",
             "Fill in the rows, or remove them.",
         )
-        yield from _unknown(checked, side)
+        unknown = f"unknown {side}"
+        if side == "targets" and unknown_share(checked.stats) > MOST_UNKNOWN:
+            yield from unwritable_targets(checked)
+        else:
+            severity = if_in_most(unknown, None) if side == "targets" else None
+            lacking = _lacking(side, checked.stats.tallies[unknown])
+            yield from checked.found(unknown, "unknown-tokens", severity, lacking, _UNKNOWN_FIX)
         for kind in _WHITESPACE:
-            tally = checked.stats.tallies[f"{kind} in {side}"]
-            # Only a note: most inputs can still be read on one line.
-            mild = (kind, side) == ("line breaks", "inputs")
             yield from checked.found(
-                tally,
+                f"{kind} in {side}",
                 "whitespace-lost",
-                "note" if mild else None,
+                # Most inputs can still be read on one line.
+                "note" if (kind, side) == ("line breaks", "inputs") else None,
                 f"have {side} whose data has {kind}, which the vocabulary turns into one space",
                 "If it has a meaning, use a vocabulary that keeps it, or spell it out, as with "
                 "{{ text | replace('\\n', ' / ') }}.",
             )
-
-
-def _unknown(checked: CheckedSplit, side: str) -> Iterator[Finding]:
-    if side == "targets" and (unwritable := list(unwritable_targets(checked))):
-        yield from unwritable
-        return
-    tally = checked.stats.tallies[f"unknown {side}"]
-    in_most = side == "targets" and 2 * tally.count > checked.stats.examples
-    yield from checked.found(
-        tally, "unknown-tokens", "error" if in_most else None, _lacking(side, tally), _UNKNOWN_FIX
-    )
 
 
 def _lacking(side: str, tally: Tally) -> str:
@@ -149,25 +155,9 @@ def _lacking(side: str, tally: Tally) -> str:
     return f"have {side} with characters that the vocabulary lacks" + (named and f": {named}")
 
 
-def _spelled(checked: CheckedSplit, as_text: bool) -> Iterator[Finding]:
-    tally = checked.stats.tallies["special"]
-    yield from checked.found(
-        tally,
-        "special-tokens",
-        None if as_text else "warning",
-        "spell a special token, which is encoded as "
-        + ("ordinary characters" if as_text else "that token"),
-        "Remove it, unless it is meant: promptmix adds the tokens that the format needs.",
-    )
-
-
 def _no_tokens(batch: Batch, side: str) -> None:
-    from ..examples.causal import CausalFormat
-
-    format = batch.split.format
-    eos = len(format.encoder.end_ids) if isinstance(format, CausalFormat) else 1
-    eos *= side == "targets"
-    batch.note(f"empty {side}", lengths(batch.columns[side]) <= eos)
+    end = batch.split.format.kept_end(side) if side == "targets" else 0
+    batch.note(f"empty {side}", lengths(batch.columns[side]) <= end)
 
 
 def _whitespace(batch: Batch, side: str) -> None:
@@ -176,9 +166,9 @@ def _whitespace(batch: Batch, side: str) -> None:
     for kind, pattern in _lost_whitespace(batch.split.format.tokenizer, side):
         shown: dict[int, str] = {}
         for name in batch.names:
-            candidates = np.flatnonzero(unseen & batch.source.holds(name, pattern)[batch.positions])
+            candidates = np.flatnonzero(unseen & batch.holds(name, pattern)[batch.positions])
             if len(candidates):
-                fields = batch.source.values[name].take(batch.positions[candidates])
+                fields = batch.values[name].take(batch.positions[candidates])
                 matches = first_matches(fields, pattern)
                 texts = batch.texts(side).take(candidates).to_pylist()
                 # Look for the field's own text in the example, since the template has

@@ -1,20 +1,14 @@
-import json
-import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ..checks.findings import CODES, SEVERITIES, Finding
+from ..checks.findings import CODES, Finding
 from ..examples.limits import Limits
-from ..experiment.excluded_rows import check_excluded_rows_path, write_excluded_rows
-from ..experiment.files import built_in_experiments
-from ..experiment.loading import load
-from ..experiment.selection import select_tasks
-from ..experiment.specs import Experiment, TaskSpec
-from .limits import InputsLengthOption, LengthOption, TargetsLengthOption, refuse_idle_lengths
+from ..experiment.specs import TaskSpec
+from .limits import InputsLengthOption, LengthOption, TargetsLengthOption, typed_lengths
 from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
@@ -24,7 +18,7 @@ from .options import (
     SplitOption,
     WorkersOption,
 )
-from .output import counted, print_json, say, warn
+from .output import print_json, say, warn
 from .task_table import FULL_NAMES, dataset_and_template
 from .tuning import tune_for_bulk_work
 
@@ -70,55 +64,27 @@ def check(
     With a model, it checks that model's tokens. Exits with status 1 if it finds an error.
     """
     tune_for_bulk_work()
-    from ..checks.overlap import find_overlap
-    from ..checks.run import CheckOptions, run_checks
-    from ..checks.uses import tasks_in_mixtures
-    from ..jobs import LocalRunner
+    from ..api.check import check
 
-    loaded, runner = load(experiment).with_model(model, prompt_format), LocalRunner(workers)
-    select_tasks(loaded, names or ())  # A wrong name is refused before any long work.
-    refuse_idle_lengths(context, loaded.model)
-    overlap = None
-    if leave_out:
-        check_excluded_rows_path(leave_out)
-        # The file serves the whole experiment, whichever tasks are checked.
-        found = find_overlap(loaded, loaded.datasets, runner)
-        write_excluded_rows(leave_out, found.left_out)
-        before, loaded = loaded, load(experiment).with_model(model, prompt_format)
-        overlap = found if before.datasets == loaded.datasets and not names else None
-        rows = counted(sum(len(entry.rows) for entry in found.left_out.values()), "training row")
-        advice = _how_to_use(leave_out, experiment, loaded) if found.left_out else ""
-    tasks = select_tasks(loaded, names) if names else tasks_in_mixtures(loaded)
-    options = CheckOptions(
-        split, inputs_length=inputs_length, targets_length=targets_length, length=length
+    checked = check(
+        names,
+        experiment,
+        split=split,
+        model=model,
+        prompt_format=prompt_format,
+        leave_out=leave_out,
+        workers=workers,
+        **typed_lengths(context),
     )
-    checked = run_checks(loaded, tasks, options, runner, overlap)
     if as_json:
-        print_json({"findings": checked.findings})
+        print_json(checked.to_json())
     else:
-        _print_findings([f for f in checked.findings if not f.accepted], loaded.tasks, show_all)
-        examples = counted(sum(subject.stats.examples for subject in checked.read), "example")
-        of_tasks = counted(len({subject.task.name for subject in checked.read}), "task")
-        say(f"Checked {examples} of {of_tasks}: {_totals(checked.findings)}.", "bold")
-    if leave_out:
-        warn(f"{leave_out} lists {rows} to leave out.{advice}", "note")
+        _print_findings([f for f in checked.findings if not f.accepted], checked.specs, show_all)
+        say(f"Checked {checked.summary()}.", "bold")
+    if checked.note:
+        warn(checked.note, "note")
     if checked.failed:
         raise typer.Exit(1)
-
-
-def _how_to_use(file: Path, name: str, experiment: Experiment) -> str:
-    in_use = (dataset.left_out.path for dataset in experiment.datasets if dataset.left_out)
-    if any(map(file.samefile, in_use)):
-        return " The experiment uses it already."
-    if name in built_in_experiments():
-        toml, path = (
-            f"the TOML file of an experiment that extends {name}",
-            file.absolute().as_posix(),
-        )
-    else:
-        toml = str(Path(name).with_suffix(".toml"))
-        path = Path(os.path.relpath(file, Path(name).parent)).as_posix()
-    return f" Put leave_out = {json.dumps(path, ensure_ascii=False)} at the top of {toml}."
 
 
 def _print_findings(
@@ -169,11 +135,3 @@ def _print_group(group: Sequence[Finding], template: str, indent: str) -> None:
         say(f"{indent}  {first.example}", "dim")
     if len(group) > 1:
         say(f"{indent}  and {len(group) - 1:,} more in {first.dataset or 'the sheet'}", "dim")
-
-
-def _totals(findings: Sequence[Finding]) -> str:
-    counts = Counter(finding.severity for finding in findings if not finding.accepted)
-    totals = [counted(counts[severity], severity) for severity in SEVERITIES if counts[severity]]
-    if accepted := len(findings) - counts.total():
-        totals.append(f"{accepted:,} accepted")
-    return ", ".join(totals) or "no findings"

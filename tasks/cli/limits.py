@@ -1,11 +1,8 @@
 """The length flags of `plan`, `check` and `report`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-
-from ..examples.limits import prompt_format_of
-from ..vocabulary import ModelSpec
 
 InputsLengthOption = Annotated[
     int,
@@ -44,13 +41,7 @@ def given_lengths(context: typer.Context) -> list[str]:
     ]
 
 
-def refuse_idle_lengths(context: typer.Context, model: ModelSpec) -> None:
-    """Refuses a length that is for the other kind of model, since it would have no effect."""
-    kind = prompt_format_of(model)
-    for flag in given_lengths(context):
-        if kind == "seq2seq" and flag == "--length":
-            advice = "it is for a decoder-only --model. Use --inputs-length and --targets-length."
-            raise typer.BadParameter(advice, param_hint=flag)
-        if kind != "seq2seq" and flag != "--length":
-            advice = f"in the format {kind}, an example is one sequence. Use --length."
-            raise typer.BadParameter(advice, param_hint=flag)
+def typed_lengths(context: typer.Context) -> dict[str, Any]:
+    """Those flags as keywords of the API."""
+    names = (flag[2:].replace("-", "_") for flag in given_lengths(context))
+    return {name: context.params[name] for name in names}

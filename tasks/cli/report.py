@@ -3,12 +3,12 @@ from typing import Annotated
 
 import typer
 
-from ..examples.limits import Limits
+from ..examples.limits import LENGTH_OPTIONS, Limits, given_limits
 from ..experiment.loading import load
 from ..experiment.selection import select_mixture
 from ..extras import require_extra
 from .compare import ArmOption, MetricOption, comparison_json, run_comparison
-from .limits import InputsLengthOption, LengthOption, TargetsLengthOption, refuse_idle_lengths
+from .limits import InputsLengthOption, LengthOption, TargetsLengthOption, typed_lengths
 from .options import (
     EXPERIMENT_HELP,
     JsonOption,
@@ -85,7 +85,6 @@ def report(
         raise typer.BadParameter("it needs scores: give RESULTS or --arm.", param_hint="--svg")
     require_extra("report", "The report", "matplotlib")
     tune_for_bulk_work()
-    from ..checks.run import CheckOptions
     from ..jobs import LocalRunner
     from ..report.figures import draw_figures
     from ..report.mixture import main_mixture, profile_mixture
@@ -100,11 +99,9 @@ def report(
     profile = None
     if experiment or mixture or model or prompt_format or not (results or arm):
         loaded = load(experiment or default_experiment()).with_model(model, prompt_format)
-        refuse_idle_lengths(context, loaded.model)
         chosen = select_mixture(loaded, mixture) if mixture else main_mixture(loaded)
-        options = CheckOptions(
-            inputs_length=inputs_length, targets_length=targets_length, length=length
-        )
+        lengths = dict.fromkeys(LENGTH_OPTIONS.values()) | typed_lengths(context)
+        options = Limits().by_side(loaded.model) | given_limits(loaded.model, **lengths)
         profile = profile_mixture(loaded, chosen, options, LocalRunner(workers))
     with working("Drawing the charts"):
         figures = draw_figures(comparison, arms)

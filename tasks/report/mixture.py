@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from ..checks.checked_split import CheckedSplit
 from ..checks.findings import Finding
-from ..checks.run import CheckOptions, run_checks
+from ..checks.run import run_checks
 from ..errors import ExperimentError, SourceError, TemplateError
+from ..evaluation.metrics import metric_names
 from ..examples.formats import Piece
 from ..examples.limits import prompt_format_of
 from ..examples.preview import ModelExample, preview_task
@@ -58,12 +59,11 @@ def main_mixture(experiment: Experiment) -> MixtureSpec:
 
 
 def profile_mixture(
-    experiment: Experiment, mixture: MixtureSpec, options: CheckOptions, runner: Runner
+    experiment: Experiment, mixture: MixtureSpec, sides: Mapping[str, int], runner: Runner
 ) -> MixtureProfile:
     """Reads and checks all its tasks' examples."""
-    checked = run_checks(experiment, mixture.tasks, options, runner)
+    checked = run_checks(experiment, mixture.tasks, sides, runner, check_metrics=metric_names)
     by_dataset = _splits_in_use(mixture, checked.read)
-    sides = options.by_side(checked.model)
     limits = {feature: limit for side, limit in sides.items() for feature in FEATURES[side]}
     lengths = {}
     for feature, limit in limits.items():

@@ -3,10 +3,12 @@ import re
 
 import pytest
 
+import promptmix
 from promptmix.store.entry import store_root
 
 PETS = [{"text": f"pet {number}", "label": number % 2} for number in range(10)]
 UNLABELLED = {"pets": [*PETS, {"text": "[red]pet[/red] \x1b[2J {{ 7 * 7 }}", "label": -1}]}
+PRINTING = 'missing = "print"\n'
 
 
 def codes(result):
@@ -21,7 +23,7 @@ def test_the_sample_has_no_findings(cli):
 
 
 def test_an_error_fails_the_command_and_data_is_shown_as_text(cli, write_experiment):
-    result = cli("check", "-e", write_experiment(rows=UNLABELLED), "--workers", 1)
+    result = cli("check", "-e", write_experiment(rows=UNLABELLED, toml=PRINTING), "--workers", 1)
 
     assert result.status == 1
     assert "  pets (pets_*)\n    kind (train): " in result.out
@@ -31,7 +33,7 @@ def test_an_error_fails_the_command_and_data_is_shown_as_text(cli, write_experim
 
 @pytest.mark.parametrize(("glob", "status"), [("pets", 0), ("pets_k*", 0), ("pets_say", 1)])
 def test_an_accepted_error_passes(cli, write_experiment, glob, status):
-    sheet = write_experiment(rows=UNLABELLED, toml=f'[accept]\nunlabelled = ["{glob}"]')
+    sheet = write_experiment(rows=UNLABELLED, toml=f'{PRINTING}[accept]\nunlabelled = ["{glob}"]')
 
     result = cli("check", "-e", sheet, "--json", "--workers", 1)
 
@@ -162,7 +164,9 @@ def test_a_vocabulary_without_room_for_speech_is_a_finding(cli, write_speech):
 
 
 def test_show_names_the_class_beside_the_target(cli, write_experiment):
-    path = write_experiment(rows=UNLABELLED, toml='[datasets.pets]\nclasses.label = ["a", "b"]')
+    path = write_experiment(
+        rows=UNLABELLED, toml=PRINTING + '[datasets.pets]\nclasses.label = ["a", "b"]'
+    )
 
     (task,) = cli("show", "pets_kind", "-e", path, "-n", 11, "--json").json["tasks"]
 
@@ -178,6 +182,31 @@ def test_race_answers_no_to_the_right_option(cli, shared):
 
     found = [(f["task"], f["severity"]) for f in findings if f["code"] == "random-target"]
     assert found == [("race_high_Is_this_the_right_answer", "error")]
+
+
+def test_a_wrong_prompt_that_mixtures_leave_out_is_still_reported(shared):
+    sheet = shared / "cases/race-right-answer/e.csv"
+    wrong = "race_high_Is_this_the_right_answer"
+
+    findings = promptmix.check(experiment=sheet, workers=1).findings
+
+    assert all(wrong != t.name for m in promptmix.load(sheet).mixtures.values() for t in m.tasks)
+    assert [(f.task, f.severity) for f in findings if f.code == "random-target"] == [
+        (wrong, "warning")
+    ]
+
+
+def test_python_gives_what_the_command_prints(cli, write_experiment):
+    sheet = write_experiment(rows=UNLABELLED)
+
+    checked = promptmix.check("pets_kind", sheet, inputs_length=2, workers=1)
+
+    printed = cli("check", "pets_kind", "-e", sheet, "--inputs-length", 2, "--json", "--workers", 1)
+    assert checked.to_json() == printed.json
+    assert repr(checked) == "<Checked 10 examples of 1 task: 2 warnings>"
+    assert list(checked.to_pandas()["code"]) == ["unlabelled", "truncated"]
+    with pytest.raises(ValueError, match="length=9 has no effect"):
+        promptmix.check(experiment=sheet, length=9)
 
 
 @pytest.mark.long

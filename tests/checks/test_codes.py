@@ -6,12 +6,7 @@ import shutil
 import pytest
 
 import promptmix
-from promptmix.checks import reading
 from promptmix.checks.findings import CODES
-from promptmix.checks.run import CheckOptions, run_checks
-from promptmix.checks.uses import tasks_in_mixtures
-from promptmix.examples.lazy import LazySplit
-from promptmix.jobs import LocalRunner
 from promptmix.prompts.shapes.messages import MALFORMED
 
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(12)]
@@ -32,9 +27,8 @@ def check(write_experiment):
         template = {"name": "kind", "jinja": jinja}
         template |= {"answer_choices": choices} if choices else {}
         templates = {"pets": text or [template]} if jinja else {}
-        loaded = promptmix.load(write_experiment(sheet, toml, templates, {"pets": rows}))
-        tasks = tasks_in_mixtures(loaded)
-        return run_checks(loaded, tasks, CheckOptions(**options), LocalRunner(1)).findings
+        path = write_experiment(sheet, toml, templates, {"pets": rows})
+        return promptmix.check(experiment=path, workers=1, **options).findings
 
     return run
 
@@ -90,6 +84,7 @@ OWN_CHOICES = {
 }
 NESTED = {"rows": [row | {"pet": {"name": "rex"}} for row in ROWS]}
 PRINTING = {"toml": 'missing = "print"'}
+END_CUT = 'cut = "end"'
 LONG = row_3(text="cat " * 30 + "dog")
 
 # The finding, words of its message or example, the fault, and the twin.
@@ -124,6 +119,12 @@ CASES = [
         "reads 'pet.nam', which the data lacks. Did you mean 'name'?",
         NESTED | {"jinja": "{{ pet.nam }}" + ASK},
         NESTED | {"jinja": "{{ pet.name }}{{ pet.keys() | length }}" + ASK},
+    ),
+    (
+        ("null-field", "note", 1),
+        "show nothing where 'text' has no value. row 3: '?'",
+        row_3(text=None),
+        row_3(text=None) | {"jinja": "{% if text %}{{ text }}{% endif %}" + ASK[10:]},
     ),
     (
         ("null-field", "warning", 1),
@@ -364,7 +365,8 @@ CASES = [
         asking("True or false?", "True ||| False", "False", "True"),
         asking("Is it false?", "True ||| False", "False", "True"),
     ),
-    (("truncated", "warning", 1), "dog?'", LONG | {"inputs_length": 20}, LONG),
+    (("truncated", "warning", 1), "cat dog'", LONG | {"inputs_length": 20}, LONG),
+    (("truncated", "warning", 1), "dog?'", LONG | {"inputs_length": 20, "toml": END_CUT}, LONG),
     (
         ("truncated", "warning", 1),
         "targets of more than 20 tokens",
@@ -534,7 +536,7 @@ MODEL_CASES = [
         LONG_CALL | {"length": 60},
         LONG_CALL,
     ),
-    (("truncated", "warning", 1), "cat dog?'", LONG | {"length": 30}, LONG),
+    (("truncated", "warning", 1), "cat dog'", LONG | {"length": 30}, LONG),
     (
         ("truncated", "warning", 12),
         "lose demonstrations",
@@ -703,7 +705,7 @@ def test_a_cut_target_loses_text_and_keeps_its_eos(check):
 def test_both_ends_of_a_long_lost_text_are_shown(check):
     rows = row_3(text="a " * 20 + "dog " + "a " * 3000 + "cat")
 
-    (finding,) = check(**rows, toml="field_limit = 0", inputs_length=20)
+    (finding,) = check(**rows, toml=END_CUT, inputs_length=20)
 
     assert finding.example.endswith(f"lose 'dog {'a ' * 38}' ... '{'a ' * 38}cat?'")
 
@@ -752,19 +754,10 @@ def test_each_reason_for_dropping_has_its_own_first_row(check):
     ]
 
 
-def test_large_rows_are_made_a_few_at_a_time_with_the_same_findings(check, monkeypatch):
-    rows = [{"text": f"{n} " + "猫 cat " * 100 * (n % 3), "label": n % 2} for n in range(40)]
-    options = guessing("[0, 1]", "label") | {"rows": rows, "inputs_length": 50}
-    at_once, sizes, of_rows = check(**options), [], LazySplit.of_rows
+def test_large_rows_are_measured_a_few_at_a_time_and_add_up(check):
+    rows = [{"text": f"{n} " + "猫 cat " * 40_000 * (n % 2), "label": n % 2} for n in range(20)]
 
-    def measured(split, batch):
-        sizes.append(sum(len(row["text"].encode()) for row in batch.values))
-        return of_rows(split, batch)
+    findings = check(rows=rows, inputs_length=50)
 
-    monkeypatch.setattr(LazySplit, "of_rows", measured)
-    monkeypatch.setattr(reading, "_BYTES_AT_ONCE", 3000)
-
-    assert check(**options) == at_once
-    assert {f.code for f in at_once} == {"random-target", "truncated", "unknown-tokens"}
-    assert max(sizes) <= 3000
-    assert sum(sizes) == sum(len(row["text"].encode()) for row in rows)
+    assert brief(findings) == [("truncated", "warning", 10), ("unknown-tokens", "warning", 10)]
+    assert [finding.example.split(":")[0] for finding in findings] == ["row 1", "row 1"]

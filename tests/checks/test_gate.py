@@ -310,3 +310,66 @@ def test_looking_at_an_experiment_is_never_refused(sheet, cli, caplog):
 
     assert shown.status == 0
     assert "'negative' gets 'positive'" in " ".join(shown.err.split())
+
+
+def test_a_placeholder_in_a_test_set_stops_no_export(sheet, cli, tmp_path):
+    path = sheet(rows={"train": ROWS, "test": labelled(9, 9)})
+
+    assert cli("export", "train", "-e", path, "--out", tmp_path / "out", "--workers", 1).status == 0
+
+
+def test_a_template_that_drops_every_row_is_refused_and_not_just_left_out(sheet):
+    path = sheet(names=["pets", "cows"])
+    (path.parent / "cows/train.jsonl").write_text('{"text": "a", "kind": 1}')
+
+    with pytest.raises(ExperimentError, match="undefined-variable in cows_kind"):
+        promptmix.stream("train", path)
+
+
+def test_an_experiment_in_python_is_told_what_to_add(sample_vocabulary):
+    pets = {"source": labelled(0, 1), "templates": [{"name": "say", "jinja": "{{ txet }}. ||| a"}]}
+    experiment = {"vocabulary": str(sample_vocabulary), "datasets": {"pets": pets}}
+
+    with pytest.raises(ExperimentError, match=r'"accept": {"undefined-variable": \["pets_say"\]}'):
+        promptmix.stream("pets_say", experiment)
+    accepting = experiment | {"accept": {"undefined-variable": ["pets_say"]}}
+    assert next(promptmix.stream("pets_say", accepting))["inputs_pretokenized"] == "."
+
+
+def test_training_stops_before_its_first_step(sheet, cli, tiny_t5, tmp_path):
+    run = cli(
+        "train",
+        "train",
+        "-e",
+        sheet(**SWAPPED),
+        "--model",
+        tiny_t5,
+        "--steps",
+        1,
+        "--out",
+        tmp_path / "run",
+    )
+
+    assert run.status == 1
+    assert "label-order in pets_kind" in run.err
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("pets_kind", {}),
+        ("train", {"num_epochs": 1}),
+        ("train", {"num_epochs": None}),
+        ("pets_kind", {"use_cached": True}),
+        ("train", {"use_cached": True, "num_epochs": None}),
+    ],
+)
+def test_seqio_stops_at_the_first_read(sheet, cli, seqio, tmp_path, name, options):
+    ungated = sheet(**SWAPPED | {"toml": f"gate = false\n{CLASSES}"})
+    assert cli("cache", "train", "-e", ungated, "--out", tmp_path / "c", "--workers", 1).status == 0
+    seqio.set_global_cache_dirs([str(tmp_path / "c")])
+
+    promptmix.register(sheet(**SWAPPED))
+
+    with pytest.raises(ExperimentError, match="label-order"):
+        seqio.get_mixture_or_task(name).get_dataset(None, "train", **options)

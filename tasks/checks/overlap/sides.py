@@ -19,7 +19,6 @@ from ...experiment.specs import DatasetSpec, Experiment, TaskSpec
 from ...prompts.renderer import Renderer
 from ...prompts.rows import match_columns
 from ...sources import Source
-from ..arrays import small_tables
 from ..uses import tasks_on_side
 
 _ROWS_PER_JOB = 2**14
@@ -84,7 +83,16 @@ class Piece:
         with suppress(SourceError):
             start, stop = self.numbers.start, self.numbers.stop
             table = self.source.open(self.split).read(start, stop, self.columns)
-            yield from small_tables(start, table, _BATCH_BYTES)
+            yield from _small_tables(start, table)
+
+
+def _small_tables(first: int, table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+    if table.nbytes <= _BATCH_BYTES or len(table) == 1:
+        yield first, table
+    else:
+        half = len(table) // 2
+        yield from _small_tables(first, table[:half])
+        yield from _small_tables(first + half, table[half:])
 
 
 @dataclass

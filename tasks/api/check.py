@@ -1,0 +1,145 @@
+"""`promptmix.check`."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..checks.findings import SEVERITIES, Finding
+from ..checks.overlap import find_overlap
+from ..checks.run import run_checks
+from ..checks.uses import tasks_in_mixtures, wrong_prompts
+from ..errors import counted
+from ..evaluation.metrics import metric_names
+from ..examples.limits import Limits, given_limits
+from ..experiment.excluded_rows import check_excluded_rows_path, write_excluded_rows
+from ..experiment.files import built_in_experiments, experiment_by_default
+from ..experiment.loading import load
+from ..experiment.selection import select_tasks
+from ..experiment.specs import Experiment, TaskSpec
+from ..jobs import LocalRunner
+from ..results import Table
+
+if TYPE_CHECKING:
+    from ..experiment.loading import ExperimentLike
+    from ..vocabulary.pretrained import PromptFormat
+
+
+@dataclass(frozen=True)
+class Checked(Table):
+    """What `check` found. `to_pandas` has a row for each finding."""
+
+    # The most severe first.
+    findings: list[Finding]
+    # How many were checked.
+    examples: int
+    tasks: int
+    # The experiment's tasks, by the names that findings give.
+    specs: Mapping[str, TaskSpec]
+    # With `leave_out`: what the file lists, and how to use it.
+    note: str = ""
+
+    @property
+    def failed(self) -> bool:
+        """Whether it found an error that the experiment does not accept."""
+        return any(f.severity == "error" and not f.accepted for f in self.findings)
+
+    def summary(self) -> str:
+        counts = Counter(f.severity for f in self.findings if not f.accepted)
+        totals = [counted(counts[each], each) for each in SEVERITIES if counts[each]]
+        if accepted := len(self.findings) - counts.total():
+            totals.append(f"{accepted:,} accepted")
+        checked = f"{counted(self.examples, 'example')} of {counted(self.tasks, 'task')}"
+        return f"{checked}: {', '.join(totals) or 'no findings'}"
+
+    def payload(self) -> dict[str, Any]:
+        return {"findings": self.findings}
+
+    def records(self) -> list[dict[str, Any]]:
+        return list(map(asdict, self.findings))
+
+
+def check(
+    names: str | Sequence[str] | None = None,
+    experiment: ExperimentLike | None = None,
+    *,
+    split: str | None = None,
+    inputs_length: int | None = None,
+    targets_length: int | None = None,
+    length: int | None = None,
+    model: str | os.PathLike[str] | None = None,
+    prompt_format: PromptFormat | None = None,
+    leave_out: str | os.PathLike[str] | None = None,
+    workers: int | None = None,
+) -> Checked:
+    """Reads every example, and finds what would spoil a run or its scores.
+
+    Args:
+        names: Tasks, mixtures or globs. The default is all mixtures, and the settings themselves.
+        experiment: Anything that `load` takes. The default is that of the command line.
+        split: Checks this split only.
+        inputs_length: The input length that an encoder-decoder will train with, by default 1,024.
+        targets_length: The same for its targets, by default 256.
+        length: The same for a decoder-only model's whole example, by default 2,048.
+        model: A Hugging Face model, whose tokens are then checked.
+        prompt_format: As in `stream`.
+        leave_out: A file in which to list the training rows that hold evaluation text.
+        workers: The number of processes, by default one for each core.
+
+    Returns:
+        The `findings`, and whether it `failed`. A broken source or template is a finding too.
+    """
+    given = experiment_by_default() if experiment is None else experiment
+    loaded, runner = load(given).with_model(model, prompt_format), LocalRunner(workers)
+    names = [names] if isinstance(names, str) else list(names or ())
+    select_tasks(loaded, names)  # A wrong name is refused before any long work.
+    limits = given_limits(loaded.model, inputs_length, targets_length, length)
+    overlap, note = None, ""
+    if leave_out:
+        check_excluded_rows_path(file := Path(leave_out))
+        # The file serves the whole experiment, whichever tasks are checked.
+        found = find_overlap(loaded, loaded.datasets, runner)
+        write_excluded_rows(file, found.left_out)
+        before, loaded = loaded, load(given).with_model(model, prompt_format)
+        overlap = found if before.datasets == loaded.datasets and not names else None
+        rows = sum(len(entry.rows) for entry in found.left_out.values())
+        note = f"{file} lists {counted(rows, 'training row')} to leave out."
+        note += _how_to_use(file, loaded) if rows else ""
+    mixtures = [each for name, each in loaded.mixtures.items() if name in names or not names]
+    run = run_checks(
+        loaded,
+        select_tasks(loaded, names) if names else tasks_in_mixtures(loaded),
+        Limits().by_side(loaded.model) | limits,
+        runner,
+        check_metrics=metric_names,
+        split=split,
+        unused=wrong_prompts(loaded, mixtures),
+        overlap=overlap,
+    )
+    examples = sum(each.stats.examples for each in run.read)
+    tasks = len({each.task.name for each in run.read})
+    return Checked(run.findings, examples, tasks, loaded.tasks, note)
+
+
+def _how_to_use(file: Path, experiment: Experiment) -> str:
+    in_use = (dataset.left_out.path for dataset in experiment.datasets if dataset.left_out)
+    if any(map(file.samefile, in_use)):
+        return " The experiment uses it already."
+    name, path = experiment.argument, file.absolute()
+    if not name:
+        return f' Add "leave_out": {json.dumps(path.as_posix())} to the experiment.'
+    if name in built_in_experiments():
+        toml = f"the TOML file of an experiment that extends {name}"
+    else:
+        toml, path = (
+            str(Path(name).with_suffix(".toml")),
+            Path(os.path.relpath(file, Path(name).parent)),
+        )
+    return (
+        f" Put leave_out = {json.dumps(path.as_posix(), ensure_ascii=False)} at the top of {toml}."
+    )
