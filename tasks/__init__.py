@@ -14,6 +14,7 @@ from .errors import PromptmixError
 
 if TYPE_CHECKING:
     from .api.check import check
+    from .api.compare import compare
     from .api.evaluate import evaluate
     from .api.fetch import fetch
     from .api.plan import plan
@@ -39,6 +40,7 @@ __all__ = [
     "batches",
     "cache",
     "check",
+    "compare",
     "evaluate",
     "export",
     "fetch",
@@ -62,6 +64,7 @@ _LAZY = {
     "check": "api.check",
     "fetch": "api.fetch",
     "plan": "api.plan",
+    "compare": "api.compare",
     "evaluate": "api.evaluate",
     "cache": "api.writing",
     "export": "api.writing",

@@ -1,9 +1,8 @@
 from __future__ import annotations
 
 import os
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -46,56 +45,20 @@ def compare(
       promptmix compare --arm one=res/one-0,res/one-1,res/one-2 \\
           --arm all=res/all-0,res/all-1,res/all-2
     """
-    comparison = run_comparison(arm or [], metric)
+    arms = parse_arms(arm or [])
+    from ..api.compare import compare
+
+    comparison = compare(arms, metric=metric)
+    for warning in comparison.warnings:
+        warn(warning)
     if as_json:
-        print_json(comparison_json(comparison))
+        print_json(comparison.to_json())
     else:
         _print_tables(comparison)
     fail_on(comparison.failures.values())
 
 
-def run_comparison(arms: list[str], metric: str | None) -> ArmComparison:
-    """Compares the values of `--arm`, and prints the warnings."""
-    folders = _parse_arms(arms)
-    from ..evaluation.comparison.arms import read_arms
-    from ..evaluation.comparison.differences import compare_arms
-
-    comparison = compare_arms(read_arms(folders), metric)
-    for warning in comparison.warnings:
-        warn(warning)
-    return comparison
-
-
-def comparison_json(comparison: ArmComparison) -> dict[str, Any]:
-    baseline = comparison.arms[0]
-    seeded = {arm.name: len(arm.runs) > 1 and len(baseline.runs) > 1 for arm in comparison.arms}
-
-    def entries(contrast: Contrast) -> list[dict[str, Any]]:
-        shared = ("metric", "lower_is_better", "prompts", "examples", "units", "majority")
-        runs = {each.arm: each.runs for each in contrast.scores}
-        return [
-            (contrast.pool._asdict() if contrast.pool else {})
-            | asdict(found)
-            | {"runs": runs[found.arm], "baseline_runs": runs[baseline.name]}
-            | {"covers_seeds": seeded[found.arm]}
-            | {name: getattr(contrast, name) for name in shared}
-            for found in contrast.differences
-        ]
-
-    return {
-        "baseline": baseline.name,
-        "arms": [
-            {"name": arm.name, "runs": [str(run.folder) for run in arm.runs]}
-            for arm in comparison.arms
-        ],
-        "datasets": [entry for contrast in comparison.datasets for entry in entries(contrast)],
-        "overall": entries(comparison.overall),
-        "warnings": comparison.warnings,
-        "failures": [{"name": name, "error": why} for name, why in comparison.failures.items()],
-    }
-
-
-def _parse_arms(values: list[str]) -> dict[str, list[Path]]:
+def parse_arms(values: list[str]) -> dict[str, list[Path]]:
     def refuse(problem: str) -> typer.BadParameter:
         return typer.BadParameter(problem, param_hint="--arm")
 

@@ -7,7 +7,7 @@ from ..examples.limits import LENGTH_OPTIONS, Limits, given_limits
 from ..experiment.loading import load
 from ..experiment.selection import select_mixture
 from ..extras import require_extra
-from .compare import ArmOption, MetricOption, comparison_json, run_comparison
+from .compare import ArmOption, MetricOption, parse_arms
 from .limits import InputsLengthOption, LengthOption, TargetsLengthOption, typed_lengths
 from .options import (
     EXPERIMENT_HELP,
@@ -85,6 +85,7 @@ def report(
         raise typer.BadParameter("it needs scores: give RESULTS or --arm.", param_hint="--svg")
     require_extra("report", "The report", "matplotlib")
     tune_for_bulk_work()
+    from ..api.compare import compare
     from ..jobs import LocalRunner
     from ..report.figures import draw_figures
     from ..report.mixture import main_mixture, profile_mixture
@@ -92,7 +93,9 @@ def report(
     from ..report.spreads import compare_results
 
     check_page_path(out)
-    arms = run_comparison(arm, metric) if arm else None
+    arms = compare(parse_arms(arm), metric=metric) if arm else None
+    for warning in arms.warnings if arms else ():
+        warn(warning)
     comparison = compare_results(results) if results else None
     for warning in comparison.warnings if comparison else ():
         warn(warning)
@@ -115,7 +118,7 @@ def report(
                 "lengths": profile.lengths if profile else {},
                 "findings": profile.findings if profile else [],
                 "results": comparison.spreads if comparison else [],
-                "comparison": comparison_json(arms) if arms else None,
+                "comparison": arms.to_json() if arms else None,
                 "svg": list(map(str, files)),
             }
         )

@@ -3,12 +3,13 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import accumulate, groupby, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...errors import EvaluationError, PromptmixError, first_few, suggest
 from ...progress import progress
+from ...results import Table
 from ..metrics.catalogue import LOWER_IS_BETTER
 from ..results import TaskResult
 from .arms import Arm, cautions
@@ -74,7 +75,9 @@ class Contrast:
 
 
 @dataclass(frozen=True)
-class ArmComparison:
+class ArmComparison(Table):
+    """`to_pandas` has a row for each dataset and arm, and then those of their mean."""
+
     arms: Sequence[Arm]
     datasets: list[Contrast]
     overall: Contrast
@@ -86,6 +89,38 @@ class ArmComparison:
     def rows(self) -> list[Contrast]:
         """The rows of a table: each dataset, and their mean if there are several."""
         return [*self.datasets, self.overall] if self.datasets[1:] else self.datasets
+
+    def summary(self) -> str:
+        found = (
+            f"{each.arm} {each.difference:+.1f} [{each.low:+.1f}, {each.high:+.1f}]"
+            for each in self.overall.differences
+        )
+        return f"against {self.arms[0].name}: {', '.join(found)}"
+
+    def records(self) -> list[dict[str, Any]]:
+        return [{"dataset": row.label} | each for row in self.rows for each in self._entries(row)]
+
+    def payload(self) -> dict[str, Any]:
+        return {
+            "baseline": self.arms[0].name,
+            "arms": [{"name": a.name, "runs": [run.folder for run in a.runs]} for a in self.arms],
+            "datasets": [each for contrast in self.datasets for each in self._entries(contrast)],
+            "overall": list(self._entries(self.overall)),
+            "warnings": self.warnings,
+            "failures": [{"name": name, "error": why} for name, why in self.failures.items()],
+        }
+
+    def _entries(self, contrast: Contrast) -> Iterator[dict[str, Any]]:
+        shared = ("metric", "lower_is_better", "prompts", "examples", "units", "majority")
+        baseline, *others = (each.runs for each in contrast.scores)
+        for found, runs in zip(contrast.differences, others, strict=True):
+            yield (
+                (contrast.pool._asdict() if contrast.pool else {})
+                | asdict(found)
+                | {"runs": runs, "baseline_runs": baseline}
+                | {"covers_seeds": len(runs) > 1 and len(baseline) > 1}
+                | {name: getattr(contrast, name) for name in shared}
+            )
 
 
 # By a prompt's name, the runs that scored it.
@@ -198,7 +233,7 @@ def _describe(
     if unshared.settings:
         yield (
             f"{label}: the runs' experiments differ in their "
-            f"{' and '.join(sorted(unshared.settings))}, so a row's input may differ too."
+            f"{' and '.join(sorted(unshared.settings))}, and so do some rows' inputs."
         )
 
 

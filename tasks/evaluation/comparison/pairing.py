@@ -53,7 +53,9 @@ def pair_prompt(
             f"{key} cannot be resampled. Compare {next(iter(measured[0].resamplers))} in its place."
         )
     unshared.rows |= {row for task in tasks for row in task.answers}.difference(rows)
-    unshared.settings |= changed & {"seed", "settings"}
+    inputs = ({task.answers[row].inputs_checksum for task in tasks} for row in rows)
+    if any(len(each) > 1 for each in inputs):
+        unshared.settings |= changed & {"seed", "settings"}
     return PairedPrompt(
         rows,
         {row: t.group for row, t in zip(rows, truths, strict=True) if t.group is not None},

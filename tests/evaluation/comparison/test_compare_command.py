@@ -5,6 +5,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+import promptmix
+
 SIZE = 40
 ROWS = [{"text": f"pet number {n} is here", "label": int(n % 4 > 0)} for n in range(SIZE)]
 RIGHT = [["cat", "dog"][row["label"]] for row in ROWS]
@@ -108,6 +110,29 @@ def test_one_run_does_not_cover_seeds(save, compare):
 
     assert "Seed noise is not covered for 'old' and 'new'" in done.err
     assert not done.json["overall"][0]["covers_seeds"]
+
+
+def test_the_function_gives_what_the_command_prints(save, compare):
+    save("a", pets_one=guesses(8), cats_one=RIGHT)
+    save("b", pets_one=guesses(4), cats_one=RIGHT)
+    found = promptmix.compare({"old": "a", "new": [Path("b")]})
+
+    assert found.to_json() == compare().json
+    table = found.to_pandas()
+    assert list(table["dataset"]) == ["cats", "pets", "Mean of 2"]
+    assert list(table["difference"]) == [0, 10, 5]
+    assert repr(found).startswith("<ArmComparison against old: new +5.0 [")
+    with pytest.raises(promptmix.PromptmixError, match="two arms or more"):
+        promptmix.compare({"old": "a", "new": []})
+
+
+def test_other_settings_are_named_only_if_they_change_an_input(save, compare):
+    save("a", pets_one=RIGHT)
+    save("b", toml="field_limit = 100", pets_one=RIGHT)
+    save("c", toml="field_limit = 5", pets_one=RIGHT)
+
+    assert "differ in their settings" not in compare().err
+    assert "differ in their settings" in compare("--arm", "x=a", "--arm", "y=c").err
 
 
 def test_grouped_rows_are_drawn_together(save, compare):

@@ -1,0 +1,34 @@
+"""`promptmix.compare`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ..errors import UsageError
+from ..evaluation.comparison.arms import read_arms
+from ..evaluation.comparison.differences import ArmComparison, compare_arms
+
+Folder = str | os.PathLike[str]
+
+
+def compare(
+    arms: Mapping[str, Folder | Sequence[Folder]], *, metric: str | None = None
+) -> ArmComparison:
+    """Says whether saved scores differ by more than chance. It runs no model.
+
+    Args:
+        arms: Each arm's name, with the folder that `evaluate` saved for each of its seeds. The
+            first arm is the baseline.
+        metric: Such as `"f1"` or `"rouge2"`. By default, each task's main one.
+
+    Returns:
+        For each dataset and for their mean, each arm's difference from the baseline, with a 95%
+        interval and a p-value. A dataset that cannot be compared is in `failures`.
+    """
+    folders = {}
+    for name, given in arms.items():
+        paths = [given] if isinstance(given, str | os.PathLike) else given
+        folders[name] = list(map(Path, map(os.path.expanduser, paths)))
+    if len(folders) < 2 or not all(folders.values()):
+        raise UsageError("Give two arms or more, each with the folders of its runs.")
+    return compare_arms(read_arms(folders), metric)
