@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from ..examples.fingerprints import data_fingerprint, recipe
 from ..examples.formats import Format
+from ..examples.index.batches import sample_rows
 from ..examples.lazy import LazySplit
 from ..examples.text import text_schema
 from ..experiment.specs import TaskSpec
-from ..randomness import derive_key, permute
+from ..randomness import derive_key
 from .metrics import Truth
 
 # The references of this many rows decide how long an answer may be, and what ends it.
@@ -89,7 +90,9 @@ class EvalSplit:
         names = text_schema(self.task.prompt).names
         columns = [name for name in names if name in ("targets_pretokenized", "references")]
         for batch in self._reader.growing_batches(range(min(size, _SAMPLED_REFERENCES))):
-            table = self._reader.of_rows(permute(np.array(batch), size, self._order), columns).table
+            table = self._reader.of_rows(
+                sample_rows(self._reader.rows, batch, self._order), columns
+            ).table
             found.update(
                 text for row in table.to_pylist() for text in Truth.from_example(row).references
             )
@@ -100,10 +103,7 @@ class EvalSplit:
         return self._reader.rows.audio(row)
 
     def __iter__(self) -> Iterator[EvalExample]:
-        """In source order, or with a limit a sample of rows, the same for every prompt.
-
-        The first rows would be a poor sample: some splits are sorted by label.
-        """
+        """In source order, or with a limit a sample of rows, the same for every prompt."""
         size = len(self._reader.rows)
         left, start = self._limit or size, 0
         self.dropped.clear()
@@ -112,7 +112,7 @@ class EvalSplit:
             # Read no more rows than are still needed, so that `dropped` counts only those.
             positions = range(start, min(size, start + left))
             for batch in self._reader.growing_batches(positions):
-                rows = permute(np.array(batch), size, self._order) if self._limit else batch
+                rows = sample_rows(self._reader.rows, batch, self._order) if self._limit else batch
                 made = self._reader.of_rows(rows, text_schema(self.task.prompt).names)
                 self.dropped += made.dropped
                 self.fitted += made.fitted

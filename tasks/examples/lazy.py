@@ -112,9 +112,6 @@ class LazySplit:
     def growing_batches(self, positions: range, first: int = FIRST_BATCH_ROWS) -> Iterator[range]:
         return growing_batches(positions, self.example_bytes, first)
 
-    def warnings(self) -> list[str]:
-        return self.maker.renderer.missing_columns(self.rows.columns)
-
 
 def index_splits(splits: Sequence[LazySplit]) -> None:
     """Makes the indexes of many splits, with one pass for all that share their rows."""

@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from ..errors import SourceError, TemplateError
 from ..progress import progress
-from ..randomness import derive_key, permute
+from ..randomness import derive_key
 from .arrays import list_lengths
+from .index.batches import sample_rows
 from .lazy import LazySplit
 
 # The limit of a model that has none of its own. T5's positions are relative, but its attention
@@ -52,7 +53,7 @@ def _sampled_rows(split: LazySplit, splits: int) -> Iterator[np.ndarray]:
     share = min(_SAMPLED_ROWS, _SAMPLED_BYTES // split.example_bytes) // splits
     size, key = len(split), derive_key("lengths", split.task.name)
     for turns in split.growing_batches(range(min(size, max(_LEAST_ROWS_OF_A_TASK, share)))):
-        yield split.kept.rows(permute(np.array(turns), size, key))
+        yield split.kept.rows(sample_rows(split, turns, key))
 
 
 def _examples_that_render(

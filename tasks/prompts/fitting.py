@@ -4,7 +4,7 @@ import functools
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice, pairwise
 from typing import Any
@@ -13,6 +13,7 @@ from ..vocabulary import Tokenizer
 from .conversation import Pair, with_demonstrations
 from .fields import Fields
 from .jinja.sentences import segmenter
+from .nested import leaves, map_leaves
 from .prompt import NATURAL_INSTRUCTIONS
 from .renderer import Renderer
 from .rows import RowBatch, hide_separators, reveal_separators
@@ -85,15 +86,18 @@ class Fitter:
 
         cuts = {
             text: found
-            for text in _texts(row)
-            if not any(reveal_separators(text).strip() in choice for choice in choices)
+            for text in leaves(row)
+            if isinstance(text, str)
+            and not any(reveal_separators(text).strip() in choice for choice in choices)
             and (found := _cuts(self._encoder, self._length, text[: self._reach + 1]))
         }
 
         @functools.cache
         def attempt(ends: tuple[int, ...]) -> str | None:
             shortened = {text: text[:end] for text, end in zip(cuts, ends, strict=True)}
-            candidate = render(_replace(row, shortened))
+            candidate = render(
+                map_leaves(lambda x: shortened.get(x, x) if type(x) is str else x, row)
+            )
             return candidate if candidate and self._fits(candidate) else None
 
         # All fields get the same token allowance, so the longest are cut first.
@@ -152,21 +156,3 @@ def _cuts(encoder: Tokenizer, length: int, text: str) -> _Cuts | None:
     ends = words + later
     sizes = (len(encoder.encode(text[start:end])) for start, end in pairwise([0, *ends]))
     return _Cuts(ends, list(accumulate(sizes)))
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
-
-
-def _replace(value: Any, shortened: dict[str, str]) -> Any:
-    if isinstance(value, str):
-        return shortened.get(value, value)
-    if isinstance(value, list):
-        return [_replace(item, shortened) for item in value]
-    if isinstance(value, dict):
-        return {key: _replace(item, shortened) for key, item in value.items()}
-    return value

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from ..sources.arrow_types import is_list, is_text
 from ..sources.json_columns import is_json, python_values
 from .jinja.nulls import fill_nulls
+from .nested import map_leaves
 from .prompt import SEPARATOR
 
 # Replaces `|||` in the data while a template runs. Do not change it: promptsource's multi_news
@@ -123,10 +124,6 @@ def _holds_separator(array: pa.Array) -> bool:
 
 
 def hide_separators(value: Any) -> Any:
-    if isinstance(value, str):
-        return value.replace(SEPARATOR, HIDDEN_SEPARATOR)
-    if isinstance(value, list | tuple):
-        return type(value)(map(hide_separators, value))
-    if isinstance(value, dict):
-        return {key: hide_separators(item) for key, item in value.items()}
-    return value
+    return map_leaves(
+        lambda x: x.replace(SEPARATOR, HIDDEN_SEPARATOR) if type(x) is str else x, value
+    )

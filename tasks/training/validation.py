@@ -18,13 +18,14 @@ from ..evaluation.run import evaluate
 from ..evaluation.selection import Selection
 from ..examples.arrays import list_lengths
 from ..examples.formats import Format, format_of
+from ..examples.index.batches import sample_rows
 from ..examples.layout import Placed
 from ..examples.lazy import LazySplit
 from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment, TaskSpec
 from ..models import ModelError
 from ..progress import progress
-from ..randomness import derive_key, permute
+from ..randomness import derive_key
 from .errors import TrainingError
 from .loss import Batch, Loss
 from .model import TrainableModel
@@ -116,7 +117,7 @@ def _held_out(
         size = len(reader.rows)
         columns = reader.format.uncut_columns(reader.format.model_columns)
         for turns in reader.growing_batches(range(number, min(size, limit), len(prompts))):
-            table = reader.of_rows(permute(np.array(turns), size, key)).table
+            table = reader.of_rows(sample_rows(reader.rows, turns, key)).table
             texts = table.drop_columns(["inputs", "targets"]).to_pylist()
             labelled = [bool(Truth.from_example(text).references) for text in texts]
             if any(labelled):

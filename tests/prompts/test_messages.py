@@ -7,6 +7,7 @@ import promptmix
 from promptmix.errors import ExperimentError
 from promptmix.examples.fingerprints import recipe
 from promptmix.examples.lazy import LazySplit
+from promptmix.prompts.renderer import Renderer
 from promptmix.prompts.rows import HIDDEN_SEPARATOR
 from promptmix.prompts.shapes.messages import MALFORMED, MalformedError, read_conversation
 
@@ -155,7 +156,7 @@ def test_the_stream_warns_once_of_what_it_loses(chat, cli, caplog, stored):
 
 def test_a_missing_column_is_named_at_the_setting(chat):
     task = promptmix.load(chat([[ASK, ANSWER]], column="dialog")).tasks["chat_messages"]
-    [warning] = LazySplit(task, "train").warnings()
+    [warning] = Renderer(task.prompt).missing_columns(task.dataset.source.open("train").columns)
     assert "mine.toml:6: the shape 'messages' reads the column 'messages' or" in warning
 
 

@@ -75,7 +75,8 @@ def test_pairs_are_taken_as_written(split, row):
 
 
 def test_half_a_pair_names_the_columns(split):
-    [warning] = split("pairs", [{"prompt": "a", "targets": "b"}]).warnings()
+    half = split("pairs", [{"prompt": "a", "targets": "b"}])
+    [warning] = half.maker.renderer.missing_columns(half.rows.columns)
 
     assert "'prompt' with 'completion' or 'inputs' with 'targets'" in warning
 

@@ -1,6 +1,6 @@
 """Which rows of a split are read together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 
 import numpy as np
 
@@ -26,13 +26,12 @@ def growing_batches(
         start, size = start + size, min(2 * size, most)
 
 
-def sample_rows(rows: Rows, positions: range, key: int) -> np.ndarray:
+def sample_rows(rows: Sized, positions: range, key: int) -> np.ndarray:
     """The rows at some positions of a seeded order. `range(n)` gives a sample of at most n.
 
     The first rows would be a poor sample: some splits are sorted by label.
     """
-    stop = min(positions.stop, len(rows))
-    wanted = np.arange(positions.start, stop)
+    wanted = np.arange(positions.start, min(positions.stop, len(rows)), positions.step)
     return permute(wanted, len(rows), key) if len(wanted) else wanted
 
 

@@ -7,6 +7,7 @@ from jinja2 import pass_context
 from jinja2.ext import Extension
 from jinja2.runtime import Context
 
+from ..nested import map_leaves
 from .sandbox import Sandbox
 
 
@@ -45,15 +46,7 @@ def is_missing(value: object) -> bool:
 
 def fill_nulls(value: Any) -> Any:
     """`value` with `NULL` for each null and NaN, at any depth."""
-    return _replace(value, lambda item: NULL if is_missing(item) else item)
-
-
-def _replace(value: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, list | tuple):
-        return type(value)(_replace(item, change) for item in value)
-    if isinstance(value, dict):
-        return {key: _replace(item, change) for key, item in value.items()}
-    return change(value)
+    return map_leaves(lambda item: NULL if is_missing(item) else item, value)
 
 
 class NullSandbox(Sandbox):
@@ -114,7 +107,7 @@ def _numeric(function: Callable[..., Any], has_default: bool) -> Callable[..., A
 
 def _json(function: Callable[..., Any]) -> Callable[..., Any]:
     def dump(context: Any, value: Any, *given: Any, **named: Any) -> Any:
-        restored = _replace(value, lambda item: None if item is NULL else item)
+        restored = map_leaves(lambda item: None if item is NULL else item, value)
         return NULL if value is NULL else function(context, restored, *given, **named)
 
     dump.jinja_pass_arg = function.jinja_pass_arg  # type: ignore[attr-defined]

@@ -13,6 +13,7 @@ from jinja2.tests import test_in
 from jinja2.visitor import NodeTransformer
 
 from ...jinja_globals import GUARDED_GLOBALS
+from ..nested import leaves
 from .limits import GROWING, Budget
 
 MUTATORS = frozenset(
@@ -82,7 +83,11 @@ class Sandbox(SandboxedEnvironment):
                 arguments[at] = list(given[at])
             elif name == "sum" and list in map(type, (*given[at + 1 :], *named.values())):
                 arguments[at] = budget.loop(given[at])  # Adding up lists takes quadratic time.
-            if name in _TEXT_FILTERS and holds_null(arguments[at]):
+            if (
+                name in _TEXT_FILTERS
+                and type(arguments[at]) is not str
+                and holds_null(arguments[at])
+            ):
                 self.printed_null = True
             if name in GROWING:
                 by_name = (named[key] for key in sorted(named, reverse=True))  # `old`, then `new`.
@@ -144,10 +149,7 @@ class Sandbox(SandboxedEnvironment):
 
 
 def holds_null(value: object) -> bool:
-    if not isinstance(value, (list, tuple, dict)):
-        return value is None
-    items = value.values() if isinstance(value, dict) else value
-    return any(holds_null(item) for item in items if type(item) is not str)
+    return any(item is None for item in leaves(value))
 
 
 class _ChargeBudget(NodeTransformer):
