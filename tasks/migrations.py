@@ -58,6 +58,9 @@ _OLD_PROMPT: dict[str, tuple[str, Any]] = {
     "cut": ("cuts_end", True),
 }
 
+# The parts of a recipe that decide the text, and the rows.
+_TEXT_PARTS = frozenset({"template", "seed", "settings", "data"})
+
 
 @overload
 def with_old_defaults(spec: Experiment, keys: Collection[str] = ...) -> Experiment: ...
@@ -125,10 +128,10 @@ def stale_parts(
 
     if not (changed := differences(task)) or (old := with_old_defaults(task)).prompt == task.prompt:
         return changed
-    if changed_too := differences(old):
-        return min(changed, changed_too, key=len)
+    if _TEXT_PARTS.intersection(others := differences(old)):
+        return min(changed, others, key=len)
     defaults = changed_defaults(task, split, keep_unlabelled=keep_unlabelled)
-    return [f"default of {key} (it was {line})" for key, line in defaults.items()]
+    return [f"default of {key} (it was {line})" for key, line in defaults.items()] + others
 
 
 def _keys_that_change_text(

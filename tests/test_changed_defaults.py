@@ -57,6 +57,14 @@ def test_another_change_is_named_alone(load):
     assert stale_parts(load(CLEAN[1:]), "train", recorded, parts) == ["data"]
 
 
+def test_a_default_is_named_beside_a_part_that_may_depend_on_it(load):
+    task = load(CLEAN[:-1])
+    recorded = parts(with_old_defaults(task)) | {"predictions file": "of other rows"}
+
+    default, other = stale_parts(task, "train", recorded, parts)
+    assert (default.split()[2], other) == ("integer_labels", "predictions file")
+
+
 def test_the_examples_are_compared_once(load, monkeypatch):
     assert changed_defaults(load(CLEAN), "train") == {}
     monkeypatch.delattr(LazySplit, "text_of")

@@ -81,6 +81,7 @@ def test_the_sentences_filter(fitted):
 
 def test_every_reader_gets_the_fitted_text(seqio, cli, write_experiment, tokens, tmp_path):
     from promptmix.evaluation.split import EvalSplit
+    from promptmix.examples.lazy import LazySplit
 
     def write(length):
         toml = f'fit = "sentences"\ninputs_length = {length}'
@@ -100,7 +101,8 @@ def test_every_reader_gets_the_fitted_text(seqio, cli, write_experiment, tokens,
         (example,) = seqio.TaskRegistry.get("pets_kind").get_dataset(None, use_cached=use_cached)
         assert example["inputs_pretokenized"] == wanted
     assert next(promptmix.stream("pets_kind_score_eval", sheet))["inputs_pretokenized"] == wanted
-    assert [example.inputs for example in EvalSplit(experiment.tasks["pets_kind"])] == [wanted]
+    task = experiment.tasks["pets_kind"]
+    assert [each.inputs for each in EvalSplit(task, LazySplit(task, "train"), None)] == [wanted]
 
 
 @pytest.mark.parametrize("toml", ['fit = "sentences"', "inputs_length = 9", 'fit = "words"'])
