@@ -38,7 +38,6 @@ setup(
         "rich>=13.7",  # Before it, chop_cells reverses a line.
         "rouge-score>=0.1.2",
         "sacrebleu>=2.4",
-        "scikit-learn>=1.4",
         "scipy>=1.11",
         # 0.2.3 also breaks `import seqio` beside protobuf 6.
         "sentencepiece>=0.2.1,<0.2.2",  # vocabulary/fast/viterbi.py rounds as this one does.
@@ -82,6 +81,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "scikit-learn",
             "setuptools>=77",
             "trl>=1.20",
             "types-PyYAML",

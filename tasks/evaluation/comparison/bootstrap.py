@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...randomness import derive_key
-from ..metrics.weighted import Resampler
+from ..metrics.measurement import Resampler
 from .intervals import Resampled
 
 # With this many, a standard error is itself uncertain by 1.6%.

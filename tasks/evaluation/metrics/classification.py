@@ -6,9 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from . import weighted
-from .measurement import Attempts, Measurement, UnsuitableMetricError, means
-from .weighted import Resampler
+from .measurement import (
+    Attempts,
+    Measurement,
+    Resampler,
+    UnsuitableMetricError,
+    means,
+    ratio,
+    totals,
+    weighted,
+)
 
 UNKNOWN = -1
 _DENIAL = re.compile(r"(no|not|non|false|incorrect|negative|wrong)\b")
@@ -32,88 +39,94 @@ def accuracy(attempts: Attempts, key: str = "accuracy") -> Measurement:
 
 
 def binary_f1(attempts: Attempts) -> Measurement:
-    from sklearn.metrics import f1_score  # type: ignore[import-untyped]
-
-    if len(attempts.classes) != 2:
-        raise UnsuitableMetricError(
-            f"it needs two answer choices, not {len(attempts.classes)}. Use Macro F1."
-        )
-    positive = _positive_class(attempts.classes)
-    actual, predicted = _labels(attempts)
-    value = f1_score(actual, predicted, pos_label=positive, zero_division=0)
-    resampler = partial(weighted.binary_f1, actual, predicted, positive)
-    return _measured(attempts, {"f1": (100 * value, resampler)})
+    return _measured(attempts, {"f1": _binary_f1(attempts)})
 
 
 def macro_f1(attempts: Attempts) -> Measurement:
-    from sklearn.metrics import f1_score
+    count, confusion = len(attempts.classes), _confusion(attempts)
 
-    actual, predicted = _labels(attempts)
-    # A class that is neither right nor predicted anywhere has no F1 to average.
-    seen = sorted({*actual, *predicted} & set(range(len(attempts.classes))))
-    value = f1_score(actual, predicted, labels=seen, average="macro") if seen else 0
-    key = f"mean_{len(attempts.classes)}class_f1"
-    resampler = partial(weighted.macro_f1, actual, predicted, len(attempts.classes))
-    return _measured(attempts, {key: (100 * value, resampler)})
+    def mean_f1(weights: np.ndarray) -> np.ndarray:
+        hits, members, predictions = confusion(weights)[:, :, :count]
+        # A class that is neither right nor predicted anywhere has no F1 to average.
+        seen = np.count_nonzero(members + predictions, axis=1)
+        return ratio(ratio(200 * hits, members + predictions, 0).sum(axis=1), seen, 0)
+
+    return _measured(attempts, {f"mean_{count}class_f1": mean_f1})
 
 
 def matthews_correlation(attempts: Attempts) -> Measurement:
-    from sklearn.metrics import matthews_corrcoef
+    confusion = _confusion(attempts)
 
-    actual, predicted = _labels(attempts)
-    varies = len(set(actual)) > 1 and len(set(predicted)) > 1
-    value = matthews_corrcoef(actual, predicted) if varies else 0
-    resampler = partial(weighted.matthews, actual, predicted, len(attempts.classes))
-    return _measured(attempts, {"matthews_corrcoef": (100 * value, resampler)})
+    def correlation(weights: np.ndarray) -> np.ndarray:
+        hits, members, predictions = confusion(weights)
+        total = members.sum(axis=1)
+        covariance = hits.sum(axis=1) * total - (members * predictions).sum(axis=1)
+        spreads = (total**2 - (members**2).sum(axis=1)) * (total**2 - (predictions**2).sum(axis=1))
+        return ratio(100 * covariance, np.sqrt(spreads), 0)
+
+    return _measured(attempts, {"matthews_corrcoef": correlation})
 
 
 def area_under_curve(attempts: Attempts) -> Measurement:
     """AUC of the positive class. With more than two classes, the one-against-rest mean."""
-    from sklearn.metrics import average_precision_score, roc_auc_score
+    classes, (actual, predicted) = attempts.classes, _labels(attempts)
+    scored = [_positive_class(classes)] if len(classes) == 2 else range(len(classes))
+    belongs = actual[:, None] == scored
+    placed = np.where(predicted[:, None] == UNKNOWN, ~belongs, predicted[:, None] == scored)
 
-    actual, predicted = _labels(attempts)
-    classes = attempts.classes
-    areas, members = [], []
-    for number in [_positive_class(classes)] if len(classes) == 2 else range(len(classes)):
-        belongs = [label == number for label in actual]
-        if len(set(belongs)) == 2:
-            predicted_in = [
-                not is_member if label == UNKNOWN else label == number
-                for is_member, label in zip(belongs, predicted, strict=True)
-            ]
-            areas.append(
-                (
-                    roc_auc_score(belongs, predicted_in),
-                    average_precision_score(belongs, predicted_in),
-                )
-            )
-            members.append((np.array(belongs), np.array(predicted_in)))
-    if not areas:
-        return _measured(attempts, {})
-    roc, precision = (100 * sum(column) / len(column) for column in zip(*areas, strict=True))
-    of_roc, of_precision = (partial(weighted.area, kind, members) for kind in (0, 1))
-    return _measured(attempts, {"auc-roc": (roc, of_roc), "auc-pr": (precision, of_precision)})
+    def area(of_roc: bool, weights: np.ndarray) -> np.ndarray:
+        total = weights.sum(axis=1, keepdims=True)
+        hits, members, predictions = (weights @ x for x in (belongs & placed, belongs, placed))
+        recall = ratio(hits, members)
+        if of_roc:
+            areas = (1 + recall - ratio(predictions - hits, total - members)) / 2
+        else:
+            areas = recall * ratio(hits, predictions, 0) + (1 - recall) * ratio(members, total)
+        known = (members > 0) & (members < total)
+        return ratio(100 * np.where(known, areas, 0).sum(axis=1), known.sum(axis=1))
+
+    return _measured(attempts, {"auc-roc": partial(area, True), "auc-pr": partial(area, False)})
 
 
 def multirc(attempts: Attempts) -> Measurement:
     """F1 over all candidate answers, and the share of questions with every candidate right."""
-    f1 = binary_f1(attempts)
-    parts = {"f1a": (f1.values["f1"], f1.resamplers["f1"])}
+    parts = {"f1a": _binary_f1(attempts)}
     if all(truth.group is not None for truth in attempts.truths):
-        actual, predicted = _labels(attempts)
-        groups = attempts.groups()
-        solved = [float(all(actual[i] == predicted[i] for i in group)) for group in groups]
-        resampler = means({"em": solved}, groups=groups).resamplers["em"]
-        parts["em"] = 100 * sum(solved) / len(solved), resampler
+        is_right, groups = np.equal(*_labels(attempts)), attempts.groups()
+        solved = [float(is_right[group].all()) for group in groups]
+        parts |= means({"em": solved}, groups=groups).resamplers
     return _measured(attempts, parts)
 
 
-def _measured(attempts: Attempts, parts: dict[str, tuple[float, Resampler]]) -> Measurement:
-    return Measurement(
-        {key: value for key, (value, _) in parts.items()},
-        unparsable=_unparsable(attempts),
-        resamplers={key: resampler for key, (_, resampler) in parts.items()},
-    )
+def _binary_f1(attempts: Attempts) -> Resampler:
+    if len(attempts.classes) != 2:
+        raise UnsuitableMetricError(
+            f"it needs two answer choices, not {len(attempts.classes)}. Use Macro F1."
+        )
+    positive, confusion = _positive_class(attempts.classes), _confusion(attempts)
+
+    def f1(weights: np.ndarray) -> np.ndarray:
+        hits, members, predictions = confusion(weights)[:, :, positive]
+        return ratio(200 * hits, members + predictions, 0)
+
+    return f1
+
+
+def _measured(attempts: Attempts, resamplers: dict[str, Resampler]) -> Measurement:
+    guesses = attempts.predictions
+    unparsable = frozenset(at for at, text in enumerate(guesses) if text not in attempts.classes)
+    return weighted(resamplers, len(guesses), unparsable)
+
+
+def _confusion(attempts: Attempts) -> Resampler:
+    """Gives the true positives, the examples and the predictions, by resample and class.
+
+    Two extra classes follow, for "no choice is right" and for "unparsable".
+    """
+    size = len(attempts.classes) + 2
+    right, guessed = np.mod(_labels(attempts), size)
+    labels = np.where(right == guessed, right, size), right, guessed
+    return lambda weights: np.array([totals(x, size + 1, weights)[:, :size] for x in labels])
 
 
 def _labels(attempts: Attempts) -> tuple[np.ndarray, np.ndarray]:
@@ -134,14 +147,6 @@ def _labels(attempts: Attempts) -> tuple[np.ndarray, np.ndarray]:
         # Count an unparsable prediction as the wrong class, or it could never be a false positive.
         predicted.append(1 - right if count == 2 and picked == UNKNOWN else picked)
     return np.array(actual), np.array(predicted)
-
-
-def _unparsable(attempts: Attempts) -> frozenset[int]:
-    return frozenset(
-        position
-        for position, prediction in enumerate(attempts.predictions)
-        if prediction not in attempts.classes
-    )
 
 
 def _positive_class(classes: Sequence[str]) -> int:

@@ -2,12 +2,13 @@
 
 import re
 import statistics
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 
-from .measurement import Attempts, Measurement, means
+from .measurement import Attempts, Measurement, means, weighted
 from .words import spaced, words, words_and_gaps
 
 _ROUGE_TYPES = ("rouge1", "rouge2", "rougeLsum")
@@ -32,42 +33,38 @@ def bleu(attempts: Attempts) -> Measurement:
         # Rounding in the logarithms takes a perfect score just past 100.
         return np.asarray(np.minimum(scores, 100))
 
-    (value,) = resampler(np.ones((1, len(table))))
-    return Measurement({"bleu": value}, resamplers={"bleu": resampler})
+    return weighted({"bleu": resampler}, len(table))
 
 
 def rouge(attempts: Attempts) -> Measurement:
-    from rouge_score import rouge_scorer, tokenizers  # type: ignore[import-untyped]
-
-    # Pass the default tokenizer: otherwise the scorer logs a line, which configures the root
-    # logger.
-    ascii_only = rouge_scorer.RougeScorer(_ROUGE_TYPES, tokenizer=tokenizers.DefaultTokenizer())
-    any_script = rouge_scorer.RougeScorer(_ROUGE_TYPES, tokenizer=SimpleNamespace(tokenize=words))
-    scores = [
-        (ascii_only if english else any_script).score_multi(
-            list(map(_sentence_lines, references)), _sentence_lines(prediction)
-        )
-        for references, prediction, english in attempts.texts()
-    ]
-    return means({key.lower(): [score[key].fmeasure for score in scores] for key in _ROUGE_TYPES})
+    scores = _rouge(attempts, _ROUGE_TYPES, stems=False, prepare=_sentence_lines)
+    return means({key.lower(): values for key, values in scores.items()})
 
 
 def rouge_l(attempts: Attempts) -> Measurement:
     """Super-NaturalInstructions' rule: the text is one sequence, and words are stemmed."""
-    from rouge_score import rouge_scorer, tokenizers
+    return means(_rouge(attempts, ["rougeL"], stems=True, prepare=str))
 
-    stems = tokenizers.DefaultTokenizer(use_stemmer=True)
 
-    def any_stems(text: str) -> list[str]:
-        return [stems.tokenize(word)[0] if word.isascii() else word for word in words(text)]
+def _rouge(
+    attempts: Attempts, kinds: Sequence[str], stems: bool, prepare: Callable[[str], str]
+) -> dict[str, list[float]]:
+    from rouge_score import rouge_scorer, tokenizers  # type: ignore[import-untyped]
 
-    ascii_only = rouge_scorer.RougeScorer(["rougeL"], tokenizer=stems)
-    any_script = rouge_scorer.RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=any_stems))
+    def any_words(text: str) -> list[str]:
+        return [own.tokenize(x)[0] if stems and x.isascii() else x for x in words(text)]
+
+    # Without a tokenizer the scorer logs a line, which configures the root logger.
+    own = tokenizers.DefaultTokenizer(use_stemmer=stems)
+    ascii_only = rouge_scorer.RougeScorer(kinds, tokenizer=own)
+    any_script = rouge_scorer.RougeScorer(kinds, tokenizer=SimpleNamespace(tokenize=any_words))
     scores = [
-        (ascii_only if english else any_script).score_multi(references, prediction)["rougeL"]
+        (ascii_only if english else any_script).score_multi(
+            list(map(prepare, references)), prepare(prediction)
+        )
         for references, prediction, english in attempts.texts()
     ]
-    return means({"rougeL": [score.fmeasure for score in scores]})
+    return {kind: [score[kind].fmeasure for score in scores] for kind in kinds}
 
 
 def edit_distance(attempts: Attempts) -> Measurement:

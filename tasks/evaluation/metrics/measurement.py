@@ -1,16 +1,21 @@
-"""What each metric takes and gives."""
+"""What each metric takes and gives.
+
+A metric is a function of weights, whose shape is (resamples, examples). They say how often each
+resample drew each example. A score is that function with every weight 1, and a bootstrap uses many.
+"""
 
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
 from .truth import Truth
-from .weighted import Resampler, ratio_of_sums
+
+Resampler = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,15 @@ class UnsuitableMetricError(Exception):
     """The examples are not of the kind that a metric scores. The caller names the template."""
 
 
+def weighted(
+    resamplers: dict[str, Resampler], size: int, unparsable: frozenset[int] = frozenset()
+) -> Measurement:
+    """Of `size` examples. A key whose value is undefined is left out."""
+    values = {key: float(each(np.ones((1, size)))[0]) for key, each in resamplers.items()}
+    values = {key: value for key, value in values.items() if math.isfinite(value)}
+    return Measurement(values, None, unparsable, {key: resamplers[key] for key in values})
+
+
 def means(
     samples: dict[str, list[float]],
     unparsable: frozenset[int] = frozenset(),
@@ -79,3 +93,22 @@ def means(
         terms[firsts] = sample
         resamplers[key] = partial(ratio_of_sums, scale * terms, counted)
     return Measurement(values, error, unparsable, resamplers)
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray, undefined: float = np.nan) -> np.ndarray:
+    result = np.full(np.shape(top), undefined, float)
+    np.divide(top, bottom, out=result, where=bottom > 0)
+    return result
+
+
+def ratio_of_sums(top: np.ndarray, bottom: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return ratio(weights @ top, weights @ bottom)
+
+
+def totals(labels: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
+    """For each resample, the weight of each of the labels 0 to `count` - 1."""
+    from scipy.sparse import csr_array  # type: ignore[import-untyped]
+
+    size = len(labels)
+    members = csr_array((np.ones(size), (labels, np.arange(size))), shape=(count, size))
+    return np.asarray(members @ weights.T).T

@@ -5,23 +5,26 @@ from functools import partial
 
 import numpy as np
 
-from . import weighted
-from .measurement import Attempts, Measurement, UnsuitableMetricError, means
+from .measurement import (
+    Attempts,
+    Measurement,
+    UnsuitableMetricError,
+    means,
+    ratio,
+    totals,
+    weighted,
+)
 
 # Small enough that a sum of squares does not overflow.
 _LARGEST = 1e100
 
 
 def pearson_correlation(attempts: Attempts) -> Measurement:
-    from scipy.stats import pearsonr  # type: ignore[import-untyped]
-
-    return _correlation("pearson_corrcoef", pearsonr, weighted.pearson, attempts)
+    return _correlation("pearson_corrcoef", _pearson, attempts)
 
 
 def spearman_correlation(attempts: Attempts) -> Measurement:
-    from scipy.stats import spearmanr
-
-    return _correlation("spearman_corrcoef", spearmanr, weighted.spearman, attempts)
+    return _correlation("spearman_corrcoef", _spearman, attempts)
 
 
 def mean_squared_error(attempts: Attempts) -> Measurement:
@@ -33,17 +36,31 @@ def mean_squared_error(attempts: Attempts) -> Measurement:
     return means({"mean_squared_error": errors}, unparsable, scale=1)
 
 
-def _correlation(
-    key: str,
-    correlate: Callable[..., tuple[float, float]],
-    with_weights: Callable[..., np.ndarray],
-    attempts: Attempts,
-) -> Measurement:
+def _correlation(key: str, correlate: Callable[..., np.ndarray], attempts: Attempts) -> Measurement:
     actual, predicted, unparsable = _numbers(attempts)
-    varies = len(set(actual)) > 1 and len(set(predicted)) > 1
-    value = correlate(actual, predicted)[0] if varies else 0
-    resampler = partial(with_weights, np.array(actual), np.array(predicted))
-    return Measurement({key: 100 * value}, unparsable=unparsable, resamplers={key: resampler})
+    resampler = partial(correlate, np.array(actual), np.array(predicted))
+    return weighted({key: resampler}, len(actual), unparsable)
+
+
+def _pearson(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    shares = ratio(weights, weights.sum(axis=1, keepdims=True))
+    # Subtract a value that is in the resample, so that a constant gets a variance of exactly 0.
+    held = np.arange(len(weights)), weights.argmax(axis=1)
+    x, y = (v - np.broadcast_to(v, weights.shape)[held][:, None] for v in (first, second))
+    x, y = (v - (shares * v).sum(axis=1, keepdims=True) for v in (x, y))
+    covariance, of_x, of_y = ((shares * a * b).sum(axis=1) for a, b in ((x, y), (x, x), (y, y)))
+    return ratio(100 * covariance, np.sqrt(of_x) * np.sqrt(of_y), 0)
+
+
+def _spearman(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return _pearson(_ranks(first, weights), _ranks(second, weights), weights)
+
+
+def _ranks(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Equal values share their mean rank."""
+    distinct, places = np.unique(values, return_inverse=True)
+    counts = totals(places, len(distinct), weights)
+    return np.asarray(counts.cumsum(axis=1) - counts / 2)[:, places]
 
 
 def _numbers(attempts: Attempts) -> tuple[list[float], list[float], frozenset[int]]:

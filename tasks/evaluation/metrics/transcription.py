@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...extras import require_extra
-from .measurement import Attempts, Measurement, UnsuitableMetricError
-from .weighted import ratio_of_sums
+from .measurement import Attempts, Measurement, UnsuitableMetricError, ratio_of_sums
 from .words import joined, words
 
 

@@ -8,7 +8,7 @@ from scipy.stats import norm, ttest_ind
 
 from promptmix.evaluation.comparison.bootstrap import PairedPrompt, resample
 from promptmix.evaluation.comparison.intervals import Resampled, estimate, holm, mean_of
-from promptmix.evaluation.metrics.weighted import ratio_of_sums
+from promptmix.evaluation.metrics.measurement import ratio_of_sums
 
 TRIALS, ROWS = 1000, 100
 ABILITIES, PROMPTS = np.array([0.3, 0.5]), np.array([-0.2, 0, 0.2])

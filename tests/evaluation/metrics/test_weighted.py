@@ -47,3 +47,31 @@ def test_a_resampler_repeats_examples(metric, count):
     for key, resampler in whole.resamplers.items():
         expected = [values.get(key, np.nan) for values in repeated]
         assert resampler(weights) == pytest.approx(expected, nan_ok=True, abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_scores_are_those_of_scikit_learn_and_scipy(score, seed):
+    from scipy import stats
+    from sklearn import metrics
+
+    random = np.random.default_rng(seed)
+    count, size = 2 + seed % 3, int(random.integers(3, 60))
+    # Every class occurs, so that each score is defined.
+    actual, predicted = (
+        random.permutation([*range(count), *random.integers(count, size=size)]) for _ in "ab"
+    )
+    names = "Macro F1, Matthews Correlation, AUC, Pearson Correlation, Spearman Correlation"
+    texts = [list(map(str, labels)) for labels in (actual, predicted)]
+    found = score(names + ", F1" * (count == 2), *texts, " ||| ".join(map(str, range(count))))
+
+    pairs = [(actual == n, predicted == n) for n in ([1] if count == 2 else range(count))]
+    expected = {
+        f"mean_{count}class_f1": metrics.f1_score(actual, predicted, average="macro"),
+        "matthews_corrcoef": metrics.matthews_corrcoef(actual, predicted),
+        "auc-roc": np.mean([metrics.roc_auc_score(*pair) for pair in pairs]),
+        "auc-pr": np.mean([metrics.average_precision_score(*pair) for pair in pairs]),
+        "pearson_corrcoef": stats.pearsonr(actual, predicted)[0],
+        "spearman_corrcoef": stats.spearmanr(actual, predicted)[0],
+        **({"f1": metrics.f1_score(actual, predicted)} if count == 2 else {}),
+    }
+    assert found.metrics == pytest.approx({k: 100 * v for k, v in expected.items()}, abs=1e-9)
