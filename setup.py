@@ -44,6 +44,7 @@ setup(
         "seqio>=0.0.20",
         "t5>=0.9.4",
         "tensorflow>=2.15",
+        "tomlkit>=0.13",
         "typer>=0.19",  # The first that reads Literal.
         "xxhash>=3",
     ],

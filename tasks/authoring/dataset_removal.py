@@ -1,11 +1,12 @@
 """Writes a TOML file that removes some datasets from mixtures, and says how the shares change."""
 
 import fnmatch
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+
+import tomlkit
 
 from ..errors import PromptmixError
 from ..experiment.files import ExperimentFiles
@@ -14,8 +15,7 @@ from ..experiment.plan import OfflineCounter
 from ..experiment.rates import task_shares
 from ..experiment.rules import MixtureRule, read_rules
 from ..experiment.schema import MixtureDefaults
-from ..experiment.specs import DatasetSpec, Experiment, MixtureSpec
-from .toml_text import toml_assignments, toml_key, toml_value
+from ..experiment.specs import DatasetSpec, Experiment, MixtureSpec, task_name
 
 
 @dataclass(frozen=True)
@@ -61,14 +61,10 @@ def remove_datasets(
         # Without rules, each group is a mixture.
         rule = written.get(name, {"groups": [name]})
         rules[name] = rule if mixture.parts else _without(experiment, mixture, rule, labels)
-    lines = [f"extends = {toml_value(experiment.argument)}"]
-    for name, rule in rules.items():
-        lines += ["", f"[mixtures.{toml_key(name)}]", *toml_assignments(rule)]
-    toml = "\n".join([*lines, ""])
-    after = load({"extends": experiment.argument, "mixtures": rules}).mixtures
-    return DatasetRemoval(
-        toml, [_change(m, after[m.name], labels) for m in named if m.name in changed]
-    )
+    settings = {"extends": experiment.argument, "mixtures": rules}
+    after = load(settings).mixtures
+    changes = [_change(m, after[m.name], labels) for m in named if m.name in changed]
+    return DatasetRemoval(tomlkit.dumps(settings), changes)
 
 
 def _as_written(rule: MixtureRule) -> dict[str, Any]:
@@ -94,11 +90,9 @@ def _without(
     groups = set(map(str.casefold, rule["groups"]))
     # A rule that is copied into the new file would also take datasets that later files added to its
     # groups, so those are excluded too.
-    seen = {task.dataset.label for task in mixture.tasks} - set(labels)
-    seen |= {item.name for item in mixture.left_out}
-    seen |= {experiment.tasks[n].dataset.label for n in seen & experiment.tasks.keys()} - set(
-        labels
-    )
+    names = [*(task.name for task in kept), *(item.name for item in mixture.left_out)]
+    tasks = experiment.tasks
+    seen = {tasks[name].dataset.label if name in tasks else name for name in names} - set(labels)
     globs = [
         glob
         for dataset in experiment.datasets
@@ -119,7 +113,7 @@ def _without(
 def _globs(experiment: Experiment, dataset: DatasetSpec) -> list[str]:
     """One glob for the dataset's tasks, or their names if it would match another dataset's."""
     tasks = experiment.tasks
-    glob = re.sub(r"[^\w.]+", "_", "_".join(filter(None, (dataset.name, dataset.subset)))) + "_*"
+    glob = task_name(dataset.name, dataset.subset) + "_*"
     own = [name for name, task in tasks.items() if task.dataset.label == dataset.label]
     if own and own == [name for name in tasks if fnmatch.fnmatchcase(name, glob)]:
         return [glob]

@@ -1,21 +1,25 @@
 """A row of the sheet, with its settings and templates, as the specs of datasets and tasks."""
 
 import functools
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
+import yaml
+
 from .. import settings
-from ..errors import ExperimentError, SourceError
+from ..errors import ExperimentError, SourceError, TemplateError
 from ..prompts.library import TemplateLibrary
+from ..prompts.library.files import parse_templates
 from ..prompts.prompt import NATURAL_INSTRUCTIONS, Answers, Prompt
 from ..prompts.shapes import SHAPES
 from ..prompts.template import Template
 from ..sources import SOURCE_KEYS, Source, describe_source, names_manifests
 from ..toml_file import Section, types_of
 from .files import ExperimentFiles, only_keys_of
-from .inline_templates import check_condition, inline_templates
 from .schema import DatasetDefaults, DatasetSettings, SheetColumns
 from .sheet import SheetRow
 from .specs import DatasetSpec
@@ -134,12 +138,14 @@ class DatasetEntry:
     def _templates(self, library: TemplateLibrary) -> tuple[Template, ...]:
         own, row = self.settings, self.row
         if own.templates:
-            return inline_templates(self.tables["templates"], own.templates)
+            table, entries = self.tables["templates"], enumerate(own.templates)
+            templates = (_inline_template(table, number, entry) for number, entry in entries)
+            return tuple(sorted(templates, key=lambda template: template.name))
         if not (other := own.templates_of.strip("/")):
             # With a shape, only the user's folders are searched, so promptsource is not downloaded.
             return library.templates(row.dataset, row.subset, own_only=bool(own.shape))
-        if templates := library.templates(other):
-            return templates
+        if found := library.templates(other):
+            return found
         raise ExperimentError(
             f"{self.place('templates_of')}: templates_of names {other!r}, but no location under "
             f'`templates` has {other}/templates.yaml. Name a dataset and its subset, as "xnli/en".'
@@ -159,7 +165,32 @@ def _check_table(table: Section, values: Mapping[str, Any]) -> None:
     if values.get("templates") and values.get("templates_of"):
         raise table.error("templates_of", "templates_of has no effect beside templates. Keep one.")
     if condition := values.get("where", "").strip():
-        check_condition(table, condition)
+        import jinja2
+
+        try:
+            jinja2.Environment().parse(f"{{% if ({condition}) %}}{{% endif %}}")
+        except (jinja2.TemplateSyntaxError, ValueError, SyntaxError, RecursionError):
+            raise table.error(
+                "where",
+                f"where is not a Jinja condition: {condition!r:.80}. Write one without braces, "
+                """such as "label is not none" or "language == 'en'".""",
+            ) from None
+
+
+def _inline_template(table: Section, number: int, entry: Mapping[str, Any]) -> Template:
+    """Reads it as the only template of a file, so that both have the same keys and checks."""
+    path, line = table.position("templates", "jinja", skip=number)
+    is_dict = table.text is None
+    path += f'["templates"][{number}]' if is_dict else ""
+    place = path if is_dict else f"{path}:{line}"
+    Section(place, entry).checked({key: str if key in ("name", "jinja") else Any for key in entry})
+    try:
+        [template] = parse_templates(yaml.safe_dump({"templates": [dict(entry)]}), Path())
+    except yaml.YAMLError:
+        raise TemplateError(f"{place}: give only text, lists of text, True or False.") from None
+    except TemplateError as error:
+        raise TemplateError(place + re.sub(r"^\.:\d+", "", str(error))) from None
+    return replace(template, path=path, line=line, keeps_lines=is_dict)
 
 
 @functools.cache

@@ -1,13 +1,13 @@
 """What a mixture will feed a model, worked out without downloading anything."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from ..errors import ExperimentError, SourceError, first_few
 from .members import NOT_DRAWN
-from .rates import count_rows, rows_kept_by_any, shares_of, task_rates, tasks_by_dataset
+from .rates import count_kept, count_rows, shares_of, task_rates
 from .specs import DatasetSpec, ExcludedTask, MixtureSpec, TaskSpec
 
 
@@ -84,7 +84,7 @@ def _rows_of_epoch(task: TaskSpec, mixture: MixtureSpec) -> tuple[int, bool]:
     dataset = task.dataset
     with suppress(SourceError):
         if not mixture.rate.counts_all_rows and _is_here(dataset):
-            return rows_kept_by_any([task]), True
+            return count_kept([task]), True
     if dataset.train_size is None and (dataset.source.official_sizes or _is_here(dataset)):
         return count_rows([task], all_rows=True), False
     return dataset.train_size or 0, False
@@ -135,7 +135,7 @@ def _notes(mixture: MixtureSpec) -> Iterator[str]:
 
 
 def _absent_templates(mixture: MixtureSpec) -> Iterator[str]:
-    counts = tasks_by_dataset(mixture)
+    counts = Counter(task.dataset.label for task in mixture.tasks)
     templates = {task.dataset.label: task.dataset.template_count for task in mixture.tasks}
     if short := [label for label in counts if counts[label] < templates[label]]:
         label = min(short, key=lambda label: counts[label] / templates[label])

@@ -17,16 +17,15 @@ def count_rows(tasks: Sequence[TaskSpec], all_rows: bool) -> int:
 
     Tasks that are not among `tasks` count too, so the size is the same in every mixture.
     """
-    dataset = tasks[0].dataset
+    dataset, split = tasks[0].dataset, tasks[0].dataset.main_split()
     if all_rows:
-        return dataset.source.size(dataset.main_split())
-    given = rows_kept_by_any(tasks)
-    if given == len(dataset.source.open(dataset.main_split())):
-        return given
-    return rows_kept_by_any([replace(tasks[0], prompt=prompt) for prompt in dataset.prompts])
+        return dataset.source.size(split)
+    if (kept := count_kept(tasks)) == len(dataset.source.open(split)):
+        return kept
+    return count_kept([replace(tasks[0], prompt=prompt) for prompt in dataset.prompts])
 
 
-def rows_kept_by_any(tasks: Sequence[TaskSpec]) -> int:
+def count_kept(tasks: Sequence[TaskSpec]) -> int:
     """How many rows of their dataset's main split give an example of any of these tasks."""
     from ..examples.lazy import count_kept_rows
 
@@ -48,7 +47,8 @@ def task_rates(mixture: MixtureSpec, count: RowCounter = count_rows) -> dict[str
                 rates[name] += weight * share
         return rates
 
-    rule, written, counts = mixture.rate, _written_weights(mixture), tasks_by_dataset(mixture)
+    rule, written = mixture.rate, _written_weights(mixture)
+    counts = Counter(task.dataset.label for task in mixture.tasks)
     ruled = defaultdict(list)
     for task in mixture.tasks:
         if task.name not in written:
@@ -61,11 +61,6 @@ def task_rates(mixture: MixtureSpec, count: RowCounter = count_rows) -> dict[str
         weight = _WEIGHTS[rule.kind](size, rule, counts[label], dataset.template_count)
         weights |= {task.name: weight for task in tasks}
     return rates | (_share_evenly(rule.budget, weights) if rule.budget else weights) | written
-
-
-def tasks_by_dataset(mixture: MixtureSpec) -> Counter[str]:
-    """Counts tasks by dataset label, since tasks sized from caches may not share a spec."""
-    return Counter(task.dataset.label for task in mixture.tasks)
 
 
 def task_shares(mixture: MixtureSpec, count: RowCounter = count_rows) -> dict[str, float]:

@@ -136,15 +136,3 @@ class DatasetSettings(DatasetDefaults):
     metrics: Texts = ()
     # The name of each part to its splits, and the source's names for them.
     parts: dict[str, dict[str, str]] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class TemplateSettings:
-    """A template that is written in a dataset's table."""
-
-    name: str = ""
-    jinja: str = ""
-    answer_choices: Texts = ()
-    metrics: Texts = ()
-    original_task: bool = True
-    languages: Texts = ()

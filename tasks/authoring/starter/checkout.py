@@ -4,21 +4,23 @@ import json
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import tomlkit
 
 from ...errors import ExperimentError
-from ...experiment.files import SHEET_NAME
 from ...tables import read_lines
-from .files import csv_text, dataset_table
 
 SHAPE = "natural-instructions"
 _SCORED_INSTANCES = 100
 _LISTS = {"train": "train_tasks.txt", "eval": "test_tasks.txt"}
+_COLUMNS = ("dataset", "category", "groups", "train_size", "source")
 _UNLISTED = "other"
 _FORMULA_MARKS = "=+-@ \t"
-_TOP = """vocabulary = "t5"
-templates = ["templates"]
+_EXCLUDE = """\
 # Tk-Instruct shows the definition and two positive examples. These are the other two prompts.
 exclude = ["*_definition", "*_definition_pos2_neg2_explanations"]
+
 """
 
 
@@ -26,35 +28,33 @@ def is_checkout(data: Path) -> bool:
     return any((data / "tasks").glob("task*.json"))
 
 
-def checkout_files(
-    checkout: Path, folder: Path, relative: Callable[[Path], str]
-) -> tuple[dict[Path, str], list[str]]:
-    """The text of each file to write, and notes. `relative` gives a path as the sheet has it."""
+def read_checkout(
+    checkout: Path, relative: Callable[[Path], str]
+) -> tuple[list[dict[str, Any]], str, list[str]]:
+    """The sheet's rows, its TOML, and notes. `relative` gives a path as the sheet has it."""
     lists = {group: checkout / "splits/default" / name for group, name in _LISTS.items()}
     listed = {group: set(map(str.strip, read_lines(path))) - {""} for group, path in lists.items()}
     paths = sorted(p for p in (checkout / "tasks").glob("*.json") if not p.name.startswith("."))
-    rows: list[tuple[object, ...]] = [("dataset", "category", "groups", "train_size", "source")]
-    tables, sizes = [], Counter[str]()
+    rows, tables, sizes = [], {}, Counter[str]()
     for path in paths:
         name, source = path.stem.lstrip(_FORMULA_MARKS), relative(path)
         groups = [group for group in listed if path.stem in listed[group]] or [_UNLISTED]
-        settings = [f'shape = "{SHAPE}"', 'rows_at = "Instances"']
+        tables[name] = dict[str, Any](shape=SHAPE, rows_at="Instances")
         if "eval" in groups:
             source = f"train={source};test={source}"
-            settings.append(f"first_rows.test = {_SCORED_INSTANCES}")
+            tables[name]["first_rows"] = {"test": _SCORED_INSTANCES}
         category, instances = _read_task(path)
-        rows.append((name, category.lstrip(_FORMULA_MARKS), ";".join(groups), instances, source))
-        tables.append(dataset_table(name, settings))
+        cells = (name, category.lstrip(_FORMULA_MARKS), ";".join(groups), instances, source)
+        rows.append(dict(zip(_COLUMNS, cells, strict=True)))
         sizes.update(groups)
 
     used = [group for group in (*listed, _UNLISTED) if sizes[group]]
-    mixtures = [f'[mixtures.{group}]\ngroups = ["{group}"]\nrate = "equal"\n' for group in used]
+    mixtures = {group: {"groups": [group], "rate": "equal"} for group in used}
     notes = [f"Task files by group: {', '.join(f'{group} {sizes[group]:,}' for group in used)}."]
     for group, path in lists.items():
         if absent := sorted(listed[group] - {path.stem for path in paths}):
             notes.append(f"{path} lists {len(absent):,} that tasks/ lacks, such as {absent[0]}.")
-    sheet, toml = folder / SHEET_NAME, "\n".join([_TOP, *mixtures, *tables])
-    return {sheet: csv_text(rows), sheet.with_suffix(".toml"): toml}, notes
+    return rows, _EXCLUDE + tomlkit.dumps({"mixtures": mixtures, "datasets": tables}), notes
 
 
 def _read_task(path: Path) -> tuple[str, int]:

@@ -34,7 +34,7 @@ def choose_target(
         return all(is_blank(value) for each in splits for value in column_values(each, column))
 
     if named is not None:
-        if is_empty(column := find_column(data, named, rows.columns)):
+        if is_empty(column := _find_column(data, named, rows.columns)):
             raise ExperimentError(
                 f"{data}: the column {column!r} is empty in every row. "
                 f"Name another with {option('target')}."
@@ -44,7 +44,7 @@ def choose_target(
     # As in Dolly, whose category is that of the instruction.
     is_answered = {"instruction", "response"} <= present
     names = (name for name in _TARGET_NAMES if not (is_answered and name == "category"))
-    usual = (find_column(data, name, rows.columns) for name in names if name in present)
+    usual = (_find_column(data, name, rows.columns) for name in names if name in present)
     if (found := next((column for column in usual if not is_empty(column)), None)) is None:
         raise ExperimentError(
             f"{data}: cannot tell which of {', '.join(rows.columns[:30])} to predict. "
@@ -53,7 +53,25 @@ def choose_target(
     return found
 
 
-def text_columns(rows: Rows, target: str, strict: bool) -> list[str]:
+def choose_inputs(
+    data: Path, rows: Rows, target: str, names: Sequence[str], options: list[str], strict: bool
+) -> list[str]:
+    """The named columns, or else those of text. `options` are shown in another way."""
+    fix = option("input")
+    if target in (named := [*dict.fromkeys(_find_column(data, n, rows.columns) for n in names)]):
+        raise ExperimentError(f"{data}: {target!r} is the target. Name another column as {fix}.")
+    if not named and isinstance(next(column_values(rows, "question"), None), dict):
+        raise ExperimentError(
+            f"{data}: question is an object. Make its fields columns with "
+            f"{option('rows_at', 'question')}, or name the columns to show with {fix}."
+        )
+    chosen = [c for c in named or _text_columns(rows, target, strict) if c not in options]
+    if not (chosen or options):
+        raise ExperimentError(f"{data}: no column of text is left as input. Name one with {fix}.")
+    return chosen
+
+
+def _text_columns(rows: Rows, target: str, strict: bool) -> list[str]:
     """The columns to use as input.
 
     `strict` also leaves out worked answers and the file's metadata, and puts the question last.
@@ -86,7 +104,7 @@ def _holds_text(rows: Rows, column: pa.Field) -> bool:
     return str in kinds and kinds.isdisjoint({list, dict})
 
 
-def find_column(data: Path, name: str, columns: Sequence[str]) -> str:
+def _find_column(data: Path, name: str, columns: Sequence[str]) -> str:
     alike = [column for column in columns if _variable(column) == _variable(name)]
     if not alike:
         raise ExperimentError(f"{data}: no column {name!r}. {suggest(name, columns)}")

@@ -1,5 +1,7 @@
 """Opens a data file, decides how it is to be read, and writes the experiment."""
 
+import csv
+import io
 import os
 import re
 from collections.abc import Sequence
@@ -8,21 +10,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import tomlkit
+
 from ...errors import ExperimentError, option
 from ...experiment.files import SHEET_NAME
 from ...files import atomic_path
 from ...overwriting import OverwriteGuard
+from ...prompts.library import DEFAULT_FOLDER
+from ...prompts.library.files import FILE_NAME
 from ...results import Result
 from ...sources import SOURCE_KEYS, AmbiguousFileError, Rows, describe_source
 from ...toml_file import Section
-from ..toml_text import toml_assignments
-from .checkout import SHAPE, checkout_files, is_checkout
-from .columns import RATIONALE, choose_target, find_column, text_columns, variables_of
-from .files import Draft, sheet_and_toml, starter_files
-from .labels import column_values, read_labels
+from .checkout import SHAPE, is_checkout, read_checkout
+from .columns import RATIONALE, choose_inputs, choose_target, variables_of
+from .labels import read_labels
 from .options import find_options
 from .shapes import find_shape
 from .source import passed_over, source_notes, source_settings, without_notes_on_files
+from .templates import templates_text
+
+_TOP = 'vocabulary = "t5"\ntemplates = ["templates"]\n\n'
 
 
 @dataclass(frozen=True)
@@ -75,9 +82,9 @@ def write_starter(
     if is_checkout(data):
         if target or inputs or given:
             raise ExperimentError(f"{data} holds task files, which need no options. Remove them.")
-        contents, notes = checkout_files(data, folder, partial(_relative, folder=folder))
+        lines, toml, notes = read_checkout(data, partial(_relative, folder=folder))
         columns, splits = ["Definition", "input"], ["train", "test"]
-        files = _write(contents)
+        files = _write(sheet, lines, toml)
         return Starter(sheet, name, files, splits, columns, "output", shape=SHAPE, notes=notes)
 
     # `folder` may not exist yet, so the rows are read by their paths from here.
@@ -87,22 +94,13 @@ def write_starter(
     if not len(rows):
         raise ExperimentError(f"{data}: it has no rows. Add some first.")
     evaluated = [*opened] != ["train"]
-    starter = partial(
-        Starter,
-        sheet,
-        name,
-        splits=[*opened],
-        settings=settings,
-        passed_over=passed_over(places[0]),
-    )
-    notes = source_notes(data, [*opened], settings)
+    lines = [{"dataset": name, "groups": "train;eval" if evaluated else "train", "source": cell}]
+    notes, unread = source_notes(data, [*opened], settings), passed_over(places[0])
+    starter = partial(Starter, sheet, name, splits=[*opened], settings=settings, passed_over=unread)
     found, misfit = (None, "") if target or inputs else find_shape(rows)
     if found:
-        contents = sheet_and_toml(
-            name, cell, evaluated, toml_assignments({"shape": found.name, **settings}), folder
-        )
         return starter(
-            files=_write(contents),
+            files=_write(sheet, lines, _toml(name, {"shape": found.name, **settings}, evaluated)),
             inputs=found.inputs,
             target=found.target,
             shape=found.name,
@@ -113,52 +111,39 @@ def write_starter(
     target = choose_target(data, rows, [*opened.values()], target, misfit)
     variables = variables_of(rows)
     labels = read_labels(opened, target, variables[target])
-    options = find_options(
-        [rows, *(r for r in opened.values() if r is not rows)], target, variables
-    )
+    others = (each for each in opened.values() if each is not rows)
+    options = find_options([rows, *others], target, variables)
     option_columns = options.columns if options else []
-    if target in (named := [*dict.fromkeys(find_column(data, c, rows.columns) for c in inputs)]):
-        raise ExperimentError(
-            f"{data}: {target!r} is the target. Name another column as {option('input')}."
-        )
-    if not named and isinstance(next(column_values(rows, "question"), None), dict):
-        raise ExperimentError(
-            f"{data}: question is an object. Make its fields columns with "
-            f"{option('rows_at', 'question')}, or name the columns to show with {option('input')}."
-        )
     strict = bool(options or settings.keys() - {"worksheet", "quoting"})
-    chosen = named or text_columns(rows, target, strict)
-    chosen = [column for column in chosen if column not in option_columns]
-    if not (chosen or options):
-        raise ExperimentError(
-            f"{data}: no column of text is left as input. Name one with {option('input')}."
-        )
-    draft = Draft(
-        dataset=name,
-        source=cell,
-        evaluated=evaluated,
-        inputs=chosen,
-        target=target,
-        variables=variables,
-        labels=labels,
-        options=options,
-        settings=settings,
-    )
+    chosen = choose_inputs(data, rows, target, inputs, option_columns, strict)
     notes += [*filter(None, [labels.note]), *(options.notes if options else ())]
-    if not named and (telling := next(filter(RATIONALE.fullmatch, chosen), None)):
-        notes.append(
-            f"{telling} may give the answer away. If so, name the others with {option('input')}."
-        )
+    if not inputs and (telling := next(filter(RATIONALE.fullmatch, chosen), None)):
+        fix = f"If so, name the others with {option('input')}."
+        notes.append(f"{telling} may give the answer away. {fix}")
+
+    used = (*chosen, *option_columns, target)
+    rename = {column: variables[column] for column in used if variables[column] != column}
+    more = {"references": labels.references, "rename": rename}
+    table = settings | {key: value for key, value in more.items() if value}
+    toml = _toml(name, table, evaluated, bool(options.position if options else labels.choices))
+    text = templates_text([variables[c] for c in chosen], variables[target], labels, options)
     return starter(
-        files=_write(starter_files(draft, folder)),
+        files=_write(sheet, lines, toml, (folder / DEFAULT_FOLDER / name / FILE_NAME, text)),
         inputs=chosen,
         target=target,
         choices=[] if options else labels.choices,
         options=option_columns,
         unlabelled=labels.unlabelled_training_rows,
-        unused=[c for c in rows.columns if c not in (*chosen, *option_columns, target)],
+        unused=[column for column in rows.columns if column not in used],
         notes=notes,
     )
+
+
+def _toml(name: str, table: dict[str, Any], evaluated: bool, ranked: bool = False) -> str:
+    mixtures: dict[str, Any] = {"train": {"groups": ["train"]}}
+    if evaluated:
+        mixtures["eval"] = {"groups": ["eval"], **({"form": "score_eval"} if ranked else {})}
+    return tomlkit.dumps({"mixtures": mixtures, **({"datasets": {name: table}} if table else {})})
 
 
 def _open(
@@ -175,7 +160,13 @@ def _open(
         raise ExperimentError(f"{error} For init, {fix} settles it.") from None
 
 
-def _write(contents: dict[Path, str]) -> list[Path]:
+def _write(
+    sheet: Path, lines: list[dict[str, Any]], toml: str, *more: tuple[Path, str]
+) -> list[Path]:
+    writer = csv.DictWriter(table := io.StringIO(), list(lines[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(lines)
+    contents = {sheet: table.getvalue(), sheet.with_suffix(".toml"): _TOP + toml, **dict(more)}
     # An earlier experiment is not replaced either, since its files are there to be edited.
     if taken := next(filter(Path.exists, contents), None):
         raise OverwriteGuard().refusal(taken, "exists already")
