@@ -16,7 +16,7 @@ from ..checks.run import run_checks
 from ..checks.uses import tasks_in_mixtures, wrong_prompts
 from ..errors import counted
 from ..evaluation.metrics import metric_names
-from ..examples.limits import Limits, given_limits
+from ..examples.limits import default_limits, given_limits
 from ..experiment.excluded_rows import check_excluded_rows_path, write_excluded_rows
 from ..experiment.files import built_in_experiments, experiment_by_default
 from ..experiment.loading import load
@@ -114,7 +114,7 @@ def check(
     run = run_checks(
         loaded,
         select_tasks(loaded, names) if names else tasks_in_mixtures(loaded),
-        Limits().by_side(loaded.model) | limits,
+        default_limits(loaded.model) | limits,
         runner,
         check_metrics=metric_names,
         split=split,

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 from ..errors import UsageError, counted, option
-from ..examples.limits import Limits, given_limits, prompt_format_of
+from ..examples.limits import default_limits, given_limits, prompt_format_of
 from ..experiment.files import experiment_by_default
 from ..experiment.loading import ExperimentLike, load
 from ..experiment.plan import Plan, Total, plan_mixture, totals
@@ -174,7 +174,7 @@ def plan(
 
     loaded = loaded.with_model(model, prompt_format)
     mixture = select_mixture(loaded, name)
-    limits = Limits().by_side(loaded.model) | given_limits(loaded.model, **lengths)
+    limits = default_limits(loaded.model) | given_limits(loaded.model, **lengths)
     more: dict[str, Any] = {"lengths": limits}
     if loaded.model.name:
         from ..mixing.token_shares import estimate_token_shares

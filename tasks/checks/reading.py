@@ -77,7 +77,7 @@ def _encodable(split: LazySplit, source: RowBatch, failing: Tally) -> Examples:
     try:
         return split.of_rows(source)
     except TemplateError:
-        if "tokens" not in split.format.sides:
+        if not split.format.is_decoder_only:
             raise
     columns = ["targets", *["choice_ids"] * split.task.prompt.has_choices]
     text = split.maker.make(source, split.format.text_columns(["row", *columns])).table

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..checks.findings import CODES, Finding
-from ..examples.limits import Limits
+from ..examples.limits import T0_LENGTHS
 from ..experiment.specs import TaskSpec
 from .limits import InputsLengthOption, LengthOption, TargetsLengthOption, typed_lengths
 from .options import (
@@ -34,8 +34,8 @@ def check(
         typer.Argument(metavar="NAME", help="Tasks, mixtures or globs. [default: all mixtures]"),
     ] = None,
     split: SplitOption = None,
-    inputs_length: InputsLengthOption = Limits.inputs_length,
-    targets_length: TargetsLengthOption = Limits.targets_length,
+    inputs_length: InputsLengthOption = T0_LENGTHS["inputs"],
+    targets_length: TargetsLengthOption = T0_LENGTHS["targets"],
     length: LengthOption = None,
     model: ModelOption = None,
     prompt_format: PromptFormatOption = None,

@@ -4,6 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
+from ..examples.limits import LENGTH_OPTIONS
+
 InputsLengthOption = Annotated[
     int,
     typer.Option(
@@ -31,17 +33,10 @@ LengthOption = Annotated[
 ]
 
 
-def given_lengths(context: typer.Context) -> list[str]:
-    """The length flags that the user typed."""
-    names = ("inputs_length", "targets_length", "length")
-    return [
-        f"--{name.replace('_', '-')}"
-        for name in names
-        if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE"
-    ]
-
-
 def typed_lengths(context: typer.Context) -> dict[str, Any]:
-    """Those flags as keywords of the API."""
-    names = (flag[2:].replace("-", "_") for flag in given_lengths(context))
-    return {name: context.params[name] for name in names}
+    """The length flags as keywords of the API. One that the user did not type is None."""
+    sources = {name: context.get_parameter_source(name) for name in LENGTH_OPTIONS.values()}
+    return {
+        name: context.params[name] if source and source.name == "COMMANDLINE" else None
+        for name, source in sources.items()
+    }

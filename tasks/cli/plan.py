@@ -9,7 +9,7 @@ import typer
 
 from ..api import plan as api
 from ..api.plan import MixturePlan, Overview, PlanComparison, ShareDifference
-from ..examples.limits import Limits
+from ..examples.limits import T0_LENGTHS
 from ..experiment.loading import load
 from ..experiment.plan import PlannedTask, Total
 from ..experiment.specs import ExcludedTask, TaskSpec
@@ -17,7 +17,7 @@ from .limits import (
     InputsLengthOption,
     LengthOption,
     TargetsLengthOption,
-    given_lengths,
+    typed_lengths,
 )
 from .options import (
     DEFAULT_EXPERIMENT,
@@ -65,8 +65,8 @@ def plan(
             "or --length. This reads the datasets.",
         ),
     ] = False,
-    inputs_length: InputsLengthOption = Limits.inputs_length,
-    targets_length: TargetsLengthOption = Limits.targets_length,
+    inputs_length: InputsLengthOption = T0_LENGTHS["inputs"],
+    targets_length: TargetsLengthOption = T0_LENGTHS["targets"],
     length: LengthOption = None,
     model: ModelOption = None,
     prompt_format: PromptFormatOption = None,
@@ -80,7 +80,6 @@ def plan(
     """
     # The list of mixtures has the notices, so it needs no warnings.
     loaded = load_experiment(experiment) if mixture else load(experiment)
-    typed = given_lengths(context)
     result = api.plan(
         mixture,
         loaded,
@@ -89,9 +88,7 @@ def plan(
         padding=padding,
         model=model,
         prompt_format=prompt_format,
-        inputs_length=inputs_length if "--inputs-length" in typed else None,
-        targets_length=targets_length if "--targets-length" in typed else None,
-        length=length,
+        **typed_lengths(context),
     )
     if as_json:
         print_json(result.to_json())

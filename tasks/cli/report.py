@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ..examples.limits import LENGTH_OPTIONS, Limits, given_limits
+from ..examples.limits import T0_LENGTHS, default_limits, given_limits
 from ..experiment.loading import load
 from ..experiment.selection import select_mixture
 from ..extras import require_extra
@@ -48,8 +48,8 @@ def report(
             "[default: the experiment's first training mixture]",
         ),
     ] = None,
-    inputs_length: InputsLengthOption = Limits.inputs_length,
-    targets_length: TargetsLengthOption = Limits.targets_length,
+    inputs_length: InputsLengthOption = T0_LENGTHS["inputs"],
+    targets_length: TargetsLengthOption = T0_LENGTHS["targets"],
     length: LengthOption = None,
     model: ModelOption = None,
     prompt_format: PromptFormatOption = None,
@@ -103,8 +103,8 @@ def report(
     if experiment or mixture or model or prompt_format or not (results or arm):
         loaded = load(experiment or default_experiment()).with_model(model, prompt_format)
         chosen = select_mixture(loaded, mixture) if mixture else main_mixture(loaded)
-        lengths = dict.fromkeys(LENGTH_OPTIONS.values()) | typed_lengths(context)
-        options = Limits().by_side(loaded.model) | given_limits(loaded.model, **lengths)
+        lengths = typed_lengths(context)
+        options = default_limits(loaded.model) | given_limits(loaded.model, **lengths)
         profile = profile_mixture(loaded, chosen, options, LocalRunner(workers))
     with working("Drawing the charts"):
         figures = draw_figures(comparison, arms)

@@ -111,7 +111,7 @@ def _fit(
     model: Backend, split: EvalSplit, examples: pa.Table, wanted: list[int], asking: Asking
 ) -> tuple[list[tuple[Ids, int]], list[bool]]:
     """Each context, with room for as many of the `wanted` tokens as fit; and whether it was cut."""
-    tokenizer, is_causal = split.format.tokenizer, isinstance(split.format, CausalFormat)
+    tokenizer, is_causal = split.format.tokenizer, split.format.is_decoder_only
     special, positions = tokenizer.special, model.positions
     before, after = ((), ()) if is_causal else (special.before_input, special.after_input)
     limit = asking.max_input_tokens or positions or UNLIMITED_MODEL_LENGTH

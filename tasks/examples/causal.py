@@ -21,8 +21,7 @@ from .conversation_columns import ENCODED, EXTRA_COLUMNS, encode_conversations, 
 from .encoded import ConversationEncoder
 from .formats import Arrays, Format, Lengths, Piece, Remake
 from .layout import Counts, Placed, lay_out
-from .limits import default_length
-from .shortening import Shortener, Shortening, check_frame
+from .shortening import Shortener, Shortening, too_short
 from .text import CONVERSATION
 from .turns import Truncation
 
@@ -81,6 +80,7 @@ class CausalFormat(Format):
     private_columns = tuple(EXTRA_COLUMNS)
     export_schema = "tokens"
     counts_type = TokenCounts
+    is_decoder_only = True
 
     @property
     def encoder(self) -> ConversationEncoder:
@@ -109,12 +109,10 @@ class CausalFormat(Format):
             made = encode_text(self.encoder, text, "choice_ids" in columns)
         return pa.Table.from_arrays([made[c] if c in made else text[c] for c in columns], columns)
 
-    @property
-    def default_lengths(self) -> dict[str, int]:
-        return {"tokens": default_length(self.tokens)}
-
     def check(self, lengths: Mapping[str, int], pack: bool = False) -> None:
-        check_frame(self.encoder, lengths["tokens"])
+        [shortest] = self.encoder.encode([Conversation.of_pair("a", "a")])
+        if len(shortest.ids) > lengths["tokens"]:
+            raise too_short(lengths["tokens"], len(shortest.ids))
 
     def uncut_columns(self, columns: Sequence[str]) -> list[str]:
         own = [name for name in columns if name not in SEQUENCE_COLUMNS]

@@ -35,10 +35,11 @@ def task_features(
 
     A speech task needs `clip`, which gives a row's samples.
     """
+    format = format_of(task)
     table = expand_choices(examples, numbers) if task.score_eval else examples
-    if task.is_speech:
+    if format.has_audio:
         table = table.append_column(AUDIO, _audio(table["row"].to_pylist(), clip))
-    private = {"choice_ids", "gold", *format_of(task).private_columns}
+    private = {"choice_ids", "gold", *format.private_columns}
     if not with_row:
         private.add("row")
     return table.select([name for name in table.column_names if name not in private])

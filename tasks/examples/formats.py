@@ -60,6 +60,7 @@ class Format(ABC):
     # The schema that is exported unless the user names another.
     export_schema: ClassVar[str]
     counts_type: ClassVar[type[Counts]]
+    is_decoder_only: ClassVar[bool] = False
     # Whether batches need `Placed.clips`.
     has_audio: ClassVar[bool] = False
 
@@ -89,10 +90,6 @@ class Format(ABC):
 
     @abstractmethod
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table: ...
-
-    @property
-    @abstractmethod
-    def default_lengths(self) -> dict[str, int]: ...
 
     @abstractmethod
     def check(self, lengths: Mapping[str, int], pack: bool = False) -> None:

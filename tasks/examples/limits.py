@@ -1,7 +1,5 @@
 """The length limits that a user gives. The prompt format decides which of them apply."""
 
-from dataclasses import dataclass
-
 from ..errors import UsageError, option
 from ..vocabulary.pretrained import ModelSpec, PromptFormat, open_pretrained
 
@@ -9,11 +7,6 @@ T0_LENGTHS = {"inputs": 1024, "targets": 256}
 _LENGTH = 2048
 # The option that limits each side.
 LENGTH_OPTIONS = {"inputs": "inputs_length", "targets": "targets_length", "tokens": "length"}
-
-
-def default_length(model: ModelSpec) -> int:
-    """The default length of a decoder-only model's whole example."""
-    return min(_LENGTH, open_pretrained(model.name).positions or _LENGTH)
 
 
 def prompt_format_of(model: ModelSpec) -> PromptFormat:
@@ -39,19 +32,12 @@ def given_limits(
                 f"Use {right}."
             )
         if limit < 1:
-            raise ValueError(f"{LENGTH_OPTIONS[side]} is {limit}, but must be 1 or more")
+            raise UsageError(f"{option(LENGTH_OPTIONS[side], limit)} is too short. Give 1 or more.")
     return limits
 
 
-@dataclass(frozen=True, kw_only=True)
-class Limits:
-    inputs_length: int = T0_LENGTHS["inputs"]
-    targets_length: int = T0_LENGTHS["targets"]
-    # The length of a whole example, for a decoder-only model.
-    length: int | None = None
-
-    def by_side(self, model: ModelSpec) -> dict[str, int]:
-        """The limits in the form that `Format.cut` takes."""
-        if prompt_format_of(model) == "seq2seq":
-            return {"inputs": self.inputs_length, "targets": self.targets_length}
-        return {"tokens": self.length or default_length(model)}
+def default_limits(model: ModelSpec) -> dict[str, int]:
+    """The lengths that apply unless others are given, by side."""
+    if prompt_format_of(model) == "seq2seq":
+        return dict(T0_LENGTHS)
+    return {"tokens": min(_LENGTH, open_pretrained(model.name).positions or _LENGTH)}

@@ -11,7 +11,6 @@ from ..prompts.conversation import Conversation
 from .arrays import flat_values, list_lengths, lists_of, with_column
 from .formats import Arrays, Format, Lengths, Piece, Remake
 from .layout import Counts, Placed, lay_out
-from .limits import T0_LENGTHS
 
 
 @dataclass
@@ -62,10 +61,6 @@ class Seq2SeqFormat(Format):
             return text[name]
 
         return pa.Table.from_arrays(list(map(column, columns)), columns)
-
-    @property
-    def default_lengths(self) -> dict[str, int]:
-        return dict(T0_LENGTHS)
 
     def check(self, lengths: Mapping[str, int], pack: bool = False) -> None:
         """Any positive lengths will do."""

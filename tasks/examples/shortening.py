@@ -19,7 +19,6 @@ from ..prompts.conversation import Conversation
 from ..prompts.fields import SHORT_TEXT, Fields
 from ..vocabulary import Tokenizer
 from .arrays import list_lengths, with_column
-from .encoded import ConversationEncoder
 from .turns import Parts, Truncation
 
 _ATTEMPTS_TO_FIT = 4
@@ -103,13 +102,7 @@ class Shortening:
         return np.asarray(np.sum([list_lengths(table[name]) for name in self.counted], axis=0))
 
 
-def check_frame(encoder: ConversationEncoder, limit: int) -> None:
-    """Refuses a length that leaves no room for any text."""
-    if (frame := len(encoder.encode([Conversation.of_pair("a", "a")])[0].ids)) > limit:
-        raise _too_short(limit, frame)
-
-
-def _too_short(limit: int, frame: int) -> ModelError:
+def too_short(limit: int, frame: int) -> ModelError:
     return ModelError(
         f"A length of {limit} tokens is too short: the prompt format's frame, with one token "
         f"of input and one of answer, takes {frame}. Raise the length."
@@ -150,7 +143,7 @@ class Shortener:
             parts = Parts(conversation, least=0)
             best, amount = yield from self._most_parts(parts, whole.size)
         if best is None:
-            raise _too_short(self.limit, amount)
+            raise too_short(self.limit, amount)
         if parts.cuts_preamble(amount):
             # A long system turn or tool list must not crowd out the question, so cut both together.
             parts = Parts(conversation, parts.least, share=True)

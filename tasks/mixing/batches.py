@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ..examples.fingerprints import digest
 from ..examples.layout import Counts, Placed
+from ..examples.limits import default_limits
 from ..jobs import core_count
 from ..migrations import old_window_start
 from .order import MixtureOrder
@@ -61,7 +62,9 @@ class BatchStream(Reader):
             raise ValueError(f"start_step is {start_step}, but must be 0 or more")
         format = order.format
         sides = tuple(format.sides)
-        self._lengths = _by_side("lengths", lengths or format.default_lengths, sides)
+        self._lengths = _by_side(
+            "lengths", lengths or default_limits(order.members[0].task.model), sides
+        )
         self._widths = _by_side("row_lengths", row_lengths or self._lengths, sides)
         if any(self._widths[side] < self._lengths[side] for side in sides):
             raise ValueError(f"row_lengths is {row_lengths}, but must be at least {self._lengths}")

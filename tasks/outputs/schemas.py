@@ -225,7 +225,7 @@ def choose_schema(name: str | None, tasks: Sequence[TaskSpec], prompt_format: st
     if name == PromptCompletion.name:
         plain = prompt_format == "completion"
         return PlainPromptCompletion(system) if plain else PromptCompletion(system)
-    if any(task.model.name and "tokens" in format_of(task).sides for task in tasks):
+    if any(task.model.name and format_of(task).export_schema == Tokens.name for task in tasks):
         return Tokens()
     if name:
         raise ExperimentError(

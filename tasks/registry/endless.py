@@ -6,7 +6,7 @@ A seed and a block's number decide its examples, so TensorFlow can save and rest
 import functools
 import logging
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from ..mixing.member import Member, open_members
 from ..mixing.order import MixtureOrder
 from ..randomness import derive_key
 from .model_checks import check_model
-from .source import CLIPS_PER_TABLE, LOCK, shard_rows, warn_of_no_example
+from .source import CLIPS_PER_TABLE, LOCK, clip_reader, shard_rows, warn_of_no_example
 from .tensors import table_rows, without_autograph
 from .trimming import side_limits
 
@@ -112,7 +112,7 @@ class _Blocks:
         self._truncated = truncated
         self._has_audio = AUDIO in schema.names
         self._columns = ("row", *(name for name in schema.names if name != AUDIO))
-        self._clips = [_clip_reader(member) for member in runs]
+        self._clips = [clip_reader(member.lazy) for member in runs]
         # Sized by the source rows, so that a saved iterator resumes the same with or without a
         # store.
         each = np.average([member.lazy.example_bytes for member in runs], weights=shares)
@@ -139,11 +139,9 @@ class _Blocks:
 
     def _audio(self, members: np.ndarray, rows: pa.ChunkedArray) -> pa.Array:
         """The clips, never perturbed. The stream perturbs clips, but a seqio cache cannot."""
-        from ..speech.features import MAX_SAMPLES
-
         readers = (self._clips[member] for member in members)
         clips = zip(readers, rows.to_pylist(), strict=True)
-        return pa.array([read(row)[:MAX_SAMPLES] if read else [] for read, row in clips], SAMPLES)
+        return pa.array([read(row) if read else [] for read, row in clips], SAMPLES)
 
 
 def block_positions(number: int, largest: int) -> range:
@@ -152,11 +150,3 @@ def block_positions(number: int, largest: int) -> range:
     while number and size < largest:
         number, start, size = number - 1, start + size, min(2 * size, largest)
     return range(start + number * size, start + (number + 1) * size)
-
-
-def _clip_reader(member: Member) -> Callable[[int], np.ndarray] | None:
-    if not member.task.is_speech:
-        return None
-    from .speech import clip_reader
-
-    return clip_reader(member.task, member.lazy.rows)

@@ -7,7 +7,7 @@ import math
 import secrets
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,9 @@ from ..examples.lazy import LazySplit
 from ..examples.planner import open_splits
 from ..experiment.specs import Experiment, TaskSpec
 from ..randomness import derive_key, permute
+from ..sources.speech_rows import SpeechRows
+from ..speech.features import MAX_SAMPLES
+from ..store.audio import find_audio
 from .tensors import call_python, table_rows, without_autograph
 from .trimming import side_limits
 
@@ -105,6 +108,17 @@ def warn_of_no_example(name: str, split: str, shard: seqio.ShardInfo) -> None:
     _logger.warning("promptmix: %s has no example in the split %r%s.", name, split, part)
 
 
+def clip_reader(split: LazySplit) -> Callable[[int], np.ndarray] | None:
+    """Gives the first 30 s of a row's clip, from the store if it is there. None for text."""
+    if not isinstance(rows := split.rows, SpeechRows):
+        return None
+    if over := rows.count_longer_than(MAX_SAMPLES):
+        _logger.warning("promptmix: %s cuts %d clips to their first 30 s.", split.task.name, over)
+    stored = find_audio(rows)
+    read = stored.clip if stored else rows.audio
+    return lambda row: read(row)[:MAX_SAMPLES]
+
+
 class _Reading:
     """One shard as numbered tables."""
 
@@ -122,12 +136,8 @@ class _Reading:
         content = data_fingerprint(task, split, task.dataset.source.open(split))
         self.reader = _open_split(task.base, split, content)
         self._rows = shard_rows(len(self.reader.rows), shard)
-        self._clip = None
-        if task.is_speech:
-            from .speech import clip_reader
-
-            self._clip = clip_reader(task, self.reader.rows)
-        self._step = CLIPS_PER_TABLE if task.is_speech else _ROWS_PER_TABLE
+        self._clip = clip_reader(self.reader)
+        self._step = CLIPS_PER_TABLE if self._clip else _ROWS_PER_TABLE
         self._empty_so_far = True
         self.tables = max(1, math.ceil(len(self._rows) / self._step))
         self.epochs = itertools.count()

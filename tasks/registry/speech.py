@@ -3,19 +3,14 @@
 import functools
 import logging
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
-import numpy as np
 import seqio
 import tensorflow as tf
 
 from ..examples.features import AUDIO
 from ..examples.speech import check_room
-from ..experiment.specs import TaskSpec
-from ..sources import Rows
-from ..sources.speech_rows import SpeechRows
-from ..speech.features import MAX_FRAMES, MAX_SAMPLES, MEL_BINS, clip_features
-from ..store.audio import find_audio
+from ..speech.features import MAX_FRAMES, MEL_BINS, clip_features
 from .tensors import Example, without_autograph
 
 AUDIO_FEATURE = seqio.ContinuousFeature(dtype=tf.float32)
@@ -105,13 +100,3 @@ def _warn_of_lost_audio() -> None:
         "audio out. Use promptmix.SpeechFeatureConverter() or, with a converter of your own, give "
         "`audio` a length too."
     )
-
-
-def clip_reader(task: TaskSpec, rows: Rows) -> Callable[[int], np.ndarray]:
-    """Reads from the store if it has the clips, and else decodes each as it is asked for."""
-    assert isinstance(rows, SpeechRows)
-    if over := rows.count_longer_than(MAX_SAMPLES):
-        message = "promptmix: %s cuts %d clips to their first 30 s."
-        logging.getLogger("promptmix").warning(message, task.name, over)
-    stored = find_audio(rows)
-    return stored.clip if stored else rows.audio
