@@ -58,6 +58,8 @@ _OLD_PROMPT: dict[str, tuple[str, Any]] = {
     "cut": ("cuts_end", True),
 }
 
+# Findings that a new default made needless. An `[accept]` table may still name them.
+RETIRED_CODES = ("label-as-position",)
 # The parts of a recipe that decide the text, and the rows.
 _TEXT_PARTS = frozenset({"template", "seed", "settings", "data"})
 

@@ -69,3 +69,10 @@ def test_the_examples_are_compared_once(load, monkeypatch):
     assert changed_defaults(load(CLEAN), "train") == {}
     monkeypatch.delattr(LazySplit, "text_of")
     assert changed_defaults(load(CLEAN), "train") == {}
+
+
+def test_a_finding_that_is_gone_may_still_be_accepted(cli, write_experiment):
+    sheet = write_experiment(toml='[accept]\nlabel-as-position = ["*"]')
+    findings = cli("check", "-e", sheet, "--json").json["findings"]
+
+    assert "acceptance-unused" in [finding["code"] for finding in findings]

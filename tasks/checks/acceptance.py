@@ -12,12 +12,13 @@ from fnmatch import fnmatchcase
 
 from ..errors import ExperimentError, suggest
 from ..experiment.specs import Acceptance, Experiment
+from ..migrations import RETIRED_CODES
 from .findings import CODES, Finding
 
 
 def require_known_codes(experiment: Experiment) -> None:
     for entry in experiment.accepted:
-        if entry.code not in CODES:
+        if entry.code not in (*CODES, *RETIRED_CODES):
             raise ExperimentError(
                 f"{entry.place}: [accept] names the unknown code {entry.code!r}. "
                 f"{suggest(entry.code, CODES)}"
