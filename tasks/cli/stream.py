@@ -55,7 +55,7 @@ def stream(
     if text_only and schema == "tokens":
         raise typer.BadParameter("the schema tokens has only ids.", param_hint="--text-only")
     tune_for_bulk_work()
-    from ..mixing.tables import write_examples
+    from ..mixing.stream_file import write_examples
     from ..outputs.folder import data_files
     from ..outputs.schemas import spelled_warnings, with_schema
     from ..outputs.stream_file import is_stream_file

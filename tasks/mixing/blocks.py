@@ -1,7 +1,7 @@
 """The examples at a run of a mixture's positions, read together and in bounded memory."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,26 +19,22 @@ from .failing_rows import ROW_ERRORS, advising_to_skip, take_skipping
 from .member import Member
 from .order import MixtureOrder
 
+Columns = Mapping[Member, Sequence[str]]
+
 
 @dataclass(frozen=True)
 class Block:
     positions: range
-    # Each example once, however often it occurs. A column that its task lacks is null.
+    # Each example once, however often it occurs. A column that its task lacks is null, and
+    # `replaced` marks those that stand in for a failing row.
     examples: pa.Table
-    # For each of those: its number among all the mixture's examples, and whether it stands in for
-    # a failing row.
+    # For each of those, its number among all the mixture's examples.
     numbers: np.ndarray
-    stands_in: np.ndarray
     # For each position: its example, and its member.
     places: np.ndarray
     members: np.ndarray
     # By task, why a row was skipped.
     failures: dict[str, str]
-
-    @property
-    def replaced(self) -> np.ndarray:
-        """For each position, whether its example stands in for a failing row."""
-        return np.asarray(self.stands_in[self.places])
 
     def table(self) -> pa.Table:
         """An example for each position."""
@@ -65,7 +61,7 @@ class BlockReader:
     def __init__(
         self,
         order: MixtureOrder,
-        columns: Callable[[Member], Sequence[str]] | Sequence[str],
+        columns: Columns | Sequence[str],
         limits: Mapping[str, int] | None = None,
         *,
         offers_skipping: bool = True,
@@ -73,10 +69,9 @@ class BlockReader:
         """With `limits`, examples are truncated as soon as they are made, which saves memory."""
         self._order, self._limits = order, limits
         self._advice = advising_to_skip if offers_skipping else nullcontext
-        self._uncut = {
-            m: tuple(m.lazy.format.uncut_columns(columns(m) if callable(columns) else columns))
-            for m in order.members
-        }
+        if not isinstance(columns, Mapping):
+            columns = dict.fromkeys(order.members, columns)
+        self._uncut = {m: tuple(m.lazy.format.uncut_columns(own)) for m, own in columns.items()}
 
     def read(self, positions: range, known: Block | None = None) -> Block:
         """Stops where the stream ends. Examples that `known` has are not made again."""
@@ -97,7 +92,7 @@ class BlockReader:
         ]
         replaced = np.zeros(len(distinct), bool)
         failures = dict(known.failures) if known else {}
-        tables, stacked = [known.examples] if known else [], [np.zeros(0, np.int64)]
+        tables, made = ([known.examples], [known.numbers]) if known else ([], [])
         for piece in _pieces(parts):
             by_format = defaultdict[Format, list[tuple[_Part, pa.Table]]](list)
             for part, table in zip(piece, self._take(piece, replaced, failures), strict=True):
@@ -105,16 +100,14 @@ class BlockReader:
                 by_format[member.lazy.format].append((part, table.select(self._uncut[member])))
             for format, group in by_format.items():
                 table = _stack([table for _, table in group])
-                tables.append(format.cut(table, self._limits or {}, partial(_conversations, group)))
-                stacked += [np.arange(p.first, p.first + len(p.indices)) for p, _ in group]
-        made = np.concatenate(stacked)
-        numbers, stands_in = distinct[made], replaced[made]
-        if known:
-            numbers = np.concatenate([known.numbers, numbers])
-            stands_in = np.concatenate([known.stands_in, stands_in])
+                table = format.cut(table, self._limits or {}, partial(_conversations, group))
+                own = np.concatenate([p.first + np.arange(len(p.indices)) for p, _ in group])
+                tables.append(table.append_column("replaced", pa.array(replaced[own])))
+                made.append(distinct[own])
+        numbers = np.concatenate(made)
         ascending = np.argsort(numbers)
         places = ascending[numbers[ascending].searchsorted(wanted)]
-        return Block(positions, _stack(tables), numbers, stands_in, places, members, failures)
+        return Block(positions, _stack(tables), numbers, places, members, failures)
 
     def _take(
         self, parts: list[_Part], replaced: np.ndarray, failures: dict[str, str]

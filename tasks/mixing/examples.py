@@ -1,18 +1,18 @@
 """A mixture's examples, one by one."""
 
 import copy
-from collections.abc import Callable, Sequence
 
 import numpy as np
+import pyarrow as pa
 
-from ..examples.features import AUDIO
-from .blocks import Block, BlockReader
+from ..examples.arrays import IDS
+from ..examples.features import AUDIO, SAMPLES, feature_schema
+from .blocks import BlockReader, Columns
 from .interleaving import BLOCK
-from .member import Member
 from .order import MixtureOrder
 from .reader import Item, Reader, check_shard
 
-_ID_COLUMNS = ("inputs", "targets")
+ORIGIN = pa.schema({"task": pa.string(), "row": pa.int64()})
 _CLIPS_AT_ONCE = 16
 # Measured in source rows. Their ids take ten times as much as Python lists.
 _BYTES_AT_ONCE = 2**23
@@ -32,32 +32,22 @@ class ExampleStream(Reader):
     _PLACE = "position"
 
     def __init__(
-        self,
-        order: MixtureOrder,
-        start: int = 0,
-        shard: tuple[int, int] = (0, 1),
-        columns: Callable[[Member], Sequence[str]] | None = None,
+        self, order: MixtureOrder, start: int = 0, shard: tuple[int, int] = (0, 1)
     ) -> None:
-        """`columns`, if given, picks the columns to read for each task."""
         if start < 0:
             raise ValueError(f"start is {start}, but must be 0 or more")
         self._index, self._stride = check_shard(shard)
-        self._columns = columns
         super().__init__(order, start)
         # How many examples to read together.
         fitting = max(1, int(_BYTES_AT_ONCE / order.example_bytes))
         self.chunk_size = min(_CLIPS_AT_ONCE if order.has_speech else BLOCK, fitting)
         self.failing_rows = 0
 
-    def with_columns(self, columns: Callable[[Member], Sequence[str]]) -> "ExampleStream":
-        """The same examples, from the same start."""
-        return ExampleStream(self.order, self._start, (self._index, self._stride), columns)
-
     def _restart(self, start: int) -> None:
         super()._restart(start)
         order = self.order
-        self._keys = {member: _keys_of(member, self._columns, order) for member in order.members}
-        self._reader = BlockReader(order, self._keys.__getitem__)
+        # By member, the columns that its examples have after `task` and `row`.
+        self.columns = {member: member.columns(order.text_only) for member in order.members}
         # This shard's first position, in the order's own count.
         self._first = start + (self._index - start) % self._stride - order.first_place
         self._chunk: tuple[int, list[Item], list[bool]] = (-1, [], [])
@@ -81,53 +71,54 @@ class ExampleStream(Reader):
         position, end = place - self.order.first_place, self.order.length
         return position if end is None else min(position, end)
 
-    def columns(self) -> list[str]:
-        """The keys that any of its examples have."""
-        names = {name for keys in self._keys.values() for name in keys[1:]}
-        return ["task", "row", *sorted(names | {AUDIO} if self.order.has_speech else names)]
+    def schema(self, columns: Columns | None = None) -> pa.Schema:
+        """The columns that any of its examples have."""
+        types = {"input_ids": IDS, "labels": IDS}
+        for member in self.order.members:
+            types |= {column.name: column.type for column in feature_schema(member.task)}
+        names = set[str]().union(
+            *(columns or self.columns).values(), [AUDIO] * self.order.has_speech
+        )
+        return pa.schema([*ORIGIN, *((name, types[name]) for name in sorted(names))])
 
     def item(self, number: int) -> Item:
         size = self.chunk_size
         chunk, within = divmod(number, size)
         if self._chunk[0] != chunk:
             self._chunk = (-1, [], [])  # Frees it first.
-            block = self.read(chunk * size, (chunk + 1) * size)
-            self._chunk = chunk, self._as_dicts(block), block.replaced.tolist()
+            table = self._read(chunk * size, (chunk + 1) * size, self.columns)
+            self._chunk = chunk, self._as_dicts(table), table["replaced"].to_pylist()
         self.failing_rows += self._chunk[2][within]
         return copy.copy(self._chunk[1][within])
 
-    def read(self, start: int, stop: int) -> Block:
-        """Items `start` to `stop`, or fewer if the stream ends."""
-        stop = stop if self.length is None else min(stop, self.length)
-        first, stride = self._first, self._stride
-        block = self._reader.read(range(first + start * stride, first + stop * stride, stride))
-        self.order.warn_of_failures(block.failures)
-        return block
+    def table(self, start: int, stop: int, columns: Columns | None = None) -> pa.Table:
+        """Items `start` to `stop`, or fewer if the stream ends. What a task lacks is null."""
+        table = self._read(start, stop, columns or self.columns)
+        self.failing_rows += sum(table["replaced"].to_pylist())
+        return table
 
-    def clips(self, block: Block) -> list[np.ndarray]:
-        from .audio import clips_at
+    def _read(self, start: int, stop: int, columns: Columns) -> pa.Table:
+        order, first, stride = self.order, self._first, self._stride
+        positions = range(first + start * stride, first + stop * stride, stride)
+        block = BlockReader(order, columns).read(positions)
+        order.warn_of_failures(block.failures)
+        names = pa.array([member.task.name for member in order.members])
+        table = block.table().append_column("task", names.take(block.members))
+        if order.has_speech:
+            from .audio import clips_at
 
-        rows = block.examples["row"].take(block.places).to_pylist()
-        return clips_at(self.order, block.positions, rows)
+            clips = clips_at(order, block.positions, table["row"].to_pylist())
+            table = table.append_column(AUDIO, pa.array(clips, SAMPLES))
+        return table
 
-    def _as_dicts(self, block: Block) -> list[Item]:
-        columns, keys = block.table().to_pydict(), list(self._keys.values())
+    def _as_dicts(self, table: pa.Table) -> list[Item]:
+        keys = {member.task.name: ("task", "row", *own) for member, own in self.columns.items()}
+        values = table.drop_columns([AUDIO] * self.order.has_speech).to_pydict()
         examples = [
-            {"task": self.order.members[member].task.name}
-            | {key: columns[key][place] for key in keys[member]}
-            for place, member in enumerate(block.members.tolist())
+            {key: values[key][place] for key in keys[task]}
+            for place, task in enumerate(values["task"])
         ]
         if self.order.has_speech:
-            for example, clip in zip(examples, self.clips(block), strict=True):
-                example[AUDIO] = clip
+            for example, clip in zip(examples, table[AUDIO], strict=True):
+                example[AUDIO] = np.array(clip.values)
         return examples
-
-
-def _keys_of(
-    member: Member, columns: Callable[[Member], Sequence[str]] | None, order: MixtureOrder
-) -> list[str]:
-    if columns:
-        return ["row", *columns(member)]
-    if not order.text_only:
-        return ["row", *member.columns]
-    return ["row", *(name for name in member.export_columns if name not in _ID_COLUMNS)]

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -25,14 +24,12 @@ class Member:
         base: Split = lazy if stored is None else stored
         self.split = TwinSplit(base) if task.score_eval else base
 
-    @cached_property
-    def columns(self) -> tuple[str, ...]:
+    def columns(self, text_only: bool) -> tuple[str, ...]:
         """The columns that its examples have in a stream."""
-        return self.lazy.format.stream_columns(self.export_columns)
-
-    @cached_property
-    def export_columns(self) -> tuple[str, ...]:
-        return tuple(export_columns(feature_schema(self.task).empty_table()).column_names)
+        exported = export_columns(feature_schema(self.task).empty_table()).column_names
+        if text_only:
+            return tuple(name for name in exported if name not in ("inputs", "targets"))
+        return self.lazy.format.stream_columns(tuple(exported))
 
     def examples_of(self, rows: range) -> range:
         """The indices of the examples that a run of source rows gives."""

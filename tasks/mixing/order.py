@@ -12,7 +12,6 @@ from ..checks.gate import pass_mixture_gate
 from ..errors import ExperimentError, first_few, option
 from ..examples.fingerprints import digest, recipe
 from ..examples.formats import Format
-from ..examples.planner import having_split
 from ..experiment.rates import task_shares
 from ..experiment.specs import Experiment, MixtureSpec
 from ..randomness import derive_key, permute, scramble
@@ -117,7 +116,6 @@ class MixtureOrder:
         shares = task_shares(mixture)
         # By name, so that the order of a sheet's rows does not matter.
         tasks = sorted((task for task in mixture.tasks if shares[task.name]), key=lambda t: t.name)
-        tasks, skipped = having_split(tasks, split)
         # Finding a stored split needs the vocabulary, which a text-only stream must not load.
         found, warnings = open_members(tasks, split, use_store=not text_only)
         if not skip_failing_rows:
@@ -131,7 +129,7 @@ class MixtureOrder:
             )
         left_out = {
             "have rate 0": [name for name, share in shares.items() if not share],
-            "have no such split": [item.task.name for item in skipped],
+            "have no such split": sorted({t.name for t in tasks} - {m.task.name for m in found}),
             "have no example there": [m.task.name for m in found if not len(m.split)],
         }
         for warning in warnings:

@@ -27,14 +27,12 @@ _UNPACKED_BYTES = 2**26
 
 @dataclass(frozen=True)
 class Window:
-    # Each example once, cut to length. The column `replaced` marks stand-ins for failing rows.
+    # As in its `Block`.
     examples: pa.Table
-    # For each position, its example.
     places: np.ndarray
+    failures: dict[str, str]
     packing: Packing
     size: WindowSize
-    # By task, why a row was skipped.
-    failures: dict[str, str]
 
     def take(self, start: int, stop: int | None = None) -> pa.Table:
         """A run of the examples in the order of the rows."""
@@ -57,7 +55,7 @@ class Window:
         size, failures = json.loads(metadata.pop(b"record"))
         arrays = {name.decode(): np.frombuffer(data, np.int64) for name, data in metadata.items()}
         examples, places = table.replace_schema_metadata(), arrays.pop("places")
-        return cls(examples, places, Packing(**arrays), WindowSize(*size), failures)
+        return cls(examples, places, failures, Packing(**arrays), WindowSize(*size))
 
 
 class Windows:
@@ -150,7 +148,7 @@ class Windows:
             return None
         examples = pa.concat_tables(parts, promote_options="default")
         packing = self._arrange(sizes_of(examples, self._sides), len(examples), is_last=True)
-        return Window(examples, np.arange(len(examples)), packing, self.size, {})
+        return Window(examples, np.arange(len(examples)), {}, packing, self.size)
 
     @property
     def _count(self) -> int | None:
@@ -169,8 +167,7 @@ class Windows:
         if self._pack:
             is_last = number * size.examples + count == self._order.length
             packing = self._arrange(block.sizes(self._sides), size.rows, is_last)
-        examples = block.examples.append_column("replaced", pa.array(block.stands_in))
-        return Window(examples, block.places, packing, size, block.failures)
+        return Window(block.examples, block.places, block.failures, packing, size)
 
     def _arrange(self, sizes: np.ndarray, rows: int, is_last: bool) -> Packing:
         """No step follows the last window, so it needs no spare rows."""

@@ -45,7 +45,7 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
 
     def __init__(self, task: TaskSpec, experiment: Experiment) -> None:
         super().__init__(splits=(), performs_internal_shuffling=True)
-        self.task, self._experiment = task, experiment
+        self.task, self.experiment = task, experiment
         # How many of the examples read so far had their `inputs` or `targets` shortened.
         self.truncated = Counter[str]()
 
@@ -73,9 +73,7 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
         """For a cached read. An older cache may hold wrong examples, but may lack its rows."""
         dataset = self.task.dataset
         if dataset.gated and dataset.source.is_on_this_machine(split):
-            pass_gate(
-                self._experiment, [lazy for _, lazy in open_splits([self.task], split).splits]
-            )
+            pass_gate(self.experiment, [lazy for _, lazy in open_splits([self.task], split).splits])
 
     def get_dataset(
         self,
@@ -91,7 +89,7 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
         shard, limits = shard_info or WHOLE, side_limits(sequence_length)
         reading = _Reading(self, str(split), shard, seed if shuffle else None, limits)
         with LOCK:
-            pass_gate(self._experiment, [reading.reader])
+            pass_gate(self.experiment, [reading.reader])
             handle = len(_readings)
             _readings.append(reading)
         return _dataset_maker(feature_schema(self.task))(handle, reading.tables)

@@ -3,7 +3,6 @@
 import functools
 import logging
 import posixpath
-import shlex
 from contextlib import suppress
 from pathlib import Path, PurePath
 
@@ -13,26 +12,19 @@ from ..checksums import checksum
 from ..errors import PromptmixError, StoreError
 from ..examples.fingerprints import recipe
 from ..experiment.loading import load
-from ..experiment.specs import TaskSpec
+from ..experiment.specs import Experiment, TaskSpec
 from ..outputs.record import OWN_FOLDER, RECORD, OutputManifest, description_names
 from ..vocabulary.spec import PRESETS
 from .cache_records import read_manifest
 
 
 def check_cache(
-    task: TaskSpec, name: str, folder: str, split: str, experiment: str
+    task: TaskSpec, name: str, folder: str, split: str, experiment: Experiment
 ) -> list[int] | None:
     """Raises `StoreError`, with the command that rebuilds it, if a cache is stale or damaged.
 
-    Args:
-        task: The task that is about to be read.
-        name: Its name in seqio, with any prefix.
-        folder: Its cache, on any file system that TensorFlow reads.
-        split: The split to check.
-        experiment: The value of `-e` for that command.
-
-    Returns:
-        The number of records in each of the split's files, or None if the cache is not ours.
+    `name` is the task's name in seqio. Returns the number of records in each of the split's files,
+    or None if the cache is not ours.
     """
     out = folder.removesuffix(PurePath(folder).name).rstrip("/\\") or "/"
     if not tf.io.gfile.exists(posixpath.join(folder, RECORD)):
@@ -40,29 +32,30 @@ def check_cache(
         return None
     manifest = read_manifest(folder)
     if problem := _problem(manifest, task, folder, split):
-        command = ["promptmix", "cache", task.name, "-e", experiment, "--out", out]
+        options = {"out": out, **_model_options(task, experiment)}
         if prefix := name.removesuffix(task.name):
-            command += ["--prefix", prefix]
-        command += _model_flags(task, experiment)
+            options["prefix"] = prefix
+        command = experiment.command("cache", task.name, **options)
         # `register(vocabulary=...)` may have replaced the one that the command would use.
-        if "vocabulary" in problem and not task.model.name and task.vocabulary.name in PRESETS:
-            command.insert(0, f"PROMPTMIX_VOCABULARY={task.vocabulary.name}")
-        raise StoreError(f"{folder}: the cache {problem}. Rebuild it: {shlex.join(command)}")
+        is_preset = not task.model.name and task.vocabulary.name in PRESETS
+        if "vocabulary" in problem and is_preset and experiment.argument:
+            command = f"PROMPTMIX_VOCABULARY={task.vocabulary.name} {command}"
+        raise StoreError(f"{folder}: the cache {problem}. Rebuild it: {command}")
     assert manifest
     files = sorted(manifest.tasks[OWN_FOLDER].splits[split].files.items())
     return [stats["examples"] for name, stats in files if name not in description_names(split)]
 
 
-def _model_flags(task: TaskSpec, experiment: str) -> list[str]:
+def _model_options(task: TaskSpec, experiment: Experiment) -> dict[str, str]:
     """`register` may have replaced the model of the experiment's TOML file."""
     name, chosen = task.model.name, task.model.prompt_format
     if name:
-        flags = ["--model", str(Path(name).absolute()) if Path(name).is_dir() else name]
-        return [*flags, "--prompt-format", chosen] if chosen else flags
+        model = {"model": str(Path(name).absolute()) if Path(name).is_dir() else name}
+        return model | {"prompt_format": chosen} if chosen else model
     with suppress(PromptmixError):
-        if load(experiment).model.name:
-            return ["--model", ""]
-    return []
+        if experiment.argument and load(experiment.argument).model.name:
+            return {"model": ""}
+    return {}
 
 
 def _problem(

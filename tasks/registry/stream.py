@@ -8,7 +8,6 @@ import tensorflow as tf
 from ..examples.features import AUDIO
 from ..mixing.batches import BatchStream
 from ..mixing.examples import ExampleStream
-from ..mixing.tables import example_table, stream_schema
 from .tensors import Example, call_python, table_rows, without_autograph
 
 
@@ -19,15 +18,12 @@ def tf_dataset(reader: ExampleStream | BatchStream) -> tf.data.Dataset:
 
 def _examples(stream: ExampleStream) -> tf.data.Dataset:
     # A dataset has one structure, so it keeps the columns that all tasks share.
-    schema = pa.schema(
-        column
-        for column in stream_schema(stream)
-        if all(column.name in ("task", "row", AUDIO, *m.columns) for m in stream.order.members)
-    )
+    shared = {"task", "row", AUDIO} | set.intersection(*map(set, stream.columns.values()))
+    schema = pa.schema(column for column in stream.schema() if column.name in shared)
     size = stream.chunk_size
 
     def table(number: int) -> pa.Table:
-        return example_table(stream, schema, number * size, (number + 1) * size)
+        return stream.table(number * size, (number + 1) * size)
 
     tables = _numbers(None if stream.length is None else math.ceil(stream.length / size))
     return tables.flat_map(without_autograph(lambda number: table_rows(table, [number], schema)))

@@ -24,10 +24,8 @@ _SHUFFLED_CLIPS = 100
 
 
 class PromptedTask(seqio.Task):  # type: ignore[misc]
-    def __init__(self, name: str, experiment: str, **arguments: Any) -> None:
-        """`experiment` is the value of `-e`, for the commands that messages suggest."""
+    def __init__(self, name: str, **arguments: Any) -> None:
         super().__init__(name, **arguments)
-        self._experiment = experiment
         self._as_made = arguments["source"], tuple(arguments["preprocessors"])
 
     @property
@@ -59,7 +57,7 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
         if use_cached:
             self.assert_cached()
             sizes = check_cache(
-                self.source.task, self.name, self.cache_dir, split, self._experiment
+                self.source.task, self.name, self.cache_dir, split, self.source.experiment
             )
             self.source.pass_gate_if_here(split)
             size = len(
@@ -97,7 +95,6 @@ def make_task(task: TaskSpec, name: str, experiment: Experiment, with_audio: boo
             steps.insert(0, add_empty_audio)
     return PromptedTask(
         name,
-        experiment.argument,
         source=PromptedSource(task, experiment),
         output_features=features,
         preprocessors=[seqio.CacheDatasetPlaceholder(required=False), *steps],

@@ -1,4 +1,5 @@
-import weakref
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -83,25 +84,27 @@ def test_seqios_evaluator_scores_transcripts(write_speech, seqio, lengths):
     assert scores.result()["tones_write"]["wer"] == 0
 
 
-def test_a_converter_that_would_lose_the_audio_is_warned_of(
-    write_speech, seqio, caplog, monkeypatch
-):
-    from promptmix.registry import speech
-
-    monkeypatch.setattr(speech, "_converters", weakref.WeakSet())
-    speech._warn_of_lost_audio.cache_clear()
-    promptmix.register(write_speech())
-
-    seqio.get_dataset("pets_say", LENGTHS, seqio.EncDecFeatureConverter())
-    read(seqio, "tones_write")
-    read(seqio, "tones_write", LENGTHS | {"audio": 480_000})
-    assert "leave its audio out" not in caplog.text
-    seqio.get_dataset("train", LENGTHS, seqio.EncDecFeatureConverter())
-    assert caplog.text.count("leave its audio out") == 1
-
-    speech._warn_of_lost_audio.cache_clear()
-    seqio.get_dataset("train", LENGTHS, promptmix.SpeechFeatureConverter())
-    assert caplog.text.count("leave its audio out") == 1
+@pytest.mark.slow
+def test_a_converter_that_would_lose_the_audio_is_warned_of(write_speech):
+    """In a process of its own, since the warning comes once and other tests leave converters."""
+    code = f"""
+import logging, sys, promptmix, seqio
+logging.getLogger("promptmix").addHandler(logging.StreamHandler(sys.stdout))
+promptmix.register(sys.argv[1])
+task, lengths = seqio.TaskRegistry.get("tones_write"), {LENGTHS}
+seqio.get_dataset("pets_say", lengths, seqio.EncDecFeatureConverter())
+task.get_dataset(None)
+task.get_dataset(lengths | dict(audio=480_000))
+converter = promptmix.SpeechFeatureConverter()
+seqio.get_dataset("train", lengths, converter)
+del converter
+print("now without")
+for _ in range(2):
+    seqio.get_dataset("train", lengths, seqio.EncDecFeatureConverter())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code, write_speech()], text=True)
+    parts = printed.split("now without")
+    assert [part.count("leave its audio out") for part in parts] == [0, 1]
 
 
 def test_t5s_launcher_refuses_audio(write_speech, seqio):

@@ -138,7 +138,7 @@ def test_a_prefix_is_in_the_folder_and_in_the_advice(write, out, read, cli):
     promptmix.register(write(), prefix="my_")
 
     assert read("my_pets_say") == 2
-    with pytest.raises(PromptmixError, match=r"no split 'test', only train.* --prefix my_$"):
+    with pytest.raises(PromptmixError, match=r"no split 'test', only train.* --prefix my_ "):
         read("my_pets_say", "test")
 
 
