@@ -42,6 +42,10 @@ class StoreError(PromptmixError):
     """Prepared examples cannot be written or read."""
 
 
+class TrainingError(PromptmixError):
+    """A run cannot start or go on as asked."""
+
+
 class EvaluationError(PromptmixError):
     """Predictions or saved results do not fit what is asked."""
 

@@ -22,7 +22,7 @@ from trl import SFTConfig, SFTTrainer
 import promptmix
 from promptmix.examples.causal import CausalFormat
 from promptmix.training.causal_model import CausalModel
-from promptmix.training.options import Schedule
+from promptmix.training.options import TrainOptions
 from promptmix.training.recipe import CausalRecipe
 from promptmix.training.trainer import Trainer
 from promptmix.training.weights import Weights
@@ -53,8 +53,8 @@ def ours(model: str, recipe: CausalRecipe, batches: list[dict]) -> tuple[list[fl
     """The loss and the CPU-seconds of each step."""
     format = CausalFormat(ModelSpec(model, "chat"))
     weights = Weights(lambda name: CausalModel(name, format), model, None, recipe)
-    schedule = Schedule(steps=len(batches), gradient_checkpointing=False)
-    trainer = Trainer(weights, weights.trainable.loss(), recipe, schedule, Accelerator(cpu=True))
+    options = TrainOptions(out="", steps=len(batches), gradient_checkpointing=False)
+    trainer = Trainer(weights, recipe, options, Accelerator(cpu=True))
     losses, seconds = [], []
     for step, batch in enumerate(batches, 1):
         start = time.process_time()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import textwrap
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from ..experiment.selection import select_tasks
 from ..extras import require_extra
 from ..outputs.folder import local_folder
 from ..results import Table
-from ..training.options import DECLARED, TrainOptions
+from ..training.options import OPTIONS_HELP, TrainOptions
 
 if TYPE_CHECKING:
     from ..training.state import Evaluation
@@ -89,18 +88,10 @@ def train(name: str, experiment: ExperimentLike | None = None, **options: Any) -
     )
 
 
-def _describe_options() -> None:
-    """Gives `train` the keywords of `TrainOptions`, for `help` and for completion in notebooks."""
-    signature = inspect.signature(train)
-    parameters = [*signature.parameters.values()][:-1]
-    lines = [inspect.cleandoc(train.__doc__ or "")]
-    for name, parameter in inspect.signature(TrainOptions).parameters.items():
-        kind, help = DECLARED[name]
-        parameters.append(parameter.replace(annotation=kind))
-        text = f"{name}: {help.text}" + f" Default: {help.default}." * bool(help.default)
-        lines.append(textwrap.fill(text, 96, initial_indent=" " * 4, subsequent_indent=" " * 8))
-    train.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    train.__doc__ = "\n".join(lines)
-
-
-_describe_options()
+# So that `help` and a notebook's completion show the options as its own keywords.
+_own = inspect.signature(train)
+_keywords = inspect.signature(TrainOptions).parameters.values()
+train.__signature__ = _own.replace(  # type: ignore[attr-defined]
+    parameters=[_own.parameters["name"], _own.parameters["experiment"], *_keywords]
+)
+train.__doc__ = f"{inspect.getdoc(train)}{OPTIONS_HELP}"

@@ -1,12 +1,13 @@
 import inspect
 import re
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated, Any, get_type_hints
 
 import typer
 
 from ..api import train as api
 from ..training.counts import LOST, padding_share
-from ..training.options import DECLARED, TrainOptions
+from ..training.options import OPTIONS_HELP, TrainOptions
 from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
@@ -56,25 +57,22 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def _as_flag(parameter: inspect.Parameter) -> inspect.Parameter:
-    name, (kind, help) = parameter.name, DECLARED[parameter.name]
-    kind, metavar = _FORMS.get(name, (kind, _METAVARS.get(kind)))
-    text = help.text + " May be repeated." * (kind == list[str] | None)
-    text += f" [default: {help.default}]" * bool(help.default)
-    text = re.sub(r"`(\w+)`", lambda match: _flag(match[1]), text)
-    # A switch that is simply off needs no --no- form.
-    names = [_flag(name)] if kind is bool else []
-    flag = typer.Option(*names, help=text, metavar=metavar, min=help.least)
-    return parameter.replace(annotation=Annotated[kind, flag])
+def _flags() -> Iterator[inspect.Parameter]:
+    """A flag for each of the function's options, with the same help."""
+    entries = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", OPTIONS_HELP, re.MULTILINE)
+    helps = {name: " ".join(text.split()) for name, text in entries}
+    types = get_type_hints(TrainOptions)
+    for name, parameter in inspect.signature(TrainOptions).parameters.items():
+        kind, metavar = _FORMS.get(name, (types[name], _METAVARS.get(types[name])))
+        text = re.sub(r"`(\w+)`", lambda match: _flag(match[1]), helps.get(name, ""))
+        text += " May be repeated." * (kind == list[str] | None)
+        # A switch that is simply off needs no --no- form.
+        flag = typer.Option(*[_flag(name)] * (kind is bool), help=text, metavar=metavar)
+        yield parameter.replace(annotation=Annotated[kind, flag])
 
 
-def _add_flags() -> None:
-    name, *shared, _ = inspect.signature(train).parameters.values()
-    flags = map(_as_flag, inspect.signature(TrainOptions).parameters.values())
-    train.__signature__ = inspect.Signature([name, *flags, *shared])  # type: ignore[attr-defined]
-
-
-_add_flags()
+_name, *_shared, _ = inspect.signature(train).parameters.values()
+train.__signature__ = inspect.Signature([_name, *_flags(), *_shared])  # type: ignore[attr-defined]
 
 
 def _two_lengths(text: str) -> list[int]:
@@ -96,8 +94,10 @@ def _print_counts(counts: dict[str, int]) -> None:
         return
     rows = (
         [
-            *(f"{side}s", counts[f"{side}_tokens"]),
-            *(f"{padding_share(counts, f'{side}_'):.1%}", counts[f"truncated_{side}s"]),
+            f"{side}s",
+            counts[f"{side}_tokens"],
+            f"{padding_share(counts, f'{side}_'):.1%}",
+            counts[f"truncated_{side}s"],
         ]
         for side in ("input", "target")
     )

@@ -5,14 +5,12 @@ from typing import Any
 
 from transformers import AutoModelForCausalLM
 
+from ..errors import TrainingError
 from ..examples.causal import CausalFormat
-from ..models import ModelOptions
 from ..models.loading import ModelFiles
 from ..models.recorded_format import record_format
-from ..models.torch_backend import TorchBackend
 from ..vocabulary.quiet import quiet_transformers
 from .causal_loss import CausalLoss
-from .errors import TrainingError
 from .model import TrainableModel, load_weights
 
 
@@ -23,7 +21,7 @@ class CausalModel(TrainableModel):
         with quiet_transformers():
             self.tokenizer = files.tokenizer()
             self.model = load_weights(name, AutoModelForCausalLM)
-        self.pad_id = encoder.tokenizer.pad_id
+        self.encoder = encoder.tokenizer
         rows = self.model.get_input_embeddings().weight.shape[0]
         if max(encoder.end_ids, default=0) >= rows or self.tokenizer.vocab_size > rows:
             raise TrainingError(
@@ -34,9 +32,6 @@ class CausalModel(TrainableModel):
 
     def loss(self) -> CausalLoss:
         return CausalLoss(self.model)
-
-    def backend(self) -> TorchBackend:
-        return TorchBackend(self.model, self._format.tokenizer, ModelOptions())
 
     def save_tokens(self, folder: Path) -> None:
         super().save_tokens(folder)

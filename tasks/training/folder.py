@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..errors import option
+from ..errors import TrainingError, option
 from ..files import PARTIAL_SUFFIX, atomic_path
 from ..locks import LockError, locked
 from ..manifest import FOLDER_MANIFEST, Manifest
 from ..models.recorded_checksums import WEIGHTS_SUFFIX, listed_files
 from ..overwriting import OverwriteGuard
 from ..verifying import Check, folder_checks, left_overs, run_checks
-from .errors import TrainingError
 from .state import OPTIMIZER_FILE, SHARDS_FOLDER, STATE_FILE
 from .syncing import sync
 
@@ -93,7 +92,9 @@ class RunFolder:
             for damaged, problem in problems.items():
                 _logger.warning(
                     "promptmix: %s. That checkpoint is kept as %s, and the run goes on from %s.",
-                    *(problem, _set_aside(damaged).name, checkpoint.name),
+                    problem,
+                    _set_aside(damaged).name,
+                    checkpoint.name,
                 )
             return checkpoint
         # Damaged checkpoints stay in place, or the next run would silently start from scratch.
@@ -117,17 +118,13 @@ class RunFolder:
         self._check_lock()
         final = self.path / f"step-{step:06d}"
         (self.path / _ASSEMBLED).unlink(missing_ok=True)
-        scratch = _scratch_for(final)
-        scratch.mkdir()
-        try:
+        with _scratch_folder(final) as scratch:
             yield scratch
             if self.new_shards.exists():
                 self.new_shards.rename(scratch / SHARDS_FOLDER)
             _finish(scratch)
             scratch.rename(final)
             sync(self.path)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
 
     def show_latest(self) -> None:
         """Publishes the latest checkpoint's whole model at the top of the folder."""
@@ -140,14 +137,10 @@ class RunFolder:
         published = done and (self.path / _CONFIG).exists()
         if published and not any(each.is_bad for each in run_checks(model_checks(self.path))):
             return
-        scratch = _scratch_for(self.path / "model")
-        scratch.mkdir()
-        try:
+        with _scratch_folder(self.path / "model") as scratch:
             write(latest, scratch)
             _finish(scratch)
             self._publish(scratch)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
         note.write_text(latest.name)
 
     def _publish(self, model: Path) -> None:
@@ -202,6 +195,16 @@ def checkpoint_checks(checkpoint: Path) -> list[Check]:
 
 def _scratch_for(checkpoint: Path) -> Path:
     return checkpoint.with_name(f".{checkpoint.name}{PARTIAL_SUFFIX}")
+
+
+@contextmanager
+def _scratch_folder(final: Path) -> Iterator[Path]:
+    scratch = _scratch_for(final)
+    scratch.mkdir()
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _set_aside(checkpoint: Path) -> Path:

@@ -9,10 +9,9 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
-from ..errors import option
+from ..errors import TrainingError, option
 from ..randomness import derive_key
 from ..vocabulary.location import first_line
-from .errors import TrainingError
 from .model import TrainableModel
 from .recipe import Recipe
 from .state import damaged

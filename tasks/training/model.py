@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..models.backend import Backend
 from ..models.loading import ModelFiles
+from ..vocabulary import Tokenizer
 from ..vocabulary.quiet import quiet_transformers
 from .loss import Loss
 from .state import SHARDS_FOLDER
@@ -18,15 +18,12 @@ _ONE_FILE = "1000TB"
 class TrainableModel:
     model: Any
     tokenizer: Any
-    pad_id: int
+    # Ours, which gives the ids that it is trained on.
+    encoder: Tokenizer
     # Whether the embeddings were reordered from those of the starting model.
     moved_embeddings = False
 
     def loss(self) -> Loss:
-        raise NotImplementedError
-
-    def backend(self) -> Backend:
-        """The model wrapped for scoring."""
         raise NotImplementedError
 
     def save(self, folder: Path) -> None:

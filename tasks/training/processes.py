@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState, is_initialized
-from accelerate.utils import broadcast_object_list, gather_object
+from accelerate.utils import gather_object
 
-from ..errors import PromptmixError, option
+from ..errors import PromptmixError, TrainingError, option
 from ..vocabulary.location import first_line
-from .errors import TrainingError
 
 Result = TypeVar("Result")
 # The others wait while the first prepares a whole mixture, or evaluates.
@@ -79,30 +78,25 @@ def _new_accelerator(mixed_precision: str | None) -> Any:
 
 def on_first(accelerator: Any, work: Callable[[], Result]) -> Result:
     """Only the first process does `work`. All get its result, or stop with its error."""
-    if accelerator.num_processes == 1:
-        return work()
-    outcome: list[Any] = [None, None]
-    if accelerator.is_main_process:
-        try:
-            outcome[0] = work()
-        except (PromptmixError, OSError) as error:
-            outcome[1] = error
-    result, failure = broadcast_object_list(outcome)
-    if failure:
-        raise failure
-    return result  # type: ignore[no-any-return]
+    results = _stopping_all(work, accelerator.is_main_process)
+    return gather_object(results)[0]  # type: ignore[no-any-return]
 
 
 def in_turn(accelerator: Any, work: Callable[[], Result]) -> Result:
     """Each process does `work`, one at a time on each machine. An error stops them all."""
-    results = []
-    for turn in range(max(gather_object([accelerator.local_process_index])) + 1):
-        failures = []
-        if turn == accelerator.local_process_index:
-            try:
-                results.append(work())
-            except (PromptmixError, OSError) as error:
-                failures.append(error)
-        if failures := gather_object(failures):
-            raise failures[0]
+    own, results = accelerator.local_process_index, []
+    for turn in range(max(gather_object([own])) + 1):
+        results += _stopping_all(work, turn == own)
     return results[0]
+
+
+def _stopping_all(work: Callable[[], Result], does_it: bool) -> list[Result]:
+    """The result, if this process does the work. An error in any process is raised in all."""
+    results, failures = [], []
+    try:
+        results = [work()] if does_it else []
+    except (PromptmixError, OSError) as error:
+        failures.append(error)
+    if failures := gather_object(failures):
+        raise failures[0]
+    return results

@@ -5,9 +5,8 @@ import tomllib
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from ..errors import option, suggest
+from ..errors import TrainingError, option, suggest
 from ..settings import packaged_data
-from .errors import TrainingError
 from .options import TrainOptions
 
 # The field of a recipe that limits each side of an example.
@@ -64,7 +63,7 @@ class Recipe:
     @classmethod
     def from_options(cls, options: TrainOptions, **defaults: Any) -> Self:
         """What the user chose wins over the preset, and that over `defaults`."""
-        preset, chosen = read_preset(options.preset), options.chosen()
+        preset, chosen = read_preset(options.preset), chosen_values(options)
         own = {field.name for field in fields(cls)}
         if preset.keys() - own:
             named = option("preset", options.preset)
@@ -157,6 +156,14 @@ class CausalRecipe(Recipe):
     @property
     def lengths(self) -> dict[str, int]:
         return {"tokens": self.length}
+
+
+def chosen_values(options: TrainOptions) -> dict[str, Any]:
+    """The options that are set, of those that are fields of either kind of recipe."""
+    names = {field.name for kind in (T5Recipe, CausalRecipe) for field in fields(kind)}
+    # `Start` settles the prompt format, which a T5 may be given too.
+    names.remove("prompt_format")
+    return {name: x for name, x in vars(options).items() if name in names and x is not None}
 
 
 def _out_of_range(name: str, value: float, allowed: str) -> TrainingError:

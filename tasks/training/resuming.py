@@ -4,9 +4,8 @@ import logging
 from dataclasses import asdict
 from pathlib import Path
 
-from ..errors import option
+from ..errors import TrainingError, option
 from ..mixing.saved_position import task_changes
-from .errors import TrainingError
 from .recipe import T5Recipe
 from .state import Origin, State
 

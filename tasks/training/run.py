@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 
-from ..errors import PromptmixError, first_few, option
+from ..errors import PromptmixError, TrainingError, first_few, option
 from ..experiment.rates import task_shares
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment, MixtureSpec, refuse_speech
@@ -22,11 +22,10 @@ from ..models import model_fingerprint
 from ..progress import status
 from . import sharding
 from .counts import CutWarnings
-from .errors import TrainingError
 from .folder import RunFolder
 from .log import Log
-from .loss import Batch, Loss
-from .options import Schedule, TrainOptions
+from .loss import Batch
+from .options import TrainOptions
 from .processes import in_turn, joined_processes, on_first, take_fsdp_setting
 from .resuming import refuse_changes, warn_of_other_weights
 from .start import Start
@@ -81,85 +80,75 @@ def _assemble(start: Start, checkpoint: Path, folder: Path) -> None:
 
 class _Run:
     def __init__(
-        self, accelerator: Any, start: Start, folder: RunFolder, schedule: Schedule
+        self, accelerator: Any, start: Start, folder: RunFolder, options: TrainOptions
     ) -> None:
         self._accelerator, self._start, self._folder = accelerator, start, folder
-        self._recipe, self._schedule = start.recipe, schedule
+        self._recipe, self._options = start.recipe, options
         rows, processes = start.recipe.batch_size, accelerator.num_processes
         if rows % processes:
             raise TrainingError(
                 f"{option('batch_size')} is {rows} rows, which {processes} processes cannot share "
                 f"evenly. Use a multiple of {processes}."
             )
-        self._micro_batch_size = min(schedule.micro_batch_size, rows // processes)
+        self._micro_batch_size = min(options.micro_batch_size, rows // processes)
 
     def run(self, name: str, checkpoint: Path | None, stack: ExitStack) -> State:
-        accelerator, schedule = self._accelerator, self._schedule
+        accelerator, options, experiment = self._accelerator, self._options, self._start.experiment
         # A model that does not fit is refused before the long work of copying the rows.
-        opened = None if checkpoint else self._open_model(None)
+        opened = None if checkpoint else self._open_weights(None)
         order = self._open_order(name)
         state = on_first(
             accelerator, lambda: self._resume(checkpoint, order) if checkpoint else self._new(order)
         )
-        if state.step >= schedule.steps:
+        if state.step >= options.steps:
             return state
 
         self._recipe = recipe = state.origin.recipe
-        weights, self._loss = opened or self._open_model(checkpoint)
-        self._trainer = Trainer(weights, self._loss, recipe, schedule, accelerator)
-        if checkpoint:
-            self._trainer.load_optimizer(checkpoint)
-        state.micro_batch_size, state.planned_steps = self._micro_batch_size, schedule.steps
+        self._weights = weights = opened or self._open_weights(checkpoint)
+        self._trainer = Trainer(weights, recipe, options, accelerator, checkpoint)
+        state.micro_batch_size, state.planned_steps = self._micro_batch_size, options.steps
         self._saved_step = state.step
         shard = (accelerator.process_index, accelerator.num_processes)
         stream = self._open_stream(order.continued(state.change), state.step, shard)
-        stream.share_among(schedule.workers)
-        numbers = range(schedule.steps - state.step)
-        batches = stack.enter_context(prefetched(stream.make, numbers, schedule.workers))
+        stream.share_among(options.workers)
+        numbers = range(options.steps - state.step)
+        batches = stack.enter_context(prefetched(stream.make, numbers, options.workers))
 
         def open_log() -> None:
-            log = Log(self._folder.tensorboard, state.step, schedule.steps)
+            log = Log(self._folder.tensorboard, state.step, options.steps)
             self._log = stack.enter_context(closing(log))
-            self._cuts = CutWarnings(
-                self._start.experiment, self._start.name, recipe.lengths, schedule.steps
-            )
+            self._cuts = CutWarnings(experiment, self._start.name, recipe.lengths, options.steps)
 
         def open_validation() -> None:
             tasks = [member.task for member in order.members]
             self._validation = Validation(
-                *(weights.trainable, self._loss, tasks, self._start.experiment, recipe, schedule),
-                warns=accelerator.is_main_process,
+                weights, experiment, tasks, recipe.lengths, options, accelerator.is_main_process
             )
 
         on_first(accelerator, open_log)
-        if schedule.eval_every:
+        if options.eval_every:
             (in_turn if recipe.fsdp else on_first)(accelerator, open_validation)
             if state.step == 0:
                 self._evaluate(state)
-        while state.step < schedule.steps:
+        while state.step < options.steps:
             batch, counts = self._next_batch(batches, state, stream)
             if accelerator.is_main_process:
                 stream.deliver(batch)
             self._step(state, batch.features, counts)
         return state
 
-    def _open_model(self, checkpoint: Path | None) -> tuple[Weights, Loss]:
+    def _open_weights(self, checkpoint: Path | None) -> Weights:
         start = self._start
         mesh = sharding.mesh_of(self._accelerator) if start.recipe.fsdp else None
-
-        def open_model() -> tuple[Weights, Loss]:
-            weights = Weights(start.open_model, start.name, checkpoint, start.recipe)
-            loss = weights.trainable.loss()
-            if mesh is not None:
-                sharding.shard(loss.model, mesh)
-            return weights, loss
-
+        open_ = functools.partial(
+            Weights, start.open_model, start.name, checkpoint, start.recipe, mesh
+        )
         # In turn, so that a machine's memory never holds more than one whole model.
-        return open_model() if mesh is None else in_turn(self._accelerator, open_model)
+        return open_() if mesh is None else in_turn(self._accelerator, open_)
 
     def _open_order(self, name: str) -> MixtureOrder:
         """The first process copies the rows and finds the kept ones, and the others reuse that."""
-        experiment, skips = self._start.experiment, self._schedule.skip_failing_rows
+        experiment, skips = self._start.experiment, self._options.skip_failing_rows
 
         @functools.cache
         def open_order() -> MixtureOrder:
@@ -195,12 +184,13 @@ class _Run:
         now = Origin(self._recipe, model, fingerprint, order.identity())
         old = old_order(order, state.origin.tasks) if state.format < FORMAT_VERSION else None
         refuse_changes(checkpoint, state, replace(now, tasks=old.identity()) if old else now)
-        self._show_latest()  # A kill may have come between saving and this.
-        if state.step >= self._schedule.steps:
+        if self._recipe.saves_whole_model:
+            self._folder.show_latest()  # A kill may have come between saving and this.
+        if state.step >= self._options.steps:
             status(f"{self._folder.path} is at step {state.step:,} already")
             return state
         status(f"Resuming from step {state.step:,}")
-        warn_of_other_weights(state, self._schedule.steps, self._micro_batch_size)
+        warn_of_other_weights(state, self._options.steps, self._micro_batch_size)
         if old:
             change = change_of_release(self._open_stream(old), order, state.step)
             return replace(state, origin=now, change=change, format=FORMAT_VERSION)
@@ -233,16 +223,17 @@ class _Run:
         if self._accelerator.is_main_process:
             self._log.step(state.step, update, counts)
             self._cuts.add(state.step, state.counts)
-        if self._schedule.evaluates(state.step):
+        options, is_last = self._options, state.step == self._options.steps
+        if options.eval_every and (is_last or state.step % options.eval_every == 0):
             self._evaluate(state)
-        if self._schedule.saves(state.step):
+        if is_last or state.step % options.save_every == 0:
             self._save(state)
 
     def _evaluate(self, state: State) -> None:
         """Under FSDP every process does all of it, since each call of the model needs them all."""
         accelerator = self._accelerator
         if self._recipe.fsdp:
-            with sharding.with_embeddings(self._loss.model):
+            with sharding.with_embeddings(self._weights.trainable.model):
                 evaluation = self._validation.run(state.step)
         else:
             evaluation = on_first(accelerator, lambda: self._validation.run(state.step))
@@ -251,14 +242,5 @@ class _Run:
             self._log.evaluation(evaluation)
 
     def _save(self, state: State) -> None:
-        def tidy() -> None:
-            self._show_latest()
-            self._folder.keep_latest(self._schedule.keep)
-
         self._trainer.save(self._folder, state)
-        on_first(self._accelerator, tidy)
         self._saved_step = state.step
-
-    def _show_latest(self) -> None:
-        if self._recipe.saves_whole_model:
-            self._folder.show_latest()

@@ -14,7 +14,7 @@ from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from .errors import TrainingError
+from ..errors import TrainingError
 from .state import damaged
 from .syncing import sync
 

@@ -9,7 +9,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import ModelError, option
+from ..errors import ModelError, TrainingError, option
 from ..examples.causal import CausalFormat
 from ..examples.lazy import LazySplit
 from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for, longest_examples
@@ -21,10 +21,9 @@ from ..vocabulary.adapter_files import tokens_name
 from ..vocabulary.pretrained import open_pretrained
 from ..vocabulary.quiet import quiet_transformers
 from .causal_model import CausalModel
-from .errors import TrainingError
 from .model import TrainableModel
 from .options import TrainOptions
-from .recipe import LENGTH_FIELDS, CausalRecipe, Recipe, T5Recipe, read_preset
+from .recipe import LENGTH_FIELDS, CausalRecipe, Recipe, T5Recipe, chosen_values, read_preset
 from .state import OPTIMIZER_FILE, State
 from .t5_model import T5Model
 
@@ -114,7 +113,7 @@ class Start:
     def with_lengths_of(self, splits: Sequence[LazySplit]) -> Recipe:
         """The recipe, with each length that was left open raised to hold the examples."""
         given, least = (
-            self._options.chosen() | read_preset(self._options.preset),
+            chosen_values(self._options) | read_preset(self._options.preset),
             self.recipe.lengths,
         )
         most = {

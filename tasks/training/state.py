@@ -7,11 +7,10 @@ from typing import Any
 
 import msgspec
 
-from ..errors import option
+from ..errors import TrainingError, option
 from ..migrations import upgrade_checkpoint
 from ..mixing.order import Change
 from ..mixing.packing import PACKING_VERSION
-from .errors import TrainingError
 from .recipe import CausalRecipe, Recipe, T5Recipe
 
 FORMAT_VERSION = 2

@@ -6,16 +6,14 @@ from typing import Any
 
 from transformers import AutoModelForSeq2SeqLM
 
-from ..models import ModelOptions
+from ..errors import TrainingError
 from ..models.loading import ModelFiles
 from ..models.recorded_vocabulary import RecordedVocabulary, record_vocabulary
 from ..models.shifting import move_rows, shifted_tokenizer, token_name
-from ..models.torch_backend import TorchBackend
 from ..progress import status
 from ..vocabulary import TextEncoder
 from ..vocabulary.quiet import quiet_transformers
 from ..vocabulary.spec import PRESETS
-from .errors import TrainingError
 from .loss import T5Loss
 from .model import TrainableModel, load_weights
 
@@ -23,6 +21,8 @@ _FAMILY = ("t5", "mt5", "umt5")
 
 
 class T5Model(TrainableModel):
+    encoder: TextEncoder
+
     def __init__(
         self, name: str, encoder: TextEncoder, dropout: float, input_eos: bool = False
     ) -> None:
@@ -33,7 +33,7 @@ class T5Model(TrainableModel):
             if kind not in _FAMILY:
                 raise TrainingError(
                     f"{name} is a {kind} model, and of encoder-decoders promptmix trains only "
-                    "the T5 family (T5, Flan-T5, T0, mT5, UMT5). Try --model google-t5/t5-small, "
+                    "the T5 family (T5, Flan-T5, T0, mT5, UMT5). Try the model google-t5/t5-small, "
                     "or feed another trainer from promptmix.stream."
                 )
             _check_record(name, files.recorded_vocabulary(), encoder)
@@ -54,13 +54,10 @@ class T5Model(TrainableModel):
         for config in (model.config, model.generation_config):
             config.decoder_start_token_id = encoder.pad_id
         self.model, self.tokenizer, self.encoder = model, tokenizer, encoder
-        self.pad_id, self._input_eos = encoder.pad_id, input_eos
+        self._input_eos = input_eos
 
     def loss(self) -> T5Loss:
         return T5Loss(self.model)
-
-    def backend(self) -> TorchBackend:
-        return TorchBackend(self.model, self.encoder, ModelOptions())
 
     def save_config(self, folder: Path) -> None:
         with quiet_transformers():

@@ -10,13 +10,12 @@ from typing import Any
 import torch
 from accelerate import DistributedDataParallelKwargs
 
-from ..errors import option
+from ..errors import TrainingError, option
 from ..randomness import derive_key
-from .errors import TrainingError
 from .folder import RunFolder
-from .loss import Batch, Loss
+from .loss import Batch
 from .optimizer import Optimizer
-from .options import Schedule
+from .options import TrainOptions
 from .processes import on_first
 from .recipe import Recipe
 from .sharding import save_shards, whole
@@ -28,21 +27,29 @@ class Trainer:
     """Updates and saves the weights. Every process must call each method together."""
 
     def __init__(
-        self, weights: Weights, loss: Loss, recipe: Recipe, schedule: Schedule, accelerator: Any
+        self,
+        weights: Weights,
+        recipe: Recipe,
+        options: TrainOptions,
+        accelerator: Any,
+        checkpoint: Path | None = None,
     ) -> None:
-        self._weights, self._loss = weights, loss.train()
-        self._recipe, self._schedule, self._accelerator = recipe, schedule, accelerator
-        _set_gradient_checkpointing(loss.model, schedule.gradient_checkpointing)
+        loss = weights.loss.train()
+        self._weights, self._loss = weights, loss
+        self._recipe, self._options, self._accelerator = recipe, options, accelerator
+        _set_gradient_checkpointing(loss.model, options.gradient_checkpointing)
         # A model that also takes images has weights that text leaves without a gradient.
         unused = bool(loss.model.config.sub_configs)
         accelerator.ddp_handler = DistributedDataParallelKwargs(find_unused_parameters=unused)
         # A copy, since accelerate would make the validation loss compute in bfloat16 too.
         self._prepared = loss if recipe.fsdp else accelerator.prepare_model(copy.copy(loss))
         self._optimizer = Optimizer(weights.trained(), recipe)
+        if checkpoint:
+            self._optimizer.load(checkpoint)
 
     def update(self, step: int, batch: Batch) -> dict[str, float]:
         """One step on this process's rows. `loss` is the mean over all processes' target tokens."""
-        rate = self._recipe.learning_rate_at(step, self._schedule.steps)
+        rate = self._recipe.learning_rate_at(step, self._options.steps)
         measures = {"loss": self._accumulate(step, batch), "learning_rate": rate}
         if limit := self._recipe.max_grad_norm:
             norm = torch.nn.utils.clip_grad_norm_(self._weights.trained(), limit)
@@ -66,11 +73,11 @@ class Trainer:
                 self._weights.save(scratch, adapter)
                 self._optimizer.save(scratch)
                 state.write(scratch)
+            if self._recipe.saves_whole_model:
+                folder.show_latest()
+            folder.keep_latest(self._options.keep)
 
         on_first(self._accelerator, write)
-
-    def load_optimizer(self, checkpoint: Path) -> None:
-        self._optimizer.load(checkpoint)
 
     def _accumulate(self, step: int, batch: Batch) -> float:
         accelerator = self._accelerator
@@ -94,7 +101,7 @@ class Trainer:
 
     def _parts(self, step: int, batch: Batch) -> Iterator[tuple[Any, bool, bool]]:
         """Each part of each micro-batch, whether its loss counts, and whether it is the last."""
-        accelerator, size = self._accelerator, self._schedule.micro_batch_size
+        accelerator, size = self._accelerator, self._options.micro_batch_size
         rows = len(next(iter(batch.values())))
         for start in range(0, rows, size):
             # Seeded by position in the global batch, so no random state has to be saved or shared.

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from ..errors import SourceError, option
+from ..errors import SourceError, TrainingError, option
 from ..evaluation.answering import Asking
 from ..evaluation.metrics import Truth
 from ..evaluation.prompting import Prompting
@@ -23,15 +23,14 @@ from ..examples.layout import Placed
 from ..examples.lazy import LazySplit
 from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment, TaskSpec
-from ..models import ModelError
+from ..models import ModelError, ModelOptions
+from ..models.torch_backend import TorchBackend
 from ..progress import progress
 from ..randomness import derive_key
-from .errors import TrainingError
-from .loss import Batch, Loss
-from .model import TrainableModel
-from .options import Schedule
-from .recipe import Recipe
+from .loss import Batch
+from .options import TrainOptions
 from .state import Evaluation
+from .weights import Weights
 
 _logger = logging.getLogger("promptmix")
 
@@ -41,29 +40,28 @@ class Validation:
 
     def __init__(
         self,
-        trainable: TrainableModel,
-        loss: Loss,
-        tasks: Sequence[TaskSpec],
+        weights: Weights,
         experiment: Experiment,
-        recipe: Recipe,
-        schedule: Schedule,
+        tasks: Sequence[TaskSpec],
+        lengths: Mapping[str, int],
+        options: TrainOptions,
         warns: bool,
     ) -> None:
-        self._loss, self._backend = loss, trainable.backend()
+        self._loss, trainable = weights.loss, weights.trainable
+        self._backend = TorchBackend(trainable.model, trainable.encoder, ModelOptions())
         self._warn = _logger.warning if warns else _logger.debug
-        lengths = recipe.lengths
         self._asking = Asking(max_input_tokens=lengths.get("inputs") or lengths["tokens"])
-        scored = select_tasks(experiment, schedule.eval or ())
+        scored = select_tasks(experiment, options.eval or ())
         scored = [Prompting(task.model, input_eos=task.input_eos).apply(task) for task in scored]
         trained = {task.dataset.label: "this run" for task in tasks}
-        self._scored = Selection(experiment, scored, None, schedule.eval_limit, trained)
+        self._scored = Selection(experiment, scored, None, options.eval_limit, trained)
         by_dataset = defaultdict(list)
-        for task in dict.fromkeys(task.base for task in tasks):
+        for task in tasks:
             by_dataset[task.dataset.label].append(task)
         self._batches = {
-            dataset: list(_batches(examples, schedule.micro_batch_size, format_of(prompts[0])))
+            dataset: list(_batches(examples, options.micro_batch_size, format_of(prompts[0])))
             for dataset, prompts in by_dataset.items()
-            if (examples := list(_held_out(prompts, schedule.eval_limit, lengths)))
+            if (examples := list(_held_out(prompts, options.eval_limit, lengths)))
         }
         if without := [dataset for dataset in by_dataset if dataset not in self._batches]:
             message = "promptmix: no validation loss for %s: no labelled split other than train."

@@ -5,18 +5,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
 
-from ..errors import option
+from ..errors import TrainingError, option
 from ..vocabulary.location import first_line
-from .errors import TrainingError
 from .model import TrainableModel
 from .recipe import Recipe
-from .sharding import load_shards, whole
+from .sharding import load_shards, shard, whole
 from .state import SHARDS_FOLDER
 
 
 class Weights:
-    """A run's weights. They are loaded whole and on the CPU, whatever the checkpoint's form."""
+    """A run's weights. They are loaded whole and on the CPU, and then sharded over any `mesh`."""
 
     def __init__(
         self,
@@ -24,6 +24,7 @@ class Weights:
         start: str,
         checkpoint: Path | None,
         recipe: Recipe,
+        mesh: DeviceMesh | None = None,
     ) -> None:
         if Path(start, SHARDS_FOLDER).is_dir():
             raise TrainingError(
@@ -41,6 +42,9 @@ class Weights:
                 self._adapter.load(checkpoint)
         elif checkpoint and self._in_shards:
             load_shards(self.shards(), checkpoint / SHARDS_FOLDER, alone=True)
+        self.loss = self.trainable.loss()
+        if mesh is not None:
+            shard(self.trainable.model, mesh)
 
     def trained(self) -> list[Tensor]:
         return [weight for weight in self.trainable.model.parameters() if weight.requires_grad]

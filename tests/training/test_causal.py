@@ -5,8 +5,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import promptmix
+from promptmix.errors import TrainingError
 from promptmix.models.recorded_format import read_format
-from promptmix.training.errors import TrainingError
 from promptmix.training.trainer import Trainer
 from promptmix.vocabulary.location import locate
 
