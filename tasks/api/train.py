@@ -14,7 +14,7 @@ from ..experiment.selection import select_tasks
 from ..extras import require_extra
 from ..outputs.folder import local_folder
 from ..results import Table
-from ..training.options import OPTIONS_HELP, TrainOptions
+from ..training.options import OPTIONS_HELP, TrainOptions, option_parameters
 
 if TYPE_CHECKING:
     from ..training.state import Evaluation
@@ -90,8 +90,7 @@ def train(name: str, experiment: ExperimentLike | None = None, **options: Any) -
 
 # So that `help` and a notebook's completion show the options as its own keywords.
 _own = inspect.signature(train)
-_keywords = inspect.signature(TrainOptions).parameters.values()
 train.__signature__ = _own.replace(  # type: ignore[attr-defined]
-    parameters=[_own.parameters["name"], _own.parameters["experiment"], *_keywords]
+    parameters=[_own.parameters["name"], _own.parameters["experiment"], *option_parameters()]
 )
 train.__doc__ = f"{inspect.getdoc(train)}{OPTIONS_HELP}"

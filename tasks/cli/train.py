@@ -1,13 +1,13 @@
 import inspect
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any
 
 import typer
 
 from ..api import train as api
 from ..training.counts import LOST, padding_share
-from ..training.options import OPTIONS_HELP, TrainOptions
+from ..training.options import OPTIONS_HELP, option_parameters
 from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,
@@ -61,9 +61,9 @@ def _flags() -> Iterator[inspect.Parameter]:
     """A flag for each of the function's options, with the same help."""
     entries = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", OPTIONS_HELP, re.MULTILINE)
     helps = {name: " ".join(text.split()) for name, text in entries}
-    types = get_type_hints(TrainOptions)
-    for name, parameter in inspect.signature(TrainOptions).parameters.items():
-        kind, metavar = _FORMS.get(name, (types[name], _METAVARS.get(types[name])))
+    for parameter in option_parameters():
+        name, kind = parameter.name, parameter.annotation
+        kind, metavar = _FORMS.get(name, (kind, _METAVARS.get(kind)))
         text = re.sub(r"`(\w+)`", lambda match: _flag(match[1]), helps.get(name, ""))
         text += " May be repeated." * (kind == list[str] | None)
         # A switch that is simply off needs no --no- form.

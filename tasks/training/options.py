@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_type_hints
 
 import msgspec
 
@@ -127,6 +127,12 @@ class TrainOptions:
 # The entries under "Args:". Python's -OO removes them.
 OPTIONS_HELP = (inspect.getdoc(TrainOptions) or "").partition("Args:")[2]
 _TYPES = {field.name: field.type for field in fields(TrainOptions)}
+
+
+def option_parameters() -> list[inspect.Parameter]:
+    """The options as keyword parameters, with plain types."""
+    plain, parameters = get_type_hints(TrainOptions), inspect.signature(TrainOptions).parameters
+    return [parameter.replace(annotation=plain[name]) for name, parameter in parameters.items()]
 
 
 def _checked(name: str, value: Any) -> Any:
