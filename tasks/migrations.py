@@ -350,8 +350,17 @@ _METRICS_OF_KEY = {
 _WORD_METRICS = {"rouge1", "bleu", "mean_edit", "f1", "wer", "cer"}
 
 
-def upgrade_results(saved: dict[str, Any]) -> dict[str, Any]:
-    """A results file of format 1 in the present format."""
+def results_checksum(content: bytes) -> re.Match[bytes] | None:
+    """0.3.0 ended the file with the checksum of all bytes before it."""
+    return re.search(rb',\n "checksum": "([0-9a-f]{16})"\n}\s*\Z', content)
+
+
+def upgrade_results(saved: dict[str, Any], content: bytes) -> dict[str, Any]:
+    """A results file of format 1 in the present format. Raises ValueError if it is damaged."""
+    from .checksums import checksum
+
+    if (end := results_checksum(content)) and end[1].decode() != checksum(content[: end.start()]):
+        raise ValueError("its checksum differs")
     data = {key: parts | {RELEASE: "0.3.0"} for key, parts in saved["data"].items()}
     for parts in data.values():
         parts.pop("answer_separator", None)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..errors import UsageError, option
-from ..evaluation.results import DatasetResult, Results, TaskResult
+from ..evaluation.results import Results
 from ..evaluation.selection import Selection, trained_datasets
 from ..experiment.files import experiment_by_default
 from ..experiment.loading import load
@@ -17,45 +16,10 @@ from ..experiment.selection import select_tasks
 from ..extras import require_extra
 from ..models.options import ModelOptions, check_positive
 from ..outputs.folder import local_folder
-from ..results import Table
 
 if TYPE_CHECKING:
     from ..experiment.loading import ExperimentLike
     from ..vocabulary.pretrained import PromptFormat
-
-
-@dataclass(frozen=True)
-class Evaluation(Table):
-    """Scores by task, and over the prompts of each dataset. `to_pandas` has a row for each task."""
-
-    tasks: list[TaskResult] = field(default_factory=list)
-    datasets: list[DatasetResult] = field(default_factory=list)
-    # A task's name to what stopped it.
-    failures: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-    # How the model was asked. Both are None for predictions and for speech.
-    prompt_format: str | None = None
-    input_eos: bool | None = None
-
-    def summary(self) -> str:
-        medians = [f"{each.dataset} {each.metric} {each.median:.1f}" for each in self.datasets[:3]]
-        failed = [f"{len(self.failures):,} failed"] if self.failures else []
-        scored = f"{len(self.tasks):,} task{'s' * (len(self.tasks) != 1)}"
-        return ", ".join([scored, *failed, *medians, *["..."] * (len(self.datasets) > 3)])
-
-    def payload(self) -> dict[str, Any]:
-        failures = [{"name": name, "error": error} for name, error in self.failures.items()]
-        asked = {"prompt_format": self.prompt_format, "input_eos": self.input_eos}
-        tables = {"tasks": self.tasks, "datasets": self.datasets, "failures": failures}
-        return tables | (asked if self.prompt_format else {})
-
-    def records(self) -> list[dict[str, Any]]:
-        records = []
-        for task in self.tasks:
-            fields: dict[str, Any] = asdict(task) | {"dropped": sum(task.dropped.values())}
-            first = {name: fields[name] for name in ("name", "split", "examples")}
-            records.append(first | fields.pop("metrics") | fields)
-        return records
 
 
 def evaluate(
@@ -75,7 +39,7 @@ def evaluate(
     max_new_tokens: int | None = None,
     device: str | None = None,
     dtype: str = "float32",
-) -> Evaluation:
+) -> Results:
     """Scores a model, or predictions that were made elsewhere.
 
     In a task whose name ends in `_score_eval` the model ranks the answer choices; in any other it
@@ -120,7 +84,7 @@ def evaluate(
     if predictions:
         from ..evaluation.predictions.scoring import score_files
 
-        return _evaluation(score_files(selection, Path(predictions).expanduser(), folder))
+        return score_files(selection, Path(predictions).expanduser(), folder)
 
     require_extra("torch", "Scoring a model", "torch", "transformers")
     from ..evaluation.answering import Asking
@@ -132,24 +96,4 @@ def evaluate(
     with joined_processes() as processes:
         prompting = choose_prompting(name, loaded, prompt_format, input_eos)
         asking = Asking(max_input_tokens, max_new_tokens, scores_end=not prompting.is_base_model)
-        results = evaluate_checkpoint(
-            selection, name, options, prompting, asking, folder, processes
-        )
-    if not processes.is_first:
-        return Evaluation()
-    results.warnings += filter(None, [prompting.note])
-    kind = prompting.prompt_format
-    return _evaluation(results, kind, prompting.input_eos if kind else None)
-
-
-def _evaluation(
-    results: Results, prompt_format: str | None = None, input_eos: bool | None = None
-) -> Evaluation:
-    return Evaluation(
-        results.tasks,
-        results.datasets,
-        results.failures,
-        results.warnings,
-        prompt_format,
-        input_eos,
-    )
+        return evaluate_checkpoint(selection, name, options, prompting, asking, folder, processes)

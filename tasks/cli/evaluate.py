@@ -18,8 +18,7 @@ from .output import fail_on_stopped_tasks, print_json, print_table, reasons, say
 from .task_table import print_task_table
 
 if TYPE_CHECKING:
-    from ..api.evaluate import Evaluation
-    from ..evaluation.results import TaskResult
+    from ..evaluation.results import Results, TaskResult
     from ..experiment.specs import TaskSpec
 
 _COUNTED = (
@@ -185,7 +184,7 @@ def evaluate(
     fail_on_stopped_tasks(results.failures.values())
 
 
-def _print_results(results: Evaluation, tasks: Mapping[str, TaskSpec]) -> None:
+def _print_results(results: Results, tasks: Mapping[str, TaskSpec]) -> None:
     print_task_table(
         "By task",
         ["Split", ">Examples", "Metric", ">Score", ">SE", ">Per token", "Other metrics", "Counts"],

@@ -5,10 +5,11 @@ A checksum for each line lets any process append, and keeps the rest when one li
 
 import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from ..checksums import checksum
 from .metrics import Truth, picked_choice
@@ -54,35 +55,46 @@ def fails_checksum(line: bytes) -> bool:
     return found is not None and found[1].decode() != checksum(line[:-_ENDING_SIZE])
 
 
-def read_lines(path: Path) -> Iterator[tuple[bytes, SavedAnswer | None]]:
-    """Each line with its answer, or None if damaged. A killed run may leave a partial line."""
-    with path.open("rb") as file:
-        for line in file:
-            try:
-                yield line, _parse(line)
-            except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-                yield line, None
+@dataclass
+class AnswerFile:
+    answers: dict[int, SavedAnswer] = field(default_factory=dict)
+    # The numbers of the damaged lines.
+    damaged: list[int] = field(default_factory=list)
+    # The number of a last line that is not whole, as a killed run may leave.
+    unfinished: int | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> "AnswerFile":
+        found = cls()
+        with path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if not line.endswith(b"\n"):
+                    found.unfinished = number
+                    continue
+                try:
+                    saved = _parse(line)
+                    found.answers[saved.answer.row] = saved
+                except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+                    found.damaged.append(number)
+        return found
+
+    def problem(self, scored: int) -> str | None:
+        """What is wrong with it, if it should hold `scored` answers."""
+        if self.damaged:
+            return f"line {self.damaged[0]:,}"
+        if len(self.answers) < scored:
+            return f"it has {len(self.answers):,} of the {scored:,} answers"
+        return None
 
 
-def _parse(line: bytes) -> SavedAnswer | None:
+def _parse(line: bytes) -> SavedAnswer:
     record: dict[str, Any] = json.loads(line)
-    if checked := bool(_ENDING.fullmatch(line.rstrip()[-_ENDING_SIZE:])):
-        del record["checksum"]
+    has_checksum = bool(_ENDING.fullmatch(line.rstrip()[-_ENDING_SIZE:]))
     # An unknown key may be a corrupted "checksum".
-    if fails_checksum(line) or not line.endswith(b"\n") or record.keys() - _KEYS:
-        return None
-    answer = Answer(**{name: record[name] for name in _ANSWER_KEYS & record.keys()})
-    truth = Truth(
-        tuple(record["references"]),
-        tuple(record.get("choices", ())),
-        frozenset(record.get("gold", ())),
-        record.get("group"),
-    )
-    if answer.scores is None:
-        answered = isinstance(answer.prediction, str)
-    else:
-        answered = len(list(map(float, answer.scores))) == len(truth.choices)
-    if not answered or type(answer.row) is not int:
-        return None
+    if fails_checksum(line) or len(record.keys() - _KEYS) > has_checksum:
+        raise ValueError("damaged")
+    answer, truth = msgspec.convert(record, Answer), msgspec.convert(record, Truth)
+    if answer.prediction is None and len(answer.scores or ()) != max(len(truth.choices), 1):
+        raise ValueError("no answer")
     inputs = checksum(record["inputs"].encode(errors="surrogatepass"))
-    return SavedAnswer(answer, truth, inputs, checked)
+    return SavedAnswer(answer, truth, inputs, has_checksum)

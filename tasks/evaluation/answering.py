@@ -1,7 +1,8 @@
 """Asks a model for its answers. The ids, and the cut of a long input, are the task's `Format`'s."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from ..models.options import check_positive
 from ..models.speech_model import SpeechModel
 from ..vocabulary.tokenizer import Ids
 from .results import Answer
+from .run import Answerer
 from .split import EvalExample, EvalSplit
 
 Model = Backend | SpeechModel
@@ -37,13 +39,19 @@ class Asking:
         check_positive(max_input_tokens=self.max_input_tokens, max_new_tokens=self.max_new_tokens)
 
 
-def answer(
-    model: Model,
-    split: EvalSplit,
-    examples: Sequence[EvalExample],
+def ask(model: Callable[[], Model], asking: Asking) -> Callable[[EvalSplit], Answerer]:
+    """`model` is called only when an answer is needed."""
+    return lambda split: Answerer(partial(_answer, model, asking, split))
+
+
+def _answer(
+    load: Callable[[], Model],
     asking: Asking,
+    split: EvalSplit,
+    examples: list[EvalExample],
     advance: Advance,
 ) -> list[Answer]:
+    model = load()
     _check_model_suits_task(model, split.task)
     rows = [example.row for example in examples]
     if isinstance(model, SpeechModel):

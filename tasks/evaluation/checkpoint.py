@@ -12,14 +12,15 @@ from ..examples.causal import CausalFormat
 from ..examples.fingerprints import digest
 from ..models import ModelOptions, load_model, model_fingerprint
 from ..outputs.folder import writing_in
-from .answering import Asking, Model
+from .answering import Asking, ask
 from .processes import Processes
 from .prompting import Prompting
 from .results import Results
 from .results_file import RESULTS_FILE, ResultsFile
-from .run import TASK_PROBLEMS, evaluate
+from .run import TASK_PROBLEMS, Answerer, evaluate
 from .saved_run import SavedAnswers, SavedRun
 from .selection import Selection
+from .split import EvalSplit
 
 
 def evaluate_checkpoint(
@@ -31,10 +32,10 @@ def evaluate_checkpoint(
     out: Path | None,
     processes: Processes,
 ) -> Results:
-    """With several processes, only the first returns all the results."""
+    """With several processes, only the first returns any results."""
     selection = replace(selection, tasks=list(map(prompting.apply, selection.tasks)))
     options = processes.on_own_device(options)
-    loaded = functools.cache(lambda: load_model(model, options))
+    answerer_for = ask(functools.cache(lambda: load_model(model, options)), asking)
     saved = None
     with ExitStack() as stack:
 
@@ -47,11 +48,13 @@ def evaluate_checkpoint(
 
         processes.from_each(open_folder)
         if processes.count == 1:
-            results = evaluate(selection, loaded, asking, saved=saved)
+            results = evaluate(selection, answerer_for, saved=saved)
         else:
-            results = _evaluate_shared(selection, loaded, asking, out, saved, processes)
-    results.warnings += saved.warnings if saved else []
-    return results
+            results = _evaluate_shared(selection, answerer_for, out, saved, processes)
+    if not processes.is_first:
+        return Results()
+    results.warnings.extend(filter(None, [prompting.note, *(saved.warnings if saved else ())]))
+    return replace(results, prompt_format=prompting.prompt_format, input_eos=prompting.input_eos)
 
 
 def _setup(
@@ -72,8 +75,7 @@ def _setup(
 
 def _evaluate_shared(
     selection: Selection,
-    model: Callable[[], Model],
-    asking: Asking,
+    answerer_for: Callable[[EvalSplit], Answerer],
     out: Path | None,
     saved: SavedRun | None,
     processes: Processes,
@@ -103,11 +105,11 @@ def _evaluate_shared(
     processes.from_each(check_folder)
     own = replace(selection, tasks=[task for task in tasks if task.name in share])
     answers, quiet = SavedAnswers(out) if out else None, not processes.is_first
-    parts = processes.from_each(lambda: evaluate(own, model, asking, saved=answers, quiet=quiet))
+    parts = processes.from_each(lambda: evaluate(own, answerer_for, saved=answers, quiet=quiet))
     scored = {result.name: result for part in parts for result in part.tasks}
     failures = {name: error for part in parts for name, error in part.failures.items()}
-    results.tasks += [scored[task.name] for task in tasks if task.name in scored]
-    results.failures |= {task.name: failures[task.name] for task in tasks if task.name in failures}
+    results.tasks.extend(scored[task.name] for task in tasks if task.name in scored)
+    results.failures.update((t.name, failures[t.name]) for t in tasks if t.name in failures)
     if saved:
         saved.finish(*results.tasks)
     return results

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..experiment.specs import Experiment, TaskSpec
 from ..models.input_eos import decide_input_eos
 from ..models.loading import ModelFiles
-from ..models.recorded_format import read_format
+from ..models.records import read_format
 from ..vocabulary import VocabularySpec
 from ..vocabulary.pretrained import ModelSpec, PromptFormat, open_pretrained
 from ..vocabulary.quiet import quiet_transformers

@@ -3,8 +3,10 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
+from ..results import Table
 from .metrics import Truth, score_predictions, score_rankings
 from .split import EvalSplit
 
@@ -70,12 +72,17 @@ class DatasetResult:
     shots: int = 0
 
 
-@dataclass
-class Results:
+@dataclass(frozen=True)
+class Results(Table):
+    """Scores by task, and over the prompts of each dataset. `to_pandas` has a row for each task."""
+
     tasks: list[TaskResult] = field(default_factory=list)
     # A task's name to what stopped it.
     failures: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # How the model was asked. The format is None for predictions and for speech.
+    prompt_format: str | None = None
+    input_eos: bool = False
 
     @property
     def pools(self) -> dict[tuple[str, str, str, str, int], list[TaskResult]]:
@@ -91,6 +98,26 @@ class Results:
     def datasets(self) -> list[DatasetResult]:
         """One for each pool, in the same order."""
         return [_pool(tasks) for tasks in self.pools.values()]
+
+    def summary(self) -> str:
+        medians = [f"{each.dataset} {each.metric} {each.median:.1f}" for each in self.datasets[:3]]
+        failed = [f"{len(self.failures):,} failed"] if self.failures else []
+        scored = f"{len(self.tasks):,} task{'s' * (len(self.tasks) != 1)}"
+        return ", ".join([scored, *failed, *medians, *["..."] * (len(self.datasets) > 3)])
+
+    def payload(self) -> dict[str, Any]:
+        failures = [{"name": name, "error": error} for name, error in self.failures.items()]
+        asked = {"prompt_format": self.prompt_format, "input_eos": self.input_eos}
+        tables = {"tasks": self.tasks, "datasets": self.datasets, "failures": failures}
+        return tables | (asked if self.prompt_format else {})
+
+    def records(self) -> list[dict[str, Any]]:
+        records = []
+        for task in self.tasks:
+            fields: dict[str, Any] = asdict(task) | {"dropped": sum(task.dropped.values())}
+            first = {name: fields[name] for name in ("name", "split", "examples")}
+            records.append(first | fields.pop("metrics") | fields)
+        return records
 
 
 def score_task(

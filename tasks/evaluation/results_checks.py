@@ -3,11 +3,13 @@
 from functools import partial
 from pathlib import Path
 
+from .. import migrations
+from ..checksums import is_sealed
 from ..errors import EvaluationError
 from ..files import LOCAL
 from ..verifying import NO_CHECKSUM, Check, Verdict
-from .answer_files import answers_path, read_lines
-from .results_file import RESULTS_FILE, ResultsFile, results_state
+from .answer_files import AnswerFile, answers_path
+from .results_file import RESULTS_FILE, ResultsFile
 
 
 def results_checks(folder: Path) -> list[Check]:
@@ -18,9 +20,13 @@ def results_checks(folder: Path) -> list[Check]:
     except EvaluationError:
         return [Check.known("scores", file, "damaged", "it cannot be read")]
     answers = [(x.name, answers_path(folder, x.name, x.split), x.examples) for x in tasks]
-    state = results_state(file.read_bytes())
+    content = file.read_bytes()
+    if is_sealed(content) or migrations.results_checksum(content):
+        scores = Check.known("scores", file, "ok")
+    else:
+        scores = Check.known("scores", file, "unverified", NO_CHECKSUM)
     return [
-        Check.known("scores", file, state, NO_CHECKSUM * (state != "ok")),
+        scores,
         *(Check(LOCAL.size(each[1]) or 0, partial(_verify_answers, *each)) for each in answers),
     ]
 
@@ -28,13 +34,9 @@ def results_checks(folder: Path) -> list[Check]:
 def _verify_answers(name: str, path: Path, scored: int) -> Verdict:
     if not path.is_file():
         return Verdict(name, str(path), "missing")
-    rows, unverified = set(), False
-    for number, (line, saved) in enumerate(read_lines(path), 1):
-        if saved:
-            rows.add(saved.answer.row)
-            unverified |= not saved.has_checksum
-        elif line.endswith(b"\n"):
-            return Verdict(name, str(path), "damaged", f"line {number:,}")
-    if len(rows) < scored:
-        return Verdict(name, str(path), "damaged", f"{len(rows):,} of {scored:,} answers")
-    return Verdict(name, str(path), "unverified" if unverified else "ok", NO_CHECKSUM * unverified)
+    found = AnswerFile.read(path)
+    if problem := found.problem(scored):
+        return Verdict(name, str(path), "damaged", problem)
+    if not all(saved.has_checksum for saved in found.answers.values()):
+        return Verdict(name, str(path), "unverified", NO_CHECKSUM)
+    return Verdict(name, str(path), "ok")

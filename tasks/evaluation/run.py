@@ -1,13 +1,12 @@
-"""Runs a model over tasks and scores its answers."""
-
-from __future__ import annotations
+"""Gets each task's answers, from a model or from files, and saves and scores them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from typing import NamedTuple
 
 from ..errors import EvaluationError, ExperimentError, SourceError, TemplateError
+from ..models.backend import Advance
 from ..progress import progress
-from .answering import Asking, Model, answer
 from .metrics import Truth
 from .results import Answer, Results, TaskResult, score_task
 from .saved_run import SavedAnswers
@@ -20,39 +19,42 @@ _CHARACTERS_PER_SAVE = 2**24
 TASK_PROBLEMS = (SourceError, TemplateError, ExperimentError, EvaluationError)
 
 
+class Answerer(NamedTuple):
+    """Where one task's answers come from."""
+
+    answer: Callable[[list[EvalExample], Advance], list[Answer]]
+    # A digest of them, if they were made elsewhere.
+    predictions: str | None = None
+
+
 def evaluate(
     selection: Selection,
-    model: Callable[[], Model],
-    asking: Asking,
+    answerer_for: Callable[[EvalSplit], Answerer],
     *,
     saved: SavedAnswers | None = None,
     quiet: bool = False,
 ) -> Results:
-    """Scores each task, even if another fails. `model` is not called if all answers are saved."""
+    """Scores each task, even if another fails. Only answers that are not saved are asked for."""
     results = Results()
     splits = selection.open(results)
     total = sum(item.expected_size for item in splits)
     with nullcontext(lambda count: None) if quiet else progress("Evaluating", total) as advance:
         for item in splits:
             try:
-                results.tasks.append(_evaluate_split(item, model, asking, saved, advance))
+                results.tasks.append(_evaluate_split(item, answerer_for(item), saved, advance))
             except TASK_PROBLEMS as error:
                 results.failures[item.task.name] = str(error)
     return results
 
 
 def _evaluate_split(
-    split: EvalSplit,
-    model: Callable[[], Model],
-    asking: Asking,
-    saved: SavedAnswers | None,
-    advance: Callable[[int], None],
+    split: EvalSplit, answerer: Answerer, saved: SavedAnswers | None, advance: Advance
 ) -> TaskResult:
-    known = saved.start(split) if saved else {}
+    known = saved.start(split, answerer.predictions) if saved else {}
     truths: list[Truth] = []
     answers: list[Answer] = []
     unlabelled = 0
-    for chunk in chunks(split):
+    for chunk in _chunks(split):
         labelled = [example for example in chunk if example.labelled]
         unlabelled += len(chunk) - len(labelled)
         # Answers to a secret test set get no score, but can be submitted.
@@ -60,8 +62,8 @@ def _evaluate_split(
         missing = [example for example in wanted if example.row not in known]
         advance(len(chunk) - len(missing))
         if missing:
-            new = answer(model(), split, missing, asking, advance)
-            known |= {each.row: each for each in new}
+            new = {each.row: each for each in answerer.answer(missing, advance)}
+            known |= new
             if saved:
                 saved.add(split, missing, new)
         truths += [example.truth for example in labelled]
@@ -72,7 +74,7 @@ def _evaluate_split(
     return result
 
 
-def chunks(examples: Iterable[EvalExample]) -> Iterator[list[EvalExample]]:
+def _chunks(examples: Iterable[EvalExample]) -> Iterator[list[EvalExample]]:
     chunk: list[EvalExample] = []
     characters = 0
     for example in examples:

@@ -1,6 +1,5 @@
 """The folder of `eval --out`: the scores, and every answer, so that a run can resume."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from ..errors import EvaluationError, option
 from ..files import atomic_path
 from ..outputs.folder import data_files
 from ..overwriting import OverwriteGuard
-from .answer_files import answer_line, answers_path, read_lines
+from .answer_files import AnswerFile, answer_line, answers_path
 from .results import Answer, TaskResult
 from .results_file import RESULTS_FILE, ResultsFile, Scoring, task_key
 from .split import EvalExample, EvalSplit
@@ -23,19 +22,34 @@ class SavedAnswers:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self.warnings: list[str] = []
 
-    def start(self, split: EvalSplit) -> dict[int, Answer]:
-        """The answers that earlier runs saved, by row."""
-        path = self._answers_path(split)
-        lines = read_lines(path) if path.exists() else ()
-        return {saved.answer.row: saved.answer for _, saved in lines if saved}
+    def start(self, split: EvalSplit, predictions: str | None = None) -> dict[int, Answer]:
+        """The undamaged answers that earlier runs saved, by row. Removes the others.
 
-    def add(self, split: EvalSplit, examples: Sequence[EvalExample], answers: list[Answer]) -> None:
+        `predictions` is a digest of answers that were made elsewhere.
+        """
+        if not (path := self._answers_path(split)).exists():
+            return {}
+        found = AnswerFile.read(path)
+        if found.damaged:
+            self.warnings.append(
+                f"{path}:{found.damaged[0]}: this answer is damaged. Damaged answers "
+                f"({len(found.damaged):,}) are dropped, and made again where they are needed."
+            )
+        if found.damaged or found.unfinished:
+            broken = {*found.damaged, found.unfinished}
+            with atomic_path(path) as new, new.open("wb") as file, path.open("rb") as old:
+                file.writelines(line for number, line in enumerate(old, 1) if number not in broken)
+        return {row: saved.answer for row, saved in found.answers.items()}
+
+    def add(
+        self, split: EvalSplit, examples: list[EvalExample], answers: dict[int, Answer]
+    ) -> None:
         path = self._answers_path(split)
         path.parent.mkdir(exist_ok=True)
         with path.open("ab") as file:
-            for example, answer in zip(examples, answers, strict=True):
-                file.write(answer_line(example, answer))
+            file.writelines(answer_line(x, answers[x.row]) for x in examples if x.row in answers)
 
     def finish(self, *results: TaskResult) -> None:
         """Does nothing: only the `SavedRun` saves scores."""
@@ -48,7 +62,6 @@ class SavedRun(SavedAnswers):
     def __init__(self, folder: Path, new: ResultsFile) -> None:
         """Goes on with the folder's results file, or starts with `new` if there is none."""
         super().__init__(folder)
-        self.warnings: list[str] = []
         self._file, self._has_model = new, new.setup != FROM_PREDICTIONS
         # Reading refuses any other file of this name.
         OverwriteGuard().check(path := folder / RESULTS_FILE, is_ours=True)
@@ -66,7 +79,6 @@ class SavedRun(SavedAnswers):
         self._file = replace(new, data=saved.data, scoring=saved.scoring, tasks=saved.tasks)
 
     def start(self, split: EvalSplit, predictions: str | None = None) -> dict[int, Answer]:
-        """`predictions` is a digest of answers that were made elsewhere."""
         key, path, file = split.key, self._answers_path(split), self._file
         guard = OverwriteGuard(data_files([split.task.dataset]))
         guard.check(path, lambda path: _holds_answers(path, started=key in file.data))
@@ -88,7 +100,7 @@ class SavedRun(SavedAnswers):
             lambda task: split.fingerprints(task) | own,
             keep_unlabelled=True,
         )
-        answers = {} if changed else self._repair(split)
+        answers = {} if changed else super().start(split)
         if is_old and self._has_model:
             changed += migrations.outdated_answers(split, file, answers.values())
         elif old_cut != cut and any(each.truncated for each in answers.values()):
@@ -105,25 +117,6 @@ class SavedRun(SavedAnswers):
         self._file.tasks = list(tasks.values())
         self._file.write(self._folder / RESULTS_FILE)
 
-    def _repair(self, split: EvalSplit) -> dict[int, Answer]:
-        """The undamaged answers. Removes the others from the file."""
-        path, answers, broken = self._answers_path(split), {}, []
-        for number, (line, saved) in enumerate(read_lines(path), 1):
-            if saved:
-                answers[saved.answer.row] = saved.answer
-            else:
-                broken.append((number, line.endswith(b"\n")))
-        # Half a last line is what a killed run leaves, and no cause for a warning.
-        if damaged := [number for number, whole in broken if whole]:
-            self.warnings.append(
-                f"{path}:{damaged[0]}: this answer is damaged. Damaged answers ({len(damaged):,}) "
-                "are dropped, and made again where they are needed."
-            )
-        if broken:
-            with atomic_path(path) as scratch, scratch.open("wb") as file:
-                file.writelines(line for line, saved in read_lines(path) if saved)
-        return answers
-
     def _stale(self, what: str, changed: list[str], advice: str = "") -> EvaluationError:
         return EvaluationError(
             f"{self._folder}: {what} were made with another {' and '.join(changed)}. {advice}"
@@ -138,4 +131,4 @@ def _holds_answers(path: Path, started: bool) -> bool:
     if started and not first.endswith(b"\n") and b'{"row": '.startswith(first[:8]):
         return True
     is_answer = first.startswith(b'{"row": ') and b'"unfinished": ' in first
-    return is_answer or (started and any(saved for _, saved in read_lines(path)))
+    return is_answer or (started and bool(AnswerFile.read(path).answers))

@@ -25,7 +25,7 @@ class Selection:
     def open(self, results: Results) -> list[EvalSplit]:
         """Opens each task's split before any long work. Failures are recorded in `results`."""
         opened = open_splits(self.tasks, self._split_of, keep_unlabelled=True)
-        results.failures |= {each.task.name: each.message for each in opened.failures}
+        results.failures.update((each.task.name, each.message) for each in opened.failures)
         pass_gate(self.experiment, [lazy for _, lazy in opened.splits], text_only=True)
         return [EvalSplit(task, lazy, self.limit) for task, lazy in opened.splits]
 

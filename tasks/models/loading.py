@@ -11,9 +11,9 @@ from ..vocabulary.pretrained import open_pretrained
 from ..vocabulary.quiet import quiet_transformers
 from .adapters import find_adapter
 from .backend import Backend
+from .integrity import check_model
 from .options import ModelOptions
-from .recorded_checksums import check_model
-from .recorded_vocabulary import RecordedVocabulary, read_vocabulary
+from .records import RecordedVocabulary, read_vocabulary
 from .speech_model import SpeechModel
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from ..errors import SourceError, StoreError, option
 from ..experiment.specs import DatasetSpec
-from ..files import LOCAL
 from ..locks import locked
 
 _LOCK = ".promptmix.lock"
@@ -45,7 +44,3 @@ def data_files(datasets: Iterable[DatasetSpec]) -> Iterator[Path]:
             with suppress(SourceError):  # Reading the dataset reports it.
                 for paths in dataset.source.local.files().values():
                     yield from paths
-
-
-def update_text(path: Path, text: str) -> None:
-    LOCAL.update(path, text.encode())

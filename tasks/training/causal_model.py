@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM
 from ..errors import TrainingError
 from ..examples.causal import CausalFormat
 from ..models.loading import ModelFiles
-from ..models.recorded_format import record_format
+from ..models.records import record_format
 from ..vocabulary.quiet import quiet_transformers
 from .causal_loss import CausalLoss
 from .model import TrainableModel, load_weights

@@ -13,7 +13,7 @@ from ..errors import TrainingError, option
 from ..files import PARTIAL_SUFFIX, atomic_path
 from ..locks import LockError, locked
 from ..manifest import FOLDER_MANIFEST, Manifest
-from ..models.recorded_checksums import WEIGHTS_SUFFIX, listed_files
+from ..models.integrity import WEIGHTS_SUFFIX, listed_files
 from ..overwriting import OverwriteGuard
 from ..verifying import Check, folder_checks, left_overs, run_checks
 from .state import OPTIMIZER_FILE, SHARDS_FOLDER, STATE_FILE

@@ -8,7 +8,7 @@ from transformers import AutoModelForSeq2SeqLM
 
 from ..errors import TrainingError
 from ..models.loading import ModelFiles
-from ..models.recorded_vocabulary import RecordedVocabulary, record_vocabulary
+from ..models.records import RecordedVocabulary, record_vocabulary
 from ..models.shifting import move_rows, shifted_tokenizer, token_name
 from ..progress import status
 from ..vocabulary import TextEncoder

@@ -10,7 +10,7 @@ import pyarrow as pa
 import torch
 
 from ..errors import SourceError, TrainingError, option
-from ..evaluation.answering import Asking
+from ..evaluation.answering import Asking, ask
 from ..evaluation.metrics import Truth
 from ..evaluation.prompting import Prompting
 from ..evaluation.results import Results
@@ -73,7 +73,7 @@ class Validation:
         A task that cannot be scored is an error at step 0, later a warning.
         """
         try:
-            results = evaluate(self._scored, lambda: self._backend, self._asking)
+            results = evaluate(self._scored, ask(lambda: self._backend, self._asking))
         except ModelError as error:
             results = Results(failures={task.name: str(error) for task in self._scored.tasks})
         if results.failures and step == 0:

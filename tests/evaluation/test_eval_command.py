@@ -3,6 +3,7 @@ import json
 import pytest
 
 import promptmix
+from promptmix.checksums import unseal
 from promptmix.models.torch_backend import TorchBackend
 
 # Sorted by label, with an unlabelled row at the end.
@@ -125,7 +126,7 @@ def test_answers_without_their_results_file_are_made_again(run, tmp_path, ranked
 def test_a_results_file_that_cannot_be_read_is_named(run, tmp_path, changes, message):
     run(TWIN, "--out", tmp_path / "out")
     path = tmp_path / "out/results.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+    path.write_text(json.dumps(unseal(path.read_bytes()) | changes))
 
     assert message in run(TWIN, "--out", tmp_path / "out").err
 

@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import promptmix
-from promptmix.models.recorded_format import RECORD_FILE, record_format
+from promptmix.models.records import FORMAT_FILE, record_format
 from promptmix.models.torch_backend import TorchBackend
 from promptmix.vocabulary import ModelSpec
 
@@ -120,7 +120,7 @@ def test_a_checkpoints_record_wins_over_the_toml_file_and_not_the_flag(run, tiny
     assert answers(tmp_path / "a") == answers(tmp_path / "b")
     assert other.json["prompt_format"] == "completion"
     assert "was trained in the format chat" in other.err
-    (folder / RECORD_FILE).write_text('{"format": 1, "prompt_format": "chatty", "system": null}')
+    (folder / FORMAT_FILE).write_text('{"format": 1, "prompt_format": "chatty", "system": null}')
     assert "is damaged" in run(TWIN, "--model", folder).err
 
 

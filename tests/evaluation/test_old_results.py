@@ -1,10 +1,13 @@
 """Results of earlier releases stay current only if a model would give the same answers now."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
 import promptmix
+from promptmix.checksums import unseal
 from promptmix.errors import EvaluationError
 from promptmix.models.torch_backend import TorchBackend
 
@@ -24,7 +27,7 @@ def again(write_experiment, tmp_path, monkeypatch):
             return promptmix.evaluate("d_ask", sheet, model=model, out=out, **(options or {}))
 
         evaluate(OLD, {"input_eos": False, "max_new_tokens": 2} | (old or {}))
-        saved = json.loads((out / "results.json").read_text())
+        saved = unseal((out / "results.json").read_bytes())
         del saved["data"]["d_ask/test"]["cut"]
         saved["setup"] |= {"max_new_tokens": 256}
         saved["setup"] = {key: value for key, value in saved["setup"].items() if key != setup}
@@ -92,6 +95,14 @@ def test_an_instruct_models_answers_to_plain_text_are_stale_and_still_open(
     with pytest.raises(EvaluationError, match="now the model's chat template"):
         again(tiny_chat, setup="prompt format")
     assert cli("report", tmp_path / "out", "--out", tmp_path / "page.html").status == 0
+
+
+def test_a_changed_score_of_0_3_0_is_damage(cli, tmp_path):
+    released = Path(__file__).parents[1] / "promises/stored/0.3.0/results"
+    path = shutil.copytree(released, tmp_path / "results") / "results.json"
+    path.write_text(path.read_text().replace('"accuracy": 25.0', '"accuracy": 75.0'))
+
+    assert "the results are damaged" in cli("report", path, "--out", tmp_path / "page.html").err
 
 
 def test_doubtful_scores_of_0_2_0_are_named_and_kept_apart(cli, tmp_path):

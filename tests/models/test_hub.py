@@ -11,7 +11,7 @@ import pytest
 
 from promptmix.errors import VocabularyError
 from promptmix.models import ModelError, ModelOptions, load_model
-from promptmix.models.recorded_vocabulary import record_vocabulary
+from promptmix.models.records import record_vocabulary
 from promptmix.vocabulary import TextEncoder, VocabularySpec, load_encoder
 from promptmix.vocabulary.download import model_path
 from promptmix.vocabulary.spec import HubModel

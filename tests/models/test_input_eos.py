@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from promptmix.models.input_eos import decide_input_eos
-from promptmix.models.recorded_vocabulary import RECORD_FILE, record_vocabulary
+from promptmix.models.records import VOCABULARY_FILE, record_vocabulary
 from promptmix.vocabulary import VocabularySpec, load_encoder
 
 
@@ -33,9 +33,9 @@ def test_a_checkpoints_record_yields_only_to_the_flag(checkpoint):
 
 
 def test_an_older_checkpoint_has_no_eos(checkpoint):
-    record = json.loads((checkpoint / RECORD_FILE).read_text())
+    record = json.loads((checkpoint / VOCABULARY_FILE).read_text())
     del record["input_eos"]
-    (checkpoint / RECORD_FILE).write_text(json.dumps(record))
+    (checkpoint / VOCABULARY_FILE).write_text(json.dumps(record))
 
     assert not decide(checkpoint, configured=True)
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from promptmix.models import ModelError, ModelOptions, load_model, model_fingerprint
-from promptmix.models.recorded_format import record_format
+from promptmix.models.records import record_format
 from promptmix.vocabulary import ModelSpec
 
 # The last has more padding than the prefix has tokens.

@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import promptmix
 from promptmix.errors import TrainingError
-from promptmix.models.recorded_format import read_format
+from promptmix.models.records import read_format
 from promptmix.training.trainer import Trainer
 from promptmix.vocabulary.location import locate
 

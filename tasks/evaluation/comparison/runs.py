@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ... import migrations
 from ...errors import EvaluationError
-from ..answer_files import SavedAnswer, answers_path, read_lines
+from ..answer_files import AnswerFile, SavedAnswer, answers_path
 from ..results import Results, TaskResult
 from ..results_file import RESULTS_FILE, ResultsFile
 
@@ -28,18 +28,10 @@ class Run:
         path = answers_path(self.folder, task.name, task.split)
         if not path.is_file():
             raise EvaluationError(f"{path}: the saved answers are missing. {RUN_AGAIN}")
-        answers = {}
-        for number, (line, saved) in enumerate(read_lines(path), 1):
-            if saved:
-                answers[saved.answer.row] = saved
-            elif line.endswith(b"\n"):
-                raise EvaluationError(f"{path}:{number}: this answer is damaged. {RUN_AGAIN}")
-        if len(answers) < task.examples:
-            raise EvaluationError(
-                f"{path} is damaged: it has {len(answers):,} of the {task.examples:,} answers "
-                f"that were scored. {RUN_AGAIN}"
-            )
-        return answers
+        found = AnswerFile.read(path)
+        if problem := found.problem(task.examples):
+            raise EvaluationError(f"{path} is damaged ({problem}). {RUN_AGAIN}")
+        return found.answers
 
 
 def results_file(path: Path) -> Path:

@@ -1,18 +1,20 @@
 """Scores predictions that were made elsewhere."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...errors import EvaluationError
 from ...examples.fingerprints import digest
+from ...models.backend import Advance
 from ...outputs.folder import writing_in
 from ..answer_files import fails_checksum
-from ..results import Answer, Results, TaskResult, score_task
+from ..results import Answer, Results
 from ..results_file import ResultsFile
-from ..run import TASK_PROBLEMS, chunks
+from ..run import Answerer, evaluate
 from ..saved_run import FROM_PREDICTIONS, SavedRun
 from ..selection import Selection
 from ..split import EvalExample, EvalSplit
@@ -34,23 +36,14 @@ def score_files(selection: Selection, path: Path, out: Path | None = None) -> Re
         )
     if out and out.resolve() == path.resolve():
         raise EvaluationError(f"{path} holds the predictions. Save the results in another folder.")
-    results, saved = Results(), None
-    with ExitStack() as stack:
-        if out:
-            stack.enter_context(writing_in(out))
-            saved = SavedRun(out, ResultsFile(str(path), FROM_PREDICTIONS))
-        for item in selection.open(results):
-            try:
-                results.tasks.append(_score_split(item, path, saved, results.warnings))
-            except TASK_PROBLEMS as error:
-                results.failures[item.task.name] = str(error)
-    results.warnings += saved.warnings if saved else []
-    return results
+    warnings: list[str] = []
+    with writing_in(out) if out else nullcontext():
+        saved = SavedRun(out, ResultsFile(str(path), FROM_PREDICTIONS)) if out else None
+        results = evaluate(selection, partial(_answerer, path, warnings), saved=saved)
+    return replace(results, warnings=warnings + (saved.warnings if saved else []))
 
 
-def _score_split(
-    split: EvalSplit, path: Path, saved: SavedRun | None, warnings: list[str]
-) -> TaskResult:
+def _answerer(path: Path, warnings: list[str], split: EvalSplit) -> Answerer:
     files = find_files(path, split, warnings)
     # Only digests are kept, since a split of long documents may not fit in memory.
     examples = [replace(example, inputs=text_digest(example.inputs)) for example in split]
@@ -67,15 +60,13 @@ def _score_split(
             f"{files[0]}: {len(absent):,} of the {len(labelled):,} labelled examples of "
             f"{split.split} have no prediction, the first in row {absent[0]}. Add them."
         )
-    truths = [example.truth for example in labelled]
+
+    def answer(asked: list[EvalExample], advance: Advance) -> list[Answer]:
+        advance(len(asked))
+        return [answers[example.row] for example in asked if example.row in answers]
+
     ordered = [answers[example.row] for example in labelled]
-    result = score_task(split, truths, ordered, len(examples) - len(labelled))
-    if saved:
-        known = saved.start(split, digest([(each.prediction, each.scores) for each in ordered]))
-        for chunk in chunks(x for x in split if x.labelled and x.row not in known):
-            saved.add(split, chunk, [answers[example.row] for example in chunk])
-        saved.finish(result)
-    return result
+    return Answerer(answer, digest([(each.prediction, each.scores) for each in ordered]))
 
 
 def _read_answers(

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 import promptmix
+from promptmix.checksums import unseal
 
 SIZE = 40
 ROWS = [{"text": f"pet number {n} is here", "label": int(n % 4 > 0)} for n in range(SIZE)]
@@ -53,7 +54,7 @@ def compare(cli):
 def make_old(*folders):
     """Leaves only what version 0.2.0 wrote for generated answers."""
     for folder in map(Path, folders):
-        saved = json.loads((folder / "results.json").read_text())
+        saved = unseal((folder / "results.json").read_bytes())
         del saved["scoring"]
         saved["format"] = 1
         for task in saved["tasks"]:
@@ -216,8 +217,11 @@ def test_only_shared_prompts_and_rows_are_compared(save, compare):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text.replace('"prediction": "cat"', '"prediction": "dog"', 1), ":1: this"),
-        (lambda text: text.replace("checksum", "checksun", 1), ":1: this answer is damaged"),
+        (
+            lambda text: text.replace('"prediction": "cat"', '"prediction": "dog"', 1),
+            "is damaged (line 1)",
+        ),
+        (lambda text: text.replace("checksum", "checksun", 1), "is damaged (line 1)"),
         (lambda text: text[:-9], "it has 39 of the 40 answers"),
     ],
 )
@@ -228,7 +232,7 @@ def test_damaged_answers_are_refused_and_made_again(save, compare, damage, messa
     path.write_text(damage(path.read_text()))
 
     assert message in compare().err
-    assert ("is damaged" in save("b", pets_one=RIGHT).err) == message.startswith(":1")
+    assert ("is damaged" in save("b", pets_one=RIGHT).err) == ("line" in message)
     assert compare().json == whole
 
 
