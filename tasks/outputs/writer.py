@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 SCRATCH = Path(".promptmix-store", f"v{VERSIONS['store']}")
 # Datasets are written in groups with about this much text, which bounds the scratch folder.
-_BYTES_AT_ONCE = 2**31
+BYTES_AT_ONCE = 2**31
 # An export's manifest holds every task, so saving it after each file would take quadratic time.
 _SECONDS_BETWEEN_SAVES = 5
 
@@ -92,7 +92,7 @@ def _groups(targets: list[_Target]) -> Iterator[list[_Target]]:
             group.append(target)
             splits = (target.asked[name].lazy for name in target.to_write)
             size += sum(len(lazy.rows) * lazy.example_bytes for lazy in splits)
-        if size > _BYTES_AT_ONCE:
+        if size > BYTES_AT_ONCE:
             yield group
             group, size = [], 0
     yield group

@@ -37,9 +37,9 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*.arrow")}
 
 
-def test_the_store_is_reused_and_holds_what_the_export_holds(experiment, run):
+def test_the_store_is_made_again_and_holds_what_the_export_holds(experiment, run):
     (prepared,) = run("prepare", TASK, "--split", "validation")["tasks"]
-    assert prepared["reused"]
+    assert not prepared["reused"]
     examples = promptmix.stream(TASK, experiment, "validation", epochs=1)
     assert sorted(examples, key=lambda x: x["row"]) == [
         {"task": TASK, "row": n, **line}
@@ -47,13 +47,13 @@ def test_the_store_is_reused_and_holds_what_the_export_holds(experiment, run):
     ]
 
 
-def test_nothing_in_the_home_is_stale_or_made_again(run):
-    before = contents("home")
+def test_the_old_entries_of_the_store_can_be_pruned(run):
+    old = {path.parent.resolve() for path in contents("home/store")}
+    run("prepare", "train")
+
+    removed = run("store", "--prune", "--stale", "--unfinished")["entries"]
+    assert {Path(entry["path"]).resolve() for entry in removed} == old
     assert all(task["reused"] for task in run("prepare", "train")["tasks"])
-    listed = run("store", "--prune", "--stale", "--unfinished", "--dry-run")
-    assert listed["entries"] == []
-    assert len(run("store")["row_copies"]) == 2
-    assert contents("home") == before
 
 
 def test_the_copies_of_rows_give_the_same_examples_again(experiment, run):

@@ -36,7 +36,7 @@ def cluster(tmp_path, write_experiment, sample_vocabulary):
         folder.mkdir()
     shutil.copy(sample_vocabulary, launcher)
     rows = {"cats": {"train": ROWS, "test": ROWS[:5]}, "dogs": ROWS[:7], "fish": ROWS[:3]}
-    sheet = write_experiment(rows=rows, toml='vocabulary = "launcher/spiece.model"')
+    sheet = write_experiment(rows=rows, toml='vocabulary = "launcher/spiece.model"\ngate = false')
     # Every Python process imports this at its start, Beam's workers included.
     (tmp_path / "site").mkdir()
     shutil.copy(Path(__file__).with_name("vault.py"), tmp_path / "site/sitecustomize.py")
@@ -92,6 +92,16 @@ def test_workers_that_share_only_the_url_write_what_one_machine_does(cluster, tm
 
 
 @pytest.mark.slow
+def test_workers_get_a_models_tokenizer_from_the_launcher(cluster, tiny_chat, tmp_path):
+    model = ["--model", shutil.copytree(tiny_chat, tmp_path / "launcher/model"), "--split", "test"]
+    remote = cluster.cache("--out", URL, "--beam", PROCESSES, *model)
+    assert remote.returncode == 0, remote.stderr
+
+    assert remote.stdout == cluster.cache("--out", tmp_path / "local", *model).stdout
+    assert cluster.cached() == cached(tmp_path / "local") != {}
+
+
+@pytest.mark.slow
 def test_broken_sources_and_templates_are_reported_as_on_one_machine(cluster, tmp_path):
     (tmp_path / "dogs/train.jsonl").write_text('{"text": \n')
     (tmp_path / "fish/train.jsonl").unlink()
@@ -117,11 +127,15 @@ def test_a_failed_run_goes_on_from_its_staged_shards(cluster, tmp_path):
     assert "Traceback" not in failed.stderr
     assert "cats_kind/COMPLETED" not in cluster.objects()
 
-    name, cut = min(cluster.objects("*.arrow").items())
-    cut.write_bytes(cut.read_bytes()[:-1])
+    for path in (damaged := cluster.objects("*000000006000.arrow")).values():
+        path.write_bytes(bytes(path.stat().st_size))
     before = cluster.times("*.arrow")
+    again = cluster.cache("--out", URL, "--beam", "", VAULT_REFUSES="cats_kind/train.tfrecord")
+    (name,) = dict(cluster.times("*.arrow").items() - before.items())
+    assert name in damaged
+    assert f"{name} is damaged" in again.stderr
     assert cluster.cache("--out", URL, "--beam", "").returncode == 0
-    assert dict(cluster.times("*.arrow").items() - before.items()).keys() == {name}
+    assert name not in cluster.objects()
 
     cluster.cache("--out", tmp_path / "local")
     assert cluster.cached() == cached(tmp_path / "local")

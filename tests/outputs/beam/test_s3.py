@@ -72,10 +72,4 @@ def test_a_cache_in_s3_is_finished_reused_and_mended(cli, write_experiment, buck
     blank("cache/n_say/train", "-of-00001")
     assert "train.tfrecord-00000-of-00001 is damaged" in cache().err
     assert objects() == local
-
-    blank("cache/n_say/train", "-of-00001")
-    blank("cache/.promptmix-store/", "029.arrow")
-    assert "029.arrow is damaged. Run the command again" in cache().err
-    assert "COMPLETED" not in objects()
-    assert cache().status == 0
-    assert objects() == local
+    assert not [name for name in objects("cache/.promptmix-store/") if name.endswith(".arrow")]

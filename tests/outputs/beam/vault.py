@@ -70,7 +70,8 @@ class Vault(FileSystem):
 
 
 def keep_to_own_disk(launchers, workers):
-    own = tempfile.mkdtemp(dir=workers)
+    # A worker's child processes are on its machine.
+    own = os.environ.setdefault("OWN_DISK", tempfile.mkdtemp(dir=workers))
     os.environ["PROMPTMIX_HOME"] = tempfile.tempdir = own
 
     def refuse(event, arguments):
