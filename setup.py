@@ -40,7 +40,7 @@ setup(
         "sacrebleu>=2.4",
         "scipy>=1.11",
         # 0.2.3 also breaks `import seqio` beside protobuf 6.
-        "sentencepiece>=0.2.1,<0.2.2",  # vocabulary/fast/viterbi.py rounds as this one does.
+        "sentencepiece>=0.2.1,<0.2.2",  # Our fast/viterbi.py rounds as this one does.
         "seqio>=0.0.20",
         "t5>=0.9.4",
         "tensorflow>=2.15",

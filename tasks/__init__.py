@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from .mixing.torch_dataset import TorchDataset
     from .registry.speech import SpeechFeatureConverter
     from .registry.vocabulary import ShiftedVocabulary
-    from .vocabulary.pretrained import PromptFormat
+    from .vocabulary.spec import PromptFormat
 
 __all__ = [
     "PromptmixError",

@@ -4,7 +4,7 @@ import pytest
 
 import promptmix
 from promptmix.errors import TemplateError
-from promptmix.vocabulary.chat_template import ChatTemplate
+from promptmix.vocabulary.huggingface.chat_template import ChatTemplate
 
 REFUSED = [
     "{{ namespace(__html__=1) is defined }}",

@@ -20,7 +20,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
 import promptmix
-from promptmix.examples.causal import CausalFormat
+from promptmix.examples.kinds.causal import CausalFormat
 from promptmix.training.causal_model import CausalModel
 from promptmix.training.options import TrainOptions
 from promptmix.training.recipe import CausalRecipe

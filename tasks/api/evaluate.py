@@ -19,7 +19,7 @@ from ..outputs.folder import local_folder
 
 if TYPE_CHECKING:
     from ..experiment.loading import ExperimentLike
-    from ..vocabulary.pretrained import PromptFormat
+    from ..vocabulary.spec import PromptFormat
 
 
 def evaluate(

@@ -15,7 +15,7 @@ from ..progress import status
 from ..results import Table
 from ..sources.hub_failures import MissingDatasetError
 from ..vocabulary import load_encoder, load_tokenizer
-from ..vocabulary.pretrained import open_pretrained
+from ..vocabulary.huggingface.pretrained import open_pretrained
 
 
 @dataclass(frozen=True)

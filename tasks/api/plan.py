@@ -16,7 +16,7 @@ from ..experiment.plan import Plan, Total, plan_mixture, totals
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment
 from ..results import Table
-from ..vocabulary.pretrained import PromptFormat
+from ..vocabulary.spec import PromptFormat
 
 if TYPE_CHECKING:
     from ..mixing.padding import PaddingEstimate

@@ -19,7 +19,7 @@ from ..results import Table
 
 if TYPE_CHECKING:
     from ..experiment.loading import ExperimentLike
-    from ..vocabulary.pretrained import PromptFormat
+    from ..vocabulary.spec import PromptFormat
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from ..experiment.loading import ExperimentLike
     from ..outputs.encoder import Encoder
     from ..outputs.schemas import SchemaName
-    from ..vocabulary.pretrained import PromptFormat
+    from ..vocabulary.spec import PromptFormat
 
 _FORMATS = ("parquet", "jsonl")
 

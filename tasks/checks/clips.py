@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from ..errors import ExperimentError, SourceError, VocabularyError
+from ..examples.kinds.speech import check_vocabulary
 from ..examples.lazy import LazySplit
-from ..examples.speech import check_vocabulary
 from ..jobs import Runner
 from ..sources.speech_rows import SpeechRows
 from ..store.audio import find_audio

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..examples.causal import CausalFormat
+from ..examples.kinds.causal import CausalFormat
 from ..prompts.prompt import SEVERAL_TARGETS_FIX
 from ..prompts.shapes import MALFORMED
 from ..prompts.shapes.messages import IGNORED

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import ModelError, PromptmixError, TemplateError
-from ..examples.causal import LOSS_COLUMNS, with_sequences
+from ..examples.kinds.causal import LOSS_COLUMNS, with_sequences
 from ..prompts.prompt import Prompt
-from ..vocabulary.pretrained import open_pretrained
+from ..vocabulary.huggingface.pretrained import open_pretrained
 from .arrays import lengths
 from .batch import SIDES, Batch
 from .checked_split import CheckedSplit

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..errors import ModelError, TemplateError
-from ..examples.causal import CausalFormat
+from ..examples.kinds.causal import CausalFormat
 from ..examples.limits import prompt_format_of
 from ..vocabulary import ModelSpec
-from ..vocabulary.pretrained import open_pretrained
+from ..vocabulary.huggingface.pretrained import open_pretrained
 from .checked_split import CheckedSplit
 from .findings import Finding, Severity
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ..vocabulary import Tokenizer, load_tokenizer
-from ..vocabulary.pretrained import open_pretrained
+from ..vocabulary.huggingface.pretrained import open_pretrained
 from .arrays import any_item, first_matches, holds_text, lengths
 from .batch import SIDES, Batch
 from .checked_split import CheckedSplit

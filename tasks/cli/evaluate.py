@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from ..vocabulary.pretrained import PromptFormat
+from ..vocabulary.spec import PromptFormat
 from .options import (
     DEFAULT_EXPERIMENT,
     ExperimentOption,

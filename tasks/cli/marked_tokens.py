@@ -9,7 +9,7 @@ from rich.cells import cell_len, chop_cells
 from .output import plain, say_verbatim, screen_width
 
 if TYPE_CHECKING:
-    from ..examples.formats import Piece
+    from ..examples.kinds.base import Piece
 
 LEGEND = "Lines marked `loss` are trained. ↵ is a line feed, and · a space at a line's edge."
 _MARGINS = {True: "loss > ", False: "     | "}

@@ -7,7 +7,7 @@ import typer
 from ..experiment.files import FALLBACK, built_in_experiments, experiment_by_default
 from ..experiment.loading import load
 from ..experiment.specs import Experiment
-from ..vocabulary.pretrained import PromptFormat
+from ..vocabulary.spec import PromptFormat
 from .output import warn
 
 DEFAULT_EXPERIMENT = FALLBACK

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import EvaluationError, ModelError, option
-from ..examples.causal import CausalFormat
+from ..examples.kinds.causal import CausalFormat
 from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for
 from ..experiment.specs import TaskSpec
 from ..models.backend import Advance, Backend, Request, Stop

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import EvaluationError, option
-from ..examples.causal import CausalFormat
 from ..examples.fingerprints import digest
+from ..examples.kinds.causal import CausalFormat
 from ..models import ModelOptions, load_model, model_fingerprint
 from ..outputs.folder import writing_in
 from .answering import Asking, ask

@@ -8,8 +8,9 @@ from ..models.input_eos import decide_input_eos
 from ..models.loading import ModelFiles
 from ..models.records import read_format
 from ..vocabulary import VocabularySpec
-from ..vocabulary.pretrained import ModelSpec, PromptFormat, open_pretrained
-from ..vocabulary.quiet import quiet_transformers
+from ..vocabulary.huggingface.pretrained import open_pretrained
+from ..vocabulary.huggingface.quiet import quiet_transformers
+from ..vocabulary.spec import ModelSpec, PromptFormat
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..examples.fingerprints import data_fingerprint, recipe
-from ..examples.formats import Format
 from ..examples.index.batches import sample_rows
+from ..examples.kinds.base import Format
 from ..examples.lazy import LazySplit
 from ..examples.text import text_schema
 from ..experiment.specs import TaskSpec

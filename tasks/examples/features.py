@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..experiment.specs import TaskSpec
-from .formats import format_of
+from .kinds import format_of
 from .text import text_schema
 from .twins import expand_choices
 

@@ -34,7 +34,7 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
     It needs no dataset, and is the same for a task and its twin. With `text_only`, it has only
     the parts that decide the text.
     """
-    from .formats import format_of
+    from .kinds import format_of
 
     prompt, template = task.prompt, task.prompt.template
     parts: dict[str, Any] = {

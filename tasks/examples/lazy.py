@@ -15,10 +15,11 @@ from ..prompts.conversation import Conversation
 from ..prompts.rows import RowBatch
 from ..sources import Rows
 from .fingerprints import data_fingerprint, split_fingerprint, training_rows
-from .formats import Format, format_of
 from .index.batches import FIRST_BATCH_ROWS, growing_batches
 from .index.scan import sharing_rows
 from .index.split_index import SplitIndex, count_choices, example_column, find_indexes
+from .kinds import format_of
+from .kinds.base import Format
 from .labels import read_labels
 from .split import Split
 from .text import Examples, TextMaker, read_batch, text_schema

@@ -1,7 +1,8 @@
 """The length limits that a user gives. The prompt format decides which of them apply."""
 
 from ..errors import UsageError, option
-from ..vocabulary.pretrained import ModelSpec, PromptFormat, open_pretrained
+from ..vocabulary.huggingface.pretrained import open_pretrained
+from ..vocabulary.spec import ModelSpec, PromptFormat
 
 T0_LENGTHS = {"inputs": 1024, "targets": 256}
 _LENGTH = 2048

@@ -9,8 +9,8 @@ from ..experiment.specs import TaskSpec
 from ..prompts.prompt import SEVERAL_TARGETS_FIX
 from ..prompts.rows import match_columns
 from ..sources import Rows
-from .causal import LOSS_COLUMNS
-from .formats import Piece
+from .kinds.base import Piece
+from .kinds.causal import LOSS_COLUMNS
 from .lazy import LazySplit
 
 

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from ..prompts.shapes import SHAPES
 from ..toml_file import TABLE, Count, Positive, Texts
-from ..vocabulary.pretrained import PromptFormat
+from ..vocabulary.spec import PromptFormat
 from .rates import RATE_KINDS
 from .specs import RateRule
 

@@ -15,7 +15,7 @@ from ..errors import ExperimentError, counted, first_few, option
 from ..prompts.prompt import Prompt
 from ..sources import Source
 from ..vocabulary import ModelSpec, VocabularySpec
-from ..vocabulary.pretrained import PromptFormat
+from ..vocabulary.spec import PromptFormat
 
 DEFAULT_CAP = 500_000
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..examples.fingerprints import digest
-from ..examples.layout import Counts, Placed
+from ..examples.kinds.layout import Counts, Placed
 from ..examples.limits import default_limits
 from ..jobs import core_count
 from ..migrations import old_window_start

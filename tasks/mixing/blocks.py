@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..examples.formats import Format
 from ..examples.index.batches import BYTES_AT_ONCE
+from ..examples.kinds.base import Format
 from ..examples.lazy import Request, take_all
 from ..prompts.conversation import Conversation
 from .failing_rows import ROW_ERRORS, advising_to_skip, take_skipping

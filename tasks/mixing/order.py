@@ -11,7 +11,7 @@ import numpy as np
 from ..checks.gate import pass_mixture_gate
 from ..errors import ExperimentError, first_few, option
 from ..examples.fingerprints import digest, recipe
-from ..examples.formats import Format
+from ..examples.kinds.base import Format
 from ..experiment.rates import task_shares
 from ..experiment.specs import Experiment, MixtureSpec
 from ..randomness import derive_key, permute, scramble

@@ -8,9 +8,9 @@ from typing import Any
 
 from ..errors import ModelError
 from ..extras import require_extra
-from ..vocabulary import location
-from ..vocabulary.adapter_files import TOKENIZER_FILES, adapter_base, matching
-from ..vocabulary.location import Location
+from ..vocabulary.huggingface import location
+from ..vocabulary.huggingface.adapter_files import TOKENIZER_FILES, adapter_base, matching
+from ..vocabulary.huggingface.location import Location
 
 _WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 

@@ -3,7 +3,7 @@
 import tomllib
 
 from ..settings import packaged_data
-from ..vocabulary.quiet import quiet_transformers
+from ..vocabulary.huggingface.quiet import quiet_transformers
 from .loading import ModelFiles
 
 

@@ -5,10 +5,15 @@ from typing import Any
 
 from ..errors import ModelError, option
 from ..extras import require_extra
-from ..vocabulary.location import locate
-from ..vocabulary.model_files import is_encoder_decoder, read_config, read_tokenizer, read_weights
-from ..vocabulary.pretrained import open_pretrained
-from ..vocabulary.quiet import quiet_transformers
+from ..vocabulary.huggingface.location import locate
+from ..vocabulary.huggingface.model_files import (
+    is_encoder_decoder,
+    read_config,
+    read_tokenizer,
+    read_weights,
+)
+from ..vocabulary.huggingface.pretrained import open_pretrained
+from ..vocabulary.huggingface.quiet import quiet_transformers
 from .adapters import find_adapter
 from .backend import Backend
 from .integrity import check_model

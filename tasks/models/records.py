@@ -8,9 +8,10 @@ import msgspec
 
 from ..errors import ModelError
 from ..vocabulary import TextEncoder, VocabularySpec
-from ..vocabulary.download import model_path
-from ..vocabulary.location import Location
-from ..vocabulary.pretrained import ModelSpec, PromptFormat, open_pretrained
+from ..vocabulary.huggingface.location import Location
+from ..vocabulary.huggingface.pretrained import open_pretrained
+from ..vocabulary.sentencepiece.download import model_path
+from ..vocabulary.spec import ModelSpec, PromptFormat
 
 FORMAT_VERSION = 1
 # A name that ends in config.json is part of a model's fingerprint.

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..errors import ModelError, option
-from ..vocabulary.pretrained import positions_in
+from ..vocabulary.huggingface.pretrained import positions_in
 from ..vocabulary.tokenizer import Ids, Tokenizer
 from . import t5_scoring
 from .backend import Advance, Generated, Request, Stop

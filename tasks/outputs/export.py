@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..errors import StoreError, option
-from ..examples.formats import format_of
+from ..examples.kinds import format_of
 from ..examples.twins import expand_choices
 from ..experiment.specs import TaskSpec
 from ..files import PARTIAL_SUFFIX

@@ -15,11 +15,11 @@ from ..errors import ExperimentError, UsageError, first_few, option, suggest
 from ..examples.arrays import IDS, flat_values, lists_of
 from ..examples.features import export_columns, feature_schema
 from ..examples.fingerprints import digest, recipe
-from ..examples.formats import format_of
+from ..examples.kinds import format_of
 from ..examples.text import CONVERSATION, conversations_in
 from ..experiment.specs import Experiment, TaskSpec, refuse_speech
 from ..prompts.conversation import Conversation
-from ..vocabulary.pretrained import PromptFormat
+from ..vocabulary.spec import PromptFormat
 
 SchemaName = Literal["p3", "messages", "prompt-completion", "tokens"]
 

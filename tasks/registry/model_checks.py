@@ -8,7 +8,8 @@ from typing import cast
 import pyarrow as pa
 
 from ..errors import ModelError
-from ..examples.formats import Format, format_of
+from ..examples.kinds import format_of
+from ..examples.kinds.base import Format
 from ..examples.text import CONVERSATION
 from ..experiment.specs import TaskSpec
 

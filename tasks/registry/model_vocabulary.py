@@ -9,9 +9,9 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
-from ..examples.causal import CausalFormat
+from ..examples.kinds.causal import CausalFormat
 from ..vocabulary import ModelSpec, Tokenizer, load_tokenizer
-from ..vocabulary.pretrained import open_pretrained
+from ..vocabulary.huggingface.pretrained import open_pretrained
 from .tensors import call_python
 
 

@@ -9,7 +9,7 @@ import seqio
 import tensorflow as tf
 
 from ..examples.features import AUDIO
-from ..examples.speech import check_room
+from ..examples.kinds.speech import check_room
 from ..speech.features import MAX_FRAMES, MEL_BINS, clip_features
 from .tensors import Example, without_autograph
 

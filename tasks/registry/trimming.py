@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import tensorflow as tf
 
-from ..examples.formats import format_of
+from ..examples.kinds import format_of
 from ..experiment.specs import TaskSpec
 from .model_checks import check_model
 from .tensors import Example, without_autograph

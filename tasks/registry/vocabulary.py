@@ -10,9 +10,9 @@ import tensorflow_text
 from sentencepiece import SentencePieceProcessor
 
 from ..vocabulary import TextEncoder, VocabularySpec, load_encoder
-from ..vocabulary.download import model_path
-from ..vocabulary.encoder import IGNORED_LABEL
+from ..vocabulary.sentencepiece.download import model_path
 from ..vocabulary.spec import PEGASUS_SHIFT
+from ..vocabulary.tokenizer import IGNORED_LABEL
 
 
 class SpecVocabulary(seqio.SentencePieceVocabulary):  # type: ignore[misc]

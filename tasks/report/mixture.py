@@ -9,7 +9,7 @@ from ..checks.findings import Finding
 from ..checks.run import run_checks
 from ..errors import ExperimentError, SourceError, TemplateError
 from ..evaluation.metrics import metric_names
-from ..examples.formats import Piece
+from ..examples.kinds.base import Piece
 from ..examples.limits import prompt_format_of
 from ..examples.preview import ModelExample, preview_task
 from ..experiment.plan import Plan, plan_mixture

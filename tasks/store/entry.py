@@ -14,7 +14,7 @@ from ..files import LOCAL, Files
 from ..manifest import VERSIONS, FileEntry, Manifest, ManifestError
 from ..sources.arrow.file import ArrowFile
 from ..verifying import Check, verify_file
-from ..vocabulary.pretrained import PromptFormat
+from ..vocabulary.spec import PromptFormat
 from .counts import Counts
 
 MANIFEST = "manifest.json"

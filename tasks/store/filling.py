@@ -155,7 +155,7 @@ def _open_entry(folder: Path, lazy: LazySplit, make: Make, label: Label, files: 
     try:
         lazy.maker  # noqa: B018 (a template that does not compile is reported once)
         if lazy.task.is_speech:
-            from ..examples.speech import check_vocabulary
+            from ..examples.kinds.speech import check_vocabulary
 
             check_vocabulary(lazy.task)
         entry.manifest.files = entry.manifest.files or dict.fromkeys(_shard_names(lazy, label))

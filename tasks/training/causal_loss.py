@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..vocabulary.encoder import IGNORED_LABEL
-from ..vocabulary.quiet import quiet_transformers
+from ..vocabulary.huggingface.quiet import quiet_transformers
+from ..vocabulary.tokenizer import IGNORED_LABEL
 from .loss import Batch, Loss
 from .packed_attention import Packing, like_lengths, may_suit, packed_attention, padded
 

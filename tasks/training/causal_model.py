@@ -6,10 +6,10 @@ from typing import Any
 from transformers import AutoModelForCausalLM
 
 from ..errors import TrainingError
-from ..examples.causal import CausalFormat
+from ..examples.kinds.causal import CausalFormat
 from ..models.loading import ModelFiles
 from ..models.records import record_format
-from ..vocabulary.quiet import quiet_transformers
+from ..vocabulary.huggingface.quiet import quiet_transformers
 from .causal_loss import CausalLoss
 from .model import TrainableModel, load_weights
 

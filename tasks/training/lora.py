@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 
 from ..errors import TrainingError, option
 from ..randomness import derive_key
-from ..vocabulary.location import first_line
+from ..vocabulary.huggingface.location import first_line
 from .model import TrainableModel
 from .recipe import Recipe
 from .state import damaged

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..models.loading import ModelFiles
 from ..vocabulary import Tokenizer
-from ..vocabulary.quiet import quiet_transformers
+from ..vocabulary.huggingface.quiet import quiet_transformers
 from .loss import Loss
 from .state import SHARDS_FOLDER
 

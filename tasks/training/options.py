@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, get_type_hints
 import msgspec
 
 from ..errors import UsageError, option, suggest
-from ..vocabulary.pretrained import PromptFormat
+from ..vocabulary.spec import PromptFormat
 
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 NonNegative = Annotated[int, msgspec.Meta(ge=0)]

@@ -12,7 +12,7 @@ from accelerate.state import AcceleratorState, is_initialized
 from accelerate.utils import gather_object
 
 from ..errors import PromptmixError, TrainingError, option
-from ..vocabulary.location import first_line
+from ..vocabulary.huggingface.location import first_line
 
 Result = TypeVar("Result")
 # The others wait while the first prepares a whole mixture, or evaluates.

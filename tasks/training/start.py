@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ModelError, TrainingError, option
-from ..examples.causal import CausalFormat
+from ..examples.kinds.causal import CausalFormat
 from ..examples.lazy import LazySplit
 from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for, longest_examples
 from ..experiment.specs import Experiment
 from ..models.input_eos import decide_input_eos
 from ..models.loading import ModelFiles
 from ..vocabulary import load_encoder
-from ..vocabulary.adapter_files import tokens_name
-from ..vocabulary.pretrained import open_pretrained
-from ..vocabulary.quiet import quiet_transformers
+from ..vocabulary.huggingface.adapter_files import tokens_name
+from ..vocabulary.huggingface.pretrained import open_pretrained
+from ..vocabulary.huggingface.quiet import quiet_transformers
 from .causal_model import CausalModel
 from .model import TrainableModel
 from .options import TrainOptions

@@ -12,7 +12,7 @@ from ..models.records import RecordedVocabulary, record_vocabulary
 from ..models.shifting import move_rows, shifted_tokenizer, token_name
 from ..progress import status
 from ..vocabulary import TextEncoder
-from ..vocabulary.quiet import quiet_transformers
+from ..vocabulary.huggingface.quiet import quiet_transformers
 from ..vocabulary.spec import PRESETS
 from .loss import T5Loss
 from .model import TrainableModel, load_weights

@@ -17,9 +17,10 @@ from ..evaluation.results import Results
 from ..evaluation.run import evaluate
 from ..evaluation.selection import Selection
 from ..examples.arrays import list_lengths
-from ..examples.formats import Format, format_of
 from ..examples.index.batches import sample_rows
-from ..examples.layout import Placed
+from ..examples.kinds import format_of
+from ..examples.kinds.base import Format
+from ..examples.kinds.layout import Placed
 from ..examples.lazy import LazySplit
 from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment, TaskSpec

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 
 from ..errors import TrainingError, option
-from ..vocabulary.location import first_line
+from ..vocabulary.huggingface.location import first_line
 from .model import TrainableModel
 from .recipe import Recipe
 from .sharding import load_shards, shard, whole

@@ -1,9 +1,9 @@
 """Tokenizers: SentencePiece, with its own ids or shifted ones, and Hugging Face's."""
 
-from .encoder import TextEncoder, create_text_encoder, load_encoder
-from .hugging_face import HuggingFaceTokenizer
-from .pretrained import ModelSpec, load_tokenizer
-from .spec import VocabularySpec
+from .huggingface.pretrained import open_pretrained
+from .huggingface.wrapper import HuggingFaceTokenizer
+from .sentencepiece.encoder import TextEncoder, create_text_encoder, load_encoder
+from .spec import ModelSpec, VocabularySpec
 from .tokenizer import Tokenizer
 
 __all__ = [
@@ -16,3 +16,14 @@ __all__ = [
     "load_encoder",
     "load_tokenizer",
 ]
+
+
+def load_tokenizer(spec: VocabularySpec | ModelSpec) -> Tokenizer:
+    """Loads a tokenizer, and downloads its files on first use.
+
+    Args:
+        spec: A SentencePiece vocabulary, or a Hugging Face model.
+    """
+    return (
+        open_pretrained(spec.name).tokenizer if isinstance(spec, ModelSpec) else load_encoder(spec)
+    )

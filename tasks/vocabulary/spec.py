@@ -1,14 +1,17 @@
-"""A vocabulary as a value: which model, and how its ids are laid out."""
+"""A vocabulary or a model as a value. Creating one reads no file."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, get_args
 
-from ..errors import VocabularyError, suggest
+from ..errors import ModelError, VocabularyError, suggest
 
 PEGASUS_SHIFT = 103
 PEGASUS_NEWLINE = "<n>"
 SENTINELS = 100
+PromptFormat = Literal["seq2seq", "completion", "chat"]
+PROMPT_FORMATS: tuple[PromptFormat, ...] = get_args(PromptFormat)
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,29 @@ class VocabularySpec:
         settings = {"shift": self.shift, "newline": self.newline, "extra ids": self.extra_ids}
         changed = ", ".join(f"{key} {value!r}" for key, value in settings.items() if value)
         return f"{model} ({changed})" if changed else model
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A Hugging Face model whose tokenizer is used. Creating one reads no file.
+
+    Args:
+        name: A name on the Hub, or a folder. If empty, the experiment's vocabulary is used.
+        prompt_format: `"seq2seq"`, `"completion"` or `"chat"`. The default is `"seq2seq"` for an
+            encoder-decoder, `"chat"` for a model with a chat template, and otherwise
+            `"completion"`.
+        system: The text of a system turn, for conversations that have none.
+    """
+
+    name: str = ""
+    prompt_format: PromptFormat | None = None
+    system: str | None = None
+
+    def __post_init__(self) -> None:
+        if (chosen := self.prompt_format) not in (None, *PROMPT_FORMATS):
+            raise ModelError(
+                f"There is no prompt format {chosen!r}. {suggest(str(chosen), PROMPT_FORMATS)}"
+            )
 
 
 def _expanded(path: str | Path) -> Path:

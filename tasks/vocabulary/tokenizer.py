@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Ids = tuple[int, ...]
+IGNORED_LABEL = -100
+"""What PyTorch pads labels with."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import pytest
 
 import promptmix
 from promptmix.cli.marked_tokens import print_pieces
-from promptmix.examples.formats import Piece
+from promptmix.examples.kinds.base import Piece
 
 TURNS = [
     ("user", "Hi "),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from promptmix.vocabulary.pretrained import open_pretrained
+from promptmix.vocabulary.huggingface.pretrained import open_pretrained
 
 STOCK = {
     path.stem: path.read_text()

@@ -7,13 +7,13 @@ import pytest
 from tokenizers import AddedToken
 
 from promptmix.errors import TemplateError
-from promptmix.examples.causal import CausalFormat
-from promptmix.examples.chat import ChatEncoder
-from promptmix.examples.completion import CompletionEncoder
-from promptmix.examples.conversation_columns import encode_pairs, encode_rows
+from promptmix.examples.chat.columns import encode_pairs, encode_rows
+from promptmix.examples.chat.completion import CompletionEncoder
+from promptmix.examples.chat.templated import ChatEncoder
+from promptmix.examples.kinds.causal import CausalFormat
 from promptmix.prompts.conversation import Conversation
 from promptmix.vocabulary import ModelSpec
-from promptmix.vocabulary.chat_template import DATE
+from promptmix.vocabulary.huggingface.chat_template import DATE
 
 from .chat_models import STOCK, call, open_model, result, tool, trained, turn, write_model
 

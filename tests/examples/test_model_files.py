@@ -9,11 +9,11 @@ import sys
 import pytest
 
 from promptmix.errors import ModelError
-from promptmix.examples.causal import CausalFormat
-from promptmix.examples.chat import ChatEncoder
+from promptmix.examples.chat.templated import ChatEncoder
+from promptmix.examples.kinds.causal import CausalFormat
 from promptmix.prompts.conversation import Conversation
 from promptmix.vocabulary import HuggingFaceTokenizer, ModelSpec
-from promptmix.vocabulary.pretrained import open_pretrained
+from promptmix.vocabulary.huggingface.pretrained import open_pretrained
 
 from .chat_models import STOCK, open_model, trained, write_model
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 import pytest
 
 from promptmix.errors import ModelError
-from promptmix.examples.chat import ChatEncoder
-from promptmix.examples.completion import CompletionEncoder
-from promptmix.examples.shortening import Attempt, Shortener
-from promptmix.examples.turns import Truncation
+from promptmix.examples.chat.completion import CompletionEncoder
+from promptmix.examples.chat.templated import ChatEncoder
+from promptmix.examples.cutting.shortening import Attempt, Shortener
+from promptmix.examples.cutting.turns import Truncation
 from promptmix.prompts.conversation import Conversation
 
 from .chat_models import STOCK, call, open_model, result, tool, trained, turn

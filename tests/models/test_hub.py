@@ -13,7 +13,7 @@ from promptmix.errors import VocabularyError
 from promptmix.models import ModelError, ModelOptions, load_model
 from promptmix.models.records import record_vocabulary
 from promptmix.vocabulary import TextEncoder, VocabularySpec, load_encoder
-from promptmix.vocabulary.download import model_path
+from promptmix.vocabulary.sentencepiece.download import model_path
 from promptmix.vocabulary.spec import HubModel
 
 

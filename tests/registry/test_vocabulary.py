@@ -15,7 +15,7 @@ import promptmix
 from promptmix.errors import VocabularyError
 from promptmix.registry.vocabulary import ShiftedVocabulary, SpecVocabulary
 from promptmix.vocabulary import VocabularySpec, load_encoder
-from promptmix.vocabulary.download import model_path
+from promptmix.vocabulary.sentencepiece.download import model_path
 
 ODD = [*" \n\t\r\x00\xa0\u0301\u2581語", "<n>", " <extra_id_0>", "<extra_id_7>", "cat", "....."]
 TEXT = st.lists(st.sampled_from(ODD) | st.text(max_size=5), max_size=10).map("".join)

@@ -8,7 +8,7 @@ import promptmix
 from promptmix.errors import TrainingError
 from promptmix.models.records import read_format
 from promptmix.training.trainer import Trainer
-from promptmix.vocabulary.location import locate
+from promptmix.vocabulary.huggingface.location import locate
 
 QUICK = ("--eval-every", 0)
 

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from promptmix.vocabulary import TextEncoder, VocabularySpec, load_encoder
-from promptmix.vocabulary.fast import batch, cache, phrases, rows
-from promptmix.vocabulary.fast.words import word_encoder
 from promptmix.vocabulary.repeats import repeating_text
+from promptmix.vocabulary.sentencepiece.fast import batch, cache, phrases, rows
+from promptmix.vocabulary.sentencepiece.fast.words import word_encoder
 
 ODD = [
     *" \n\t\r\x0b\x0c\x00\x01\x7f\x85\xa0\xa8\xad\u0301\u0308\u2003\u200b\u2581\u3000\ufeff\ufffd",

@@ -1,6 +1,6 @@
 import pytest
 
-from promptmix.vocabulary.pretrained import positions_in
+from promptmix.vocabulary.huggingface.pretrained import positions_in
 
 T5 = {"is_encoder_decoder": True, "relative_attention_num_buckets": 32, "n_positions": 512}
 

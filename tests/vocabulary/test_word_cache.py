@@ -9,9 +9,9 @@ import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, trainers
 from tokenizers import pre_tokenizers as pre
 
-from promptmix.vocabulary.model_tokenizer import _Backend
+from promptmix.vocabulary.huggingface.model_tokenizer import _Backend
+from promptmix.vocabulary.huggingface.word_cache import PATTERNS, _find_cuts, allows_word_cache
 from promptmix.vocabulary.repeats import repeating_text
-from promptmix.vocabulary.word_cache import PATTERNS, _find_cuts, allows_word_cache
 
 LLAMA_3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"

@@ -29,7 +29,7 @@ def shared_inputs(name):
 
 
 def shared_chat(name):
-    from promptmix.examples.causal import CausalFormat
+    from promptmix.examples.kinds.causal import CausalFormat
     from promptmix.prompts.conversation import Conversation
     from promptmix.vocabulary import ModelSpec
 

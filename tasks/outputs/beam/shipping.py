@@ -10,10 +10,10 @@ from typing import Any
 
 from ... import settings
 from ...vocabulary import ModelSpec, VocabularySpec
-from ...vocabulary.download import model_path
-from ...vocabulary.model_files import fetch_tokenizer_files
-from ...vocabulary.pretrained import open_pretrained
-from ...vocabulary.snapshot import tokenizer_files
+from ...vocabulary.huggingface.model_files import fetch_tokenizer_files
+from ...vocabulary.huggingface.pretrained import open_pretrained
+from ...vocabulary.huggingface.snapshot import tokenizer_files
+from ...vocabulary.sentencepiece.download import model_path
 from ..writer import SCRATCH
 from .remote import RemoteFiles
 

@@ -10,20 +10,20 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from ..prompts.conversation import Conversation
-from ..vocabulary import ModelSpec
-from ..vocabulary.encoder import IGNORED_LABEL
-from ..vocabulary.pretrained import Pretrained, open_pretrained
-from .arrays import flat_values, lists_of
-from .chat import ChatEncoder
-from .completion import CompletionEncoder
-from .conversation_columns import ENCODED, EXTRA_COLUMNS, encode_conversations, encode_text
-from .encoded import ConversationEncoder
-from .formats import Arrays, Format, Lengths, Piece, Remake
+from ...prompts.conversation import Conversation
+from ...vocabulary import ModelSpec
+from ...vocabulary.huggingface.pretrained import Pretrained, open_pretrained
+from ...vocabulary.tokenizer import IGNORED_LABEL
+from ..arrays import flat_values, lists_of
+from ..chat.columns import ENCODED, EXTRA_COLUMNS, encode_conversations, encode_text
+from ..chat.completion import CompletionEncoder
+from ..chat.encoded import ConversationEncoder
+from ..chat.templated import ChatEncoder
+from ..cutting.shortening import Shortener, Shortening, too_short
+from ..cutting.turns import Truncation
+from ..text import CONVERSATION
+from .base import Arrays, Format, Lengths, Piece, Remake
 from .layout import Counts, Placed, lay_out
-from .shortening import Shortener, Shortening, too_short
-from .text import CONVERSATION
-from .turns import Truncation
 
 _PARTS = ["inputs", "targets", "ending"]
 # The columns that `cut` builds from those.

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ..errors import TemplateError
-from ..prompts.conversation import Conversation
-from .arrays import IDS, flat_values, lists_of
+from ...errors import TemplateError
+from ...prompts.conversation import Conversation
+from ..arrays import IDS, flat_values, lists_of
+from ..text import CONVERSATION, conversations_in
 from .encoded import ConversationEncoder, Encoded
-from .text import CONVERSATION, conversations_in
 
 _T = TypeVar("_T")
 # Columns besides `inputs` and `targets`. `ending` has the ids after the last answer,

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from ..errors import ModelError
+from ...errors import ModelError
 from . import location
 from .location import Location
 

@@ -8,17 +8,14 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import VocabularyError, suggest
-from .spec import PEGASUS_NEWLINE, PEGASUS_SHIFT, VocabularySpec
-from .tokenizer import SpecialTokens
+from ...errors import VocabularyError, suggest
+from ..spec import PEGASUS_NEWLINE, PEGASUS_SHIFT, VocabularySpec
+from ..tokenizer import IGNORED_LABEL, SpecialTokens
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from .fast.batch import BatchEncoder
-
-IGNORED_LABEL = -100
-"""What PyTorch pads labels with."""
 
 _NEWLINE_BY_TYPE = {"sentencepiece": None, "sentencepiece_newline": PEGASUS_NEWLINE}
 

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .repeats import cache_for_repeats
+from ..repeats import cache_for_repeats
 
 if TYPE_CHECKING:
     import pyarrow as pa

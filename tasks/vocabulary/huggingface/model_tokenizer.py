@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from .hugging_face import HuggingFaceTokenizer, without_eos
+from ..tokenizer import SpecialTokens, Tokenizer
 from .snapshot import Snapshot
-from .tokenizer import SpecialTokens, Tokenizer
 from .word_cache import ID_BYTES, WordCache, allows_word_cache, any_of
+from .wrapper import HuggingFaceTokenizer, without_eos
 
 if TYPE_CHECKING:
     import pyarrow as pa

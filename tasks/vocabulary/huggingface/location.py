@@ -5,8 +5,8 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import ModelError
-from ..hub_access import cause_of, download, explain_refusal, status_of
+from ...errors import ModelError
+from ...hub_access import cause_of, download, explain_refusal, status_of
 
 _CONFIG = "config.json"
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")

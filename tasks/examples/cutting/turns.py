@@ -6,7 +6,7 @@ from enum import IntFlag
 from itertools import accumulate, pairwise
 from typing import Any
 
-from ..prompts.conversation import Conversation, Turn
+from ...prompts.conversation import Conversation, Turn
 
 # A turn's header and ending count as this many characters. It only guides the search.
 _TURN_WEIGHT = 20

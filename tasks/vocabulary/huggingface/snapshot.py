@@ -18,14 +18,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from .. import settings
-from ..checksums import seal, unseal
-from ..errors import ModelError, PromptmixError
-from ..files import atomic_path
-from .hugging_face import HuggingFaceTokenizer
+from ... import settings
+from ...checksums import seal, unseal
+from ...errors import ModelError, PromptmixError
+from ...files import atomic_path
 from .location import Location
 from .model_files import fetch_tokenizer_files, is_encoder_decoder, read_config, read_tokenizer
 from .quiet import quiet_transformers
+from .wrapper import HuggingFaceTokenizer
 
 _log = logging.getLogger("promptmix")
 

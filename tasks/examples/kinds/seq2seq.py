@@ -7,9 +7,9 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from ..prompts.conversation import Conversation
-from .arrays import flat_values, list_lengths, lists_of, with_column
-from .formats import Arrays, Format, Lengths, Piece, Remake
+from ...prompts.conversation import Conversation
+from ..arrays import flat_values, list_lengths, lists_of, with_column
+from .base import Arrays, Format, Lengths, Piece, Remake
 from .layout import Counts, Placed, lay_out
 
 

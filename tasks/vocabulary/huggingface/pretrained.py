@@ -3,54 +3,26 @@
 import functools
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import TYPE_CHECKING, Any
 
-from ..errors import ModelError, suggest
-from ..extras import require_extra
+from ...errors import ModelError
+from ...extras import require_extra
+from ..spec import PromptFormat
 from .adapter_files import tokens_name
-from .encoder import load_encoder
 from .location import Location, locate
 from .model_files import read_tokenizer
 from .quiet import quiet_transformers
 from .snapshot import load_snapshot, tokenizer_files
-from .spec import VocabularySpec
-from .tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from .chat_template import ChatTemplate
     from .model_tokenizer import ModelTokenizer
 
-PromptFormat = Literal["seq2seq", "completion", "chat"]
-PROMPT_FORMATS: tuple[PromptFormat, ...] = get_args(PromptFormat)
 _POSITIONS = (
     *("max_position_embeddings", "max_encoder_position_embeddings"),
     *("n_positions", "max_seq_len", "context_length"),
 )
-
-
-@dataclass(frozen=True)
-class ModelSpec:
-    """A Hugging Face model whose tokenizer is used. Creating one reads no file.
-
-    Args:
-        name: A name on the Hub, or a folder. If empty, the experiment's vocabulary is used.
-        prompt_format: `"seq2seq"`, `"completion"` or `"chat"`. The default is `"seq2seq"` for an
-            encoder-decoder, `"chat"` for a model with a chat template, and otherwise
-            `"completion"`.
-        system: The text of a system turn, for conversations that have none.
-    """
-
-    name: str = ""
-    prompt_format: PromptFormat | None = None
-    system: str | None = None
-
-    def __post_init__(self) -> None:
-        if (chosen := self.prompt_format) not in (None, *PROMPT_FORMATS):
-            raise ModelError(
-                f"There is no prompt format {chosen!r}. {suggest(str(chosen), PROMPT_FORMATS)}"
-            )
 
 
 class Pretrained:
@@ -136,14 +108,3 @@ def open_pretrained(name: str) -> Pretrained:
 @functools.lru_cache(maxsize=8)
 def _open(name: str, files: object) -> Pretrained:
     return Pretrained(name)
-
-
-def load_tokenizer(spec: VocabularySpec | ModelSpec) -> Tokenizer:
-    """Loads a tokenizer, and downloads its files on first use.
-
-    Args:
-        spec: A SentencePiece vocabulary, or a Hugging Face model.
-    """
-    return (
-        open_pretrained(spec.name).tokenizer if isinstance(spec, ModelSpec) else load_encoder(spec)
-    )

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sentencepiece import SentencePieceProcessor
 
-from ..repeats import cache_for_repeats
+from ...repeats import cache_for_repeats
 from .hash_table import Ints
 from .phrases import PhraseCache
 from .rows import Ids, RowEncoder

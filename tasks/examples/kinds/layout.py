@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from .arrays import flat_values
+from ..arrays import flat_values
 
 
 class Counts:

@@ -2,21 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from ..experiment.specs import TaskSpec, refuse_speech
-from ..prompts.conversation import Conversation
-from ..vocabulary import ModelSpec, Tokenizer, VocabularySpec, load_tokenizer
-from ..vocabulary.encoder import IGNORED_LABEL
-from ..vocabulary.pretrained import open_pretrained
-from ..vocabulary.trim import Trim
-from .arrays import IDS, flat_values, list_lengths, lists_of, with_column
+from ...prompts.conversation import Conversation
+from ...vocabulary import ModelSpec, Tokenizer, VocabularySpec, load_tokenizer
+from ...vocabulary.huggingface.pretrained import open_pretrained
+from ...vocabulary.tokenizer import IGNORED_LABEL
+from ...vocabulary.trim import Trim
+from ..arrays import IDS, flat_values, list_lengths, lists_of, with_column
+from ..cutting.shortening import Shortener, Shortening
 from .layout import Counts, Placed
-from .shortening import Shortener, Shortening
 
 # For each side, one length or one for each example.
 Lengths = Mapping[str, int | np.ndarray]
@@ -165,22 +164,3 @@ class Format(ABC):
             pieces += [ids[done:start], trims[limit](ids[start:stop])]
             done = stop
         return lists_of(np.concatenate([*pieces, ids[done:]]), np.minimum(lengths, limits))
-
-
-def format_of(task: TaskSpec) -> Format:
-    """The task's format. This reads the configuration of its model, if it has one."""
-    from .seq2seq import Seq2SeqFormat
-
-    model, cuts_end = task.model, task.prompt.cuts_end
-    if model.name:
-        refuse_speech([task], f"the tokens of {model.name}", "Use the experiment's vocabulary")
-        kind = open_pretrained(model.name).prompt_format(model.prompt_format)
-        if kind != "seq2seq":
-            from .causal import CausalFormat
-
-            return CausalFormat(replace(model, prompt_format=kind), cuts_end=cuts_end)
-    if task.is_speech:
-        from .speech import SpeechFormat
-
-        return SpeechFormat(task.vocabulary, task, input_eos=task.input_eos, cuts_end=cuts_end)
-    return Seq2SeqFormat(task.tokens, input_eos=task.input_eos, cuts_end=cuts_end)

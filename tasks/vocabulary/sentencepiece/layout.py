@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-from ..errors import VocabularyError
-from .spec import PEGASUS_SHIFT, SENTINELS, VocabularySpec
+from ...errors import VocabularyError
+from ..spec import PEGASUS_SHIFT, SENTINELS, VocabularySpec
 
 _Piece = ModelProto.SentencePiece
 _FIRST_RESERVED_ID = 2

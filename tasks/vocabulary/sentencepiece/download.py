@@ -3,12 +3,12 @@
 import tempfile
 from pathlib import Path
 
-from .. import settings
-from ..downloads import is_whole, seal_folder
-from ..errors import VocabularyError
-from ..hub_access import cause_of, download, explain_refusal
-from ..progress import status
-from .spec import HubModel
+from ... import settings
+from ...downloads import is_whole, seal_folder
+from ...errors import VocabularyError
+from ...hub_access import cause_of, download, explain_refusal
+from ...progress import status
+from ..spec import HubModel
 
 _FILE_NAME = "spiece.model"
 

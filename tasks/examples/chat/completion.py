@@ -6,9 +6,9 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from ..errors import TemplateError
-from ..prompts.conversation import Conversation
-from ..vocabulary.pretrained import Pretrained
+from ...errors import TemplateError
+from ...prompts.conversation import Conversation
+from ...vocabulary.huggingface.pretrained import Pretrained
 from .answer_spans import AnswerFinder
 from .encoded import Encoded
 from .markers import Markers

@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from ..prompts.conversation import Conversation
-from ..vocabulary import Tokenizer
+from ...prompts.conversation import Conversation
+from ...vocabulary import Tokenizer
 
 
 class Encoded(NamedTuple):

@@ -6,19 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from ..errors import TemplateError, VocabularyError
-from ..experiment.specs import TaskSpec, refuse_speech
-from ..prompts.conversation import Conversation
-from ..prompts.jinja.speech_marker import HIDDEN_MARKER
-from ..speech.features import MAX_SAMPLES, clip_features
-from ..speech.markers import MARKER, PLACEHOLDER_ID, PLACEHOLDER_LENGTH
-from ..vocabulary.spec import PEGASUS_SHIFT
-from ..vocabulary.trim import Trim
-from .arrays import IDS
-from .formats import Arrays
+from ...errors import TemplateError, VocabularyError
+from ...experiment.specs import TaskSpec, refuse_speech
+from ...prompts.conversation import Conversation
+from ...prompts.jinja.speech_marker import HIDDEN_MARKER
+from ...speech.features import MAX_SAMPLES, clip_features
+from ...speech.markers import MARKER, PLACEHOLDER_ID, PLACEHOLDER_LENGTH
+from ...vocabulary.spec import PEGASUS_SHIFT
+from ...vocabulary.trim import Trim
+from ..arrays import IDS
+from ..text import MARKERS
+from .base import Arrays
 from .layout import Placed
 from .seq2seq import BatchCounts, Seq2SeqFormat
-from .text import MARKERS
 
 
 @dataclass

@@ -14,11 +14,11 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ..errors import ModelError
-from ..prompts.conversation import Conversation
-from ..prompts.fields import SHORT_TEXT, Fields
-from ..vocabulary import Tokenizer
-from .arrays import list_lengths, with_column
+from ...errors import ModelError
+from ...prompts.conversation import Conversation
+from ...prompts.fields import SHORT_TEXT, Fields
+from ...vocabulary import Tokenizer
+from ..arrays import list_lengths, with_column
 from .turns import Parts, Truncation
 
 _ATTEMPTS_TO_FIT = 4

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ..errors import VocabularyError
-from .tokenizer import Ids, SpecialTokens
+from ...errors import VocabularyError
+from ..tokenizer import Ids, SpecialTokens
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..errors import TemplateError
-from ..prompts.conversation import Conversation, Turn
-from ..vocabulary.model_tokenizer import Span
-from ..vocabulary.pretrained import Pretrained
+from ...errors import TemplateError
+from ...prompts.conversation import Conversation, Turn
+from ...vocabulary.huggingface.model_tokenizer import Span
+from ...vocabulary.huggingface.pretrained import Pretrained
 from .answer_spans import AnswerFinder
 from .encoded import Encoded, EncodedPairs
 from .markers import MarkerEscaper, Markers

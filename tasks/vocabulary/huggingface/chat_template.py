@@ -11,8 +11,8 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from ..errors import TemplateError
-from ..jinja_globals import GUARDED_GLOBALS
+from ...errors import TemplateError
+from ...jinja_globals import GUARDED_GLOBALS
 from .blind_templates import render_blindly
 from .location import first_line
 

@@ -1,0 +1,1 @@
+"""Conversations as the ids of a decoder-only model."""

@@ -1,0 +1,1 @@
+"""Shortening the text of an example that is too long."""

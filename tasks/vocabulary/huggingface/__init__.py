@@ -1,0 +1,1 @@
+"""A Hugging Face model's tokenizer, chat template and files."""

@@ -1,0 +1,1 @@
+"""SentencePiece vocabularies, with their own ids or shifted ones."""
