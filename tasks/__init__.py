@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .api.evaluate import evaluate
     from .api.fetch import fetch
     from .api.plan import plan
+    from .api.report import write_report
     from .api.show import show
     from .api.train import train
     from .api.verify import verify
@@ -56,6 +57,7 @@ __all__ = [
     "torch_loader",
     "train",
     "verify",
+    "write_report",
 ]
 # The module of each name that is imported when first used.
 _LAZY = {
@@ -69,6 +71,7 @@ _LAZY = {
     "cache": "api.writing",
     "export": "api.writing",
     "prepare": "api.writing",
+    "write_report": "api.report",
     "show": "api.show",
     "verify": "api.verify",
     "train": "api.train",

@@ -3,10 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ..examples.limits import T0_LENGTHS, default_limits, given_limits
-from ..experiment.loading import load
-from ..experiment.selection import select_mixture
-from ..extras import require_extra
+from ..examples.limits import T0_LENGTHS
 from .compare import ArmOption, MetricOption, parse_arms
 from .limits import InputsLengthOption, LengthOption, TargetsLengthOption, typed_lengths
 from .options import (
@@ -15,9 +12,8 @@ from .options import (
     ModelOption,
     PromptFormatOption,
     WorkersOption,
-    default_experiment,
 )
-from .output import counted, fail_on, print_json, say_verbatim, warn, working
+from .output import counted, fail_on, print_json, say_verbatim, warn
 from .tuning import tune_for_bulk_work
 
 
@@ -77,53 +73,28 @@ def report(
       promptmix report -e sample --out report.html
       promptmix report results/before results/after --out scores.html
     """
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise typer.BadParameter("its name must end in .html.", param_hint="--out")
-    if metric and not arm:
-        raise typer.BadParameter("it goes with --arm.", param_hint="--metric")
-    if svg and not (results or arm):
-        raise typer.BadParameter("it needs scores: give RESULTS or --arm.", param_hint="--svg")
-    require_extra("report", "The report", "matplotlib")
     tune_for_bulk_work()
-    from ..api.compare import compare
-    from ..jobs import LocalRunner
-    from ..report.figures import draw_figures
-    from ..report.mixture import main_mixture, profile_mixture
-    from ..report.page import check_page_path, write_page
-    from ..report.spreads import compare_results
+    from ..api.report import write_report
 
-    check_page_path(out)
-    arms = compare(parse_arms(arm), metric=metric) if arm else None
-    for warning in arms.warnings if arms else ():
+    written = write_report(
+        mixture,
+        experiment,
+        out=out,
+        results=results or (),
+        arms=parse_arms(arm) if arm else None,
+        metric=metric,
+        svg=svg,
+        model=model,
+        prompt_format=prompt_format,
+        workers=workers,
+        **typed_lengths(context),
+    )
+    for warning in written.warnings:
         warn(warning)
-    comparison = compare_results(results) if results else None
-    for warning in comparison.warnings if comparison else ():
-        warn(warning)
-    profile = None
-    if experiment or mixture or model or prompt_format or not (results or arm):
-        loaded = load(experiment or default_experiment()).with_model(model, prompt_format)
-        chosen = select_mixture(loaded, mixture) if mixture else main_mixture(loaded)
-        lengths = typed_lengths(context)
-        options = default_limits(loaded.model) | given_limits(loaded.model, **lengths)
-        profile = profile_mixture(loaded, chosen, options, LocalRunner(workers))
-    with working("Drawing the charts"):
-        figures = draw_figures(comparison, arms)
-        write_page(out, profile, comparison, arms, figures)
-        files = figures.save(svg) if svg else []
     if as_json:
-        print_json(
-            {
-                "out": str(out),
-                "mixture": profile.name if profile else None,
-                "lengths": profile.lengths if profile else {},
-                "findings": profile.findings if profile else [],
-                "results": comparison.spreads if comparison else [],
-                "comparison": arms.to_json() if arms else None,
-                "svg": list(map(str, files)),
-            }
-        )
+        print_json(written.to_json())
     else:
         say_verbatim(f"Wrote {out}. Open it in a browser.")
         if svg:
-            say_verbatim(f"Saved {counted(len(files), 'chart')} in {svg}.")
-    fail_on(arms.failures.values() if arms else ())
+            say_verbatim(f"Saved {counted(len(written.svg), 'chart')} in {svg}.")
+    fail_on(written.failures.values())

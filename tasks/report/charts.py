@@ -7,7 +7,7 @@ from markupsafe import Markup
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from ..experiment.plan import Total
-from .lengths import Lengths
+from .mixture import Lengths
 from .svg import INK, row_chart
 
 # Okabe and Ito's colours, which people with colour blindness can tell apart.

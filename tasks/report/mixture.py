@@ -1,33 +1,46 @@
-"""The data behind the page's section on a mixture."""
+"""The data behind the page's section on a mixture: shares, lengths, findings and samples."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+
+import numpy as np
 
 from ..checks.checked_split import CheckedSplit
 from ..checks.findings import Finding
 from ..checks.run import run_checks
-from ..errors import ExperimentError, SourceError, TemplateError
+from ..errors import ExperimentError, SourceError, TemplateError, option
 from ..evaluation.metrics import metric_names
-from ..examples.kinds.base import Piece
 from ..examples.limits import prompt_format_of
-from ..examples.preview import ModelExample, preview_task
+from ..examples.preview import PreviewExample, preview_task
 from ..experiment.plan import Plan, plan_mixture
+from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
 from ..jobs import Runner
-from .lengths import FEATURES, Lengths, measure_lengths
 
 _PROMPTS_PER_DATASET = 3
+# What is charted against the limit of each side.
+_FEATURES = {"inputs": ("inputs",), "targets": ("targets",), "tokens": ("tokens", "loss_tokens")}
+_IN_A_TWIN = {
+    "inputs": "inputs",
+    "targets": "choice_ids",
+    "tokens": "choice_tokens",
+    "loss_tokens": "choice_ids",
+}
 
 
 @dataclass(frozen=True)
-class Sample:
-    task: str
-    inputs: str
-    targets: str
-    choices: list[str]
-    # With a model, its tokens as text.
-    pieces: list[Piece]
+class Lengths:
+    dataset: str
+    count: int
+    # How many are longer than the limit.
+    over: int
+    shortest: int
+    lower_quartile: int
+    median: int
+    upper_quartile: int
+    longest: int
 
 
 @dataclass(frozen=True)
@@ -45,76 +58,84 @@ class MixtureProfile:
     limits: Mapping[str, int]
     lengths: dict[str, list[Lengths]]
     findings: Sequence[Finding]
-    samples: dict[str, list[Sample]]
-
-
-def main_mixture(experiment: Experiment) -> MixtureSpec:
-    """The first training mixture or, if there is none, the first mixture."""
-    if not (mixtures := [mixture for mixture in experiment.mixtures.values() if mixture.tasks]):
-        raise ExperimentError(
-            f"The experiment {experiment.name!r} has no mixture with tasks. "
-            "Give its datasets a group, or name tasks with --mixture."
-        )
-    return min(mixtures, key=lambda mixture: mixture.for_evaluation)
+    # By dataset and task.
+    samples: dict[str, dict[str, PreviewExample]]
 
 
 def profile_mixture(
-    experiment: Experiment, mixture: MixtureSpec, sides: Mapping[str, int], runner: Runner
+    experiment: Experiment, name: str | None, sides: Mapping[str, int], runner: Runner
 ) -> MixtureProfile:
-    """Reads and checks all its tasks' examples."""
-    checked = run_checks(experiment, mixture.tasks, sides, runner, check_metrics=metric_names)
-    by_dataset = _splits_in_use(mixture, checked.read)
-    limits = {feature: limit for side, limit in sides.items() for feature in FEATURES[side]}
-    lengths = {}
-    for feature, limit in limits.items():
-        measured = (measure_lengths(*entry, feature, limit) for entry in by_dataset.items())
-        lengths[feature] = [item for item in measured if item]
-    samples = {label: _samples(items) for label, items in by_dataset.items()}
+    """Reads and checks all its tasks' examples. `sides` has the most tokens of each."""
+    mixture = select_mixture(experiment, name) if name else _main_mixture(experiment)
+    run = run_checks(experiment, mixture.tasks, sides, runner, check_metrics=metric_names)
+    by_dataset = _splits_in_use(mixture, run.read)
+    limits = {feature: limit for side, limit in sides.items() for feature in _FEATURES[side]}
+    try:
+        plan: Plan | str = plan_mixture(mixture)
+    except (SourceError, ExperimentError) as error:
+        plan = str(error)
     return MixtureProfile(
         experiment=experiment.name,
         name=mixture.name,
         tasks=len(mixture.tasks),
         datasets=len({task.dataset.label for task in mixture.tasks}),
-        plan=_plan(mixture),
-        model=checked.model.name,
-        prompt_format=prompt_format_of(checked.model),
+        plan=plan,
+        model=run.model.name,
+        prompt_format=prompt_format_of(run.model),
         limits=limits,
-        lengths=lengths,
-        findings=checked.findings,
-        samples={label: found for label, found in samples.items() if found},
+        lengths={
+            feature: [_lengths(label, own, feature, limit) for label, own in by_dataset.items()]
+            for feature, limit in limits.items()
+        },
+        findings=run.findings,
+        samples={label: found for label, own in by_dataset.items() if (found := _samples(own))},
     )
 
 
-def _plan(mixture: MixtureSpec) -> Plan | str:
-    try:
-        return plan_mixture(mixture)
-    except (SourceError, ExperimentError) as error:
-        return str(error)
+def _main_mixture(experiment: Experiment) -> MixtureSpec:
+    """The first training mixture or, if there is none, the first mixture."""
+    if not (mixtures := [mixture for mixture in experiment.mixtures.values() if mixture.tasks]):
+        raise ExperimentError(
+            f"The experiment {experiment.name!r} has no mixture with tasks. "
+            f"Give its datasets a group, or name tasks with {option('mixture')}."
+        )
+    return min(mixtures, key=lambda mixture: mixture.for_evaluation)
 
 
 def _splits_in_use(
     mixture: MixtureSpec, read: Sequence[CheckedSplit]
-) -> dict[str, list[tuple[TaskSpec, CheckedSplit]]]:
-    """By dataset, one split of each task: the one that the mixture trains or evaluates on."""
-    splits: dict[str, dict[str, CheckedSplit]] = defaultdict(dict)
-    for subject in read:
-        splits[subject.task.name][subject.split] = subject
-    by_dataset: dict[str, list[tuple[TaskSpec, CheckedSplit]]] = defaultdict(list)
+) -> dict[str, dict[TaskSpec, CheckedSplit]]:
+    """By dataset and task, the split with examples that the mixture trains or evaluates on."""
+    splits = {(each.task.name, each.split): each for each in read if each.stats.examples}
+    names, by_dataset = (
+        {name for name, _ in splits},
+        defaultdict[str, dict[TaskSpec, CheckedSplit]](dict),
+    )
     for task in sorted(mixture.tasks, key=lambda task: task.dataset.label):
-        if ready := splits[task.base.name]:
-            held_out = task.dataset.source.eval_split_among(tuple(ready))
-            split = "train" if "train" in ready and not mixture.for_evaluation else held_out
-            by_dataset[task.dataset.label] += [(task, ready[split])] if split in ready else []
+        if task.base.name in names:
+            dataset = task.dataset
+            held_out = dataset.source.eval_split_among(dataset.source.splits())
+            split = held_out if mixture.for_evaluation else dataset.main_split()
+            if checked := splits.get((task.base.name, split)):
+                by_dataset[dataset.label][task] = checked
     return by_dataset
 
 
-def _samples(splits: list[tuple[TaskSpec, CheckedSplit]]) -> list[Sample]:
-    samples = []
-    for task, subject in [s for s in splits if s[1].stats.examples][:_PROMPTS_PER_DATASET]:
-        try:
-            (first,) = preview_task(subject.task, subject.split, 1).examples
-        except TemplateError:
-            continue  # The chat template fails on that row, as the findings say.
-        pieces = first.pieces if isinstance(first, ModelExample) else []
-        samples.append(Sample(task.name, first.inputs, first.targets, first.answer_choices, pieces))
+def _lengths(label: str, splits: dict[TaskSpec, CheckedSplit], feature: str, limit: int) -> Lengths:
+    """The lengths of `feature` over all the dataset's prompts."""
+    tally = Counter[int]()
+    for task, checked in splits.items():
+        tally.update(checked.stats.lengths[_IN_A_TWIN[feature] if task.score_eval else feature])
+    ascending = sorted(tally)
+    reached = np.cumsum([tally[length] for length in ascending])
+    quartiles = np.searchsorted(reached, np.linspace(0, reached[-1], 5))
+    over = sum(count for length, count in tally.items() if length > limit)
+    return Lengths(label, tally.total(), over, *(ascending[place] for place in quartiles))
+
+
+def _samples(splits: dict[TaskSpec, CheckedSplit]) -> dict[str, PreviewExample]:
+    samples = {}
+    for task, checked in list(splits.items())[:_PROMPTS_PER_DATASET]:
+        with suppress(TemplateError):  # The chat template fails on that row, as the findings say.
+            (samples[task.name],) = preview_task(checked.task, checked.split, 1).examples
     return samples

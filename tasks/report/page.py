@@ -1,12 +1,16 @@
 """Fills the page's template. Data only ever reaches it as values, which are escaped."""
 
 import math
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 import jinja2
+from markupsafe import Markup
 
 from ..checks.findings import SEVERITIES, Finding
 from ..evaluation.comparison.differences import ArmComparison
@@ -14,11 +18,15 @@ from ..files import atomic_path
 from ..overwriting import OverwriteGuard, first_bytes
 from ..settings import packaged_data
 from .charts import lengths_chart, percent, shares_chart
-from .figures import Figures
 from .mixture import MixtureProfile
+from .score_charts import arms_chart, differences_chart, spread_chart
 from .spreads import Comparison
+from .svg import standalone
 
 Item = TypeVar("Item")
+_LONGEST_NAME = 60
+# How `standalone` starts a file. A drawing program rewrites this when it saves.
+_CHART_START = re.compile(rb'<svg viewBox="-4 -4 \d+ \d+" width="\d+pt" [^>]* role="img" ')
 
 
 def check_page_path(path: Path) -> None:
@@ -26,32 +34,65 @@ def check_page_path(path: Path) -> None:
     OverwriteGuard().check(path, lambda path: b" promptmix report</title>" in first_bytes(path))
 
 
-def write_page(
-    path: Path,
-    mixture: MixtureProfile | None,
-    results: Comparison | None,
-    arms: ArmComparison | None,
-    figures: Figures,
-) -> None:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(str(packaged_data() / "report")),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"percent": percent, "number": "{:,}".format, "in_parts": _in_parts}
-    page = environment.get_template("page.html").render(
-        mixture=mixture,
-        results=results,
-        arms=arms,
-        figures=figures,
-        findings=_group(mixture.findings) if mixture else {},
-        shares_chart=shares_chart,
-        lengths_chart=lengths_chart,
-    )
-    with atomic_path(path) as scratch:
-        scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
+@dataclass(frozen=True)
+class Page:
+    mixture: MixtureProfile | None
+    results: Comparison | None
+    arms: ArmComparison | None
+
+    @cached_property
+    def figures(self) -> dict[str, list[tuple[str, Markup]]]:
+        """The charts of scores by kind, each with the words that its file is named by."""
+        figures = {}
+        if arms := self.arms:
+            others = enumerate(arms.arms[1:])
+            figures["differences"] = [(arm.name, differences_chart(arms, n)) for n, arm in others]
+            figures["arms"] = [(row.label, arms_chart(row)) for row in arms.rows]
+        if results := self.results:
+            figures["prompts"] = [
+                (f"{each.title} {each.method} {each.metric}", spread_chart(each, results.models))
+                for each in results.spreads
+            ]
+        return figures
+
+    def write(self, path: Path) -> None:
+        environment = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(str(packaged_data() / "report")),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters |= {"percent": percent, "number": "{:,}".format, "in_parts": _in_parts}
+        page = environment.get_template("page.html").render(
+            mixture=self.mixture,
+            results=self.results,
+            arms=self.arms,
+            figures=self.figures,
+            findings=_group(self.mixture.findings) if self.mixture else {},
+            shares_chart=shares_chart,
+            lengths_chart=lengths_chart,
+        )
+        with atomic_path(path) as scratch:
+            scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
+
+    def save_charts(self, folder: Path) -> list[Path]:
+        charts, uses = {}, Counter[str]()
+        for kind, figures in self.figures.items():
+            for words, svg in figures:
+                name = re.sub(r"\W+", "-", f"{kind} {words}".lower())[:_LONGEST_NAME].strip("-")
+                uses[name] += 1
+                charts[folder / f"{name}{f'.{uses[name]}' * (uses[name] > 1)}.svg"] = svg
+        for path in charts:
+            OverwriteGuard(keyword="svg").check(path, _is_chart)
+        for path, svg in charts.items():
+            with atomic_path(path) as scratch:
+                scratch.write_text(standalone(svg), encoding="utf-8")
+        return list(charts)
+
+
+def _is_chart(path: Path) -> bool:
+    return bool(_CHART_START.match(first_bytes(path)))
 
 
 def _group(findings: Sequence[Finding]) -> dict[tuple[str, str], list[Finding]]:

@@ -4,6 +4,7 @@ from html.parser import HTMLParser
 
 import pytest
 
+import promptmix
 from promptmix.evaluation.results import TaskResult
 
 MARKUP = "<script>alert(1)</script>{{7*7}}$\\x{$"
@@ -144,3 +145,16 @@ def test_wrong_paths_are_refused(cli, save, tmp_path, out):
 
     assert "no such file" in cli("report", tmp_path, "--out", out).err
     assert cli("report", results, "--out", results).status == 2
+
+
+def test_python_writes_what_the_command_does(cli, save, out):
+    results = save("a", "m", [1, 2])
+    printed = cli("report", results, "-e", "sample", "--out", out, "--workers", 1, "--json").json
+    page = out.read_bytes()
+
+    written = promptmix.write_report(experiment="sample", out=out, results=results, workers=1)
+
+    assert (written.to_json(), out.read_bytes()) == (printed, page)
+    assert repr(written) == f"<Report {out}>"
+    with pytest.raises(ValueError, match='metric="f1" goes with arms'):
+        promptmix.write_report(out=out, metric="f1")

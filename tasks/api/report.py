@@ -1,0 +1,121 @@
+"""`promptmix.write_report`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import UsageError, counted, option
+from ..examples.limits import default_limits, given_limits
+from ..experiment.files import experiment_by_default
+from ..experiment.loading import load
+from ..extras import require_extra
+from ..jobs import LocalRunner
+from ..progress import status
+from ..results import Result
+from .compare import Folder, compare
+
+if TYPE_CHECKING:
+    from ..experiment.loading import ExperimentLike
+    from ..report.page import Page
+    from ..vocabulary.spec import PromptFormat
+
+
+@dataclass(frozen=True)
+class Report(Result):
+    """The files that `write_report` wrote, and what the page shows."""
+
+    out: Path
+    svg: list[Path]
+    page: Page
+
+    @property
+    def warnings(self) -> list[str]:
+        parts = (self.page.arms, self.page.results)
+        return [warning for part in parts if part for warning in part.warnings]
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """Why some datasets could not be compared."""
+        return self.page.arms.failures if self.page.arms else {}
+
+    def summary(self) -> str:
+        return f"{self.out}" + (f", and {counted(len(self.svg), 'chart')}" if self.svg else "")
+
+    def payload(self) -> dict[str, Any]:
+        mixture, results, arms = self.page.mixture, self.page.results, self.page.arms
+        return {
+            "out": self.out,
+            "mixture": mixture.name if mixture else None,
+            "lengths": mixture.lengths if mixture else {},
+            "findings": mixture.findings if mixture else [],
+            "results": results.spreads if results else [],
+            "comparison": arms.to_json() if arms else None,
+            "svg": self.svg,
+        }
+
+
+def write_report(
+    mixture: str | None = None,
+    experiment: ExperimentLike | None = None,
+    *,
+    out: Folder,
+    results: Folder | Sequence[Folder] = (),
+    arms: Mapping[str, Folder | Sequence[Folder]] | None = None,
+    metric: str | None = None,
+    svg: Folder | None = None,
+    inputs_length: int | None = None,
+    targets_length: int | None = None,
+    length: int | None = None,
+    model: str | os.PathLike[str] | None = None,
+    prompt_format: PromptFormat | None = None,
+    workers: int | None = None,
+) -> Report:
+    """Charts a mixture or scores on one HTML page. For a mixture, it reads every example.
+
+    Args:
+        mixture: The mixture, task or glob to describe. The default is the first training mixture.
+        experiment: Anything that `load` takes. With `results` or `arms`, a mixture is described
+            only if it, an experiment or a model is given.
+        out: The HTML file to write.
+        results: Folders that `evaluate` saved, one for each model.
+        arms: As in `compare`, whose findings are then drawn.
+        metric: The metric to compare `arms` by.
+        svg: A folder in which to save each chart of scores too.
+        inputs_length: As in `check`.
+        targets_length: As in `check`.
+        length: As in `check`.
+        model: A Hugging Face model, whose tokens are then measured and shown.
+        prompt_format: As in `stream`.
+        workers: The number of processes, by default one for each core.
+    """
+    file = Path(out)
+    folders = [results] if isinstance(results, str | os.PathLike) else results
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{option('out', str(file))}: its name must end in .html.")
+    if metric and not arms:
+        raise UsageError(f"{option('metric', metric)} goes with {option('arms', flag='--arm')}.")
+    if svg and not (folders or arms):
+        raise UsageError(f"{option('svg', os.fspath(svg))} needs scores: give results or arms.")
+    require_extra("report", "The report", "matplotlib")
+    from ..report.mixture import profile_mixture
+    from ..report.page import Page, check_page_path
+    from ..report.spreads import compare_results
+
+    check_page_path(file)
+    compared = compare(arms, metric=metric) if arms else None
+    spreads = compare_results(list(map(Path, folders))) if folders else None
+    profile = None
+    if experiment is not None or mixture or model or prompt_format or not (folders or arms):
+        loaded = load(experiment_by_default() if experiment is None else experiment)
+        loaded = loaded.with_model(model, prompt_format)
+        limits = default_limits(loaded.model)
+        limits |= given_limits(loaded.model, inputs_length, targets_length, length)
+        profile = profile_mixture(loaded, mixture, limits, LocalRunner(workers))
+    status("Drawing the charts")
+    page = Page(profile, spreads, compared)
+    page.write(file)
+    return Report(file, page.save_charts(Path(svg)) if svg else [], page)
