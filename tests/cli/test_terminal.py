@@ -40,7 +40,14 @@ def test_tables_fit_80_columns_and_split_no_name(cli, sheet, tmp_path, monkeypat
         ["plan", "train", "--against", "few"],
         ["prepare", "*", "--workers", 1],
         ["store"],
-        ["eval", f"{DATASET}_{TEMPLATE}", "--predictions", tmp_path / "answers.txt"],
+        [
+            "eval",
+            f"{DATASET}_{TEMPLATE}",
+            "--predictions",
+            tmp_path / "answers.txt",
+            "--split",
+            "train",
+        ],
     ):
         result = cli(*command, "-e", sheet)
         assert {DATASET, TEMPLATE} <= set(result.out.split()), result.out + result.err

@@ -123,6 +123,22 @@ def test_perfect_answers_in_the_order_of_a_cache_or_of_shards_score_100(task):
         assert scored.metrics["accuracy"] == 100
 
 
+@pytest.mark.parametrize("task", ["tickets_route", "tickets_route_score_eval"])
+def test_t5s_outputs_are_joined_through_the_files_beside_them(tmp_path, task):
+    log = Path(__file__).parent / f"predictions_order/{task}-000000.jsonl"
+    records = list(map(json.loads, log.read_text().splitlines()))
+    files = {
+        "inputs": [record["input"]["inputs_pretokenized"].encode() for record in records],
+        "targets": [record["target"] for record in records],
+        "7_outputs": [record.get("score", record.get("output")) for record in records],
+    }
+    for ending, lines in files.items():
+        (tmp_path / f"{task}_{ending}").write_text("\n".join(map(str, lines)))
+
+    (scored,) = promptmix.evaluate(task, "sample", predictions=tmp_path).tasks
+    assert scored.metrics["accuracy"] == 100
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_neither_order_nor_shards_change_a_score(write_experiment, tmp_path, seed):
     draw, is_twin, key = random.Random(seed), seed % 2, ("text", "position")[seed // 2 % 2]

@@ -1,8 +1,9 @@
 """Finds a task's files of predictions, and reads their lines."""
 
+import ast
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..split import EvalSplit
 # and the shards of T5X's `infer`.
 _ENDINGS = r"(?:\.txt|\.jsonl|_(\d+)_outputs|-(\d+)\.jsonl|-(?:{modes})\.jsonl-\d+-of-\d+)"
 _SHARD = re.compile(r"(.+)-(\d+)-of-(\d+)")
+_T5_OUTPUTS = re.compile(r"(.+)_\d+_outputs")
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
 _TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
 
@@ -24,6 +26,8 @@ class Line:
     number: int
     # The line as it stands, or the object in a line of JSON.
     content: Any
+    # What other files say of its example.
+    features: dict[str, Any] = field(default_factory=dict)
 
     def error(self, problem: str) -> EvaluationError:
         return EvaluationError(f"{self.path}:{self.number}: {problem}")
@@ -61,7 +65,25 @@ def read_lines(path: Path) -> list[Line]:
     if not path.name.endswith("_outputs"):
         text = text.removesuffix("\n")
     lines = [Line(path, *each) for each in enumerate(text.split("\n") if text else [], 1)]
-    return [_parsed(line) for line in lines if line.content.strip()] if holds_json(path) else lines
+    if holds_json(path):
+        return [_parsed(line) for line in lines if line.content.strip()]
+    t5_file = _T5_OUTPUTS.fullmatch(path.name)
+    return _with_examples(lines, path.with_name(t5_file[1])) if t5_file else lines
+
+
+def _with_examples(lines: list[Line], start: Path) -> list[Line]:
+    """Beside its outputs, t5 writes each example's input and target as a Python literal."""
+    try:
+        inputs, targets = (
+            list(map(ast.literal_eval, Path(f"{start}_{side}").read_bytes().decode().split("\n")))
+            for side in ("inputs", "targets")
+        )
+        return [
+            replace(line, features={"inputs_pretokenized": text.decode(), "idx": target.get("idx")})
+            for line, text, target in zip(lines, inputs, targets, strict=True)
+        ]
+    except (OSError, ValueError, SyntaxError, AttributeError):
+        return lines
 
 
 def _in_folder(folder: Path, split: EvalSplit, warnings: list[str]) -> Path:

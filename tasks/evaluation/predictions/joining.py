@@ -83,7 +83,7 @@ def join(lines: Sequence[Line], slots: Sequence[Slot], split: EvalSplit) -> dict
 def _clues(
     line: Line, inputs: set[str], targets: set[str], of_choices: bool, split: EvalSplit
 ) -> _Clues:
-    record = dict(line.content) if isinstance(line.content, dict) else {}
+    record = dict(line.content) if isinstance(line.content, dict) else line.features
     for key in _FEATURES:
         if isinstance(record.get(key), dict):
             record = record.pop(key) | record
