@@ -56,13 +56,16 @@ def test_the_old_entries_of_the_store_can_be_pruned(run):
     assert all(task["reused"] for task in run("prepare", "train")["tasks"])
 
 
-def test_the_copies_of_rows_give_the_same_examples_again(experiment, run):
+def test_the_copies_of_rows_give_the_same_examples_again(experiment, request):
     copies = contents("home/rows")
     stored = list(promptmix.stream("train", experiment, epochs=1))
     shutil.rmtree("home/store")
 
     assert list(promptmix.stream("train", experiment, epochs=1)) == stored
-    assert contents("home/rows") == copies != {}
+    # 0.2.0's copies of JSON Lines may hold other values, so they are made again.
+    made_again = 2 if request.node.callspec.id == "0.2.0" else 0
+    assert contents("home/rows").items() >= copies.items()
+    assert len(contents("home/rows")) == len(copies) + made_again == 2 + made_again
 
 
 def test_the_left_out_rows_are_left_out(experiment, monkeypatch, tmp_path):
