@@ -52,7 +52,7 @@ def open_splits(
     A dataset's rows are opened once for all its tasks. Tasks that lack a named split are skipped,
     unless all do. `split` may be a function that chooses each task's split.
     """
-    having, skipped = having_split(tasks, split if isinstance(split, str) else None)
+    having, skipped = _having_split(tasks, split if isinstance(split, str) else None)
     opened = OpenedSplits(skipped=skipped)
     # A failure is kept too, since it may have cost minutes of retries.
     rows: dict[tuple[Source, str], Rows | SourceError] = {}
@@ -85,7 +85,7 @@ def open_splits(
     return opened
 
 
-def having_split(
+def _having_split(
     tasks: Sequence[TaskSpec], split: str | None
 ) -> tuple[list[TaskSpec], list[Failure]]:
     """The tasks that have the split, and those to skip. If none has it, none is skipped."""

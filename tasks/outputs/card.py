@@ -22,9 +22,8 @@ _DAMAGED_CARD = "README.damaged.md"
 # People edit the card, so only what no editor writes counts as damage.
 _ZEROS = bytes(8)
 _DTYPES = {pa.bool_(): "bool", pa.int32(): "int32", pa.float32(): "float32", pa.string(): "string"}
-_P3_NOTE = "`targets` ends with EOS and `inputs` does not."
 _NOTES = {
-    "p3": "In `p3`, `targets` ends with its end token.",
+    "p3": "In `p3`, `targets` ends with its end token and `inputs` does not.",
     "messages": "In `messages`, demonstrations are earlier turns.",
     "prompt-completion": "In `prompt-completion`, the completion is the last answer.",
     "tokens": "In `tokens`, `labels` are not shifted, and are -100 where there is no loss.",
@@ -32,7 +31,7 @@ _NOTES = {
 _INTRODUCTION = """
 # Prompted tasks
 
-Exported by promptmix, with {columns}. Each task is a configuration:
+Exported by promptmix, with the schemas listed below. Each task is a configuration:
 
 ```python
 datasets.load_dataset(folder, task_name)
@@ -41,7 +40,7 @@ datasets.load_dataset(folder, task_name)
 {notes} `{manifest}` has each file's fingerprint and counts.
 The text is under the licences of the datasets and templates that it was made from.
 
-| Task | Split | Examples | {last} |
+| Task | Split | Examples | Schema, and whose tokens |
 |---|---|--:|---|
 """
 
@@ -95,7 +94,6 @@ def write_card(manifest: OutputManifest, out: Path, guard: OverwriteGuard) -> li
 
 def _card(manifest: OutputManifest) -> str:
     configs, infos, lines = [], [], []
-    only_p3 = all(task.schema == "p3" and not task.model for task in manifest.tasks.values())
     for name, task in sorted(manifest.tasks.items()):
         splits = sorted(item for item in task.splits.items() if manifest.is_whole(item[1]))
         # `datasets` cannot open a task that lists a split without examples.
@@ -111,18 +109,12 @@ def _card(manifest: OutputManifest) -> str:
                 {"config_name": name, "description": f"Fingerprint {content}", "data_files": files}
             )
             infos.append({"config_name": name, "features": task.features})
-        last = _as_text(task.vocabulary)
-        if not only_p3:
-            last = ", ".join(filter(None, [f"`{task.schema}`", last]))
+        last = ", ".join(filter(None, [f"`{task.schema}`", _as_text(task.vocabulary)]))
         lines += [f"| `{name}` | `{s}` | {x.counts.examples:,} | {last} |\n" for s, x in splits]
     header = yaml.safe_dump({"configs": configs, "dataset_info": infos}, sort_keys=False)
     used = {task.schema for task in manifest.tasks.values()}
-    introduction = _INTRODUCTION.format(
-        columns="the columns of P3" if only_p3 else "the schemas listed below",
-        notes=_P3_NOTE if only_p3 else " ".join(_NOTES[name] for name in _NOTES if name in used),
-        manifest=RECORD,
-        last="Vocabulary" if only_p3 else "Schema, and whose tokens",
-    )
+    notes = " ".join(text for name, text in _NOTES.items() if name in used)
+    introduction = _INTRODUCTION.format(notes=notes, manifest=RECORD)
     return f"---\n{header}---\n{introduction}{''.join(lines)}\n"
 
 

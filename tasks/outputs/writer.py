@@ -202,6 +202,7 @@ class _Writer:
     def _renew(self, target: _Target, filled: list[Filled]) -> list[tuple[_Target, str, FileJob]]:
         """Records the splits to be, and deletes every file of ours that they do not keep."""
         encoder, task, manifest = self._encoder, target.task, target.manifest
+        own = {name for split in target.splits.values() for name in split.files}
         old = {name: split for name, split in target.splits.items() if name not in target.stale}
         self.warnings += [
             f"{self._files.place(target.folder)}: removed the split {name}, which was not whole "
@@ -228,14 +229,14 @@ class _Writer:
             encoder.annotate(task, split, record)
 
         recorded = {name for split in target.splits.values() for name in split.files}
-        own = {name for name in manifest.files if Path(name).parent.as_posix() == target.key}
+        present = [target.folder / name for name in self._files.sizes(target.folder)]
+        own |= {name for name in map(target.name_of, present) if name in manifest.files}
         unwanted = (own - recorded) | (own & claimed)
-        present = (target.folder / name for name in self._files.sizes(target.folder))
         self._files.remove(
             *(p for p in present if target.name_of(p) in unwanted or p.match(f".*{PARTIAL_SUFFIX}"))
         )
         for name in unwanted:
-            del manifest.files[name]
+            manifest.files.pop(name, None)
         manifest.files |= dict.fromkeys(claimed)
         for split in {each.split.lazy.name for each in filled} - {split for _, split, _ in work}:
             self._write_notes(target, split)

@@ -42,9 +42,8 @@ def find_audio(rows: SpeechRows) -> StoredAudio | None:
     return StoredAudio(stored) if stored else None
 
 
-def make_clips(lazy: LazySplit, rows: range | RowBatch) -> tuple[pa.Table, Counts]:
-    numbers = rows.numbers if isinstance(rows, RowBatch) else rows
-    return _decode(cast(SpeechRows, lazy.rows), cast(range, numbers))
+def make_clips(lazy: LazySplit, batch: RowBatch) -> tuple[pa.Table, Counts]:
+    return _decode(cast(SpeechRows, lazy.rows), cast(range, batch.numbers))
 
 
 def clip_ranges(rows: SpeechRows) -> list[range]:

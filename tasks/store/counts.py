@@ -78,8 +78,8 @@ def empty_warnings(task: TaskSpec, split: str, counts: Counts) -> list[str]:
     """A warning if the rows gave nothing to learn from, which suggests a mistake in a template."""
     template = task.prompt.template
     place = f"{template.path}:{template.line}: template {template.name!r}"
-    several, kept = counts.dropped.get("too_many_separators"), counts.rows
-    kept -= sum(counts.dropped.values())
+    several = counts.dropped.get("too_many_separators")
+    kept = counts.rows - sum(counts.dropped.values())
     if counts.rows and not kept:
         fix = "It must give an input, one ||| and a target."
         if task.prompt.shape or "filtered" in counts.dropped:

@@ -16,7 +16,7 @@ from ..examples.fingerprints import AUDIO_RECIPE, audio_fingerprint, digest, rec
 from ..examples.index.batches import row_ranges
 from ..examples.lazy import LazySplit
 from ..examples.planner import Failure, TaskSplit
-from ..examples.text import CONVERSATION, read_batch, text_schema
+from ..examples.text import CONVERSATION, text_schema
 from ..files import LOCAL, PARTIAL_SUFFIX, Files
 from ..jobs import Runner
 from ..prompts.rows import RowBatch
@@ -32,8 +32,8 @@ from .entry import (
     shard_name,
     shard_rows,
 )
-from .shard_job import Make, ShardJob
-from .stored_split import StoredSplit, make_examples
+from .shard_job import ShardJob
+from .stored_split import Make, StoredSplit, make_examples, remake_with
 
 if TYPE_CHECKING:
     from ..sources.speech_rows import SpeechRows
@@ -113,7 +113,9 @@ def fill_entries(
             error = PromptmixError(problems[min(problems)])
             failures.append(Failure(split.task, split.lazy.name, error))
             continue
-        stored = [StoredSplit(e.folder, e.manifest, partial(e.make, e.lazy)) for e in own]
+        stored = [
+            StoredSplit(e.folder, e.manifest, partial(remake_with, e.make, e.lazy)) for e in own
+        ]
         audio = stored[1] if len(stored) > 1 else None
         filled.append(Filled(split, stored[0], audio, all(entry.reused for entry in own)))
     return filled, failures
@@ -137,10 +139,8 @@ def _wanted(lazy: LazySplit, text_only: bool) -> Iterator[tuple[str, tuple[Make,
         yield audio_fingerprint(cast("SpeechRows", lazy.rows)), (make_clips, label)
 
 
-def _make_text(lazy: LazySplit, rows: range | RowBatch) -> tuple[pa.Table, Counts]:
-    if isinstance(rows, range):
-        rows = read_batch(lazy.rows, rows, lazy.maker.renderer.names)
-    examples = lazy.maker.make(rows, [*text_schema(lazy.task.prompt).names, CONVERSATION])
+def _make_text(lazy: LazySplit, batch: RowBatch) -> tuple[pa.Table, Counts]:
+    examples = lazy.maker.make(batch, [*text_schema(lazy.task.prompt).names, CONVERSATION])
     return examples.table, Counts.of(examples)
 
 

@@ -1,11 +1,8 @@
 """The unit of preparing: a run of a dataset's rows, read once for all its templates."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-
-import pyarrow as pa
 
 from .. import settings
 from ..errors import SourceError
@@ -14,11 +11,8 @@ from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
 from ..prompts.rows import RowBatch
 from ..sources import Rows, Source
-from .counts import Counts
 from .entry import EntryManifest, despite_sweeps, receipt_path, shard_name, write_shard
-
-# A picklable function that gives the contents of a shard.
-Make = Callable[[LazySplit, range | RowBatch], tuple[pa.Table, Counts]]
+from .stored_split import Make
 
 
 @dataclass(frozen=True)
@@ -44,7 +38,8 @@ class ShardJob:
     def run(self) -> list[EntryManifest | str]:
         """For each task, its shard's receipt or what is wrong with it."""
         try:
-            rows = open_rows(self.tasks[0][0].dataset.source, self.split, self.rows_fingerprint)
+            source = self.tasks[0][0].dataset.source
+            rows = _open(source, self.split, self.rows_fingerprint, settings.home())
             paths = {
                 _split(task, self.split, rows, folder): self.root / folder / shard_name(self.rows)
                 for task, folder in self.tasks
@@ -65,11 +60,6 @@ class _ShardWriter(Visitor[LazySplit, EntryManifest]):
         receipt = write_shard(self.paths[split], *self.make(split, batch))
         despite_sweeps(lambda: receipt.write(receipt_path(self.paths[split])))
         return receipt
-
-
-def open_rows(source: Source, split: str, fingerprint: str) -> Rows:
-    """The rows that a job was planned for, opened once in a process."""
-    return _open(source, split, fingerprint, settings.home())
 
 
 @functools.lru_cache(maxsize=256)

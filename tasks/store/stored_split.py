@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from ..errors import PromptmixError, StoreError
 from ..examples.lazy import LazySplit
+from ..examples.text import read_batch
 from ..files import LOCAL
 from ..prompts.rows import RowBatch
 from ..sources.arrow.file import ArrowFile, UnreadableFileError
@@ -23,7 +24,8 @@ from .entry import MANIFEST, EntryManifest, shard_rows, store_root, write_shard
 
 _log = logging.getLogger("promptmix")
 
-# A picklable function that gives the contents of the shard for a range of source rows.
+# Picklable functions that give the contents of a shard: from its rows, or from their numbers.
+Make = Callable[[LazySplit, RowBatch], tuple[pa.Table, Counts]]
 Remake = Callable[[range], tuple[pa.Table, Counts]]
 
 
@@ -118,14 +120,18 @@ class StoredSplit:
         return [new if file.path.name == path.name else file for file in self._reader.files]
 
 
-def make_examples(lazy: LazySplit, rows: range | RowBatch) -> tuple[pa.Table, Counts]:
-    examples = lazy.of_rows(rows)
+def make_examples(lazy: LazySplit, batch: RowBatch) -> tuple[pa.Table, Counts]:
+    examples = lazy.of_rows(batch)
     return examples.table, Counts.of(examples)
+
+
+def remake_with(make: Make, lazy: LazySplit, rows: range) -> tuple[pa.Table, Counts]:
+    return make(lazy, read_batch(lazy.rows, rows, lazy.maker.renderer.names))
 
 
 def find_stored(lazy: LazySplit) -> StoredSplit | None:
     """The split's entry in the store. With None, the caller makes its examples on demand."""
-    return find_entry(lazy.fingerprint, partial(make_examples, lazy))
+    return find_entry(lazy.fingerprint, partial(remake_with, make_examples, lazy))
 
 
 def find_entry(fingerprint: str, remake: Remake) -> StoredSplit | None:

@@ -176,6 +176,9 @@ class RunFolder:
 
     def keep_latest(self, count: int) -> None:
         for checkpoint in self.checkpoints()[:-count]:
+            if _holds_other_files(checkpoint):
+                _logger.warning("promptmix: %s is kept, since it holds files of yours.", checkpoint)
+                continue
             # NFS keeps a folder whose files someone has open. The next run clears it away.
             shutil.rmtree(checkpoint.rename(_scratch_for(checkpoint)), ignore_errors=True)
 
@@ -191,6 +194,12 @@ def checkpoint_checks(checkpoint: Path) -> list[Check]:
     if not state.exists() and not listed_files(checkpoint):
         checks.append(Check.known(checkpoint.name, state, "missing"))
     return checks
+
+
+def _holds_other_files(checkpoint: Path) -> bool:
+    ours = {checkpoint / name for name in listed_files(checkpoint) or ()}
+    found = set(filter(Path.is_file, checkpoint.rglob("[!.]*"))) - {checkpoint / FOLDER_MANIFEST}
+    return bool(ours and found - ours)
 
 
 def _scratch_for(checkpoint: Path) -> Path:

@@ -6,6 +6,7 @@ import stat
 import pytest
 import torch
 
+from promptmix.overwriting import OverwriteError
 from promptmix.training.folder import RunFolder
 
 QUICK = ("--save-every", 1, "--eval-every", 0, "--workers", 0)
@@ -60,6 +61,24 @@ def test_the_model_at_the_top_has_its_folders_but_not_the_shards(folder, cli):
     assert (folder.path / name).read_text() == "tools"
     assert not (folder.path / "shards").exists()
     assert cli("verify", folder.path).status == 0
+
+
+def test_an_old_checkpoint_is_kept_if_the_user_put_files_in_it(folder, caplog):
+    save(folder, 3)
+    (folder.path / "step-000002/notes.txt").write_text("mine")
+    folder.keep_latest(1)
+
+    assert [path.name for path in folder.checkpoints()] == ["step-000002", "step-000003"]
+    assert "step-000002 is kept" in caplog.text
+
+
+def test_a_file_of_the_users_at_the_top_is_not_replaced_by_the_models(folder):
+    (folder.path / "README.md").write_text("mine")
+    with folder.new_checkpoint(3) as scratch:
+        (scratch / "README.md").write_text("a model card")
+
+    with pytest.raises(OverwriteError, match=r"README\.md is not a file that this command wrote"):
+        folder.show_latest()
 
 
 def test_settings_edited_at_the_top_leave_the_checkpoint_sound(folder):
