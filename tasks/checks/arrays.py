@@ -1,5 +1,7 @@
 """Vectorised tests on the rows of an Arrow column."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,40 +21,34 @@ def lengths(lists: pa.Array) -> NDArray[np.int64]:
     return np.asarray(pc.fill_null(pc.list_value_length(lists), 0).to_numpy(), np.int64)
 
 
-def any_item(lists: pa.Array, items: Mask) -> Mask:
-    """Which lists have a flagged item. `items` is a mask over the flattened lists."""
-    found = np.zeros(len(lists), np.bool_)
-    found[np.searchsorted(np.cumsum(lengths(lists)), np.flatnonzero(items), side="right")] = True
-    return found
-
-
-def holds_text(values: pa.Array, pattern: str) -> Mask:
-    """The rows in which a text, however deeply nested, matches `pattern`."""
-    values = texts_within(values) if is_json(values.type) else values
-    kind = values.type
+def texts_in(
+    values: pa.Array, rows: np.ndarray | None = None
+) -> Iterator[tuple[pa.Array, np.ndarray]]:
+    """Each array of text within a column, however deeply nested, with the row of each text."""
+    kind, rows = values.type, np.arange(len(values)) if rows is None else rows
     if is_text(kind):
-        return mask(pc.match_substring_regex(values, pattern))
-    if is_list(kind):
-        return any_item(values, holds_text(values.flatten(), pattern))
-    found = np.zeros(len(values), np.bool_)
-    for child in values.flatten() if pa.types.is_struct(kind) else ():
-        found |= holds_text(child, pattern)
-    return found
+        yield values, rows
+    elif pa.types.is_string_view(kind) or pa.types.is_dictionary(kind):
+        yield from texts_in(values.cast(getattr(kind, "value_type", pa.large_string())), rows)
+    elif is_json(kind):
+        yield from texts_in(texts_within(values), rows)
+    elif pa.types.is_struct(kind):
+        for child in values.flatten():
+            yield from texts_in(child, rows)
+    elif pa.types.is_map(kind):
+        yield from texts_in(values.cast(pa.list_(kind.field(0))), rows)
+    elif is_list(kind) or pa.types.is_fixed_size_list(kind):
+        yield from texts_in(values.flatten(), rows.repeat(lengths(values)))
 
 
-def first_matches(values: pa.Array, pattern: str) -> list[str]:
-    """For each row, what `pattern` first matches in any of its texts, or an empty text."""
-    values = texts_within(values) if is_json(values.type) else values
-    kind, found = values.type, [""] * len(values)
-    if is_text(kind):
-        matches = pc.extract_regex(values, f"(?P<match>{pattern})").flatten()[0]
-        return [match or "" for match in matches.to_pylist()]
-    if is_list(kind):
-        owners = np.repeat(np.arange(len(values)), lengths(values)).tolist()
-        for owner, match in zip(owners, first_matches(values.flatten(), pattern), strict=True):
-            found[owner] = found[owner] or match
-    for child in values.flatten() if pa.types.is_struct(kind) else ():
-        found = [old or new for old, new in zip(found, first_matches(child, pattern), strict=True)]
+def first_matches(values: pa.Array, pattern: str) -> dict[int, str]:
+    """By row, what `pattern` first matches in any of its texts."""
+    found: dict[int, str] = {}
+    for texts, rows in texts_in(values):
+        matching = mask(pc.match_substring_regex(texts, pattern))
+        matches = pc.extract_regex(texts.filter(matching), f"(?P<match>{pattern})").flatten()[0]
+        for row, match in zip(rows[matching].tolist(), matches.to_pylist(), strict=True):
+            found.setdefault(row, match)
     return found
 
 

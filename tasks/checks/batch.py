@@ -14,7 +14,7 @@ from ..examples.lazy import LazySplit
 from ..examples.text import Examples
 from ..prompts.prompt import NO_LABEL
 from ..prompts.rows import RowBatch
-from .arrays import Mask, holds_text, mask
+from .arrays import Mask, first_matches, mask
 from .stats import SplitStats, Tally, excerpt
 from .template_reads import reads_of
 
@@ -22,11 +22,11 @@ SIDES = ("inputs", "targets")
 
 
 @functools.lru_cache(maxsize=1)
-def _shared(source: RowBatch) -> tuple[dict[str, pa.Array], Callable[[str, str], Mask]]:
+def _shared(source: RowBatch) -> tuple[dict[str, pa.Array], Callable[..., dict[int, str]]]:
     """The rows' columns, and a search in them. Each is done once for all a dataset's templates."""
     table = source.table
     values = {name: table[name].combine_chunks() for name in table.column_names}
-    return values, functools.cache(lambda name, pattern: holds_text(values[name], pattern))
+    return values, functools.cache(lambda name, pattern: first_matches(values[name], pattern))
 
 
 class Batch:
@@ -39,8 +39,8 @@ class Batch:
         self.table, self.rendered = made.table, made.rendered
         self.columns = {name: self.table[name].combine_chunks() for name in self.table.column_names}
         self.renderer, self.reads = split.maker.renderer, reads_of(self.task.prompt)
-        # By variable, the source's column. `holds(name, pattern)` says which of its rows match.
-        self.values, self.holds = _shared(source)
+        # By variable, the source's column. `matches(name, pattern)` is `first_matches` in it.
+        self.values, self.matches = _shared(source)
         self.names = sorted(self.reads.names & self.values.keys())
         self.rows = np.array(self.rendered.rows, np.int64)
         # The position of each example's row in `source`.

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow.compute as pc
 
 from ..prompts.jinja.sandbox import holds_null
 from ..prompts.prompt import NO_LABEL
-from .arrays import as_bytes, holds_text, mask
+from .arrays import as_bytes, mask
 from .batch import SIDES, Batch
 from .checked_split import CheckedSplit
 from .findings import Finding
@@ -53,7 +54,8 @@ def _printed_nulls(batch: Batch) -> None:
     if not batch.rendered.nulls:
         return
     # Fitting may have cut the word "None" away, so check that it is still there.
-    found = np.logical_or(*(holds_text(text, "(?i)none") for text in map(batch.texts, SIDES)))
+    texts = (batch.texts(side) for side in SIDES)
+    found = np.logical_or(*(mask(pc.match_substring(t, "none", ignore_case=True)) for t in texts))
     found &= np.isin(batch.rows, batch.rendered.nulls)
     columns = Counter[str]()
     for row in map(batch.row, batch.rows[found].tolist()):

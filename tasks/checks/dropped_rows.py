@@ -1,11 +1,9 @@
 """Rows that give no example, and conversations that give only part of one."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from ..examples.kinds.causal import CausalFormat
 from ..prompts.prompt import SEVERAL_TARGETS_FIX
 from ..prompts.shapes import MALFORMED
 from ..prompts.shapes.messages import IGNORED
@@ -46,20 +44,6 @@ def measure_dropped(batch: Batch) -> None:
             batch.stats.dropped[reason] = Tally(len(rows), rows[0], ", ".join(fields))
     for reason, rows in batch.rendered.ignored.items():
         batch.note(reason, np.isin(batch.rows, rows))
-    _reasoning(batch)
-
-
-def _reasoning(batch: Batch) -> None:
-    """Notes answers whose reasoning the format leaves out. Tests only the first such answer."""
-    conversations, format = batch.rendered.conversations, batch.split.format
-    found = np.array(["reasoning_content" in each.turns[-1] for each in conversations], bool)
-    if found.any() and isinstance(format, CausalFormat):
-        first = conversations[int(found.argmax())]
-        answer = dict(first.turns[-1])
-        reasoning = answer.pop("reasoning_content")
-        both = format.encoder.encode([first, replace(first, turns=[*first.turns[:-1], answer])])
-        if np.array_equal(both[0].ids, both[1].ids):
-            batch.note("reasoning", found, lambda _: excerpt(reasoning))
 
 
 def dropped_rows(checked: CheckedSplit) -> Iterator[Finding]:
@@ -78,13 +62,6 @@ def dropped_rows(checked: CheckedSplit) -> Iterator[Finding]:
         predicate = f"have a part that is not used ({reason}). {explained.removesuffix('.')}"
         fix = f"{_MEANT} Otherwise correct the rows."
         yield from checked.found(reason, "part-ignored", "note", predicate, fix)
-    yield from checked.found(
-        "reasoning",
-        "part-ignored",
-        "warning",
-        "have an answer whose reasoning the model's format leaves out, so it is not trained",
-        "Use a chat template that writes reasoning_content, or put it in the answer's text.",
-    )
 
 
 def _no_examples(checked: CheckedSplit) -> Finding:

@@ -25,23 +25,25 @@ from ..experiment.specs import Experiment, MixtureSpec
 from ..prompts.rows import RowBatch
 from ..randomness import derive_key
 from ..sources.records import recall, record_path, remember_if_possible
-from ..vocabulary import load_tokenizer
+from ..vocabulary import Tokenizer, load_tokenizer
 from .acceptance import mark_accepted, require_known_codes
+from .arrays import texts_in
 from .batch import Batch
 from .checked_split import CheckedSplit
+from .dropped_rows import measure_dropped
 from .findings import Finding
 from .groups import misspelt_groups
 from .label_order import label_order, measure_classes
 from .label_range import labels_outside, measure_labels, rows_of_each_label
-from .stats import SplitStats, Tally
+from .stats import SplitStats
 from .undefined import undefined_variables
 from .uses import Use
 from .variables import single_braces
 from .vocabulary import (
     MOST_UNKNOWN,
-    has_unknown_characters,
     has_unknown_token,
     measure_unknown,
+    unknown_characters,
     unknown_share,
     unwritable_targets,
 )
@@ -52,6 +54,8 @@ _VERSION = 1
 _GLANCE, _CLOSER = (48, 2**17), (4096, 2**24)
 # A sample with fewer examples says too little about a share.
 _FEWEST_EXAMPLES = 16
+# A smaller share of unknown characters cannot make 5% of the tokens, even at 25 characters each.
+_RARE = 0.002
 _SHOWN = 8
 
 
@@ -125,9 +129,20 @@ def _faults(splits: list[LazySplit], text_only: bool) -> list[Finding]:
         count = min(most_rows, 1 + most_bytes // rows.row_bytes)
         return tuple(sorted(sample_rows(rows, range(count), derive_key("gate")).tolist()))
 
+    @functools.cache
+    def lacks_characters(tokenizer: Tokenizer, numbers: tuple[int, ...]) -> bool:
+        """Whether a column has so many unknown characters that its tokens are worth counting."""
+        parts = (
+            each for column in read(numbers).table for each, _ in texts_in(column.combine_chunks())
+        )
+        texts = ("".join(each.drop_null().to_pylist()) for each in parts)
+        return any(unknown_characters(tokenizer, t).total() > _RARE * len(t) for t in texts)
+
     def measured(lazy: LazySplit, numbers: tuple[int, ...]) -> CheckedSplit:
         checked = CheckedSplit(lazy, Use(True, True), is_sampled=len(numbers) < len(rows))
-        tokens = not text_only and has_unknown_token(load_tokenizer(lazy.task.tokens))
+        tokens = not text_only and has_unknown_token(tokenizer := load_tokenizer(lazy.task.tokens))
+        if tokens and not unknown_characters(tokenizer, checked.reads.wording):
+            tokens = lacks_characters(tokenizer, numbers)
         if not (tokens or lazy.task.prompt.has_choices or lazy.name != "train"):
             return replace(checked, is_sampled=False)
         checked.stats.add(_measure(lazy, read(numbers), tokens))
@@ -161,15 +176,13 @@ def _measure(lazy: LazySplit, source: RowBatch, with_tokens: bool) -> SplitStats
     targets = pa.table({"targets_pretokenized": pa.array(rendered.targets, pa.string())})
     batch = Batch(lazy, source, Examples(targets, rendered), {})
     measure_labels(batch)
-    if lost := batch.rendered.dropped_rows.get("unlabelled"):
-        batch.stats.dropped["unlabelled"] = Tally(len(lost), lost[0])
+    measure_dropped(batch)
     batch.note("unlabelled", ~batch.labelled)
     measure_classes(batch)
     if with_tokens:
-        tokenizer = load_tokenizer(batch.task.tokens)
-        if has_unknown_characters(tokenizer, batch.rendered.targets):
-            batch.columns["targets"] = tokenizer.encode_batch(batch.texts("targets"), eos=True)
-            measure_unknown(batch, "targets")
+        encode = load_tokenizer(batch.task.tokens).encode_batch
+        batch.columns["targets"] = encode(batch.texts("targets"), eos=True)
+        measure_unknown(batch, "targets")
     return batch.stats
 
 

@@ -3,13 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ..errors import ModelError, TemplateError
 from ..examples.kinds.causal import CausalFormat
 from ..examples.limits import prompt_format_of
 from ..vocabulary import ModelSpec
 from ..vocabulary.huggingface.pretrained import open_pretrained
+from .batch import Batch
 from .checked_split import CheckedSplit
 from .findings import Finding, Severity
+from .stats import excerpt
 
 _TEMPLATE_FIX = "Save another chat template with the tokenizer, or use the format completion."
 
@@ -36,12 +40,32 @@ def check_model(model: ModelSpec, limits: Mapping[str, int]) -> tuple[ModelSpec,
     return model, _no_stop(model.name, end_ids)
 
 
-def failing_chat_rows(checked: CheckedSplit) -> Iterator[Finding]:
+def measure_reasoning(batch: Batch) -> None:
+    """Notes answers whose reasoning the format leaves out. Tests only the first such answer."""
+    conversations, format = batch.rendered.conversations, batch.split.format
+    found = np.array(["reasoning_content" in each.turns[-1] for each in conversations], bool)
+    if found.any() and isinstance(format, CausalFormat):
+        first = conversations[int(found.argmax())]
+        answer = dict(first.turns[-1])
+        reasoning = answer.pop("reasoning_content")
+        both = format.encoder.encode([first, replace(first, turns=[*first.turns[:-1], answer])])
+        if np.array_equal(both[0].ids, both[1].ids):
+            batch.note("reasoning", found, lambda _: excerpt(reasoning))
+
+
+def format_findings(checked: CheckedSplit) -> Iterator[Finding]:
     if count := (failing := checked.stats.tallies["chat"]).count:
         rows = f"{count:,} of {len(checked.rows):,} rows"
         message = f"The model's format fails on {rows}, which would stop a run."
         fix = f"Remove the rows, if they are at fault. {_TEMPLATE_FIX}"
         yield checked.finding("chat-template", "error", message, count, failing.example, fix)
+    yield from checked.found(
+        "reasoning",
+        "part-ignored",
+        "warning",
+        "have an answer whose reasoning the model's format leaves out, so it is not trained",
+        "Use a chat template that writes reasoning_content, or put it in the answer's text.",
+    )
 
 
 def _no_stop(name: str, end_ids: Sequence[int]) -> list[Finding]:

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..errors import SourceError, TemplateError
 from ..examples.index.scan import ScanFailure, Visitor, scan, sharing_rows
 from ..examples.lazy import LazySplit
 from ..examples.text import Examples
 from ..jobs import Runner
 from ..prompts.rows import RowBatch
+from ..store.stored_split import find_stored
 from ..vocabulary import load_tokenizer
 from .batch import Batch
 from .checked_split import CheckedSplit
@@ -18,6 +21,7 @@ from .dropped_rows import measure_dropped
 from .label_order import measure_classes
 from .label_range import measure_labels
 from .lengths import measure_lengths
+from .model import measure_reasoning
 from .stats import SplitStats, Tally
 from .vocabulary import measure_vocabulary
 
@@ -27,6 +31,7 @@ _OF_ROWS = (measure_dropped, measure_labels)
 _OF_EXAMPLES = (
     measure_content,
     measure_lengths,
+    measure_reasoning,
     measure_vocabulary,
     measure_choices,
     measure_classes,
@@ -74,6 +79,13 @@ class _Measuring(Visitor[LazySplit, SplitStats]):
 
 def _encodable(split: LazySplit, source: RowBatch, failing: Tally) -> Examples:
     """The examples, except those on which a chat template fails. These are added to `failing`."""
+    if source.numbers and (stored := find_stored(split)) is not None:
+        # Rendering tells more than the store holds, but tokenising again would not.
+        rendered, start = (
+            split.maker.render(source),
+            stored.before(source.numbers[0], len(split.rows)),
+        )
+        return Examples(stored.take(start + np.arange(len(rendered.rows))), rendered)
     try:
         return split.of_rows(source)
     except TemplateError:

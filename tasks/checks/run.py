@@ -19,7 +19,7 @@ from .groups import misspelt_groups
 from .label_order import label_order
 from .label_range import labels_outside
 from .lengths import length_findings
-from .model import check_model, failing_chat_rows
+from .model import check_model, format_findings
 from .overlap import Overlap, find_overlap
 from .reading import read_splits
 from .settings import idle_settings
@@ -29,7 +29,7 @@ from .uses import Uses, tasks_in_mixtures
 from .variables import class_numbers, single_braces
 from .vocabulary import vocabulary_findings
 
-_OF_ROWS = (single_braces, class_numbers, labels_outside, failing_chat_rows, dropped_rows)
+_OF_ROWS = (single_braces, class_numbers, labels_outside, format_findings, dropped_rows)
 _OF_EXAMPLES = (
     content_findings,
     random_target,

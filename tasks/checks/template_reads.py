@@ -1,22 +1,21 @@
 """Static analysis of a template: the variables that it reads, prints and compares."""
 
 import functools
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
 from typing import TypeVar
 
-import jinja2
 from jinja2 import nodes
+from jinja2.defaults import DEFAULT_NAMESPACE
 
-from ..prompts.jinja.compiling import all_nodes
+from ..prompts.jinja.compiling import all_nodes, parse
 from ..prompts.prompt import SEPARATOR, Prompt
 
 _DRAWS = ("choice", "random")
 # Filters after which a number still prints as its digits.
 _TEXT_FILTERS = ("string", "trim", "lower", "upper", "title", "capitalize", "replace", "default")
-_JINJA = jinja2.Environment()
-_PROVIDED = {"loop", "caller", "varargs", "kwargs", "zip", *_JINJA.globals} - {"lipsum"}
+_PROVIDED = {"loop", "caller", "varargs", "kwargs", "zip", *DEFAULT_NAMESPACE} - {"lipsum"}
 _Node = TypeVar("_Node", bound=nodes.Node)
 
 
@@ -28,8 +27,8 @@ def reads_of(prompt: Prompt) -> "TemplateReads":
 
 class TemplateReads:
     def __init__(self, prompt: Prompt) -> None:
-        self.main = _JINJA.parse(prompt.template.jinja)
-        choices = _JINJA.parse(prompt.template.answer_choices or "")
+        self.main = parse(prompt.template.jinja)
+        choices = parse(prompt.template.answer_choices or "")
         self.tree = nodes.Template([*self.main.body, *choices.body])
         self._nodes = all_nodes(self.tree)
         variables = self.all(nodes.Name)
@@ -103,13 +102,14 @@ class TemplateReads:
 
     @cached_property
     def wording(self) -> str:
-        """The template's own words."""
-        return _words(self.main)
+        """The template's own words, and those of its answer choices."""
+        return _words(self._nodes)
 
     @cached_property
     def shown_wording(self) -> str:
         """Without the texts that are only compared with the row, as in `["a"].index(label)`."""
-        return _words(self.main, {id(n) for _, texts in _lookups(self.main) for n in texts})
+        compared = {id(node) for _, texts in _lookups(self.main) for node in texts}
+        return _words(node for node in self.main.find_all(nodes.Node) if id(node) not in compared)
 
 
 def _truth_tested(test: nodes.Node) -> list[nodes.Node]:
@@ -145,11 +145,11 @@ def _as_text(node: nodes.Node | None) -> Iterator[str]:
             yield from (name for part in parts for name in _as_text(part))
 
 
-def _words(tree: nodes.Template, omitted: Container[int] = ()) -> str:
+def _words(parts: Iterable[nodes.Node]) -> str:
     return " ".join(
         node.data if isinstance(node, nodes.TemplateData) else str(node.value)
-        for node in tree.find_all((nodes.TemplateData, nodes.Const))
-        if isinstance(node, nodes.TemplateData | nodes.Const) and id(node) not in omitted
+        for node in parts
+        if isinstance(node, nodes.TemplateData | nodes.Const)
     )
 
 

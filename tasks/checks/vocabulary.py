@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ..vocabulary import Tokenizer, load_tokenizer
 from ..vocabulary.huggingface.pretrained import open_pretrained
-from .arrays import any_item, first_matches, holds_text, lengths
+from .arrays import lengths
 from .batch import SIDES, Batch
 from .checked_split import CheckedSplit
 from .findings import Finding, Severity
@@ -23,26 +23,22 @@ _UNKNOWN_FIX = (
     "the data or the template."
 )
 
-# Meaningful whitespace is indentation, tabs between cells, and line breaks. A stray tab, the
-# paragraphs of an input and a template's own line breaks do not count.
-# An indented line that follows a line of text.
-_INDENTED = r"\S[ \t\r]*\n(?:\t| [ \t])[ \t]{0,30}\S"
-_TABLE_CELL = r"\S\t+[^\t\n]{1,40}\t+\S"
-_ANY_BREAK = r"\S\s*\n\s*[^\s.]"
-# A short line, as in lists, verse and dialogue, that ends in a word or lies between two others.
-_STRUCTURAL_BREAK = r"(?m:^)[^\n]{0,40}[\pL\pN]\r?\n[\pL\pN*-]|\S\r?\n[^\n]{0,60}\S\r?\n\S"
-
-# For each kind, two texts that differ only in it. A vocabulary loses it if they encode alike.
+# The kinds of whitespace that have a meaning. Each has two texts that differ only in it, which a
+# vocabulary that loses it encodes alike, and a pattern. A stray tab does not count.
 _WHITESPACE = {
-    "indentation": ("a\n    b", "a\nb"),
-    "tabs": ("a\tb", "a b"),
-    "line breaks": ("a\nb", "a b"),
+    "indentation": ("a\n    b", "a\nb", r"\S[ \t\r]*\n(?:\t| [ \t])[ \t]{0,30}\S"),
+    "tabs": ("a\tb", "a b", r"\S\t+[^\t\n]{1,40}\t+\S"),
+    "line breaks": ("a\nb", "a b", r"\S\s*\n\s*[^\s.]"),
 }
+# An input's paragraphs do not count either, but only a short line, as in lists, verse and
+# dialogue, that ends in a word or lies between two others.
+_BREAK_IN_INPUT = r"(?m:^)[^\n]{0,40}[\pL\pN]\r?\n[\pL\pN*-]|\S\r?\n[^\n]{0,60}\S\r?\n\S"
 
 
 def measure_vocabulary(batch: Batch) -> None:
     for side in SIDES:
-        _no_tokens(batch, side)
+        end = batch.split.format.kept_end(side) if side == "targets" else 0
+        batch.note(f"empty {side}", lengths(batch.columns[side]) <= end)
         measure_unknown(batch, side)
         _whitespace(batch, side)
     if batch.task.model.name:
@@ -54,44 +50,33 @@ def has_unknown_token(tokenizer: Tokenizer) -> bool:
     return _is_unknown(tokenizer, "\U00010348")
 
 
-def has_unknown_characters(tokenizer: Tokenizer, texts: list[str]) -> bool:
-    return any(_is_unknown(tokenizer, character) for character in set("".join(texts)))
+def unknown_characters(tokenizer: Tokenizer, text: str) -> Counter[str]:
+    counts = np.bincount(np.frombuffer(text.encode("utf-32-le"), "<u4"))
+    seen = {chr(point): int(counts[point]) for point in np.flatnonzero(counts)}
+    return Counter({char: count for char, count in seen.items() if _is_unknown(tokenizer, char)})
 
 
 def measure_unknown(batch: Batch, side: str) -> None:
     """Notes the examples that have the unknown token, and counts the characters behind it."""
-    ids, texts, tokenizer = (
-        batch.columns[side],
-        batch.texts(side),
-        load_tokenizer(batch.task.tokens),
-    )
-    if not has_unknown_token(tokenizer):
+    if not has_unknown_token(tokenizer := load_tokenizer(batch.task.tokens)):
         return
-    is_unknown = ids.flatten().to_numpy() == tokenizer.unk_id
-    found = any_item(ids, is_unknown)
+    ids, texts = batch.columns[side], batch.texts(side)
+    owners = pc.list_parent_indices(ids).to_numpy()[ids.flatten().to_numpy() == tokenizer.unk_id]
+    counts = np.bincount(owners, minlength=len(ids))
     if side == "targets":
-        found &= batch.labelled
-        own = np.repeat(batch.labelled, lengths(ids))
+        counts *= batch.labelled
         # Each target ends in EOS, which is not text.
-        batch.stats.target_tokens = int(own.sum() - batch.labelled.sum())
-        batch.stats.unknown_target_tokens = int((is_unknown & own).sum())
-    if not found.any():
-        return
-    joined = "".join(texts.filter(found).to_pylist())
-    counts = np.bincount(np.frombuffer(joined.encode("utf-32-le"), "<u4"))
-    seen = {chr(point): int(counts[point]) for point in np.flatnonzero(counts)}
-    unknown = Counter({char: n for char, n in seen.items() if _is_unknown(tokenizer, char)})
-    if batch.task.model.name:
-        # Its unknown token may stand in the chat template.
-        points = "".join(f"\\x{{{ord(char):x}}}" for char in unknown)
-        found &= holds_text(texts, f"[{points}]") if unknown else False
+        batch.stats.target_tokens = int((lengths(ids) - 1)[batch.labelled].sum())
+        batch.stats.unknown_target_tokens = int(counts.sum())
+    unknown = unknown_characters(tokenizer, "".join(texts.filter(counts > 0).to_pylist()))
 
     def describe(index: int) -> str:
         text = texts[index].as_py()
         places = (at for at in map(text.find, unknown) if at >= 0)
         return excerpt(text, min(places, default=None))
 
-    batch.note(f"unknown {side}", found, describe, unknown)
+    if unknown:  # Otherwise the token stands in the chat template.
+        batch.note(f"unknown {side}", counts > 0, describe, unknown)
 
 
 def unknown_share(stats: SplitStats) -> float:
@@ -155,44 +140,29 @@ def _lacking(side: str, tally: Tally) -> str:
     return f"have {side} with characters that the vocabulary lacks" + (named and f": {named}")
 
 
-def _no_tokens(batch: Batch, side: str) -> None:
-    end = batch.split.format.kept_end(side) if side == "targets" else 0
-    batch.note(f"empty {side}", lengths(batch.columns[side]) <= end)
-
-
 def _whitespace(batch: Batch, side: str) -> None:
     """Each example counts once, under the first kind that it has."""
-    unseen = np.ones(len(batch.rows), np.bool_)
-    for kind, pattern in _lost_whitespace(batch.split.format.tokenizer, side):
-        shown: dict[int, str] = {}
-        for name in batch.names:
-            candidates = np.flatnonzero(unseen & batch.holds(name, pattern)[batch.positions])
-            if len(candidates):
-                fields = batch.values[name].take(batch.positions[candidates])
-                matches = first_matches(fields, pattern)
-                texts = batch.texts(side).take(candidates).to_pylist()
-                # Look for the field's own text in the example, since the template has
-                # whitespace too.
-                for index, match, text in zip(candidates.tolist(), matches, texts, strict=True):
-                    if (position := text.find(match)) >= 0:
-                        shown[index], unseen[index] = excerpt(text, position), False
-        if shown:
-            first = min(shown)
-            tally = Tally(len(shown), int(batch.rows[first]), shown[first])
-            batch.stats.tallies[f"{kind} in {side}"] = tally
-
-
-def _lost_whitespace(encoder: Tokenizer, side: str) -> Iterator[tuple[str, str]]:
-    """The kinds that `encoder` drops, each with its pattern.
-
-    In targets every line break counts, since the model could never write it.
-    """
-    breaks = _ANY_BREAK if side == "targets" else _STRUCTURAL_BREAK
-    for (kind, texts), pattern in zip(
-        _WHITESPACE.items(), (_INDENTED, _TABLE_CELL, breaks), strict=True
-    ):
-        if encoder.encode(texts[0]) == encoder.encode(texts[1]):
-            yield kind, pattern
+    encode, texts, seen = (
+        batch.split.format.tokenizer.encode,
+        getattr(batch.rendered, side),
+        set[int](),
+    )
+    for kind, (first, second, pattern) in _WHITESPACE.items():
+        if encode(first) != encode(second):
+            continue
+        pattern = _BREAK_IN_INPUT if (kind, side) == ("line breaks", "inputs") else pattern
+        places: dict[int, int] = {}
+        for matches in filter(None, (batch.matches(name, pattern) for name in batch.names)):
+            for index, position in enumerate(batch.positions.tolist()):
+                # The field's own text is looked for, since the template has whitespace too.
+                if position in matches and index not in seen and matches[position] in texts[index]:
+                    places[index] = texts[index].find(matches[position])
+                    seen.add(index)
+        if places:
+            shown = excerpt(texts[index := min(places)], places[index])
+            batch.stats.tallies[f"{kind} in {side}"] = Tally(
+                len(places), int(batch.rows[index]), shown
+            )
 
 
 def _special_tokens(batch: Batch) -> None:

@@ -1,6 +1,5 @@
 """The tasks of a mixture, each read from the store if it is there and else made on demand."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,12 +38,7 @@ class Member:
     def _examples_before(self, row: int) -> int:
         if (stored := self.stored) is None:
             return int(self.lazy.kept.before(np.array([row]))[0])
-        # An example's index differs from its row number only by the rows dropped before it.
-        dropped = len(self.lazy.rows) - len(stored)
-        return bisect_left(
-            *(range(len(stored)), row, max(0, row - dropped), min(row, len(stored))),
-            key=lambda index: stored.take(np.array([index]), ["row"])["row"][0].as_py(),
-        )
+        return stored.before(row, len(self.lazy.rows))
 
 
 def open_members(

@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -72,6 +73,16 @@ class StoredSplit:
 
     def take(self, indices: np.ndarray, columns: Sequence[str] | None = None) -> pa.Table:
         return self._reader.take(indices, columns or self._reader.schema.names)
+
+    def before(self, row: int, row_count: int) -> int:
+        """How many examples come before a row of the source, which has `row_count` rows."""
+        # An example's index differs from its row number only by the rows dropped before it.
+        low, high = max(0, row - (row_count - len(self))), min(row, len(self))
+
+        def row_of(index: int) -> int:
+            return int(self.take(np.array([index]), ["row"])["row"][0].as_py())
+
+        return bisect_left(range(len(self)), row, low, high, key=row_of)
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[tuple[np.ndarray, pa.Table]]:
         """Each shard that has examples, in source order, with their indices."""

@@ -137,6 +137,20 @@ def test_nothing_is_stored_and_a_store_changes_nothing(cli, write_speech, tmp_pa
     assert outputs() == without
 
 
+def test_a_store_of_several_shards_with_dropped_rows_gives_the_same_findings(cli, write_experiment):
+    rows = [
+        {"text": "猫" if n % 997 == 0 else f"p {n}", "label": n % 3 - 1 or n % 2}
+        for n in range(9000)
+    ]
+    sheet = write_experiment(rows={"pets": rows})
+    without = promptmix.check("pets_kind", sheet, inputs_length=6, workers=1).findings
+
+    assert cli("prepare", "pets_kind", "-e", sheet, "--workers", 1).status == 0
+
+    assert {finding.code for finding in without} == {"unlabelled", "truncated", "unknown-tokens"}
+    assert promptmix.check("pets_kind", sheet, inputs_length=6, workers=1).findings == without
+
+
 def unreadable(result):
     found = [f for f in result.json["findings"] if f["code"] == "source-unreadable"]
     return [(f["dataset"], f["split"], f["message"]) for f in found]

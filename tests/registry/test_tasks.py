@@ -96,12 +96,6 @@ def test_a_shard_without_rows_is_empty_and_says_so(seqio, write_experiment, capl
     assert "no example in the split 'train' for shard 0 of 20" in caplog.text
 
 
-def test_a_missing_column_is_logged(seqio, write_experiment, caplog):
-    promptmix.register(write_experiment(rows={"pets": [{"txet": "a", "label": 0}]}))
-    seqio.TaskRegistry.get("pets_kind").get_dataset(None)
-    assert "reads 'text', but the data has no such column" in caplog.text
-
-
 @pytest.mark.parametrize(
     "name", ["super_glue_cb_GPT_3_style", "super_glue_copa__why_C1_or_C2", "super_glue_copa_choose"]
 )

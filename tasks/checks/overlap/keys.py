@@ -11,16 +11,14 @@ So paraphrases are missed, and so is a text of under 13 words inside a longer on
 
 import re
 import unicodedata
-from collections.abc import Iterator
 from enum import IntEnum
 from functools import cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...randomness import scramble
-from ...sources.json_columns import is_json, texts_within
+from ..arrays import texts_in
 
 RUN_WORDS = 13
 FEWEST_WORDS = 4
@@ -51,8 +49,10 @@ class Words:
         texts: list[str] = []
         rows = [np.empty(0, np.int64)]
         for column in table.columns:
-            for strings, owners in _strings(column.combine_chunks(), np.arange(len(table))):
-                texts += (unicodedata.normalize("NFKC", t or "").casefold() for t in strings)
+            for strings, owners in texts_in(column.combine_chunks()):
+                texts += (
+                    unicodedata.normalize("NFKC", t or "").casefold() for t in strings.to_pylist()
+                )
                 rows.append(owners)
         self._row_of_text = np.concatenate(rows)
         self._asks = np.array([text.rstrip().endswith("?") for text in texts], bool)
@@ -129,25 +129,6 @@ def _keys(kind: Kind, hashes: np.ndarray, contexts: np.ndarray, rows: np.ndarray
     keys = np.empty(len(hashes), KEY)
     keys["hash"], keys["context"], keys["row"], keys["kind"] = hashes, contexts, rows, kind
     return keys
-
-
-def _strings(array: pa.Array, rows: np.ndarray) -> Iterator[tuple[list[str | None], np.ndarray]]:
-    """The strings within `array`, with the row of each."""
-    kind, types = array.type, pa.types
-    if types.is_string(kind) or types.is_large_string(kind) or types.is_string_view(kind):
-        yield array.to_pylist(), rows
-    elif is_json(kind):
-        yield from _strings(texts_within(array), rows)
-    elif types.is_dictionary(kind):
-        yield from _strings(array.dictionary_decode(), rows)
-    elif types.is_struct(kind):
-        for child in array.flatten():
-            yield from _strings(child, rows)
-    elif types.is_map(kind):
-        yield from _strings(array.cast(pa.list_(kind.field(0))), rows)
-    elif types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
-        yield from _strings(array.flatten(), rows.repeat(lengths))
 
 
 def _hash_words(text: str) -> tuple[np.ndarray, np.ndarray]:

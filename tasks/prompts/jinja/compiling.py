@@ -108,7 +108,7 @@ class Compiled:
 
 
 # The tree as it is written. Callers must not change it.
-parse = functools.lru_cache(maxsize=256)(jinja2.Environment().parse)
+parse = functools.lru_cache(maxsize=4096)(jinja2.Environment().parse)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import promptmix
-from promptmix.checks.overlap import find_overlap, index, sides
+from promptmix.checks.overlap import find_overlap, index
 from promptmix.experiment.excluded_rows import write_excluded_rows
 from promptmix.jobs import LocalRunner
 
@@ -124,13 +124,13 @@ def test_leaving_the_rows_out_silences_the_finding_and_keeps_the_list(write, tmp
     assert (after.findings, after.left_out) == ([], before.left_out)
 
 
-def test_small_pieces_and_two_workers_find_the_same(write, monkeypatch):
-    sheet = write(lessons(words(5), run_of(20), words(7)))
-    whole = search(sheet)
-    monkeypatch.setattr(sides, "_ROWS_PER_JOB", 3)
-    monkeypatch.setattr(sides, "_BATCH_BYTES", 1)
+def test_many_pieces_and_two_workers_find_the_same(write):
+    filler = [f"w{number}" for number in range(17_000)]
+    sheet = write(lessons(words(5), *filler, run_of(20), words(7)))
 
-    assert whole.left_out["lessons"].rows == {3, 4, 5}
+    whole = search(sheet)
+
+    assert whole.left_out["lessons"].rows == {3, 17_004, 17_005}
     assert search(sheet, workers=2) == whole
 
 
