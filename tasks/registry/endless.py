@@ -19,7 +19,7 @@ from ..mixing.failing_rows import try_rows
 from ..mixing.member import Member, open_members
 from ..mixing.order import MixtureOrder
 from ..randomness import derive_key
-from .model_checks import check_model
+from .model_checks import check_lengths
 from .source import CLIPS_PER_TABLE, LOCK, clip_reader, shard_rows, warn_of_no_example
 from .tensors import table_rows, without_autograph
 from .trimming import side_limits
@@ -45,12 +45,8 @@ def endless_dataset(
     """The mixture's examples, with those of `features` that some task has, as in seqio."""
     tasks = {task.source.task: task for task, rate in rates.items() if rate > 0}
     schema = _shared_schema(list(tasks.values() or rates), features)
-    if any(spec.is_speech for spec in tasks):
-        from .speech import check_lengths
-
-        check_lengths(lengths)
     for spec in tasks:
-        check_model(spec, side_limits(lengths))
+        check_lengths(spec, lengths)
     with LOCK:
         members, warnings = open_members(list(tasks), split, use_store=True)
         for warning in warnings:

@@ -1,4 +1,4 @@
-"""Catches mistakes that seqio would silently make with a Hugging Face model's tokens."""
+"""Catches mistakes that seqio would silently make with a model's tokens, or with audio."""
 
 import functools
 import logging
@@ -14,18 +14,23 @@ from ..examples.text import CONVERSATION
 from ..experiment.specs import TaskSpec
 
 
-def check_model(task: TaskSpec, limits: Mapping[str, int]) -> None:
-    """Refuses lengths too short for the prompt format.
+def check_lengths(task: TaskSpec, lengths: Mapping[str, int]) -> None:
+    """Refuses lengths too short for a clip or for the prompt format.
 
     It loads the model's tokenizer, so call it when the task is read and not when it is registered.
     """
+    if task.is_speech and lengths.get("inputs"):
+        from .speech import warn_if_audio_is_lost
+
+        format_of(task).check(lengths)
+        warn_if_audio_is_lost(lengths)
     if not task.model.name:
         return
     shortest = _try_format(cast(Hashable, format_of(task)), task.model.name)
     for side, ids in shortest.items():
-        if limits.get(side, len(ids)) < len(ids):
+        if (lengths.get(side) or len(ids)) < len(ids):
             raise ModelError(
-                f"The length of {side} is {limits[side]}, and the prompt format of "
+                f"The length of {side} is {lengths[side]}, and the prompt format of "
                 f"{task.model.name} leaves no room for text in that. Give {len(ids)} or more."
             )
 

@@ -150,17 +150,14 @@ class _Reading:
             examples = self.reader.of_rows(numbers).table
             kept = examples["row"].to_numpy()
             positions = self.reader.kept.before(kept) if task.score_eval else kept
-            table = self._cut(task_features(task, examples, positions, self._clip, with_row=True))
+            table = task_features(task, examples, positions, self._clip, with_row=True)
+            table = self.reader.cut(table, self._limits)
+            for side in self._limits:
+                self._truncated[side] += int(table[f"truncated_{side}"].to_numpy().sum())
         self._empty_so_far &= not len(table)
         if self._empty_so_far and (epoch, number) == (0, self.tables - 1):
             warn_of_no_example(task.name, self._split, self._shard)
         return table
-
-    def _cut(self, examples: pa.Table) -> pa.Table:
-        cut = self.reader.cut(examples, self._limits)
-        for side in self._limits:
-            self._truncated[side] += int(cut[f"truncated_{side}"].to_numpy().sum())
-        return cut.select(examples.drop_columns("row").column_names)
 
 
 # The shared graph finds a reading by its index here. Entries, a few hundred bytes each, are never

@@ -9,7 +9,6 @@ import seqio
 import tensorflow as tf
 
 from ..examples.features import AUDIO
-from ..examples.kinds.speech import check_room
 from ..speech.features import MAX_FRAMES, MEL_BINS, clip_features
 from .tensors import Example, without_autograph
 
@@ -85,12 +84,10 @@ def add_empty_audio(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return _add_empty_audio(dataset)
 
 
-def check_lengths(lengths: Mapping[str, int]) -> None:
-    if lengths.get("inputs"):
-        check_room(lengths["inputs"])
-        # A task cannot see which converter will be used, but seqio's readers all create it first.
-        if not _converters and AUDIO not in lengths:
-            _warn_of_lost_audio()
+def warn_if_audio_is_lost(lengths: Mapping[str, int]) -> None:
+    # A task cannot see which converter will be used, but seqio's readers all create it first.
+    if not _converters and AUDIO not in lengths:
+        _warn_of_lost_audio()
 
 
 @functools.cache

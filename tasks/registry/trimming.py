@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from ..examples.kinds import format_of
 from ..experiment.specs import TaskSpec
-from .model_checks import check_model
+from .model_checks import check_lengths
 from .tensors import Example, without_autograph
 
 
@@ -22,11 +22,7 @@ def trim_ids(
     `sequence_length` needs its default, or `seqio.Evaluator` refuses to infer the lengths.
     """
     limits, format = side_limits(sequence_length), format_of(task)
-    check_model(task, limits)
-    if task.is_speech:
-        from .speech import check_lengths
-
-        check_lengths(sequence_length or {})
+    check_lengths(task, sequence_length or {})
     cuts = tuple((side, tuple(format.trim(side, limit))) for side, limit in limits.items())
     return _trim(dataset, cuts) if cuts else dataset
 

@@ -179,12 +179,10 @@ def test_commands_with_a_model_in_the_toml_file(
     sheet = write_experiment(toml=f'model = "{model}"')
     assert "tokenizer" in cli("fetch", "-e", sheet).out
     for flags in ((), ("--model", "")):
-        assert cli("cache", "pets_say", "-e", sheet, "--out", tmp_path / "c", *flags).status == 0
+        assert cli("prepare", "pets_say", "-e", sheet, *flags).status == 0
     stale = ("store", "--prune", "--stale", "-e", sheet, "--json")
     assert len(cli(*stale).json["entries"]) == 1
 
     (model / "config.json").unlink()
     result = cli(*stale)
     assert (result.json["entries"], "config.json" in result.err) == ([], True)
-    pytest.importorskip("apache_beam")
-    assert "tokenizer" in cli("cache", "train", "-e", sheet, "--out", tmp_path, "--beam", "").err
