@@ -7,10 +7,8 @@ NAME.sums. It only saves time: if it is missing, the whole file is read to compu
 import functools
 import logging
 import os
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from contextlib import suppress
-from errno import EIO, ENOENT, ESTALE
-from itertools import repeat
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -34,9 +32,9 @@ def block_sums(content: Any) -> bytes:
     return b"".join([xxh3_64_digest(view[at : at + _BLOCK])[:_SUM] for at in starts])
 
 
-def file_sums(path: Path) -> bytes:
-    with path.open("rb", buffering=0) as file:
-        return b"".join(_sums_of(file.fileno()))
+def file_sums(file: BinaryIO) -> bytes:
+    chunks = iter(lambda: file.read(_BLOCK * _BLOCKS_AT_ONCE), b"")
+    return b"".join(map(block_sums, chunks))
 
 
 def keep_sums(path: Path, sums: bytes) -> str:
@@ -55,13 +53,7 @@ def kept_checksum(path: Path) -> str | None:
 
 
 def blocks_checksum(file: BinaryIO) -> str:
-    chunks = iter(lambda: file.read(_BLOCK * _BLOCKS_AT_ONCE), b"")
-    return checksum(b"".join(map(block_sums, chunks)))
-
-
-def is_damage(error: Exception) -> bool:
-    """Whether a read failed because of the file, and not for lack of memory or permission."""
-    return getattr(error, "errno", None) in (None, ENOENT, EIO, ESTALE)
+    return checksum(file_sums(file))
 
 
 class CheckedFile:
@@ -94,7 +86,7 @@ class CheckedFile:
         if stat.st_size != self._size:
             raise ValueError(f"{stat.st_size:,} bytes in place of {self._size:,}")
         if self._expected and self._version != (stat.st_ino, stat.st_mtime_ns):
-            self._sums = self._sums or self._find_sums(descriptor)
+            self._sums = self._sums or self._find_sums()
             self._unchecked = bytearray(b"\1") * (len(self._sums) // _SUM)
             self.sound_parts = set()
             self._version = stat.st_ino, stat.st_mtime_ns
@@ -114,30 +106,11 @@ class CheckedFile:
         """`read` or, once every block is checked, the faster `os.pread`, which may read less."""
         return self.read if 1 in self._unchecked else os.pread
 
-    def read_many(self, descriptor: int, sizes: list[int], positions: list[int]) -> bytes:
-        """Reads several pieces and joins them. Their starts and their ends must both ascend."""
-        first, end = positions[0] // _BLOCK, (positions[-1] + sizes[-1] - 1) // _BLOCK + 1
-        read = self.read if 1 in self._unchecked[first:end] else os.pread
-        content = b"".join(map(read, repeat(descriptor), sizes, positions))
-        if len(content) != sum(sizes):
-            raise ValueError("it is cut short")
-        return content
-
     def check(self, descriptor: int, size: int, position: int) -> None:
         """Checks bytes that the caller reads through a memory map, without touching its pages."""
         first, end = position // _BLOCK, (position + size - 1) // _BLOCK + 1
         while (first := self._unchecked.find(1, first, end)) >= 0:
             self._read_blocks(descriptor, first, min(end, first + _BLOCKS_AT_ONCE))
-
-    def check_afresh(self) -> None:
-        """Checks the whole file again, and its .sums file."""
-        # Use a new object, since another thread may be using this one.
-        descriptor = (fresh := CheckedFile(self.path, self._size, self._expected)).open()
-        try:
-            fresh.check(descriptor, self._size, 0)
-        finally:
-            os.close(descriptor)
-        vars(self).update(vars(fresh))
 
     def _read_blocks(self, descriptor: int, first: int, end: int) -> bytes:
         content = os.pread(descriptor, (end - first) * _BLOCK, first * _BLOCK)
@@ -147,12 +120,14 @@ class CheckedFile:
         self._unchecked[first:end] = bytes(len(sums) // _SUM)
         return content
 
-    def _find_sums(self, descriptor: int) -> bytes:
+    def _find_sums(self) -> bytes:
         place, kept = self.path.with_suffix(SUMS_SUFFIX), None
         with suppress(OSError):
             if checksum(kept := place.read_bytes()) == self._expected:
                 return kept
-        if checksum(sums := b"".join(_sums_of(descriptor))) != self._expected:
+        with self.path.open("rb") as file:
+            sums = file_sums(file)
+        if checksum(sums) != self._expected:
             raise ValueError("its checksum differs")
         if kept is not None:
             _log.warning("%s is damaged, and is made again.", place)
@@ -162,9 +137,3 @@ class CheckedFile:
 
 # Shared, so that a process checks a block once, however many tasks and jobs read it.
 checked_file = functools.lru_cache(maxsize=2**16)(CheckedFile)
-
-
-def _sums_of(descriptor: int) -> Iterator[bytes]:
-    step = _BLOCK * _BLOCKS_AT_ONCE
-    for position in range(0, os.fstat(descriptor).st_size, step):
-        yield block_sums(os.pread(descriptor, step, position))

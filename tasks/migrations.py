@@ -144,7 +144,7 @@ def _keys_that_change_text(
     from .examples.lazy import LazySplit
     from .examples.text import text_schema
     from .progress import progress
-    from .sources.records import recall, record_path, remember_if_possible
+    from .sources.records import cached, record_path
 
     def reader(undone: list[str]) -> LazySplit:
         return LazySplit(with_old_defaults(task, undone), split, keep_unlabelled=keep_unlabelled)
@@ -167,9 +167,7 @@ def _keys_that_change_text(
     old, new = reader(keys), reader([])
     both = [(recipe(each.task, text_only=True), each.data_fingerprint) for each in (old, new)]
     path = record_path("defaults", both, keep_unlabelled)
-    if (found := recall(path)) is None:
-        remember_if_possible(path, found := compare())
-    return list(found)
+    return cached(path, compare)
 
 
 # Checkpoints and states of streams, in format 1
@@ -239,6 +237,23 @@ def change_of_release(old: Reader, order: MixtureOrder, place: int) -> Change:
 
 
 # Fingerprints of rows
+
+
+def name_of_copy(key: tuple[Any, ...], has_paired_quotes: Callable[[], bool]) -> tuple[str, Path]:
+    """The fingerprint of a file's Arrow copy, and its record.
+
+    `key` is the file's suffix, its hash and its read options. The fingerprint is that of 0.2.0,
+    unless that release merged the table's rows by pairing quotes.
+    """
+    from .sources.records import cached, record_path
+
+    suffix, _, *options = key
+    is_guessed = suffix in ("csv", "tsv") and not options
+    if is_guessed and cached(record_path("tables", *key), has_paired_quotes):
+        key = (*key, "quotes as text")
+    note = record_path("copies", *key)
+    # What 0.2.0 copied from JSON Lines may hold other values.
+    return note.stem, record_path("copies", *key, "as written") if suffix == "jsonl" else note
 
 
 def fingerprint_marks(task: TaskSpec, split: str, read: list[Rows]) -> list[str]:

@@ -13,8 +13,7 @@ from pathlib import Path
 from statistics import median_low
 from typing import IO, Any, TextIO
 
-from .errors import PromptmixError
-from .stamps import open_kept
+from .errors import SourceError
 
 MAX_LINE_CHARACTERS = 2**26
 MAX_COLUMNS = 2_000
@@ -53,7 +52,7 @@ class Table:
             if len(cells) > width:
                 if _width(cells) > width:
                     header = f"the header on line {self.header_line}"
-                    raise PromptmixError(
+                    raise SourceError(
                         f"{self.path}:{line}: the row has {_width(cells)} cells, but "
                         f"{header if self.header_line else 'columns'} has {width}. Put double "
                         f"quotes around cells that hold {self.separator!r}, name every column, "
@@ -82,7 +81,7 @@ class Table:
                     yield line, cells
                 line = first + reader.line_num
         except csv.Error as error:
-            raise PromptmixError(
+            raise SourceError(
                 f"{self.path}:{line}: a quoted cell does not end where it should ({error}). "
                 'Close the quote, and write a quote inside a cell as "".'
                 + (f" {_QUOTES_AS_TEXT}" if self.separator == "\t" else "")
@@ -103,12 +102,12 @@ class Table:
                 if "\t" in "".join(cells):
                     fault = "merge"
                     doubtful = doubtful or (_are_rows("\t".join(cells), len(self.header)) and line)
-        except PromptmixError:
+        except SourceError:
             fault = "break"
         if fault and len({line.count("\t") for line in self._lines() if line.strip()}) == 1:
             return fault
         if doubtful:
-            raise PromptmixError(
+            raise SourceError(
                 f"{self.path}:{doubtful}: a quote that opens here closes on a later line, and "
                 f"those lines look like rows of their own. {_QUOTES_AS_TEXT} If they are one row, "
                 "set quoting = true, or give init --quoting."
@@ -148,7 +147,7 @@ def read_table(
     }
     if not any(rows_by_separator.values()):
         rest = f" from line {header_line} on" if skipped else ""
-        raise PromptmixError(f"{path}: the file is empty{rest}. It needs a header row.")
+        raise SourceError(f"{path}: the file is empty{rest}. It needs a header row.")
     if columns:
         separator = _separator_for(path, len(columns), rows_by_separator)
         table = Table(path, tuple(columns), header_line or 0, separator)
@@ -162,7 +161,7 @@ def read_table(
         header = tuple(cell.strip().strip('"') if spaced else cell.strip() for cell in cells)
         table = Table(path, header, skipped + line, separator, spaced=spaced)
     if len(table.header) > MAX_COLUMNS:
-        raise PromptmixError(
+        raise SourceError(
             f"{path}:{table.header_line}: the header has more than {MAX_COLUMNS:,} columns. "
             "Remove unused ones."
         )
@@ -174,12 +173,12 @@ def read_lines(path: Path) -> Iterator[str]:
     with open_text(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
             if len(line) == MAX_LINE_CHARACTERS:
-                raise PromptmixError(
+                raise SourceError(
                     f"{path}:{number}: the line reaches the limit of "
                     f"{MAX_LINE_CHARACTERS:,} characters. Put each row on a line of its own."
                 )
             if "\0" in line or (not line.isascii() and NOT_TEXT.search(line)):
-                raise PromptmixError(
+                raise SourceError(
                     f"{path}:{number}: this is not UTF-8 text, or it holds a NUL. "
                     "Save the file as UTF-8 text."
                 )
@@ -197,7 +196,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """A file's content, unpacked as it is read if the name ends in .gz or .zst."""
     suffix = path.suffix.lower()
     try:
-        with open_kept(path) as stored:
+        with path.open("rb") as stored:
             file: Any = stored
             if suffix == ".gz":
                 file = gzip.GzipFile(fileobj=stored)
@@ -209,8 +208,8 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
                 yield file
     except (OSError, EOFError, zlib.error) as error:
         if cause := getattr(error, "strerror", None):
-            raise PromptmixError(f"{path}: {cause}. Check the path.") from error
-        raise PromptmixError(
+            raise SourceError(f"{path}: {cause}. Check the path.") from error
+        raise SourceError(
             f"{path}: not a whole {COMPRESSIONS.get(suffix, 'data')} file ({error}). "
             "Copy or compress it again."
         ) from error
@@ -256,7 +255,7 @@ def _separator_for(path: Path, width: int, rows_by_separator: dict[str, list[_Ro
         fitting[separator] = count if 2 * count >= len(rows) or len(rows_by_separator) == 1 else 0
     if not any(fitting.values()):
         found = max(len(rows[0][1]) for rows in rows_by_separator.values() if rows)
-        raise PromptmixError(
+        raise SourceError(
             f"{path}: columns has {width} names, but the first row has {found} cells. "
             "Give each cell a name, or set separator."
         )
@@ -264,7 +263,7 @@ def _separator_for(path: Path, width: int, rows_by_separator: dict[str, list[_Ro
     if "\t" in tied and width > 1:
         return "\t"  # Tabs are rare inside text.
     if tied and width > 1 and best != "\t":
-        raise PromptmixError(
+        raise SourceError(
             f"{path}: both {best!r} and {tied[0]!r} give {width} columns. Set separator to one."
         )
     return best

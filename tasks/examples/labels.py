@@ -18,7 +18,7 @@ from ..experiment.specs import TaskSpec
 from ..progress import progress
 from ..prompts.jinja.labels import NUMBER, Clue, Labels, Reading
 from ..prompts.prompt import NO_LABEL, Prompt
-from ..sources.records import recall, record_path, remember_if_possible
+from ..sources.records import cached, record_path
 
 if TYPE_CHECKING:
     from ..prompts.renderer import Renderer
@@ -159,9 +159,7 @@ def _remembered(what: object, prompt: Prompt, rows: Rows, find: Callable[[], _Fa
     key = (template.name, template.jinja, template.answer_choices, astuple(prompt.answers))
     settings = (prompt.seed, prompt.dataset_key, prompt.where, prompt.shape, prompt.several_targets)
     path = record_path("labels", what, key, settings, prompt.prints_missing, rows.fingerprint)
-    if (fact := recall(path)) is None:
-        remember_if_possible(path, fact := find())
-    return cast(_Fact, fact)
+    return cached(path, find)
 
 
 def _batches(prompt: Prompt, rows: Rows, labels: Labels) -> Iterator[tuple[Renderer, RowBatch]]:

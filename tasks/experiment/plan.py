@@ -56,7 +56,7 @@ class OfflineCounter:
         dataset = tasks[0].dataset
         if _is_here(dataset):
             return count_rows(tasks, all_rows)
-        if not dataset.source.official_sizes:
+        if not dataset.source.hub.official_sizes:
             raise ExperimentError(
                 f"{dataset.place}: the size of {dataset.label} is unknown, and a plan downloads "
                 f"nothing. Write its train_size, or first run fetch for {tasks[0].name}."
@@ -85,7 +85,7 @@ def _rows_of_epoch(task: TaskSpec, mixture: MixtureSpec) -> tuple[int, bool]:
     with suppress(SourceError):
         if not mixture.rate.counts_all_rows and _is_here(dataset):
             return count_kept([task]), True
-    if dataset.train_size is None and (dataset.source.official_sizes or _is_here(dataset)):
+    if dataset.train_size is None and (dataset.source.hub.official_sizes or _is_here(dataset)):
         return count_rows([task], all_rows=True), False
     return dataset.train_size or 0, False
 

@@ -67,9 +67,9 @@ def _identity(task: TaskSpec) -> dict[str, str | None]:
     source = task.dataset.source
     identity = {
         "name": source.name,
-        "hub_id": source.hub.repository,
-        "hub_config": source.hub.config,
-        "hub_revision": source.hub.revision,
+        "hub_id": source.hub.dataset.repository,
+        "hub_config": source.hub.dataset.config,
+        "hub_revision": source.hub.dataset.revision,
         "reading": digest(source.aliases, astuple(source.repairs)),
     }
     return identity | ({"speech": digest(source.speech.reading())} if source.speech else {})

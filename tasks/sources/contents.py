@@ -2,49 +2,61 @@
 
 import functools
 import hashlib
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from ..errors import PromptmixError, SourceError
-from ..stamps import Stamp, open_and_keep
-from .records import recall, record_path, remember_if_possible
+from ..errors import SourceError
+from .records import cached, record_path
 
 # Files up to this size are always hashed, which is as fast as reading a cached hash.
 _ALWAYS_HASH_BYTES = 2**20
+# Timestamps have a resolution of one second on Lustre, and two on FAT.
+_TICK_NS = 2 * 10**9
+
+
+class Stamp(NamedTuple):
+    inode: int
+    size: int
+    modified: int
+    changed: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Stamp":
+        stat = path.stat()
+        return cls(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+    def is_settled(self) -> bool:
+        """False for a file written just now, which could change again and keep its timestamps."""
+        return abs(time.time_ns() - self.changed) >= _TICK_NS
 
 
 def content_hash(path: Path) -> str:
-    try:
-        stamp = Stamp.of(path)
-        if not stamp.is_settled():
-            return hash_file(path)
-        if stamp.size <= _ALWAYS_HASH_BYTES:
-            return _hash_once(path, stamp)
-        note = record_path("hashes", str(path), stamp.inode, stamp.size, stamp[2:])
-        return _noted_hash(path, note)
-    except OSError as error:
-        raise SourceError(f"{path}: {error.strerror}. Check the path.") from error
+    """Like `hash_file`, but reads the file again only if it has changed."""
+    stamp = _stamp(path)
+    return _settled_hash(path, stamp) if stamp.is_settled() else hash_file(path)
 
 
 def hash_file(path: Path) -> str:
-    with open_and_keep(path) as file:
+    with _reading(path), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager
 def unchanged(paths: Sequence[Path], hashes: Sequence[str]) -> Iterator[None]:
     """Raises if the files differ from `hashes`, or change while the block runs."""
-    before = _stamps(paths)
+    before = list(map(_stamp, paths))
 
     def check() -> None:
         for path, stamp, content in zip(paths, before, hashes, strict=True):
-            if _stamps([path]) != [stamp] or content_hash(path) != content:
+            if _stamp(path) != stamp or content_hash(path) != content:
                 raise changed_while_read(path) from None
 
     try:
         yield
-    except PromptmixError:
+    except SourceError:
         check()  # A half-written file usually fails to parse, so report the change instead.
         raise
     check()
@@ -57,19 +69,21 @@ def changed_while_read(path: Path | str) -> SourceError:
 
 
 @functools.lru_cache(maxsize=4096)
-def _hash_once(path: Path, stamp: Stamp) -> str:
-    return hash_file(path)
+def _settled_hash(path: Path, stamp: Stamp) -> str:
+    if stamp.size <= _ALWAYS_HASH_BYTES:
+        return hash_file(path)
+    note = record_path("hashes", str(path), stamp.inode, stamp.size, stamp[2:])
+    return cached(note, lambda: hash_file(path))
 
 
-@functools.lru_cache(maxsize=4096)  # In case PROMPTMIX_HOME is read-only.
-def _noted_hash(path: Path, note: Path) -> str:
-    if not isinstance(content := recall(note), str):
-        remember_if_possible(note, content := hash_file(path))
-    return content
+def _stamp(path: Path) -> Stamp:
+    with _reading(path):
+        return Stamp.of(path)
 
 
-def _stamps(paths: Sequence[Path]) -> list[Stamp]:
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        return list(map(Stamp.of, paths))
+        yield
     except OSError as error:
-        raise SourceError(f"{error.filename}: {error.strerror}. Check the path.") from error
+        raise SourceError(f"{path}: {error.strerror}. Check the path.") from error

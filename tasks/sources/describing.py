@@ -11,7 +11,7 @@ from typing import Any
 from .. import settings
 from ..errors import SourceError
 from .facts import facts_of, read_options_of, repairs_of
-from .fallbacks import Fallbacks
+from .fallbacks import OnHub
 from .hub import HubDataset
 from .places import DataFolder, FileOrFolder, LocalFiles, NamedFiles
 from .source import Source
@@ -40,10 +40,11 @@ def describe_source(
     elif names_manifests(cell):
         from .speech import SPEECH_KEYS, Manifests
 
-        local = Manifests.describe(name, _manifests(name, cell, folder), overrides)
+        local = Manifests.describe(name, _pairs(name, cell, folder), overrides)
         overrides = {key: value for key, value in overrides.items() if key not in SPEECH_KEYS}
     elif cell.lower().startswith("hub:"):
-        overrides = {**overrides, **_hub_keys(name, cell)}
+        repository, revision = _hub_id(name, cell[len("hub:") :])
+        overrides = {**overrides, "hub": repository, **({"revision": revision} if revision else {})}
     elif _PAIR.fullmatch(cell.split(";")[0]):
         local = NamedFiles(_pairs(name, cell, folder))
     elif cell:
@@ -58,19 +59,13 @@ def describe_source(
                 "source names none. Name one, or remove the key."
             )
         local = replace(local, read_options=options)
-    hub = HubDataset(
-        facts.get("hub", dataset), facts.get("config", subset or None), facts.get("revision")
-    )
     return Source(
         name=name,
-        hub=hub,
+        hub=_on_hub(dataset, subset, facts, overrides),
         local=local,
-        official_sizes=tuple(facts.get("splits", {}).items()),
-        manual=facts.get("manual"),
         chosen_eval_split=facts.get("eval_split"),
         first_rows=tuple(facts.get("first_rows", {}).items()),
         repairs=repairs_of(name, facts),
-        fallbacks=_fallbacks(name, hub, facts, overrides),
     )
 
 
@@ -95,63 +90,54 @@ def _given_in_python(name: str, value: Any, folder: Path) -> LocalFiles:
     return InMemory.describe(name, {str(split): rows for split, rows in splits.items()})
 
 
-def _manifests(name: str, cell: str, folder: Path) -> tuple[tuple[str, Path], ...]:
-    """A split may be named again, for one more manifest. Without a name it is train."""
-    manifests = []
-    for part in filter(str.strip, _MANIFEST.sub("", cell).split(";")):
+def _pairs(name: str, cell: str, folder: Path) -> tuple[tuple[str, Path], ...]:
+    """A split may have several manifests, and one without a split's name is for train."""
+    is_speech, pairs = names_manifests(cell), list[tuple[str, Path]]()
+    example = f"{'manifest:' if is_speech else ''}train=a.json;validation=b.json"
+    for part in [*filter(str.strip, _MANIFEST.sub("", cell).split(";"))] or [""]:
         match = _PAIR.fullmatch(part)
-        manifests.append((match[1], match[2]) if match else ("train", part.strip()))
-    if not manifests or not all(path for _, path in manifests):
+        split, path = match.groups() if match else ("train", part.strip())
+        if not path or not (match or is_speech):
+            raise SourceError(
+                f"{name}: {part.strip() or cell!r} in the source is not split=path. "
+                f"Write, for example, {example}."
+            )
+        if split in dict(pairs) and not is_speech:
+            raise SourceError(f"{name}: the source names the split {split!r} twice. Keep one.")
+        pairs.append((split, _absolute(path, folder)))
+    return tuple(pairs)
+
+
+def _hub_id(name: str, written: str) -> tuple[str, str | None]:
+    """The repository and the revision."""
+    if not (match := _HUB.fullmatch(written.strip())):
         raise SourceError(
-            f"{name}: {cell!r} lacks a path. Write manifest:clips.json, or "
-            "manifest:train=a.json;validation=b.json."
+            f"{name}: {written!r} is not a Hub id. Write OWNER/NAME or OWNER/NAME@REVISION."
         )
-    return tuple((split, _absolute(path, folder)) for split, path in manifests)
+    return match[1], match[2]
 
 
-def _hub_keys(name: str, cell: str) -> dict[str, str]:
-    match = _HUB.fullmatch(cell[len("hub:") :].strip())
-    if not match:
-        raise SourceError(
-            f"{name}: {cell!r} is not a Hub id. Write hub:OWNER/NAME or hub:OWNER/NAME@REVISION."
-        )
-    return {"hub": match[1], "revision": match[2]} if match[2] else {"hub": match[1]}
-
-
-def _fallbacks(
-    name: str, first: HubDataset, facts: Mapping[str, Any], overrides: Mapping[str, Any]
-) -> Fallbacks | None:
-    if not (ids := facts.get("fallbacks")):
-        return None
-    if wrong := [each for each in ids if not _HUB.fullmatch(each)]:
-        raise SourceError(
-            f"{name}: {wrong[0]!r} in fallbacks is not a Hub id. Write OWNER/NAME or "
-            "OWNER/NAME@REVISION."
-        )
-    if not facts.get("splits"):
+def _on_hub(
+    dataset: str, subset: str | None, facts: Mapping[str, Any], overrides: Mapping[str, Any]
+) -> OnHub:
+    name, config = f"{dataset}/{subset}" if subset else dataset, facts.get("config", subset or None)
+    copies = [_hub_id(name, each) for each in facts.get("fallbacks", ())]
+    if copies and not facts.get("splits"):
         raise SourceError(
             f"{name}: fallbacks are checked against the dataset's sizes. Add them, such as "
             "splits = { train = 2490 }."
         )
     # Repositories that the user lists are trusted.
-    own = [each.partition("@")[0] for each in overrides.get("fallbacks", ())]
-    trusted = [*own, *settings.trusted_copies()]
-    return Fallbacks.of(first, ids, facts.get("fallback_columns", ()), trusted)
-
-
-def _pairs(name: str, cell: str, folder: Path) -> tuple[tuple[str, Path], ...]:
-    pairs: dict[str, Path] = {}
-    for part in filter(str.strip, cell.split(";")):
-        match = _PAIR.fullmatch(part)
-        if not match or not match[2]:
-            raise SourceError(
-                f"{name}: {part.strip()!r} in the source is not split=path. "
-                "Write, for example, train=a.csv;validation=b.csv."
-            )
-        if match[1] in pairs:
-            raise SourceError(f"{name}: the source names the split {match[1]!r} twice. Keep one.")
-        pairs[match[1]] = _absolute(match[2], folder)
-    return tuple(pairs.items())
+    trusted = dict(copies) if "fallbacks" in overrides else settings.trusted_copies()
+    return OnHub(
+        name=name,
+        dataset=HubDataset(facts.get("hub", dataset), config, facts.get("revision")),
+        official_sizes=tuple(facts.get("splits", {}).items()),
+        manual=facts.get("manual"),
+        fallbacks=tuple(HubDataset(each, config, revision) for each, revision in copies),
+        fallback_columns=tuple(facts.get("fallback_columns", ())),
+        trusted=frozenset(each for each, _ in copies if each in trusted),
+    )
 
 
 def _absolute(written: str | os.PathLike[str], folder: Path) -> Path:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import SourceError, suggest
 from .hub_failures import USE_FILES, MissingDatasetError, ask_hub
-from .records import making, recall, record_path, remember, rows_digest
+from .records import recall, record_path, remember, rows_digest
 
 if TYPE_CHECKING:
     from .arrow.file import ArrowFile
@@ -49,18 +49,25 @@ class HubDataset:
     def __str__(self) -> str:
         return f"hub:{self.repository}" + (f"@{self.revision}" if self.revision else "")
 
+    @property
+    def owner(self) -> str:
+        return self.repository.partition("/")[0].casefold()
+
     def splits(self) -> tuple[str, ...]:
         return tuple(self._listing().files)
 
     def is_downloaded(self, split: str) -> bool:
+        from .arrow.file import whole_files
+
         known = recall(self._listing_note())
         if not known:
             return False
         note = record_path("hub", self.repository, self.config, known["commit"], split)
-        return bool(_whole_files(note))
+        return bool(whole_files(note))
 
     def download(self, split: str) -> list["ArrowFile"]:
         """The Arrow files of one split, in the cache of `datasets`."""
+        from .arrow.file import kept_files
 
         listing = self._listing()
         if split not in listing.files:
@@ -70,19 +77,9 @@ class HubDataset:
             )
         key = (self.repository, self.config, listing.commit, split)
         note = record_path("hub", *key)
-        if files := _whole_files(note):
-            return files
-        with making(note):
-            if files := _whole_files(note):
-                return files
-            # If the record exists but its files are incomplete, the cache was damaged since.
-            afresh = note.exists()
-            load = partial(self._load, listing, split, rows_digest(*key), afresh)
-            files = ask_hub(str(self), load)
-            if not files:
-                raise SourceError(f"{self}: the split {split!r} has no rows. Use another.")
-            remember(note, [file.to_record(note.parent) for file in files])
-            return files
+        # If there is a record and its files are not whole, the cache was damaged since.
+        load = partial(self._load, listing, split, rows_digest(*key), afresh=note.exists())
+        return kept_files(note, partial(ask_hub, str(self), load))
 
     def _load(self, listing: _Listing, split: str, key: str, afresh: bool) -> list["ArrowFile"]:
         import datasets
@@ -111,6 +108,8 @@ class HubDataset:
             download_mode="reuse_cache_if_exists" if afresh else None, verification_mode="no_checks"
         )
         paths = sorted(Path(builder.cache_dir).absolute().glob("*.arrow"))
+        if not paths:
+            raise SourceError(f"{self}: the split {split!r} has no rows. Use another.")
         return [ArrowFile.index(path, key) for path in paths]
 
     def _listing_note(self) -> Path:
@@ -190,10 +189,3 @@ def _builder(commit: _Commit, config: str | None, cache: Path, **options: Any) -
         cache_dir=str(cache),
         **options,
     )
-
-
-def _whole_files(note: Path) -> list["ArrowFile"]:
-    from .arrow.file import ArrowFile
-
-    files = [ArrowFile.from_record(record, note.parent) for record in recall(note) or ()]
-    return [file for file in files if file] if all(files) else []

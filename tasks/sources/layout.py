@@ -6,7 +6,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from ..errors import PromptmixError, SourceError
+from ..errors import SourceError
 from ..tables import open_text, read_table
 from .formats import JSON_SUFFIXES, SUFFIXES
 
@@ -131,7 +131,7 @@ def _is_stray(path: Path, usual: Path) -> bool:
         return False
     try:
         names, usual_names = map(_first_names, (path, usual))
-    except PromptmixError:
+    except SourceError:
         return False  # Reading it reports what is wrong.
     are_tables = suffixes.isdisjoint(JSON_SUFFIXES)
     if are_tables and len(names) == len(usual_names) and not all(map(str.isdigit, names)):

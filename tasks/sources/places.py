@@ -1,36 +1,18 @@
-"""The kinds of place where a dataset's rows can be. Each names its splits as they are stored."""
+"""A dataset's place on this machine: a file, a folder, or a file for each split."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
-from .. import settings
 from ..errors import SourceError
 from .facts import Repairs
 from .formats.options import ReadOptions
-from .hub import HubDataset
-from .hub_failures import MissingDatasetError
 from .layout import SplitFiles, files_at, files_in, suffix_of
 
 if TYPE_CHECKING:
     from .rows import Rows
-
-
-class Place(Protocol):
-    def origin(self) -> str:
-        """Where the rows are, for messages. It never raises."""
-
-    def splits(self) -> tuple[str, ...]: ...
-
-    def size(self, split: str) -> int: ...
-
-    def is_on_this_machine(self, split: str) -> bool: ...
-
-    def address(self, split: str) -> Hashable: ...
-
-    def open(self, split: str, repairs: Repairs) -> "Rows": ...
 
 
 @dataclass(frozen=True)
@@ -46,6 +28,7 @@ class LocalFiles:
         raise NotImplementedError
 
     def origin(self) -> str:
+        """Where the rows are, for messages. It never raises."""
         raise NotImplementedError
 
     def is_used(self) -> bool:
@@ -122,49 +105,3 @@ class NamedFiles(LocalFiles):
 
     def origin(self) -> str:
         return "; ".join(f"{split}={path}" for split, path in self.pairs)
-
-
-@dataclass(frozen=True)
-class OnHub:
-    dataset: HubDataset
-    official_sizes: dict[str, int]
-
-    def origin(self) -> str:
-        return str(self.dataset)
-
-    def splits(self) -> tuple[str, ...]:
-        return tuple(self.official_sizes) or self.dataset.splits()
-
-    def size(self, split: str) -> int:
-        sizes = self.official_sizes
-        return sizes[split] if sizes else len(self.open(split, Repairs()))
-
-    def is_on_this_machine(self, split: str) -> bool:
-        return self.dataset.is_downloaded(split)
-
-    def address(self, split: str) -> Hashable:
-        return self.dataset.repository, self.dataset.config, split
-
-    def open(self, split: str, repairs: Repairs) -> "Rows":
-        from .rows import Rows
-
-        files = partial(self.dataset.download, split)
-        return Rows(f"{self.dataset}, split {split}", files, repairs)
-
-
-@dataclass(frozen=True)
-class ManualDownload(OnHub):
-    """The Hub describes the dataset, but has none of its rows."""
-
-    name: str
-    instructions: str
-
-    def origin(self) -> str:
-        return "manual download"
-
-    def open(self, split: str, repairs: Repairs) -> "Rows":
-        folder = (settings.data_folder() or Path("$PROMPTMIX_DATA")) / self.name
-        raise MissingDatasetError(
-            f"{self.name} needs a manual download. {self.instructions} Put the files in {folder}, "
-            "or name their folder as the dataset's source."
-        )

@@ -4,10 +4,10 @@ import functools
 import hashlib
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from .. import settings
 from ..checksums import seal, unseal
@@ -15,7 +15,7 @@ from ..errors import SourceError
 from ..files import atomic_path
 from ..locks import cache_lock
 
-_log = logging.getLogger("promptmix")
+_Value = TypeVar("_Value")
 
 # Raise this when a note's layout changes, or when a file would be read into different rows.
 VERSION = 1
@@ -36,7 +36,7 @@ def recall(path: Path) -> Any:
     except OSError:
         return None
     except ValueError as error:
-        _warn_once(f"{path} is damaged ({error}), and is made again.")
+        warn_once(f"{path} is damaged ({error}), and is made again.")
         return None
 
 
@@ -51,9 +51,16 @@ def remember_if_possible(path: Path, value: Any) -> None:
         remember(path, value)
 
 
+def cached(path: Path, compute: Callable[[], _Value]) -> _Value:
+    """The record's value, which is computed and saved if there is none."""
+    if (value := recall(path)) is None:
+        remember_if_possible(path, value := compute())
+    return cast(_Value, value)
+
+
 @functools.cache
-def _warn_once(message: str) -> None:
-    _log.warning("%s", message)
+def warn_once(message: str) -> None:
+    logging.getLogger("promptmix").warning("%s", message)
 
 
 @contextmanager

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, cast
 
 from ..errors import SourceError
 from .facts import Repairs
-from .fallbacks import Fallbacks, OnHubWithFallbacks
-from .hub import HubDataset
+from .fallbacks import OnHub
 from .layout import HELD_OUT_SPLITS
-from .places import LocalFiles, ManualDownload, OnHub, Place
+from .places import LocalFiles
 
 if TYPE_CHECKING:
     from .rows import Rows
@@ -22,9 +21,7 @@ class Source:
 
     name: str
     # What is known of the dataset on the Hub, even if its rows are read from local files.
-    hub: HubDataset
-    official_sizes: tuple[tuple[str, int], ...] = ()
-    manual: str | None = None
+    hub: OnHub
     # Files that are read in place of the Hub.
     local: LocalFiles | None = None
     chosen_eval_split: str | None = None
@@ -32,17 +29,11 @@ class Source:
     repairs: Repairs = field(default_factory=Repairs)
     # (stored split name, limit) pairs, for splits of which only the first rows are used.
     first_rows: tuple[tuple[str, int], ...] = ()
-    fallbacks: Fallbacks | None = None
 
     @property
-    def place(self) -> Place:
-        if self.local and self.local.is_used():
-            return self.local
-        if self.manual:
-            return ManualDownload(self.hub, dict(self.official_sizes), self.name, self.manual)
-        if self.fallbacks:
-            return OnHubWithFallbacks(self.hub, dict(self.official_sizes), self.fallbacks)
-        return OnHub(self.hub, dict(self.official_sizes))
+    def place(self) -> LocalFiles | OnHub:
+        """Where the rows are read. It names the splits as they are stored."""
+        return self.local if self.local and self.local.is_used() else self.hub
 
     @property
     def speech(self) -> "Manifests | None":

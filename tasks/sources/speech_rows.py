@@ -12,13 +12,12 @@ from ..progress import progress
 from ..speech.audio import load_audio
 from ..speech.manifest import Entry, Manifest, Variant, read_manifests
 from ..speech.options import SAMPLE_RATE, SpeechOptions
-from ..stamps import Stamp
 from .arrow.file import ArrowFile
-from .contents import changed_while_read, content_hash, hash_file, unchanged
+from .contents import Stamp, changed_while_read, content_hash, hash_file, unchanged
 from .copies import kept_copy
 from .facts import Repairs
 from .formats.json_shape import Shape
-from .records import recall, record_path, remember_if_possible, rows_digest
+from .records import cached, record_path, rows_digest
 from .rows import Rows
 from .speech import Manifests
 
@@ -87,14 +86,15 @@ class _Listing:
         entries, options = manifest.entries, manifest.options
         self.shape = _shape(entries)
         self._origin = ", ".join(map(str, paths))
-        self._files = list(dict.fromkeys(item.path for e in entries for item in e.variants))
-        self._stamps = self._stamp(self._files)
-        numbers = {path: number for number, path in enumerate(self._files)}
+        self._stamps = self._stamp(dict.fromkeys(item.path for e in entries for item in e.variants))
+        numbers = {path: number for number, path in enumerate(self._stamps)}
         clips = [
             [entry.offset, *((numbers[item.path], item.duration) for item in _normal_first(entry))]
             for entry in entries
         ]
-        self.audio_fingerprint = rows_digest(self._hash_files(), clips, options.trim_silence)
+        note = record_path("hashes", self._origin, rows_digest(list(self._stamps.values())))
+        contents = cached(note, self._hash_files)
+        self.audio_fingerprint = rows_digest(contents, clips, options.trim_silence)
         self.values_fingerprint = rows_digest(list(map(_values, entries)))
 
     def copies(self) -> list[ArrowFile]:
@@ -105,7 +105,7 @@ class _Listing:
         return [kept_copy(note, self.shape.batches(values), self._origin)]
 
     def is_current(self) -> bool:
-        return not self.changed(self._files)
+        return not self.changed(self._stamps)
 
     def changed(self, files: Iterable[Path]) -> list[Path]:
         return [path for path, stamp in self._stamp(files).items() if stamp != self._stamps[path]]
@@ -114,28 +114,18 @@ class _Listing:
         try:
             return {path: Stamp.of(path) for path in files}
         except OSError as error:
-            raise self._unreadable(error) from error
+            raise SourceError(
+                f"{error.filename}: cannot read this audio file of {self._origin} "
+                f"({error.strerror}). Correct its path in the manifest, or set data_dir."
+            ) from error
 
     def _hash_files(self) -> str:
-        note = record_path("hashes", self._origin, rows_digest(list(self._stamps.values())))
-        if isinstance(known := recall(note), str):
-            return known
         hashes = []
-        try:
-            with progress("Hashing audio files", len(self._files)) as advance:
-                for path in self._files:
-                    hashes.append(hash_file(path))
-                    advance(1)
-        except OSError as error:
-            raise self._unreadable(error) from error
-        remember_if_possible(note, content := rows_digest(hashes))
-        return content
-
-    def _unreadable(self, error: OSError) -> SourceError:
-        return SourceError(
-            f"{error.filename}: cannot read this audio file of {self._origin} ({error.strerror}). "
-            "Correct its path in the manifest, or set data_dir."
-        )
+        with progress("Hashing audio files", len(self._stamps)) as advance:
+            for path in self._stamps:
+                hashes.append(hash_file(path))
+                advance(1)
+        return rows_digest(hashes)
 
 
 def _listing(paths: tuple[Path, ...], options: SpeechOptions) -> _Listing:

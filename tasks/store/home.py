@@ -6,7 +6,6 @@ from pathlib import Path
 
 from .. import settings
 from ..checked_file import SUMS_SUFFIX, kept_checksum
-from ..checksums import unseal
 from ..downloads import DAMAGED_SUFFIX
 from ..examples.index.files import unpack_index
 from ..files import PARTIAL_SUFFIX
@@ -72,10 +71,7 @@ def _rows() -> Iterator[Check]:
 def _files_in(note: Path) -> list[ArrowFile] | None:
     if note.parent.name not in ("copies", "hub"):
         return []
-    value = unseal(note.read_bytes())
-    records = value if isinstance(value, list) else [value]
-    files = [ArrowFile.described(record, note.parent) for record in records]
-    return list(filter(None, files)) if all(files) else None
+    return ArrowFile.listed_in(note) or None
 
 
 def _indexes() -> Iterator[Check]:

@@ -245,8 +245,8 @@ def test_a_checkout_gets_groups_and_a_short_test_split(init):
     assert [each["row"] for each in examples("eval", "test")] == list(range(100))
 
 
-def test_the_first_batch_of_a_checkout_reads_no_file_twice(init, monkeypatch):
-    monkeypatch.setattr("promptmix.stamps._TICK_NS", 0)
+def test_the_first_batch_of_a_checkout_hashes_and_parses_each_file_once(init, monkeypatch):
+    monkeypatch.setattr("promptmix.sources.contents._TICK_NS", 0)
     for folder in ("ni/tasks", "ni/splits/default"):
         Path(folder).mkdir(parents=True)
     names = ["task1", "task2", "task3"]
@@ -265,7 +265,7 @@ def test_the_first_batch_of_a_checkout_reads_no_file_twice(init, monkeypatch):
     monkeypatch.setattr(Path, "open", counted_open)
     next(promptmix.batches("train", SHEET, batch_size=2))
 
-    assert sorted(name for name in opened if name in names) == names
+    assert sorted(name for name in opened if name in names) == sorted(2 * names)
 
 
 def test_copying_the_input_scores_as_in_tk_instruct(init, cli, shared):

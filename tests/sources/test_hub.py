@@ -483,7 +483,7 @@ def test_the_owners_pinned_parquet_copy_needs_no_consent(hub, monkeypatch):
 
 @pytest.mark.parametrize("keys", [{"hub": "me/quoref"}, {"revision": "v1"}, {"config": "other"}])
 def test_other_rows_than_the_built_in_ones_have_no_fallbacks(keys):
-    assert describe_source("quoref", None, "", Path(), keys).fallbacks is None
+    assert describe_source("quoref", None, "", Path(), keys).hub.fallbacks == ()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from promptmix.errors import SourceError
 from promptmix.sources import contents, describe_source
-from promptmix.tables import read_lines
 
 TABLE = pa.table({"n": range(300), "words": [[str(n)] * (n % 3) for n in range(300)]})
 
@@ -119,11 +118,11 @@ def test_the_fingerprint_follows_content_and_repairs_only(rows_of):
 
 
 def test_a_large_file_is_read_again_only_after_it_changes(rows_of, tmp_path, monkeypatch):
-    monkeypatch.setattr("promptmix.stamps._TICK_NS", 0)
+    monkeypatch.setattr(contents, "_TICK_NS", 0)
     first = rows_of("a.csv", "text\n" + "a" * 2**21).fingerprint
     source = describe_source("mine", None, "a.csv", tmp_path)
     with monkeypatch.context() as patch:
-        contents._noted_hash.cache_clear()
+        contents._settled_hash.cache_clear()
         patch.delattr(contents, "hash_file")
         patch.delattr(pa.ipc, "new_stream")
         assert source.open("train").fingerprint == first
@@ -134,12 +133,11 @@ def test_a_large_file_is_read_again_only_after_it_changes(rows_of, tmp_path, mon
     assert source.open("train").fingerprint != first
 
 
-def test_a_small_file_that_changed_is_not_read_from_memory(rows_of, tmp_path, monkeypatch):
-    monkeypatch.setattr("promptmix.stamps._TICK_NS", 0)
+def test_a_small_file_that_changed_is_hashed_again(rows_of, tmp_path, monkeypatch):
+    monkeypatch.setattr(contents, "_TICK_NS", 0)
     first = rows_of("a.csv", "text\na\n").fingerprint
-    (path := tmp_path / "a.csv").write_text("text\nbb\n")
+    (tmp_path / "a.csv").write_text("text\nbb\n")
 
-    assert list(read_lines(path)) == ["text\n", "bb\n"]
     assert describe_source("mine", None, "a.csv", tmp_path).open("train").fingerprint != first
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import promptmix
 from promptmix import downloads
-from promptmix.checked_file import checked_file, file_sums, keep_sums
+from promptmix.checked_file import block_sums, checked_file, keep_sums
 from promptmix.checksums import seal, unseal
 from promptmix.downloads import seal_folder
 from promptmix.errors import PromptmixError, SourceError, StoreError
@@ -106,7 +106,7 @@ def test_no_flipped_bit_of_a_sealed_value_goes_unnoticed(value):
 
 def test_only_the_blocks_that_are_read_are_checked_and_only_once(tmp_path, monkeypatch):
     (path := tmp_path / "a.arrow").write_bytes(bytes(2**20))
-    file = checked_file(path, 2**20, keep_sums(path, file_sums(path)))
+    file = checked_file(path, 2**20, keep_sums(path, block_sums(path.read_bytes())))
     damage(path)
     sizes, pread = [], os.pread
     monkeypatch.setattr(os, "pread", lambda *given: sizes.append(given[1]) or pread(*given))
@@ -215,7 +215,7 @@ def test_a_read_only_home_serves_sources_that_were_touched(
     write_speech, make_read_only, monkeypatch
 ):
     monkeypatch.setattr(contents, "_ALWAYS_HASH_BYTES", 0)
-    monkeypatch.setattr("promptmix.stamps._TICK_NS", 0)
+    monkeypatch.setattr(contents, "_TICK_NS", 0)
     prepared(sheet := write_speech())
     for path in (*sheet.parent.glob("*.*"), sheet.parent / "pets/train.jsonl"):
         os.utime(path, (1, 1))

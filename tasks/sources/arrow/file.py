@@ -1,7 +1,7 @@
 """An Arrow stream on disk, with the index that lets any batch be read on its own."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from errno import EIO, ENOENT, ESTALE
@@ -17,6 +17,7 @@ from ...errors import StoreError
 from ...files import atomic_path
 from ...manifest import FileEntry
 from ...verifying import Verdict, verify_file
+from ..records import making, recall, remember
 
 _CONTINUATION = -1
 
@@ -58,25 +59,21 @@ class ArrowFile:
                     offsets.append(offset)
                     lengths.append(batch.num_rows)
                 offset = file.tell()
-        checksum = keep_sums(path, file_sums(path))
+        with path.open("rb") as content:
+            checksum = keep_sums(path, file_sums(content))
         return cls(path, fingerprint, path.stat().st_size, offsets, lengths, checksum, origin)
 
     @classmethod
-    def described(cls, record: Any, folder: Path) -> "ArrowFile | None":
-        """The file that a record in `folder` describes, without checking that it is still there."""
+    def listed_in(cls, note: Path) -> list["ArrowFile"]:
+        """The files of a record, whether or not they are there. Empty if it cannot be read."""
+        records = recall(note)
         try:
-            return cls(**{**record, "path": folder / record["path"]})
+            return [
+                cls(**{**record, "path": note.parent / record["path"]})
+                for record in (records if isinstance(records, list) else [records])
+            ]
         except (TypeError, KeyError):
-            return None
-
-    @classmethod
-    def from_record(cls, record: Any, folder: Path) -> "ArrowFile | None":
-        """Like `described`, but None if the file is missing, truncated or damaged at its start."""
-        file = cls.described(record, folder)
-        try:
-            return file if file and file.schema is not None else None
-        except UnreadableFileError:
-            return None
+            return []
 
     def to_record(self, folder: Path) -> dict[str, Any]:
         # Relative where possible, so that PROMPTMIX_HOME can be moved to another machine.
@@ -148,3 +145,22 @@ class UnreadableFileError(StoreError):
 
     def __str__(self) -> str:
         return f"Cannot read {self.file.path} ({self.cause})."
+
+
+def whole_files(note: Path) -> list[ArrowFile]:
+    """The files of a record. Empty if any is missing, truncated or damaged at its start."""
+    try:
+        return [file for file in ArrowFile.listed_in(note) if file.schema is not None]
+    except UnreadableFileError:
+        return []
+
+
+def kept_files(note: Path, make: Callable[[], list[ArrowFile]]) -> list[ArrowFile]:
+    """The files of a record. Unless they are whole, one process makes and records them."""
+    if files := whole_files(note):
+        return files
+    with making(note):
+        if not (files := whole_files(note)):
+            files = make()
+            remember(note, [file.to_record(note.parent) for file in files])
+        return files
