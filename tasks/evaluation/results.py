@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..results import Table
 from .metrics import Truth, score_predictions, score_rankings
@@ -31,6 +31,16 @@ class Answer:
         return [score / count for score, count in pairs]
 
 
+class Pool(NamedTuple):
+    """Identifies the prompts whose scores are summarised by one median."""
+
+    dataset: str
+    split: str
+    method: str
+    metric: str
+    shots: int
+
+
 @dataclass(frozen=True)
 class TaskResult:
     name: str
@@ -53,6 +63,9 @@ class TaskResult:
     fitted: int = 0
     impossible: int = 0
     shots: int = 0
+
+    def pool(self, metric: str) -> Pool:
+        return Pool(self.dataset, self.split, self.method, metric, self.shots)
 
 
 @dataclass(frozen=True)
@@ -85,19 +98,18 @@ class Results(Table):
     input_eos: bool = False
 
     @property
-    def pools(self) -> dict[tuple[str, str, str, str, int], list[TaskResult]]:
-        """The scored prompts that share a dataset, a split, a method, a main metric and shots."""
+    def pools(self) -> dict[Pool, list[TaskResult]]:
+        """The scored prompts, pooled by their main metric."""
         pools = defaultdict(list)
         for task in self.tasks:
             if task.metrics:
-                metric = next(iter(task.metrics))
-                pools[task.dataset, task.split, task.method, metric, task.shots].append(task)
+                pools[task.pool(next(iter(task.metrics)))].append(task)
         return dict(pools)
 
     @property
     def datasets(self) -> list[DatasetResult]:
         """One for each pool, in the same order."""
-        return [_pool(tasks) for tasks in self.pools.values()]
+        return [_summarise(*each) for each in self.pools.items()]
 
     def summary(self) -> str:
         medians = [f"{each.dataset} {each.metric} {each.median:.1f}" for each in self.datasets[:3]]
@@ -160,16 +172,11 @@ def _per_token_accuracy(truths: Sequence[Truth], answers: Sequence[Answer]) -> d
     return {PER_TOKEN: score_rankings(truths, means).metrics["accuracy"]}
 
 
-def _pool(tasks: list[TaskResult]) -> DatasetResult:
-    first = tasks[0]
-    metric = next(iter(first.metrics))
-    values = [task.metrics[metric] for task in tasks]
+def _summarise(pool: Pool, tasks: list[TaskResult]) -> DatasetResult:
+    values = [task.metrics[pool.metric] for task in tasks]
     low, _, high = statistics.quantiles(values, method="inclusive") if values[1:] else values * 3
     return DatasetResult(
-        dataset=first.dataset,
-        split=first.split,
-        method=first.method,
-        metric=metric,
+        **pool._asdict(),
         prompts=len(tasks),
         median=statistics.median(values),
         iqr=high - low,
@@ -177,7 +184,6 @@ def _pool(tasks: list[TaskResult]) -> DatasetResult:
         chance=_median(task.chance for task in tasks),
         majority=_median(task.majority for task in tasks),
         median_per_token=_median(task.metrics.get(PER_TOKEN) for task in tasks),
-        shots=first.shots,
     )
 
 

@@ -90,12 +90,9 @@ class EvalSplit:
         names = text_schema(self.task.prompt).names
         columns = [name for name in names if name in ("targets_pretokenized", "references")]
         for batch in self._reader.growing_batches(range(min(size, _SAMPLED_REFERENCES))):
-            table = self._reader.of_rows(
-                sample_rows(self._reader.rows, batch, self._order), columns
-            ).table
-            found.update(
-                text for row in table.to_pylist() for text in Truth.from_example(row).references
-            )
+            rows = sample_rows(self._reader.rows, batch, self._order)
+            for example in self._reader.of_rows(rows, columns).table.to_pylist():
+                found.update(Truth.from_example(example).references)
         return list(found)
 
     def audio(self, row: int) -> np.ndarray:

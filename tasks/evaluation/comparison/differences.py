@@ -5,13 +5,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import accumulate, groupby, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...errors import EvaluationError, PromptmixError, first_few, suggest
 from ...progress import progress
 from ...results import Table
 from ..metrics.catalogue import LOWER_IS_BETTER
-from ..results import TaskResult
+from ..results import Pool, TaskResult
 from .arms import Arm, cautions
 from .bootstrap import PairedPrompt, count_units, resample
 from .intervals import Resampled, estimate, holm, mean_of
@@ -21,16 +21,6 @@ from .runs import Run
 # The metric of a mean over datasets whose metrics differ.
 MIXED = "mixed"
 _FEW_EXAMPLES = 30
-
-
-class Pool(NamedTuple):
-    """Identifies the prompts whose scores are summarised by one median."""
-
-    dataset: str
-    split: str
-    method: str
-    metric: str
-    shots: int
 
 
 @dataclass(frozen=True)
@@ -166,8 +156,7 @@ def _pools(runs: Sequence[Run], metric: str | None, warnings: list[str]) -> dict
     for run in runs:
         for task in run.results.tasks:
             if (key := metric or next(iter(task.metrics))) in task.metrics:
-                pool = Pool(task.dataset, task.split, task.method, key, task.shots)
-                pools[pool][task.name].append((run, task))
+                pools[task.pool(key)][task.name].append((run, task))
             else:
                 without.add(task.name)
     if metric and not pools:
