@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from .evaluation.comparison.measures import Measure, SavedTask
     from .evaluation.results import Answer
-    from .evaluation.results_file import ResultsFile
+    from .evaluation.saved.results_file import ResultsFile
     from .evaluation.split import EvalSplit
     from .experiment.specs import Experiment, TaskSpec
     from .mixing.blocks import BlockReader
@@ -413,7 +413,7 @@ def outdated_answers(
     split: EvalSplit, saved: ResultsFile, answers: Collection[Answer]
 ) -> list[str]:
     """The defaults by which a model would now answer otherwise than in an earlier release."""
-    from .evaluation.answering import new_tokens_for
+    from .evaluation.model_answers import new_tokens_for
 
     task, kind = split.task, split.task.model.prompt_format
     is_causal, generates = kind in ("completion", "chat"), not task.score_eval
@@ -449,7 +449,7 @@ def doubtful_scores(saved: ResultsFile, folder: Path) -> Iterator[str]:
 def old_measure(key: str, tasks: Sequence[SavedTask]) -> Measure:
     """The metric that gives the scores of 0.2.0, which saved neither its name nor any groups."""
     from .evaluation.comparison.measures import Measure
-    from .evaluation.results_file import Scoring
+    from .evaluation.saved.results_file import Scoring
 
     def gives_saved_score(measure: Measure, task: SavedTask) -> bool:
         result, saved = task.result, task.answers.values()

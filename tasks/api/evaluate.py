@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ..errors import UsageError, option
 from ..evaluation.results import Results
-from ..evaluation.selection import Selection, trained_datasets
+from ..evaluation.selection import TaskSelection, trained_datasets
 from ..experiment.files import experiment_by_default
 from ..experiment.loading import load
 from ..experiment.selection import select_tasks
@@ -79,21 +79,25 @@ def evaluate(
         )
     check_positive(limit=limit)
     tasks = select_tasks(loaded, [names] if isinstance(names, str) else names)
-    selection = Selection(loaded, tasks, split, limit, trained_datasets(loaded))
+    selection = TaskSelection(loaded, tasks, split, limit, trained_datasets(loaded))
     folder = local_folder(os.fspath(out)) if out else None
     if predictions:
-        from ..evaluation.predictions.scoring import score_files
+        from ..evaluation.predictions.answers import score_files
 
         return score_files(selection, Path(predictions).expanduser(), folder)
 
     require_extra("torch", "Scoring a model", "torch", "transformers")
-    from ..evaluation.answering import Asking
-    from ..evaluation.checkpoint import evaluate_checkpoint
+    from ..evaluation.model_answers import AnswerOptions
+    from ..evaluation.model_run import evaluate_checkpoint
     from ..evaluation.processes import joined_processes
-    from ..evaluation.prompting import choose_prompting
+    from ..evaluation.scored_format import choose_format
 
     options = ModelOptions(batch_size, batch_tokens, device, dtype)
     with joined_processes() as processes:
-        prompting = choose_prompting(name, loaded, prompt_format, input_eos)
-        asking = Asking(max_input_tokens, max_new_tokens, scores_end=not prompting.is_base_model)
-        return evaluate_checkpoint(selection, name, options, prompting, asking, folder, processes)
+        scored_format = choose_format(name, loaded, prompt_format, input_eos)
+        answer_options = AnswerOptions(
+            max_input_tokens, max_new_tokens, scores_end=not scored_format.is_base_model
+        )
+        return evaluate_checkpoint(
+            selection, name, options, scored_format, answer_options, folder, processes
+        )

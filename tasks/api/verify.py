@@ -9,8 +9,8 @@ from typing import Any, get_args
 
 from .. import settings
 from ..errors import StoreError, option
-from ..evaluation.results_checks import results_checks
-from ..evaluation.results_file import RESULTS_FILE
+from ..evaluation.saved.checks import results_checks
+from ..evaluation.saved.results_file import RESULTS_FILE
 from ..manifest import FOLDER_MANIFEST
 from ..outputs.folder_checks import cache_checks, export_checks, is_task_cache, task_cache_checks
 from ..outputs.stream_file import stream_file_checks

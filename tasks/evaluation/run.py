@@ -9,8 +9,8 @@ from ..models.backend import Advance
 from ..progress import progress
 from .metrics import Truth
 from .results import Answer, Results, TaskResult, score_task
-from .saved_run import SavedAnswers
-from .selection import Selection
+from .saved.folder import SavedAnswers
+from .selection import TaskSelection
 from .split import EvalExample, EvalSplit
 
 # Large enough to batch by length, and small enough that an interruption loses little.
@@ -28,7 +28,7 @@ class Answerer(NamedTuple):
 
 
 def evaluate(
-    selection: Selection,
+    selection: TaskSelection,
     answerer_for: Callable[[EvalSplit], Answerer],
     *,
     saved: SavedAnswers | None = None,

@@ -13,7 +13,7 @@ from .split import EvalSplit
 
 
 @dataclass(frozen=True)
-class Selection:
+class TaskSelection:
     experiment: Experiment
     tasks: Sequence[TaskSpec]
     # None: each dataset's evaluation split.

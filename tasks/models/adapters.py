@@ -16,7 +16,7 @@ _WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 @dataclass(frozen=True)
-class Adapter:
+class SavedAdapter:
     location: Location
     # The whole model that it changes.
     base: Location
@@ -43,9 +43,9 @@ class Adapter:
             raise self.location.unreadable("adapter", error) from error
 
 
-def find_adapter(name: str) -> Adapter | None:
+def find_adapter(name: str) -> SavedAdapter | None:
     base = adapter_base(name)
-    return Adapter(Location(name, Path(name).expanduser()), base) if base else None
+    return SavedAdapter(Location(name, Path(name).expanduser()), base) if base else None
 
 
 def model_fingerprint(name_or_folder: str) -> str:

@@ -95,7 +95,7 @@ class ModelFiles:
 
     def _move_to_own_ids(self, model: Any) -> None:
         """Reorders the base model's embeddings as training did, if it used a shifted vocabulary."""
-        from .shifting import move_rows, token_name
+        from .shifted_ids import move_rows, token_name
 
         own, base = (
             {token_name(piece): id_ for piece, id_ in tokenizer.get_vocab().items()}

@@ -9,7 +9,7 @@ from transformers import AutoModelForSeq2SeqLM
 from ..errors import TrainingError
 from ..models.loading import ModelFiles
 from ..models.records import RecordedVocabulary, record_vocabulary
-from ..models.shifting import move_rows, shifted_tokenizer, token_name
+from ..models.shifted_ids import move_rows, shifted_tokenizer, token_name
 from ..progress import status
 from ..vocabulary import TextEncoder
 from ..vocabulary.huggingface.quiet import quiet_transformers

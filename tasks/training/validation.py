@@ -10,12 +10,12 @@ import pyarrow as pa
 import torch
 
 from ..errors import SourceError, TrainingError, option
-from ..evaluation.answering import Asking, ask
 from ..evaluation.metrics import Truth
-from ..evaluation.prompting import Prompting
+from ..evaluation.model_answers import AnswerOptions, ask
 from ..evaluation.results import Results
 from ..evaluation.run import evaluate
-from ..evaluation.selection import Selection
+from ..evaluation.scored_format import ScoredFormat
+from ..evaluation.selection import TaskSelection
 from ..examples.arrays import list_lengths
 from ..examples.index.batches import sample_rows
 from ..examples.kinds import format_of
@@ -51,11 +51,13 @@ class Validation:
         self._loss, trainable = weights.loss, weights.trainable
         self._backend = TorchBackend(trainable.model, trainable.encoder, ModelOptions())
         self._warn = _logger.warning if warns else _logger.debug
-        self._asking = Asking(max_input_tokens=lengths.get("inputs") or lengths["tokens"])
+        self._answer_options = AnswerOptions(
+            max_input_tokens=lengths.get("inputs") or lengths["tokens"]
+        )
         scored = select_tasks(experiment, options.eval or ())
-        scored = [Prompting(task.model, input_eos=task.input_eos).apply(task) for task in scored]
+        scored = [ScoredFormat(task.model, input_eos=task.input_eos).apply(task) for task in scored]
         trained = {task.dataset.label: "this run" for task in tasks}
-        self._scored = Selection(experiment, scored, None, options.eval_limit, trained)
+        self._scored = TaskSelection(experiment, scored, None, options.eval_limit, trained)
         by_dataset = defaultdict(list)
         for task in tasks:
             by_dataset[task.dataset.label].append(task)
@@ -74,7 +76,7 @@ class Validation:
         A task that cannot be scored is an error at step 0, later a warning.
         """
         try:
-            results = evaluate(self._scored, ask(lambda: self._backend, self._asking))
+            results = evaluate(self._scored, ask(lambda: self._backend, self._answer_options))
         except ModelError as error:
             results = Results(failures={task.name: str(error) for task in self._scored.tasks})
         if results.failures and step == 0:

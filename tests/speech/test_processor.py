@@ -115,7 +115,7 @@ def test_truncation_cuts_only_the_end_of_the_text(parts, room):
 
 def test_a_text_only_command_imports_nothing_of_the_extra():
     code = (
-        "import sys, promptmix.evaluation.checkpoint, promptmix.speech.markers;"
+        "import sys, promptmix.evaluation.model_run, promptmix.speech.markers;"
         "next(iter(promptmix.stream('*', 'sample'))); print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()

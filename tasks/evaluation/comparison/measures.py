@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ... import migrations
-from ..answer_files import SavedAnswer
 from ..metrics import Truth
 from ..metrics.catalogue import look_up
 from ..metrics.measurement import Measurement, UnsuitableMetricError
 from ..metrics.scoring import measure_rankings, measure_texts
 from ..results import PER_TOKEN, Answer, TaskResult
-from ..results_file import Scoring, task_key
+from ..saved.answers import SavedAnswer
+from ..saved.results_file import Scoring, task_key
 from .runs import Run
 
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ...errors import EvaluationError
-from ..answer_files import SavedAnswer
 from ..results import TaskResult
-from ..results_file import task_key
+from ..saved.answers import SavedAnswer
+from ..saved.results_file import task_key
 from .bootstrap import PairedPrompt
 from .measures import SavedTask, find_measure
 from .runs import Run

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ... import migrations
 from ...errors import EvaluationError
-from ..answer_files import AnswerFile, SavedAnswer, answers_path
 from ..results import Results, TaskResult
-from ..results_file import RESULTS_FILE, ResultsFile
+from ..saved.answers import AnswerFile, SavedAnswer, answers_path
+from ..saved.results_file import RESULTS_FILE, ResultsFile
 
 RUN_AGAIN = "Run `promptmix eval` on that task again, into the same folder."
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import EvaluationError
-from ..answer_files import answers_path
+from ..saved.answers import answers_path
 from ..split import EvalSplit
 
 # After a task's name: our own `.txt` and `.jsonl`, t5's outputs and seqio's logs with their step,

@@ -11,10 +11,10 @@ from typing import Any
 
 import msgspec
 
-from ..checksums import checksum
-from .metrics import Truth, picked_choice
-from .results import Answer
-from .split import EvalExample
+from ...checksums import checksum
+from ..metrics import Truth, picked_choice
+from ..results import Answer
+from ..split import EvalExample
 
 _ANSWER_KEYS = frozenset(item.name for item in fields(Answer))
 _KEYS = _ANSWER_KEYS | {"picked", "gold", "choices", "group", "references", "inputs"}

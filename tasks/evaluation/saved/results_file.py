@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
-from .. import migrations
-from ..checksums import is_sealed, seal, unseal
-from ..errors import EvaluationError
-from ..experiment.specs import TaskSpec
-from ..files import LOCAL
-from .metrics import metric_names
-from .results import Results, TaskResult
+from ... import migrations
+from ...checksums import is_sealed, seal, unseal
+from ...errors import EvaluationError
+from ...experiment.specs import TaskSpec
+from ...files import LOCAL
+from ..metrics import metric_names
+from ..results import Results, TaskResult
 
 FORMAT_VERSION = 2
 RESULTS_FILE = "results.json"

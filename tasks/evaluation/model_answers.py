@@ -25,7 +25,7 @@ LEAST_NEW_TOKENS = 256
 
 
 @dataclass(frozen=True)
-class Asking:
+class AnswerOptions:
     """All that decides an answer, apart from the model and the task."""
 
     # None: all that the model has positions for.
@@ -39,14 +39,16 @@ class Asking:
         check_positive(max_input_tokens=self.max_input_tokens, max_new_tokens=self.max_new_tokens)
 
 
-def ask(model: Callable[[], Model], asking: Asking) -> Callable[[EvalSplit], Answerer]:
+def ask(
+    model: Callable[[], Model], answer_options: AnswerOptions
+) -> Callable[[EvalSplit], Answerer]:
     """`model` is called only when an answer is needed."""
-    return lambda split: Answerer(partial(_answer, model, asking, split))
+    return lambda split: Answerer(partial(_answer, model, answer_options, split))
 
 
 def _answer(
     load: Callable[[], Model],
-    asking: Asking,
+    answer_options: AnswerOptions,
     split: EvalSplit,
     examples: list[EvalExample],
     advance: Advance,
@@ -55,12 +57,14 @@ def _answer(
     _check_model_suits_task(model, split.task)
     rows = [example.row for example in examples]
     if isinstance(model, SpeechModel):
-        heard = model.transcribe(map(split.audio, rows), asking.max_new_tokens, advance)
+        heard = model.transcribe(map(split.audio, rows), answer_options.max_new_tokens, advance)
         return [
             Answer(row, each.text, truncated=each.truncated, unfinished=each.unfinished)
             for row, each in zip(rows, heard, strict=True)
         ]
-    return (_rank if split.task.score_eval else _generate)(model, split, rows, asking, advance)
+    return (_rank if split.task.score_eval else _generate)(
+        model, split, rows, answer_options, advance
+    )
 
 
 def new_tokens_for(split: EvalSplit, positions: int | None = None) -> int:
@@ -70,16 +74,20 @@ def new_tokens_for(split: EvalSplit, positions: int | None = None) -> int:
 
 
 def _rank(
-    model: Backend, split: EvalSplit, rows: list[int], asking: Asking, advance: Advance
+    model: Backend,
+    split: EvalSplit,
+    rows: list[int],
+    answer_options: AnswerOptions,
+    advance: Advance,
 ) -> list[Answer]:
     examples = split.encoded(rows, ["inputs", "choice_ids"])
     choices = [
         # An empty choice keeps its end token, which is all that it can be scored by.
-        [tuple(ids if asking.scores_end else ids[:-1] or ids) for ids in own]
+        [tuple(ids if answer_options.scores_end else ids[:-1] or ids) for ids in own]
         for own in examples["choice_ids"].to_pylist()
     ]
     longest = [max(map(len, own)) for own in choices]
-    fitted, cut = _fit(model, split, examples, longest, asking)
+    fitted, cut = _fit(model, split, examples, longest, answer_options)
     requests = [
         Request(context, room, tuple(ids[:room] for ids in own))
         for (context, room), own in zip(fitted, choices, strict=True)
@@ -97,15 +105,21 @@ def _rank(
 
 
 def _generate(
-    model: Backend, split: EvalSplit, rows: list[int], asking: Asking, advance: Advance
+    model: Backend,
+    split: EvalSplit,
+    rows: list[int],
+    answer_options: AnswerOptions,
+    advance: Advance,
 ) -> list[Answer]:
     format, stop = split.format, Stop()
     if isinstance(format, CausalFormat):
         # A model that was not trained to end with EOS would go on to invent examples.
         is_plain = format.tokens.prompt_format == "completion"
         stop = Stop(format.encoder.end_ids, line_feed=is_plain and split.has_one_line_references)
-    wanted = asking.max_new_tokens or new_tokens_for(split, model.positions)
-    fitted, cut = _fit(model, split, split.encoded(rows, ["inputs"]), [wanted] * len(rows), asking)
+    wanted = answer_options.max_new_tokens or new_tokens_for(split, model.positions)
+    fitted, cut = _fit(
+        model, split, split.encoded(rows, ["inputs"]), [wanted] * len(rows), answer_options
+    )
     generated = model.generate([Request(*each) for each in fitted], stop, advance)
     answers = []
     for row, each, truncated in zip(rows, generated, cut, strict=True):
@@ -116,13 +130,17 @@ def _generate(
 
 
 def _fit(
-    model: Backend, split: EvalSplit, examples: pa.Table, wanted: list[int], asking: Asking
+    model: Backend,
+    split: EvalSplit,
+    examples: pa.Table,
+    wanted: list[int],
+    answer_options: AnswerOptions,
 ) -> tuple[list[tuple[Ids, int]], list[bool]]:
     """Each context, with room for as many of the `wanted` tokens as fit; and whether it was cut."""
     tokenizer, is_causal = split.format.tokenizer, split.format.is_decoder_only
     special, positions = tokenizer.special, model.positions
     before, after = ((), ()) if is_causal else (special.before_input, special.after_input)
-    limit = asking.max_input_tokens or positions or UNLIMITED_MODEL_LENGTH
+    limit = answer_options.max_input_tokens or positions or UNLIMITED_MODEL_LENGTH
     limits = np.full(len(wanted), min(limit, positions or limit) - len(before + after))
     if limits[0] <= split.task.input_eos:
         raise ModelError(

@@ -3,12 +3,12 @@
 from functools import partial
 from pathlib import Path
 
-from .. import migrations
-from ..checksums import is_sealed
-from ..errors import EvaluationError
-from ..files import LOCAL
-from ..verifying import NO_CHECKSUM, Check, Verdict
-from .answer_files import AnswerFile, answers_path
+from ... import migrations
+from ...checksums import is_sealed
+from ...errors import EvaluationError
+from ...files import LOCAL
+from ...verifying import NO_CHECKSUM, Check, Verdict
+from .answers import AnswerFile, answers_path
 from .results_file import RESULTS_FILE, ResultsFile
 
 

@@ -3,15 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
-from .. import migrations
-from ..errors import EvaluationError, option
-from ..files import atomic_path
-from ..outputs.folder import data_files
-from ..overwriting import OverwriteGuard
-from .answer_files import AnswerFile, answer_line, answers_path
-from .results import Answer, TaskResult
+from ... import migrations
+from ...errors import EvaluationError, option
+from ...files import atomic_path
+from ...outputs.folder import data_files
+from ...overwriting import OverwriteGuard
+from ..results import Answer, TaskResult
+from ..split import EvalExample, EvalSplit
+from .answers import AnswerFile, answer_line, answers_path
 from .results_file import RESULTS_FILE, ResultsFile, Scoring, task_key
-from .split import EvalExample, EvalSplit
 
 # The setup of a folder whose answers were made elsewhere.
 FROM_PREDICTIONS = {"predictions": True}

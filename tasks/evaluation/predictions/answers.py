@@ -11,18 +11,18 @@ from ...errors import EvaluationError
 from ...examples.fingerprints import digest
 from ...models.backend import Advance
 from ...outputs.folder import writing_in
-from ..answer_files import fails_checksum
 from ..results import Answer, Results
-from ..results_file import ResultsFile
 from ..run import Answerer, evaluate
-from ..saved_run import FROM_PREDICTIONS, SavedRun
-from ..selection import Selection
+from ..saved.answers import fails_checksum
+from ..saved.folder import FROM_PREDICTIONS, SavedRun
+from ..saved.results_file import ResultsFile
+from ..selection import TaskSelection
 from ..split import EvalExample, EvalSplit
 from .files import Line, find_files, holds_json, read_lines
-from .joining import Slot, join, text_digest
+from .join import Slot, join, text_digest
 
 
-def score_files(selection: Selection, path: Path, out: Path | None = None) -> Results:
+def score_files(selection: TaskSelection, path: Path, out: Path | None = None) -> Results:
     """`path` is the file of a single task, or a folder with a file for each.
 
     `out` is a folder to save the answers and scores in, as those of a model are.

@@ -14,7 +14,7 @@ from ..vocabulary.spec import ModelSpec, PromptFormat
 
 
 @dataclass(frozen=True)
-class Prompting:
+class ScoredFormat:
     # Empty for Whisper, which reads no text, and for a model that has a `vocabulary`.
     model: ModelSpec = field(default_factory=ModelSpec)
     # The one that a T5 was trained with here.
@@ -47,17 +47,17 @@ class Prompting:
         )
 
 
-def choose_prompting(
+def choose_format(
     model: str, experiment: Experiment, prompt_format: PromptFormat | None, input_eos: bool | None
-) -> Prompting:
+) -> ScoredFormat:
     """The format is the given one, or else a checkpoint's, the TOML file's, or the model's own."""
     files = ModelFiles(model)
     with quiet_transformers():
         if files.is_whisper():
-            return Prompting()
+            return ScoredFormat()
     input_eos = decide_input_eos(model, chosen=input_eos, configured=experiment.input_eos)
     if (vocabulary := files.recorded_vocabulary()) and prompt_format in (None, "seq2seq"):
-        return Prompting(vocabulary=vocabulary.encoder.spec, input_eos=input_eos)
+        return ScoredFormat(vocabulary=vocabulary.encoder.spec, input_eos=input_eos)
     recorded = read_format(files.location)
     source = recorded or experiment.model
     asked = prompt_format or source.prompt_format
@@ -65,7 +65,9 @@ def choose_prompting(
     if recorded and recorded.prompt_format != chosen:
         note = f"{model} was trained in the format {recorded.prompt_format}, not in {chosen}."
     is_base_model = chosen == "completion" and not (asked or _is_same(model, source.name))
-    return Prompting(ModelSpec(model, chosen, source.system), None, input_eos, is_base_model, note)
+    return ScoredFormat(
+        ModelSpec(model, chosen, source.system), None, input_eos, is_base_model, note
+    )
 
 
 def _is_same(name: str, other: str) -> bool:

@@ -12,39 +12,39 @@ from ..examples.fingerprints import digest
 from ..examples.kinds.causal import CausalFormat
 from ..models import ModelOptions, load_model, model_fingerprint
 from ..outputs.folder import writing_in
-from .answering import Asking, ask
+from .model_answers import AnswerOptions, ask
 from .processes import Processes
-from .prompting import Prompting
 from .results import Results
-from .results_file import RESULTS_FILE, ResultsFile
 from .run import TASK_PROBLEMS, Answerer, evaluate
-from .saved_run import SavedAnswers, SavedRun
-from .selection import Selection
+from .saved.folder import SavedAnswers, SavedRun
+from .saved.results_file import RESULTS_FILE, ResultsFile
+from .scored_format import ScoredFormat
+from .selection import TaskSelection
 from .split import EvalSplit
 
 
 def evaluate_checkpoint(
-    selection: Selection,
+    selection: TaskSelection,
     model: str,
     options: ModelOptions,
-    prompting: Prompting,
-    asking: Asking,
+    scored_format: ScoredFormat,
+    answer_options: AnswerOptions,
     out: Path | None,
     processes: Processes,
 ) -> Results:
     """With several processes, only the first returns any results."""
-    selection = replace(selection, tasks=list(map(prompting.apply, selection.tasks)))
+    selection = replace(selection, tasks=list(map(scored_format.apply, selection.tasks)))
     options = processes.on_own_device(options)
-    answerer_for = ask(functools.cache(lambda: load_model(model, options)), asking)
+    answerer_for = ask(functools.cache(lambda: load_model(model, options)), answer_options)
     saved = None
     with ExitStack() as stack:
 
         def open_folder() -> None:
             nonlocal saved
             if out and processes.is_first:
-                setup = _setup(model, options, prompting, asking)
+                setup = _setup(model, options, scored_format, answer_options)
                 stack.enter_context(writing_in(out))
-                saved = SavedRun(out, ResultsFile(model, setup, prompting.prompt_format))
+                saved = SavedRun(out, ResultsFile(model, setup, scored_format.prompt_format))
 
         processes.from_each(open_folder)
         if processes.count == 1:
@@ -53,28 +53,30 @@ def evaluate_checkpoint(
             results = _evaluate_shared(selection, answerer_for, out, saved, processes)
     if not processes.is_first:
         return Results()
-    results.warnings.extend(filter(None, [prompting.note, *(saved.warnings if saved else ())]))
-    return replace(results, prompt_format=prompting.prompt_format, input_eos=prompting.input_eos)
+    results.warnings.extend(filter(None, [scored_format.note, *(saved.warnings if saved else ())]))
+    return replace(
+        results, prompt_format=scored_format.prompt_format, input_eos=scored_format.input_eos
+    )
 
 
 def _setup(
-    model: str, options: ModelOptions, prompting: Prompting, asking: Asking
+    model: str, options: ModelOptions, scored_format: ScoredFormat, answer_options: AnswerOptions
 ) -> dict[str, Any]:
     """Batch size and device do not change an answer, so they may differ when a run resumes."""
     setup = {
         "model": model_fingerprint(model),
         "dtype": options.dtype,
-        "input_eos": prompting.input_eos,
-        "max_input_tokens": asking.max_input_tokens,
-        "max_new_tokens": asking.max_new_tokens,
+        "input_eos": scored_format.input_eos,
+        "max_input_tokens": answer_options.max_input_tokens,
+        "max_new_tokens": answer_options.max_new_tokens,
     }
-    if prompting.is_decoder_only and asking.scores_end:
-        setup["prompt format"] = digest(CausalFormat(prompting.model).encoder.recipe)
+    if scored_format.is_decoder_only and answer_options.scores_end:
+        setup["prompt format"] = digest(CausalFormat(scored_format.model).encoder.recipe)
     return setup
 
 
 def _evaluate_shared(
-    selection: Selection,
+    selection: TaskSelection,
     answerer_for: Callable[[EvalSplit], Answerer],
     out: Path | None,
     saved: SavedRun | None,

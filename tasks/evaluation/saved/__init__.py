@@ -1,0 +1,1 @@
+"""The folder in which `eval` saves its answers and scores."""
