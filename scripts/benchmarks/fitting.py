@@ -49,7 +49,9 @@ def main() -> None:
         for prefix, (split, kept, _) in DATASETS.items():
             count_fits(toml, prefix, split, kept)
         names = [f"{d}_{prompt}_score_eval" for d, entry in DATASETS.items() for prompt in entry[2]]
-        for label, experiment in (("end cut", "t0"), ("fitted", toml)):
+        default = Path(scratch, "fields.toml")
+        default.write_text('extends = "t0"\ncut = "fields"\nfield_limit = 0')
+        for label, experiment in (("end cut", "t0"), ("fields", default), ("fitted", toml)):
             options = ["--input-eos", "--max-input-tokens", LENGTH + 1, "--limit", limit, "--json"]
             command = [*PROMPTMIX, "eval", *names, "-e", experiment, *options]
             usage = measure([*command, "--model", "google/flan-t5-small"])

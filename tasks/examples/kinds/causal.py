@@ -56,7 +56,6 @@ class TokenCounts(Counts):
             as ordinary text.
     """
 
-    examples: int = 0
     tokens: int = 0
     padding: int = 0
     loss_tokens: int = 0
@@ -65,8 +64,6 @@ class TokenCounts(Counts):
     truncated_inputs: int = 0
     truncated_targets: int = 0
     spelled_special_tokens: int = 0
-    overflow: int = 0
-    failing_rows: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Rows of examples as padded arrays, and the counts that come with them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 from ..arrays import flat_values
 
 
+@dataclass
 class Counts:
     """Running totals over the batches that one shard has given. A saved state does not keep them.
 
@@ -19,9 +21,9 @@ class Counts:
         failing_rows: Examples that replaced a row on which the template failed.
     """
 
-    examples: int
-    overflow: int
-    failing_rows: int
+    examples: int = 0
+    overflow: int = 0
+    failing_rows: int = 0
 
     def __iadd__(self, other: Self) -> Self:
         for name, count in vars(other).items():

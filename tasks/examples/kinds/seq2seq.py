@@ -26,15 +26,12 @@ class BatchCounts(Counts):
         truncated_targets: Examples that lost the end of their target, which keeps its EOS.
     """
 
-    examples: int = 0
     input_tokens: int = 0
     input_padding: int = 0
     target_tokens: int = 0
     target_padding: int = 0
     truncated_inputs: int = 0
     truncated_targets: int = 0
-    overflow: int = 0
-    failing_rows: int = 0
 
 
 @dataclass(frozen=True)
