@@ -222,7 +222,8 @@ def test_conversations_get_a_shape_and_no_template(cli, start):
     assert not Path("mine/templates").exists()
     assert 'shape = "messages"' in said
     assert "Columns left out: id." in said
-    assert "Drops 1 of 2 rows: No turn is the assistant's." in said
+    checked = cli("check", "-e", "mine/experiment.csv").out
+    assert "No turn is the assistant's" in " ".join(checked.split())
 
 
 def test_plain_text_in_a_column_called_messages_is_no_conversation(start):

@@ -69,6 +69,13 @@ def test_options_keep_their_own_letters_and_the_rationale_is_not_shown(init):
     )
 
 
+def test_a_worked_answer_is_shown_only_on_request(init):
+    said = init([{"question": "Half of ten?", "solution": "10 / 2 = 5", "answer": "5"}]).out
+
+    assert "Columns left out: solution." in said
+    assert examples()[0]["inputs_pretokenized"] == "Question: Half of ten?\nAnswer:"
+
+
 def test_option_columns_may_end_early(init):
     Path("d.csv").write_text("question,A,B,C,answer\nBarks?,cat,dog,,B\nZero?,one,two,0,C\n")
     init("d.csv")
@@ -129,14 +136,14 @@ def test_columns_can_confirm_a_header(init):
     assert targets() == ["up", "down"]
 
 
-def test_the_path_to_the_rows_is_written_down_or_asked_for(init):
+def test_the_path_to_the_rows_is_found_or_asked_for(init):
     rows = [{"input": "Opposite of up?", "target": "down"}]
     Path("one.json").write_text(json.dumps({"name": "toy", "examples": rows}))
     Path("two.json").write_text(json.dumps({"a": rows, "b": rows}))
 
     assert "--rows-at" in init("two.json").err
     assert "Columns left out: name." in init("one.json").out
-    assert settings() == {"rows_at": "examples"}
+    assert targets() == ["down"]
 
 
 def test_a_worksheet_is_written_down(init):
@@ -153,7 +160,7 @@ def test_a_worksheet_is_written_down(init):
     assert (settings(), targets()) == ({"worksheet": "Rows"}, ["up"])
 
 
-def test_the_first_of_several_worksheets_is_written_down(init):
+def test_the_first_of_several_worksheets_is_read_with_a_note(init, caplog):
     import openpyxl
 
     book = openpyxl.Workbook()
@@ -162,16 +169,16 @@ def test_the_first_of_several_worksheets_is_written_down(init):
         sheet.append(["Rise", "up"])
     book.save("d.xlsx")
 
-    assert "Worksheets passed over: More." in init("d.xlsx").out
-    assert settings() == {"worksheet": "Sheet"}
+    assert init("d.xlsx").status == 0
+    assert "read the worksheet Sheet, and passed over More." in caplog.text
 
 
 def test_stray_files_are_named_once(init, caplog):
     Path("d").mkdir()
     for name, text in {"train.tsv": "label\ttext\n1\tGood.\n", "ids.tsv": "1\t2\n3\t4\n"}.items():
         Path("d", name).write_text(text)
-    assert "Files passed over: ids.tsv." in init("d").out
-    assert "ids.tsv" not in caplog.text
+    assert init("d").status == 0
+    assert caplog.text.count("ids.tsv") == 1
 
 
 @pytest.mark.parametrize(
@@ -324,10 +331,9 @@ def test_a_text_that_was_saved_as_a_number_is_still_input(init):
     assert "Title: 1984" in examples()[1]["inputs_pretokenized"]
 
 
-def test_a_part_of_the_prompt_that_a_shape_does_not_read_gets_a_note(init):
+def test_a_part_of_the_prompt_that_a_shape_does_not_read_is_named(init):
     said = init([{"instruction": "And?", "output": "No.", "history": [["a", "b"]], "system": ""}])
-    assert "does not read history" in said.out
-    assert "does not read system" not in said.out
+    assert "Columns left out: history, system." in said.out
 
 
 def test_rows_that_do_not_fit_their_shape_say_why(init):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 
 import pyarrow as pa
@@ -16,11 +16,12 @@ _TARGET_NAMES = (
     *("label", "target", "answer", "output", "class", "category", "summary", "response"),
     *("answers", "answerkey", "correct"),
 )
-RATIONALE = re.compile(r"(?i)rationale|explanation|solution")
 _FILE_METADATA = re.compile(
     r"(?i)version|name|description|canary|licen[cs]e|preferred_score|split|.*_prefix"
 )
-_IDENTIFIER = re.compile(r"(?i)(.*[_ ])?(id|idx|index|uid|uuid|url)|unnamed.*|")
+_NOT_INPUT = re.compile(
+    r"(?i)rationale|explanation|solution|(.*[_ ])?(id|idx|index|uid|uuid|url)|unnamed.*|"
+)
 _JINJA_WORDS = {
     *("and", "or", "not", "in", "is", "if", "else"),
     *("true", "false", "none", "self", "loop", "answer_choices"),
@@ -54,7 +55,7 @@ def choose_target(
 
 
 def choose_inputs(
-    data: Path, rows: Rows, target: str, names: Sequence[str], options: list[str], strict: bool
+    data: Path, rows: Rows, target: str, names: Sequence[str], options: list[str]
 ) -> list[str]:
     """The named columns, or else those of text. `options` are shown in another way."""
     fix = option("input")
@@ -65,17 +66,14 @@ def choose_inputs(
             f"{data}: question is an object. Make its fields columns with "
             f"{option('rows_at', 'question')}, or name the columns to show with {fix}."
         )
-    chosen = [c for c in named or _text_columns(rows, target, strict) if c not in options]
+    chosen = [c for c in named or _text_columns(rows, target) if c not in options]
     if not (chosen or options):
         raise ExperimentError(f"{data}: no column of text is left as input. Name one with {fix}.")
     return chosen
 
 
-def _text_columns(rows: Rows, target: str, strict: bool) -> list[str]:
-    """The columns to use as input.
-
-    `strict` also leaves out worked answers and the file's metadata, and puts the question last.
-    """
+def _text_columns(rows: Rows, target: str) -> list[str]:
+    """The columns of text, without ids, worked answers and metadata. The question is last."""
     # Such as `label_text`, which would give the answer away.
     like_target = [_variable(target) + ending for ending in ("", "_text", "_name", "_str")]
     columns = [
@@ -83,17 +81,15 @@ def _text_columns(rows: Rows, target: str, strict: bool) -> list[str]:
         for column in rows.read(0, 1).schema
         if _holds_text(rows, column)
         and _variable(column.name) not in like_target
-        and not _IDENTIFIER.fullmatch(column.name)
+        and not _NOT_INPUT.fullmatch(column.name)
+        and not _describes_file(rows, column.name)
     ]
-    if not strict:
-        return columns
+    return sorted(columns, key=lambda column: _variable(column) in ("question", "stem"))
 
-    def describes_file(column: str) -> bool:
-        first, values = next(column_values(rows, column)), column_values(rows, column)
-        return bool(_FILE_METADATA.fullmatch(column)) and all(value == first for value in values)
 
-    kept = (c for c in columns if not RATIONALE.fullmatch(c) and not describes_file(c))
-    return sorted(kept, key=lambda column: _variable(column) in ("question", "stem"))
+def _describes_file(rows: Rows, column: str) -> bool:
+    is_constant = (one == other for one, other in pairwise(column_values(rows, column)))
+    return bool(_FILE_METADATA.fullmatch(column)) and all(is_constant)
 
 
 def _holds_text(rows: Rows, column: pa.Field) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 import tomlkit
 
-from ...errors import ExperimentError, option
+from ...errors import ExperimentError, first_few, option
 from ...experiment.files import SHEET_NAME
 from ...files import atomic_path
 from ...overwriting import OverwriteGuard
@@ -20,13 +20,14 @@ from ...prompts.library import DEFAULT_FOLDER
 from ...prompts.library.files import FILE_NAME
 from ...results import Result
 from ...sources import SOURCE_KEYS, AmbiguousFileError, Rows, describe_source
+from ...sources.layout import files_at, suffix_of
+from ...tables import read_table
 from ...toml_file import Section
 from .checkout import SHAPE, is_checkout, read_checkout
-from .columns import RATIONALE, choose_inputs, choose_target, variables_of
+from .columns import choose_inputs, choose_target, variables_of
 from .labels import read_labels
 from .options import find_options
 from .shapes import find_shape
-from .source import passed_over, source_notes, source_settings, without_notes_on_files
 from .templates import templates_text
 
 _TOP = 'vocabulary = "t5"\ntemplates = ["templates"]\n\n'
@@ -48,16 +49,14 @@ class Starter(Result):
     shape: str | None = None
     # The keys that say how the files are read.
     settings: dict[str, Any] = field(default_factory=dict)
-    # The columns, and the files of a folder, that no task reads.
+    # The columns that no task reads.
     unused: list[str] = field(default_factory=list)
-    passed_over: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def summary(self) -> str:
         return f"{self.dataset} in {self.sheet}"
 
 
-@without_notes_on_files()
 def write_starter(
     data: Path,
     folder: Path,
@@ -88,15 +87,16 @@ def write_starter(
         return Starter(sheet, name, files, splits, columns, "output", shape=SHAPE, notes=notes)
 
     # `folder` may not exist yet, so the rows are read by their paths from here.
-    places = [Path.cwd() / _relative(path, Path()) for path in places]
     settings, opened = _open(name, _source_cell(data, validation, Path()), places, given)
     rows = opened.get("train", next(iter(opened.values())))
     if not len(rows):
         raise ExperimentError(f"{data}: it has no rows. Add some first.")
     evaluated = [*opened] != ["train"]
     lines = [{"dataset": name, "groups": "train;eval" if evaluated else "train", "source": cell}]
-    notes, unread = source_notes(data, [*opened], settings), passed_over(places[0])
-    starter = partial(Starter, sheet, name, splits=[*opened], settings=settings, passed_over=unread)
+    notes = []
+    if "train" not in opened:
+        notes.append(f"No split is called train, only {first_few([*opened])}. Training needs one.")
+    starter = partial(Starter, sheet, name, splits=[*opened], settings=settings)
     found, misfit = (None, "") if target or inputs else find_shape(rows)
     if found:
         return starter(
@@ -105,7 +105,7 @@ def write_starter(
             target=found.target,
             shape=found.name,
             unused=[c for c in rows.columns if c not in (*found.inputs, found.target)],
-            notes=notes + found.notes,
+            notes=notes,
         )
 
     target = choose_target(data, rows, [*opened.values()], target, misfit)
@@ -114,12 +114,8 @@ def write_starter(
     others = (each for each in opened.values() if each is not rows)
     options = find_options([rows, *others], target, variables)
     option_columns = options.columns if options else []
-    strict = bool(options or settings.keys() - {"worksheet", "quoting"})
-    chosen = choose_inputs(data, rows, target, inputs, option_columns, strict)
+    chosen = choose_inputs(data, rows, target, inputs, option_columns)
     notes += [*filter(None, [labels.note]), *(options.notes if options else ())]
-    if not inputs and (telling := next(filter(RATIONALE.fullmatch, chosen), None)):
-        fix = f"If so, name the others with {option('input')}."
-        notes.append(f"{telling} may give the answer away. {fix}")
 
     used = (*chosen, *option_columns, target)
     rename = {column: variables[column] for column in used if variables[column] != column}
@@ -151,13 +147,26 @@ def _open(
 ) -> tuple[dict[str, Any], dict[str, Rows]]:
     """The source's keys, and the rows of each split."""
     try:
-        settings = source_settings(places, Section("init", given).checked(SOURCE_KEYS))
+        settings = dict(Section("init", given).checked(SOURCE_KEYS))
+        if "columns" in settings:
+            settings |= _confirmed_header(places, settings["columns"])
         source = describe_source(name, None, cell, Path.cwd(), settings)
         return settings, {split: source.open(split) for split in source.splits()}
     except AmbiguousFileError as error:
         names = f"{option('columns', 'a,b,c')} with the name of each column"
         fix = option("rows_at") if error.key == "rows_at" else names
         raise ExperimentError(f"{error} For init, {fix} settles it.") from None
+
+
+def _confirmed_header(places: list[Path], columns: list[str]) -> dict[str, int]:
+    """`header_line`, if `columns` only confirms the files' own header, which looks like data."""
+    lines = set()
+    for path in (path for place in places for split in files_at(place).values() for path in split):
+        if suffix_of(path) in ("csv", "tsv"):
+            # With the quoting given, only the first lines are read.
+            table = read_table(path, expected=[name.lower() for name in columns], quoting=True)
+            lines.add(table.header_line if list(table.header) == columns else 0)
+    return {"header_line": lines.pop()} if len(lines) == 1 and 0 not in lines else {}
 
 
 def _write(
