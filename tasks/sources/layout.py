@@ -1,14 +1,13 @@
 """Which local files hold which split."""
 
 import json
-import logging
 import re
-from functools import cache
 from pathlib import Path
 
 from ..errors import SourceError
 from ..tables import open_text, read_table
 from .formats import JSON_SUFFIXES, SUFFIXES
+from .records import warn_once
 
 SplitFiles = dict[str, tuple[Path, ...]]
 
@@ -29,8 +28,6 @@ _DESCRIPTIONS = ("dataset_info", "dataset_infos", "dataset_dict", "state", "meta
 _LATER_FORMATS = ("json", "arrow", "xlsx")
 _JSON_KEY = re.compile(r'[{,]\s*"([^"\\]+)"\s*:')
 _SAMPLE_CHARACTERS = 2**16
-
-_logger = logging.getLogger(__name__)
 
 
 def suffix_of(path: Path) -> str:
@@ -151,9 +148,8 @@ def _first_names(path: Path) -> tuple[str, ...]:
         return tuple(_JSON_KEY.findall(file.read(_SAMPLE_CHARACTERS)))
 
 
-@cache
 def _warn_passed_over(path: Path, reason: str) -> None:
-    _logger.warning("promptmix: passed over %s, since %s.", path, reason)
+    warn_once(f"promptmix: passed over {path}, since {reason}.")
 
 
 def _check_whole(folder: Path, split: str, matches: list[re.Match[str]]) -> None:

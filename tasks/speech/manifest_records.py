@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import PromptmixError, SourceError
+from ..errors import SourceError
 from ..tables import read_lines
 
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[]{"])')
@@ -47,10 +47,7 @@ def read_records(path: Path) -> Iterator[Record]:
 
 
 def read_text(path: Path) -> str:
-    try:
-        return "".join(read_lines(path))
-    except PromptmixError as error:
-        raise SourceError(str(error)) from error
+    return "".join(read_lines(path))
 
 
 def _from_nemo(item: dict[str, Any]) -> dict[str, Any]:

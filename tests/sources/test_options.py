@@ -54,7 +54,7 @@ def test_an_object_with_two_tables(rows_of, caplog):
     with pytest.raises(AmbiguousFileError, match="'train' or 'test'") as caught:
         rows_of("a.json", text)
     error = pickle.loads(pickle.dumps(caught.value))
-    assert (error.key, error.choices) == ("rows_at", ("train", "test"))
+    assert error.key == "rows_at"
 
     assert seen(rows_of("a.json", text, rows_at="train")) == [{"q": 1}]
     assert "left out 'test'" in caplog.text

@@ -10,7 +10,7 @@ from types import ModuleType
 # The module for each suffix, which may be followed by .gz or .zst.
 SUFFIXES = {
     "parquet": "parquet",
-    "jsonl": "jsonl",
+    "jsonl": "json_file",
     "json": "json_file",
     "csv": "delimited",
     "tsv": "delimited",

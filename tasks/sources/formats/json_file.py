@@ -1,7 +1,8 @@
-"""`.json` files as Arrow batches: an array of rows, an object that holds them, or JSON Lines.
+"""JSON Lines, and `.json` files: an array of rows, an object that holds them, or JSON Lines.
 
-Python's decoder reads one row at a time from a sliding window over the file. So memory is bounded,
-and values and errors are the same as for JSON Lines.
+Python's decoder reads one row at a time, from a line or from a sliding window over the file, so
+memory is bounded. Arrow's own reader turns date-like text into timestamps and cannot name a line,
+so the types are worked out in a first pass over all rows.
 """
 
 import json
@@ -14,9 +15,10 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from ...errors import SourceError
-from ...tables import MAX_LINE_CHARACTERS, NOT_TEXT, open_text
-from .json_paths import find_rows, rows_at
-from .json_rows import DECODER, Values, read_rows, unreadable
+from ...tables import MAX_LINE_CHARACTERS, NOT_TEXT, open_text, read_lines
+from ..layout import suffix_of
+from .json_paths import Values, find_rows, rows_at
+from .json_shape import TOO_DEEP, Shape
 from .options import ReadOptions
 
 _WINDOW_CHARACTERS = 2**20
@@ -24,13 +26,60 @@ _WINDOW_CHARACTERS = 2**20
 _LONGEST_TOKEN = 16
 _ADVICE = "Write an array of JSON objects, or one object on each line."
 _VISIBLE = re.compile(r"[^ \t\n]")
+# Rows up to this size in all are kept from the first pass, and not parsed again.
+_KEPT_CHARACTERS = 2**23
+_KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false", list: "a list"}
+_LINES_ADVICE = "Write one whole JSON object on each line."
+_AS_ARRAY = "If the file is one JSON array, change .jsonl to .json in its name."
 
 
 def read(*paths: Path, options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    return read_rows(paths, lambda path: _rows(path, options.rows_at), _ADVICE)
+    """The rows of all `paths`, which have the same suffix, under one schema."""
+    is_lines = suffix_of(paths[0]) == "jsonl"
+    values, advice = (_rows_of_lines, _LINES_ADVICE) if is_lines else (_rows_of_json, _ADVICE)
+    shape, total = Shape(), 0
+    kept: list[tuple[Any, int]] = []
+    for path in paths:
+        for line, row, size in values(path, options.rows_at):
+            if not isinstance(row, dict):
+                kind = _KINDS.get(type(row), "null")
+                raise SourceError(f"{path}:{line}: this is {kind}, not a row. {advice}")
+            try:
+                shape.add(row)
+            except ValueError as error:
+                raise _unreadable(path, line, error) from None
+            if (total := total + size) <= _KEPT_CHARACTERS:
+                kept.append((row, size))
+            else:
+                kept.clear()
+        if not shape.columns:
+            raise SourceError(f"{path}: the file has no data. {advice}")
+    again = ((row, size) for path in paths for _, row, size in values(path, options.rows_at))
+    yield from shape.batches(iter(kept) if kept else again)
 
 
-def _rows(path: Path, keys: str | None) -> Values:
+def _rows_of_lines(path: Path, keys: str | None) -> Values:
+    return rows_at(path, _lines(path), keys)
+
+
+def _lines(path: Path) -> Values:
+    for line, text in enumerate(read_lines(path), 1):
+        if text.isspace():
+            continue
+        try:
+            value = _DECODER.decode(text)
+        except json.JSONDecodeError as error:
+            is_array = line == 1 and text.lstrip().startswith("[")
+            raise SourceError(
+                f"{path}:{line}: not valid JSON ({error.msg}, column {error.pos + 1}). "
+                + (_AS_ARRAY if is_array else _LINES_ADVICE)
+            ) from None
+        except (ValueError, RecursionError) as error:
+            raise _unreadable(path, line, error) from None
+        yield line, value, len(text)
+
+
+def _rows_of_json(path: Path, keys: str | None) -> Values:
     with open_text(path) as file:
         window = _Window(path, file)
         if window.skip("["):
@@ -39,7 +88,7 @@ def _rows(path: Path, keys: str | None) -> Values:
             first = window.value()
             if isinstance(first[1], dict) and not keys and not window.peek():
                 keys = find_rows(path, first[1])
-            yield from rows_at(path, chain([first], _lines(window)), keys)
+            yield from rows_at(path, chain([first], _other_values(window)), keys)
 
 
 class _Window:
@@ -65,7 +114,7 @@ class _Window:
         self.peek()
         while True:
             try:
-                value, end = DECODER.raw_decode(self._text, self._at)
+                value, end = _DECODER.raw_decode(self._text, self._at)
                 break
             except json.JSONDecodeError as error:
                 near_end = error.pos + _LONGEST_TOKEN > len(self._text)
@@ -74,7 +123,7 @@ class _Window:
                     self._move(error.pos)
                     raise self.invalid(error.msg.removesuffix(" at")) from None
             except (ValueError, RecursionError) as error:
-                raise unreadable(self.path, self._line, error) from None
+                raise _unreadable(self.path, self._line, error) from None
         found = self._line, value, end - self._at
         self._move(end)
         return found
@@ -119,6 +168,21 @@ def _items(window: _Window) -> Values:
         raise window.invalid("More text after the array")
 
 
-def _lines(window: _Window) -> Values:
+def _other_values(window: _Window) -> Values:
     while window.peek():
         yield window.value()
+
+
+def _unreadable(path: Path, line: int, error: ValueError | RecursionError) -> SourceError:
+    return SourceError(f"{path}:{line}: {TOO_DEEP if isinstance(error, RecursionError) else error}")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        repeated = next(key for key, _ in pairs if values.pop(key, pairs) is pairs)
+        raise ValueError(f"the key {repeated!r} is there twice. Keep one.")
+    return values
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)

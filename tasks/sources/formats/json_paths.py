@@ -1,14 +1,12 @@
 """Rows that lie inside a JSON object, at a path of keys such as `data.paragraphs.qas`."""
 
 import json
-import logging
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from ...errors import SourceError, suggest
-from .json_rows import Values
+from ..records import warn_once
 from .json_shape import MAX_DEPTH, TOO_DEEP
 from .options import AmbiguousFileError
 
@@ -19,7 +17,8 @@ _MAX_SHARED_ITEMS = 100
 _MAX_SHARED_CHARACTERS = 2**20
 _LISTED_PATHS = 12
 
-_logger = logging.getLogger(__name__)
+# A file's values, each with the line that it starts on and its length as text.
+Values = Iterator[tuple[int, Any, int]]
 
 
 def rows_at(path: Path, values: Values, keys: str | None) -> Values:
@@ -61,7 +60,6 @@ def find_rows(path: Path, whole: dict[str, Any]) -> str | None:
         f"{path}: the file is one JSON object, and its rows could be at "
         f"{' or '.join(map(repr, listed))}. Set rows_at to one. {alone}",
         "rows_at",
-        listed,
     )
 
 
@@ -114,15 +112,8 @@ def _is_shared(path: Path, key: str, value: Any) -> bool:
     objects = sum(isinstance(item, dict) for item in items)
     if objects <= _MAX_SHARED_ITEMS and _size(value) <= _MAX_SHARED_CHARACTERS:
         return True
-    _note_left_out(path, key)
+    warn_once(f"promptmix: {path}: left out {key!r}, which is too large to copy into every row.")
     return False
-
-
-@cache
-def _note_left_out(path: Path, key: str) -> None:
-    _logger.warning(
-        "promptmix: %s: left out %r, which is too large to copy into every row.", path, key
-    )
 
 
 def _size(value: Any) -> int:

@@ -1,6 +1,5 @@
 """The keys of a dataset that say how its files are read."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -17,11 +16,11 @@ _KEYS_OF_FORMAT = {
 
 
 class AmbiguousFileError(SourceError):
-    """A file can be read in several ways. The setting `key` decides, and may have `choices`."""
+    """A file can be read in several ways. The setting `key` decides."""
 
-    def __init__(self, message: str, key: str = "", choices: Iterable[str] = ()) -> None:
+    def __init__(self, message: str, key: str = "") -> None:
         super().__init__(message)
-        self.key, self.choices = key, tuple(choices)
+        self.key = key
 
 
 @dataclass(frozen=True)

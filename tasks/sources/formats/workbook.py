@@ -74,14 +74,6 @@ def read(path: Path, *, options: ReadOptions) -> Iterator[pa.RecordBatch]:
         yield from batches(sheet)
 
 
-def worksheet_names(path: Path) -> list[str]:
-    """The names of the visible worksheets."""
-    with unpacked(path, ".xlsx", *_FAULTS) as plain:
-        _check_size(path, plain)
-        with _open(path, plain, None) as sheet:
-            return _visible(sheet.parent)
-
-
 def _visible(book: Any) -> list[str]:
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     return [sheet.title for sheet in sheets or book.worksheets]
