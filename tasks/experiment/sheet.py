@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import ExperimentError
 from ..sources.facts import facts_of
-from ..tables import read_table
+from ..sources.formats.tables import read_table
 from ..toml_file import Section, types_of
 from .original_sheets import find_layout
 from .schema import SheetColumns

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ..migrations import name_of_copy
 from ..progress import spinner, status
-from ..tables import COMPRESSIONS
+from ..text_files import COMPRESSIONS
 from .arrow.file import ArrowFile, kept_files
 from .contents import content_hash, unchanged
 from .formats import JSON_SUFFIXES, reader

@@ -5,8 +5,9 @@ import re
 from pathlib import Path
 
 from ..errors import SourceError
-from ..tables import open_text, read_table
+from ..text_files import open_text
 from .formats import JSON_SUFFIXES, SUFFIXES
+from .formats.tables import read_table
 from .records import warn_once
 
 SplitFiles = dict[str, tuple[Path, ...]]

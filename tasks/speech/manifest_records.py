@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SourceError
-from ..tables import read_lines
+from ..text_files import read_lines
 
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[]{"])')
 _SPACE = re.compile(r"\s*")

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from promptmix import tables
+from promptmix import text_files
 from promptmix.errors import SourceError
 from promptmix.prompts.rows import RowBatch
 from promptmix.sources import AmbiguousFileError, describe_source
@@ -79,7 +79,7 @@ def test_a_damaged_file_is_named(rows_of, suffix):
 
 
 def test_limits_apply_to_what_a_file_expands_to(rows_of, monkeypatch):
-    monkeypatch.setattr(tables, "MAX_LINE_CHARACTERS", 1000)
+    monkeypatch.setattr(text_files, "MAX_LINE_CHARACTERS", 1000)
     monkeypatch.setattr(binary, "MAX_UNPACKED_BYTES", 1000)
     deep = reduce(lambda inner, _: [inner], range(40), 1)
     for name, content, message in [

@@ -9,7 +9,7 @@ from typing import Any
 import tomlkit
 
 from ...errors import ExperimentError
-from ...tables import read_lines
+from ...text_files import read_lines
 
 SHAPE = "natural-instructions"
 _SCORED_INSTANCES = 100

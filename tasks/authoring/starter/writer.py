@@ -20,8 +20,8 @@ from ...prompts.library import DEFAULT_FOLDER
 from ...prompts.library.files import FILE_NAME
 from ...results import Result
 from ...sources import SOURCE_KEYS, AmbiguousFileError, Rows, describe_source
+from ...sources.formats.tables import read_table
 from ...sources.layout import files_at, suffix_of
-from ...tables import read_table
 from ...toml_file import Section
 from .checkout import SHAPE, is_checkout, read_checkout
 from .columns import choose_inputs, choose_target, variables_of
@@ -153,8 +153,10 @@ def _open(
         source = describe_source(name, None, cell, Path.cwd(), settings)
         return settings, {split: source.open(split) for split in source.splits()}
     except AmbiguousFileError as error:
-        names = f"{option('columns', 'a,b,c')} with the name of each column"
-        fix = option("rows_at") if error.key == "rows_at" else names
+        fix = {
+            "rows_at": option("rows_at"),
+            "quoting": f"{option('quoting', True)} or {option('quoting', False)}",
+        }.get(error.key, f"{option('columns', 'a,b,c')} with the name of each column")
         raise ExperimentError(f"{error} For init, {fix} settles it.") from None
 
 

@@ -3,30 +3,15 @@
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Protocol
 
 import pyarrow as pa
 
 from ...errors import SourceError
-from ...tables import Table, read_lines, read_table
+from ...text_files import read_lines
 from .batching import batched
 from .headers import INTEGER, SAMPLE_ROWS, has_names, sign_of_data
 from .options import AmbiguousFileError, ReadOptions
-
-
-class Cells(Protocol):
-    """Rows of text, each with its line and as wide as the header. They can be read again."""
-
-    @property
-    def path(self) -> Path: ...
-
-    @property
-    def header(self) -> tuple[str, ...]: ...
-
-    @property
-    def header_line(self) -> int: ...
-
-    def __iter__(self) -> Iterator[tuple[int, list[str]]]: ...
+from .tables import Table, TextTable, read_table
 
 
 def read(path: Path, *, options: ReadOptions) -> Iterator[pa.RecordBatch]:
@@ -38,7 +23,7 @@ def has_paired_quotes(path: Path) -> bool:
     return not table.quoted and table.quoting_fault() == "merge"
 
 
-def _open(path: Path, options: ReadOptions) -> Table:
+def _open(path: Path, options: ReadOptions) -> TextTable:
     table = read_table(path, **options.stated())
     if not (options.columns or options.header_line):
         if not options.separator:
@@ -47,7 +32,7 @@ def _open(path: Path, options: ReadOptions) -> Table:
     return table
 
 
-def check_header(table: Cells) -> None:
+def check_header(table: Table) -> None:
     if sign := sign_of_data(table.header, _sample(table)):
         line = table.header_line
         raise AmbiguousFileError(
@@ -58,7 +43,7 @@ def check_header(table: Cells) -> None:
         )
 
 
-def _check_title(table: Table) -> None:
+def _check_title(table: TextTable) -> None:
     """A lone name above the rows may be a title, or the header of the only column."""
     above = [line.strip() for line in islice(read_lines(table.path), table.header_line - 1)]
     lines = [number for number, line in enumerate(above, 1) if line]
@@ -77,11 +62,11 @@ def _check_title(table: Table) -> None:
         )
 
 
-def _sample(table: Cells) -> list[list[str]]:
+def _sample(table: Table) -> list[list[str]]:
     return [[cell[:1000] for cell in cells] for _, cells in islice(table, SAMPLE_ROWS)]
 
 
-def batches(table: Cells) -> Iterator[pa.RecordBatch]:
+def batches(table: Table) -> Iterator[pa.RecordBatch]:
     path = table.path
     filled, text = _survey(table)
     # The first column may have no name, since pandas writes its index that way.
@@ -106,7 +91,7 @@ def _integer(cell: str) -> int | None:
     return int(digits) if (digits := cell.strip().removesuffix(".0")) else None
 
 
-def _survey(table: Cells) -> tuple[set[int], set[int]]:
+def _survey(table: Table) -> tuple[set[int], set[int]]:
     """The columns that hold anything, and those that hold anything but integers."""
     filled: set[int] = set()
     undecided = everything = set(range(len(table.header)))

@@ -15,7 +15,7 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from ...errors import SourceError
-from ...tables import MAX_LINE_CHARACTERS, NOT_TEXT, open_text, read_lines
+from ...text_files import MAX_LINE_CHARACTERS, NOT_TEXT, open_text, read_lines
 from ..layout import suffix_of
 from .json_paths import Values, find_rows, rows_at
 from .json_shape import TOO_DEEP, Shape

@@ -18,11 +18,12 @@ import openpyxl  # type: ignore[import-untyped]
 import pyarrow as pa
 
 from ...errors import SourceError, suggest
-from ...tables import MAX_COLUMNS, MAX_LINE_CHARACTERS, header_position
+from ...text_files import MAX_LINE_CHARACTERS
 from .binary import check_expansion, unpacked
 from .delimited import batches, check_header
 from .headers import SAMPLE_ROWS
 from .options import ReadOptions
+from .tables import MAX_COLUMNS, Row, Table, header_position
 
 # The library holds every part but the worksheets in memory.
 _MAX_PART_BYTES = 2**28
@@ -32,27 +33,14 @@ _FAULTS = (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, TypeError, 
 
 _log = logging.getLogger("promptmix")
 
-_Row = tuple[int, list[str]]
-
 
 @dataclass(frozen=True)
-class _Worksheet:
-    path: Path
-    header: tuple[str, ...]
-    header_line: int
+class _Worksheet(Table):
     # The rows as JSON Lines, since they are read twice and XML is slow.
     spool: Path
 
-    def __iter__(self) -> Iterator[_Row]:
-        for line, cells in _spooled(self.spool):
-            if line > self.header_line:
-                if len(cells) > len(self.header):
-                    raise SourceError(
-                        f"{self.path}:{line}: the row has {len(cells)} cells, but only "
-                        f"{len(self.header)} columns have names. Name every column, and set "
-                        "header_line if there is a title."
-                    )
-                yield line, cells + [""] * (len(self.header) - len(cells))
+    def _body(self) -> Iterator[Row]:
+        return (row for row in _spooled(self.spool) if row[0] > self.header_line)
 
 
 def read(path: Path, *, options: ReadOptions) -> Iterator[pa.RecordBatch]:
@@ -79,7 +67,7 @@ def _visible(book: Any) -> list[str]:
     return [sheet.title for sheet in sheets or book.worksheets]
 
 
-def _header(path: Path, spool: Path, line: int | None) -> _Row:
+def _header(path: Path, spool: Path, line: int | None) -> Row:
     rows = list(islice((row for row in _spooled(spool) if row[0] >= (line or 0)), SAMPLE_ROWS))
     if not rows:
         raise SourceError(
@@ -92,7 +80,7 @@ def _header(path: Path, spool: Path, line: int | None) -> _Row:
     return rows[0 if line else header_position(padded) or 0]
 
 
-def _spooled(spool: Path) -> Iterator[_Row]:
+def _spooled(spool: Path) -> Iterator[Row]:
     with spool.open() as file:
         yield from map(json.loads, file)
 
@@ -110,7 +98,7 @@ def _check_size(path: Path, plain: Path) -> None:
             )
 
 
-def _rows(path: Path, plain: Path, name: str | None) -> Iterator[_Row]:
+def _rows(path: Path, plain: Path, name: str | None) -> Iterator[Row]:
     """Each row that is not empty, up to its last value."""
     has_blanks = False
     with _open(path, plain, name, values=True) as sheet:

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from promptmix import tables
+from promptmix import text_files
 from promptmix.errors import PromptmixError
-from promptmix.tables import read_table
+from promptmix.sources.formats.tables import read_table
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_long_cells_are_read_up_to_the_limit(read, monkeypatch):
     content = "a,b\n1," + "x" * 200_000
     assert len(read(content)[1][0][1]) == 200_000
 
-    monkeypatch.setattr(tables, "MAX_LINE_CHARACTERS", 1000)
+    monkeypatch.setattr(text_files, "MAX_LINE_CHARACTERS", 1000)
     with pytest.raises(PromptmixError, match=r"t\.csv:2: the line reaches the limit of 1,000"):
         read(content)
 

@@ -1,23 +1,19 @@
 """CSV and TSV files as people save them, read one row at a time."""
 
 import csv
-import gzip
-import io
 import re
-import zlib
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from statistics import median_low
-from typing import IO, Any, TextIO
 
-from .errors import SourceError
+from ...errors import SourceError
+from ...text_files import MAX_LINE_CHARACTERS, read_lines
+from .options import AmbiguousFileError
 
-MAX_LINE_CHARACTERS = 2**26
 MAX_COLUMNS = 2_000
-COMPRESSIONS = {".gz": "gzip", ".zst": "Zstandard"}
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 200
@@ -25,12 +21,10 @@ _SAMPLE_CHARACTERS = 2**20
 _TITLE_ROWS = 20
 _NAME = re.compile(r"[^\W\d][\w .()/-]{0,63}")
 _IDENTIFIER = re.compile(r"[^\W\d][\w.-]*")
-# Bytes that are not UTF-8 decode to surrogates; NUL gives away UTF-16 and binary files.
-NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
-_QUOTES_AS_TEXT = "If quotes are always text, set quoting = false, or give init --no-quoting."
+_QUOTES_AS_TEXT = "If quotes are always text, set quoting = false."
 
-_Row = tuple[int, list[str]]
+Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -41,31 +35,49 @@ class Table:
     header: tuple[str, ...]
     # 0 if the names are not from the file.
     header_line: int
-    separator: str
-    quoted: bool = True
-    spaced: bool = False
 
-    def __iter__(self) -> Iterator[tuple[int, list[str]]]:
+    def __iter__(self) -> Iterator[Row]:
         """Each row that is not empty, as wide as the header, with the line it starts on."""
         width = len(self.header)
-        for line, cells in islice(self._rows(), bool(self.header_line), None):
+        for line, cells in self._body():
             if len(cells) > width:
                 if _width(cells) > width:
                     header = f"the header on line {self.header_line}"
                     raise SourceError(
                         f"{self.path}:{line}: the row has {_width(cells)} cells, but "
-                        f"{header if self.header_line else 'columns'} has {width}. Put double "
-                        f"quotes around cells that hold {self.separator!r}, name every column, "
-                        "and remove any title."
+                        f"{header if self.header_line else 'columns'} has {width}. "
+                        + self._advice_on_wide_rows()
                     )
                 del cells[width:]
             cells.extend([""] * (width - len(cells)))
             yield line, cells
 
+    def _body(self) -> Iterator[Row]:
+        raise NotImplementedError
+
+    def _advice_on_wide_rows(self) -> str:
+        return "Name every column, and set header_line if there is a title."
+
+
+@dataclass(frozen=True)
+class TextTable(Table):
+    separator: str
+    quoted: bool = True
+    spaced: bool = False
+
+    def _body(self) -> Iterator[Row]:
+        return islice(self._rows(), bool(self.header_line), None)
+
+    def _advice_on_wide_rows(self) -> str:
+        return (
+            f"Put double quotes around cells that hold {self.separator!r}, name every column, "
+            "and remove any title."
+        )
+
     def _lines(self) -> Iterator[str]:
         return islice(read_lines(self.path), max(self.header_line - 1, 0), None)
 
-    def _rows(self) -> Iterator[_Row]:
+    def _rows(self) -> Iterator[Row]:
         _allow_long_cells()
         reader = csv.reader(
             self._lines(),
@@ -81,11 +93,13 @@ class Table:
                     yield line, cells
                 line = first + reader.line_num
         except csv.Error as error:
-            raise SourceError(
+            problem = (
                 f"{self.path}:{line}: a quoted cell does not end where it should ({error}). "
                 'Close the quote, and write a quote inside a cell as "".'
-                + (f" {_QUOTES_AS_TEXT}" if self.separator == "\t" else "")
-            ) from error
+            )
+            if self.separator == "\t":
+                raise AmbiguousFileError(f"{problem} {_QUOTES_AS_TEXT}", "quoting") from error
+            raise SourceError(problem) from error
 
     def quoting_fault(self) -> str | None:
         """How parsing quotes would damage a TSV file in which every line is one full row.
@@ -107,10 +121,11 @@ class Table:
         if fault and len({line.count("\t") for line in self._lines() if line.strip()}) == 1:
             return fault
         if doubtful:
-            raise SourceError(
+            raise AmbiguousFileError(
                 f"{self.path}:{doubtful}: a quote that opens here closes on a later line, and "
                 f"those lines look like rows of their own. {_QUOTES_AS_TEXT} If they are one row, "
-                "set quoting = true, or give init --quoting."
+                "set quoting = true.",
+                "quoting",
             )
         return None
 
@@ -132,7 +147,7 @@ def read_table(
     separator: str | None = None,
     quoting: bool | None = None,
     header_line: int | None = None,
-) -> Table:
+) -> TextTable:
     """Find the separator, the header and the quoting of a file, unless they are given.
 
     The header is the first row with one of the lower-case `expected` names, in any case.
@@ -150,7 +165,7 @@ def read_table(
         raise SourceError(f"{path}: the file is empty{rest}. It needs a header row.")
     if columns:
         separator = _separator_for(path, len(columns), rows_by_separator)
-        table = Table(path, tuple(columns), header_line or 0, separator)
+        table = TextTable(path, tuple(columns), header_line or 0, separator)
     else:
         found = _named_header(rows_by_separator, expected) or _likely_header(
             rows_by_separator, bool(header_line)
@@ -159,60 +174,13 @@ def read_table(
         # A header typed as "a, b" shows that the space belongs to the separator.
         spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
         header = tuple(cell.strip().strip('"') if spaced else cell.strip() for cell in cells)
-        table = Table(path, header, skipped + line, separator, spaced=spaced)
+        table = TextTable(path, header, skipped + line, separator, spaced=spaced)
     if len(table.header) > MAX_COLUMNS:
         raise SourceError(
             f"{path}:{table.header_line}: the header has more than {MAX_COLUMNS:,} columns. "
             "Remove unused ones."
         )
     return replace(table, quoted=not table.quoting_fault() if quoting is None else quoting)
-
-
-def read_lines(path: Path) -> Iterator[str]:
-    """The lines of a UTF-8 file, which may be compressed, with line ends turned to `\\n`."""
-    with open_text(path) as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
-            if len(line) == MAX_LINE_CHARACTERS:
-                raise SourceError(
-                    f"{path}:{number}: the line reaches the limit of "
-                    f"{MAX_LINE_CHARACTERS:,} characters. Put each row on a line of its own."
-                )
-            if "\0" in line or (not line.isascii() and NOT_TEXT.search(line)):
-                raise SourceError(
-                    f"{path}:{number}: this is not UTF-8 text, or it holds a NUL. "
-                    "Save the file as UTF-8 text."
-                )
-            yield line
-
-
-@contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    with open_bytes(path) as file:
-        yield io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
-
-
-@contextmanager
-def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """A file's content, unpacked as it is read if the name ends in .gz or .zst."""
-    suffix = path.suffix.lower()
-    try:
-        with path.open("rb") as stored:
-            file: Any = stored
-            if suffix == ".gz":
-                file = gzip.GzipFile(fileobj=stored)
-            elif suffix == ".zst":
-                import pyarrow as pa
-
-                file = io.BufferedReader(pa.CompressedInputStream(stored, "zstd"))
-            with file:
-                yield file
-    except (OSError, EOFError, zlib.error) as error:
-        if cause := getattr(error, "strerror", None):
-            raise SourceError(f"{path}: {cause}. Check the path.") from error
-        raise SourceError(
-            f"{path}: not a whole {COMPRESSIONS.get(suffix, 'data')} file ({error}). "
-            "Copy or compress it again."
-        ) from error
 
 
 def _allow_long_cells() -> None:
@@ -231,7 +199,7 @@ def _sample(path: Path, skipped: int) -> list[str]:
     return lines
 
 
-def _loose_rows(sample: list[str], separator: str, quoted: bool) -> list[_Row]:
+def _loose_rows(sample: list[str], separator: str, quoted: bool) -> list[Row]:
     """Parses the sample with a separator that may be the wrong one, so ignores bad quoting."""
     _allow_long_cells()
     reader = csv.reader(
@@ -246,7 +214,7 @@ def _loose_rows(sample: list[str], separator: str, quoted: bool) -> list[_Row]:
     return rows
 
 
-def _separator_for(path: Path, width: int, rows_by_separator: dict[str, list[_Row]]) -> str:
+def _separator_for(path: Path, width: int, rows_by_separator: dict[str, list[Row]]) -> str:
     """The separator that gives most rows that many cells."""
     fitting = {}
     for separator, rows in rows_by_separator.items():
@@ -270,8 +238,8 @@ def _separator_for(path: Path, width: int, rows_by_separator: dict[str, list[_Ro
 
 
 def _named_header(
-    rows_by_separator: dict[str, list[_Row]], expected: Collection[str]
-) -> tuple[str, _Row] | None:
+    rows_by_separator: dict[str, list[Row]], expected: Collection[str]
+) -> tuple[str, Row] | None:
     def matches(cells: list[str]) -> int:
         return sum(cell.strip().lower() in expected for cell in cells)
 
@@ -285,7 +253,7 @@ def _named_header(
     return min(found, key=lambda each: (-matches(each[1][1]), each[1][0]), default=None)
 
 
-def _likely_header(rows_by_separator: dict[str, list[_Row]], is_first: bool) -> tuple[str, _Row]:
+def _likely_header(rows_by_separator: dict[str, list[Row]], is_first: bool) -> tuple[str, Row]:
     """The header under the separator that most rows agree with; failing that, a single column."""
     found = []
     for separator, rows in rows_by_separator.items():
@@ -298,7 +266,7 @@ def _likely_header(rows_by_separator: dict[str, list[_Row]], is_first: bool) -> 
     return next((separator, rows[0]) for separator, rows in rows_by_separator.items() if rows)
 
 
-def header_position(rows: list[_Row]) -> int | None:
+def header_position(rows: list[Row]) -> int | None:
     """Which row heads a table of several columns, if there is such a table."""
     for position, (_, cells) in enumerate(rows[:_TITLE_ROWS]):
         if _width(cells) < 2:

@@ -1,0 +1,64 @@
+"""Users' files as bytes, text or lines, unpacked if they are compressed."""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, TextIO
+
+from .errors import SourceError
+
+MAX_LINE_CHARACTERS = 2**26
+COMPRESSIONS = {".gz": "gzip", ".zst": "Zstandard"}
+# Bytes that are not UTF-8 decode to surrogates; NUL gives away UTF-16 and binary files.
+NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The lines of a UTF-8 file, which may be compressed, with line ends turned to `\\n`."""
+    with open_text(path) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS), ""), 1):
+            if len(line) == MAX_LINE_CHARACTERS:
+                raise SourceError(
+                    f"{path}:{number}: the line reaches the limit of "
+                    f"{MAX_LINE_CHARACTERS:,} characters. Put each row on a line of its own."
+                )
+            if "\0" in line or (not line.isascii() and NOT_TEXT.search(line)):
+                raise SourceError(
+                    f"{path}:{number}: this is not UTF-8 text, or it holds a NUL. "
+                    "Save the file as UTF-8 text."
+                )
+            yield line
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    with open_bytes(path) as file:
+        yield io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """A file's content, unpacked as it is read if the name ends in .gz or .zst."""
+    suffix = path.suffix.lower()
+    try:
+        with path.open("rb") as stored:
+            file: Any = stored
+            if suffix == ".gz":
+                file = gzip.GzipFile(fileobj=stored)
+            elif suffix == ".zst":
+                import pyarrow as pa
+
+                file = io.BufferedReader(pa.CompressedInputStream(stored, "zstd"))
+            with file:
+                yield file
+    except (OSError, EOFError, zlib.error) as error:
+        if cause := getattr(error, "strerror", None):
+            raise SourceError(f"{path}: {cause}. Check the path.") from error
+        raise SourceError(
+            f"{path}: not a whole {COMPRESSIONS.get(suffix, 'data')} file ({error}). "
+            "Copy or compress it again."
+        ) from error
