@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -56,13 +57,17 @@ def option(keyword: str, value: object = None, *, flag: str = "") -> str:
     True and False are switches: `--input-eos` and `--no-input-eos`. `flag` is the option's name on
     the command line, if that is not the keyword with dashes.
     """
-    if _ON_COMMAND_LINE not in os.environ:
+    if not on_command_line():
         shown = json.dumps(value, ensure_ascii=False) if isinstance(value, str) else value
         return f"{keyword}={'' if value is None else shown}"
     name = flag.removeprefix("--") or keyword.replace("_", "-")
     if value is None or isinstance(value, bool):
         return f"--no-{name}" if value is False else f"--{name}"
     return f"--{name} {value}"
+
+
+def on_command_line() -> bool:
+    return _ON_COMMAND_LINE in os.environ
 
 
 @contextmanager
@@ -87,6 +92,11 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def stopped_tasks(errors: Iterable[str]) -> list[str]:
+    """Takes one error for each task that failed, and gives equal ones once, with a count."""
+    return [f"{text} [stops {counted(count, 'task')}]" for text, count in Counter(errors).items()]
 
 
 def first_few(names: Sequence[str], most: int = 3) -> str:

@@ -19,6 +19,23 @@ class Result(ABC):
         # A dataclass keeps a repr that its class defines, and would otherwise print every field.
         cls.__repr__ = Result.__repr__  # type: ignore[method-assign]
 
+    @property
+    def is_main_process(self) -> bool:
+        """False in all but one of the processes of `accelerate launch`."""
+        return True
+
+    @property
+    def failed(self) -> bool:
+        """Whether the command exits with status 1."""
+        return bool(self.all_errors())
+
+    def all_warnings(self) -> list[str]:
+        return list(getattr(self, "warnings", ()))
+
+    def all_errors(self) -> list[str]:
+        """Why some of the work was not done. The rest was."""
+        return []
+
     @abstractmethod
     def summary(self) -> str:
         """One short line, such as "train: 12 tasks from 3 datasets"."""

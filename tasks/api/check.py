@@ -1,14 +1,11 @@
 """`promptmix.check`."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..checks.findings import SEVERITIES, Finding
 from ..checks.overlap import find_overlap
@@ -18,16 +15,15 @@ from ..errors import counted
 from ..evaluation.metrics import metric_names
 from ..examples.limits import default_limits, given_limits
 from ..experiment.excluded_rows import check_excluded_rows_path, write_excluded_rows
-from ..experiment.files import built_in_experiments, experiment_by_default
-from ..experiment.loading import load
+from ..experiment.files import built_in_experiments
+from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
-from ..experiment.specs import Experiment, TaskSpec
+from ..experiment.specs import Experiment
 from ..jobs import LocalRunner
+from ..option_types import Names, PathLike, Positive, listed
 from ..results import Table
-
-if TYPE_CHECKING:
-    from ..experiment.loading import ExperimentLike
-    from ..vocabulary.spec import PromptFormat
+from ..vocabulary.spec import PromptFormat
+from .command import command, open_experiment
 
 
 @dataclass(frozen=True)
@@ -39,8 +35,6 @@ class Checked(Table):
     # How many were checked.
     examples: int
     tasks: int
-    # The experiment's tasks, by the names that findings give.
-    specs: Mapping[str, TaskSpec]
     # With `leave_out`: what the file lists, and how to use it.
     note: str = ""
 
@@ -57,6 +51,9 @@ class Checked(Table):
         checked = f"{counted(self.examples, 'example')} of {counted(self.tasks, 'task')}"
         return f"{checked}: {', '.join(totals) or 'no findings'}"
 
+    def all_warnings(self) -> list[str]:
+        return [self.note] if self.note else []
+
     def payload(self) -> dict[str, Any]:
         return {"findings": self.findings}
 
@@ -64,39 +61,42 @@ class Checked(Table):
         return list(map(asdict, self.findings))
 
 
+@command
 def check(
-    names: str | Sequence[str] | None = None,
+    names: Names | None = None,
     experiment: ExperimentLike | None = None,
     *,
     split: str | None = None,
-    inputs_length: int | None = None,
-    targets_length: int | None = None,
-    length: int | None = None,
-    model: str | os.PathLike[str] | None = None,
+    inputs_length: Positive | None = None,
+    targets_length: Positive | None = None,
+    length: Positive | None = None,
+    model: PathLike | None = None,
     prompt_format: PromptFormat | None = None,
-    leave_out: str | os.PathLike[str] | None = None,
-    workers: int | None = None,
+    leave_out: PathLike | None = None,
+    workers: Positive | None = None,
 ) -> Checked:
     """Reads every example, and finds what would spoil a run or its scores.
 
     Args:
-        names: Tasks, mixtures or globs. The default is all mixtures, and the settings themselves.
-        experiment: Anything that `load` takes. The default is that of the command line.
-        split: Checks this split only.
-        inputs_length: The input length that an encoder-decoder will train with, by default 1,024.
-        targets_length: The same for its targets, by default 256.
-        length: The same for a decoder-only model's whole example, by default 2,048.
-        model: A Hugging Face model, whose tokens are then checked.
-        prompt_format: As in `stream`.
-        leave_out: A file in which to list the training rows that hold evaluation text.
-        workers: The number of processes, by default one for each core.
+        names: Tasks, mixtures or globs. [default: all mixtures, and the settings themselves]
+        experiment: Anything that `load` takes. [default: as on the command line]
+        split: Work on this split only. [default: all]
+        inputs_length: Encoder-decoder: the input tokens that you will train with. [default: 1024]
+        targets_length: Encoder-decoder: the target tokens. [default: 256]
+        length: Decoder-only: the tokens of a whole example. [default: 2048, or the model's
+            positions if fewer]
+        model: Use this model's tokens: a name on the Hugging Face Hub, or a folder. [default: the
+            experiment's model, or else its vocabulary]
+        prompt_format: How text becomes the model's tokens. [default: what suits the model]
+        leave_out: A file in which to list the training rows that hold evaluation text. To skip
+            those rows, name it as leave_out in the experiment's settings.
+        workers: Processes to use. The result is the same for any number. [default: all cores]
 
     Returns:
         The `findings`, and whether it `failed`. A broken source or template is a finding too.
     """
-    given = experiment_by_default() if experiment is None else experiment
-    loaded, runner = load(given).with_model(model, prompt_format), LocalRunner(workers)
-    names = [names] if isinstance(names, str) else list(names or ())
+    loaded, runner = open_experiment(experiment, model, prompt_format), LocalRunner(workers)
+    names = listed(names)
     select_tasks(loaded, names)  # A wrong name is refused before any long work.
     limits = given_limits(loaded.model, inputs_length, targets_length, length)
     overlap, note = None, ""
@@ -105,7 +105,8 @@ def check(
         # The file serves the whole experiment, whichever tasks are checked.
         found = find_overlap(loaded, loaded.datasets, runner)
         write_excluded_rows(file, found.left_out)
-        before, loaded = loaded, load(given).with_model(model, prompt_format)
+        again = open_experiment(loaded.argument or experiment)  # It may use that file.
+        before, loaded = loaded, again.with_model(loaded.model.name, loaded.model.prompt_format)
         overlap = found if before.datasets == loaded.datasets and not names else None
         rows = sum(len(entry.rows) for entry in found.left_out.values())
         note = f"{file} lists {counted(rows, 'training row')} to leave out."
@@ -123,7 +124,7 @@ def check(
     )
     examples = sum(each.stats.examples for each in run.read)
     tasks = len({each.task.name for each in run.read})
-    return Checked(run.findings, examples, tasks, loaded.tasks, note)
+    return Checked(run.findings, examples, tasks, note)
 
 
 def _how_to_use(file: Path, experiment: Experiment) -> str:

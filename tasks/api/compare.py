@@ -7,19 +7,20 @@ from pathlib import Path
 from ..errors import UsageError
 from ..evaluation.comparison.arms import read_arms
 from ..evaluation.comparison.differences import ArmComparison, compare_arms
+from ..option_types import PathLike
+from .command import command
 
-Folder = str | os.PathLike[str]
 
-
+@command
 def compare(
-    arms: Mapping[str, Folder | Sequence[Folder]], *, metric: str | None = None
+    arms: Mapping[str, PathLike | Sequence[PathLike]], *, metric: str | None = None
 ) -> ArmComparison:
     """Says whether saved scores differ by more than chance. It runs no model.
 
     Args:
         arms: Each arm's name, with the folder that `evaluate` saved for each of its seeds. The
             first arm is the baseline.
-        metric: Such as `"f1"` or `"rouge2"`. By default, each task's main one.
+        metric: The one to compare by, such as f1 or rouge2. [default: each task's main one]
 
     Returns:
         For each dataset and for their mean, each arm's difference from the baseline, with a 95%

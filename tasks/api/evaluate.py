@@ -1,44 +1,40 @@
 """`promptmix.evaluate`."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Literal
 
 from ..errors import UsageError, option
 from ..evaluation.results import Results
 from ..evaluation.selection import TaskSelection, trained_datasets
-from ..experiment.files import experiment_by_default
-from ..experiment.loading import load
+from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
 from ..extras import require_extra
-from ..models.options import ModelOptions, check_positive
+from ..models.options import ModelOptions
+from ..option_types import Names, PathLike, Positive, listed
 from ..outputs.folder import local_folder
-
-if TYPE_CHECKING:
-    from ..experiment.loading import ExperimentLike
-    from ..vocabulary.spec import PromptFormat
+from ..vocabulary.spec import PromptFormat
+from .command import command, open_experiment
 
 
+@command
 def evaluate(
-    names: str | Sequence[str],
+    names: Names,
     experiment: ExperimentLike | None = None,
     *,
-    model: str | os.PathLike[str] | None = None,
+    model: PathLike | None = None,
     prompt_format: PromptFormat | None = None,
-    predictions: str | os.PathLike[str] | None = None,
+    predictions: PathLike | None = None,
     split: str | None = None,
-    limit: int | None = None,
-    out: str | os.PathLike[str] | None = None,
+    limit: Positive | None = None,
+    out: PathLike | None = None,
     input_eos: bool | None = None,
-    batch_size: int | None = None,
-    batch_tokens: int | None = None,
-    max_input_tokens: int | None = None,
-    max_new_tokens: int | None = None,
+    batch_size: Positive | None = None,
+    batch_tokens: Positive | None = None,
+    max_input_tokens: Positive | None = None,
+    max_new_tokens: Positive | None = None,
     device: str | None = None,
-    dtype: str = "float32",
+    dtype: Literal["float32", "bfloat16", "float16"] = "float32",
 ) -> Results:
     """Scores a model, or predictions that were made elsewhere.
 
@@ -46,30 +42,37 @@ def evaluate(
     writes its answer. A task that cannot be scored is in `failures`, and does not stop the rest.
 
     Args:
-        names: Tasks, mixtures, or globs of either.
-        experiment: Anything that `load` takes. The default is that of the command line.
-        model: A name on the Hugging Face Hub, or a folder. By default, the experiment's model.
-        prompt_format: `"chat"`, `"completion"` or `"seq2seq"`. By default, the one that a
-            checkpoint records or the experiment sets, or else the model's own.
-        predictions: In place of a model, one task's file of answers, or a folder of such files.
-        split: By default, each dataset's evaluation split. A dataset that a mixture trains on is
-            scored on `"train"` only if that is named here.
-        limit: Scores a fixed random sample of this many examples of each task.
-        out: A folder in which to save every answer and score. The same call then resumes.
-        input_eos: Whether an encoder-decoder's inputs end in EOS. By default, as it was trained.
-        batch_size: The most inputs in a batch.
-        batch_tokens: The most tokens in a batch, padding included. Lower it to save memory.
-        max_input_tokens: Longer inputs are shortened. By default, the model's limit.
-        max_new_tokens: The most tokens in a generated answer. By default, enough for the
-            references, and at least 256.
-        device: Such as `"cpu"` or `"cuda:0"`; `"auto"` spreads the model over all devices. By
-            default, a GPU if there is one.
-        dtype: `"float32"`, `"bfloat16"` or `"float16"`.
+        names: Tasks, mixtures or globs of either.
+        experiment: Anything that `load` takes. [default: as on the command line]
+        model: The model to run: a name on the Hugging Face Hub, or a folder such as one that
+            `train` wrote. [default: the experiment's model]
+        prompt_format: How to present examples to the model. [default: the one that a checkpoint
+            records or the experiment sets, or else the model's own]
+        predictions: Score answers made elsewhere: one task's .txt or .jsonl file, or a folder of
+            such files named after their tasks.
+        split: The split to score. Training rows are scored only if it is train. [default: each
+            dataset's evaluation split]
+        limit: Score a fixed random sample of this many examples of each task, from the same rows
+            for every prompt. [default: all]
+        out: A folder in which to save every answer and score, for `compare` and the report. The
+            same command then resumes where it stopped.
+        input_eos: Whether an encoder-decoder's inputs end in EOS. [default: as it was trained]
+        batch_size: The most inputs in a batch. [default: no limit, or 8 for speech]
+        batch_tokens: The most tokens in a batch, padding included. Lower it to save memory; scores
+            change only by rounding. [default: 8192, or 1024 to rank on a CPU]
+        max_input_tokens: Shorten inputs to this, as training does. [default: the model's limit, or
+            1024 if it has none]
+        max_new_tokens: Stop a generated answer here. [default: enough for the references, and at
+            least 256]
+        device: Where to run the model, such as cpu or cuda:0. auto spreads it over all devices.
+            [default: a GPU if there is one, or else cpu]
+        dtype: The model's precision. The 16-bit ones halve its memory. If float16 overflows, the
+            run stops.
 
     Returns:
         The scores. Under `accelerate launch`, only the first process gets any.
     """
-    loaded = load(experiment_by_default() if experiment is None else experiment)
+    loaded = open_experiment(experiment)
     name = os.fspath(model) if model else "" if predictions else loaded.model.name
     if bool(name) == bool(predictions):
         raise UsageError(f"Give one of {option('model')} and {option('predictions')}.")
@@ -77,8 +80,7 @@ def evaluate(
         raise UsageError(
             f"{option('limit')} and {option('prompt_format')} go with {option('model')}."
         )
-    check_positive(limit=limit)
-    tasks = select_tasks(loaded, [names] if isinstance(names, str) else names)
+    tasks = select_tasks(loaded, listed(names))
     selection = TaskSelection(loaded, tasks, split, limit, trained_datasets(loaded))
     folder = local_folder(os.fspath(out)) if out else None
     if predictions:

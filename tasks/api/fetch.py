@@ -1,21 +1,21 @@
 """`promptmix.fetch`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .. import settings
 from ..authoring.dataset_removal import DatasetRemoval, remove_datasets
 from ..errors import SourceError, counted, first_few, option
-from ..experiment.files import experiment_by_default
-from ..experiment.loading import ExperimentLike, load
+from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
 from ..experiment.specs import DatasetSpec
+from ..option_types import Names, listed
 from ..progress import status
 from ..results import Table
 from ..sources.hub_failures import MissingDatasetError
 from ..vocabulary import load_encoder, load_tokenizer
 from ..vocabulary.huggingface.pretrained import open_pretrained
+from .command import command, open_experiment
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,9 @@ class Fetched(Table):
         ready = counted(len(self.datasets) - len(failed), "dataset")
         return f"{ready} ready" + (f"; failed: {first_few(failed)}" if failed else "")
 
+    def all_errors(self) -> list[str]:
+        return [each.error for each in self.datasets if each.error]
+
     def records(self) -> list[dict[str, Any]]:
         return [
             {"dataset": each.dataset, "source": each.source, **each.rows, "error": each.error}
@@ -48,8 +51,9 @@ class Fetched(Table):
         ]
 
 
+@command
 def fetch(
-    names: str | Sequence[str] = (),
+    names: Names = (),
     experiment: ExperimentLike | None = None,
     *,
     split: str | None = None,
@@ -57,20 +61,20 @@ def fetch(
     """Downloads an experiment's templates, its tokenizer and some datasets, for offline use.
 
     Args:
-        names: Tasks, mixtures or globs, whose datasets are downloaded. `"*"` names all.
-        experiment: Anything that `load` takes. The default is that of the command line.
-        split: Downloads only this split.
+        names: Tasks, mixtures or globs whose datasets to download. * names all. [default: none]
+        experiment: Anything that `load` takes. [default: as on the command line]
+        split: Work on this split only. [default: all]
 
     Returns:
         Each dataset's number of rows by split, or in `error` why it could not be fetched.
     """
-    loaded = load(experiment_by_default() if experiment is None else experiment)
+    loaded = open_experiment(experiment)
     if model := loaded.model.name:
         load_tokenizer(loaded.model)
         _ = open_pretrained(model).stop_ids  # Downloads the file that holds them.
     else:
         load_encoder(loaded.vocabulary)
-    names = [names] if isinstance(names, str) else names
+    names = listed(names)
     datasets = dict.fromkeys(task.dataset for task in select_tasks(loaded, names))
     fetched = []
     for number, dataset in enumerate(datasets, 1):

@@ -1,22 +1,20 @@
 """`promptmix.plan`."""
 
-from __future__ import annotations
-
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 from ..errors import UsageError, counted, option
 from ..examples.limits import default_limits, given_limits, prompt_format_of
-from ..experiment.files import experiment_by_default
-from ..experiment.loading import ExperimentLike, load
+from ..experiment.loading import ExperimentLike
 from ..experiment.plan import Plan, Total, plan_mixture, totals
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment
+from ..option_types import PathLike, Positive
 from ..results import Table
 from ..vocabulary.spec import PromptFormat
+from .command import command, open_experiment
 
 if TYPE_CHECKING:
     from ..mixing.padding import PaddingEstimate
@@ -57,8 +55,8 @@ class Overview(Table):
 class MixturePlan(Plan, Table):
     """A mixture's rates and shares, with the estimates that were asked for."""
 
-    tokens: TokenShares | None = None
-    padding: PaddingEstimate | None = None
+    tokens: "TokenShares | None" = None
+    padding: "PaddingEstimate | None" = None
     # Whose tokens those are, and the lengths that examples were cut to.
     model: str = ""
     prompt_format: str = ""
@@ -126,37 +124,39 @@ class PlanComparison(Table):
         return [dict(vars(task)) for task in self.tasks]
 
 
+@command
 def plan(
     name: str | None = None,
     experiment: ExperimentLike | None = None,
     *,
     against: str | None = None,
-    examples: int | None = None,
+    examples: Positive | None = None,
     padding: bool = False,
-    model: str | os.PathLike[str] | None = None,
+    model: PathLike | None = None,
     prompt_format: PromptFormat | None = None,
-    inputs_length: int | None = None,
-    targets_length: int | None = None,
-    length: int | None = None,
+    inputs_length: Positive | None = None,
+    targets_length: Positive | None = None,
+    length: Positive | None = None,
 ) -> Overview | MixturePlan | PlanComparison:
     """The rate and share of each task in a mixture, and what the mixture leaves out.
 
     It downloads no dataset, except to sample it for a model or for `padding`.
 
     Args:
-        name: A mixture, a task or a glob. Without it, the result lists the mixtures.
-        experiment: Anything that `load` takes. The default is that of the command line.
-        against: Another mixture. The result then says how the shares differ from its.
-        examples: Adds each task's epochs in a run of this many examples.
-        padding: Packs a sample in rows of several lengths, and recommends one.
-        model: A Hugging Face model. With one, here or in the experiment, a sample gives each
-            task's share of the tokens.
-        prompt_format: As in `stream`.
-        inputs_length: Cuts an encoder-decoder's sampled inputs to this many tokens.
-        targets_length: The same for its targets.
-        length: The same for a decoder-only model's whole example.
+        name: A mixture, a task or a glob. [default: list the mixtures]
+        experiment: Anything that `load` takes. [default: as on the command line]
+        against: Show how the shares differ from this mixture's.
+        examples: Show each task's epochs in a run of this many examples.
+        padding: Pack a sample in rows of several lengths, and recommend one for `train`.
+        model: Add each task's share of this model's tokens, from a sample: a name on the Hugging
+            Face Hub, or a folder. [default: the experiment's model, or else its vocabulary]
+        prompt_format: How text becomes the model's tokens. [default: what suits the model]
+        inputs_length: Encoder-decoder: the input tokens that you will train with. [default: 1024]
+        targets_length: Encoder-decoder: the target tokens. [default: 256]
+        length: Decoder-only: the tokens of a whole example. [default: 2048, or the model's
+            positions if fewer]
     """
-    loaded = load(experiment_by_default() if experiment is None else experiment)
+    loaded = open_experiment(experiment)
     lengths = {"inputs_length": inputs_length, "targets_length": targets_length, "length": length}
     tokens = {"model": model, "prompt_format": prompt_format, **lengths}
     estimates = {"examples": examples, "padding": padding, **tokens}
@@ -169,8 +169,6 @@ def plan(
         if asked:
             raise UsageError(f"{option(asked[0])} cannot be used with {option('against')}.")
         return _compare(*(plan_mixture(select_mixture(loaded, each)) for each in (name, against)))
-    if examples is not None and examples < 1:
-        raise UsageError(f"{option('examples', examples)} is too few. Make it 1 or more.")
 
     loaded = loaded.with_model(model, prompt_format)
     mixture = select_mixture(loaded, name)

@@ -1,7 +1,5 @@
 """`promptmix.write_report`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import UsageError, counted, option
 from ..examples.limits import default_limits, given_limits
-from ..experiment.files import experiment_by_default
-from ..experiment.loading import load
+from ..experiment.loading import ExperimentLike
 from ..extras import require_extra
 from ..jobs import LocalRunner
+from ..option_types import PathLike, Positive
 from ..progress import status
 from ..results import Result
-from .compare import Folder, compare
+from ..vocabulary.spec import PromptFormat
+from .command import command, open_experiment
+from .compare import compare
 
 if TYPE_CHECKING:
-    from ..experiment.loading import ExperimentLike
     from ..report.page import Page
-    from ..vocabulary.spec import PromptFormat
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class Report(Result):
 
     out: Path
     svg: list[Path]
-    page: Page
+    page: "Page"
 
     @property
     def warnings(self) -> list[str]:
@@ -41,6 +39,9 @@ class Report(Result):
     def failures(self) -> dict[str, str]:
         """Why some datasets could not be compared."""
         return self.page.arms.failures if self.page.arms else {}
+
+    def all_errors(self) -> list[str]:
+        return list(self.failures.values())
 
     def summary(self) -> str:
         return f"{self.out}" + (f", and {counted(len(self.svg), 'chart')}" if self.svg else "")
@@ -58,39 +59,42 @@ class Report(Result):
         }
 
 
+@command
 def write_report(
     mixture: str | None = None,
     experiment: ExperimentLike | None = None,
     *,
-    out: Folder,
-    results: Folder | Sequence[Folder] = (),
-    arms: Mapping[str, Folder | Sequence[Folder]] | None = None,
+    out: PathLike,
+    results: PathLike | Sequence[PathLike] = (),
+    arms: Mapping[str, PathLike | Sequence[PathLike]] | None = None,
     metric: str | None = None,
-    svg: Folder | None = None,
-    inputs_length: int | None = None,
-    targets_length: int | None = None,
-    length: int | None = None,
-    model: str | os.PathLike[str] | None = None,
+    svg: PathLike | None = None,
+    inputs_length: Positive | None = None,
+    targets_length: Positive | None = None,
+    length: Positive | None = None,
+    model: PathLike | None = None,
     prompt_format: PromptFormat | None = None,
-    workers: int | None = None,
+    workers: Positive | None = None,
 ) -> Report:
     """Charts a mixture or scores on one HTML page. For a mixture, it reads every example.
 
     Args:
-        mixture: The mixture, task or glob to describe. The default is the first training mixture.
+        mixture: The mixture, task or glob to describe. [default: the first training mixture]
         experiment: Anything that `load` takes. With `results` or `arms`, a mixture is described
             only if it, an experiment or a model is given.
         out: The HTML file to write.
-        results: Folders that `evaluate` saved, one for each model.
+        results: Folders of saved scores, one for each model.
         arms: As in `compare`, whose findings are then drawn.
-        metric: The metric to compare `arms` by.
+        metric: The metric to compare `arms` by. [default: each task's main one]
         svg: A folder in which to save each chart of scores too.
-        inputs_length: As in `check`.
-        targets_length: As in `check`.
-        length: As in `check`.
-        model: A Hugging Face model, whose tokens are then measured and shown.
-        prompt_format: As in `stream`.
-        workers: The number of processes, by default one for each core.
+        inputs_length: Encoder-decoder: the input tokens that you will train with. [default: 1024]
+        targets_length: Encoder-decoder: the target tokens. [default: 256]
+        length: Decoder-only: the tokens of a whole example. [default: 2048, or the model's
+            positions if fewer]
+        model: Use this model's tokens: a name on the Hugging Face Hub, or a folder. [default: the
+            experiment's model, or else its vocabulary]
+        prompt_format: How text becomes the model's tokens. [default: what suits the model]
+        workers: Processes to use. The result is the same for any number. [default: all cores]
     """
     file = Path(out)
     folders = [results] if isinstance(results, str | os.PathLike) else results
@@ -110,8 +114,7 @@ def write_report(
     spreads = compare_results(list(map(Path, folders))) if folders else None
     profile = None
     if experiment is not None or mixture or model or prompt_format or not (folders or arms):
-        loaded = load(experiment_by_default() if experiment is None else experiment)
-        loaded = loaded.with_model(model, prompt_format)
+        loaded = open_experiment(experiment, model, prompt_format)
         limits = default_limits(loaded.model)
         limits |= given_limits(loaded.model, inputs_length, targets_length, length)
         profile = profile_mixture(loaded, mixture, limits, LocalRunner(workers))

@@ -1,25 +1,19 @@
 """`promptmix.show`."""
 
-from __future__ import annotations
-
-import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..checks.gate import gate_warnings
-from ..errors import SourceError, TemplateError, UsageError
+from ..errors import SourceError, TemplateError
 from ..examples.lazy import LazySplit
 from ..examples.limits import given_limits, prompt_format_of
 from ..examples.preview import Preview, preview_task
-from ..experiment.files import experiment_by_default
-from ..experiment.loading import load
+from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
+from ..option_types import Names, PathLike, Positive, listed
 from ..results import Table
-
-if TYPE_CHECKING:
-    from ..experiment.loading import ExperimentLike
-    from ..vocabulary.spec import PromptFormat
+from ..vocabulary.spec import PromptFormat
+from .command import command, open_experiment
 
 
 @dataclass(frozen=True)
@@ -39,6 +33,12 @@ class Shown(Table):
         tasks = self.tasks[0].name if len(self.tasks) == 1 else f"{len(self.tasks):,} tasks"
         return f"{examples:,} example{'s' * (examples != 1)} of {tasks}{failed}"
 
+    def all_warnings(self) -> list[str]:
+        return list(dict.fromkeys(text for task in self.tasks for text in task.warnings))
+
+    def all_errors(self) -> list[str]:
+        return self.errors
+
     def payload(self) -> dict[str, Any]:
         about = {"model": self.model, "prompt_format": self.prompt_format} if self.model else {}
         return {"tasks": self.tasks, "errors": self.errors, **about}
@@ -52,40 +52,39 @@ class Shown(Table):
         ]
 
 
+@command
 def show(
-    names: str | Sequence[str],
+    names: Names,
     experiment: ExperimentLike | None = None,
     *,
-    n: int = 3,
+    n: Positive = 3,
     split: str | None = None,
-    model: str | os.PathLike[str] | None = None,
+    model: PathLike | None = None,
     prompt_format: PromptFormat | None = None,
-    inputs_length: int | None = None,
-    targets_length: int | None = None,
-    length: int | None = None,
+    inputs_length: Positive | None = None,
+    targets_length: Positive | None = None,
+    length: Positive | None = None,
 ) -> Shown:
     """The first examples of tasks, with their choices, right answers and token counts.
 
     Args:
-        names: Tasks, mixtures or globs. A twin shows the examples that it is made from.
-        experiment: Anything that `load` takes. The default is that of the command line.
-        n: The number of examples of each task.
-        split: By default `train`, or else the evaluation split.
-        model: A Hugging Face model, whose ids and labels each example then has.
-        prompt_format: As in `stream`.
-        inputs_length: Cuts an encoder-decoder's inputs to this many tokens, as training does.
+        names: Tasks, mixtures or globs of either. A twin shows the examples that it is made from.
+        experiment: Anything that `load` takes. [default: as on the command line]
+        n: Examples of each task.
+        split: The split to read. [default: train, or else the evaluation split]
+        model: Use this model's tokens: a name on the Hugging Face Hub, or a folder. [default: the
+            experiment's model, or else its vocabulary]
+        prompt_format: How text becomes the model's tokens. [default: what suits the model]
+        inputs_length: Cut an encoder-decoder's inputs to this many tokens, as training does.
         targets_length: The same for its targets.
         length: The same for a decoder-only model's whole example.
 
     Returns:
         The examples by task, and in `errors` why any task cannot be read.
     """
-    if n < 1:
-        raise UsageError(f"n is {n}, but must be 1 or more")
-    loaded = load(experiment_by_default() if experiment is None else experiment)
-    loaded = loaded.with_model(model, prompt_format)
+    loaded = open_experiment(experiment, model, prompt_format)
     limits = given_limits(loaded.model, inputs_length, targets_length, length)
-    tasks = select_tasks(loaded, [names] if isinstance(names, str) else names)
+    tasks = select_tasks(loaded, listed(names))
     previews, errors = {}, []
     for base in {task.base.name: task.base for task in tasks}.values():
         try:

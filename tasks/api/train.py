@@ -1,20 +1,20 @@
 """Fine-tuning, as a function."""
 
-from __future__ import annotations
-
 import inspect
+import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import UsageError, option
-from ..experiment.files import experiment_by_default
-from ..experiment.loading import ExperimentLike, load
+from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
 from ..extras import require_extra
+from ..option_types import listed
 from ..outputs.folder import local_folder
 from ..results import Table
-from ..training.options import OPTIONS_HELP, TrainOptions, option_parameters
+from ..training.options import TrainOptions
+from .command import command, open_experiment
 
 if TYPE_CHECKING:
     from ..training.state import Evaluation
@@ -39,7 +39,7 @@ class TrainResult(Table):
     out: Path
     recipe: dict[str, Any]
     counts: dict[str, int]
-    evaluations: list[Evaluation]
+    evaluations: list["Evaluation"]
     is_main_process: bool = field(default=True, compare=False)
 
     def summary(self) -> str:
@@ -52,6 +52,7 @@ class TrainResult(Table):
         return [{"step": each.step, **each.scalars()} for each in self.evaluations]
 
 
+@command
 def train(name: str, experiment: ExperimentLike | None = None, **options: Any) -> TrainResult:
     """Fine-tunes a decoder-only model or a T5 on a mixture.
 
@@ -59,14 +60,15 @@ def train(name: str, experiment: ExperimentLike | None = None, **options: Any) -
 
     Args:
         name: A mixture, a task, or a glob over task names.
-        experiment: Anything that `load` takes. The default is that of the command line.
+        experiment: Anything that `load` takes. [default: as on the command line]
     """
-    chosen = TrainOptions.from_keywords(options)
+    options |= {key: os.fspath(options[key]) for key in ("out", "model") if options.get(key)}
+    options["eval"] = listed(options.get("eval"))
+    chosen = TrainOptions(**options)
     require_extra("torch", "Training", "torch", "transformers", "accelerate", "tensorboard")
     if chosen.lora_rank:
         require_extra("torch", "LoRA", "peft")
-    loaded = load(experiment_by_default() if experiment is None else experiment)
-    loaded = loaded.with_model(chosen.model, chosen.prompt_format)
+    loaded = open_experiment(experiment, chosen.model, chosen.prompt_format)
     if not loaded.model.name:
         raise UsageError(
             f"There is no model to train: name the model to start from, with {option('model')} or "
@@ -89,8 +91,8 @@ def train(name: str, experiment: ExperimentLike | None = None, **options: Any) -
 
 
 # So that `help` and a notebook's completion show the options as its own keywords.
-_own = inspect.signature(train)
+_own, _options = inspect.signature(train), inspect.signature(TrainOptions).parameters
 train.__signature__ = _own.replace(  # type: ignore[attr-defined]
-    parameters=[_own.parameters["name"], _own.parameters["experiment"], *option_parameters()]
+    parameters=[_own.parameters["name"], _own.parameters["experiment"], *_options.values()]
 )
-train.__doc__ = f"{inspect.getdoc(train)}{OPTIONS_HELP}"
+train.__doc__ = f"{inspect.getdoc(train)}{str(inspect.getdoc(TrainOptions)).partition('Args:')[2]}"

@@ -1,6 +1,5 @@
 """`promptmix.verify`."""
 
-import os
 import shlex
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -12,6 +11,7 @@ from ..errors import StoreError, option
 from ..evaluation.saved.checks import results_checks
 from ..evaluation.saved.results_file import RESULTS_FILE
 from ..manifest import FOLDER_MANIFEST
+from ..option_types import PathLike
 from ..outputs.folder_checks import cache_checks, export_checks, is_task_cache, task_cache_checks
 from ..outputs.stream_file import stream_file_checks
 from ..results import Table
@@ -19,6 +19,7 @@ from ..store.home import home_checks
 from ..training.folder import RunFolder, checkpoint_checks, model_checks
 from ..training.state import OPTIMIZER_FILE, STATE_FILE
 from ..verifying import Check, State, Verdict, run_checks
+from .command import command
 
 _REMEDIES = {
     "home": "Run your command again: it rebuilds the bad files that it needs.",
@@ -43,6 +44,10 @@ class Verified(Table):
     remedy: str | None
     files: list[Verdict]
 
+    @property
+    def failed(self) -> bool:
+        return self.remedy is not None
+
     def summary(self) -> str:
         counts = ", ".join(f"{count:,} {state}" for state, count in self.counts.items() if count)
         return f"Files in {self.path}: {counts or 'none'}."
@@ -51,12 +56,13 @@ class Verified(Table):
         return [asdict(file) for file in sorted(self.files, key=lambda file: not file.is_bad)]
 
 
-def verify(path: str | os.PathLike[str] | None = None) -> Verified:
+@command
+def verify(path: PathLike | None = None) -> Verified:
     """Finds damaged and missing files in what promptmix wrote. It changes nothing.
 
     Args:
-        path: An export, a cache, a stream file, a run, a checkpoint or saved results. The default
-            is `PROMPTMIX_HOME`.
+        path: An export, a cache, a stream file, a run, a checkpoint or saved results.
+            [default: PROMPTMIX_HOME]
     """
     root = Path(path or settings.home()).expanduser()
     kind, checks = _checks_of(root.resolve() if root.name in ("", "..") else root)

@@ -10,9 +10,9 @@ import typer
 
 from ..errors import PromptmixError, UsageError, naming_flags
 from .output import LogPrinter, say, warn
-from .tuning import quiet_libraries
+from .tuning import quiet_libraries, tune_for_bulk_work
 
-# In the order of the help. Each is a function in the module of the same name.
+# In the order of the help. Each is a function in the module of the same name, unless below.
 _COMMANDS = (
     "demo",
     "init",
@@ -34,6 +34,8 @@ _COMMANDS = (
     "segment",
 )
 _FUNCTIONS = {"eval": "evaluate"}
+_MODULES = dict.fromkeys(("prepare", "cache", "export"), "writing")
+_BULK_COMMANDS = {"check", "prepare", "cache", "export", "stream", "report"}
 
 
 def _make_app(commands: Iterable[str]) -> typer.Typer:
@@ -51,7 +53,7 @@ def _make_app(commands: Iterable[str]) -> typer.Typer:
     app.callback()(_options)
     for name in commands:
         function = _FUNCTIONS.get(name, name)
-        command = getattr(import_module(f".{function}", __package__), function)
+        command = getattr(import_module(f".{_MODULES.get(name, function)}", __package__), function)
         # Left to itself, the list of commands cuts each summary off at the end of its line.
         app.command(name, short_help=(command.__doc__ or "").partition("\n")[0])(command)
     return app
@@ -83,6 +85,8 @@ def _options(
 
 def main(arguments: list[str] | None = None) -> None:
     first = (sys.argv[1:] if arguments is None else arguments)[:1]
+    if _BULK_COMMANDS.intersection(first):
+        tune_for_bulk_work()  # Before NumPy is imported.
     app = _make_app([name for name in first if name in _COMMANDS] or _COMMANDS)
     try:
         with naming_flags():

@@ -1,90 +1,36 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Annotated
 
-import typer
-
+from ..api import check as api
 from ..checks.findings import CODES, Finding
 from ..examples.limits import T0_LENGTHS
-from ..experiment.specs import TaskSpec
-from .limits import InputsLengthOption, LengthOption, TargetsLengthOption, typed_lengths
-from .options import (
-    DEFAULT_EXPERIMENT,
-    ExperimentOption,
-    JsonOption,
-    ModelOption,
-    PromptFormatOption,
-    SplitOption,
-    WorkersOption,
-)
-from .output import print_json, say, warn
+from ..experiment.specs import Experiment, TaskSpec
+from .flags import Flag, prints
+from .output import say
 from .task_table import FULL_NAMES, dataset_and_template
-from .tuning import tune_for_bulk_work
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold"}
 # Under one code, the datasets that are shown in full. The others are only named.
 _SHOWN = {"error": 20, "warning": 5, "note": 2}
 
 
-def check(
-    context: typer.Context,
-    names: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="NAME", help="Tasks, mixtures or globs. [default: all mixtures]"),
-    ] = None,
-    split: SplitOption = None,
-    inputs_length: InputsLengthOption = T0_LENGTHS["inputs"],
-    targets_length: TargetsLengthOption = T0_LENGTHS["targets"],
-    length: LengthOption = None,
-    model: ModelOption = None,
-    prompt_format: PromptFormatOption = None,
-    leave_out: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="Write to FILE the training rows that hold evaluation text. To skip those rows, "
-            "name FILE as leave_out in the experiment's TOML file.",
-        ),
-    ] = None,
-    show_all: Annotated[
-        bool,
-        typer.Option(
-            "--all",
-            help="Print every finding. Otherwise each kind shows the largest finding of a few "
-            "datasets, and names the rest.",
-        ),
-    ] = False,
-    workers: WorkersOption = None,
-    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
-    as_json: JsonOption = False,
-) -> None:
+@prints(
+    api.check,
+    show_all=Flag("--all"),
+    inputs_length=Flag(default=T0_LENGTHS["inputs"]),
+    targets_length=Flag(default=T0_LENGTHS["targets"]),
+)
+def check(checked: api.Checked, experiment: Experiment, *, show_all: bool = False) -> None:
     """Find what would spoil a run: wrong labels, cut text, evaluation data in training.
 
     With a model, it checks that model's tokens. Exits with status 1 if it finds an error.
-    """
-    tune_for_bulk_work()
-    from ..api.check import check
 
-    checked = check(
-        names,
-        experiment,
-        split=split,
-        model=model,
-        prompt_format=prompt_format,
-        leave_out=leave_out,
-        workers=workers,
-        **typed_lengths(context),
-    )
-    if as_json:
-        print_json(checked.to_json())
-    else:
-        _print_findings([f for f in checked.findings if not f.accepted], checked.specs, show_all)
-        say(f"Checked {checked.summary()}.", "bold")
-    if checked.note:
-        warn(checked.note, "note")
-    if checked.failed:
-        raise typer.Exit(1)
+    Args:
+        show_all: Print every finding. Otherwise each kind shows the largest finding of a few
+            datasets, and names the rest.
+    """
+    _print_findings([f for f in checked.findings if not f.accepted], experiment.tasks, show_all)
+    say(f"Checked {checked.summary()}.", "bold")
 
 
 def _print_findings(

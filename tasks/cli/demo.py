@@ -1,7 +1,5 @@
 import os
-from typing import Annotated, Any
-
-import typer
+from typing import Any
 
 from ..api.plan import plan
 from ..errors import ExperimentError
@@ -9,7 +7,7 @@ from ..experiment.loading import load
 from ..experiment.specs import Experiment, MixtureSpec
 from ..registry.quiet import quiet_tensorflow_import
 from ..vocabulary import load_encoder
-from .options import EXPERIMENT_HELP, JsonOption
+from .flags import EXPERIMENT, Flag, with_flags
 from .output import print_json, print_table, say, warn
 from .plan import print_plan
 
@@ -20,12 +18,8 @@ _RANKED_EXAMPLES = 6
 _INPUT_CHARACTERS, _TARGET_CHARACTERS = 36, 20
 
 
-def demo(
-    experiment: Annotated[
-        str, typer.Option("--experiment", "-e", metavar="EXPERIMENT", help=EXPERIMENT_HELP)
-    ] = "sample",
-    as_json: JsonOption = False,
-) -> None:
+@with_flags(experiment=Flag(EXPERIMENT.names, "EXPERIMENT", "Another experiment to try."))
+def demo(experiment: str = "sample", as_json: bool = False) -> None:
     """Try promptmix offline: plan the sample, register it in seqio and read batches."""
     if experiment == "sample":
         # Settings that are meant for real experiments would need the network or other templates.

@@ -1,46 +1,26 @@
-from typing import Annotated
-
-import typer
-
 from ..api import fetch as api
 from ..authoring.dataset_removal import DatasetRemoval, ShareChange
-from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption, SplitOption, load_experiment
-from .output import fail_on, print_json, print_table, reasons, say, say_verbatim
+from ..experiment.specs import Experiment
+from .flags import prints
+from .output import print_table, reasons, say, say_verbatim
 
 
-def fetch(
-    names: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="NAME",
-            help="Tasks, mixtures or globs whose datasets to download. [default: no datasets]",
-        ),
-    ] = None,
-    split: SplitOption = None,
-    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
-    as_json: JsonOption = False,
-) -> None:
+@prints(api.fetch)
+def fetch(result: api.Fetched, experiment: Experiment) -> None:
     """Download templates, the vocabulary and datasets, for offline use."""
-    loaded = load_experiment(experiment)
-    result = api.fetch(names or (), loaded, split=split)
-    fetched, model = result.datasets, loaded.model.name
-    if as_json:
-        print_json(result.to_json())
-    else:
-        if fetched:
-            rows = ([item.dataset, item.source, _outcome(item)] for item in fetched)
-            print_table("Datasets", ["Dataset", "Source", "Rows"], rows)
-        tokens = f"and the vocabulary of {loaded.name}"
-        if model:
-            tokens = f"of {loaded.name} and the tokenizer of {model}"
-        say(f"The templates {tokens} are ready for offline use.")
-        if not names:
-            say("To download datasets too, name their tasks or mixtures, or '*' for all.")
-        if missing := [item.dataset for item in fetched if item.missing]:
-            say(f"\nMissing from the Hub: {', '.join(missing)}.")
-        if result.without_missing:
-            _print_way_out(result.without_missing)
-    fail_on(item.error for item in fetched if item.error)
+    if fetched := result.datasets:
+        rows = ([item.dataset, item.source, _outcome(item)] for item in fetched)
+        print_table("Datasets", ["Dataset", "Source", "Rows"], rows)
+    tokens = f"and the vocabulary of {experiment.name}"
+    if model := experiment.model.name:
+        tokens = f"of {experiment.name} and the tokenizer of {model}"
+    say(f"The templates {tokens} are ready for offline use.")
+    if not fetched:
+        say("To download datasets too, name their tasks or mixtures, or '*' for all.")
+    if missing := [item.dataset for item in fetched if item.missing]:
+        say(f"\nMissing from the Hub: {', '.join(missing)}.")
+    if result.without_missing:
+        _print_way_out(result.without_missing)
 
 
 def _outcome(item: api.FetchedDataset) -> str:

@@ -1,65 +1,45 @@
 import json
 import shlex
 from pathlib import Path
-from typing import Annotated
 
-import typer
-
+from ..authoring.starter.writer import write_starter
 from ..experiment.loading import load
-from .options import JsonOption
+from .flags import Flag, with_flags
 from .output import counted, print_json, say, say_verbatim
 
 
+@with_flags(
+    data=Flag("DATA"),
+    target=Flag(metavar="COLUMN"),
+    inputs=Flag("--input", "COLUMN"),
+    rows_at=Flag(metavar="KEYS"),
+    columns=Flag(metavar="A,B,C"),
+)
 def init(
-    data: Annotated[
-        Path,
-        typer.Argument(
-            metavar="DATA",
-            help="A data file, a folder of splits, or a checkout of Super-NaturalInstructions.",
-        ),
-    ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write in.")] = Path(),
-    validation: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A file of rows to evaluate on.")
-    ] = None,
-    target: Annotated[
-        str | None,
-        typer.Option(
-            metavar="COLUMN",
-            help="The column to predict. [default: one named label, target or the like]",
-        ),
-    ] = None,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--input",
-            metavar="COLUMN",
-            help="A column for the prompts to show. May be repeated. [default: all other text]",
-        ),
-    ] = None,
-    rows_at: Annotated[
-        str | None,
-        typer.Option(
-            metavar="KEYS",
-            help="The keys that lead to the rows in a JSON object, such as data.examples.",
-        ),
-    ] = None,
-    columns: Annotated[
-        str | None, typer.Option(metavar="A,B,C", help="Column names, for a file with no header.")
-    ] = None,
-    quoting: Annotated[
-        bool | None,
-        typer.Option(help="Whether cells may be in quotes. [default: detected from the file]"),
-    ] = None,
-    worksheet: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The sheet to read in a workbook. [default: the first]"),
-    ] = None,
-    as_json: JsonOption = False,
+    data: Path,
+    out: Path = Path(),
+    validation: Path | None = None,
+    target: str | None = None,
+    inputs: list[str] | None = None,
+    rows_at: str | None = None,
+    columns: str | None = None,
+    quoting: bool | None = None,
+    worksheet: str | None = None,
+    as_json: bool = False,
 ) -> None:
-    """Write an experiment for your data: a sheet, its TOML file and templates."""
-    from ..authoring.starter.writer import write_starter
+    """Write an experiment for your data: a sheet, its TOML file and templates.
 
+    Args:
+        data: A data file, a folder of splits, or a checkout of Super-NaturalInstructions.
+        out: The folder to write in.
+        validation: A file of rows to evaluate on.
+        target: The column to predict. [default: one named label, target or the like]
+        inputs: A column for the prompts to show. [default: all other text]
+        rows_at: The keys that lead to the rows in a JSON object, such as data.examples.
+        columns: Column names, for a file with no header.
+        quoting: Whether cells may be in quotes. [default: detected from the file]
+        worksheet: The sheet to read in a workbook. [default: the first]
+    """
     names = [name.strip() for name in columns.split(",")] if columns else None
     keys = {"rows_at": rows_at, "columns": names, "worksheet": worksheet, "quoting": quoting}
     starter = write_starter(data, out, validation, target, inputs or (), **keys)

@@ -7,7 +7,6 @@ import logging
 import os
 import re
 import sys
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -75,12 +74,6 @@ def fail_on(errors: Iterable[str]) -> None:
         warn(error, "error")
     if distinct:
         raise typer.Exit(1)
-
-
-def fail_on_stopped_tasks(errors: Iterable[str]) -> None:
-    """Takes one error for each task that failed. Equal ones are printed once, with a count."""
-    stopped = Counter(errors)
-    fail_on(f"{message} [stops {counted(count, 'task')}]" for message, count in stopped.items())
 
 
 def print_json(value: Any) -> None:

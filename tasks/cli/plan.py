@@ -1,36 +1,17 @@
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from ..api import plan as api
 from ..api.plan import MixturePlan, Overview, PlanComparison, ShareDifference
-from ..examples.limits import T0_LENGTHS
-from ..experiment.loading import load
 from ..experiment.plan import PlannedTask, Total
-from ..experiment.specs import ExcludedTask, TaskSpec
-from .limits import (
-    InputsLengthOption,
-    LengthOption,
-    TargetsLengthOption,
-    typed_lengths,
-)
-from .options import (
-    DEFAULT_EXPERIMENT,
-    ExperimentOption,
-    JsonOption,
-    ModelOption,
-    PromptFormatOption,
-    load_experiment,
-)
-from .output import counted, print_json, print_table, say, say_verbatim
+from ..experiment.specs import ExcludedTask, Experiment, TaskSpec
+from .flags import Flag, prints
+from .output import counted, print_table, say, say_verbatim
 from .task_table import print_task_table
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # They load Arrow.
     from ..mixing.padding import PaddingEstimate
     from ..mixing.token_shares import TokenShare
 
@@ -41,59 +22,14 @@ _LEFT_OUT_IN_FULL = 12
 _LEFT_OUT_NAMED = 3
 
 
-def plan(
-    context: typer.Context,
-    mixture: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="MIXTURE", help="A mixture, a task or a glob. [default: list the mixtures]"
-        ),
-    ] = None,
-    against: Annotated[
-        str | None,
-        typer.Option(metavar="MIXTURE", help="Show how the shares differ from this mixture's."),
-    ] = None,
-    examples: Annotated[
-        int | None,
-        typer.Option(min=1, metavar="N", help="Show each task's epochs in a run of N examples."),
-    ] = None,
-    padding: Annotated[
-        bool,
-        typer.Option(
-            "--padding",
-            help="Pack a sample in rows of several lengths, and recommend `train`'s --row-lengths "
-            "or --length. This reads the datasets.",
-        ),
-    ] = False,
-    inputs_length: InputsLengthOption = T0_LENGTHS["inputs"],
-    targets_length: TargetsLengthOption = T0_LENGTHS["targets"],
-    length: LengthOption = None,
-    model: ModelOption = None,
-    prompt_format: PromptFormatOption = None,
-    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
-    as_json: JsonOption = False,
-) -> None:
+@prints(api.plan, against=Flag(metavar="MIXTURE"))
+def plan(result: Overview | MixturePlan | PlanComparison, experiment: Experiment) -> None:
     """List the mixtures, or show the rates and shares in one of them.
 
     With a model, it reads a sample of the datasets and adds their shares of the tokens. The
     lengths apply to that sample, and to --padding.
     """
-    # The list of mixtures has the notices, so it needs no warnings.
-    loaded = load_experiment(experiment) if mixture else load(experiment)
-    result = api.plan(
-        mixture,
-        loaded,
-        against=against,
-        examples=examples,
-        padding=padding,
-        model=model,
-        prompt_format=prompt_format,
-        **typed_lengths(context),
-    )
-    if as_json:
-        print_json(result.to_json())
-    else:
-        print_plan(result, loaded.tasks)
+    print_plan(result, experiment.tasks)
 
 
 def print_plan(
@@ -201,13 +137,13 @@ def _print_comparison(comparison: PlanComparison, tasks: Mapping[str, TaskSpec])
         say(note, "yellow")
 
 
-def _shares(total: Total, estimates: Mapping[str, TokenShare]) -> list[str]:
+def _shares(total: Total, estimates: Mapping[str, "TokenShare"]) -> list[str]:
     own = estimates.get(total.name)
     estimated = (own.token_share, own.loss_token_share) if own else ()
     return [_share(total.share), *(f"{x:.1%}" if x >= 0.01 else _share(x) for x in estimated)]
 
 
-def _print_padding(estimate: PaddingEstimate) -> None:
+def _print_padding(estimate: "PaddingEstimate") -> None:
     def written(lengths: dict[str, int]) -> str:
         return ",".join(map(str, lengths.values()))
 

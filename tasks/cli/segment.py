@@ -1,27 +1,21 @@
 import sys
 from pathlib import Path
-from typing import Annotated
-
-import typer
 
 from ..errors import PromptmixError
 from ..progress import progress
 from ..segmenter import Segmenter
-from .options import JsonOption
+from .flags import Flag, with_flags
 from .output import print_json, say_verbatim
 
 
-def segment(
-    file: Annotated[
-        str, typer.Argument(metavar="FILE", help="Text in UTF-8, or - for standard input.")
-    ],
-    model: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.onnx", help="The segmenter's model. [default: the English one]"),
-    ] = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Split text into sentences, one on each line."""
+@with_flags(file=Flag("FILE"), model=Flag(metavar="FILE.onnx"))
+def segment(file: str, model: Path | None = None, as_json: bool = False) -> None:
+    """Split text into sentences, one on each line.
+
+    Args:
+        file: Text in UTF-8, or - for standard input.
+        model: The segmenter's model. [default: the English one]
+    """
     segmenter = Segmenter(model)
     text = _read(file)
     sentences, done = [], 0

@@ -1,81 +1,29 @@
-from __future__ import annotations
-
 import textwrap
 from collections import defaultdict
-from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from ..experiment.specs import TaskSpec
+from ..api import show as api
+from ..examples.preview import ModelExample, Preview, PreviewExample
+from ..experiment.specs import Experiment, TaskSpec
+from .flags import Flag, prints
 from .marked_tokens import LEGEND, print_pieces
-from .options import (
-    DEFAULT_EXPERIMENT,
-    ExperimentOption,
-    JsonOption,
-    ModelOption,
-    PromptFormatOption,
-    load_experiment,
-)
-from .output import counted, fail_on, print_json, reasons, say, warn
-
-if TYPE_CHECKING:
-    from ..examples.preview import ModelExample, Preview, PreviewExample
+from .output import counted, reasons, say
 
 
-def _length(what: str) -> Any:
-    return typer.Option(min=1, metavar="N", help=f"Cut {what} to N tokens, as training does.")
-
-
-def show(
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A task, a mixture or a glob.")],
-    count: Annotated[int, typer.Option("-n", min=1, metavar="N", help="Examples per task.")] = 3,
-    split: Annotated[
-        str | None,
-        typer.Option(
-            "--split",
-            metavar="SPLIT",
-            help="The split to read. [default: train, or else the evaluation split]",
-        ),
-    ] = None,
-    model: ModelOption = None,
-    prompt_format: PromptFormatOption = None,
-    inputs_length: Annotated[int | None, _length("an encoder-decoder's inputs")] = None,
-    targets_length: Annotated[int | None, _length("its targets")] = None,
-    length: Annotated[int | None, _length("a decoder-only model's examples")] = None,
-    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
-    as_json: JsonOption = False,
-) -> None:
+@prints(api.show, n=Flag("-n"))
+def show(shown: api.Shown, experiment: Experiment) -> None:
     """Print examples with their choices, right answers and token counts.
 
     With a model, it prints the final tokens as text, and marks those that carry the loss.
     """
-    from ..api.show import show
-
-    loaded = load_experiment(experiment, model, prompt_format)
-    shown = show(
-        name,
-        loaded,
-        n=count,
-        split=split,
-        inputs_length=inputs_length,
-        targets_length=targets_length,
-        length=length,
-    )
-    if as_json:
-        print_json(shown.to_json())
-    elif shown.model:
+    if shown.model:
         say(f"Tokens of {shown.model}, in the format {shown.prompt_format}.")
         say(f"{LEGEND}\n", "dim")
     # A twin's examples are made from its task's, so the two are printed as one.
     forms = defaultdict(list)
     for preview in shown.tasks:
-        forms[loaded.tasks[preview.name].base.name].append(preview)
+        forms[experiment.tasks[preview.name].base.name].append(preview)
     for same in forms.values():
-        if not as_json:
-            print_preview(same[0], _title([loaded.tasks[each.name] for each in same]))
-        for warning in same[0].warnings:
-            warn(warning)
-    fail_on(shown.errors)
+        print_preview(same[0], _title([experiment.tasks[each.name] for each in same]))
 
 
 def _title(forms: list[TaskSpec]) -> str:
@@ -87,8 +35,6 @@ def _title(forms: list[TaskSpec]) -> str:
 
 
 def print_preview(preview: Preview, title: str) -> None:
-    from ..examples.preview import ModelExample
-
     say(title, "bold")
     say(f"{preview.split}: {counted(preview.rows, 'row')} from {preview.source}", "dim")
     if preview.dropped:

@@ -1,79 +1,48 @@
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
 import typer
 from rich.filesize import decimal
 
 from .. import settings
-from .options import JsonOption, load_experiment
+from ..experiment.specs import TaskSpec
+from ..option_types import NonNegative
+from ..store import inventory, pruning
+from ..store.inventory import CachedFile, Entry
+from .flags import EXPERIMENT, Flag, load_experiment, with_flags
 from .output import counted, print_json, say, warn
 from .task_table import print_task_table
 
-if TYPE_CHECKING:
-    from ..experiment.specs import TaskSpec
-    from ..store.inventory import CachedFile, Entry
 
-
+@with_flags(everything=Flag("--all"), experiments=Flag(EXPERIMENT.names, "EXPERIMENT"))
 def store(
-    prune: Annotated[
-        bool, typer.Option("--prune", help="Remove what any of the next five options selects.")
-    ] = False,
-    unfinished: Annotated[
-        bool,
-        typer.Option(
-            "--unfinished",
-            help="Select what interrupted or failed runs left, including the shards that the "
-            "next run would resume from.",
-        ),
-    ] = False,
-    unused_days: Annotated[
-        int | None,
-        typer.Option(
-            min=0,
-            metavar="N",
-            help="Select what was not used for N days. Arrow copies and index files go by the "
-            "file system's access time.",
-        ),
-    ] = None,
-    stale: Annotated[
-        bool,
-        typer.Option(
-            "--stale",
-            help="Select the splits that no experiment given with -e produces. A split made with "
-            "--model is judged with that model, and stays if its source or model cannot be read.",
-        ),
-    ] = False,
-    rows: Annotated[
-        bool,
-        typer.Option(
-            "--rows",
-            help="Select the Arrow copies of local files. They are made again when next read.",
-        ),
-    ] = False,
-    everything: Annotated[
-        bool, typer.Option("--all", help="Select every split, Arrow copy and index file.")
-    ] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only list what --prune would remove.")
-    ] = False,
-    experiments: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--experiment",
-            "-e",
-            metavar="EXPERIMENT",
-            help="An experiment that you use. Repeat it to name them all. Their tasks are listed "
-            "by dataset, and the splits that none of them produces are marked stale.",
-        ),
-    ] = None,
-    as_json: JsonOption = False,
+    prune: bool = False,
+    unfinished: bool = False,
+    unused_days: NonNegative | None = None,
+    stale: bool = False,
+    rows: bool = False,
+    everything: bool = False,
+    dry_run: bool = False,
+    experiments: list[str] | None = None,
+    as_json: bool = False,
 ) -> None:
-    """List the prepared examples that are kept in PROMPTMIX_HOME, or remove some."""
-    from ..store import inventory, pruning
+    """List the prepared examples that are kept in PROMPTMIX_HOME, or remove some.
 
+    Args:
+        prune: Remove what any of the next five options selects.
+        unfinished: Select what interrupted or failed runs left, including the shards that the next
+            run would resume from.
+        unused_days: Select what was not used for this many days. Arrow copies and index files go by
+            the file system's access time.
+        stale: Select the splits that no experiment given with -e produces. A split made with
+            --model is judged with that model, and stays if its source or model cannot be read.
+        rows: Select the Arrow copies of local files. They are made again when next read.
+        everything: Select every split, Arrow copy and index file.
+        dry_run: Only list what `prune` would remove.
+        experiments: An experiment that you use. Its tasks are listed by dataset, and the splits
+            that none of those named produces are marked stale.
+    """
     selects = unfinished or stale or rows or everything or unused_days is not None
     if prune and not selects:
         raise typer.BadParameter(

@@ -1,64 +1,58 @@
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from .. import stream as open_stream
 from ..experiment.selection import select_mixture
+from ..mixing.stream_file import write_examples
+from ..option_types import Positive
+from ..outputs.folder import data_files
+from ..outputs.schemas import SchemaName, spelled_warnings, with_schema
+from ..outputs.stream_file import is_stream_file
 from ..overwriting import OverwriteGuard
-from .options import (
-    DEFAULT_EXPERIMENT,
-    ExperimentOption,
-    JsonOption,
-    MixtureArgument,
-    ModelOption,
-    PromptFormatOption,
-    load_experiment,
-)
+from ..vocabulary.spec import PromptFormat
+from .flags import Flag, load_experiment, with_flags
 from .output import counted, print_json, say_verbatim, warn
-from .schema import SchemaOption
-from .tuning import tune_for_bulk_work
 
 
+@with_flags(out=Flag(metavar="FILE"))
 def stream(
-    name: MixtureArgument,
-    examples: Annotated[int, typer.Option(min=1, metavar="N", help="How many examples to write.")],
-    out: Annotated[
-        Path, typer.Option(metavar="FILE", help="The .parquet or .jsonl file to write.")
-    ],
-    split: Annotated[
-        str, typer.Option("--split", metavar="SPLIT", help="The split to read.")
-    ] = "train",
-    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the examples' order.")] = 0,
-    start: Annotated[
-        int, typer.Option(min=0, max=10**18, metavar="N", help="Skip the first N examples.")
-    ] = 0,
-    epochs: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            max=10**6,
-            metavar="N",
-            help="Give every example N times, then stop. [default: an endless stream]",
-        ),
-    ] = None,
-    text_only: Annotated[bool, typer.Option("--text-only", help="Leave out token ids.")] = False,
-    schema: SchemaOption = None,
-    model: ModelOption = None,
-    prompt_format: PromptFormatOption = None,
-    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
-    as_json: JsonOption = False,
+    name: str,
+    examples: Positive,
+    out: Path,
+    split: str = "train",
+    seed: int = 0,
+    start: Annotated[int, msgspec.Meta(ge=0, le=10**18)] = 0,
+    epochs: Annotated[int, msgspec.Meta(ge=1, le=10**6)] | None = None,
+    text_only: bool = False,
+    schema: SchemaName | None = None,
+    model: str | None = None,
+    prompt_format: PromptFormat | None = None,
+    experiment: str | None = None,
+    as_json: bool = False,
 ) -> None:
-    """Write a mixture's examples to one file, in the order that training sees them."""
+    """Write a mixture's examples to one file, in the order that training sees them.
+
+    Args:
+        name: A mixture, a task or a glob.
+        examples: How many examples to write.
+        out: The .parquet or .jsonl file to write.
+        split: The split to read.
+        seed: Seeds the examples' order.
+        start: Skip this many examples.
+        epochs: Give every example this many times, then stop. [default: an endless stream]
+        text_only: Leave out token ids.
+        schema: The columns, as in `export`. [default: tokens for a decoder-only model, or else p3]
+        model: Use this model's tokens: a name on the Hugging Face Hub, or a folder. [default: the
+            experiment's model, or else its vocabulary]
+        prompt_format: How text becomes the model's tokens. [default: what suits the model]
+    """
     if out.suffix.lower() not in (".parquet", ".jsonl"):
         raise typer.BadParameter("end the name in .parquet or .jsonl.", param_hint="--out")
     if text_only and schema == "tokens":
         raise typer.BadParameter("the schema tokens has only ids.", param_hint="--text-only")
-    tune_for_bulk_work()
-    from ..mixing.stream_file import write_examples
-    from ..outputs.folder import data_files
-    from ..outputs.schemas import spelled_warnings, with_schema
-    from ..outputs.stream_file import is_stream_file
 
     schema = schema or ("p3" if text_only else None)
     loaded, chosen, warnings = with_schema(

@@ -3,7 +3,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
@@ -14,51 +14,28 @@ from ..authoring.template_search import (
     pick_template,
     promptsource_advice,
 )
-from ..experiment.files import ExperimentFiles
+from ..experiment.files import ExperimentFiles, experiment_by_default
 from ..prompts.library import TemplateLibrary
-from .options import DEFAULT_EXPERIMENT, ExperimentOption, JsonOption
+from .flags import Flag, with_flags
 from .output import counted, print_json, print_table, say, say_verbatim, warn
 
 
+@with_flags(
+    dataset=Flag("DATASET"),
+    search=Flag(metavar="TEXT"),
+    location=Flag("--from", "LOCATION"),
+    to=Flag(metavar="DATASET"),
+    name=Flag("--as"),
+)
 def templates(
-    dataset: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="DATASET",
-            help="Such as imdb, glue/mrpc, glue or a glob. [default: list the datasets]",
-        ),
-    ] = None,
-    search: Annotated[
-        str | None,
-        typer.Option(
-            metavar="TEXT", help="Show only templates with all these words, ignoring case."
-        ),
-    ] = None,
-    location: Annotated[
-        str | None,
-        typer.Option(
-            "--from",
-            metavar="LOCATION",
-            help="Look in this folder or release, such as promptsource-0.2.3. [default: the "
-            "experiment's locations]",
-        ),
-    ] = None,
-    copy: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="Copy the template of this name to the dataset given with --to.",
-        ),
-    ] = None,
-    to: Annotated[
-        str | None, typer.Option(metavar="DATASET", help="The dataset that gets the copy.")
-    ] = None,
-    name: Annotated[
-        str | None,
-        typer.Option("--as", metavar="NAME", help="The copy's name. [default: the same]"),
-    ] = None,
-    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
-    as_json: JsonOption = False,
+    dataset: str | None = None,
+    search: str | None = None,
+    location: str | None = None,
+    copy: str | None = None,
+    to: str | None = None,
+    name: str | None = None,
+    experiment: str | None = None,
+    as_json: bool = False,
 ) -> None:
     """List or search the templates of any dataset, or copy one to yours.
 
@@ -67,12 +44,22 @@ def templates(
       promptmix templates --search "movie review"
       promptmix templates imdb --from promptsource-0.1.0 \\
         --copy "Reviewer Enjoyment" --to reviews -e my.csv
+
+    Args:
+        dataset: Such as imdb, glue/mrpc, glue or a glob. [default: list the datasets]
+        search: Show only templates with all these words, ignoring case.
+        location: Look in this folder or release, such as promptsource-0.2.3. [default: the
+            experiment's locations]
+        copy: Copy the template of this name to the dataset given with `to`.
+        to: The dataset that gets the copy.
+        name: The copy's name. [default: the same]
     """
     if copy is not None and to is None:
         raise typer.BadParameter("it needs --to DATASET.", param_hint="--copy")
     if copy is None and (to is not None or name is not None):
         raise typer.BadParameter("it needs --copy NAME.", param_hint="--to" if to else "--as")
-    files, dataset = ExperimentFiles.read(experiment), dataset and dataset.rstrip("/")
+    files = ExperimentFiles.read(experiment or experiment_by_default())
+    dataset = dataset and dataset.rstrip("/")
     if location:
         libraries = [TemplateLibrary([location], Path.cwd())]
     else:

@@ -1,78 +1,11 @@
-import inspect
 import re
-from collections.abc import Iterator
-from typing import Annotated, Any
 
 import typer
 
 from ..api import train as api
 from ..training.counts import LOST, padding_share
-from ..training.options import OPTIONS_HELP, option_parameters
-from .options import (
-    DEFAULT_EXPERIMENT,
-    ExperimentOption,
-    JsonOption,
-    MixtureArgument,
-    load_experiment,
-)
-from .output import counted, print_json, print_table, say, say_verbatim
-
-_METAVARS = {int: "N", int | None: "N", float | None: "X", str: "DIR", str | None: "NAME"}
-# Options that are written in another form than in Python.
-_FORMS: dict[str, tuple[Any, str]] = {
-    "row_lengths": (str | None, "N,N"),
-    "eval": (list[str] | None, "NAME"),
-}
-
-
-def train(
-    name: MixtureArgument,
-    *,
-    experiment: ExperimentOption = DEFAULT_EXPERIMENT,
-    as_json: JsonOption = False,
-    **options: Any,
-) -> None:
-    """Fine-tune a decoder-only model or a T5 on a mixture.
-
-    Run the same command again to resume from the latest checkpoint, or with more --steps to go
-    further. Score the result with `promptmix eval --model DIR`. For a T5, the experiment needs
-    the model's vocabulary; the sample has its own, so the second example sets T5's:
-
-    \b
-      promptmix train sample_train -e sample --length 256 --steps 20 \\
-          --model HuggingFaceTB/SmolLM2-135M-Instruct --out runs/chat
-      PROMPTMIX_VOCABULARY=t5 promptmix train sample_train -e sample \\
-          --model google-t5/t5-small --out runs/first --steps 20
-    """
-    if text := options["row_lengths"]:
-        options["row_lengths"] = _two_lengths(text)
-    result = api.train(name, load_experiment(experiment), **options)
-    if result.is_main_process and as_json:
-        print_json(result.to_json())
-    elif result.is_main_process:
-        _print_summary(result, options["out"])
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
-def _flags() -> Iterator[inspect.Parameter]:
-    """A flag for each of the function's options, with the same help."""
-    entries = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", OPTIONS_HELP, re.MULTILINE)
-    helps = {name: " ".join(text.split()) for name, text in entries}
-    for parameter in option_parameters():
-        name, kind = parameter.name, parameter.annotation
-        kind, metavar = _FORMS.get(name, (kind, _METAVARS.get(kind)))
-        text = re.sub(r"`(\w+)`", lambda match: _flag(match[1]), helps.get(name, ""))
-        text += " May be repeated." * (kind == list[str] | None)
-        # A switch that is simply off needs no --no- form.
-        flag = typer.Option(*[_flag(name)] * (kind is bool), help=text, metavar=metavar)
-        yield parameter.replace(annotation=Annotated[kind, flag])
-
-
-_name, *_shared, _ = inspect.signature(train).parameters.values()
-train.__signature__ = inspect.Signature([_name, *_flags(), *_shared])  # type: ignore[attr-defined]
+from .flags import Flag, prints
+from .output import counted, print_table, say, say_verbatim
 
 
 def _two_lengths(text: str) -> list[int]:
@@ -104,7 +37,20 @@ def _print_counts(counts: dict[str, int]) -> None:
     print_table(title, ["Side", ">Tokens", ">Padding", ">Truncated examples"], rows)
 
 
-def _print_summary(result: api.TrainResult, out: str) -> None:
+@prints(api.train, row_lengths=Flag(metavar="N,N", kind=str, parse=_two_lengths))
+def train(result: api.TrainResult) -> None:
+    """Fine-tune a decoder-only model or a T5 on a mixture.
+
+    Run the same command again to resume from the latest checkpoint, or with more --steps to go
+    further. Score the result with `promptmix eval --model DIR`. For a T5, the experiment needs
+    the model's vocabulary; the sample has its own, so the second example sets T5's:
+
+    \b
+      promptmix train sample_train -e sample --length 256 --steps 20 \\
+          --model HuggingFaceTB/SmolLM2-135M-Instruct --out runs/chat
+      PROMPTMIX_VOCABULARY=t5 promptmix train sample_train -e sample \\
+          --model google-t5/t5-small --out runs/first --steps 20
+    """
     counts = result.counts
     _print_counts(counts)
     if counts["overflow"]:
@@ -124,4 +70,4 @@ def _print_summary(result: api.TrainResult, out: str) -> None:
             ),
         )
     say(f"Training loss of step {result.steps:,} alone: {result.loss:.4f}")
-    say_verbatim(f"The model is in {out}.")
+    say_verbatim(f"The model is in {result.out}.")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+from ..errors import stopped_tasks
 from ..results import Table
 from .metrics import Truth, score_predictions, score_rankings
 from .split import EvalSplit
@@ -110,6 +111,13 @@ class Results(Table):
     def datasets(self) -> list[DatasetResult]:
         """One for each pool, in the same order."""
         return [_summarise(*each) for each in self.pools.items()]
+
+    @property
+    def is_main_process(self) -> bool:
+        return bool(self.tasks or self.failures)
+
+    def all_errors(self) -> list[str]:
+        return stopped_tasks(self.failures.values())
 
     def summary(self) -> str:
         medians = [f"{each.dataset} {each.metric} {each.median:.1f}" for each in self.datasets[:3]]

@@ -32,8 +32,6 @@ def given_limits(
                 f"{option(LENGTH_OPTIONS[side], limit)} has no effect in the format {kind}. "
                 f"Use {right}."
             )
-        if limit < 1:
-            raise UsageError(f"{option(LENGTH_OPTIONS[side], limit)} is too short. Give 1 or more.")
     return limits
 
 

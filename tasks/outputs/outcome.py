@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast
 
+from ..errors import stopped_tasks
 from ..examples.planner import Failure, TaskSplit
 from ..experiment.specs import TaskSpec
 from ..results import Table
@@ -78,6 +79,9 @@ class Outcome(Table):
     failures: list[Failure]
     skipped: list[Failure]
     warnings: list[str]
+
+    def all_errors(self) -> list[str]:
+        return stopped_tasks(each["error"] for each in self.payload()["failures"])
 
     def summary(self) -> str:
         examples = sum(each.counts.examples for each in self.splits)

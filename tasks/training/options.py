@@ -1,19 +1,12 @@
 """What a user can set. The command's flags and the function's keywords are both made from this."""
 
-import inspect
-import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal, Self, get_type_hints
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-import msgspec
-
-from ..errors import UsageError, option, suggest
+from ..errors import UsageError, option
+from ..option_types import NonNegative, Pair, Positive
 from ..vocabulary.spec import PromptFormat
-
-Positive = Annotated[int, msgspec.Meta(ge=1)]
-NonNegative = Annotated[int, msgspec.Meta(ge=0)]
-Pair = Annotated[list[Positive], msgspec.Meta(min_length=2, max_length=2)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,32 +108,3 @@ class TrainOptions:
     def __post_init__(self) -> None:
         if self.eval and not self.eval_every:
             raise UsageError(f"{option('eval')} needs an {option('eval_every')} above 0.")
-
-    @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
-        """Checks each value against its option's type and range."""
-        if isinstance(name := keywords.get("eval"), str):
-            keywords = {**keywords, "eval": [name]}
-        return cls(**{name: _checked(name, value) for name, value in keywords.items()})
-
-
-# The entries under "Args:". Python's -OO removes them.
-OPTIONS_HELP = (inspect.getdoc(TrainOptions) or "").partition("Args:")[2]
-_TYPES = {field.name: field.type for field in fields(TrainOptions)}
-
-
-def option_parameters() -> list[inspect.Parameter]:
-    """The options as keyword parameters, with plain types."""
-    plain, parameters = get_type_hints(TrainOptions), inspect.signature(TrainOptions).parameters
-    return [parameter.replace(annotation=plain[name]) for name, parameter in parameters.items()]
-
-
-def _checked(name: str, value: Any) -> Any:
-    if name not in _TYPES:
-        raise TypeError(f"train has no option {name!r}. {suggest(name, _TYPES)}")
-    plain = os.fspath(value) if isinstance(value, os.PathLike) else value
-    plain = plain.tolist() if hasattr(plain, "tolist") else plain  # NumPy's numbers.
-    try:
-        return msgspec.convert(plain, _TYPES[name])
-    except msgspec.ValidationError as error:
-        raise UsageError(f"{option(name, plain)} is not valid. {error}.") from None

@@ -33,7 +33,7 @@ def test_a_plan_as_a_table(write_experiment):
     [
         (None, {"examples": 5}, "examples= needs a mixture"),
         ("sample_train", {"against": "a", "padding": True}, "padding= cannot be used with against"),
-        ("sample_train", {"examples": 0}, "examples=0 is too few"),
+        ("sample_train", {"examples": 0}, "examples=0 is not valid"),
         ("sample_train", {"length": 9}, "length=9 has no effect"),
     ],
 )

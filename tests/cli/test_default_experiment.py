@@ -3,6 +3,7 @@ import re
 import pytest
 import typer
 
+import promptmix
 from promptmix.cli.app import app
 from promptmix.registry.t5_launcher import split_arguments
 
@@ -34,13 +35,17 @@ def test_a_wrong_variable_is_named(cli, monkeypatch, command):
     assert re.search("PROMPTMIX_EXPERIMENT is 'gone.csv': .* no such sheet", error)
 
 
-@pytest.mark.parametrize(
-    "default", [lambda: chosen("plan")["experiment"], lambda: split_arguments([])[0]]
-)
-def test_the_sheet_in_this_folder_comes_before_d4(tmp_path, monkeypatch, default):
+def test_the_sheet_in_this_folder_comes_before_d4(cli, write_experiment, tmp_path, monkeypatch):
+    def defaults():
+        return cli("plan").out.partition(":")[0], promptmix.plan().experiment.name, t5_default()
+
+    def t5_default():
+        return split_arguments([])[0].removesuffix(".csv")
+
     monkeypatch.chdir(tmp_path)
-    assert default() == "d4"
-    (tmp_path / "experiment.csv").touch()
-    assert default() == "experiment.csv"
-    monkeypatch.setenv("PROMPTMIX_EXPERIMENT", "t0")
-    assert default() == "t0"
+    assert defaults() == ("d4",) * 3
+    write_experiment().rename("experiment.csv")
+    (tmp_path / "mine.toml").rename("experiment.toml")
+    assert defaults() == ("experiment",) * 3
+    monkeypatch.setenv("PROMPTMIX_EXPERIMENT", "sample")
+    assert defaults() == ("sample",) * 3

@@ -137,7 +137,7 @@ def test_start_up_lines_are_shown_only_if_the_import_fails(capfd):
 def test_plan_refuses_a_length_with_against(cli, sheet, flag):
     result = cli("plan", "train", "--against", "few", flag, 64, "-e", sheet)
     assert result.status == 2
-    assert f"{flag}: it cannot be used with --against" in result.err
+    assert f"{flag} cannot be used with --against" in result.err
 
 
 def test_init_suggests_a_task_that_exists(cli, tmp_path):

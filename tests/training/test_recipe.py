@@ -6,6 +6,7 @@ import pytest
 import typer
 
 import promptmix
+from promptmix.api.command import checked
 from promptmix.cli.app import app
 from promptmix.training.options import TrainOptions
 from promptmix.training.recipe import T5Recipe
@@ -13,7 +14,9 @@ from promptmix.training.state import Evaluation
 
 
 def recipe(**options):
-    return T5Recipe.from_options(TrainOptions.from_keywords({"out": "x", "steps": 1} | options))
+    return T5Recipe.from_options(
+        TrainOptions(out="x", steps=1, **checked(promptmix.train, options))
+    )
 
 
 def test_the_t0_preset_and_options_that_win_over_it():
@@ -30,8 +33,8 @@ def test_the_t0_preset_and_options_that_win_over_it():
         ({"preset": "t00"}, "Did you mean 't0'"),
         ({"dropout": 1.0}, "dropout= is 1.0"),
         ({"learning_rate": float("nan")}, "learning_rate= is nan"),
-        ({"batch_size": 0}, "batch_size=0 is not valid. Expected `int` >= 1"),
-        ({"batch_size": "8"}, 'batch_size="8" is not valid. Expected `int'),
+        ({"batch_size": 0}, "batch_size=0 is not valid. Expected int >= 1"),
+        ({"batch_size": "8"}, 'batch_size="8" is not valid. Expected int'),
         ({"optimizer": "sgd"}, 'optimizer="sgd" is not valid'),
         ({"row_lengths": [300]}, "is not valid"),
         ({"eval": "x", "eval_every": 0}, "eval= needs an eval_every= above 0"),

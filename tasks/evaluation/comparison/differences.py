@@ -80,6 +80,9 @@ class ArmComparison(Table):
         """The rows of a table: each dataset, and their mean if there are several."""
         return [*self.datasets, self.overall] if self.datasets[1:] else self.datasets
 
+    def all_errors(self) -> list[str]:
+        return list(self.failures.values())
+
     def summary(self) -> str:
         found = (
             f"{each.arm} {each.difference:+.1f} [{each.low:+.1f}, {each.high:+.1f}]"

@@ -1,36 +1,52 @@
-"""What `prepare`, `cache` and `export` print when they end."""
-
-from __future__ import annotations
+"""The commands that write examples ahead of time."""
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .output import counted, fail_on_stopped_tasks, print_json, reasons, say, warn
+from ..api import writing as api
+from ..experiment.specs import TaskSpec
+from ..outputs.outcome import Outcome, WrittenSplit
+from .flags import Flag, prints
+from .output import counted, reasons, say
 from .task_table import print_task_table
-
-if TYPE_CHECKING:
-    from ..experiment.specs import TaskSpec
-    from ..outputs.outcome import Outcome, WrittenSplit
 
 _COUNTED = ("clipped", "fitted", "impossible", "unlabelled")
 
 
-def print_outcome(outcome: Outcome, verb: str, as_json: bool) -> None:
-    """Exits with status 1 after the summary if any task failed."""
-    for warning in outcome.warnings:
-        warn(warning)
-    described = outcome.to_json()
-    if as_json:
-        print_json(described)
-    else:
-        if outcome.splits:
-            _print_tasks(described["tasks"], verb, {x.name: x.task for x in outcome.splits})
-        for line in dict.fromkeys(filter(None, map(_clips_line, outcome.splits))):
-            say(line)
-        for reason, count in Counter(item.message for item in outcome.skipped).items():
-            say(f"Skipped {counted(count, 'task')}: {reason}")
-    fail_on_stopped_tasks(failure["error"] for failure in described["failures"])
+@prints(api.prepare)
+def prepare(outcome: Outcome) -> None:
+    """Render and tokenise tasks ahead of time, so that they are read faster.
+
+    They are kept in the store, under PROMPTMIX_HOME. Only what is missing or changed is done.
+    """
+    _print_outcome(outcome, "Prepared")
+
+
+@prints(api.cache, beam=Flag(metavar="OPTIONS"), prefix=Flag(metavar="TEXT"))
+def cache(outcome: Outcome) -> None:
+    """Write tasks in seqio's cache format.
+
+    Only what is missing or changed is written. With --split, a task's other splits in the folder
+    stay if they are whole and current, and are otherwise removed with a warning. With a model, the
+    cache is for tasks that are registered with that model's tokens.
+    """
+    _print_outcome(outcome, "Cached")
+
+
+@prints(api.export)
+def export(outcome: Outcome) -> None:
+    """Write tasks as Parquet or JSON Lines, for datasets.load_dataset."""
+    _print_outcome(outcome, "Exported")
+
+
+def _print_outcome(outcome: Outcome, verb: str) -> None:
+    if outcome.splits:
+        _print_tasks(outcome.records(), verb, {x.name: x.task for x in outcome.splits})
+    for line in dict.fromkeys(filter(None, map(_clips_line, outcome.splits))):
+        say(line)
+    for reason, count in Counter(item.message for item in outcome.skipped).items():
+        say(f"Skipped {counted(count, 'task')}: {reason}")
 
 
 def _clips_line(written: WrittenSplit) -> str | None:
