@@ -18,10 +18,8 @@ from ..errors import ExperimentError, SourceError, TemplateError
 from ..examples.fingerprints import digest, recipe
 from ..examples.index.batches import sample_rows
 from ..examples.lazy import LazySplit
-from ..examples.planner import open_splits
 from ..examples.text import Examples, read_batch
-from ..experiment.rates import task_rates
-from ..experiment.specs import Experiment, MixtureSpec
+from ..experiment.specs import Experiment
 from ..prompts.rows import RowBatch
 from ..randomness import derive_key
 from ..sources.records import recall, record_path, remember_if_possible
@@ -78,16 +76,6 @@ def pass_gate(
     if refusals := _unaccepted(experiment, findings):
         require_known_codes(experiment)  # A wrong one may be meant to accept these.
         raise ExperimentError(_explain(experiment, refusals))
-
-
-def pass_mixture_gate(
-    experiment: Experiment, mixture: MixtureSpec, split: str, *, text_only: bool = False
-) -> None:
-    """As `pass_gate`. It counts no rows, since a fault that drops them all makes a rate of 0."""
-    if tasks := [task for task in mixture.tasks if task.dataset.gated]:
-        rates = task_rates(mixture, lambda *_: 1)
-        opened = open_splits([task for task in tasks if rates[task.name]], split)
-        pass_gate(experiment, [each.lazy for each in opened.splits], text_only=text_only)
 
 
 def gate_warnings(experiment: Experiment, split: LazySplit) -> list[str]:

@@ -68,6 +68,12 @@ def task_shares(mixture: MixtureSpec, count: RowCounter = count_rows) -> dict[st
     return shares_of(mixture, task_rates(mixture, count))
 
 
+def drawable_tasks(mixture: MixtureSpec) -> list[TaskSpec]:
+    """The tasks to which no setting gives the rate 0, by name. It counts no rows."""
+    rates = task_rates(mixture, lambda *_: 1)
+    return sorted((task for task in mixture.tasks if rates[task.name]), key=lambda task: task.name)
+
+
 def shares_of(mixture: MixtureSpec, rates: dict[str, float]) -> dict[str, float]:
     total = sum(rates.values())
     if rates and not total:

@@ -1,14 +1,12 @@
 """The tasks of a mixture, each read from the store if it is there and else made on demand."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ..errors import TemplateError
 from ..examples.features import export_columns, feature_schema
 from ..examples.index.drop_warnings import drop_warnings
 from ..examples.lazy import LazySplit, index_splits
-from ..examples.planner import Failure, open_splits
+from ..examples.planner import Failure, OpenedSplits
 from ..examples.split import Split
 from ..examples.twins import TwinSplit
 from ..experiment.specs import TaskSpec
@@ -41,18 +39,16 @@ class Member:
         return stored.before(row, len(self.lazy.rows))
 
 
-def open_members(
-    tasks: Sequence[TaskSpec], split: str, use_store: bool
-) -> tuple[list[Member], list[str]]:
+def open_members(opened: OpenedSplits, use_store: bool) -> tuple[list[Member], list[str]]:
     """The members and their warnings. One error lists all the tasks that cannot be opened."""
-    opened, members = open_splits(tasks, split), []
+    members = []
     for task, lazy in opened.splits:
         try:
             if (stored := find_stored(lazy) if use_store else None) is None:
                 _ = lazy.maker  # Compiles the template, so that its error is listed too.
             members.append(Member(task, lazy, stored))
         except TemplateError as error:
-            opened.failures.append(Failure(task, split, error))
+            opened.failures.append(Failure(task, lazy.name, error))
     opened.raise_failures()
     indexed = [member.lazy for member in members if _needs_index(member)]
     index_splits(indexed)

@@ -8,11 +8,12 @@ from typing import Self
 
 import numpy as np
 
-from ..checks.gate import pass_mixture_gate
+from ..checks.gate import pass_gate
 from ..errors import ExperimentError, first_few, option
 from ..examples.fingerprints import digest, recipe
 from ..examples.kinds.base import Format
-from ..experiment.rates import task_shares
+from ..examples.planner import open_splits
+from ..experiment.rates import drawable_tasks, task_shares
 from ..experiment.specs import Experiment, MixtureSpec
 from ..randomness import derive_key, permute, scramble
 from ..sources.arrow.reader import equal_runs
@@ -111,13 +112,15 @@ class MixtureOrder:
                 *(mixture.name, len(idle), first_few(idle)),
                 experiment.command("plan", mixture.name),
             )
-        if gated:
-            pass_mixture_gate(experiment, mixture, split, text_only=text_only)
-        shares = task_shares(mixture)
         # By name, so that the order of a sheet's rows does not matter.
-        tasks = sorted((task for task in mixture.tasks if shares[task.name]), key=lambda t: t.name)
+        opened = open_splits(tasks := drawable_tasks(mixture), split)
+        if gated:  # Before rows are counted: a fault that drops them all would make a rate of 0.
+            pass_gate(experiment, [each.lazy for each in opened.splits], text_only=text_only)
+        shares = task_shares(mixture)
+        tasks = [task for task in tasks if shares[task.name]]
+        opened.splits = [each for each in opened.splits if shares[each.task.name]]
         # Finding a stored split needs the vocabulary, which a text-only stream must not load.
-        found, warnings = open_members(tasks, split, use_store=not text_only)
+        found, warnings = open_members(opened, use_store=not text_only)
         if not skip_failing_rows:
             with advising_to_skip():
                 try_rows(found, 0)

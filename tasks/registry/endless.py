@@ -14,6 +14,7 @@ import seqio
 import tensorflow as tf
 
 from ..examples.features import AUDIO, SAMPLES, feature_schema
+from ..examples.planner import open_splits
 from ..mixing.blocks import BlockReader
 from ..mixing.failing_rows import try_rows
 from ..mixing.member import Member, open_members
@@ -48,7 +49,7 @@ def endless_dataset(
     for spec in tasks:
         check_lengths(spec, lengths)
     with LOCK:
-        members, warnings = open_members(list(tasks), split, use_store=True)
+        members, warnings = open_members(open_splits(list(tasks), split), use_store=True)
         for warning in warnings:
             _logger.warning("promptmix: %s", warning)
         runs = {m: m.examples_of(shard_rows(len(m.lazy.rows), shard)) for m in members}

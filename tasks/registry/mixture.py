@@ -8,8 +8,9 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
-from ..checks.gate import pass_mixture_gate
-from ..experiment.rates import needs_counting, task_rates
+from ..checks.gate import pass_gate
+from ..examples.planner import open_splits
+from ..experiment.rates import drawable_tasks, needs_counting, task_rates
 from ..experiment.specs import Experiment, MixtureSpec
 from .cache_records import count_by_caches
 from .endless import endless_dataset
@@ -57,7 +58,10 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
         rates: list[float],
         seed: int | None,
     ) -> tf.data.Dataset:
-        pass_mixture_gate(self._experiment, self.spec, str(given["split"]))
+        # Not only the tasks with a rate: a fault that drops every row makes a rate of 0.
+        gated = [task for task in drawable_tasks(self.spec) if task.dataset.gated]
+        opened = open_splits(gated, str(given["split"]))
+        pass_gate(self._experiment, [each.lazy for each in opened.splits])
         return endless_dataset(
             {task: rate for (task, _), rate in zip(chosen, rates, strict=True)},
             features=chosen[0][1],
