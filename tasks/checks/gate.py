@@ -22,7 +22,7 @@ from ..examples.text import Examples, read_batch
 from ..experiment.specs import Experiment
 from ..prompts.rows import RowBatch
 from ..randomness import derive_key
-from ..sources.records import recall, record_path, remember_if_possible
+from ..sources.records import read_cached, record_path, try_write_cached
 from ..vocabulary import Tokenizer, load_tokenizer
 from .acceptance import mark_accepted, require_known_codes
 from .arrays import texts_in
@@ -89,13 +89,13 @@ def _refusals(experiment: Experiment, splits: list[LazySplit], text_only: bool) 
     first, accepted = splits[0], [(entry.code, entry.glob) for entry in experiment.accepted]
     key = (first.task.dataset.label, first.name, first.rows.fingerprint, accepted, text_only)
     path = record_path("gate", _VERSION, *key)
-    passed = known if isinstance(known := recall(path), dict) else {}
+    passed = known if isinstance(known := read_cached(path), dict) else {}
     recipes = {s.task.name: digest(recipe(s.task, text_only=text_only)) for s in splits}
     if not (new := [s for s in splits if passed.get(s.task.name) != recipes[s.task.name]]):
         return []
     refusals = _unaccepted(experiment, _faults(new, text_only))
     if not refusals:
-        remember_if_possible(path, passed | recipes)
+        try_write_cached(path, passed | recipes)
     return refusals
 
 

@@ -72,8 +72,8 @@ def changed_while_read(path: Path | str) -> SourceError:
 def _settled_hash(path: Path, stamp: Stamp) -> str:
     if stamp.size <= _ALWAYS_HASH_BYTES:
         return hash_file(path)
-    note = record_path("hashes", str(path), stamp.inode, stamp.size, stamp[2:])
-    return cached(note, lambda: hash_file(path))
+    record = record_path("hashes", str(path), stamp.inode, stamp.size, stamp[2:])
+    return cached(record, lambda: hash_file(path))
 
 
 def _stamp(path: Path) -> Stamp:

@@ -15,7 +15,7 @@ from .contents import content_hash, unchanged
 from .formats import JSON_SUFFIXES, reader
 from .formats.options import ReadOptions
 from .layout import suffix_of
-from .records import recall, record_path
+from .records import read_cached, record_path
 
 _log = logging.getLogger("promptmix")
 
@@ -38,8 +38,8 @@ def arrow_copies(paths: Sequence[Path], options: ReadOptions) -> list[ArrowFile]
         first, *others = (copy.schema for copy in copies)
         same_columns = all(set(other.names) == set(first.names) for other in others)
         if same_columns and any(other != first for other in others):
-            note = record_path("copies", "together", [copy.fingerprint for copy in copies])
-            return [_converted(note, paths, hashes, options)]
+            record = record_path("copies", "together", [copy.fingerprint for copy in copies])
+            return [_converted(record, paths, hashes, options)]
     return copies
 
 
@@ -47,8 +47,8 @@ def _copy_of(path: Path, content: str, options: ReadOptions) -> ArrowFile:
     suffix = suffix_of(path)
     options = options.for_format(suffix)
     key = (suffix, content, *options.stated().items())
-    fingerprint, note = name_of_copy(key, lambda: _has_paired_quotes(path, content))
-    return replace(_converted(note, [path], [content], options), fingerprint=fingerprint)
+    fingerprint, record = name_of_copy(key, lambda: _has_paired_quotes(path, content))
+    return replace(_converted(record, [path], [content], options), fingerprint=fingerprint)
 
 
 def _has_paired_quotes(path: Path, content: str) -> bool:
@@ -56,20 +56,20 @@ def _has_paired_quotes(path: Path, content: str) -> bool:
         return bool(reader("csv").has_paired_quotes(path))
 
 
-def kept_copy(note: Path, batches: Iterable[pa.RecordBatch], origin: str) -> ArrowFile:
-    """The copy that `note` describes. If there is none, it is written from `batches`."""
+def kept_copy(record: Path, batches: Iterable[pa.RecordBatch], origin: str) -> ArrowFile:
+    """The copy that `record` describes. If there is none, it is written from `batches`."""
 
     def write() -> list[ArrowFile]:
-        target = note.with_suffix(".arrow")
-        if recall(note) and target.exists():
+        target = record.with_suffix(".arrow")
+        if read_cached(record) and target.exists():
             _log.warning("%s, the copy of %s, is damaged, and is made again.", target, origin)
-        return [ArrowFile.write(target, batches, note.stem, origin)]
+        return [ArrowFile.write(target, batches, record.stem, origin)]
 
-    return kept_files(note, write)[0]
+    return kept_files(record, write)[0]
 
 
 def _converted(
-    note: Path, paths: Sequence[Path], hashes: Sequence[str], options: ReadOptions
+    record: Path, paths: Sequence[Path], hashes: Sequence[str], options: ReadOptions
 ) -> ArrowFile:
     def batches() -> Iterator[pa.RecordBatch]:
         with unchanged(paths, hashes):
@@ -77,7 +77,7 @@ def _converted(
             is_large = sum(path.stat().st_size for path in paths) > _SHOW_PROGRESS_BYTES
             yield from _with_progress(paths[0], read) if is_large else read
 
-    return kept_copy(note, batches(), ", ".join(map(str, paths)))
+    return kept_copy(record, batches(), ", ".join(map(str, paths)))
 
 
 def _with_progress(path: Path, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

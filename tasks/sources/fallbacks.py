@@ -11,7 +11,7 @@ from ..errors import SourceError
 from .facts import Repairs
 from .hub import HubDataset
 from .hub_failures import MissingDatasetError
-from .records import recall, record_path, remember, warn_once
+from .records import read_cached, record_path, warn_once, write_cached
 
 if TYPE_CHECKING:
     from .rows import Rows
@@ -68,7 +68,7 @@ class OnHub:
             except MissingDatasetError as error:
                 problems.append(str(error))
             else:
-                remember(self._note(), str(copy))
+                write_cached(self._record(), str(copy))
                 return rows
         raise MissingDatasetError(" ".join(problems))
 
@@ -88,14 +88,14 @@ class OnHub:
         whose = "the" if copy.owner == self.dataset.owner else "a third party's"
         warn_once(
             f"promptmix: {self.dataset} was missing, so its rows come from {whose} copy {copy}. "
-            f"To try it again, delete {self._note()}."
+            f"To try it again, delete {self._record()}."
         )
         return rows
 
     def _mismatch(self, copy: HubDataset, difference: str) -> SourceError:
         problem = f"{copy} cannot stand in for {self.dataset}: {difference}."
         if self._chosen():
-            problem += f" Delete {self._note()} to try the other repositories."
+            problem += f" Delete {self._record()} to try the other repositories."
         return MissingDatasetError(problem)
 
     def _may_read(self, copy: HubDataset) -> bool:
@@ -103,9 +103,9 @@ class OnHub:
 
     def _chosen(self) -> HubDataset | None:
         allowed = filter(self._may_read, self.fallbacks)
-        return next((copy for copy in allowed if str(copy) == recall(self._note())), None)
+        return next((copy for copy in allowed if str(copy) == read_cached(self._record())), None)
 
-    def _note(self) -> Path:
+    def _record(self) -> Path:
         return record_path("fallbacks", *astuple(self.dataset))
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import SourceError, suggest
 from .hub_failures import USE_FILES, MissingDatasetError, ask_hub
-from .records import recall, record_path, remember, rows_digest
+from .records import read_cached, record_path, rows_digest, write_cached
 
 if TYPE_CHECKING:
     from .arrow.file import ArrowFile
@@ -59,11 +59,11 @@ class HubDataset:
     def is_downloaded(self, split: str) -> bool:
         from .arrow.file import whole_files
 
-        known = recall(self._listing_note())
+        known = read_cached(self._listing_record())
         if not known:
             return False
-        note = record_path("hub", self.repository, self.config, known["commit"], split)
-        return bool(whole_files(note))
+        record = record_path("hub", self.repository, self.config, known["commit"], split)
+        return bool(whole_files(record))
 
     def download(self, split: str) -> list["ArrowFile"]:
         """The Arrow files of one split, in the cache of `datasets`."""
@@ -76,10 +76,10 @@ class HubDataset:
                 "Correct `splits` in the experiment's settings, or pin an older revision."
             )
         key = (self.repository, self.config, listing.commit, split)
-        note = record_path("hub", *key)
+        record = record_path("hub", *key)
         # If there is a record and its files are not whole, the cache was damaged since.
-        load = partial(self._load, listing, split, rows_digest(*key), afresh=note.exists())
-        return kept_files(note, partial(ask_hub, str(self), load))
+        load = partial(self._load, listing, split, rows_digest(*key), afresh=record.exists())
+        return kept_files(record, partial(ask_hub, str(self), load))
 
     def _load(self, listing: _Listing, split: str, key: str, afresh: bool) -> list["ArrowFile"]:
         import datasets
@@ -93,7 +93,7 @@ class HubDataset:
         except RevisionNotFoundError as error:
             raise SourceError(
                 f"{self}: the Hub no longer has the commit {listing.commit}, which earlier runs "
-                f"read. Delete {self._listing_note()} to use the latest commit."
+                f"read. Delete {self._listing_record()} to use the latest commit."
             ) from error
         # Naming the files keeps `datasets` from downloading the other splits as well. It then
         # ignores the types and class names on the dataset's card, so they are passed along.
@@ -112,14 +112,14 @@ class HubDataset:
             raise SourceError(f"{self}: the split {split!r} has no rows. Use another.")
         return [ArrowFile.index(path, key) for path in paths]
 
-    def _listing_note(self) -> Path:
+    def _listing_record(self) -> Path:
         return record_path("revisions", *astuple(self))
 
     def _listing(self) -> _Listing:
-        if known := recall(self._listing_note()):
+        if known := read_cached(self._listing_record()):
             return _Listing(**known)
         listing = ask_hub(str(self), self._ask)
-        remember(self._listing_note(), vars(listing))
+        write_cached(self._listing_record(), vars(listing))
         return listing
 
     def _ask(self) -> _Listing:

@@ -17,7 +17,7 @@ from ..locks import cache_lock
 
 _Value = TypeVar("_Value")
 
-# Raise this when a note's layout changes, or when a file would be read into different rows.
+# Raise this when a record's layout changes, or when a file would be read into different rows.
 VERSION = 1
 
 
@@ -29,8 +29,8 @@ def record_path(kind: str, *key: Any) -> Path:
     return settings.home() / "rows" / f"v{VERSION}" / kind / f"{rows_digest(*key)}.json"
 
 
-def recall(path: Path) -> Any:
-    """The note, or None if it is missing or damaged and must be made again."""
+def read_cached(path: Path) -> Any:
+    """The record's value, or None if it is missing or damaged and must be made again."""
     try:
         return unseal(path.read_bytes())
     except OSError:
@@ -40,21 +40,21 @@ def recall(path: Path) -> Any:
         return None
 
 
-def remember(path: Path, value: Any) -> None:
+def write_cached(path: Path, value: Any) -> None:
     with _writing(path), atomic_path(path) as scratch:
         scratch.write_bytes(seal(value))
 
 
-def remember_if_possible(path: Path, value: Any) -> None:
-    """Like `remember`, but ignores a full or read-only disk. For records that only save time."""
+def try_write_cached(path: Path, value: Any) -> None:
+    """Like `write_cached`, but ignores a full or read-only disk. For records that only save time."""
     with suppress(SourceError):
-        remember(path, value)
+        write_cached(path, value)
 
 
 def cached(path: Path, compute: Callable[[], _Value]) -> _Value:
     """The record's value, which is computed and saved if there is none."""
-    if (value := recall(path)) is None:
-        remember_if_possible(path, value := compute())
+    if (value := read_cached(path)) is None:
+        try_write_cached(path, value := compute())
     return cast(_Value, value)
 
 
@@ -64,7 +64,7 @@ def warn_once(message: str) -> None:
 
 
 @contextmanager
-def making(path: Path) -> Iterator[None]:
+def record_lock(path: Path) -> Iterator[None]:
     """Locks a record, so that only one process does the work that it caches."""
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)

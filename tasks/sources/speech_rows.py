@@ -92,8 +92,8 @@ class _Listing:
             [entry.offset, *((numbers[item.path], item.duration) for item in _normal_first(entry))]
             for entry in entries
         ]
-        note = record_path("hashes", self._origin, rows_digest(list(self._stamps.values())))
-        contents = cached(note, self._hash_files)
+        record = record_path("hashes", self._origin, rows_digest(list(self._stamps.values())))
+        contents = cached(record, self._hash_files)
         self.audio_fingerprint = rows_digest(contents, clips, options.trim_silence)
         self.values_fingerprint = rows_digest(list(map(_values, entries)))
 
@@ -101,8 +101,8 @@ class _Listing:
         values = ((_values(entry), 0) for entry in self.manifest.entries)
         # 0.2.0 merged the keys of JSON values, so its copy cannot be reused.
         marks = ["as written"] if self.shape.has_json else []
-        note = record_path("copies", "manifest", self.values_fingerprint, *marks)
-        return [kept_copy(note, self.shape.batches(values), self._origin)]
+        record = record_path("copies", "manifest", self.values_fingerprint, *marks)
+        return [kept_copy(record, self.shape.batches(values), self._origin)]
 
     def is_current(self) -> bool:
         return not self.changed(self._stamps)

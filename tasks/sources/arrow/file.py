@@ -17,7 +17,7 @@ from ...errors import StoreError
 from ...files import atomic_path
 from ...manifest import FileEntry
 from ...verifying import Verdict, verify_file
-from ..records import making, recall, remember
+from ..records import read_cached, record_lock, write_cached
 
 _CONTINUATION = -1
 
@@ -64,18 +64,18 @@ class ArrowFile:
         return cls(path, fingerprint, path.stat().st_size, offsets, lengths, checksum, origin)
 
     @classmethod
-    def listed_in(cls, note: Path) -> list["ArrowFile"]:
+    def listed_in(cls, record: Path) -> list["ArrowFile"]:
         """The files of a record, whether or not they are there. Empty if it cannot be read."""
-        records = recall(note)
+        entries = read_cached(record)
         try:
             return [
-                cls(**{**record, "path": note.parent / record["path"]})
-                for record in (records if isinstance(records, list) else [records])
+                cls(**{**entry, "path": record.parent / entry["path"]})
+                for entry in (entries if isinstance(entries, list) else [entries])
             ]
         except (TypeError, KeyError):
             return []
 
-    def to_record(self, folder: Path) -> dict[str, Any]:
+    def to_entry(self, folder: Path) -> dict[str, Any]:
         # Relative where possible, so that PROMPTMIX_HOME can be moved to another machine.
         path = self.path.name if self.path.parent == folder else str(self.path)
         return {each.name: getattr(self, each.name) for each in fields(self)} | {"path": path}
@@ -147,20 +147,20 @@ class UnreadableFileError(StoreError):
         return f"Cannot read {self.file.path} ({self.cause})."
 
 
-def whole_files(note: Path) -> list[ArrowFile]:
+def whole_files(record: Path) -> list[ArrowFile]:
     """The files of a record. Empty if any is missing, truncated or damaged at its start."""
     try:
-        return [file for file in ArrowFile.listed_in(note) if file.schema is not None]
+        return [file for file in ArrowFile.listed_in(record) if file.schema is not None]
     except UnreadableFileError:
         return []
 
 
-def kept_files(note: Path, make: Callable[[], list[ArrowFile]]) -> list[ArrowFile]:
+def kept_files(record: Path, make: Callable[[], list[ArrowFile]]) -> list[ArrowFile]:
     """The files of a record. Unless they are whole, one process makes and records them."""
-    if files := whole_files(note):
+    if files := whole_files(record):
         return files
-    with making(note):
-        if not (files := whole_files(note)):
+    with record_lock(record):
+        if not (files := whole_files(record)):
             files = make()
-            remember(note, [file.to_record(note.parent) for file in files])
+            write_cached(record, [file.to_entry(record.parent) for file in files])
         return files
