@@ -12,7 +12,7 @@ from ..experiment.specs import DatasetSpec
 from ..option_types import Names, listed
 from ..progress import status
 from ..results import Table
-from ..sources.hub_failures import MissingDatasetError
+from ..sources.hub.failures import MissingDatasetError
 from ..vocabulary import load_encoder, load_tokenizer
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from .command import command, open_experiment

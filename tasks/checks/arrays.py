@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..sources.arrow_types import is_list, is_text
+from ..sources.arrow.types import is_list, is_text
 from ..sources.json_columns import is_json, texts_within
 
 Mask = NDArray[np.bool_]

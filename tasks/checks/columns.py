@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from ..errors import SourceError
 from ..prompts.rows import match_columns
 from ..sources import Rows, Source
-from ..sources.arrow_types import is_list, is_text
+from ..sources.arrow.types import is_list, is_text
 from ..sources.json_columns import is_json
 
 MOST_CLASSES = 256

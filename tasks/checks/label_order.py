@@ -24,7 +24,7 @@ import pyarrow.compute as pc
 
 from ..prompts.jinja.labels import NUMBER
 from ..prompts.rows import match_columns
-from ..sources.arrow_types import is_text
+from ..sources.arrow.types import is_text
 from .batch import Batch
 from .checked_split import CheckedSplit
 from .columns import LONGEST_CLASS_BYTES, MOST_CLASSES

@@ -15,7 +15,7 @@ from jinja2 import nodes
 from ..errors import suggest
 from ..prompts.rows import match_columns
 from ..sources import Rows
-from ..sources.arrow_types import is_list, is_text
+from ..sources.arrow.types import is_list, is_text
 from ..sources.json_columns import is_json, python_values
 from .checked_split import CheckedSplit
 from .columns import has_json_key, has_nulls, other_splits

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..sources.arrow_types import is_list, is_text
+from ..sources.arrow.types import is_list, is_text
 from ..sources.json_columns import is_json, python_values
 from .jinja.nulls import fill_nulls
 from .nested import map_leaves

@@ -11,9 +11,9 @@ from typing import Any
 from .. import settings
 from ..errors import SourceError
 from .facts import facts_of, read_options_of, repairs_of
-from .fallbacks import OnHub
-from .hub import HubDataset
-from .places import DataFolder, FileOrFolder, LocalFiles, NamedFiles
+from .hub.dataset import HubDataset
+from .hub.place import OnHub
+from .local import DataFolder, FileOrFolder, LocalFiles, NamedFiles
 from .source import Source
 
 _PAIR = re.compile(r"\s*(\w[\w.-]*)\s*=\s*(.*?)\s*")

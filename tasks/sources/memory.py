@@ -13,14 +13,14 @@ import pyarrow as pa
 
 from ..errors import SourceError
 from .arrow.file import ArrowFile
-from .arrow_types import is_text
+from .arrow.types import is_text
 from .columns import class_names
 from .copies import kept_copy
 from .facts import Repairs
 from .formats.binary import empty_batch, plain_schema
-from .formats.json_shape import TOO_DEEP, Shape
+from .formats.json.shape import TOO_DEEP, Shape
 from .layout import SplitFiles
-from .places import LocalFiles
+from .local import LocalFiles
 from .records import record_path
 from .rows import Rows
 

@@ -46,7 +46,7 @@ def write_cached(path: Path, value: Any) -> None:
 
 
 def try_write_cached(path: Path, value: Any) -> None:
-    """Like `write_cached`, but ignores a full or read-only disk. For records that only save time."""
+    """Like `write_cached`, but ignores a full or read-only disk. For what only saves time."""
     with suppress(SourceError):
         write_cached(path, value)
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, cast
 
 from ..errors import SourceError
 from .facts import Repairs
-from .fallbacks import OnHub
+from .hub.place import OnHub
 from .layout import HELD_OUT_SPLITS
-from .places import LocalFiles
+from .local import LocalFiles
 
 if TYPE_CHECKING:
     from .rows import Rows

@@ -9,7 +9,7 @@ from ..errors import ExperimentError, SourceError
 from ..speech.options import OPTION_KEYS, SAMPLE_RATE, Perturbations, SpeechOptions
 from ..toml_file import TABLE
 from .facts import Repairs
-from .places import NamedFiles
+from .local import NamedFiles
 
 if TYPE_CHECKING:
     from .rows import Rows

@@ -16,7 +16,7 @@ from .arrow.file import ArrowFile
 from .contents import Stamp, changed_while_read, content_hash, hash_file, unchanged
 from .copies import kept_copy
 from .facts import Repairs
-from .formats.json_shape import Shape
+from .formats.json.shape import Shape
 from .records import cached, record_path, rows_digest
 from .rows import Rows
 from .speech import Manifests

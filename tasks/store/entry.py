@@ -9,9 +9,9 @@ from typing import TypeVar
 import pyarrow as pa
 
 from .. import settings
-from ..checked_file import blocks_checksum
 from ..files import LOCAL, Files
 from ..manifest import VERSIONS, FileEntry, Manifest, ManifestError
+from ..sources.arrow.checked_file import blocks_checksum
 from ..sources.arrow.file import ArrowFile
 from ..verifying import Check, verify_file
 from ..vocabulary.spec import PromptFormat

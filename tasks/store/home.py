@@ -5,11 +5,11 @@ from functools import partial
 from pathlib import Path
 
 from .. import settings
-from ..checked_file import SUMS_SUFFIX, kept_checksum
 from ..downloads import DAMAGED_SUFFIX
 from ..examples.index.files import unpack_index
 from ..files import PARTIAL_SUFFIX
 from ..manifest import FileEntry
+from ..sources.arrow.checked_file import SUMS_SUFFIX, kept_checksum
 from ..sources.arrow.file import ArrowFile
 from ..sources.records import record_path
 from ..verifying import Check, Verdict, folder_checks, left_overs, verify_sealed

@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from ..checked_file import SUMS_SUFFIX
 from ..errors import PromptmixError
 from ..examples.fingerprints import (
     AUDIO_RECIPE,
@@ -20,6 +19,7 @@ from ..examples.fingerprints import (
     split_fingerprint,
 )
 from ..experiment.specs import Experiment, TaskSpec
+from ..sources.arrow.checked_file import SUMS_SUFFIX
 from .inventory import CachedFile, Entry, list_entries, list_indexes, list_row_copies
 from .prepare import store_lock
 

@@ -22,7 +22,7 @@ import pytest
 import promptmix
 from promptmix.errors import SourceError
 from promptmix.sources import describe_source
-from promptmix.sources.hub_failures import MissingDatasetError
+from promptmix.sources.hub.failures import MissingDatasetError
 from promptmix.sources.json_columns import python_values
 
 COPY = "refs/convert/parquet"

@@ -12,7 +12,8 @@ from promptmix.prompts.rows import RowBatch
 from promptmix.sources import describe_source
 from promptmix.sources.copies import content_hash, kept_copy
 from promptmix.sources.facts import Repairs
-from promptmix.sources.formats import batching, json_file
+from promptmix.sources.formats import batching
+from promptmix.sources.formats.json import reader as json_file
 from promptmix.sources.json_columns import texts_within
 from promptmix.sources.records import record_path, rows_digest
 

@@ -12,13 +12,13 @@ import pytest
 
 import promptmix
 from promptmix import downloads
-from promptmix.checked_file import block_sums, checked_file, keep_sums
 from promptmix.checksums import seal, unseal
 from promptmix.downloads import seal_folder
 from promptmix.errors import PromptmixError, SourceError, StoreError
 from promptmix.examples.index import batches
 from promptmix.examples.lazy import LazySplit
 from promptmix.sources import contents, describe_source, speech_rows
+from promptmix.sources.arrow.checked_file import block_sums, checked_file, keep_sums
 from promptmix.sources.arrow.file import ArrowFile
 from promptmix.sources.formats import batching
 from promptmix.store.audio import find_audio

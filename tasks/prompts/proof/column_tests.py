@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...sources.arrow_types import is_list, is_text
+from ...sources.arrow.types import is_list, is_text
 from ...sources.json_columns import types_within
 from ..jinja.nulls import is_missing
 from ..rows import hide_separators

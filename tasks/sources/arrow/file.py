@@ -12,12 +12,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...checked_file import CheckedFile, blocks_checksum, checked_file, file_sums, keep_sums
 from ...errors import StoreError
 from ...files import atomic_path
 from ...manifest import FileEntry
 from ...verifying import Verdict, verify_file
 from ..records import read_cached, record_lock, write_cached
+from .checked_file import CheckedFile, blocks_checksum, checked_file, file_sums, keep_sums
 
 _CONTINUATION = -1
 

@@ -10,8 +10,8 @@ from types import ModuleType
 # The module for each suffix, which may be followed by .gz or .zst.
 SUFFIXES = {
     "parquet": "parquet",
-    "jsonl": "json_file",
-    "json": "json_file",
+    "jsonl": "json.reader",
+    "json": "json.reader",
     "csv": "delimited",
     "tsv": "delimited",
     "arrow": "arrow",

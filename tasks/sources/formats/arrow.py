@@ -8,7 +8,7 @@ import pyarrow as pa
 from ...errors import SourceError
 from .batching import BATCH_BYTES, BATCH_ROWS
 from .binary import check_expansion, empty_batch, plain_schema, unpacked
-from .json_shape import MAX_DEPTH, TOO_DEEP
+from .json.shape import MAX_DEPTH, TOO_DEEP
 from .options import ReadOptions
 from .tables import MAX_COLUMNS
 

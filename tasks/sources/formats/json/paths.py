@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...errors import SourceError, suggest
-from ..records import warn_once
-from .json_shape import MAX_DEPTH, TOO_DEEP
-from .options import AmbiguousFileError
+from ....errors import SourceError, suggest
+from ...records import warn_once
+from ..options import AmbiguousFileError
+from .shape import MAX_DEPTH, TOO_DEEP
 
 # SQuAD and Super-NaturalInstructions, whose other lists of objects are not rows.
 _KNOWN_PATHS = ("data.paragraphs.qas", "Instances")

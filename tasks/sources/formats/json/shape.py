@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from .batching import batched
-from .tables import MAX_COLUMNS
+from ..batching import batched
+from ..tables import MAX_COLUMNS
 
 MAX_DEPTH = 32
 

@@ -14,8 +14,8 @@ from typing import Any, BinaryIO
 
 from xxhash import xxh3_64_digest
 
-from .checksums import checksum
-from .files import atomic_path
+from ...checksums import checksum
+from ...files import atomic_path
 
 _log = logging.getLogger("promptmix")
 

@@ -6,15 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .. import settings
-from ..errors import SourceError
-from .facts import Repairs
-from .hub import HubDataset
-from .hub_failures import MissingDatasetError
-from .records import read_cached, record_path, warn_once, write_cached
+from ... import settings
+from ...errors import SourceError
+from ..facts import Repairs
+from ..records import read_cached, record_path, warn_once, write_cached
+from .dataset import HubDataset
+from .failures import MissingDatasetError
 
 if TYPE_CHECKING:
-    from .rows import Rows
+    from ..rows import Rows
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,6 @@ class OnHub:
 
 
 def _rows(dataset: HubDataset, split: str, repairs: Repairs) -> "Rows":
-    from .rows import Rows
+    from ..rows import Rows
 
     return Rows(f"{dataset}, split {split}", partial(dataset.download, split), repairs)

@@ -11,12 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..errors import SourceError, suggest
-from .hub_failures import USE_FILES, MissingDatasetError, ask_hub
-from .records import read_cached, record_path, rows_digest, write_cached
+from ...errors import SourceError, suggest
+from ..records import read_cached, record_path, rows_digest, write_cached
+from .failures import USE_FILES, MissingDatasetError, ask_hub
 
 if TYPE_CHECKING:
-    from .arrow.file import ArrowFile
+    from ..arrow.file import ArrowFile
 
 _PARQUET_COPY = "refs/convert/parquet"
 _COPY_FILE = re.compile(r"(?P<config>[^/]+)/(?P<split>[^/]+?)(?:-part\d+)?/\d{4}\.parquet")
@@ -57,7 +57,7 @@ class HubDataset:
         return tuple(self._listing().files)
 
     def is_downloaded(self, split: str) -> bool:
-        from .arrow.file import whole_files
+        from ..arrow.file import whole_files
 
         known = read_cached(self._listing_record())
         if not known:
@@ -67,7 +67,7 @@ class HubDataset:
 
     def download(self, split: str) -> list["ArrowFile"]:
         """The Arrow files of one split, in the cache of `datasets`."""
-        from .arrow.file import kept_files
+        from ..arrow.file import kept_files
 
         listing = self._listing()
         if split not in listing.files:
@@ -85,7 +85,7 @@ class HubDataset:
         import datasets
         from huggingface_hub.errors import RevisionNotFoundError
 
-        from .arrow.file import ArrowFile
+        from ..arrow.file import ArrowFile
 
         try:
             # With no network this fails at once; `datasets` would retry for a while.

@@ -14,12 +14,12 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
-from ...errors import SourceError
-from ...text_files import MAX_LINE_CHARACTERS, NOT_TEXT, open_text, read_lines
-from ..layout import suffix_of
-from .json_paths import Values, find_rows, rows_at
-from .json_shape import TOO_DEEP, Shape
-from .options import ReadOptions
+from ....errors import SourceError
+from ....text_files import MAX_LINE_CHARACTERS, NOT_TEXT, open_text, read_lines
+from ...layout import suffix_of
+from ..options import ReadOptions
+from .paths import Values, find_rows, rows_at
+from .shape import TOO_DEEP, Shape
 
 _WINDOW_CHARACTERS = 2**20
 # If the window ends inside a token such as `-Infinity`, the error points to the token's start.

@@ -1,0 +1,1 @@
+"""JSON and JSON Lines, with each value as it was written."""
