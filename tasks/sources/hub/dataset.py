@@ -57,11 +57,12 @@ class HubDataset:
         return tuple(self._listing().files)
 
     def is_downloaded(self, split: str) -> bool:
-        from ..arrow.file import whole_files
-
         known = read_cached(self._listing_record())
         if not known:
             return False
+        # Only now, so that a plan of datasets on the Hub does not load Arrow.
+        from ..arrow.file import whole_files
+
         record = record_path("hub", self.repository, self.config, known["commit"], split)
         return bool(whole_files(record))
 
