@@ -1,19 +1,21 @@
 """Asks a model for its answers. The ids, and the cut of a long input, are the task's `Format`'s."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from ..errors import EvaluationError, ModelError, option
+from ..errors import EvaluationError, ModelError, TemplateError, option
+from ..examples.arrays import IDS
 from ..examples.kinds.causal import CausalFormat
 from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for
 from ..experiment.specs import TaskSpec
 from ..models.backend import Advance, Backend, Request, Stop
 from ..models.options import check_positive
 from ..models.speech_model import SpeechModel
+from ..prompts.conversation import Conversation
 from ..vocabulary.tokenizer import Ids
 from .results import Answer
 from .run import Answerer
@@ -22,6 +24,19 @@ from .split import EvalExample, EvalSplit
 Model = Backend | SpeechModel
 # Room for a model that says more than the references do.
 LEAST_NEW_TOKENS = 256
+_ANY_ANSWER = "a"
+
+
+@dataclass
+class _Question:
+    """What a model reads of a row before it answers."""
+
+    row: int
+    # What the context is made again from, if it is too long.
+    conversation: Conversation
+    context: np.ndarray | list[int]
+    # By position, the choices that follow this context.
+    choices: dict[int, Ids]
 
 
 @dataclass(frozen=True)
@@ -57,13 +72,15 @@ def _answer(
     _check_model_suits_task(model, split.task)
     rows = [example.row for example in examples]
     if isinstance(model, SpeechModel):
-        heard = model.transcribe(map(split.audio, rows), answer_options.max_new_tokens, advance)
+        heard = model.transcribe(
+            map(split.reader.rows.audio, rows), answer_options.max_new_tokens, advance
+        )
         return [
             Answer(row, each.text, truncated=each.truncated, unfinished=each.unfinished)
             for row, each in zip(rows, heard, strict=True)
         ]
     return (_rank if split.task.score_eval else _generate)(
-        model, split, rows, answer_options, advance
+        model, split, examples, answer_options, advance
     )
 
 
@@ -76,69 +93,85 @@ def new_tokens_for(split: EvalSplit, positions: int | None = None) -> int:
 def _rank(
     model: Backend,
     split: EvalSplit,
-    rows: list[int],
+    examples: list[EvalExample],
     answer_options: AnswerOptions,
     advance: Advance,
 ) -> list[Answer]:
-    examples = split.encoded(rows, ["inputs", "choice_ids"])
-    choices = [
-        # An empty choice keeps its end token, which is all that it can be scored by.
-        [tuple(ids if answer_options.scores_end else ids[:-1] or ids) for ids in own]
-        for own in examples["choice_ids"].to_pylist()
-    ]
-    longest = [max(map(len, own)) for own in choices]
-    fitted, cut = _fit(model, split, examples, longest, answer_options)
-    requests = [
-        Request(context, room, tuple(ids[:room] for ids in own))
-        for (context, room), own in zip(fitted, choices, strict=True)
-    ]
-    scores = model.score(requests, advance)
-    return [
-        Answer(
-            rows[at],
-            scores=scores[at],
-            tokens=list(map(len, request.choices)),
-            truncated=cut[at] or request.room < longest[at],
-        )
-        for at, request in enumerate(requests)
-    ]
+    questions = list(_questions(split, examples))
+    if not answer_options.scores_end:
+        for each in questions:
+            # An empty choice keeps its end token, which is all that it can be scored by.
+            each.choices = {position: ids[:-1] or ids for position, ids in each.choices.items()}
+    longest = [max(map(len, each.choices.values())) for each in questions]
+    requests, truncated = _fit(model, split, questions, longest, answer_options)
+    scores = {example.row: [0.0] * len(example.truth.choices) for example in examples}
+    tokens = {example.row: [0] * len(example.truth.choices) for example in examples}
+    found = model.score(requests, advance)
+    for question, request, own in zip(questions, requests, found, strict=True):
+        for position, ids, score in zip(question.choices, request.choices, own, strict=True):
+            scores[question.row][position], tokens[question.row][position] = score, len(ids)
+    return [Answer(row, None, scores[row], tokens[row], row in truncated) for row in scores]
 
 
 def _generate(
     model: Backend,
     split: EvalSplit,
-    rows: list[int],
+    examples: list[EvalExample],
     answer_options: AnswerOptions,
     advance: Advance,
 ) -> list[Answer]:
-    format, stop = split.format, Stop()
+    format, stop = split.reader.format, Stop()
     if isinstance(format, CausalFormat):
         # A model that was not trained to end with EOS would go on to invent examples.
         is_plain = format.tokens.prompt_format == "completion"
         stop = Stop(format.encoder.end_ids, line_feed=is_plain and split.has_one_line_references)
     wanted = answer_options.max_new_tokens or new_tokens_for(split, model.positions)
-    fitted, cut = _fit(
-        model, split, split.encoded(rows, ["inputs"]), [wanted] * len(rows), answer_options
-    )
-    generated = model.generate([Request(*each) for each in fitted], stop, advance)
+    questions = list(_questions(split, examples))
+    requests, truncated = _fit(model, split, questions, [wanted] * len(questions), answer_options)
     answers = []
-    for row, each, truncated in zip(rows, generated, cut, strict=True):
-        text = format.tokenizer.decode(each.ids).strip()
+    for example, each in zip(examples, model.generate(requests, stop, advance), strict=True):
+        row, text = example.row, format.tokenizer.decode(each.ids).strip()
         text = text.partition("\n")[0].strip() if stop.line_feed else text
-        answers.append(Answer(row, text, truncated=truncated, unfinished=not each.finished))
+        answers.append(Answer(row, text, truncated=row in truncated, unfinished=not each.finished))
     return answers
+
+
+def _questions(split: EvalSplit, examples: list[EvalExample]) -> Iterator[_Question]:
+    """One for each example, unless its choices follow different contexts."""
+    reader, ranks = split.reader, split.task.score_eval
+    rows = [example.row for example in examples]
+    conversations = reader.conversations(rows)
+    if not isinstance(reader.format, CausalFormat):
+        table = reader.of_rows(np.array(rows), ["inputs", *["choice_ids"] * ranks]).table
+        for row, conversation, ids in zip(rows, conversations, table.to_pylist(), strict=True):
+            choices = dict(enumerate(map(tuple, ids.get("choice_ids", ()))))
+            yield _Question(row, conversation, ids["inputs"], choices)
+        return
+    # A chat template may choose its header by the answer, so the right one must not be encoded.
+    for example, conversation in zip(examples, conversations, strict=True):
+        by_context: dict[bytes, _Question] = {}
+        for position, text in enumerate(example.truth.choices if ranks else [_ANY_ANSWER]):
+            try:
+                [ids] = reader.format.encoder.encode([answered := conversation.with_answer(text)])
+            except TemplateError as error:
+                raise TemplateError(f"{split.key}, row {example.row}: {error}") from error
+            new = _Question(example.row, answered, ids.context, {})
+            question = by_context.setdefault(ids.context.tobytes(), new)
+            if ranks:
+                question.choices[position] = tuple(ids.answer.tolist())
+        yield from by_context.values()
 
 
 def _fit(
     model: Backend,
     split: EvalSplit,
-    examples: pa.Table,
+    questions: list[_Question],
     wanted: list[int],
     answer_options: AnswerOptions,
-) -> tuple[list[tuple[Ids, int]], list[bool]]:
-    """Each context, with room for as many of the `wanted` tokens as fit; and whether it was cut."""
-    tokenizer, is_causal = split.format.tokenizer, split.format.is_decoder_only
-    special, positions = tokenizer.special, model.positions
+) -> tuple[list[Request], set[int]]:
+    """Requests with room for as many of the `wanted` tokens as fit, and the rows that were cut."""
+    format, positions = split.reader.format, model.positions
+    special, is_causal = format.tokenizer.special, format.is_decoder_only
     before, after = ((), ()) if is_causal else (special.before_input, special.after_input)
     limit = answer_options.max_input_tokens or positions or UNLIMITED_MODEL_LENGTH
     limits = np.full(len(wanted), min(limit, positions or limit) - len(before + after))
@@ -150,13 +183,19 @@ def _fit(
     if is_causal and positions:
         # Input and answer share the model's positions. The input always gets at least half.
         limits = np.minimum(limits, np.maximum(positions - np.array(wanted), positions // 2))
-    examples = split.cut_inputs(examples, limits)
-    fitted = []
-    for ids, room in zip(examples["inputs"].to_pylist(), wanted, strict=True):
-        context = (*before, *ids, *after) or (tokenizer.eos_id,)  # Attention needs one token.
-        used = len(context if is_causal else special.before_target)
-        fitted.append((context, min(room, positions - used) if positions else room))
-    return fitted, examples["truncated_inputs"].to_pylist()
+    inputs = pa.table({"inputs": pa.array([each.context for each in questions], IDS)})
+    cut = format.cut(inputs, {"inputs": limits}, lambda at: [questions[n].conversation for n in at])
+    requests, truncated = [], set()
+    for question, short, room in zip(questions, cut.to_pylist(), wanted, strict=True):
+        # Attention needs one token.
+        context = (*before, *short["inputs"], *after) or (format.tokenizer.eos_id,)
+        if positions:
+            room = min(room, positions - len(context if is_causal else special.before_target))
+        choices = question.choices.values()
+        requests.append(Request(context, room, tuple(ids[:room] for ids in choices)))
+        if short["truncated_inputs"] or any(len(ids) > room for ids in choices):
+            truncated.add(question.row)
+    return requests, truncated
 
 
 def _check_model_suits_task(model: Model, task: TaskSpec) -> None:

@@ -1,7 +1,7 @@
 """The examples that a task is evaluated on."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from ..examples.fingerprints import data_fingerprint, recipe
 from ..examples.index.batches import sample_rows
-from ..examples.kinds.base import Format
 from ..examples.lazy import LazySplit
 from ..examples.text import text_schema
 from ..experiment.specs import TaskSpec
@@ -38,7 +37,7 @@ class EvalSplit:
 
     def __init__(self, task: TaskSpec, reader: LazySplit, limit: int | None) -> None:
         self.task, self.split = task, reader.name
-        self._reader, self._limit = reader, limit
+        self.reader, self._limit = reader, limit
         self.dropped = Counter[str]()
         self.fitted = self.impossible = 0
         self._order = derive_key("evaluation", *task.prompt.dataset_key, self.split)
@@ -48,30 +47,19 @@ class EvalSplit:
         return f"{self.task.name}/{self.split}"
 
     @property
-    def format(self) -> Format:
-        return self._reader.format
-
-    @property
     def expected_size(self) -> int:
-        return min(len(self._reader.rows), self._limit or len(self._reader.rows))
+        return min(len(self.reader.rows), self._limit or len(self.reader.rows))
 
     def fingerprints(self, task: TaskSpec | None = None) -> dict[str, str]:
         """Digests of all that decides the text: of this task, or of another on the same rows."""
         task = task or self.task
-        data = data_fingerprint(task, self.split, self._reader.rows)
+        data = data_fingerprint(task, self.split, self.reader.rows)
         return recipe(task, text_only=True) | {"data": data}
-
-    def encoded(self, rows: Sequence[int], columns: Sequence[str]) -> pa.Table:
-        return self._reader.of_rows(np.array(rows), ["row", *columns]).table
-
-    def cut_inputs(self, encoded: pa.Table, limits: np.ndarray) -> pa.Table:
-        """Shortens each input to its own limit, as training does."""
-        return self._reader.cut(encoded, {"inputs": limits})
 
     @cached_property
     def longest_reference(self) -> int:
         """In tokens."""
-        ids = self.format.tokenizer.encode_batch(pa.array(self._references, pa.string()))
+        ids = self.reader.format.tokenizer.encode_batch(pa.array(self._references, pa.string()))
         return int(np.diff(ids.offsets).max(initial=0))
 
     @cached_property
@@ -86,31 +74,27 @@ class EvalSplit:
     @cached_property
     def _references(self) -> list[str]:
         """The same whatever the limit, so that raising it changes no saved answer."""
-        size, found = len(self._reader.rows), set[str]()
+        size, found = len(self.reader.rows), set[str]()
         names = text_schema(self.task.prompt).names
         columns = [name for name in names if name in ("targets_pretokenized", "references")]
-        for batch in self._reader.growing_batches(range(min(size, _SAMPLED_REFERENCES))):
-            rows = sample_rows(self._reader.rows, batch, self._order)
-            for example in self._reader.of_rows(rows, columns).table.to_pylist():
+        for batch in self.reader.growing_batches(range(min(size, _SAMPLED_REFERENCES))):
+            rows = sample_rows(self.reader.rows, batch, self._order)
+            for example in self.reader.of_rows(rows, columns).table.to_pylist():
                 found.update(Truth.from_example(example).references)
         return list(found)
 
-    def audio(self, row: int) -> np.ndarray:
-        """The samples of a speech task's row, at 16 kHz and never perturbed."""
-        return self._reader.rows.audio(row)
-
     def __iter__(self) -> Iterator[EvalExample]:
         """In source order, or with a limit a sample of rows, the same for every prompt."""
-        size = len(self._reader.rows)
+        size = len(self.reader.rows)
         left, start = self._limit or size, 0
         self.dropped.clear()
         self.fitted = self.impossible = 0
         while left and start < size:
             # Read no more rows than are still needed, so that `dropped` counts only those.
             positions = range(start, min(size, start + left))
-            for batch in self._reader.growing_batches(positions):
-                rows = sample_rows(self._reader.rows, batch, self._order) if self._limit else batch
-                made = self._reader.of_rows(rows, text_schema(self.task.prompt).names)
+            for batch in self.reader.growing_batches(positions):
+                rows = sample_rows(self.reader.rows, batch, self._order) if self._limit else batch
+                made = self.reader.of_rows(rows, text_schema(self.task.prompt).names)
                 self.dropped += made.dropped
                 self.fitted += made.fitted
                 self.impossible += made.impossible

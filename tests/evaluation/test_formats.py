@@ -71,6 +71,52 @@ def test_a_choice_scores_as_the_labels_that_train_it(
         assert (answer["scores"][gold], answer["tokens"][gold]) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize("most", [None, 40])
+def test_each_choice_follows_the_header_that_the_template_writes_for_it(
+    write_experiment, tiny_chat, tmp_path, monkeypatch, most
+):
+    """As Qwen3's template does, this one writes empty reasoning tags if an answer has none."""
+    folder = shutil.copytree(tiny_chat, tmp_path / "model")
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    empty = "<think>\n\n</think>\n\n"
+    tags = "{% if turn.role == 'assistant' and '</think>' not in turn.content %}" + empty
+    content = "{{ turn.content }}"
+    tokenizer.chat_template = tokenizer.chat_template.replace(
+        content, tags + "{% endif %}" + content
+    )
+    tokenizer.save_pretrained(folder)
+    choices = ["cat", "<think>It barks.</think>dog", "fish"]
+    template = {"name": "kind", "jinja": "{{ text }}? ||| {{ answer_choices[label] }}"}
+    templates = {"pets": [template | {"answer_choices": " ||| ".join(choices)}]}
+    rows = [{"text": "a pet " * 30, "label": label} for label in (0, 1)]
+    sheet = write_experiment(templates=templates, rows={"pets": {"test": rows}})
+    asked, generate = [], TorchBackend.generate
+
+    def spy(self, requests, *rest):
+        asked.extend(tokenizer.decode(request.context) for request in requests)
+        return generate(self, requests, *rest)
+
+    monkeypatch.setattr(TorchBackend, "generate", spy)
+    options = {"out": tmp_path / "out", "max_input_tokens": most, "max_new_tokens": 1}
+    results = promptmix.evaluate([TWIN, "pets_kind"], sheet, model=folder, **options)
+
+    # Nothing that the model reads depends on the right answer.
+    first, second = answers(tmp_path / "out")
+    assert (results.failures, first["truncated"]) == ({}, bool(most))
+    assert first["scores"] == pytest.approx(second["scores"], abs=1e-4)
+    assert asked[0] == asked[1] and asked[0].endswith(
+        f"?<|im_end|>\n<|im_start|>assistant\n{empty}"
+    )
+    model = AutoModelForCausalLM.from_pretrained(folder)
+    for position, choice in enumerate([] if most else choices):
+        context = tokenizer(asked[0].removesuffix(empty * ("think" in choice))).input_ids
+        answer = tokenizer(f"{choice}<|im_end|>").input_ids
+        ids, labels = torch.tensor([[context + answer], [[-100] * len(context) + answer]])
+        expected = -model(ids, labels=labels).loss.item() * len(answer)
+        assert first["scores"][position] == pytest.approx(expected, abs=1e-3)
+        assert first["tokens"][position] == len(answer)
+
+
 def test_a_stored_conversation_is_asked_in_its_turns(cli, write_experiment, tiny_chat, monkeypatch):
     said = ["Hello", "Hi there", "Name a pet", "cat"]
     turns = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(said)]
