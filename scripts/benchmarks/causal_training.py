@@ -21,11 +21,10 @@ from trl import SFTConfig, SFTTrainer
 
 import promptmix
 from promptmix.examples.kinds.causal import CausalFormat
-from promptmix.training.causal_model import CausalModel
+from promptmix.training.causal import CausalModel
 from promptmix.training.options import TrainOptions
 from promptmix.training.recipe import CausalRecipe
 from promptmix.training.trainer import Trainer
-from promptmix.training.weights import Weights
 from promptmix.vocabulary import ModelSpec
 
 SHEET = Path(__file__).parents[2] / "docs/examples/brief.csv"
@@ -52,9 +51,9 @@ def examples_of(batch: dict) -> list[dict]:
 def ours(model: str, recipe: CausalRecipe, batches: list[dict]) -> tuple[list[float], list[float]]:
     """The loss and the CPU-seconds of each step."""
     format = CausalFormat(ModelSpec(model, "chat"))
-    weights = Weights(lambda name: CausalModel(name, format), model, None, recipe)
+    trainable = CausalModel(model, format)
     options = TrainOptions(out="", steps=len(batches), gradient_checkpointing=False)
-    trainer = Trainer(weights, recipe, options, Accelerator(cpu=True))
+    trainer = Trainer(trainable, recipe, options, Accelerator(cpu=True))
     losses, seconds = [], []
     for step, batch in enumerate(batches, 1):
         start = time.process_time()

@@ -1,8 +1,10 @@
 """The folder of a run. A kill at any moment leaves every checkpoint in it whole."""
 
+import errno
 import filecmp
 import itertools
 import logging
+import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
@@ -16,8 +18,8 @@ from ..manifest import FOLDER_MANIFEST, Manifest
 from ..models.integrity import WEIGHTS_SUFFIX, listed_files
 from ..overwriting import OverwriteGuard
 from ..verifying import Check, folder_checks, left_overs, run_checks
+from ..vocabulary.huggingface.location import first_line
 from .state import OPTIMIZER_FILE, SHARDS_FOLDER, STATE_FILE
-from .syncing import sync
 
 _CONFIG = "config.json"
 _MARKER = ".promptmix-run"
@@ -26,6 +28,8 @@ _ASSEMBLED = ".promptmix-assembled"
 _LOCK = ".promptmix.lock"
 _STEP = re.compile(r"step-(\d+)")
 _SET_ASIDE = "damaged-"
+# These errors mean that the file system does not support the sync, not that it failed.
+_UNSUPPORTED = {errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF}
 _logger = logging.getLogger("promptmix")
 
 
@@ -183,6 +187,18 @@ class RunFolder:
             shutil.rmtree(checkpoint.rename(_scratch_for(checkpoint)), ignore_errors=True)
 
 
+@contextmanager
+def writing(what: str, run: Path) -> Iterator[None]:
+    try:
+        yield
+    # safetensors, tokenizers and torch each report a full disk in a way of their own.
+    except Exception as error:
+        raise TrainingError(
+            f"Cannot write {what} in {run} ({first_line(error)}). Make room, "
+            "and run the command again to resume from the last checkpoint."
+        ) from error
+
+
 def model_checks(folder: Path) -> list[Check]:
     """The checks for a checkpoint, or for the model at the top of a run's folder."""
     files = itertools.chain(folder.glob("[!.]*"), folder.glob(f"{SHARDS_FOLDER}/*"))
@@ -226,6 +242,18 @@ def _finish(folder: Path) -> None:
     Manifest.of_files("model", folder, folder.rglob("*")).write(folder / FOLDER_MANIFEST)
     for path in (*folder.rglob("*"), folder):
         sync(path)
+
+
+def sync(path: Path) -> None:
+    """Flushes a file or a folder, so that a checkpoint survives a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        os.close(descriptor)
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import peft
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from ..errors import TrainingError, option
@@ -14,10 +13,10 @@ from ..randomness import derive_key
 from ..vocabulary.huggingface.location import first_line
 from .model import TrainableModel
 from .recipe import Recipe
-from .state import damaged
+from .sharding import whole
+from .state import reading
 
 _WEIGHTS_FILE = "adapter_model.safetensors"
-_PREFIX = "base_model.model."
 
 
 class Adapter:
@@ -42,36 +41,34 @@ class Adapter:
                 f"Train without {option('lora_rank')}."
             ) from error
         folder = Path(base).expanduser()
-        own = self._wrapped.peft_config["default"]
-        own.base_model_name_or_path = str(folder.resolve()) if folder.exists() else base
+        self._config = copy.copy(self._wrapped.peft_config["default"])
+        self._config.base_model_name_or_path = str(folder.resolve()) if folder.exists() else base
+        self._config.inference_mode = True
 
-    def weights(self) -> dict[str, torch.Tensor]:
+    def _weights(self) -> dict[str, torch.Tensor]:
         """The adapter's weights, plus the embeddings if they were reordered for the vocabulary."""
         model = self._trainable.model
         tables = [model.get_input_embeddings(), model.get_output_embeddings()]
         moved = [table.weight for table in tables if self._trainable.moved_embeddings]
         return {
-            _PREFIX + name: weight
-            for name, weight in model.named_parameters(remove_duplicate=False)
+            name.replace(".default.", "."): weight.detach()
+            for name, weight in self._wrapped.named_parameters(remove_duplicate=False)
             if weight.requires_grad or any(weight is table for table in moved)
         }
 
-    def save(self, folder: Path, weights: dict[str, torch.Tensor]) -> None:
-        """Saves `weights`, which are unsharded copies of `weights()`."""
-        own = {name.replace(".default.", "."): weight for name, weight in weights.items()}
-        save_file(own, folder / _WEIGHTS_FILE, {"format": "pt"})
-        config = copy.copy(self._wrapped.peft_config["default"])
-        config.inference_mode = True
-        config.save_pretrained(folder)
+    def gather(self) -> dict[str, torch.Tensor]:
+        """Whole copies of the weights, for `save`. Every process must call this."""
+        return {name: whole(each).to("cpu", copy=True) for name, each in self._weights().items()}
+
+    def save(self, folder: Path, gathered: dict[str, torch.Tensor]) -> None:
+        save_file(gathered, folder / _WEIGHTS_FILE, {"format": "pt"})
+        self._config.save_pretrained(folder)
 
     def load(self, folder: Path) -> None:
-        path = folder / _WEIGHTS_FILE
-        try:
+        with reading(folder / _WEIGHTS_FILE) as path:
             saved = load_file(path)
-            for name, weight in self.weights().items():
-                weight.detach().copy_(saved[name.replace(".default.", ".")])
-        except (OSError, SafetensorError, KeyError, RuntimeError) as error:
-            raise damaged(path) from error
+            for name, weight in self._weights().items():
+                weight.copy_(saved[name])
 
     def merge(self) -> None:
         """Merges the adapter into the weights, which leaves a plain model."""

@@ -1,6 +1,5 @@
 """AdamW or Adafactor, on weights that are whole or sharded."""
 
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from transformers.optimization import Adafactor
 
 from .recipe import Recipe
 from .sharding import is_sharded, load_shards, sharded_like, whole
-from .state import OPTIMIZER_FILE, SHARDS_FOLDER, damaged
+from .state import OPTIMIZER_FILE, SHARDS_FOLDER, reading
 
 
 class Optimizer:
@@ -72,17 +71,14 @@ class Optimizer:
         torch.save(saved, folder / OPTIMIZER_FILE)
 
     def load(self, folder: Path) -> None:
-        path = folder / OPTIMIZER_FILE
         weights = [weight for group in self._inner.param_groups for weight in group["params"]]
-        try:
+        with reading(folder / OPTIMIZER_FILE) as path:
             saved = torch.load(path, "cpu", weights_only=True)
             for number, own in saved["state"].items():
                 own |= {key: torch.empty_like(weights[number]) for key in own if own[key] is None}
             if shards := _shards_in(saved["state"]):
                 load_shards(shards, folder / SHARDS_FOLDER)
             self._inner.load_state_dict(saved)
-        except (OSError, EOFError, RuntimeError, ValueError, pickle.UnpicklingError) as error:
-            raise damaged(path) from error
 
 
 def _shards_in(state: Mapping[int, Mapping[str, Any]]) -> dict[str, Tensor]:

@@ -1,44 +1,44 @@
 """The processes of a run, which `accelerate` joins."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
-from accelerate import Accelerator, InitProcessGroupKwargs
+from accelerate import Accelerator, InitProcessGroupKwargs, PartialState
 from accelerate.state import AcceleratorState, is_initialized
 from accelerate.utils import gather_object
 
 from ..errors import PromptmixError, TrainingError, option
 from ..vocabulary.huggingface.location import first_line
+from .options import TrainOptions
 
 Result = TypeVar("Result")
 # The others wait while the first prepares a whole mixture, or evaluates.
 _LONGEST_WAIT = timedelta(hours=12)
 
 
-def take_fsdp_setting() -> bool:
-    """Whether `accelerate launch` asks for FSDP. Clears the setting, so that promptmix shards.
-
-    accelerate's own FSDP does not run on CPUs, and we want one code path for every device.
-    """
-    return os.environ.pop("ACCELERATE_USE_FSDP", "").lower() == "true"
-
-
 @contextmanager
-def joined_processes(mixed_precision: str | None, fsdp: bool) -> Iterator[Any]:
-    """Gives the `Accelerator`."""
+def joined_processes(options: TrainOptions) -> Iterator[tuple[Any, TrainOptions]]:
+    """Gives the `Accelerator`, and the options with what `accelerate launch` has set."""
+    # Cleared so that promptmix shards: accelerate's own FSDP does not run on CPUs, and we want one
+    # code path for every device.
+    fsdp = os.environ.pop("ACCELERATE_USE_FSDP", "").lower() == "true" or options.fsdp
     was_in_use = is_initialized()
     try:
-        accelerator = _new_accelerator(mixed_precision)
+        accelerator = _new_accelerator(options.mixed_precision)
         if fsdp and accelerator.num_processes == 1:
             raise TrainingError(
                 "FSDP shares a model among processes, and there is only one. Start the run with "
                 "`accelerate launch --multi_gpu --num_processes N -m promptmix train ...`."
             )
-        yield accelerator
+        if not accelerator.is_main_process:
+            logging.getLogger("promptmix").setLevel(logging.ERROR)
+        yield accelerator, replace(options, mixed_precision=accelerator.mixed_precision, fsdp=fsdp)
         # Not after an error: a process that failed alone would wait here for the others.
         accelerator.end_training()
     finally:
@@ -76,15 +76,20 @@ def _new_accelerator(mixed_precision: str | None) -> Any:
     return accelerator
 
 
-def on_first(accelerator: Any, work: Callable[[], Result]) -> Result:
+def on_first(work: Callable[[], Result]) -> Result:
     """Only the first process does `work`. All get its result, or stop with its error."""
-    results = _stopping_all(work, accelerator.is_main_process)
+    results = _stopping_all(work, PartialState().is_main_process)
     return gather_object(results)[0]  # type: ignore[no-any-return]
 
 
-def in_turn(accelerator: Any, work: Callable[[], Result]) -> Result:
+def in_all(work: Callable[[], Result]) -> Result:
+    """Each process does `work`. An error stops them all."""
+    return _stopping_all(work, does_it=True)[0]
+
+
+def in_turn(work: Callable[[], Result]) -> Result:
     """Each process does `work`, one at a time on each machine. An error stops them all."""
-    own, results = accelerator.local_process_index, []
+    own, results = PartialState().local_process_index, []
     for turn in range(max(gather_object([own])) + 1):
         results += _stopping_all(work, turn == own)
     return results[0]

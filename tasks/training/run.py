@@ -1,6 +1,8 @@
 """Fine-tunes a model on a mixture, from its start or from the latest checkpoint."""
 
 import functools
+import logging
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -9,6 +11,7 @@ from typing import Any
 
 import torch
 from accelerate.utils import gather_object
+from torch.distributed.device_mesh import init_device_mesh
 
 from ..errors import PromptmixError, TrainingError, first_few, option
 from ..experiment.rates import task_shares
@@ -20,19 +23,21 @@ from ..mixing.batches import BatchStream, MadeBatch
 from ..mixing.order import MixtureOrder
 from ..models import model_fingerprint
 from ..progress import status
+from ..vocabulary.huggingface.quiet import quiet_transformers
 from . import sharding
 from .counts import CutWarnings
-from .folder import RunFolder
+from .folder import RunFolder, writing
 from .log import Log
-from .loss import Batch
+from .model import TrainableModel
 from .options import TrainOptions
-from .processes import in_turn, joined_processes, on_first, take_fsdp_setting
-from .resuming import refuse_changes, warn_of_other_weights
+from .processes import in_all, in_turn, joined_processes, on_first
+from .recipe import Recipe
 from .start import Start
 from .state import FORMAT_VERSION, Origin, State
 from .trainer import Trainer
 from .validation import Validation
-from .weights import Weights
+
+_logger = logging.getLogger("promptmix")
 
 
 def run_training(
@@ -40,14 +45,11 @@ def run_training(
 ) -> tuple[State, bool]:
     """Trains the experiment's model. Returns the last state, and whether this process is first."""
     _refuse_untrainable(select_mixture(experiment, name))
-    fsdp, folder = take_fsdp_setting() or options.fsdp, RunFolder(out)
-    with joined_processes(options.mixed_precision, fsdp) as accelerator, ExitStack() as stack:
-        options = replace(options, mixed_precision=accelerator.mixed_precision, fsdp=fsdp)
-        on_first(accelerator, lambda: stack.enter_context(folder.claimed()))
-        checkpoint = on_first(accelerator, folder.latest_sound)
-        start = Start(experiment, options, checkpoint, stack)
+    with quiet_transformers(), ExitStack() as stack:
+        accelerator, options = stack.enter_context(joined_processes(options))
+        run = _Run(experiment, options, RunFolder(out), accelerator, stack)
         try:
-            state = _Run(accelerator, start, folder, options).run(name, checkpoint, stack)
+            return run.finish(name), accelerator.is_main_process
         except torch.OutOfMemoryError as error:
             savings = option("gradient_checkpointing", True), option("mixed_precision", "bf16")
             raise TrainingError(
@@ -56,10 +58,6 @@ def run_training(
                 f"with shorter rows, {', '.join(savings)}, {option('lora_rank')} or "
                 f"{option('fsdp', True)}."
             ) from error
-        if not start.recipe.saves_whole_model:
-            assemble = functools.partial(_assemble, start)
-            on_first(accelerator, lambda: folder.assemble_latest(assemble))
-        return state, accelerator.is_main_process
 
 
 def _refuse_untrainable(mixture: MixtureSpec) -> None:
@@ -73,78 +71,55 @@ def _refuse_untrainable(mixture: MixtureSpec) -> None:
         )
 
 
-def _assemble(start: Start, checkpoint: Path, folder: Path) -> None:
-    status(f"Writing the whole model of {checkpoint.name}")
-    Weights(start.open_model, start.name, checkpoint, start.recipe).assemble(folder)
-
-
 class _Run:
+    """Every process runs all of this together."""
+
     def __init__(
-        self, accelerator: Any, start: Start, folder: RunFolder, options: TrainOptions
+        self,
+        experiment: Experiment,
+        options: TrainOptions,
+        folder: RunFolder,
+        accelerator: Any,
+        stack: ExitStack,
     ) -> None:
-        self._accelerator, self._start, self._folder = accelerator, start, folder
-        self._recipe, self._options = start.recipe, options
-        rows, processes = start.recipe.batch_size, accelerator.num_processes
+        self._options, self._folder = options, folder
+        self._accelerator, self._stack = accelerator, stack
+        on_first(lambda: stack.enter_context(folder.claimed()))
+        self._checkpoint = on_first(folder.latest_sound)
+        self._start = Start(experiment, options, self._checkpoint, stack)
+        rows, processes = self._start.recipe.batch_size, accelerator.num_processes
         if rows % processes:
             raise TrainingError(
                 f"{option('batch_size')} is {rows} rows, which {processes} processes cannot share "
                 f"evenly. Use a multiple of {processes}."
             )
-        self._micro_batch_size = min(options.micro_batch_size, rows // processes)
 
-    def run(self, name: str, checkpoint: Path | None, stack: ExitStack) -> State:
-        accelerator, options, experiment = self._accelerator, self._options, self._start.experiment
+    def finish(self, name: str) -> State:
+        checkpoint = self._checkpoint
         # A model that does not fit is refused before the long work of copying the rows.
-        opened = None if checkpoint else self._open_weights(None)
+        model = None if checkpoint else self._open_model()
         order = self._open_order(name)
         state = on_first(
-            accelerator, lambda: self._resume(checkpoint, order) if checkpoint else self._new(order)
+            lambda: self._resume(checkpoint, order) if checkpoint else self._new(order)
         )
-        if state.step >= options.steps:
-            return state
-
-        self._recipe = recipe = state.origin.recipe
-        self._weights = weights = opened or self._open_weights(checkpoint)
-        self._trainer = Trainer(weights, recipe, options, accelerator, checkpoint)
-        state.micro_batch_size, state.planned_steps = self._micro_batch_size, options.steps
-        self._saved_step = state.step
-        shard = (accelerator.process_index, accelerator.num_processes)
-        stream = self._open_stream(order.continued(state.change), state.step, shard)
-        stream.share_among(options.workers)
-        numbers = range(options.steps - state.step)
-        batches = stack.enter_context(prefetched(stream.make, numbers, options.workers))
-
-        def open_log() -> None:
-            log = Log(self._folder.tensorboard, state.step, options.steps)
-            self._log = stack.enter_context(closing(log))
-            self._cuts = CutWarnings(experiment, self._start.name, recipe.lengths, options.steps)
-
-        def open_validation() -> None:
-            tasks = [member.task for member in order.members]
-            self._validation = Validation(
-                weights, experiment, tasks, recipe.lengths, options, accelerator.is_main_process
-            )
-
-        on_first(accelerator, open_log)
-        if options.eval_every:
-            (in_turn if recipe.fsdp else on_first)(accelerator, open_validation)
-            if state.step == 0:
-                self._evaluate(state)
-        while state.step < options.steps:
-            batch, counts = self._next_batch(batches, state, stream)
-            if accelerator.is_main_process:
-                stream.deliver(batch)
-            self._step(state, batch.features, counts)
+        if state.step < self._options.steps:
+            self._train(model or self._open_model(), order, state)
+        if not state.origin.recipe.saves_whole_model:
+            on_first(lambda: self._folder.assemble_latest(self._assemble))
         return state
 
-    def _open_weights(self, checkpoint: Path | None) -> Weights:
-        start = self._start
-        mesh = sharding.mesh_of(self._accelerator) if start.recipe.fsdp else None
-        open_ = functools.partial(
-            Weights, start.open_model, start.name, checkpoint, start.recipe, mesh
-        )
+    def _open_model(self) -> TrainableModel:
+        if not self._options.fsdp:
+            return self._start.open_model(self._checkpoint)
+        mesh = init_device_mesh(self._accelerator.device.type, (self._accelerator.num_processes,))
+
+        def open_sharded() -> TrainableModel:
+            trainable = self._start.open_model(self._checkpoint)
+            sharding.shard(trainable.model, mesh)
+            return trainable
+
         # In turn, so that a machine's memory never holds more than one whole model.
-        return open_() if mesh is None else in_turn(self._accelerator, open_)
+        return in_turn(open_sharded)
 
     def _open_order(self, name: str) -> MixtureOrder:
         """The first process copies the rows and finds the kept ones, and the others reuse that."""
@@ -152,25 +127,11 @@ class _Run:
 
         @functools.cache
         def open_order() -> MixtureOrder:
-            mixture, seed = select_mixture(experiment, name), self._recipe.seed
+            mixture, seed = select_mixture(experiment, name), self._start.recipe.seed
             return MixtureOrder.open(experiment, mixture, "train", seed, skip_failing_rows=skips)
 
-        on_first(self._accelerator, lambda: open_order().try_sample())
+        on_first(lambda: open_order().try_sample())
         return open_order()
-
-    def _open_stream(
-        self, order: MixtureOrder, step: int = 0, shard: tuple[int, int] = (0, 1)
-    ) -> BatchStream:
-        recipe = self._recipe
-        return BatchStream(
-            order,
-            recipe.batch_size,
-            recipe.lengths,
-            recipe.pack,
-            start_step=step,
-            shard=shard,
-            row_lengths=recipe.lengths_of_row,
-        )
 
     def _new(self, order: MixtureOrder) -> State:
         model = self._start.name
@@ -181,66 +142,111 @@ class _Run:
         state, model = State.read(checkpoint), self._start.name
         kept = self._start.from_checkpoint
         fingerprint = state.origin.model_fingerprint if kept else model_fingerprint(model)
-        now = Origin(self._recipe, model, fingerprint, order.identity())
+        now = Origin(self._start.recipe, model, fingerprint, order.identity())
         old = old_order(order, state.origin.tasks) if state.format < FORMAT_VERSION else None
-        refuse_changes(checkpoint, state, replace(now, tasks=old.identity()) if old else now)
-        if self._recipe.saves_whole_model:
+        state.refuse_changes(replace(now, tasks=old.identity()) if old else now, checkpoint)
+        if now.recipe.saves_whole_model:
             self._folder.show_latest()  # A kill may have come between saving and this.
         if state.step >= self._options.steps:
             status(f"{self._folder.path} is at step {state.step:,} already")
             return state
         status(f"Resuming from step {state.step:,}")
-        warn_of_other_weights(state, self._options.steps, self._micro_batch_size)
+        _warn_of_a_new_decay(state, self._options.steps)
         if old:
-            change = change_of_release(self._open_stream(old), order, state.step)
+            change = change_of_release(_open_stream(old, now.recipe), order, state.step)
             return replace(state, origin=now, change=change, format=FORMAT_VERSION)
         return state
 
-    def _next_batch(
-        self, batches: Iterator[MadeBatch], state: State, stream: BatchStream
-    ) -> tuple[MadeBatch, dict[str, int]]:
-        """This process's rows, and the counts of all. If any cannot be made, the run is saved."""
-        accelerator, batch, problem = self._accelerator, None, None
-        try:
-            batch = next(batches)
-        except PromptmixError as error:
-            problem = str(error)
-        own = vars(batch.counts if batch else type(stream.counts)())
-        sums = torch.tensor([batch is None, *own.values()], device=accelerator.device)
-        failed, *totals = accelerator.reduce(sums, "sum").tolist()
-        if batch and not failed:
-            return batch, dict(zip(own, totals, strict=True))
-        if state.step > self._saved_step:
-            self._save(state)
-        saved = f" Step {state.step:,} is saved, and the run resumes from it." * (state.step > 0)
-        raise TrainingError(f"{next(filter(None, gather_object([problem])))}{saved}")
+    def _train(self, model: TrainableModel, order: MixtureOrder, state: State) -> None:
+        accelerator, options, folder = self._accelerator, self._options, self._folder
+        recipe, experiment = state.origin.recipe, self._start.experiment
+        trainer = Trainer(model, recipe, options, accelerator, self._checkpoint)
+        state.planned_steps, saved_step = options.steps, state.step
+        shard = (accelerator.process_index, accelerator.num_processes)
+        stream = _open_stream(order.continued(state.change), recipe, state.step, shard)
+        stream.share_among(options.workers)
+        numbers = range(options.steps - state.step)
+        batches = self._stack.enter_context(prefetched(stream.make, numbers, options.workers))
+        cuts = CutWarnings(experiment, self._start.name, recipe.lengths, options.steps)
 
-    def _step(self, state: State, batch: Batch, counts: dict[str, int]) -> None:
-        state.step += 1
-        update = self._trainer.update(state.step, batch)
-        state.loss = update["loss"]
-        state.counts = {name: state.counts.get(name, 0) + count for name, count in counts.items()}
-        if self._accelerator.is_main_process:
-            self._log.step(state.step, update, counts)
-            self._cuts.add(state.step, state.counts)
-        options, is_last = self._options, state.step == self._options.steps
-        if options.eval_every and (is_last or state.step % options.eval_every == 0):
-            self._evaluate(state)
-        if is_last or state.step % options.save_every == 0:
-            self._save(state)
+        def open_log() -> None:
+            log = Log(folder.tensorboard, state.step, options.steps)
+            self._log = self._stack.enter_context(closing(log))
 
-    def _evaluate(self, state: State) -> None:
+        def open_validation() -> None:
+            tasks = [member.task for member in order.members]
+            self._validation = Validation(model, experiment, tasks, recipe.lengths, options)
+
+        on_first(open_log)
+        if options.eval_every:
+            (in_turn if recipe.fsdp else on_first)(open_validation)
+            if state.step == 0:
+                self._evaluate(model, state)
+        for step in range(state.step + 1, options.steps + 1):
+            try:
+                batch, counts = _next_batch(batches)
+            except PromptmixError as error:
+                if state.step > saved_step:
+                    trainer.save(folder, state)
+                saved = f" Step {state.step:,} is saved, and the run resumes from it."
+                raise TrainingError(f"{error}{saved if state.step else ''}") from None
+            update = trainer.update(step, stream.deliver(batch))
+            state.step, state.loss = step, update["loss"]
+            state.counts = {name: state.counts.get(name, 0) + counts[name] for name in counts}
+            if accelerator.is_main_process:
+                self._log.step(step, update, counts)
+                cuts.add(step, state.counts)
+            is_last = step == options.steps
+            if options.eval_every and (is_last or step % options.eval_every == 0):
+                self._evaluate(model, state)
+            if is_last or step % options.save_every == 0:
+                trainer.save(folder, state)
+                saved_step = step
+
+    def _evaluate(self, trainable: TrainableModel, state: State) -> None:
         """Under FSDP every process does all of it, since each call of the model needs them all."""
-        accelerator = self._accelerator
-        if self._recipe.fsdp:
-            with sharding.with_embeddings(self._weights.trainable.model):
+        if self._options.fsdp:
+            with sharding.with_embeddings(trainable.model):
                 evaluation = self._validation.run(state.step)
         else:
-            evaluation = on_first(accelerator, lambda: self._validation.run(state.step))
+            evaluation = on_first(lambda: self._validation.run(state.step))
         state.evaluations.append(evaluation)
-        if accelerator.is_main_process:
+        if self._accelerator.is_main_process:
             self._log.evaluation(evaluation)
 
-    def _save(self, state: State) -> None:
-        self._trainer.save(self._folder, state)
-        self._saved_step = state.step
+    def _assemble(self, checkpoint: Path, folder: Path) -> None:
+        status(f"Writing the whole model of {checkpoint.name}")
+        trainable = self._start.open_model(checkpoint)
+        with writing("the finished model", self._folder.path):
+            trainable.save(folder)
+
+
+def _warn_of_a_new_decay(state: State, steps: int) -> None:
+    recipe, planned = state.origin.recipe, state.planned_steps
+    if planned and planned != steps and recipe.lr_schedule != "constant":
+        _logger.warning(
+            "promptmix: the learning rate was to decay over %s steps, and now does over %s. "
+            "It goes from %.3g to %.3g here, so the weights will differ from those of a run "
+            "that had %s from its start.",
+            f"{planned:,}",
+            f"{steps:,}",
+            recipe.learning_rate_at(state.step, planned),
+            recipe.learning_rate_at(state.step + 1, steps),
+            option("steps", steps),
+        )
+
+
+def _open_stream(
+    order: MixtureOrder, recipe: Recipe, step: int = 0, shard: tuple[int, int] = (0, 1)
+) -> BatchStream:
+    return BatchStream(
+        order, recipe.batch_size, recipe.lengths, recipe.pack, step, shard, recipe.lengths_of_row
+    )
+
+
+def _next_batch(batches: Iterator[MadeBatch]) -> tuple[MadeBatch, Counter[str]]:
+    """This process's rows, and the counts of all. Raises in all if any cannot make its rows."""
+    batch, counts = in_all(lambda: next(batches)), Counter[str]()
+    for each in gather_object([vars(batch.counts)]):
+        counts.update(each)
+    return batch, counts

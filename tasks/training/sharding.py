@@ -10,19 +10,15 @@ import torch
 import torch.distributed.checkpoint as dcp
 from torch import Tensor
 from torch.distributed.checkpoint.api import CheckpointException
-from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from ..errors import TrainingError
-from .state import damaged
-from .syncing import sync
+from .folder import sync
+from .state import reading
 
 _checkpoint: Any = dcp
-
-
-def mesh_of(accelerator: Any) -> DeviceMesh:
-    return init_device_mesh(accelerator.device.type, (accelerator.num_processes,))
 
 
 def shard(model: Any, mesh: DeviceMesh) -> None:
@@ -68,10 +64,8 @@ def sharded_like(weight: Any, tensor: Tensor) -> Tensor:
 def save_shards(tensors: Mapping[str, Tensor], folder: Path) -> None:
     # PyTorch's own syncing fails on a file system that has none.
     writer = _checkpoint.FileSystemWriter(folder, sync_files=False)
-    try:
+    with _plain_errors():
         _checkpoint.save(dict(tensors), storage_writer=writer)
-    except CheckpointException as error:  # It is not a subclass of `Exception`.
-        raise OSError(next(iter(error.failures.values()))[0]) from error
     # Only the machine that wrote a file can sync it.
     for path in folder.glob(f"__{torch.distributed.get_rank()}_*"):
         sync(path)
@@ -79,9 +73,14 @@ def save_shards(tensors: Mapping[str, Tensor], folder: Path) -> None:
 
 def load_shards(tensors: Mapping[str, Tensor], folder: Path, alone: bool = False) -> None:
     """Loads into `tensors` in place, however many processes wrote the shards."""
+    with reading(folder), warnings.catch_warnings(), _plain_errors():
+        warnings.filterwarnings("ignore", "torch.distributed is disabled")
+        _checkpoint.load(dict(tensors), checkpoint_id=folder, no_dist=alone)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "torch.distributed is disabled")
-            _checkpoint.load(dict(tensors), checkpoint_id=folder, no_dist=alone)
-    except (CheckpointException, OSError) as error:
-        raise damaged(folder) from error
+        yield
+    except CheckpointException as error:  # It is not a subclass of `Exception`.
+        raise OSError(next(iter(error.failures.values()))[0]) from error

@@ -19,13 +19,12 @@ from ..models.loading import ModelFiles
 from ..vocabulary import load_encoder
 from ..vocabulary.huggingface.adapter_files import tokens_name
 from ..vocabulary.huggingface.pretrained import open_pretrained
-from ..vocabulary.huggingface.quiet import quiet_transformers
-from .causal_model import CausalModel
+from .causal import CausalModel
 from .model import TrainableModel
 from .options import TrainOptions
 from .recipe import LENGTH_FIELDS, CausalRecipe, Recipe, T5Recipe, chosen_values, read_preset
-from .state import OPTIMIZER_FILE, State
-from .t5_model import T5Model
+from .state import OPTIMIZER_FILE, SHARDS_FOLDER, State
+from .t5 import T5Model
 
 _LORA_LEARNING_RATE = 2e-4
 _WARMUP_SHARE = 0.03
@@ -36,7 +35,7 @@ _SETTLED_AT_THE_START = (*LENGTH_FIELDS.values(), "warmup_steps", "input_eos")
 
 
 class Start:
-    """The setup of a run whose starting model is that of `experiment`. It reads no weights."""
+    """The setup of a run whose starting model is that of `experiment`."""
 
     experiment: Experiment
     recipe: Recipe
@@ -127,12 +126,28 @@ class Start:
         }
         return replace(self.recipe, **lengths)
 
-    def open_model(self, name: str) -> TrainableModel:
-        """The starting model, or a checkpoint."""
-        if isinstance(self.recipe, T5Recipe):
+    def open_model(self, checkpoint: Path | None) -> TrainableModel:
+        """The model as a checkpoint has it, or as it starts. It is whole, and on the CPU."""
+        if Path(self.name, SHARDS_FOLDER).is_dir():
+            raise TrainingError(
+                f"{self.name} is a sharded checkpoint, which only its own run can resume from. "
+                f"Start from the finished run, with {option('model', str(Path(self.name).parent))}."
+            )
+        recipe = self.recipe
+        name = str(checkpoint) if checkpoint and not recipe.lora_rank else self.name
+        trainable: TrainableModel
+        if isinstance(recipe, T5Recipe):
             encoder = load_encoder(self.experiment.vocabulary)
-            return T5Model(name, encoder, self.recipe.dropout, self.recipe.input_eos)
-        return CausalModel(name, CausalFormat(self.experiment.model))
+            trainable = T5Model(name, encoder, recipe.dropout, recipe.input_eos)
+        else:
+            trainable = CausalModel(name, CausalFormat(self.experiment.model))
+        if recipe.lora_rank:
+            from .lora import Adapter
+
+            trainable.adapter = Adapter(trainable, name, recipe)
+            if checkpoint:
+                trainable.adapter.load(checkpoint)
+        return trainable
 
     def _kind_of_recipe(self, needed_by: Path | None) -> type[Recipe]:
         try:
@@ -143,10 +158,9 @@ class Start:
             raise TrainingError(
                 f"{needed_by} holds only an adapter, and needs its starting model. {error}"
             ) from error
-        with quiet_transformers():
-            if files.config().is_encoder_decoder:
-                return T5Recipe
-            files.architecture()  # Refuses BERT and its kin.
+        if files.config().is_encoder_decoder:
+            return T5Recipe
+        files.architecture()  # Refuses BERT and its kin.
         return CausalRecipe
 
 

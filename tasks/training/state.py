@@ -1,6 +1,8 @@
 """The state saved in a checkpoint."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,8 @@ from ..errors import TrainingError, option
 from ..migrations import upgrade_checkpoint
 from ..mixing.order import Change
 from ..mixing.packing import PACKING_VERSION
+from ..mixing.saved_position import task_changes
+from ..vocabulary.huggingface.location import first_line
 from .recipe import CausalRecipe, Recipe, T5Recipe
 
 FORMAT_VERSION = 2
@@ -50,7 +54,6 @@ class State:
     step: int = 0
     # The training loss of the last step.
     loss: float | None = None
-    micro_batch_size: int | None = None
     # The steps over which the learning rate was to decay.
     planned_steps: int | None = None
     # The fields of `BatchCounts` or `TokenCounts`, over all steps and processes.
@@ -66,8 +69,7 @@ class State:
 
     @classmethod
     def read(cls, folder: Path) -> "State":
-        path = folder / STATE_FILE
-        try:
+        with reading(folder / STATE_FILE) as path:
             record = json.loads(path.read_bytes())
             if record["format"] > FORMAT_VERSION:
                 raise TrainingError(
@@ -79,15 +81,48 @@ class State:
             state, recipe = msgspec.convert(record, cls), record["origin"]["recipe"]
             kind: type[Recipe] = CausalRecipe if "length" in recipe else T5Recipe
             state.origin = replace(state.origin, recipe=msgspec.convert(recipe, kind))
-        except (OSError, ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
-            raise damaged(path) from error
         return state
 
+    def refuse_changes(self, now: Origin, checkpoint: Path) -> None:
+        """Raises unless a run that is set up as `now` may go on from this state."""
+        old, changes = self.origin, []
+        before = asdict(old.recipe)
+        for name, value in asdict(now.recipe).items():
+            if value != before.get(name, value):
+                changes.append(f"{option(name)} was {before[name]} and is now {value}")
+        if old.recipe.pack and now.recipe.pack and old.packing_version != now.packing_version:
+            changes.append(
+                f"the packing was version {old.packing_version} and is version "
+                f"{now.packing_version} in this release of promptmix"
+            )
+        if now.model_fingerprint != old.model_fingerprint:
+            changes.append(
+                f"the files of the starting model {now.model} changed"
+                if now.model == old.model
+                else f"the starting model was {old.model} and is now {now.model}"
+            )
+        if changes := changes + task_changes(old.tasks, now.tasks):
+            advice = f" ({option('model', str(checkpoint))} starts it from these weights)"
+            raise TrainingError(
+                f"Cannot resume {checkpoint.parent} from step {self.step:,}: {'; '.join(changes)}. "
+                f"Undo that, or start another run with a new {option('out')}"
+                f"{advice if old.recipe.saves_whole_model else ''}."
+            )
 
-def damaged(path: Path) -> TrainingError:
-    return TrainingError(
-        f"{path} is missing or damaged. Delete {path.parent} to resume from the checkpoint before."
-    )
+
+@contextmanager
+def reading(path: Path) -> Iterator[Path]:
+    """For a checkpoint without checksums, whose damage shows only when it is read."""
+    try:
+        yield path
+    except TrainingError:
+        raise
+    # Each format of file has errors of its own.
+    except Exception as error:
+        raise TrainingError(
+            f"{path} cannot be read ({first_line(error)}). If it is damaged, delete {path.parent} "
+            "to resume from the checkpoint before."
+        ) from error
 
 
 def _tag(result: dict[str, Any]) -> str:

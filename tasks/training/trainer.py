@@ -12,15 +12,14 @@ from accelerate import DistributedDataParallelKwargs
 
 from ..errors import TrainingError, option
 from ..randomness import derive_key
-from .folder import RunFolder
-from .loss import Batch
+from .folder import RunFolder, writing
+from .model import Batch, TrainableModel
 from .optimizer import Optimizer
 from .options import TrainOptions
 from .processes import on_first
 from .recipe import Recipe
 from .sharding import save_shards, whole
 from .state import State
-from .weights import Weights, writing
 
 
 class Trainer:
@@ -28,14 +27,14 @@ class Trainer:
 
     def __init__(
         self,
-        weights: Weights,
+        trainable: TrainableModel,
         recipe: Recipe,
         options: TrainOptions,
         accelerator: Any,
         checkpoint: Path | None = None,
     ) -> None:
-        loss = weights.loss.train()
-        self._weights, self._loss = weights, loss
+        loss = trainable.loss.train()
+        self._trainable, self._loss = trainable, loss
         self._recipe, self._options, self._accelerator = recipe, options, accelerator
         _set_gradient_checkpointing(loss.model, options.gradient_checkpointing)
         # A model that also takes images has weights that text leaves without a gradient.
@@ -43,7 +42,8 @@ class Trainer:
         accelerator.ddp_handler = DistributedDataParallelKwargs(find_unused_parameters=unused)
         # A copy, since accelerate would make the validation loss compute in bfloat16 too.
         self._prepared = loss if recipe.fsdp else accelerator.prepare_model(copy.copy(loss))
-        self._optimizer = Optimizer(weights.trained(), recipe)
+        self._trained = [weight for weight in loss.model.parameters() if weight.requires_grad]
+        self._optimizer = Optimizer(self._trained, recipe)
         if checkpoint:
             self._optimizer.load(checkpoint)
 
@@ -52,7 +52,7 @@ class Trainer:
         rate = self._recipe.learning_rate_at(step, self._options.steps)
         measures = {"loss": self._accumulate(step, batch), "learning_rate": rate}
         if limit := self._recipe.max_grad_norm:
-            norm = torch.nn.utils.clip_grad_norm_(self._weights.trained(), limit)
+            norm = torch.nn.utils.clip_grad_norm_(self._trained, limit)
             measures["gradient_norm"] = float(whole(norm))
         for name, value in measures.items():
             if not math.isfinite(value):
@@ -61,23 +61,32 @@ class Trainer:
         return measures
 
     def save(self, folder: RunFolder, state: State) -> None:
-        if not all(whole(weight.detach()).isfinite().all() for weight in self._weights.trained()):
+        if not all(whole(weight.detach()).isfinite().all() for weight in self._trained):
             raise _diverged("The weights are no longer finite")
-        adapter = self._weights.gather_adapter()
-        if shards := self._weights.shards() | self._optimizer.shards():
+        trainable, adapter = self._trainable, self._trainable.adapter
+        gathered = adapter.gather() if adapter else {}
+        shards = trainable.model.state_dict() if self._recipe.fsdp and not adapter else {}
+        if shards := shards | self._optimizer.shards():
             with writing("a checkpoint", folder.path):
                 save_shards(shards, folder.new_shards)
 
         def write() -> None:
             with folder.new_checkpoint(state.step) as scratch, writing("a checkpoint", folder.path):
-                self._weights.save(scratch, adapter)
+                if adapter:
+                    adapter.save(scratch, gathered)
+                    trainable.save_settings(scratch)
+                elif self._recipe.fsdp:
+                    trainable.config().save_pretrained(scratch)
+                    trainable.save_settings(scratch)
+                else:
+                    trainable.save(scratch)
                 self._optimizer.save(scratch)
                 state.write(scratch)
             if self._recipe.saves_whole_model:
                 folder.show_latest()
             folder.keep_latest(self._options.keep)
 
-        on_first(self._accelerator, write)
+        on_first(write)
 
     def _accumulate(self, step: int, batch: Batch) -> float:
         accelerator = self._accelerator

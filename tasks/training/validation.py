@@ -28,10 +28,9 @@ from ..models import ModelError, ModelOptions
 from ..models.torch_backend import TorchBackend
 from ..progress import progress
 from ..randomness import derive_key
-from .loss import Batch
+from .model import Batch, TrainableModel
 from .options import TrainOptions
 from .state import Evaluation
-from .weights import Weights
 
 _logger = logging.getLogger("promptmix")
 
@@ -41,16 +40,14 @@ class Validation:
 
     def __init__(
         self,
-        weights: Weights,
+        trainable: TrainableModel,
         experiment: Experiment,
         tasks: Sequence[TaskSpec],
         lengths: Mapping[str, int],
         options: TrainOptions,
-        warns: bool,
     ) -> None:
-        self._loss, trainable = weights.loss, weights.trainable
+        self._loss = trainable.loss
         self._backend = TorchBackend(trainable.model, trainable.encoder, ModelOptions())
-        self._warn = _logger.warning if warns else _logger.debug
         self._answer_options = AnswerOptions(
             max_input_tokens=lengths.get("inputs") or lengths["tokens"]
         )
@@ -68,13 +65,10 @@ class Validation:
         }
         if without := [dataset for dataset in by_dataset if dataset not in self._batches]:
             message = "promptmix: no validation loss for %s: no labelled split other than train."
-            self._warn(message, ", ".join(without))
+            _logger.warning(message, ", ".join(without))
 
     def run(self, step: int) -> Evaluation:
-        """Evaluates the model.
-
-        A task that cannot be scored is an error at step 0, later a warning.
-        """
+        """A task that cannot be scored is an error at step 0, and later a warning."""
         try:
             results = evaluate(self._scored, ask(lambda: self._backend, self._answer_options))
         except ModelError as error:
@@ -83,7 +77,7 @@ class Validation:
             task, problem = next(iter(results.failures.items()))
             raise TrainingError(f"{option('eval')} cannot score {task}: {problem}")
         for problem in dict.fromkeys([*results.warnings, *results.failures.values()]):
-            self._warn("promptmix: %s", problem)
+            _logger.warning("promptmix: %s", problem)
         return Evaluation(step, self._losses(), [asdict(result) for result in results.datasets])
 
     def _losses(self) -> dict[str, float]:

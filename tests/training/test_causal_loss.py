@@ -3,7 +3,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from promptmix.training.causal_loss import CausalLoss
+from promptmix.training.causal import CausalLoss
 from promptmix.training.packed_attention import Packing
 
 SMALL = {"vocab_size": 60, "hidden_size": 16, "num_hidden_layers": 2, "initializer_range": 0.3}

@@ -4,7 +4,7 @@ import torch
 from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
 import promptmix
-from promptmix.training.loss import T5Loss
+from promptmix.training.t5 import T5Loss
 
 TEMPLATES = {"pets": [{"name": "say", "jinja": "{{ text }} ||| {{ answer }}"}]}
 

@@ -10,7 +10,7 @@ import transformers as hf
 from promptmix import PromptmixError
 from promptmix.models import ModelOptions, load_model
 from promptmix.models.backend import Request
-from promptmix.training.t5_model import T5Model
+from promptmix.training.t5 import T5Model
 from promptmix.vocabulary import VocabularySpec, load_encoder
 
 INPUTS, TARGETS = "The food was <extra_id_0> and <extra_id_99> ☃", "<extra_id_0> good"

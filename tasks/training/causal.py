@@ -1,22 +1,60 @@
-"""A causal language model's loss on a batch of the stream, packed or not."""
+"""A causal language model, and its loss on a batch of the stream, packed or not."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import AutoModelForCausalLM
 
-from ..vocabulary.huggingface.quiet import quiet_transformers
+from ..errors import TrainingError
+from ..examples.kinds.causal import CausalFormat
+from ..models.loading import ModelFiles
+from ..models.records import record_format
 from ..vocabulary.tokenizer import IGNORED_LABEL
-from .loss import Batch, Loss
+from .model import Batch, Loss, TrainableModel, load_weights
 from .packed_attention import Packing, like_lengths, may_suit, packed_attention, padded
 
 # Probe examples: two share a prefix and have similar lengths, and the shortest sorts first.
 _PROBE = ([5, 2, 3, 4, 1, 6], [5, 2, 7, 8, 9], [1, 8, 3])
 # As a share of the largest logit. Rounding in float32 gives a tenth of this or less.
 _PROBE_TOLERANCE = 1e-4
+
+
+class CausalModel(TrainableModel):
+    def __init__(self, name: str, format: CausalFormat) -> None:
+        self._format, encoder = format, format.encoder
+        self.tokenizer, self.encoder = ModelFiles(name).tokenizer(), encoder.tokenizer
+        self.model = load_weights(name, AutoModelForCausalLM)
+        rows = self.model.get_input_embeddings().weight.shape[0]
+        if max(encoder.end_ids, default=0) >= rows or self.tokenizer.vocab_size > rows:
+            raise TrainingError(
+                f"{name} has {rows:,} embeddings, too few for the {len(self.tokenizer):,} ids of "
+                "its tokenizer. Save it with the tokenizer it came with, or resize its embeddings."
+            )
+        _stop_at(self.model.generation_config, encoder.end_ids)
+        self.loss = CausalLoss(self.model)
+
+    def save_settings(self, folder: Path) -> None:
+        super().save_settings(folder)
+        record_format(self._format.tokens, folder)
+
+
+def _stop_at(config: Any, end_ids: tuple[int, ...]) -> None:
+    own = config.eos_token_id
+    stops = own if isinstance(own, list) else [] if own is None else [own]
+    if missing := [id_ for id_ in end_ids if id_ not in stops]:
+        config.eos_token_id = [*missing, *stops]
+        # Or else transformers would take the tokens from the model's configuration again.
+        config._from_model_config = False
+    # Published models have settings for sampling without `do_sample`, which transformers loads
+    # but refuses to save.
+    if not config.do_sample:
+        for name in ("temperature", "top_p", "top_k", "min_p", "typical_p"):
+            setattr(config, name, None)
 
 
 class Example(NamedTuple):
@@ -102,7 +140,7 @@ class CausalLoss(Loss):
         training = self.model.training
         self.model.eval()
         try:
-            with torch.no_grad(), quiet_transformers():
+            with torch.no_grad():
                 apart = self._logits(examples, one_sequence=False)
                 with packed_attention(self.model):
                     together = self._logits(examples, one_sequence=True)
