@@ -1,12 +1,17 @@
 """What a user can set. The command's flags and the function's keywords are both made from this."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from ..errors import UsageError, option
 from ..option_types import NonNegative, Pair, Positive
 from ..vocabulary.spec import PromptFormat
+
+_Amount = Annotated[float, Meta(ge=0, le=sys.float_info.max)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,17 +89,17 @@ class TrainOptions:
     input_eos: bool | None = None
     pack: bool | None = None
     optimizer: Literal["adafactor", "adamw"] | None = None
-    learning_rate: float | None = None
+    learning_rate: Annotated[float, Meta(gt=0, le=sys.float_info.max)] | None = None
     lr_schedule: Literal["constant", "linear", "cosine"] | None = None
     warmup_steps: NonNegative | None = None
-    weight_decay: float | None = None
-    max_grad_norm: float | None = None
+    weight_decay: _Amount | None = None
+    max_grad_norm: _Amount | None = None
     gradient_checkpointing: bool | None = None
     lora_rank: Positive | None = None
     lora_alpha: Positive | None = None
     fsdp: bool = False
     scale_updates: bool | None = None
-    dropout: float | None = None
+    dropout: Annotated[float, Meta(ge=0, lt=1)] | None = None
     seed: NonNegative | None = None
     mixed_precision: Literal["no", "bf16"] | None = None
     save_every: Positive = 100

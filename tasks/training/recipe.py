@@ -3,7 +3,7 @@
 import math
 import tomllib
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from ..errors import TrainingError, option, suggest
 from ..settings import packaged_data
@@ -15,41 +15,32 @@ LENGTH_FIELDS = {"inputs": "inputs_length", "targets": "targets_length", "tokens
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """What decides the weights, for both kinds of model. The defaults are T5's.
+    """What decides the weights. `TrainOptions` describes each field, and the defaults are T5's.
 
     A checkpoint that lacks a field is read with its default, so a new field's default has to be
     what runs did before it.
     """
 
-    # Rows in a step, of all processes together.
+    # The kind of model, for messages.
+    kind: ClassVar[str]
+
     batch_size: int = 8
     pack: bool = True
-    # "adafactor" or "adamw".
     optimizer: str = "adafactor"
     learning_rate: float = 1e-3
-    # "constant", "linear" or "cosine".
     lr_schedule: str = "constant"
     warmup_steps: int = 0
     weight_decay: float = 0.0
-    # 0: no clipping.
     max_grad_norm: float = 0.0
-    # Multiplies each tensor's update by the root mean square of its weights.
     scale_updates: bool = False
     # 0: all weights are trained.
     lora_rank: int = 0
-    # None: twice the rank.
     lora_alpha: int | None = None
     seed: int = 0
-    # "no" or "bf16". None: as `accelerate` was configured.
     mixed_precision: str | None = None
     fsdp: bool = False
 
     def __post_init__(self) -> None:
-        if not 0 < self.learning_rate < math.inf:
-            raise _out_of_range("learning_rate", self.learning_rate, "above 0")
-        for name in ("weight_decay", "max_grad_norm"):
-            if not 0 <= (value := getattr(self, name)) < math.inf:
-                raise _out_of_range(name, value, "0 or more")
         if self.scale_updates and self.optimizer != "adafactor":
             raise TrainingError(
                 f"{option('scale_updates', True)} is for Adafactor. Use "
@@ -67,15 +58,14 @@ class Recipe:
         own = {field.name for field in fields(cls)}
         if preset.keys() - own:
             named = option("preset", options.preset)
-            raise TrainingError(f"{named} is not for {cls.kind()}. Leave it out.")
+            raise TrainingError(f"{named} is not for {cls.kind}. Leave it out.")
         if foreign := [option(name) for name in chosen if name not in own]:
-            raise TrainingError(f"{', '.join(foreign)} cannot be used with {cls.kind()}.")
+            lengths = " and ".join(option(name) for name in LENGTH_FIELDS.values() if name in own)
+            raise TrainingError(
+                f"{', '.join(foreign)} cannot be used with {cls.kind}. Leave that out, and set "
+                f"any length with {lengths}."
+            )
         return cls(**defaults | preset | chosen)
-
-    @staticmethod
-    def kind() -> str:
-        """The kind of model, for messages."""
-        raise NotImplementedError
 
     @property
     def saves_whole_model(self) -> bool:
@@ -84,7 +74,8 @@ class Recipe:
 
     @property
     def lengths(self) -> dict[str, int]:
-        raise NotImplementedError
+        own = vars(self)
+        return {side: own[name] for side, name in LENGTH_FIELDS.items() if name in own}
 
     @property
     def lengths_of_row(self) -> dict[str, int]:
@@ -103,17 +94,16 @@ class Recipe:
 class T5Recipe(Recipe):
     """For a T5. The defaults suit t5-small on a CPU."""
 
+    kind = "a T5"
+
     inputs_length: int = 256
     targets_length: int = 64
     dropout: float = 0.1
-    # The input and target lengths of a packed row. None: the same as for one example.
     row_lengths: list[int] | None = None
     input_eos: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 0 <= self.dropout < 1:
-            raise _out_of_range("dropout", self.dropout, "from 0 to below 1")
         if self.row_lengths and not self.pack:
             raise TrainingError(
                 f"{option('row_lengths')} is for packed rows. Leave it out, or use "
@@ -126,14 +116,6 @@ class T5Recipe(Recipe):
                 f"{option('targets_length')}."
             )
 
-    @staticmethod
-    def kind() -> str:
-        return f"a T5, whose lengths are {option('inputs_length')} and {option('targets_length')}"
-
-    @property
-    def lengths(self) -> dict[str, int]:
-        return {"inputs": self.inputs_length, "targets": self.targets_length}
-
     @property
     def lengths_of_row(self) -> dict[str, int]:
         return dict(zip(self.lengths, self.row_lengths or self.lengths.values(), strict=True))
@@ -141,21 +123,14 @@ class T5Recipe(Recipe):
 
 @dataclass(frozen=True, kw_only=True)
 class CausalRecipe(Recipe):
+    kind = "a decoder-only model"
+
     optimizer: str = "adamw"
     learning_rate: float = 2e-5
     lr_schedule: str = "cosine"
     max_grad_norm: float = 1.0
-    # Tokens in a row, which is also the limit for an example.
     length: int = 2048
     prompt_format: str = "chat"
-
-    @staticmethod
-    def kind() -> str:
-        return f"a decoder-only model, which has one {option('length')} and keeps its own dropout"
-
-    @property
-    def lengths(self) -> dict[str, int]:
-        return {"tokens": self.length}
 
 
 def chosen_values(options: TrainOptions) -> dict[str, Any]:
@@ -164,10 +139,6 @@ def chosen_values(options: TrainOptions) -> dict[str, Any]:
     # `Start` settles the prompt format, which a T5 may be given too.
     names.remove("prompt_format")
     return {name: x for name, x in vars(options).items() if name in names and x is not None}
-
-
-def _out_of_range(name: str, value: float, allowed: str) -> TrainingError:
-    return TrainingError(f"{option(name)} is {value}, but must be {allowed}.")
 
 
 def read_preset(name: str | None) -> dict[str, Any]:

@@ -71,7 +71,7 @@ class Start:
     def _set_up_t5(self, experiment: Experiment, kept: dict[str, Any]) -> None:
         options = self._options
         if options.prompt_format not in (None, "seq2seq"):
-            raise TrainingError(f"{option('prompt_format')} cannot be used with {T5Recipe.kind()}.")
+            raise TrainingError(f"{option('prompt_format')} cannot be used with a T5.")
         if not kept:
             kept["input_eos"] = decide_input_eos(
                 self.name,
@@ -111,10 +111,8 @@ class Start:
 
     def with_lengths_of(self, splits: Sequence[LazySplit]) -> Recipe:
         """The recipe, with each length that was left open raised to hold the examples."""
-        given, least = (
-            chosen_values(self._options) | read_preset(self._options.preset),
-            self.recipe.lengths,
-        )
+        given = chosen_values(self._options) | read_preset(self._options.preset)
+        least = self.recipe.lengths
         most = {
             side: limit
             for side, limit in self._limits.items()

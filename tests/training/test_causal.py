@@ -140,7 +140,6 @@ def test_what_is_cut_is_told_early_and_in_the_summary(
         (["--prompt-format", "seq2seq"], "Use --prompt-format chat or completion"),
         (["--length", 4096], "has only 2,048 positions"),
         (["--scale-updates"], "is for Adafactor"),
-        (["--max-grad-norm", -1], "must be 0 or more"),
         (["--lora-alpha", 4], "give --lora-rank"),
         (["--fsdp"], "there is only one"),
     ],

@@ -31,8 +31,10 @@ def test_the_t0_preset_and_options_that_win_over_it():
     ("options", "message"),
     [
         ({"preset": "t00"}, "Did you mean 't0'"),
-        ({"dropout": 1.0}, "dropout= is 1.0"),
-        ({"learning_rate": float("nan")}, "learning_rate= is nan"),
+        ({"dropout": 1.0}, "dropout=1.0 is not valid. Expected float < 1"),
+        ({"max_grad_norm": -1}, "max_grad_norm=-1 is not valid. Expected float >= 0"),
+        ({"learning_rate": float("nan")}, "(?i)learning_rate=nan is not valid"),
+        ({"weight_decay": float("inf")}, "(?i)weight_decay=inf.* is not valid"),
         ({"batch_size": 0}, "batch_size=0 is not valid. Expected int >= 1"),
         ({"batch_size": "8"}, 'batch_size="8" is not valid. Expected int'),
         ({"optimizer": "sgd"}, 'optimizer="sgd" is not valid'),
