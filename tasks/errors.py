@@ -43,6 +43,10 @@ class StoreError(PromptmixError):
     """Prepared examples cannot be written or read."""
 
 
+class SegmenterError(PromptmixError):
+    """A segmenter's model cannot be used."""
+
+
 class TrainingError(PromptmixError):
     """A run cannot start or go on as asked."""
 

@@ -11,10 +11,15 @@ from graph import FEATURES, SPELLING_KEYS, piece_finder
 from torch.nn.utils.rnn import pad_sequence
 from treebank import GoldParagraph, raw_text, token_spans
 
-from promptmix.segmenter import labels
-from promptmix.segmenter.features import encode
-from promptmix.segmenter.metadata import Metadata
-from promptmix.segmenter.runtime import open_session
+from promptmix.segmenter.features import Config, Metadata, encode
+from promptmix.segmenter.model import (
+    MULTIWORD,
+    MULTIWORD_SENTENCE,
+    NOTHING,
+    SENTENCE,
+    TOKEN,
+    open_session,
+)
 
 IGNORED = -100
 # With the network's sizes, this keeps the file under 1 MB.
@@ -29,7 +34,7 @@ Batch = tuple[torch.Tensor, torch.Tensor]
 class Batcher:
     def __init__(self, alphabet: Alphabet, paragraphs: list[GoldParagraph]) -> None:
         self._finder = open_session(piece_finder(alphabet))
-        self._metadata = Metadata(alphabet.units, FEATURES)
+        self._metadata = Metadata(alphabet.units, Config(FEATURES))
         tokens = [token for paragraph in paragraphs for token in chain(*paragraph)]
         self.parts_of_speech = _numbered(token.part_of_speech for token in tokens)
         self.relations = _numbered(token.relation for token in tokens)
@@ -68,16 +73,16 @@ class Batcher:
         token_lasts = np.array([end - 1 for _, end in token_spans(paragraph)])
         owners = np.searchsorted(token_lasts, lasts)
         targets = by_token[owners]
-        targets[token_lasts[owners] != lasts, 0] = labels.NOTHING
+        targets[token_lasts[owners] != lasts, 0] = NOTHING
         return torch.from_numpy(rows), torch.from_numpy(targets)
 
     def _targets(self, paragraph: GoldParagraph) -> Iterator[tuple[int, int, int]]:
         for sentence in paragraph:
             for count, token in enumerate(sentence, 1):
                 if count == len(sentence):
-                    label = labels.MULTIWORD_SENTENCE if token.multiword else labels.SENTENCE
+                    label = MULTIWORD_SENTENCE if token.multiword else SENTENCE
                 else:
-                    label = labels.MULTIWORD if token.multiword else labels.TOKEN
+                    label = MULTIWORD if token.multiword else TOKEN
                 yield (
                     label,
                     self.parts_of_speech[token.part_of_speech],

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from promptmix.segmenter import labels
+from promptmix.segmenter.model import LABEL_COUNT
 
 EMBEDDING, WIDTH, LAYERS = 64, 64, 2
 _DROPOUT = 0.25
@@ -21,7 +21,7 @@ class Network(nn.Module):
         self.layers = nn.ModuleList(
             nn.LSTM(2 * WIDTH if n else EMBEDDING, WIDTH, bidirectional=True) for n in range(LAYERS)
         )
-        self.label = nn.Linear(2 * WIDTH, labels.COUNT)
+        self.label = nn.Linear(2 * WIDTH, LABEL_COUNT)
         self.part_of_speech = nn.Linear(2 * WIDTH, parts_of_speech)
         self.relation = nn.Linear(2 * WIDTH, relations)
 

@@ -1,41 +1,54 @@
-"""From a model's labels to sentences of the original text."""
+"""From a model's labels to the sentences and tokens of the original text."""
 
+import re
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
-from numpy.typing import NDArray
 
-from . import labels
 from .addresses import find_addresses
-from .model import Model, ends_sentence
-from .paragraphs import Paragraph, split_paragraphs
-from .spans import Sentence
+from .model import ENDS_SENTENCE, NOTHING, TOKEN, Model
+
+_BLANK_LINE = re.compile(r"\n\s*\n")
+_WHITESPACE = re.compile(r"\s+")
 
 
-def find_sentences(text: str, model: Model) -> Iterator[Sentence]:
-    for paragraph in split_paragraphs(text, model.metadata.skip_newline):
-        found = model.label(paragraph.text)
-        for start, end in find_addresses(paragraph.text):
-            found[start : end - 1] = labels.NOTHING
-            found[end - 1] = found[end - 1] or labels.TOKEN
-        bounds, is_last = _tokens(paragraph, found)
-        if model.metadata.one_sentence_per_paragraph:
-            is_last[:-1] = False
-        first = 0
-        for last in np.flatnonzero(is_last).tolist():
-            start, end = int(bounds[first, 0]), int(bounds[last, 1])
-            yield Sentence(start, end, text[start:end], bounds[first : last + 1])
-            first = last + 1
+def find_sentences(text: str, model: Model) -> Iterator[np.ndarray]:
+    """For each sentence, the start and end of each of its tokens."""
+    start = 0
+    gaps = (match.span() for match in _BLANK_LINE.finditer(text))
+    for end, next_start in chain(gaps, [(len(text), len(text))]):
+        if paragraph := text[start:end].rstrip():
+            bounds, is_last = _tokens(paragraph, start, model)
+            if model.metadata.config.no_ssplit:
+                is_last[:-1] = False
+            yield from np.split(bounds, np.flatnonzero(is_last) + 1)[:-1]
+        start = next_start
 
 
-def _tokens(
-    paragraph: Paragraph, found: NDArray[np.uint8]
-) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+def _tokens(paragraph: str, start: int, model: Model) -> tuple[np.ndarray, np.ndarray]:
     """Each token's start and end in the original text, and whether it ends a sentence."""
-    labelled = np.flatnonzero(found)
+    text, offsets, is_space = _with_single_spaces(paragraph, model.metadata.config.skip_newline)
+    labels = model.label(text)
+    for first, end in find_addresses(text):
+        labels[first : end - 1] = NOTHING
+        labels[end - 1] = labels[end - 1] or TOKEN
+    labelled = np.flatnonzero(labels)
     firsts = np.concatenate(([0], labelled[:-1] + 1))
-    firsts += paragraph.is_space[firsts]
-    lasts = labelled - paragraph.is_space[labelled]
+    firsts += is_space[firsts]
+    lasts = labelled - is_space[labelled]
     kept = firsts <= lasts
-    starts, ends = paragraph.offsets[firsts[kept]], paragraph.offsets[lasts[kept]] + 1
-    return np.column_stack((starts, ends)), ends_sentence(found[labelled[kept]])
+    bounds = np.column_stack((offsets[firsts[kept]], offsets[lasts[kept]] + 1))
+    return start + bounds, ENDS_SENTENCE[labels[labelled[kept]]]
+
+
+def _with_single_spaces(raw: str, skip_newline: bool) -> tuple[str, np.ndarray, np.ndarray]:
+    """The text, and for each of its characters: its offset in `raw`, and whether it is a space."""
+    offsets = np.arange(len(raw))
+    if skip_newline:
+        offsets = offsets[np.fromiter(map("\n".__ne__, raw), np.bool_, len(raw))]
+        raw = raw.replace("\n", "")
+    is_space = np.fromiter(map(str.isspace, raw), np.bool_, len(raw))
+    kept = np.ones(len(raw), np.bool_)
+    kept[1:] = ~(is_space[1:] & is_space[:-1])
+    return _WHITESPACE.sub(" ", raw), offsets[kept], is_space[kept]

@@ -1,18 +1,50 @@
-"""The segmenter's public class."""
+"""The segmenter, and what it finds. Offsets count code points of the text that it was given."""
 
-from __future__ import annotations
-
+import functools
+import hashlib
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..extras import require_extra
-from .default_model import default_model_path
-from .spans import Sentence
+from ..settings import packaged_data
 
-if TYPE_CHECKING:
-    from .model import Model
+DEFAULT_MODEL = packaged_data() / "segmenter/en.onnx"
+
+
+@functools.cache
+def default_model_fingerprint() -> str:
+    """The SHA-256 of the English model's file."""
+    return hashlib.sha256(DEFAULT_MODEL.read_bytes()).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    """A token as it is written, so "don't" is one. `text` is the input's slice `[start:end]`."""
+
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Sentence:
+    """A sentence and its `tokens`. `text` is the input's slice `[start:end]`."""
+
+    start: int
+    end: int
+    text: str
+    # An array of each token's start and end. Most callers never ask for the tokens.
+    _token_bounds: Any = field(repr=False, compare=False)
+
+    @property
+    def tokens(self) -> list[Token]:
+        return [
+            Token(start, end, self.text[start - self.start : end - self.start])
+            for start, end in self._token_bounds.tolist()
+        ]
 
 
 class Segmenter:
@@ -32,10 +64,9 @@ class Segmenter:
 
     def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
         require_extra("segmenter", "Splitting text into sentences", "onnxruntime")
-        self._path = default_model_path() if model is None else Path(model).absolute()
-        self._models_by_process: dict[int, Model] = {}
+        self._path = DEFAULT_MODEL if model is None else Path(model).absolute()
         if model is not None:
-            self._model()
+            _ = self._model
 
     def sentences(self, text: str | Sequence[str]) -> list[str]:
         """The sentences of a text, as strings.
@@ -64,15 +95,15 @@ class Segmenter:
         """
         from .decoding import find_sentences
 
-        return find_sentences(text, self._model())
+        for bounds in find_sentences(text, self._model):
+            start, end = int(bounds[0, 0]), int(bounds[-1, 1])
+            yield Sentence(start, end, text[start:end], bounds)
 
-    def _model(self) -> Model:
+    @functools.cached_property
+    def _model(self) -> Any:
         from .model import Model
 
-        process = os.getpid()
-        if process not in self._models_by_process:
-            self._models_by_process[process] = Model(self._path)
-        return self._models_by_process[process]
+        return Model(self._path)
 
     def __getstate__(self) -> dict[str, object]:
-        return {**self.__dict__, "_models_by_process": {}}
+        return {"_path": self._path}

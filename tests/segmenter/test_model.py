@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from promptmix.segmenter import Segmenter, SegmenterError
-from promptmix.segmenter.default_model import default_model_path
 from promptmix.segmenter.features import encode
-from promptmix.segmenter.model import Model
-from promptmix.segmenter.runtime import open_session
+from promptmix.segmenter.model import Model, open_session
+from promptmix.segmenter.segmenter import DEFAULT_MODEL
 
 
 @pytest.mark.parametrize(
@@ -69,8 +68,8 @@ def test_a_paragraph_ends_a_sentence(write_model, text, last):
 
 
 def test_the_english_file_also_takes_padded_batches():
-    metadata = Model(default_model_path()).metadata
-    session = open_session(default_model_path().read_bytes())
+    metadata = Model(DEFAULT_MODEL).metadata
+    session = open_session(DEFAULT_MODEL.read_bytes())
 
     def run(*texts):
         units = np.zeros((len(texts), max(map(len, texts)) + 1), np.int64)

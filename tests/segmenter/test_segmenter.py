@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from train_segmenter import treebank
 
 from promptmix.segmenter import Segmenter, default_model_fingerprint
-from promptmix.segmenter.default_model import default_model_path
+from promptmix.segmenter.segmenter import DEFAULT_MODEL
 
 FRAGMENTS = [
     "It",
@@ -167,7 +167,7 @@ def test_the_fingerprint_is_of_the_file_and_loads_no_library():
         "import sys, promptmix.segmenter as s; s.Segmenter(); s.default_model_fingerprint();"
         "print({'numpy', 'onnxruntime'} & set(sys.modules))"
     )
-    content = default_model_path().read_bytes()
+    content = DEFAULT_MODEL.read_bytes()
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
     assert default_model_fingerprint() == hashlib.sha256(content).hexdigest()

@@ -1,5 +1,0 @@
-from ..errors import PromptmixError
-
-
-class SegmenterError(PromptmixError):
-    """A segmenter's model cannot be used."""
