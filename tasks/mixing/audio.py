@@ -6,8 +6,8 @@ import numpy as np
 
 from ..randomness import derive_key
 from ..sources.speech_rows import SpeechRows
+from ..speech.audio import perturb
 from ..speech.options import SAMPLE_RATE
-from ..speech.perturbation import perturb
 from ..store.audio import StoredAudio, find_audio
 from .order import MixtureOrder
 
@@ -32,5 +32,5 @@ def clips_at(order: MixtureOrder, positions: range, rows: Sequence[int]) -> list
         draw = (order.seed, dataset.label, row, epoch)
         samples = variants[derive_key("variant", *draw) % len(variants)].copy()
         key = derive_key("perturbation", *draw)
-        clips[place] = perturb(samples, SAMPLE_RATE, dataset.source.speech.perturbations, key)
+        clips[place] = perturb(samples, SAMPLE_RATE, dataset.source.speech.audios, key)
     return clips

@@ -1,6 +1,7 @@
-"""Audio files to mono samples."""
+"""Audio files to mono samples, and changes to those."""
 
 import os
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 
 from ..errors import SourceError
 from ..extras import require_extra
-from .options import SAMPLE_RATE
+from .options import SAMPLE_RATE, Perturbation, Perturbations
 
 # Manifests round their durations, and MP3 encoders add and drop a few frames.
 _SLACK_SECONDS = 0.25
@@ -85,6 +86,43 @@ def trim(samples: np.ndarray) -> np.ndarray:
     frames = np.convolve(hops, np.ones(_HOPS_PER_FRAME))[_HOPS_PER_FRAME // 2 - 1 :][: len(hops)]
     loud = np.flatnonzero(frames > frames.max() * 10 ** (-_SILENCE_DB / 10))
     return samples[loud[0] * _FRAME_HOP : (loud[-1] + 1) * _FRAME_HOP]
+
+
+def perturb(
+    samples: np.ndarray, sample_rate: int, perturbations: Perturbations, key: int
+) -> np.ndarray:
+    """The same `key` gives the same result. If no perturbation is drawn, returns `samples`."""
+    generator = random.Random(int(key))
+    rate, decibels, milliseconds = (
+        _draw(kind, generator)
+        for kind in (perturbations.speed, perturbations.gain, perturbations.shift)
+    )
+    if rate is not None:
+        samples = resample(samples, sample_rate * rate, sample_rate)
+    if decibels is not None:
+        samples = samples * np.float32(10 ** (decibels / 20))
+    if milliseconds is not None:
+        samples = _shift(samples, round(milliseconds * sample_rate / 1000))
+    return samples
+
+
+def _draw(kind: Perturbation | None, generator: random.Random) -> float | None:
+    # Drawn even for a kind that is off, so that turning one on leaves the others as they were.
+    # Of Python's draws, only random() is promised never to change.
+    chance, position = generator.random(), generator.random()
+    if kind is None or chance >= kind.p:
+        return None
+    if kind.discrete:
+        return (kind.min, 1.0, kind.max)[int(position * 3)]
+    return kind.min + position * (kind.max - kind.min)
+
+
+def _shift(samples: np.ndarray, earlier: int) -> np.ndarray:
+    if abs(earlier) > len(samples):
+        return samples
+    if earlier >= 0:
+        return np.pad(samples[earlier:], (0, earlier))
+    return np.pad(samples[:earlier], (-earlier, 0))
 
 
 def _read(file: Any, start: int, frames: int) -> np.ndarray:

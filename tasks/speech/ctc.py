@@ -1,16 +1,14 @@
 """Batches of waveforms and character ids, for models trained with CTC."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from .audio import load_audio
+from .audio import load_audio, perturb
 from .manifest import Manifest
 from .options import Perturbations
-from .perturbation import perturb
-from .transcripts import CharacterLabels
 
 
 class CtcBatch(NamedTuple):
@@ -24,9 +22,28 @@ class CtcBatch(NamedTuple):
 
 def collate(clips: Sequence[np.ndarray], labels: Sequence[Sequence[int]]) -> CtcBatch:
     """Pads with zeros on the right, up to the longest of the batch."""
-    if len(clips) != len(labels):
-        raise ValueError(f"There are {len(clips)} clips, but labels for {len(labels)}.")
     return CtcBatch(*_pad(clips, np.float32), *_pad(labels, np.int32))
+
+
+class CharacterLabels:
+    """Maps each character to its position in `labels`. The CTC blank is the next id after them."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self.labels = tuple(labels)
+        self.blank_id = len(self.labels)
+        self._ids = {label: id_ for id_, label in enumerate(self.labels)}
+
+    def encode(self, transcript: str) -> list[int]:
+        if unknown := sorted(set(transcript) - self._ids.keys()):
+            raise ValueError(
+                f"The transcript {transcript!r} has {''.join(unknown)!r}, which the labels lack. "
+                "Normalise it with the same labels, or add those characters."
+            )
+        return [self._ids[character] for character in transcript]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Blanks are skipped; repeats are not merged."""
+        return "".join(self.labels[id_] for id_ in ids if id_ != self.blank_id)
 
 
 def bucket_by_duration(
@@ -99,11 +116,8 @@ class CtcBatches:
         return collate([self._clip(row) for row in rows], labels)
 
     def _clip(self, row: int) -> np.ndarray:
-        entry, rate, training = (
-            self._entries[row],
-            self._options.sample_rate,
-            self._seed is not None,
-        )
+        entry, rate = self._entries[row], self._options.sample_rate
+        training = self._seed is not None
         variant = entry.variant(self._key("variant", row) if training else None)
         clip = load_audio(
             variant.path, entry.offset, variant.duration, rate, self._options.trim_silence

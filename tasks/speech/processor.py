@@ -9,9 +9,10 @@ import numpy as np
 from ..errors import VocabularyError
 from ..extras import require_extra
 from ..vocabulary import HuggingFaceTokenizer, Tokenizer, VocabularySpec, load_encoder
+from ..vocabulary.spec import PEGASUS_SHIFT
 from ..vocabulary.trim import Trim
 from .features import MAX_SAMPLES, log_mel, normalize_waveform, pad_features
-from .markers import MARKER, PLACEHOLDER_LENGTH, placeholder_id
+from .markers import MARKER, PLACEHOLDER_ID, PLACEHOLDER_LENGTH
 from .options import SAMPLE_RATE
 
 Padding = bool | Literal["longest", "max_length", "do_not_pad"]
@@ -201,8 +202,12 @@ def _with_placeholder(tokenizer: Any, marker: str, given: int | None) -> tuple[T
     if isinstance(tokenizer, str | Path):
         tokenizer = VocabularySpec.parse(str(tokenizer), Path.cwd())
     if isinstance(spec := getattr(tokenizer, "spec", tokenizer), VocabularySpec):
-        placeholder = placeholder_id(spec) if given is None else given
-        return load_encoder(spec), placeholder
+        if given is None and spec.shift < PEGASUS_SHIFT:
+            raise VocabularyError(
+                f"The vocabulary {spec.name} reserves no id for speech. "
+                f"Use t5-shifted, or shift your own by {PEGASUS_SHIFT}."
+            )
+        return load_encoder(spec), PLACEHOLDER_ID if given is None else given
     if given is None and (given := tokenizer.get_vocab().get(marker)) is None:
         raise VocabularyError(
             f"The tokenizer has no token {marker}. Give an unused id as speech_token_index "

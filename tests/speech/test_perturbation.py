@@ -3,8 +3,8 @@ import pytest
 from pytest import approx
 
 from promptmix.errors import ExperimentError
+from promptmix.speech.audio import perturb
 from promptmix.speech.options import Perturbations
-from promptmix.speech.perturbation import perturb
 
 
 def always(kind, amount):

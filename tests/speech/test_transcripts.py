@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from promptmix.speech.ctc import CharacterLabels
 from promptmix.speech.options import LABELS
-from promptmix.speech.transcripts import CharacterLabels, normalize_transcript
+from promptmix.speech.transcripts import normalize_transcript
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,7 @@ def test_the_labels_decide_what_stays():
 
 @given(st.text(max_size=20) | st.text("01$£.,:' st", max_size=20))
 def test_any_text_becomes_labels_and_then_stays(text):
-    labels, normal = CharacterLabels(), normalize_transcript(text)
+    labels, normal = CharacterLabels(LABELS), normalize_transcript(text)
 
     assert labels.decode(labels.encode(normal)) == normal == normalize_transcript(normal)
 
