@@ -123,7 +123,8 @@ def _check_copy(
 
     Columns are checked only if that needs no download.
     """
-    from ..prompts.renderer import Renderer
+    from ..checks.gate import gate_warnings
+    from ..examples.lazy import LazySplit
 
     labels = [row.label for layer in files.layers() for row in layer.rows if row.groups]
     if dataset not in labels:
@@ -144,6 +145,6 @@ def _check_copy(
     # `show` and `check` report a source that cannot be read.
     with suppress(PromptmixError):
         if spec.source.is_on_this_machine("train"):
-            columns = spec.source.open(spec.main_split()).columns
-            return names, True, Renderer(tasks[0].prompt).missing_columns(columns)
+            split = LazySplit(tasks[0], spec.main_split())
+            return names, True, gate_warnings(experiment, split, text_only=True)
     return names, False, []

@@ -1,6 +1,5 @@
 """Facts about whole columns, which hold however the rows are sorted and however rare a value is."""
 
-import functools
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,18 +14,25 @@ from ..sources import Rows, Source
 from ..sources.arrow.types import is_list, is_text
 from ..sources.json_columns import is_json
 
-MOST_CLASSES = 256
-LONGEST_CLASS_BYTES = 200
+_MOST_CLASSES = 256
+_LONGEST_CLASS_BYTES = 200
 _FIRST_ROWS = 1024
 _MOST_ROWS = 2**18
+# By fingerprint, since each job of a worker gets the rows as a new object.
+_known: dict[tuple[str, str, tuple[str, ...]], dict[Any, int]] = {}
 
 
-@functools.lru_cache(maxsize=64)
 def first_rows(rows: Rows, column: str, path: tuple[str, ...] = ()) -> dict[Any, int]:
     """Each value of a column of labels, with the first row that has it.
 
     It is empty for any other column. `path` leads to a field within the column.
     """
+    if (key := (rows.fingerprint, column, path)) not in _known:
+        _known[key] = _first_rows(rows, column, path)
+    return _known[key]
+
+
+def _first_rows(rows: Rows, column: str, path: tuple[str, ...]) -> dict[Any, int]:
     found: dict[Any, int] = {}
     for start, values in _chunks(rows, column):
         for key in path:
@@ -35,17 +41,17 @@ def first_rows(rows: Rows, column: str, path: tuple[str, ...] = ()) -> dict[Any,
             values = pc.struct_field(values, [key])
         values = values.storage if is_json(values.type) else values
         if is_text(values.type):
-            if (pc.max(pc.binary_length(values)).as_py() or 0) > LONGEST_CLASS_BYTES:
+            if (pc.max(pc.binary_length(values)).as_py() or 0) > _LONGEST_CLASS_BYTES:
                 return {}
         elif not pa.types.is_primitive(values.type) or pa.types.is_null(values.type):
             return {}
         distinct = values.unique().drop_null()
-        if len(distinct) > MOST_CLASSES:
+        if len(distinct) > _MOST_CLASSES:
             return {}
         for position, value in enumerate(distinct.to_pylist()):
             if value not in found and value == value:  # NaN is no label.
                 found[value] = start + pc.index(values, distinct[position]).as_py()
-        if len(found) > MOST_CLASSES:
+        if len(found) > _MOST_CLASSES:
             return {}
     return found
 

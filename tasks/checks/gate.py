@@ -78,9 +78,11 @@ def pass_gate(
         raise ExperimentError(_explain(experiment, refusals))
 
 
-def gate_warnings(experiment: Experiment, split: LazySplit) -> list[str]:
+def gate_warnings(
+    experiment: Experiment, split: LazySplit, *, text_only: bool = False
+) -> list[str]:
     """What the gate would refuse the split for, for a command that only shows it."""
-    faults = _unaccepted(experiment, _faults([split], text_only=False))
+    faults = _unaccepted(experiment, _faults([split], text_only))
     return [f"{finding.code}: {finding.message} {finding.fix}" for finding in faults]
 
 

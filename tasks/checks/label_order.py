@@ -27,7 +27,7 @@ from ..prompts.rows import match_columns
 from ..sources.arrow.types import is_text
 from .batch import Batch
 from .checked_split import CheckedSplit
-from .columns import LONGEST_CLASS_BYTES, MOST_CLASSES
+from .columns import first_rows
 from .findings import Finding, Severity
 from .stats import Tally
 
@@ -73,10 +73,10 @@ def measure_classes(batch: Batch) -> None:
         # A printed text column is part of the question ("What is the opposite of good?"), so it
         # is not a label.
         if is_text(values.type) and name not in batch.reads.printed:
-            if not (encoded := _text_as_classes(values)):
-                batch.stats.free_text.add(name)
-                continue
-            values, classes = encoded
+            # A number stored as text may be a position among the choices, and so names no class.
+            texts = first_rows(rows, columns[name])
+            classes = tuple(text for text in texts if not re.fullmatch(NUMBER, text))
+            values = pc.index_in(values, pa.array(classes, values.type))
         if not classes or not pa.types.is_integer(values.type):
             continue
         labels = pc.fill_null(values.cast(pa.int64()), -1).to_numpy()[batch.positions]
@@ -88,25 +88,13 @@ def measure_classes(batch: Batch) -> None:
             batch.stats.labels[name, classes[labels[index]], fixed[picked[index]]] = tally
 
 
-def _text_as_classes(values: pa.Array) -> tuple[pa.Array, tuple[str, ...]] | None:
-    """The class number of each text, and the names. None if they are too many or too long."""
-    if (pc.max(pc.binary_length(values)).as_py() or 0) > LONGEST_CLASS_BYTES:
-        return None
-    names = values.unique().drop_null()
-    if len(names) > MOST_CLASSES:
-        return None
-    # A number stored as text may be a position among the choices, so it is not a class name.
-    names = names.filter(pc.invert(pc.match_substring_regex(names, f"^{NUMBER}$")))
-    return pc.index_in(values, names), tuple(names.to_pylist())
-
-
 def label_order(checked: CheckedSplit) -> Iterator[Finding]:
     by_column = defaultdict[str, dict[tuple[str, str], Tally]](dict)
     for (column, name, choice), tally in sorted(checked.stats.labels.items()):
         by_column[column][name, choice] = tally
     for column, pairs in by_column.items():
         answers = dict(pairs.keys())
-        if len(answers) < len(pairs) or column in checked.stats.free_text:
+        if len(answers) < len(pairs):
             continue  # The answer depends on more than this column.
         severity, wrong = _contradicted(answers, checked.reads.shown_wording)
         declared = match_columns([column], tuple(checked.rows.class_names))

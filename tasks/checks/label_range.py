@@ -55,7 +55,9 @@ def labels_outside(checked: CheckedSplit) -> Iterator[Finding]:
         if is_bare and min(numbers, default=0) > 0 and tally.details.total() == tally.count:
             number = name if all(type(value) is int for value in values) else f"{name} | int"
             fix = f"Choices count from 0, so write {{{{ answer_choices[{number} - 1] }}}}."
-    rows = "" if checked.is_sampled else f" {tally.count:,} of {len(checked.rows):,} rows fail so."
+    rows = (
+        "" if checked.is_sampled else f" {tally.count:,} of {len(checked.rows):,} rows are like it."
+    )
     predicate = f"finds no choice in row {tally.row}: {tally.text}.{holds}{rows}"
     yield replace(checked.in_template(_CODE, "error", predicate, fix), count=tally.count)
 

@@ -49,8 +49,6 @@ class SplitStats:
     labels: defaultdict[tuple[str, str, str], Tally] = field(
         default_factory=lambda: defaultdict(Tally)
     )
-    # Columns of text with too many values, or too long ones, to be the names of classes.
-    free_text: set[str] = field(default_factory=set)
 
     @property
     def labelled(self) -> int:
@@ -67,7 +65,6 @@ class SplitStats:
             self.lengths[column].update(lengths)
         for name, values in other.distinct.items():
             self.distinct[name] = set(sorted(self.distinct[name] | values)[:2])
-        self.free_text |= other.free_text
 
 
 def excerpt(text: str, around: int | None = None) -> str:

@@ -57,7 +57,7 @@ def test_a_name_that_ends_in_a_space_is_found_without_it(run, tmp_path):
 def test_a_copy_makes_a_task_and_tells_of_a_column_that_is_missing(run, tmp_path):
     done = run("--copy", "Good film?", "--to", "pets", "--json")
     assert done.json["tasks"] == ["pets_Good_film_"]
-    assert "reads 'review', but the data has no such column" in done.err
+    assert "reads 'review', which the data lacks" in done.err
     written = (tmp_path / "templates/pets/templates.yaml").read_text()
     assert "# Copied from shelf: films, 'Good film?'.\n- name: Good film?\n" in written
 
