@@ -62,7 +62,7 @@ class Adapter:
 
     def save(self, folder: Path, gathered: dict[str, torch.Tensor]) -> None:
         save_file(gathered, folder / _WEIGHTS_FILE, {"format": "pt"})
-        self._config.save_pretrained(folder)
+        self._config.save_pretrained(str(folder))
 
     def load(self, folder: Path) -> None:
         with reading(folder / _WEIGHTS_FILE) as path:
