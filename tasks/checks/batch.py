@@ -35,7 +35,7 @@ class Batch:
     def __init__(
         self, split: LazySplit, source: RowBatch, made: Examples, limits: Mapping[str, int]
     ) -> None:
-        self.split, self.task, self.limits, self._source = split, split.task, limits, source
+        self.split, self.task, self.limits, self.source = split, split.task, limits, source
         self.table, self.rendered = made.table, made.rendered
         self.columns = {name: self.table[name].combine_chunks() for name in self.table.column_names}
         self.renderer, self.reads = split.maker.renderer, reads_of(self.task.prompt)
@@ -56,7 +56,7 @@ class Batch:
 
     def row(self, number: int) -> dict[str, Any]:
         """The row's values, without the columns that only other templates read."""
-        values = self._source.values[bisect_left(self._source.numbers, number)]
+        values = self.source.values[bisect_left(self.source.numbers, number)]
         return {name: value for name, value in values.items() if name in self.renderer.names}
 
     def note(

@@ -1,13 +1,16 @@
 """Examples with nothing to learn from: no label, a missing value, or the same text in all."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.compute as pc
 
-from ..prompts.jinja.sandbox import holds_null
+from ..prompts.nested import leaves
 from ..prompts.prompt import NO_LABEL
+from ..prompts.renderer import Renderer
 from .arrays import as_bytes, mask
 from .batch import SIDES, Batch
 from .checked_split import CheckedSplit
@@ -51,17 +54,31 @@ def _inputs(batch: Batch) -> None:
 
 
 def _printed_nulls(batch: Batch) -> None:
-    if not batch.rendered.nulls:
-        return
-    # Fitting may have cut the word "None" away, so check that it is still there.
+    """Notes the examples that say "None" more often than they do if a null prints nothing."""
+    # Fitting may have cut the word away, so this looks at the final text.
     texts = (batch.texts(side) for side in SIDES)
     found = np.logical_or(*(mask(pc.match_substring(t, "none", ignore_case=True)) for t in texts))
-    found &= np.isin(batch.rows, batch.rendered.nulls)
+    if batch.task.prompt.shape or not found.any():
+        return
+    renderer = Renderer(
+        replace(batch.task.prompt, prints_missing=False),
+        replace(batch.renderer.labels, keeps_unlabelled=True),
+    )
+    blank = renderer.decide(batch.source.select(batch.positions[found].tolist()))
+    printed, rows = batch.rendered, []
+    for row, inputs, target in zip(blank.rows, blank.inputs, blank.targets, strict=True):
+        at = bisect_left(printed.rows, row)
+        if _count_nones(inputs, target) < _count_nones(printed.inputs[at], printed.targets[at]):
+            rows.append(row)
     columns = Counter[str]()
-    for row in map(batch.row, batch.rows[found].tolist()):
-        lacking = {name for name, value in row.items() if holds_null(value)}
+    for fields in map(batch.row, rows):
+        lacking = {name for name, value in fields.items() if None in leaves(value)}
         columns.update(lacking & batch.reads.printed or lacking)
-    batch.note("null", found, batch.excerpt, columns)
+    batch.note("null", np.isin(batch.rows, rows), batch.excerpt, columns)
+
+
+def _count_nones(*texts: str) -> int:
+    return sum(text.lower().count("none") for text in texts)
 
 
 def _blank_nulls(batch: Batch) -> None:

@@ -16,8 +16,8 @@ from collections.abc import Iterator
 
 from ..errors import TemplateError
 from ..examples.index.batches import sample_rows
-from ..examples.text import read_batch
 from ..prompts.prompt import NO_LABEL
+from ..prompts.rows import read_batch
 from ..randomness import derive_key
 from .checked_split import CheckedSplit
 from .findings import Finding, Severity

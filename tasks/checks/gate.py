@@ -18,9 +18,9 @@ from ..errors import ExperimentError, SourceError, TemplateError
 from ..examples.fingerprints import digest, recipe
 from ..examples.index.batches import sample_rows
 from ..examples.lazy import LazySplit
-from ..examples.text import Examples, read_batch
+from ..examples.text import Examples
 from ..experiment.specs import Experiment
-from ..prompts.rows import RowBatch
+from ..prompts.rows import RowBatch, read_batch
 from ..randomness import derive_key
 from ..sources.records import read_cached, record_path, try_write_cached
 from ..vocabulary import Tokenizer, load_tokenizer

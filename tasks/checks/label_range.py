@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from jinja2 import nodes
 
-from ..prompts.jinja.compiling import all_nodes
+from ..prompts.jinja.compiling import all_nodes, field_path
 from ..prompts.rows import match_columns
 from ..sources import Rows
 from .batch import Batch
@@ -14,7 +14,7 @@ from .checked_split import CheckedSplit
 from .columns import first_rows, other_splits
 from .findings import Finding
 from .stats import Tally
-from .template_reads import TemplateReads, field_path
+from .template_reads import TemplateReads
 
 _CODE = "label-outside-choices"
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 from jinja2 import nodes
 from jinja2.defaults import DEFAULT_NAMESPACE
 
-from ..prompts.jinja.compiling import all_nodes, parse
+from ..prompts.jinja.compiling import all_nodes, field_path, parse
 from ..prompts.prompt import SEPARATOR, Prompt
 
 _DRAWS = ("choice", "random")
@@ -117,19 +117,6 @@ def _truth_tested(test: nodes.Node) -> list[nodes.Node]:
     if isinstance(test, nodes.Not | nodes.And | nodes.Or):
         return [node for child in test.iter_child_nodes() for node in _truth_tested(child)]
     return all_nodes(test) if field_path(test) else []
-
-
-def field_path(node: nodes.Node | None) -> tuple[str, ...]:
-    """The names in `a`, `a.b` or `a["b"].c`. There are none for anything else."""
-    match node:
-        case nodes.Name(name=name):
-            return (name,)
-        case (
-            nodes.Getattr(node=inner, attr=key)
-            | nodes.Getitem(node=inner, arg=nodes.Const(value=str(key)))
-        ):
-            return (*path, key) if (path := field_path(inner)) else ()
-    return ()
 
 
 def _as_text(node: nodes.Node | None) -> Iterator[str]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 from jinja2 import nodes
 
 from ..errors import suggest
+from ..prompts.jinja.compiling import field_path
 from ..prompts.rows import match_columns
 from ..sources import Rows
 from ..sources.arrow.types import is_list, is_text
@@ -21,7 +22,7 @@ from .checked_split import CheckedSplit
 from .columns import has_json_key, has_nulls, other_splits
 from .findings import Finding
 from .stats import excerpt
-from .template_reads import TemplateReads, field_path
+from .template_reads import TemplateReads
 
 _ITEM_FILTERS = ("first", "last", "choice", "random")
 

@@ -165,8 +165,8 @@ def _remembered(what: object, prompt: Prompt, rows: Rows, find: Callable[[], _Fa
 def _batches(prompt: Prompt, rows: Rows, labels: Labels) -> Iterator[tuple[Renderer, RowBatch]]:
     """Small batches first, since the first rows nearly always settle the question."""
     from ..prompts.renderer import Renderer
+    from ..prompts.rows import read_batch
     from .index.batches import growing_batches
-    from .text import read_batch
 
     renderer = Renderer(replace(prompt, speech=False), labels)
     with progress(f"Reading the labels of {prompt.template.name}", len(rows)) as advance:

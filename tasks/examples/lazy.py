@@ -12,17 +12,17 @@ import pyarrow as pa
 from ..errors import TemplateError
 from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation
-from ..prompts.rows import RowBatch
+from ..prompts.rows import RowBatch, read_batch
 from ..sources import Rows
 from .fingerprints import data_fingerprint, split_fingerprint, training_rows
 from .index.batches import FIRST_BATCH_ROWS, growing_batches
 from .index.scan import sharing_rows
-from .index.split_index import SplitIndex, count_choices, example_column, find_indexes
+from .index.split_index import SplitIndex, choice_counts, find_indexes
 from .kinds import format_of
 from .kinds.base import Format
 from .labels import read_labels
 from .split import Split
-from .text import Examples, TextMaker, read_batch, text_schema
+from .text import Examples, TextMaker, text_schema
 
 
 class LazySplit:
@@ -72,11 +72,10 @@ class LazySplit:
         return take_all([Request(self, indices, tuple(columns))])[0]
 
     def choice_counts(self) -> np.ndarray:
-        """A row on which the template fails counts as 1."""
         prompt = self.task.prompt
         if prompt.fixed_choices or not prompt.has_choices:
             return np.full(len(self), len(prompt.fixed_choices or ()))
-        return example_column(self, "choices", count_choices, failed=1)
+        return choice_counts(self)
 
     def of_rows(
         self, rows: range | np.ndarray | RowBatch, columns: Sequence[str] | None = None

@@ -17,7 +17,7 @@ from ..prompts.jinja.labels import Labels
 from ..prompts.prompt import NATURAL_INSTRUCTIONS, Prompt
 from ..prompts.rendered import Rendered
 from ..prompts.renderer import Renderer
-from ..prompts.rows import RowBatch, match_columns
+from ..prompts.rows import RowBatch, read_batch
 from ..prompts.shapes.natural_instructions import read_instance
 from ..randomness import derive_key, permute, scramble
 from ..sources import Rows
@@ -76,17 +76,6 @@ def conversations_in(text: pa.Table) -> list[Conversation]:
         Conversation.from_json(turns) if turns else Conversation.of_pair(inputs, target)
         for turns, inputs, target in zip(*(text[name].to_pylist() for name in names), strict=True)
     ]
-
-
-def read_batch(rows: Rows, numbers: Sequence[int], names: frozenset[str]) -> RowBatch:
-    """The rows with those numbers, with only the columns that templates name."""
-    matched = match_columns(names, rows.columns)
-    if isinstance(numbers, range) and numbers.stop <= len(rows):
-        table = rows.read(numbers.start, numbers.stop, matched.values())
-    else:
-        table = rows.take(numbers, matched.values())
-    named = table.select(list(matched.values())).rename_columns(list(matched))
-    return RowBatch(named, numbers, rows.columns)
 
 
 class TextMaker:

@@ -34,8 +34,6 @@ class Rendered:
     outside: dict[int, Outside] = field(default_factory=dict)
     # By row, the examples in which a field was cut to the prompt's limit.
     cuts: dict[int, Cut] = field(default_factory=dict)
-    # The rows whose example shows a missing value as the word None.
-    nulls: list[int] = field(default_factory=list)
     # For keys of `messages.IGNORED`, the rows whose example lacks something for that reason.
     ignored: dict[str, list[int]] = field(default_factory=dict)
 

@@ -40,8 +40,8 @@ class Renderer:
         self.deciding_names = self.own_names | filtered_by
 
     def missing_columns(self, columns: Sequence[str]) -> list[str]:
-        """A message for each column that the prompt reads and `columns` lack."""
-        return self.reader.missing_columns(columns)
+        """A message if the prompt has a shape, and `columns` do not fit it."""
+        return self.reader.missing_columns(columns) if isinstance(self.reader, ShapeReader) else []
 
     def render(self, batch: RowBatch) -> Rendered:
         rendered = self._read(batch, Rendered(), self.reader.add, _raise)

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..sources import Rows
 from ..sources.arrow.types import is_list, is_text
 from ..sources.json_columns import is_json, python_values
 from .jinja.nulls import fill_nulls
@@ -48,7 +49,10 @@ class RowBatch:
     @property
     def table(self) -> pa.Table:
         """The rows in Arrow, with a column for each variable."""
-        return self._origin[0].table.take(list(self._origin[1])) if self._origin else self._table
+        if not self._origin:
+            return self._table
+        whole, places = self._origin
+        return whole.table.take(pa.array(places, pa.int64()))
 
     @cached_property
     def filled(self) -> list[dict[str, Any]]:
@@ -75,6 +79,17 @@ class RowBatch:
     def split(self, sizes: Iterable[int]) -> Iterator["RowBatch"]:
         """Splits the batch into consecutive parts of the given sizes."""
         return (self.select(range(*ends)) for ends in pairwise([0, *accumulate(sizes)]))
+
+
+def read_batch(rows: Rows, numbers: Sequence[int], names: frozenset[str]) -> RowBatch:
+    """The rows with those numbers, with only the columns that templates name."""
+    matched = match_columns(names, rows.columns)
+    if isinstance(numbers, range) and numbers.stop <= len(rows):
+        table = rows.read(numbers.start, numbers.stop, matched.values())
+    else:
+        table = rows.take(numbers, matched.values())
+    named = table.select(list(matched.values())).rename_columns(list(matched))
+    return RowBatch(named, numbers, rows.columns)
 
 
 def match_columns(names: Iterable[str], columns: Sequence[str]) -> dict[str, str]:

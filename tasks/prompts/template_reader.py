@@ -57,18 +57,6 @@ class TemplateReader:
         self.names = frozenset[str]().union(*(program.names for program in self._programs))
         self.own_names = self.names
 
-    def missing_columns(self, columns: Sequence[str]) -> list[str]:
-        read = self._main.free_names | (self._choices.free_names if self._choices else set())
-        known = set(match_columns(read, columns))
-        if self.prompt.has_choices:
-            known.add("answer_choices")
-        template = self.prompt.template
-        return [
-            f"{template.path}:{template.line}: template {template.name!r} reads {name!r}, but the "
-            f"data has no such column, so it renders as nothing. {suggest(name, columns)}"
-            for name in sorted(read - known)
-        ]
-
     def rows_of(self, batch: RowBatch) -> list[dict[str, Any]]:
         """The batch's rows, as this prompt reads them."""
         if self.prompt.prints_missing:
@@ -77,9 +65,9 @@ class TemplateReader:
         # In a column of text or lists, `{% if name %}` asks on purpose whether there is a value.
         on_purpose = any(
             not pa.types.is_primitive(schema.field(name).type)
-            for name in target.truth_tested.intersection(schema.names)
+            for name in target.truth_tested.intersection(target.labels, schema.names)
         )
-        self._tested_labels = target.names if target.only_tested and not on_purpose else frozenset()
+        self._tested_labels = frozenset() if on_purpose else target.labels
         # A test set is often published without its label column.
         if self.keeps_unlabelled and (absent := target.names.difference(schema.names)):
             return [dict.fromkeys(absent, NULL) | row for row in batch.filled]
@@ -127,7 +115,7 @@ class TemplateReader:
         main, picker = self._main, self.picker
         picker.outside = None
         parts = main.run(row, choices).split(SEPARATOR)
-        if picker.outside and not self._is_unlabelled(row):
+        if picker.outside and not self.is_marked(row):
             rendered.outside[number] = picker.outside
         if not (has_target := self._has_target(parts)) or not (inputs := parts[0].strip()):
             reason = "empty_input" if has_target else _drop_reason(parts)
@@ -135,7 +123,7 @@ class TemplateReader:
             return
         several = _targets(parts) if len(parts) > 2 else None
         target = several[0] if several else parts[1].strip()
-        if not target or (self.unlabelled and self._is_unlabelled(row)):
+        if not target or (self.unlabelled and self.is_marked(row)):
             target = NO_LABEL
         tested = self._tested_labels
         if target in self._no_targets or (tested and all(row.get(n, NULL) is NULL for n in tested)):
@@ -170,16 +158,14 @@ class TemplateReader:
         rendered.targets.append(target)
         if main.cut:
             rendered.cuts[number] = main.cut
-        null = main.printed_null or (self._choices and self._choices.printed_null)
-        if null and "none" in f"{inputs}{target}".casefold():
-            rendered.nulls.append(number)
 
     decide = add
 
     def _has_target(self, parts: list[str]) -> bool:
         return len(parts) == 2 or (len(parts) > 2 and self.prompt.several_targets)
 
-    def _is_unlabelled(self, row: dict[str, Any]) -> bool:
+    def is_marked(self, row: dict[str, Any]) -> bool:
+        """Whether a value such as -1 marks the row as unlabelled."""
         for column, value in self.unlabelled:  # noqa: SIM110 (a generator costs more, per row)
             if row.get(column) == value:
                 return True
@@ -227,8 +213,8 @@ class TemplateReader:
         self, error: Exception, number: int, row: dict[str, Any], columns: Sequence[str]
     ) -> Exception | None:
         """The error to show, or None if the template may fail because the row has no label."""
-        names = self.target.names
-        if self._is_unlabelled(row) or (names and all(row.get(name) is NULL for name in names)):
+        names = self._tested_labels or self.target.names
+        if self.is_marked(row) or (names and all(row.get(name) is NULL for name in names)):
             return None
         for program in self._programs:
             if (line := program.failed_line(error)) is None:

@@ -15,9 +15,8 @@ import pyarrow as pa
 
 from ..errors import PromptmixError, StoreError
 from ..examples.lazy import LazySplit
-from ..examples.text import read_batch
 from ..files import LOCAL
-from ..prompts.rows import RowBatch
+from ..prompts.rows import RowBatch, read_batch
 from ..sources.arrow.file import ArrowFile, UnreadableFileError
 from ..sources.arrow.reader import ArrowReader
 from .counts import Counts

@@ -16,13 +16,12 @@ from promptmix.errors import SourceError, TemplateError
 from promptmix.examples.index import scan
 from promptmix.examples.index.split_index import find_indexes
 from promptmix.examples.lazy import LazySplit
-from promptmix.examples.text import read_batch
 from promptmix.jobs import LocalRunner
 from promptmix.prompts.prompt import Answers, Prompt
-from promptmix.prompts.proof import KeepProof, column_tests
-from promptmix.prompts.proof.column_tests import ColumnTests
+from promptmix.prompts.proof import proven_rows
+from promptmix.prompts.proof.columns import WHITE_SPACE, RowRun
 from promptmix.prompts.renderer import Renderer
-from promptmix.prompts.rows import RowBatch
+from promptmix.prompts.rows import RowBatch, read_batch
 from promptmix.prompts.template import Template
 
 ROWS = [
@@ -74,11 +73,17 @@ def drops(splits):
     return [kept.dropped.tolist() for kept in find_indexes(splits)]
 
 
-def test_only_suspects_are_rendered(open_splits, rendered):
+def test_only_suspects_and_one_row_of_each_kind_are_rendered(open_splits, rendered):
     splits = open_splits()
 
     assert drops(splits) == DROPS
-    assert rendered == {"bare": DROPS[1], "even": list(range(20)), "tags": DROPS[3]}
+    # The last row of each kind stands for the others.
+    assert {name: set(rows) for name, rows in rendered.items()} == {
+        "all": {19},
+        "bare": {*DROPS[1], 19},
+        "even": set(range(20)),
+        "tags": {*DROPS[3], 17, 19},
+    }
     assert [split.kept.failing for split in splits] == [None, None, 6, None]
 
 
@@ -86,11 +91,11 @@ def test_only_suspects_are_rendered(open_splits, rendered):
     "target", ["text", "text | lower", "tags[0]", "tags | choice", "answer_choices[n - 1]"]
 )
 def test_a_usual_target_is_proven_without_rendering(open_splits, rendered, target):
-    rows = [{"text": "a", "tags": ["b"], "n": 1}, {"text": None, "tags": [], "n": None}]
+    rows = [{"text": "a", "tags": ["x"], "n": 1}] * 9 + [{"text": None, "tags": [], "n": None}]
     template = {"name": "t", "jinja": f"Q ||| {{{{ {target} }}}}", "answer_choices": "x ||| y"}
 
-    assert drops(open_splits([template], rows)) == [[1]]
-    assert rendered == {"t": [1]}
+    assert drops(open_splits([template], rows)) == [[9]]
+    assert set(rendered["t"]) == {8, 9}
 
 
 def test_examples_and_rows_map_to_each_other(open_splits):
@@ -242,7 +247,7 @@ def test_the_store_command_lists_and_removes_indexes(open_splits, own_home, cli)
 
 def test_blank_means_what_strip_removes():
     characters = [chr(n) for n in range(sys.maxunicode + 1) if not 0xD800 <= n <= 0xDFFF]
-    visible = pc.match_substring_regex(pa.array(characters), column_tests._VISIBLE)
+    visible = pc.match_substring_regex(pa.array(characters), f"[^{WHITE_SPACE}]")
 
     assert visible.to_pylist() == [not character.isspace() for character in characters]
 
@@ -338,6 +343,16 @@ def random_table(rng, size):
     return pa.concat_tables([table[3:20], table[20:]])
 
 
+def run_of(table):
+    """All rows of the table, in its own chunks and with its NaN, which no source would keep."""
+    rows = SimpleNamespace(
+        columns=table.column_names,
+        read=lambda start, stop, columns=table.column_names: table[start:stop].select(columns),
+        take=lambda numbers, columns: table.select(columns).take(pa.array(numbers, pa.int64())),
+    )
+    return RowRun(rows, range(len(table)), frozenset(table.column_names))
+
+
 TARGETS = ["{{ a }}", "{{ x }}", "{{ l }}", "{{ s.t }}", "{{ answer_choices[n] }}", "<NO {{ a }}"]
 TARGETS += ["{{ answer_choices[a] }}", "It is {{ a }}.", "It is {{ answer_choices[n] }}.", "y", "<"]
 TARGETS += ["{{ 'y' if f else 'n' }}", "{% if n == 1 %}y{% else %}n{% endif %}", "y{{ (6 // n) }}"]
@@ -346,8 +361,14 @@ TARGETS += [
     "{{ l[0] }}",
     "{{ l[1] | upper }}",
     "{{ l | choice }}",
+    "{{ a | choice }}",
     "{{ l | join }}",
     "{{ a | trim }}",
+]
+TARGETS += ["Q{{ a if n else b }}", "{{ l[n] }}", "{% if a != '' %}{{ b }}{% endif %}", "{{ n }}"]
+TARGETS += [
+    "{{ ['', 'y'] | choice }}",
+    "{% if l == [] %}{{ a }}{{ b }}{% endif %}",
 ]
 TARGETS += ["{{ a | upper }}", "{{ answer_choices[n - 1] }}", "{{ answer_choices[x - 1] | lower }}"]
 TARGETS += ["{{ a | trim('x') }}", "{{ l | join(attribute='k') }}", "{{ a | first }}", "{{ a[1] }}"]
@@ -358,9 +379,9 @@ TARGETS += ["{{ a | trim('x') }}", "{{ l | join(attribute='k') }}", "{{ a | firs
 def test_the_proof_never_passes_a_row_that_is_dropped(seed, prints_missing):
     rng, proven, dropped = random.Random(seed), 0, 0
     for _ in range(8):
-        table = random_table(rng, 60)
+        table = random_table(rng, 120)
         batch = RowBatch(table, range(len(table)), table.column_names)
-        tests = ColumnTests(table.column)
+        run = run_of(table)
         for _ in range(25):
             plain = "Q ||| " + rng.choice(TARGETS)
             jinja = plain if rng.random() < 0.4 else random_body(rng, 2, 1)
@@ -369,13 +390,13 @@ def test_the_proof_never_passes_a_row_that_is_dropped(seed, prints_missing):
             limit = rng.choice([0, 3, 2048])
             prompt = Prompt(template, answers=Answers(marks), field_limit=limit)
             renderer = Renderer(replace(prompt, prints_missing=prints_missing))
-            suspects = KeepProof(renderer.reader, table.schema).suspects(tests)
+            suspects = ~proven_rows(renderer, run)
             decided = renderer.decide(batch)
             is_dropped = np.isin(batch.numbers, decided.rows + decided.failed, invert=True)
 
             missed = np.flatnonzero(is_dropped & ~suspects)
             assert not len(missed), (template, marks, batch.values[missed[0]])
-            proven += np.count_nonzero(~np.broadcast_to(suspects, len(table)))
+            proven += np.count_nonzero(~suspects)
             dropped += np.count_nonzero(is_dropped)
     assert min(proven, dropped) > 1000
 
@@ -394,10 +415,10 @@ def test_the_proof_never_passes_a_row_that_is_dropped(seed, prints_missing):
     ],
 )
 def test_a_row_that_is_dropped_in_a_rare_way_is_a_suspect(jinja, choices, text):
-    table, renderer = pa.table({"a": [text]}), Renderer(Prompt(Template("t", jinja, choices)))
+    table, renderer = pa.table({"a": [text, "y"]}), Renderer(Prompt(Template("t", jinja, choices)))
 
-    assert renderer.render(RowBatch(table, [0], ["a"])).dropped
-    assert KeepProof(renderer.reader, table.schema).suspects(ColumnTests(table.column))
+    assert renderer.render(RowBatch(table[:1], [0], ["a"])).dropped
+    assert not proven_rows(renderer, run_of(table))[0]
 
 
 def render_in_full(split, numbers):

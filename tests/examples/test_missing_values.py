@@ -71,6 +71,44 @@ def test_a_row_without_a_target_is_dropped(target):
 
 
 @pytest.mark.parametrize(
+    "jinja",
+    [
+        "{% if n == 1 %}Q ||| yes{% else %}Q ||| no{% endif %}",
+        "{% if b %}Q ||| {{ answer_choices[1] }}{% else %}Q ||| {{ answer_choices[0] }}{% endif %}",
+        "{% if n == 1 %}Q ||| yes{% endif %}{% if n != 1 %}Q ||| no{% endif %}",
+        "{% if f > 0 %}Q ||| {{ l[0] }}{% else %}Q ||| no{% endif %}",
+        "{% if l %}{% if n != 0 %}Q ||| yes{% else %}Q ||| no{% endif %}{% endif %}",
+        "{% set y = 'yes' if b else 'no' %}Q ||| {{ y }}",
+        "{% set y = 'no' %}{% if n == 1 %}{% set y = 'yes' %}{% endif %}Q ||| {{ y }}",
+        "{% if n == 1 %}{% set y = 'yes' %}{% else %}{% set y = 'no' %}{% endif %}Q ||| {{ y }}",
+        "{% set y = n %}{% set z = y == 1 %}Q ||| {{ 'yes' if z else 'no' }}",
+        "{% set y = t | upper %}Q ||| It is {{ y }}.",
+        "Q ||| {{ l[0] if n == 1 else 'no' }}",
+        "Q ||| It is {{ t | replace('a', '') }}.",
+    ],
+)
+def test_a_null_label_is_noticed_wherever_it_picks_the_target(jinja):
+    rendered = render(jinja, "no ||| yes")
+    assert (rendered.rows, rendered.dropped) == ([0], {"unlabelled": 1})
+
+
+@pytest.mark.parametrize(
+    "jinja",
+    [
+        "{% if n == 1 %}Q ||| {{ l[0] }}{% else %}R ||| {{ l[0] }}{% endif %}",
+        "{% if n == 1 %}\nQ ||| a\n{% else %}R |||a{% endif %}",
+        "{% if n != 0 %}Q ||| {{ l[0] }}{% endif %}",
+        "{% if n is none %}Q ||| a{% else %}Q ||| b{% endif %}",
+        "{% if t %}Q ||| b{% else %}Q ||| a{% endif %}",
+        "{% set y = 'yes' if b else 'no' %}{{ y }} ||| {{ l[0] }}",
+        "{% set y = n %}{% set y = l[0] %}Q ||| {{ y }}",
+    ],
+)
+def test_a_null_that_is_no_label_drops_no_row(jinja):
+    assert render(jinja).targets[1] == "a"
+
+
+@pytest.mark.parametrize(
     "target",
     [
         *("{{ t or 'no' }}", "{{ t | default('no') }}", "{{ 'no' if n is none else 'yes' }}"),

@@ -10,7 +10,7 @@ import promptmix
 from promptmix.errors import ExperimentError, TemplateError
 from promptmix.examples.fingerprints import recipe
 from promptmix.examples.lazy import LazySplit
-from promptmix.examples.text import read_batch
+from promptmix.prompts.rows import read_batch
 
 ROWS = [{"text": f"pet {n}", "label": None if n % 3 else n} for n in range(9)]
 SAY = [{"name": "say", "jinja": "{{ text }} ||| {{ label | default(0) }}"}]

@@ -10,7 +10,7 @@ from promptmix.errors import TemplateError
 from promptmix.examples.index.drop_warnings import drop_warnings
 from promptmix.examples.index.split_index import find_indexes
 from promptmix.examples.lazy import LazySplit
-from promptmix.examples.text import read_batch
+from promptmix.prompts.rows import read_batch
 from promptmix.vocabulary import load_tokenizer
 
 ODD = "  def f():\r\n\treturn '{{name}} ||| {% x %}'  \n\n" + "long " * 600

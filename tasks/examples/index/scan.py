@@ -15,10 +15,10 @@ import numpy as np
 from ...errors import SourceError, TemplateError
 from ...experiment.specs import TaskSpec
 from ...jobs import LocalRunner, Runner
-from ...prompts.rows import RowBatch, match_columns
+from ...prompts.rows import RowBatch, match_columns, read_batch
 from ...sources import Rows
 from ...vocabulary.repeats import repeating_text
-from ..text import TextMaker, read_batch
+from ..text import TextMaker
 from .batches import row_ranges
 
 # The fixed cost of making an example, as an equivalent number of bytes of source row.

@@ -6,21 +6,18 @@ takes a pass over all rows, and is made when it is first asked for.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ...errors import SourceError
-from ...prompts.proof import KeepProof
-from ...prompts.proof.column_tests import ColumnTests
-from ...prompts.rendered import Rendered
+from ...prompts.proof import proven_rows
+from ...prompts.proof.columns import RowRun
 from ...prompts.rows import RowBatch
-from ...prompts.template_reader import TemplateReader
 from .files import Arrays, index_path, read_index, write_index
 from .scan import ScanFailure, Scannable, Visitor, scan_in_order
 
@@ -89,20 +86,12 @@ def find_indexes(splits: Sequence[Scannable]) -> list[SplitIndex]:
     return [SplitIndex(len(splits[0].rows), known[path]) for path in paths]
 
 
-def example_column(
-    split: Scannable, name: str, measure: Callable[[Rendered], Sequence[int]], failed: int
-) -> np.ndarray:
-    """A number for each example. `failed` stands in where the template fails."""
-    if (column := read_index(path := index_path(name, split))) is None:
-        [found] = _scan([split], _Measurer(measure))
-        values, failing = found.get("values", _NO_ROWS), found.get(_FAILED, _NO_ROWS)
-        places = np.searchsorted(found.get("rows", _NO_ROWS), failing)
-        write_index(path, column := {name: np.insert(values, places, failed)})
-    return column[name]
-
-
-def count_choices(rendered: Rendered) -> list[int]:
-    return list(map(len, rendered.choices))
+def choice_counts(split: Scannable) -> np.ndarray:
+    """How many answer choices each example has. A row on which the template fails counts as 1."""
+    if (column := read_index(path := index_path("choices", split))) is None:
+        [found] = _scan([split], _ChoiceCounter())
+        write_index(path, column := {"choices": found.get("choices", _NO_ROWS)})
+    return column["choices"]
 
 
 _Lists = dict[str, Sequence[int]]
@@ -113,6 +102,9 @@ class _Decider(Visitor[Scannable, _Lists]):
 
     def names(self, split: Scannable) -> frozenset[str]:
         return split.maker.renderer.deciding_names
+
+    def unreadable(self, rows: range | np.ndarray) -> _Lists:
+        return {_FAILED: list(rows)}
 
 
 class _Indexer(_Decider):
@@ -125,32 +117,23 @@ class _Indexer(_Decider):
         }
 
     def wanted(self, splits: Sequence[Scannable], rows: range) -> np.ndarray:
-        source, suspects = splits[0].rows, np.ones((len(splits), len(rows)), bool)
-        tests = ColumnTests(lambda name: source.read(rows.start, rows.stop, [name])[name])
+        run = RowRun(splits[0].rows, rows, frozenset[str]().union(*map(self.names, splits)))
+        wanted = np.ones((len(splits), len(rows)), bool)
         for place, split in enumerate(splits):
-            renderer = split.maker.renderer
-            if not isinstance(renderer.reader, TemplateReader):
-                continue
-            if renderer not in _proofs:
-                _proofs[renderer] = KeepProof(renderer.reader, source.read(0, 0).schema)
             with suppress(SourceError):  # Rendering finds the row that cannot be read.
-                suspects[place] = _proofs[renderer].suspects(tests)
-            for row_filter in renderer.filters:
-                suspects[place] |= row_filter.suspects(rows)
-        return suspects
+                wanted[place] = ~proven_rows(split.maker.renderer, run)
+        return wanted
 
 
-_proofs: WeakKeyDictionary[object, KeepProof] = WeakKeyDictionary()
-
-
-@dataclass
-class _Measurer(_Decider):
-    measure: Callable[[Rendered], Sequence[int]]
-
+class _ChoiceCounter(_Decider):
     def visit(self, split: Scannable, batch: RowBatch) -> _Lists:
         rendered = split.maker.renderer.decide(batch)
-        values = self.measure(rendered)
-        return {_FAILED: sorted(rendered.failed), "rows": rendered.rows, "values": values}
+        counts = dict(zip(rendered.rows, map(len, rendered.choices), strict=True))
+        counts |= dict.fromkeys(rendered.failed, 1)
+        return {"choices": [counts[row] for row in sorted(counts)]}
+
+    def unreadable(self, rows: range | np.ndarray) -> _Lists:
+        return {"choices": [1] * len(rows)}
 
 
 def _scan(splits: Sequence[Scannable], visitor: _Decider) -> list[Arrays]:
@@ -162,7 +145,7 @@ def _scan(splits: Sequence[Scannable], visitor: _Decider) -> list[Arrays]:
         if isinstance(result, ScanFailure):
             if not isinstance(result.error, SourceError):
                 raise result.error
-            result = {_FAILED: list(visited)}
+            result = visitor.unreadable(visited)
         for name, numbers in result.items():
             if numbers:
                 parts[place][name].append(numbers)

@@ -3,13 +3,11 @@
 import functools
 import re
 from collections.abc import Iterator
-from types import GeneratorType
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import jinja2
 from jinja2 import nodes
 from jinja2.ext import Extension
-from jinja2.filters import do_truncate
 from jinja2.lexer import Token, TokenStream
 from jinja2.visitor import NodeTransformer
 
@@ -51,6 +49,30 @@ def all_nodes(tree: nodes.Node) -> list[nodes.Node]:
     return found
 
 
+def field_path(node: nodes.Node | None) -> tuple[str, ...]:
+    """The names in `a`, `a.b` or `a["b"].c`. There are none for anything else."""
+    match node:
+        case nodes.Name(name=name):
+            return (name,)
+        case (
+            nodes.Getattr(node=inner, attr=key)
+            | nodes.Getitem(node=inner, arg=nodes.Const(value=str(key)))
+        ):
+            return (*path, key) if (path := field_path(inner)) else ()
+    return ()
+
+
+def assigned_names(tree: nodes.Template) -> frozenset[str]:
+    """The variables that the template sets, and those that Jinja sets itself."""
+    names = {node.name for node in tree.find_all(nodes.Name) if node.ctx != "load"}
+    return frozenset(names | {"loop", "self"})
+
+
+def branches_of(node: nodes.If) -> list[list[nodes.Node]]:
+    """The last is that of `else`, which may be empty."""
+    return [node.body, *(case.body for case in node.elif_), node.else_]
+
+
 def _label_column(item: nodes.Getitem) -> str | None:
     """The name in `answer_choices[name]`."""
     return item.arg.name if item.node == _CHOICES and isinstance(item.arg, nodes.Name) else None
@@ -77,10 +99,10 @@ class _PickByLabel(NodeTransformer):
 class Compiled:
     """A compiled text. It has no state, so all splits, tasks and threads share it."""
 
-    def __init__(self, text: str, field_limit: int | None) -> None:
-        extensions = [] if field_limit is None else [_ClipEveryOutput]
+    def __init__(self, text: str, clips: bool) -> None:
+        extensions = [_ClipEveryOutput] if clips else []
         sandbox = Sandbox(template_filters(RowDraws([])), extensions)
-        sandbox.filters[CLIP_FILTER] = functools.partial(_clip_constant, sandbox, field_limit or 0)
+        sandbox.filters[CLIP_FILTER] = _not_constant
         sandbox.filters[PICK_FILTER] = ChoicePicker().pick
         sandbox.filters[LOOK_UP_FILTER] = ChoicePicker().look_up
         tree = sandbox.parse(text)
@@ -112,9 +134,9 @@ parse = functools.lru_cache(maxsize=4096)(jinja2.Environment().parse)
 
 
 @functools.lru_cache(maxsize=4096)
-def compile_text(text: str, field_limit: int | None) -> Compiled:
+def compile_text(text: str, clips: bool) -> Compiled:
     try:
-        return Compiled(text, field_limit)
+        return Compiled(text, clips)
     except jinja2.TemplateSyntaxError as error:
         problem = f"is not valid Jinja: {error.message} Correct the template."
         raise UnusableText(error.lineno, problem) from None
@@ -128,15 +150,9 @@ def _of_kind(every: list[nodes.Node], kind: type[_Node]) -> list[_Node]:
     return [node for node in every if isinstance(node, kind)]
 
 
-def _clip_constant(sandbox: Sandbox, field_limit: int, value: object) -> str:
-    """Clips a constant, such as `{{ "yes" }}`, which Jinja evaluates at compile time.
-
-    Raising an error here makes Jinja evaluate it at render time instead.
-    """
-    if isinstance(value, GeneratorType):
-        raise TypeError
-    text = str(value)
-    return do_truncate(sandbox, text, field_limit) if 0 < field_limit < len(text) else text
+def _not_constant(_: object) -> NoReturn:
+    """Keeps Jinja from running a filter when it compiles."""
+    raise nodes.Impossible
 
 
 def _check_literals(every: list[nodes.Node]) -> None:

@@ -17,6 +17,8 @@ from .labels import ChoicePicker
 from .nulls import NullSandbox
 from .sandbox import Sandbox
 
+_UNCHARGED_LENGTH = 2048
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -50,10 +52,10 @@ class Program:
         # The most severe cut of a field in the last run, if any.
         self.cut: Cut | None = None
         self._field_limit = field_limit or 0
-        # Whether the last run made text of a missing value.
-        self.printed_null = False
+        # A text of up to this length is printed as it is. Most are, so this test comes first.
+        self._short = field_limit or _UNCHARGED_LENGTH
         try:
-            compiled = compile_text(text, field_limit)
+            compiled = compile_text(text, field_limit is not None)
         except UnusableText as error:
             raise TemplateError(f"{describe_line(error.line)} {error}") from None
         self.names, self.free_names = compiled.names, compiled.free_names
@@ -74,14 +76,11 @@ class Program:
     def run(self, row: dict[str, Any], choices: list[str] | None = None) -> str:
         if self._mutates:
             row, choices = copy.deepcopy((row, choices))
-        context, sandbox = self._context, self._sandbox
-        sandbox.budget.reset()
-        sandbox.printed_null, self.cut = False, None
+        context, self.cut = self._context, None
+        self._sandbox.budget.reset()
         context.parent = {**self._globals, **row} if self._globals else row
         context.vars = {} if choices is None else {"answer_choices": choices}
-        text = "".join(self._template.root_render_func(context))
-        self.printed_null = sandbox.printed_null
-        return text
+        return "".join(self._template.root_render_func(context))
 
     def failed_line(self, error: Exception) -> int | None:
         """The line at which `run` raised `error`, or None if this program did not."""
@@ -94,7 +93,7 @@ class Program:
 
     def _clip(self, value: object) -> str:
         text = value if isinstance(value, str) else self._as_text(value)
-        if len(text) <= self._field_limit:
+        if len(text) <= self._short:
             return text
         if not self._field_limit:
             self._sandbox.budget.keep(text)

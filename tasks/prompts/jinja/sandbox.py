@@ -13,7 +13,6 @@ from jinja2.tests import test_in
 from jinja2.visitor import NodeTransformer
 
 from ...jinja_globals import GUARDED_GLOBALS
-from ..nested import leaves
 from .limits import GROWING, Budget
 
 MUTATORS = frozenset(
@@ -22,8 +21,6 @@ MUTATORS = frozenset(
 )
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _TEXT_METHODS = frozenset(name for name in dir(str) if not name.startswith(("_", "format")))
-# They turn a missing value into the word None.
-_TEXT_FILTERS = ("capitalize", "join", "lower", "replace", "string", "title", "trim", "upper")
 _JINJA_KEYWORDS = ("_loop_vars", "_block_vars")
 _LEAVES = (nodes.TemplateData, nodes.Name, nodes.Const)
 _REPEATING = (nodes.For, nodes.Macro, nodes.CallBlock, nodes.Block)
@@ -50,8 +47,6 @@ class Sandbox(SandboxedEnvironment):
         # Folding constants takes a fifth of the time to compile, and templates have few.
         super().__init__(extensions=extensions, optimized=False)
         self.budget = Budget()
-        # Set when a missing value becomes text.
-        self.printed_null = False
         # The names that compiled code looks for in its context.
         self.looked_up: set[str] = set()
         self.globals |= {**GUARDED_GLOBALS, "zip": zip}
@@ -83,12 +78,6 @@ class Sandbox(SandboxedEnvironment):
                 arguments[at] = list(given[at])
             elif name == "sum" and list in map(type, (*given[at + 1 :], *named.values())):
                 arguments[at] = budget.loop(given[at])  # Adding up lists takes quadratic time.
-            if (
-                name in _TEXT_FILTERS
-                and type(arguments[at]) is not str
-                and holds_null(arguments[at])
-            ):
-                self.printed_null = True
             if name in GROWING:
                 by_name = (named[key] for key in sorted(named, reverse=True))  # `old`, then `new`.
                 budget.before_growing(name, arguments[at], [*given[at + 1 :], *by_name])
@@ -101,8 +90,6 @@ class Sandbox(SandboxedEnvironment):
     @pass_context
     def _keep(self, _: Context, value: Any) -> Any:
         """Charges for a value that is printed or put together with others."""
-        if value is None:
-            self.printed_null = True
         return self.budget.keep(value)
 
     @pass_context
@@ -110,10 +97,7 @@ class Sandbox(SandboxedEnvironment):
         return self.budget.loop(items)
 
     def printed(self, value: object) -> str:
-        text = str(self.budget.keep(value))
-        if "None" in text and holds_null(value):
-            self.printed_null = True
-        return text
+        return str(self.budget.keep(value))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # `answers.text` is the commonest lookup, and Jinja reaches it through an exception.
@@ -146,10 +130,6 @@ class Sandbox(SandboxedEnvironment):
         return (
             self.budget.loop(result) if isinstance(result, Iterator) else self.budget.keep(result)
         )
-
-
-def holds_null(value: object) -> bool:
-    return any(item is None for item in leaves(value))
 
 
 class _ChargeBudget(NodeTransformer):

@@ -5,60 +5,109 @@ own words, as "The answer is .", and one that an `{% if %}` picks by a label tha
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 from jinja2 import nodes
 
 from ..prompt import SEPARATOR
+from .compiling import branches_of
+
+# "truth" is a test such as `{% if name %}`, and "optional" one such as `name is none`.
+_Role = Literal["printed", "compared", "truth", "optional"]
+_Uses = set[tuple[str, _Role]]
 
 
 @dataclass(frozen=True)
 class TargetReads:
-    # The variables that the target reads. Empty if the template allows for their being missing.
+    # The variables that the target is made from, unless the template allows for their absence.
     names: frozenset[str] = frozenset()
+    # Those of them that only pick the target, and those that are tested as in `{% if name %}`.
+    labels: frozenset[str] = frozenset()
+    truth_tested: frozenset[str] = frozenset()
     # The target when each of its `{{ ... }}` prints nothing.
     bare_text: str = ""
-    # Whether `names` are only tested, and never printed.
-    only_tested: bool = False
-    # Those of `names` that are tested as in `{% if name %}`.
-    truth_tested: frozenset[str] = frozenset()
 
 
 def target_reads(tree: nodes.Template, free_names: frozenset[str]) -> TargetReads:
     """`free_names` are the variables that the template reads and does not set."""
-    tail = _after_separator(tree)
-    read = _names(tail)
-    if not read or not read <= free_names or any(map(_allows_missing, tail.find_all(nodes.Node))):
-        return TargetReads()
-    tests = [branch.test for branch in tail.find_all(nodes.If)]
-    tests += (branch.test for branch in tail.find_all(nodes.CondExpr))
-    tested = {id(name) for test in tests for name in (test, *test.find_all(nodes.Name))}
-    printed = {name.name for name in tail.find_all(nodes.Name) if id(name) not in tested}
-    bare = (test.node if isinstance(test, nodes.Not) else test for test in tests)
-    is_straight = len(tail.body) == 1 and not tests
+    tracer = _Tracer()
+    parts = tracer.follow(tree.body, guards=set(), in_target=False)
+    # A target that reads nothing is picked by the conditions around it.
+    uses = {use for use in tracer.uses if use[0] != "answer_choices"} or tracer.guards
+
+    def with_role(*roles: _Role) -> frozenset[str]:
+        return free_names & {name for name, role in uses if role in roles}
+
+    names = with_role("printed", "compared", "truth") - with_role("optional")
+    is_straight = names and not tracer.branches and not with_role("compared", "truth")
     return TargetReads(
-        names=read,
-        bare_text="".join(map(_literal, tail.body[0].iter_child_nodes())).strip() * is_straight,
-        only_tested=not printed & read,
-        truth_tested=frozenset(test.name for test in bare if isinstance(test, nodes.Name)),
+        names=names,
+        labels=names - with_role("printed"),
+        truth_tested=with_role("truth"),
+        bare_text="".join(map(_literal, parts)).strip() if is_straight else "",
     )
 
 
-def _after_separator(tree: nodes.Template) -> nodes.Template:
-    """The rest of the block that holds the separator. Empty unless there is just one."""
-    if sum(text.data.count(SEPARATOR) for text in tree.find_all(nodes.TemplateData)) == 1:
-        for body in (tree.body, *(branch.body for branch in tree.find_all(nodes.If))):
-            for at, output in enumerate(body):
-                parts = output.nodes if isinstance(output, nodes.Output) else []
-                for place, part in enumerate(parts):
+class _Tracer:
+    """Follows the row's variables through `{% set %}` and `{% if %}` into the target."""
+
+    def __init__(self) -> None:
+        self.uses: _Uses = set()
+        # Of the conditions without which there is no target.
+        self.guards: _Uses = set()
+        # Whether an `{% if %}` picks among targets.
+        self.branches = False
+        self._assigned: dict[str, _Uses] = {}
+
+    def follow(self, body: list[nodes.Node], guards: _Uses, in_target: bool) -> list[nodes.Node]:
+        """Gives what `body` adds to the target, in any branch. `guards` decide whether it runs."""
+        target: list[nodes.Node] = []
+        for node in body:
+            if isinstance(node, nodes.If):
+                in_target |= self._branch(node, guards, in_target, target)
+            elif isinstance(node, nodes.Assign):
+                for name in (node.target, *node.target.find_all(nodes.Name)):
+                    if isinstance(name, nodes.Name):
+                        earlier = self._assigned.get(name.name, set()) if guards else set()
+                        self._assigned[name.name] = self._trace(node.node) | guards | earlier
+            else:
+                for part in node.nodes if isinstance(node, nodes.Output) else [node]:
                     if isinstance(part, nodes.TemplateData) and SEPARATOR in part.data:
-                        first = nodes.TemplateData(part.data.partition(SEPARATOR)[2])
-                        rest = nodes.Output([first, *parts[place + 1 :]])
-                        return nodes.Template([rest, *body[at + 1 :]])
-    return nodes.Template([])
+                        target.append(nodes.TemplateData(part.data.partition(SEPARATOR)[2]))
+                        in_target = True
+                    elif in_target:
+                        target.append(part)
+                        self.uses |= self._trace(part)
+        return target
 
+    def _branch(
+        self, node: nodes.If, guards: _Uses, in_target: bool, target: list[nodes.Node]
+    ) -> bool:
+        """Extends `target`, and says whether every branch does."""
+        tests = set().union(*(self._trace(case.test, "truth") for case in (node, *node.elif_)))
+        found = [self.follow(body, guards | tests, in_target) for body in branches_of(node)]
+        distinct = {_wording(parts): parts for parts in found if parts or in_target}
+        if len(distinct) > 1:
+            self.uses |= tests
+            self.branches = True
+        elif distinct and not all(found):
+            self.guards |= tests
+        target += (part for parts in distinct.values() for part in parts)
+        return all(found)
 
-def _names(tree: nodes.Node) -> frozenset[str]:
-    return frozenset(name.name for name in tree.find_all(nodes.Name)) - {"answer_choices"}
+    def _trace(self, node: nodes.Node, role: _Role = "printed") -> _Uses:
+        match node:
+            case nodes.Name(name=name):
+                uses = self._assigned.get(name, {(name, role)})
+                return {(each, role if how == "printed" else how) for each, how in uses}
+            case _ if role == "optional" or _allows_missing(node):
+                role = "optional"
+            case nodes.CondExpr(test=test):
+                results = node.iter_child_nodes(exclude=("test",))
+                return self._trace(test, "truth").union(*(self._trace(x, role) for x in results))
+            case _ if role == "truth" and not isinstance(node, nodes.Not | nodes.And):
+                role = "compared"
+        return set().union(*(self._trace(child, role) for child in node.iter_child_nodes()))
 
 
 def _allows_missing(node: nodes.Node) -> bool:
@@ -66,12 +115,18 @@ def _allows_missing(node: nodes.Node) -> bool:
         case (
             nodes.Test(name="none" | "defined" | "undefined")
             | nodes.Filter(name="default" | "d")
-            | nodes.Const(value=None | "")
+            | nodes.Compare(ops=[nodes.Operand(expr=nodes.Const(value=None | ""))])
+            | nodes.Or(left=nodes.Name())
         ):
             return True
-        case nodes.Or(left=nodes.Name()):
-            return True
     return False
+
+
+def _wording(parts: list[nodes.Node]) -> str:
+    """The same for targets that differ only in white space."""
+    return "".join(
+        part.data.strip() if isinstance(part, nodes.TemplateData) else repr(part) for part in parts
+    )
 
 
 def _literal(node: nodes.Node) -> str:

@@ -6,8 +6,9 @@ from enum import IntEnum
 
 from jinja2 import nodes
 
-from ..jinja.compiling import all_nodes
+from ..jinja.compiling import all_nodes, assigned_names, field_path
 from ..prompt import SEPARATOR
+from .deciding import Use
 
 
 class Mixing(IntEnum):
@@ -43,20 +44,34 @@ _PICKING_NODES = (
 )
 
 
-def mixing_of(tree: nodes.Template, harmless: Sequence[nodes.Node] = ()) -> Mixing:
+def pipe_risks(
+    tree: nodes.Template, choices: nodes.Template, variables: frozenset[str]
+) -> frozenset[Use] | None:
+    """The variables in which a pipe may add a separator.
+
+    None if a row without pipes may get one too.
+    """
+    if (mixing := _mixing_of(tree)) is Mixing.ANYTHING or _has_loose_pipes(tree):
+        return None
+    risks, fields = set(), variables - assigned_names(tree) - {"answer_choices"}
+    for printed, is_fenced in _printed_expressions(tree):
+        if (path := field_path(printed)) and path[0] in fields:
+            if not is_fenced:
+                risks.add(Use(path[:1], "edge pipes"))
+        elif not isinstance(printed, nodes.Const) and (mixing is Mixing.JOINS or not is_fenced):
+            everywhere = frozenset(Use((name,), "pipes") for name in variables)
+            return None if _choices_make_pipes(choices) else everywhere
+    return frozenset(risks)
+
+
+def _mixing_of(tree: nodes.Template, harmless: Sequence[nodes.Node] = ()) -> Mixing:
     assigned, every_node = assigned_names(tree), all_nodes(tree)
     harmless = [*harmless, *(part for node in every_node for part in _only_looked_for(node))]
     skipped = {id(node) for node in harmless if isinstance(node, nodes.Const)}
     return max(_mixing(node, assigned) for node in every_node if id(node) not in skipped)
 
 
-def assigned_names(tree: nodes.Template) -> frozenset[str]:
-    """The variables that the template sets, and those that Jinja sets itself."""
-    names = {node.name for node in tree.find_all(nodes.Name) if node.ctx != "load"}
-    return frozenset(names | {"loop", "self"})
-
-
-def has_loose_pipes(tree: nodes.Template) -> bool:
+def _has_loose_pipes(tree: nodes.Template) -> bool:
     """Whether the template's own text has pipes that might become part of a separator."""
     return any(
         "||||" in node.data or re.search(r"\A\|\|?(?!\|)|(?<!\|)\|\|?\Z", node.data)
@@ -64,7 +79,7 @@ def has_loose_pipes(tree: nodes.Template) -> bool:
     )
 
 
-def printed_expressions(tree: nodes.Template) -> Iterator[tuple[nodes.Expr, bool]]:
+def _printed_expressions(tree: nodes.Template) -> Iterator[tuple[nodes.Expr, bool]]:
     """Each `{{ ... }}`, and whether no pipe can stand next to what it prints."""
     for output in tree.find_all(nodes.Output):
         fence = nodes.TemplateData(" ")
@@ -76,11 +91,11 @@ def printed_expressions(tree: nodes.Template) -> Iterator[tuple[nodes.Expr, bool
                 yield part, _text(before)[-1] != "|" and _text(after)[0] != "|"
 
 
-def choices_make_pipes(tree: nodes.Template) -> bool:
+def _choices_make_pipes(tree: nodes.Template) -> bool:
     """Whether a row without pipes may give an answer choice with one."""
     texts: list[str] = [node.data for node in tree.find_all(nodes.TemplateData)]
     glues: list[nodes.Node] = []
-    for printed, _ in printed_expressions(tree):
+    for printed, _ in _printed_expressions(tree):
         # The separator in `{{ options | join("|||") }}` is printed whole, and split at.
         match printed:
             case (
@@ -92,7 +107,7 @@ def choices_make_pipes(tree: nodes.Template) -> bool:
                 texts.append(text)
                 glues.append(glue)
     has_pipe = any("|" in text.replace(SEPARATOR, "") for text in texts)
-    return has_pipe or mixing_of(tree, glues) is Mixing.ANYTHING
+    return has_pipe or _mixing_of(tree, glues) is Mixing.ANYTHING
 
 
 def _text(node: nodes.Node | None) -> str:
