@@ -7,23 +7,20 @@ import logging
 import math
 import re
 import struct
-import tomllib
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO, overload
 
 from .checksums import checksum
 from .errors import EvaluationError, SourceError, TemplateError, first_few, option
-from .settings import packaged_data
 
 if TYPE_CHECKING:
     from pathlib import Path
 
     import numpy as np
 
-    from .evaluation.comparison.measures import Measure, SavedTask
-    from .evaluation.results import Answer
+    from .evaluation.results import Answer, Pool
     from .evaluation.saved.results_file import ResultsFile
     from .evaluation.split import EvalSplit
     from .experiment.specs import Experiment, TaskSpec
@@ -347,20 +344,6 @@ def _first_fit_rows(sizes: np.ndarray, room: np.ndarray) -> int:
 # Marks a task's entry in the results file until its answers are known to be current.
 RELEASE = "release"
 _OLD_NEW_TOKENS = 256
-_SHORT_ANSWERS = ("Trivia QA", "Span Squad")
-# 0.2.0 saved only a score's key. These metrics give it, and need no choices or groups.
-_METRICS_OF_KEY = {
-    **dict.fromkeys(("accuracy", "accuracy_per_token"), ("Accuracy",)),
-    "sequence_accuracy": ("Sequence Accuracy",),
-    "pearson_corrcoef": ("Pearson Correlation",),
-    "spearman_corrcoef": ("Spearman Correlation",),
-    "mean_squared_error": ("Mean Squared Error",),
-    "em": ("Squad", *_SHORT_ANSWERS),
-    "f1": ("COQA F1", *_SHORT_ANSWERS),
-    "mean_edit": ("Edit Distance",),
-    **dict.fromkeys(("rouge1", "rouge2", "rougelsum"), ("ROUGE",)),
-    **{name: (name,) for name in ("exact_match", "rougeL", "bleu", "wer", "cer")},
-}
 # 0.2.0 split every language into words as if it were English.
 _WORD_METRICS = {"rouge1", "bleu", "mean_edit", "f1", "wer", "cer"}
 
@@ -372,8 +355,6 @@ def results_checksum(content: bytes) -> re.Match[bytes] | None:
 
 def upgrade_results(saved: dict[str, Any], content: bytes) -> dict[str, Any]:
     """A results file of format 1 in the present format. Raises ValueError if it is damaged."""
-    from .checksums import checksum
-
     if (end := results_checksum(content)) and end[1].decode() != checksum(content[: end.start()]):
         raise ValueError("its checksum differs")
     data = {key: parts | {RELEASE: "0.3.0"} for key, parts in saved["data"].items()}
@@ -437,7 +418,7 @@ def outdated_answers(
 def doubtful_scores(saved: ResultsFile, folder: Path) -> Iterator[str]:
     """Warnings about the scores that 0.2.0 may have got wrong."""
     for task in saved.tasks:
-        if saved.data.get(f"{task.name}/{task.split}", {}).get(RELEASE) != "0.2.0":
+        if saved.data.get(task.key, {}).get(RELEASE) != "0.2.0":
             continue
         start = f"{folder}: the saved score of {task.name} is from promptmix 0.2.0, and is wrong if"
         if task.shots:
@@ -446,31 +427,10 @@ def doubtful_scores(saved: ResultsFile, folder: Path) -> Iterator[str]:
             yield f"{start} the answers are not in English. {_score_again(folder)}"
 
 
-def old_measure(key: str, tasks: Sequence[SavedTask]) -> Measure:
-    """The metric that gives the scores of 0.2.0, which saved neither its name nor any groups."""
-    from .evaluation.comparison.measures import Measure
-    from .evaluation.saved.results_file import Scoring
-
-    def gives_saved_score(measure: Measure, task: SavedTask) -> bool:
-        result, saved = task.result, task.answers.values()
-        if len(saved) != result.examples:
-            return measure.ranks  # The saved score used a smaller limit, so it cannot be checked.
-        found = measure([each.truth for each in saved], [each.answer for each in saved])
-        pairs = [(found.values.get(key, math.nan), result.metrics[key])]
-        if key == next(iter(result.metrics)):
-            pairs.append((found.standard_error or 0, result.standard_error or 0))
-        return all(math.isclose(one, other, abs_tol=1e-9) for one, other in pairs)
-
-    first, folder = tasks[0].result, tasks[0].run.folder
-    known = tomllib.loads((packaged_data() / "answers.toml").read_text(encoding="utf-8"))
-    grouped = "group" in known.get(first.dataset, ()) or {"f1a", "em"} <= first.metrics.keys()
-    for name in () if grouped else _METRICS_OF_KEY.get(key, ()):
-        measure = Measure(key, first.method == "rank", Scoring([name], []))
-        if all(gives_saved_score(measure, task) for task in tasks):
-            return measure
-    raise EvaluationError(
-        f"{folder}: {key} of {first.dataset} cannot be compared, because promptmix 0.2.0 did not "
-        f"save the choices or groups that it needs. {_score_again(folder)}"
+def cannot_compare(folder: Path, pool: Pool) -> EvaluationError:
+    return EvaluationError(
+        f"{folder}: {pool.metric} of {pool.dataset} cannot be compared, because promptmix 0.2.0 "
+        f"did not save the metrics, choices or groups. {_score_again(folder)}"
     )
 
 

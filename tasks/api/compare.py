@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..errors import UsageError
-from ..evaluation.comparison.arms import read_arms
 from ..evaluation.comparison.differences import ArmComparison, compare_arms
+from ..evaluation.comparison.runs import read_arms
 from ..option_types import PathLike
 from .command import command
 

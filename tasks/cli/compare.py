@@ -5,7 +5,6 @@ import typer
 
 from ..api import compare as api
 from ..evaluation.comparison.differences import ArmComparison, Contrast
-from ..evaluation.comparison.wording import cells, metric_title, versus
 from .flags import Flag, prints
 from .output import print_table, say
 
@@ -69,16 +68,16 @@ def compare(comparison: ArmComparison) -> None:
     baseline, *others = comparison.arms
     by_metric: dict[str, list[Contrast]] = {}
     for row in comparison.rows:
-        by_metric.setdefault(metric_title(row), []).append(row)
+        by_metric.setdefault(row.metric_title, []).append(row)
     for number, arm in enumerate(others):
         names = [baseline.name, arm.name]
         if max(map(len, names)) > _LONGEST_HEADER:
             names = ["Base", "Arm"]
         for metric, rows in by_metric.items():
             print_table(
-                f"{versus(arm, baseline)}, by {metric}",
+                f"{arm} against {baseline}, by {metric}",
                 ["Dataset", ">n", *(f">{name}" for name in names), ">Diff", ">95% interval", ">p"],
-                ([row.label, row.examples, *cells(row, row.differences[number])] for row in rows),
+                ([row.label, row.examples, *row.cells(number)] for row in rows),
             )
     say("A score is the median over prompts, averaged over runs. n counts examples.", "dim")
     if (count := len(comparison.datasets) * len(others)) > 1:

@@ -65,6 +65,10 @@ class TaskResult:
     impossible: int = 0
     shots: int = 0
 
+    @property
+    def key(self) -> str:
+        return f"{self.name}/{self.split}"
+
     def pool(self, metric: str) -> Pool:
         return Pool(self.dataset, self.split, self.method, metric, self.shots)
 
@@ -188,13 +192,13 @@ def _summarise(pool: Pool, tasks: list[TaskResult]) -> DatasetResult:
         prompts=len(tasks),
         median=statistics.median(values),
         iqr=high - low,
-        standard_error=_median(task.standard_error for task in tasks),
-        chance=_median(task.chance for task in tasks),
-        majority=_median(task.majority for task in tasks),
-        median_per_token=_median(task.metrics.get(PER_TOKEN) for task in tasks),
+        standard_error=median_of_known(task.standard_error for task in tasks),
+        chance=median_of_known(task.chance for task in tasks),
+        majority=median_of_known(task.majority for task in tasks),
+        median_per_token=median_of_known(task.metrics.get(PER_TOKEN) for task in tasks),
     )
 
 
-def _median(values: Iterable[float | None]) -> float | None:
+def median_of_known(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return statistics.median(known) if known else None

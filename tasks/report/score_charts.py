@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..evaluation.comparison.differences import ArmComparison, Contrast
-from ..evaluation.comparison.wording import cells, digits, metric_title, versus
 from ..evaluation.metrics.catalogue import LOWER_IS_BETTER
 from .charts import COLOURS
 from .spreads import Spread
@@ -57,18 +56,19 @@ def spread_chart(spread: Spread, models: Sequence[str]) -> Markup:
 
 def arms_chart(contrast: Contrast) -> Markup:
     """Each arm's runs on one dataset, or on the mean."""
-    names, places = [each.arm for each in contrast.scores], digits(contrast)
-    means = [f"{e.score:.{places}f} \u00b1{e.high - e.score:.{places}f}" for e in contrast.scores]
-    facts = [metric_title(contrast), *(contrast.pool[1:3] if contrast.pool else ())]
+    names, places = list(contrast.arms), contrast.decimals
+    means = [f"{e.value:.{places}f} \u00b1{e.high - e.value:.{places}f}" for e in contrast.scores]
+    facts = [contrast.metric_title, *(contrast.pool[1:3] if contrast.pool else ())]
     title = contrast.label, [*facts, f"n = {contrast.examples:,}"]
     description = f"{contrast.metric} of each run on {contrast.label}"
-    seeded = all(len(each.runs) > 1 for each in contrast.scores)
+    runs = [arm.scores.tolist() for arm in contrast.arms.values()]
+    seeded = min(map(len, runs)) > 1
     summary = "mean, 95% interval" if seeded else "95% interval, without seed noise"
     with row_chart(description, names, {"": means}, names, _ROW_HEIGHT, title) as chart:
         for row, each in enumerate(contrast.scores):
-            _dots(chart.axes, row, each.runs, COLOURS[row % len(COLOURS)], "run")
-            extent = each.score - each.low, each.high - each.score
-            _summary(chart.axes, row, each.score, extent, summary)
+            _dots(chart.axes, row, runs[row], COLOURS[row % len(COLOURS)], "run")
+            extent = each.value - each.low, each.high - each.value
+            _summary(chart.axes, row, each.value, extent, summary)
         _majority(chart.axes, contrast.majority)
         chart.axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     return chart.svg
@@ -78,10 +78,10 @@ def differences_chart(comparison: ArmComparison, number: int) -> Markup:
     """One arm's differences from the baseline. `number` is 0 for the first arm after it."""
     baseline, arm, rows = comparison.arms[0], comparison.arms[number + 1], comparison.rows
     found = [row.differences[number] for row in rows]
-    *scores, gaps, intervals, p = zip(*map(cells, rows, found), strict=True)
-    metrics = dict.fromkeys(map(metric_title, rows))
+    *scores, gaps, intervals, p = zip(*(row.cells(number) for row in rows), strict=True)
+    metrics = dict.fromkeys(row.metric_title for row in rows)
     columns: dict[str, Sequence[str]] = {
-        **({"Metric": list(map(metric_title, rows))} if len(metrics) > 1 else {}),
+        **({"Metric": [row.metric_title for row in rows]} if len(metrics) > 1 else {}),
         "n": [f"{row.examples:,}" for row in rows],
         "Majority": [_tenths(row.majority) for row in rows],
         **dict(zip(("Baseline", "Arm"), scores, strict=True)),
@@ -92,16 +92,16 @@ def differences_chart(comparison: ArmComparison, number: int) -> Markup:
     facts = [f"difference in {next(iter(metrics))}" if len(metrics) == 1 else "difference"]
     seeded = len(arm.runs) > 1 and len(baseline.runs) > 1
     facts += ["over examples and seeds" if seeded else "seed noise is not covered"]
-    title, labels = versus(arm, baseline), [row.label for row in rows]
+    title, labels = f"{arm} against {baseline}", [row.label for row in rows]
     with row_chart(title, labels, columns, labels, 20, (title, facts), plot=170) as chart:
         axes = chart.axes
         axes.axvline(0, color=INK, linewidth=0.8)
         for place, (row, each) in enumerate(zip(rows, found, strict=True)):
-            colour, significant = COLOURS[0] if row.pool else INK, each.p < _SIGNIFICANT
+            colour, significant = COLOURS[0] if row.pool else INK, row.p[number] < _SIGNIFICANT
             label = f"corrected p {'<' if significant else chr(0x2265)} {_SIGNIFICANT}"
             axes.hlines(place, each.low, each.high, color=colour, linewidth=1.6)
             style: dict[str, Any] = {"color": colour, "mfc": colour if significant else "white"}
-            axes.plot(each.difference, place, "o" if row.pool else "D", ms=5, label=label, **style)
+            axes.plot(each.value, place, "o" if row.pool else "D", ms=5, label=label, **style)
         if not rows[-1].pool:
             axes.axhline(len(rows) - 1.5, color=MUTED, linewidth=0.5)
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

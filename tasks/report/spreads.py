@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import PromptmixError
-from ..evaluation.comparison.bootstrap import count_units, resample
-from ..evaluation.comparison.pairing import Unshared, pair_prompt
-from ..evaluation.comparison.runs import Run, read_run, results_file
-from ..evaluation.results import DatasetResult, TaskResult
+from ..evaluation.comparison.intervals import count_units, resample
+from ..evaluation.comparison.pairing import Pairing
+from ..evaluation.comparison.runs import Run, results_file
+from ..evaluation.results import DatasetResult, TaskResult, median_of_known
 
 _ACCURACIES = ("accuracy", "sequence_accuracy")
 
@@ -67,8 +67,8 @@ class Comparison:
 
 def compare_results(paths: Sequence[Path]) -> Comparison:
     """Each path is a folder of `eval --out`, or its results file."""
-    runs = {results_file(path).resolve(): read_run(path) for path in paths}
-    names = _distinct_names({file: run.model for file, run in runs.items()})
+    runs = {results_file(path).resolve(): Run(path) for path in paths}
+    names = _distinct_names({file: run.file.model for file, run in runs.items()})
     warnings = [warning for run in runs.values() for warning in run.results.warnings]
     spreads: dict[tuple[str, str, str, str, int], Spread] = {}
     for file, run in runs.items():
@@ -91,8 +91,10 @@ def _completed(
     if pool.metric in _ACCURACIES or (pool.standard_error is not None and pool.majority is None):
         return pool
     try:
-        paired = (pair_prompt(pool.metric, [(run, task)], Unshared()) for task in tasks)
-        prompts = [prompt for prompt in paired if prompt and count_units([prompt]) > 1]
+        pairing = Pairing(tasks[0].pool(pool.metric), [run])
+        for task in tasks:
+            pairing.add({run: task})
+        prompts = [prompt for prompt in pairing.prompts if count_units([prompt]) > 1]
     except PromptmixError as error:
         warnings.append(f"The chart of {pool.dataset} lacks its error bar or its baseline. {error}")
         prompts = []
@@ -100,8 +102,7 @@ def _completed(
         resampled = resample([[prompt] for prompt in prompts], pool.dataset)
         errors = [float(each.shifts.std()) for each in resampled]
         pool = replace(pool, standard_error=statistics.median(errors))
-    majorities = [prompt.majority for prompt in prompts if prompt.majority is not None]
-    return replace(pool, majority=statistics.median(majorities) if majorities else None)
+    return replace(pool, majority=median_of_known(prompt.majority for prompt in prompts))
 
 
 def _distinct_names(models: dict[Path, str]) -> dict[Path, str]:

@@ -1,9 +1,11 @@
 """Compares each arm with the first, on each dataset and on their mean."""
 
+import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
@@ -11,43 +13,17 @@ from ...errors import EvaluationError, PromptmixError, first_few, suggest
 from ...progress import progress
 from ...results import Table
 from ..metrics.catalogue import LOWER_IS_BETTER
-from ..results import Pool, TaskResult
-from .arms import Arm, cautions
-from .bootstrap import PairedPrompt, count_units, resample
-from .intervals import Resampled, estimate, holm, mean_of
-from .pairing import Unshared, pair_prompt
-from .runs import Run
+from ..results import Pool, TaskResult, median_of_known
+from .intervals import Estimate, Resampled, count_units, estimate, holm, mean_of, resample
+from .pairing import Pairing
+from .runs import Arm, Run, cautions
 
 # The metric of a mean over datasets whose metrics differ.
-MIXED = "mixed"
+_MIXED = "mixed"
 _FEW_EXAMPLES = 30
 
 
-@dataclass(frozen=True)
-class ArmScore:
-    arm: str
-    # The mean of `runs`, and its interval.
-    score: float
-    low: float
-    high: float
-    runs: list[float]
-
-
-@dataclass(frozen=True)
-class Difference:
-    """An arm's score minus the baseline's."""
-
-    arm: str
-    score: float
-    baseline_score: float
-    difference: float
-    low: float
-    high: float
-    p: float
-    p_uncorrected: float
-
-
-@dataclass(frozen=True)
+@dataclass
 class Contrast:
     """The arms on one dataset or, without a pool, on the mean of several."""
 
@@ -60,8 +36,66 @@ class Contrast:
     # What was resampled: the groups, or else the examples.
     units: int
     majority: float | None
-    scores: list[ArmScore]
-    differences: list[Difference]
+    # By name, the baseline first.
+    arms: dict[str, Resampled]
+    # Of each of the `differences`, corrected for the number of comparisons.
+    p: list[float] = field(default_factory=list)
+
+    @cached_property
+    def scores(self) -> list[Estimate]:
+        return list(map(estimate, self.arms.values()))
+
+    @cached_property
+    def differences(self) -> list[Estimate]:
+        """Each arm's score minus the baseline's."""
+        baseline, *others = self.arms.values()
+        return [estimate(arm, baseline) for arm in others]
+
+    @property
+    def metric_title(self) -> str:
+        name = "mixed metrics" if self.metric == _MIXED else self.metric
+        return f"{name} (lower is better)" if self.lower_is_better else name
+
+    @property
+    def decimals(self) -> int:
+        """One, or as many as the narrowest interval needs."""
+        widths = [each.high - each.low for each in self.differences if each.high > each.low]
+        return min(max(1, math.ceil(-math.log10(min(widths, default=1) / 5))), 6)
+
+    def cells(self, number: int) -> list[str]:
+        """The baseline's score, an arm's, and the difference with its interval and p.
+
+        `number` is 0 for the first arm after the baseline.
+        """
+        places, gap, p = self.decimals, self.differences[number], self.p[number]
+        return [
+            f"{self.scores[0].value:.{places}f}",
+            f"{self.scores[number + 1].value:.{places}f}",
+            f"{gap.value:+z.{places}f}",
+            f"[{gap.low:+z.{places}f}, {gap.high:+z.{places}f}]",
+            "<.001" if p < 0.001 else f"{p:.3f}",
+        ]
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        shared = ("metric", "lower_is_better", "prompts", "examples", "units", "majority")
+        (_, baseline), *others = self.arms.items()
+        for number, (name, arm) in enumerate(others):
+            gap = self.differences[number]
+            yield {
+                **(self.pool._asdict() if self.pool else {}),
+                "arm": name,
+                "score": self.scores[number + 1].value,
+                "baseline_score": self.scores[0].value,
+                "difference": gap.value,
+                "low": gap.low,
+                "high": gap.high,
+                "p": self.p[number],
+                "p_uncorrected": gap.p,
+                "runs": arm.scores.tolist(),
+                "baseline_runs": baseline.scores.tolist(),
+                "covers_seeds": len(arm.scores) > 1 and len(baseline.scores) > 1,
+                **{key: getattr(self, key) for key in shared},
+            }
 
 
 @dataclass(frozen=True)
@@ -85,81 +119,73 @@ class ArmComparison(Table):
 
     def summary(self) -> str:
         found = (
-            f"{each.arm} {each.difference:+.1f} [{each.low:+.1f}, {each.high:+.1f}]"
-            for each in self.overall.differences
+            f"{arm.name} {gap.value:+.1f} [{gap.low:+.1f}, {gap.high:+.1f}]"
+            for arm, gap in zip(self.arms[1:], self.overall.differences, strict=True)
         )
         return f"against {self.arms[0].name}: {', '.join(found)}"
 
     def records(self) -> list[dict[str, Any]]:
-        return [{"dataset": row.label} | each for row in self.rows for each in self._entries(row)]
+        return [{"dataset": row.label} | each for row in self.rows for each in row.records()]
 
     def payload(self) -> dict[str, Any]:
         return {
             "baseline": self.arms[0].name,
             "arms": [{"name": a.name, "runs": [run.folder for run in a.runs]} for a in self.arms],
-            "datasets": [each for contrast in self.datasets for each in self._entries(contrast)],
-            "overall": list(self._entries(self.overall)),
+            "datasets": [each for contrast in self.datasets for each in contrast.records()],
+            "overall": list(self.overall.records()),
             "warnings": self.warnings,
             "failures": [{"name": name, "error": why} for name, why in self.failures.items()],
         }
 
-    def _entries(self, contrast: Contrast) -> Iterator[dict[str, Any]]:
-        shared = ("metric", "lower_is_better", "prompts", "examples", "units", "majority")
-        baseline, *others = (each.runs for each in contrast.scores)
-        for found, runs in zip(contrast.differences, others, strict=True):
-            yield (
-                (contrast.pool._asdict() if contrast.pool else {})
-                | asdict(found)
-                | {"runs": runs, "baseline_runs": baseline}
-                | {"covers_seeds": len(runs) > 1 and len(baseline) > 1}
-                | {name: getattr(contrast, name) for name in shared}
-            )
 
-
-# By a prompt's name, the runs that scored it.
-_Scored = dict[str, list[tuple[Run, TaskResult]]]
+# By a prompt's name, its result in each run that scored it.
+_Prompts = dict[str, dict[Run, TaskResult]]
 
 
 def compare_arms(arms: Sequence[Arm], metric: str | None = None) -> ArmComparison:
     """The first arm is the baseline. `metric` takes the place of each task's main one."""
     runs = [run for arm in arms for run in arm.runs]
-    warnings = [*cautions(arms), *(warning for run in runs for warning in run.results.warnings)]
+    warnings = [warning for run in runs for warning in run.results.warnings]
     pools = _pools(runs, metric, warnings)
     labels = _labels(list(pools))
     failures: dict[str, str] = {}
-    found: list[tuple[Contrast, Resampled]] = []
-    with progress("Comparing", sum(map(len, pools.values()))) as advance:
+    datasets: list[Contrast] = []
+    with progress("Comparing", len(pools)) as advance:
         for split, same_rows in groupby(sorted(pools), lambda pool: pool[:2]):
-            paired = {}
+            pairings = []
             for pool in same_rows:
                 try:
-                    paired[pool] = _pair(pool, labels[pool], pools[pool], runs, warnings, advance)
+                    pairings.append(_pair(pool, labels[pool], pools[pool], runs, warnings))
                 except PromptmixError as error:
                     failures[labels[pool]] = str(error)
-            paired = {pool: prompts for pool, prompts in paired.items() if prompts}
-            resampled = resample(list(paired.values()), split) if paired else []
-            for (pool, prompts), each in zip(paired.items(), resampled, strict=True):
-                found.append((_dataset(labels[pool], pool, prompts, arms, each), each))
-    if not found:
-        reasons = dict.fromkeys([*failures.values(), *warnings[len(list(cautions(arms))) :]])
+                advance(1)
+            if pairings := [each for each in pairings if each.prompts]:
+                resampled = resample([each.prompts for each in pairings], split)
+                for each, scores in zip(pairings, resampled, strict=True):
+                    datasets.append(_dataset(labels[each.pool], each, arms, scores))
+    if not datasets:
+        reasons = dict.fromkeys([*failures.values(), *warnings])
         raise EvaluationError("\n".join(["The runs share nothing to compare.", *reasons]))
-    datasets = _corrected([contrast for contrast, _ in found])
     if few := [each.label for each in datasets if each.units < _FEW_EXAMPLES]:
         warnings.append(
             f"With fewer than {_FEW_EXAMPLES} examples or groups, an interval is rough: "
             f"{first_few(few)}."
         )
-    (overall,) = _corrected([_overall(found, arms, warnings)])
-    return ArmComparison(arms, datasets, overall, warnings, failures)
+    overall = _overall(datasets, warnings)
+    for family in (datasets, [overall]):
+        corrected = iter(holm([gap.p for each in family for gap in each.differences]))
+        for each in family:
+            each.p = [next(corrected) for _ in each.differences]
+    return ArmComparison(arms, datasets, overall, [*cautions(arms), *warnings], failures)
 
 
-def _pools(runs: Sequence[Run], metric: str | None, warnings: list[str]) -> dict[Pool, _Scored]:
-    pools: dict[Pool, _Scored] = defaultdict(lambda: defaultdict(list))
+def _pools(runs: Sequence[Run], metric: str | None, warnings: list[str]) -> dict[Pool, _Prompts]:
+    pools: dict[Pool, _Prompts] = defaultdict(lambda: defaultdict(dict))
     without = set()
     for run in runs:
         for task in run.results.tasks:
             if (key := metric or next(iter(task.metrics))) in task.metrics:
-                pools[task.pool(key)][task.name].append((run, task))
+                pools[task.pool(key)][task.name][run] = task
             else:
                 without.add(task.name)
     if metric and not pools:
@@ -185,122 +211,57 @@ def _labels(pools: Sequence[Pool]) -> dict[Pool, str]:
 
 
 def _pair(
-    pool: Pool,
-    label: str,
-    scored: _Scored,
-    runs: Sequence[Run],
-    warnings: list[str],
-    advance: Callable[[int], None],
-) -> list[PairedPrompt]:
-    prompts, unshared = [], Unshared()
-    for name, tasks in scored.items():
-        have = {run.folder for run, _ in tasks}
-        if absent := [str(run.folder) for run in runs if run.folder not in have]:
-            unshared.prompts[name] = f"there is no such score in {first_few(absent)}"
-        elif prompt := pair_prompt(pool.metric, tasks, unshared):
-            prompts.append(prompt)
-        advance(1)
-    warnings += _describe(label, unshared, len(scored), prompts)
-    if prompts and count_units(prompts) < 2:
+    pool: Pool, label: str, prompts: _Prompts, runs: Sequence[Run], warnings: list[str]
+) -> Pairing:
+    pairing = Pairing(pool, runs)
+    for tasks in prompts.values():
+        pairing.add(tasks)
+    warnings += pairing.warnings(label)
+    if count_units(pairing.prompts) == 1:
         raise EvaluationError(
             f"{label}: one example or group gives no interval. Score more, with a larger limit."
         )
-    return prompts
+    return pairing
 
 
-def _describe(
-    label: str, unshared: Unshared, total: int, prompts: Sequence[PairedPrompt]
-) -> Iterator[str]:
-    for reason in dict.fromkeys(unshared.prompts.values()):
-        names = [name for name, why in unshared.prompts.items() if why == reason]
-        yield (
-            f"{label}: left out {len(names):,} of {total:,} prompts, because {reason}: "
-            f"{first_few(names)}."
-        )
-    if unshared.rows:
-        yield (
-            f"{label}: compared on the {_count_rows(prompts):,} examples that all runs share. "
-            f"Left out {len(unshared.rows):,} that some run lacks, or has in another form."
-        )
-    if unshared.settings:
-        yield (
-            f"{label}: the runs' experiments differ in their "
-            f"{' and '.join(sorted(unshared.settings))}, and so do some rows' inputs."
-        )
-
-
-def _dataset(
-    label: str, pool: Pool, prompts: list[PairedPrompt], arms: Sequence[Arm], resampled: Resampled
-) -> Contrast:
-    majorities = [prompt.majority for prompt in prompts if prompt.majority is not None]
+def _dataset(label: str, pairing: Pairing, arms: Sequence[Arm], resampled: Resampled) -> Contrast:
+    bounds = pairwise(accumulate((len(arm.runs) for arm in arms), initial=0))
     return Contrast(
         label,
-        pool,
-        pool.metric,
-        pool.metric in LOWER_IS_BETTER,
-        len(prompts),
-        _count_rows(prompts),
-        count_units(prompts),
-        statistics.median(majorities) if majorities else None,
-        *_estimates(arms, resampled),
+        pairing.pool,
+        pairing.pool.metric,
+        pairing.pool.metric in LOWER_IS_BETTER,
+        len(pairing.prompts),
+        pairing.examples,
+        count_units(pairing.prompts),
+        median_of_known(prompt.majority for prompt in pairing.prompts),
+        {arm.name: resampled.of_runs(slice(*next(bounds))) for arm in arms},
     )
 
 
-def _overall(
-    found: Sequence[tuple[Contrast, Resampled]], arms: Sequence[Arm], warnings: list[str]
-) -> Contrast:
-    lower = all(contrast.lower_is_better for contrast, _ in found)
-    if apart := [contrast.label for contrast, _ in found if contrast.lower_is_better != lower]:
+def _overall(contrasts: Sequence[Contrast], warnings: list[str]) -> Contrast:
+    lower = all(each.lower_is_better for each in contrasts)
+    if apart := [each.label for each in contrasts if each.lower_is_better != lower]:
         warnings.append(f"The mean leaves out scores of which lower is better: {first_few(apart)}.")
     # A dataset counts once, even if it is scored in several ways.
-    by_dataset = defaultdict(list)
-    for contrast, resampled in found:
-        if contrast.pool and contrast.lower_is_better == lower:
-            by_dataset[contrast.pool.dataset].append((contrast, resampled))
-    datasets = [[contrast for contrast, _ in pools] for pools in by_dataset.values()]
-    means = [mean_of([resampled for _, resampled in pools]) for pools in by_dataset.values()]
-    metrics = {each.metric for pools in datasets for each in pools}
+    kept = [each for each in contrasts if each.lower_is_better == lower]
+    datasets = [list(pools) for _, pools in groupby(kept, lambda c: c.pool and c.pool.dataset)]
     return Contrast(
         f"Mean of {len(datasets)}",
         None,
-        metrics.pop() if len(metrics) == 1 else MIXED,
+        kept[0].metric if len({each.metric for each in kept}) == 1 else _MIXED,
         lower,
-        sum(each.prompts for pools in datasets for each in pools),
+        sum(each.prompts for each in kept),
         sum(max(each.examples for each in pools) for pools in datasets),
         sum(max(each.units for each in pools) for pools in datasets),
         _mean([_mean([each.majority for each in pools]) for pools in datasets]),
-        *_estimates(arms, mean_of(means)),
+        {
+            arm: mean_of([mean_of([each.arms[arm] for each in pools]) for pools in datasets])
+            for arm in kept[0].arms
+        },
     )
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return statistics.fmean(known) if len(known) == len(values) else None
-
-
-def _estimates(
-    arms: Sequence[Arm], resampled: Resampled
-) -> tuple[list[ArmScore], list[Difference]]:
-    ends = accumulate((len(arm.runs) for arm in arms), initial=0)
-    parts = [resampled.of_runs(slice(*bounds)) for bounds in pairwise(ends)]
-    scores, differences = list[ArmScore](), []
-    for arm, part in zip(arms, parts, strict=True):
-        own = estimate(part)
-        if scores:
-            gap = estimate(part, parts[0])
-            numbers = own.value, scores[0].score, gap.value, gap.low, gap.high, gap.p, gap.p
-            differences.append(Difference(arm.name, *numbers))
-        scores.append(ArmScore(arm.name, own.value, own.low, own.high, part.scores.tolist()))
-    return scores, differences
-
-
-def _corrected(family: Sequence[Contrast]) -> list[Contrast]:
-    p = iter(holm([each.p_uncorrected for contrast in family for each in contrast.differences]))
-    return [
-        replace(contrast, differences=[replace(each, p=next(p)) for each in contrast.differences])
-        for contrast in family
-    ]
-
-
-def _count_rows(prompts: Sequence[PairedPrompt]) -> int:
-    return len({row for prompt in prompts for row in prompt.rows})

@@ -1,68 +1,126 @@
-"""Lines up the runs' answers to one prompt, row by row."""
+"""Lines up the runs' saved answers row by row, and scores them again on the rows that all have."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
-from ...errors import EvaluationError
-from ..results import TaskResult
+from ... import migrations
+from ...errors import EvaluationError, first_few
+from ..metrics import Truth
+from ..metrics.catalogue import look_up
+from ..metrics.measurement import Measurement, UnsuitableMetricError
+from ..metrics.scoring import measure_rankings, measure_texts
+from ..results import PER_TOKEN, Answer, Pool, TaskResult
 from ..saved.answers import SavedAnswer
-from ..saved.results_file import task_key
-from .bootstrap import PairedPrompt
-from .measures import SavedTask, find_measure
+from ..saved.results_file import Scoring
+from .intervals import PairedPrompt
 from .runs import Run
 
 
-@dataclass
-class Unshared:
-    """What the runs do not have in common, among the prompts of one dataset."""
+class Pairing:
+    """The prompts of one pool that all runs have scored, and what the runs do not share."""
 
-    # A prompt's name to why it is left out.
-    prompts: dict[str, str] = field(default_factory=dict)
-    rows: set[int] = field(default_factory=set)
-    # Parts of the recipe, such as the seed of the demonstrations.
-    settings: set[str] = field(default_factory=set)
+    def __init__(self, pool: Pool, runs: Sequence[Run]) -> None:
+        self.pool, self._runs = pool, runs
+        self.prompts: list[PairedPrompt] = []
+        # The names of prompts, by why they are left out.
+        self._left_out = defaultdict[str, list[str]](list)
+        self._lost_rows = set[int]()
+        # Parts of the recipe, such as the seed of the demonstrations.
+        self._other_settings = set[str]()
 
+    @property
+    def examples(self) -> int:
+        return len({row for prompt in self.prompts for row in prompt.rows})
 
-def pair_prompt(
-    key: str, scored: Sequence[tuple[Run, TaskResult]], unshared: Unshared
-) -> PairedPrompt | None:
-    """`key` names the metric. What cannot be paired is added to `unshared`."""
-    name = scored[0][1].name
-    first, *others = (run.file.data.get(task_key(task), {}) for run, task in scored)
-    changed = {part for other in others for part in first if other.get(part) != first[part]}
-    if "template" in changed:
-        unshared.prompts[name] = "the runs have different templates"
+    def add(self, tasks: dict[Run, TaskResult]) -> None:
+        """`tasks` are the runs' results for one prompt."""
+        task = next(iter(tasks.values()))
+        if absent := [str(run.folder) for run in self._runs if run not in tasks]:
+            self._left_out[f"there is no such score in {first_few(absent)}"].append(task.name)
+        elif reason := self._pair(task.key, tasks):
+            self._left_out[reason].append(task.name)
+
+    def warnings(self, label: str) -> Iterator[str]:
+        total = len(self.prompts) + sum(map(len, self._left_out.values()))
+        for reason, names in self._left_out.items():
+            yield (
+                f"{label}: left out {len(names):,} of {total:,} prompts, because {reason}: "
+                f"{first_few(names)}."
+            )
+        if self._lost_rows:
+            yield (
+                f"{label}: compared on the {self.examples:,} examples that all runs share. "
+                f"Left out {len(self._lost_rows):,} that some run lacks, or has in another form."
+            )
+        if self._other_settings:
+            yield (
+                f"{label}: the runs' experiments differ in their "
+                f"{' and '.join(sorted(self._other_settings))}, and so do some rows' inputs."
+            )
+
+    def _pair(self, key: str, tasks: dict[Run, TaskResult]) -> str | None:
+        """Adds the prompt, or says why it is left out."""
+        metric = self.pool.metric
+        first, *others = (run.file.data.get(key, {}) for run in tasks)
+        changed = {part for other in others for part in first if other.get(part) != first[part]}
+        if "template" in changed:
+            return "the runs have different templates"
+        # Only a run that saved its metrics has the choices and groups too.
+        if not (complete := next((run for run in tasks if key in run.file.scoring), None)):
+            raise migrations.cannot_compare(self._runs[0].folder, self.pool)
+        saved = {run: run.answers(task) for run, task in tasks.items()}
+        rows = [
+            row
+            for row, one in sorted(saved[complete].items())
+            if all(_same_example(one, each.get(row), "data" in changed) for each in saved.values())
+        ]
+        if not rows:
+            return "the runs have no example in common"
+        scoring, truths = complete.file.scoring[key], [saved[complete][row].truth for row in rows]
+        answers = ([each[row].answer for row in rows] for each in saved.values())
+        measured = [self._measure(scoring, truths, each) for each in answers]
+        if any(metric not in each.values for each in measured):
+            return f"{metric} has no value on the examples that the runs share"
+        if metric not in (known := measured[0].resamplers):
+            raise EvaluationError(
+                f"{metric} cannot be resampled. Compare {next(iter(known))} in its place."
+            )
+        self._lost_rows |= {row for each in saved.values() for row in each}.difference(rows)
+        if any(len({each[row].inputs_checksum for each in saved.values()}) > 1 for row in rows):
+            self._other_settings |= changed & {"seed", "settings"}
+        groups = {row: t.group for row, t in zip(rows, truths, strict=True) if t.group is not None}
+        scores = [each.values[metric] for each in measured]
+        resamplers = [each.resamplers[metric] for each in measured]
+        majority = self._majority(scoring, truths)
+        self.prompts.append(PairedPrompt(rows, groups, scores, resamplers, majority))
         return None
-    tasks = [SavedTask(run, task, run.answers(task)) for run, task in scored]
-    measure, known = find_measure(key, tasks)
-    rows = [
-        row
-        for row, saved in sorted(known.answers.items())
-        if all(_same_example(saved, task.answers.get(row), "data" in changed) for task in tasks)
-    ]
-    if not rows:
-        unshared.prompts[name] = "the runs have no example in common"
-        return None
-    truths = [known.answers[row].truth for row in rows]
-    measured = [measure(truths, [task.answers[row].answer for row in rows]) for task in tasks]
-    if any(key not in each.values for each in measured):
-        unshared.prompts[name] = f"{key} has no value on the examples that the runs share"
-        return None
-    if key not in measured[0].resamplers:
-        raise EvaluationError(
-            f"{key} cannot be resampled. Compare {next(iter(measured[0].resamplers))} in its place."
-        )
-    unshared.rows |= {row for task in tasks for row in task.answers}.difference(rows)
-    inputs = ({task.answers[row].inputs_checksum for task in tasks} for row in rows)
-    if any(len(each) > 1 for each in inputs):
-        unshared.settings |= changed & {"seed", "settings"}
-    return PairedPrompt(
-        rows,
-        {row: t.group for row, t in zip(rows, truths, strict=True) if t.group is not None},
-        [each.values[key] for each in measured],
-        [each.resamplers[key] for each in measured],
-        measure.majority(truths),
-    )
+
+    def _measure(self, scoring: Scoring, truths: list[Truth], answers: list[Answer]) -> Measurement:
+        """The result lacks the pool's metric if that is undefined for these answers."""
+        key = self.pool.metric
+        if self.pool.method == "rank":
+            scores = [a.scores_per_token if key == PER_TOKEN else a.scores or [] for a in answers]
+            return measure_rankings(truths, scores, key)
+        metrics = look_up(scoring.metrics, "A results file")
+        texts = [answer.prediction or "" for answer in answers]
+        found = measure_texts(metrics, tuple(scoring.classes), truths, texts)
+        try:
+            return next((each for each in found if key in each.values), Measurement({}))
+        except UnsuitableMetricError:
+            return Measurement({})
+
+    def _majority(self, scoring: Scoring, truths: list[Truth]) -> float | None:
+        """The score of always picking the position that is most often right."""
+        times_right = Counter(index for truth in truths for index in truth.gold)
+        if not times_right:
+            return None
+        ((best, _),) = times_right.most_common(1)
+        answers = []
+        for truth in truths:
+            scores = [float(index == best) for index in range(len(truth.choices))]
+            text = "".join(truth.choices[best : best + 1])
+            answers.append(Answer(0, text, scores, [1] * len(scores)))
+        return self._measure(scoring, truths, answers).values.get(self.pool.metric)
 
 
 def _same_example(one: SavedAnswer, other: SavedAnswer | None, other_data: bool) -> bool:

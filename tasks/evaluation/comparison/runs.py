@@ -1,6 +1,8 @@
-"""A folder of `eval --out`, opened for reading."""
+"""Folders of `eval --out`, opened for reading, and the arms that they form."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 
 from ... import migrations
@@ -9,41 +11,75 @@ from ..results import Results, TaskResult
 from ..saved.answers import AnswerFile, SavedAnswer, answers_path
 from ..saved.results_file import RESULTS_FILE, ResultsFile
 
-RUN_AGAIN = "Run `promptmix eval` on that task again, into the same folder."
+_RUN_AGAIN = "Run `promptmix eval` on that task again, into the same folder."
 
 
-@dataclass(frozen=True)
 class Run:
-    folder: Path
-    file: ResultsFile
-    # Only tasks that have a score.
-    results: Results
-
-    @property
-    def model(self) -> str:
-        return self.file.model
+    def __init__(self, path: Path) -> None:
+        """`path` is the folder, or its results file."""
+        if not (file := results_file(path)).is_file():
+            raise EvaluationError(f"{file}: no such file. Name a folder that `eval` saved.")
+        self.folder, self.file = file.parent, ResultsFile.read(file)
+        if not (scored := [task for task in self.file.tasks if task.metrics]):
+            raise EvaluationError(f"{file}: no task has a score yet. Let `promptmix eval` finish.")
+        warnings = list(migrations.doubtful_scores(self.file, self.folder))
+        self.results = Results(scored, warnings=warnings)
 
     def answers(self, task: TaskResult) -> dict[int, SavedAnswer]:
         """The saved answers by row. Raises if the file is damaged or has lost lines."""
         path = answers_path(self.folder, task.name, task.split)
         if not path.is_file():
-            raise EvaluationError(f"{path}: the saved answers are missing. {RUN_AGAIN}")
+            raise EvaluationError(f"{path}: the saved answers are missing. {_RUN_AGAIN}")
         found = AnswerFile.read(path)
         if problem := found.problem(task.examples):
-            raise EvaluationError(f"{path} is damaged ({problem}). {RUN_AGAIN}")
+            raise EvaluationError(f"{path} is damaged ({problem}). {_RUN_AGAIN}")
         return found.answers
 
 
+@dataclass(frozen=True)
+class Arm:
+    """One way to train or run a model. Its runs differ only in their seed."""
+
+    name: str
+    runs: list[Run]
+
+    def __str__(self) -> str:
+        return f"{self.name} ({len(self.runs)} run{'s' * (len(self.runs) > 1)})"
+
+
 def results_file(path: Path) -> Path:
-    """`path` is a folder of `eval --out`, or its results file."""
     return path if path.is_file() or path.name == RESULTS_FILE else path / RESULTS_FILE
 
 
-def read_run(path: Path) -> Run:
-    if not (file := results_file(path)).is_file():
-        raise EvaluationError(f"{file}: no such file. Name a folder that `eval` saved.")
-    saved = ResultsFile.read(file)
-    if not (scored := [task for task in saved.tasks if task.metrics]):
-        raise EvaluationError(f"{file}: no task has a score yet. Let `promptmix eval` finish.")
-    warnings = list(migrations.doubtful_scores(saved, file.parent))
-    return Run(file.parent, saved, Results(scored, warnings=warnings))
+def read_arms(folders: dict[str, list[Path]]) -> list[Arm]:
+    """`folders` maps each arm's name to the folders of its runs."""
+    owners: dict[Path, str] = {}
+    for name, paths in folders.items():
+        for path in paths:
+            if (file := results_file(path).resolve()) in owners:
+                other = owners[file]
+                where = f"in the arm {name!r}" if other == name else f"in {other!r} and {name!r}"
+                raise EvaluationError(
+                    f"{path} is given twice, {where}. Name each run once, since each counts as "
+                    "a seed of its own."
+                )
+            owners[file] = name
+    return [Arm(name, list(map(Run, paths))) for name, paths in folders.items()]
+
+
+def cautions(arms: Sequence[Arm]) -> Iterator[str]:
+    """Warnings for arms whose runs do not measure seed noise properly."""
+    if single := [repr(arm.name) for arm in arms if len(arm.runs) == 1]:
+        yield (
+            f"Seed noise is not covered for {' and '.join(single)}: with one run, an interval "
+            "covers only the choice of examples. Give each arm three runs or more."
+        )
+    for arm in arms:
+        for one, other in combinations(arm.runs, 2):
+            pair = f"{one.folder} and {other.folder}, in the arm {arm.name!r},"
+            first, second = one.file.setup, other.file.setup
+            shared = (first.keys() & second.keys()) - {"model"}
+            if changed := sorted(key for key in shared if first[key] != second[key]):
+                yield f"{pair} differ in {' and '.join(changed)}, which counts as seed noise."
+            elif (first, one.file.data) == (second, other.file.data):
+                yield f"{pair} hold the same answers, so the seed noise is understated."

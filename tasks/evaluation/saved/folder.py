@@ -11,7 +11,7 @@ from ...overwriting import OverwriteGuard
 from ..results import Answer, TaskResult
 from ..split import EvalExample, EvalSplit
 from .answers import AnswerFile, answer_line, answers_path
-from .results_file import RESULTS_FILE, ResultsFile, Scoring, task_key
+from .results_file import RESULTS_FILE, ResultsFile, Scoring
 
 # The setup of a folder whose answers were made elsewhere.
 FROM_PREDICTIONS = {"predictions": True}
@@ -88,7 +88,7 @@ class SavedRun(SavedAnswers):
         if not path.exists() or key not in file.data:
             path.unlink(missing_ok=True)
             file.data[key], file.scoring[key] = now, Scoring.of(split.task)
-            file.tasks = [task for task in file.tasks if task_key(task) != key]
+            file.tasks = [task for task in file.tasks if task.key != key]
             self.finish()
             return {}
         recorded = dict(file.data[key])
@@ -113,7 +113,7 @@ class SavedRun(SavedAnswers):
         return answers
 
     def finish(self, *results: TaskResult) -> None:
-        tasks = {task_key(task): task for task in (*self._file.tasks, *results)}
+        tasks = {task.key: task for task in (*self._file.tasks, *results)}
         self._file.tasks = list(tasks.values())
         self._file.write(self._folder / RESULTS_FILE)
 

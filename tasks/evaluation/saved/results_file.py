@@ -38,7 +38,7 @@ class ResultsFile:
     # All that an answer depends on, apart from its example.
     setup: dict[str, Any]
     prompt_format: str | None = None
-    # These two are by `task_key`. `data` has a digest of each thing that decides the examples.
+    # These two are by task and split. `data` has digests of all that decides the examples.
     data: dict[str, dict[str, str]] = field(default_factory=dict)
     scoring: dict[str, Scoring] = field(default_factory=dict)
     tasks: list[TaskResult] = field(default_factory=list)
@@ -71,7 +71,3 @@ class ResultsFile:
     def write(self, path: Path) -> None:
         content = {"format": FORMAT_VERSION, **vars(self), "datasets": Results(self.tasks).datasets}
         LOCAL.update(path, seal(msgspec.to_builtins(content), indent=1))
-
-
-def task_key(task: TaskResult) -> str:
-    return f"{task.name}/{task.split}"

@@ -6,8 +6,14 @@ import numpy as np
 import pytest
 from scipy.stats import norm, ttest_ind
 
-from promptmix.evaluation.comparison.bootstrap import PairedPrompt, resample
-from promptmix.evaluation.comparison.intervals import Resampled, estimate, holm, mean_of
+from promptmix.evaluation.comparison.intervals import (
+    PairedPrompt,
+    Resampled,
+    estimate,
+    holm,
+    mean_of,
+    resample,
+)
 from promptmix.evaluation.metrics.measurement import ratio_of_sums
 
 TRIALS, ROWS = 1000, 100
