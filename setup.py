@@ -50,7 +50,7 @@ setup(
     ],
     extras_require={
         "beam": ["apache-beam>=2.76"],  # The first that admits our pyarrow.
-        "models": ["transformers>=5.20"],  # A model's tokens, without PyTorch.
+        "models": ["fastokens>=0.3.5", "transformers>=5.20"],  # A model's tokens, without PyTorch.
         "report": ["matplotlib>=3.8"],
         "segmenter": ["onnxruntime>=1.20"],
         "speech": [
@@ -62,6 +62,7 @@ setup(
         ],
         "torch": [
             "accelerate>=1.1",
+            "fastokens>=0.3.5",
             "peft>=0.22",
             "tensorboard>=2.15",
             "torch>=2.7",  # For current_accelerator(check_available=True).

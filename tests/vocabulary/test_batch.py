@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from promptmix.vocabulary import TextEncoder, VocabularySpec, load_encoder
-from promptmix.vocabulary.repeats import repeating_text
 from promptmix.vocabulary.sentencepiece.fast import batch, cache, phrases, rows
+from promptmix.vocabulary.sentencepiece.fast.repeats import repeating_text
 from promptmix.vocabulary.sentencepiece.fast.words import word_encoder
 
 ODD = [

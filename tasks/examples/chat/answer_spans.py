@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 from ...errors import TemplateError
 from ...prompts.conversation import Turn
+from ...vocabulary.huggingface.byte_level import Span
 from ...vocabulary.huggingface.chat_template import ChatTemplate
-from ...vocabulary.huggingface.model_tokenizer import Span
-from ...vocabulary.huggingface.word_cache import any_of
+from ...vocabulary.huggingface.model_tokenizer import any_of
 
 _QUESTION, _ANSWER, _OTHER = "Zq0question", "Zq0answer", "Zq0other"
 _FUNCTION = {"name": "zq0function", "arguments": {"key": _ANSWER}}

@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ...vocabulary.huggingface.model_tokenizer import Located, Span
+from ...vocabulary.huggingface.byte_level import Located, Span
+from ...vocabulary.huggingface.model_tokenizer import any_of
 from ...vocabulary.huggingface.pretrained import Pretrained
-from ...vocabulary.huggingface.word_cache import any_of
 from .answer_spans import unused_name
 
 # Answers rightly contain these, so they keep their ids.

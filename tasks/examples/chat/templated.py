@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ...errors import TemplateError
 from ...prompts.conversation import Conversation, Turn
-from ...vocabulary.huggingface.model_tokenizer import Span
+from ...vocabulary.huggingface.byte_level import Span
 from ...vocabulary.huggingface.pretrained import Pretrained
 from .answer_spans import AnswerFinder
 from .encoded import Encoded, EncodedPairs

@@ -17,7 +17,7 @@ from ...experiment.specs import TaskSpec
 from ...jobs import LocalRunner, Runner
 from ...prompts.rows import RowBatch, match_columns, read_batch
 from ...sources import Rows
-from ...vocabulary.repeats import repeating_text
+from ...vocabulary.sentencepiece.fast.repeats import repeating_text
 from ..text import TextMaker
 from .batches import row_ranges
 

@@ -27,7 +27,7 @@ _POSITIONS = (
 
 class Pretrained:
     def __init__(self, name: str) -> None:
-        require_extra("models", "A model's tokenizer", "transformers")
+        require_extra("models", "A model's tokenizer", "transformers", "fastokens")
         self.name = name
         self.location: Location = locate(tokens_name(name))
         self.config = self._json("config.json")

@@ -30,7 +30,7 @@ from .wrapper import HuggingFaceTokenizer
 _log = logging.getLogger("promptmix")
 
 # Raise this when `Snapshot` or its making changes.
-_VERSION = 1
+_VERSION = 2
 _FILE = re.compile(r"config\.json|token|tekken|vocab|merges|chat_template|\.(model|spm|codes)$")
 # A module that is None in `sys.modules` counts as not installed. The child is short-lived, so it
 # collects no garbage, while it runs or when it ends.
@@ -45,6 +45,8 @@ class Snapshot:
     is_encoder_decoder: bool
     # The JSON of `tokenizers`. None if part of the tokenizer is written in Python.
     rules: str | None
+    # Whether `ByteLevelEncoder` passed its check on these rules.
+    is_byte_level: bool
     fingerprint: str
     vocab_size: int
     pad_id: int
@@ -90,7 +92,7 @@ def load_snapshot(location: Location) -> Snapshot:
 
 
 def _key(location: Location) -> str:
-    parts = [_VERSION, version("transformers"), version("tokenizers"), location.commit]
+    parts = [_VERSION, location.commit, *map(version, ("transformers", "tokenizers", "fastokens"))]
     try:
         for path in [] if location.commit else tokenizer_files(location.folder):
             parts += [path.name, hashlib.sha256(path.read_bytes()).hexdigest()]
@@ -102,6 +104,8 @@ def _key(location: Location) -> str:
 def _take(location: Location) -> Snapshot:
     from transformers import PreTrainedTokenizerFast
 
+    from .byte_level import suits_byte_level_encoder
+
     with quiet_transformers():
         has_encoder = is_encoder_decoder(location.name, read_config(location))
         loaded = read_tokenizer(location)
@@ -111,11 +115,15 @@ def _take(location: Location) -> Snapshot:
         getattr(type(loaded), name, None) is getattr(PreTrainedTokenizerFast, name, None)
         for name in ("__call__", "_encode_plus", "_decode")
     )
+    # The post-processor adds BOS, and trims the spaces off offsets.
+    unused = dict.fromkeys(("padding", "truncation", "post_processor"))
+    rules = json.dumps(json.loads(loaded.backend_tokenizer.to_str()) | unused) if is_rust else None
     templates, special = loaded.chat_template or {}, set(loaded.all_special_tokens)
     added = loaded.added_tokens_decoder.values()
     return Snapshot(
         is_encoder_decoder=has_encoder,
-        rules=loaded.backend_tokenizer.to_str() if is_rust else None,
+        rules=rules,
+        is_byte_level=rules is not None and suits_byte_level_encoder(rules),
         fingerprint=tokenizer.fingerprint,
         vocab_size=tokenizer.vocab_size,
         pad_id=tokenizer.pad_id,

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sentencepiece import SentencePieceProcessor
 
-from ...repeats import cache_for_repeats
 from .hash_table import Ints
 from .phrases import PhraseCache
+from .repeats import cache_for_repeats
 from .rows import Ids, RowEncoder
 from .words import WordEncoder, word_encoder
 

@@ -1,4 +1,4 @@
-"""Tells tokenizers that the same text is about to come several times."""
+"""Tells the batch encoder that the same text is about to come several times."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ _caches: ContextVar[dict[object, Any] | None] = ContextVar("caches", default=Non
 
 @contextmanager
 def repeating_text(repeats: bool = True) -> Iterator[None]:
-    """In this block, tokenizers remember whole sentences. The ids are the same."""
+    """In this block, the batch encoder remembers whole sentences. The ids are the same."""
     token = _caches.set({} if repeats else None)
     try:
         yield

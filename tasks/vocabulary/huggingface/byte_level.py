@@ -1,0 +1,103 @@
+"""Byte-level BPE on `fastokens`, which is some 20 times as fast as `tokenizers`.
+
+It gives no offsets, but each token of such a vocabulary stands for a known number of bytes.
+"""
+
+import json
+import random
+import string
+import unicodedata
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+
+import fastokens
+import numpy as np
+
+# A start and an end, in characters or in tokens.
+Span = tuple[int, int]
+# The ids as int32, and for each span of characters the tokens that overlap it.
+Located = tuple[np.ndarray, list[Span]]
+# Whitespace to the regular expressions of `fastokens`, and not to those of `tokenizers`.
+_VOWEL_SEPARATOR = "\u180e"
+_SAMPLE_PARTS = (
+    *string.printable,
+    *"\x85\xa0\u2003\u2028\u200b\u3000\ufeff²éßΩ٣कि猫한😀",
+    *[" ", "  ", "\r\n", " the", " Cat", " ABc", "'s", "'LL", "2024", "..."] * 10,
+)
+
+
+class ByteLevelEncoder:
+    """Its methods give None for a text that must be left to `tokenizers`."""
+
+    def __init__(self, rules: str) -> None:
+        self._encoder = encoder = fastokens.Tokenizer.from_json_str(rules)
+        self._added = {each["id"]: len(each["content"].encode()) for each in encoder.added_tokens()}
+        # In the vocabulary, each character stands for one byte.
+        tokens = map(encoder.id_to_token, range(encoder.vocab_size))
+        self._bytes = np.array([self._added.get(n) or len(t or "") for n, t in enumerate(tokens)])
+
+    def encode(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray] | None:
+        """The ids of all the texts, and the offsets at which each text's ids start and end."""
+        if not all(map(_is_ordinary, texts)):
+            return None
+        try:
+            ids, offsets = self._encoder.encode_batch_flat(texts)
+        except ValueError:  # Such as for a byte that the vocabulary lacks.
+            return None
+        return np.frombuffer(ids, np.int32), np.frombuffer(offsets, np.int64)
+
+    def locate(self, text: str, spans: Sequence[Span]) -> Located | None:
+        if not (encoded := self.encode([text])):
+            return None
+        ids, found = encoded[0], list[Span]()
+        if not spans:
+            return ids, found
+        places = [0, *(place for span in spans for place in span), len(text)]
+        if not text.isascii():
+            places = [0, *accumulate(len(text[a:b].encode()) for a, b in pairwise(places))]
+        ends = self._bytes.take(ids).cumsum()
+        # An added token may swallow the whitespace beside it.
+        if not len(ids) or ends[-1] != places[-1]:
+            return None
+        counts = ends.searchsorted(places, "right").tolist()
+        for at in range(1, len(places) - 1, 2):
+            first, stop = counts[at : at + 2]
+            if places[at] > (ends[first - 1] if first else 0) and ids[first] in self._added:
+                return None
+            found.append((first, stop + int(places[at + 1] > (ends[stop - 1] if stop else 0))))
+        return ids, found
+
+
+def _is_ordinary(text: str) -> bool:
+    return text.isascii() or (
+        _VOWEL_SEPARATOR not in text and unicodedata.is_normalized("NFC", text)
+    )
+
+
+def suits_byte_level_encoder(rules: str) -> bool:
+    """Whether a tokenizer is byte-level BPE, and both libraries give a sample the same ids."""
+    import tokenizers
+
+    parsed = json.loads(rules)
+    model, stage = parsed["model"], parsed["pre_tokenizer"] or {"type": None}
+    last = (stage.get("pretokenizers") or [stage])[-1]
+    if not (
+        model["type"] == "BPE"
+        and not model.get("dropout")
+        and parsed["normalizer"] in (None, {"type": "NFC"}, {"type": "Sequence", "normalizers": []})
+        and last["type"] == "ByteLevel"
+        and not last["add_prefix_space"]
+    ):
+        return False
+    try:
+        fast = ByteLevelEncoder(rules)
+    except ValueError:
+        return False
+    rng, added = random.Random(0), [token["content"] for token in parsed["added_tokens"]]
+    texts = [
+        "".join(rng.choices(_SAMPLE_PARTS, k=20)) + token + "".join(rng.choices(_SAMPLE_PARTS, k=3))
+        for token in ["", *added] * (1 + 300 // (1 + len(added)))
+    ]
+    reference = tokenizers.Tokenizer.from_str(rules)
+    encoded = ((fast.encode([text]), reference.encode(text).ids) for text in texts)
+    return all(own is None or own[0].tolist() == ids for own, ids in encoded)
