@@ -292,16 +292,15 @@ def _needs_split_name(task: TaskSpec, split: str, rows: Rows) -> bool:
 # Packed steps
 
 
-def old_window_start(order: MixtureOrder, reader: BlockReader, room: np.ndarray, row: int) -> int:
+def old_window_start(reader: BlockReader, room: np.ndarray, row: int) -> int:
     """The position of the window that held `row` under packing version 1, or the stream's end."""
     import numpy as np
 
-    from .mixing.blocks import FirstExamples
-
-    first, columns = FirstExamples(reader), order.format.sides.values()
-    rows_per_block = 4096 * (first(4096).sizes(columns) / room).max(axis=1).mean()
+    order, columns = reader.order, reader.order.format.sides.values()
+    block = reader.read(range(4096))
+    rows_per_block = 4096 * (block.sizes(columns) / room).max(axis=1).mean()
     examples = 4096 * min(8, math.ceil({1: 4096, 2: 1024}[len(room)] / rows_per_block))
-    block = first(examples)
+    block = reader.read(range(examples), block)
     sizes, tasks = block.sizes(columns), np.unique(block.members, return_inverse=True)[1]
     needed = _first_fit_rows(sizes, room)
     sides = np.where(sizes / room > 0.5, 1.0, sizes / room)

@@ -29,7 +29,6 @@ def task_features(
     examples: pa.Table,
     numbers: np.ndarray,
     clip: Callable[[int], np.ndarray] | None = None,
-    with_row: bool = False,
 ) -> pa.Table:
     """The seqio features of `examples`, whose positions in their split are `numbers`.
 
@@ -39,9 +38,7 @@ def task_features(
     table = expand_choices(examples, numbers) if task.score_eval else examples
     if format.has_audio:
         table = table.append_column(AUDIO, _audio(table["row"].to_pylist(), clip))
-    private = {"choice_ids", "gold", *format.private_columns}
-    if not with_row:
-        private.add("row")
+    private = {"row", "choice_ids", "gold", *format.private_columns}
     return table.select([name for name in table.column_names if name not in private])
 
 

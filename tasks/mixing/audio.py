@@ -15,7 +15,7 @@ from .order import MixtureOrder
 def clips_at(order: MixtureOrder, positions: range, rows: Sequence[int]) -> list[np.ndarray]:
     """Float32 samples at 16 kHz for each position and its source row; none for a text example."""
     members, epochs = order.locate(positions)[0].tolist(), order.epochs(positions).tolist()
-    clips = [np.zeros(0, np.float32) for _ in positions]
+    clips = [np.zeros(0, np.float32) for _ in rows]
     stored: dict[int, StoredAudio | None] = {}
     for place, (member, row, epoch) in enumerate(zip(members, rows, epochs, strict=True)):
         lazy = order.members[member].lazy

@@ -13,6 +13,7 @@ from ..examples.kinds.layout import Counts, Placed
 from ..examples.limits import default_limits
 from ..jobs import core_count
 from ..migrations import old_window_start
+from .failing_rows import count_failures, first_failures
 from .order import MixtureOrder
 from .packing import PACKING_VERSION
 from .reader import Item, Reader, check_shard
@@ -25,8 +26,8 @@ _logger = logging.getLogger("promptmix")
 class MadeBatch(NamedTuple):
     features: Item
     counts: Counts
-    # By task, why a row was skipped in the windows that the batch's rows come from.
-    failures: dict[str, str]
+    # By member, why a row was skipped in the windows that the batch's rows come from.
+    failures: dict[int, str]
     # Examples that those windows had no room for, by window, so that making the tail need not read
     # them again.
     left_over: dict[int, pa.Table | None]
@@ -120,7 +121,7 @@ class BatchStream(Reader):
         """
         if self.is_packed and packing_version == 1:
             room = np.array(list(self._widths.values()))
-            return old_window_start(self.order, self._windows.reader, room, self._first_row(step))
+            return old_window_start(self._windows.reader, room, self._first_row(step))
         return self._windows.position_at(self._first_row(step))
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -154,13 +155,13 @@ class BatchStream(Reader):
         """
         first = self._first_row(self._start + number) + self._own_first
         per_row, done = np.zeros(self._own_rows, np.int64), 0
-        tables, failures, overflow = [], dict[str, str](), 0
+        tables, failures, overflow = [], dict[int, str](), 0
         for window, rows in self._pieces(self._start + number):
             starts = window.packing.row_starts[rows.start : rows.stop + 1]
             per_row[done : done + len(rows)] = np.diff(starts)
             done += len(rows)
             tables.append(window.take(starts[0], starts[-1]))
-            failures |= window.failures
+            failures |= first_failures(window.block.examples)
             if rows.start == 0 and self.order.length is None:
                 overflow += window.overflow
         format, placed = self.order.format, Placed(pa.concat_tables(tables), per_row)
@@ -173,7 +174,7 @@ class BatchStream(Reader):
             )
         features = format.arrays(placed, self._widths, self.is_packed)
         counts = format.counts(placed, self._widths)
-        counts.overflow, counts.failing_rows = overflow, placed.count("replaced")
+        counts.overflow, counts.failing_rows = overflow, count_failures(placed.examples)
         size, known = self._windows.size.rows, self._windows.left_over
         numbers = range(first // size, (first + done - 1) // size + 1)
         return MadeBatch(features, counts, failures, {n: known[n] for n in numbers if n in known})

@@ -1,11 +1,9 @@
 """The examples at a run of a mixture's positions, read together and in bounded memory."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +13,7 @@ from ..examples.index.batches import BYTES_AT_ONCE
 from ..examples.kinds.base import Format
 from ..examples.lazy import Request, take_all
 from ..prompts.conversation import Conversation
+from ..sources.arrow.reader import equal_runs
 from .failing_rows import ROW_ERRORS, advising_to_skip, take_skipping
 from .member import Member
 from .order import MixtureOrder
@@ -24,37 +23,25 @@ Columns = Mapping[Member, Sequence[str]]
 
 @dataclass(frozen=True)
 class Block:
-    positions: range
-    # Each example once, however often it occurs. A column that its task lacks is null, and
-    # `replaced` marks those that stand in for a failing row.
+    # Each example once, however often it occurs. A column that its task lacks is null. It also has
+    # its `member`, its `number` among all the mixture's examples and, if it stands in for a failing
+    # row, that row's `failure`.
     examples: pa.Table
-    # For each of those, its number among all the mixture's examples.
-    numbers: np.ndarray
-    # For each position: its example, and its member.
+    # For each position, its example.
     places: np.ndarray
-    members: np.ndarray
-    # By task, why a row was skipped.
-    failures: dict[str, str]
 
     def table(self) -> pa.Table:
         """An example for each position."""
         return self.examples.take(self.places)
 
+    @property
+    def members(self) -> np.ndarray:
+        return np.asarray(self.examples["member"].to_numpy()[self.places])
+
     def sizes(self, columns: Iterable[str]) -> np.ndarray:
         """For each position, the length in each of `columns`."""
-        return np.asarray(sizes_of(self.examples, columns)[self.places])
-
-
-def sizes_of(examples: pa.Table, columns: Iterable[str]) -> np.ndarray:
-    lengths = [pc.list_value_length(examples[name]).to_numpy() for name in columns]
-    return np.stack(lengths, axis=1).astype(np.int64)
-
-
-class _Part(NamedTuple):
-    member: Member
-    indices: np.ndarray
-    # Where its examples start among the distinct ones of the block.
-    first: int
+        lengths = [pc.list_value_length(self.examples[name]).to_numpy() for name in columns]
+        return np.asarray(np.stack(lengths, axis=1)[self.places], np.int64)
 
 
 class BlockReader:
@@ -67,106 +54,64 @@ class BlockReader:
         offers_skipping: bool = True,
     ) -> None:
         """With `limits`, examples are truncated as soon as they are made, which saves memory."""
-        self._order, self._limits = order, limits
+        self.order, self._limits = order, limits or {}
         self._advice = advising_to_skip if offers_skipping else nullcontext
-        if not isinstance(columns, Mapping):
-            columns = dict.fromkeys(order.members, columns)
-        self._uncut = {m: tuple(m.lazy.format.uncut_columns(own)) for m, own in columns.items()}
+        # The number of each member's first example.
+        self._starts = np.cumsum(order.sizes) - order.sizes
+        self._bytes = np.array([member.split.example_bytes for member in order.members])
+        self._columns, self._by_format = [], defaultdict[Format, list[int]](list)
+        for place, member in enumerate(order.members):
+            own = columns[member] if isinstance(columns, Mapping) else columns
+            self._columns.append(tuple(member.lazy.format.uncut_columns(own)))
+            self._by_format[member.lazy.format].append(place)
 
     def read(self, positions: range, known: Block | None = None) -> Block:
         """Stops where the stream ends. Examples that `known` has are not made again."""
-        stop = min(positions.stop, self._order.length or positions.stop)
-        positions = range(positions.start, stop, positions.step)
-        members, indices = self._order.locate(positions)
-        ends = np.cumsum(self._order.sizes)
-        starts = ends - self._order.sizes
-        wanted = starts[members] + indices
-        distinct = np.setdiff1d(wanted, known.numbers) if known else np.unique(wanted)
-        bounds = [0, *distinct.searchsorted(ends).tolist()]
-        parts = [
-            _Part(member, distinct[first:stop] - start, first)
-            for member, start, first, stop in zip(
-                self._order.members, starts, bounds[:-1], bounds[1:], strict=True
-            )
-            if first < stop
-        ]
-        replaced = np.zeros(len(distinct), bool)
-        failures = dict(known.failures) if known else {}
-        tables, made = ([known.examples], [known.numbers]) if known else ([], [])
-        for piece in _pieces(parts):
-            by_format = defaultdict[Format, list[tuple[_Part, pa.Table]]](list)
-            for part, table in zip(piece, self._take(piece, replaced, failures), strict=True):
-                member = part.member
-                by_format[member.lazy.format].append((part, table.select(self._uncut[member])))
-            for format, group in by_format.items():
-                table = _stack([table for _, table in group])
-                table = format.cut(table, self._limits or {}, partial(_conversations, group))
-                own = np.concatenate([p.first + np.arange(len(p.indices)) for p, _ in group])
-                tables.append(table.append_column("replaced", pa.array(replaced[own])))
-                made.append(distinct[own])
-        numbers = np.concatenate(made)
+        members, indices = self.order.locate(positions)
+        wanted = self._starts[members] + indices
+        tables = [known.examples] if known else []
+        missing = np.setdiff1d(wanted, known.examples["number"].to_numpy() if known else [])
+        for format, own in self._by_format.items():
+            numbers = missing[np.isin(self._members_of(missing), own)]
+            pieces = np.cumsum(self._bytes[self._members_of(numbers)]) // BYTES_AT_ONCE
+            tables += [self._make(format, numbers[piece]) for _, piece in equal_runs(pieces)]
+        examples = _stack(tables)
+        numbers = examples["number"].to_numpy()
         ascending = np.argsort(numbers)
-        places = ascending[numbers[ascending].searchsorted(wanted)]
-        return Block(positions, _stack(tables), numbers, places, members, failures)
+        return Block(examples, ascending[numbers[ascending].searchsorted(wanted)])
 
-    def _take(
-        self, parts: list[_Part], replaced: np.ndarray, failures: dict[str, str]
-    ) -> list[pa.Table]:
-        requests = [Request(p.member.split, p.indices, self._uncut[p.member]) for p in parts]
-        if not self._order.skips_failing_rows:
-            with self._advice():
-                return take_all(requests)
-        with suppress(*ROW_ERRORS):
-            return take_all(requests)
-        tables = []
-        for (member, indices, first), request in zip(parts, requests, strict=True):
-            errors: dict[int, str] = {}
-            tables.append(take_skipping(*request, errors))
-            for index, error in errors.items():
-                replaced[first + indices.searchsorted(index)] = True
-                failures.setdefault(member.task.name, error)
-        return tables
+    def _members_of(self, numbers: np.ndarray) -> np.ndarray:
+        return self._starts.searchsorted(numbers, side="right") - 1
 
+    def _make(self, format: Format, numbers: np.ndarray) -> pa.Table:
+        members = self._members_of(numbers)
+        indices = numbers - self._starts[members]
+        requests = [
+            Request(self.order.members[member].split, indices[own], self._columns[member])
+            for member, own in equal_runs(members)
+        ]
+        tables, failures = self._take(requests)
+        uncut = _stack([t.select(r.columns) for t, r in zip(tables, requests, strict=True)])
 
-class FirstExamples:
-    """Gives the first n examples for any n, and makes none of them twice."""
+        def conversations(places: np.ndarray) -> list[Conversation]:
+            rows, found = uncut["row"].take(places).to_pylist(), []
+            for member, own in equal_runs(members[places]):
+                found += self.order.members[member].lazy.conversations(rows[own])
+            return found
 
-    def __init__(self, reader: BlockReader) -> None:
-        self._reader = reader
-        self._block: Block | None = None
+        return (
+            format.cut(uncut, self._limits, conversations)
+            .append_column("member", pa.array(members))
+            .append_column("number", pa.array(numbers))
+            .append_column("failure", pa.array(failures or [None] * len(numbers), pa.string()))
+        )
 
-    def __call__(self, count: int) -> Block:
-        if self._block is None or len(self._block.places) != count:
-            self._block = self._reader.read(range(count), self._block)
-        return self._block
-
-
-def _conversations(group: list[tuple[_Part, pa.Table]], places: np.ndarray) -> list[Conversation]:
-    """The conversations at ascending `places` in the concatenation of the group's tables."""
-    conversations, start = [], 0
-    for part, table in group:
-        first, stop = places.searchsorted([start, start + len(table)])
-        if first < stop:
-            rows = table["row"].take(places[first:stop] - start).to_pylist()
-            conversations += part.member.lazy.conversations(rows)
-        start += len(table)
-    return conversations
-
-
-def _pieces(parts: list[_Part]) -> Iterator[list[_Part]]:
-    """Splits `parts` into pieces of about BYTES_AT_ONCE each."""
-    piece, size = [], 0
-    for member, indices, first in parts:
-        each = member.split.example_bytes
-        step = max(1, BYTES_AT_ONCE // each)
-        for start in range(0, len(indices), step):
-            piece.append(_Part(member, indices[start : start + step], first + start))
-            size += each * len(piece[-1].indices)
-            if size >= BYTES_AT_ONCE:
-                yield piece
-                piece, size = [], 0
-    if piece:
-        yield piece
+    def _take(self, requests: list[Request]) -> tuple[list[pa.Table], list[str | None]]:
+        """A table for each request and, if any row failed, a failure or None for each example."""
+        failures: list[str | None] = []
+        with suppress(*ROW_ERRORS) if self.order.skips_failing_rows else self._advice():
+            return take_all(requests), failures
+        return [take_skipping(request, failures) for request in requests], failures
 
 
 def _stack(tables: list[pa.Table]) -> pa.Table:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from ..examples.arrays import IDS
 from ..examples.features import AUDIO, SAMPLES, feature_schema
 from .blocks import BlockReader, Columns
+from .failing_rows import count_failures, first_failures
 from .interleaving import BLOCK
 from .order import MixtureOrder
 from .reader import Item, Reader, check_shard
@@ -87,33 +88,33 @@ class ExampleStream(Reader):
         if self._chunk[0] != chunk:
             self._chunk = (-1, [], [])  # Frees it first.
             table = self._read(chunk * size, (chunk + 1) * size, self.columns)
-            self._chunk = chunk, self._as_dicts(table), table["replaced"].to_pylist()
+            self._chunk = chunk, self._as_dicts(table), table["failure"].is_valid().to_pylist()
         self.failing_rows += self._chunk[2][within]
         return copy.copy(self._chunk[1][within])
 
     def table(self, start: int, stop: int, columns: Columns | None = None) -> pa.Table:
         """Items `start` to `stop`, or fewer if the stream ends. What a task lacks is null."""
         table = self._read(start, stop, columns or self.columns)
-        self.failing_rows += sum(table["replaced"].to_pylist())
+        self.failing_rows += count_failures(table)
         return table
 
     def _read(self, start: int, stop: int, columns: Columns) -> pa.Table:
         order, first, stride = self.order, self._first, self._stride
         positions = range(first + start * stride, first + stop * stride, stride)
-        block = BlockReader(order, columns).read(positions)
-        order.warn_of_failures(block.failures)
+        table = BlockReader(order, columns).read(positions).table()
+        order.warn_of_failures(first_failures(table))
         names = pa.array([member.task.name for member in order.members])
-        table = block.table().append_column("task", names.take(block.members))
+        table = table.append_column("task", names.take(table["member"]))
         if order.has_speech:
             from .audio import clips_at
 
-            clips = clips_at(order, block.positions, table["row"].to_pylist())
+            clips = clips_at(order, positions, table["row"].to_pylist())
             table = table.append_column(AUDIO, pa.array(clips, SAMPLES))
         return table
 
     def _as_dicts(self, table: pa.Table) -> list[Item]:
         keys = {member.task.name: ("task", "row", *own) for member, own in self.columns.items()}
-        values = table.drop_columns([AUDIO] * self.order.has_speech).to_pydict()
+        values = table.select(list(set[str]().union(*keys.values()))).to_pydict()
         examples = [
             {key: values[key][place] for key in keys[task]}
             for place, task in enumerate(values["task"])

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..errors import SourceError, TemplateError, option
 from ..examples.index.batches import BYTES_AT_ONCE
-from ..examples.split import Split
+from ..examples.lazy import Request
 from .member import Member
 
 ROW_ERRORS = (TemplateError, SourceError)
@@ -35,19 +35,32 @@ def advising_to_skip() -> Iterator[None]:
         raise type(error)(f"{error} Or put the next row in its place, with {skip}.") from None
 
 
-def take_skipping(
-    split: Split, indices: np.ndarray, columns: Sequence[str], errors: dict[int, str]
-) -> pa.Table:
-    """As `split.take`, with the next example in place of each that fails. Notes why in `errors`."""
+def take_skipping(request: Request, failures: list[str | None]) -> pa.Table:
+    """The next example stands in for each that fails. `failures` gets each one's cause or None."""
+    split, indices, columns = request
     try:
-        return split.take(indices, columns)
+        table = split.take(indices, columns)
     except ROW_ERRORS as error:
         if len(indices) > 1:
-            halves = np.array_split(indices, 2)
-            return pa.concat_tables(take_skipping(split, half, columns, errors) for half in halves)
-        index = int(indices[0])
-        errors[index] = str(error)
-        for later in range(index + 1, index + _MOST_FAILING_NEIGHBOURS):
+            halves = (Request(split, half, columns) for half in np.array_split(indices, 2))
+            return pa.concat_tables(take_skipping(half, failures) for half in halves)
+        failures.append(str(error))
+        for distance in range(1, _MOST_FAILING_NEIGHBOURS):
             with suppress(*ROW_ERRORS):
-                return split.take(np.array([later % len(split)]), columns)
+                return split.take((indices + distance) % len(split), columns)
         raise type(error)(f"{error} The rows after it fail too, so it cannot be skipped.") from None
+    failures += [None] * len(indices)
+    return table
+
+
+def count_failures(examples: pa.Table) -> int:
+    """How many of a block's examples stand in for a failing row."""
+    return len(examples) - int(examples["failure"].null_count)
+
+
+def first_failures(examples: pa.Table) -> dict[int, str]:
+    """By member, the first failure among a block's examples."""
+    if not count_failures(examples):
+        return {}
+    failed = examples.select(["member", "failure"]).drop_null().to_pylist()
+    return {each["member"]: each["failure"] for each in reversed(failed)}

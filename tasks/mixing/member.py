@@ -1,6 +1,6 @@
 """The tasks of a mixture, each read from the store if it is there and else made on demand."""
 
-import numpy as np
+import logging
 
 from ..errors import TemplateError
 from ..examples.features import export_columns, feature_schema
@@ -28,19 +28,15 @@ class Member:
             return tuple(name for name in exported if name not in ("inputs", "targets"))
         return self.lazy.format.stream_columns(tuple(exported))
 
-    def examples_of(self, rows: range) -> range:
-        """The indices of the examples that a run of source rows gives."""
-        ends = [self._examples_before(rows.start), self._examples_before(rows.stop)]
+    def shard(self, index: int, count: int) -> range:
+        """One of `count` even runs of the examples. A twin's choices for a row stay together."""
+        size = len(self.lazy if self.stored is None else self.stored)
+        ends = [size * index // count, size * (index + 1) // count]
         return range(*(self.split.starts[ends] if isinstance(self.split, TwinSplit) else ends))
 
-    def _examples_before(self, row: int) -> int:
-        if (stored := self.stored) is None:
-            return int(self.lazy.kept.before(np.array([row]))[0])
-        return stored.before(row, len(self.lazy.rows))
 
-
-def open_members(opened: OpenedSplits, use_store: bool) -> tuple[list[Member], list[str]]:
-    """The members and their warnings. One error lists all the tasks that cannot be opened."""
+def open_members(opened: OpenedSplits, use_store: bool = True) -> list[Member]:
+    """Warns of dropped rows. One error lists all the tasks that cannot be opened."""
     members = []
     for task, lazy in opened.splits:
         try:
@@ -53,7 +49,9 @@ def open_members(opened: OpenedSplits, use_store: bool) -> tuple[list[Member], l
     indexed = [member.lazy for member in members if _needs_index(member)]
     index_splits(indexed)
     warnings = (warning for lazy in indexed for warning in drop_warnings(lazy, lazy.kept))
-    return members, list(dict.fromkeys(warnings))
+    for warning in dict.fromkeys(warnings):
+        logging.getLogger("promptmix").warning("promptmix: %s", warning)
+    return members
 
 
 def _needs_index(member: Member) -> bool:

@@ -56,14 +56,19 @@ class MixtureOrder:
         text_only: bool = False,
         skip_failing_rows: bool = False,
         runs: Sequence[range] | None = None,
+        shuffled: bool = True,
     ) -> None:
-        """`runs` has the range of examples to draw from for each member. The default is all."""
+        """`runs` has the range of examples to draw from for each member. The default is all.
+
+        Unless `shuffled`, each member gives its examples in their own order.
+        """
         self.members = tuple(members)
         self.seed, self.split, self.epoch_count = seed, members[0].lazy.name, epochs and int(epochs)
         self.text_only, self.skips_failing_rows = text_only, skip_failing_rows
         # Set in all but one of the processes that read the same examples.
         self.is_quiet = False
-        self._warned: set[str] = set()
+        self._warned: set[int] = set()
+        self._shuffled = shuffled
         self._leading = max(members, key=lambda member: member.task.is_speech)
         self.has_speech = self._leading.task.is_speech
         self.sizes = np.array([len(member.split) for member in members])
@@ -120,7 +125,7 @@ class MixtureOrder:
         tasks = [task for task in tasks if shares[task.name]]
         opened.splits = [each for each in opened.splits if shares[each.task.name]]
         # Finding a stored split needs the vocabulary, which a text-only stream must not load.
-        found, warnings = open_members(opened, use_store=not text_only)
+        found = open_members(opened, use_store=not text_only)
         if not skip_failing_rows:
             with advising_to_skip():
                 try_rows(found, 0)
@@ -135,8 +140,6 @@ class MixtureOrder:
             "have no such split": sorted({t.name for t in tasks} - {m.task.name for m in found}),
             "have no example there": [m.task.name for m in found if not len(m.split)],
         }
-        for warning in warnings:
-            _logger.warning("promptmix: %s", warning)
         for reason, names in left_out.items():
             if names:
                 message = "promptmix: %s, split %s, leaves out %d tasks that %s, such as %s."
@@ -249,20 +252,22 @@ class MixtureOrder:
             with advising_to_skip():
                 try_rows(self.members, _TRIED_ROWS)
 
-    def warn_of_failures(self, failures: Mapping[str, str]) -> None:
-        """Warns once of each task that skips failing rows."""
-        for task in () if self.is_quiet else failures.keys() - self._warned:
-            self._warned.add(task)
+    def warn_of_failures(self, failures: Mapping[int, str]) -> None:
+        """Warns once of each member that skips failing rows."""
+        for member in () if self.is_quiet else failures.keys() - self._warned:
+            self._warned.add(member)
             message = "promptmix: %s skips its failing rows, and counts them. The first: %s"
-            _logger.warning(message, task, failures[task])
+            _logger.warning(message, self.members[member].task.name, failures[member])
 
     def locate(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
-        """For each of some ascending positions: its member, and the index of its example there."""
+        """For ascending positions up to the end: each one's member, and its example's index."""
         tasks, draws = self._draws(positions)
         sizes = self._counts[tasks]
         epochs, within = np.divmod(draws, sizes)
-        keys = scramble(self._keys[tasks] ^ scramble(epochs.astype(np.uint64)))
-        return tasks, self._firsts[tasks] + permute(within, sizes, keys)
+        if self._shuffled:
+            keys = scramble(self._keys[tasks] ^ scramble(epochs.astype(np.uint64)))
+            within = permute(within, sizes, keys)
+        return tasks, self._firsts[tasks] + within
 
     def epochs(self, positions: range) -> np.ndarray:
         """For each position: how many epochs its task has completed."""
@@ -270,9 +275,10 @@ class MixtureOrder:
         return np.asarray(draws // self._counts[tasks])
 
     def _draws(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
-        if self._skipped + positions.stop >= 2**63:
+        stop = min(positions.stop, self.length or positions.stop)
+        if self._skipped + stop >= 2**63:
             raise ValueError(f"position {positions.start} is too far: a stream ends before 2**63")
-        wanted = self._skipped + np.arange(positions.start, positions.stop, positions.step)
+        wanted = self._skipped + np.arange(positions.start, stop, positions.step)
         tasks, draws = np.empty_like(wanted), np.empty_like(wanted)
         for number, here in equal_runs(wanted // BLOCK):
             block_tasks, block_draws = self._interleaving.block(number)

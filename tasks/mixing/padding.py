@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .blocks import BlockReader, FirstExamples
+from .blocks import BlockReader
 from .order import MixtureOrder
 from .window_size import window_size
 
@@ -39,11 +39,10 @@ class PaddingEstimate:
 def estimate_padding(order: MixtureOrder, lengths: Mapping[str, int]) -> PaddingEstimate:
     """For an endless `order` whose examples are cut to `lengths`."""
     columns = [order.format.sides[side] for side in lengths]
-    first = FirstExamples(BlockReader(order, columns, lengths))
-    candidates = []
+    reader, block, candidates = BlockReader(order, columns, lengths), None, []
     for room in dict.fromkeys(_scaled(lengths, factor) for factor in _FACTORS):
-        size = window_size(order, first, np.array(room))
-        tokens = first(size.examples).sizes(columns).sum(axis=0)
+        size, block = window_size(reader, np.array(room), block)
+        tokens = block.sizes(columns).sum(axis=0)
         shares = 1 - tokens / (size.rows * np.array(room))
         by_side = (dict(zip(lengths, values, strict=True)) for values in (room, shares.tolist()))
         candidates.append(Candidate(*by_side))

@@ -5,14 +5,12 @@ the first window needs, with a margin for chance.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from .blocks import Block
+from .blocks import Block, BlockReader
 from .interleaving import BLOCK
-from .order import MixtureOrder
 from .packing import pack_tightly
 
 # Rows per window, by the number of sides. A larger window needs a smaller share of spare rows (by
@@ -31,13 +29,16 @@ class WindowSize(NamedTuple):
     rows: int
 
 
-def window_size(order: MixtureOrder, first: Callable[[int], Block], room: np.ndarray) -> WindowSize:
-    """`first(n)` gives the first n examples, cut to fit `room`. It is asked for ever more."""
+def window_size(
+    reader: BlockReader, room: np.ndarray, block: Block | None = None
+) -> tuple[WindowSize, Block]:
+    """The size, and the first window's examples. Those that `block` has are not made again."""
+    order = reader.order
     columns, population = order.format.sides.values(), int(order.sizes.sum())
     # So few cannot have too many tokens, however long they are.
     examples = min(BLOCK, 2 ** max(0, int(math.log2(MOST_TOKENS / room.sum()))))
     while True:
-        block = first(examples)
+        block = reader.read(range(examples), block)
         sizes = block.sizes(columns)
         wanted = _examples_wanted(sizes, room, population)
         if wanted < 1.1 * examples or len(sizes) == order.length:
@@ -60,7 +61,7 @@ def window_size(order: MixtureOrder, first: Callable[[int], Block], room: np.nda
     if len(block.examples) < population:
         variance = max(variance, 1)  # An example that fills a row may be too rare to be here.
     margin = math.ceil(_MARGIN_IN_DEVIATIONS * math.sqrt(variance))
-    return WindowSize(examples, min(len(sizes), tight.rows + margin))
+    return WindowSize(examples, min(len(sizes), tight.rows + margin)), block
 
 
 def _examples_wanted(sizes: np.ndarray, room: np.ndarray, population: int) -> int:

@@ -3,7 +3,6 @@
 Examples are packed in windows: runs of a fixed number of examples that fill a fixed number of rows.
 """
 
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..progress import progress
-from .blocks import BlockReader, FirstExamples, sizes_of
+from .blocks import Block, BlockReader
 from .interleaving import BLOCK
 from .order import MixtureOrder
 from .packing import Packing, fit_rows, pack_tightly
@@ -27,35 +26,31 @@ _UNPACKED_BYTES = 2**26
 
 @dataclass(frozen=True)
 class Window:
-    # As in its `Block`.
-    examples: pa.Table
-    places: np.ndarray
-    failures: dict[str, str]
+    block: Block
     packing: Packing
     size: WindowSize
 
     def take(self, start: int, stop: int | None = None) -> pa.Table:
         """A run of the examples in the order of the rows."""
-        return self.examples.take(self.places[self.packing.order[start:stop]])
+        return self.block.examples.take(self.block.places[self.packing.order[start:stop]])
 
     @property
     def overflow(self) -> int:
         """How many examples found no room."""
-        return len(self.places) - int(self.packing.row_starts[-1])
+        return len(self.block.places) - int(self.packing.row_starts[-1])
 
     def to_table(self) -> pa.Table:
-        arrays = dict(self.packing._asdict(), places=self.places)
-        metadata = {name: array.astype(np.int64).tobytes() for name, array in arrays.items()}
-        metadata["record"] = json.dumps([self.size, self.failures]).encode()
-        return self.examples.replace_schema_metadata(metadata)
+        arrays = dict(self.packing._asdict(), places=self.block.places, size=self.size)
+        metadata = {name: np.asarray(array, np.int64).tobytes() for name, array in arrays.items()}
+        return self.block.examples.replace_schema_metadata(metadata)
 
     @classmethod
     def from_table(cls, table: pa.Table) -> Self:
         metadata = table.schema.metadata
-        size, failures = json.loads(metadata.pop(b"record"))
         arrays = {name.decode(): np.frombuffer(data, np.int64) for name, data in metadata.items()}
-        examples, places = table.replace_schema_metadata(), arrays.pop("places")
-        return cls(examples, places, failures, Packing(**arrays), WindowSize(*size))
+        block = Block(table.replace_schema_metadata(), arrays.pop("places"))
+        size = WindowSize(*arrays.pop("size").tolist())
+        return cls(block, Packing(**arrays), size)
 
 
 class Windows:
@@ -70,7 +65,6 @@ class Windows:
         """`lengths` limit each side of an example, and `row_lengths` each side of a row."""
         self._order, self._pack = order, pack
         self.reader = BlockReader(order, columns, lengths)
-        self._sides = list(order.format.sides.values())
         self._room = np.array(list(row_lengths.values()))
         # Set where other processes of this machine read the same windows.
         self.shared: SharedWork | None = None
@@ -147,8 +141,8 @@ class Windows:
         if not parts:
             return None
         examples = pa.concat_tables(parts, promote_options="default")
-        packing = self._arrange(sizes_of(examples, self._sides), len(examples), is_last=True)
-        return Window(examples, np.arange(len(examples)), {}, packing, self.size)
+        block = Block(examples, np.arange(len(examples)))
+        return Window(block, self._arrange(block, len(examples), is_last=True), self.size)
 
     @property
     def _count(self) -> int | None:
@@ -156,9 +150,7 @@ class Windows:
 
     def _make(self, number: int) -> Window:
         if self._pack and number == 0:
-            first = FirstExamples(self.reader)
-            size = window_size(self._order, first, self._room)
-            block = first(size.examples)
+            size, block = window_size(self.reader, self._room)
         else:
             size = self.size
             block = self.reader.read(range(number * size.examples, (number + 1) * size.examples))
@@ -166,10 +158,11 @@ class Windows:
         packing = Packing(np.arange(count), np.arange(count + 1))
         if self._pack:
             is_last = number * size.examples + count == self._order.length
-            packing = self._arrange(block.sizes(self._sides), size.rows, is_last)
-        return Window(block.examples, block.places, block.failures, packing, size)
+            packing = self._arrange(block, size.rows, is_last)
+        return Window(block, packing, size)
 
-    def _arrange(self, sizes: np.ndarray, rows: int, is_last: bool) -> Packing:
+    def _arrange(self, block: Block, rows: int, is_last: bool) -> Packing:
         """No step follows the last window, so it needs no spare rows."""
+        sizes = block.sizes(self._order.format.sides.values())
         tight = pack_tightly(sizes, self._room)
         return fit_rows(tight, sizes, self._room, min(rows, tight.rows) if is_last else rows)

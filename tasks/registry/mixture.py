@@ -3,20 +3,25 @@
 import copy
 import functools
 import inspect
+from collections.abc import Collection
 from typing import Any
 
+import pyarrow as pa
 import seqio
 import tensorflow as tf
 
 from ..checks.gate import pass_gate
+from ..examples.features import AUDIO, SAMPLES, feature_schema
 from ..examples.planner import open_splits
 from ..experiment.rates import drawable_tasks, needs_counting, task_rates
 from ..experiment.specs import Experiment, MixtureSpec
-from .cache_records import count_by_caches
-from .endless import endless_dataset
-from .source import WHOLE
+from ..mixing.failing_rows import try_rows
+from ..mixing.member import open_members
+from .cache import count_by_caches
+from .lengths import check_lengths
+from .reading import LOCK, WHOLE, Part, Reading, mixture_dataset
 from .task import PromptedTask
-from .trimming import keep_features
+from .tensors import Example, without_autograph
 
 
 class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
@@ -58,23 +63,58 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
         rates: list[float],
         seed: int | None,
     ) -> tf.data.Dataset:
+        """One pipeline in place of one for each task."""
+        split, shard = str(given["split"]), given["shard_info"] or WHOLE
+        lengths = (given["trim_output_features"] and given["sequence_length"]) or {}
         # Not only the tasks with a rate: a fault that drops every row makes a rate of 0.
         gated = [task for task in drawable_tasks(self.spec) if task.dataset.gated]
-        opened = open_splits(gated, str(given["split"]))
-        pass_gate(self._experiment, [each.lazy for each in opened.splits])
-        return endless_dataset(
-            {task: rate for (task, _), rate in zip(chosen, rates, strict=True)},
-            features=chosen[0][1],
-            lengths=(given["trim_output_features"] and given["sequence_length"]) or {},
-            split=str(given["split"]),
-            shard=given["shard_info"] or WHOLE,
-            seed=seed,
-        )
+        pass_gate(self._experiment, [each.lazy for each in open_splits(gated, split).splits])
+        rate_of = {task: rate for (task, _), rate in zip(chosen, rates, strict=True)}
+        tasks = {task.source.task: task for task, rate in rate_of.items() if rate > 0}
+        schema = _shared_schema(list(tasks.values() or rate_of), features=chosen[0][1])
+        for spec in tasks:
+            check_lengths(spec, lengths)
+        with LOCK:
+            members = open_members(open_splits(list(tasks), split))
+            # Fails here with our own message, not later inside a TensorFlow error.
+            try_rows(members, 1, ("inputs", "targets"))
+        parts = []
+        for member in members:
+            task = tasks[member.task]
+            parts.append(Part(task.name, member, task.source.truncated, rate_of[task]))
+        return mixture_dataset(Reading(parts, schema, lengths, shard, endless=True), seed)
 
     def get_task_dataset(self, *args: Any, **kwargs: Any) -> tf.data.Dataset:
         given = _arguments(super().get_task_dataset, *args, **kwargs)
         task, names = given.pop("task"), given.pop("output_feature_keys")
-        return keep_features(task.get_dataset(**given), tuple(sorted(names)))
+        return _keep_features(task.get_dataset(**given), tuple(sorted(names)))
+
+
+def _shared_schema(tasks: list[seqio.Task], features: Collection[str]) -> pa.Schema:
+    """Those of `features` that some task has, as in seqio."""
+    types, having = {AUDIO: SAMPLES}, dict[str, list[str]]()
+    for task in tasks:
+        own = {column.name: column.type for column in feature_schema(task.source.task)}
+        types |= own
+        # Beside speech, a text task has empty audio.
+        for name in {*own, *task.output_features}.intersection(features):
+            having.setdefault(name, []).append(task.name)
+    for name, names in having.items():
+        if lacking := sorted({task.name for task in tasks}.difference(names)):
+            raise TypeError(
+                f"the tasks of a mixture must have the same features, but {names[0]} has {name!r} "
+                f"and {lacking[0]} does not: take it out of passthrough_features"
+            )
+    return pa.schema({name: types[name] for name in sorted(having)})
+
+
+# Traced once for all tasks with the same features, where seqio's is for each task.
+@tf.function(autograph=False)  # type: ignore[untyped-decorator]
+def _keep_features(dataset: tf.data.Dataset, names: tuple[str, ...]) -> tf.data.Dataset:
+    def select(example: Example) -> Example:
+        return {name: value for name, value in example.items() if name in names}
+
+    return dataset.map(without_autograph(select))
 
 
 def _is_ours(task: seqio.Task) -> bool:

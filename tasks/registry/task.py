@@ -10,14 +10,13 @@ import tensorflow as tf
 from ..examples.features import AUDIO
 from ..experiment.specs import Experiment, TaskSpec
 from ..vocabulary import ModelSpec, VocabularySpec
-from .cache_records import stand_in_record
+from .cache import check_cache, stand_in_record
 from .cached_examples import cached_examples
+from .lengths import trim_ids
 from .metrics import metric_fns, postprocess_fn
-from .model_vocabulary import ModelVocabulary
-from .source import WHOLE, PromptedSource, warn_of_no_example
-from .staleness import check_cache
-from .trimming import trim_ids
-from .vocabulary import SpecVocabulary
+from .reading import WHOLE, warn_of_no_example
+from .source import PromptedSource
+from .vocabulary import ModelVocabulary, SpecVocabulary
 
 # seqio's shuffle buffer of 1,000 would be 2 GB of 30 s clips for each task.
 _SHUFFLED_CLIPS = 100
@@ -59,7 +58,9 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
             sizes = check_cache(
                 self.source.task, self.name, self.cache_dir, split, self.source.experiment
             )
-            self.source.pass_gate_if_here(split)
+            # An older cache may hold wrong examples, but may lack its rows.
+            if self.source.task.dataset.source.is_on_this_machine(split):
+                self.source.pass_gate(split)
             size = len(
                 range(shard.index, self.get_cached_stats(split)["examples"], shard.num_shards)
             )

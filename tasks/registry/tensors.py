@@ -48,20 +48,13 @@ def table_rows(
 
 
 def call_python(
-    function: Callable[..., Any],
-    arguments: Sequence[tf.Tensor],
-    results: Sequence[tf.TensorSpec],
-    stateful: bool = False,
+    function: Callable[..., Any], arguments: Sequence[tf.Tensor], results: Sequence[tf.TensorSpec]
 ) -> list[tf.Tensor]:
-    """`tf.numpy_function`, with the shapes of its results.
-
-    Pass `stateful` if the results depend on more than the arguments. TensorFlow then cannot save an
-    iterator.
-    """
+    """`tf.numpy_function`, with the shapes of its results. Only `arguments` may decide them."""
     _has_python_calls.set()
     dtypes = [spec.dtype for spec in results]
     # Run eagerly, it gives a single result without a list.
-    tensors = tf.nest.flatten(tf.numpy_function(function, arguments, dtypes, stateful))
+    tensors = tf.nest.flatten(tf.numpy_function(function, arguments, dtypes, stateful=False))
     for tensor, spec in zip(tensors, results, strict=True):
         tensor.set_shape(spec.shape)
     return list(tensors)

@@ -1,18 +1,24 @@
 """promptmix's vocabularies as `seqio.Vocabulary`."""
 
+import itertools
 import re
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import seqio
 import tensorflow as tf
-import tensorflow_text
 from sentencepiece import SentencePieceProcessor
 
-from ..vocabulary import TextEncoder, VocabularySpec, load_encoder
+from ..examples.kinds.causal import CausalFormat
+from ..vocabulary import ModelSpec, Tokenizer, VocabularySpec, load_encoder, load_tokenizer
+from ..vocabulary.huggingface.pretrained import open_pretrained
 from ..vocabulary.sentencepiece.download import model_path
 from ..vocabulary.spec import PEGASUS_SHIFT
 from ..vocabulary.tokenizer import IGNORED_LABEL
+from .tensors import call_python
 
 
 class SpecVocabulary(seqio.SentencePieceVocabulary):  # type: ignore[misc]
@@ -56,51 +62,23 @@ class SpecVocabulary(seqio.SentencePieceVocabulary):  # type: ignore[misc]
         return str(model_path(self.spec.model))
 
     @property
-    def eos_id(self) -> int:
-        return TextEncoder.eos_id
-
-    @property
-    def bos_id(self) -> int:
-        """-1 if the model has none, as in `seqio.SentencePieceVocabulary`."""
-        return int(self.tokenizer.bos_id())
-
-    @property
-    def unk_id(self) -> int:
-        return self._encoder.unk_id
-
-    @property
-    def vocab_size(self) -> int:
-        return self._encoder.vocab_size
-
-    @property
     def tokenizer(self) -> SentencePieceProcessor:
-        """SentencePiece with this vocabulary's ids. It does not replace line feeds."""
-        return self._encoder.processor
+        """SentencePiece with this vocabulary's ids. It does not replace line feeds.
+
+        seqio's class takes the size and the special ids from it.
+        """
+        return load_encoder(self.spec).processor
 
     @property
     def sp_model(self) -> bytes:
         """The serialised model of `tokenizer`."""
         return bytes(self.tokenizer.serialized_model_proto())
 
-    @property
-    def tf_tokenizer(self) -> tensorflow_text.SentencepieceTokenizer:
-        # Not kept: the tokenizer belongs to the graph that is being built.
-        return tensorflow_text.SentencepieceTokenizer(model=self.sp_model)
-
-    @property
-    def _base_vocab_size(self) -> int:
-        # seqio decodes ids from here on as unknown, so the sentinels have to count.
-        return self.vocab_size
-
-    @property
-    def _encoder(self) -> TextEncoder:
-        return load_encoder(self.spec)
-
     def _encode(self, s: str | bytes) -> list[int]:
-        return self._encoder.encode(s.decode() if isinstance(s, bytes) else s)
+        return load_encoder(self.spec).encode(s.decode() if isinstance(s, bytes) else s)
 
     def _decode(self, ids: Iterable[int]) -> str:
-        return self._encoder.decode(ids)
+        return load_encoder(self.spec).decode(ids)
 
     def _encode_tf(self, s: tf.Tensor) -> tf.Tensor:
         if self.spec.newline:
@@ -134,3 +112,88 @@ class ShiftedVocabulary(SpecVocabulary):
         self, model_file: str | Path, shift: int = PEGASUS_SHIFT, newline: str | None = None
     ) -> None:
         super().__init__(VocabularySpec.from_file(model_file, shift, newline))
+
+
+class ModelVocabulary(seqio.Vocabulary):  # type: ignore[misc]
+    """Holds only a spec, so it pickles and hashes without reading the model's files."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ModelVocabulary):
+            return False
+        if other.spec.name == self.spec.name:
+            return True
+        return other._tokenizer.fingerprint == self._tokenizer.fingerprint
+
+    def __hash__(self) -> int:
+        # Equal vocabularies may have different names.
+        return hash(ModelVocabulary)
+
+    def __repr__(self) -> str:
+        return f"ModelVocabulary({self.spec.name})"
+
+    @property
+    def bos_id(self) -> int | None:
+        """The token that the tokenizer puts before a text, if any."""
+        return next(iter(self._tokenizer.special.before_input), None)
+
+    @property
+    def eos_id(self) -> int:
+        return self._tokenizer.eos_id
+
+    @property
+    def pad_id(self) -> int:
+        return self._tokenizer.pad_id
+
+    @property
+    def unk_id(self) -> int | None:
+        return self._tokenizer.unk_id
+
+    @property
+    def _base_vocab_size(self) -> int:
+        return self._tokenizer.vocab_size
+
+    @property
+    def _tokenizer(self) -> Tokenizer:
+        return load_tokenizer(self.spec)
+
+    @cached_property
+    def _stop_ids(self) -> frozenset[int]:
+        """A chat template may end a turn with another token than EOS."""
+        kind = open_pretrained(self.spec.name).prompt_format(self.spec.prompt_format)
+        if kind == "seq2seq":
+            return frozenset([self.eos_id])
+        ends = CausalFormat(replace(self.spec, prompt_format=kind)).encoder.end_ids
+        return frozenset([self.eos_id, *ends[-1:]])
+
+    def _encode(self, s: str | bytes) -> list[int]:
+        return self._tokenizer.encode(s.decode() if isinstance(s, bytes) else s)
+
+    def _decode(self, ids: Iterable[int]) -> str:
+        answer = itertools.takewhile(lambda id_: id_ not in self._stop_ids, map(int, ids))
+        # A model may have more outputs than its tokenizer has tokens.
+        known = range(self.vocab_size)
+        return self._tokenizer.decode([id_ for id_ in answer if id_ in known])
+
+    def _encode_tf(self, s: tf.Tensor) -> tf.Tensor:
+        def encode(texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            ids = list(map(self._encode, texts))
+            lengths = np.array(list(map(len, ids)), np.int64)
+            return np.fromiter(itertools.chain(*ids), np.int32), lengths
+
+        s = tf.convert_to_tensor(s)
+        results = [tf.TensorSpec([None], tf.int32), tf.TensorSpec([None], tf.int64)]
+        ids, lengths = call_python(encode, [tf.reshape(s, [-1])], results)
+        return tf.RaggedTensor.from_row_lengths(ids, lengths) if s.shape.rank else ids
+
+    def _decode_tf(self, ids: tf.Tensor) -> tf.Tensor:
+        def decode(ids: np.ndarray) -> np.ndarray:
+            texts = np.empty(ids.shape[:-1], object)
+            for place in np.ndindex(texts.shape):
+                texts[place] = self._decode(ids[place]).encode()
+            return texts
+
+        return call_python(decode, [ids], [tf.TensorSpec(ids.shape[:-1], tf.string)])[0]

@@ -18,7 +18,8 @@ ECHO = [{"name": "t", "jinja": "{{ text }} ||| the"}]
 @pytest.fixture
 def tight(monkeypatch):
     """The 240 examples of sample_train are four windows, each with too few rows."""
-    monkeypatch.setattr(windows, "window_size", lambda *_: WindowSize(64, 7))
+    size = WindowSize(64, 7)
+    monkeypatch.setattr(windows, "window_size", lambda reader, _: (size, reader.read(range(64))))
 
 
 @pytest.fixture

@@ -100,21 +100,20 @@ def test_hosts_with_different_seeds_get_even_and_disjoint_shares(
     assert max(map(len, shares)) < 1.25 * min(map(len, shares))
 
 
-def test_the_position_in_a_cache_can_be_saved(task, tmp_path):
+@pytest.mark.parametrize("use_cached", [True, False])
+def test_the_position_in_a_task_can_be_saved(task, tmp_path, use_cached):
     import tensorflow as tf
 
-    def open_at_the_start(use_cached=True):
-        examples = iter(task.get_dataset(use_cached=use_cached, seed=1, num_epochs=None))
-        return examples, tf.train.Checkpoint(examples=examples)
+    def open_at_the_start():
+        dataset = task.get_dataset(use_cached=use_cached, seed=1, num_epochs=None)
+        batches = iter(dataset.map(lambda x: x["inputs_pretokenized"]).batch(700))
+        return batches, tf.train.Checkpoint(batches=batches)
 
     (first, saved), (second, restored) = open_at_the_start(), open_at_the_start()
     next(first)
     restored.read(saved.write(tmp_path / "position")).assert_consumed()
 
-    texts = [[next(x)["inputs_pretokenized"].numpy() for _ in range(9)] for x in (first, second)]
-    assert texts[0] == texts[1]
-    with pytest.raises(tf.errors.FailedPreconditionError, match="stateful"):
-        open_at_the_start(use_cached=False)[1].write(tmp_path / "uncached")
+    assert next(first).numpy().tolist() == next(second).numpy().tolist()
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")

@@ -89,9 +89,9 @@ def test_rates_and_epochs_hold_across_blocks(read):
 
 @pytest.mark.parametrize("largest", [1, 16, 5000, 2**15])
 def test_blocks_follow_one_another(largest):
-    from promptmix.registry.endless import block_positions
+    from promptmix.registry.reading import table_positions
 
-    blocks = [block_positions(number, largest) for number in range(8)]
+    blocks = [table_positions(number, largest) for number in range(8)]
     assert [block.start for block in blocks] == [0, *(block.stop for block in blocks[:-1])]
     assert len(blocks[-1]) == max(map(len, blocks)) == largest
 

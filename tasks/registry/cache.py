@@ -1,21 +1,25 @@
-"""Keeps a task from reading a cache that no longer matches it."""
+"""What a cache's manifest tells: whether it is current, and its dataset's splits and sizes."""
 
 import functools
 import logging
 import posixpath
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePath
 
+import seqio
 import tensorflow as tf
 
 from ..checksums import checksum
 from ..errors import PromptmixError, StoreError
 from ..examples.fingerprints import recipe
 from ..experiment.loading import load
+from ..experiment.rates import count_rows
 from ..experiment.specs import Experiment, TaskSpec
-from ..outputs.record import OWN_FOLDER, RECORD, OutputManifest, description_names
+from ..manifest import ManifestError
+from ..outputs.record import OWN_FOLDER, RECORD, OutputManifest, TaskRecord, description_names
+from ..sources import Source
 from ..vocabulary.spec import PRESETS
-from .cache_records import read_manifest
 
 
 def check_cache(
@@ -30,7 +34,7 @@ def check_cache(
     if not tf.io.gfile.exists(posixpath.join(folder, RECORD)):
         _warn_unchecked(out)
         return None
-    manifest = read_manifest(folder)
+    manifest = _read_manifest(folder)
     if problem := _problem(manifest, task, folder, split):
         options = {"out": out, **_model_options(task, experiment)}
         if prefix := name.removesuffix(task.name):
@@ -44,6 +48,39 @@ def check_cache(
     assert manifest
     files = sorted(manifest.tasks[OWN_FOLDER].splits[split].files.items())
     return [stats["examples"] for name, stats in files if name not in description_names(split)]
+
+
+def stand_in_record(source: Source, folder: str | None) -> TaskRecord | None:
+    """The record of the cache in `folder`, if its source rows are not on this machine."""
+    if not folder or not (manifest := _read_manifest(folder)):
+        return None
+    record = manifest.tasks[OWN_FOLDER]
+    return None if any(map(source.is_on_this_machine, record.splits)) else record
+
+
+def count_by_caches(prefix: str, tasks: Sequence[TaskSpec], all_rows: bool) -> int:
+    """As `count_rows`, but the size of a dataset that is not on this machine is its cache's."""
+    dataset = tasks[0].dataset
+    for task in tasks:
+        folder = seqio.TaskRegistry.get(prefix + task.name).cache_dir
+        record = stand_in_record(dataset.source, folder)
+        # A cache of `validation` alone must not pass its size off as that of `train`.
+        if record and (split := record.splits.get(dataset.main_split(record.source_splits))):
+            counts = split.counts
+            if all_rows or (counts.examples == counts.rows and not task.score_eval):
+                return counts.rows
+            if split.kept_rows is not None:
+                return split.kept_rows
+    return count_rows(tasks, all_rows)
+
+
+def _read_manifest(folder: str) -> OutputManifest | None:
+    """The cache's manifest. None if it is missing, damaged or from a later release."""
+    with suppress(tf.errors.NotFoundError, ManifestError):
+        with tf.io.gfile.GFile(posixpath.join(folder, RECORD), "rb") as file:
+            manifest = OutputManifest.parse(file.read())
+        return manifest if OWN_FOLDER in manifest.tasks else None
+    return None
 
 
 def _model_options(task: TaskSpec, experiment: Experiment) -> dict[str, str]:

@@ -1,0 +1,201 @@
+"""Uncached examples of one task or of a whole mixture, as a `tf.data` pipeline over the stream.
+
+A seed and a table's number decide its examples, so TensorFlow can save and restore an iterator.
+"""
+
+import functools
+import logging
+import math
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import seqio
+import tensorflow as tf
+
+from ..examples.features import AUDIO, SAMPLES, feature_schema
+from ..mixing.blocks import BlockReader
+from ..mixing.member import Member
+from ..mixing.order import MixtureOrder
+from ..randomness import derive_key
+from ..sources.speech_rows import SpeechRows
+from ..speech.features import MAX_SAMPLES
+from ..store.audio import find_audio
+from .lengths import side_limits
+from .tensors import table_rows, without_autograph
+
+WHOLE = seqio.ShardInfo(0, 1)
+# tf.data calls from many threads. Rendering holds the GIL anyway, so one lock costs little.
+LOCK = threading.Lock()
+
+# An endless mixture's tables double in size. Small ones give the first example soon, and large ones
+# read many rows of each task at once.
+_FIRST_TABLE = 2**10
+_LARGEST_TABLE = 2**15
+# Where seqio mixes, each of hundreds of tasks holds one table.
+_TASK_TABLE = 128
+# The most clips, and the most bytes of source rows, in any table.
+_TABLE_CLIPS = 16
+_TABLE_BYTES = 2**25
+_logger = logging.getLogger("promptmix")
+
+
+class Part(NamedTuple):
+    """A task that is read."""
+
+    # In seqio, so with any prefix.
+    name: str
+    member: Member
+    truncated: Counter[str]
+    rate: float = 1
+
+
+class Reading:
+    """One host's examples as numbered tables, for any seed: one epoch of them, or without end."""
+
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        schema: pa.Schema,
+        lengths: Mapping[str, int] | None,
+        shard: seqio.ShardInfo,
+        *,
+        endless: bool = False,
+        shuffle: bool = True,
+    ) -> None:
+        self.schema, self._limits, self._host = schema, side_limits(lengths), shard.index
+        self._epochs, self._shuffle = None if endless else 1, shuffle
+        self._parts, self._runs = list[Part](), list[range]()
+        for part in parts:
+            if run := part.member.shard(shard.index, shard.num_shards):
+                self._parts.append(part)
+                self._runs.append(run)
+            else:
+                warn_of_no_example(part.name, part.member.lazy.name, shard)
+        self._clips = [_clip_reader(part.member) for part in self._parts]
+        self._rates = [part.rate for part in self._parts]
+        self._reader = functools.lru_cache(maxsize=4)(self._new_reader)
+        self.tables = 0
+        if self._parts:
+            # Not the store's sizes, so that a saved iterator resumes the same with or without it.
+            sizes = [part.member.lazy.example_bytes for part in self._parts]
+            fitting = max(1, int(_TABLE_BYTES / np.average(sizes, weights=self._rates)))
+            most = _TABLE_CLIPS if any(self._clips) else _LARGEST_TABLE if endless else _TASK_TABLE
+            self._largest = min(most, fitting)
+            self.tables = 2**62 if endless else math.ceil(sum(map(len, self._runs)) / self._largest)
+
+    def table(self, seed: int, number: int) -> pa.Table:
+        with LOCK:
+            table = self._reader(seed).read(table_positions(number, self._largest)).table()
+            members = table["member"].to_numpy()
+            for side in self._limits:
+                cut = np.bincount(members[table[f"truncated_{side}"].to_numpy()])
+                for member in np.flatnonzero(cut):
+                    self._parts[member].truncated[side] += int(cut[member])
+            if AUDIO not in self.schema.names:
+                return table
+            # The stream perturbs clips. These are not, since those of a seqio cache cannot be.
+            readers = zip((self._clips[m] for m in members), table["row"].to_pylist(), strict=True)
+            clips = [read(row)[:MAX_SAMPLES] if read else [] for read, row in readers]
+            return table.append_column(AUDIO, pa.array(clips, SAMPLES))
+
+    def _new_reader(self, seed: int) -> BlockReader:
+        order = MixtureOrder(
+            [part.member for part in self._parts],
+            self._rates,
+            derive_key("seqio", seed, self._host),
+            self._epochs,
+            runs=self._runs,
+            shuffled=self._shuffle,
+        )
+        columns = [name for name in self.schema.names if name != AUDIO]
+        return BlockReader(order, columns, self._limits, offers_skipping=False)
+
+
+def mixture_dataset(reading: Reading, seed: int | None) -> tf.data.Dataset:
+    return _rows(reading.table, reading.schema, _seeds(seed), reading.tables)
+
+
+def task_dataset(
+    part: Part,
+    lengths: Mapping[str, int] | None,
+    shard: seqio.ShardInfo,
+    shuffle: bool,
+    seed: int | None,
+) -> tf.data.Dataset:
+    reading = Reading([part], feature_schema(part.member.task), lengths, shard, shuffle=shuffle)
+    with LOCK:
+        handle = len(_readings)
+        _readings.append(reading)
+    seeds = _seeds(seed) if shuffle else tf.data.Dataset.range(1)
+    return _shared_graph(reading.schema)(seeds, handle, reading.tables)
+
+
+def warn_of_no_example(name: str, split: str, shard: seqio.ShardInfo) -> None:
+    part = f" for shard {shard.index} of {shard.num_shards}" if shard.num_shards > 1 else ""
+    _logger.warning("promptmix: %s has no example in the split %r%s.", name, split, part)
+
+
+def table_positions(number: int, largest: int) -> range:
+    """Tables double in size until they reach `largest`."""
+    start, size = 0, min(_FIRST_TABLE, largest)
+    while number and size < largest:
+        number, start, size = number - 1, start + size, min(2 * size, largest)
+    return range(start + number * size, start + (number + 1) * size)
+
+
+def _seeds(seed: int | None) -> tf.data.Dataset:
+    """One seed. As after TensorFlow's own shuffle, each further iterator or epoch has another."""
+    return tf.data.Dataset.random(seed, rerandomize_each_iteration=True).take(1)
+
+
+def _rows(
+    table: Callable[..., pa.Table],
+    schema: pa.Schema,
+    seeds: tf.data.Dataset,
+    count: int | tf.Tensor,
+    *first: tf.Tensor,
+) -> tf.data.Dataset:
+    """The rows of `table(*first, seed, number)` for each number below `count`."""
+
+    def of_seed(seed: tf.Tensor) -> tf.data.Dataset:
+        rows = without_autograph(lambda number: table_rows(table, [*first, seed, number], schema))
+        return tf.data.Dataset.range(count).flat_map(rows)
+
+    return seeds.flat_map(without_autograph(of_seed))
+
+
+# The shared graph finds a reading by its index here. Entries, a few kB each, are never removed,
+# since graphs and iterators may outlive a dataset's Python object.
+_readings: list[Reading] = []
+
+
+@functools.cache
+def _shared_graph(schema: pa.Schema) -> Any:
+    """One graph for all tasks with these features.
+
+    Tracing and optimising one for each task would delay a large mixture by a minute.
+    """
+
+    def table(handle: int, seed: int, number: int) -> pa.Table:
+        return _readings[handle].table(seed, number)
+
+    def dataset(seeds: tf.data.Dataset, handle: tf.Tensor, count: tf.Tensor) -> tf.data.Dataset:
+        return _rows(table, schema, seeds, count, handle)
+
+    integer = tf.TensorSpec([], tf.int64)
+    signature = [tf.data.DatasetSpec(integer), integer, integer]
+    return tf.function(dataset, input_signature=signature, autograph=False)
+
+
+def _clip_reader(member: Member) -> Callable[[int], np.ndarray] | None:
+    """Gives a row's clip, from the store if it is there. None for text."""
+    if not isinstance(rows := member.lazy.rows, SpeechRows):
+        return None
+    if over := rows.count_longer_than(MAX_SAMPLES):
+        _logger.warning("promptmix: %s cuts %d clips to their first 30 s.", member.task.name, over)
+    stored = find_audio(rows)
+    return stored.clip if stored else rows.audio
