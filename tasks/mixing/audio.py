@@ -32,5 +32,5 @@ def clips_at(order: MixtureOrder, positions: range, rows: Sequence[int]) -> list
         draw = (order.seed, dataset.label, row, epoch)
         samples = variants[derive_key("variant", *draw) % len(variants)].copy()
         key = derive_key("perturbation", *draw)
-        clips[place] = perturb(samples, SAMPLE_RATE, dataset.source.speech.audios, key)
+        clips[place] = perturb(samples, SAMPLE_RATE, dataset.source.speech.perturbations, key)
     return clips

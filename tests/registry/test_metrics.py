@@ -19,7 +19,9 @@ ROWS = [
     {"label": 1, "answers": ["late", "slow"], "stars": "10", "question": 2},
     {"label": -1, "answers": [], "stars": "", "question": 3},
 ]
+# As in t0, the row without a label is an example, so the metrics have to leave it out.
 FACTS = """
+missing = "print"
 [datasets.quiz]
 references = "{{ answers | join('|||') }}"
 group = "{{ question }}"

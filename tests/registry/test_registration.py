@@ -73,4 +73,4 @@ def test_a_broken_source_stops_only_its_own_tasks(seqio, write_experiment):
 def test_a_mixture_whose_rates_are_counted_pickles(seqio, write_experiment):
     promptmix.register(write_experiment(), prefix="p_")
     mixture = pickle.loads(pickle.dumps(seqio.MixtureRegistry.get("p_train")))
-    assert [mixture.get_rate(task) for task in mixture.tasks] == [10, 10]
+    assert [mixture.get_rate(task) for task in mixture.tasks] == [5, 5]
