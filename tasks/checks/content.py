@@ -48,7 +48,7 @@ def _inputs(batch: Batch) -> None:
         if len(distinct["inputs"]) < 2:
             rows = map(batch.row, batch.rows[:stop].tolist())
             # All get row 0's draws, so that randomly chosen wording is not taken for data.
-            own = (renderer.input_of_changed_row(0, row, row) for row in rows)
+            own = (renderer.reader.fields(0, row, row).render(row) for row in rows)
             texts = zip(own, batch.rendered.inputs, strict=False)
             distinct["inputs"] = set(sorted({text or whole for text, whole in texts})[:2])
 

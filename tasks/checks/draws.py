@@ -37,7 +37,7 @@ def _redraw(checked: CheckedSplit) -> defaultdict[str, Tally]:
     numbers = sorted(sample_rows(rows, range(count), derive_key("draws")).tolist())
     sample = read_batch(
         rows,
-        checked.lazy.maker.render(read_batch(rows, numbers, renderer.names)).rows,
+        renderer.render(read_batch(rows, numbers, renderer.names)).rows,
         renderer.names,
     )
     targets = defaultdict[tuple[int, str], dict[str, None]](dict)

@@ -82,7 +82,7 @@ def _encodable(split: LazySplit, source: RowBatch, failing: Tally) -> Examples:
     if source.numbers and (stored := find_stored(split)) is not None:
         # Rendering tells more than the store holds, but tokenising again would not.
         rendered, start = (
-            split.maker.render(source),
+            split.maker.renderer.render(source),
             stored.before(source.numbers[0], len(split.rows)),
         )
         return Examples(stored.take(start + np.arange(len(rendered.rows))), rendered)

@@ -3,8 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +11,13 @@ import pyarrow as pa
 from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation, Pair, with_demonstrations
 from ..prompts.demonstrations import draw_demonstrations
-from ..prompts.fitting import Fitter, row_fields
+from ..prompts.fields import Fields
+from ..prompts.fitting import Fitter
 from ..prompts.jinja.labels import Labels
-from ..prompts.prompt import NATURAL_INSTRUCTIONS, Prompt
+from ..prompts.prompt import Prompt
 from ..prompts.rendered import Rendered
 from ..prompts.renderer import Renderer
-from ..prompts.rows import RowBatch, read_batch
-from ..prompts.shapes.natural_instructions import read_instance
-from ..randomness import derive_key, permute, scramble
+from ..prompts.rows import RowBatch
 from ..sources import Rows
 from ..vocabulary import load_tokenizer
 from .arrays import IDS, TEXTS
@@ -54,6 +52,18 @@ class Examples:
         return self.rendered.dropped
 
 
+@dataclass
+class _Inputs:
+    own: list[str]
+    # For a few-shot task, the demonstrations of each.
+    shots: list[list[Pair]] = field(default_factory=list)
+    fitted: int = 0
+    impossible: int = 0
+
+    def whole(self) -> list[str]:
+        return list(map(with_demonstrations, self.shots, self.own)) if self.shots else self.own
+
+
 def text_schema(prompt: Prompt) -> pa.Schema:
     columns = {
         "row": pa.int64(),
@@ -86,93 +96,61 @@ class TextMaker:
 
     def __init__(self, task: TaskSpec, split: str, shots: Rows | None, labels: Labels) -> None:
         """`shots` are the rows that demonstrations come from."""
-        self._training_rows = shots
+        self._task, self._training_rows = task, shots
         self.renderer = Renderer(task.prompt, labels, task.dataset.left_out_rows(split))
-        self._task = task
-
-    def render(self, batch: RowBatch) -> Rendered:
-        """The examples' own text, which is enough to know which rows give one."""
-        return self.renderer.render(batch)
+        self._fits = bool(task.prompt.fit_length) and not task.is_speech
 
     def make(self, batch: RowBatch, columns: Sequence[str]) -> Examples:
         """`columns` are those of `text_schema`, `MARKERS` or `CONVERSATION`."""
-        rendered = self.render(batch)
-        whole, fits = {}, dict[int, str | None]()
+        rendered, texts = self.renderer.render(batch), dict[str, list[str]]()
+        inputs = _Inputs(rendered.inputs)
         if "inputs_pretokenized" in columns or CONVERSATION in columns:
-            inputs, shots, fits = self._inputs(batch, rendered)
-            whole["inputs_pretokenized"] = inputs
-            if CONVERSATION in columns and (shots or rendered.conversations):
-                conversations = self._conversations(rendered, inputs, shots)
-                whole[CONVERSATION] = [each.to_json() for each in conversations]
+            inputs = self._inputs(batch, rendered)
+            texts["inputs_pretokenized"] = inputs.whole()
+        if CONVERSATION in columns and (inputs.shots or rendered.conversations):
+            texts[CONVERSATION] = [each.to_json() for each in _conversations(rendered, inputs)]
         arrays = [
-            pa.array(whole[name], pa.string()) if name in whole else self._column(name, rendered)
+            pa.array(texts[name], pa.string()) if name in texts else self._column(name, rendered)
             for name in columns
         ]
-        fitted = sum(map(bool, fits.values()))
-        return Examples(pa.Table.from_arrays(arrays, columns), rendered, fitted, len(fits) - fitted)
+        table = pa.Table.from_arrays(arrays, columns)
+        return Examples(table, rendered, inputs.fitted, inputs.impossible)
 
     def conversations(self, batch: RowBatch) -> list[Conversation]:
         """The examples as turns, with what is needed to shorten their inputs."""
-        rendered = self.render(batch)
-        conversations = self._conversations(rendered, *self._inputs(batch, rendered)[:2])
+        rendered = self.renderer.render(batch)
+        conversations = _conversations(rendered, self._inputs(batch, rendered))
         if rendered.conversations:
             return conversations
-        rows, fields = self._by_number(batch), row_fields(self.renderer, batch)
-        return [
-            replace(
-                each,
-                fields=fields(number),
-                fit=functools.partial(self._fit, rows[number], rendered, index, ())
-                if self._fits
-                else None,
-            )
-            for index, (each, number) in enumerate(zip(conversations, rendered.rows, strict=True))
-        ]
-
-    @property
-    def _fits(self) -> bool:
-        return bool(self._task.prompt.fit_length) and not self._task.is_speech
-
-    def _by_number(self, batch: RowBatch) -> dict[int, dict[str, Any]]:
-        rows = batch.written if self._task.prompt.shape else batch.values
-        return dict(zip(batch.numbers, rows, strict=True))
-
-    def _inputs(
-        self, batch: RowBatch, rendered: Rendered
-    ) -> tuple[list[str], list[list[Pair]], dict[int, str | None]]:
-        """The final inputs, the demonstrations of each, and the fitted text of the long ones."""
-        inputs, shots, fits = rendered.inputs, [], {}
-        if self._training_rows is not None:
-            shots = self._demonstrations(rendered, self._training_rows)
-            inputs = list(map(with_demonstrations, shots, inputs))
-        if self._fits and not rendered.conversations:
-            length = self._task.prompt.fit_length
-            ids = load_tokenizer(self._task.tokens).encode_batch(pa.array(inputs, pa.string()))
-            rows = self._by_number(batch)
-            for index in np.flatnonzero(np.diff(ids.offsets.to_numpy()) > length).tolist():
-                row, shown = rows[rendered.rows[index]], shots[index] if shots else ()
-                fits[index] = self._fit(row, rendered, index, shown, length)
-            # An input that cannot fit stays whole, without its demonstrations.
-            inputs = [fits.get(i, text) or rendered.inputs[i] for i, text in enumerate(inputs)]
-        return inputs, shots, fits
-
-    def _conversations(
-        self, rendered: Rendered, inputs: list[str], shots: list[list[Pair]]
-    ) -> list[Conversation]:
-        if rendered.conversations and not shots:
-            return rendered.conversations
-        if not shots:
-            return list(map(Conversation.of_pair, inputs, rendered.targets))
-        conversations = []
-        for index, (whole, drawn) in enumerate(zip(inputs, shots, strict=True)):
-            # Fitting drops the last demonstrations, and shortens the input only without any.
-            own, kept = rendered.inputs[index], list(drawn)
-            while kept and with_demonstrations(kept, own) != whole:
-                kept.pop()
-            pair = Conversation.of_pair(own if kept else whole, rendered.targets[index])
-            bare = rendered.conversations[index] if rendered.conversations else pair
-            conversations.append(replace(bare, demonstrations=kept))
+        for index, fields in enumerate(map(self.renderer.fields(batch), rendered.rows)):
+            fit = functools.partial(self._shorten, fields, rendered, index) if self._fits else None
+            conversations[index] = replace(conversations[index], fields=fields, fit=fit)
         return conversations
+
+    def _inputs(self, batch: RowBatch, rendered: Rendered) -> _Inputs:
+        inputs = _Inputs(list(rendered.inputs))
+        if self._training_rows is not None:
+            inputs.shots = draw_demonstrations(rendered, self._shots_renderer, self._training_rows)
+        if not self._fits:
+            return inputs
+        fitter = Fitter(load_tokenizer(self._task.tokens), self._task.prompt.fit_length)
+        ids = fitter.encoder.encode_batch(pa.array(inputs.whole(), pa.string()))
+        fields = self.renderer.fields(batch)
+        for index in np.flatnonzero(np.diff(ids.offsets.to_numpy()) > fitter.length).tolist():
+            if inputs.shots:
+                inputs.shots[index] = fitter.demonstrations(inputs.shots[index], inputs.own[index])
+            if inputs.shots and fitter.fits(inputs.own[index]):
+                inputs.fitted += 1
+            elif own := self._shorten(fields(rendered.rows[index]), rendered, index, fitter.length):
+                inputs.own[index] = own
+                inputs.fitted += 1
+            else:
+                inputs.impossible += 1
+        return inputs
+
+    def _shorten(self, fields: Fields, rendered: Rendered, index: int, length: int) -> str | None:
+        choices = rendered.choices[index] if rendered.choices else ()
+        return Fitter(load_tokenizer(self._task.tokens), length).shorten(fields, choices)
 
     def _column(self, name: str, rendered: Rendered) -> pa.Array:
         if name == "answer_choices" and (fixed := self._task.prompt.fixed_choices):
@@ -182,43 +160,14 @@ class TextMaker:
         attribute, kind = _RENDERED_COLUMNS[name]
         return pa.array(getattr(rendered, attribute), kind)
 
-    def _fit(
-        self,
-        row: dict[str, Any],
-        rendered: Rendered,
-        index: int,
-        shots: Sequence[Pair],
-        length: int,
-    ) -> str | None:
-        """The input of an example in at most `length` tokens, if that can be done."""
-        fitter, prompt = Fitter(load_tokenizer(self._task.tokens), length), self._task.prompt
-        if prompt.shape == NATURAL_INSTRUCTIONS:
-            return fitter.fit_instance(read_instance(row, prompt.template.name), shots)
-        # The batch may hold other templates' columns too.
-        row = {key: value for key, value in row.items() if key in self.renderer.names}
-        return fitter.fit(
-            rendered.inputs[index],
-            shots,
-            row,
-            rendered.choices[index] if rendered.choices else (),
-            functools.partial(self.renderer.input_of_changed_row, rendered.rows[index], row),
-        )
-
     @functools.cached_property
-    def _training_renderer(self) -> Renderer:
+    def _shots_renderer(self) -> Renderer:
         task = self._task
         return Renderer(task.prompt, self.renderer.labels, task.dataset.left_out_rows("train"))
 
-    def _demonstrations(self, rendered: Rendered, rows: Rows) -> list[list[Pair]]:
-        prompt, renderer = self._task.prompt, self._training_renderer
-        key = np.uint64(derive_key("shots", prompt.seed, *prompt.dataset_key, prompt.template.name))
 
-        def candidates(examples: Sequence[int], positions: range) -> list[list[int]]:
-            keys = scramble(key + np.array(examples, np.uint64)).repeat(len(positions))
-            drawn = permute(np.tile(positions, len(examples)), len(rows), keys)
-            return list(drawn.reshape(len(examples), -1).tolist())
-
-        def render(numbers: list[int]) -> Rendered:
-            return renderer.render(read_batch(rows, numbers, renderer.names))
-
-        return draw_demonstrations(prompt, rendered, len(rows), candidates, render)
+def _conversations(rendered: Rendered, inputs: _Inputs) -> list[Conversation]:
+    bare = rendered.conversations or list(map(Conversation.of_pair, inputs.own, rendered.targets))
+    if not inputs.shots:
+        return bare
+    return [replace(x, demonstrations=shown) for x, shown in zip(bare, inputs.shots, strict=True)]

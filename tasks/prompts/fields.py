@@ -34,6 +34,8 @@ class Fields:
     render: Callable[[dict[str, Any]], str | None]
     # The input with ever fewer of its own worked examples. These are tried before a field is cut.
     briefer: Sequence[str] = ()
+    # For fitting by sentences: the row or parts of it. They are tried in turn.
+    stages: Sequence[dict[str, Any]] = ()
 
     def within(self, allowance: int, most: int) -> Shorter:
         """The input when each field has `allowance` characters, which is less than `most`."""

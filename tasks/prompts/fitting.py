@@ -5,49 +5,21 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, islice, pairwise
 from typing import Any
 
 from ..vocabulary import Tokenizer
 from .conversation import Pair, with_demonstrations
 from .fields import Fields
-from .jinja.sentences import segmenter
+from .jinja.filters import segmenter
 from .nested import leaves, map_leaves
-from .prompt import NATURAL_INSTRUCTIONS
-from .renderer import Renderer
-from .rows import RowBatch, hide_separators, reveal_separators
-from .shapes.natural_instructions import Instance, read_instance
+from .rows import reveal_separators
 
 # A field of at most this many tokens, and at most half the length, is short and stays whole.
 SHORT_FIELD_TOKENS = 64
 # Text beyond this many characters for each token of the length is not even segmented.
 _CHARACTERS_PER_TOKEN = 16
-
-
-def row_fields(renderer: Renderer, batch: RowBatch) -> Callable[[int], Fields]:
-    """Gives the fields of any row of `batch`, by its number."""
-    rows, prompt = dict(zip(batch.numbers, batch.written, strict=True)), renderer.prompt
-    # After the cut, which could otherwise fall inside the stand-in for a separator.
-    hidden = hide_separators if batch.hides_separators and not prompt.shape else lambda row: row
-
-    def fields(number: int) -> Fields:
-        row = rows[number]
-        if prompt.shape == NATURAL_INSTRUCTIONS:
-            return _instance_fields(read_instance(row, prompt.template.name))
-        whole = hidden(row)
-        return Fields(row, lambda cut: renderer.input_of_changed_row(number, whole, hidden(cut)))
-
-    return fields
-
-
-def _instance_fields(instance: Instance) -> Fields:
-    counts = reversed(range(len(instance.examples)))
-    return Fields(
-        {"definition": instance.definition, "input": instance.input},
-        lambda cut: replace(instance, examples=(), **cut).text(),
-        [replace(instance, examples=instance.examples[:count]).text() for count in counts],
-    )
 
 
 @dataclass(frozen=True)
@@ -64,74 +36,52 @@ class _Cuts:
         return self.ends[max(0, bisect_right(self.tokens, tokens) - 1)]
 
 
+@dataclass(frozen=True)
 class Fitter:
-    def __init__(self, encoder: Tokenizer, length: int) -> None:
-        self._encoder, self._length = encoder, length
+    encoder: Tokenizer
+    length: int
 
-    def fit(
-        self,
-        inputs: str,
-        demonstrations: Sequence[Pair],
-        row: dict[str, Any],
-        choices: Sequence[str],
-        render: Callable[[dict[str, Any]], str | None],
-    ) -> str | None:
-        """The longest input that fits, or None. `render` gives the input of a changed row."""
-        if demonstrations and self._fits(inputs):
-            shown = _largest(
-                len(demonstrations) - 1,
-                lambda count: self._fits(with_demonstrations(demonstrations[:count], inputs)),
-            )
-            return with_demonstrations(demonstrations[: shown or 0], inputs)
+    def fits(self, text: str) -> bool:
+        return len(self.encoder.encode(text)) <= self.length
 
+    def demonstrations(self, shown: list[Pair], inputs: str) -> list[Pair]:
+        """The first of them that fit before `inputs`, given that not all do."""
+        count = _largest(
+            len(shown) - 1, lambda n: self.fits(with_demonstrations(shown[:n], inputs))
+        )
+        return shown[: count or 0]
+
+    def shorten(self, fields: Fields, choices: Sequence[str]) -> str | None:
+        """The longest input that fits, or None."""
+        if brief := next(filter(self.fits, fields.briefer), None):
+            return brief
+        attempts = (self._cut(row, fields, choices) for row in fields.stages)
+        return next(filter(None, attempts), None)
+
+    def _cut(self, row: dict[str, Any], fields: Fields, choices: Sequence[str]) -> str | None:
+        """Shortens the texts in `row`, which is all or some of the fields."""
+        reach = self.length * _CHARACTERS_PER_TOKEN
         cuts = {
             text: found
             for text in leaves(row)
             if isinstance(text, str)
             and not any(reveal_separators(text).strip() in choice for choice in choices)
-            and (found := _cuts(self._encoder, self._length, text[: self._reach + 1]))
+            and (found := _cuts(self.encoder, self.length, text[: reach + 1]))
         }
 
         @functools.cache
         def attempt(ends: tuple[int, ...]) -> str | None:
             shortened = {text: text[:end] for text, end in zip(cuts, ends, strict=True)}
-            candidate = render(
-                map_leaves(lambda x: shortened.get(x, x) if type(x) is str else x, row)
-            )
-            return candidate if candidate and self._fits(candidate) else None
+            changed = map_leaves(lambda x: shortened.get(x, x) if type(x) is str else x, row)
+            candidate = fields.render(changed)
+            return candidate if candidate and self.fits(candidate) else None
 
         # All fields get the same token allowance, so the longest are cut first.
         def with_allowance(tokens: int) -> str | None:
             return attempt(tuple(field.end_within(tokens) for field in cuts.values()))
 
-        allowance = _largest(self._length, lambda tokens: with_allowance(tokens) is not None)
+        allowance = _largest(self.length, lambda tokens: with_allowance(tokens) is not None)
         return None if allowance is None else with_allowance(allowance)
-
-    def fit_instance(self, instance: Instance, demonstrations: Sequence[Pair]) -> str | None:
-        """Drops its examples, last first.
-
-        Then shortens its input, and finally the definition too.
-        """
-        if demonstrations and self._fits(whole := instance.text()):
-            return self.fit(whole, demonstrations, {}, (), lambda _: None)
-        for count in range(len(instance.examples), -1, -1):
-            instance = replace(instance, examples=instance.examples[:count])
-            if self._fits(text := instance.text()):
-                return text
-
-        def shorten(**fields: str) -> str | None:
-            return self.fit(text, (), fields, (), lambda cut: replace(instance, **cut).text())
-
-        return shorten(input=instance.input) or shorten(
-            input=instance.input, definition=instance.definition
-        )
-
-    @property
-    def _reach(self) -> int:
-        return self._length * _CHARACTERS_PER_TOKEN
-
-    def _fits(self, text: str) -> bool:
-        return len(self._encoder.encode(text)) <= self._length
 
 
 def _largest(most: int, holds: Callable[[int], bool]) -> int | None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import PromptmixError
+from .fields import Fields
 from .jinja.filters import RowDraws
 from .jinja.labels import Labels
 from .prompt import Prompt
@@ -55,11 +56,10 @@ class Renderer:
         failed = rendered.failed
         return self._read(batch, rendered, self.reader.decide, lambda row, _: failed.append(row))
 
-    def input_of_changed_row(
-        self, number: int, row: dict[str, Any], changed: dict[str, Any]
-    ) -> str | None:
-        """The input for `changed`, with the draws and choices of `row`. None if it has none."""
-        return self.reader.input_of_changed_row(number, row, changed)
+    def fields(self, batch: RowBatch) -> Callable[[int], Fields]:
+        """Gives what the input of any row of `batch` is rendered from, by its number."""
+        rows = dict(zip(batch.numbers, zip(batch.written, batch.values, strict=True), strict=True))
+        return lambda number: self.reader.fields(number, *rows[number])
 
     def _read(self, batch: RowBatch, rendered: Rendered, add: _Add, fail: OnFailure) -> Rendered:
         rows: Iterable[tuple[int, dict[str, Any]]]

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..errors import TemplateError
 from .conversation import Conversation
+from .fields import Fields
 from .jinja.filters import RowDraws
 from .jinja.labels import Labels
 from .prompt import NATURAL_INSTRUCTIONS, NO_LABEL, Prompt
@@ -78,15 +79,18 @@ class ShapeReader:
         if prompt.shape == "messages":
             rendered.conversations.append(conversation)
 
-    def input_of_changed_row(
-        self, number: int, row: dict[str, Any], changed: dict[str, Any]
-    ) -> str | None:
-        if not self._prompt.prints_missing:
-            changed = _without_nan(changed)
-        try:
-            return self._shape.read(changed)[0].plain_input()
-        except MalformedError:
-            return None
+    def fields(self, number: int, written: dict[str, Any], hidden: dict[str, Any]) -> Fields:
+        if self._prompt.shape == NATURAL_INSTRUCTIONS:
+            return read_instance(written, self._prompt.template.name).fields()
+
+        def render(cut: dict[str, Any]) -> str | None:
+            try:
+                row = cut if self._prompt.prints_missing else _without_nan(cut)
+                return self._shape.read(row)[0].plain_input()
+            except MalformedError:
+                return None
+
+        return Fields(written, render)
 
     def explain(
         self, error: Exception, number: int, row: dict[str, Any], columns: Sequence[str]

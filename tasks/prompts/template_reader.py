@@ -8,6 +8,7 @@ import pyarrow as pa
 from jinja2.exceptions import SecurityError
 
 from ..errors import PromptmixError, TemplateError, suggest
+from .fields import Fields
 from .jinja.compiling import parse
 from .jinja.filters import RowDraws
 from .jinja.labels import ChoicePicker, Labels, UnclearLabelError
@@ -16,7 +17,7 @@ from .jinja.program import Program
 from .jinja.targets import TargetReads, target_reads
 from .prompt import NO_LABEL, SEPARATOR, Prompt, split_items
 from .rendered import Rendered
-from .rows import RowBatch, match_columns, reveal_separators
+from .rows import RowBatch, hide_separators, match_columns, reveal_separators
 
 
 class TemplateReader:
@@ -86,9 +87,21 @@ class TemplateReader:
                 )
                 rendered.markers.append(start)
 
-    def input_of_changed_row(
+    def fields(self, number: int, written: dict[str, Any], hidden: dict[str, Any]) -> Fields:
+        """What the row's input is rendered from. `hidden` is the row with its `|||` hidden."""
+
+        def render(cut: dict[str, Any]) -> str | None:
+            # Hidden after the cut, which could otherwise fall inside the stand-in for a separator.
+            changed = cut if hidden is written else hide_separators(cut)
+            return self._input_of_changed_row(number, hidden, changed)
+
+        # The batch may hold other templates' columns too.
+        return Fields(written, render, stages=[{n: hidden[n] for n in hidden if n in self.names}])
+
+    def _input_of_changed_row(
         self, number: int, row: dict[str, Any], changed: dict[str, Any]
     ) -> str | None:
+        """The input for `changed`, with the draws and choices of `row`. None if it has none."""
         draws = self._draws
         if not self.prompt.prints_missing:
             absent = dict.fromkeys(self.target.names if self.keeps_unlabelled else (), NULL)

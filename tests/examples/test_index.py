@@ -209,7 +209,7 @@ def test_only_a_long_scan_goes_on_in_workers(open_splits, monkeypatch, seconds, 
 
 class Targets(scan.Visitor):
     def visit(self, split, batch):
-        return split.maker.render(batch).rows
+        return split.maker.renderer.render(batch).rows
 
 
 def test_a_failing_task_stops_no_other(open_splits):
@@ -424,7 +424,9 @@ def test_a_row_that_is_dropped_in_a_rare_way_is_a_suspect(jinja, choices, text):
 def render_in_full(split, numbers):
     """The rows that `render` drops, and the choice count of each other one."""
     try:
-        made = split.maker.render(read_batch(split.rows, numbers, split.maker.renderer.names))
+        made = split.maker.renderer.render(
+            read_batch(split.rows, numbers, split.maker.renderer.names)
+        )
     except (TemplateError, SourceError):
         if len(numbers) == 1:
             return [], [1]

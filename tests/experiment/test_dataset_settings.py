@@ -28,7 +28,7 @@ def load(write_experiment):
 def render(task, count=None, split="train"):
     lazy = LazySplit(task, split)
     numbers = range(count or len(lazy.rows))
-    return lazy.maker.render(read_batch(lazy.rows, numbers, lazy.maker.renderer.names))
+    return lazy.maker.renderer.render(read_batch(lazy.rows, numbers, lazy.maker.renderer.names))
 
 
 def test_where_drops_rows_from_the_count_the_index_and_the_demonstrations(load):

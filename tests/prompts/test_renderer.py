@@ -158,7 +158,7 @@ def test_nor_does_a_change_through_a_renamed_method_reach_the_row():
 
 def test_any_error_on_a_shortened_row_means_that_it_gives_no_input():
     renderer = Renderer(Prompt(Template("t", "{{ (1 / text.count('.')) }} ||| x")))
-    assert renderer.input_of_changed_row(0, {"text": "a b."}, {"text": "a"}) is None
+    assert renderer.fields(batch_of([{"text": "a b."}]))(0).render({"text": "a"}) is None
 
 
 @pytest.mark.parametrize("value", ["9" * 5000, "0x" + "f" * 5000, r"'\ud83d\ude00'"], ids=len)

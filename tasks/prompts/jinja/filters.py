@@ -1,16 +1,29 @@
 """The filters that templates have beyond Jinja's own."""
 
+import functools
 import hashlib
 import json
 import random
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import pass_context
 from jinja2.runtime import Context
 
-from .sentences import sentences
+if TYPE_CHECKING:
+    from ...segmenter import Segmenter
+
+
+@functools.cache
+def segmenter() -> "Segmenter":
+    from ...segmenter import Segmenter
+
+    return Segmenter()
+
+
+def sentences(text: object) -> list[str]:
+    return segmenter().sentences(str(text))
 
 
 def most_frequent(items: Iterable[Hashable]) -> list[Hashable]:

@@ -2,9 +2,10 @@
 
 import string
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from ..fields import Fields
 from .messages import MalformedError
 from .pairs import text_of
 
@@ -42,6 +43,16 @@ class Instance:
         return (
             f"{_sentence('Definition: ', self.definition)}\n\n{''.join(self.examples)}"
             f"Now complete the following example -\n{_sentence('Input: ', self.input)}\nOutput:"
+        )
+
+    def fields(self) -> Fields:
+        row = {"definition": self.definition, "input": self.input}
+        counts = reversed(range(len(self.examples)))
+        return Fields(
+            row,
+            lambda cut: replace(self, examples=(), **cut).text(),
+            briefer=[replace(self, examples=self.examples[:count]).text() for count in counts],
+            stages=[{"input": self.input}, row],
         )
 
 
