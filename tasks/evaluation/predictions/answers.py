@@ -1,11 +1,11 @@
 """Scores predictions that were made elsewhere."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ...errors import EvaluationError
 from ...examples.fingerprints import digest
@@ -18,7 +18,7 @@ from ..saved.folder import FROM_PREDICTIONS, SavedRun
 from ..saved.results_file import ResultsFile
 from ..selection import TaskSelection
 from ..split import EvalExample, EvalSplit
-from .files import Line, find_files, holds_json, read_lines
+from .files import find_files, read_lines
 from .join import Slot, join, text_digest
 
 
@@ -73,30 +73,29 @@ def _read_answers(
     files: list[Path], split: EvalSplit, examples: list[EvalExample]
 ) -> dict[int, Answer]:
     """The answers by row. An example that lacks the score of a choice has none."""
-    lines, is_json = [line for file in files for line in read_lines(file)], holds_json(files[0])
-    if not lines:
+    if not (lines := [line for file in files for line in read_lines(file)]):
         return {}
-    keys = lines[0].content if is_json else ()
-    of_choices = split.task.score_eval and (not is_json or "score" in keys) and "scores" not in keys
+    ranks, keys = split.task.score_eval, lines[0].record
+    of_choices = ranks and "score" in keys and "scores" not in keys
     slots = list(_slots(examples, of_choices))
     # An empty line is an empty prediction, except past the last one that is needed.
-    while not is_json and len(lines) > len(slots) and not lines[-1].content.strip():
+    while len(lines) > max(len(slots), 1) and not str(lines[-1].record.get("score")).strip():
         lines.pop()
     # seqio and exports leave out the rows without a target.
     labelled = list(_slots([example for example in examples if example.labelled], of_choices))
-    by_slot = join(lines, labelled if len(lines) == len(labelled) else slots, split)
-    joined = {(slot.row, *slot.idx[1:]): line for slot, line in by_slot.items()}
+    joined = join(lines, labelled if len(lines) == len(labelled) else slots, split)
+    by_row = defaultdict(list)
+    for slot in sorted(joined, key=lambda slot: slot.idx):
+        by_row[slot.row].append(joined[slot])
     answers = {}
     for example in examples:
-        row, count = example.row, len(example.truth.choices)
-        if of_choices:
-            own = [joined[row, at] for at in range(count) if (row, at) in joined]
-            if len(own) == count:
-                answers[row] = Answer(row, scores=list(map(_score, own)))
-        elif (line := joined.get((row,))) and split.task.score_eval:
-            answers[row] = Answer(row, scores=_scores(line, count))
-        elif line:
-            answers[row] = Answer(row, _text(line))
+        row, own, count = example.row, by_row[example.row], len(example.truth.choices)
+        if of_choices and len(own) == count:
+            answers[row] = Answer(row, scores=[line.score() for line in own])
+        elif own and not ranks:
+            answers[row] = Answer(row, own[0].prediction())
+        elif own and not of_choices:
+            answers[row] = Answer(row, scores=own[0].scores(count))
     return answers
 
 
@@ -107,39 +106,3 @@ def _slots(examples: Sequence[EvalExample], of_choices: bool) -> Iterator[Slot]:
                 yield Slot(example.row, (position, index), example.inputs, text_digest(choice))
         else:
             yield Slot(example.row, (position,), example.inputs, text_digest(example.target))
-
-
-def _text(line: Line) -> str:
-    record = line.content
-    if isinstance(record, str):
-        return record
-    # In seqio's logs `output` is the model's text, and `prediction` may be a class number.
-    # Elsewhere an `output` beside a predicted text is usually the right answer.
-    own = isinstance(record.get("prediction"), str) and type(record.get("input")) is not dict
-    value = record["prediction"] if own else record.get("output", record.get("prediction"))
-    if not isinstance(value, str):
-        raise line.error("it needs 'prediction', as text.")
-    return value
-
-
-def _score(line: Line) -> float:
-    if isinstance(line.content, str):
-        return _number(line, line.content)
-    if not isinstance(score := line.content.get("score"), int | float):
-        raise line.error("it needs 'score', as a number.")
-    return _number(line, score)
-
-
-def _scores(line: Line, count: int) -> list[float]:
-    scores = line.content.get("scores")
-    if not isinstance(scores, list) or len(scores) != count:
-        raise line.error(f"it needs 'scores', a number for each of {count} choices.")
-    return [_number(line, score) for score in scores]
-
-
-def _number(line: Line, value: Any) -> float:
-    try:
-        return float(value)
-    except (ValueError, TypeError, OverflowError):
-        problem = f"{value!r:.40} is not a number. Give each choice's log-probability."
-        raise line.error(problem) from None

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +20,49 @@ _JSON_LINES = (".jsonl", ".ndjson", ".json")
 _TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Line:
     path: Path
     number: int
-    # The line as it stands, or the object in a line of JSON.
-    content: Any
-    # What other files say of its example.
-    features: dict[str, Any] = field(default_factory=dict)
+    # Its answer, and what it says of its example. A plain line is both a prediction and a score.
+    record: dict[str, Any]
+    # Digests of its example's texts, once they are known to be texts of the split.
+    inputs: str | None = None
+    target: str | None = None
+
+    @property
+    def idx(self) -> tuple[Any, ...]:
+        idx = self.record.get("idx")
+        return tuple(idx) if isinstance(idx, list) else (idx,)
+
+    def row(self) -> int:
+        row = self.record.get("row")
+        # pandas may write a whole number as a float.
+        if type(row) is int or (type(row) is float and row.is_integer()):
+            return int(row)
+        raise self.error(f"'row' is {row!r:.40}. Give a whole number, from 0.")
+
+    def prediction(self) -> str:
+        if not isinstance(text := self.record.get("prediction"), str):
+            raise self.error("it needs 'prediction', as text.")
+        return text
+
+    def score(self) -> float:
+        if "score" not in self.record:
+            raise self.error("it needs 'score', as a number.")
+        return self._number(self.record["score"])
+
+    def scores(self, count: int) -> list[float]:
+        if not isinstance(scores := self.record.get("scores"), list) or len(scores) != count:
+            raise self.error(f"it needs 'scores', a number for each of {count} choices.")
+        return list(map(self._number, scores))
+
+    def _number(self, value: Any) -> float:
+        try:
+            return float(value)
+        except (ValueError, TypeError, OverflowError):
+            problem = f"{value!r:.40} is not a number. Give each choice's log-probability."
+            raise self.error(problem) from None
 
     def error(self, problem: str) -> EvaluationError:
         return EvaluationError(f"{self.path}:{self.number}: {problem}")
@@ -47,12 +82,9 @@ def find_files(path: Path, split: EvalSplit, warnings: list[str]) -> list[Path]:
     return shards or [file]
 
 
-def holds_json(path: Path) -> bool:
-    return _suffix(path) in _JSON_LINES
-
-
 def read_lines(path: Path) -> list[Line]:
-    if _suffix(path) in _TABLES:
+    suffix = Path(_SHARD.sub(r"\1", path.name)).suffix.lower()
+    if suffix in _TABLES:
         raise EvaluationError(
             f"{path}: predictions are not read from tables. Save them as .jsonl, or as .txt with "
             "one on each line."
@@ -64,26 +96,30 @@ def read_lines(path: Path) -> list[Line]:
     # t5 writes no final line feed, so in its files a final one means an empty last prediction.
     if not path.name.endswith("_outputs"):
         text = text.removesuffix("\n")
-    lines = [Line(path, *each) for each in enumerate(text.split("\n") if text else [], 1)]
-    if holds_json(path):
-        return [_parsed(line) for line in lines if line.content.strip()]
-    t5_file = _T5_OUTPUTS.fullmatch(path.name)
-    return _with_examples(lines, path.with_name(t5_file[1])) if t5_file else lines
+    texts = enumerate(text.split("\n") if text else [], 1)
+    if suffix in _JSON_LINES:
+        return [_parsed(Line(path, number, {}), text) for number, text in texts if text.strip()]
+    lines = [Line(path, number, {"prediction": text, "score": text}) for number, text in texts]
+    if t5_file := _T5_OUTPUTS.fullmatch(path.name):
+        _add_examples(lines, path.with_name(t5_file[1]))
+    return lines
 
 
-def _with_examples(lines: list[Line], start: Path) -> list[Line]:
+def _add_examples(lines: list[Line], start: Path) -> None:
     """Beside its outputs, t5 writes each example's input and target as a Python literal."""
     try:
         inputs, targets = (
             list(map(ast.literal_eval, Path(f"{start}_{side}").read_bytes().decode().split("\n")))
             for side in ("inputs", "targets")
         )
-        return [
-            replace(line, features={"inputs_pretokenized": text.decode(), "idx": target.get("idx")})
-            for line, text, target in zip(lines, inputs, targets, strict=True)
+        features = [
+            {"inputs_pretokenized": text.decode(), "idx": target.get("idx")}
+            for _, text, target in zip(lines, inputs, targets, strict=True)
         ]
     except (OSError, ValueError, SyntaxError, AttributeError):
-        return lines
+        return
+    for line, more in zip(lines, features, strict=True):
+        line.record |= more
 
 
 def _in_folder(folder: Path, split: EvalSplit, warnings: list[str]) -> Path:
@@ -104,15 +140,18 @@ def _in_folder(folder: Path, split: EvalSplit, warnings: list[str]) -> Path:
     return folder / found[-1][1]
 
 
-def _suffix(path: Path) -> str:
-    return Path(_SHARD.sub(r"\1", path.name)).suffix.lower()
-
-
-def _parsed(line: Line) -> Line:
+def _parsed(line: Line, text: str) -> Line:
     try:
-        record = json.loads(line.content)
+        record = json.loads(text)
     except (ValueError, RecursionError):
         record = None
     if not isinstance(record, dict):
         raise line.error("this is not a JSON object. Write one on each line.")
-    return Line(line.path, line.number, record)
+    # In seqio's logs `output` is the model's text, and `prediction` may be a class number.
+    # Elsewhere an `output` beside a predicted text is usually the right answer.
+    if isinstance(record.get("input"), dict) or not isinstance(record.get("prediction"), str):
+        record["prediction"] = record.get("output", record.get("prediction"))
+    for key in ("input", "inputs"):  # seqio and T5X keep an example's features under these.
+        if isinstance(record.get(key), dict):
+            record = record.pop(key) | record
+    return replace(line, record=record)
