@@ -2,37 +2,40 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from ...extras import require_extra
 from .measurement import Attempts, Measurement, UnsuitableMetricError, ratio_of_sums
 from .words import joined, words
 
 
 def word_error_rate(attempts: Attempts) -> Measurement:
-    return _error_rate(attempts, "wer", _jiwer().process_words, " ".join)
+    return _error_rate(attempts, "wer", " ".join, str.split)
 
 
 def character_error_rate(attempts: Attempts) -> Measurement:
     """Spaces between words count as characters."""
-    return _error_rate(attempts, "cer", _jiwer().process_characters, joined)
+    return _error_rate(attempts, "cer", joined, str.strip)
 
 
 def _error_rate(
-    attempts: Attempts, key: str, align: Callable[[str, str], Any], join: Callable[[list[str]], str]
+    attempts: Attempts,
+    key: str,
+    join: Callable[[list[str]], str],
+    units: Callable[[str], Sequence[str]],
 ) -> Measurement:
     """Total edits divided by total reference length. Of several references, the nearest counts."""
+    import editdistance  # type: ignore[import-untyped]
+
     counts = []
     for references, prediction, english in attempts.texts():
-        hypothesis, *targets = (
-            _normalize_english(text) if english else join(words(text))
+        heard, *targets = (
+            units(_normalize_english(text) if english else join(words(text)))
             for text in (prediction, *references)
         )
-        counts.append(min(_edits(align(text, hypothesis)) for text in targets))
+        counts.append(min((editdistance.distance(each, heard), len(each)) for each in targets))
     total = sum(length for _, length in counts)
     if not total:
         raise UnsuitableMetricError("its targets hold no words. Make the transcript the target.")
@@ -48,12 +51,6 @@ def _error_rate(
     return Measurement({key: 100 * rate}, error, resamplers={key: resampler})
 
 
-def _edits(alignment: Any) -> tuple[int, int]:
-    """The number of edits, and the length of the reference."""
-    missed = alignment.substitutions + alignment.deletions
-    return missed + alignment.insertions, missed + alignment.hits
-
-
 def _normalize_english(text: str) -> str:
     from ...speech.transcripts import normalize_transcript
 
@@ -62,10 +59,3 @@ def _normalize_english(text: str) -> str:
     except ValueError:
         # A model that is stuck on a digit writes numbers too large to have a name.
         return normalize_transcript(re.sub(r"(\d)", r" \1 ", text))
-
-
-def _jiwer() -> Any:
-    require_extra("speech", "Scoring by WER or CER", "jiwer")
-    import jiwer
-
-    return jiwer
