@@ -10,7 +10,7 @@ from ..evaluation.selection import TaskSelection, trained_datasets
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
 from ..extras import require_extra
-from ..models.options import ModelOptions
+from ..models.backend import ModelOptions
 from ..option_types import Names, PathLike, Positive, listed
 from ..outputs.folder import local_folder
 from ..vocabulary.spec import PromptFormat
@@ -89,17 +89,15 @@ def evaluate(
         return score_files(selection, Path(predictions).expanduser(), folder)
 
     require_extra("torch", "Scoring a model", "torch", "transformers")
-    from ..evaluation.model_answers import AnswerOptions
-    from ..evaluation.model_run import evaluate_checkpoint
-    from ..evaluation.processes import joined_processes
-    from ..evaluation.scored_format import choose_format
+    from ..evaluation.model_run import evaluate_model
 
-    options = ModelOptions(batch_size, batch_tokens, device, dtype)
-    with joined_processes() as processes:
-        scored_format = choose_format(name, loaded, prompt_format, input_eos)
-        answer_options = AnswerOptions(
-            max_input_tokens, max_new_tokens, scores_end=not scored_format.is_base_model
-        )
-        return evaluate_checkpoint(
-            selection, name, options, scored_format, answer_options, folder, processes
-        )
+    return evaluate_model(
+        selection,
+        name,
+        ModelOptions(batch_size, batch_tokens, device, dtype),
+        folder,
+        prompt_format=prompt_format,
+        input_eos=input_eos,
+        max_input_tokens=max_input_tokens,
+        max_new_tokens=max_new_tokens,
+    )

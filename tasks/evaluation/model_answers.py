@@ -13,7 +13,6 @@ from ..examples.kinds.causal import CausalFormat
 from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for
 from ..experiment.specs import TaskSpec
 from ..models.backend import Advance, Backend, Request, Stop
-from ..models.options import check_positive
 from ..models.speech_model import SpeechModel
 from ..prompts.conversation import Conversation
 from ..vocabulary.tokenizer import Ids
@@ -21,9 +20,8 @@ from .results import Answer
 from .run import Answerer
 from .split import EvalExample, EvalSplit
 
-Model = Backend | SpeechModel
 # Room for a model that says more than the references do.
-LEAST_NEW_TOKENS = 256
+_LEAST_NEW_TOKENS = 256
 _ANY_ANSWER = "a"
 
 
@@ -40,9 +38,11 @@ class _Question:
 
 
 @dataclass(frozen=True)
-class AnswerOptions:
-    """All that decides an answer, apart from the model and the task."""
+class ModelAnswers:
+    """A model, and all else that decides its answers to a task."""
 
+    # Called only when an answer is needed.
+    load: Callable[[], Backend | SpeechModel]
     # None: all that the model has positions for.
     max_input_tokens: int | None = None
     # None: enough for the references.
@@ -50,90 +50,102 @@ class AnswerOptions:
     # False for a base model, which was not trained to end an answer with EOS.
     scores_end: bool = True
 
-    def __post_init__(self) -> None:
-        check_positive(max_input_tokens=self.max_input_tokens, max_new_tokens=self.max_new_tokens)
+    def __call__(self, split: EvalSplit) -> Answerer:
+        return Answerer(partial(self._answer, split))
 
-
-def ask(
-    model: Callable[[], Model], answer_options: AnswerOptions
-) -> Callable[[EvalSplit], Answerer]:
-    """`model` is called only when an answer is needed."""
-    return lambda split: Answerer(partial(_answer, model, answer_options, split))
-
-
-def _answer(
-    load: Callable[[], Model],
-    answer_options: AnswerOptions,
-    split: EvalSplit,
-    examples: list[EvalExample],
-    advance: Advance,
-) -> list[Answer]:
-    model = load()
-    _check_model_suits_task(model, split.task)
-    rows = [example.row for example in examples]
-    if isinstance(model, SpeechModel):
-        heard = model.transcribe(
-            map(split.reader.rows.audio, rows), answer_options.max_new_tokens, advance
-        )
+    def _answer(
+        self, split: EvalSplit, examples: list[EvalExample], advance: Advance
+    ) -> list[Answer]:
+        model = self.load()
+        _check_model_suits_task(isinstance(model, SpeechModel), split.task)
+        if not isinstance(model, SpeechModel):
+            ask = self._rank if split.task.score_eval else self._generate
+            return ask(model, split, examples, advance)
+        clips = (split.reader.rows.audio(example.row) for example in examples)
+        heard = model.transcribe(clips, self.max_new_tokens, advance)
         return [
-            Answer(row, each.text, truncated=each.truncated, unfinished=each.unfinished)
-            for row, each in zip(rows, heard, strict=True)
+            Answer(example.row, each.text, truncated=each.truncated, unfinished=each.unfinished)
+            for example, each in zip(examples, heard, strict=True)
         ]
-    return (_rank if split.task.score_eval else _generate)(
-        model, split, examples, answer_options, advance
-    )
+
+    def _rank(
+        self, model: Backend, split: EvalSplit, examples: list[EvalExample], advance: Advance
+    ) -> list[Answer]:
+        questions = list(_questions(split, examples))
+        if not self.scores_end:
+            for each in questions:
+                # An empty choice keeps its end token, which is all that it can be scored by.
+                each.choices = {position: ids[:-1] or ids for position, ids in each.choices.items()}
+        longest = [max(map(len, each.choices.values())) for each in questions]
+        requests, truncated = self._fit(model, split, questions, longest)
+        scores = {example.row: [0.0] * len(example.truth.choices) for example in examples}
+        tokens = {example.row: [0] * len(example.truth.choices) for example in examples}
+        found = model.score(requests, advance)
+        for question, request, own in zip(questions, requests, found, strict=True):
+            for position, ids, score in zip(question.choices, request.choices, own, strict=True):
+                scores[question.row][position], tokens[question.row][position] = score, len(ids)
+        return [Answer(row, None, scores[row], tokens[row], row in truncated) for row in scores]
+
+    def _generate(
+        self, model: Backend, split: EvalSplit, examples: list[EvalExample], advance: Advance
+    ) -> list[Answer]:
+        format, stop = split.reader.format, Stop()
+        if isinstance(format, CausalFormat):
+            # A model that was not trained to end with EOS would go on to invent examples.
+            is_plain = format.tokens.prompt_format == "completion"
+            stop = Stop(
+                format.encoder.end_ids, line_feed=is_plain and split.has_one_line_references
+            )
+        wanted = self.max_new_tokens or new_tokens_for(split, model.positions)
+        questions = list(_questions(split, examples))
+        requests, truncated = self._fit(model, split, questions, [wanted] * len(questions))
+        answers = []
+        for example, each in zip(examples, model.generate(requests, stop, advance), strict=True):
+            row, text = example.row, format.tokenizer.decode(each.ids).strip()
+            text = text.partition("\n")[0].strip() if stop.line_feed else text
+            answers.append(
+                Answer(row, text, truncated=row in truncated, unfinished=not each.finished)
+            )
+        return answers
+
+    def _fit(
+        self, model: Backend, split: EvalSplit, questions: list[_Question], wanted: list[int]
+    ) -> tuple[list[Request], set[int]]:
+        """Requests with as much of the `wanted` room as there is, and the rows that were cut."""
+        format, positions = split.reader.format, model.positions
+        special, is_causal = format.tokenizer.special, format.is_decoder_only
+        before, after = ((), ()) if is_causal else (special.before_input, special.after_input)
+        limit = self.max_input_tokens or positions or UNLIMITED_MODEL_LENGTH
+        limits = np.full(len(wanted), min(limit, positions or limit) - len(before + after))
+        if limits[0] <= split.task.input_eos:
+            raise ModelError(
+                f"Special tokens alone would fill {option('max_input_tokens', limit)}. "
+                f"Allow at least {len(before + after) + split.task.input_eos + 1}."
+            )
+        if is_causal and positions:
+            # Input and answer share the model's positions. The input always gets at least half.
+            limits = np.minimum(limits, np.maximum(positions - np.array(wanted), positions // 2))
+        inputs = pa.table({"inputs": pa.array([each.context for each in questions], IDS)})
+        cut = format.cut(
+            inputs, {"inputs": limits}, lambda at: [questions[n].conversation for n in at]
+        )
+        requests, truncated = [], set()
+        for question, short, room in zip(questions, cut.to_pylist(), wanted, strict=True):
+            # Attention needs one token.
+            context = (*before, *short["inputs"], *after) or (format.tokenizer.eos_id,)
+            if positions:
+                room = min(room, positions - len(context if is_causal else special.before_target))
+            choices = question.choices.values()
+            requests.append(Request(context, room, tuple(ids[:room] for ids in choices)))
+            if short["truncated_inputs"] or any(len(ids) > room for ids in choices):
+                truncated.add(question.row)
+        return requests, truncated
 
 
 def new_tokens_for(split: EvalSplit, positions: int | None = None) -> int:
     """The default limit of a generated answer."""
     most = positions or UNLIMITED_MODEL_LENGTH
-    return length_for(split.longest_reference + 1, least=LEAST_NEW_TOKENS, most=most)
-
-
-def _rank(
-    model: Backend,
-    split: EvalSplit,
-    examples: list[EvalExample],
-    answer_options: AnswerOptions,
-    advance: Advance,
-) -> list[Answer]:
-    questions = list(_questions(split, examples))
-    if not answer_options.scores_end:
-        for each in questions:
-            # An empty choice keeps its end token, which is all that it can be scored by.
-            each.choices = {position: ids[:-1] or ids for position, ids in each.choices.items()}
-    longest = [max(map(len, each.choices.values())) for each in questions]
-    requests, truncated = _fit(model, split, questions, longest, answer_options)
-    scores = {example.row: [0.0] * len(example.truth.choices) for example in examples}
-    tokens = {example.row: [0] * len(example.truth.choices) for example in examples}
-    found = model.score(requests, advance)
-    for question, request, own in zip(questions, requests, found, strict=True):
-        for position, ids, score in zip(question.choices, request.choices, own, strict=True):
-            scores[question.row][position], tokens[question.row][position] = score, len(ids)
-    return [Answer(row, None, scores[row], tokens[row], row in truncated) for row in scores]
-
-
-def _generate(
-    model: Backend,
-    split: EvalSplit,
-    examples: list[EvalExample],
-    answer_options: AnswerOptions,
-    advance: Advance,
-) -> list[Answer]:
-    format, stop = split.reader.format, Stop()
-    if isinstance(format, CausalFormat):
-        # A model that was not trained to end with EOS would go on to invent examples.
-        is_plain = format.tokens.prompt_format == "completion"
-        stop = Stop(format.encoder.end_ids, line_feed=is_plain and split.has_one_line_references)
-    wanted = answer_options.max_new_tokens or new_tokens_for(split, model.positions)
-    questions = list(_questions(split, examples))
-    requests, truncated = _fit(model, split, questions, [wanted] * len(questions), answer_options)
-    answers = []
-    for example, each in zip(examples, model.generate(requests, stop, advance), strict=True):
-        row, text = example.row, format.tokenizer.decode(each.ids).strip()
-        text = text.partition("\n")[0].strip() if stop.line_feed else text
-        answers.append(Answer(row, text, truncated=row in truncated, unfinished=not each.finished))
-    return answers
+    return length_for(split.longest_reference + 1, least=_LEAST_NEW_TOKENS, most=most)
 
 
 def _questions(split: EvalSplit, examples: list[EvalExample]) -> Iterator[_Question]:
@@ -162,44 +174,8 @@ def _questions(split: EvalSplit, examples: list[EvalExample]) -> Iterator[_Quest
         yield from by_context.values()
 
 
-def _fit(
-    model: Backend,
-    split: EvalSplit,
-    questions: list[_Question],
-    wanted: list[int],
-    answer_options: AnswerOptions,
-) -> tuple[list[Request], set[int]]:
-    """Requests with room for as many of the `wanted` tokens as fit, and the rows that were cut."""
-    format, positions = split.reader.format, model.positions
-    special, is_causal = format.tokenizer.special, format.is_decoder_only
-    before, after = ((), ()) if is_causal else (special.before_input, special.after_input)
-    limit = answer_options.max_input_tokens or positions or UNLIMITED_MODEL_LENGTH
-    limits = np.full(len(wanted), min(limit, positions or limit) - len(before + after))
-    if limits[0] <= split.task.input_eos:
-        raise ModelError(
-            f"Special tokens alone would fill {option('max_input_tokens', limit)}. "
-            f"Allow at least {len(before + after) + split.task.input_eos + 1}."
-        )
-    if is_causal and positions:
-        # Input and answer share the model's positions. The input always gets at least half.
-        limits = np.minimum(limits, np.maximum(positions - np.array(wanted), positions // 2))
-    inputs = pa.table({"inputs": pa.array([each.context for each in questions], IDS)})
-    cut = format.cut(inputs, {"inputs": limits}, lambda at: [questions[n].conversation for n in at])
-    requests, truncated = [], set()
-    for question, short, room in zip(questions, cut.to_pylist(), wanted, strict=True):
-        # Attention needs one token.
-        context = (*before, *short["inputs"], *after) or (format.tokenizer.eos_id,)
-        if positions:
-            room = min(room, positions - len(context if is_causal else special.before_target))
-        choices = question.choices.values()
-        requests.append(Request(context, room, tuple(ids[:room] for ids in choices)))
-        if short["truncated_inputs"] or any(len(ids) > room for ids in choices):
-            truncated.add(question.row)
-    return requests, truncated
-
-
-def _check_model_suits_task(model: Model, task: TaskSpec) -> None:
-    dataset, is_whisper = task.dataset, isinstance(model, SpeechModel)
+def _check_model_suits_task(is_whisper: bool, task: TaskSpec) -> None:
+    dataset = task.dataset
     if task.is_speech and not is_whisper:
         raise EvaluationError(
             f"{dataset.label} is a speech dataset, but the model reads only text. Use a Whisper "

@@ -1,127 +1,113 @@
-"""Evaluates a model from the Hub or a folder, optionally saving every answer."""
+"""Evaluates a model from the Hub or a folder, in the format that it was trained in."""
 
 import functools
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from ..errors import EvaluationError, option
 from ..examples.fingerprints import digest
 from ..examples.kinds.causal import CausalFormat
+from ..experiment.specs import Experiment, TaskSpec
 from ..models import ModelOptions, load_model, model_fingerprint
+from ..models.input_eos import decide_input_eos
+from ..models.loading import ModelFiles
+from ..models.records import read_format
 from ..outputs.folder import writing_in
-from .model_answers import AnswerOptions, ask
-from .processes import Processes
+from ..vocabulary import VocabularySpec
+from ..vocabulary.huggingface.pretrained import open_pretrained
+from ..vocabulary.huggingface.quiet import quiet_transformers
+from ..vocabulary.spec import ModelSpec, PromptFormat
+from .model_answers import ModelAnswers
+from .processes import evaluate_shared, joined_processes
 from .results import Results
-from .run import TASK_PROBLEMS, Answerer, evaluate
-from .saved.folder import SavedAnswers, SavedRun
-from .saved.results_file import RESULTS_FILE, ResultsFile
-from .scored_format import ScoredFormat
+from .saved.folder import SavedRun
+from .saved.results_file import ResultsFile
 from .selection import TaskSelection
-from .split import EvalSplit
 
 
-def evaluate_checkpoint(
+class _ScoredFormat:
+    """The format is the given one, or else a checkpoint's, the TOML file's, or the model's own."""
+
+    # Empty for Whisper, which reads no text, and for a model that has a `vocabulary`.
+    model = ModelSpec()
+    # The one that a T5 was trained with here.
+    vocabulary: VocabularySpec | None = None
+    name: PromptFormat | None = None
+    input_eos = False
+    # A decoder-only model that nothing says was trained in any format.
+    is_base_model = False
+
+    def __init__(
+        self, model: str, experiment: Experiment, given: PromptFormat | None, input_eos: bool | None
+    ) -> None:
+        files, self.warnings = ModelFiles(model), list[str]()
+        with quiet_transformers():
+            if files.is_whisper():
+                return
+        self.input_eos = decide_input_eos(model, chosen=input_eos, configured=experiment.input_eos)
+        if (vocabulary := files.recorded_vocabulary()) and given in (None, "seq2seq"):
+            self.name, self.vocabulary = "seq2seq", vocabulary.encoder.spec
+            return
+        recorded = read_format(files.location)
+        source = recorded or experiment.model
+        asked = given or source.prompt_format
+        self.name = open_pretrained(model).prompt_format(asked)
+        self.model = ModelSpec(model, self.name, source.system)
+        is_named = source.name and _resolved(source.name) == _resolved(model)
+        self.is_base_model = self.name == "completion" and not (asked or is_named)
+        if recorded and (trained := recorded.prompt_format) != self.name:
+            self.warnings += [f"{model} was trained in the format {trained}, not in {self.name}."]
+
+    def apply(self, task: TaskSpec) -> TaskSpec:
+        if task.is_speech:
+            return replace(task, model=ModelSpec())
+        vocabulary = self.vocabulary or task.vocabulary
+        return replace(task, model=self.model, vocabulary=vocabulary, input_eos=self.input_eos)
+
+
+def evaluate_model(
     selection: TaskSelection,
     model: str,
     options: ModelOptions,
-    scored_format: ScoredFormat,
-    answer_options: AnswerOptions,
     out: Path | None,
-    processes: Processes,
+    *,
+    prompt_format: PromptFormat | None,
+    input_eos: bool | None,
+    max_input_tokens: int | None,
+    max_new_tokens: int | None,
 ) -> Results:
     """With several processes, only the first returns any results."""
-    selection = replace(selection, tasks=list(map(scored_format.apply, selection.tasks)))
-    options = processes.on_own_device(options)
-    answerer_for = ask(functools.cache(lambda: load_model(model, options)), answer_options)
-    saved = None
-    with ExitStack() as stack:
+    with joined_processes() as processes, ExitStack() as stack:
+        format = _ScoredFormat(model, selection.experiment, prompt_format, input_eos)
+        options, saved = processes.on_own_device(options), None
 
         def open_folder() -> None:
             nonlocal saved
-            if out and processes.is_first:
-                setup = _setup(model, options, scored_format, answer_options)
-                stack.enter_context(writing_in(out))
-                saved = SavedRun(out, ResultsFile(model, setup, scored_format.prompt_format))
+            if not (out and processes.is_first):
+                return
+            # Batch size and device change no answer, so they may differ when a run resumes.
+            setup = {
+                "model": model_fingerprint(model),
+                "dtype": options.dtype,
+                "input_eos": format.input_eos,
+                "max_input_tokens": max_input_tokens,
+                "max_new_tokens": max_new_tokens,
+            }
+            if format.name in ("completion", "chat") and not format.is_base_model:
+                setup["prompt format"] = digest(CausalFormat(format.model).encoder.recipe)
+            stack.enter_context(writing_in(out))
+            saved = SavedRun(out, ResultsFile(model, setup, format.name))
 
         processes.from_each(open_folder)
-        if processes.count == 1:
-            results = evaluate(selection, answerer_for, saved=saved)
-        else:
-            results = _evaluate_shared(selection, answerer_for, out, saved, processes)
+        load = functools.cache(lambda: load_model(model, options))
+        answers = ModelAnswers(load, max_input_tokens, max_new_tokens, not format.is_base_model)
+        selection = replace(selection, tasks=list(map(format.apply, selection.tasks)))
+        results = evaluate_shared(selection, answers, out, saved, processes)
     if not processes.is_first:
         return Results()
-    results.warnings.extend(filter(None, [scored_format.note, *(saved.warnings if saved else ())]))
-    return replace(
-        results, prompt_format=scored_format.prompt_format, input_eos=scored_format.input_eos
-    )
+    warnings = [*results.warnings, *format.warnings, *(saved.warnings if saved else ())]
+    return Results(results.tasks, results.failures, warnings, format.name, format.input_eos)
 
 
-def _setup(
-    model: str, options: ModelOptions, scored_format: ScoredFormat, answer_options: AnswerOptions
-) -> dict[str, Any]:
-    """Batch size and device do not change an answer, so they may differ when a run resumes."""
-    setup = {
-        "model": model_fingerprint(model),
-        "dtype": options.dtype,
-        "input_eos": scored_format.input_eos,
-        "max_input_tokens": answer_options.max_input_tokens,
-        "max_new_tokens": answer_options.max_new_tokens,
-    }
-    if scored_format.is_decoder_only and answer_options.scores_end:
-        setup["prompt format"] = digest(CausalFormat(scored_format.model).encoder.recipe)
-    return setup
-
-
-def _evaluate_shared(
-    selection: TaskSelection,
-    answerer_for: Callable[[EvalSplit], Answerer],
-    out: Path | None,
-    saved: SavedRun | None,
-    processes: Processes,
-) -> Results:
-    """Each process scores whole tasks and saves their answers. The first keeps the results file."""
-    results, tasks = Results(), selection.tasks
-
-    def assign_tasks() -> list[list[str]]:
-        sizes = {}
-        for item in selection.open(results) if processes.is_first else ():
-            try:
-                known = len(saved.start(item)) if saved else 0
-                sizes[item.task.name] = max(item.expected_size - known, 1)
-            except TASK_PROBLEMS as error:
-                results.failures[item.task.name] = str(error)
-        return _shares(sizes, processes.count)
-
-    share = set(processes.from_each(assign_tasks)[0][processes.index])
-
-    def check_folder() -> None:
-        if out and share and not (out / RESULTS_FILE).exists():
-            raise EvaluationError(
-                f"Process {processes.index} does not see what the first wrote in {out}. "
-                f"Name a folder that all machines share with {option('out')}."
-            )
-
-    processes.from_each(check_folder)
-    own = replace(selection, tasks=[task for task in tasks if task.name in share])
-    answers, quiet = SavedAnswers(out) if out else None, not processes.is_first
-    parts = processes.from_each(lambda: evaluate(own, answerer_for, saved=answers, quiet=quiet))
-    scored = {result.name: result for part in parts for result in part.tasks}
-    failures = {name: error for part in parts for name, error in part.failures.items()}
-    results.tasks.extend(scored[task.name] for task in tasks if task.name in scored)
-    results.failures.update((t.name, failures[t.name]) for t in tasks if t.name in failures)
-    if saved:
-        saved.finish(*results.tasks)
-    return results
-
-
-def _shares(sizes: dict[str, int], count: int) -> list[list[str]]:
-    """The largest task first, each to the process that has the fewest examples so far."""
-    shares, loads = [list[str]() for _ in range(count)], [0] * count
-    for name in sorted(sizes, key=lambda name: -sizes[name]):
-        least = loads.index(min(loads))
-        shares[least].append(name)
-        loads[least] += sizes[name]
-    return shares
+def _resolved(name: str) -> Path:
+    return Path(name).expanduser().resolve()

@@ -1,4 +1,4 @@
-"""The processes that `accelerate launch` starts for one `eval`. One process needs no imports."""
+"""Shares the tasks of one `eval` among the processes that `accelerate launch` starts."""
 
 import logging
 import os
@@ -6,13 +6,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import EvaluationError, PromptmixError, option
 from ..extras import require_extra
 from ..models import ModelOptions
+from .results import Results
+from .run import TASK_PROBLEMS, Answerer, evaluate
+from .saved.folder import SavedAnswers, SavedRun
+from .saved.results_file import RESULTS_FILE
+from .selection import TaskSelection
+from .split import EvalSplit
 
-Result = TypeVar("Result")
+_T = TypeVar("_T")
 # How long a process that has finished its tasks waits for the others.
 _LONGEST_WAIT = timedelta(days=7)
 _MPI_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
@@ -29,7 +36,7 @@ class Processes:
     def is_first(self) -> bool:
         return self.index == 0
 
-    def from_each(self, work: Callable[[], Result]) -> list[Result]:
+    def from_each(self, work: Callable[[], _T]) -> list[_T]:
         """Runs `work` in every process, and gives each all the results. If one fails, all stop."""
         if self.count == 1:
             return [work()]
@@ -85,3 +92,57 @@ def joined_processes() -> Iterator[Processes]:
         yield Processes(state.num_processes, state.process_index, state.local_process_index)
     finally:
         state.destroy_process_group()
+
+
+def evaluate_shared(
+    selection: TaskSelection,
+    answerer_for: Callable[[EvalSplit], Answerer],
+    out: Path | None,
+    saved: SavedRun | None,
+    processes: Processes,
+) -> Results:
+    """Each process scores whole tasks and saves their answers. The first keeps the results file."""
+    if processes.count == 1:
+        return evaluate(selection, answerer_for, saved=saved)
+    results, tasks = Results(), selection.tasks
+
+    def assign_tasks() -> list[list[str]]:
+        sizes = {}
+        for item in selection.open(results) if processes.is_first else ():
+            try:
+                known = len(saved.start(item)) if saved else 0
+                sizes[item.task.name] = max(item.expected_size - known, 1)
+            except TASK_PROBLEMS as error:
+                results.failures[item.task.name] = str(error)
+        return _shares(sizes, processes.count)
+
+    share = set(processes.from_each(assign_tasks)[0][processes.index])
+
+    def check_folder() -> None:
+        if out and share and not (out / RESULTS_FILE).exists():
+            raise EvaluationError(
+                f"Process {processes.index} does not see what the first wrote in {out}. "
+                f"Name a folder that all machines share with {option('out')}."
+            )
+
+    processes.from_each(check_folder)
+    own = replace(selection, tasks=[task for task in tasks if task.name in share])
+    answers, quiet = SavedAnswers(out) if out else None, not processes.is_first
+    parts = processes.from_each(lambda: evaluate(own, answerer_for, saved=answers, quiet=quiet))
+    scored = {result.name: result for part in parts for result in part.tasks}
+    failures = {name: error for part in parts for name, error in part.failures.items()}
+    results.tasks.extend(scored[task.name] for task in tasks if task.name in scored)
+    results.failures.update((t.name, failures[t.name]) for t in tasks if t.name in failures)
+    if saved:
+        saved.finish(*results.tasks)
+    return results
+
+
+def _shares(sizes: dict[str, int], count: int) -> list[list[str]]:
+    """The largest task first, each to the process that has the fewest examples so far."""
+    shares, loads = [list[str]() for _ in range(count)], [0] * count
+    for name in sorted(sizes, key=lambda name: -sizes[name]):
+        least = loads.index(min(loads))
+        shares[least].append(name)
+        loads[least] += sizes[name]
+    return shares

@@ -1,7 +1,7 @@
 """Which tasks are scored, and on which rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..checks.gate import pass_gate
 from ..errors import EvaluationError, option
@@ -24,7 +24,9 @@ class TaskSelection:
 
     def open(self, results: Results) -> list[EvalSplit]:
         """Opens each task's split before any long work. Failures are recorded in `results`."""
-        opened = open_splits(self.tasks, self._split_of, keep_unlabelled=True)
+        opened = open_splits(
+            list(map(_as_scored, self.tasks)), self._split_of, keep_unlabelled=True
+        )
         results.failures.update((each.task.name, each.message) for each in opened.failures)
         pass_gate(self.experiment, [lazy for _, lazy in opened.splits], text_only=True)
         return [EvalSplit(task, lazy, self.limit) for task, lazy in opened.splits]
@@ -40,6 +42,13 @@ class TaskSelection:
                 f"`promptmix eval` for those rows with {option('split', 'train')}."
             )
         return split
+
+
+def _as_scored(task: TaskSpec) -> TaskSpec:
+    """T0's cut at the end would take the place where a decoder-only model starts its answer."""
+    if task.model.prompt_format in ("completion", "chat"):
+        return replace(task, prompt=replace(task.prompt, cuts_end=False))
+    return task
 
 
 def trained_datasets(experiment: Experiment) -> dict[str, str]:

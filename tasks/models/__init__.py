@@ -1,8 +1,7 @@
 """Running Hugging Face models. Nothing here imports torch until a model is loaded."""
 
 from ..errors import ModelError
-from .adapters import model_fingerprint
-from .loading import load_model
-from .options import ModelOptions
+from .backend import ModelOptions
+from .loading import load_model, model_fingerprint
 
 __all__ = ["ModelError", "ModelOptions", "load_model", "model_fingerprint"]

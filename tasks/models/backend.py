@@ -11,6 +11,18 @@ Advance = Callable[[int], None]
 
 
 @dataclass(frozen=True)
+class ModelOptions:
+    # The most inputs in a batch.
+    batch_size: int | None = None
+    # The most tokens in a batch, with padding and choices. None: what suits the device.
+    batch_tokens: int | None = None
+    # None: the accelerator if there is one. "auto": spread over all, and then the CPU. A model that
+    # is already in memory keeps its own device and dtype.
+    device: str | None = None
+    dtype: str = "float32"
+
+
+@dataclass(frozen=True)
 class Request:
     # An encoder's input, or all that a decoder-only model reads before its answer. Never empty.
     context: Ids

@@ -146,11 +146,6 @@ class CausalDecoding(Decoding):
         )
         return Prefix(length, cache) if plain else None
 
-    @staticmethod
-    def may_pad(model: Any) -> bool:
-        """Only a model that takes `position_ids` can be padded without shifting its positions."""
-        return "position_ids" in inspect.signature(model.forward).parameters
-
     def _arguments(self, unread: Tensor) -> dict[str, Any]:
         if "position_ids" not in self._accepted:
             return {"input_ids": unread}

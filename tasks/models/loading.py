@@ -1,11 +1,16 @@
 """A model and its tokenizer, from a folder or the Hub. Code that comes with one is never run."""
 
+import hashlib
 import os
+import warnings
+from pathlib import Path
 from typing import Any
 
 from ..errors import ModelError, option
 from ..extras import require_extra
-from ..vocabulary.huggingface.location import locate
+from ..vocabulary.huggingface import location
+from ..vocabulary.huggingface.adapter_files import TOKENIZER_FILES, adapter_base, matching
+from ..vocabulary.huggingface.location import Location, locate
 from ..vocabulary.huggingface.model_files import (
     is_encoder_decoder,
     read_config,
@@ -14,12 +19,12 @@ from ..vocabulary.huggingface.model_files import (
 )
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from ..vocabulary.huggingface.quiet import quiet_transformers
-from .adapters import find_adapter
-from .backend import Backend
+from .backend import Backend, ModelOptions
 from .integrity import check_model
-from .options import ModelOptions
 from .records import RecordedVocabulary, read_vocabulary
 from .speech_model import SpeechModel
+
+_ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 def load_model(name_or_folder: str, options: ModelOptions) -> Backend | SpeechModel:
@@ -41,14 +46,25 @@ def load_model(name_or_folder: str, options: ModelOptions) -> Backend | SpeechMo
         return TorchBackend(files.model(architecture, options.dtype, device), tokenizer, options)
 
 
+def model_fingerprint(name_or_folder: str) -> str:
+    """A digest of the weights, configuration and tokenizer. Moving the folder keeps it."""
+    if not (base := adapter_base(name_or_folder)):
+        return location.model_fingerprint(name_or_folder)
+    digest = hashlib.sha256(location.model_fingerprint(base.name).encode())
+    folder = Path(name_or_folder).expanduser()
+    for path in matching(folder, "*config.json", *_ADAPTER_WEIGHTS, *TOKENIZER_FILES):
+        with path.open("rb") as file:
+            digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
 class ModelFiles:
-    """The files of a whole model, or of an adapter and its base model."""
+    """The files of a whole model, or of a peft adapter and its base model."""
 
     def __init__(self, name: str) -> None:
-        self._name = name
-        self._adapter = adapter = find_adapter(name)
-        self.location = adapter.location if adapter else locate(name)
-        self.base = adapter.base if adapter else self.location
+        self._name, base = name, adapter_base(name)
+        self.location = Location(name, Path(name).expanduser()) if base else locate(name)
+        self.base, self._is_adapter = base or self.location, base is not None
 
     def config(self) -> Any:
         return read_config(self.base)
@@ -66,32 +82,52 @@ class ModelFiles:
         return hf.AutoModelForSeq2SeqLM if has_encoder else hf.AutoModelForCausalLM
 
     def tokenizer(self) -> Any:
-        own = self._adapter and self._adapter.tokenizer_files
+        own = matching(self.location.folder, *TOKENIZER_FILES)
         return read_tokenizer(self.location if own else self.base)
 
     def model(self, architecture: Any, dtype: str, device: Any, **config: Any) -> Any:
+        import torch
+
         # For weights in PyTorch's format, as T0's are, transformers would start a thread that asks
         # a service of the Hub to convert them, and to open a pull request on the repository.
         os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "true")
         for folder in dict.fromkeys([self.location.folder, self.base.folder]):
             check_model(folder)
-        model, report = self._weights(
-            architecture,
-            dtype=dtype,
-            device_map=device,
-            output_loading_info=True,
-            **config,
-        )
+        arguments = {"dtype": dtype, "device_map": device, "output_loading_info": True}
+        try:
+            model, report = read_weights(self.base, architecture, **arguments, **config)
+        except ModelError as error:
+            if not isinstance(error.__cause__, torch.OutOfMemoryError):
+                raise
+            raise ModelError(
+                f"{self._name} does not fit in the device's memory. "
+                f"Use {option('dtype', 'bfloat16')}, {option('device', 'auto')} or a smaller model."
+            ) from error.__cause__
         if missing := sorted(report["missing_keys"]):
             raise ModelError(
                 f"{self._name} lacks {len(missing)} of the weights of {type(model).__name__}, "
                 f"such as {missing[0]}, which would be random. Use a whole language model."
             )
-        if not self._adapter:
-            return model
+        return self._with_adapter(model) if self._is_adapter else model
+
+    def _with_adapter(self, model: Any) -> Any:
+        """Merges it in. The result is a plain model of `transformers`, and runs as fast."""
+        require_extra("torch", "An adapter", "peft")
+        from peft import PeftModel
+
+        if not matching(self.location.folder, *_ADAPTER_WEIGHTS):
+            raise ModelError(f"{self._name} has no {_ADAPTER_WEIGHTS[0]}. Copy the whole folder.")
         if self.recorded_vocabulary():
             self._move_to_own_ids(model)
-        return self._adapter.merge_into(model)
+        try:
+            with warnings.catch_warnings():
+                # peft would only warn, and leave those weights at their initial values.
+                warnings.filterwarnings("error", "(?s).*missing adapter keys")
+                adapted = PeftModel.from_pretrained(model, str(self.location.folder))
+            return adapted.merge_and_unload()
+        # Each kind of adapter, and each format of file, has errors of its own.
+        except Exception as error:
+            raise self.location.unreadable("adapter", error) from error
 
     def _move_to_own_ids(self, model: Any) -> None:
         """Reorders the base model's embeddings as training did, if it used a shifted vocabulary."""
@@ -104,19 +140,6 @@ class ModelFiles:
         sources = {id_: base[token] for token, id_ in own.items() if token in base}
         if any(id_ != row for id_, row in sources.items()):
             move_rows(model, sources, len(own))
-
-    def _weights(self, architecture: Any, **arguments: Any) -> Any:
-        import torch
-
-        try:
-            return read_weights(self.base, architecture, **arguments)
-        except ModelError as error:
-            if not isinstance(error.__cause__, torch.OutOfMemoryError):
-                raise
-            raise ModelError(
-                f"{self._name} does not fit in the device's memory. "
-                f"Use {option('dtype', 'bfloat16')}, {option('device', 'auto')} or a smaller model."
-            ) from error.__cause__
 
 
 def _device(name: str | None) -> Any:

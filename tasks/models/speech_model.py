@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import ModelError, option
 from ..vocabulary.huggingface.quiet import quiet_transformers
-from .backend import Advance
-from .options import ModelOptions
+from .backend import Advance, ModelOptions
 
 if TYPE_CHECKING:
     import numpy as np

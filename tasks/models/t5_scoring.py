@@ -6,6 +6,7 @@ and values in each layer. The result is the same, with the products reordered.
 """
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -38,7 +39,7 @@ def _is_plain(attention: Any) -> bool:
     )
 
 
-def score(model: Any, requests: Sequence[Request], start: Ids) -> list[dict[Ids, float]]:
+def score(model: Any, requests: Sequence[Request], start: Ids) -> list[list[float]]:
     ids, mask = pad([request.context for request in requests], input_device(model))
     encoded = model.encoder(input_ids=ids, attention_mask=mask)[0]
     trees = [_tree(start, request.choices) for request in requests]
@@ -51,10 +52,7 @@ def score(model: Any, requests: Sequence[Request], start: Ids) -> list[dict[Ids,
     ]
     places = torch.tensor(steps, device=log_probabilities.device).unbind(1)
     values = iter(log_probabilities[places].tolist())
-    return [
-        {choice: sum(next(values) for _ in choice) for choice in request.choices}
-        for request in requests
-    ]
+    return [[sum(islice(values, len(ids))) for ids in request.choices] for request in requests]
 
 
 def _tree(start: Ids, choices: Sequence[Ids]) -> dict[Ids, int]:

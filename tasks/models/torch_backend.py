@@ -1,26 +1,30 @@
 """The `Backend` that runs a model of `transformers` in this process."""
 
+import inspect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 
 from ..errors import ModelError, option
 from ..vocabulary.huggingface.pretrained import positions_in
-from ..vocabulary.tokenizer import Ids, Tokenizer
+from ..vocabulary.tokenizer import Tokenizer
 from . import t5_scoring
-from .backend import Advance, Generated, Request, Stop
+from .backend import Advance, Generated, ModelOptions, Request, Stop
 from .batching import UNLIMITED, BatchLimits, batches
 from .decoding import CausalDecoding, Decoding, Prefix, Seq2SeqDecoding, input_device, pad
-from .options import ModelOptions
 
 _BATCH_TOKENS = 8192
 # For ranking on a CPU, where larger batches add padding and memory but no speed.
 _SMALL_BATCH_TOKENS = 1024
 # A shorter shared prefix, such as BOS alone, is not worth a call of the model.
 _SHORTEST_PREFIX = 4
+_T = TypeVar("_T")
+_Batched = Callable[[Sequence[Request], Prefix | None], list[_T]]
 
 
 class TorchBackend:
@@ -32,6 +36,8 @@ class TorchBackend:
         self.model = model = getattr(model, "get_base_model", lambda: model)()
         self.tokenizer, self._options = tokenizer, options
         self._decoder_only = not model.config.is_encoder_decoder
+        # Only a model that takes `position_ids` can be padded without shifting its positions.
+        self._may_pad = "position_ids" in inspect.signature(model.forward).parameters
         self.positions = positions_in(model.config.get_text_config().to_dict())
         before_target = tokenizer.special.before_target
         self._start = () if self._decoder_only else (_start_token(model), *before_target)
@@ -40,55 +46,46 @@ class TorchBackend:
         self._ends = {tokenizer.eos_id, *(ends if isinstance(ends, list) else [ends])}
 
     def score(self, requests: Sequence[Request], advance: Advance) -> list[list[float]]:
-        results = {}
-        with self._evaluating():
-            prefix = self._read_prefix(requests)
-            for batch in batches(requests, self._limits(generating=False)):
-                asked = [requests[index] for index in batch]
-                if t5_scoring.suits(self.model, asked):
-                    scored = t5_scoring.score(self.model, asked, self._start)
-                else:
-                    scored = self._score_by_branching(asked, prefix)
-                for index, by_choice in zip(batch, scored, strict=True):
-                    if any(map(math.isnan, by_choice.values())):
-                        raise self._not_numbers()
-                    results[index] = [by_choice[choice] for choice in requests[index].choices]
-                advance(len(batch))
-        return [results[index] for index in range(len(requests))]
+        is_cpu = input_device(self.model).type == "cpu"
+        tokens = _SMALL_BATCH_TOKENS if is_cpu else _BATCH_TOKENS
+        return self._in_batches(self._score_batch, requests, tokens, advance)
 
     def generate(
         self, requests: Sequence[Request], stop: Stop, advance: Advance
     ) -> list[Generated]:
-        results: dict[int, Generated] = {}
+        decode = partial(self._decode_greedily, stop)
+        return self._in_batches(decode, requests, _BATCH_TOKENS, advance)
+
+    def _in_batches(
+        self, answer: _Batched[_T], requests: Sequence[Request], tokens: int, advance: Advance
+    ) -> list[_T]:
+        """`tokens` is the size of a batch, unless the options give one."""
+        options, results = self._options, dict[int, _T]()
+        limits = BatchLimits(options.batch_tokens or tokens, options.batch_size or UNLIMITED)
+        if self._decoder_only:
+            limits = replace(limits, width=self.positions or UNLIMITED, may_pad=self._may_pad)
         with self._evaluating():
             prefix = self._read_prefix(requests)
-            for batch in batches(requests, self._limits(generating=True)):
-                answers = self._decode_greedily([requests[index] for index in batch], stop, prefix)
+            for batch in batches(requests, limits):
+                answers = answer([requests[index] for index in batch], prefix)
                 results.update(zip(batch, answers, strict=True))
                 advance(len(batch))
         return [results[index] for index in range(len(requests))]
 
-    def _limits(self, generating: bool) -> BatchLimits:
-        small = input_device(self.model).type == "cpu" and not generating
-        tokens = self._options.batch_tokens or (_SMALL_BATCH_TOKENS if small else _BATCH_TOKENS)
-        inputs = self._options.batch_size or UNLIMITED
-        if not self._decoder_only:
-            return BatchLimits(tokens, inputs)
-        width = self.positions or UNLIMITED
-        return BatchLimits(tokens, inputs, width, CausalDecoding.may_pad(self.model))
-
     def _read_prefix(self, requests: Sequence[Request]) -> Prefix | None:
         """Runs what all contexts begin with, such as a system turn, once for all their batches."""
-        if len(requests) < 2 or not self._decoder_only or not CausalDecoding.may_pad(self.model):
+        if len(requests) < 2 or not self._decoder_only or not self._may_pad:
             return None
         # Leave each context at least one token to read, which gives its next-token logits.
-        shared = _common_start([request.context[:-1] for request in requests])
+        starts = [request.context[:-1] for request in requests]
+        low, high = min(starts), max(starts)
+        shared = next((low[:at] for at, id_ in enumerate(low) if id_ != high[at]), low)
         if len(shared) < _SHORTEST_PREFIX:
             return None
         return CausalDecoding(self.model, [shared]).as_prefix()
 
     def _decode_greedily(
-        self, requests: Sequence[Request], stop: Stop, prefix: Prefix | None
+        self, stop: Stop, requests: Sequence[Request], prefix: Prefix | None
     ) -> list[Generated]:
         """`model.generate` would apply the model's own penalties, and compute finished rows."""
         answers: list[list[int]] = [[] for _ in requests]
@@ -117,16 +114,25 @@ class TorchBackend:
         decode = self.tokenizer.decode
         return "\n" in decode(ids[-1:]) and "\n" in decode(ids).lstrip()
 
+    def _score_batch(self, requests: Sequence[Request], prefix: Prefix | None) -> list[list[float]]:
+        if t5_scoring.suits(self.model, requests):
+            scores = t5_scoring.score(self.model, requests, self._start)
+        else:
+            scores = self._score_by_branching(requests, prefix)
+        if any(math.isnan(score) for own in scores for score in own):
+            raise self._not_numbers()
+        return scores
+
     def _score_by_branching(
         self, requests: Sequence[Request], prefix: Prefix | None
-    ) -> list[dict[Ids, float]]:
+    ) -> list[list[float]]:
         decoding = self._begin(requests, prefix)
         first = decoding.logits.float().log_softmax(-1)
         pairs = sorted(
             {(row, choice) for row, request in enumerate(requests) for choice in request.choices},
             key=lambda pair: (-len(pair[1]), pair),
         )
-        scores: list[dict[Ids, float]] = [{} for _ in requests]
+        scores = {}
         context = max(len(request.context) for request in requests)
         tokens, done = self._options.batch_tokens or _BATCH_TOKENS, 0
         while done < len(pairs):
@@ -140,9 +146,9 @@ class TorchBackend:
                 later = logits.float().log_softmax(-1).gather(2, ids[:, 1:, None])[..., 0]
                 each = torch.cat([each, later], dim=1)
             for (row, choice), values in zip(group, each.tolist(), strict=True):
-                scores[row][choice] = sum(values[: len(choice)])
+                scores[row, choice] = sum(values[: len(choice)])
             done += len(group)
-        return scores
+        return [[scores[row, ids] for ids in each.choices] for row, each in enumerate(requests)]
 
     def _begin(self, requests: Sequence[Request], prefix: Prefix | None) -> Decoding:
         contexts = [request.context for request in requests]
@@ -174,11 +180,6 @@ class TorchBackend:
             f"The model's scores are not numbers (NaN) in {self.model.dtype}. "
             "If that is float16, use bfloat16 or float32; if not, check its weights."
         )
-
-
-def _common_start(rows: Sequence[Ids]) -> Ids:
-    low, high = min(rows), max(rows)
-    return next((low[:at] for at, id_ in enumerate(low) if id_ != high[at]), low)
 
 
 def _start_token(model: Any) -> int:

@@ -11,10 +11,9 @@ import torch
 
 from ..errors import SourceError, TrainingError, option
 from ..evaluation.metrics import Truth
-from ..evaluation.model_answers import AnswerOptions, ask
+from ..evaluation.model_answers import ModelAnswers
 from ..evaluation.results import Results
 from ..evaluation.run import evaluate
-from ..evaluation.scored_format import ScoredFormat
 from ..evaluation.selection import TaskSelection
 from ..examples.arrays import list_lengths
 from ..examples.index.batches import sample_rows
@@ -47,12 +46,9 @@ class Validation:
         options: TrainOptions,
     ) -> None:
         self._loss = trainable.loss
-        self._backend = TorchBackend(trainable.model, trainable.encoder, ModelOptions())
-        self._answer_options = AnswerOptions(
-            max_input_tokens=lengths.get("inputs") or lengths["tokens"]
-        )
+        backend = TorchBackend(trainable.model, trainable.encoder, ModelOptions())
+        self._answers = ModelAnswers(lambda: backend, lengths.get("inputs") or lengths["tokens"])
         scored = select_tasks(experiment, options.eval or ())
-        scored = [ScoredFormat(task.model, input_eos=task.input_eos).apply(task) for task in scored]
         trained = {task.dataset.label: "this run" for task in tasks}
         self._scored = TaskSelection(experiment, scored, None, options.eval_limit, trained)
         by_dataset = defaultdict(list)
@@ -70,7 +66,7 @@ class Validation:
     def run(self, step: int) -> Evaluation:
         """A task that cannot be scored is an error at step 0, and later a warning."""
         try:
-            results = evaluate(self._scored, ask(lambda: self._backend, self._answer_options))
+            results = evaluate(self._scored, self._answers)
         except ModelError as error:
             results = Results(failures={task.name: str(error) for task in self._scored.tasks})
         if results.failures and step == 0:

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import promptmix
 from promptmix.models import ModelError, ModelOptions, load_model, model_fingerprint
 
 
@@ -78,8 +79,9 @@ def test_wrong_places_devices_and_options_are_refused(save, tmp_path):
     assert "is not a folder with a config.json" in refusal(tmp_path)
     assert "There is no folder" in refusal(tmp_path / "absent")
     assert "no device 'gpu'" in refusal(save("t5"), device="gpu")
-    assert "Did you mean 'bfloat16'" in refusal(tmp_path, dtype="bfloat")
-    assert "batch_size=0 is too low" in refusal(tmp_path, batch_size=0)
+    for name, value in {"dtype": "bfloat", "batch_size": 0, "max_new_tokens": 0}.items():
+        with pytest.raises(promptmix.PromptmixError, match=name):
+            promptmix.evaluate("*", "sample", model=tmp_path, **{name: value})
 
 
 def test_without_a_network_only_a_cached_model_loads(save, tmp_path, monkeypatch):

@@ -174,8 +174,8 @@ def compare_arms(arms: Sequence[Arm], metric: str | None = None) -> ArmCompariso
     overall = _overall(datasets, warnings)
     for family in (datasets, [overall]):
         corrected = iter(holm([gap.p for each in family for gap in each.differences]))
-        for each in family:
-            each.p = [next(corrected) for _ in each.differences]
+        for contrast in family:
+            contrast.p = [next(corrected) for _ in contrast.differences]
     return ArmComparison(arms, datasets, overall, [*cautions(arms), *warnings], failures)
 
 
