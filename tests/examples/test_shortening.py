@@ -45,7 +45,7 @@ def short(encoder, conversation, limit):
     """What is left of the conversation, its ids, and what it lost."""
     kept, lost = conversation, Truncation(0)
     if (whole := size(encoder, conversation)) > limit:
-        search = Shortener(limit, encoder.tokenizer).sequence(Attempt(conversation, whole))
+        search = Shortener(limit).sequence(Attempt(conversation, whole))
         try:
             asked = next(search)
             while True:
@@ -109,14 +109,6 @@ def test_an_answer_that_is_too_long_alone_keeps_its_end(encoder, answer, end):
     _, encoded, lost = short(encoder, Conversation([ASK, answer]), 200)
     assert trained(encoder, encoded)[0].endswith(end) and len(encoded.ids) >= 197
     assert Truncation.ANSWER in lost
-
-
-def test_fitting_replaces_the_cut(encoder):
-    def fit(tokens):
-        return "cat " * (tokens // 5) + "Why?"
-
-    kept, _, lost = short(encoder, Conversation.of_pair(LONG, "no", fit=fit), 100)
-    assert kept.turns[0]["content"].endswith("cat Why?") and lost == Truncation.INPUT
 
 
 def test_a_length_below_the_frame_is_refused(encoder):

@@ -7,7 +7,7 @@ A search is a generator: it yields a conversation, and is sent its number of tok
 from bisect import bisect_right
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, count
+from itertools import count
 from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
@@ -17,11 +17,9 @@ import pyarrow as pa
 from ...errors import ModelError
 from ...prompts.conversation import Conversation
 from ...prompts.fields import SHORT_TEXT, Fields
-from ...vocabulary import Tokenizer
 from ..arrays import list_lengths, with_column
-from .turns import Parts, Truncation
+from .turns import STEPS, Step, Truncation, demonstrations, question
 
-_ATTEMPTS_TO_FIT = 4
 # After this many guesses the tokens must be spread unevenly, so every other attempt bisects.
 _GUESSES = 6
 
@@ -50,7 +48,6 @@ class Shortening:
     counted: Sequence[str]
     # Gives those columns, and any that change with them.
     encode: Callable[[list[Conversation]], pa.Table]
-    tokenizer: Tokenizer
 
     def __call__(
         self,
@@ -63,7 +60,7 @@ class Shortening:
         sizes, lost = self._sizes(examples), np.zeros(len(examples), np.uint8)
         long = np.flatnonzero(sizes > limits)
         searches = [
-            search(Shortener(int(limits[at]), self.tokenizer), Attempt(each, int(sizes[at])))
+            search(Shortener(int(limits[at])), Attempt(each, int(sizes[at])))
             for at, each in zip(long, remake(long) if len(long) else (), strict=True)
         ]
         found, tables = self._run(searches)
@@ -114,7 +111,6 @@ class Shortener:
     """The searches for one limit. Each starts from an example that is too long."""
 
     limit: int
-    tokenizer: Tokenizer
 
     def input(self, whole: Attempt) -> Search[Shortened | None]:
         """For a limit on the input alone. None if not even the template's words fit."""
@@ -135,32 +131,27 @@ class Shortener:
 
     def turns(self, whole: Attempt) -> Search[Shortened]:
         """Drops demonstrations and early turns, and then cuts the ends off the other turns."""
-        conversation = whole.conversation
-        parts = Parts(conversation)
-        best, amount = yield from self._most_parts(parts, whole.size)
-        if best is None:
-            # The first character alone may be several tokens.
-            parts = Parts(conversation, least=0)
-            best, amount = yield from self._most_parts(parts, whole.size)
-        if best is None:
-            raise too_short(self.limit, amount)
-        if parts.cuts_preamble(amount):
-            # A long system turn or tool list must not crowd out the question, so cut both together.
-            parts = Parts(conversation, parts.least, share=True)
-            return (yield from self._most_parts(parts, whole.size))[0] or best
-        if Truncation.INPUT in best.lost and Truncation.ANSWER not in best.lost:
-            return Shortened((yield from self._by_sentences(conversation, best.attempt)), best.lost)
-        return best
+        lost = Truncation(0)
+        for make_step in STEPS:
+            if len((step := make_step(whole.conversation)).sizes) == 1:
+                continue
+            least = yield step.keep(0)
+            if least.size <= self.limit:
+                return Shortened((yield from self._most(step, least, whole)), lost | step.lost)
+            # If cutting the question is not enough, it shares the room with the preamble.
+            if make_step is not question:
+                whole, lost = least, lost | step.lost
+        raise too_short(self.limit, whole.size)
 
     def _prompt(self, whole: Attempt) -> Search[Shortened | None]:
         """Drops demonstrations, the last first, and then shortens the longest fields."""
         conversation, lost = whole.conversation, Truncation(0)
         assert conversation.fields
         if conversation.demonstrations:
-            lost = Truncation.DEMONSTRATIONS
-            bare = yield replace(conversation, demonstrations=[])
+            step = demonstrations(conversation)
+            bare, lost = (yield step.keep(0)), step.lost
             if bare.size <= self.limit:
-                return Shortened((yield from self._demonstrations(whole, bare)), lost)
+                return Shortened((yield from self._most(step, bare, whole)), lost)
             whole = bare
         for text in conversation.fields.briefer:
             lost = Truncation.DEMONSTRATIONS
@@ -168,10 +159,8 @@ class Shortener:
             if whole.size <= self.limit:
                 return Shortened(whole, lost)
         text, put = whole.conversation.plain_input(), whole.conversation.with_input
-        if not (best := (yield from self._fields(conversation.fields, text, put, whole))):
-            return None
-        best = yield from self._by_sentences(conversation, best)
-        return Shortened(best, lost | Truncation.INPUT)
+        best = yield from self._fields(conversation.fields, text, put, whole)
+        return best and Shortened(best, lost | Truncation.INPUT)
 
     def _prompt_and_answer(self, whole: Attempt) -> Search[Shortened | None]:
         """For an answer that leaves no room for the template's words. It shares with the fields."""
@@ -201,18 +190,18 @@ class Shortener:
         best = yield from self._fields(fields, text, bare.with_input, whole)
         return best and Shortened(best, Truncation.INPUT | Truncation.DEMONSTRATIONS * bool(shown))
 
-    def _demonstrations(self, whole: Attempt, bare: Attempt) -> Search[Attempt]:
-        shown = whole.conversation.demonstrations or ()
-        ends = list(accumulate((len(inputs) + len(target) for inputs, target in shown), initial=0))
-        per_token = ends[-1] / (whole.size - bare.size)
+    def _most(self, step: Step, least: Attempt, whole: Attempt) -> Search[Attempt]:
+        """The most of a step's part that fits, given that `least` of it does."""
+        sizes = step.sizes
+        per_token = sizes[-1] / (whole.size - least.size)
 
-        def make(kept: int) -> tuple[Conversation, range]:
-            return replace(bare.conversation, demonstrations=shown[:kept]), range(kept, kept + 1)
+        def make(amount: int) -> tuple[Conversation, range]:
+            return step.keep(amount), range(amount, amount + 1)
 
-        def guess(kept: int, last: Attempt) -> float:
-            return bisect_right(ends, ends[kept] + (self.limit - last.size) * per_token) - 1
+        def guess(amount: int, last: Attempt) -> float:
+            return bisect_right(sizes, sizes[amount] + (self.limit - last.size) * per_token) - 1
 
-        return (yield from self._largest(range(1, len(shown)), whole, make, guess)) or bare
+        return (yield from self._largest(range(1, len(sizes) - 1), whole, make, guess)) or least
 
     def _fields(
         self, fields: Fields, text: str, put: Callable[[str], Conversation], whole: Attempt
@@ -252,7 +241,9 @@ class Shortener:
         while low < high and not (best and best.size == self.limit):
             rounds += 1
             guesses = rounds <= _GUESSES or rounds % 2 == 0
-            wanted = int(guess(amount, last)) if last and guesses else (low + high) // 2
+            # Doubling from below keeps the attempts short, however long the text is.
+            middle = min((low + high) // 2, 2 * low + self.limit)
+            wanted = int(guess(amount, last)) if last and guesses else middle
             shorter, same = make(min(max(wanted, low), high - 1))
             amount = same.start
             if shorter is None:
@@ -268,53 +259,6 @@ class Shortener:
             else:
                 high = same.start
         return best
-
-    def _most_parts(self, parts: Parts, size: int) -> Search[tuple[Shortened | None, int]]:
-        """The longest version that fits, and its amount. Or None, and the fewest tokens."""
-
-        def attempt(amount: int) -> Search[Shortened]:
-            shorter, lost = parts.keep(amount)
-            return Shortened((yield shorter), lost)
-
-        limit, low, high, high_size = self.limit, 0, parts.total, size
-        best = yield from attempt(low)
-        if (low_size := best.attempt.size) > limit:
-            return None, low_size
-        misses = 0
-        while (following := parts.after(low)) < high and not (
-            low_size == limit and following == low + 1 and low
-        ):
-            guess = low + int((high - low) * (limit + 0.5 - low_size) / (high_size - low_size))
-            misses += 1
-            if misses > _GUESSES and misses % 2:
-                guess = min((low + high) // 2, 2 * following + limit)
-            amount = max(following, parts.round_down(min(guess, high - 1)))
-            tried = yield from attempt(amount)
-            if tried.attempt.size <= limit:
-                low, low_size, best = amount, tried.attempt.size, tried
-            else:
-                high, high_size = amount, tried.attempt.size
-        # The start of a word may take as many tokens as all of it, so the whole text may still fit.
-        if (end := parts.end_of_stage(low)) - low <= SHORT_TEXT and end < parts.total:
-            tried = yield from attempt(end)
-            if tried.attempt.size <= limit:
-                return tried, end
-        return best, low
-
-    def _by_sentences(self, whole: Conversation, cut: Attempt) -> Search[Attempt]:
-        """If fitting is on, an input that ends at a sentence takes the place of `cut`."""
-        if not whole.fit:
-            return cut
-        asked = cut.conversation.turns[-2]["content"]
-        room = len(self.tokenizer.encode(asked)) + self.limit - cut.size
-        for _ in range(_ATTEMPTS_TO_FIT):
-            if room < 1 or (text := whole.fit(room)) is None:
-                break
-            tried = yield cut.conversation.with_input(text)
-            if tried.size <= self.limit:
-                return tried
-            room -= tried.size - self.limit
-        return cut
 
 
 def _moved(allowance: int, characters: float, lengths: list[int]) -> float:

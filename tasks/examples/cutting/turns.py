@@ -1,10 +1,12 @@
-"""A conversation's parts, lined up from most to least important and measured in characters."""
+"""The steps by which a conversation is shortened. Each takes from one of its parts."""
 
 import json
 from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from enum import IntFlag
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...prompts.conversation import Conversation, Turn
 
@@ -21,133 +23,153 @@ class Truncation(IntFlag):
     ANSWER = 8
 
 
-class Parts:
-    """A conversation that can be cut to any amount, in characters, from 0 to `total`.
-
-    As the amount grows, parts are added in this order: the answer, its reasoning, the system turn
-    and the tools (together the "preamble"), the last question, the last tool call and its results,
-    earlier turns from the latest back, and demonstrations. With `share`, the preamble and the
-    question grow together.
-    """
-
-    def __init__(self, conversation: Conversation, least: int = 1, share: bool = False) -> None:
-        self._whole, self.least, self._share = conversation, least, share
-        *turns, self._answer = conversation.turns
-        own = int(bool(turns) and turns[0]["role"] == "system")
-        self._system, turns = turns[:own], turns[own:]
-        users = [number for number, turn in enumerate(turns) if turn["role"] == "user"]
-        last = users[-1] if users else len(turns)
-        self._question = turns[last : last + 1]
-        # An exchange starts with a question and a step with a tool call, so no result loses its
-        # call.
-        self._exchanges = _runs(turns[:last], "user")
-        self._steps = _runs(turns[last + 1 :], "assistant")
-        self._results = [t for step in self._steps[-1:] for t in step if t["role"] == "tool"]
-
-        preamble = max(_longest(self._system), _weight(conversation.tools or ""))
-        question = _longest(self._question)
-        steps = [_turns_weight(step) for step in reversed(self._steps)]
-        call = steps[0] - sum(len(turn["content"]) for turn in self._results) if steps else 0
-        calls = self._answer.get("tool_calls") or ()
-        # A number is a text that can be cut anywhere. A list has parts that are kept or dropped
-        # whole.
-        self._stages: dict[str, int | list[int]] = {
-            "answer": len(self._answer["content"]),
-            "calls": sum(_weight(each["function"]) for each in calls),
-            "reasoning": len(self._answer.get("reasoning_content") or ""),
-            "preamble": max(preamble, question) if share else preamble,
-            "question": 0 if share else question,
-            "call": [call] if steps else [],
-            "results": _longest(self._results),
-            "steps": steps[1:],
-            "exchanges": [_turns_weight(each) for each in reversed(self._exchanges)],
-            "shown": [
-                len(inputs) + len(target) + 2 * _TURN_WEIGHT
-                for inputs, target in conversation.demonstrations or ()
-            ],
-        }
-        self._starts, self._blocks, self.total = {}, list[tuple[int, int]](), 0
-        for name, stage in self._stages.items():
-            self._starts[name] = self.total
-            if isinstance(stage, list):
-                self._blocks += pairwise(accumulate(stage, initial=self.total))
-            self.total += sum(stage) if isinstance(stage, list) else stage
-
-    def round_down(self, amount: int) -> int:
-        return self._block(amount)[0]
-
-    def after(self, amount: int) -> int:
-        """The next amount that keeps more."""
-        return self._block(amount)[1]
-
-    def end_of_stage(self, amount: int) -> int:
-        return min((start for start in self._starts.values() if start > amount), default=self.total)
-
-    def cuts_preamble(self, amount: int) -> bool:
-        return self._starts["preamble"] <= amount < self._starts["question"]
-
-    def keep(self, amount: int) -> tuple[Conversation, Truncation]:
-        kept = {}
-        for name, stage in self._stages.items():
-            left = max(0, amount - self._starts[name])
-            is_list = isinstance(stage, list)
-            kept[name] = bisect_right(list(accumulate(stage)), left) if is_list else left  # type: ignore[arg-type]
-
-        def cut(turns: list[Turn], length: int) -> list[Turn]:
-            length = max(length, self.least)
-            return [turn | {"content": turn["content"][:length]} for turn in turns]
-
-        [answer] = cut([self._answer], kept["answer"])
-        if reasoning := answer.get("reasoning_content"):
-            answer["reasoning_content"] = reasoning[: kept["reasoning"]]
-        if (calls := answer.get("tool_calls")) and amount < self._starts["reasoning"]:
-            answer["tool_calls"] = _first_calls(calls, kept["calls"])
-        system = cut(self._system, kept["preamble"]) if kept["preamble"] else []
-        question = cut(self._question, kept["preamble" if self._share else "question"])
-        tools = self._whole.tools
-        if tools and kept["preamble"] < _weight(tools):
-            count = bisect_right(list(accumulate(map(_weight, tools))), kept["preamble"])
-            tools = tools[:count] or None
-        steps = self._steps[len(self._steps) - kept["call"] - kept["steps"] :]
-        later = [turn for step in steps for turn in step]
-        whole_later = list(later)
-        if not kept["steps"]:
-            later = [cut([t], kept["results"])[0] if t["role"] == "tool" else t for t in later]
-        exchanges = self._exchanges[len(self._exchanges) - kept["exchanges"] :]
-        shown = self._whole.demonstrations
-
-        lost = Truncation(0)
-        if kept["shown"] < len(shown or ()):
-            lost |= Truncation.DEMONSTRATIONS
-        if len(steps) + len(exchanges) < len(self._steps) + len(self._exchanges):
-            lost |= Truncation.TURNS
-        inputs = (self._system, self._whole.tools, self._question, whole_later)
-        if (system, tools, question, later) != inputs:
-            lost |= Truncation.INPUT
-        if answer != self._answer:
-            lost |= Truncation.ANSWER
-        turns = [*system, *(turn for each in exchanges for turn in each), *question, *later, answer]
-        return Conversation(turns, tools, shown and shown[: kept["shown"]]), lost
-
-    def _block(self, amount: int) -> tuple[int, int]:
-        """The bounds of the indivisible part that `amount` falls in."""
-        number = bisect_right(self._blocks, amount, key=lambda block: block[0]) - 1
-        if number >= 0 and amount < self._blocks[number][1]:
-            return self._blocks[number]
-        return amount, amount + 1
+class Step(NamedTuple):
+    lost: Truncation
+    # Roughly how many characters of the part each amount keeps. The last amount keeps all.
+    sizes: Sequence[int]
+    # The conversation with an amount of the part, from 0.
+    keep: Callable[[int], Conversation]
 
 
-def _runs(turns: list[Turn], role: str) -> list[list[Turn]]:
-    starts = [number for number, turn in enumerate(turns) if turn["role"] == role or not number]
-    return [turns[start:stop] for start, stop in pairwise([*starts, len(turns)])]
+def demonstrations(whole: Conversation) -> Step:
+    shown = whole.demonstrations or []
+    sizes = _sums(len(inputs) + len(target) + 2 * _TURN_WEIGHT for inputs, target in shown)
+
+    def keep(count: int) -> Conversation:
+        return replace(whole, demonstrations=shown[:count])
+
+    return Step(Truncation.DEMONSTRATIONS, sizes, keep)
 
 
-def _longest(turns: list[Turn]) -> int:
-    return max((len(turn["content"]) for turn in turns), default=0)
+def earlier_exchanges(whole: Conversation) -> Step:
+    """An exchange starts with a question, so no tool result loses its call."""
+    first, asked = _system_turns(whole), _last_question(whole)
+    return _runs(whole, first, asked, "user")
 
 
-def _turns_weight(turns: list[Turn]) -> int:
-    return sum(len(t["content"]) + _weight(t.get("tool_calls") or "") + _TURN_WEIGHT for t in turns)
+def earlier_calls(whole: Conversation) -> Step:
+    """The tool calls after the last question with their results, except for the last."""
+    first = _last_question(whole) + 1
+    return _runs(whole, first, max([first, *_numbers(whole, "assistant")]), "assistant")
+
+
+def last_call(whole: Conversation) -> Step:
+    return _runs(whole, _last_question(whole) + 1, len(whole.turns) - 1, "assistant")
+
+
+def tool_results(whole: Conversation) -> Step:
+    return _texts(whole, _numbers(whole, "tool"))
+
+
+def question(whole: Conversation) -> Step:
+    return _texts(whole, _numbers(whole, "user"))
+
+
+def preamble_and_question(whole: Conversation) -> Step:
+    """The system turn and the tools must not crowd out the question, so all are cut together."""
+    system, tools = _system_turns(whole), whole.tools or []
+    texts = _texts(whole, [*range(system), *_numbers(whole, "user")])
+    tool_ends = _sums(map(_weight, tools))
+
+    def keep(amount: int) -> Conversation:
+        turns = texts.keep(amount).turns[0 if amount else system :]
+        count = bisect_right(tool_ends, amount) - 1
+        return replace(whole, turns=turns, tools=tools[:count] or None)
+
+    return Step(Truncation.INPUT, range(max(texts.sizes[-1], tool_ends[-1], system) + 1), keep)
+
+
+def reasoning(whole: Conversation) -> Step:
+    text = whole.turns[-1].get("reasoning_content") or ""
+    return _of_answer(whole, "reasoning_content", len(text), lambda amount: text[:amount])
+
+
+def answer_calls(whole: Conversation) -> Step:
+    calls = whole.turns[-1].get("tool_calls") or []
+    total = sum(_weight(each["function"]) for each in calls)
+    return _of_answer(whole, "tool_calls", total, lambda amount: _first_calls(calls, amount))
+
+
+def answer(whole: Conversation) -> Step:
+    return _texts(whole, [len(whole.turns) - 1])._replace(lost=Truncation.ANSWER)
+
+
+def first_characters(whole: Conversation) -> Step:
+    """The last resort, since one character may be several tokens. The answer's goes last."""
+    *earlier, last = whole.turns
+    empty = [turn | {"content": ""} for turn in earlier]
+    versions = [[*empty, last | {"content": ""}], [*empty, last]]
+    lost = Truncation.INPUT | Truncation.ANSWER
+    return Step(lost, range(3), lambda amount: replace(whole, turns=versions[amount]))
+
+
+STEPS = (
+    demonstrations,
+    earlier_exchanges,
+    earlier_calls,
+    tool_results,
+    last_call,
+    question,
+    preamble_and_question,
+    reasoning,
+    answer_calls,
+    answer,
+    first_characters,
+)
+
+
+def _system_turns(whole: Conversation) -> int:
+    return int(whole.turns[0]["role"] == "system")
+
+
+def _numbers(whole: Conversation, role: str) -> list[int]:
+    return [number for number, turn in enumerate(whole.turns[:-1]) if turn["role"] == role]
+
+
+def _last_question(whole: Conversation) -> int:
+    """The answer's number, if no turn is the user's."""
+    return max(_numbers(whole, "user"), default=len(whole.turns) - 1)
+
+
+def _runs(whole: Conversation, start: int, stop: int, role: str) -> Step:
+    """Drops turns between `start` and `stop`, the earliest first, up to a turn of `role`."""
+    turns = whole.turns
+    firsts = [n for n in range(start, stop) if n == start or turns[n]["role"] == role]
+    kept_from = [stop, *reversed(firsts)]
+    sizes = _sums(sum(map(_turn_weight, turns[a:b])) for b, a in pairwise(kept_from))
+
+    def keep(runs: int) -> Conversation:
+        return replace(whole, turns=[*turns[:start], *turns[kept_from[runs] :]])
+
+    return Step(Truncation.TURNS, sizes, keep)
+
+
+def _texts(whole: Conversation, numbers: list[int]) -> Step:
+    """Cuts the ends off these turns, down to one character. The longest is cut first."""
+
+    def keep(amount: int) -> Conversation:
+        turns = list(whole.turns)
+        for number in numbers:
+            turns[number] = turns[number] | {"content": turns[number]["content"][: 1 + amount]}
+        return replace(whole, turns=turns)
+
+    longest = max([1, *(len(whole.turns[number]["content"]) for number in numbers)])
+    return Step(Truncation.INPUT, range(longest), keep)
+
+
+def _of_answer(whole: Conversation, key: str, total: int, cut: Callable[[int], Any]) -> Step:
+    def keep(amount: int) -> Conversation:
+        return replace(whole, turns=[*whole.turns[:-1], whole.turns[-1] | {key: cut(amount)}])
+
+    return Step(Truncation.ANSWER, range(total + 1), keep)
+
+
+def _sums(weights: Iterable[int]) -> list[int]:
+    return list(accumulate(weights, initial=0))
+
+
+def _turn_weight(turn: Turn) -> int:
+    return len(turn["content"]) + _weight(turn.get("tool_calls") or "") + _TURN_WEIGHT
 
 
 def _weight(value: Any) -> int:

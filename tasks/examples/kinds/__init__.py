@@ -17,6 +17,8 @@ def format_of(task: TaskSpec) -> Format:
         if kind != "seq2seq":
             from .causal import CausalFormat
 
+            # A fitted input keeps its question when its answer needs the room too.
+            cuts_end = cuts_end and not task.prompt.fit_length
             return CausalFormat(replace(model, prompt_format=kind), cuts_end=cuts_end)
     if task.is_speech:
         from .speech import SpeechFormat

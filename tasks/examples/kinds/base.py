@@ -104,7 +104,7 @@ class Format(ABC):
             rooms = np.broadcast_to(limit, len(examples))
             is_long = list_lengths(examples[side]) > rooms
             if side == "inputs" and not self.cuts_end:
-                shorten = Shortening([side], self._encode_shortened, self.tokenizer)
+                shorten = Shortening([side], self._encode_shortened)
                 examples, _ = shorten(examples, rooms, remake, Shortener.input)
             examples = with_column(examples, side, self._trimmed(examples[side], side, rooms))
             examples = examples.append_column(f"truncated_{side}", pa.array(is_long))

@@ -172,7 +172,7 @@ class CausalFormat(Format):
             ]
 
         encode = functools.partial(encode_conversations, self.encoder)
-        shorten = Shortening(_PARTS, encode, self.tokenizer)
+        shorten = Shortening(_PARTS, encode)
         search = Shortener.turns if self.cuts_end else Shortener.sequence
         cut, lost = shorten(examples, np.broadcast_to(limit, len(examples)), with_answers, search)
         for name, flag in LOSS_COLUMNS.items():
