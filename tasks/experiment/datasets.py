@@ -165,11 +165,11 @@ def _check_table(table: Section, values: Mapping[str, Any]) -> None:
     if values.get("templates") and values.get("templates_of"):
         raise table.error("templates_of", "templates_of has no effect beside templates. Keep one.")
     if condition := values.get("where", "").strip():
-        import jinja2
+        from ..prompts.jinja.compiling import UnusableText, parse
 
         try:
-            jinja2.Environment().parse(f"{{% if ({condition}) %}}{{% endif %}}")
-        except (jinja2.TemplateSyntaxError, ValueError, SyntaxError, RecursionError):
+            parse(f"{{% if ({condition}) %}}{{% endif %}}")
+        except UnusableText:
             raise table.error(
                 "where",
                 f"where is not a Jinja condition: {condition!r:.80}. Write one without braces, "

@@ -63,9 +63,9 @@ class Where:
             describe_line=lambda _: self._place,
             draws=self._draws,
         )
-        self.names = self._program.names
+        self.names = self._program.compiled.names
         guarded = re.findall(r"(\w+)\s+is\s+(?:not\s+)?(?:un)?defined", prompt.where)
-        self._needed = self._program.free_names - set(guarded)
+        self._needed = self._program.compiled.free_names - set(guarded)
 
     def drops(self, batch: RowBatch, wanted: np.ndarray, fail: OnFailure) -> np.ndarray:
         # A misspelt name would keep every row, or none.

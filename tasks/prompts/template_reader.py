@@ -39,23 +39,29 @@ class TemplateReader:
         self._choices = (
             None if fixed else self._compile_optional(template.answer_choices, "answer_choices")
         )
-        names = self._main.names | (self._choices.names if self._choices else set())
+        names = self._main.compiled.names | (
+            self._choices.compiled.names if self._choices else set()
+        )
         self._references = self._compile_optional(answers.references, "references setting")
         self._group = self._compile_optional(answers.group, "group setting")
 
         marks = answers.unlabelled
         if marks is None:
             is_a_choice = labels.integers_name_choices and "-1" in (fixed or ())
-            marks = () if is_a_choice else tuple((c, -1) for c in sorted(self._main.class_columns))
+            marks = (
+                ()
+                if is_a_choice
+                else tuple((c, -1) for c in sorted(self._main.compiled.class_columns))
+            )
         self.target, self._no_targets = TargetReads(), set[str]()
         if not prompt.prints_missing:
-            self.target = target_reads(parse(self.jinja), self._main.free_names)
+            self.target = target_reads(parse(self.jinja), self._main.compiled.free_names)
             self._no_targets = {NO_LABEL, self.target.bare_text}
         # If all of these are null, the row has no label. They depend on the batch's types.
         self._tested_labels: frozenset[str] = frozenset()
         # If the template never reads the label column, its target is valid on unlabelled rows too.
         self.unlabelled = [(column, value) for column, value in marks if column in names]
-        self.names = frozenset[str]().union(*(program.names for program in self._programs))
+        self.names = frozenset[str]().union(*(program.compiled.names for program in self._programs))
         self.own_names = self.names
 
     def rows_of(self, batch: RowBatch) -> list[dict[str, Any]]:
@@ -235,14 +241,14 @@ class TemplateReader:
             fix = "Correct the row, or guard the expression with {% if %}."
             if isinstance(error, SecurityError | RecursionError | OverflowError | MemoryError):
                 fix = "Templates may not do that: simplify this one."
-            if isinstance(error, TypeError) and line in program.bare_arithmetic_lines:
+            if isinstance(error, TypeError) and line in program.compiled.bare_arithmetic_lines:
                 fix = "Put arithmetic in parentheses, as in {{ (n + 1) }}."
             if isinstance(error, UnclearLabelError):
                 fix = (
                     "Write {{ label }} for a choice's text, or {{ answer_choices[label | int] }} "
                     "for a position."
                 )
-            read = program.free_names
+            read = program.compiled.free_names
             if missing := sorted(read - {*match_columns(read, columns), "answer_choices"}):
                 fix = f"The data has no column {missing[0]!r}. {suggest(missing[0], columns)}"
             return TemplateError(

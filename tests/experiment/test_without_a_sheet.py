@@ -93,7 +93,7 @@ def test_a_dict_extends_an_experiment_and_replaces_a_datasets_templates():
         (pets(templates=["a ||| b"]), "templates must be a list of tables"),
         (pets(templates=[SAY, {"name": "a"}]), r'\["templates"\]\[1\]: .*has no .jinja.'),
         (pets(templates=[SAY | {"choices": "a"}]), "Did you mean 'answer_choices'"),
-        (pets(templates=[SAY | {"jinja": "{{ a"}]), r"\[0\]: broken Jinja in the template 'say'"),
+        (pets(templates=[SAY | {"jinja": "{{ a"}]), r"\[0\]: the template 'say' is not valid"),
         (pets(templates=[SAY | {"jinja": ["a"]}]), r"\[0\]: jinja must be text in quotes"),
         (pets(templates=[SAY | {"metrics": object()}]), r"\[0\]: give only text"),
         (pets(templates=[SAY, SAY]), r"\[1\]:1: .*'pets_say'.*\[0\]:1\. Rename"),
@@ -109,7 +109,7 @@ def test_a_mistake_names_its_place_in_the_dict(settings, message):
 
 def test_a_mistake_in_a_files_template_names_its_line(tmp_path):
     (tmp_path / "a.toml").write_text(TOML.replace("[label] }}", "[label"))
-    with pytest.raises(PromptmixError, match=r"a\.toml:11: broken Jinja in the template 'kind'"):
+    with pytest.raises(PromptmixError, match=r"a\.toml:11: the template 'kind' is not valid"):
         promptmix.load(tmp_path / "a.toml")
 
 

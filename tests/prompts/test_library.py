@@ -50,7 +50,7 @@ def test_a_yml_file_is_not_passed_over(tmp_path):
 def test_jinja_in_an_own_folder_is_checked_on_loading(tmp_path):
     write(tmp_path / "templates/imdb", "a", jinja="x {% if")
 
-    with pytest.raises(TemplateError, match=r"templates\.yaml:3: broken Jinja"):
+    with pytest.raises(TemplateError, match=r"templates\.yaml:3: .* not valid Jinja"):
         TemplateLibrary(["templates"], tmp_path).templates("imdb", None)
 
 

@@ -146,15 +146,21 @@ PROBLEMS = {
     "empty choice": (ONE + "    answer_choices: [a, '']", ":4: an item of answer_choices is empty"),
     "jinja in a block": (
         SHORT.replace("||| {{ text }}", "||| {{ text }"),
-        ":10: broken Jinja in the template 'reverse': unexpected '}'",
+        ":10: the template 'reverse' is not valid Jinja: unexpected '}'",
     ),
     "jinja in quotes": (
         SHORT.replace("[label]", "[label"),
-        ":3: broken Jinja in the template 'sentiment', line 2 of its text",
+        ":3: the template 'sentiment' .line 2 of its text. is not valid Jinja",
     ),
-    "jinja in choices": (ONE + "    answer_choices: a {% if", ":4: broken Jinja in the answer_ch"),
-    "deep jinja": (ONE.replace("y\n", "{{ " + "(" * 5000), ":3: .* nests too deeply"),
-    "long number": (ONE.replace("y\n", "{{ " + "9" * 5000 + " }}"), ":3: broken Jinja"),
+    "jinja in choices": (
+        ONE + "    answer_choices: a {% if",
+        ":4: the answer_choices .* not valid",
+    ),
+    "deep jinja": (ONE.replace("y\n", "{{ " + "(" * 5000), ":3: .* is nested too deeply"),
+    "long number": (
+        ONE.replace("y\n", "{{ " + "9" * 5000 + " }}"),
+        ":3: .* number that is too long",
+    ),
     "tag": ("a: b\nc: !%ed%a0%80 d", ":1: broken YAML: a tag"),
     "deep list": ("- " * 21, ":1: the file nests more than 20 levels"),
     "deep yaml": ("[" * 500_000, ":1: the file nests more than 20 levels"),

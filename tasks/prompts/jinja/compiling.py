@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NoReturn, TypeVar
 
 import jinja2
@@ -19,6 +20,7 @@ CLIP_FILTER = "_clip"
 PICK_FILTER = "_pick"
 LOOK_UP_FILTER = "_look_up"
 _CHOICES = nodes.Name("answer_choices", "load")
+_PARSER = jinja2.Environment()
 _Node = TypeVar("_Node", bound=nodes.Node)
 
 
@@ -129,16 +131,25 @@ class Compiled:
         self.free_names = frozenset(sandbox.looked_up - sandbox.globals.keys())
 
 
-# The tree as it is written. Callers must not change it.
-parse = functools.lru_cache(maxsize=4096)(jinja2.Environment().parse)
+@functools.lru_cache(maxsize=256)
+def parse(text: str) -> nodes.Template:
+    """The tree as it is written. Callers must not change it."""
+    with _explaining():
+        return _PARSER.parse(text)
 
 
 @functools.lru_cache(maxsize=4096)
 def compile_text(text: str, clips: bool) -> Compiled:
-    try:
+    with _explaining():
         return Compiled(text, clips)
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
     except jinja2.TemplateSyntaxError as error:
-        problem = f"is not valid Jinja: {error.message} Correct the template."
+        problem = f"is not valid Jinja: {str(error.message).rstrip('.')}. Correct the template."
         raise UnusableText(error.lineno, problem) from None
     except ValueError:
         raise UnusableText(1, "has a number that is too long. Put it in quotes.") from None

@@ -55,13 +55,9 @@ class Program:
         # A text of up to this length is printed as it is. Most are, so this test comes first.
         self._short = field_limit or _UNCHARGED_LENGTH
         try:
-            compiled = compile_text(text, field_limit is not None)
+            self.compiled = compiled = compile_text(text, field_limit is not None)
         except UnusableText as error:
             raise TemplateError(f"{describe_line(error.line)} {error}") from None
-        self.names, self.free_names = compiled.names, compiled.free_names
-        self.class_columns = compiled.class_columns
-        self.bare_arithmetic_lines = compiled.bare_arithmetic_lines
-        self._mutates = compiled.mutates
 
         picker, filters = picker or ChoicePicker(), template_filters(draws)
         filters[CLIP_FILTER] = self._clip
@@ -69,12 +65,14 @@ class Program:
         self._sandbox = sandbox = (Sandbox if prints_missing else NullSandbox)(filters, [])
         sandbox.guard_filters(compiled.filters)
         self._template = Template.from_code(sandbox, compiled.code, {})
-        self._globals = {name: sandbox.globals[name] for name in self.names & set(sandbox.globals)}
+        self._globals = {
+            name: sandbox.globals[name] for name in compiled.names & {*sandbox.globals}
+        }
         # Making a context costs more than running a typical template, so one serves every row.
         self._context = self._template.new_context({}, shared=True)
 
     def run(self, row: dict[str, Any], choices: list[str] | None = None) -> str:
-        if self._mutates:
+        if self.compiled.mutates:
             row, choices = copy.deepcopy((row, choices))
         context, self.cut = self._context, None
         self._sandbox.budget.reset()

@@ -202,21 +202,15 @@ def _template(node: Node, path: str, short: bool, check_syntax: bool) -> Templat
 
 
 def _check_jinja(source: str, node: Node, what: str) -> None:
-    import jinja2
+    from ..jinja.compiling import UnusableText, parse  # A plan of t0 needs no Jinja.
 
-    line = _text_line(node)
     try:
-        jinja2.Environment().parse(source)
-    except jinja2.TemplateSyntaxError as error:
-        if _keeps_lines(node):
-            line += error.lineno - 1
-        elif error.lineno > 1:
-            what += f", line {error.lineno} of its text"
-        raise _FileProblem(line, f"broken Jinja in {what}: {error.message}") from None
-    except (ValueError, SyntaxError):
-        raise _FileProblem(line, f"broken Jinja in {what}: a number cannot be read.") from None
-    except RecursionError:
-        raise _FileProblem(line, f"the Jinja in {what} nests too deeply. Simplify it.") from None
+        parse(source)
+    except UnusableText as error:
+        within = error.line - 1 if _keeps_lines(node) else 0
+        if error.line > 1 and not within:
+            what += f" (line {error.line} of its text)"
+        raise _FileProblem(_text_line(node) + within, f"{what} {error}") from None
 
 
 def _fields(node: Node, what: str, known: Sequence[str]) -> dict[str, Node]:
