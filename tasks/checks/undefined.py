@@ -15,6 +15,7 @@ from jinja2 import nodes
 from ..errors import suggest
 from ..prompts.jinja.compiling import field_path
 from ..prompts.rows import match_columns
+from ..prompts.shapes import SHAPES
 from ..sources import Rows
 from ..sources.arrow.types import is_list, is_text
 from ..sources.json_columns import is_json, python_values
@@ -30,7 +31,12 @@ _ITEM_FILTERS = ("first", "last", "choice", "random")
 def undefined_variables(checked: CheckedSplit) -> Iterator[Finding]:
     prompt, rows = checked.task.prompt, checked.rows
     if prompt.shape:
-        for message in checked.lazy.maker.renderer.missing_columns(rows.columns):
+        if not (shape := SHAPES[prompt.shape]).layout_in(rows.columns):
+            wanted = " or ".join(" with ".join(map(repr, layout)) for layout in shape.layouts)
+            message = (
+                f"{prompt.template.path}:{prompt.template.line}: the shape {prompt.shape!r} reads "
+                f"the column {wanted}, which the data lacks. It has {', '.join(rows.columns[:20])}."
+            )
             fix = "Correct the dataset's shape, or give the column its name with `rename`."
             yield checked.finding(
                 "undefined-variable", "error", message, len(rows), excerpt(prompt.shape), fix

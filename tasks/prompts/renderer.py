@@ -1,6 +1,6 @@
 """Rows to examples, for one prompt."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import compress
 from typing import Any
 
@@ -39,10 +39,6 @@ class Renderer:
         # The variables that `render` needs, and those that `decide` needs.
         self.names = self.reader.names | filtered_by
         self.deciding_names = self.own_names | filtered_by
-
-    def missing_columns(self, columns: Sequence[str]) -> list[str]:
-        """A message if the prompt has a shape, and `columns` do not fit it."""
-        return self.reader.missing_columns(columns) if isinstance(self.reader, ShapeReader) else []
 
     def render(self, batch: RowBatch) -> Rendered:
         rendered = self._read(batch, Rendered(), self.reader.add, _raise)

@@ -1,9 +1,12 @@
-"""Filters that drop rows before any template sees them. Each gives a mask, and has a reason."""
+"""Filters that drop rows before any template sees them.
+
+Each has the `reason` under which its rows are counted, and the `names` that it reads. `drops` says
+which of the wanted rows to drop, and `suspects` which rows it might drop, without reading them.
+"""
 
 import functools
 import re
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 
@@ -14,19 +17,6 @@ from .prompt import Prompt
 from .rows import RowBatch, match_columns
 
 OnFailure = Callable[[int, Exception], None]
-
-
-class RowFilter(Protocol):
-    # Under which its rows are counted.
-    reason: str
-    # The variables that it reads.
-    names: frozenset[str]
-
-    def drops(self, batch: RowBatch, wanted: np.ndarray, fail: OnFailure) -> np.ndarray:
-        """Which of the `wanted` rows to drop. It calls `fail` for one that it cannot judge."""
-
-    def suspects(self, rows: range) -> np.ndarray | bool:
-        """Which rows it might drop, without reading them."""
 
 
 class LeaveOut:
@@ -95,3 +85,6 @@ class Where:
             f"{self._place} fails on row {number} (counted from 0): {str(error).rstrip('.')}. "
             "Correct the row, or guard the condition, as in `n is not none and n > 3`."
         )
+
+
+RowFilter = LeaveOut | Where

@@ -35,15 +35,6 @@ class ShapeReader:
             self.names = frozenset(TASK_COLUMNS[prompt.template.name])
             self.own_names = frozenset(INSTANCE_COLUMNS)
 
-    def missing_columns(self, columns: Sequence[str]) -> list[str]:
-        if self._shape.layout_in(columns):
-            return []
-        wanted = (" with ".join(map(repr, layout)) for layout in self._shape.layouts)
-        return [
-            f"{self._place} reads the column {' or '.join(wanted)}, which the data lacks. It has "
-            f"{', '.join(columns[:20])}. Give one that name with `rename`."
-        ]
-
     def rows_of(self, batch: RowBatch) -> list[dict[str, Any]]:
         if self._prompt.prints_missing:
             return batch.written

@@ -27,42 +27,40 @@ class TemplateReader:
         self.picker = ChoicePicker(labels)
         template, answers = prompt.template, prompt.answers
         self._programs: list[Program] = []
-        self.jinja = template.jinja
+        jinja = template.jinja
         if prompt.speech:
-            from .jinja.speech_marker import hide_marker
+            from ..speech.markers import HIDDEN_MARKER, MARKER
 
-            self.jinja = hide_marker(self.jinja)
-        self._main = self._compile(self.jinja, self._describe_line, prompt.field_limit)
+            jinja = jinja.replace(MARKER, HIDDEN_MARKER)
+        self._main = self._compile(jinja, self._describe_line, prompt.field_limit)
         fixed = prompt.fixed_choices
         self._fixed_choices = None if fixed is None else list(fixed)
         self._fixed_gold = {choice: _gold(fixed or (), [choice]) for choice in fixed or ()}
         self._choices = (
             None if fixed else self._compile_optional(template.answer_choices, "answer_choices")
         )
-        names = self._main.compiled.names | (
-            self._choices.compiled.names if self._choices else set()
-        )
+        # Without the variables that only the references and the group read.
+        names = self._names()
         self._references = self._compile_optional(answers.references, "references setting")
         self._group = self._compile_optional(answers.group, "group setting")
 
         marks = answers.unlabelled
         if marks is None:
             is_a_choice = labels.integers_name_choices and "-1" in (fixed or ())
-            marks = (
-                ()
-                if is_a_choice
-                else tuple((c, -1) for c in sorted(self._main.compiled.class_columns))
-            )
+            class_columns = () if is_a_choice else sorted(self._main.compiled.class_columns)
+            marks = tuple((column, -1) for column in class_columns)
         self.target, self._no_targets = TargetReads(), set[str]()
         if not prompt.prints_missing:
-            self.target = target_reads(parse(self.jinja), self._main.compiled.free_names)
+            self.target = target_reads(parse(jinja), self._main.compiled.free_names)
             self._no_targets = {NO_LABEL, self.target.bare_text}
         # If all of these are null, the row has no label. They depend on the batch's types.
         self._tested_labels: frozenset[str] = frozenset()
         # If the template never reads the label column, its target is valid on unlabelled rows too.
         self.unlabelled = [(column, value) for column, value in marks if column in names]
-        self.names = frozenset[str]().union(*(program.compiled.names for program in self._programs))
-        self.own_names = self.names
+        self.names = self.own_names = self._names()
+
+    def _names(self) -> frozenset[str]:
+        return frozenset[str]().union(*(program.compiled.names for program in self._programs))
 
     def rows_of(self, batch: RowBatch) -> list[dict[str, Any]]:
         """The batch's rows, as this prompt reads them."""
@@ -85,13 +83,24 @@ class TemplateReader:
         if batch.hides_separators:
             _reveal_separators(rendered)
         if self.prompt.speech:
-            from .jinja.speech_marker import reveal_marker
+            self._reveal_markers(rendered)
 
-            for index, number in enumerate(rendered.rows):
-                rendered.inputs[index], start = reveal_marker(
-                    rendered.inputs[index], rendered.targets[index], self.prompt.template, number
+    def _reveal_markers(self, rendered: Rendered) -> None:
+        """A row has one clip, so its input must have one marker."""
+        from ..speech.markers import HIDDEN_MARKER, MARKER
+
+        template = self.prompt.template
+        for index, inputs in enumerate(rendered.inputs):
+            count, in_target = inputs.count(HIDDEN_MARKER), HIDDEN_MARKER in rendered.targets[index]
+            if count != 1 or in_target:
+                found = f"{MARKER} in the target" if in_target else f"{count} {MARKER} markers"
+                raise TemplateError(
+                    f"{template.path}:{template.line}: template {template.name!r} gives {found} on "
+                    f"row {rendered.rows[index]} (counted from 0), which has 1 clip. Write "
+                    f"{MARKER} once, before |||."
                 )
-                rendered.markers.append(start)
+            rendered.markers.append(inputs.index(HIDDEN_MARKER))
+            rendered.inputs[index] = inputs.replace(HIDDEN_MARKER, MARKER)
 
     def fields(self, number: int, written: dict[str, Any], hidden: dict[str, Any]) -> Fields:
         """What the row's input is rendered from. `hidden` is the row with its `|||` hidden."""

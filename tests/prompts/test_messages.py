@@ -4,10 +4,9 @@ from dataclasses import replace
 import pytest
 
 import promptmix
-from promptmix.errors import ExperimentError
+from promptmix.errors import ExperimentError, PromptmixError
 from promptmix.examples.fingerprints import recipe
 from promptmix.examples.lazy import LazySplit
-from promptmix.prompts.renderer import Renderer
 from promptmix.prompts.rows import HIDDEN_SEPARATOR
 from promptmix.prompts.shapes.messages import MALFORMED, MalformedError, read_conversation
 
@@ -155,9 +154,8 @@ def test_the_stream_warns_once_of_what_it_loses(chat, cli, caplog, stored):
 
 
 def test_a_missing_column_is_named_at_the_setting(chat):
-    task = promptmix.load(chat([[ASK, ANSWER]], column="dialog")).tasks["chat_messages"]
-    [warning] = Renderer(task.prompt).missing_columns(task.dataset.source.open("train").columns)
-    assert "mine.toml:6: the shape 'messages' reads the column 'messages' or" in warning
+    with pytest.raises(PromptmixError, match="toml:6: the shape 'messages' reads the column 'mess"):
+        next(promptmix.stream("chat_messages", chat([[ASK, ANSWER]], column="dialog")))
 
 
 def test_the_shape_is_in_the_recipe(chat):

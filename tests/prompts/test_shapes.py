@@ -76,9 +76,9 @@ def test_pairs_are_taken_as_written(split, row):
 
 def test_half_a_pair_names_the_columns(split):
     half = split("pairs", [{"prompt": "a", "targets": "b"}])
-    [warning] = half.maker.renderer.missing_columns(half.rows.columns)
+    [finding] = promptmix.check(half.task.name, half.task.dataset.place.rpartition(":")[0]).findings
 
-    assert "'prompt' with 'completion' or 'inputs' with 'targets'" in warning
+    assert "'prompt' with 'completion' or 'inputs' with 'targets'" in finding.message
 
 
 def test_filtered_rows_are_not_called_malformed(split):

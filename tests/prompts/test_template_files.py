@@ -154,12 +154,12 @@ PROBLEMS = {
     ),
     "jinja in choices": (
         ONE + "    answer_choices: a {% if",
-        ":4: the answer_choices .* not valid",
+        ":4: .*choices .* not valid",
     ),
     "deep jinja": (ONE.replace("y\n", "{{ " + "(" * 5000), ":3: .* is nested too deeply"),
     "long number": (
         ONE.replace("y\n", "{{ " + "9" * 5000 + " }}"),
-        ":3: .* number that is too long",
+        ":3: .* is too long",
     ),
     "tag": ("a: b\nc: !%ed%a0%80 d", ":1: broken YAML: a tag"),
     "deep list": ("- " * 21, ":1: the file nests more than 20 levels"),

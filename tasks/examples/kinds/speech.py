@@ -9,9 +9,8 @@ import pyarrow as pa
 from ...errors import TemplateError, VocabularyError
 from ...experiment.specs import TaskSpec, refuse_speech
 from ...prompts.conversation import Conversation
-from ...prompts.jinja.speech_marker import HIDDEN_MARKER
 from ...speech.features import MAX_SAMPLES, clip_features
-from ...speech.markers import MARKER, PLACEHOLDER_ID, PLACEHOLDER_LENGTH
+from ...speech.markers import HIDDEN_MARKER, MARKER, PLACEHOLDER_ID, PLACEHOLDER_LENGTH
 from ...vocabulary.spec import PEGASUS_SHIFT
 from ...vocabulary.trim import Trim
 from ..arrays import IDS
