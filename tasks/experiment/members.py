@@ -3,7 +3,7 @@
 import fnmatch
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from ..errors import suggest
@@ -25,7 +25,7 @@ def choose_members(
     members: list[TaskSpec] = []
     left_out: list[ExcludedTask] = []
     for dataset, tasks in datasets:
-        if not any(map(wanted.match, dataset_names(dataset))):
+        if not any(map(wanted.match, _dataset_names(dataset))):
             left_out.append(ExcludedTask(dataset.label, "not in datasets"))
             continue
         if dataset.category.casefold() in map(str.casefold, rule.exclude_categories):
@@ -60,35 +60,34 @@ def choose_members(
     return members, left_out
 
 
+def unmatched_choices(rule: MixtureRule, datasets: TasksByDataset) -> Iterator[tuple[str, str]]:
+    """Each key and item of `datasets` and `include` that matches nothing in `datasets`."""
+    for key, globs in (("datasets", rule.datasets), ("include", rule.include)):
+        names = dict(_names(key, rule, datasets)) if globs else {}
+        for glob in globs:
+            is_plain = glob in names and "[" not in glob  # Saves the search, in a long list.
+            if not is_plain and not any(map(_choice([glob]).match, names)):
+                yield key, glob
+
+
 def check_choices(rule: MixtureRule, own: TasksByDataset, everything: TasksByDataset) -> None:
     """Refuses a name under `datasets` or `include` that matches nothing in the rule's groups."""
-    for key, noun, globs in (
-        ("datasets", "dataset", rule.datasets),
-        ("include", "task", rule.include),
-    ):
-        known = dict(_names(key, rule, own)) if globs else {}
-        for glob in globs:
-            if matches_any(glob, known):
-                continue
-            matches = _choice([glob]).match
-            elsewhere = (each for name, each in _names(key, rule, everything) if matches(name))
-            fix = suggest(glob, known)
-            if other := next(elsewhere, None):
-                fix = f"To take {other.label}, add {other.groups[0]!r} to its groups."
-            elif key == "include" and glob in dict(_names("datasets", rule, own)):
-                fix = "It is a dataset: name it under datasets."
-            raise rule.section.error(
-                key, f"{glob!r} matches no {noun} in the groups of mixture {rule.name!r}. {fix}"
-            )
+    if not (unmatched := next(unmatched_choices(rule, own), None)):
+        return
+    key, glob = unmatched
+    matches = _choice([glob]).match
+    fix = suggest(glob, dict(_names(key, rule, own)))
+    if other := next((each for name, each in _names(key, rule, everything) if matches(name)), None):
+        fix = f"To take {other.label}, add {other.groups[0]!r} to its groups."
+    elif key == "include" and glob in dict(_names("datasets", rule, own)):
+        fix = "It is a dataset: name it under datasets."
+    noun = "dataset" if key == "datasets" else "task"
+    raise rule.section.error(
+        key, f"{glob!r} matches no {noun} in the groups of mixture {rule.name!r}. {fix}"
+    )
 
 
-def matches_any(glob: str, names: Collection[str]) -> bool:
-    """Whether an item of `datasets` or `include` matches a name. Plain names skip the search."""
-    is_plain = glob in names and "[" not in glob
-    return is_plain or any(map(_choice([glob]).match, names))
-
-
-def dataset_names(dataset: DatasetSpec) -> list[str]:
+def _dataset_names(dataset: DatasetSpec) -> list[str]:
     """The names that select the dataset. "glue" selects all its subsets and parts."""
     subset = "/".join(filter(None, (dataset.name, dataset.subset)))
     return [_nfc(name) for name in (dataset.label, subset, dataset.name)]
@@ -107,7 +106,7 @@ def _names(
 ) -> Iterator[tuple[str, DatasetSpec]]:
     for dataset, tasks in datasets:
         of_tasks = (name for task in tasks for name in task_names(task, rule))
-        for name in dataset_names(dataset) if key == "datasets" else of_tasks:
+        for name in _dataset_names(dataset) if key == "datasets" else of_tasks:
             yield name, dataset
 
 

@@ -25,7 +25,7 @@ def build_mixtures(
     inherited: Mapping[str, MixtureSpec],
 ) -> dict[str, MixtureSpec]:
     """The inherited mixtures, unchanged, plus those of `rules`, or else one for each group."""
-    groups = _groups(datasets)
+    groups = {group.casefold(): group for dataset, _ in datasets for group in dataset.groups}
     rules = rules or [
         MixtureRule.read(group, replace(files.section, values={"groups": [group]}), files)
         for group in groups.values()
@@ -65,10 +65,6 @@ def _check_known(
                 f"mixture {rule.name!r} names the unknown {kind} {name!r}: no row of the "
                 f"sheet is in it. {suggest(name, filter(None, known.values()))}",
             )
-
-
-def _groups(datasets: TasksByDataset) -> dict[str, str]:
-    return {group.casefold(): group for dataset, _ in datasets for group in dataset.groups}
 
 
 def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset) -> MixtureSpec:

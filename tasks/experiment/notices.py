@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..errors import suggest
 from .files import ExperimentFiles, built_in_experiments
-from .members import NOT_DRAWN, TasksByDataset, dataset_names, matches_any, task_names
+from .members import NOT_DRAWN, TasksByDataset, task_names, unmatched_choices
 from .rules import MixtureRule
 from .specs import MixtureSpec, Notice, TaskSpec
 
@@ -84,19 +84,13 @@ def _unused_choices(
         mixture = mixtures[rule.name]
         names = {task.name for task in mixture.tasks}
         names |= {item.name for item in mixture.left_out if item.reason == NOT_DRAWN}
-        forms = (task_names(task, rule) for task in plain)
-        of_tasks = {name for each in forms if each[-1] in names for name in each}
-        of_datasets = {name for task in mixture.tasks for name in dataset_names(task.dataset)}
-        for key, globs, kept in (
-            ("datasets", rule.datasets, of_datasets),
-            ("include", rule.include, of_tasks),
-        ):
-            for glob in (glob for glob in globs if not matches_any(glob, kept)):
-                message = (
-                    f"{rule.section.place(key)}: {glob!r} adds no task to mixture {rule.name!r}. "
-                    "The mixture's plan says why."
-                )
-                yield Notice("choice-unused", glob, message)
+        kept = [(task.dataset, [task]) for task in plain if task_names(task, rule)[-1] in names]
+        for key, glob in unmatched_choices(rule, kept):
+            message = (
+                f"{rule.section.place(key)}: {glob!r} adds no task to mixture {rule.name!r}. "
+                "The mixture's plan says why."
+            )
+            yield Notice("choice-unused", glob, message)
 
 
 def _unused_groups(rules: Sequence[MixtureRule], datasets: TasksByDataset) -> Iterator[Notice]:
