@@ -212,6 +212,15 @@ def test_input_eos_survives_the_cut(write_experiment):
     ]
 
 
+@pytest.mark.parametrize("setting", ["", "input_eos = false", "input_eos = true"])
+def test_batches_end_inputs_with_eos_only_if_the_file_says_so(write_experiment, setting):
+    sheet = write_experiment(None, setting, {"d": [TEMPLATE]}, {"d": draw_rows(3)})
+    options = {"batch_size": 16, "lengths": {"inputs": 300, "targets": 8}, "pack": False}
+    stream = promptmix.batches("d_ask", sheet, **options)
+    ends = {row[row > 0][-1] == 1 for row in next(stream)["encoder_input_tokens"]}
+    assert ends == {"true" in setting} and stream.counts.truncated_inputs
+
+
 def plain(jinja):
     return {"name": "plain", "jinja": jinja}
 
