@@ -7,6 +7,7 @@ from typing import Any
 from ...errors import ModelError
 from ...hub_access import with_retries
 from .location import Location
+from .quiet import quiet_transformers
 
 # If the Hub refuses one of these, transformers silently builds a different tokenizer.
 _OPTIONAL_FILES = (
@@ -30,7 +31,8 @@ def read_part(location: Location, part: str, loader: Any, **arguments: Any) -> A
         **arguments,
     )
     try:
-        return with_retries(location.name, load)
+        with quiet_transformers():
+            return with_retries(location.name, load)
     # Each format of file has a library, and errors, of its own.
     except Exception as error:
         if "trust_remote_code" in str(error):

@@ -5,14 +5,16 @@ import json
 import operator
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..tokenizer import SpecialTokens, Tokenizer
+from ..tokenizer import SpecialTokens
 from .byte_level import ByteLevelEncoder, Located, Span
+from .location import Location
+from .model_files import read_tokenizer
 from .snapshot import Snapshot
 from .wrapper import HuggingFaceTokenizer, without_eos
 
@@ -26,30 +28,13 @@ def any_of(tokens: Iterable[str]) -> re.Pattern[str]:
     return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
 
-class ModelTokenizer(Tokenizer, Protocol):
-    def locate(self, text: str, spans: Sequence[Span] = ()) -> Located:
-        """The text's ids, and the token span of each character span. `spans` must be in order."""
+class ModelTokenizer:
+    """Runs on the fastest of `fastokens`, `tokenizers` and `transformers` that is exact."""
 
-    def locate_among(
-        self, parts: Sequence[str], markers: frozenset[str], spans: Sequence[Span] = ()
-    ) -> Located:
-        """Like `locate` for the joined parts, of which those at odd indices are markers.
-
-        Those keep their special ids. A marker inside any other part is encoded as ordinary text.
-        """
-
-    def decode_verbatim(self, ids: Iterable[int]) -> str:
-        """The text with its special tokens."""
-
-
-class RustTokenizer:
-    """Runs on `tokenizers`, or on `fastokens` where that gives the same ids."""
-
-    def __init__(self, name: str, snapshot: Snapshot) -> None:
-        self._name, self._snapshot, self._rules = name, snapshot, snapshot.rules or ""
+    def __init__(self, name: str, location: Location, snapshot: Snapshot) -> None:
+        self._name, self._location, self._snapshot = name, location, snapshot
         self.pad_id, self.unk_id = snapshot.pad_id, snapshot.unk_id
         self.vocab_size, self.fingerprint = snapshot.vocab_size, snapshot.fingerprint
-        self._renamed = functools.cache(functools.partial(_rename, self._rules, self.fingerprint))
 
     @property
     def eos_id(self) -> int:
@@ -57,10 +42,11 @@ class RustTokenizer:
             raise without_eos(self._name)
         return self._snapshot.eos_id
 
-    @functools.cached_property
+    @property
     def special(self) -> SpecialTokens:
-        _ = self.eos_id
-        return SpecialTokens(*map(tuple, self._snapshot.around))
+        if self._snapshot.special is None:
+            raise without_eos(self._name)
+        return self._snapshot.special
 
     def encode(self, text: str) -> list[int]:
         return list(self.locate(text)[0].tolist())
@@ -79,16 +65,61 @@ class RustTokenizer:
         return pa.array([self.encode(text) + end for text in strings], pa.list_(pa.int32()))
 
     def decode(self, ids: Iterable[int]) -> str:
-        return str(self._backend.rust.decode(list(map(int, ids)), skip_special_tokens=True))
+        return self._backend.decode(list(map(int, ids)), skip_special=True)
 
     def decode_verbatim(self, ids: Iterable[int]) -> str:
-        return str(self._backend.rust.decode(list(map(int, ids)), skip_special_tokens=False))
+        """The text with its special tokens."""
+        return self._backend.decode(list(map(int, ids)), skip_special=False)
 
     def locate(self, text: str, spans: Sequence[Span] = ()) -> Located:
+        """The text's ids, and the token span of each character span. `spans` must be in order."""
         return (self._fast and self._fast.locate(text, spans)) or self._backend.locate(text, spans)
 
     def locate_among(
         self, parts: Sequence[str], markers: frozenset[str], spans: Sequence[Span] = ()
+    ) -> Located:
+        """Like `locate` for the joined parts, of which those at odd indices are markers.
+
+        Those keep their special ids. A marker inside any other part is encoded as ordinary text.
+        """
+        return self._backend.locate_among(parts, markers, spans)
+
+    @functools.cached_property
+    def _fast(self) -> ByteLevelEncoder | None:
+        rules = self._snapshot.rules
+        return ByteLevelEncoder(rules) if rules and self._snapshot.is_byte_level else None
+
+    @functools.cached_property
+    def _backend(self) -> "_RustBackend | _PythonBackend":
+        if self._snapshot.rules:
+            return _RustBackend(self._snapshot.rules, self.fingerprint)
+        return _PythonBackend(HuggingFaceTokenizer(read_tokenizer(self._location)))
+
+
+class _RustBackend:
+    def __init__(self, rules: str, salt: str) -> None:
+        import tokenizers
+
+        self._rust = tokenizers.Tokenizer.from_str(rules)
+        self._added = set(self._rust.get_added_tokens_decoder())
+        self._renamed = functools.cache(functools.partial(_rename, rules, salt))
+
+    def decode(self, ids: list[int], skip_special: bool) -> str:
+        return str(self._rust.decode(ids, skip_special_tokens=skip_special))
+
+    def locate(self, text: str, spans: Sequence[Span]) -> Located:
+        encoding = self._rust.encode(text)
+        ids, offsets, found = encoding.ids, encoding.offsets if spans else [], []
+        for start, end in spans:
+            first = bisect_right(offsets, start, key=lambda span: span[1])
+            # A header's token may swallow the whitespace after it.
+            if first < len(ids) and ids[first] in self._added:
+                first += bool(text[offsets[first][0] : start].strip())
+            found.append((first, bisect_left(offsets, end, key=lambda span: span[0])))
+        return np.array(ids, np.int32), found
+
+    def locate_among(
+        self, parts: Sequence[str], markers: frozenset[str], spans: Sequence[Span]
     ) -> Located:
         backend, names = self._renamed(markers)
         renamed = [names[part] if number % 2 else part for number, part in enumerate(parts)]
@@ -100,71 +131,8 @@ class RustTokenizer:
 
         return backend.locate("".join(renamed), [(moved(a), moved(b)) for a, b in spans])
 
-    @functools.cached_property
-    def _fast(self) -> ByteLevelEncoder | None:
-        return ByteLevelEncoder(self._rules) if self._snapshot.is_byte_level else None
 
-    @functools.cached_property
-    def _backend(self) -> "_Backend":
-        return _Backend(self._rules)
-
-
-class PythonTokenizer(HuggingFaceTokenizer):
-    """For the few tokenizers that need `transformers` to run. They give no offsets."""
-
-    def locate(self, text: str, spans: Sequence[Span] = ()) -> Located:
-        return _by_prefixes(lambda length: self.encode(text[:length]), len(text), spans)
-
-    def locate_among(
-        self, parts: Sequence[str], markers: frozenset[str], spans: Sequence[Span] = ()
-    ) -> Located:
-        # Only markers inside the data are encoded separately. They are the runs at odd indices.
-        runs, spelled = [""], any_of(markers)
-        for number, part in enumerate(parts):
-            first, *later = [part] if number % 2 else spelled.split(part)
-            runs[-1:] = [runs[-1] + first, *later]
-
-        def encode(length: int) -> list[int]:
-            ids = []
-            for number, run in enumerate(runs):
-                if run := run[:length]:
-                    ids += self.encode_literally(run) if number % 2 else self.encode(run)
-                length -= len(run)
-            return ids
-
-        return _by_prefixes(encode, sum(map(len, parts)), spans)
-
-
-def _by_prefixes(encode: Callable[[int], list[int]], length: int, spans: Sequence[Span]) -> Located:
-    """`encode(n)` gives the ids of the text's first n characters."""
-    ids = encode(length)
-
-    def count(place: int) -> int:
-        return len(list(takewhile(bool, map(operator.eq, ids, encode(place)))))
-
-    return np.array(ids, np.int32), [(count(start), count(end)) for start, end in spans]
-
-
-class _Backend:
-    def __init__(self, rules: str) -> None:
-        import tokenizers
-
-        self.rust = tokenizers.Tokenizer.from_str(rules)
-        self._added = set(self.rust.get_added_tokens_decoder())
-
-    def locate(self, text: str, spans: Sequence[Span]) -> Located:
-        encoding = self.rust.encode(text)
-        ids, offsets, found = encoding.ids, encoding.offsets if spans else [], []
-        for start, end in spans:
-            first = bisect_right(offsets, start, key=lambda span: span[1])
-            # A header's token may swallow the whitespace after it.
-            if first < len(ids) and ids[first] in self._added:
-                first += bool(text[offsets[first][0] : start].strip())
-            found.append((first, bisect_left(offsets, end, key=lambda span: span[0])))
-        return np.array(ids, np.int32), found
-
-
-def _rename(source: str, salt: str, markers: frozenset[str]) -> tuple[_Backend, dict[str, str]]:
+def _rename(source: str, salt: str, markers: frozenset[str]) -> tuple[_RustBackend, dict[str, str]]:
     """The same tokenizer, with its markers renamed to strings that occur in no text."""
     rules = json.loads(source)
     names = {marker: f"<{salt[:24]}-{number}>" for number, marker in enumerate(sorted(markers))}
@@ -180,4 +148,41 @@ def _rename(source: str, salt: str, markers: frozenset[str]) -> tuple[_Backend, 
         model["merges"] = [m for m in model["merges"] if markers.isdisjoint([*m, "".join(m)])]
     if model.get("unk_token") in names:
         model["unk_token"] = names[model["unk_token"]]
-    return _Backend(json.dumps(rules)), names
+    return _RustBackend(json.dumps(rules), salt), names
+
+
+class _PythonBackend:
+    """For the few tokenizers that need `transformers` to run. They give no offsets."""
+
+    def __init__(self, tokenizer: HuggingFaceTokenizer) -> None:
+        self._tokenizer = tokenizer
+
+    def decode(self, ids: list[int], skip_special: bool) -> str:
+        return (self._tokenizer.decode if skip_special else self._tokenizer.decode_verbatim)(ids)
+
+    def locate(self, text: str, spans: Sequence[Span]) -> Located:
+        return self.locate_among([text], frozenset(), spans)
+
+    def locate_among(
+        self, parts: Sequence[str], markers: frozenset[str], spans: Sequence[Span]
+    ) -> Located:
+        # Only markers inside the data are encoded separately. They are the runs at odd indices.
+        runs, spelled = [""], any_of(markers)
+        for number, part in enumerate(parts):
+            first, *later = [part] if number % 2 else spelled.split(part)
+            runs[-1:] = [runs[-1] + first, *later]
+        ids = self._encode_start(runs, sum(map(len, parts)))
+
+        def count(place: int) -> int:
+            same = map(operator.eq, ids, self._encode_start(runs, place))
+            return len(list(takewhile(bool, same)))
+
+        return np.array(ids, np.int32), [(count(start), count(end)) for start, end in spans]
+
+    def _encode_start(self, runs: list[str], characters: int) -> list[int]:
+        ids, tokenizer = [], self._tokenizer
+        for number, run in enumerate(runs):
+            if run := run[:characters]:
+                ids += tokenizer.encode_literally(run) if number % 2 else tokenizer.encode(run)
+            characters -= len(run)
+        return ids

@@ -11,8 +11,6 @@ from ...extras import require_extra
 from ..spec import PromptFormat
 from .adapter_files import tokens_name
 from .location import Location, locate
-from .model_files import read_tokenizer
-from .quiet import quiet_transformers
 from .snapshot import load_snapshot, tokenizer_files
 
 if TYPE_CHECKING:
@@ -38,12 +36,9 @@ class Pretrained:
 
     @functools.cached_property
     def tokenizer(self) -> "ModelTokenizer":
-        from .model_tokenizer import PythonTokenizer, RustTokenizer
+        from .model_tokenizer import ModelTokenizer
 
-        if self._snapshot.rules:
-            return RustTokenizer(self.name, self._snapshot)
-        with quiet_transformers():
-            return PythonTokenizer(read_tokenizer(self.location))
+        return ModelTokenizer(self.name, self.location, self._snapshot)
 
     @property
     def chat_template(self) -> str | None:

@@ -18,19 +18,21 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ... import settings
 from ...checksums import seal, unseal
 from ...errors import ModelError, PromptmixError
 from ...files import atomic_path
+from ..tokenizer import SpecialTokens
 from .location import Location
 from .model_files import fetch_tokenizer_files, is_encoder_decoder, read_config, read_tokenizer
-from .quiet import quiet_transformers
 from .wrapper import HuggingFaceTokenizer
 
 _log = logging.getLogger("promptmix")
 
 # Raise this when `Snapshot` or its making changes.
-_VERSION = 2
+_VERSION = 3
 _FILE = re.compile(r"config\.json|token|tekken|vocab|merges|chat_template|\.(model|spm|codes)$")
 # A module that is None in `sys.modules` counts as not installed. The child is short-lived, so it
 # collects no garbage, while it runs or when it ends.
@@ -52,8 +54,7 @@ class Snapshot:
     pad_id: int
     unk_id: int | None
     eos_id: int | None
-    # The fields of `SpecialTokens`.
-    around: list[list[int]]
+    special: SpecialTokens | None
     # Each added token, and whether it is special.
     added: dict[str, bool]
     # What a chat template may name, such as `bos_token`.
@@ -75,10 +76,10 @@ def tokenizer_files(folder: Path) -> list[Path]:
 def load_snapshot(location: Location) -> Snapshot:
     path = settings.home() / "tokenizers" / f"{_key(location)}.json"
     try:
-        return Snapshot(**unseal(path.read_bytes()))
+        return msgspec.convert(unseal(path.read_bytes()), Snapshot)
     except OSError:
         pass
-    except (ValueError, TypeError):
+    except (ValueError, msgspec.ValidationError):
         _log.warning("%s is damaged, and is made again.", path)
     imported = "transformers" in sys.modules or "torch" in sys.modules
     snapshot = _take(location) if imported else _take_in_child(location)
@@ -106,11 +107,9 @@ def _take(location: Location) -> Snapshot:
 
     from .byte_level import suits_byte_level_encoder
 
-    with quiet_transformers():
-        has_encoder = is_encoder_decoder(location.name, read_config(location))
-        loaded = read_tokenizer(location)
-        tokenizer = HuggingFaceTokenizer(loaded)
-        around = [] if loaded.eos_token_id is None else asdict(tokenizer.special).values()
+    has_encoder = is_encoder_decoder(location.name, read_config(location))
+    loaded = read_tokenizer(location)
+    tokenizer = HuggingFaceTokenizer(loaded)
     is_rust = not loaded.split_special_tokens and all(
         getattr(type(loaded), name, None) is getattr(PreTrainedTokenizerFast, name, None)
         for name in ("__call__", "_encode_plus", "_decode")
@@ -129,7 +128,7 @@ def _take(location: Location) -> Snapshot:
         pad_id=tokenizer.pad_id,
         unk_id=tokenizer.unk_id,
         eos_id=loaded.eos_token_id,
-        around=list(map(list, around)),
+        special=None if loaded.eos_token_id is None else tokenizer.special,
         added={token.content: token.special or token.content in special for token in added},
         named=dict(loaded.special_tokens_map),
         chat_templates=templates if isinstance(templates, dict) else {"default": templates},
@@ -151,10 +150,11 @@ def _take_in_child(location: Location) -> Snapshot:
     if done.returncode:
         last = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
         raise location.unreadable("tokenizer", RuntimeError(last))
-    answer = json.loads(done.stdout.rstrip().rpartition("\n")[2])
+    last = done.stdout.rstrip().rpartition("\n")[2]
+    answer: Snapshot | str = msgspec.json.decode(last, type=Snapshot | str)
     if isinstance(answer, str):
         raise ModelError(answer)
-    return Snapshot(**answer)
+    return answer
 
 
 def _child() -> None:
