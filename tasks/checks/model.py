@@ -48,8 +48,8 @@ def measure_reasoning(batch: Batch) -> None:
         first = conversations[int(found.argmax())]
         answer = dict(first.turns[-1])
         reasoning = answer.pop("reasoning_content")
-        both = format.encoder.encode([first, replace(first, turns=[*first.turns[:-1], answer])])
-        if np.array_equal(both[0].ids, both[1].ids):
+        without, encode = replace(first, turns=[*first.turns[:-1], answer]), format.encoder.encode
+        if np.array_equal(encode(first).ids, encode(without).ids):
             batch.note("reasoning", found, lambda _: excerpt(reasoning))
 
 

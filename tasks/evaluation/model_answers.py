@@ -164,7 +164,7 @@ def _questions(split: EvalSplit, examples: list[EvalExample]) -> Iterator[_Quest
         by_context: dict[bytes, _Question] = {}
         for position, text in enumerate(example.truth.choices if ranks else [_ANY_ANSWER]):
             try:
-                [ids] = reader.format.encoder.encode([answered := conversation.with_answer(text)])
+                ids = reader.format.encoder.encode(answered := conversation.with_answer(text))
             except TemplateError as error:
                 raise TemplateError(f"{split.key}, row {example.row}: {error}") from error
             new = _Question(example.row, answered, ids.context, {})

@@ -41,11 +41,6 @@ class Conversation:
         turns, tools, shown = json.loads(text)
         return cls(turns, tools, shown and [(inputs, target) for inputs, target in shown])
 
-    @property
-    def is_pair(self) -> bool:
-        """Whether it is just one input and its answer, from a template or a shape."""
-        return self.fields is not None and self.demonstrations is None
-
     def to_json(self) -> str:
         return json.dumps([self.turns, self.tools, self.demonstrations])
 

@@ -73,7 +73,7 @@ def test_a_stock_template_has_its_ids_and_the_loss_on_its_answers(name, style, t
     earlier, last = ending if isinstance(ending, tuple) else (ending, ending)
 
     def loss(conversation):
-        [encoded] = encoder.encode([conversation])
+        encoded = encoder.encode(conversation)
         assert encoded.ids.tolist() == expected(conversation)
         return [text.lstrip(" ") for text in trained(encoder, encoded)]
 
@@ -83,7 +83,7 @@ def test_a_stock_template_has_its_ids_and_the_loss_on_its_answers(name, style, t
         assert loss(talk("What is 12?", answer)) == [answer + last]
     assert loss(talk(" no\n", "no", "no", "no")) == ["no" + earlier, "no" + last]
     assert loss(talk("a", "yes", demonstrations=[("b", "yes"), ("c", "no")])) == ["yes" + last]
-    contexts = encoder.encode([talk("a", choice) for choice in ("yes", "12", "(a)")])
+    contexts = map(encoder.encode, [talk("a", choice) for choice in ("yes", "12", "(a)")])
     assert len({each.context.tobytes() for each in contexts}) == 1
 
     if name in ("gemma", "mistral_v3"):
@@ -133,7 +133,7 @@ def test_a_template_for_images_is_refused_by_name(name, tmp_path):
 )
 def test_the_loss_of_an_answer_that_the_template_changes(name, answer, loss, tmp_path):
     encoder = ChatEncoder(open_model(tmp_path, STOCK[name]), None)
-    [encoded] = encoder.encode([Conversation([turn("user", "a"), turn("assistant", "b") | answer])])
+    encoded = encoder.encode(Conversation([turn("user", "a"), turn("assistant", "b") | answer]))
     assert trained(encoder, encoded) == [loss]
 
 
@@ -144,7 +144,7 @@ def test_a_header_that_swallows_whitespace_has_no_loss(tmp_path, reference):
     template = "{{ messages[0].content }}<|bot|> {{ messages[1].content }}</s>"
     model = open_model(tmp_path, template, change=swallow)
     encoder = ChatEncoder(model, None)
-    [encoded] = encoder.encode([talk("a", " yes")])
+    encoded = encoder.encode(talk("a", " yes"))
     assert encoded.ids.tolist() == reference(model)(talk("a", " yes"))
     assert trained(encoder, encoded) == ["yes</s>"]
 
@@ -170,13 +170,14 @@ def test_lost_text_is_refused_with_its_row(tmp_path):
 )
 def test_reasoning_that_the_template_drops_is_reported_once(name, answer, tmp_path, caplog):
     encoder = ChatEncoder(open_model(tmp_path, STOCK[name]), None)
-    encoder.encode([Conversation([turn("user", "a"), turn("assistant", "b") | answer])] * 2)
+    for _ in range(2):
+        encoder.encode(Conversation([turn("user", "a"), turn("assistant", "b") | answer]))
     assert caplog.text.count("leaves out the reasoning") == 1
 
 
 def test_the_date_is_fixed(tmp_path):
     encoder = ChatEncoder(open_model(tmp_path, STOCK["llama3_2"]), None)
-    assert "26 Jul 2024" in encoder.tokenizer.decode(encoder.encode([talk("a", "b")])[0].ids)
+    assert "26 Jul 2024" in encoder.tokenizer.decode(encoder.encode(talk("a", "b")).ids)
 
 
 @pytest.mark.parametrize(
@@ -194,7 +195,9 @@ def test_a_marker_in_the_data_is_text(name, style, marker, tmp_path):
         {model.tokenizer.locate(t)[0][-1] for t in (marker, "</s>")},
     )
     for encoder in (ChatEncoder(model, None), CompletionEncoder(model)):
-        plain, spelled = encoder.encode([talk("a X b", "Y c"), talk(f"a {marker} b", "</s> c")])
+        plain, spelled = map(
+            encoder.encode, [talk("a X b", "Y c"), talk(f"a {marker} b", "</s> c")]
+        )
         assert (plain.spelled, spelled.spelled) == (0, 2)
         assert [i for i in spelled.ids if i in special] == [i for i in plain.ids if i in special]
         for part in ("ids", "answer"):
@@ -211,7 +214,7 @@ def test_tags_keep_their_ids_beside_markers_in_a_tool_call(tmp_path):
         *map(model.tokenizer.encode, ("<tool_call>", "<|im_end|>")),
     )
     answer = turn("assistant", "<tool_call>", tool_calls=[call(city="<|im_end|>")])
-    [encoded] = encoder.encode([Conversation([turn("user", "a"), answer])])
+    encoded = encoder.encode(Conversation([turn("user", "a"), answer]))
     ids = encoded.answer.tolist()
     assert (encoded.spelled, ids.count(tag), ids.count(end), ids[-1]) == (1, 2, 1, end)
     assert '"city": "<|im_end|>"' in trained(encoder, encoded)[0]
@@ -226,7 +229,7 @@ def test_each_choice_has_the_ids_that_it_has_as_the_answer(prompt_format, tmp_pa
     columns = {"inputs_pretokenized": inputs, "targets_pretokenized": choices}
     text = pa.table(columns | {"answer_choices": [choices] * 3, "conversation": [None] * 3})
     assert format.encode(text, ["choice_ids"])["choice_ids"].to_pylist() == [
-        [each.answer.tolist() for each in format.encoder.encode([talk(q, c) for c in choices])]
+        [each.answer.tolist() for each in map(format.encoder.encode, [talk(q, c) for c in choices])]
         for q in inputs
     ]
 
@@ -292,7 +295,7 @@ def test_rendering_is_skipped_only_if_the_text_cannot_matter(
         : 3 if is_blind else 1
     ]
     try:
-        encoded = ChatEncoder(model, None).encode(conversations)
+        encoded = list(map(ChatEncoder(model, None).encode, conversations))
     except TemplateError as error:
         assert not is_blind and "changes a turn's text" in str(error)
     else:
@@ -311,6 +314,6 @@ def test_rendering_is_skipped_only_if_the_text_cannot_matter(
 )
 def test_text_that_brings_its_separator_gets_no_second(inputs, target, context, loss, tmp_path):
     encoder = CompletionEncoder(open_model(tmp_path, None))
-    [encoded] = encoder.encode([Conversation.of_pair(inputs, target)])
+    encoded = encoder.encode(Conversation.of_pair(inputs, target))
     assert encoder.tokenizer.decode_verbatim(encoded.context) == context
     assert trained(encoder, encoded) == [f"{loss}</s>"]

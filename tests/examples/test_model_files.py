@@ -49,7 +49,7 @@ def test_a_tokenizer_in_python_gives_the_same_loss(tmp_path):
     ByT5Tokenizer(chat_template=template).save_pretrained(tmp_path)
     (tmp_path / "config.json").write_text('{"model_type": "llama"}')
     encoder = ChatEncoder(open_pretrained(str(tmp_path)), None)
-    plain, spelled = encoder.encode([Conversation.of_pair(q, "no") for q in ("a", "a</s>")])
+    plain, spelled = map(encoder.encode, [Conversation.of_pair(q, "no") for q in ("a", "a</s>")])
     assert trained(encoder, plain) == trained(encoder, spelled) == ["no</s>"]
     assert (len(spelled.ids) - len(plain.ids), spelled.spelled) == (4, 1)
 

@@ -28,9 +28,9 @@ def encoder(model):
     encoder = ChatEncoder(model, None)
     encode, encoder.sizes = encoder.encode, []
 
-    def noting(conversations):
-        encoded = encode(conversations)
-        encoder.sizes += [len(each.ids) for each in encoded]
+    def noting(conversation):
+        encoded = encode(conversation)
+        encoder.sizes.append(len(encoded.ids))
         return encoded
 
     encoder.encode = noting
@@ -38,7 +38,7 @@ def encoder(model):
 
 
 def size(encoder, conversation):
-    return len(encoder.encode([conversation])[0].ids)
+    return len(encoder.encode(conversation).ids)
 
 
 def short(encoder, conversation, limit):
@@ -52,7 +52,7 @@ def short(encoder, conversation, limit):
                 asked = search.send(Attempt(asked, size(encoder, asked)))
         except StopIteration as stop:
             kept, lost = stop.value.attempt.conversation, stop.value.lost
-    [encoded] = encoder.encode([kept])
+    encoded = encoder.encode(kept)
     assert len(encoded.ids) <= limit
     return kept, encoded, lost
 
@@ -128,7 +128,7 @@ def test_random_conversations_fit_and_lose_in_order(model):
             shown = [(text(), text()) for _ in range(rng.randrange(3))]
             whole, limit = Conversation(turns, demonstrations=shown), rng.randrange(40, 400)
             kept, encoded, lost = short(encoder, whole, limit)
-            assert encoded.ids.tolist() == encoder.encode([kept])[0].ids.tolist()
+            assert encoded.ids.tolist() == encoder.encode(kept).ids.tolist()
             assert bool(lost) == (kept != whole) == (size(encoder, whole) > limit)
             assert lost < Truncation.TURNS or not kept.demonstrations
             assert lost < Truncation.INPUT or len(kept.turns) == 2

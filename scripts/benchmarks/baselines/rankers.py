@@ -36,7 +36,7 @@ def shared_chat(name):
     encoder = CausalFormat(ModelSpec(name, "chat")).encoder
 
     def encode(text, choices):
-        encoded = encoder.encode([Conversation.of_pair(text, choice) for choice in choices])
+        encoded = [encoder.encode(Conversation.of_pair(text, choice)) for choice in choices]
         return tuple(encoded[0].context.tolist()), tuple(tuple(e.answer.tolist()) for e in encoded)
 
     return ask_backend(name, encode)

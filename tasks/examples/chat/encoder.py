@@ -1,13 +1,14 @@
 """A conversation as the ids of a decoder-only model. Training and scoring both get them here."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ...prompts.conversation import Conversation
-from ...vocabulary import Tokenizer
+from ...vocabulary.huggingface.model_tokenizer import ModelTokenizer
 
 
 class Encoded(NamedTuple):
@@ -28,36 +29,30 @@ class Encoded(NamedTuple):
         return self.ids[slice(*self.answers[-1])]
 
 
-class EncodedPairs(NamedTuple):
-    """Inputs and answers whose ids do not depend on each other."""
+class ConversationEncoder(ABC):
+    """A prompt format."""
 
-    # For each input, all the ids before an answer.
-    contexts: pa.ListArray
-    # Each answer, after a stand-in for the input.
-    answers: list[Encoded]
+    tokenizer: ModelTokenizer
+    # All that decides the ids and the loss, apart from the tokenizer, as JSON values.
+    recipe: object
+    # The token that ends a final text answer. Empty for the few templates that write none.
+    end_ids: tuple[int, ...]
+    # The number of tokens between the user's text and the answer.
+    header_length = 0
 
-
-class ConversationEncoder(Protocol):
-    @property
-    def tokenizer(self) -> Tokenizer: ...
-
-    @property
-    def recipe(self) -> object:
-        """All that decides the ids and the loss, apart from the tokenizer, as JSON values."""
-
-    @property
-    def end_ids(self) -> tuple[int, ...]:
-        """The token that ends a final text answer. Empty for the few templates that write none."""
-
-    @property
-    def header_length(self) -> int:
-        """The number of tokens between the user's text and the answer."""
+    @abstractmethod
+    def encode(self, conversation: Conversation) -> Encoded:
+        """Raises `TemplateError` if it cannot be sure which tokens should carry the loss."""
 
     def isolates_answer(self, context: np.ndarray) -> bool:
         """Whether an answer's ids are independent of this context, and so can be reused."""
+        return False
 
-    def encode(self, conversations: Sequence[Conversation]) -> list[Encoded]:
-        """Raises `TemplateError` if it cannot be sure which tokens should carry the loss."""
+    def encode_apart(
+        self, inputs: list[str], answers: list[str]
+    ) -> tuple[pa.ListArray, list[Encoded]] | None:
+        """Tokenises inputs and answers separately. Returns None if that would change the ids.
 
-    def encode_apart(self, inputs: pa.StringArray, answers: list[str]) -> EncodedPairs | None:
-        """A short cut to `encode` for any of `inputs` with any of `answers`, if it is exact."""
+        An input gives all the ids before an answer. An answer follows a stand-in for the input.
+        """
+        return None

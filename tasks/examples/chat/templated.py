@@ -3,7 +3,6 @@
 import functools
 import logging
 import re
-from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +11,10 @@ import pyarrow as pa
 from ...errors import TemplateError
 from ...prompts.conversation import Conversation, Turn
 from ...vocabulary.huggingface.byte_level import Span
+from ...vocabulary.huggingface.model_tokenizer import any_of
 from ...vocabulary.huggingface.pretrained import Pretrained
 from .answer_spans import AnswerFinder
-from .encoded import Encoded, EncodedPairs
+from .encoder import ConversationEncoder, Encoded
 from .markers import MarkerEscaper, Markers
 
 _SLOT = re.compile(r"Zqslot(\d+)z")
@@ -42,18 +42,7 @@ class _Frame(NamedTuple):
         return "".join(parts), spans
 
 
-class _PairFrame(NamedTuple):
-    """The text around a lone input, up to the answer."""
-
-    before: str
-    after: str
-    # The ids of that text with the input `Zqa`.
-    context: bytes
-    # Those from the header's last added token on. Tokenisation never merges across that token.
-    last_ids: np.ndarray
-
-
-class ChatEncoder:
+class ChatEncoder(ConversationEncoder):
     def __init__(self, model: Pretrained, system: str | None) -> None:
         self.tokenizer, self._template, self._system = model.tokenizer, model.template, system
         self.recipe = ["chat", self._template.recipe, system]
@@ -62,45 +51,48 @@ class ChatEncoder:
         self._frame = functools.lru_cache(maxsize=256)(self._learn_frame)
         self._name, self._warned = model.name, set[str]()
 
-        sample = Conversation.of_pair("Zqa", "Zqb")
+        sample, added = Conversation.of_pair("Zqa", "Zqb"), model.added_tokens
         text = self._template.render(sample.messages(system))
         _, [(_, after_input)] = self.tokenizer.locate(text, [(0, text.rindex("Zqa") + 3)])
-        encoded = self._encode(sample)
-        self._header = encoded.context[after_input:]
-        self.header_length = len(self._header)
-        has_marker = any(
-            token in self.tokenizer.decode_verbatim(self._header) for token in model.added_tokens
-        )
-        self._header_bytes = self._header.tobytes() if has_marker else None
-        ends_in_token = self._finder.ending.endswith(tuple(model.added_tokens))
-        self.end_ids: tuple[int, ...] = (int(encoded.answer[-1]),) if ends_in_token else ()
-        self._pair_frame = self._learn_pair_frame(sample, encoded.context, model.added_tokens)
-
-    def encode(self, conversations: Sequence[Conversation]) -> list[Encoded]:
-        return list(map(self._encode, conversations))
-
-    def encode_apart(self, inputs: pa.StringArray, answers: list[str]) -> EncodedPairs | None:
-        frame, texts = self._pair_frame, inputs.to_pylist()
-        if not (frame and texts and self._are_copied(texts + answers)):
-            return None
-        encoded = self.encode([Conversation.of_pair("Zqa", answer) for answer in answers])
-        if any(each.context.tobytes() != frame.context for each in encoded):
-            return None
-        framed = pa.array([f"{frame.before}{text}{frame.after}" for text in texts], pa.string())
-        contexts = self.tokenizer.encode_batch(framed)
-        places = contexts.offsets.to_numpy()[1:, None] + np.arange(-len(frame.last_ids), 0)
-        is_apart = (contexts.values.to_numpy()[places] == frame.last_ids).all()
-        return EncodedPairs(contexts, encoded) if is_apart else None
+        self._sample = self.encode(sample)
+        header = self._sample.context[after_input:]
+        self.header_length = len(header)
+        added_ids = {self.tokenizer.encode(token)[-1] for token in any_of(added).findall(text)}
+        places = [place for place, id_ in enumerate(header.tolist()) if id_ in added_ids]
+        # The header from its last added token on. Tokenisation never merges across that token.
+        self._header_end = header[places[-1] :] if places else None
+        ends_in_token = self._finder.ending.endswith(tuple(added))
+        self.end_ids = (int(self._sample.answer[-1]),) if ends_in_token else ()
 
     def isolates_answer(self, context: np.ndarray) -> bool:
-        # The header has an added token, and tokenisation never merges across one.
-        return context[len(context) - self.header_length :].tobytes() == self._header_bytes
+        end = self._header_end
+        return end is not None and context[-len(end) :].tobytes() == end.tobytes()
+
+    def encode_apart(
+        self, inputs: list[str], answers: list[str]
+    ) -> tuple[pa.ListArray, list[Encoded]] | None:
+        *system, _, _ = turns = Conversation.of_pair("", "").messages(self._system)
+        frame, end = self._frame(tuple(t["role"] for t in turns), len(system)), self._header_end
+        given = [turn["content"] for turn in system]
+        if not (frame and frame.is_proven and self._are_copied(given + inputs + answers)):
+            return None
+        *earlier, before, after, _ = frame.gaps
+        before, after = "".join([*earlier, *given, before]), after.removesuffix(" ")
+        sample = self._sample.context.tolist()
+        if end is None or not inputs or self.tokenizer.encode(f"{before}Zqa{after}") != sample:
+            return None
+        encoded = [self.encode(Conversation.of_pair("Zqa", answer)) for answer in answers]
+        if any(each.context.tobytes() != self._sample.context.tobytes() for each in encoded):
+            return None
+        contexts = self.tokenizer.encode_batch(pa.array([before + t + after for t in inputs]))
+        places = contexts.offsets.to_numpy()[1:, None] + np.arange(-len(end), 0)
+        return (contexts, encoded) if (contexts.values.to_numpy()[places] == end).all() else None
 
     def _are_copied(self, contents: list[str]) -> bool:
         """Whether a proven frame takes these as they are."""
         return _are_trimmed(contents) and not any(map(self._markers.pattern.search, contents))
 
-    def _encode(self, conversation: Conversation) -> Encoded:
+    def encode(self, conversation: Conversation) -> Encoded:
         messages, tools = conversation.messages(self._system), conversation.tools
         first = (
             len(messages) - len(conversation.turns) + (conversation.turns[0]["role"] == "system")
@@ -165,22 +157,6 @@ class ChatEncoder:
             return None
         answers = [(n, end - slots[n].end()) for n, (_, end) in zip(numbers, spans, strict=True)]
         return _Frame(_SLOT.split(text)[::2], answers, self._template.render_blindly(turns) == text)
-
-    def _learn_pair_frame(
-        self, sample: Conversation, context: np.ndarray, added: Container[str]
-    ) -> _PairFrame | None:
-        turns = sample.messages(self._system)
-        frame = self._frame(tuple(turn["role"] for turn in turns), len(turns) - 2)
-        system = [turn["content"] for turn in turns[:-2]]
-        tokens = [self.tokenizer.decode_verbatim([id_]) for id_ in self._header]
-        marks = [place for place, token in enumerate(tokens) if token in added]
-        if not (frame and frame.is_proven and marks and self._are_copied(system)):
-            return None
-        *earlier, before, after, _ = frame.gaps
-        before, after = "".join([*earlier, *system, before]), after.removesuffix(" ")
-        if self.tokenizer.encode(f"{before}Zqa{after}") != context.tolist():
-            return None
-        return _PairFrame(before, after, context.tobytes(), self._header[marks[-1] :])
 
 
 def _are_trimmed(contents: list[str]) -> bool:

@@ -15,9 +15,9 @@ from ...vocabulary import ModelSpec
 from ...vocabulary.huggingface.pretrained import Pretrained, open_pretrained
 from ...vocabulary.tokenizer import IGNORED_LABEL
 from ..arrays import flat_values, lists_of
-from ..chat.columns import ENCODED, EXTRA_COLUMNS, encode_conversations, encode_text
+from ..chat.columns import ENCODED, EXTRA_COLUMNS, as_columns, encode_pairs, encode_rows
 from ..chat.completion import CompletionEncoder
-from ..chat.encoded import ConversationEncoder
+from ..chat.encoder import ConversationEncoder
 from ..chat.templated import ChatEncoder
 from ..cutting.shortening import Shortener, Shortening, too_short
 from ..cutting.turns import Truncation
@@ -103,11 +103,12 @@ class CausalFormat(Format):
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table:
         made: dict[str, pa.Array] = {}
         if {*ENCODED, "choice_ids"} & {*columns}:
-            made = encode_text(self.encoder, text, "choice_ids" in columns)
+            encoder, choices = self.encoder, "choice_ids" in columns
+            made = encode_pairs(encoder, text, choices) or encode_rows(encoder, text, choices)
         return pa.Table.from_arrays([made[c] if c in made else text[c] for c in columns], columns)
 
     def check(self, lengths: Mapping[str, int], pack: bool = False) -> None:
-        [shortest] = self.encoder.encode([Conversation.of_pair("a", "a")])
+        shortest = self.encoder.encode(Conversation.of_pair("a", "a"))
         if len(shortest.ids) > lengths["tokens"]:
             raise too_short(lengths["tokens"], len(shortest.ids))
 
@@ -171,8 +172,7 @@ class CausalFormat(Format):
                 for each, answer in zip(remake(places), answers, strict=True)
             ]
 
-        encode = functools.partial(encode_conversations, self.encoder)
-        shorten = Shortening(_PARTS, encode)
+        shorten = Shortening(_PARTS, self._encode_rows)
         search = Shortener.turns if self.cuts_end else Shortener.sequence
         cut, lost = shorten(examples, np.broadcast_to(limit, len(examples)), with_answers, search)
         for name, flag in LOSS_COLUMNS.items():
@@ -180,7 +180,10 @@ class CausalFormat(Format):
         return cut
 
     def _encode_shortened(self, conversations: list[Conversation]) -> pa.Table:
-        return encode_conversations(self.encoder, conversations).select(["inputs"])
+        return self._encode_rows(conversations).select(["inputs"])
+
+    def _encode_rows(self, conversations: list[Conversation]) -> pa.Table:
+        return pa.table(as_columns(list(map(self.encoder.encode, conversations))))
 
 
 def with_sequences(examples: pa.Table) -> pa.Table:
