@@ -19,6 +19,11 @@ def one_cpu_thread(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
 
+@pytest.fixture(autouse=True)
+def short_lock_expiry():
+    """Turns that off. A killed process's lock lasts the real time, and is waited for that long."""
+
+
 def finish(command):
     run = subprocess.run([*command, "--json"], capture_output=True, text=True, timeout=600)
     assert run.returncode == 0, run.stderr
