@@ -122,10 +122,8 @@ class TextMaker:
         conversations = _conversations(rendered, self._inputs(batch, rendered))
         if rendered.conversations:
             return conversations
-        for index, fields in enumerate(map(self.renderer.fields(batch), rendered.rows)):
-            fit = functools.partial(self._shorten, fields, rendered, index) if self._fits else None
-            conversations[index] = replace(conversations[index], fields=fields, fit=fit)
-        return conversations
+        fields = map(self.renderer.fields(batch), rendered.rows)
+        return [replace(each, fields=own) for each, own in zip(conversations, fields, strict=True)]
 
     def _inputs(self, batch: RowBatch, rendered: Rendered) -> _Inputs:
         inputs = _Inputs(list(rendered.inputs))

@@ -1,7 +1,7 @@
 """An example as turns, which is how a chat template takes it."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,8 +26,6 @@ class Conversation:
     tools: list[Any] | None = None
     # They follow the system turn and carry no loss. None unless the task is few-shot.
     demonstrations: Sequence[Pair] | None = None
-    # If fitting is on, shortens the user's text to a number of tokens, or gives None if it cannot.
-    fit: Callable[[int], str | None] | None = field(default=None, compare=False)
     # What the user's text was rendered from. None for a dataset of conversations.
     fields: Fields | None = field(default=None, compare=False)
 
@@ -51,7 +49,7 @@ class Conversation:
         """With `text` in the turn before the answer."""
         *earlier, asked, answer = self.turns
         turns = [*earlier, asked | {"content": text}, answer]
-        return Conversation(turns, self.tools, self.demonstrations, self.fit, self.fields)
+        return Conversation(turns, self.tools, self.demonstrations, self.fields)
 
     def messages(self, system: str | None = None) -> list[Turn]:
         """All turns, demonstrations too. Its own system turn wins over `system`."""
