@@ -133,11 +133,9 @@ class BatchStream(Reader):
         self._workers, order, shared = workers, self.order, self._windows.shared
         processes = min(self._shards * workers, core_count())
         if processes > (shared.processes if shared else 1):
-            tasks = [member.task for member in order.members]
             key = digest(
                 self._state()["fingerprint"],
                 order.skips_failing_rows,
-                [task.input_eos for task in tasks],
                 None if self.is_packed else self._windows.size,
                 # Another release might hand over windows in another form.
                 version("promptmix"),
@@ -201,6 +199,7 @@ class BatchStream(Reader):
             "lengths": self._lengths,
             "pack": bool(self.is_packed),
             **(packing if self.is_packed else {}),
+            **({"input_eos": True} if self.order.members[0].task.input_eos else {}),
         }
 
     @property

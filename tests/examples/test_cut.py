@@ -219,6 +219,10 @@ def test_batches_end_inputs_with_eos_only_if_the_file_says_so(write_experiment, 
     stream = promptmix.batches("d_ask", sheet, **options)
     ends = {row[row > 0][-1] == 1 for row in next(stream)["encoder_input_tokens"]}
     assert ends == {"true" in setting} and stream.counts.truncated_inputs
+    if "true" in setting:
+        bare = promptmix.batches("d_ask", replace(promptmix.load(sheet), input_eos=None), **options)
+        with pytest.raises(promptmix.PromptmixError, match="input_eos was True"):
+            bare.load_state_dict(stream.state_dict())
 
 
 def plain(jinja):
