@@ -41,7 +41,7 @@ class ExampleStream(Reader):
         super().__init__(order, start)
         # How many examples to read together.
         fitting = max(1, int(_BYTES_AT_ONCE / order.example_bytes))
-        self.chunk_size = min(_CLIPS_AT_ONCE if order.has_speech else BLOCK, fitting)
+        self.chunk_size = min(_CLIPS_AT_ONCE if order.format.has_audio else BLOCK, fitting)
         self.failing_rows = 0
 
     def _restart(self, start: int) -> None:
@@ -78,7 +78,7 @@ class ExampleStream(Reader):
         for member in self.order.members:
             types |= {column.name: column.type for column in feature_schema(member.task)}
         names = set[str]().union(
-            *(columns or self.columns).values(), [AUDIO] * self.order.has_speech
+            *(columns or self.columns).values(), [AUDIO] * self.order.format.has_audio
         )
         return pa.schema([*ORIGIN, *((name, types[name]) for name in sorted(names))])
 
@@ -105,7 +105,7 @@ class ExampleStream(Reader):
         order.warn_of_failures(first_failures(table))
         names = pa.array([member.task.name for member in order.members])
         table = table.append_column("task", names.take(table["member"]))
-        if order.has_speech:
+        if order.format.has_audio:
             from .audio import clips_at
 
             clips = clips_at(order, positions, table["row"].to_pylist())
@@ -119,7 +119,7 @@ class ExampleStream(Reader):
             {key: values[key][place] for key in keys[task]}
             for place, task in enumerate(values["task"])
         ]
-        if self.order.has_speech:
+        if self.order.format.has_audio:
             for example, clip in zip(examples, table[AUDIO], strict=True):
                 example[AUDIO] = np.array(clip.values)
         return examples

@@ -4,6 +4,7 @@ import copy
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -69,8 +70,6 @@ class MixtureOrder:
         self.is_quiet = False
         self._warned: set[int] = set()
         self._shuffled = shuffled
-        self._leading = max(members, key=lambda member: member.task.is_speech)
-        self.has_speech = self._leading.task.is_speech
         self.sizes = np.array([len(member.split) for member in members])
         runs = runs or [range(size) for size in self.sizes]
         self._firsts, self._counts = np.array([(run.start, len(run)) for run in runs]).T
@@ -222,10 +221,11 @@ class MixtureOrder:
     def _names(self) -> list[str]:
         return [member.task.name for member in self.members]
 
-    @property
+    @cached_property
     def format(self) -> Format:
         """The format that lays out batches. All tasks have the same tokenizer and sides."""
-        return self._leading.lazy.format
+        formats = (member.lazy.format for member in self.members)
+        return max(formats, key=lambda format: format.has_audio)
 
     @property
     def example_bytes(self) -> float:
