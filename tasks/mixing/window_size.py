@@ -40,15 +40,14 @@ def window_size(
     while True:
         block = reader.read(range(examples), block)
         sizes = block.sizes(columns)
-        wanted = _examples_wanted(sizes, room, population)
+        wanted = _examples_wanted(sizes, block.members, room, population)
         if wanted < 1.1 * examples or len(sizes) == order.length:
             break
         examples = min(wanted, 8 * examples)
     tight = pack_tightly(sizes, room)
     is_aligned = examples % BLOCK == 0 == (order.change.position % BLOCK if order.change else 0)
-    # An example of over half a row may get a row to itself, so it costs a whole one. Costs are then
-    # scaled up to include the padding.
-    sides = np.where(sizes / room > 0.5, 1.0, sizes / room)
+    # Each example's cost in rows, scaled up to include the padding.
+    sides = _with_lost_room(sizes / room, tight.rows)
     cost = sides.max(axis=1)
     cost *= max(1.0, tight.rows / cost.sum())
     # Long inputs share rows with long targets, so one side may vary more than the cost does.
@@ -64,23 +63,44 @@ def window_size(
     return WindowSize(examples, min(len(sizes), tight.rows + margin)), block
 
 
-def _examples_wanted(sizes: np.ndarray, room: np.ndarray, population: int) -> int:
+def _with_lost_room(shares: np.ndarray, rows: int) -> np.ndarray:
+    """An example of over half a row may get a row to itself, and so cost the room beside it."""
+    beside = np.where(shares > 0.5, 1 - shares, 0)
+    if shares.shape[1] == 1:
+        # Other examples fill that room, apart from at most the padding that `rows` have.
+        beside *= min(1, (rows - shares.sum()) / max(1, beside.sum()))
+    return np.asarray(shares + beside)
+
+
+def _examples_wanted(
+    sizes: np.ndarray, tasks: np.ndarray, room: np.ndarray, population: int
+) -> int:
     rows_per_block = BLOCK * (sizes / room).max(axis=1).mean()
     wanted = min(_MOST_EXAMPLES, BLOCK * math.ceil(_TARGET_ROWS[len(room)] / rows_per_block))
     most = int(MOST_TOKENS / sizes.sum(axis=1).mean())
-    return wanted if population <= most else min(wanted, most // BLOCK * BLOCK or most)
+    if population <= most:
+        return wanted
+    # Only whole blocks give the tasks fixed shares. That is worth a smaller window if the tasks
+    # differ more in length than the examples within them do.
+    tokens = sizes.sum(axis=1)
+    if _task_means(tokens, tasks)[tasks].var() > tokens.var() / 2:
+        most = most // BLOCK * BLOCK or most
+    return min(wanted, most)
+
+
+def _task_means(values: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+    return np.asarray(np.bincount(tasks, values) / np.maximum(np.bincount(tasks), 1))
 
 
 def _variance_of_sum(
     cost: np.ndarray, tasks: np.ndarray, task_sizes: np.ndarray, is_aligned: bool
 ) -> float:
     """How much a window's total cost varies, judging by one window's examples and their tasks."""
-    counts = np.bincount(tasks, minlength=len(task_sizes))
-    means = np.bincount(tasks, cost, len(counts)) / np.maximum(counts, 1)
-    variances = np.bincount(tasks, (cost - means[tasks]) ** 2, len(counts))
-    within = variances / np.maximum(counts - 1, 1) @ _independent_draws(counts, task_sizes)
+    counts, means = np.bincount(tasks), _task_means(cost, tasks)
+    variances = np.bincount(tasks, (cost - means[tasks]) ** 2) / np.maximum(counts - 1, 1)
+    within = variances @ _independent_draws(counts, task_sizes[: len(counts)])
     # Tasks get fixed shares of a whole block, give or take an example.
-    between = (means**2).sum() * (len(counts) > 1)
+    between = (means**2).sum() * (len(task_sizes) > 1)
     if not is_aligned:
         between += means[tasks].var() * _independent_draws(len(tasks), BLOCK)
     return float(within + between)

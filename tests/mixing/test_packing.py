@@ -158,6 +158,21 @@ def test_chat_has_little_padding(write_experiment, tiny_chat):
     assert stream.counts.overflow == 0
 
 
+def test_a_window_that_tokens_bound_has_little_padding(write_experiment, tiny_chat, monkeypatch):
+    """It has 1,024 rows, as it would with examples of thousands of tokens in rows of 32,768."""
+    monkeypatch.setattr(window_size, "MOST_TOKENS", 2**19)
+    sizes = skewed(0, 9000, median=30, spread=1.1)
+    rows = [{"text": "the " * int(words), "answer": "the"} for words, _ in sizes]
+    sheet = write_experiment(rows={"d": rows}, templates={"d": TEMPLATES})
+    stream = promptmix.batches(
+        "train", sheet, model=tiny_chat, batch_size=64, lengths={"tokens": 512}
+    )
+    while stream.counts.examples < 30_000:
+        next(stream)
+    assert stream.counts.padding < 0.065 * (stream.counts.tokens + stream.counts.padding)
+    assert stream.counts.overflow == 0
+
+
 @pytest.fixture
 def made(monkeypatch):
     """How often each example has been tokenised."""
