@@ -31,6 +31,11 @@ class Indexable:
                 raise IndexError(number)
             return self._reader.item(number)
 
+    def has(self, number: int) -> bool:
+        """Whether there is such an item, which may be far quicker to tell than the length."""
+        with self._in_order(number):
+            return self._reader.has(number)
+
     def __repr__(self) -> str:
         """grain compares it with a checkpoint's, so it names the stream and its start."""
         return f"{type(self).__name__}({digest(self._reader.state_dict(consumed=0))})"

@@ -8,6 +8,7 @@ import tensorflow as tf
 from ..examples.features import AUDIO
 from ..mixing.batches import BatchStream
 from ..mixing.examples import ExampleStream
+from ..mixing.indexable import Indexable
 from .tensors import Example, call_python, table_rows, without_autograph
 
 
@@ -30,13 +31,14 @@ def _examples(stream: ExampleStream) -> tf.data.Dataset:
 
 
 def _batches(stream: BatchStream) -> tf.data.Dataset:
+    source = Indexable(stream)  # TensorFlow calls from several threads at once.
     specs = {
         name: tf.TensorSpec(shape, tf.float32 if name == "input_features" else tf.int32)
         for name, shape in stream.shapes().items()
     }
 
     def arrays(number: int) -> list[object]:
-        item = stream.item(int(number))
+        item = source[int(number)]
         return [item[name].astype(spec.dtype.name, copy=False) for name, spec in specs.items()]
 
     def batch(number: tf.Tensor) -> Example:
@@ -46,7 +48,7 @@ def _batches(stream: BatchStream) -> tf.data.Dataset:
         return _numbers(stream.length).map(without_autograph(batch))
 
     def exists(number: tf.Tensor) -> tf.Tensor:
-        return call_python(lambda n: stream.has(int(n)), [number], [tf.TensorSpec([], tf.bool)])[0]
+        return call_python(lambda n: source.has(int(n)), [number], [tf.TensorSpec([], tf.bool)])[0]
 
     dataset = _numbers(None).take_while(without_autograph(exists)).map(without_autograph(batch))
     # The length takes a pass over all examples, which only those who ask for it should pay for.
