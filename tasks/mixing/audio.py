@@ -1,6 +1,7 @@
 """The audio clip at each position of a mixture, with training's perturbations."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -8,29 +9,30 @@ from ..randomness import derive_key
 from ..sources.speech_rows import SpeechRows
 from ..speech.audio import perturb
 from ..speech.options import SAMPLE_RATE
-from ..store.audio import StoredAudio, find_audio
+from ..store.audio import find_audio
 from .order import MixtureOrder
 
 
-def clips_at(order: MixtureOrder, positions: range, rows: Sequence[int]) -> list[np.ndarray]:
+def clips_at(
+    order: MixtureOrder, positions: range, rows: Sequence[int], perturbed: bool = True
+) -> list[np.ndarray]:
     """Float32 samples at 16 kHz for each position and its source row; none for a text example."""
     members, epochs = order.locate(positions)[0].tolist(), order.epochs(positions).tolist()
-    clips = [np.zeros(0, np.float32) for _ in rows]
-    stored: dict[int, StoredAudio | None] = {}
-    for place, (member, row, epoch) in enumerate(zip(members, rows, epochs, strict=True)):
+    clips, find_stored = [], cache(find_audio)
+    for member, row, epoch in zip(members, rows, epochs, strict=True):
         lazy = order.members[member].lazy
         dataset = lazy.task.dataset
         if not isinstance(lazy.rows, SpeechRows):
+            clips.append(np.zeros(0, np.float32))
             continue
-        if member not in stored:
-            stored[member] = find_audio(lazy.rows)
-        variants = (stored[member] or lazy.rows).variants(row)
-        if order.split != "train":
-            clips[place] = variants[0].copy()
+        stored = find_stored(lazy.rows)
+        if order.split != "train" or not perturbed:
+            clips.append(stored.clip(row).copy() if stored else lazy.rows.audio(row))
             continue
         assert dataset.source.speech
+        variants = (stored or lazy.rows).variants(row)
         draw = (order.seed, dataset.label, row, epoch)
         samples = variants[derive_key("variant", *draw) % len(variants)].copy()
         key = derive_key("perturbation", *draw)
-        clips[place] = perturb(samples, SAMPLE_RATE, dataset.source.speech.perturbations, key)
+        clips.append(perturb(samples, SAMPLE_RATE, dataset.source.speech.perturbations, key))
     return clips

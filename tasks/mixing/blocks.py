@@ -81,7 +81,7 @@ class BlockReader:
         return Block(examples, ascending[numbers[ascending].searchsorted(wanted)])
 
     def _members_of(self, numbers: np.ndarray) -> np.ndarray:
-        return self._starts.searchsorted(numbers, side="right") - 1
+        return np.asarray(self._starts.searchsorted(numbers, side="right") - 1)
 
     def _make(self, format: Format, numbers: np.ndarray) -> pa.Table:
         members = self._members_of(numbers)

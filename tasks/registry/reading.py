@@ -17,13 +17,13 @@ import seqio
 import tensorflow as tf
 
 from ..examples.features import AUDIO, SAMPLES, feature_schema
+from ..mixing.audio import clips_at
 from ..mixing.blocks import BlockReader
 from ..mixing.member import Member
 from ..mixing.order import MixtureOrder
 from ..randomness import derive_key
 from ..sources.speech_rows import SpeechRows
 from ..speech.features import MAX_SAMPLES
-from ..store.audio import find_audio
 from .lengths import side_limits
 from .tensors import table_rows, without_autograph
 
@@ -75,7 +75,9 @@ class Reading:
                 self._runs.append(run)
             else:
                 warn_of_no_example(part.name, part.member.lazy.name, shard)
-        self._clips = [_clip_reader(part.member) for part in self._parts]
+            rows = part.member.lazy.rows
+            if isinstance(rows, SpeechRows) and (over := rows.count_longer_than(MAX_SAMPLES)):
+                _logger.warning("promptmix: %s cuts %d clips to their first 30 s.", part.name, over)
         self._rates = [part.rate for part in self._parts]
         self._reader = functools.lru_cache(maxsize=4)(self._new_reader)
         self.tables = 0
@@ -83,13 +85,15 @@ class Reading:
             # Not the store's sizes, so that a saved iterator resumes the same with or without it.
             sizes = [part.member.lazy.example_bytes for part in self._parts]
             fitting = max(1, int(_TABLE_BYTES / np.average(sizes, weights=self._rates)))
-            most = _TABLE_CLIPS if any(self._clips) else _LARGEST_TABLE if endless else _TASK_TABLE
+            has_clips = any(part.member.task.is_speech for part in self._parts)
+            most = _TABLE_CLIPS if has_clips else _LARGEST_TABLE if endless else _TASK_TABLE
             self._largest = min(most, fitting)
             self.tables = 2**62 if endless else math.ceil(sum(map(len, self._runs)) / self._largest)
 
     def table(self, seed: int, number: int) -> pa.Table:
         with LOCK:
-            table = self._reader(seed).read(table_positions(number, self._largest)).table()
+            reader, positions = self._reader(seed), table_positions(number, self._largest)
+            table = reader.read(positions).table()
             members = table["member"].to_numpy()
             for side in self._limits:
                 cut = np.bincount(members[table[f"truncated_{side}"].to_numpy()])
@@ -97,10 +101,9 @@ class Reading:
                     self._parts[member].truncated[side] += int(cut[member])
             if AUDIO not in self.schema.names:
                 return table
-            # The stream perturbs clips. These are not, since those of a seqio cache cannot be.
-            readers = zip((self._clips[m] for m in members), table["row"].to_pylist(), strict=True)
-            clips = [read(row)[:MAX_SAMPLES] if read else [] for read, row in readers]
-            return table.append_column(AUDIO, pa.array(clips, SAMPLES))
+            # Not perturbed, since those of a seqio cache cannot be.
+            clips = clips_at(reader.order, positions, table["row"].to_pylist(), perturbed=False)
+            return table.append_column(AUDIO, pa.array([c[:MAX_SAMPLES] for c in clips], SAMPLES))
 
     def _new_reader(self, seed: int) -> BlockReader:
         order = MixtureOrder(
@@ -189,13 +192,3 @@ def _shared_graph(schema: pa.Schema) -> Any:
     integer = tf.TensorSpec([], tf.int64)
     signature = [tf.data.DatasetSpec(integer), integer, integer]
     return tf.function(dataset, input_signature=signature, autograph=False)
-
-
-def _clip_reader(member: Member) -> Callable[[int], np.ndarray] | None:
-    """Gives a row's clip, from the store if it is there. None for text."""
-    if not isinstance(rows := member.lazy.rows, SpeechRows):
-        return None
-    if over := rows.count_longer_than(MAX_SAMPLES):
-        _logger.warning("promptmix: %s cuts %d clips to their first 30 s.", member.task.name, over)
-    stored = find_audio(rows)
-    return stored.clip if stored else rows.audio
