@@ -42,6 +42,19 @@ def test_the_source_shuffles_the_whole_split_by_seed_and_epoch(counting):
     )
 
 
+def test_each_epoch_has_another_order_in_a_graph_too(counting):
+    import tensorflow as tf
+
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        dataset = counting.get_dataset(seed=1, num_epochs=2).map(lambda x: x["inputs_pretokenized"])
+        iterator = tf.compat.v1.data.make_initializable_iterator(dataset.batch(len(KEPT)))
+        session.run(iterator.initializer)
+        first, second = (list(map(int, session.run(iterator.get_next()))) for _ in range(2))
+
+    assert sorted(first) == sorted(second) == KEPT
+    assert first != second
+
+
 def test_shards_make_up_the_split_even_under_different_seeds(seqio, counting):
     def read(shuffle):
         shards = [
