@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from ..errors import ExperimentError, suggest
 from ..experiment.specs import Acceptance, Experiment
 from ..migrations import RETIRED_CODES
-from .findings import CODES, Finding
+from .findings import CODES, Finding, finding
 
 
 def require_known_codes(experiment: Experiment) -> None:
@@ -32,13 +32,12 @@ def mark_accepted(experiment: Experiment, findings: Sequence[Finding]) -> list[F
 
 def unused_acceptances(experiment: Experiment, findings: Sequence[Finding]) -> Iterator[Finding]:
     table = _Table(experiment.accepted)
-    used = {entry for finding in findings for entry in table.accepting(finding)}
+    used = {entry for each in findings for entry in table.accepting(each)}
     for entry in dict.fromkeys(experiment.accepted):
         code, glob = entry.code, entry.glob
         if code != "acceptance-unused" and entry not in used:
             message = f"No {code} finding matches {glob!r} of the [accept] table."
-            fix = "Remove the acceptance, so that it hides no later fault."
-            yield Finding("acceptance-unused", "note", None, None, None, message, 1, glob, fix)
+            yield finding("acceptance-unused", message, glob)
 
 
 class _Table:

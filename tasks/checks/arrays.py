@@ -52,15 +52,6 @@ def first_matches(values: pa.Array, pattern: str) -> dict[int, str]:
     return found
 
 
-def distinct_counts(lists: pa.Array, keys: pa.Array) -> NDArray[np.int64]:
-    """Counts the distinct keys in each list. `keys` has one key per flattened item."""
-    encoded = keys.dictionary_encode()
-    width = max(1, len(encoded.dictionary))
-    owners = np.repeat(np.arange(len(lists)), lengths(lists))
-    pairs = np.unique(owners * width + encoded.indices.to_numpy())
-    return np.bincount(pairs // width, minlength=len(lists))
-
-
 def as_bytes(ids: pa.Array) -> pa.Array:
     """Lists of int32 as byte strings, since Arrow cannot hash a list."""
     offsets = np.concatenate([[0], np.cumsum(lengths(ids))]) * 4

@@ -2,7 +2,6 @@
 
 import functools
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from ..examples.text import Examples
 from ..prompts.prompt import NO_LABEL
 from ..prompts.rows import RowBatch
 from .arrays import Mask, first_matches, mask
-from .stats import SplitStats, Tally, excerpt
+from .stats import Fault, SplitStats, Tally, excerpt
 from .template_reads import reads_of
 
 SIDES = ("inputs", "targets")
@@ -59,20 +58,15 @@ class Batch:
         values = self.source.values[bisect_left(self.source.numbers, number)]
         return {name: value for name, value in values.items() if name in self.renderer.names}
 
-    def note(
-        self,
-        kind: str,
-        found: Mask,
-        describe: Callable[[int], str] | None = None,
-        details: Counter[str] | None = None,
-    ) -> None:
-        """Tallies the examples in `found`. `describe` shows the one at an index."""
-        if found.any():
-            first = int(found.argmax())
-            shown = (describe or self.excerpt)(first)
-            self.stats.tallies[kind] = Tally(
-                int(found.sum()), int(self.rows[first]), shown, details or Counter()
-            )
+    def tally(self, found: Mask, describe: Callable[[int], str] | None = None) -> Tally:
+        """Counts the examples in `found`. `describe` shows the one at an index."""
+        if not found.any():
+            return Tally()
+        first = int(found.argmax())
+        return Tally(int(found.sum()), int(self.rows[first]), (describe or self.excerpt)(first))
+
+    def note(self, fault: Fault, found: Mask, describe: Callable[[int], str] | None = None) -> None:
+        self.stats.faults[fault].add(self.tally(found, describe))
 
     def excerpt(self, index: int) -> str:
         return f"{excerpt(self.rendered.inputs[index])} -> {excerpt(self.rendered.targets[index])}"

@@ -1,26 +1,25 @@
 """One split of one text task, as the checks see it."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
 from ..sources import Rows
-from .findings import Finding, Severity
-from .stats import SplitStats, excerpt
+from .findings import KINDS, Finding, Severity, finding
+from .stats import Fault, SplitStats, Tally, excerpt
 from .template_reads import TemplateReads, reads_of
-from .uses import Use
 
-# A fault in the text is a warning from this share of the examples on, and a note below it.
+# Below this share of the examples, some kinds of finding are only notes.
 _RARE = 0.01
 
 
 @dataclass(frozen=True)
 class CheckedSplit:
     lazy: LazySplit
-    use: Use
-    # The most tokens of each side.
-    limits: Mapping[str, int] = field(default_factory=dict)
+    # Whether a training mixture trains on it, and whether an evaluation mixture scores it.
+    trained: bool = True
+    scored: bool = True
     stats: SplitStats = field(default_factory=SplitStats)
     # Whether `stats` are of a sample of the rows.
     is_sampled: bool = False
@@ -42,28 +41,44 @@ class CheckedSplit:
         return reads_of(self.task.prompt)
 
     def finding(
-        self, code: str, severity: Severity, message: str, count: int, example: str, fix: str
+        self,
+        kind: str,
+        message: str,
+        example: str,
+        count: int,
+        severity: Severity | None = None,
+        fix: str = "",
     ) -> Finding:
-        name, dataset = self.task.name, self.task.dataset.label
-        return Finding(code, severity, name, dataset, self.split, message, count, example, fix)
+        found = finding(kind, message, example, count, severity=severity, fix=fix)
+        return replace(
+            found, task=self.task.name, dataset=self.task.dataset.label, split=self.split
+        )
 
-    def in_template(self, code: str, severity: Severity, predicate: str, fix: str) -> Finding:
+    def in_template(
+        self, kind: str, predicate: str, severity: Severity | None = None, fix: str = ""
+    ) -> Finding:
         """A finding that reads "FILE:LINE: template NAME <predicate>"."""
         template = self.task.prompt.template
         message = f"{template.path}:{template.line}: template {template.name!r} {predicate}"
-        return self.finding(code, severity, message, len(self.rows), excerpt(template.jinja), fix)
+        return self.finding(kind, message, excerpt(template.jinja), len(self.rows), severity, fix)
 
     def share(self, count: int) -> str:
         return f"{count:,} of {self.stats.examples:,} {'sampled ' * self.is_sampled}examples"
 
-    def found(
-        self, kind: str, code: str, severity: Severity | None, predicate: str, fix: str
-    ) -> Iterator[Finding]:
-        """A finding that reads "N of M examples <predicate>.", if any has that kind of fault.
+    def found(self, fault: Fault, tally: Tally) -> Iterator[Finding]:
+        """The fault's finding, if any example has it."""
+        if not tally.count:
+            return
+        kind, severity = KINDS[fault.kind], fault.severity
+        if kind.error_if_most and 2 * tally.count > self.stats.examples:
+            severity = "error"
+        elif kind.note_if_rare and tally.count < _RARE * self.stats.examples:
+            severity = severity or "note"
+        message = f"{self.share(tally.count)} {fault.predicate}."
+        yield self.finding(fault.kind, message, tally.example, tally.count, severity)
 
-        With no `severity`, it is a warning, or a note if the fault is rare.
-        """
-        if count := (tally := self.stats.tallies[kind]).count:
-            severity = severity or ("warning" if count >= _RARE * self.stats.examples else "note")
-            message = f"{self.share(count)} {predicate}."
-            yield self.finding(code, severity, message, count, tally.example, fix)
+
+def noted_faults(checked: CheckedSplit) -> Iterator[Finding]:
+    # Sorted, so that the order in which jobs end does not matter.
+    for fault, tally in sorted(checked.stats.faults.items()):
+        yield from checked.found(fault, tally)

@@ -20,7 +20,7 @@ from ..prompts.prompt import NO_LABEL
 from ..prompts.rows import read_batch
 from ..randomness import derive_key
 from .checked_split import CheckedSplit
-from .findings import Finding, Severity
+from .findings import Finding, error_if
 from .stats import Tally, excerpt
 
 _SAMPLED_EXAMPLES = 64
@@ -30,8 +30,8 @@ _DRAWS = 16
 _LEAST_SHARE = 0.1
 
 
-def _redraw(checked: CheckedSplit) -> defaultdict[str, Tally]:
-    """Renders a sample under several draws."""
+def _redraw(checked: CheckedSplit) -> tuple[int, Tally, Tally]:
+    """A sample's size, its rows whose target varies, and those where it varies among labels."""
     renderer, rows, wording = checked.lazy.maker.renderer, checked.rows, checked.reads.wording
     count = min(_MOST_ROWS, _SAMPLED_EXAMPLES * len(rows) // checked.stats.examples)
     numbers = sorted(sample_rows(rows, range(count), derive_key("draws")).tolist())
@@ -59,41 +59,29 @@ def _redraw(checked: CheckedSplit) -> defaultdict[str, Tally]:
             if made.choices:
                 choices[row].update(made.choices[index])
 
-    tallies, found = defaultdict[str, Tally](Tally), set()
-    tallies["redrawn"].count = len(sample.numbers)
+    varying, among_labels, found = Tally(), Tally(), set()
     for (row, text), given in targets.items():
         if len(given) > 1 and row not in found and not right[row].issuperset(given):
             found.add(row)
-            are_labels = all(t in choices[row] if choices[row] else t in wording for t in given)
             shown = f"{excerpt(text)} -> {' or '.join(map(excerpt, list(given)[:2]))}"
-            kind = "drawn class" if are_labels else "drawn text"
-            tallies[kind].add(Tally(1, row, shown))
-    return tallies
+            varying.add(Tally(1, row, shown))
+            if all(t in choices[row] if choices[row] else t in wording for t in given):
+                among_labels.add(Tally(1, row, shown))
+    return len(sample.numbers), varying, among_labels
 
 
 def random_target(checked: CheckedSplit) -> Iterator[Finding]:
-    if not checked.reads.draws:
+    if not (reads := checked.reads).draws:
         return
-    tallies, reads = _redraw(checked), checked.reads
-    tally, sampled = tallies["drawn class"], tallies["redrawn"].count
-    severity: Severity = "note"
-    if tally.count >= _LEAST_SHARE * sampled:
-        if checked.task.prompt.has_choices and not reads.draws_from_row:
-            severity = "error"
-        elif reads.compares_draw:
-            severity = "warning"  # The row may hold the labels of several people.
-    fix = "Show in the input what was drawn, so that the input decides the target."
-    if severity == "note":
-        tally = Tally()
-        for kind in ("drawn class", "drawn text"):
-            tally.add(tallies[kind])
-        fix = (
-            "Nothing, if each target is right; name them in `references` to have all score as "
-            "right. Otherwise show in the input what was drawn."
-        )
-    if tally.count and tally.count >= _LEAST_SHARE * sampled:
+    sampled, tally, among_labels = _redraw(checked)
+    kind, severity, fewest = "random-target/harmless", None, _LEAST_SHARE * sampled
+    # A draw from the row is less sure to be wrong: it may hold the labels of several people.
+    is_wrong = checked.task.prompt.has_choices and not reads.draws_from_row
+    if among_labels.count >= fewest and (is_wrong or reads.compares_draw):
+        kind, severity, tally = "random-target", error_if(is_wrong), among_labels
+    if tally.count and tally.count >= fewest:
         message = (
             f"{tally.count:,} of {sampled:,} sampled examples get different targets for the same "
             "input under different random draws."
         )
-        yield checked.finding("random-target", severity, message, tally.count, tally.example, fix)
+        yield checked.finding(kind, message, tally.example, tally.count, severity)

@@ -4,32 +4,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..prompts.prompt import SEVERAL_TARGETS_FIX
 from ..prompts.shapes import MALFORMED
 from ..prompts.shapes.messages import IGNORED
 from .batch import Batch
 from .checked_split import CheckedSplit
-from .findings import Finding, Severity
-from .stats import Tally, excerpt
+from .findings import Finding
+from .stats import Fault, Tally, excerpt
 
-_TEMPLATE_FIX = "Fill in the rows, or make each branch of the template give input ||| target."
-_MEANT = "Nothing, if that is meant."
-# For each reason: the severity, what the rows do, and the fix.
-_REASONS: dict[str, tuple[Severity, str, str]] = {
-    "no_separator": ("warning", "render without |||, and are dropped.", _TEMPLATE_FIX),
+# For each reason: the kind of finding, and what the rows do.
+_REASONS = {
+    "no_separator": ("rows-dropped", "render without |||, and are dropped."),
     "too_many_separators": (
-        "warning",
+        "rows-dropped/separators",
         "render with more than one |||, and are dropped.",
-        f"{_TEMPLATE_FIX} {SEVERAL_TARGETS_FIX}",
     ),
-    "empty_input": ("warning", "render with nothing before |||, and are dropped.", _TEMPLATE_FIX),
-    "filtered": ("note", "are filtered out by the dataset's where.", _MEANT),
-    "skipped_by_template": ("note", "are skipped by a condition in the template.", _MEANT),
-    "unlabelled": ("warning", "have no label, and are dropped.", "Label the rows or remove them."),
-    **{
-        reason: ("warning", f"are dropped ({reason}). {text}", "Correct the rows, or remove them.")
-        for reason, text in MALFORMED.items()
-    },
+    "empty_input": ("rows-dropped", "render with nothing before |||, and are dropped."),
+    "filtered": ("rows-dropped/meant", "are filtered out by the dataset's where."),
+    "skipped_by_template": ("rows-dropped/meant", "are skipped by a condition in the template."),
+    "unlabelled": ("unlabelled/dropped", "have no label, and are dropped."),
 }
 
 
@@ -43,7 +35,8 @@ def measure_dropped(batch: Batch) -> None:
             )
             batch.stats.dropped[reason] = Tally(len(rows), rows[0], ", ".join(fields))
     for reason, rows in batch.rendered.ignored.items():
-        batch.note(reason, np.isin(batch.rows, rows))
+        predicate = f"have a part that is not used ({reason}). {IGNORED[reason].removesuffix('.')}"
+        batch.note(Fault("part-ignored", predicate), np.isin(batch.rows, rows))
 
 
 def dropped_rows(checked: CheckedSplit) -> Iterator[Finding]:
@@ -51,36 +44,27 @@ def dropped_rows(checked: CheckedSplit) -> Iterator[Finding]:
     if not stats.examples and not (stats.tallies["outside"].count or stats.tallies["chat"].count):
         yield _no_examples(checked)
     for reason, tally in sorted(stats.dropped.items()):
-        if reason in _REASONS and (stats.examples or reason in MALFORMED):
-            code = reason if reason == "unlabelled" else "rows-dropped"
-            if reason in MALFORMED and checked.task.prompt.shape == "messages":
-                code = "broken-conversation"
-            severity, predicate, fix = _REASONS[reason]
-            message = f"{tally.count:,} of {len(checked.rows):,} rows {predicate}"
-            yield checked.finding(code, severity, message, tally.count, tally.example, fix)
-    for reason, explained in IGNORED.items():
-        predicate = f"have a part that is not used ({reason}). {explained.removesuffix('.')}"
-        fix = f"{_MEANT} Otherwise correct the rows."
-        yield from checked.found(reason, "part-ignored", "note", predicate, fix)
+        if reason in MALFORMED:
+            is_chat = checked.task.prompt.shape == "messages"
+            kind = "broken-conversation" if is_chat else "rows-dropped/malformed"
+            predicate = f"are dropped ({reason}). {MALFORMED[reason]}"
+        elif reason in _REASONS and stats.examples:
+            kind, predicate = _REASONS[reason]
+        else:
+            continue
+        message = f"{tally.count:,} of {len(checked.rows):,} rows {predicate}"
+        yield checked.finding(kind, message, tally.example, tally.count)
 
 
 def _no_examples(checked: CheckedSplit) -> Finding:
     rows, dropped = len(checked.rows), checked.stats.dropped
     if not rows:
-        fix = "Add rows to the split, or remove it."
-        return checked.finding("no-examples", "error", "The split is empty.", 1, "no rows", fix)
-    fix = "Make the template give an input, one ||| and a target, or exclude the task."
+        return checked.finding("no-examples/empty", "The split is empty.", "no rows", 1)
     if set(dropped) == {"filtered"}:
-        fix = "Correct the dataset's where, which no row meets."
+        kind = "no-examples/filtered"
     elif checked.task.prompt.shape:
-        fix = "Correct the rows, or the dataset's shape."
-    elif "too_many_separators" in dropped:
-        fix += f" {SEVERAL_TARGETS_FIX}"
-    return checked.finding(
-        "no-examples",
-        "error",
-        f"All {rows:,} rows are dropped ({', '.join(sorted(dropped))}).",
-        rows,
-        dropped[min(dropped)].example,
-        fix,
-    )
+        kind = "no-examples/shape"
+    else:
+        kind = "no-examples/separators" if "too_many_separators" in dropped else "no-examples"
+    message = f"All {rows:,} rows are dropped ({', '.join(sorted(dropped))})."
+    return checked.finding(kind, message, dropped[min(dropped)].example, rows)

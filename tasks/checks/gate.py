@@ -35,14 +35,12 @@ from .label_order import label_order, measure_classes
 from .label_range import labels_outside, measure_labels, rows_of_each_label
 from .stats import SplitStats
 from .undefined import undefined_variables
-from .uses import Use
 from .variables import single_braces
 from .vocabulary import (
     MOST_UNKNOWN,
     has_unknown_token,
     measure_unknown,
     unknown_characters,
-    unknown_share,
     unwritable_targets,
 )
 
@@ -129,7 +127,7 @@ def _faults(splits: list[LazySplit], text_only: bool) -> list[Finding]:
         return any(unknown_characters(tokenizer, t).total() > _RARE * len(t) for t in texts)
 
     def measured(lazy: LazySplit, numbers: tuple[int, ...]) -> CheckedSplit:
-        checked = CheckedSplit(lazy, Use(True, True), is_sampled=len(numbers) < len(rows))
+        checked = CheckedSplit(lazy, is_sampled=len(numbers) < len(rows))
         tokens = not text_only and has_unknown_token(tokenizer := load_tokenizer(lazy.task.tokens))
         if tokens and not unknown_characters(tokenizer, checked.reads.wording):
             tokens = lacks_characters(tokenizer, numbers)
@@ -167,7 +165,7 @@ def _measure(lazy: LazySplit, source: RowBatch, with_tokens: bool) -> SplitStats
     batch = Batch(lazy, source, Examples(targets, rendered), {})
     measure_labels(batch)
     measure_dropped(batch)
-    batch.note("unlabelled", ~batch.labelled)
+    batch.stats.tallies["unlabelled"] = batch.tally(~batch.labelled)
     measure_classes(batch)
     if with_tokens:
         encode = load_tokenizer(batch.task.tokens).encode_batch
@@ -179,7 +177,7 @@ def _measure(lazy: LazySplit, source: RowBatch, with_tokens: bool) -> SplitStats
 def _is_in_doubt(checked: CheckedSplit) -> bool:
     return (
         not checked.stats.examples
-        or unknown_share(checked.stats) > MOST_UNKNOWN / 5
+        or checked.stats.unknown_share > MOST_UNKNOWN / 5
         or any(finding.severity == "error" for finding in label_order(checked))
     )
 
@@ -196,13 +194,11 @@ def _explain(experiment: Experiment, refusals: Sequence[Finding]) -> str:
         accept[code].append(name)
     if (more := len(first) - _SHOWN) > 0:
         lines.append(f"There are {more:,} more. `{experiment.command('check')}` lists them.")
-    lists = {code: json.dumps(names, ensure_ascii=False) for code, names in accept.items()}
     if experiment.argument:
-        lines += [
-            "If these examples are meant, say so in the experiment's TOML file:",
-            "  [accept]",
-        ]
-        lines += (f"  {code} = {names}" for code, names in lists.items())
+        lines.append("If these examples are meant, say so in the experiment's TOML file:")
+        lines.append("  [accept]")
+        for code, names in accept.items():
+            lines.append(f"  {code} = {json.dumps(names, ensure_ascii=False)}")
     else:
         lines.append(f'If these examples are meant, add "accept": {json.dumps(accept)}.')
     return "\n".join(lines)

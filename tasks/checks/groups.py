@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..experiment.specs import Experiment, TaskSpec
-from .findings import Finding
+from .findings import Finding, finding
 
 _ROLES = {"train", "training", "eval", "evaluation", "test", "valid", "validation"}
 
@@ -41,7 +41,7 @@ def misspelt_groups(experiment: Experiment, tasks: Sequence[TaskSpec]) -> Iterat
                     f"{meant!r}, so the dataset is left out of that group's mixtures."
                 )
                 fix = f"Write {meant!r}, or give the group a name that is less alike."
-                yield Finding("group-misspelt", "error", None, None, None, message, 1, group, fix)
+                yield finding("group-misspelt", message, group, fix=fix)
 
 
 def _words(group: str) -> list[str]:

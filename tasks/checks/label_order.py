@@ -106,15 +106,11 @@ def label_order(checked: CheckedSplit) -> Iterator[Finding]:
             for name in wrong:
                 total.add(pairs[name, answers[name]])
             told = ", ".join(f"{name!r} gets {answers[name]!r}" for name in wrong[:4])
-            yield checked.finding(
-                "label-order",
-                severity,
-                f"{checked.share(total.count)} contradict the class names of {column!r}: {told}.",
-                total.count,
-                total.example,
-                "List answer_choices in the order of the classes"
-                + (", or correct `classes`." if declared else ", as the template looks them up."),
+            message = (
+                f"{checked.share(total.count)} contradict the class names of {column!r}: {told}."
             )
+            kind = "label-order/declared" if declared else "label-order"
+            yield checked.finding(kind, message, total.example, total.count, severity)
 
 
 def _contradicted(answers: dict[str, str], wording: str) -> tuple[Severity, list[str]]:

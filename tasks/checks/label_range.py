@@ -41,11 +41,7 @@ def labels_outside(checked: CheckedSplit) -> Iterator[Finding]:
     yield from _minus_one(checked)
     if not (tally := checked.stats.tallies["outside"]).count:
         return
-    fix = (
-        "Labels count from 0, and each needs a choice. If this one means that a row has no label, "
-        "name it in the dataset's `unlabelled`."
-    )
-    holds, paths = "", _label_paths(checked.reads)
+    fix, holds, paths = "", "", _label_paths(checked.reads)
     if len(paths) == 1 and (values := _values(checked.rows, path := min(paths))):
         if len(values) == 1 and checked.split != "train" and not checked.stats.labelled:
             return  # A placeholder, in a split that was published without its labels.
@@ -59,7 +55,7 @@ def labels_outside(checked: CheckedSplit) -> Iterator[Finding]:
         "" if checked.is_sampled else f" {tally.count:,} of {len(checked.rows):,} rows are like it."
     )
     predicate = f"finds no choice in row {tally.row}: {tally.text}.{holds}{rows}"
-    yield replace(checked.in_template(_CODE, "error", predicate, fix), count=tally.count)
+    yield replace(checked.in_template(_CODE, predicate, fix=fix), count=tally.count)
 
 
 def _minus_one(checked: CheckedSplit) -> Iterator[Finding]:
@@ -85,10 +81,9 @@ def _minus_one(checked: CheckedSplit) -> Iterator[Finding]:
         listed = f"{', '.join(map(str, labels[:-1]))} and {labels[-1]}"
         yield checked.in_template(
             _CODE,
-            "error",
             f"picks a choice by {name!r}, whose labels are {listed}. Choices count from 0, and -1 "
             "means that a row has no label, so a whole class is lost.",
-            f"Write {{{{ answer_choices[{index}] }}}}. If -1 does mean no label, set the "
+            fix=f"Write {{{{ answer_choices[{index}] }}}}. If -1 does mean no label, set the "
             f"dataset's unlabelled = {{ {name} = -1 }}.",
         )
 

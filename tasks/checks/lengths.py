@@ -1,7 +1,7 @@
 """How long the examples are, and what they lose to the length limits and to `field_limit`."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +12,7 @@ from ..prompts.prompt import Prompt
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from .arrays import lengths
 from .batch import SIDES, Batch
-from .checked_split import CheckedSplit
-from .findings import Finding
-from .stats import Tally, excerpt
+from .stats import Fault, Tally, excerpt
 
 # How many ids to decode at each end of a long text. This is more than an excerpt shows.
 _SHOWN_IDS = 1000
@@ -35,11 +33,39 @@ def measure_lengths(batch: Batch) -> None:
         sizes["inputs"] = sizes["inputs"] + batch.task.input_eos
         for side, limit in batch.limits.items():
             describe = functools.partial(_side_lost, batch, side)
-            batch.note(f"long {side}", sizes[side] > limit, describe)
+            batch.note(_too_long(batch.task.prompt, side, limit), sizes[side] > limit, describe)
     for name, each in sizes.items():
         values, counts = np.unique(each, return_counts=True)
         batch.stats.lengths[name].update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
     _cut_fields(batch)
+
+
+def _too_long(prompt: Prompt, side: str, limit: int) -> Fault:
+    predicate = f"have {side} of more than {limit:,} tokens, and lose"
+    if side == "targets":
+        return Fault("truncated/targets", f"{predicate} their end, except for EOS")
+    if prompt.cuts_end:
+        return Fault("truncated/end", f"{predicate} their end")
+    first = "demonstrations, and then " if prompt.shots else ""
+    return Fault("truncated", f"{predicate} {first}part of their longest field")
+
+
+def _losses(prompt: Prompt, limit: int) -> dict[str, Fault]:
+    """The fault that each column of a decoder-only model's cut examples stands for."""
+    lose = f"have more than {limit:,} tokens, and lose"
+    inputs = "truncated/end" if prompt.cuts_end else "truncated"
+    return {
+        "truncated_targets": Fault(
+            "answer-cut",
+            f"have an answer that alone does not fit in {limit:,} tokens. They lose their input "
+            "and the answer's end, and teach the model to stop too soon",
+        ),
+        "truncated_inputs": Fault(inputs, f"{lose} part of their input"),
+        "dropped_demonstrations": Fault("truncated/demonstrations", f"{lose} demonstrations"),
+        "dropped_turns": Fault(
+            "answer-lost/turns", f"{lose} their earliest turns, with the answers in them"
+        ),
+    }
 
 
 def _side_lost(batch: Batch, side: str, index: int) -> str:
@@ -55,14 +81,15 @@ def _side_lost(batch: Batch, side: str, index: int) -> str:
 
 def _shortened(batch: Batch, long: pa.Table, limit: int) -> None:
     """Tallies what a decoder-only model's examples in `long`, all over `limit`, lose."""
-    rows, tallies = long["row"].to_pylist(), batch.stats.tallies
+    rows, faults = long["row"].to_pylist(), batch.stats.faults
     if not rows:
         return
     try:
         cut = batch.split.cut(long, {"tokens": limit})
     except (ModelError, TemplateError) as error:
         if len(long) == 1:
-            tallies["unfit"].add(Tally(1, rows[0], str(error)))
+            unfit = f"cannot be shortened to {limit:,} tokens, and would stop a run"
+            faults[Fault("answer-lost", unfit)].add(Tally(1, rows[0], str(error)))
         else:
             _shortened(batch, long[: len(long) // 2], limit)
             _shortened(batch, long[len(long) // 2 :], limit)
@@ -71,12 +98,12 @@ def _shortened(batch: Batch, long: pa.Table, limit: int) -> None:
     # An answer is cut only after its input is gone. `answer-cut` says so, so do not count it twice.
     lost["truncated_inputs"] = lost["truncated_inputs"] & ~lost["truncated_targets"]
     decode = open_pretrained(batch.task.model.name).tokenizer.decode_verbatim
-    for kind, found in lost.items():
-        if found.any():
+    for column, fault in _losses(batch.task.prompt, limit).items():
+        if (found := lost[column]).any():
             first = int(found.argmax())
             whole = with_sequences(long[first : first + 1])["input_ids"][0].values.to_numpy()
             shown = _lost(whole, cut["input_ids"][first].values.to_numpy(), decode)
-            tallies[kind].add(Tally(int(found.sum()), rows[first], shown))
+            faults[fault].add(Tally(int(found.sum()), rows[first], shown))
 
 
 def _lost(whole: np.ndarray, kept: np.ndarray, decode: Callable[[list[int]], str]) -> str:
@@ -99,57 +126,10 @@ def _cut_fields(batch: Batch) -> None:
         return f"{cut.length:,} characters are cut to {cut.kept:,} in {shown}"
 
     severe = [row for row, cut in cuts.items() if cut.is_severe(limit)]
-    batch.note("cut", np.isin(batch.rows, list(cuts)), describe)
-    batch.note("severe cut", np.isin(batch.rows, severe), describe)
-
-
-def length_findings(checked: CheckedSplit) -> Iterator[Finding]:
-    prompt, limits, longer = checked.task.prompt, checked.limits, "Train with a greater length, or"
-    shorter_inputs = f"{longer} {_shorter_inputs(prompt)}"
-    if limit := limits.get("tokens"):
-        is_common = 2 * checked.stats.tallies["truncated_targets"].count > checked.stats.examples
-        yield from checked.found(
-            "truncated_targets",
-            "answer-cut",
-            "error" if is_common else "warning",
-            f"have an answer that alone does not fit in {limit:,} tokens. They lose their input "
-            "and the answer's end, and teach the model to stop too soon",
-            f"{longer} remove those rows.",
-        )
-        unfit = f"cannot be shortened to {limit:,} tokens, and would stop a run"
-        yield from checked.found("unfit", "answer-lost", "error", unfit, f"{longer} remove them.")
-        for kind, code, lost, fix in (
-            (
-                "dropped_turns",
-                "answer-lost",
-                "their earliest turns, with the answers in them",
-                f"{longer} split the conversations.",
-            ),
-            ("dropped_demonstrations", "truncated", "demonstrations", f"{longer} use fewer shots."),
-            ("truncated_inputs", "truncated", "part of their input", shorter_inputs),
-        ):
-            predicate = f"have more than {limit:,} tokens, and lose {lost}"
-            yield from checked.found(kind, code, None, predicate, fix)
-    else:
-        fields = "demonstrations, and then " * bool(prompt.shots) + "part of their longest field"
-        for side, lost, fix in (
-            ("inputs", "their end" if prompt.cuts_end else fields, shorter_inputs),
-            ("targets", "their end, except for EOS", f"{longer} remove those rows."),
-        ):
-            predicate = f"have {side} of more than {limits[side]:,} tokens, and lose {lost}"
-            yield from checked.found(f"long {side}", "truncated", None, predicate, fix)
-    no_limit = "Set field_limit = 0, so that only the token lengths cut the text."
-    cut = f"have a field that is cut to at most {prompt.field_limit:,} characters"
-    yield from checked.found("cut", "truncated", None, cut, no_limit)
-    cut_short = (
-        f"have a field that keeps under half of the {prompt.field_limit:,} characters that it may, "
+    predicate = f"have a field that is cut to at most {limit:,} characters"
+    batch.note(Fault("truncated/field", predicate), np.isin(batch.rows, list(cuts)), describe)
+    predicate = (
+        f"have a field that keeps under half of the {limit:,} characters that it may, "
         "because the cut falls at the last space"
     )
-    yield from checked.found("severe cut", "cut-too-short", "warning", cut_short, no_limit)
-
-
-def _shorter_inputs(prompt: Prompt) -> str:
-    """Advice, to end a sentence."""
-    if prompt.cuts_end:
-        return 'set cut = "fields", so that a question at the end is kept.'
-    return "drop the long rows with the dataset's where."
+    batch.note(Fault("cut-too-short", predicate), np.isin(batch.rows, severe), describe)

@@ -12,10 +12,13 @@ from ..vocabulary import ModelSpec
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from .batch import Batch
 from .checked_split import CheckedSplit
-from .findings import Finding, Severity
-from .stats import excerpt
+from .findings import Finding, finding
+from .stats import Fault, excerpt
 
-_TEMPLATE_FIX = "Save another chat template with the tokenizer, or use the format completion."
+_REASONING = Fault(
+    "part-ignored/reasoning",
+    "have an answer whose reasoning the model's format leaves out, so it is not trained",
+)
 
 
 def check_model(model: ModelSpec, limits: Mapping[str, int]) -> tuple[ModelSpec, list[Finding]]:
@@ -34,7 +37,7 @@ def check_model(model: ModelSpec, limits: Mapping[str, int]) -> tuple[ModelSpec,
         if kind != "chat":
             raise
         message = f"{error} The examples are checked in the format completion instead."
-        refused = _finding("chat-template", "error", model.name, message, _TEMPLATE_FIX)
+        refused = finding("chat-template", message, model.name)
         return replace(model, prompt_format="completion"), [refused]
     format.check(limits)
     return model, _no_stop(model.name, end_ids)
@@ -50,22 +53,14 @@ def measure_reasoning(batch: Batch) -> None:
         reasoning = answer.pop("reasoning_content")
         without, encode = replace(first, turns=[*first.turns[:-1], answer]), format.encoder.encode
         if np.array_equal(encode(first).ids, encode(without).ids):
-            batch.note("reasoning", found, lambda _: excerpt(reasoning))
+            batch.note(_REASONING, found, lambda _: excerpt(reasoning))
 
 
 def format_findings(checked: CheckedSplit) -> Iterator[Finding]:
     if count := (failing := checked.stats.tallies["chat"]).count:
         rows = f"{count:,} of {len(checked.rows):,} rows"
         message = f"The model's format fails on {rows}, which would stop a run."
-        fix = f"Remove the rows, if they are at fault. {_TEMPLATE_FIX}"
-        yield checked.finding("chat-template", "error", message, count, failing.example, fix)
-    yield from checked.found(
-        "reasoning",
-        "part-ignored",
-        "warning",
-        "have an answer whose reasoning the model's format leaves out, so it is not trained",
-        "Use a chat template that writes reasoning_content, or put it in the answer's text.",
-    )
+        yield checked.finding("chat-template/rows", message, failing.example, count)
 
 
 def _no_stop(name: str, end_ids: Sequence[int]) -> list[Finding]:
@@ -79,7 +74,7 @@ def _no_stop(name: str, end_ids: Sequence[int]) -> list[Finding]:
             f"The chat template of {name} writes no token after the last answer, so training "
             "does not teach the model to stop."
         )
-        return [_finding("no-stop", "warning", name, message, _TEMPLATE_FIX)]
+        return [finding("no-stop", message, name)]
     # A tokenizer that was saved alone says nothing about generation.
     if model.stop_ids.intersection(end_ids) or not (model.config or model.stop_ids):
         return []
@@ -89,8 +84,4 @@ def _no_stop(name: str, end_ids: Sequence[int]) -> list[Finding]:
         f"stops {stops}."
     )
     fix = f"Add {end_ids[-1]} to eos_token_id in the model's generation_config.json."
-    return [_finding("no-stop", "warning", name, message, fix)]
-
-
-def _finding(code: str, severity: Severity, name: str, message: str, fix: str) -> Finding:
-    return Finding(code, severity, None, None, None, message, 1, name, fix)
+    return [finding("no-stop", message, name, fix=fix)]

@@ -39,7 +39,7 @@ _OF_EXAMPLES = (
 
 
 def read_splits(
-    splits: Sequence[CheckedSplit], runner: Runner
+    splits: Sequence[CheckedSplit], limits: Mapping[str, int], runner: Runner
 ) -> dict[LazySplit, SourceError | TemplateError]:
     """Fills in each split's `stats`. Returns the first error of each split that fails."""
     by_lazy = {each.lazy: each for each in splits}
@@ -54,7 +54,7 @@ def read_splits(
                 failures |= dict.fromkeys(group, (0, error))
     if readable := [lazy for lazy in by_lazy if lazy not in failures]:
         shots = max(lazy.task.prompt.shots for lazy in readable)
-        visitor = _Measuring(splits[0].limits, _BYTES_AT_ONCE // (1 + shots))
+        visitor = _Measuring(limits, _BYTES_AT_ONCE // (1 + shots))
         for lazy, (_, rows, result) in scan("Checking", readable, visitor, runner):
             if not isinstance(result, ScanFailure):
                 by_lazy[lazy].stats.add(result)
@@ -81,10 +81,8 @@ def _encodable(split: LazySplit, source: RowBatch, failing: Tally) -> Examples:
     """The examples, except those on which a chat template fails. These are added to `failing`."""
     if source.numbers and (stored := find_stored(split)) is not None:
         # Rendering tells more than the store holds, but tokenising again would not.
-        rendered, start = (
-            split.maker.renderer.render(source),
-            stored.before(source.numbers[0], len(split.rows)),
-        )
+        rendered = split.maker.renderer.render(source)
+        start = stored.before(source.numbers[0], len(split.rows))
         return Examples(stored.take(start + np.arange(len(rendered.rows))), rendered)
     try:
         return split.of_rows(source)

@@ -3,40 +3,39 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..errors import ExperimentError, SourceError, TemplateError
+from ..errors import PromptmixError, SourceError, TemplateError
 from ..examples.planner import open_splits
 from ..experiment.specs import Experiment, TaskSpec
 from ..jobs import Runner
 from ..vocabulary import ModelSpec
 from .acceptance import mark_accepted, require_known_codes, unused_acceptances
-from .checked_split import CheckedSplit
-from .choices import choice_findings
+from .checked_split import CheckedSplit, noted_faults
+from .choices import targets_not_in_choices
 from .content import content_findings
 from .draws import random_target
 from .dropped_rows import dropped_rows
-from .findings import CODES, SEVERITIES, Finding
+from .findings import CODES, SEVERITIES, Finding, finding
 from .groups import misspelt_groups
 from .label_order import label_order
 from .label_range import labels_outside
-from .lengths import length_findings
 from .model import check_model, format_findings
 from .overlap import Overlap, find_overlap
 from .reading import read_splits
-from .settings import idle_settings
-from .sources import unreadable, wrong_size
+from .settings import idle_settings, unknown_metric, wrong_size
+from .stats import excerpt
 from .undefined import undefined_variables
-from .uses import Uses, tasks_in_mixtures
+from .uses import tasks_in_mixtures, trained_and_scored
 from .variables import class_numbers, single_braces
-from .vocabulary import vocabulary_findings
+from .vocabulary import unknown_tokens
 
 _OF_ROWS = (single_braces, class_numbers, labels_outside, format_findings, dropped_rows)
 _OF_EXAMPLES = (
     content_findings,
     random_target,
-    choice_findings,
+    targets_not_in_choices,
     label_order,
-    length_findings,
-    vocabulary_findings,
+    noted_faults,
+    unknown_tokens,
 )
 
 
@@ -67,29 +66,37 @@ def run_checks(
     but spoil no run. Pass `overlap` if it is known already, to skip that search.
     """
     require_known_codes(experiment)
-    uses, names = Uses(experiment, tasks), {task.base.name for task in tasks}
     model, findings = check_model(experiment.model, limits)
     bases = {task.base.name: replace(task.base, model=model) for task in (*tasks, *unused)}
     opened = open_splits(list(bases.values()), split)
-    splits = [CheckedSplit(lazy, uses.of(task, lazy.name), limits) for task, lazy in opened.splits]
-    failed = read_splits(splits, runner)
+    trained, scored = trained_and_scored(experiment, tasks)
+    splits = []
+    for task, lazy in opened.splits:
+        held_out = task.dataset.source.eval_split_among(task.dataset.source.splits())
+        is_trained = task.name in trained and lazy.name == "train"
+        splits.append(CheckedSplit(lazy, is_trained, task.name in scored and lazy.name == held_out))
+    failed = read_splits(splits, limits, runner)
 
     # A failure that every split has is told once.
     failures: dict[Finding, set[str | None]] = {}
     for each in opened.failures:
-        failures.setdefault(unreadable(each.task, None, each.error), set()).add(each.split)
+        failures.setdefault(_unreadable(each.task, None, each.error), set()).add(each.split)
     findings += (replace(f, split=at.pop() if len(at) == 1 else None) for f, at in failures.items())
     for checked in splits:
-        findings += wrong_size(checked)
+        findings += wrong_size(checked.lazy)
         findings += findings_for(checked, failed.get(checked.lazy), asked=bool(split))
     for task in bases.values():
-        findings += _settings_of(task, check_metrics)
+        findings += unknown_metric(task, check_metrics)
+        try:
+            task.dataset.source.eval_split()
+        except SourceError as error:
+            findings.append(_unreadable(task, None, error))
     findings += misspelt_groups(experiment, tasks)
 
     overlap = overlap or find_overlap(experiment, {task.dataset for task in tasks}, runner)
     # Overlap is between `train` and the split that its finding names.
     findings += (f for f in overlap.findings if split in (None, "train", f.split))
-    if all(task.base.name in names for task in tasks_in_mixtures(experiment)):
+    if {t.base.name for t in tasks} >= {t.base.name for t in tasks_in_mixtures(experiment)}:
         findings += idle_settings(experiment)
         findings += [] if split else list(unused_acceptances(experiment, findings))
     findings = sorted(mark_accepted(experiment, list(dict.fromkeys(findings))), key=_rank)
@@ -103,29 +110,26 @@ def findings_for(
     try:
         _ = checked.lazy.maker
     except TemplateError as error:
-        return [unreadable(checked.task, None, error)]
+        return [_unreadable(checked.task, None, error)]
+    is_used = checked.trained or checked.scored
     # A missing variable causes other faults too, so only the cause is reported.
     if not (found := list(undefined_variables(checked))):
         if failure:
-            return [unreadable(checked.task, checked.split, failure)]
-        if checked.use.idle and not checked.stats.labelled:
+            return [_unreadable(checked.task, checked.split, failure)]
+        if not (is_used or checked.stats.labelled):
             return []  # An unused split that was published without labels.
         families = (*_OF_ROWS, *(_OF_EXAMPLES if checked.stats.examples else ()))
-        found = [finding for family in families for finding in family(checked)]
-    return _downgrade(found, asked) if checked.use.idle else found
+        found = [each for family in families for each in family(checked)]
+    return found if is_used else _downgrade(found, asked)
 
 
-def _settings_of(task: TaskSpec, check_metrics: Callable[[TaskSpec], object]) -> Iterator[Finding]:
-    try:
-        check_metrics(task)
-    except ExperimentError as error:
-        named = ", ".join((*task.dataset_metrics, *task.prompt.template.metrics))
-        fix, label = "Correct the name, or remove it to score by accuracy.", task.dataset.label
-        yield Finding("unknown-metric", "error", task.name, label, None, str(error), 1, named, fix)
-    try:
-        task.dataset.source.eval_split()
-    except SourceError as error:
-        yield unreadable(task, None, error)
+def _unreadable(task: TaskSpec, split: str | None, error: PromptmixError) -> Finding:
+    """The tasks of a dataset give equal findings for a broken source."""
+    kind, name, example = "source-unreadable", None, task.dataset.place
+    if isinstance(error, TemplateError):
+        kind, name = "template-error", task.name
+        example = excerpt(task.prompt.shape or task.prompt.template.jinja)
+    return finding(kind, str(error), example, task=name, dataset=task.dataset.label, split=split)
 
 
 def _downgrade(findings: Iterable[Finding], asked: bool) -> Iterator[Finding]:
@@ -133,11 +137,11 @@ def _downgrade(findings: Iterable[Finding], asked: bool) -> Iterator[Finding]:
 
     Errors become warnings. The rest become notes, shown only if the user `asked` for the split.
     """
-    for finding in findings:
-        if finding.severity == "error":
-            yield replace(finding, severity="warning")
+    for each in findings:
+        if each.severity == "error":
+            yield replace(each, severity="warning")
         elif asked:
-            yield replace(finding, severity="note")
+            yield replace(each, severity="note")
 
 
 def _rank(finding: Finding) -> tuple[int, int, str]:

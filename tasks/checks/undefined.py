@@ -37,20 +37,14 @@ def undefined_variables(checked: CheckedSplit) -> Iterator[Finding]:
                 f"{prompt.template.path}:{prompt.template.line}: the shape {prompt.shape!r} reads "
                 f"the column {wanted}, which the data lacks. It has {', '.join(rows.columns[:20])}."
             )
-            fix = "Correct the dataset's shape, or give the column its name with `rename`."
             yield checked.finding(
-                "undefined-variable", "error", message, len(rows), excerpt(prompt.shape), fix
+                "undefined-variable/shape", message, excerpt(prompt.shape), len(rows)
             )
         return
     for name, lack in _Lookups(checked.reads, rows).lacking.items():
         if not _may_be_absent(checked, name, lack):
-            yield checked.in_template(
-                "undefined-variable",
-                "error",
-                f"reads {name!r}, which the data lacks. {lack.hint}",
-                "Correct the name, or give a column that name with `rename`. If it is optional, "
-                "test it with `is defined`.",
-            )
+            predicate = f"reads {name!r}, which the data lacks. {lack.hint}"
+            yield checked.in_template("undefined-variable", predicate)
 
 
 def _may_be_absent(checked: CheckedSplit, name: str, lack: "_Lack") -> bool:

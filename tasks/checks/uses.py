@@ -1,7 +1,6 @@
-"""Whether each split is trained on or scored, which decides how severe a fault in it is."""
+"""Which tasks are trained on or scored, which decides how severe a fault in them is."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
 from ..experiment.wrong_prompts import why_wrong
@@ -28,34 +27,11 @@ def tasks_on_side(experiment: Experiment, *, evaluation: bool) -> list[TaskSpec]
     return [task for mixture in mixtures if not mixture.parts for task in mixture.tasks]
 
 
-@dataclass(frozen=True)
-class Use:
-    """How one split of one text task is used.
-
-    `train` is trained on if the task is in a training mixture. The dataset's evaluation split is
-    scored if the task is in an evaluation mixture.
-    """
-
-    trained: bool
-    scored: bool
-
-    @property
-    def idle(self) -> bool:
-        return not (self.trained or self.scored)
-
-
-class Uses:
-    def __init__(self, experiment: Experiment, chosen: Iterable[TaskSpec]) -> None:
-        """A `chosen` task that is in no mixture counts as both trained and scored."""
-        self._trained = {task.base.name for task in tasks_on_side(experiment, evaluation=False)}
-        self._scored = {task.base.name for task in tasks_on_side(experiment, evaluation=True)}
-        loose = {task.base.name for task in chosen} - self._trained - self._scored
-        self._trained |= loose
-        self._scored |= loose
-
-    def of(self, task: TaskSpec, split: str) -> Use:
-        source = task.dataset.source
-        return Use(
-            trained=split == "train" and task.name in self._trained,
-            scored=task.name in self._scored and split == source.eval_split_among(source.splits()),
-        )
+def trained_and_scored(
+    experiment: Experiment, chosen: Iterable[TaskSpec]
+) -> tuple[set[str], set[str]]:
+    """The names of the text tasks on each side. A `chosen` task in no mixture counts as both."""
+    trained = {task.base.name for task in tasks_on_side(experiment, evaluation=False)}
+    scored = {task.base.name for task in tasks_on_side(experiment, evaluation=True)}
+    loose = {task.base.name for task in chosen} - trained - scored
+    return trained | loose, scored | loose

@@ -44,9 +44,9 @@ def single_braces(checked: CheckedSplit) -> Iterator[Finding]:
     for name in (wrong or list(columns))[:1]:
         yield checked.in_template(
             "single-braces",
-            "error" if wrong else "warning",
             f"has {{{name}}}, which is copied into the examples as it stands. It needs two braces "
             "to print a column.",
+            "error" if wrong else "warning",
             f"Write {{{{ {name} }}}}. To keep the braces, put them between {{% raw %}} and "
             "{% endraw %}.",
         )
@@ -62,8 +62,7 @@ def class_numbers(checked: CheckedSplit) -> Iterator[Finding]:
         example = excerpt(prompt.template.jinja)
         if (text := reads.compared_with_text.get(name)) is not None:
             message = f"{holds}, so it never equals the text {text!r}."
-            fix = "Compare it with the class's number, or take the column out of `classes`."
-            yield checked.finding("class-number", "error", message, len(rows), example, fix)
+            yield checked.finding("class-number/compared", message, example, len(rows))
         # Printing the number is fine if the numbers are the answer choices or the class names.
         if name in reads.printed and numbers not in (classes, prompt.fixed_choices):
             message = f"{holds}, and the template prints the number."
@@ -71,4 +70,4 @@ def class_numbers(checked: CheckedSplit) -> Iterator[Finding]:
                 f"Write {{{{ answer_choices[{name}] }}}} with a choice for each class, or take "
                 "the column out of `classes`."
             )
-            yield checked.finding("class-number", "warning", message, len(rows), example, fix)
+            yield checked.finding("class-number", message, example, len(rows), fix=fix)

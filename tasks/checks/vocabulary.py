@@ -3,6 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow.compute as pc
@@ -12,16 +13,12 @@ from ..vocabulary.huggingface.pretrained import open_pretrained
 from .arrays import lengths
 from .batch import SIDES, Batch
 from .checked_split import CheckedSplit
-from .findings import Finding, Severity
-from .stats import SplitStats, Tally, excerpt
+from .findings import Finding
+from .stats import Fault, Tally, excerpt
 
 # With more of its targets' tokens unknown than this, a task teaches the model to write <unk>.
 MOST_UNKNOWN = 0.05
 _NAMED_CHARACTERS = 8
-_UNKNOWN_FIX = (
-    'Name a model whose tokenizer has them, with the setting model = "...", or replace them in '
-    "the data or the template."
-)
 
 # The kinds of whitespace that have a meaning. Each has two texts that differ only in it, which a
 # vocabulary that loses it encodes alike, and a pattern. A stray tab does not count.
@@ -38,7 +35,8 @@ _BREAK_IN_INPUT = r"(?m:^)[^\n]{0,40}[\pL\pN]\r?\n[\pL\pN*-]|\S\r?\n[^\n]{0,60}\
 def measure_vocabulary(batch: Batch) -> None:
     for side in SIDES:
         end = batch.split.format.kept_end(side) if side == "targets" else 0
-        batch.note(f"empty {side}", lengths(batch.columns[side]) <= end)
+        predicate = f"have {side} with no tokens, since the vocabulary drops all their characters"
+        batch.note(Fault("no-tokens", predicate), lengths(batch.columns[side]) <= end)
         measure_unknown(batch, side)
         _whitespace(batch, side)
     if batch.task.model.name:
@@ -76,61 +74,22 @@ def measure_unknown(batch: Batch, side: str) -> None:
         return excerpt(text, min(places, default=None))
 
     if unknown:  # Otherwise the token stands in the chat template.
-        batch.note(f"unknown {side}", counts > 0, describe, unknown)
-
-
-def unknown_share(stats: SplitStats) -> float:
-    return stats.unknown_target_tokens / max(1, stats.target_tokens)
+        tally = replace(batch.tally(counts > 0, describe), details=unknown)
+        batch.stats.tallies[f"unknown {side}"] = tally
 
 
 def unwritable_targets(checked: CheckedSplit) -> Iterator[Finding]:
-    if (share := unknown_share(checked.stats)) > MOST_UNKNOWN:
+    if (share := checked.stats.unknown_share) > MOST_UNKNOWN:
         tally = checked.stats.tallies["unknown targets"]
         predicate = f"{_lacking('targets', tally)}. That is {share:.1%} of the targets' tokens"
-        yield from checked.found(
-            "unknown targets", "unknown-tokens", "error", predicate, _UNKNOWN_FIX
-        )
+        yield from checked.found(Fault("unknown-tokens", predicate, "error"), tally)
 
 
-def vocabulary_findings(checked: CheckedSplit) -> Iterator[Finding]:
-    def if_in_most(kind: str, otherwise: Severity | None) -> Severity | None:
-        in_most = 2 * checked.stats.tallies[kind].count > checked.stats.examples
-        return "error" if in_most else otherwise
-
-    as_text = "tokens" in checked.limits
-    yield from checked.found(
-        "special",
-        "special-tokens",
-        None if as_text else "warning",
-        "spell a special token, which is encoded as "
-        + ("ordinary characters" if as_text else "that token"),
-        "Remove it, unless it is meant: promptmix adds the tokens that the format needs.",
-    )
-    for side in SIDES:
-        yield from checked.found(
-            f"empty {side}",
-            "no-tokens",
-            if_in_most(f"empty {side}", "warning"),
-            f"have {side} with no tokens, since the vocabulary drops all their characters",
-            "Fill in the rows, or remove them.",
-        )
-        unknown = f"unknown {side}"
-        if side == "targets" and unknown_share(checked.stats) > MOST_UNKNOWN:
-            yield from unwritable_targets(checked)
-        else:
-            severity = if_in_most(unknown, None) if side == "targets" else None
-            lacking = _lacking(side, checked.stats.tallies[unknown])
-            yield from checked.found(unknown, "unknown-tokens", severity, lacking, _UNKNOWN_FIX)
-        for kind in _WHITESPACE:
-            yield from checked.found(
-                f"{kind} in {side}",
-                "whitespace-lost",
-                # Most inputs can still be read on one line.
-                "note" if (kind, side) == ("line breaks", "inputs") else None,
-                f"have {side} whose data has {kind}, which the vocabulary turns into one space",
-                "If it has a meaning, use a vocabulary that keeps it, or spell it out, as with "
-                "{{ text | replace('\\n', ' / ') }}.",
-            )
+def unknown_tokens(checked: CheckedSplit) -> Iterator[Finding]:
+    inputs, targets = (checked.stats.tallies[f"unknown {side}"] for side in SIDES)
+    yield from checked.found(Fault("unknown-tokens", _lacking("inputs", inputs)), inputs)
+    fault = Fault("unknown-tokens/targets", _lacking("targets", targets))
+    yield from list(unwritable_targets(checked)) or checked.found(fault, targets)
 
 
 def _lacking(side: str, tally: Tally) -> str:
@@ -142,15 +101,16 @@ def _lacking(side: str, tally: Tally) -> str:
 
 def _whitespace(batch: Batch, side: str) -> None:
     """Each example counts once, under the first kind that it has."""
-    encode, texts, seen = (
-        batch.split.format.tokenizer.encode,
-        getattr(batch.rendered, side),
-        set[int](),
-    )
+    encode, texts = batch.split.format.tokenizer.encode, getattr(batch.rendered, side)
+    seen = set[int]()
     for kind, (first, second, pattern) in _WHITESPACE.items():
         if encode(first) != encode(second):
             continue
-        pattern = _BREAK_IN_INPUT if (kind, side) == ("line breaks", "inputs") else pattern
+        predicate = f"have {side} whose data has {kind}, which the vocabulary turns into one space"
+        fault = Fault("whitespace-lost", predicate)
+        if (kind, side) == ("line breaks", "inputs"):
+            # Most inputs can still be read on one line.
+            pattern, fault = _BREAK_IN_INPUT, fault._replace(severity="note")
         places: dict[int, int] = {}
         for matches in filter(None, (batch.matches(name, pattern) for name in batch.names)):
             for index, position in enumerate(batch.positions.tolist()):
@@ -160,15 +120,14 @@ def _whitespace(batch: Batch, side: str) -> None:
                     seen.add(index)
         if places:
             shown = excerpt(texts[index := min(places)], places[index])
-            batch.stats.tallies[f"{kind} in {side}"] = Tally(
-                len(places), int(batch.rows[index]), shown
-            )
+            batch.stats.faults[fault] = Tally(len(places), int(batch.rows[index]), shown)
 
 
 def _special_tokens(batch: Batch) -> None:
     name, tokenizer = batch.task.model.name, batch.split.format.tokenizer
     if "spelled" in batch.columns:
         found = batch.columns["spelled"].to_numpy() > 0
+        kind, encoded_as = "special-tokens/as-text", "ordinary characters"
     else:
         # In the format seq2seq they become the tokens themselves.
         counts = np.zeros(len(batch.rows), np.int64)
@@ -177,6 +136,7 @@ def _special_tokens(batch: Batch) -> None:
             special = [id_ for id_ in np.unique(flat).tolist() if _special_name(name, id_)]
             np.add.at(counts, pc.list_parent_indices(ids).to_numpy(), np.isin(flat, special))
         found = counts > 1  # The target's own EOS is one.
+        kind, encoded_as = "special-tokens", "that token"
 
     def describe(index: int) -> str:
         for text in (batch.texts(side)[index].as_py() for side in SIDES):
@@ -185,7 +145,9 @@ def _special_tokens(batch: Batch) -> None:
                 return f"{first} in {excerpt(text, text.find(first))}"
         return batch.excerpt(index)
 
-    batch.note("special", found, describe)
+    batch.note(
+        Fault(kind, f"spell a special token, which is encoded as {encoded_as}"), found, describe
+    )
 
 
 @functools.lru_cache(maxsize=2**16)
