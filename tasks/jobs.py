@@ -12,7 +12,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from .errors import StoreError
 from .progress import progress
@@ -31,6 +31,14 @@ class Job(Protocol[Result]):
         """Its cost, relative to the jobs that run with it."""
 
     def run(self) -> Result: ...
+
+
+@dataclass(frozen=True)
+class Call(Generic[Result]):
+    """A job that is one call, such as a `partial` of a module's function."""
+
+    run: Callable[[], Result]
+    weight: int
 
 
 class Runner(Protocol):

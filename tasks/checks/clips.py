@@ -1,11 +1,11 @@
 """Whether a speech dataset's clips can be used."""
 
-from dataclasses import dataclass
+from functools import partial
 
 from ..errors import ExperimentError, SourceError, VocabularyError
 from ..examples.kinds.speech import check_vocabulary
 from ..examples.lazy import LazySplit
-from ..jobs import Runner
+from ..jobs import Call, Runner
 from ..sources.speech_rows import SpeechRows
 from ..store.audio import find_audio
 
@@ -24,25 +24,17 @@ def clip_failure(split: LazySplit, runner: Runner) -> SourceError | None:
     if find_audio(rows):
         return None
     numbers = range(len(rows))
-    jobs = [_DecodeJob(rows, numbers[n : n + _CLIPS_PER_JOB]) for n in numbers[::_CLIPS_PER_JOB]]
+    parts = (numbers[n : n + _CLIPS_PER_JOB] for n in numbers[::_CLIPS_PER_JOB])
+    jobs = [Call(partial(_decode, rows, part), len(part)) for part in parts]
     results = runner.run(f"Decoding {split.task.dataset.label}", jobs)
     errors = {at: error for at, error in results if error}
     return errors[min(errors)] if errors else None
 
 
-@dataclass(frozen=True)
-class _DecodeJob:
-    rows: SpeechRows
-    numbers: range
-
-    @property
-    def weight(self) -> int:
-        return len(self.numbers)
-
-    def run(self) -> SourceError | None:
-        try:
-            for number in self.numbers:
-                self.rows.variants(number)
-        except SourceError as error:
-            return error
-        return None
+def _decode(rows: SpeechRows, numbers: range) -> SourceError | None:
+    try:
+        for number in numbers:
+            rows.variants(number)
+    except SourceError as error:
+        return error
+    return None

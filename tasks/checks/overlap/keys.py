@@ -38,7 +38,7 @@ class Kind(IntEnum):
 
 # `context` is a hash of the field that the key comes from or, for a field of under 13 words, of its
 # row. Text that recurs in many contexts is boilerplate.
-KEY = np.dtype([("hash", "u8"), ("context", "u4"), ("row", "u4"), ("kind", "u1")])
+KEY = np.dtype([("hash", "u8"), ("context", "u4"), ("row", "u8"), ("kind", "u1")])
 
 
 class Words:
@@ -85,7 +85,7 @@ class Words:
                 _keys(Kind.RUN, run_hashes, contexts[run_texts], row_of_text[run_texts]),
             ]
         )
-        keys["row"] += first_row
+        keys["row"] += np.uint64(first_row)
         return keys
 
     def quote(self, key: int, characters: int = 120) -> str:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .index import Index
+from .index import SPLIT_ROWS, Index
 from .keys import Words
 from .sides import Piece
 
-MATCH = np.dtype([("row", "u4"), ("kind", "u1"), ("training_row", "u4"), ("hash", "u8")])
+MATCH = np.dtype([("row", "u8"), ("kind", "u1"), ("training_row", "u4"), ("hash", "u8")])
 
 
 @dataclass
@@ -26,48 +26,40 @@ class Matches:
             self.evaluation = both[np.unique(both["row"], return_index=True)[1]]
 
 
-@dataclass(frozen=True)
-class ScanJob:
-    piece: Piece
-    index: Index
-    # Evaluation splits to skip because they are this same data. `dataset-overlap` reports those.
-    same: list[int]
-    # Whether the user asked to check this dataset. If not, it is compared only with the evaluation
-    # splits that were asked for.
-    asked: bool
-    left_out: list[int]
+def search_piece(
+    piece: Piece, index: Index, same: list[int], asked: bool, left_out: list[int]
+) -> Matches:
+    """Skips the evaluation splits that are this `same` data, which `dataset-overlap` reports.
 
-    @property
-    def weight(self) -> int:
-        return len(self.piece.numbers)
+    If the user has not `asked` to check this dataset, it skips those not asked for either.
+    """
+    partners, matches = index.column("asked") | asked, Matches()
+    partners[same] = False
+    for first, table in piece.batches():
+        matches.add(_look_up(Words(table).keys(first, minor_texts=True), index, partners, left_out))
+    return matches
 
-    def run(self) -> Matches:
-        matches = Matches()
-        for first, table in self.piece.batches():
-            matches.add(self._look_up(Words(table).keys(first, minor_texts=True)))
-        return matches
 
-    def _look_up(self, keys: np.ndarray) -> Matches:
-        known, rows = self.index.column("hash"), self.index.column("row")
-        # Each hash is looked up once, so copies on both sides never multiply.
-        hashes, which = np.unique(keys["hash"], return_inverse=True)
-        firsts = np.searchsorted(known, hashes)
-        counts = np.searchsorted(known, hashes, side="right") - firsts
-        hit = np.arange(len(hashes)).repeat(counts)
-        entries = np.arange(len(hit)) + (firsts - (np.cumsum(counts) - counts))[hit]
-        splits = self.index.split_of(rows[entries])
-        compared = ~np.isin(splits, self.same) & (self.index.column("asked")[splits] | self.asked)
-        hit, entries = hit[compared], entries[compared]
+def _look_up(keys: np.ndarray, index: Index, partners: np.ndarray, left_out: list[int]) -> Matches:
+    known, rows = index.column("hash"), index.column("row")
+    # Each hash is looked up once, so copies on both sides never multiply.
+    hashes, which = np.unique(keys["hash"], return_inverse=True)
+    firsts = np.searchsorted(known, hashes)
+    counts = np.searchsorted(known, hashes, side="right") - firsts
+    hit = np.arange(len(hashes)).repeat(counts)
+    entries = np.arange(len(hit)) + (firsts - (np.cumsum(counts) - counts))[hit]
+    compared = partners[rows[entries] // SPLIT_ROWS]
+    hit, entries = hit[compared], entries[compared]
 
-        overlapping = np.isin(which, hit, kind="table")
-        which, training_rows = which[overlapping], keys["row"][overlapping]
-        in_use = ~np.isin(training_rows, self.left_out)
-        nowhere = np.iinfo(np.uint32).max
-        first_use = np.full(len(hashes), nowhere, np.uint32)
-        np.minimum.at(first_use, which[in_use], training_rows[in_use])
+    overlapping = np.isin(which, hit, kind="table")
+    which, training_rows = which[overlapping], keys["row"][overlapping]
+    in_use = ~np.isin(training_rows, left_out)
+    nowhere = np.iinfo(np.uint32).max
+    first_use = np.full(len(hashes), nowhere, np.uint32)
+    np.minimum.at(first_use, which[in_use], training_rows[in_use])
 
-        found = np.empty(len(hit), MATCH)
-        found["row"], found["kind"] = rows[entries], self.index.column("kind")[entries]
-        found["training_row"], found["hash"] = first_use[hit], hashes[hit]
-        used = found[found["training_row"] != nowhere]
-        return Matches(used, set(np.unique(training_rows).tolist()))
+    found = np.empty(len(hit), MATCH)
+    found["row"], found["kind"] = rows[entries], index.column("kind")[entries]
+    found["training_row"], found["hash"] = first_use[hit], hashes[hit]
+    used = found[found["training_row"] != nowhere]
+    return Matches(used, set(np.unique(training_rows).tolist()))

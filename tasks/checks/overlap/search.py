@@ -1,19 +1,21 @@
 """Compares training splits with evaluation splits, and reports what they share."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
 from ...experiment.specs import DatasetSpec, ExcludedRows, Experiment
-from ...jobs import Runner
-from ..findings import Finding
-from .index import Index, build_index
+from ...jobs import Call, Runner
+from ..findings import Finding, error_if, finding
+from ..uses import tasks_on_side
+from .index import SPLIT_ROWS, Index, build_index
 from .keys import RUN_WORDS, Kind, Words
-from .scan import Matches, ScanJob
-from .sides import Split, SplitList, find_sides
+from .scan import Matches, search_piece
+from .sides import Split, find_sides, same_data, worth_searching
 
 
 @dataclass
@@ -27,52 +29,42 @@ def find_overlap(
     experiment: Experiment, datasets: Collection[DatasetSpec], runner: Runner
 ) -> Overlap:
     """Compares each training split with each evaluation split, if either is of `datasets`."""
-    sides = find_sides(experiment, {dataset.label for dataset in datasets})
+    scored = {task.dataset.label for task in tasks_on_side(experiment, evaluation=True)}
+    trainings, evaluations, absent = find_sides(experiment, {d.label for d in datasets}, scored)
     overlap = Overlap()
-    trainings, evaluations = _partners(sides.training), _partners(sides.evaluation)
-    for training in sides.training:
-        partners = evaluations[training.asked]
-        overlap.findings += (
-            _same_split(training, partners.splits[at]) for at in partners.same_as(training)
-        )
-    if sides.absent:
-        overlap.findings.append(_absent(sides.absent))
-    searched = [split for split in sides.training if evaluations[split.asked].has_other_than(split)]
-    if not searched:
+    for training, same in same_data(trainings, evaluations).items():
+        overlap.findings += (_same_split(training, evaluations[at]) for at in same)
+    if absent:
+        message = "Splits that are not on this machine were not searched for overlap."
+        overlap.findings.append(finding("overlap-incomplete", message, absent[0], len(absent)))
+    if not (searched := worth_searching(trainings, evaluations)):
         return overlap
 
-    indexed = [split for split in sides.evaluation if trainings[split.asked].has_other_than(split)]
+    indexed = worth_searching(evaluations, trainings)
     with TemporaryDirectory(prefix="promptmix-overlap-") as folder:
         index = build_index(indexed, Path(folder), runner)
-        found = _scan(searched, SplitList(indexed), index, runner)
+        found = _scan(searched, indexed, index, runner)
     for training, matches in found.items():
         if rows := frozenset(matches.training_rows):
-            overlap.left_out[training.dataset.label] = ExcludedRows(training.fingerprint, rows)
-        for evaluation, shared in _by_split(matches.evaluation, indexed, index):
-            scored = evaluation.dataset.label in sides.scored
-            overlap.findings.append(_shared_text(training, evaluation, shared, scored))
+            overlap.left_out[training.dataset.label] = ExcludedRows(training.rows.fingerprint, rows)
+        # The matches are sorted by row, and so by split.
+        positions, firsts = np.unique(matches.evaluation["row"] // SPLIT_ROWS, return_index=True)
+        for at, shared in zip(positions, np.split(matches.evaluation, firsts)[1:], strict=True):
+            overlap.findings.append(_shared_text(training, indexed[at], shared, scored))
     if index.run_stride > 1 or index.whole_stride > 1:
-        overlap.findings.append(_sampled(index))
+        overlap.findings.append(_sampled(index, sum(len(split.rows) for split in indexed)))
     return overlap
 
 
-def _partners(side: list[Split]) -> dict[bool, SplitList]:
-    """The splits to compare with: all of `side` if the other split was asked for (True).
-
-    Otherwise (False), only those of `side` that were asked for.
-    """
-    return {True: SplitList(side), False: SplitList([split for split in side if split.asked])}
-
-
 def _scan(
-    searched: list[Split], indexed: SplitList, index: Index, runner: Runner
+    searched: list[Split], indexed: list[Split], index: Index, runner: Runner
 ) -> dict[Split, Matches]:
     jobs, owners = [], []
-    for training in searched:
-        same, left_out = indexed.same_as(training), training.left_out()
+    for training, same in same_data(searched, indexed).items():
         for piece in training.pieces():
-            own = list(left_out.intersection(piece.numbers))
-            jobs.append(ScanJob(piece, index, same, training.asked, own))
+            left_out = list(training.left_out().intersection(piece.numbers))
+            search = partial(search_piece, piece, index, same, training.asked, left_out)
+            jobs.append(Call(search, len(piece.numbers)))
             owners.append(training)
     found = {training: Matches() for training in searched}
     for position, matches in runner.run("Searching training rows", jobs):
@@ -80,72 +72,46 @@ def _scan(
     return found
 
 
-def _by_split(
-    matches: np.ndarray, indexed: list[Split], index: Index
-) -> Iterator[tuple[Split, np.ndarray]]:
-    """Groups `matches`, which are sorted by row, by split. Rows are renumbered within each."""
-    positions, firsts = np.unique(index.split_of(matches["row"]), return_index=True)
-    for position, shared in zip(positions.tolist(), np.split(matches, firsts)[1:], strict=True):
-        shared["row"] -= int(index.starts[position])
-        yield indexed[position], shared
-
-
 def _same_split(training: Split, evaluation: Split) -> Finding:
     trained, scored = training.dataset.label, evaluation.dataset.label
-    return Finding(
-        code="dataset-overlap",
-        severity="error",
-        task=None,
+    return finding(
+        "dataset-overlap",
+        f"{scored} is evaluated on its {evaluation.name} split, which is the same data that "
+        f"{trained} trains on.",
+        example=training.dataset.source.origin(),
+        count=len(evaluation.rows),
         dataset=scored,
         split=evaluation.name,
-        message=f"{scored} is evaluated on its {evaluation.name} split, which is the same data "
-        f"that {trained} trains on.",
-        count=evaluation.rows,
-        example=training.dataset.source.origin(),
         fix=f"Give {scored} a validation split of other rows, or take it off one of the two sides.",
     )
 
 
-def _shared_text(training: Split, evaluation: Split, shared: np.ndarray, scored: bool) -> Finding:
+def _shared_text(
+    training: Split, evaluation: Split, shared: np.ndarray, scored: set[str]
+) -> Finding:
     whole, text, run = np.bincount(shared["kind"], minlength=len(Kind)).tolist()
     ways = {"the whole row": whole, "a whole field": text, f"a run of {RUN_WORDS} words": run}
-    row, _, training_row, key = shared[np.argmin(shared["kind"])].tolist()
-    rows = evaluation.dataset.source.open(evaluation.name)
-    quoted = Words(rows.read(row, row + 1, evaluation.columns)).quote(key)
-    return Finding(
-        code="text-overlap",
-        severity="error" if scored else "warning",
-        task=None,
-        dataset=evaluation.dataset.label,
-        split=evaluation.name,
-        message=f"The training rows of {training.dataset.label} hold text of {len(shared):,} of "
-        f"the {evaluation.rows:,} {evaluation.name} rows of {evaluation.dataset.label} "
+    number, _, training_row, key = shared[np.argmin(shared["kind"])].tolist()
+    row, label = number % SPLIT_ROWS, evaluation.dataset.label
+    quoted = Words(evaluation.rows.read(row, row + 1, evaluation.columns)).quote(key)
+    return finding(
+        "text-overlap",
+        f"The training rows of {training.dataset.label} hold text of {len(shared):,} of the "
+        f"{len(evaluation.rows):,} {evaluation.name} rows of {label} "
         f"({', '.join(f'{way}: {count:,}' for way, count in ways.items() if count)}).",
-        count=len(shared),
         example=f"row {row} and training row {training_row}: {quoted}",
-        fix='Run `promptmix check --leave-out FILE`, and add leave_out = "FILE" to the '
-        "experiment's TOML file.",
+        count=len(shared),
+        dataset=label,
+        split=evaluation.name,
+        severity=error_if(label in scored),
     )
 
 
-def _absent(splits: list[str]) -> Finding:
-    return _incomplete(
-        "Splits that are not on this machine were not searched for overlap.",
-        count=len(splits),
-        example=splits[0],
-        fix="Download them with `promptmix fetch`, and check again.",
-    )
-
-
-def _sampled(index: Index) -> Finding:
-    return _incomplete(
+def _sampled(index: Index, rows: int) -> Finding:
+    return finding(
+        "overlap-incomplete/sampled",
         "The evaluation side is too large to index whole, so some overlap may be missed.",
-        count=int(index.starts[-1]),
         example=f"1 in {index.run_stride:,} runs of {RUN_WORDS} words and 1 in "
         f"{index.whole_stride:,} whole rows and fields were compared",
-        fix="For a closer search, check fewer evaluation datasets at a time.",
+        count=rows,
     )
-
-
-def _incomplete(message: str, count: int, example: str, fix: str) -> Finding:
-    return Finding("overlap-incomplete", "note", None, None, None, message, count, example, fix)

@@ -9,7 +9,7 @@ downloaded.
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
@@ -18,10 +18,10 @@ from ...errors import SourceError, TemplateError
 from ...experiment.specs import DatasetSpec, Experiment, TaskSpec
 from ...prompts.renderer import Renderer
 from ...prompts.rows import match_columns
-from ...sources import Source
+from ...sources import Rows, Source
 from ..uses import tasks_on_side
 
-_ROWS_PER_JOB = 2**14
+_JOB_ROWS, _JOB_BYTES = 2**14, 2**24
 _BATCH_BYTES = 2**19
 
 
@@ -29,43 +29,27 @@ _BATCH_BYTES = 2**19
 class Split:
     dataset: DatasetSpec
     name: str
-    rows: int
-    fingerprint: str
+    rows: Rows
     # The columns that its templates read. Only these are searched.
     columns: tuple[str, ...]
     # Whether its dataset is one of those to check.
     asked: bool
 
     @cached_property
-    def address(self) -> Hashable:
-        return self.dataset.source.address(self.name)
+    def identities(self) -> tuple[Hashable, Hashable]:
+        """Splits that share either are the same data."""
+        return self.rows.fingerprint, self.dataset.source.address(self.name)
 
     def left_out(self) -> frozenset[int]:
         listed = self.dataset.left_out
-        return listed.rows if listed and listed.fingerprint == self.fingerprint else frozenset()
+        return (
+            listed.rows if listed and listed.fingerprint == self.rows.fingerprint else frozenset()
+        )
 
     def pieces(self) -> Iterator["Piece"]:
-        for start in range(0, self.rows, _ROWS_PER_JOB):
-            numbers = range(start, min(start + _ROWS_PER_JOB, self.rows))
-            yield Piece(self.dataset.source, self.name, self.columns, numbers)
-
-
-class SplitList:
-    """Splits, indexed by fingerprint and address to find those with the same data as another."""
-
-    def __init__(self, splits: Sequence[Split]) -> None:
-        self.splits = splits
-        self._positions = defaultdict[Hashable, list[int]](list)
-        for position, split in enumerate(splits):
-            for key in (split.fingerprint, split.address):
-                self._positions[key].append(position)
-
-    def same_as(self, split: Split) -> list[int]:
-        """The positions of the splits with the same data as `split`, in ascending order."""
-        return sorted({*self._positions[split.fingerprint], *self._positions[split.address]})
-
-    def has_other_than(self, split: Split) -> bool:
-        return len(self.same_as(split)) < len(self.splits)
+        numbers, size = range(len(self.rows)), min(_JOB_ROWS, 1 + _JOB_BYTES // self.rows.row_bytes)
+        for start in numbers[::size]:
+            yield Piece(self.dataset.source, self.name, self.columns, numbers[start : start + size])
 
 
 @dataclass(frozen=True)
@@ -95,47 +79,54 @@ def _small_tables(first: int, table: pa.Table) -> Iterator[tuple[int, pa.Table]]
         yield from _small_tables(first + half, table[half:])
 
 
-@dataclass
-class Sides:
-    training: list[Split] = field(default_factory=list)
-    evaluation: list[Split] = field(default_factory=list)
-    # Labels of the datasets that an evaluation mixture takes.
-    scored: set[str] = field(default_factory=set)
-    # Labels of the datasets that were not asked for, and would have to be downloaded.
-    absent: list[str] = field(default_factory=list)
+def find_sides(
+    experiment: Experiment, asked: Collection[str], scored: Collection[str]
+) -> tuple[list[Split], list[Split], list[str]]:
+    """The training splits, the evaluation splits, and the names of those not on this machine.
 
-
-def find_sides(experiment: Experiment, asked: Collection[str]) -> Sides:
-    sides = Sides(scored={t.dataset.label for t in tasks_on_side(experiment, evaluation=True)})
-    trained = {t.dataset.label for t in tasks_on_side(experiment, evaluation=False)}
-    tasks = defaultdict(list)
+    `asked` and `scored` are labels of datasets.
+    """
+    trained = {task.dataset.label for task in tasks_on_side(experiment, evaluation=False)}
+    by_dataset = defaultdict(list)
     for task in experiment.tasks.values():
         if not task.score_eval:
-            tasks[task.dataset.label].append(task)
-    for label, group in tasks.items():
+            by_dataset[task.dataset.label].append(task)
+    training, evaluation, absent = list[Split](), list[Split](), []
+    for label, tasks in by_dataset.items():
+        dataset, source, wanted = tasks[0].dataset, tasks[0].dataset.source, []
         # An unreadable source has a finding of its own.
         with suppress(SourceError):
-            _add(sides, group, label in trained, label in asked)
-    return sides
+            if label in trained and "train" in source.splits():
+                wanted.append((training, "train"))
+            if (held_out := source.eval_split()) != "train" or label in scored:
+                wanted.append((evaluation, held_out))
+            for side, split in wanted:
+                if label in asked or source.is_on_this_machine(split):
+                    rows = source.open(split)
+                    columns = tuple(match_columns(_names_read(tasks), rows.columns).values())
+                    side.append(Split(dataset, split, rows, columns, label in asked))
+                else:
+                    absent.append(f"{label} ({split})")
+    return training, evaluation, absent
 
 
-def _add(sides: Sides, tasks: list[TaskSpec], trained: bool, asked: bool) -> None:
-    dataset = tasks[0].dataset
-    source = dataset.source
-    wanted = []
-    if trained and "train" in source.splits():
-        wanted.append((sides.training, "train"))
-    if (held_out := source.eval_split()) != "train" or dataset.label in sides.scored:
-        wanted.append((sides.evaluation, held_out))
-    names = None
-    for side, split in wanted:
-        if not asked and not source.is_on_this_machine(split):
-            sides.absent.append(f"{dataset.label} ({split})")
-            continue
-        rows = source.open(split)
-        names = names or _names_read(tasks)
-        columns = tuple(match_columns(names, rows.columns).values())
-        side.append(Split(dataset, split, len(rows), rows.fingerprint, columns, asked))
+def same_data(side: Sequence[Split], others: Sequence[Split]) -> dict[Split, list[int]]:
+    """For each split, the positions of the `others` that are the same data, if either was asked."""
+    positions = defaultdict[Hashable, set[int]](set)
+    for position, other in enumerate(others):
+        for identity in other.identities:
+            positions[identity].add(position)
+    same = {}
+    for split in side:
+        found = set[int]().union(*(positions[identity] for identity in split.identities))
+        same[split] = [at for at in sorted(found) if split.asked or others[at].asked]
+    return same
+
+
+def worth_searching(side: Sequence[Split], others: Sequence[Split]) -> list[Split]:
+    """The splits that are compared with any of `others` that is not the same data."""
+    asked, same = sum(other.asked for other in others), same_data(side, others)
+    return [split for split in side if len(same[split]) < (len(others) if split.asked else asked)]
 
 
 def _names_read(tasks: list[TaskSpec]) -> set[str]:
