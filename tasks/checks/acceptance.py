@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import product
 
 from ..errors import ExperimentError, suggest
 from ..experiment.specs import Acceptance, Experiment
@@ -26,35 +27,31 @@ def require_known_codes(experiment: Experiment) -> None:
 
 
 def mark_accepted(experiment: Experiment, findings: Sequence[Finding]) -> list[Finding]:
-    table = _Table(experiment.accepted)
-    return [replace(finding, accepted=any(table.accepting(finding))) for finding in findings]
+    accepted = {each for each, _ in _matches(experiment, findings)}
+    return [replace(each, accepted=each in accepted) for each in findings]
 
 
 def unused_acceptances(experiment: Experiment, findings: Sequence[Finding]) -> Iterator[Finding]:
-    table = _Table(experiment.accepted)
-    used = {entry for each in findings for entry in table.accepting(each)}
-    for entry in dict.fromkeys(experiment.accepted):
-        code, glob = entry.code, entry.glob
-        if code != "acceptance-unused" and entry not in used:
-            message = f"No {code} finding matches {glob!r} of the [accept] table."
-            yield finding("acceptance-unused", message, glob)
+    used = {entry for _, entry in _matches(experiment, findings)}
+    for entry in experiment.accepted:
+        if entry.code != "acceptance-unused" and entry not in used:
+            message = f"No {entry.code} finding matches {entry.glob!r} of the [accept] table."
+            yield finding("acceptance-unused", message, entry.glob)
 
 
-class _Table:
-    """Acceptances indexed by their glob's literal prefix, since there may be one per dataset."""
-
-    def __init__(self, entries: Sequence[Acceptance]) -> None:
-        self._by_start = defaultdict[tuple[str, str], list[Acceptance]](list)
-        for entry in entries:
-            self._by_start[entry.code, re.split(r"[*?[]", entry.glob)[0]].append(entry)
-        self._start_lengths = {len(start) for _, start in self._by_start}
-
-    def accepting(self, finding: Finding) -> Iterator[Acceptance]:
-        for name in _names(finding):
-            for length in self._start_lengths:
-                for entry in self._by_start.get((finding.code, name[:length]), ()):
-                    if name == entry.glob or fnmatchcase(name, entry.glob):
-                        yield entry
+def _matches(
+    experiment: Experiment, findings: Sequence[Finding]
+) -> Iterator[tuple[Finding, Acceptance]]:
+    # By the glob's literal start, since there may be an acceptance for each dataset.
+    by_start = defaultdict[tuple[str, str], list[Acceptance]](list)
+    for entry in experiment.accepted:
+        by_start[entry.code, re.split(r"[*?[]", entry.glob)[0]].append(entry)
+    lengths = {len(start) for _, start in by_start}
+    for each in findings:
+        for name, length in product(_names(each), lengths):
+            for entry in by_start.get((each.code, name[:length]), ()):
+                if name == entry.glob or fnmatchcase(name, entry.glob):
+                    yield each, entry
 
 
 def _names(finding: Finding) -> list[str]:

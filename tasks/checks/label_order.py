@@ -3,27 +3,27 @@
 It needs fixed choices and class names. The names come from the source, from `classes`, or from a
 text column that the template does not print and that has up to 256 short values. Each class is
 compared with the target that its rows got, so a template that maps labels itself is judged by the
-result. Letter case and the synonyms below do not matter.
+result. Letter case and the synonyms in `data/label_words.toml` do not matter.
 
 - Error: two or more classes get each other's names.
 - Warning: the question names one of two classes, and that class gets "no". Or the classes are yes
   and no, or true and false, and each gets the opposite word.
-- For natural language inference, answers stand for classes as in `_INFERENCE`. It is an error if
+- For natural language inference, answers stand for classes as that file says. It is an error if
   another class gets the neutral answer. It is a warning if Yes and No are swapped and the question
   does not ask for a contradiction.
 - Two answers may be swapped if the template has a negation, such as "not" or "opposite".
 """
 
 import re
-from collections import defaultdict
+import tomllib
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..prompts.jinja.labels import NUMBER
 from ..prompts.rows import match_columns
+from ..settings import packaged_data
 from ..sources.arrow.types import is_text
 from .batch import Batch
 from .checked_split import CheckedSplit
@@ -31,31 +31,14 @@ from .columns import first_rows
 from .findings import Finding, Severity
 from .stats import Tally
 
-_SYNONYMS = {
-    "positive": ("pos", "good"),
-    "negative": ("neg", "bad"),
-    "neutral": ("neu",),
-    "yes": ("true",),
-    "no": ("false",),
-    "entailment": ("entails", "entailed"),
-    "contradiction": ("contradicts", "contradictory"),
-    "not spam": ("ham",),
-}
-_CANONICAL = {word: name for name, words in _SYNONYMS.items() for word in words}
+_WORDS = tomllib.loads((packaged_data() / "label_words.toml").read_text("utf-8"))
+_CANONICAL = {word: name for name, words in _WORDS["synonyms"].items() for word in words}
 _NEGATION = re.compile(
     r"(?<!\bor )\b(not|never|cannot|opposite|reverse|wrong|incorrect|untrue)\b|n['\u2019]t\b", re.I
 )
 _YES_NO = {"yes", "no"}
 # The class of natural language inference that each usual answer stands for.
-_INFERENCE = {
-    word: name
-    for name, words in {
-        "entailment": ("yes", "always", "correct", "guaranteed", "definitely"),
-        "neutral": ("maybe", "neither", "sometimes", "inconclusive", "possible", "unknown"),
-        "contradiction": ("no", "never", "incorrect", "impossible"),
-    }.items()
-    for word in words
-}
+_INFERENCE = {word: name for name, words in _WORDS["inference"].items() for word in words}
 _NOT_ENTAILED = {"contradiction", "not entailment", "non entailment"}
 _ASKS_FOR_CONTRADICTION = re.compile(r"contradict|conflict|inconsisten|disagree|refute|false", re.I)
 
@@ -66,26 +49,23 @@ def measure_classes(batch: Batch) -> None:
         return
     rows = batch.split.rows
     columns = match_columns(batch.names, rows.columns)
-    found = pc.index_in(batch.texts("targets"), pa.array(fixed))
-    picked = pc.fill_null(found, -1).to_numpy()
     for name in batch.names:
-        values, classes = batch.values[name], rows.class_names.get(columns[name], ())
+        values, classes = batch.values[name], dict[object, str]()
+        if pa.types.is_integer(values.type):
+            classes.update(enumerate(rows.class_names.get(columns[name], ())))
         # A printed text column is part of the question ("What is the opposite of good?"), so it
         # is not a label.
-        if is_text(values.type) and name not in batch.reads.printed:
+        elif is_text(values.type) and name not in batch.reads.printed:
             # A number stored as text may be a position among the choices, and so names no class.
             texts = first_rows(rows, columns[name])
-            classes = tuple(text for text in texts if not re.fullmatch(NUMBER, text))
-            values = pc.index_in(values, pa.array(classes, values.type))
-        if not classes or not pa.types.is_integer(values.type):
-            continue
-        labels = pc.fill_null(values.cast(pa.int64()), -1).to_numpy()[batch.positions]
-        valid = np.flatnonzero((picked >= 0) & (labels >= 0) & (labels < len(classes)))
-        keys = labels[valid] * len(fixed) + picked[valid]
-        _, firsts, counts = np.unique(keys, return_index=True, return_counts=True)
-        for index, count in zip(valid[firsts].tolist(), counts.tolist(), strict=True):
-            tally = Tally(count, int(batch.rows[index]), batch.excerpt(index))
-            batch.stats.labels[name, classes[labels[index]], fixed[picked[index]]] = tally
+            classes = {text: text for text in texts if not re.fullmatch(NUMBER, text)}
+        labels = values.take(batch.positions).to_pylist() if classes else []
+        pairs = list(zip(labels, batch.rendered.targets, strict=False))
+        for (label, target), count in Counter(pairs).items():
+            if label in classes and target in fixed:
+                first = pairs.index((label, target))
+                tally = Tally(count, int(batch.rows[first]), batch.excerpt(first))
+                batch.stats.labels[name, classes[label], target].add(tally)
 
 
 def label_order(checked: CheckedSplit) -> Iterator[Finding]:
