@@ -11,7 +11,6 @@ import pyarrow as pa
 from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation, Pair, with_demonstrations
 from ..prompts.demonstrations import draw_demonstrations
-from ..prompts.fields import Fields
 from ..prompts.fitting import Fitter
 from ..prompts.jinja.labels import Labels
 from ..prompts.prompt import Prompt
@@ -137,18 +136,15 @@ class TextMaker:
         for index in np.flatnonzero(np.diff(ids.offsets.to_numpy()) > fitter.length).tolist():
             if inputs.shots:
                 inputs.shots[index] = fitter.demonstrations(inputs.shots[index], inputs.own[index])
+            choices = rendered.choices[index] if rendered.choices else ()
             if inputs.shots and fitter.fits(inputs.own[index]):
                 inputs.fitted += 1
-            elif own := self._shorten(fields(rendered.rows[index]), rendered, index, fitter.length):
+            elif own := fitter.shorten(fields(rendered.rows[index]), choices):
                 inputs.own[index] = own
                 inputs.fitted += 1
             else:
                 inputs.impossible += 1
         return inputs
-
-    def _shorten(self, fields: Fields, rendered: Rendered, index: int, length: int) -> str | None:
-        choices = rendered.choices[index] if rendered.choices else ()
-        return Fitter(load_tokenizer(self._task.tokens), length).shorten(fields, choices)
 
     def _column(self, name: str, rendered: Rendered) -> pa.Array:
         if name == "answer_choices" and (fixed := self._task.prompt.fixed_choices):

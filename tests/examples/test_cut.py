@@ -201,6 +201,14 @@ def test_the_old_setting_cuts_the_end(open_split):
     ]
 
 
+def test_a_fitted_input_keeps_its_question_when_the_answer_needs_room(open_split):
+    toml = 'cut = "end"\nfit = "sentences"\ninputs_length = 100'
+    template = plain("{{ text }} What is it? ||| a dog")
+    split = open_split([{"text": "the cat sat. " * 99}], template, "chat", toml=toml)
+    [text] = cut_text(split, tokens=80)
+    assert "the cat sat." in text and "What is it?<|im_end|>" in text
+
+
 def test_input_eos_survives_the_cut(write_experiment):
     experiment = promptmix.load(write_experiment(None, "", {"d": [TEMPLATE]}, {"d": draw_rows(3)}))
     bare, ended = (

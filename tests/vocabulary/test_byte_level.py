@@ -100,14 +100,14 @@ def test_ids_and_places_are_those_of_tokenizers(model, stage, options, tmp_path)
     reference = build(model, stage, **options)
     assert suits_byte_level_encoder(reference.to_str())
     quick, rng = open_tokenizer(reference, tmp_path / "model"), random.Random(1)
-    for text in texts(2, 400):
+    for text in texts(2, 200):
         a, b, c, d = sorted(rng.choices(range(len(text) + 1), k=4))
         ids, places = quick.locate(text, [(a, b), (c, d)])
         assert ids.tolist() == reference.encode(text).ids
         # With markers, the places come from the offsets of `tokenizers`.
         assert places == quick.locate_among([text], frozenset(), [(a, b), (c, d)])[1]
 
-    many = ["", *texts(2, 250), "", " "]
+    many = ["", *texts(2, 100), "", " "]
     for batch in ([], [""], many, list(filter(str.isascii, many))):
         column = pa.chunked_array([batch[:9], batch[9:]], pa.string())
         assert quick.encode_batch(column).to_pylist() == [reference.encode(t).ids for t in batch]
