@@ -13,7 +13,7 @@ import msgspec
 from . import migrations
 from .checksums import file_checksum, seal, unseal
 from .errors import PromptmixError
-from .files import atomic_path
+from .files import LOCAL, Files
 
 # The manifest of a model's folder, or of a download.
 FOLDER_MANIFEST = "checksums.json"
@@ -48,12 +48,10 @@ class Manifest:
         return cls(kind, {name: FileEntry.of(folder / name) for name in names})
 
     @classmethod
-    def read(cls, path: Path) -> Self | None:
+    def read(cls, path: Path, files: Files = LOCAL) -> Self | None:
         """None if there is no such file. Raises `ManifestError` if it cannot be used."""
-        try:
-            return cls.parse(path.read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        content = files.read(path)
+        return None if content is None else cls.parse(content)
 
     @classmethod
     def parse(cls, content: bytes) -> Self:
@@ -70,10 +68,6 @@ class Manifest:
         except (ValueError, LookupError, TypeError, AttributeError):
             raise ManifestError("or promptmix did not write it") from None
 
-    def to_bytes(self) -> bytes:
+    def write(self, path: Path, files: Files = LOCAL) -> None:
         value = msgspec.to_builtins(self, order="sorted")
-        return seal({"format": VERSIONS[self.kind], **value}, indent=1)
-
-    def write(self, path: Path) -> None:
-        with atomic_path(path) as scratch:
-            scratch.write_bytes(self.to_bytes())
+        files.update(path, seal({"format": VERSIONS[self.kind], **value}, indent=1))

@@ -1,14 +1,14 @@
 """Compares files with their manifest. It needs no datasets and no framework, and writes nothing."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO, Literal, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple, TypeVar
 
 from . import migrations
-from .checksums import is_sealed, stream_checksum, unseal
+from .checksums import stream_checksum
 from .files import LOCAL, Files
 from .manifest import FOLDER_MANIFEST, FileEntry, Manifest, ManifestError
 from .progress import progress
@@ -18,6 +18,7 @@ State = Literal["ok", "unverified", "left-over", "missing", "damaged"]
 NO_CHECKSUM = "written without a checksum"
 # Reading and hashing release the GIL, and shared file systems are fastest with many readers.
 _READERS = 8
+_Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ def run_checks(checks: Sequence[Check]) -> list[Verdict]:
     return verdicts
 
 
+def find_bad(checks: Mapping[_Key, Check]) -> list[tuple[_Key, Verdict]]:
+    verdicts = zip(checks, run_checks(list(checks.values())), strict=True)
+    return [(key, verdict) for key, verdict in verdicts if verdict.is_bad]
+
+
 def verify_file(
     name: str,
     path: Path,
@@ -87,18 +93,6 @@ def verify_file(
     except OSError as error:
         return verdict("damaged", error.strerror or str(error))
     return verdict("ok")
-
-
-def verify_sealed(name: str, path: Path) -> Verdict:
-    """For JSON that `seal` wrote."""
-    verdict = partial(Verdict, name, str(path))
-    try:
-        unseal(content := path.read_bytes())
-    except FileNotFoundError:
-        return verdict("missing")
-    except (OSError, ValueError) as error:
-        return verdict("damaged", getattr(error, "strerror", None) or str(error))
-    return verdict("ok") if is_sealed(content) else verdict("unverified", NO_CHECKSUM)
 
 
 def manifest_checks(

@@ -74,7 +74,7 @@ def verify(path: PathLike | None = None) -> Verified:
 
 def _checks_of(path: Path) -> tuple[str, list[Check]]:
     if path.resolve() == settings.home().resolve():
-        return "home", home_checks()
+        return "home", list(home_checks())
     if not path.is_dir():
         if checks := stream_file_checks(path):
             return "stream", checks

@@ -2,29 +2,30 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from ..checks.gate import pass_gate
-from ..errors import ExperimentError, UsageError, option
+from ..errors import ExperimentError, StoreError, UsageError, option
 from ..examples.planner import OpenedSplits, open_splits
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment, TaskSpec, refuse_speech
 from ..extras import require_extra
 from ..files import LOCAL
-from ..jobs import LocalRunner, Runner
+from ..jobs import LocalRunner
 from ..option_types import Names, PathLike, Positive, listed
-from ..outputs.encoder import Encoder
-from ..outputs.folder import data_files, local_folder, writing_in
+from ..outputs.folder import data_files, local_folder
 from ..outputs.outcome import Outcome, WrittenSplit
-from ..outputs.schemas import SchemaName, with_schema
-from ..outputs.writer import SCRATCH, write_outputs
+from ..outputs.record import RECORD
+from ..outputs.schemas import P3, SchemaName, with_schema
+from ..outputs.writer import write_outputs
 from ..overwriting import OverwriteGuard
 from ..registry.prefix import check_prefix
-from ..store.prepare import fill_store
+from ..store.entry import store_root
+from ..store.filling import fill_entries
+from ..store.inventory import store_lock
 from ..vocabulary.spec import PromptFormat
 from .command import command, open_experiment
 
@@ -55,10 +56,17 @@ def prepare(
     """
     loaded = open_experiment(experiment, model, prompt_format)
     opened = _open(loaded, select_tasks(loaded, listed(names)), split)
-    filled, failures = fill_store(opened.splits, LocalRunner(workers))
+    try:
+        with store_lock(shared=True):
+            filled, failures = fill_entries(opened.splits, store_root(), LocalRunner(workers))
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write in {store_root()} ({error.strerror or error}). Make room, or set "
+            "PROMPTMIX_HOME to another folder. The next run goes on from what is finished."
+        ) from None
+    opened.failures += failures
     written = [WrittenSplit.of(x.split, x.counts, x.reused, x.stored.fingerprint) for x in filled]
-    warnings = dict.fromkeys(text for each in written for text in each.warnings())
-    return Outcome(written, opened.failures + failures, opened.skipped, list(warnings))
+    return Outcome.of(written, opened)
 
 
 @command
@@ -107,9 +115,9 @@ def export(
     refuse_speech(tasks, "an export", "Use `promptmix stream --out FILE.parquet`")
     guard = OverwriteGuard(data_files(loaded.datasets))
     encoder = ExportEncoder(folder, LOCAL, guard, chosen, format)
-    encoder.open_manifest(encoder.manifest_path(tasks[0]), [])  # Before any download.
-    opened = _open(loaded, tasks, split, text_only=encoder.text_only)
-    outcome = _write(opened, encoder, runner, folder)
+    encoder.open_manifest(folder / RECORD, [])  # Before any download.
+    opened = _open(loaded, tasks, split, text_only=not chosen.has_tokens)
+    outcome = write_outputs(opened, encoder, runner)
     return replace(outcome, warnings=warnings + outcome.warnings)
 
 
@@ -154,17 +162,17 @@ def cache(
     loaded = open_experiment(experiment, model, prompt_format)
     tasks, guard = select_tasks(loaded, listed(names)), OverwriteGuard(data_files(loaded.datasets))
     if beam is None:
-        encoder = CacheEncoder(local_folder(out), LOCAL, guard, prefix)
-        return _write(_open(loaded, tasks, split), encoder, LocalRunner(workers), encoder.out)
+        encoder = CacheEncoder(local_folder(out), LOCAL, guard, P3(), prefix)
+        return write_outputs(_open(loaded, tasks, split), encoder, LocalRunner(workers))
 
     require_extra("beam", option("beam"), "apache_beam")
     from ..outputs.beam.pipeline import BeamRunner
 
     refuse_speech(tasks, "a cache on Beam", "Cache it without Beam")
-    folder = None if "://" in os.fspath(out) else local_folder(out)
-    runner = BeamRunner.open(os.fspath(folder or out), beam, with_model=bool(loaded.model.name))
-    encoder = CacheEncoder(Path(), runner.files, guard, prefix)
-    return _write(_open(loaded, tasks, split), encoder, runner, folder)
+    place = os.fspath(out if "://" in os.fspath(out) else local_folder(out))
+    runner = BeamRunner(place, beam, tasks[0].tokens)
+    encoder = CacheEncoder(Path(), runner.files, guard, P3(), prefix)
+    return write_outputs(_open(loaded, tasks, split), encoder, runner)
 
 
 def _open(
@@ -173,15 +181,3 @@ def _open(
     opened = open_splits(tasks, split)
     pass_gate(experiment, [each.lazy for each in opened.splits], text_only=text_only)
     return opened
-
-
-def _write(opened: OpenedSplits, encoder: Encoder, runner: Runner, folder: Path | None) -> Outcome:
-    """`folder` is None for a URL, which has no lock."""
-    if not opened.splits:
-        return Outcome([], opened.failures, opened.skipped, [])
-    with writing_in(folder) if folder else nullcontext():
-        outcome = write_outputs(opened, encoder, runner)
-        if folder:
-            # It may also hold what a killed run made for other tasks.
-            LOCAL.remove_folder(folder / SCRATCH.parent)
-    return outcome

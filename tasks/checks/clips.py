@@ -7,7 +7,8 @@ from ..examples.kinds.speech import check_vocabulary
 from ..examples.lazy import LazySplit
 from ..jobs import Call, Runner
 from ..sources.speech_rows import SpeechRows
-from ..store.audio import find_audio
+from ..store.contents import Clips
+from ..store.stored_split import find_stored
 
 _CLIPS_PER_JOB = 64
 
@@ -21,7 +22,7 @@ def clip_failure(split: LazySplit, runner: Runner) -> SourceError | None:
         check_vocabulary(split.task)
     except (ExperimentError, VocabularyError) as error:
         return SourceError(str(error))  # That fails only this dataset.
-    if find_audio(rows):
+    if find_stored(split, Clips):
         return None
     numbers = range(len(rows))
     parts = (numbers[n : n + _CLIPS_PER_JOB] for n in numbers[::_CLIPS_PER_JOB])

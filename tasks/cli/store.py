@@ -1,18 +1,18 @@
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import nullcontext
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import typer
 from rich.filesize import decimal
 
 from .. import settings
-from ..experiment.specs import TaskSpec
 from ..option_types import NonNegative
-from ..store import inventory, pruning
-from ..store.inventory import CachedFile, Entry
+from ..store.inventory import Item, list_items, mark_stale, store_lock
 from .flags import EXPERIMENT, Flag, load_experiment, with_flags
 from .output import counted, print_json, say, warn
 from .task_table import print_task_table
+
+_NOUNS = {"entries": "split", "indexes": "index file", "row_copies": "local file"}
 
 
 @with_flags(everything=Flag("--all"), experiments=Flag(EXPERIMENT.names, "EXPERIMENT"))
@@ -58,65 +58,59 @@ def store(
             "each one whose entries should stay."
         )
 
-    loaded = [load_experiment(name) for name in experiments or ()]
-    stale_paths = None
-    if prune:
-        selection = pruning.Selection(unfinished, unused_days, stale, loaded, rows, everything)
-        pruned = pruning.prune(selection, dry_run=dry_run)
-        entries, copies, warnings = pruned.entries, pruned.row_copies, pruned.warnings
-        indexes = pruned.indexes
-        verb = "Would remove" if dry_run else "Removed"
-    else:
-        entries, copies, warnings = inventory.list_entries(), inventory.list_row_copies(), []
-        indexes = inventory.list_indexes()
-        if loaded:
-            stale_paths, warnings = pruning.find_stale(entries, loaded)
-        verb = f"{settings.home()} holds"
-
-    for warning in warnings:
-        warn(warning)
-    described = [_describe(entry, stale_paths) for entry in entries]
-    size = _size([*entries, *copies, *indexes])
-    if as_json:
-        print_json(
-            {
-                "home": str(settings.home()),
-                "removed": prune and not dry_run,
-                "entries": described,
-                "row_copies": [_describe_file(copy) for copy in copies],
-                "indexes": [_describe_file(index) for index in indexes],
-                "bytes": size,
-            }
+    def is_selected(item: Item) -> bool:
+        idle_days = (datetime.now(UTC) - item.last_used) / timedelta(days=1)
+        return (
+            everything
+            or (unfinished and item.state == "unfinished")
+            or (unused_days is not None and idle_days >= unused_days)
+            or (rows and item.kind == "row_copies")
+            or bool(item.stale)
         )
+
+    tasks = [task for name in experiments or () for task in load_experiment(name).tasks.values()]
+    removes = prune and not dry_run
+    with store_lock(shared=False) if removes else nullcontext():
+        items = list_items()
+        for warning in mark_stale(items, tasks) if experiments else ():
+            warn(warning)
+        items = [item for item in items if not prune or is_selected(item)]
+        for item in items if removes else ():
+            item.remove()
+
+    kinds = {kind: [item for item in items if item.kind == kind] for kind in _NOUNS}
+    if as_json:
+        listed = {kind: list(map(_describe, own)) for kind, own in kinds.items()}
+        size = sum(item.size for item in items)
+        print_json({"home": str(settings.home()), "removed": removes, **listed, "bytes": size})
         return
-    if entries:
-        tasks = {name: task for each in loaded for name, task in each.tasks.items()}
-        _print_entries(entries, stale_paths or set(), tasks)
-    parts = [
-        f"{counted(len(entries), 'split')} ({decimal(_size(entries))})",
-        f"Arrow copies of {counted(len(copies), 'local file')} ({decimal(_size(copies))})",
-    ]
-    if indexes:
-        parts.insert(1, f"{counted(len(indexes), 'index file')} ({decimal(_size(indexes))})")
-    say(f"{verb} {', '.join(parts[:-1])} and {parts[-1]}: {decimal(size)} in all.")
+    if kinds["entries"]:
+        print_task_table(
+            "Store",
+            ["Split", ">Examples", ">Size", "Last used", "State"],
+            map(_row, kinds["entries"]),
+            {task.name: task for task in tasks},
+            lesser=["Last used"],
+        )
+    verb = "Removed" if removes else "Would remove" if prune else f"{settings.home()} holds"
+    splits, indexes, copies = (
+        f"{counted(len(own), _NOUNS[kind])} ({_size(own)})" for kind, own in kinds.items()
+    )
+    say(f"{verb} {splits}, {indexes} and Arrow copies of {copies}: {_size(items)} in all.")
 
 
-def _size(items: Sequence[Entry | CachedFile]) -> int:
-    return sum(item.size for item in items)
+def _size(items: list[Item]) -> str:
+    return decimal(sum(item.size for item in items))
 
 
-def _describe(entry: Entry, stale: set[Path] | None) -> dict[str, Any]:
-    return {
-        "name": entry.label and entry.label.task,
-        "split": entry.label and entry.label.split,
-        "examples": entry.examples,
-        "stale": None if stale is None else entry.path in stale,
-        **_describe_file(entry),
+def _describe(item: Item) -> dict[str, Any]:
+    of_entry = {
+        "name": item.label and item.label.task,
+        "split": item.label and item.label.split,
+        "examples": item.examples,
+        "stale": item.stale,
     }
-
-
-def _describe_file(item: Entry | CachedFile) -> dict[str, Any]:
-    return {
+    return (of_entry if item.kind == "entries" else {}) | {
         "state": item.state,
         "bytes": item.size,
         "last_used": item.last_used.isoformat(),
@@ -124,20 +118,11 @@ def _describe_file(item: Entry | CachedFile) -> dict[str, Any]:
     }
 
 
-def _print_entries(entries: list[Entry], stale: set[Path], tasks: Mapping[str, TaskSpec]) -> None:
-    def cells(entry: Entry) -> list[object]:
-        return [
-            entry.label.split if entry.label else "",
-            "" if entry.examples is None else entry.examples,
-            decimal(entry.size),
-            f"{entry.last_used.astimezone():%Y-%m-%d}",
-            entry.state + ", stale" * (entry.path in stale),
-        ]
-
-    print_task_table(
-        "Store",
-        ["Split", ">Examples", ">Size", "Last used", "State"],
-        ((entry.label.task if entry.label else entry.path.name, cells(entry)) for entry in entries),
-        tasks,
-        lesser=["Last used"],
-    )
+def _row(entry: Item) -> tuple[str, list[object]]:
+    return entry.label.task if entry.label else entry.path.name, [
+        entry.label.split if entry.label else "",
+        "" if entry.examples is None else entry.examples,
+        decimal(entry.size),
+        f"{entry.last_used.astimezone():%Y-%m-%d}",
+        f"{entry.state}, stale" if entry.stale else entry.state,
+    ]

@@ -52,13 +52,13 @@ def _print_outcome(outcome: Outcome, verb: str) -> None:
 def _clips_line(written: WrittenSplit) -> str | None:
     if not (clips := written.clips):
         return None
-    line = f"{written.task.dataset.label}, {written.split}: kept {counted(clips.kept, 'clip')}"
-    line += f" ({_hours(clips.kept_hours)})"
-    if clips.dropped:
-        line += f", dropped {sum(clips.dropped.values()):,} ({_hours(clips.dropped_hours)}"
-        line += f"; {reasons(clips.dropped)})"
-    if clips.over_30_s:
-        line += f"; batches and caches cut {clips.over_30_s:,} to 30 s"
+    line = f"{written.task.dataset.label}, {written.split}: kept {counted(clips['kept'], 'clip')}"
+    line += f" ({_hours(clips['kept_hours'])})"
+    if dropped := clips["dropped"]:
+        hours = _hours(clips["dropped_hours"])
+        line += f", dropped {sum(dropped.values()):,} ({hours}; {reasons(dropped)})"
+    if clips["over_30_s"]:
+        line += f"; batches and caches cut {clips['over_30_s']:,} to 30 s"
     return f"{line}."
 
 

@@ -9,7 +9,8 @@ from ..randomness import derive_key
 from ..sources.speech_rows import SpeechRows
 from ..speech.audio import perturb
 from ..speech.options import SAMPLE_RATE
-from ..store.audio import find_audio
+from ..store.contents import Clips
+from ..store.stored_split import find_stored
 from .order import MixtureOrder
 
 
@@ -18,19 +19,19 @@ def clips_at(
 ) -> list[np.ndarray]:
     """Float32 samples at 16 kHz for each position and its source row; none for a text example."""
     members, epochs = order.locate(positions)[0].tolist(), order.epochs(positions).tolist()
-    clips, find_stored = [], cache(find_audio)
+    clips, find = [], cache(find_stored)
     for member, row, epoch in zip(members, rows, epochs, strict=True):
         lazy = order.members[member].lazy
         dataset = lazy.task.dataset
         if not isinstance(lazy.rows, SpeechRows):
             clips.append(np.zeros(0, np.float32))
             continue
-        stored = find_stored(lazy.rows)
+        source = find(lazy, Clips) or lazy.rows
         if order.split != "train" or not perturbed:
-            clips.append(stored.clip(row).copy() if stored else lazy.rows.audio(row))
+            clips.append(source.audio(row).copy())
             continue
         assert dataset.source.speech
-        variants = (stored or lazy.rows).variants(row)
+        variants = source.variants(row)
         draw = (order.seed, dataset.label, row, epoch)
         samples = variants[derive_key("variant", *draw) % len(variants)].copy()
         key = derive_key("perturbation", *draw)

@@ -1,12 +1,11 @@
 """What the writer needs to know of a form of output."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import ClassVar
 
-from ..examples.fingerprints import recipe
+from ..examples.planner import TaskSplit
 from ..experiment.specs import TaskSpec
 from ..files import Files, atomic_path
 from ..manifest import FileEntry
@@ -14,6 +13,34 @@ from ..overwriting import OverwriteGuard
 from ..store.filling import Filled
 from ..store.stored_split import StoredSplit
 from .record import OutputManifest, SplitRecord, Stats, TaskRecord
+from .schemas import Schema
+
+
+@dataclass(eq=False)
+class Target:
+    """A task that was asked for, and its folder."""
+
+    task: TaskSpec
+    folder: Path
+    manifest_path: Path
+    manifest: OutputManifest
+    asked: dict[str, TaskSplit] = field(default_factory=dict)
+    # The recorded splits that are not stale.
+    current: dict[str, SplitRecord] = field(default_factory=dict)
+    to_write: list[str] = field(default_factory=list)
+
+    @property
+    def prefix(self) -> str:
+        """What the names of its files start with in the manifest."""
+        return "" if self.folder == self.manifest_path.parent else f"{self.folder.name}/"
+
+    @property
+    def key(self) -> str:
+        return self.folder.relative_to(self.manifest_path.parent).as_posix()
+
+    @property
+    def recorded(self) -> dict[str, SplitRecord]:
+        return self.manifest.tasks.get(self.key, TaskRecord()).splits
 
 
 @dataclass(frozen=True)
@@ -23,24 +50,15 @@ class FileJob(ABC):
     task: TaskSpec
     stored: StoredSplit
     path: Path
-    # What relative paths start from. A Beam worker copies `reads` there, and `writes` back.
-    root: Path = field(default=Path(), kw_only=True)
-
-    @property
-    def reads(self) -> list[Path]:
-        return self.stored.paths
-
-    @property
-    def writes(self) -> list[Path]:
-        return [self.path]
 
     @property
     def weight(self) -> int:
         return self.stored.size
 
-    def run(self) -> tuple[FileEntry, Stats]:
-        stored = replace(self.stored, folder=self.root / self.stored.folder)
-        with atomic_path(self.root / self.path) as scratch:
+    def run(self, root: Path = Path()) -> tuple[FileEntry, Stats]:
+        """`root` is what relative paths start from."""
+        stored = replace(self.stored, folder=root / self.stored.folder)
+        with atomic_path(root / self.path) as scratch:
             stats = self.encode(stored, scratch)
             return FileEntry.of(scratch), stats
 
@@ -55,49 +73,31 @@ class Encoder(ABC):
     out: Path
     files: Files
     guard: OverwriteGuard
+    schema: Schema
 
     # For the progress bar.
     label: ClassVar[str]
 
-    @property
-    def text_only(self) -> bool:
-        return False
-
-    def recipe(self, task: TaskSpec) -> dict[str, str]:
-        return recipe(task)
-
-    def folder(self, task: TaskSpec) -> Path:
-        return self.out / task.name
-
     @abstractmethod
-    def manifest_path(self, task: TaskSpec) -> Path: ...
+    def locate(self, task: TaskSpec) -> tuple[Path, Path]:
+        """The task's folder, and the path of its manifest."""
 
     @abstractmethod
     def open_manifest(self, path: Path, warnings: list[str]) -> OutputManifest:
         """The manifest at `path`, or a new one."""
 
     @abstractmethod
-    def patterns(self, splits: Iterable[str]) -> list[str]:
-        """The names in a task's folder that must be ours, or free, to write these splits."""
+    def patterns(self, target: Target) -> list[str]:
+        """The names in a task's folder that must be ours, or free."""
 
     @abstractmethod
-    def describe(self, task: TaskSpec) -> TaskRecord:
-        """The task's record, without any split."""
+    def plan(self, filled: Filled) -> tuple[dict[str, FileJob | None], str]:
+        """A split's files by name, and its `layout`. `finish` writes a file that has no job."""
 
     @abstractmethod
-    def plan(self, filled: Filled) -> tuple[Sequence[FileJob], str]:
-        """The jobs of a split's files, and their `SplitRecord.layout`."""
-
-    def notes(self, task: TaskSpec, split: str, stats: Sequence[Stats]) -> dict[str, str]:
-        """Small files, by name, that follow once all of a split's jobs have given `stats`."""
-        return {}
-
-    def annotate(self, task: TaskSpec, split: str, record: SplitRecord) -> None:  # noqa: B027
-        """Adds what readers of this form need to the record of a split that was asked for."""
-
-    def start(self, path: Path, changing: bool) -> None:  # noqa: B027
-        """Comes before any change to the files of the manifest at `path`."""
+    def start(self, target: Target, changing: bool) -> TaskRecord:
+        """Comes before any change to the task's files. Returns its record of `target.current`."""
 
     @abstractmethod
-    def finish(self, path: Path, manifest: OutputManifest, complete: bool) -> list[str]:
-        """Comes after the last change, even if that failed. Returns warnings."""
+    def finish(self, target: Target, failed: bool) -> list[str]:
+        """Saves the manifest after the last change, even if that failed. Returns warnings."""

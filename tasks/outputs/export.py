@@ -2,7 +2,7 @@
 
 import glob
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ from ..manifest import ManifestError
 from ..store.filling import Filled
 from ..store.stored_split import StoredSplit
 from .card import card_features, write_card
-from .encoder import Encoder, FileJob
+from .encoder import Encoder, FileJob, Target
 from .record import RECORD, OutputManifest, Stats, TaskRecord
 from .schemas import Schema, count_spelled, json_rows
 
@@ -29,20 +29,12 @@ _COMPACT_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).enco
 
 @dataclass(frozen=True)
 class ExportEncoder(Encoder):
-    schema: Schema
     file_format: str
 
     label = "Exporting"
 
-    @property
-    def text_only(self) -> bool:
-        return not self.schema.has_tokens
-
-    def recipe(self, task: TaskSpec) -> dict[str, str]:
-        return self.schema.recipe(task)
-
-    def manifest_path(self, task: TaskSpec) -> Path:
-        return self.out / RECORD
+    def locate(self, task: TaskSpec) -> tuple[Path, Path]:
+        return self.out / task.name, self.out / RECORD
 
     def open_manifest(self, path: Path, warnings: list[str]) -> OutputManifest:
         try:
@@ -63,27 +55,27 @@ class ExportEncoder(Encoder):
             )
         return manifest
 
-    def patterns(self, splits: Iterable[str]) -> list[str]:
+    def patterns(self, target: Target) -> list[str]:
+        splits = {*target.asked, *target.recorded}
         return [glob.escape(f"{split}.{self.file_format}") for split in splits]
 
-    def describe(self, task: TaskSpec) -> TaskRecord:
+    def plan(self, filled: Filled) -> tuple[dict[str, FileJob | None], str]:
+        task, name = filled.split.task, f"{filled.split.lazy.name}.{self.file_format}"
+        return {name: ExportJob(task, filled.stored, self.out / task.name / name, self.schema)}, ""
+
+    def start(self, target: Target, changing: bool) -> TaskRecord:
         return TaskRecord(
+            target.current,
             schema=self.schema.name,
-            vocabulary="" if self.text_only else task.tokens.name,
-            model=task.model.name,
-            features=card_features(self.schema.types([task]), self.file_format),
+            vocabulary=target.task.tokens.name if self.schema.has_tokens else "",
+            model=target.task.model.name,
+            features=card_features(self.schema.types([target.task]), self.file_format),
         )
 
-    def plan(self, filled: Filled) -> tuple[list["ExportJob"], str]:
-        task, lazy = filled.split
-        path = self.folder(task) / f"{lazy.name}.{self.file_format}"
-        return [ExportJob(task, filled.stored, path, self.schema)], ""
-
-    def start(self, path: Path, changing: bool) -> None:
+    def finish(self, target: Target, failed: bool) -> list[str]:
         self.files.remove(*self.out.glob(f".*{PARTIAL_SUFFIX}"))
-
-    def finish(self, path: Path, manifest: OutputManifest, complete: bool) -> list[str]:
-        return write_card(manifest, self.out, self.guard)
+        target.manifest.write(target.manifest_path)
+        return write_card(target.manifest, self.out, self.guard)
 
 
 @dataclass(frozen=True)

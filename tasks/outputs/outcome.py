@@ -1,13 +1,15 @@
 """What `prepare`, `export` and `cache` return."""
 
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast
 
 from ..errors import stopped_tasks
-from ..examples.planner import Failure, TaskSplit
+from ..examples.planner import Failure, OpenedSplits, TaskSplit
 from ..experiment.specs import TaskSpec
+from ..prompts.prompt import NO_LABEL, SEVERAL_TARGETS_FIX
 from ..results import Table
-from ..store.counts import Counts, empty_warnings
+from ..store.counts import Counts
 
 if TYPE_CHECKING:
     from ..sources.speech_rows import SpeechRows
@@ -19,18 +21,6 @@ _COUNTS = (
 
 
 @dataclass(frozen=True)
-class ClipCounts:
-    """Counts from a split's manifests. A clip that they drop never becomes a row."""
-
-    kept: int
-    kept_hours: float
-    # By reason.
-    dropped: dict[str, int]
-    dropped_hours: float
-    over_30_s: int
-
-
-@dataclass(frozen=True)
 class WrittenSplit:
     task: TaskSpec = field(repr=False)
     name: str
@@ -39,20 +29,21 @@ class WrittenSplit:
     # Whether all of it was there already.
     reused: bool
     fingerprint: str
-    clips: ClipCounts | None
+    # For speech, counts from the split's manifests. A clip that they drop never becomes a row.
+    clips: dict[str, Any] | None
 
     @classmethod
     def of(cls, split: TaskSplit, counts: Counts, reused: bool, fingerprint: str) -> "WrittenSplit":
         task, clips = split.task, None
         if task.is_speech:
             listed = cast("SpeechRows", split.lazy.rows).manifest
-            clips = ClipCounts(
-                kept=listed.kept,
-                kept_hours=listed.kept_seconds / 3600,
-                dropped=dict(listed.dropped),
-                dropped_hours=sum(listed.dropped_seconds.values()) / 3600,
-                over_30_s=counts.long_clips,
-            )
+            clips = {
+                "kept": listed.kept,
+                "kept_hours": listed.kept_seconds / 3600,
+                "dropped": dict(listed.dropped),
+                "dropped_hours": sum(listed.dropped_seconds.values()) / 3600,
+                "over_30_s": counts.long_clips,
+            }
         # The record of an earlier release may not have counted the rows.
         counts = replace(counts, rows=len(split.lazy.rows))
         return cls(task, task.name, split.lazy.name, counts, reused, fingerprint, clips)
@@ -64,11 +55,8 @@ class WrittenSplit:
             **{name: getattr(self.counts, name) for name in _COUNTS},
             "reused": self.reused,
             "fingerprint": self.fingerprint,
-            **({"clips": asdict(self.clips)} if self.clips else {}),
+            **({"clips": self.clips} if self.clips else {}),
         }
-
-    def warnings(self) -> list[str]:
-        return empty_warnings(self.task, self.split, self.counts)
 
 
 @dataclass(frozen=True)
@@ -79,6 +67,13 @@ class Outcome(Table):
     failures: list[Failure]
     skipped: list[Failure]
     warnings: list[str]
+
+    @classmethod
+    def of(
+        cls, splits: list[WrittenSplit], opened: OpenedSplits, more: Sequence[str] = ()
+    ) -> "Outcome":
+        warnings = [text for each in splits for text in _warnings(each)]
+        return cls(splits, opened.failures, opened.skipped, list(dict.fromkeys([*warnings, *more])))
 
     def all_errors(self) -> list[str]:
         return stopped_tasks(each["error"] for each in self.payload()["failures"])
@@ -100,3 +95,28 @@ class Outcome(Table):
             "skipped": [{"name": each.task.name, "reason": each.message} for each in self.skipped],
             "failures": [{"name": name, "error": error} for name, error in failures],
         }
+
+
+def _warnings(written: WrittenSplit) -> list[str]:
+    """A warning if the rows gave nothing to learn from, which suggests a mistake in a template."""
+    task, split, counts = written.task, written.split, written.counts
+    template = task.prompt.template
+    place = f"{template.path}:{template.line}: template {template.name!r}"
+    several = counts.dropped.get("too_many_separators")
+    kept = counts.rows - sum(counts.dropped.values())
+    if counts.rows and not kept:
+        fix = "It must give an input, one ||| and a target."
+        if task.prompt.shape or "filtered" in counts.dropped:
+            fix = "`promptmix check` says why."
+        fix += f" {SEVERAL_TARGETS_FIX}" if several else ""
+        return [f"{place} drops every row of split {split} ({', '.join(counts.dropped)}). {fix}"]
+    if several:
+        rows = f"{several:,} rows of split {split}"
+        return [f"{place} drops {rows} with more than one |||. {SEVERAL_TARGETS_FIX}"]
+    # Other splits are often published without labels.
+    if split == "train" and 0 < kept == counts.unlabelled:
+        return [
+            f"{place} gives every example of split train the target {NO_LABEL}. Check what "
+            "follows |||; answer_choices[label] needs labels that count from 0."
+        ]
+    return []

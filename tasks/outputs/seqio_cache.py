@@ -3,7 +3,7 @@
 import fnmatch
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import pyarrow as pa
 
+from ..checksums import checksum
 from ..examples.arrays import flat_values
 from ..examples.features import feature_schema, task_features
 from ..examples.fingerprints import digest
 from ..experiment.rates import size_to_record
 from ..experiment.specs import TaskSpec
-from ..manifest import ManifestError
+from ..manifest import FileEntry, ManifestError
 from ..randomness import derive_key, permute, scramble
 from ..store.filling import Filled
 from ..store.stored_split import StoredSplit
 from ..vocabulary import load_tokenizer
-from .encoder import Encoder, FileJob
+from .encoder import Encoder, FileJob, Target
 from .record import (
     CACHE_FILES,
     COMPLETED,
@@ -59,11 +60,9 @@ class CacheEncoder(Encoder):
 
     label = "Caching"
 
-    def folder(self, task: TaskSpec) -> Path:
-        return self.out / (self.prefix + task.name)
-
-    def manifest_path(self, task: TaskSpec) -> Path:
-        return self.folder(task) / RECORD
+    def locate(self, task: TaskSpec) -> tuple[Path, Path]:
+        folder = self.out / (self.prefix + task.name)
+        return folder, folder / RECORD
 
     def open_manifest(self, path: Path, warnings: list[str]) -> OutputManifest:
         """A cache that seqio wrote has files of the same names as ours, but no manifest."""
@@ -84,16 +83,10 @@ class CacheEncoder(Encoder):
         ours = (name for pattern in CACHE_FILES for name in fnmatch.filter(present, pattern))
         return OutputManifest("cache", dict.fromkeys(ours))
 
-    def patterns(self, splits: Iterable[str]) -> list[str]:
+    def patterns(self, target: Target) -> list[str]:
         return list(CACHE_FILES)
 
-    def describe(self, task: TaskSpec) -> TaskRecord:
-        return TaskRecord(source_splits=task.dataset.source.splits())
-
-    def annotate(self, task: TaskSpec, split: str, record: SplitRecord) -> None:
-        record.kept_rows = size_to_record(task, split)
-
-    def plan(self, filled: Filled) -> tuple[list["CacheJob"], str]:
+    def plan(self, filled: Filled) -> tuple[dict[str, FileJob | None], str]:
         """There is at least one file, since seqio cannot read a split without."""
         task, split, stored = filled.split.task, filled.split.lazy.name, filled.stored
         size = _example_bytes(filled)
@@ -101,28 +94,31 @@ class CacheEncoder(Encoder):
         parts = _even_parts(range(len(stored)), math.ceil(len(stored) * size / FILE_BYTES))
         # seqio shuffles within 1,000 examples only, and sources are often sorted by label.
         key = derive_key(stored.fingerprint) if split == "train" else None
-        names = (f"{split}.tfrecord-{n:05d}-of-{len(parts):05d}" for n in range(len(parts)))
-        jobs = [
-            CacheJob(task, stored, self.folder(task) / name, part, length, key, size, filled.audio)
-            for name, part in zip(names, parts, strict=True)
-        ]
+        jobs: dict[str, FileJob | None] = dict.fromkeys(description_names(split))
+        for number, part in enumerate(parts):
+            path = self.locate(task)[0] / f"{split}.tfrecord-{number:05d}-of-{len(parts):05d}"
+            jobs[path.name] = CacheJob(task, stored, path, part, length, key, size, filled.audio)
         return jobs, digest(length, len(parts), key)
 
-    def notes(self, task: TaskSpec, split: str, stats: Sequence[Stats]) -> dict[str, str]:
-        features = {column.name: _feature(column.type) for column in feature_schema(task)}
-        info = {"features": features, "num_shards": len(stats), "seqio_version": _SEQIO_VERSION}
-        # Laid out as seqio lays out its own files.
-        texts = (json.dumps(x, sort_keys=True, indent=2) + "\n" for x in (info, _total(stats)))
-        return dict(zip(description_names(split), texts, strict=True))
+    def start(self, target: Target, changing: bool) -> TaskRecord:
+        self.files.update(self._listing(target.manifest_path), b"")
+        if changing and self.files.size(target.folder / COMPLETED) is not None:
+            self.files.remove(target.folder / COMPLETED)
+        for split in target.asked.keys() & target.current.keys():
+            target.current[split].kept_rows = size_to_record(target.task, split)
+        return TaskRecord(target.current, target.task.dataset.source.splits())
 
-    def start(self, path: Path, changing: bool) -> None:
-        self.files.update(self._listing(path), b"")
-        if changing and self.files.size(path.with_name(COMPLETED)) is not None:
-            self.files.remove(path.with_name(COMPLETED))
-
-    def finish(self, path: Path, manifest: OutputManifest, complete: bool) -> list[str]:
-        if complete:
-            self.files.update(path.with_name(COMPLETED), b"")
+    def finish(self, target: Target, failed: bool) -> list[str]:
+        listed = target.manifest.files
+        for split, record in target.current.items():
+            lacking = {name for name in record.files if not listed[name]}
+            if lacking and lacking <= set(names := description_names(split)):
+                for name, content in zip(names, _descriptions(target.task, record), strict=True):
+                    self.files.update(target.folder / name, content)
+                    listed[name] = FileEntry(len(content), checksum(content))
+        target.manifest.write(target.manifest_path, self.files)
+        if all(listed.values()) and not failed:
+            self.files.update(target.folder / COMPLETED, b"")
         return []
 
     def _listing(self, manifest_path: Path) -> Path:
@@ -153,11 +149,8 @@ class CacheJob(FileJob):
         return _total(stats)
 
     def _batches(self, stored: StoredSplit) -> Iterator[pa.Table]:
-        step, clip = max(1, ENCODE_BYTES // self.example_bytes), None
-        if self.audio is not None:
-            from ..store.audio import StoredAudio
-
-            clip = StoredAudio(self.audio).clip
+        step = max(1, ENCODE_BYTES // self.example_bytes)
+        clip = None if self.audio is None else self.audio.audio
         columns = None if self.task.score_eval or clip else feature_schema(self.task).names
         for numbers in self._chunks():
             examples = stored.take(numbers, columns)
@@ -218,6 +211,14 @@ def _total(parts: Iterable[Stats]) -> Stats:
             before = total.get(name, 0)
             total[name] = max(before, value) if name.endswith("_max_tokens") else before + value
     return total
+
+
+def _descriptions(task: TaskSpec, split: SplitRecord) -> list[bytes]:
+    """The split's features and its statistics, laid out as seqio lays out its own files."""
+    stats = list(filter(None, split.files.values()))
+    features = {column.name: _feature(column.type) for column in feature_schema(task)}
+    info = {"features": features, "num_shards": len(stats), "seqio_version": _SEQIO_VERSION}
+    return [f"{json.dumps(x, sort_keys=True, indent=2)}\n".encode() for x in (info, _total(stats))]
 
 
 def _feature(kind: pa.DataType) -> dict[str, object]:

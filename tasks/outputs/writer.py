@@ -9,28 +9,25 @@ import fnmatch
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import nullcontext
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
 
-from ..checksums import checksum
-from ..errors import SourceError, option
-from ..examples.planner import Failure, OpenedSplits, TaskSplit
-from ..experiment.specs import TaskSpec
+from ..errors import SourceError, first_few, option
+from ..examples.planner import OpenedSplits, TaskSplit
 from ..files import LOCAL, PARTIAL_SUFFIX
 from ..jobs import Runner
-from ..manifest import VERSIONS, FileEntry
+from ..manifest import VERSIONS
+from ..store.contents import contents_of
 from ..store.filling import Filled, fill_entries
 from ..store.stored_split import find_stored
-from ..verifying import Check, run_checks
-from .encoder import Encoder, FileJob
+from ..verifying import Check, find_bad
+from .encoder import Encoder, FileJob, Target
+from .folder import writing_in
 from .outcome import Outcome, WrittenSplit
-from .record import OutputManifest, Provenance, SplitRecord, TaskRecord
+from .record import Provenance, SplitRecord
 from .schemas import spelled_warnings
-
-if TYPE_CHECKING:
-    from ..sources.speech_rows import SpeechRows
 
 SCRATCH = Path(".promptmix-store", f"v{VERSIONS['store']}")
 # Datasets are written in groups with about this much text, which bounds the scratch folder.
@@ -38,55 +35,36 @@ BYTES_AT_ONCE = 2**31
 # An export's manifest holds every task, so saving it after each file would take quadratic time.
 _SECONDS_BETWEEN_SAVES = 5
 
-
-@dataclass
-class _Target:
-    """A task that was asked for, and its folder."""
-
-    task: TaskSpec
-    folder: Path
-    manifest_path: Path
-    manifest: OutputManifest
-    asked: dict[str, TaskSplit] = field(default_factory=dict)
-    # The recorded splits that are stale, and those that were asked for and must be written.
-    stale: set[str] = field(default_factory=set)
-    to_write: set[str] = field(default_factory=set)
-
-    @property
-    def key(self) -> str:
-        return self.name_of(self.folder)
-
-    @property
-    def splits(self) -> dict[str, SplitRecord]:
-        return self.manifest.tasks.get(self.key, TaskRecord()).splits
-
-    def name_of(self, path: Path) -> str:
-        return path.relative_to(self.manifest_path.parent).as_posix()
+_Work = list[tuple[Target, SplitRecord, FileJob]]
 
 
 def write_outputs(opened: OpenedSplits, encoder: Encoder, runner: Runner) -> Outcome:
-    """Writes what is missing, stale or damaged. The caller holds the lock of a local folder."""
-    writer = _Writer(encoder, runner, opened.failures)
-    targets = writer.survey(opened.splits)
-    for group in _groups(targets) if encoder.files is LOCAL else [targets]:
-        writer.write(group)
+    """Writes what is missing, stale or damaged. A URL has no lock."""
+    if not opened.splits:
+        return Outcome.of([], opened)
+    writer, out = _Writer(encoder, runner, opened), encoder.files.local_path(encoder.out)
+    with writing_in(out) if out else nullcontext():
+        targets = writer.survey()
+        for group in _groups(targets) if encoder.files is LOCAL else [targets]:
+            writer.write(group)
+        if out:
+            # It may also hold what a killed run made for other tasks.
+            LOCAL.remove_folder(out / SCRATCH.parent)
 
-    failed = {(each.task.name, each.split) for each in writer.failures}
+    failed = {(each.task.name, each.split) for each in opened.failures}
     written, spelled = [], 0
     for target in targets:
         for name, split in target.asked.items():
             if (target.task.name, name) not in failed:
-                record, reused = target.splits[name], name not in target.to_write
+                record, reused = target.current[name], name not in target.to_write
                 fingerprint = record.provenance.fingerprint
                 written.append(WrittenSplit.of(split, record.counts, reused, fingerprint))
                 spelled += sum(stats.get("spelled", 0) for stats in record.files.values())
-    warnings = [text for each in written for text in each.warnings()]
-    warnings += writer.warnings + spelled_warnings(spelled)
-    return Outcome(written, writer.failures, opened.skipped, list(dict.fromkeys(warnings)))
+    return Outcome.of(written, opened, writer.warnings + spelled_warnings(spelled))
 
 
-def _groups(targets: list[_Target]) -> Iterator[list[_Target]]:
-    group, size = list[_Target](), 0
+def _groups(targets: list[Target]) -> Iterator[list[Target]]:
+    group, size = list[Target](), 0
     for _, same in groupby(targets, lambda target: target.task.dataset):
         for target in same:
             group.append(target)
@@ -99,198 +77,172 @@ def _groups(targets: list[_Target]) -> Iterator[list[_Target]]:
 
 
 class _Writer:
-    def __init__(self, encoder: Encoder, runner: Runner, failures: Sequence[Failure]) -> None:
+    def __init__(self, encoder: Encoder, runner: Runner, opened: OpenedSplits) -> None:
         self._encoder, self._files, self._runner = encoder, encoder.files, runner
-        self.failures, self.warnings = list(failures), list[str]()
+        self._opened, self.warnings = opened, list[str]()
 
-    def survey(self, splits: Sequence[TaskSplit]) -> list[_Target]:
+    def survey(self) -> list[Target]:
         """Works out what each task needs, and refuses foreign files. It changes nothing."""
-        encoder, manifests, targets = self._encoder, {}, dict[str, _Target]()
-        for split in splits:
-            if (task := split.task).name not in targets:
-                if (path := encoder.manifest_path(task)) not in manifests:
-                    self._check_ours(path, is_ours=True)
-                    manifests[path] = encoder.open_manifest(path, self.warnings)
-                targets[task.name] = _Target(task, encoder.folder(task), path, manifests[path])
-            targets[task.name].asked[split.lazy.name] = split
+        targets, manifests = dict[str, Target](), {}
+        for split in self._opened.splits:
+            folder, path = self._encoder.locate(task := split.task)
+            if path not in manifests:
+                self._check_ours(path, is_ours=True)
+                manifests[path] = self._encoder.open_manifest(path, self.warnings)
+            target = targets.setdefault(task.name, Target(task, folder, path, manifests[path]))
+            target.asked[split.lazy.name] = split
+
+        checks, by_default = {}, defaultdict(list)
         for target in targets.values():
             self._refuse_foreign_files(target)
-            target.stale = {name for name in target.splits if not self._is_current(target, name)}
-        self._forget_bad_files(list(targets.values()))
+            for name, record in target.recorded.items():
+                changes = self._changes(target, name)
+                for default in (change for change in changes if change.startswith("default")):
+                    by_default[default].append(f"{target.task.name} ({name})")
+                if changes:
+                    continue
+                target.current[name] = record
+                for file in record.files:
+                    if entry := target.manifest.files.get(file):
+                        path = target.manifest_path.parent / file
+                        checks[target, name, file] = Check.of_file("", path, entry, self._files)
+        for default, names in by_default.items():
+            self.warnings.append(f"The {default} changed, which outdates {first_few(names)}.")
+        for (target, name, file), verdict in find_bad(checks):
+            target.manifest.files[file] = None
+            fate = ", so it is written again" if name in target.asked else ""
+            self.warnings.append(f"{verdict}{fate}.")
+
         for target in targets.values():
-            whole = {name for name, each in target.splits.items() if target.manifest.is_whole(each)}
-            target.to_write = target.asked.keys() - (whole - target.stale)
-            target.stale |= target.splits.keys() - whole - target.asked.keys()
+            whole = {name for name, x in target.current.items() if target.manifest.is_whole(x)}
+            target.to_write = [name for name in target.asked if name not in whole]
+            for name in target.current.keys() - whole - target.asked.keys():
+                del target.current[name]
         return list(targets.values())
 
-    def _refuse_foreign_files(self, target: _Target) -> None:
+    def _refuse_foreign_files(self, target: Target) -> None:
         sizes, listed = self._files.sizes(target.folder), target.manifest.files
-        for pattern in self._encoder.patterns({*target.asked, *target.splits}):
+        for pattern in self._encoder.patterns(target):
             for name in fnmatch.filter(sizes, pattern):
-                entry = listed.get(key := target.name_of(target.folder / name))
+                entry = listed.get(key := target.prefix + name)
                 # Damage may cut a file short, but does not make it longer.
                 has_grown = entry and entry.size is not None and sizes[name] > entry.size
                 self._check_ours(target.folder / name, key in listed and not has_grown)
 
     def _check_ours(self, path: Path, is_ours: bool) -> None:
-        if "://" not in (place := self._files.place(path)):
-            self._encoder.guard.check(Path(place), is_ours)
+        if local := self._files.local_path(path):
+            self._encoder.guard.check(local, is_ours)
         elif not is_ours:
-            raise self._encoder.guard.refusal(place)
+            raise self._encoder.guard.refusal(self._files.place(path))
 
-    def _is_current(self, target: _Target, name: str) -> bool:
-        made, recipe = target.splits[name].provenance, self._encoder.recipe
-        split = target.asked.get(name)
-        if split and made.fingerprint == Provenance.of(split.lazy, recipe).fingerprint:
-            return True
+    def _changes(self, target: Target, name: str) -> list[str]:
+        record, recipe = target.recorded[name], self._encoder.schema.recipe
+        now = Provenance.of(target.asked[name].lazy, recipe) if name in target.asked else None
         try:
-            return not made.changes(target.task, name, recipe)
+            is_same = now and now.fingerprint == record.provenance.fingerprint
+            changes = [] if is_same else record.provenance.changes(target.task, name, recipe)
         except SourceError:
-            return False
+            return ["data"]
+        if now and not changes:
+            # What the old defaults made is compared with the new ones only once.
+            record.provenance = now
+        return changes
 
-    def _forget_bad_files(self, targets: list[_Target]) -> None:
-        kept = [
-            (target, split, name, Check.of_file("", folder / name, entry, self._files))
-            for target in targets
-            for folder in [target.manifest_path.parent]
-            for split, record in target.splits.items()
-            for name in (() if split in target.stale else record.files)
-            if (entry := target.manifest.files.get(name))
-        ]
-        verdicts = run_checks([check for *_, check in kept])
-        for (target, split, name, _), verdict in zip(kept, verdicts, strict=True):
-            if verdict.is_bad:
-                target.manifest.files[name] = None
-                fate = ", so it is written again" if split in target.asked else ""
-                self.warnings.append(f"{verdict}{fate}.")
-
-    def write(self, targets: list[_Target]) -> None:
-        wanted = [t.asked[name] for t in targets for name in t.asked if name in t.to_write]
-        filled, scratch = self._examples_of(wanted)
-        by_manifest = defaultdict[Path, list[_Target]](list)
+    def write(self, targets: list[Target]) -> None:
+        filled, scratch = self._examples_of([t.asked[name] for t in targets for name in t.to_write])
+        failed = {failure.task.name for failure in self._opened.failures}
+        work: _Work = []
+        by_manifest = {}
         for target in targets:
             # A task that has nothing new to offer keeps what it has.
-            if target.asked.keys() - target.to_write or target.task.name in filled:
-                by_manifest[target.manifest_path].append(target)
-        work = []
-        for path, own in by_manifest.items():
-            changing = any(t.to_write or t.stale or self._has_failed(t) for t in own)
-            self._encoder.start(path, changing)
-            work += [job for t in own for job in self._renew(t, filled.get(t.task.name, []))]
-            self._save(own[0])
-        self._run(sorted(work, key=lambda each: -each[2].weight), by_manifest)
+            if len(target.to_write) < len(target.asked) or target.task.name in filled:
+                work += self._renew(target, filled[target.task.name], target.task.name in failed)
+                by_manifest[target.manifest_path] = target
+        for path, target in by_manifest.items():
+            target.manifest.write(path, self._files)
+        self._run(sorted(work, key=lambda each: -each[2].weight), by_manifest, failed)
         for folder in scratch:
             self._files.remove_folder(folder)
 
     def _examples_of(self, splits: list[TaskSplit]) -> tuple[dict[str, list[Filled]], set[Path]]:
         """The examples by task, and the scratch folders that hold some of them."""
-        encoder, is_local = self._encoder, self._files is LOCAL
-        found = [_in_store(each) if is_local and not encoder.text_only else None for each in splits]
-        missing = [split for split, stored in zip(splits, found, strict=True) if not stored]
-        made, failures = fill_entries(
-            missing, encoder.out / SCRATCH, self._runner, self._files, text_only=encoder.text_only
-        )
-        self.failures += failures
-        by_task = defaultdict(list)
-        for each in [*filter(None, found), *made]:
-            # A Beam worker cannot open the launcher's copy of the rows.
-            stored = each.stored if is_local else replace(each.stored, remake=None)
+        is_local, text_only = self._files is LOCAL, not self._encoder.schema.has_tokens
+        by_task, missing = defaultdict(list), []
+        for split in splits:
+            if is_local and (found := _in_store(split, text_only)):
+                by_task[split.task.name].append(found)
+            else:
+                missing.append(split)
+        root = self._encoder.out / SCRATCH
+        made, failures = fill_entries(missing, root, self._runner, self._files, text_only=text_only)
+        self._opened.failures += failures
+        for each in made:
+            # A Beam worker cannot open the launcher's copy of the rows, to make a shard again.
+            stored = each.stored if is_local else replace(each.stored, contents=None)
             by_task[each.split.task.name].append(each._replace(stored=stored))
         entries = (entry for each in made for entry in (each.stored, each.audio))
         return by_task, {entry.folder for entry in entries if entry is not None}
 
-    def _renew(self, target: _Target, filled: list[Filled]) -> list[tuple[_Target, str, FileJob]]:
+    def _renew(self, target: Target, filled: Sequence[Filled], failed: bool) -> _Work:
         """Records the splits to be, and deletes every file of ours that they do not keep."""
-        encoder, task, manifest = self._encoder, target.task, target.manifest
-        own = {name for split in target.splits.values() for name in split.files}
-        old = {name: split for name, split in target.splits.items() if name not in target.stale}
+        listed, prefix, current = target.manifest.files, target.prefix, target.current
+        removed = sorted(target.recorded.keys() - current.keys() - target.asked.keys())
         self.warnings += [
             f"{self._files.place(target.folder)}: removed the split {name}, which was not whole "
             f"and current. Write it again with {option('split', name)}."
-            for name in sorted(target.stale - target.asked.keys())
+            for name in removed
         ]
-        manifest.tasks[target.key] = replace(encoder.describe(task), splits=dict(old))
-        work, claimed = [], set()
+        work: _Work = []
+        claimed = set()
         for each in filled:
-            (jobs, layout), split = encoder.plan(each), each.split.lazy.name
-            names = [target.name_of(job.path) for job in jobs]
-            before = old[split].files if split in old and old[split].layout == layout else {}
-            kept = {name: before[name] for name in before if manifest.files.get(name)}
-            work += [(target, split, j) for j, n in zip(jobs, names, strict=True) if n not in kept]
-            names += (target.name_of(target.folder / n) for n in encoder.notes(task, split, []))
-            claimed |= set(names) - kept.keys()
-            provenance = Provenance.of(each.split.lazy, encoder.recipe)
-            files = {name: kept.get(name, {}) for name in names}
-            target.splits[split] = SplitRecord(provenance, each.counts, files, layout)
-        for split in target.asked.keys() & target.splits.keys():
-            # What the old defaults made is compared with the new ones only once.
-            record = target.splits[split]
-            record.provenance = Provenance.of(target.asked[split].lazy, encoder.recipe)
-            encoder.annotate(task, split, record)
+            (jobs, layout), lazy = self._encoder.plan(each), each.split.lazy
+            old = current.get(lazy.name)
+            kept = old.files if old and old.layout == layout else {}
+            provenance = Provenance.of(lazy, self._encoder.schema.recipe)
+            record = current[lazy.name] = SplitRecord(provenance, each.counts, {}, layout)
+            for name, job in jobs.items():
+                key = prefix + name
+                record.files[key] = kept.get(key, {})
+                if key not in kept or not listed.get(key):
+                    claimed.add(key)
+                    work += [(target, record, job)] if job else []
+        changing = bool(target.to_write or removed or failed)
+        target.manifest.tasks[target.key] = self._encoder.start(target, changing)
 
-        recorded = {name for split in target.splits.values() for name in split.files}
-        present = [target.folder / name for name in self._files.sizes(target.folder)]
-        own |= {name for name in map(target.name_of, present) if name in manifest.files}
-        unwanted = (own - recorded) | (own & claimed)
-        self._files.remove(
-            *(p for p in present if target.name_of(p) in unwanted or p.match(f".*{PARTIAL_SUFFIX}"))
-        )
+        sound = {name for record in current.values() for name in record.files} - claimed
+        unwanted = {name for name in listed if name.startswith(prefix)} - sound
+        present = self._files.sizes(target.folder)
+        partial = fnmatch.filter(present, f".*{PARTIAL_SUFFIX}")
+        names = [*partial, *(name for name in present if prefix + name in unwanted)]
+        self._files.remove(*(target.folder / name for name in names))
         for name in unwanted:
-            manifest.files.pop(name, None)
-        manifest.files |= dict.fromkeys(claimed)
-        for split in {each.split.lazy.name for each in filled} - {split for _, split, _ in work}:
-            self._write_notes(target, split)
+            del listed[name]
+        listed |= dict.fromkeys(claimed)
         return work
 
-    def _run(
-        self, work: list[tuple[_Target, str, FileJob]], by_manifest: dict[Path, list[_Target]]
-    ) -> None:
-        jobs_of_split = Counter((target.task.name, split) for target, split, _ in work)
-        jobs_of_manifest = Counter(target.manifest_path for target, *_ in work)
-        saved = dict.fromkeys(by_manifest, time.monotonic())
+    def _run(self, work: _Work, unfinished: dict[Path, Target], failed: set[str]) -> None:
+        """`unfinished` has a target of each manifest, by its path."""
+        jobs_left = Counter(target.manifest_path for target, *_ in work)
+        saved = dict.fromkeys(unfinished, time.monotonic())
         try:
             jobs = [job for *_, job in work]
             for position, (entry, stats) in self._runner.run(self._encoder.label, jobs):
-                target, split, job = work[position]
-                target.manifest.files[name := target.name_of(job.path)] = entry
-                target.splits[split].files[name] = stats
-                jobs_of_split[target.task.name, split] -= 1
-                jobs_of_manifest[path := target.manifest_path] -= 1
-                if not jobs_of_split[target.task.name, split]:
-                    self._write_notes(target, split)
-                if not jobs_of_manifest[path]:
-                    self._finish(by_manifest.pop(path))
+                target, record, job = work[position]
+                name, path = target.prefix + job.path.name, target.manifest_path
+                target.manifest.files[name], record.files[name] = entry, stats
+                jobs_left[path] -= 1
+                if not jobs_left[path]:
+                    del unfinished[path]
+                    self.warnings += self._encoder.finish(target, target.task.name in failed)
                 elif time.monotonic() - saved[path] > _SECONDS_BETWEEN_SAVES:
-                    self._save(target)
+                    target.manifest.write(path, self._files)
                     saved[path] = time.monotonic()
         finally:
-            for targets in by_manifest.values():
-                self._finish(targets)
-
-    def _write_notes(self, target: _Target, split: str) -> None:
-        stats = list(filter(None, target.splits[split].files.values()))
-        for name, text in self._encoder.notes(target.task, split, stats).items():
-            self._files.update(path := target.folder / name, content := text.encode())
-            target.manifest.files[target.name_of(path)] = FileEntry(len(content), checksum(content))
-
-    def _has_failed(self, target: _Target) -> bool:
-        return any(failure.task.name == target.task.name for failure in self.failures)
-
-    def _save(self, target: _Target) -> None:
-        self._files.update(target.manifest_path, target.manifest.to_bytes())
-
-    def _finish(self, targets: list[_Target]) -> None:
-        self._save(first := targets[0])
-        complete = all(first.manifest.files.values()) and not any(map(self._has_failed, targets))
-        self.warnings += self._encoder.finish(first.manifest_path, first.manifest, complete)
+            for target in unfinished.values():
+                self.warnings += self._encoder.finish(target, target.task.name in failed)
 
 
-def _in_store(split: TaskSplit) -> Filled | None:
-    if (stored := find_stored(split.lazy)) is None:
-        return None
-    if not split.task.is_speech:
-        return Filled(split, stored)
-    from ..store.audio import find_audio
-
-    audio = find_audio(cast("SpeechRows", split.lazy.rows))
-    return Filled(split, stored, audio.stored) if audio else None
+def _in_store(split: TaskSplit, text_only: bool) -> Filled | None:
+    found = [find_stored(each.lazy, type(each)) for each in contents_of(split.lazy, text_only)]
+    stored = [each for each in found if each is not None]
+    return Filled(split, True, *stored) if len(stored) == len(found) else None

@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 
 from ..examples.arrays import flat_values
 from ..examples.text import Examples
-from ..experiment.specs import TaskSpec
-from ..prompts.prompt import NO_LABEL, SEVERAL_TARGETS_FIX
+from ..prompts.prompt import NO_LABEL
 
 
 @dataclass(frozen=True)
@@ -72,27 +71,3 @@ class Counts:
             inputs_tokens=self.twin_inputs_tokens,
             targets_tokens=self.twin_targets_tokens,
         )
-
-
-def empty_warnings(task: TaskSpec, split: str, counts: Counts) -> list[str]:
-    """A warning if the rows gave nothing to learn from, which suggests a mistake in a template."""
-    template = task.prompt.template
-    place = f"{template.path}:{template.line}: template {template.name!r}"
-    several = counts.dropped.get("too_many_separators")
-    kept = counts.rows - sum(counts.dropped.values())
-    if counts.rows and not kept:
-        fix = "It must give an input, one ||| and a target."
-        if task.prompt.shape or "filtered" in counts.dropped:
-            fix = "`promptmix check` says why."
-        fix += f" {SEVERAL_TARGETS_FIX}" if several else ""
-        return [f"{place} drops every row of split {split} ({', '.join(counts.dropped)}). {fix}"]
-    if several:
-        rows = f"{several:,} rows of split {split}"
-        return [f"{place} drops {rows} with more than one |||. {SEVERAL_TARGETS_FIX}"]
-    # Other splits are often published without labels.
-    if split == "train" and 0 < kept == counts.unlabelled:
-        return [
-            f"{place} gives every example of split train the target {NO_LABEL}. Check what "
-            "follows |||; answer_choices[label] needs labels that count from 0."
-        ]
-    return []

@@ -55,12 +55,19 @@ class EntryManifest(Manifest):
     def find(cls, path: Path, files: Files = LOCAL) -> "EntryManifest | None":
         """None if it is missing or damaged."""
         with suppress(OSError, ManifestError):
-            return cls.parse(files.read(path) or b"")
+            return cls.read(path, files)
         return None
 
     @property
     def is_whole(self) -> bool:
         return all(self.files.values())
+
+    def is_present(self, folder: Path) -> bool:
+        """Whether every shard is in `folder` at its full size."""
+        return all(x and LOCAL.size(folder / name) == x.size for name, x in self.files.items())
+
+    def counts(self) -> Counts:
+        return Counts.total(shard.counts for shard in self.shards.values())
 
     def add(self, receipt: "EntryManifest") -> None:
         self.files |= receipt.files

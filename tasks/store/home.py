@@ -1,10 +1,11 @@
 """Lists the checks of all that is kept under `PROMPTMIX_HOME`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from .. import settings
+from ..checksums import is_sealed, unseal
 from ..downloads import DAMAGED_SUFFIX
 from ..examples.index.files import unpack_index
 from ..files import PARTIAL_SUFFIX
@@ -12,36 +13,54 @@ from ..manifest import FileEntry
 from ..sources.arrow.checked_file import SUMS_SUFFIX, kept_checksum
 from ..sources.arrow.file import ArrowFile
 from ..sources.records import record_path
-from ..verifying import Check, Verdict, folder_checks, left_overs, verify_sealed
+from ..verifying import NO_CHECKSUM, Check, Verdict, folder_checks, left_overs
 from .entry import MANIFEST, EntryManifest, shard_check
-from .inventory import list_entries, list_indexes, list_row_copies
-
-_INTERRUPTED = "from an interrupted run"
+from .inventory import Item, list_items
 
 
-def home_checks() -> list[Check]:
-    tokenizers = sorted(settings.home().glob("tokenizers/*.json"))
-    sealed = (Check(0, partial(verify_sealed, "tokenizer", path)) for path in tokenizers)
-    return [*_store(), *_rows(), *_indexes(), *sealed, *_downloads()]
+def home_checks() -> Iterator[Check]:
+    for item in list_items():
+        name = "index of kept rows" if item.kind == "indexes" else "copy of rows"
+        if item.kind == "entries":
+            yield from _entry(item)
+        elif item.kind == "indexes" and item.state == "whole":
+            yield Check(item.size, partial(_verify, name, item.path, unpack_index))
+        elif not item.path.with_suffix(".json").exists():
+            yield Check.known(name, item.path, "left-over", "from an interrupted run")
+    for record in sorted(record_path("copies").parent.parent.glob("*/*.json")):
+        yield from _record(record)
+    for path in sorted(settings.home().glob("tokenizers/*.json")):
+        yield Check(0, partial(_verify, "tokenizer", path, unseal))
+    yield from _downloads()
 
 
-def _store() -> Iterator[Check]:
-    for entry in list_entries():
-        folder, label = entry.path, entry.label
-        name = f"{label.task} ({label.split})" if label else folder.name
-        manifest = EntryManifest.find(folder / MANIFEST)
-        if entry.state == "other version":
-            yield Check.known(name, folder, "left-over", "of another version of the store")
-        elif manifest and manifest.is_whole:
-            for file, recorded in manifest.files.items():
-                yield from _with_sums(name, folder / file, recorded or FileEntry(None, None))
-            found = {*folder.glob("*.arrow"), *folder.glob(f"*{PARTIAL_SUFFIX}")}
-            unlisted = (path for path in found if path.name not in manifest.files)
-            yield from left_overs(name, unlisted, f"not in {MANIFEST}")
-        elif manifest or not (folder / MANIFEST).exists():
-            yield Check.known(name, folder, "left-over", "unfinished")
-        else:
-            yield Check.known(name, folder / MANIFEST, "damaged", "it cannot be read")
+def _verify(name: str, path: Path, unpack: Callable[[bytes], object]) -> Verdict:
+    """For a file that holds its own checksum."""
+    try:
+        unpack(content := path.read_bytes())
+    except (OSError, ValueError) as error:
+        return Verdict(name, str(path), "damaged", getattr(error, "strerror", None) or str(error))
+    if unpack is unseal and not is_sealed(content):
+        return Verdict(name, str(path), "unverified", NO_CHECKSUM)
+    return Verdict(name, str(path), "ok")
+
+
+def _entry(entry: Item) -> Iterator[Check]:
+    folder, label = entry.path, entry.label
+    name = f"{label.task} ({label.split})" if label else folder.name
+    manifest = EntryManifest.find(folder / MANIFEST)
+    if entry.state == "other version":
+        yield Check.known(name, folder, "left-over", "of another version of the store")
+    elif manifest and manifest.is_whole:
+        for file, recorded in manifest.files.items():
+            yield from _with_sums(name, folder / file, recorded or FileEntry(None, None))
+        found = {*folder.glob("*.arrow"), *folder.glob(f"*{PARTIAL_SUFFIX}")}
+        unlisted = (path for path in found if path.name not in manifest.files)
+        yield from left_overs(name, unlisted, f"not in {MANIFEST}")
+    elif manifest or not (folder / MANIFEST).exists():
+        yield Check.known(name, folder, "left-over", "unfinished")
+    else:
+        yield Check.known(name, folder / MANIFEST, "damaged", "it cannot be read")
 
 
 def _with_sums(name: str, path: Path, entry: FileEntry) -> Iterator[Check]:
@@ -50,45 +69,17 @@ def _with_sums(name: str, path: Path, entry: FileEntry) -> Iterator[Check]:
         yield Check.known(name, path.with_suffix(SUMS_SUFFIX), "damaged", "its checksum differs")
 
 
-def _rows() -> Iterator[Check]:
-    noted = set()
-    for note in sorted(record_path("copies").parent.parent.glob("*/*.json")):
-        verdict = verify_sealed(f"note on {note.parent.name}", note)
-        files = [] if verdict.is_bad else _files_in(note)
-        if files is None:
-            yield Check.known(verdict.name, note, "damaged", "it describes no file")
-        # A record that lists files is reported through those files.
-        elif not files:
-            yield Check.known(verdict.name, note, verdict.state, verdict.detail)
-        for file in files or ():
+def _record(path: Path) -> Iterator[Check]:
+    """A record that lists files is reported through those files."""
+    verdict = _verify(f"note on {path.parent.name}", path, unseal)
+    if verdict.is_bad or path.parent.name not in ("copies", "hub"):
+        yield Check(0, lambda: verdict)
+    elif files := ArrowFile.listed_in(path):
+        for file in files:
             name = f"rows of {file.origin or file.fingerprint}"
             yield from _with_sums(name, file.path, FileEntry(file.size, file.checksum))
-        noted.add(note.with_suffix(".arrow"))
-    copies = {copy.path for copy in list_row_copies()}
-    yield from left_overs("copy of rows", copies - noted, _INTERRUPTED)
-
-
-def _files_in(note: Path) -> list[ArrowFile] | None:
-    if note.parent.name not in ("copies", "hub"):
-        return []
-    return ArrowFile.listed_in(note) or None
-
-
-def _indexes() -> Iterator[Check]:
-    name = "index of kept rows"
-
-    def verify(path: Path) -> Verdict:
-        try:
-            unpack_index(path.read_bytes())
-        except (OSError, ValueError) as error:
-            return Verdict(name, str(path), "damaged", str(error))
-        return Verdict(name, str(path), "ok")
-
-    for index in list_indexes():
-        if index.state == "unfinished":
-            yield Check.known(name, index.path, "left-over", _INTERRUPTED)
-        else:
-            yield Check(index.size, partial(verify, index.path))
+    else:
+        yield Check.known(verdict.name, path, "damaged", "it describes no file")
 
 
 def _downloads() -> Iterator[Check]:

@@ -1,93 +1,124 @@
-"""Lists the disk space used by the store, the Arrow copies and the indexes of kept rows."""
+"""Lists and prunes what the home keeps to save time: entries, Arrow copies and indexes."""
 
 import os
-from collections.abc import Iterable
-from contextlib import suppress
-from dataclasses import dataclass
+import shutil
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
 from .. import settings
+from ..errors import PromptmixError, StoreError
+from ..examples.fingerprints import AUDIO_RECIPE, recipe_fingerprint
+from ..examples.lazy import LazySplit
+from ..experiment.specs import TaskSpec
 from ..files import PARTIAL_SUFFIX
+from ..locks import LockError, locked
+from ..sources.arrow.checked_file import SUMS_SUFFIX
+from .contents import Clips
 from .entry import MANIFEST, EntryManifest, Label, store_root
-from .stored_split import StoredSplit
 
 # Whatever else people keep in these folders is neither listed nor removed.
 _FINGERPRINT = "[0-9a-f]" * 32
-
-State = Literal["whole", "unfinished", "other version"]
-
-
-@dataclass(frozen=True)
-class Entry:
-    """One split of one task."""
-
-    path: Path
-    label: Label | None
-    # Known only for a whole split.
-    examples: int | None
-    size: int
-    last_used: datetime
-    state: State
+_PATTERNS = [
+    ("entries", f"store/v[0-9]*/{_FINGERPRINT}/"),
+    ("indexes", f"index/v[0-9]*/{_FINGERPRINT}.index"),
+    ("indexes", f"index/v[0-9]*/.{_FINGERPRINT}{PARTIAL_SUFFIX}"),
+    ("row_copies", f"rows/v[0-9]*/copies/{_FINGERPRINT}.arrow"),
+    ("row_copies", f"rows/v[0-9]*/copies/.{_FINGERPRINT}{PARTIAL_SUFFIX}"),
+]
 
 
-@dataclass(frozen=True)
-class CachedFile:
+@dataclass
+class Item:
+    kind: str
     path: Path
     size: int
     last_used: datetime
-    state: State
+    state: Literal["whole", "unfinished", "other version"] = "whole"
+    # Only an entry has these, and its examples are known once it is whole.
+    label: Label | None = None
+    examples: int | None = None
+    # None until `mark_stale` has judged it.
+    stale: bool | None = None
+
+    def remove(self) -> None:
+        if self.kind == "entries":
+            shutil.rmtree(self.path)
+        else:
+            for suffix in (".json", SUMS_SUFFIX, self.path.suffix):
+                self.path.with_suffix(suffix).unlink(missing_ok=True)
 
 
-def list_entries() -> list[Entry]:
-    folders = store_root().parent.glob(f"v[0-9]*/{_FINGERPRINT}/")
-    entries = [_entry(folder) for folder in sorted(folders)]
-    return sorted(entries, key=lambda e: (e.label.task, e.label.split) if e.label else ("", ""))
+def list_items() -> list[Item]:
+    home = settings.home()
+    items = [_item(kind, path) for kind, names in _PATTERNS for path in sorted(home.glob(names))]
+    return sorted(items, key=lambda x: (x.label.task, x.label.split) if x.label else ("", ""))
 
 
-def list_row_copies() -> list[CachedFile]:
-    return _list_files("rows/v[0-9]*/copies", ".arrow")
-
-
-def list_indexes() -> list[CachedFile]:
-    return _list_files("index/v[0-9]*", ".index")
-
-
-def _list_files(folders: str, suffix: str) -> list[CachedFile]:
-    files = []
-    patterns: dict[str, State] = {
-        f"{_FINGERPRINT}{suffix}": "whole",
-        f".{_FINGERPRINT}{PARTIAL_SUFFIX}": "unfinished",
-    }
-    for pattern, state in patterns.items():
-        for path in sorted(settings.home().glob(f"{folders}/{pattern}")):
-            for stat in _stats([path]):
-                # We do not record when these files are used, so take the access time.
-                used = _time(max(stat.st_atime, stat.st_mtime))
-                files.append(CachedFile(path, stat.st_size, used, state))
-    return files
-
-
-def _entry(folder: Path) -> Entry:
-    files = _stats(folder.glob("*"))
-    size = sum(stat.st_size for stat in files)
-    used = _time(max((stat.st_mtime for stat in files or _stats([folder])), default=0))
-    if folder.parent != store_root():
-        return Entry(folder, None, None, size, used, "other version")
-    if (stored := StoredSplit.open(folder)) is None:
-        manifest = EntryManifest.find(folder / MANIFEST)
-        return Entry(folder, manifest.label if manifest else None, None, size, used, "unfinished")
-    return Entry(folder, stored.manifest.label, len(stored), size, used, "whole")
-
-
-def _stats(paths: Iterable[Path]) -> list[os.stat_result]:
-    stats = []
-    for path in paths:
+def _item(kind: str, path: Path) -> Item:
+    stats: list[os.stat_result] = []
+    for file in path.glob("*") if kind == "entries" else [path]:
         with suppress(FileNotFoundError):  # A running job may rename its temporary files.
-            stats.append(path.stat())
-    return stats
+            stats.append(file.stat())
+    # Reading an entry touches its manifest. For the rest there is only the access time.
+    times = (x.st_mtime if kind == "entries" else max(x.st_atime, x.st_mtime) for x in stats)
+    used = datetime.fromtimestamp(int(max(times, default=time.time())), UTC)
+    item = Item(kind, path, sum(stat.st_size for stat in stats), used)
+    if kind != "entries":
+        return replace(item, state="unfinished") if path.suffix == PARTIAL_SUFFIX else item
+    if path.parent != store_root():
+        return replace(item, state="other version")
+    manifest = EntryManifest.find(path / MANIFEST)
+    if manifest and manifest.is_present(path):
+        return replace(item, label=manifest.label, examples=manifest.counts().examples)
+    return replace(item, label=manifest.label if manifest else None, state="unfinished")
 
 
-def _time(timestamp: float) -> datetime:
-    return datetime.fromtimestamp(int(timestamp), UTC)
+def mark_stale(items: Iterable[Item], tasks: Sequence[TaskSpec]) -> list[str]:
+    """Marks the entries that no task produces. Warns of each source or model it cannot read."""
+    warnings = []
+    for entry in (item for item in items if item.kind == "entries"):
+        try:
+            label = entry.label
+            entry.stale = not label or entry.path.name not in _fingerprints(label, tasks)
+        except PromptmixError as error:
+            entry.stale = False
+            warnings.append(f"{error} Until it can be read, its entries count as current.")
+    return list(dict.fromkeys(warnings))
+
+
+def _fingerprints(label: Label, tasks: Sequence[TaskSpec]) -> Iterator[str]:
+    """What `tasks` now make of an entry with this label. No dataset is opened without need."""
+    if label.recipe == AUDIO_RECIPE:
+        for source, task in {task.dataset.source: task for task in tasks if task.is_speech}.items():
+            yield from (Clips(LazySplit(task, split)).fingerprint() for split in source.splits())
+    for task in (task for task in tasks if task.name == label.task):
+        if label.model:
+            model = replace(task.model, name=label.model, prompt_format=label.prompt_format)
+            task = replace(task, model=model)
+        if label.recipe == recipe_fingerprint(task):
+            splits = task.dataset.source.splits()
+            # A renamed split keeps its entry.
+            for split in [label.split] if label.split in splits else splits:
+                yield LazySplit(task, split).fingerprint
+
+
+@contextmanager
+def store_lock(*, shared: bool) -> Iterator[None]:
+    """Many runs may prepare at once, and wait for pruning. Pruning refuses to wait for them."""
+    path = store_root().parent / "lock"
+    with ExitStack() as stack:
+        # A read-only store is still usable, and a full one can be pruned.
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(locked(path, shared=shared, wait=shared))
+            except LockError as error:
+                raise StoreError(
+                    f"Another run is at work in the store: {error}. Prune when it has ended."
+                ) from None
+        yield

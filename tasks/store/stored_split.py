@@ -4,10 +4,10 @@ import logging
 import os
 import tempfile
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,18 +15,15 @@ import pyarrow as pa
 
 from ..errors import PromptmixError, StoreError
 from ..examples.lazy import LazySplit
-from ..files import LOCAL
-from ..prompts.rows import RowBatch, read_batch
+from ..prompts.rows import read_batch
 from ..sources.arrow.file import ArrowFile, UnreadableFileError
 from ..sources.arrow.reader import ArrowReader
+from ..sources.records import warn_once
+from .contents import Contents
 from .counts import Counts
 from .entry import MANIFEST, EntryManifest, shard_rows, store_root, write_shard
 
 _log = logging.getLogger("promptmix")
-
-# Picklable functions that give the contents of a shard: from its rows, or from their numbers.
-Make = Callable[[LazySplit, RowBatch], tuple[pa.Table, Counts]]
-Remake = Callable[[range], tuple[pa.Table, Counts]]
 
 
 @dataclass(frozen=True)
@@ -34,18 +31,7 @@ class StoredSplit:
     folder: Path
     manifest: EntryManifest = field(hash=False)
     # Without it, damage is an error.
-    remake: Remake | None = field(default=None, compare=False, repr=False)
-
-    @classmethod
-    def open(cls, folder: Path, remake: Remake | None = None) -> "StoredSplit | None":
-        """The split in `folder`, or None unless every shard is there at its full size."""
-        manifest = EntryManifest.find(folder / MANIFEST)
-        if manifest and all(
-            entry and LOCAL.size(folder / name) == entry.size
-            for name, entry in manifest.files.items()
-        ):
-            return cls(folder, manifest, remake)
-        return None
+    contents: Contents | None = field(default=None, compare=False, repr=False)
 
     @property
     def fingerprint(self) -> str:
@@ -57,7 +43,7 @@ class StoredSplit:
 
     @cached_property
     def counts(self) -> Counts:
-        return Counts.total(shard.counts for shard in self.manifest.shards.values())
+        return self.manifest.counts()
 
     @cached_property
     def size(self) -> int:
@@ -95,6 +81,13 @@ class StoredSplit:
         lists = (x for _, table in self.tables(["answer_choices"]) for x in table[0].chunks)
         return np.concatenate([np.zeros(0, np.int32), *(np.diff(x.offsets) for x in lists)])
 
+    def variants(self, row: int) -> list[np.ndarray]:
+        """In an entry of `Clips`, the samples of each speed variant, as read-only arrays."""
+        return [each.values.to_numpy() for each in self.take(np.array([row]))[0][0].values]
+
+    def audio(self, row: int) -> np.ndarray:
+        return self.variants(row)[0]
+
     @cached_property
     def _reader(self) -> ArrowReader:
         return ArrowReader(list(map(self.manifest.arrow_file, self.paths)), self._repair)
@@ -104,10 +97,12 @@ class StoredSplit:
         path = self.folder / error.file.path.name
         cause = getattr(error.cause, "strerror", None) or error.cause
         problem = f"{path}: this part of the store is gone or damaged ({cause})."
-        if self.remake is None:
+        if self.contents is None:
             raise StoreError(f"{problem} Run the command again to rebuild it.") from None
         try:
-            table, counts = self.remake(shard_rows(path.name))
+            lazy = self.contents.lazy
+            batch = read_batch(lazy.rows, shard_rows(path.name), lazy.maker.renderer.names)
+            table, counts = self.contents.make(batch)
         except PromptmixError as failure:
             raise StoreError(f"{problem} It cannot be made again. {failure}") from None
         if counts.examples != self.manifest.shards[path.name].counts.examples:
@@ -120,7 +115,7 @@ class StoredSplit:
             # Another version of Arrow may write other bytes.
             if listed := EntryManifest.find(self.folder / MANIFEST):
                 listed.add(receipt)
-                LOCAL.update(self.folder / MANIFEST, listed.to_bytes())
+                listed.write(self.folder / MANIFEST)
             _log.warning("%s It was made again.", problem)
         except OSError as failure:
             path = Path(_spare_folder().name, self.fingerprint, path.name)
@@ -130,43 +125,25 @@ class StoredSplit:
         return [new if file.path.name == path.name else file for file in self._reader.files]
 
 
-def make_examples(lazy: LazySplit, batch: RowBatch) -> tuple[pa.Table, Counts]:
-    examples = lazy.of_rows(batch)
-    return examples.table, Counts.of(examples)
-
-
-def remake_with(make: Make, lazy: LazySplit, rows: range) -> tuple[pa.Table, Counts]:
-    return make(lazy, read_batch(lazy.rows, rows, lazy.maker.renderer.names))
-
-
-def find_stored(lazy: LazySplit) -> StoredSplit | None:
-    """The split's entry in the store. With None, the caller makes its examples on demand."""
-    return find_entry(lazy.fingerprint, partial(remake_with, make_examples, lazy))
-
-
-def find_entry(fingerprint: str, remake: Remake) -> StoredSplit | None:
-    folder = store_root() / fingerprint
-    if (stored := StoredSplit.open(folder, remake)) is not None:
+def find_stored(lazy: LazySplit, kind: type[Contents] = Contents) -> StoredSplit | None:
+    """The split's entry in the store. With None, the caller makes its contents on demand."""
+    folder = store_root() / kind(lazy).fingerprint()
+    manifest = EntryManifest.find(folder / MANIFEST)
+    if manifest and manifest.is_present(folder):
         mark_used(folder)
-    elif (folder / MANIFEST).exists():
-        _warn_if_damaged(folder)
-    return stored
+        return StoredSplit(folder, manifest, kind(lazy))
+    if manifest.is_whole if manifest else (folder / MANIFEST).exists():
+        warn_once(
+            f"{folder}: this entry of the store is damaged, so its examples are made on demand. "
+            "`promptmix prepare` rebuilds it."
+        )
+    return None
 
 
 def mark_used(folder: Path) -> None:
     """Touches the manifest, whose time pruning uses. It does nothing in a read-only store."""
     with suppress(OSError):
         os.utime(folder / MANIFEST)
-
-
-@cache
-def _warn_if_damaged(folder: Path) -> None:
-    if (manifest := EntryManifest.find(folder / MANIFEST)) is None or manifest.is_whole:
-        _log.warning(
-            "%s: this entry of the store is damaged, so its examples are made on demand. "
-            "`promptmix prepare` rebuilds it.",
-            folder,
-        )
 
 
 @cache

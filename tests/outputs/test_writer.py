@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import promptmix
 from promptmix.examples.index import batches
 from promptmix.examples.lazy import LazySplit
+from promptmix.migrations import with_old_defaults
 from promptmix.outputs import writer
 
 STORED = Path(__file__).parents[1] / "promises/stored"
@@ -42,7 +43,7 @@ def test_the_store_is_not_filled_but_is_used(sheet, own_home, tmp_path, monkeypa
     assert not list(own_home.glob("store/v*/*")) + list(tmp_path.glob("made/.promptmix-store"))
 
     promptmix.prepare("*", sheet, workers=1)
-    monkeypatch.setattr("promptmix.store.shard_job.ShardJob.run", None)
+    monkeypatch.setattr("promptmix.store.filling.ShardJob.run", None)
     read = write("*", sheet, out=tmp_path / "read", workers=1)
     assert read.to_json() == made.to_json()
     assert contents(tmp_path / "read") == contents(tmp_path / "made")
@@ -97,7 +98,7 @@ def test_a_function_returns_what_its_command_prints(cli, sheet, tmp_path, own_ho
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"format": "csv"}, 'no format="csv"'),
+        ({"format": "csv"}, 'format="csv" is not valid'),
         ({"schema": "message"}, "Did you mean 'messages'"),
         ({"workers": 0}, "workers=0"),
         ({"out": "scheme://bucket"}, 'out="scheme://bucket" is not on this machine'),
@@ -120,6 +121,22 @@ def test_an_old_output_takes_more_splits_and_still_verifies(tmp_path, monkeypatc
     assert found == [("train", 7, False), ("validation", 4, True)]
     assert old == {path: path.stat().st_ino for path in old} != {}
     assert promptmix.verify(kind).remedy is None
+
+
+@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize("text", ["pet", None])
+def test_a_corrected_default_that_outdates_an_output_is_named(
+    write_experiment, tmp_path, write, text
+):
+    rows = {"pets": [*ROWS, {"text": text, "label": 0}]}
+    old = with_old_defaults(promptmix.load(sheet := write_experiment(rows=rows)))
+    write("pets_kind", old, out=tmp_path / "out", workers=1)
+    outcome = write("pets_kind", sheet, out=tmp_path / "out", workers=1)
+
+    default = 'default of missing (it was missing = "print")'
+    told = f"The {default} changed, which outdates pets_kind (train)."
+    assert outcome.warnings == ([] if text else [told])
+    assert outcome.splits[0].reused == bool(text)
 
 
 def test_a_manifest_of_a_later_release_is_refused(sheet, tmp_path):

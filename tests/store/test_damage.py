@@ -21,7 +21,7 @@ from promptmix.sources import contents, describe_source, speech_rows
 from promptmix.sources.arrow.checked_file import block_sums, checked_file, keep_sums
 from promptmix.sources.arrow.file import ArrowFile
 from promptmix.sources.formats import batching
-from promptmix.store.audio import find_audio
+from promptmix.store.contents import Clips
 from promptmix.store.stored_split import find_stored
 
 ROWS = [{"text": f"pet {number} " + "fur " * 60, "label": number % 2} for number in range(300)]
@@ -260,10 +260,10 @@ def test_audio_that_is_rewritten_is_not_stored(write_speech, tmp_path, monkeypat
 
 
 def test_damaged_audio_is_decoded_again(write_speech):
-    audio = find_audio(prepared(sheet := write_speech())[-1].task.dataset.source.open("train"))
-    expected = audio.clip(1).copy()
-    whole = damage(path := audio.stored.paths[0])
-    assert np.array_equal(audio.clip(1), expected)
+    audio = find_stored(LazySplit(prepared(sheet := write_speech())[-1].task, "train"), Clips)
+    expected = audio.audio(1).copy()
+    whole = damage(path := audio.paths[0])
+    assert np.array_equal(audio.audio(1), expected)
 
     damage(path)
     reuse = {(item.task.dataset.label, item.reused) for item in prepared(sheet)}

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from promptmix.store.stored_split import StoredSplit
+from promptmix.store.entry import MANIFEST, EntryManifest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds workers in /proc")
 
@@ -55,10 +55,15 @@ class Run:
         return self.process.returncode
 
 
+def is_whole(folder):
+    manifest = EntryManifest.find(folder / MANIFEST)
+    return manifest and manifest.is_present(folder)
+
+
 def shards(home):
     """The finished ones: each has a receipt beside it, until its entry is whole."""
     paths = home.glob("store/*/*/*.arrow")
-    done = (p for p in paths if p.with_suffix(".json").exists() or StoredSplit.open(p.parent))
+    done = (p for p in paths if p.with_suffix(".json").exists() or is_whole(p.parent))
     return {path: path.stat().st_ino for path in done}
 
 
@@ -97,7 +102,7 @@ def resumes(sheet, tmp_path, undisturbed):
         for path in finished:
             assert path.read_bytes() == undisturbed[path.relative_to(tmp_path)]
         for folder in tmp_path.glob("store/v*/*"):
-            assert not StoredSplit.open(folder) or len(list(folder.glob("*.arrow"))) == SHARDS
+            assert not is_whole(folder) or len(list(folder.glob("*.arrow"))) == SHARDS
         assert Run(sheet, tmp_path, workers=3).end() == 0
         assert contents(tmp_path) == undisturbed
         assert finished.items() <= shards(tmp_path).items()

@@ -7,8 +7,8 @@ import shlex
 import threading
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar, get_type_hints
 
@@ -20,12 +20,14 @@ from apache_beam.options.pipeline_options import PipelineOptions, StandardOption
 from ...errors import StoreError, option
 from ...jobs import Job
 from ...progress import progress
+from ...vocabulary import ModelSpec, VocabularySpec
 from ..writer import SCRATCH
 from .remote import RemoteFiles
 from .shipping import pickle_jobs
 from .worker import FAILURE_SUFFIX, JOBS, RunJob
 
 _POLL_SECONDS = 10
+_READERS = 32
 _Result = TypeVar("_Result")
 
 
@@ -47,17 +49,11 @@ def parse_options(text: str) -> PipelineOptions:
     return options
 
 
-@dataclass(frozen=True)
 class BeamRunner:
-    files: RemoteFiles
-    options: PipelineOptions
-    # Whether the tasks have a model's tokens, so that workers need no vocabulary.
-    with_model: bool
-
-    @classmethod
-    def open(cls, url: str, options: str, *, with_model: bool) -> "BeamRunner":
-        FileSystems.set_options(parsed := parse_options(options))
-        return cls(RemoteFiles.at(url), parsed, with_model)
+    def __init__(self, url: str, options: str, tokens: ModelSpec | VocabularySpec) -> None:
+        self.options, self._tokens = parse_options(options), tokens
+        FileSystems.set_options(self.options)
+        self.files = RemoteFiles(url)
 
     def run(self, label: str, jobs: Sequence[Job[_Result]]) -> Iterator[tuple[int, _Result]]:
         """Yields each finished job's position and result, then raises if any job failed."""
@@ -65,21 +61,23 @@ class BeamRunner:
             return
         # The jobs go in a file, since Dataflow limits the size of a pipeline's graph.
         folder = SCRATCH / "runs" / uuid.uuid4().hex
-        content = pickle_jobs(jobs, self.files, with_model=self.with_model)
+        content = pickle_jobs(jobs, self.files, self._tokens)
         self.files.write(folder / JOBS, content)
         try:
             work = RunJob(self.files, folder, hashlib.sha256(content).hexdigest())
             with self._progress(label, folder, jobs):
                 cause = self._run_pipeline(label, work, len(jobs))
             if failed := [n for n in self.files.sizes(folder) if n.endswith(FAILURE_SUFFIX)]:
-                cause = self.files.read_all([folder / min(failed)])[0].decode()
+                cause = (self.files.read(folder / min(failed)) or b"").decode()
             done = self._finished(folder)
-            results = self.files.read_all(folder / f"{position}.json" for position in done)
+            # In parallel, since each small file costs a round trip.
+            with ThreadPoolExecutor(_READERS) as pool:
+                results = list(pool.map(self.files.read, (folder / f"{n}.json" for n in done)))
         finally:
             self.files.remove_folder(folder)
         # Results are JSON, since unpickling what lies in a bucket could run anyone's code.
         decode = msgspec.json.Decoder(get_type_hints(jobs[0].run)["return"]).decode
-        yield from zip(done, map(decode, results), strict=True)
+        yield from zip(done, (decode(result or b"") for result in results), strict=True)
         if len(done) < len(jobs):
             raise StoreError(
                 f"The Beam pipeline finished {len(done):,} of {len(jobs):,} jobs, and the next "

@@ -3,8 +3,7 @@
 import io
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,6 @@ from apache_beam.io.filesystems import FileSystems
 from ...errors import StoreError, option
 from ...files import PARTIAL_SUFFIX, Files, atomic_path
 
-_READERS = 32
 _CHUNK_BYTES = 2**24
 
 
@@ -26,9 +24,8 @@ class RemoteFiles(Files):
 
     root: str
 
-    @classmethod
-    def at(cls, url: str) -> "RemoteFiles":
-        given = option("out", url)
+    def __post_init__(self) -> None:
+        given = option("out", url := self.root)
         if set(url) & set("*?["):
             raise StoreError(f"{given}: Beam reads *, ? and [ as patterns. Choose another name.")
         try:
@@ -38,7 +35,6 @@ class RemoteFiles(Files):
                 f"{given}: Beam has no file system for it. Correct the scheme, or install what "
                 "it needs: apache-beam[gcp], [aws], [azure] or [hadoop]."
             ) from None
-        return cls(url)
 
     def place(self, path: Path) -> str:
         return str(FileSystems.join(self.root, *path.parts))
@@ -61,11 +57,6 @@ class RemoteFiles(Files):
         with self._explained(path) as url, FileSystems.open(url) as file:
             yield file
 
-    def read_all(self, paths: Iterable[Path]) -> list[bytes]:
-        """Reads many small files in parallel, since each costs a round trip."""
-        with ThreadPoolExecutor(_READERS) as pool:
-            return list(pool.map(self._read, paths))
-
     def write(self, path: Path, content: bytes) -> None:
         self._put(io.BytesIO(content), len(content), path)
 
@@ -83,10 +74,6 @@ class RemoteFiles(Files):
 
     def remove_folder(self, folder: Path) -> None:
         self.remove(*(folder / name for name in self.sizes(folder)))
-
-    def _read(self, path: Path) -> bytes:
-        with self.open(path) as file:
-            return bytes(file.read())
 
     def _put(self, source: BinaryIO, size: int, path: Path) -> None:
         scratch = self.place(path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"))

@@ -5,8 +5,6 @@ import pickle
 import shutil
 import tempfile
 import threading
-from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 
 import apache_beam as beam
@@ -15,14 +13,14 @@ import msgspec
 from ...errors import PromptmixError, StoreError
 from ...examples.fingerprints import FORMAT_VERSION
 from ...manifest import VERSIONS
-from ...store.shard_job import ShardJob
+from ...store.filling import ShardJob
 from ..encoder import FileJob
 from .remote import RemoteFiles
 
 JOBS = "jobs.pickle"
 FAILURE_SUFFIX = ".failure"
 # Raise this when the jobs or their results change in shape.
-_JOBS_VERSION = 3
+_JOBS_VERSION = 4
 _VERSIONS = (FORMAT_VERSION, VERSIONS, _JOBS_VERSION)
 # A runner may use many threads, and a process's cached renderers are not thread-safe.
 _RENDERING = threading.Lock()
@@ -55,23 +53,29 @@ class RunJob(beam.DoFn):  # type: ignore[misc]
 
     def process(self, position: int) -> None:
         try:
-            result = self._run(replace(self._jobs[position], root=Path(self._scratch.name, "out")))
+            result = self._run(self._jobs[position], Path(self._scratch.name, "out"))
         except (PromptmixError, OSError) as error:
             # Raising would end the other jobs too, and bury the message in the runner's logs.
             self._files.write(self._run_folder / f"{position}{FAILURE_SUFFIX}", str(error).encode())
         else:
             self._files.write(self._run_folder / f"{position}.json", msgspec.json.encode(result))
 
-    def _run(self, job: ShardJob | FileJob) -> object:
-        # What the last job read is kept only for another file of the same split.
-        if not job.reads or not all((job.root / path).exists() for path in job.reads):
-            shutil.rmtree(job.root, ignore_errors=True)
-            for path in job.reads:
-                self._files.download(path, job.root / path)
-        with _RENDERING if isinstance(job, ShardJob) else nullcontext():
-            result = job.run()
-        for path in job.writes:
-            if (job.root / path).exists():
-                self._files.upload(job.root / path, path)
-                (job.root / path).unlink()
+    def _run(self, job: ShardJob | FileJob, root: Path) -> object:
+        """Runs the job on copies under `root`, and uploads what it wrote."""
+        if isinstance(job, ShardJob):
+            shutil.rmtree(root, ignore_errors=True)
+            with _RENDERING:
+                result: object = job.run(root)
+        else:
+            # What the last job read is kept only for another file of the same split.
+            if not all((root / path).exists() for path in job.stored.paths):
+                shutil.rmtree(root, ignore_errors=True)
+                for path in job.stored.paths:
+                    self._files.download(path, root / path)
+            result = job.run(root)
+        # A shard sorts before its receipt, which must not be there without it.
+        shards = sorted([*root.rglob("*.arrow"), *root.rglob("*.json")])
+        for path in shards if isinstance(job, ShardJob) else [root / job.path]:
+            self._files.upload(path, path.relative_to(root))
+            path.unlink()
         return result

@@ -1,0 +1,90 @@
+"""What an entry can hold: a split's examples, their text alone, or its decoded clips."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+import pyarrow as pa
+
+from ..examples.fingerprints import AUDIO_RECIPE, audio_fingerprint, digest, recipe
+from ..examples.index.batches import row_ranges
+from ..examples.lazy import LazySplit
+from ..examples.text import CONVERSATION, text_schema
+from ..prompts.rows import RowBatch
+from .counts import Counts
+from .entry import Label
+
+if TYPE_CHECKING:
+    from ..sources.speech_rows import SpeechRows
+
+# Seconds of audio per shard, counting all speed variants. A job holds them in memory.
+_SECONDS_PER_SHARD = 600
+
+
+@dataclass(frozen=True)
+class Contents:
+    """Examples with their tokens."""
+
+    lazy: LazySplit
+
+    def fingerprint(self) -> str:
+        return self.lazy.fingerprint
+
+    def label(self) -> Label:
+        task, model = self.lazy.task, self.lazy.task.model.name or None
+        if model and (folder := Path(model).expanduser()).exists():
+            model = str(folder.resolve())
+        made_by = digest(recipe(task, text_only=isinstance(self, Text)))
+        return Label(task.name, self.lazy.name, made_by, model, task.model.prompt_format)
+
+    def shard_rows(self) -> list[range]:
+        return row_ranges(self.lazy.rows)
+
+    def make(self, batch: RowBatch) -> tuple[pa.Table, Counts]:
+        examples = self.lazy.of_rows(batch)
+        return examples.table, Counts.of(examples)
+
+
+class Text(Contents):
+    def fingerprint(self) -> str:
+        return digest(recipe(self.lazy.task, text_only=True), self.lazy.data_fingerprint)
+
+    def make(self, batch: RowBatch) -> tuple[pa.Table, Counts]:
+        columns = [*text_schema(self.lazy.task.prompt).names, CONVERSATION]
+        examples = self.lazy.maker.make(batch, columns)
+        return examples.table, Counts.of(examples)
+
+
+class Clips(Contents):
+    """Each source row's speed variants, the original first. All templates share them."""
+
+    @property
+    def _rows(self) -> "SpeechRows":
+        return cast("SpeechRows", self.lazy.rows)
+
+    def fingerprint(self) -> str:
+        return audio_fingerprint(self._rows)
+
+    def label(self) -> Label:
+        return Label(f"{self.lazy.task.dataset.label} (audio)", self.lazy.name, AUDIO_RECIPE)
+
+    def shard_rows(self) -> list[range]:
+        groups = np.cumsum(self._rows.seconds_of_variants()) // _SECONDS_PER_SHARD
+        bounds = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), len(self._rows)]
+        return [range(start, stop) for start, stop in pairwise(bounds)]
+
+    def make(self, batch: RowBatch) -> tuple[pa.Table, Counts]:
+        from ..speech.features import MAX_SAMPLES
+
+        clips = self._rows.variants_to_keep(cast(range, batch.numbers))
+        long = sum(len(variants[0]) > MAX_SAMPLES for variants in clips)
+        column = pa.array(clips, pa.list_(pa.list_(pa.float32())))
+        return pa.table({"variants": column}), Counts(len(clips), len(clips), long_clips=long)
+
+
+def contents_of(lazy: LazySplit, text_only: bool) -> list[Contents]:
+    """The entries that a split needs."""
+    examples = Text(lazy) if text_only else Contents(lazy)
+    return [examples, Clips(lazy)] if lazy.task.is_speech else [examples]
