@@ -56,7 +56,6 @@ setup(
         "speech": [
             "anyascii>=0.3",
             "inflect>=7",
-            "jiwer>=4",
             "soundfile>=0.12",  # The first whose wheels read MP3.
             "soxr>=0.5",
         ],
@@ -75,6 +74,7 @@ setup(
             "grain",
             "hypothesis",
             "import-linter>=2.18",
+            "jiwer>=4",
             "markdown-it-py",
             "moto>=5",
             "mypy",

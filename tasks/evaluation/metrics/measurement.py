@@ -5,7 +5,6 @@ resample drew each example. A score is that function with every weight 1, and a 
 """
 
 import math
-import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -75,24 +74,27 @@ def means(
     unparsable: frozenset[int] = frozenset(),
     scale: float = 100,
     groups: list[list[int]] | None = None,
+    sizes: Sequence[int] | None = None,
 ) -> Measurement:
     """The mean of each sample, by default as a percentage.
 
-    A sample has a value for each example or, with `groups`, for each of those.
+    A sample has a value for each example or, with `groups`, for each of those. With `sizes`, such
+    as numbers of words, its sum is divided by theirs.
     """
-    first = next(iter(samples.values()))
-    error = scale * statistics.stdev(first) / math.sqrt(len(first)) if len(first) > 1 else None
-    values = {key: scale * statistics.fmean(sample) for key, sample in samples.items()}
-    # Each group's value is stored at its first example.
+    first = np.array(next(iter(samples.values())), float)
+    count, bottom = len(first), np.ones(len(first)) if sizes is None else np.array(sizes, float)
+    total = math.fsum(bottom)
+    values = {key: scale * (math.fsum(sample) / total) for key, sample in samples.items()}
+    squares = math.fsum((first - bottom * math.fsum(first) / total) ** 2)
+    error = scale * math.sqrt(squares * count / (count - 1)) / total if count > 1 else None
+    # A group has the weight of its first example.
     firsts = [group[0] for group in groups] if groups else slice(None)
-    counted = np.zeros(sum(map(len, groups)) if groups else len(first))
-    counted[firsts] = 1
-    resamplers: dict[str, Resampler] = {}
-    for key, sample in samples.items():
-        terms = np.zeros_like(counted)
-        terms[firsts] = sample
-        resamplers[key] = partial(ratio_of_sums, scale * terms, counted)
-    return Measurement(values, error, unparsable, resamplers)
+
+    def resample(top: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return ratio_of_sums(top, bottom, weights[:, firsts])
+
+    tops = {key: scale * np.array(sample, float) for key, sample in samples.items()}
+    return Measurement(values, error, unparsable, {k: partial(resample, tops[k]) for k in tops})
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray, undefined: float = np.nan) -> np.ndarray:

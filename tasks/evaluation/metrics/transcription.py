@@ -1,13 +1,9 @@
 """Word and character error rates, of normalised text."""
 
-import math
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 
-import numpy as np
-
-from .measurement import Attempts, Measurement, UnsuitableMetricError, ratio_of_sums
+from .measurement import Attempts, Measurement, UnsuitableMetricError, means
 from .words import joined, words
 
 
@@ -36,19 +32,11 @@ def _error_rate(
             for text in (prediction, *references)
         )
         counts.append(min((editdistance.distance(each, heard), len(each)) for each in targets))
-    total = sum(length for _, length in counts)
-    if not total:
+    edits, lengths = zip(*counts, strict=True)
+    if not any(lengths):
         raise UnsuitableMetricError("its targets hold no words. Make the transcript the target.")
-    rate = sum(edits for edits, _ in counts) / total
-    error = None
-    if (size := len(counts)) > 1:
-        # The standard error of a ratio of sums. The unit is the clip, since its errors are
-        # correlated.
-        squares = math.fsum((edits - rate * length) ** 2 for edits, length in counts)
-        error = 100 * math.sqrt(squares * size / (size - 1)) / total
-    mistakes, lengths = np.transpose(counts)
-    resampler = partial(ratio_of_sums, 100.0 * mistakes, lengths)
-    return Measurement({key: 100 * rate}, error, resamplers={key: resampler})
+    # The standard error's unit is the clip, since the errors in one are correlated.
+    return means({key: list(edits)}, sizes=lengths)
 
 
 def _normalize_english(text: str) -> str:
