@@ -2,14 +2,12 @@
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from ..errors import stopped_tasks
 from ..results import Table
-from .metrics import Truth, score_predictions, score_rankings
-from .split import EvalSplit
 
 PER_TOKEN = "accuracy_per_token"
 
@@ -142,46 +140,6 @@ class Results(Table):
             first = {name: fields[name] for name in ("name", "split", "examples")}
             records.append(first | fields.pop("metrics") | fields)
         return records
-
-
-def score_task(
-    split: EvalSplit, truths: Sequence[Truth], answers: Sequence[Answer], unlabelled: int
-) -> TaskResult:
-    """`truths` and `answers` are of the labelled examples."""
-    task = split.task
-    if task.score_eval:
-        scores = score_rankings(truths, [answer.scores or [] for answer in answers])
-        metrics = scores.metrics | _per_token_accuracy(truths, answers)
-    else:
-        scores = score_predictions(task, truths, [answer.prediction or "" for answer in answers])
-        metrics = scores.metrics
-    return TaskResult(
-        name=task.name,
-        dataset=task.dataset.label,
-        split=split.split,
-        method="rank" if task.score_eval else "generate",
-        examples=scores.scored,
-        metrics=metrics,
-        standard_error=scores.standard_error,
-        chance=scores.chance,
-        majority=scores.majority,
-        unlabelled=unlabelled,
-        no_gold=scores.no_gold,
-        truncated=sum(answer.truncated for answer in answers),
-        unparsable=scores.unparsable,
-        unfinished=sum(answer.unfinished for answer in answers),
-        dropped=dict(split.dropped),
-        fitted=split.fitted,
-        impossible=split.impossible,
-        shots=task.prompt.shots,
-    )
-
-
-def _per_token_accuracy(truths: Sequence[Truth], answers: Sequence[Answer]) -> dict[str, float]:
-    if not answers or not all(answer.tokens for answer in answers):
-        return {}
-    means = [answer.scores_per_token for answer in answers]
-    return {PER_TOKEN: score_rankings(truths, means).metrics["accuracy"]}
 
 
 def _summarise(pool: Pool, tasks: list[TaskResult]) -> DatasetResult:

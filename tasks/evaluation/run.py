@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ..errors import EvaluationError, ExperimentError, SourceError, TemplateError
 from ..models.backend import Advance
 from ..progress import progress
-from .metrics import Truth
-from .results import Answer, Results, TaskResult, score_task
+from .metrics import Truth, score_predictions, score_rankings
+from .results import PER_TOKEN, Answer, Results, TaskResult
 from .saved.folder import SavedAnswers
 from .selection import TaskSelection
 from .split import EvalExample, EvalSplit
@@ -68,10 +68,44 @@ def _evaluate_split(
                 saved.add(split, missing, new)
         truths += [example.truth for example in labelled]
         answers += [known[example.row] for example in labelled]
-    result = score_task(split, truths, answers, unlabelled)
+    result = _score(split, truths, answers, unlabelled)
     if saved:
         saved.finish(result)
     return result
+
+
+def _score(
+    split: EvalSplit, truths: list[Truth], answers: list[Answer], unlabelled: int
+) -> TaskResult:
+    """`truths` and `answers` are of the labelled examples."""
+    task = split.task
+    if task.score_eval:
+        scores = score_rankings(truths, [answer.scores or [] for answer in answers])
+        if answers and all(answer.tokens for answer in answers):
+            per_token = score_rankings(truths, [answer.scores_per_token for answer in answers])
+            scores.metrics[PER_TOKEN] = per_token.metrics["accuracy"]
+    else:
+        scores = score_predictions(task, truths, [answer.prediction or "" for answer in answers])
+    return TaskResult(
+        name=task.name,
+        dataset=task.dataset.label,
+        split=split.split,
+        method="rank" if task.score_eval else "generate",
+        examples=scores.scored,
+        metrics=scores.metrics,
+        standard_error=scores.standard_error,
+        chance=scores.chance,
+        majority=scores.majority,
+        unlabelled=unlabelled,
+        no_gold=scores.no_gold,
+        truncated=sum(answer.truncated for answer in answers),
+        unparsable=scores.unparsable,
+        unfinished=sum(answer.unfinished for answer in answers),
+        dropped=dict(split.dropped),
+        fitted=split.fitted,
+        impossible=split.impossible,
+        shots=task.prompt.shots,
+    )
 
 
 def _chunks(examples: Iterable[EvalExample]) -> Iterator[list[EvalExample]]:

@@ -70,6 +70,20 @@ def test_many_long_choices_read_the_input_once_and_stay_within_the_tokens(tiny, 
     assert_scores_are_losses(results, *tiny(family), [INPUTS[2]], choices)
 
 
+def test_what_all_inputs_begin_with_is_read_once(tiny, wrap, family):
+    model, _ = tiny(family)
+    inputs, read = [f"say {text}" for text in INPUTS], []
+    with model.get_input_embeddings().register_forward_pre_hook(
+        lambda _, given: read.extend(given[0].tolist())
+    ):
+        results = wrap(family, batch_size=2).rank(inputs, CHOICES)
+
+    assert_scores_are_losses(results, *tiny(family), inputs, CHOICES)
+    if family in ("gpt2", "llama", "sliding"):
+        start = list(wrap(family).context("say"))
+        assert sum(row[: len(start)] == start for row in read) == 1
+
+
 @pytest.mark.parametrize("family", ["flan", "gpt2"])
 def test_neither_order_nor_batch_size_changes_scores(wrap, family):
     counts = []

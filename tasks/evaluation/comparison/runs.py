@@ -11,8 +11,6 @@ from ..results import Results, TaskResult
 from ..saved.answers import AnswerFile, SavedAnswer, answers_path
 from ..saved.results_file import RESULTS_FILE, ResultsFile
 
-_RUN_AGAIN = "Run `promptmix eval` on that task again, into the same folder."
-
 
 class Run:
     def __init__(self, path: Path) -> None:
@@ -27,12 +25,11 @@ class Run:
 
     def answers(self, task: TaskResult) -> dict[int, SavedAnswer]:
         """The saved answers by row. Raises if the file is damaged or has lost lines."""
-        path = answers_path(self.folder, task.name, task.split)
-        if not path.is_file():
-            raise EvaluationError(f"{path}: the saved answers are missing. {_RUN_AGAIN}")
-        found = AnswerFile.read(path)
-        if problem := found.problem(task.examples):
-            raise EvaluationError(f"{path} is damaged ({problem}). {_RUN_AGAIN}")
+        found = AnswerFile(answers_path(self.folder, task.name, task.split))
+        if (verdict := found.verdict(task)).is_bad:
+            raise EvaluationError(
+                f"{verdict}. Run `promptmix eval` on that task again, into the same folder."
+            )
         return found.answers
 
 

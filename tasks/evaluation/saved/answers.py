@@ -5,15 +5,18 @@ A checksum for each line lets any process append, and keeps the rest when one li
 
 import json
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ...checksums import checksum
+from ...files import atomic_path
+from ...verifying import NO_CHECKSUM, Verdict
 from ..metrics import Truth, picked_choice
-from ..results import Answer
+from ..results import Answer, TaskResult
 from ..split import EvalExample
 
 _ANSWER_KEYS = frozenset(item.name for item in fields(Answer))
@@ -27,7 +30,6 @@ class SavedAnswer:
     answer: Answer
     truth: Truth
     inputs_checksum: str
-    has_checksum: bool
 
 
 def answers_path(folder: Path, task: str, split: str) -> Path:
@@ -55,46 +57,51 @@ def fails_checksum(line: bytes) -> bool:
     return found is not None and found[1].decode() != checksum(line[:-_ENDING_SIZE])
 
 
-@dataclass
 class AnswerFile:
-    answers: dict[int, SavedAnswer] = field(default_factory=dict)
-    # The numbers of the damaged lines.
-    damaged: list[int] = field(default_factory=list)
-    # The number of a last line that is not whole, as a killed run may leave.
-    unfinished: int | None = None
-
-    @classmethod
-    def read(cls, path: Path) -> "AnswerFile":
-        found = cls()
+    def __init__(self, path: Path) -> None:
+        self._path, self._has_checksums = path, True
+        self.answers: dict[int, SavedAnswer] = {}
+        # The numbers of the damaged lines.
+        self.damaged: list[int] = []
+        # The number of a last line that is not whole, as a killed run may leave.
+        self._unfinished: list[int] = []
+        if not path.is_file():
+            return
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 if not line.endswith(b"\n"):
-                    found.unfinished = number
+                    self._unfinished.append(number)
                     continue
                 try:
-                    saved = _parse(line)
-                    found.answers[saved.answer.row] = saved
+                    self._add(line)
                 except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-                    found.damaged.append(number)
-        return found
+                    self.damaged.append(number)
 
-    def problem(self, scored: int) -> str | None:
-        """What is wrong with it, if it should hold `scored` answers."""
+    def verdict(self, task: TaskResult) -> Verdict:
+        """Whether it holds all the answers behind the task's score."""
+        verdict = partial(Verdict, task.name, str(self._path))
+        if not self._path.is_file():
+            return verdict("missing")
         if self.damaged:
-            return f"line {self.damaged[0]:,}"
-        if len(self.answers) < scored:
-            return f"it has {len(self.answers):,} of the {scored:,} answers"
-        return None
+            return verdict("damaged", f"line {self.damaged[0]:,}")
+        if (count := len(self.answers)) < task.examples:
+            return verdict("damaged", f"it has {count:,} of the {task.examples:,} answers")
+        return verdict("ok") if self._has_checksums else verdict("unverified", NO_CHECKSUM)
 
+    def remove_broken_lines(self) -> None:
+        if broken := {*self.damaged, *self._unfinished}:
+            with atomic_path(self._path) as new, new.open("wb") as to, self._path.open("rb") as old:
+                to.writelines(line for number, line in enumerate(old, 1) if number not in broken)
 
-def _parse(line: bytes) -> SavedAnswer:
-    record: dict[str, Any] = json.loads(line)
-    has_checksum = bool(_ENDING.fullmatch(line.rstrip()[-_ENDING_SIZE:]))
-    # An unknown key may be a corrupted "checksum".
-    if fails_checksum(line) or len(record.keys() - _KEYS) > has_checksum:
-        raise ValueError("damaged")
-    answer, truth = msgspec.convert(record, Answer), msgspec.convert(record, Truth)
-    if answer.prediction is None and len(answer.scores or ()) != max(len(truth.choices), 1):
-        raise ValueError("no answer")
-    inputs = checksum(record["inputs"].encode(errors="surrogatepass"))
-    return SavedAnswer(answer, truth, inputs, has_checksum)
+    def _add(self, line: bytes) -> None:
+        record: dict[str, Any] = json.loads(line)
+        has_checksum = bool(_ENDING.fullmatch(line.rstrip()[-_ENDING_SIZE:]))
+        # An unknown key may be a corrupted "checksum".
+        if fails_checksum(line) or len(record.keys() - _KEYS) > has_checksum:
+            raise ValueError("damaged")
+        answer, truth = msgspec.convert(record, Answer), msgspec.convert(record, Truth)
+        if answer.prediction is None and len(answer.scores or ()) != max(len(truth.choices), 1):
+            raise ValueError("no answer")
+        inputs = checksum(record["inputs"].encode(errors="surrogatepass"))
+        self.answers[answer.row] = SavedAnswer(answer, truth, inputs)
+        self._has_checksums &= has_checksum

@@ -8,6 +8,7 @@ from ...checksums import is_sealed
 from ...errors import EvaluationError
 from ...files import LOCAL
 from ...verifying import NO_CHECKSUM, Check, Verdict
+from ..results import TaskResult
 from .answers import AnswerFile, answers_path
 from .results_file import RESULTS_FILE, ResultsFile
 
@@ -19,24 +20,15 @@ def results_checks(folder: Path) -> list[Check]:
         tasks = [task for task in ResultsFile.read(file).tasks if task.examples]
     except EvaluationError:
         return [Check.known("scores", file, "damaged", "it cannot be read")]
-    answers = [(x.name, answers_path(folder, x.name, x.split), x.examples) for x in tasks]
-    content = file.read_bytes()
-    if is_sealed(content) or migrations.results_checksum(content):
-        scores = Check.known("scores", file, "ok")
+    if is_sealed(content := file.read_bytes()) or migrations.results_checksum(content):
+        checks = [Check.known("scores", file, "ok")]
     else:
-        scores = Check.known("scores", file, "unverified", NO_CHECKSUM)
-    return [
-        scores,
-        *(Check(LOCAL.size(each[1]) or 0, partial(_verify_answers, *each)) for each in answers),
-    ]
+        checks = [Check.known("scores", file, "unverified", NO_CHECKSUM)]
+    for task in tasks:
+        path = answers_path(folder, task.name, task.split)
+        checks.append(Check(LOCAL.size(path) or 0, partial(_verify_answers, path, task)))
+    return checks
 
 
-def _verify_answers(name: str, path: Path, scored: int) -> Verdict:
-    if not path.is_file():
-        return Verdict(name, str(path), "missing")
-    found = AnswerFile.read(path)
-    if problem := found.problem(scored):
-        return Verdict(name, str(path), "damaged", problem)
-    if not all(saved.has_checksum for saved in found.answers.values()):
-        return Verdict(name, str(path), "unverified", NO_CHECKSUM)
-    return Verdict(name, str(path), "ok")
+def _verify_answers(path: Path, task: TaskResult) -> Verdict:
+    return AnswerFile(path).verdict(task)

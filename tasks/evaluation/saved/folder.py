@@ -5,7 +5,6 @@ from pathlib import Path
 
 from ... import migrations
 from ...errors import EvaluationError, option
-from ...files import atomic_path
 from ...outputs.folder import data_files
 from ...overwriting import OverwriteGuard
 from ..results import Answer, TaskResult
@@ -29,18 +28,13 @@ class SavedAnswers:
 
         `predictions` is a digest of answers that were made elsewhere.
         """
-        if not (path := self._answers_path(split)).exists():
-            return {}
-        found = AnswerFile.read(path)
+        found = AnswerFile(path := self._answers_path(split))
         if found.damaged:
             self.warnings.append(
                 f"{path}:{found.damaged[0]}: this answer is damaged. Damaged answers "
                 f"({len(found.damaged):,}) are dropped, and made again where they are needed."
             )
-        if found.damaged or found.unfinished:
-            broken = {*found.damaged, found.unfinished}
-            with atomic_path(path) as new, new.open("wb") as file, path.open("rb") as old:
-                file.writelines(line for number, line in enumerate(old, 1) if number not in broken)
+        found.remove_broken_lines()
         return {row: saved.answer for row, saved in found.answers.items()}
 
     def add(
@@ -131,4 +125,4 @@ def _holds_answers(path: Path, started: bool) -> bool:
     if started and not first.endswith(b"\n") and b'{"row": '.startswith(first[:8]):
         return True
     is_answer = first.startswith(b'{"row": ') and b'"unfinished": ' in first
-    return is_answer or (started and bool(AnswerFile.read(path).answers))
+    return is_answer or (started and bool(AnswerFile(path).answers))
