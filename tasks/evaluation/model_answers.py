@@ -12,7 +12,7 @@ from ..examples.arrays import IDS
 from ..examples.kinds.causal import CausalFormat
 from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for
 from ..experiment.specs import TaskSpec
-from ..models.backend import Advance, Backend, Request, Stop
+from ..models.backend import Advance, Backend, Query, Stop
 from ..models.speech_model import SpeechModel
 from ..prompts.conversation import Conversation
 from ..vocabulary.tokenizer import Ids
@@ -77,12 +77,12 @@ class ModelAnswers:
                 # An empty choice keeps its end token, which is all that it can be scored by.
                 each.choices = {position: ids[:-1] or ids for position, ids in each.choices.items()}
         longest = [max(map(len, each.choices.values())) for each in questions]
-        requests, truncated = self._fit(model, split, questions, longest)
+        queries, truncated = self._fit(model, split, questions, longest)
         scores = {example.row: [0.0] * len(example.truth.choices) for example in examples}
         tokens = {example.row: [0] * len(example.truth.choices) for example in examples}
-        found = model.score(requests, advance)
-        for question, request, own in zip(questions, requests, found, strict=True):
-            for position, ids, score in zip(question.choices, request.choices, own, strict=True):
+        found = model.score(queries, advance)
+        for question, query, own in zip(questions, queries, found, strict=True):
+            for position, ids, score in zip(question.choices, query.choices, own, strict=True):
                 scores[question.row][position], tokens[question.row][position] = score, len(ids)
         return [Answer(row, None, scores[row], tokens[row], row in truncated) for row in scores]
 
@@ -98,9 +98,9 @@ class ModelAnswers:
             )
         wanted = self.max_new_tokens or new_tokens_for(split, model.positions)
         questions = list(_questions(split, examples))
-        requests, truncated = self._fit(model, split, questions, [wanted] * len(questions))
+        queries, truncated = self._fit(model, split, questions, [wanted] * len(questions))
         answers = []
-        for example, each in zip(examples, model.generate(requests, stop, advance), strict=True):
+        for example, each in zip(examples, model.generate(queries, stop, advance), strict=True):
             row, text = example.row, format.tokenizer.decode(each.ids).strip()
             text = text.partition("\n")[0].strip() if stop.line_feed else text
             answers.append(
@@ -110,8 +110,8 @@ class ModelAnswers:
 
     def _fit(
         self, model: Backend, split: EvalSplit, questions: list[_Question], wanted: list[int]
-    ) -> tuple[list[Request], set[int]]:
-        """Requests with as much of the `wanted` room as there is, and the rows that were cut."""
+    ) -> tuple[list[Query], set[int]]:
+        """Queries with as much of the `wanted` room as there is, and the rows that were cut."""
         format, positions = split.reader.format, model.positions
         special, is_causal = format.tokenizer.special, format.is_decoder_only
         before, after = ((), ()) if is_causal else (special.before_input, special.after_input)
@@ -129,17 +129,17 @@ class ModelAnswers:
         cut = format.cut(
             inputs, {"inputs": limits}, lambda at: [questions[n].conversation for n in at]
         )
-        requests, truncated = [], set()
+        queries, truncated = [], set()
         for question, short, room in zip(questions, cut.to_pylist(), wanted, strict=True):
             # Attention needs one token.
             context = (*before, *short["inputs"], *after) or (format.tokenizer.eos_id,)
             if positions:
                 room = min(room, positions - len(context if is_causal else special.before_target))
             choices = question.choices.values()
-            requests.append(Request(context, room, tuple(ids[:room] for ids in choices)))
+            queries.append(Query(context, room, tuple(ids[:room] for ids in choices)))
             if short["truncated_inputs"] or any(len(ids) > room for ids in choices):
                 truncated.add(question.row)
-        return requests, truncated
+        return queries, truncated
 
 
 def new_tokens_for(split: EvalSplit, positions: int | None = None) -> int:

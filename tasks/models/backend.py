@@ -6,7 +6,7 @@ from typing import Protocol
 
 from ..vocabulary.tokenizer import Ids
 
-# Called with the number of requests that have just been answered.
+# Called with the number of queries that have just been answered.
 Advance = Callable[[int], None]
 
 
@@ -23,7 +23,7 @@ class ModelOptions:
 
 
 @dataclass(frozen=True)
-class Request:
+class Query:
     # An encoder's input, or all that a decoder-only model reads before its answer. Never empty.
     context: Ids
     # The most tokens that may follow the context.
@@ -49,16 +49,14 @@ class Generated:
 
 
 class Backend(Protocol):
-    """Results are in the order of the requests."""
+    """Results are in the order of the queries."""
 
     @property
     def positions(self) -> int | None:
         """The most tokens that the model can read, if it has a limit."""
 
-    def score(self, requests: Sequence[Request], advance: Advance) -> list[list[float]]:
-        """For each request, the log-probability of each of its choices."""
+    def score(self, queries: Sequence[Query], advance: Advance) -> list[list[float]]:
+        """For each query, the log-probability of each of its choices."""
 
-    def generate(
-        self, requests: Sequence[Request], stop: Stop, advance: Advance
-    ) -> list[Generated]:
+    def generate(self, queries: Sequence[Query], stop: Stop, advance: Advance) -> list[Generated]:
         """Greedy answers, whatever the model's own settings for generation."""

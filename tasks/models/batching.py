@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from .backend import Request
+from .backend import Query
 
 UNLIMITED = sys.maxsize
 
@@ -18,32 +18,32 @@ class BatchLimits:
     may_pad: bool = True
 
 
-def batches(requests: Sequence[Request], limits: BatchLimits) -> Iterator[list[int]]:
-    """Indices of requests, longest first, so that a lack of memory shows at once.
+def batches(queries: Sequence[Query], limits: BatchLimits) -> Iterator[list[int]]:
+    """Indices of queries, longest first, so that a lack of memory shows at once.
 
-    A request that is over the limit of tokens by itself is a batch of one.
+    A query that is over the limit of tokens by itself is a batch of one.
     """
-    # Ties go by content, so that the order of the requests cannot change a batch.
+    # Ties go by content, so that the order of the queries cannot change a batch.
     order = sorted(
-        range(len(requests)),
-        key=lambda i: (-len(requests[i].context), requests[i].context, requests[i].choices),
+        range(len(queries)),
+        key=lambda i: (-len(queries[i].context), queries[i].context, queries[i].choices),
     )
     batch: list[int] = []
     length = room = continuations = 0
     for index in order:
-        request = requests[index]
-        own = max(len(request.choices), 1)
-        room, continuations = max(room, request.room), continuations + own
+        query = queries[index]
+        own = max(len(query.choices), 1)
+        room, continuations = max(room, query.room), continuations + own
         if batch and (
             len(batch) == limits.inputs
             or (len(batch) + 1) * length + continuations * room > limits.tokens
             or length + room > limits.width
-            or (len(request.context) < length and not limits.may_pad)
+            or (len(query.context) < length and not limits.may_pad)
         ):
             yield batch
             batch = []
         if not batch:
-            length, room, continuations = len(request.context), request.room, own
+            length, room, continuations = len(query.context), query.room, own
         batch.append(index)
     if batch:
         yield batch

@@ -14,19 +14,19 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from ..vocabulary.tokenizer import Ids
-from .backend import Request
+from .backend import Query
 from .decoding import input_device, pad
 
 # With more tokens than this in an input's choices, projecting the input is the cheaper way.
 _MOST_CHOICE_TOKENS = 128
 
 
-def suits(model: Any, requests: Sequence[Request]) -> bool:
+def suits(model: Any, queries: Sequence[Query]) -> bool:
     return (
         type(model).__name__ in ("T5ForConditionalGeneration", "MT5ForConditionalGeneration")
         # In float16 the library guards against overflow between the layers.
         and model.dtype in (torch.float32, torch.bfloat16)
-        and all(sum(map(len, request.choices)) <= _MOST_CHOICE_TOKENS for request in requests)
+        and all(sum(map(len, query.choices)) <= _MOST_CHOICE_TOKENS for query in queries)
         and all(_is_plain(block.layer[1].EncDecAttention) for block in model.decoder.block)
     )
 
@@ -39,20 +39,20 @@ def _is_plain(attention: Any) -> bool:
     )
 
 
-def score(model: Any, requests: Sequence[Request], start: Ids) -> list[list[float]]:
-    ids, mask = pad([request.context for request in requests], input_device(model))
+def score(model: Any, queries: Sequence[Query], start: Ids) -> list[list[float]]:
+    ids, mask = pad([query.context for query in queries], input_device(model))
     encoded = model.encoder(input_ids=ids, attention_mask=mask)[0]
-    trees = [_tree(start, request.choices) for request in requests]
+    trees = [_tree(start, query.choices) for query in queries]
     log_probabilities = _decode(model, trees, encoded, mask).float().log_softmax(-1)
     steps = [
         (row, tree[start + choice[:depth]], token)
-        for row, (request, tree) in enumerate(zip(requests, trees, strict=True))
-        for choice in request.choices
+        for row, (query, tree) in enumerate(zip(queries, trees, strict=True))
+        for choice in query.choices
         for depth, token in enumerate(choice)
     ]
     places = torch.tensor(steps, device=log_probabilities.device).unbind(1)
     values = iter(log_probabilities[places].tolist())
-    return [[sum(islice(values, len(ids))) for ids in request.choices] for request in requests]
+    return [[sum(islice(values, len(ids))) for ids in query.choices] for query in queries]
 
 
 def _tree(start: Ids, choices: Sequence[Ids]) -> dict[Ids, int]:

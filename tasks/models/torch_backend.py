@@ -14,7 +14,7 @@ from ..errors import ModelError, option
 from ..vocabulary.huggingface.pretrained import positions_in
 from ..vocabulary.tokenizer import Tokenizer
 from . import t5_scoring
-from .backend import Advance, Generated, ModelOptions, Request, Stop
+from .backend import Advance, Generated, ModelOptions, Query, Stop
 from .batching import UNLIMITED, BatchLimits, batches
 from .decoding import CausalDecoding, Decoding, Prefix, Seq2SeqDecoding, input_device, pad
 
@@ -24,7 +24,7 @@ _SMALL_BATCH_TOKENS = 1024
 # A shorter shared prefix, such as BOS alone, is not worth a call of the model.
 _SHORTEST_PREFIX = 4
 _T = TypeVar("_T")
-_Batched = Callable[[Sequence[Request], Prefix | None], list[_T]]
+_Batched = Callable[[Sequence[Query], Prefix | None], list[_T]]
 
 
 class TorchBackend:
@@ -45,19 +45,17 @@ class TorchBackend:
         ends = model.generation_config.eos_token_id
         self._ends = {tokenizer.eos_id, *(ends if isinstance(ends, list) else [ends])}
 
-    def score(self, requests: Sequence[Request], advance: Advance) -> list[list[float]]:
+    def score(self, queries: Sequence[Query], advance: Advance) -> list[list[float]]:
         is_cpu = input_device(self.model).type == "cpu"
         tokens = _SMALL_BATCH_TOKENS if is_cpu else _BATCH_TOKENS
-        return self._in_batches(self._score_batch, requests, tokens, advance)
+        return self._in_batches(self._score_batch, queries, tokens, advance)
 
-    def generate(
-        self, requests: Sequence[Request], stop: Stop, advance: Advance
-    ) -> list[Generated]:
+    def generate(self, queries: Sequence[Query], stop: Stop, advance: Advance) -> list[Generated]:
         decode = partial(self._decode_greedily, stop)
-        return self._in_batches(decode, requests, _BATCH_TOKENS, advance)
+        return self._in_batches(decode, queries, _BATCH_TOKENS, advance)
 
     def _in_batches(
-        self, answer: _Batched[_T], requests: Sequence[Request], tokens: int, advance: Advance
+        self, answer: _Batched[_T], queries: Sequence[Query], tokens: int, advance: Advance
     ) -> list[_T]:
         """`tokens` is the size of a batch, unless the options give one."""
         options, results = self._options, dict[int, _T]()
@@ -65,19 +63,19 @@ class TorchBackend:
         if self._decoder_only:
             limits = replace(limits, width=self.positions or UNLIMITED, may_pad=self._may_pad)
         with self._evaluating():
-            prefix = self._read_prefix(requests)
-            for batch in batches(requests, limits):
-                answers = answer([requests[index] for index in batch], prefix)
+            prefix = self._read_prefix(queries)
+            for batch in batches(queries, limits):
+                answers = answer([queries[index] for index in batch], prefix)
                 results.update(zip(batch, answers, strict=True))
                 advance(len(batch))
-        return [results[index] for index in range(len(requests))]
+        return [results[index] for index in range(len(queries))]
 
-    def _read_prefix(self, requests: Sequence[Request]) -> Prefix | None:
+    def _read_prefix(self, queries: Sequence[Query]) -> Prefix | None:
         """Runs what all contexts begin with, such as a system turn, once for all their batches."""
-        if len(requests) < 2 or not self._decoder_only or not self._may_pad:
+        if len(queries) < 2 or not self._decoder_only or not self._may_pad:
             return None
         # Leave each context at least one token to read, which gives its next-token logits.
-        starts = [request.context[:-1] for request in requests]
+        starts = [query.context[:-1] for query in queries]
         low, high = min(starts), max(starts)
         shared = next((low[:at] for at, id_ in enumerate(low) if id_ != high[at]), low)
         if len(shared) < _SHORTEST_PREFIX:
@@ -85,12 +83,12 @@ class TorchBackend:
         return CausalDecoding(self.model, [shared]).as_prefix()
 
     def _decode_greedily(
-        self, stop: Stop, requests: Sequence[Request], prefix: Prefix | None
+        self, stop: Stop, queries: Sequence[Query], prefix: Prefix | None
     ) -> list[Generated]:
         """`model.generate` would apply the model's own penalties, and compute finished rows."""
-        answers: list[list[int]] = [[] for _ in requests]
-        finished, active = [False] * len(requests), list(range(len(requests)))
-        ends, decoding = self._ends.union(stop.ids), self._begin(requests, prefix)
+        answers: list[list[int]] = [[] for _ in queries]
+        finished, active = [False] * len(queries), list(range(len(queries)))
+        ends, decoding = self._ends.union(stop.ids), self._begin(queries, prefix)
         while True:
             best, likeliest = decoding.logits.max(-1)
             if not best.isfinite().all():
@@ -101,7 +99,7 @@ class TorchBackend:
                 if token not in ends:
                     ids.append(token)
                 finished[index] = token in ends or (stop.line_feed and self._ends_line(ids))
-                if not finished[index] and len(ids) < requests[index].room:
+                if not finished[index] and len(ids) < queries[index].room:
                     going.append(row)
             if not going:
                 return list(map(Generated, map(tuple, answers), finished))
@@ -114,26 +112,26 @@ class TorchBackend:
         decode = self.tokenizer.decode
         return "\n" in decode(ids[-1:]) and "\n" in decode(ids).lstrip()
 
-    def _score_batch(self, requests: Sequence[Request], prefix: Prefix | None) -> list[list[float]]:
-        if t5_scoring.suits(self.model, requests):
-            scores = t5_scoring.score(self.model, requests, self._start)
+    def _score_batch(self, queries: Sequence[Query], prefix: Prefix | None) -> list[list[float]]:
+        if t5_scoring.suits(self.model, queries):
+            scores = t5_scoring.score(self.model, queries, self._start)
         else:
-            scores = self._score_by_branching(requests, prefix)
+            scores = self._score_by_branching(queries, prefix)
         if any(math.isnan(score) for own in scores for score in own):
             raise self._not_numbers()
         return scores
 
     def _score_by_branching(
-        self, requests: Sequence[Request], prefix: Prefix | None
+        self, queries: Sequence[Query], prefix: Prefix | None
     ) -> list[list[float]]:
-        decoding = self._begin(requests, prefix)
+        decoding = self._begin(queries, prefix)
         first = decoding.logits.float().log_softmax(-1)
         pairs = sorted(
-            {(row, choice) for row, request in enumerate(requests) for choice in request.choices},
+            {(row, choice) for row, query in enumerate(queries) for choice in query.choices},
             key=lambda pair: (-len(pair[1]), pair),
         )
         scores = {}
-        context = max(len(request.context) for request in requests)
+        context = max(len(query.context) for query in queries)
         tokens, done = self._options.batch_tokens or _BATCH_TOKENS, 0
         while done < len(pairs):
             # Each branch holds a copy of its context's cache, so that counts too.
@@ -148,10 +146,10 @@ class TorchBackend:
             for (row, choice), values in zip(group, each.tolist(), strict=True):
                 scores[row, choice] = sum(values[: len(choice)])
             done += len(group)
-        return [[scores[row, ids] for ids in each.choices] for row, each in enumerate(requests)]
+        return [[scores[row, ids] for ids in each.choices] for row, each in enumerate(queries)]
 
-    def _begin(self, requests: Sequence[Request], prefix: Prefix | None) -> Decoding:
-        contexts = [request.context for request in requests]
+    def _begin(self, queries: Sequence[Query], prefix: Prefix | None) -> Decoding:
+        contexts = [query.context for query in queries]
         if self._decoder_only:
             return CausalDecoding(self.model, contexts, prefix)
         return Seq2SeqDecoding(self.model, contexts, self._start)

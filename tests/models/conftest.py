@@ -4,7 +4,7 @@ import string
 import pytest
 
 from promptmix.models import ModelOptions
-from promptmix.models.backend import Request, Stop
+from promptmix.models.backend import Query, Stop
 from promptmix.vocabulary import HuggingFaceTokenizer
 
 SPECIAL = ["<pad>", "</s>", "<s>", "<unk>"]
@@ -74,8 +74,8 @@ def tiny():
 
 
 @pytest.fixture(params=FAMILIES)
-def family(request):
-    return request.param
+def family(query):
+    return query.param
 
 
 class Texts:
@@ -94,12 +94,12 @@ class Texts:
     def rank(self, inputs, choices, advance=lambda count: None):
         encoded = [tuple(map(self.choice, own)) for own in choices]
         pairs = zip(inputs, encoded, strict=True)
-        requests = [Request(self.context(text), max(map(len, own)), own) for text, own in pairs]
-        return self.backend.score(requests, advance)
+        queries = [Query(self.context(text), max(map(len, own)), own) for text, own in pairs]
+        return self.backend.score(queries, advance)
 
     def generate(self, inputs, line_feed=False):
-        requests = [Request(self.context(text), self._new_tokens) for text in inputs]
-        return self.backend.generate(requests, Stop(line_feed=line_feed), lambda count: None)
+        queries = [Query(self.context(text), self._new_tokens) for text in inputs]
+        return self.backend.generate(queries, Stop(line_feed=line_feed), lambda count: None)
 
 
 @pytest.fixture

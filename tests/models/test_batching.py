@@ -1,25 +1,25 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from promptmix.models.backend import Request
+from promptmix.models.backend import Query
 from promptmix.models.batching import BatchLimits, batches
 
 SHAPES = st.lists(st.tuples(st.integers(1, 30), st.integers(1, 10), st.integers(1, 5)))
 
 
-def request(length, room, choices):
-    return Request((0,) * length, room, ((0,) * room,) * choices)
+def query(length, room, choices):
+    return Query((0,) * length, room, ((0,) * room,) * choices)
 
 
 def test_the_longest_come_first_and_choices_count():
-    requests = [request(2, 1, 2), request(9, 1, 2), request(3, 2, 10), request(8, 1, 2)]
+    queries = [query(2, 1, 2), query(9, 1, 2), query(3, 2, 10), query(8, 1, 2)]
 
-    assert list(batches(requests, BatchLimits(tokens=24))) == [[1, 3], [2], [0]]
+    assert list(batches(queries, BatchLimits(tokens=24))) == [[1, 3], [2], [0]]
 
 
 @given(SHAPES, st.integers(1, 200), st.integers(1, 6), st.booleans())
-def test_each_request_is_in_one_batch_within_the_limits(shapes, tokens, inputs, may_pad):
-    found = list(batches([request(*s) for s in shapes], BatchLimits(tokens, inputs, 32, may_pad)))
+def test_each_query_is_in_one_batch_within_the_limits(shapes, tokens, inputs, may_pad):
+    found = list(batches([query(*s) for s in shapes], BatchLimits(tokens, inputs, 32, may_pad)))
 
     assert sorted(index for batch in found for index in batch) == list(range(len(shapes)))
     for batch in (batch for batch in found if len(batch) > 1):

@@ -122,8 +122,8 @@ def test_a_limit_that_special_tokens_fill_is_refused(answers):
 def test_an_answer_has_room_for_the_longest_reference_whatever_the_limit(
     answers, monkeypatch, length, room
 ):
-    def room_as_answer(self, requests, stop, advance):
-        return [Generated((4,) * request.room, finished=False) for request in requests]
+    def room_as_answer(self, queries, stop, advance):
+        return [Generated((4,) * query.room, finished=False) for query in queries]
 
     monkeypatch.setattr(TorchBackend, "generate", room_as_answer)
     rows = [("a", ["b"])] * 30 + [("a", ["b" * length])]

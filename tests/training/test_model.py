@@ -9,7 +9,7 @@ import transformers as hf
 
 from promptmix import PromptmixError
 from promptmix.models import ModelOptions, load_model
-from promptmix.models.backend import Request
+from promptmix.models.backend import Query
 from promptmix.training.t5 import T5Model
 from promptmix.vocabulary import VocabularySpec, load_encoder
 
@@ -62,7 +62,7 @@ def check_shift(plain, encoder, folder, within=1e-3):
         context, *choices = map(model.tokenizer.encode, ["The food was", "good", "very bad"])
         choices = tuple((*ids, 1) for ids in choices)
         room = max(map(len, choices))
-        scores += model.score([Request(tuple(context), room, choices)], lambda count: None)
+        scores += model.score([Query(tuple(context), room, choices)], lambda count: None)
     assert scores[1] == pytest.approx(scores[0], abs=room * within)
 
 

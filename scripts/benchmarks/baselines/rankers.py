@@ -44,14 +44,14 @@ def shared_chat(name):
 
 def ask_backend(name, encode):
     from promptmix.models import ModelOptions, load_model
-    from promptmix.models.backend import Request
+    from promptmix.models.backend import Query
 
     model = load_model(name, ModelOptions(device="cpu"))
 
     def rank(inputs, choices):
         encoded = map(encode, inputs, choices)
-        requests = [Request(context, max(map(len, own)), own) for context, own in encoded]
-        return [score for own in model.score(requests, lambda count: None) for score in own]
+        queries = [Query(context, max(map(len, own)), own) for context, own in encoded]
+        return [score for own in model.score(queries, lambda count: None) for score in own]
 
     return rank
 
@@ -108,11 +108,11 @@ def harness_chat(name, batch_size, with_end=True):
 def ask_harness(model, end, inputs, choices):
     from lm_eval.api.instance import Instance
 
-    requests = [
+    queries = [
         Instance("loglikelihood", {}, (text, choice + end), number)
         for number, (text, choice) in enumerate(each_pair(inputs, choices))
     ]
-    return [score for score, _ in model.loglikelihood(requests, disable_tqdm=True)]
+    return [score for score, _ in model.loglikelihood(queries, disable_tqdm=True)]
 
 
 def each_pair(inputs, choices):
