@@ -107,12 +107,10 @@ def _splits_in_use(
 ) -> dict[str, dict[TaskSpec, CheckedSplit]]:
     """By dataset and task, the split with examples that the mixture trains or evaluates on."""
     splits = {(each.task.name, each.split): each for each in read if each.stats.examples}
-    names, by_dataset = (
-        {name for name, _ in splits},
-        defaultdict[str, dict[TaskSpec, CheckedSplit]](dict),
-    )
+    readable = {name for name, _ in splits}
+    by_dataset = defaultdict[str, dict[TaskSpec, CheckedSplit]](dict)
     for task in sorted(mixture.tasks, key=lambda task: task.dataset.label):
-        if task.base.name in names:
+        if task.base.name in readable:
             dataset = task.dataset
             held_out = dataset.source.eval_split_among(dataset.source.splits())
             split = held_out if mixture.for_evaluation else dataset.main_split()

@@ -1,31 +1,33 @@
 """Fills the page's template. Data only ever reaches it as values, which are escaped."""
 
-import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 import jinja2
 from markupsafe import Markup
 
-from ..checks.findings import SEVERITIES, Finding
+from ..checks.findings import Finding
 from ..evaluation.comparison.differences import ArmComparison
 from ..files import atomic_path
 from ..overwriting import OverwriteGuard, first_bytes
 from ..settings import packaged_data
-from .charts import lengths_chart, percent, shares_chart
+from .charts import (
+    arms_chart,
+    differences_chart,
+    lengths_chart,
+    percent,
+    shares_chart,
+    spread_chart,
+)
 from .mixture import MixtureProfile
-from .score_charts import arms_chart, differences_chart, spread_chart
 from .spreads import Comparison
-from .svg import standalone
 
-Item = TypeVar("Item")
 _LONGEST_NAME = 60
-# How `standalone` starts a file. A drawing program rewrites this when it saves.
+# How a chart's file starts. A drawing program rewrites this when it saves.
 _CHART_START = re.compile(rb'<svg viewBox="-4 -4 \d+ \d+" width="\d+pt" [^>]* role="img" ')
 
 
@@ -63,7 +65,7 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        environment.filters |= {"percent": percent, "number": "{:,}".format, "in_parts": _in_parts}
+        environment.filters |= {"percent": percent, "number": "{:,}".format}
         page = environment.get_template("page.html").render(
             mixture=self.mixture,
             results=self.results,
@@ -87,7 +89,7 @@ class Page:
             OverwriteGuard(keyword="svg").check(path, _is_chart)
         for path, svg in charts.items():
             with atomic_path(path) as scratch:
-                scratch.write_text(standalone(svg), encoding="utf-8")
+                scratch.write_text(svg, encoding="utf-8")
         return list(charts)
 
 
@@ -96,17 +98,8 @@ def _is_chart(path: Path) -> bool:
 
 
 def _group(findings: Sequence[Finding]) -> dict[tuple[str, str], list[Finding]]:
-    """By severity and code, gravest first. Accepted findings come last."""
-    order = [*SEVERITIES, "accepted"]
+    """By severity and code, in the order of `check`. Accepted findings come last."""
     groups = defaultdict(list)
-    for finding in findings:
+    for finding in sorted(findings, key=lambda finding: finding.accepted):
         groups["accepted" if finding.accepted else finding.severity, finding.code].append(finding)
-    return dict(sorted(groups.items(), key=lambda group: (order.index(group[0][0]), group[0][1])))
-
-
-def _in_parts(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
-    """Splits `items` into parts of about equal size, one for each chart."""
-    if not items:
-        return []
-    size = math.ceil(len(items) / math.ceil(len(items) / most))
-    return [items[start : start + size] for start in range(0, len(items), size)]
+    return groups

@@ -1,4 +1,4 @@
-"""Charts with a labelled row for each item, as SVG that can stand inside HTML."""
+"""Charts with a labelled row for each item, as SVG that serves in HTML and as a file."""
 
 import io
 import re
@@ -92,18 +92,7 @@ def row_chart(
         yield chart
         if title:
             _add_title(axes, *title, width, height)
-        chart.svg = _inline(figure, description, width, height)
-
-
-def standalone(svg: Markup) -> str:
-    """A chart as a file of its own, at its size in points, with a margin around its text."""
-    _, box, rest = str(svg).split('"', 2)
-    width, height = (int(size) + 2 * _MARGIN for size in box.split()[2:])
-    return (
-        f'<svg viewBox="{-_MARGIN} {-_MARGIN} {width} {height}" width="{width}pt" '
-        f'height="{height}pt" xmlns="http://www.w3.org/2000/svg" '
-        f'xmlns:xlink="http://www.w3.org/1999/xlink"{rest}'
-    )
+        chart.svg = _to_svg(figure, description, width, height)
 
 
 def _add_title(axes: Axes, title: str, facts: Sequence[str], width: int, height: int) -> None:
@@ -130,11 +119,16 @@ def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)
 
 
-def _inline(figure: Figure, description: str, width: int, height: int) -> Markup:
+def _to_svg(figure: Figure, description: str, width: int, height: int) -> Markup:
     file = io.StringIO()
     metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     figure.savefig(file, format="svg", transparent=True, metadata=metadata)
     # matplotlib has escaped all text. Its groups have the same ids in every chart.
     body = re.sub(r'<g id="[^"]*"', "<g", file.getvalue().partition("<svg")[2].partition(">")[2])
-    opening = Markup('<svg viewBox="0 0 {} {}" role="img" aria-label="{}">')
-    return opening.format(width, height, _printable(description)) + Markup(body)
+    opening = Markup(
+        '<svg viewBox="-{0} -{0} {1} {2}" width="{1}pt" height="{2}pt" '
+        'xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink" '
+        'role="img" aria-label="{3}">'
+    )
+    size = width + 2 * _MARGIN, height + 2 * _MARGIN
+    return opening.format(_MARGIN, *size, _printable(description)) + Markup(body)
