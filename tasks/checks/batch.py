@@ -13,8 +13,8 @@ from ..examples.lazy import LazySplit
 from ..examples.text import Examples
 from ..prompts.prompt import NO_LABEL
 from ..prompts.rows import RowBatch
-from .arrays import Mask, first_matches, mask
-from .stats import Fault, SplitStats, Tally, excerpt
+from .checked_split import Fault, SplitStats, Tally, excerpt
+from .columns import Mask, first_matches, mask
 from .template_reads import reads_of
 
 SIDES = ("inputs", "targets")

@@ -6,11 +6,10 @@ from itertools import islice
 
 import numpy as np
 
-from .arrays import as_bytes, lengths
 from .batch import Batch
-from .checked_split import CheckedSplit
+from .checked_split import CheckedSplit, Fault, excerpt
+from .columns import as_bytes, lengths
 from .findings import Finding, error_if
-from .stats import Fault, excerpt
 
 
 def measure_choices(batch: Batch) -> None:

@@ -11,11 +11,10 @@ import pyarrow.compute as pc
 from ..prompts.nested import leaves
 from ..prompts.prompt import NO_LABEL
 from ..prompts.renderer import Renderer
-from .arrays import as_bytes, mask
 from .batch import SIDES, Batch
-from .checked_split import CheckedSplit
+from .checked_split import CheckedSplit, Fault, Tally, excerpt
+from .columns import as_bytes, mask
 from .findings import Finding, error_if
-from .stats import Fault, Tally, excerpt
 from .variables import single_braces
 
 # Two equally likely answers would all agree by chance in only 1 of 500 splits of this size.

@@ -19,9 +19,8 @@ from ..examples.index.batches import sample_rows
 from ..prompts.prompt import NO_LABEL
 from ..prompts.rows import read_batch
 from ..randomness import derive_key
-from .checked_split import CheckedSplit
+from .checked_split import CheckedSplit, Tally, excerpt
 from .findings import Finding, error_if
-from .stats import Tally, excerpt
 
 _SAMPLED_EXAMPLES = 64
 _MOST_ROWS = 4096

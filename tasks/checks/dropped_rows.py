@@ -7,9 +7,8 @@ import numpy as np
 from ..prompts.shapes import MALFORMED
 from ..prompts.shapes.messages import IGNORED
 from .batch import Batch
-from .checked_split import CheckedSplit
+from .checked_split import CheckedSplit, Fault, Tally, excerpt
 from .findings import Finding
-from .stats import Fault, Tally, excerpt
 
 # For each reason: the kind of finding, and what the rows do.
 _REASONS = {

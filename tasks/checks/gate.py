@@ -25,15 +25,14 @@ from ..randomness import derive_key
 from ..sources.records import read_cached, record_path, try_write_cached
 from ..vocabulary import Tokenizer, load_tokenizer
 from .acceptance import mark_accepted, require_known_codes
-from .arrays import texts_in
 from .batch import Batch
-from .checked_split import CheckedSplit
+from .checked_split import CheckedSplit, SplitStats
+from .columns import texts_in
 from .dropped_rows import measure_dropped
 from .findings import Finding
 from .groups import misspelt_groups
 from .label_order import label_order, measure_classes
 from .label_range import labels_outside, measure_labels, rows_of_each_label
-from .stats import SplitStats
 from .undefined import undefined_variables
 from .variables import single_braces
 from .vocabulary import (

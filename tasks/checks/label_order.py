@@ -26,10 +26,9 @@ from ..prompts.rows import match_columns
 from ..settings import packaged_data
 from ..sources.arrow.types import is_text
 from .batch import Batch
-from .checked_split import CheckedSplit
+from .checked_split import CheckedSplit, Tally
 from .columns import first_rows
 from .findings import Finding, Severity
-from .stats import Tally
 
 _WORDS = tomllib.loads((packaged_data() / "label_words.toml").read_text("utf-8"))
 _CANONICAL = {word: name for name, words in _WORDS["synonyms"].items() for word in words}

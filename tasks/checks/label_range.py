@@ -10,10 +10,9 @@ from ..prompts.jinja.compiling import all_nodes, field_path
 from ..prompts.rows import match_columns
 from ..sources import Rows
 from .batch import Batch
-from .checked_split import CheckedSplit
+from .checked_split import CheckedSplit, Tally
 from .columns import first_rows, other_splits
 from .findings import Finding
-from .stats import Tally
 from .template_reads import TemplateReads
 
 _CODE = "label-outside-choices"

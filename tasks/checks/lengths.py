@@ -10,9 +10,9 @@ from ..errors import ModelError, PromptmixError, TemplateError
 from ..examples.kinds.causal import LOSS_COLUMNS, with_sequences
 from ..prompts.prompt import Prompt
 from ..vocabulary.huggingface.pretrained import open_pretrained
-from .arrays import lengths
 from .batch import SIDES, Batch
-from .stats import Fault, Tally, excerpt
+from .checked_split import Fault, Tally, excerpt
+from .columns import lengths
 
 # How many ids to decode at each end of a long text. This is more than an excerpt shows.
 _SHOWN_IDS = 1000

@@ -11,9 +11,8 @@ from ..examples.limits import prompt_format_of
 from ..vocabulary import ModelSpec
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from .batch import Batch
-from .checked_split import CheckedSplit
+from .checked_split import CheckedSplit, Fault, excerpt
 from .findings import Finding, finding
-from .stats import Fault, excerpt
 
 _REASONING = Fault(
     "part-ignored/reasoning",

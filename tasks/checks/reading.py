@@ -14,7 +14,7 @@ from ..prompts.rows import RowBatch
 from ..store.stored_split import find_stored
 from ..vocabulary import load_tokenizer
 from .batch import Batch
-from .checked_split import CheckedSplit
+from .checked_split import CheckedSplit, SplitStats, Tally
 from .choices import measure_choices
 from .content import measure_content
 from .dropped_rows import measure_dropped
@@ -22,7 +22,6 @@ from .label_order import measure_classes
 from .label_range import measure_labels
 from .lengths import measure_lengths
 from .model import measure_reasoning
-from .stats import SplitStats, Tally
 from .vocabulary import measure_vocabulary
 
 # Bytes of source rows to process at once. Tokenising their examples takes many times as much.

@@ -9,7 +9,7 @@ from ..experiment.specs import Experiment, TaskSpec
 from ..jobs import Runner
 from ..vocabulary import ModelSpec
 from .acceptance import mark_accepted, require_known_codes, unused_acceptances
-from .checked_split import CheckedSplit, noted_faults
+from .checked_split import CheckedSplit, excerpt, noted_faults
 from .choices import targets_not_in_choices
 from .content import content_findings
 from .draws import random_target
@@ -22,7 +22,6 @@ from .model import check_model, format_findings
 from .overlap import Overlap, find_overlap
 from .reading import read_splits
 from .settings import idle_settings, unknown_metric, wrong_size
-from .stats import excerpt
 from .undefined import undefined_variables
 from .uses import tasks_in_mixtures, trained_and_scored
 from .variables import class_numbers, single_braces

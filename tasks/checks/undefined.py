@@ -19,10 +19,9 @@ from ..prompts.shapes import SHAPES
 from ..sources import Rows
 from ..sources.arrow.types import is_list, is_text
 from ..sources.json_columns import is_json, python_values
-from .checked_split import CheckedSplit
+from .checked_split import CheckedSplit, excerpt
 from .columns import has_json_key, has_nulls, other_splits
 from .findings import Finding
-from .stats import excerpt
 from .template_reads import TemplateReads
 
 _ITEM_FILTERS = ("first", "last", "choice", "random")

@@ -8,9 +8,8 @@ from jinja2 import nodes
 from ..prompts.jinja.compiling import all_nodes
 from ..prompts.prompt import SEPARATOR
 from ..prompts.rows import match_columns
-from .checked_split import CheckedSplit
+from .checked_split import CheckedSplit, excerpt
 from .findings import Finding
-from .stats import excerpt
 
 # As in Python's format strings: {text}, {answers[0]}, {pet.name}.
 _SINGLE_BRACES = re.compile(r"(?<!\{)\{ *([^\W\d]\w*)(?:[.\[][^\s{}]*)? *\}")

@@ -10,11 +10,10 @@ import pyarrow.compute as pc
 
 from ..vocabulary import Tokenizer, load_tokenizer
 from ..vocabulary.huggingface.pretrained import open_pretrained
-from .arrays import lengths
 from .batch import SIDES, Batch
-from .checked_split import CheckedSplit
+from .checked_split import CheckedSplit, Fault, Tally, excerpt
+from .columns import lengths
 from .findings import Finding
-from .stats import Fault, Tally, excerpt
 
 # With more of its targets' tokens unknown than this, a task teaches the model to write <unk>.
 MOST_UNKNOWN = 0.05

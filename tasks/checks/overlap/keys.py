@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...randomness import scramble
-from ..arrays import texts_in
+from ..columns import texts_in
 
 RUN_WORDS = 13
 FEWEST_WORDS = 4
