@@ -15,15 +15,10 @@ _SCRATCH = f".*{PARTIAL_SUFFIX}"
 
 def export_checks(out: Path, task: str | None = None) -> list[Check]:
     """The checks for every task, or for `task` alone. There are none without a manifest."""
-    try:
-        if not (manifest := OutputManifest.read(out / RECORD)):
-            return []
-    except ManifestError as error:
-        return [Check.known(RECORD, out / RECORD, "damaged", str(error))]
     # `datasets` would read an unlisted file, if it were given a glob.
-    patterns = (f"[!.]*/*.{manifest.file_format}", f"[!.]*/{_SCRATCH}")
+    patterns = ("[!.]*/*.parquet", "[!.]*/*.jsonl", f"[!.]*/{_SCRATCH}")
     checks = manifest_checks(None, out / RECORD, patterns, within=task)
-    if not task:
+    if not task and (out / RECORD).exists():
         checks += left_overs(out.name, out.glob(_SCRATCH), f"not in {RECORD}")
         checks.append(Check(0, partial(verify_card, out)))
     return checks

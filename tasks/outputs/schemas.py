@@ -6,12 +6,12 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, get_args
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from ..errors import ExperimentError, UsageError, first_few, option, suggest
+from ..errors import ExperimentError, first_few, option
 from ..examples.arrays import IDS, flat_values, lists_of
 from ..examples.features import export_columns, feature_schema
 from ..examples.fingerprints import digest, recipe
@@ -192,12 +192,10 @@ def with_schema(
     select: Callable[[Experiment], Sequence[TaskSpec]],
 ) -> tuple[Experiment, Schema, list[str]]:
     """The experiment to write, the schema, and warnings if that suits the selected tasks badly."""
-    if name not in (None, *(known := get_args(SchemaName))):
-        raise UsageError(f"There is no {option('schema', name)}. {suggest(str(name), known)}")
     is_text, warnings = name in (Messages.name, PromptCompletion.name), []
     experiment = experiment.with_model(model, None if is_text else prompt_format)
     tasks = select(experiment)
-    schema = choose_schema(name, tasks, prompt_format or experiment.model.prompt_format)
+    schema = _choose_schema(name, tasks, prompt_format or experiment.model.prompt_format)
     # Text needs no model, unless `fit` shortens it by counting that model's tokens.
     if is_text and not any(task.prompt.fit_length for task in tasks):
         experiment = experiment.with_model("")
@@ -209,7 +207,9 @@ def with_schema(
     return experiment, schema, warnings + schema.warnings(tasks)
 
 
-def choose_schema(name: str | None, tasks: Sequence[TaskSpec], prompt_format: str | None) -> Schema:
+def _choose_schema(
+    name: str | None, tasks: Sequence[TaskSpec], prompt_format: str | None
+) -> Schema:
     """The schema called `name`, or by default the one that suits the model.
 
     The model's tokenizer is loaded only for the default and for `tokens`.

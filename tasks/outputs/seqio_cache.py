@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pyarrow as pa
@@ -35,9 +34,6 @@ from .record import (
     description_names,
 )
 from .tfrecords import encode_records
-
-if TYPE_CHECKING:
-    from ..sources.speech_rows import SpeechRows
 
 # Large, as seqio's own reader opens up to 16 files of each of a mixture's hundreds of tasks.
 FILE_BYTES = 2**28
@@ -76,7 +72,7 @@ class CacheEncoder(Encoder):
                 raise self.guard.refusal(place(path))
             return manifest
         except ManifestError as error:
-            if self.files.size(self._listing(path)) is None:
+            if self.files.size(self.out / TASK_LIST / path.parent.name) is None:
                 raise self.guard.refusal(place(path)) from None
             warnings.append(f"{place(path)} is damaged ({error}), so the task is cached again.")
         present = self.files.sizes(path.parent)
@@ -101,7 +97,7 @@ class CacheEncoder(Encoder):
         return jobs, digest(length, len(parts), key)
 
     def start(self, target: Target, changing: bool) -> TaskRecord:
-        self.files.update(self._listing(target.manifest_path), b"")
+        self.files.update(self.out / TASK_LIST / target.folder.name, b"")
         if changing and self.files.size(target.folder / COMPLETED) is not None:
             self.files.remove(target.folder / COMPLETED)
         for split in target.asked.keys() & target.current.keys():
@@ -120,9 +116,6 @@ class CacheEncoder(Encoder):
         if all(listed.values()) and not failed:
             self.files.update(target.folder / COMPLETED, b"")
         return []
-
-    def _listing(self, manifest_path: Path) -> Path:
-        return self.out / TASK_LIST / manifest_path.parent.name
 
 
 @dataclass(frozen=True)
@@ -179,10 +172,7 @@ def _example_bytes(filled: Filled) -> int:
     # An id takes four bytes in a shard, and about two in a record.
     size = (filled.stored.size - 2 * (counts.inputs_tokens + counts.targets_tokens)) / examples
     if filled.audio is not None:
-        from ..speech.options import SAMPLE_RATE
-
-        clips = cast("SpeechRows", filled.split.lazy.rows).manifest
-        size += 4 * SAMPLE_RATE * clips.kept_seconds / max(1, clips.kept)
+        size += filled.audio.example_bytes
     copies = max(1, filled.counts.examples / examples)
     return math.ceil((size + _NAMES_AND_FRAME_BYTES) * copies)
 
