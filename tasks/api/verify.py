@@ -13,9 +13,9 @@ from ..evaluation.saved.results_file import RESULTS_FILE
 from ..manifest import FOLDER_MANIFEST
 from ..option_types import PathLike
 from ..outputs.folder_checks import cache_checks, export_checks, is_task_cache, task_cache_checks
+from ..outputs.store.home import home_checks
 from ..outputs.stream_file import stream_file_checks
 from ..results import Table
-from ..store.home import home_checks
 from ..training.folder import RunFolder, checkpoint_checks, model_checks
 from ..training.state import OPTIMIZER_FILE, STATE_FILE
 from ..verifying import Check, State, Verdict, run_checks

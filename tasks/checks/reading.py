@@ -10,8 +10,8 @@ from ..examples.index.scan import ScanFailure, Visitor, scan, sharing_rows
 from ..examples.lazy import LazySplit
 from ..examples.text import Examples
 from ..jobs import Runner
+from ..outputs.store.stored_split import find_stored
 from ..prompts.rows import RowBatch
-from ..store.stored_split import find_stored
 from ..vocabulary import load_tokenizer
 from .batch import Batch
 from .checked_split import CheckedSplit, SplitStats, Tally

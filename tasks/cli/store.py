@@ -7,7 +7,7 @@ from rich.filesize import decimal
 
 from .. import settings
 from ..option_types import NonNegative
-from ..store.inventory import Item, list_items, mark_stale, store_lock
+from ..outputs.store.inventory import Item, list_items, mark_stale, store_lock
 from .flags import EXPERIMENT, Flag, load_experiment, with_flags
 from .output import counted, print_json, say, warn
 from .task_table import print_task_table

@@ -5,12 +5,12 @@ from functools import cache
 
 import numpy as np
 
+from ..outputs.store.contents import Clips
+from ..outputs.store.stored_split import find_stored
 from ..randomness import derive_key
 from ..sources.speech_rows import SpeechRows
 from ..speech.audio import perturb
 from ..speech.options import SAMPLE_RATE
-from ..store.contents import Clips
-from ..store.stored_split import find_stored
 from .order import MixtureOrder
 
 

@@ -10,7 +10,7 @@ from ..examples.planner import Failure, OpenedSplits
 from ..examples.split import Split
 from ..examples.twins import TwinSplit
 from ..experiment.specs import TaskSpec
-from ..store.stored_split import StoredSplit, find_stored
+from ..outputs.store.stored_split import StoredSplit, find_stored
 
 
 class Member:

@@ -1,1 +1,1 @@
-"""What is written for other tools: seqio's cache and exports, on one machine or through Beam."""
+"""Examples on disk: the store, exports and the cache of seqio, written here or through Beam."""

@@ -10,10 +10,10 @@ from ..experiment.specs import TaskSpec
 from ..files import Files, atomic_path
 from ..manifest import FileEntry
 from ..overwriting import OverwriteGuard
-from ..store.filling import Filled
-from ..store.stored_split import StoredSplit
 from .record import OutputManifest, SplitRecord, Stats, TaskRecord
 from .schemas import Schema
+from .store.filling import Filled
+from .store.stored_split import StoredSplit
 
 
 @dataclass(eq=False)

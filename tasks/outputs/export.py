@@ -17,12 +17,12 @@ from ..examples.twins import expand_choices
 from ..experiment.specs import TaskSpec
 from ..files import PARTIAL_SUFFIX
 from ..manifest import ManifestError
-from ..store.filling import Filled
-from ..store.stored_split import StoredSplit
 from .card import card_features, write_card
 from .encoder import Encoder, FileJob, Target
 from .record import RECORD, OutputManifest, Stats, TaskRecord
 from .schemas import Schema, count_spelled, json_rows
+from .store.filling import Filled
+from .store.stored_split import StoredSplit
 
 _COMPACT_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 

@@ -9,7 +9,7 @@ from ..examples.planner import Failure, OpenedSplits, TaskSplit
 from ..experiment.specs import TaskSpec
 from ..prompts.prompt import NO_LABEL, SEVERAL_TARGETS_FIX
 from ..results import Table
-from ..store.counts import Counts
+from .store.counts import Counts
 
 if TYPE_CHECKING:
     from ..sources.speech_rows import SpeechRows

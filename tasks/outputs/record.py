@@ -11,7 +11,7 @@ from ..examples.fingerprints import FORMAT_VERSION, data_fingerprint, digest
 from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
 from ..manifest import Manifest
-from ..store.counts import Counts
+from .store.counts import Counts
 
 RECORD = "promptmix.json"
 # The key of the one task in a cache's manifest, which lies in that task's folder.

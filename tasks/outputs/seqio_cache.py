@@ -18,8 +18,6 @@ from ..experiment.rates import size_to_record
 from ..experiment.specs import TaskSpec
 from ..manifest import FileEntry, ManifestError
 from ..randomness import derive_key, permute, scramble
-from ..store.filling import Filled
-from ..store.stored_split import StoredSplit
 from ..vocabulary import load_tokenizer
 from .encoder import Encoder, FileJob, Target
 from .record import (
@@ -33,6 +31,8 @@ from .record import (
     TaskRecord,
     description_names,
 )
+from .store.filling import Filled
+from .store.stored_split import StoredSplit
 from .tfrecords import encode_records
 
 # Large, as seqio's own reader opens up to 16 files of each of a mixture's hundreds of tasks.

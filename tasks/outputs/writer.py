@@ -19,15 +19,15 @@ from ..examples.planner import OpenedSplits, TaskSplit
 from ..files import LOCAL, PARTIAL_SUFFIX
 from ..jobs import Runner
 from ..manifest import VERSIONS
-from ..store.contents import contents_of
-from ..store.filling import Filled, fill_entries
-from ..store.stored_split import find_stored
 from ..verifying import Check, find_bad
 from .encoder import Encoder, FileJob, Target
 from .folder import writing_in
 from .outcome import Outcome, WrittenSplit
 from .record import Provenance, SplitRecord
 from .schemas import spelled_warnings
+from .store.contents import contents_of
+from .store.filling import Filled, fill_entries
+from .store.stored_split import find_stored
 
 SCRATCH = Path(".promptmix-store", f"v{VERSIONS['store']}")
 # Datasets are written in groups with about this much text, which bounds the scratch folder.

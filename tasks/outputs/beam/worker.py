@@ -13,8 +13,8 @@ import msgspec
 from ...errors import PromptmixError, StoreError
 from ...examples.fingerprints import FORMAT_VERSION
 from ...manifest import VERSIONS
-from ...store.filling import ShardJob
 from ..encoder import FileJob
+from ..store.filling import ShardJob
 from .remote import RemoteFiles
 
 JOBS = "jobs.pickle"

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from .. import settings
-from ..checksums import is_sealed, unseal
-from ..downloads import DAMAGED_SUFFIX
-from ..examples.index.files import unpack_index
-from ..files import PARTIAL_SUFFIX
-from ..manifest import FileEntry
-from ..sources.arrow.checked_file import SUMS_SUFFIX, kept_checksum
-from ..sources.arrow.file import ArrowFile
-from ..sources.records import record_path
-from ..verifying import NO_CHECKSUM, Check, Verdict, folder_checks, left_overs
+from ... import settings
+from ...checksums import is_sealed, unseal
+from ...downloads import DAMAGED_SUFFIX
+from ...examples.index.files import unpack_index
+from ...files import PARTIAL_SUFFIX
+from ...manifest import FileEntry
+from ...sources.arrow.checked_file import SUMS_SUFFIX, kept_checksum
+from ...sources.arrow.file import ArrowFile
+from ...sources.records import record_path
+from ...verifying import NO_CHECKSUM, Check, Verdict, folder_checks, left_overs
 from .entry import MANIFEST, EntryManifest, shard_check
 from .inventory import Item, list_items
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ..errors import PromptmixError, StoreError
-from ..examples.lazy import LazySplit
-from ..prompts.rows import read_batch
-from ..sources.arrow.file import ArrowFile, UnreadableFileError
-from ..sources.arrow.reader import ArrowReader
-from ..sources.records import warn_once
+from ...errors import PromptmixError, StoreError
+from ...examples.lazy import LazySplit
+from ...prompts.rows import read_batch
+from ...sources.arrow.file import ArrowFile, UnreadableFileError
+from ...sources.arrow.reader import ArrowReader
+from ...sources.records import warn_once
 from .contents import Contents
 from .counts import Counts
 from .entry import MANIFEST, EntryManifest, shard_rows, store_root, write_shard

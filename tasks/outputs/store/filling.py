@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import settings
-from ..errors import PromptmixError, SourceError, TemplateError, VocabularyError
-from ..examples.index.scan import ScanFailure, ScanJob, Visitor
-from ..examples.lazy import LazySplit
-from ..examples.planner import Failure, TaskSplit
-from ..experiment.specs import TaskSpec
-from ..files import LOCAL, PARTIAL_SUFFIX, Files
-from ..jobs import Runner
-from ..prompts.rows import RowBatch
-from ..sources import Rows, Source
-from ..verifying import find_bad
+from ... import settings
+from ...errors import PromptmixError, SourceError, TemplateError, VocabularyError
+from ...examples.index.scan import ScanFailure, ScanJob, Visitor
+from ...examples.lazy import LazySplit
+from ...examples.planner import Failure, TaskSplit
+from ...experiment.specs import TaskSpec
+from ...files import LOCAL, PARTIAL_SUFFIX, Files
+from ...jobs import Runner
+from ...prompts.rows import RowBatch
+from ...sources import Rows, Source
+from ...verifying import find_bad
 from .contents import Contents, contents_of
 from .counts import Counts
 from .entry import (
@@ -123,7 +123,7 @@ class _Entry:
         try:
             contents.lazy.maker  # noqa: B018 (a template that does not compile is reported once)
             if contents.lazy.task.is_speech:
-                from ..examples.kinds.speech import check_vocabulary
+                from ...examples.kinds.speech import check_vocabulary
 
                 check_vocabulary(contents.lazy.task)
             manifest.files = manifest.files or dict.fromkeys(map(shard_name, contents.shard_rows()))

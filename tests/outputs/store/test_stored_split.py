@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from promptmix.errors import StoreError
-from promptmix.store.counts import Counts
-from promptmix.store.entry import EntryManifest, write_shard
-from promptmix.store.stored_split import StoredSplit
+from promptmix.outputs.store.counts import Counts
+from promptmix.outputs.store.entry import EntryManifest, write_shard
+from promptmix.outputs.store.stored_split import StoredSplit
 
 IDS = pa.list_(pa.int32())
 SCHEMA = pa.schema(

@@ -8,13 +8,13 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from .. import settings
-from ..files import LOCAL, Files
-from ..manifest import VERSIONS, FileEntry, Manifest, ManifestError
-from ..sources.arrow.checked_file import blocks_checksum
-from ..sources.arrow.file import ArrowFile
-from ..verifying import Check, verify_file
-from ..vocabulary.spec import PromptFormat
+from ... import settings
+from ...files import LOCAL, Files
+from ...manifest import VERSIONS, FileEntry, Manifest, ManifestError
+from ...sources.arrow.checked_file import blocks_checksum
+from ...sources.arrow.file import ArrowFile
+from ...verifying import Check, verify_file
+from ...vocabulary.spec import PromptFormat
 from .counts import Counts
 
 MANIFEST = "manifest.json"

@@ -17,16 +17,16 @@ from promptmix.downloads import seal_folder
 from promptmix.errors import PromptmixError, SourceError, StoreError
 from promptmix.examples.index import batches
 from promptmix.examples.lazy import LazySplit
+from promptmix.outputs.store.contents import Clips
+from promptmix.outputs.store.stored_split import find_stored
 from promptmix.sources import contents, describe_source, speech_rows
 from promptmix.sources.arrow.checked_file import block_sums, checked_file, keep_sums
 from promptmix.sources.arrow.file import ArrowFile
 from promptmix.sources.formats import batching
-from promptmix.store.contents import Clips
-from promptmix.store.stored_split import find_stored
 
 ROWS = [{"text": f"pet {number} " + "fur " * 60, "label": number % 2} for number in range(300)]
 KIND = {"name": "kind", "jinja": "{{ text }}? ||| {{ label }}"}
-RELEASED = Path(__file__).parents[1] / "promises/stored/0.2.0/home"
+RELEASED = Path(__file__).parents[2] / "promises/stored/0.2.0/home"
 
 
 @pytest.fixture(autouse=True)
