@@ -1,15 +1,13 @@
 """Folders of downloaded files under `PROMPTMIX_HOME`, which are checked before they are used."""
 
-import logging
 import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from . import log
 from .errors import PromptmixError
 from .manifest import FOLDER_MANIFEST, Manifest
 from .verifying import folder_checks
-
-_log = logging.getLogger("promptmix")
 
 DAMAGED_SUFFIX = ".damaged"
 _checked: set[Path] = set()
@@ -42,5 +40,5 @@ def is_whole(folder: Path) -> bool:
             f"{problem}, and cannot be replaced ({error.strerror}). Run the command where "
             "PROMPTMIX_HOME can be written, or set it to another folder."
         ) from None
-    _log.warning("%s. Its folder is set aside as %s, and is downloaded again.", problem, aside.name)
+    log.warn(f"{problem}. Its folder is set aside as {aside.name}, and is downloaded again.")
     return False

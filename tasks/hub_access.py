@@ -1,7 +1,6 @@
 """Retries calls to the Hugging Face Hub while it is busy, and explains why a call failed."""
 
 import itertools
-import logging
 import math
 import re
 import time
@@ -9,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
+from . import log
 from .errors import PromptmixError
 
 RETRIES = 4
@@ -20,7 +20,6 @@ _BUSY = (408, _RATE_LIMITED, 500, 502, 503, 504)
 # The Hub's client retries file downloads and listings itself, but no other call.
 _CLIENT_RETRIES = re.compile(r"/(resolve|resolve-cache|tree)/")
 
-_log = logging.getLogger("promptmix")
 _Result = TypeVar("_Result")
 
 
@@ -47,9 +46,9 @@ def with_retries(name: str, work: Callable[[], _Result], *, of_files: bool = Fal
             if repeated or (asked or 0) > LONGEST_WAIT_SECONDS:
                 raise
         seconds = 2**attempt if asked is None else asked + 1
-        _log.warning(
-            "promptmix: %s: the Hub is busy (HTTP %d). Waiting %d s before retry %d of %d.",
-            *(name, response.status_code, seconds, attempt, RETRIES),
+        log.warn(
+            f"{name}: the Hub is busy (HTTP {response.status_code}). Waiting {seconds} s before "
+            f"retry {attempt} of {RETRIES}."
         )
         time.sleep(seconds)
 

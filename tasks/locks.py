@@ -1,6 +1,5 @@
 """File locks between runs, on one machine or on several that share a disk."""
 
-import logging
 import os
 import socket
 import time
@@ -8,12 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from . import log
 from .errors import PromptmixError
 
 # A holder that shows no sign of life for this long is taken to be dead.
 EXPIRY_SECONDS = 12.0
-
-_logger = logging.getLogger("promptmix")
 
 
 class LockError(PromptmixError):
@@ -103,8 +101,10 @@ def _acquire(path: Path, acquire: Callable[[float], object], wait: bool) -> None
         acquire(EXPIRY_SECONDS / 16)
         return
     held = f"{path} is held by {_holder_of(path) or 'another process'}"
-    message = "Waiting for another run: %s. If it is dead, this one goes on within %.0f s."
-    _logger.warning(message, held, EXPIRY_SECONDS)
+    log.warn(
+        f"Waiting for another run: {held}. If it is dead, this one goes on within "
+        f"{EXPIRY_SECONDS:.0f} s."
+    )
     try:
         acquire(-1 if wait else EXPIRY_SECONDS * 1.25)
     except TimeoutError:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import math
 import re
 import struct
@@ -12,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, BinaryIO, overload
 
+from . import log
 from .checksums import checksum
 from .errors import EvaluationError, SourceError, TemplateError, first_few, option
 
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from .mixing.reader import Reader
     from .sources import Rows
     from .verifying import State
-
-_logger = logging.getLogger("promptmix")
 
 
 # Defaults
@@ -229,7 +227,7 @@ def change_of_release(old: Reader, order: MixtureOrder, place: int) -> Change:
     if any(task["share"] != before.get(name, {}).get("share") for name, task in after.items()):
         notes.append("The tasks' shares have changed with the corrected defaults.")
     if notes:
-        _logger.warning("promptmix: an earlier release saved this run. %s", " ".join(notes))
+        log.warn(f"an earlier release saved this run. {' '.join(notes)}")
     return old.order.change_to(order, place=place, position=position, restarted=defaults)
 
 

@@ -1,11 +1,11 @@
 """The environment variables and folders that promptmix reads."""
 
-import functools
-import logging
 import os
 from pathlib import Path
 
 import platformdirs
+
+from . import log
 
 
 def home() -> Path:
@@ -17,7 +17,7 @@ def data_folder() -> Path | None:
     """A folder of datasets that is read before the Hub."""
     folder = _folder("PROMPTMIX_DATA")
     if folder and not folder.is_dir():
-        _warn_once(
+        log.warn_once(
             f"PROMPTMIX_DATA is {folder}, which is not a folder, so datasets come from the Hub. "
             "Correct it, or unset it."
         )
@@ -46,11 +46,6 @@ def packaged_data() -> Path:
     from importlib import resources
 
     return Path(str(resources.files("promptmix.data")))
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    logging.getLogger("promptmix").warning("promptmix: %s", message)
 
 
 def _folder(variable: str) -> Path | None:

@@ -9,7 +9,7 @@ import yaml
 from hypothesis import settings
 
 import promptmix
-from promptmix import locks
+from promptmix import locks, log
 from promptmix.cli.app import main
 from promptmix.errors import VocabularyError
 from promptmix.settings import packaged_data
@@ -252,3 +252,8 @@ def tiny_chat(tmp_path_factory):
 def short_lock_expiry(monkeypatch):
     """So that a test that kills a run does not wait long for its lock."""
     monkeypatch.setattr(locks, "EXPIRY_SECONDS", 2.0)
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_warnings():
+    log.warn_once.cache_clear()

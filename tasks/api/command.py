@@ -2,13 +2,13 @@
 
 import functools
 import inspect
-import logging
 import operator
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar, get_args, get_origin
 
 import msgspec
 
+from .. import log
 from ..errors import UsageError, on_command_line, option, suggest
 from ..experiment.files import experiment_by_default
 from ..experiment.loading import ExperimentLike, load
@@ -19,7 +19,6 @@ from ..vocabulary.spec import PromptFormat
 
 _Options = ParamSpec("_Options")
 _Result = TypeVar("_Result", bound=Result)
-_logger = logging.getLogger("promptmix")
 
 
 def command(function: Callable[_Options, _Result]) -> Callable[_Options, _Result]:
@@ -30,7 +29,7 @@ def command(function: Callable[_Options, _Result]) -> Callable[_Options, _Result
         result = function(*names, **checked(run, options))
         if not on_command_line():  # That prints them itself.
             for message in dict.fromkeys([*result.all_warnings(), *result.all_errors()]):
-                _logger.warning("promptmix: %s", message)
+                log.warn(message)
         return result
 
     return run

@@ -1,6 +1,5 @@
 """Shares the tasks of one `eval` among the processes that `accelerate launch` starts."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .. import log
 from ..errors import EvaluationError, PromptmixError, option
 from ..extras import require_extra
 from ..models import ModelOptions
@@ -87,7 +87,7 @@ def joined_processes() -> Iterator[Processes]:
     # They exchange only results, which needs no accelerator.
     state = PartialState(cpu=True, timeout=_LONGEST_WAIT)
     if not state.is_main_process:
-        logging.getLogger("promptmix").setLevel(logging.ERROR)
+        log.silence()
     try:
         yield Processes(state.num_processes, state.process_index, state.local_process_index)
     finally:

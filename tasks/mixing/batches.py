@@ -1,6 +1,5 @@
 """A mixture as NumPy batches."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from .. import log
 from ..examples.fingerprints import digest
 from ..examples.kinds.layout import Counts, Placed
 from ..examples.limits import default_limits
@@ -19,8 +19,6 @@ from .packing import PACKING_VERSION
 from .reader import Item, Reader, check_shard
 from .sharing import SharedWork
 from .windows import Window, Windows
-
-_logger = logging.getLogger("promptmix")
 
 
 class MadeBatch(NamedTuple):
@@ -182,8 +180,7 @@ class BatchStream(Reader):
         self.counts += batch.counts
         self.order.warn_of_failures(batch.failures)
         if batch.counts.overflow:
-            message = "promptmix: no room to pack %d of the examples; they are left out."
-            _logger.warning(message, batch.counts.overflow)
+            log.warn(f"no room to pack {batch.counts.overflow} of the examples; they are left out.")
         return batch.features
 
     def advance(self, batch: MadeBatch) -> Item:

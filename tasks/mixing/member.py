@@ -1,7 +1,6 @@
 """The tasks of a mixture, each read from the store if it is there and else made on demand."""
 
-import logging
-
+from .. import log
 from ..errors import TemplateError
 from ..examples.features import export_columns, feature_schema
 from ..examples.index.drop_warnings import drop_warnings
@@ -50,7 +49,7 @@ def open_members(opened: OpenedSplits, use_store: bool = True) -> list[Member]:
     index_splits(indexed)
     warnings = (warning for lazy in indexed for warning in drop_warnings(lazy, lazy.kept))
     for warning in dict.fromkeys(warnings):
-        logging.getLogger("promptmix").warning("promptmix: %s", warning)
+        log.warn(warning)
     return members
 
 

@@ -1,7 +1,6 @@
 """A mixture as one long sequence of examples, any part of which can be found directly."""
 
 import copy
-import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -9,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from .. import log
 from ..checks.gate import pass_gate
 from ..errors import ExperimentError, first_few, option
 from ..examples.fingerprints import digest, recipe
@@ -25,7 +25,6 @@ from .member import Member, open_members
 # Shares become whole numbers of this many parts, so that all later arithmetic is exact.
 _PARTS = 2**48
 _TRIED_ROWS = 256
-_logger = logging.getLogger("promptmix")
 
 
 @dataclass(frozen=True)
@@ -110,11 +109,10 @@ class MixtureOrder:
                 "out and stop when you have enough examples, or name a mixture without weights."
             )
         if idle := [item.name for item in mixture.left_out if item.reason == "no templates"]:
-            _logger.warning(
-                "promptmix: %s gets no example from %d of its datasets, which have no templates: "
-                "%s. `%s` tells more.",
-                *(mixture.name, len(idle), first_few(idle)),
-                experiment.command("plan", mixture.name),
+            log.warn(
+                f"{mixture.name} gets no example from {len(idle)} of its datasets, which have no "
+                f"templates: {first_few(idle)}. `{experiment.command('plan', mixture.name)}` tells "
+                "more."
             )
         # By name, so that the order of a sheet's rows does not matter.
         opened = open_splits(tasks := drawable_tasks(mixture), split)
@@ -141,8 +139,10 @@ class MixtureOrder:
         }
         for reason, names in left_out.items():
             if names:
-                message = "promptmix: %s, split %s, leaves out %d tasks that %s, such as %s."
-                _logger.warning(message, mixture.name, split, len(names), reason, names[0])
+                log.warn(
+                    f"{mixture.name}, split {split}, leaves out {len(names)} tasks that {reason}, "
+                    f"such as {names[0]}."
+                )
         order = cls(
             members,
             [shares[member.task.name] for member in members],
@@ -256,8 +256,10 @@ class MixtureOrder:
         """Warns once of each member that skips failing rows."""
         for member in () if self.is_quiet else failures.keys() - self._warned:
             self._warned.add(member)
-            message = "promptmix: %s skips its failing rows, and counts them. The first: %s"
-            _logger.warning(message, self.members[member].task.name, failures[member])
+            log.warn(
+                f"{self.members[member].task.name} skips its failing rows, and counts them. The "
+                f"first: {failures[member]}"
+            )
 
     def locate(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
         """For ascending positions up to the end: each one's member, and its example's index."""

@@ -1,13 +1,13 @@
 """What streams of examples and of batches have in common."""
 
 import copy
-import logging
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Self
 
+from .. import log
 from ..examples.fingerprints import digest
 from ..migrations import upgrade_stream_state
 from .order import Change, MixtureOrder
@@ -15,7 +15,6 @@ from .packing import PACKING_VERSION
 from .saved_position import FORMAT_VERSION, check_state, format_of
 
 Item = dict[str, Any]
-_logger = logging.getLogger("promptmix")
 
 
 class Reader(ABC):
@@ -75,10 +74,10 @@ class Reader(ABC):
                 through `torch_dataset` or `tf_dataset`, which do not advance the stream.
         """
         if consumed is None and self.is_wrapped and not self._consumed:
-            _logger.warning(
-                "promptmix: this state points to the stream's start, since torch_dataset and "
-                "tf_dataset do not move it. Pass how far you are, with state_dict(consumed=n), or "
-                "read batches through torch_loader."
+            log.warn(
+                "this state points to the stream's start, since torch_dataset and tf_dataset do "
+                "not move it. Pass how far you are, with state_dict(consumed=n), or read batches "
+                "through torch_loader."
             )
         moved = copy.copy(self)
         moved._consumed = self._consumed if consumed is None else operator.index(consumed)

@@ -1,8 +1,8 @@
 """Checks a model against the manifest that training left with it."""
 
-import logging
 from pathlib import Path
 
+from .. import log
 from ..errors import ModelError
 from ..manifest import FOLDER_MANIFEST, FileEntry, Manifest, ManifestError
 from ..verifying import verify_file
@@ -10,7 +10,6 @@ from ..verifying import verify_file
 WEIGHTS_SUFFIX = ".safetensors"
 # The other files that loading a model reads. The optimizer's are large and are not checked.
 _SETTINGS_SUFFIXES = (".json", ".jinja", ".model", ".txt")
-_logger = logging.getLogger("promptmix")
 
 
 def listed_files(folder: Path) -> dict[str, FileEntry | None] | None:
@@ -24,8 +23,9 @@ def listed_files(folder: Path) -> dict[str, FileEntry | None] | None:
 def check_model(folder: Path) -> None:
     """Refuses damaged weights. People do edit a model's settings, so those get a warning."""
     if (listed := listed_files(folder)) is None:
-        message = "promptmix: %s is damaged, so the weights beside it cannot be verified."
-        _logger.warning(message, folder / FOLDER_MANIFEST)
+        log.warn(
+            f"{folder / FOLDER_MANIFEST} is damaged, so the weights beside it cannot be verified."
+        )
         return
     for name, entry in listed.items():
         if not entry or not name.endswith((WEIGHTS_SUFFIX, *_SETTINGS_SUFFIXES)):
@@ -40,4 +40,4 @@ def check_model(folder: Path) -> None:
                 "which are sound. If you changed the weights on purpose, delete "
                 f"{folder / FOLDER_MANIFEST}."
             )
-        _logger.warning("promptmix: %s was edited or damaged after training.", verdict.path)
+        log.warn(f"{verdict.path} was edited or damaged after training.")

@@ -1,7 +1,5 @@
 """What a cache's manifest tells: whether it is current, and its dataset's splits and sizes."""
 
-import functools
-import logging
 import posixpath
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,6 +8,7 @@ from pathlib import Path, PurePath
 import seqio
 import tensorflow as tf
 
+from .. import log
 from ..checksums import checksum
 from ..errors import PromptmixError, StoreError
 from ..examples.fingerprints import recipe
@@ -32,7 +31,10 @@ def check_cache(
     """
     out = folder.removesuffix(PurePath(folder).name).rstrip("/\\") or "/"
     if not tf.io.gfile.exists(posixpath.join(folder, RECORD)):
-        _warn_unchecked(out)
+        log.warn_once(
+            f"{out} holds caches that `promptmix cache` did not write. They are read, but cannot "
+            "be checked against today's templates, vocabulary and data."
+        )
         return None
     manifest = _read_manifest(folder)
     if problem := _problem(manifest, task, folder, split):
@@ -116,12 +118,3 @@ def _problem(
         elif tf.io.gfile.stat(path).length != entry.size:
             return f"file {name} is missing or cut short"
     return None
-
-
-@functools.cache
-def _warn_unchecked(out: str) -> None:
-    logging.getLogger("promptmix").warning(
-        "promptmix: %s holds caches that `promptmix cache` did not write. They are read, but "
-        "cannot be checked against today's templates, vocabulary and data.",
-        out,
-    )

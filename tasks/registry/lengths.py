@@ -1,13 +1,13 @@
 """The lengths that seqio passes to a task: checking them, and trimming cached examples to them."""
 
 import functools
-import logging
 from collections.abc import Hashable, Mapping
 from typing import cast
 
 import pyarrow as pa
 import tensorflow as tf
 
+from .. import log
 from ..errors import ModelError
 from ..examples.kinds import format_of
 from ..examples.kinds.base import Format
@@ -81,9 +81,8 @@ def _try_format(format: Format, name: str) -> dict[str, list[int]]:
     shortest = dict(format.encode(table, ["inputs", "targets"]).to_pylist()[0])
     # A special token decodes to nothing, and is in an example only if the format puts it there.
     if format.tokenizer.decode([0]) or any(0 in ids for ids in shortest.values()):
-        logging.getLogger("promptmix").warning(
-            "promptmix: id 0 is a real token of %s. seqio's own feature converters take it for "
-            "padding, and lose tokens. Use those of promptmix.registry.converters.",
-            name,
+        log.warn(
+            f"id 0 is a real token of {name}. seqio's own feature converters take it for padding, "
+            "and lose tokens. Use those of promptmix.registry.converters."
         )
     return shortest

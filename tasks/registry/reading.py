@@ -4,7 +4,6 @@ A seed and a table's number decide its examples, so TensorFlow can save and rest
 """
 
 import functools
-import logging
 import math
 import threading
 from collections import Counter
@@ -16,6 +15,7 @@ import pyarrow as pa
 import seqio
 import tensorflow as tf
 
+from .. import log
 from ..examples.features import AUDIO, SAMPLES, feature_schema
 from ..mixing.audio import clips_at
 from ..mixing.blocks import BlockReader
@@ -40,7 +40,6 @@ _TASK_TABLE = 128
 # The most clips, and the most bytes of source rows, in any table.
 _TABLE_CLIPS = 16
 _TABLE_BYTES = 2**25
-_logger = logging.getLogger("promptmix")
 
 
 class Part(NamedTuple):
@@ -77,7 +76,7 @@ class Reading:
                 warn_of_no_example(part.name, part.member.lazy.name, shard)
             rows = part.member.lazy.rows
             if isinstance(rows, SpeechRows) and (over := rows.count_longer_than(MAX_SAMPLES)):
-                _logger.warning("promptmix: %s cuts %d clips to their first 30 s.", part.name, over)
+                log.warn(f"{part.name} cuts {over} clips to their first 30 s.")
         self._rates = [part.rate for part in self._parts]
         self._reader = functools.lru_cache(maxsize=4)(self._new_reader)
         self.tables = 0
@@ -139,7 +138,7 @@ def task_dataset(
 
 def warn_of_no_example(name: str, split: str, shard: seqio.ShardInfo) -> None:
     part = f" for shard {shard.index} of {shard.num_shards}" if shard.num_shards > 1 else ""
-    _logger.warning("promptmix: %s has no example in the split %r%s.", name, split, part)
+    log.warn(f"{name} has no example in the split {split!r}{part}.")
 
 
 def table_positions(number: int, largest: int) -> range:

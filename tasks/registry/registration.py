@@ -1,13 +1,12 @@
 """An experiment into seqio's task and mixture registries."""
 
-import logging
 import os
 from collections import Counter
 from pathlib import Path
 
 import seqio
 
-from .. import settings
+from .. import log, settings
 from ..errors import ExperimentError, VocabularyError
 from ..experiment.files import built_in_experiments
 from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
@@ -17,8 +16,6 @@ from .prefix import check_prefix
 from .source import PromptedSource
 from .task import make_task
 from .vocabulary import SpecVocabulary
-
-_logger = logging.getLogger("promptmix")
 
 
 def register_experiment(experiment: Experiment, prefix: str = "") -> None:
@@ -74,9 +71,8 @@ def _warn_of_idle_settings(experiment: Experiment) -> None:
     if experiment.argument in built_in_experiments() and not settings.templates_override():
         return  # Nothing in it is the user's to correct.
     if counts := Counter(notice.code for notice in experiment.notices):
-        _logger.warning(
-            "promptmix: parts of experiment %r have no effect (%s); `%s` lists them.",
-            experiment.name,
-            ", ".join(f"{count} {code}" for code, count in counts.items()),
-            experiment.command("plan"),
+        found = ", ".join(f"{count} {code}" for code, count in counts.items())
+        log.warn(
+            f"parts of experiment {experiment.name!r} have no effect ({found}); "
+            f"`{experiment.command('plan')}` lists them."
         )

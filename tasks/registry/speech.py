@@ -1,13 +1,12 @@
 """Audio in seqio: a waveform in each example, and Whisper's features in each batch."""
 
-import functools
-import logging
 import weakref
 from collections.abc import Mapping
 
 import seqio
 import tensorflow as tf
 
+from .. import log
 from ..examples.features import AUDIO
 from ..speech.features import MAX_FRAMES, MEL_BINS, clip_features
 from .tensors import Example, without_autograph
@@ -87,13 +86,8 @@ def add_empty_audio(dataset: tf.data.Dataset) -> tf.data.Dataset:
 def warn_if_audio_is_lost(lengths: Mapping[str, int]) -> None:
     # A task cannot see which converter will be used, but seqio's readers all create it first.
     if not _converters and AUDIO not in lengths:
-        _warn_of_lost_audio()
-
-
-@functools.cache
-def _warn_of_lost_audio() -> None:
-    logging.getLogger("promptmix").warning(
-        "promptmix: a speech task is being read, and seqio's own feature converters leave its "
-        "audio out. Use promptmix.SpeechFeatureConverter() or, with a converter of your own, give "
-        "`audio` a length too."
-    )
+        log.warn_once(
+            "a speech task is being read, and seqio's own feature converters leave its audio out. "
+            "Use promptmix.SpeechFeatureConverter() or, with a converter of your own, give `audio` "
+            "a length too."
+        )

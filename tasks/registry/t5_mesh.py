@@ -3,7 +3,6 @@
 t5 and Mesh TensorFlow are no longer released and have no hooks for this, so they are patched.
 """
 
-import logging
 import re
 import sys
 from collections.abc import Mapping, Sequence
@@ -17,6 +16,7 @@ import gin  # type: ignore[import-untyped]
 import seqio
 import tensorflow as tf
 
+from .. import log
 from ..errors import ExperimentError, suggest
 from ..examples.features import AUDIO
 from ..experiment.specs import Experiment
@@ -90,10 +90,9 @@ def _mixture_vocabularies() -> tuple[seqio.Vocabulary, seqio.Vocabulary]:
     shifted = isinstance(vocabulary, SpecVocabulary) and vocabulary.spec.shift
     if shifted and _setting("utils.run.init_checkpoint"):
         # Both sizes are padded to 32,128 rows, so the checkpoint would load without complaint.
-        logging.getLogger("promptmix").warning(
-            "promptmix: %s has shifted ids, and T5's released checkpoints do not. "
-            "To start from one of those, set PROMPTMIX_VOCABULARY=t5.",
-            name,
+        log.warn(
+            f"{name} has shifted ids, and T5's released checkpoints do not. To start from one of "
+            "those, set PROMPTMIX_VOCABULARY=t5."
         )
     return features["inputs"].vocabulary, vocabulary
 

@@ -1,12 +1,12 @@
 """Arrow copies of local files, made once and found again by content."""
 
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
+from .. import log
 from ..migrations import name_of_copy
 from ..progress import spinner, status
 from ..text_files import COMPRESSIONS
@@ -16,8 +16,6 @@ from .formats import JSON_SUFFIXES, reader
 from .formats.options import ReadOptions
 from .layout import suffix_of
 from .records import read_cached, record_path
-
-_log = logging.getLogger("promptmix")
 
 _SHOW_PROGRESS_BYTES = 2**25
 
@@ -62,7 +60,7 @@ def kept_copy(record: Path, batches: Iterable[pa.RecordBatch], origin: str) -> A
     def write() -> list[ArrowFile]:
         target = record.with_suffix(".arrow")
         if read_cached(record) and target.exists():
-            _log.warning("%s, the copy of %s, is damaged, and is made again.", target, origin)
+            log.warn(f"{target}, the copy of {origin}, is damaged, and is made again.")
         return [ArrowFile.write(target, batches, record.stem, origin)]
 
     return kept_files(record, write)[0]

@@ -4,11 +4,11 @@ import json
 import re
 from pathlib import Path
 
+from .. import log
 from ..errors import SourceError
 from ..text_files import open_text
 from .formats import JSON_SUFFIXES, SUFFIXES
 from .formats.tables import read_table
-from .records import warn_once
 
 SplitFiles = dict[str, tuple[Path, ...]]
 
@@ -150,7 +150,7 @@ def _first_names(path: Path) -> tuple[str, ...]:
 
 
 def _warn_passed_over(path: Path, reason: str) -> None:
-    warn_once(f"promptmix: passed over {path}, since {reason}.")
+    log.warn_once(f"passed over {path}, since {reason}.")
 
 
 def _check_whole(folder: Path, split: str, matches: list[re.Match[str]]) -> None:

@@ -1,15 +1,13 @@
 """Small JSON records under `PROMPTMIX_HOME/rows`, which cache work between processes."""
 
-import functools
 import hashlib
 import json
-import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from .. import settings
+from .. import log, settings
 from ..checksums import seal, unseal
 from ..errors import SourceError
 from ..files import atomic_path
@@ -36,7 +34,7 @@ def read_cached(path: Path) -> Any:
     except OSError:
         return None
     except ValueError as error:
-        warn_once(f"{path} is damaged ({error}), and is made again.")
+        log.warn_once(f"{path} is damaged ({error}), and is made again.")
         return None
 
 
@@ -56,11 +54,6 @@ def cached(path: Path, compute: Callable[[], _Value]) -> _Value:
     if (value := read_cached(path)) is None:
         try_write_cached(path, value := compute())
     return cast(_Value, value)
-
-
-@functools.cache
-def warn_once(message: str) -> None:
-    logging.getLogger("promptmix").warning("%s", message)
 
 
 @contextmanager

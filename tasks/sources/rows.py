@@ -1,7 +1,6 @@
 """Random access to one split."""
 
 import copy
-import logging
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
 from functools import partial
@@ -11,6 +10,7 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
+from .. import log
 from ..errors import SourceError, StoreError
 from .arrow.file import ArrowFile, UnreadableFileError
 from .arrow.reader import ArrowReader
@@ -18,8 +18,6 @@ from .columns import plan_columns
 from .facts import Repairs
 from .json_columns import holds_json
 from .records import rows_digest
-
-_log = logging.getLogger("promptmix")
 
 # A picklable function that returns a split's files, and makes those that are missing.
 Opener = Callable[[], Sequence[ArrowFile]]
@@ -107,7 +105,7 @@ def _remade(
         if damaged := list(filter(is_damaged, files)):
             for file in damaged:
                 file.path.unlink(missing_ok=True)
-            _log.warning("%s, and is made again.", problem)
+            log.warn(f"{problem}, and is made again.")
             files = open_files()
     except OSError as failure:
         raise StoreError(

@@ -1,8 +1,8 @@
 """What a run tells about the counts of its batches."""
 
-import logging
 from collections.abc import Mapping
 
+from .. import log
 from ..errors import option
 from ..experiment.specs import Experiment
 from .recipe import LENGTH_FIELDS
@@ -16,7 +16,6 @@ LOST = {
 }
 _EXAMPLES_FOR_A_SHARE = 100
 _EARLY_STEP = 10
-_logger = logging.getLogger("promptmix")
 
 
 def padding_share(counts: Mapping[str, int], prefix: str = "") -> float:
@@ -55,4 +54,4 @@ class CutWarnings:
         for name in [name for name in self._untold if totals[name]]:
             before, after = self._untold.pop(name)
             seen = f"the {totals['examples']:,} examples so far"
-            _logger.warning("promptmix: %s %s %s %s.", f"{totals[name]:,}", before, seen, after)
+            log.warn(f"{totals[name]:,} {before} {seen} {after}.")

@@ -3,7 +3,6 @@
 import errno
 import filecmp
 import itertools
-import logging
 import os
 import re
 import shutil
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from .. import log
 from ..errors import TrainingError, option
 from ..files import PARTIAL_SUFFIX, atomic_path
 from ..locks import LockError, locked
@@ -30,7 +30,6 @@ _STEP = re.compile(r"step-(\d+)")
 _SET_ASIDE = "damaged-"
 # These errors mean that the file system does not support the sync, not that it failed.
 _UNSUPPORTED = {errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF}
-_logger = logging.getLogger("promptmix")
 
 
 class RunFolder:
@@ -94,11 +93,10 @@ class RunFolder:
                 problems[checkpoint] = ", and ".join(map(str, bad))
                 continue
             for damaged, problem in problems.items():
-                _logger.warning(
-                    "promptmix: %s. That checkpoint is kept as %s, and the run goes on from %s.",
-                    problem,
-                    _set_aside(damaged).name,
-                    checkpoint.name,
+                kept = _set_aside(damaged)
+                log.warn(
+                    f"{problem}. That checkpoint is kept as {kept.name}, and the run goes on from "
+                    f"{checkpoint.name}."
                 )
             return checkpoint
         # Damaged checkpoints stay in place, or the next run would silently start from scratch.
@@ -172,7 +170,7 @@ class RunFolder:
             if target.exists() and (target.samefile(source) or filecmp.cmp(source, target, False)):
                 continue
             if published:
-                _logger.warning("promptmix: %s was damaged or changed, and is restored.", target)
+                log.warn(f"{target} was damaged or changed, and is restored.")
             with atomic_path(target) as scratch:
                 _link_or_copy(source, scratch)
         if entries and not published:
@@ -181,7 +179,7 @@ class RunFolder:
     def keep_latest(self, count: int) -> None:
         for checkpoint in self.checkpoints()[:-count]:
             if _holds_other_files(checkpoint):
-                _logger.warning("promptmix: %s is kept, since it holds files of yours.", checkpoint)
+                log.warn(f"{checkpoint} is kept, since it holds files of yours.")
                 continue
             # NFS keeps a folder whose files someone has open. The next run clears it away.
             shutil.rmtree(checkpoint.rename(_scratch_for(checkpoint)), ignore_errors=True)

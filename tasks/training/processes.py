@@ -1,6 +1,5 @@
 """The processes of a run, which `accelerate` joins."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from accelerate import Accelerator, InitProcessGroupKwargs, PartialState
 from accelerate.state import AcceleratorState, is_initialized
 from accelerate.utils import gather_object
 
+from .. import log
 from ..errors import PromptmixError, TrainingError, option
 from ..vocabulary.huggingface.location import first_line
 from .options import TrainOptions
@@ -37,7 +37,7 @@ def joined_processes(options: TrainOptions) -> Iterator[tuple[Any, TrainOptions]
                 "`accelerate launch --multi_gpu --num_processes N -m promptmix train ...`."
             )
         if not accelerator.is_main_process:
-            logging.getLogger("promptmix").setLevel(logging.ERROR)
+            log.silence()
         yield accelerator, replace(options, mixed_precision=accelerator.mixed_precision, fsdp=fsdp)
         # Not after an error: a process that failed alone would wait here for the others.
         accelerator.end_training()

@@ -1,7 +1,6 @@
 """Fine-tunes a model on a mixture, from its start or from the latest checkpoint."""
 
 import functools
-import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -13,6 +12,7 @@ import torch
 from accelerate.utils import gather_object
 from torch.distributed.device_mesh import init_device_mesh
 
+from .. import log
 from ..errors import PromptmixError, TrainingError, first_few, option
 from ..experiment.rates import task_shares
 from ..experiment.selection import select_mixture
@@ -36,8 +36,6 @@ from .start import Start
 from .state import FORMAT_VERSION, Origin, State
 from .trainer import Trainer
 from .validation import Validation
-
-_logger = logging.getLogger("promptmix")
 
 
 def run_training(
@@ -224,15 +222,11 @@ class _Run:
 def _warn_of_a_new_decay(state: State, steps: int) -> None:
     recipe, planned = state.origin.recipe, state.planned_steps
     if planned and planned != steps and recipe.lr_schedule != "constant":
-        _logger.warning(
-            "promptmix: the learning rate was to decay over %s steps, and now does over %s. "
-            "It goes from %.3g to %.3g here, so the weights will differ from those of a run "
-            "that had %s from its start.",
-            f"{planned:,}",
-            f"{steps:,}",
-            recipe.learning_rate_at(state.step, planned),
-            recipe.learning_rate_at(state.step + 1, steps),
-            option("steps", steps),
+        log.warn(
+            f"the learning rate was to decay over {planned:,} steps, and now does over {steps:,}. "
+            f"It goes from {recipe.learning_rate_at(state.step, planned):.3g} to "
+            f"{recipe.learning_rate_at(state.step + 1, steps):.3g} here, so the weights will "
+            f"differ from those of a run that had {option('steps', steps)} from its start."
         )
 
 

@@ -1,6 +1,5 @@
 """How well the model does on examples that it is not trained on."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -9,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from .. import log
 from ..errors import SourceError, TrainingError, option
 from ..evaluation.metrics import Truth
 from ..evaluation.model_answers import ModelAnswers
@@ -30,8 +30,6 @@ from ..randomness import derive_key
 from .model import Batch, TrainableModel
 from .options import TrainOptions
 from .state import Evaluation
-
-_logger = logging.getLogger("promptmix")
 
 
 class Validation:
@@ -60,8 +58,9 @@ class Validation:
             if (examples := list(_held_out(prompts, options.eval_limit, lengths)))
         }
         if without := [dataset for dataset in by_dataset if dataset not in self._batches]:
-            message = "promptmix: no validation loss for %s: no labelled split other than train."
-            _logger.warning(message, ", ".join(without))
+            log.warn(
+                f"no validation loss for {', '.join(without)}: no labelled split other than train."
+            )
 
     def run(self, step: int) -> Evaluation:
         """A task that cannot be scored is an error at step 0, and later a warning."""
@@ -73,7 +72,7 @@ class Validation:
             task, problem = next(iter(results.failures.items()))
             raise TrainingError(f"{option('eval')} cannot score {task}: {problem}")
         for problem in dict.fromkeys([*results.warnings, *results.failures.values()]):
-            _logger.warning("promptmix: %s", problem)
+            log.warn(problem)
         return Evaluation(step, self._losses(), [asdict(result) for result in results.datasets])
 
     def _losses(self) -> dict[str, float]:

@@ -97,7 +97,9 @@ def test_a_full_disk_is_reported_and_the_run_continued(command, cli, start, out,
 def test_two_runs_at_once_do_the_work_once(start, out, undisturbed):
     with writing_in(out):
         processes = [start(), start()]
-        assert all(process.stderr.readline().startswith("Waiting") for process in processes)
+        assert all(
+            process.stderr.readline().startswith("promptmix: Waiting") for process in processes
+        )
     results = [json.loads(process.communicate(timeout=120)[0]) for process in processes]
 
     assert sorted(sum(task["reused"] for task in result["tasks"]) for result in results) == [0, 20]

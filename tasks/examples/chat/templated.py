@@ -1,13 +1,13 @@
 """The prompt format `chat`: a conversation through the model's chat template."""
 
 import functools
-import logging
 import re
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ... import log
 from ...errors import TemplateError
 from ...prompts.conversation import Conversation, Turn
 from ...vocabulary.huggingface.byte_level import Span
@@ -49,7 +49,7 @@ class ChatEncoder(ConversationEncoder):
         self._finder = AnswerFinder(self._template, model.added_tokens)
         self._markers = Markers(model, self._finder.frame_text)
         self._frame = functools.lru_cache(maxsize=256)(self._learn_frame)
-        self._name, self._warned = model.name, set[str]()
+        self._name = model.name
 
         sample, added = Conversation.of_pair("Zqa", "Zqb"), model.added_tokens
         text = self._template.render(sample.messages(system))
@@ -131,16 +131,13 @@ class ChatEncoder(ConversationEncoder):
             return filled
         found = self._finder.find(messages, tools, first, text)
         if found.dropped_reasoning:
-            self._warn_once("the reasoning that answers have, so it is not trained on")
+            self._warn_lost("the reasoning that answers have, so it is not trained on")
         if tools and not self._finder.writes_tools:
-            self._warn_once("the list of tools that conversations have, so the model never sees it")
+            self._warn_lost("the list of tools that conversations have, so the model never sees it")
         return text, found.spans
 
-    def _warn_once(self, lost: str) -> None:
-        if lost not in self._warned:
-            self._warned.add(lost)
-            message = "promptmix: the chat template of %s leaves out %s."
-            logging.getLogger("promptmix").warning(message, self._name, lost)
+    def _warn_lost(self, lost: str) -> None:
+        log.warn_once(f"the chat template of {self._name} leaves out {lost}.")
 
     def _learn_frame(self, roles: tuple[str, ...], first: int) -> _Frame | None:
         turns = [{"role": role, "content": f"Zqslot{n}z"} for n, role in enumerate(roles)]

@@ -1,7 +1,6 @@
 """Named arrays of integers, in small files under `PROMPTMIX_HOME/index`."""
 
 import json
-import logging
 import zlib
 from contextlib import suppress
 from dataclasses import replace
@@ -9,12 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ... import settings
+from ... import log, settings
 from ...files import atomic_path
 from ..fingerprints import FORMAT_VERSION, digest, recipe
 from .scan import Scannable
-
-_log = logging.getLogger("promptmix")
 
 # Raise this when the layout changes, or the same recipe and rows would give other numbers.
 _VERSION = 2
@@ -40,7 +37,7 @@ def read_index(path: Path) -> Arrays | None:
     except OSError:
         return None
     except ValueError:
-        _log.warning("%s is damaged, and is made again.", path)
+        log.warn(f"{path} is damaged, and is made again.")
         return None
     return dict(zip(sizes, map(np.cumsum, gaps), strict=False))
 

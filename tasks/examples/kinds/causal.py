@@ -1,7 +1,6 @@
 """The formats of decoder-only models, in which an example is one sequence with a loss mask."""
 
 import functools
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -10,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
+from ... import log
 from ...prompts.conversation import Conversation
 from ...vocabulary import ModelSpec
 from ...vocabulary.huggingface.pretrained import Pretrained, open_pretrained
@@ -210,6 +210,5 @@ def _encoder(model: Pretrained, spec: ModelSpec) -> ConversationEncoder:
     if spec.prompt_format == "chat":
         return ChatEncoder(model, spec.system)
     if spec.system:
-        message = "promptmix: the format completion has no system turn, so `system` is not used."
-        logging.getLogger("promptmix").warning(message)
+        log.warn("the format completion has no system turn, so `system` is not used.")
     return CompletionEncoder(model)

@@ -1,7 +1,6 @@
 """The one pass that every output starts with: it makes the shards that some entries lack."""
 
 import functools
-import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ... import settings
+from ... import log, settings
 from ...errors import PromptmixError, SourceError, TemplateError, VocabularyError
 from ...examples.index.scan import ScanFailure, ScanJob, Visitor
 from ...examples.lazy import LazySplit
@@ -33,8 +32,6 @@ from .entry import (
     write_shard,
 )
 from .stored_split import StoredSplit, mark_used
-
-_log = logging.getLogger("promptmix")
 
 # The fixed cost of rendering an example, as an equivalent number of bytes to tokenise.
 _BYTES_PER_EXAMPLE = 200
@@ -113,7 +110,7 @@ class _Entry:
         present = files.sizes(folder)
         found = EntryManifest.find(folder / MANIFEST, files)
         if MANIFEST in present and not found:
-            _log.warning("%s is damaged, and is made again.", files.place(folder / MANIFEST))
+            log.warn(f"{files.place(folder / MANIFEST)} is damaged, and is made again.")
         self.manifest = manifest = found or EntryManifest("store", label=contents.label())
         self.reused = bool(found and found.is_whole)
         if self.reused:
@@ -136,9 +133,9 @@ class _Entry:
     def forget(self, shard: str, problem: str) -> None:
         self.reused = False
         if self._is_read_only:
-            _log.warning("%s. It cannot be replaced here, and is made on demand.", problem)
+            log.warn(f"{problem}. It cannot be replaced here, and is made on demand.")
         else:
-            _log.warning("%s, and is made again.", problem)
+            log.warn(f"{problem}, and is made again.")
             self.manifest.files[shard] = None
 
     def add(self, job: "ShardJob", result: EntryManifest | str) -> None:

@@ -1,6 +1,5 @@
 """Reads a whole entry as a `Split`, and makes a damaged shard again."""
 
-import logging
 import os
 import tempfile
 from bisect import bisect_left
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from ... import log
 from ...errors import PromptmixError, StoreError
 from ...examples.lazy import LazySplit
 from ...prompts.rows import read_batch
@@ -22,8 +22,6 @@ from ...sources.records import warn_once
 from .contents import Contents
 from .counts import Counts
 from .entry import MANIFEST, EntryManifest, shard_rows, store_root, write_shard
-
-_log = logging.getLogger("promptmix")
 
 
 @dataclass(frozen=True)
@@ -116,11 +114,11 @@ class StoredSplit:
             if listed := EntryManifest.find(self.folder / MANIFEST):
                 listed.add(receipt)
                 listed.write(self.folder / MANIFEST)
-            _log.warning("%s It was made again.", problem)
+            log.warn(f"{problem} It was made again.")
         except OSError as failure:
             path = Path(_spare_folder().name, self.fingerprint, path.name)
             receipt = write_shard(path, table, counts)
-            _log.warning("%s It was made again for this run only (%s).", problem, failure.strerror)
+            log.warn(f"{problem} It was made again for this run only ({failure.strerror}).")
         new = receipt.arrow_file(path)
         return [new if file.path.name == path.name else file for file in self._reader.files]
 

@@ -5,7 +5,6 @@ NAME.sums. It only saves time: if it is missing, the whole file is read to compu
 """
 
 import functools
-import logging
 import os
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -14,10 +13,9 @@ from typing import Any, BinaryIO
 
 from xxhash import xxh3_64_digest
 
+from ... import log
 from ...checksums import checksum
 from ...files import atomic_path
-
-_log = logging.getLogger("promptmix")
 
 SUMS_SUFFIX = ".sums"
 # Part of the stored format. A random row of a large file costs a block for each of its buffers.
@@ -130,7 +128,7 @@ class CheckedFile:
         if checksum(sums) != self._expected:
             raise ValueError("its checksum differs")
         if kept is not None:
-            _log.warning("%s is damaged, and is made again.", place)
+            log.warn(f"{place} is damaged, and is made again.")
         keep_sums(self.path, sums)
         return sums
 

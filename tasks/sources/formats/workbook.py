@@ -1,7 +1,6 @@
 """A worksheet of an .xlsx file, read as the same cells would be from CSV."""
 
 import json
-import logging
 import tempfile
 import warnings
 import zipfile
@@ -17,6 +16,7 @@ from typing import Any
 import openpyxl  # type: ignore[import-untyped]
 import pyarrow as pa
 
+from ... import log
 from ...errors import SourceError, suggest
 from ...text_files import MAX_LINE_CHARACTERS
 from .binary import check_expansion, unpacked
@@ -30,8 +30,6 @@ _MAX_PART_BYTES = 2**28
 _MAX_ROWS = 2**20  # Excel's own limit.
 # What the library raises for a damaged file. XML's ParseError is a SyntaxError.
 _FAULTS = (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, TypeError, ValueError)
-
-_log = logging.getLogger("promptmix")
 
 
 @dataclass(frozen=True)
@@ -103,11 +101,9 @@ def _rows(path: Path, plain: Path, name: str | None) -> Iterator[Row]:
     has_blanks = False
     with _open(path, plain, name, values=True) as sheet:
         if not name and (others := _visible(sheet.parent)[1:]):
-            _log.warning(
-                "%s: read the worksheet %s, and passed over %s. Set worksheet to choose one.",
-                path,
-                sheet.title,
-                ", ".join(others),
+            log.warn(
+                f"{path}: read the worksheet {sheet.title}, and passed over {', '.join(others)}. "
+                "Set worksheet to choose one."
             )
         for line, row in enumerate(sheet.iter_rows(), 1):
             has_blanks = has_blanks or any(map(_is_blank, row))

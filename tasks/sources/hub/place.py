@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ... import settings
+from ... import log, settings
 from ...errors import SourceError
 from ..facts import Repairs
-from ..records import read_cached, record_path, warn_once, write_cached
+from ..records import read_cached, record_path, write_cached
 from .dataset import HubDataset
 from .failures import MissingDatasetError
 
@@ -86,8 +86,8 @@ class OnHub:
         if lacking := [name for name in self.fallback_columns if name not in rows.columns]:
             raise self._mismatch(copy, f"it lacks the columns {', '.join(lacking)}")
         whose = "the" if copy.owner == self.dataset.owner else "a third party's"
-        warn_once(
-            f"promptmix: {self.dataset} was missing, so its rows come from {whose} copy {copy}. "
+        log.warn_once(
+            f"{self.dataset} was missing, so its rows come from {whose} copy {copy}. "
             f"To try it again, delete {self._record()}."
         )
         return rows

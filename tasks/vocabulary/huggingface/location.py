@@ -1,10 +1,10 @@
 """Where a model's files are, and what identifies them."""
 
 import hashlib
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+from ... import log
 from ...errors import ModelError
 from ...hub_access import cause_of, download, explain_refusal, status_of
 
@@ -99,8 +99,7 @@ def _locate_on_hub(name: str) -> Location:
         refusal = explain_refusal(error)
         if cached:
             if refusal:
-                message = "promptmix: %s is read from the cache, as %s"
-                logging.getLogger("promptmix").warning(message, name, refusal)
+                log.warn(f"{name} is read from the cache, as {refusal}")
             return Location(name, cached, cached.name)
         if refusal:
             raise ModelError(f"There is no folder {name}, and {refusal}") from error

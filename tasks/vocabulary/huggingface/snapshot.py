@@ -7,7 +7,6 @@ once for each tokenizer.
 
 import hashlib
 import json
-import logging
 import os
 import re
 import subprocess
@@ -20,7 +19,7 @@ from typing import Any
 
 import msgspec
 
-from ... import settings
+from ... import log, settings
 from ...checksums import seal, unseal
 from ...errors import ModelError, PromptmixError
 from ...files import atomic_path
@@ -28,8 +27,6 @@ from ..tokenizer import SpecialTokens
 from .location import Location
 from .model_files import fetch_tokenizer_files, is_encoder_decoder, read_config, read_tokenizer
 from .wrapper import HuggingFaceTokenizer
-
-_log = logging.getLogger("promptmix")
 
 # Raise this when `Snapshot` or its making changes.
 _VERSION = 3
@@ -80,7 +77,7 @@ def load_snapshot(location: Location) -> Snapshot:
     except OSError:
         pass
     except (ValueError, msgspec.ValidationError):
-        _log.warning("%s is damaged, and is made again.", path)
+        log.warn(f"{path} is damaged, and is made again.")
     imported = "transformers" in sys.modules or "torch" in sys.modules
     snapshot = _take(location) if imported else _take_in_child(location)
     # Without a network, the Hub's cache may lack a file that the commit has.

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from .... import log
 from ....errors import SourceError, suggest
-from ...records import warn_once
 from ..options import AmbiguousFileError
 from .shape import MAX_DEPTH, TOO_DEEP
 
@@ -112,7 +112,7 @@ def _is_shared(path: Path, key: str, value: Any) -> bool:
     objects = sum(isinstance(item, dict) for item in items)
     if objects <= _MAX_SHARED_ITEMS and _size(value) <= _MAX_SHARED_CHARACTERS:
         return True
-    warn_once(f"promptmix: {path}: left out {key!r}, which is too large to copy into every row.")
+    log.warn_once(f"{path}: left out {key!r}, which is too large to copy into every row.")
     return False
 
 
