@@ -1,12 +1,14 @@
 """Each code: an experiment with the fault planted, and its clean twin."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 import promptmix
-from promptmix.checks.findings import CODES
+from promptmix.checks.findings import CODES, KINDS
 from promptmix.prompts.shapes.messages import MALFORMED
 
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(12)]
@@ -660,6 +662,13 @@ def test_every_code_is_planted():
     overlap = {code for code in CODES if "overlap" in code}
 
     assert {case[0][0] for case in CASES + MODEL_CASES} == CODES.keys() - overlap
+
+
+def test_the_table_has_just_the_variants_that_the_checks_name():
+    files = Path(promptmix.checks.__file__).parent.rglob("*.py")
+    source = "".join(file.read_text(encoding="utf-8") for file in files)
+
+    assert set(re.findall(rf'"((?:{"|".join(CODES)})/[\w-]+)"', source)) == KINDS.keys() - CODES
 
 
 def test_a_split_that_nothing_uses_has_milder_findings(check):

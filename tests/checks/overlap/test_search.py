@@ -134,6 +134,17 @@ def test_many_pieces_and_two_workers_find_the_same(write):
     assert search(sheet, workers=2) == whole
 
 
+def test_each_evaluation_split_has_its_own_finding_and_row_numbers(write):
+    training = {"train": lessons(words(5)), "validation": lessons()[2:]}
+
+    found = search(write(training)).findings
+
+    assert [(each.dataset, each.example.split(":")[0]) for each in found] == [
+        ("lessons", "row 0 and training row 2"),
+        ("exam", "row 5 and training row 3"),
+    ]
+
+
 def test_past_the_bound_runs_are_sampled_and_a_note_says_so(write, monkeypatch):
     monkeypatch.setattr(index, "MAX_KEYS", 50)
     overlap = search(write(lessons(words(5))))
