@@ -99,7 +99,7 @@ def _is_chart(path: Path) -> bool:
 
 def _group(findings: Sequence[Finding]) -> dict[tuple[str, str], list[Finding]]:
     """By severity and code, in the order of `check`. Accepted findings come last."""
-    groups = defaultdict(list)
+    groups = defaultdict[tuple[str, str], list[Finding]](list)
     for finding in sorted(findings, key=lambda finding: finding.accepted):
         groups["accepted" if finding.accepted else finding.severity, finding.code].append(finding)
     return groups
