@@ -138,8 +138,8 @@ def _keys_that_change_text(
     from .examples.fingerprints import recipe
     from .examples.lazy import LazySplit
     from .examples.text import text_schema
+    from .home_cache import cached, record_path
     from .progress import progress
-    from .sources.records import cached, record_path
 
     def reader(undone: list[str]) -> LazySplit:
         return LazySplit(with_old_defaults(task, undone), split, keep_unlabelled=keep_unlabelled)
@@ -240,7 +240,7 @@ def name_of_copy(key: tuple[Any, ...], has_paired_quotes: Callable[[], bool]) ->
     `key` is the file's suffix, its hash and its read options. The fingerprint is that of 0.2.0,
     unless that release merged the table's rows by pairing quotes.
     """
-    from .sources.records import cached, record_path
+    from .home_cache import cached, record_path
 
     suffix, _, *options = key
     is_guessed = suffix in ("csv", "tsv") and not options

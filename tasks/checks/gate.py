@@ -20,9 +20,9 @@ from ..examples.index.batches import sample_rows
 from ..examples.lazy import LazySplit
 from ..examples.text import Examples
 from ..experiment.specs import Experiment
+from ..home_cache import read_cached, record_path, try_write_cached
 from ..prompts.rows import RowBatch, read_batch
 from ..randomness import derive_key
-from ..sources.records import read_cached, record_path, try_write_cached
 from ..vocabulary import Tokenizer, load_tokenizer
 from .acceptance import mark_accepted, require_known_codes
 from .batch import Batch

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from ..errors import SourceError, TemplateError
 from ..experiment.specs import TaskSpec
+from ..home_cache import cached, record_path
 from ..progress import progress
 from ..prompts.jinja.labels import NUMBER, Clue, Labels, Reading
 from ..prompts.prompt import NO_LABEL, Prompt
-from ..sources.records import cached, record_path
 
 if TYPE_CHECKING:
     from ..prompts.renderer import Renderer

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import SourceError
-from .records import cached, record_path
+from ..home_cache import cached, record_path
 
 # Files up to this size are always hashed, which is as fast as reading a cached hash.
 _ALWAYS_HASH_BYTES = 2**20

@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from .. import log
+from ..home_cache import read_cached, record_path
 from ..migrations import name_of_copy
 from ..progress import spinner, status
 from ..text_files import COMPRESSIONS
@@ -15,7 +16,6 @@ from .contents import content_hash, unchanged
 from .formats import JSON_SUFFIXES, reader
 from .formats.options import ReadOptions
 from .layout import suffix_of
-from .records import read_cached, record_path
 
 _SHOW_PROGRESS_BYTES = 2**25
 

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..errors import SourceError
+from ..home_cache import record_path
 from .arrow.file import ArrowFile
 from .arrow.types import is_text
 from .columns import class_names
@@ -21,7 +22,6 @@ from .formats.binary import empty_batch, plain_schema
 from .formats.json.shape import TOO_DEEP, Shape
 from .layout import SplitFiles
 from .local import LocalFiles
-from .records import record_path
 from .rows import Rows
 
 # Fixed, so that the fingerprint does not depend on how a table was divided.

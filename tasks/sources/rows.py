@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from .. import log
 from ..errors import SourceError, StoreError
+from ..home_cache import rows_digest
 from .arrow.file import ArrowFile, UnreadableFileError
 from .arrow.reader import ArrowReader
 from .columns import plan_columns
 from .facts import Repairs
 from .json_columns import holds_json
-from .records import rows_digest
 
 # A picklable function that returns a split's files, and makes those that are missing.
 Opener = Callable[[], Sequence[ArrowFile]]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import SourceError
+from ..home_cache import cached, record_path, rows_digest
 from ..progress import progress
 from ..speech.audio import load_audio
 from ..speech.manifest import Entry, Manifest, Variant, read_manifests
@@ -17,7 +18,6 @@ from .contents import Stamp, changed_while_read, content_hash, hash_file, unchan
 from .copies import kept_copy
 from .facts import Repairs
 from .formats.json.shape import Shape
-from .records import cached, record_path, rows_digest
 from .rows import Rows
 from .speech import Manifests
 

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from promptmix.errors import SourceError
+from promptmix.home_cache import record_path, rows_digest
 from promptmix.prompts.rows import RowBatch
 from promptmix.sources import describe_source
 from promptmix.sources.copies import content_hash, kept_copy
@@ -15,7 +16,6 @@ from promptmix.sources.facts import Repairs
 from promptmix.sources.formats import batching
 from promptmix.sources.formats.json import reader as json_file
 from promptmix.sources.json_columns import texts_within
-from promptmix.sources.records import record_path, rows_digest
 
 
 def seen(rows, numbers=None):

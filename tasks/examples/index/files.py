@@ -2,14 +2,12 @@
 
 import json
 import zlib
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from ... import log, settings
-from ...files import atomic_path
+from ... import settings
 from ..fingerprints import FORMAT_VERSION, digest, recipe
 from .scan import Scannable
 
@@ -28,31 +26,23 @@ def index_path(part: str, split: Scannable) -> Path:
     return settings.home() / f"index/v{_VERSION}/{name}.index"
 
 
-def read_index(path: Path) -> Arrays | None:
-    """None if it is missing or damaged."""
-    try:
-        header, _, body = unpack_index(path.read_bytes()).partition(b"\n")
-        sizes = json.loads(header)
-        gaps = np.split(np.frombuffer(body, _NUMBER), np.cumsum([0, *sizes.values()])[1:])
-    except OSError:
-        return None
-    except ValueError:
-        log.warn(f"{path} is damaged, and is made again.")
-        return None
+def pack_index(arrays: Arrays) -> bytes:
+    header = json.dumps({name: len(values) for name, values in arrays.items()}).encode()
+    # The gaps between row numbers compress far better than the numbers.
+    gaps = (np.diff(values, prepend=0).astype(_NUMBER).tobytes() for values in arrays.values())
+    return zlib.compress(b"".join([header, b"\n", *gaps]))
+
+
+def unpack_index(content: bytes) -> Arrays:
+    header, _, body = decompress_index(content).partition(b"\n")
+    sizes = json.loads(header)
+    gaps = np.split(np.frombuffer(body, _NUMBER), np.cumsum([0, *sizes.values()])[1:])
     return dict(zip(sizes, map(np.cumsum, gaps), strict=False))
 
 
-def unpack_index(content: bytes) -> bytes:
+def decompress_index(content: bytes) -> bytes:
+    """Raises ValueError if it is damaged. It reads the index of any release."""
     try:
         return zlib.decompress(content)
     except zlib.error:
         raise ValueError("its checksum differs") from None
-
-
-def write_index(path: Path, arrays: Arrays) -> None:
-    """Does nothing where it cannot write, since the file only saves time."""
-    header = json.dumps({name: len(values) for name, values in arrays.items()}).encode()
-    # The gaps between row numbers compress far better than the numbers.
-    gaps = (np.diff(values, prepend=0).astype(_NUMBER).tobytes() for values in arrays.values())
-    with suppress(OSError), atomic_path(path) as scratch:
-        scratch.write_bytes(zlib.compress(b"".join([header, b"\n", *gaps])))

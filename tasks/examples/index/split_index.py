@@ -15,10 +15,11 @@ from itertools import chain
 import numpy as np
 
 from ...errors import SourceError
+from ...home_cache import read_cached, try_write_cached
 from ...prompts.proof import proven_rows
 from ...prompts.proof.columns import RowRun
 from ...prompts.rows import RowBatch
-from .files import Arrays, index_path, read_index, write_index
+from .files import Arrays, index_path, pack_index, unpack_index
 from .scan import ScanFailure, Scannable, Visitor, scan_in_order
 
 # Source rows that Arrow searches at once.
@@ -77,21 +78,21 @@ class SplitIndex:
 def find_indexes(splits: Sequence[Scannable]) -> list[SplitIndex]:
     """For splits that share their rows. Those without a saved index share one pass."""
     paths = [index_path("rows", split) for split in splits]
-    known = {path: lists for path in paths if (lists := read_index(path)) is not None}
-    missing = {path: split for path, split in zip(paths, splits, strict=True) if path not in known}
+    known = {path: read_cached(path, unpack_index) for path in paths}
+    missing = {path: each for path, each in zip(paths, splits, strict=True) if known[path] is None}
     if missing:
         for path, lists in zip(missing, _scan(list(missing.values()), _Indexer()), strict=True):
-            write_index(path, lists)
+            try_write_cached(path, lists, pack_index)
             known[path] = lists
     return [SplitIndex(len(splits[0].rows), known[path]) for path in paths]
 
 
 def choice_counts(split: Scannable) -> np.ndarray:
     """How many answer choices each example has. A row on which the template fails counts as 1."""
-    if (column := read_index(path := index_path("choices", split))) is None:
+    if (column := read_cached(path := index_path("choices", split), unpack_index)) is None:
         [found] = _scan([split], _ChoiceCounter())
-        write_index(path, column := {"choices": found.get("choices", _NO_ROWS)})
-    return column["choices"]
+        try_write_cached(path, column := {"choices": found.get("choices", _NO_ROWS)}, pack_index)
+    return np.asarray(column["choices"])
 
 
 _Lists = dict[str, Sequence[int]]

@@ -7,12 +7,12 @@ from pathlib import Path
 from ... import settings
 from ...checksums import is_sealed, unseal
 from ...downloads import DAMAGED_SUFFIX
-from ...examples.index.files import unpack_index
+from ...examples.index.files import decompress_index
 from ...files import PARTIAL_SUFFIX
+from ...home_cache import record_path
 from ...manifest import FileEntry
 from ...sources.arrow.checked_file import SUMS_SUFFIX, kept_checksum
 from ...sources.arrow.file import ArrowFile
-from ...sources.records import record_path
 from ...verifying import NO_CHECKSUM, Check, Verdict, folder_checks, left_overs
 from .entry import MANIFEST, EntryManifest, shard_check
 from .inventory import Item, list_items
@@ -24,7 +24,7 @@ def home_checks() -> Iterator[Check]:
         if item.kind == "entries":
             yield from _entry(item)
         elif item.kind == "indexes" and item.state == "whole":
-            yield Check(item.size, partial(_verify, name, item.path, unpack_index))
+            yield Check(item.size, partial(_verify, name, item.path, decompress_index))
         elif not item.path.with_suffix(".json").exists():
             yield Check.known(name, item.path, "left-over", "from an interrupted run")
     for record in sorted(record_path("copies").parent.parent.glob("*/*.json")):

@@ -15,10 +15,10 @@ import pyarrow as pa
 from ... import log
 from ...errors import PromptmixError, StoreError
 from ...examples.lazy import LazySplit
+from ...home_cache import warn_once
 from ...prompts.rows import read_batch
 from ...sources.arrow.file import ArrowFile, UnreadableFileError
 from ...sources.arrow.reader import ArrowReader
-from ...sources.records import warn_once
 from .contents import Contents
 from .counts import Counts
 from .entry import MANIFEST, EntryManifest, shard_rows, store_root, write_shard

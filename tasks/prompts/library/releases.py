@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from ... import settings
 from ...downloads import is_whole, seal_folder
 from ...errors import TemplateError
-from ...locks import cache_lock
+from ...home_cache import home_lock
 from ...progress import status
 from . import pip_download
 from .files import FILE_NAME
@@ -30,19 +30,10 @@ _TESTED_PIP = "26.3.1"
 def release_folder(release: str) -> Path:
     """The folder of a release's `<dataset>[/<subset>]/templates.yaml`, downloaded on first use."""
     folder = settings.home() / "templates" / _LAYOUT_VERSION / release
-    if is_whole(folder):
-        return folder
-
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with cache_lock(folder.parent / f"{release}.lock"):
+    if not is_whole(folder):
+        with home_lock(folder.parent / f"{release}.lock", TemplateError):
             if not folder.is_dir():  # Another process may have held the lock to fetch it.
                 _fetch(release, folder)
-    except OSError as error:
-        raise TemplateError(
-            f"Cannot write the templates to {folder}: {error.strerror}. "
-            "Set PROMPTMIX_HOME to a folder that you can write to."
-        ) from None
     return folder
 
 

@@ -7,15 +7,14 @@ NAME.sums. It only saves time: if it is missing, the whole file is read to compu
 import functools
 import os
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 from xxhash import xxh3_64_digest
 
 from ... import log
 from ...checksums import checksum
-from ...files import atomic_path
+from ...home_cache import read_cached, try_write_cached
 
 SUMS_SUFFIX = ".sums"
 # Part of the stored format. A random row of a large file costs a block for each of its buffers.
@@ -37,17 +36,13 @@ def file_sums(file: BinaryIO) -> bytes:
 
 def keep_sums(path: Path, sums: bytes) -> str:
     """Saves the block sums beside the file if it can, and returns the file's checksum."""
-    with suppress(OSError), atomic_path(path.with_suffix(SUMS_SUFFIX)) as scratch:
-        scratch.write_bytes(sums)
+    try_write_cached(path.with_suffix(SUMS_SUFFIX), sums, bytes)
     return checksum(sums)
 
 
 def kept_checksum(path: Path) -> str | None:
     """The file's checksum according to its .sums file, or None if that cannot be read."""
-    try:
-        return checksum(path.with_suffix(SUMS_SUFFIX).read_bytes())
-    except OSError:
-        return None
+    return cast(str | None, read_cached(path.with_suffix(SUMS_SUFFIX), checksum))
 
 
 def blocks_checksum(file: BinaryIO) -> str:
@@ -119,10 +114,10 @@ class CheckedFile:
         return content
 
     def _find_sums(self) -> bytes:
-        place, kept = self.path.with_suffix(SUMS_SUFFIX), None
-        with suppress(OSError):
-            if checksum(kept := place.read_bytes()) == self._expected:
-                return kept
+        place = self.path.with_suffix(SUMS_SUFFIX)
+        kept: bytes | None = read_cached(place, bytes)
+        if kept is not None and checksum(kept) == self._expected:
+            return kept
         with self.path.open("rb") as file:
             sums = file_sums(file)
         if checksum(sums) != self._expected:

@@ -12,11 +12,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...errors import StoreError
+from ...errors import SourceError, StoreError
 from ...files import atomic_path
+from ...home_cache import home_lock, read_cached, write_cached
 from ...manifest import FileEntry
 from ...verifying import Verdict, verify_file
-from ..records import read_cached, record_lock, write_cached
 from .checked_file import CheckedFile, blocks_checksum, checked_file, file_sums, keep_sums
 
 _CONTINUATION = -1
@@ -159,7 +159,7 @@ def kept_files(record: Path, make: Callable[[], list[ArrowFile]]) -> list[ArrowF
     """The files of a record. Unless they are whole, one process makes and records them."""
     if files := whole_files(record):
         return files
-    with record_lock(record):
+    with home_lock(record.with_suffix(".lock"), SourceError):
         if not (files := whole_files(record)):
             files = make()
             write_cached(record, [file.to_entry(record.parent) for file in files])

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...errors import SourceError, suggest
-from ..records import read_cached, record_path, rows_digest, write_cached
+from ...home_cache import read_cached, record_path, rows_digest, write_cached
 from .failures import USE_FILES, MissingDatasetError, ask_hub
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from ... import log, settings
 from ...errors import SourceError
+from ...home_cache import read_cached, record_path, write_cached
 from ..facts import Repairs
-from ..records import read_cached, record_path, write_cached
 from .dataset import HubDataset
 from .failures import MissingDatasetError
 

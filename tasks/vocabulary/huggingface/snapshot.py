@@ -11,18 +11,17 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
-from ... import log, settings
-from ...checksums import seal, unseal
+from ... import settings
+from ...checksums import unseal
 from ...errors import ModelError, PromptmixError
-from ...files import atomic_path
+from ...home_cache import read_cached, try_write_cached
 from ..tokenizer import SpecialTokens
 from .location import Location
 from .model_files import fetch_tokenizer_files, is_encoder_decoder, read_config, read_tokenizer
@@ -72,20 +71,13 @@ def tokenizer_files(folder: Path) -> list[Path]:
 
 def load_snapshot(location: Location) -> Snapshot:
     path = settings.home() / "tokenizers" / f"{_key(location)}.json"
-    try:
-        return msgspec.convert(unseal(path.read_bytes()), Snapshot)
-    except OSError:
-        pass
-    except (ValueError, msgspec.ValidationError):
-        log.warn(f"{path} is damaged, and is made again.")
+    if known := read_cached(path, lambda content: msgspec.convert(unseal(content), Snapshot)):
+        return cast(Snapshot, known)
     imported = "transformers" in sys.modules or "torch" in sys.modules
     snapshot = _take(location) if imported else _take_in_child(location)
     # Without a network, the Hub's cache may lack a file that the commit has.
     if location.online or not location.commit or snapshot.chat_templates:
-        with suppress(OSError):  # It is only a cache.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_path(path) as partial:
-                partial.write_bytes(seal(asdict(snapshot)))
+        try_write_cached(path, asdict(snapshot))
     return snapshot
 
 

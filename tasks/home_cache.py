@@ -1,4 +1,7 @@
-"""Small JSON records under `PROMPTMIX_HOME/rows`, which cache work between processes."""
+"""Small files under `PROMPTMIX_HOME`, which save other processes from doing work again.
+
+Each holds its own checksum. One that is missing or damaged is made again.
+"""
 
 import hashlib
 import json
@@ -7,11 +10,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from .. import log, settings
-from ..checksums import seal, unseal
-from ..errors import SourceError
-from ..files import atomic_path
-from ..locks import cache_lock
+from . import log, settings
+from .checksums import seal, unseal
+from .errors import PromptmixError, SourceError
+from .files import LOCAL
+from .locks import cache_lock
 
 _Value = TypeVar("_Value")
 
@@ -27,10 +30,10 @@ def record_path(kind: str, *key: Any) -> Path:
     return settings.home() / "rows" / f"v{VERSION}" / kind / f"{rows_digest(*key)}.json"
 
 
-def read_cached(path: Path) -> Any:
-    """The record's value, or None if it is missing or damaged and must be made again."""
+def read_cached(path: Path, decode: Callable[[bytes], Any] = unseal) -> Any:
+    """None if the file is missing, or if it is damaged: `decode` then raises ValueError."""
     try:
-        return unseal(path.read_bytes())
+        return decode(path.read_bytes())
     except OSError:
         return None
     except ValueError as error:
@@ -39,38 +42,38 @@ def read_cached(path: Path) -> Any:
 
 
 def write_cached(path: Path, value: Any) -> None:
-    with _writing(path), atomic_path(path) as scratch:
-        scratch.write_bytes(seal(value))
+    with _writing(path, SourceError):
+        LOCAL.write(path, seal(value))
 
 
-def try_write_cached(path: Path, value: Any) -> None:
+def try_write_cached(path: Path, value: Any, encode: Callable[[Any], bytes] = seal) -> None:
     """Like `write_cached`, but ignores a full or read-only disk. For what only saves time."""
-    with suppress(SourceError):
-        write_cached(path, value)
+    with suppress(OSError):
+        LOCAL.write(path, encode(value))
 
 
 def cached(path: Path, compute: Callable[[], _Value]) -> _Value:
-    """The record's value, which is computed and saved if there is none."""
+    """The file's value, which is computed and saved if there is none."""
     if (value := read_cached(path)) is None:
         try_write_cached(path, value := compute())
     return cast(_Value, value)
 
 
 @contextmanager
-def record_lock(path: Path) -> Iterator[None]:
-    """Locks a record, so that only one process does the work that it caches."""
-    with _writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with cache_lock(path.with_suffix(".lock")):
+def home_lock(lock: Path, kind: type[PromptmixError]) -> Iterator[None]:
+    """One process at a time makes what is kept beside `lock`. A failed write raises `kind`."""
+    with _writing(lock, kind):
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        with cache_lock(lock):
             yield
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def _writing(path: Path, kind: type[PromptmixError]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise SourceError(
+        raise kind(
             f"Cannot write in {path.parent} ({error.strerror or error}). "
             "Make room, or set PROMPTMIX_HOME to another folder."
         ) from error
