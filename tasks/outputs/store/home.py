@@ -19,7 +19,7 @@ from .inventory import Item, list_items
 
 
 def home_checks() -> Iterator[Check]:
-    for item in list_items():
+    for item in sorted(list_items(), key=lambda item: item.kind):
         name = "index of kept rows" if item.kind == "indexes" else "copy of rows"
         if item.kind == "entries":
             yield from _entry(item)
