@@ -15,7 +15,6 @@ import pyarrow as pa
 from ... import log
 from ...errors import PromptmixError, StoreError
 from ...examples.lazy import LazySplit
-from ...home_cache import warn_once
 from ...prompts.rows import read_batch
 from ...sources.arrow.file import ArrowFile, UnreadableFileError
 from ...sources.arrow.reader import ArrowReader
@@ -131,7 +130,7 @@ def find_stored(lazy: LazySplit, kind: type[Contents] = Contents) -> StoredSplit
         mark_used(folder)
         return StoredSplit(folder, manifest, kind(lazy))
     if manifest.is_whole if manifest else (folder / MANIFEST).exists():
-        warn_once(
+        log.warn_once(
             f"{folder}: this entry of the store is damaged, so its examples are made on demand. "
             "`promptmix prepare` rebuilds it."
         )
