@@ -130,7 +130,8 @@ def _faults(splits: list[LazySplit], text_only: bool) -> list[Finding]:
         tokens = not text_only and has_unknown_token(tokenizer := load_tokenizer(lazy.task.tokens))
         if tokens and not unknown_characters(tokenizer, checked.reads.wording):
             tokens = lacks_characters(tokenizer, numbers)
-        if not (tokens or lazy.task.prompt.has_choices or lazy.name != "train"):
+        picks = lazy.task.prompt.has_choices or checked.reads.indices
+        if not (tokens or picks or lazy.name != "train"):
             return replace(checked, is_sampled=False)
         checked.stats.add(_measure(lazy, read(numbers), tokens))
         # The rows with each label would distort the share of unknown tokens.

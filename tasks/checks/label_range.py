@@ -4,9 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
-from jinja2 import nodes
-
-from ..prompts.jinja.compiling import all_nodes, field_path
+from ..prompts.jinja.compiling import all_nodes, compile_text, field_path
 from ..prompts.rows import match_columns
 from ..sources import Rows
 from .batch import Batch
@@ -22,7 +20,7 @@ def rows_of_each_label(checked: CheckedSplit) -> set[int]:
     """The first row with each value of each column that may decide which choice is the target."""
     reads = checked.reads
     if not checked.task.prompt.has_choices:
-        return set()
+        return {row for path in _label_paths(reads) for row in _values(checked.rows, path).values()}
     paths = {(name,) for name in reads.names - reads.own - reads.printed} | _label_paths(reads)
     return {row for path in paths for row in _values(checked.rows, path).values()}
 
@@ -49,7 +47,8 @@ def labels_outside(checked: CheckedSplit) -> Iterator[Finding]:
         is_bare = path in map(field_path, checked.reads.indices)
         if is_bare and min(numbers, default=0) > 0 and tally.details.total() == tally.count:
             number = name if all(type(value) is int for value in values) else f"{name} | int"
-            fix = f"Choices count from 0, so write {{{{ answer_choices[{number} - 1] }}}}."
+            choices = "answer_choices" if "answer_choices" in checked.reads.names else "..."
+            fix = f"Choices count from 0, so write {{{{ {choices}[{number} - 1] }}}}."
     rows = (
         "" if checked.is_sampled else f" {tally.count:,} of {len(checked.rows):,} rows are like it."
     )
@@ -64,7 +63,7 @@ def _minus_one(checked: CheckedSplit) -> Iterator[Finding]:
     lost = stats.dropped.get("unlabelled") or stats.tallies["unlabelled"]
     if not lost.count or prompt.answers.unlabelled is not None or "-1" in choices:
         return
-    names = {node.name for node in checked.reads.indices if isinstance(node, nodes.Name)}
+    names = compile_text(prompt.template.jinja, clips=True).class_columns
     for name, column in match_columns(names, checked.rows.columns).items():
         here = _as_numbers(_values(checked.rows, (name,)))
         if column in checked.rows.class_names or -1 not in here or len(here) < 2:

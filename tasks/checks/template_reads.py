@@ -9,7 +9,7 @@ from typing import TypeVar
 from jinja2 import nodes
 from jinja2.defaults import DEFAULT_NAMESPACE
 
-from ..prompts.jinja.compiling import all_nodes, field_path, parse
+from ..prompts.jinja.compiling import all_nodes, field_path, parse, picks
 from ..prompts.prompt import SEPARATOR, Prompt
 
 _DRAWS = ("choice", "random")
@@ -69,8 +69,7 @@ class TemplateReads:
     @cached_property
     def indices(self) -> list[nodes.Node]:
         """Each expression that picks a choice, as `label - 1` in `answer_choices[label - 1]`."""
-        choices = nodes.Name("answer_choices", "load")
-        return [node.arg for node in self.all(nodes.Getitem) if node.node == choices]
+        return [node.arg for node in picks(self.main)]
 
     @cached_property
     def compared_with_text(self) -> dict[str, str]:

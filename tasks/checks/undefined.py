@@ -174,7 +174,7 @@ class _Lookups:
         if pa.types.is_struct(kind) and kind.get_field_index(key) >= 0:
             self.found.add(name)
             return _Value(name, owner.column, kind.field(key).type)
-        if any(hasattr(python_type, key) for python_type in (dict, list, str, int, float)):
+        if any(call.node is node for call in self._reads.all(nodes.Call)):  # A method.
             return None
         if pa.types.is_struct(kind):
             hint = suggest(key, [field.name for field in kind])

@@ -76,6 +76,9 @@ FAULTS = [
             ("'doc.parts[].wrods'", "{{ doc.parts | map(attribute='wrods') | join }}"),
             ("'doc.parts' is a list", "{{ doc.parts.words }}"),
             ("has no fields", "{{ text.body }}"),
+            # Text has methods of these names.
+            ("'doc.title'", "{{ doc.title }}"),
+            ("has no fields", "{{ text.title | trim }}"),
         ]
     ),
     ("undefined-variable", "mean 'body'?", {"jinja": "{{ doc.bdoy }}" + ASK, "rows": MIXED}),
@@ -119,6 +122,23 @@ FAULTS = [
             "jinja": ASK.replace("label", "doc.label"),
             "rows": [{"text": "a", "doc": {"label": 1 + n // MANY}} for n in range(MANY + 1)],
         },
+    ),
+    *(
+        (
+            "label-outside-choices",
+            words,
+            {
+                "jinja": f"{{{{ text }}}} ||| {{{{ {target} }}}}",
+                "choices": None,
+                "rows": labelled(*labels, options=["cat", "dog"]),
+            },
+        )
+        for words, target, labels in [
+            ("...[label - 1]", "options[label]", [1] * MANY + [2]),
+            ("the label -1", "['cat', 'dog'][label]", [-1, 1]),
+            ("the label -1", "('cat', 'dog')[label - 1] | upper", [0, 1]),
+            ("the label 'c'", "{'a': 'cat', 'b': 'dog'}[label]", "abc"),
+        ]
     ),
     ("label-order", "'negative' gets 'positive'", SWAPPED),
     ("label-order", "'negative' gets 'positive'", SWAPPED | {"rows": labelled(*[0] * MANY, 1)}),
@@ -173,6 +193,15 @@ LOOK_ALIKES = [
     {"rows": labelled(0, 1, 2), "toml": '[datasets.pets]\nwhere = "label < 2"'},
     {"rows": labelled(0, 1, 2), "jinja": f"{{% if label < 2 %}}{ASK}{{% endif %}}"},
     {"rows": labelled(0, 1, 2), "jinja": ASK.replace("]", "] | default('other')")},
+    *(
+        {"jinja": jinja, "rows": labelled(-1, 1, None, 1, options=["cat", "dog"], empty=[])}
+        for jinja in [
+            "{{ text }} ||| {{ {-1: 'cat', 1: 'dog'}[label] }}",
+            "{{ text }} {{ options[label] }} ||| cat",
+            "{{ text }} ||| {{ options[-1] }}{{ empty[(empty | length) - 1] }}",
+            "{{ text }} ||| {% for n in range(2) %}{{ options[n - 1] }}{% endfor %}",
+        ]
+    ),
     SWAPPED | {"choices": "negative ||| positive"},
     SWAPPED | {"jinja": "What is the opposite of " + ASK},
     # The answer depends on more than the class, as only the last row shows.

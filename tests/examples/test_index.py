@@ -371,6 +371,7 @@ TARGETS += [
     "{% if l == [] %}{{ a }}{{ b }}{% endif %}",
 ]
 TARGETS += ["{{ a | upper }}", "{{ answer_choices[n - 1] }}", "{{ answer_choices[x - 1] | lower }}"]
+TARGETS += ["{{ 'It is ' ~ a }}", "{{ 'Q' + a + '.' }}"]
 TARGETS += ["{{ a | trim('x') }}", "{{ l | join(attribute='k') }}", "{{ a | first }}", "{{ a[1] }}"]
 
 

@@ -63,6 +63,7 @@ def test_the_original_prints_its_nulls():
         *("{{ answer_choices[n | int] }}", "It is {{ t }}.", "It is {{ l[n - 1] }}."),
         *("{{ 'yes' if b else 'no' }}", "{% if n == 1 %}yes{% else %}no{% endif %}"),
         "{% if f > 0 %}yes{% else %}no{% endif %}",
+        *("{{ 'It is ' ~ t ~ '.' }}", "{{ 'It is ' + t + '.' }}"),
     ],
 )
 def test_a_row_without_a_target_is_dropped(target):

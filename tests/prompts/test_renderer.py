@@ -215,6 +215,11 @@ def test_a_sequence_that_would_print_as_an_address_is_refused():
         render("{{ words | map('upper') }} ||| x", [{"words": ["a", "b"]}])
 
 
+def test_a_method_that_hides_a_field_is_refused():
+    with pytest.raises(TemplateError, match=r"\.items is a method.*\['items'\]"):
+        render("{{ order.items }} ||| x", [{"order": {"items": "tea"}}])
+
+
 def test_sentences_in_a_datasets_references_count_as_a_use_of_the_segmenter():
     template = Template("t", "a ||| b", None)
 

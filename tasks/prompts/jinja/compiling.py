@@ -12,6 +12,7 @@ from jinja2.ext import Extension
 from jinja2.lexer import Token, TokenStream
 from jinja2.visitor import NodeTransformer
 
+from ..prompt import SEPARATOR
 from .filters import RowDraws, template_filters
 from .labels import ChoicePicker
 from .sandbox import MUTATORS, Sandbox
@@ -80,21 +81,34 @@ def _label_column(item: nodes.Getitem) -> str | None:
     return item.arg.name if item.node == _CHOICES and isinstance(item.arg, nodes.Name) else None
 
 
+def picks(tree: nodes.Template) -> list[nodes.Getitem]:
+    """Where a label picks a choice: of `answer_choices`, or in the target, of any list or table."""
+    found, in_target, own = [], False, assigned_names(tree)
+    for node in tree.find_all((nodes.TemplateData, nodes.Getitem)):
+        if isinstance(node, nodes.TemplateData):
+            in_target |= SEPARATOR in node.data
+        elif not isinstance(node.arg, nodes.Slice) and (names := _names_in(node.arg)):
+            # A position that the template works out, as in `turns[loop.index0 - 1]`, is no label.
+            is_label = in_target and names.isdisjoint(own | _names_in(node.node))
+            found += [node] if is_label or node.node == _CHOICES else []
+    return found
+
+
+def _names_in(tree: nodes.Node) -> set[str]:
+    return {node.name for node in _of_kind(all_nodes(tree), nodes.Name)}
+
+
 class _PickByLabel(NodeTransformer):
     """Lets the label in `answer_choices[label]` be a name, or a number saved as text."""
 
+    def __init__(self, tree: nodes.Template) -> None:
+        self._picks = set(map(id, picks(tree)))
+
     def visit_Getitem(self, node: nodes.Getitem) -> nodes.Node:
         self.generic_visit(node)
-        if _label_column(node):
-            name = PICK_FILTER
-        elif (
-            node.node == _CHOICES
-            and node.arg.find(nodes.Name)
-            and type(node.arg) is not nodes.Slice
-        ):
-            name = LOOK_UP_FILTER
-        else:
+        if id(node) not in self._picks:
             return node
+        name = PICK_FILTER if _label_column(node) else LOOK_UP_FILTER
         return nodes.Filter(node.node, name, [node.arg], [], None, None, lineno=node.lineno)
 
 
@@ -123,8 +137,8 @@ class Compiled:
             for node in _of_kind(every, nodes.BinExpr)
             if isinstance(node.right, nodes.Filter) and node.right.name == CLIP_FILTER
         )
-        if "answer_choices" in self.names:
-            tree = _PickByLabel().visit(tree)
+        if _of_kind(every, nodes.Getitem):
+            tree = _PickByLabel(tree).visit(tree)
         sandbox.guard_filters(self.filters)
         self.code = sandbox.compile_bounded(tree)
         # The variables that the text reads and does not set.

@@ -1,7 +1,7 @@
 """What the label in `answer_choices[label]` picks."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -78,17 +78,17 @@ class ChoicePicker:
 
     @pass_environment
     def look_up(self, environment: Environment, choices: Any, index: Any) -> Any:
-        """For a computed index, as in `answer_choices[label - 1]`, which is always a position."""
+        """For `answer_choices[label - 1]` or `options[label]`, where a number is a position."""
         found = environment.getitem(choices, index)
-        if not isinstance(choices, list):
+        if not isinstance(choices, list | tuple | dict):
             return found
         if isinstance(found, Undefined):
             return self._no_choice(f"answer_choices[{index!r}]", choices, index)
-        if isinstance(index, int) and index < 0:
+        if isinstance(index, int) and index < 0 and not isinstance(choices, dict):
             self.outside = index, len(choices)
         return found
 
-    def _no_choice(self, name: str, choices: list[str], label: Any) -> Undefined:
+    def _no_choice(self, name: str, choices: Sized, label: Any) -> Undefined:
         if (
             label is None
             or label != label

@@ -4,7 +4,7 @@ import copy
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import GeneratorType
+from types import BuiltinMethodType, GeneratorType
 from typing import Any
 
 from jinja2 import Template
@@ -103,7 +103,10 @@ class Program:
         return clipped
 
     def _as_text(self, value: object) -> str:
+        # These would print their address in memory, which differs from run to run.
+        if isinstance(value, BuiltinMethodType):
+            name = value.__name__
+            raise TypeError(f".{name} is a method: write .{name}(), or [{name!r}] for a field")
         if isinstance(value, GeneratorType):
-            # It would print its address in memory, which differs from run to run.
             raise TypeError("a filter such as map or select needs | join or | list after it")
         return self._sandbox.printed(value)

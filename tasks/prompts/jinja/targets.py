@@ -132,4 +132,7 @@ def _wording(parts: list[nodes.Node]) -> str:
 def _literal(node: nodes.Node) -> str:
     if isinstance(node, nodes.TemplateData):
         return node.data
+    if isinstance(node, nodes.Concat | nodes.Add):  # Its words, but not the 1 of `n + 1`.
+        parts = node.iter_child_nodes()
+        return "".join(_literal(x) for x in parts if isinstance(getattr(x, "value", ""), str))
     return str(node.value) if isinstance(node, nodes.Const) else ""
