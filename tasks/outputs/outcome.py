@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ..errors import stopped_tasks
 from ..examples.planner import Failure, OpenedSplits, TaskSplit
 from ..experiment.specs import TaskSpec
-from ..prompts.prompt import NO_LABEL, SEVERAL_TARGETS_FIX
+from ..prompts.prompt import SEVERAL_TARGETS_FIX
 from ..results import Table
 from .store.counts import Counts
 
@@ -113,10 +113,4 @@ def _warnings(written: WrittenSplit) -> list[str]:
     if several:
         rows = f"{several:,} rows of split {split}"
         return [f"{place} drops {rows} with more than one |||. {SEVERAL_TARGETS_FIX}"]
-    # Other splits are often published without labels.
-    if split == "train" and 0 < kept == counts.unlabelled:
-        return [
-            f"{place} gives every example of split train the target {NO_LABEL}. Check what "
-            "follows |||; answer_choices[label] needs labels that count from 0."
-        ]
     return []

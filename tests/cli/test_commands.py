@@ -120,16 +120,18 @@ def test_fetch_refuses_a_split_that_no_dataset_has(cli, write_experiment):
 
 
 @pytest.mark.parametrize(
-    ("jinja", "warning"),
+    ("jinja", "status", "warning"),
     [
-        ("{{ text }}", "drops every row of split train (no_separator)"),
-        ("{{ text }} ||| {{ answer_choices[text] }}", "gives every example of split train"),
+        ("{{ text }}", 0, "drops every row of split train (no_separator)"),
+        ("{{ text }} ||| {{ answer_choices[text] }}", 1, "is outside its 2 answer choices"),
     ],
 )
-def test_a_template_that_gives_nothing_to_learn_is_warned_of(cli, write_experiment, jinja, warning):
+def test_a_template_that_gives_nothing_to_learn_is_named(
+    cli, write_experiment, jinja, status, warning
+):
     template = {"name": "a", "jinja": jinja, "answer_choices": "no ||| yes"}
     result = cli("prepare", "pets_*", "-e", write_experiment(templates={"pets": [template]}))
-    assert (result.status, result.err.count(warning)) == (0, 1)
+    assert (result.status, result.err.count(warning)) == (status, 1)
 
 
 def test_only_the_main_template_needs_parentheses_around_arithmetic(cli, write_experiment):
