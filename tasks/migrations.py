@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from .evaluation.results import Answer, Pool
-    from .evaluation.saved.results_file import ResultsFile
+    from .evaluation.saved.results_file import ResultsFile, Scoring
     from .evaluation.split import EvalSplit
     from .experiment.specs import Experiment, TaskSpec
     from .mixing.blocks import BlockReader
@@ -341,6 +341,19 @@ def _first_fit_rows(sizes: np.ndarray, room: np.ndarray) -> int:
 # Marks a task's entry in the results file until its answers are known to be current.
 RELEASE = "release"
 _OLD_NEW_TOKENS = 256
+# 0.2.0 saved only a score's key. These metrics give it, and need no choices or groups.
+_METRICS_OF_KEY = {
+    **{key: ["Accuracy"] for key in ("accuracy", "accuracy_per_token")},
+    **{key: ["ROUGE"] for key in ("rouge1", "rouge2", "rougelsum")},
+    **{key: [key] for key in ("exact_match", "rougeL", "bleu", "wer", "cer")},
+    "sequence_accuracy": ["Sequence Accuracy"],
+    "pearson_corrcoef": ["Pearson Correlation"],
+    "spearman_corrcoef": ["Spearman Correlation"],
+    "mean_squared_error": ["Mean Squared Error"],
+    "em": ["Squad", "Trivia QA", "Span Squad"],
+    "f1": ["COQA F1", "Trivia QA", "Span Squad"],
+    "mean_edit": ["Edit Distance"],
+}
 # 0.2.0 split every language into words as if it were English.
 _WORD_METRICS = {"rouge1", "bleu", "mean_edit", "f1", "wer", "cer"}
 
@@ -424,10 +437,16 @@ def doubtful_scores(saved: ResultsFile, folder: Path) -> Iterator[str]:
             yield f"{start} the answers are not in English. {_score_again(folder)}"
 
 
-def cannot_compare(folder: Path, pool: Pool) -> EvaluationError:
-    return EvaluationError(
+def old_scoring(folder: Path, pool: Pool, gives_saved_scores: Callable[[Scoring], bool]) -> Scoring:
+    """How 0.2.0 came to a score. It saved neither the metric's name nor any choices or groups."""
+    from .evaluation.saved.results_file import Scoring
+
+    names = _METRICS_OF_KEY.get(pool.metric, ())
+    if found := next(filter(gives_saved_scores, (Scoring([name], []) for name in names)), None):
+        return found
+    raise EvaluationError(
         f"{folder}: {pool.metric} of {pool.dataset} cannot be compared, because promptmix 0.2.0 "
-        f"did not save the metrics, choices or groups. {_score_again(folder)}"
+        f"did not save the choices or groups that it needs. {_score_again(folder)}"
     )
 
 

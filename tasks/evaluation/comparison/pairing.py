@@ -1,5 +1,6 @@
 """Lines up the runs' saved answers row by row, and scores them again on the rows that all have."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -66,9 +67,13 @@ class Pairing:
         if "template" in changed:
             return "the runs have different templates"
         # Only a run that saved its metrics has the choices and groups too.
-        if not (complete := next((run for run in tasks if key in run.file.scoring), None)):
-            raise migrations.cannot_compare(self._runs[0].folder, self.pool)
+        complete = max(tasks, key=lambda run: key in run.file.scoring)
         saved = {run: run.answers(task) for run, task in tasks.items()}
+        scoring = complete.file.scoring.get(key) or migrations.old_scoring(
+            complete.folder,
+            self.pool,
+            lambda guess: all(self._explains(guess, tasks[run], saved[run]) for run in tasks),
+        )
         rows = [
             row
             for row, one in sorted(saved[complete].items())
@@ -76,7 +81,7 @@ class Pairing:
         ]
         if not rows:
             return "the runs have no example in common"
-        scoring, truths = complete.file.scoring[key], [saved[complete][row].truth for row in rows]
+        truths = [saved[complete][row].truth for row in rows]
         answers = ([each[row].answer for row in rows] for each in saved.values())
         measured = [self._measure(scoring, truths, each) for each in answers]
         if any(metric not in each.values for each in measured):
@@ -94,6 +99,17 @@ class Pairing:
         majority = self._majority(scoring, truths)
         self.prompts.append(PairedPrompt(rows, groups, scores, resamplers, majority))
         return None
+
+    def _explains(self, scoring: Scoring, task: TaskResult, saved: dict[int, SavedAnswer]) -> bool:
+        """Whether `scoring` gives the saved score, and its error, which groups would change."""
+        metric, answers = self.pool.metric, saved.values()
+        if len(saved) != task.examples:  # That score is of fewer answers, and cannot be checked.
+            return self.pool.method == "rank" and metric.startswith("accuracy")
+        found = self._measure(scoring, [x.truth for x in answers], [x.answer for x in answers])
+        pairs = [(found.values.get(metric, math.nan), task.metrics[metric])]
+        if metric == next(iter(task.metrics)):
+            pairs.append((found.standard_error or 0, task.standard_error or 0))
+        return all(math.isclose(one, other, abs_tol=1e-9) for one, other in pairs)
 
     def _measure(self, scoring: Scoring, truths: list[Truth], answers: list[Answer]) -> Measurement:
         """The result lacks the pool's metric if that is undefined for these answers."""

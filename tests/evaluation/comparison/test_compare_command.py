@@ -174,7 +174,7 @@ def test_an_error_rate_stays_out_of_a_mean_of_scores(save, compare, cli):
     assert "Did you mean 'accuracy'" in compare(*ARMS, "--metric", "acuracy").err
 
 
-def test_results_of_0_2_0_are_compared_once_they_are_scored_again(save, compare, cli):
+def test_old_results_are_refused_only_for_metrics_that_need_more(save, compare, cli):
     templates = {"kind": KIND | {"metrics": ["F1"]}, "plain": KIND}
     templates |= {"say": SAY | {"metrics": ["BLEU"]}, "ask": SAY | {"metrics": ["Trivia QA"]}}
 
@@ -194,6 +194,7 @@ def test_results_of_0_2_0_are_compared_once_they_are_scored_again(save, compare,
 
     assert (old.status, "f1 of pets cannot be compared" in old.err) == (1, True)
     assert "--predictions a" in old.err
+    assert intervals(old) == {key: whole[key] for key in ("accuracy", "bleu", "em")}
     for name in "ab":
         tasks = [f"pets_{template}" for template in templates]
         cli("eval", *tasks, "-e", "mine.csv", "--predictions", name, "--out", name * 2)
