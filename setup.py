@@ -26,7 +26,7 @@ setup(
         "google-crc32c>=1.5",
         "huggingface_hub>=2.1.1",  # The first that retries the first page of a listing of files.
         "jinja2>=3.1.6",  # Earlier sandboxes can be escaped.
-        "msgspec>=0.19",
+        "msgspec>=0.21",
         "numpy>=1.26",
         "openpyxl>=3.1",
         "pip>=23.2",  # It fetches the templates, in environments made by uv too.
