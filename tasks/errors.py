@@ -109,6 +109,11 @@ def first_few(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
+def first_line(error: Exception) -> str:
+    """The cause that a library's error gives, to quote in a message."""
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+
+
 def _nearest(wrong: str, names: list[str]) -> list[str]:
     # A glob such as "imbd_*" resembles no full name, so compare it with the names' prefixes.
     starts = [f"{name[: len(wrong) - 1]}*" for name in names if wrong.endswith("*")]

@@ -9,12 +9,27 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TextIO
 
-from .errors import SourceError
+from .errors import PromptmixError, SourceError
 
 MAX_LINE_CHARACTERS = 2**26
 COMPRESSIONS = {".gz": "gzip", ".zst": "Zstandard"}
 # Bytes that are not UTF-8 decode to surrogates; NUL gives away UTF-16 and binary files.
 NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+
+
+def read_text(path: Path, kind: type[PromptmixError]) -> str:
+    """The whole of a small UTF-8 file. Raises `kind` if it cannot be read."""
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise kind(not_utf8(path, error)) from None
+    except OSError as error:
+        raise kind(f"{path}: cannot be read: {error.strerror}.") from None
+
+
+def not_utf8(place: Path | str, error: UnicodeDecodeError) -> str:
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return f"{place}:{line}: the file is not UTF-8 text. Save it as UTF-8."
 
 
 def read_lines(path: Path) -> Iterator[str]:

@@ -19,6 +19,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 import msgspec
 
 from .errors import ExperimentError, PromptmixError, suggest
+from .files import LOCAL
+from .text_files import read_text
 
 MAX_BYTES = 4_000_000
 # TOML's own limit, which tomllib does not enforce.
@@ -56,18 +58,14 @@ class Section:
 
     @classmethod
     def read(cls, path: Path) -> "Section":
+        if (LOCAL.size(path) or 0) > MAX_BYTES:
+            raise ExperimentError(f"{path}: the file is over {MAX_BYTES:,} bytes. Shorten it.")
+        text = read_text(path, ExperimentError)
+        if deep := _DEEP_KEY.search(text):
+            line = text.count("\n", 0, deep.start()) + 1
+            raise ExperimentError(f"{path}:{line}: the key is nested too deeply. Shorten it.")
         try:
-            if path.stat().st_size > MAX_BYTES:
-                raise ExperimentError(f"{path}: the file is over {MAX_BYTES:,} bytes. Shorten it.")
-            text = path.read_text(encoding="utf-8-sig")
-            if deep := _DEEP_KEY.search(text):
-                line = text.count("\n", 0, deep.start()) + 1
-                raise ExperimentError(f"{path}:{line}: the key is nested too deeply. Shorten it.")
             return cls(str(path), tomllib.loads(text), text)
-        except OSError as error:
-            raise ExperimentError(f"{path}: cannot be read: {error.strerror}.") from None
-        except UnicodeDecodeError:
-            raise ExperimentError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
         except RecursionError:
             raise ExperimentError(f"{path}: values are nested too deeply. Flatten them.") from None
         except ValueError as error:

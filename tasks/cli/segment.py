@@ -4,6 +4,7 @@ from pathlib import Path
 from ..errors import PromptmixError
 from ..progress import progress
 from ..segmenter import Segmenter
+from ..text_files import not_utf8
 from .flags import Flag, with_flags
 from .output import print_json, say_verbatim
 
@@ -35,6 +36,5 @@ def _read(file: str) -> str:
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
         place = "standard input" if file == "-" else file
-        raise PromptmixError(f"{place}:{line}: this is not UTF-8. Save it as UTF-8.") from None
+        raise PromptmixError(not_utf8(place, error)) from None

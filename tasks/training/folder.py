@@ -11,14 +11,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from .. import log
-from ..errors import TrainingError, option
+from ..errors import TrainingError, first_line, option
 from ..files import PARTIAL_SUFFIX, atomic_path
 from ..locks import LockError, locked
 from ..manifest import FOLDER_MANIFEST, Manifest
 from ..models.integrity import WEIGHTS_SUFFIX, listed_files
 from ..overwriting import OverwriteGuard
 from ..verifying import Check, folder_checks, left_overs, run_checks
-from ..vocabulary.huggingface.location import first_line
 from .state import OPTIMIZER_FILE, SHARDS_FOLDER, STATE_FILE
 
 _CONFIG = "config.json"

@@ -8,9 +8,8 @@ import peft
 import torch
 from safetensors.torch import load_file, save_file
 
-from ..errors import TrainingError, option
+from ..errors import TrainingError, first_line, option
 from ..randomness import derive_key
-from ..vocabulary.huggingface.location import first_line
 from .model import TrainableModel
 from .recipe import Recipe
 from .sharding import whole

@@ -13,8 +13,7 @@ from accelerate.state import AcceleratorState, is_initialized
 from accelerate.utils import gather_object
 
 from .. import log
-from ..errors import PromptmixError, TrainingError, option
-from ..vocabulary.huggingface.location import first_line
+from ..errors import PromptmixError, TrainingError, first_line, option
 from .options import TrainOptions
 
 Result = TypeVar("Result")

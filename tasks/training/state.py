@@ -9,12 +9,11 @@ from typing import Any
 
 import msgspec
 
-from ..errors import TrainingError, option
+from ..errors import TrainingError, first_line, option
 from ..migrations import upgrade_checkpoint
 from ..mixing.order import Change
 from ..mixing.packing import PACKING_VERSION
 from ..mixing.saved_position import task_changes
-from ..vocabulary.huggingface.location import first_line
 from .recipe import CausalRecipe, Recipe, T5Recipe
 
 FORMAT_VERSION = 2

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import EvaluationError
+from ...text_files import read_text
 from ..saved.answers import answers_path
 from ..split import EvalSplit
 
@@ -89,10 +90,7 @@ def read_lines(path: Path) -> list[Line]:
             f"{path}: predictions are not read from tables. Save them as .jsonl, or as .txt with "
             "one on each line."
         )
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise EvaluationError(f"{path}: not UTF-8 text. Save it as UTF-8.") from None
+    text = read_text(path, EvaluationError)
     # t5 writes no final line feed, so in its files a final one means an empty last prediction.
     if not path.name.endswith("_outputs"):
         text = text.removesuffix("\n")

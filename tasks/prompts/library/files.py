@@ -13,6 +13,8 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from ...errors import TemplateError, suggest
+from ...files import LOCAL
+from ...text_files import read_text
 from ..template import Template
 
 FILE_NAME = "templates.yaml"
@@ -52,20 +54,12 @@ def parse_templates(text: str, path: Path, *, check_syntax: bool = True) -> tupl
 
 
 def _read_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise TemplateError(
-                f"{path}: a template file may have at most {MAX_BYTES:,} bytes. "
-                "Move long text into a column of the dataset."
-            )
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+    if (LOCAL.size(path) or 0) > MAX_BYTES:
         raise TemplateError(
-            f"{path}:{line}: the file is not UTF-8. Save it again as UTF-8."
-        ) from None
-    except OSError as error:
-        raise TemplateError(f"{path}: cannot be read: {error.strerror}.") from None
+            f"{path}: a template file may have at most {MAX_BYTES:,} bytes. "
+            "Move long text into a column of the dataset."
+        )
+    return read_text(path, TemplateError)
 
 
 def _compose(text: str, check_limits: bool) -> Node:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ...errors import SourceError
+from ...errors import SourceError, first_line
 from ...text_files import COMPRESSIONS, open_bytes
 
 # A file may expand to the larger of these. Real data stays far below the ratio.
@@ -37,9 +37,8 @@ def unpacked(path: Path, kind: str, *faults: type[Exception]) -> Iterator[Path]:
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise SourceError(f"{path}: {error.strerror}. Check the path.") from error
     except (OSError, EOFError, pa.ArrowException, *faults) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise SourceError(
-            f"{path}: not a whole {kind} file ({cause}). Copy or save it again."
+            f"{path}: not a whole {kind} file ({first_line(error)}). Copy or save it again."
         ) from error
 
 

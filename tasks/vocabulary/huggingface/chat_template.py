@@ -11,10 +11,9 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from ...errors import TemplateError
+from ...errors import TemplateError, first_line
 from ...jinja_globals import GUARDED_GLOBALS
 from .blind_templates import render_blindly
-from .location import first_line
 
 # The date that Llama 3 prints when it is given none.
 DATE = datetime(2024, 7, 26)

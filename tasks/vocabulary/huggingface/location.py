@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ... import log
-from ...errors import ModelError
+from ...errors import ModelError, first_line
 from ...hub_access import cause_of, download, explain_refusal, status_of
 
 _CONFIG = "config.json"
@@ -113,7 +113,3 @@ def _locate_on_hub(name: str) -> Location:
             f"There is no folder {name}, and the Hugging Face Hub cannot be reached "
             f"({cause_of(error)}). Run once with a network, or give a model's folder."
         ) from error
-
-
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
