@@ -1,7 +1,10 @@
 """The environment variables and folders that promptmix reads."""
 
+import functools
 import os
+import tomllib
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -46,6 +49,12 @@ def packaged_data() -> Path:
     from importlib import resources
 
     return Path(str(resources.files("promptmix.data")))
+
+
+@functools.cache
+def packaged_table(name: str) -> dict[str, Any]:
+    """A TOML file that ships with promptmix. Callers share the result, and must not change it."""
+    return tomllib.loads((packaged_data() / name).read_text(encoding="utf-8"))
 
 
 def _folder(variable: str) -> Path | None:

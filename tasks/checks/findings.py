@@ -1,10 +1,9 @@
 """A finding of `check`, and its kinds, which `data/findings.toml` lists."""
 
-import tomllib
 from dataclasses import dataclass
 from typing import Literal
 
-from ..settings import packaged_data
+from ..settings import packaged_table
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
@@ -36,7 +35,7 @@ class FindingKind:
     error_if_most: bool = False
 
 
-_TABLES = tomllib.loads((packaged_data() / "findings.toml").read_text("utf-8"))
+_TABLES = packaged_table("findings.toml")
 # By code, or by "code/variant".
 KINDS = {name: FindingKind(**_TABLES[name.split("/")[0]] | own) for name, own in _TABLES.items()}
 CODES = {name: kind.title for name, kind in KINDS.items() if "/" not in name}

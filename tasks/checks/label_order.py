@@ -15,7 +15,6 @@ result. Letter case and the synonyms in `data/label_words.toml` do not matter.
 """
 
 import re
-import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -23,14 +22,14 @@ import pyarrow as pa
 
 from ..prompts.jinja.labels import NUMBER
 from ..prompts.rows import match_columns
-from ..settings import packaged_data
+from ..settings import packaged_table
 from ..sources.arrow.types import is_text
 from .batch import Batch
 from .checked_split import CheckedSplit, Tally
 from .columns import first_rows
 from .findings import Finding, Severity
 
-_WORDS = tomllib.loads((packaged_data() / "label_words.toml").read_text("utf-8"))
+_WORDS = packaged_table("label_words.toml")
 _CANONICAL = {word: name for name, words in _WORDS["synonyms"].items() for word in words}
 _NEGATION = re.compile(
     r"(?<!\bor )\b(not|never|cannot|opposite|reverse|wrong|incorrect|untrue)\b|n['\u2019]t\b", re.I

@@ -1,11 +1,10 @@
 """Converts rows of the original D4 and t-zero sheets to promptmix's columns."""
 
 import re
-import tomllib
 from dataclasses import dataclass
 
-from .. import settings
 from ..errors import ExperimentError
+from ..settings import packaged_table
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,7 @@ class Layout:
 
 
 def find_layout(header: list[str]) -> Layout | None:
-    text = (settings.packaged_data() / "original_sheets.toml").read_text(encoding="utf-8")
-    layouts = (Layout(**entry) for entry in tomllib.loads(text)["layouts"])
+    layouts = (Layout(**entry) for entry in packaged_table("original_sheets.toml")["layouts"])
     return next((layout for layout in layouts if set(layout.recognise) <= set(header)), None)
 
 

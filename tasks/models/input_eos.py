@@ -1,8 +1,6 @@
 """Whether an encoder-decoder's inputs end in EOS. Training and scoring both ask here."""
 
-import tomllib
-
-from ..settings import packaged_data
+from ..settings import packaged_table
 from ..vocabulary.huggingface.quiet import quiet_transformers
 from .loading import ModelFiles
 
@@ -33,7 +31,7 @@ def decide_input_eos(
 
 def _is_t0(files: ModelFiles) -> bool:
     """By its name on the Hub, or by its folder in the Hub's cache. An adapter goes by its base."""
-    known = tomllib.loads((packaged_data() / "models.toml").read_text("utf-8"))["no_input_eos"]
+    known = packaged_table("models.toml")["no_input_eos"]
     names = {files.base.name, *files.base.folder.resolve().parts}
     return any(
         name.lower() in (id_, f"models--{id_.replace('/', '--')}")

@@ -1,9 +1,7 @@
 """A dataset's settings, from `data/sources.toml` and from the user's TOML file."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -68,7 +66,8 @@ def column_name(written: str) -> str:
 def facts_of(dataset: str, subset: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Merges the dataset's entry, its subset's entry and the user's `overrides`. Later ones win."""
     name = f"{dataset}/{subset}" if subset else dataset
-    known = {**_catalogue().get(dataset, {}), **_catalogue().get(name, {})}
+    catalogue = settings.packaged_table("sources.toml")
+    known = {**catalogue.get(dataset, {}), **catalogue.get(name, {})}
     if overrides.get("hub", known.get("hub")) != known.get("hub"):
         known = {key: value for key, value in known.items() if key not in _REPOSITORY_KEYS}
     elif "config" in overrides:
@@ -103,8 +102,3 @@ def read_options_of(facts: Mapping[str, Any]) -> ReadOptions:
     if "columns" in stated:
         stated["columns"] = tuple(stated["columns"])
     return ReadOptions(**stated)
-
-
-@cache
-def _catalogue() -> dict[str, dict[str, Any]]:
-    return tomllib.loads((settings.packaged_data() / "sources.toml").read_text(encoding="utf-8"))

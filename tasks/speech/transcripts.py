@@ -3,16 +3,15 @@
 import functools
 import re
 import string
-import tomllib
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 from ..extras import require_extra
-from ..settings import packaged_data
+from ..settings import packaged_table
 from .options import LABELS
 
-_WORDS = tomllib.loads((packaged_data() / "spoken_english.toml").read_text("utf-8"))
+_WORDS = packaged_table("spoken_english.toml")
 _ABBREVIATION = re.compile(rf"\b({'|'.join(_WORDS['abbreviations'])})\.")
 _AMOUNT = re.compile(
     r"([$£€]) ?(?=\.?[0-9])((?:[0-9]+(?:,[0-9]+)*)?)(?:\.([0-9]+))?"
