@@ -14,8 +14,8 @@ from ..models.loading import ModelFiles
 from ..models.records import read_format
 from ..outputs.folder import writing_in
 from ..vocabulary import VocabularySpec
+from ..vocabulary.huggingface.model_files import quiet_transformers
 from ..vocabulary.huggingface.pretrained import open_pretrained
-from ..vocabulary.huggingface.quiet import quiet_transformers
 from ..vocabulary.spec import ModelSpec, PromptFormat
 from .model_answers import ModelAnswers
 from .processes import evaluate_shared, joined_processes

@@ -1,7 +1,7 @@
 """Whether an encoder-decoder's inputs end in EOS. Training and scoring both ask here."""
 
 from ..settings import packaged_table
-from ..vocabulary.huggingface.quiet import quiet_transformers
+from ..vocabulary.huggingface.model_files import quiet_transformers
 from .loading import ModelFiles
 
 

@@ -3,28 +3,38 @@
 import hashlib
 import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from ..errors import ModelError, option
 from ..extras import require_extra
-from ..vocabulary.huggingface import location
-from ..vocabulary.huggingface.adapter_files import TOKENIZER_FILES, adapter_base, matching
-from ..vocabulary.huggingface.location import Location, locate
+from ..vocabulary.huggingface.location import (
+    TOKENIZER_FILES,
+    VOCABULARY_FILES,
+    WEIGHTS,
+    Location,
+    adapter_base,
+    locate,
+    matching,
+)
 from ..vocabulary.huggingface.model_files import (
     is_encoder_decoder,
+    quiet_transformers,
     read_config,
     read_tokenizer,
     read_weights,
 )
 from ..vocabulary.huggingface.pretrained import open_pretrained
-from ..vocabulary.huggingface.quiet import quiet_transformers
 from .backend import Backend, ModelOptions
 from .integrity import check_model
 from .records import RecordedVocabulary, read_vocabulary
 from .speech_model import SpeechModel
 
 _ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+# Configuration, weights, tokenizer and recorded vocabulary; not results kept beside them.
+_MODEL_FILES = ("*config.json", *WEIGHTS, "*.index.json", *VOCABULARY_FILES)
+_ADAPTER_FILES = ("*config.json", *_ADAPTER_WEIGHTS, *TOKENIZER_FILES)
 
 
 def load_model(name_or_folder: str, options: ModelOptions) -> Backend | SpeechModel:
@@ -48,11 +58,14 @@ def load_model(name_or_folder: str, options: ModelOptions) -> Backend | SpeechMo
 
 def model_fingerprint(name_or_folder: str) -> str:
     """A digest of the weights, configuration and tokenizer. Moving the folder keeps it."""
-    if not (base := adapter_base(name_or_folder)):
-        return location.model_fingerprint(name_or_folder)
-    digest = hashlib.sha256(location.model_fingerprint(base.name).encode())
-    folder = Path(name_or_folder).expanduser()
-    for path in matching(folder, "*config.json", *_ADAPTER_WEIGHTS, *TOKENIZER_FILES):
+    files = ModelFiles(name_or_folder)
+    base = files.base.commit or _digest(files.base.folder, _MODEL_FILES)
+    return _digest(files.location.folder, _ADAPTER_FILES, base) if files.is_adapter else base
+
+
+def _digest(folder: Path, patterns: Iterable[str], start: str = "") -> str:
+    digest = hashlib.sha256(start.encode())
+    for path in matching(folder, *patterns):
         with path.open("rb") as file:
             digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
@@ -64,7 +77,7 @@ class ModelFiles:
     def __init__(self, name: str) -> None:
         self._name, base = name, adapter_base(name)
         self.location = Location(name, Path(name).expanduser()) if base else locate(name)
-        self.base, self._is_adapter = base or self.location, base is not None
+        self.base, self.is_adapter = base or self.location, base is not None
 
     def config(self) -> Any:
         return read_config(self.base)
@@ -108,7 +121,7 @@ class ModelFiles:
                 f"{self._name} lacks {len(missing)} of the weights of {type(model).__name__}, "
                 f"such as {missing[0]}, which would be random. Use a whole language model."
             )
-        return self._with_adapter(model) if self._is_adapter else model
+        return self._with_adapter(model) if self.is_adapter else model
 
     def _with_adapter(self, model: Any) -> Any:
         """Merges it in. The result is a plain model of `transformers`, and runs as fast."""

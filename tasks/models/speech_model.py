@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ModelError, option
-from ..vocabulary.huggingface.quiet import quiet_transformers
+from ..vocabulary.huggingface.model_files import quiet_transformers
 from .backend import Advance, ModelOptions
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ from ..mixing.batches import BatchStream, MadeBatch
 from ..mixing.order import MixtureOrder
 from ..models import model_fingerprint
 from ..progress import status
-from ..vocabulary.huggingface.quiet import quiet_transformers
+from ..vocabulary.huggingface.model_files import quiet_transformers
 from . import sharding
 from .counts import CutWarnings
 from .folder import RunFolder, writing

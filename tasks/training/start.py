@@ -17,7 +17,7 @@ from ..experiment.specs import Experiment
 from ..models.input_eos import decide_input_eos
 from ..models.loading import ModelFiles
 from ..vocabulary import load_encoder
-from ..vocabulary.huggingface.adapter_files import tokens_name
+from ..vocabulary.huggingface.location import tokens_name
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from .causal import CausalModel
 from .model import TrainableModel

@@ -1,6 +1,9 @@
-"""Where a model's files are, and what identifies them."""
+"""Where a model's files are. A peft adapter has some of them in its base model."""
 
-import hashlib
+import functools
+import json
+import shutil
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,12 +12,12 @@ from ...errors import ModelError, first_line
 from ...hub_access import cause_of, download, explain_refusal, status_of
 
 _CONFIG = "config.json"
-_WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
-# Configuration, weights, tokenizer and recorded vocabulary; not results kept beside them.
-_MODEL_FILES = (
-    *("*config.json", *_WEIGHTS, "*.index.json"),
-    *("tokenizer*", "*tokens*.json", "vocab*", "merges.txt", "*.model", "*.spm"),
-)
+WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
+VOCABULARY_FILES = ("tokenizer*", "*tokens*.json", "vocab*", "merges.txt", "*.model", "*.spm")
+TOKENIZER_FILES = (*VOCABULARY_FILES, "chat_template.*")
+_ADAPTER_CONFIG = "adapter_config.json"
+_GENERATION = "generation_config.json"
+_WHOLE_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 
 
 @dataclass(frozen=True)
@@ -65,19 +68,6 @@ def locate(name_or_folder: str) -> Location:
     return _locate_on_hub(name_or_folder)
 
 
-def model_fingerprint(name_or_folder: str) -> str:
-    """Changes with the weights, configuration or tokenizer, and not with a folder's place."""
-    location = locate(name_or_folder)
-    if location.commit:
-        return location.commit
-    digest = hashlib.sha256()
-    for path in sorted({path for kind in _MODEL_FILES for path in location.folder.glob(kind)}):
-        if path.is_file():
-            with path.open("rb") as file:
-                digest.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
-
-
 def _locate_on_hub(name: str) -> Location:
     from huggingface_hub import errors, try_to_load_from_cache
 
@@ -86,7 +76,7 @@ def _locate_on_hub(name: str) -> Location:
         if isinstance(config := try_to_load_from_cache(name, _CONFIG), str):
             cached = Path(config).parent
         # A model that is already cached need not wait for a busy Hub.
-        is_here = bool(cached and any(any(cached.glob(kind)) for kind in _WEIGHTS))
+        is_here = bool(cached and matching(cached, *WEIGHTS))
         snapshot = Path(download(name, _CONFIG, waits=not is_here)).parent
         return Location(name, snapshot, snapshot.name, online=True)
     except errors.HFValidationError as error:
@@ -113,3 +103,46 @@ def _locate_on_hub(name: str) -> Location:
             f"There is no folder {name}, and the Hugging Face Hub cannot be reached "
             f"({cause_of(error)}). Run once with a network, or give a model's folder."
         ) from error
+
+
+def adapter_base(name: str) -> Location | None:
+    """The adapter's base model, or None if `name` is not an adapter's folder."""
+    folder = Path(name).expanduser()
+    if not (path := folder / _ADAPTER_CONFIG).is_file() or matching(folder, *_WHOLE_WEIGHTS):
+        return None
+    fix = f"Set base_model_name_or_path in {path}."
+    try:
+        base = json.loads(path.read_bytes())["base_model_name_or_path"]
+    except (ValueError, KeyError, TypeError):
+        base = None
+    if not base or not isinstance(base, str):
+        raise ModelError(f"{name} is an adapter, but does not name its base model. {fix}")
+    try:
+        return locate(base)
+    except ModelError as error:
+        raise ModelError(f"{name} is an adapter of {base}. {error} {fix}") from error
+
+
+def tokens_name(name: str) -> str:
+    """A model name or folder that has both the tokenizer and the config.json of `name`."""
+    if not (base := adapter_base(name)):
+        return name
+    own = Path(name).expanduser()
+    if not matching(own, *TOKENIZER_FILES):
+        return base.name
+    folder = Path(tempfile.mkdtemp(dir=_scratch().name), own.name or "adapter")
+    folder.mkdir()
+    inherited = filter(None, [base.folder / _CONFIG, base.optional_file(_GENERATION)])
+    for path in (*inherited, *matching(own, *TOKENIZER_FILES, _GENERATION)):
+        shutil.copyfile(path, folder / path.name)
+    return str(folder)
+
+
+def matching(folder: Path, *patterns: str) -> list[Path]:
+    return sorted({path for each in patterns for path in folder.glob(each) if path.is_file()})
+
+
+@functools.cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """Removed when the process ends."""
+    return tempfile.TemporaryDirectory(prefix="promptmix-")

@@ -1,5 +1,7 @@
 """A model's files through `transformers`. Code that comes with a model is never run."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -7,7 +9,6 @@ from typing import Any
 from ...errors import ModelError
 from ...hub_access import with_retries
 from .location import Location
-from .quiet import quiet_transformers
 
 # If the Hub refuses one of these, transformers silently builds a different tokenizer.
 _OPTIONAL_FILES = (
@@ -95,3 +96,24 @@ def is_encoder_decoder(name: str, config: Any) -> bool:
         "which does not generate text from text. Use an encoder-decoder such as T5, or a "
         "decoder-only model such as GPT-2."
     )
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Hides the library's log lines and its bar for loading, but not the bars of downloads."""
+    from huggingface_hub.utils.tqdm import are_progress_bars_disabled, enable_progress_bars
+    from transformers.utils import logging
+
+    library: Any = logging
+    verbosity, had_bars = library.get_verbosity(), library.is_progress_bar_enabled()
+    library.set_verbosity_error()
+    silence = had_bars and not are_progress_bars_disabled()
+    if silence:
+        library.disable_progress_bar()
+        enable_progress_bars()
+    try:
+        yield
+    finally:
+        library.set_verbosity(verbosity)
+        if silence:
+            library.enable_progress_bar()

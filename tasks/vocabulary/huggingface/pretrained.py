@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ...errors import ModelError
 from ...extras import require_extra
 from ..spec import PromptFormat
-from .adapter_files import tokens_name
-from .location import Location, locate
+from .location import Location, locate, tokens_name
 from .snapshot import load_snapshot, tokenizer_files
 
 if TYPE_CHECKING:
