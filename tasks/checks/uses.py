@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from ..experiment.members import why_wrong
 from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
-from ..experiment.wrong_prompts import why_wrong
 
 
 def tasks_in_mixtures(experiment: Experiment) -> list[TaskSpec]:

@@ -1,15 +1,17 @@
 """Which tasks a mixture's rule selects, and why it leaves the others out."""
 
 import fnmatch
+import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from .. import settings
 from ..errors import suggest
+from ..prompts.template import Template
 from .rules import MixtureRule
 from .specs import DatasetSpec, ExcludedTask, TaskSpec
-from .wrong_prompts import why_wrong
 
 # Each dataset with its text tasks, in the order of their templates.
 TasksByDataset = Sequence[tuple[DatasetSpec, Sequence[TaskSpec]]]
@@ -148,3 +150,12 @@ def _any_glob(patterns: Iterable[str]) -> re.Pattern[str]:
 
 def _nfc(name: str) -> str:
     return unicodedata.normalize("NFC", name)
+
+
+def why_wrong(template: Template) -> str | None:
+    """The reason to leave it out, if it is listed."""
+    text = f"{template.jinja}\n{template.answer_choices}".encode(errors="surrogatepass")
+    reason = settings.packaged_table("wrong_prompts.toml").get(
+        hashlib.sha256(text).hexdigest()[:16]
+    )
+    return reason and f"known to be wrong: {reason}"

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 
 from ..errors import ExperimentError, suggest
+from .members import why_wrong
 from .specs import ExcludedTask, Experiment, MixtureSpec, RateRule, TaskSpec
-from .wrong_prompts import why_wrong
 
 
 def select_tasks(experiment: Experiment, names: Iterable[str]) -> list[TaskSpec]:

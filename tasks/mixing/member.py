@@ -3,7 +3,7 @@
 from .. import log
 from ..errors import TemplateError
 from ..examples.features import export_columns, feature_schema
-from ..examples.index.drop_warnings import drop_warnings
+from ..examples.index.split_index import drop_warnings
 from ..examples.lazy import LazySplit, index_splits
 from ..examples.planner import Failure, OpenedSplits
 from ..examples.split import Split

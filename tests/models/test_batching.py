@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from promptmix.models.backend import Query
-from promptmix.models.batching import BatchLimits, batches
+from promptmix.models.torch_backend import BatchLimits, batches
 
 SHAPES = st.lists(st.tuples(st.integers(1, 30), st.integers(1, 10), st.integers(1, 5)))
 

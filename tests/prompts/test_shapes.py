@@ -7,8 +7,7 @@ import pytest
 
 import promptmix
 from promptmix.errors import TemplateError
-from promptmix.examples.index.drop_warnings import drop_warnings
-from promptmix.examples.index.split_index import find_indexes
+from promptmix.examples.index.split_index import drop_warnings, find_indexes
 from promptmix.examples.lazy import LazySplit
 from promptmix.prompts.rows import read_batch
 from promptmix.vocabulary import load_tokenizer

@@ -5,21 +5,27 @@ renders just the rows that the proof cannot vouch for. A column with a value for
 takes a pass over all rows, and is made when it is first asked for.
 """
 
+import json
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
+from ... import settings
 from ...errors import SourceError
 from ...home_cache import read_cached, try_write_cached
 from ...prompts.proof import proven_rows
 from ...prompts.proof.columns import RowRun
 from ...prompts.rows import RowBatch
-from .files import Arrays, index_path, pack_index, unpack_index
+from ...prompts.shapes import MALFORMED
+from ...prompts.shapes.messages import IGNORED
+from ..fingerprints import FORMAT_VERSION, digest, recipe
 from .scan import ScanFailure, Scannable, Visitor, scan_in_order
 
 # Source rows that Arrow searches at once.
@@ -27,6 +33,10 @@ _SEARCHED_BYTES = 2**25
 _SEARCHED_ROWS = 2**16
 _NO_ROWS = np.empty(0, np.int64)
 _FAILED, _DROPPED, _IGNORED = "failed", "dropped/", "ignored/"
+# Raise this when the layout changes, or the same recipe and rows would give other numbers.
+_VERSION = 2
+_NUMBER = np.dtype("<i8")
+Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -152,4 +162,60 @@ def _scan(splits: Sequence[Scannable], visitor: _Decider) -> list[Arrays]:
                 parts[place][name].append(numbers)
     return [
         {name: np.fromiter(chain(*lists), np.int64) for name, lists in own.items()} for own in parts
+    ]
+
+
+def index_path(part: str, split: Scannable) -> Path:
+    # Fitting drops no row, and its recipe would load the vocabulary.
+    task = replace(split.task, prompt=replace(split.task.prompt, fit_length=0))
+    leaves_out = bool(task.dataset.left_out_rows(split.name))
+    text = recipe(task, text_only=True)
+    name = digest(FORMAT_VERSION, part, text, split.data_fingerprint, leaves_out)
+    return settings.home() / f"index/v{_VERSION}/{name}.index"
+
+
+def pack_index(arrays: Arrays) -> bytes:
+    header = json.dumps({name: len(values) for name, values in arrays.items()}).encode()
+    # The gaps between row numbers compress far better than the numbers.
+    gaps = (np.diff(values, prepend=0).astype(_NUMBER).tobytes() for values in arrays.values())
+    return zlib.compress(b"".join([header, b"\n", *gaps]))
+
+
+def unpack_index(content: bytes) -> Arrays:
+    header, _, body = decompress_index(content).partition(b"\n")
+    sizes = json.loads(header)
+    gaps = np.split(np.frombuffer(body, _NUMBER), np.cumsum([0, *sizes.values()])[1:])
+    return dict(zip(sizes, map(np.cumsum, gaps), strict=False))
+
+
+def decompress_index(content: bytes) -> bytes:
+    """Raises ValueError if it is damaged. It reads the index of any release."""
+    try:
+        return zlib.decompress(content)
+    except zlib.error:
+        raise ValueError("its checksum differs") from None
+
+
+def drop_warnings(split: Scannable, index: SplitIndex) -> list[str]:
+    """Rows that a filter or the template drops on purpose are not mentioned."""
+    task, dropped, warnings = split.task, index.dropped_by_reason, []
+    if "unlabelled" in dropped and not task.prompt.prints_missing:
+        rows = dropped["unlabelled"]
+        # Without the task's name, since a dataset's templates mostly drop the same rows.
+        warnings.append(
+            f"{task.dataset.label} drops {len(rows):,} of its {index.row_count:,} rows in split "
+            f"{split.name}, which have no target, first row {rows[0]}."
+        )
+    if malformed := sorted(dropped.keys() & MALFORMED, key=lambda reason: dropped[reason][0]):
+        count = sum(len(dropped[reason]) for reason in malformed)
+        unit = "conversations" if task.prompt.shape == "messages" else "rows"
+        warnings.append(
+            f"{task.name} drops {count:,} of its {index.row_count:,} {unit} as malformed "
+            f"({', '.join(malformed)}), first row {dropped[malformed[0]][0]}. "
+            "`promptmix check` gives details."
+        )
+    return warnings + [
+        f"{task.name}, {len(index.ignored[reason]):,} of {len(index):,} conversations: {text}"
+        for reason, text in IGNORED.items()
+        if reason in index.ignored
     ]

@@ -7,7 +7,7 @@ from pathlib import Path
 from ... import settings
 from ...checksums import is_sealed, unseal
 from ...downloads import DAMAGED_SUFFIX
-from ...examples.index.files import decompress_index
+from ...examples.index.split_index import decompress_index
 from ...files import PARTIAL_SUFFIX
 from ...home_cache import record_path
 from ...manifest import FileEntry
