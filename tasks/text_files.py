@@ -17,9 +17,13 @@ COMPRESSIONS = {".gz": "gzip", ".zst": "Zstandard"}
 NOT_TEXT = re.compile("[\0\udc80-\udcff]")
 
 
-def read_text(path: Path, kind: type[PromptmixError]) -> str:
-    """The whole of a small UTF-8 file. Raises `kind` if it cannot be read."""
+def read_text(
+    path: Path, kind: type[PromptmixError], most_bytes: int = 0, if_larger: str = "Shorten it."
+) -> str:
+    """The whole of a UTF-8 file. Raises `kind` if it cannot be read, or is over `most_bytes`."""
     try:
+        if most_bytes and path.stat().st_size > most_bytes:
+            raise kind(f"{path}: the file is over {most_bytes:,} bytes. {if_larger}")
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise kind(not_utf8(path, error)) from None

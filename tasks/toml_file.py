@@ -19,7 +19,6 @@ from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 import msgspec
 
 from .errors import ExperimentError, PromptmixError, suggest
-from .files import LOCAL
 from .text_files import read_text
 
 MAX_BYTES = 4_000_000
@@ -58,9 +57,7 @@ class Section:
 
     @classmethod
     def read(cls, path: Path) -> "Section":
-        if (LOCAL.size(path) or 0) > MAX_BYTES:
-            raise ExperimentError(f"{path}: the file is over {MAX_BYTES:,} bytes. Shorten it.")
-        text = read_text(path, ExperimentError)
+        text = read_text(path, ExperimentError, MAX_BYTES)
         if deep := _DEEP_KEY.search(text):
             line = text.count("\n", 0, deep.start()) + 1
             raise ExperimentError(f"{path}:{line}: the key is nested too deeply. Shorten it.")

@@ -155,7 +155,6 @@ def _nfc(name: str) -> str:
 def why_wrong(template: Template) -> str | None:
     """The reason to leave it out, if it is listed."""
     text = f"{template.jinja}\n{template.answer_choices}".encode(errors="surrogatepass")
-    reason = settings.packaged_table("wrong_prompts.toml").get(
-        hashlib.sha256(text).hexdigest()[:16]
-    )
+    digest = hashlib.sha256(text).hexdigest()[:16]
+    reason = settings.packaged_table("wrong_prompts.toml").get(digest)
     return reason and f"known to be wrong: {reason}"

@@ -166,7 +166,7 @@ PROBLEMS = {
     "deep yaml": ("[" * 500_000, ":1: the file nests more than 20 levels"),
     "alias bomb": (BOMB, ":7: aliases expand the file past 1,000,000"),
     "alias cycle": ("templates: &a [*a]", r":1: \*a is an alias"),
-    "oversize": (ONE + "#" * MAX_BYTES, ": a template file may have at most 1,000,000 bytes"),
+    "oversize": (ONE + "#" * MAX_BYTES, ": the file is over 1,000,000 bytes. Move long text"),
 }
 
 

@@ -13,7 +13,6 @@ import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from ...errors import TemplateError, suggest
-from ...files import LOCAL
 from ...text_files import read_text
 from ..template import Template
 
@@ -54,12 +53,7 @@ def parse_templates(text: str, path: Path, *, check_syntax: bool = True) -> tupl
 
 
 def _read_text(path: Path) -> str:
-    if (LOCAL.size(path) or 0) > MAX_BYTES:
-        raise TemplateError(
-            f"{path}: a template file may have at most {MAX_BYTES:,} bytes. "
-            "Move long text into a column of the dataset."
-        )
-    return read_text(path, TemplateError)
+    return read_text(path, TemplateError, MAX_BYTES, "Move long text into a column of the dataset.")
 
 
 def _compose(text: str, check_limits: bool) -> Node:
