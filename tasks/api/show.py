@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..checks.gate import gate_warnings
-from ..errors import SourceError, TemplateError
+from ..errors import SourceError, TemplateError, counted
 from ..examples.lazy import LazySplit
 from ..examples.limits import given_limits, prompt_format_of
 from ..examples.preview import Preview, preview_task
@@ -31,7 +31,7 @@ class Shown(Table):
         examples = sum(len(task.examples) for task in self.tasks)
         failed = f", {len(self.errors):,} failed: {self.errors[0]}" if self.errors else ""
         tasks = self.tasks[0].name if len(self.tasks) == 1 else f"{len(self.tasks):,} tasks"
-        return f"{examples:,} example{'s' * (examples != 1)} of {tasks}{failed}"
+        return f"{counted(examples, 'example')} of {tasks}{failed}"
 
     def all_warnings(self) -> list[str]:
         return list(dict.fromkeys(text for task in self.tasks for text in task.warnings))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from ..errors import stopped_tasks
+from ..errors import counted, stopped_tasks
 from ..results import Table
 
 PER_TOKEN = "accuracy_per_token"
@@ -124,7 +124,7 @@ class Results(Table):
     def summary(self) -> str:
         medians = [f"{each.dataset} {each.metric} {each.median:.1f}" for each in self.datasets[:3]]
         failed = [f"{len(self.failures):,} failed"] if self.failures else []
-        scored = f"{len(self.tasks):,} task{'s' * (len(self.tasks) != 1)}"
+        scored = counted(len(self.tasks), "task")
         return ", ".join([scored, *failed, *medians, *["..."] * (len(self.datasets) > 3)])
 
     def payload(self) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from ..errors import ModelError, option
+from ..errors import ModelError, counted, option
 from ..vocabulary.huggingface.model_files import quiet_transformers
 from .backend import Advance, ModelOptions
 
@@ -71,7 +71,7 @@ class SpeechModel:
                 texts = self.tokenizer.batch_decode(rows, skip_special_tokens=True)
         except torch.OutOfMemoryError as error:
             raise ModelError(
-                f"{model.device} ran out of memory on {len(clips)} clip(s). "
+                f"{model.device} ran out of memory on {counted(len(clips), 'clip')}. "
                 f"Lower {option('batch_size')}."
             ) from error
         return [

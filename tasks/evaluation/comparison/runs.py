@@ -6,7 +6,7 @@ from itertools import combinations
 from pathlib import Path
 
 from ... import migrations
-from ...errors import EvaluationError
+from ...errors import EvaluationError, counted
 from ..results import Results, TaskResult
 from ..saved.answers import AnswerFile, SavedAnswer, answers_path
 from ..saved.results_file import RESULTS_FILE, ResultsFile
@@ -41,7 +41,7 @@ class Arm:
     runs: list[Run]
 
     def __str__(self) -> str:
-        return f"{self.name} ({len(self.runs)} run{'s' * (len(self.runs) > 1)})"
+        return f"{self.name} ({counted(len(self.runs), 'run')})"
 
 
 def results_file(path: Path) -> Path:
