@@ -15,7 +15,7 @@ from .specs import ExcludedRows
 FORMAT_VERSION = 1
 
 
-class _Entry(msgspec.Struct):
+class _ListedRows(msgspec.Struct):
     data: str
     rows: frozenset[int]
 
@@ -45,7 +45,7 @@ def read_excluded_rows(path: Path) -> dict[str, ExcludedRows]:
         content = msgspec.convert(json.loads(path.read_bytes()), dict)
         if content.get("format", FORMAT_VERSION) != FORMAT_VERSION:
             raise ExperimentError(f"{path}: a newer promptmix wrote this file. Upgrade.")
-        entries = msgspec.convert(content.get("datasets"), dict[str, _Entry])
+        entries = msgspec.convert(content.get("datasets"), dict[str, _ListedRows])
     except (OSError, ValueError, msgspec.ValidationError, RecursionError):
         raise ExperimentError(
             f"{path}: the file that leave_out names is missing or damaged. Remove that setting, "

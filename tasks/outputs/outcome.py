@@ -9,7 +9,7 @@ from ..examples.planner import Failure, OpenedSplits, TaskSplit
 from ..experiment.specs import TaskSpec
 from ..prompts.prompt import SEVERAL_TARGETS_FIX
 from ..results import Table
-from .store.counts import Counts
+from .store.counts import SplitCounts
 
 if TYPE_CHECKING:
     from ..sources.speech_rows import SpeechRows
@@ -25,7 +25,7 @@ class WrittenSplit:
     task: TaskSpec = field(repr=False)
     name: str
     split: str
-    counts: Counts
+    counts: SplitCounts
     # Whether all of it was there already.
     reused: bool
     fingerprint: str
@@ -33,7 +33,9 @@ class WrittenSplit:
     clips: dict[str, Any] | None
 
     @classmethod
-    def of(cls, split: TaskSplit, counts: Counts, reused: bool, fingerprint: str) -> "WrittenSplit":
+    def of(
+        cls, split: TaskSplit, counts: SplitCounts, reused: bool, fingerprint: str
+    ) -> "WrittenSplit":
         task, clips = split.task, None
         if task.is_speech:
             listed = cast("SpeechRows", split.lazy.rows).manifest

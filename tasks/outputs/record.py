@@ -11,7 +11,7 @@ from ..examples.fingerprints import FORMAT_VERSION, data_fingerprint, digest
 from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
 from ..manifest import Manifest
-from .store.counts import Counts
+from .store.counts import SplitCounts
 
 RECORD = "promptmix.json"
 # The key of the one task in a cache's manifest, which lies in that task's folder.
@@ -78,7 +78,7 @@ def _identity(task: TaskSpec) -> dict[str, str | None]:
 @dataclass
 class SplitRecord:
     provenance: Provenance
-    counts: Counts
+    counts: SplitCounts
     # What the writing of each file counted, by its name in the manifest.
     files: dict[str, Stats]
     # Says which examples are in which file. A file is kept beside new ones only if this is equal.

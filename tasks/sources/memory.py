@@ -19,7 +19,7 @@ from .columns import class_names
 from .copies import kept_copy
 from .facts import Repairs
 from .formats.binary import empty_batch, plain_schema
-from .formats.json.shape import TOO_DEEP, Shape
+from .formats.json.shape import TOO_DEEP, JsonShape
 from .layout import SplitFiles
 from .local import LocalFiles
 from .rows import Rows
@@ -144,7 +144,7 @@ def _from_frame(name: str, frame: Any) -> pa.Table:
 
 def _from_dicts(name: str, rows: Iterable[Any]) -> pa.Table:
     """The rows are read as they would be from a JSON Lines file."""
-    shape, sized = Shape(), []
+    shape, sized = JsonShape(), []
     for number, row in enumerate(rows):
         try:
             if not isinstance(row, Mapping):

@@ -11,13 +11,13 @@ from ..errors import SourceError
 from ..home_cache import cached, record_path, rows_digest
 from ..progress import progress
 from ..speech.audio import load_audio
-from ..speech.manifest import Entry, Manifest, Variant, read_manifests
+from ..speech.manifest import ClipManifest, Entry, Variant, read_manifests
 from ..speech.options import SAMPLE_RATE, SpeechOptions
 from .arrow.file import ArrowFile
 from .contents import Stamp, changed_while_read, content_hash, hash_file, unchanged
 from .copies import kept_copy
 from .facts import Repairs
-from .formats.json.shape import Shape
+from .formats.json.shape import JsonShape
 from .rows import Rows
 from .speech import Manifests
 
@@ -78,10 +78,10 @@ def count_clips(paths: tuple[Path, ...], options: SpeechOptions) -> int:
     return _manifest(paths, options, tuple(map(content_hash, paths))).kept
 
 
-class _Listing:
+class _ClipListing:
     """Manifests as read, with digests that hold no path."""
 
-    def __init__(self, paths: tuple[Path, ...], manifest: Manifest) -> None:
+    def __init__(self, paths: tuple[Path, ...], manifest: ClipManifest) -> None:
         self.manifest = manifest
         entries, options = manifest.entries, manifest.options
         self.shape = _shape(entries)
@@ -128,7 +128,7 @@ class _Listing:
         return rows_digest(hashes)
 
 
-def _listing(paths: tuple[Path, ...], options: SpeechOptions) -> _Listing:
+def _listing(paths: tuple[Path, ...], options: SpeechOptions) -> _ClipListing:
     """Read once in a process: every task opens its split, and normalising is slow."""
     key = (paths, options, tuple(map(content_hash, paths)))
     if not _read(*key).is_current():
@@ -138,14 +138,16 @@ def _listing(paths: tuple[Path, ...], options: SpeechOptions) -> _Listing:
 
 
 @functools.lru_cache(maxsize=16)
-def _read(paths: tuple[Path, ...], options: SpeechOptions, contents: tuple[str, ...]) -> _Listing:
-    return _Listing(paths, _manifest(paths, options, contents))
+def _read(
+    paths: tuple[Path, ...], options: SpeechOptions, contents: tuple[str, ...]
+) -> _ClipListing:
+    return _ClipListing(paths, _manifest(paths, options, contents))
 
 
 @functools.lru_cache(maxsize=16)
 def _manifest(
     paths: tuple[Path, ...], options: SpeechOptions, contents: tuple[str, ...]
-) -> Manifest:
+) -> ClipManifest:
     with unchanged(paths, contents):
         return read_manifests(paths, options)
 
@@ -160,8 +162,8 @@ def _values(entry: Entry) -> dict[str, Any]:
     return {"file_name": entry.variant().path.name, **entry.fields, **own}
 
 
-def _shape(entries: Sequence[Entry]) -> Shape:
-    shape = Shape("the entry")
+def _shape(entries: Sequence[Entry]) -> JsonShape:
+    shape = JsonShape("the entry")
     shape.add(dict.fromkeys(("transcript", "duration", "file_name")))
     for entry in entries:
         try:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .audio import load_audio, perturb
-from .manifest import Manifest
+from .manifest import ClipManifest
 from .options import Perturbations
 
 
@@ -87,7 +87,7 @@ class CtcBatches:
 
     def __init__(
         self,
-        manifest: Manifest,
+        manifest: ClipManifest,
         batch_size: int,
         *,
         seed: int | None = None,

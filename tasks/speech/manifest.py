@@ -55,7 +55,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class ClipManifest:
     entries: tuple[Entry, ...]
     dropped: Mapping[str, int]
     """How many clips were dropped, by reason."""
@@ -73,7 +73,7 @@ class Manifest:
 
 def read_manifests(
     paths: str | Path | Iterable[str | Path], options: SpeechOptions | None = None
-) -> Manifest:
+) -> ClipManifest:
     """Reads manifests and joins them, in order.
 
     A manifest is Jasper's JSON list, NeMo's JSON Lines, or a list of audio files, one on each line.
@@ -85,7 +85,7 @@ def read_manifests(
         options: How to filter the clips and normalise the transcripts. None uses the defaults.
 
     Returns:
-        A `Manifest` with `entries`, `kept` and `kept_seconds`, and with `dropped` and
+        A `ClipManifest` with `entries`, `kept` and `kept_seconds`, and with `dropped` and
             `dropped_seconds` by reason. `SpeechOptions` names the reasons. One more is
             `no_transcript`: an entry has none, although others in its manifest do.
     """
@@ -115,7 +115,7 @@ def read_manifests(
                 entries.append(entry)
     if options.sort_by_duration:
         entries.sort(key=lambda entry: entry.duration)
-    return Manifest(tuple(entries), dict(dropped), dict(seconds), options)
+    return ClipManifest(tuple(entries), dict(dropped), dict(seconds), options)
 
 
 def _read_records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -16,7 +16,7 @@ from ..models.loading import ModelFiles
 from ..models.records import record_format
 from ..vocabulary.tokenizer import IGNORED_LABEL
 from .model import Batch, Loss, TrainableModel, load_weights
-from .packed_attention import Packing, like_lengths, may_suit, packed_attention, padded
+from .packed_attention import TokenTrie, like_lengths, may_suit, packed_attention, padded
 
 # Probe examples: two share a prefix and have similar lengths, and the shortest sorts first.
 _PROBE = ([5, 2, 3, 4, 1, 6], [5, 2, 7, 8, 9], [1, 8, 3])
@@ -108,10 +108,10 @@ class CausalLoss(Loss):
         ids, device = [example.ids for example in examples], self.model.device
         inputs: dict[str, Any]
         if one_sequence:
-            packing = Packing(ids, device)
-            places = packing.places
-            inputs = {"input_ids": packing.ids, "position_ids": packing.positions}
-            inputs["packing"] = packing
+            trie = TokenTrie(ids, device)
+            places = trie.places
+            inputs = {"input_ids": trie.ids, "position_ids": trie.positions}
+            inputs["trie"] = trie
         else:
             rows = padded(ids)
             places = [rows.shape[1] * row + np.arange(len(own)) for row, own in enumerate(ids)]

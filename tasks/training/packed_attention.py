@@ -24,7 +24,7 @@ _LIKE_LENGTH = 0.75
 _PADDING = -1
 
 
-class Packing:
+class TokenTrie:
     """The examples as a trie of tokens, in which common prefixes occur once."""
 
     def __init__(self, examples: Sequence[np.ndarray], device: torch.device) -> None:
@@ -81,7 +81,7 @@ def may_suit(model: Any) -> bool:
 
 @contextmanager
 def packed_attention(model: Any) -> Iterator[None]:
-    """Within it, the model takes the argument `packing`."""
+    """Within it, the model takes the argument `trie`."""
     config = model.config.get_text_config()
     own, config._attn_implementation = config._attn_implementation, _NAME
     try:
@@ -116,21 +116,21 @@ def _attend(
     value: Tensor,
     attention_mask: Callable[[int], Tensor | None],
     *,
-    packing: Packing,
+    trie: TokenTrie,
     **options: Any,
 ) -> tuple[Tensor, None]:
-    sizes = [rows * length for rows, length in packing.shapes]
+    sizes = [rows * length for rows, length in trie.shapes]
     sides = (
-        states[0].transpose(0, 1).index_select(0, packing.gathered).split_with_sizes(sizes)
+        states[0].transpose(0, 1).index_select(0, trie.gathered).split_with_sizes(sizes)
         for states in (query, key, value)
     )
     mixed = []
-    for shape, *group in zip(packing.shapes, *sides, strict=True):
+    for shape, *group in zip(trie.shapes, *sides, strict=True):
         queries, keys, values = (states.unflatten(0, shape).transpose(1, 2) for states in group)
         mask = attention_mask(shape[1])
         output, _ = sdpa_attention_forward(module, queries, keys, values, mask, **options)
         mixed.append(output.flatten(0, 1))
-    return torch.cat(mixed).index_select(0, packing.scattered)[None], None
+    return torch.cat(mixed).index_select(0, trie.scattered)[None], None
 
 
 AttentionInterface.register(_NAME, _attend)

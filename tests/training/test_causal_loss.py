@@ -4,7 +4,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from promptmix.training.causal import CausalLoss
-from promptmix.training.packed_attention import Packing
+from promptmix.training.packed_attention import TokenTrie
 
 SMALL = {"vocab_size": 60, "hidden_size": 16, "num_hidden_layers": 2, "initializer_range": 0.3}
 HEADS = {"num_attention_heads": 4}
@@ -117,8 +117,8 @@ def test_logits_are_computed_only_where_there_is_a_loss(family, per_row, tokens)
 
 
 def test_a_common_beginning_is_read_once():
-    packing = Packing([np.array(ids) for ids in ([7, 8, 9], [5], [7, 8, 6, 4], [7])], "cpu")
+    trie = TokenTrie([np.array(ids) for ids in ([7, 8, 9], [5], [7, 8, 6, 4], [7])], "cpu")
 
-    assert packing.ids.tolist() == [[5, 7, 8, 6, 4, 9]]
-    assert packing.positions.tolist() == [[0, 0, 1, 2, 3, 2]]
-    assert [places.tolist() for places in packing.places] == [[1, 2, 5], [0], [1, 2, 3, 4], [1]]
+    assert trie.ids.tolist() == [[5, 7, 8, 6, 4, 9]]
+    assert trie.positions.tolist() == [[0, 0, 1, 2, 3, 2]]
+    assert [places.tolist() for places in trie.places] == [[1, 2, 5], [0], [1, 2, 3, 4], [1]]

@@ -24,7 +24,7 @@ _ALTERNATIVES = re.compile(r"(.*_)?(answer|output|target|reference|response)s?|a
 
 
 @dataclass(frozen=True)
-class Labels:
+class LabelColumn:
     # Empty unless the target has a few short values that repeat.
     choices: list[str]
     # Jinja for the position of a row's label among the choices.
@@ -39,7 +39,7 @@ class Labels:
     note: str = ""
 
 
-def read_labels(splits: dict[str, Rows], column: str, variable: str) -> Labels:
+def read_labels(splits: dict[str, Rows], column: str, variable: str) -> LabelColumn:
     """`variable` is the column's name in the templates."""
     if any(_is_nested(rows, column) for rows in splits.values()):
         return _nested_labels(splits, column, variable)
@@ -59,12 +59,12 @@ def read_labels(splits: dict[str, Rows], column: str, variable: str) -> Labels:
         tests.add("is defined")
     condition = " and ".join(f"{variable} {test.format(variable)}" for test in sorted(tests))
     if names:
-        return Labels(list(names), variable, condition, unlabelled)
+        return LabelColumn(list(names), variable, condition, unlabelled)
     choices, position = _classes(found or Counter(), variable)
     repeats = 1 < len(choices) < sum(map(len, splits.values()))
     if not repeats or any(len(text) > _LONGEST_CLASS or "|" in text for text in choices):
         choices = []
-    return Labels(choices, position, condition, unlabelled)
+    return LabelColumn(choices, position, condition, unlabelled)
 
 
 def column_values(rows: Rows, column: str) -> Iterator[Any]:
@@ -88,7 +88,7 @@ def _is_nested(rows: Rows, column: str) -> bool:
     return bool(pa.types.is_nested(kind))
 
 
-def _nested_labels(splits: dict[str, Rows], column: str, variable: str) -> Labels:
+def _nested_labels(splits: dict[str, Rows], column: str, variable: str) -> LabelColumn:
     forms, empty = set(), Counter[str]()
     for split, rows in splits.items():
         empty[split] = 0 if column in rows.columns else len(rows)
@@ -115,7 +115,7 @@ def _nested_labels(splits: dict[str, Rows], column: str, variable: str) -> Label
     )
     tests = [variable if "plain" not in forms else f"({variable} or {variable} == 0)"]
     condition = " and ".join(tests + [inner] * ("texts" in forms)) if empty.total() else ""
-    labels = Labels([], "", condition, empty["train"])
+    labels = LabelColumn([], "", condition, empty["train"])
     if forms == {"text"}:
         return replace(labels, answer=inner)
     if forms <= {"plain", "list"} and not _ALTERNATIVES.fullmatch(variable):

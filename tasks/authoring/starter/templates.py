@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from ..template_text import yaml_text
-from .labels import Labels
+from .labels import LabelColumn
 from .options import Options
 
 _HINT = "# A start: reword these and add more. ||| separates the input from the target.\n"
@@ -15,7 +15,9 @@ def _literal(text: str) -> str:
     return text if re.fullmatch(r"[^{}%#\n]*", text) else f"{{{{ {text!a} }}}}"
 
 
-def templates_text(inputs: list[str], target: str, labels: Labels, options: Options | None) -> str:
+def templates_text(
+    inputs: list[str], target: str, labels: LabelColumn, options: Options | None
+) -> str:
     """The template file. `inputs` and `target` are the columns' names in Jinja."""
     fields = "\n".join(
         f"{name.replace('_', ' ').capitalize()}: {{{{ {name} }}}}" for name in inputs

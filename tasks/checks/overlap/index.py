@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from ...jobs import Call, Runner
-from .keys import KEY, Kind, Words
-from .sides import Piece, Split
+from .keys import KEY, Kind, TableWords
+from .sides import SourceSplit, SplitPiece
 
 # The most 13-word runs to index, and separately the most whole rows and fields. Past this, one hash
 # in 2, 4, 8 and so on is kept. Runs reach the limit first, so exact copies are still found.
@@ -54,7 +54,7 @@ class Index:
         return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r"))
 
 
-def build_index(splits: Sequence[Split], folder: Path, runner: Runner) -> Index:
+def build_index(splits: Sequence[SourceSplit], folder: Path, runner: Runner) -> Index:
     jobs = [
         Call(partial(_keys_of, piece, position * SPLIT_ROWS), len(piece.numbers))
         for position, split in enumerate(splits)
@@ -76,8 +76,10 @@ def build_index(splits: Sequence[Split], folder: Path, runner: Runner) -> Index:
     return index
 
 
-def _keys_of(piece: Piece, offset: int) -> list[np.ndarray]:
-    return [Words(table).keys(offset + row, minor_texts=False) for row, table in piece.batches()]
+def _keys_of(piece: SplitPiece, offset: int) -> list[np.ndarray]:
+    return [
+        TableWords(table).keys(offset + row, minor_texts=False) for row, table in piece.batches()
+    ]
 
 
 def _is_boilerplate(keys: np.ndarray, sizes: np.ndarray) -> np.ndarray:

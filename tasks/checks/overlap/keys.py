@@ -3,7 +3,7 @@
 Three kinds of text can match:
 - A whole row of 4 words or more.
 - A whole field of 13 words or more. A field of 4 to 12 words also counts, unless it is a minor part
-  of its evaluation row (see `Words._minor`).
+  of its evaluation row (see `TableWords._minor`).
 - A run of 13 words within one field.
 
 So paraphrases are missed, and so is a text of under 13 words inside a longer one.
@@ -41,7 +41,7 @@ class Kind(IntEnum):
 KEY = np.dtype([("hash", "u8"), ("context", "u4"), ("row", "u8"), ("kind", "u1")])
 
 
-class Words:
+class TableWords:
     """The words of every text in a table, at any depth."""
 
     def __init__(self, table: pa.Table) -> None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .index import SPLIT_ROWS, Index
-from .keys import Words
-from .sides import Piece
+from .keys import TableWords
+from .sides import SplitPiece
 
 MATCH = np.dtype([("row", "u8"), ("kind", "u1"), ("training_row", "u4"), ("hash", "u8")])
 
@@ -27,7 +27,7 @@ class Matches:
 
 
 def search_piece(
-    piece: Piece, index: Index, same: list[int], asked: bool, left_out: list[int]
+    piece: SplitPiece, index: Index, same: list[int], asked: bool, left_out: list[int]
 ) -> Matches:
     """Skips the evaluation splits that are this `same` data, which `dataset-overlap` reports.
 
@@ -36,7 +36,9 @@ def search_piece(
     partners, matches = index.column("asked") | asked, Matches()
     partners[same] = False
     for first, table in piece.batches():
-        matches.add(_look_up(Words(table).keys(first, minor_texts=True), index, partners, left_out))
+        matches.add(
+            _look_up(TableWords(table).keys(first, minor_texts=True), index, partners, left_out)
+        )
     return matches
 
 

@@ -13,9 +13,9 @@ from ...jobs import Call, Runner
 from ..findings import Finding, error_if, finding
 from ..uses import tasks_on_side
 from .index import SPLIT_ROWS, Index, build_index
-from .keys import RUN_WORDS, Kind, Words
+from .keys import RUN_WORDS, Kind, TableWords
 from .scan import Matches, search_piece
-from .sides import Split, find_sides, same_data, worth_searching
+from .sides import SourceSplit, find_sides, same_data, worth_searching
 
 
 @dataclass
@@ -57,8 +57,8 @@ def find_overlap(
 
 
 def _scan(
-    searched: list[Split], indexed: list[Split], index: Index, runner: Runner
-) -> dict[Split, Matches]:
+    searched: list[SourceSplit], indexed: list[SourceSplit], index: Index, runner: Runner
+) -> dict[SourceSplit, Matches]:
     jobs, owners = [], []
     for training, same in same_data(searched, indexed).items():
         for piece in training.pieces():
@@ -72,7 +72,7 @@ def _scan(
     return found
 
 
-def _same_split(training: Split, evaluation: Split) -> Finding:
+def _same_split(training: SourceSplit, evaluation: SourceSplit) -> Finding:
     trained, scored = training.dataset.label, evaluation.dataset.label
     return finding(
         "dataset-overlap",
@@ -87,13 +87,13 @@ def _same_split(training: Split, evaluation: Split) -> Finding:
 
 
 def _shared_text(
-    training: Split, evaluation: Split, shared: np.ndarray, scored: set[str]
+    training: SourceSplit, evaluation: SourceSplit, shared: np.ndarray, scored: set[str]
 ) -> Finding:
     whole, text, run = np.bincount(shared["kind"], minlength=len(Kind)).tolist()
     ways = {"the whole row": whole, "a whole field": text, f"a run of {RUN_WORDS} words": run}
     number, _, training_row, key = shared[np.argmin(shared["kind"])].tolist()
     row, label = number % SPLIT_ROWS, evaluation.dataset.label
-    quoted = Words(evaluation.rows.read(row, row + 1, evaluation.columns)).quote(key)
+    quoted = TableWords(evaluation.rows.read(row, row + 1, evaluation.columns)).quote(key)
     return finding(
         "text-overlap",
         f"The training rows of {training.dataset.label} hold text of {len(shared):,} of the "

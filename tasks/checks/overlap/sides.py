@@ -26,7 +26,7 @@ _BATCH_BYTES = 2**19
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class SourceSplit:
     dataset: DatasetSpec
     name: str
     rows: Rows
@@ -46,14 +46,16 @@ class Split:
             listed.rows if listed and listed.fingerprint == self.rows.fingerprint else frozenset()
         )
 
-    def pieces(self) -> Iterator["Piece"]:
+    def pieces(self) -> Iterator["SplitPiece"]:
         numbers, size = range(len(self.rows)), min(_JOB_ROWS, 1 + _JOB_BYTES // self.rows.row_bytes)
         for start in numbers[::size]:
-            yield Piece(self.dataset.source, self.name, self.columns, numbers[start : start + size])
+            yield SplitPiece(
+                self.dataset.source, self.name, self.columns, numbers[start : start + size]
+            )
 
 
 @dataclass(frozen=True)
-class Piece:
+class SplitPiece:
     """The rows of one job."""
 
     source: Source
@@ -81,7 +83,7 @@ def _small_tables(first: int, table: pa.Table) -> Iterator[tuple[int, pa.Table]]
 
 def find_sides(
     experiment: Experiment, asked: Collection[str], scored: Collection[str]
-) -> tuple[list[Split], list[Split], list[str]]:
+) -> tuple[list[SourceSplit], list[SourceSplit], list[str]]:
     """The training splits, the evaluation splits, and the names of those not on this machine.
 
     `asked` and `scored` are labels of datasets.
@@ -91,7 +93,7 @@ def find_sides(
     for task in experiment.tasks.values():
         if not task.score_eval:
             by_dataset[task.dataset.label].append(task)
-    training, evaluation, absent = list[Split](), list[Split](), []
+    training, evaluation, absent = list[SourceSplit](), list[SourceSplit](), []
     for label, tasks in by_dataset.items():
         dataset, source, wanted = tasks[0].dataset, tasks[0].dataset.source, []
         # An unreadable source has a finding of its own.
@@ -104,13 +106,15 @@ def find_sides(
                 if label in asked or source.is_on_this_machine(split):
                     rows = source.open(split)
                     columns = tuple(match_columns(_names_read(tasks), rows.columns).values())
-                    side.append(Split(dataset, split, rows, columns, label in asked))
+                    side.append(SourceSplit(dataset, split, rows, columns, label in asked))
                 else:
                     absent.append(f"{label} ({split})")
     return training, evaluation, absent
 
 
-def same_data(side: Sequence[Split], others: Sequence[Split]) -> dict[Split, list[int]]:
+def same_data(
+    side: Sequence[SourceSplit], others: Sequence[SourceSplit]
+) -> dict[SourceSplit, list[int]]:
     """For each split, the positions of the `others` that are the same data, if either was asked."""
     positions = defaultdict[Hashable, set[int]](set)
     for position, other in enumerate(others):
@@ -123,7 +127,9 @@ def same_data(side: Sequence[Split], others: Sequence[Split]) -> dict[Split, lis
     return same
 
 
-def worth_searching(side: Sequence[Split], others: Sequence[Split]) -> list[Split]:
+def worth_searching(
+    side: Sequence[SourceSplit], others: Sequence[SourceSplit]
+) -> list[SourceSplit]:
     """The splits that are compared with any of `others` that is not the same data."""
     asked, same = sum(other.asked for other in others), same_data(side, others)
     return [split for split in side if len(same[split]) < (len(others) if split.asked else asked)]

@@ -13,7 +13,7 @@ from ...examples.index.batches import row_ranges
 from ...examples.lazy import LazySplit
 from ...examples.text import CONVERSATION, text_schema
 from ...prompts.rows import RowBatch
-from .counts import Counts
+from .counts import SplitCounts
 from .entry import Label
 
 if TYPE_CHECKING:
@@ -42,19 +42,19 @@ class Contents:
     def shard_rows(self) -> list[range]:
         return row_ranges(self.lazy.rows)
 
-    def make(self, batch: RowBatch) -> tuple[pa.Table, Counts]:
+    def make(self, batch: RowBatch) -> tuple[pa.Table, SplitCounts]:
         examples = self.lazy.of_rows(batch)
-        return examples.table, Counts.of(examples)
+        return examples.table, SplitCounts.of(examples)
 
 
 class Text(Contents):
     def fingerprint(self) -> str:
         return digest(recipe(self.lazy.task, text_only=True), self.lazy.data_fingerprint)
 
-    def make(self, batch: RowBatch) -> tuple[pa.Table, Counts]:
+    def make(self, batch: RowBatch) -> tuple[pa.Table, SplitCounts]:
         columns = [*text_schema(self.lazy.task.prompt).names, CONVERSATION]
         examples = self.lazy.maker.make(batch, columns)
-        return examples.table, Counts.of(examples)
+        return examples.table, SplitCounts.of(examples)
 
 
 class Clips(Contents):
@@ -75,13 +75,13 @@ class Clips(Contents):
         bounds = [0, *(np.flatnonzero(np.diff(groups)) + 1).tolist(), len(self._rows)]
         return [range(start, stop) for start, stop in pairwise(bounds)]
 
-    def make(self, batch: RowBatch) -> tuple[pa.Table, Counts]:
+    def make(self, batch: RowBatch) -> tuple[pa.Table, SplitCounts]:
         from ...speech.features import MAX_SAMPLES
 
         clips = self._rows.variants_to_keep(cast(range, batch.numbers))
         long = sum(len(variants[0]) > MAX_SAMPLES for variants in clips)
         column = pa.array(clips, pa.list_(pa.list_(pa.float32())))
-        return pa.table({"variants": column}), Counts(len(clips), len(clips), long_clips=long)
+        return pa.table({"variants": column}), SplitCounts(len(clips), len(clips), long_clips=long)
 
 
 def contents_of(lazy: LazySplit, text_only: bool) -> list[Contents]:

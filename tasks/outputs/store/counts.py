@@ -13,7 +13,7 @@ from ...prompts.prompt import NO_LABEL
 
 
 @dataclass(frozen=True)
-class Counts:
+class SplitCounts:
     """Target tokens include EOS. A twin has an example for each choice."""
 
     rows: int = 0
@@ -32,7 +32,7 @@ class Counts:
     long_clips: int = 0
 
     @classmethod
-    def of(cls, examples: Examples) -> "Counts":
+    def of(cls, examples: Examples) -> "SplitCounts":
         """Examples of text alone have no token counts."""
         table, more = examples.table, {}
         if "answer_choices" in table.column_names:
@@ -57,14 +57,14 @@ class Counts:
         )
 
     @classmethod
-    def total(cls, parts: Iterable["Counts"]) -> "Counts":
+    def total(cls, parts: Iterable["SplitCounts"]) -> "SplitCounts":
         numbers, dropped = Counter[str](), Counter[str]()
         for part in parts:
             numbers.update({name: n for name, n in vars(part).items() if name != "dropped"})
             dropped.update(part.dropped)
         return cls(dropped=dict(sorted(dropped.items())), **numbers)
 
-    def of_twin(self) -> "Counts":
+    def of_twin(self) -> "SplitCounts":
         return replace(
             self,
             examples=self.twin_examples,

@@ -15,7 +15,7 @@ from ...sources.arrow.checked_file import blocks_checksum
 from ...sources.arrow.file import ArrowFile
 from ...verifying import Check, verify_file
 from ...vocabulary.spec import PromptFormat
-from .counts import Counts
+from .counts import SplitCounts
 
 MANIFEST = "manifest.json"
 _Result = TypeVar("_Result")
@@ -38,7 +38,7 @@ class Label:
 
 @dataclass(frozen=True)
 class Shard:
-    counts: Counts
+    counts: SplitCounts
     # Of each batch: where it starts, and its rows.
     offsets: list[int]
     lengths: list[int]
@@ -66,8 +66,8 @@ class EntryManifest(Manifest):
         """Whether every shard is in `folder` at its full size."""
         return all(x and LOCAL.size(folder / name) == x.size for name, x in self.files.items())
 
-    def counts(self) -> Counts:
-        return Counts.total(shard.counts for shard in self.shards.values())
+    def counts(self) -> SplitCounts:
+        return SplitCounts.total(shard.counts for shard in self.shards.values())
 
     def add(self, receipt: "EntryManifest") -> None:
         self.files |= receipt.files
@@ -95,7 +95,7 @@ def shard_check(name: str, path: Path, entry: FileEntry, files: Files = LOCAL) -
     return Check(entry.size or 0, lambda: verify_file(name, path, entry, files, blocks_checksum))
 
 
-def write_shard(path: Path, table: pa.Table, counts: Counts) -> EntryManifest:
+def write_shard(path: Path, table: pa.Table, counts: SplitCounts) -> EntryManifest:
     """Returns its receipt."""
     batches = table.combine_chunks().to_batches() or [pa.RecordBatch.from_pylist([], table.schema)]
     file = despite_sweeps(lambda: ArrowFile.write(path, batches))

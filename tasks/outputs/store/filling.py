@@ -20,7 +20,7 @@ from ...prompts.rows import RowBatch
 from ...sources import Rows, Source
 from ...verifying import find_bad
 from .contents import Contents, contents_of
-from .counts import Counts
+from .counts import SplitCounts
 from .entry import (
     MANIFEST,
     EntryManifest,
@@ -47,10 +47,12 @@ class Filled(NamedTuple):
     audio: StoredSplit | None = None
 
     @property
-    def counts(self) -> Counts:
+    def counts(self) -> SplitCounts:
         counts = self.stored.counts
         if self.audio is not None:
-            counts = Counts.total([counts, Counts(long_clips=self.audio.counts.long_clips)])
+            counts = SplitCounts.total(
+                [counts, SplitCounts(long_clips=self.audio.counts.long_clips)]
+            )
         return counts.of_twin() if self.split.task.score_eval else counts
 
 

@@ -19,7 +19,7 @@ from ...prompts.rows import read_batch
 from ...sources.arrow.file import ArrowFile, UnreadableFileError
 from ...sources.arrow.reader import ArrowReader
 from .contents import Contents
-from .counts import Counts
+from .counts import SplitCounts
 from .entry import MANIFEST, EntryManifest, shard_rows, store_root, write_shard
 
 
@@ -39,7 +39,7 @@ class StoredSplit:
         return [self.folder / name for name in sorted(self.manifest.files)]
 
     @cached_property
-    def counts(self) -> Counts:
+    def counts(self) -> SplitCounts:
         return self.manifest.counts()
 
     @cached_property

@@ -11,7 +11,7 @@ from ...text_files import read_lines
 from .batching import batched
 from .headers import INTEGER, SAMPLE_ROWS, has_names, sign_of_data
 from .options import AmbiguousFileError, ReadOptions
-from .tables import Table, TextTable, read_table
+from .tables import TableFile, TextTable, read_table
 
 
 def read(path: Path, *, options: ReadOptions) -> Iterator[pa.RecordBatch]:
@@ -32,7 +32,7 @@ def _open(path: Path, options: ReadOptions) -> TextTable:
     return table
 
 
-def check_header(table: Table) -> None:
+def check_header(table: TableFile) -> None:
     if sign := sign_of_data(table.header, _sample(table)):
         line = table.header_line
         raise AmbiguousFileError(
@@ -62,11 +62,11 @@ def _check_title(table: TextTable) -> None:
         )
 
 
-def _sample(table: Table) -> list[list[str]]:
+def _sample(table: TableFile) -> list[list[str]]:
     return [[cell[:1000] for cell in cells] for _, cells in islice(table, SAMPLE_ROWS)]
 
 
-def batches(table: Table) -> Iterator[pa.RecordBatch]:
+def batches(table: TableFile) -> Iterator[pa.RecordBatch]:
     path = table.path
     filled, text = _survey(table)
     # The first column may have no name, since pandas writes its index that way.
@@ -91,7 +91,7 @@ def _integer(cell: str) -> int | None:
     return int(digits) if (digits := cell.strip().removesuffix(".0")) else None
 
 
-def _survey(table: Table) -> tuple[set[int], set[int]]:
+def _survey(table: TableFile) -> tuple[set[int], set[int]]:
     """The columns that hold anything, and those that hold anything but integers."""
     filled: set[int] = set()
     undecided = everything = set(range(len(table.header)))

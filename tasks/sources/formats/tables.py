@@ -28,7 +28,7 @@ Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
-class Table:
+class TableFile:
     """A header and the rows under it. Each iteration reads the file again."""
 
     path: Path
@@ -60,7 +60,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class TextTable(Table):
+class TextTable(TableFile):
     separator: str
     quoted: bool = True
     spaced: bool = False

@@ -23,7 +23,7 @@ from .binary import check_expansion, unpacked
 from .delimited import batches, check_header
 from .headers import SAMPLE_ROWS
 from .options import ReadOptions
-from .tables import MAX_COLUMNS, Row, Table, header_position
+from .tables import MAX_COLUMNS, Row, TableFile, header_position
 
 # The library holds every part but the worksheets in memory.
 _MAX_PART_BYTES = 2**28
@@ -33,7 +33,7 @@ _FAULTS = (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, TypeError, 
 
 
 @dataclass(frozen=True)
-class _Worksheet(Table):
+class _Worksheet(TableFile):
     # The rows as JSON Lines, since they are read twice and XML is slow.
     spool: Path
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from promptmix.errors import StoreError
-from promptmix.outputs.store.counts import Counts
+from promptmix.outputs.store.counts import SplitCounts
 from promptmix.outputs.store.entry import EntryManifest, write_shard
 from promptmix.outputs.store.stored_split import StoredSplit
 
@@ -38,7 +38,7 @@ ROWS = [
 def write_split(folder):
     manifest = EntryManifest("store")
     for number, rows in enumerate([[], ROWS[:1], ROWS[1:200], [], ROWS[200:]]):
-        table, counts = pa.Table.from_pylist(rows, SCHEMA), Counts(examples=len(rows))
+        table, counts = pa.Table.from_pylist(rows, SCHEMA), SplitCounts(examples=len(rows))
         manifest.add(write_shard(folder / f"{number}.arrow", table, counts))
     return StoredSplit(folder, manifest)
 

@@ -19,7 +19,7 @@ from ....text_files import MAX_LINE_CHARACTERS, NOT_TEXT, open_text, read_lines
 from ...layout import suffix_of
 from ..options import ReadOptions
 from .paths import Values, find_rows, rows_at
-from .shape import TOO_DEEP, Shape
+from .shape import TOO_DEEP, JsonShape
 
 _WINDOW_CHARACTERS = 2**20
 # If the window ends inside a token such as `-Infinity`, the error points to the token's start.
@@ -37,7 +37,7 @@ def read(*paths: Path, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     """The rows of all `paths`, which have the same suffix, under one schema."""
     is_lines = suffix_of(paths[0]) == "jsonl"
     values, advice = (_rows_of_lines, _LINES_ADVICE) if is_lines else (_rows_of_json, _ADVICE)
-    shape, total = Shape(), 0
+    shape, total = JsonShape(), 0
     kept: list[tuple[Any, int]] = []
     for path in paths:
         for line, row, size in values(path, options.rows_at):

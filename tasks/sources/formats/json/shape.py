@@ -22,7 +22,7 @@ _SCALARS: dict[type | None, pa.DataType] = {
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-class Shape:
+class JsonShape:
     """The columns of all the rows seen so far."""
 
     def __init__(self, name: str = "the row") -> None:
