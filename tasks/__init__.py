@@ -299,6 +299,10 @@ def _order(
     return MixtureOrder.open(loaded, mixture, split, int(seed), epochs, **options)
 
 
+def __dir__() -> list[str]:
+    return [*{*globals(), *_LAZY}]
+
+
 def __getattr__(name: str) -> Any:
     if name in _LAZY:
         return getattr(importlib.import_module(f".{_LAZY[name]}", __name__), name)

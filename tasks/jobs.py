@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Generic, Protocol, TypeVar
 
-from .errors import StoreError
+from .errors import StoreError, option
 from .progress import progress
 
 Result = TypeVar("Result", covariant=True)
@@ -120,7 +120,7 @@ def _call(number: int) -> Any:
 def _killed() -> StoreError:
     return StoreError(
         "A worker process was killed, perhaps for lack of memory. Run the command again "
-        "with fewer --workers: finished work is kept."
+        f"with fewer workers ({option('workers')}): finished work is kept."
     )
 
 

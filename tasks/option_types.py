@@ -1,7 +1,7 @@
 """The types of commands' options. A command checks its options against them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import msgspec
@@ -14,4 +14,9 @@ Pair = Annotated[list[Positive], msgspec.Meta(min_length=2, max_length=2)]
 
 
 def listed(names: Names | None) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
+    if names is None:
+        return []
+    # `select_tasks` explains an experiment that is given in place of the names.
+    return (
+        [names] if isinstance(names, str | dict) or not isinstance(names, Iterable) else list(names)
+    )

@@ -6,7 +6,7 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 _SHOWN_ROWS = 40
 _SHOWN_CHARACTERS = 400
@@ -58,6 +58,9 @@ class Result(ABC):
 class Table(Result):
     """A result that is mainly a table."""
 
+    # For a table with no rows.
+    empty_columns: ClassVar[Sequence[str]] = ()
+
     @abstractmethod
     def records(self) -> Sequence[Mapping[str, Any]]:
         """One flat dict for each row."""
@@ -66,7 +69,7 @@ class Table(Result):
         """The table as a `pandas.DataFrame`."""
         import pandas
 
-        return pandas.DataFrame(self.records())
+        return pandas.DataFrame(self.records() or dict.fromkeys(self.empty_columns, ()))
 
     def _repr_html_(self) -> str:
         records = self.records()

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,7 @@ class Checked(Table):
     tasks: int
     # With `leave_out`: what the file lists, and how to use it.
     note: str = ""
+    empty_columns = tuple(field.name for field in fields(Finding))
 
     @property
     def failed(self) -> bool:
@@ -101,7 +102,7 @@ def check(
     limits = given_limits(loaded.model, inputs_length, targets_length, length)
     overlap, note = None, ""
     if leave_out:
-        check_excluded_rows_path(file := Path(leave_out))
+        check_excluded_rows_path(file := Path(leave_out).expanduser())
         # The file serves the whole experiment, whichever tasks are checked.
         found = find_overlap(loaded, loaded.datasets, runner)
         write_excluded_rows(file, found.left_out)

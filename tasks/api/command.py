@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+import os
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar, get_args, get_origin
 
@@ -43,6 +44,8 @@ def checked(function: Callable[..., Any], options: Mapping[str, Any]) -> dict[st
             problem = f"{function.__name__} has no option {name!r}."
             raise TypeError(f"{problem} {suggest(name, parameters)}")
         base = base_type(kind := parameters[name].annotation)
+        if base == PathLike and not isinstance(value, str | os.PathLike | None):
+            raise UsageError(f"{option(name)} must be a path, not {type(value).__name__}.")
         choices = get_args(base) if get_origin(base) is Literal else ()
         if choices or base in (int, float, bool) or get_origin(base) is list:
             value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers.

@@ -29,9 +29,12 @@ class Overview(Table):
 
     def summary(self) -> str:
         own = self.experiment
+        tokens = (
+            f"model {own.model.name}" if own.model.name else f"vocabulary {own.vocabulary.name}"
+        )
         return (
             f"{own.name}: {counted(len(own.tasks), 'task')} from "
-            f"{counted(len(own.datasets), 'dataset')}, vocabulary {own.vocabulary.name}"
+            f"{counted(len(own.datasets), 'dataset')}, {tokens}"
         )
 
     def payload(self) -> dict[str, Any]:

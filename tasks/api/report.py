@@ -96,7 +96,7 @@ def write_report(
         prompt_format: How text becomes the model's tokens. [default: what suits the model]
         workers: Processes to use. The result is the same for any number. [default: all cores]
     """
-    file = Path(out)
+    file = Path(out).expanduser()
     folders = [results] if isinstance(results, str | os.PathLike) else results
     if file.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{option('out', str(file))}: its name must end in .html.")
@@ -111,7 +111,7 @@ def write_report(
 
     check_page_path(file)
     compared = compare(arms, metric=metric) if arms else None
-    spreads = compare_results(list(map(Path, folders))) if folders else None
+    spreads = compare_results([Path(each).expanduser() for each in folders]) if folders else None
     profile = None
     if experiment is not None or mixture or model or prompt_format or not (folders or arms):
         loaded = open_experiment(experiment, model, prompt_format)
@@ -121,4 +121,4 @@ def write_report(
     status("Drawing the charts")
     page = Page(profile, spreads, compared)
     page.write(file)
-    return Report(file, page.save_charts(Path(svg)) if svg else [], page)
+    return Report(file, page.save_charts(Path(svg).expanduser()) if svg else [], page)

@@ -23,7 +23,7 @@ def select_mixture(experiment: Experiment, name: str) -> MixtureSpec:
     Most targets of a twin are wrong choices. So a glob includes twins only if it matches nothing
     else.
     """
-    if name in experiment.mixtures:
+    if isinstance(name, str) and name in experiment.mixtures:
         return experiment.mixtures[name]
     matched = select_tasks(experiment, [name])
     takes_twins = all(task.score_eval for task in matched)
@@ -40,6 +40,11 @@ def select_mixture(experiment: Experiment, name: str) -> MixtureSpec:
 
 
 def _tasks_of(experiment: Experiment, name: str) -> list[TaskSpec]:
+    if not isinstance(name, str):
+        raise ExperimentError(
+            f"A name must be text, not {type(name).__name__}. Give the name first and the "
+            "experiment second, or write experiment=."
+        )
     if name in experiment.mixtures:
         return _members(experiment, [name])
     if matches := fnmatch.filter(experiment.tasks, unicodedata.normalize("NFC", name)):

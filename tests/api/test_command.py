@@ -53,3 +53,44 @@ def test_a_task_that_fails_is_logged_in_python_and_printed_once_by_the_command(
     assert (result.status, result.err.count("gone.csv"), caplog.text) == (1, 1, "")
     assert promptmix.show("pets_say", sheet).failed
     assert "gone.csv: no such file" in caplog.text
+
+
+@pytest.mark.parametrize("function", ["plan", "check", "show", "stream"])
+def test_an_experiment_in_place_of_the_names_is_explained(function):
+    for experiment in (promptmix.load("sample"), {"extends": "sample"}):
+        with pytest.raises(promptmix.PromptmixError, match="Give the name first"):
+            getattr(promptmix, function)(experiment, "sample")
+
+
+def test_a_column_of_a_plan_names_tasks():
+    names = promptmix.plan("sample_train", "sample").to_pandas()["name"][:2]
+    assert [task.name for task in promptmix.show(names, "sample").tasks] == list(names)
+
+
+def test_a_list_in_place_of_a_path_is_explained():
+    with pytest.raises(promptmix.PromptmixError, match="predictions= must be a path"):
+        promptmix.evaluate("tickets_route", "sample", predictions=["billing"])
+
+
+def test_a_notebook_can_complete_the_functions():
+    assert set(FUNCTIONS.values()) <= set(dir(promptmix))
+
+
+def test_a_table_of_no_findings_has_its_columns():
+    table = promptmix.check("reviews_is_positive", "sample", workers=1).to_pandas()
+    assert table.empty
+    assert {"code", "severity", "message"} <= set(table.columns)
+
+
+def test_a_path_may_start_at_the_users_folder(write_experiment, tmp_path, monkeypatch):
+    sheet = write_experiment()
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    promptmix.check("pets_say", sheet, leave_out="~/rows.json", workers=1)
+    promptmix.write_report("pets_say", sheet, out="~/page.html", workers=1)
+    assert {"rows.json", "page.html"} <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_the_overview_names_the_model_that_replaces_the_vocabulary():
+    overview = promptmix.plan(experiment={"extends": "sample", "model": "some/model"})
+    assert overview.summary().endswith("model some/model")

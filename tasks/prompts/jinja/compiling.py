@@ -87,10 +87,11 @@ def picks(tree: nodes.Template) -> list[nodes.Getitem]:
     for node in tree.find_all((nodes.TemplateData, nodes.Getitem)):
         if isinstance(node, nodes.TemplateData):
             in_target |= SEPARATOR in node.data
-        elif not isinstance(node.arg, nodes.Slice) and (names := _names_in(node.arg)):
+        elif isinstance(node, nodes.Getitem) and not isinstance(node.arg, nodes.Slice):
+            names = _names_in(node.arg)
             # A position that the template works out, as in `turns[loop.index0 - 1]`, is no label.
             is_label = in_target and names.isdisjoint(own | _names_in(node.node))
-            found += [node] if is_label or node.node == _CHOICES else []
+            found += [node] if names and (is_label or node.node == _CHOICES) else []
     return found
 
 
