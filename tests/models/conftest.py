@@ -74,8 +74,8 @@ def tiny():
 
 
 @pytest.fixture(params=FAMILIES)
-def family(query):
-    return query.param
+def family(request):
+    return request.param
 
 
 class Texts:
