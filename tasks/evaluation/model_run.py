@@ -14,7 +14,6 @@ from ..models.loading import ModelFiles
 from ..models.records import read_format
 from ..outputs.folder import writing_in
 from ..vocabulary import VocabularySpec
-from ..vocabulary.huggingface.model_files import quiet_transformers
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from ..vocabulary.spec import ModelSpec, PromptFormat
 from .model_answers import ModelAnswers
@@ -41,9 +40,8 @@ class _ScoredFormat:
         self, model: str, experiment: Experiment, given: PromptFormat | None, input_eos: bool | None
     ) -> None:
         files, self.warnings = ModelFiles(model), list[str]()
-        with quiet_transformers():
-            if files.is_whisper():
-                return
+        if files.is_whisper():
+            return
         self.input_eos = decide_input_eos(model, chosen=input_eos, configured=experiment.input_eos)
         if (vocabulary := files.recorded_vocabulary()) and given in (None, "seq2seq"):
             self.name, self.vocabulary = "seq2seq", vocabulary.encoder.spec

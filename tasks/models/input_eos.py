@@ -1,7 +1,6 @@
 """Whether an encoder-decoder's inputs end in EOS. Training and scoring both ask here."""
 
 from ..settings import packaged_table
-from ..vocabulary.huggingface.model_files import quiet_transformers
 from .loading import ModelFiles
 
 
@@ -14,18 +13,17 @@ def decide_input_eos(
     Always false for a decoder-only model, whose answer follows its input directly.
     """
     files = ModelFiles(model)
-    with quiet_transformers():
-        if not files.config().is_encoder_decoder:
-            return False
-        if chosen is not None:
-            return chosen
-        if recorded := files.recorded_vocabulary():
-            return recorded.input_eos
-        if configured is not None:
-            return configured
-        if t0_preset or _is_t0(files):
-            return False
-        tokenizer = files.tokenizer()
+    if not files.config().is_encoder_decoder:
+        return False
+    if chosen is not None:
+        return chosen
+    if recorded := files.recorded_vocabulary():
+        return recorded.input_eos
+    if configured is not None:
+        return configured
+    if t0_preset or _is_t0(files):
+        return False
+    tokenizer = files.tokenizer()
     return tokenizer.eos_token_id in tokenizer("a").input_ids[1:]
 
 
