@@ -3,9 +3,10 @@ import shlex
 from pathlib import Path
 
 from ..authoring.starter.writer import write_starter
+from ..errors import counted
 from ..experiment.loading import load
 from .flags import Flag, with_flags
-from .output import counted, print_json, say, say_verbatim
+from .output import print_json, say, say_verbatim
 
 
 @with_flags(

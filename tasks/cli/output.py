@@ -7,15 +7,13 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import typer
 from rich.console import Console
 from rich.text import Text
 
-from ..errors import counted as counted
 from .layout import Heading, table_lines, wrap
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -112,13 +110,3 @@ def _cell(value: object) -> str:
 
 def reasons(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
-
-
-@contextmanager
-def working(message: str) -> Iterator[None]:
-    """A spinner on a terminal, and one line elsewhere."""
-    console = Console(stderr=True)
-    if not console.is_terminal:
-        console.print(Text(plain(message)), soft_wrap=True)
-    with console.status(Text(plain(message))):
-        yield

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 from ..api import plan as api
 from ..api.plan import MixturePlan, Overview, PlanComparison, ShareDifference
+from ..errors import counted
 from ..experiment.plan import PlannedTask, Total
 from ..experiment.specs import ExcludedTask, Experiment, TaskSpec
 from .flags import Flag, prints
-from .output import counted, print_table, say, say_verbatim
+from .output import print_table, say, say_verbatim
 from .task_table import print_task_table
 
 if TYPE_CHECKING:  # They load Arrow.

@@ -1,10 +1,11 @@
 from dataclasses import replace
 
 from ..api.report import Report, write_report
+from ..errors import counted
 from ..examples.limits import T0_LENGTHS
 from .compare import ARMS
 from .flags import EXPERIMENT, Flag, prints
-from .output import counted, say_verbatim
+from .output import say_verbatim
 
 
 @prints(

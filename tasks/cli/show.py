@@ -2,11 +2,12 @@ import textwrap
 from collections import defaultdict
 
 from ..api import show as api
+from ..errors import counted
 from ..examples.preview import ModelExample, Preview, PreviewExample
 from ..experiment.specs import Experiment, TaskSpec
 from .flags import Flag, prints
 from .marked_tokens import LEGEND, print_pieces
-from .output import counted, reasons, say
+from .output import reasons, say
 
 
 @prints(api.show, n=Flag("-n"))

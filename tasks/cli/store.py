@@ -6,10 +6,11 @@ import typer
 from rich.filesize import decimal
 
 from .. import settings
+from ..errors import counted
 from ..option_types import NonNegative
 from ..outputs.store.inventory import Item, list_items, mark_stale, store_lock
 from .flags import EXPERIMENT, Flag, load_experiment, with_flags
-from .output import counted, print_json, say, warn
+from .output import print_json, say, warn
 from .task_table import print_task_table
 
 _NOUNS = {"entries": "split", "indexes": "index file", "row_copies": "local file"}

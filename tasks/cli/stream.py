@@ -5,6 +5,7 @@ import msgspec
 import typer
 
 from .. import stream as open_stream
+from ..errors import counted
 from ..experiment.selection import select_mixture
 from ..mixing.stream_file import write_examples
 from ..option_types import Positive
@@ -14,7 +15,7 @@ from ..outputs.stream_file import is_stream_file
 from ..overwriting import OverwriteGuard
 from ..vocabulary.spec import PromptFormat
 from .flags import Flag, load_experiment, with_flags
-from .output import counted, print_json, say_verbatim, warn
+from .output import print_json, say_verbatim, warn
 
 
 @with_flags(out=Flag(metavar="FILE"))

@@ -14,10 +14,11 @@ from ..authoring.template_search import (
     pick_template,
     promptsource_advice,
 )
+from ..errors import counted
 from ..experiment.files import ExperimentFiles, experiment_by_default
 from ..prompts.library import TemplateLibrary
 from .flags import Flag, with_flags
-from .output import counted, print_json, print_table, say, say_verbatim, warn
+from .output import print_json, print_table, say, say_verbatim, warn
 
 
 @with_flags(

@@ -3,9 +3,10 @@ import re
 import typer
 
 from ..api import train as api
+from ..errors import counted
 from ..training.counts import LOST, padding_share
 from .flags import Flag, prints
-from .output import counted, print_table, say, say_verbatim
+from .output import print_table, say, say_verbatim
 
 
 def _two_lengths(text: str) -> list[int]:

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..api import writing as api
+from ..errors import counted
 from ..experiment.specs import TaskSpec
 from ..outputs.outcome import Outcome, WrittenSplit
 from .flags import Flag, prints
-from .output import counted, reasons, say
+from .output import reasons, say
 from .task_table import print_task_table
 
 _COUNTED = ("clipped", "fitted", "impossible", "unlabelled")
