@@ -8,10 +8,11 @@ from typing import Literal
 
 from ..checks.gate import pass_gate
 from ..errors import ExperimentError, StoreError, UsageError, option
+from ..examples.kinds import refuse_attachments
 from ..examples.planner import OpenedSplits, open_splits
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
-from ..experiment.specs import Experiment, TaskSpec, refuse_speech
+from ..experiment.specs import Experiment, TaskSpec
 from ..extras import require_extra
 from ..files import LOCAL
 from ..jobs import LocalRunner
@@ -112,7 +113,7 @@ def export(
         lambda loaded: select_tasks(loaded, listed(names)),
     )
     tasks = select_tasks(loaded, listed(names))
-    refuse_speech(tasks, "an export", "Use `promptmix stream --out FILE.parquet`")
+    refuse_attachments(tasks, "an export", "Use `promptmix stream --out FILE.parquet`")
     guard = OverwriteGuard(data_files(loaded.datasets))
     encoder = ExportEncoder(folder, LOCAL, guard, chosen, format)
     encoder.open_manifest(folder / RECORD, [])  # Before any download.
@@ -168,7 +169,7 @@ def cache(
     require_extra("beam", option("beam"), "apache_beam")
     from ..outputs.beam.pipeline import BeamRunner
 
-    refuse_speech(tasks, "a cache on Beam", "Cache it without Beam")
+    refuse_attachments(tasks, "a cache on Beam", "Cache it without Beam")
     place = os.fspath(out if "://" in os.fspath(out) else local_folder(out))
     runner = BeamRunner(place, beam, tasks[0].tokens)
     encoder = CacheEncoder(Path(), runner.files, guard, P3(), prefix)

@@ -1,7 +1,5 @@
 """Turns examples into the features of a seqio task or of its twin."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pyarrow as pa
 
@@ -10,8 +8,6 @@ from .kinds import format_of
 from .text import text_schema
 from .twins import expand_choices
 
-AUDIO = "audio"
-SAMPLES = pa.list_(pa.float32())
 # The columns of P3, the published dataset of T0's examples, in its order.
 _EXPORTED = (
     *("answer_choices", "idx", "inputs", "inputs_pretokenized", "is_correct"),
@@ -25,29 +21,20 @@ def example_schema(task: TaskSpec) -> pa.Schema:
 
 
 def task_features(
-    task: TaskSpec,
-    examples: pa.Table,
-    numbers: np.ndarray,
-    clip: Callable[[int], np.ndarray] | None = None,
+    task: TaskSpec, examples: pa.Table, numbers: np.ndarray, source: object = None
 ) -> pa.Table:
     """The seqio features of `examples`, whose positions in their split are `numbers`.
 
-    A speech task needs `clip`, which gives a row's samples.
+    A kind with an attachment reads it from `source`.
     """
     format = format_of(task)
     table = expand_choices(examples, numbers) if task.score_eval else examples
-    if format.has_audio:
-        table = table.append_column(AUDIO, _audio(table["row"].to_pylist(), clip))
+    if attachment := format.attachment:
+        rows = table["row"].to_pylist()
+        values = {row: attachment.read(task, source, row, ()) for row in set(rows)}
+        table = attachment.append(table, [values[row] for row in rows], cut=True)
     private = {"row", "choice_ids", "gold", *format.private_columns}
     return table.select([name for name in table.column_names if name not in private])
-
-
-def _audio(rows: list[int], clip: Callable[[int], np.ndarray] | None) -> pa.Array:
-    from ..speech.features import MAX_SAMPLES
-
-    assert clip or not rows
-    clips = {row: clip(row)[:MAX_SAMPLES] for row in set(rows)} if clip else {}
-    return pa.array([clips[row] for row in rows], SAMPLES)
 
 
 def feature_schema(task: TaskSpec) -> pa.Schema:

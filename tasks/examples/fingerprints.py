@@ -12,11 +12,11 @@ from ..experiment.specs import TaskSpec
 from ..migrations import fingerprint_marks
 from ..prompts.shapes import SHAPES
 from ..vocabulary import load_tokenizer
+from .kinds import format_of
 from .labels import may_pick_numbers
 
 if TYPE_CHECKING:
     from ..sources import Rows
-    from ..sources.speech_rows import SpeechRows
 
 # Raise this when the same recipe and rows would give other bytes, or a stored layout changes.
 FORMAT_VERSION = 1
@@ -34,8 +34,6 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
     It needs no dataset, and is the same for a task and its twin. With `text_only`, it has only
     the parts that decide the text.
     """
-    from .kinds import format_of
-
     prompt, template = task.prompt, task.prompt.template
     parts: dict[str, Any] = {
         "template": [template.jinja, template.answer_choices],
@@ -102,10 +100,6 @@ def _check_left_out(task: TaskSpec, rows: Rows) -> None:
             f"{left_out.path}: the training rows of {task.dataset.label} changed since this list "
             "of rows to leave out was made. Make it again with `promptmix check --leave-out`."
         )
-
-
-def audio_fingerprint(rows: SpeechRows) -> str:
-    return digest(FORMAT_VERSION, AUDIO_RECIPE, rows.audio_fingerprint)
 
 
 def split_fingerprint(task: TaskSpec, rows_fingerprint: str) -> str:

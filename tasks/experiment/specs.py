@@ -127,15 +127,6 @@ class TaskSpec:
         return replace(self, score_eval=False) if self.score_eval else self
 
 
-def refuse_speech(tasks: Iterable[TaskSpec], reader: str, fix: str) -> None:
-    """Raises for a speech task, since `reader` handles only tokens and would drop the audio."""
-    if task := next((task for task in tasks if task.is_speech), None):
-        raise ExperimentError(
-            f"{task.name} is a speech task, and {reader} cannot carry its audio. "
-            f"{fix}, or leave the speech tasks out."
-        )
-
-
 @dataclass(frozen=True)
 class RateRule:
     kind: str = "by_dataset"

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from .. import log
 from ..examples.fingerprints import digest
+from ..examples.kinds import refuse_attachments
 from ..examples.kinds.layout import Counts, Placed
 from ..examples.limits import default_limits
 from ..jobs import core_count
@@ -69,7 +70,10 @@ class BatchStream(Reader):
             raise ValueError(f"row_lengths is {row_lengths}, but must be at least {self._lengths}")
         if self._widths != self._lengths and not pack:
             raise ValueError("row_lengths is for packing: without it, a row has one example")
-        format.check(self._lengths, pack)
+        if pack:
+            tasks = (member.task for member in order.members)
+            refuse_attachments(tasks, "a packed batch", "Use promptmix.batches(..., pack=False)")
+        format.check(self._lengths)
         self.counts = format.counts_type()
         self._batch_size, self.is_packed = batch_size, pack
         self._own_rows = batch_size // self._shards
@@ -161,13 +165,9 @@ class BatchStream(Reader):
             if rows.start == 0 and self.order.length is None:
                 overflow += window.overflow
         format, placed = self.order.format, Placed(pa.concat_tables(tables), per_row)
-        if format.has_audio:
-            from .audio import clips_at
-
-            sources = placed.examples["row"].to_pylist()
-            placed = placed._replace(
-                clips=clips_at(self.order, range(first, first + done), sources)
-            )
+        if format.attachment:
+            positions, sources = range(first, first + done), placed.examples["row"].to_pylist()
+            placed = placed._replace(attached=self.order.attachments(positions, sources))
         features = format.arrays(placed, self._widths, self.is_packed)
         counts = format.counts(placed, self._widths)
         counts.overflow, counts.failing_rows = overflow, count_failures(placed.examples)

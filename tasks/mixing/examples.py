@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..examples.arrays import IDS
-from ..examples.features import AUDIO, SAMPLES, feature_schema
+from ..examples.features import feature_schema
 from .blocks import BlockReader, Columns
 from .failing_rows import count_failures, first_failures
 from .interleaving import BLOCK
@@ -14,7 +14,6 @@ from .order import MixtureOrder
 from .reader import Item, Reader, check_shard
 
 ORIGIN = pa.schema({"task": pa.string(), "row": pa.int64()})
-_CLIPS_AT_ONCE = 16
 # Measured in source rows. Their ids take ten times as much as Python lists.
 _BYTES_AT_ONCE = 2**23
 
@@ -41,7 +40,7 @@ class ExampleStream(Reader):
         super().__init__(order, start)
         # How many examples to read together.
         fitting = max(1, int(_BYTES_AT_ONCE / order.example_bytes))
-        self.chunk_size = min(_CLIPS_AT_ONCE if order.format.has_audio else BLOCK, fitting)
+        self.chunk_size = min(BLOCK, order.format.most_at_once, fitting)
         self.failing_rows = 0
 
     def _restart(self, start: int) -> None:
@@ -77,9 +76,9 @@ class ExampleStream(Reader):
         types = {"input_ids": IDS, "labels": IDS}
         for member in self.order.members:
             types |= {column.name: column.type for column in feature_schema(member.task)}
-        names = set[str]().union(
-            *(columns or self.columns).values(), [AUDIO] * self.order.format.has_audio
-        )
+        names = set[str]().union(*(columns or self.columns).values())
+        if attachment := self.order.format.attachment:
+            names.add(attachment.column.name)
         return pa.schema([*ORIGIN, *((name, types[name]) for name in sorted(names))])
 
     def item(self, number: int) -> Item:
@@ -105,11 +104,9 @@ class ExampleStream(Reader):
         order.warn_of_failures(first_failures(table))
         names = pa.array([member.task.name for member in order.members])
         table = table.append_column("task", names.take(table["member"]))
-        if order.format.has_audio:
-            from .audio import clips_at
-
-            clips = clips_at(order, positions, table["row"].to_pylist())
-            table = table.append_column(AUDIO, pa.array(clips, SAMPLES))
+        if attachment := order.format.attachment:
+            values = order.attachments(positions, table["row"].to_pylist())
+            table = attachment.append(table, values, cut=False)
         return table
 
     def _as_dicts(self, table: pa.Table) -> list[Item]:
@@ -119,7 +116,7 @@ class ExampleStream(Reader):
             {key: values[key][place] for key in keys[task]}
             for place, task in enumerate(values["task"])
         ]
-        if self.order.format.has_audio:
-            for example, clip in zip(examples, table[AUDIO], strict=True):
-                example[AUDIO] = np.array(clip.values)
+        if attachment := self.order.format.attachment:
+            for example, value in zip(examples, table[attachment.column.name], strict=True):
+                example[attachment.column.name] = np.array(value.values)
         return examples

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -16,6 +16,8 @@ from ..examples.kinds.base import Format
 from ..examples.planner import open_splits
 from ..experiment.rates import drawable_tasks, task_shares
 from ..experiment.specs import Experiment, MixtureSpec
+from ..outputs.store.contents import Clips
+from ..outputs.store.stored_split import find_stored
 from ..randomness import derive_key, permute, scramble
 from ..sources.arrow.reader import equal_runs
 from .failing_rows import advising_to_skip, try_rows
@@ -225,7 +227,7 @@ class MixtureOrder:
     def format(self) -> Format:
         """The format that lays out batches. All tasks have the same tokenizer and sides."""
         formats = (member.lazy.format for member in self.members)
-        return max(formats, key=lambda format: format.has_audio)
+        return max(formats, key=lambda format: format.attachment is not None)
 
     @property
     def example_bytes(self) -> float:
@@ -271,10 +273,21 @@ class MixtureOrder:
             within = permute(within, sizes, keys)
         return tasks, self._firsts[tasks] + within
 
-    def epochs(self, positions: range) -> np.ndarray:
-        """For each position: how many epochs its task has completed."""
-        tasks, draws = self._draws(positions)
-        return np.asarray(draws // self._counts[tasks])
+    def attachments(
+        self, positions: range, rows: Sequence[int], augment: bool = True
+    ) -> list[np.ndarray]:
+        """For each position and its source row: its attachment, empty if its kind has none."""
+        members, draws = self._draws(positions)
+        epochs = draws // self._counts[members]
+        values, find, augment = [], cache(find_stored), augment and self.split == "train"
+        for member, row, epoch in zip(members, rows, epochs.tolist(), strict=True):
+            lazy = self.members[member].lazy
+            if attachment := lazy.format.attachment:
+                draw = (self.seed, lazy.task.dataset.label, row, epoch) if augment else ()
+                values.append(attachment.read(lazy.task, find(lazy, Clips) or lazy.rows, row, draw))
+            else:
+                values.append(np.zeros(0, np.float32))
+        return values
 
     def _draws(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
         stop = min(positions.stop, self.length or positions.stop)

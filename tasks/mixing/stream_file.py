@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ..experiment.specs import refuse_speech
+from ..examples.kinds import refuse_attachments
 from ..outputs.schemas import P3, Schema, count_spelled
 from ..outputs.stream_file import write_stream_file
 from ..progress import progress
@@ -35,7 +35,7 @@ def write_examples(
             advance(len(examples))
 
     if path.suffix.lower() != ".parquet":
-        refuse_speech(tasks, "JSON Lines", "Write a .parquet file")
+        refuse_attachments(tasks, "JSON Lines", "Write a .parquet file")
     with progress("Writing", count) as advance:
         write_stream_file(path, types, tables(), omit_nulls=is_p3)
     return count, spelled

@@ -15,9 +15,9 @@ from ..errors import ExperimentError, first_few, option
 from ..examples.arrays import IDS, flat_values, lists_of
 from ..examples.features import export_columns, feature_schema
 from ..examples.fingerprints import digest, recipe
-from ..examples.kinds import format_of
+from ..examples.kinds import format_of, refuse_attachments
 from ..examples.text import CONVERSATION, conversations_in
-from ..experiment.specs import Experiment, TaskSpec, refuse_speech
+from ..experiment.specs import Experiment, TaskSpec
 from ..prompts.conversation import Conversation
 from ..vocabulary.spec import PromptFormat
 
@@ -218,7 +218,7 @@ def _choose_schema(
         return P3()
     if name:
         fix = "Use `promptmix stream --schema p3 --out FILE.parquet`"
-        refuse_speech(tasks, f"the schema {name}", fix)
+        refuse_attachments(tasks, f"the schema {name}", fix)
     system = next((task.model.system for task in tasks), None)
     if name == Messages.name:
         return Messages(system)

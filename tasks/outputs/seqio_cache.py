@@ -143,13 +143,13 @@ class CacheJob(FileJob):
 
     def _batches(self, stored: StoredSplit) -> Iterator[pa.Table]:
         step = max(1, ENCODE_BYTES // self.example_bytes)
-        clip = None if self.audio is None else self.audio.audio
-        columns = None if self.task.score_eval or clip else feature_schema(self.task).names
+        needs_all = self.task.score_eval or self.audio is not None
+        columns = None if needs_all else feature_schema(self.task).names
         for numbers in self._chunks():
             examples = stored.take(numbers, columns)
             for start in range(0, len(numbers), step):
                 part = slice(start, start + step)
-                yield task_features(self.task, examples[part], numbers[part], clip)
+                yield task_features(self.task, examples[part], numbers[part], self.audio)
 
     def _chunks(self) -> Iterator[np.ndarray]:
         length, key = self.run_length, self.shuffle_key

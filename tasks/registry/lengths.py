@@ -13,6 +13,7 @@ from ..examples.kinds import format_of
 from ..examples.kinds.base import Format
 from ..examples.text import CONVERSATION
 from ..experiment.specs import TaskSpec
+from .speech import warn_if_audio_is_lost
 from .tensors import Example, without_autograph
 
 
@@ -58,8 +59,6 @@ def check_lengths(task: TaskSpec, lengths: Mapping[str, int]) -> None:
     It loads the model's tokenizer, so call it when the task is read and not when it is registered.
     """
     if task.is_speech and lengths.get("inputs"):
-        from .speech import warn_if_audio_is_lost
-
         format_of(task).check(lengths)
         warn_if_audio_is_lost(lengths)
     if not task.model.name:

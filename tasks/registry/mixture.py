@@ -11,7 +11,8 @@ import seqio
 import tensorflow as tf
 
 from ..checks.gate import pass_gate
-from ..examples.features import AUDIO, SAMPLES, feature_schema
+from ..examples.features import feature_schema
+from ..examples.kinds.speech import AUDIO, CLIP
 from ..examples.planner import open_splits
 from ..experiment.rates import drawable_tasks, needs_counting, task_rates
 from ..experiment.specs import Experiment, MixtureSpec
@@ -92,7 +93,7 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
 
 def _shared_schema(tasks: list[seqio.Task], features: Collection[str]) -> pa.Schema:
     """Those of `features` that some task has, as in seqio."""
-    types, having = {AUDIO: SAMPLES}, dict[str, list[str]]()
+    types, having = {AUDIO: CLIP.column.type}, dict[str, list[str]]()
     for task in tasks:
         own = {column.name: column.type for column in feature_schema(task.source.task)}
         types |= own

@@ -16,14 +16,13 @@ import seqio
 import tensorflow as tf
 
 from .. import log
-from ..examples.features import AUDIO, SAMPLES, feature_schema
-from ..mixing.audio import clips_at
+from ..examples.features import feature_schema
+from ..examples.kinds.speech import AUDIO, CLIP
 from ..mixing.blocks import BlockReader
 from ..mixing.member import Member
 from ..mixing.order import MixtureOrder
 from ..randomness import derive_key
 from ..sources.speech_rows import SpeechRows
-from ..speech.features import MAX_SAMPLES
 from .lengths import side_limits
 from .tensors import table_rows, without_autograph
 
@@ -37,8 +36,7 @@ _FIRST_TABLE = 2**10
 _LARGEST_TABLE = 2**15
 # Where seqio mixes, each of hundreds of tasks holds one table.
 _TASK_TABLE = 128
-# The most clips, and the most bytes of source rows, in any table.
-_TABLE_CLIPS = 16
+# The most bytes of source rows in any table.
 _TABLE_BYTES = 2**25
 
 
@@ -75,7 +73,7 @@ class Reading:
             else:
                 warn_of_no_example(part.name, part.member.lazy.name, shard)
             rows = part.member.lazy.rows
-            if isinstance(rows, SpeechRows) and (over := rows.count_longer_than(MAX_SAMPLES)):
+            if isinstance(rows, SpeechRows) and (over := rows.count_longer_than(CLIP.longest)):
                 log.warn(f"{part.name} cuts {over} clips to their first 30 s.")
         self._rates = [part.rate for part in self._parts]
         self._reader = functools.lru_cache(maxsize=4)(self._new_reader)
@@ -84,9 +82,8 @@ class Reading:
             # Not the store's sizes, so that a saved iterator resumes the same with or without it.
             sizes = [part.member.lazy.example_bytes for part in self._parts]
             fitting = max(1, int(_TABLE_BYTES / np.average(sizes, weights=self._rates)))
-            has_clips = any(part.member.task.is_speech for part in self._parts)
-            most = _TABLE_CLIPS if has_clips else _LARGEST_TABLE if endless else _TASK_TABLE
-            self._largest = min(most, fitting)
+            most = min(part.member.lazy.format.most_at_once for part in self._parts)
+            self._largest = min(_LARGEST_TABLE if endless else _TASK_TABLE, most, fitting)
             self.tables = 2**62 if endless else math.ceil(sum(map(len, self._runs)) / self._largest)
 
     def table(self, seed: int, number: int) -> pa.Table:
@@ -101,8 +98,8 @@ class Reading:
             if AUDIO not in self.schema.names:
                 return table
             # Not perturbed, since those of a seqio cache cannot be.
-            clips = clips_at(reader.order, positions, table["row"].to_pylist(), perturbed=False)
-            return table.append_column(AUDIO, pa.array([c[:MAX_SAMPLES] for c in clips], SAMPLES))
+            clips = reader.order.attachments(positions, table["row"].to_pylist(), augment=False)
+            return CLIP.append(table, clips, cut=True)
 
     def _new_reader(self, seed: int) -> BlockReader:
         order = MixtureOrder(

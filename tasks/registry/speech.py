@@ -7,7 +7,7 @@ import seqio
 import tensorflow as tf
 
 from .. import log
-from ..examples.features import AUDIO
+from ..examples.kinds.speech import AUDIO
 from ..speech.features import MAX_FRAMES, MEL_BINS, clip_features
 from .tensors import Example, without_autograph
 

@@ -5,7 +5,7 @@ import math
 import pyarrow as pa
 import tensorflow as tf
 
-from ..examples.features import AUDIO
+from ..examples.kinds.speech import AUDIO
 from ..mixing.batches import BatchStream
 from ..mixing.examples import ExampleStream
 from ..mixing.indexable import Indexable

@@ -18,7 +18,7 @@ import tensorflow as tf
 
 from .. import log
 from ..errors import ExperimentError, suggest
-from ..examples.features import AUDIO
+from ..examples.kinds.speech import AUDIO
 from ..experiment.specs import Experiment
 from ..settings import packaged_data
 from .quiet import quiet_tensorflow_import

@@ -7,7 +7,7 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
-from ..examples.features import AUDIO
+from ..examples.kinds.speech import AUDIO
 from ..experiment.specs import Experiment, TaskSpec
 from ..vocabulary import ModelSpec, VocabularySpec
 from .cache import check_cache, stand_in_record
@@ -16,6 +16,7 @@ from .lengths import trim_ids
 from .metrics import metric_fns, postprocess_fn
 from .reading import WHOLE, warn_of_no_example
 from .source import PromptedSource
+from .speech import AUDIO_FEATURE, add_empty_audio
 from .vocabulary import ModelVocabulary, SpecVocabulary
 
 # seqio's shuffle buffer of 1,000 would be 2 GB of 30 s clips for each task.
@@ -85,12 +86,10 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
 
 
 def make_task(task: TaskSpec, name: str, experiment: Experiment, with_audio: bool) -> seqio.Task:
-    """`with_audio` gives a text task an empty audio feature, so that it mixes with speech."""
+    """`with_audio` is for an experiment with speech. A text task's audio is then empty."""
     features = output_features(task.tokens)
     steps: list[Callable[..., tf.data.Dataset]] = [functools.partial(trim_ids, task=task)]
-    if with_audio or task.is_speech:
-        from .speech import AUDIO_FEATURE, add_empty_audio
-
+    if with_audio:
         features = {**features, AUDIO: AUDIO_FEATURE}
         if not task.is_speech:
             steps.insert(0, add_empty_audio)

@@ -14,9 +14,10 @@ from torch.distributed.device_mesh import init_device_mesh
 
 from .. import log
 from ..errors import PromptmixError, TrainingError, first_few, option
+from ..examples.kinds import refuse_attachments
 from ..experiment.rates import task_shares
 from ..experiment.selection import select_mixture
-from ..experiment.specs import Experiment, MixtureSpec, refuse_speech
+from ..experiment.specs import Experiment, MixtureSpec
 from ..jobs import prefetched
 from ..migrations import change_of_release, old_order
 from ..mixing.batches import BatchStream, MadeBatch
@@ -59,7 +60,7 @@ def run_training(
 
 
 def _refuse_untrainable(mixture: MixtureSpec) -> None:
-    refuse_speech(mixture.tasks, "`promptmix train`", "Train on promptmix.batches(..., pack=False)")
+    refuse_attachments(mixture.tasks, "`train`", "Train on promptmix.batches(..., pack=False)")
     twins = [task.name for task in mixture.tasks if task.score_eval]
     if twins and (twins := list(filter(task_shares(mixture).get, twins))):
         raise TrainingError(

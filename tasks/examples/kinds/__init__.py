@@ -1,18 +1,36 @@
 """The kinds of example. Each is a `Format`, in a module of its own."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
-from ...experiment.specs import TaskSpec, refuse_speech
+from ...errors import ExperimentError
+from ...experiment.specs import TaskSpec
+from ...vocabulary import ModelSpec
 from ...vocabulary.huggingface.pretrained import open_pretrained
-from .base import Format
+from .base import Attachment, Format
 from .seq2seq import Seq2SeqFormat
+
+
+def attachment_of(task: TaskSpec) -> Attachment | None:
+    """That of the task's format, known without the configuration of its model."""
+    return format_of(replace(task, model=ModelSpec())).attachment
+
+
+def refuse_attachments(tasks: Iterable[TaskSpec], reader: str, fix: str) -> None:
+    """Raises for a task with an attachment, which `reader` would drop."""
+    for task in tasks:
+        if found := attachment_of(task):
+            raise ExperimentError(
+                f"{task.name} is a {found.kind} task, and {reader} cannot carry its "
+                f"{found.column.name}. {fix}, or leave the {found.kind} tasks out."
+            )
 
 
 def format_of(task: TaskSpec) -> Format:
     """The task's format. This reads the configuration of its model, if it has one."""
     model, cuts_end = task.model, task.prompt.cuts_end
     if model.name:
-        refuse_speech([task], f"the tokens of {model.name}", "Use the experiment's vocabulary")
+        refuse_attachments([task], f"the tokens of {model.name}", "Use the experiment's vocabulary")
         kind = open_pretrained(model.name).prompt_format(model.prompt_format)
         if kind != "seq2seq":
             from .causal import CausalFormat

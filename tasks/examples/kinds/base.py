@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
+from ...experiment.specs import TaskSpec
 from ...prompts.conversation import Conversation
 from ...vocabulary import ModelSpec, Tokenizer, VocabularySpec, load_tokenizer
 from ...vocabulary.huggingface.pretrained import open_pretrained
@@ -41,6 +42,24 @@ class Piece:
 
 
 @dataclass(frozen=True)
+class Attachment:
+    """An array that an example carries beside its tokens, straight from its source row."""
+
+    kind: str
+    column: pa.Field
+    # Takes a task, its rows or their stored copy, a row's number, and a key for augmenting or ().
+    read: Callable[[TaskSpec, Any, int, tuple[object, ...]], np.ndarray]
+    # Raises for a task that cannot be encoded. Call it before reading many, which is slow.
+    check: Callable[[TaskSpec], None]
+    # How many of its items a model reads.
+    longest: int
+
+    def append(self, table: pa.Table, values: Sequence[np.ndarray], cut: bool) -> pa.Table:
+        kept = [value[: self.longest] for value in values] if cut else values
+        return table.append_column(self.column, pa.array(kept, self.column.type))
+
+
+@dataclass(frozen=True)
 class Format(ABC):
     """A kind of example, in one vocabulary. Tasks with equal formats are encoded in one call.
 
@@ -60,8 +79,10 @@ class Format(ABC):
     export_schema: ClassVar[str]
     counts_type: ClassVar[type[Counts]]
     is_decoder_only: ClassVar[bool] = False
-    # Whether batches need `Placed.clips`.
-    has_audio: ClassVar[bool] = False
+    # None if the kind fits in tokens alone.
+    attachment: ClassVar[Attachment | None] = None
+    # A limit on the examples that a reader holds, if their rows do not show how large they are.
+    most_at_once: ClassVar[int] = 2**62
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -91,8 +112,8 @@ class Format(ABC):
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table: ...
 
     @abstractmethod
-    def check(self, lengths: Mapping[str, int], pack: bool = False) -> None:
-        """Raises if examples cannot be cut to these lengths, or cannot be packed."""
+    def check(self, lengths: Mapping[str, int]) -> None:
+        """Raises if examples cannot be cut to these lengths."""
 
     def uncut_columns(self, columns: Sequence[str]) -> list[str]:
         """What `cut` needs to give `columns`."""

@@ -107,7 +107,7 @@ class CausalFormat(Format):
             made = encode_pairs(encoder, text, choices) or encode_rows(encoder, text, choices)
         return pa.Table.from_arrays([made[c] if c in made else text[c] for c in columns], columns)
 
-    def check(self, lengths: Mapping[str, int], pack: bool = False) -> None:
+    def check(self, lengths: Mapping[str, int]) -> None:
         shortest = self.encoder.encode(Conversation.of_pair("a", "a"))
         if len(shortest.ids) > lengths["tokens"]:
             raise too_short(lengths["tokens"], len(shortest.ids))

@@ -37,8 +37,8 @@ class Placed(NamedTuple):
     examples: pa.Table
     # How many of them each row has.
     per_row: np.ndarray
-    # For speech, each example's samples. A text example has none.
-    clips: Sequence[np.ndarray] = ()
+    # Each example's attachment, if the kind has one.
+    attached: Sequence[np.ndarray] = ()
 
     def count(self, column: str) -> int:
         """The sum of a column of flags or numbers."""

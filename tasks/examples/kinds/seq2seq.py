@@ -59,7 +59,7 @@ class Seq2SeqFormat(Format):
 
         return pa.Table.from_arrays(list(map(column, columns)), columns)
 
-    def check(self, lengths: Mapping[str, int], pack: bool = False) -> None:
+    def check(self, lengths: Mapping[str, int]) -> None:
         """Any positive lengths will do."""
 
     def cut(self, examples: pa.Table, limits: Lengths, remake: Remake) -> pa.Table:

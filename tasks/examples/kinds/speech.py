@@ -2,22 +2,52 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ...errors import TemplateError, VocabularyError
-from ...experiment.specs import TaskSpec, refuse_speech
+from ...experiment.specs import TaskSpec
 from ...prompts.conversation import Conversation
+from ...randomness import derive_key
+from ...speech.audio import perturb
 from ...speech.features import MAX_SAMPLES, clip_features
 from ...speech.markers import HIDDEN_MARKER, MARKER, PLACEHOLDER_ID, PLACEHOLDER_LENGTH
+from ...speech.options import SAMPLE_RATE
 from ...vocabulary.spec import PEGASUS_SHIFT
 from ...vocabulary.trim import Trim
 from ..arrays import IDS
 from ..text import MARKERS
-from .base import Arrays
+from .base import Arrays, Attachment
 from .layout import Placed
 from .seq2seq import BatchCounts, Seq2SeqFormat
+
+AUDIO = "audio"
+
+
+def _read_clip(task: TaskSpec, source: Any, row: int, draw: tuple[object, ...]) -> np.ndarray:
+    """Float32 samples at 16 kHz. A draw picks a speed variant and the perturbations."""
+    if not draw:
+        return np.array(source.audio(row))
+    assert task.dataset.source.speech
+    variants, perturbations = source.variants(row), task.dataset.source.speech.perturbations
+    samples = variants[derive_key("variant", *draw) % len(variants)].copy()
+    return perturb(samples, SAMPLE_RATE, perturbations, derive_key("perturbation", *draw))
+
+
+def check_vocabulary(task: TaskSpec) -> None:
+    if task.vocabulary.shift < PEGASUS_SHIFT:
+        raise VocabularyError(
+            f"{task.dataset.place}: {task.dataset.label} is a speech dataset, but the vocabulary "
+            f"{task.vocabulary.name} has no id reserved for {MARKER}. In the experiment's TOML "
+            f'file, set vocabulary = "t5-shifted", or vocabulary_shift = {PEGASUS_SHIFT} beside '
+            "a SentencePiece file."
+        )
+
+
+_COLUMN = pa.field(AUDIO, pa.list_(pa.float32()))
+CLIP = Attachment("speech", _COLUMN, _read_clip, check_vocabulary, MAX_SAMPLES)
 
 
 @dataclass
@@ -34,32 +64,34 @@ class SpeechFormat(Seq2SeqFormat):
     task: TaskSpec
 
     counts_type = SpeechBatchCounts
-    has_audio = True
+    attachment = CLIP
+    most_at_once = 16
 
     def text_columns(self, columns: Sequence[str]) -> list[str]:
         more = ["row", MARKERS] if "inputs" in columns else []
         return super().text_columns([*columns, *more])
 
-    def check(self, lengths: Mapping[str, int], pack: bool = False) -> None:
-        if pack:
-            refuse_speech([self.task], "a packed batch", "Use promptmix.batches(..., pack=False)")
-        check_room(lengths["inputs"])
+    def check(self, lengths: Mapping[str, int]) -> None:
+        if (length := lengths["inputs"]) < PLACEHOLDER_LENGTH:
+            raise ValueError(
+                f"the inputs' length is {length}, but a clip takes {PLACEHOLDER_LENGTH} ids"
+            )
 
     def trim(self, side: str, limit: int) -> Trim:
         """Cuts only the text around the placeholders."""
         if side == "targets":
             return super().trim(side, limit)
-        check_room(limit)
+        self.check({"inputs": limit})
         return super().trim(side, limit - PLACEHOLDER_LENGTH)._replace(spared=PLACEHOLDER_ID)
 
     def arrays(self, rows: Placed, widths: Mapping[str, int], pack: bool) -> Arrays:
-        padding = [np.zeros(0, np.float32)] * (len(rows.per_row) - len(rows.clips))
-        features, masks = clip_features([*rows.clips, *padding])
+        padding = [np.zeros(0, np.float32)] * (len(rows.per_row) - len(rows.attached))
+        features, masks = clip_features([*rows.attached, *padding])
         audio = {"input_features": features, "feature_attention_mask": masks}
         return super().arrays(rows, widths, pack) | audio
 
     def counts(self, rows: Placed, widths: Mapping[str, int]) -> SpeechBatchCounts:
-        sizes = [len(clip) for clip in rows.clips if len(clip)]
+        sizes = [len(clip) for clip in rows.attached if len(clip)]
         clips = {"clips": len(sizes), "truncated_clips": sum(size > MAX_SAMPLES for size in sizes)}
         return SpeechBatchCounts(**vars(super().counts(rows, widths)) | clips)
 
@@ -89,20 +121,3 @@ class SpeechFormat(Seq2SeqFormat):
                 "template, raise inputs_length, or turn fit off."
             )
         return pa.array(ids, IDS)
-
-
-def check_vocabulary(task: TaskSpec) -> None:
-    if task.vocabulary.shift < PEGASUS_SHIFT:
-        raise VocabularyError(
-            f"{task.dataset.place}: {task.dataset.label} is a speech dataset, but the vocabulary "
-            f"{task.vocabulary.name} has no id reserved for {MARKER}. In the experiment's TOML "
-            f'file, set vocabulary = "t5-shifted", or vocabulary_shift = {PEGASUS_SHIFT} beside '
-            "a SentencePiece file."
-        )
-
-
-def check_room(inputs_length: int) -> None:
-    if inputs_length < PLACEHOLDER_LENGTH:
-        raise ValueError(
-            f"the inputs' length is {inputs_length}, but a clip takes {PLACEHOLDER_LENGTH} ids"
-        )

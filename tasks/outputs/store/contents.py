@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import pyarrow as pa
 
-from ...examples.fingerprints import AUDIO_RECIPE, audio_fingerprint, digest, recipe
+from ...examples.fingerprints import AUDIO_RECIPE, FORMAT_VERSION, digest, recipe
 from ...examples.index.batches import row_ranges
+from ...examples.kinds import attachment_of
 from ...examples.lazy import LazySplit
 from ...examples.text import CONVERSATION, text_schema
 from ...prompts.rows import RowBatch
@@ -65,7 +66,7 @@ class Clips(Contents):
         return cast("SpeechRows", self.lazy.rows)
 
     def fingerprint(self) -> str:
-        return audio_fingerprint(self._rows)
+        return digest(FORMAT_VERSION, AUDIO_RECIPE, self._rows.audio_fingerprint)
 
     def label(self) -> Label:
         return Label(f"{self.lazy.task.dataset.label} (audio)", self.lazy.name, AUDIO_RECIPE)
@@ -87,4 +88,4 @@ class Clips(Contents):
 def contents_of(lazy: LazySplit, text_only: bool) -> list[Contents]:
     """The entries that a split needs."""
     examples = Text(lazy) if text_only else Contents(lazy)
-    return [examples, Clips(lazy)] if lazy.task.is_speech else [examples]
+    return [examples, Clips(lazy)] if attachment_of(lazy.task) else [examples]

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from ... import log, settings
 from ...errors import PromptmixError, SourceError, TemplateError, VocabularyError
 from ...examples.index.scan import ScanFailure, ScanJob, Visitor
+from ...examples.kinds import attachment_of
 from ...examples.lazy import LazySplit
 from ...examples.planner import Failure, TaskSplit
 from ...experiment.specs import TaskSpec
@@ -121,10 +122,8 @@ class _Entry:
             return
         try:
             contents.lazy.maker  # noqa: B018 (a template that does not compile is reported once)
-            if contents.lazy.task.is_speech:
-                from ...examples.kinds.speech import check_vocabulary
-
-                check_vocabulary(contents.lazy.task)
+            if attachment := attachment_of(contents.lazy.task):
+                attachment.check(contents.lazy.task)
             manifest.files = manifest.files or dict.fromkeys(map(shard_name, contents.shard_rows()))
         except (SourceError, TemplateError, VocabularyError) as error:
             self.failures[0] = str(error)
