@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from ..errors import UsageError, counted, option
 from ..examples.limits import default_limits, given_limits, prompt_format_of
 from ..experiment.loading import ExperimentLike
-from ..experiment.plan import Plan, Total, plan_mixture, totals
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment
 from ..option_types import PathLike, Positive
 from ..results import Table
+from ..shares.plan import Plan, Total, plan_mixture, totals
 from ..vocabulary.spec import PromptFormat
 from .command import command, open_experiment
 

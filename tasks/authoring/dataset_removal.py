@@ -11,11 +11,11 @@ import tomlkit
 from ..errors import PromptmixError
 from ..experiment.files import ExperimentFiles
 from ..experiment.loading import load
-from ..experiment.plan import OfflineCounter
-from ..experiment.rates import task_shares
 from ..experiment.rules import MixtureRule, read_rules
 from ..experiment.schema import MixtureDefaults
 from ..experiment.specs import DatasetSpec, Experiment, MixtureSpec, task_name
+from ..shares.plan import OfflineCounter
+from ..shares.rates import task_shares
 
 
 @dataclass(frozen=True)

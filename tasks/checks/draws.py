@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..errors import TemplateError
-from ..examples.index.batches import sample_rows
+from ..examples.row_batches import sample_rows
 from ..prompts.prompt import NO_LABEL
 from ..prompts.rows import read_batch
 from ..randomness import derive_key

@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from ..errors import ExperimentError, SourceError, TemplateError
 from ..examples.fingerprints import digest, recipe
-from ..examples.index.batches import sample_rows
 from ..examples.lazy import LazySplit
+from ..examples.row_batches import sample_rows
 from ..examples.text import Examples
 from ..experiment.specs import Experiment
 from ..home_cache import read_cached, record_path, try_write_cached

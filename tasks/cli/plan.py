@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from ..api import plan as api
 from ..api.plan import MixturePlan, Overview, PlanComparison, ShareDifference
 from ..errors import counted
-from ..experiment.plan import PlannedTask, Total
 from ..experiment.specs import ExcludedTask, Experiment, TaskSpec
+from ..shares.plan import PlannedTask, Total
 from .flags import Flag, prints
 from .output import print_table, say, say_verbatim
 from .task_table import print_task_table

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..examples.fingerprints import data_fingerprint, recipe
-from ..examples.index.batches import sample_rows
 from ..examples.lazy import LazySplit
+from ..examples.row_batches import sample_rows
 from ..examples.text import text_schema
 from ..experiment.specs import TaskSpec
 from ..randomness import derive_key

@@ -166,7 +166,7 @@ def _batches(prompt: Prompt, rows: Rows, labels: Labels) -> Iterator[tuple[Rende
     """Small batches first, since the first rows nearly always settle the question."""
     from ..prompts.renderer import Renderer
     from ..prompts.rows import read_batch
-    from .index.batches import growing_batches
+    from .row_batches import growing_batches
 
     renderer = Renderer(replace(prompt, speech=False), labels)
     with progress(f"Reading the labels of {prompt.template.name}", len(rows)) as advance:

@@ -15,12 +15,12 @@ from ..prompts.conversation import Conversation
 from ..prompts.rows import RowBatch, read_batch
 from ..sources import Rows
 from .fingerprints import data_fingerprint, split_fingerprint, training_rows
-from .index.batches import FIRST_BATCH_ROWS, growing_batches
 from .index.scan import sharing_rows
 from .index.split_index import SplitIndex, choice_counts, find_indexes
 from .kinds import format_of
 from .kinds.base import Format
 from .labels import read_labels
+from .row_batches import FIRST_BATCH_ROWS, growing_batches
 from .split import Split
 from .text import Examples, TextMaker, text_schema
 

@@ -9,8 +9,8 @@ from ..errors import SourceError, TemplateError
 from ..progress import progress
 from ..randomness import derive_key
 from .arrays import list_lengths
-from .index.batches import sample_rows
 from .lazy import LazySplit
+from .row_batches import sample_rows
 
 # The limit of a model that has none of its own. T5's positions are relative, but its attention
 # takes memory by the square of the length. T0 was trained with inputs of this length.

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -138,6 +138,20 @@ class RateRule:
     weights: tuple[tuple[str, float], ...] = ()
     # Whether a dataset's size includes the rows that none of its tasks keeps.
     counts_all_rows: bool = False
+
+
+# A task's weight, from its dataset's size, the rule, how many of the dataset's tasks are mixed, and
+# how many it has.
+RATE_WEIGHTS: dict[str, Callable[[int, RateRule, int, int], float]] = {
+    "by_dataset": lambda size, rule, mixed, _: min(size, rule.cap) / mixed,
+    "t0": lambda size, rule, _, templates: rule.cap // templates if size > rule.cap else size,
+    "capped": lambda size, rule, _, templates: min(size, rule.cap) / templates,
+    "examples": lambda size, rule, *_: min(size, rule.cap),
+    "equal": lambda *_: 1,
+    "temperature": lambda size, rule, *_: min(size, rule.cap) ** (1 / rule.temperature),
+    # An upper limit: the budget is divided evenly within these limits.
+    "unimax": lambda size, rule, *_: size * rule.max_epochs,
+}
 
 
 @dataclass(frozen=True)

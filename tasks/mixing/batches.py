@@ -18,7 +18,7 @@ from .failing_rows import count_failures, first_failures
 from .order import MixtureOrder
 from .packing import PACKING_VERSION
 from .reader import Item, Reader, check_shard
-from .sharing import SharedWork
+from .shared_work import SharedWork
 from .windows import Window, Windows
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..examples.index.batches import BYTES_AT_ONCE
 from ..examples.kinds.base import Format
 from ..examples.lazy import Request, take_all
+from ..examples.row_batches import BYTES_AT_ONCE
 from ..prompts.conversation import Conversation
 from ..sources.arrow.reader import equal_runs
 from .failing_rows import ROW_ERRORS, advising_to_skip, take_skipping

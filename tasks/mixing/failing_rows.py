@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from ..errors import SourceError, TemplateError, option
-from ..examples.index.batches import BYTES_AT_ONCE
 from ..examples.lazy import Request
+from ..examples.row_batches import BYTES_AT_ONCE
 from .member import Member
 
 ROW_ERRORS = (TemplateError, SourceError)

@@ -14,11 +14,11 @@ from ..errors import ExperimentError, first_few, option
 from ..examples.fingerprints import digest, recipe
 from ..examples.kinds.base import Format
 from ..examples.planner import open_splits
-from ..experiment.rates import drawable_tasks, task_shares
 from ..experiment.specs import Experiment, MixtureSpec
 from ..outputs.store.contents import Clips
 from ..outputs.store.stored_split import find_stored
 from ..randomness import derive_key, permute, scramble
+from ..shares.rates import drawable_tasks, task_shares
 from ..sources.arrow.reader import equal_runs
 from .failing_rows import advising_to_skip, try_rows
 from .interleaving import BLOCK, Interleaving

@@ -13,10 +13,10 @@ from ..examples.arrays import list_lengths
 from ..examples.lazy import LazySplit, index_splits
 from ..examples.planner import TaskSplit, open_splits
 from ..examples.twins import expand_choices
-from ..experiment.rates import task_shares
 from ..experiment.specs import DatasetSpec, MixtureSpec, TaskSpec
 from ..prompts.rows import match_columns
 from ..randomness import derive_key
+from ..shares.rates import task_shares
 from ..sources import Rows
 
 # A task's sample size is the largest of: its share of _PER_MIXTURE, an equal part of _PER_DATASET,

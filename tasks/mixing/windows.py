@@ -17,7 +17,7 @@ from .blocks import Block, BlockReader
 from .interleaving import BLOCK
 from .order import MixtureOrder
 from .packing import Packing, fit_rows, pack_tightly
-from .sharing import SharedWork
+from .shared_work import SharedWork
 from .window_size import WindowSize, window_size
 
 # Without packing, a window is only what is read at once: at most this many bytes of source rows.

@@ -72,7 +72,8 @@ def _identity(task: TaskSpec) -> dict[str, str | None]:
         "hub_revision": source.hub.dataset.revision,
         "reading": digest(source.aliases, astuple(source.repairs)),
     }
-    return identity | ({"speech": digest(source.speech.reading())} if source.speech else {})
+    speech = source.speech
+    return identity | ({"speech": digest(speech.options.reading())} if speech else {})
 
 
 @dataclass

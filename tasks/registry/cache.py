@@ -13,10 +13,10 @@ from ..checksums import checksum
 from ..errors import PromptmixError, StoreError
 from ..examples.fingerprints import recipe
 from ..experiment.loading import load
-from ..experiment.rates import count_rows
 from ..experiment.specs import Experiment, TaskSpec
 from ..manifest import ManifestError
 from ..outputs.record import OWN_FOLDER, RECORD, OutputManifest, TaskRecord, description_names
+from ..shares.rates import count_rows
 from ..sources import Source
 from ..vocabulary.spec import PRESETS
 

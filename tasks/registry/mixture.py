@@ -14,10 +14,10 @@ from ..checks.gate import pass_gate
 from ..examples.features import feature_schema
 from ..examples.kinds.speech import AUDIO, CLIP
 from ..examples.planner import open_splits
-from ..experiment.rates import drawable_tasks, needs_counting, task_rates
 from ..experiment.specs import Experiment, MixtureSpec
 from ..mixing.failing_rows import try_rows
 from ..mixing.member import open_members
+from ..shares.rates import drawable_tasks, needs_counting, task_rates
 from .cache import count_by_caches
 from .lengths import check_lengths
 from .reading import LOCK, WHOLE, Part, Reading, mixture_dataset

@@ -13,7 +13,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ..evaluation.comparison.differences import ArmComparison, Contrast
 from ..evaluation.metrics.catalogue import LOWER_IS_BETTER
-from ..experiment.plan import Total
+from ..shares.plan import Total
 from .mixture import Lengths
 from .spreads import Spread
 from .svg import INK, MUTED, row_chart

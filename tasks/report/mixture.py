@@ -14,10 +14,10 @@ from ..errors import ExperimentError, SourceError, TemplateError, option
 from ..evaluation.metrics import metric_names
 from ..examples.limits import prompt_format_of
 from ..examples.preview import PreviewExample, preview_task
-from ..experiment.plan import Plan, plan_mixture
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
 from ..jobs import Runner
+from ..shares.plan import Plan, plan_mixture
 
 _PROMPTS_PER_DATASET = 3
 # What is charted against the limit of each side.

@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, Any
 
-from .describing import describe_source, names_manifests
 from .facts import SOURCE_KEYS
 from .formats.options import AmbiguousFileError
 from .source import Source
+from .source_cell import describe_source, names_manifests
 
 if TYPE_CHECKING:
     from .rows import Rows

@@ -1,7 +1,7 @@
 """The place of a speech dataset: manifests, and how their clips are read."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,8 +53,4 @@ class Manifests(NamedFiles):
     def open(self, split: str, repairs: Repairs) -> "Rows":
         from .speech_rows import SpeechRows
 
-        return SpeechRows(self.files()[split], self, repairs)
-
-    def reading(self) -> dict[str, Any]:
-        """The options that decide the rows. Where the files lie does not."""
-        return {key: value for key, value in asdict(self.options).items() if key != "data_dir"}
+        return SpeechRows(self.files()[split], self.options, repairs)

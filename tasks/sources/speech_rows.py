@@ -19,22 +19,21 @@ from .copies import kept_copy
 from .facts import Repairs
 from .formats.json.shape import JsonShape
 from .rows import Rows
-from .speech import Manifests
 
 
 class SpeechRows(Rows):
     """A row has `transcript`, `duration`, `file_name` and the manifest's other fields."""
 
-    def __init__(self, paths: tuple[Path, ...], speech: Manifests, repairs: Repairs) -> None:
+    def __init__(self, paths: tuple[Path, ...], options: SpeechOptions, repairs: Repairs) -> None:
         origin = ", ".join(map(str, paths))
-        self._options = speech.options
+        self._options = options
         self._paths = paths
-        self._listing = listing = _listing(paths, speech.options)
+        self._listing = listing = _listing(paths, options)
         self.manifest = listing.manifest
         # Covers only the audio, so that correcting a transcript does not decode the clips again.
         self.audio_fingerprint = listing.audio_fingerprint
         super().__init__(origin, listing.copies, repairs)
-        self.fingerprint = rows_digest(self.fingerprint, self.audio_fingerprint, speech.reading())
+        self.fingerprint = rows_digest(self.fingerprint, self.audio_fingerprint, options.reading())
 
     def audio(self, row_number: int) -> np.ndarray:
         entry = self.manifest.entries[row_number]

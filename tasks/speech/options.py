@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any
 
 from ..errors import ExperimentError
@@ -67,6 +67,10 @@ class SpeechOptions:
     @classmethod
     def from_mapping(cls, mapping: Mapping[str, Any]) -> "SpeechOptions":
         return cls(**Section("speech options", mapping).checked(OPTION_KEYS))
+
+    def reading(self) -> dict[str, Any]:
+        """The options that decide the rows. Where the files lie does not."""
+        return {key: value for key, value in asdict(self).items() if key != "data_dir"}
 
 
 OPTION_KEYS = types_of(SpeechOptions)

@@ -15,7 +15,6 @@ from torch.distributed.device_mesh import init_device_mesh
 from .. import log
 from ..errors import PromptmixError, TrainingError, first_few, option
 from ..examples.kinds import refuse_attachments
-from ..experiment.rates import task_shares
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment, MixtureSpec
 from ..jobs import prefetched
@@ -24,6 +23,7 @@ from ..mixing.batches import BatchStream, MadeBatch
 from ..mixing.order import MixtureOrder
 from ..models import model_fingerprint
 from ..progress import status
+from ..shares.rates import task_shares
 from ..vocabulary.huggingface.model_files import quiet_transformers
 from . import sharding
 from .counts import CutWarnings

@@ -16,11 +16,11 @@ from ..evaluation.results import Results
 from ..evaluation.run import evaluate
 from ..evaluation.selection import TaskSelection
 from ..examples.arrays import list_lengths
-from ..examples.index.batches import sample_rows
 from ..examples.kinds import format_of
 from ..examples.kinds.base import Format
 from ..examples.kinds.layout import Placed
 from ..examples.lazy import LazySplit
+from ..examples.row_batches import sample_rows
 from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment, TaskSpec
 from ..models import ModelError, ModelOptions

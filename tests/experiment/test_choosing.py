@@ -4,7 +4,7 @@ import pytest
 
 import promptmix
 from promptmix.errors import ExperimentError
-from promptmix.experiment.rates import task_rates
+from promptmix.shares.rates import task_rates
 
 TEMPLATES = [
     {"name": name, "jinja": "{{ text }} ||| no", "answer_choices": "no ||| yes"} for name in "abcde"

@@ -2,7 +2,7 @@ import pytest
 
 import promptmix
 from promptmix.errors import PromptmixError
-from promptmix.experiment.rates import task_rates
+from promptmix.shares.rates import task_rates
 
 
 def test_t0s_mixture_plus_my_dataset_less_one_category(write_experiment):

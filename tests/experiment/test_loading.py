@@ -2,8 +2,8 @@ import pytest
 
 import promptmix
 from promptmix.errors import PromptmixError
-from promptmix.experiment.rates import task_rates
 from promptmix.experiment.selection import select_tasks
+from promptmix.shares.rates import task_rates
 
 ROW = {"text": "a", "label": 0}
 

@@ -5,7 +5,7 @@ import pytest
 
 import promptmix
 from promptmix.experiment.files import ExperimentFiles
-from promptmix.experiment.rates import task_rates
+from promptmix.shares.rates import task_rates
 
 
 @pytest.mark.parametrize(("name", "sheet"), [("d4", "experiment_D4"), ("t0", "t_zero_datasets")])

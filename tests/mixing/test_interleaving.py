@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import promptmix
-from promptmix.experiment.rates import task_rates
 from promptmix.mixing.interleaving import BLOCK, Interleaving
+from promptmix.shares.rates import task_rates
 
 
 @given(

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import promptmix
-from promptmix.experiment.rates import task_shares
 from promptmix.experiment.selection import select_mixture
 from promptmix.mixing.token_shares import estimate_token_shares
+from promptmix.shares.rates import task_shares
 
 ECHO = [{"name": "echo", "jinja": "{% if keep %}{{ question }} ||| {{ answer }}{% endif %}"}]
 

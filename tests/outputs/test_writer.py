@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import promptmix
-from promptmix.examples.index import batches
+from promptmix.examples import row_batches as batches
 from promptmix.examples.lazy import LazySplit
 from promptmix.migrations import with_old_defaults
 from promptmix.outputs import writer

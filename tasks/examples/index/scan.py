@@ -18,8 +18,8 @@ from ...jobs import LocalRunner, Runner
 from ...prompts.rows import RowBatch, match_columns, read_batch
 from ...sources import Rows
 from ...vocabulary.sentencepiece.fast.repeats import repeating_text
+from ..row_batches import row_ranges
 from ..text import TextMaker
-from .batches import row_ranges
 
 # The fixed cost of making an example, as an equivalent number of bytes of source row.
 _BYTES_PER_EXAMPLE = 200

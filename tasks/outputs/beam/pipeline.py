@@ -22,8 +22,8 @@ from ...jobs import Job
 from ...progress import progress
 from ...vocabulary import ModelSpec, VocabularySpec
 from ..writer import SCRATCH
+from .job_pickles import pickle_jobs
 from .remote import RemoteFiles
-from .shipping import pickle_jobs
 from .worker import FAILURE_SUFFIX, JOBS, RunJob
 
 _POLL_SECONDS = 10

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from ...examples.fingerprints import AUDIO_RECIPE, FORMAT_VERSION, digest, recipe
-from ...examples.index.batches import row_ranges
 from ...examples.kinds import attachment_of
 from ...examples.lazy import LazySplit
+from ...examples.row_batches import row_ranges
 from ...examples.text import CONVERSATION, text_schema
 from ...prompts.rows import RowBatch
 from .counts import SplitCounts

@@ -15,8 +15,8 @@ from ..renderer import Renderer
 from ..rows import match_columns
 from ..template_reader import TemplateReader
 from .columns import RowRun
-from .deciding import Use, deciding_uses
 from .pipes import pipe_risks
+from .uses import Use, deciding_uses
 
 
 def proven_rows(renderer: Renderer, run: RowRun) -> np.ndarray:

@@ -11,7 +11,7 @@ from ...sources.arrow.types import is_list, is_text
 from ...sources.json_columns import types_within
 from ..prompt import NO_LABEL
 from ..rows import RowBatch, match_columns, read_batch
-from .deciding import Aspect, Use
+from .uses import Aspect, Use
 
 # What `str.strip` removes, for a regular expression.
 WHITE_SPACE = r"\t-\r\x1c-\x1f\x85\p{Z}"

@@ -8,7 +8,7 @@ from jinja2 import nodes
 
 from ..jinja.compiling import all_nodes, assigned_names, field_path
 from ..prompt import SEPARATOR
-from .deciding import Use
+from .uses import Use
 
 
 class Mixing(IntEnum):

@@ -15,7 +15,7 @@ from promptmix import downloads
 from promptmix.checksums import seal, unseal
 from promptmix.downloads import seal_folder
 from promptmix.errors import PromptmixError, SourceError, StoreError
-from promptmix.examples.index import batches
+from promptmix.examples import row_batches as batches
 from promptmix.examples.lazy import LazySplit
 from promptmix.outputs.store.contents import Clips
 from promptmix.outputs.store.stored_split import find_stored

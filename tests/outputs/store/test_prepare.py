@@ -5,7 +5,7 @@ import pytest
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 import promptmix
-from promptmix.examples.index import batches
+from promptmix.examples import row_batches as batches
 from promptmix.examples.lazy import LazySplit
 from promptmix.outputs.store.stored_split import find_stored
 from promptmix.sources import Rows

@@ -16,7 +16,6 @@ import pyarrow as pa
 
 from ....errors import SourceError
 from ....text_files import MAX_LINE_CHARACTERS, NOT_TEXT, open_text, read_lines
-from ...layout import suffix_of
 from ..options import ReadOptions
 from .paths import Values, find_rows, rows_at
 from .shape import TOO_DEEP, JsonShape
@@ -35,7 +34,7 @@ _AS_ARRAY = "If the file is one JSON array, change .jsonl to .json in its name."
 
 def read(*paths: Path, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     """The rows of all `paths`, which have the same suffix, under one schema."""
-    is_lines = suffix_of(paths[0]) == "jsonl"
+    is_lines = paths[0].name.lower().endswith((".jsonl", ".jsonl.gz", ".jsonl.zst"))
     values, advice = (_rows_of_lines, _LINES_ADVICE) if is_lines else (_rows_of_json, _ADVICE)
     shape, total = JsonShape(), 0
     kept: list[tuple[Any, int]] = []

@@ -12,7 +12,7 @@ import pytest
 import promptmix
 from promptmix.errors import TemplateError
 from promptmix.mixing.blocks import BlockReader
-from promptmix.mixing.sharing import SharedWork
+from promptmix.mixing.shared_work import SharedWork
 
 
 @pytest.fixture(autouse=True)

@@ -8,9 +8,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import promptmix
-from promptmix.experiment.rates import task_rates, task_shares
 from promptmix.experiment.selection import select_mixture
 from promptmix.migrations import with_old_defaults
+from promptmix.shares.rates import task_rates, task_shares
 
 SAY = {"name": "say", "jinja": "Say ||| {{ text }}"}
 ROWS = [{"text": f"row {number}", "n": number} for number in range(100)]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from ..errors import ExperimentError
-from .specs import DatasetSpec, MixtureSpec, RateRule, TaskSpec
+from ..experiment.specs import RATE_WEIGHTS, DatasetSpec, MixtureSpec, RateRule, TaskSpec
 
 # Gives the size of a dataset's main split, from some of its tasks and whether dropped rows count.
 RowCounter = Callable[[Sequence[TaskSpec], bool], int]
@@ -27,7 +27,7 @@ def count_rows(tasks: Sequence[TaskSpec], all_rows: bool) -> int:
 
 def count_kept(tasks: Sequence[TaskSpec]) -> int:
     """How many rows of their dataset's main split give an example of any of these tasks."""
-    from ..examples.lazy import count_kept_rows
+    from ..examples.lazy import count_kept_rows  # It loads Arrow, which many plans do not need.
 
     return count_kept_rows(tasks, tasks[0].dataset.main_split())
 
@@ -58,7 +58,7 @@ def task_rates(mixture: MixtureSpec, count: RowCounter = count_rows) -> dict[str
         dataset = tasks[0].dataset
         if (size := _written_size(dataset, rule)) is None:
             size = count(tasks, rule.counts_all_rows or rule.kind == "t0")
-        weight = _WEIGHTS[rule.kind](size, rule, counts[label], dataset.template_count)
+        weight = RATE_WEIGHTS[rule.kind](size, rule, counts[label], dataset.template_count)
         weights |= {task.name: weight for task in tasks}
     return rates | (_share_evenly(rule.budget, weights) if rule.budget else weights) | written
 
@@ -121,18 +121,3 @@ def _share_evenly(budget: float, limits: dict[str, float]) -> dict[str, float]:
         shares[name] = min(limits[name], budget / (len(limits) - done))
         budget -= shares[name]
     return shares
-
-
-# A task's weight, from its dataset's size, the rule, how many of the dataset's tasks are mixed, and
-# how many it has.
-_WEIGHTS: dict[str, Callable[[int, RateRule, int, int], float]] = {
-    "by_dataset": lambda size, rule, mixed, _: min(size, rule.cap) / mixed,
-    "t0": lambda size, rule, _, templates: rule.cap // templates if size > rule.cap else size,
-    "capped": lambda size, rule, _, templates: min(size, rule.cap) / templates,
-    "examples": lambda size, rule, *_: min(size, rule.cap),
-    "equal": lambda *_: 1,
-    "temperature": lambda size, rule, *_: min(size, rule.cap) ** (1 / rule.temperature),
-    # An upper limit: `_share_evenly` divides the budget within these limits.
-    "unimax": lambda size, rule, *_: size * rule.max_epochs,
-}
-RATE_KINDS = tuple(_WEIGHTS)

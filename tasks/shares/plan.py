@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from ..errors import ExperimentError, SourceError, first_few
-from .members import NOT_DRAWN
+from ..experiment.members import NOT_DRAWN
+from ..experiment.specs import DatasetSpec, ExcludedTask, MixtureSpec, TaskSpec
 from .rates import count_kept, count_rows, shares_of, task_rates
-from .specs import DatasetSpec, ExcludedTask, MixtureSpec, TaskSpec
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""How much of a mixture each task gets."""
