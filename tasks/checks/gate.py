@@ -34,7 +34,7 @@ from .groups import misspelt_groups
 from .label_order import label_order, measure_classes
 from .label_range import labels_outside, measure_labels, rows_of_each_label
 from .undefined import undefined_variables
-from .variables import single_braces
+from .variables import class_numbers, single_braces
 from .vocabulary import (
     MOST_UNKNOWN,
     has_unknown_token,
@@ -62,6 +62,8 @@ def pass_gate(
     A source or template that fails is left to the reader, which has more to say about it.
     """
     splits = list(dict.fromkeys(splits))
+    shown = (s.task for s in splits if s.task.prompt.shots and s.name != "train")
+    splits += [LazySplit(task, "train") for task in shown if task.dataset.gated]
     findings = list(misspelt_groups(experiment, [split.task for split in splits]))
     sharing_rows = defaultdict[tuple[str, str], list[LazySplit]](list)
     for split in splits:
@@ -130,7 +132,7 @@ def _faults(splits: list[LazySplit], text_only: bool) -> list[Finding]:
         tokens = not text_only and has_unknown_token(tokenizer := load_tokenizer(lazy.task.tokens))
         if tokens and not unknown_characters(tokenizer, checked.reads.wording):
             tokens = lacks_characters(tokenizer, numbers)
-        picks = lazy.task.prompt.has_choices or checked.reads.indices
+        picks = lazy.task.prompt.has_choices or checked.reads.indices or rows.class_names
         if not (tokens or picks or lazy.name != "train"):
             return replace(checked, is_sampled=False)
         checked.stats.add(_measure(lazy, read(numbers), tokens))
@@ -148,6 +150,7 @@ def _faults(splits: list[LazySplit], text_only: bool) -> list[Finding]:
         if checked.is_sampled and _is_in_doubt(checked):
             checked = measured(lazy, sample(*_CLOSER))
         found += (*single_braces(checked), *labels_outside(checked), *label_order(checked))
+        found += class_numbers(checked)
         if not checked.is_sampled or checked.stats.examples >= _FEWEST_EXAMPLES:
             found += unwritable_targets(checked)
     return [finding for finding in found if finding.severity == "error"]

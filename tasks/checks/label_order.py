@@ -1,9 +1,9 @@
 """The finding `label-order`: a template gives a class an answer that contradicts its name.
 
-It needs fixed choices and class names. The names come from the source, from `classes`, or from a
-text column that the template does not print and that has up to 256 short values. Each class is
-compared with the target that its rows got, so a template that maps labels itself is judged by the
-result. Letter case and the synonyms in `data/label_words.toml` do not matter.
+It needs class names, and targets that are the template's own words. The names come from the source,
+from `classes`, or from a text column that the template does not print and that has up to 256 short
+values. Each class is compared with the target that its rows got, so a template that maps labels
+itself is judged by the result. Case and the synonyms in `data/label_words.toml` do not matter.
 
 - Error: two or more classes get each other's names.
 - Warning: the question names one of two classes, and that class gets "no". Or the classes are yes
@@ -43,7 +43,7 @@ _ASKS_FOR_CONTRADICTION = re.compile(r"contradict|conflict|inconsisten|disagree|
 
 def measure_classes(batch: Batch) -> None:
     """Tallies which fixed choice each class gets."""
-    if not (fixed := batch.task.prompt.fixed_choices):
+    if not (fixed := batch.task.prompt.fixed_choices or batch.reads.literals):
         return
     rows = batch.split.rows
     columns = match_columns(batch.names, rows.columns)

@@ -45,9 +45,11 @@ def labels_outside(checked: CheckedSplit) -> Iterator[Finding]:
         name, numbers = ".".join(path), _as_numbers(values)
         holds = f" {name!r} holds {min(numbers)} to {max(numbers)}." if numbers else ""
         is_bare = path in map(field_path, checked.reads.indices)
-        if is_bare and min(numbers, default=0) > 0 and tally.details.total() == tally.count:
-            number = name if all(type(value) is int for value in values) else f"{name} | int"
-            choices = "answer_choices" if "answer_choices" in checked.reads.names else "..."
+        number = name if all(type(value) is int for value in values) else f"{name} | int"
+        choices = "answer_choices" if "answer_choices" in checked.reads.names else "..."
+        if is_bare and numbers and number != name and choices == "...":
+            fix = f"A position must be an integer, so write {{{{ ...[{number}] }}}}."
+        elif is_bare and min(numbers, default=0) > 0 and tally.details.total() == tally.count:
             fix = f"Choices count from 0, so write {{{{ {choices}[{number} - 1] }}}}."
     rows = (
         "" if checked.is_sampled else f" {tally.count:,} of {len(checked.rows):,} rows are like it."

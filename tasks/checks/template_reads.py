@@ -105,6 +105,11 @@ class TemplateReads:
         return _words(self._nodes)
 
     @cached_property
+    def literals(self) -> set[str]:
+        """Each piece of its own words, such as a target that an `{% if %}` picks."""
+        return {_words([node]).strip() for node in self._nodes} - {""}
+
+    @cached_property
     def shown_wording(self) -> str:
         """Without the texts that are only compared with the row, as in `["a"].index(label)`."""
         compared = {id(node) for _, texts in _lookups(self.main) for node in texts}

@@ -7,7 +7,7 @@ be absent from this one.
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from jinja2 import nodes
@@ -22,7 +22,7 @@ from ..sources.json_columns import is_json, python_values
 from .checked_split import CheckedSplit, excerpt
 from .columns import has_json_key, has_nulls, other_splits
 from .findings import Finding
-from .template_reads import TemplateReads
+from .template_reads import TemplateReads, reads_of
 
 _ITEM_FILTERS = ("first", "last", "choice", "random")
 
@@ -40,15 +40,23 @@ def undefined_variables(checked: CheckedSplit) -> Iterator[Finding]:
                 "undefined-variable/shape", message, excerpt(prompt.shape), len(rows)
             )
         return
-    for name, lack in _Lookups(checked.reads, rows).lacking.items():
-        if not _may_be_absent(checked, name, lack):
-            predicate = f"reads {name!r}, which the data lacks. {lack.hint}"
+    yield from _lacking(checked, checked.reads, "")
+    for setting in ("references", "group"):
+        if jinja := getattr(prompt.answers, setting):
+            alone = replace(prompt, template=replace(prompt.template, jinja=jinja))
+            yield from _lacking(checked, reads_of(alone), f" in its {setting} setting")
+
+
+def _lacking(checked: CheckedSplit, reads: TemplateReads, where: str) -> Iterator[Finding]:
+    for name, lack in _Lookups(reads, checked.rows).lacking.items():
+        if not _may_be_absent(checked, reads, name, lack):
+            predicate = f"reads {name!r}{where}, which the data lacks. {lack.hint}"
             yield checked.in_template("undefined-variable", predicate)
 
 
-def _may_be_absent(checked: CheckedSplit, name: str, lack: "_Lack") -> bool:
+def _may_be_absent(checked: CheckedSplit, reads: TemplateReads, name: str, lack: "_Lack") -> bool:
     others = list(other_splits(checked.task.dataset.source, checked.split))
-    having = [rows for rows in others if name in _Lookups(checked.reads, rows).found]
+    having = [rows for rows in others if name in _Lookups(reads, rows).found]
     # A test set may be published without its labels. A near name suggests a typo instead.
     is_label = name == lack.column and name not in checked.reads.in_input
     if is_label and checked.split != "train" and not checked.stats.labelled:

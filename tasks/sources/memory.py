@@ -114,7 +114,7 @@ def _as_table(name: str, value: Any) -> pa.Table:
         return _from_dataset(value)
     if isinstance(value, list | tuple):
         return _from_dicts(name, value)
-    if hasattr(value, "__arrow_c_stream__"):
+    if hasattr(value, "__arrow_c_stream__") and getattr(value, "ndim", 2) == 2:
         return pa.table(value)
     raise SourceError(f"{name}: the source is of type {type(value).__name__}. Give {_KINDS}.")
 

@@ -137,11 +137,29 @@ FAULTS = [
             ("...[label - 1]", "options[label]", [1] * MANY + [2]),
             ("the label -1", "['cat', 'dog'][label]", [-1, 1]),
             ("the label -1", "('cat', 'dog')[label - 1] | upper", [0, 1]),
+            ("...[label - 1]", "'AB'[label]", [1, 2]),
+            ("...[label | int]", "options[label]", "01"),
             ("the label 'c'", "{'a': 'cat', 'b': 'dog'}[label]", "abc"),
         ]
     ),
     ("label-order", "'negative' gets 'positive'", SWAPPED),
     ("label-order", "'negative' gets 'positive'", SWAPPED | {"rows": labelled(*[0] * MANY, 1)}),
+    *(
+        ("label-order", "gets 'positive'", {"jinja": jinja, "choices": None, "toml": CLASSES})
+        for jinja in [
+            "{{ text }} ||| {{ ['positive', 'negative'][label] }}",
+            "{{ text }} ||| {% if label %} negative {% else %} positive {% endif %}",
+        ]
+    ),
+    (
+        "class-number",
+        "never equals",
+        {"jinja": ASK.replace("label", "(label == 'positive') | int"), "toml": CLASSES},
+    ),
+    *(
+        ("undefined-variable", f"'txet' in its {key}", {"toml": f"[datasets.pets]\n{key} = {text}"})
+        for key, text in [("references", '"{{ txet | join }}"'), ("group", '"{{ txet }}"')]
+    ),
     ("unknown-tokens", 'model = "..."', saying("早上好", "谢谢你")),
     ("unknown-tokens", "'猫'", saying(*["a"] * MANY, *["猫"] * (MANY // 4))),
     ("group-misspelt", "'trian' of cows is a near miss of 'train'", grouped("train", "trian")),
@@ -260,6 +278,12 @@ def test_labels_are_refused_just_if_a_row_has_none_of_the_choices(first, runs):
             first(**experiment)
     else:
         assert first(**experiment)["row"] < len(labels)
+
+
+def test_the_rows_of_demonstrations_pass_the_gate_too(sheet):
+    path = sheet(rows={"train": labelled(1, 2, 1), "test": labelled(1)}, toml=TRAIN + "shots = 1")
+    with pytest.raises(ExperimentError, match=r"label-outside-choices in .*, split train"):
+        promptmix.stream("train", path, "test")
 
 
 def test_the_refusal_shows_the_table_that_accepts_it(first):

@@ -105,6 +105,7 @@ def test_another_process_gets_the_rows_through_the_home(empty_home):
     [
         ([], "has no data"),
         (7, "of type int. Give a path, a DataFrame"),
+        (pd.Series([1]), "of type Series"),
         ([{"a": 1}, "b"], "row 1: this is of type str"),
         ({"text": ["a", "b"]}, "a dict of columns"),
         ([{"a": {1}}], "row 0: a value of type set"),

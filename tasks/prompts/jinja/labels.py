@@ -80,7 +80,7 @@ class ChoicePicker:
     def look_up(self, environment: Environment, choices: Any, index: Any) -> Any:
         """For `answer_choices[label - 1]` or `options[label]`, where a number is a position."""
         found = environment.getitem(choices, index)
-        if not isinstance(choices, list | tuple | dict):
+        if type(choices) not in (list, tuple, dict, str):
             return found
         if isinstance(found, Undefined):
             return self._no_choice(f"answer_choices[{index!r}]", choices, index)
