@@ -13,9 +13,10 @@ from .specs import RATE_WEIGHTS, RateRule
 _Amount = Annotated[float, Meta(gt=0, lt=1e18), "a number above 0"]
 _Weight = Annotated[float, Meta(ge=0, lt=1e18), "a number above 0, or 0"]
 _Names = Annotated[Texts, Meta(min_length=1), "one or more names or globs, or absent to keep all"]
-_GLOB_RATES = tuple(kind for kind in RATE_WEIGHTS if kind != "unimax")
+_RATES = tuple(RATE_WEIGHTS)
+_GLOB_RATES = tuple(kind for kind in _RATES if kind != "unimax")
 _SHAPES = tuple(SHAPES)
-_Rate = Literal[tuple(RATE_WEIGHTS)]  # type: ignore[valid-type]
+_Rate = Literal[_RATES]  # type: ignore[valid-type]
 _GlobRate = Literal[_GLOB_RATES]  # type: ignore[valid-type]
 _Shape = Literal[_SHAPES]  # type: ignore[valid-type]
 # A field that is cut ends in three dots.
