@@ -113,7 +113,7 @@ def export(
         lambda loaded: select_tasks(loaded, listed(names)),
     )
     tasks = select_tasks(loaded, listed(names))
-    refuse_attachments(tasks, "an export", "Use `promptmix stream --out FILE.parquet`")
+    refuse_attachments(tasks, "an export", "Write a .parquet file with `promptmix stream`")
     guard = OverwriteGuard(data_files(loaded.datasets))
     encoder = ExportEncoder(folder, LOCAL, guard, chosen, format)
     encoder.open_manifest(folder / RECORD, [])  # Before any download.

@@ -98,7 +98,7 @@ def _check_left_out(task: TaskSpec, rows: Rows) -> None:
     if (left_out := task.dataset.left_out) and left_out.fingerprint != rows.fingerprint:
         raise SourceError(
             f"{left_out.path}: the training rows of {task.dataset.label} changed since this list "
-            "of rows to leave out was made. Make it again with `promptmix check --leave-out`."
+            "of rows to leave out was made. Make it again with the leave-out option of check."
         )
 
 
