@@ -1,6 +1,7 @@
 import functools
 import json
 import os
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -257,3 +258,10 @@ def short_lock_expiry(monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_earlier_warnings():
     log.warn_once.cache_clear()
+
+
+@pytest.fixture
+def settled_files(monkeypatch):
+    """Puts the clock ahead, since the hash of a file that was written just now is never cached."""
+    now = time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: now() + 60 * 10**9)

@@ -252,8 +252,8 @@ def test_a_checkout_gets_groups_and_a_short_test_split(init):
     assert [each["row"] for each in examples("eval", "test")] == list(range(100))
 
 
+@pytest.mark.usefixtures("settled_files")
 def test_the_first_batch_of_a_checkout_hashes_and_parses_each_file_once(init, monkeypatch):
-    monkeypatch.setattr("promptmix.sources.contents._TICK_NS", 0)
     for folder in ("ni/tasks", "ni/splits/default"):
         Path(folder).mkdir(parents=True)
     names = ["task1", "task2", "task3"]

@@ -53,10 +53,19 @@ def test_a_file_that_is_no_model_is_refused(tmp_path):
         ("a" * 99 + "." + "a" * 99 + "!" + "a," * 450 + ".a", 100, [1000, 902]),
     ],
 )
-def test_windows_restart_after_their_last_sentence(write_model, text, max_seqlen, lengths):
+def test_windows_restart_after_their_last_sentence(
+    write_model, monkeypatch, text, max_seqlen, lengths
+):
     model = Model(write_model(config={"max_seqlen": max_seqlen}))
-    run, seen = model._run, []
-    model._run = lambda units, features: seen.append(len(units)) or run(units, features)
+    from onnxruntime import InferenceSession  # After `Model`, which turns its telemetry off.
+
+    run, seen = InferenceSession.run, []
+
+    def watched(session, outputs, feed):
+        seen.append(feed["features"].shape[1])
+        return run(session, outputs, feed)
+
+    monkeypatch.setattr(InferenceSession, "run", watched)
 
     assert len(model.label(text)) == len(text)
     assert seen == lengths

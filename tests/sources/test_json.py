@@ -40,7 +40,7 @@ def test_values_are_read_as_written(rows_of, monkeypatch, name):
     monkeypatch.setattr(batching, "BATCH_ROWS", 1)
     for seed in range(60):
         rng = random.Random(seed)
-        monkeypatch.setattr(json_file, "_WINDOW_CHARACTERS", rng.randint(1, 40))
+        monkeypatch.setattr(json_file, "WINDOW_CHARACTERS", rng.randint(1, 40))
         pool = [random_value(rng) for _ in range(rng.randint(1, 3))]
         rows = [{"x": rng.choice(pool), "y": random_value(rng)} for _ in range(6)]
         text = json.dumps(rows, indent=seed % 2 or None) if name == "array.json" else lines(rows)

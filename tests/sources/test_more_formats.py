@@ -92,7 +92,7 @@ def test_limits_apply_to_what_a_file_expands_to(rows_of, monkeypatch):
     ]:
         with pytest.raises(SourceError, match=message):
             rows_of(name, content)
-    monkeypatch.setattr(workbook, "_MAX_PART_BYTES", 100)
+    monkeypatch.setattr(workbook, "MAX_PART_BYTES", 100)
     with pytest.raises(SourceError, match=r"its part .* expands"):
         rows_of("a.xlsx", saved_as("xlsx"))
 

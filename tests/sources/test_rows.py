@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import random
 import subprocess
@@ -117,12 +118,17 @@ def test_the_fingerprint_follows_content_and_repairs_only(rows_of):
     assert rows_of("a.csv", "text\na\n", rename={"text": "body"}).fingerprint != first
 
 
-def test_a_large_file_is_read_again_only_after_it_changes(rows_of, tmp_path, monkeypatch):
-    monkeypatch.setattr(contents, "_TICK_NS", 0)
-    first = rows_of("a.csv", "text\n" + "a" * 2**21).fingerprint
+def fingerprint_of(source):
+    return source.open("train").fingerprint
+
+
+def test_a_large_file_is_read_again_only_after_it_changes(tmp_path, monkeypatch, settled_files):
+    (tmp_path / "a.csv").write_text("text\n" + "a" * 2**21)
     source = describe_source("mine", None, "a.csv", tmp_path)
+    # In another process, so that only the home can remember the file.
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        first = pool.apply(fingerprint_of, [source])
     with monkeypatch.context() as patch:
-        contents._settled_hash.cache_clear()
         patch.delattr(contents, "hash_file")
         patch.delattr(pa.ipc, "new_stream")
         assert source.open("train").fingerprint == first
@@ -133,8 +139,7 @@ def test_a_large_file_is_read_again_only_after_it_changes(rows_of, tmp_path, mon
     assert source.open("train").fingerprint != first
 
 
-def test_a_small_file_that_changed_is_hashed_again(rows_of, tmp_path, monkeypatch):
-    monkeypatch.setattr(contents, "_TICK_NS", 0)
+def test_a_small_file_that_changed_is_hashed_again(rows_of, tmp_path, settled_files):
     first = rows_of("a.csv", "text\na\n").fingerprint
     (tmp_path / "a.csv").write_text("text\nbb\n")
 

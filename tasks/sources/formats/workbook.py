@@ -26,7 +26,7 @@ from .options import ReadOptions
 from .tables import MAX_COLUMNS, Row, TableFile, header_position
 
 # The library holds every part but the worksheets in memory.
-_MAX_PART_BYTES = 2**28
+MAX_PART_BYTES = 2**28
 _MAX_ROWS = 2**20  # Excel's own limit.
 # What the library raises for a damaged file. XML's ParseError is a SyntaxError.
 _FAULTS = (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, TypeError, ValueError)
@@ -89,9 +89,9 @@ def _check_size(path: Path, plain: Path) -> None:
         parts = archive.infolist()
     check_expansion(path, sum(part.file_size for part in parts))
     for part in parts:
-        if part.file_size > _MAX_PART_BYTES and not part.filename.startswith("xl/worksheets/"):
+        if part.file_size > MAX_PART_BYTES and not part.filename.startswith("xl/worksheets/"):
             raise SourceError(
-                f"{path}: its part {part.filename} expands to more than {_MAX_PART_BYTES:,} "
+                f"{path}: its part {part.filename} expands to more than {MAX_PART_BYTES:,} "
                 "bytes. Save the worksheet as CSV."
             )
 

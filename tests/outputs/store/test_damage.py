@@ -19,7 +19,7 @@ from promptmix.examples import row_batches as batches
 from promptmix.examples.lazy import LazySplit
 from promptmix.outputs.store.contents import Clips
 from promptmix.outputs.store.stored_split import find_stored
-from promptmix.sources import contents, describe_source, speech_rows
+from promptmix.sources import describe_source, speech_rows
 from promptmix.sources.arrow.checked_file import block_sums, checked_file, keep_sums
 from promptmix.sources.arrow.file import ArrowFile
 from promptmix.sources.formats import batching
@@ -212,11 +212,13 @@ def test_a_damaged_copy_is_not_replaced_by_other_rows(sheet, own_home):
 
 
 def test_a_read_only_home_serves_sources_that_were_touched(
-    write_speech, make_read_only, monkeypatch
+    write_speech, make_read_only, settled_files
 ):
-    monkeypatch.setattr(contents, "_ALWAYS_HASH_BYTES", 0)
-    monkeypatch.setattr(contents, "_TICK_NS", 0)
-    prepared(sheet := write_speech())
+    sheet = write_speech()
+    for path in (*sheet.parent.glob("*.json*"), sheet.parent / "pets/train.jsonl"):
+        with path.open("a") as file:
+            file.write(" " * 2**20)  # Only a large file's hash is kept in the home.
+    prepared(sheet)
     for path in (*sheet.parent.glob("*.*"), sheet.parent / "pets/train.jsonl"):
         os.utime(path, (1, 1))
     make_read_only()

@@ -20,7 +20,7 @@ from ..options import ReadOptions
 from .paths import Values, find_rows, rows_at
 from .shape import TOO_DEEP, JsonShape
 
-_WINDOW_CHARACTERS = 2**20
+WINDOW_CHARACTERS = 2**20
 # If the window ends inside a token such as `-Infinity`, the error points to the token's start.
 _LONGEST_TOKEN = 16
 _ADVICE = "Write an array of JSON objects, or one object on each line."
@@ -144,7 +144,7 @@ class _Window:
                 f"{self.path}:{self._line}: the row or object reaches the limit of "
                 f"{MAX_LINE_CHARACTERS:,} characters. {_ADVICE}"
             )
-        more = self._file.read(min(max(left, _WINDOW_CHARACTERS), MAX_LINE_CHARACTERS - left))
+        more = self._file.read(min(max(left, WINDOW_CHARACTERS), MAX_LINE_CHARACTERS - left))
         if more:
             self._text, self._at = self._text[self._at :] + more, 0
         if ("\0" in more or not more.isascii()) and (bad := NOT_TEXT.search(self._text, left)):
