@@ -220,7 +220,7 @@ def batches(
 
     loaded = load(experiment).with_model(model, prompt_format)
     if loaded.input_eos:
-        loaded = loaded.with_input_eos(True)
+        loaded = loaded.with_changes(input_eos=True)
     order = _order(name, loaded, split, seed, epochs, skip_failing_rows=skip_failing_rows)
     return BatchStream(order, batch_size, lengths, pack, start_step, shard, row_lengths)
 

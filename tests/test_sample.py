@@ -48,7 +48,7 @@ def test_labels_are_balanced(dataset, column, classes, split):
 def test_the_vocabulary_has_t5s_layout_and_every_character(dataset):
     model = sentencepiece.SentencePieceProcessor(str(SAMPLE / "spiece.model"))
     texts = [str(cell) for split in SPLITS for row in rows(dataset, split) for cell in row.values()]
-    for template in TemplateLibrary(["templates"], SAMPLE).templates(dataset, None):
+    for template in TemplateLibrary(["templates"], SAMPLE).templates(dataset):
         texts += [template.jinja, template.answer_choices or ""]
 
     assert (model.pad_id(), model.eos_id(), model.unk_id(), model.bos_id()) == (0, 1, 2, -1)

@@ -112,10 +112,11 @@ class DatasetEntry:
         return source
 
     def _prompts(self, library: TemplateLibrary, is_speech: bool) -> Iterator[Prompt]:
-        own, fit_length = self.settings, self.files.fit_length
+        own, top = self.settings, self.files.settings
+        fit_length = top.inputs_length if top.fit == "sentences" else 0
         prompt = functools.partial(
             Prompt,
-            seed=self.files.settings.seed,
+            seed=top.seed,
             where=own.where.strip(),
             where_place=self.place("where"),
             prints_missing=own.missing == "print",
@@ -136,14 +137,14 @@ class DatasetEntry:
             yield prompt(template, fit_length=fit_length, shape=own.shape)
 
     def _templates(self, library: TemplateLibrary) -> tuple[Template, ...]:
-        own, row = self.settings, self.row
+        own = self.settings
         if own.templates:
             table, entries = self.tables["templates"], enumerate(own.templates)
             templates = (_inline_template(table, number, entry) for number, entry in entries)
             return tuple(sorted(templates, key=lambda template: template.name))
         if not (other := own.templates_of.strip("/")):
             # With a shape, only the user's folders are searched, so promptsource is not downloaded.
-            return library.templates(row.dataset, row.subset, own_only=bool(own.shape))
+            return library.templates(self.row.label, own_only=bool(own.shape))
         if found := library.templates(other):
             return found
         raise ExperimentError(

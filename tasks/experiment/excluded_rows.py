@@ -13,6 +13,7 @@ from ..overwriting import OverwriteGuard, first_bytes
 from .specs import ExcludedRows
 
 FORMAT_VERSION = 1
+_START = re.compile(rb'\s*{\s*"format":\s*\d+,\s*"datasets":\s*{')
 
 
 class _ListedRows(msgspec.Struct):
@@ -22,11 +23,7 @@ class _ListedRows(msgspec.Struct):
 
 def check_excluded_rows_path(path: Path) -> None:
     """Raises if `path` is taken by anything but an earlier list of rows."""
-    OverwriteGuard(keyword="leave_out").check(path, _is_list_of_rows)
-
-
-def _is_list_of_rows(path: Path) -> bool:
-    return bool(re.match(rb'\s*{\s*"format":\s*\d+,\s*"datasets":\s*{', first_bytes(path)))
+    OverwriteGuard(keyword="leave_out").check(path, lambda x: bool(_START.match(first_bytes(x))))
 
 
 def write_excluded_rows(path: Path, by_dataset: Mapping[str, ExcludedRows]) -> None:

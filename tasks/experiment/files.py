@@ -62,14 +62,6 @@ class ExperimentFiles:
     def name(self) -> str:
         return self.path.stem if self.path else _DICT_NAME
 
-    @property
-    def fit_length(self) -> int:
-        return self.settings.inputs_length if self.settings.fit == "sentences" else 0
-
-    @property
-    def exclude(self) -> tuple[str, ...]:
-        return tuple(glob for layer in self.layers() for glob in layer.settings.exclude)
-
     @cached_property
     def dataset_tables(self) -> dict[str, tuple[Section, ...]]:
         """By a dataset's name or label. Later ones override earlier ones."""
@@ -169,10 +161,10 @@ def _read(
         raise section.error("datasets", 'there are no datasets. Add "datasets", or "extends".')
     local = section.section("local").checked(types_of(Defaults))
     if path and (path.exists() or not (base or rows)):
-        sheet = read_sheet(path)
-        rows = sheet.rows + rows
-        if sheet.original:
-            original = Section.read(built_in_experiments()[sheet.original])
+        listed, built_in = read_sheet(path)
+        rows = listed + rows
+        if built_in:
+            original = Section.read(built_in_experiments()[built_in])
             local = original.section("local").checked(types_of(Defaults)) | local
             section = section if Path(section.name).exists() else original
 

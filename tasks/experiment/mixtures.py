@@ -40,11 +40,12 @@ def build_mixtures(
     for position, (dataset, _) in enumerate(datasets):
         for group in dataset.groups:
             positions[group.casefold()].append(position)
+    shared = tuple(glob for layer in files.layers() for glob in layer.settings.exclude)
     for rule in (rule for rule in rules if not rule.mixtures):
         numbers = {n for group in rule.groups for n in positions[group.casefold()]}
         own = [datasets[n] for n in sorted(numbers)]
         check_choices(rule, own, datasets)
-        built[rule.name] = _build(rule, files.exclude, own)
+        built[rule.name] = _build(rule, shared, own)
     nested = {rule.name: rule for rule in rules if rule.mixtures}
     # Each round builds those whose parts are ready, so it is one level of nesting.
     for _ in range(MAX_NESTING):

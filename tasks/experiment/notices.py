@@ -20,11 +20,12 @@ def find_notices(
 ) -> tuple[Notice, ...]:
     """`datasets` are those of its own sheet; `tasks` include the inherited ones."""
     built_in = Path(files.section.name) in built_in_experiments().values()
+    plain = [task for task in tasks.values() if not task.score_eval and not task.prompt.shots]
     return (
         *_idle_rows(files, datasets, built_in),
         # Built-in experiments copy the original code's blacklist, which the user cannot correct.
-        *(() if built_in else _unused_exclusions(files, rules, tasks)),
-        *_unused_choices(rules, tasks, mixtures),
+        *(() if built_in else _unused_exclusions(files, rules, [*tasks], plain)),
+        *_unused_choices(rules, plain, mixtures),
         *_unused_groups(rules, datasets),
         *_replaced_templates(datasets),
     )
@@ -55,13 +56,11 @@ def _replaced_templates(datasets: TasksByDataset) -> Iterator[Notice]:
 
 
 def _unused_exclusions(
-    files: ExperimentFiles, rules: Sequence[MixtureRule], tasks: Mapping[str, TaskSpec]
+    files: ExperimentFiles, rules: Sequence[MixtureRule], names: list[str], plain: list[TaskSpec]
 ) -> Iterator[Notice]:
     lists = [(files.section, files.settings.exclude)]
     lists += [(rule.section, rule.exclude) for rule in rules]
-    # A few-shot variant that is excluded is not among `tasks`.
-    names = list(tasks)
-    plain = [task for task in tasks.values() if not task.score_eval and not task.prompt.shots]
+    # A few-shot variant that is excluded is not among the tasks.
     for rule in rules:
         if rule.shots:
             names += (name for task in plain for name in task_names(task, rule))
@@ -74,10 +73,9 @@ def _unused_exclusions(
 
 
 def _unused_choices(
-    rules: Sequence[MixtureRule], tasks: Mapping[str, TaskSpec], mixtures: Mapping[str, MixtureSpec]
+    rules: Sequence[MixtureRule], plain: list[TaskSpec], mixtures: Mapping[str, MixtureSpec]
 ) -> Iterator[Notice]:
     """Names under `datasets` or `include` whose tasks the mixture's other keys all remove."""
-    plain = [task for task in tasks.values() if not task.score_eval and not task.prompt.shots]
     for rule in rules:
         if not (rule.datasets or rule.include):
             continue

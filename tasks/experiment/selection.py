@@ -11,9 +11,7 @@ from .specs import ExcludedTask, Experiment, MixtureSpec, RateRule, TaskSpec
 
 def select_tasks(experiment: Experiment, names: Iterable[str]) -> list[TaskSpec]:
     """The tasks of each name, which is a task, a mixture or a glob of either; each once."""
-    selected: dict[str, TaskSpec] = {}
-    for name in names:
-        selected |= {task.name: task for task in _tasks_of(experiment, name)}
+    selected = {task.name: task for name in names for task in _tasks_of(experiment, name)}
     return list(selected.values())
 
 

@@ -3,7 +3,7 @@
 import difflib
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from .schema import SheetColumns
 
 COLUMNS = ("dataset", *types_of(SheetColumns))
 MAX_ROWS = 100_000
-_DEFAULT_GROUP = "train"
 # Plain digits, or digits in threes. "120.000" could be 120, so it is refused.
 _SIZE = re.compile(r"(\d{1,18}|\d{1,3}(?:[,_'\s]\d{3}){1,5})(?:[.,]00?)?", re.ASCII)
 
@@ -38,28 +37,28 @@ class SheetRow:
         return f"{self.dataset}/{self.subset}" if self.subset else self.dataset
 
 
-@dataclass(frozen=True)
-class Sheet:
-    rows: tuple[SheetRow, ...]
-    # For a sheet in an original layout, the built-in experiment whose mixtures suit it.
-    original: str | None = None
-
-
-def read_sheet(path: Path) -> Sheet:
+def read_sheet(path: Path) -> tuple[tuple[SheetRow, ...], str | None]:
+    """Its rows and, for an original layout, the built-in experiment whose mixtures suit it."""
     table = read_table(path, expected=("dataset", "hf_name"))
     header = [re.sub(r"[\s-]+", "_", name.lower()) for name in table.header]
-    header_place = f"{path}:{table.header_line}"
-    layout = None if "dataset" in header else find_layout(header)
-    _check_header(header, layout.required if layout else None, header_place)
+    layout = None if "dataset" in header else _find_layout(header)
+    _check_header(header, layout.required if layout else None, f"{path}:{table.header_line}")
 
     rows: list[SheetRow] = []
     spellings: dict[str, str] = {}
-    for place, cells in _records(path, header, table):
-        record = layout.convert(cells, place) if layout else cells
+    for line, cells in table:
+        place = f"{path}:{line}"
+        if len(rows) == MAX_ROWS:
+            raise ExperimentError(
+                f"{place}: a sheet may have {MAX_ROWS:,} rows. If this file is a dataset, "
+                "name it in the `source` column of a sheet."
+            )
+        record = dict(zip(header, map(str.strip, cells), strict=False))
+        record = layout.convert(record, place) if layout else record
         rows.append(_parse_row(record, place, spellings))
     if not rows:
         raise ExperimentError(f"{path}: the sheet has no rows. Add one for each dataset.")
-    return Sheet(tuple(rows), layout.experiment if layout else None)
+    return tuple(rows), layout.experiment if layout else None
 
 
 def rows_of_tables(datasets: Section, *, every_table: bool) -> tuple[SheetRow, ...]:
@@ -90,18 +89,6 @@ def rows_of_tables(datasets: Section, *, every_table: bool) -> tuple[SheetRow, .
     return tuple(rows)
 
 
-def _records(
-    path: Path, header: list[str], table: Iterable[tuple[int, Iterable[str]]]
-) -> Iterator[tuple[str, dict[str, str]]]:
-    for count, (line, cells) in enumerate(table):
-        if count == MAX_ROWS:
-            raise ExperimentError(
-                f"{path}:{line}: a sheet may have {MAX_ROWS:,} rows. If this file is a dataset, "
-                "name it in the `source` column of a sheet."
-            )
-        yield f"{path}:{line}", dict(zip(header, map(str.strip, cells), strict=False))
-
-
 def _check_header(header: list[str], original_columns: set[str] | None, place: str) -> None:
     known = original_columns or set(COLUMNS)
     for column in sorted(original_columns or {"dataset"}):
@@ -129,7 +116,7 @@ def _parse_groups(text: str, spellings: dict[str, str]) -> tuple[str, ...]:
 
 
 def _parse_row(record: dict[str, str], place: str, spellings: dict[str, str]) -> SheetRow:
-    groups = _parse_groups(record.get("groups", _DEFAULT_GROUP), spellings)
+    groups = _parse_groups(record.get("groups", "train"), spellings)
     if groups and not record["dataset"]:
         raise ExperimentError(f"{place}: the row has no dataset. Name one, or delete the row.")
     return SheetRow(
@@ -200,7 +187,7 @@ class Layout:
         return record | {"groups": ";".join(groups)}
 
 
-def find_layout(header: list[str]) -> Layout | None:
+def _find_layout(header: list[str]) -> Layout | None:
     layouts = (Layout(**entry) for entry in packaged_table("original_sheets.toml")["layouts"])
     return next((layout for layout in layouts if set(layout.recognise) <= set(header)), None)
 

@@ -17,8 +17,6 @@ from ..sources import Source
 from ..vocabulary import ModelSpec, VocabularySpec
 from ..vocabulary.spec import PromptFormat
 
-DEFAULT_CAP = 500_000
-
 
 @dataclass(frozen=True)
 class ExcludedRows:
@@ -130,7 +128,7 @@ class TaskSpec:
 @dataclass(frozen=True)
 class RateRule:
     kind: str = "by_dataset"
-    cap: int = DEFAULT_CAP
+    cap: int = 500_000
     temperature: float = 2.0
     budget: int = 0
     max_epochs: float = 1.0
@@ -275,9 +273,6 @@ class Experiment:
                 f"{option('model')}, or as model in the experiment's settings."
             )
         return self if model == self.model else self.with_changes(model=model)
-
-    def with_input_eos(self, input_eos: bool) -> "Experiment":
-        return self.with_changes(input_eos=input_eos)
 
     def with_changes(self, **changes: Any) -> "Experiment":
         """A copy with `changes` made to the experiment and to every task."""

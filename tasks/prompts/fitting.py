@@ -46,9 +46,8 @@ class Fitter:
 
     def demonstrations(self, shown: list[Pair], inputs: str) -> list[Pair]:
         """The first of them that fit before `inputs`, given that not all do."""
-        count = _largest(
-            len(shown) - 1, lambda n: self.fits(with_demonstrations(shown[:n], inputs))
-        )
+        most = len(shown) - 1
+        count = _largest(most, lambda n: self.fits(with_demonstrations(shown[:n], inputs)))
         return shown[: count or 0]
 
     def shorten(self, fields: Fields, choices: Sequence[str]) -> str | None:

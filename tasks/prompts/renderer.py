@@ -1,10 +1,7 @@
 """Rows to examples, for one prompt."""
 
 from collections.abc import Callable, Iterable
-from itertools import compress
 from typing import Any
-
-import numpy as np
 
 from ..errors import PromptmixError
 from .fields import Fields
@@ -12,10 +9,10 @@ from .jinja.filters import RowDraws
 from .jinja.labels import Labels
 from .prompt import Prompt
 from .rendered import Rendered
-from .row_filters import LeaveOut, OnFailure, RowFilter, Where
 from .rows import RowBatch
 from .shape_reader import ShapeReader
 from .template_reader import TemplateReader
+from .where import OnFailure, Where
 
 _Add = Callable[[int, dict[str, Any], Rendered], object]
 
@@ -26,14 +23,12 @@ class Renderer:
     def __init__(
         self, prompt: Prompt, labels: Labels | None = None, excluded: frozenset[int] = frozenset()
     ) -> None:
-        self.prompt, self.labels = prompt, labels or Labels()
+        self.prompt, self.labels, self.excluded = prompt, labels or Labels(), excluded
         self._draws = RowDraws([prompt.seed, *prompt.dataset_key, prompt.template.name])
         kind = ShapeReader if prompt.shape else TemplateReader
         self.reader: ShapeReader | TemplateReader = kind(prompt, self.labels, self._draws)
-        self.filters: list[RowFilter] = [LeaveOut(excluded)] if excluded else []
-        if prompt.where:
-            self.filters.append(Where(prompt))
-        filtered_by = frozenset[str]().union(*(each.names for each in self.filters))
+        self._where = Where(prompt) if prompt.where else None
+        filtered_by = self._where.names if self._where else frozenset()
         # The variables that differ between rows. Only these are searched for overlap.
         self.own_names = self.reader.own_names
         # The variables that `render` needs, and those that `decide` needs.
@@ -60,8 +55,9 @@ class Renderer:
     def _read(self, batch: RowBatch, rendered: Rendered, add: _Add, fail: OnFailure) -> Rendered:
         rows: Iterable[tuple[int, dict[str, Any]]]
         rows = zip(batch.numbers, self.reader.rows_of(batch), strict=True)
-        if self.filters:
-            rows = compress(rows, self._filter(batch, rendered, fail).tolist())
+        if self.excluded or self._where:
+            gone = self._filter(batch, rendered, fail)
+            rows = ((number, row) for number, row in rows if number not in gone)
         draws = self._draws
         for number, row in rows:
             draws.row, draws.generator = number, None
@@ -76,15 +72,14 @@ class Renderer:
                     rendered.dropped_rows["unlabelled"].append(number)
         return rendered
 
-    def _filter(self, batch: RowBatch, rendered: Rendered, fail: OnFailure) -> np.ndarray:
-        """The mask of the rows that pass every filter."""
-        numbers = np.asarray(batch.numbers, np.int64)
-        wanted = np.ones(len(numbers), bool)
-        for row_filter in self.filters:
-            if (dropped := row_filter.drops(batch, wanted, fail)).any():
-                rendered.dropped_rows[row_filter.reason] += numbers[dropped].tolist()
-                wanted &= ~dropped
-        return wanted & ~np.isin(numbers, rendered.failed) if rendered.failed else wanted
+    def _filter(self, batch: RowBatch, rendered: Rendered, fail: OnFailure) -> set[int]:
+        """Counts the rows that `leave_out` and `where` drop. Gives all that must not be read."""
+        left_out = [number for number in batch.numbers if number in self.excluded]
+        filtered = self._where.drops(batch, self.excluded, fail) if self._where else []
+        for reason, numbers in (("left_out", left_out), ("filtered", filtered)):
+            if numbers:
+                rendered.dropped_rows[reason] = numbers
+        return {*left_out, *filtered, *rendered.failed}
 
 
 def _raise(_: int, error: Exception) -> None:

@@ -81,7 +81,10 @@ class TemplateReader:
     def reveal(self, batch: RowBatch, rendered: Rendered) -> None:
         """Puts back what was hidden while the template ran."""
         if batch.hides_separators:
-            _reveal_separators(rendered)
+            for texts in (rendered.inputs, rendered.targets, rendered.groups):
+                texts[:] = map(reveal_separators, texts)
+            for lists in (rendered.choices, rendered.references):
+                lists[:] = (list(map(reveal_separators, texts)) for texts in lists)
         if self.prompt.speech:
             self._reveal_markers(rendered)
 
@@ -279,10 +282,3 @@ def _drop_reason(parts: list[str]) -> str:
     if len(parts) > 2:
         return "too_many_separators"
     return "no_separator" if parts[0].strip() else "skipped_by_template"
-
-
-def _reveal_separators(rendered: Rendered) -> None:
-    for texts in (rendered.inputs, rendered.targets, rendered.groups):
-        texts[:] = map(reveal_separators, texts)
-    for lists in (rendered.choices, rendered.references):
-        lists[:] = (list(map(reveal_separators, texts)) for texts in lists)

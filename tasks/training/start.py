@@ -80,7 +80,7 @@ class Start:
                 t0_preset=options.preset == "t0",
             )
         self.recipe = recipe = T5Recipe.from_options(options, **kept)
-        self.experiment = experiment.with_model("").with_input_eos(recipe.input_eos)
+        self.experiment = experiment.with_model("").with_changes(input_eos=recipe.input_eos)
         unlimited = dict.fromkeys(recipe.lengths, UNLIMITED_MODEL_LENGTH)
         self._limits = recipe.lengths_of_row if recipe.row_lengths else unlimited
 

@@ -212,7 +212,8 @@ def test_a_fitted_input_keeps_its_question_when_the_answer_needs_room(open_split
 def test_input_eos_survives_the_cut(write_experiment):
     experiment = promptmix.load(write_experiment(None, "", {"d": [TEMPLATE]}, {"d": draw_rows(3)}))
     bare, ended = (
-        LazySplit(experiment.with_input_eos(flag).tasks["d_ask"], "train") for flag in (False, True)
+        LazySplit(experiment.with_changes(input_eos=flag).tasks["d_ask"], "train")
+        for flag in (False, True)
     )
     assert bare.fingerprint == ended.fingerprint
     assert [each["inputs"] for each in cut(ended, inputs=150)] == [

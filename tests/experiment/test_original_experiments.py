@@ -23,7 +23,7 @@ def test_an_original_sheet_gives_the_built_in_experiment(shared, name, sheet):
 def test_the_built_in_exclusions_are_the_originals_and_cause_no_notice(shared):
     blacklists = json.loads((shared / "expected/blacklists.json").read_text())
     for experiment in ("d4", "t0", shared / "data/sheets/t_zero_datasets.csv"):
-        excluded = ExperimentFiles.read(experiment).exclude
+        excluded = ExperimentFiles.read(experiment).settings.exclude
         assert set(excluded) == set(blacklists["excluded_tasks"])
         assert "exclusion-unused" not in {n.code for n in promptmix.load(experiment).notices}
 

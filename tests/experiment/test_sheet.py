@@ -8,7 +8,7 @@ from promptmix.experiment.sheet import read_sheet
 def read(tmp_path):
     def read(text):
         (tmp_path / "s.csv").write_text(text, encoding="utf-8")
-        rows = read_sheet(tmp_path / "s.csv").rows
+        rows, _ = read_sheet(tmp_path / "s.csv")
         return [(row.label, row.groups, row.train_size) for row in rows]
 
     return read

@@ -102,9 +102,9 @@ def test_a_release_is_fetched_only_when_a_lookup_reaches_it(index, tmp_path):
     (tmp_path / "templates/imdb/templates.yaml").write_text("templates: [{name: own, jinja: x}]")
     library = TemplateLibrary(["templates", RELEASE], tmp_path)
 
-    assert library.templates("imdb", None)[0].name == "own"
+    assert library.templates("imdb")[0].name == "own"
     assert index.asked == []
-    assert library.templates("glue", "rte")[0].name == "released"
+    assert library.templates("glue/rte")[0].name == "released"
 
 
 def test_a_changed_archive_is_refused(index, tmp_path):

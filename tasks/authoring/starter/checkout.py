@@ -66,6 +66,5 @@ def _read_task(path: Path) -> tuple[str, int]:
     if not isinstance(task, dict) or not isinstance(task.get("Instances"), list):
         raise ExperimentError(f'{path}: it has no list of "Instances". Move it out of tasks/.')
     categories = task.get("Categories") or ""
-    return str(categories[0] if isinstance(categories, list) else categories), len(
-        task["Instances"]
-    )
+    category = categories[0] if isinstance(categories, list) else categories
+    return str(category), len(task["Instances"])

@@ -66,11 +66,7 @@ def _texts_and_labels(value: Any) -> tuple[Any, ...]:
     """ARC has a list of objects with those keys, and `datasets` an object of two lists."""
     if isinstance(value, dict):
         return tuple(map(value.get, _KEYS))
-    if (
-        value
-        and isinstance(value, list)
-        and all(isinstance(v, dict) and "text" in v for v in value)
-    ):
+    if value and isinstance(value, list) and all(type(v) is dict and "text" in v for v in value):
         return tuple([each.get(key) for each in value] for key in _KEYS)
     return value, None
 
@@ -134,20 +130,20 @@ def _read(
         "from 0": f"{label} | int",
         "from 1": f"{label} | int - 1",
     }
-    notes = []
-    if not ways:
+    position, *others = [positions[way] for way in ways] or [""]
+    best, notes = next(iter(ways), None), []
+    if best is None:
         notes = ["Not every label names one option, so the answer is written out, not ranked."]
-    elif next(iter(ways)) == "from 0" and "from 1" in ways:
+    elif best == "from 0" and others:
         notes = [
             f"{label} is taken to count options from 0, though none is 0. If it counts from 1, "
-            f"write {positions['from 1']} in the templates."
+            f"write {others[0]} in the templates."
         ]
-    elif next(iter(ways)) == "text" and (other := next(iter([*ways][1:]), None)):
+    elif best == "text" and others:
         notes = [
             f"{label} is taken to be the right option's text. If it names its place, "
-            f"write {positions[other]} in the templates."
+            f"write {others[0]} in the templates."
         ]
-    position = positions[next(iter(ways))] if ways else ""
     return Options(columns, listed, ascii_uppercase[:most], lettered, position, notes)
 
 

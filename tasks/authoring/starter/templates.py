@@ -24,7 +24,7 @@ def templates_text(
     )
     asked = target.replace("_", " ").removesuffix("s" if labels.references else "")
     answer = f"{{{{ {labels.answer or target} }}}}"
-    shared: dict[str, Any]
+    shared: dict[str, Any] = {}
     own: dict[str, dict[str, str]] = {}
     if options:
         letter = "" if options.lettered else f'{{{{ "{options.letters}"[loop.index0] }}}}. '
@@ -41,7 +41,6 @@ def templates_text(
                 name: {"answer_choices": f'{{{{ {choices} | join("|||") }}}}'}
                 for name, choices in (("letter", letters), ("option", options.listed))
             }
-            shared = {}
         else:
             questions = {
                 "complete": f"{shown}Answer:",

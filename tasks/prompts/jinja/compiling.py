@@ -117,8 +117,7 @@ class Compiled:
     """A compiled text. It has no state, so all splits, tasks and threads share it."""
 
     def __init__(self, text: str, clips: bool) -> None:
-        extensions = [_ClipEveryOutput] if clips else []
-        sandbox = Sandbox(template_filters(RowDraws([])), extensions)
+        sandbox = Sandbox(template_filters(RowDraws([])), [_ClipEveryOutput] if clips else [])
         sandbox.filters[CLIP_FILTER] = _not_constant
         sandbox.filters[PICK_FILTER] = ChoicePicker().pick
         sandbox.filters[LOOK_UP_FILTER] = ChoicePicker().look_up

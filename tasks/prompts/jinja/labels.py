@@ -89,12 +89,8 @@ class ChoicePicker:
         return found
 
     def _no_choice(self, name: str, choices: Sized, label: Any) -> Undefined:
-        if (
-            label is None
-            or label != label
-            or isinstance(label, Undefined)
-            or not str(label).strip()
-        ):
+        is_missing = label is None or label != label or isinstance(label, Undefined)
+        if is_missing or not str(label).strip():
             return Undefined(name=name)
         return _NoChoice(name, lambda: setattr(self, "outside", (label, len(choices))))
 

@@ -1,10 +1,10 @@
 """Missing values that print as nothing, however a template passes them on."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jinja2 import pass_context
-from jinja2.ext import Extension
+from jinja2.filters import do_default
 from jinja2.runtime import Context
 
 from ..nested import map_leaves
@@ -40,41 +40,37 @@ class Null(str):
 NULL = Null()
 
 
-def is_missing(value: object) -> bool:
+def _is_missing(value: object) -> bool:
     return value is None or value != value
 
 
 def fill_nulls(value: Any) -> Any:
     """`value` with `NULL` for each null and NaN, at any depth."""
-    return map_leaves(lambda item: NULL if is_missing(item) else item, value)
+    return map_leaves(lambda item: NULL if _is_missing(item) else item, value)
 
 
 class NullSandbox(Sandbox):
     """For rows from `fill_nulls`. To a template's tests, `NULL` is still `none`."""
 
-    def __init__(
-        self, filters: Mapping[str, Callable[..., Any]], extensions: Sequence[type[Extension]]
-    ) -> None:
-        super().__init__(filters, extensions)
+    def __init__(self, filters: Mapping[str, Callable[..., Any]]) -> None:
+        super().__init__(filters)
         self.tests["none"] = lambda value: value is None or value is NULL
         for name in ("string", "sequence", "iterable"):
             self.tests[name] = _false_for_null(self.tests[name])
         for name in ("int", "float", "round", "abs"):
             self.filters[name] = _numeric(self.filters[name], has_default=name in ("int", "float"))
-        self.filters["default"] = self.filters["d"] = self._default(self.filters["default"])
+        self.filters["default"] = self.filters["d"] = self._default
         self.filters["tojson"] = _json(self.filters["tojson"])
 
-    def _default(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda value, *given, **named: function(
-            self.undefined() if value is NULL else value, *given, **named
-        )
+    def _default(self, value: Any, *given: Any, **named: Any) -> Any:
+        return do_default(self.undefined() if value is NULL else value, *given, **named)
 
     @pass_context
     def _keep(self, _: Context, value: Any) -> Any:
         return NULL if value is None else self.budget.keep(value)
 
     def printed(self, value: object) -> str:
-        return "" if is_missing(value) else str(self.budget.keep(value))
+        return "" if _is_missing(value) else str(self.budget.keep(value))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         if obj is NULL and not hasattr(str, attribute):

@@ -62,7 +62,7 @@ class Program:
         picker, filters = picker or ChoicePicker(), template_filters(draws)
         filters[CLIP_FILTER] = self._clip
         filters[PICK_FILTER], filters[LOOK_UP_FILTER] = picker.pick, picker.look_up
-        self._sandbox = sandbox = (Sandbox if prints_missing else NullSandbox)(filters, [])
+        self._sandbox = sandbox = (Sandbox if prints_missing else NullSandbox)(filters)
         sandbox.guard_filters(compiled.filters)
         self._template = Template.from_code(sandbox, compiled.code, {})
         self._globals = {

@@ -23,6 +23,8 @@ _DICT_ATTRIBUTES = frozenset(dir(dict))
 _TEXT_METHODS = frozenset(name for name in dir(str) if not name.startswith(("_", "format")))
 _JINJA_KEYWORDS = ("_loop_vars", "_block_vars")
 _LEAVES = (nodes.TemplateData, nodes.Name, nodes.Const)
+# The template's own text, and the result of a filter, which has been cut or charged.
+_BOUNDED = (nodes.TemplateData, nodes.Filter)
 _REPEATING = (nodes.For, nodes.Macro, nodes.CallBlock, nodes.Block)
 
 
@@ -42,7 +44,7 @@ class Sandbox(SandboxedEnvironment):
     intercepted_binops = frozenset({"+", "*", "**", "%"})
 
     def __init__(
-        self, filters: Mapping[str, Callable[..., Any]], extensions: Sequence[type[Extension]]
+        self, filters: Mapping[str, Callable[..., Any]], extensions: Sequence[type[Extension]] = ()
     ) -> None:
         # Folding constants takes a fifth of the time to compile, and templates have few.
         super().__init__(extensions=extensions, optimized=False)
@@ -149,7 +151,7 @@ class _ChargeBudget(NodeTransformer):
             node.iter = _through("_loop", node.iter)
         elif isinstance(node, nodes.Output):
             node.nodes = [
-                _through("_keep", part) if outer or not _is_bounded(part) else part
+                _through("_keep", part) if outer or not isinstance(part, _BOUNDED) else part
                 for part in node.nodes
             ]
         elif isinstance(node, nodes.Concat):
@@ -159,11 +161,6 @@ class _ChargeBudget(NodeTransformer):
         ):
             return _through("_keep", node)
         return node
-
-
-def _is_bounded(printed: nodes.Expr) -> bool:
-    """The template's own text, or the result of a filter, which has been cut or charged."""
-    return isinstance(printed, nodes.TemplateData | nodes.Filter)
 
 
 def _through(name: str, node: nodes.Node) -> nodes.Filter:

@@ -25,11 +25,8 @@ class TemplateLibrary:
             if location not in (*RELEASES, INSTALLED)
         }
 
-    def templates(
-        self, dataset: str, subset: str | None = None, *, own_only: bool = False
-    ) -> tuple[Template, ...]:
+    def templates(self, label: str, *, own_only: bool = False) -> tuple[Template, ...]:
         """The templates in the first location that has the dataset, ordered by name."""
-        label = f"{dataset}/{subset}" if subset else dataset
         if (location := self.location_of(label, own_only=own_only)) is None:
             return ()
         path = self._folder(location) / label / FILE_NAME

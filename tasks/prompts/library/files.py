@@ -41,7 +41,8 @@ class _FileProblem(Exception):
 
 def read_templates(path: Path, *, check_syntax: bool = True) -> tuple[Template, ...]:
     """The file's templates, ordered by name. `check_syntax=False` is for promptsource's files."""
-    return parse_templates(_read_text(path), path, check_syntax=check_syntax)
+    text = read_text(path, TemplateError, MAX_BYTES, "Move long text into a column of the dataset.")
+    return parse_templates(text, path, check_syntax=check_syntax)
 
 
 def parse_templates(text: str, path: Path, *, check_syntax: bool = True) -> tuple[Template, ...]:
@@ -50,10 +51,6 @@ def parse_templates(text: str, path: Path, *, check_syntax: bool = True) -> tupl
         return _templates(_compose(text, check_syntax), str(path), check_syntax)
     except _FileProblem as problem:
         raise TemplateError(f"{path}:{problem.line}: {problem}") from None
-
-
-def _read_text(path: Path) -> str:
-    return read_text(path, TemplateError, MAX_BYTES, "Move long text into a column of the dataset.")
 
 
 def _compose(text: str, check_limits: bool) -> Node:
@@ -205,11 +202,10 @@ def _fields(node: Node, what: str, known: Sequence[str]) -> dict[str, Node]:
     """A mapping's values by key, without the null ones."""
     if not isinstance(node, MappingNode):
         raise _FileProblem(node, f"{what} must be 'key: value' lines, such as '{known[0]}: ...'.")
-    entries = _entries(node, known)
     # A null name is a template called "null", or a missing one.
     return {
         key: value
-        for key, value in entries.items()
+        for key, value in _entries(node, known).items()
         if value.tag != _NULL or (key == "name" and value.value)
     }
 
@@ -226,7 +222,7 @@ def _entries(
     for key_node, value in node.value:
         if key_node.tag == _MERGE:
             for base in value.value if isinstance(value, SequenceNode) else [value]:
-                if not isinstance(base, MappingNode) or _merges(base):
+                if not isinstance(base, MappingNode) or any(k.tag == _MERGE for k, _ in base.value):
                     raise _FileProblem(
                         key_node, "'<<' must name a mapping that has no '<<' of its own."
                     )
@@ -245,10 +241,6 @@ def _entries(
             )
         own[key] = value
     return merged | own
-
-
-def _merges(node: Node) -> bool:
-    return any(key.tag == _MERGE for key, _ in node.value)
 
 
 def _text(node: Node, what: str) -> str:
@@ -272,8 +264,7 @@ def _texts(node: Node | None, what: str) -> list[str]:
 
 def _flag(node: Node) -> bool:
     text = _text(node, "original_task")
-    flag = yaml.constructor.SafeConstructor.bool_values.get(text.lower())
-    if flag is None:
+    if (flag := yaml.constructor.SafeConstructor.bool_values.get(text.lower())) is None:
         raise _FileProblem(node, f"original_task is {text!r}. Write true or false.")
     return flag
 

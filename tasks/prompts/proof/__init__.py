@@ -22,7 +22,7 @@ from .uses import Use, deciding_uses
 def proven_rows(renderer: Renderer, run: RowRun) -> np.ndarray:
     """The mask of the rows that are surely not dropped."""
     reader, unproven = renderer.reader, np.zeros(len(run.rows), bool)
-    if not isinstance(reader, TemplateReader):
+    if renderer.prompt.where or not isinstance(reader, TemplateReader):
         return unproven
     variables = frozenset(match_columns(reader.names, run.columns))
     uses = _analyse(reader.prompt, variables, not reader.keeps_unlabelled)
@@ -38,9 +38,14 @@ def proven_rows(renderer: Renderer, run: RowRun) -> np.ndarray:
     proven = groups >= 0
     if len(kept) < len(rows):
         proven = np.isin(groups, groups[np.array(kept, np.int64) - run.rows.start])
-    for row_filter in renderer.filters:
-        proven &= np.logical_not(row_filter.suspects(run.rows))
+    if renderer.excluded:
+        proven &= ~np.isin(np.arange(run.rows.start, run.rows.stop), _as_array(renderer.excluded))
     return proven
+
+
+@functools.lru_cache(maxsize=8)
+def _as_array(rows: frozenset[int]) -> np.ndarray:
+    return np.fromiter(rows, np.int64)
 
 
 @functools.lru_cache(maxsize=1024)

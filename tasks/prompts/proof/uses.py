@@ -49,7 +49,7 @@ class _Deciding:
         inputs = list(inputs)
         for node in body:
             for part in node.nodes if isinstance(node, nodes.Output) else [node]:
-                if not _has_separator(part):
+                if not (separates := _has_separator(part)):
                     if in_target and self._needs_target:
                         self.uses.update(_uses(part, "text"))
                 elif isinstance(part, nodes.TemplateData):
@@ -61,8 +61,7 @@ class _Deciding:
                         self.follow(branch, inputs, in_target)
                 else:
                     self.uses.add(_UNKNOWN)
-                if _has_separator(part):
-                    in_target = True
+                in_target |= separates
                 if not (isinstance(part, nodes.TemplateData) and in_target):
                     inputs.append(part)
 

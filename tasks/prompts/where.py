@@ -1,0 +1,53 @@
+"""A dataset's `where`: the condition that a row must meet before any template sees it."""
+
+import re
+from collections.abc import Callable
+
+from ..errors import PromptmixError, TemplateError, suggest
+from .jinja.filters import RowDraws
+from .jinja.program import Program
+from .prompt import Prompt
+from .rows import RowBatch, match_columns
+
+OnFailure = Callable[[int, Exception], None]
+
+
+class Where:
+    def __init__(self, prompt: Prompt) -> None:
+        self._place = f"{prompt.where_place}: where"
+        # Without the template's name, so that all tasks of the dataset keep the same rows.
+        self._draws = RowDraws(["where", prompt.seed, *prompt.dataset_key])
+        self._program = Program(
+            f"{{% if ({prompt.where}) %}}kept{{% endif %}}",
+            describe_line=lambda _: self._place,
+            draws=self._draws,
+        )
+        self.names = self._program.compiled.names
+        guarded = re.findall(r"(\w+)\s+is\s+(?:not\s+)?(?:un)?defined", prompt.where)
+        self._needed = self._program.compiled.free_names - set(guarded)
+
+    def drops(self, batch: RowBatch, skipped: frozenset[int], fail: OnFailure) -> list[int]:
+        """The numbers of the rows that do not meet it. Those in `skipped` are not tested."""
+        # A misspelt name would keep every row, or none.
+        if missing := sorted(self._needed - match_columns(self._needed, batch.columns).keys()):
+            raise TemplateError(
+                f"{self._place} reads {missing[0]!r}, but the data has no such column. "
+                f"{suggest(missing[0], batch.columns)} If only some splits have it, test "
+                f"`{missing[0]} is defined` first."
+            )
+        dropped = []
+        for number, row in zip(batch.numbers, batch.written, strict=True):
+            self._draws.start(number)
+            try:
+                if number not in skipped and not self._program.run(row):
+                    dropped.append(number)
+            except PromptmixError:
+                raise
+            except Exception as error:
+                message = (
+                    f"{self._place} fails on row {number} (counted from 0): "
+                    f"{str(error).rstrip('.')}. Correct the row, or guard the condition, as in "
+                    "`n is not none and n > 3`."
+                )
+                fail(number, TemplateError(message))
+        return dropped
