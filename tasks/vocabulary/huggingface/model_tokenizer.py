@@ -93,7 +93,7 @@ class ModelTokenizer:
     def _backend(self) -> "_RustBackend | _PythonBackend":
         if self._snapshot.rules:
             return _RustBackend(self._snapshot.rules, self.fingerprint)
-        return _PythonBackend(HuggingFaceTokenizer(read_tokenizer(self._location)))
+        return _PythonBackend(read_tokenizer(self._location))
 
 
 class _RustBackend:
@@ -151,14 +151,8 @@ def _rename(source: str, salt: str, markers: frozenset[str]) -> tuple[_RustBacke
     return _RustBackend(json.dumps(rules), salt), names
 
 
-class _PythonBackend:
+class _PythonBackend(HuggingFaceTokenizer):
     """For the few tokenizers that need `transformers` to run. They give no offsets."""
-
-    def __init__(self, tokenizer: HuggingFaceTokenizer) -> None:
-        self._tokenizer = tokenizer
-
-    def decode(self, ids: list[int], skip_special: bool) -> str:
-        return (self._tokenizer.decode if skip_special else self._tokenizer.decode_verbatim)(ids)
 
     def locate(self, text: str, spans: Sequence[Span]) -> Located:
         return self.locate_among([text], frozenset(), spans)
@@ -180,9 +174,9 @@ class _PythonBackend:
         return np.array(ids, np.int32), [(count(start), count(end)) for start, end in spans]
 
     def _encode_start(self, runs: list[str], characters: int) -> list[int]:
-        ids, tokenizer = [], self._tokenizer
+        ids = []
         for number, run in enumerate(runs):
             if run := run[:characters]:
-                ids += tokenizer.encode_literally(run) if number % 2 else tokenizer.encode(run)
+                ids += self.encode_literally(run) if number % 2 else self.encode(run)
             characters -= len(run)
         return ids

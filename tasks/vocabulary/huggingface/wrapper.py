@@ -74,16 +74,9 @@ class HuggingFaceTokenizer:
         encoded = self._encode(texts.to_pylist()) if len(texts) else []
         return pa.array([ids + end for ids in encoded], pa.list_(pa.int32()))
 
-    def decode(self, ids: Iterable[int]) -> str:
-        text: str = self.wrapped.decode(
-            list(map(int, ids)), skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
-        return text
-
-    def decode_verbatim(self, ids: Iterable[int]) -> str:
-        """The text with its special tokens."""
-        text: str = self.wrapped.decode(list(map(int, ids)), clean_up_tokenization_spaces=False)
-        return text
+    def decode(self, ids: Iterable[int], *, skip_special: bool = True) -> str:
+        options = {"skip_special_tokens": skip_special, "clean_up_tokenization_spaces": False}
+        return str(self.wrapped.decode(list(map(int, ids)), **options))
 
     def _encode(self, texts: list[str], **options: bool) -> list[list[int]]:
         # Not verbose: it would warn of long texts, which are cut later.

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...errors import VocabularyError, suggest
@@ -54,8 +54,6 @@ class TextEncoder:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes with the model's content and the settings, not with where the file lies."""
-        import hashlib
-
         model = self.processor.serialized_model_proto()
         return hashlib.sha256(f"{self.spec.newline or ''}\n".encode() + model).hexdigest()
 
@@ -131,4 +129,4 @@ def create_text_encoder(encoder_type: str, model_file: str | os.PathLike[str]) -
             f"There is no encoder type {encoder_type!r}. {suggest(encoder_type, _NEWLINE_BY_TYPE)}"
         )
     newline = _NEWLINE_BY_TYPE[encoder_type]
-    return load_encoder(VocabularySpec.from_file(Path(model_file), PEGASUS_SHIFT, newline))
+    return load_encoder(VocabularySpec.from_file(os.fspath(model_file), PEGASUS_SHIFT, newline))

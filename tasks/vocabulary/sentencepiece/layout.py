@@ -31,19 +31,15 @@ def load_model(path: Path, spec: VocabularySpec) -> SentencePieceProcessor:
             "Give the path of a SentencePiece .model file."
         ) from error
     except (DecodeError, RuntimeError) as error:
-        raise _not_a_model(path) from error
-
-
-def _not_a_model(path: Path) -> VocabularyError:
-    return VocabularyError(
-        f"{path} is not a whole SentencePiece model. Give the .model file that training wrote, "
-        "not a .vocab or a tokenizer.json."
-    )
+        raise VocabularyError(
+            f"{path} is not a whole SentencePiece model. Give the .model file that training wrote, "
+            "not a .vocab or a tokenizer.json."
+        ) from error
 
 
 def _check_pad_and_eos(model: Any, path: Path) -> None:
     if not model.HasField("normalizer_spec"):  # It follows the pieces, so a cut file lacks it.
-        raise _not_a_model(path)
+        raise DecodeError("it is cut short")
     found = [(piece.piece, piece.type) for piece in model.pieces[:2]]
     names = model.trainer_spec.pad_piece, model.trainer_spec.eos_piece
     if found != [(name, _Piece.CONTROL) for name in names]:
@@ -55,8 +51,6 @@ def _check_pad_and_eos(model: Any, path: Path) -> None:
 
 
 def _add_pieces(model: Any, spec: VocabularySpec, path: Path) -> None:
-    if not (spec.shift or spec.newline or spec.extra_ids):
-        return
     # Only `newline` and a shift need the names, and listing them takes a while.
     own = {piece.piece: piece for piece in model.pieces} if spec.shift or spec.newline else {}
     for number in reversed(range(spec.extra_ids)):

@@ -11,7 +11,7 @@ from sentencepiece import SentencePieceProcessor
 
 from .hash_table import Ints
 from .phrases import PhraseCache
-from .repeats import cache_for_repeats
+from .repeats import phrase_caches
 from .rows import Ids, RowEncoder
 from .words import WordEncoder, word_encoder
 
@@ -68,13 +68,15 @@ class BatchEncoder:
         try:
             encoder = self._idle.pop()
         except IndexError:
-            encoder = RowEncoder(self._processor, words)
+            encoder = RowEncoder(words)
         if len(text) > BYTES_PER_STEP:
             ids = encoder.encode_long(text, BYTES_PER_PART)
             counts = np.array([len(ids)])
         else:
-            phrases = cache_for_repeats(self, lambda: PhraseCache(words.separators))
-            ids, counts = encoder.encode(text, row_starts, phrases)
+            caches = phrase_caches.get()
+            if caches is not None and self not in caches:
+                caches[self] = PhraseCache(words.separators)
+            ids, counts = encoder.encode(text, row_starts, caches[self] if caches else None)
         self._idle.append(encoder)
         return ids, counts
 

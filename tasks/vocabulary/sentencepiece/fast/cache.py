@@ -49,12 +49,19 @@ class Words(NamedTuple):
 class WordCache:
     """For one thread at a time."""
 
-    _ids: NDArray[np.int32]
-    _used: int
-
     def __init__(self, encoder: WordEncoder) -> None:
         self._encoder = encoder
         self._reset()
+
+    def _reset(self) -> None:
+        self._table = HashTable(TABLE_BITS)
+        self._entries = np.zeros(self._table.slots, _ENTRY)
+        self._ids = np.zeros(1, np.int32)
+        self._used = 1
+        self._numbered: dict[bytes, int] = {}
+        self._numbered_bytes = 0
+        # The words past _LONGEST_CACHED share number 0, with no ids and a limit of 0.
+        self._entries[self._table.add(np.array([_NUMBERED]))] = (1, 0, 0, UNKNOWN_COST)
 
     def look_up(self, text: bytes) -> Words:
         padded = text + b" " + bytes(_FIRST_BYTES)
@@ -134,16 +141,6 @@ class WordCache:
         entries["count"], entries["limit"], entries["cost"] = counts, limits, costs
         self._entries[slots] = entries
         self._used = used
-
-    def _reset(self) -> None:
-        self._table = HashTable(TABLE_BITS)
-        self._entries = np.zeros(self._table.slots, _ENTRY)
-        self._ids = np.zeros(1, np.int32)
-        self._used = 1
-        self._numbered: dict[bytes, int] = {}
-        self._numbered_bytes = 0
-        # The words past _LONGEST_CACHED share number 0, with no ids and a limit of 0.
-        self._entries[self._table.add(np.array([_NUMBERED]))] = (1, 0, 0, UNKNOWN_COST)
 
 
 def _runs(values: NDArray[_T], starts: NDArray[Any], counts: Ints) -> tuple[NDArray[_T], Ints]:

@@ -30,8 +30,8 @@ class Segmentations(NamedTuple):
 class Lattice:
     """Viterbi's algorithm in float64, a character position at a time across all the words."""
 
-    def __init__(self, trie: PieceTrie, scores: Floats, unk_id: int) -> None:
-        self._trie = trie
+    def __init__(self, pieces: list[str], ids: Ints, scores: Floats, unk_id: int) -> None:
+        self._trie = PieceTrie(pieces, ids)
         self._scores = scores
         self._unk_id = unk_id
 

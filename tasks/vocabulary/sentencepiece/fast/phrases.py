@@ -56,12 +56,17 @@ class _Runs:
 class PhraseCache:
     """For one thread at a time."""
 
-    _costs: NDArray[np.uint16]
-    _limits: NDArray[np.uint8]
-
     def __init__(self, separators: bytes) -> None:
         self._cuts_lines = b"\n" in separators
         self._reset()
+
+    def _reset(self) -> None:
+        self._table = HashTable(TABLE_BITS)
+        # The last phrase with each slot's key. Number 0 is empty, so it equals none.
+        self._numbers = np.zeros(self._table.slots, np.int64)
+        self._texts = _Runs(np.empty(0, np.uint8), np.zeros(2, np.int64))
+        self._ids = _Runs(np.empty(0, np.uint8), np.zeros(2, np.int64))
+        self._costs, self._limits = np.zeros(1, np.uint16), np.zeros(1, np.uint8)
 
     def look_up(self, text: bytes, row_starts: Ints, cache: WordCache) -> Words:
         """No phrase spans two rows. `cache` gives the words of those that are new."""
@@ -102,14 +107,6 @@ class PhraseCache:
         self._limits = np.append(self._limits, np.minimum.reduceat(words.limits, first_words[:-1]))
         self._texts.extend(phrases.data, phrases.offsets)
         self._ids.extend(words.ids.view(np.uint8), words.offsets[first_words] * _ID_BYTES)
-
-    def _reset(self) -> None:
-        self._table = HashTable(TABLE_BITS)
-        # The last phrase with each slot's key. Number 0 is empty, so it equals none.
-        self._numbers = np.zeros(self._table.slots, np.int64)
-        self._texts = _Runs(np.empty(0, np.uint8), np.zeros(2, np.int64))
-        self._ids = _Runs(np.empty(0, np.uint8), np.zeros(2, np.int64))
-        self._costs, self._limits = np.zeros(1, np.uint16), np.zeros(1, np.uint8)
 
 
 def _keys(phrases: _Runs) -> Ints:

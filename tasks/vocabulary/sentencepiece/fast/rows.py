@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from sentencepiece import SentencePieceProcessor
 
 from .cache import WordCache, Words
 from .hash_table import Ints
@@ -53,8 +52,7 @@ class _UnsafeWords(NamedTuple):
 class RowEncoder:
     """For one thread at a time."""
 
-    def __init__(self, processor: SentencePieceProcessor, encoder: WordEncoder) -> None:
-        self._processor = processor
+    def __init__(self, encoder: WordEncoder) -> None:
         self._encoder = encoder
         self._cache = WordCache(encoder)
         self._separator = re.compile(b"[%b]" % encoder.separators)
@@ -174,4 +172,4 @@ class RowEncoder:
         return np.delete(ids, removed) if len(removed) else ids, removed
 
     def _by_sentencepiece(self, row: bytes) -> Ids:
-        return np.array(self._processor.encode(row), np.int32)
+        return np.array(self._encoder.processor.encode(row), np.int32)

@@ -6,7 +6,7 @@ and compared before it is rounded, an unknown character's after. The first of eq
 
 import math
 from array import array
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,8 @@ _FLOAT32_BITS = 24
 
 class Viterbi:
     def __init__(self, pieces: list[str], ids: list[int], scores: Floats, unk_id: int) -> None:
-        self._pieces, self._ids, self._unk_id = pieces, ids, unk_id
+        self._id_by_piece, self._unk_id = dict(zip(pieces, ids, strict=True)), unk_id
+        self._longest = max(map(len, pieces))
         self._scores: list[float] = scores.tolist()
         self._scores32 = scores.astype(np.float32)
         # Rounding at most doubles what a piece adds.
@@ -57,14 +58,6 @@ class Viterbi:
         # The sum in float64 may itself round to halfway.
         halfway = np.abs(np.array(self._scores) / gap % 1 - 0.5) < 2.0**-_FLOAT32_BITS
         return 2 * gap if halfway.any() else gap
-
-    @cached_property
-    def _id_by_piece(self) -> dict[str, int]:
-        return dict(zip(self._pieces, self._ids, strict=True))
-
-    @cached_property
-    def _longest(self) -> int:
-        return max(map(len, self._pieces))
 
     def _search(self, word: str, score: float) -> tuple[list[int], float]:
         find, scores, size = self._id_by_piece.get, self._scores, len(word)

@@ -10,6 +10,7 @@ safe. Past its limit, `Viterbi` segments it at the exact running score.
 """
 
 import math
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -18,9 +19,8 @@ from numpy.typing import NDArray
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
-from .lattice import LONGEST_WORD, Floats, Lattice
+from .lattice import LONGEST_WORD, Lattice
 from .normalisation import NormalisationRules
-from .trie import PieceTrie
 from .viterbi import Viterbi
 
 LIMITS = np.concatenate([[0], np.geomspace(1, 2**20, 255)])
@@ -48,29 +48,19 @@ class EncodedWords(NamedTuple):
     """Indices into LIMITS."""
 
 
+@dataclass(frozen=True)
 class WordEncoder:
     """Made by `word_encoder`, for the models that allow it."""
 
-    def __init__(
-        self,
-        processor: SentencePieceProcessor,
-        pieces: list[str],
-        ids: NDArray[np.intp],
-        scores: Floats,
-        separators: bytes,
-        *,
-        keeps_ascii: bool,
-        byte_fallback: bool,
-    ) -> None:
-        self.separators = separators
-        """The bytes at which a text may be cut into words. The space is one."""
-        self.unk_id: int = processor.unk_id()
-        self.viterbi = Viterbi(pieces, ids.tolist(), scores, self.unk_id)
-        self._processor = processor
-        self._lattice = Lattice(PieceTrie(pieces, ids), scores, self.unk_id)
-        self._largest_piece_cost = float(_LARGEST_ROUNDING - scores.min())
-        self._keeps_ascii = keeps_ascii
-        self._byte_fallback = byte_fallback
+    processor: SentencePieceProcessor
+    separators: bytes
+    """The bytes at which a text may be cut into words. The space is one."""
+    unk_id: int
+    viterbi: Viterbi
+    lattice: Lattice
+    largest_piece_cost: float
+    keeps_ascii: bool
+    byte_fallback: bool
 
     def encode(self, text: bytes) -> EncodedWords:
         """`text` has a space after each word."""
@@ -85,13 +75,13 @@ class WordEncoder:
         for start in range(0, len(words), _WORDS_PER_LATTICE):
             step = slice(start, start + _WORDS_PER_LATTICE)
             some = places[step]
-            ids, owners, scores, leads = self._lattice.segment(words[step])
+            ids, owners, scores, leads = self.lattice.segment(words[step])
             parts.append(ids)
             counts[some] = pieces = np.bincount(owners)
             costs[some] = np.minimum(np.ceil(pieces * _LARGEST_ROUNDING - scores), UNKNOWN_COST)
             # The + 1 covers the bound's second-order terms.
             safe[some] = leads / ((lengths[some] + pieces + 1) * _FLOAT32_ERROR)
-            if self._byte_fallback:
+            if self.byte_fallback:
                 safe[some[owners[ids == self.unk_id]]] = 0
         safe[costs == UNKNOWN_COST] = 0
         limits = np.searchsorted(LIMITS, safe, "right") - 1
@@ -99,7 +89,7 @@ class WordEncoder:
 
     def largest_cost(self, word: str) -> int:
         """A looser bound, for a word with UNKNOWN_COST."""
-        return math.ceil(len(self._normalise(word) or "") * self._largest_piece_cost)
+        return math.ceil(len(self._normalise(word) or "") * self.largest_piece_cost)
 
     def encode_after(self, word: str, score: float) -> tuple[list[int], float] | None:
         """A word's ids at a running score, and the new score. None if only SentencePiece knows."""
@@ -107,14 +97,14 @@ class WordEncoder:
         if normalised is None:
             return None
         ids, score = self.viterbi.segment(normalised, score)
-        return None if self._byte_fallback and self.unk_id in ids else (ids, score)
+        return None if self.byte_fallback and self.unk_id in ids else (ids, score)
 
     def _normalise_all(self, text: bytes) -> list[str]:
         """A word that cannot be normalised alone is made too long, so that it is not cached."""
         words = (_SPACE + text.decode().replace(" ", " " + _SPACE)).split(" ")[:-1]
         characters = np.frombuffer(text, np.uint8)
         ends = np.flatnonzero(characters == ord(" "))
-        may_change = (np.diff(ends, prepend=-1) == 1) | (not self._keeps_ascii)
+        may_change = (np.diff(ends, prepend=-1) == 1) | (not self.keeps_ascii)
         unusual = np.flatnonzero((characters < ord(" ")) | (characters > ord("~")))
         may_change[np.searchsorted(ends, unusual)] = True
         for i in np.flatnonzero(may_change).tolist():
@@ -123,11 +113,11 @@ class WordEncoder:
         return words
 
     def _normalise(self, word: str) -> str | None:
-        if self._keeps_ascii and word.isascii() and word.isprintable():
+        if self.keeps_ascii and word.isascii() and word.isprintable():
             return word and _SPACE + word
         if _SPACE in word:  # It may be stripped from the end of a text, but not of a word.
             return None
-        return str(self._processor.normalize(word))
+        return str(self.processor.normalize(word))
 
 
 def word_encoder(processor: SentencePieceProcessor) -> WordEncoder | None:
@@ -164,13 +154,15 @@ def word_encoder(processor: SentencePieceProcessor) -> WordEncoder | None:
     ):
         return None
     table = np.where(user_defined, _USER_DEFINED_SCORE, scores)
-    table[processor.unk_id()] = np.float32(table[normal].min()) - _UNKNOWN_PENALTY
+    unk_id = processor.unk_id()
+    table[unk_id] = np.float32(table[normal].min()) - _UNKNOWN_PENALTY
     return WordEncoder(
         processor,
-        matchable,
-        ids,
-        table,
         separators,
+        unk_id,
+        Viterbi(matchable, ids.tolist(), table, unk_id),
+        Lattice(matchable, ids, table, unk_id),
+        largest_piece_cost=float(_LARGEST_ROUNDING - table.min()),
         keeps_ascii=not rules.can_change_visible_ascii(),
         byte_fallback=model.trainer_spec.byte_fallback,
     )
