@@ -62,9 +62,8 @@ def read_metadata(path: Path, entries: Mapping[str, str]) -> Metadata:
     config, units = read("config", Config), read("vocab", _Vocab)._unit2id
     if unknown := [name for name in config.feat_funcs if name not in _FEATURES]:
         raise refuse(f"the feature {unknown[0]!r} is unknown. {suggest(unknown[0], _FEATURES)}")
-    if config.use_dictionary and config.num_dict_feat:
-        return Metadata(units, config, read("lexicon", frozenset[str]))
-    return Metadata(units, config)
+    has_lexicon = config.use_dictionary and config.num_dict_feat
+    return Metadata(units, config, read("lexicon", frozenset[str]) if has_lexicon else frozenset())
 
 
 def _without_nulls(table: dict[str, Any]) -> dict[str, Any]:

@@ -28,15 +28,13 @@ class Stamp(NamedTuple):
         stat = path.stat()
         return cls(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
-    def is_settled(self) -> bool:
-        """False for a file written just now, which could change again and keep its timestamps."""
-        return abs(time.time_ns() - self.changed) >= _TICK_NS
-
 
 def content_hash(path: Path) -> str:
     """Like `hash_file`, but reads the file again only if it has changed."""
     stamp = _stamp(path)
-    return _settled_hash(path, stamp) if stamp.is_settled() else hash_file(path)
+    # A file written just now could change again and keep its timestamps.
+    is_settled = abs(time.time_ns() - stamp.changed) >= _TICK_NS
+    return _settled_hash(path, stamp) if is_settled else hash_file(path)
 
 
 def hash_file(path: Path) -> str:

@@ -9,7 +9,6 @@ from msgspec import Meta
 from .. import settings
 from ..errors import SourceError
 from ..toml_file import Count
-from .formats.options import READ_KEYS, ReadOptions
 
 # These describe one repository, so they are dropped if the user names another.
 _REPOSITORY_KEYS = ("revision", "config", "splits", "manual", "fallbacks")
@@ -95,10 +94,3 @@ def repairs_of(name: str, facts: Mapping[str, Any]) -> Repairs:
         tuple(sorted((column, tuple(names)) for column, names in classes.items())),
         tuple(sorted((column, tuple(table.items())) for column, table in relabel.items())),
     )
-
-
-def read_options_of(facts: Mapping[str, Any]) -> ReadOptions:
-    stated = {key: facts[key] for key in READ_KEYS if key in facts}
-    if "columns" in stated:
-        stated["columns"] = tuple(stated["columns"])
-    return ReadOptions(**stated)

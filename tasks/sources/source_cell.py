@@ -8,9 +8,12 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+import msgspec
+
 from .. import settings
 from ..errors import SourceError
-from .facts import facts_of, read_options_of, repairs_of
+from .facts import facts_of, repairs_of
+from .formats.options import ReadOptions
 from .hub.dataset import HubDataset
 from .hub.place import OnHub
 from .local import DataFolder, FileOrFolder, LocalFiles, NamedFiles
@@ -52,7 +55,7 @@ def describe_source(
     elif root := settings.data_folder():
         local = DataFolder(root / name)
     facts = facts_of(dataset, subset, overrides)
-    if stated := (options := read_options_of(facts)).stated():
+    if stated := (options := msgspec.convert(facts, ReadOptions)).stated():
         if not local or not local.takes_read_options:
             raise SourceError(
                 f"{name}: {next(iter(stated))} says how to read a data file, but the dataset's "

@@ -10,7 +10,6 @@ import numpy as np
 from ..errors import SourceError
 from ..home_cache import cached, record_path, rows_digest
 from ..progress import progress
-from ..speech.audio import load_audio
 from ..speech.manifest import ClipManifest, Entry, Variant, read_manifests
 from ..speech.options import SAMPLE_RATE, SpeechOptions
 from .arrow.file import ArrowFile
@@ -25,31 +24,28 @@ class SpeechRows(Rows):
     """A row has `transcript`, `duration`, `file_name` and the manifest's other fields."""
 
     def __init__(self, paths: tuple[Path, ...], options: SpeechOptions, repairs: Repairs) -> None:
-        origin = ", ".join(map(str, paths))
-        self._options = options
-        self._paths = paths
         self._listing = listing = _listing(paths, options)
         self.manifest = listing.manifest
         # Covers only the audio, so that correcting a transcript does not decode the clips again.
         self.audio_fingerprint = listing.audio_fingerprint
-        super().__init__(origin, listing.copies, repairs)
+        super().__init__(listing.origin, listing.copies, repairs)
         self.fingerprint = rows_digest(self.fingerprint, self.audio_fingerprint, options.reading())
 
     def audio(self, row_number: int) -> np.ndarray:
         entry = self.manifest.entries[row_number]
-        return self._decode(entry, entry.variant())
+        return self.manifest.samples(entry, entry.variant())
 
     def variants(self, row_number: int) -> list[np.ndarray]:
         """The samples of each speed variant, those of `audio` first."""
         entry = self.manifest.entries[row_number]
-        return [self._decode(entry, variant) for variant in _normal_first(entry)]
+        return [self.manifest.samples(entry, variant) for variant in _normal_first(entry)]
 
     def variants_to_keep(self, row_numbers: range) -> list[list[np.ndarray]]:
         """The `variants` of each row. Raises if the audio no longer matches `audio_fingerprint`."""
         entries = map(self.manifest.entries.__getitem__, row_numbers)
         files = {item.path for entry in entries for item in entry.variants}
         if self._listing.changed(files):  # Perhaps only their timestamps changed.
-            listing = _listing(self._paths, self._options)
+            listing = _listing(self._listing.paths, self.manifest.options)
             if listing.audio_fingerprint != self.audio_fingerprint:
                 raise changed_while_read(min(self._listing.changed(files)))
             self._listing = listing
@@ -67,10 +63,6 @@ class SpeechRows(Rows):
         durations = (entry.variant().duration for entry in self.manifest.entries)
         return sum(duration * SAMPLE_RATE > samples for duration in durations)
 
-    def _decode(self, entry: Entry, variant: Variant) -> np.ndarray:
-        trim = self._options.trim_silence
-        return load_audio(variant.path, entry.offset, variant.duration, SAMPLE_RATE, trim)
-
 
 def count_clips(paths: tuple[Path, ...], options: SpeechOptions) -> int:
     """The clips that the manifests keep. No audio is hashed, so that a plan stays quick."""
@@ -80,20 +72,22 @@ def count_clips(paths: tuple[Path, ...], options: SpeechOptions) -> int:
 class _ClipListing:
     """Manifests as read, with digests that hold no path."""
 
-    def __init__(self, paths: tuple[Path, ...], manifest: ClipManifest) -> None:
-        self.manifest = manifest
-        entries, options = manifest.entries, manifest.options
+    def __init__(
+        self, paths: tuple[Path, ...], options: SpeechOptions, contents: tuple[str, ...]
+    ) -> None:
+        self.paths, self.origin = paths, ", ".join(map(str, paths))
+        self.manifest = _manifest(paths, options, contents)
+        entries = self.manifest.entries
         self.shape = _shape(entries)
-        self._origin = ", ".join(map(str, paths))
         self._stamps = self._stamp(dict.fromkeys(item.path for e in entries for item in e.variants))
         numbers = {path: number for number, path in enumerate(self._stamps)}
         clips = [
             [entry.offset, *((numbers[item.path], item.duration) for item in _normal_first(entry))]
             for entry in entries
         ]
-        record = record_path("hashes", self._origin, rows_digest(list(self._stamps.values())))
-        contents = cached(record, self._hash_files)
-        self.audio_fingerprint = rows_digest(contents, clips, options.trim_silence)
+        record = record_path("hashes", self.origin, rows_digest(list(self._stamps.values())))
+        audio = cached(record, self._hash_files)
+        self.audio_fingerprint = rows_digest(audio, clips, options.trim_silence)
         self.values_fingerprint = rows_digest(list(map(_values, entries)))
 
     def copies(self) -> list[ArrowFile]:
@@ -101,7 +95,7 @@ class _ClipListing:
         # 0.2.0 merged the keys of JSON values, so its copy cannot be reused.
         marks = ["as written"] if self.shape.has_json else []
         record = record_path("copies", "manifest", self.values_fingerprint, *marks)
-        return [kept_copy(record, self.shape.batches(values), self._origin)]
+        return [kept_copy(record, self.shape.batches(values), self.origin)]
 
     def is_current(self) -> bool:
         return not self.changed(self._stamps)
@@ -114,7 +108,7 @@ class _ClipListing:
             return {path: Stamp.of(path) for path in files}
         except OSError as error:
             raise SourceError(
-                f"{error.filename}: cannot read this audio file of {self._origin} "
+                f"{error.filename}: cannot read this audio file of {self.origin} "
                 f"({error.strerror}). Correct its path in the manifest, or set data_dir."
             ) from error
 
@@ -136,11 +130,7 @@ def _listing(paths: tuple[Path, ...], options: SpeechOptions) -> _ClipListing:
     return _read(*key)
 
 
-@functools.lru_cache(maxsize=16)
-def _read(
-    paths: tuple[Path, ...], options: SpeechOptions, contents: tuple[str, ...]
-) -> _ClipListing:
-    return _ClipListing(paths, _manifest(paths, options, contents))
+_read = functools.lru_cache(maxsize=16)(_ClipListing)
 
 
 @functools.lru_cache(maxsize=16)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .audio import load_audio, perturb
+from .audio import perturb
 from .manifest import ClipManifest
 from .options import Perturbations
 
@@ -97,34 +97,29 @@ class CtcBatches:
     ) -> None:
         if batch_size < 1 or buckets < 1:
             raise ValueError("batch_size and buckets must be at least 1.")
-        self._entries, self._options = manifest.entries, manifest.options
-        self._seed, self._epoch = seed, epoch
+        self._manifest, self._seed, self._epoch = manifest, seed, epoch
         self._perturbations = perturbations or Perturbations()
-        self.labels = CharacterLabels(self._options.labels)
+        self.labels = CharacterLabels(manifest.options.labels)
         if seed is None:
             self.rows = _split(list(range(manifest.kept)), batch_size)
         else:
-            durations = [entry.duration for entry in self._entries]
+            durations = [entry.duration for entry in manifest.entries]
             self.rows = bucket_by_duration(durations, batch_size, buckets, self._key("order"))
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, step: int) -> CtcBatch:
-        rows = self.rows[step]
-        labels = [self.labels.encode(self._entries[row].transcript or "") for row in rows]
+        rows, entries = self.rows[step], self._manifest.entries
+        labels = [self.labels.encode(entries[row].transcript or "") for row in rows]
         return collate([self._clip(row) for row in rows], labels)
 
     def _clip(self, row: int) -> np.ndarray:
-        entry, rate = self._entries[row], self._options.sample_rate
-        training = self._seed is not None
-        variant = entry.variant(self._key("variant", row) if training else None)
-        clip = load_audio(
-            variant.path, entry.offset, variant.duration, rate, self._options.trim_silence
-        )
-        if training:
-            return perturb(clip, rate, self._perturbations, self._key("perturbation", row))
-        return clip
+        entry, rate = self._manifest.entries[row], self._manifest.options.sample_rate
+        if self._seed is None:
+            return self._manifest.samples(entry, entry.variant())
+        clip = self._manifest.samples(entry, entry.variant(self._key("variant", row)))
+        return perturb(clip, rate, self._perturbations, self._key("perturbation", row))
 
     def _key(self, purpose: str, row: int = 0) -> int:
         # A string seed is hashed whole, in the same way in every process.

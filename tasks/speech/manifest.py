@@ -11,9 +11,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import SourceError
 from ..text_files import read_lines
-from .audio import audio_duration
+from .audio import audio_duration, load_audio
 from .options import SpeechOptions
 from .transcripts import normalize_transcript
 
@@ -69,6 +71,10 @@ class ClipManifest:
     @property
     def kept_seconds(self) -> float:
         return math.fsum(entry.duration for entry in self.entries)
+
+    def samples(self, entry: Entry, variant: Variant) -> np.ndarray:
+        rate, trim = self.options.sample_rate, self.options.trim_silence
+        return load_audio(variant.path, entry.offset, variant.duration, rate, trim)
 
 
 def read_manifests(

@@ -1,6 +1,6 @@
 """The keys of a dataset that say how its files are read."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from ...errors import SourceError
@@ -35,11 +35,7 @@ class ReadOptions:
     worksheet: str | None = None
 
     def stated(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if value is not None}
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
     def for_format(self, suffix: str) -> "ReadOptions":
-        unused = (key for key in READ_KEYS if key not in _KEYS_OF_FORMAT.get(suffix, ()))
-        return replace(self, **dict.fromkeys(unused))
-
-
-READ_KEYS = tuple(field.name for field in fields(ReadOptions))
+        return ReadOptions(**{key: getattr(self, key) for key in _KEYS_OF_FORMAT.get(suffix, ())})

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...errors import SourceError, suggest
 from ...home_cache import read_cached, record_path, rows_digest, write_cached
-from .failures import USE_FILES, MissingDatasetError, ask_hub
+from .failures import USE_ANOTHER, MissingDatasetError, ask_hub
 
 if TYPE_CHECKING:
     from ..arrow.file import ArrowFile
@@ -138,12 +138,10 @@ class HubDataset:
             except RevisionNotFoundError as error:
                 raise MissingDatasetError(
                     f"{self} is a loading script, which `datasets` no longer runs, and has no "
-                    f"Parquet copy. Name another repository, or {USE_FILES}."
+                    f"Parquet copy. {USE_ANOTHER}"
                 ) from error
         if all(file.startswith((".", "LICENSE")) or file.endswith(".md") for file in commit.files):
-            raise MissingDatasetError(
-                f"{self} holds no data files. Name another repository, or {USE_FILES}."
-            )
+            raise MissingDatasetError(f"{self} holds no data files. {USE_ANOTHER}")
         if "README.md" not in commit.files and any(map(_COPY_FILE.fullmatch, commit.files)):
             return self._list_copy(commit)
         with tempfile.TemporaryDirectory() as scratch:
@@ -172,8 +170,7 @@ class HubDataset:
             )
         if any(split.startswith("partial-") for split in configs[config]):
             raise MissingDatasetError(
-                f"{self}: the Parquet copy holds only the first part of the dataset. "
-                f"Name another repository, or {USE_FILES}."
+                f"{self}: the Parquet copy holds only the first part of the dataset. {USE_ANOTHER}"
             )
         return _Listing(commit.sha, None, configs[config])
 

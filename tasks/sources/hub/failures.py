@@ -7,6 +7,7 @@ from ...errors import SourceError
 from ...hub_access import cause_of, explain_refusal, status_of, with_retries
 
 USE_FILES = "name local files as the dataset's source"
+USE_ANOTHER = f"Name another repository, or {USE_FILES}."
 
 _Result = TypeVar("_Result")
 
@@ -36,9 +37,7 @@ def _explain(error: Exception) -> tuple[type[SourceError], str]:
             f"the dataset is gated ({cause}). Ask for access on its page, then run `hf auth login`."
         )
     if isinstance(error, errors.DisabledRepoError):
-        return MissingDatasetError, (
-            f"the Hub has disabled the dataset ({cause}). Name another repository, or {USE_FILES}."
-        )
+        return MissingDatasetError, f"the Hub has disabled the dataset ({cause}). {USE_ANOTHER}"
     if isinstance(error, errors.RepositoryNotFoundError):
         return MissingDatasetError, (
             f"the Hub has no such dataset, or it is private ({cause}). Check the id, run "
