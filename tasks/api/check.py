@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..checks.findings import SEVERITIES, Finding
-from ..checks.overlap import find_overlap
+from ..checks.overlap.search import find_overlap
 from ..checks.run import run_checks
 from ..checks.uses import tasks_in_mixtures, wrong_prompts
 from ..errors import counted

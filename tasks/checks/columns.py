@@ -119,9 +119,8 @@ def has_json_key(rows: Rows, column: str, key: str) -> bool:
 def has_nulls(rows: Rows, name: str) -> bool:
     """Whether a variable's column lacks a value somewhere, at any depth."""
     columns = match_columns([name], rows.columns).values()
-    parts = (
-        part for column in columns for _, each in _chunks(rows, column) for part in _parts(each)
-    )
+    chunks = (chunk for column in columns for _, chunk in _chunks(rows, column))
+    parts = (part for chunk in chunks for part in _parts(chunk))
     return any(part.null_count or is_json(part.type) for part in parts)
 
 

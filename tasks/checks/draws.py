@@ -10,7 +10,6 @@ are all among the row's `references` do not count.
 - Note: any other case, such as `{{ answers | choice }}`, where each target may be right.
 """
 
-import copy
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -34,19 +33,15 @@ def _redraw(checked: CheckedSplit) -> tuple[int, Tally, Tally]:
     renderer, rows, wording = checked.lazy.maker.renderer, checked.rows, checked.reads.wording
     count = min(_MOST_ROWS, _SAMPLED_EXAMPLES * len(rows) // checked.stats.examples)
     numbers = sorted(sample_rows(rows, range(count), derive_key("draws")).tolist())
-    sample = read_batch(
-        rows,
-        renderer.render(read_batch(rows, numbers, renderer.names)).rows,
-        renderer.names,
-    )
+    kept = renderer.render(read_batch(rows, numbers, renderer.names)).rows
+    sample = read_batch(rows, kept, renderer.names)
     targets = defaultdict[tuple[int, str], dict[str, None]](dict)
     right, choices = defaultdict[int, set[str]](set), defaultdict[int, set[str]](set)
     for draw in range(_DRAWS):
         # A row's number seeds its draws.
-        renumbered = copy.copy(sample)
-        renumbered.numbers = [number * _DRAWS + draw for number in sample.numbers]
+        sample.numbers = [number * _DRAWS + draw for number in kept]
         try:
-            made = renderer.render(renumbered)
+            made = renderer.render(sample)
         except TemplateError:
             continue  # The row does render with the experiment's real draws.
         for index, number in enumerate(made.rows):
@@ -66,7 +61,7 @@ def _redraw(checked: CheckedSplit) -> tuple[int, Tally, Tally]:
             varying.add(Tally(1, row, shown))
             if all(t in choices[row] if choices[row] else t in wording for t in given):
                 among_labels.add(Tally(1, row, shown))
-    return len(sample.numbers), varying, among_labels
+    return len(kept), varying, among_labels
 
 
 def random_target(checked: CheckedSplit) -> Iterator[Finding]:

@@ -121,9 +121,8 @@ def _faults(splits: list[LazySplit], text_only: bool) -> list[Finding]:
     @functools.cache
     def lacks_characters(tokenizer: Tokenizer, numbers: tuple[int, ...]) -> bool:
         """Whether a column has so many unknown characters that its tokens are worth counting."""
-        parts = (
-            each for column in read(numbers).table for each, _ in texts_in(column.combine_chunks())
-        )
+        columns = (column.combine_chunks() for column in read(numbers).table)
+        parts = (each for column in columns for each, _ in texts_in(column))
         texts = ("".join(each.drop_null().to_pylist()) for each in parts)
         return any(unknown_characters(tokenizer, t).total() > _RARE * len(t) for t in texts)
 

@@ -84,9 +84,8 @@ def label_order(checked: CheckedSplit) -> Iterator[Finding]:
             for name in wrong:
                 total.add(pairs[name, answers[name]])
             told = ", ".join(f"{name!r} gets {answers[name]!r}" for name in wrong[:4])
-            message = (
-                f"{checked.share(total.count)} contradict the class names of {column!r}: {told}."
-            )
+            share = checked.share(total.count)
+            message = f"{share} contradict the class names of {column!r}: {told}."
             kind = "label-order/declared" if declared else "label-order"
             yield checked.finding(kind, message, total.example, total.count, severity)
 
@@ -116,9 +115,7 @@ def _contradicted(answers: dict[str, str], wording: str) -> tuple[Severity, list
         # "Is it false?" reverses the answers; "true or false?" does not.
         if " no " in f" {asked} " and " yes " not in f" {asked} ":
             return "note", []
-        same_words = {name.casefold() for name in answers} == set(
-            map(str.casefold, answers.values())
-        )
+        same_words = set(map(str.casefold, answers)) == set(map(str.casefold, answers.values()))
         return "warning", [name for name in answers if same_words and said[name] != names[name]]
     mentioned = [name for name in answers if f" {names[name]} " in f" {asked} "]
     if len(answers) == 2 and len(mentioned) == 1 and said[mentioned[0]] == "no":

@@ -18,10 +18,9 @@ _CODE = "label-outside-choices"
 
 def rows_of_each_label(checked: CheckedSplit) -> set[int]:
     """The first row with each value of each column that may decide which choice is the target."""
-    reads = checked.reads
-    if not checked.task.prompt.has_choices:
-        return {row for path in _label_paths(reads) for row in _values(checked.rows, path).values()}
-    paths = {(name,) for name in reads.names - reads.own - reads.printed} | _label_paths(reads)
+    reads, paths = checked.reads, _label_paths(checked.reads)
+    if checked.task.prompt.has_choices:
+        paths |= {(name,) for name in reads.names - reads.own - reads.printed}
     return {row for path in paths for row in _values(checked.rows, path).values()}
 
 
@@ -51,10 +50,9 @@ def labels_outside(checked: CheckedSplit) -> Iterator[Finding]:
             fix = f"A position must be an integer, so write {{{{ ...[{number}] }}}}."
         elif is_bare and min(numbers, default=0) > 0 and tally.details.total() == tally.count:
             fix = f"Choices count from 0, so write {{{{ {choices}[{number} - 1] }}}}."
-    rows = (
-        "" if checked.is_sampled else f" {tally.count:,} of {len(checked.rows):,} rows are like it."
-    )
-    predicate = f"finds no choice in row {tally.row}: {tally.text}.{holds}{rows}"
+    predicate = f"finds no choice in row {tally.row}: {tally.text}.{holds}"
+    if not checked.is_sampled:
+        predicate += f" {tally.count:,} of {len(checked.rows):,} rows are like it."
     yield replace(checked.in_template(_CODE, predicate, fix=fix), count=tally.count)
 
 

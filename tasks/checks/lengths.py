@@ -35,8 +35,7 @@ def measure_lengths(batch: Batch) -> None:
             describe = functools.partial(_side_lost, batch, side)
             batch.note(_too_long(batch.task.prompt, side, limit), sizes[side] > limit, describe)
     for name, each in sizes.items():
-        values, counts = np.unique(each, return_counts=True)
-        batch.stats.lengths[name].update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+        batch.stats.lengths[name].update(each.tolist())
     _cut_fields(batch)
 
 

@@ -19,7 +19,7 @@ from .groups import misspelt_groups
 from .label_order import label_order
 from .label_range import labels_outside
 from .model import check_model, format_findings
-from .overlap import Overlap, find_overlap
+from .overlap.search import Overlap, find_overlap
 from .reading import read_splits
 from .settings import idle_settings, unknown_metric, wrong_size
 from .undefined import undefined_variables
@@ -83,7 +83,7 @@ def run_checks(
     findings += (replace(f, split=at.pop() if len(at) == 1 else None) for f, at in failures.items())
     for checked in splits:
         findings += wrong_size(checked.lazy)
-        findings += findings_for(checked, failed.get(checked.lazy), asked=bool(split))
+        findings += _findings_for(checked, failed.get(checked.lazy), asked=bool(split))
     for task in bases.values():
         findings += unknown_metric(task, check_metrics)
         try:
@@ -102,7 +102,7 @@ def run_checks(
     return CheckRun(findings, [each for each in splits if each.lazy not in failed], model)
 
 
-def findings_for(
+def _findings_for(
     checked: CheckedSplit, failure: SourceError | TemplateError | None, asked: bool
 ) -> Iterable[Finding]:
     """The findings of one split that was read. `asked` says whether the user named it."""

@@ -29,9 +29,8 @@ def unknown_metric(
         check_metrics(task)
     except ExperimentError as error:
         named = ", ".join((*task.dataset_metrics, *task.prompt.template.metrics))
-        yield finding(
-            "unknown-metric", str(error), named, task=task.name, dataset=task.dataset.label
-        )
+        label = task.dataset.label
+        yield finding("unknown-metric", str(error), named, task=task.name, dataset=label)
 
 
 def wrong_size(split: LazySplit) -> Iterator[Finding]:

@@ -59,11 +59,9 @@ class TemplateReads:
     @cached_property
     def tested(self) -> set[str]:
         """The variables that the template expects to lack a value."""
-        asked: list[nodes.Node | None] = [
-            *self.truth_tested,
-            *(each.node for each in self.all(nodes.Test)),
-        ]
-        asked += (each.node for each in self.all(nodes.Filter) if each.name in ("default", "d"))
+        tests = [each.node for each in self.all(nodes.Test)]
+        defaults = [each.node for each in self.all(nodes.Filter) if each.name in ("default", "d")]
+        asked = (*self.truth_tested, *tests, *defaults)
         return {node.name for node in asked if isinstance(node, nodes.Name)}
 
     @cached_property

@@ -6,7 +6,7 @@ be absent from this one.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -36,9 +36,8 @@ def undefined_variables(checked: CheckedSplit) -> Iterator[Finding]:
                 f"{prompt.template.path}:{prompt.template.line}: the shape {prompt.shape!r} reads "
                 f"the column {wanted}, which the data lacks. It has {', '.join(rows.columns[:20])}."
             )
-            yield checked.finding(
-                "undefined-variable/shape", message, excerpt(prompt.shape), len(rows)
-            )
+            shown = excerpt(prompt.shape)
+            yield checked.finding("undefined-variable/shape", message, shown, len(rows))
         return
     yield from _lacking(checked, checked.reads, "")
     for setting in ("references", "group"):
@@ -137,16 +136,16 @@ class _Lookups:
             case nodes.For(target=nodes.Name(name=name), iter=items):
                 value = self._visit(items)
                 self._set(name, value and value.item)
-                self._visit_all(list(node.iter_child_nodes(exclude=("iter",))))
+                self._visit_all(node.iter_child_nodes(exclude=("iter",)))
             case nodes.If():
                 self._branch([node, *node.elif_], node.else_)
             case nodes.CondExpr(test=test, expr1=body, expr2=other):
                 self._branch([nodes.If(test, [body], [], [])], [other] if other else [])
             case _:
-                self._visit_all(list(node.iter_child_nodes()))
+                self._visit_all(node.iter_child_nodes())
         return None
 
-    def _visit_all(self, children: list[nodes.Node]) -> None:
+    def _visit_all(self, children: Iterable[nodes.Node]) -> None:
         for child in children:
             self._visit(child)
 
@@ -210,9 +209,7 @@ class _Lookups:
 def _optional(reads: TemplateReads) -> list[object]:
     """The expressions that the template allows to be absent, each as its node and as its path."""
     guarded = [node.node for node in reads.all(nodes.Test) if node.name.endswith("defined")]
-    guarded += (
-        node.node for node in reads.all(nodes.Filter) if node.node and node.name in ("default", "d")
-    )
+    guarded += (n.node for n in reads.all(nodes.Filter) if n.node and n.name in ("default", "d"))
     paths = list(map(field_path, guarded))
     for node in [*reads.all(nodes.Compare), *reads.all(nodes.Call)]:
         match node:

@@ -35,9 +35,8 @@ def single_braces(checked: CheckedSplit) -> Iterator[Finding]:
     outputs = (node for output in reads.all(nodes.Output) for node in all_nodes(output))
     used = {node.name for node in outputs if isinstance(node, nodes.Name)}
     after_input = _SINGLE_BRACES.findall(text.partition(SEPARATOR)[2])
-    wrong = [
-        name for name in braced if name in columns and (name not in used or name in after_input)
-    ]
+    excused = used.difference(after_input)
+    wrong = [name for name in braced if name in columns and name not in excused]
     if not reads.in_input:
         wrong = wrong or braced  # Nothing else could make the inputs differ.
     for name in (wrong or list(columns))[:1]:

@@ -139,14 +139,13 @@ def _special_tokens(batch: Batch) -> None:
 
     def describe(index: int) -> str:
         for text in (batch.texts(side)[index].as_py() for side in SIDES):
-            names = filter(None, (_special_name(name, i) for i in tokenizer.encode(text)))
-            if (first := next(names, None)) is not None:
-                return f"{first} in {excerpt(text, text.find(first))}"
+            for id_ in tokenizer.encode(text):
+                if token := _special_name(name, id_):
+                    return f"{token} in {excerpt(text, text.find(token))}"
         return batch.excerpt(index)
 
-    batch.note(
-        Fault(kind, f"spell a special token, which is encoded as {encoded_as}"), found, describe
-    )
+    fault = Fault(kind, f"spell a special token, which is encoded as {encoded_as}")
+    batch.note(fault, found, describe)
 
 
 @functools.lru_cache(maxsize=2**16)

@@ -9,7 +9,3 @@ splits are compared, `keys.py` what counts as shared text, and `index.py` what i
   evaluation mixture takes the dataset, and otherwise a warning.
 - `overlap-incomplete`, a note: a split was not searched, or the index was sampled.
 """
-
-from .search import Overlap, find_overlap
-
-__all__ = ["Overlap", "find_overlap"]

@@ -22,6 +22,7 @@ from ..columns import texts_in
 
 RUN_WORDS = 13
 FEWEST_WORDS = 4
+_QUOTED_LENGTH = 120
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _SPACE, _LETTER, _WORD = range(3)
 # Thai, Lao, kana and Han have no spaces, so each of their characters counts as a word.
@@ -88,7 +89,7 @@ class TableWords:
         keys["row"] += np.uint64(first_row)
         return keys
 
-    def quote(self, key: int, characters: int = 120) -> str:
+    def quote(self, key: int) -> str:
         """Quotes from where the key's text starts. For a whole row, quotes its longest field."""
         firsts, run_hashes = self._runs()
         if len(found := firsts[run_hashes == key]):
@@ -99,7 +100,7 @@ class TableWords:
         after = np.searchsorted(self._text_of_word, text, side="right")
         stop = self._starts[after] if after < len(self._starts) else None
         quoted = " ".join(self._joined[self._starts[first] : stop].split())
-        return quoted if len(quoted) <= characters else f"{quoted[:characters]}..."
+        return quoted if len(quoted) <= _QUOTED_LENGTH else f"{quoted[:_QUOTED_LENGTH]}..."
 
     def _minor(self, row_lengths: np.ndarray) -> np.ndarray:
         """Which fields say too little to identify their row.

@@ -12,9 +12,8 @@ from ...experiment.specs import DatasetSpec, ExcludedRows, Experiment
 from ...jobs import Call, Runner
 from ..findings import Finding, error_if, finding
 from ..uses import tasks_on_side
-from .index import SPLIT_ROWS, Index, build_index
+from .index import SPLIT_ROWS, Index, Matches, build_index, search_piece
 from .keys import RUN_WORDS, Kind, TableWords
-from .scan import Matches, search_piece
 from .sides import SourceSplit, find_sides, same_data, worth_searching
 
 

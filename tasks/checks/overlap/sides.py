@@ -49,9 +49,8 @@ class SourceSplit:
     def pieces(self) -> Iterator["SplitPiece"]:
         numbers, size = range(len(self.rows)), min(_JOB_ROWS, 1 + _JOB_BYTES // self.rows.row_bytes)
         for start in numbers[::size]:
-            yield SplitPiece(
-                self.dataset.source, self.name, self.columns, numbers[start : start + size]
-            )
+            part = numbers[start : start + size]
+            yield SplitPiece(self.dataset.source, self.name, self.columns, part)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 import promptmix
-from promptmix.checks.overlap import find_overlap, index
+from promptmix.checks.overlap import index
+from promptmix.checks.overlap.search import find_overlap
 from promptmix.experiment.excluded_rows import write_excluded_rows
 from promptmix.jobs import LocalRunner
 
