@@ -73,7 +73,7 @@ def verify_card(out: Path) -> Verdict:
 def write_card(manifest: OutputManifest, out: Path, guard: OverwriteGuard) -> list[str]:
     """Returns warnings. A README that someone else wrote or edited is left alone."""
     text = _card(manifest).encode()
-    text += _signature(text).encode()
+    text += _signature(text)
     state = "unverified" if (out / CARD).is_symlink() else verify_card(out).state
     if state == "damaged":
         # It may hold someone's edits.
@@ -105,9 +105,8 @@ def _card(manifest: OutputManifest) -> str:
             # `datasets` keys its cache by this header and not by the files, so after a new export
             # it would give the old examples unless the header changed too.
             content = digest([entry.provenance.fingerprint for _, entry in splits])
-            configs.append(
-                {"config_name": name, "description": f"Fingerprint {content}", "data_files": files}
-            )
+            description = f"Fingerprint {content}"
+            configs.append({"config_name": name, "description": description, "data_files": files})
             infos.append({"config_name": name, "features": task.features})
         last = ", ".join(filter(None, [f"`{task.schema}`", _as_text(task.vocabulary)]))
         lines += [f"| `{name}` | `{s}` | {x.counts.examples:,} | {last} |\n" for s, x in splits]
@@ -134,11 +133,11 @@ def _as_text(text: str) -> str:
     return re.sub(r"[^\w ,.()-]|_", lambda match: f"&#{ord(match[0])};", text)
 
 
-def _signature(content: bytes) -> str:
+def _signature(content: bytes) -> bytes:
     digest = hashlib.sha256(content).hexdigest()[:16]
-    return f"<!-- promptmix rewrites this card unless it has been edited: {digest} -->\n"
+    return f"<!-- promptmix rewrites this card unless it has been edited: {digest} -->\n".encode()
 
 
 def _is_ours(content: bytes) -> bool:
     body = content.rpartition(b"<!--")[0]
-    return content == body + _signature(body).encode()
+    return content == body + _signature(body)

@@ -80,9 +80,8 @@ class P3(Schema):
         return list(self.types([task]).names)
 
     def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
-        return pa.unify_schemas(
-            [export_columns(feature_schema(task).empty_table()).schema for task in tasks]
-        )
+        empty = (export_columns(feature_schema(task).empty_table()) for task in tasks)
+        return pa.unify_schemas([table.schema for table in empty])
 
     def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
         return []
@@ -261,9 +260,8 @@ def _array(cells: list[Any], kind: pa.DataType) -> pa.Array:
 
 
 def _json(value: object) -> str:
-    return _STRING_OR_DECIMAL.sub(
-        lambda m: _exact_decimal(m[1]) if m[1] else m[0], json.dumps(value)
-    )
+    text = json.dumps(value)
+    return _STRING_OR_DECIMAL.sub(lambda m: _exact_decimal(m[1]) if m[1] else m[0], text)
 
 
 def _exact_decimal(decimal: str) -> str:

@@ -35,7 +35,8 @@ def encode_records(features: pa.Table) -> pa.Buffer:
     )
     masked = ((checksums >> 15) | (checksums << 17)) + np.uint32(_CRC_MASK)
     headers = _by_size(pc.binary_length(examples), _record_header)
-    records = _join(headers, examples, _fixed_width(masked.astype("<u4")))
+    footers = _binary(4 * np.arange(len(masked) + 1), masked.astype("<u4"))
+    records = _join(headers, examples, footers)
     return records.buffers()[2][: _offsets(records)[-1]]
 
 
@@ -144,10 +145,6 @@ def _by_size(sizes: pa.Array, header: Callable[[int], bytes]) -> pa.Array:
 
 def _join(*pieces: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(*pieces, _binary(np.zeros(2), b"")[0])
-
-
-def _fixed_width(values: np.ndarray) -> pa.Array:
-    return _binary(np.arange(len(values) + 1) * values.itemsize, values)
 
 
 def _binary(offsets: np.ndarray, data: pa.Buffer | np.ndarray | bytes) -> pa.Array:

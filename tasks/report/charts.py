@@ -22,7 +22,6 @@ from .svg import INK, MUTED, row_chart
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _BLUE, _VERMILION = _COLOURS[:2]
 _ROW_HEIGHT = 28
-_DOT: dict[str, Any] = {"s": 26, "alpha": 0.7, "linewidths": 0}
 _SIGNIFICANT = 0.05
 
 
@@ -77,9 +76,8 @@ def spread_chart(spread: Spread, models: Sequence[str]) -> Markup:
     lower = spread.metric in LOWER_IS_BETTER
     facts = [spread.metric + " (lower is better)" * lower, spread.split, spread.method, f"n = {n}"]
     description = f"{spread.metric} of each prompt of {spread.title}"
-    with row_chart(
-        description, names, columns, models, _ROW_HEIGHT, (spread.title, facts)
-    ) as chart:
+    title = spread.title, facts
+    with row_chart(description, names, columns, models, _ROW_HEIGHT, title) as chart:
         axes = chart.axes
         summary = "median \u00b1 SE" if any(e is not None for e in errors) else "median, no SE"
         for row, scores in enumerate(spread.models):
@@ -142,7 +140,7 @@ def differences_chart(comparison: ArmComparison, number: int) -> Markup:
         axes = chart.axes
         axes.axvline(0, color=INK, linewidth=0.8)
         for place, (row, each) in enumerate(zip(rows, found, strict=True)):
-            colour, significant = _COLOURS[0] if row.pool else INK, row.p[number] < _SIGNIFICANT
+            colour, significant = _BLUE if row.pool else INK, row.p[number] < _SIGNIFICANT
             label = f"corrected p {'<' if significant else chr(0x2265)} {_SIGNIFICANT}"
             axes.hlines(place, each.low, each.high, color=colour, linewidth=1.6)
             style: dict[str, Any] = {"color": colour, "mfc": colour if significant else "white"}
@@ -160,7 +158,7 @@ def _tenths(value: float | None) -> str:
 def _dots(axes: Axes, row: int, values: list[float], colour: str, label: str) -> None:
     # Jitter the dots, or equal scores would hide each other and the error bar would cover them.
     heights = row + np.resize([-0.2, 0.2, -0.3, 0.3], len(values))
-    axes.scatter(sorted(values), heights, color=colour, label=label, **_DOT)
+    axes.scatter(sorted(values), heights, color=colour, label=label, s=26, alpha=0.7, linewidths=0)
 
 
 def _summary(axes: Axes, row: int, value: float, extent: tuple[float, float], label: str) -> None:

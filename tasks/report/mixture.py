@@ -22,12 +22,7 @@ from ..shares.plan import Plan, plan_mixture
 _PROMPTS_PER_DATASET = 3
 # What is charted against the limit of each side.
 _FEATURES = {"inputs": ("inputs",), "targets": ("targets",), "tokens": ("tokens", "loss_tokens")}
-_IN_A_TWIN = {
-    "inputs": "inputs",
-    "targets": "choice_ids",
-    "tokens": "choice_tokens",
-    "loss_tokens": "choice_ids",
-}
+_IN_A_TWIN = {"targets": "choice_ids", "tokens": "choice_tokens", "loss_tokens": "choice_ids"}
 
 
 @dataclass(frozen=True)
@@ -123,7 +118,8 @@ def _lengths(label: str, splits: dict[TaskSpec, CheckedSplit], feature: str, lim
     """The lengths of `feature` over all the dataset's prompts."""
     tally = Counter[int]()
     for task, checked in splits.items():
-        tally.update(checked.stats.lengths[_IN_A_TWIN[feature] if task.score_eval else feature])
+        measured = _IN_A_TWIN.get(feature, feature) if task.score_eval else feature
+        tally.update(checked.stats.lengths[measured])
     ascending = sorted(tally)
     reached = np.cumsum([tally[length] for length in ascending])
     quartiles = np.searchsorted(reached, np.linspace(0, reached[-1], 5))

@@ -66,16 +66,16 @@ class RunJob(beam.DoFn):  # type: ignore[misc]
             shutil.rmtree(root, ignore_errors=True)
             with _RENDERING:
                 result: object = job.run(root)
+            # A shard sorts before its receipt, which must not be there without it.
+            written = sorted([*root.rglob("*.arrow"), *root.rglob("*.json")])
         else:
             # What the last job read is kept only for another file of the same split.
             if not all((root / path).exists() for path in job.stored.paths):
                 shutil.rmtree(root, ignore_errors=True)
                 for path in job.stored.paths:
                     self._files.download(path, root / path)
-            result = job.run(root)
-        # A shard sorts before its receipt, which must not be there without it.
-        shards = sorted([*root.rglob("*.arrow"), *root.rglob("*.json")])
-        for path in shards if isinstance(job, ShardJob) else [root / job.path]:
+            result, written = job.run(root), [root / job.path]
+        for path in written:
             self._files.upload(path, path.relative_to(root))
             path.unlink()
         return result

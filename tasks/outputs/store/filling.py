@@ -4,7 +4,7 @@ import functools
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,9 +51,7 @@ class Filled(NamedTuple):
     def counts(self) -> SplitCounts:
         counts = self.stored.counts
         if self.audio is not None:
-            counts = SplitCounts.total(
-                [counts, SplitCounts(long_clips=self.audio.counts.long_clips)]
-            )
+            counts = replace(counts, long_clips=self.audio.counts.long_clips)
         return counts.of_twin() if self.split.task.score_eval else counts
 
 
