@@ -13,7 +13,7 @@ from ..experiment.sheet import SheetRow
 from ..experiment.specs import task_name
 from ..prompts.library.files import FILE_NAME
 from ..prompts.library.releases import RELEASES
-from ..prompts.template import Template
+from ..prompts.prompt import Template
 from .template_search import FoundTemplate
 from .template_text import add_templates, is_blank
 

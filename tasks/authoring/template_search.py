@@ -9,7 +9,7 @@ from ..experiment.files import ExperimentFiles
 from ..experiment.specs import task_name
 from ..prompts.library import TemplateLibrary
 from ..prompts.library.releases import RELEASES
-from ..prompts.template import Template
+from ..prompts.prompt import Template
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,12 @@ def list_templates(
         globs = (dataset, f"{dataset}/*") if dataset else ("*",)
         labels = [label for label in known if any(fnmatchcase(label, glob) for glob in globs)]
         if dataset and not labels:
-            raise _unknown_dataset(dataset, known, libraries)
+            places = ", ".join(map(repr, _locations(libraries)))
+            problem = f"There are no templates for {dataset!r} in {places}."
+            near = suggest(dataset, known) if known else ""
+            raise TemplateError(
+                " ".join(filter(None, (problem, near, promptsource_advice(libraries))))
+            )
         listed = [each for label in labels for each in _first_found(libraries, label)]
     words = (search or "").casefold().split()
     return [each for each in listed if all(word in _searched_text(each) for word in words)]
@@ -87,17 +92,6 @@ def _searched_text(listed: FoundTemplate) -> str:
     template = listed.template
     texts = (listed.dataset, template.name, template.jinja, template.answer_choices or "")
     return " ".join((*texts, *template.metrics)).casefold()
-
-
-def _unknown_dataset(
-    dataset: str, known: list[str], libraries: Sequence[TemplateLibrary]
-) -> TemplateError:
-    sentences = (
-        f"There are no templates for {dataset!r} in {', '.join(map(repr, _locations(libraries)))}.",
-        suggest(dataset, known) if known else "",
-        promptsource_advice(libraries),
-    )
-    return TemplateError(" ".join(filter(None, sentences)))
 
 
 def _locations(libraries: Sequence[TemplateLibrary]) -> list[str]:

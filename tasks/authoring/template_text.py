@@ -14,7 +14,7 @@ import yaml
 from ..errors import TemplateError
 from ..files import atomic_path
 from ..prompts.library.files import MAX_BYTES, parse_templates
-from ..prompts.template import Template
+from ..prompts.prompt import Template
 
 _LIST_START = re.compile(r"(?m)^\ufeff?templates:[ \t]*(#.*|\r)?\n")
 _LIST_END = re.compile(r"(?m)^(dataset:|subset:|\.\.\.)|\Z")

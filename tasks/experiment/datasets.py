@@ -14,9 +14,8 @@ from .. import settings
 from ..errors import ExperimentError, SourceError, TemplateError
 from ..prompts.library import TemplateLibrary
 from ..prompts.library.files import parse_templates
-from ..prompts.prompt import NATURAL_INSTRUCTIONS, Answers, Prompt
+from ..prompts.prompt import NATURAL_INSTRUCTIONS, Answers, Prompt, Template
 from ..prompts.shapes import SHAPES
-from ..prompts.template import Template
 from ..sources import SOURCE_KEYS, Source, describe_source, names_manifests
 from ..toml_file import Section, types_of
 from .files import ExperimentFiles, only_keys_of

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from .. import settings
 from ..errors import suggest
-from ..prompts.template import Template
+from ..prompts.prompt import Template
 from .rules import MixtureRule
 from .specs import DatasetSpec, ExcludedTask, TaskSpec
 

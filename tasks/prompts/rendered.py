@@ -40,7 +40,3 @@ class Rendered:
     @property
     def dropped(self) -> Counter[str]:
         return Counter({reason: len(rows) for reason, rows in self.dropped_rows.items()})
-
-    @property
-    def clipped(self) -> int:
-        return len(self.cuts)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from promptmix.authoring.template_text import add_templates
 from promptmix.errors import TemplateError
 from promptmix.prompts.library.files import read_templates
-from promptmix.prompts.template import Template
+from promptmix.prompts.prompt import Template
 
 COPY = Template("No", "{{ a }}\n\n||| b", "no ||| yes", ("Accuracy",), False, languages=("en",))
 ITEM = "- name: mine  # Keep me.\n  jinja: |\n    {{ a }} ||| b\n"

@@ -5,10 +5,9 @@ import pytest
 
 import promptmix
 from promptmix.examples.lazy import count_kept_rows
-from promptmix.prompts.prompt import Prompt
+from promptmix.prompts.prompt import Prompt, Template
 from promptmix.prompts.renderer import Renderer
 from promptmix.prompts.rows import RowBatch
-from promptmix.prompts.template import Template
 
 NAN = float("nan")
 FULL = {"t": "x", "n": 1, "f": 0.5, "b": True, "l": ["a"], "s": {"k": "v", "l": ["w"]}}

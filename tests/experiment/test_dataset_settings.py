@@ -82,7 +82,7 @@ def test_a_dataset_borrows_templates_and_has_its_own_field_limit(write_experimen
     toml = 'field_limit = 20\n[datasets.b]\nfield_limit = 0\ntemplates_of = "{}"'
     tasks = promptmix.load(write_experiment(None, toml.format("a"), {"a": SAY}, rows)).tasks
 
-    assert [render(tasks[name]).clipped for name in ("a_say", "b_say")] == [1, 0]
+    assert [len(render(tasks[name]).cuts) for name in ("a_say", "b_say")] == [1, 0]
     with pytest.raises(ExperimentError, match=r"mine\.toml:6: templates_of names 'a/en'"):
         promptmix.load(write_experiment(None, toml.format("a/en"), {"a": SAY}, rows))
 

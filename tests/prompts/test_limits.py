@@ -51,7 +51,7 @@ from promptmix.errors import TemplateError
 from promptmix.prompts.prompt import Prompt
 from promptmix.prompts.renderer import Renderer
 from promptmix.prompts.rows import RowBatch
-from promptmix.prompts.template import Template
+from promptmix.prompts.prompt import Template
 
 batch = RowBatch(pa.table({"text": ["abc"]}), [0], ["text"])
 held = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()

@@ -2,10 +2,9 @@ import pyarrow as pa
 import pytest
 
 from promptmix.errors import TemplateError
-from promptmix.prompts.prompt import Answers, Prompt
+from promptmix.prompts.prompt import Answers, Prompt, Template
 from promptmix.prompts.renderer import Renderer
 from promptmix.prompts.rows import RowBatch
-from promptmix.prompts.template import Template
 
 
 def batch_of(rows, numbers=None):
@@ -49,7 +48,7 @@ def test_the_limit_binds_to_the_last_operand_and_is_counted():
         "{{ a + b }} ||| x", [{"a": long, "b": long}, {"a": "", "b": "c"}], field_limit=12
     )
     assert rendered.inputs == [long + "one two...", "c"]
-    assert rendered.clipped == 1
+    assert len(rendered.cuts) == 1
     assert render("{{ a }} ||| x", [{"a": long}], field_limit=0).inputs == [long]
 
 

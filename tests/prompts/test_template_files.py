@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from promptmix.errors import TemplateError
 from promptmix.prompts.library.files import MAX_BYTES, read_templates
-from promptmix.prompts.template import Template
+from promptmix.prompts.prompt import Template
 
 SHORT = """\
 templates:

@@ -49,7 +49,7 @@ class SplitCounts:
             rows=len(table) + examples.dropped.total(),
             examples=len(table),
             dropped=dict(sorted(examples.dropped.items())),
-            clipped=examples.rendered.clipped,
+            clipped=len(examples.rendered.cuts),
             fitted=examples.fitted,
             impossible=examples.impossible,
             unlabelled=pc.sum(pc.equal(table["targets_pretokenized"], NO_LABEL)).as_py() or 0,

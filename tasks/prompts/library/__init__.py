@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import TemplateError, suggest
-from ..template import Template
+from ..prompt import Template
 from .files import FILE_NAME, read_templates
 from .releases import RELEASES, release_folder
 

@@ -14,7 +14,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from ...errors import TemplateError, suggest
 from ...text_files import read_text
-from ..template import Template
+from ..prompt import Template
 
 FILE_NAME = "templates.yaml"
 # promptsource's largest file has 20 kB and five levels.

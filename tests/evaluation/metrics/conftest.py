@@ -4,8 +4,7 @@ import pytest
 
 import promptmix
 from promptmix.evaluation.metrics import Truth, score_predictions
-from promptmix.prompts.prompt import Prompt
-from promptmix.prompts.template import Template
+from promptmix.prompts.prompt import Prompt, Template
 
 
 @pytest.fixture(scope="session")
