@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..errors import ExperimentError
+from ..errors import ExperimentError, option
 from ..files import atomic_path
 from ..overwriting import OverwriteGuard, first_bytes
 from .specs import ExcludedRows
@@ -46,6 +46,6 @@ def read_excluded_rows(path: Path) -> dict[str, ExcludedRows]:
     except (OSError, ValueError, msgspec.ValidationError, RecursionError):
         raise ExperimentError(
             f"{path}: the file that leave_out names is missing or damaged. Remove that setting, "
-            f"run `promptmix check --leave-out {path.name}`, and put the setting back."
+            f"run check with {option('leave_out', path.name)}, and put the setting back."
         ) from None
     return {name: ExcludedRows(x.data, x.rows, str(path)) for name, x in entries.items()}

@@ -216,7 +216,7 @@ def _choose_schema(
     if name == P3.name:
         return P3()
     if name:
-        fix = "Use `promptmix stream --schema p3 --out FILE.parquet`"
+        fix = "Write a .parquet file in the schema p3 with `promptmix stream`"
         refuse_attachments(tasks, f"the schema {name}", fix)
     system = next((task.model.system for task in tasks), None)
     if name == Messages.name:
