@@ -4,14 +4,14 @@ Among the choices 1 to 5, the label 2 is the second if the labels start at 1, an
 start at 0. So all rows decide together, once for all splits.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import astuple, replace
 from itertools import chain
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TypeVar, cast
+
+import pyarrow as pa
 
 from ..errors import SourceError, TemplateError
 from ..experiment.specs import TaskSpec
@@ -19,11 +19,11 @@ from ..home_cache import cached, record_path
 from ..progress import progress
 from ..prompts.jinja.labels import NUMBER, Clue, Labels, Reading
 from ..prompts.prompt import NO_LABEL, Prompt
-
-if TYPE_CHECKING:
-    from ..prompts.renderer import Renderer
-    from ..prompts.rows import RowBatch
-    from ..sources import Rows
+from ..prompts.renderer import Renderer
+from ..prompts.rows import RowBatch, match_columns, read_batch
+from ..prompts.template_reader import TemplateReader
+from ..sources import Rows
+from .row_batches import growing_batches
 
 _PICKED_BY = re.compile(r"answer_choices[\s)]*\[[\s(]*(\w+)[\s)]*\]")
 _ASSIGNS = r"\{%[-+]?\s*((set|for)[\w\s,()]*|(with|macro|call)[^%]*)"
@@ -66,8 +66,6 @@ def _digits(task: TaskSpec, rows: Rows) -> Reading:
 
 def _integers_name_choices(task: TaskSpec, rows: Rows) -> bool:
     """Whether each numeric label of each split is a choice's text, and that changes a target."""
-    from ..prompts.rows import match_columns
-
     prompt, names = task.prompt, _label_names(task.prompt)
     if prompt.labels_are_positions or not names or _sets_any(prompt, names):
         return False
@@ -106,10 +104,6 @@ def _sets_any(prompt: Prompt, names: set[str]) -> bool:
 
 def _may_have_digits(prompt: Prompt, rows: Rows) -> bool:
     """Whether a label could be a number stored as text that is also a choice. Reads no rows."""
-    import pyarrow as pa
-
-    from ..prompts.rows import match_columns
-
     if not (names := _label_names(prompt)):
         return False
     # What the template sets itself may be of any type.
@@ -121,8 +115,6 @@ def _may_have_digits(prompt: Prompt, rows: Rows) -> bool:
 
 def _clues(prompt: Prompt, rows: Rows) -> set[Clue]:
     def find() -> list[Clue]:
-        from ..prompts.template_reader import TemplateReader
-
         clues = set[Clue]()
         has_digits = _may_have_digits(prompt, rows)
         with suppress(TemplateError):  # Making the examples reports it.
@@ -164,10 +156,6 @@ def _remembered(what: object, prompt: Prompt, rows: Rows, find: Callable[[], _Fa
 
 def _batches(prompt: Prompt, rows: Rows, labels: Labels) -> Iterator[tuple[Renderer, RowBatch]]:
     """Small batches first, since the first rows nearly always settle the question."""
-    from ..prompts.renderer import Renderer
-    from ..prompts.rows import read_batch
-    from .row_batches import growing_batches
-
     renderer = Renderer(replace(prompt, speech=False), labels)
     with progress(f"Reading the labels of {prompt.template.name}", len(rows)) as advance:
         for numbers in growing_batches(range(len(rows)), rows.row_bytes, _FIRST_BATCH_ROWS):

@@ -1,14 +1,13 @@
 """The first few examples of a task, for a person to read."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..experiment.specs import TaskSpec
 from ..prompts.prompt import SEVERAL_TARGETS_FIX
 from ..prompts.rows import match_columns
-from ..sources import Rows
 from .kinds.base import Piece
 from .kinds.causal import LOSS_COLUMNS
 from .lazy import LazySplit
@@ -61,12 +60,9 @@ class Preview:
 def preview_task(
     task: TaskSpec, split: str | None, count: int, limits: Mapping[str, int] | None = None
 ) -> Preview:
-    source = task.dataset.source
     split = split or task.dataset.main_split()
     reader = LazySplit(task.base, split)
-    examples: list[dict[str, Any]] = []
-    dropped = Counter[str]()
-    rows_read = 0
+    examples, dropped, rows_read = list[dict[str, Any]](), Counter[str](), 0
     for numbers in reader.growing_batches(range(len(reader.rows)), first=count):
         made = reader.of_rows(numbers)
         table = made.table[: count - len(examples)]
@@ -75,7 +71,6 @@ def preview_task(
         rows_read = numbers.stop
         if len(examples) >= count:
             break
-    columns = match_columns(reader.maker.renderer.names, reader.rows.columns).values()
     warnings: list[str] = []
     if several := dropped["too_many_separators"]:
         warnings.append(
@@ -84,19 +79,18 @@ def preview_task(
     return Preview(
         name=task.name,
         split=split,
-        source=source.origin(),
+        source=task.dataset.source.origin(),
         rows=len(reader.rows),
         rows_read=rows_read,
         dropped=dict(dropped),
         warnings=warnings,
-        examples=[
-            _describe(example, _classes(reader.rows, example["row"], columns), reader)
-            for example in examples
-        ],
+        examples=[_describe(example, reader) for example in examples],
     )
 
 
-def _classes(rows: Rows, number: int, columns: Iterable[str]) -> dict[str, str]:
+def _classes(split: LazySplit, number: int) -> dict[str, str]:
+    rows = split.rows
+    columns = match_columns(split.maker.renderer.names, rows.columns).values()
     table = rows.read(number, number + 1, rows.class_names.keys() & columns)
     labels = {column: table[column][0].as_py() for column in table.column_names}
     return {
@@ -106,7 +100,7 @@ def _classes(rows: Rows, number: int, columns: Iterable[str]) -> dict[str, str]:
     }
 
 
-def _describe(example: dict[str, Any], classes: dict[str, str], split: LazySplit) -> PreviewExample:
+def _describe(example: dict[str, Any], split: LazySplit) -> PreviewExample:
     lost = [name.partition("_")[2] for name in LOSS_COLUMNS if example.get(name)]
 
     def text(side: str) -> str:
@@ -123,7 +117,7 @@ def _describe(example: dict[str, Any], classes: dict[str, str], split: LazySplit
         references=example.get("references", []),
         inputs_tokens=len(example["inputs"]),
         targets_tokens=len(example["targets"]),
-        classes=classes,
+        classes=_classes(split, example["row"]),
         lost=lost,
     )
     if not split.task.model.name:

@@ -11,10 +11,6 @@ class Split(Protocol):
     """Examples may be made on demand or read from the store. Only the speed differs."""
 
     @property
-    def fingerprint(self) -> str:
-        """A digest of everything that decides the examples."""
-
-    @property
     def example_bytes(self) -> int:
         """Roughly what reading one example takes in memory, on average."""
 

@@ -31,10 +31,6 @@ class TwinSplit:
         self._base = base
 
     @property
-    def fingerprint(self) -> str:
-        return self._base.fingerprint
-
-    @property
     def example_bytes(self) -> int:
         return self._base.example_bytes
 
@@ -51,9 +47,8 @@ class TwinSplit:
         distinct, position = np.unique(owners, return_inverse=True)
         needed = dict.fromkeys(["answer_choices", *(_MADE_FROM.get(c, c) for c in columns)])
         examples = self._base.take(distinct, list(needed))
-        chosen = (
-            flat_values(examples["answer_choices"])[1][position] + indices - self.starts[owners]
-        )
+        _, offsets = flat_values(examples["answer_choices"])
+        chosen = offsets[position] + indices - self.starts[owners]
         return expand_choices(examples, distinct, columns, chosen)
 
     def choice_counts(self) -> np.ndarray:
@@ -88,8 +83,8 @@ def expand_choices(
         if name == "is_labelled":
             # Tells a row without a label, which is not scored, from one without a right choice.
             return pc.not_equal(source, NO_LABEL).take(owner)
-        return (
-            pa.array(np.ones(len(chosen), np.float32)) if name == "weight" else source.take(owner)
-        )
+        if name == "weight":
+            return pa.array(np.ones(len(chosen), np.float32))
+        return source.take(owner)
 
     return pa.Table.from_arrays(list(map(column, columns)), columns)

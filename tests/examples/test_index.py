@@ -97,12 +97,11 @@ def test_a_usual_target_is_proven_without_rendering(open_splits, rendered, targe
     assert set(rendered["t"]) == {8, 9}
 
 
-def test_examples_and_rows_map_to_each_other(open_splits):
+def test_examples_map_to_their_rows(open_splits):
     kept = open_splits()[1].kept
 
     assert len(kept) == 16
     assert kept.rows(np.array([0, 2, 3, 15])).tolist() == [0, 2, 4, 19]
-    assert kept.before(np.array([0, 3, 4, 20])).tolist() == [0, 3, 3, 16]
 
 
 def test_a_second_opening_compiles_and_renders_nothing(open_splits, rendered):

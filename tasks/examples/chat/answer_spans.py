@@ -75,6 +75,7 @@ class AnswerFinder:
         # What follows an answer that has no ending.
         self._followers = [] if earlier or not between else [between]
         self._closing = closing
+        self._text_end = self._end_pattern(self._endings, self._followers)
         with_system = self._gap([_turn("system"), _ASK, _REPLY], "", _QUESTION) or ""
         # The template's text around the turns, without its default system turn.
         self.frame_text = "".join([with_system or before, header, closing, between])
@@ -190,10 +191,6 @@ class AnswerFinder:
         return "zq0function" in self._template.render([_ASK, _REPLY], tools)
 
     @functools.cached_property
-    def _text_end(self) -> re.Pattern[str]:
-        return self._end_pattern(self._endings, self._followers)
-
-    @functools.cached_property
     def _call_end(self) -> re.Pattern[str] | None:
         closing = self._gap([_ASK, _CALL], _ANSWER, "")
         if closing is None:
@@ -203,7 +200,7 @@ class AnswerFinder:
             follower = before_result.removeprefix(closing.removesuffix(self._closing))
             return self._end_pattern(self._endings, [*self._followers, *filter(None, [follower])])
         if any(ending in closing for ending in self._endings):
-            return self._end_pattern(self._endings, self._followers)
+            return self._text_end
         # gpt-oss and Gemma 4 end a call with a token of its own.
         return self._end_pattern(self._tag.findall(closing)[-1:], [])
 

@@ -31,11 +31,7 @@ class MarkerEscaper:
 
     def __init__(self, markers: Markers, data: Any) -> None:
         self._markers, self._name = markers, unused_name(json.dumps(data), "Zqm")
-        self._hidden: list[str] = []
-
-    @property
-    def count(self) -> int:
-        return len(self._hidden)
+        self.hidden: list[str] = []
 
     def hide(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -49,7 +45,7 @@ class MarkerEscaper:
         stand_in = re.compile(rf"{self._name}(\d+)z")
 
         def reveal(part: str) -> str:
-            return stand_in.sub(lambda found: self._hidden[int(found[1])], part)
+            return stand_in.sub(lambda found: self.hidden[int(found[1])], part)
 
         places, done, length = [], 0, 0
         for place in (place for span in spans for place in span):
@@ -62,5 +58,5 @@ class MarkerEscaper:
         return markers.tokenizer.locate_among(parts, markers.tokens, moved)
 
     def _stand_in(self, found: re.Match[str]) -> str:
-        self._hidden.append(found[0])
-        return f"{self._name}{len(self._hidden) - 1}z"
+        self.hidden.append(found[0])
+        return f"{self._name}{len(self.hidden) - 1}z"

@@ -94,9 +94,8 @@ class ChatEncoder(ConversationEncoder):
 
     def encode(self, conversation: Conversation) -> Encoded:
         messages, tools = conversation.messages(self._system), conversation.tools
-        first = (
-            len(messages) - len(conversation.turns) + (conversation.turns[0]["role"] == "system")
-        )
+        has_system = conversation.turns[0]["role"] == "system"
+        first = len(messages) - len(conversation.turns) + has_system
         contents = [turn["content"] for turn in messages]
         is_plain = tools is None and sum(map(len, messages)) == 2 * len(messages)
         spelled = self._markers.pattern.search
@@ -111,7 +110,7 @@ class ChatEncoder(ConversationEncoder):
         spans = [(start - (text[start - 1 : start] == " "), end) for start, end in spans]
 
         ids, answers = (escaper or self.tokenizer).locate(text, spans)
-        return Encoded(ids, answers, escaper.count if escaper else 0)
+        return Encoded(ids, answers, len(escaper.hidden) if escaper else 0)
 
     def _render(
         self, messages: list[Turn], tools: Any, first: int, plain: list[str] | None

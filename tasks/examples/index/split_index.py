@@ -72,10 +72,6 @@ class SplitIndex:
         """The rows of the examples at `indices`."""
         return np.asarray(indices + np.searchsorted(self._kept_before, indices, side="right"))
 
-    def before(self, rows: np.ndarray) -> np.ndarray:
-        """How many examples come before each of `rows`."""
-        return np.asarray(rows - np.searchsorted(self.dropped, rows))
-
     @cached_property
     def _kept_before(self) -> np.ndarray:
         return np.asarray(self.dropped - np.arange(len(self.dropped)))

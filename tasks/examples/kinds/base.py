@@ -111,8 +111,7 @@ class Format(ABC):
     @abstractmethod
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table: ...
 
-    @abstractmethod
-    def check(self, lengths: Mapping[str, int]) -> None:
+    def check(self, lengths: Mapping[str, int]) -> None:  # noqa: B027 (any may do)
         """Raises if examples cannot be cut to these lengths."""
 
     def uncut_columns(self, columns: Sequence[str]) -> list[str]:

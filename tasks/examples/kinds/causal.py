@@ -25,6 +25,7 @@ from ..text import CONVERSATION
 from .base import Arrays, Format, Lengths, Piece, Remake
 from .layout import Counts, Placed, lay_out
 
+_ID_COLUMNS = frozenset({*ENCODED, "choice_ids"})
 _PARTS = ["inputs", "targets", "ending"]
 # The columns that `cut` builds from those.
 SEQUENCE_COLUMNS = ("input_ids", "labels")
@@ -93,18 +94,17 @@ class CausalFormat(Format):
         return (*SEQUENCE_COLUMNS, *(name for name in exported if name in ("idx", "is_correct")))
 
     def text_columns(self, columns: Sequence[str]) -> list[str]:
-        if not {*ENCODED, "choice_ids"} & {*columns}:
+        if _ID_COLUMNS.isdisjoint(columns):
             return list(columns)
         turns = ("row", "inputs_pretokenized", "targets_pretokenized", CONVERSATION)
-        return super().text_columns(
-            [*(name for name in columns if name not in EXTRA_COLUMNS), *turns]
-        )
+        own = (name for name in columns if name not in EXTRA_COLUMNS)
+        return super().text_columns([*own, *turns])
 
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table:
-        made: dict[str, pa.Array] = {}
-        if {*ENCODED, "choice_ids"} & {*columns}:
-            encoder, choices = self.encoder, "choice_ids" in columns
-            made = encode_pairs(encoder, text, choices) or encode_rows(encoder, text, choices)
+        if _ID_COLUMNS.isdisjoint(columns):
+            return text.select(columns)
+        encoder, choices = self.encoder, "choice_ids" in columns
+        made = encode_pairs(encoder, text, choices) or encode_rows(encoder, text, choices)
         return pa.Table.from_arrays([made[c] if c in made else text[c] for c in columns], columns)
 
     def check(self, lengths: Mapping[str, int]) -> None:

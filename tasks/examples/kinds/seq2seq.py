@@ -59,9 +59,6 @@ class Seq2SeqFormat(Format):
 
         return pa.Table.from_arrays(list(map(column, columns)), columns)
 
-    def check(self, lengths: Mapping[str, int]) -> None:
-        """Any positive lengths will do."""
-
     def cut(self, examples: pa.Table, limits: Lengths, remake: Remake) -> pa.Table:
         if not (self.input_eos and "inputs" in examples.column_names):
             return super().cut(examples, limits, remake)
