@@ -61,10 +61,8 @@ class BatchStream(Reader):
         if start_step < 0:
             raise ValueError(f"start_step is {start_step}, but must be 0 or more")
         format = order.format
-        sides = tuple(format.sides)
-        self._lengths = _by_side(
-            "lengths", lengths or default_limits(order.members[0].task.model), sides
-        )
+        sides, lengths = tuple(format.sides), lengths or default_limits(order.members[0].task.model)
+        self._lengths = _by_side("lengths", lengths, sides)
         self._widths = _by_side("row_lengths", row_lengths or self._lengths, sides)
         if any(self._widths[side] < self._lengths[side] for side in sides):
             raise ValueError(f"row_lengths is {row_lengths}, but must be at least {self._lengths}")
@@ -84,10 +82,7 @@ class BatchStream(Reader):
     def _restart(self, start: int) -> None:
         """Loading a state may have replaced the order, so all that holds it is built anew."""
         super()._restart(start)
-        order, pack = self.order, self.is_packed
-        self._windows = Windows(
-            order, order.format.model_columns, self._lengths, self._widths, pack
-        )
+        self._windows = Windows(self.order, self._lengths, self._widths, self.is_packed)
         self.share_among(self._workers)
 
     @property
@@ -114,7 +109,7 @@ class BatchStream(Reader):
     @property
     def step(self) -> int:
         """The number of the next batch. Pass it as `start_step` to resume from here."""
-        return self._start + self._consumed
+        return self._start + self.consumed
 
     def position_at(self, step: int, packing_version: int = PACKING_VERSION) -> int:
         """The position in `order` from which to go on after `step` steps, so as to skip nothing.
@@ -132,12 +127,12 @@ class BatchStream(Reader):
 
     def share_among(self, workers: int) -> None:
         """Lets the shards and workers of one machine share the packing: each needs every window."""
-        self._workers, order, shared = workers, self.order, self._windows.shared
+        self._workers, shared = workers, self._windows.shared
         processes = min(self._shards * workers, core_count())
         if processes > (shared.processes if shared else 1):
             key = digest(
                 self._state()["fingerprint"],
-                order.skips_failing_rows,
+                self.order.skips_failing_rows,
                 None if self.is_packed else self._windows.size,
                 # Another release might hand over windows in another form.
                 version("promptmix"),
@@ -185,7 +180,7 @@ class BatchStream(Reader):
 
     def advance(self, batch: MadeBatch) -> Item:
         """Like `next`, for a batch that a worker has already built with `make`."""
-        self._consumed += 1
+        self.consumed += 1
         self._windows.left_over |= batch.left_over
         return self.deliver(batch)
 
@@ -228,7 +223,6 @@ class BatchStream(Reader):
 
 def _by_side(name: str, lengths: Mapping[str, int], sides: tuple[str, ...]) -> dict[str, int]:
     if set(lengths) != set(sides) or min(lengths.values()) < 1:
-        raise ValueError(
-            f"{name} is {lengths}, but needs positive {' and '.join(map(repr, sides))}"
-        )
+        needed = " and ".join(map(repr, sides))
+        raise ValueError(f"{name} is {lengths}, but needs positive {needed}")
     return {side: int(lengths[side]) for side in sides}

@@ -60,7 +60,7 @@ class ExampleStream(Reader):
     @property
     def position(self) -> int:
         """Pass it as `start` to resume. Shards that have given equally many items agree on it."""
-        position = self._start + self._consumed * self._stride
+        position = self._start + self.consumed * self._stride
         if self.order.length is None:
             return position
         # The last round may have no example for this shard.
@@ -102,8 +102,7 @@ class ExampleStream(Reader):
         positions = range(first + start * stride, first + stop * stride, stride)
         table = BlockReader(order, columns).read(positions).table()
         order.warn_of_failures(first_failures(table))
-        names = pa.array([member.task.name for member in order.members])
-        table = table.append_column("task", names.take(table["member"]))
+        table = table.append_column("task", pa.array(order.names).take(table["member"]))
         if attachment := order.format.attachment:
             values = order.attachments(positions, table["row"].to_pylist())
             table = attachment.append(table, values, cut=False)

@@ -64,7 +64,7 @@ class MixtureOrder:
 
         Unless `shuffled`, each member gives its examples in their own order.
         """
-        self.members = tuple(members)
+        self.members, self.names = tuple(members), [member.task.name for member in members]
         self.seed, self.split, self.epoch_count = seed, members[0].lazy.name, epochs and int(epochs)
         self.text_only, self.skips_failing_rows = text_only, skip_failing_rows
         # Set in all but one of the processes that read the same examples.
@@ -82,8 +82,7 @@ class MixtureOrder:
             self.length = epochs * int(self._counts.sum())
             self._weights = self._counts.tolist()
         self._interleaving = Interleaving(self._weights, seed, self.length)
-        keys = [derive_key("examples", seed, member.task.name) for member in members]
-        self._keys = np.array(keys, np.uint64)
+        self._keys = np.array([derive_key("examples", seed, n) for n in self.names], np.uint64)
         self.change: Change | None = None
         # Where position 0 is in the interleaving, and what is added to each task's draws there.
         self._skipped, self._shifts = 0, np.zeros(len(members), np.int64)
@@ -145,13 +144,9 @@ class MixtureOrder:
                     f"{mixture.name}, split {split}, leaves out {len(names)} tasks that {reason}, "
                     f"such as {names[0]}."
                 )
+        rates = [shares[member.task.name] for member in members]
         order = cls(
-            members,
-            [shares[member.task.name] for member in members],
-            seed,
-            epochs,
-            text_only=text_only,
-            skip_failing_rows=skip_failing_rows,
+            members, rates, seed, epochs, text_only=text_only, skip_failing_rows=skip_failing_rows
         )
         order.experiment, order.mixture = experiment, mixture
         return order
@@ -180,16 +175,16 @@ class MixtureOrder:
         new epoch. In a stream that ends, the epoch that they broke off does not count.
         """
         drawn = self._interleaving.drawn(self._skipped + position) + self._shifts
-        places = dict(zip(self._names, drawn.tolist(), strict=True))
+        places = dict(zip(self.names, drawn.tolist(), strict=True))
         epochs = drawn // self._counts if self.epoch_count else -(-drawn // self._counts)
-        done = dict(zip(self._names, epochs.tolist(), strict=True))
-        sizes = dict(zip(new._names, new._counts.tolist(), strict=True))
+        done = dict(zip(self.names, epochs.tolist(), strict=True))
+        sizes = dict(zip(new.names, new._counts.tolist(), strict=True))
         return Change(
             place=place,
             position=position + (self.change.position if self.change else 0),
             drawn={
                 name: done[name] * sizes[name] if name in restarted else places[name]
-                for name in self._names
+                for name in self.names
                 if name in sizes
             },
         )
@@ -200,7 +195,7 @@ class MixtureOrder:
         If no task or share changed, the examples are those that an unbroken stream would give.
         """
         order, position = copy.copy(self), change.position if change else 0
-        drawn = np.array([change.drawn.get(name, 0) if change else 0 for name in self._names])
+        drawn = np.array([change.drawn.get(name, 0) if change else 0 for name in self.names])
         end = self.epoch_count and self.epoch_count * int(self._counts.sum())
         interleaving = Interleaving(self._weights, self.seed, end)
         if self.epoch_count and end:
@@ -218,10 +213,6 @@ class MixtureOrder:
     def first_place(self) -> int:
         """The step of its first batch, or the stream's position at its first example."""
         return self.change.place if self.change else 0
-
-    @property
-    def _names(self) -> list[str]:
-        return [member.task.name for member in self.members]
 
     @cached_property
     def format(self) -> Format:

@@ -22,6 +22,8 @@ class Reader(ABC):
 
     # The name of the attribute that holds the position, counted over all shards.
     _PLACE: str
+    # How many items it has given since its start.
+    consumed: int
     is_packed = False
 
     def __init__(self, order: MixtureOrder, start: int) -> None:
@@ -44,11 +46,6 @@ class Reader(ABC):
     def item(self, number: int) -> Item:
         """The item that iterating gives after `number` others."""
 
-    @property
-    def consumed(self) -> int:
-        """How many items it has given since its start."""
-        return self._consumed
-
     def share_among(self, workers: int) -> None:  # noqa: B027 (most have nothing to share)
         """Tells the stream that `workers` processes each read a part of this shard."""
 
@@ -56,11 +53,11 @@ class Reader(ABC):
         return self
 
     def __next__(self) -> Item:
-        if not self.has(self._consumed):
+        if not self.has(self.consumed):
             self._ended = True
             raise StopIteration
-        item = self.item(self._consumed)
-        self._consumed += 1
+        item = self.item(self.consumed)
+        self.consumed += 1
         return item
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
@@ -73,14 +70,14 @@ class Reader(ABC):
             consumed: How many items this shard has used since its start. Pass it if you read
                 through `torch_dataset` or `tf_dataset`, which do not advance the stream.
         """
-        if consumed is None and self.is_wrapped and not self._consumed:
+        if consumed is None and self.is_wrapped and not self.consumed:
             log.warn(
                 "this state points to the stream's start, since torch_dataset and tf_dataset do "
                 "not move it. Pass how far you are, with state_dict(consumed=n), or read batches "
                 "through torch_loader."
             )
         moved = copy.copy(self)
-        moved._consumed = self._consumed if consumed is None else operator.index(consumed)
+        moved.consumed = self.consumed if consumed is None else operator.index(consumed)
         return moved._state()
 
     def _state(self) -> dict[str, Any]:
@@ -122,7 +119,7 @@ class Reader(ABC):
         """The position in `order` from which to go on, so as to skip nothing."""
 
     def _restart(self, start: int) -> None:
-        self._start, self._consumed, self._ended = start, 0, False
+        self._start, self.consumed, self._ended = start, 0, False
 
     def _settings(self) -> dict[str, Any]:
         """All that decides the items, apart from the tasks."""

@@ -18,6 +18,7 @@ from ..prompts.rows import match_columns
 from ..randomness import derive_key
 from ..shares.rates import task_shares
 from ..sources import Rows
+from ..sources.arrow.reader import equal_runs
 
 # A task's sample size is the largest of: its share of _PER_MIXTURE, an equal part of _PER_DATASET,
 # and _PER_TASK.
@@ -128,7 +129,7 @@ def _mean_tokens(
     uncut, totals = lazy.format.uncut_columns(sides), np.zeros(3)
     columns = list(dict.fromkeys([*uncut, *("answer_choices", "choice_ids") * task.score_eval]))
     piece = np.cumsum(row_bytes[rows]) * (1 + task.prompt.shots) // _TOKENISED_BYTES
-    for some in np.split(rows, np.flatnonzero(np.diff(piece)) + 1) if weights else ():
+    for some in (rows[run] for _, run in equal_runs(piece)):
         examples = lazy.of_rows(some, columns).table
         examples = expand_choices(examples, some, uncut) if task.score_eval else examples
         examples = lazy.cut(examples, limits)

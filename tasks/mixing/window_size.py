@@ -77,12 +77,12 @@ def _examples_wanted(
 ) -> int:
     rows_per_block = BLOCK * (sizes / room).max(axis=1).mean()
     wanted = min(_MOST_EXAMPLES, BLOCK * math.ceil(_TARGET_ROWS[len(room)] / rows_per_block))
-    most = int(MOST_TOKENS / sizes.sum(axis=1).mean())
+    tokens = sizes.sum(axis=1)
+    most = int(MOST_TOKENS / tokens.mean())
     if population <= most:
         return wanted
     # Only whole blocks give the tasks fixed shares. That is worth a smaller window if the tasks
     # differ more in length than the examples within them do.
-    tokens = sizes.sum(axis=1)
     if _task_means(tokens, tasks)[tasks].var() > tokens.var() / 2:
         most = most // BLOCK * BLOCK or most
     return min(wanted, most)

@@ -3,7 +3,7 @@
 Examples are packed in windows: runs of a fixed number of examples that fill a fixed number of rows.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
@@ -57,14 +57,13 @@ class Windows:
     def __init__(
         self,
         order: MixtureOrder,
-        columns: Sequence[str],
         lengths: Mapping[str, int],
         row_lengths: Mapping[str, int],
         pack: bool,
     ) -> None:
         """`lengths` limit each side of an example, and `row_lengths` each side of a row."""
         self._order, self._pack = order, pack
-        self.reader = BlockReader(order, columns, lengths)
+        self.reader = BlockReader(order, order.format.model_columns, lengths)
         self._room = np.array(list(row_lengths.values()))
         # Set where other processes of this machine read the same windows.
         self.shared: SharedWork | None = None
@@ -155,11 +154,10 @@ class Windows:
             size = self.size
             block = self.reader.read(range(number * size.examples, (number + 1) * size.examples))
         count = len(block.places)
-        packing = Packing(np.arange(count), np.arange(count + 1))
-        if self._pack:
-            is_last = number * size.examples + count == self._order.length
-            packing = self._arrange(block, size.rows, is_last)
-        return Window(block, packing, size)
+        if not self._pack:
+            return Window(block, Packing(np.arange(count), np.arange(count + 1)), size)
+        is_last = number * size.examples + count == self._order.length
+        return Window(block, self._arrange(block, size.rows, is_last), size)
 
     def _arrange(self, block: Block, rows: int, is_last: bool) -> Packing:
         """No step follows the last window, so it needs no spare rows."""
