@@ -63,7 +63,7 @@ def check_lengths(task: TaskSpec, lengths: Mapping[str, int]) -> None:
         warn_if_audio_is_lost(lengths)
     if not task.model.name:
         return
-    shortest = _try_format(cast(Hashable, format_of(task)), task.model.name)
+    shortest = _try_format(cast(Hashable, format_of(task)))
     for side, ids in shortest.items():
         if (lengths.get(side) or len(ids)) < len(ids):
             raise ModelError(
@@ -73,7 +73,7 @@ def check_lengths(task: TaskSpec, lengths: Mapping[str, int]) -> None:
 
 
 @functools.cache
-def _try_format(format: Format, name: str) -> dict[str, list[int]]:
+def _try_format(format: Format) -> dict[str, list[int]]:
     """The ids of the shortest example. Warns if seqio would take a real token for padding."""
     text = {"inputs_pretokenized": ["a"], "targets_pretokenized": ["a"]}
     table = pa.table(text | {CONVERSATION: pa.nulls(1, pa.string())})
@@ -81,7 +81,7 @@ def _try_format(format: Format, name: str) -> dict[str, list[int]]:
     # A special token decodes to nothing, and is in an example only if the format puts it there.
     if format.tokenizer.decode([0]) or any(0 in ids for ids in shortest.values()):
         log.warn(
-            f"id 0 is a real token of {name}. seqio's own feature converters take it for padding, "
-            "and lose tokens. Use those of promptmix.registry.converters."
+            f"id 0 is a real token of {format.tokens.name}. seqio's own feature converters take it "
+            "for padding, and lose tokens. Use those of promptmix.registry.converters."
         )
     return shortest

@@ -10,7 +10,6 @@ import pyarrow as pa
 import seqio
 import tensorflow as tf
 
-from ..checks.gate import pass_gate
 from ..examples.features import feature_schema
 from ..examples.kinds.speech import AUDIO, CLIP
 from ..examples.planner import open_splits
@@ -21,6 +20,7 @@ from ..shares.rates import drawable_tasks, needs_counting, task_rates
 from .cache import count_by_caches
 from .lengths import check_lengths
 from .reading import LOCK, WHOLE, Part, Reading, mixture_dataset
+from .source import gate_tasks
 from .task import PromptedTask
 from .tensors import Example, without_autograph
 
@@ -68,8 +68,7 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
         split, shard = str(given["split"]), given["shard_info"] or WHOLE
         lengths = (given["trim_output_features"] and given["sequence_length"]) or {}
         # Not only the tasks with a rate: a fault that drops every row makes a rate of 0.
-        gated = [task for task in drawable_tasks(self.spec) if task.dataset.gated]
-        pass_gate(self._experiment, [each.lazy for each in open_splits(gated, split).splits])
+        gate_tasks(self._experiment, drawable_tasks(self.spec), split)
         rate_of = {task: rate for (task, _), rate in zip(chosen, rates, strict=True)}
         tasks = {task.source.task: task for task, rate in rate_of.items() if rate > 0}
         schema = _shared_schema(list(tasks.values() or rate_of), features=chosen[0][1])

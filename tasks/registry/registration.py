@@ -22,19 +22,14 @@ def register_experiment(experiment: Experiment, prefix: str = "") -> None:
     """Registers all of `experiment` or, if one of its names is taken, none of it."""
     check_prefix(prefix)
     tasks = [task for task in experiment.tasks.values() if _is_new(task, prefix)]
-    mixtures = [
-        mixture
-        for mixture in experiment.mixtures.values()
-        if mixture.tasks and _is_new(mixture, prefix)
-    ]
+    mixtures = [m for m in experiment.mixtures.values() if m.tasks and _is_new(m, prefix)]
     with_audio = any(task.is_speech for task in experiment.tasks.values())
     for task in tasks:
         name = prefix + task.name
         seqio.TaskRegistry.add_provider(name, make_task(task, name, experiment, with_audio))
     for mixture in mixtures:
-        seqio.MixtureRegistry.add_provider(
-            prefix + mixture.name, PromptedMixture(mixture, prefix, experiment)
-        )
+        provider = PromptedMixture(mixture, prefix, experiment)
+        seqio.MixtureRegistry.add_provider(provider.name, provider)
     if tasks or mixtures:
         _warn_of_idle_settings(experiment)
 

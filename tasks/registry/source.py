@@ -44,14 +44,9 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
         return self.task.dataset.source.size(split)
 
     def list_shards(self, split: str) -> Sequence[str]:
-        count = min(
-            max(1, math.ceil(self.num_input_examples(split) / _ROWS_PER_SHARD)), _MAX_SHARDS
-        )
+        wanted = math.ceil(self.num_input_examples(split) / _ROWS_PER_SHARD)
+        count = min(max(1, wanted), _MAX_SHARDS)
         return [f"{split}-{index:05d}-of-{count:05d}" for index in range(count)]
-
-    def pass_gate(self, split: str) -> None:
-        if self.task.dataset.gated:
-            pass_gate(self.experiment, [lazy for _, lazy in open_splits([self.task], split).splits])
 
     def get_dataset(
         self,
@@ -66,9 +61,15 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
         task, split = self.task, str(split)
         content = data_fingerprint(task, split, task.dataset.source.open(split))
         with LOCK:
-            self.pass_gate(split)
+            gate_tasks(self.experiment, [task], split)
             part = Part(task.name, _open_member(task, split, content), self.truncated)
         return task_dataset(part, sequence_length, shard_info or WHOLE, shuffle, seed)
+
+
+def gate_tasks(experiment: Experiment, tasks: Sequence[TaskSpec], split: str) -> None:
+    """Passes the gate, and opens no dataset that is exempt from it."""
+    gated = [task for task in tasks if task.dataset.gated]
+    pass_gate(experiment, [lazy for _, lazy in open_splits(gated, split).splits])
 
 
 @functools.lru_cache(maxsize=2048)

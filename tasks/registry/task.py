@@ -15,7 +15,7 @@ from .cached_examples import cached_examples
 from .lengths import trim_ids
 from .metrics import metric_fns, postprocess_fn
 from .reading import WHOLE, warn_of_no_example
-from .source import PromptedSource
+from .source import PromptedSource, gate_tasks
 from .speech import AUDIO_FEATURE, add_empty_audio
 from .vocabulary import ModelVocabulary, SpecVocabulary
 
@@ -56,19 +56,17 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
         lengths = sequence_length if trim_output_features else None
         if use_cached:
             self.assert_cached()
-            sizes = check_cache(
-                self.source.task, self.name, self.cache_dir, split, self.source.experiment
-            )
+            task, experiment = self.source.task, self.source.experiment
+            sizes = check_cache(task, self.name, self.cache_dir, split, experiment)
             # An older cache may hold wrong examples, but may lack its rows.
-            if self.source.task.dataset.source.is_on_this_machine(split):
-                self.source.pass_gate(split)
-            size = len(
-                range(shard.index, self.get_cached_stats(split)["examples"], shard.num_shards)
-            )
+            if task.dataset.source.is_on_this_machine(split):
+                gate_tasks(experiment, [task], split)
+            total = self.get_cached_stats(split)["examples"]
+            size = len(range(shard.index, total, shard.num_shards))
             if not size:
                 warn_of_no_example(self.name, split, shard)
             dataset = cached_examples(self.cache_dir, split, sizes, shuffle, seed, shard)
-            usual = _SHUFFLED_CLIPS if self.source.task.is_speech else self.shuffle_buffer_size
+            usual = _SHUFFLED_CLIPS if task.is_speech else self.shuffle_buffer_size
             shuffle_buffer_size = shuffle_buffer_size or usual
             # A split this small fits in the shuffle buffer anyway. Without caching, filling the
             # buffer would open its file many times.
@@ -87,7 +85,7 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
 
 def make_task(task: TaskSpec, name: str, experiment: Experiment, with_audio: bool) -> seqio.Task:
     """`with_audio` is for an experiment with speech. A text task's audio is then empty."""
-    features = output_features(task.tokens)
+    features = _output_features(task.tokens)
     steps: list[Callable[..., tf.data.Dataset]] = [functools.partial(trim_ids, task=task)]
     if with_audio:
         features = {**features, AUDIO: AUDIO_FEATURE}
@@ -104,7 +102,7 @@ def make_task(task: TaskSpec, name: str, experiment: Experiment, with_audio: boo
 
 
 @functools.cache
-def output_features(spec: VocabularySpec | ModelSpec) -> Mapping[str, seqio.Feature]:
+def _output_features(spec: VocabularySpec | ModelSpec) -> Mapping[str, seqio.Feature]:
     if isinstance(spec, ModelSpec):
         # Targets have their end token, which need not be EOS, so no step may append one.
         feature = seqio.Feature(ModelVocabulary(spec), add_eos=False, dtype=tf.int32)

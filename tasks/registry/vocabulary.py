@@ -13,8 +13,8 @@ import tensorflow as tf
 from sentencepiece import SentencePieceProcessor
 
 from ..examples.kinds.causal import CausalFormat
+from ..examples.limits import prompt_format_of
 from ..vocabulary import ModelSpec, Tokenizer, VocabularySpec, load_encoder, load_tokenizer
-from ..vocabulary.huggingface.pretrained import open_pretrained
 from ..vocabulary.sentencepiece.download import model_path
 from ..vocabulary.spec import PEGASUS_SHIFT
 from ..vocabulary.tokenizer import IGNORED_LABEL
@@ -163,7 +163,7 @@ class ModelVocabulary(seqio.Vocabulary):  # type: ignore[misc]
     @cached_property
     def _stop_ids(self) -> frozenset[int]:
         """A chat template may end a turn with another token than EOS."""
-        kind = open_pretrained(self.spec.name).prompt_format(self.spec.prompt_format)
+        kind = prompt_format_of(self.spec)
         if kind == "seq2seq":
             return frozenset([self.eos_id])
         ends = CausalFormat(replace(self.spec, prompt_format=kind)).encoder.end_ids
