@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import SourceError, TemplateError
-from ..examples.index.scan import ScanFailure, Visitor, scan, sharing_rows
+from ..examples.index.scan import Visitor, scan, sharing_rows
 from ..examples.lazy import LazySplit
 from ..examples.text import Examples
 from ..jobs import Runner
@@ -55,10 +55,10 @@ def read_splits(
         shots = max(lazy.task.prompt.shots for lazy in readable)
         visitor = _Measuring(limits, _BYTES_AT_ONCE // (1 + shots))
         for lazy, (_, rows, result) in scan("Checking", readable, visitor, runner):
-            if not isinstance(result, ScanFailure):
+            if not isinstance(result, SourceError | TemplateError):
                 by_lazy[lazy].stats.add(result)
             elif (first := min(rows[:1], default=0)) <= failures.get(lazy, (first,))[0]:
-                failures[lazy] = first, result.error
+                failures[lazy] = first, result
     return {s: type(error)(f"{error} (split {s.name})") for s, (_, error) in failures.items()}
 
 

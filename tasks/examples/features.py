@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..experiment.specs import TaskSpec
+from .arrays import IDS
 from .kinds import format_of
 from .text import text_schema
 from .twins import expand_choices
@@ -13,11 +14,6 @@ _EXPORTED = (
     *("answer_choices", "idx", "inputs", "inputs_pretokenized", "is_correct"),
     *("targets", "targets_pretokenized", "weight"),
 )
-
-
-def example_schema(task: TaskSpec) -> pa.Schema:
-    """The columns of a text task. Its twin is derived from the same table."""
-    return format_of(task).schema(text_schema(task.prompt))
 
 
 def task_features(
@@ -38,13 +34,11 @@ def task_features(
 
 
 def feature_schema(task: TaskSpec) -> pa.Schema:
-    return task_features(task, example_schema(task).empty_table(), np.arange(0)).schema
+    examples = format_of(task).schema(text_schema(task.prompt)).empty_table()
+    return task_features(task, examples, np.arange(0)).schema
 
 
-def export_columns(features: pa.Table) -> pa.Table:
-    """Keeps the columns of a `task_features` table that P3 also has."""
-    table = features.select([name for name in _EXPORTED if name in features.column_names])
-    if "idx" in table.column_names:
-        position = table.column_names.index("idx")
-        table = table.set_column(position, "idx", table["idx"].cast(pa.list_(pa.int32())))
-    return table
+def exported_schema(task: TaskSpec) -> pa.Schema:
+    """The task's features that P3 also has. There, `idx` is a list of any length."""
+    types = {column.name: column.type for column in feature_schema(task)}
+    return pa.schema({n: IDS if n == "idx" else types[n] for n in _EXPORTED if n in types})

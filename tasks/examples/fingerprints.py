@@ -1,22 +1,18 @@
 """Digests of everything that decides a task's examples."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..errors import SourceError
 from ..experiment.specs import TaskSpec
 from ..migrations import fingerprint_marks
 from ..prompts.shapes import SHAPES
+from ..sources import Rows
 from ..vocabulary import load_tokenizer
 from .kinds import format_of
 from .labels import may_pick_numbers
-
-if TYPE_CHECKING:
-    from ..sources import Rows
 
 # Raise this when the same recipe and rows would give other bytes, or a stored layout changes.
 FORMAT_VERSION = 1
@@ -68,10 +64,6 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
     return {name: digest(value) for name, value in parts.items()}
 
 
-def recipe_fingerprint(task: TaskSpec) -> str:
-    return digest(recipe(task))
-
-
 def data_fingerprint(task: TaskSpec, split: str, rows: Rows) -> str:
     """A digest of the split's rows and, for a few-shot task, of the demonstrations' rows."""
     if split == "train":
@@ -100,7 +92,3 @@ def _check_left_out(task: TaskSpec, rows: Rows) -> None:
             f"{left_out.path}: the training rows of {task.dataset.label} changed since this list "
             "of rows to leave out was made. Make it again with the leave-out option of check."
         )
-
-
-def split_fingerprint(task: TaskSpec, rows_fingerprint: str) -> str:
-    return digest(FORMAT_VERSION, recipe(task), rows_fingerprint)

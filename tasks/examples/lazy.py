@@ -14,7 +14,7 @@ from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation
 from ..prompts.rows import RowBatch, read_batch
 from ..sources import Rows
-from .fingerprints import data_fingerprint, split_fingerprint, training_rows
+from .fingerprints import FORMAT_VERSION, data_fingerprint, digest, recipe, training_rows
 from .index.scan import sharing_rows
 from .index.split_index import SplitIndex, choice_counts, find_indexes
 from .kinds import format_of
@@ -51,7 +51,7 @@ class LazySplit:
 
     @cached_property
     def fingerprint(self) -> str:
-        return split_fingerprint(self.task, self.data_fingerprint)
+        return digest(FORMAT_VERSION, recipe(self.task), self.data_fingerprint)
 
     @cached_property
     def format(self) -> Format:

@@ -2,7 +2,7 @@
 
 from .. import log
 from ..errors import TemplateError
-from ..examples.features import export_columns, feature_schema
+from ..examples.features import exported_schema
 from ..examples.index.split_index import drop_warnings
 from ..examples.lazy import LazySplit, index_splits
 from ..examples.planner import Failure, OpenedSplits
@@ -22,7 +22,7 @@ class Member:
 
     def columns(self, text_only: bool) -> tuple[str, ...]:
         """The columns that its examples have in a stream."""
-        exported = export_columns(feature_schema(self.task).empty_table()).column_names
+        exported = exported_schema(self.task).names
         if text_only:
             return tuple(name for name in exported if name not in ("inputs", "targets"))
         return self.lazy.format.stream_columns(tuple(exported))

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ..errors import ExperimentError, first_few, option
 from ..examples.arrays import IDS, flat_values, lists_of
-from ..examples.features import export_columns, feature_schema
+from ..examples.features import exported_schema
 from ..examples.fingerprints import digest, recipe
 from ..examples.kinds import format_of, refuse_attachments
 from ..examples.text import CONVERSATION, conversations_in
@@ -80,8 +80,7 @@ class P3(Schema):
         return list(self.types([task]).names)
 
     def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
-        empty = (export_columns(feature_schema(task).empty_table()) for task in tasks)
-        return pa.unify_schemas([table.schema for table in empty])
+        return pa.unify_schemas([exported_schema(task) for task in tasks])
 
     def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
         return []
@@ -224,7 +223,7 @@ def _choose_schema(
     if name == PromptCompletion.name:
         plain = prompt_format == "completion"
         return PlainPromptCompletion(system) if plain else PromptCompletion(system)
-    if any(task.model.name and format_of(task).export_schema == Tokens.name for task in tasks):
+    if any(task.model.name and format_of(task).is_decoder_only for task in tasks):
         return Tokens()
     if name:
         raise ExperimentError(

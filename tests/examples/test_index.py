@@ -217,7 +217,7 @@ def test_a_failing_task_stops_no_other(open_splits):
         for split, visit in scan.scan("", splits, Targets(), LocalRunner(1))
     }
 
-    assert "fails on row 6" in str(found.pop("even").error)
+    assert "fails on row 6" in str(found.pop("even"))
     assert [len(found[name]) for name in ("all", "bare", "tags")] == [20, 16, 13]
 
 

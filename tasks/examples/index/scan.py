@@ -46,13 +46,6 @@ Split = TypeVar("Split", bound=Scannable)
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
-class ScanFailure:
-    """Returned and not raised, so that a broken source or template stops no other task."""
-
-    error: SourceError | TemplateError
-
-
 class Visitor(ABC, Generic[Split, Result]):
     """It must pickle, and so must its results."""
 
@@ -78,7 +71,8 @@ class Visit(NamedTuple, Generic[Result]):
     # The split's position among those of the job.
     place: int
     rows: range | np.ndarray
-    result: Result | ScanFailure
+    # An error is returned and not raised, so that a broken source or template stops no other task.
+    result: Result | SourceError | TemplateError
 
 
 @dataclass(frozen=True)
@@ -115,7 +109,7 @@ class ScanJob(Generic[Split, Result]):
                 names |= visitor.names(self.splits[place])
             except TemplateError as error:
                 places.remove(place)
-                yield Visit(place, rows, ScanFailure(error))
+                yield Visit(place, rows, error)
         if not places:
             return
         try:
@@ -129,13 +123,12 @@ class ScanJob(Generic[Split, Result]):
                     yield from self._visit([place], rows, wanted)
                 return
             if len(rows) == 1 or not visitor.isolates_failures:
-                yield Visit(places[0], rows, ScanFailure(error))
+                yield Visit(places[0], rows, error)
                 return
         if batch is None:
             for half in (slice(len(rows) // 2), slice(len(rows) // 2, None)):
-                yield from self._visit(
-                    places, rows[half], None if wanted is None else wanted[:, half]
-                )
+                of_half = None if wanted is None else wanted[:, half]
+                yield from self._visit(places, rows[half], of_half)
             return
         for place in places:
             own = batch if wanted is None else batch.select(np.flatnonzero(wanted[place]).tolist())
@@ -143,7 +136,7 @@ class ScanJob(Generic[Split, Result]):
             try:
                 yield Visit(place, visited, visitor.visit(self.splits[place], own))
             except (SourceError, TemplateError) as error:
-                yield Visit(place, visited, ScanFailure(error))
+                yield Visit(place, visited, error)
 
     def _is_too_large(self, rows: range | np.ndarray, names: frozenset[str]) -> bool:
         visitor, source = self.visitor, self.splits[0].rows
@@ -169,7 +162,7 @@ def scan(
             jobs += [ScanJob(group, rows, visitor) for rows in row_ranges(group[0].rows)]
         except SourceError as error:
             for place, split in enumerate(group):
-                yield split, Visit(place, range(len(split.rows)), ScanFailure(error))
+                yield split, Visit(place, range(len(split.rows)), error)
     # The heaviest first, so that no worker is left with a long job at the end.
     jobs.sort(key=lambda job: -job.weight)
     for position, visits in runner.run(label, jobs):

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from ... import settings
-from ...errors import SourceError
+from ...errors import SourceError, TemplateError
 from ...home_cache import read_cached, try_write_cached
 from ...prompts.proof import proven_rows
 from ...prompts.proof.columns import RowRun
@@ -26,7 +26,7 @@ from ...prompts.rows import RowBatch
 from ...prompts.shapes import MALFORMED
 from ...prompts.shapes.messages import IGNORED
 from ..fingerprints import FORMAT_VERSION, digest, recipe
-from .scan import ScanFailure, Scannable, Visitor, scan_in_order
+from .scan import Scannable, Visitor, scan_in_order
 
 # Source rows that Arrow searches at once.
 _SEARCHED_BYTES = 2**25
@@ -149,9 +149,9 @@ def _scan(splits: Sequence[Scannable], visitor: _Decider) -> list[Arrays]:
     most_rows = max(1, min(_SEARCHED_ROWS, _SEARCHED_BYTES // rows.row_bytes))
     parts = [defaultdict[str, list[Sequence[int]]](list) for _ in splits]
     for place, visited, result in scan_in_order(label, splits, visitor, most_rows):
-        if isinstance(result, ScanFailure):
-            if not isinstance(result.error, SourceError):
-                raise result.error
+        if isinstance(result, TemplateError):
+            raise result
+        if isinstance(result, SourceError):
             result = visitor.unreadable(visited)
         for name, numbers in result.items():
             if numbers:

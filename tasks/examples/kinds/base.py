@@ -75,8 +75,6 @@ class Format(ABC):
     model_columns: ClassVar[tuple[str, str]]
     # Those of its columns that only `cut` reads, and that are no features in seqio.
     private_columns: ClassVar[tuple[str, ...]] = ()
-    # The schema that is exported unless the user names another.
-    export_schema: ClassVar[str]
     counts_type: ClassVar[type[Counts]]
     is_decoder_only: ClassVar[bool] = False
     # None if the kind fits in tokens alone.

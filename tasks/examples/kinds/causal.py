@@ -76,7 +76,6 @@ class CausalFormat(Format):
     sides: ClassVar = {"tokens": "input_ids"}
     model_columns = SEQUENCE_COLUMNS
     private_columns = tuple(EXTRA_COLUMNS)
-    export_schema = "tokens"
     counts_type = TokenCounts
     is_decoder_only = True
 

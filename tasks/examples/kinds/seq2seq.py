@@ -43,7 +43,6 @@ class Seq2SeqFormat(Format):
 
     sides: ClassVar = {"inputs": "inputs", "targets": "targets"}
     model_columns = ("inputs", "targets")
-    export_schema = "p3"
     counts_type: ClassVar[type[BatchCounts]] = BatchCounts
 
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table:

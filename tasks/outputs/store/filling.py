@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ... import log, settings
 from ...errors import PromptmixError, SourceError, TemplateError, VocabularyError
-from ...examples.index.scan import ScanFailure, ScanJob, Visitor
+from ...examples.index.scan import ScanJob, Visitor
 from ...examples.kinds import attachment_of
 from ...examples.lazy import LazySplit
 from ...examples.planner import Failure, TaskSplit
@@ -192,7 +192,7 @@ class ShardJob:
             return [str(error)] * len(self.tasks)
         visits = ScanJob(list(paths), self.rows, _ShardWriter(paths, self.kind)).run()
         results = (visit.result for visit in sorted(visits, key=lambda visit: visit.place))
-        return [str(each.error) if isinstance(each, ScanFailure) else each for each in results]
+        return [str(each) if isinstance(each, PromptmixError) else each for each in results]
 
 
 @dataclass(frozen=True)

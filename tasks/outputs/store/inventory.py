@@ -12,7 +12,7 @@ from typing import Literal
 
 from ... import settings
 from ...errors import PromptmixError, StoreError
-from ...examples.fingerprints import AUDIO_RECIPE, recipe_fingerprint
+from ...examples.fingerprints import AUDIO_RECIPE, digest, recipe
 from ...examples.lazy import LazySplit
 from ...experiment.specs import TaskSpec
 from ...files import PARTIAL_SUFFIX
@@ -100,7 +100,7 @@ def _fingerprints(label: Label, tasks: Sequence[TaskSpec]) -> Iterator[str]:
         if label.model:
             model = replace(task.model, name=label.model, prompt_format=label.prompt_format)
             task = replace(task, model=model)
-        if label.recipe == recipe_fingerprint(task):
+        if label.recipe == digest(recipe(task)):
             splits = task.dataset.source.splits()
             # A renamed split keeps its entry.
             for split in [label.split] if label.split in splits else splits:
