@@ -19,10 +19,11 @@ from promptmix.examples import row_batches as batches
 from promptmix.examples.lazy import LazySplit
 from promptmix.outputs.store.contents import Clips
 from promptmix.outputs.store.stored_split import find_stored
-from promptmix.sources import describe_source, speech_rows
+from promptmix.sources import describe_source
 from promptmix.sources.arrow.checked_file import block_sums, checked_file, keep_sums
 from promptmix.sources.arrow.file import ArrowFile
 from promptmix.sources.formats import batching
+from promptmix.speech import manifest as speech_manifest
 
 ROWS = [{"text": f"pet {number} " + "fur " * 60, "label": number % 2} for number in range(300)]
 KIND = {"name": "kind", "jinja": "{{ text }}? ||| {{ label }}"}
@@ -250,13 +251,13 @@ def test_a_source_that_is_rewritten_leaves_no_copy(tmp_path, monkeypatch, restor
 
 
 def test_audio_that_is_rewritten_is_not_stored(write_speech, tmp_path, monkeypatch):
-    sheet, load = write_speech(), speech_rows.load_audio
+    sheet, load = write_speech(), speech_manifest.load_audio
 
     def load_during_a_rewrite(*arguments):
         shutil.copy(tmp_path / "2-1.0.wav", tmp_path / "1-1.0.wav")
         return load(*arguments)
 
-    monkeypatch.setattr(speech_rows, "load_audio", load_during_a_rewrite)
+    monkeypatch.setattr(speech_manifest, "load_audio", load_during_a_rewrite)
     outcome = promptmix.prepare("train", sheet, split="train", workers=1)
     assert "1-1.0.wav changed while it was being read" in outcome.failures[0].message
 

@@ -6,7 +6,7 @@ import pytest
 import promptmix
 from promptmix.errors import ExperimentError, TemplateError, VocabularyError
 from promptmix.examples.lazy import LazySplit
-from promptmix.sources import speech_rows
+from promptmix.speech import manifest as speech_manifest
 from promptmix.vocabulary import load_encoder
 
 RUN = [103] * 100
@@ -85,13 +85,13 @@ def test_shots_and_fitting_are_refused(write_speech):
 
 def test_clips_are_decoded_and_stored_once_and_counted(write_speech, cli, monkeypatch):
     sheet = write_speech((0.05, 0.4, 0.5, 0.9), (1.0, 0.8), "max_duration = 0.6")
-    decoded, load_audio = [], speech_rows.load_audio
+    decoded, load_audio = [], speech_manifest.load_audio
 
     def counting(path, *arguments):
         decoded.append(path.name)
         return load_audio(path, *arguments)
 
-    monkeypatch.setattr(speech_rows, "load_audio", counting)
+    monkeypatch.setattr(speech_manifest, "load_audio", counting)
     result = cli("prepare", "tones_*", "-e", sheet, "--workers", 1, "--json")
     again = cli("prepare", "tones_write", "-e", sheet, "--workers", 1)
 
