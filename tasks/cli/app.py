@@ -84,8 +84,10 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    first = (sys.argv[1:] if arguments is None else arguments)[:1]
-    if _BULK_COMMANDS.intersection(first):
+    given = sys.argv[1:] if arguments is None else arguments
+    first, flags = given[:1], [word.partition("=")[0] for word in given]
+    # Without a model, `eval` too only renders rows.
+    if _BULK_COMMANDS.intersection(first) or "--predictions" in flags:
         tune_for_bulk_work()  # Before NumPy is imported.
     app = _make_app([name for name in first if name in _COMMANDS] or _COMMANDS)
     try:
