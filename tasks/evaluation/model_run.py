@@ -8,9 +8,9 @@ from pathlib import Path
 from ..examples.fingerprints import digest
 from ..examples.kinds.causal import CausalFormat
 from ..experiment.specs import Experiment, TaskSpec
-from ..models import ModelOptions, load_model, model_fingerprint
+from ..models.backend import ModelOptions
 from ..models.input_eos import decide_input_eos
-from ..models.loading import ModelFiles
+from ..models.loading import ModelFiles, load_model, model_fingerprint
 from ..models.records import read_format
 from ..outputs.folder import writing_in
 from ..vocabulary import VocabularySpec

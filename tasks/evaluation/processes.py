@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from .. import log
 from ..errors import EvaluationError, PromptmixError, option
 from ..extras import require_extra
-from ..models import ModelOptions
+from ..models.backend import ModelOptions
 from .results import Results
 from .run import TASK_PROBLEMS, Answerer, evaluate
 from .saved.folder import SavedAnswers, SavedRun

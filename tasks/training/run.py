@@ -21,7 +21,7 @@ from ..jobs import prefetched
 from ..migrations import change_of_release, old_order
 from ..mixing.batches import BatchStream, MadeBatch
 from ..mixing.order import MixtureOrder
-from ..models import model_fingerprint
+from ..models.loading import model_fingerprint
 from ..progress import status
 from ..shares.rates import task_shares
 from ..vocabulary.huggingface.model_files import quiet_transformers

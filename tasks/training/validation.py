@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 
 from .. import log
-from ..errors import SourceError, TrainingError, option
+from ..errors import ModelError, SourceError, TrainingError, option
 from ..evaluation.metrics import Truth
 from ..evaluation.model_answers import ModelAnswers
 from ..evaluation.results import Results
@@ -23,7 +23,7 @@ from ..examples.lazy import LazySplit
 from ..examples.row_batches import sample_rows
 from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment, TaskSpec
-from ..models import ModelError, ModelOptions
+from ..models.backend import ModelOptions
 from ..models.torch_backend import TorchBackend
 from ..progress import progress
 from ..randomness import derive_key

@@ -3,8 +3,7 @@ import string
 
 import pytest
 
-from promptmix.models import ModelOptions
-from promptmix.models.backend import Query, Stop
+from promptmix.models.backend import ModelOptions, Query, Stop
 from promptmix.vocabulary import HuggingFaceTokenizer
 
 SPECIAL = ["<pad>", "</s>", "<s>", "<unk>"]

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from promptmix.errors import VocabularyError
-from promptmix.models import ModelError, ModelOptions, load_model
+from promptmix.errors import ModelError, VocabularyError
+from promptmix.models.backend import ModelOptions
+from promptmix.models.loading import load_model
 from promptmix.models.records import record_vocabulary
 from promptmix.vocabulary import TextEncoder, VocabularySpec, load_encoder
 from promptmix.vocabulary.sentencepiece.download import model_path

@@ -6,7 +6,9 @@ import sys
 import pytest
 
 import promptmix
-from promptmix.models import ModelError, ModelOptions, load_model, model_fingerprint
+from promptmix.errors import ModelError
+from promptmix.models.backend import ModelOptions
+from promptmix.models.loading import load_model, model_fingerprint
 
 
 def refusal(name, **options):
@@ -22,7 +24,7 @@ def edit_config(folder, **changes):
 
 
 def test_the_package_imports_without_torch():
-    check = "import sys, promptmix.models; sys.exit('torch' in sys.modules)"
+    check = "import sys, promptmix.models.loading; sys.exit('torch' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
 

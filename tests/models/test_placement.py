@@ -5,7 +5,9 @@ import json
 import pytest
 import torch
 
-from promptmix.models import ModelError, ModelOptions, load_model, model_fingerprint
+from promptmix.errors import ModelError
+from promptmix.models.backend import ModelOptions
+from promptmix.models.loading import load_model, model_fingerprint
 from promptmix.models.records import record_format
 from promptmix.vocabulary import ModelSpec
 

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 
 import promptmix
+from promptmix.errors import ModelError
 from promptmix.examples.lazy import LazySplit
-from promptmix.models import ModelError, ModelOptions, load_model
+from promptmix.models.backend import ModelOptions
+from promptmix.models.loading import load_model
 from promptmix.models.torch_backend import TorchBackend
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import promptmix
-from promptmix.models import ModelError
+from promptmix.errors import ModelError
 from promptmix.models.backend import Generated
 from promptmix.models.torch_backend import TorchBackend
 

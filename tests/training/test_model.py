@@ -8,8 +8,8 @@ import torch
 import transformers as hf
 
 from promptmix import PromptmixError
-from promptmix.models import ModelOptions, load_model
-from promptmix.models.backend import Query
+from promptmix.models.backend import ModelOptions, Query
+from promptmix.models.loading import load_model
 from promptmix.training.t5 import T5Model
 from promptmix.vocabulary import VocabularySpec, load_encoder
 

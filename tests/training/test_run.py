@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from transformers.optimization import Adafactor
 
-from promptmix.models import ModelError
+from promptmix.errors import ModelError
 from promptmix.models.torch_backend import TorchBackend
 from promptmix.training.folder import RunFolder
 

@@ -43,8 +43,8 @@ def shared_chat(name):
 
 
 def ask_backend(name, encode):
-    from promptmix.models import ModelOptions, load_model
-    from promptmix.models.backend import Query
+    from promptmix.models.backend import ModelOptions, Query
+    from promptmix.models.loading import load_model
 
     model = load_model(name, ModelOptions(device="cpu"))
 
