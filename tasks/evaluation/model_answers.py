@@ -93,9 +93,7 @@ class ModelAnswers:
         if isinstance(format, CausalFormat):
             # A model that was not trained to end with EOS would go on to invent examples.
             is_plain = format.tokens.prompt_format == "completion"
-            stop = Stop(
-                format.encoder.end_ids, line_feed=is_plain and split.has_one_line_references
-            )
+            stop = Stop(format.encoder.end_ids, is_plain and split.has_one_line_references)
         wanted = self.max_new_tokens or new_tokens_for(split, model.positions)
         questions = list(_questions(split, examples))
         queries, truncated = self._fit(model, split, questions, [wanted] * len(questions))

@@ -103,7 +103,7 @@ def evaluate_model(
         results = evaluate_shared(selection, answers, out, saved, processes)
     if not processes.is_first:
         return Results()
-    warnings = [*results.warnings, *format.warnings, *(saved.warnings if saved else ())]
+    warnings = format.warnings + (saved.warnings if saved else [])
     return Results(results.tasks, results.failures, warnings, format.name, format.input_eos)
 
 

@@ -62,10 +62,9 @@ def _evaluate_split(
         missing = [example for example in wanted if example.row not in known]
         advance(len(chunk) - len(missing))
         if missing:
-            new = {each.row: each for each in answerer.answer(missing, advance)}
-            known |= new
+            known |= {each.row: each for each in answerer.answer(missing, advance)}
             if saved:
-                saved.add(split, missing, new)
+                saved.add(split, [(each, known[each.row]) for each in missing if each.row in known])
         truths += [example.truth for example in labelled]
         answers += [known[example.row] for example in labelled]
     result = _score(split, truths, answers, unlabelled)

@@ -24,9 +24,8 @@ class TaskSelection:
 
     def open(self, results: Results) -> list[EvalSplit]:
         """Opens each task's split before any long work. Failures are recorded in `results`."""
-        opened = open_splits(
-            list(map(_as_scored, self.tasks)), self._split_of, keep_unlabelled=True
-        )
+        tasks = list(map(_as_scored, self.tasks))
+        opened = open_splits(tasks, self._split_of, keep_unlabelled=True)
         results.failures.update((each.task.name, each.message) for each in opened.failures)
         pass_gate(self.experiment, [lazy for _, lazy in opened.splits], text_only=True)
         return [EvalSplit(task, lazy, self.limit) for task, lazy in opened.splits]

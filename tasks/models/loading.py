@@ -38,7 +38,6 @@ _ADAPTER_FILES = ("*config.json", *_ADAPTER_WEIGHTS, *TOKENIZER_FILES)
 
 
 def load_model(name_or_folder: str, options: ModelOptions) -> Backend | SpeechModel:
-    require_extra("torch", "Running a model", "torch", "transformers")
     from .torch_backend import TorchBackend
 
     files = ModelFiles(name_or_folder)
@@ -161,9 +160,7 @@ def _device(name: str | None) -> Any:
     if name == "auto":
         return name
     known = ["cpu"]
-    if torch.accelerator.is_available() and (
-        accelerator := torch.accelerator.current_accelerator()
-    ):
+    if accelerator := torch.accelerator.current_accelerator(check_available=True):
         count = torch.accelerator.device_count()
         known += [accelerator.type, *(f"{accelerator.type}:{index}" for index in range(count))]
     if name is None:

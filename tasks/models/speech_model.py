@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from ..errors import ModelError, counted, option
+from ..speech.features import MAX_SAMPLES, log_mel, pad_features
 from ..vocabulary.huggingface.model_files import quiet_transformers
 from .backend import Advance, ModelOptions
-
-if TYPE_CHECKING:
-    import numpy as np
 
 _BATCH_CLIPS = 8
 # Start of transcript, language, task and "no timestamps".
@@ -26,14 +26,14 @@ class Transcript:
     unfinished: bool
 
 
+@dataclass(frozen=True)
 class SpeechModel:
-    def __init__(self, model: Any, tokenizer: Any, options: ModelOptions) -> None:
-        self.model = model
-        self.tokenizer = tokenizer
-        self.options = options
+    model: Any
+    tokenizer: Any
+    options: ModelOptions
 
     def transcribe(
-        self, clips: Iterable["np.ndarray"], max_tokens: int | None, advance: Advance
+        self, clips: Iterable[np.ndarray], max_tokens: int | None, advance: Advance
     ) -> list[Transcript]:
         """Greedy transcripts of the first 30 s of each clip. One batch is in memory at a time."""
         remaining, results = iter(clips), []
@@ -43,11 +43,10 @@ class SpeechModel:
         return results
 
     def _transcribe_batch(
-        self, clips: list["np.ndarray"], max_tokens: int | None
+        self, clips: list[np.ndarray], max_tokens: int | None
     ) -> list[Transcript]:
         import torch
 
-        from ..speech.features import MAX_SAMPLES, log_mel, pad_features
         from .decoding import input_device
 
         model, config = self.model, self.model.config

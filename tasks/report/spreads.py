@@ -91,9 +91,7 @@ def _completed(
     if pool.metric in _ACCURACIES or (pool.standard_error is not None and pool.majority is None):
         return pool
     try:
-        pairing = Pairing(tasks[0].pool(pool.metric), [run])
-        for task in tasks:
-            pairing.add({run: task})
+        pairing = Pairing(tasks[0].pool(pool.metric), [run], ({run: task} for task in tasks))
         prompts = [prompt for prompt in pairing.prompts if count_units([prompt]) > 1]
     except PromptmixError as error:
         warnings.append(f"The chart of {pool.dataset} lacks its error bar or its baseline. {error}")

@@ -110,8 +110,7 @@ class CausalLoss(Loss):
         if one_sequence:
             trie = TokenTrie(ids, device)
             places = trie.places
-            inputs = {"input_ids": trie.ids, "position_ids": trie.positions}
-            inputs["trie"] = trie
+            inputs = {"input_ids": trie.ids, "position_ids": trie.positions, "trie": trie}
         else:
             rows = padded(ids)
             places = [rows.shape[1] * row + np.arange(len(own)) for row, own in enumerate(ids)]

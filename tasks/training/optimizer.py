@@ -1,6 +1,7 @@
 """AdamW or Adafactor, on weights that are whole or sharded."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,32 +16,22 @@ from .state import OPTIMIZER_FILE, SHARDS_FOLDER, reading
 
 class Optimizer:
     def __init__(self, weights: list[Tensor], recipe: Recipe) -> None:
-        # As is usual, biases and the scales of norms do not decay.
-        exempt = [bool(recipe.weight_decay) and weight.ndim < 2 for weight in weights]
         # Adafactor needs means over whole rows and columns, and its state is small. So under FSDP
         # it updates placeholder tensors, which hold the gathered weights one at a time.
         self._placeholders: dict[Tensor, Tensor] = {}
-        if recipe.fsdp and recipe.optimizer == "adafactor":
-            self._placeholders = {
-                torch.empty(0, device=weight.device): weight for weight in weights
-            }
-            weights = list(self._placeholders)
-        groups = [
-            {"params": own, "weight_decay": decay}
-            for kind, decay in ((False, recipe.weight_decay), (True, 0.0))
-            if (own := [w for w, its in zip(weights, exempt, strict=True) if its == kind])
-        ]
-        adafactor: Any = Adafactor
-        self._inner = (
-            torch.optim.AdamW(groups, recipe.learning_rate, fused=True)
-            if recipe.optimizer == "adamw"
-            else adafactor(
-                groups,
-                lr=recipe.learning_rate,
-                relative_step=False,
-                scale_parameter=recipe.scale_updates,
-            )
-        )
+        by_decay: dict[float, list[Tensor]] = {recipe.weight_decay: [], 0.0: []}
+        for weight in weights:
+            updated = weight
+            if recipe.fsdp and recipe.optimizer == "adafactor":
+                updated = torch.empty(0, device=weight.device)
+                self._placeholders[updated] = weight
+            # As is usual, biases and the scales of norms do not decay.
+            by_decay[recipe.weight_decay if weight.ndim > 1 else 0.0].append(updated)
+        groups = [{"params": own, "weight_decay": decay} for decay, own in by_decay.items() if own]
+        kind: Any = partial(torch.optim.AdamW, fused=True)
+        if recipe.optimizer == "adafactor":
+            kind = partial(Adafactor, relative_step=False, scale_parameter=recipe.scale_updates)
+        self._inner = kind(groups, lr=recipe.learning_rate)
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:

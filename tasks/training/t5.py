@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 from transformers import AutoModelForSeq2SeqLM
 
 from ..errors import TrainingError
@@ -99,9 +100,7 @@ class T5Loss(Loss):
                 use_cache=False,
             ).logits
         real = target_segments > 0
-        return torch.nn.functional.cross_entropy(
-            logits[real].float(), labels[real], reduction="sum"
-        )
+        return cross_entropy(logits[real].float(), labels[real], reduction="sum")
 
     def _trimmed(self, segments: np.ndarray, *others: np.ndarray) -> list[Tensor]:
         """On the model's device, without the last columns where they hold only padding."""

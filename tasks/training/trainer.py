@@ -90,9 +90,8 @@ class Trainer:
 
     def _accumulate(self, step: int, batch: Batch) -> float:
         accelerator = self._accelerator
-        tokens = accelerator.reduce(
-            torch.tensor(self._loss.tokens(batch), device=accelerator.device), "sum"
-        ).clamp(min=1)
+        own = torch.tensor(self._loss.tokens(batch), device=accelerator.device)
+        tokens = accelerator.reduce(own, "sum").clamp(min=1)
         total = torch.zeros((), device=accelerator.device)
         for part, counts, last in self._parts(step, batch):
             # Under FSDP, a gradient that is not reduced at once would stay whole.
@@ -119,9 +118,8 @@ class Trainer:
             parts = self._loss.parts({name: x[start : start + size] for name, x in batch.items()})
             calls = len(parts)
             if self._recipe.fsdp:  # Under FSDP, all processes must make the same number of calls.
-                calls = int(
-                    accelerator.gather(torch.tensor([calls], device=accelerator.device)).max()
-                )
+                own = torch.tensor([calls], device=accelerator.device)
+                calls = int(accelerator.gather(own).max())
             for call in range(calls):
                 last = start + size >= rows and call == calls - 1
                 yield parts[min(call, len(parts) - 1)], call < len(parts), last

@@ -10,7 +10,6 @@ import torch
 
 from .. import log
 from ..errors import ModelError, SourceError, TrainingError, option
-from ..evaluation.metrics import Truth
 from ..evaluation.model_answers import ModelAnswers
 from ..evaluation.results import Results
 from ..evaluation.run import evaluate
@@ -26,6 +25,7 @@ from ..experiment.specs import Experiment, TaskSpec
 from ..models.backend import ModelOptions
 from ..models.torch_backend import TorchBackend
 from ..progress import progress
+from ..prompts.prompt import NO_LABEL
 from ..randomness import derive_key
 from .model import Batch, TrainableModel
 from .options import TrainOptions
@@ -71,7 +71,7 @@ class Validation:
         if results.failures and step == 0:
             task, problem = next(iter(results.failures.items()))
             raise TrainingError(f"{option('eval')} cannot score {task}: {problem}")
-        for problem in dict.fromkeys([*results.warnings, *results.failures.values()]):
+        for problem in dict.fromkeys(results.failures.values()):
             log.warn(problem)
         return Evaluation(step, self._losses(), [asdict(result) for result in results.datasets])
 
@@ -108,8 +108,7 @@ def _held_out(
         columns = reader.format.uncut_columns(reader.format.model_columns)
         for turns in reader.growing_batches(range(number, min(size, limit), len(prompts))):
             table = reader.of_rows(sample_rows(reader.rows, turns, key)).table
-            texts = table.drop_columns(["inputs", "targets"]).to_pylist()
-            labelled = [bool(Truth.from_example(text).references) for text in texts]
+            labelled = [text != NO_LABEL for text in table["targets_pretokenized"].to_pylist()]
             if any(labelled):
                 yield reader.cut(table.select(columns).filter(labelled), lengths)
 

@@ -13,14 +13,15 @@ from ...errors import EvaluationError, PromptmixError, first_few, suggest
 from ...progress import progress
 from ...results import Table
 from ..metrics.catalogue import LOWER_IS_BETTER
-from ..results import Pool, TaskResult, median_of_known
+from ..results import Pool, median_of_known
 from .intervals import Estimate, Resampled, count_units, estimate, holm, mean_of, resample
-from .pairing import Pairing
+from .pairing import ByRun, Pairing
 from .runs import Arm, Run, cautions
 
 # The metric of a mean over datasets whose metrics differ.
 _MIXED = "mixed"
 _FEW_EXAMPLES = 30
+_Prompts = dict[str, ByRun]
 
 
 @dataclass
@@ -138,10 +139,6 @@ class ArmComparison(Table):
         }
 
 
-# By a prompt's name, its result in each run that scored it.
-_Prompts = dict[str, dict[Run, TaskResult]]
-
-
 def compare_arms(arms: Sequence[Arm], metric: str | None = None) -> ArmComparison:
     """The first arm is the baseline. `metric` takes the place of each task's main one."""
     runs = [run for arm in arms for run in arm.runs]
@@ -155,7 +152,8 @@ def compare_arms(arms: Sequence[Arm], metric: str | None = None) -> ArmCompariso
             pairings = []
             for pool in same_rows:
                 try:
-                    pairings.append(_pair(pool, labels[pool], pools[pool], runs, warnings))
+                    pairing = Pairing(pool, runs, pools[pool].values())
+                    pairings.append(_checked(pairing, labels[pool], warnings))
                 except PromptmixError as error:
                     failures[labels[pool]] = str(error)
                 advance(1)
@@ -210,12 +208,7 @@ def _labels(pools: Sequence[Pool]) -> dict[Pool, str]:
     return labels
 
 
-def _pair(
-    pool: Pool, label: str, prompts: _Prompts, runs: Sequence[Run], warnings: list[str]
-) -> Pairing:
-    pairing = Pairing(pool, runs)
-    for tasks in prompts.values():
-        pairing.add(tasks)
+def _checked(pairing: Pairing, label: str, warnings: list[str]) -> Pairing:
     warnings += pairing.warnings(label)
     if count_units(pairing.prompts) == 1:
         raise EvaluationError(

@@ -14,7 +14,7 @@ from ...randomness import derive_key
 from ..metrics.measurement import Resampler
 
 # With this many, a standard error is itself uncertain by 1.6%.
-RESAMPLES = 2000
+_RESAMPLES = 2000
 _WEIGHTS_AT_ONCE = 2**21
 LEVEL = 0.95
 # When a few runs agree by luck, Satterthwaite's formula gives too many degrees of freedom. So it
@@ -67,7 +67,7 @@ def count_units(prompts: Sequence[PairedPrompt]) -> int:
 
 
 def resample(
-    pools: Sequence[Sequence[PairedPrompt]], name: object, resamples: int = RESAMPLES
+    pools: Sequence[Sequence[PairedPrompt]], name: object, resamples: int = _RESAMPLES
 ) -> list[Resampled]:
     """Bootstraps each pool's median over prompts. All pools share a split and its resamples.
 

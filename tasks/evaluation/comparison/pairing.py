@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ... import migrations
 from ...errors import EvaluationError, first_few
@@ -16,30 +16,31 @@ from ..saved.results_file import Scoring
 from .intervals import PairedPrompt
 from .runs import Run
 
+# One prompt's result in each run that scored it.
+ByRun = dict[Run, TaskResult]
+
 
 class Pairing:
     """The prompts of one pool that all runs have scored, and what the runs do not share."""
 
-    def __init__(self, pool: Pool, runs: Sequence[Run]) -> None:
-        self.pool, self._runs = pool, runs
+    def __init__(self, pool: Pool, runs: Sequence[Run], prompts: Iterable[ByRun]) -> None:
+        self.pool = pool
         self.prompts: list[PairedPrompt] = []
         # The names of prompts, by why they are left out.
         self._left_out = defaultdict[str, list[str]](list)
         self._lost_rows = set[int]()
         # Parts of the recipe, such as the seed of the demonstrations.
         self._other_settings = set[str]()
+        for tasks in prompts:
+            task = next(iter(tasks.values()))
+            if absent := [str(run.folder) for run in runs if run not in tasks]:
+                self._left_out[f"there is no such score in {first_few(absent)}"].append(task.name)
+            elif reason := self._pair(task.key, tasks):
+                self._left_out[reason].append(task.name)
 
     @property
     def examples(self) -> int:
         return len({row for prompt in self.prompts for row in prompt.rows})
-
-    def add(self, tasks: dict[Run, TaskResult]) -> None:
-        """`tasks` are the runs' results for one prompt."""
-        task = next(iter(tasks.values()))
-        if absent := [str(run.folder) for run in self._runs if run not in tasks]:
-            self._left_out[f"there is no such score in {first_few(absent)}"].append(task.name)
-        elif reason := self._pair(task.key, tasks):
-            self._left_out[reason].append(task.name)
 
     def warnings(self, label: str) -> Iterator[str]:
         total = len(self.prompts) + sum(map(len, self._left_out.values()))
@@ -59,7 +60,7 @@ class Pairing:
                 f"{' and '.join(sorted(self._other_settings))}, and so do some rows' inputs."
             )
 
-    def _pair(self, key: str, tasks: dict[Run, TaskResult]) -> str | None:
+    def _pair(self, key: str, tasks: ByRun) -> str | None:
         """Adds the prompt, or says why it is left out."""
         metric = self.pool.metric
         first, *others = (run.file.data.get(key, {}) for run in tasks)

@@ -1,14 +1,7 @@
 """Every metric, for seqio's `metric_fns` and for `promptmix eval` alike."""
 
 from .catalogue import metric_names
-from .scoring import Scores, picked_choice, score_predictions, score_rankings
+from .scoring import Scores, score_predictions, score_rankings
 from .truth import Truth
 
-__all__ = [
-    "Scores",
-    "Truth",
-    "metric_names",
-    "picked_choice",
-    "score_predictions",
-    "score_rankings",
-]
+__all__ = ["Scores", "Truth", "metric_names", "score_predictions", "score_rankings"]

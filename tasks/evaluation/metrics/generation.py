@@ -12,7 +12,6 @@ from .measurement import Attempts, Measurement, means, weighted
 from .words import spaced, words, words_and_gaps
 
 _ROUGE_TYPES = ("rouge1", "rouge2", "rougeLsum")
-_WORD_BREAK = re.compile(r"\W")
 
 
 def bleu(attempts: Attempts) -> Measurement:
@@ -91,4 +90,4 @@ def _sentence_lines(text: str) -> str:
 
 
 def _english_words(text: str) -> list[str]:
-    return _WORD_BREAK.split(text.lower())
+    return re.split(r"\W", text.lower())

@@ -26,7 +26,7 @@ class Attempts:
     # For each example, whether t5's rules for English split it into words.
     english: Sequence[bool]
     # The choices that all examples share, if the template fixes them.
-    classes: tuple[str, ...] = ()
+    classes: tuple[str, ...]
 
     def pairs(self) -> list[tuple[Truth, str]]:
         return list(zip(self.truths, self.predictions, strict=True))
@@ -91,7 +91,8 @@ def means(
     firsts = [group[0] for group in groups] if groups else slice(None)
 
     def resample(top: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return ratio_of_sums(top, bottom, weights[:, firsts])
+        weights = weights[:, firsts]
+        return ratio(weights @ top, weights @ bottom)
 
     tops = {key: scale * np.array(sample, float) for key, sample in samples.items()}
     return Measurement(values, error, unparsable, {k: partial(resample, tops[k]) for k in tops})
@@ -99,12 +100,7 @@ def means(
 
 def ratio(top: np.ndarray, bottom: np.ndarray, undefined: float = np.nan) -> np.ndarray:
     result = np.full(np.shape(top), undefined, float)
-    np.divide(top, bottom, out=result, where=bottom > 0)
-    return result
-
-
-def ratio_of_sums(top: np.ndarray, bottom: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return ratio(weights @ top, weights @ bottom)
+    return np.divide(top, bottom, out=result, where=bottom > 0)
 
 
 def totals(labels: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:

@@ -58,14 +58,12 @@ def span_squad(attempts: Attempts) -> Measurement:
 
 def record(attempts: Attempts) -> Measurement:
     """Each query counts once, with the answers of all its rows, and only the entity is scored."""
-    truths, predictions = attempts.truths, attempts.predictions
+    truths, predictions, english = attempts.truths, attempts.predictions, attempts.english
     queries, groups = [], attempts.groups()
     for group in groups:
         references = {text for i in group for text in truths[i].references}
         rows = [
-            _match(
-                references, predictions[i], _entity_words(truths[i].choices, attempts.english[i])
-            )
+            _match(references, predictions[i], _entity_words(truths[i].choices, english[i]))
             for i in group
         ]
         exact, f1 = map(statistics.fmean, zip(*rows, strict=True))

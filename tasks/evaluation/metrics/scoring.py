@@ -56,16 +56,13 @@ def score_predictions(
     if not labelled:
         return _summarise(truths, Measurement({}))
     known, guesses = zip(*labelled, strict=True)
-    values: dict[str, float] = {}
-    standard_error, unparsable = None, frozenset[int]()
     try:
-        for measured in measure_texts(metrics, task.prompt.fixed_choices or (), known, guesses):
-            if not values:
-                standard_error = measured.standard_error
-            values |= measured.values
-            unparsable |= measured.unparsable
+        measured = list(measure_texts(metrics, task.prompt.fixed_choices or (), known, guesses))
     except UnsuitableMetricError as error:
         raise ExperimentError(f"{template_place(task)} {error}") from None
+    values = {key: value for each in measured for key, value in each.values.items()}
+    standard_error = next((each.standard_error for each in measured if each.values), None)
+    unparsable = frozenset(position for each in measured for position in each.unparsable)
     return _summarise(truths, Measurement(values, standard_error, unparsable))
 
 

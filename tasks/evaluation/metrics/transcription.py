@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 
+from ...speech.transcripts import normalize_transcript
 from .measurement import Attempts, Measurement, UnsuitableMetricError, means
 from .words import joined, words
 
@@ -40,8 +41,6 @@ def _error_rate(
 
 
 def _normalize_english(text: str) -> str:
-    from ...speech.transcripts import normalize_transcript
-
     try:
         return normalize_transcript(text)
     except ValueError:

@@ -1,7 +1,7 @@
 """Scores predictions that were made elsewhere."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -22,7 +22,7 @@ from .files import find_files, read_lines
 from .join import Slot, join, text_digest
 
 
-def score_files(selection: TaskSelection, path: Path, out: Path | None = None) -> Results:
+def score_files(selection: TaskSelection, path: Path, out: Path | None) -> Results:
     """`path` is the file of a single task, or a folder with a file for each.
 
     `out` is a folder to save the answers and scores in, as those of a model are.
@@ -99,7 +99,7 @@ def _read_answers(
     return answers
 
 
-def _slots(examples: Sequence[EvalExample], of_choices: bool) -> Iterator[Slot]:
+def _slots(examples: Iterable[EvalExample], of_choices: bool) -> Iterator[Slot]:
     for position, example in enumerate(examples):
         if of_choices:
             for index, choice in enumerate(example.truth.choices):

@@ -15,7 +15,8 @@ import msgspec
 from ...checksums import checksum
 from ...files import atomic_path
 from ...verifying import NO_CHECKSUM, Verdict
-from ..metrics import Truth, picked_choice
+from ..metrics import Truth
+from ..metrics.scoring import picked_choice
 from ..results import Answer, TaskResult
 from ..split import EvalExample
 

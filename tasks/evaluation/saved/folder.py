@@ -37,13 +37,11 @@ class SavedAnswers:
         found.remove_broken_lines()
         return {row: saved.answer for row, saved in found.answers.items()}
 
-    def add(
-        self, split: EvalSplit, examples: list[EvalExample], answers: dict[int, Answer]
-    ) -> None:
+    def add(self, split: EvalSplit, answered: list[tuple[EvalExample, Answer]]) -> None:
         path = self._answers_path(split)
         path.parent.mkdir(exist_ok=True)
         with path.open("ab") as file:
-            file.writelines(answer_line(x, answers[x.row]) for x in examples if x.row in answers)
+            file.writelines(answer_line(example, answer) for example, answer in answered)
 
     def finish(self, *results: TaskResult) -> None:
         """Does nothing: only the `SavedRun` saves scores."""

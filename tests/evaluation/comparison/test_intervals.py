@@ -14,12 +14,15 @@ from promptmix.evaluation.comparison.intervals import (
     mean_of,
     resample,
 )
-from promptmix.evaluation.metrics.measurement import ratio_of_sums
 
 TRIALS, ROWS = 1000, 100
 ABILITIES, PROMPTS = np.array([0.3, 0.5]), np.array([-0.2, 0, 0.2])
 # The deviations of a row's ease: for all, for an arm, for a run, and for a prompt. Together, 1.
 ROW_NOISE = np.sqrt([0.55, 0.15, 0.15, 0.15])
+
+
+def weighted_mean(values, weights):
+    return weights @ values / weights.sum(axis=1)
 
 
 def trial(random, runs, seed_noise, datasets=1, group=1):
@@ -38,7 +41,7 @@ def trial(random, runs, seed_noise, datasets=1, group=1):
                 list(range(ROWS)),
                 groups,
                 scores.mean(axis=1),
-                [partial(ratio_of_sums, each, np.ones(ROWS)) for each in scores],
+                [partial(weighted_mean, each) for each in scores],
             )
             for scores in 100.0 * (ease > 0).repeat(group, axis=2)
         ]

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from promptmix.evaluation.metrics import Scores, Truth, picked_choice, score_rankings
+from promptmix.evaluation.metrics import Scores, Truth, score_rankings
+from promptmix.evaluation.metrics.scoring import picked_choice
 
 EVERY_METRIC = (
     "Accuracy, Sequence Accuracy, Squad, F1, Macro F1, Matthews Correlation, AUC, MultiRC, "
