@@ -1,5 +1,7 @@
 import json
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -260,3 +262,17 @@ def test_perfect_and_wrong_predictions_on_every_real_task(shared, tmp_path, monk
             best = attainable[good["name"]] if name == "accuracy" else 100
             assert good["metrics"][name] == pytest.approx(best), good
             assert bad["metrics"][name] < 10, bad
+
+
+def test_the_command_loads_no_heavy_library(write_experiment, tmp_path):
+    sheet = write_experiment(rows={"pets": {"test": ROWS}})
+    (file := tmp_path / "p.txt").write_text("\n".join(RIGHT))
+    command = ["promptmix", "eval", "pets_kind", "-e", sheet, f"--predictions={file}"]
+    python = [sys.executable, "-X", "importtime", "-m"]
+    # The first run copies the rows.
+    for _ in range(2):
+        done = subprocess.run([*python, *command], capture_output=True, text=True, check=True)
+
+    loaded = {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
+    assert "pyarrow" in loaded
+    assert not loaded & {"pandas.core", "torch", "transformers", "promptmix.models.loading"}
