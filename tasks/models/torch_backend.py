@@ -72,10 +72,7 @@ class TorchBackend:
     """An encoder-decoder or a decoder-only model. Its train or eval mode is kept."""
 
     def __init__(self, model: Any, tokenizer: Tokenizer, options: ModelOptions) -> None:
-        # Unwrap peft, which hides the model's signature. The LoRA layers are inside the model
-        # anyway.
-        self.model = model = getattr(model, "get_base_model", lambda: model)()
-        self.tokenizer, self._options = tokenizer, options
+        self.model, self.tokenizer, self._options = model, tokenizer, options
         self._decoder_only = not model.config.is_encoder_decoder
         # Only a model that takes `position_ids` can be padded without shifting its positions.
         self._may_pad = "position_ids" in inspect.signature(model.forward).parameters

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributed.tensor import DTensor
 from transformers.optimization import Adafactor
 
 from .recipe import Recipe
-from .sharding import is_sharded, load_shards, sharded_like, whole
+from .sharding import load_shards, sharded_like, whole
 from .state import OPTIMIZER_FILE, SHARDS_FOLDER, reading
 
 
@@ -56,7 +57,7 @@ class Optimizer:
     def save(self, folder: Path) -> None:
         saved = self._inner.state_dict()
         saved["state"] = {
-            number: {key: None if is_sharded(value) else value for key, value in own.items()}
+            number: {key: None if isinstance(x, DTensor) else x for key, x in own.items()}
             for number, own in saved["state"].items()
         }
         torch.save(saved, folder / OPTIMIZER_FILE)
@@ -77,5 +78,5 @@ def _shards_in(state: Mapping[int, Mapping[str, Any]]) -> dict[str, Tensor]:
         f"optimizer.{number}.{key}": value
         for number, own in state.items()
         for key, value in own.items()
-        if is_sharded(value)
+        if isinstance(value, DTensor)
     }

@@ -48,10 +48,6 @@ def with_embeddings(model: Any) -> Iterator[None]:
         model.reshard()
 
 
-def is_sharded(value: object) -> bool:
-    return isinstance(value, DTensor)
-
-
 def whole(tensor: Tensor) -> Tensor:
     """Gathers a sharded tensor. Every process must call this together."""
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor

@@ -57,7 +57,7 @@ def adapt(tiny, wrap, tmp_path):
         adapted = get_peft_model(base.model, LoraConfig(r=2, init_lora_weights=False))
         adapted.save_pretrained(tmp_path / "adapter")
         tiny(family)[1].save_pretrained(tmp_path / "adapter")
-        return tmp_path / "adapter", wrap(family, adapted)
+        return tmp_path / "adapter", wrap(family, adapted.get_base_model())
 
     return write
 

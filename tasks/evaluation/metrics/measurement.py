@@ -100,7 +100,8 @@ def means(
 
 def ratio(top: np.ndarray, bottom: np.ndarray, undefined: float = np.nan) -> np.ndarray:
     result = np.full(np.shape(top), undefined, float)
-    return np.divide(top, bottom, out=result, where=bottom > 0)
+    np.divide(top, bottom, out=result, where=bottom > 0)
+    return result
 
 
 def totals(labels: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
