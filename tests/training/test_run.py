@@ -200,6 +200,6 @@ def test_a_lack_of_memory_in_the_update_is_one_message(train, monkeypatch):
     def fail(*arguments):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(Adafactor, "_rms", fail)
+    monkeypatch.setattr(Adafactor, "step", fail)
 
     assert "error: cpu ran out of memory" in train("run", 1).err
