@@ -10,8 +10,8 @@ from pathlib import Path
 
 import sentencepiece
 
-from promptmix.files import atomic_path
 from promptmix.prompts.library.files import FILE_NAME, read_templates
+from promptmix.system.files import atomic_path
 
 SAMPLE = Path(__file__).parents[1] / "data" / "sample"
 PIECES = 600

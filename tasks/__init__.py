@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .errors import PromptmixError
+from .system.errors import PromptmixError
 
 if TYPE_CHECKING:
     from .api.check import check
@@ -246,7 +246,7 @@ def torch_dataset(source: ExampleStream | BatchStream) -> TorchDataset:
         source: What `stream` or `batches` returned. It is read from its start and does not advance,
             so save your position with `source.state_dict(consumed=n)`.
     """
-    from .extras import require_extra
+    from .system.extras import require_extra
 
     require_extra("torch", "torch_dataset", "torch")
     from .mixing.torch_dataset import TorchDataset
@@ -263,7 +263,7 @@ def torch_loader(source: BatchStream, **options: Any) -> Iterator[dict[str, Any]
         **options: For the `DataLoader`: `num_workers`, `pin_memory`, `prefetch_factor`, `timeout`,
             `multiprocessing_context`, `worker_init_fn` or `generator`.
     """
-    from .extras import require_extra
+    from .system.extras import require_extra
 
     require_extra("torch", "torch_loader", "torch")
     from .mixing.torch_dataset import load_batches

@@ -10,10 +10,10 @@ import yaml
 from hypothesis import settings
 
 import promptmix
-from promptmix import locks, log
 from promptmix.cli.app import main
-from promptmix.errors import VocabularyError
-from promptmix.settings import packaged_data
+from promptmix.system import locks, log
+from promptmix.system.errors import VocabularyError
+from promptmix.system.settings import packaged_data
 from promptmix.vocabulary import VocabularySpec, load_encoder
 
 PETS = [{"text": f"pet {number}", "label": number % 2} for number in range(10)]

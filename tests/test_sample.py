@@ -8,7 +8,7 @@ import pytest
 import sentencepiece
 
 from promptmix.prompts.library import TemplateLibrary
-from promptmix.settings import packaged_data
+from promptmix.system.settings import packaged_data
 
 SAMPLE = packaged_data() / "sample"
 SHEET = {

@@ -21,7 +21,7 @@ from measure import PROMPTMIX, measure, real_datasets
 from prepare import BASELINES, examples_of, text_tasks
 
 import promptmix
-from promptmix import settings
+from promptmix.system import settings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PADDING = """

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 from measure import PROMPTMIX, measure, real_datasets
 
 import promptmix
-from promptmix import settings
+from promptmix.system import settings
 
 NEW_WORDS = 0.015
 ROW_GROUP = 1000

@@ -15,8 +15,8 @@ from huggingface_hub import hf_hub_download
 from measure import PROMPTMIX, Usage, measure, real_datasets
 
 import promptmix
-from promptmix import settings
 from promptmix.experiment.specs import TaskSpec
+from promptmix.system import settings
 
 DATASETS = ("ag_news", "imdb", "super_glue/multirc", "rotten_tomatoes")
 METHODS = ("prepare", "cache", "plain", "datasets", "stock")

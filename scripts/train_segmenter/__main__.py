@@ -19,9 +19,9 @@ from graph import export
 from network import Network
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from promptmix.errors import PromptmixError
-from promptmix.files import atomic_path
 from promptmix.segmenter import Segmenter
+from promptmix.system.errors import PromptmixError
+from promptmix.system.files import atomic_path
 
 LEARNING_RATE = 8e-3
 WEIGHT_DECAY = 0.05

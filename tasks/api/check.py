@@ -11,7 +11,6 @@ from ..checks.findings import SEVERITIES, Finding
 from ..checks.overlap.search import find_overlap
 from ..checks.run import run_checks
 from ..checks.uses import tasks_in_mixtures, wrong_prompts
-from ..errors import counted
 from ..evaluation.metrics import metric_names
 from ..examples.limits import default_limits, given_limits
 from ..experiment.excluded_rows import check_excluded_rows_path, write_excluded_rows
@@ -19,9 +18,10 @@ from ..experiment.files import built_in_experiments
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment
-from ..jobs import LocalRunner
-from ..option_types import Names, PathLike, Positive, listed
-from ..results import Table
+from ..system.errors import counted
+from ..system.jobs import LocalRunner
+from ..system.option_types import Names, PathLike, Positive, listed
+from ..system.results import Table
 from ..vocabulary.spec import PromptFormat
 from .command import command, open_experiment
 

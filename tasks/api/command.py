@@ -9,13 +9,13 @@ from typing import Annotated, Any, Literal, ParamSpec, TypeVar, get_args, get_or
 
 import msgspec
 
-from .. import log
-from ..errors import UsageError, on_command_line, option, suggest
 from ..experiment.files import experiment_by_default
 from ..experiment.loading import ExperimentLike, load
 from ..experiment.specs import Experiment
-from ..option_types import PathLike
-from ..results import Result
+from ..system import log
+from ..system.errors import UsageError, on_command_line, option, suggest
+from ..system.option_types import PathLike
+from ..system.results import Result
 from ..vocabulary.spec import PromptFormat
 
 _Options = ParamSpec("_Options")

@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..errors import UsageError
 from ..evaluation.comparison.differences import ArmComparison, compare_arms
 from ..evaluation.comparison.runs import read_arms
-from ..option_types import PathLike
+from ..system.errors import UsageError
+from ..system.option_types import PathLike
 from .command import command
 
 

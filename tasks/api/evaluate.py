@@ -4,15 +4,15 @@ import os
 from pathlib import Path
 from typing import Literal
 
-from ..errors import UsageError, option
 from ..evaluation.results import Results
 from ..evaluation.selection import TaskSelection, trained_datasets
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
-from ..extras import require_extra
 from ..models.backend import ModelOptions
-from ..option_types import Names, PathLike, Positive, listed
 from ..outputs.folder import local_folder
+from ..system.errors import UsageError, option
+from ..system.extras import require_extra
+from ..system.option_types import Names, PathLike, Positive, listed
 from ..vocabulary.spec import PromptFormat
 from .command import command, open_experiment
 

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
-from .. import settings
 from ..authoring.dataset_removal import DatasetRemoval, remove_datasets
-from ..errors import SourceError, counted, first_few, option
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
 from ..experiment.specs import DatasetSpec
-from ..option_types import Names, listed
-from ..progress import status
-from ..results import Table
 from ..sources.hub.failures import MissingDatasetError
+from ..system import settings
+from ..system.errors import SourceError, counted, first_few, option
+from ..system.option_types import Names, listed
+from ..system.progress import status
+from ..system.results import Table
 from ..vocabulary import load_encoder, load_tokenizer
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from .command import command, open_experiment

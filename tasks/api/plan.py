@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
-from ..errors import UsageError, counted, option
 from ..examples.limits import default_limits, given_limits, prompt_format_of
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment
-from ..option_types import PathLike, Positive
-from ..results import Table
 from ..shares.plan import Plan, Total, plan_mixture, totals
+from ..system.errors import UsageError, counted, option
+from ..system.option_types import PathLike, Positive
+from ..system.results import Table
 from ..vocabulary.spec import PromptFormat
 from .command import command, open_experiment
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import UsageError, counted, option
 from ..examples.limits import default_limits, given_limits
 from ..experiment.loading import ExperimentLike
-from ..extras import require_extra
-from ..jobs import LocalRunner
-from ..option_types import PathLike, Positive
-from ..progress import status
-from ..results import Result
+from ..system.errors import UsageError, counted, option
+from ..system.extras import require_extra
+from ..system.jobs import LocalRunner
+from ..system.option_types import PathLike, Positive
+from ..system.progress import status
+from ..system.results import Result
 from ..vocabulary.spec import PromptFormat
 from .command import command, open_experiment
 from .compare import compare

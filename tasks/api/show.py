@@ -4,14 +4,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..checks.gate import gate_warnings
-from ..errors import SourceError, TemplateError, counted
 from ..examples.lazy import LazySplit
 from ..examples.limits import given_limits, prompt_format_of
 from ..examples.preview import Preview, preview_task
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
-from ..option_types import Names, PathLike, Positive, listed
-from ..results import Table
+from ..system.errors import SourceError, TemplateError, counted
+from ..system.option_types import Names, PathLike, Positive, listed
+from ..system.results import Table
 from ..vocabulary.spec import PromptFormat
 from .command import command, open_experiment
 

@@ -6,13 +6,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import UsageError, option
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
-from ..extras import require_extra
-from ..option_types import listed
 from ..outputs.folder import local_folder
-from ..results import Table
+from ..system.errors import UsageError, option
+from ..system.extras import require_extra
+from ..system.option_types import listed
+from ..system.results import Table
 from ..training.options import TrainOptions
 from .command import command, open_experiment
 

@@ -6,19 +6,19 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from .. import settings
-from ..errors import StoreError, option
 from ..evaluation.saved.checks import results_checks
 from ..evaluation.saved.results_file import RESULTS_FILE
-from ..manifest import FOLDER_MANIFEST
-from ..option_types import PathLike
 from ..outputs.folder_checks import cache_checks, export_checks, is_task_cache, task_cache_checks
 from ..outputs.store.home import home_checks
 from ..outputs.stream_file import stream_file_checks
-from ..results import Table
+from ..system import settings
+from ..system.errors import StoreError, option
+from ..system.manifest import FOLDER_MANIFEST
+from ..system.option_types import PathLike
+from ..system.results import Table
+from ..system.verifying import Check, State, Verdict, run_checks
 from ..training.folder import RunFolder, checkpoint_checks, model_checks
 from ..training.state import OPTIMIZER_FILE, STATE_FILE
-from ..verifying import Check, State, Verdict, run_checks
 from .command import command
 
 _REMEDIES = {

@@ -7,16 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 from ..checks.gate import pass_gate
-from ..errors import ExperimentError, StoreError, UsageError, option
 from ..examples.kinds import refuse_attachments
 from ..examples.planner import OpenedSplits, open_splits
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment, TaskSpec
-from ..extras import require_extra
-from ..files import LOCAL
-from ..jobs import LocalRunner
-from ..option_types import Names, PathLike, Positive, listed
 from ..outputs.folder import data_files, local_folder
 from ..outputs.outcome import Outcome, WrittenSplit
 from ..outputs.record import RECORD
@@ -25,8 +20,13 @@ from ..outputs.store.entry import store_root
 from ..outputs.store.filling import fill_entries
 from ..outputs.store.inventory import store_lock
 from ..outputs.writer import write_outputs
-from ..overwriting import OverwriteGuard
 from ..registry.prefix import check_prefix
+from ..system.errors import ExperimentError, StoreError, UsageError, option
+from ..system.extras import require_extra
+from ..system.files import LOCAL
+from ..system.jobs import LocalRunner
+from ..system.option_types import Names, PathLike, Positive, listed
+from ..system.overwriting import OverwriteGuard
 from ..vocabulary.spec import PromptFormat
 from .command import command, open_experiment
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import tomlkit
 
-from ..errors import PromptmixError
 from ..experiment.files import ExperimentFiles
 from ..experiment.loading import load
 from ..experiment.rules import MixtureRule, read_rules
@@ -16,6 +15,7 @@ from ..experiment.schema import MixtureDefaults
 from ..experiment.specs import DatasetSpec, Experiment, MixtureSpec, task_name
 from ..shares.plan import OfflineCounter
 from ..shares.rates import task_shares
+from ..system.errors import PromptmixError
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..errors import PromptmixError, TemplateError, option, suggest
 from ..experiment.datasets import DatasetEntry
 from ..experiment.files import ExperimentFiles, built_in_experiments
 from ..experiment.loading import load
@@ -14,6 +13,7 @@ from ..experiment.specs import task_name
 from ..prompts.library.files import FILE_NAME
 from ..prompts.library.releases import RELEASES
 from ..prompts.prompt import Template
+from ..system.errors import PromptmixError, TemplateError, option, suggest
 from .template_search import FoundTemplate
 from .template_text import add_templates, is_blank
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from ..errors import TemplateError, option, suggest
 from ..experiment.files import ExperimentFiles
 from ..experiment.specs import task_name
 from ..prompts.library import TemplateLibrary
 from ..prompts.library.releases import RELEASES
 from ..prompts.prompt import Template
+from ..system.errors import TemplateError, option, suggest
 
 
 @dataclass(frozen=True)

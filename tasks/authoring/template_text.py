@@ -11,10 +11,10 @@ from typing import Any
 
 import yaml
 
-from ..errors import TemplateError
-from ..files import atomic_path
 from ..prompts.library.files import MAX_BYTES, parse_templates
 from ..prompts.prompt import Template
+from ..system.errors import TemplateError
+from ..system.files import atomic_path
 
 _LIST_START = re.compile(r"(?m)^\ufeff?templates:[ \t]*(#.*|\r)?\n")
 _LIST_END = re.compile(r"(?m)^(dataset:|subset:|\.\.\.)|\Z")

@@ -11,9 +11,9 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import product
 
-from ..errors import ExperimentError, suggest
 from ..experiment.specs import Acceptance, Experiment
-from ..migrations import RETIRED_CODES
+from ..system.errors import ExperimentError, suggest
+from ..system.migrations import RETIRED_CODES
 from .findings import CODES, Finding, finding
 
 

@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from ..errors import ExperimentError, SourceError, VocabularyError
 from ..examples.kinds.speech import check_vocabulary
 from ..examples.lazy import LazySplit
-from ..jobs import Call, Runner
 from ..outputs.store.contents import Clips
 from ..outputs.store.stored_split import find_stored
 from ..sources.speech_rows import SpeechRows
+from ..system.errors import ExperimentError, SourceError, VocabularyError
+from ..system.jobs import Call, Runner
 
 _CLIPS_PER_JOB = 64
 

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ..errors import SourceError
 from ..prompts.rows import match_columns
 from ..sources import Rows, Source
 from ..sources.arrow.types import is_list, is_text
 from ..sources.json_columns import is_json, texts_within
+from ..system.errors import SourceError
 
 Mask = NDArray[np.bool_]
 _MOST_CLASSES = 256

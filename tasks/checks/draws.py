@@ -13,11 +13,11 @@ are all among the row's `references` do not count.
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..errors import TemplateError
 from ..examples.row_batches import sample_rows
 from ..prompts.prompt import NO_LABEL
 from ..prompts.rows import read_batch
-from ..randomness import derive_key
+from ..system.errors import TemplateError
+from ..system.randomness import derive_key
 from .checked_split import CheckedSplit, Tally, excerpt
 from .findings import Finding, error_if
 

@@ -14,15 +14,15 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from ..errors import ExperimentError, SourceError, TemplateError
 from ..examples.fingerprints import digest, recipe
 from ..examples.lazy import LazySplit
 from ..examples.row_batches import sample_rows
 from ..examples.text import Examples
 from ..experiment.specs import Experiment
-from ..home_cache import read_cached, record_path, try_write_cached
 from ..prompts.rows import RowBatch, read_batch
-from ..randomness import derive_key
+from ..system.errors import ExperimentError, SourceError, TemplateError
+from ..system.home_cache import read_cached, record_path, try_write_cached
+from ..system.randomness import derive_key
 from ..vocabulary import Tokenizer, load_tokenizer
 from .acceptance import mark_accepted, require_known_codes
 from .batch import Batch

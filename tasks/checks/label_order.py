@@ -22,8 +22,8 @@ import pyarrow as pa
 
 from ..prompts.jinja.labels import NUMBER
 from ..prompts.rows import match_columns
-from ..settings import packaged_table
 from ..sources.arrow.types import is_text
+from ..system.settings import packaged_table
 from .batch import Batch
 from .checked_split import CheckedSplit, Tally
 from .columns import first_rows

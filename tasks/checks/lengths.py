@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from ..errors import ModelError, PromptmixError, TemplateError
 from ..examples.kinds.causal import LOSS_COLUMNS, with_sequences
 from ..prompts.prompt import Prompt
+from ..system.errors import ModelError, PromptmixError, TemplateError
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from .batch import SIDES, Batch
 from .checked_split import Fault, Tally, excerpt

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import ModelError, TemplateError
 from ..examples.kinds.causal import CausalFormat
 from ..examples.limits import prompt_format_of
+from ..system.errors import ModelError, TemplateError
 from ..vocabulary import ModelSpec
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from .batch import Batch

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import SourceError, TemplateError
 from ..examples.index.scan import Visitor, scan, sharing_rows
 from ..examples.lazy import LazySplit
 from ..examples.text import Examples
-from ..jobs import Runner
 from ..outputs.store.stored_split import find_stored
 from ..prompts.rows import RowBatch
+from ..system.errors import SourceError, TemplateError
+from ..system.jobs import Runner
 from ..vocabulary import load_tokenizer
 from .batch import Batch
 from .checked_split import CheckedSplit, SplitStats, Tally

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..errors import PromptmixError, SourceError, TemplateError
 from ..examples.planner import open_splits
 from ..experiment.specs import Experiment, TaskSpec
-from ..jobs import Runner
+from ..system.errors import PromptmixError, SourceError, TemplateError
+from ..system.jobs import Runner
 from ..vocabulary import ModelSpec
 from .acceptance import mark_accepted, require_known_codes, unused_acceptances
 from .checked_split import CheckedSplit, excerpt, noted_faults

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from ..errors import ExperimentError
 from ..examples.lazy import LazySplit
 from ..experiment.specs import Experiment, TaskSpec
+from ..system.errors import ExperimentError
 from .findings import Finding, finding
 
 _ABOUT_A_DATASET = ("no-templates", "template-repeated", "no-group")

@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 from jinja2 import nodes
 
-from ..errors import suggest
 from ..prompts.jinja.compiling import field_path
 from ..prompts.rows import match_columns
 from ..prompts.shapes import SHAPES
 from ..sources import Rows
 from ..sources.arrow.types import is_list, is_text
 from ..sources.json_columns import is_json, python_values
+from ..system.errors import suggest
 from .checked_split import CheckedSplit, excerpt
 from .columns import has_json_key, has_nulls, other_splits
 from .findings import Finding

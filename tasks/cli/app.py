@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ..errors import PromptmixError, UsageError, naming_flags
+from ..system.errors import PromptmixError, UsageError, naming_flags
 from .output import LogPrinter, say, warn
 from .tuning import quiet_libraries, tune_for_bulk_work
 

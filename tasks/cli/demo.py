@@ -2,10 +2,10 @@ import os
 from typing import Any
 
 from ..api.plan import plan
-from ..errors import ExperimentError
 from ..experiment.loading import load
 from ..experiment.specs import Experiment, MixtureSpec
 from ..registry.quiet import quiet_tensorflow_import
+from ..system.errors import ExperimentError
 from ..vocabulary import load_encoder
 from .flags import EXPERIMENT, Flag, with_flags
 from .output import print_json, print_table, say, warn

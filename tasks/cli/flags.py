@@ -13,8 +13,8 @@ import typer
 from ..api.command import base_type, checked, open_experiment
 from ..experiment.files import FALLBACK, built_in_experiments
 from ..experiment.specs import Experiment
-from ..option_types import Names, PathLike
-from ..results import Result
+from ..system.option_types import Names, PathLike
+from ..system.results import Result
 from .output import fail_on, print_json, warn
 
 Command = Callable[..., None]

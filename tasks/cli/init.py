@@ -3,8 +3,8 @@ import shlex
 from pathlib import Path
 
 from ..authoring.starter.writer import write_starter
-from ..errors import counted
 from ..experiment.loading import load
+from ..system.errors import counted
 from .flags import Flag, with_flags
 from .output import print_json, say, say_verbatim
 

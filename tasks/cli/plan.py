@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from ..api import plan as api
 from ..api.plan import MixturePlan, Overview, PlanComparison, ShareDifference
-from ..errors import counted
 from ..experiment.specs import ExcludedTask, Experiment, TaskSpec
 from ..shares.plan import PlannedTask, Total
+from ..system.errors import counted
 from .flags import Flag, prints
 from .output import print_table, say, say_verbatim
 from .task_table import print_task_table

@@ -1,8 +1,8 @@
 from dataclasses import replace
 
 from ..api.report import Report, write_report
-from ..errors import counted
 from ..examples.limits import T0_LENGTHS
+from ..system.errors import counted
 from .compare import ARMS
 from .flags import EXPERIMENT, Flag, prints
 from .output import say_verbatim

@@ -1,10 +1,10 @@
 import sys
 from pathlib import Path
 
-from ..errors import PromptmixError
-from ..progress import progress
 from ..segmenter import Segmenter
-from ..text_files import not_utf8
+from ..system.errors import PromptmixError
+from ..system.progress import progress
+from ..system.text_files import not_utf8
 from .flags import Flag, with_flags
 from .output import print_json, say_verbatim
 

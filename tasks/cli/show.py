@@ -2,9 +2,9 @@ import textwrap
 from collections import defaultdict
 
 from ..api import show as api
-from ..errors import counted
 from ..examples.preview import ModelExample, Preview, PreviewExample
 from ..experiment.specs import Experiment, TaskSpec
+from ..system.errors import counted
 from .flags import Flag, prints
 from .marked_tokens import LEGEND, print_pieces
 from .output import reasons, say

@@ -5,10 +5,10 @@ from typing import Any
 import typer
 from rich.filesize import decimal
 
-from .. import settings
-from ..errors import counted
-from ..option_types import NonNegative
 from ..outputs.store.inventory import Item, list_items, mark_stale, store_lock
+from ..system import settings
+from ..system.errors import counted
+from ..system.option_types import NonNegative
 from .flags import EXPERIMENT, Flag, load_experiment, with_flags
 from .output import print_json, say, warn
 from .task_table import print_task_table

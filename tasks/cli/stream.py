@@ -5,14 +5,14 @@ import msgspec
 import typer
 
 from .. import stream as open_stream
-from ..errors import counted
 from ..experiment.selection import select_mixture
 from ..mixing.stream_file import write_examples
-from ..option_types import Positive
 from ..outputs.folder import data_files
 from ..outputs.schemas import SchemaName, spelled_warnings, with_schema
 from ..outputs.stream_file import is_stream_file
-from ..overwriting import OverwriteGuard
+from ..system.errors import counted
+from ..system.option_types import Positive
+from ..system.overwriting import OverwriteGuard
 from ..vocabulary.spec import PromptFormat
 from .flags import Flag, load_experiment, with_flags
 from .output import print_json, say_verbatim, warn

@@ -14,9 +14,9 @@ from ..authoring.template_search import (
     pick_template,
     promptsource_advice,
 )
-from ..errors import counted
 from ..experiment.files import ExperimentFiles, experiment_by_default
 from ..prompts.library import TemplateLibrary
+from ..system.errors import counted
 from .flags import Flag, with_flags
 from .output import print_json, print_table, say, say_verbatim, warn
 

@@ -3,7 +3,7 @@ import re
 import typer
 
 from ..api import train as api
-from ..errors import counted
+from ..system.errors import counted
 from ..training.counts import LOST, padding_share
 from .flags import Flag, prints
 from .output import print_table, say, say_verbatim

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..api import writing as api
-from ..errors import counted
 from ..experiment.specs import TaskSpec
 from ..outputs.outcome import Outcome, WrittenSplit
+from ..system.errors import counted
 from .flags import Flag, prints
 from .output import reasons, say
 from .task_table import print_task_table

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from ..errors import EvaluationError, ModelError, TemplateError, option
 from ..examples.arrays import IDS
 from ..examples.kinds.causal import CausalFormat
 from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for
@@ -15,6 +14,7 @@ from ..experiment.specs import TaskSpec
 from ..models.backend import Advance, Backend, Query, Stop
 from ..models.speech_model import SpeechModel
 from ..prompts.conversation import Conversation
+from ..system.errors import EvaluationError, ModelError, TemplateError, option
 from ..vocabulary.tokenizer import Ids
 from .results import Answer
 from .run import Answerer

@@ -8,10 +8,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .. import log
-from ..errors import EvaluationError, PromptmixError, option
-from ..extras import require_extra
 from ..models.backend import ModelOptions
+from ..system import log
+from ..system.errors import EvaluationError, PromptmixError, option
+from ..system.extras import require_extra
 from .results import Results
 from .run import TASK_PROBLEMS, Answerer, evaluate
 from .saved.folder import SavedAnswers, SavedRun

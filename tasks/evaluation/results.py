@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from ..errors import counted, stopped_tasks
-from ..results import Table
+from ..system.errors import counted, stopped_tasks
+from ..system.results import Table
 
 PER_TOKEN = "accuracy_per_token"
 

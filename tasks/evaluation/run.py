@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from ..errors import EvaluationError, ExperimentError, SourceError, TemplateError
 from ..models.backend import Advance
-from ..progress import progress
+from ..system.errors import EvaluationError, ExperimentError, SourceError, TemplateError
+from ..system.progress import progress
 from .metrics import Truth, score_predictions, score_rankings
 from .results import PER_TOKEN, Answer, Results, TaskResult
 from .saved.folder import SavedAnswers

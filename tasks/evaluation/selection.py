@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..checks.gate import pass_gate
-from ..errors import EvaluationError, option
 from ..examples.planner import open_splits
 from ..experiment.specs import Experiment, TaskSpec
+from ..system.errors import EvaluationError, option
 from .metrics import metric_names
 from .results import Results
 from .split import EvalSplit

@@ -13,7 +13,7 @@ from ..examples.lazy import LazySplit
 from ..examples.row_batches import sample_rows
 from ..examples.text import text_schema
 from ..experiment.specs import TaskSpec
-from ..randomness import derive_key
+from ..system.randomness import derive_key
 from .metrics import Truth
 
 # The references of this many rows decide how long an answer may be, and what ends it.

@@ -5,11 +5,11 @@ import json
 from dataclasses import asdict
 from typing import Any
 
-from ..errors import SourceError
 from ..experiment.specs import TaskSpec
-from ..migrations import fingerprint_marks
 from ..prompts.shapes import SHAPES
 from ..sources import Rows
+from ..system.errors import SourceError
+from ..system.migrations import fingerprint_marks
 from ..vocabulary import load_tokenizer
 from .kinds import format_of
 from .labels import may_pick_numbers

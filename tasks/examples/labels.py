@@ -13,16 +13,16 @@ from typing import TypeVar, cast
 
 import pyarrow as pa
 
-from ..errors import SourceError, TemplateError
 from ..experiment.specs import TaskSpec
-from ..home_cache import cached, record_path
-from ..progress import progress
 from ..prompts.jinja.labels import NUMBER, Clue, Labels, Reading
 from ..prompts.prompt import NO_LABEL, Prompt
 from ..prompts.renderer import Renderer
 from ..prompts.rows import RowBatch, match_columns, read_batch
 from ..prompts.template_reader import TemplateReader
 from ..sources import Rows
+from ..system.errors import SourceError, TemplateError
+from ..system.home_cache import cached, record_path
+from ..system.progress import progress
 from .row_batches import growing_batches
 
 _PICKED_BY = re.compile(r"answer_choices[\s)]*\[[\s(]*(\w+)[\s)]*\]")

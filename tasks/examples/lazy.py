@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import pyarrow as pa
 
-from ..errors import TemplateError
 from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation
 from ..prompts.rows import RowBatch, read_batch
 from ..sources import Rows
+from ..system.errors import TemplateError
 from .fingerprints import FORMAT_VERSION, data_fingerprint, digest, recipe, training_rows
 from .index.scan import sharing_rows
 from .index.split_index import SplitIndex, choice_counts, find_indexes

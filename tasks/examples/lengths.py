@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from ..errors import SourceError, TemplateError
-from ..progress import progress
-from ..randomness import derive_key
+from ..system.errors import SourceError, TemplateError
+from ..system.progress import progress
+from ..system.randomness import derive_key
 from .arrays import list_lengths
 from .lazy import LazySplit
 from .row_batches import sample_rows

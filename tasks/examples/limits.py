@@ -1,6 +1,6 @@
 """The length limits that a user gives. The prompt format decides which of them apply."""
 
-from ..errors import UsageError, option
+from ..system.errors import UsageError, option
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from ..vocabulary.spec import ModelSpec, PromptFormat
 

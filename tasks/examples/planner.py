@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..errors import PromptmixError, SourceError, TemplateError
 from ..experiment.specs import TaskSpec
 from ..sources import Rows, Source
+from ..system.errors import PromptmixError, SourceError, TemplateError
 from .lazy import LazySplit
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sized
 
 import numpy as np
 
-from ..randomness import permute
 from ..sources import Rows
+from ..system.randomness import permute
 
 # What is read, rendered and tokenised at once, in bytes of source rows.
 BYTES_AT_ONCE = 2**24

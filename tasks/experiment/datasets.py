@@ -10,14 +10,14 @@ from typing import Any
 
 import yaml
 
-from .. import settings
-from ..errors import ExperimentError, SourceError, TemplateError
 from ..prompts.library import TemplateLibrary
 from ..prompts.library.files import parse_templates
 from ..prompts.prompt import NATURAL_INSTRUCTIONS, Answers, Prompt, Template
 from ..prompts.shapes import SHAPES
 from ..sources import SOURCE_KEYS, Source, describe_source, names_manifests
-from ..toml_file import Section, types_of
+from ..system import settings
+from ..system.errors import ExperimentError, SourceError, TemplateError
+from ..system.toml_file import Section, types_of
 from .files import ExperimentFiles, only_keys_of
 from .schema import DatasetDefaults, DatasetSettings, SheetColumns
 from .sheet import SheetRow

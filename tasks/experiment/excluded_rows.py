@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from ..errors import ExperimentError, option
-from ..files import atomic_path
-from ..overwriting import OverwriteGuard, first_bytes
+from ..system.errors import ExperimentError, option
+from ..system.files import atomic_path
+from ..system.overwriting import OverwriteGuard, first_bytes
 from .specs import ExcludedRows
 
 FORMAT_VERSION = 1

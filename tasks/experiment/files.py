@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from .. import settings
-from ..errors import ExperimentError
 from ..prompts.library import TemplateLibrary
-from ..toml_file import Section, types_of
+from ..system import settings
+from ..system.errors import ExperimentError
+from ..system.toml_file import Section, types_of
 from ..vocabulary import VocabularySpec
 from .schema import Defaults, FileSettings, InheritedSettings
 from .sheet import SheetRow, read_sheet, rows_of_tables

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import ExperimentError, suggest
+from ..system.errors import ExperimentError, suggest
 from ..vocabulary import ModelSpec
 from .datasets import DatasetEntry
 from .excluded_rows import read_excluded_rows

@@ -7,9 +7,9 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from .. import settings
-from ..errors import suggest
 from ..prompts.prompt import Template
+from ..system import settings
+from ..system.errors import suggest
 from .rules import MixtureRule
 from .specs import DatasetSpec, ExcludedTask, TaskSpec
 
@@ -120,7 +120,7 @@ def _draw(tasks: Sequence[TaskSpec], rule: MixtureRule) -> set[str]:
     """
     if not rule.prompts_per_dataset:
         return {task.name for task in tasks}
-    from ..randomness import derive_key  # It loads numpy.
+    from ..system.randomness import derive_key  # It loads numpy.
 
     def rank(task: TaskSpec) -> int:
         names = (task.dataset.name, task.dataset.subset or "", task.prompt.template.name)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..errors import ExperimentError, suggest
+from ..system.errors import ExperimentError, suggest
 from .files import ExperimentFiles
 from .members import NOT_DRAWN, TasksByDataset, check_choices, choose_members
 from .rules import MixtureRule

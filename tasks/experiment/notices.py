@@ -4,7 +4,7 @@ import fnmatch
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from ..errors import suggest
+from ..system.errors import suggest
 from .files import ExperimentFiles, built_in_experiments
 from .members import NOT_DRAWN, TasksByDataset, task_names, unmatched_choices
 from .rules import MixtureRule

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..toml_file import Section, types_of
+from ..system.toml_file import Section, types_of
 from .files import ExperimentFiles, only_keys_of
 from .schema import MixtureDefaults, MixtureSettings
 from .specs import RateRule

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from ..prompts.shapes import SHAPES
-from ..toml_file import TABLE, Count, Positive, Texts
+from ..system.toml_file import TABLE, Count, Positive, Texts
 from ..vocabulary.spec import PromptFormat
 from .specs import RATE_WEIGHTS, RateRule
 

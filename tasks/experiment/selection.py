@@ -4,7 +4,7 @@ import fnmatch
 import unicodedata
 from collections.abc import Iterable
 
-from ..errors import ExperimentError, suggest
+from ..system.errors import ExperimentError, suggest
 from .members import why_wrong
 from .specs import ExcludedTask, Experiment, MixtureSpec, RateRule, TaskSpec
 

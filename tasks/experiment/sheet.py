@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import ExperimentError
-from ..settings import packaged_table
 from ..sources.facts import facts_of
 from ..sources.formats.tables import read_table
-from ..toml_file import Section, types_of
+from ..system.errors import ExperimentError
+from ..system.settings import packaged_table
+from ..system.toml_file import Section, types_of
 from .schema import SheetColumns
 
 COLUMNS = ("dataset", *types_of(SheetColumns))

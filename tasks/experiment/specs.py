@@ -11,9 +11,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from ..errors import ExperimentError, counted, first_few, option
 from ..prompts.prompt import Prompt
 from ..sources import Source
+from ..system.errors import ExperimentError, counted, first_few, option
 from ..vocabulary import ModelSpec, VocabularySpec
 from ..vocabulary.spec import PromptFormat
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .. import log
 from ..examples.fingerprints import digest
 from ..examples.kinds import refuse_attachments
 from ..examples.kinds.layout import Counts, Placed
 from ..examples.limits import default_limits
-from ..jobs import core_count
-from ..migrations import old_window_start
+from ..system import log
+from ..system.jobs import core_count
+from ..system.migrations import old_window_start
 from .failing_rows import count_failures, first_failures
 from .order import MixtureOrder
 from .packing import PACKING_VERSION

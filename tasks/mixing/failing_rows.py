@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import pyarrow as pa
 
-from ..errors import SourceError, TemplateError, option
 from ..examples.lazy import Request
 from ..examples.row_batches import BYTES_AT_ONCE
+from ..system.errors import SourceError, TemplateError, option
 from .member import Member
 
 ROW_ERRORS = (TemplateError, SourceError)

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from ..randomness import derive_key, scramble
+from ..system.randomness import derive_key, scramble
 
 # Each task gets its share of every block, and the block is then shuffled.
 BLOCK = 4096

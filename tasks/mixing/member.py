@@ -1,7 +1,5 @@
 """The tasks of a mixture, each read from the store if it is there and else made on demand."""
 
-from .. import log
-from ..errors import TemplateError
 from ..examples.features import exported_schema
 from ..examples.index.split_index import drop_warnings
 from ..examples.lazy import LazySplit, index_splits
@@ -10,6 +8,8 @@ from ..examples.split import Split
 from ..examples.twins import TwinSplit
 from ..experiment.specs import TaskSpec
 from ..outputs.store.stored_split import StoredSplit, find_stored
+from ..system import log
+from ..system.errors import TemplateError
 
 
 class Member:

@@ -8,18 +8,18 @@ from typing import Self
 
 import numpy as np
 
-from .. import log
 from ..checks.gate import pass_gate
-from ..errors import ExperimentError, first_few, option
 from ..examples.fingerprints import digest, recipe
 from ..examples.kinds.base import Format
 from ..examples.planner import open_splits
 from ..experiment.specs import Experiment, MixtureSpec
 from ..outputs.store.contents import Clips
 from ..outputs.store.stored_split import find_stored
-from ..randomness import derive_key, permute, scramble
 from ..shares.rates import drawable_tasks, task_shares
 from ..sources.arrow.reader import equal_runs
+from ..system import log
+from ..system.errors import ExperimentError, first_few, option
+from ..system.randomness import derive_key, permute, scramble
 from .failing_rows import advising_to_skip, try_rows
 from .interleaving import BLOCK, Interleaving
 from .member import Member, open_members

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Self
 
-from .. import log
 from ..examples.fingerprints import digest
-from ..migrations import upgrade_stream_state
+from ..system import log
+from ..system.migrations import upgrade_stream_state
 from .order import Change, MixtureOrder
 from .packing import PACKING_VERSION
 from .saved_position import FORMAT_VERSION, check_state, format_of

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import ExperimentError, first_few
+from ..system.errors import ExperimentError, first_few
 
 FORMAT_VERSION = 2
 

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from ..errors import PromptmixError
+from ..system.errors import PromptmixError
 
 _CHECKSUM_BYTES = 4
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from ..examples.kinds import refuse_attachments
 from ..outputs.schemas import P3, Schema, count_spelled
 from ..outputs.stream_file import write_stream_file
-from ..progress import progress
+from ..system.progress import progress
 from .examples import ORIGIN, ExampleStream
 
 

@@ -15,10 +15,10 @@ from ..examples.planner import TaskSplit, open_splits
 from ..examples.twins import expand_choices
 from ..experiment.specs import DatasetSpec, MixtureSpec, TaskSpec
 from ..prompts.rows import match_columns
-from ..randomness import derive_key
 from ..shares.rates import task_shares
 from ..sources import Rows
 from ..sources.arrow.reader import equal_runs
+from ..system.randomness import derive_key
 
 # A task's sample size is the largest of: its share of _PER_MIXTURE, an equal part of _PER_DATASET,
 # and _PER_TASK.

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from ..progress import progress
+from ..system.progress import progress
 from .blocks import Block, BlockReader
 from .interleaving import BLOCK
 from .order import MixtureOrder

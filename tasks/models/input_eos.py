@@ -1,6 +1,6 @@
 """Whether an encoder-decoder's inputs end in EOS. Training and scoring both ask here."""
 
-from ..settings import packaged_table
+from ..system.settings import packaged_table
 from .loading import ModelFiles
 
 

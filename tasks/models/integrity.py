@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from .. import log
-from ..errors import ModelError
-from ..manifest import FOLDER_MANIFEST, FileEntry, Manifest, ManifestError
-from ..verifying import verify_file
+from ..system import log
+from ..system.errors import ModelError
+from ..system.manifest import FOLDER_MANIFEST, FileEntry, Manifest, ManifestError
+from ..system.verifying import verify_file
 
 WEIGHTS_SUFFIX = ".safetensors"
 # The other files that loading a model reads. The optimizer's are large and are not checked.

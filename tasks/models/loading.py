@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from ..errors import ModelError, option
-from ..extras import require_extra
+from ..system.errors import ModelError, option
+from ..system.extras import require_extra
 from ..vocabulary.huggingface.location import (
     TOKENIZER_FILES,
     VOCABULARY_FILES,

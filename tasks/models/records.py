@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from ..errors import ModelError
+from ..system.errors import ModelError
 from ..vocabulary import TextEncoder, VocabularySpec
 from ..vocabulary.huggingface.location import Location
 from ..vocabulary.huggingface.pretrained import open_pretrained

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError, counted, option
 from ..speech.features import MAX_SAMPLES, log_mel, pad_features
+from ..system.errors import ModelError, counted, option
 from ..vocabulary.huggingface.model_files import quiet_transformers
 from .backend import Advance, ModelOptions
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from ..errors import ModelError, option
+from ..system.errors import ModelError, option
 from ..vocabulary.huggingface.pretrained import positions_in
 from ..vocabulary.tokenizer import Tokenizer
 from . import t5_scoring

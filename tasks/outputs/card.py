@@ -10,9 +10,9 @@ import pyarrow as pa
 import yaml
 
 from ..examples.fingerprints import digest
-from ..files import LOCAL
-from ..overwriting import OverwriteGuard
-from ..verifying import Verdict
+from ..system.files import LOCAL
+from ..system.overwriting import OverwriteGuard
+from ..system.verifying import Verdict
 from .record import RECORD, OutputManifest
 from .schemas import JSON_OBJECTS, PLAIN_TURNS
 

@@ -7,9 +7,9 @@ from typing import ClassVar
 
 from ..examples.planner import TaskSplit
 from ..experiment.specs import TaskSpec
-from ..files import Files, atomic_path
-from ..manifest import FileEntry
-from ..overwriting import OverwriteGuard
+from ..system.files import Files, atomic_path
+from ..system.manifest import FileEntry
+from ..system.overwriting import OverwriteGuard
 from .record import OutputManifest, SplitRecord, Stats, TaskRecord
 from .schemas import Schema
 from .store.filling import Filled

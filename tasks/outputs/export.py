@@ -11,12 +11,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..errors import StoreError, option
 from ..examples.kinds import format_of
 from ..examples.twins import expand_choices
 from ..experiment.specs import TaskSpec
-from ..files import PARTIAL_SUFFIX
-from ..manifest import ManifestError
+from ..system.errors import StoreError, option
+from ..system.files import PARTIAL_SUFFIX
+from ..system.manifest import ManifestError
 from .card import card_features, write_card
 from .encoder import Encoder, FileJob, Target
 from .record import RECORD, OutputManifest, Stats, TaskRecord

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import SourceError, StoreError, option
 from ..experiment.specs import DatasetSpec
-from ..locks import locked
+from ..system.errors import SourceError, StoreError, option
+from ..system.locks import locked
 
 _LOCK = ".promptmix.lock"
 

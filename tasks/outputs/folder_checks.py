@@ -4,9 +4,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ..files import PARTIAL_SUFFIX
-from ..manifest import FileEntry, ManifestError
-from ..verifying import Check, left_overs, manifest_checks
+from ..system.files import PARTIAL_SUFFIX
+from ..system.manifest import FileEntry, ManifestError
+from ..system.verifying import Check, left_overs, manifest_checks
 from .card import verify_card
 from .record import CACHE_FILES, COMPLETED, RECORD, TASK_LIST, OutputManifest
 

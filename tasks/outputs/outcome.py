@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast
 
-from ..errors import stopped_tasks
 from ..examples.planner import Failure, OpenedSplits, TaskSplit
 from ..experiment.specs import TaskSpec
 from ..prompts.prompt import SEVERAL_TARGETS_FIX
-from ..results import Table
+from ..system.errors import stopped_tasks
+from ..system.results import Table
 from .store.counts import SplitCounts
 
 if TYPE_CHECKING:

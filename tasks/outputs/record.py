@@ -5,12 +5,12 @@ from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .. import migrations
-from ..errors import SourceError
 from ..examples.fingerprints import FORMAT_VERSION, data_fingerprint, digest
 from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
-from ..manifest import Manifest
+from ..system import migrations
+from ..system.errors import SourceError
+from ..system.manifest import Manifest
 from .store.counts import SplitCounts
 
 RECORD = "promptmix.json"

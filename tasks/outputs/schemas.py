@@ -11,7 +11,6 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import pyarrow as pa
 
-from ..errors import ExperimentError, first_few, option
 from ..examples.arrays import IDS, flat_values, lists_of
 from ..examples.features import exported_schema
 from ..examples.fingerprints import digest, recipe
@@ -19,6 +18,7 @@ from ..examples.kinds import format_of, refuse_attachments
 from ..examples.text import CONVERSATION, conversations_in
 from ..experiment.specs import Experiment, TaskSpec
 from ..prompts.conversation import Conversation
+from ..system.errors import ExperimentError, first_few, option
 from ..vocabulary.spec import PromptFormat
 
 SchemaName = Literal["p3", "messages", "prompt-completion", "tokens"]

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ..checksums import checksum
 from ..examples.arrays import flat_values
 from ..examples.features import feature_schema, task_features
 from ..examples.fingerprints import digest
 from ..experiment.specs import TaskSpec
-from ..manifest import FileEntry, ManifestError
-from ..randomness import derive_key, permute, scramble
 from ..shares.rates import size_to_record
+from ..system.checksums import checksum
+from ..system.manifest import FileEntry, ManifestError
+from ..system.randomness import derive_key, permute, scramble
 from ..vocabulary import load_tokenizer
 from .encoder import Encoder, FileJob, Target
 from .record import (

@@ -7,10 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from .. import migrations
-from ..files import atomic_path
-from ..manifest import FileEntry, Manifest, ManifestError
-from ..verifying import Check
+from ..system import migrations
+from ..system.files import atomic_path
+from ..system.manifest import FileEntry, Manifest, ManifestError
+from ..system.verifying import Check
 from .export import table_writer
 
 FORMAT_VERSION = 1

@@ -14,12 +14,12 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
-from ..errors import SourceError, first_few, option
 from ..examples.planner import OpenedSplits, TaskSplit
-from ..files import LOCAL, PARTIAL_SUFFIX
-from ..jobs import Runner
-from ..manifest import VERSIONS
-from ..verifying import Check, find_bad
+from ..system.errors import SourceError, first_few, option
+from ..system.files import LOCAL, PARTIAL_SUFFIX
+from ..system.jobs import Runner
+from ..system.manifest import VERSIONS
+from ..system.verifying import Check, find_bad
 from .encoder import Encoder, FileJob, Target
 from .folder import writing_in
 from .outcome import Outcome, WrittenSplit

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..errors import TemplateError
-from ..randomness import derive_key, permute, scramble
 from ..sources import Rows
+from ..system.errors import TemplateError
+from ..system.randomness import derive_key, permute, scramble
 from .conversation import Pair
 from .prompt import NO_LABEL
 from .rendered import Rendered

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..errors import PromptmixError
+from ..system.errors import PromptmixError
 from .fields import Fields
 from .jinja.filters import RowDraws
 from .jinja.labels import Labels

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import TemplateError
+from ..system.errors import TemplateError
 from .conversation import Conversation
 from .fields import Fields
 from .jinja.filters import RowDraws

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 from jinja2.exceptions import SecurityError
 
-from ..errors import PromptmixError, TemplateError, suggest
+from ..system.errors import PromptmixError, TemplateError, suggest
 from .fields import Fields
 from .jinja.compiling import parse
 from .jinja.filters import RowDraws

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from ..errors import PromptmixError, TemplateError, suggest
+from ..system.errors import PromptmixError, TemplateError, suggest
 from .jinja.filters import RowDraws
 from .jinja.program import Program
 from .prompt import Prompt

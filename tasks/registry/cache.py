@@ -8,16 +8,16 @@ from pathlib import Path, PurePath
 import seqio
 import tensorflow as tf
 
-from .. import log
-from ..checksums import checksum
-from ..errors import PromptmixError, StoreError
 from ..examples.fingerprints import recipe
 from ..experiment.loading import load
 from ..experiment.specs import Experiment, TaskSpec
-from ..manifest import ManifestError
 from ..outputs.record import OWN_FOLDER, RECORD, OutputManifest, TaskRecord, description_names
 from ..shares.rates import count_rows
 from ..sources import Source
+from ..system import log
+from ..system.checksums import checksum
+from ..system.errors import PromptmixError, StoreError
+from ..system.manifest import ManifestError
 from ..vocabulary.spec import PRESETS
 
 

@@ -7,12 +7,12 @@ from typing import cast
 import pyarrow as pa
 import tensorflow as tf
 
-from .. import log
-from ..errors import ModelError
 from ..examples.kinds import format_of
 from ..examples.kinds.base import Format
 from ..examples.text import CONVERSATION
 from ..experiment.specs import TaskSpec
+from ..system import log
+from ..system.errors import ModelError
 from .speech import warn_if_audio_is_lost
 from .tensors import Example, without_autograph
 

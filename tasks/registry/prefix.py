@@ -2,7 +2,7 @@
 
 import re
 
-from ..errors import ExperimentError
+from ..system.errors import ExperimentError
 
 
 def check_prefix(prefix: str) -> None:

@@ -15,14 +15,14 @@ import pyarrow as pa
 import seqio
 import tensorflow as tf
 
-from .. import log
 from ..examples.features import feature_schema
 from ..examples.kinds.speech import AUDIO, CLIP
 from ..mixing.blocks import BlockReader
 from ..mixing.member import Member
 from ..mixing.order import MixtureOrder
-from ..randomness import derive_key
 from ..sources.speech_rows import SpeechRows
+from ..system import log
+from ..system.randomness import derive_key
 from .lengths import side_limits
 from .tensors import table_rows, without_autograph
 

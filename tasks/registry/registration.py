@@ -6,10 +6,10 @@ from pathlib import Path
 
 import seqio
 
-from .. import log, settings
-from ..errors import ExperimentError, VocabularyError
 from ..experiment.files import built_in_experiments
 from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
+from ..system import log, settings
+from ..system.errors import ExperimentError, VocabularyError
 from ..vocabulary import VocabularySpec
 from .mixture import PromptedMixture
 from .prefix import check_prefix

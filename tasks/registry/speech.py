@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import seqio
 import tensorflow as tf
 
-from .. import log
 from ..examples.kinds.speech import AUDIO
 from ..speech.features import MAX_FRAMES, MEL_BINS, clip_features
+from ..system import log
 from .tensors import Example, without_autograph
 
 AUDIO_FEATURE = seqio.ContinuousFeature(dtype=tf.float32)

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from ..errors import PromptmixError
 from ..experiment.files import experiment_by_default
 from ..experiment.loading import load
+from ..system.errors import PromptmixError
 from .quiet import quiet_tensorflow_import
 
 # Mesh TensorFlow needs `tf.estimator`, which later versions lack.

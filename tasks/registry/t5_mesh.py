@@ -16,11 +16,11 @@ import gin  # type: ignore[import-untyped]
 import seqio
 import tensorflow as tf
 
-from .. import log
-from ..errors import ExperimentError, suggest
 from ..examples.kinds.speech import AUDIO
 from ..experiment.specs import Experiment
-from ..settings import packaged_data
+from ..system import log
+from ..system.errors import ExperimentError, suggest
+from ..system.settings import packaged_data
 from .quiet import quiet_tensorflow_import
 from .registration import register_experiment
 from .source import PromptedSource

@@ -10,14 +10,14 @@ import numpy as np
 from ..checks.checked_split import CheckedSplit
 from ..checks.findings import Finding
 from ..checks.run import run_checks
-from ..errors import ExperimentError, SourceError, TemplateError, option
 from ..evaluation.metrics import metric_names
 from ..examples.limits import prompt_format_of
 from ..examples.preview import PreviewExample, preview_task
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
-from ..jobs import Runner
 from ..shares.plan import Plan, plan_mixture
+from ..system.errors import ExperimentError, SourceError, TemplateError, option
+from ..system.jobs import Runner
 
 _PROMPTS_PER_DATASET = 3
 # What is charted against the limit of each side.

@@ -12,9 +12,9 @@ from markupsafe import Markup
 
 from ..checks.findings import Finding
 from ..evaluation.comparison.differences import ArmComparison
-from ..files import atomic_path
-from ..overwriting import OverwriteGuard, first_bytes
-from ..settings import packaged_data
+from ..system.files import atomic_path
+from ..system.overwriting import OverwriteGuard, first_bytes
+from ..system.settings import packaged_data
 from .charts import (
     arms_chart,
     differences_chart,

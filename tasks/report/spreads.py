@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..errors import PromptmixError
 from ..evaluation.comparison.intervals import count_units, resample
 from ..evaluation.comparison.pairing import Pairing
 from ..evaluation.comparison.runs import Run, results_file
 from ..evaluation.results import DatasetResult, TaskResult, median_of_known
+from ..system.errors import PromptmixError
 
 _ACCURACIES = ("accuracy", "sequence_accuracy")
 

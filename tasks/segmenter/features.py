@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from ..errors import SegmenterError, suggest
+from ..system.errors import SegmenterError, suggest
 
 PAD, UNKNOWN = 0, 1
 _CHARACTER_TESTS = {

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SegmenterError
+from ..system.errors import SegmenterError
 from .features import encode, read_metadata
 
 # A character's label says what ends there.

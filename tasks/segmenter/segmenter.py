@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..extras import require_extra
-from ..settings import packaged_data
+from ..system.extras import require_extra
+from ..system.settings import packaged_data
 
 DEFAULT_MODEL = packaged_data() / "segmenter/en.onnx"
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from ..errors import ExperimentError, SourceError, first_few
 from ..experiment.members import NOT_DRAWN
 from ..experiment.specs import DatasetSpec, ExcludedTask, MixtureSpec, TaskSpec
+from ..system.errors import ExperimentError, SourceError, first_few
 from .rates import count_kept, count_rows, shares_of, task_rates
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from ..errors import ExperimentError
 from ..experiment.specs import RATE_WEIGHTS, DatasetSpec, MixtureSpec, RateRule, TaskSpec
+from ..system.errors import ExperimentError
 
 # Gives the size of a dataset's main split, from some of its tasks and whether dropped rows count.
 RowCounter = Callable[[Sequence[TaskSpec], bool], int]

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import SourceError, suggest
+from ..system.errors import SourceError, suggest
 from .facts import Repairs, column_name
 from .json_columns import python_values
 

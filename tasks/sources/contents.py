@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import SourceError
-from ..home_cache import cached, record_path
+from ..system.errors import SourceError
+from ..system.home_cache import cached, record_path
 
 # Files up to this size are always hashed, which is as fast as reading a cached hash.
 _ALWAYS_HASH_BYTES = 2**20

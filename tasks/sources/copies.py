@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from .. import log
-from ..home_cache import read_cached, record_path
-from ..migrations import name_of_copy
-from ..progress import spinner, status
-from ..text_files import COMPRESSIONS
+from ..system import log
+from ..system.home_cache import read_cached, record_path
+from ..system.migrations import name_of_copy
+from ..system.progress import spinner, status
+from ..system.text_files import COMPRESSIONS
 from .arrow.file import ArrowFile, kept_files
 from .contents import content_hash, unchanged
 from .formats import JSON_SUFFIXES, reader

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from .. import settings
-from ..errors import SourceError
-from ..toml_file import Count
+from ..system import settings
+from ..system.errors import SourceError
+from ..system.toml_file import Count
 
 # These describe one repository, so they are dropped if the user names another.
 _REPOSITORY_KEYS = ("revision", "config", "splits", "manual", "fallbacks")

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import SourceError
+from ..system.errors import SourceError
 
 
 def is_json(kind: pa.DataType) -> bool:

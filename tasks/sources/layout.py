@@ -4,9 +4,9 @@ import json
 import re
 from pathlib import Path
 
-from .. import log
-from ..errors import SourceError
-from ..text_files import open_text
+from ..system import log
+from ..system.errors import SourceError
+from ..system.text_files import open_text
 from .formats import JSON_SUFFIXES, SUFFIXES
 from .formats.tables import read_table
 

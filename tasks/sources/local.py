@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import SourceError
+from ..system.errors import SourceError
 from .facts import Repairs
 from .formats.options import ReadOptions
 from .layout import SplitFiles, files_at, files_in, suffix_of

@@ -11,8 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..errors import SourceError
-from ..home_cache import record_path
+from ..system.errors import SourceError
+from ..system.home_cache import record_path
 from .arrow.file import ArrowFile
 from .arrow.types import is_text
 from .columns import class_names

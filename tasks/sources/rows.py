@@ -10,9 +10,9 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from .. import log
-from ..errors import SourceError, StoreError
-from ..home_cache import rows_digest
+from ..system import log
+from ..system.errors import SourceError, StoreError
+from ..system.home_cache import rows_digest
 from .arrow.file import ArrowFile, UnreadableFileError
 from .arrow.reader import ArrowReader
 from .columns import plan_columns

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, cast
 
-from ..errors import SourceError
+from ..system.errors import SourceError
 from .facts import Repairs
 from .hub.place import OnHub
 from .layout import HELD_OUT_SPLITS

@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from .. import settings
-from ..errors import SourceError
+from ..system import settings
+from ..system.errors import SourceError
 from .facts import facts_of, repairs_of
 from .formats.options import ReadOptions
 from .hub.dataset import HubDataset

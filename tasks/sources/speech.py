@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import ExperimentError, SourceError
 from ..speech.options import OPTION_KEYS, SAMPLE_RATE, Perturbations, SpeechOptions
-from ..toml_file import TABLE
+from ..system.errors import ExperimentError, SourceError
+from ..system.toml_file import TABLE
 from .facts import Repairs
 from .local import NamedFiles
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SourceError
-from ..home_cache import cached, record_path, rows_digest
-from ..progress import progress
 from ..speech.manifest import ClipManifest, Entry, Variant, read_manifests
 from ..speech.options import SAMPLE_RATE, SpeechOptions
+from ..system.errors import SourceError
+from ..system.home_cache import cached, record_path, rows_digest
+from ..system.progress import progress
 from .arrow.file import ArrowFile
 from .contents import Stamp, changed_while_read, content_hash, hash_file, unchanged
 from .copies import kept_copy

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SourceError
-from ..extras import require_extra
+from ..system.errors import SourceError
+from ..system.extras import require_extra
 from .options import SAMPLE_RATE, Perturbation, Perturbations
 
 # Manifests round their durations, and MP3 encoders add and drop a few frames.

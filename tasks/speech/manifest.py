@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SourceError
-from ..text_files import read_lines
+from ..system.errors import SourceError
+from ..system.text_files import read_lines
 from .audio import audio_duration, load_audio
 from .options import SpeechOptions
 from .transcripts import normalize_transcript

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any
 
-from ..errors import ExperimentError
-from ..toml_file import TABLE, Section, types_of
+from ..system.errors import ExperimentError
+from ..system.toml_file import TABLE, Section, types_of
 
 SAMPLE_RATE = 16_000
 LABELS = " abcdefghijklmnopqrstuvwxyz'"

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..errors import VocabularyError
-from ..extras import require_extra
+from ..system.errors import VocabularyError
+from ..system.extras import require_extra
 from ..vocabulary import HuggingFaceTokenizer, Tokenizer, VocabularySpec, load_encoder
 from ..vocabulary.spec import PEGASUS_SHIFT
 from ..vocabulary.trim import Trim

@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from ..extras import require_extra
-from ..settings import packaged_table
+from ..system.extras import require_extra
+from ..system.settings import packaged_table
 from .options import LABELS
 
 _WORDS = packaged_table("spoken_english.toml")

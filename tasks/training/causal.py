@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
-from ..errors import TrainingError
 from ..examples.kinds.causal import CausalFormat
 from ..models.loading import ModelFiles
 from ..models.records import record_format
+from ..system.errors import TrainingError
 from ..vocabulary.tokenizer import IGNORED_LABEL
 from .model import Batch, Loss, TrainableModel, load_weights
 from .packed_attention import TokenTrie, like_lengths, may_suit, packed_attention, padded

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from .. import log
-from ..errors import option
 from ..experiment.specs import Experiment
+from ..system import log
+from ..system.errors import option
 from .recipe import LENGTH_FIELDS
 
 # For each count of a causal run, what those examples lost to fit the length.

@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from .. import log
-from ..errors import TrainingError, first_line, option
-from ..files import PARTIAL_SUFFIX, atomic_path
-from ..locks import LockError, locked
-from ..manifest import FOLDER_MANIFEST, Manifest
 from ..models.integrity import WEIGHTS_SUFFIX, listed_files
-from ..overwriting import OverwriteGuard
-from ..verifying import Check, folder_checks, left_overs, run_checks
+from ..system import log
+from ..system.errors import TrainingError, first_line, option
+from ..system.files import PARTIAL_SUFFIX, atomic_path
+from ..system.locks import LockError, locked
+from ..system.manifest import FOLDER_MANIFEST, Manifest
+from ..system.overwriting import OverwriteGuard
+from ..system.verifying import Check, folder_checks, left_overs, run_checks
 from .state import OPTIMIZER_FILE, SHARDS_FOLDER, STATE_FILE
 
 _CONFIG = "config.json"

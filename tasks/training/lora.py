@@ -8,8 +8,8 @@ import peft
 import torch
 from safetensors.torch import load_file, save_file
 
-from ..errors import TrainingError, first_line, option
-from ..randomness import derive_key
+from ..system.errors import TrainingError, first_line, option
+from ..system.randomness import derive_key
 from .model import TrainableModel
 from .recipe import Recipe
 from .sharding import whole

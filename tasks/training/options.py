@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from ..errors import UsageError, option
-from ..option_types import NonNegative, Pair, Positive
+from ..system.errors import UsageError, option
+from ..system.option_types import NonNegative, Pair, Positive
 from ..vocabulary.spec import PromptFormat
 
 _Amount = Annotated[float, Meta(ge=0, le=sys.float_info.max)]

@@ -12,8 +12,8 @@ from accelerate import Accelerator, InitProcessGroupKwargs, PartialState
 from accelerate.state import AcceleratorState, is_initialized
 from accelerate.utils import gather_object
 
-from .. import log
-from ..errors import PromptmixError, TrainingError, first_line, option
+from ..system import log
+from ..system.errors import PromptmixError, TrainingError, first_line, option
 from .options import TrainOptions
 
 Result = TypeVar("Result")

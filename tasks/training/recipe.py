@@ -5,8 +5,8 @@ import tomllib
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
-from ..errors import TrainingError, option, suggest
-from ..settings import packaged_data
+from ..system.errors import TrainingError, option, suggest
+from ..system.settings import packaged_data
 from .options import TrainOptions
 
 # The field of a recipe that limits each side of an example.

@@ -12,18 +12,18 @@ import torch
 from accelerate.utils import gather_object
 from torch.distributed.device_mesh import init_device_mesh
 
-from .. import log
-from ..errors import PromptmixError, TrainingError, first_few, option
 from ..examples.kinds import refuse_attachments
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment, MixtureSpec
-from ..jobs import prefetched
-from ..migrations import change_of_release, old_order
 from ..mixing.batches import BatchStream, MadeBatch
 from ..mixing.order import MixtureOrder
 from ..models.loading import model_fingerprint
-from ..progress import status
 from ..shares.rates import task_shares
+from ..system import log
+from ..system.errors import PromptmixError, TrainingError, first_few, option
+from ..system.jobs import prefetched
+from ..system.migrations import change_of_release, old_order
+from ..system.progress import status
 from ..vocabulary.huggingface.model_files import quiet_transformers
 from . import sharding
 from .counts import CutWarnings

@@ -9,13 +9,13 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import ModelError, TrainingError, option
 from ..examples.kinds.causal import CausalFormat
 from ..examples.lazy import LazySplit
 from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for, longest_examples
 from ..experiment.specs import Experiment
 from ..models.input_eos import decide_input_eos
 from ..models.loading import ModelFiles
+from ..system.errors import ModelError, TrainingError, option
 from ..vocabulary import load_encoder
 from ..vocabulary.huggingface.location import tokens_name
 from ..vocabulary.huggingface.pretrained import open_pretrained

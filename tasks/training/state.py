@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
-from ..errors import TrainingError, first_line, option
-from ..migrations import upgrade_checkpoint
 from ..mixing.order import Change
 from ..mixing.packing import PACKING_VERSION
 from ..mixing.saved_position import task_changes
+from ..system.errors import TrainingError, first_line, option
+from ..system.migrations import upgrade_checkpoint
 from .recipe import CausalRecipe, Recipe, T5Recipe
 
 FORMAT_VERSION = 2

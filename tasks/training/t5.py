@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForSeq2SeqLM
 
-from ..errors import TrainingError
 from ..models.loading import ModelFiles
 from ..models.records import RecordedVocabulary, record_vocabulary
 from ..models.shifted_ids import move_rows, shifted_tokenizer, token_name
-from ..progress import status
+from ..system.errors import TrainingError
+from ..system.progress import status
 from ..vocabulary import TextEncoder
 from ..vocabulary.spec import PRESETS
 from .model import Batch, Loss, TrainableModel, load_weights

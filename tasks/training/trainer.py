@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from accelerate import DistributedDataParallelKwargs
 
-from ..errors import TrainingError, option
-from ..randomness import derive_key
+from ..system.errors import TrainingError, option
+from ..system.randomness import derive_key
 from .folder import RunFolder, writing
 from .model import Batch, TrainableModel
 from .optimizer import Optimizer

@@ -8,8 +8,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from .. import log
-from ..errors import ModelError, SourceError, TrainingError, option
 from ..evaluation.model_answers import ModelAnswers
 from ..evaluation.results import Results
 from ..evaluation.run import evaluate
@@ -24,9 +22,11 @@ from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment, TaskSpec
 from ..models.backend import ModelOptions
 from ..models.torch_backend import TorchBackend
-from ..progress import progress
 from ..prompts.prompt import NO_LABEL
-from ..randomness import derive_key
+from ..system import log
+from ..system.errors import ModelError, SourceError, TrainingError, option
+from ..system.progress import progress
+from ..system.randomness import derive_key
 from .model import Batch, TrainableModel
 from .options import TrainOptions
 from .state import Evaluation

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
-from ..errors import ModelError, VocabularyError, suggest
+from ..system.errors import ModelError, VocabularyError, suggest
 
 PEGASUS_SHIFT = 103
 PEGASUS_NEWLINE = "<n>"

@@ -1,7 +1,7 @@
 import pytest
 
 import promptmix
-from promptmix.errors import UsageError
+from promptmix.system.errors import UsageError
 
 
 @pytest.mark.parametrize(

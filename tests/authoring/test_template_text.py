@@ -3,9 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from promptmix.authoring.template_text import add_templates
-from promptmix.errors import TemplateError
 from promptmix.prompts.library.files import read_templates
 from promptmix.prompts.prompt import Template
+from promptmix.system.errors import TemplateError
 
 COPY = Template("No", "{{ a }}\n\n||| b", "no ||| yes", ("Accuracy",), False, languages=("en",))
 ITEM = "- name: mine  # Keep me.\n  jinja: |\n    {{ a }} ||| b\n"

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import promptmix
-from promptmix.errors import ExperimentError
+from promptmix.system.errors import ExperimentError
 
 ASK = "{{ text }}? ||| {{ answer_choices[label] }}"
 STARS = "awful ||| bad ||| okay ||| good ||| superb"

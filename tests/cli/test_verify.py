@@ -233,5 +233,5 @@ def test_it_imports_no_framework():
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip() for line in lines}
 
-    assert "promptmix.verifying" in imported
+    assert "promptmix.system.verifying" in imported
     assert not imported & {"torch", "tensorflow", "transformers"}

@@ -3,8 +3,8 @@ import json
 import pytest
 
 import promptmix
-from promptmix.checksums import unseal
 from promptmix.models.torch_backend import TorchBackend
+from promptmix.system.checksums import unseal
 
 # Sorted by label, with an unlabelled row at the end.
 ROWS = [{"text": f"pet {n}", "label": n // 10 if n < 20 else -1} for n in range(21)]

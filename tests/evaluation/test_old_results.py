@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import promptmix
-from promptmix.checksums import unseal
-from promptmix.errors import EvaluationError
 from promptmix.models.torch_backend import TorchBackend
+from promptmix.system.checksums import unseal
+from promptmix.system.errors import EvaluationError
 
 OLD = 'field_limit = 2048\nmissing = "print"\ninteger_labels = "positions"\ncut = "end"\n'
 TEMPLATES = {"d": [{"name": "ask", "jinja": "{{ q }} ||| {{ a }}"}]}

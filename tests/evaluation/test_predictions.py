@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import promptmix
-from promptmix.errors import SourceError
 from promptmix.evaluation.split import EvalSplit
 from promptmix.examples.lazy import LazySplit
+from promptmix.system.errors import SourceError
 
 ROWS = [{"text": "a", "label": label} for label in (0, 1, 1, 1)]
 RIGHT = ["cat", "dog", "dog", "dog"]

@@ -6,12 +6,12 @@ import pyarrow as pa
 import pytest
 from tokenizers import AddedToken
 
-from promptmix.errors import TemplateError
 from promptmix.examples.chat.columns import encode_pairs, encode_rows
 from promptmix.examples.chat.completion import CompletionEncoder
 from promptmix.examples.chat.templated import ChatEncoder
 from promptmix.examples.kinds.causal import CausalFormat
 from promptmix.prompts.conversation import Conversation
+from promptmix.system.errors import TemplateError
 from promptmix.vocabulary import ModelSpec
 from promptmix.vocabulary.huggingface.chat_template import DATE
 

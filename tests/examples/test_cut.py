@@ -11,9 +11,9 @@ import pytest
 import sentencepiece
 
 import promptmix
-from promptmix.errors import UsageError
 from promptmix.examples.lazy import LazySplit
 from promptmix.speech.markers import PLACEHOLDER_ID, PLACEHOLDER_LENGTH
+from promptmix.system.errors import UsageError
 
 from .chat_models import write_model
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import promptmix
-from promptmix.errors import PromptmixError
 from promptmix.examples.lazy import LazySplit
 from promptmix.experiment.excluded_rows import write_excluded_rows
 from promptmix.experiment.specs import ExcludedRows
+from promptmix.system.errors import PromptmixError
 
 # Row 4 has no label.
 TRAIN = [{"text": f"t{n}", "label": -1 if n == 4 else n % 2} for n in range(6)]

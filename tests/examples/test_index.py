@@ -12,16 +12,16 @@ import pyarrow.compute as pc
 import pytest
 
 import promptmix
-from promptmix.errors import SourceError, TemplateError
 from promptmix.examples.index import scan
 from promptmix.examples.index.split_index import find_indexes
 from promptmix.examples.lazy import LazySplit
-from promptmix.jobs import LocalRunner
 from promptmix.prompts.prompt import Answers, Prompt, Template
 from promptmix.prompts.proof import proven_rows
 from promptmix.prompts.proof.columns import WHITE_SPACE, RowRun
 from promptmix.prompts.renderer import Renderer
 from promptmix.prompts.rows import RowBatch, read_batch
+from promptmix.system.errors import SourceError, TemplateError
+from promptmix.system.jobs import LocalRunner
 
 ROWS = [
     {"text": "" if n % 5 == 3 else f"pet {n}", "n": n, "tags": ["a"] * (n % 3)} for n in range(20)

@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
-from promptmix.errors import ModelError
 from promptmix.examples.chat.templated import ChatEncoder
 from promptmix.examples.kinds.causal import CausalFormat
 from promptmix.prompts.conversation import Conversation
+from promptmix.system.errors import ModelError
 from promptmix.vocabulary import HuggingFaceTokenizer, ModelSpec
 from promptmix.vocabulary.huggingface.pretrained import open_pretrained
 

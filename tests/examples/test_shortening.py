@@ -3,12 +3,12 @@ from dataclasses import replace
 
 import pytest
 
-from promptmix.errors import ModelError
 from promptmix.examples.chat.completion import CompletionEncoder
 from promptmix.examples.chat.templated import ChatEncoder
 from promptmix.examples.cutting.shortening import Attempt, Shortener
 from promptmix.examples.cutting.turns import Truncation
 from promptmix.prompts.conversation import Conversation
+from promptmix.system.errors import ModelError
 
 from .chat_models import STOCK, call, open_model, result, tool, trained, turn
 

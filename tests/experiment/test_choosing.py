@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 import promptmix
-from promptmix.errors import ExperimentError
 from promptmix.shares.rates import task_rates
+from promptmix.system.errors import ExperimentError
 
 TEMPLATES = [
     {"name": name, "jinja": "{{ text }} ||| no", "answer_choices": "no ||| yes"} for name in "abcde"

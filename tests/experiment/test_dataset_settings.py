@@ -7,10 +7,10 @@ import unicodedata
 import pytest
 
 import promptmix
-from promptmix.errors import ExperimentError, TemplateError
 from promptmix.examples.fingerprints import recipe
 from promptmix.examples.lazy import LazySplit
 from promptmix.prompts.rows import read_batch
+from promptmix.system.errors import ExperimentError, TemplateError
 
 ROWS = [{"text": f"pet {n}", "label": None if n % 3 else n} for n in range(9)]
 SAY = [{"name": "say", "jinja": "{{ text }} ||| {{ label | default(0) }}"}]

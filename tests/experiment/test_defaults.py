@@ -3,8 +3,8 @@
 import pytest
 
 import promptmix
-from promptmix.errors import ExperimentError
-from promptmix.migrations import changed_defaults, with_old_defaults
+from promptmix.system.errors import ExperimentError
+from promptmix.system.migrations import changed_defaults, with_old_defaults
 
 NEW = (0, False, False, False, True)
 OLD = (2048, True, True, True, False)

@@ -1,8 +1,8 @@
 import pytest
 
 import promptmix
-from promptmix.errors import PromptmixError
 from promptmix.shares.rates import task_rates
+from promptmix.system.errors import PromptmixError
 
 
 def test_t0s_mixture_plus_my_dataset_less_one_category(write_experiment):

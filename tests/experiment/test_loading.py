@@ -1,9 +1,9 @@
 import pytest
 
 import promptmix
-from promptmix.errors import PromptmixError
 from promptmix.experiment.selection import select_tasks
 from promptmix.shares.rates import task_rates
+from promptmix.system.errors import PromptmixError
 
 ROW = {"text": "a", "label": 0}
 

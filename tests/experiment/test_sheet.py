@@ -1,7 +1,7 @@
 import pytest
 
-from promptmix.errors import PromptmixError
 from promptmix.experiment.sheet import read_sheet
+from promptmix.system.errors import PromptmixError
 
 
 @pytest.fixture

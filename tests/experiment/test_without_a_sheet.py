@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import promptmix
-from promptmix.errors import PromptmixError
+from promptmix.system.errors import PromptmixError
 
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(10)]
 KIND = {

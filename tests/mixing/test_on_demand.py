@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import promptmix
-from promptmix.errors import VocabularyError
 from promptmix.mixing import blocks
+from promptmix.system.errors import VocabularyError
 
 DIVIDING = [{"name": "t", "jinja": "{{ (12 // n) }} of {{ text }} ||| {{ text }}"}]
 SIZES = {"batch_size": 2, "lengths": {"inputs": 32, "targets": 8}}

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 import promptmix
-from promptmix.migrations import with_old_defaults
 from promptmix.mixing import blocks, window_size
 from promptmix.mixing.packing import LOOK_AHEAD
+from promptmix.system.migrations import with_old_defaults
 
 TEMPLATES = [{"name": "t", "jinja": "{{ text }} ||| {{ answer }}"}]
 FEATURES = {

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pytest
 
 import promptmix
-from promptmix.errors import TemplateError
 from promptmix.mixing.blocks import BlockReader
 from promptmix.mixing.shared_work import SharedWork
+from promptmix.system.errors import TemplateError
 
 
 @pytest.fixture(autouse=True)

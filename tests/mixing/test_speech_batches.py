@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import promptmix
-from promptmix.errors import ExperimentError
+from promptmix.system.errors import ExperimentError
 
 LENGTHS = {"inputs": 128, "targets": 16}
 PERTURBED = "perturbations = { gain = { p = 1 }, speed = { p = 0.5 } }"

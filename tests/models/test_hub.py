@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from promptmix.errors import ModelError, VocabularyError
 from promptmix.models.backend import ModelOptions
 from promptmix.models.loading import load_model
 from promptmix.models.records import record_vocabulary
+from promptmix.system.errors import ModelError, VocabularyError
 from promptmix.vocabulary import TextEncoder, VocabularySpec, load_encoder
 from promptmix.vocabulary.sentencepiece.download import model_path
 from promptmix.vocabulary.spec import HubModel

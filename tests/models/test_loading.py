@@ -6,9 +6,9 @@ import sys
 import pytest
 
 import promptmix
-from promptmix.errors import ModelError
 from promptmix.models.backend import ModelOptions
 from promptmix.models.loading import load_model, model_fingerprint
+from promptmix.system.errors import ModelError
 
 
 def refusal(name, **options):

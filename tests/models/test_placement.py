@@ -5,10 +5,10 @@ import json
 import pytest
 import torch
 
-from promptmix.errors import ModelError
 from promptmix.models.backend import ModelOptions
 from promptmix.models.loading import load_model, model_fingerprint
 from promptmix.models.records import record_format
+from promptmix.system.errors import ModelError
 from promptmix.vocabulary import ModelSpec
 
 # The last has more padding than the prefix has tokens.

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 import promptmix
-from promptmix.errors import ModelError
 from promptmix.examples.lazy import LazySplit
 from promptmix.models.backend import ModelOptions
 from promptmix.models.loading import load_model
 from promptmix.models.torch_backend import TorchBackend
+from promptmix.system.errors import ModelError
 
 pytestmark = pytest.mark.slow
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import promptmix
-from promptmix.errors import ModelError
 from promptmix.models.backend import Generated
 from promptmix.models.torch_backend import TorchBackend
+from promptmix.system.errors import ModelError
 
 TEMPLATES = [
     {

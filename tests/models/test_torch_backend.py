@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from promptmix.errors import ModelError
+from promptmix.system.errors import ModelError
 
 INPUTS = ["is it a cat", "no", "the quick brown fox jumps over it", "is it a dog", "x"]
 CHOICES = [

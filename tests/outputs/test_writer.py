@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import promptmix
 from promptmix.examples import row_batches as batches
 from promptmix.examples.lazy import LazySplit
-from promptmix.migrations import with_old_defaults
 from promptmix.outputs import writer
+from promptmix.system.migrations import with_old_defaults
 
 STORED = Path(__file__).parents[1] / "promises/stored"
 WRITERS = [promptmix.export, promptmix.cache]

@@ -17,7 +17,7 @@ import torch
 import yaml
 from transformers import T5Config, T5ForConditionalGeneration, T5Tokenizer
 
-from promptmix.checksums import seal, unseal
+from promptmix.system.checksums import seal, unseal
 
 PETS = ["cat", "dog", "hen", "fox"]
 ROWS = [

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import promptmix
-from promptmix.errors import PromptmixError
 from promptmix.examples.lazy import LazySplit
+from promptmix.system.errors import PromptmixError
 from promptmix.vocabulary import VocabularySpec, load_encoder
 
 SENTENCES = [f"The {animal} came to the door at night." for animal in ("cat", "dog", "fox", "hen")]

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from promptmix.errors import TemplateError
 from promptmix.prompts.library import TemplateLibrary
+from promptmix.system.errors import TemplateError
 
 
 def write(folder, *names, jinja="x ||| y", file="templates.yaml"):

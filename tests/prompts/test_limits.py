@@ -47,7 +47,7 @@ RUNAWAYS = [
 RENDER_UNDER_A_CAP = """
 import json, resource, sys
 import pyarrow as pa
-from promptmix.errors import TemplateError
+from promptmix.system.errors import TemplateError
 from promptmix.prompts.prompt import Prompt
 from promptmix.prompts.renderer import Renderer
 from promptmix.prompts.rows import RowBatch

@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 
 import promptmix
-from promptmix.errors import ExperimentError, PromptmixError
 from promptmix.examples.fingerprints import recipe
 from promptmix.examples.lazy import LazySplit
 from promptmix.prompts.rows import HIDDEN_SEPARATOR
 from promptmix.prompts.shapes.messages import MALFORMED, MalformedError, read_conversation
+from promptmix.system.errors import ExperimentError, PromptmixError
 
 TOML = '[mixtures.train]\ngroups = ["train"]\n[datasets.chat]\nshape = "messages"\n'
 RAIN = {"name": "rain", "arguments": {"days": 2}}

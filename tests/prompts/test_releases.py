@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from promptmix.errors import TemplateError
 from promptmix.prompts.library import TemplateLibrary, pip_download
 from promptmix.prompts.library.files import read_templates
 from promptmix.prompts.library.releases import RELEASES, release_folder
+from promptmix.system.errors import TemplateError
 
 RELEASE = "promptsource-0.1.0"
 ARCHIVE = f"/files/{RELEASE}.tar.gz"

@@ -1,10 +1,10 @@
 import pyarrow as pa
 import pytest
 
-from promptmix.errors import TemplateError
 from promptmix.prompts.prompt import Answers, Prompt, Template
 from promptmix.prompts.renderer import Renderer
 from promptmix.prompts.rows import RowBatch
+from promptmix.system.errors import TemplateError
 
 
 def batch_of(rows, numbers=None):

@@ -6,10 +6,10 @@ import json
 import pytest
 
 import promptmix
-from promptmix.errors import TemplateError
 from promptmix.examples.index.split_index import drop_warnings, find_indexes
 from promptmix.examples.lazy import LazySplit
 from promptmix.prompts.rows import read_batch
+from promptmix.system.errors import TemplateError
 from promptmix.vocabulary import load_tokenizer
 
 ODD = "  def f():\r\n\treturn '{{name}} ||| {% x %}'  \n\n" + "long " * 600

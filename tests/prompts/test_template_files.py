@@ -3,9 +3,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from promptmix.errors import TemplateError
 from promptmix.prompts.library.files import MAX_BYTES, read_templates
 from promptmix.prompts.prompt import Template
+from promptmix.system.errors import TemplateError
 
 SHORT = """\
 templates:

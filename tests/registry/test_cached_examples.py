@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import promptmix
-from promptmix.errors import PromptmixError
 from promptmix.outputs import seqio_cache
+from promptmix.system.errors import PromptmixError
 
 COUNT = {
     "name": "count",

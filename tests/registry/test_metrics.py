@@ -8,10 +8,10 @@ import pytest
 from pytest import approx
 
 import promptmix
-from promptmix.errors import ExperimentError
 from promptmix.evaluation.metrics import Truth, score_predictions, score_rankings
 from promptmix.examples.features import task_features
 from promptmix.examples.lazy import LazySplit
+from promptmix.system.errors import ExperimentError
 
 ROWS = [
     {"label": 0, "answers": ["good", "very good"], "stars": "1", "question": 1},

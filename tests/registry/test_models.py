@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import promptmix
-from promptmix.errors import PromptmixError
+from promptmix.system.errors import PromptmixError
 
 HEADER = "<|im_end|>\n<|im_start|>assistant\n"
 LENGTHS = {"inputs": 64, "targets": 16}

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import promptmix
-from promptmix.errors import PromptmixError
+from promptmix.system.errors import PromptmixError
 
 SAY = {"name": "say", "jinja": "Say it ||| {{ text }}"}
 ROWS = {"pets": [{"text": "cat"}, {"text": "dog"}]}

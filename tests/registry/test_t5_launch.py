@@ -11,8 +11,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import promptmix
-from promptmix.errors import ExperimentError
 from promptmix.registry.t5_launcher import main, split_arguments
+from promptmix.system.errors import ExperimentError
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "scripts/t5-launch"

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from sentencepiece.sentencepiece_model_pb2 import NormalizerSpec
 
 import promptmix
-from promptmix.errors import VocabularyError
 from promptmix.registry.vocabulary import ShiftedVocabulary, SpecVocabulary
+from promptmix.system.errors import VocabularyError
 from promptmix.vocabulary import VocabularySpec, load_encoder
 from promptmix.vocabulary.sentencepiece.download import model_path
 

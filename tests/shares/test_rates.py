@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import promptmix
 from promptmix.experiment.selection import select_mixture
-from promptmix.migrations import with_old_defaults
 from promptmix.shares.rates import task_rates, task_shares
+from promptmix.system.migrations import with_old_defaults
 
 SAY = {"name": "say", "jinja": "Say ||| {{ text }}"}
 ROWS = [{"text": f"row {number}", "n": number} for number in range(100)]

@@ -1,7 +1,7 @@
 import pytest
 
-from promptmix.errors import SourceError
 from promptmix.sources import describe_source
+from promptmix.system.errors import SourceError
 
 
 def test_trec_of_2022_gives_the_older_class_numbers(rows_of):

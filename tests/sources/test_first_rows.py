@@ -1,7 +1,7 @@
 import pytest
 
-from promptmix.errors import SourceError
 from promptmix.sources import describe_source
+from promptmix.system.errors import SourceError
 
 
 @pytest.fixture

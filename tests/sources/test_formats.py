@@ -6,9 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from promptmix.errors import SourceError
 from promptmix.sources.formats import batching
 from promptmix.sources.json_columns import python_values
+from promptmix.system.errors import SourceError
 
 
 def everything(rows):

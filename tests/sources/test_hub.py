@@ -20,10 +20,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import promptmix
-from promptmix.errors import SourceError
 from promptmix.sources import describe_source
 from promptmix.sources.hub.failures import MissingDatasetError
 from promptmix.sources.json_columns import python_values
+from promptmix.system.errors import SourceError
 
 COPY = "refs/convert/parquet"
 NOTE_WAITS_AND_LOGS = """

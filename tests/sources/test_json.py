@@ -7,8 +7,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from promptmix.errors import SourceError
-from promptmix.home_cache import record_path, rows_digest
 from promptmix.prompts.rows import RowBatch
 from promptmix.sources import describe_source
 from promptmix.sources.copies import content_hash, kept_copy
@@ -16,6 +14,8 @@ from promptmix.sources.facts import Repairs
 from promptmix.sources.formats import batching
 from promptmix.sources.formats.json import reader as json_file
 from promptmix.sources.json_columns import texts_within
+from promptmix.system.errors import SourceError
+from promptmix.system.home_cache import record_path, rows_digest
 
 
 def seen(rows, numbers=None):

@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from promptmix.errors import SourceError
 from promptmix.sources import describe_source
 from promptmix.sources.json_columns import python_values
+from promptmix.system.errors import SourceError
 
 ROWS = [{"text": f"pet {n}", "label": n % 2} for n in range(5000)]
 

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from promptmix import text_files
-from promptmix.errors import SourceError
 from promptmix.prompts.rows import RowBatch
 from promptmix.sources import AmbiguousFileError, describe_source
 from promptmix.sources.formats import binary, workbook
+from promptmix.system import text_files
+from promptmix.system.errors import SourceError
 
 ROWS = [{"text": "é", "label": 1}, {"text": "b", "label": 0}]
 

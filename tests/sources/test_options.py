@@ -6,12 +6,12 @@ import pickle
 import pyarrow as pa
 import pytest
 
-from promptmix.errors import SourceError
-from promptmix.home_cache import record_path, rows_digest
 from promptmix.prompts.rows import RowBatch
 from promptmix.sources import AmbiguousFileError, describe_source
 from promptmix.sources.copies import content_hash, kept_copy
 from promptmix.sources.facts import Repairs
+from promptmix.system.errors import SourceError
+from promptmix.system.home_cache import record_path, rows_digest
 
 QUIZ = "Which animal barks?,cat,dog,B\nWhich is a metal?,iron,wool,A\nWhich swims?,nail,carp,B\n"
 PAIRED = 'id\ttext\n1\t"We leave at dawn.\n2\tNo answer.\n3\tThen we stay."\n4\t"Fine"\n'

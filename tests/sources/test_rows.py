@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from promptmix.errors import SourceError
 from promptmix.sources import contents, describe_source
+from promptmix.system.errors import SourceError
 
 TABLE = pa.table({"n": range(300), "words": [[str(n)] * (n % 3) for n in range(300)]})
 

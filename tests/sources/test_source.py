@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from promptmix.errors import SourceError
 from promptmix.sources import describe_source
+from promptmix.system.errors import SourceError
 
 
 def save(folder, *names):

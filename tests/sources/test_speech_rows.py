@@ -6,8 +6,8 @@ import pytest
 import soundfile
 
 import promptmix
-from promptmix.errors import ExperimentError, SourceError
 from promptmix.sources import describe_source
+from promptmix.system.errors import ExperimentError, SourceError
 
 
 def tones(sheet):

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from promptmix import text_files
-from promptmix.errors import PromptmixError
 from promptmix.sources.formats.tables import read_table
+from promptmix.system import text_files
+from promptmix.system.errors import PromptmixError
 
 
 @pytest.fixture

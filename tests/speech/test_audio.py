@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from promptmix.errors import SourceError
 from promptmix.speech.audio import load_audio, trim
+from promptmix.system.errors import SourceError
 
 
 @pytest.mark.parametrize("rate", [8_000, 16_000, 44_100])

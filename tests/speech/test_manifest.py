@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from promptmix.errors import ExperimentError, SourceError
 from promptmix.speech.manifest import Entry, Variant, read_manifests
 from promptmix.speech.options import SpeechOptions
+from promptmix.system.errors import ExperimentError, SourceError
 
 SPEEDS = {
     "original_duration": 9,

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from promptmix.errors import ExperimentError
 from promptmix.speech.audio import perturb
 from promptmix.speech.options import Perturbations
+from promptmix.system.errors import ExperimentError
 
 
 def always(kind, amount):

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from promptmix.errors import VocabularyError
 from promptmix.speech import SpeechProcessor
 from promptmix.speech.features import log_mel, normalize_waveform, pad_features
+from promptmix.system.errors import VocabularyError
 from promptmix.vocabulary import VocabularySpec, load_encoder
 from promptmix.vocabulary.trim import Trim
 

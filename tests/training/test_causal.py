@@ -5,8 +5,8 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
 import promptmix
-from promptmix.errors import TrainingError
 from promptmix.models.records import read_format
+from promptmix.system.errors import TrainingError
 from promptmix.training.trainer import Trainer
 from promptmix.vocabulary.huggingface.location import locate
 

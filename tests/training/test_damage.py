@@ -6,7 +6,7 @@ import stat
 import pytest
 import torch
 
-from promptmix.overwriting import OverwriteError
+from promptmix.system.overwriting import OverwriteError
 from promptmix.training.folder import RunFolder
 
 QUICK = ("--save-every", 1, "--eval-every", 0, "--workers", 0)

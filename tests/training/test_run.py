@@ -6,8 +6,8 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from transformers.optimization import Adafactor
 
-from promptmix.errors import ModelError
 from promptmix.models.torch_backend import TorchBackend
+from promptmix.system.errors import ModelError
 from promptmix.training.folder import RunFolder
 
 

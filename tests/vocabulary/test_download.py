@@ -7,7 +7,7 @@ import pytest
 
 ENCODE = """
 import pathlib, sys
-from promptmix.errors import VocabularyError
+from promptmix.system.errors import VocabularyError
 from promptmix.vocabulary import VocabularySpec, load_encoder
 try:
     print(load_encoder(VocabularySpec.parse("t5", pathlib.Path())).encode("Hello"))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sentencepiece import SentencePieceProcessor
 
-from promptmix.errors import VocabularyError
+from promptmix.system.errors import VocabularyError
 from promptmix.vocabulary import VocabularySpec, create_text_encoder, load_encoder
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from promptmix.errors import VocabularyError
+from promptmix.system.errors import VocabularyError
 from promptmix.vocabulary import VocabularySpec
 
 

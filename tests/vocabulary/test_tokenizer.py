@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pytest
 
-from promptmix.errors import VocabularyError
+from promptmix.system.errors import VocabularyError
 from promptmix.vocabulary import HuggingFaceTokenizer, VocabularySpec, load_encoder
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import tomlkit
 
-from ...errors import ExperimentError
-from ...text_files import read_lines
+from ...system.errors import ExperimentError
+from ...system.text_files import read_lines
 
 SHAPE = "natural-instructions"
 _SCORED_INSTANCES = 100

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ...errors import ExperimentError, option, suggest
 from ...sources import Rows
 from ...sources.json_columns import is_json
+from ...system.errors import ExperimentError, option, suggest
 from .labels import column_values, is_blank
 
 _TARGET_NAMES = (

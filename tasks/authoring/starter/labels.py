@@ -11,9 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...errors import ExperimentError, option
 from ...sources import Rows
 from ...sources.json_columns import holds_json, python_values
+from ...system.errors import ExperimentError, option
 
 _BATCH_ROWS = 2**14
 _MOST_CLASSES = 30

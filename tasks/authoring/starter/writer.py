@@ -12,17 +12,17 @@ from typing import Any
 
 import tomlkit
 
-from ...errors import ExperimentError, first_few, option
 from ...experiment.files import SHEET_NAME
-from ...files import atomic_path
-from ...overwriting import OverwriteGuard
 from ...prompts.library import DEFAULT_FOLDER
 from ...prompts.library.files import FILE_NAME
-from ...results import Result
 from ...sources import SOURCE_KEYS, AmbiguousFileError, Rows, describe_source
 from ...sources.formats.tables import read_table
 from ...sources.layout import files_at, suffix_of
-from ...toml_file import Section
+from ...system.errors import ExperimentError, first_few, option
+from ...system.files import atomic_path
+from ...system.overwriting import OverwriteGuard
+from ...system.results import Result
+from ...system.toml_file import Section
 from .checkout import SHAPE, is_checkout, read_checkout
 from .columns import choose_inputs, choose_target, variables_of
 from .labels import read_labels

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...jobs import Call, Runner
+from ...system.jobs import Call, Runner
 from .keys import KEY, Kind, TableWords
 from .sides import SourceSplit, SplitPiece
 

@@ -17,7 +17,7 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from ...randomness import scramble
+from ...system.randomness import scramble
 from ..columns import texts_in
 
 RUN_WORDS = 13

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from ...experiment.specs import DatasetSpec, ExcludedRows, Experiment
-from ...jobs import Call, Runner
+from ...system.jobs import Call, Runner
 from ..findings import Finding, error_if, finding
 from ..uses import tasks_on_side
 from .index import SPLIT_ROWS, Index, Matches, build_index, search_piece

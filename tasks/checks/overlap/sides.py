@@ -14,11 +14,11 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from ...errors import SourceError, TemplateError
 from ...experiment.specs import DatasetSpec, Experiment, TaskSpec
 from ...prompts.renderer import Renderer
 from ...prompts.rows import match_columns
 from ...sources import Rows, Source
+from ...system.errors import SourceError, TemplateError
 from ..uses import tasks_on_side
 
 _JOB_ROWS, _JOB_BYTES = 2**14, 2**24

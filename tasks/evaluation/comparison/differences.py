@@ -9,9 +9,9 @@ from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
-from ...errors import EvaluationError, PromptmixError, first_few, suggest
-from ...progress import progress
-from ...results import Table
+from ...system.errors import EvaluationError, PromptmixError, first_few, suggest
+from ...system.progress import progress
+from ...system.results import Table
 from ..metrics.catalogue import LOWER_IS_BETTER
 from ..results import Pool, median_of_known
 from .intervals import Estimate, Resampled, count_units, estimate, holm, mean_of, resample

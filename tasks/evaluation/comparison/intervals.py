@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...randomness import derive_key
+from ...system.randomness import derive_key
 from ..metrics.measurement import Resampler
 
 # With this many, a standard error is itself uncertain by 1.6%.

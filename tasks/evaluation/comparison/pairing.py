@@ -4,8 +4,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from ... import migrations
-from ...errors import EvaluationError, first_few
+from ...system import migrations
+from ...system.errors import EvaluationError, first_few
 from ..metrics import Truth
 from ..metrics.catalogue import look_up
 from ..metrics.measurement import Measurement, UnsuitableMetricError

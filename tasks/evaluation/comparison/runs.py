@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
-from ... import migrations
-from ...errors import EvaluationError, counted
+from ...system import migrations
+from ...system.errors import EvaluationError, counted
 from ..results import Results, TaskResult
 from ..saved.answers import AnswerFile, SavedAnswer, answers_path
 from ..saved.results_file import RESULTS_FILE, ResultsFile

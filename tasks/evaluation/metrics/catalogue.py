@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from ...errors import ExperimentError, suggest
 from ...experiment.specs import TaskSpec
+from ...system.errors import ExperimentError, suggest
 from . import classification, generation, question_answering, regression, transcription
 from .measurement import Attempts, Measurement
 

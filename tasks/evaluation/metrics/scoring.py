@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ...errors import ExperimentError
 from ...experiment.specs import TaskSpec
+from ...system.errors import ExperimentError
 from .catalogue import Metric, task_metrics, template_place
 from .measurement import Attempts, Measurement, UnsuitableMetricError, means
 from .truth import Truth

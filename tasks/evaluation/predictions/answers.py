@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ...errors import EvaluationError
 from ...examples.fingerprints import digest
 from ...models.backend import Advance
 from ...outputs.folder import writing_in
+from ...system.errors import EvaluationError
 from ..results import Answer, Results
 from ..run import Answerer, evaluate
 from ..saved.answers import fails_checksum

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ...errors import EvaluationError
-from ...text_files import read_text
+from ...system.errors import EvaluationError
+from ...system.text_files import read_text
 from ..saved.answers import answers_path
 from ..split import EvalSplit
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ...checksums import checksum
-from ...errors import EvaluationError
+from ...system.checksums import checksum
+from ...system.errors import EvaluationError
 from ..split import EvalSplit
 from .files import Line
 

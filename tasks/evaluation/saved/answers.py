@@ -12,9 +12,9 @@ from typing import Any
 
 import msgspec
 
-from ...checksums import checksum
-from ...files import atomic_path
-from ...verifying import NO_CHECKSUM, Verdict
+from ...system.checksums import checksum
+from ...system.files import atomic_path
+from ...system.verifying import NO_CHECKSUM, Verdict
 from ..metrics import Truth
 from ..metrics.scoring import picked_choice
 from ..results import Answer, TaskResult

@@ -3,11 +3,11 @@
 from functools import partial
 from pathlib import Path
 
-from ... import migrations
-from ...checksums import is_sealed
-from ...errors import EvaluationError
-from ...files import LOCAL
-from ...verifying import NO_CHECKSUM, Check, Verdict
+from ...system import migrations
+from ...system.checksums import is_sealed
+from ...system.errors import EvaluationError
+from ...system.files import LOCAL
+from ...system.verifying import NO_CHECKSUM, Check, Verdict
 from ..results import TaskResult
 from .answers import AnswerFile, answers_path
 from .results_file import RESULTS_FILE, ResultsFile

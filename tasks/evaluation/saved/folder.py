@@ -3,10 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
-from ... import migrations
-from ...errors import EvaluationError, option
 from ...outputs.folder import data_files
-from ...overwriting import OverwriteGuard
+from ...system import migrations
+from ...system.errors import EvaluationError, option
+from ...system.overwriting import OverwriteGuard
 from ..results import Answer, TaskResult
 from ..split import EvalExample, EvalSplit
 from .answers import AnswerFile, answer_line, answers_path

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from ... import migrations
-from ...checksums import is_sealed, seal, unseal
-from ...errors import EvaluationError
 from ...experiment.specs import TaskSpec
-from ...files import LOCAL
+from ...system import migrations
+from ...system.checksums import is_sealed, seal, unseal
+from ...system.errors import EvaluationError
+from ...system.files import LOCAL
 from ..metrics import metric_names
 from ..results import Results, TaskResult
 

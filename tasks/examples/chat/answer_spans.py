@@ -13,8 +13,8 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from ...errors import TemplateError
 from ...prompts.conversation import Turn
+from ...system.errors import TemplateError
 from ...vocabulary.huggingface.byte_level import Span
 from ...vocabulary.huggingface.chat_template import ChatTemplate
 from ...vocabulary.huggingface.model_tokenizer import any_of

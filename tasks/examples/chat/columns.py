@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ...errors import TemplateError
 from ...prompts.conversation import Conversation
+from ...system.errors import TemplateError
 from ..arrays import IDS, flat_values, lists_of
 from ..text import CONVERSATION, conversations_in
 from .encoder import ConversationEncoder, Encoded

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from ...errors import TemplateError
 from ...prompts.conversation import Conversation
+from ...system.errors import TemplateError
 from ...vocabulary.huggingface.pretrained import Pretrained
 from .answer_spans import AnswerFinder
 from .encoder import ConversationEncoder, Encoded

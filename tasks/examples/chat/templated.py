@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ... import log
-from ...errors import TemplateError
 from ...prompts.conversation import Conversation, Turn
+from ...system import log
+from ...system.errors import TemplateError
 from ...vocabulary.huggingface.byte_level import Span
 from ...vocabulary.huggingface.model_tokenizer import any_of
 from ...vocabulary.huggingface.pretrained import Pretrained

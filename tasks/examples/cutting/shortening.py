@@ -14,9 +14,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ...errors import ModelError
 from ...prompts.conversation import Conversation
 from ...prompts.fields import SHORT_TEXT, Fields
+from ...system.errors import ModelError
 from ..arrays import list_lengths, with_column
 from .turns import STEPS, Step, Truncation, demonstrations, question
 

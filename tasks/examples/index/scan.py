@@ -12,11 +12,11 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from ...errors import SourceError, TemplateError
 from ...experiment.specs import TaskSpec
-from ...jobs import LocalRunner, Runner
 from ...prompts.rows import RowBatch, match_columns, read_batch
 from ...sources import Rows
+from ...system.errors import SourceError, TemplateError
+from ...system.jobs import LocalRunner, Runner
 from ...vocabulary.sentencepiece.fast.repeats import repeating_text
 from ..row_batches import row_ranges
 from ..text import TextMaker

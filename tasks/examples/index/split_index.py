@@ -17,14 +17,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ... import settings
-from ...errors import SourceError, TemplateError
-from ...home_cache import read_cached, try_write_cached
 from ...prompts.proof import proven_rows
 from ...prompts.proof.columns import RowRun
 from ...prompts.rows import RowBatch
 from ...prompts.shapes import MALFORMED
 from ...prompts.shapes.messages import IGNORED
+from ...system import settings
+from ...system.errors import SourceError, TemplateError
+from ...system.home_cache import read_cached, try_write_cached
 from ..fingerprints import FORMAT_VERSION, digest, recipe
 from .scan import Scannable, Visitor, scan_in_order
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ...errors import ExperimentError
 from ...experiment.specs import TaskSpec
+from ...system.errors import ExperimentError
 from ...vocabulary import ModelSpec
 from ...vocabulary.huggingface.pretrained import open_pretrained
 from .base import Attachment, Format

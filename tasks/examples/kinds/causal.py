@@ -9,8 +9,8 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from ... import log
 from ...prompts.conversation import Conversation
+from ...system import log
 from ...vocabulary import ModelSpec
 from ...vocabulary.huggingface.pretrained import Pretrained, open_pretrained
 from ...vocabulary.tokenizer import IGNORED_LABEL

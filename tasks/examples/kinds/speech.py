@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...errors import TemplateError, VocabularyError
 from ...experiment.specs import TaskSpec
 from ...prompts.conversation import Conversation
-from ...randomness import derive_key
 from ...speech.audio import perturb
 from ...speech.features import MAX_SAMPLES, clip_features
 from ...speech.markers import HIDDEN_MARKER, MARKER, PLACEHOLDER_ID, PLACEHOLDER_LENGTH
 from ...speech.options import SAMPLE_RATE
+from ...system.errors import TemplateError, VocabularyError
+from ...system.randomness import derive_key
 from ...vocabulary.spec import PEGASUS_SHIFT
 from ...vocabulary.trim import Trim
 from ..arrays import IDS

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from ... import settings
+from ...system import settings
 from ...vocabulary import ModelSpec, VocabularySpec
 from ...vocabulary.huggingface.model_files import fetch_tokenizer_files
 from ...vocabulary.huggingface.pretrained import open_pretrained

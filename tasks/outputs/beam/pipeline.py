@@ -17,9 +17,9 @@ import msgspec
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 
-from ...errors import StoreError, option
-from ...jobs import Job
-from ...progress import progress
+from ...system.errors import StoreError, option
+from ...system.jobs import Job
+from ...system.progress import progress
 from ...vocabulary import ModelSpec, VocabularySpec
 from ..writer import SCRATCH
 from .job_pickles import pickle_jobs

@@ -12,8 +12,8 @@ from typing import BinaryIO
 from apache_beam.io.filesystem import BeamIOError
 from apache_beam.io.filesystems import FileSystems
 
-from ...errors import StoreError, option
-from ...files import PARTIAL_SUFFIX, Files, atomic_path
+from ...system.errors import StoreError, option
+from ...system.files import PARTIAL_SUFFIX, Files, atomic_path
 
 _CHUNK_BYTES = 2**24
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import apache_beam as beam
 import msgspec
 
-from ...errors import PromptmixError, StoreError
 from ...examples.fingerprints import FORMAT_VERSION
-from ...manifest import VERSIONS
+from ...system.errors import PromptmixError, StoreError
+from ...system.manifest import VERSIONS
 from ..encoder import FileJob
 from ..store.filling import ShardJob
 from .remote import RemoteFiles

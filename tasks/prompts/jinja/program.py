@@ -10,7 +10,7 @@ from typing import Any
 from jinja2 import Template
 from jinja2.filters import do_truncate
 
-from ...errors import TemplateError
+from ...system.errors import TemplateError
 from .compiling import CLIP_FILTER, LOOK_UP_FILTER, PICK_FILTER, UnusableText, compile_text
 from .filters import RowDraws, template_filters
 from .labels import ChoicePicker

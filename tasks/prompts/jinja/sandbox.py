@@ -12,7 +12,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from jinja2.tests import test_in
 from jinja2.visitor import NodeTransformer
 
-from ...jinja_globals import GUARDED_GLOBALS
+from ...system.jinja_globals import GUARDED_GLOBALS
 from .limits import GROWING, Budget
 
 MUTATORS = frozenset(

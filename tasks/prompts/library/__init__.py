@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...errors import TemplateError, suggest
+from ...system.errors import TemplateError, suggest
 from ..prompt import Template
 from .files import FILE_NAME, read_templates
 from .releases import RELEASES, release_folder

@@ -12,8 +12,8 @@ from pathlib import Path
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from ...errors import TemplateError, suggest
-from ...text_files import read_text
+from ...system.errors import TemplateError, suggest
+from ...system.text_files import read_text
 from ..prompt import Template
 
 FILE_NAME = "templates.yaml"

@@ -10,11 +10,11 @@ import sys
 import tempfile
 from pathlib import Path, PurePosixPath
 
-from ... import settings
-from ...downloads import is_whole, seal_folder
-from ...errors import TemplateError
-from ...home_cache import home_lock
-from ...progress import status
+from ...system import settings
+from ...system.downloads import is_whole, seal_folder
+from ...system.errors import TemplateError
+from ...system.home_cache import home_lock
+from ...system.progress import status
 from . import pip_download
 from .files import FILE_NAME
 

@@ -12,9 +12,9 @@ from typing import Any, BinaryIO, cast
 
 from xxhash import xxh3_64_digest
 
-from ... import log
-from ...checksums import checksum
-from ...home_cache import read_cached, try_write_cached
+from ...system import log
+from ...system.checksums import checksum
+from ...system.home_cache import read_cached, try_write_cached
 
 SUMS_SUFFIX = ".sums"
 # Part of the stored format. A random row of a large file costs a block for each of its buffers.

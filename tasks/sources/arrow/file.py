@@ -12,11 +12,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...errors import SourceError, StoreError
-from ...files import atomic_path
-from ...home_cache import home_lock, read_cached, write_cached
-from ...manifest import FileEntry
-from ...verifying import Verdict, verify_file
+from ...system.errors import SourceError, StoreError
+from ...system.files import atomic_path
+from ...system.home_cache import home_lock, read_cached, write_cached
+from ...system.manifest import FileEntry
+from ...system.verifying import Verdict, verify_file
 from .checked_file import CheckedFile, blocks_checksum, checked_file, file_sums, keep_sums
 
 _CONTINUATION = -1

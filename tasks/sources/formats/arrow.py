@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ...errors import SourceError
+from ...system.errors import SourceError
 from .batching import BATCH_BYTES, BATCH_ROWS
 from .binary import check_expansion, empty_batch, plain_schema, unpacked
 from .json.shape import MAX_DEPTH, TOO_DEEP

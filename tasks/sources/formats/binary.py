@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ...errors import SourceError, first_line
-from ...text_files import COMPRESSIONS, open_bytes
+from ...system.errors import SourceError, first_line
+from ...system.text_files import COMPRESSIONS, open_bytes
 
 # A file may expand to the larger of these. Real data stays far below the ratio.
 MAX_UNPACKED_BYTES = 2**30

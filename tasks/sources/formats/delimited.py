@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from ...errors import SourceError
-from ...text_files import read_lines
+from ...system.errors import SourceError
+from ...system.text_files import read_lines
 from .batching import batched
 from .headers import INTEGER, SAMPLE_ROWS, has_names, sign_of_data
 from .options import AmbiguousFileError, ReadOptions

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from ...errors import SourceError
+from ...system.errors import SourceError
 
 _TABLE_KEYS = ("columns", "separator", "quoting", "header_line")
 _KEYS_OF_FORMAT = {

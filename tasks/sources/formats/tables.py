@@ -9,8 +9,8 @@ from itertools import islice
 from pathlib import Path
 from statistics import median_low
 
-from ...errors import SourceError
-from ...text_files import MAX_LINE_CHARACTERS, read_lines
+from ...system.errors import SourceError
+from ...system.text_files import MAX_LINE_CHARACTERS, read_lines
 from .options import AmbiguousFileError
 
 MAX_COLUMNS = 2_000

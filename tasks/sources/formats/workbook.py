@@ -16,9 +16,9 @@ from typing import Any
 import openpyxl  # type: ignore[import-untyped]
 import pyarrow as pa
 
-from ... import log
-from ...errors import SourceError, suggest
-from ...text_files import MAX_LINE_CHARACTERS
+from ...system import log
+from ...system.errors import SourceError, suggest
+from ...system.text_files import MAX_LINE_CHARACTERS
 from .binary import check_expansion, unpacked
 from .delimited import batches, check_header
 from .headers import SAMPLE_ROWS

@@ -11,8 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ...errors import SourceError, suggest
-from ...home_cache import read_cached, record_path, rows_digest, write_cached
+from ...system.errors import SourceError, suggest
+from ...system.home_cache import read_cached, record_path, rows_digest, write_cached
 from .failures import USE_ANOTHER, MissingDatasetError, ask_hub
 
 if TYPE_CHECKING:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...errors import SourceError
-from ...hub_access import cause_of, explain_refusal, status_of, with_retries
+from ...system.errors import SourceError
+from ...system.hub_access import cause_of, explain_refusal, status_of, with_retries
 
 USE_FILES = "name local files as the dataset's source"
 USE_ANOTHER = f"Name another repository, or {USE_FILES}."

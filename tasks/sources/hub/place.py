@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ... import log, settings
-from ...errors import SourceError
-from ...home_cache import read_cached, record_path, write_cached
+from ...system import log, settings
+from ...system.errors import SourceError
+from ...system.home_cache import read_cached, record_path, write_cached
 from ..facts import Repairs
 from .dataset import HubDataset
 from .failures import MissingDatasetError

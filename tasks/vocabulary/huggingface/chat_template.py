@@ -11,8 +11,8 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from ...errors import TemplateError, first_line
-from ...jinja_globals import GUARDED_GLOBALS
+from ...system.errors import TemplateError, first_line
+from ...system.jinja_globals import GUARDED_GLOBALS
 from .blind_templates import render_blindly
 
 # The date that Llama 3 prints when it is given none.

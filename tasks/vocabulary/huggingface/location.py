@@ -7,9 +7,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ... import log
-from ...errors import ModelError, first_line
-from ...hub_access import cause_of, download, explain_refusal, status_of
+from ...system import log
+from ...system.errors import ModelError, first_line
+from ...system.hub_access import cause_of, download, explain_refusal, status_of
 
 _CONFIG = "config.json"
 WEIGHTS = ("*.safetensors", "pytorch_model*.bin")

@@ -6,8 +6,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from ...errors import ModelError
-from ...hub_access import with_retries
+from ...system.errors import ModelError
+from ...system.hub_access import with_retries
 from .location import Location
 
 # If the Hub refuses one of these, transformers silently builds a different tokenizer.

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...errors import ModelError
-from ...extras import require_extra
+from ...system.errors import ModelError
+from ...system.extras import require_extra
 from ..spec import PromptFormat
 from .location import Location, locate, tokens_name
 from .snapshot import load_snapshot, tokenizer_files

@@ -18,10 +18,10 @@ from typing import Any, cast
 
 import msgspec
 
-from ... import settings
-from ...checksums import unseal
-from ...errors import ModelError, PromptmixError
-from ...home_cache import read_cached, try_write_cached
+from ...system import settings
+from ...system.checksums import unseal
+from ...system.errors import ModelError, PromptmixError
+from ...system.home_cache import read_cached, try_write_cached
 from ..tokenizer import SpecialTokens
 from .location import Location
 from .model_files import fetch_tokenizer_files, is_encoder_decoder, read_config, read_tokenizer

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from ...errors import VocabularyError
+from ...system.errors import VocabularyError
 from ..tokenizer import Ids, SpecialTokens
 
 if TYPE_CHECKING:

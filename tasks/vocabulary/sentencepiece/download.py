@@ -3,11 +3,11 @@
 import tempfile
 from pathlib import Path
 
-from ... import settings
-from ...downloads import is_whole, seal_folder
-from ...errors import VocabularyError
-from ...hub_access import cause_of, download, explain_refusal
-from ...progress import status
+from ...system import settings
+from ...system.downloads import is_whole, seal_folder
+from ...system.errors import VocabularyError
+from ...system.hub_access import cause_of, download, explain_refusal
+from ...system.progress import status
 from ..spec import HubModel
 
 _FILE_NAME = "spiece.model"

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from ...errors import VocabularyError, suggest
+from ...system.errors import VocabularyError, suggest
 from ..spec import PEGASUS_NEWLINE, PEGASUS_SHIFT, VocabularySpec
 from ..tokenizer import IGNORED_LABEL, SpecialTokens
 

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-from ...errors import VocabularyError
+from ...system.errors import VocabularyError
 from ..spec import PEGASUS_SHIFT, SENTINELS, VocabularySpec
 
 _Piece = ModelProto.SentencePiece

@@ -8,7 +8,7 @@ import promptmix
 from promptmix.checks.overlap import index
 from promptmix.checks.overlap.search import find_overlap
 from promptmix.experiment.excluded_rows import write_excluded_rows
-from promptmix.jobs import LocalRunner
+from promptmix.system.jobs import LocalRunner
 
 SHEET = "dataset,groups,source\nlessons,train,lessons\nexam,eval,exam\n"
 TEMPLATES = {

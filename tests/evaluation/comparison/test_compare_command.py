@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 import promptmix
-from promptmix.checksums import unseal
+from promptmix.system.checksums import unseal
 
 SIZE = 40
 ROWS = [{"text": f"pet number {n} is here", "label": int(n % 4 > 0)} for n in range(SIZE)]

@@ -1,7 +1,7 @@
 import pytest
 
-from promptmix.errors import ExperimentError
 from promptmix.evaluation.metrics import metric_names
+from promptmix.system.errors import ExperimentError
 
 
 def test_names_are_read_in_any_case_and_once(task_with):

@@ -1,8 +1,8 @@
 import pytest
 from pytest import approx
 
-from promptmix.errors import ExperimentError
 from promptmix.evaluation.metrics import Truth, score_predictions
+from promptmix.system.errors import ExperimentError
 
 # 2 true positives, 1 false negative, 2 false positives and 3 true negatives.
 TARGETS = ["yes"] * 3 + ["no"] * 5

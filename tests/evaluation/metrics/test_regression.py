@@ -1,7 +1,7 @@
 import pytest
 from pytest import approx
 
-from promptmix.errors import ExperimentError
+from promptmix.system.errors import ExperimentError
 
 ALL = "Pearson Correlation, Spearman Correlation, Mean Squared Error"
 

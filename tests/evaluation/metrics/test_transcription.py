@@ -1,7 +1,7 @@
 import pytest
 from pytest import approx
 
-from promptmix.errors import ExperimentError
+from promptmix.system.errors import ExperimentError
 
 
 def test_rates_are_of_the_corpus_not_means_of_clips(score):

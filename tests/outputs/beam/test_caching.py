@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from promptmix.errors import StoreError
+from promptmix.system.errors import StoreError
 
 PROCESSES = "--direct_num_workers=2,--direct_running_mode=multi_processing"
 URL = "vault://bucket/cache"

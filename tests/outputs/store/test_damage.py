@@ -11,10 +11,6 @@ import numpy as np
 import pytest
 
 import promptmix
-from promptmix import downloads
-from promptmix.checksums import seal, unseal
-from promptmix.downloads import seal_folder
-from promptmix.errors import PromptmixError, SourceError, StoreError
 from promptmix.examples import row_batches as batches
 from promptmix.examples.lazy import LazySplit
 from promptmix.outputs.store.contents import Clips
@@ -24,6 +20,10 @@ from promptmix.sources.arrow.checked_file import block_sums, checked_file, keep_
 from promptmix.sources.arrow.file import ArrowFile
 from promptmix.sources.formats import batching
 from promptmix.speech import manifest as speech_manifest
+from promptmix.system import downloads
+from promptmix.system.checksums import seal, unseal
+from promptmix.system.downloads import seal_folder
+from promptmix.system.errors import PromptmixError, SourceError, StoreError
 
 ROWS = [{"text": f"pet {number} " + "fur " * 60, "label": number % 2} for number in range(300)]
 KIND = {"name": "kind", "jinja": "{{ text }}? ||| {{ label }}"}

@@ -4,9 +4,9 @@ import sys
 import pytest
 
 import promptmix
-from promptmix.errors import ExperimentError, TemplateError, VocabularyError
 from promptmix.examples.lazy import LazySplit
 from promptmix.speech import manifest as speech_manifest
+from promptmix.system.errors import ExperimentError, TemplateError, VocabularyError
 from promptmix.vocabulary import load_encoder
 
 RUN = [103] * 100

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .... import log
-from ....errors import SourceError, suggest
+from ....system import log
+from ....system.errors import SourceError, suggest
 from ..options import AmbiguousFileError
 from .shape import MAX_DEPTH, TOO_DEEP
 

@@ -14,8 +14,8 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
-from ....errors import SourceError
-from ....text_files import MAX_LINE_CHARACTERS, NOT_TEXT, open_text, read_lines
+from ....system.errors import SourceError
+from ....system.text_files import MAX_LINE_CHARACTERS, NOT_TEXT, open_text, read_lines
 from ..options import ReadOptions
 from .paths import Values, find_rows, rows_at
 from .shape import TOO_DEEP, JsonShape

@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 
     import numpy as np
 
-    from .evaluation.results import Answer, Pool
-    from .evaluation.saved.results_file import ResultsFile, Scoring
-    from .evaluation.split import EvalSplit
-    from .experiment.specs import Experiment, TaskSpec
-    from .mixing.blocks import BlockReader
-    from .mixing.order import Change, MixtureOrder
-    from .mixing.reader import Reader
-    from .sources import Rows
+    from ..evaluation.results import Answer, Pool
+    from ..evaluation.saved.results_file import ResultsFile, Scoring
+    from ..evaluation.split import EvalSplit
+    from ..experiment.specs import Experiment, TaskSpec
+    from ..mixing.blocks import BlockReader
+    from ..mixing.order import Change, MixtureOrder
+    from ..mixing.reader import Reader
+    from ..sources import Rows
     from .verifying import State
 
 
@@ -67,9 +67,9 @@ def with_old_defaults(
     spec: Experiment | TaskSpec, keys: Collection[str] = tuple(OLD_DEFAULTS)
 ) -> Experiment | TaskSpec:
     """The spec as 0.3.0 read the same files. With `keys`, only those defaults are put back."""
-    from .experiment.files import ExperimentFiles
-    from .experiment.loading import build
-    from .experiment.specs import TaskSpec
+    from ..experiment.files import ExperimentFiles
+    from ..experiment.loading import build
+    from ..experiment.specs import TaskSpec
 
     if not isinstance(spec, TaskSpec):
         if not spec.argument:  # Earlier releases took no dict.
@@ -135,9 +135,9 @@ def _keys_that_change_text(
     task: TaskSpec, split: str, keys: list[str], keep_unlabelled: bool
 ) -> list[str]:
     """Renders the split under the old defaults and the new. The answer is saved in the home."""
-    from .examples.fingerprints import recipe
-    from .examples.lazy import LazySplit
-    from .examples.text import text_schema
+    from ..examples.fingerprints import recipe
+    from ..examples.lazy import LazySplit
+    from ..examples.text import text_schema
     from .home_cache import cached, record_path
     from .progress import progress
 
@@ -189,7 +189,7 @@ def upgrade_stream_state(state: Mapping[str, Any], stream: Reader) -> dict[str, 
 
 def old_order(order: MixtureOrder, recorded_tasks: Collection[str]) -> MixtureOrder:
     """The order that an earlier release made of the same files."""
-    from .experiment.selection import select_mixture, select_tasks
+    from ..experiment.selection import select_mixture, select_tasks
 
     experiment = with_old_defaults(order.experiment)
     mixture = select_mixture(experiment, order.mixture.name)
@@ -257,7 +257,7 @@ def fingerprint_marks(task: TaskSpec, split: str, read: list[Rows]) -> list[str]
     Each mark is there only where it changes the examples, so that other splits keep the
     fingerprint that checkpoints, caches and results of earlier releases hold.
     """
-    from .examples.labels import read_labels, reads_digits_as_text
+    from ..examples.labels import read_labels, reads_digits_as_text
 
     labels = read_labels(task, split, *read)
     marks = {
@@ -404,7 +404,7 @@ def outdated_answers(
     split: EvalSplit, saved: ResultsFile, answers: Collection[Answer]
 ) -> list[str]:
     """The defaults by which a model would now answer otherwise than in an earlier release."""
-    from .evaluation.model_answers import new_tokens_for
+    from ..evaluation.model_answers import new_tokens_for
 
     task, kind = split.task, split.task.model.prompt_format
     is_causal, generates = kind in ("completion", "chat"), not task.score_eval
@@ -439,7 +439,7 @@ def doubtful_scores(saved: ResultsFile, folder: Path) -> Iterator[str]:
 
 def old_scoring(folder: Path, pool: Pool, gives_saved_scores: Callable[[Scoring], bool]) -> Scoring:
     """How 0.2.0 came to a score. It saved neither the metric's name nor any choices or groups."""
-    from .evaluation.saved.results_file import Scoring
+    from ..evaluation.saved.results_file import Scoring
 
     names = _METRICS_OF_KEY.get(pool.metric, ())
     if found := next(filter(gives_saved_scores, (Scoring([name], []) for name in names)), None):
@@ -547,7 +547,7 @@ _DAMAGED: tuple[State, str] = ("damaged", "its checksum differs")
 
 def _has_valid_records(file: BinaryIO, left: int) -> bool:
     """A record is its length, the CRC of that, its bytes, and the CRC of those."""
-    from .outputs.tfrecords import masked_crc
+    from ..outputs.tfrecords import masked_crc
 
     while left >= 12:
         length, crc = struct.unpack("<QI", header := file.read(12))

@@ -1,6 +1,6 @@
 import pytest
 
-from promptmix.files import atomic_path
+from promptmix.system.files import atomic_path
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_scratch(tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-STORED = Path(__file__).parent / "promises/stored"
+STORED = Path(__file__).parents[1] / "promises/stored"
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(4)]
 HELD_OUT = [{"text": f"stray {number}", "label": number % 2} for number in range(4)]
 EVAL = "eval pets_say --split test --predictions answers.txt --out out"

@@ -3,7 +3,7 @@
 import pytest
 
 import promptmix
-from promptmix.errors import TemplateError
+from promptmix.system.errors import TemplateError
 from promptmix.vocabulary.huggingface.chat_template import ChatTemplate
 
 REFUSED = [

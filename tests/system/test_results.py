@@ -1,8 +1,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from promptmix.errors import naming_flags, option
-from promptmix.results import Table
+from promptmix.system.errors import naming_flags, option
+from promptmix.system.results import Table
 
 
 @dataclass(frozen=True)

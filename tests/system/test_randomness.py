@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from promptmix.randomness import derive_key, permute
+from promptmix.system.randomness import derive_key, permute
 
 
 @given(st.integers(1, 3000), st.integers(0, 2**64 - 1))

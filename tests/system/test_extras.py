@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from promptmix.errors import PromptmixError
-from promptmix.extras import require_extra
+from promptmix.system.errors import PromptmixError
+from promptmix.system.extras import require_extra
 
 METADATA = """Name: promptmix
 Requires-Dist: numpy>=1

@@ -5,7 +5,7 @@ import pytest
 import promptmix
 from promptmix.examples.fingerprints import recipe
 from promptmix.examples.lazy import LazySplit
-from promptmix.migrations import changed_defaults, stale_parts, with_old_defaults
+from promptmix.system.migrations import changed_defaults, stale_parts, with_old_defaults
 
 STARS = {
     "name": "t",

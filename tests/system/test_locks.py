@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from promptmix.locks import LockError, cache_lock, locked
+from promptmix.system.locks import LockError, cache_lock, locked
 
 FORK = multiprocessing.get_context("fork")
 

@@ -1,0 +1,1 @@
+"""What every package may use: errors, settings, files, locks, jobs and migrations."""
