@@ -230,8 +230,8 @@ def test_perfect_and_wrong_predictions_on_every_real_task(shared, tmp_path, monk
     for task in promptmix.load("d4").tasks.values():
         if not task.dataset.source.origin().startswith(str(tmp_path)):
             continue
-        if task.dataset.source.eval_split() == "train" and "d4_train" in task.dataset.groups:
-            continue  # `eval` refuses to score what is trained on.
+        if task.dataset.name == "app_reviews":
+            continue  # Its only split is trained on, so `eval` refuses it.
         try:
             split = EvalSplit(task, LazySplit(task.base, task.dataset.source.eval_split()), None)
             truths = [example.truth for example in split]
