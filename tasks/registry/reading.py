@@ -1,6 +1,7 @@
 """Uncached examples of one task or of a whole mixture, as a `tf.data` pipeline over the stream.
 
 A seed and a table's number decide its examples, so TensorFlow can save and restore an iterator.
+Users' saved iterators name the steps of the pipeline, so those must stay as they are.
 """
 
 import functools
@@ -24,7 +25,7 @@ from ..sources.speech_rows import SpeechRows
 from ..system import log
 from ..system.randomness import derive_key
 from .lengths import side_limits
-from .tensors import table_rows, without_autograph
+from .tensors import numbers_below, table_rows, without_autograph
 
 WHOLE = seqio.ShardInfo(0, 1)
 # tf.data calls from many threads. Rendering holds the GIL anyway, so one lock costs little.
@@ -77,14 +78,14 @@ class Reading:
                 log.warn(f"{part.name} cuts {over} clips to their first 30 s.")
         self._rates = [part.rate for part in self._parts]
         self._reader = functools.lru_cache(maxsize=4)(self._new_reader)
-        self.tables = 0
+        self.tables: int | None = 0
         if self._parts:
             # Not the store's sizes, so that a saved iterator resumes the same with or without it.
             sizes = [part.member.lazy.example_bytes for part in self._parts]
             fitting = max(1, int(_TABLE_BYTES / np.average(sizes, weights=self._rates)))
             most = min(part.member.lazy.format.most_at_once for part in self._parts)
             self._largest = min(_LARGEST_TABLE if endless else _TASK_TABLE, most, fitting)
-            self.tables = 2**62 if endless else math.ceil(sum(map(len, self._runs)) / self._largest)
+            self.tables = None if endless else math.ceil(sum(map(len, self._runs)) / self._largest)
 
     def table(self, seed: int, number: int) -> pa.Table:
         with LOCK:
@@ -155,14 +156,14 @@ def _rows(
     table: Callable[..., pa.Table],
     schema: pa.Schema,
     seeds: tf.data.Dataset,
-    count: int | tf.Tensor,
+    count: int | tf.Tensor | None,
     *first: tf.Tensor,
 ) -> tf.data.Dataset:
-    """The rows of `table(*first, seed, number)` for each number below `count`."""
+    """The rows of `table(*first, seed, number)` for each number below `count`, if there is one."""
 
     def of_seed(seed: tf.Tensor) -> tf.data.Dataset:
         rows = without_autograph(lambda number: table_rows(table, [*first, seed, number], schema))
-        return tf.data.Dataset.range(count).flat_map(rows)
+        return numbers_below(count).flat_map(rows)
 
     return seeds.flat_map(without_autograph(of_seed))
 

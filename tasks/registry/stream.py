@@ -9,7 +9,7 @@ from ..examples.kinds.speech import AUDIO
 from ..mixing.batches import BatchStream
 from ..mixing.examples import ExampleStream
 from ..mixing.indexable import Indexable
-from .tensors import Example, call_python, table_rows, without_autograph
+from .tensors import Example, call_python, numbers_below, table_rows, without_autograph
 
 
 def tf_dataset(reader: ExampleStream | BatchStream) -> tf.data.Dataset:
@@ -26,7 +26,7 @@ def _examples(stream: ExampleStream) -> tf.data.Dataset:
     def table(number: int) -> pa.Table:
         return stream.table(number * size, (number + 1) * size)
 
-    tables = _numbers(None if stream.length is None else math.ceil(stream.length / size))
+    tables = numbers_below(None if stream.length is None else math.ceil(stream.length / size))
     return tables.flat_map(without_autograph(lambda number: table_rows(table, [number], schema)))
 
 
@@ -45,16 +45,14 @@ def _batches(stream: BatchStream) -> tf.data.Dataset:
         return dict(zip(specs, call_python(arrays, [number], list(specs.values())), strict=True))
 
     if stream.knows_length:
-        return _numbers(stream.length).map(without_autograph(batch))
+        return numbers_below(stream.length).map(without_autograph(batch))
 
     def exists(number: tf.Tensor) -> tf.Tensor:
         return call_python(lambda n: source.has(int(n)), [number], [tf.TensorSpec([], tf.bool)])[0]
 
-    dataset = _numbers(None).take_while(without_autograph(exists)).map(without_autograph(batch))
+    dataset = (
+        numbers_below(None).take_while(without_autograph(exists)).map(without_autograph(batch))
+    )
     # The length takes a pass over all examples, which only those who ask for it should pay for.
     dataset.cardinality = lambda: tf.constant(stream.length, tf.int64)
     return dataset
-
-
-def _numbers(count: int | None) -> tf.data.Dataset:
-    return tf.data.Dataset.counter() if count is None else tf.data.Dataset.range(count)

@@ -29,6 +29,10 @@ _DTYPES = {
 _has_python_calls = threading.Event()
 
 
+def numbers_below(count: int | tf.Tensor | None) -> tf.data.Dataset:
+    return tf.data.Dataset.counter() if count is None else tf.data.Dataset.range(count)
+
+
 def table_rows(
     table: Callable[..., pa.Table], numbers: Sequence[tf.Tensor], schema: pa.Schema
 ) -> tf.data.Dataset:
