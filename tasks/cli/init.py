@@ -61,6 +61,8 @@ def init(
     if starter.unused:
         advice = f"To show one, use --input{' and --target' if starter.shape else ''}."
         say(f"Columns left out: {', '.join(starter.unused)}. {advice}")
+    if starter.passed_over:
+        say(f"Files passed over: {', '.join(starter.passed_over)}.")
     for note in starter.notes:
         say(note, "yellow")
     if starter.choices:

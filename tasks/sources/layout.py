@@ -78,6 +78,15 @@ def files_in(folder: Path) -> SplitFiles:
     }
 
 
+def passed_over(place: Path) -> list[str]:
+    """The names of a folder's files and subfolders that belong to no split."""
+    if not place.is_dir():
+        return []
+    read = {path.relative_to(place).parts[0] for each in files_in(place).values() for path in each}
+    names = {path.name for path in place.iterdir() if not path.name.startswith(".")}
+    return sorted(names - read - {f"{name}.json" for name in _DESCRIPTIONS})
+
+
 def _split_of(match: re.Match[str]) -> str:
     split = match["split"]
     return split.lower() if split.lower() in _USUAL_SPLITS else split

@@ -173,11 +173,31 @@ def test_the_first_of_several_worksheets_is_read_with_a_note(init, caplog):
     assert "read the worksheet Sheet, and passed over More." in caplog.text
 
 
-def test_stray_files_are_named_once(init, caplog):
+def test_files_and_folders_that_no_split_reads_are_named(init):
+    Path("d/more").mkdir(parents=True)
+    for name in ("train.csv", "test.txt", "more/dev.csv", ".hidden"):
+        Path("d", name).write_text("label,text\n1,Good.\n")
+
+    assert "Files passed over: more, test.txt." in init("d").out
+    assert init("d", "--out", "again", "--json").json["passed_over"] == ["more", "test.txt"]
+
+
+def test_a_saved_dataset_passes_over_nothing(init):
+    import datasets
+
+    rows = datasets.Dataset.from_list([{"text": "Good.", "label": "yes"}])
+    rows.save_to_disk("one")
+    datasets.DatasetDict(train=rows).save_to_disk("splits")
+
+    for name in ("one", "splits"):
+        assert init(name, "--out", f"{name}-out", "--json").json["passed_over"] == []
+
+
+def test_a_stray_file_gets_one_warning(init, caplog):
     Path("d").mkdir()
     for name, text in {"train.tsv": "label\ttext\n1\tGood.\n", "ids.tsv": "1\t2\n3\t4\n"}.items():
         Path("d", name).write_text(text)
-    assert init("d").status == 0
+    assert "Files passed over: ids.tsv." in init("d").out
     assert caplog.text.count("ids.tsv") == 1
 
 

@@ -17,7 +17,7 @@ from ...prompts.library import DEFAULT_FOLDER
 from ...prompts.library.files import FILE_NAME
 from ...sources import SOURCE_KEYS, AmbiguousFileError, Rows, describe_source
 from ...sources.formats.tables import read_table
-from ...sources.layout import files_at, suffix_of
+from ...sources.layout import files_at, passed_over, suffix_of
 from ...system.errors import ExperimentError, first_few, option
 from ...system.files import atomic_path
 from ...system.overwriting import OverwriteGuard
@@ -49,8 +49,9 @@ class Starter(Result):
     shape: str | None = None
     # The keys that say how the files are read.
     settings: dict[str, Any] = field(default_factory=dict)
-    # The columns that no task reads.
+    # The columns, and the files of a folder, that no task reads.
     unused: list[str] = field(default_factory=list)
+    passed_over: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def summary(self) -> str:
@@ -96,7 +97,8 @@ def write_starter(
     notes = []
     if "train" not in opened:
         notes.append(f"No split is called train, only {first_few([*opened])}. Training needs one.")
-    starter = partial(Starter, sheet, name, splits=[*opened], settings=settings)
+    unread = passed_over(Path.cwd() / _relative(data, Path()))
+    starter = partial(Starter, sheet, name, splits=[*opened], settings=settings, passed_over=unread)
     found, misfit = (None, "") if target or inputs else find_shape(rows)
     if found:
         return starter(
