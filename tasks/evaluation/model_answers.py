@@ -115,10 +115,13 @@ class ModelAnswers:
         before, after = ((), ()) if is_causal else (special.before_input, special.after_input)
         limit = self.max_input_tokens or positions or UNLIMITED_MODEL_LENGTH
         limits = np.full(len(wanted), min(limit, positions or limit) - len(before + after))
-        if limits[0] <= split.task.input_eos:
+        least = 1 + split.task.input_eos
+        if isinstance(format, CausalFormat):
+            least = len(format.encoder.encode(Conversation.of_pair("a", _ANY_ANSWER)).context)
+        if limits[0] < least:
             raise ModelError(
-                f"Special tokens alone would fill {option('max_input_tokens', limit)}. "
-                f"Allow at least {len(before + after) + split.task.input_eos + 1}."
+                f"The prompt format alone would fill {option('max_input_tokens', limit)}. "
+                f"Allow at least {len(before + after) + least}."
             )
         if is_causal and positions:
             # Input and answer share the model's positions. The input always gets at least half.

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from promptmix.models.torch_backend import TorchBackend
+from promptmix.system.checksums import unseal
 
 MIXTURES = "".join(
     f'[mixtures.few{n}]\ngroups = ["train"]\nprompts = "original"\nshots = {n}\n' for n in (1, 2)
@@ -92,3 +93,19 @@ def test_generation_follows_a_line_feed(run, gpt2, out, monkeypatch):
     run(gpt2, "pets_kind_2shot", "--max-new-tokens", 2)
 
     assert asked == [record["inputs"] + "\n" for record in answers(out, "pets_kind_2shot")]
+
+
+@pytest.mark.parametrize(("model", "stale"), [("gpt2", [FEW]), ("tiny_t5", [])])
+def test_only_a_decoders_few_shot_answers_of_0_2_0_are_stale(run, out, request, model, stale):
+    """They followed a space in place of a line feed."""
+    folder = request.getfixturevalue(model)
+    run(folder, ZERO, FEW)
+    saved = unseal((out / "results.json").read_bytes())
+    for item in [*saved["tasks"], *saved["datasets"], *saved["data"].values()]:
+        item.pop("shots", None)
+        item.pop("cut", None)
+    (out / "results.json").write_text(json.dumps(saved | {"format": 1}))
+
+    again = run(folder, ZERO, FEW)
+    assert [failure["name"] for failure in again.json["failures"]] == stale
+    assert ("separator before the answer" in again.err) == bool(stale)

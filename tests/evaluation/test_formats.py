@@ -117,6 +117,26 @@ def test_each_choice_follows_the_header_that_the_template_writes_for_it(
         assert first["tokens"][position] == len(answer)
 
 
+def test_chat_choices_that_are_too_long_alone_are_cut_and_a_short_frame_is_refused(
+    cli, write_experiment, tiny_chat, tmp_path
+):
+    folder = shutil.copytree(tiny_chat, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 60}))
+    choices = " ||| ".join(["cat " * 90, "dog " * 80, "cat"])
+    template = {"name": "kind", "jinja": "{{ text }} ||| {{ answer_choices[label] }}"}
+    templates = {"pets": [template | {"answer_choices": choices}]}
+    sheet = write_experiment(templates=templates, rows={"pets": {"test": ROWS[:1]}})
+    command = ["eval", TWIN, "-e", sheet, "--model", folder]
+
+    assert cli(*command, "--out", tmp_path / "out").status == 0
+    (answer,) = answers(tmp_path / "out")
+    assert answer["truncated"]
+    assert answer["tokens"][2] < min(answer["tokens"][:2]) <= max(answer["tokens"]) < 60
+    refused = cli(*command, "--max-input-tokens", 3)
+    assert (refused.status, "Allow at least" in refused.err) == (1, True), refused.err
+
+
 def test_a_stored_conversation_is_asked_in_its_turns(cli, write_experiment, tiny_chat, monkeypatch):
     said = ["Hello", "Hi there", "Name a pet", "cat"]
     turns = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(said)]

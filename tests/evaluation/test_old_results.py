@@ -21,7 +21,7 @@ def again(write_experiment, tmp_path, monkeypatch):
     """Scores with the old defaults, saves as 0.3.0 did, and scores into that folder again."""
     out = tmp_path / "out"
 
-    def run(model, row=ROW, *, old=None, new=None, answer=None, setup=None, task=None, toml=""):
+    def run(model, row=ROW, *, old=None, new=None, answer=None, setup=None, toml=""):
         def evaluate(toml, options):
             sheet = write_experiment(toml=toml, templates=TEMPLATES, rows={"d": {"test": [row]}})
             return promptmix.evaluate("d_ask", sheet, model=model, out=out, **(options or {}))
@@ -31,7 +31,6 @@ def again(write_experiment, tmp_path, monkeypatch):
         del saved["data"]["d_ask/test"]["cut"]
         saved["setup"] |= {"max_new_tokens": 256}
         saved["setup"] = {key: value for key, value in saved["setup"].items() if key != setup}
-        saved["tasks"][0].pop(task, None)
         (out / "results.json").write_text(json.dumps(saved | {"format": 1}))
         line = json.loads((out / "d_ask/test.jsonl").read_text())
         del line["checksum"]

@@ -113,6 +113,14 @@ def test_nothing_runs_past_the_models_positions(answers, family, tokens):
     assert answers(family, "d_say", rows)[0]["truncated"]
 
 
+@pytest.mark.parametrize("family", ["t5", "gpt2"])
+def test_an_empty_choice_is_scored(answers, family):
+    (answer,) = answers(family, "d_pick_score_eval", [("a", ["b", ""])], 'missing = "print"')
+
+    assert answer["tokens"][1] == 1
+    assert answer["scores"][1] < 0
+
+
 def test_a_limit_that_special_tokens_fill_is_refused(answers):
     with pytest.raises(ModelError, match="Allow at least 3"):
         answers("bart", "d_say", [("a", ["b"])], max_input_tokens=2)
