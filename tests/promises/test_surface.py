@@ -41,6 +41,11 @@ def test_a_function_keeps_its_parameters_and_gains_only_optional_ones(name):
     assert_takes(pkgutil.resolve_name(name), SURFACE["python"][name])
 
 
+def test_every_public_name_is_promised():
+    promised = {*SURFACE["python"], *SURFACE["names"]}
+    assert {f"promptmix:{name}" for name in promptmix.__all__} <= promised
+
+
 @pytest.mark.parametrize("method", SURFACE["streams"])
 def test_both_kinds_of_stream_keep_a_method(method):
     examples = promptmix.stream("claims_follows", "sample")
