@@ -36,7 +36,7 @@ def cluster(tmp_path, write_experiment, sample_vocabulary):
         folder.mkdir()
     shutil.copy(sample_vocabulary, launcher)
     rows = {"cats": {"train": ROWS, "test": ROWS[:5]}, "dogs": ROWS[:7], "fish": ROWS[:3]}
-    sheet = write_experiment(rows=rows, toml='vocabulary = "launcher/spiece.model"\ngate = false')
+    sheet = write_experiment(rows=rows, toml='vocabulary = "launcher/spiece.model"')
     # Every Python process imports this at its start, Beam's workers included.
     (tmp_path / "site").mkdir()
     shutil.copy(Path(__file__).with_name("vault.py"), tmp_path / "site/sitecustomize.py")
