@@ -1,10 +1,11 @@
 """File locks between runs, on one machine or on several that share a disk."""
 
 import os
+import shutil
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from . import log
@@ -30,7 +31,9 @@ def cache_lock(path: Path, *, wait: bool = True) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError):
             try:
-                stack.enter_context(filelock.FileLock(path, blocking=wait, poll_interval=0.005))
+                # Its substitute for a missing flock would outlive a run killed on another machine.
+                lock = filelock.FileLock(path, blocking=wait, fallback_to_soft=False)
+                stack.enter_context(lock.acquire(poll_interval=0.005))
             except filelock.Timeout:
                 raise LockError(f"{path} is held by another process") from None
         yield
@@ -67,22 +70,28 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[C
                 "Start it again if the other has ended."
             )
 
+    def close() -> None:
+        """Leaves nothing for a copy to inherit, or for another account to fail to read."""
+        with suppress(OSError), closing(lease):  # After an error, the lease expires.
+            lease.release(force=True)
+            lease.acquire_write(blocking=False)  # Fails if another run has it by now.
+            shutil.rmtree(Path(f"{path}.rw").rename(f"{path}.{os.urandom(8).hex()}"))
+
     with ExitStack() as stack:
-        stack.callback(_close, lease.close)
+        stack.callback(close)
         try:
             _acquire(path, lease.acquire_read if shared else lease.acquire_write, wait)
         # A lease needs hard links and fsync, which a mounted bucket lacks, and has one owner.
         except OSError:
             if not shared:
                 stack.enter_context(cache_lock(path, wait=wait))
-        _name_holder(path, holder)
-        stack.callback(_name_holder, path, "")
+        else:
+            with suppress(LockError):  # Keeps out the runs that can take only this lock.
+                stack.enter_context(cache_lock(path, wait=False))
+        with suppress(OSError):
+            path.write_text(holder)
+        stack.callback(_remove_name, path, holder)
         yield check
-
-
-def _close(close: Callable[[], None]) -> None:
-    with suppress(OSError):  # The lease then expires.
-        close()
 
 
 def _holder_of(path: Path) -> str:
@@ -91,9 +100,10 @@ def _holder_of(path: Path) -> str:
     return ""
 
 
-def _name_holder(path: Path, holder: str) -> None:
-    with suppress(OSError):
-        path.write_text(holder)
+def _remove_name(path: Path, holder: str) -> None:
+    if _holder_of(path) == holder:
+        with suppress(OSError):
+            path.unlink()
 
 
 def _acquire(path: Path, acquire: Callable[[float], object], wait: bool) -> None:

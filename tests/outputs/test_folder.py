@@ -50,9 +50,7 @@ def start(command, out):
 
 
 def contents(out):
-    files = (
-        path for path in out.rglob("*") if path.is_file() and ".promptmix.lock" not in str(path)
-    )
+    files = (path for path in out.rglob("*") if path.is_file())
     return {path.relative_to(out): path.read_bytes() for path in files}
 
 

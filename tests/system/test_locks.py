@@ -2,11 +2,13 @@ import errno
 import fcntl
 import multiprocessing
 import os
+import shutil
 import signal
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import filelock
 import pytest
 
 from promptmix.system.locks import LockError, cache_lock, locked
@@ -66,7 +68,7 @@ def test_a_run_says_for_whom_it_waits_and_a_refusal_names_the_holder(lock, caplo
     assert f"Waiting for another run: {held}" in caplog.text
     with locked(lock, wait=False):
         pass
-    assert lock.read_text() == ""  # The folder may be published.
+    assert not lock.exists()  # The folder may be published.
 
 
 def test_shared_holders_admit_each_other_but_no_other(lock):
@@ -125,3 +127,42 @@ def test_a_cache_lock_excludes_where_it_can_and_else_lets_the_work_go_on(lock, m
     monkeypatch.setattr(fcntl, "flock", refusing(errno.ENOLCK))
     with cache_lock(lock), cache_lock(lock, wait=False):
         pass
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("take", [locked, cache_lock])
+def test_lustre_without_flock_needs_no_warning(take, lock, monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", refusing(errno.ENOSYS))
+    with take(lock, wait=False):
+        pass
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_nothing_is_left_in_a_folder_that_others_may_copy(lock, shared):
+    with locked(lock, shared=shared):
+        pass
+    assert not list(lock.parent.iterdir())
+
+
+def test_a_shared_holder_leaves_the_lock_of_the_others_in_place(lock):
+    with locked(lock, shared=True):
+        with locked(lock, shared=True):
+            pass
+        with pytest.raises(LockError), locked(lock, wait=False):
+            pass
+
+
+def test_a_copy_made_of_links_has_a_lock_of_its_own(tmp_path):
+    (tmp_path / "run").mkdir()
+    with locked(tmp_path / "run/lock"):
+        pass
+    shutil.copytree(tmp_path / "run", tmp_path / "copy", copy_function=os.link)
+    assert not any(path.stat().st_nlink > 1 for path in tmp_path.glob("*/lock"))
+
+
+def test_a_run_that_cannot_read_the_lease_is_kept_out_by_flock(lock, monkeypatch):
+    with locked(lock):
+        # As for another account, since only its owner can read a lease.
+        monkeypatch.setattr(filelock.SoftReadWriteLock, "acquire_write", refusing(errno.EACCES))
+        with pytest.raises(LockError), locked(lock, wait=False):
+            pass
