@@ -15,7 +15,7 @@ from ..examples.kinds import format_of
 from ..examples.twins import expand_choices
 from ..experiment.specs import TaskSpec
 from ..system.errors import StoreError, option
-from ..system.files import PARTIAL_SUFFIX
+from ..system.files import PARTIAL_FILES
 from ..system.manifest import ManifestError
 from .card import card_features, write_card
 from .encoder import Encoder, FileJob, Target
@@ -73,7 +73,7 @@ class ExportEncoder(Encoder):
         )
 
     def finish(self, target: Target, failed: bool) -> list[str]:
-        self.files.remove(*self.out.glob(f".*{PARTIAL_SUFFIX}"))
+        self.files.remove(*self.out.glob(PARTIAL_FILES))
         target.manifest.write(target.manifest_path)
         return write_card(target.manifest, self.out, self.guard)
 

@@ -4,22 +4,20 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ..system.files import PARTIAL_SUFFIX
+from ..system.files import PARTIAL_FILES
 from ..system.manifest import FileEntry, ManifestError
 from ..system.verifying import Check, left_overs, manifest_checks
 from .card import verify_card
 from .record import CACHE_FILES, COMPLETED, RECORD, TASK_LIST, OutputManifest
 
-_SCRATCH = f".*{PARTIAL_SUFFIX}"
-
 
 def export_checks(out: Path, task: str | None = None) -> list[Check]:
     """The checks for every task, or for `task` alone. There are none without a manifest."""
     # `datasets` would read an unlisted file, if it were given a glob.
-    patterns = ("[!.]*/*.parquet", "[!.]*/*.jsonl", f"[!.]*/{_SCRATCH}")
+    patterns = ("[!.]*/*.parquet", "[!.]*/*.jsonl", f"[!.]*/{PARTIAL_FILES}")
     checks = manifest_checks(None, out / RECORD, patterns, within=task)
     if not task and (out / RECORD).exists():
-        checks += left_overs(out.name, out.glob(_SCRATCH), f"not in {RECORD}")
+        checks += left_overs(out.name, out.glob(PARTIAL_FILES), f"not in {RECORD}")
         checks.append(Check(0, partial(verify_card, out)))
     return checks
 
@@ -46,7 +44,7 @@ def cache_checks(out: Path) -> list[Check]:
 
 def task_cache_checks(folder: Path) -> list[Check]:
     name = folder.name
-    checks = manifest_checks(name, folder / RECORD, (*CACHE_FILES, _SCRATCH))
+    checks = manifest_checks(name, folder / RECORD, (*CACHE_FILES, PARTIAL_FILES))
     if not (folder / RECORD).exists():
         checks.append(Check.known(name, folder, "unverified", f"there is no {RECORD}"))
         records = sorted(folder.glob(CACHE_FILES[0]))

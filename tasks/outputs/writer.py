@@ -16,7 +16,7 @@ from pathlib import Path
 
 from ..examples.planner import OpenedSplits, TaskSplit
 from ..system.errors import SourceError, first_few, option
-from ..system.files import LOCAL, PARTIAL_SUFFIX
+from ..system.files import LOCAL, PARTIAL_FILES
 from ..system.jobs import Runner
 from ..system.manifest import VERSIONS
 from ..system.verifying import Check, find_bad
@@ -212,7 +212,7 @@ class _Writer:
         sound = {name for record in current.values() for name in record.files} - claimed
         unwanted = {name for name in listed if name.startswith(prefix)} - sound
         present = self._files.sizes(target.folder)
-        partial = fnmatch.filter(present, f".*{PARTIAL_SUFFIX}")
+        partial = fnmatch.filter(present, PARTIAL_FILES)
         names = [*partial, *(name for name in present if prefix + name in unwanted)]
         self._files.remove(*(target.folder / name for name in names))
         for name in unwanted:

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 PARTIAL_SUFFIX = ".partial"
+# Matches what `atomic_path` writes to, and no such file of another program.
+PARTIAL_FILES = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"
 
 
 @contextmanager

@@ -159,7 +159,7 @@ def test_only_a_truncated_file_is_rebuilt(numbers, cache, out, small_files, patt
 def test_nothing_of_an_older_cache_is_left(numbers, cache, out, tmp_path, small_files):
     numbers()
     cache()
-    (out / "n_count/.dead.partial").write_text("scratch")
+    (out / f"n_count/.{'dead' * 8}.partial").write_text("scratch")
     (out / "n_count/notes.txt").write_text("mine")
     numbers(train=range(30))
 

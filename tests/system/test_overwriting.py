@@ -127,3 +127,14 @@ def test_what_a_release_wrote_is_ours(cli, tmp_path, monkeypatch, version, comma
     template.write_text(template.read_text().replace(" ||| {{", " Well? ||| {{", 1))
 
     assert cli(*command.split(), "-e", "tiny.csv").status == 0
+
+
+@pytest.mark.parametrize("command", [WRITERS[6][0], WRITERS[8][0]])
+def test_only_our_own_temporary_files_are_cleared_away(run, command):
+    mine = [Path("out/.notes.partial"), Path("out/pets_say/.notes.partial")]
+    mine[1].parent.mkdir(parents=True)
+    for path in mine:
+        path.write_text("mine")
+
+    assert run(command).status == 0
+    assert all(path.exists() for path in mine)
