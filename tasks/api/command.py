@@ -5,6 +5,7 @@ import inspect
 import operator
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar, get_args, get_origin
 
 import msgspec
@@ -46,6 +47,10 @@ def checked(function: Callable[..., Any], options: Mapping[str, Any]) -> dict[st
         base = base_type(kind := parameters[name].annotation)
         if base == PathLike and not isinstance(value, str | os.PathLike | None):
             raise UsageError(f"{option(name)} must be a path, not {type(value).__name__}.")
+        if value == "" and (name == "out" or (base == PathLike and name != "model")):
+            raise UsageError(f"{option(name)} is empty. Give it a path.")
+        if base is Path and value:  # A shell leaves the ~ in --out=~/file.
+            plain[name] = Path(os.path.expanduser(value))  # noqa: PTH111 (Path's raises on ~nobody)
         choices = get_args(base) if get_origin(base) is Literal else ()
         if choices or base in (int, float, bool) or get_origin(base) is list:
             value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's numbers.

@@ -94,3 +94,29 @@ def test_a_path_may_start_at_the_users_folder(write_experiment, tmp_path, monkey
 def test_the_overview_names_the_model_that_replaces_the_vocabulary():
     overview = promptmix.plan(experiment={"extends": "sample", "model": "some/model"})
     assert overview.summary().endswith("model some/model")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "export tickets_route --out",
+        "eval tickets_route --predictions p.txt --out",
+        "check tickets_route --leave-out",
+        "train tickets_route --steps 1 --out",
+    ],
+)
+def test_an_empty_path_is_refused(cli, command, tmp_path, monkeypatch):
+    """As an unset variable of the shell gives it."""
+    monkeypatch.chdir(tmp_path)
+    result = cli(*command.split(), "", "-e", "sample")
+    assert (result.status, list(tmp_path.iterdir())) == (2, [])
+    assert f"{command.split()[-1]} is empty" in result.err
+
+
+def test_a_tilde_that_the_shell_left_is_the_home(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "me"))
+    monkeypatch.chdir(tmp_path)
+    cli("stream", "tickets_route", "-e", "sample", "--examples", 9, "--out=~/mix.jsonl")
+    cli("init", "~/mix.jsonl", "--target=targets_pretokenized", "--out=~/new")
+    assert (tmp_path / "me/new/experiment.csv").exists()
+    assert not (tmp_path / "~").exists()
