@@ -278,3 +278,68 @@ def test_the_command_loads_no_heavy_library(write_experiment, tmp_path):
     loaded = {line.rpartition(" ")[2] for line in done.stderr.splitlines()}
     assert "pyarrow" in loaded
     assert not loaded & {"pandas.core", "torch", "transformers", "promptmix.models.loading"}
+
+
+def own_ids(write_experiment, ids):
+    rows = [{"text": f"pet {n}", "label": n % 2, "idx": id_} for n, id_ in enumerate(ids)]
+    return write_experiment(rows={"pets": {"test": rows}}), rows
+
+
+@pytest.mark.parametrize("ids", [(0, 1, 2, 3), (70, 71, 5, 9)])
+def test_lines_are_joined_by_the_datasets_own_idx(write_experiment, tmp_path, ids):
+    sheet, rows = own_ids(write_experiment, ids)
+    lines = ({"idx": row["idx"], "prediction": RIGHT[row["label"]]} for row in rows[::-1])
+    (file := tmp_path / "p.jsonl").write_text(jsonl(*lines))
+
+    (task,) = promptmix.evaluate("pets_kind", sheet, predictions=file).tasks
+    assert task.metrics["accuracy"] == 100
+
+
+def test_an_idx_that_may_be_a_position_or_an_id_needs_the_input(write_experiment, tmp_path):
+    sheet, rows = own_ids(write_experiment, (1, 0, 3, 2))
+    lines = [{"idx": row["idx"], "prediction": RIGHT[row["label"]]} for row in rows]
+    (file := tmp_path / "p.jsonl").write_text(jsonl(*lines))
+    results = promptmix.evaluate("pets_kind", sheet, predictions=file)
+    assert "a position, or the dataset's own" in results.failures["pets_kind"]
+
+    file.write_text(jsonl(*(line | {"input": f"pet {n}?"} for n, line in enumerate(lines))))
+    (task,) = promptmix.evaluate("pets_kind", sheet, predictions=file).tasks
+    assert task.metrics["accuracy"] == 100
+
+
+def test_saved_answers_are_not_scored_on_other_rows(write_experiment, tmp_path):
+    def score(text, labels, **paths):
+        rows = [{"text": f"{text} {n}", "label": label} for n, label in enumerate(labels)]
+        sheet = write_experiment(rows={"pets": {"test": rows}})
+        return promptmix.evaluate("pets_kind", sheet, **paths)
+
+    (tmp_path / "p.txt").write_text("cat\ndog")
+    score("pet", [0, 1], predictions=tmp_path / "p.txt", out=(saved := tmp_path / "saved"))
+
+    assert score("pet", [1, 1], predictions=saved).tasks[0].metrics["accuracy"] == 50
+    assert (
+        "test.jsonl:1: `eval` saved"
+        in score("stray", [1, 1], predictions=saved).failures["pets_kind"]
+    )
+
+
+def test_changed_rows_are_not_blamed_on_the_predictions(write_experiment, tmp_path):
+    (tmp_path / "p.txt").write_text("cat\ndog\ndog")
+    for last in (1, None):
+        rows = [{"text": f"pet {n}", "label": label} for n, label in enumerate([0, 1, last])]
+        sheet, out = write_experiment(rows={"pets": {"test": rows}}), tmp_path / "out"
+        results = promptmix.evaluate("pets_kind", sheet, predictions=tmp_path / "p.txt", out=out)
+    assert "were made with another data. " in results.failures["pets_kind"]
+
+
+def test_other_answers_to_a_secret_test_set_are_not_taken_for_the_saved(write_experiment, tmp_path):
+    templates = {"d": [{"name": "ask", "jinja": "{{ q }} ||| {{ a }}"}]}
+    rows = {"train": [{"q": "Peru?", "a": "Lima"}], "test": [{"q": "France?", "a": None}]}
+    sheet, file = write_experiment(templates=templates, rows={"d": rows}), tmp_path / "p.txt"
+    failures = []
+    for answer in ("Lyon", "Lyon", "Paris"):
+        file.write_text(answer)
+        results = promptmix.evaluate("d_ask", sheet, predictions=file, out=tmp_path / "out")
+        failures.append(results.failures.get("d_ask", ""))
+    assert failures[:2] == ["", ""]
+    assert "another predictions file" in failures[2]

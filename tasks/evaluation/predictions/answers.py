@@ -65,7 +65,7 @@ def _answerer(path: Path, warnings: list[str], split: EvalSplit) -> Answerer:
         advance(len(asked))
         return [answers[example.row] for example in asked if example.row in answers]
 
-    ordered = [answers[example.row] for example in labelled]
+    ordered = [answers[each.row] for each in labelled or examples if each.row in answers]
     return Answerer(answer, digest([(each.prediction, each.scores) for each in ordered]))
 
 
@@ -89,13 +89,20 @@ def _read_answers(
         by_row[slot.row].append(joined[slot])
     answers = {}
     for example in examples:
-        row, own, count = example.row, by_row[example.row], len(example.truth.choices)
-        if of_choices and len(own) == count:
+        row, own, truth = example.row, by_row[example.row], example.truth
+        # Corrected labels change only the references, and a model's tokens only the input.
+        is_ours = own and {"unfinished", "references"} <= own[0].record.keys()
+        if is_ours and not own[0].inputs and own[0].record["references"] != [*truth.references]:
+            raise own[0].error(
+                f"`eval` saved this for another input and answer than those of row {row} of "
+                f"{split.split}. Check the split, the data and the template."
+            )
+        if of_choices and len(own) == len(truth.choices):
             answers[row] = Answer(row, scores=[line.score() for line in own])
         elif own and not ranks:
             answers[row] = Answer(row, own[0].prediction())
         elif own and not of_choices:
-            answers[row] = Answer(row, scores=own[0].scores(count))
+            answers[row] = Answer(row, scores=own[0].scores(len(truth.choices)))
     return answers
 
 

@@ -44,12 +44,12 @@ def join(lines: list[Line], slots: Sequence[Slot], split: EvalSplit) -> dict[Slo
     for line in lines:
         line.inputs = _known_text(line, _INPUT_KEYS, inputs, split)
         line.target = _known_text(line, target_keys, targets, split)
-    by_idx, is_one_file = {slot.idx: slot for slot in slots}, lines[0].path == lines[-1].path
+    is_one_file = lines[0].path == lines[-1].path
     in_order = is_one_file and len(lines) == len(slots)
     if not of_choices and any(line.record.get("row") is not None for line in lines):
         by_row = {slot.row: slot for slot in slots}
         found = [_look_up(line, "row", line.row(), by_row, split) for line in lines]
-    elif _has_positions(lines, by_idx, of_choices):
+    elif by_idx := _slots_by_idx(lines, slots, split, of_choices):
         found = [_look_up(line, "idx", line.idx, by_idx, split) for line in lines]
     elif all(line.inputs for line in lines) and not (in_order and all(map(_agrees, lines, slots))):
         found = _by_text(lines, slots, split)
@@ -96,13 +96,23 @@ def _agrees(line: Line, slot: Slot) -> bool:
     return line.inputs in (None, slot.inputs) and line.target in (None, slot.target)
 
 
-def _has_positions(lines: list[Line], by_idx: dict[Any, Slot], of_choices: bool) -> bool:
-    """A twin's `idx` is a pair. A single number may be a dataset's own id, so it must fit."""
+def _slots_by_idx(
+    lines: list[Line], slots: Sequence[Slot], split: EvalSplit, of_choices: bool
+) -> dict[Any, Slot]:
+    """A twin's `idx` is a pair. One number is a position or the dataset's own id, if it fits."""
     if any(type(number) is not int for line in lines for number in line.idx):
-        return False
+        return {}
+    readings, rows = [{slot.idx: slot for slot in slots}], split.reader.rows
     if of_choices:
-        return all(len(line.idx) == 2 for line in lines)
-    return {line.idx for line in lines} == by_idx.keys()
+        return readings[0] if all(len(line.idx) == 2 for line in lines) else {}
+    if "idx" in rows.columns and len(lines) == len(slots):
+        ids = rows.take([slot.row for slot in slots], ["idx"])["idx"].to_pylist()
+        own = {(id_,): slot for id_, slot in zip(ids, slots, strict=True) if type(id_) is int}
+        readings += [own] * (len(own) == len(slots))
+    fitting = [each for each in readings if each.keys() == {line.idx for line in lines}] or [{}]
+    if fitting[0] != fitting[-1] and not all(line.inputs for line in lines):
+        raise lines[0].error("'idx' may be a position, or the dataset's own. Give each its 'row'.")
+    return fitting[0] if fitting[0] == fitting[-1] else {}
 
 
 def _look_up(line: Line, name: str, key: Any, slots: dict[Any, Slot], split: EvalSplit) -> Slot:

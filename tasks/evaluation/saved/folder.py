@@ -92,6 +92,8 @@ class SavedRun(SavedAnswers):
             lambda task: split.fingerprints(task) | own,
             keep_unlabelled=True,
         )
+        # The digest of the predictions is by example, so it changes with them too.
+        changed = [part for part in changed if part not in own] or changed
         answers = {} if changed else super().start(split)
         if is_old and self._has_model:
             changed += migrations.outdated_answers(split, file, answers.values())
