@@ -102,10 +102,10 @@ def _slots_by_idx(
     """A twin's `idx` is a pair. One number is a position or the dataset's own id, if it fits."""
     if any(type(number) is not int for line in lines for number in line.idx):
         return {}
-    readings, rows = [{slot.idx: slot for slot in slots}], split.reader.rows
+    readings: list[dict[Any, Slot]] = [{slot.idx: slot for slot in slots}]
     if of_choices:
         return readings[0] if all(len(line.idx) == 2 for line in lines) else {}
-    if "idx" in rows.columns and len(lines) == len(slots):
+    if "idx" in (rows := split.reader.rows).columns and len(lines) == len(slots):
         ids = rows.take([slot.row for slot in slots], ["idx"])["idx"].to_pylist()
         own = {(id_,): slot for id_, slot in zip(ids, slots, strict=True) if type(id_) is int}
         readings += [own] * (len(own) == len(slots))
