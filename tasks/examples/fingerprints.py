@@ -12,7 +12,7 @@ from ..system.errors import SourceError
 from ..system.migrations import fingerprint_marks
 from ..vocabulary import load_tokenizer
 from .kinds import format_of
-from .labels import may_pick_numbers
+from .labels import numeric_label_names
 
 # Raise this when the same recipe and rows would give other bytes, or a stored layout changes.
 FORMAT_VERSION = 1
@@ -46,7 +46,7 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
         parts["settings"]["several_targets"] = True
     if not prompt.prints_missing:
         parts["settings"]["missing"] = "drop"
-    if not prompt.labels_are_positions and may_pick_numbers(prompt):
+    if not prompt.labels_are_positions and numeric_label_names(prompt):
         parts["settings"]["integer_labels"] = "auto"
     if prompt.shots:
         parts["settings"]["shots"] = prompt.shots

@@ -51,10 +51,6 @@ def reads_digits_as_text(task: TaskSpec, rows: Rows) -> bool:
     return "number" in clues or ("both" in clues and _digits(task, rows) != "position")
 
 
-def may_pick_numbers(prompt: Prompt) -> bool:
-    return bool(_label_names(prompt))
-
-
 def _digits(task: TaskSpec, rows: Rows) -> Reading:
     if not _may_have_digits(task.prompt, rows) or "both" not in _clues(task.prompt, rows):
         return "text"
@@ -66,7 +62,7 @@ def _digits(task: TaskSpec, rows: Rows) -> Reading:
 
 def _integers_name_choices(task: TaskSpec, rows: Rows) -> bool:
     """Whether each numeric label of each split is a choice's text, and that changes a target."""
-    prompt, names = task.prompt, _label_names(task.prompt)
+    prompt, names = task.prompt, numeric_label_names(task.prompt)
     if prompt.labels_are_positions or not names or _sets_any(prompt, names):
         return False
     fixed = prompt.fixed_choices
@@ -88,7 +84,7 @@ def _all_splits(task: TaskSpec) -> Iterator[Rows]:
             yield task.dataset.source.open(split)
 
 
-def _label_names(prompt: Prompt) -> set[str]:
+def numeric_label_names(prompt: Prompt) -> set[str]:
     """The variables that pick a choice, if a choice can be a number."""
     fixed = prompt.fixed_choices
     if not prompt.has_choices or (fixed and not any(re.fullmatch(NUMBER, x) for x in fixed)):
@@ -104,7 +100,7 @@ def _sets_any(prompt: Prompt, names: set[str]) -> bool:
 
 def _may_have_digits(prompt: Prompt, rows: Rows) -> bool:
     """Whether a label could be a number stored as text that is also a choice. Reads no rows."""
-    if not (names := _label_names(prompt)):
+    if not (names := numeric_label_names(prompt)):
         return False
     # What the template sets itself may be of any type.
     if _sets_any(prompt, names):

@@ -157,7 +157,8 @@ class TemplateReader:
         if not target or (self.unlabelled and self.is_marked(row)):
             target = NO_LABEL
         tested = self._tested_labels
-        if target in self._no_targets or (tested and all(row.get(n, NULL) is NULL for n in tested)):
+        is_picked_by_null = tested and all(row.get(name, NULL) is NULL for name in tested)
+        if target in self._no_targets or is_picked_by_null or (not several and self._lacks(row)):
             if not self.keeps_unlabelled:
                 rendered.dropped_rows["unlabelled"].append(number)
                 return
@@ -191,6 +192,16 @@ class TemplateReader:
             rendered.cuts[number] = main.cut
 
     decide = add
+
+    def _lacks(self, row: dict[str, Any]) -> bool:
+        """Whether a field that the target needs is null or, as an empty cell is, blank."""
+        for path in self.target.needed:
+            value = row.get(path[0])
+            for key in path[1:]:
+                value = value.get(key, NULL) if isinstance(value, dict) else value
+            if isinstance(value, str) and not value.strip():
+                return True
+        return False
 
     def _has_target(self, parts: list[str]) -> bool:
         return len(parts) == 2 or (len(parts) > 2 and self.prompt.several_targets)

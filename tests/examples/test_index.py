@@ -370,6 +370,7 @@ TARGETS += [
 ]
 TARGETS += ["{{ a | upper }}", "{{ answer_choices[n - 1] }}", "{{ answer_choices[x - 1] | lower }}"]
 TARGETS += ["{{ 'It is ' ~ a }}", "{{ 'Q' + a + '.' }}"]
+TARGETS += ["{{ b }} So {{ a }}", "{{ 'It is %s' % a }}", "{{ a }}: {{ s.t }} {{ l | join }}"]
 TARGETS += ["{{ a | trim('x') }}", "{{ l | join(attribute='k') }}", "{{ a | first }}", "{{ a[1] }}"]
 
 

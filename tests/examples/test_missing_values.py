@@ -119,6 +119,37 @@ def test_a_template_may_give_a_null_a_meaning(target):
     assert render(f"Q ||| {target}").targets[1] == "no"
 
 
+@pytest.mark.parametrize("blank", [None, NAN, "", " "])
+@pytest.mark.parametrize(
+    "target",
+    [
+        *("{{ why }} Answer: {{ a }}", "{{ a }}. {{ why }}", "{{ why ~ ' So ' ~ a | upper }}"),
+        *("{{ 'It is %s' % a }}", "{{ ('%s: %s' % (why, a)) }}", "{{ why }} {{ s.k }}"),
+        *("{{ 'It is {}'.format(a) }}", "{{ 'It is {x}'.format(x=a) }}", "{{ '%s!' | format(a) }}"),
+        *("{% if why %}{{ why }} {% endif %}So {{ a }}", "{{ why }} {{ answer_choices[a | int] }}"),
+    ],
+)
+def test_a_target_that_lacks_one_of_its_fields_is_dropped(target, blank):
+    prompt = Prompt(Template("t", "Q ||| " + target, "no ||| yes"))
+    for value, dropped in (("1", {}), (blank, {"unlabelled": 1})):
+        table = pa.Table.from_pylist([{"why": "Hm.", "a": value, "s": {"k": value}}])
+        assert Renderer(prompt).render(RowBatch(table, [0], table.column_names)).dropped == dropped
+
+
+@pytest.mark.parametrize(
+    "jinja",
+    [
+        *("Q ||| {{ t or '' }} {{ l[0] }}", "Q ||| {% if t %}{{ t }}{% endif %} {{ l[0] }}"),
+        *("Q ||| {{ t | default('') }} {{ l[0] }}", "Q ||| {{ [l[0], t][0] }}"),
+        *("Q ||| {{ s.k or l[0] }}", "Q ||| {{ t }}{% if not t %}a{% endif %}"),
+        "{% if l[1:] == [] %}Q ||| {{ t }}{% endif %}{% if l[1:] != [] %}Q ||| a{% endif %}",
+        *("Q ||| {{ t }} ||| {{ l[0] }}", "Q ||| {{ t }}{% for x in l %} ||| {{ x }}{% endfor %}"),
+    ],
+)
+def test_a_target_may_do_without_a_field(jinja):
+    assert render(jinja, several_targets=True).targets[1] == "a"
+
+
 def test_a_missing_option_is_no_choice_and_moves_no_other():
     rendered = render("Q ||| {{ answer_choices[2] }}", "a ||| {{ t }} ||| c")
     assert (rendered.choices, rendered.gold) == ([["a", "x", "c"], ["a", "c"]], [[2], [1]])

@@ -17,7 +17,7 @@ _TEMPLATES = [
     Template("rate", "{{ text }}\nIs this good?", "label", ("no", "maybe", "yes")),
     Template("noted", "Note: {{ note }}. Review: {{ text }} What comes next?", "reply"),
     Template("odd", "Read {{ text }} and answer.", "label", ("bad", "fine", "good"), "id % 2"),
-    Template("stars", "{{ text }} How many stars?", "stars"),
+    Template("stars", "{{ text }} How many stars?", "stars", reason="note"),
 ]
 _FILTERS = ["true", "true", "id % 3 != 0", "id < 10"]
 
@@ -81,7 +81,8 @@ def write_experiment(folder, datasets, vocabulary, seed):
 
 def _entry(template):
     target = f"answer_choices[{template.target}]" if template.choices else template.target
-    jinja = f"{template.input} ||| {{{{ {target} }}}}"
+    reason = f"{{{{ {template.reason} }}}} So " if template.reason else ""
+    jinja = f"{template.input} ||| {reason}{{{{ {target} }}}}"
     if template.condition != "true":
         jinja = f"{{% if {template.condition} %}}{jinja}{{% endif %}}"
     choices = {"answer_choices": " ||| ".join(template.choices)} if template.choices else {}

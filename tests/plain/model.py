@@ -19,6 +19,8 @@ class Template:
     target: str
     choices: tuple[str, ...] = ()
     condition: str = "true"
+    # A column whose text comes before the answer in the target.
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,11 @@ class Task:
         self.name, self.dataset = f"{dataset.name}_{template.name}", dataset
         self._template, self._input = template, _JINJA.from_string(template.input)
         passes = _JINJA.compile_expression(f"({dataset.where}) and ({template.condition})")
+        needed = list(filter(None, [template.target, template.reason]))
         self.kept = [
             number
             for number, row in enumerate(dataset.rows)
-            if passes(row) and row[template.target] is not None
+            if passes(row) and all(row[name] is not None for name in needed)
         ]
 
     def text(self, number, **changes):
@@ -45,6 +48,8 @@ class Task:
         row, template = self.dataset.rows[number] | changes, self._template
         target = row[template.target]
         target = template.choices[target] if template.choices else str(target)
+        if template.reason:
+            target = f"{row[template.reason]} So {target}"
         return self._input.render(row).strip(), target.strip()
 
     def example(self, number, tokens, fits=lambda example: True):

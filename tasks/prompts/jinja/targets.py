@@ -1,7 +1,7 @@
 """What a template's target is made from, to recognise a row without a label.
 
-An empty target is the plain sign of one. The other two are a target that is only the template's
-own words, as "The answer is .", and one that an `{% if %}` picks by a label that is null.
+An empty target is the plain sign of one. The others are a target that is only the template's own
+words, as "The answer is .", one that lacks a field, and one that an `{% if %}` picks by a null.
 """
 
 from dataclasses import dataclass
@@ -10,11 +10,13 @@ from typing import Literal
 from jinja2 import nodes
 
 from ..prompt import SEPARATOR
-from .compiling import branches_of
+from .compiling import branches_of, field_path
 
 # "truth" is a test such as `{% if name %}`, and "optional" one such as `name is none`.
 _Role = Literal["printed", "compared", "truth", "optional"]
 _Uses = set[tuple[str, _Role]]
+# Filters and methods that leave a blank as it is.
+_PASSING = ("lower", "upper", "capitalize", "title", "trim", "strip", "replace", "round", "join")
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class TargetReads:
     truth_tested: frozenset[str] = frozenset()
     # The target when each of its `{{ ... }}` prints nothing.
     bare_text: str = ""
+    # The fields that every target prints. Any of them may be the answer.
+    needed: frozenset[tuple[str, ...]] = frozenset()
 
 
 def target_reads(tree: nodes.Template, free_names: frozenset[str]) -> TargetReads:
@@ -39,12 +43,14 @@ def target_reads(tree: nodes.Template, free_names: frozenset[str]) -> TargetRead
         return free_names & {name for name, role in uses if role in roles}
 
     names = with_role("printed", "compared", "truth") - with_role("optional")
-    is_straight = names and not tracer.branches and not with_role("compared", "truth")
+    tested, always = with_role("compared", "truth"), set.intersection(*tracer.printed or [set()])
+    is_straight = names and not tracer.branches and not tested
     return TargetReads(
         names=names,
         labels=names - with_role("printed"),
         truth_tested=with_role("truth"),
         bare_text="".join(map(_literal, parts)).strip() if is_straight else "",
+        needed=frozenset(path for path in always if path[0] in names - tested),
     )
 
 
@@ -57,11 +63,13 @@ class _Tracer:
         self.guards: _Uses = set()
         # Whether an `{% if %}` picks among targets.
         self.branches = False
+        # For each separator, the fields that are printed after it under no further condition.
+        self.printed: list[set[tuple[str, ...]]] = []
         self._assigned: dict[str, _Uses] = {}
 
     def follow(self, body: list[nodes.Node], guards: _Uses, in_target: bool) -> list[nodes.Node]:
         """Gives what `body` adds to the target, in any branch. `guards` decide whether it runs."""
-        target: list[nodes.Node] = []
+        target, printed = list[nodes.Node](), set[tuple[str, ...]]()
         for node in body:
             if isinstance(node, nodes.If):
                 in_target |= self._branch(node, guards, in_target, target)
@@ -75,9 +83,11 @@ class _Tracer:
                     if isinstance(part, nodes.TemplateData) and SEPARATOR in part.data:
                         target.append(nodes.TemplateData(part.data.partition(SEPARATOR)[2]))
                         in_target = True
+                        self.printed.append(printed := set())
                     elif in_target:
                         target.append(part)
                         self.uses |= self._trace(part)
+                        printed |= _printed_fields(part)
         return target
 
     def _branch(
@@ -92,6 +102,7 @@ class _Tracer:
             self.branches = True
         elif distinct and not all(found):
             self.guards |= tests
+            self.branches |= bool(target)  # An earlier `{% if %}` gives another target.
         target += (part for parts in distinct.values() for part in parts)
         return all(found)
 
@@ -108,6 +119,22 @@ class _Tracer:
             case _ if role == "truth" and not isinstance(node, nodes.Not | nodes.And):
                 role = "compared"
         return set().union(*(self._trace(child, role) for child in node.iter_child_nodes()))
+
+
+def _printed_fields(node: nodes.Node | None) -> set[tuple[str, ...]]:
+    """The fields for which, if one is blank, an expression prints nothing or only its own words."""
+    match node:
+        case nodes.Filter(name="format") | nodes.Call(node=nodes.Getattr(attr="format" | "join")):
+            parts: list[nodes.Node | None] = [*node.args, *(each.value for each in node.kwargs)]
+        case nodes.Concat() | nodes.Add() | nodes.Sub() | nodes.Mod() | nodes.Tuple():
+            parts = list(node.iter_child_nodes())
+        case nodes.Getitem(node=nodes.Name(name="answer_choices") | nodes.List(), arg=label):
+            parts = [label]
+        case nodes.Filter(name=name, node=x) | nodes.Call(node=nodes.Getattr(attr=name, node=x)):
+            parts = [x] if name in _PASSING or (name == "int" and not node.args) else []
+        case _:
+            return {path} if (path := field_path(node)) else set()
+    return set().union(*map(_printed_fields, parts))
 
 
 def _allows_missing(node: nodes.Node) -> bool:
