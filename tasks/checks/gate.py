@@ -91,7 +91,8 @@ def _refusals(experiment: Experiment, splits: list[LazySplit], text_only: bool) 
     key = (first.task.dataset.label, first.name, first.rows.fingerprint, accepted, text_only)
     path = record_path("gate", _VERSION, *key)
     passed = known if isinstance(known := read_cached(path), dict) else {}
-    recipes = {s.task.name: digest(recipe(s.task, text_only=text_only)) for s in splits}
+    recipe_of = functools.partial(recipe, text_only=text_only)
+    recipes = {s.task.name: digest(recipe_of(s.task), s.data_fingerprint) for s in splits}
     if not (new := [s for s in splits if passed.get(s.task.name) != recipes[s.task.name]]):
         return []
     refusals = _unaccepted(experiment, _faults(new, text_only))

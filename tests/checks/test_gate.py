@@ -311,6 +311,15 @@ def test_a_split_that_passed_is_looked_at_again_after_any_change(first):
             first(**changed)
 
 
+def test_a_split_that_passed_is_looked_at_again_if_another_changes_its_labels(first):
+    """A label 0 in any split makes positions of the labels 1 to 3, and then 3 is outside."""
+    train, choices = labelled(1, 2, 3), "1 ||| 2 ||| 3"
+    first(choices=choices, rows={"train": train, "validation": labelled(1, 2)})
+
+    with pytest.raises(ExperimentError, match="label-outside-choices"):
+        first(choices=choices, rows={"train": train, "validation": labelled(0, 2)})
+
+
 def test_a_models_tokenizer_decides_what_is_unknown(first, tiny_chat):
     assert first(**saying("早上好"), toml=f'model = "{tiny_chat}"')["task"] == "pets_kind"
 
