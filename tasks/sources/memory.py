@@ -110,18 +110,17 @@ def _as_table(name: str, value: Any) -> pa.Table:
     # A value can be of these types only if their libraries are imported, which is slow.
     if isinstance(value, getattr(sys.modules.get("pandas"), "DataFrame", ())):
         return _from_frame(name, value)
-    if isinstance(value, getattr(sys.modules.get("datasets"), "Dataset", ())):
-        return _from_dataset(value)
+    dataset_type: Any = getattr(sys.modules.get("datasets"), "Dataset", ())
+    if isinstance(value, dataset_type):
+        if value.format["type"] == "custom":
+            raise SourceError(f"{name}: the Dataset has a transform. Apply it first, with map().")
+        table = value.with_format("arrow")[:]
+        return table.replace_schema_metadata(value.features.arrow_schema.metadata)
     if isinstance(value, list | tuple):
         return _from_dicts(name, value)
     if hasattr(value, "__arrow_c_stream__") and getattr(value, "ndim", 2) == 2:
         return pa.table(value)
     raise SourceError(f"{name}: the source is of type {type(value).__name__}. Give {_KINDS}.")
-
-
-def _from_dataset(dataset: Any) -> pa.Table:
-    table = dataset.with_format("arrow")[:]
-    return table.replace_schema_metadata(dataset.features.arrow_schema.metadata)
 
 
 def _from_frame(name: str, frame: Any) -> pa.Table:

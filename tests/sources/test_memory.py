@@ -91,6 +91,14 @@ def test_splits_and_class_names():
     assert source({"train": "a.csv", "test": Path("b.csv")}) == source("train=a.csv;test=b.csv")
 
 
+def test_a_datasets_transform_is_not_ignored():
+    shouting = datasets.Dataset.from_list(ROWS).with_transform(
+        lambda rows: rows | {"text": [text.upper() for text in rows["text"]]}
+    )
+    with pytest.raises(SourceError, match=r"has a transform.*map"):
+        source(shouting)
+
+
 def test_another_process_gets_the_rows_through_the_home(empty_home):
     sent = pickle.dumps(source(ROWS))
     assert len(sent) < 2000
