@@ -19,7 +19,7 @@ from .packing import pack_tightly
 _TARGET_ROWS = {1: 4096, 2: 1024}
 _MOST_EXAMPLES = 8 * BLOCK
 # This bounds memory and the time to the first batch. An example that recurs is held only once.
-MOST_TOKENS = 2**25
+MOST_TOKENS = 2**26
 # We compare two random windows, so the variance doubles: multiply the deviation by sqrt(2).
 _MARGIN_IN_DEVIATIONS = 4 * math.sqrt(2)
 
@@ -50,10 +50,11 @@ def window_size(
     sides = _with_lost_room(sizes / room, tight.rows)
     cost = sides.max(axis=1)
     cost *= max(1.0, tight.rows / cost.sum())
+    # A row holds only n examples of over 1 / (n + 1) of it, so their count may decide the rows.
+    counted = (each for n in range(1, 9) for each in ((sizes * (n + 1) - 1) // room / n).T)
     # Long inputs share rows with long targets, so one side may vary more than the cost does.
-    variance = max(
-        _variance_of_sum(each, block.members, order.sizes, is_aligned) for each in (cost, *sides.T)
-    )
+    costs = (cost, *sides.T, *(each for each in counted if each.sum() > 0.95 * tight.rows))
+    variance = max(_variance_of_sum(each, block.members, order.sizes, is_aligned) for each in costs)
     # How well the same examples fit together is a matter of chance too.
     fills = (np.add.reduceat(sizes[tight.order], tight.row_starts[:-1]) / room).max(axis=1)
     variance += float(fills.var()) * tight.rows

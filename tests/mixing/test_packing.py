@@ -1,6 +1,7 @@
 """Packed batches beside the same stream with one example to a row."""
 
 from collections import Counter, defaultdict, deque
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -171,6 +172,26 @@ def test_a_window_that_tokens_bound_has_little_padding(write_experiment, tiny_ch
         next(stream)
     assert stream.counts.padding < 0.065 * (stream.counts.tokens + stream.counts.padding)
     assert stream.counts.overflow == 0
+
+
+@pytest.mark.parametrize("sizes", [(70, 58), (45, 35)])
+def test_no_example_is_lost_where_few_fit_in_a_row(write_experiment, tiny_chat, monkeypatch, sizes):
+    """The count of the longer examples decides the rows, and varies far more than the tokens."""
+    monkeypatch.setattr(window_size, "MOST_TOKENS", 2**16)
+
+    def write(counts):
+        rows = [{"text": "the " * int(count), "answer": "the"} for count in counts]
+        sheet = write_experiment(rows={"d": rows}, templates={"d": TEMPLATES})
+        options = {"model": tiny_chat, "batch_size": 256, "lengths": {"tokens": 128}}
+        return partial(promptmix.batches, "train", sheet, **options)
+
+    frame = np.count_nonzero(next(write([9])(pack=False))["segment_ids"][0]) - 9
+    batches = write(np.random.default_rng(0).choice(sizes, 9000, p=[0.8, 0.2]) - frame)
+    for seed in range(10):
+        stream = batches(seed=seed)
+        while stream.counts.examples < 9000:
+            next(stream)
+        assert stream.counts.overflow == 0
 
 
 @pytest.fixture
