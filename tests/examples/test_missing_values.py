@@ -123,8 +123,12 @@ def test_a_template_may_give_a_null_a_meaning(target):
 @pytest.mark.parametrize(
     "target",
     [
-        *("{{ why }} Answer: {{ a }}", "{{ a }}. {{ why }}", "{{ why ~ ' So ' ~ a | upper }}"),
-        *("{{ 'It is %s' % a }}", "{{ ('%s: %s' % (why, a)) }}", "{{ why }} {{ s.k }}"),
+        *(
+            "{{ why }} Answer: {{ a }}",
+            "{{ why }}. So {{ a | upper }}",
+            "{{ why ~ ' So ' ~ a | upper }}",
+        ),
+        *("{{ 'It is %s' % a }}", "{{ ('%s: %s' % (why, a)) }}", "{{ why }} So {{ s.k }}"),
         *("{{ 'It is {}'.format(a) }}", "{{ 'It is {x}'.format(x=a) }}", "{{ '%s!' | format(a) }}"),
         *("{% if why %}{{ why }} {% endif %}So {{ a }}", "{{ why }} {{ answer_choices[a | int] }}"),
     ],
@@ -141,6 +145,7 @@ def test_a_target_that_lacks_one_of_its_fields_is_dropped(target, blank):
     [
         *("Q ||| {{ t or '' }} {{ l[0] }}", "Q ||| {% if t %}{{ t }}{% endif %} {{ l[0] }}"),
         *("Q ||| {{ t | default('') }} {{ l[0] }}", "Q ||| {{ [l[0], t][0] }}"),
+        *("Q ||| {{ l[0] }} {{ t }}", "Q ||| {{ t | upper }} {{ l[0] }}"),
         *("Q ||| {{ s.k or l[0] }}", "Q ||| {{ t }}{% if not t %}a{% endif %}"),
         "{% if l[1:] == [] %}Q ||| {{ t }}{% endif %}{% if l[1:] != [] %}Q ||| a{% endif %}",
         *("Q ||| {{ t }} ||| {{ l[0] }}", "Q ||| {{ t }}{% for x in l %} ||| {{ x }}{% endfor %}"),

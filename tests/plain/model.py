@@ -36,11 +36,10 @@ class Task:
         self.name, self.dataset = f"{dataset.name}_{template.name}", dataset
         self._template, self._input = template, _JINJA.from_string(template.input)
         passes = _JINJA.compile_expression(f"({dataset.where}) and ({template.condition})")
-        needed = list(filter(None, [template.target, template.reason]))
         self.kept = [
             number
             for number, row in enumerate(dataset.rows)
-            if passes(row) and all(row[name] is not None for name in needed)
+            if passes(row) and row[template.target] is not None
         ]
 
     def text(self, number, **changes):
@@ -49,7 +48,7 @@ class Task:
         target = row[template.target]
         target = template.choices[target] if template.choices else str(target)
         if template.reason:
-            target = f"{row[template.reason]} So {target}"
+            target = f"{row[template.reason] or ''} So {target}"
         return self._input.render(row).strip(), target.strip()
 
     def example(self, number, tokens, fits=lambda example: True):

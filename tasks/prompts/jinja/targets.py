@@ -1,9 +1,11 @@
 """What a template's target is made from, to recognise a row without a label.
 
 An empty target is the plain sign of one. The others are a target that is only the template's own
-words, as "The answer is .", one that lacks a field, and one that an `{% if %}` picks by a null.
+words, as "The answer is .", one that lacks a field after such words, and one that an `{% if %}`
+picks by a null.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,7 +30,7 @@ class TargetReads:
     truth_tested: frozenset[str] = frozenset()
     # The target when each of its `{{ ... }}` prints nothing.
     bare_text: str = ""
-    # The fields that every target prints. Any of them may be the answer.
+    # The fields without which every target would leave words of the template hanging.
     needed: frozenset[tuple[str, ...]] = frozenset()
 
 
@@ -85,9 +87,12 @@ class _Tracer:
                         in_target = True
                         self.printed.append(printed := set())
                     elif in_target:
+                        # "Answer: {{ a }}" needs its field, and "{{ a }} {{ unit }}" does not.
+                        follows_words = target and re.search(r"\w", _literal(target[-1]))
+                        if follows_words or not _is_field(part):
+                            printed |= _printed_fields(part)
                         target.append(part)
                         self.uses |= self._trace(part)
-                        printed |= _printed_fields(part)
         return target
 
     def _branch(
@@ -119,6 +124,12 @@ class _Tracer:
             case _ if role == "truth" and not isinstance(node, nodes.Not | nodes.And):
                 role = "compared"
         return set().union(*(self._trace(child, role) for child in node.iter_child_nodes()))
+
+
+def _is_field(node: nodes.Node | None) -> bool:
+    if isinstance(node, nodes.Filter) and node.name in _PASSING:
+        return _is_field(node.node)
+    return bool(field_path(node))
 
 
 def _printed_fields(node: nodes.Node | None) -> set[tuple[str, ...]]:
