@@ -1,6 +1,7 @@
 import functools
 import json
 import os
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -265,3 +266,11 @@ def settled_files(monkeypatch):
     """Puts the clock ahead, since the hash of a file that was written just now is never cached."""
     now = time.time_ns
     monkeypatch.setattr(time, "time_ns", lambda: now() + 60 * 10**9)
+
+
+@pytest.fixture(autouse=True)
+def fresh_accelerate():
+    """transformers' `Trainer` leaves its precision in accelerate, for the rest of the process."""
+    yield
+    if state := sys.modules.get("accelerate.state"):
+        state.AcceleratorState._reset_state(reset_partial_state=True)

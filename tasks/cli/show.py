@@ -47,7 +47,7 @@ def print_preview(preview: Preview, title: str) -> None:
         else:
             _print_text(example, classes and f" ({classes})")
         if example.lost:
-            say(f"Cut to the length, which shortens its {' and '.join(example.lost)}.", "yellow")
+            say(f"Shortened to fit the length: {' and '.join(example.lost)}.", "yellow")
         if example.answer_choices:
             say("Choices (* is gold)" if example.gold else "Choices (none is gold)", "cyan")
             for index, choice in enumerate(example.answer_choices):

@@ -18,7 +18,7 @@ def test_mistakes_get_one_message(cli, tmp_path, write_model):
     path.write_bytes(b"fine\ncaf\xe9")
 
     for arguments, message in [
-        ([path], "a.txt:2: this is not UTF-8"),
+        ([path], "a.txt:2: the file is not UTF-8"),
         ([tmp_path / "b.txt"], "b.txt: No such file"),
         ([path, "--model", write_model(config=None)], "'config' is missing"),
     ]:
