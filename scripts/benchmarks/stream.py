@@ -52,6 +52,7 @@ def main() -> None:
         sheet, cache = Path(scratch, "mixture.csv"), Path(scratch, "cache")
         sheet.write_text("\n".join(["dataset", *DATASETS]))
         env = {"PROMPTMIX_DATA": real_datasets()}
+        measure([*PROMPTMIX, "prepare", "train", "-e", sheet, "--split=train"], env)
         measure([*PROMPTMIX, "cache", "train", "-e", sheet, "--split=train", "--out", cache], env)
         ours = json.loads(measure([sys.executable, "-c", OURS, sheet], env).output)
         theirs = json.loads(measure([sys.executable, "-c", SEQIO, sheet, cache], env).output)

@@ -6,7 +6,9 @@ NAME.sums. It only saves time: if it is missing, the whole file is read to compu
 
 import functools
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
+from itertools import repeat
+from operator import add
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -95,9 +97,16 @@ class CheckedFile:
             raise ValueError("it is cut short")
         return content
 
-    def reader(self) -> Callable[[int, int, int], bytes]:
-        """`read` or, once every block is checked, the faster `os.pread`, which may read less."""
-        return self.read if 1 in self._unchecked else os.pread
+    def read_many(self, descriptor: int, sizes: list[int], positions: list[int]) -> bytes:
+        """Reads several pieces and joins them, which is faster once their blocks are checked."""
+        if len(sizes) == 1:
+            return self.read(descriptor, sizes[0], positions[0])
+        first, end = min(positions) // _BLOCK, max(map(add, positions, sizes)) // _BLOCK + 1
+        read = self.read if 1 in self._unchecked[first:end] else os.pread
+        content = b"".join(map(read, repeat(descriptor), sizes, positions))
+        if len(content) != sum(sizes):
+            raise ValueError("it is cut short")
+        return content
 
     def check(self, descriptor: int, size: int, position: int) -> None:
         """Checks bytes that the caller reads through a memory map, without touching its pages."""

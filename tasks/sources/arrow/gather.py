@@ -10,7 +10,7 @@ import struct
 from array import array
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from operator import add, call, sub
+from operator import add, sub
 from typing import Literal
 
 import numpy as np
@@ -72,14 +72,14 @@ class Gatherer:
                 file, offset = self._batches[batch]
                 header = self._files[file].header(opened[file], offset)
                 self._addresses[batch] = _locate_buffers(header, offset)
-            readers = {file: self._blocks[file].reader() for file in opened}
-            reads, descriptors = list(map(readers.get, files)), list(map(opened.get, files))
+            bounds = pairwise([*map(files.index, opened), len(files)])
+            runs = [
+                (self._blocks[file].read_many, opened[file], slice(*own))
+                for file, own in zip(opened, bounds, strict=True)
+            ]
 
             def read(sizes: list[int], places: list[int]) -> bytes:
-                content = b"".join(map(call, reads, descriptors, sizes, places))  # type: ignore[arg-type]
-                if len(content) != sum(sizes):
-                    raise ValueError("it is cut short")
-                return content
+                return b"".join([many(file, sizes[own], places[own]) for many, file, own in runs])
 
             buffers = list(zip(*map(self._addresses.__getitem__, batches), strict=True))
             fields, ones = [self._fields[n] for n in columns], [1] * len(rows)

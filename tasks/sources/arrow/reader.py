@@ -16,7 +16,7 @@ Repair = Callable[[UnreadableFileError], Sequence[ArrowFile]]
 
 _BATCHES_PER_MAP = 32
 # Opening a batch costs as much as gathering this many rows.
-_ROWS_WORTH_A_BATCH = 32
+_ROWS_WORTH_A_BATCH = 16
 # More than one, since another process may replace a file just after this one has.
 _REPAIRS_OF_A_FILE = 3
 
