@@ -77,7 +77,7 @@ def run(env: dict[str, Path], parts: list[str]) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fraction", type=float, default=0.1)
-    parser.add_argument("--against", metavar="COMMIT", help="such as c726f35, which is 0.2.0")
+    parser.add_argument("--against", metavar="COMMIT", help="such as 23ea061, which is 0.3.0")
     parser.add_argument("--parts", nargs="*", choices=PARTS, default=PARTS)
     parser.add_argument("--keep", type=Path, help="work in this folder, and reuse its rows")
     arguments = parser.parse_args()
