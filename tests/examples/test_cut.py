@@ -316,7 +316,7 @@ def test_show_gives_the_cut_of_training(write_experiment, model, cli, prompt_for
     shown = promptmix.show("d_ask", sheet, model=name, **{length: 130})
     flags = ("-e", sheet, "--model", name, f"--{length.replace('_', '-')}", 130)
     assert cli("show", "d_ask", *flags, "--json").json == shown.to_json()
-    assert "shortens its inputs" in cli("show", "d_ask", *flags).out
+    assert "Shortened to fit the length: inputs" in cli("show", "d_ask", *flags).out
     frame = shown.to_pandas()
     assert frame.lost.tolist() == [[], ["inputs"], []] and 120 < frame.inputs_tokens[1] <= 130
     assert frame.inputs.str.contains("Answer yes or no").all()
