@@ -42,6 +42,8 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
         parts["settings"]["shape"] = [prompt.shape, SHAPES[prompt.shape].version]
     if prompt.where:
         parts["settings"]["where"] = prompt.where
+    if prompt.system:
+        parts["settings"]["system"] = prompt.system
     if prompt.several_targets:
         parts["settings"]["several_targets"] = True
     if not prompt.prints_missing:

@@ -106,8 +106,9 @@ class TextMaker:
         if "inputs_pretokenized" in columns or CONVERSATION in columns:
             inputs = self._inputs(batch, rendered)
             texts["inputs_pretokenized"] = inputs.whole()
-        if CONVERSATION in columns and (inputs.shots or rendered.conversations):
-            texts[CONVERSATION] = [each.to_json() for each in _conversations(rendered, inputs)]
+        system = self._task.prompt.system
+        if CONVERSATION in columns and (inputs.shots or rendered.conversations or system):
+            texts[CONVERSATION] = [x.to_json() for x in _conversations(rendered, inputs, system)]
         arrays = [
             pa.array(texts[name], pa.string()) if name in texts else self._column(name, rendered)
             for name in columns
@@ -118,7 +119,9 @@ class TextMaker:
     def conversations(self, batch: RowBatch) -> list[Conversation]:
         """The examples as turns, with what is needed to shorten their inputs."""
         rendered = self.renderer.render(batch)
-        conversations = _conversations(rendered, self._inputs(batch, rendered))
+        conversations = _conversations(
+            rendered, self._inputs(batch, rendered), self._task.prompt.system
+        )
         if rendered.conversations:
             return conversations
         fields = map(self.renderer.fields(batch), rendered.rows)
@@ -160,8 +163,10 @@ class TextMaker:
         return Renderer(task.prompt, self.renderer.labels, task.dataset.left_out_rows("train"))
 
 
-def _conversations(rendered: Rendered, inputs: _Inputs) -> list[Conversation]:
+def _conversations(rendered: Rendered, inputs: _Inputs, system: str) -> list[Conversation]:
     bare = rendered.conversations or list(map(Conversation.of_pair, inputs.own, rendered.targets))
+    if system:
+        bare = [replace(each, system=system) for each in bare]
     if not inputs.shots:
         return bare
     return [replace(x, demonstrations=shown) for x, shown in zip(bare, inputs.shots, strict=True)]

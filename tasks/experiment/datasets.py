@@ -121,6 +121,8 @@ class DatasetEntry:
             prints_missing=own.missing == "print",
             labels_are_positions=own.integer_labels == "positions",
             cuts_end=own.cut == "end",
+            system=own.system,
+            kept_columns=own.keep_columns,
         )
         for template in self._templates(library):
             yield prompt(

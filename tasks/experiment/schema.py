@@ -125,6 +125,8 @@ class DatasetSettings(DatasetDefaults):
     """A dataset's table also has the keys of `SheetColumns`, and those of its source."""
 
     shape: _Shape = ""
+    system: str = ""
+    keep_columns: Texts = ()
     templates: Annotated[tuple[TABLE, ...], "a list of tables, each with a name and jinja"] = ()
     templates_of: str = ""
     where: str = ""

@@ -7,7 +7,8 @@ from typing import Any
 
 from .fields import Fields
 
-# A `role` and a text as `content`. An assistant's may have `reasoning_content` and `tool_calls`.
+# A `role` and a text as `content`. An assistant's may have `reasoning_content` and `tool_calls`,
+# and has `"weight": 0` if it is only context. No other turn has a `weight`.
 Turn = dict[str, Any]
 # An input and its target.
 Pair = tuple[str, str]
@@ -21,13 +22,17 @@ def with_demonstrations(demonstrations: Sequence[Pair], inputs: str) -> str:
 
 @dataclass(frozen=True)
 class Conversation:
-    # The last is the assistant's, and is the example's target.
+    # The last is the assistant's, and is the example's target. It is never only context.
     turns: Sequence[Turn]
     tools: list[Any] | None = None
     # They follow the system turn and carry no loss. None unless the task is few-shot.
     demonstrations: Sequence[Pair] | None = None
     # What the user's text was rendered from. None for a dataset of conversations.
     fields: Fields | None = field(default=None, compare=False)
+    # The row's own `chat_template_kwargs`.
+    template_kwargs: dict[str, Any] | None = None
+    # The dataset's `system`. Like the experiment's, it counts only in `messages`.
+    system: str | None = None
 
     @classmethod
     def of_pair(cls, inputs: str, target: str, **more: Any) -> "Conversation":
@@ -36,11 +41,12 @@ class Conversation:
 
     @classmethod
     def from_json(cls, text: str) -> "Conversation":
-        turns, tools, shown = json.loads(text)
-        return cls(turns, tools, shown and [(inputs, target) for inputs, target in shown])
+        turns, tools, shown, template_kwargs, system = json.loads(text)
+        return cls(turns, tools, shown and list(map(tuple, shown)), None, template_kwargs, system)
 
     def to_json(self) -> str:
-        return json.dumps([self.turns, self.tools, self.demonstrations])
+        parts = [self.turns, self.tools, self.demonstrations, self.template_kwargs, self.system]
+        return json.dumps(parts)
 
     def with_answer(self, text: str) -> "Conversation":
         return replace(self, turns=[*self.turns[:-1], {"role": "assistant", "content": text}])
@@ -48,12 +54,11 @@ class Conversation:
     def with_input(self, text: str) -> "Conversation":
         """With `text` in the turn before the answer."""
         *earlier, asked, answer = self.turns
-        turns = [*earlier, asked | {"content": text}, answer]
-        return Conversation(turns, self.tools, self.demonstrations, self.fields)
+        return replace(self, turns=[*earlier, asked | {"content": text}, answer])
 
     def messages(self, system: str | None = None) -> list[Turn]:
-        """All turns, demonstrations too. Its own system turn wins over `system`."""
-        own = int(self.turns[0]["role"] == "system")
+        """All turns, demonstrations too. Its own system text wins over `system`."""
+        own, system = int(self.turns[0]["role"] == "system"), self.system or system
         given = [{"role": "system", "content": system}] if system and not own else []
         shown = (Conversation.of_pair(*pair).turns for pair in self.demonstrations or ())
         return [*given, *self.turns[:own], *(t for pair in shown for t in pair), *self.turns[own:]]

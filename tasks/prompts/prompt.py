@@ -69,6 +69,10 @@ class Prompt:
     labels_are_positions: bool = False
     # Whether a long input loses its end, in place of its demonstrations and longest fields.
     cuts_end: bool = False
+    # The text of a system turn, for conversations that have none. It wins over the experiment's.
+    system: str = ""
+    # Columns of the source that exports carry along.
+    kept_columns: tuple[str, ...] = ()
 
     @property
     def has_references(self) -> bool:

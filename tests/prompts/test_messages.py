@@ -68,9 +68,9 @@ def test_parts_reasoning_and_ids_are_kept():
 
 
 def test_what_is_ignored_is_named():
-    found, ignored = read(SYSTEM, ASK, ANSWER | {"loss_weight": 0.0}, ASK, system="Other.")
+    found, ignored = read(SYSTEM, ASK, ANSWER, ASK, system="Other.")
     assert found.turns == [SYSTEM, ASK, ANSWER]
-    assert ignored == {"loss_weight", "turns_after_answer", "system_column"}
+    assert ignored == {"turns_after_answer", "system_column"}
 
 
 BROKEN = {

@@ -9,7 +9,7 @@ from ..conversation import Conversation, Turn
 
 TURN_COLUMNS = ("messages", "conversations", "conversation")
 _MEDIA_COLUMNS = ("images", "audios", "videos")
-OTHER_COLUMNS = ("system", "tools", *_MEDIA_COLUMNS)
+OTHER_COLUMNS = ("system", "tools", "chat_template_kwargs", *_MEDIA_COLUMNS)
 
 # Why a conversation is dropped.
 MALFORMED = {
@@ -31,7 +31,6 @@ MALFORMED = {
 # What is left out of a conversation that is kept.
 IGNORED = {
     "turns_after_answer": "Turns after the assistant's last are left out.",
-    "loss_weight": "A turn's loss_weight is ignored: every turn of the assistant carries the loss.",
     "system_column": "The system column is ignored where the turns start with another system turn.",
 }
 
@@ -42,7 +41,7 @@ _ROLES = {
     **dict.fromkeys(("gpt", "chatgpt", "bing", "bard"), "assistant"),
     **dict.fromkeys(("tool", "observation", "function", "ipython"), "tool"),
 }
-_WEIGHT_KEYS = ("loss_weight", "weight")
+_WEIGHT_KEYS = ("weight", "loss_weight", "loss_mask", "loss", "train", "trainable")
 _READ_KEYS = {"role", "from", "content", "value", "tool_calls", "function_call", *_WEIGHT_KEYS}
 
 
@@ -66,8 +65,9 @@ def read_conversation(row: Mapping[str, Any]) -> tuple[Conversation, set[str]]:
     turns, ignored = list[Turn](), set[str]()
     for each in written:
         turn = _turn(each)
-        if any(each.get(key) is not None for key in _WEIGHT_KEYS):
-            ignored.add("loss_weight")
+        is_context = turn.pop("masked", False) or 0 in map(each.get, _WEIGHT_KEYS)
+        if is_context and turn["role"] == "assistant":
+            turn["weight"] = 0
         # ShareGPT has no other way to write text and calls in one turn.
         if _role(each) == "function_call" and turns and turns[-1]["role"] == "assistant":
             turns[-1].setdefault("tool_calls", []).extend(turn["tool_calls"])
@@ -80,11 +80,12 @@ def read_conversation(row: Mapping[str, Any]) -> tuple[Conversation, set[str]]:
             turns.insert(0, first)
         elif turns[0]["content"] != first["content"]:
             ignored.add("system_column")
-    while turns and turns[-1]["role"] != "assistant":
+    while turns and (turns[-1]["role"] != "assistant" or "weight" in turns[-1]):
         turns.pop()
         ignored.add("turns_after_answer")
     _check_order(turns)
-    return Conversation(turns, _tools(row.get("tools"), "from" in written[0])), ignored
+    tools, kwargs = _tools(row.get("tools"), "from" in written[0]), row.get("chat_template_kwargs")
+    return Conversation(turns, tools, template_kwargs=kwargs or None), ignored
 
 
 def _role(written: dict[str, Any]) -> str:
