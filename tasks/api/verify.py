@@ -9,8 +9,8 @@ from typing import Any, get_args
 from ..evaluation.saved.checks import results_checks
 from ..evaluation.saved.results_file import RESULTS_FILE
 from ..outputs.folder_checks import cache_checks, export_checks, is_task_cache, task_cache_checks
-from ..outputs.store.home import home_checks
 from ..outputs.stream_file import stream_file_checks
+from ..store.home import home_checks
 from ..system import settings
 from ..system.errors import StoreError, option
 from ..system.manifest import FOLDER_MANIFEST

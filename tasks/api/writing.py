@@ -16,11 +16,11 @@ from ..outputs.folder import data_files, local_folder
 from ..outputs.outcome import Outcome, WrittenSplit
 from ..outputs.record import RECORD
 from ..outputs.schemas import P3, SchemaName, with_schema
-from ..outputs.store.entry import store_root
-from ..outputs.store.filling import fill_entries
-from ..outputs.store.inventory import store_lock
 from ..outputs.writer import write_outputs
 from ..registry.prefix import check_prefix
+from ..store.entry import store_root
+from ..store.filling import fill_entries
+from ..store.inventory import store_lock
 from ..system.errors import ExperimentError, StoreError, UsageError, option
 from ..system.extras import require_extra
 from ..system.files import LOCAL

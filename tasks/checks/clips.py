@@ -4,9 +4,9 @@ from functools import partial
 
 from ..examples.kinds.speech import check_vocabulary
 from ..examples.lazy import LazySplit
-from ..outputs.store.contents import Clips
-from ..outputs.store.stored_split import find_stored
 from ..sources.speech_rows import SpeechRows
+from ..store.contents import Clips
+from ..store.stored_split import find_stored
 from ..system.errors import ExperimentError, SourceError, VocabularyError
 from ..system.jobs import Call, Runner
 

@@ -8,8 +8,8 @@ import numpy as np
 from ..examples.index.scan import Visitor, scan, sharing_rows
 from ..examples.lazy import LazySplit
 from ..examples.text import Examples
-from ..outputs.store.stored_split import find_stored
 from ..prompts.rows import RowBatch
+from ..store.stored_split import find_stored
 from ..system.errors import SourceError, TemplateError
 from ..system.jobs import Runner
 from ..vocabulary import load_tokenizer

@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from rich.filesize import decimal
 
-from ..outputs.store.inventory import Item, list_items, mark_stale, store_lock
+from ..store.inventory import Item, list_items, mark_stale, store_lock
 from ..system import settings
 from ..system.errors import counted
 from ..system.option_types import NonNegative

@@ -7,7 +7,7 @@ from ..examples.planner import Failure, OpenedSplits
 from ..examples.split import Split
 from ..examples.twins import TwinSplit
 from ..experiment.specs import TaskSpec
-from ..outputs.store.stored_split import StoredSplit, find_stored
+from ..store.stored_split import StoredSplit, find_stored
 from ..system import log
 from ..system.errors import TemplateError
 

@@ -13,10 +13,10 @@ from ..examples.fingerprints import digest, recipe
 from ..examples.kinds.base import Format
 from ..examples.planner import open_splits
 from ..experiment.specs import Experiment, MixtureSpec
-from ..outputs.store.contents import Clips
-from ..outputs.store.stored_split import find_stored
 from ..shares.rates import drawable_tasks, task_shares
 from ..sources.arrow.reader import equal_runs
+from ..store.contents import Clips
+from ..store.stored_split import find_stored
 from ..system import log
 from ..system.errors import ExperimentError, first_few, option
 from ..system.randomness import derive_key, permute, scramble

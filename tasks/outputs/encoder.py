@@ -7,13 +7,13 @@ from typing import ClassVar
 
 from ..examples.planner import TaskSplit
 from ..experiment.specs import TaskSpec
+from ..store.filling import Filled
+from ..store.stored_split import StoredSplit
 from ..system.files import Files, atomic_path
 from ..system.manifest import FileEntry
 from ..system.overwriting import OverwriteGuard
 from .record import OutputManifest, SplitRecord, Stats, TaskRecord
 from .schemas import Schema
-from .store.filling import Filled
-from .store.stored_split import StoredSplit
 
 
 @dataclass(eq=False)

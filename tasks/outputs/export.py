@@ -14,6 +14,8 @@ import pyarrow.parquet as pq
 from ..examples.kinds import format_of
 from ..examples.twins import expand_choices
 from ..experiment.specs import TaskSpec
+from ..store.filling import Filled
+from ..store.stored_split import StoredSplit
 from ..system.errors import StoreError, option
 from ..system.files import PARTIAL_FILES
 from ..system.manifest import ManifestError
@@ -21,8 +23,6 @@ from .card import card_features, write_card
 from .encoder import Encoder, FileJob, Target
 from .record import RECORD, OutputManifest, Stats, TaskRecord
 from .schemas import Schema, count_spelled, json_rows
-from .store.filling import Filled
-from .store.stored_split import StoredSplit
 
 _COMPACT_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 

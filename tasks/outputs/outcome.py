@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, cast
 from ..examples.planner import Failure, OpenedSplits, TaskSplit
 from ..experiment.specs import TaskSpec
 from ..prompts.prompt import SEVERAL_TARGETS_FIX
+from ..store.counts import SplitCounts
 from ..system.errors import stopped_tasks
 from ..system.results import Table
-from .store.counts import SplitCounts
 
 if TYPE_CHECKING:
     from ..sources.speech_rows import SpeechRows

@@ -8,10 +8,10 @@ from typing import Any
 from ..examples.fingerprints import FORMAT_VERSION, data_fingerprint, digest
 from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
+from ..store.counts import SplitCounts
 from ..system import migrations
 from ..system.errors import SourceError
 from ..system.manifest import Manifest
-from .store.counts import SplitCounts
 
 RECORD = "promptmix.json"
 # The key of the one task in a cache's manifest, which lies in that task's folder.

@@ -15,6 +15,8 @@ from ..examples.features import feature_schema, task_features
 from ..examples.fingerprints import digest
 from ..experiment.specs import TaskSpec
 from ..shares.rates import size_to_record
+from ..store.filling import Filled
+from ..store.stored_split import StoredSplit
 from ..system.checksums import checksum
 from ..system.manifest import FileEntry, ManifestError
 from ..system.randomness import derive_key, permute, scramble
@@ -31,8 +33,6 @@ from .record import (
     TaskRecord,
     description_names,
 )
-from .store.filling import Filled
-from .store.stored_split import StoredSplit
 from .tfrecords import encode_records
 
 # Large, as seqio's own reader opens up to 16 files of each of a mixture's hundreds of tasks.

@@ -15,6 +15,9 @@ from itertools import groupby
 from pathlib import Path
 
 from ..examples.planner import OpenedSplits, TaskSplit
+from ..store.contents import contents_of
+from ..store.filling import Filled, fill_entries
+from ..store.stored_split import find_stored
 from ..system.errors import SourceError, first_few, option
 from ..system.files import LOCAL, PARTIAL_FILES
 from ..system.jobs import Runner
@@ -25,9 +28,6 @@ from .folder import writing_in
 from .outcome import Outcome, WrittenSplit
 from .record import Provenance, SplitRecord
 from .schemas import spelled_warnings
-from .store.contents import contents_of
-from .store.filling import Filled, fill_entries
-from .store.stored_split import find_stored
 
 SCRATCH = Path(".promptmix-store", f"v{VERSIONS['store']}")
 # Datasets are written in groups with about this much text, which bounds the scratch folder.

@@ -4,7 +4,7 @@ import re
 import pytest
 
 import promptmix
-from promptmix.outputs.store.entry import store_root
+from promptmix.store.entry import store_root
 
 PETS = [{"text": f"pet {number}", "label": number % 2} for number in range(10)]
 UNLABELLED = {"pets": [*PETS, {"text": "[red]pet[/red] \x1b[2J {{ 7 * 7 }}", "label": -1}]}

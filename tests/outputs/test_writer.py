@@ -43,7 +43,7 @@ def test_the_store_is_not_filled_but_is_used(sheet, own_home, tmp_path, monkeypa
     assert not list(own_home.glob("store/v*/*")) + list(tmp_path.glob("made/.promptmix-store"))
 
     promptmix.prepare("*", sheet, workers=1)
-    monkeypatch.setattr("promptmix.outputs.store.filling.ShardJob.run", None)
+    monkeypatch.setattr("promptmix.store.filling.ShardJob.run", None)
     read = write("*", sheet, out=tmp_path / "read", workers=1)
     assert read.to_json() == made.to_json()
     assert contents(tmp_path / "read") == contents(tmp_path / "made")

@@ -11,10 +11,10 @@ import apache_beam as beam
 import msgspec
 
 from ...examples.fingerprints import FORMAT_VERSION
+from ...store.filling import ShardJob
 from ...system.errors import PromptmixError, StoreError
 from ...system.manifest import VERSIONS
 from ..encoder import FileJob
-from ..store.filling import ShardJob
 from .remote import RemoteFiles
 
 JOBS = "jobs.pickle"

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import pyarrow as pa
 
-from ...examples.fingerprints import AUDIO_RECIPE, FORMAT_VERSION, digest, recipe
-from ...examples.kinds import attachment_of
-from ...examples.lazy import LazySplit
-from ...examples.row_batches import row_ranges
-from ...examples.text import CONVERSATION, text_schema
-from ...prompts.rows import RowBatch
+from ..examples.fingerprints import AUDIO_RECIPE, FORMAT_VERSION, digest, recipe
+from ..examples.kinds import attachment_of
+from ..examples.lazy import LazySplit
+from ..examples.row_batches import row_ranges
+from ..examples.text import CONVERSATION, text_schema
+from ..prompts.rows import RowBatch
 from .counts import SplitCounts
 from .entry import Label
 
 if TYPE_CHECKING:
-    from ...sources.speech_rows import SpeechRows
+    from ..sources.speech_rows import SpeechRows
 
 # Seconds of audio per shard, counting all speed variants. A job holds them in memory.
 _SECONDS_PER_SHARD = 600
@@ -77,7 +77,7 @@ class Clips(Contents):
         return [range(start, stop) for start, stop in pairwise(bounds)]
 
     def make(self, batch: RowBatch) -> tuple[pa.Table, SplitCounts]:
-        from ...speech.features import MAX_SAMPLES
+        from ..speech.features import MAX_SAMPLES
 
         clips = self._rows.variants_to_keep(cast(range, batch.numbers))
         long = sum(len(variants[0]) > MAX_SAMPLES for variants in clips)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from promptmix.outputs.store.entry import MANIFEST, EntryManifest
+from promptmix.store.entry import MANIFEST, EntryManifest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds workers in /proc")
 

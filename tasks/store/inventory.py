@@ -10,14 +10,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from ...examples.fingerprints import AUDIO_RECIPE, digest, recipe
-from ...examples.lazy import LazySplit
-from ...experiment.specs import TaskSpec
-from ...sources.arrow.checked_file import SUMS_SUFFIX
-from ...system import settings
-from ...system.errors import PromptmixError, StoreError
-from ...system.files import PARTIAL_SUFFIX
-from ...system.locks import LockError, locked
+from ..examples.fingerprints import AUDIO_RECIPE, digest, recipe
+from ..examples.lazy import LazySplit
+from ..experiment.specs import TaskSpec
+from ..sources.arrow.checked_file import SUMS_SUFFIX
+from ..system import settings
+from ..system.errors import PromptmixError, StoreError
+from ..system.files import PARTIAL_SUFFIX
+from ..system.locks import LockError, locked
 from .contents import Clips
 from .entry import MANIFEST, EntryManifest, Label, store_root
 

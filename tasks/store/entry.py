@@ -8,13 +8,13 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from ...sources.arrow.checked_file import blocks_checksum
-from ...sources.arrow.file import ArrowFile
-from ...system import settings
-from ...system.files import LOCAL, Files
-from ...system.manifest import VERSIONS, FileEntry, Manifest, ManifestError
-from ...system.verifying import Check, verify_file
-from ...vocabulary.spec import PromptFormat
+from ..sources.arrow.checked_file import blocks_checksum
+from ..sources.arrow.file import ArrowFile
+from ..system import settings
+from ..system.files import LOCAL, Files
+from ..system.manifest import VERSIONS, FileEntry, Manifest, ManifestError
+from ..system.verifying import Check, verify_file
+from ..vocabulary.spec import PromptFormat
 from .counts import SplitCounts
 
 MANIFEST = "manifest.json"

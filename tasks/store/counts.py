@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow.compute as pc
 
-from ...examples.arrays import flat_values
-from ...examples.text import Examples
-from ...prompts.prompt import NO_LABEL
+from ..examples.arrays import flat_values
+from ..examples.text import Examples
+from ..prompts.prompt import NO_LABEL
 
 
 @dataclass(frozen=True)

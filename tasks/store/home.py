@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from ...examples.index.split_index import decompress_index
-from ...sources.arrow.checked_file import SUMS_SUFFIX, kept_checksum
-from ...sources.arrow.file import ArrowFile
-from ...system import settings
-from ...system.checksums import is_sealed, unseal
-from ...system.downloads import DAMAGED_SUFFIX
-from ...system.files import PARTIAL_SUFFIX
-from ...system.home_cache import record_path
-from ...system.manifest import FileEntry
-from ...system.verifying import NO_CHECKSUM, Check, Verdict, folder_checks, left_overs
+from ..examples.index.split_index import decompress_index
+from ..sources.arrow.checked_file import SUMS_SUFFIX, kept_checksum
+from ..sources.arrow.file import ArrowFile
+from ..system import settings
+from ..system.checksums import is_sealed, unseal
+from ..system.downloads import DAMAGED_SUFFIX
+from ..system.files import PARTIAL_SUFFIX
+from ..system.home_cache import record_path
+from ..system.manifest import FileEntry
+from ..system.verifying import NO_CHECKSUM, Check, Verdict, folder_checks, left_overs
 from .entry import MANIFEST, EntryManifest, shard_check
 from .inventory import Item, list_items
 

@@ -7,8 +7,8 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto
 import promptmix
 from promptmix.examples import row_batches as batches
 from promptmix.examples.lazy import LazySplit
-from promptmix.outputs.store.stored_split import find_stored
 from promptmix.sources import Rows
+from promptmix.store.stored_split import find_stored
 
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(10)]
 SAY = {"name": "say", "jinja": "Say it ||| {{ text }}"}

@@ -13,13 +13,13 @@ import pytest
 import promptmix
 from promptmix.examples import row_batches as batches
 from promptmix.examples.lazy import LazySplit
-from promptmix.outputs.store.contents import Clips
-from promptmix.outputs.store.stored_split import find_stored
 from promptmix.sources import describe_source
 from promptmix.sources.arrow.checked_file import block_sums, checked_file, keep_sums
 from promptmix.sources.arrow.file import ArrowFile
 from promptmix.sources.formats import batching
 from promptmix.speech import manifest as speech_manifest
+from promptmix.store.contents import Clips
+from promptmix.store.stored_split import find_stored
 from promptmix.system import downloads
 from promptmix.system.checksums import seal, unseal
 from promptmix.system.downloads import seal_folder
@@ -27,7 +27,7 @@ from promptmix.system.errors import PromptmixError, SourceError, StoreError
 
 ROWS = [{"text": f"pet {number} " + "fur " * 60, "label": number % 2} for number in range(300)]
 KIND = {"name": "kind", "jinja": "{{ text }}? ||| {{ label }}"}
-RELEASED = Path(__file__).parents[2] / "promises/stored/0.2.0/home"
+RELEASED = Path(__file__).parents[1] / "promises/stored/0.2.0/home"
 
 
 @pytest.fixture(autouse=True)

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from promptmix.outputs.store.counts import SplitCounts
-from promptmix.outputs.store.entry import EntryManifest, write_shard
-from promptmix.outputs.store.stored_split import StoredSplit
+from promptmix.store.counts import SplitCounts
+from promptmix.store.entry import EntryManifest, write_shard
+from promptmix.store.stored_split import StoredSplit
 from promptmix.system.errors import StoreError
 
 IDS = pa.list_(pa.int32())

@@ -8,18 +8,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ...examples.index.scan import ScanJob, Visitor
-from ...examples.kinds import attachment_of
-from ...examples.lazy import LazySplit
-from ...examples.planner import Failure, TaskSplit
-from ...experiment.specs import TaskSpec
-from ...prompts.rows import RowBatch
-from ...sources import Rows, Source
-from ...system import log, settings
-from ...system.errors import PromptmixError, SourceError, TemplateError, VocabularyError
-from ...system.files import LOCAL, PARTIAL_SUFFIX, Files
-from ...system.jobs import Runner
-from ...system.verifying import find_bad
+from ..examples.index.scan import ScanJob, Visitor
+from ..examples.kinds import attachment_of
+from ..examples.lazy import LazySplit
+from ..examples.planner import Failure, TaskSplit
+from ..experiment.specs import TaskSpec
+from ..prompts.rows import RowBatch
+from ..sources import Rows, Source
+from ..system import log, settings
+from ..system.errors import PromptmixError, SourceError, TemplateError, VocabularyError
+from ..system.files import LOCAL, PARTIAL_SUFFIX, Files
+from ..system.jobs import Runner
+from ..system.verifying import find_bad
 from .contents import Contents, contents_of
 from .counts import SplitCounts
 from .entry import (
