@@ -26,6 +26,7 @@ setup(
         "google-crc32c>=1.5",
         "huggingface_hub>=2.1.1",  # The first that retries the first page of a listing of files.
         "jinja2>=3.1.6",  # Earlier sandboxes can be escaped.
+        "math-verify>=0.9",
         "msgspec>=0.21",
         "numpy>=1.26",
         "openpyxl>=3.1",
@@ -53,6 +54,7 @@ setup(
         "models": ["fastokens>=0.3.5", "transformers>=5.20"],  # A model's tokens, without PyTorch.
         "report": ["matplotlib>=3.8"],
         "segmenter": ["onnxruntime>=1.20"],
+        "served": ["fastokens>=0.3.5", "openai>=1.55", "transformers>=5.20"],
         "speech": [
             "anyascii>=0.3",
             "inflect>=7",
@@ -71,6 +73,7 @@ setup(
             "boto3",
             "build",
             "flask-cors",  # All that moto's S3 server needs of its large `server` extra.
+            "gguf",
             "grain",
             "hypothesis",
             "import-linter>=2.18",

@@ -92,6 +92,7 @@ class DatasetEntry:
                 template_count=len(prompts),
                 prompts=tuple(replace(prompt, dataset_key=key) for prompt in prompts),
                 gated=self.settings.gate,
+                extract=self.settings.extract,
                 defaulted=frozenset(types_of(DatasetDefaults)) - written,
                 place=row.place,
             )

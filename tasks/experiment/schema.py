@@ -34,6 +34,7 @@ class DatasetDefaults:
     integer_labels: Literal["auto", "positions"] = "auto"
     cut: Literal["fields", "end"] = "fields"
     gate: bool = True
+    extract: str = "auto"
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,8 @@ class DatasetSpec:
     left_out: ExcludedRows | None = None
     # Whether a fault that makes its examples wrong stops a read.
     gated: bool = True
+    # What is scored of a generated answer, unless its template says.
+    extract: str = "auto"
     # The keys of `DatasetDefaults` that no file sets for it.
     defaulted: frozenset[str] = field(default=frozenset(), compare=False)
     # The sheet's file and line, for messages.

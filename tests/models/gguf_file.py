@@ -38,7 +38,9 @@ def write_gguf(folder: Path, path: Path) -> None:
         if side := re.search(r"([qk])_proj", name):
             # llama.cpp rotates neighbouring dimensions, and transformers the two halves of a head.
             count = heads if side[1] == "q" else shared_heads
-            weight = weight.reshape(count, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
+            weight = (
+                weight.reshape(count, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
+            )
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weight)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
