@@ -102,6 +102,8 @@ def _entry(template: Template, comment: str, short: bool) -> str:
     fields: dict[str, Any] = {"name": template.name, "jinja": template.jinja}
     if template.answer_choices:
         fields["answer_choices"] = template.answer_choices
+    if template.options:
+        fields |= {key: getattr(template, key) for key in ("options", "answer", "shuffle_choices")}
     lists = {"metrics": template.metrics, "languages": template.languages}
     metadata: dict[str, Any] = {key: items for key, items in lists.items() if items}
     metadata["original_task"] = template.original_task

@@ -59,7 +59,7 @@ def labels_outside(checked: CheckedSplit) -> Iterator[Finding]:
 def _minus_one(checked: CheckedSplit) -> Iterator[Finding]:
     """Finds labels that start at -1, which would be taken to mean that a row has no label."""
     prompt, stats = checked.task.prompt, checked.stats
-    choices = prompt.fixed_choices or ()
+    choices = prompt.written_choices or ()
     lost = stats.dropped.get("unlabelled") or stats.tallies["unlabelled"]
     if not lost.count or prompt.answers.unlabelled is not None or "-1" in choices:
         return

@@ -28,6 +28,10 @@ def reads_of(prompt: Prompt) -> "TemplateReads":
 class TemplateReads:
     def __init__(self, prompt: Prompt) -> None:
         self.main = parse(prompt.template.jinja)
+        if prompt.template.options:  # The list is made of the choices, and is not that column.
+            self.main = parse.__wrapped__(prompt.template.jinja)
+            for node in self.main.find_all(nodes.Name):
+                node.name = "answer_choices" if node.name == "options" else node.name
         choices = parse(prompt.template.answer_choices or "")
         self.tree = nodes.Template([*self.main.body, *choices.body])
         self._nodes = all_nodes(self.tree)

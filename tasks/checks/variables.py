@@ -62,7 +62,7 @@ def class_numbers(checked: CheckedSplit) -> Iterator[Finding]:
             message = f"{holds}, so it never equals the text {text!r}."
             yield checked.finding("class-number/compared", message, example, len(rows))
         # Printing the number is fine if the numbers are the answer choices or the class names.
-        if name in reads.printed and numbers not in (classes, prompt.fixed_choices):
+        if name in reads.printed and numbers not in (classes, prompt.written_choices):
             message = f"{holds}, and the template prints the number."
             fix = (
                 f"Write {{{{ answer_choices[{name}] }}}} with a choice for each class, or take "

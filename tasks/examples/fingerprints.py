@@ -40,6 +40,10 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
     # Only when set, so that a new setting does not outdate what is stored.
     if prompt.shape:
         parts["settings"]["shape"] = [prompt.shape, SHAPES[prompt.shape].version]
+    if template.options:
+        parts["template"] += [template.options, template.answer, template.shuffle_choices]
+    if prompt.order:
+        parts["settings"]["order"] = prompt.order
     if prompt.where:
         parts["settings"]["where"] = prompt.where
     if prompt.system:

@@ -65,7 +65,7 @@ def _integers_name_choices(task: TaskSpec, rows: Rows) -> bool:
     prompt, names = task.prompt, numeric_label_names(task.prompt)
     if prompt.labels_are_positions or not names or _sets_any(prompt, names):
         return False
-    fixed = prompt.fixed_choices
+    fixed = prompt.written_choices
     if fixed and all(choice == str(position) for position, choice in enumerate(fixed)):
         return False
     if rows.class_names.keys() & set(match_columns(names, rows.columns).values()):
@@ -86,7 +86,7 @@ def _all_splits(task: TaskSpec) -> Iterator[Rows]:
 
 def numeric_label_names(prompt: Prompt) -> set[str]:
     """The variables that pick a choice, if a choice can be a number."""
-    fixed = prompt.fixed_choices
+    fixed = prompt.written_choices
     if not prompt.has_choices or (fixed and not any(re.fullmatch(NUMBER, x) for x in fixed)):
         return set()
     text = f"{prompt.template.jinja} {prompt.answers.references}"
@@ -145,6 +145,7 @@ def _has_a_label(prompt: Prompt, rows: Rows, labels: Labels) -> bool:
 def _remembered(what: object, prompt: Prompt, rows: Rows, find: Callable[[], _Fact]) -> _Fact:
     template = prompt.template
     key = (template.name, template.jinja, template.answer_choices, astuple(prompt.answers))
+    what = [what, template.options, template.answer]
     settings = (prompt.seed, prompt.dataset_key, prompt.where, prompt.shape, prompt.several_targets)
     path = record_path("labels", what, key, settings, prompt.prints_missing, rows.fingerprint)
     return cached(path, find)

@@ -1,6 +1,5 @@
 """Turns source rows into text: renders them, adds demonstrations, and fits them to a length."""
 
-import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ import pyarrow as pa
 
 from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation, Pair, with_demonstrations
-from ..prompts.demonstrations import draw_demonstrations
+from ..prompts.demonstrations import Demonstrations
 from ..prompts.fitting import Fitter
 from ..prompts.jinja.labels import Labels
 from ..prompts.prompt import Prompt
@@ -31,6 +30,8 @@ _RENDERED_COLUMNS = {
     "targets_pretokenized": ("targets", pa.string()),
     "answer_choices": ("choices", TEXTS),
     "gold": ("gold", IDS),
+    "option_texts": ("option_texts", TEXTS),
+    "option_marks": ("option_marks", TEXTS),
     "references": ("references", TEXTS),
     "group": ("groups", pa.string()),
     MARKERS: ("markers", pa.int64()),
@@ -71,6 +72,8 @@ def text_schema(prompt: Prompt) -> pa.Schema:
     }
     if prompt.has_choices:
         columns |= {"answer_choices": TEXTS, "gold": IDS}
+    if prompt.template.options:
+        columns |= {"option_texts": TEXTS, "option_marks": TEXTS}
     if prompt.has_references:
         columns["references"] = TEXTS
     if prompt.answers.group:
@@ -95,7 +98,10 @@ class TextMaker:
 
     def __init__(self, task: TaskSpec, split: str, shots: Rows | None, labels: Labels) -> None:
         """`shots` are the rows that demonstrations come from."""
-        self._task, self._training_rows = task, shots
+        self._task, self._shots = task, None
+        if shots is not None:
+            left_out = task.dataset.left_out_rows("train")
+            self._shots = Demonstrations(task.prompt, labels, shots, left_out)
         self.renderer = Renderer(task.prompt, labels, task.dataset.left_out_rows(split))
         self._fits = bool(task.prompt.fit_length) and not task.is_speech
 
@@ -129,8 +135,8 @@ class TextMaker:
 
     def _inputs(self, batch: RowBatch, rendered: Rendered) -> _Inputs:
         inputs = _Inputs(list(rendered.inputs))
-        if self._training_rows is not None:
-            inputs.shots = draw_demonstrations(rendered, self._shots_renderer, self._training_rows)
+        if self._shots:
+            inputs.shots = self._shots.draw(rendered)
         if not self._fits:
             return inputs
         fitter = Fitter(load_tokenizer(self._task.tokens), self._task.prompt.fit_length)
@@ -156,11 +162,6 @@ class TextMaker:
             return pa.nulls(len(rendered.rows), pa.string())
         attribute, kind = _RENDERED_COLUMNS[name]
         return pa.array(getattr(rendered, attribute), kind)
-
-    @functools.cached_property
-    def _shots_renderer(self) -> Renderer:
-        task = self._task
-        return Renderer(task.prompt, self.renderer.labels, task.dataset.left_out_rows("train"))
 
 
 def _conversations(rendered: Rendered, inputs: _Inputs, system: str) -> list[Conversation]:

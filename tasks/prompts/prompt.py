@@ -26,6 +26,11 @@ class Template:
     languages: tuple[str, ...] = ()
     # A message for each earlier template of its file that had its id or name, and is not used.
     replaces: tuple[str, ...] = field(default=(), compare=False)
+    # How `{{ options }}` lists the choices: "letters", "numbers", "dashes" or "random".
+    options: str = ""
+    # With "mark", the choices and the target are the list's letters or numbers.
+    answer: str = "text"
+    shuffle_choices: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,8 +55,9 @@ class Prompt:
     seed: int = 0
     # Characters that one `{{ ... }}` may print; 0 is no limit.
     field_limit: int = 0
-    # Demonstrations before each input.
+    # The most demonstrations before an input, and the numbers to draw from if there are several.
     shots: int = 0
+    shot_counts: tuple[int, ...] = ()
     # Tokens that an input is fitted to, by cutting its data at sentence ends; 0 is no fitting.
     fit_length: int = 0
     # Whether each row has a clip, for which the template writes a marker.
@@ -69,6 +75,8 @@ class Prompt:
     labels_are_positions: bool = False
     # Whether a long input loses its end, in place of its demonstrations and longest fields.
     cuts_end: bool = False
+    # Which order `{{ options }}` has. 0 is the template's own, and scoring may ask for others.
+    order: int = 0
     # The text of a system turn, for conversations that have none. It wins over the experiment's.
     system: str = ""
     # Columns of the source that exports carry along.
@@ -91,8 +99,19 @@ class Prompt:
         return self.template.answer_choices is not None
 
     @property
+    def provided_names(self) -> list[str]:
+        """The variables of the template that are no columns."""
+        return ["answer_choices"] * self.has_choices + ["options"] * bool(self.template.options)
+
+    @property
     def fixed_choices(self) -> tuple[str, ...] | None:
-        """The answer choices, if they are plain text and so the same for every row."""
+        """The examples' answer choices, if they are the same and in one order for every row."""
+        varies = self.template.shuffle_choices or self.template.answer == "mark" or self.order
+        return None if varies else self.written_choices
+
+    @property
+    def written_choices(self) -> tuple[str, ...] | None:
+        """The choices that a label picks from, if they are plain text."""
         text = self.template.answer_choices
         if text is None or any(opener in text for opener in ("{{", "{%", "{#")):
             return None

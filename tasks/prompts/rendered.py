@@ -10,7 +10,7 @@ from .jinja.program import Cut
 
 @dataclass
 class Rendered:
-    """Examples as parallel lists; the last six stay empty for a prompt that has no such thing.
+    """Examples as parallel lists; all but three stay empty for a prompt that has no such thing.
 
     Rows read equal examples plus `dropped`.
     """
@@ -20,6 +20,9 @@ class Rendered:
     targets: list[str] = field(default_factory=list)
     choices: list[list[str]] = field(default_factory=list)
     gold: list[list[int]] = field(default_factory=list)
+    # What `{{ options }}` listed, in the order of `choices`. A list with dashes has no marks.
+    option_texts: list[list[str]] = field(default_factory=list)
+    option_marks: list[list[str]] = field(default_factory=list)
     references: list[list[str]] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
     # Where in each input the speech marker starts.

@@ -11,10 +11,11 @@ from ..system.errors import PromptmixError, TemplateError, suggest
 from .fields import Fields
 from .jinja.compiling import parse
 from .jinja.filters import RowDraws
-from .jinja.labels import ChoicePicker, Labels, UnclearLabelError
+from .jinja.labels import ChoicePicker, Labels, MarkPicker, UnclearLabelError
 from .jinja.nulls import NULL, fill_nulls
 from .jinja.program import Program
 from .jinja.targets import TargetReads, target_reads
+from .options import OptionLister, Options
 from .prompt import NO_LABEL, SEPARATOR, Prompt, split_items
 from .rendered import Rendered
 from .rows import RowBatch, hide_separators, match_columns, reveal_separators
@@ -33,9 +34,10 @@ class TemplateReader:
 
             jinja = jinja.replace(MARKER, HIDDEN_MARKER)
         self._main = self._compile(jinja, self._describe_line, prompt.field_limit)
-        fixed = prompt.fixed_choices
-        self._fixed_choices = None if fixed is None else list(fixed)
-        self._fixed_gold = {choice: _gold(fixed or (), [choice]) for choice in fixed or ()}
+        self._lister = OptionLister(prompt) if template.options else None
+        fixed = prompt.written_choices
+        self._fixed: dict[str, Any] = {} if fixed is None else {"answer_choices": list(fixed)}
+        self._fixed_gold = {x: _gold(fixed or (), [x]) for x in prompt.fixed_choices or ()}
         self._choices = (
             None if fixed else self._compile_optional(template.answer_choices, "answer_choices")
         )
@@ -83,7 +85,7 @@ class TemplateReader:
         if batch.hides_separators:
             for texts in (rendered.inputs, rendered.targets, rendered.groups):
                 texts[:] = map(reveal_separators, texts)
-            for lists in (rendered.choices, rendered.references):
+            for lists in (rendered.choices, rendered.references, rendered.option_texts):
                 lists[:] = (list(map(reveal_separators, texts)) for texts in lists)
         if self.prompt.speech:
             self._reveal_markers(rendered)
@@ -128,8 +130,7 @@ class TemplateReader:
         def run(values: dict[str, Any]) -> tuple[list[str], list[int]]:
             draws.start(number)
             draws.sizes = []
-            choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
-            return self._main.run(values, choices).split(SEPARATOR), draws.sizes
+            return self._main.run(values, self._provided(row)).split(SEPARATOR), draws.sizes
 
         try:
             parts, sizes = run(changed)
@@ -142,10 +143,10 @@ class TemplateReader:
         return reveal_separators(parts[0].strip()) if self._has_target(parts) else None
 
     def add(self, number: int, row: dict[str, Any], rendered: Rendered) -> None:
-        choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
-        main, picker = self._main, self.picker
+        provided = self._provided(row) if self._choices or self._lister else self._fixed
+        main, picker, choices = self._main, self.picker, provided.get("answer_choices")
         picker.outside = None
-        parts = main.run(row, choices).split(SEPARATOR)
+        parts = main.run(row, provided).split(SEPARATOR)
         if picker.outside and not self.is_marked(row):
             rendered.outside[number] = picker.outside
         if not (has_target := self._has_target(parts)) or not (inputs := parts[0].strip()):
@@ -167,24 +168,38 @@ class TemplateReader:
         references = several if several and target is not NO_LABEL else [target]
         if target is not NO_LABEL and (choices or self._references):
             if main.cut and any("..." in text for text in references):
-                references = self._unclipped_targets(row)
+                references = self._targets_by(self._unclipped, row)
             if self._references:
-                listed = split_items(self._references.run(row, choices))
+                unlisted = {"answer_choices": choices} if choices else None
+                listed = split_items(self._references.run(row, unlisted))
                 # Use the references only if the target is among them. A prompt that asks for
                 # something else, such as the question, keeps its own target.
                 if references[0] in listed:
                     references = [text for text in dict.fromkeys(listed + references) if text]
+        if options := provided.get("options"):
+            choices, gold = options.texts, _gold(options.texts, references)
+            if self.prompt.template.answer == "mark":
+                choices = options.marks
+                if target is not NO_LABEL:
+                    references = self._marked(references, options, row)
+                    if not references:
+                        rendered.outside[number] = target, len(choices)
+                        rendered.dropped_rows["unlabelled"].append(number)
+                        return
+                    target = references[0]
+            rendered.option_texts.append(options.texts)
+            rendered.option_marks.append(options.marks)
+        elif choices:
+            choices = self._present(choices) if self._choices and "" in choices else choices
+            known = self._fixed_gold.get(references[0]) if len(references) == 1 else None
+            gold = known or _gold(choices, references)
+        if choices:
+            rendered.choices.append(choices)
+            rendered.gold.append(gold)
         if self._group:
             rendered.groups.append(self._group.run(row))
         if self._references or self.prompt.several_targets:
             rendered.references.append(references)
-        if choices:
-            if self._choices and not self.prompt.prints_missing and "" in choices:
-                # A row with fewer options than the template has columns for.
-                choices = list(filter(None, choices)) or choices
-            rendered.choices.append(choices)
-            known = self._fixed_gold.get(references[0]) if len(references) == 1 else None
-            rendered.gold.append(known or _gold(choices, references))
         rendered.rows.append(number)
         rendered.inputs.append(inputs)
         rendered.targets.append(target)
@@ -192,6 +207,31 @@ class TemplateReader:
             rendered.cuts[number] = main.cut
 
     decide = add
+
+    def _provided(self, row: dict[str, Any]) -> dict[str, Any]:
+        """The template's own variables. `answer_choices` keeps the order that labels refer to."""
+        provided = self._fixed
+        if self._choices:
+            provided = {"answer_choices": split_items(self._choices.run(row))}
+        if not self._lister:
+            return provided
+        choices = self._present(provided["answer_choices"])
+        return provided | {"options": self._lister.options(self._draws.row, choices)}
+
+    def _present(self, choices: list[str]) -> list[str]:
+        """A row may have fewer options than the template has columns for."""
+        return choices if self.prompt.prints_missing else list(filter(None, choices)) or choices
+
+    def _marked(self, targets: list[str], options: Options, row: dict[str, Any]) -> list[str]:
+        """The targets with a mark for each choice. Empty if they name no choice."""
+        marks = dict(zip(options.texts, options.marks, strict=True))
+        if targets[0] in marks:
+            return [marks[text] for text in targets if text in marks]
+        # A longer target, as "{{ why }} So: {{ answer_choices[label] }}", is rendered again.
+        program, picker = self._marking
+        picker.marks = marks
+        marked = self._targets_by(program, row)
+        return marked if marked[0] != targets[0] else []
 
     def _lacks(self, row: dict[str, Any]) -> bool:
         """Whether a field that the target needs is null or, as an empty cell is, blank."""
@@ -213,25 +253,33 @@ class TemplateReader:
                 return True
         return False
 
-    def _unclipped_targets(self, row: dict[str, Any]) -> list[str]:
+    def _targets_by(self, program: Program, row: dict[str, Any]) -> list[str]:
         self._draws.generator = None  # Repeats the row's draws.
-        choices = split_items(self._choices.run(row)) if self._choices else self._fixed_choices
-        parts = self._unclipped.run(row, choices).split(SEPARATOR)
+        parts = program.run(row, self._provided(row)).split(SEPARATOR)
         return _targets(parts) if self.prompt.several_targets else [parts[-1].strip()]
 
     @cached_property
     def _unclipped(self) -> Program:
         return self._compile(self.prompt.template.jinja, self._describe_line, 0)
 
+    @cached_property
+    def _marking(self) -> tuple[Program, MarkPicker]:
+        picker = MarkPicker(self.labels)
+        return self._compile(self.prompt.template.jinja, self._describe_line, 0, picker), picker
+
     def _compile(
-        self, text: str, describe: Callable[[int], str], field_limit: int | None = None
+        self,
+        text: str,
+        describe: Callable[[int], str],
+        field_limit: int | None = None,
+        picker: ChoicePicker | None = None,
     ) -> Program:
         program = Program(
             text,
             describe_line=describe,
             draws=self._draws,
             field_limit=field_limit,
-            picker=self.picker,
+            picker=picker or self.picker,
             prints_missing=self.prompt.prints_missing,
         )
         self._programs.append(program)
@@ -272,7 +320,9 @@ class TemplateReader:
                     "for a position."
                 )
             read = program.compiled.free_names
-            if missing := sorted(read - {*match_columns(read, columns), "answer_choices"}):
+            if missing := sorted(
+                read - {*match_columns(read, columns), *self.prompt.provided_names}
+            ):
                 fix = f"The data has no column {missing[0]!r}. {suggest(missing[0], columns)}"
             return TemplateError(
                 f"{program.describe_line(line)} fails on row {number} (counted from 0): "

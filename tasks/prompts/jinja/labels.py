@@ -131,3 +131,19 @@ class ChoicePicker:
             if self._labels.digits == "text":
                 return named
         return choices[position]
+
+
+class MarkPicker(ChoicePicker):
+    """Gives the picked choice's mark in place of its text."""
+
+    marks: dict[str, str]
+
+    def pick(self, choices: Any, label: Any) -> Any:
+        return self._mark(super().pick(choices, label))
+
+    @pass_environment
+    def look_up(self, environment: Environment, choices: Any, index: Any) -> Any:
+        return self._mark(super().look_up(environment, choices, index))
+
+    def _mark(self, found: Any) -> Any:
+        return self.marks.get(str(found).strip(), found)

@@ -71,13 +71,14 @@ class Program:
         # Making a context costs more than running a typical template, so one serves every row.
         self._context = self._template.new_context({}, shared=True)
 
-    def run(self, row: dict[str, Any], choices: list[str] | None = None) -> str:
+    def run(self, row: dict[str, Any], provided: dict[str, Any] | None = None) -> str:
+        """`provided` are variables that hide the row's, such as `answer_choices`."""
         if self.compiled.mutates:
-            row, choices = copy.deepcopy((row, choices))
+            row, provided = copy.deepcopy((row, provided))
         context, self.cut = self._context, None
         self._sandbox.budget.reset()
         context.parent = {**self._globals, **row} if self._globals else row
-        context.vars = {} if choices is None else {"answer_choices": choices}
+        context.vars = provided.copy() if provided else {}
         return "".join(self._template.root_render_func(context))
 
     def failed_line(self, error: Exception) -> int | None:

@@ -4,6 +4,7 @@ The file is read as YAML nodes and never turned into objects. So no tag can run 
 message has a line, and `No` or `007` stay the texts that their author wrote.
 """
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -22,7 +23,13 @@ MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 
 _FILE_KEYS = ("templates", "dataset", "subset")
-_COMMON_KEYS = ("name", "jinja", "answer_choices", "id", "reference")
+# The values of each key, with its default first.
+_OPTION_KEYS = {
+    "options": ("", "letters", "numbers", "dashes", "random"),
+    "answer": ("text", "mark"),
+}
+_COMMON_KEYS = ("name", "jinja", "answer_choices", *_OPTION_KEYS, "shuffle_choices")
+_COMMON_KEYS += ("id", "reference")
 _METADATA_KEYS = ("metrics", "original_task", "choices_in_prompt", "languages")
 _SHORT_KEYS = (*_COMMON_KEYS, *_METADATA_KEYS)
 _PROMPTSOURCE_KEYS = (*_COMMON_KEYS, "metadata", "task_template")
@@ -172,18 +179,40 @@ def _template(node: Node, path: str, short: bool, check_syntax: bool) -> Templat
         _check_jinja(jinja.value, jinja, f"the template {name!r}")
         if choices:
             _check_jinja(choices, fields["answer_choices"], f"the answer_choices of {name!r}")
-    return Template(
+    template = Template(
         name=name,
         jinja=jinja.value,
         answer_choices=choices or None,
         metrics=tuple(_texts(fields.get("metrics"), "metrics")),
         # promptsource writes null where nobody ticked the box.
-        original_task=_flag(fields["original_task"]) if "original_task" in fields else short,
+        original_task=_flag(fields, "original_task", short),
         path=path,
         line=_text_line(jinja),
         keeps_lines=_keeps_lines(jinja),
         languages=tuple(_texts(fields.get("languages"), "languages")),
+        options=_one_of(fields, "options"),
+        answer=_one_of(fields, "answer"),
+        shuffle_choices=_flag(fields, "shuffle_choices", False),
     )
+    if problem := _options_problem(template):
+        raise _FileProblem(fields.get("options", node), f"the template {name!r} {problem}")
+    return template
+
+
+def _options_problem(template: Template) -> str | None:
+    """Without the list in its input, nothing would show the choices' marks or their order."""
+    if not template.options:
+        is_listed = template.shuffle_choices or template.answer == "mark"
+        return "needs the key 'options'. Add 'options: letters'." if is_listed else None
+    if not template.answer_choices:
+        return "has options, but no answer_choices to list. Add them."
+    if not re.search(r"\{[{%][^}]*\boptions\b", template.jinja):
+        return "has options, but does not print them. Write {{ options }} before |||."
+    if re.search(r"\{[{%][^}]*\boptions\s*\[", template.jinja):
+        return "takes an item of options, which is the printed list. Write answer_choices[...]."
+    if (template.options, template.answer) == ("dashes", "mark"):
+        return "answers with a mark, and dashes have none. Use letters, numbers or random."
+    return None
 
 
 def _check_jinja(source: str, node: Node, what: str) -> None:
@@ -262,10 +291,18 @@ def _texts(node: Node | None, what: str) -> list[str]:
     return [item.value for item in node.value]
 
 
-def _flag(node: Node) -> bool:
-    text = _text(node, "original_task")
+def _one_of(fields: dict[str, Node], key: str) -> str:
+    known = _OPTION_KEYS[key]
+    text = _text(fields[key], key) if key in fields else known[0]
+    if text not in known:
+        raise _FileProblem(fields[key], f"{key} is {text!r}. {suggest(text, filter(None, known))}")
+    return text
+
+
+def _flag(fields: dict[str, Node], key: str, default: bool) -> bool:
+    text = _text(fields[key], key) if key in fields else str(default)
     if (flag := yaml.constructor.SafeConstructor.bool_values.get(text.lower())) is None:
-        raise _FileProblem(node, f"original_task is {text!r}. Write true or false.")
+        raise _FileProblem(fields[key], f"{key} is {text!r}. Write true or false.")
     return flag
 
 

@@ -22,7 +22,8 @@ from .uses import Use, deciding_uses
 def proven_rows(renderer: Renderer, run: RowRun) -> np.ndarray:
     """The mask of the rows that are surely not dropped."""
     reader, unproven = renderer.reader, np.zeros(len(run.rows), bool)
-    if renderer.prompt.where or not isinstance(reader, TemplateReader):
+    prompt = renderer.prompt
+    if prompt.where or prompt.template.options or not isinstance(reader, TemplateReader):
         return unproven
     variables = frozenset(match_columns(reader.names, run.columns))
     uses = _analyse(reader.prompt, variables, not reader.keeps_unlabelled)
