@@ -30,7 +30,11 @@ def choose_members(
         if not any(map(wanted.match, _dataset_names(dataset))):
             left_out.append(ExcludedTask(dataset.label, "not in datasets"))
             continue
-        if dataset.category.casefold() in map(str.casefold, rule.exclude_categories):
+        category = dataset.category.casefold()
+        if rule.categories and category not in map(str.casefold, rule.categories):
+            left_out.append(ExcludedTask(dataset.label, "not in categories"))
+            continue
+        if category in map(str.casefold, rule.exclude_categories):
             left_out.append(ExcludedTask(dataset.label, f"category {dataset.category} is excluded"))
             continue
         if not tasks:
@@ -86,6 +90,16 @@ def check_choices(rule: MixtureRule, own: TasksByDataset, everything: TasksByDat
     noun = "dataset" if key == "datasets" else "task"
     raise rule.section.error(
         key, f"{glob!r} matches no {noun} in the groups of mixture {rule.name!r}. {fix}"
+    )
+
+
+def datasets_named(name: str, datasets: Sequence[DatasetSpec]) -> list[str]:
+    """The labels that a key of `shares` stands for: a dataset, else a glob, else a category."""
+    matches = _choice([name]).match
+    return (
+        [each.label for each in datasets if _nfc(each.label) == _nfc(name)]
+        or [each.label for each in datasets if any(map(matches, _dataset_names(each)))]
+        or [each.label for each in datasets if each.category.casefold() == name.casefold()]
     )
 
 

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..system.errors import ExperimentError, suggest
+from ..system.errors import ExperimentError, first_few, suggest
 from .files import ExperimentFiles
-from .members import NOT_DRAWN, TasksByDataset, check_choices, choose_members
+from .members import NOT_DRAWN, TasksByDataset, check_choices, choose_members, datasets_named
 from .rules import MixtureRule
-from .specs import ExcludedTask, MixtureSpec
+from .specs import ExcludedTask, MixtureSpec, RateRule, TaskSpec
 
 MAX_NESTING = 4
 _EVALUATION_WORD = re.compile(
@@ -33,7 +33,8 @@ def build_mixtures(
     categories = {dataset.category.casefold(): dataset.category for dataset, _ in datasets}
     for rule in rules:
         _check_known(rule, "groups", "group", rule.groups, groups)
-        _check_known(rule, "exclude_categories", "category", rule.exclude_categories, categories)
+        for key in ("categories", "exclude_categories"):
+            _check_known(rule, key, "category", getattr(rule, key), categories)
     names = {rule.name for rule in rules}
     built = {name: mixture for name, mixture in inherited.items() if name not in names}
     positions = defaultdict(list)
@@ -45,7 +46,7 @@ def build_mixtures(
         numbers = {n for group in rule.groups for n in positions[group.casefold()]}
         own = [datasets[n] for n in sorted(numbers)]
         check_choices(rule, own, datasets)
-        built[rule.name] = _build(rule, shared, own)
+        built[rule.name] = _build(rule, *choose_members(rule, shared, own), _evaluates(rule))
     nested = {rule.name: rule for rule in rules if rule.mixtures}
     # Each round builds those whose parts are ready, so it is one level of nesting.
     for _ in range(MAX_NESTING):
@@ -68,11 +69,27 @@ def _check_known(
             )
 
 
-def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset) -> MixtureSpec:
-    """`datasets` are those in the rule's groups."""
-    members, left_out = choose_members(rule, shared, datasets)
+def _build(
+    rule: MixtureRule, tasks: list[TaskSpec], left_out: list[ExcludedTask], evaluates: bool
+) -> MixtureSpec:
+    phases = tuple((end, _rate(phase, tasks, left_out)) for end, phase in rule.read_phases())
+    mixture = MixtureSpec(
+        name=rule.name,
+        tasks=tuple(tasks),
+        rate=phases[0][1] if phases else _rate(rule, tasks, left_out),
+        left_out=tuple(left_out),
+        for_evaluation=evaluates,
+        unit=rule.unit,
+        phases=phases,
+    )
+    if rule.is_endless_unimax:
+        return mixture
+    return replace(mixture, budget=rule.budget, max_epochs=rule.max_epochs)
+
+
+def _rate(rule: MixtureRule, tasks: list[TaskSpec], left_out: list[ExcludedTask]) -> RateRule:
     # A weight may name a task that this prompt_seed did not draw.
-    names = [task.name for task in members]
+    names = [task.name for task in tasks]
     names += (item.name for item in left_out if item.reason == NOT_DRAWN)
     for glob in rule.weights:
         if not any(fnmatch.fnmatchcase(name, glob) for name in names):
@@ -81,9 +98,32 @@ def _build(rule: MixtureRule, shared: tuple[str, ...], datasets: TasksByDataset)
                 f"the weight for {glob!r} matches no task of mixture {rule.name!r}. "
                 f"{suggest(glob, names)}",
             )
-    return MixtureSpec(
-        rule.name, tuple(members), rule.rate_rule, tuple(left_out), for_evaluation=_evaluates(rule)
-    )
+    return replace(rule.rate_rule, shares=_shares(rule, tasks)) if rule.shares else rule.rate_rule
+
+
+def _shares(rule: MixtureRule, tasks: list[TaskSpec]) -> tuple[tuple[tuple[str, ...], float], ...]:
+    """A dataset goes to the key that is its label, or else to the first key that matches it."""
+    datasets = {task.dataset.label: task.dataset for task in tasks}
+    unnamed, shares = set(datasets), []
+    for key in sorted(rule.shares, key=lambda key: key not in datasets):
+        matched = datasets_named(key, list(datasets.values()))
+        if not (own := unnamed.intersection(matched)):
+            known = [*datasets, *(each.category for each in datasets.values() if each.category)]
+            fix = "Other keys have all that it matches." if matched else suggest(key, known)
+            problem = f"the share for {key!r} gets no dataset of mixture {rule.name!r}. {fix}"
+            raise rule.section.section("shares").error(key, problem)
+        shares.append((tuple(sorted(own)), rule.shares[key]))
+        unnamed -= own
+    total = round(sum(rule.shares.values()), 9)
+    if unnamed and total > 1:
+        raise rule.section.error(
+            "shares",
+            f"the shares add up to {total:g}, which leaves nothing for "
+            f"{first_few(sorted(unnamed))}. Write fractions of 1, or name every dataset.",
+        )
+    if not (unnamed or total):
+        raise rule.section.error("shares", "every share is 0. Raise one of them.")
+    return (*shares, (tuple(sorted(unnamed)), 1 - total)) if unnamed else tuple(shares)
 
 
 def _evaluates(rule: MixtureRule) -> bool:
@@ -102,11 +142,15 @@ def _combine(rule: MixtureRule, built: Mapping[str, MixtureSpec]) -> MixtureSpec
     taken = {*tasks, *(task.dataset.label for task in tasks.values())}
     left_out = [item for part, _ in parts for item in part.left_out if item.name not in taken]
     left_out += [ExcludedTask(part.name, "no tasks") for part, _ in parts if not part.tasks]
-    members = tuple(tasks.values())
+    if whole := next((part for part, _ in parts if part.budget or part.unit != "examples"), None):
+        raise rule.section.error(
+            "mixtures",
+            f"{whole.name!r} has a budget or a unit, which a part cannot have. Move those, and any "
+            f"phases, to {rule.name!r}.",
+        )
     evaluates = all(part.for_evaluation for part, _ in parts)
-    return MixtureSpec(
-        rule.name, members, rule.rate_rule, tuple(dict.fromkeys(left_out)), parts, evaluates
-    )
+    mixture = _build(rule, list(tasks.values()), list(dict.fromkeys(left_out)), evaluates)
+    return replace(mixture, parts=parts)
 
 
 def _unresolved(rules: list[MixtureRule], known: list[str]) -> ExperimentError:

@@ -8,7 +8,7 @@ from msgspec import Meta
 from ..prompts.shapes import SHAPES
 from ..system.toml_file import TABLE, Count, Positive, Texts
 from ..vocabulary.spec import PromptFormat
-from .specs import RATE_WEIGHTS, RateRule
+from .specs import RATE_WEIGHTS, RateRule, Unit
 
 _Amount = Annotated[float, Meta(gt=0, lt=1e18), "a number above 0"]
 _Weight = Annotated[float, Meta(ge=0, lt=1e18), "a number above 0, or 0"]
@@ -82,12 +82,30 @@ class FileSettings(InheritedSettings):
 
 
 @dataclass(frozen=True)
-class MixtureSettings(MixtureDefaults):
+class RateSettings:
+    """What a mixture's table and each of its phases may hold, beside `rate`."""
+
+    # By dataset, glob of datasets or category.
+    shares: dict[str, _Weight] = field(default_factory=dict)
+    cap: Positive = RateRule.cap
+    temperature: Annotated[float, Meta(ge=0.1, lt=1e18), "0.1 or more"] = RateRule.temperature
+    weights: dict[str, _Weight] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PhaseSettings(RateSettings):
+    rate: _GlobRate = "by_dataset"
+    until: Annotated[float, Meta(gt=0, le=1), "a fraction of the budget, such as 0.9"] = 1.0
+
+
+@dataclass(frozen=True)
+class MixtureSettings(MixtureDefaults, RateSettings):
     groups: Texts = ()
     # Globs that a dataset, and a task, must match.
     datasets: _Names = ()
     include: _Names = ()
     exclude: Texts = ()
+    categories: _Names = ()
     exclude_categories: Texts = ()
     use_shared_exclude: bool = True
     prompts: Literal["all", "original", "first_original"] = "all"
@@ -100,11 +118,10 @@ class MixtureSettings(MixtureDefaults):
     shots: Count = 0
     # Without it, this is guessed from the form, and from the mixture's and the groups' names.
     use: Literal["train", "eval"] | None = None
-    cap: Positive = RateRule.cap
-    temperature: Annotated[float, Meta(ge=0.1, lt=1e18), "0.1 or more"] = RateRule.temperature
-    budget: Positive = RateRule.budget
-    max_epochs: _Amount = RateRule.max_epochs
-    weights: dict[str, _Weight] = field(default_factory=dict)
+    unit: Unit = "examples"
+    budget: Annotated[int | float | str, 'a number, or text such as "200M"'] = 0
+    max_epochs: _Amount | None = None
+    phases: Annotated[tuple[TABLE, ...], "a list of tables, such as [{ until = 0.9 }, {}]"] = ()
     # For a mixture of mixtures, their names and weights.
     mixtures: dict[str, _Amount] = field(default_factory=dict)
 

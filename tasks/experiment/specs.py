@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from ..prompts.prompt import Prompt
 from ..sources import Source
@@ -127,17 +127,24 @@ class TaskSpec:
         return replace(self, score_eval=False) if self.score_eval else self
 
 
+# What a mixture's shares and budget count.
+Unit = Literal["examples", "tokens", "loss_tokens"]
+
+
 @dataclass(frozen=True)
 class RateRule:
     kind: str = "by_dataset"
     cap: int = 500_000
     temperature: float = 2.0
+    # These two are for a unimax that only sets the rates, and does not end the stream.
     budget: int = 0
     max_epochs: float = 1.0
     # Globs of task names, each with the rate that its tasks get in place of the rule's.
     weights: tuple[tuple[str, float], ...] = ()
     # Whether a dataset's size includes the rows that none of its tasks keeps.
     counts_all_rows: bool = False
+    # Labels of datasets, with the share that they have together.
+    shares: tuple[tuple[tuple[str, ...], float], ...] = ()
 
 
 # A task's weight, from its dataset's size, the rule, how many of the dataset's tasks are mixed, and
@@ -172,6 +179,16 @@ class MixtureSpec:
     parts: tuple[tuple["MixtureSpec", float], ...] = ()
     # Whether models are scored on it, and not trained.
     for_evaluation: bool = False
+    unit: Unit = "examples"
+    # How much of the unit the stream gives before it ends. 0 for no end.
+    budget: int = 0
+    max_epochs: float | None = None
+    # The fraction of the budget at which each phase ends, and its rule. `rate` is the first's.
+    phases: tuple[tuple[float, RateRule], ...] = ()
+
+    def in_phases(self) -> list[tuple[float, "MixtureSpec"]]:
+        """Where each phase ends, and the mixture during it. There is at least one."""
+        return [(end, replace(self, rate=rate)) for end, rate in self.phases or [(1.0, self.rate)]]
 
     def __repr__(self) -> str:
         datasets = counted(len({task.dataset.label for task in self.tasks}), "dataset")

@@ -84,6 +84,8 @@ class MixtureOrder:
         self._interleaving = Interleaving(self._weights, seed, self.length)
         self._keys = np.array([derive_key("examples", seed, n) for n in self.names], np.uint64)
         self.change: Change | None = None
+        # The first position of each run in which the tasks' shares stay the same.
+        self.phase_starts = [0]
         # Where position 0 is in the interleaving, and what is added to each task's draws there.
         self._skipped, self._shifts = 0, np.zeros(len(members), np.int64)
 
@@ -254,8 +256,8 @@ class MixtureOrder:
                 f"first: {failures[member]}"
             )
 
-    def locate(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
-        """For ascending positions up to the end: each one's member, and its example's index."""
+    def locate(self, positions: range | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For positions up to the end: each one's member, and its example's index."""
         tasks, draws = self._draws(positions)
         sizes = self._counts[tasks]
         epochs, within = np.divmod(draws, sizes)
@@ -265,7 +267,7 @@ class MixtureOrder:
         return tasks, self._firsts[tasks] + within
 
     def attachments(
-        self, positions: range, rows: Sequence[int], augment: bool = True
+        self, positions: range | np.ndarray, rows: Sequence[int], augment: bool = True
     ) -> list[np.ndarray]:
         """For each position and its source row: its attachment, empty if its kind has none."""
         members, draws = self._draws(positions)
@@ -280,13 +282,19 @@ class MixtureOrder:
                 values.append(np.zeros(0, np.float32))
         return values
 
-    def _draws(self, positions: range) -> tuple[np.ndarray, np.ndarray]:
-        stop = min(positions.stop, self.length or positions.stop)
-        if self._skipped + stop >= 2**63:
-            raise ValueError(f"position {positions.start} is too far: a stream ends before 2**63")
-        wanted = self._skipped + np.arange(positions.start, stop, positions.step)
+    def _draws(self, positions: range | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(positions, range):
+            stop = min(positions.stop, self.length or positions.stop)
+            if self._skipped + stop >= 2**63:
+                raise ValueError(
+                    f"position {positions.start} is too far: a stream ends before 2**63"
+                )
+            positions = np.arange(positions.start, stop, positions.step)
+        wanted = self._skipped + positions
         tasks, draws = np.empty_like(wanted), np.empty_like(wanted)
-        for number, here in equal_runs(wanted // BLOCK):
+        ascending = np.argsort(wanted, kind="stable")
+        for number, run in equal_runs(wanted[ascending] // BLOCK):
+            here = ascending[run]
             block_tasks, block_draws = self._interleaving.block(number)
             tasks[here] = block_tasks[wanted[here] % BLOCK]
             draws[here] = block_draws[wanted[here] % BLOCK]
