@@ -8,6 +8,7 @@ from typing import Literal
 
 from ..checks.gate import pass_gate
 from ..examples.kinds import refuse_attachments
+from ..examples.limits import given_limits
 from ..examples.planner import OpenedSplits, open_splits
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
@@ -18,10 +19,10 @@ from ..outputs.record import RECORD
 from ..outputs.schemas import P3, SchemaName, with_schema
 from ..outputs.writer import write_outputs
 from ..registry.prefix import check_prefix
-from ..store.entry import store_root
-from ..store.filling import fill_entries
-from ..store.inventory import store_lock
-from ..system.errors import ExperimentError, StoreError, UsageError, option
+from ..store.contents import contents_of
+from ..store.filling import fill_store
+from ..store.lengths import lengths_only_at
+from ..system.errors import ExperimentError, UsageError, option
 from ..system.extras import require_extra
 from ..system.files import LOCAL
 from ..system.jobs import LocalRunner
@@ -37,6 +38,8 @@ def prepare(
     experiment: ExperimentLike | None = None,
     *,
     split: str | None = None,
+    lengths_only: bool = False,
+    length: Positive | None = None,
     workers: Positive | None = None,
     model: PathLike | None = None,
     prompt_format: PromptFormat | None = None,
@@ -47,6 +50,10 @@ def prepare(
         names: Tasks, mixtures or globs of either.
         experiment: Anything that `load` takes. [default: as on the command line]
         split: Work on this split only. [default: all]
+        lengths_only: Keep only each example's length, which lets each shard of `batches` make
+            only its own rows.
+        length: With `lengths_only`, the length at which a decoder-only model will be trained.
+            [default: any length, but every shard then makes the examples that are too long]
         workers: Processes to use. The result is the same for any number. [default: all cores]
         model: Use this model's tokens: a name on the Hugging Face Hub, or a folder. [default: the
             experiment's model, or else its vocabulary]
@@ -56,15 +63,12 @@ def prepare(
         Each split's counts. A broken source or template stops no other task, and is in `failures`.
     """
     loaded = open_experiment(experiment, model, prompt_format)
+    if length and not lengths_only:
+        raise UsageError(f"Stored examples are uncut. Add {option('lengths_only', True)}.")
+    limits = given_limits(loaded.model, None, None, length)
     opened = _open(loaded, select_tasks(loaded, listed(names)), split)
-    try:
-        with store_lock(shared=True):
-            filled, failures = fill_entries(opened.splits, store_root(), LocalRunner(workers))
-    except OSError as error:
-        raise StoreError(
-            f"Cannot write in {store_root()} ({error.strerror or error}). Make room, or set "
-            "PROMPTMIX_HOME to another folder. The next run goes on from what is finished."
-        ) from None
+    contents = lengths_only_at(limits) if lengths_only else contents_of
+    filled, failures = fill_store(opened.splits, contents, LocalRunner(workers))
     opened.failures += failures
     written = [WrittenSplit.of(x.split, x.counts, x.reused, x.stored.fingerprint) for x in filled]
     return Outcome.of(written, opened)

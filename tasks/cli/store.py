@@ -120,10 +120,11 @@ def _describe(item: Item) -> dict[str, Any]:
 
 
 def _row(entry: Item) -> tuple[str, list[object]]:
+    is_index = bool(entry.label and entry.label.lengths_only)
     return entry.label.task if entry.label else entry.path.name, [
         entry.label.split if entry.label else "",
         "" if entry.examples is None else entry.examples,
         decimal(entry.size),
         f"{entry.last_used.astimezone():%Y-%m-%d}",
-        f"{entry.state}, stale" if entry.stale else entry.state,
+        entry.state + ", lengths only" * is_index + ", stale" * bool(entry.stale),
     ]

@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -174,7 +175,8 @@ class _Writer:
             else:
                 missing.append(split)
         root = self._encoder.out / SCRATCH
-        made, failures = fill_entries(missing, root, self._runner, self._files, text_only=text_only)
+        contents = partial(contents_of, text_only=text_only)
+        made, failures = fill_entries(missing, root, self._runner, self._files, contents)
         self._opened.failures += failures
         for each in made:
             # A Beam worker cannot open the launcher's copy of the rows, to make a shard again.

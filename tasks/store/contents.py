@@ -1,6 +1,6 @@
-"""What an entry can hold: a split's examples, their text alone, or its decoded clips."""
+"""What an entry can hold: a split's examples, their text or lengths alone, or its decoded clips."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import pyarrow as pa
 
+from ..examples.arrays import list_lengths
 from ..examples.fingerprints import AUDIO_RECIPE, FORMAT_VERSION, digest, recipe
-from ..examples.kinds import attachment_of
+from ..examples.kinds import attachment_of, format_of
 from ..examples.lazy import LazySplit
 from ..examples.row_batches import row_ranges
 from ..examples.text import CONVERSATION, text_schema
@@ -22,13 +23,20 @@ if TYPE_CHECKING:
 
 # Seconds of audio per shard, counting all speed variants. A job holds them in memory.
 _SECONDS_PER_SHARD = 600
+# The characters of a split's fingerprint with which the names of its entries of lengths start.
+SHARED_PREFIX = 20
+LOSS_TOKENS = "n_loss_tokens"
+# Pairs of a side and its length.
+Limits = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
 class Contents:
-    """Examples with their tokens."""
+    """Examples with their tokens, and their lengths: a column `n_SIDE`, and `LOSS_TOKENS`."""
 
     lazy: LazySplit
+    # What examples are cut to before they are measured.
+    limits: Limits = ()
 
     def fingerprint(self) -> str:
         return self.lazy.fingerprint
@@ -38,14 +46,41 @@ class Contents:
         if model and (folder := Path(model).expanduser()).exists():
             model = str(folder.resolve())
         made_by = digest(recipe(task, text_only=isinstance(self, Text)))
-        return Label(task.name, self.lazy.name, made_by, model, task.model.prompt_format)
+        is_index = isinstance(self, LengthsOnly)
+        return Label(task.name, self.lazy.name, made_by, model, task.model.prompt_format, is_index)
 
     def shard_rows(self) -> list[range]:
         return row_ranges(self.lazy.rows)
 
     def make(self, batch: RowBatch) -> tuple[pa.Table, SplitCounts]:
         examples = self.lazy.of_rows(batch)
-        return examples.table, SplitCounts.of(examples)
+        # Tasks with and without EOS after their inputs share an entry.
+        format = format_of(replace(self.lazy.task, input_eos=False))
+        cut = format.cut(examples.table, {}, lambda _: [])
+        return self._with_lengths(examples.table, cut), SplitCounts.of(examples)
+
+    def _with_lengths(self, table: pa.Table, cut: pa.Table) -> pa.Table:
+        format = self.lazy.format
+        lengths = {f"n_{side}": list_lengths(cut[name]) for side, name in format.sides.items()}
+        for name, values in (lengths | {LOSS_TOKENS: format.loss_tokens(cut)}).items():
+            table = table.append_column(name, pa.array(values, pa.int32()))
+        return table
+
+
+class LengthsOnly(Contents):
+    """The index of lengths: each example's row and lengths, without its text and ids."""
+
+    def fingerprint(self) -> str:
+        task, whole = self.lazy.task, self.lazy.fingerprint
+        cut = digest(whole, self.limits, task.input_eos, task.prompt.cuts_end)
+        return whole[:SHARED_PREFIX] + cut[SHARED_PREFIX:]
+
+    def make(self, batch: RowBatch) -> tuple[pa.Table, SplitCounts]:
+        format = self.lazy.format
+        columns = format.uncut_columns([*format.model_columns, "targets_pretokenized"])
+        examples = self.lazy.of_rows(batch, columns)
+        cut = self.lazy.cut(examples.table, dict(self.limits))
+        return self._with_lengths(cut.select(["row"]), cut), SplitCounts.of(examples)
 
 
 class Text(Contents):
@@ -85,7 +120,7 @@ class Clips(Contents):
         return pa.table({"variants": column}), SplitCounts(len(clips), len(clips), long_clips=long)
 
 
-def contents_of(lazy: LazySplit, text_only: bool) -> list[Contents]:
+def contents_of(lazy: LazySplit, text_only: bool = False) -> list[Contents]:
     """The entries that a split needs."""
     examples = Text(lazy) if text_only else Contents(lazy)
     return [examples, Clips(lazy)] if attachment_of(lazy.task) else [examples]

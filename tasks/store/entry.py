@@ -34,6 +34,7 @@ class Label:
     recipe: str
     model: str | None = None
     prompt_format: PromptFormat | None = None
+    lengths_only: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -16,11 +16,11 @@ from ..experiment.specs import TaskSpec
 from ..prompts.rows import RowBatch
 from ..sources import Rows, Source
 from ..system import log, settings
-from ..system.errors import PromptmixError, SourceError, TemplateError, VocabularyError
+from ..system.errors import PromptmixError, SourceError, StoreError, TemplateError, VocabularyError
 from ..system.files import LOCAL, PARTIAL_SUFFIX, Files
 from ..system.jobs import Runner
 from ..system.verifying import find_bad
-from .contents import Contents, contents_of
+from .contents import Contents, Limits, contents_of
 from .counts import SplitCounts
 from .entry import (
     MANIFEST,
@@ -30,8 +30,10 @@ from .entry import (
     shard_check,
     shard_name,
     shard_rows,
+    store_root,
     write_shard,
 )
+from .inventory import store_lock
 from .stored_split import StoredSplit, mark_used
 
 # The fixed cost of rendering an example, as an equivalent number of bytes to tokenise.
@@ -60,8 +62,7 @@ def fill_entries(
     root: Path,
     runner: Runner,
     files: Files = LOCAL,
-    *,
-    text_only: bool = False,
+    contents: Callable[[LazySplit], list[Contents]] = contents_of,
 ) -> tuple[list[Filled], list[Failure]]:
     """Gives each split a whole entry under `root`. A dataset is read once for all its templates."""
     # Splits with the same rows share an entry, as do a task and its twin.
@@ -72,7 +73,7 @@ def fill_entries(
             entries[folder] = _Entry(folder, contents, files)
         return entries[folder]
 
-    needs = [list(map(entry_for, contents_of(lazy, text_only))) for _, lazy in splits]
+    needs = [list(map(entry_for, contents(lazy))) for _, lazy in splits]
     checks = {
         (entry, name): shard_check("", entry.folder / name, file, files)
         for entry in entries.values()
@@ -100,6 +101,20 @@ def fill_entries(
             stored = (StoredSplit(entry.folder, entry.manifest, entry.contents) for entry in own)
             filled.append(Filled(split, all(entry.reused for entry in own), *stored))
     return filled, failures
+
+
+def fill_store(
+    splits: Sequence[TaskSplit], contents: Callable[[LazySplit], list[Contents]], runner: Runner
+) -> tuple[list[Filled], list[Failure]]:
+    """As `fill_entries`, in the home's store."""
+    try:
+        with store_lock(shared=True):
+            return fill_entries(splits, store_root(), runner, LOCAL, contents)
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write in {store_root()} ({error.strerror or error}). Make room, or set "
+            "PROMPTMIX_HOME to another folder. The next run goes on from what is finished."
+        ) from None
 
 
 class _Entry:
@@ -155,16 +170,16 @@ class _Entry:
 
 
 def _jobs(entries: list[_Entry]) -> Iterator["ShardJob"]:
-    groups = defaultdict[tuple[Rows, str, type[Contents], str], list[_Entry]](list)
+    groups = defaultdict[tuple[Rows, str, type[Contents], Limits, str], list[_Entry]](list)
     for entry in entries:
-        lazy = entry.contents.lazy
+        lazy, limits = entry.contents.lazy, entry.contents.limits
         for name in (name for name, file in entry.manifest.files.items() if not file):
-            groups[lazy.rows, lazy.name, type(entry.contents), name].append(entry)
-    for (source, split, kind, name), group in groups.items():
+            groups[lazy.rows, lazy.name, type(entry.contents), limits, name].append(entry)
+    for (source, split, kind, limits, name), group in groups.items():
         rows, tasks = shard_rows(name), {entry.folder: entry.contents.lazy.task for entry in group}
         example_bytes = group[0].contents.lazy.example_bytes + _BYTES_PER_EXAMPLE
         weight = max(1, len(rows)) * len(tasks) * example_bytes
-        yield ShardJob(split, source.fingerprint, rows, tasks, kind, weight)
+        yield ShardJob(split, source.fingerprint, rows, tasks, kind, limits, weight)
 
 
 @dataclass(frozen=True)
@@ -177,6 +192,7 @@ class ShardJob:
     # Text tasks of one dataset, by the folder of their entry.
     tasks: dict[Path, TaskSpec]
     kind: type[Contents]
+    limits: Limits
     weight: int
 
     def run(self, root: Path = Path()) -> list[EntryManifest | str]:
@@ -190,7 +206,8 @@ class ShardJob:
             }
         except SourceError as error:
             return [str(error)] * len(self.tasks)
-        visits = ScanJob(list(paths), self.rows, _ShardWriter(paths, self.kind)).run()
+        writer = _ShardWriter(paths, functools.partial(self.kind, limits=self.limits))
+        visits = ScanJob(list(paths), self.rows, writer).run()
         results = (visit.result for visit in sorted(visits, key=lambda visit: visit.place))
         return [str(each) if isinstance(each, PromptmixError) else each for each in results]
 
@@ -198,10 +215,10 @@ class ShardJob:
 @dataclass(frozen=True)
 class _ShardWriter(Visitor[LazySplit, EntryManifest]):
     paths: dict[LazySplit, Path]
-    kind: type[Contents]
+    contents: Callable[[LazySplit], Contents]
 
     def visit(self, split: LazySplit, batch: RowBatch) -> EntryManifest:
-        receipt = write_shard(self.paths[split], *self.kind(split).make(batch))
+        receipt = write_shard(self.paths[split], *self.contents(split).make(batch))
         despite_sweeps(lambda: receipt.write(receipt_path(self.paths[split])))
         return receipt
 

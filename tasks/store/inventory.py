@@ -18,7 +18,7 @@ from ..system import settings
 from ..system.errors import PromptmixError, StoreError
 from ..system.files import PARTIAL_SUFFIX
 from ..system.locks import LockError, locked
-from .contents import Clips
+from .contents import SHARED_PREFIX, Clips
 from .entry import MANIFEST, EntryManifest, Label, store_root
 
 # Whatever else people keep in these folders is neither listed nor removed.
@@ -83,8 +83,8 @@ def mark_stale(items: Iterable[Item], tasks: Sequence[TaskSpec]) -> list[str]:
     warnings = []
     for entry in (item for item in items if item.kind == "entries"):
         try:
-            label = entry.label
-            entry.stale = not label or entry.path.name not in _fingerprints(label, tasks)
+            current = _fingerprints(entry.label, tasks) if entry.label else ()
+            entry.stale = not any(x.startswith(entry.path.name[:SHARED_PREFIX]) for x in current)
         except PromptmixError as error:
             entry.stale = False
             warnings.append(f"{error} Until it can be read, its entries count as current.")

@@ -18,7 +18,7 @@ from ..sources.arrow.file import ArrowFile, UnreadableFileError
 from ..sources.arrow.reader import ArrowReader
 from ..system import log
 from ..system.errors import PromptmixError, StoreError
-from .contents import Contents
+from .contents import Contents, Limits
 from .counts import SplitCounts
 from .entry import MANIFEST, EntryManifest, shard_rows, store_root, write_shard
 
@@ -122,13 +122,15 @@ class StoredSplit:
         return [new if file.path.name == path.name else file for file in self._reader.files]
 
 
-def find_stored(lazy: LazySplit, kind: type[Contents] = Contents) -> StoredSplit | None:
+def find_stored(
+    lazy: LazySplit, kind: type[Contents] = Contents, limits: Limits = ()
+) -> StoredSplit | None:
     """The split's entry in the store. With None, the caller makes its contents on demand."""
-    folder = store_root() / kind(lazy).fingerprint()
+    folder = store_root() / kind(lazy, limits).fingerprint()
     manifest = EntryManifest.find(folder / MANIFEST)
     if manifest and manifest.is_present(folder):
         mark_used(folder)
-        return StoredSplit(folder, manifest, kind(lazy))
+        return StoredSplit(folder, manifest, kind(lazy, limits))
     if manifest.is_whole if manifest else (folder / MANIFEST).exists():
         log.warn_once(
             f"{folder}: this entry of the store is damaged, so its examples are made on demand. "

@@ -18,7 +18,7 @@ from .files import LOCAL, Files
 # The manifest of a model's folder, or of a download.
 FOLDER_MANIFEST = "checksums.json"
 # The format of each kind. Raise it when the layout changes, or the same examples give other files.
-VERSIONS = {"cache": 3, "download": 2, "export": 2, "model": 2, "store": 2, "stream": 2}
+VERSIONS = {"cache": 3, "download": 2, "export": 2, "model": 2, "store": 3, "stream": 2}
 
 
 class ManifestError(PromptmixError):
