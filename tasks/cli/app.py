@@ -1,6 +1,7 @@
 """The `promptmix` command. Only the command that runs is imported, to start quickly."""
 
 import logging
+import signal
 import sys
 from collections.abc import Iterable
 from importlib import import_module
@@ -84,6 +85,8 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:  # Schedulers end a job with SIGTERM. Exiting removes unfinished files.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     given = sys.argv[1:] if arguments is None else arguments
     first, flags = given[:1], [word.partition("=")[0] for word in given]
     # Without a model, `eval` too only renders rows.

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from rich.cells import cell_len, chop_cells
 
-from .output import plain, say_verbatim, screen_width
+from ..system.log import plain
+from .output import say_verbatim, screen_width
 
 if TYPE_CHECKING:
     from ..examples.kinds.base import Piece

@@ -5,7 +5,6 @@ import io
 import json
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,13 +13,8 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
+from ..system.log import plain
 from .layout import Heading, table_lines, wrap
-
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def plain(value: object) -> str:
-    return _CONTROL_CHARACTERS.sub(lambda match: repr(match[0])[1:-1], str(value))
 
 
 def screen_width(*, stderr: bool = False) -> int | None:

@@ -27,7 +27,7 @@ def write_stream_file(
         return json.dumps({k: v for k, v in row.items() if v is not None} if omit_nulls else row)
 
     types = types.with_metadata({"promptmix.format": str(FORMAT_VERSION)})
-    with atomic_path(path) as scratch:
+    with atomic_path(path, only_writer=True) as scratch:
         with table_writer(scratch, path.suffix, types, to_json) as write:
             for table in tables:
                 write(table)

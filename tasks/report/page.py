@@ -13,6 +13,7 @@ from markupsafe import Markup
 from ..checks.findings import Finding
 from ..evaluation.comparison.differences import ArmComparison
 from ..system.files import atomic_path
+from ..system.log import plain
 from ..system.overwriting import OverwriteGuard, first_bytes
 from ..system.settings import packaged_data
 from .charts import (
@@ -76,7 +77,7 @@ class Page:
             lengths_chart=lengths_chart,
         )
         with atomic_path(path) as scratch:
-            scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
+            scratch.write_text(plain(page), encoding="utf-8", errors="backslashreplace")
 
     def save_charts(self, folder: Path) -> list[Path]:
         charts, uses = {}, Counter[str]()
@@ -89,7 +90,7 @@ class Page:
             OverwriteGuard(keyword="svg").check(path, _is_chart)
         for path, svg in charts.items():
             with atomic_path(path) as scratch:
-                scratch.write_text(svg, encoding="utf-8")
+                scratch.write_text(plain(svg), encoding="utf-8")
         return list(charts)
 
 

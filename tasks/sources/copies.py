@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..system import log
 from ..system.home_cache import read_cached, record_path
-from ..system.migrations import name_of_copy
+from ..system.migrations import copy_fingerprint
 from ..system.progress import spinner, status
 from ..system.text_files import COMPRESSIONS
 from .arrow.file import ArrowFile, kept_files
@@ -17,6 +17,8 @@ from .formats import JSON_SUFFIXES, reader
 from .formats.options import ReadOptions
 from .layout import suffix_of
 
+# Change a format's entry with its reader, so that its files are copied again.
+_READER_VERSIONS = {"jsonl": ["as written"], "csv": ["2"], "tsv": ["2"], "xlsx": ["2"]}
 _SHOW_PROGRESS_BYTES = 2**25
 
 
@@ -29,13 +31,13 @@ def count_rows(path: Path, options: ReadOptions) -> int:
 
 
 def arrow_copies(paths: Sequence[Path], options: ReadOptions) -> list[ArrowFile]:
-    """Arrow copies of a split's files. JSON files whose column types differ share one copy."""
+    """Arrow copies of a split's files. JSON files whose columns differ share one copy."""
     hashes = list(map(content_hash, paths))
     copies = [_copy_of(path, content, options) for path, content in zip(paths, hashes, strict=True)]
     if len(paths) > 1 and set(map(suffix_of, paths)) in [{each} for each in JSON_SUFFIXES]:
         first, *others = (copy.schema for copy in copies)
-        same_columns = all(set(other.names) == set(first.names) for other in others)
-        if same_columns and any(other != first for other in others):
+        share_a_column = all(set(other.names) & set(first.names) for other in others)
+        if share_a_column and any(other != first for other in others):
             record = record_path("copies", "together", [copy.fingerprint for copy in copies])
             return [_converted(record, paths, hashes, options)]
     return copies
@@ -45,13 +47,9 @@ def _copy_of(path: Path, content: str, options: ReadOptions) -> ArrowFile:
     suffix = suffix_of(path)
     options = options.for_format(suffix)
     key = (suffix, content, *options.stated().items())
-    fingerprint, record = name_of_copy(key, lambda: _has_paired_quotes(path, content))
-    return replace(_converted(record, [path], [content], options), fingerprint=fingerprint)
-
-
-def _has_paired_quotes(path: Path, content: str) -> bool:
-    with unchanged([path], [content]):
-        return bool(reader("csv").has_paired_quotes(path))
+    record = record_path("copies", *key, *_READER_VERSIONS.get(suffix, ()))
+    copy = _converted(record, [path], [content], options)
+    return replace(copy, fingerprint=copy_fingerprint(key, copy.schema.metadata))
 
 
 def kept_copy(record: Path, batches: Iterable[pa.RecordBatch], origin: str) -> ArrowFile:

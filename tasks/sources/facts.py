@@ -9,6 +9,7 @@ from msgspec import Meta
 from ..system import settings
 from ..system.errors import SourceError
 from ..system.toml_file import Count
+from .layout import split_names
 
 # These describe one repository, so they are dropped if the user names another.
 _REPOSITORY_KEYS = ("revision", "config", "splits", "manual", "fallbacks")
@@ -29,7 +30,9 @@ SOURCE_KEYS: dict[str, Any] = {
     "fallback_columns": Annotated[_Names, 'distinct names, such as ["context", "question"]'],
     "manual": Annotated[_Text, "text that says how to get the files"],
     "splits": Annotated[dict[str, Count], "a table of row counts, such as { train = 2490 }"],
-    "first_rows": Annotated[dict[str, Count], "a table of row counts by split, as { test = 100 }"],
+    "first_rows": Annotated[
+        dict[str, Count] | Count, "a count, or one by split, as { test = 100 }"
+    ],
     "eval_split": Annotated[_Text, 'text, such as "test"'],
     "rename": Annotated[dict[str, _Text], 'a table of column names, as { query = "question" }'],
     "classes": dict[str, Annotated[_Names, 'distinct names of classes, such as ["no", "yes"]']],
@@ -55,6 +58,24 @@ class Repairs:
     rename: tuple[tuple[str, str], ...] = ()
     classes: tuple[tuple[str, tuple[str, ...]], ...] = ()
     relabel: tuple[tuple[str, tuple[tuple[str, str], ...]], ...] = ()
+
+
+@dataclass(frozen=True)
+class FirstRows:
+    """The `first_rows` setting: one count for all splits, or (split, count) pairs."""
+
+    counts: int | tuple[tuple[str, int], ...] = ()
+
+    def of(self, split: str, stored: tuple[str, ...], origin: object) -> int | None:
+        if isinstance(self.counts, int):
+            return self.counts
+        names = split_names(stored)
+        if unknown := [name for name, _ in self.counts if name not in names]:
+            raise SourceError(
+                f"first_rows names the split {unknown[0]!r}, which {origin} lacks. "
+                f"Use one of {', '.join(names)}."
+            )
+        return next((count for name, count in self.counts if names[name] == split), None)
 
 
 def column_name(written: str) -> str:

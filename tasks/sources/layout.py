@@ -6,8 +6,10 @@ from pathlib import Path
 
 from ..system import log
 from ..system.errors import SourceError
+from ..system.home_cache import cached, record_path
 from ..system.text_files import open_text
-from .formats import JSON_SUFFIXES, SUFFIXES
+from .contents import content_hash
+from .formats import JSON_SUFFIXES, SUFFIXES, reader
 from .formats.tables import read_table
 
 SplitFiles = dict[str, tuple[Path, ...]]
@@ -41,7 +43,7 @@ def suffix_of(path: Path) -> str:
 def files_at(path: Path) -> SplitFiles:
     """The splits of a file or folder that the user named, which must hold some."""
     if path.is_file():
-        return {"train": (path,)}
+        return dict.fromkeys(split_worksheets(path) or ["train"], (path,))
     if not path.is_dir():
         raise SourceError(f"{path}: no such file or folder. Check the dataset's source.")
     if files := files_in(path):
@@ -76,6 +78,25 @@ def files_in(folder: Path) -> SplitFiles:
         for split in dict.fromkeys([*usual, *files])
         if split in usual or not (usual and _is_stray(files[split][0], files[usual[0]][0]))
     }
+
+
+def split_names(stored: tuple[str, ...]) -> dict[str, str]:
+    """The stored split for each name. `train_sft` and `test_sft` also serve as train and test."""
+    endings = {split.removeprefix("train") for split in stored if split.startswith("train_")}
+    ending, *others = endings & {"_sft"} or endings or {""}
+    pairs = {name: name + ending for name in _USUAL_SPLITS if name + ending in stored}
+    return ({} if others or "train" in stored else pairs) | {split: split for split in stored}
+
+
+def split_worksheets(path: Path) -> dict[str, str]:
+    """The title of each split's worksheet, if a workbook's several tables are named as splits."""
+    if not path.name.lower().endswith((".xlsx", ".xlsx.gz", ".xlsx.zst")):
+        return {}
+    record = record_path("worksheets", content_hash(path))
+    titles = cached(record, lambda: reader("xlsx").table_titles(path))
+    by_name = {title.strip().lower(): title for title in titles}
+    splits = {split: by_name[split] for split in _USUAL_SPLITS if split in by_name}
+    return splits if len(splits) == len(titles) > 1 else {}
 
 
 def passed_over(place: Path) -> list[str]:

@@ -1,7 +1,7 @@
 """A dataset's place on this machine: a file, a folder, or a file for each split."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ..system.errors import SourceError
 from .facts import Repairs
 from .formats.options import ReadOptions
-from .layout import SplitFiles, files_at, files_in, suffix_of
+from .layout import SplitFiles, files_at, files_in, split_worksheets, suffix_of
 
 if TYPE_CHECKING:
     from .rows import Rows
@@ -41,25 +41,26 @@ class LocalFiles:
     def size(self, split: str) -> int:
         from .copies import count_rows
 
-        return sum(count_rows(path, self.read_options) for path in self._files_to_read(split))
+        return sum(count_rows(path, self._options(split)) for path in self.files()[split])
 
     def is_on_this_machine(self, split: str) -> bool:
         return all(path.exists() for path in self.files().get(split, ()))
 
     def address(self, split: str) -> Hashable:
         # One file may hold several tables.
-        parts = filter(None, (self.read_options.rows_at, self.read_options.worksheet))
+        options = self._options(split)
+        parts = filter(None, (options.rows_at, options.worksheet))
         return (*(path.resolve() for path in self.files()[split]), *parts)
 
     def open(self, split: str, repairs: Repairs) -> "Rows":
         from .copies import arrow_copies
         from .rows import Rows
 
-        paths = self._files_to_read(split)
-        copies = partial(arrow_copies, paths, self.read_options)
+        paths = self.files()[split]
+        copies = partial(arrow_copies, paths, self._options(split))
         return Rows(", ".join(map(str, paths)), copies, repairs)
 
-    def _files_to_read(self, split: str) -> tuple[Path, ...]:
+    def _options(self, split: str) -> ReadOptions:
         files, options = self.files(), self.read_options
         for key in options.stated():
             suffixes = {suffix_of(path) for paths in files.values() for path in paths}
@@ -67,7 +68,9 @@ class LocalFiles:
                 raise SourceError(
                     f"{self.origin()}: {key} has no effect on a .{min(suffixes)} file. Remove it."
                 )
-        return files[split]
+        if options.worksheet or not files[split][0].is_file():
+            return options
+        return replace(options, worksheet=split_worksheets(files[split][0]).get(split))
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,8 @@ class FileOrFolder(LocalFiles):
     path: Path
 
     def files(self) -> SplitFiles:
+        if self.read_options.worksheet and self.path.is_file():
+            return {"train": (self.path,)}
         return files_at(self.path)
 
     def origin(self) -> str:

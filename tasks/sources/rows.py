@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
 from functools import partial
-from itertools import groupby
+from itertools import groupby, zip_longest
 
 import numpy as np
 import numpy.typing as npt
@@ -29,8 +29,8 @@ class Rows:
     def __init__(self, origin: str, open_files: Opener, repairs: Repairs) -> None:
         files = open_files()
         schema = files[0].schema
-        if any(file.schema != schema for file in files[1:]):
-            raise SourceError(f"{origin}: the files differ in columns or types. Save them alike.")
+        for file in files[1:]:
+            _check_alike(origin, files[0], file)
         self._origin, self._columns = origin, plan_columns(origin, schema, repairs)
         self._reader = ArrowReader(files, partial(_remade, origin, open_files, _identity(files)))
         self._length = len(self._reader)
@@ -89,6 +89,16 @@ class Rows:
             for column, values in zip(chosen.values(), stored.columns, strict=True)
         ]
         return pa.Table.from_arrays(arrays, names=list(chosen))
+
+
+def _check_alike(origin: str, first: ArrowFile, other: ArrowFile) -> None:
+    for one, two in zip_longest(first.schema, other.schema):
+        if one != two:
+            here, there = (f"{x.name!r} ({x.type})" if x else "no column" for x in (two, one))
+            raise SourceError(
+                f"{other.origin or origin} has {here} where {first.origin or 'its first file'} has "
+                f"{there}. Save the split's files with the same columns, or join them in one."
+            )
 
 
 def _remade(

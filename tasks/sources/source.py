@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import TYPE_CHECKING, cast
 
 from ..system.errors import SourceError
-from .facts import Repairs
+from .facts import FirstRows, Repairs
 from .hub.place import OnHub
-from .layout import HELD_OUT_SPLITS
+from .layout import HELD_OUT_SPLITS, split_names
 from .local import LocalFiles
 
 if TYPE_CHECKING:
@@ -27,8 +28,7 @@ class Source:
     chosen_eval_split: str | None = None
     aliases: tuple[tuple[str, str], ...] | None = None
     repairs: Repairs = field(default_factory=Repairs)
-    # (stored split name, limit) pairs, for splits of which only the first rows are used.
-    first_rows: tuple[tuple[str, int], ...] = ()
+    first_rows: FirstRows = field(default_factory=FirstRows)
 
     @property
     def place(self) -> LocalFiles | OnHub:
@@ -64,7 +64,8 @@ class Source:
     def eval_split_among(self, splits: tuple[str, ...]) -> str:
         names = (*HELD_OUT_SPLITS, "train")
         usual = (split for name in names for split in splits if split.lower() == name)
-        return self.chosen_eval_split or next(usual, splits[0])
+        alike = (split for name in names for split in splits if split.startswith(f"{name}_"))
+        return self.chosen_eval_split or next(chain(usual, alike, splits))
 
     def size(self, split: str) -> int:
         """The split's number of rows: the official one for a known Hub dataset, else counted."""
@@ -87,19 +88,13 @@ class Source:
         return rows if most is None else rows.first(most)
 
     def _most_rows(self, split: str) -> int | None:
-        for name, _ in self.first_rows:
-            if name not in (stored := self.place.splits()):
-                raise SourceError(
-                    f"{self.name}: first_rows names the split {name!r}, which {self.origin()} "
-                    f"lacks. Use one of {', '.join(stored)}."
-                )
-        return dict(self.first_rows).get(self._stored_name(split))
+        return self.first_rows.of(self._stored_name(split), self.place.splits(), self.origin())
 
     def _stored_names(self) -> dict[str, str]:
         """Maps each available split to its name in the files or on the Hub."""
         stored = self.place.splits()
         if self.aliases is None:
-            return {split: split for split in stored}
+            return split_names(stored)
         if offered := {new: old for new, old in self.aliases if old in stored}:
             return offered
         raise SourceError(

@@ -12,7 +12,7 @@ import msgspec
 
 from ..system import settings
 from ..system.errors import SourceError
-from .facts import facts_of, repairs_of
+from .facts import FirstRows, facts_of, repairs_of
 from .formats.options import ReadOptions
 from .hub.dataset import HubDataset
 from .hub.place import OnHub
@@ -55,8 +55,8 @@ def describe_source(
     elif root := settings.data_folder():
         local = DataFolder(root / name)
     facts = facts_of(dataset, subset, overrides)
-    if stated := (options := msgspec.convert(facts, ReadOptions)).stated():
-        if not local or not local.takes_read_options:
+    if local and (stated := (options := msgspec.convert(facts, ReadOptions)).stated()):
+        if not local.takes_read_options:
             raise SourceError(
                 f"{name}: {next(iter(stated))} says how to read a data file, but the dataset's "
                 "source names none. Name one, or remove the key."
@@ -67,7 +67,7 @@ def describe_source(
         hub=_on_hub(dataset, subset, facts, overrides),
         local=local,
         chosen_eval_split=facts.get("eval_split"),
-        first_rows=tuple(facts.get("first_rows", {}).items()),
+        first_rows=_first_rows(facts),
         repairs=repairs_of(name, facts),
     )
 
@@ -134,13 +134,24 @@ def _on_hub(
     trusted = dict(copies) if "fallbacks" in overrides else settings.trusted_copies()
     return OnHub(
         name=name,
-        dataset=HubDataset(facts.get("hub", dataset), config, facts.get("revision")),
+        dataset=HubDataset(
+            repository=facts.get("hub", dataset),
+            config=config,
+            revision=facts.get("revision"),
+            read_options=msgspec.convert(facts, ReadOptions),
+            first_rows=_first_rows(facts),
+        ),
         official_sizes=tuple(facts.get("splits", {}).items()),
         manual=facts.get("manual"),
         fallbacks=tuple(HubDataset(each, config, revision) for each, revision in copies),
         fallback_columns=tuple(facts.get("fallback_columns", ())),
         trusted=frozenset(each for each, _ in copies if each in trusted),
     )
+
+
+def _first_rows(facts: Mapping[str, Any]) -> FirstRows:
+    counts = facts.get("first_rows", {})
+    return FirstRows(counts if isinstance(counts, int) else tuple(counts.items()))
 
 
 def _absolute(written: str | os.PathLike[str], folder: Path) -> Path:

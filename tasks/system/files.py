@@ -1,8 +1,8 @@
 """Files that appear complete or not at all."""
 
+import hashlib
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from errno import ENOTDIR
@@ -15,13 +15,19 @@ PARTIAL_FILES = f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"
 
 
 @contextmanager
-def atomic_path(path: Path) -> Iterator[Path]:
-    """Yields a temporary path, which is renamed to `path` if the block succeeds."""
+def atomic_path(path: Path, *, only_writer: bool = False) -> Iterator[Path]:
+    """Yields a temporary path, which is renamed to `path` if the block succeeds.
+
+    The `only_writer` of a path first removes what killed runs had written of it.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except FileExistsError as error:
         raise NotADirectoryError(ENOTDIR, os.strerror(ENOTDIR), error.filename) from None
-    scratch = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    start = f".{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]}"
+    if only_writer:
+        LOCAL.remove(*path.parent.glob(f"{start}*{PARTIAL_SUFFIX}"))
+    scratch = path.with_name(f"{start}{os.urandom(10).hex()}{PARTIAL_SUFFIX}")
     try:
         yield scratch
         scratch.replace(path)

@@ -148,6 +148,7 @@ def _starting_workers() -> Iterator[None]:
 
 def _start_worker(*function: Callable[[int], Any]) -> None:
     _function[:] = function
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The pool catches SystemExit.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

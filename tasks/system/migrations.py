@@ -9,6 +9,7 @@ import struct
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, BinaryIO, overload
 
 from . import log
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from ..mixing.order import Change, MixtureOrder
     from ..mixing.reader import Reader
     from ..sources import Rows
+    from ..sources.arrow.file import ArrowFile
     from .verifying import State
 
 
@@ -234,21 +236,29 @@ def change_of_release(old: Reader, order: MixtureOrder, place: int) -> Change:
 # Fingerprints of rows
 
 
-def name_of_copy(key: tuple[Any, ...], has_paired_quotes: Callable[[], bool]) -> tuple[str, Path]:
-    """The fingerprint of a file's Arrow copy, and its record.
+def copy_fingerprint(key: tuple[Any, ...], schema_metadata: Mapping[bytes, bytes] | None) -> str:
+    """`key` is a file's suffix, its hash and its read options.
 
-    `key` is the file's suffix, its hash and its read options. The fingerprint is that of 0.2.0,
-    unless that release merged the table's rows by pairing quotes.
+    A reader marks its schema if earlier releases read other rows from the same file. Only what
+    they made from such a file goes stale.
     """
-    from .home_cache import cached, record_path
+    from .home_cache import rows_digest
 
-    suffix, _, *options = key
-    is_guessed = suffix in ("csv", "tsv") and not options
-    if is_guessed and cached(record_path("tables", *key), has_paired_quotes):
-        key = (*key, "quotes as text")
-    note = record_path("copies", *key)
-    # What 0.2.0 copied from JSON Lines may hold other values.
-    return note.stem, record_path("copies", *key, "as written") if suffix == "jsonl" else note
+    return rows_digest(*key, *json.loads((schema_metadata or {}).get(b"marks", b"[]")))
+
+
+def same_rows_as_before(old_record: Path, files: list[ArrowFile]) -> list[ArrowFile]:
+    """0.3.0 left the Hub's CSV and JSON to `datasets`. A copy that it read rightly stays in use."""
+    import pyarrow as pa
+
+    from ..sources.arrow.file import whole_files
+
+    def rows(parts: list[ArrowFile]) -> Iterator[Any]:
+        batches = (batch for each in parts for batch in pa.ipc.open_stream(str(each.path)))
+        return (repr(row) for batch in batches for row in batch.to_pylist())
+
+    old = whole_files(old_record)
+    return old if old and all(a == b for a, b in zip_longest(rows(old), rows(files))) else files
 
 
 def fingerprint_marks(task: TaskSpec, split: str, read: list[Rows]) -> list[str]:

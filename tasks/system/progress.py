@@ -5,12 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from .log import plain
+
 _SECONDS_BETWEEN_LINES = 10
 
 
 def status(line: str) -> None:
     """Reports one step of long work, such as a download, that has no total to count towards."""
-    print(line, file=sys.stderr, flush=True)
+    print(plain(line), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -25,7 +27,7 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(escape(label), total=total)
+        task = bar.add_task(escape(plain(label)), total=total)
         yield lambda amount: bar.advance(task, amount)
 
 

@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from .log import plain
+
 _SHOWN_ROWS = 40
 _SHOWN_CHARACTERS = 400
 
@@ -46,7 +48,7 @@ class Result(ABC):
 
     def to_json(self) -> Any:
         """The dicts and lists that the command prints as JSON."""
-        return json.loads(json.dumps(self.payload(), default=_plain))
+        return json.loads(json.dumps(self.payload(), default=_as_json))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.summary()}>"
@@ -92,7 +94,7 @@ class Table(Result):
 _BLANK: tuple[object, ...] = (None, "", [], (), {})
 
 
-def _plain(value: Any) -> Any:
+def _as_json(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -115,4 +117,4 @@ def _text(value: object) -> str:
     # The middle goes, since a prompt's question is often at its end.
     if len(text) > _SHOWN_CHARACTERS:
         text = f"{text[: _SHOWN_CHARACTERS // 2]} [...] {text[-_SHOWN_CHARACTERS // 2 :]}"
-    return html.escape(text)
+    return html.escape(plain(text))

@@ -77,6 +77,11 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     except (OSError, EOFError, zlib.error) as error:
         if cause := getattr(error, "strerror", None):
             raise SourceError(f"{path}: {cause}. Check the path.") from error
+        if "too much memory" in str(error):
+            raise SourceError(
+                f"{path}: it was compressed with a window of over 128 MiB, as by `zstd --long=31`. "
+                "Unpack it with `zstd -d --long=31`."
+            ) from error
         raise SourceError(
             f"{path}: not a whole {COMPRESSIONS.get(suffix, 'data')} file ({error}). "
             "Copy or compress it again."

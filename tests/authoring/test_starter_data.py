@@ -160,7 +160,7 @@ def test_a_worksheet_is_written_down(init):
     assert (settings(), targets()) == ({"worksheet": "Rows"}, ["up"])
 
 
-def test_the_first_of_several_worksheets_is_read_with_a_note(init, caplog):
+def test_one_of_several_worksheets_must_be_named(init):
     import openpyxl
 
     book = openpyxl.Workbook()
@@ -169,8 +169,8 @@ def test_the_first_of_several_worksheets_is_read_with_a_note(init, caplog):
         sheet.append(["Rise", "up"])
     book.save("d.xlsx")
 
-    assert init("d.xlsx").status == 0
-    assert "read the worksheet Sheet, and passed over More." in caplog.text
+    assert "For init, --worksheet settles it" in init("d.xlsx").err
+    assert init("d.xlsx", "--worksheet", "More").status == 0
 
 
 def test_files_and_folders_that_no_split_reads_are_named(init):

@@ -28,3 +28,9 @@ def test_only_a_split_that_is_cut_gets_a_new_fingerprint(source):
 def test_a_misspelt_split_is_an_error(source):
     with pytest.raises(SourceError, match="first_rows names the split 'tset'"):
         source(tset=2).open("test")
+
+
+def test_one_count_serves_all_splits(tmp_path, source):
+    cell = "train=a.jsonl;test=a.jsonl"
+    short = describe_source("d", None, cell, tmp_path, {"first_rows": 2})
+    assert (short.size("train"), len(short.open("test"))) == (2, 2)

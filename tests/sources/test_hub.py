@@ -63,7 +63,42 @@ def reviews(labels):
     }
 
 
+def card(*splits, more=""):
+    files = "".join(f"  - {{split: {split}, path: {split}-*}}\n" for split in splits)
+    return f"---\nconfigs:\n- config_name: default\n  data_files:\n{files}{more}---\n".encode()
+
+
+CLASSES = "dataset_info:\n  features:\n  - {name: text, dtype: string}\n"
+CLASSES += "  - {name: label, dtype: {class_label: {names: {'0': bad, '1': good}}}}\n"
+TEXT_FILES = {
+    "train.csv": b"text,code,day\nNA,007,2024-01-02\nNone,12,2024-01-03\n",
+    "train.jsonl": b'{"day": "2024-01-02", "n": 2}\n{"day": "2024-01-03", "n": 2.5}\n',
+}
+PAIRS = ("train_sft", "test_sft", "train_gen", "test_gen")
 REPOSITORIES = {
+    **{f"acme/{name[6:]}_text": {"main": {name: text}} for name, text in TEXT_FILES.items()},
+    "acme/classes": {
+        "main": {
+            "README.md": card("train", more=CLASSES),
+            "train-0.csv": b"text,label\nNA,good\nb,bad\n",
+        }
+    },
+    "acme/bare": {
+        "main": {
+            "README.md": card("train", more="  column_names: [word, other]\n"),
+            "train-0.csv": b"a,b\nc,d\n",
+        }
+    },
+    "acme/pairs": {
+        "main": {"README.md": card(*PAIRS)}
+        | {f"{split}-0.parquet": parquet(label=[n]) for n, split in enumerate(PAIRS)}
+    },
+    "acme/shards": {
+        "main": {f"train-{n:02}.parquet": parquet(label=[2 * n, 2 * n + 1]) for n in range(20)}
+    },
+    "acme/text_shards": {
+        "main": {f"train-{n:02}.csv": b"label\n%d\n%d\n" % (2 * n, 2 * n + 1) for n in range(20)}
+    },
     "acme/reviews": {"main": reviews([1, 0, 1]), "v1": reviews([0, 0])},
     "acme/json": {
         "main": {"train.parquet": parquet(meta=pa.array(['{"a": 2}', '"yes"'], pa.json_()))}
@@ -191,8 +226,8 @@ def hub(tmp_path_factory):
     server.server_close()
 
 
-def source(cell, subset=None):
-    return describe_source("mine", subset, f"hub:{cell}", Path())
+def source(cell, subset=None, **keys):
+    return describe_source("mine", subset, f"hub:{cell}", Path(), keys)
 
 
 def column(rows, name="label"):
@@ -309,6 +344,47 @@ def test_a_split_is_on_this_machine_once_it_is_downloaded(hub):
 def test_json_columns_are_decoded(hub):
     values = hub.run(source("acme/json").open, "train").take([1, 0])["meta"]
     assert python_values(values, str) == ["yes", {"a": 2}]
+
+
+@pytest.mark.parametrize("name", TEXT_FILES)
+def test_text_files_read_as_local_ones_do(hub, rows_of, name):
+    rows, local = (
+        hub.run(source(f"acme/{name[6:]}_text").open, "train"),
+        rows_of(name, TEXT_FILES[name]),
+    )
+    assert rows.read(0, 2) == local.read(0, 2)
+    assert column(rows, "day") == ["2024-01-02", "2024-01-03"]
+
+
+def test_the_card_names_the_classes_and_columns_of_text_files(hub):
+    rows = hub.run(source("acme/classes").open, "train")
+    assert (column(rows), column(rows, "text")) == ([1, 0], ["NA", "b"])
+    assert rows.class_names == {"label": ("bad", "good")}
+    assert column(hub.run(source("acme/bare").open, "train"), "word") == ["a", "c"]
+    assert column(hub.run(source("acme/bare", columns=["x", "y"]).open, "train"), "y") == ["b", "d"]
+    with pytest.raises(SourceError, match="columns applies only to CSV and JSON"):
+        hub.run(source("acme/json", columns=["x"]).open, "train")
+
+
+def test_a_pair_of_splits_stands_in_for_train_and_test(hub):
+    pairs = source("acme/pairs")
+    assert column(hub.run(pairs.open, "train")) == column(hub.run(pairs.open, "train_sft")) == [0]
+    assert column(hub.run(pairs.open, hub.run(pairs.eval_split))) == [1]
+    assert hub.run(pairs.is_on_this_machine, "train")
+
+
+@pytest.mark.parametrize("name", ["shards", "text_shards"])
+def test_first_rows_download_only_their_shards(hub, name):
+    hub.requests.clear()
+    five, six = (
+        hub.run(source(f"acme/{name}", first_rows={"train": n}).open, "train") for n in (5, 6)
+    )
+    assert (column(five), column(six)) == (list(range(5)), list(range(6)))
+    assert len({path for path in hub.requests if re.search(r"resolve.*train-", path)}) == 4
+
+    whole = hub.run(source(f"acme/{name}").open, "train")
+    assert column(whole) == list(range(40))
+    assert len({five.fingerprint, six.fingerprint, whole.fingerprint}) == 3
 
 
 def test_a_renamed_repository_is_followed(hub):

@@ -67,7 +67,7 @@ def test_an_array_as_windows_saves_it(rows_of):
         ('[\n{"a": 1, "a": 2}]', ":2: the key 'a' is there twice"),
         ("[" * 100_000, ":1: values are nested"),
         (b'[\n{"a": "\xe9"}]', ":2: this is not UTF-8"),
-        ("[]", ": the file has no data"),
+        ("[]", ": the file is empty"),
         ('{"version": 1,\n"data": [1]}', ": the file is one JSON object, with no list of objects"),
     ],
     ids=range(10),

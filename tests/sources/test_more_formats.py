@@ -73,9 +73,94 @@ def test_every_format_plain_and_packed(rows_of, suffix):
 
 @pytest.mark.parametrize("suffix", ["arrow", "xlsx"])
 def test_a_damaged_file_is_named(rows_of, suffix):
-    for content in (saved_as(suffix)[:-30], b"text,label\n", b""):
+    for content in (saved_as(suffix)[:-30], b"text,label\n"):
         with pytest.raises(SourceError, match=f"a.{suffix}: not a whole"):
             rows_of(f"a.{suffix}", content)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "json", "parquet", "arrow", "xlsx"])
+def test_an_empty_file_is_called_empty(rows_of, suffix):
+    for name, content in [(f"a.{suffix}", b""), (f"a.{suffix}.zst", zst(b""))]:
+        with pytest.raises(SourceError, match=f"{name}: the file is empty"):
+            rows_of(name, content)
+
+
+def test_a_long_zstandard_window_is_named(rows_of):
+    # A frame whose window is 2 GiB, with one raw block.
+    frame = bytes.fromhex("28b52ffd00a8") + bytes([8 * 8 + 1, 0, 0]) + b'{"a": 1}'
+    with pytest.raises(SourceError, match="zstd -d --long=31"):
+        rows_of("a.jsonl.zst", frame)
+
+
+def saved(book):
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("value", "number_format", "shown"),
+    [
+        (0.2, "0%", "20%"),
+        (0.125, "0%", "13%"),
+        (-0.0725, "0.0%", "-7.3%"),
+        (2108, "00000", "02108"),
+        (21081234, "00000\\-0000", "02108-1234"),
+        (1234.5, '"$"#,##0.00', "$1,234.50"),
+        (4, "#,##0.00\\ [$€-407];[Red]-0", "4.00 €"),
+        (3.14159, "0.00", "3.14159"),
+        (1e-7, "0.00E+00", "1e-07"),
+        ("#N/A", "General", ""),
+        ("a_x000B_b_x005F_x000B_", "General", "a\vb_x000B_"),
+    ],
+)
+def test_a_cell_reads_as_it_shows(rows_of, value, number_format, shown):
+    book = openpyxl.load_workbook(io.BytesIO(xlsx(a=[["name", "value"], ["x", value], ["y", "z"]])))
+    book.active["B2"].number_format = number_format
+    assert seen(rows_of("a.xlsx", saved(book)))[0]["value"] == shown
+
+
+def test_a_merged_cell_fills_its_range_but_a_title_stays_a_title(rows_of):
+    cells = [["My questions"], ["topic", "a", "b"], ["x", "p", "q"], [None, "r"], ["y", None, "s"]]
+    book = openpyxl.load_workbook(io.BytesIO(xlsx(a=cells)))
+    for merged in ("A1:C1", "A3:A4", "B4:C4"):
+        book.active.merge_cells(merged)
+    assert [tuple(row.values()) for row in seen(rows_of("a.xlsx", saved(book)))] == [
+        ("x", "p", "q"),
+        ("x", "r", "r"),
+        ("y", "", "s"),
+    ]
+
+
+def test_worksheets_named_as_splits_are_splits(tmp_path):
+    sheets = {"Cover": [["Our data"]], "Test": [["x"], ["a"]], "train": [["x"], ["b"]]}
+    (tmp_path / "a.xlsx").write_bytes(xlsx(**sheets))
+    source = describe_source("d", None, "a.xlsx", tmp_path)
+    rows = {split: seen(source.open(split)) for split in source.splits()}
+    assert rows == {"train": [{"x": "b"}], "test": [{"x": "a"}]}
+    assert source.address("train") != source.address("test")
+    named = describe_source("d", None, "a.xlsx", tmp_path, {"worksheet": "Test"})
+    assert (named.splits(), seen(named.open("train"))) == (("train",), [{"x": "a"}])
+
+
+@pytest.mark.parametrize("again", ["text,label", '\ufeff"text","label"'])
+def test_a_repeated_header_is_skipped_and_counted(rows_of, caplog, again):
+    assert seen(rows_of("a.csv", f"text,label\né,1\n{again}\nb,0\n")) == ROWS
+    assert "a.csv:3: skipped 1 repeat of the header" in caplog.text
+
+
+def test_shards_may_differ_in_optional_keys_and_true_conflicts_are_named(tmp_path):
+    def opened(suffix, *shards):
+        (folder := tmp_path / suffix).mkdir()
+        for number, shard in enumerate(shards):
+            (folder / f"train-{number}-of-2.{suffix}").write_text(shard)
+        return describe_source("d", None, suffix, tmp_path).open("train")
+
+    rows = opened("jsonl", '{"a": 1}', '{"note": "x", "a": 2}')
+    assert seen(rows) == [{"a": 1, "note": None}, {"a": 2, "note": "x"}]
+    with pytest.raises(
+        SourceError, match=r"1-of-2.csv has 'c' \(int64\) where .*0-of-2.csv has 'b'"
+    ):
+        opened("csv", "a,b\n1,2\n", "a,c\n1,2\n")
 
 
 def test_limits_apply_to_what_a_file_expands_to(rows_of, monkeypatch):
@@ -120,7 +205,9 @@ def test_a_worksheet_as_people_keep_it(rows_of):
 
 def test_the_keys_of_a_workbook(rows_of):
     content = xlsx(first=[["a"], ["x"]], bare=[["é", 1], ["b", 0]], sums=[["a"], ["=1+1"]])
-    assert seen(rows_of("a.xlsx", content)) == [{"a": "x"}]
+    assert seen(rows_of("a.xlsx", content, worksheet="first")) == [{"a": "x"}]
+    with pytest.raises(AmbiguousFileError, match=r"the worksheets first, bare.* hold tables"):
+        rows_of("a.xlsx", content)
     assert seen(rows_of("a.xlsx", content, worksheet="bare", columns=["text", "label"])) == ROWS
     with pytest.raises(AmbiguousFileError, match="line 1 looks like data"):
         rows_of("a.xlsx", content, worksheet="bare")
@@ -194,13 +281,6 @@ def test_a_hidden_worksheet_is_not_the_first(rows_of):
     book.active, book["Old"].sheet_state = 1, "hidden"
     book.save(saved := io.BytesIO())
     assert seen(rows_of("a.xlsx", saved.getvalue())) == [{"x": "b"}]
-
-
-@pytest.mark.parametrize("keys", [{}, {"worksheet": "Cover"}])
-def test_other_worksheets_get_a_note_unless_one_is_named(rows_of, caplog, keys):
-    rows = rows_of("a.xlsx", xlsx(Cover=[["x"], ["a"]], Rows=[["x"], ["b"]]), **keys)
-    assert seen(rows) == [{"x": "a"}]
-    assert caplog.text.count("passed over Rows") == (0 if keys else 1)
 
 
 def test_an_array_under_the_name_of_json_lines_is_told_apart(rows_of):

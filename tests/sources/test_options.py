@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from promptmix.prompts.rows import RowBatch
-from promptmix.sources import AmbiguousFileError, describe_source
+from promptmix.sources import AmbiguousFileError
 from promptmix.sources.copies import content_hash, kept_copy
 from promptmix.sources.facts import Repairs
 from promptmix.system.errors import SourceError
@@ -136,11 +136,6 @@ def test_columns_that_fit_two_separators(rows_of):
         rows_of("a.csv", "a, b;1\nc, d;2\n", columns=["x", "y"])
 
 
-def test_keys_are_not_for_the_hub(tmp_path):
-    with pytest.raises(SourceError, match="rows_at says how to read a data file"):
-        describe_source("mine", None, "hub:a/b", tmp_path, {"rows_at": "data"})
-
-
 def released_copy(path, content):
     """Puts a copy where 0.2.0 kept it, and gives the fingerprint that it had."""
     path.write_text(content)
@@ -157,11 +152,16 @@ def released_copy(path, content):
         (PAIRED, False),
     ],
 )
-def test_only_a_misread_table_loses_its_copy_and_fingerprint(rows_of, tmp_path, content, was_right):
+def test_only_a_misread_table_loses_its_fingerprint(rows_of, tmp_path, content, was_right):
     released = released_copy(tmp_path / "a.tsv", content)
     for _ in range(2):
         rows = rows_of("a.tsv", content)
-        assert (rows.fingerprint == released) == (rows.columns == ("old",)) == was_right
+        assert (rows.fingerprint == released) == was_right
+
+
+def test_a_table_that_repeats_its_header_loses_its_fingerprint(rows_of, tmp_path):
+    content = "a,b\nx,1\na,b\ny,2\n"
+    assert rows_of("a.csv", content).fingerprint != released_copy(tmp_path / "a.csv", content)
 
 
 def test_the_old_copy_of_a_headerless_file_is_not_served(rows_of, tmp_path):

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from promptmix.cli.output import say
 from promptmix.system.errors import naming_flags, option
 from promptmix.system.results import Table
 
@@ -38,3 +39,10 @@ def test_an_option_is_a_keyword_in_python_and_a_flag_on_the_command_line():
     with naming_flags():
         assert " ".join(words()) == "--split train --batch-size 2 --out --input-eos --no-input-eos"
     assert " ".join(words()) == 'split="train" batch_size=2 out= input_eos=True input_eos=False'
+
+
+def test_characters_that_reorder_text_are_shown_as_escapes(capsys):
+    name = "cat\u202egod"
+    say(name)
+    assert r"cat\u202egod" in Pets((name,))._repr_html_()
+    assert capsys.readouterr().out == "cat\\u202egod\n"

@@ -157,6 +157,7 @@ def _open(
     except AmbiguousFileError as error:
         fix = {
             "rows_at": option("rows_at"),
+            "worksheet": option("worksheet"),
             "quoting": f"{option('quoting', True)} or {option('quoting', False)}",
         }.get(error.key, f"{option('columns', 'a,b,c')} with the name of each column")
         raise ExperimentError(f"{error} For init, {fix} settles it.") from None

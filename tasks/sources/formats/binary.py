@@ -26,16 +26,16 @@ def check_expansion(path: Path, size: int) -> None:
 @contextmanager
 def unpacked(path: Path, kind: str, *faults: type[Exception]) -> Iterator[Path]:
     """Yields the file, decompressed if need be. `faults` are the errors that mean it is damaged."""
+    with open_bytes(path) as file:  # Arrow would call a missing or empty file damaged.
+        if not file.read(1):
+            raise SourceError(f"{path}: the file is empty. Copy or save it again.")
     try:
         if path.suffix.lower() in COMPRESSIONS:
             with tempfile.TemporaryDirectory() as folder:
                 _unpack(path, target := Path(folder, path.stem))
                 yield target
         else:
-            path.open("rb").close()  # Arrow would not tell a missing file from a damaged one.
             yield path
-    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-        raise SourceError(f"{path}: {error.strerror}. Check the path.") from error
     except (OSError, EOFError, pa.ArrowException, *faults) as error:
         raise SourceError(
             f"{path}: not a whole {kind} file ({first_line(error)}). Copy or save it again."

@@ -1,12 +1,14 @@
 """CSV and TSV files as Arrow batches: text, except for columns of plain integers."""
 
+import json
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
 
-from ...system.errors import SourceError
+from ...system import log
+from ...system.errors import SourceError, counted
 from ...system.text_files import read_lines
 from .batching import batched
 from .headers import INTEGER, SAMPLE_ROWS, has_names, sign_of_data
@@ -15,21 +17,13 @@ from .tables import TableFile, TextTable, read_table
 
 
 def read(path: Path, *, options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    yield from batches(_open(path, options))
-
-
-def has_paired_quotes(path: Path) -> bool:
-    table = _open(path, ReadOptions())
-    return not table.quoted and table.quoting_fault() == "merge"
-
-
-def _open(path: Path, options: ReadOptions) -> TextTable:
     table = read_table(path, **options.stated())
     if not (options.columns or options.header_line):
         if not options.separator:
             _check_title(table)
         check_header(table)
-    return table
+    is_merged = not (options.stated() or table.quoted) and table.quoting_fault() == "merge"
+    yield from batches(table, ["quotes as text"] * is_merged)
 
 
 def check_header(table: TableFile) -> None:
@@ -66,9 +60,13 @@ def _sample(table: TableFile) -> list[list[str]]:
     return [[cell[:1000] for cell in cells] for _, cells in islice(table, SAMPLE_ROWS)]
 
 
-def batches(table: TableFile) -> Iterator[pa.RecordBatch]:
+def batches(table: TableFile, marks: list[str]) -> Iterator[pa.RecordBatch]:
+    """`marks` say how earlier releases misread the file: see `copy_fingerprint`."""
     path = table.path
     filled, text = _survey(table)
+    if lines := sorted(table.repeated_headers):
+        log.warn(f"{path}:{lines[0]}: skipped {counted(len(lines), 'repeat')} of the header.")
+        marks = [*marks, "one header"]
     # The first column may have no name, since pandas writes its index that way.
     if nameless := [position for position in filled if position and not table.header[position]]:
         raise SourceError(
@@ -84,7 +82,7 @@ def batches(table: TableFile) -> Iterator[pa.RecordBatch]:
             else pa.array([row[at] for row in rows], pa.string())
             for at in kept
         ]
-        yield pa.RecordBatch.from_arrays(arrays, names=names)
+        yield pa.RecordBatch.from_arrays(arrays, names=names, metadata={"marks": json.dumps(marks)})
 
 
 def _integer(cell: str) -> int | None:
@@ -101,6 +99,4 @@ def _survey(table: TableFile) -> tuple[set[int], set[int]]:
                 filled.add(position)
                 if not INTEGER.fullmatch(cell):
                     undecided = undecided - {position}
-        if not undecided:
-            break
     return filled, everything - undecided

@@ -41,7 +41,6 @@ def has_names(header: Sequence[str], rows: Sequence[Sequence[str]]) -> bool:
 
 
 def _columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[tuple[str, list[str]]]:
-    # Files that were joined repeat their header.
     data = [row for cells in rows if (row := [cell.strip() for cell in cells]) != list(header)]
     columns = ((name, [row[at] for row in data if row[at]]) for at, name in enumerate(header))
     return [(name, values) for name, values in columns if name and values]

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from statistics import median_low
@@ -35,6 +35,8 @@ class TableFile:
     header: tuple[str, ...]
     # 0 if the names are not from the file.
     header_line: int
+    # The lines that were skipped so far. Files that were joined repeat their header.
+    repeated_headers: set[int] = field(default_factory=set, kw_only=True)
 
     def __iter__(self) -> Iterator[Row]:
         """Each row that is not empty, as wide as the header, with the line it starts on."""
@@ -50,7 +52,14 @@ class TableFile:
                     )
                 del cells[width:]
             cells.extend([""] * (width - len(cells)))
-            yield line, cells
+            # In a list of words, one may be the column's name.
+            if width > 1 and cells[-1].strip() == self.header[-1] and self._is_header(cells):
+                self.repeated_headers.add(line)
+            else:
+                yield line, cells
+
+    def _is_header(self, cells: list[str]) -> bool:
+        return tuple(cell.strip().strip('\ufeff"') for cell in cells) == self.header
 
     def _body(self) -> Iterator[Row]:
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """A worksheet of an .xlsx file, read as the same cells would be from CSV."""
 
 import json
+import re
 import tempfile
 import warnings
 import zipfile
@@ -8,21 +9,21 @@ import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from datetime import datetime, time
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
 import openpyxl  # type: ignore[import-untyped]
 import pyarrow as pa
+from openpyxl.utils import range_boundaries  # type: ignore[import-untyped]
 
-from ...system import log
-from ...system.errors import SourceError, suggest
+from ...system.errors import SourceError, first_few, suggest
 from ...system.text_files import MAX_LINE_CHARACTERS
 from .binary import check_expansion, unpacked
+from .cells import shown_text, stored_text
 from .delimited import batches, check_header
 from .headers import SAMPLE_ROWS
-from .options import ReadOptions
+from .options import AmbiguousFileError, ReadOptions
 from .tables import MAX_COLUMNS, Row, TableFile, header_position
 
 # The library holds every part but the worksheets in memory.
@@ -30,39 +31,90 @@ MAX_PART_BYTES = 2**28
 _MAX_ROWS = 2**20  # Excel's own limit.
 # What the library raises for a damaged file. XML's ParseError is a SyntaxError.
 _FAULTS = (zipfile.BadZipFile, zlib.error, LookupError, SyntaxError, TypeError, ValueError)
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+
+_Range = tuple[int, int, int, int]  # Left, top, right and bottom, from 1.
 
 
 @dataclass(frozen=True)
 class _Worksheet(TableFile):
     # The rows as JSON Lines, since they are read twice and XML is slow.
     spool: Path
+    merged: list[_Range]
 
     def _body(self) -> Iterator[Row]:
-        return (row for row in _spooled(self.spool) if row[0] > self.header_line)
+        """A merged cell fills its range."""
+        starting = {top: list(each) for top, each in groupby(self.merged, lambda each: each[1])}
+        filling: dict[int, tuple[int, str]] = {}  # By column: the last row, and the text.
+        for line, cells in _spooled(self.spool):
+            if line > self.header_line:
+                cells += [""] * (len(self.header) - len(cells))
+                for left, _, right, bottom in starting.get(line, ()):
+                    for at in range(left - 1, min(right, len(self.header))):
+                        filling[at] = bottom, cells[left - 1]
+                for at, (bottom, text) in filling.items():
+                    cells[at] = text if line <= bottom else cells[at]
+                yield line, cells
 
 
 def read(path: Path, *, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     with tempfile.TemporaryDirectory() as folder:
-        spool = Path(folder, "rows")
-        with unpacked(path, ".xlsx", *_FAULTS) as plain, spool.open("w") as file:
-            _check_size(path, plain)
-            for row in _rows(path, plain, options.worksheet):
+        spool, marks = Path(folder, "rows"), set[str]()
+        with _open(path, values=True) as book, spool.open("w") as file:
+            sheet = _choose(path, book, options.worksheet)
+            for row in _rows(path, sheet, marks):
                 file.write(json.dumps(row) + "\n")
                 # Any number of cells can refer to one long text.
                 check_expansion(path, file.tell())
+            # When it streams, the library does not give these.
+            with sheet._get_source() as xml:
+                merged = [range_boundaries(each.decode()) for each in _MERGED.findall(xml.read())]
+            if not options.worksheet and sheet is not _visible(book)[0]:
+                marks.add("as shown")
         if options.columns:
-            sheet = _Worksheet(path, options.columns, options.header_line or 0, spool)
+            line, names = options.header_line or 0, options.columns
         else:
-            line, names = _header(path, spool, options.header_line)
-            sheet = _Worksheet(path, tuple(map(str.strip, names)), line, spool)
-            if not options.header_line:
-                check_header(sheet)
-        yield from batches(sheet)
+            line, cells = _header(path, spool, options.header_line)
+            names = tuple(map(str.strip, cells))
+        # A title or a header that is merged over several cells stays one cell.
+        if merged := sorted((each for each in merged if each[1] > line), key=lambda each: each[1]):
+            marks.add("as shown")
+        table = _Worksheet(path, names, line, spool, merged)
+        if not (options.columns or options.header_line):
+            check_header(table)
+        yield from batches(table, list(marks))
 
 
-def _visible(book: Any) -> list[str]:
-    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    return [sheet.title for sheet in sheets or book.worksheets]
+def table_titles(path: Path) -> list[str]:
+    """The titles of the visible worksheets that hold a table."""
+    with _open(path) as book:
+        return [sheet.title for sheet in _tables(book)]
+
+
+def _visible(book: Any) -> list[Any]:
+    return [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"] or book.worksheets
+
+
+def _tables(book: Any) -> list[Any]:
+    def has_two_rows(sheet: Any) -> bool:
+        rows = (row for row in islice(sheet.values, _MAX_ROWS) if set(row) - {None})
+        return len(list(islice(rows, 2))) == 2
+
+    return list(filter(has_two_rows, _visible(book)))
+
+
+def _choose(path: Path, book: Any, title: str | None) -> Any:
+    titles = [sheet.title for sheet in book.worksheets]
+    if title and title not in titles:
+        raise SourceError(f"{path}: it has no worksheet {title!r}. {suggest(title, titles)}")
+    sheet, *others = [book[title]] if title else _tables(book) or _visible(book)[:1]
+    if others:
+        raise AmbiguousFileError(
+            f"{path}: the worksheets {first_few([each.title for each in (sheet, *others)], 12)} "
+            "hold tables. Set worksheet to one, or name them after splits, such as train and test.",
+            "worksheet",
+        )
+    return sheet
 
 
 def _header(path: Path, spool: Path, line: int | None) -> Row:
@@ -96,39 +148,35 @@ def _check_size(path: Path, plain: Path) -> None:
             )
 
 
-def _rows(path: Path, plain: Path, name: str | None) -> Iterator[Row]:
+def _rows(path: Path, sheet: Any, marks: set[str]) -> Iterator[Row]:
     """Each row that is not empty, up to its last value."""
     has_blanks = False
-    with _open(path, plain, name, values=True) as sheet:
-        if not name and (others := _visible(sheet.parent)[1:]):
-            log.warn(
-                f"{path}: read the worksheet {sheet.title}, and passed over {', '.join(others)}. "
-                "Set worksheet to choose one."
+    for line, row in enumerate(sheet.iter_rows(), 1):
+        has_blanks = has_blanks or any(map(_is_blank, row))
+        stored = [stored_text(cell.value) for cell in row]
+        if (cells := list(map(shown_text, row, stored))) != stored:
+            marks.add("as shown")
+        while cells and not cells[-1].strip():
+            cells.pop()
+        if (
+            line > _MAX_ROWS
+            or len(cells) > MAX_COLUMNS
+            or sum(map(len, cells)) >= MAX_LINE_CHARACTERS
+        ):
+            raise SourceError(
+                f"{path}:{line}: a worksheet can have {_MAX_ROWS:,} rows, each of up to "
+                f"{MAX_COLUMNS:,} columns and {MAX_LINE_CHARACTERS:,} characters. Split it."
             )
-        for line, row in enumerate(sheet.iter_rows(), 1):
-            has_blanks = has_blanks or any(map(_is_blank, row))
-            cells = [_text(cell.value) for cell in row]
-            while cells and not cells[-1].strip():
-                cells.pop()
-            if (
-                line > _MAX_ROWS
-                or len(cells) > MAX_COLUMNS
-                or sum(map(len, cells)) >= MAX_LINE_CHARACTERS
-            ):
-                raise SourceError(
-                    f"{path}:{line}: a worksheet can have {_MAX_ROWS:,} rows, each of up to "
-                    f"{MAX_COLUMNS:,} columns and {MAX_LINE_CHARACTERS:,} characters. Split it."
-                )
-            if cells:
-                yield line, cells
+        if cells:
+            yield line, cells
     if has_blanks:
-        _check_formulas(path, plain, name)
+        _check_formulas(path, sheet)
 
 
-def _check_formulas(path: Path, plain: Path, name: str | None) -> None:
+def _check_formulas(path: Path, sheet: Any) -> None:
     """A formula that a script wrote has no value yet, and would be read as an empty cell."""
-    with _open(path, plain, name, values=True) as values, _open(path, plain, name) as formulas:
-        for value_row, row in zip(values.iter_rows(), formulas.iter_rows(), strict=True):
+    with _open(path) as formulas:
+        for value_row, row in zip(sheet.rows, formulas[sheet.title].rows, strict=True):
             for value, cell in zip(value_row, row, strict=True):
                 if cell.data_type == "f" and _is_blank(value):
                     raise SourceError(
@@ -143,27 +191,13 @@ def _is_blank(cell: Any) -> bool:
 
 
 @contextmanager
-def _open(path: Path, plain: Path, name: str | None, values: bool = False) -> Iterator[Any]:
-    with warnings.catch_warnings():
+def _open(path: Path, values: bool = False) -> Iterator[Any]:
+    with unpacked(path, ".xlsx", *_FAULTS) as plain, warnings.catch_warnings():
+        _check_size(path, plain)
         # openpyxl warns of styles and other features that saving would lose. We only read.
         warnings.filterwarnings("ignore", module="openpyxl")
         book = openpyxl.load_workbook(plain, read_only=True, data_only=values, keep_links=False)
         with closing(book):
-            sheets = {sheet.title: sheet for sheet in book.worksheets}
-            if name and name not in sheets:
-                raise SourceError(f"{path}: it has no worksheet {name!r}. {suggest(name, sheets)}")
-            sheet = sheets[name or _visible(book)[0]]
-            # Some programs write a wrong size, which would cut rows off.
-            sheet.reset_dimensions()
-            yield sheet
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, float):
-        return f"{value:.15g}"  # As Excel shows 0.1 + 0.2.
-    if isinstance(value, datetime) and value.time() == time():
-        return str(value.date())
-    # Excel escapes the carriage return of a Windows line end.
-    return "" if value is None else str(value).replace("_x000D_\n", "\n")
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # Some programs write a wrong size, which cuts rows off.
+            yield book

@@ -1,18 +1,23 @@
-"""Datasets on the Hugging Face Hub, fetched once by `datasets` and then read without it.
+"""Datasets on the Hugging Face Hub, fetched once and then read without `datasets`.
 
 A revision is resolved to a commit here, and the answer is kept. Left to itself, `datasets` calls
 the Hub on every load, and when offline takes the newest cached copy whatever was pinned.
 """
 
+import math
 import re
 import tempfile
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ...system import migrations
 from ...system.errors import SourceError, suggest
 from ...system.home_cache import read_cached, record_path, rows_digest, write_cached
+from ..facts import FirstRows
+from ..formats.options import ReadOptions
+from ..layout import split_names
 from .failures import USE_ANOTHER, MissingDatasetError, ask_hub
 
 if TYPE_CHECKING:
@@ -20,6 +25,8 @@ if TYPE_CHECKING:
 
 _PARQUET_COPY = "refs/convert/parquet"
 _COPY_FILE = re.compile(r"(?P<config>[^/]+)/(?P<split>[^/]+?)(?:-part\d+)?/\d{4}\.parquet")
+# `datasets` would guess the types of these: `NA` would be missing, and `007` would be 7.
+_TEXT_FILE = re.compile(r".*\.(csv|tsv|jsonl?)(\.gz|\.zst)?", re.IGNORECASE)
 _TIMEOUT_SECONDS = 10
 
 
@@ -38,6 +45,11 @@ class _Listing:
     config: str | None
     files: dict[str, list[str]]
     features: dict[str, Any] | None = None
+    # The `ReadOptions` that the card states.
+    options: dict[str, Any] = field(default_factory=dict)
+
+    def is_text(self, split: str) -> bool:
+        return all(map(_TEXT_FILE.fullmatch, self.files.get(split, [""])))
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,9 @@ class HubDataset:
     repository: str
     config: str | None = None
     revision: str | None = None
+    read_options: ReadOptions = field(default_factory=ReadOptions)
+    # Only the files that hold these are downloaded.
+    first_rows: FirstRows = field(default_factory=FirstRows)
 
     def __str__(self) -> str:
         return f"hub:{self.repository}" + (f"@{self.revision}" if self.revision else "")
@@ -57,18 +72,22 @@ class HubDataset:
         return tuple(self._listing().files)
 
     def is_downloaded(self, split: str) -> bool:
-        known = read_cached(self._listing_record())
-        if not known:
+        if not read_cached(self._listing_record()):
             return False
         # Only now, so that a plan of datasets on the Hub does not load Arrow.
         from ..arrow.file import whole_files
 
-        record = record_path("hub", self.repository, self.config, known["commit"], split)
-        return bool(whole_files(record))
+        split = split_names(self.splits()).get(split, split)
+        return any(map(whole_files, self._records(split)))
+
+    def classes(self, split: str) -> dict[str, tuple[str, ...]]:
+        """The class names on the card, for files that cannot hold them."""
+        listing = self._listing()
+        features = listing.features or {} if listing.is_text(split) else {}
+        return {key: tuple(each["names"]) for key, each in features.items() if "names" in each}
 
     def download(self, split: str) -> list["ArrowFile"]:
-        """The Arrow files of one split, in the cache of `datasets`."""
-        from ..arrow.file import kept_files
+        from ..arrow.file import kept_files, whole_files
 
         listing = self._listing()
         if split not in listing.files:
@@ -76,17 +95,26 @@ class HubDataset:
                 f"{self} has no split {split!r}, only {', '.join(listing.files)}. "
                 "Correct `splits` in the experiment's settings, or pin an older revision."
             )
-        key = (self.repository, self.config, listing.commit, split)
-        record = record_path("hub", *key)
+        if (stated := self.read_options.stated()) and not listing.is_text(split):
+            raise SourceError(f"{self}: {min(stated)} applies only to CSV and JSON. Remove it.")
+        whole, needed = self._records(split)
         # If there is a record and its files are not whole, the cache was damaged since.
-        load = partial(self._load, listing, split, rows_digest(*key), afresh=record.exists())
-        return kept_files(record, partial(ask_hub, str(self), load))
+        load = partial(self._load, listing, split, afresh=needed.exists())
+        return whole_files(whole) or kept_files(needed, partial(ask_hub, str(self), load))
 
-    def _load(self, listing: _Listing, split: str, key: str, afresh: bool) -> list["ArrowFile"]:
-        import datasets
+    def _key(self, split: str) -> tuple[Any, ...]:
+        return self.repository, self.config, self._listing().commit, split
+
+    def _records(self, split: str) -> tuple[Path, Path]:
+        """Of the whole split, and of as much as is needed."""
+        key = self._key(split)
+        if self._listing().is_text(split):
+            key = (*key, self.read_options.stated())
+        whole, most = record_path("hub", *key), self.first_rows.of(split, self.splits(), self)
+        return whole, whole if most is None else record_path("hub", *key, most)
+
+    def _load(self, listing: _Listing, split: str, afresh: bool) -> list["ArrowFile"]:
         from huggingface_hub.errors import RevisionNotFoundError
-
-        from ..arrow.file import ArrowFile
 
         try:
             # With no network this fails at once; `datasets` would retry for a while.
@@ -96,13 +124,49 @@ class HubDataset:
                 f"{self}: the Hub no longer has the commit {listing.commit}, which earlier runs "
                 f"read. Delete {self._listing_record()} to use the latest commit."
             ) from error
+        urls, most = listing.files[split], self.first_rows.of(split, self.splits(), self)
+        count = len(urls) if most is None else 1
+        while True:
+            if listing.is_text(split):
+                files = self._read_text(commit, listing, split, urls[:count])
+            else:
+                files = self._build(commit, listing, split, urls[:count], afresh)
+            rows = sum(sum(file.lengths) for file in files)
+            # With no row to spare, the first rows would get the whole split's fingerprint.
+            if most is None or count >= len(urls) or rows > most:
+                return files
+            count = math.ceil(count * (most + 1) / max(rows, 1))
+
+    def _read_text(
+        self, commit: _Commit, listing: _Listing, split: str, urls: list[str]
+    ) -> list["ArrowFile"]:
+        from huggingface_hub import hf_hub_download
+
+        from ..copies import arrow_copies
+
+        fetch = partial(
+            hf_hub_download, commit.repository, repo_type="dataset", revision=commit.sha
+        )
+        paths = [Path(fetch(url.partition(f"@{commit.sha}/")[2])) for url in urls]
+        options = ReadOptions(**listing.options | self.read_options.stated())
+        old_record = record_path("hub", *self._key(split))
+        return migrations.same_rows_as_before(old_record, arrow_copies(paths, options))
+
+    def _build(
+        self, commit: _Commit, listing: _Listing, split: str, urls: list[str], afresh: bool
+    ) -> list["ArrowFile"]:
+        import datasets
+
+        from ..arrow.file import ArrowFile
+
+        key = rows_digest(*self._key(split))
         # Naming the files keeps `datasets` from downloading the other splits as well. It then
         # ignores the types and class names on the dataset's card, so they are passed along.
         builder = _builder(
             commit,
             listing.config,
             Path(datasets.config.HF_DATASETS_CACHE, "promptmix", key),
-            data_files={split: listing.files[split]},
+            data_files={split: urls},
             features=datasets.Features.from_dict(listing.features) if listing.features else None,
         )
         builder.download_and_prepare(
@@ -114,7 +178,7 @@ class HubDataset:
         return [ArrowFile.index(path, key) for path in paths]
 
     def _listing_record(self) -> Path:
-        return record_path("revisions", *astuple(self))
+        return record_path("revisions", self.repository, self.config, self.revision)
 
     def _listing(self) -> _Listing:
         if known := read_cached(self._listing_record()):
@@ -148,7 +212,11 @@ class HubDataset:
             builder = _builder(commit, self.config, Path(scratch))
         config, features = builder.config, builder.info.features
         files = {str(split): list(urls) for split, urls in config.data_files.items()}
-        return _Listing(commit.sha, config.name, files, features.to_dict() if features else None)
+        stated = {
+            "columns": getattr(config, "names", None),
+            "rows_at": getattr(config, "field", None),
+        }
+        return _Listing(commit.sha, config.name, files, features and features.to_dict(), stated)
 
     def _commit(self, revision: str | None) -> _Commit:
         from huggingface_hub import HfApi

@@ -52,7 +52,7 @@ def read(*paths: Path, options: ReadOptions) -> Iterator[pa.RecordBatch]:
             else:
                 kept.clear()
         if not shape.columns:
-            raise SourceError(f"{path}: the file has no data. {advice}")
+            raise SourceError(f"{path}: the file is empty. {advice}")
     again = ((row, size) for path in paths for _, row, size in values(path, options.rows_at))
     yield from shape.batches(iter(kept) if kept else again)
 
