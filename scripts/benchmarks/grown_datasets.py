@@ -76,7 +76,7 @@ def _grow_split(label: str, split: str, size: int, folder: Path) -> None:
 
 
 def _model_rows(label: str, split: str) -> tuple[pa.Schema, list[dict[str, Any]]]:
-    passages = {name: " ".join(_corpus()[:count]) for name, count in WORDS.get(label, {}).items()}
+    passages = {name: " ".join(corpus()[:count]) for name, count in WORDS.get(label, {}).items()}
     paths = (real_datasets() / label / f"{name}.parquet" for name in (split, "train"))
     if path := next(filter(Path.exists, paths), None):
         table = pq.read_table(path)
@@ -95,7 +95,7 @@ def _row_maker(model: dict[str, Any], generator: np.random.Generator) -> Callabl
     }
 
     def make() -> Any:
-        words = _corpus()[generator.integers(len(_corpus()), size=len(numbers))]
+        words = corpus()[generator.integers(len(corpus()), size=len(numbers))]
         for place in np.flatnonzero(generator.random(len(words)) < NEW_WORDS):
             words[place] += "".join(
                 string.ascii_lowercase[n] for n in generator.integers(26, size=3)
@@ -106,7 +106,7 @@ def _row_maker(model: dict[str, Any], generator: np.random.Generator) -> Callabl
 
 
 @functools.cache
-def _corpus() -> np.ndarray:
+def corpus() -> np.ndarray:
     columns = (pq.read_table(real_datasets() / d / "train.parquet")[c] for d, c in PROSE.items())
     texts = (text for column in columns for text in column.unique().to_pylist())
     return np.array([word for text in texts for word in text.split()], object)
