@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..prompts.shapes import MALFORMED
-from ..prompts.shapes.messages import IGNORED
+from ..prompts.shapes.messages import IGNORED, MALFORMED
 from .batch import Batch
 from .checked_split import CheckedSplit, Fault, Tally, excerpt
 from .findings import Finding
@@ -19,6 +18,8 @@ _REASONS = {
     ),
     "empty_input": ("rows-dropped", "render with nothing before |||, and are dropped."),
     "filtered": ("rows-dropped/meant", "are filtered out by the dataset's where."),
+    "rejected": ("rows-dropped/meant", "are rejected by their label, and are not trained."),
+    "only_context": ("rows-dropped/meant", "mark every answer as context, and are not trained."),
     "skipped_by_template": ("rows-dropped/meant", "are skipped by a condition in the template."),
     "unlabelled": ("unlabelled/dropped", "have no label, and are dropped."),
 }
@@ -44,7 +45,7 @@ def dropped_rows(checked: CheckedSplit) -> Iterator[Finding]:
         yield _no_examples(checked)
     for reason, tally in sorted(stats.dropped.items()):
         if reason in MALFORMED:
-            is_chat = checked.task.prompt.shape == "messages"
+            is_chat = checked.task.prompt.shape in ("messages", "preference")
             kind = "broken-conversation" if is_chat else "rows-dropped/malformed"
             predicate = f"are dropped ({reason}). {MALFORMED[reason]}"
         elif reason in _REASONS and stats.examples:

@@ -31,7 +31,7 @@ def undefined_variables(checked: CheckedSplit) -> Iterator[Finding]:
     prompt, rows = checked.task.prompt, checked.rows
     if prompt.shape:
         if not (shape := SHAPES[prompt.shape]).layout_in(rows.columns):
-            wanted = " or ".join(" with ".join(map(repr, layout)) for layout in shape.layouts)
+            wanted = " or ".join(" with ".join(map(repr, layout)) for layout in shape.layouts[:5])
             message = (
                 f"{prompt.template.path}:{prompt.template.line}: the shape {prompt.shape!r} reads "
                 f"the column {wanted}, which the data lacks. It has {', '.join(rows.columns[:20])}."

@@ -18,6 +18,7 @@ from ..examples.kinds import format_of, refuse_attachments
 from ..examples.text import CONVERSATION, conversations_in
 from ..experiment.specs import Experiment, TaskSpec
 from ..prompts.conversation import Conversation
+from ..prompts.shapes import SHAPES
 from ..system.errors import ExperimentError, first_few, option
 from ..vocabulary.spec import PromptFormat
 
@@ -162,7 +163,7 @@ class PromptCompletion(_Text):
 
     def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
         return super().warnings(tasks) + _warning_about(
-            list(filter(_has_conversations, tasks)),
+            [task for task in tasks if task.prompt.shape == "messages"],
             "only a conversation's last answer is the completion, so a trainer will put no loss "
             "on earlier ones. The schemas messages and tokens do.",
         )
@@ -277,7 +278,15 @@ def _exact_decimal(decimal: str) -> str:
 
 
 def _has_conversations(task: TaskSpec) -> bool:
-    return task.prompt.shape == "messages"
+    shape = SHAPES.get(task.prompt.shape)
+    return bool(shape and shape.has_conversations(_source_schema(task)))
+
+
+def _source_schema(task: TaskSpec) -> pa.Schema:
+    """The columns of its rows, from a split that needs no download if there is one."""
+    source = task.dataset.source
+    split = next(filter(source.is_on_this_machine, source.splits()), task.dataset.main_split())
+    return source.open(split).read(0, 0).schema
 
 
 def _twin_types(tasks: Sequence[TaskSpec]) -> dict[str, pa.DataType]:

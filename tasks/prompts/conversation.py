@@ -33,6 +33,9 @@ class Conversation:
     template_kwargs: dict[str, Any] | None = None
     # The dataset's `system`. Like the experiment's, it counts only in `messages`.
     system: str | None = None
+    # For a preference row, the worse answer. It would take the place of the first trained turn and
+    # all that follow.
+    rejected: list[Turn] | None = None
 
     @classmethod
     def of_pair(cls, inputs: str, target: str, **more: Any) -> "Conversation":
@@ -41,12 +44,12 @@ class Conversation:
 
     @classmethod
     def from_json(cls, text: str) -> "Conversation":
-        turns, tools, shown, template_kwargs, system = json.loads(text)
-        return cls(turns, tools, shown and list(map(tuple, shown)), None, template_kwargs, system)
+        turns, tools, shown, *others = json.loads(text)
+        return cls(turns, tools, shown and list(map(tuple, shown)), None, *others)
 
     def to_json(self) -> str:
-        parts = [self.turns, self.tools, self.demonstrations, self.template_kwargs, self.system]
-        return json.dumps(parts)
+        others = (self.template_kwargs, self.system, self.rejected)
+        return json.dumps([self.turns, self.tools, self.demonstrations, *others])
 
     def with_answer(self, text: str) -> "Conversation":
         return replace(self, turns=[*self.turns[:-1], {"role": "assistant", "content": text}])
@@ -69,7 +72,7 @@ class Conversation:
         if len(earlier) == 1 and not self.tools:
             return with_demonstrations(self.demonstrations or (), earlier[0]["content"])
         lines = [f"Tools: {json.dumps(self.tools, ensure_ascii=False)}"] if self.tools else []
-        lines += (f"{turn['role'].capitalize()}: {_plain(turn)}" for turn in earlier)
+        lines += [f"{turn['role'].capitalize()}: {_plain(turn)}" for turn in earlier]
         return with_demonstrations(self.demonstrations or (), "\n".join([*lines, "Assistant:"]))
 
     def plain_answer(self) -> str:
@@ -90,5 +93,7 @@ class Conversation:
 
 
 def _plain(turn: Turn) -> str:
-    calls = (json.dumps(c["function"], ensure_ascii=False) for c in turn.get("tool_calls", ()))
+    if "tool_calls" not in turn:
+        return str(turn["content"])
+    calls = (json.dumps(call["function"], ensure_ascii=False) for call in turn["tool_calls"])
     return "\n".join(filter(None, [turn["content"], *calls]))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..sources.json_columns import padding_remover
 from ..system.errors import TemplateError
 from .conversation import Conversation
 from .fields import Fields
@@ -12,14 +13,12 @@ from .prompt import NATURAL_INSTRUCTIONS, NO_LABEL, Prompt
 from .rendered import Rendered
 from .rows import RowBatch
 from .shapes import SHAPES
-from .shapes.messages import MalformedError
-from .shapes.natural_instructions import (
-    INSTANCE_COLUMNS,
-    TASK_COLUMNS,
-    TaskFileError,
-    read_instance,
-    read_outputs,
-)
+from .shapes.messages import COLUMNS
+from .shapes.natural_instructions import INSTANCE_COLUMNS, TASK_COLUMNS, read_instance, read_outputs
+from .shapes.turns import MalformedError, RefusedError
+
+# A number is no verdict, since it may as well be a class.
+_REJECTED = ("False", "false", "FALSE")
 
 
 class ShapeReader:
@@ -29,6 +28,8 @@ class ShapeReader:
         # P3 writes `NO_LABEL` in its test sets.
         self._blank = ("",) if prompt.prints_missing else ("", NO_LABEL)
         self._place = f"{prompt.template.path}:{prompt.template.line}: the shape {prompt.shape!r}"
+        # What the columns of the last batch say of its rows.
+        self._has_conversations, self._verdicts = False, list[str]()
         self.names = self.own_names = frozenset(self._shape.columns)
         if prompt.shape == NATURAL_INSTRUCTIONS:
             # The definition and the examples repeat in every row, and are most of its bytes.
@@ -36,18 +37,25 @@ class ShapeReader:
             self.own_names = frozenset(INSTANCE_COLUMNS)
 
     def rows_of(self, batch: RowBatch) -> list[dict[str, Any]]:
+        self._has_conversations = self._shape.has_conversations(batch.schema)
+        self._verdicts = [name for name in COLUMNS["accepted"] if name in batch.schema.names]
+        rows = batch.written
+        for column in batch.schema if self._has_conversations else ():
+            if unpadded := padding_remover(column.type):
+                rows = [row | {column.name: unpadded(row[column.name])} for row in rows]
         if self._prompt.prints_missing:
-            return batch.written
-        return [
-            _without_nan(row) if float in map(type, row.values()) else row for row in batch.written
-        ]
+            return rows
+        return [_without_nan(row) if float in map(type, row.values()) else row for row in rows]
 
     def decide(
         self, number: int, row: dict[str, Any], rendered: Rendered
     ) -> tuple[Conversation, list[str]] | None:
         """Notes whether the row is kept. If so, gives its conversation and its targets."""
         try:
-            conversation, ignored = self._shape.read(row)
+            for name in self._verdicts:
+                if str(row[name]) in _REJECTED:
+                    raise MalformedError("rejected")
+            conversation, ignored = self._shape.read(row, self._has_conversations)
             targets = self._targets(row, conversation.plain_answer())
         except MalformedError as error:
             rendered.dropped_rows[error.reason].append(number)
@@ -67,7 +75,7 @@ class ShapeReader:
         else:
             rendered.inputs.append(conversation.plain_input())
         rendered.targets.append(self._draws.draw(targets) if len(targets) > 1 else targets[0])
-        if prompt.shape == "messages":
+        if self._has_conversations:
             rendered.conversations.append(conversation)
 
     def fields(self, number: int, written: dict[str, Any], hidden: dict[str, Any]) -> Fields:
@@ -77,7 +85,7 @@ class ShapeReader:
         def render(cut: dict[str, Any]) -> str | None:
             try:
                 row = cut if self._prompt.prints_missing else _without_nan(cut)
-                return self._shape.read(row)[0].plain_input()
+                return self._shape.read(row, is_conversation=False)[0].plain_input()
             except MalformedError:
                 return None
 
@@ -86,14 +94,12 @@ class ShapeReader:
     def explain(
         self, error: Exception, number: int, row: dict[str, Any], columns: Sequence[str]
     ) -> Exception:
-        if not isinstance(error, TaskFileError):
+        if not isinstance(error, RefusedError):
             return error
-        return TemplateError(
-            f"{self._place} fails on row {number} (counted from 0): {error}. Correct the task file."
-        )
+        return TemplateError(f"{self._place} fails on row {number} (counted from 0): {error}.")
 
     def _targets(self, row: dict[str, Any], answer: str) -> list[str]:
-        if self._prompt.shape == "messages":
+        if self._has_conversations:
             return [answer]
         texts = read_outputs(row) if self._prompt.shape == NATURAL_INSTRUCTIONS else [answer]
         if texts := [text for text in texts if text.strip() not in self._blank]:

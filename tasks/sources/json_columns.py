@@ -6,7 +6,7 @@ files.
 
 import json
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +20,10 @@ def is_json(kind: pa.DataType) -> bool:
 
 def holds_json(kind: pa.DataType) -> bool:
     return any(map(is_json, types_within(kind)))
+
+
+def holds_objects(kind: pa.DataType) -> bool:
+    return any(is_json(each) or pa.types.is_struct(each) for each in types_within(kind))
 
 
 def types_within(kind: pa.DataType) -> Iterator[pa.DataType]:
@@ -42,6 +46,28 @@ def python_values(column: pa.Array | pa.ChunkedArray, place: Callable[[int], str
                     f"({error}). Correct it, or save the column as text."
                 ) from None
     return values
+
+
+@cache
+def padding_remover(kind: pa.DataType) -> Callable[[Any], Any] | None:
+    """Gives nested objects back as JSON had them. None if values of this type need no change.
+
+    Parquet gives every object each key that any of them has, with a null. JSON has no maps.
+    """
+    objects = [t for t in types_within(kind) if pa.types.is_struct(t) or pa.types.is_map(t)]
+    return partial(_unpadded, kind) if len(objects) > 1 else None
+
+
+def _unpadded(kind: pa.DataType, value: Any) -> Any:
+    if value is None or not kind.num_fields:
+        return value
+    if pa.types.is_map(kind):
+        return {key: _unpadded(kind.item_type, item) for key, item in value}
+    if not pa.types.is_struct(kind):
+        return [_unpadded(kind.value_type, item) for item in value]
+    # A key that has a value in no row was written as a null.
+    kept = (f for f in kind if value[f.name] is not None or pa.types.is_null(f.type))
+    return {field.name: _unpadded(field.type, value[field.name]) for field in kept}
 
 
 def texts_within(array: pa.Array) -> pa.Array:

@@ -351,11 +351,6 @@ def test_a_text_that_was_saved_as_a_number_is_still_input(init):
     assert "Title: 1984" in examples()[1]["inputs_pretokenized"]
 
 
-def test_a_part_of_the_prompt_that_a_shape_does_not_read_is_named(init):
-    said = init([{"instruction": "And?", "output": "No.", "history": [["a", "b"]], "system": ""}])
-    assert "Columns left out: history, system." in said.out
-
-
 def test_rows_that_do_not_fit_their_shape_say_why(init):
     assert "no list of turns" in init([{"messages": "[{'role': 'user'}]"}]).err
 

@@ -7,7 +7,8 @@ import promptmix
 from promptmix.examples.fingerprints import recipe
 from promptmix.examples.lazy import LazySplit
 from promptmix.prompts.rows import HIDDEN_SEPARATOR
-from promptmix.prompts.shapes.messages import MALFORMED, MalformedError, read_conversation
+from promptmix.prompts.shapes.messages import MALFORMED, read_conversation
+from promptmix.prompts.shapes.turns import MalformedError
 from promptmix.system.errors import ExperimentError, PromptmixError
 
 TOML = '[mixtures.train]\ngroups = ["train"]\n[datasets.chat]\nshape = "messages"\n'
@@ -81,10 +82,7 @@ BROKEN = {
     "no_answer": [[SYSTEM, ASK]],
     "empty_answer": [[ASK, turn("assistant", " \n")], [ASK, turn("assistant", None)]],
     "empty_turn": [[turn("user", ""), ANSWER]],
-    "no_question": [[ANSWER], [SYSTEM, ANSWER, ASK, ANSWER]],
-    "late_system_turn": [[ASK, SYSTEM, ANSWER]],
-    "repeated_role": [[ASK, ASK, ANSWER], [ASK, ANSWER, ANSWER]],
-    "stray_tool_result": [[ASK, turn("tool", "3 mm"), ANSWER]],
+    "no_question": [[ANSWER], [ANSWER, ANSWER, ASK]],
     "misplaced_part": [[ASK | {"tool_calls": [CALL]}, ANSWER]],
     "bad_tool_call": [
         [ASK, ANSWER | {"tool_calls": [RAIN | {"arguments": text}]}]
@@ -93,13 +91,18 @@ BROKEN = {
 }
 
 
+BROKEN_ROWS = {
+    "bad_tools": [{"messages": [ASK, ANSWER], "tools": tools} for tools in ("rain", "[1]", RAIN)],
+    "bad_template_kwargs": [{"messages": [ASK, ANSWER], "chat_template_kwargs": "low"}],
+    "no_input": [{"prompt": prompt, "completion": "Yes."} for prompt in (None, [], " ")],
+    "no_target": [{"prompt": [ASK], "completion": answer} for answer in (None, [], " ")],
+    "field_not_text": [{"prompt": [ASK], "completion": ["Yes."]}],
+}
+
+
 @pytest.mark.parametrize("reason", MALFORMED)
 def test_each_malformed_conversation_has_its_reason(reason):
-    if reason == "bad_tools":
-        rows = [{"messages": [ASK, ANSWER], "tools": tools} for tools in ("rain", "[1]", RAIN)]
-    else:
-        rows = [{"messages": turns} for turns in BROKEN[reason]]
-    for row in rows:
+    for row in BROKEN_ROWS.get(reason) or [{"messages": turns} for turns in BROKEN[reason]]:
         with pytest.raises(MalformedError, match=reason):
             read_conversation(row)
 

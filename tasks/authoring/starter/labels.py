@@ -16,6 +16,7 @@ from ...sources.json_columns import holds_json, python_values
 from ...system.errors import ExperimentError, option
 
 _BATCH_ROWS = 2**14
+_FIRST_ROWS = 100
 _MOST_CLASSES = 30
 _LONGEST_CLASS = 40
 # A list in such a column holds alternative answers. In others, such as `labels`, the whole list is
@@ -70,6 +71,12 @@ def read_labels(splits: dict[str, Rows], column: str, variable: str) -> LabelCol
 def column_values(rows: Rows, column: str) -> Iterator[Any]:
     for values in _batches(rows, column):
         yield from python_values(values, lambda _: column)
+
+
+def first_value(rows: Rows, column: str) -> Any:
+    """The first that is not blank, among the first rows."""
+    values = python_values(rows.read(0, _FIRST_ROWS, [column])[column], lambda _: column)
+    return next((value for value in values if not is_blank(value)), None)
 
 
 def is_blank(value: Any) -> bool:

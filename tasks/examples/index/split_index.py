@@ -20,8 +20,7 @@ import numpy as np
 from ...prompts.proof import proven_rows
 from ...prompts.proof.columns import RowRun
 from ...prompts.rows import RowBatch
-from ...prompts.shapes import MALFORMED
-from ...prompts.shapes.messages import IGNORED
+from ...prompts.shapes.messages import IGNORED, MALFORMED
 from ...system import settings
 from ...system.errors import SourceError, TemplateError
 from ...system.home_cache import read_cached, try_write_cached

@@ -1,222 +1,243 @@
-"""A row of `messages`, or of ShareGPT's `conversations`, as the turns that chat templates take."""
+"""A row's columns as a conversation. `data/spellings.toml` has their names."""
 
-import json
-from collections.abc import Mapping
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import product
 from typing import Any
 
 from ..conversation import Conversation, Turn
+from .tools import read_tools, split_tools, untagged
+from .turns import (
+    SPELLINGS,
+    MalformedError,
+    as_json,
+    decoded,
+    first_of,
+    holds_turns,
+    read_calls,
+    read_turns,
+    text_of,
+)
 
-TURN_COLUMNS = ("messages", "conversations", "conversation")
-_MEDIA_COLUMNS = ("images", "audios", "videos")
-OTHER_COLUMNS = ("system", "tools", "chat_template_kwargs", *_MEDIA_COLUMNS)
+Row = Mapping[str, Any]
+COLUMNS: dict[str, list[str]] = SPELLINGS["columns"]
+LAYOUTS = {name: tuple(map(tuple, each)) for name, each in SPELLINGS["layouts"].items()}
+# A column of turns, or a prompt's column with its answer's.
+TURN_LAYOUTS: tuple[tuple[str, ...], ...] = (
+    *zip(COLUMNS["turns"]),
+    *LAYOUTS["pairs"],
+    *product(COLUMNS["prompt"], COLUMNS["answer"]),
+)
+_KWARGS = "chat_template_kwargs"
+# What a row may add to its prompt.
+PROMPT_PARTS = (*COLUMNS["system"], *COLUMNS["history"], *COLUMNS["tools"], _KWARGS)
+OTHER_COLUMNS = (*PROMPT_PARTS, *COLUMNS["context"], *COLUMNS["holds_tools"], *COLUMNS["media"])
+RECIPES = 'For trees and transcripts, see "Other forms" in docs/reference/conversations.md.'
 
-# Why a conversation is dropped.
+# Why a row is dropped.
 MALFORMED = {
-    "no_turns": "The row has no list of turns.",
+    "no_input": "The row's input is missing or empty.",
+    "no_target": "The row's target is missing or empty.",
+    "field_not_text": "A field holds something other than text, such as a list or an object.",
+    "no_turns": f"The row has no list of turns. {RECIPES}",
     "bad_turn": "A turn is not an object with a role and a content.",
-    "unknown_role": "A role is not system, user, assistant or tool, nor ShareGPT's word for one.",
+    "unknown_role": "A role is not system, user, assistant or tool, nor a known word for one.",
     "not_text": "A turn holds something other than text, such as an image or a number.",
     "no_answer": "No turn is the assistant's.",
     "empty_answer": "The assistant's last turn has no text and no tool call.",
     "empty_turn": "A turn of the user, or an earlier one of the assistant, is empty.",
-    "no_question": "The first turn, after any system turn, is not the user's.",
-    "late_system_turn": "A system turn is not the first turn.",
-    "repeated_role": "The user or the assistant has two turns in a row.",
-    "stray_tool_result": "A tool's result follows the user's turn, not the assistant's.",
+    "no_question": "No turn comes before the assistant's.",
     "misplaced_part": "Reasoning or a tool call is in a turn that is not the assistant's.",
     "bad_tool_call": "A tool call lacks a name, or its arguments are not a JSON object.",
     "bad_tools": "The tools are not a list of JSON objects.",
+    "bad_template_kwargs": f"{_KWARGS} is not a JSON object.",
 }
 # What is left out of a conversation that is kept.
 IGNORED = {
-    "turns_after_answer": "Turns after the assistant's last are left out.",
+    "turns_after_answer": "Turns after the assistant's last trained one are left out.",
     "system_column": "The system column is ignored where the turns start with another system turn.",
 }
 
-_ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "function_call", "model"), "assistant"),
-    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard"), "assistant"),
-    **dict.fromkeys(("tool", "observation", "function", "ipython"), "tool"),
-}
-_WEIGHT_KEYS = ("weight", "loss_weight", "loss_mask", "loss", "train", "trainable")
-_READ_KEYS = {"role", "from", "content", "value", "tool_calls", "function_call", *_WEIGHT_KEYS}
 
+def read_conversation(row: Row) -> tuple[Conversation, set[str]]:
+    """The row's conversation, and the keys of `IGNORED` that apply to it."""
+    if len(row) == 1:  # Most datasets have nothing but turns.
+        [written] = row.values()
+        turns, ignored = untagged(_listed_turns(written), has_tools=False), set[str]()
+        return Conversation(_up_to_answer(turns, ignored)), ignored
 
-class MalformedError(Exception):
-    def __init__(self, reason: str) -> None:
-        """`reason` is a key of `shapes.MALFORMED`."""
-        super().__init__(reason)
-        self.reason = reason
-
-
-def read_conversation(row: Mapping[str, Any]) -> tuple[Conversation, set[str]]:
-    """The row's conversation, and the keys of `IGNORED` that apply to it.
-
-    A null counts as a missing key, since that is how Parquet stores one.
-    """
-    written = _decoded(next(filter(None, map(row.get, TURN_COLUMNS)), None), "no_turns")
-    if not written or not isinstance(written, list):
-        raise MalformedError("no_turns")
-    if any(map(row.get, _MEDIA_COLUMNS)):
-        raise MalformedError("not_text")
-    turns, ignored = list[Turn](), set[str]()
-    for each in written:
-        turn = _turn(each)
-        is_context = turn.pop("masked", False) or 0 in map(each.get, _WEIGHT_KEYS)
-        if is_context and turn["role"] == "assistant":
-            turn["weight"] = 0
-        # ShareGPT has no other way to write text and calls in one turn.
-        if _role(each) == "function_call" and turns and turns[-1]["role"] == "assistant":
-            turns[-1].setdefault("tool_calls", []).extend(turn["tool_calls"])
-        else:
-            turns.append(turn)
-
-    if system := row.get("system"):
-        first = _turn({"role": "system", "content": system})
-        if turns[0]["role"] != "system":
-            turns.insert(0, first)
-        elif turns[0]["content"] != first["content"]:
-            ignored.add("system_column")
-    while turns and (turns[-1]["role"] != "assistant" or "weight" in turns[-1]):
-        turns.pop()
-        ignored.add("turns_after_answer")
-    _check_order(turns)
-    tools, kwargs = _tools(row.get("tools"), "from" in written[0]), row.get("chat_template_kwargs")
-    return Conversation(turns, tools, template_kwargs=kwargs or None), ignored
-
-
-def _role(written: dict[str, Any]) -> str:
-    role = written.get("role") or written.get("from")
-    if not isinstance(role, str):
-        raise MalformedError("bad_turn")
-    return role.lower()
-
-
-def _turn(written: Any) -> Turn:
-    if not isinstance(written, dict):
-        raise MalformedError("bad_turn")
-    if (role := _role(written)) not in _ROLES:
-        raise MalformedError("unknown_role")
-    content = _first(written, "content", "value")
-    if role == "function_call":
-        text, reasoning, calls = "", "", _calls(content)
+    column, answer_column = _layout(row)
+    if column in COLUMNS["turns"]:
+        prompt = _listed_turns(written := decoded(row[column], "no_turns"))
+        if prompt[-1]["role"] == "assistant" and "rejected" not in row:
+            answer_column = ""
+        # Beside OpenAI's turns, `tools` is what its author gave to the chat template.
+        tools, kwargs, system = _settings(row, wraps="role" not in written[0])
     else:
-        text, reasoning, calls = _parts(content)
-    for key in ("tool_calls", "function_call"):
-        if listed := _decoded(written.get(key) or None, "bad_tool_call"):
-            calls += _calls(listed)
+        prompt = _turns_in(row.get(column), "user")
+        tools, kwargs, system = _settings(row, wraps=True)
+    history = _history(first_of(row, COLUMNS["history"]))
+    ignored = set()
 
-    turn: Turn = {"role": _ROLES[role], "content": text}
-    # Chat templates read other keys too, such as `name` and `tool_call_id`.
-    if others := {k: v for k, v in written.items() if k not in _READ_KEYS and v is not None}:
-        turn |= _as_json(others, "bad_turn")
-    # `thinking` stays too, since gpt-oss's template knows no other name.
-    names = [turn.pop("reasoning_content", ""), turn.pop("reasoning", ""), turn.get("thinking")]
-    if not isinstance(earlier := next(filter(None, names), ""), str):
+    def ending_in(name: str) -> list[Turn]:
+        turns, answer = prompt, _answer(row.get(name), bool(tools))
+        if answer and answer[0]["role"] != "assistant":  # It has the prompt too.
+            turns = answer
+        elif not prompt:
+            raise MalformedError("no_input")
+        elif answer:
+            asked = prompt[: -len(answer)] if prompt[-len(answer) :] == answer else prompt
+            turns = _with_context(_as_context(asked), row, column) + answer
+        elif name:
+            raise MalformedError("no_target")
+        turns = _with_system(_with_history(turns, history), system, ignored)
+        return untagged(turns, bool(tools))
+
+    turns, rejected = _up_to_answer(ending_in(answer_column), ignored), None
+    if "rejected" in row:
+        has_other = bool(_answer(row["rejected"], bool(tools)))
+        turns, rejected = _preferred(turns, ending_in("rejected") if has_other else [])
+    found = Conversation(turns, tools or None, template_kwargs=kwargs or None, rejected=rejected)
+    return found, ignored
+
+
+def _layout(row: Row) -> tuple[str, str]:
+    """The column of the row's prompt, and that of its answer. Either may be empty."""
+    layouts, answer = _layouts_among(*row)
+    filled = (each for each in layouts if row[each[0]] not in (None, "", []))
+    layout = next(filled, layouts[0] if layouts and "rejected" not in row else ("",))
+    return layout[0], layout[1] if len(layout) > 1 else answer
+
+
+@cache
+def _layouts_among(*columns: str) -> tuple[list[tuple[str, ...]], str]:
+    """Also the column that may answer a list of turns."""
+    names = set(columns) - (set(COLUMNS["answer"]) - {"chosen"} if "rejected" in columns else set())
+    answer = next((name for name in COLUMNS["answer"] if name in names), "")
+    return [each for each in TURN_LAYOUTS if names.issuperset(each)], answer
+
+
+def _listed_turns(value: Any) -> list[Turn]:
+    if not (written := decoded(value, "no_turns")) or not isinstance(written, list):
+        raise MalformedError("no_turns")
+    return read_turns(written)
+
+
+def _turns_in(value: Any, role: str) -> list[Turn]:
+    """The turns that a cell holds, or its text as a turn of `role`."""
+    if holds_turns(value):
+        return read_turns([value] if isinstance(value, dict) else decoded(value))
+    text = "" if value == [] else text_of(value)
+    return [{"role": role, "content": text}] if text.strip() else []
+
+
+def _answer(value: Any, has_tools: bool) -> list[Turn]:
+    """As in xLAM, an answer may be a bare list of calls."""
+    calls = decoded(value) if has_tools else None
+    if isinstance(calls, list) and all(isinstance(c, dict) and "arguments" in c for c in calls):
+        return calls and [{"role": "assistant", "content": "", "tool_calls": read_calls(calls)}]
+    return _turns_in(value, "assistant")
+
+
+def _as_context(turns: Sequence[Turn]) -> list[Turn]:
+    return [turn | {"weight": 0} if turn["role"] == "assistant" else turn for turn in turns]
+
+
+def _settings(row: Row, wraps: bool) -> tuple[list[Any], dict[str, Any], str]:
+    """The tools, the arguments for the chat template, and the system text."""
+    if any(map(row.get, COLUMNS["media"])):
         raise MalformedError("not_text")
-    if reasoning := earlier + reasoning:
-        turn["reasoning_content"] = reasoning
-    if calls:
-        turn["tool_calls"] = calls
-    if (reasoning or calls) and turn["role"] != "assistant":
-        raise MalformedError("misplaced_part")
-    return turn
+    if not isinstance(given := decoded(row.get(_KWARGS) or None) or {}, dict):
+        raise MalformedError("bad_template_kwargs")
+    kwargs = {key: value for key, value in given.items() if value is not None and key != "tools"}
+    holders = (decoded(row.get(name) or None) for name in COLUMNS["holds_tools"])
+    lists = [*map(row.get, COLUMNS["tools"]), *(h.get("tools") for h in holders if type(h) is dict)]
+    found = (read_tools(each, wraps or place > 0) for place, each in enumerate(lists) if each)
+    tools = next(filter(None, found), [])
+    texts = _texts(next(filter(None, map(row.get, COLUMNS["system"])), None))
+    for key in SPELLINGS["template_kwargs"]["system"]:
+        texts += _texts(kwargs.pop(key, None))
+    for key in SPELLINGS["template_kwargs"]["tools"]:
+        for each in kwargs.pop(key, None) or ():
+            rest, more = split_tools(each) if isinstance(each, str) else ("", read_tools([each]))
+            texts, tools = [*texts, rest], tools + more
+    return tools, as_json(kwargs, "bad_template_kwargs"), "\n\n".join(filter(None, texts))
 
 
-def _parts(content: Any) -> tuple[str, str, list[Any]]:
-    """The text, the reasoning and the tool calls."""
-    if content is None or isinstance(content, str):
-        return content or "", "", []
-    if not isinstance(content, list):
-        raise MalformedError("not_text")
-    texts, calls = {"text": list[str](), "reasoning": list[str]()}, []
-    for part in content:
-        kind, value = "text", part
-        if isinstance(part, dict):
-            kind, value = part.get("type") or "text", _first(part, "text", "value")
-        if kind in ("input_text", "output_text"):
-            kind = "text"
-        if kind == "tool_call":
-            calls += _calls(value)
-        elif kind in ("text", "reasoning") and isinstance(value, str):
-            texts[kind].append(value)
-        else:
-            raise MalformedError("not_text")
-    return "".join(texts["text"]), "".join(texts["reasoning"]), calls
+def _texts(value: Any) -> list[str]:
+    texts = map(text_of, value if isinstance(value, list) else [value])
+    return list(filter(str.strip, texts))
 
 
-def _calls(written: Any) -> list[dict[str, Any]]:
-    """One call or several, in OpenAI's form but with the arguments as an object."""
-    calls, listed = [], _decoded(written, "bad_tool_call")
-    for call in listed if listed and isinstance(listed, list) else [listed]:
-        function = (call.get("function") or call) if isinstance(call, dict) else None
-        if not isinstance(function, dict):
-            raise MalformedError("bad_tool_call")
-        name, given = function.get("name"), _first(function, "arguments", "parameters")
-        arguments = {} if given in (None, "") else _decoded(given, "bad_tool_call")
-        if not (name and isinstance(name, str) and isinstance(arguments, dict)):
-            raise MalformedError("bad_tool_call")
-        known = {} if call.get("id") is None else {"id": call["id"]}
-        function = {"name": name, "arguments": arguments}
-        calls.append(_as_json({**known, "type": "function", "function": function}, "bad_tool_call"))
-    return calls
+def _with_context(turns: list[Turn], row: Row, prompt_column: str) -> list[Turn]:
+    """Adds the passage that the last turn asks about, or the turns that lead up to it."""
+    for name in COLUMNS["context"]:
+        if name == prompt_column or (value := row.get(name)) is None or not turns:
+            continue
+        if holds_turns(value):
+            turns = _with_history(turns, _history(value))
+            continue
+        text, last = "\n\n".join(_texts(value)), turns[-1]
+        # A prompt that was made from its context has it already. Alpaca's never is.
+        if text and (
+            prompt_column == "instruction" or all(text not in t["content"] for t in turns)
+        ):
+            turns = [*turns[:-1], last | {"content": f"{last['content']}\n\n{text}"}]
+    return turns
 
 
-def _tools(written: Any, is_sharegpt: bool) -> list[Any] | None:
-    if not (tools := _decoded(written or None, "bad_tools")):
-        return None
-    if not isinstance(tools, list):
-        raise MalformedError("bad_tools")
-    tools = [_decoded(tool, "bad_tools") for tool in tools]
-    if not all(isinstance(tool, dict) for tool in tools):
-        raise MalformedError("bad_tools")
-    if is_sharegpt:  # It lists bare functions, which chat templates expect in OpenAI's form.
-        tools = [t if "function" in t else {"type": "function", "function": t} for t in tools]
-    return list(_as_json(tools, "bad_tools"))
+def _with_history(turns: list[Turn], history: list[Turn]) -> list[Turn]:
+    own = int(turns[0]["role"] == "system")
+    if not history or _as_context(turns[own : own + len(history)]) == history:
+        return turns
+    return [*turns[:own], *history, *turns[own:]]
 
 
-def _check_order(turns: list[Turn]) -> None:
-    if not turns:
-        raise MalformedError("no_answer")
-    spoken = turns[1:] if turns[0]["role"] == "system" else turns
-    roles = [turn["role"] for turn in spoken]
-    if "system" in roles:
-        raise MalformedError("late_system_turn")
-    if roles[0] != "user":
+def _with_system(turns: list[Turn], system: str, ignored: set[str]) -> list[Turn]:
+    own = int(turns[0]["role"] == "system")
+    if system and not (own and turns[0]["content"]):
+        return [{"role": "system", "content": system}, *turns[own:]]
+    if system and turns[0]["content"] != system:
+        ignored.add("system_column")
+    return turns
+
+
+def _preferred(chosen: list[Turn], other: list[Turn]) -> tuple[list[Turn], list[Turn] | None]:
+    """Makes what both share the prompt. Also gives the other's answer, if it has one of its own."""
+    pairs = enumerate(zip(chosen, other, strict=False))
+    start = next((place for place, (one, two) in pairs if one != two), 0)
+    if start and _is_trained(chosen[start]) and other[start]["role"] == "assistant":
+        return _as_context(chosen[:start]) + chosen[start:], other[start:]
+    return _as_context(chosen[:-1]) + chosen[-1:], None
+
+
+def _is_trained(turn: Turn) -> bool:
+    return turn["role"] == "assistant" and "weight" not in turn
+
+
+def _history(value: Any) -> list[Turn]:
+    """Turns, or pairs of a question and its answer."""
+    if not isinstance(listed := decoded(value or None, "bad_turn") or [], list):
+        raise MalformedError("bad_turn")
+    if all(isinstance(pair, list) and len(pair) == 2 for pair in listed):
+        listed = [turn for pair in listed for turn in Conversation.of_pair(*pair).turns]
+    return _as_context(read_turns(listed))
+
+
+def _up_to_answer(turns: list[Turn], ignored: set[str]) -> list[Turn]:
+    """Ends with the last answer that is trained, which every kind of model takes as its target."""
+    end = len(turns)
+    while end and not _is_trained(turns[end - 1]):
+        end -= 1
+    if not end:
+        raise MalformedError("only_context" if any("weight" in t for t in turns) else "no_answer")
+    if end < len(turns):
+        turns = turns[:end]
+        ignored.add("turns_after_answer")
+    if turns[0]["role"] == "assistant" and all(turn["role"] == "assistant" for turn in turns):
         raise MalformedError("no_question")
-    for before, role in pairwise(roles):
-        if before == role != "tool":
-            raise MalformedError("repeated_role")
-        if (before, role) == ("user", "tool"):
-            raise MalformedError("stray_tool_result")
-    for turn in reversed(spoken):
-        if turn["role"] != "tool" and not turn["content"].strip() and "tool_calls" not in turn:
-            raise MalformedError("empty_answer" if turn is spoken[-1] else "empty_turn")
-
-
-def _first(values: dict[str, Any], key: str, other_key: str) -> Any:
-    return values.get(other_key) if values.get(key) is None else values[key]
-
-
-def _decoded(value: Any, reason: str) -> Any:
-    """Parses `value` as JSON if it is a string. Any other value is returned unchanged."""
-    if not isinstance(value, str):
-        return value
-    try:
-        decoded = json.loads(value)
-    except (ValueError, RecursionError):
-        raise MalformedError(reason) from None
-    # Only a `\u` escape can give a lone surrogate, which UTF-8 cannot encode.
-    return _as_json(decoded, reason) if "\\u" in value else decoded
-
-
-def _as_json(value: Any, reason: str) -> Any:
-    """`value`, if it can be written as JSON in UTF-8. Parquet also has bytes and dates."""
-    try:
-        json.dumps(value, ensure_ascii=False).encode()
-    except (TypeError, ValueError, RecursionError):
-        raise MalformedError(reason) from None
-    return value
+    for turn in reversed(turns):
+        is_empty = not turn["content"] or turn["content"].isspace()
+        if is_empty and turn["role"] in ("user", "assistant") and "tool_calls" not in turn:
+            raise MalformedError("empty_answer" if turn is turns[-1] else "empty_turn")
+    return turns

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..fields import Fields
-from .messages import MalformedError
-from .pairs import text_of
+from .turns import MalformedError, RefusedError, text_of
 
 INSTANCE_COLUMNS = ("input", "output")
 # For each task, the kinds of examples that it shows and their fields.
@@ -28,8 +27,9 @@ _EXAMPLES_OF_A_KIND = 2
 _LABELS = {"input": "Input: ", "output": " Output: ", "explanation": " Explanation: "}
 
 
-class TaskFileError(ValueError):
-    """A fault in the definition or examples. All instances share it, so none is simply dropped."""
+def _task_file_error(cause: str) -> RefusedError:
+    """All instances share the definition and the examples, so none is simply dropped."""
+    return RefusedError(f"{cause}. Correct the task file")
 
 
 @dataclass(frozen=True)
@@ -71,13 +71,13 @@ def read_instance(row: Mapping[str, Any], task: str) -> Instance:
     if definition and isinstance(definition, list):
         definition = definition[0]
     if not isinstance(definition, str):
-        raise TaskFileError("'Definition' is not a text or a list of texts")
+        raise _task_file_error("'Definition' is not a text or a list of texts")
     kinds, fields = _SHOWN[task]
     examples = []
     for kind in kinds:
         listed = row.get(f"{kind} Examples") or []
         if not isinstance(listed, list):
-            raise TaskFileError(f"'{kind} Examples' is not a list")
+            raise _task_file_error(f"'{kind} Examples' is not a list")
         for number, example in enumerate(listed[:_EXAMPLES_OF_A_KIND], 1):
             examples.append(_example(f"{kind} Example {number}", example, fields))
     return Instance(definition, tuple(examples), text_of(row["input"]))
@@ -90,7 +90,7 @@ def _example(title: str, example: Any, fields: tuple[str, ...]) -> str:
         if isinstance(value, str | int | float):
             lines.append(_sentence(_LABELS[name], str(value)))
         elif name != "explanation" or value is not None:
-            raise TaskFileError(f"{title} has no text as its {name!r}")
+            raise _task_file_error(f"{title} has no text as its {name!r}")
     return "\n".join(lines) + "\n\n"
 
 
