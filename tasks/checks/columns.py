@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..examples.words import texts_in
 from ..prompts.rows import match_columns
 from ..sources import Rows, Source
 from ..sources.arrow.types import is_list, is_text
-from ..sources.json_columns import is_json, texts_within
+from ..sources.json_columns import is_json
 from ..system.errors import SourceError
 
 Mask = NDArray[np.bool_]
@@ -31,26 +32,6 @@ def mask(values: pa.Array) -> Mask:
 
 def lengths(lists: pa.Array) -> NDArray[np.int64]:
     return np.asarray(pc.fill_null(pc.list_value_length(lists), 0).to_numpy(), np.int64)
-
-
-def texts_in(
-    values: pa.Array, rows: np.ndarray | None = None
-) -> Iterator[tuple[pa.Array, np.ndarray]]:
-    """Each array of text within a column, however deeply nested, with the row of each text."""
-    kind, rows = values.type, np.arange(len(values)) if rows is None else rows
-    if is_text(kind):
-        yield values, rows
-    elif pa.types.is_string_view(kind) or pa.types.is_dictionary(kind):
-        yield from texts_in(values.cast(getattr(kind, "value_type", pa.large_string())), rows)
-    elif is_json(kind):
-        yield from texts_in(texts_within(values), rows)
-    elif pa.types.is_struct(kind):
-        for child in values.flatten():
-            yield from texts_in(child, rows)
-    elif pa.types.is_map(kind):
-        yield from texts_in(values.cast(pa.list_(kind.field(0))), rows)
-    elif is_list(kind) or pa.types.is_fixed_size_list(kind):
-        yield from texts_in(values.flatten(), rows.repeat(lengths(values)))
 
 
 def first_matches(values: pa.Array, pattern: str) -> dict[int, str]:

@@ -18,6 +18,7 @@ from ..examples.fingerprints import digest, recipe
 from ..examples.lazy import LazySplit
 from ..examples.row_batches import sample_rows
 from ..examples.text import Examples
+from ..examples.words import texts_in
 from ..experiment.specs import Experiment
 from ..prompts.rows import RowBatch, read_batch
 from ..system.errors import ExperimentError, SourceError, TemplateError
@@ -27,7 +28,6 @@ from ..vocabulary import Tokenizer, load_tokenizer
 from .acceptance import mark_accepted, require_known_codes
 from .batch import Batch
 from .checked_split import CheckedSplit, SplitStats
-from .columns import texts_in
 from .dropped_rows import measure_dropped
 from .findings import Finding
 from .groups import misspelt_groups

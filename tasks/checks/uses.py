@@ -18,20 +18,11 @@ def wrong_prompts(experiment: Experiment, mixtures: Iterable[MixtureSpec]) -> li
     return [task for task in tasks if why_wrong(task.prompt.template)]
 
 
-def tasks_on_side(experiment: Experiment, *, evaluation: bool) -> list[TaskSpec]:
-    """The tasks of the evaluation mixtures, or of the training mixtures.
-
-    Mixtures of mixtures are skipped, since their parts are counted already.
-    """
-    mixtures = (m for m in experiment.mixtures.values() if m.for_evaluation == evaluation)
-    return [task for mixture in mixtures if not mixture.parts for task in mixture.tasks]
-
-
 def trained_and_scored(
     experiment: Experiment, chosen: Iterable[TaskSpec]
 ) -> tuple[set[str], set[str]]:
     """The names of the text tasks on each side. A `chosen` task in no mixture counts as both."""
-    trained = {task.base.name for task in tasks_on_side(experiment, evaluation=False)}
-    scored = {task.base.name for task in tasks_on_side(experiment, evaluation=True)}
+    trained = {task.base.name for task in experiment.tasks_on_side(evaluation=False)}
+    scored = {task.base.name for task in experiment.tasks_on_side(evaluation=True)}
     loose = {task.base.name for task in chosen} - trained - scored
     return trained | loose, scored | loose

@@ -11,6 +11,7 @@ from ..sources import Rows
 from ..system.errors import SourceError
 from ..system.migrations import fingerprint_marks
 from ..vocabulary import load_tokenizer
+from .exclusions import LISTED, excluded_rows
 from .kinds import format_of
 from .labels import numeric_label_names
 
@@ -72,11 +73,12 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
 
 def data_fingerprint(task: TaskSpec, split: str, rows: Rows) -> str:
     """A digest of the split's rows and, for a few-shot task, of the demonstrations' rows."""
-    if split == "train":
-        _check_left_out(task, rows)
     read = [rows, training_rows(task)] if task.prompt.shots else [rows]
     parts = [each.fingerprint for each in read]
     parts += fingerprint_marks(task, split, read)
+    excluded = excluded_rows(task.dataset, "train" if task.prompt.shots else split, read[-1])
+    # The recipe has those that are listed. A split that loses no other keeps its fingerprint.
+    parts += (digest(why, split, x.tolist()) for why, x in excluded.items() if why != LISTED)
     return digest(*parts) if len(parts) > 1 else parts[0]
 
 
@@ -87,14 +89,4 @@ def training_rows(task: TaskSpec) -> Rows:
             f"{task.dataset.place}: {task.dataset.label} has no train split to draw the shots of "
             f"{task.name} from. Add one, or exclude the task."
         )
-    rows = source.open("train")
-    _check_left_out(task, rows)
-    return rows
-
-
-def _check_left_out(task: TaskSpec, rows: Rows) -> None:
-    if (left_out := task.dataset.left_out) and left_out.fingerprint != rows.fingerprint:
-        raise SourceError(
-            f"{left_out.path}: the training rows of {task.dataset.label} changed since this list "
-            "of rows to leave out was made. Make it again with the leave-out option of check."
-        )
+    return source.open("train")

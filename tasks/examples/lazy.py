@@ -11,9 +11,12 @@ import pyarrow as pa
 
 from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation
+from ..prompts.demonstrations import Demonstrations
+from ..prompts.renderer import Renderer
 from ..prompts.rows import RowBatch, read_batch
 from ..sources import Rows
 from ..system.errors import TemplateError
+from .exclusions import excluded_rows
 from .fingerprints import FORMAT_VERSION, data_fingerprint, digest, recipe, training_rows
 from .index.scan import sharing_rows
 from .index.split_index import SplitIndex, choice_counts, find_indexes
@@ -41,6 +44,9 @@ class LazySplit:
         # Resolved now, so that a copy in another process gives the same examples even if the files
         # change.
         self._shots = training_rows(task) if task.prompt.shots else None
+        self._excluded = excluded_rows(task.dataset, name, self.rows)
+        if self._shots is not None:
+            self._unshown = excluded_rows(task.dataset, "train", self._shots)
         self.labels = read_labels(task, name, self.rows, self._shots)
         if keep_unlabelled:
             self.labels = replace(self.labels, keeps_unlabelled=True)
@@ -59,7 +65,10 @@ class LazySplit:
 
     @cached_property
     def maker(self) -> TextMaker:
-        return TextMaker(self.task, self.name, self._shots, self.labels)
+        prompt, shots = self.task.prompt, None
+        if self._shots is not None:
+            shots = Demonstrations(prompt, self.labels, self._shots, self._unshown)
+        return TextMaker(self.task, Renderer(prompt, self.labels, self._excluded), shots)
 
     @cached_property
     def kept(self) -> SplitIndex:

@@ -11,12 +11,10 @@ from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation, Pair, with_demonstrations
 from ..prompts.demonstrations import Demonstrations
 from ..prompts.fitting import Fitter
-from ..prompts.jinja.labels import Labels
 from ..prompts.prompt import Prompt
 from ..prompts.rendered import Rendered
 from ..prompts.renderer import Renderer
 from ..prompts.rows import RowBatch
-from ..sources import Rows
 from ..vocabulary import load_tokenizer
 from .arrays import IDS, TEXTS
 
@@ -96,13 +94,8 @@ class TextMaker:
     It loads a vocabulary only if fitting is on.
     """
 
-    def __init__(self, task: TaskSpec, split: str, shots: Rows | None, labels: Labels) -> None:
-        """`shots` are the rows that demonstrations come from."""
-        self._task, self._shots = task, None
-        if shots is not None:
-            left_out = task.dataset.left_out_rows("train")
-            self._shots = Demonstrations(task.prompt, labels, shots, left_out)
-        self.renderer = Renderer(task.prompt, labels, task.dataset.left_out_rows(split))
+    def __init__(self, task: TaskSpec, renderer: Renderer, shots: Demonstrations | None) -> None:
+        self._task, self.renderer, self._shots = task, renderer, shots
         self._fits = bool(task.prompt.fit_length) and not task.is_speech
 
     def make(self, batch: RowBatch, columns: Sequence[str]) -> Examples:

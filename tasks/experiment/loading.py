@@ -13,16 +13,27 @@ from .mixtures import build_mixtures
 from .notices import find_notices
 from .rules import read_rules
 from .sheet import check_unique
-from .specs import Acceptance, ByName, DatasetSpec, Experiment, MixtureSpec, RateRule, TaskSpec
+from .specs import (
+    Acceptance,
+    ByName,
+    DatasetSpec,
+    EvaluationSide,
+    Experiment,
+    MixtureSpec,
+    RateRule,
+    TaskSpec,
+)
 
 ExperimentLike = Experiment | ExperimentSource
 
 
 def load(experiment: ExperimentLike) -> Experiment:
     """The experiment `"d4"`, `"t0"`, `"sample"`, the one whose sheet is at a path, or a dict's."""
-    if isinstance(experiment, Experiment):
-        return experiment
-    return build(ExperimentFiles.read(experiment))
+    if not isinstance(experiment, Experiment):
+        return build(ExperimentFiles.read(experiment))
+    for side in filter(None, (dataset.evaluation for dataset in experiment.datasets)):
+        side.opened = None  # Its files may have changed since the last command.
+    return experiment
 
 
 def build(files: ExperimentFiles) -> Experiment:
@@ -33,6 +44,7 @@ def build(files: ExperimentFiles) -> Experiment:
     left_out = read_excluded_rows(Path(top.leave_out)) if top.leave_out else {}
     datasets: list[tuple[DatasetSpec, list[TaskSpec]]] = []
     mixtures: Mapping[str, MixtureSpec] = {}
+    entries: dict[str, DatasetEntry] = {}
     for layer in files.layers():
         rules, library, first_own = read_rules(layer), layer.library(), len(datasets)
         for entry in (DatasetEntry.of(row, layer, files) for row in layer.rows if row.groups):
@@ -41,6 +53,7 @@ def build(files: ExperimentFiles) -> Experiment:
                 metrics = entry.settings.metrics
                 own = [TaskSpec(dataset, p, vocabulary, metrics, model=model) for p in spec.prompts]
                 datasets.append((dataset, own))
+                entries[spec.label] = entry
         mixtures = build_mixtures(layer, rules, datasets, mixtures)
 
     variants = (task.base for m in mixtures.values() for task in m.tasks if task.prompt.shots)
@@ -50,7 +63,7 @@ def build(files: ExperimentFiles) -> Experiment:
         raise files.section.section("mixtures").error(
             name, f"the mixture {name!r} has the name of a task. Rename the mixture."
         )
-    return Experiment(
+    experiment = Experiment(
         name=files.name,
         vocabulary=vocabulary,
         datasets=tuple(dataset for dataset, _ in datasets),
@@ -64,6 +77,32 @@ def build(files: ExperimentFiles) -> Experiment:
         glob_rate=RateRule(top.glob_rate, counts_all_rows=top.count_rows == "all"),
         globs_keep_wrong_prompts=top.wrong_prompts == "keep",
     )
+    return _apart_from_evaluation(experiment, entries)
+
+
+def _apart_from_evaluation(experiment: Experiment, entries: dict[str, DatasetEntry]) -> Experiment:
+    """Applies `holdout` and `evaluation_copies`, except to the datasets that are only scored."""
+    scored = experiment.labels_on_side(evaluation=True)
+    only_scored = scored - experiment.labels_on_side(evaluation=False)
+    datasets, own, dropping = {}, [], set()
+    for dataset in experiment.datasets:
+        label, entry = dataset.label, entries[dataset.label]
+        drops = entry.settings.evaluation_copies == "drop"
+        if entry.settings.holdout and label not in only_scored:
+            source = replace(dataset.source, holdout=entry.settings.holdout)
+            dataset = replace(dataset, source=source)
+        datasets[label] = dataset
+        # Clips with one transcript are no copies. T0's own splits would be a large download.
+        if not dataset.source.is_speech:
+            if drops or entry.layer.local.get("evaluation_copies") != "keep":
+                own.append((replace(dataset, left_out=None), label in scored))
+            if drops and label not in only_scored:
+                dropping.add(label)
+    side = EvaluationSide(tuple(own))
+    datasets |= {label: replace(datasets[label], evaluation=side) for label in dropping}
+    if tuple(datasets.values()) == experiment.datasets:
+        return experiment
+    return experiment.with_datasets(lambda dataset: datasets[dataset.label])
 
 
 def _acceptances(files: ExperimentFiles) -> Iterator[Acceptance]:

@@ -34,6 +34,8 @@ class DatasetDefaults:
     integer_labels: Literal["auto", "positions"] = "auto"
     cut: Literal["fields", "end"] = "fields"
     gate: bool = True
+    evaluation_copies: Literal["drop", "keep"] = "drop"
+    holdout: Count = 0
     extract: str = "auto"
 
 

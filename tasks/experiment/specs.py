@@ -3,12 +3,13 @@
 import hashlib
 import json
 import os
+import pickle
 import re
 import shlex
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeVar
 
 from ..prompts.prompt import Prompt
@@ -32,6 +33,30 @@ class ExcludedRows:
         return hashlib.sha256(f"{self.fingerprint}{sorted(self.rows)}".encode()).hexdigest()
 
 
+@dataclass(unsafe_hash=True)
+class EvaluationSide:
+    """The datasets of the user's own sheet, each with whether an evaluation mixture takes it.
+
+    All datasets share one, so it takes no part in comparing them, and is pickled only once.
+    """
+
+    datasets: tuple[tuple["DatasetSpec", bool], ...] = field(compare=False)
+    # Its evaluation splits, which `examples/exclusions.py` opens when it first needs them.
+    opened: Any = field(default=None, compare=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled_side, (self._pickled,)
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        return pickle.dumps(self.datasets)
+
+
+@lru_cache(maxsize=1)
+def _unpickled_side(pickled: bytes) -> EvaluationSide:
+    return EvaluationSide(pickle.loads(pickled))
+
+
 @dataclass(frozen=True)
 class DatasetSpec:
     name: str
@@ -46,6 +71,8 @@ class DatasetSpec:
     # Of all its text tasks. Rates count the rows that any of them keeps.
     prompts: tuple[Prompt, ...] = field(default=(), compare=False)
     left_out: ExcludedRows | None = None
+    # If set, its `train` split loses the whole copies of these evaluation rows.
+    evaluation: EvaluationSide | None = None
     # Whether a fault that makes its examples wrong stops a read.
     gated: bool = True
     # What is scored of a generated answer, unless its template says.
@@ -66,9 +93,6 @@ class DatasetSpec:
         """`train`, or else the evaluation split. `among` replaces the source's list of splits."""
         splits = among or self.source.splits()
         return "train" if "train" in splits else self.source.eval_split_among(splits)
-
-    def left_out_rows(self, split: str) -> frozenset[int]:
-        return self.left_out.rows if self.left_out and split == "train" else frozenset()
 
 
 def task_name(*words: str | None) -> str:
@@ -295,7 +319,26 @@ class Experiment:
 
     def with_changes(self, **changes: Any) -> "Experiment":
         """A copy with `changes` made to the experiment and to every task."""
-        tasks = ByName(replace(task, **changes) for task in self.tasks.values())
+        return self._with_tasks((replace(t, **changes) for t in self.tasks.values()), **changes)
+
+    def with_datasets(self, change: Callable[[DatasetSpec], DatasetSpec]) -> "Experiment":
+        by_label = {dataset.label: change(dataset) for dataset in self.datasets}
+        tasks = (replace(t, dataset=by_label[t.dataset.label]) for t in self.tasks.values())
+        return self._with_tasks(tasks, datasets=tuple(by_label.values()))
+
+    def tasks_on_side(self, *, evaluation: bool) -> list[TaskSpec]:
+        """The tasks of the evaluation mixtures, or of the training mixtures.
+
+        Mixtures of mixtures are skipped, since their parts are counted already.
+        """
+        mixtures = (m for m in self.mixtures.values() if m.for_evaluation == evaluation)
+        return [task for mixture in mixtures if not mixture.parts for task in mixture.tasks]
+
+    def labels_on_side(self, *, evaluation: bool) -> set[str]:
+        return {task.dataset.label for task in self.tasks_on_side(evaluation=evaluation)}
+
+    def _with_tasks(self, changed: Iterable[TaskSpec], **changes: Any) -> "Experiment":
+        tasks = ByName(changed)
 
         def convert(mixture: MixtureSpec) -> MixtureSpec:
             members = tuple(tasks[task.name] for task in mixture.tasks)

@@ -72,6 +72,8 @@ def _identity(task: TaskSpec) -> dict[str, str | None]:
         "hub_revision": source.hub.dataset.revision,
         "reading": digest(source.aliases, astuple(source.repairs)),
     }
+    if source.holdout:
+        identity["holdout"] = str(source.holdout)
     speech = source.speech
     return identity | ({"speech": digest(speech.options.reading())} if speech else {})
 

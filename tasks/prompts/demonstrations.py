@@ -13,16 +13,14 @@ from .jinja.labels import Labels
 from .options import OptionLister
 from .prompt import NO_LABEL, Prompt
 from .rendered import Rendered
-from .renderer import Renderer
+from .renderer import Excluded, Renderer
 from .rows import read_batch
 
 _MOST_CANDIDATES_AT_ONCE = 2**14
 
 
 class Demonstrations:
-    def __init__(
-        self, prompt: Prompt, labels: Labels, training: Rows, excluded: frozenset[int]
-    ) -> None:
+    def __init__(self, prompt: Prompt, labels: Labels, training: Rows, excluded: Excluded) -> None:
         self._prompt, self._training, template = prompt, training, prompt.template
         self._key = np.uint64(derive_key("shots", prompt.seed, *prompt.dataset_key, template.name))
         # Demonstrations list their options in the style that was drawn for the example.

@@ -1,7 +1,9 @@
 """Rows to examples, for one prompt."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from ..system.errors import PromptmixError
 from .fields import Fields
@@ -14,6 +16,8 @@ from .shape_reader import ShapeReader
 from .template_reader import TemplateReader
 from .where import OnFailure, Where
 
+# By reason, the numbers of the rows that are not read, in ascending order.
+Excluded = Mapping[str, np.ndarray]
 _Add = Callable[[int, dict[str, Any], Rendered], object]
 
 
@@ -21,9 +25,9 @@ class Renderer:
     """Compiles a prompt once. It keeps state between rows, so each thread needs its own."""
 
     def __init__(
-        self, prompt: Prompt, labels: Labels | None = None, excluded: frozenset[int] = frozenset()
+        self, prompt: Prompt, labels: Labels | None = None, excluded: Excluded | None = None
     ) -> None:
-        self.prompt, self.labels, self.excluded = prompt, labels or Labels(), excluded
+        self.prompt, self.labels, self.excluded = prompt, labels or Labels(), excluded or {}
         self._draws = RowDraws([prompt.seed, *prompt.dataset_key, prompt.template.name])
         kind = ShapeReader if prompt.shape else TemplateReader
         self.reader: ShapeReader | TemplateReader = kind(prompt, self.labels, self._draws)
@@ -52,6 +56,13 @@ class Renderer:
         rows = dict(zip(batch.numbers, zip(batch.written, batch.values, strict=True), strict=True))
         return lambda number: self.reader.fields(number, *rows[number])
 
+    def excluded_among(self, numbers: Sequence[int]) -> dict[str, list[int]]:
+        asked = np.asarray(numbers, np.int64)
+        return {
+            reason: asked[rows.take(np.searchsorted(rows, asked), mode="clip") == asked].tolist()
+            for reason, rows in self.excluded.items()
+        }
+
     def _read(self, batch: RowBatch, rendered: Rendered, add: _Add, fail: OnFailure) -> Rendered:
         rows: Iterable[tuple[int, dict[str, Any]]]
         rows = zip(batch.numbers, self.reader.rows_of(batch), strict=True)
@@ -73,13 +84,12 @@ class Renderer:
         return rendered
 
     def _filter(self, batch: RowBatch, rendered: Rendered, fail: OnFailure) -> set[int]:
-        """Counts the rows that `leave_out` and `where` drop. Gives all that must not be read."""
-        left_out = [number for number in batch.numbers if number in self.excluded]
-        filtered = self._where.drops(batch, self.excluded, fail) if self._where else []
-        for reason, numbers in (("left_out", left_out), ("filtered", filtered)):
-            if numbers:
-                rendered.dropped_rows[reason] = numbers
-        return {*left_out, *filtered, *rendered.failed}
+        """Counts the rows that are excluded or fail `where`. Gives all that must not be read."""
+        dropped = self.excluded_among(batch.numbers)
+        if self._where:
+            dropped["filtered"] = self._where.drops(batch, set().union(*dropped.values()), fail)
+        rendered.dropped_rows.update((reason, rows) for reason, rows in dropped.items() if rows)
+        return set(rendered.failed).union(*dropped.values())
 
 
 def _raise(_: int, error: Exception) -> None:

@@ -26,7 +26,7 @@ class Where:
         guarded = re.findall(r"(\w+)\s+is\s+(?:not\s+)?(?:un)?defined", prompt.where)
         self._needed = self._program.compiled.free_names - set(guarded)
 
-    def drops(self, batch: RowBatch, skipped: frozenset[int], fail: OnFailure) -> list[int]:
+    def drops(self, batch: RowBatch, skipped: set[int], fail: OnFailure) -> list[int]:
         """The numbers of the rows that do not meet it. Those in `skipped` are not tested."""
         # A misspelt name would keep every row, or none.
         if missing := sorted(self._needed - match_columns(self._needed, batch.columns).keys()):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
 from functools import partial
 from itertools import groupby, zip_longest
+from typing import Self
 
 import numpy as np
 import numpy.typing as npt
@@ -34,6 +35,8 @@ class Rows:
         self._origin, self._columns = origin, plan_columns(origin, schema, repairs)
         self._reader = ArrowReader(files, partial(_remade, origin, open_files, _identity(files)))
         self._length = len(self._reader)
+        # For a `subset`, the numbers of its rows in the files.
+        self._numbers: np.ndarray | None = None
 
         self.columns: tuple[str, ...] = tuple(self._columns)
         self.class_names: dict[str, tuple[str, ...]] = {
@@ -57,9 +60,17 @@ class Rows:
         first.fingerprint = rows_digest(self.fingerprint, "first", count)
         return first
 
+    def subset(self, numbers: np.ndarray) -> Self:
+        subset = copy.copy(self)
+        subset._numbers, subset._length = numbers, len(numbers)
+        subset.fingerprint = rows_digest(self.fingerprint, numbers.tolist())
+        return subset
+
     def read(self, start: int, stop: int, columns: Iterable[str] | None = None) -> pa.Table:
         """The rows `start:stop`, as a slice would pick them, without copying."""
         rows = range(len(self))[start:stop]
+        if self._numbers is not None:
+            return self.take(rows, columns)
         return self._table(rows, columns, partial(self._reader.read, rows.start, rows.stop))
 
     def take(self, indices: npt.ArrayLike, columns: Iterable[str] | None = None) -> pa.Table:
@@ -67,6 +78,7 @@ class Rows:
         rows = np.asarray(indices, dtype=np.int64)
         if len(rows) and (rows.min() < 0 or rows.max() >= len(self)):
             raise IndexError(f"{self._origin} has rows 0 to {len(self) - 1} only")
+        rows = rows if self._numbers is None else self._numbers[rows]
         return self._table(rows, columns, partial(self._reader.take, rows))
 
     def audio(self, row_number: int) -> np.ndarray:

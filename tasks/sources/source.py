@@ -12,6 +12,8 @@ from .layout import HELD_OUT_SPLITS, split_names
 from .local import LocalFiles
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from .rows import Rows
     from .speech import Manifests
 
@@ -29,6 +31,8 @@ class Source:
     aliases: tuple[tuple[str, str], ...] | None = None
     repairs: Repairs = field(default_factory=Repairs)
     first_rows: FirstRows = field(default_factory=FirstRows)
+    # How many rows of `train` make a split `validation`, if there is no such split.
+    holdout: int = 0
 
     @property
     def place(self) -> LocalFiles | OnHub:
@@ -67,8 +71,30 @@ class Source:
         alike = (split for name in names for split in splits if split.startswith(f"{name}_"))
         return self.chosen_eval_split or next(chain(usual, alike, splits))
 
+    def evaluation_splits(self, is_scored: bool) -> list[str]:
+        """The splits that a model may be scored on. `train` is one only if it `is_scored`."""
+        held_out = (split for split in self.splits() if _purpose(split) in HELD_OUT_SPLITS)
+        splits = dict.fromkeys([self.eval_split(), *held_out])
+        return [split for split in splits if split != "train" or is_scored]
+
+    def held_out_rows(self, count: int) -> "np.ndarray":
+        """Which of the `count` rows of `train` are its validation split, whatever the seed."""
+        import numpy as np
+
+        from ..system.randomness import derive_key, permute
+
+        size = self.holdout if self._is_held_out("validation") else 0
+        if size and size >= count:
+            raise SourceError(
+                f"{self.name}: holdout = {size} would leave none of its {count:,} rows to train "
+                "on. Give this dataset a smaller holdout, or 0."
+            )
+        return np.sort(permute(np.arange(size), count, derive_key("holdout")))
+
     def size(self, split: str) -> int:
         """The split's number of rows: the official one for a known Hub dataset, else counted."""
+        if self._is_held_out(split):
+            return self.holdout
         size, most = self.place.size(self._stored_name(split)), self._most_rows(split)
         return size if most is None else min(size, most)
 
@@ -77,15 +103,24 @@ class Source:
 
     def is_on_this_machine(self, split: str) -> bool:
         """Whether `open` has the files it needs without a download."""
+        split = "train" if self._is_held_out(split) else split
         return self.place.is_on_this_machine(dict(self.aliases or ()).get(split, split))
 
     def address(self, split: str) -> Hashable:
         """Equal for splits with the same files, even under other repairs or another revision."""
-        return self.place.address(self._stored_name(split))
+        address = self.place.address(self._stored_name(split))
+        return (address, self.holdout) if self._is_held_out(split) else address
 
     def open(self, split: str) -> "Rows":
         rows, most = self.place.open(self._stored_name(split), self.repairs), self._most_rows(split)
-        return rows if most is None else rows.first(most)
+        rows = rows if most is None else rows.first(most)
+        return rows.subset(self.held_out_rows(len(rows))) if self._is_held_out(split) else rows
+
+    def _is_held_out(self, split: str) -> bool:
+        if not self.holdout or split != "validation":
+            return False
+        names = self._stored_names()
+        return "train" in names and names.get(split) == names["train"]
 
     def _most_rows(self, split: str) -> int | None:
         return self.first_rows.of(self._stored_name(split), self.place.splits(), self.origin())
@@ -94,13 +129,16 @@ class Source:
         """Maps each available split to its name in the files or on the Hub."""
         stored = self.place.splits()
         if self.aliases is None:
-            return split_names(stored)
-        if offered := {new: old for new, old in self.aliases if old in stored}:
-            return offered
-        raise SourceError(
-            f"{self.name} ({self.origin()}) has none of the splits "
-            f"{', '.join(old for _, old in self.aliases)}. It has {', '.join(stored)}."
-        )
+            names = split_names(stored)
+        elif not (names := {new: old for new, old in self.aliases if old in stored}):
+            raise SourceError(
+                f"{self.name} ({self.origin()}) has none of the splits "
+                f"{', '.join(old for _, old in self.aliases)}. It has {', '.join(stored)}."
+            )
+        validates = {*map(_purpose, names)}.intersection(HELD_OUT_SPLITS) - {"test"}
+        if self.holdout and "train" in names and not validates:
+            return {**names, "validation": names["train"]}
+        return names
 
     def _stored_name(self, split: str) -> str:
         names = self._stored_names()
@@ -110,3 +148,8 @@ class Source:
                 f"Use one of {', '.join(names)}."
             )
         return names[split]
+
+
+def _purpose(split: str) -> str:
+    """`test` for `Test` or `test_matched`."""
+    return split.lower().partition("_")[0]

@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,6 +32,12 @@ class SpeechRows(Rows):
         super().__init__(listing.origin, listing.copies, repairs)
         self.fingerprint = rows_digest(self.fingerprint, self.audio_fingerprint, options.reading())
 
+    def subset(self, numbers: np.ndarray) -> Self:
+        subset, entries = super().subset(numbers), tuple(self.manifest.entries[n] for n in numbers)
+        subset.manifest = replace(self.manifest, entries=entries, dropped={}, dropped_seconds={})
+        subset.audio_fingerprint = rows_digest(self.audio_fingerprint, numbers.tolist())
+        return subset
+
     def audio(self, row_number: int) -> np.ndarray:
         entry = self.manifest.entries[row_number]
         return self.manifest.samples(entry, entry.variant())
@@ -46,7 +53,7 @@ class SpeechRows(Rows):
         files = {item.path for entry in entries for item in entry.variants}
         if self._listing.changed(files):  # Perhaps only their timestamps changed.
             listing = _listing(self._listing.paths, self.manifest.options)
-            if listing.audio_fingerprint != self.audio_fingerprint:
+            if listing.audio_fingerprint != self._listing.audio_fingerprint:
                 raise changed_while_read(min(self._listing.changed(files)))
             self._listing = listing
         clips = list(map(self.variants, row_numbers))

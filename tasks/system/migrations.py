@@ -42,6 +42,7 @@ OLD_DEFAULTS: dict[str, Any] = {
     "integer_labels": "positions",
     "cut": "end",
     "gate": False,
+    "evaluation_copies": "keep",
     "rate": "t0",
     "glob_rate": "examples",
     "count_rows": "all",
@@ -83,6 +84,7 @@ def with_old_defaults(
         unset -= {"field_limit"}
     prompt = replace(spec.prompt, **dict(_OLD_PROMPT[key] for key in unset & _OLD_PROMPT.keys()))
     dataset = replace(spec.dataset, gated=False) if "gate" in unset else spec.dataset
+    dataset = replace(dataset, evaluation=None) if "evaluation_copies" in unset else dataset
     return replace(spec, prompt=prompt, dataset=dataset)
 
 
@@ -96,8 +98,8 @@ def changed_defaults(
     """
     lines = {
         key: f"{key} = {json.dumps(OLD_DEFAULTS[key])}"
-        for key in _OLD_PROMPT
-        if with_old_defaults(task, [key]).prompt != task.prompt
+        for key in (*_OLD_PROMPT, "evaluation_copies")
+        if with_old_defaults(task, [key]).prompt != task.prompt or _drops_copies(task, split, key)
     }
     if split is None:
         return lines
@@ -105,6 +107,19 @@ def changed_defaults(
     if keys and task.dataset.source.is_on_this_machine(split):
         keys = _keys_that_change_text(task.base, split, keys, keep_unlabelled)
     return {key: lines[key] for key in keys}
+
+
+def _drops_copies(task: TaskSpec, split: str | None, key: str) -> bool:
+    """Whether `key` is `evaluation_copies`, and its default is known to take rows from the task."""
+    from ..examples.exclusions import COPIES, excluded_rows
+
+    dataset, reads_train = task.dataset, split in (None, "train") or task.prompt.shots
+    if key != "evaluation_copies" or key not in dataset.defaulted or not dataset.evaluation:
+        return False
+    with suppress(SourceError):
+        if reads_train and dataset.source.is_on_this_machine("train"):
+            return COPIES in excluded_rows(dataset, "train", dataset.source.open("train"))
+    return False
 
 
 def stale_parts(
@@ -125,7 +140,7 @@ def stale_parts(
         parts = parts_of(spec)
         return [name for name in {**parts, **recorded} if parts.get(name) != recorded.get(name)]
 
-    if not (changed := differences(task)) or (old := with_old_defaults(task)).prompt == task.prompt:
+    if not (changed := differences(task)) or (old := with_old_defaults(task)) == task:
         return changed
     if _TEXT_PARTS.intersection(others := differences(old)):
         return min(changed, others, key=len)

@@ -13,6 +13,7 @@ missing = "print"
 integer_labels = "positions"
 cut = "end"
 gate = false
+evaluation_copies = "keep"
 """
 
 

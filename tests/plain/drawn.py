@@ -33,7 +33,12 @@ def draw_datasets(seed):
             task += 1
         words, spread = rng.choice([3, 12, 30]), rng.choice([0.1, 0.7, 1.4])
         rows = [_row(rng, number, words, spread) for number in range(size)]
-        datasets.append(Dataset(name, rows, templates, rng.choice(_FILTERS)))
+        # Copies of training rows in other letters, and rows that only come close to being one.
+        validation = [
+            row | {"text": row["text"].upper() + ("!" if row["id"] % 5 else " again")}
+            for row in rows[4::7] * ((seed + size) % 2)
+        ]
+        datasets.append(Dataset(name, rows, templates, rng.choice(_FILTERS), validation))
     return datasets
 
 
@@ -68,6 +73,8 @@ def write_experiment(folder, datasets, vocabulary, seed):
         for n in range(shards):
             path = folder / dataset.name / f"train-{n}-of-{shards}.{suffix}"
             _WRITERS[suffix](path, dataset.rows[n * size : (n + 1) * size])
+        if dataset.validation:
+            _WRITERS[suffix](folder / dataset.name / f"validation.{suffix}", dataset.validation)
         (templates := folder / "templates" / dataset.name).mkdir(parents=True)
         entries = list(map(_entry, dataset.templates))
         (templates / "templates.yaml").write_text(yaml.safe_dump({"templates": entries}))

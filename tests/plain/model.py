@@ -1,8 +1,9 @@
 """A slow, obvious model of promptmix: one example at a time, with none of its code."""
 
+import re
 from bisect import bisect_right
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jinja2
 import sentencepiece
@@ -29,17 +30,27 @@ class Dataset:
     rows: list[dict]
     templates: list[Template]
     where: str = "true"
+    validation: list[dict] = field(default_factory=list)
+
+    def words(self, row):
+        """The row's texts and printed numbers, in the columns that the templates read."""
+        names = {name for t in self.templates for name in re.findall(r"{{ (\w+) }}", t.input)}
+        names |= {name for t in self.templates if not t.choices for name in (t.target, t.reason)}
+        texts = (str(row[name]) for name in names if row.get(name) is not None)
+        return tuple(sorted(" ".join(re.findall(r"\w+", text.lower())) for text in texts))
 
 
 class Task:
-    def __init__(self, dataset, template):
+    def __init__(self, dataset, template, evaluated):
         self.name, self.dataset = f"{dataset.name}_{template.name}", dataset
         self._template, self._input = template, _JINJA.from_string(template.input)
         passes = _JINJA.compile_expression(f"({dataset.where}) and ({template.condition})")
         self.kept = [
             number
             for number, row in enumerate(dataset.rows)
-            if passes(row) and row[template.target] is not None
+            if passes(row)
+            and row[template.target] is not None
+            and dataset.words(row) not in evaluated
         ]
 
     def text(self, number, **changes):
@@ -65,7 +76,9 @@ class Task:
 
 
 def tasks_of(datasets):
-    return [Task(dataset, template) for dataset in datasets for template in dataset.templates]
+    evaluated = {dataset.words(row) for dataset in datasets for row in dataset.validation}
+    evaluated = {texts for texts in evaluated if len(" ".join(texts).split()) >= 4}
+    return [Task(each, template, evaluated) for each in datasets for template in each.templates]
 
 
 def task_shares(tasks):

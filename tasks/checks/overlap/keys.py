@@ -17,8 +17,8 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
+from ...examples.words import texts_in
 from ...system.randomness import scramble
-from ..columns import texts_in
 
 RUN_WORDS = 13
 FEWEST_WORDS = 4

@@ -11,7 +11,6 @@ import numpy as np
 from ...experiment.specs import DatasetSpec, ExcludedRows, Experiment
 from ...system.jobs import Call, Runner
 from ..findings import Finding, error_if, finding
-from ..uses import tasks_on_side
 from .index import SPLIT_ROWS, Index, Matches, build_index, search_piece
 from .keys import RUN_WORDS, Kind, TableWords
 from .sides import SourceSplit, find_sides, same_data, worth_searching
@@ -28,7 +27,7 @@ def find_overlap(
     experiment: Experiment, datasets: Collection[DatasetSpec], runner: Runner
 ) -> Overlap:
     """Compares each training split with each evaluation split, if either is of `datasets`."""
-    scored = {task.dataset.label for task in tasks_on_side(experiment, evaluation=True)}
+    scored = {task.dataset.label for task in experiment.tasks_on_side(evaluation=True)}
     trainings, evaluations, absent = find_sides(experiment, {d.label for d in datasets}, scored)
     overlap = Overlap()
     for training, same in same_data(trainings, evaluations).items():

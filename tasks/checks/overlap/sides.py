@@ -19,7 +19,6 @@ from ...prompts.renderer import Renderer
 from ...prompts.rows import match_columns
 from ...sources import Rows, Source
 from ...system.errors import SourceError, TemplateError
-from ..uses import tasks_on_side
 
 _JOB_ROWS, _JOB_BYTES = 2**14, 2**24
 _BATCH_BYTES = 2**19
@@ -87,7 +86,7 @@ def find_sides(
 
     `asked` and `scored` are labels of datasets.
     """
-    trained = {task.dataset.label for task in tasks_on_side(experiment, evaluation=False)}
+    trained = {task.dataset.label for task in experiment.tasks_on_side(evaluation=False)}
     by_dataset = defaultdict(list)
     for task in experiment.tasks.values():
         if not task.score_eval:

@@ -163,7 +163,7 @@ def _scan(splits: Sequence[Scannable], visitor: _Decider) -> list[Arrays]:
 def index_path(part: str, split: Scannable) -> Path:
     # Fitting drops no row, and its recipe would load the vocabulary.
     task = replace(split.task, prompt=replace(split.task.prompt, fit_length=0))
-    leaves_out = bool(task.dataset.left_out_rows(split.name))
+    leaves_out = bool(task.dataset.left_out) and split.name == "train"
     text = recipe(task, text_only=True)
     name = digest(FORMAT_VERSION, part, text, split.data_fingerprint, leaves_out)
     return settings.home() / f"index/v{_VERSION}/{name}.index"

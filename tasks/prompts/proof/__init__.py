@@ -39,14 +39,9 @@ def proven_rows(renderer: Renderer, run: RowRun) -> np.ndarray:
     proven = groups >= 0
     if len(kept) < len(rows):
         proven = np.isin(groups, groups[np.array(kept, np.int64) - run.rows.start])
-    if renderer.excluded:
-        proven &= ~np.isin(np.arange(run.rows.start, run.rows.stop), _as_array(renderer.excluded))
+    for numbers in renderer.excluded_among(run.rows).values():
+        proven[np.array(numbers, np.int64) - run.rows.start] = False
     return proven
-
-
-@functools.lru_cache(maxsize=8)
-def _as_array(rows: frozenset[int]) -> np.ndarray:
-    return np.fromiter(rows, np.int64)
 
 
 @functools.lru_cache(maxsize=1024)
