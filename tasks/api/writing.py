@@ -95,8 +95,9 @@ def export(
         out: A folder on this machine. Files in it that are current are kept.
         format: The kind of file. A folder holds only one kind.
         schema: The columns. p3 has text and token ids, as the P3 dataset does. messages (chat
-            turns) and prompt-completion are text, and need no model. tokens has a decoder-only
-            model's ids and labels. [default: tokens for a decoder-only model, or else p3]
+            turns), prompt-completion, preference (for DPO) and prompt-only (for RL) are text, and
+            need no model. tokens has a decoder-only model's ids and labels. [default: tokens for a
+            decoder-only model, or else p3]
         split: Work on this split only. [default: all]
         workers: Processes to use. The result is the same for any number. [default: all cores]
         model: Use this model's tokens: a name on the Hugging Face Hub, or a folder. [default: the

@@ -8,7 +8,7 @@ from .. import stream as open_stream
 from ..experiment.selection import select_mixture
 from ..mixing.stream_file import write_examples
 from ..outputs.folder import data_files
-from ..outputs.schemas import SchemaName, spelled_warnings, with_schema
+from ..outputs.schemas import SchemaName, with_schema
 from ..outputs.stream_file import is_stream_file
 from ..system.errors import counted
 from ..system.option_types import Positive
@@ -66,8 +66,8 @@ def stream(
     OverwriteGuard(data_files(loaded.datasets)).check(out, is_stream_file)
     text_only = text_only or not chosen.has_tokens
     source = open_stream(name, loaded, split, seed, start, epochs=epochs, text_only=text_only)
-    written, spelled = write_examples(source, examples, out, chosen)
-    for warning in warnings + spelled_warnings(spelled):
+    written, more = write_examples(source, examples, out, chosen)
+    for warning in warnings + more:
         warn(warning)
     if as_json:
         print_json({"file": str(out), "examples": written})

@@ -1,12 +1,14 @@
 """A stream of examples as a file."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 
 from ..examples.kinds import refuse_attachments
-from ..outputs.schemas import P3, Schema, count_spelled
+from ..outputs.kept_columns import kept_values, with_kept_types
+from ..outputs.schemas import P3, Schema, count_warnings
 from ..outputs.stream_file import write_stream_file
 from ..system.progress import progress
 from .examples import ORIGIN, ExampleStream
@@ -14,28 +16,31 @@ from .examples import ORIGIN, ExampleStream
 
 def write_examples(
     stream: ExampleStream, count: int, path: Path, schema: Schema
-) -> tuple[int, int]:
+) -> tuple[int, list[str]]:
     """Writes the first `count`, as Parquet if the name says so.
 
-    Returns the number written, and how many special tokens are written out in their data.
+    Returns the number written, and warnings.
     """
     count = count if stream.length is None else min(count, stream.length)
-    tasks, spelled = [member.task for member in stream.order.members], 0
+    parts = [(member.task, member.lazy.rows) for member in stream.order.members]
+    tasks, counts = [task for task, _ in parts], Counter[str]()
     is_p3 = isinstance(schema, P3)
     columns = {member: schema.sources(member.task) for member in stream.order.members}
     wanted = stream.columns if is_p3 and stream.order.text_only else columns
     types = stream.schema(wanted) if is_p3 else pa.schema([*ORIGIN, *schema.types(tasks)])
+    types = with_kept_types(types, tasks)
 
     def tables() -> Iterator[pa.Table]:
-        nonlocal spelled
         for start in range(0, count, stream.chunk_size):
             examples = stream.table(start, min(start + stream.chunk_size, count), wanted)
-            spelled += count_spelled(examples)
-            yield schema.table(examples, types)
+            kept = kept_values(parts, examples["member"].to_numpy(), examples["row"].to_numpy())
+            table, more = schema.table(examples, types, kept)
+            counts.update(more)
+            yield table
             advance(len(examples))
 
     if path.suffix.lower() != ".parquet":
         refuse_attachments(tasks, "JSON Lines", "Write a .parquet file")
     with progress("Writing", count) as advance:
         write_stream_file(path, types, tables(), omit_nulls=is_p3)
-    return count, spelled
+    return count - counts["unpaired"], count_warnings(counts)

@@ -10,6 +10,8 @@ import pyarrow as pa
 import yaml
 
 from ..examples.fingerprints import digest
+from ..sources.arrow.types import is_list
+from ..sources.json_columns import is_json
 from ..system.files import LOCAL
 from ..system.overwriting import OverwriteGuard
 from ..system.verifying import Verdict
@@ -21,11 +23,13 @@ _SPARE_CARD = "README.promptmix.md"
 _DAMAGED_CARD = "README.damaged.md"
 # People edit the card, so only what no editor writes counts as damage.
 _ZEROS = bytes(8)
-_DTYPES = {pa.bool_(): "bool", pa.int32(): "int32", pa.float32(): "float32", pa.string(): "string"}
+_DTYPES = {pa.float16(): "float16", pa.float32(): "float32", pa.float64(): "float64"}
 _NOTES = {
     "p3": "In `p3`, `targets` ends with its end token and `inputs` does not.",
     "messages": "In `messages`, demonstrations are earlier turns.",
     "prompt-completion": "In `prompt-completion`, the completion is the last answer.",
+    "preference": "In `preference`, `rejected` is the row's own, or a wrong answer choice.",
+    "prompt-only": "In `prompt-only`, each of the `references` is a right answer.",
     "tokens": "In `tokens`, `labels` are not shifted, and are -100 where there is no loss.",
 }
 _INTRODUCTION = """
@@ -50,11 +54,16 @@ def card_features(schema: pa.Schema, file_format: str) -> list[dict[str, Any]]:
         # In JSON Lines, `datasets` would take a struct's text for a timestamp if it is a date.
         if kind == JSON_OBJECTS or (kind == PLAIN_TURNS and file_format == "jsonl"):
             return {"list": "json"}
-        if kind == PLAIN_TURNS:
-            return {"list": card_features(pa.schema(kind.value_type), file_format)}
-        if pa.types.is_list(kind):
-            return {"sequence": _DTYPES[kind.value_type]}
-        return {"dtype": _DTYPES[kind]}
+        if pa.types.is_struct(kind):
+            return {"struct": card_features(pa.schema(kind), file_format)}
+        if not is_list(kind):
+            return {
+                "dtype": "json"
+                if is_json(kind)
+                else _DTYPES.get(kind, str(kind).removesuffix("[day]"))
+            }
+        [(form, item)] = feature(kind.value_type).items()
+        return {"list": item if form in ("dtype", "struct") else {form: item}}
 
     return [{"name": column.name, **feature(column.type)} for column in schema]
 
@@ -97,7 +106,7 @@ def _card(manifest: OutputManifest) -> str:
     for name, task in sorted(manifest.tasks.items()):
         splits = sorted(item for item in task.splits.items() if manifest.is_whole(item[1]))
         # `datasets` cannot open a task that lists a split without examples.
-        if filled := [split for split, entry in splits if entry.counts.examples]:
+        if filled := [split for split, entry in splits if entry.examples]:
             files = [
                 {"split": listed, "path": glob.escape(f"{name}/{split}.{manifest.file_format}")}
                 for listed, split in _split_names(filled).items()
@@ -109,7 +118,7 @@ def _card(manifest: OutputManifest) -> str:
             configs.append({"config_name": name, "description": description, "data_files": files})
             infos.append({"config_name": name, "features": task.features})
         last = ", ".join(filter(None, [f"`{task.schema}`", _as_text(task.vocabulary)]))
-        lines += [f"| `{name}` | `{s}` | {x.counts.examples:,} | {last} |\n" for s, x in splits]
+        lines += [f"| `{name}` | `{s}` | {x.examples:,} | {last} |\n" for s, x in splits]
     header = yaml.safe_dump({"configs": configs, "dataset_info": infos}, sort_keys=False)
     used = {task.schema for task in manifest.tasks.values()}
     notes = " ".join(text for name, text in _NOTES.items() if name in used)

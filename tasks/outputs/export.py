@@ -2,29 +2,37 @@
 
 import glob
 import json
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..examples.fingerprints import digest
 from ..examples.kinds import format_of
 from ..examples.twins import expand_choices
 from ..experiment.specs import TaskSpec
+from ..prompts.shapes.turns import decoded
+from ..sources.json_columns import python_values
 from ..store.filling import Filled
 from ..store.stored_split import StoredSplit
 from ..system.errors import StoreError, option
 from ..system.files import PARTIAL_FILES
 from ..system.manifest import ManifestError
+from ..system.overwriting import first_bytes
 from .card import card_features, write_card
 from .encoder import Encoder, FileJob, Target
+from .kept_columns import kept_values, with_kept_types
 from .record import RECORD, OutputManifest, Stats, TaskRecord
-from .schemas import Schema, count_spelled, json_rows
+from .schemas import Schema
 
-_COMPACT_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_JSON_ROWS_AT_ONCE = 256
+_PARQUET_MARK = b"PAR1"
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,24 @@ class ExportEncoder(Encoder):
             )
         return manifest
 
+    def recipe(self, task: TaskSpec) -> dict[str, str]:
+        kept = task.prompt.kept_columns
+        return super().recipe(task) | ({"keep_columns": digest(kept)} if kept else {})
+
+    def is_cut_short(self, target: Target, path: Path) -> bool:
+        """It starts as ours do, and stops in the middle."""
+        start = first_bytes(path)
+        with path.open("rb") as file:
+            if self.file_format == "parquet":
+                mark = _PARQUET_MARK
+                file.seek(max(len(mark), path.stat().st_size - len(mark)))
+                is_whole = file.read() == mark
+            else:
+                mark = f'{{"{target.manifest.tasks[target.key].features[0]["name"]}":'.encode()
+                last = b"".join(deque(file, maxlen=1)).decode(errors="replace")
+                is_whole = last.endswith("\n") or isinstance(decoded(last), dict)
+        return mark.startswith(start[: len(mark)]) and not is_whole
+
     def patterns(self, target: Target) -> list[str]:
         splits = {*target.asked, *target.recorded}
         return [glob.escape(f"{split}.{self.file_format}") for split in splits]
@@ -69,7 +95,7 @@ class ExportEncoder(Encoder):
             schema=self.schema.name,
             vocabulary=target.task.tokens.name if self.schema.has_tokens else "",
             model=target.task.model.name,
-            features=card_features(self.schema.types([target.task]), self.file_format),
+            features=card_features(_types(self.schema, target.task), self.file_format),
         )
 
     def finish(self, target: Target, failed: bool) -> list[str]:
@@ -83,17 +109,38 @@ class ExportJob(FileJob):
     schema: Schema
 
     def encode(self, stored: StoredSplit, path: Path) -> Stats:
-        task, schema, spelled = self.task, self.schema, 0
-        format, types = format_of(task), schema.types([task])
-        columns = format.uncut_columns(schema.sources(task))
+        task, schema, counts = self.task, self.schema, Counter[str]()
+        format, types = format_of(task), _types(schema, task)
+        columns = format.uncut_columns(list(dict.fromkeys(["row", *schema.sources(task)])))
+        parts = (
+            [(task, task.dataset.source.open(self.path.stem))] if task.prompt.kept_columns else []
+        )
         with table_writer(path, self.path.suffix, types) as write:
             for numbers, examples in stored.tables():
                 if task.score_eval:
                     examples = expand_choices(examples, numbers, columns)
                 examples = format.cut(examples.select(columns), {}, lambda _: [])
-                spelled += count_spelled(examples)
-                write(schema.table(examples, types))
-        return {"spelled": spelled} if spelled else {}
+                rows = examples["row"].to_numpy()
+                table, more = schema.table(
+                    examples, types, kept_values(parts, np.zeros_like(rows), rows)
+                )
+                write(table)
+                counts += more
+        return dict(counts)
+
+
+def _types(schema: Schema, task: TaskSpec) -> pa.Schema:
+    return with_kept_types(schema.types([task]), [task])
+
+
+def json_value(value: object) -> str:
+    """For a value of a kept column that JSON has no type for."""
+    if isinstance(value, bytes):
+        raise StoreError("A column in keep_columns holds bytes. Write Parquet, or leave it out.")
+    return str(value)
+
+
+_COMPACT_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=json_value)
 
 
 @contextmanager
@@ -101,7 +148,7 @@ def table_writer(
     path: Path,
     suffix: str,
     types: pa.Schema,
-    to_json: Callable[[dict[str, Any]], str] = _COMPACT_JSON,
+    to_json: Callable[[dict[str, Any]], str] = _COMPACT_JSON.encode,
 ) -> Iterator[Callable[[pa.Table], None]]:
     """Yields a function that adds a table to a file in the format that `suffix` names."""
     if suffix.lower() == ".parquet":
@@ -110,4 +157,11 @@ def table_writer(
         return
     # A tool call's JSON may hold a lone surrogate, which is written as its escape.
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
-        yield lambda table: file.writelines(f"{to_json(row)}\n" for row in json_rows(table))
+        yield lambda table: file.writelines(f"{to_json(row)}\n" for row in _json_rows(table))
+
+
+def _json_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
+    for batch in table.to_batches(_JSON_ROWS_AT_ONCE):
+        columns = (python_values(column, str) for column in batch.columns)
+        for values in zip(*columns, strict=True):
+            yield dict(zip(table.column_names, values, strict=True))

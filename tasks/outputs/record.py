@@ -89,6 +89,11 @@ class SplitRecord:
     # The rows that any task of the dataset keeps, if rates may have to count this split.
     kept_rows: int | None = None
 
+    @property
+    def examples(self) -> int:
+        """Those that are in its files."""
+        return self.counts.examples - sum(each.get("unpaired", 0) for each in self.files.values())
+
 
 @dataclass
 class TaskRecord:

@@ -4,32 +4,43 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from ..examples.arrays import IDS, flat_values, lists_of
+from ..examples.arrays import IDS, TEXTS, flat_values, lists_of
 from ..examples.features import exported_schema
 from ..examples.fingerprints import digest, recipe
 from ..examples.kinds import format_of, refuse_attachments
-from ..examples.text import CONVERSATION, conversations_in
+from ..examples.text import CONVERSATION, conversations_in, text_schema
 from ..experiment.specs import Experiment, TaskSpec
-from ..prompts.conversation import Conversation
+from ..prompts.conversation import Conversation, Turn, is_trained
+from ..prompts.prompt import NO_LABEL
+from ..prompts.rows import match_columns
 from ..prompts.shapes import SHAPES
 from ..system.errors import ExperimentError, first_few, option
+from ..system.randomness import derive_key
 from ..vocabulary.spec import PromptFormat
+from .kept_columns import source_schema
 
-SchemaName = Literal["p3", "messages", "prompt-completion", "tokens"]
+SchemaName = Literal["p3", "messages", "prompt-completion", "tokens", "preference", "prompt-only"]
 
 # Turns with tool calls or reasoning differ in their keys, which no Arrow struct can hold.
 # `datasets` reads this type back as dicts.
 JSON_OBJECTS = pa.list_(pa.json_())
 PLAIN_TURNS = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
 _TWIN_TYPES = {"idx": IDS, "is_correct": pa.bool_()}
-_JSON_ROWS_AT_ONCE = 256
+_KWARGS = "chat_template_kwargs"
+# What a text schema may need to know of an example, beside its turns.
+_FACTS = ("row", "targets_pretokenized", "is_correct", "answer_choices", "gold", "references")
+_WARNINGS = {
+    "spelled": "Special tokens spelled in the data, and encoded as ordinary characters",
+    "unpaired": "Examples left out, since they lack a better answer or a worse one",
+}
 _EXACT_DIGITS = 15
 _STRING_OR_DECIMAL = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(\d+\.\d+)(?![\de])')
 
@@ -51,12 +62,22 @@ class Schema(ABC):
     def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
         """The Arrow schema of a file with the examples of all `tasks`."""
 
-    def table(self, examples: pa.Table, types: pa.Schema) -> pa.Table:
-        """The examples in this schema. A column that they lack is null."""
+    def table(
+        self, examples: pa.Table, types: pa.Schema, kept: Mapping[str, pa.Array]
+    ) -> tuple[pa.Table, Counter[str]]:
+        """The examples in this schema, and counts for `count_warnings`.
+
+        `kept` are columns of their rows. A column that they lack is null.
+        """
         found = dict(zip(examples.column_names, examples.columns, strict=True))
-        found |= self._derived_columns(examples, types)
+        spelled = int(found["spelled"].to_numpy().sum()) if "spelled" in found else 0
+        own = pa.schema(column for column in types if column.name not in kept)
+        found |= {**self._derived_columns(examples, own), **kept}
         columns = [found[c.name] if c.name in found else pa.nulls(len(examples)) for c in types]
-        return pa.Table.from_arrays(columns, schema=types)
+        table = pa.Table.from_arrays(columns, schema=types)
+        if isinstance(self, Preference):
+            table = table.filter(table["rejected"].is_valid())
+        return table, +Counter(spelled=spelled, unpaired=len(examples) - len(table))
 
     def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
         """What a trainer would get wrong about these tasks."""
@@ -106,44 +127,60 @@ class Tokens(Schema):
 @dataclass(frozen=True)
 class _Text(Schema):
     has_tokens = False
-    # The columns that `_row` gives.
+    # The columns of turns, which `_row` gives. A prompt comes before the answers to it.
     _COLUMNS: ClassVar[tuple[str, ...]]
 
     system: str | None = None
+    # Whether they are strings which, when joined, are the text of the prompt format `completion`.
+    is_plain: bool = field(default=False, repr=False)
+
+    def recipe(self, task: TaskSpec) -> dict[str, str]:
+        return super().recipe(task) | {"schema": digest("Plain" * self.is_plain + repr(self))}
 
     def sources(self, task: TaskSpec) -> list[str]:
-        return ["inputs_pretokenized", "targets_pretokenized", CONVERSATION, *_twin_types([task])]
+        own = _twin_types([task]) or text_schema(task.prompt).names
+        return [*dict.fromkeys([*own, "inputs_pretokenized", "targets_pretokenized", CONVERSATION])]
 
     def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
-        if any(map(_has_conversations, tasks)):
+        own = dict.fromkeys(self._COLUMNS, pa.string() if self.is_plain else PLAIN_TURNS)
+        if talks := [task for task in tasks if not self.is_plain and _has_conversations(task)]:
             own = dict.fromkeys([*self._COLUMNS, "tools"], JSON_OBJECTS)
-        else:
-            own = dict.fromkeys(self._COLUMNS, PLAIN_TURNS)
+        if any(match_columns([_KWARGS], source_schema(task).names) for task in talks):
+            own[_KWARGS] = pa.json_()
         return pa.schema(own | _twin_types(tasks))
 
+    def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
+        unused = ["The format completion has no system turn, so `system` is not used."]
+        return super().warnings(tasks) + (unused if self.is_plain and self.system else [])
+
     @abstractmethod
-    def _row(self, conversation: Conversation) -> tuple[Any, ...]: ...
+    def _row(self, conversation: Conversation, facts: dict[str, Any]) -> dict[str, Any]: ...
 
     def _derived_columns(self, examples: pa.Table, types: pa.Schema) -> dict[str, pa.Array]:
-        conversations = conversations_in(examples)
-        if "is_correct" in examples.column_names:
-            # A twin's answer is a choice.
-            choices = examples["targets_pretokenized"].to_pylist()
-            for place in np.flatnonzero(examples["is_correct"].is_valid().to_numpy()):
-                conversations[place] = conversations[place].with_answer(choices[place])
-        rows = list(map(self._row, conversations))
-        values = {name: [row[n] for row in rows] for n, name in enumerate(self._COLUMNS)}
-        if "tools" in types.names:
-            values["tools"] = [each.tools or None for each in conversations]
-        return {name: _array(cells, types.field(name).type) for name, cells in values.items()}
+        rows, known = [], examples.select([c for c in _FACTS if c in examples.column_names])
+        for each, facts in zip(conversations_in(examples), known.to_pylist(), strict=True):
+            if facts.get("is_correct") is not None:  # A twin's answer is a choice.
+                each = each.with_answer(facts["targets_pretokenized"])
+            # TRL unpacks the arguments, so they cannot be null.
+            others = {"tools": each.tools or None, _KWARGS: each.template_kwargs or {}}
+            rows.append(others | self._row(each, facts))
+        made = (c for c in types if c.name in {"tools", _KWARGS}.union(*rows[:1]))
+        return {c.name: _array([row[c.name] for row in rows], c.type) for c in made}
+
+    def _split(self, conversation: Conversation, answer_turns: int = 1) -> tuple[Any, Any]:
+        """The prompt and the answer."""
+        if self.is_plain:
+            return conversation.plain_pair()
+        turns = conversation.messages(self.system)
+        return turns[:-answer_turns], turns[-answer_turns:]
 
 
 class Messages(_Text):
     name = "messages"
     _COLUMNS = ("messages",)
 
-    def _row(self, conversation: Conversation) -> tuple[Any, ...]:
-        return (conversation.messages(self.system),)
+    def _row(self, conversation: Conversation, facts: dict[str, Any]) -> dict[str, Any]:
+        return {"messages": conversation.messages(self.system)}
 
     def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
         return super().warnings(tasks) + _warning_about(
@@ -157,9 +194,8 @@ class PromptCompletion(_Text):
     name = "prompt-completion"
     _COLUMNS = ("prompt", "completion")
 
-    def _row(self, conversation: Conversation) -> tuple[Any, ...]:
-        *prompt, answer = conversation.messages(self.system)
-        return prompt, [answer]
+    def _row(self, conversation: Conversation, facts: dict[str, Any]) -> dict[str, Any]:
+        return dict(zip(self._COLUMNS, self._split(conversation), strict=True))
 
     def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
         return super().warnings(tasks) + _warning_about(
@@ -169,18 +205,45 @@ class PromptCompletion(_Text):
         )
 
 
-class PlainPromptCompletion(PromptCompletion):
-    """Two strings which, when joined, are the text of the prompt format `completion`."""
+class PromptOnly(_Text):
+    name = "prompt-only"
+    _COLUMNS = ("prompt",)
 
     def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
-        return pa.schema(dict.fromkeys(self._COLUMNS, pa.string()) | _twin_types(tasks))
+        return super().types(tasks).append(pa.field("references", TEXTS))
 
-    def _row(self, conversation: Conversation) -> tuple[Any, ...]:
-        return conversation.plain_pair()
+    def _row(self, conversation: Conversation, facts: dict[str, Any]) -> dict[str, Any]:
+        right = facts.get("references") or [facts["targets_pretokenized"]]
+        references = [text for text in right if text != NO_LABEL]
+        return {"prompt": self._split(conversation)[0], "references": references}
 
-    def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
-        unused = ["The format completion has no system turn, so `system` is not used."]
-        return super().warnings(tasks) + (unused if self.system else [])
+
+class Preference(_Text):
+    name = "preference"
+    _COLUMNS = ("prompt", "chosen", "rejected")
+
+    def _row(self, conversation: Conversation, facts: dict[str, Any]) -> dict[str, Any]:
+        turns = conversation.turns
+        start = next(place for place, turn in enumerate(turns) if is_trained(turn))
+        worse = conversation.rejected or _wrong_choice(facts)
+        prompt, chosen = self._split(conversation, len(turns) - start)
+        # Plain text has room for one turn after the prompt.
+        if not worse or (self.is_plain and max(len(worse), len(turns) - start) > 1):
+            return {"prompt": prompt, "chosen": chosen, "rejected": None}
+        other = replace(conversation, turns=[*turns[:start], *worse])
+        return {"prompt": prompt, "chosen": chosen, "rejected": self._split(other, len(worse))[1]}
+
+
+def _wrong_choice(facts: dict[str, Any]) -> list[Turn]:
+    """One that is drawn by the row, if the target is a right choice."""
+    choices = facts.get("answer_choices") or []
+    right = {choices[place] for place in facts.get("gold") or ()}
+    if not (wrong := [text for text in choices if text not in right]) or not right:
+        return []
+    return [{"role": "assistant", "content": wrong[derive_key(facts["row"], wrong) % len(wrong)]}]
+
+
+_TEXT_SCHEMAS = {each.name: each for each in (Messages, PromptCompletion, PromptOnly, Preference)}
 
 
 def with_schema(
@@ -191,7 +254,7 @@ def with_schema(
     select: Callable[[Experiment], Sequence[TaskSpec]],
 ) -> tuple[Experiment, Schema, list[str]]:
     """The experiment to write, the schema, and warnings if that suits the selected tasks badly."""
-    is_text, warnings = name in (Messages.name, PromptCompletion.name), []
+    is_text, warnings = name in _TEXT_SCHEMAS, []
     experiment = experiment.with_model(model, None if is_text else prompt_format)
     tasks = select(experiment)
     schema = _choose_schema(name, tasks, prompt_format or experiment.model.prompt_format)
@@ -218,12 +281,21 @@ def _choose_schema(
     if name:
         fix = "Write a .parquet file in the schema p3 with `promptmix stream`"
         refuse_attachments(tasks, f"the schema {name}", fix)
-    system = next((task.model.system for task in tasks), None)
-    if name == Messages.name:
-        return Messages(system)
-    if name == PromptCompletion.name:
-        plain = prompt_format == "completion"
-        return PlainPromptCompletion(system) if plain else PromptCompletion(system)
+    unpaired = [t for t in tasks if not t.prompt.has_choices and t.prompt.shape != "preference"]
+    if name == Preference.name and unpaired:
+        raise ExperimentError(
+            f'The schema preference needs answer choices or shape = "preference", which '
+            f"{first_few([task.name for task in unpaired])} lack. Name only the other tasks."
+        )
+    if name in (Preference.name, PromptOnly.name) and any(task.score_eval for task in tasks):
+        twin = next(task for task in tasks if task.score_eval)
+        raise ExperimentError(
+            f"{twin.name} has an example for each answer choice, which the schema {name} cannot "
+            f"use. Name {twin.base.name} in its place."
+        )
+    if kind := _TEXT_SCHEMAS.get(name or ""):
+        system = next((task.model.system for task in tasks), None)
+        return kind(system, prompt_format == "completion" and kind is not Messages)  # type: ignore[abstract]
     if any(task.model.name and format_of(task).is_decoder_only for task in tasks):
         return Tokens()
     if name:
@@ -234,25 +306,13 @@ def _choose_schema(
     return P3()
 
 
-def json_rows(table: pa.Table) -> Iterator[dict[str, Any]]:
-    """The rows, with JSON objects as dicts."""
-    encoded = [column.name for column in table.schema if column.type == JSON_OBJECTS]
-    for batch in table.to_batches(_JSON_ROWS_AT_ONCE):
-        for row in batch.to_pylist():
-            yield row | {name: row[name] and list(map(json.loads, row[name])) for name in encoded}
-
-
-def count_spelled(examples: pa.Table) -> int:
-    """How many special tokens are written out as text in the data."""
-    return int(examples["spelled"].to_numpy().sum()) if "spelled" in examples.column_names else 0
-
-
-def spelled_warnings(count: int) -> list[str]:
-    text = f"Special tokens spelled in the data, and encoded as ordinary characters: {count:,}."
-    return [text] if count else []
+def count_warnings(counts: Mapping[str, int]) -> list[str]:
+    return [f"{text}: {counts[key]:,}." for key, text in _WARNINGS.items() if counts.get(key)]
 
 
 def _array(cells: list[Any], kind: pa.DataType) -> pa.Array:
+    if kind == pa.json_():
+        return pa.array(map(_json, cells), pa.string()).cast(kind)
     if kind != JSON_OBJECTS:
         return pa.array(cells, kind)
     texts = [cell and list(map(_json, cell)) for cell in cells]
@@ -279,14 +339,7 @@ def _exact_decimal(decimal: str) -> str:
 
 def _has_conversations(task: TaskSpec) -> bool:
     shape = SHAPES.get(task.prompt.shape)
-    return bool(shape and shape.has_conversations(_source_schema(task)))
-
-
-def _source_schema(task: TaskSpec) -> pa.Schema:
-    """The columns of its rows, from a split that needs no download if there is one."""
-    source = task.dataset.source
-    split = next(filter(source.is_on_this_machine, source.splits()), task.dataset.main_split())
-    return source.open(split).read(0, 0).schema
+    return bool(shape and shape.has_conversations(source_schema(task)))
 
 
 def _twin_types(tasks: Sequence[TaskSpec]) -> dict[str, pa.DataType]:

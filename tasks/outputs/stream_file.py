@@ -11,7 +11,7 @@ from ..system import migrations
 from ..system.files import atomic_path
 from ..system.manifest import FileEntry, Manifest, ManifestError
 from ..system.verifying import Check
-from .export import table_writer
+from .export import json_value, table_writer
 
 FORMAT_VERSION = 1
 # The manifest does not hold the file's name, so that both can be renamed.
@@ -24,7 +24,8 @@ def write_stream_file(
     """With `omit_nulls`, a line of JSON has only the keys of its own task."""
 
     def to_json(row: dict[str, Any]) -> str:
-        return json.dumps({k: v for k, v in row.items() if v is not None} if omit_nulls else row)
+        own = {k: v for k, v in row.items() if v is not None} if omit_nulls else row
+        return json.dumps(own, default=json_value)
 
     types = types.with_metadata({"promptmix.format": str(FORMAT_VERSION)})
     with atomic_path(path, only_writer=True) as scratch:

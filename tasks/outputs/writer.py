@@ -28,7 +28,7 @@ from .encoder import Encoder, FileJob, Target
 from .folder import writing_in
 from .outcome import Outcome, WrittenSplit
 from .record import Provenance, SplitRecord
-from .schemas import spelled_warnings
+from .schemas import count_warnings
 
 SCRATCH = Path(".promptmix-store", f"v{VERSIONS['store']}")
 # Datasets are written in groups with about this much text, which bounds the scratch folder.
@@ -53,15 +53,16 @@ def write_outputs(opened: OpenedSplits, encoder: Encoder, runner: Runner) -> Out
             LOCAL.remove_folder(out / SCRATCH.parent)
 
     failed = {(each.task.name, each.split) for each in opened.failures}
-    written, spelled = [], 0
+    written, counts = [], Counter[str]()
     for target in targets:
         for name, split in target.asked.items():
             if (target.task.name, name) not in failed:
                 record, reused = target.current[name], name not in target.to_write
                 fingerprint = record.provenance.fingerprint
-                written.append(WrittenSplit.of(split, record.counts, reused, fingerprint))
-                spelled += sum(stats.get("spelled", 0) for stats in record.files.values())
-    return Outcome.of(written, opened, writer.warnings + spelled_warnings(spelled))
+                in_file = replace(record.counts, examples=record.examples)
+                written.append(WrittenSplit.of(split, in_file, reused, fingerprint))
+                counts += sum(map(Counter, record.files.values()), Counter())
+    return Outcome.of(written, opened, writer.warnings + count_warnings(counts))
 
 
 def _groups(targets: list[Target]) -> Iterator[list[Target]]:
@@ -126,9 +127,11 @@ class _Writer:
         for pattern in self._encoder.patterns(target):
             for name in fnmatch.filter(sizes, pattern):
                 entry = listed.get(key := target.prefix + name)
-                # Damage may cut a file short, but does not make it longer.
-                has_grown = entry and entry.size is not None and sizes[name] > entry.size
-                self._check_ours(target.folder / name, key in listed and not has_grown)
+                is_ours, path = key in listed, target.folder / name
+                if entry and entry.size is not None and entry.size != sizes[name]:
+                    # Damage may cut a file short, but does not make it longer.
+                    is_ours = sizes[name] < entry.size and self._encoder.is_cut_short(target, path)
+                self._check_ours(path, is_ours)
 
     def _check_ours(self, path: Path, is_ours: bool) -> None:
         if local := self._files.local_path(path):
@@ -137,7 +140,7 @@ class _Writer:
             raise self._encoder.guard.refusal(self._files.place(path))
 
     def _changes(self, target: Target, name: str) -> list[str]:
-        record, recipe = target.recorded[name], self._encoder.schema.recipe
+        record, recipe = target.recorded[name], self._encoder.recipe
         now = Provenance.of(target.asked[name].lazy, recipe) if name in target.asked else None
         try:
             is_same = now and now.fingerprint == record.provenance.fingerprint
@@ -200,7 +203,7 @@ class _Writer:
             (jobs, layout), lazy = self._encoder.plan(each), each.split.lazy
             old = current.get(lazy.name)
             kept = old.files if old and old.layout == layout else {}
-            provenance = Provenance.of(lazy, self._encoder.schema.recipe)
+            provenance = Provenance.of(lazy, self._encoder.recipe)
             record = current[lazy.name] = SplitRecord(provenance, each.counts, {}, layout)
             for name, job in jobs.items():
                 key = prefix + name

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
+
 from .fields import Fields
 
 # A `role` and a text as `content`. An assistant's may have `reasoning_content` and `tool_calls`,
@@ -18,6 +20,10 @@ ANSWER_SEPARATOR = "\n"
 
 def with_demonstrations(demonstrations: Sequence[Pair], inputs: str) -> str:
     return "\n\n".join([*map(ANSWER_SEPARATOR.join, demonstrations), inputs])
+
+
+def is_trained(turn: Turn) -> bool:
+    return turn["role"] == "assistant" and "weight" not in turn
 
 
 @dataclass(frozen=True)
@@ -44,12 +50,12 @@ class Conversation:
 
     @classmethod
     def from_json(cls, text: str) -> "Conversation":
-        turns, tools, shown, *others = json.loads(text)
+        turns, tools, shown, *others = msgspec.json.decode(text)
         return cls(turns, tools, shown and list(map(tuple, shown)), None, *others)
 
     def to_json(self) -> str:
         others = (self.template_kwargs, self.system, self.rejected)
-        return json.dumps([self.turns, self.tools, self.demonstrations, *others])
+        return msgspec.json.encode([self.turns, self.tools, self.demonstrations, *others]).decode()
 
     def with_answer(self, text: str) -> "Conversation":
         return replace(self, turns=[*self.turns[:-1], {"role": "assistant", "content": text}])

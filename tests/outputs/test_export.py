@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
@@ -163,3 +165,22 @@ def test_a_vocabularys_name_stays_text(export, write, out, tmp_path, sample_voca
 
     assert ", &#60;b&#62;&#124;&#91;x&#93;.model |" in (out / "README.md").read_text()
     assert manifest(out)["tasks"]["pets_kind"]["vocabulary"] == "<b>|[x].model"
+
+
+@pytest.mark.parametrize("format", ["parquet", "jsonl"])
+def test_a_smaller_file_of_the_users_is_refused_and_a_cut_one_is_mended(export, out, format):
+    export("pets_kind", "--format", format)
+    path = out / f"pets_kind/train.{format}"
+    whole = path.read_bytes()
+    pq.write_table(pa.table({"mine": [1]}), path)
+    first_line = whole.partition(b"\n")[0]
+    edited = [first_line + b"\n", first_line] if format == "jsonl" else []
+
+    for mine in (path.read_bytes()[: len(whole) - 1], b"mine", b'{"mine": 1}\n', *edited):
+        path.write_bytes(mine)
+        assert "not a file that this command wrote" in export("pets_kind", "--format", format).err
+        assert path.read_bytes() == mine
+    for size in (0, 2, 4, len(whole) - 3):
+        path.write_bytes(whole[:size])
+        assert "written again" in export("pets_kind", "--format", format).err
+        assert path.read_bytes() == whole

@@ -5,7 +5,7 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-from ..conversation import Conversation, Turn
+from ..conversation import Conversation, Turn, is_trained
 from .tools import read_tools, split_tools, untagged
 from .turns import (
     SPELLINGS,
@@ -206,13 +206,9 @@ def _preferred(chosen: list[Turn], other: list[Turn]) -> tuple[list[Turn], list[
     """Makes what both share the prompt. Also gives the other's answer, if it has one of its own."""
     pairs = enumerate(zip(chosen, other, strict=False))
     start = next((place for place, (one, two) in pairs if one != two), 0)
-    if start and _is_trained(chosen[start]) and other[start]["role"] == "assistant":
+    if start and is_trained(chosen[start]) and other[start]["role"] == "assistant":
         return _as_context(chosen[:start]) + chosen[start:], other[start:]
     return _as_context(chosen[:-1]) + chosen[-1:], None
-
-
-def _is_trained(turn: Turn) -> bool:
-    return turn["role"] == "assistant" and "weight" not in turn
 
 
 def _history(value: Any) -> list[Turn]:
@@ -227,7 +223,7 @@ def _history(value: Any) -> list[Turn]:
 def _up_to_answer(turns: list[Turn], ignored: set[str]) -> list[Turn]:
     """Ends with the last answer that is trained, which every kind of model takes as its target."""
     end = len(turns)
-    while end and not _is_trained(turns[end - 1]):
+    while end and not is_trained(turns[end - 1]):
         end -= 1
     if not end:
         raise MalformedError("only_context" if any("weight" in t for t in turns) else "no_answer")
