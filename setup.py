@@ -51,7 +51,7 @@ setup(
     ],
     extras_require={
         "beam": ["apache-beam>=2.76"],  # The first that admits our pyarrow.
-        "models": ["fastokens>=0.3.5", "transformers>=5.20"],  # A model's tokens, without PyTorch.
+        "models": ["fastokens>=0.3.5", "transformers>=5.21"],  # A model's tokens, without PyTorch.
         "report": ["matplotlib>=3.8"],
         "segmenter": ["onnxruntime>=1.20"],
         "served": ["fastokens>=0.3.5", "openai>=1.55", "transformers>=5.20"],
@@ -67,7 +67,7 @@ setup(
             "peft>=0.22",
             "tensorboard>=2.15",
             "torch>=2.7",  # For current_accelerator(check_available=True).
-            "transformers>=5.20",
+            "transformers>=5.21",  # Before it, Gemma 2's attention is not soft-capped.
         ],
         "dev": [
             "boto3",

@@ -13,7 +13,6 @@ import time
 from pathlib import Path
 
 import torch
-from accelerate import Accelerator
 from datasets import Dataset
 from measure import real_datasets
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
@@ -22,6 +21,7 @@ from trl import SFTConfig, SFTTrainer
 import promptmix
 from promptmix.examples.kinds.causal import CausalFormat
 from promptmix.training.causal import CausalModel
+from promptmix.training.model import Weights
 from promptmix.training.options import TrainOptions
 from promptmix.training.recipe import CausalRecipe
 from promptmix.training.trainer import Trainer
@@ -51,13 +51,13 @@ def examples_of(batch: dict) -> list[dict]:
 def ours(model: str, recipe: CausalRecipe, batches: list[dict]) -> tuple[list[float], list[float]]:
     """The loss and the CPU-seconds of each step."""
     format = CausalFormat(ModelSpec(model, "chat"))
-    trainable = CausalModel(model, format)
+    trainable = CausalModel(Weights(model), format)
     options = TrainOptions(out="", steps=len(batches), gradient_checkpointing=False)
-    trainer = Trainer(trainable, recipe, options, Accelerator(cpu=True))
+    trainer = Trainer(trainable, recipe, options)
     losses, seconds = [], []
     for step, batch in enumerate(batches, 1):
         start = time.process_time()
-        losses.append(trainer.update(step, batch)["loss"])
+        losses.append(trainer.update(step, batch, len(batches)).measures["loss"])
         seconds.append(time.process_time() - start)
     return losses, seconds
 

@@ -87,11 +87,19 @@ class ModelFiles:
     def is_whisper(self) -> bool:
         return bool(self.config().model_type == "whisper")
 
-    def architecture(self) -> Any:
+    def architecture(self, adapter: Path | None = None) -> Any:
+        """The class that it came as, unless an adapter was trained on its text model alone."""
         import transformers as hf
+        from safetensors import safe_open
 
-        has_encoder = is_encoder_decoder(self._name, self.config())
-        return hf.AutoModelForSeq2SeqLM if has_encoder else hf.AutoModelForCausalLM
+        if is_encoder_decoder(self._name, config := self.config()):
+            return hf.AutoModelForSeq2SeqLM
+        is_whole = type(config) in hf.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        if is_whole and type(config) in hf.MODEL_FOR_CAUSAL_LM_MAPPING:
+            for path in matching(adapter or self.location.folder, _ADAPTER_WEIGHTS[0]):
+                with safe_open(path, "pt") as weights:
+                    is_whole = any("language_model." in name for name in weights.keys())  # noqa: SIM118
+        return hf.AutoModelForImageTextToText if is_whole else hf.AutoModelForCausalLM
 
     def tokenizer(self) -> Any:
         own = matching(self.location.folder, *TOKENIZER_FILES)
@@ -131,6 +139,8 @@ class ModelFiles:
             raise ModelError(f"{self._name} has no {_ADAPTER_WEIGHTS[0]}. Copy the whole folder.")
         if self.recorded_vocabulary():
             self._move_to_own_ids(model)
+        else:
+            fit_embeddings(model, self.tokenizer(), self._name)
         try:
             with warnings.catch_warnings():
                 # peft would only warn, and leave those weights at their initial values.
@@ -152,6 +162,26 @@ class ModelFiles:
         sources = {id_: base[token] for token, id_ in own.items() if token in base}
         if any(id_ != row for id_, row in sources.items()):
             move_rows(model, sources, len(own))
+
+
+def fit_embeddings(model: Any, tokenizer: Any, name: str) -> range:
+    """Gives embeddings to the added tokens that have none, and returns their ids."""
+    import torch
+
+    rows = len(model.get_input_embeddings().weight)
+    if tokenizer.vocab_size > rows:
+        raise ModelError(
+            f"{name} has {rows:,} embeddings, too few for the {len(tokenizer):,} ids of its "
+            "tokenizer. Save it with the tokenizer it came with, or resize its embeddings."
+        )
+    # Gemma 3's tokenizer has a token for images that its text models lack and never need.
+    template = str(tokenizer.chat_template)
+    added = tokenizer.get_added_vocab().items()
+    needed = (id_ for token, id_ in added if token in template or token == tokenizer.eos_token)
+    if new := range(rows, max(needed, default=0) + 1):
+        torch.manual_seed(0)  # They are drawn near the mean, and must be equal in every process.
+        model.resize_token_embeddings(new.stop)
+    return new
 
 
 def _device(name: str | None) -> Any:

@@ -184,6 +184,13 @@ def _keys_that_change_text(
 
 # Checkpoints and states of streams, in format 1
 
+# A checkpoint of 0.2.0 has no list of its files.
+FILES_OF_AN_OLD_CHECKPOINT = (
+    *("config.json", "generation_config.json", "model.safetensors", "optimizer.pt"),
+    *("tokenizer.json", "tokenizer_config.json", "training.json"),
+    *("vocabulary.json", "vocabulary.model"),
+)
+
 
 def upgrade_checkpoint(record: dict[str, Any]) -> dict[str, Any]:
     """The record in the present layout. It keeps its format until it has a `change_of_release`."""

@@ -1,24 +1,24 @@
 """The folder of a run. A kill at any moment leaves every checkpoint in it whole."""
 
 import errno
-import filecmp
 import itertools
 import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ..models.integrity import WEIGHTS_SUFFIX, listed_files
+from ..models.integrity import listed_files
 from ..system import log
 from ..system.errors import TrainingError, first_line, option
-from ..system.files import PARTIAL_SUFFIX, atomic_path
+from ..system.files import PARTIAL_SUFFIX
 from ..system.locks import LockError, locked
 from ..system.manifest import FOLDER_MANIFEST, Manifest
+from ..system.migrations import FILES_OF_AN_OLD_CHECKPOINT
 from ..system.overwriting import OverwriteGuard
 from ..system.verifying import Check, folder_checks, left_overs, run_checks
-from .state import OPTIMIZER_FILE, SHARDS_FOLDER, STATE_FILE
+from .state import SHARDS_FOLDER, STATE_FILE
 
 _CONFIG = "config.json"
 _MARKER = ".promptmix-run"
@@ -127,17 +127,15 @@ class RunFolder:
             scratch.rename(final)
             sync(self.path)
 
-    def show_latest(self) -> None:
-        """Publishes the latest checkpoint's whole model at the top of the folder."""
-        self._publish(self.checkpoints()[-1])
-
     def assemble_latest(self, write: Callable[[Path, Path], None]) -> None:
-        """As `show_latest`, for an adapter or shards. `write` builds the whole model from them."""
+        """Puts the finished model at the top of the folder. `write` builds it from a checkpoint."""
         latest, note = self.checkpoints()[-1], self.path / _ASSEMBLED
         done = note.exists() and note.read_bytes() == latest.name.encode()
         published = done and (self.path / _CONFIG).exists()
         if published and not any(each.is_bad for each in run_checks(model_checks(self.path))):
             return
+        if published:
+            log.warn(f"the model in {self.path} was damaged or changed, and is restored.")
         with _scratch_folder(self.path / "model") as scratch:
             write(latest, scratch)
             _finish(scratch)
@@ -145,35 +143,22 @@ class RunFolder:
         note.write_text(latest.name)
 
     def _publish(self, model: Path) -> None:
-        """Copies or links a model to the top of the folder.
+        """Moves a model to the top of the folder.
 
         Only the one weights file differs between steps, so the model there is always complete.
         """
-        own = (STATE_FILE, OPTIMIZER_FILE, FOLDER_MANIFEST, SHARDS_FOLDER)
-        # A tokenizer keeps its further chat templates in a folder.
-        files = (path.relative_to(model) for path in model.rglob("*") if path.is_file())
-        names = {file.as_posix() for file in files if file.parts[0] not in own}
-        entries = {k: entry for k, entry in (listed_files(model) or {}).items() if k in names}
-        listed = listed_files(self.path)
-        published = bool(entries) and listed == entries
+        names = list(listed_files(model) or ())
         # Without a list of its files, the model at the top is unfinished or from 0.2.0.
-        if listed:
+        if listed := listed_files(self.path):
             for name in names:
                 OverwriteGuard().check(self.path / name, is_ours=name in listed)
         # If we are killed midway, the old checksums must not mark the new weights as damaged.
-        if not published:
-            (self.path / FOLDER_MANIFEST).unlink(missing_ok=True)
-        # The configuration comes last, since it is what makes a folder a model.
-        for name in sorted(names, key=lambda name: name == _CONFIG):
-            source, target = model / name, self.path / name
-            if target.exists() and (target.samefile(source) or filecmp.cmp(source, target, False)):
-                continue
-            if published:
-                log.warn(f"{target} was damaged or changed, and is restored.")
-            with atomic_path(target) as scratch:
-                _link_or_copy(source, scratch)
-        if entries and not published:
-            Manifest("model", entries).write(self.path / FOLDER_MANIFEST)
+        (self.path / FOLDER_MANIFEST).unlink(missing_ok=True)
+        # The configuration comes late, since it is what makes a folder a model.
+        for name in [*sorted(names, key=lambda name: name == _CONFIG), FOLDER_MANIFEST]:
+            # A tokenizer keeps its further chat templates in a folder.
+            (self.path / name).parent.mkdir(exist_ok=True)
+            (model / name).replace(self.path / name)
 
     def keep_latest(self, count: int) -> None:
         for checkpoint in self.checkpoints()[:-count]:
@@ -210,9 +195,9 @@ def checkpoint_checks(checkpoint: Path) -> list[Check]:
 
 
 def _holds_other_files(checkpoint: Path) -> bool:
-    ours = {checkpoint / name for name in listed_files(checkpoint) or ()}
-    found = set(filter(Path.is_file, checkpoint.rglob("[!.]*"))) - {checkpoint / FOLDER_MANIFEST}
-    return bool(ours and found - ours)
+    ours = {*(listed_files(checkpoint) or FILES_OF_AN_OLD_CHECKPOINT), FOLDER_MANIFEST}
+    found = (path for path in checkpoint.rglob("[!.]*") if path.is_file())
+    return any(path.relative_to(checkpoint).as_posix() not in ours for path in found)
 
 
 def _scratch_for(checkpoint: Path) -> Path:
@@ -251,12 +236,3 @@ def sync(path: Path) -> None:
             raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         os.close(descriptor)
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    """Settings are copied, so that editing them at the top leaves the checkpoint sound."""
-    if source.suffix == WEIGHTS_SUFFIX:
-        with suppress(OSError):  # Mounted buckets have no links.
-            target.hardlink_to(source)
-            return
-    shutil.copyfile(source, target)

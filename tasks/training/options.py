@@ -62,8 +62,8 @@ class TrainOptions:
             did in Mesh TensorFlow. [default: off]
         dropout: T5: the dropout rate. A decoder-only model keeps its own. [default: 0.1]
         seed: Seeds the examples' order, dropout and a new adapter. [default: 0]
-        mixed_precision: bf16 computes in bfloat16, and keeps the weights in float32. There is no
-            float16, since T5 overflows in it. [default: as `accelerate launch` is set, or no]
+        mixed_precision: bf16 computes in bfloat16, and keeps the trained weights in float32. There
+            is no float16, since T5 overflows in it. [default: bf16 on a GPU that has it, or no]
         save_every: Steps between checkpoints. The last step is always saved.
         keep: How many of the latest checkpoints to keep.
         eval_every: Steps between measurements of the validation loss and the `eval` scores. They

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 _NAME = "promptmix_packed"
@@ -117,9 +117,13 @@ def _attend(
     attention_mask: Callable[[int], Tensor | None],
     *,
     trie: TokenTrie,
-    **options: Any,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    **_: Any,
 ) -> tuple[Tensor, None]:
     sizes = [rows * length for rows, length in trie.shapes]
+    # For grouped queries in float32, a GPU has only the kernel whose memory is quadratic.
+    key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], dim=1) for x in (key, value))
     sides = (
         states[0].transpose(0, 1).index_select(0, trie.gathered).split_with_sizes(sizes)
         for states in (query, key, value)
@@ -128,8 +132,10 @@ def _attend(
     for shape, *group in zip(trie.shapes, *sides, strict=True):
         queries, keys, values = (states.unflatten(0, shape).transpose(1, 2) for states in group)
         mask = attention_mask(shape[1])
-        output, _ = sdpa_attention_forward(module, queries, keys, values, mask, **options)
-        mixed.append(output.flatten(0, 1))
+        output = scaled_dot_product_attention(
+            queries, keys, values, mask, dropout, is_causal=mask is None, scale=scaling
+        )
+        mixed.append(output.transpose(1, 2).flatten(0, 1))
     return torch.cat(mixed).index_select(0, trie.scattered)[None], None
 
 

@@ -2,18 +2,17 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
-from accelerate import Accelerator, InitProcessGroupKwargs, PartialState
-from accelerate.state import AcceleratorState, is_initialized
+from accelerate import PartialState
 from accelerate.utils import gather_object
 
 from ..system import log
-from ..system.errors import PromptmixError, TrainingError, first_line, option
+from ..system.errors import PromptmixError, TrainingError
 from .options import TrainOptions
 
 Result = TypeVar("Result")
@@ -22,57 +21,44 @@ _LONGEST_WAIT = timedelta(hours=12)
 
 
 @contextmanager
-def joined_processes(options: TrainOptions) -> Iterator[tuple[Any, TrainOptions]]:
-    """Gives the `Accelerator`, and the options with what `accelerate launch` has set."""
+def joined_processes(options: TrainOptions) -> Iterator[TrainOptions]:
+    """Gives the options with what `accelerate launch` has set. `PartialState` has the rest."""
     # Cleared so that promptmix shards: accelerate's own FSDP does not run on CPUs, and we want one
     # code path for every device.
     fsdp = os.environ.pop("ACCELERATE_USE_FSDP", "").lower() == "true" or options.fsdp
-    was_in_use = is_initialized()
-    try:
-        accelerator = _new_accelerator(options.mixed_precision)
-        if fsdp and accelerator.num_processes == 1:
+    for kind in ("DEEPSPEED", "MEGATRON_LM"):
+        if os.environ.get(f"ACCELERATE_USE_{kind}", "").lower() == "true":
             raise TrainingError(
-                "FSDP shares a model among processes, and there is only one. Start the run with "
-                "`accelerate launch --multi_gpu --num_processes N -m promptmix train ...`."
+                f"accelerate is set to {kind}, which promptmix does not support. "
+                "Choose plain multi-GPU training or FSDP with `accelerate config`."
             )
-        if not accelerator.is_main_process:
-            log.silence()
-        yield accelerator, replace(options, mixed_precision=accelerator.mixed_precision, fsdp=fsdp)
-        # Not after an error: a process that failed alone would wait here for the others.
-        accelerator.end_training()
-    finally:
-        # accelerate would give the next run in this process the precision of this one.
-        if not was_in_use:
-            AcceleratorState._reset_state(reset_partial_state=True)
+    # CPU processes form a group only with `cpu=True`. Otherwise each would train alone.
+    processes = PartialState(cpu=not torch.accelerator.is_available(), timeout=_LONGEST_WAIT)
+    if fsdp and processes.num_processes == 1:
+        raise TrainingError(
+            "FSDP shares a model among processes, and there is only one. Start the run with "
+            "`accelerate launch --multi_gpu --num_processes N -m promptmix train ...`."
+        )
+    if not processes.is_main_process:
+        log.silence()
+    yield replace(options, fsdp=fsdp)
+    # Not after an error: a process that failed alone would wait here for the others.
+    processes.destroy_process_group()
 
 
-def _new_accelerator(mixed_precision: str | None) -> Any:
-    plain, bf16 = option("mixed_precision", "no"), option("mixed_precision", "bf16")
-    try:
-        accelerator = Accelerator(
-            # CPU processes form a group only with `cpu=True`. Otherwise each would train alone.
-            cpu=not torch.accelerator.is_available(),
-            mixed_precision=mixed_precision,
-            kwargs_handlers=[InitProcessGroupKwargs(timeout=_LONGEST_WAIT)],
-        )
-    # A precision that the device lacks, or a setting whose library is not installed.
-    except (ValueError, ImportError) as error:
-        raise TrainingError(
-            f"accelerate cannot start ({first_line(error)}). Pass {plain}, or choose plain "
-            "training with `accelerate config`."
-        ) from error
-    if accelerator.mixed_precision not in ("no", "bf16"):
-        raise TrainingError(
-            f"accelerate is set to {accelerator.mixed_precision}, in which activations can "
-            f"overflow. Pass {bf16} or {plain}."
-        )
-    kind = accelerator.distributed_type.value
-    if kind != "NO" and not kind.startswith("MULTI_"):
-        raise TrainingError(
-            f"accelerate is set to {kind}, which promptmix does not support. "
-            "Choose plain multi-GPU training or FSDP with `accelerate config`."
-        )
-    return accelerator
+def default_precision() -> str:
+    """bf16 if accelerate is set to it, or the device has it in hardware.
+
+    accelerate's "no" decides nothing, since it also sets that when it has not been configured.
+    """
+    kind = PartialState().device.type
+    is_native = kind in ("cuda", "xpu") and getattr(torch, kind).is_bf16_supported(False)
+    is_asked = os.environ.get("ACCELERATE_MIXED_PRECISION") == "bf16"
+    return "bf16" if is_native or is_asked else "no"
+
+
+def autocast(precision: str | None) -> AbstractContextManager[Any]:
+    return torch.autocast(PartialState().device.type, torch.bfloat16, precision == "bf16")
 
 
 def on_first(work: Callable[[], Result]) -> Result:

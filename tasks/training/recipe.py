@@ -68,11 +68,6 @@ class Recipe:
         return cls(**defaults | preset | chosen)
 
     @property
-    def saves_whole_model(self) -> bool:
-        """An adapter or shards become a whole model only at the end of a run."""
-        return not (self.lora_rank or self.fsdp)
-
-    @property
     def lengths(self) -> dict[str, int]:
         own = vars(self)
         return {side: own[name] for side, name in LENGTH_FIELDS.items() if name in own}

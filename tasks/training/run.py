@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
+from accelerate import PartialState
 from accelerate.utils import gather_object
 from torch.distributed.device_mesh import init_device_mesh
 
@@ -17,7 +17,7 @@ from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment, MixtureSpec
 from ..mixing.batches import BatchStream, MadeBatch
 from ..mixing.order import MixtureOrder
-from ..models.loading import model_fingerprint
+from ..models.loading import ModelFiles, model_fingerprint
 from ..shares.rates import task_shares
 from ..system import log
 from ..system.errors import PromptmixError, TrainingError, first_few, option
@@ -31,7 +31,7 @@ from .folder import RunFolder, writing
 from .log import Log
 from .model import TrainableModel
 from .options import TrainOptions
-from .processes import in_all, in_turn, joined_processes, on_first
+from .processes import autocast, in_all, in_turn, joined_processes, on_first
 from .recipe import Recipe
 from .start import Start
 from .state import FORMAT_VERSION, Origin, State
@@ -45,17 +45,16 @@ def run_training(
     """Trains the experiment's model. Returns the last state, and whether this process is first."""
     _refuse_untrainable(select_mixture(experiment, name))
     with quiet_transformers(), ExitStack() as stack:
-        accelerator, options = stack.enter_context(joined_processes(options))
-        run = _Run(experiment, options, RunFolder(out), accelerator, stack)
+        options = stack.enter_context(joined_processes(options))
+        run = _Run(experiment, options, RunFolder(out), stack)
         try:
-            return run.finish(name), accelerator.is_main_process
+            return run.finish(name), PartialState().is_main_process
         except torch.OutOfMemoryError as error:
-            savings = option("gradient_checkpointing", True), option("mixed_precision", "bf16")
             raise TrainingError(
-                f"{accelerator.device} ran out of memory. Run again with a lower "
+                f"{PartialState().device} ran out of memory. Run again with a lower "
                 f"{option('micro_batch_size')} (it is {options.micro_batch_size}), or start anew "
-                f"with shorter rows, {', '.join(savings)}, {option('lora_rank')} or "
-                f"{option('fsdp', True)}."
+                f"with shorter rows, {option('gradient_checkpointing', True)}, "
+                f"{option('lora_rank')} or {option('fsdp', True)}."
             ) from error
 
 
@@ -74,19 +73,14 @@ class _Run:
     """Every process runs all of this together."""
 
     def __init__(
-        self,
-        experiment: Experiment,
-        options: TrainOptions,
-        folder: RunFolder,
-        accelerator: Any,
-        stack: ExitStack,
+        self, experiment: Experiment, options: TrainOptions, folder: RunFolder, stack: ExitStack
     ) -> None:
         self._options, self._folder = options, folder
-        self._accelerator, self._stack = accelerator, stack
+        self._processes, self._stack = PartialState(), stack
         on_first(lambda: stack.enter_context(folder.claimed()))
         self._checkpoint = on_first(folder.latest_sound)
         self._start = Start(experiment, options, self._checkpoint, stack)
-        rows, processes = self._start.recipe.batch_size, accelerator.num_processes
+        rows, processes = self._start.recipe.batch_size, self._processes.num_processes
         if rows % processes:
             raise TrainingError(
                 f"{option('batch_size')} is {rows} rows, which {processes} processes cannot share "
@@ -103,18 +97,18 @@ class _Run:
         )
         if state.step < self._options.steps:
             self._train(model or self._open_model(), order, state)
-        if not state.origin.recipe.saves_whole_model:
-            on_first(lambda: self._folder.assemble_latest(self._assemble))
+        on_first(lambda: self._folder.assemble_latest(self._assemble))
         return state
 
     def _open_model(self) -> TrainableModel:
+        device = self._processes.device
         if not self._options.fsdp:
-            return self._start.open_model(self._checkpoint)
-        mesh = init_device_mesh(self._accelerator.device.type, (self._accelerator.num_processes,))
+            return self._start.open_model(self._checkpoint, device)
+        mesh = init_device_mesh(device.type, (self._processes.num_processes,))
 
         def open_sharded() -> TrainableModel:
-            trainable = self._start.open_model(self._checkpoint)
-            sharding.shard(trainable.model, mesh)
+            trainable = self._start.open_model(self._checkpoint, "cpu")
+            sharding.shard(trainable.model, mesh, self._start.recipe.mixed_precision)
             return trainable
 
         # In turn, so that a machine's memory never holds more than one whole model.
@@ -135,7 +129,8 @@ class _Run:
     def _new(self, order: MixtureOrder) -> State:
         model = self._start.name
         recipe = self._start.with_lengths_of([member.lazy for member in order.members])
-        return State(Origin(recipe, model, model_fingerprint(model), order.identity()))
+        dtype = str(ModelFiles(model).config().dtype or "float32").removeprefix("torch.")
+        return State(Origin(recipe, model, model_fingerprint(model), order.identity()), dtype=dtype)
 
     def _resume(self, checkpoint: Path, order: MixtureOrder) -> State:
         state, model = State.read(checkpoint), self._start.name
@@ -144,8 +139,6 @@ class _Run:
         now = Origin(self._start.recipe, model, fingerprint, order.identity())
         old = old_order(order, state.origin.tasks) if state.format < FORMAT_VERSION else None
         state.refuse_changes(replace(now, tasks=old.identity()) if old else now, checkpoint)
-        if now.recipe.saves_whole_model:
-            self._folder.show_latest()  # A kill may have come between saving and this.
         if state.step >= self._options.steps:
             status(f"{self._folder.path} is at step {state.step:,} already")
             return state
@@ -157,11 +150,11 @@ class _Run:
         return state
 
     def _train(self, model: TrainableModel, order: MixtureOrder, state: State) -> None:
-        accelerator, options, folder = self._accelerator, self._options, self._folder
+        processes, options, folder = self._processes, self._options, self._folder
         recipe, experiment = state.origin.recipe, self._start.experiment
-        trainer = Trainer(model, recipe, options, accelerator, self._checkpoint)
+        trainer = Trainer(model, recipe, options, self._checkpoint)
         state.planned_steps, saved_step = options.steps, state.step
-        shard = (accelerator.process_index, accelerator.num_processes)
+        shard = (processes.process_index, processes.num_processes)
         stream = _open_stream(order.continued(state.change), recipe, state.step, shard)
         stream.share_among(options.workers)
         numbers = range(options.steps - state.step)
@@ -189,10 +182,10 @@ class _Run:
                     trainer.save(folder, state)
                 saved = f" Step {state.step:,} is saved, and the run resumes from it."
                 raise TrainingError(f"{error}{saved if state.step else ''}") from None
-            update = trainer.update(step, stream.deliver(batch))
+            update = trainer.update(step, stream.deliver(batch), options.steps).measures
             state.step, state.loss = step, update["loss"]
             state.counts = {name: state.counts.get(name, 0) + counts[name] for name in counts}
-            if accelerator.is_main_process:
+            if processes.is_main_process:
                 self._log.step(step, update, counts)
                 cuts.add(step, state.counts)
             is_last = step == options.steps
@@ -204,18 +197,19 @@ class _Run:
 
     def _evaluate(self, trainable: TrainableModel, state: State) -> None:
         """Under FSDP every process does all of it, since each call of the model needs them all."""
-        if self._options.fsdp:
-            with sharding.with_embeddings(trainable.model):
-                evaluation = self._validation.run(state.step)
-        else:
-            evaluation = on_first(lambda: self._validation.run(state.step))
+        with autocast(state.origin.recipe.mixed_precision):
+            if self._options.fsdp:
+                with sharding.with_embeddings(trainable.model):
+                    evaluation = self._validation.run(state.step)
+            else:
+                evaluation = on_first(lambda: self._validation.run(state.step))
         state.evaluations.append(evaluation)
-        if self._accelerator.is_main_process:
+        if self._processes.is_main_process:
             self._log.evaluation(evaluation)
 
     def _assemble(self, checkpoint: Path, folder: Path) -> None:
         status(f"Writing the whole model of {checkpoint.name}")
-        trainable = self._start.open_model(checkpoint)
+        trainable = self._start.open_model(checkpoint, "cpu", State.read(checkpoint).dtype)
         with writing("the finished model", self._folder.path):
             trainable.save(folder)
 

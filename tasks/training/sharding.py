@@ -11,7 +11,7 @@ import torch.distributed.checkpoint as dcp
 from torch import Tensor
 from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from ..system.errors import TrainingError
@@ -21,7 +21,7 @@ from .state import reading
 _checkpoint: Any = dcp
 
 
-def shard(model: Any, mesh: DeviceMesh) -> None:
+def shard(model: Any, mesh: DeviceMesh, precision: str | None) -> None:
     """Shards the model from the CPU onto the device, a layer at a time, without communication."""
     kinds = model._no_split_modules or ()
     if not (layers := [module for module in model.modules() if type(module).__name__ in kinds]):
@@ -29,9 +29,12 @@ def shard(model: Any, mesh: DeviceMesh) -> None:
             f"{type(model).__name__} does not name its layers, so it cannot be sharded. "
             "Train without FSDP."
         )
+    # The shards and the sums of gradients stay in float32. Autocast converts the inputs.
+    gathered = torch.bfloat16 if precision == "bf16" else None
+    policy = MixedPrecisionPolicy(gathered, torch.float32, cast_forward_inputs=False)
     for layer in reversed(layers):
-        fully_shard(layer, mesh=mesh)
-    fully_shard(model, mesh=mesh, reshard_after_forward=False)
+        fully_shard(layer, mesh=mesh, mp_policy=policy)
+    fully_shard(model, mesh=mesh, mp_policy=policy, reshard_after_forward=False)
 
 
 @contextmanager

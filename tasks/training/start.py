@@ -20,8 +20,9 @@ from ..vocabulary import load_encoder
 from ..vocabulary.huggingface.location import tokens_name
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from .causal import CausalModel
-from .model import TrainableModel
+from .model import TrainableModel, Weights
 from .options import TrainOptions
+from .processes import default_precision
 from .recipe import LENGTH_FIELDS, CausalRecipe, Recipe, T5Recipe, chosen_values, read_preset
 from .state import OPTIMIZER_FILE, SHARDS_FOLDER, State
 from .t5 import T5Model
@@ -31,7 +32,7 @@ _WARMUP_SHARE = 0.03
 # For a decoder-only model whose configuration gives no limit.
 _LONGEST_WITHOUT_POSITIONS = 8192
 # A resumed run keeps these, even if the data or the number of steps would now give others.
-_SETTLED_AT_THE_START = (*LENGTH_FIELDS.values(), "warmup_steps", "input_eos")
+_SETTLED_AT_THE_START = (*LENGTH_FIELDS.values(), "warmup_steps", "input_eos", "mixed_precision")
 
 
 class Start:
@@ -61,6 +62,7 @@ class Start:
             kind = self._kind_of_recipe(needed_by=checkpoint if by_name else None)
         earlier = asdict(old.recipe) if old and type(old.recipe) is kind else {}
         kept = {name: earlier[name] for name in _SETTLED_AT_THE_START if name in earlier}
+        kept.setdefault("mixed_precision", default_precision())
         if kind is T5Recipe:
             self._set_up_t5(experiment, kept)
         elif checkpoint and self.from_checkpoint:
@@ -72,7 +74,7 @@ class Start:
         options = self._options
         if options.prompt_format not in (None, "seq2seq"):
             raise TrainingError(f"{option('prompt_format')} cannot be used with a T5.")
-        if not kept:
+        if "input_eos" not in kept:
             kept["input_eos"] = decide_input_eos(
                 self.name,
                 chosen=options.input_eos,
@@ -124,27 +126,32 @@ class Start:
         }
         return replace(self.recipe, **lengths)
 
-    def open_model(self, checkpoint: Path | None) -> TrainableModel:
-        """The model as a checkpoint has it, or as it starts. It is whole, and on the CPU."""
+    def open_model(self, checkpoint: Path | None, device: Any, dtype: str = "") -> TrainableModel:
+        """The whole model as a checkpoint has it, or as it starts.
+
+        Without a `dtype`, it is for training: only weights that are frozen may be in bfloat16.
+        """
         if Path(self.name, SHARDS_FOLDER).is_dir():
             raise TrainingError(
                 f"{self.name} is a sharded checkpoint, which only its own run can resume from. "
                 f"Start from the finished run, with {option('model', str(Path(self.name).parent))}."
             )
         recipe = self.recipe
-        name = str(checkpoint) if checkpoint and not recipe.lora_rank else self.name
+        if recipe.lora_rank:
+            frozen = "bfloat16" if recipe.mixed_precision == "bf16" else "float32"
+            weights = Weights(self.name, dtype or frozen, device, adapter=checkpoint)
+        else:
+            weights = Weights(str(checkpoint or self.name), dtype or "float32", device)
         trainable: TrainableModel
         if isinstance(recipe, T5Recipe):
             encoder = load_encoder(self.experiment.vocabulary)
-            trainable = T5Model(name, encoder, recipe.dropout, recipe.input_eos)
+            trainable = T5Model(weights, encoder, recipe.dropout, recipe.input_eos)
         else:
-            trainable = CausalModel(name, CausalFormat(self.experiment.model))
+            trainable = CausalModel(weights, CausalFormat(self.experiment.model))
         if recipe.lora_rank:
             from .lora import Adapter
 
-            trainable.adapter = Adapter(trainable, name, recipe)
-            if checkpoint:
-                trainable.adapter.load(checkpoint)
+            trainable.adapter = Adapter(trainable, self.name, recipe, checkpoint)
         return trainable
 
     def _kind_of_recipe(self, needed_by: Path | None) -> type[Recipe]:

@@ -53,6 +53,8 @@ class State:
     step: int = 0
     # The training loss of the last step.
     loss: float | None = None
+    # The starting model's, in which the finished model is saved.
+    dtype: str = "float32"
     # The steps over which the learning rate was to decay.
     planned_steps: int | None = None
     # The fields of `BatchCounts` or `TokenCounts`, over all steps and processes.
@@ -101,11 +103,9 @@ class State:
                 else f"the starting model was {old.model} and is now {now.model}"
             )
         if changes := changes + task_changes(old.tasks, now.tasks):
-            advice = f" ({option('model', str(checkpoint))} starts it from these weights)"
             raise TrainingError(
                 f"Cannot resume {checkpoint.parent} from step {self.step:,}: {'; '.join(changes)}. "
-                f"Undo that, or start another run with a new {option('out')}"
-                f"{advice if old.recipe.saves_whole_model else ''}."
+                f"Undo that, or start another run with a new {option('out')}."
             )
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from transformers import AutoModelForSeq2SeqLM
 
 from ..models.loading import ModelFiles
 from ..models.records import RecordedVocabulary, record_vocabulary
@@ -17,7 +16,7 @@ from ..system.errors import TrainingError
 from ..system.progress import status
 from ..vocabulary import TextEncoder
 from ..vocabulary.spec import PRESETS
-from .model import Batch, Loss, TrainableModel, load_weights
+from .model import Batch, Loss, TrainableModel, Weights
 
 _FAMILY = ("t5", "mt5", "umt5")
 # Finite in bfloat16 too, with the position bias added.
@@ -28,10 +27,10 @@ class T5Model(TrainableModel):
     encoder: TextEncoder
 
     def __init__(
-        self, name: str, encoder: TextEncoder, dropout: float, input_eos: bool = False
+        self, weights: Weights, encoder: TextEncoder, dropout: float, input_eos: bool = False
     ) -> None:
         """Shifts a plain checkpoint if the vocabulary is shifted. Any other mismatch is refused."""
-        files = ModelFiles(name)
+        name, files = weights.name, ModelFiles(weights.name)
         kind = files.config().model_type
         if kind not in _FAMILY:
             raise TrainingError(
@@ -42,7 +41,7 @@ class T5Model(TrainableModel):
         _check_record(name, files.recorded_vocabulary(), encoder)
         tokenizer = files.tokenizer()
         sources = _rows_of_ids(name, tokenizer, encoder)
-        model = load_weights(name, AutoModelForSeq2SeqLM, dropout_rate=dropout)
+        model = weights.load(dropout_rate=dropout)
         if max(sources.values()) >= model.config.vocab_size:
             raise TrainingError(
                 f"{name} has {model.config.vocab_size:,} embeddings, too few for the "
@@ -76,8 +75,9 @@ class T5Loss(Loss):
     """Masks keep the examples of a row apart. Positions need no reset, since T5's are relative."""
 
     @staticmethod
-    def tokens(batch: Batch) -> int:
-        return int(batch["decoder_loss_weights"].sum())
+    def tokens(batch: Batch) -> np.ndarray:
+        segments = batch.get("decoder_segment_ids", batch["decoder_loss_weights"])
+        return np.bincount(_owners(segments))
 
     def forward(self, batch: Batch) -> Tensor:
         inputs = batch.get("encoder_segment_ids", batch["encoder_input_tokens"] != 0)
@@ -100,7 +100,9 @@ class T5Loss(Loss):
                 use_cache=False,
             ).logits
         real = target_segments > 0
-        return cross_entropy(logits[real].float(), labels[real], reduction="sum")
+        losses = cross_entropy(logits[real].float(), labels[real], reduction="none")
+        owners = torch.as_tensor(_owners(targets), device=losses.device)
+        return losses.new_zeros(len(self.tokens(batch))).index_add(0, owners, losses)
 
     def _trimmed(self, segments: np.ndarray, *others: np.ndarray) -> list[Tensor]:
         """On the model's device, without the last columns where they hold only padding."""
@@ -109,6 +111,12 @@ class T5Loss(Loss):
             torch.as_tensor(array[:, :width], dtype=torch.long, device=self.model.device)
             for array in (segments, *others)
         ]
+
+
+def _owners(segments: np.ndarray) -> np.ndarray:
+    """For each token that is not padding, the number of its example."""
+    starts = np.diff(segments, prepend=0)[segments > 0] != 0
+    return np.asarray(np.cumsum(starts) - 1)
 
 
 def _mask(queries: Tensor, keys: Tensor, causal: bool = False) -> Tensor:

@@ -1,25 +1,35 @@
 """One update of the weights from one batch."""
 
-import copy
 import math
-from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from accelerate import DistributedDataParallelKwargs
+from accelerate import PartialState
+from accelerate.utils import gather_object
+from torch.nn.parallel import DistributedDataParallel
 
 from ..system.errors import TrainingError, option
+from ..system.progress import status
 from ..system.randomness import derive_key
 from .folder import RunFolder, writing
 from .model import Batch, TrainableModel
 from .optimizer import Optimizer
 from .options import TrainOptions
-from .processes import on_first
+from .processes import autocast, on_first
 from .recipe import Recipe
 from .sharding import save_shards, whole
 from .state import State
+
+
+class Update(NamedTuple):
+    # `loss` is the mean over all processes' target tokens.
+    measures: dict[str, float]
+    # For each example of all processes: its target tokens, and the sum of their losses.
+    tokens: np.ndarray
+    losses: np.ndarray
 
 
 class Trainer:
@@ -30,27 +40,31 @@ class Trainer:
         trainable: TrainableModel,
         recipe: Recipe,
         options: TrainOptions,
-        accelerator: Any,
         checkpoint: Path | None = None,
     ) -> None:
-        loss = trainable.loss.train()
-        self._trainable, self._loss = trainable, loss
-        self._recipe, self._options, self._accelerator = recipe, options, accelerator
-        _set_gradient_checkpointing(loss.model, options.gradient_checkpointing)
-        # A model that also takes images has weights that text leaves without a gradient.
-        unused = bool(loss.model.config.sub_configs)
-        accelerator.ddp_handler = DistributedDataParallelKwargs(find_unused_parameters=unused)
-        # A copy, since accelerate would make the validation loss compute in bfloat16 too.
-        self._prepared = loss if recipe.fsdp else accelerator.prepare_model(copy.copy(loss))
-        self._trained = [weight for weight in loss.model.parameters() if weight.requires_grad]
+        self._trainable, self._loss = trainable, trainable.loss
+        self._recipe, self._options, self._processes = recipe, options, PartialState()
+        _set_gradient_checkpointing(model := trainable.model, options.gradient_checkpointing)
+        self._is_replicated = self._processes.num_processes > 1 and not recipe.fsdp
+        self._call: Any = self._loss
+        if self._is_replicated:
+            # A model that also takes images has weights that text leaves without a gradient.
+            unused = bool(model.config.sub_configs)
+            self._call = DistributedDataParallel(self._loss, find_unused_parameters=unused)
+        self._trained = [weight for weight in model.parameters() if weight.requires_grad]
+        count = sum(weight.numel() for weight in self._trained)
+        status(f"Training {count:,} of {model.num_parameters():,} parameters")
         self._optimizer = Optimizer(self._trained, recipe)
         if checkpoint:
             self._optimizer.load(checkpoint)
 
-    def update(self, step: int, batch: Batch) -> dict[str, float]:
-        """One step on this process's rows. `loss` is the mean over all processes' target tokens."""
-        rate = self._recipe.learning_rate_at(step, self._options.steps)
-        measures = {"loss": self._accumulate(step, batch), "learning_rate": rate}
+    def update(self, step: int, batch: Batch, steps: int) -> Update:
+        """One of `steps` steps, on this process's rows."""
+        tokens = np.concatenate(gather_object([self._loss.tokens(batch)]))
+        total = max(1, int(tokens.sum()))
+        losses = np.concatenate(gather_object([self._accumulate(step, batch, total)]))
+        rate = self._recipe.learning_rate_at(step, steps)
+        measures = {"loss": float(losses.sum(dtype=float) / total), "learning_rate": rate}
         if limit := self._recipe.max_grad_norm:
             norm = torch.nn.utils.clip_grad_norm_(self._trained, limit)
             measures["gradient_norm"] = float(whole(norm))
@@ -58,7 +72,7 @@ class Trainer:
             if not math.isfinite(value):
                 raise _diverged(f"The {name.replace('_', ' ')} of step {step} is {value}")
         self._optimizer.step(rate)
-        return measures
+        return Update(measures, tokens, losses)
 
     def save(self, folder: RunFolder, state: State) -> None:
         if not all(whole(weight.detach()).isfinite().all() for weight in self._trained):
@@ -82,47 +96,30 @@ class Trainer:
                     trainable.save(scratch)
                 self._optimizer.save(scratch)
                 state.write(scratch)
-            if self._recipe.saves_whole_model:
-                folder.show_latest()
             folder.keep_latest(self._options.keep)
 
         on_first(write)
 
-    def _accumulate(self, step: int, batch: Batch) -> float:
-        accelerator = self._accelerator
-        own = torch.tensor(self._loss.tokens(batch), device=accelerator.device)
-        tokens = accelerator.reduce(own, "sum").clamp(min=1)
-        total = torch.zeros((), device=accelerator.device)
-        for part, counts, last in self._parts(step, batch):
-            # Under FSDP, a gradient that is not reduced at once would stay whole.
-            syncs = last or self._recipe.fsdp
-            with (
-                self._loss.running(),
-                nullcontext() if syncs else accelerator.no_sync(self._prepared),
-            ):
-                with accelerator.autocast():
-                    loss = self._prepared(part) * counts
-                # Gradients are averaged over processes, so scale them to get their sum.
-                (loss * accelerator.num_processes / tokens).backward()
-            total += loss.detach()
-        return float(accelerator.reduce(total, "sum") / tokens)
-
-    def _parts(self, step: int, batch: Batch) -> Iterator[tuple[Any, bool, bool]]:
-        """Each part of each micro-batch, whether its loss counts, and whether it is the last."""
-        accelerator, size = self._accelerator, self._options.micro_batch_size
-        rows = len(next(iter(batch.values())))
+    def _accumulate(self, step: int, batch: Batch, tokens: int) -> np.ndarray:
+        """Adds up the gradients of the micro-batches, and returns each example's loss."""
+        size, rows, losses = self._options.micro_batch_size, len(next(iter(batch.values()))), []
         for start in range(0, rows, size):
             # Seeded by position in the global batch, so no random state has to be saved or shared.
-            first_row = accelerator.process_index * rows + start
+            first_row = self._processes.process_index * rows + start
             torch.manual_seed(int(derive_key("dropout", self._recipe.seed, step, first_row)))
             parts = self._loss.parts({name: x[start : start + size] for name, x in batch.items()})
-            calls = len(parts)
-            if self._recipe.fsdp:  # Under FSDP, all processes must make the same number of calls.
-                own = torch.tensor([calls], device=accelerator.device)
-                calls = int(accelerator.gather(own).max())
+            # Under FSDP, all processes must make the same number of calls.
+            calls, own = max(gather_object([len(parts)])) if self._recipe.fsdp else len(parts), []
             for call in range(calls):
-                last = start + size >= rows and call == calls - 1
-                yield parts[min(call, len(parts) - 1)], call < len(parts), last
+                waits = self._is_replicated and (start + size < rows or call < calls - 1)
+                with self._loss.train().running(), self._call.no_sync() if waits else nullcontext():
+                    with autocast(self._recipe.mixed_precision):
+                        loss = self._call(parts[call % len(parts)]) * (call < len(parts))
+                    # Gradients are averaged over processes, so scale them to get their sum.
+                    (loss.sum() * self._processes.num_processes / tokens).backward()
+                own.append(loss.detach())
+            losses.append(torch.stack(own).sum(0))
+        return torch.cat(losses).cpu().numpy()
 
 
 def _set_gradient_checkpointing(model: Any, wanted: bool | None) -> None:

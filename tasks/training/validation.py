@@ -6,7 +6,6 @@ from dataclasses import asdict
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from ..evaluation.model_answers import ModelAnswers
 from ..evaluation.results import Results
@@ -76,14 +75,12 @@ class Validation:
         return Evaluation(step, self._losses(), [asdict(result) for result in results.datasets])
 
     def _losses(self) -> dict[str, float]:
-        loss, losses = self._loss.eval(), {}
-        bar = progress("Validation loss", len(self._batches))
-        with torch.no_grad(), loss.running(), bar as advance:
+        loss, losses = self._loss, {}
+        with progress("Validation loss", len(self._batches)) as advance:
             for dataset, batches in self._batches.items():
-                total = sum(float(loss(part)) for batch in batches for part in loss.parts(batch))
-                losses[dataset] = total / sum(map(loss.tokens, batches))
+                total = sum(float(loss.measure(batch).sum()) for batch in batches)
+                losses[dataset] = total / sum(int(loss.tokens(batch).sum()) for batch in batches)
                 advance(1)
-        loss.train()
         return losses
 
 

@@ -65,14 +65,16 @@ def test_an_update_is_that_of_a_plain_loop(train, tiny_chat, tmp_path, weights):
     torch.testing.assert_close(weights("run"), dict(model.state_dict()), rtol=0, atol=2e-4)
 
 
-@pytest.mark.parametrize("lora", [(), ("--lora-rank", 2)])
+@pytest.mark.parametrize(
+    "lora", [(), ("--lora-rank", 2), ("--lora-rank", 2, "--mixed-precision", "bf16")]
+)
 def test_a_stopped_run_resumes_to_the_same_weights(train, weights, monkeypatch, caplog, lora):
     options, update = (*QUICK, "--save-every", 2, *lora), Trainer.update
 
-    def stop_at_4(self, step, batch):
+    def stop_at_4(self, step, *more):
         if step == 4:
             raise TrainingError("Stopped.")
-        return update(self, step, batch)
+        return update(self, step, *more)
 
     unbroken = train("unbroken", 5, *options)
     with monkeypatch.context() as patch:

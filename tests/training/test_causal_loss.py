@@ -3,6 +3,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from promptmix.training import causal
 from promptmix.training.causal import CausalLoss
 from promptmix.training.packed_attention import TokenTrie
 
@@ -16,6 +17,9 @@ FAMILIES = {
     "mistral": (GROUPED | {"sliding_window": 8}, True),
     "gemma3_text": (GROUPED | {"sliding_window": 8, "final_logit_softcapping": 1.0}, True),
     "granite": (GROUPED | {"logits_scaling": 4.0}, True),
+    "cohere": (GROUPED | {"logit_scale": 0.25}, True),
+    "opt": (HEADS | {"ffn_dim": 16, "word_embed_proj_dim": 8}, True),
+    "llama4_text": (GROUPED | {"intermediate_size_mlp": 16, "num_local_experts": 2}, False),
     "gemma2": (GROUPED | {"sliding_window": 8, "final_logit_softcapping": 1.0}, False),
     "bloom": (HEADS, False),
     "falcon": (HEADS | {"alibi": True}, False),
@@ -74,27 +78,29 @@ def take_gradients(model):
 
 def assert_as_alone(loss, given, layouts):
     """Compares with one forward pass for each example."""
-    model, alone = loss.model, 0
+    model, alone = loss.model, []
     for ids, labels in given:
         mean = model(input_ids=torch.tensor(ids)[None], labels=torch.tensor(labels)[None]).loss
-        alone += mean * int((labels[1:] != -100).sum())
-    alone.backward()
+        alone.append(mean * int((labels[1:] != -100).sum()))
+    sum(alone).backward()
     expected = take_gradients(model)
 
     for per_row in layouts:
         with loss.running():
             total = sum(loss(part) for part in loss.parts(packed(per_row, given)))
-        total.backward()
-        assert total.item() == pytest.approx(alone.item(), rel=1e-5)
+        total.sum().backward()
+        assert total.tolist() == pytest.approx([each.item() for each in alone], rel=1e-4)
         tolerance = 1e-4 * float(expected.abs().max())
         torch.testing.assert_close(take_gradients(model), expected, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_rows_have_the_loss_and_gradients_of_their_examples_alone(family):
+def test_rows_have_the_loss_and_gradients_of_their_examples_alone(family, monkeypatch):
     loss = CausalLoss(build(family))
     assert loss.one_sequence == FAMILIES[family][1]
+    assert CausalLoss(build(family).bfloat16()).one_sequence == loss.one_sequence
     assert_as_alone(loss, list(examples()), [[4, 2, 0], [1] * 6])
+    monkeypatch.setattr(causal, "LOGITS_AT_ONCE", 7 * SMALL["vocab_size"])
     for seed in range(12 if loss.one_sequence else 2):
         assert_as_alone(loss, list(drawn_examples(seed)), [[seed % 7, 6 - seed % 7]])
 
@@ -111,9 +117,19 @@ def test_logits_are_computed_only_where_there_is_a_loss(family, per_row, tokens)
     loss, batch, made = CausalLoss(build(family)), packed(per_row), []
     loss.model.lm_head.register_forward_hook(lambda *call: made.append(call[-1].shape[1]))
     with loss.running():
-        sum(loss(part) for part in loss.parts(batch)).backward()
+        sum(loss(part) for part in loss.parts(batch)).sum().backward()
 
-    assert sum(made) == loss.tokens(batch) == tokens
+    assert sum(made) == loss.tokens(batch).sum() == tokens
+
+
+def test_logits_come_in_chunks_from_one_pass_through_the_layers(monkeypatch):
+    monkeypatch.setattr(causal, "LOGITS_AT_ONCE", 7 * SMALL["vocab_size"])
+    loss, made, passes = CausalLoss(build("llama")), [], []
+    loss.model.lm_head.register_forward_hook(lambda *call: made.append(call[-1].shape[1]))
+    loss.model.model.layers[0].register_forward_hook(lambda *_: passes.append(1))
+    loss.measure(packed([4, 2]))
+
+    assert (made, passes) == ([7, 7, 2], [1])
 
 
 def test_a_common_beginning_is_read_once():

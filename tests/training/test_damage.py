@@ -28,7 +28,12 @@ def save(run, step):
     with run.new_checkpoint(step) as scratch:
         for name in ("model.safetensors", "config.json", "optimizer.pt", "training.json"):
             (scratch / name).write_text(f"{name} {step}")
-    run.show_latest()
+    finish(run)
+
+
+def finish(run):
+    own = shutil.ignore_patterns("optimizer.pt", "training.json", "checksums.json", "shards")
+    run.assemble_latest(lambda *paths: shutil.copytree(*paths, ignore=own, dirs_exist_ok=True))
 
 
 @pytest.mark.parametrize(
@@ -56,15 +61,19 @@ def test_the_model_at_the_top_has_its_folders_but_not_the_shards(folder, cli):
         (scratch / "checksums.json").unlink()
         (scratch / name).parent.mkdir()
         (scratch / name).write_text("tools")
-    folder.show_latest()
+    finish(folder)
 
     assert (folder.path / name).read_text() == "tools"
     assert not (folder.path / "shards").exists()
     assert cli("verify", folder.path).status == 0
 
 
-def test_an_old_checkpoint_is_kept_if_the_user_put_files_in_it(folder, caplog):
+@pytest.mark.parametrize("release", ["0.2.0", "later"])
+def test_an_old_checkpoint_is_kept_if_the_user_put_files_in_it(folder, caplog, release):
     save(folder, 3)
+    for checkpoint in folder.checkpoints() if release == "0.2.0" else ():
+        (checkpoint / "checksums.json").unlink()
+        shutil.rmtree(checkpoint / "shards")
     (folder.path / "step-000002/notes.txt").write_text("mine")
     folder.keep_latest(1)
 
@@ -78,7 +87,7 @@ def test_a_file_of_the_users_at_the_top_is_not_replaced_by_the_models(folder):
         (scratch / "README.md").write_text("a model card")
 
     with pytest.raises(OverwriteError, match=r"README\.md is not a file that this command wrote"):
-        folder.show_latest()
+        finish(folder)
 
 
 def test_settings_edited_at_the_top_leave_the_checkpoint_sound(folder):
@@ -138,7 +147,7 @@ def test_damaged_weights_are_refused_and_the_run_makes_them_again(
         assert refused.status == 1
         assert f"{top} is damaged" in refused.err
     train("run", 2, *options)
-    assert f"{top} was damaged or changed, and is restored" in caplog.text
+    assert f"the model in {run} was damaged or changed, and is restored" in caplog.text
     torch.testing.assert_close(weights("run"), unbroken, rtol=0, atol=0)
 
     (run / "config.json").write_text((run / "config.json").read_text() + " ")

@@ -37,18 +37,20 @@ def test_packed_and_padded_rows_have_the_loss_and_gradients_of_their_examples_al
     model = AutoModelForSeq2SeqLM.from_config(config, attn_implementation=attention).eval()
     sheet = write_experiment(rows={"pets": drawn_rows(seed)}, templates=TEMPLATES)
 
-    alone = 0
+    each = []
     for example in promptmix.stream("train", sheet, epochs=1):
         inputs, labels = (torch.tensor([example[side]]) for side in ("inputs", "targets"))
-        alone += model(input_ids=inputs, labels=labels).loss * labels.numel()
-    expected, gradients = loss_and_gradients(model, alone)
+        each.append(model(input_ids=inputs, labels=labels).loss * labels.numel())
+    expected, gradients = loss_and_gradients(model, sum(each))
 
     options = {"batch_size": 16, "lengths": {"inputs": 70, "targets": 60}, "epochs": 1}
     for pack in (True, False):
         (batch,) = promptmix.batches("train", sheet, pack=pack, **options)
         assert not pack or batch["encoder_segment_ids"].max() > 2
-        loss, actual = loss_and_gradients(model, T5Loss(model)(batch))
+        loss, actual = loss_and_gradients(model, T5Loss(model)(batch).sum())
         assert loss == pytest.approx(expected, rel=1e-5)
+        measured = sorted(T5Loss(model).measure(batch))
+        assert measured == pytest.approx(sorted(one.item() for one in each), rel=1e-4)
         tolerance = 1e-4 * float(gradients.abs().max())
         torch.testing.assert_close(actual, gradients, rtol=0, atol=tolerance)
 
@@ -68,6 +70,6 @@ def test_padding_beside_a_full_input_has_something_to_attend_to(tiny_t5):
     }
     # A tensor that is made without the model's device would land on this one, and fail.
     with torch.device("meta"):
-        assert T5Loss(model)(batch).isfinite()
+        assert T5Loss(model)(batch).isfinite().all()
 
     assert (masks[0][:, 0] == 0).tolist() == [[[True, False]] * 2, [[True, True]] * 2]

@@ -10,6 +10,7 @@ import transformers as hf
 from promptmix import PromptmixError
 from promptmix.models.backend import ModelOptions, Query
 from promptmix.models.loading import load_model
+from promptmix.training.model import Weights
 from promptmix.training.t5 import T5Model
 from promptmix.vocabulary import VocabularySpec, load_encoder
 
@@ -49,7 +50,7 @@ def loss(name):
 
 
 def check_shift(plain, encoder, folder, within=1e-3):
-    T5Model(plain, encoder, 0.0).save(folder)
+    T5Model(Weights(plain), encoder, 0.0).save(folder)
 
     assert loss(folder) == pytest.approx(loss(plain), abs=within)
     tokenizer = hf.AutoTokenizer.from_pretrained(folder)
@@ -85,25 +86,25 @@ def test_the_shift_keeps_the_loss_of_t5_small(shared, tmp_path):
 
 @pytest.mark.parametrize("recorded", [True, False])
 def test_a_shifted_model_is_not_shifted_again(write_t5, shifted, tmp_path, recorded):
-    first = T5Model(write_t5(), shifted, 0.0)
+    first = T5Model(Weights(write_t5()), shifted, 0.0)
     first.save(tmp_path / "shifted")
     if not recorded:
         (tmp_path / "shifted/vocabulary.json").unlink()
 
-    again = T5Model(str(tmp_path / "shifted"), shifted, 0.0)
+    again = T5Model(Weights(str(tmp_path / "shifted")), shifted, 0.0)
     assert torch.equal(again.model.shared.weight, first.model.shared.weight)
 
 
 def test_a_record_of_another_vocabulary_is_refused(write_t5, shifted, sample_vocabulary, tmp_path):
-    T5Model(write_t5(), shifted, 0.0).save(tmp_path / "shifted")
+    T5Model(Weights(write_t5()), shifted, 0.0).save(tmp_path / "shifted")
     plain = load_encoder(VocabularySpec.from_file(sample_vocabulary))
 
     with pytest.raises(PromptmixError, match=r"with the vocabulary spiece.model \(shift 103\)"):
-        T5Model(str(tmp_path / "shifted"), plain, 0.0)
+        T5Model(Weights(str(tmp_path / "shifted")), plain, 0.0)
 
 
 def test_a_record_that_is_not_of_its_model_file_is_refused(write_t5, shifted, tmp_path):
-    T5Model(write_t5(), shifted, 0.0).save(tmp_path / "shifted")
+    T5Model(Weights(write_t5()), shifted, 0.0).save(tmp_path / "shifted")
     record = tmp_path / "shifted/vocabulary.json"
     record.write_text(record.read_text().replace('"shift": 103', '"shift": 0'))
 
@@ -116,21 +117,21 @@ def test_a_tokenizer_of_another_vocabulary_is_refused(write_t5, shifted):
     hf.T5Tokenizer().save_pretrained(folder)
 
     with pytest.raises(PromptmixError, match=r"does not match .* PROMPTMIX_VOCABULARY=t5 "):
-        T5Model(folder, shifted, 0.0)
+        T5Model(Weights(folder), shifted, 0.0)
 
 
 def test_only_the_t5_family_is_trained(shifted, tmp_path):
     hf.BartConfig().save_pretrained(tmp_path)
 
     with pytest.raises(PromptmixError, match=r"a bart model, and of .* only the T5"):
-        T5Model(str(tmp_path), shifted, 0.0)
+        T5Model(Weights(str(tmp_path)), shifted, 0.0)
 
 
 @pytest.mark.parametrize("tied", [True, False])
 def test_a_saved_model_says_whether_it_is_tied_and_is_as_readable_as_its_config(
     write_t5, shifted, tmp_path, tied
 ):
-    T5Model(write_t5(tied=tied), shifted, 0.0).save(tmp_path / "saved")
+    T5Model(Weights(write_t5(tied=tied)), shifted, 0.0).save(tmp_path / "saved")
     config, weights = tmp_path / "saved/config.json", tmp_path / "saved/model.safetensors"
 
     assert json.loads(config.read_text())["tie_word_embeddings"] == tied

@@ -9,6 +9,8 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from promptmix.training.causal import LOGITS_AT_ONCE
+
 pytestmark = pytest.mark.slow
 PROMPTMIX = [sys.executable, "-m", "promptmix"]
 
@@ -113,6 +115,29 @@ def test_fsdp_trains_scores_and_resumes_as_one_process_does(
     for sharded, whole in zip(two["evaluations"], one["evaluations"], strict=True):
         assert sharded["validation_loss"] == pytest.approx(whole["validation_loss"], abs=1e-4)
         assert sharded["datasets"] == whole["datasets"]
+
+
+@pytest.mark.long
+def test_fsdp_in_bfloat16_trains_experts_and_chunks_as_one_process_does(
+    cli, causal_arguments, tiny_chat, tmp_path
+):
+    start = shutil.copytree(tiny_chat, tmp_path / "start")
+    # With this many ids, a chunk of logits has 16 positions.
+    sizes = {"vocab_size": LOGITS_AT_ONCE // 16, "hidden_size": 8, "intermediate_size": 8}
+    sizes |= {"num_hidden_layers": 1, "num_attention_heads": 2, "num_key_value_heads": 1}
+    config = AutoConfig.for_model("mixtral", num_local_experts=2, **sizes)
+    AutoModelForCausalLM.from_config(config, dtype="bfloat16").save_pretrained(start)
+    options = ["--model", start, "--mixed-precision", "bf16", "--lora-rank", 2, "--workers", 0]
+    options += ["--eval-limit", 1, "--learning-rate", 0.05, "--batch-size", 2, "--length", 128]
+
+    two = finish([*launch(), *causal_arguments("two", 2, *options, "--fsdp")])
+    one = cli(*causal_arguments("one", 2, *options), "--json").json
+
+    assert two["counts"]["loss_tokens"] > 2 * 2 * 16
+    assert two["loss"] == pytest.approx(one["loss"], abs=0.01)
+    first, last = (each["validation_loss"]["pets"] for each in two["evaluations"])
+    assert last < first
+    assert last == pytest.approx(one["evaluations"][-1]["validation_loss"]["pets"], abs=0.01)
 
 
 def test_two_processes_share_each_batch_and_train_as_one(arguments, weights):

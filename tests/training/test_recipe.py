@@ -75,8 +75,8 @@ def test_the_function_gives_what_the_command_prints_and_calls_are_independent(
 
     assert plain.to_json() == printed | {"out": str(tmp_path / "plain")}
     assert [each.recipe["mixed_precision"] for each in (mixed, plain)] == ["bf16", "no"]
-    # The validation loss is in float32, whatever training is in.
-    assert mixed.evaluations[0] == plain.evaluations[0]
+    before = [each.evaluations[0].validation_loss["pets"] for each in (mixed, plain)]
+    assert 0 < abs(before[0] - before[1]) < 0.05
     assert mixed.loss != plain.loss
     assert plain.to_pandas()["step"].tolist() == [0, 1]
     assert repr(plain) == f"<TrainResult {tmp_path / 'plain'}: step 1, loss {plain.loss:.4f}>"
