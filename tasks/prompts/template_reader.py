@@ -1,8 +1,9 @@
 """Rows to examples, through a Jinja template."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from itertools import zip_longest
+from typing import Any, cast
 
 import pyarrow as pa
 from jinja2.exceptions import SecurityError
@@ -12,9 +13,10 @@ from .fields import Fields
 from .jinja.compiling import parse
 from .jinja.filters import RowDraws
 from .jinja.labels import ChoicePicker, Labels, MarkPicker, UnclearLabelError
-from .jinja.nulls import NULL, fill_nulls
+from .jinja.nulls import NULL, NullSandbox, fill_nulls
 from .jinja.program import Program
-from .jinja.targets import TargetReads, target_reads
+from .jinja.sandbox import Sandbox
+from .jinja.targets import HOLE, StandInSandbox, has_blank, target_names
 from .options import OptionLister, Options
 from .prompt import NO_LABEL, SEPARATOR, Prompt, split_items
 from .rendered import Rendered
@@ -33,6 +35,7 @@ class TemplateReader:
             from ..speech.markers import HIDDEN_MARKER, MARKER
 
             jinja = jinja.replace(MARKER, HIDDEN_MARKER)
+        self._jinja = jinja
         self._main = self._compile(jinja, self._describe_line, prompt.field_limit)
         self._lister = OptionLister(prompt) if template.options else None
         fixed = prompt.written_choices
@@ -51,12 +54,15 @@ class TemplateReader:
             is_a_choice = labels.integers_name_choices and "-1" in (fixed or ())
             class_columns = () if is_a_choice else sorted(self._main.compiled.class_columns)
             marks = tuple((column, -1) for column in class_columns)
-        self.target, self._no_targets = TargetReads(), set[str]()
+        self.target_names = frozenset[str]()
         if not prompt.prints_missing:
-            self.target = target_reads(parse(jinja), self._main.compiled.free_names)
-            self._no_targets = {NO_LABEL, self.target.bare_text}
-        # If all of these are null, the row has no label. They depend on the batch's types.
-        self._tested_labels: frozenset[str] = frozenset()
+            read = self._main.compiled.free_names.intersection(target_names(parse(jinja)))
+            self.target_names = read.difference(prompt.provided_names)
+        # A test set is often published without its label column.
+        absent = self.target_names - self._main.compiled.optional_names
+        self._absent = dict.fromkeys(absent if self.keeps_unlabelled else (), NULL)
+        # The columns in which `{% if name %}` asks on purpose whether there is a value.
+        self._not_flags = set[str]()
         # If the template never reads the label column, its target is valid on unlabelled rows too.
         self.unlabelled = [(column, value) for column, value in marks if column in names]
         self.names = self.own_names = self._names()
@@ -68,16 +74,9 @@ class TemplateReader:
         """The batch's rows, as this prompt reads them."""
         if self.prompt.prints_missing:
             return batch.values
-        target, schema = self.target, batch.schema
-        # In a column of text or lists, `{% if name %}` asks on purpose whether there is a value.
-        on_purpose = any(
-            not pa.types.is_primitive(schema.field(name).type)
-            for name in target.truth_tested.intersection(target.labels, schema.names)
-        )
-        self._tested_labels = frozenset() if on_purpose else target.labels
-        # A test set is often published without its label column.
-        if self.keeps_unlabelled and (absent := target.names.difference(schema.names)):
-            return [dict.fromkeys(absent, NULL) | row for row in batch.filled]
+        self._not_flags = {x.name for x in batch.schema if not pa.types.is_primitive(x.type)}
+        if self._absent.keys() - set(batch.schema.names):
+            return [self._absent | row for row in batch.filled]
         return batch.filled
 
     def reveal(self, batch: RowBatch, rendered: Rendered) -> None:
@@ -124,8 +123,7 @@ class TemplateReader:
         """The input for `changed`, with the draws and choices of `row`. None if it has none."""
         draws = self._draws
         if not self.prompt.prints_missing:
-            absent = dict.fromkeys(self.target.names if self.keeps_unlabelled else (), NULL)
-            row, changed = absent | fill_nulls(row), absent | fill_nulls(changed)
+            row, changed = self._absent | fill_nulls(row), self._absent | fill_nulls(changed)
 
         def run(values: dict[str, Any]) -> tuple[list[str], list[int]]:
             draws.start(number)
@@ -153,19 +151,15 @@ class TemplateReader:
             reason = "empty_input" if has_target else _drop_reason(parts)
             rendered.dropped_rows[reason].append(number)
             return
-        several = _targets(parts) if len(parts) > 2 else None
-        target = several[0] if several else parts[1].strip()
-        if not target or (self.unlabelled and self.is_marked(row)):
-            target = NO_LABEL
-        tested = self._tested_labels
-        is_picked_by_null = tested and all(row.get(name, NULL) is NULL for name in tested)
-        if target in self._no_targets or is_picked_by_null or (not several and self._lacks(row)):
+        references = _targets(parts) if len(parts) > 2 else [parts[1].strip()]
+        if self._may_lack_label(row, choices):
+            references = self._whole_targets(row, parts)
+        target = references[0] if references else ""
+        if not target or target == NO_LABEL or (self.unlabelled and self.is_marked(row)):
             if not self.keeps_unlabelled:
                 rendered.dropped_rows["unlabelled"].append(number)
                 return
-            target = NO_LABEL
-
-        references = several if several and target is not NO_LABEL else [target]
+            target, references = NO_LABEL, [NO_LABEL]
         if target is not NO_LABEL and (choices or self._references):
             if main.cut and any("..." in text for text in references):
                 references = self._targets_by(self._unclipped, row)
@@ -233,15 +227,42 @@ class TemplateReader:
         marked = self._targets_by(program, row)
         return marked if marked[0] != targets[0] else []
 
-    def _lacks(self, row: dict[str, Any]) -> bool:
-        """Whether a field that the target needs is null or, as an empty cell is, blank."""
-        for path in self.target.needed:
-            value = row.get(path[0])
-            for key in path[1:]:
-                value = value.get(key, NULL) if isinstance(value, dict) else value
-            if isinstance(value, str) and not value.strip():
-                return True
-        return False
+    def _may_lack_label(self, row: dict[str, Any], choices: list[str] | None) -> bool:
+        if not isinstance(sandbox := self._main.sandbox, NullSandbox):
+            return False
+        met_undefined, sandbox.met_undefined = sandbox.met_undefined, False
+        if met_undefined or self.picker.outside or (choices and "" in choices):
+            return True
+        return any(map(has_blank, map(row.get, self.target_names)))
+
+    def _whole_targets(self, row: dict[str, Any], parts: list[str]) -> list[str]:
+        """Those of the targets in `parts` that neither print a missing value nor depend on one."""
+        denied, agreed = self._with_stand_ins(row)
+        targets = [part.strip() for part in parts[1:]]
+        if denied is None or agreed is None:  # The template only tolerates a real null.
+            return _targets(parts)
+        if agreed:  # A hole there is that of an optional field, as in `{{ count or 0 }}`.
+            is_picked = agreed != denied and HOLE not in "".join(agreed)
+        else:  # A condition let the row pass. It is the label if nothing else makes the target.
+            is_picked = all(row.get(name) is NULL for name in self.target_names)
+        pairs = zip_longest(targets, denied, fillvalue="")
+        return [] if is_picked else [text for text, tried in pairs if text and HOLE not in tried]
+
+    def _with_stand_ins(self, row: dict[str, Any]) -> Iterator[list[str] | None]:
+        """The targets if stand-ins deny every comparison, then if they agree. None if it fails."""
+        program = self._standing_in
+        sandbox = cast(StandInSandbox, program.sandbox)
+        names = self.target_names & row.keys()
+        for agrees in (False, True):
+            sandbox.agrees = agrees
+            changed = {x: sandbox.stand_in(row[x], is_flag=x not in self._not_flags) for x in names}
+            try:
+                self._draws.generator = None  # Repeats the row's draws.
+                parts = program.run(row | changed, self._provided(row)).split(SEPARATOR)
+            except Exception:
+                yield None
+            else:
+                yield [part.strip() for part in parts[1:]]
 
     def _has_target(self, parts: list[str]) -> bool:
         return len(parts) == 2 or (len(parts) > 2 and self.prompt.several_targets)
@@ -263,6 +284,17 @@ class TemplateReader:
         return self._compile(self.prompt.template.jinja, self._describe_line, 0)
 
     @cached_property
+    def _standing_in(self) -> Program:
+        return Program(
+            self._jinja,
+            describe_line=self._describe_line,
+            draws=self._draws,
+            field_limit=0,
+            picker=ChoicePicker(self.labels),
+            kind=StandInSandbox,
+        )
+
+    @cached_property
     def _marking(self) -> tuple[Program, MarkPicker]:
         picker = MarkPicker(self.labels)
         return self._compile(self.prompt.template.jinja, self._describe_line, 0, picker), picker
@@ -280,7 +312,7 @@ class TemplateReader:
             draws=self._draws,
             field_limit=field_limit,
             picker=picker or self.picker,
-            prints_missing=self.prompt.prints_missing,
+            kind=Sandbox if self.prompt.prints_missing else NullSandbox,
         )
         self._programs.append(program)
         return program
@@ -303,9 +335,12 @@ class TemplateReader:
         self, error: Exception, number: int, row: dict[str, Any], columns: Sequence[str]
     ) -> Exception | None:
         """The error to show, or None if the template may fail because the row has no label."""
-        names = self._tested_labels or self.target.names
-        if self.is_marked(row) or (names and all(row.get(name) is NULL for name in names)):
+        if self.is_marked(row):
             return None
+        if any(row.get(name) is NULL for name in self.target_names):
+            denied, agreed = self._with_stand_ins(row)
+            if denied is None or denied != agreed or HOLE in "".join(denied):
+                return None
         for program in self._programs:
             if (line := program.failed_line(error)) is None:
                 continue

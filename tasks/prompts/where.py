@@ -1,6 +1,5 @@
 """A dataset's `where`: the condition that a row must meet before any template sees it."""
 
-import re
 from collections.abc import Callable
 
 from ..system.errors import PromptmixError, TemplateError, suggest
@@ -23,8 +22,7 @@ class Where:
             draws=self._draws,
         )
         self.names = self._program.compiled.names
-        guarded = re.findall(r"(\w+)\s+is\s+(?:not\s+)?(?:un)?defined", prompt.where)
-        self._needed = self._program.compiled.free_names - set(guarded)
+        self._needed = self._program.compiled.free_names - self._program.compiled.optional_names
 
     def drops(self, batch: RowBatch, skipped: set[int], fail: OnFailure) -> list[int]:
         """The numbers of the rows that do not meet it. Those in `skipped` are not tested."""

@@ -85,6 +85,8 @@ def test_a_row_without_a_target_is_dropped(target):
         "{% set y = t | upper %}Q ||| It is {{ y }}.",
         "Q ||| {{ l[0] if n == 1 else 'no' }}",
         "Q ||| It is {{ t | replace('a', '') }}.",
+        "{% if n != 0 %}Q ||| yes{% endif %}",
+        "Q ||| {{ 'yes' if t.lower().startswith('x') else 'no' }}",
     ],
 )
 def test_a_null_label_is_noticed_wherever_it_picks_the_target(jinja):
@@ -131,12 +133,16 @@ def test_a_template_may_give_a_null_a_meaning(target):
         *("{{ 'It is %s' % a }}", "{{ ('%s: %s' % (why, a)) }}", "{{ why }} So {{ s.k }}"),
         *("{{ 'It is {}'.format(a) }}", "{{ 'It is {x}'.format(x=a) }}", "{{ '%s!' | format(a) }}"),
         *("{% if why %}{{ why }} {% endif %}So {{ a }}", "{{ why }} {{ answer_choices[a | int] }}"),
+        *("{{ a }}. {{ why }}", "{{ a.strip() }} {{ why }}", "{{ why }} {{ l[0] }}"),
+        *("{% if why %}{{ why }} So {{ a }}{% else %}none{% endif %}", "So {{ l | first }}"),
+        *("{% set x = 'So ' ~ a %}{{ x }}", "{% set x = a | title %}{{ x }}! {{ why }}"),
+        *("{{ ('So ' + a + '.') }}", "{% macro m() %}So {{ a }}{% endmacro %}{{ m() }}"),
     ],
 )
 def test_a_target_that_lacks_one_of_its_fields_is_dropped(target, blank):
     prompt = Prompt(Template("t", "Q ||| " + target, "no ||| yes"))
     for value, dropped in (("1", {}), (blank, {"unlabelled": 1})):
-        table = pa.Table.from_pylist([{"why": "Hm.", "a": value, "s": {"k": value}}])
+        table = pa.Table.from_pylist([{"why": "Hm.", "a": value, "s": {"k": value}, "l": [value]}])
         assert Renderer(prompt).render(RowBatch(table, [0], table.column_names)).dropped == dropped
 
 
@@ -145,14 +151,27 @@ def test_a_target_that_lacks_one_of_its_fields_is_dropped(target, blank):
     [
         *("Q ||| {{ t or '' }} {{ l[0] }}", "Q ||| {% if t %}{{ t }}{% endif %} {{ l[0] }}"),
         *("Q ||| {{ t | default('') }} {{ l[0] }}", "Q ||| {{ [l[0], t][0] }}"),
-        *("Q ||| {{ l[0] }} {{ t }}", "Q ||| {{ t | upper }} {{ l[0] }}"),
-        *("Q ||| {{ s.k or l[0] }}", "Q ||| {{ t }}{% if not t %}a{% endif %}"),
+        *("Q ||| {{ l | join }}", "Q ||| {% for x in l %}{{ x }}{% endfor %}"),
+        *("Q ||| {% if t | trim %}{{ t }}{% endif %}a", "Q ||| {% if n %}{{ n }}{% endif %}a"),
+        *("Q ||| {{ (n or '') }}a", "Q ||| {% if u is defined %}{{ u }}{% endif %}a"),
+        *("Q {{ t }} {{ u }} ||| a", "Q ||| So {{ t }} ||| a"),
+        *("Q ||| {{ s.k or l[0] }}", "Q ||| {{ t if t else 'a' }}"),
         "{% if l[1:] == [] %}Q ||| {{ t }}{% endif %}{% if l[1:] != [] %}Q ||| a{% endif %}",
         *("Q ||| {{ t }} ||| {{ l[0] }}", "Q ||| {{ t }}{% for x in l %} ||| {{ x }}{% endfor %}"),
     ],
 )
 def test_a_target_may_do_without_a_field(jinja):
     assert render(jinja, several_targets=True).targets[1] == "a"
+
+
+@pytest.mark.parametrize("item", ["l[2]", "l[2] | upper", "l[:0] | first", "answer_choices[7]"])
+def test_a_target_that_lacks_an_item_is_dropped(item):
+    assert render("Q ||| Hm. So {{ " + item + " }}", "no ||| yes").rows == []
+
+
+def test_a_null_that_fails_only_the_input_is_an_error():
+    with pytest.raises(promptmix.PromptmixError, match="fails on row 1"):
+        render("{% if n > 0 %}Q{% endif %} ||| a")
 
 
 def test_a_missing_option_is_no_choice_and_moves_no_other():

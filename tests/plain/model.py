@@ -49,7 +49,7 @@ class Task:
             number
             for number, row in enumerate(dataset.rows)
             if passes(row)
-            and row[template.target] is not None
+            and None not in (row[template.target], row.get(template.reason, ""))
             and dataset.words(row) not in evaluated
         ]
 
@@ -59,7 +59,7 @@ class Task:
         target = row[template.target]
         target = template.choices[target] if template.choices else str(target)
         if template.reason:
-            target = f"{row[template.reason] or ''} So {target}"
+            target = f"{row[template.reason]} So {target}"
         return self._input.render(row).strip(), target.strip()
 
     def example(self, number, tokens, fits=lambda example: True):

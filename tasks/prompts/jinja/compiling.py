@@ -127,6 +127,9 @@ class Compiled:
         self.mutates = _may_mutate(every)
         self.names = frozenset(node.name for node in _of_kind(every, nodes.Name))
         self.filters = frozenset(node.name for node in _of_kind(every, nodes.Filter))
+        tests = (node for node in _of_kind(every, nodes.Test) if node.name.endswith("defined"))
+        # The variables that it expects to be absent from some rows.
+        self.optional_names = {name for test in tests for name in field_path(test.node)[:1]}
         # The variables that pick a choice.
         self.class_columns = frozenset(
             filter(None, map(_label_column, _of_kind(every, nodes.Getitem)))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from jinja2 import pass_context
+from jinja2 import Undefined, pass_context
 from jinja2.filters import do_default
 from jinja2.runtime import Context
 
@@ -23,9 +23,12 @@ class Null(str):
     __hash__ = str.__hash__
 
     def __add__(self, other: Any) -> Any:
-        return other if isinstance(other, str | list) else self
+        if isinstance(other, str):
+            return f"{self}{other}" or self
+        return other if isinstance(other, list) else self
 
-    __radd__ = __add__
+    def __radd__(self, other: Any) -> Any:
+        return f"{other}{self}" if isinstance(other, str) else self + other
 
     def _itself(self, *_: object) -> "Null":
         return self
@@ -34,7 +37,7 @@ class Null(str):
     __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __deepcopy__ = _itself
 
     def __format__(self, _: str) -> str:
-        return ""
+        return str(self)
 
 
 NULL = Null()
@@ -52,9 +55,13 @@ def fill_nulls(value: Any) -> Any:
 class NullSandbox(Sandbox):
     """For rows from `fill_nulls`. To a template's tests, `NULL` is still `none`."""
 
+    # Set when the template asks for a variable or an item that is not there.
+    met_undefined = False
+
     def __init__(self, filters: Mapping[str, Callable[..., Any]]) -> None:
         super().__init__(filters)
-        self.tests["none"] = lambda value: value is None or value is NULL
+        self.undefined = self._undefined  # type: ignore[assignment]
+        self.tests["none"] = lambda value: value is None or isinstance(value, Null)
         for name in ("string", "sequence", "iterable"):
             self.tests[name] = _false_for_null(self.tests[name])
         for name in ("int", "float", "round", "abs"):
@@ -62,8 +69,12 @@ class NullSandbox(Sandbox):
         self.filters["default"] = self.filters["d"] = self._default
         self.filters["tojson"] = _json(self.filters["tojson"])
 
+    def _undefined(self, *given: Any, **named: Any) -> Undefined:
+        self.met_undefined = True
+        return Undefined(*given, **named)
+
     def _default(self, value: Any, *given: Any, **named: Any) -> Any:
-        return do_default(self.undefined() if value is NULL else value, *given, **named)
+        return do_default(Undefined() if isinstance(value, Null) else value, *given, **named)
 
     @pass_context
     def _keep(self, _: Context, value: Any) -> Any:
@@ -73,12 +84,14 @@ class NullSandbox(Sandbox):
         return "" if _is_missing(value) else str(self.budget.keep(value))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        if obj is NULL and not hasattr(str, attribute):
-            return NULL
+        if isinstance(obj, Null) and not hasattr(str, attribute):
+            return obj
         return Sandbox.getattr(self, obj, attribute)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
-        return NULL if obj is NULL or argument is NULL else Sandbox.getitem(self, obj, argument)
+        if isinstance(obj, Null):
+            return obj
+        return argument if isinstance(argument, Null) else Sandbox.getitem(self, obj, argument)
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
         result = super().call(context, function, *arguments, **named)
@@ -86,7 +99,7 @@ class NullSandbox(Sandbox):
 
 
 def _false_for_null(test: Any) -> Callable[[Any], bool]:
-    return lambda value: value is not NULL and test(value)
+    return lambda value: not isinstance(value, Null) and test(value)
 
 
 def _numeric(function: Callable[..., Any], has_default: bool) -> Callable[..., Any]:
@@ -95,7 +108,7 @@ def _numeric(function: Callable[..., Any], has_default: bool) -> Callable[..., A
     def convert(value: Any, *given: Any, **named: Any) -> Any:
         is_blank = isinstance(value, str) and not value.strip()
         if is_blank and not (has_default and (given or "default" in named)):
-            return NULL
+            return value if isinstance(value, Null) else NULL
         return function(value, *given, **named)
 
     return convert
@@ -104,7 +117,7 @@ def _numeric(function: Callable[..., Any], has_default: bool) -> Callable[..., A
 def _json(function: Callable[..., Any]) -> Callable[..., Any]:
     def dump(context: Any, value: Any, *given: Any, **named: Any) -> Any:
         restored = map_leaves(lambda item: None if item is NULL else item, value)
-        return NULL if value is NULL else function(context, restored, *given, **named)
+        return value if isinstance(value, Null) else function(context, restored, *given, **named)
 
     dump.jinja_pass_arg = function.jinja_pass_arg  # type: ignore[attr-defined]
     return dump

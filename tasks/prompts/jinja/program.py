@@ -14,7 +14,6 @@ from ...system.errors import TemplateError
 from .compiling import CLIP_FILTER, LOOK_UP_FILTER, PICK_FILTER, UnusableText, compile_text
 from .filters import RowDraws, template_filters
 from .labels import ChoicePicker
-from .nulls import NullSandbox
 from .sandbox import Sandbox
 
 _UNCHARGED_LENGTH = 2048
@@ -46,7 +45,7 @@ class Program:
         draws: RowDraws,
         field_limit: int | None = None,
         picker: ChoicePicker | None = None,
-        prints_missing: bool = True,
+        kind: type[Sandbox] = Sandbox,
     ) -> None:
         self.describe_line = describe_line
         # The most severe cut of a field in the last run, if any.
@@ -62,7 +61,7 @@ class Program:
         picker, filters = picker or ChoicePicker(), template_filters(draws)
         filters[CLIP_FILTER] = self._clip
         filters[PICK_FILTER], filters[LOOK_UP_FILTER] = picker.pick, picker.look_up
-        self._sandbox = sandbox = (Sandbox if prints_missing else NullSandbox)(filters)
+        self.sandbox = sandbox = kind(filters)
         sandbox.guard_filters(compiled.filters)
         self._template = Template.from_code(sandbox, compiled.code, {})
         self._globals = {
@@ -76,7 +75,7 @@ class Program:
         if self.compiled.mutates:
             row, provided = copy.deepcopy((row, provided))
         context, self.cut = self._context, None
-        self._sandbox.budget.reset()
+        self.sandbox.budget.reset()
         context.parent = {**self._globals, **row} if self._globals else row
         context.vars = provided.copy() if provided else {}
         return "".join(self._template.root_render_func(context))
@@ -95,9 +94,9 @@ class Program:
         if len(text) <= self._short:
             return text
         if not self._field_limit:
-            self._sandbox.budget.keep(text)
+            self.sandbox.budget.keep(text)
             return text
-        clipped = do_truncate(self._sandbox, text, self._field_limit)
+        clipped = do_truncate(self.sandbox, text, self._field_limit)
         kept = len(clipped) - len("...")
         if clipped != text and (self.cut is None or kept < self.cut.kept):
             self.cut = Cut(len(text), kept)
@@ -110,4 +109,4 @@ class Program:
             raise TypeError(f".{name} is a method: write .{name}(), or [{name!r}] for a field")
         if isinstance(value, GeneratorType):
             raise TypeError("a filter such as map or select needs | join or | list after it")
-        return self._sandbox.printed(value)
+        return self.sandbox.printed(value)

@@ -27,11 +27,11 @@ def proven_rows(renderer: Renderer, run: RowRun) -> np.ndarray:
         return unproven
     variables = frozenset(match_columns(reader.names, run.columns))
     uses = _analyse(reader.prompt, variables, not reader.keeps_unlabelled)
-    if uses is None or not reader.target.names <= variables or not run.are_ordinary(variables):
+    if uses is None or not reader.target_names <= variables or not run.are_ordinary(variables):
         return unproven
     # A row without a label is dropped if the template fails on it, for whatever reason.
     uses |= {Use((name,), "value") for name, _ in reader.unlabelled if name in variables}
-    uses |= {Use((name,), "presence") for name in reader.target.names}
+    uses |= {Use((name,), "presence") for name in reader.target_names}
 
     groups, sample = run.group(uses)
     rows = dict(zip(sample.numbers, sample.values, strict=True))
