@@ -87,13 +87,17 @@ class ExperimentFiles:
     def vocabulary(self) -> VocabularySpec:
         if override := settings.vocabulary_override():
             return VocabularySpec.parse(override, Path.cwd())
-        name, shift = self.settings.vocabulary, self.settings.vocabulary_shift
+        own, name = self.settings, self.settings.vocabulary
         if self.base and name is None:
             named = self.base.vocabulary()
         else:
             with self.section.locating("vocabulary"):
                 named = VocabularySpec.parse("t5" if name is None else name, self.folder)
-        return named if shift is None else replace(named, shift=shift)
+        layout: dict[str, Any] = {
+            "shift": own.vocabulary_shift,
+            "extra_ids": own.vocabulary_extra_ids,
+        }
+        return replace(named, **{key: n for key, n in layout.items() if n is not None})
 
 
 def only_keys_of(schema: type, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -74,6 +74,7 @@ class FileSettings(InheritedSettings):
     extends: str = ""
     vocabulary: str | None = None
     vocabulary_shift: Count | None = None
+    vocabulary_extra_ids: Count | None = None
     templates: Texts = ("templates", "promptsource-0.1.0")
     exclude: Texts = ()
     # By the code of a finding, globs of tasks or datasets.

@@ -1,10 +1,11 @@
-"""The lengths that seqio passes to a task: checking them, and trimming cached examples to them."""
+"""Fits a task's ids to the features and the lengths that seqio passes to it."""
 
 import functools
 from collections.abc import Hashable, Mapping
 from typing import cast
 
 import pyarrow as pa
+import seqio
 import tensorflow as tf
 
 from ..examples.kinds import format_of
@@ -12,22 +13,50 @@ from ..examples.kinds.base import Format
 from ..examples.text import CONVERSATION
 from ..experiment.specs import TaskSpec
 from ..system import log
-from ..system.errors import ModelError
+from ..system.errors import ModelError, VocabularyError
 from .speech import warn_if_audio_is_lost
 from .tensors import Example, without_autograph
 
 
-def trim_ids(
-    dataset: tf.data.Dataset, sequence_length: Mapping[str, int] | None = None, *, task: TaskSpec
+def fit_ids(
+    dataset: tf.data.Dataset,
+    output_features: Mapping[str, seqio.Feature],
+    sequence_length: Mapping[str, int] | None = None,
+    *,
+    task: TaskSpec,
+    own: Mapping[str, seqio.Feature],
 ) -> tf.data.Dataset:
-    """Cuts cached examples, which have no row to render again, as the format cuts bare ids.
+    """Tokenises again for features other than `own`, and cuts ids that are still too long.
 
+    Those, as cached ones, have no row to render again, and are cut as the format cuts bare ids.
     `sequence_length` needs its default, or `seqio.Evaluator` refuses to infer the lengths.
     """
-    limits, format = side_limits(sequence_length), format_of(task)
+    format = format_of(task)
     check_lengths(task, sequence_length or {})
-    cuts = tuple((side, tuple(format.trim(side, limit))) for side, limit in limits.items())
-    return _trim(dataset, cuts) if cuts else dataset
+    cuts = {side: format.trim(side, limit) for side, limit in side_limits(sequence_length).items()}
+    for side in ("inputs", "targets"):
+        if (feature := output_features.get(side, own[side])) == own[side]:
+            continue
+        if task.is_speech and side == "inputs" and feature.vocabulary != own[side].vocabulary:
+            raise VocabularyError(
+                f"{task.name} holds its clip as ids of {task.vocabulary.name}, which a feature "
+                "cannot replace. Pass the vocabulary to promptmix.register."
+            )
+        dataset = dataset.map(functools.partial(_tokenise, side, feature, own[side]))
+        if cut := cuts.get(side):
+            end = max(cut.end * (side == "inputs"), feature.add_eos)
+            cuts[side] = cut._replace(start=cut.start + cut.end - end, end=int(end))
+    return _trim(dataset, tuple((x, tuple(cut)) for x, cut in cuts.items())) if cuts else dataset
+
+
+def _tokenise(side: str, feature: seqio.Feature, own: seqio.Feature, example: Example) -> Example:
+    ids, vocabulary = example[side], feature.vocabulary
+    # Our own ids serve if they can: they have the prompt format, and were cut by their fields.
+    if own.add_eos or vocabulary != own.vocabulary:
+        ids = vocabulary.encode_tf(example[f"{side}_pretokenized"])
+    if feature.add_eos:
+        ids = tf.concat([ids, [vocabulary.eos_id]], 0)
+    return {**example, side: tf.cast(ids, feature.dtype)}
 
 
 def side_limits(sequence_length: Mapping[str, int] | None) -> dict[str, int]:

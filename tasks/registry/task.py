@@ -12,7 +12,7 @@ from ..experiment.specs import Experiment, TaskSpec
 from ..vocabulary import ModelSpec, VocabularySpec
 from .cache import check_cache, stand_in_record
 from .cached_examples import cached_examples
-from .lengths import trim_ids
+from .lengths import fit_ids
 from .metrics import metric_fns, postprocess_fn
 from .reading import WHOLE, warn_of_no_example
 from .source import PromptedSource, gate_tasks
@@ -26,12 +26,15 @@ _SHUFFLED_CLIPS = 100
 class PromptedTask(seqio.Task):  # type: ignore[misc]
     def __init__(self, name: str, **arguments: Any) -> None:
         super().__init__(name, **arguments)
-        self._as_made = arguments["source"], tuple(arguments["preprocessors"])
+        self._as_made = self._parts()
+
+    def _parts(self) -> tuple[object, ...]:
+        return self.source, *self.preprocessors, *self.output_features.items()
 
     @property
     def is_unchanged(self) -> bool:
         """Whether it still gives its spec's examples. Users do patch registered tasks in place."""
-        return (self.source, tuple(self.preprocessors)) == self._as_made
+        return self._parts() == self._as_made
 
     @property
     def splits(self) -> Sequence[str]:
@@ -86,7 +89,9 @@ class PromptedTask(seqio.Task):  # type: ignore[misc]
 def make_task(task: TaskSpec, name: str, experiment: Experiment, with_audio: bool) -> seqio.Task:
     """`with_audio` is for an experiment with speech. A text task's audio is then empty."""
     features = _output_features(task.tokens)
-    steps: list[Callable[..., tf.data.Dataset]] = [functools.partial(trim_ids, task=task)]
+    steps: list[Callable[..., tf.data.Dataset]] = [
+        functools.partial(fit_ids, task=task, own=features)
+    ]
     if with_audio:
         features = {**features, AUDIO: AUDIO_FEATURE}
         if not task.is_speech:

@@ -106,12 +106,19 @@ class ShiftedVocabulary(SpecVocabulary):
             `<extra_id_0>` to `<extra_id_99>`, and id 103 is the speech placeholder.
         newline: A piece, such as "<n>", that line feeds are encoded as and decoded from. With None,
             SentencePiece's default rules treat a line feed as a space.
+        extra_ids: How many sentinels to add after the last id, where t5's span corruption looks for
+            them. Ids 2 to 101 then stay reserved, and are no sentinels.
     """
 
     def __init__(
-        self, model_file: str | Path, shift: int = PEGASUS_SHIFT, newline: str | None = None
+        self,
+        model_file: str | Path,
+        shift: int = PEGASUS_SHIFT,
+        newline: str | None = None,
+        extra_ids: int = 0,
     ) -> None:
-        super().__init__(VocabularySpec.from_file(model_file, shift, newline))
+        spec = VocabularySpec.from_file(model_file, shift, newline)
+        super().__init__(replace(spec, extra_ids=extra_ids))
 
 
 class ModelVocabulary(seqio.Vocabulary):  # type: ignore[misc]

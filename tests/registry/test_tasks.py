@@ -140,3 +140,45 @@ def test_seqios_evaluator_finds_the_lengths_by_itself(seqio, write_experiment):
     evaluator = seqio.Evaluator("pets_say", seqio.EncDecFeatureConverter(pack=False), "train")
 
     assert evaluator.model_feature_shapes["encoder_input_tokens"] == example["inputs"].shape
+
+
+@pytest.mark.parametrize("use_cached", [False, True])
+@pytest.mark.parametrize(("shift", "add_eos"), [(0, False), (0, True), (7, False), (7, True)])
+def test_a_task_tokenises_with_the_features_that_replace_its_own(
+    seqio, write_experiment, sample_vocabulary, cli, tmp_path, shift, add_eos, use_cached
+):
+    rows = [{"a": "the cat " * n, "b": "a dog " * n} for n in range(1, 9)]
+    templates = {"d": [{"name": "t", "jinja": "{{ a }} ||| {{ b }}"}]}
+    sheet = write_experiment(rows={"d": rows}, templates=templates, toml='cut = "end"')
+    promptmix.register(sheet)
+    if use_cached:
+        cli("cache", "d_t", "-e", sheet, "--out", tmp_path / "cache", "--workers", 1)
+        seqio.add_global_cache_dirs([str(tmp_path / "cache")])
+    vocabulary = promptmix.ShiftedVocabulary(sample_vocabulary, shift)
+    features = dict.fromkeys(("inputs", "targets"), seqio.Feature(vocabulary, add_eos=add_eos))
+    task = seqio.TaskRegistry.get("d_t").replace(output_features=features)
+
+    dataset = task.get_dataset(dict.fromkeys(features, 9), use_cached=use_cached, shuffle=False)
+    examples = list(dataset.as_numpy_iterator())
+    assert len(examples) == len(rows)
+    for example, side in ((example, side) for example in examples for side in features):
+        ids = vocabulary.encode(example[f"{side}_pretokenized"].decode())
+        assert example[side].tolist() == ids[: 9 - add_eos] + [1] * add_eos
+
+
+def test_a_mixture_of_the_users_own_saves_its_iterator(seqio, write_experiment, tmp_path):
+    import tensorflow as tf
+
+    promptmix.register(write_experiment(templates={"n": [COUNT]}, rows={"n": NUMBERS}))
+    seqio.TaskRegistry.add_provider("copy", seqio.TaskRegistry.get("n_count").replace(name="copy"))
+    mine = seqio.MixtureRegistry.add("mine", [("train", 2), ("copy", 1)])
+
+    def open_at_the_start():
+        dataset = mine.get_dataset({"inputs": 8, "targets": 4}, seed=1, num_epochs=None)
+        batches = iter(dataset.padded_batch(700))
+        return batches, tf.train.Checkpoint(batches=batches)
+
+    (first, saved), (second, restored) = open_at_the_start(), open_at_the_start()
+    next(first)
+    restored.read(saved.write(tmp_path / "position")).assert_consumed()
+    assert next(first)["inputs"].numpy().tolist() == next(second)["inputs"].numpy().tolist()

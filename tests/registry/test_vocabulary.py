@@ -180,3 +180,23 @@ def test_a_stock_task_joins_our_mixture(seqio, write_experiment, sample_vocabula
     assert ("Greet me", (*stock.encode("Hello"), 1)) in pairs
     assert {text for text, _ in pairs} > {"Greet me", "Say it"}
     assert (mixture.tasks[0].name == name) == (members[0] == "greet")
+
+
+def test_span_corruption_finds_sentinels_in_the_extra_ids(
+    seqio, write_experiment, sample_vocabulary
+):
+    import tensorflow as tf
+    from t5.data.preprocessors import noise_span_to_unique_sentinel
+
+    promptmix.register(write_experiment(toml="vocabulary_shift = 103\nvocabulary_extra_ids = 100"))
+    vocabulary = seqio.get_mixture_or_task("train").output_features["targets"].vocabulary
+    plain = promptmix.ShiftedVocabulary(sample_vocabulary)
+    assert vocabulary == promptmix.ShiftedVocabulary(sample_vocabulary, extra_ids=100) != plain
+    assert (vocabulary.extra_ids, vocabulary.vocab_size) == (100, plain.vocab_size + 100)
+
+    ids = plain.encode("the film was good")
+    assert vocabulary.encode("the film was good") == ids
+    noise = [place in (0, len(ids) - 1) for place in range(len(ids))]
+    masked = noise_span_to_unique_sentinel(tf.constant(ids), tf.constant(noise), vocabulary, ())
+    first, *_, last = vocabulary.decode(masked.numpy().tolist()).split()
+    assert (first, last) == ("<extra_id_0>", "<extra_id_1>")
