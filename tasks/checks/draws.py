@@ -8,10 +8,14 @@ are all among the row's `references` do not count.
 - Warning: a drawn value is compared with another, and so picks among the choices or the template's
   own words.
 - Note: any other case, such as `{{ answers | choice }}`, where each target may be right.
+
+The same draw in `jinja` and in `answer_choices` is an error without a sample, unless it has a name.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator
+
+from jinja2 import nodes
 
 from ..examples.row_batches import sample_rows
 from ..prompts.prompt import NO_LABEL
@@ -64,8 +68,16 @@ def _redraw(checked: CheckedSplit) -> tuple[int, Tally, Tally]:
     return len(kept), varying, among_labels
 
 
+def unshared_draws(checked: CheckedSplit) -> Iterator[Finding]:
+    unnamed = [draw for draw in checked.reads.draws if not (draw.args or draw.kwargs)]
+    in_jinja = {id(node): node for node in checked.reads.main.find_all(nodes.Filter)}
+    if any(id(draw) not in in_jinja and draw in in_jinja.values() for draw in unnamed):
+        predicate = "makes the same draw in jinja and in answer_choices, and the two will differ."
+        yield checked.in_template("random-target/unshared", predicate)
+
+
 def random_target(checked: CheckedSplit) -> Iterator[Finding]:
-    if not (reads := checked.reads).draws:
+    if not (reads := checked.reads).draws or any(unshared_draws(checked)):
         return
     sampled, tally, among_labels = _redraw(checked)
     kind, severity, fewest = "random-target/harmless", None, _LEAST_SHARE * sampled

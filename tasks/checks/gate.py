@@ -28,6 +28,7 @@ from ..vocabulary import Tokenizer, load_tokenizer
 from .acceptance import mark_accepted, require_known_codes
 from .batch import Batch
 from .checked_split import CheckedSplit, SplitStats
+from .draws import unshared_draws
 from .dropped_rows import measure_dropped
 from .findings import Finding
 from .groups import misspelt_groups
@@ -44,7 +45,7 @@ from .vocabulary import (
 )
 
 # Raise this when the gate refuses more, so that the splits that passed are looked at again.
-_VERSION = 1
+_VERSION = 2
 # The most rows and bytes of the first sample, and of the one that settles a doubt.
 _GLANCE, _CLOSER = (48, 2**17), (4096, 2**24)
 # A sample with fewer examples says too little about a share.
@@ -150,7 +151,7 @@ def _faults(splits: list[LazySplit], text_only: bool) -> list[Finding]:
         if checked.is_sampled and _is_in_doubt(checked):
             checked = measured(lazy, sample(*_CLOSER))
         found += (*single_braces(checked), *labels_outside(checked), *label_order(checked))
-        found += class_numbers(checked)
+        found += (*class_numbers(checked), *unshared_draws(checked))
         if not checked.is_sampled or checked.stats.examples >= _FEWEST_EXAMPLES:
             found += unwritable_targets(checked)
     return [finding for finding in found if finding.severity == "error"]

@@ -43,7 +43,7 @@ _ASKS_FOR_CONTRADICTION = re.compile(r"contradict|conflict|inconsisten|disagree|
 
 def measure_classes(batch: Batch) -> None:
     """Tallies which fixed choice each class gets."""
-    if not (fixed := batch.task.prompt.fixed_choices or batch.reads.literals):
+    if not (fixed := batch.task.prompt.written_choices or batch.reads.literals):
         return
     rows = batch.split.rows
     columns = match_columns(batch.names, rows.columns)
@@ -58,7 +58,11 @@ def measure_classes(batch: Batch) -> None:
             texts = first_rows(rows, columns[name])
             classes = {text: text for text in texts if not re.fullmatch(NUMBER, text)}
         labels = values.take(batch.positions).to_pylist() if classes else []
-        pairs = list(zip(labels, batch.rendered.targets, strict=False))
+        made, targets = batch.rendered, batch.rendered.targets
+        if batch.task.prompt.template.answer == "mark":
+            listed = zip(made.option_texts, made.gold, strict=True)
+            targets = [texts[gold[0]] if gold else "" for texts, gold in listed]
+        pairs = list(zip(labels, targets, strict=False))
         for (label, target), count in Counter(pairs).items():
             if label in classes and target in fixed:
                 first = pairs.index((label, target))

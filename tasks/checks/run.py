@@ -12,7 +12,7 @@ from .acceptance import mark_accepted, require_known_codes, unused_acceptances
 from .checked_split import CheckedSplit, excerpt, noted_faults
 from .choices import targets_not_in_choices
 from .content import content_findings
-from .draws import random_target
+from .draws import random_target, unshared_draws
 from .dropped_rows import dropped_rows
 from .findings import CODES, SEVERITIES, Finding, finding
 from .groups import misspelt_groups
@@ -31,6 +31,7 @@ _OF_ROWS = (single_braces, class_numbers, labels_outside, format_findings, dropp
 _OF_EXAMPLES = (
     content_findings,
     random_target,
+    unshared_draws,
     targets_not_in_choices,
     label_order,
     noted_faults,

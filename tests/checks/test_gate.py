@@ -58,6 +58,7 @@ def first(sheet):
     return read
 
 
+DRAW = "{{ ['cat', 'dog'] | choice }} ||| hen"
 # The code, words of the message, and the experiment.
 FAULTS = [
     ("undefined-variable", "Did you mean 'text'?", {"jinja": "{{ txet }}" + ASK}),
@@ -91,6 +92,11 @@ FAULTS = [
         "undefined-variable",
         "reads 'lable'",
         {"jinja": ASK.replace("label", "lable"), "rows": {"test": ROWS}, "split": "test"},
+    ),
+    (
+        "random-target",
+        "choice('order')",
+        {"choices": DRAW, "jinja": DRAW.replace("|||", "or") + ASK},
     ),
     ("single-braces", "Write {{ text }}", {"jinja": ASK.replace("{{ text }}", "{text}")}),
     ("single-braces", "{review}", {"jinja": ASK.replace("{{ text }}", "{review}")}),
@@ -216,7 +222,7 @@ LOOK_ALIKES = [
         for jinja in [
             "{{ text }} ||| {{ {-1: 'cat', 1: 'dog'}[label] }}",
             "{{ text }} {{ options[label] }} ||| cat",
-            "{{ text }} ||| {{ options[-1] }}{{ empty[(empty | length) - 1] }}",
+            "{{ text }} ||| {{ options[-1] }}{{ empty[(empty | length) - 1] or '' }}",
             "{{ text }} ||| {% for n in range(2) %}{{ options[n - 1] }}{% endfor %}",
         ]
     ),

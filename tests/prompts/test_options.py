@@ -163,3 +163,11 @@ def test_keys_that_could_have_no_effect_are_refused(write_experiment, keys, mess
     sheet = write_experiment(rows={"d": [CITIES]}, templates={"d": [PICK | keys]})
     with pytest.raises(promptmix.PromptmixError, match=rf"templates.yaml:\d+: .*{message}"):
         promptmix.load(sheet)
+
+
+def test_draws_with_one_name_agree_between_the_input_and_the_choices():
+    draw = "{% set pair = [options[:2], options[1::-1]] | choice('order') %}"
+    jinja = draw + "{{ ['Say', 'Name'] | choice }} {{ pair[0] }} ||| {{ answer_choices[0] }}"
+    made = render([CITIES] * 100, jinja=jinja, answer_choices=draw + "{{ pair | join('|||') }}")
+    assert [text.split()[1] for text in made.inputs] == made.targets
+    assert len(set(made.inputs)) == 4

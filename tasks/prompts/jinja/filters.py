@@ -52,19 +52,23 @@ class RowDraws:
 
     # Taking the context keeps Jinja from folding a draw into a constant when it compiles.
     @pass_context
-    def choice(self, context: Context, items: Iterable[Any]) -> Any:
+    def choice(self, context: Context, items: Iterable[Any], name: object = None) -> Any:
+        """Within a row, all draws with one `name` fall at the same place of their lists."""
         options = list(items)
         if not options:
             return context.environment.undefined("there is nothing to choose from")
-        return self.draw(options)
+        return self.draw(options, name)
 
-    def draw(self, options: Sequence[Any]) -> Any:
+    def draw(self, options: Sequence[Any], name: object = None) -> Any:
         if self.generator is None:
-            digest = hashlib.sha256(f"{self._task_key}{self.row}".encode()).digest()
-            self.generator, self.sizes = random.Random(digest), []
+            self.generator, self.sizes = self._seeded(""), []
+        generator = self.generator if name is None else self._seeded(f" {name}")
         self.sizes.append(len(options))
         # Only `random()` is promised to give the same numbers in every version of Python.
-        return options[int(self.generator.random() * len(options))]
+        return options[int(generator.random() * len(options))]
+
+    def _seeded(self, name: str) -> random.Random:
+        return random.Random(hashlib.sha256(f"{self._task_key}{self.row}{name}".encode()).digest())
 
 
 def template_filters(draws: RowDraws) -> dict[str, Callable[..., Any]]:
