@@ -18,9 +18,9 @@ def compare(
     """Says whether saved scores differ by more than chance. It runs no model.
 
     Args:
-        arms: Each arm's name, with the folder that `evaluate` saved for each of its seeds. The
-            first arm is the baseline.
-        metric: The one to compare by, such as f1 or rouge2. [default: each task's main one]
+        arms: Each arm's name, with the folder that `evaluate` saved for each of its seeds, or
+            lm-evaluation-harness with --log_samples. The first arm is the baseline.
+        metric: The one to compare by, such as f1 or pass@8. [default: each task's main one]
 
     Returns:
         For each dataset and for their mean, each arm's difference from the baseline, with a 95%

@@ -16,7 +16,7 @@ _COUNTED = (
 )
 
 
-@prints(api.evaluate, predictions=Flag(metavar="PATH"))
+@prints(api.evaluate, predictions=Flag(metavar="PATH"), endpoint=Flag(metavar="URL"))
 def evaluate(results: Results, experiment: Experiment) -> None:
     """Score a model, or its saved predictions.
 
@@ -38,6 +38,17 @@ def evaluate(results: Results, experiment: Experiment) -> None:
         experiment.tasks,
         lesser=["Examples", "Per token", "Split", "Other metrics", "Counts"],
     )
+    if repeated := [task for task in results.tasks if any(map(_is_of_repeats, task.metrics))]:
+        print_table(
+            "Over each row's answers",
+            ["Task", ">Answers", "Metric", ">Score", ">SE"],
+            (
+                [task.name, task.repeats, key, _number(value), _number(task.errors.get(key))]
+                for task in repeated
+                for key, value in task.metrics.items()
+                if _is_of_repeats(key)
+            ),
+        )
     few_shot = any(task.shots for task in results.tasks)
     print_table(
         "By dataset, over its prompts",
@@ -73,9 +84,15 @@ def _task_cells(task: TaskResult) -> list[object]:
     return [
         *(task.split, task.examples, metric),
         *map(_number, (score, task.standard_error, task.metrics.get(PER_TOKEN))),
-        ", ".join(f"{name} {_number(value)}" for name, value in others if name != PER_TOKEN),
+        ", ".join(
+            f"{k} {_number(x)}" for k, x in others if k != PER_TOKEN and not _is_of_repeats(k)
+        ),
         reasons({name: count for name, count in counts.items() if count}),
     ]
+
+
+def _is_of_repeats(key: str) -> bool:
+    return "@" in key or "order" in key
 
 
 def _number(value: float | None) -> str:

@@ -1,13 +1,14 @@
 """Asks a model for its answers. The ids, and the cut of a long input, are the task's `Format`'s."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 
 from ..examples.arrays import IDS
+from ..examples.kinds.base import Format
 from ..examples.kinds.causal import CausalFormat
 from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for
 from ..experiment.specs import TaskSpec
@@ -15,13 +16,16 @@ from ..models.backend import Advance, Backend, Query, Stop
 from ..models.speech_model import SpeechModel
 from ..prompts.conversation import Conversation
 from ..system.errors import EvaluationError, ModelError, TemplateError, option
+from ..system.randomness import derive_key
 from ..vocabulary.tokenizer import Ids
+from .metrics.final_answers import without_reasoning
 from .results import Answer
 from .run import Answerer
 from .split import EvalExample, EvalSplit
 
 # Room for a model that says more than the references do.
 _LEAST_NEW_TOKENS = 256
+_REASONING_TOKENS = 8192
 _ANY_ANSWER = "a"
 
 
@@ -49,18 +53,23 @@ class ModelAnswers:
     max_new_tokens: int | None = None
     # False for a base model, which was not trained to end an answer with EOS.
     scores_end: bool = True
+    # Above 0, answers are sampled.
+    temperature: float = 0
+    seed: int = 0
 
     def __call__(self, split: EvalSplit) -> Answerer:
-        return Answerer(partial(self._answer, split))
+        return Answerer(self._answer)
 
     def _answer(
         self, split: EvalSplit, examples: list[EvalExample], advance: Advance
-    ) -> list[Answer]:
+    ) -> Iterable[Answer]:
         model = self.load()
         _check_model_suits_task(isinstance(model, SpeechModel), split.task)
         if not isinstance(model, SpeechModel):
             ask = self._rank if split.task.score_eval else self._generate
             return ask(model, split, examples, advance)
+        if self.temperature:
+            raise EvaluationError(f"Whisper is not sampled. Leave out {option('temperature')}.")
         clips = (split.reader.rows.audio(example.row) for example in examples)
         heard = model.transcribe(clips, self.max_new_tokens, advance)
         return [
@@ -70,7 +79,7 @@ class ModelAnswers:
 
     def _rank(
         self, model: Backend, split: EvalSplit, examples: list[EvalExample], advance: Advance
-    ) -> list[Answer]:
+    ) -> Iterator[Answer]:
         questions = list(_questions(split, examples))
         if not self.scores_end:
             for each in questions:
@@ -78,17 +87,23 @@ class ModelAnswers:
                 each.choices = {position: ids[:-1] or ids for position, ids in each.choices.items()}
         longest = [max(map(len, each.choices.values())) for each in questions]
         queries, truncated = self._fit(model, split, questions, longest)
-        scores = {example.row: [0.0] * len(example.truth.choices) for example in examples}
-        tokens = {example.row: [0] * len(example.truth.choices) for example in examples}
-        found = model.score(queries, advance)
-        for question, query, own in zip(questions, queries, found, strict=True):
-            for position, ids, score in zip(question.choices, query.choices, own, strict=True):
-                scores[question.row][position], tokens[question.row][position] = score, len(ids)
-        return [Answer(row, None, scores[row], tokens[row], row in truncated) for row in scores]
+        scored = (
+            (position, score, len(ids))
+            for question, query, own in zip(
+                questions, queries, model.score(queries, advance), strict=True
+            )
+            for position, ids, score in zip(question.choices, query.choices, own, strict=True)
+        )
+        for example in examples:
+            _, scores, tokens = zip(
+                *sorted(islice(scored, len(example.truth.choices))), strict=True
+            )
+            row, repeat = example.key
+            yield Answer(row, None, list(scores), list(tokens), row in truncated, repeat=repeat)
 
     def _generate(
         self, model: Backend, split: EvalSplit, examples: list[EvalExample], advance: Advance
-    ) -> list[Answer]:
+    ) -> Iterator[Answer]:
         format, stop = split.reader.format, Stop()
         if isinstance(format, CausalFormat):
             # A model that was not trained to end with EOS would go on to invent examples.
@@ -97,14 +112,16 @@ class ModelAnswers:
         wanted = self.max_new_tokens or new_tokens_for(split, model.positions)
         questions = list(_questions(split, examples))
         queries, truncated = self._fit(model, split, questions, [wanted] * len(questions))
-        answers = []
-        for example, each in zip(examples, model.generate(queries, stop, advance), strict=True):
-            row, text = example.row, format.tokenizer.decode(each.ids).strip()
+        # Servers take a seed of 31 bits.
+        seeds = (derive_key("samples", self.seed, split.key, x.key) % 2**31 for x in examples)
+        queries = [replace(x, temperature=self.temperature, seed=next(seeds)) for x in queries]
+        generated = model.generate(queries, stop, advance)
+        for (row, repeat), query, each in zip(
+            (x.key for x in examples), queries, generated, strict=True
+        ):
+            text, reply = _decoded(format, query.context, each.ids)
             text = text.partition("\n")[0].strip() if stop.line_feed else text
-            answers.append(
-                Answer(row, text, truncated=row in truncated, unfinished=not each.finished)
-            )
-        return answers
+            yield Answer(row, text, None, None, row in truncated, not each.finished, repeat, reply)
 
     def _fit(
         self, model: Backend, split: EvalSplit, questions: list[_Question], wanted: list[int]
@@ -146,7 +163,25 @@ class ModelAnswers:
 def new_tokens_for(split: EvalSplit, positions: int | None = None) -> int:
     """The default limit of a generated answer."""
     most = positions or UNLIMITED_MODEL_LENGTH
-    return length_for(split.longest_reference + 1, least=_LEAST_NEW_TOKENS, most=most)
+    answer = length_for(split.longest_reference + 1, least=_LEAST_NEW_TOKENS, most=most)
+    return min(most, answer + _REASONING_TOKENS) if _reasoning(split.reader.format) else answer
+
+
+def _reasoning(format: Format) -> tuple[str, str] | None:
+    """The texts that open and close the model's reasoning."""
+    return format.encoder.reasoning if isinstance(format, CausalFormat) else None
+
+
+def _decoded(format: Format, context: Ids, ids: Ids) -> tuple[str, str | None]:
+    """The whole text and, for a model that reasons, its reply."""
+    if not (isinstance(format, CausalFormat) and (marks := format.encoder.reasoning)):
+        return format.tokenizer.decode(ids).strip(), None
+    tokenizer = format.encoder.tokenizer
+    # The marks may be special tokens, and the prompt may have opened the reasoning.
+    text = tokenizer.decode_verbatim(ids)
+    is_open = tokenizer.decode_verbatim(context).rstrip().endswith(marks[0].strip())
+    reply = without_reasoning(marks[0] * is_open + text, [[mark.strip() for mark in marks]])
+    return text.strip(), tokenizer.decode(tokenizer.encode(reply)).strip()
 
 
 def _questions(split: EvalSplit, examples: list[EvalExample]) -> Iterator[_Question]:

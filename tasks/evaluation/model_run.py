@@ -8,18 +8,19 @@ from pathlib import Path
 from ..examples.fingerprints import digest
 from ..examples.kinds.causal import CausalFormat
 from ..experiment.specs import Experiment, TaskSpec
-from ..models.backend import ModelOptions
+from ..models.backend import Backend, ModelOptions
 from ..models.input_eos import decide_input_eos
 from ..models.loading import ModelFiles, load_model, model_fingerprint
 from ..models.records import read_format
-from ..outputs.folder import writing_in
+from ..models.speech_model import SpeechModel
+from ..system.errors import ModelError, option
 from ..vocabulary import VocabularySpec
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from ..vocabulary.spec import ModelSpec, PromptFormat
 from .model_answers import ModelAnswers
 from .processes import evaluate_shared, joined_processes
 from .results import Results
-from .saved.folder import SavedRun
+from .saved.folder import saving_in
 from .saved.results_file import ResultsFile
 from .selection import TaskSelection
 
@@ -73,6 +74,8 @@ def evaluate_model(
     input_eos: bool | None,
     max_input_tokens: int | None,
     max_new_tokens: int | None,
+    temperature: float,
+    seed: int,
 ) -> Results:
     """With several processes, only the first returns any results."""
     with joined_processes() as processes, ExitStack() as stack:
@@ -93,18 +96,35 @@ def evaluate_model(
             }
             if format.name in ("completion", "chat") and not format.is_base_model:
                 setup["prompt format"] = digest(CausalFormat(format.model).encoder.recipe)
-            stack.enter_context(writing_in(out))
-            saved = SavedRun(out, ResultsFile(model, setup, format.name))
+            if options.endpoint:  # Not its address, which may change.
+                setup |= {"served name": options.served_name or model, "dtype": None}
+            if temperature:
+                setup |= {"temperature": temperature, "seed": seed}
+            if selection.orders > 1:
+                setup["orders"] = True
+            saved = stack.enter_context(saving_in(out, ResultsFile(model, setup, format.name)))
 
         processes.from_each(open_folder)
-        load = functools.cache(lambda: load_model(model, options))
-        answers = ModelAnswers(load, max_input_tokens, max_new_tokens, not format.is_base_model)
+        load = functools.cache(lambda: _load(model, options, format))
+        limits = max_input_tokens, max_new_tokens
+        answers = ModelAnswers(load, *limits, not format.is_base_model, temperature, seed)
         selection = replace(selection, tasks=list(map(format.apply, selection.tasks)))
         results = evaluate_shared(selection, answers, out, saved, processes)
     if not processes.is_first:
-        return Results()
+        return Results(is_main_process=False)
     warnings = format.warnings + (saved.warnings if saved else [])
     return Results(results.tasks, results.failures, warnings, format.name, format.input_eos)
+
+
+def _load(model: str, options: ModelOptions, format: _ScoredFormat) -> Backend | SpeechModel:
+    if not options.endpoint:
+        return load_model(model, options)
+    if format.name not in ("completion", "chat"):
+        raise ModelError(f"{option('endpoint')} needs a decoder-only model, which {model} is not.")
+    from ..models.served_backend import ServedBackend
+
+    name = options.served_name or model
+    return ServedBackend(open_pretrained(model), options.endpoint, name, options.batch_size)
 
 
 def _resolved(name: str) -> Path:

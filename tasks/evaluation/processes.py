@@ -114,6 +114,8 @@ def evaluate_shared(
                 sizes[item.task.name] = max(item.expected_size - known, 1)
             except TASK_PROBLEMS as error:
                 results.failures[item.task.name] = str(error)
+        if saved:
+            saved.write()
         return _shares(sizes, processes.count)
 
     share = set(processes.from_each(assign_tasks)[0][processes.index])

@@ -10,6 +10,8 @@ from ..system.errors import counted, stopped_tasks
 from ..system.results import Table
 
 PER_TOKEN = "accuracy_per_token"
+# The row, and which of its answers.
+AnswerKey = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,20 @@ class Answer:
     tokens: list[int] | None = None
     truncated: bool = False
     unfinished: bool = False
+    # Which of the row's answers it is: the number of the sample, or of the order of its choices.
+    repeat: int = 0
+    # The prediction without the model's reasoning, if the model has a format for that.
+    reply: str | None = None
+    # What it scored, if another tool did the scoring.
+    metrics: dict[str, float] | None = None
+
+    @property
+    def key(self) -> AnswerKey:
+        return self.row, self.repeat
+
+    @property
+    def text(self) -> str:
+        return (self.prediction or "") if self.reply is None else self.reply
 
     @property
     def scores_per_token(self) -> list[float]:
@@ -51,21 +67,30 @@ class TaskResult:
     # The first is the main one, to which the standard error belongs.
     metrics: dict[str, float]
     standard_error: float | None
-    chance: float | None
-    majority: float | None
-    unlabelled: int
-    no_gold: int
-    truncated: int
-    unparsable: int
-    unfinished: int
-    dropped: dict[str, int]
+    chance: float | None = None
+    majority: float | None = None
+    unlabelled: int = 0
+    no_gold: int = 0
+    truncated: int = 0
+    unparsable: int = 0
+    unfinished: int = 0
+    dropped: dict[str, int] = field(default_factory=dict)
     fitted: int = 0
     impossible: int = 0
     shots: int = 0
+    # The standard error of each metric that is a mean.
+    errors: dict[str, float] = field(default_factory=dict)
+    # At most one of these is above 1. It is the number of answers to each row.
+    samples: int = 1
+    orders: int = 1
 
     @property
     def key(self) -> str:
         return f"{self.name}/{self.split}"
+
+    @property
+    def repeats(self) -> int:
+        return self.samples * self.orders
 
     def pool(self, metric: str) -> Pool:
         return Pool(self.dataset, self.split, self.method, metric, self.shots)
@@ -99,6 +124,7 @@ class Results(Table):
     # How the model was asked. The format is None for predictions and for speech.
     prompt_format: str | None = None
     input_eos: bool = False
+    is_main_process: bool = True
 
     @property
     def pools(self) -> dict[Pool, list[TaskResult]]:
@@ -113,10 +139,6 @@ class Results(Table):
     def datasets(self) -> list[DatasetResult]:
         """One for each pool, in the same order."""
         return [_summarise(*each) for each in self.pools.items()]
-
-    @property
-    def is_main_process(self) -> bool:
-        return bool(self.tasks or self.failures)
 
     def all_errors(self) -> list[str]:
         return stopped_tasks(self.failures.values())
@@ -138,7 +160,8 @@ class Results(Table):
         for task in self.tasks:
             fields: dict[str, Any] = asdict(task) | {"dropped": sum(task.dropped.values())}
             first = {name: fields[name] for name in ("name", "split", "examples")}
-            records.append(first | fields.pop("metrics") | fields)
+            errors = {f"{key}_error": error for key, error in fields.pop("errors").items()}
+            records.append(first | fields.pop("metrics") | fields | errors)
         return records
 
 

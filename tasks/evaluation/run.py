@@ -1,14 +1,17 @@
 """Gets each task's answers, from a model or from files, and saves and scores them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
 from ..models.backend import Advance
 from ..system.errors import EvaluationError, ExperimentError, SourceError, TemplateError
 from ..system.progress import progress
-from .metrics import Truth, score_predictions, score_rankings
-from .results import PER_TOKEN, Answer, Results, TaskResult
+from .measures import Repeat, measure
+from .metrics import Truth
+from .metrics.extraction import final_truth
+from .metrics.scoring import all_measured, summarise
+from .results import Answer, Results, TaskResult
 from .saved.folder import SavedAnswers
 from .selection import TaskSelection
 from .split import EvalExample, EvalSplit
@@ -22,7 +25,7 @@ TASK_PROBLEMS = (SourceError, TemplateError, ExperimentError, EvaluationError)
 class Answerer(NamedTuple):
     """Where one task's answers come from."""
 
-    answer: Callable[[list[EvalExample], Advance], list[Answer]]
+    answer: Callable[[EvalSplit, list[EvalExample], Advance], Iterable[Answer]]
     # A digest of them, if they were made elsewhere.
     predictions: str | None = None
 
@@ -51,40 +54,35 @@ def _evaluate_split(
     split: EvalSplit, answerer: Answerer, saved: SavedAnswers | None, advance: Advance
 ) -> TaskResult:
     known = saved.start(split, answerer.predictions) if saved else {}
-    truths: list[Truth] = []
-    answers: list[Answer] = []
+    repeats: list[list[tuple[Truth, Answer]]] = [[] for _ in range(split.repeats)]
     unlabelled = 0
-    for chunk in _chunks(split):
-        labelled = [example for example in chunk if example.labelled]
-        unlabelled += len(chunk) - len(labelled)
-        # Answers to a secret test set get no score, but can be submitted.
-        wanted = labelled or (chunk if saved and split.is_unlabelled else [])
-        missing = [example for example in wanted if example.row not in known]
-        advance(len(chunk) - len(missing))
-        if missing:
-            known |= {each.row: each for each in answerer.answer(missing, advance)}
-            if saved:
-                saved.add(split, [(each, known[each.row]) for each in missing if each.row in known])
-        truths += [example.truth for example in labelled]
-        answers += [known[example.row] for example in labelled]
-    result = _score(split, truths, answers, unlabelled)
+    for ordered in map(split.in_order, range(split.orders)):
+        for chunk in _chunks(ordered):
+            labelled = [example for example in chunk if example.labelled]
+            unlabelled += sum(not (each.labelled or each.repeat) for each in chunk)
+            # Answers to a secret test set get no score, but can be submitted.
+            wanted = labelled or (chunk if saved and split.is_unlabelled else [])
+            missing = [example for example in wanted if example.key not in known]
+            advance(len(chunk) - len(missing))
+            try:
+                for answer in answerer.answer(ordered, missing, advance) if missing else ():
+                    known[answer.key] = answer
+            finally:  # Keep what a server gave before it was lost.
+                if saved and (new := [(x, known[x.key]) for x in missing if x.key in known]):
+                    saved.add(split, new)
+            for example in labelled:
+                repeats[example.repeat].append((example.truth, known[example.key]))
+    result = _score(split, repeats, unlabelled)
     if saved:
         saved.finish(result)
     return result
 
 
-def _score(
-    split: EvalSplit, truths: list[Truth], answers: list[Answer], unlabelled: int
-) -> TaskResult:
-    """`truths` and `answers` are of the labelled examples."""
-    task = split.task
-    if task.score_eval:
-        scores = score_rankings(truths, [answer.scores or [] for answer in answers])
-        if answers and all(answer.tokens for answer in answers):
-            per_token = score_rankings(truths, [answer.scores_per_token for answer in answers])
-            scores.metrics[PER_TOKEN] = per_token.metrics["accuracy"]
-    else:
-        scores = score_predictions(task, truths, [answer.prediction or "" for answer in answers])
+def _score(split: EvalSplit, repeats: Sequence[Repeat], unlabelled: int) -> TaskResult:
+    task, scoring = split.task, split.scoring
+    measured = all_measured(task, measure(scoring, repeats, split.orders > 1))
+    scores = summarise([final_truth(scoring.extract, truth) for truth, _ in repeats[0]], measured)
+    answers = [answer for repeat in repeats for _, answer in repeat]
     return TaskResult(
         name=task.name,
         dataset=task.dataset.label,
@@ -104,6 +102,9 @@ def _score(
         fitted=split.fitted,
         impossible=split.impossible,
         shots=task.prompt.shots,
+        errors={key: error for each in measured for key, error in each.errors.items()},
+        samples=split.samples,
+        orders=split.orders,
     )
 
 

@@ -21,6 +21,8 @@ class TaskSelection:
     limit: int | None
     # The label of each dataset that is trained on, to what trains on it.
     trained: Mapping[str, str]
+    samples: int = 1
+    orders: int = 1
 
     def open(self, results: Results) -> list[EvalSplit]:
         """Opens each task's split before any long work. Failures are recorded in `results`."""
@@ -28,7 +30,8 @@ class TaskSelection:
         opened = open_splits(tasks, self._split_of, keep_unlabelled=True)
         results.failures.update((each.task.name, each.message) for each in opened.failures)
         pass_gate(self.experiment, [lazy for _, lazy in opened.splits], text_only=True)
-        return [EvalSplit(task, lazy, self.limit) for task, lazy in opened.splits]
+        sizes = self.limit, self.samples, self.orders
+        return [EvalSplit(task, lazy, *sizes) for task, lazy in opened.splits]
 
     def _split_of(self, task: TaskSpec) -> str:
         metric_names(task)  # Refuses an unknown one.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,8 @@ from ..examples.text import text_schema
 from ..experiment.specs import TaskSpec
 from ..system.randomness import derive_key
 from .metrics import Truth
+from .metrics.scoring import Scoring
+from .results import AnswerKey
 
 # The references of this many rows decide how long an answer may be, and what ends it.
 _SAMPLED_REFERENCES = 10_000
@@ -26,6 +28,12 @@ class EvalExample:
     inputs: str
     target: str
     truth: Truth
+    # As in `Answer`.
+    repeat: int = 0
+
+    @property
+    def key(self) -> AnswerKey:
+        return self.row, self.repeat
 
     @property
     def labelled(self) -> bool:
@@ -35,7 +43,16 @@ class EvalExample:
 class EvalSplit:
     """One split of one task. For a twin, `reader` is that of its text task."""
 
-    def __init__(self, task: TaskSpec, reader: LazySplit, limit: int | None) -> None:
+    def __init__(
+        self,
+        task: TaskSpec,
+        reader: LazySplit,
+        limit: int | None,
+        samples: int = 1,
+        orders: int = 1,
+    ) -> None:
+        self.samples = 1 if task.score_eval else samples
+        self.orders = orders if task.prompt.template.options else 1
         self.task, self.split = task, reader.name
         self.reader, self._limit = reader, limit
         self.dropped = Counter[str]()
@@ -47,8 +64,26 @@ class EvalSplit:
         return f"{self.task.name}/{self.split}"
 
     @property
+    def repeats(self) -> int:
+        return self.samples * self.orders
+
+    @property
     def expected_size(self) -> int:
-        return min(len(self.reader.rows), self._limit or len(self.reader.rows))
+        """In answers."""
+        return self.repeats * min(len(self.reader.rows), self._limit or len(self.reader.rows))
+
+    def in_order(self, order: int) -> "EvalSplit":
+        """The same rows, with their options in another order."""
+        if not order:
+            return self
+        task = replace(self.task, prompt=replace(self.task.prompt, order=order))
+        reader = LazySplit(task.base, self.split, self.reader.rows, keep_unlabelled=True)
+        return EvalSplit(task, reader, self._limit)
+
+    @cached_property
+    def scoring(self) -> Scoring:
+        # In any order but the first, a choice's position is not its class.
+        return Scoring.of(self.in_order(self.orders - 1).task, lambda: self._references)
 
     def fingerprints(self, task: TaskSpec | None = None) -> dict[str, str]:
         """Digests of all that decides the text: of this task, or of another on the same rows."""
@@ -101,5 +136,8 @@ class EvalSplit:
                 left -= len(made.table)
                 for example in made.table.to_pylist():
                     texts = example["inputs_pretokenized"], example["targets_pretokenized"]
-                    yield EvalExample(example["row"], *texts, Truth.from_example(example))
+                    truth = Truth.from_example(example)
+                    for sample in range(self.samples):
+                        repeat = self.task.prompt.order + sample
+                        yield EvalExample(example["row"], *texts, truth, repeat)
             start = positions.stop

@@ -1,6 +1,6 @@
 """What scoring needs of a model, wherever it runs: token ids in, scores or token ids out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,7 +12,7 @@ Advance = Callable[[int], None]
 
 @dataclass(frozen=True)
 class ModelOptions:
-    # The most inputs in a batch.
+    # The most inputs in a batch, or requests that a server has at once.
     batch_size: int | None = None
     # The most tokens in a batch, with padding and choices. None: what suits the device.
     batch_tokens: int | None = None
@@ -20,6 +20,9 @@ class ModelOptions:
     # is already in memory keeps its own device and dtype.
     device: str | None = None
     dtype: str = "float32"
+    # The address of a server that runs the model, and its name for it.
+    endpoint: str | None = None
+    served_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class Query:
     # The most tokens that may follow the context.
     room: int
     choices: tuple[Ids, ...] = ()
+    # 0 is greedy. Above that, the seed alone decides the draws.
+    temperature: float = 0
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -55,8 +61,10 @@ class Backend(Protocol):
     def positions(self) -> int | None:
         """The most tokens that the model can read, if it has a limit."""
 
-    def score(self, queries: Sequence[Query], advance: Advance) -> list[list[float]]:
+    def score(self, queries: Sequence[Query], advance: Advance) -> Iterable[list[float]]:
         """For each query, the log-probability of each of its choices."""
 
-    def generate(self, queries: Sequence[Query], stop: Stop, advance: Advance) -> list[Generated]:
-        """Greedy answers, whatever the model's own settings for generation."""
+    def generate(
+        self, queries: Sequence[Query], stop: Stop, advance: Advance
+    ) -> Iterable[Generated]:
+        """Answers by the queries' temperature, whatever the model's own settings."""

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ from .decoding import CausalDecoding, Decoding, Prefix, Seq2SeqDecoding, input_d
 _BATCH_TOKENS = 8192
 # For ranking on a CPU, where larger batches add padding and memory but no speed.
 _SMALL_BATCH_TOKENS = 1024
+# A batch has room for this many, however long a model may reason.
+_LEAST_ANSWERS = 6
 # A shorter shared prefix, such as BOS alone, is not worth a call of the model.
 _SHORTEST_PREFIX = 4
 _T = TypeVar("_T")
@@ -89,8 +92,9 @@ class TorchBackend:
         return self._in_batches(self._score_batch, queries, tokens, advance)
 
     def generate(self, queries: Sequence[Query], stop: Stop, advance: Advance) -> list[Generated]:
-        decode = partial(self._decode_greedily, stop)
-        return self._in_batches(decode, queries, _BATCH_TOKENS, advance)
+        decode = partial(self._decode, stop)
+        tokens = max([_BATCH_TOKENS, *(_LEAST_ANSWERS * query.room for query in queries)])
+        return self._in_batches(decode, queries, tokens, advance)
 
     def _in_batches(
         self, answer: _Batched[_T], queries: Sequence[Query], tokens: int, advance: Advance
@@ -120,19 +124,22 @@ class TorchBackend:
             return None
         return CausalDecoding(self.model, [shared]).as_prefix()
 
-    def _decode_greedily(
+    def _decode(
         self, stop: Stop, queries: Sequence[Query], prefix: Prefix | None
     ) -> list[Generated]:
         """`model.generate` would apply the model's own penalties, and compute finished rows."""
         answers: list[list[int]] = [[] for _ in queries]
         finished, active = [False] * len(queries), list(range(len(queries)))
         ends, decoding = self._ends.union(stop.ids), self._begin(queries, prefix)
+        draws = [random.Random(query.seed) for query in queries]
         while True:
-            best, likeliest = decoding.logits.max(-1)
+            best, tokens = decoding.logits.max(-1)
             if not best.isfinite().all():
                 raise self._not_numbers()
+            if temperature := queries[0].temperature:
+                tokens = _sampled(decoding.logits, temperature, [draws[n].random() for n in active])
             going = []
-            for row, (index, token) in enumerate(zip(active, likeliest.tolist(), strict=True)):
+            for row, (index, token) in enumerate(zip(active, tokens.tolist(), strict=True)):
                 ids = answers[index]
                 if token not in ends:
                     ids.append(token)
@@ -142,9 +149,9 @@ class TorchBackend:
             if not going:
                 return list(map(Generated, map(tuple, answers), finished))
             if len(going) < len(active):
-                decoding.keep(torch.tensor(going, device=likeliest.device))
+                decoding.keep(torch.tensor(going, device=tokens.device))
                 active = [active[row] for row in going]
-            decoding.extend(likeliest[going, None])
+            decoding.extend(tokens[going, None])
 
     def _ends_line(self, ids: list[int]) -> bool:
         decode = self.tokenizer.decode
@@ -216,6 +223,12 @@ class TorchBackend:
             f"The model's scores are not numbers (NaN) in {self.model.dtype}. "
             "If that is float16, use bfloat16 or float32; if not, check its weights."
         )
+
+
+def _sampled(logits: torch.Tensor, temperature: float, draws: list[float]) -> torch.Tensor:
+    """Each row has its own draw from 0 to 1, so that its batch does not change its answer."""
+    sums = (logits.float() / temperature).softmax(-1).cumsum(-1)
+    return torch.searchsorted(sums, sums.new_tensor(draws)[:, None] * sums[:, -1:])[:, 0]
 
 
 def _start_token(model: Any) -> int:

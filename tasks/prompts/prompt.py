@@ -31,6 +31,8 @@ class Template:
     # With "mark", the choices and the target are the list's letters or numbers.
     answer: str = "text"
     shuffle_choices: bool = False
+    # What is scored of a generated answer. Empty: what its dataset says.
+    extract: str = ""
 
 
 @dataclass(frozen=True)

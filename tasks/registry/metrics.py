@@ -8,12 +8,16 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from ..evaluation.metrics import Truth, score_predictions, score_rankings
 from ..evaluation.metrics.catalogue import task_metrics
 from ..evaluation.metrics.classification import UNKNOWN, class_number
+from ..evaluation.metrics.extraction import rule_of
 from ..experiment.specs import TaskSpec
 
 Target = dict[str, Any]
+_OPTIONS = ("option_texts", "option_marks")
 
 
 def metric_fns(task: TaskSpec) -> list[Callable[..., dict[str, float]]]:
@@ -37,10 +41,12 @@ def _postprocess_text(
             "choices": list(truth.choices),
             "gold": sorted(truth.gold),
             "group": truth.group,
+            **{name: list(getattr(truth, name)) for name in _OPTIONS if truth.option_texts},
         }
     text = text.strip()
-    # A class number would lose the text that a metric such as ROUGE gives partial credit for.
-    if classes and all(metric.reads != "text" for metric in task_metrics(task)):
+    # A class number would lose the text that holds a final answer, or that a metric such as ROUGE
+    # gives partial credit for.
+    if classes and rule_of(task) == "none" and all(x.reads != "text" for x in task_metrics(task)):
         return class_number(text, classes)
     return text
 
@@ -48,10 +54,7 @@ def _postprocess_text(
 def _score_text(
     task: TaskSpec, targets: Sequence[Target], predictions: Sequence[str | int]
 ) -> dict[str, float]:
-    truths = [
-        Truth(tuple(t["references"]), tuple(t["choices"]), frozenset(t["gold"]), t["group"])
-        for t in targets
-    ]
+    truths = [msgspec.convert(target, Truth) for target in targets]
     classes = task.prompt.fixed_choices or ()
     # An unknown class becomes a text that is longer than every choice, so it matches none.
     texts = dict(enumerate(classes)) | {UNKNOWN: "".join(classes) + "?"}

@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 
     import numpy as np
 
+    from ..evaluation.metrics.scoring import Scoring
     from ..evaluation.results import Answer, Pool
-    from ..evaluation.saved.results_file import ResultsFile, Scoring
+    from ..evaluation.saved.results_file import ResultsFile
     from ..evaluation.split import EvalSplit
     from ..experiment.specs import Experiment, TaskSpec
     from ..mixing.blocks import BlockReader
@@ -471,7 +472,7 @@ def doubtful_scores(saved: ResultsFile, folder: Path) -> Iterator[str]:
 
 def old_scoring(folder: Path, pool: Pool, gives_saved_scores: Callable[[Scoring], bool]) -> Scoring:
     """How 0.2.0 came to a score. It saved neither the metric's name nor any choices or groups."""
-    from ..evaluation.saved.results_file import Scoring
+    from ..evaluation.metrics.scoring import Scoring
 
     names = _METRICS_OF_KEY.get(pool.metric, ())
     if found := next(filter(gives_saved_scores, (Scoring([name], []) for name in names)), None):

@@ -343,3 +343,26 @@ def test_other_answers_to_a_secret_test_set_are_not_taken_for_the_saved(write_ex
         failures.append(results.failures.get("d_ask", ""))
     assert failures[:2] == ["", ""]
     assert "another predictions file" in failures[2]
+
+
+def test_empty_last_lines_never_shift_the_rows(write_experiment, tmp_path):
+    rows = [{"text": "pet", "label": label} for label in (None, 0, 1)]
+    sheet, file = write_experiment(rows={"pets": {"test": rows}}), tmp_path / "p.txt"
+    file.write_text("cat\ndog\n\n")
+
+    failures = promptmix.evaluate("pets_kind", sheet, predictions=file).failures
+    assert "p.txt:3: the empty lines" in failures["pets_kind"]
+
+
+@pytest.mark.parametrize(
+    ("task", "items"),
+    [
+        ("pets_kind", ["cat", "dog", "dog", ""]),
+        ("pets_kind", [{"row": n, "prediction": "dog"} for n in (3, 2, 0, 1)]),
+        (TWIN, [[0, 1]] * 4),
+        (TWIN, [0, 1] * 4),
+    ],
+)
+def test_a_json_array(score, task, items):
+    result = score(task, {f"{task}.json": json.dumps(items, indent=1)})
+    assert result.json["tasks"][0]["metrics"] == {"accuracy": 75}

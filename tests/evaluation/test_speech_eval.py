@@ -86,7 +86,8 @@ def test_whisper_is_scored_counted_and_resumed(cli, sheet, tiny_whisper, tmp_pat
         "".join(json.dumps(r | {"prediction": r["references"][0]}) + "\n" for r in records)
     )
     assert cli(*command).json["tasks"] == [
-        task | {"metrics": {"wer": 0, "cer": 0}, "standard_error": 0}
+        task
+        | {"metrics": {"wer": 0, "cer": 0}, "errors": {"wer": 0, "cer": 0}, "standard_error": 0}
     ]
 
 

@@ -22,6 +22,7 @@ ROWS = [
 # As in t0, the row without a label is an example, so the metrics have to leave it out.
 FACTS = """
 missing = "print"
+extract = "none"
 [datasets.quiz]
 references = "{{ answers | join('|||') }}"
 group = "{{ question }}"

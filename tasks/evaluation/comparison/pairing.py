@@ -3,16 +3,16 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from ...system import migrations
 from ...system.errors import EvaluationError, first_few
+from ..measures import Repeat, measure
 from ..metrics import Truth
-from ..metrics.catalogue import look_up
 from ..metrics.measurement import Measurement, UnsuitableMetricError
-from ..metrics.scoring import measure_rankings, measure_texts
-from ..results import PER_TOKEN, Answer, Pool, TaskResult
+from ..metrics.scoring import Scoring
+from ..results import Answer, AnswerKey, Pool, TaskResult
 from ..saved.answers import SavedAnswer
-from ..saved.results_file import Scoring
 from .intervals import PairedPrompt
 from .runs import Run
 
@@ -68,31 +68,37 @@ class Pairing:
         if "template" in changed:
             return "the runs have different templates"
         # Only a run that saved its metrics has the choices and groups too.
-        complete = max(tasks, key=lambda run: key in run.file.scoring)
+        # Of those, prefer one that took final answers, which earlier releases did not.
+        complete = max(tasks, key=lambda run: (key in run.file.scoring, bool(tasks[run].errors)))
         saved = {run: run.answers(task) for run, task in tasks.items()}
         scoring = complete.file.scoring.get(key) or migrations.old_scoring(
             complete.folder,
             self.pool,
             lambda guess: all(self._explains(guess, tasks[run], saved[run]) for run in tasks),
         )
+        examples = {row: one for (row, n), one in sorted(saved[complete].items()) if n == 0}
         rows = [
             row
-            for row, one in sorted(saved[complete].items())
-            if all(_same_example(one, each.get(row), "data" in changed) for each in saved.values())
+            for row, one in examples.items()
+            if all(_same_example(one, x.get((row, 0)), "data" in changed) for x in saved.values())
+            and all((row, n) in saved[run] for run in tasks for n in range(tasks[run].repeats))
         ]
         if not rows:
             return "the runs have no example in common"
-        truths = [saved[complete][row].truth for row in rows]
-        answers = ([each[row].answer for row in rows] for each in saved.values())
-        measured = [self._measure(scoring, truths, each) for each in answers]
+        truths, measured = [examples[row].truth for row in rows], []
+        for run, task in tasks.items():
+            own = [[saved[run][row, n] for row in rows] for n in range(task.repeats)]
+            first_repeat = [(truth, x.answer) for truth, x in zip(truths, own[0], strict=True)]
+            later = [[(x.truth, x.answer) for x in repeat] for repeat in own[1:]]
+            measured.append(self._measure(scoring, [first_repeat, *later], task.orders > 1))
         if any(metric not in each.values for each in measured):
             return f"{metric} has no value on the examples that the runs share"
         if metric not in (known := measured[0].resamplers):
             raise EvaluationError(
                 f"{metric} cannot be resampled. Compare {next(iter(known))} in its place."
             )
-        self._lost_rows |= {row for each in saved.values() for row in each}.difference(rows)
-        if any(len({each[row].inputs_checksum for each in saved.values()}) > 1 for row in rows):
+        self._lost_rows |= {row for each in saved.values() for row, _ in each}.difference(rows)
+        if any(len({each[row, 0].inputs_checksum for each in saved.values()}) > 1 for row in rows):
             self._other_settings |= changed & {"seed", "settings"}
         groups = {row: t.group for row, t in zip(rows, truths, strict=True) if t.group is not None}
         scores = [each.values[metric] for each in measured]
@@ -101,26 +107,24 @@ class Pairing:
         self.prompts.append(PairedPrompt(rows, groups, scores, resamplers, majority))
         return None
 
-    def _explains(self, scoring: Scoring, task: TaskResult, saved: dict[int, SavedAnswer]) -> bool:
+    def _explains(
+        self, scoring: Scoring, task: TaskResult, saved: dict[AnswerKey, SavedAnswer]
+    ) -> bool:
         """Whether `scoring` gives the saved score, and its error, which groups would change."""
         metric, answers = self.pool.metric, saved.values()
         if len(saved) != task.examples:  # That score is of fewer answers, and cannot be checked.
             return self.pool.method == "rank" and metric.startswith("accuracy")
-        found = self._measure(scoring, [x.truth for x in answers], [x.answer for x in answers])
+        found = self._measure(scoring, [[(x.truth, x.answer) for x in answers]])
         pairs = [(found.values.get(metric, math.nan), task.metrics[metric])]
         if metric == next(iter(task.metrics)):
-            pairs.append((found.standard_error or 0, task.standard_error or 0))
+            pairs.append((found.errors.get(metric, 0), task.standard_error or 0))
         return all(math.isclose(one, other, abs_tol=1e-9) for one, other in pairs)
 
-    def _measure(self, scoring: Scoring, truths: list[Truth], answers: list[Answer]) -> Measurement:
+    def _measure(
+        self, scoring: Scoring, repeats: Sequence[Repeat], of_orders: bool = False
+    ) -> Measurement:
         """The result lacks the pool's metric if that is undefined for these answers."""
-        key = self.pool.metric
-        if self.pool.method == "rank":
-            scores = [a.scores_per_token if key == PER_TOKEN else a.scores or [] for a in answers]
-            return measure_rankings(truths, scores, key)
-        metrics = look_up(scoring.metrics, "A results file")
-        texts = [answer.prediction or "" for answer in answers]
-        found = measure_texts(metrics, tuple(scoring.classes), truths, texts)
+        key, found = self.pool.metric, measure(scoring, repeats, of_orders)
         try:
             return next((each for each in found if key in each.values), Measurement({}))
         except UnsuitableMetricError:
@@ -135,9 +139,11 @@ class Pairing:
         answers = []
         for truth in truths:
             scores = [float(index == best) for index in range(len(truth.choices))]
-            text = "".join(truth.choices[best : best + 1])
-            answers.append(Answer(0, text, scores, [1] * len(scores)))
-        return self._measure(scoring, truths, answers).values.get(self.pool.metric)
+            ranked = Answer(0, None, scores, [1] * len(scores))
+            written = Answer(0, "".join(truth.choices[best : best + 1]))
+            answers.append((truth, ranked if self.pool.method == "rank" else written))
+        measured = self._measure(replace(scoring, extract="none"), [answers])
+        return measured.values.get(self.pool.metric)
 
 
 def _same_example(one: SavedAnswer, other: SavedAnswer | None, other_data: bool) -> bool:

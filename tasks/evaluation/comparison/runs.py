@@ -1,4 +1,4 @@
-"""Folders of `eval --out`, opened for reading, and the arms that they form."""
+"""Folders of scores, opened for reading, and the arms that they form."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,24 +7,35 @@ from pathlib import Path
 
 from ...system import migrations
 from ...system.errors import EvaluationError, counted
-from ..results import Results, TaskResult
+from ..results import AnswerKey, Results, TaskResult
 from ..saved.answers import AnswerFile, SavedAnswer, answers_path
 from ..saved.results_file import RESULTS_FILE, ResultsFile
+from .harness import HarnessResults, harness_files
 
 
 class Run:
     def __init__(self, path: Path) -> None:
-        """`path` is the folder, or its results file."""
-        if not (file := results_file(path)).is_file():
-            raise EvaluationError(f"{file}: no such file. Name a folder that `eval` saved.")
-        self.folder, self.file = file.parent, ResultsFile.read(file)
+        """`path` is the folder, or its results file. lm-evaluation-harness may have written it."""
+        file, self._harness = results_file(path), None
+        if file.name != RESULTS_FILE and harness_files(file):
+            self._harness = HarnessResults(harness_files(path))
+        elif not file.is_file():
+            raise EvaluationError(
+                f"{file}: no such file. Name a folder that `eval` or lm-evaluation-harness saved."
+            )
+        self.folder = file.parent
+        self.file = self._harness.file if self._harness else ResultsFile.read(file)
+        warnings = self._harness.warnings if self._harness else []
         if not (scored := [task for task in self.file.tasks if task.metrics]):
-            raise EvaluationError(f"{file}: no task has a score yet. Let `promptmix eval` finish.")
-        warnings = list(migrations.doubtful_scores(self.file, self.folder))
+            waiting = f"{file}: no task has a score yet. Let `promptmix eval` finish."
+            raise EvaluationError("\n".join(warnings) or waiting)
+        warnings += list(migrations.doubtful_scores(self.file, self.folder))
         self.results = Results(scored, warnings=warnings)
 
-    def answers(self, task: TaskResult) -> dict[int, SavedAnswer]:
-        """The saved answers by row. Raises if the file is damaged or has lost lines."""
+    def answers(self, task: TaskResult) -> dict[AnswerKey, SavedAnswer]:
+        """Raises if the file is damaged or has lost lines."""
+        if self._harness:
+            return self._harness.answers[task.name]
         found = AnswerFile(answers_path(self.folder, task.name, task.split))
         if (verdict := found.verdict(task)).is_bad:
             raise EvaluationError(
@@ -45,7 +56,8 @@ class Arm:
 
 
 def results_file(path: Path) -> Path:
-    return path if path.is_file() or path.name == RESULTS_FILE else path / RESULTS_FILE
+    own = path if path.is_file() or path.name == RESULTS_FILE else path / RESULTS_FILE
+    return own if own.exists() else max(harness_files(path), default=own)
 
 
 def read_arms(folders: dict[str, list[Path]]) -> list[Arm]:
@@ -75,7 +87,7 @@ def cautions(arms: Sequence[Arm]) -> Iterator[str]:
         for one, other in combinations(arm.runs, 2):
             pair = f"{one.folder} and {other.folder}, in the arm {arm.name!r},"
             first, second = one.file.setup, other.file.setup
-            shared = (first.keys() & second.keys()) - {"model"}
+            shared = (first.keys() & second.keys()) - {"model", "served name", "seed"}
             if changed := sorted(key for key in shared if first[key] != second[key]):
                 yield f"{pair} differ in {' and '.join(changed)}, which counts as seed noise."
             elif (first, one.file.data) == (second, other.file.data):

@@ -8,6 +8,7 @@ from typing import Literal
 from ...experiment.specs import TaskSpec
 from ...system.errors import ExperimentError, suggest
 from . import classification, generation, question_answering, regression, transcription
+from .extraction import MATH_RULES, rule_of
 from .measurement import Attempts, Measurement
 
 
@@ -48,7 +49,9 @@ _METRICS = (
 )
 _BY_NAME = {metric.name.lower(): metric for metric in _METRICS} | {"other": _ACCURACY}
 # The keys of errors and distances. For any other, higher is better.
-LOWER_IS_BETTER = frozenset(["wer", "cer", "mean_squared_error", "mean_edit"])
+LOWER_IS_BETTER = frozenset(["wer", "cer", "mean_squared_error", "mean_edit", "order_gap"])
+# These score how near a number is, so its equality is not the main metric.
+_GRADED = ("Pearson Correlation", "Spearman Correlation", "Mean Squared Error")
 
 
 def metric_names(task: TaskSpec) -> tuple[str, ...]:
@@ -56,7 +59,9 @@ def metric_names(task: TaskSpec) -> tuple[str, ...]:
     return tuple(metric.name for metric in task_metrics(task))
 
 
-def task_metrics(task: TaskSpec) -> list[Metric]:
+def task_metrics(task: TaskSpec, rule: str | None = None) -> list[Metric]:
+    """`rule` is the task's `extract`, as its references decide it."""
+    rule = rule or rule_of(task)
     if task.score_eval:
         return [_ACCURACY]
 
@@ -66,7 +71,10 @@ def task_metrics(task: TaskSpec) -> list[Metric]:
     metrics = look_up(task.dataset_metrics, f"the metrics setting of {task.dataset.label}")
     if not metrics or not all(map(applies, metrics)):
         metrics = look_up(task.prompt.template.metrics, template_place(task))
-    return list(filter(applies, metrics)) or [_ACCURACY]
+    metrics = list(filter(applies, metrics)) or [_ACCURACY]
+    if (rule in MATH_RULES or rule == "letter") and metrics[0].name not in _GRADED:
+        return list(dict.fromkeys([_ACCURACY, *metrics]))
+    return metrics
 
 
 def template_place(task: TaskSpec) -> str:

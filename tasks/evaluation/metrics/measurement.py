@@ -6,9 +6,10 @@ resample drew each example. A score is that function with every weight 1, and a 
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -47,13 +48,22 @@ class Attempts:
 @dataclass(frozen=True)
 class Measurement:
     values: dict[str, float]
-    # Of the first value, where that is a mean.
-    standard_error: float | None = None
     # Positions of the predictions that the metric could not read.
     unparsable: frozenset[int] = frozenset()
     # By key, a function that computes the value on resamples. A group's examples have equal
     # weights.
     resamplers: dict[str, Resampler] = field(default_factory=dict)
+    # The standard errors of the values that are means.
+    errors: dict[str, float] = field(default_factory=dict)
+    # Of a value that is the plain mean over examples, what each example scored.
+    terms: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def renamed(self, keys: Mapping[str, str]) -> "Measurement":
+        values, resamplers, errors, terms = (
+            {keys[key]: each for key, each in cast(dict[str, Any], part).items()}
+            for part in (self.values, self.resamplers, self.errors, self.terms)
+        )
+        return Measurement(values, self.unparsable, resamplers, errors, terms)
 
 
 class UnsuitableMetricError(Exception):
@@ -66,11 +76,11 @@ def weighted(
     """Of `size` examples. A key whose value is undefined is left out."""
     values = {key: float(each(np.ones((1, size)))[0]) for key, each in resamplers.items()}
     values = {key: value for key, value in values.items() if math.isfinite(value)}
-    return Measurement(values, None, unparsable, {key: resamplers[key] for key in values})
+    return Measurement(values, unparsable, {key: resamplers[key] for key in values})
 
 
 def means(
-    samples: dict[str, list[float]],
+    samples: Mapping[str, Sequence[float] | np.ndarray],
     unparsable: frozenset[int] = frozenset(),
     scale: float = 100,
     groups: list[list[int]] | None = None,
@@ -81,12 +91,15 @@ def means(
     A sample has a value for each example or, with `groups`, for each of those. With `sizes`, such
     as numbers of words, its sum is divided by theirs.
     """
-    first = np.array(next(iter(samples.values())), float)
-    count, bottom = len(first), np.ones(len(first)) if sizes is None else np.array(sizes, float)
+    arrays = {key: np.array(sample, float) for key, sample in samples.items()}
+    count = len(next(iter(arrays.values())))
+    bottom = np.ones(count) if sizes is None else np.array(sizes, float)
     total = math.fsum(bottom)
-    values = {key: scale * (math.fsum(sample) / total) for key, sample in samples.items()}
-    squares = math.fsum((first - bottom * math.fsum(first) / total) ** 2)
-    error = scale * math.sqrt(squares * count / (count - 1)) / total if count > 1 else None
+    values = {key: scale * (math.fsum(each) / total) for key, each in arrays.items()}
+    errors = {}
+    for key, each in arrays.items() if count > 1 else ():
+        squares = math.fsum((each - bottom * math.fsum(each) / total) ** 2)
+        errors[key] = scale * math.sqrt(squares * count / (count - 1)) / total
     # A group has the weight of its first example.
     firsts = [group[0] for group in groups] if groups else slice(None)
 
@@ -94,8 +107,9 @@ def means(
         weights = weights[:, firsts]
         return ratio(weights @ top, weights @ bottom)
 
-    tops = {key: scale * np.array(sample, float) for key, sample in samples.items()}
-    return Measurement(values, error, unparsable, {k: partial(resample, tops[k]) for k in tops})
+    tops = {key: scale * each for key, each in arrays.items()}
+    resamplers: dict[str, Resampler] = {key: partial(resample, top) for key, top in tops.items()}
+    return Measurement(values, unparsable, resamplers, errors, {} if groups or sizes else tops)
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray, undefined: float = np.nan) -> np.ndarray:

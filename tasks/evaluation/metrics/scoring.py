@@ -3,12 +3,13 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ...experiment.specs import TaskSpec
 from ...system.errors import ExperimentError
-from .catalogue import Metric, task_metrics, template_place
+from .catalogue import Metric, look_up, task_metrics, template_place
+from .extraction import final_truth, rule_of, scored_answer
 from .measurement import Attempts, Measurement, UnsuitableMetricError, means
 from .truth import Truth
 from .words import english_examples
@@ -41,39 +42,63 @@ class Scores:
     majority: float | None
 
 
+@dataclass(frozen=True)
+class Scoring:
+    """What is needed, besides the answers, to score a task, even without its experiment."""
+
+    metrics: list[str]
+    # The choices, if the template fixes them.
+    classes: list[str]
+    extract: str = "none"
+
+    @classmethod
+    def of(cls, task: TaskSpec, references: Callable[[], Collection[str]]) -> "Scoring":
+        rule = rule_of(task, references)
+        names = [metric.name for metric in task_metrics(task, rule)]
+        return cls(names, list(task.prompt.fixed_choices or ()), rule)
+
+    def measure(
+        self, truths: Sequence[Truth], answers: Sequence[str | None]
+    ) -> Iterator[Measurement]:
+        """Of final answers, as `final_truth` and `scored_answer` give them."""
+        metrics = look_up(self.metrics, "A results file")
+        return measure_texts(metrics, tuple(self.classes), truths, answers)
+
+
 def score_predictions(
     task: TaskSpec, truths: Sequence[Truth], predictions: Sequence[str]
 ) -> Scores:
-    """Scores generated text by the task's metrics.
+    """Scores the final answers in generated text, by the task's metrics.
 
     Args:
         task: The task, from `promptmix.load(...).tasks`.
         truths: What is right for each example.
         predictions: The predicted text for each example, in the same order.
     """
-    metrics = task_metrics(task)
-    labelled = [pair for pair in zip(truths, predictions, strict=True) if pair[0].references]
-    if not labelled:
-        return _summarise(truths, Measurement({}))
-    known, guesses = zip(*labelled, strict=True)
+    scoring = Scoring.of(task, lambda: {text for truth in truths for text in truth.references})
+    finals = [final_truth(scoring.extract, truth) for truth in truths]
+    pairs = [pair for pair in zip(finals, predictions, strict=True) if pair[0].references]
+    answers = [scored_answer(scoring.extract, *pair) for pair in pairs]
+    measured = scoring.measure([truth for truth, _ in pairs], answers) if pairs else ()
+    return summarise(finals, all_measured(task, measured))
+
+
+def all_measured(task: TaskSpec, measurements: Iterable[Measurement]) -> list[Measurement]:
     try:
-        measured = list(measure_texts(metrics, task.prompt.fixed_choices or (), known, guesses))
+        return list(measurements)
     except UnsuitableMetricError as error:
         raise ExperimentError(f"{template_place(task)} {error}") from None
-    values = {key: value for each in measured for key, value in each.values.items()}
-    standard_error = next((each.standard_error for each in measured if each.values), None)
-    unparsable = frozenset(position for each in measured for position in each.unparsable)
-    return _summarise(truths, Measurement(values, standard_error, unparsable))
 
 
 def measure_texts(
     metrics: Iterable[Metric],
     classes: tuple[str, ...],
     truths: Sequence[Truth],
-    predictions: Sequence[str],
+    predictions: Sequence[str | None],
 ) -> Iterator[Measurement]:
     """Measures labelled examples by each metric. A repeated key gets its metric's prefix."""
-    stripped = [prediction.strip() for prediction in predictions]
+    stripped = [(prediction or "").strip() for prediction in predictions]
+    unread = frozenset(at for at, prediction in enumerate(predictions) if prediction is None)
     attempts = Attempts(truths, stripped, english_examples(truths), classes)
     taken: set[str] = set()
     for metric in metrics:
@@ -83,11 +108,7 @@ def measure_texts(
             raise UnsuitableMetricError(f"cannot be scored by {metric.name}: {error}") from None
         keys = {key: metric.prefix + key if key in taken else key for key in measured.values}
         taken.update(keys.values())
-        yield replace(
-            measured,
-            values={keys[key]: float(value) for key, value in measured.values.items()},
-            resamplers={keys[key]: each for key, each in measured.resamplers.items()},
-        )
+        yield replace(measured.renamed(keys), unparsable=measured.unparsable | unread)
 
 
 def score_rankings(truths: Sequence[Truth], scores: Sequence[Sequence[float]]) -> Scores:
@@ -100,7 +121,7 @@ def score_rankings(truths: Sequence[Truth], scores: Sequence[Sequence[float]]) -
         truths: The choices and `gold`, one for each example. Unlabelled examples are not scored.
         scores: For each example, a score for each choice, such as its log-probability.
     """
-    return _summarise(truths, measure_rankings(truths, scores))
+    return summarise(truths, [measure_rankings(truths, scores)])
 
 
 def measure_rankings(
@@ -131,7 +152,9 @@ def picked_choice(scores: Sequence[float], gold: Collection[int] = ()) -> int:
     return min(tied, key=lambda index: index in gold)
 
 
-def _summarise(truths: Sequence[Truth], measured: Measurement) -> Scores:
+def summarise(truths: Sequence[Truth], measured: Sequence[Measurement]) -> Scores:
+    values = {key: float(value) for each in measured for key, value in each.values.items()}
+    errors = (each.errors.get(key) for each in measured for key in each.values)
     labelled = [truth for truth in truths if truth.references]
     with_choices = [truth for truth in labelled if truth.choices]
     chance = majority = None
@@ -140,11 +163,11 @@ def _summarise(truths: Sequence[Truth], measured: Measurement) -> Scores:
         times_right = Counter(index for truth in with_choices for index in truth.gold)
         majority = 100 * max(times_right.values(), default=0) / len(with_choices)
     return Scores(
-        metrics=measured.values,
-        standard_error=measured.standard_error,
+        metrics=values,
+        standard_error=next(errors, None),
         scored=len(labelled),
         unlabelled=len(truths) - len(labelled),
-        unparsable=len(measured.unparsable),
+        unparsable=len({at for each in measured for at in each.unparsable}),
         no_gold=sum(not truth.gold for truth in with_choices),
         chance=chance,
         majority=majority,

@@ -16,12 +16,16 @@ class Truth:
         choices: The answer choices, if it has any.
         gold: The positions of the right choices. A labelled example may have none.
         group: A key shared by the examples that a metric scores together.
+        option_texts: If the input lists the choices as options, the text of each.
+        option_marks: Their letters or numbers in that list.
     """
 
     references: tuple[str, ...]
     choices: tuple[str, ...] = ()
     gold: frozenset[int] = frozenset()
     group: str | None = None
+    option_texts: tuple[str, ...] = ()
+    option_marks: tuple[str, ...] = ()
 
     @classmethod
     def from_example(cls, example: Mapping[str, Any]) -> "Truth":
@@ -29,19 +33,22 @@ class Truth:
 
         Args:
             example: A row of the store, or a seqio example of a text task. It needs
-                `targets_pretokenized`, and may have `answer_choices`, `gold`, `references` and
-                `group`.
+                `targets_pretokenized`, and may have `answer_choices`, `gold`, `references`,
+                `group`, `option_texts` and `option_marks`.
         """
         target = _text(example["targets_pretokenized"])
-        choices = tuple(map(_text, example.get("answer_choices", ())))
+        choices, references, *options = (
+            tuple(map(_text, example.get(name, ())))
+            for name in ("answer_choices", "references", "option_texts", "option_marks")
+        )
         group = _text(example["group"]) if "group" in example else None
         if target == NO_LABEL:
-            return cls((), choices, frozenset(), group)
-        references = tuple(map(_text, example.get("references", ()))) or (target,)
+            return cls((), choices, frozenset(), group, *options)
+        references = references or (target,)
         gold = example.get("gold")
         if gold is None:
             gold = (index for index, choice in enumerate(choices) if choice in references)
-        return cls(references, choices, frozenset(map(int, gold)), group)
+        return cls(references, choices, frozenset(map(int, gold)), group, *options)
 
 
 def _text(value: str | bytes) -> str:

@@ -3,7 +3,8 @@
 import ast
 import json
 import re
-from dataclasses import dataclass, replace
+from bisect import bisect_left
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,9 @@ from ...system.text_files import read_text
 from ..saved.answers import answers_path
 from ..split import EvalSplit
 
-# After a task's name: our own `.txt` and `.jsonl`, t5's outputs and seqio's logs with their step,
+# After a task's name: our own `.txt` and JSON, t5's outputs and seqio's logs with their step,
 # and the shards of T5X's `infer`.
-_ENDINGS = r"(?:\.txt|\.jsonl|_(\d+)_outputs|-(\d+)\.jsonl|-(?:{modes})\.jsonl-\d+-of-\d+)"
+_ENDINGS = r"(?:\.txt|\.jsonl?|_(\d+)_outputs|-(\d+)\.jsonl|-(?:{modes})\.jsonl-\d+-of-\d+)"
 _SHARD = re.compile(r"(.+)-(\d+)-of-(\d+)")
 _T5_OUTPUTS = re.compile(r"(.+)_\d+_outputs")
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
@@ -35,6 +36,22 @@ class Line:
     def idx(self) -> tuple[Any, ...]:
         idx = self.record.get("idx")
         return tuple(idx) if isinstance(idx, list) else (idx,)
+
+    @property
+    def is_blank(self) -> bool:
+        return (
+            self.record.keys() == {"prediction", "score"} and not str(self.record["score"]).strip()
+        )
+
+    @property
+    def is_saved_answer(self) -> bool:
+        return "unfinished" in self.record and isinstance(self.record.get("references"), list)
+
+    @property
+    def reply(self) -> str | None:
+        return (
+            str(self.record["reply"]) if self.is_saved_answer and "reply" in self.record else None
+        )
 
     def row(self) -> int:
         row = self.record.get("row")
@@ -69,9 +86,9 @@ class Line:
         return EvaluationError(f"{self.path}:{self.number}: {problem}")
 
 
-def find_files(path: Path, split: EvalSplit, warnings: list[str]) -> list[Path]:
-    """One file, or all the shards of one. `path` is a file or a folder."""
-    file = path if path.is_file() else _in_folder(path, split, warnings)
+def find_files(path: Path, names: list[str], split: EvalSplit, warnings: list[str]) -> list[Path]:
+    """One file, or all the shards of one. `path` is a file, or a folder with the sorted `names`."""
+    file = path if path.is_file() else _in_folder(path, names, split, warnings)
     if not (shard := _SHARD.fullmatch(file.name)):
         return [file]
     start, width, count = shard[1], len(shard[2]), shard[3]
@@ -91,12 +108,20 @@ def read_lines(path: Path) -> list[Line]:
             "one on each line."
         )
     text = read_text(path, EvaluationError)
+    if suffix == ".json" and text.lstrip().startswith("["):
+        if not isinstance(items := _json(text), list):
+            raise EvaluationError(f"{path}: this is not a JSON array. Check its commas and quotes.")
+        records = (
+            x if isinstance(x, dict) else {"prediction": x, "score" + "s" * (type(x) is list): x}
+            for x in items
+        )
+        return [_line(path, number, record) for number, record in enumerate(records, 1)]
     # t5 writes no final line feed, so in its files a final one means an empty last prediction.
     if not path.name.endswith("_outputs"):
         text = text.removesuffix("\n")
     texts = enumerate(text.split("\n") if text else [], 1)
     if suffix in _JSON_LINES:
-        return [_parsed(Line(path, number, {}), text) for number, text in texts if text.strip()]
+        return [_line(path, number, _json(text)) for number, text in texts if text.strip()]
     lines = [Line(path, number, {"prediction": text, "score": text}) for number, text in texts]
     if t5_file := _T5_OUTPUTS.fullmatch(path.name):
         _add_examples(lines, path.with_name(t5_file[1]))
@@ -120,13 +145,15 @@ def _add_examples(lines: list[Line], start: Path) -> None:
         line.record |= more
 
 
-def _in_folder(folder: Path, split: EvalSplit, warnings: list[str]) -> Path:
+def _in_folder(folder: Path, names: list[str], split: EvalSplit, warnings: list[str]) -> Path:
     name = split.task.name
     if (own := answers_path(folder, name, split.split)).is_file():
         return own
     modes = "score" if split.task.score_eval else "predict|predict_with_aux"
     pattern = re.compile(re.escape(name) + _ENDINGS.format(modes=modes))
-    matches = filter(None, (pattern.fullmatch(path.name) for path in folder.iterdir()))
+    # In sorted order, its files come before any whose name goes on with a small letter.
+    near = names[bisect_left(names, name) : bisect_left(names, f"{name}a")]
+    matches = filter(None, map(pattern.fullmatch, near))
     found = sorted((int(match[1] or match[2] or 0), match[0]) for match in matches)
     if not found:
         raise EvaluationError(
@@ -138,18 +165,23 @@ def _in_folder(folder: Path, split: EvalSplit, warnings: list[str]) -> Path:
     return folder / found[-1][1]
 
 
-def _parsed(line: Line, text: str) -> Line:
+def _json(text: str) -> Any:
     try:
-        record = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError):
-        record = None
+        return None
+
+
+def _line(path: Path, number: int, record: Any) -> Line:
     if not isinstance(record, dict):
-        raise line.error("this is not a JSON object. Write one on each line.")
+        raise Line(path, number, {}).error("this is not a JSON object. Write one on each line.")
+    said = record.get("prediction", record.get("predictions"))
+    record["prediction"] = said
     # In seqio's logs `output` is the model's text, and `prediction` may be a class number.
     # Elsewhere an `output` beside a predicted text is usually the right answer.
-    if isinstance(record.get("input"), dict) or not isinstance(record.get("prediction"), str):
-        record["prediction"] = record.get("output", record.get("prediction"))
+    if isinstance(record.get("input"), dict) or not isinstance(said, str | list):
+        record["prediction"] = record.get("output", said)
     for key in ("input", "inputs"):  # seqio and T5X keep an example's features under these.
         if isinstance(record.get(key), dict):
             record = record.pop(key) | record
-    return replace(line, record=record)
+    return Line(path, number, record)

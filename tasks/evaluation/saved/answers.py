@@ -16,12 +16,12 @@ from ...system.checksums import checksum
 from ...system.files import atomic_path
 from ...system.verifying import NO_CHECKSUM, Verdict
 from ..metrics import Truth
+from ..metrics.extraction import final_answer
 from ..metrics.scoring import picked_choice
-from ..results import Answer, TaskResult
+from ..results import Answer, AnswerKey, TaskResult
 from ..split import EvalExample
 
-_ANSWER_KEYS = frozenset(item.name for item in fields(Answer))
-_KEYS = _ANSWER_KEYS | {"picked", "gold", "choices", "group", "references", "inputs"}
+_KEYS = {"picked", "extracted", "inputs", *(x.name for x in (*fields(Answer), *fields(Truth)))}
 _ENDING = re.compile(rb', "checksum": "([0-9a-f]{16})"}')
 _ENDING_SIZE = len(', "checksum": ""}') + 16
 
@@ -37,11 +37,16 @@ def answers_path(folder: Path, task: str, split: str) -> Path:
     return folder / task / f"{split}.jsonl"
 
 
-def answer_line(example: EvalExample, answer: Answer) -> bytes:
+def answer_line(example: EvalExample, answer: Answer, rule: str) -> bytes:
+    """`rule` is the task's `extract`."""
     truth = example.truth
     record = {name: value for name, value in vars(answer).items() if value is not None}
     if answer.scores is not None:
         record["picked"] = picked_choice(answer.scores, truth.gold)
+    else:
+        record["extracted"] = final_answer(rule, truth, answer.text)
+    if truth.option_texts:
+        record |= {"option_texts": truth.option_texts, "option_marks": truth.option_marks}
     if truth.choices:
         record |= {"gold": sorted(truth.gold), "choices": truth.choices}
     if truth.group is not None:
@@ -61,7 +66,7 @@ def fails_checksum(line: bytes) -> bool:
 class AnswerFile:
     def __init__(self, path: Path) -> None:
         self._path, self._has_checksums = path, True
-        self.answers: dict[int, SavedAnswer] = {}
+        self.answers: dict[AnswerKey, SavedAnswer] = {}
         # The numbers of the damaged lines.
         self.damaged: list[int] = []
         # The number of a last line that is not whole, as a killed run may leave.
@@ -85,8 +90,8 @@ class AnswerFile:
             return verdict("missing")
         if self.damaged:
             return verdict("damaged", f"line {self.damaged[0]:,}")
-        if (count := len(self.answers)) < task.examples:
-            return verdict("damaged", f"it has {count:,} of the {task.examples:,} answers")
+        if (count := len(self.answers)) < (total := task.examples * task.repeats):
+            return verdict("damaged", f"it has {count:,} of the {total:,} answers")
         return verdict("ok") if self._has_checksums else verdict("unverified", NO_CHECKSUM)
 
     def remove_broken_lines(self) -> None:
@@ -104,5 +109,5 @@ class AnswerFile:
         if answer.prediction is None and len(answer.scores or ()) != max(len(truth.choices), 1):
             raise ValueError("no answer")
         inputs = checksum(record["inputs"].encode(errors="surrogatepass"))
-        self.answers[answer.row] = SavedAnswer(answer, truth, inputs)
+        self.answers[answer.key] = SavedAnswer(answer, truth, inputs)
         self._has_checksums &= has_checksum

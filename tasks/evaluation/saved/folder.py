@@ -1,19 +1,24 @@
 """The folder of `eval --out`: the scores, and every answer, so that a run can resume."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from ...outputs.folder import data_files
+from ...outputs.folder import data_files, writing_in
 from ...system import migrations
 from ...system.errors import EvaluationError, option
 from ...system.overwriting import OverwriteGuard
-from ..results import Answer, TaskResult
+from ..results import Answer, AnswerKey, TaskResult
 from ..split import EvalExample, EvalSplit
 from .answers import AnswerFile, answer_line, answers_path
-from .results_file import RESULTS_FILE, ResultsFile, Scoring
+from .results_file import RESULTS_FILE, ResultsFile
 
 # The setup of a folder whose answers were made elsewhere.
 FROM_PREDICTIONS = {"predictions": True}
+# The results file grows with the tasks, so writing it after each would take quadratic time.
+_WORK_PER_WRITE = 20
 
 
 class SavedAnswers:
@@ -23,8 +28,8 @@ class SavedAnswers:
         self._folder = folder
         self.warnings: list[str] = []
 
-    def start(self, split: EvalSplit, predictions: str | None = None) -> dict[int, Answer]:
-        """The undamaged answers that earlier runs saved, by row. Removes the others.
+    def start(self, split: EvalSplit, predictions: str | None = None) -> dict[AnswerKey, Answer]:
+        """The undamaged answers that earlier runs saved. Removes the others.
 
         `predictions` is a digest of answers that were made elsewhere.
         """
@@ -35,13 +40,13 @@ class SavedAnswers:
                 f"({len(found.damaged):,}) are dropped, and made again where they are needed."
             )
         found.remove_broken_lines()
-        return {row: saved.answer for row, saved in found.answers.items()}
+        return {key: saved.answer for key, saved in found.answers.items()}
 
     def add(self, split: EvalSplit, answered: list[tuple[EvalExample, Answer]]) -> None:
         path = self._answers_path(split)
         path.parent.mkdir(exist_ok=True)
         with path.open("ab") as file:
-            file.writelines(answer_line(example, answer) for example, answer in answered)
+            file.writelines(answer_line(*each, split.scoring.extract) for each in answered)
 
     def finish(self, *results: TaskResult) -> None:
         """Does nothing: only the `SavedRun` saves scores."""
@@ -55,6 +60,8 @@ class SavedRun(SavedAnswers):
         """Goes on with the folder's results file, or starts with `new` if there is none."""
         super().__init__(folder)
         self._file, self._has_model = new, new.setup != FROM_PREDICTIONS
+        self._tasks: dict[str, TaskResult] = {}
+        self._is_changed, self._next_write = False, 0.0
         # Reading refuses any other file of this name.
         OverwriteGuard().check(path := folder / RESULTS_FILE, is_ours=True)
         if not path.exists():
@@ -68,9 +75,10 @@ class SavedRun(SavedAnswers):
         setup = migrations.upgraded_setup(saved, new.setup)
         if changed := [key for key in setup | new.setup if setup.get(key) != new.setup.get(key)]:
             raise self._stale("its results", changed, migrations.setup_advice(saved, new.setup))
-        self._file = replace(new, data=saved.data, scoring=saved.scoring, tasks=saved.tasks)
+        self._file = replace(new, data=saved.data, scoring=saved.scoring)
+        self._tasks = {task.key: task for task in saved.tasks}
 
-    def start(self, split: EvalSplit, predictions: str | None = None) -> dict[int, Answer]:
+    def start(self, split: EvalSplit, predictions: str | None = None) -> dict[AnswerKey, Answer]:
         key, path, file = split.key, self._answers_path(split), self._file
         guard = OverwriteGuard(data_files([split.task.dataset]))
         guard.check(path, lambda path: _holds_answers(path, started=key in file.data))
@@ -79,9 +87,11 @@ class SavedRun(SavedAnswers):
         now = split.fingerprints() | own | {"cut": cut}
         if not path.exists() or key not in file.data:
             path.unlink(missing_ok=True)
-            file.data[key], file.scoring[key] = now, Scoring.of(split.task)
-            file.tasks = [task for task in file.tasks if task.key != key]
-            self.finish()
+            old, file.data[key], file.scoring[key] = file.data.get(key, now), now, split.scoring
+            self._tasks.pop(key, None)
+            # New answers must never lie beside a record of other data.
+            self._is_changed = True
+            self.write(at_once=old != now)
             return {}
         recorded = dict(file.data[key])
         is_old, old_cut = recorded.pop(migrations.RELEASE, None), recorded.pop("cut", cut)
@@ -103,19 +113,40 @@ class SavedRun(SavedAnswers):
             raise self._stale(f"the answers for {key}", changed)
         file.data[key] = now
         if key in file.scoring:  # Or else the answers lack what it needs.
-            file.scoring[key] = Scoring.of(split.task)
+            file.scoring[key] = split.scoring
         return answers
 
+    def add(self, split: EvalSplit, answered: list[tuple[EvalExample, Answer]]) -> None:
+        self.write(at_once=False)
+        super().add(split, answered)
+
     def finish(self, *results: TaskResult) -> None:
-        tasks = {task.key: task for task in (*self._file.tasks, *results)}
-        self._file.tasks = list(tasks.values())
-        self._file.write(self._folder / RESULTS_FILE)
+        self._tasks.update((task.key, task) for task in results)
+        self._is_changed = True
+        self.write(at_once=False)
+
+    def write(self, at_once: bool = True) -> None:
+        if self._is_changed and (at_once or time.monotonic() >= self._next_write):
+            start = time.monotonic()
+            replace(self._file, tasks=[*self._tasks.values()]).write(self._folder / RESULTS_FILE)
+            self._is_changed = False
+            self._next_write = start + _WORK_PER_WRITE * (time.monotonic() - start)
 
     def _stale(self, what: str, changed: list[str], advice: str = "") -> EvaluationError:
         return EvaluationError(
             f"{self._folder}: {what} were made with another {' and '.join(changed)}. {advice}"
             f"Name another folder with {option('out')}, or delete them."
         )
+
+
+@contextmanager
+def saving_in(folder: Path, new: ResultsFile) -> Iterator[SavedRun]:
+    with writing_in(folder):
+        saved = SavedRun(folder, new)
+        try:
+            yield saved
+        finally:
+            saved.write()
 
 
 def _holds_answers(path: Path, started: bool) -> bool:

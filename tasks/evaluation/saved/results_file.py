@@ -7,29 +7,15 @@ from typing import Any
 
 import msgspec
 
-from ...experiment.specs import TaskSpec
 from ...system import migrations
 from ...system.checksums import is_sealed, seal, unseal
 from ...system.errors import EvaluationError
 from ...system.files import LOCAL
-from ..metrics import metric_names
+from ..metrics.scoring import Scoring
 from ..results import Results, TaskResult
 
 FORMAT_VERSION = 2
 RESULTS_FILE = "results.json"
-
-
-@dataclass(frozen=True)
-class Scoring:
-    """What is needed, besides the answers, to score a task again without its experiment."""
-
-    metrics: list[str]
-    # The choices, if the template fixes them.
-    classes: list[str]
-
-    @classmethod
-    def of(cls, task: TaskSpec) -> "Scoring":
-        return cls(list(metric_names(task)), list(task.prompt.fixed_choices or ()))
 
 
 @dataclass

@@ -37,6 +37,8 @@ class ConversationEncoder(ABC):
     recipe: object
     # The token that ends a final text answer. Empty for the few templates that write none.
     end_ids: tuple[int, ...]
+    # The texts that open and close reasoning in what the model writes, if it reasons.
+    reasoning: tuple[str, str] | None = None
     # The number of tokens between the user's text and the answer.
     header_length = 0
 

@@ -29,7 +29,7 @@ _OPTION_KEYS = {
     "answer": ("text", "mark"),
 }
 _COMMON_KEYS = ("name", "jinja", "answer_choices", *_OPTION_KEYS, "shuffle_choices")
-_COMMON_KEYS += ("id", "reference")
+_COMMON_KEYS += ("extract", "id", "reference")
 _METADATA_KEYS = ("metrics", "original_task", "choices_in_prompt", "languages")
 _SHORT_KEYS = (*_COMMON_KEYS, *_METADATA_KEYS)
 _PROMPTSOURCE_KEYS = (*_COMMON_KEYS, "metadata", "task_template")
@@ -192,6 +192,7 @@ def _template(node: Node, path: str, short: bool, check_syntax: bool) -> Templat
         languages=tuple(_texts(fields.get("languages"), "languages")),
         options=_one_of(fields, "options"),
         answer=_one_of(fields, "answer"),
+        extract=_text(fields["extract"], "extract") if "extract" in fields else "",
         shuffle_choices=_flag(fields, "shuffle_choices", False),
     )
     if problem := _options_problem(template):

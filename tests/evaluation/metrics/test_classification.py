@@ -7,7 +7,7 @@ from promptmix.system.errors import ExperimentError
 # 2 true positives, 1 false negative, 2 false positives and 3 true negatives.
 TARGETS = ["yes"] * 3 + ["no"] * 5
 PREDICTIONS = ["yes", "yes", "no", "yes", "yes", "no", "no", "no"]
-GARBLED = ["yes", "yes", "", "maybe", "Yes", "no", "no", "no"]
+GARBLED = ["yes", "yes", "", "maybe", "yes or no", "no", "no", "no"]
 BINARY = {
     "Accuracy": {"accuracy": 62.5},
     "Sequence Accuracy": {"sequence_accuracy": 62.5},

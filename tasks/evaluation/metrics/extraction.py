@@ -1,0 +1,83 @@
+"""The setting `extract`: which part of an answer, and of its references, is scored."""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from string import ascii_uppercase
+
+from ...experiment.specs import TaskSpec
+from ...system.errors import ExperimentError, suggest
+from . import final_answers as final
+from .truth import Truth
+
+MATH_RULES = {"math": final.final_math, "number": final.final_number, "boxed": final.boxed}
+_RULES = ("auto", "none", "letter", *MATH_RULES)
+# What "auto" becomes for a template with choices.
+_CHOICE = "choice"
+_LETTERS = tuple(ascii_uppercase[:10])
+# Of the references. Collections of problems have a few proofs among them.
+_LEAST_MATH = 0.9
+
+
+def rule_of(task: TaskSpec, references: Callable[[], Collection[str]] = tuple) -> str:
+    """The task's setting, with "auto" decided."""
+    rule = task.prompt.template.extract or task.dataset.extract
+    place = f"extract is {rule!r} for {task.name}"
+    if rule not in _RULES and re.fullmatch(r"\w*", rule):
+        raise ExperimentError(f"{place}. {suggest(rule, _RULES)} Or give a regular expression.")
+    try:
+        re.compile(rule)
+    except re.error as error:
+        raise ExperimentError(f"{place}, which is no regular expression: {error}.") from None
+    if task.score_eval:
+        return "none"
+    if rule != "auto" or task.prompt.has_choices:
+        return _CHOICE if rule == "auto" else rule
+    found = [final.is_math(final.without_reasoning(text)) for text in references()]
+    is_math = found and sum(found) >= _LEAST_MATH * len(found) and not task.is_speech
+    return "math" if is_math else "none"
+
+
+def final_truth(rule: str, truth: Truth) -> Truth:
+    """With each reference's final answer. One in which the rule finds none stays whole."""
+    references = []
+    for text in map(final.without_reasoning, truth.references):
+        # A target may be a sentence that only mentions a choice.
+        stays = rule == _CHOICE and not final.stated(text)
+        references.append(text if stays else final_answer(rule, truth, text) or text)
+    if tuple(references) == truth.references:
+        return truth
+    gold = frozenset(at for at, choice in enumerate(truth.choices) if choice in references)
+    return replace(truth, references=tuple(references), gold=truth.gold or gold)
+
+
+def final_answer(rule: str, truth: Truth, text: str) -> str | None:
+    """None if the text holds no answer that the rule can read."""
+    found: str | None = final.without_reasoning(text)
+    if rule == "none" or found in truth.choices:
+        return found
+    if rule in MATH_RULES:
+        found = MATH_RULES[rule](found or "")
+    elif rule not in (_CHOICE, "letter"):
+        *_, last = None, *re.finditer(rule, found or "")
+        found = last and next(filter(None, last.groups() or [last[0]]), "").strip()
+    choices = truth.choices or (_LETTERS if rule == "letter" else ())
+    if not (found and choices):
+        return found or None
+    at = final.named_choice(found, choices, truth.option_texts, truth.option_marks)
+    return None if at is None else choices[at]
+
+
+def scored_answer(rule: str, truth: Truth, text: str) -> str | None:
+    """The final answer, spelt as the reference that it equals. `truth` is a `final_truth`."""
+    if rule == _CHOICE and not truth.gold:  # The choices lack the answer, which may be written out.
+        rule = "none"
+    if (found := final_answer(rule, truth, text)) and rule in MATH_RULES:
+        return next((each for each in truth.references if is_same(rule, each, found)), found)
+    return found
+
+
+def is_same(rule: str, one: str, other: str) -> bool:
+    if rule in MATH_RULES:
+        return final.is_same_math(one, other)
+    return final.plain(one) == final.plain(other)
