@@ -1,13 +1,13 @@
 """A mixture as NumPy batches."""
 
+import os
 from collections.abc import Iterator, Mapping
-from importlib.metadata import version
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ..examples.fingerprints import digest
 from ..examples.kinds import refuse_attachments
 from ..examples.kinds.layout import Counts, Placed
 from ..examples.limits import default_limits
@@ -17,19 +17,22 @@ from ..system.migrations import old_window_start
 from .failing_rows import count_failures, first_failures
 from .order import MixtureOrder
 from .packing import PACKING_VERSION
+from .read_ahead import Piece, ReadAhead
 from .reader import Item, Reader, check_shard
 from .shared_work import SharedWork
-from .windows import Window, Windows
+from .windows import Outcome, Windows
+
+# Of a batch's arrays together, for each position of a row.
+_BYTES_PER_TOKEN = 32
 
 
 class MadeBatch(NamedTuple):
     features: Item
     counts: Counts
-    # By member, why a row was skipped in the windows that the batch's rows come from.
+    # By member, why a row was skipped.
     failures: dict[int, str]
-    # Examples that those windows had no room for, by window, so that making the tail need not read
-    # them again.
-    left_over: dict[int, pa.Table | None]
+    # Of the windows that its rows come from, so that making the tail need not read them again.
+    outcomes: dict[range, Outcome]
 
 
 class BatchStream(Reader):
@@ -76,6 +79,7 @@ class BatchStream(Reader):
         self._batch_size, self.is_packed = batch_size, pack
         self._own_rows = batch_size // self._shards
         self._own_first = index * self._own_rows
+        _check_memory(self._own_rows, self._widths)
         self._workers = 1
         super().__init__(order, start_step)
 
@@ -83,6 +87,7 @@ class BatchStream(Reader):
         """Loading a state may have replaced the order, so all that holds it is built anew."""
         super()._restart(start)
         self._windows = Windows(self.order, self._lengths, self._widths, self.is_packed)
+        self._ahead = ReadAhead(self._windows.sizes, self._batch_size, self.is_packed)
         self.share_among(self._workers)
 
     @property
@@ -90,21 +95,24 @@ class BatchStream(Reader):
         """The number of batches, or None if endless. With packing, this reads every window."""
         if self.order.length is None:
             return None
-        tail = self._windows.tail
-        steps = self._tail_step + (-(-tail.packing.rows // self._batch_size) if tail else 0)
-        return max(0, steps - self._start)
+        return max(0, self.end_step + -(-self._windows.tail.rows // self._batch_size) - self._start)
+
+    @property
+    def end_step(self) -> int:
+        """The tail's first step, in a stream that ends. No earlier batch depends on the tail."""
+        return self.order.first_place + -(-self._windows.rows // self._batch_size)
 
     @property
     def knows_length(self) -> bool:
         """Whether `length` reads one window at most."""
-        return len(self._windows.unread) <= 1
+        return self.order.length is None or len(list(islice(self._windows.unread(), 2))) <= 1
 
     def has(self, number: int) -> bool:
         return self.is_before_tail(number) or super().has(number)
 
     def is_before_tail(self, number: int) -> bool:
         """Whether a batch precedes the tail: the last batches, of examples that found no room."""
-        return self._windows.has_row(self._first_row(self._start + number))
+        return bool(self._windows.span_at(self._first_row(self._start + number)).positions)
 
     @property
     def step(self) -> int:
@@ -118,26 +126,24 @@ class BatchStream(Reader):
         """
         if self.is_packed and packing_version == 1:
             room = np.array(list(self._widths.values()))
-            return old_window_start(self._windows.reader, room, self._first_row(step))
-        return self._windows.position_at(self._first_row(step))
+            return old_window_start(self._windows.sizes.blocks, room, self._first_row(step))
+        position, waiting = self._windows.position_at(self._first_row(step))
+        return int(waiting.min(initial=position))
+
+    def positions(self, step: int) -> np.ndarray:
+        """The positions in `order` of a step's examples, over all shards, row by row."""
+        pieces = self._pieces(step, 0, self._batch_size)
+        return np.concatenate([np.zeros(0, np.int64), *(piece.positions for piece in pieces)])
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each feature in this shard's batches."""
         return self.order.format.shapes(self._own_rows, self._widths, self.is_packed)
 
     def share_among(self, workers: int) -> None:
-        """Lets the shards and workers of one machine share the packing: each needs every window."""
-        self._workers, shared = workers, self._windows.shared
-        processes = min(self._shards * workers, core_count())
-        if processes > (shared.processes if shared else 1):
-            key = digest(
-                self._state()["fingerprint"],
-                self.order.skips_failing_rows,
-                None if self.is_packed else self._windows.size,
-                # Another release might hand over windows in another form.
-                version("promptmix"),
-            )
-            self._windows.shared = SharedWork(key, processes)
+        """Lets the shards and workers of one machine share the measuring that packing needs."""
+        self._workers, blocks = workers, self._windows.sizes.blocks
+        if min(self._shards * workers, core_count()) > 1:
+            blocks.shared = blocks.shared or SharedWork()
 
     def item(self, number: int) -> Item:
         return self.deliver(self.make(number))
@@ -148,27 +154,28 @@ class BatchStream(Reader):
         A stream that ends fills up its last batch with rows of padding. Examples that found no room
         follow it, in batches of their own.
         """
-        first = self._first_row(self._start + number) + self._own_first
-        per_row, done = np.zeros(self._own_rows, np.int64), 0
-        tables, failures, overflow = [], dict[int, str](), 0
-        for window, rows in self._pieces(self._start + number):
-            starts = window.packing.row_starts[rows.start : rows.stop + 1]
-            per_row[done : done + len(rows)] = np.diff(starts)
-            done += len(rows)
-            tables.append(window.take(starts[0], starts[-1]))
-            failures |= first_failures(window.block.examples)
-            if rows.start == 0 and self.order.length is None:
-                overflow += window.overflow
-        format, placed = self.order.format, Placed(pa.concat_tables(tables), per_row)
-        if format.attachment:
-            positions, sources = range(first, first + done), placed.examples["row"].to_pylist()
-            placed = placed._replace(attached=self.order.attachments(positions, sources))
+        per_row, done, known = np.zeros(self._own_rows, np.int64), 0, self._windows.outcomes
+        tables, positions, outcomes, overflow = [], [], {}, 0
+        for piece in self._pieces(self._start + number, self._own_first, self._own_rows):
+            per_row[done : done + len(piece.rows)] = np.diff(piece.starts)
+            done += len(piece.rows)
+            tables.append(self._ahead.take(piece))
+            positions.append(piece.positions)
+            if piece.span.positions in known:
+                outcomes[piece.span.positions] = known[piece.span.positions]
+            elif piece.rows.start == 0:
+                overflow += len(piece.window.left_over)
+        examples = pa.concat_tables(tables or [self._ahead.nothing()])
+        format, placed = self.order.format, Placed(examples, per_row)
+        if format.attachment and positions:
+            attached = self.order.attachments(
+                np.concatenate(positions), examples["row"].to_pylist()
+            )
+            placed = placed._replace(attached=attached)
         features = format.arrays(placed, self._widths, self.is_packed)
         counts = format.counts(placed, self._widths)
-        counts.overflow, counts.failing_rows = overflow, count_failures(placed.examples)
-        size, known = self._windows.size.rows, self._windows.left_over
-        numbers = range(first // size, (first + done - 1) // size + 1)
-        return MadeBatch(features, counts, failures, {n: known[n] for n in numbers if n in known})
+        counts.overflow, counts.failing_rows = overflow, count_failures(examples)
+        return MadeBatch(features, counts, first_failures(examples), outcomes)
 
     def deliver(self, batch: MadeBatch) -> Item:
         """Counts a batch, and warns of what is wrong with it."""
@@ -181,7 +188,7 @@ class BatchStream(Reader):
     def advance(self, batch: MadeBatch) -> Item:
         """Like `next`, for a batch that a worker has already built with `make`."""
         self.consumed += 1
-        self._windows.left_over |= batch.left_over
+        self._windows.outcomes |= batch.outcomes
         return self.deliver(batch)
 
     def _settings(self) -> dict[str, Any]:
@@ -194,31 +201,32 @@ class BatchStream(Reader):
             **({"input_eos": True} if self.order.members[0].task.input_eos else {}),
         }
 
-    @property
-    def _tail_step(self) -> int:
-        """The tail's first step. It starts a new batch, so that no earlier batch depends on it."""
-        return self.order.first_place + -(-(self._windows.rows or 0) // self._batch_size)
-
     def _first_row(self, step: int) -> int:
         return (step - self.order.first_place) * self._batch_size
 
-    def _pieces(self, step: int) -> Iterator[tuple[Window, range]]:
-        """This shard's rows. There is at least one piece, which may have no rows."""
-        windows, size = self._windows, self._windows.size.rows
-        start = self._first_row(step) + self._own_first
-        stop = start + self._own_rows
-        if not windows.has_row(self._first_row(step)) and (tail := windows.tail):
-            first = min(tail.packing.rows, start - self._first_row(self._tail_step))
-            yield tail, range(first, min(tail.packing.rows, first + self._own_rows))
-        elif not windows.has_row(start):
-            window = windows.window(((windows.rows or 0) - 1) // size)
-            yield window, range(window.packing.rows, window.packing.rows)
-        while start < stop and windows.has_row(start):
-            number, first = divmod(start, size)
-            window = windows.window(number)
-            rows = range(first, min(window.packing.rows, first + stop - start))
-            yield window, rows
+    def _pieces(self, step: int, first: int, count: int) -> Iterator[Piece]:
+        """`count` rows of a step from its row `first`, as far as the stream has them."""
+        windows, start = self._windows, self._first_row(step) + first
+        stop = start + count
+        if not (span := windows.span_at(self._first_row(step))).positions:
+            span = span._replace(first_row=self._first_row(self.end_step))
+            if rows := range(windows.tail.rows)[start - span.first_row : stop - span.first_row]:
+                yield Piece(span, windows.tail, rows, start - first, range(first, first + count))
+            return
+        while start < stop and (span := windows.span_at(start)).positions:
+            window = windows.window(span)
+            rows = range(window.rows)[start - span.first_row : stop - span.first_row]
+            yield Piece(span, window, rows, self._first_row(step), range(first, first + count))
             start += len(rows)
+
+
+def _check_memory(rows: int, widths: Mapping[str, int]) -> None:
+    needed = rows * max(widths.values()) * _BYTES_PER_TOKEN
+    if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise ValueError(
+            f"A batch of {rows:,} rows of the lengths {widths} takes {needed / 1e9:,.0f} GB, and "
+            f"this machine has {memory / 1e9:,.0f}. Lower the lengths or the batch size."
+        )
 
 
 def _by_side(name: str, lengths: Mapping[str, int], sides: tuple[str, ...]) -> dict[str, int]:

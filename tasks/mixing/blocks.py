@@ -4,21 +4,30 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import cached_property, partial
+from importlib.metadata import version
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_128_hexdigest
 
+from ..examples.fingerprints import digest
 from ..examples.kinds.base import Format
 from ..examples.lazy import Request, take_all
 from ..examples.row_batches import BYTES_AT_ONCE
 from ..prompts.conversation import Conversation
 from ..sources.arrow.reader import equal_runs
+from ..system.progress import progress
 from .failing_rows import ROW_ERRORS, advising_to_skip, take_skipping
 from .member import Member
 from .order import MixtureOrder
+from .shared_work import SharedWork
 
 Columns = Mapping[Member, Sequence[str]]
+# A large read is made in about this many pieces, which processes can divide among them.
+_PIECES = 16
+_LEAST_PIECE_BYTES = 2**20
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,11 @@ class Block:
     examples: pa.Table
     # For each position, its example.
     places: np.ndarray
+
+    def among(self, numbers: np.ndarray) -> "Block | None":
+        """Those of its examples that have one of the `numbers`, or None."""
+        places = np.flatnonzero(np.isin(self.examples["number"].to_numpy(), numbers))
+        return Block(self.examples.take(places), np.arange(len(places))) if len(places) else None
 
     def table(self) -> pa.Table:
         """An example for each position."""
@@ -59,33 +73,80 @@ class BlockReader:
         # The number of each member's first example.
         self._starts = np.cumsum(order.sizes) - order.sizes
         self._bytes = np.array([member.split.example_bytes for member in order.members])
+        # Set where other processes of this machine make the same examples.
+        self.shared: SharedWork | None = None
         self._columns, self._by_format = [], defaultdict[Format, list[int]](list)
         for place, member in enumerate(order.members):
             own = columns[member] if isinstance(columns, Mapping) else columns
             self._columns.append(tuple(member.lazy.format.uncut_columns(own)))
             self._by_format[member.lazy.format].append(place)
 
-    def read(self, positions: range, known: Block | None = None) -> Block:
+    def read(self, positions: range | np.ndarray, known: Block | None = None) -> Block:
         """Stops where the stream ends. Examples that `known` has are not made again."""
-        members, indices = self.order.locate(positions)
-        wanted = self._starts[members] + indices
-        tables = [known.examples] if known else []
-        missing = np.setdiff1d(wanted, known.examples["number"].to_numpy() if known else [])
-        for format, own in self._by_format.items():
-            numbers = missing[np.isin(self._members_of(missing), own)]
-            pieces = np.cumsum(self._bytes[self._members_of(numbers)]) // BYTES_AT_ONCE
-            tables += [self._make(format, numbers[piece]) for _, piece in equal_runs(pieces)]
-        examples = _stack(tables)
-        numbers = examples["number"].to_numpy()
-        ascending = np.argsort(numbers)
-        return Block(examples, ascending[numbers[ascending].searchsorted(wanted)])
+        return self.gather(self.numbers(positions), known)
 
-    def _members_of(self, numbers: np.ndarray) -> np.ndarray:
-        return np.asarray(self._starts.searchsorted(numbers, side="right") - 1)
+    def numbers(self, positions: range | np.ndarray) -> np.ndarray:
+        """For each position, the number of its example among all the mixture's examples."""
+        members, indices = self.order.locate(positions)
+        return np.asarray(self._starts[members] + indices)
+
+    def locate(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each number, its member and its index there."""
+        members = self._starts.searchsorted(numbers, side="right") - 1
+        return members, numbers - self._starts[members]
+
+    def key(self, numbers: np.ndarray) -> str:
+        """A digest of all that decides these examples."""
+        return xxh3_128_hexdigest(self._recipe + numbers.tobytes())
+
+    def gather(
+        self, numbers: np.ndarray, known: Block | None, is_common: bool = False, shown: bool = False
+    ) -> Block:
+        """With `is_common`, every shard asks for the same. With `shown`, it shows progress."""
+        missing = np.setdiff1d(numbers, known.examples["number"].to_numpy() if known else [])
+        if known and not len(missing):
+            examples = known.examples
+        else:
+            known = known and known.among(numbers)
+            made = self._make_all(missing, self.shared if is_common else None, shown)
+            examples = _stack([known.examples, *made] if known else made)
+        found = examples["number"].to_numpy()
+        ascending = np.argsort(found)
+        return Block(examples, ascending[found[ascending].searchsorted(numbers)])
+
+    @cached_property
+    def _recipe(self) -> bytes:
+        tasks = [
+            (x.lazy.fingerprint, x.task.score_eval, x.task.input_eos, x.task.prompt.cuts_end)
+            for x in self.order.members
+        ]
+        # Another release might cut examples in another way.
+        release = version("promptmix")
+        return digest(tasks, self._limits, self.order.skips_failing_rows, release).encode()
+
+    def _make_all(
+        self, numbers: np.ndarray, shared: SharedWork | None, shown: bool
+    ) -> list[pa.Table]:
+        members = self.locate(numbers)[0]
+        most = np.clip(self._bytes[members].sum() // _PIECES, _LEAST_PIECE_BYTES, BYTES_AT_ONCE)
+        pieces = []
+        for format, own in self._by_format.items():
+            is_own = np.isin(members, own)
+            runs = equal_runs(np.cumsum(self._bytes[members[is_own]]) // most)
+            pieces += [(format, numbers[is_own][run]) for _, run in runs]
+
+        def make(format: Format, piece: np.ndarray) -> pa.Table:
+            advance(len(piece))
+            return self._make(format, piece)
+
+        shown = shown and len(pieces) > 1 and not self.order.is_quiet
+        with progress("Making the first batch", len(numbers), shown=shown) as advance:
+            if shared:
+                return shared.tables({self.key(each[1]): partial(make, *each) for each in pieces})
+            return [make(*each) for each in pieces]
 
     def _make(self, format: Format, numbers: np.ndarray) -> pa.Table:
-        members = self._members_of(numbers)
-        indices = numbers - self._starts[members]
+        members, indices = self.locate(numbers)
         requests = [
             Request(self.order.members[member].split, indices[own], self._columns[member])
             for member, own in equal_runs(members)

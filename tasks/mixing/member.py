@@ -1,5 +1,7 @@
 """The tasks of a mixture, each read from the store if it is there and else made on demand."""
 
+from collections.abc import Mapping
+
 from ..examples.features import exported_schema
 from ..examples.index.split_index import drop_warnings
 from ..examples.lazy import LazySplit, index_splits
@@ -7,6 +9,7 @@ from ..examples.planner import Failure, OpenedSplits
 from ..examples.split import Split
 from ..examples.twins import TwinSplit
 from ..experiment.specs import TaskSpec
+from ..store.lengths import LengthIndex, find_lengths
 from ..store.stored_split import StoredSplit, find_stored
 from ..system import log
 from ..system.errors import TemplateError
@@ -26,6 +29,12 @@ class Member:
         if text_only:
             return tuple(name for name in exported if name not in ("inputs", "targets"))
         return self.lazy.format.stream_columns(tuple(exported))
+
+    def length_index(self, limits: Mapping[str, int]) -> LengthIndex | None:
+        """The lengths after the cut if the store has them, or else those before it."""
+        if not isinstance(self.split, LazySplit | StoredSplit):
+            return None
+        return find_lengths(self.lazy, limits) or find_lengths(self.lazy, {})
 
     def shard(self, index: int, count: int) -> range:
         """One of `count` even runs of the examples. A twin's choices for a row stay together."""

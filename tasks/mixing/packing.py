@@ -23,6 +23,10 @@ class Packing(NamedTuple):
     def rows(self) -> int:
         return len(self.row_starts) - 1
 
+    @property
+    def left_over(self) -> np.ndarray:
+        return self.order[self.row_starts[-1] :]
+
 
 def pack_tightly(sizes: np.ndarray, room: np.ndarray) -> Packing:
     """`sizes` has the length of each side of each example, and `room` those of a row.

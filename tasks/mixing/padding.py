@@ -1,13 +1,14 @@
 """How much padding packed rows of several lengths would have, judging by the first window."""
 
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from .blocks import BlockReader
 from .order import MixtureOrder
+from .sizes import SizeReader
 from .window_size import window_size
 
 _FACTORS = (1, 1.125, 1.25, 1.5, 1.75, 2)
@@ -38,12 +39,10 @@ class PaddingEstimate:
 
 def estimate_padding(order: MixtureOrder, lengths: Mapping[str, int]) -> PaddingEstimate:
     """For an endless `order` whose examples are cut to `lengths`."""
-    columns = [order.format.sides[side] for side in lengths]
-    reader, block, candidates = BlockReader(order, columns, lengths), None, []
+    reader, candidates = SizeReader(order, lengths), []
     for room in dict.fromkeys(_scaled(lengths, factor) for factor in _FACTORS):
-        size, block = window_size(reader, np.array(room), block)
-        tokens = block.sizes(columns).sum(axis=0)
-        shares = 1 - tokens / (size.rows * np.array(room))
+        size, sizes, _ = window_size(reader, range(order.length or sys.maxsize), np.array(room))
+        shares = 1 - sizes.sum(axis=0) / (size.rows * np.array(room))
         by_side = (dict(zip(lengths, values, strict=True)) for values in (room, shares.tolist()))
         candidates.append(Candidate(*by_side))
     least = min(candidate.overall for candidate in candidates)

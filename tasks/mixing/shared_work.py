@@ -1,119 +1,105 @@
-"""Shares work between the processes of one machine that all need the same numbered tables.
+"""Divides the making of some tables among the processes of one machine that all need them.
 
-A table is a file in a private temporary folder. Its maker locks it exclusively while making it, and
-keeps a shared lock from then on. The kernel drops both when the maker dies, so a file that nobody
-holds is never read. Anything that goes wrong costs only time: the table is then made again.
+Whoever locks a table's note first makes the table, and keeps it in a file without a name, which the
+kernel frees however the process ends. The note says where others find that file, and stays locked
+for as long as they can. Anything that goes wrong costs only time: the table is then made again.
 """
 
 import fcntl
 import os
 import stat
 import tempfile
-import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from multiprocessing.util import Finalize
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import pyarrow as pa
+from xxhash import xxh3_64_hexdigest
 
-from ..system.errors import PromptmixError
-
-_CHECKSUM_BYTES = 4
+Make = Callable[[], pa.Table]
+# A process that lags still finds the tables of this many calls.
+_KEPT_CALLS = 2
 
 
 class SharedWork:
-    def __init__(self, key: str, processes: int) -> None:
-        """`key` is a digest of all that decides the tables."""
-        self._key, self.processes = key, processes
+    def __init__(self) -> None:
         self._process: int | None = None
-        self._made: dict[int, tuple[Path, BinaryIO]] = {}
+        # The open notes and files of each call.
+        self._kept = deque[ExitStack]()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedWork, (self._key, self.processes)
+        return SharedWork, ()
 
-    def get(self, number: int, make: Callable[[int], pa.Table], count: int | None) -> pa.Table:
-        """Returns `make(number)`. If another process is making it, makes a later one meanwhile."""
+    def tables(self, jobs: Mapping[str, Make]) -> list[pa.Table]:
+        """The result of each job. Its key is a digest of all that decides it."""
+        found: dict[str, pa.Table | None] = {}
         with suppress(OSError):
-            self._start()
-            _remove(self._made, [old for old in self._made if old < number - 2 * self.processes])
-            if (table := self._make_if_free(number, make)) is not None:
-                return table
-            with self._path(number).open("rb") as file:
-                if not _try_lock(file, fcntl.LOCK_SH):
-                    stop = number + self.processes
-                    self._make_one_of(range(number + 1, min(stop, count or stop)), make)
-                    fcntl.flock(file, fcntl.LOCK_SH)
-                content = memoryview(file.read())
-            data, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
-            if data and checksum == _checksum(data):
-                return pa.ipc.open_stream(pa.py_buffer(data)).read_all()
-        return make(number)
+            folder = self._start()
+            for key, make in jobs.items():
+                found[key] = self._make_if_free(folder / key, make)
+            for key in jobs:
+                found[key] = found[key] or _receive(folder / key)
+        return [found.get(key) or make() for key, make in jobs.items()]
 
-    def _start(self) -> None:
-        if self._process == os.getpid():
-            return
-        self._folder = Path(tempfile.gettempdir(), f"promptmix-{os.getuid()}")
-        self._folder.mkdir(mode=0o700, exist_ok=True)
+    def _start(self) -> Path:
+        folder = Path(tempfile.gettempdir(), f"promptmix-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
         # Another user could otherwise choose what is trained on.
-        status = self._folder.lstat()
+        status = folder.lstat()
         if status.st_uid != os.getuid() or status.st_mode != stat.S_IFDIR | 0o700:
-            raise PermissionError(self._folder)
-        for path in self._folder.iterdir():  # Clears what killed processes left.
-            with suppress(OSError), path.open("rb") as file:
-                if _try_lock(file, fcntl.LOCK_EX):
-                    path.unlink()
-        self._process, self._made = os.getpid(), {}
-        # Unlike atexit, it also runs when a DataLoader's worker ends.
-        Finalize(self, _remove, [self._made], exitpriority=0)
+            raise PermissionError(folder)
+        if self._process != os.getpid():
+            self._process = os.getpid()
+            # Unlike atexit, it also runs when a DataLoader's worker ends.
+            Finalize(self, _release, [folder, self._kept, 0], exitpriority=0)
+        _release(folder, self._kept, _KEPT_CALLS - 1)
+        self._kept.append(ExitStack())
+        return folder
 
-    def _path(self, number: int) -> Path:
-        return self._folder / f"{self._key}-{number}"
-
-    def _make_one_of(self, numbers: range, make: Callable[[int], pa.Table]) -> None:
-        with suppress(PromptmixError):  # The error is raised when that number is asked for.
-            for number in numbers:
-                if self._make_if_free(number, make) is not None:
-                    return
-
-    def _make_if_free(self, number: int, make: Callable[[int], pa.Table]) -> pa.Table | None:
+    def _make_if_free(self, path: Path, make: Make) -> pa.Table | None:
         """None if a living process has made it, or is making it."""
-        path = self._path(number)
-        file = path.open("ab")
-        if not _try_lock(file, fcntl.LOCK_EX):
-            file.close()
-            return None
-        self._made[number] = path, file
-        try:
-            table, sink = make(number), pa.BufferOutputStream()
+        with ExitStack() as files:
+            if not _try_lock(note := files.enter_context(path.open("a"))):
+                return None
+            table, sink = make(), pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, table.schema) as writer:
                 writer.write_table(table)
-            data = memoryview(sink.getvalue())
-            file.truncate(0)
-            file.writelines([data, _checksum(data)])
-            file.flush()
-            fcntl.flock(file, fcntl.LOCK_SH)
-        except BaseException:
-            _remove(self._made, [number])
-            raise
+            file = files.enter_context(tempfile.TemporaryFile(buffering=0, dir=path.parent))
+            file.write(content := sink.getvalue())
+            note.truncate(0)
+            place = f"/proc/{os.getpid()}/fd/{file.fileno()}"
+            print(place, xxh3_64_hexdigest(content), file=note, flush=True)
+            fcntl.flock(note, fcntl.LOCK_SH)
+            self._kept[-1].push(files.pop_all())
         return table
 
 
-def _try_lock(file: BinaryIO, mode: int) -> bool:
-    try:
-        fcntl.flock(file, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _receive(path: Path) -> pa.Table | None:
+    with suppress(OSError, ValueError), path.open() as note:
+        fcntl.flock(note, fcntl.LOCK_SH)  # Waits for its maker.
+        place, checksum = note.read().split()
+        if Path(place).is_file():
+            content = Path(place).read_bytes()
+            if xxh3_64_hexdigest(content) == checksum:
+                return pa.ipc.open_stream(content).read_all()
+    return None
 
 
-def _checksum(data: memoryview) -> bytes:
-    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES)
+def _release(folder: Path, kept: deque[ExitStack], calls: int) -> None:
+    """Closes all but the last `calls`, and removes the notes that nobody holds."""
+    while len(kept) > calls:
+        kept.popleft().close()
+    for path in folder.glob("*"):
+        with suppress(OSError), path.open() as note:
+            if _try_lock(note):
+                path.unlink()
 
 
-def _remove(made: dict[int, tuple[Path, BinaryIO]], numbers: list[int] | None = None) -> None:
-    for number in list(made) if numbers is None else numbers:
-        path, file = made.pop(number)
-        path.unlink(missing_ok=True)
-        file.close()
+def _try_lock(note: IO[str]) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(note, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False

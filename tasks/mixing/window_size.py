@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .blocks import Block, BlockReader
 from .interleaving import BLOCK
-from .packing import pack_tightly
+from .packing import Packing, pack_tightly
+from .sizes import SizeReader
 
 # Rows per window, by the number of sides. A larger window needs a smaller share of spare rows (by
 # the square root), but takes longer to start. With one side, packing is so tight that the spare
@@ -30,18 +30,19 @@ class WindowSize(NamedTuple):
 
 
 def window_size(
-    reader: BlockReader, room: np.ndarray, block: Block | None = None
-) -> tuple[WindowSize, Block]:
-    """The size, and the first window's examples. Those that `block` has are not made again."""
-    order = reader.order
-    columns, population = order.format.sides.values(), int(order.sizes.sum())
+    reader: SizeReader, phase: range, room: np.ndarray
+) -> tuple[WindowSize, np.ndarray, Packing]:
+    """The size for a phase's positions, with its first window's lengths and tight packing."""
+    order = reader.blocks.order
+    population = int(order.sizes.sum())
     # So few cannot have too many tokens, however long they are.
     examples = min(BLOCK, 2 ** max(0, int(math.log2(MOST_TOKENS / room.sum()))))
     while True:
-        block = reader.read(range(examples), block)
-        sizes = block.sizes(columns)
-        wanted = _examples_wanted(sizes, block.members, room, population)
-        if wanted < 1.1 * examples or len(sizes) == order.length:
+        sizes = reader.read(phase[:examples], save=True)
+        numbers = reader.blocks.numbers(phase[:examples])
+        tasks = reader.blocks.locate(numbers)[0]
+        wanted = _examples_wanted(sizes, tasks, room, population)
+        if wanted < 1.1 * examples or not phase[examples:]:
             break
         examples = min(wanted, 8 * examples)
     tight = pack_tightly(sizes, room)
@@ -54,14 +55,14 @@ def window_size(
     counted = (each for n in range(1, 9) for each in ((sizes * (n + 1) - 1) // room / n).T)
     # Long inputs share rows with long targets, so one side may vary more than the cost does.
     costs = (cost, *sides.T, *(each for each in counted if each.sum() > 0.95 * tight.rows))
-    variance = max(_variance_of_sum(each, block.members, order.sizes, is_aligned) for each in costs)
+    variance = max(_variance_of_sum(each, tasks, order.sizes, is_aligned) for each in costs)
     # How well the same examples fit together is a matter of chance too.
     fills = (np.add.reduceat(sizes[tight.order], tight.row_starts[:-1]) / room).max(axis=1)
     variance += float(fills.var()) * tight.rows
-    if len(block.examples) < population:
+    if len(np.unique(numbers)) < population:
         variance = max(variance, 1)  # An example that fills a row may be too rare to be here.
     margin = math.ceil(_MARGIN_IN_DEVIATIONS * math.sqrt(variance))
-    return WindowSize(examples, min(len(sizes), tight.rows + margin)), block
+    return WindowSize(examples, min(len(sizes), tight.rows + margin)), sizes, tight
 
 
 def _with_lost_room(shares: np.ndarray, rows: int) -> np.ndarray:

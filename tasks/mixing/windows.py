@@ -1,59 +1,46 @@
 """A mixture as rows of packed examples, any of which can be read directly.
 
 Examples are packed in windows: runs of a fixed number of examples that fill a fixed number of rows.
+Each phase has its own size of window. A window is laid out from lengths, and holds no example.
 """
 
-from collections.abc import Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import Self
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from ..system.progress import progress
-from .blocks import Block, BlockReader
-from .interleaving import BLOCK
 from .order import MixtureOrder
 from .packing import Packing, fit_rows, pack_tightly
-from .shared_work import SharedWork
+from .sizes import SizeReader
 from .window_size import WindowSize, window_size
 
-# Without packing, a window is only what is read at once: at most this many bytes of source rows.
-_UNPACKED_BYTES = 2**26
+_ENDLESS = 2**63
+# Without packing, a window only bounds how far a stream reads ahead.
+_UNPACKED = WindowSize(2**18, 2**18)
 
 
-@dataclass(frozen=True)
-class Window:
-    block: Block
-    packing: Packing
-    size: WindowSize
+class Span(NamedTuple):
+    """Where a window is in the stream. Beyond the last one, it has no positions."""
 
-    def take(self, start: int, stop: int | None = None) -> pa.Table:
-        """A run of the examples in the order of the rows."""
-        return self.block.examples.take(self.block.places[self.packing.order[start:stop]])
+    positions: range
+    first_row: int
+    # The last window of a phase may need fewer.
+    rows: int
+    is_last: bool
 
-    @property
-    def overflow(self) -> int:
-        """How many examples found no room."""
-        return len(self.block.places) - int(self.packing.row_starts[-1])
 
-    def to_table(self) -> pa.Table:
-        arrays = dict(self.packing._asdict(), places=self.block.places, size=self.size)
-        metadata = {name: np.asarray(array, np.int64).tobytes() for name, array in arrays.items()}
-        return self.block.examples.replace_schema_metadata(metadata)
-
-    @classmethod
-    def from_table(cls, table: pa.Table) -> Self:
-        metadata = table.schema.metadata
-        arrays = {name.decode(): np.frombuffer(data, np.int64) for name, data in metadata.items()}
-        block = Block(table.replace_schema_metadata(), arrays.pop("places"))
-        size = WindowSize(*arrays.pop("size").tolist())
-        return cls(block, Packing(**arrays), size)
+class Outcome(NamedTuple):
+    rows: int
+    # The positions that found no room.
+    left_over: np.ndarray
 
 
 class Windows:
+    """Each window is a `Packing` of positions."""
+
     def __init__(
         self,
         order: MixtureOrder,
@@ -62,105 +49,120 @@ class Windows:
         pack: bool,
     ) -> None:
         """`lengths` limit each side of an example, and `row_lengths` each side of a row."""
-        self._order, self._pack = order, pack
-        self.reader = BlockReader(order, order.format.model_columns, lengths)
+        self._order, self._pack, self.sizes = order, pack, SizeReader(order, lengths)
         self._room = np.array(list(row_lengths.values()))
-        # Set where other processes of this machine read the same windows.
-        self.shared: SharedWork | None = None
-        self._last: tuple[int, Window] | None = None
-        # For a finite stream, the examples without room in each window read so far.
-        self.left_over: dict[int, pa.Table | None] = {}
+        # Without packing, the rows are the positions in every phase.
+        starts, end = order.phase_starts if pack else [0], order.length
+        bounds = pairwise([*starts, _ENDLESS if end is None else end])
+        # Each one's size of window, once it is known.
+        self._phases: dict[range, WindowSize | None] = {
+            range(start, stop): None if pack else _UNPACKED
+            for start, stop in bounds
+            if start < stop
+        }
+        self._last: tuple[range, Packing] | None = None
+        # For a finite stream, those of the windows read so far, by their positions.
+        self.outcomes: dict[range, Outcome] = {}
 
-    @cached_property
-    def size(self) -> WindowSize:
-        """The size that all windows have. With packing, it comes from the first."""
-        if self._pack and self._order.length != 0:
-            return self.window(0).size
-        examples = min(BLOCK, max(1, int(_UNPACKED_BYTES / self._order.example_bytes)))
-        return WindowSize(examples, examples)
-
-    @cached_property
-    def rows(self) -> int | None:
-        """The number of rows before the tail, or None if there is no end."""
-        if not self._count or not self._pack:
-            return self._order.length
-        return (self._count - 1) * self.size.rows + self.window(self._count - 1).packing.rows
-
-    def has_row(self, row: int) -> bool:
-        """Whether the row is before the tail. Reads the last window only if the row is near it."""
-        if self._count is None or row <= (self._count - 1) * self.size.rows:
-            return True
-        return row < (self.rows or 0)
-
-    def position_at(self, row: int) -> int:
-        """The oldest position in this row and the later ones."""
-        if not self.has_row(row):
-            return self._order.length or 0
-        if not self._pack:
-            return row
-        number, within = divmod(row, self.size.rows)
-        order, starts = self.window(number).packing
-        return number * self.size.examples + int(order[starts[within] : starts[-1]].min())
-
-    def window(self, number: int) -> Window:
-        if self._last is None or self._last[0] != number:
-            self._last = None  # Frees it first.
-            if self.shared:
-                # No later window can be made before the first has given the size.
-                count = self._count if number else 1
-                table = self.shared.get(number, lambda n: self._make(n).to_table(), count)
-                made = Window.from_table(table)
-            else:
-                made = self._make(number)
-            self._last = number, made
-            if self._order.length is not None:
-                self.left_over[number] = made.take(-made.overflow) if made.overflow else None
-        return self._last[1]
+    def span_at(self, row: int) -> Span:
+        """Reads the first window of each phase up to the row, and the last if the row is near."""
+        first_row = 0
+        for phase in self._phases:
+            size = self._phases[phase] or self._size(phase, first_row)
+            last = (phase.stop - phase.start - 1) // size.examples
+            span = _span(phase, size, min((row - first_row) // size.rows, last), first_row)
+            if not span.is_last or row == span.first_row:
+                return span
+            first_row = span.first_row + self._outcome(span).rows
+            if row < first_row:
+                return span
+        return Span(range(0), first_row, 0, is_last=True)
 
     @property
-    def unread(self) -> list[int]:
+    def rows(self) -> int:
+        """The number of rows before the tail, in a stream that ends."""
+        return self.span_at(_ENDLESS).first_row
+
+    def window(self, span: Span) -> Packing:
+        if self._last is None or self._last[0] != span.positions:
+            if not self._pack:
+                positions = np.arange(span.positions.start, span.positions.stop)
+                window = Packing(positions, np.arange(len(positions) + 1))
+                self._last = span.positions, window
+            else:
+                # Every later row waits for the end of a phase, so a new start should find it.
+                ends_early = span.is_last and span.positions.stop != self._order.length
+                sizes = self.sizes.read(span.positions, save=ends_early)
+                return self._arrange(span, sizes, pack_tightly(sizes, self._room))
+        return self._last[1]
+
+    def position_at(self, row: int) -> tuple[int, np.ndarray]:
+        """Earlier rows hold all positions before the one returned, but for those in the array."""
+        nothing = np.zeros(0, np.int64)
+        if not row or not self._pack:
+            return min(row, self._order.length or row), nothing
+        if not (span := self.span_at(row)).positions:
+            return self._order.length or 0, nothing
+        if row == span.first_row:
+            return span.positions.start, nothing
+        order, starts = self.window(span)
+        given, later = np.split(order, [starts[row - span.first_row]])
+        return int(given.max()) + 1, np.sort(later[later < given.max()])
+
+    def unread(self) -> Iterator[Span]:
         """The windows that `tail` has yet to read."""
-        numbers = range(self._count or 0) if self._pack else ()
-        return [number for number in numbers if number not in self.left_over]
+        first_row = 0
+        while self._pack and (span := self.span_at(first_row)).positions:
+            if span.positions not in self.outcomes:
+                yield span
+            first_row += self._outcome(span).rows if span.is_last else span.rows
 
     @cached_property
-    def tail(self) -> Window | None:
-        """The examples of a finite stream that found no room in their windows, or None.
+    def tail(self) -> Packing:
+        """The examples of a finite stream that found no room in their windows.
 
         It reads every window that this process has not read yet.
         """
-        unread = self.unread
-        shown = progress("Finding examples left over from packing", len(unread))
-        is_quiet = self._order.is_quiet or not unread
-        with nullcontext(lambda _: None) if is_quiet else shown as advance:
-            for number in unread:
-                self.window(number)
+        unread = list(self.unread())
+        shown = bool(unread) and not self._order.is_quiet
+        with progress("Finding examples left over", len(unread), shown=shown) as advance:
+            for span in unread:
+                self._outcome(span)
                 advance(1)
-        parts = [part for _, part in sorted(self.left_over.items()) if part]
-        if not parts:
-            return None
-        examples = pa.concat_tables(parts, promote_options="default")
-        block = Block(examples, np.arange(len(examples)))
-        return Window(block, self._arrange(block, len(examples), is_last=True), self.size)
+        in_order = sorted(self.outcomes, key=lambda positions: positions.start)
+        left_over = np.array(
+            [n for key in in_order for n in self.outcomes[key].left_over], np.int64
+        )
+        if not len(left_over):
+            return Packing(left_over, np.zeros(1, np.int64))
+        tight = pack_tightly(sizes := self.sizes.read(left_over), self._room)
+        order, starts = fit_rows(tight, sizes, self._room, tight.rows)
+        return Packing(left_over[order], starts)
 
-    @property
-    def _count(self) -> int | None:
-        return self._order.length and -(-self._order.length // self.size.examples)
+    def _size(self, phase: range, first_row: int) -> WindowSize:
+        size, sizes, tight = window_size(self.sizes, phase, self._room)
+        self._phases[phase] = size
+        self._arrange(_span(phase, size, 0, first_row), sizes, tight)
+        return size
 
-    def _make(self, number: int) -> Window:
-        if self._pack and number == 0:
-            size, block = window_size(self.reader, self._room)
-        else:
-            size = self.size
-            block = self.reader.read(range(number * size.examples, (number + 1) * size.examples))
-        count = len(block.places)
+    def _outcome(self, span: Span) -> Outcome:
         if not self._pack:
-            return Window(block, Packing(np.arange(count), np.arange(count + 1)), size)
-        is_last = number * size.examples + count == self._order.length
-        return Window(block, self._arrange(block, size.rows, is_last), size)
+            return Outcome(len(span.positions), np.zeros(0, np.int64))
+        if span.positions not in self.outcomes:
+            self.window(span)
+        return self.outcomes[span.positions]
 
-    def _arrange(self, block: Block, rows: int, is_last: bool) -> Packing:
-        """No step follows the last window, so it needs no spare rows."""
-        sizes = block.sizes(self._order.format.sides.values())
-        tight = pack_tightly(sizes, self._room)
-        return fit_rows(tight, sizes, self._room, min(rows, tight.rows) if is_last else rows)
+    def _arrange(self, span: Span, sizes: np.ndarray, tight: Packing) -> Packing:
+        """Nothing of its phase follows a last window, so it needs no spare rows."""
+        rows = min(span.rows, tight.rows) if span.is_last else span.rows
+        order, starts = fit_rows(tight, sizes, self._room, rows)
+        window = Packing(span.positions.start + order, starts)
+        self._last = span.positions, window
+        if self._order.length is not None:
+            self.outcomes[span.positions] = Outcome(window.rows, window.left_over.copy())
+        return window
+
+
+def _span(phase: range, size: WindowSize, number: int, first_row: int) -> Span:
+    positions = phase[number * size.examples : (number + 1) * size.examples]
+    return Span(positions, first_row + number * size.rows, size.rows, positions.stop == phase.stop)

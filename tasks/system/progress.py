@@ -16,10 +16,10 @@ def status(line: str) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
+def progress(label: str, total: int, *, shown: bool = True) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with each amount done. Shows a bar, or lines if not a terminal."""
-    if not sys.stderr.isatty():
-        yield _Lines(label, total).advance
+    if not (shown and sys.stderr.isatty()):
+        yield _Lines(label, total).advance if shown else lambda _: None
         return
 
     from rich.console import Console

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import promptmix
-from promptmix.mixing.blocks import BlockReader
+from promptmix.mixing.sizes import SizeReader
 
 
 @pytest.fixture
@@ -45,13 +45,13 @@ def test_it_loads_no_framework():
 
 
 def test_grains_threads_give_the_batches_in_order_and_read_each_window_once(grain, monkeypatch):
-    expected, starts, read = list(islice(batches(), 120)), [], BlockReader.read
+    expected, starts, read = list(islice(batches(), 120)), [], SizeReader.read
 
-    def recorded(self, positions, *known):
+    def recorded(self, positions, **options):
         starts.append(positions.start)
-        return read(self, positions, *known)
+        return read(self, positions, **options)
 
-    monkeypatch.setattr(BlockReader, "read", recorded)
+    monkeypatch.setattr(SizeReader, "read", recorded)
     dataset = grain.MapDataset.source(promptmix.indexable(batches()))[:120]
     np.testing.assert_equal(list(dataset.to_iter_dataset()), expected)
     assert starts == [0, 4096, 8192]

@@ -3,14 +3,16 @@ import os
 import signal
 import tempfile
 import threading
+from functools import partial
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
 import promptmix
-from promptmix.mixing.blocks import BlockReader
+from promptmix.mixing import blocks
 from promptmix.mixing.shared_work import SharedWork
 from promptmix.system.errors import TemplateError
 
@@ -31,80 +33,82 @@ def text(value):
 
 
 def test_a_process_that_would_wait_makes_the_next_table():
-    first, second = SharedWork("key", 2), SharedWork("key", 2)
-    started, helped = threading.Event(), threading.Event()
+    first, second = SharedWork(), SharedWork()
+    started, helped, results = threading.Event(), threading.Event(), []
 
-    def slowly(number):
+    def slowly():
         started.set()
         assert helped.wait(60)
-        return text(f"first made {number}")
+        return text("by the first")
 
-    def helping(number):
+    def helping():
         helped.set()
-        return text(f"second made {number}")
+        return text("by the second")
 
-    thread = threading.Thread(target=first.get, args=(0, slowly, None))
+    def run_first():
+        results.append(first.tables({"a": slowly, "b": never}))
+
+    thread = threading.Thread(target=run_first)
     thread.start()
     assert started.wait(60)
-    assert second.get(0, helping, None) == text("first made 0")
+    results.append(second.tables({"a": never, "b": helping}))
     thread.join()
-    assert first.get(1, never, None) == text("second made 1")
+    assert results == [[text("by the first"), text("by the second")]] * 2
 
 
-def test_few_files_are_kept_and_none_outlives_its_maker(folder):
-    work = SharedWork("key", 2)
-    assert [work.get(number, text, None) for number in range(50)] == list(map(text, range(50)))
-    assert len(list(folder.iterdir())) == 5
+def test_few_notes_are_kept_and_none_outlives_its_maker(folder):
+    work = SharedWork()
+    for number in range(50):
+        assert work.tables({str(number): partial(text, number)}) == [text(number)]
+    assert sorted(path.name for path in folder.iterdir()) == ["48", "49"]
     del work
     assert not list(folder.iterdir())
 
 
 def test_a_failure_is_not_shared():
-    def failing(number):
+    def failing():
         raise TemplateError("fails")
 
-    first = SharedWork("key", 2)
+    first = SharedWork()
     with pytest.raises(TemplateError):
-        first.get(0, failing, None)
-    assert first.get(0, text, None) == text(0)
+        first.tables({"a": failing})
+    assert SharedWork().tables({"a": partial(text, 0)}) == [text(0)]
 
 
 def test_a_file_with_any_bit_flipped_or_cut_short_is_not_read(folder):
-    first, second = SharedWork("key", 2), SharedWork("key", 2)
-    first.get(0, text, None)
-    whole = (folder / "key-0").read_bytes()
+    first, second = SharedWork(), SharedWork()
+    first.tables({"a": partial(text, 0)})
+    file = Path((folder / "a").read_text().split()[0])
+    whole = file.read_bytes()
     for at in range(len(whole)):
-        for damaged in (
-            whole[:at],
-            whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :],
-        ):
-            (folder / "key-0").write_bytes(damaged)
-            assert second.get(0, lambda _: text("again"), None) == text("again")
+        flipped = whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :]
+        for damaged in (whole[:at], flipped):
+            file.write_bytes(damaged)
+            assert second.tables({"a": partial(text, "again")}) == [text("again")]
 
 
-@pytest.mark.parametrize("started_before", [True, False])
-def test_what_a_killed_process_left_is_removed_and_never_read(folder, started_before):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_process_leaves_only_notes_which_the_next_removes(folder, number):
     def killed():
-        work = SharedWork("key", 2)
-        work.get(0, text, None)
-        work.get(1, lambda _: os.kill(os.getpid(), signal.SIGKILL), None)
+        jobs = {"a": partial(text, "a" * 10**6), "b": partial(os.kill, os.getpid(), number)}
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        SharedWork().tables(jobs)
 
-    survivor = SharedWork("key", 2)
-    if started_before:
-        survivor.get(2, text, None)
     process = multiprocessing.get_context("fork").Process(target=killed)
     process.start()
     process.join()
-    assert (folder / "key-0").stat().st_size
+    assert 0 < sum(path.stat().st_size for path in folder.iterdir()) < 100
 
-    assert survivor.get(0, lambda _: text("again"), None) == text("again")
-    assert (folder / "key-1").exists() == started_before
+    survivor = SharedWork()
+    assert survivor.tables({"a": partial(text, "again")}) == [text("again")]
+    assert not (folder / "b").exists()
 
 
 def test_a_folder_that_others_can_write_is_not_used(folder):
     folder.mkdir()
     folder.chmod(0o777)
-    assert SharedWork("key", 2).get(0, text, None) == text(0)
+    work = SharedWork()
+    assert work.tables({"a": partial(text, 0)}) == [text(0)]
     assert not list(folder.iterdir())
 
 
@@ -116,7 +120,7 @@ def batches(**options):
 def test_shards_on_one_machine_make_a_window_once(monkeypatch):
     first, second = batches(shard=(0, 2)), batches(shard=(1, 2))
     whole, half = next(batches()), next(first)
-    monkeypatch.setattr(BlockReader, "read", never)
+    monkeypatch.setattr(blocks, "take_all", never)
     other = next(second)
     np.testing.assert_equal({name: np.vstack([half[name], other[name]]) for name in half}, whole)
 

@@ -8,7 +8,8 @@ import pytest
 
 import promptmix
 from promptmix.mixing import windows
-from promptmix.mixing.blocks import BlockReader
+from promptmix.mixing.packing import pack_tightly
+from promptmix.mixing.sizes import SizeReader
 from promptmix.mixing.window_size import WindowSize
 
 LENGTHS = {"inputs": 128, "targets": 16}
@@ -18,20 +19,24 @@ ECHO = [{"name": "t", "jinja": "{{ text }} ||| the"}]
 @pytest.fixture
 def tight(monkeypatch):
     """The 240 examples of sample_train are four windows, each with too few rows."""
-    size = WindowSize(64, 7)
-    monkeypatch.setattr(windows, "window_size", lambda reader, _: (size, reader.read(range(64))))
+
+    def too_few_rows(reader, phase, room):
+        return WindowSize(64, 7), (sizes := reader.read(phase[:64])), pack_tightly(sizes, room)
+
+    monkeypatch.setattr(windows, "window_size", too_few_rows)
 
 
 @pytest.fixture
 def made(monkeypatch):
     """The numbers of the tight windows that this process reads."""
-    numbers, read = [], BlockReader.read
+    numbers, read = [], SizeReader.read
 
-    def recorded(self, positions, *known):
-        numbers.append(positions.start // 64)
-        return read(self, positions, *known)
+    def recorded(self, positions, **options):
+        if isinstance(positions, range):  # And not the tail's.
+            numbers.append(positions.start // 64)
+        return read(self, positions, **options)
 
-    monkeypatch.setattr(BlockReader, "read", recorded)
+    monkeypatch.setattr(SizeReader, "read", recorded)
     return numbers
 
 

@@ -165,7 +165,10 @@ def index_path(part: str, split: Scannable) -> Path:
     task = replace(split.task, prompt=replace(split.task.prompt, fit_length=0))
     leaves_out = bool(task.dataset.left_out) and split.name == "train"
     text = recipe(task, text_only=True)
-    name = digest(FORMAT_VERSION, part, text, split.data_fingerprint, leaves_out)
+    return saved_index_path(digest(FORMAT_VERSION, part, text, split.data_fingerprint, leaves_out))
+
+
+def saved_index_path(name: str) -> Path:
     return settings.home() / f"index/v{_VERSION}/{name}.index"
 
 

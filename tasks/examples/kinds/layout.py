@@ -60,7 +60,12 @@ def lay_out(rows: Placed, column: str, width: int, padding: int) -> Side:
     filled = np.arange(width) < (offsets[ends] - offsets[firsts])[:, None]
     side = Side(np.full(filled.shape, padding, np.int32), *np.zeros((2, *filled.shape), np.int32))
     side.values[filled] = values.to_numpy()
-    segments = np.arange(1, len(sizes) + 1) - np.repeat(firsts, rows.per_row)
+    # A skipped example is empty, and gets no number.
+    is_skipped = (
+        rows.examples["too_long"] if "too_long" in rows.examples.column_names else sizes < 0
+    )
+    reached = np.concatenate([[0], np.cumsum(~np.asarray(is_skipped))])
+    segments = reached[1:] - np.repeat(reached[firsts], rows.per_row)
     side.segments[filled] = np.repeat(segments.astype(np.int32), sizes)
     side.positions[filled] = np.arange(offsets[-1], dtype=np.int32) - np.repeat(offsets[:-1], sizes)
     return side

@@ -1,0 +1,60 @@
+"""The lengths at a run of positions, which is all that packing needs.
+
+An example is made only if no index has its length. It is then held for the batch that it goes in.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import numpy as np
+
+from ..examples.index.split_index import pack_index, saved_index_path, unpack_index
+from ..sources.arrow.reader import equal_runs
+from ..store.lengths import LengthIndex
+from ..system.home_cache import read_cached, try_write_cached
+from .blocks import Block, BlockReader
+from .order import MixtureOrder
+
+# Fewer tokens are made again as soon as a file is found.
+_TOKENS_WORTH_SAVING = 2**17
+
+
+class SizeReader:
+    def __init__(self, order: MixtureOrder, limits: Mapping[str, int]) -> None:
+        self.blocks, self._limits = BlockReader(order, order.format.model_columns, limits), limits
+        # What the last call had to make.
+        self.held: Block | None = None
+
+    def read(self, positions: range | np.ndarray, *, save: bool = False) -> np.ndarray:
+        """Each side's length after the cut. With `save`, a later start finds them in the home."""
+        blocks, columns = self.blocks, self.blocks.order.format.sides.values()
+        numbers = blocks.numbers(positions)
+        path = saved_index_path(blocks.key(numbers)) if save else None
+        if path and (saved := read_cached(path, unpack_index)):
+            return np.stack(list(saved.values()), axis=1)
+        distinct, places = np.unique(numbers, return_inverse=True)
+        sizes = self._indexed(distinct)
+        is_unknown = (sizes > list(self._limits.values())).any(axis=1)
+        # What is not needed again is freed first.
+        self.held = self.held and self.held.among(distinct[is_unknown])
+        if is_unknown.any():
+            self.held = blocks.gather(distinct[is_unknown], self.held, is_common=True, shown=save)
+            sizes[is_unknown] = self.held.sizes(columns)
+        # A skipped example counts as one token, so that no row is without any.
+        sizes[~sizes.any(axis=1)] = 1
+        if path and sizes[is_unknown].sum() > _TOKENS_WORTH_SAVING:
+            try_write_cached(path, dict(zip(columns, sizes[places].T, strict=True)), pack_index)
+        return np.asarray(sizes[places])
+
+    def _indexed(self, ascending: np.ndarray) -> np.ndarray:
+        """A length over its limit is unknown: it has no index, or is yet to be cut."""
+        sizes = np.full((len(ascending), len(self._limits)), np.iinfo(np.int64).max)
+        members, indices = self.blocks.locate(ascending)
+        for member, own in equal_runs(members):
+            if index := self._indexes[member]:
+                sizes[own] = index.sizes(indices[own])
+        return sizes
+
+    @cached_property
+    def _indexes(self) -> list[LengthIndex | None]:
+        return [member.length_index(self._limits) for member in self.blocks.order.members]
