@@ -33,6 +33,8 @@ class MadeBatch(NamedTuple):
     failures: dict[int, str]
     # Of the windows that its rows come from, so that making the tail need not read them again.
     outcomes: dict[range, Outcome]
+    # The `member`, `number` and `row` of each example, row by row.
+    sources: pa.Table
 
 
 class BatchStream(Reader):
@@ -175,7 +177,8 @@ class BatchStream(Reader):
         features = format.arrays(placed, self._widths, self.is_packed)
         counts = format.counts(placed, self._widths)
         counts.overflow, counts.failing_rows = overflow, count_failures(examples)
-        return MadeBatch(features, counts, first_failures(examples), outcomes)
+        sources = examples.select(["member", "number", "row"])
+        return MadeBatch(features, counts, first_failures(examples), outcomes, sources)
 
     def deliver(self, batch: MadeBatch) -> Item:
         """Counts a batch, and warns of what is wrong with it."""

@@ -173,7 +173,7 @@ def test_a_loader_makes_the_tail_from_what_its_workers_have_read(tight, made, sh
     made.clear()
     options = {"num_workers": 2, "multiprocessing_context": "fork"}
     np.testing.assert_equal(arrays(promptmix.torch_loader(batches(shard=shard), **options)), whole)
-    assert made == [0, 3]  # The first gives the size, and the last says where the tail starts.
+    assert made == [0]  # It gives the size.
 
 
 def test_a_loader_refuses_what_would_make_the_position_wrong():
