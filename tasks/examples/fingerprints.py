@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..experiment.specs import TaskSpec
+from ..prompts.prompt import PLAIN_SHOTS
 from ..prompts.shapes import SHAPES
 from ..sources import Rows
 from ..system.errors import SourceError
@@ -56,7 +57,9 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
     if not prompt.labels_are_positions and numeric_label_names(prompt):
         parts["settings"]["integer_labels"] = "auto"
     if prompt.shots:
-        parts["settings"]["shots"] = prompt.shots
+        parts["settings"]["shots"] = prompt.shot_counts or prompt.shots
+    if prompt.shot_format != PLAIN_SHOTS:
+        parts["settings"]["shot_format"] = prompt.shot_format
     if prompt.uses_segmenter:
         from ..segmenter import default_model_fingerprint
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
@@ -58,8 +59,10 @@ class _Inputs:
     fitted: int = 0
     impossible: int = 0
 
-    def whole(self) -> list[str]:
-        return list(map(with_demonstrations, self.shots, self.own)) if self.shots else self.own
+    def whole(self, prompt: Prompt) -> list[str]:
+        if not self.shots:
+            return self.own
+        return list(map(with_demonstrations, self.shots, self.own, repeat(prompt.shot_format)))
 
 
 def text_schema(prompt: Prompt) -> pa.Schema:
@@ -101,13 +104,12 @@ class TextMaker:
     def make(self, batch: RowBatch, columns: Sequence[str]) -> Examples:
         """`columns` are those of `text_schema`, `MARKERS` or `CONVERSATION`."""
         rendered, texts = self.renderer.render(batch), dict[str, list[str]]()
-        inputs = _Inputs(rendered.inputs)
+        inputs, prompt = _Inputs(rendered.inputs), self._task.prompt
         if "inputs_pretokenized" in columns or CONVERSATION in columns:
             inputs = self._inputs(batch, rendered)
-            texts["inputs_pretokenized"] = inputs.whole()
-        system = self._task.prompt.system
-        if CONVERSATION in columns and (inputs.shots or rendered.conversations or system):
-            texts[CONVERSATION] = [x.to_json() for x in _conversations(rendered, inputs, system)]
+            texts["inputs_pretokenized"] = inputs.whole(prompt)
+        if CONVERSATION in columns and (inputs.shots or rendered.conversations or prompt.system):
+            texts[CONVERSATION] = [x.to_json() for x in _conversations(rendered, inputs, prompt)]
         arrays = [
             pa.array(texts[name], pa.string()) if name in texts else self._column(name, rendered)
             for name in columns
@@ -118,9 +120,7 @@ class TextMaker:
     def conversations(self, batch: RowBatch) -> list[Conversation]:
         """The examples as turns, with what is needed to shorten their inputs."""
         rendered = self.renderer.render(batch)
-        conversations = _conversations(
-            rendered, self._inputs(batch, rendered), self._task.prompt.system
-        )
+        conversations = _conversations(rendered, self._inputs(batch, rendered), self._task.prompt)
         if rendered.conversations:
             return conversations
         fields = map(self.renderer.fields(batch), rendered.rows)
@@ -128,12 +128,13 @@ class TextMaker:
 
     def _inputs(self, batch: RowBatch, rendered: Rendered) -> _Inputs:
         inputs = _Inputs(list(rendered.inputs))
+        prompt = self._task.prompt
         if self._shots:
             inputs.shots = self._shots.draw(rendered)
         if not self._fits:
             return inputs
-        fitter = Fitter(load_tokenizer(self._task.tokens), self._task.prompt.fit_length)
-        ids = fitter.encoder.encode_batch(pa.array(inputs.whole(), pa.string()))
+        fitter = Fitter(load_tokenizer(self._task.tokens), prompt.fit_length, prompt.shot_format)
+        ids = fitter.encoder.encode_batch(pa.array(inputs.whole(prompt), pa.string()))
         fields = self.renderer.fields(batch)
         for index in np.flatnonzero(np.diff(ids.offsets.to_numpy()) > fitter.length).tolist():
             if inputs.shots:
@@ -157,10 +158,13 @@ class TextMaker:
         return pa.array(getattr(rendered, attribute), kind)
 
 
-def _conversations(rendered: Rendered, inputs: _Inputs, system: str) -> list[Conversation]:
+def _conversations(rendered: Rendered, inputs: _Inputs, prompt: Prompt) -> list[Conversation]:
     bare = rendered.conversations or list(map(Conversation.of_pair, inputs.own, rendered.targets))
-    if system:
-        bare = [replace(each, system=system) for each in bare]
+    if prompt.system:
+        bare = [replace(each, system=prompt.system) for each in bare]
     if not inputs.shots:
         return bare
-    return [replace(x, demonstrations=shown) for x, shown in zip(bare, inputs.shots, strict=True)]
+    return [
+        replace(each, demonstrations=shown, shot_format=prompt.shot_format)
+        for each, shown in zip(bare, inputs.shots, strict=True)
+    ]

@@ -118,6 +118,11 @@ def _with_twins(text_tasks: list[TaskSpec]) -> list[TaskSpec]:
         for task in (text_task, text_task.twin) if text_task.prompt.has_choices else (text_task,):
             if (first := named.setdefault(task.name, task)) is not task:
                 one, other = task.prompt.template, first.prompt.template
+                if task.prompt.shot_format != first.prompt.shot_format and one == other:
+                    raise ExperimentError(
+                        f"{task.dataset.place}: two mixtures would give {task.name!r} different "
+                        "values of shot_format. Set it once, at the top of the TOML file."
+                    )
                 raise ExperimentError(
                     f"{one.path}:{one.line}: template {one.name!r} makes the task name "
                     f"{task.name!r}, as does {other.name!r} at {other.path}:{other.line}. "

@@ -5,11 +5,10 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 
 from ..prompts.prompt import Template
 from ..system import settings
-from ..system.errors import suggest
+from ..system.errors import ExperimentError, suggest
 from .rules import MixtureRule
 from .specs import DatasetSpec, ExcludedTask, TaskSpec
 
@@ -59,11 +58,21 @@ def choose_members(
             elif wrong := _wrong(task, rule, names):
                 left_out.append(ExcludedTask(member.name, wrong))
             else:
-                kept.append(member.with_shots(rule.shots))
+                kept.append(_few_shot(member, rule))
         drawn = _draw(kept, rule)
         members += (task for task in kept if task.name in drawn)
         left_out += (ExcludedTask(task.name, NOT_DRAWN) for task in kept if task.name not in drawn)
     return members, left_out
+
+
+def _few_shot(task: TaskSpec, rule: MixtureRule) -> TaskSpec:
+    task = rule.with_shots(task)
+    if task.prompt.shots and task.is_speech:
+        raise ExperimentError(
+            f"{task.dataset.place}: {task.name} is a speech task, whose examples hold one "
+            "clip, so it cannot have shots. Exclude it from the few-shot mixture."
+        )
+    return task
 
 
 def unmatched_choices(rule: MixtureRule, datasets: TasksByDataset) -> Iterator[tuple[str, str]]:
@@ -113,7 +122,7 @@ def task_names(task: TaskSpec, rule: MixtureRule) -> list[str]:
     """The names that `include` and `exclude` can match for a text task, under `rule`."""
     forms = [task, task.twin] if rule.score_eval else [task]
     if rule.shots:
-        forms += [replace(form, prompt=replace(task.prompt, shots=rule.shots)) for form in forms]
+        forms += [rule.with_shots(form) for form in forms]
     return [form.name for form in forms]
 
 

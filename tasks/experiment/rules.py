@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
+from ..prompts.prompt import PLAIN_SHOTS, parse_shot_format
 from ..system.toml_file import Section, types_of
 from .files import ExperimentFiles, only_keys_of
 from .schema import MixtureDefaults, MixtureSettings, PhaseSettings
-from .specs import RateRule
+from .specs import RateRule, TaskSpec
 
 # What a mixture of mixtures, and each of its phases, may set. The rest belongs in its parts.
 _KEYS_OF_A_WHOLE = {"mixtures", "shares", "unit", "budget", "max_epochs", "phases", "until"}
@@ -77,11 +78,24 @@ class MixtureRule(MixtureSettings):
             ("prompt_seed", "prompts_per_dataset", self.prompts_per_dataset),
             ("temperature", 'rate = "temperature"', self.rate == "temperature"),
             ("max_epochs", "a budget", self.budget),
+            ("shot_format", "shots", self.shots),
             ("phases", "a budget", self.budget),
         ):
             if key in keys and not is_there:
                 problem = f"{key} has no effect without {needed}. Set that, or remove it."
                 raise self.section.error(key, problem)
+
+    def with_shots(self, task: TaskSpec) -> TaskSpec:
+        counts = sorted([self.shots] if isinstance(self.shots, int) else self.shots)
+        if not any(counts):
+            return task
+        prompt = replace(
+            task.prompt,
+            shots=counts[-1],
+            shot_counts=tuple(counts) if counts[0] < counts[-1] else (),
+            shot_format=parse_shot_format(self.shot_format) or PLAIN_SHOTS,
+        )
+        return replace(task, prompt=prompt)
 
     @property
     def score_eval(self) -> bool:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from ..prompts.prompt import parse_shot_format
 from ..prompts.shapes import SHAPES
 from ..system.toml_file import TABLE, Count, Positive, Texts
 from ..vocabulary.spec import PromptFormat
@@ -46,6 +47,9 @@ class MixtureDefaults:
     rate: _Rate = "by_dataset"
     count_rows: Literal["kept", "all"] = "kept"
     wrong_prompts: Literal["exclude", "keep"] = "exclude"
+    shot_format: Annotated[
+        str, parse_shot_format, "plain text around {{ input }} and then {{ target }}"
+    ] = ""
 
 
 @dataclass(frozen=True)
@@ -118,7 +122,8 @@ class MixtureSettings(MixtureDefaults, RateSettings):
     prompts_per_dataset: Positive = 0
     prompt_seed: Count = 0
     form: Literal["text", "score_eval"] = "text"
-    shots: Count = 0
+    # With several, each row draws one.
+    shots: Annotated[Count | tuple[Count, ...], "a whole number, 0 or more, or a list of them"] = 0
     # Without it, this is guessed from the form, and from the mixture's and the groups' names.
     use: Literal["train", "eval"] | None = None
     unit: Unit = "examples"

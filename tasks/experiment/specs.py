@@ -126,7 +126,7 @@ class TaskSpec:
         dataset = self.dataset
         name = task_name(dataset.name, dataset.subset, self.prompt.template.name, dataset.part)
         if self.prompt.shots:
-            name += f"_{self.prompt.shots}shot"
+            name += f"_{'_'.join(map(str, self.prompt.shot_counts or [self.prompt.shots]))}shot"
         return f"{name}_score_eval" if self.score_eval else name
 
     @property
@@ -136,14 +136,6 @@ class TaskSpec:
     @property
     def is_speech(self) -> bool:
         return self.prompt.speech
-
-    def with_shots(self, shots: int) -> "TaskSpec":
-        if shots and self.is_speech:
-            raise ExperimentError(
-                f"{self.dataset.place}: {self.name} is a speech task, whose examples hold one "
-                "clip, so it cannot have shots. Exclude it from the few-shot mixture."
-            )
-        return replace(self, prompt=replace(self.prompt, shots=shots)) if shots else self
 
     @property
     def base(self) -> "TaskSpec":

@@ -8,18 +8,20 @@ from typing import Any
 import msgspec
 
 from .fields import Fields
+from .prompt import PLAIN_SHOTS, ShotFormat
 
 # A `role` and a text as `content`. An assistant's may have `reasoning_content` and `tool_calls`,
 # and has `"weight": 0` if it is only context. No other turn has a `weight`.
 Turn = dict[str, Any]
 # An input and its target.
 Pair = tuple[str, str]
-# Between a demonstration's input and its target.
-ANSWER_SEPARATOR = "\n"
 
 
-def with_demonstrations(demonstrations: Sequence[Pair], inputs: str) -> str:
-    return "\n\n".join([*map(ANSWER_SEPARATOR.join, demonstrations), inputs])
+def with_demonstrations(shown: Sequence[Pair], inputs: str, form: ShotFormat) -> str:
+    """`inputs` comes last, written as one of them up to where its target would be."""
+    before, between, after = form
+    written = (f"{before}{asked}{between}{target}{after}" for asked, target in shown)
+    return f"{''.join(written)}{before}{inputs}{between.rstrip()}"
 
 
 def is_trained(turn: Turn) -> bool:
@@ -42,6 +44,7 @@ class Conversation:
     # For a preference row, the worse answer. It would take the place of the first trained turn and
     # all that follow.
     rejected: list[Turn] | None = None
+    shot_format: ShotFormat = PLAIN_SHOTS
 
     @classmethod
     def of_pair(cls, inputs: str, target: str, **more: Any) -> "Conversation":
@@ -54,7 +57,7 @@ class Conversation:
         return cls(turns, tools, shown and list(map(tuple, shown)), None, *others)
 
     def to_json(self) -> str:
-        others = (self.template_kwargs, self.system, self.rejected)
+        others = (self.template_kwargs, self.system, self.rejected, self.shot_format)
         return msgspec.json.encode([self.turns, self.tools, self.demonstrations, *others]).decode()
 
     def with_answer(self, text: str) -> "Conversation":
@@ -75,11 +78,12 @@ class Conversation:
     def plain_input(self) -> str:
         """All that comes before the answer, for a model without a chat template."""
         *earlier, _ = self.turns
+        shown, form = self.demonstrations or (), self.shot_format
         if len(earlier) == 1 and not self.tools:
-            return with_demonstrations(self.demonstrations or (), earlier[0]["content"])
+            return with_demonstrations(shown, earlier[0]["content"], form)
         lines = [f"Tools: {json.dumps(self.tools, ensure_ascii=False)}"] if self.tools else []
         lines += [f"{turn['role'].capitalize()}: {_plain(turn)}" for turn in earlier]
-        return with_demonstrations(self.demonstrations or (), "\n".join([*lines, "Assistant:"]))
+        return with_demonstrations(shown, "\n".join([*lines, "Assistant:"]), form)
 
     def plain_answer(self) -> str:
         return _plain(self.turns[-1])
@@ -91,11 +95,13 @@ class Conversation:
         """
         inputs, answer = self.plain_input(), self.plain_answer()
         if self.demonstrations is not None:
-            return inputs + ANSWER_SEPARATOR, answer
+            between = self.shot_format[1]
+            inputs += between.removeprefix(between.rstrip())
         # A space belongs to the answer, since tokens start with one and seldom end with one.
         bare = inputs.rstrip(" ")
         answer = inputs[len(bare) :] + answer
-        return bare, answer if bare.endswith("\n") or answer[:1].isspace() else f" {answer}"
+        is_apart = self.demonstrations is not None or bare.endswith("\n") or answer[:1].isspace()
+        return bare, answer if is_apart else f" {answer}"
 
 
 def _plain(turn: Turn) -> str:

@@ -14,6 +14,7 @@ from .conversation import Pair, with_demonstrations
 from .fields import Fields
 from .jinja.filters import segmenter
 from .nested import leaves, map_leaves
+from .prompt import PLAIN_SHOTS, ShotFormat
 from .rows import reveal_separators
 
 # A field of at most this many tokens, and at most half the length, is short and stays whole.
@@ -40,14 +41,16 @@ class _Cuts:
 class Fitter:
     encoder: Tokenizer
     length: int
+    shot_format: ShotFormat = PLAIN_SHOTS
 
-    def fits(self, text: str) -> bool:
-        return len(self.encoder.encode(text)) <= self.length
+    def fits(self, text: str, shown: Sequence[Pair] = ()) -> bool:
+        whole = with_demonstrations(shown, text, self.shot_format)
+        return len(self.encoder.encode(whole)) <= self.length
 
     def demonstrations(self, shown: list[Pair], inputs: str) -> list[Pair]:
         """The first of them that fit before `inputs`, given that not all do."""
         most = len(shown) - 1
-        count = _largest(most, lambda n: self.fits(with_demonstrations(shown[:n], inputs)))
+        count = _largest(most, lambda n: self.fits(inputs, shown[:n]))
         return shown[: count or 0]
 
     def shorten(self, fields: Fields, choices: Sequence[str]) -> str | None:

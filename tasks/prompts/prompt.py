@@ -7,6 +7,9 @@ NO_LABEL = "<NO LABEL>"
 SEPARATOR = "|||"
 NATURAL_INSTRUCTIONS = "natural-instructions"
 SEVERAL_TARGETS_FIX = "If each ||| starts a right answer, set the dataset's several_targets = true."
+# What stands before a demonstration's input, between that and its target, and after the target.
+ShotFormat = tuple[str, ...]
+PLAIN_SHOTS = ("", "\n", "\n\n")
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Prompt:
     # The most demonstrations before an input, and the numbers to draw from if there are several.
     shots: int = 0
     shot_counts: tuple[int, ...] = ()
+    shot_format: ShotFormat = PLAIN_SHOTS
     # Tokens that an input is fitted to, by cutting its data at sentence ends; 0 is no fitting.
     fit_length: int = 0
     # Whether each row has a clip, for which the template writes a marker.
@@ -118,6 +122,14 @@ class Prompt:
         if text is None or any(opener in text for opener in ("{{", "{%", "{#")):
             return None
         return tuple(split_items(text))
+
+
+def parse_shot_format(text: str) -> ShotFormat | None:
+    """None unless the text has `{{ input }}`, then `{{ target }}`, and no other Jinja."""
+    parts = re.split(r"\{\{\s*(input|target)\s*\}\}", text or "{{ input }}\n{{ target }}")
+    if parts[1::2] != ["input", "target"] or re.search(r"\{[{%]", "".join(parts)):
+        return None
+    return parts[0], parts[2], parts[4] or PLAIN_SHOTS[2]
 
 
 def split_items(text: str) -> list[str]:

@@ -122,7 +122,7 @@ def open_split(write_experiment, model):
         if prompt_format != "seq2seq":
             experiment = experiment.with_model(model, prompt_format)
         task = next(task for task in experiment.tasks.values() if not task.score_eval)
-        return LazySplit(task.with_shots(shots), "train")
+        return LazySplit(replace(task, prompt=replace(task.prompt, shots=shots)), "train")
 
     return open_
 

@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -104,3 +105,44 @@ def test_a_variant_is_excluded_by_its_own_name_or_its_tasks(write_experiment, fo
     experiment = promptmix.load(write_experiment(toml=f"[mixtures.few]\n{rule}"))
     kept = [task.name for task in experiment.mixtures["few"].tasks]
     assert (kept, experiment.notices) == (["pets_say_2shot"] if form == "text" else [], ())
+
+
+def test_each_row_draws_its_number_of_shots(write):
+    splits = {"train": [{"text": f"t{n}", "label": n % 2} for n in range(400)]}
+    drawn = inputs(write([3, 0, 1, 5], splits=splits), name="pets_kind_0_1_3_5shot")
+    counts = Counter(len(parts) - 1 for parts in drawn.values())
+    assert counts.keys() == {0, 1, 3, 5}
+    assert min(counts.values()) > 70
+    five = inputs(write(5, splits=splits))
+    assert all(parts[:-1] == five[row][: len(parts) - 1] for row, parts in drawn.items())
+
+
+FORMAT = 'shot_format = "Q: {{ input }}\\nA: {{target}} ### "'
+
+
+def test_the_shot_format_writes_the_demonstrations_and_the_question(write, tiny_chat):
+    (plain,) = inputs(write(2), "test").values()
+    shown = "".join("Q: {}\nA: {} ### ".format(*shot.split("\n")) for shot in plain[:2])
+    sheet = write(2, FORMAT)
+    assert inputs(sheet, "test") == {0: [f"{shown}Q: new?\nA:"]}
+
+    task = promptmix.load(sheet).with_model(tiny_chat, "completion").tasks["pets_kind_2shot"]
+    (conversation,) = LazySplit(task, "test").conversations([0])
+    assert conversation.plain_pair() == (f"{shown}Q: new?\nA:", " cat")
+    options = {"model": tiny_chat, "prompt_format": "completion"}
+    ids = next(promptmix.stream("few", sheet, "test", **options))["input_ids"]
+    assert LazySplit(task, "test").format.tokenizer.decode(ids) == f"{shown}Q: new?\nA: cat"
+
+
+@pytest.mark.parametrize(
+    ("shots", "top", "message"),
+    [
+        ([1, -1], "", "shots must be a whole number, 0 or more, or a list"),
+        (1, 'shot_format = "{input} {target}"', "shot_format must be plain text around"),
+        (1, 'shot_format = "{{ target }} {{ input }}"', "shot_format must be"),
+        (1, f'[mixtures.other]\ngroups = ["train"]\nshots = 1\n{FORMAT}', "two mixtures"),
+    ],
+)
+def test_wrong_shot_settings_are_refused(write, shots, top, message):
+    with pytest.raises(PromptmixError, match=message):
+        promptmix.load(write(shots, top))

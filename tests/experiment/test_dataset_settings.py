@@ -3,6 +3,7 @@
 import hashlib
 import json
 import unicodedata
+from dataclasses import replace
 
 import pytest
 
@@ -33,7 +34,7 @@ def render(task, count=None, split="train"):
 
 def test_where_drops_rows_from_the_count_the_index_and_the_demonstrations(load):
     task = load('where = "label is not none"').tasks["d_say"]
-    few_shot = LazySplit(task.with_shots(2), "train")
+    few_shot = LazySplit(replace(task, prompt=replace(task.prompt, shots=2)), "train")
     inputs = few_shot.of_rows(range(9)).table["inputs_pretokenized"]
 
     assert (render(task).rows, render(task).dropped) == ([0, 3, 6], {"filtered": 6})
