@@ -19,7 +19,7 @@ from .columns import class_names
 from .copies import kept_copy
 from .facts import Repairs
 from .formats.binary import empty_batch, plain_schema
-from .formats.json.shape import TOO_DEEP, JsonShape
+from .formats.json.shape import TOO_DEEP, json_table
 from .layout import SplitFiles
 from .local import LocalFiles
 from .rows import Rows
@@ -143,7 +143,7 @@ def _from_frame(name: str, frame: Any) -> pa.Table:
 
 def _from_dicts(name: str, rows: Iterable[Any]) -> pa.Table:
     """The rows are read as they would be from a JSON Lines file."""
-    shape, sized = JsonShape(), []
+    sized = []
     for number, row in enumerate(rows):
         try:
             if not isinstance(row, Mapping):
@@ -152,12 +152,11 @@ def _from_dicts(name: str, rows: Iterable[Any]) -> pa.Table:
                     "a dict of columns, pass pyarrow.table(columns)."
                 )
             text = json.dumps(dict(row), default=_as_json, ensure_ascii=False)
-            shape.add(row := json.loads(text))
+            sized.append(((f"{name}, row {number}", json.loads(text)), len(text)))
         except (ValueError, TypeError, RecursionError) as error:
             cause = TOO_DEEP if isinstance(error, RecursionError) else error
             raise SourceError(f"{name}, row {number}: {cause}") from None
-        sized.append((row, len(text)))
-    return pa.Table.from_batches(shape.batches(sized))
+    return json_table(sized)
 
 
 def _as_json(value: Any) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from ..speech.manifest import ClipManifest, Entry, Variant, read_manifests
 from ..speech.options import SAMPLE_RATE, SpeechOptions
@@ -17,7 +18,9 @@ from .arrow.file import ArrowFile
 from .contents import Stamp, changed_while_read, content_hash, hash_file, unchanged
 from .copies import kept_copy
 from .facts import Repairs
-from .formats.json.shape import JsonShape
+from .formats.binary import empty_batch
+from .formats.json.shape import json_table
+from .json_columns import is_json
 from .rows import Rows
 
 
@@ -85,7 +88,7 @@ class _ClipListing:
         self.paths, self.origin = paths, ", ".join(map(str, paths))
         self.manifest = _manifest(paths, options, contents)
         entries = self.manifest.entries
-        self.shape = _shape(entries)
+        self._table = _as_table(entries)
         self._stamps = self._stamp(dict.fromkeys(item.path for e in entries for item in e.variants))
         numbers = {path: number for number, path in enumerate(self._stamps)}
         clips = [
@@ -98,11 +101,11 @@ class _ClipListing:
         self.values_fingerprint = rows_digest(list(map(_values, entries)))
 
     def copies(self) -> list[ArrowFile]:
-        values = ((_values(entry), 0) for entry in self.manifest.entries)
+        schema = self._table.schema
         # 0.2.0 merged the keys of JSON values, so its copy cannot be reused.
-        marks = ["as written"] if self.shape.has_json else []
+        marks = ["as written"] if any(map(is_json, schema.types)) else []
         record = record_path("copies", "manifest", self.values_fingerprint, *marks)
-        return [kept_copy(record, self.shape.batches(values), self.origin)]
+        return [kept_copy(record, [empty_batch(schema), *self._table.to_batches()], self.origin)]
 
     def is_current(self) -> bool:
         return not self.changed(self._stamps)
@@ -158,12 +161,7 @@ def _values(entry: Entry) -> dict[str, Any]:
     return {"file_name": entry.variant().path.name, **entry.fields, **own}
 
 
-def _shape(entries: Sequence[Entry]) -> JsonShape:
-    shape = JsonShape("the entry")
-    shape.add(dict.fromkeys(("transcript", "duration", "file_name")))
-    for entry in entries:
-        try:
-            shape.add(_values(entry))
-        except ValueError as error:
-            raise SourceError(f"{entry.place}: {error}") from None
-    return shape
+def _as_table(entries: Sequence[Entry]) -> pa.Table:
+    first_columns = ("", dict.fromkeys(("transcript", "duration", "file_name")))
+    rows = [first_columns, *((str(entry.place), _values(entry)) for entry in entries)]
+    return json_table((row, 0) for row in rows).slice(1)

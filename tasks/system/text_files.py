@@ -5,7 +5,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, TextIO
 
@@ -45,12 +45,19 @@ def read_lines(path: Path) -> Iterator[str]:
                     f"{path}:{number}: the line reaches the limit of "
                     f"{MAX_LINE_CHARACTERS:,} characters. Put each row on a line of its own."
                 )
-            if "\0" in line or (not line.isascii() and NOT_TEXT.search(line)):
+            if "\0" in line or not (line.isascii() or _is_utf8(line)):
                 raise SourceError(
                     f"{path}:{number}: this is not UTF-8 text, or it holds a NUL. "
                     "Save the file as UTF-8 text."
                 )
             yield line
+
+
+def _is_utf8(text: str) -> bool:
+    """Encoding is several times as fast as a search for `NOT_TEXT`."""
+    with suppress(UnicodeEncodeError):
+        return bool(text.encode())
+    return False
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from errno import EIO, ENOENT, ESTALE
 from functools import cached_property
-from itertools import chain
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +38,16 @@ class ArrowFile:
     def write(
         cls, path: Path, batches: Iterable[pa.RecordBatch], fingerprint: str = "", origin: str = ""
     ) -> "ArrowFile":
-        """Writes the file atomically. There must be a first batch, which may be empty."""
-        batches = iter(batches)
+        """Writes the file atomically. There must be a first batch, which may be empty.
+
+        An empty batch with another schema starts the file again.
+        """
         with atomic_path(path) as scratch:
-            schema = (first := next(batches)).schema
-            with pa.OSFile(str(scratch), "wb") as file, pa.ipc.new_stream(file, schema) as writer:
-                for batch in chain([first], batches):
-                    writer.write_batch(batch)
+            for again, (schema, run) in enumerate(groupby(batches, lambda batch: batch.schema)):
+                assert not (again and len(next(run))), "the batches differ in their schema"
+                with pa.OSFile(str(scratch), "wb") as file, pa.ipc.new_stream(file, schema) as out:
+                    for batch in run:
+                        out.write_batch(batch)
         return cls.index(path, fingerprint, origin)
 
     @classmethod

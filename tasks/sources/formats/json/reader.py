@@ -1,8 +1,7 @@
 """JSON Lines, and `.json` files: an array of rows, an object that holds them, or JSON Lines.
 
 Python's decoder reads one row at a time, from a line or from a sliding window over the file, so
-memory is bounded. Arrow's own reader turns date-like text into timestamps and cannot name a line,
-so the types are worked out in a first pass over all rows.
+memory is bounded. Arrow's own reader turns date-like text into timestamps and cannot name a line.
 """
 
 import json
@@ -18,15 +17,13 @@ from ....system.errors import SourceError
 from ....system.text_files import MAX_LINE_CHARACTERS, NOT_TEXT, open_text, read_lines
 from ..options import ReadOptions
 from .paths import Values, find_rows, rows_at
-from .shape import TOO_DEEP, JsonShape
+from .shape import TOO_DEEP, SizedRows, json_batches
 
 WINDOW_CHARACTERS = 2**20
 # If the window ends inside a token such as `-Infinity`, the error points to the token's start.
 _LONGEST_TOKEN = 16
 _ADVICE = "Write an array of JSON objects, or one object on each line."
 _VISIBLE = re.compile(r"[^ \t\n]")
-# Rows up to this size in all are kept from the first pass, and not parsed again.
-_KEPT_CHARACTERS = 2**23
 _KINDS = {str: "text", int: "a number", float: "a number", bool: "true or false", list: "a list"}
 _LINES_ADVICE = "Write one whole JSON object on each line."
 _AS_ARRAY = "If the file is one JSON array, change .jsonl to .json in its name."
@@ -36,25 +33,21 @@ def read(*paths: Path, options: ReadOptions) -> Iterator[pa.RecordBatch]:
     """The rows of all `paths`, which have the same suffix, under one schema."""
     is_lines = paths[0].name.lower().endswith((".jsonl", ".jsonl.gz", ".jsonl.zst"))
     values, advice = (_rows_of_lines, _LINES_ADVICE) if is_lines else (_rows_of_json, _ADVICE)
-    shape, total = JsonShape(), 0
-    kept: list[tuple[Any, int]] = []
-    for path in paths:
-        for line, row, size in values(path, options.rows_at):
-            if not isinstance(row, dict):
-                kind = _KINDS.get(type(row), "null")
-                raise SourceError(f"{path}:{line}: this is {kind}, not a row. {advice}")
-            try:
-                shape.add(row)
-            except ValueError as error:
-                raise _unreadable(path, line, error) from None
-            if (total := total + size) <= _KEPT_CHARACTERS:
-                kept.append((row, size))
-            else:
-                kept.clear()
-        if not shape.columns:
-            raise SourceError(f"{path}: the file is empty. {advice}")
-    again = ((row, size) for path in paths for _, row, size in values(path, options.rows_at))
-    yield from shape.batches(iter(kept) if kept else again)
+
+    def rows() -> SizedRows:
+        has_keys = False
+        for path in paths:
+            name = str(path)
+            for line, row, size in values(path, options.rows_at):
+                if not isinstance(row, dict):
+                    kind = _KINDS.get(type(row), "null")
+                    raise SourceError(f"{path}:{line}: this is {kind}, not a row. {advice}")
+                has_keys = has_keys or bool(row)
+                yield (f"{name}:{line}", row), size
+            if not has_keys:
+                raise SourceError(f"{path}: the file is empty. {advice}")
+
+    return json_batches(rows)
 
 
 def _rows_of_lines(path: Path, keys: str | None) -> Values:

@@ -1,12 +1,16 @@
-"""The Arrow types of JSON rows. A column that no Arrow type preserves exactly is kept as JSON."""
+"""JSON rows as Arrow batches. A column that no Arrow type preserves exactly is kept as JSON."""
 
+import gc
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
 
-from ..batching import batched
+from ....system.errors import SourceError
+from ..batching import BATCH_BYTES, batched
 from ..tables import MAX_COLUMNS
 
 MAX_DEPTH = 32
@@ -21,81 +25,114 @@ _SCALARS: dict[type | None, pa.DataType] = {
 }
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
+Row = dict[str, Any]
+# Each row comes after its place, for messages, and the pair with the row's length as text.
+SizedRows = Iterable[tuple[tuple[str, Row], int]]
 
-class JsonShape:
-    """The columns of all the rows seen so far."""
 
-    def __init__(self, name: str = "the row") -> None:
-        self._name = name
+def json_batches(rows: Callable[[], SizedRows]) -> Iterator[pa.RecordBatch]:
+    """Takes one pass if the first batch shows every type, and otherwise starts again.
+
+    It does so with an empty batch of the final schema. Those before that no longer count.
+    """
+    columns, schemas = _Columns(), list[pa.Schema]()
+    for batch in columns.batches(rows()):
+        if batch.schema not in schemas[-1:]:
+            schemas.append(batch.schema)
+        if len(schemas) == 1:
+            yield batch
+    if len(schemas) > 1:
+        yield batch.slice(0, 0)
+        yield from columns.batches(rows())
+
+
+def json_table(rows: SizedRows) -> pa.Table:
+    batches = list(json_batches(list(rows).copy))
+    return pa.Table.from_batches(each for each in batches if each.schema == batches[-1].schema)
+
+
+class _Columns:
+    """The types of all the rows seen so far."""
+
+    def __init__(self) -> None:
         # None for a column of JSON text.
-        self.columns: dict[str, _Type | None] = {}
+        self._types: dict[str, _Type | None] = {}
 
-    def add(self, row: dict[str, Any]) -> None:
-        """Raises ValueError if `row` cannot be stored."""
-        for key, value in row.items():
-            if key not in self.columns:
-                self._add_column(key)
-            kind = self.columns[key]
-            if kind is None or not kind.accepts(value):
-                self.columns[key] = None
-                _check(value, depth=1)
+    def batches(self, rows: SizedRows) -> Iterator[pa.RecordBatch]:
+        for placed in batched(rows):
+            try:
+                yield from self._convert([row for _, row in placed])
+            except ValueError:
+                for place, row in placed:
+                    self._check(place, row)
+                raise
 
-    @property
-    def has_json(self) -> bool:
-        return any(kind is None for kind in self._arrow_types().values())
+    def _check(self, place: str, row: Row) -> None:
+        try:
+            list(self._convert([row]))
+        except UnicodeEncodeError as error:
+            half = error.object[error.start]
+            raise SourceError(
+                f"{place}: {half!a} is half of a character. Complete it or remove it."
+            ) from None
+        except ValueError as error:
+            raise SourceError(f"{place}: {error}") from None
 
-    def batches(self, rows: Iterable[tuple[dict[str, Any], int]]) -> Iterator[pa.RecordBatch]:
-        """Arrow batches of (row, size) pairs. Every row must have been passed to `add`."""
-        types, padding = self._arrow_types(), 8 * len(self.columns)
-        for batch in batched((row, size + padding) for row, size in rows):
-            arrays = [_array([row.get(key) for row in batch], kind) for key, kind in types.items()]
-            yield pa.RecordBatch.from_arrays(arrays, names=list(types))
+    def _convert(self, rows: list[Row]) -> Iterator[pa.RecordBatch]:
+        level: list[Any] = rows
+        for _ in range(MAX_DEPTH + 1):
+            level = gc.get_referents(*level)  # The values of dicts and the items of lists.
+        if level:
+            raise ValueError(TOO_DEEP)
+        for key in dict.fromkeys(chain.from_iterable(rows)):
+            if key not in self._types and len(self._types) == MAX_COLUMNS:
+                raise ValueError(
+                    f"the rows have had more than {MAX_COLUMNS:,} different keys. "
+                    "Put them in an object under one key."
+                )
+            self._types.setdefault(key.encode().decode(), _Type())
+        # Every row has room for every column, so rows with keys of their own take far more.
+        most = BATCH_BYTES // (8 * len(self._types) + 1)
+        for start in range(0, len(rows) or 1, most):
+            arrays = [self._array(key, rows[start : start + most]) for key in self._types]
+            yield pa.RecordBatch.from_arrays(arrays, names=list(self._types))
 
-    def _arrow_types(self) -> dict[str, pa.DataType | None]:
+    def _array(self, key: str, rows: list[Row]) -> pa.Array:
+        values, kind = [row.get(key) for row in rows], self._types[key]
         # Arrow gives every row room for every field, also where the whole object is null.
-        return {
-            key: kind.arrow_type() if kind and kind.width() <= MAX_COLUMNS else None
-            for key, kind in self.columns.items()
-        }
-
-    def _add_column(self, key: str) -> None:
-        _check_text(key)
-        if len(self.columns) == MAX_COLUMNS:
-            raise ValueError(
-                f"{self._name} has had more than {MAX_COLUMNS:,} different keys. "
-                "Put them in an object under one key."
-            )
-        self.columns[key] = _Type(depth=1)
+        if kind and kind.accepts(values) and kind.width() <= MAX_COLUMNS:
+            return pa.array(values, kind.arrow_type())
+        self._types[key] = None
+        texts = [None if value is None else _encode(value) for value in values]
+        return pa.json_().wrap_array(pa.array(texts, pa.string()))
 
 
 class _Type:
     """The type of all the values seen so far at one place in the rows."""
 
-    def __init__(self, depth: int) -> None:
-        self._depth = depth
+    def __init__(self) -> None:
         self._kind: type | None = None
-        self._keys: list[str] = []
+        self._keys: tuple[str, ...] = ()
         # One for each key, or one for the items of a list.
         self._children: list[_Type] = []
 
-    def accepts(self, value: Any) -> bool:
-        """Whether this type preserves `value`: 2 stays an integer, and keys keep their order."""
-        kind = type(value)
-        if kind is not self._kind:
-            if value is None:
-                return True
-            if self._kind is not None:
-                return False
-            self._start(value)
-        if kind is str:
-            _check_text(value)
-        elif kind is dict:
-            return list(value) == self._keys and all(
-                map(_Type.accepts, self._children, value.values())
-            )
-        elif kind is list:
-            return all(map(self._children[0].accepts, value))
-        return kind is not int or bool(-(2**63) <= value < 2**63)
+    def accepts(self, values: Sequence[Any]) -> bool:
+        """Whether this type preserves `values`: 2 stays an integer, and keys keep their order."""
+        if not (values := [value for value in values if value is not None]):
+            return True
+        if self._kind is None:
+            self._kind = type(values[0])
+            self._keys = tuple(values[0]) if self._kind is dict else ()
+            self._children = [_Type() for _ in range(1 if self._kind is list else len(self._keys))]
+        if set(map(type, values)) != {self._kind}:
+            return False
+        if self._kind is dict:
+            fields = (list(map(itemgetter(key), values)) for key in self._keys)
+            has_keys = set(map(tuple, values)) == {self._keys}
+            return has_keys and all(map(_Type.accepts, self._children, fields))
+        if self._kind is list:
+            return self._children[0].accepts(list(chain.from_iterable(values)))
+        return self._kind is not int or bool(-(2**63) <= min(values) <= max(values) < 2**63)
 
     def width(self) -> int:
         return sum(child.width() for child in self._children) or 1
@@ -105,38 +142,3 @@ class _Type:
         if self._kind is dict:
             return pa.struct(zip(self._keys, children, strict=True))
         return pa.list_(children[0]) if self._kind is list else _SCALARS[self._kind]
-
-    def _start(self, value: Any) -> None:
-        _check(value, self._depth)
-        self._kind = type(value)
-        if self._kind is dict:
-            self._keys = list(value)
-        count = 1 if self._kind is list else len(self._keys)
-        self._children = [_Type(self._depth + 1) for _ in range(count)]
-
-
-def _array(values: list[Any], kind: pa.DataType | None) -> pa.Array:
-    if kind is not None:
-        return pa.array(values, kind)
-    texts = [None if value is None else _encode(value) for value in values]
-    return pa.json_().wrap_array(pa.array(texts, pa.string()))
-
-
-def _check(value: Any, depth: int) -> None:
-    if isinstance(value, str):
-        _check_text(value)
-    elif isinstance(value, dict | list) and value:
-        if depth >= MAX_DEPTH:
-            raise ValueError(TOO_DEEP)
-        for item in (*value, *value.values()) if isinstance(value, dict) else value:
-            _check(item, depth + 1)
-
-
-def _check_text(text: str) -> None:
-    if not text.isascii():
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise ValueError(
-                f"{text[error.start]!a} is half of a character. Complete it or remove it."
-            ) from None
