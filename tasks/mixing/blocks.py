@@ -18,6 +18,7 @@ from ..examples.lazy import Request, take_all
 from ..examples.row_batches import BYTES_AT_ONCE
 from ..prompts.conversation import Conversation
 from ..sources.arrow.reader import equal_runs
+from ..system.garbage import collection_paused
 from ..system.progress import progress
 from .failing_rows import ROW_ERRORS, advising_to_skip, take_skipping
 from .member import Member
@@ -145,6 +146,7 @@ class BlockReader:
                 return shared.tables({self.key(each[1]): partial(make, *each) for each in pieces})
             return [make(*each) for each in pieces]
 
+    @collection_paused()
     def _make(self, format: Format, numbers: np.ndarray) -> pa.Table:
         members, indices = self.locate(numbers)
         requests = [

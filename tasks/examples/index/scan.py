@@ -16,6 +16,7 @@ from ...experiment.specs import TaskSpec
 from ...prompts.rows import RowBatch, match_columns, read_batch
 from ...sources import Rows
 from ...system.errors import SourceError, TemplateError
+from ...system.garbage import collection_paused
 from ...system.jobs import LocalRunner, Runner
 from ...vocabulary.sentencepiece.fast.repeats import repeating_text
 from ..row_batches import row_ranges
@@ -95,7 +96,7 @@ class ScanJob(Generic[Split, Result]):
         if wanted is not None:
             by_any = wanted.any(axis=0)
             rows, wanted = rows[0] + np.flatnonzero(by_any), wanted[:, by_any]
-        with repeating_text(len(self.splits) > 1):
+        with repeating_text(len(self.splits) > 1), collection_paused():
             return list(self._visit(places, rows, wanted))
 
     def _visit(

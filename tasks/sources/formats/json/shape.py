@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from ....system.errors import SourceError
+from ....system.garbage import collection_paused
 from ..batching import BATCH_BYTES, batched
 from ..tables import MAX_COLUMNS
 
@@ -59,13 +60,14 @@ class _Columns:
         self._types: dict[str, _Type | None] = {}
 
     def batches(self, rows: SizedRows) -> Iterator[pa.RecordBatch]:
-        for placed in batched(rows):
-            try:
-                yield from self._convert([row for _, row in placed])
-            except ValueError:
-                for place, row in placed:
-                    self._check(place, row)
-                raise
+        with collection_paused():
+            for placed in batched(rows):
+                try:
+                    yield from self._convert([row for _, row in placed])
+                except ValueError:
+                    for place, row in placed:
+                        self._check(place, row)
+                    raise
 
     def _check(self, place: str, row: Row) -> None:
         try:
