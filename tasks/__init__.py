@@ -168,7 +168,7 @@ def stream(
 
     options = {"text_only": text_only, "skip_failing_rows": skip_failing_rows}
     loaded = load(experiment).with_model(model, prompt_format)
-    if text_only and not any(task.prompt.fit_length for task in loaded.tasks.values()):
+    if text_only and not loaded.text_needs_tokens:
         loaded = loaded.with_model("")
     return ExampleStream(_order(name, loaded, split, seed, epochs, **options), start, shard)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +10,8 @@ from ..examples.limits import default_limits, given_limits, prompt_format_of
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment
-from ..shares.plan import Plan, Total, plan_mixture, totals
-from ..system.errors import UsageError, counted, option
+from ..shares.plan import Plan, Total, is_here, plan_mixture, totals
+from ..system.errors import UsageError, VocabularyError, counted, option
 from ..system.option_types import PathLike, Positive
 from ..system.results import Table
 from ..vocabulary.spec import PromptFormat
@@ -18,7 +19,6 @@ from .command import command, open_experiment
 
 if TYPE_CHECKING:
     from ..mixing.padding import PaddingEstimate
-    from ..mixing.token_shares import TokenShares
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,9 @@ class Overview(Table):
 class MixturePlan(Plan, Table):
     """A mixture's rates and shares, with the estimates that were asked for."""
 
-    tokens: "TokenShares | None" = None
     padding: "PaddingEstimate | None" = None
+    # How many examples the tokens are estimated from: 0 if all were measured, None if none.
+    sampled: int | None = None
     # Whose tokens those are, and the lengths that examples were cut to.
     model: str = ""
     prompt_format: str = ""
@@ -70,22 +71,16 @@ class MixturePlan(Plan, Table):
 
     def payload(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(Plan)}
-        if self.tokens:
-            values |= {key: self._with_tokens(key) for key in ("tasks", "datasets", "categories")}
-            values |= {key: getattr(self, key) for key in ("model", "prompt_format", "lengths")}
-            values["sampled"] = self.tokens.sampled
+        if self.sampled is not None:
+            keys = ("model", "prompt_format", "lengths", "sampled")
+            values |= {key: getattr(self, key) for key in keys}
         return values | ({"padding": self.padding} if self.padding else {})
 
     def records(self) -> list[dict[str, Any]]:
-        idle = () if self.examples else ("epochs", "at_least")
-        tasks = self._with_tokens("tasks")
-        return [{key: task[key] for key in task if key not in idle} for task in tasks]
-
-    def _with_tokens(self, key: str) -> list[dict[str, Any]]:
-        return [
-            vars(each) | (vars(getattr(self.tokens, key)[each.name]) if self.tokens else {})
-            for each in getattr(self, key)
-        ]
+        keys = ["name", "dataset", "category", "rate", "share"]
+        keys += ["epochs", "at_least"] if self.examples else []
+        keys += [each.name for each in fields(Total) if "token" in each.name and self.prompt_format]
+        return [{key: getattr(task, key) for key in keys} for task in self.tasks]
 
 
 @dataclass(frozen=True)
@@ -141,9 +136,9 @@ def plan(
     targets_length: Positive | None = None,
     length: Positive | None = None,
 ) -> Overview | MixturePlan | PlanComparison:
-    """The rate and share of each task in a mixture, and what the mixture leaves out.
+    """What each dataset and task gives to a mixture, by phase, and what the mixture leaves out.
 
-    It downloads no dataset, except to sample it for a model or for `padding`.
+    It downloads no dataset, except to measure tokens or `padding`.
 
     Args:
         name: A mixture, a task or a glob. [default: list the mixtures]
@@ -177,18 +172,22 @@ def plan(
     mixture = select_mixture(loaded, name)
     limits = default_limits(loaded.model) | given_limits(loaded.model, **lengths)
     more: dict[str, Any] = {"lengths": limits}
-    if loaded.model.name:
-        from ..mixing.token_shares import estimate_token_shares
+    means, is_needed = None, loaded.model.name or mixture.unit != "examples"
+    if is_needed or (mixture.is_designed and all(is_here(task.dataset) for task in mixture.tasks)):
+        from ..shares.tokens import mean_tokens
 
-        more["tokens"] = estimate_token_shares(mixture, limits)
-        more |= {"model": loaded.model.name, "prompt_format": prompt_format_of(loaded.model)}
+        # Shares of examples can be planned on a machine that lacks the vocabulary.
+        with suppress(*() if is_needed else (VocabularyError,)):
+            means = mean_tokens(mixture, limits)
+            more |= {"model": loaded.model.name, "prompt_format": prompt_format_of(loaded.model)}
+            more["sampled"] = means.sampled
     if padding:
         from ..mixing.order import MixtureOrder
         from ..mixing.padding import estimate_padding
 
-        order = MixtureOrder.open(loaded, mixture, "train", 0, gated=False)
+        order = MixtureOrder.open(loaded, mixture, "train", 0, gated=False).cut_to(limits)
         more["padding"] = estimate_padding(order, limits)
-    return MixturePlan(**vars(plan_mixture(mixture, examples)), **more)
+    return MixturePlan(**vars(plan_mixture(mixture, examples, means)), **more)
 
 
 def _compare(ours: Plan, against: Plan) -> PlanComparison:
@@ -206,7 +205,7 @@ def _compare(ours: Plan, against: Plan) -> PlanComparison:
 
 def _differences(own: Sequence[Total], against: Sequence[Total]) -> list[ShareDifference]:
     ours, theirs = ({total.name: total for total in side} for side in (own, against))
-    absent, found = Total("", 0, 0.0, 0.0), []
+    absent, found = Total(name="", tasks=0, rate=0.0, share=0.0), []
     for name in ours | theirs:
         one, other = ours.get(name, absent), theirs.get(name, absent)
         # Equal shares may differ by rounding error when they are sums over different tasks.

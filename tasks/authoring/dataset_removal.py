@@ -10,9 +10,10 @@ import tomlkit
 
 from ..experiment.files import ExperimentFiles
 from ..experiment.loading import load
+from ..experiment.members import datasets_named
 from ..experiment.rules import MixtureRule, read_rules
 from ..experiment.schema import MixtureDefaults
-from ..experiment.specs import DatasetSpec, Experiment, MixtureSpec, task_name
+from ..experiment.specs import DatasetSpec, Experiment, MixtureSpec, TaskSpec, task_name
 from ..shares.plan import OfflineCounter
 from ..shares.rates import task_shares
 from ..system.errors import PromptmixError
@@ -60,7 +61,9 @@ def remove_datasets(
     for name, mixture in changed.items():
         # Without rules, each group is a mixture.
         rule = written.get(name, {"groups": [name]})
-        rules[name] = rule if mixture.parts else _without(experiment, mixture, rule, labels)
+        rule = rule if mixture.parts else _without(experiment, mixture, rule, labels)
+        kept = [task for task in mixture.tasks if task.dataset.label not in labels]
+        rules[name] = _without_idle_keys(rule, kept)
     settings = {"extends": experiment.argument, "mixtures": rules}
     after = load(settings).mixtures
     changes = [_change(m, after[m.name], labels) for m in named if m.name in changed]
@@ -101,13 +104,18 @@ def _without(
     ]
     exclude = rule.get("exclude", [])
     rule["exclude"] = [*([exclude] if isinstance(exclude, str) else exclude), *globs]
-    if "weights" in rule:  # A weight that matches no task is an error.
-        rule["weights"] = {
-            glob: weight
-            for glob, weight in rule["weights"].items()
-            if any(fnmatch.fnmatchcase(task.name, glob) for task in kept)
-        }
     return rule
+
+
+def _without_idle_keys(table: dict[str, Any], kept: Sequence[TaskSpec]) -> dict[str, Any]:
+    """A weight or a share that matches nothing is an error."""
+    names, datasets = [task.name for task in kept], [task.dataset for task in kept]
+    changed: dict[str, Any] = {
+        "weights": {k: x for k, x in table.get("weights", {}).items() if fnmatch.filter(names, k)},
+        "shares": {k: x for k, x in table.get("shares", {}).items() if datasets_named(k, datasets)},
+        "phases": [_without_idle_keys(phase, kept) for phase in table.get("phases", ())],
+    }
+    return {key: changed.get(key, value) for key, value in table.items()}
 
 
 def _globs(experiment: Experiment, dataset: DatasetSpec) -> list[str]:

@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING
 from ..api import plan as api
 from ..api.plan import MixturePlan, Overview, PlanComparison, ShareDifference
 from ..experiment.specs import ExcludedTask, Experiment, TaskSpec
-from ..shares.plan import PlannedTask, Total
+from ..shares.plan import Total
 from ..system.errors import counted
 from .flags import Flag, prints
 from .output import print_table, say, say_verbatim
 from .task_table import print_task_table
 
-if TYPE_CHECKING:  # They load Arrow.
+if TYPE_CHECKING:  # It loads Arrow.
     from ..mixing.padding import PaddingEstimate
-    from ..mixing.token_shares import TokenShare
 
 # Above this many notices of one kind, their subjects are listed under a single message.
 _NOTICES_IN_FULL = 3
@@ -60,38 +59,55 @@ def _print_overview(overview: Overview) -> None:
 
 
 def _print_mixture(plan: MixturePlan, tasks: Mapping[str, TaskSpec]) -> None:
-    tokens = plan.tokens
+    say(f"{plan.summary()}\n", "bold")
+    begin = 0.0
+    for number, phase in enumerate(plan.phases, 1):
+        title = f"Phase {number}, {begin:.0%} to {phase.until:.0%} of the budget: {phase.rule}"
+        _print_totals(title, "Dataset", phase.datasets)
+        begin = phase.until
+    _print_totals("The whole run" if plan.phases else "By dataset", "Dataset", plan.datasets)
+    if any(total.name for total in plan.categories):
+        _print_totals("By category", "Category", plan.categories)
     print_task_table(
-        plan.summary(),
+        "By task",
         [">Rate", ">Share", f">Epochs in {plan.examples:,}" if plan.examples else ">"],
-        ((t.name, [_rate(t.rate), _share(t.share), _epochs(t)]) for t in plan.tasks),
+        (
+            (t.name, [_rate(t.rate) * (not plan.phases), _share(t.share), _epochs(t)])
+            for t in plan.tasks
+        ),
         tasks,
     )
-    shares = [">Examples", ">Tokens", ">Loss tokens"] if tokens else [">Share"]
-    for heading, totals, estimates in (
-        ("Dataset", plan.datasets, tokens.datasets if tokens else {}),
-        ("Category", plan.categories, tokens.categories if tokens else {}),
-    ):
-        if any(total.name for total in totals):
-            print_table(
-                f"By {heading.lower()}",
-                [heading, ">Tasks", ">Rate", *shares],
-                (
-                    [t.name or "(none)", t.tasks, _rate(t.rate), *_shares(t, estimates)]
-                    for t in totals
-                ),
-            )
     if plan.left_out:
         _print_left_out(plan.left_out, tasks)
     for note in plan.notes:
         say(note, "yellow")
-    if tokens:
-        sample = counted(tokens.sampled, "example")
+    if plan.sampled is not None:
+        sample = counted(plan.sampled, "example")
+        source = f"estimated from {sample}" if plan.sampled else "those of all examples"
         cut = " and ".join(f"{length:,}" for length in plan.lengths.values())
-        say(f"Tokens of {plan.model}, in the format {plan.prompt_format}.")
-        say(f"Their shares are estimated from {sample}, cut to {cut} tokens.\n")
+        say(f"Tokens of {plan.model or 'the vocabulary'}, in the format {plan.prompt_format}.")
+        say(f"Their shares are {source}, cut to {cut} tokens.\n")
     if plan.padding:
         _print_padding(plan.padding)
+
+
+def _print_totals(title: str, heading: str, totals: list[Total]) -> None:
+    def cells(total: Total) -> list[str]:
+        """Each share, after its amount if the run's size is known."""
+        means = (1, total.tokens_per_example, total.loss_tokens_per_example)
+        shares = (total.share, total.token_share, total.loss_token_share)
+        return [
+            ""
+            if mean is None or share is None
+            else f"{_amount(total.examples, mean)} {_percent(share):>6}".strip()
+            for mean, share in zip(means, shares, strict=True)
+        ]
+
+    print_table(
+        title,
+        [heading, ">Tasks", ">Examples", ">Tokens", ">Loss tokens", ">Epochs"],
+        ([each.name or "(none)", each.tasks, *cells(each), _epochs(each)] for each in totals),
+    )
 
 
 def _print_left_out(left_out: list[ExcludedTask], tasks: Mapping[str, TaskSpec]) -> None:
@@ -138,12 +154,6 @@ def _print_comparison(comparison: PlanComparison, tasks: Mapping[str, TaskSpec])
         say(note, "yellow")
 
 
-def _shares(total: Total, estimates: Mapping[str, "TokenShare"]) -> list[str]:
-    own = estimates.get(total.name)
-    estimated = (own.token_share, own.loss_token_share) if own else ()
-    return [_share(total.share), *(f"{x:.1%}" if x >= 0.01 else _share(x) for x in estimated)]
-
-
 def _print_padding(estimate: "PaddingEstimate") -> None:
     def written(lengths: dict[str, int]) -> str:
         return ",".join(map(str, lengths.values()))
@@ -171,8 +181,16 @@ def _rate(rate: float) -> str:
     return f"{rate:,.0f}" if rate == int(rate) or rate >= 1000 else f"{rate:.4g}"
 
 
-def _epochs(task: PlannedTask) -> str:
+def _epochs(task: Total) -> str:
     return "" if task.epochs is None else f"{'at least ' * task.at_least}{task.epochs:,.2f}"
+
+
+def _amount(examples: float | None, mean: float) -> str:
+    return "" if examples is None else f"{examples * mean:,.0f}"
+
+
+def _percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.01 or not share else _share(share)
 
 
 def _share(share: float) -> str:

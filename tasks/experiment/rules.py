@@ -123,7 +123,7 @@ def read_rules(files: ExperimentFiles) -> list[MixtureRule]:
 def _read_budget(section: Section, value: float | str) -> int:
     written = _AMOUNT.fullmatch(value if isinstance(value, str) else f"{value:f}")
     amount = Decimal(written[1]) * _FACTORS[written[2].lower()] if written else 0
-    if not 1 <= amount < 2**62 or amount % 1:
+    if not 1 <= amount < 10**15 or amount % 1:
         problem = f'budget must be a whole number, or text such as "1.5B", not {value!r}.'
         raise section.error("budget", problem)
     return int(amount)

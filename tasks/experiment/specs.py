@@ -79,6 +79,8 @@ class DatasetSpec:
     extract: str = "auto"
     # The keys of `DatasetDefaults` that no file sets for it.
     defaulted: frozenset[str] = field(default=frozenset(), compare=False)
+    # For cards.
+    license: str = field(default="", compare=False)
     # The sheet's file and line, for messages.
     place: str = field(default="", compare=False)
 
@@ -202,6 +204,15 @@ class MixtureSpec:
     # The fraction of the budget at which each phase ends, and its rule. `rate` is the first's.
     phases: tuple[tuple[float, RateRule], ...] = ()
 
+    @property
+    def is_designed(self) -> bool:
+        """Whether its shares of the examples depend on more than the tasks' rates."""
+        return bool(self.budget or self.rate.shares or self.unit != "examples")
+
+    def for_split(self, split: str) -> "MixtureSpec":
+        """The budget and the phases are for training. Other splits keep the first phase."""
+        return self if split == "train" else replace(self, budget=0, max_epochs=None, phases=())
+
     def in_phases(self) -> list[tuple[float, "MixtureSpec"]]:
         """Where each phase ends, and the mixture during it. There is at least one."""
         return [(end, replace(self, rate=rate)) for end, rate in self.phases or [(1.0, self.rate)]]
@@ -277,6 +288,12 @@ class Experiment:
     def __repr__(self) -> str:
         sizes = f"{counted(len(self.tasks), 'task')} from {counted(len(self.datasets), 'dataset')}"
         return f"<Experiment {self.name}: {sizes}, mixtures {first_few([*self.mixtures], 5)}>"
+
+    @property
+    def text_needs_tokens(self) -> bool:
+        """Whether even a read of text needs the model: to fit inputs, or for shares of tokens."""
+        units = {mixture.unit for mixture in self.mixtures.values()} - {"examples"}
+        return bool(units) or any(task.prompt.fit_length for task in self.tasks.values())
 
     def command(self, command: str, *names: str, **options: object) -> str:
         """A command about this experiment, for advice. Without a file, it is a call in Python."""

@@ -83,7 +83,7 @@ class BatchStream(Reader):
         self._own_first = index * self._own_rows
         _check_memory(self._own_rows, self._widths)
         self._workers = 1
-        super().__init__(order, start_step)
+        super().__init__(order.cut_to(self._lengths), start_step)
 
     def _restart(self, start: int) -> None:
         """Loading a state may have replaced the order, so all that holds it is built anew."""
@@ -121,21 +121,35 @@ class BatchStream(Reader):
         """The number of the next batch. Pass it as `start_step` to resume from here."""
         return self._start + self.consumed
 
-    def position_at(self, step: int, packing_version: int = PACKING_VERSION) -> int:
-        """The position in `order` from which to go on after `step` steps, so as to skip nothing.
-
-        For the packing of 0.2.0 and 0.3.0, that is the start of the step's window.
-        """
+    def position_at(
+        self, step: int, packing_version: int = PACKING_VERSION
+    ) -> tuple[int, np.ndarray]:
+        """For the packing of 0.2.0 and 0.3.0, the position is the start of the step's window."""
         if self.is_packed and packing_version == 1:
             room = np.array(list(self._widths.values()))
-            return old_window_start(self._windows.sizes.blocks, room, self._first_row(step))
-        position, waiting = self._windows.position_at(self._first_row(step))
-        return int(waiting.min(initial=position))
+            start = old_window_start(self._windows.sizes.blocks, room, self._first_row(step))
+            return start, np.zeros(0, np.int64)
+        return self._windows.position_at(self._first_row(step))
 
     def positions(self, step: int) -> np.ndarray:
         """The positions in `order` of a step's examples, over all shards, row by row."""
         pieces = self._pieces(step, 0, self._batch_size)
         return np.concatenate([np.zeros(0, np.int64), *(piece.positions for piece in pieces)])
+
+    def sources(self, step: int) -> list[Item]:
+        """The `task` and source `row` of each example in a step, over all shards, row by row.
+
+        Args:
+            step: Counted from 0, as `step` is. It may be from before a change of the mixture.
+        """
+        stream = self.as_it_was(step)
+        if step < 0 or not len(positions := stream.positions(step)):
+            raise ValueError(f"The stream has no step {step}")
+        sizes = stream._windows.sizes
+        table = sizes.blocks.read(positions, sizes.held).table().select(["member", "row"])
+        return [
+            {"task": stream.order.names[x["member"]], "row": x["row"]} for x in table.to_pylist()
+        ]
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """The shape of each feature in this shard's batches."""

@@ -67,9 +67,9 @@ class ExampleStream(Reader):
         end = max(self._start, self.order.first_place + self.order.length)
         return end if self._ended else min(position, end)
 
-    def position_at(self, place: int, /, packing_version: int = 0) -> int:
+    def position_at(self, place: int, /, packing_version: int = 0) -> tuple[int, np.ndarray]:
         position, end = place - self.order.first_place, self.order.length
-        return position if end is None else min(position, end)
+        return position if end is None else min(position, end), np.zeros(0, np.int64)
 
     def schema(self, columns: Columns | None = None) -> pa.Schema:
         """The columns that any of its examples have."""

@@ -1,52 +1,48 @@
 """A mixture as one long sequence of examples, any part of which can be found directly."""
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import cache, cached_property
-from typing import Self
+from itertools import accumulate
+from typing import Any, Self
 
 import numpy as np
 
 from ..checks.gate import pass_gate
 from ..examples.fingerprints import digest, recipe
 from ..examples.kinds.base import Format
-from ..examples.planner import open_splits
-from ..experiment.specs import Experiment, MixtureSpec
+from ..examples.planner import TaskSplit, open_splits
+from ..experiment.specs import Experiment, MixtureSpec, RateRule
+from ..shares.budget import Supply, TokenSupply, example_counts, shuffled
 from ..shares.rates import drawable_tasks, task_shares
+from ..shares.tokens import token_costs
 from ..sources.arrow.reader import equal_runs
 from ..store.contents import Clips
 from ..store.stored_split import find_stored
 from ..system import log
 from ..system.errors import ExperimentError, first_few, option
-from ..system.randomness import derive_key, permute, scramble
+from ..system.randomness import derive_key
 from .failing_rows import advising_to_skip, try_rows
 from .interleaving import BLOCK, Interleaving
 from .member import Member, open_members
+from .saved_position import Change as Change
+from .saved_position import Identity, Phase, TaskPlace
 
 # Shares become whole numbers of this many parts, so that all later arithmetic is exact.
 _PARTS = 2**48
 _TRIED_ROWS = 256
-
-
-@dataclass(frozen=True)
-class Change:
-    """Where a stream went on under another mixture or packing. It is saved with the position."""
-
-    # The first step after the change, or for a stream of examples the first position.
-    place: int
-    # How many examples the stream had given by then.
-    position: int
-    # By task, how far it was in its own sequence of epochs. A task that is not here starts at 0.
-    drawn: dict[str, int]
+_NONE = np.zeros(0, np.int64)
 
 
 class MixtureOrder:
-    """Positions count from the order's own start, which is the last `Change` if there was one."""
+    """A series of phases, in each of which every task goes on from where the last one left it.
+
+    Positions count from the order's own start, which is the last `Change` if there was one.
+    """
 
     # What `open` was given.
     experiment: Experiment
-    mixture: MixtureSpec
 
     def __init__(
         self,
@@ -55,6 +51,7 @@ class MixtureOrder:
         seed: int,
         epochs: int | None,
         *,
+        mixture: MixtureSpec = MixtureSpec("", (), RateRule()),  # noqa: B008 (it is frozen)
         text_only: bool = False,
         skip_failing_rows: bool = False,
         runs: Sequence[range] | None = None,
@@ -62,32 +59,28 @@ class MixtureOrder:
     ) -> None:
         """`runs` has the range of examples to draw from for each member. The default is all.
 
-        Unless `shuffled`, each member gives its examples in their own order.
+        A `mixture` with a budget or a unit of tokens takes the place of `shares`. Unless
+        `shuffled`, each member gives its examples in their own order.
         """
         self.members, self.names = tuple(members), [member.task.name for member in members]
         self.seed, self.split, self.epoch_count = seed, members[0].lazy.name, epochs and int(epochs)
-        self.text_only, self.skips_failing_rows = text_only, skip_failing_rows
+        self.mixture, self.text_only, self.skips_failing_rows = (
+            mixture,
+            text_only,
+            skip_failing_rows,
+        )
         # Set in all but one of the processes that read the same examples.
         self.is_quiet = False
         self._warned: set[int] = set()
         self._shuffled = shuffled
         self.sizes = np.array([len(member.split) for member in members])
-        runs = runs or [range(size) for size in self.sizes]
-        self._firsts, self._counts = np.array([(run.start, len(run)) for run in runs]).T
-        if epochs is None:
-            self.length = None
-            self._weights = [max(1, round(share / sum(shares) * _PARTS)) for share in shares]
-        else:
-            # To end together, the tasks have to be drawn by their sizes.
-            self.length = epochs * int(self._counts.sum())
-            self._weights = self._counts.tolist()
-        self._interleaving = Interleaving(self._weights, seed, self.length)
+        self._runs = runs or [range(size) for size in self.sizes]
+        self._firsts, self._counts = np.array([(run.start, len(run)) for run in self._runs]).T
+        # To end together, the tasks have to be drawn by their sizes.
+        self._weights = self._counts.tolist() if epochs else _whole_numbers(shares)
         self._keys = np.array([derive_key("examples", seed, n) for n in self.names], np.uint64)
+        self._limits: Mapping[str, int] = {}
         self.change: Change | None = None
-        # The first position of each run in which the tasks' shares stay the same.
-        self.phase_starts = [0]
-        # Where position 0 is in the interleaving, and what is added to each task's draws there.
-        self._skipped, self._shifts = 0, np.zeros(len(members), np.int64)
 
     @classmethod
     def open(
@@ -103,14 +96,9 @@ class MixtureOrder:
         gated: bool = True,
     ) -> "MixtureOrder":
         """Skips tasks with no examples, and logs a warning. A mere estimate is not `gated`."""
-        if epochs is not None and epochs < 1:
-            raise ValueError(f"epochs is {epochs}, but must be at least 1, or None for no end")
-        if epochs is not None and (mixture.rate.weights or mixture.parts):
-            raise ExperimentError(
-                f"{option('epochs', epochs)} gives every example equally often, so it would ignore "
-                f"the weights of {'the parts of ' * bool(mixture.parts)}{mixture.name}. Leave it "
-                "out and stop when you have enough examples, or name a mixture without weights."
-            )
+        mixture = mixture.for_split(split)
+        if epochs is not None:
+            _check_epochs(mixture, epochs)
         if idle := [item.name for item in mixture.left_out if item.reason == "no templates"]:
             log.warn(
                 f"{mixture.name} gets no example from {len(idle)} of its datasets, which have no "
@@ -121,7 +109,8 @@ class MixtureOrder:
         opened = open_splits(tasks := drawable_tasks(mixture), split)
         if gated:  # Before rows are counted: a fault that drops them all would make a rate of 0.
             pass_gate(experiment, [each.lazy for each in opened.splits], text_only=text_only)
-        shares = task_shares(mixture)
+        by_phase = [task_shares(phase) for _, phase in mixture.in_phases()]
+        shares = {name: sum(own[name] for own in by_phase) for name in by_phase[0]}
         tasks = [task for task in tasks if shares[task.name]]
         opened.splits = [each for each in opened.splits if shares[each.task.name]]
         # Finding a stored split needs the vocabulary, which a text-only stream must not load.
@@ -130,9 +119,13 @@ class MixtureOrder:
             with advising_to_skip():
                 try_rows(found, 0)
         members = [member for member in found if len(member.split)]
-        if not members:
+        labels = {member.task.dataset.label for member in members}
+        keys = (key for _, phase in mixture.in_phases() for key in phase.rate.shares)
+        lacking = [own[0] for own, share in keys if share and labels.isdisjoint(own)]
+        if not members or (lacking and split == "train"):
             raise ExperimentError(
-                f"{mixture.name} has no example in the split {split!r}. "
+                f"{mixture.name} has no example in the split {split!r}"
+                f"{f' for the share of {lacking[0]}' if members else ''}. "
                 f"`{experiment.command('check', mixture.name)}` shows why."
             )
         left_out = {
@@ -146,11 +139,16 @@ class MixtureOrder:
                     f"{mixture.name}, split {split}, leaves out {len(names)} tasks that {reason}, "
                     f"such as {names[0]}."
                 )
-        rates = [shares[member.task.name] for member in members]
         order = cls(
-            members, rates, seed, epochs, text_only=text_only, skip_failing_rows=skip_failing_rows
+            members,
+            [shares[member.task.name] for member in members],
+            seed,
+            epochs,
+            mixture=mixture,
+            text_only=text_only,
+            skip_failing_rows=skip_failing_rows,
         )
-        order.experiment, order.mixture = experiment, mixture
+        order.experiment = experiment
         return order
 
     def reopen(self, experiment: Experiment, mixture: MixtureSpec) -> "MixtureOrder":
@@ -168,48 +166,86 @@ class MixtureOrder:
             gated=False,
         )
 
-    def change_to(
-        self, new: "MixtureOrder", *, place: int, position: int, restarted: Collection[str] = ()
-    ) -> Change:
-        """How `new` goes on from `position` of this order.
-
-        Each task keeps its place, but those in `restarted`, whose examples are others now, start a
-        new epoch. In a stream that ends, the epoch that they broke off does not count.
-        """
-        drawn = self._interleaving.drawn(self._skipped + position) + self._shifts
-        places = dict(zip(self.names, drawn.tolist(), strict=True))
-        epochs = drawn // self._counts if self.epoch_count else -(-drawn // self._counts)
-        done = dict(zip(self.names, epochs.tolist(), strict=True))
-        sizes = dict(zip(new.names, new._counts.tolist(), strict=True))
-        return Change(
-            place=place,
-            position=position + (self.change.position if self.change else 0),
-            drawn={
-                name: done[name] * sizes[name] if name in restarted else places[name]
-                for name in self.names
-                if name in sizes
-            },
-        )
+    def cut_to(self, limits: Mapping[str, int]) -> Self:
+        """This order for examples that are cut to `limits`, which changes their tokens."""
+        order = self.continued(self.change)
+        order._limits = limits
+        vars(order).pop("_supplies", None)
+        return order
 
     def continued(self, change: Change | None) -> Self:
         """This mixture from `change` on, or with None from its very start.
 
         If no task or share changed, the examples are those that an unbroken stream would give.
         """
-        order, position = copy.copy(self), change.position if change else 0
-        drawn = np.array([change.drawn.get(name, 0) if change else 0 for name in self.names])
-        end = self.epoch_count and self.epoch_count * int(self._counts.sum())
-        interleaving = Interleaving(self._weights, self.seed, end)
-        if self.epoch_count and end:
-            remaining = self.epoch_count * self._counts - drawn
-            order.length = int(remaining.sum())
-            if position > end or (interleaving.drawn(position) != drawn).any():
-                # To end together, the tasks have to be drawn by what they have left.
-                interleaving = Interleaving(remaining.tolist(), self.seed, order.length)
-                position = 0
-        order.change, order._interleaving = change, interleaving
-        order._skipped, order._shifts = position, drawn - interleaving.drawn(position)
+        order = copy.copy(self)
+        order.change = change
+        for name in ("_places", "phases", "_interleavings"):
+            vars(order).pop(name, None)
         return order
+
+    def change_at(self, place: int, position: int, waiting: np.ndarray = _NONE) -> Change:
+        """Where every task stands once all before `position` is given, except `waiting`."""
+        start, interleaving, shifts = self._interleavings[self._phases_at(position)]
+        drawn = interleaving.drawn(position - start) + shifts
+        members, draws = self._draws(np.sort(waiting))
+        before, tasks, cost = self.change or Change(), {}, 0.0
+        for member, (name, first) in enumerate(zip(self.names, self._places, strict=True)):
+            owed = draws[members == member].tolist()
+            count, still_owed = int(drawn[member]), first.owed[drawn[member] - first.drawn :]
+            tasks[name] = replace(first, drawn=count - len(owed), owed=[*owed, *still_owed])
+            supply = self._supplies[name]
+            cost += supply.cost(tasks[name].drawn) - supply.cost(first.drawn)
+        unit = self.mixture.unit
+        spent: dict[str, int] = (
+            {unit: before.spent[unit] + round(cost)} if unit in before.spent else {}
+        )
+        spent["examples"] = before.position + position - len(waiting)
+        # A task that has left the mixture keeps its place, in case it comes back.
+        return Change(place, spent, before.tasks | tasks)
+
+    @cached_property
+    def phases(self) -> list[Phase]:
+        """Those that are left. In a unit of tokens, this waits for the index of lengths."""
+        mixture, change = self.mixture, self.change or Change()
+        drawn = self._first_draws()
+        if self.epoch_count:
+            end = self.epoch_count * sum(self._weights)
+            left = (self.epoch_count * self._counts - drawn).clip(0).tolist()
+            unbroken = Interleaving(self._weights, self.seed, end)
+            if change.position <= end and (unbroken.drawn(change.position) == drawn).all():
+                return [Phase(self._weights, sum(left), change.position)]
+            # To end together, the tasks have to be drawn by what they have left.
+            return [Phase(left, sum(left))]
+        if not mixture.is_designed:
+            return [Phase(self._weights, None, change.position)]
+        if mixture.budget and mixture.unit not in change.spent:
+            raise ExperimentError(
+                f"The run so far was not counted in {mixture.unit}, so {mixture.name} cannot tell "
+                "how much of its budget is spent. Keep the unit, or start a new run."
+            )
+        counts = example_counts(
+            mixture,
+            self._supplies,
+            drawn=dict(zip(self.names, drawn.tolist(), strict=True)),
+            spent=change.spent.get(mixture.unit, 0),
+            # A part of the examples may fall a little short where the whole does not.
+            must_meet=bool((self._counts == self.sizes).all()),
+        )
+        if not mixture.budget:
+            return [Phase(_whole_numbers([*counts[0].values()]), None, change.position)]
+        phases = [Phase([*map(int, own.values())], int(sum(own.values()))) for own in counts]
+        return [phase for phase in phases if phase.length] or phases[:1]
+
+    @property
+    def phase_starts(self) -> list[int]:
+        """The first position of each phase."""
+        return [0, *accumulate(phase.length or 0 for phase in self.phases[:-1])]
+
+    @property
+    def length(self) -> int | None:
+        last = self.phases[-1].length
+        return None if last is None else self.phase_starts[-1] + last
 
     @property
     def first_place(self) -> int:
@@ -228,18 +264,9 @@ class MixtureOrder:
         sizes = [member.split.example_bytes for member in self.members]
         return float(np.average(sizes, weights=self._weights))
 
-    def identity(self) -> dict[str, dict[str, str | int]]:
+    def identity(self) -> Identity:
         """By task, everything but the seed that decides the sequence."""
-        return {
-            member.task.name: {
-                **recipe(member.task, text_only=self.text_only),
-                "data": member.lazy.data_fingerprint,
-                "share": weight,
-                **_perturbations(member),
-                **({} if member.task.prompt.cuts_end or self.text_only else {"cut": "fields"}),
-            }
-            for member, weight in zip(self.members, self._weights, strict=True)
-        }
+        return copy.deepcopy(self._identity)
 
     def try_sample(self) -> None:
         """Renders some rows of each task, so that a frequent failure stops a run at its start."""
@@ -260,10 +287,7 @@ class MixtureOrder:
         """For positions up to the end: each one's member, and its example's index."""
         tasks, draws = self._draws(positions)
         sizes = self._counts[tasks]
-        epochs, within = np.divmod(draws, sizes)
-        if self._shuffled:
-            keys = scramble(self._keys[tasks] ^ scramble(epochs.astype(np.uint64)))
-            within = permute(within, sizes, keys)
+        within = shuffled(draws, sizes, self._keys[tasks]) if self._shuffled else draws % sizes
         return tasks, self._firsts[tasks] + within
 
     def attachments(
@@ -282,23 +306,145 @@ class MixtureOrder:
                 values.append(np.zeros(0, np.float32))
         return values
 
+    def earlier(self, state: Mapping[str, Any], change: Change | None) -> "MixtureOrder":
+        """The order that saved `state`, and that began at `change`."""
+        if not state["phases"]:
+            raise ExperimentError("An earlier release ran that step, and did not record its order.")
+        known = self.experiment.tasks
+        opened = open_splits([known[name] for name in state["tasks"] if name in known], self.split)
+        members = {m.task.name: m for m in open_members(opened, use_store=not self.text_only)}
+        now = {name: digest(self._examples_of(member)) for name, member in members.items()}
+        then = state["progress"]["tasks"]
+        if lost := [name for name in state["tasks"] if now.get(name) != then[name]["examples"]]:
+            raise ExperimentError(
+                f"That step drew from {first_few(lost)}, which the experiment has since changed or "
+                "lost. Ask a stream of the experiment as it was."
+            )
+        names, skips = sorted(members), self.skips_failing_rows
+        order = MixtureOrder(
+            [members[name] for name in names],
+            [state["tasks"][name]["share"] for name in names],
+            self.seed,
+            self.epoch_count,
+            skip_failing_rows=skips,
+        )
+        order.change, order._identity = change, state["tasks"]
+        order.phases = [Phase(**phase) for phase in state["phases"]]
+        return order
+
+    @cached_property
+    def _identity(self) -> Identity:
+        mixture = self.mixture
+        # Even a stream of text depends on the tokenizer then.
+        counted = mixture.unit != "examples" and digest(mixture.unit, recipe(self.members[0].task))
+        design = {"unit": counted} if counted else {}
+        design |= {"budget": f"{mixture.budget}, {mixture.max_epochs}"} if mixture.budget else {}
+        design |= {"phases": digest(repr(mixture.phases))} if mixture.phases else {}
+        return {
+            member.task.name: {**self._examples_of(member), "share": weight, **design}
+            for member, weight in zip(self.members, self._weights, strict=True)
+        }
+
+    def _examples_of(self, member: Member) -> dict[str, str | int]:
+        return {
+            **recipe(member.task, text_only=self.text_only),
+            "data": member.lazy.data_fingerprint,
+            **_perturbations(member),
+            **({} if member.task.prompt.cuts_end or self.text_only else {"cut": "fields"}),
+        }
+
+    @cached_property
+    def _places(self) -> list[TaskPlace]:
+        """Where each member starts.
+
+        One whose examples are others now starts a new epoch. Where epochs are limited, the one that
+        it broke off does not count.
+        """
+        places, is_limited = [], self.epoch_count or self.mixture.max_epochs
+        for member, size in zip(self.members, self._counts.tolist(), strict=True):
+            new = TaskPlace(digest(self._examples_of(member)), size)
+            old = (self.change or Change()).tasks.get(member.task.name, new)
+            done = old.drawn // old.size if is_limited else -(-old.drawn // old.size)
+            places.append(old if old.examples == new.examples else replace(new, drawn=done * size))
+        return places
+
+    @cached_property
+    def _supplies(self) -> dict[str, Supply]:
+        if self.mixture.unit == "examples":
+            return {
+                name: Supply(len(run)) for name, run in zip(self.names, self._runs, strict=True)
+            }
+        splits = [TaskSplit(member.task, member.lazy) for member in self.members]
+        costs = token_costs(splits, self._limits)
+        return {
+            name: TokenSupply(costs[name][self.mixture.unit][run.start : run.stop], key[None])
+            for name, run, key in zip(self.names, self._runs, self._keys, strict=True)
+        }
+
+    @cached_property
+    def _interleavings(self) -> list[tuple[int, Interleaving, np.ndarray]]:
+        """For each phase: where its interleaving begins, that, and what is added to its draws."""
+        made, drawn = [], self._first_draws()
+        for start, phase in zip(self.phase_starts, self.phases, strict=True):
+            end = None if phase.length is None else phase.skipped + phase.length
+            interleaving = Interleaving(phase.weights, self.seed, end)
+            shifts = drawn - interleaving.drawn(phase.skipped)
+            made.append((start - phase.skipped, interleaving, shifts))
+            drawn = interleaving.counts(end or 0) + shifts
+        return made
+
+    def _first_draws(self) -> np.ndarray:
+        """Without a change, no task's fingerprint is needed for that."""
+        return np.array([p.drawn for p in self._places] if self.change else [0] * len(self.names))
+
+    def _phases_at(self, positions: Any) -> Any:
+        return np.searchsorted(self.phase_starts, positions, side="right") - 1
+
     def _draws(self, positions: range | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each position: its member, and how many examples that member had given before."""
         if isinstance(positions, range):
-            stop = min(positions.stop, self.length or positions.stop)
-            if self._skipped + stop >= 2**63:
+            stop = positions.stop if self.length is None else min(positions.stop, self.length)
+            if self.phases[0].skipped + stop >= 2**63:
                 raise ValueError(
                     f"position {positions.start} is too far: a stream ends before 2**63"
                 )
             positions = np.arange(positions.start, stop, positions.step)
-        wanted = self._skipped + positions
-        tasks, draws = np.empty_like(wanted), np.empty_like(wanted)
-        ascending = np.argsort(wanted, kind="stable")
-        for number, run in equal_runs(wanted[ascending] // BLOCK):
-            here = ascending[run]
-            block_tasks, block_draws = self._interleaving.block(number)
-            tasks[here] = block_tasks[wanted[here] % BLOCK]
-            draws[here] = block_draws[wanted[here] % BLOCK]
-        return tasks, draws + self._shifts[tasks]
+        tasks, draws = np.empty_like(positions), np.empty_like(positions)
+        ascending = np.argsort(positions, kind="stable")
+        for phase, own in equal_runs(self._phases_at(positions[ascending])):
+            start, interleaving, shifts = self._interleavings[phase]
+            blocks, within = np.divmod(positions[ascending[own]] - start, BLOCK)
+            for number, run in equal_runs(blocks):
+                members, counts = (each[within[run]] for each in interleaving.block(number))
+                here = ascending[own][run]
+                tasks[here], draws[here] = members, counts + shifts[members]
+        for member, place in enumerate(self._places if self.change else ()):
+            if place.owed:
+                here = (tasks == member) & (draws < place.drawn + len(place.owed))
+                draws[here] = np.take(place.owed, draws[here] - place.drawn)
+        return tasks, draws
+
+
+def _check_epochs(mixture: MixtureSpec, epochs: int) -> None:
+    if epochs < 1:
+        raise ValueError(f"epochs is {epochs}, but must be at least 1, or None for no end")
+    settings = {
+        "shares": mixture.rate.shares,
+        "weights": mixture.rate.weights,
+        "weights of the parts": mixture.parts,
+        "budget": mixture.budget,
+    }
+    if ignored := next(filter(settings.get, settings), None):
+        raise ExperimentError(
+            f"{option('epochs', epochs)} gives every example equally often, so it would ignore the "
+            f"{ignored} of {mixture.name}. Leave it out: a mixture's budget ends the stream, and "
+            "its max_epochs limits repeats."
+        )
+
+
+def _whole_numbers(shares: Sequence[float]) -> list[int]:
+    total = sum(shares)
+    return [max(1, round(share / total * _PARTS)) for share in shares]
 
 
 def _perturbations(member: Member) -> dict[str, str]:

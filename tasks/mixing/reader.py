@@ -3,16 +3,20 @@
 import copy
 import operator
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any, Self
+from typing import Any, Self, cast
+
+import msgspec
+import numpy as np
 
 from ..examples.fingerprints import digest
 from ..system import log
 from ..system.migrations import upgrade_stream_state
-from .order import Change, MixtureOrder
+from .order import MixtureOrder
 from .packing import PACKING_VERSION
-from .saved_position import FORMAT_VERSION, check_state, format_of
+from .saved_position import FORMAT_VERSION, Change, check_state, format_of
 
 Item = dict[str, Any]
 
@@ -25,11 +29,15 @@ class Reader(ABC):
     # How many items it has given since its start.
     consumed: int
     is_packed = False
+    # The last result of `as_it_was`, after the number of changes before it.
+    _looked_up: tuple[int, Any] | None
 
     def __init__(self, order: MixtureOrder, start: int) -> None:
         self.order = order
         # Whether `torch_dataset` or `tf_dataset` reads it by index, which does not advance it.
         self.is_wrapped = False
+        # The state at each change of the mixture, with `what` changed.
+        self._earlier: list[dict[str, Any]] = []
         self._restart(operator.index(start))
 
     @property
@@ -78,34 +86,60 @@ class Reader(ABC):
             )
         moved = copy.copy(self)
         moved.consumed = self.consumed if consumed is None else operator.index(consumed)
-        return moved._state()
+        order, state = self.order, moved._state()
+        place = state[self._PLACE]
+        return state | {
+            "progress": asdict(order.change_at(place, *self.as_it_was(place).position_at(place))),
+            "phases": list(map(asdict, order.phases)),
+            "earlier": copy.deepcopy(self._earlier),
+        }
 
     def _state(self) -> dict[str, Any]:
+        """The part of the state that needs no example to be read."""
         settings, tasks = self._settings(), self.order.identity()
-        change = self.order.change and asdict(self.order.change)
         return {
             "format": FORMAT_VERSION,
             self._PLACE: getattr(self, self._PLACE),
-            "change": change,
-            "fingerprint": digest(settings, tasks, change),
+            "fingerprint": digest(settings, tasks, asdict(self.order.change or Change())),
             "settings": settings,
             "tasks": tasks,
         }
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], allow_change: bool = False) -> None:
         """Resumes from a saved position.
 
         Args:
             state: What `state_dict` returned, on any shard. The number of shards may have changed.
+            allow_change: Goes on even if the mixture's tasks, shares, budget or phases have
+                changed. Each unchanged task goes on from its own place, and `changes` records it.
 
         Raises:
             PromptmixError: If this stream would give other examples. The message names the change.
         """
         if format_of(state) < FORMAT_VERSION:
             state = upgrade_stream_state(state, self)
-        check_state(state, self._state())
-        self.order = self.order.continued(state["change"] and Change(**state["change"]))
+        what = check_state(state, self._state(), allow_change)
+        earlier = [*state["earlier"], *([{**state, "earlier": [], "what": what}] if what else [])]
+        self.order, self._earlier = self.order.continued(_last_change(earlier)), earlier
         self._restart(state[self._PLACE])
+
+    @property
+    def changes(self) -> list[dict[str, Any]]:
+        """Each change of the mixture so far: its `step` or `position`, and `what` changed."""
+        return [{key: state[key] for key in (self._PLACE, "what")} for state in self._earlier]
+
+    def as_it_was(self, place: int) -> Self:
+        """A stream in which to look up that step or position, which may precede a change."""
+        number = bisect_right(self._earlier, place, key=lambda state: state[self._PLACE])
+        if number == len(self._earlier) and not self.is_wrapped:
+            return self
+        if self._looked_up is None or self._looked_up[0] != number:
+            # Not this stream, which a wrapper's threads may be reading.
+            order = self.order
+            if number < len(self._earlier):
+                order = order.earlier(self._earlier[number], _last_change(self._earlier[:number]))
+            self._looked_up = number, self.over(order)
+        return cast(Self, self._looked_up[1])
 
     def over(self, order: MixtureOrder) -> Self:
         """A stream with the same settings, at the start of another order."""
@@ -115,16 +149,24 @@ class Reader(ABC):
         return stream
 
     @abstractmethod
-    def position_at(self, place: int, /, packing_version: int = PACKING_VERSION) -> int:
-        """The position in `order` from which to go on, so as to skip nothing."""
+    def position_at(
+        self, place: int, /, packing_version: int = PACKING_VERSION
+    ) -> tuple[int, np.ndarray]:
+        """All positions of `order` before the first value have been given, except the second."""
 
     def _restart(self, start: int) -> None:
+        _ = self.order.phases  # Refuses a budget that cannot be met.
         self._start, self.consumed, self._ended = start, 0, False
+        self._looked_up = None
 
     def _settings(self) -> dict[str, Any]:
         """All that decides the items, apart from the tasks."""
         order = self.order
         return {"split": order.split, "seed": order.seed, "epochs": order.epoch_count}
+
+
+def _last_change(earlier: list[dict[str, Any]]) -> Change | None:
+    return msgspec.convert(earlier[-1]["progress"], Change) if earlier else None
 
 
 def check_shard(shard: tuple[int, int]) -> tuple[int, int]:

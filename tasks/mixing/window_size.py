@@ -46,7 +46,7 @@ def window_size(
             break
         examples = min(wanted, 8 * examples)
     tight = pack_tightly(sizes, room)
-    is_aligned = examples % BLOCK == 0 == (order.change.position % BLOCK if order.change else 0)
+    is_aligned = examples % BLOCK == 0 == order.phases[0].skipped % BLOCK
     # Each example's cost in rows, scaled up to include the padding.
     sides = _with_lost_room(sizes / room, tight.rows)
     cost = sides.max(axis=1)

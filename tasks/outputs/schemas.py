@@ -258,8 +258,7 @@ def with_schema(
     experiment = experiment.with_model(model, None if is_text else prompt_format)
     tasks = select(experiment)
     schema = _choose_schema(name, tasks, prompt_format or experiment.model.prompt_format)
-    # Text needs no model, unless `fit` shortens it by counting that model's tokens.
-    if is_text and not any(task.prompt.fit_length for task in tasks):
+    if is_text and not experiment.text_needs_tokens:
         experiment = experiment.with_model("")
         if model:
             warnings.append(f"The schema {name} is text, so {option('model')} has no effect.")

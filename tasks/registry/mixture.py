@@ -3,7 +3,7 @@
 import copy
 import functools
 import inspect
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -16,9 +16,11 @@ from ..examples.planner import open_splits
 from ..experiment.specs import Experiment, MixtureSpec
 from ..mixing.failing_rows import try_rows
 from ..mixing.member import open_members
+from ..shares.plan import plan_mixture, tokens_of_unit
 from ..shares.rates import drawable_tasks, needs_counting, task_rates
+from ..system.errors import ExperimentError
 from .cache import count_by_caches
-from .lengths import check_lengths
+from .lengths import check_lengths, side_limits
 from .reading import LOCK, WHOLE, Part, Reading, mixture_dataset
 from .source import gate_tasks
 from .task import PromptedTask
@@ -30,7 +32,7 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
         self.spec = spec
         self._prefix, self._experiment = prefix, experiment
         # Rates that need a count of rows are functions, so that no dataset is touched yet.
-        counted = needs_counting(spec)
+        counted = spec.is_designed or needs_counting(spec)
         members = [
             (prefix + task.name, self._rate if counted else self._rates[task.name])
             for task in spec.tasks
@@ -39,26 +41,44 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
 
     @functools.cached_property
     def _rates(self) -> dict[str, float]:
-        return task_rates(self.spec, functools.partial(count_by_caches, self._prefix))
+        if self.spec.phases:
+            raise ExperimentError(
+                f"{self.name} has phases, which seqio's fixed rates cannot follow. Read it by "
+                "itself, with shuffle=True, use_cached=False and num_epochs=None."
+            )
+        return self._rates_of(self.spec, None)
+
+    def _rates_of(self, spec: MixtureSpec, limits: Mapping[str, int] | None) -> dict[str, float]:
+        count = functools.partial(count_by_caches, self._prefix)
+        if not spec.is_designed:
+            return task_rates(spec, count)
+        plan = plan_mixture(spec, tokens=tokens_of_unit(spec, limits), count=count)
+        return {task.name: task.share for task in plan.tasks}
 
     def _rate(self, task: seqio.Task) -> float:
         return self._rates[task.name.removeprefix(self._prefix)]
 
     def get_dataset(self, *args: Any, **kwargs: Any) -> tf.data.Dataset:
         given = _arguments(super().get_dataset, *args, **kwargs)
-        mixture = copy.copy(self)
-        if given["num_epochs"] is None:
-            if given["shuffle"] and not given["use_cached"] and all(map(_is_ours, self.tasks)):
-                # seqio still chooses the tasks, features and rates, but makes no dataset for each.
-                mixture.get_task_dataset = lambda task, names, *_, **__: (task, names)  # type: ignore[method-assign]
-                mixture._sample_fn = functools.partial(self._from_stream, given)
-            else:
-                # seqio would end an endless mixture as soon as it drew a task without examples.
-                mixture._sample_fn = tf.data.Dataset.sample_from_datasets
+        mixture, spec = copy.copy(self), self.spec.for_split(str(given["split"]))
+        lengths = (given["trim_output_features"] and given["sequence_length"]) or {}
+        is_stream = given["num_epochs"] is None and given["shuffle"] and not given["use_cached"]
+        if is_stream := is_stream and all(map(_is_ours, self.tasks)):
+            # seqio still chooses the tasks, features and rates, but makes no dataset for each.
+            mixture.get_task_dataset = lambda task, names, *_, **__: (task, names)  # type: ignore[method-assign]
+            mixture._sample_fn = functools.partial(self._from_stream, spec, lengths, given)
+        elif given["num_epochs"] is None:
+            # seqio would end an endless mixture as soon as it drew a task without examples.
+            mixture._sample_fn = tf.data.Dataset.sample_from_datasets
+        if spec.is_designed and (is_stream or not spec.phases):
+            rates = self._rates_of(spec, side_limits(lengths))
+            mixture.get_rate = lambda task: rates[task.name.removeprefix(self._prefix)]
         return seqio.Mixture.get_dataset(mixture, *args, **kwargs)
 
     def _from_stream(
         self,
+        mixture: MixtureSpec,
+        lengths: Mapping[str, int],
         given: dict[str, Any],
         chosen: list[tuple[seqio.Task, set[str]]],
         rates: list[float],
@@ -66,9 +86,8 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
     ) -> tf.data.Dataset:
         """One pipeline in place of one for each task."""
         split, shard = str(given["split"]), given["shard_info"] or WHOLE
-        lengths = (given["trim_output_features"] and given["sequence_length"]) or {}
         # Not only the tasks with a rate: a fault that drops every row makes a rate of 0.
-        gate_tasks(self._experiment, drawable_tasks(self.spec), split)
+        gate_tasks(self._experiment, drawable_tasks(mixture), split)
         rate_of = {task: rate for (task, _), rate in zip(chosen, rates, strict=True)}
         tasks = {task.source.task: task for task, rate in rate_of.items() if rate > 0}
         schema = _shared_schema(list(tasks.values() or rate_of), features=chosen[0][1])
@@ -82,7 +101,10 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
         for member in members:
             task = tasks[member.task]
             parts.append(Part(task.name, member, task.source.truncated, rate_of[task]))
-        return mixture_dataset(Reading(parts, schema, lengths, shard, endless=True), seed)
+        reading = Reading(parts, schema, lengths, shard, endless=True)
+        if mixture.budget:
+            reading.end_at_budget(mixture, shard, seed or 0)
+        return mixture_dataset(reading, seed)
 
     def get_task_dataset(self, *args: Any, **kwargs: Any) -> tf.data.Dataset:
         given = _arguments(super().get_task_dataset, *args, **kwargs)

@@ -7,8 +7,10 @@ Users' saved iterators name the steps of the pipeline, so those must stay as the
 import functools
 import math
 import threading
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ import tensorflow as tf
 
 from ..examples.features import feature_schema
 from ..examples.kinds.speech import AUDIO, CLIP
+from ..experiment.specs import MixtureSpec
 from ..mixing.blocks import BlockReader
 from ..mixing.member import Member
 from ..mixing.order import MixtureOrder
@@ -77,7 +80,9 @@ class Reading:
             if isinstance(rows, SpeechRows) and (over := rows.count_longer_than(CLIP.longest)):
                 log.warn(f"{part.name} cuts {over} clips to their first 30 s.")
         self._rates = [part.rate for part in self._parts]
-        self._reader = functools.lru_cache(maxsize=4)(self._new_reader)
+        self._reader: Callable[[int], BlockReader] = functools.lru_cache(maxsize=4)(
+            self._new_reader
+        )
         self.tables: int | None = 0
         if self._parts:
             # Not the store's sizes, so that a saved iterator resumes the same with or without it.
@@ -86,6 +91,16 @@ class Reading:
             most = min(part.member.lazy.format.most_at_once for part in self._parts)
             self._largest = min(_LARGEST_TABLE if endless else _TASK_TABLE, most, fitting)
             self.tables = None if endless else math.ceil(sum(map(len, self._runs)) / self._largest)
+
+    def end_at_budget(self, mixture: MixtureSpec, shard: seqio.ShardInfo, seed: int) -> None:
+        """Gives this host's part of the budget. Its length depends on the seed, which is fixed."""
+        if self._parts:
+            budget = len(range(shard.index, mixture.budget, shard.num_shards))
+            reader = self._new_reader(seed, mixture=replace(mixture, budget=budget))
+            self._reader, length = lambda _: reader, reader.order.length or 0
+            self.tables = bisect_left(
+                range(length), length, key=lambda n: table_positions(n, self._largest).start
+            )
 
     def table(self, seed: int, number: int) -> pa.Table:
         with LOCK:
@@ -102,7 +117,7 @@ class Reading:
             clips = reader.order.attachments(positions, table["row"].to_pylist(), augment=False)
             return CLIP.append(table, clips, cut=True)
 
-    def _new_reader(self, seed: int) -> BlockReader:
+    def _new_reader(self, seed: int, **options: Any) -> BlockReader:
         order = MixtureOrder(
             [part.member for part in self._parts],
             self._rates,
@@ -110,7 +125,8 @@ class Reading:
             self._epochs,
             runs=self._runs,
             shuffled=self._shuffle,
-        )
+            **options,
+        ).cut_to(self._limits)
         columns = [name for name in self.schema.names if name != AUDIO]
         return BlockReader(order, columns, self._limits, offers_skipping=False)
 

@@ -13,7 +13,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 
 from ..evaluation.comparison.differences import ArmComparison, Contrast
 from ..evaluation.metrics.catalogue import LOWER_IS_BETTER
-from ..shares.plan import Total
+from ..shares.plan import Plan, Total
 from .mixture import Lengths
 from .spreads import Spread
 from .svg import INK, MUTED, row_chart
@@ -29,23 +29,39 @@ def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.001 else f"{share:.1%}"
 
 
-def shares_chart(totals: Sequence[Total], series: Sequence[Total]) -> Markup:
-    """`totals` are a part of `series`, which sets the scale."""
-    names, all_names = ([total.name or "(none)" for total in part] for part in (totals, series))
-    shares = [total.share for total in totals]
-    columns = {"": list(map(percent, shares))}
-    with row_chart("Shares of the examples", names, columns, all_names) as chart:
+def shares_chart(totals: Sequence[Total], unit: str) -> Markup:
+    names, shares = [t.name or "(none)" for t in totals], [t.share_in(unit) for t in totals]
+    description, columns = f"Shares of the {unit}", {"": list(map(percent, shares))}
+    with row_chart(description, names, columns) as chart:
         chart.axes.barh(range(len(totals)), shares, height=0.66, color=_BLUE)
-        chart.axes.set_xlim(0, max(total.share for total in series) or 1)
-        chart.axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-        chart.axes.xaxis.set_major_formatter(lambda x, _: f"{100 * x:g}%")
+        _percent_axis(chart.axes, max(shares) or 1)
     return chart.svg
 
 
-def lengths_chart(lengths: Sequence[Lengths], series: Sequence[Lengths], limit: int) -> Markup:
-    names, all_names = ([item.dataset for item in part] for part in (lengths, series))
+def phases_chart(plan: Plan, unit: str) -> Markup:
+    """A band for each dataset, from the run's start to its end, as thick as its share."""
+    names = [total.name for total in plan.datasets]
+    by_name = [{t.name: t.share_in(unit) for t in phase.datasets} for phase in plan.phases]
+    shares = np.array([[own[name] for name in names] for own in by_name])
+    columns = {f"Phase {n}": list(map(percent, own)) for n, own in enumerate(shares, 1)}
+    edges = [0, *(phase.until for phase in plan.phases)]
+    with row_chart(f"Shares of the {unit} over the run", names, columns, _ROW_HEIGHT) as chart:
+        for row, own in enumerate(0.45 * shares.T / (shares.max() or 1)):
+            chart.axes.barh(row, np.diff(edges), 2 * own, edges[:-1], color=_BLUE)
+        _percent_axis(chart.axes, 1)
+    return chart.svg
+
+
+def _percent_axis(axes: Axes, end: float) -> None:
+    axes.set_xlim(0, end)
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(lambda x, _: f"{100 * x:g}%")
+
+
+def lengths_chart(lengths: Sequence[Lengths], limit: int) -> Markup:
+    names = [item.dataset for item in lengths]
     over = {"": [percent(item.over / item.count) if item.over else "" for item in lengths]}
-    with row_chart(f"Token lengths against the limit of {limit}", names, over, all_names) as chart:
+    with row_chart(f"Token lengths against the limit of {limit}", names, over) as chart:
         axes, rows = chart.axes, range(len(lengths))
         colours = [_VERMILION if item.over else _BLUE for item in lengths]
         shortest, longest = np.transpose([(item.shortest, item.longest) for item in lengths])
@@ -56,7 +72,7 @@ def lengths_chart(lengths: Sequence[Lengths], series: Sequence[Lengths], limit: 
         axes.scatter(medians, rows, s=14, color="white", edgecolors=colours, zorder=3)
         axes.axvline(limit, color=INK, linestyle="--", linewidth=1)
         axes.set_xscale("log")
-        axes.set_xlim(0.9, 1.3 * max(limit, *(item.longest for item in series)))
+        axes.set_xlim(0.9, 1.3 * max(limit, *longest))
         axes.xaxis.set_major_locator(LogLocator(numticks=7))
         axes.minorticks_off()
         axes.xaxis.set_major_formatter("{x:,.0f}")
@@ -77,7 +93,7 @@ def spread_chart(spread: Spread, models: Sequence[str]) -> Markup:
     facts = [spread.metric + " (lower is better)" * lower, spread.split, spread.method, f"n = {n}"]
     description = f"{spread.metric} of each prompt of {spread.title}"
     title = spread.title, facts
-    with row_chart(description, names, columns, models, _ROW_HEIGHT, title) as chart:
+    with row_chart(description, names, columns, _ROW_HEIGHT, title, room_for=models) as chart:
         axes = chart.axes
         summary = "median \u00b1 SE" if any(e is not None for e in errors) else "median, no SE"
         for row, scores in enumerate(spread.models):
@@ -107,7 +123,7 @@ def arms_chart(contrast: Contrast) -> Markup:
     runs = [arm.scores.tolist() for arm in contrast.arms.values()]
     seeded = min(map(len, runs)) > 1
     summary = "mean, 95% interval" if seeded else "95% interval, without seed noise"
-    with row_chart(description, names, {"": means}, names, _ROW_HEIGHT, title) as chart:
+    with row_chart(description, names, {"": means}, _ROW_HEIGHT, title) as chart:
         for row, each in enumerate(contrast.scores):
             _dots(chart.axes, row, runs[row], _COLOURS[row % len(_COLOURS)], "run")
             extent = each.value - each.low, each.high - each.value
@@ -136,7 +152,7 @@ def differences_chart(comparison: ArmComparison, number: int) -> Markup:
     seeded = len(arm.runs) > 1 and len(baseline.runs) > 1
     facts += ["over examples and seeds" if seeded else "seed noise is not covered"]
     title, labels = f"{arm} against {baseline}", [row.label for row in rows]
-    with row_chart(title, labels, columns, labels, 20, (title, facts), plot=170) as chart:
+    with row_chart(title, labels, columns, 20, (title, facts), plot=170) as chart:
         axes = chart.axes
         axes.axvline(0, color=INK, linewidth=0.8)
         for place, (row, each) in enumerate(zip(rows, found, strict=True)):

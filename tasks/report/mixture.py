@@ -16,7 +16,8 @@ from ..examples.preview import PreviewExample, preview_task
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment, MixtureSpec, TaskSpec
 from ..shares.plan import Plan, plan_mixture
-from ..system.errors import ExperimentError, SourceError, TemplateError, option
+from ..shares.tokens import mean_tokens
+from ..system.errors import ExperimentError, PromptmixError, TemplateError, option
 from ..system.jobs import Runner
 
 _PROMPTS_PER_DATASET = 3
@@ -65,9 +66,12 @@ def profile_mixture(
     run = run_checks(experiment, mixture.tasks, sides, runner, check_metrics=metric_names)
     by_dataset = _splits_in_use(mixture, run.read)
     limits = {feature: limit for side, limit in sides.items() for feature in _FEATURES[side]}
+    tokens = None
+    with suppress(PromptmixError):  # The findings say why, and the shares of examples remain.
+        tokens = mean_tokens(mixture, sides)
     try:
-        plan: Plan | str = plan_mixture(mixture)
-    except (SourceError, ExperimentError) as error:
+        plan: Plan | str = plan_mixture(mixture, tokens=tokens)
+    except PromptmixError as error:
         plan = str(error)
     return MixtureProfile(
         experiment=experiment.name,

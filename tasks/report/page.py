@@ -21,6 +21,7 @@ from .charts import (
     differences_chart,
     lengths_chart,
     percent,
+    phases_chart,
     shares_chart,
     spread_chart,
 )
@@ -74,6 +75,7 @@ class Page:
             figures=self.figures,
             findings=_group(self.mixture.findings) if self.mixture else {},
             shares_chart=shares_chart,
+            phases_chart=phases_chart,
             lengths_chart=lengths_chart,
         )
         with atomic_path(path) as scratch:

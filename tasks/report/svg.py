@@ -49,10 +49,10 @@ def row_chart(
     description: str,
     labels: Sequence[str],
     columns: Mapping[str, Sequence[str]],
-    room_for: Sequence[str],
     row_height: int = 17,
     title: tuple[str, Sequence[str]] | None = None,
     plot: float | None = None,
+    room_for: Sequence[str] = (),
 ) -> Iterator[RowChart]:
     """`labels` go to the left of the rows, and `columns`, by their headers, to the right.
 
@@ -66,7 +66,7 @@ def row_chart(
         matplotlib.rcParams.update(_STYLE)
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        left = 2 * _GAP + _CHARACTER * min(max(map(len, room_for)), _LABEL_CHARACTERS)
+        left = 2 * _GAP + _CHARACTER * min(max(map(len, room_for or labels)), _LABEL_CHARACTERS)
         longest = (max(map(len, [header, *values])) for header, values in columns.items())
         ends = list(accumulate(max(_VALUES, _GAP + _CHARACTER * count) for count in longest))
         plot = plot or max(_WIDTH - left - ends[-1], _WIDTH / 3)

@@ -1,15 +1,18 @@
 """How much weight each task of a mixture gets."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import accumulate
+from typing import TypeVar
 
 from ..experiment.specs import RATE_WEIGHTS, DatasetSpec, MixtureSpec, RateRule, TaskSpec
 from ..system.errors import ExperimentError
 
 # Gives the size of a dataset's main split, from some of its tasks and whether dropped rows count.
 RowCounter = Callable[[Sequence[TaskSpec], bool], int]
+Key = TypeVar("Key")
 
 
 def count_rows(tasks: Sequence[TaskSpec], all_rows: bool) -> int:
@@ -38,15 +41,31 @@ def size_to_record(task: TaskSpec, split: str) -> int | None:
     return count_rows([task], all_rows=False) if is_counted else None
 
 
-def task_rates(mixture: MixtureSpec, count: RowCounter = count_rows) -> dict[str, float]:
-    """Each task's weight, by name. Counts the rows of datasets whose size is not written down."""
-    rates = {task.name: 0.0 for task in mixture.tasks}
-    if mixture.parts:
-        for part, weight in mixture.parts:
-            for name, share in task_shares(part, count).items():
-                rates[name] += weight * share
-        return rates
+def task_rates(
+    mixture: MixtureSpec, count: RowCounter = count_rows, means: Mapping[str, float] | None = None
+) -> dict[str, float]:
+    """Each task's weight, by name. Counts the rows of datasets whose size is not written down.
 
+    `means` has what an example costs in the mixture's unit, for each task that has examples. Sizes
+    and weights are then in that unit.
+    """
+    rule, rates = mixture.rate, {task.name: 0.0 for task in mixture.tasks}
+    for part, weight in mixture.parts:
+        for name, share in task_shares(part, count, means).items():
+            rates[name] += weight * share
+    if not mixture.parts:
+        rates |= _ruled_weights(mixture, count) | _written_weights(mixture)
+    if means is not None and not mixture.parts:
+        power = {"equal": 0, "unimax": 0, "temperature": 1 / rule.temperature}.get(rule.kind, 1)
+        rates = {name: rates[name] * means[name] ** power if name in means else 0 for name in rates}
+    for labels, share in rule.shares:
+        own = [task.name for task in mixture.tasks if task.dataset.label in labels]
+        total = sum(rates[name] for name in own)
+        rates |= {name: share * rates[name] / total for name in own if total}
+    return rates
+
+
+def _ruled_weights(mixture: MixtureSpec, count: RowCounter) -> dict[str, float]:
     rule, written = mixture.rate, _written_weights(mixture)
     counts = Counter(task.dataset.label for task in mixture.tasks)
     ruled = defaultdict(list)
@@ -60,18 +79,21 @@ def task_rates(mixture: MixtureSpec, count: RowCounter = count_rows) -> dict[str
             size = count(tasks, rule.counts_all_rows or rule.kind == "t0")
         weight = RATE_WEIGHTS[rule.kind](size, rule, counts[label], dataset.template_count)
         weights |= {task.name: weight for task in tasks}
-    return rates | (_share_evenly(rule.budget, weights) if rule.budget else weights) | written
+    return divide(rule.budget, dict.fromkeys(weights, 1), weights) if rule.budget else weights
 
 
-def task_shares(mixture: MixtureSpec, count: RowCounter = count_rows) -> dict[str, float]:
-    """The fraction of the mixture's examples that each task gives."""
-    return shares_of(mixture, task_rates(mixture, count))
+def task_shares(
+    mixture: MixtureSpec, count: RowCounter = count_rows, means: Mapping[str, float] | None = None
+) -> dict[str, float]:
+    """The fraction of the mixture that each task is asked for, in its first phase."""
+    return shares_of(mixture, task_rates(mixture, count, means))
 
 
 def drawable_tasks(mixture: MixtureSpec) -> list[TaskSpec]:
-    """The tasks to which no setting gives the rate 0, by name. It counts no rows."""
-    rates = task_rates(mixture, lambda *_: 1)
-    return sorted((task for task in mixture.tasks if rates[task.name]), key=lambda task: task.name)
+    """The tasks to which no setting gives the rate 0 in every phase, by name. It counts no rows."""
+    rates = [task_rates(phase, lambda *_: 1) for _, phase in mixture.in_phases()]
+    drawable = (task for task in mixture.tasks if any(own[task.name] for own in rates))
+    return sorted(drawable, key=lambda task: task.name)
 
 
 def shares_of(mixture: MixtureSpec, rates: dict[str, float]) -> dict[str, float]:
@@ -114,10 +136,17 @@ def _written_weights(mixture: MixtureSpec) -> dict[str, float]:
     }
 
 
-def _share_evenly(budget: float, limits: dict[str, float]) -> dict[str, float]:
-    """UniMax (Chung et al., 2023): what a small task cannot take goes to the larger ones."""
-    shares = {}
-    for done, name in enumerate(sorted(limits, key=limits.__getitem__)):
-        shares[name] = min(limits[name], budget / (len(limits) - done))
-        budget -= shares[name]
-    return shares
+def divide(
+    amount: float, weights: Mapping[Key, float], limits: Mapping[Key, float]
+) -> dict[Key, float]:
+    """Divides by the weights. What one cannot take within its limit goes to the others.
+
+    With equal weights, this is UniMax (Chung et al., 2023).
+    """
+    keys = sorted(weights, key=lambda key: limits[key] / weights[key])
+    remaining = [*accumulate(weights[key] for key in reversed(keys))]
+    parts = {}
+    for key in keys:
+        parts[key] = min(limits[key], amount * weights[key] / remaining.pop())
+        amount -= parts[key]
+    return parts

@@ -8,7 +8,7 @@ import re
 import struct
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, BinaryIO, overload
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from ..evaluation.split import EvalSplit
     from ..experiment.specs import Experiment, TaskSpec
     from ..mixing.blocks import BlockReader
-    from ..mixing.order import Change, MixtureOrder
+    from ..mixing.order import MixtureOrder
     from ..mixing.reader import Reader
     from ..sources import Rows
     from ..sources.arrow.file import ArrowFile
@@ -194,7 +194,7 @@ FILES_OF_AN_OLD_CHECKPOINT = (
 
 
 def upgrade_checkpoint(record: dict[str, Any]) -> dict[str, Any]:
-    """The record in the present layout. It keeps its format until it has a `change_of_release`."""
+    """The record in the present layout. It keeps its format until it has a `state_of_release`."""
     if record["format"] == 1 and record["origin"].get("packing_version") == 1:
         del record["origin"]["packing_version"]
     return record
@@ -202,14 +202,16 @@ def upgrade_checkpoint(record: dict[str, Any]) -> dict[str, Any]:
 
 def upgrade_stream_state(state: Mapping[str, Any], stream: Reader) -> dict[str, Any]:
     """The state from which `stream` goes on. Raises for any change but that of the release."""
+    from ..mixing.saved_position import check_state
+
     old = stream.over(old_order(stream.order, state.get("tasks", ())))
-    now, settings = stream.state_dict(consumed=0), dict(state.get("settings", {}))
+    then, settings = old.state_dict(consumed=0), dict(state.get("settings", {}))
     if settings.get(key := "the packing's version") == 1:
-        settings[key] = now["settings"].get(key)
-    old.load_state_dict({**state, "format": now["format"], "settings": settings, "change": None})
-    unit = "step" if "step" in state else "position"
-    change = change_of_release(old, stream.order, state[unit])
-    return now | {unit: state[unit], "change": vars(change)}
+        settings[key] = then["settings"].get(key)
+    unit = "step" if "step" in then else "position"
+    needed = {key: then[key] for key in (unit, "settings", "tasks")}
+    check_state({**state, "settings": settings}, needed, allow_change=False)
+    return state_of_release(old, stream, state[unit])
 
 
 def old_order(order: MixtureOrder, recorded_tasks: Collection[str]) -> MixtureOrder:
@@ -226,15 +228,22 @@ def old_order(order: MixtureOrder, recorded_tasks: Collection[str]) -> MixtureOr
     return order.reopen(experiment, mixture)
 
 
-def change_of_release(old: Reader, order: MixtureOrder, place: int) -> Change:
-    """How `order` goes on from a step or position of `old`, which reads the `old_order`."""
+def change_of_release(old: Reader, order: MixtureOrder, place: int) -> Any:
+    stream = old.over(order)
+    stream.load_state_dict(state_of_release(old, stream, place))
+    return stream.order.change
+
+
+def state_of_release(old: Reader, stream: Reader, place: int) -> dict[str, Any]:
+    """The state from which `stream` goes on at a place of `old`, which reads the `old_order`."""
+    order, start = stream.order, stream.over(stream.order.continued(None)).state_dict(consumed=0)
     before, after = old.order.identity(), order.identity()
     defaults = {
         member.task.name: changed
         for member in order.members
         if member.task.name in before and (changed := changed_defaults(member.task, order.split))
     }
-    position = old.position_at(place, packing_version=1)
+    position, waiting = old.position_at(place, packing_version=1)
     notes = []
     if old.is_packed:
         notes.append(
@@ -253,7 +262,13 @@ def change_of_release(old: Reader, order: MixtureOrder, place: int) -> Change:
         notes.append("The tasks' shares have changed with the corrected defaults.")
     if notes:
         log.warn(f"an earlier release saved this run. {' '.join(notes)}")
-    return old.order.change_to(order, place=place, position=position, restarted=defaults)
+    progress = asdict(old.order.change_at(place, position, waiting))
+    # A new default changes the recipe even of a task whose examples stay the same.
+    for name in before.keys() & after.keys() - defaults.keys():
+        progress["tasks"][name]["examples"] = start["progress"]["tasks"][name]["examples"]
+    at = {"step" if "step" in start else "position": place}
+    change = {**at, "progress": progress, "phases": [], "what": ["the release changed", *notes]}
+    return start | at | {"progress": progress, "earlier": [change]}
 
 
 # Fingerprints of rows

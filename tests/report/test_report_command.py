@@ -102,8 +102,8 @@ def test_runs_of_one_model_are_named_by_folder_and_draw_the_same_twice(cli, save
 def test_markup_stays_text_everywhere(cli, write_experiment, save, out):
     category = SHORT_MARKUP.replace('"', "'")
     sheet = write_experiment(
-        f"dataset,groups,source,category\npets,train,pets,{category}\n",
-        rows={"pets": [{"text": MARKUP, "label": number % 2} for number in range(4)]},
+        f"dataset,groups,source,category\npets,train,pets,{category}\nb,train,b,\n",
+        rows={key: [{"text": MARKUP, "label": n % 2} for n in range(4)] for key in ("pets", "b")},
     )
     results = save("a", SHORT_MARKUP, [50], dataset=SHORT_MARKUP + "\x00\ud800\u4e2d")
     run = cli("report", results, "-e", sheet, "--out", out, "--inputs-length", 1)
@@ -158,3 +158,13 @@ def test_python_writes_what_the_command_does(cli, save, out):
     assert repr(written) == f"<Report {out}>"
     with pytest.raises(ValueError, match='metric="f1" goes with arms'):
         promptmix.write_report(out=out, metric="f1")
+
+
+def test_shares_are_drawn_over_the_run_and_never_as_one_bar(cli, write_experiment, out):
+    phases = "phases = [{ until = 0.75 }, { shares = { b = 0.9 } }]"
+    rows = {key: [{"text": f"pet {n}", "label": n % 2} for n in range(9)] for key in "ab"}
+    toml = f'[mixtures.mix]\ngroups = ["train"]\nbudget = 400\n{phases}'
+    cli("report", "-e", write_experiment(toml=toml, rows=rows), "--out", out, "--workers", 1)
+
+    assert {("text", "Phase 2"), ("text", "90.0%"), ("text", "60.0%")} <= set(Page(out).texts)
+    assert "by category" not in out.read_text()

@@ -1,8 +1,8 @@
-"""What share of a mixture's tokens each task and dataset has, estimated from a sample."""
+"""How many tokens the examples of a mixture's tasks have."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,10 +15,12 @@ from ..examples.planner import TaskSplit, open_splits
 from ..examples.twins import expand_choices
 from ..experiment.specs import DatasetSpec, MixtureSpec, TaskSpec
 from ..prompts.rows import match_columns
-from ..shares.rates import task_shares
 from ..sources import Rows
 from ..sources.arrow.reader import equal_runs
+from ..store.lengths import measure_lengths
+from ..system.errors import ExperimentError
 from ..system.randomness import derive_key
+from .rates import drawable_tasks, task_shares
 
 # A task's sample size is the largest of: its share of _PER_MIXTURE, an equal part of _PER_DATASET,
 # and _PER_TASK.
@@ -31,40 +33,53 @@ _TOKENISED_BYTES = 2**21
 
 
 @dataclass(frozen=True)
-class TokenShare:
-    token_share: float
-    loss_token_share: float
-    tokens_per_example: float
-    loss_tokens_per_example: float
-
-
-@dataclass(frozen=True)
-class TokenShares:
-    # How many examples were tokenised.
+class MeanTokens:
+    # How many examples were tokenised for an estimate. 0 if all were measured.
     sampled: int
-    # By name.
-    tasks: dict[str, TokenShare]
-    datasets: dict[str, TokenShare]
-    categories: dict[str, TokenShare]
+    # By task, the tokens and the loss tokens of an example.
+    by_task: dict[str, np.ndarray]
 
 
-def estimate_token_shares(
-    mixture: MixtureSpec, limits: Mapping[str, int], seed: int = 0
-) -> TokenShares:
-    """Estimates the shares after truncation to `limits`. A task without examples has no tokens."""
-    shares = task_shares(mixture)
+def token_costs(
+    splits: Sequence[TaskSplit], limits: Mapping[str, int]
+) -> dict[str, dict[str, np.ndarray]]:
+    """By task and unit, what each example has after the cut."""
+    if twin := next((task for task, _ in splits if task.score_eval), None):
+        raise ExperimentError(
+            f"{twin.name} is a twin, whose tokens are not counted. Remove the mixture's unit."
+        )
+    # seqio limits a decoder-only model's inputs and targets, which the index does not measure.
+    limits = {
+        side: n for side, n in limits.items() if all(side in x.format.sides for _, x in splits)
+    }
+    indexes = measure_lengths([lazy for _, lazy in splits], limits)
+    return {
+        task.name: {"tokens": index.tokens, "loss_tokens": index.loss_tokens}
+        for (task, _), index in zip(splits, indexes, strict=True)
+    }
+
+
+def mean_tokens(mixture: MixtureSpec, limits: Mapping[str, int], seed: int = 0) -> MeanTokens:
+    """After the cut to `limits`: exact where the shares depend on them, and else from a sample."""
 
     def split_of(task: TaskSpec) -> str:
         dataset = task.dataset
         return dataset.source.eval_split() if mixture.for_evaluation else dataset.main_split()
 
-    opened = open_splits([task for task in mixture.tasks if shares[task.name]], split_of)
+    is_exact = mixture.unit != "examples"
+    opened = open_splits(mixture.tasks if is_exact else drawable_tasks(mixture), split_of)
     opened.raise_failures()
     index_splits([lazy for _, lazy in opened.splits])
+    if is_exact:
+        costs = token_costs([each for each in opened.splits if len(each.lazy)], limits)
+        return MeanTokens(
+            0, {name: np.mean([*own.values()], axis=1) for name, own in costs.items()}
+        )
+    shares = task_shares(mixture)
     by_dataset = defaultdict[DatasetSpec, list[TaskSplit]](list)
     for split in opened.splits:
         by_dataset[split.task.dataset].append(split)
-    means, sampled = defaultdict[str, np.ndarray](lambda: np.zeros(2)), 0
+    means, sampled = {}, 0
     for splits in by_dataset.values():
         names = frozenset[str]().union(*(lazy.maker.renderer.names for _, lazy in splits))
         sizes, row_bytes = _row_sizes(splits[0].lazy.rows, names)
@@ -75,30 +90,9 @@ def estimate_token_shares(
             random = np.random.default_rng(derive_key("token shares", seed, task.name))
             places, weights = _stratified(sizes[kept], math.ceil(wanted), random)
             by_row = dict(zip(kept[places].tolist(), weights.tolist(), strict=True))
-            means[task.name] = _mean_tokens(task, lazy, by_row, row_bytes, limits)
+            means[task.name] = _weighted_means(task, lazy, by_row, row_bytes, limits)
             sampled += len(places)
-
-    whole = sum((shares[name] * mean for name, mean in means.items()), np.zeros(2))
-
-    def by(key: Callable[[TaskSpec], str]) -> dict[str, TokenShare]:
-        tokens = defaultdict[str, np.ndarray](lambda: np.zeros(2))
-        examples = defaultdict[str, float](float)
-        for task in mixture.tasks:
-            tokens[key(task)] += shares[task.name] * means[task.name]
-            examples[key(task)] += shares[task.name]
-        return {
-            name: TokenShare(
-                *(own / np.where(whole, whole, 1)).tolist(), *(own / (examples[name] or 1)).tolist()
-            )
-            for name, own in tokens.items()
-        }
-
-    return TokenShares(
-        sampled,
-        by(lambda task: task.name),
-        by(lambda task: task.dataset.label),
-        by(lambda task: task.dataset.category),
-    )
+    return MeanTokens(sampled, means)
 
 
 def _stratified(
@@ -117,7 +111,7 @@ def _stratified(
     return random.integers(bounds[:-1], bounds[1:]), np.diff(bounds)
 
 
-def _mean_tokens(
+def _weighted_means(
     task: TaskSpec,
     lazy: LazySplit,
     weights: Mapping[int, int],

@@ -3,8 +3,9 @@ import pytest
 
 import promptmix
 from promptmix.experiment.selection import select_mixture
-from promptmix.mixing.token_shares import estimate_token_shares
+from promptmix.shares.plan import plan_mixture
 from promptmix.shares.rates import task_shares
+from promptmix.shares.tokens import mean_tokens
 
 ECHO = [{"name": "echo", "jinja": "{% if keep %}{{ question }} ||| {{ answer }}{% endif %}"}]
 
@@ -36,13 +37,14 @@ def test_heavy_tails_and_small_tasks_are_estimated_well(write_experiment, tiny_c
     means = {name: exact_means(f"{name}_echo", sheet, tiny_chat) for name in rows}
     weighted = {name: task_shares(mixture)[f"{name}_echo"] * means[name] for name in rows}
 
-    estimates = [estimate_token_shares(mixture, {"tokens": 10**5}, seed) for seed in (0, 1, 2, 0)]
+    samples = [mean_tokens(mixture, {"tokens": 10**5}, seed) for seed in (0, 1, 2, 0)]
+    estimates = [plan_mixture(mixture, tokens=sample) for sample in samples]
 
     assert estimates[0] == estimates[3] != estimates[1]
+    assert all(sample.sampled < 4200 for sample in samples)
     for estimate in estimates:
-        assert estimate.sampled < 4200
         for name, tolerance in (("tail", 0.02), ("small", 1e-9)):
-            own = estimate.datasets[name]
+            (own,) = (total for total in estimate.datasets if total.name == name)
             found = (own.tokens_per_example, own.loss_tokens_per_example)
             assert found == pytest.approx(means[name], rel=tolerance)
             shares = weighted[name] / sum(weighted.values())
