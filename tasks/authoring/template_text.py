@@ -68,9 +68,9 @@ def add_templates(path: Path, credited: Sequence[tuple[Template, str]]) -> None:
     for extended in _insertions(text, credited, newline):
         # Reading it back proves that every template, old or new, renders as it did.
         with suppress(TemplateError):
-            content = extended.encode()
-            if len(content) <= MAX_BYTES and set(parse_templates(extended, path)) == wanted:
-                return _replace(path.resolve(), content)
+            fits = len(extended.encode()) <= MAX_BYTES
+            if fits and set(parse_templates(extended, path)) == wanted:
+                return replace_text(path, extended)
     entries = "".join(_entry(template, comment, short=True) for template, comment in credited)
     raise TemplateError(
         f"{path}: cannot add to it without rewriting it, so it is unchanged. It needs "
@@ -112,8 +112,9 @@ def _entry(template: Template, comment: str, short: bool) -> str:
     return f"# {' '.join(comment.split())}\n{yaml_text(entry)}"
 
 
-def _replace(path: Path, content: bytes) -> None:
-    with atomic_path(path) as scratch:
-        scratch.write_bytes(content)
+def replace_text(path: Path, text: str) -> None:
+    """Writes a file that users edit. A link to it, and its permissions, stay as they are."""
+    with atomic_path(path.resolve()) as scratch:
+        scratch.write_bytes(text.encode())
         if path.exists():
             shutil.copymode(path, scratch)

@@ -11,6 +11,7 @@ from .output import print_json, say, say_verbatim
 
 @with_flags(
     data=Flag("DATA"),
+    name=Flag(),
     target=Flag(metavar="COLUMN"),
     inputs=Flag("--input", "COLUMN"),
     rows_at=Flag(metavar="KEYS"),
@@ -26,6 +27,8 @@ def init(
     columns: str | None = None,
     quoting: bool | None = None,
     worksheet: str | None = None,
+    add: bool = False,
+    name: str | None = None,
     as_json: bool = False,
 ) -> None:
     """Write an experiment for your data: a sheet, its TOML file and templates.
@@ -40,10 +43,12 @@ def init(
         columns: Column names, for a file with no header.
         quoting: Whether cells may be in quotes. [default: detected from the file]
         worksheet: The sheet to read in a workbook. [default: the first]
+        add: Add the data to the experiment in `out`.
+        name: The dataset's name. [default: the file's]
     """
     names = [name.strip() for name in columns.split(",")] if columns else None
     keys = {"rows_at": rows_at, "columns": names, "worksheet": worksheet, "quoting": quoting}
-    starter = write_starter(data, out, validation, target, inputs or (), **keys)
+    starter = write_starter(data, out, validation, target, inputs or (), name, add, **keys)
     if as_json:
         print_json(starter.to_json())
         return
@@ -51,10 +56,10 @@ def init(
         stated = (f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in starter.settings.items())
         say(f"Read with {', '.join(stated)}.")
     if starter.shape:
-        what = "conversations" if starter.shape == "messages" else "instructions with answers"
-        say(f'These are {what}: shape = "{starter.shape}" reads them with no template.')
-    if starter.shape == "messages":
-        say(f"Columns: {', '.join(starter.inputs)}. Target: the assistant's last turn.")
+        say(f'These rows need no template: shape = "{starter.shape}" reads them.')
+    if starter.shape in ("messages", "preference"):
+        trained = "the assistant's turns" if starter.target in starter.inputs else starter.target
+        say(f"Columns: {', '.join(starter.inputs)}. Target: {trained}.")
     else:
         options = f" Options: {', '.join(starter.options)}." if starter.options else ""
         say(f"Input: {', '.join(starter.inputs) or 'none'}.{options} Target: {starter.target}.")
@@ -72,7 +77,12 @@ def init(
     if starter.splits == ["train"]:
         say("There is nothing to evaluate on. For that, add --validation FILE, with a new --out.")
     say_verbatim("\n  ".join(["Wrote:", *map(str, starter.files)]))
-    task = next(iter(load(starter.sheet).tasks))
+    experiment = load(starter.sheet)
+    own = [name for name, x in experiment.tasks.items() if x.dataset.name == starter.dataset]
+    task = (own or [*experiment.tasks])[0]
+    if add and own:
+        having = [k for k, x in experiment.mixtures.items() if {t.name for t in x.tasks} & {*own}]
+        say(f"The mixtures that have {starter.dataset}: {', '.join(having) or 'none'}.")
     say("Next:")
     for command in (["show", task], ["check"]):
         say_verbatim("  " + shlex.join(["promptmix", *command, "-e", str(starter.sheet)]))

@@ -294,7 +294,7 @@ def _choose_schema(
         )
     if kind := _TEXT_SCHEMAS.get(name or ""):
         system = next((task.model.system for task in tasks), None)
-        return kind(system, prompt_format == "completion" and kind is not Messages)  # type: ignore[abstract]
+        return kind(system, prompt_format == "completion" and kind is not Messages)
     if any(task.model.name and format_of(task).is_decoder_only for task in tasks):
         return Tokens()
     if name:

@@ -15,6 +15,7 @@ from .prompt import PLAIN_SHOTS, ShotFormat
 Turn = dict[str, Any]
 # An input and its target.
 Pair = tuple[str, str]
+_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 def with_demonstrations(shown: Sequence[Pair], inputs: str, form: ShotFormat) -> str:
@@ -81,7 +82,7 @@ class Conversation:
         shown, form = self.demonstrations or (), self.shot_format
         if len(earlier) == 1 and not self.tools:
             return with_demonstrations(shown, earlier[0]["content"], form)
-        lines = [f"Tools: {json.dumps(self.tools, ensure_ascii=False)}"] if self.tools else []
+        lines = [f"Tools: {_json(self.tools)}"] if self.tools else []
         lines += [f"{turn['role'].capitalize()}: {_plain(turn)}" for turn in earlier]
         return with_demonstrations(shown, "\n".join([*lines, "Assistant:"]), form)
 
@@ -107,5 +108,5 @@ class Conversation:
 def _plain(turn: Turn) -> str:
     if "tool_calls" not in turn:
         return str(turn["content"])
-    calls = (json.dumps(call["function"], ensure_ascii=False) for call in turn["tool_calls"])
+    calls = (_json(call["function"]) for call in turn["tool_calls"])
     return "\n".join(filter(None, [turn["content"], *calls]))

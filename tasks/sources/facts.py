@@ -33,6 +33,7 @@ SOURCE_KEYS: dict[str, Any] = {
     "first_rows": Annotated[
         dict[str, Count] | Count, "a count, or one by split, as { test = 100 }"
     ],
+    "split_column": Annotated[_Text, 'the name of a column, such as "split"'],
     "eval_split": Annotated[_Text, 'text, such as "test"'],
     "rename": Annotated[dict[str, _Text], 'a table of column names, as { query = "question" }'],
     "classes": dict[str, Annotated[_Names, 'distinct names of classes, such as ["no", "yes"]']],

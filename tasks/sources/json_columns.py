@@ -65,9 +65,13 @@ def _unpadded(kind: pa.DataType, value: Any) -> Any:
         return {key: _unpadded(kind.item_type, item) for key, item in value}
     if not pa.types.is_struct(kind):
         return [_unpadded(kind.value_type, item) for item in value]
+    own = {field.name: _unpadded(field.type, value[field.name]) for field in kind}
     # A key that has a value in no row was written as a null.
-    kept = (f for f in kind if value[f.name] is not None or pa.types.is_null(f.type))
-    return {field.name: _unpadded(field.type, value[field.name]) for field in kept}
+    if any(own[field.name] is None and not pa.types.is_null(field.type) for field in kind):
+        # Another object's 0.5 under the same key has made this one's 3 a 3.0.
+        whole = {key: int(x) for key, x in own.items() if type(x) is float and x.is_integer()}
+        own = {key: item for key, item in (own | whole).items() if item is not None}
+    return own
 
 
 def texts_within(array: pa.Array) -> pa.Array:

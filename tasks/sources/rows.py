@@ -62,7 +62,8 @@ class Rows:
 
     def subset(self, numbers: np.ndarray) -> Self:
         subset = copy.copy(self)
-        subset._numbers, subset._length = numbers, len(numbers)
+        subset._numbers = numbers if self._numbers is None else self._numbers[numbers]
+        subset._length = len(numbers)
         subset.fingerprint = rows_digest(self.fingerprint, numbers.tolist())
         return subset
 

@@ -18,6 +18,7 @@ from .hub.dataset import HubDataset
 from .hub.place import OnHub
 from .local import DataFolder, FileOrFolder, LocalFiles, NamedFiles
 from .source import Source
+from .split_column import SplitByColumn
 
 _PAIR = re.compile(r"\s*(\w[\w.-]*)\s*=\s*(.*?)\s*")
 _MANIFEST = re.compile(r"(?:^|(?<=[=;]))\s*manifest:\s*", re.IGNORECASE)
@@ -62,6 +63,10 @@ def describe_source(
                 "source names none. Name one, or remove the key."
             )
         local = replace(local, read_options=options)
+    if column := facts.get("split_column"):
+        if not local or local.has_audio:
+            raise SourceError(f"{name}: split_column needs a data file as the source. Name one.")
+        local = SplitByColumn(local, column)
     return Source(
         name=name,
         hub=_on_hub(dataset, subset, facts, overrides),

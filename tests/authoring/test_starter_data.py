@@ -1,6 +1,7 @@
 """`init` on data as people have it. The rows written here are model-written."""
 
 import json
+import re
 import tomllib
 from pathlib import Path
 
@@ -35,6 +36,14 @@ def targets(task=None):
     return [example["targets_pretokenized"] for example in examples(task)]
 
 
+def marked(task=None):
+    """The option that has the target as its letter, in each input."""
+    return [
+        re.search(rf"(?m)^{x['targets_pretokenized']}\. (.*)", x["inputs_pretokenized"])[1]
+        for x in examples(task)
+    ]
+
+
 def settings():
     (table,) = tomllib.loads(Path("mine/experiment.toml").read_text())["datasets"].values()
     return table
@@ -49,8 +58,8 @@ def test_a_label_may_name_an_option_by_letter_text_or_number(init, labels):
 
     said = init(rows).out
 
-    assert (targets("d_letter"), targets("d_option")) == (["B", "C"], ["dog", "ice"])
-    assert "A. fire\nB. {{ x }}\nC. ice\n" in examples()[1]["inputs_pretokenized"]
+    assert marked("d_letter") == targets("d_option") == ["dog", "ice"]
+    assert ". {{ x }}\n" in examples()[1]["inputs_pretokenized"]
     assert "count options from 0" not in said
 
 
@@ -60,13 +69,21 @@ def test_a_number_that_could_count_from_0_or_1_gets_a_note(init):
     assert targets("d_option") == ["b"]
 
 
-def test_options_keep_their_own_letters_and_the_rationale_is_not_shown(init):
+def test_options_lose_their_own_letters_and_the_rationale_is_not_shown(init):
     row = {"q": "Barks?", "options": ["(A) cat", "(B) dog"], "rationale": "Dogs do.", "label": "B"}
 
     assert "Columns left out: rationale." in init([row]).out
-    assert examples()[0]["inputs_pretokenized"] == (
-        "Q: Barks?\nOptions:\n(A) cat\n(B) dog\nAnswer with the letter of the right option."
+    assert marked() == ["dog"]
+    assert re.fullmatch(
+        r"Q: Barks\?\nOptions:\nA\. (cat|dog)\nB\. (cat|dog)\nAnswer with the letter.*",
+        examples()[0]["inputs_pretokenized"],
     )
+
+
+@pytest.mark.parametrize(("last", "letters"), [("hen", "ABC"), ("None of the above", "A")])
+def test_options_are_shuffled_unless_one_speaks_of_the_others(init, last, letters):
+    init([{"q": f"Which {n}?", "choices": ["cat", "dog", last], "label": "A"} for n in range(30)])
+    assert (set(targets()), set(marked())) == (set(letters), {"cat"})
 
 
 def test_a_worked_answer_is_shown_only_on_request(init):
@@ -238,12 +255,17 @@ def test_real_files(init, shared, name, options, count, first, last):
 
     assert init(shared / "data/files" / name, *options.split()).status == 0
 
+    # The files' labels and options are compared in the order in which they are written.
+    for path in Path("mine/templates").glob("*/*.yaml"):
+        path.write_text(path.read_text().replace("shuffle_choices: true", "shuffle_choices: false"))
     found = examples()
     assert len(found) == count == expected["rows"]
     for example, target, end in ((found[0], first, "first"), (found[-1], last, "last")):
         assert example["targets_pretokenized"].startswith(target)
         if expected["field"] != ["label"]:
             shown = expected[end] if isinstance(expected[end], list) else [expected[end]]
+            if expected["field"] == ["options"]:
+                shown = [re.sub(r"^\(?([A-E])\) *", r"\1. ", text) for text in shown]
             assert "\n".join(shown) in example["inputs_pretokenized"]
 
 
@@ -334,7 +356,7 @@ def test_options_with_labels_of_their_own(init, nested):
 
     init(rows, *["--rows-at", "question"] * nested)
 
-    assert (targets("d_letter"), targets("d_option")) == (["B", "A"], ["dog", "cat"])
+    assert marked("d_letter") == targets("d_option") == ["dog", "cat"]
 
 
 def test_a_label_that_is_both_a_text_and_a_place_gets_a_note(init):
@@ -372,3 +394,100 @@ def test_a_folder_without_a_train_split_gets_a_note(init):
 
 def test_the_tasks_folder_of_a_checkout_stands_for_the_checkout(init, shared):
     assert "train 5, eval 4" in init(shared / "data/collections/natural-instructions/tasks").out
+
+
+def test_solutions_and_metadata_stay_out_of_the_prompt(init):
+    about = {"cot_content": "So (B).", "Worked Solution": "2", "category": "sums", "src": "own"}
+    init([{"question": f"Half of {n}?", **about, "answer": n / 2} for n in range(4)])
+    assert examples()[0]["inputs_pretokenized"].startswith("Question: Half of 0?\n")
+
+
+def test_a_column_with_a_name_of_metadata_may_be_the_text(init):
+    init([{"src": text, "target": text.upper()} for text in ("un chat", "un chien")])
+    assert examples()[0]["inputs_pretokenized"] == "Src: un chat\nTarget:"
+
+
+def test_a_split_column_makes_the_splits(init):
+    names = ["train", "Test", "training ", "dev", "train", "train"]
+    rows = [{"text": f"t{n}", "label": "ab"[n % 2], "Split": x} for n, x in enumerate(names)]
+
+    said = init(rows).out
+
+    def texts(split):
+        return [x["inputs_pretokenized"].split("\n")[0] for x in examples("d_question", split)]
+
+    assert "left out" not in said
+    assert texts("train") == ["Text: t0", "Text: t2", "Text: t4", "Text: t5"]
+    assert (texts("dev"), texts("test")) == (["Text: t3"], ["Text: t1"])
+    assert "Split" not in examples()[0]["inputs_pretokenized"]
+    assert "eval" in promptmix.load(SHEET).mixtures
+
+
+def test_rows_are_held_out_of_a_columns_train_split(init):
+    init([{"text": f"t{n}", "label": n % 2, "split": ["test", "train"][n > 4]} for n in range(9)])
+    Path("mine/experiment.toml").write_text(
+        Path("mine/experiment.toml").read_text() + "holdout = 2"
+    )
+
+    train, held = (
+        [x["inputs_pretokenized"][7] for x in examples(None, s)] for s in ("train", "validation")
+    )
+
+    assert (len(held), sorted(train + held)) == (2, [*"5678"])
+
+
+@pytest.mark.parametrize("name", [None, "../up"])
+def test_a_row_without_a_usable_split_is_refused(init, name):
+    rows = [{"text": "t", "label": 1, "split": each} for each in ("train", "test", name)]
+    assert "split_column is 'split', where row 2 has" in init(rows).err
+
+
+def test_add_joins_a_source_to_an_experiment_and_keeps_its_text(init):
+    init([{"prompt": "Greet.", "completion": "Hi"}])
+    toml = Path("mine/experiment.toml")
+    toml.write_text(mine := "# Mine.\n" + toml.read_text())
+    for name in ("pets.csv", "dev.csv"):
+        Path(name).write_text("text,label\npurr,cat\nwoof,dog\nhiss,cat\n")
+
+    assert "--add" in init("pets.csv").err
+    said = init("pets.csv", "--add", "--validation", "dev.csv").out
+
+    mixtures = promptmix.load(SHEET).mixtures
+    assert [task.name for task in mixtures["train"].tasks] == [
+        *("d_pairs", "pets_question", "pets_with_choices")
+    ]
+    assert all(task.score_eval for task in mixtures["eval"].tasks)
+    assert "have pets: train, eval." in said
+    assert "show pets_question" in said
+    assert set(mine.splitlines()) < set(toml.read_text().splitlines())
+    assert targets("pets_question") == ["cat", "dog", "cat"]
+
+    before = toml.read_text()
+    assert "has a dataset 'pets' already" in init("pets.csv", "--add").err
+    assert toml.read_text() == before
+    assert init("pets.csv", "--add", "--name", "more").status == 0
+    assert targets("more_question") == ["cat", "dog", "cat"]
+
+
+def test_add_needs_an_experiment(init):
+    assert "no mine/experiment.csv to add to" in init([{"text": "t", "label": 1}], "--add").err
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"id": "t", "prompt": {"role": "prompter", "text": "Hi.", "replies": []}},
+        {"message_id": "a", "parent_id": None, "role": "prompter", "text": "Hi."},
+        {"text": "### Human: Hi.### Assistant: Hello."},
+        {"text": "<s>[INST] Hi. [/INST] Hello.</s>"},
+        {"system": "SYSTEM: Be kind.", "chat": "USER: Hi.\n\nASSISTANT: Hello."},
+        dict.fromkeys(["chosen", "rejected"], "\n\nHuman: Hi.\n\nAssistant: Hello."),
+    ],
+)
+def test_trees_and_transcripts_are_refused_with_a_way_on(init, row):
+    assert '"Other forms" in docs/reference/conversations.md' in init([row]).err
+
+
+def test_a_transcript_may_be_the_input_of_a_task(init):
+    init([{"dialogue": "User: Hi.\nAssistant: Hello.", "summary": "Greetings."}])
+    assert targets() == ["Greetings."]

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import tomlkit
-
 from ...system.errors import ExperimentError
 from ...system.text_files import read_lines
 
@@ -17,11 +15,8 @@ _LISTS = {"train": "train_tasks.txt", "eval": "test_tasks.txt"}
 _COLUMNS = ("dataset", "category", "groups", "train_size", "source")
 _UNLISTED = "other"
 _FORMULA_MARKS = "=+-@ \t"
-_EXCLUDE = """\
 # Tk-Instruct shows the definition and two positive examples. These are the other two prompts.
-exclude = ["*_definition", "*_definition_pos2_neg2_explanations"]
-
-"""
+_EXCLUDE = ["*_definition", "*_definition_pos2_neg2_explanations"]
 
 
 def is_checkout(data: Path) -> bool:
@@ -30,7 +25,7 @@ def is_checkout(data: Path) -> bool:
 
 def read_checkout(
     checkout: Path, relative: Callable[[Path], str]
-) -> tuple[list[dict[str, Any]], str, list[str]]:
+) -> tuple[list[dict[str, Any]], dict[str, Any], list[str]]:
     """The sheet's rows, its TOML, and notes. `relative` gives a path as the sheet has it."""
     lists = {group: checkout / "splits/default" / name for group, name in _LISTS.items()}
     listed = {group: set(map(str.strip, read_lines(path))) - {""} for group, path in lists.items()}
@@ -54,7 +49,7 @@ def read_checkout(
     for group, path in lists.items():
         if absent := sorted(listed[group] - {path.stem for path in paths}):
             notes.append(f"{path} lists {len(absent):,} that tasks/ lacks, such as {absent[0]}.")
-    return rows, _EXCLUDE + tomlkit.dumps({"mixtures": mixtures, "datasets": tables}), notes
+    return rows, {"exclude": _EXCLUDE, "mixtures": mixtures, "datasets": tables}, notes
 
 
 def _read_task(path: Path) -> tuple[str, int]:

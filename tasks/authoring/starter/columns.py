@@ -2,35 +2,39 @@
 
 import re
 from collections.abc import Sequence
-from itertools import count, pairwise
+from itertools import count, islice
 from pathlib import Path
 
 import pyarrow as pa
 
+from ...prompts.shapes.turns import SPELLINGS
 from ...sources import Rows
 from ...sources.json_columns import is_json
+from ...sources.layout import HELD_OUT_SPLITS
+from ...sources.split_column import split_name
 from ...system.errors import ExperimentError, option, suggest
-from .labels import column_values, is_blank
+from .labels import column_values, first_value, is_blank
 
-_TARGET_NAMES = (
-    *("label", "target", "answer", "output", "class", "category", "summary", "response"),
-    *("answers", "answerkey", "correct"),
-)
-_FILE_METADATA = re.compile(
-    r"(?i)version|name|description|canary|licen[cs]e|preferred_score|split|.*_prefix"
-)
-_NOT_INPUT = re.compile(
-    r"(?i)rationale|explanation|solution|(.*[_ ])?(id|idx|index|uid|uuid|url)|unnamed.*|"
-)
+_NAMES = SPELLINGS["init"]
+_METADATA, _NOT_INPUT = (re.compile("|".join(_NAMES[key])) for key in ("metadata", "not_input"))
+_SAMPLED_ROWS = 1000
+_SHORT_VALUE = 60
 _JINJA_WORDS = {
     *("and", "or", "not", "in", "is", "if", "else"),
     *("true", "false", "none", "self", "loop", "answer_choices"),
 }
 
 
-def choose_target(
-    data: Path, rows: Rows, splits: list[Rows], named: str | None, misfit: str
-) -> str:
+def split_column(rows: Rows) -> str | None:
+    """A column that puts some rows in another split than others."""
+    for column in (column for column in rows.columns if _variable(column) in _NAMES["split"]):
+        names = set(map(split_name, column_values(rows, column)))
+        if len(names) > 1 and names & {"train", *HELD_OUT_SPLITS}:
+            return column
+    return None
+
+
+def choose_target(data: Path, rows: Rows, splits: list[Rows], named: str | None) -> str | None:
     def is_empty(column: str) -> bool:
         return all(is_blank(value) for each in splits for value in column_values(each, column))
 
@@ -44,14 +48,9 @@ def choose_target(
     present = set(map(_variable, rows.columns))
     # As in Dolly, whose category is that of the instruction.
     is_answered = {"instruction", "response"} <= present
-    names = (name for name in _TARGET_NAMES if not (is_answered and name == "category"))
+    names = (name for name in _NAMES["target"] if not (is_answered and name == "category"))
     usual = (_find_column(data, name, rows.columns) for name in names if name in present)
-    if (found := next((column for column in usual if not is_empty(column)), None)) is None:
-        raise ExperimentError(
-            f"{data}: cannot tell which of {', '.join(rows.columns[:30])} to predict. "
-            f"Name it with {option('target')}.{misfit}"
-        )
-    return found
+    return next((column for column in usual if not is_empty(column)), None)
 
 
 def choose_inputs(
@@ -61,7 +60,7 @@ def choose_inputs(
     fix = option("input")
     if target in (named := [*dict.fromkeys(_find_column(data, n, rows.columns) for n in names)]):
         raise ExperimentError(f"{data}: {target!r} is the target. Name another column as {fix}.")
-    if not named and isinstance(next(column_values(rows, "question"), None), dict):
+    if not named and isinstance(first_value(rows, "question"), dict):
         raise ExperimentError(
             f"{data}: question is an object. Make its fields columns with "
             f"{option('rows_at', 'question')}, or name the columns to show with {fix}."
@@ -81,15 +80,18 @@ def _text_columns(rows: Rows, target: str) -> list[str]:
         for column in rows.read(0, 1).schema
         if _holds_text(rows, column)
         and _variable(column.name) not in like_target
-        and not _NOT_INPUT.fullmatch(column.name)
-        and not _describes_file(rows, column.name)
+        and not _NOT_INPUT.fullmatch("_".join(column.name.casefold().split()))
+        and not _is_metadata(rows, column.name)
     ]
     return sorted(columns, key=lambda column: _variable(column) in ("question", "stem"))
 
 
-def _describes_file(rows: Rows, column: str) -> bool:
-    is_constant = (one == other for one, other in pairwise(column_values(rows, column)))
-    return bool(_FILE_METADATA.fullmatch(column)) and all(is_constant)
+def _is_metadata(rows: Rows, column: str) -> bool:
+    if not _METADATA.fullmatch(_variable(column)):
+        return False
+    values = set(map(str, islice(column_values(rows, column), _SAMPLED_ROWS)))
+    repeats = 2 * len(values) <= min(len(rows), _SAMPLED_ROWS)
+    return len(values) == 1 or (repeats and max(map(len, values)) <= _SHORT_VALUE)
 
 
 def _holds_text(rows: Rows, column: pa.Field) -> bool:

@@ -75,8 +75,8 @@ def column_values(rows: Rows, column: str) -> Iterator[Any]:
 
 def first_value(rows: Rows, column: str) -> Any:
     """The first that is not blank, among the first rows."""
-    values = python_values(rows.read(0, _FIRST_ROWS, [column])[column], lambda _: column)
-    return next((value for value in values if not is_blank(value)), None)
+    first = column_values(rows.first(_FIRST_ROWS), column)
+    return next((value for value in first if not is_blank(value)), None)
 
 
 def is_blank(value: Any) -> bool:

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Any
 
+from ...prompts.shapes.turns import SPELLINGS
 from ...sources import Rows
-from .labels import column_values, is_blank
+from .labels import column_values, first_value, is_blank
 
 _LIST_NAME = re.compile(r"(.*_)?(options|choices|endings|candidates|alternatives)")
 _COLUMN_NAME = re.compile(r"(?:(?:option|choice|answer|opt?)_?)?([a-z])|(?:option|choice)_?(\d)")
 _AROUND_LETTER = "(). "
+_REFERS = re.compile(SPELLINGS["patterns"]["refers_to_options"])
 _KEYS = ("text", "label")
 
 
@@ -21,19 +23,19 @@ class Options:
     columns: list[str]
     # Jinja for a row's list of options.
     listed: str
-    # A letter for each option of the longest list.
-    letters: str
     # Whether each option starts with its letter already, as "(A) cat" does.
     lettered: bool
     # Jinja for the position of the right one. Empty unless each label names exactly one.
     position: str
+    # Whether they may come in any order. They may not if one speaks of the others.
+    are_free: bool
     notes: list[str]
 
 
 def find_options(splits: list[Rows], target: str, variables: dict[str, str]) -> Options | None:
     others = {name: column for column, name in variables.items() if column != target}
     for name in filter(_LIST_NAME.fullmatch, others):
-        first = next(filter(None, column_values(splits[0], others[name])), None)
+        first = first_value(splits[0], others[name])
         listed = marked = name
         if isinstance(first, dict):
             listed, marked = (f'{name}["{key}"]' for key in _KEYS)
@@ -108,12 +110,13 @@ def _read(
         "from 1": lambda value, options, _: str(value) in map(str, range(1, len(options) + 1)),
     }
     ways = {way: fits for way, fits in ways.items() if "letter" in way or not only_letters}
-    most, lettered = 0, True
+    most, lettered, are_free = 0, True, True
     for value, options, own in rows:
         if not isinstance(options, list) or any(isinstance(o, list | dict) for o in options):
             return None
         most = max(most, len(options))
         lettered = lettered and all(map(_starts_with, options, ascii_uppercase))
+        are_free = are_free and not any(_REFERS.search(str(option)) for option in options)
         # An empty option is no answer choice, so those after it would move up.
         if any(map(is_blank, options)):
             ways = {}
@@ -144,7 +147,9 @@ def _read(
             f"{label} is taken to be the right option's text. If it names its place, "
             f"write {others[0]} in the templates."
         ]
-    return Options(columns, listed, ascii_uppercase[:most], lettered, position, notes)
+    if position and not are_free:
+        notes.append('The options are not shuffled, since some are like "all of the above".')
+    return Options(columns, listed, lettered, position, are_free, notes)
 
 
 def _starts_with(option: Any, letter: str) -> bool:

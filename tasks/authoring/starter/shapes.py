@@ -56,7 +56,7 @@ def find_shape(rows: Rows) -> tuple[FoundShape | None, str]:
         spare = {key for each in TURN_LAYOUTS for key in each} - {*layout, *COLUMNS["context"]}
         if name == "preference":
             spare -= {next((key for key in shape.others if key in columns), "")}
-        spare |= {"metadata"}
+        spare.add("metadata")
         target = columns[layout[-1]]
         read = (column for key, column in columns.items() if key not in spare)
         inputs = [column for column in read if column != target or len(layout) == 1]
@@ -73,7 +73,8 @@ def _is_meant(shape: str, columns: dict[str, str], rows: Rows) -> bool:
 
 def turn_column(rows: Rows) -> str | None:
     """A column of turns, under any name."""
-    return next((name for name in rows.columns if holds_turns(first_value(rows, name))), None)
+    firsts = {name: first_value(rows, name) for name in rows.columns}
+    return next((n for n, x in firsts.items() if holds_turns(x) and not isinstance(x, dict)), None)
 
 
 def refuse_trees(data: Path, rows: Rows) -> None:

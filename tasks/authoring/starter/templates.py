@@ -1,6 +1,7 @@
 """Two first templates, for the user to improve on."""
 
 import re
+from string import ascii_uppercase
 from typing import Any
 
 from ..template_text import yaml_text
@@ -25,28 +26,28 @@ def templates_text(
     asked = target.replace("_", " ").removesuffix("s" if labels.references else "")
     answer = f"{{{{ {labels.answer or target} }}}}"
     shared: dict[str, Any] = {}
-    own: dict[str, dict[str, str]] = {}
-    if options:
-        letter = "" if options.lettered else f'{{{{ "{options.letters}"[loop.index0] }}}}. '
+    if options and options.position:
+        answer = f"{{{{ answer_choices[{options.position}] }}}}"
+        shown = f"{fields}\nOptions:\n{{{{ options }}}}\n".lstrip()
+        questions = {
+            "letter": f"{shown}Answer with the letter of the right option.",
+            "option": f"Choose the right option, and write it out.\n{shown}Answer:",
+        }
+        choices = f'{{{{ {options.listed} | join("|||") }}}}'
+        if options.lettered:  # They get new letters when they are shuffled.
+            bare = '{{ option.lstrip("( ")[2:] }}{{ "" if loop.last else "|||" }}'
+            choices = f"{{% for option in {options.listed} %}}{bare}{{% endfor %}}"
+        shared = {"answer_choices": choices, "options": "letters"}
+        shared["shuffle_choices"] = options.are_free
+    elif options:
+        letter = "" if options.lettered else f'{{{{ "{ascii_uppercase}"[loop.index0] }}}}. '
         lines = f"{{% for option in {options.listed} %}}{letter}{{{{ option }}}}\n{{% endfor %}}"
         shown = f"{fields}\nOptions:\n{lines}".lstrip()
-        if options.position:
-            answer = f"{{{{ answer_choices[{options.position}] }}}}"
-            questions = {
-                "letter": f"{shown}Answer with the letter of the right option.",
-                "option": f"Choose the right option, and write it out.\n{shown}Answer:",
-            }
-            letters = f'"{options.letters}"[:{options.listed} | length]'
-            own = {
-                name: {"answer_choices": f'{{{{ {choices} | join("|||") }}}}'}
-                for name, choices in (("letter", letters), ("option", options.listed))
-            }
-        else:
-            questions = {
-                "complete": f"{shown}Answer:",
-                "request": f"{shown}Which of the options are right?",
-            }
-            shared = {"metrics": ["exact_match"]}
+        questions = {
+            "complete": f"{shown}Answer:",
+            "request": f"{shown}Which of the options are right?",
+        }
+        shared = {"metrics": ["exact_match"]}
     elif not labels.choices:
         questions = {
             "complete": f"{fields}\n{asked.capitalize()}:",
@@ -72,7 +73,8 @@ def templates_text(
         return f"{question} ||| {start}{answer}{end}\n"
 
     templates = [
-        {"name": name, "jinja": jinja(text), **shared, **own.get(name, {})}
+        {"name": name, "jinja": jinja(text), **shared}
+        | ({"answer": "mark"} if name == "letter" else {})
         for name, text in questions.items()
     ]
     return _HINT + yaml_text({"templates": templates})

@@ -15,12 +15,23 @@ from ..renderer import Renderer
 from ..rows import match_columns
 from ..template_reader import TemplateReader
 from .columns import RowRun
+from .conversations import plain_conversations
 from .pipes import pipe_risks
 from .uses import Use, deciding_uses
 
 
 def proven_rows(renderer: Renderer, run: RowRun) -> np.ndarray:
     """The mask of the rows that are surely not dropped."""
+    if renderer.prompt.shape == "messages" and not renderer.prompt.where:
+        proven = plain_conversations(run.source, run.rows)
+    else:
+        proven = _kept_by_template(renderer, run)
+    for numbers in renderer.excluded_among(run.rows).values():
+        proven[np.array(numbers, np.int64) - run.rows.start] = False
+    return proven
+
+
+def _kept_by_template(renderer: Renderer, run: RowRun) -> np.ndarray:
     reader, unproven = renderer.reader, np.zeros(len(run.rows), bool)
     prompt = renderer.prompt
     if prompt.where or prompt.template.options or not isinstance(reader, TemplateReader):
@@ -36,12 +47,9 @@ def proven_rows(renderer: Renderer, run: RowRun) -> np.ndarray:
     groups, sample = run.group(uses)
     rows = dict(zip(sample.numbers, sample.values, strict=True))
     kept = [number for number in renderer.decide(sample).rows if not reader.is_marked(rows[number])]
-    proven = groups >= 0
     if len(kept) < len(rows):
-        proven = np.isin(groups, groups[np.array(kept, np.int64) - run.rows.start])
-    for numbers in renderer.excluded_among(run.rows).values():
-        proven[np.array(numbers, np.int64) - run.rows.start] = False
-    return proven
+        return np.isin(groups, groups[np.array(kept, np.int64) - run.rows.start])
+    return groups >= 0
 
 
 @functools.lru_cache(maxsize=1024)

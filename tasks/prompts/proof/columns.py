@@ -27,7 +27,7 @@ class RowRun:
 
     def __init__(self, source: Rows, rows: range, names: frozenset[str]) -> None:
         """`names` are the variables that the templates read."""
-        self.rows, self.columns, self._source, self._names = rows, source.columns, source, names
+        self.rows, self.columns, self.source, self._names = rows, source.columns, source, names
         self._matched, self._schema = match_columns(names, source.columns), source.read(0, 0).schema
         self._codes: dict[Use, np.ndarray | None] = {}
         self._groups: dict[frozenset[Use], tuple[np.ndarray, RowBatch]] = {}
@@ -42,7 +42,7 @@ class RowRun:
             last = np.full(groups.max(initial=-1) + 2, -1)
             last[groups] = np.arange(len(groups))
             places = np.sort(last[:-1][last[:-1] >= 0])
-            sample = read_batch(self._source, (self.rows.start + places).tolist(), self._names)
+            sample = read_batch(self.source, (self.rows.start + places).tolist(), self._names)
             self._groups[uses] = groups, sample
         return self._groups[uses]
 
@@ -51,7 +51,7 @@ class RowRun:
         for use in uses:
             if use not in self._codes:
                 column = self._matched[use.path[0]]
-                values = self._source.read(self.rows.start, self.rows.stop, [column])[0]
+                values = self.source.read(self.rows.start, self.rows.stop, [column])[0]
                 self._codes[use] = _codes(values, use.path[1:], use.aspect)
             if (codes := self._codes[use]) is not None:
                 groups = np.where((groups | codes) < 0, -1, groups + count * codes)
@@ -71,21 +71,21 @@ def _codes(values: pa.ChunkedArray, keys: tuple[str, ...], aspect: Aspect) -> np
         if hasattr(dict, key) or key not in getattr(values.type, "names", ()):
             return None
         values = values.flatten()[values.type.names.index(key)]
-    known = _is_present(values)
+    known = is_present(values)
     if aspect == "presence":
         codes = np.zeros(len(values), np.int64)
     elif is_list(values.type) and aspect != "value":
         lists = values.combine_chunks()
-        codes = np.diff(_numbers(lists.offsets)).astype(np.int64)
+        codes = np.diff(as_numpy(lists.offsets)).astype(np.int64)
         if aspect == "items":
             known &= ~_for_any_item(lists, _may_lack_text)
     elif is_text(values.type) and aspect == "text":
         # Real texts are all alike. Others, such as "No" and "A", go by their value.
-        codes, others = np.zeros(len(values), np.int64), ~_matches(values, _REAL_TEXT)
+        codes, others = np.zeros(len(values), np.int64), ~matches(values, _REAL_TEXT)
         if others.any():
             rest = values.take(np.flatnonzero(others))
             codes[others] = 1 + _by_value(rest)
-            known[others] = _matches(rest, f"[^{WHITE_SPACE}]")
+            known[others] = matches(rest, f"[^{WHITE_SPACE}]")
     elif aspect != "items" and (is_text(values.type) or _is_number(values.type)):
         codes = _by_value(values.cast(pa.bool_()) if aspect == "text" else values)
     else:
@@ -95,11 +95,11 @@ def _codes(values: pa.ChunkedArray, keys: tuple[str, ...], aspect: Aspect) -> np
 
 def _by_value(values: pa.ChunkedArray) -> np.ndarray:
     encoded = pc.dictionary_encode(values.combine_chunks(), null_encoding="encode")
-    return _numbers(encoded.indices).astype(np.int64)
+    return as_numpy(encoded.indices).astype(np.int64)
 
 
 def _for_any_item(lists: pa.Array, test: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
-    found, bounds = np.zeros(len(lists), bool), _numbers(lists.offsets)
+    found, bounds = np.zeros(len(lists), bool), as_numpy(lists.offsets)
     places = np.flatnonzero(test(lists.values[bounds[0] : bounds[-1]])) + bounds[0]
     found[np.searchsorted(bounds, places, side="right") - 1] = True
     return found
@@ -137,24 +137,24 @@ def _holds_pipe(array: pa.Array, at_edge: bool) -> np.ndarray:
 
 
 def _may_lack_text(items: pa.Array) -> np.ndarray:
-    return ~_matches(items, _REAL_TEXT) if is_text(items.type) else ~_is_present(items)
+    return ~matches(items, _REAL_TEXT) if is_text(items.type) else ~is_present(items)
 
 
-def _matches(texts: pa.ChunkedArray, pattern: str) -> np.ndarray:
+def matches(texts: pa.ChunkedArray, pattern: str) -> np.ndarray:
     return _mask(pc.match_substring_regex(texts, pattern))
 
 
-def _is_present(values: pa.ChunkedArray) -> np.ndarray:
+def is_present(values: pa.ChunkedArray) -> np.ndarray:
     return ~_mask(pc.is_null(values, nan_is_null=True))
 
 
 def _mask(flags: pa.ChunkedArray) -> np.ndarray:
     found = np.zeros(len(flags), bool)
-    found[_numbers(pc.indices_nonzero(flags))] = True
+    found[as_numpy(pc.indices_nonzero(flags))] = True
     return found
 
 
-def _numbers(array: pa.Array) -> np.ndarray:
+def as_numpy(array: pa.Array) -> np.ndarray:
     # `to_numpy` would import pandas.
     return np.from_dlpack(array)
 

@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from ...system.settings import packaged_table
 from ..conversation import Turn
@@ -32,7 +35,7 @@ def holds_turns(value: Any) -> bool:
     if isinstance(value, str):
         value = value[:1] == "[" and decoded(value)
     first = value[0] if value and isinstance(value, list) else value
-    return isinstance(first, dict) and not first.keys().isdisjoint(_KEYS["role"])
+    return isinstance(first, dict) and str(first_of(first, _KEYS["role"])).lower() in _ROLES
 
 
 def read_turns(written: list[Any]) -> list[Turn]:
@@ -138,7 +141,10 @@ def read_calls(written: Any) -> list[dict[str, Any]]:
 
 def first_of(values: Mapping[str, Any], keys: Iterable[str]) -> Any:
     """The first that is not null."""
-    return next((values[key] for key in keys if values.get(key) is not None), None)
+    for key in keys:
+        if (value := values.get(key)) is not None:
+            return value
+    return None
 
 
 def text_of(value: Any) -> str:
@@ -165,9 +171,8 @@ def decoded(value: Any, reason: str = "") -> Any:
 
 
 def as_json(value: Any, reason: str) -> Any:
-    """`value`, if it can be written as JSON in UTF-8. Parquet also has bytes and dates."""
-    try:
-        json.dumps(value, ensure_ascii=False).encode()
-    except (TypeError, ValueError, RecursionError):
-        raise MalformedError(reason) from None
-    return value
+    """`value`, if JSON in UTF-8 holds it exactly. Parquet also has bytes and dates."""
+    with suppress(TypeError, ValueError, RecursionError):
+        if msgspec.json.decode(msgspec.json.encode(value)) == value:
+            return value
+    raise MalformedError(reason)

@@ -14,6 +14,7 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from ....system.errors import SourceError
+from ....system.settings import packaged_table
 from ....system.text_files import MAX_LINE_CHARACTERS, NOT_TEXT, open_text, read_lines
 from ..options import ReadOptions
 from .paths import Values, find_rows, rows_at
@@ -38,7 +39,7 @@ def read(*paths: Path, options: ReadOptions) -> Iterator[pa.RecordBatch]:
         has_keys = False
         for path in paths:
             name = str(path)
-            for line, row, size in values(path, options.rows_at):
+            for line, row, size in _with_named_turns(values(path, options.rows_at)):
                 if not isinstance(row, dict):
                     kind = _KINDS.get(type(row), "null")
                     raise SourceError(f"{path}:{line}: this is {kind}, not a row. {advice}")
@@ -48,6 +49,14 @@ def read(*paths: Path, options: ReadOptions) -> Iterator[pa.RecordBatch]:
                 raise SourceError(f"{path}: the file is empty. {advice}")
 
     return json_batches(rows)
+
+
+def _with_named_turns(values: Values) -> Values:
+    """A row that is a bare list of turns becomes the column `messages`."""
+    keys = packaged_table("spellings.toml")["keys"]["role"]
+    for line, row, size in values:
+        is_turns = type(row) is list and row and type(row[0]) is dict and row[0].keys() & keys
+        yield line, {"messages": row} if is_turns else row, size
 
 
 def _rows_of_lines(path: Path, keys: str | None) -> Values:
