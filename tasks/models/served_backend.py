@@ -4,8 +4,9 @@ import functools
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar, cast
+from contextlib import suppress
+from multiprocessing.pool import ThreadPool
+from typing import Any, TypeVar
 
 import openai
 
@@ -23,8 +24,8 @@ _LONGEST_WAIT = openai.Timeout(3600, connect=5)
 # Servers take their defaults for these from the model's settings, or have their own.
 _PLAIN_SAMPLING = {"top_p": 1, "top_k": -1, "min_p": 0, "presence_penalty": 0}
 _PLAIN_SAMPLING |= {"frequency_penalty": 0, "repetition_penalty": 1, "repeat_penalty": 1}
-# The largest that the protocol allows.
-_FORCING_BIAS = 100
+# The most that the protocol allows.
+_FORCING_BIAS, _MOST_STOP_TEXTS = 100, 4
 _LIKELIEST_TOKENS = 1024
 
 
@@ -63,30 +64,28 @@ class ServedBackend:
     def generate(
         self, queries: Sequence[Query], stop: Stop, advance: Advance
     ) -> Iterator[Generated]:
-        return self._each(functools.partial(self._generate, stop), queries, advance)
+        answer = functools.partial(self._generate, stop)
+        return self._each(answer, _REQUESTS_AT_ONCE, queries, advance)
 
     def score(self, queries: Sequence[Query], advance: Advance) -> Iterator[list[float]]:
-        if self._echoes:
-            return self._each(self._score_by_echo, queries, advance)
-        return self._each(self._score_by_forcing, queries, advance, _FORCED_QUERIES_AT_ONCE)
+        for scores in self._each(*self._scorer, queries, advance):
+            if any(map(math.isnan, scores)):
+                raise ModelError(f"{self._server} left out a log-probability. Check its log.")
+            yield scores
 
     def _each(
-        self,
-        answer: Callable[[Query], _T],
-        queries: Sequence[Query],
-        advance: Advance,
-        at_once: int = _REQUESTS_AT_ONCE,
+        self, ask: Callable[[Query], _T], at_once: int, queries: Sequence[Query], advance: Advance
     ) -> Iterator[_T]:
-        pool = ThreadPoolExecutor(self._at_once or at_once)
-        try:
-            for result in pool.map(answer, queries):
+        # Unlike an executor, this pool does not wait for its requests when the run is stopped.
+        with ThreadPool(self._at_once or at_once) as pool:
+            for result in pool.imap(ask, queries):
                 advance(1)
                 yield result
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
 
     def _generate(self, stop: Stop, query: Query) -> Generated:
-        ends = sorted({self._tokenizer.eos_id, *self._ends, *stop.ids})
+        ends = list(dict.fromkeys([*stop.ids, self._tokenizer.eos_id, *self._ends]))
+        # llama.cpp takes no ids to stop at, and shows only the special tokens that are preserved.
+        end_texts = [self._tokenizer.decode_verbatim([id_]) for id_ in ends]
         # A line feed before any text does not end the answer, but a server would stop there.
         for texts in (["\n"], []) if stop.line_feed else ([],):
             found = self._complete(
@@ -94,8 +93,7 @@ class ServedBackend:
                 max_tokens=query.room,
                 temperature=query.temperature,
                 seed=query.seed,
-                # llama.cpp takes no ids to stop at, and shows only the special tokens named here.
-                stop=[*texts, *(self._tokenizer.decode_verbatim([id_]) for id_ in ends)],
+                stop=[*texts, *end_texts][:_MOST_STOP_TEXTS],
                 stop_token_ids=ends,
                 preserved_tokens=self._special_tokens,
                 skip_special_tokens=False,
@@ -108,33 +106,36 @@ class ServedBackend:
         return Generated(tuple(ids[:-1] if ids and ids[-1] in ends else ids), finished)
 
     @functools.cached_property
-    def _echoes(self) -> bool:
-        """Whether it gives a prompt's log-probabilities. llama.cpp just ignores the request."""
-        try:
-            return bool(self._echo(tuple(self._tokenizer.encode("a b c"))))
-        except _InvalidRequestError:
-            return False
+    def _scorer(self) -> tuple[Callable[[Query], list[float]], int]:
+        """The way that works here, and its concurrency. Servers ignore what they cannot do."""
+        first, *unlikely = self._tokenizer.encode("a zebra 7 of")
+        ways = {self._echoed: _REQUESTS_AT_ONCE, self._token_by_token: _FORCED_QUERIES_AT_ONCE}
+        for way, at_once in ways.items():
+            with suppress(_InvalidRequestError):
+                if way(Query((first,), len(unlikely), (tuple(unlikely),)))[0] < -1:
+                    return way, at_once
+        raise ModelError(
+            f"{self._server} gives no log-probabilities, of a prompt or of a forced token, so "
+            f"{self._name} cannot rank choices there. Use vLLM, SGLang or llama.cpp, or name the "
+            "tasks without _score_eval."
+        )
 
-    def _echo(self, ids: Ids) -> list[float]:
-        """The log-probability of each token but the first. Empty if the server gives none."""
-        found = self._complete(ids, max_tokens=1, echo=True, logprobs=1).get("logprobs") or {}
-        values = found.get("token_logprobs") or []
-        # The generated token comes last. If it ends the text, some servers leave it out.
-        return values[1 : len(ids)] if len(values) - len(ids) in (0, 1) else []
+    def _echoed(self, query: Query) -> list[float]:
+        """From the log-probabilities of the prompt. NaN where the server gives none."""
+        scores = []
+        for choice in query.choices:
+            found = self._complete(query.context + choice, max_tokens=1, echo=True, logprobs=1)
+            values = (found.get("logprobs") or {}).get("token_logprobs") or []
+            own = values[len(query.context) :][: len(choice)]
+            scores.append(sum(own) if len(own) == len(choice) and None not in own else math.nan)
+        return scores
 
-    def _score_by_echo(self, query: Query) -> list[float]:
-        start = len(query.context) - 1
-        return [self._total(self._echo(query.context + ids)[start:]) for ids in query.choices]
-
-    def _score_by_forcing(self, query: Query) -> list[float]:
+    def _token_by_token(self, query: Query) -> list[float]:
         """A request for each token. llama.cpp keeps the input, and reads only what is new."""
-        following = functools.cache(lambda ids: self._forced(query.context + ids[:-1], ids[-1]))
-        return [
-            self._total([following(ids[: at + 1]) for at in range(len(ids))])
-            for ids in query.choices
-        ]
+        of_last = functools.cache(lambda ids: self._forced(query.context + ids[:-1], ids[-1]))
+        return [sum(of_last(ids[: at + 1]) for at in range(len(ids))) for ids in query.choices]
 
-    def _forced(self, context: Ids, token: int) -> float | None:
+    def _forced(self, context: Ids, token: int) -> float:
         """llama.cpp reports a token's log-probability before any bias.
 
         A grammar could force a whole choice, but it crashes the server on an end token or on part
@@ -147,19 +148,9 @@ class ServedBackend:
             found = self._complete(context, max_tokens=1, logprobs=count, logit_bias=bias)
             for step in (found.get("logprobs") or {}).get("content") or ():
                 for each in (step, *step.get("top_logprobs", ())):
-                    if each.get("id") == token:
-                        return cast(float | None, each.get("logprob"))
-        return None
-
-    def _total(self, values: Sequence[float | None]) -> float:
-        known = [value for value in values if value is not None and not math.isnan(value)]
-        if not values or len(known) < len(values):
-            raise ModelError(
-                f"{self._server} gives no log-probabilities, of a prompt or of a forced token, so "
-                f"{self._name} cannot rank choices there. Use vLLM, SGLang or llama.cpp, or name "
-                "the tasks without _score_eval."
-            )
-        return sum(known)
+                    if each.get("id") == token and each.get("logprob") is not None:
+                        return float(each["logprob"])
+        return math.nan
 
     def _complete(self, ids: Ids, **settings: Any) -> Any:
         body = {"model": self._name, "prompt": ids, "temperature": 0, **_PLAIN_SAMPLING, **settings}

@@ -26,7 +26,7 @@ TASKS = ["pets_kind_score_eval", "pets_kind"]
 
 
 class StandIn(BaseHTTPRequestHandler):
-    """Runs a real model. Its `kind` is "vllm", "llama.cpp", or "plain" for no log-probabilities."""
+    """Runs a real model. Its `kind` is "vllm", "llama.cpp", "plain" or "zeros"."""
 
     def do_GET(self):
         self.reply(200, {"data": [{"id": "tiny", "max_model_len": self.server.positions}]})
@@ -63,6 +63,9 @@ class StandIn(BaseHTTPRequestHandler):
             ids = [new[0], *table[-1].argsort(descending=True)[: asked["logprobs"]].tolist()]
             own, *top = ({"id": id_, "logprob": float(table[-1, id_])} for id_ in ids)
             found = {"content": [own | {"top_logprobs": top}]}
+        elif server.kind == "zeros":
+            forced = [{"id": new[0], "logprob": 0}]
+            found = {"token_logprobs": [0] * len(prompt + new), "content": forced}
         return {"text": text, "finish_reason": reason, "logprobs": found}
 
     def reply(self, status, body):
@@ -127,8 +130,9 @@ def test_a_server_gives_the_answers_of_our_process(ask, server, tmp_path, kind, 
     assert all(KEY not in path.read_text() for path in (tmp_path / "served").rglob("*.json*"))
 
 
-def test_a_server_without_log_probabilities_generates_and_is_refused_for_ranking(ask, server):
-    server.kind = "plain"
+@pytest.mark.parametrize("kind", ["plain", "zeros"])
+def test_a_server_without_log_probabilities_generates_but_cannot_rank(ask, server, kind):
+    server.kind = kind
 
     assert ask("pets_kind").tasks[0].examples == 4
     with pytest.raises(ModelError, match=f"127.0.0.1:{server.server_port} gives no log-prob"):
