@@ -32,7 +32,8 @@ def main() -> None:
         one, few, many = times = [seconds(Path(folder, str(count)), count) for count in COUNTS]
     for count, taken in zip(COUNTS, times, strict=True):
         print(f"{count} tasks of {ROWS} rows: {taken:.1f} s of CPU")
-    print(f"800 against 100: {many / few:.1f} times, or {(many - one) / (few - one):.1f} without start-up")
+    net = (many - one) / (few - one)
+    print(f"800 against 100: {many / few:.1f} times, or {net:.1f} without start-up")
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ class HarnessResults:
     """If a task was run several times, the last counts."""
 
     def __init__(self, paths: list[Path]) -> None:
-        self.file, self.warnings = ResultsFile("", {}), list[str]()
+        self.file, self._left_out = ResultsFile("", {}), list[str]()
         self.answers: dict[str, dict[AnswerKey, SavedAnswer]] = {}
         if len(folders := sorted({str(path.parent) for path in paths})) > 1:
             raise EvaluationError(f"These hold a model each: {first_few(folders)}. Name one.")
@@ -42,6 +42,11 @@ class HarnessResults:
                     f"{path}: this, or a file of samples beside it, is not as "
                     f"lm-evaluation-harness writes it ({error!r:.80}). Run it again."
                 ) from None
+        warning = (
+            f"{paths[0].parent}: left out {first_few(self._left_out)}. Only a mean of its samples' "
+            "scores from 0 to 1, of which higher is better, can be compared."
+        )
+        self.warnings = [warning] if self._left_out else []
 
     def _read(self, path: Path) -> None:
         saved = json.loads(path.read_bytes())
@@ -69,11 +74,8 @@ class HarnessResults:
             if (own := values.get(key)) and own.keys() == documents.keys()
             if higher.get(key.partition(",")[0]) and _is_mean_of_shares(scores[key], own)
         }
-        if lost := [key for key in values if key.removesuffix(",none") not in kept]:
-            self.warnings.append(
-                f"{path}: left out {first_few(lost)}. Only a score from 0 to 1 that is the mean of "
-                "these samples, and of which higher is better, can be compared."
-            )
+        lost = (key.removesuffix(",none") for key in values)
+        self._left_out += [f"{key} of {name}" for key in lost if key not in kept]
         self.answers[name] = {
             (row, 0): SavedAnswer(
                 Answer(row, metrics={key: kept[key][row] for key in kept}), Truth((text,)), text

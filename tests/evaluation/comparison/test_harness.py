@@ -47,7 +47,7 @@ def test_the_scores_are_those_that_the_harness_reported(metric, keys):
 def test_what_is_no_mean_is_left_out_by_name():
     warnings = "\n".join(promptmix.compare(ARMS).warnings)
 
-    assert "left out f1,none" in warnings and "left out word_perplexity,none" in warnings
+    assert "f1 of pick" in warnings and "word_perplexity of prose" in warnings
 
 
 def test_the_report_has_the_harnesss_error(tmp_path):
