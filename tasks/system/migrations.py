@@ -312,9 +312,31 @@ def fingerprint_marks(task: TaskSpec, split: str, read: list[Rows]) -> list[str]
         "labels as text": any(reads_digits_as_text(task, each) for each in read),
         "integers name choices": labels.integers_name_choices,
         "no labels": labels.keeps_unlabelled,
+        "all of a conversation": any(_may_read_more(task, each) for each in read),
         "train" if split == "train" else "not train": _needs_split_name(task, split, read[0]),
     }
     return [mark for mark, applies in marks.items() if applies]
+
+
+def _may_read_more(task: TaskSpec, rows: Rows) -> bool:
+    """Whether the rows may have marks, columns or an order of turns that 0.3.0 did not read."""
+    from ..prompts.proof.conversations import plain_conversations
+    from ..prompts.rows import match_columns
+    from ..prompts.shapes import SHAPES
+    from ..prompts.shapes.messages import COLUMNS
+    from .home_cache import cached, record_path
+
+    if (shape := SHAPES.get(task.prompt.shape)) and shape.takes_turns:
+        schema = rows.read(0, 0).schema
+        labels = match_columns(COLUMNS["accepted"], rows.columns).values()
+        may_reject = any("int" not in str(schema.field(name).type) for name in labels)
+        return may_reject or shape.has_conversations(schema)
+    if task.prompt.shape != "messages":
+        return False
+    step = max(1, 2**25 // rows.row_bytes)
+    runs = (range(len(rows))[start : start + step] for start in range(0, len(rows), step))
+    path = record_path("labels", "plain conversations", rows.fingerprint)
+    return not cached(path, lambda: all(plain_conversations(rows, run).all() for run in runs))
 
 
 def _needs_split_name(task: TaskSpec, split: str, rows: Rows) -> bool:

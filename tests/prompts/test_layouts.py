@@ -318,3 +318,20 @@ def test_the_proof_vouches_for_exactly_the_plain_conversations(written, start):
         if is_proven:
             found, ignored = read_conversation({"messages": row})
             assert (len(found.turns), ignored) == (len(row), set())
+
+
+@pytest.mark.parametrize(
+    ("row", "is_as_before"),
+    [
+        ({"messages": [SYSTEM, ASK, ANSWER]}, True),
+        ({"instruction": "Tide?", "input": "", "output": "At six."}, True),
+        ({"prompt": "Tide?", "completion": "At six.", "label": 0}, True),
+        ({"messages": [*CONTEXT, ASK, ANSWER]}, False),
+        ({"messages": [ASK, ASK, ANSWER]}, False),
+        ({"prompt": "Tide?", "completion": "At six.", "label": True}, False),
+        ({"instruction": "Tide?", "output": "At six.", "system": "Be brief."}, False),
+    ],
+)
+def test_what_was_stored_is_outdated_only_if_more_may_be_read(opened, row, is_as_before):
+    split = opened([row])
+    assert (split.data_fingerprint == split.rows.fingerprint) == is_as_before
