@@ -6,7 +6,7 @@ import typer
 
 from .. import stream as open_stream
 from ..experiment.selection import select_mixture
-from ..mixing.stream_file import write_examples
+from ..mixing.stream_file import card_path, write_examples
 from ..outputs.folder import data_files
 from ..outputs.schemas import SchemaName, with_schema
 from ..outputs.stream_file import is_stream_file
@@ -73,3 +73,4 @@ def stream(
         print_json({"file": str(out), "examples": written})
     else:
         say_verbatim(f"Wrote {counted(written, 'example')} to {out}.")
+        say_verbatim(f"Its card is {card_path(out)}.")

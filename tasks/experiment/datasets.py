@@ -86,6 +86,7 @@ class DatasetEntry:
                 part=part,
                 source=part_source,
                 category=row.category,
+                license=row.license,
                 groups=row.groups,
                 # The sheet's size is that of all parts together.
                 train_size=None if part else row.train_size,

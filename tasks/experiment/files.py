@@ -41,8 +41,12 @@ class ExperimentFiles:
 
     @classmethod
     def read(
-        cls, experiment: ExperimentSource, defaults: Mapping[str, Any] | None = None
+        cls,
+        experiment: ExperimentSource,
+        defaults: Mapping[str, Any] | None = None,
+        folder: Path | None = None,
     ) -> "ExperimentFiles":
+        """For a copy of the files, `folder` is where the originals are."""
         if isinstance(experiment, Mapping):
             return _read(None, Section(_DICT_NAME, experiment), defaults or {}, depth=0)
         if not isinstance(experiment, str | os.PathLike):
@@ -50,7 +54,7 @@ class ExperimentFiles:
                 f"A {type(experiment).__name__} is not an experiment. Give a name, a path, or a "
                 'dict such as {"datasets": {"mine": {"source": rows, "templates": [...]}}}.'
             )
-        return _read(*_open(_find(experiment, Path.cwd())), defaults or {}, depth=0)
+        return _read(*_open(_find(experiment, Path.cwd())), defaults or {}, depth=0, folder=folder)
 
     def layers(self) -> Iterator["ExperimentFiles"]:
         """The experiments that it extends, innermost first, and then itself."""
@@ -149,9 +153,13 @@ def _beside(path: Path, *suffixes: str) -> Path:
 
 
 def _read(
-    path: Path | None, section: Section, defaults: Mapping[str, Any], depth: int
+    path: Path | None,
+    section: Section,
+    defaults: Mapping[str, Any],
+    depth: int,
+    folder: Path | None = None,
 ) -> ExperimentFiles:
-    folder, base = path.parent if path else Path.cwd(), None
+    folder, base = folder or (path.parent if path else Path.cwd()), None
     if extends := section.checked(types_of(FileSettings)).get("extends"):
         if depth == MAX_EXTENDS:
             problem = f"experiments extend each other in a circle, or over {MAX_EXTENDS} deep."

@@ -140,6 +140,7 @@ class SheetColumns:
 
     subset: str = ""
     category: str = ""
+    license: str = ""
     groups: Texts = ("train",)
     train_size: Count | None = None
     # A cell's text, or rows in memory.

@@ -27,6 +27,7 @@ class SheetRow:
     dataset: str
     subset: str | None
     category: str
+    license: str
     groups: tuple[str, ...]
     train_size: int | None
     # A cell's text, or rows in memory.
@@ -81,6 +82,7 @@ def rows_of_tables(datasets: Section, *, every_table: bool) -> tuple[SheetRow, .
             dataset=parent if has_subset else name,
             subset=own.subset or (last if has_subset else None),
             category=own.category,
+            license=own.license,
             groups=_parse_groups(";".join(own.groups), spellings),
             train_size=own.train_size,
             source=own.source,
@@ -102,7 +104,7 @@ def _check_header(header: list[str], original_columns: set[str] | None, place: s
             raise ExperimentError(f"{place}: the column {name!r} appears twice. Remove one.")
         # Other columns are the user's notes, but a near miss would silently lose a setting.
         if name not in known and (
-            near := difflib.get_close_matches(name, known - set(header), cutoff=0.8)
+            near := difflib.get_close_matches(name, known - {*header, "license"}, cutoff=0.8)
         ):
             raise ExperimentError(
                 f"{place}: unknown column {name!r}. Rename it to {near[0]!r}, or to something "
@@ -124,6 +126,7 @@ def _parse_row(record: dict[str, str], place: str, spellings: dict[str, str]) ->
         dataset=record["dataset"],
         subset=record.get("subset") or None,
         category=record.get("category", ""),
+        license=record.get("license") or record.get("licence", ""),
         groups=groups,
         train_size=_parse_size(record.get("train_size", ""), place) if groups else None,
         source=record.get("source", ""),

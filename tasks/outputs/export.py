@@ -25,7 +25,8 @@ from ..system.errors import StoreError, option
 from ..system.files import PARTIAL_FILES
 from ..system.manifest import ManifestError
 from ..system.overwriting import first_bytes
-from .card import card_features, write_card
+from .card import CARD, Credit, write_card
+from .dataset_card import card_features, dataset_card
 from .encoder import Encoder, FileJob, Target
 from .kept_columns import kept_values, with_kept_types
 from .record import RECORD, OutputManifest, Stats, TaskRecord
@@ -92,6 +93,7 @@ class ExportEncoder(Encoder):
     def start(self, target: Target, changing: bool) -> TaskRecord:
         return TaskRecord(
             target.current,
+            credit=Credit.of(target.task.dataset),
             schema=self.schema.name,
             vocabulary=target.task.tokens.name if self.schema.has_tokens else "",
             model=target.task.model.name,
@@ -101,7 +103,7 @@ class ExportEncoder(Encoder):
     def finish(self, target: Target, failed: bool) -> list[str]:
         self.files.remove(*self.out.glob(PARTIAL_FILES))
         target.manifest.write(target.manifest_path)
-        return write_card(target.manifest, self.out, self.guard)
+        return write_card(self.out / CARD, dataset_card(target.manifest), self.guard)
 
 
 @dataclass(frozen=True)

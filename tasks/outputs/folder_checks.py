@@ -7,7 +7,7 @@ from pathlib import Path
 from ..system.files import PARTIAL_FILES
 from ..system.manifest import FileEntry, ManifestError
 from ..system.verifying import Check, left_overs, manifest_checks
-from .card import verify_card
+from .card import CARD, verify_card
 from .record import CACHE_FILES, COMPLETED, RECORD, TASK_LIST, OutputManifest
 
 
@@ -18,7 +18,7 @@ def export_checks(out: Path, task: str | None = None) -> list[Check]:
     checks = manifest_checks(None, out / RECORD, patterns, within=task)
     if not task and (out / RECORD).exists():
         checks += left_overs(out.name, out.glob(PARTIAL_FILES), f"not in {RECORD}")
-        checks.append(Check(0, partial(verify_card, out)))
+        checks.append(Check(0, partial(verify_card, out / CARD)))
     return checks
 
 

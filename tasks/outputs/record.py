@@ -12,6 +12,7 @@ from ..store.counts import SplitCounts
 from ..system import migrations
 from ..system.errors import SourceError
 from ..system.manifest import Manifest
+from .card import Credit
 
 RECORD = "promptmix.json"
 # The key of the one task in a cache's manifest, which lies in that task's folder.
@@ -101,6 +102,7 @@ class TaskRecord:
     # For a cache: all the source's splits, cached or not.
     source_splits: tuple[str, ...] = ()
     # For an export's card. `vocabulary` names the vocabulary or the model, and is empty for text.
+    credit: Credit | None = None
     schema: str = "p3"
     vocabulary: str = ""
     model: str = ""

@@ -163,7 +163,7 @@ def test_a_vocabularys_name_stays_text(export, write, out, tmp_path, sample_voca
     write(toml='vocabulary = "<b>|[x].model"')
     export("pets_kind")
 
-    assert ", &#60;b&#62;&#124;&#91;x&#93;.model |" in (out / "README.md").read_text()
+    assert " &#60;b&#62;&#124;&#91;x&#93;.model." in (out / "README.md").read_text()
     assert manifest(out)["tasks"]["pets_kind"]["vocabulary"] == "<b>|[x].model"
 
 
