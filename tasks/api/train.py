@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..experiment.loading import ExperimentLike
-from ..experiment.selection import select_tasks
+from ..experiment.selection import select_mixture, select_tasks
 from ..outputs.folder import local_folder
 from ..system.errors import UsageError, option
 from ..system.extras import require_extra
@@ -31,6 +31,7 @@ class TrainResult(Table):
         recipe: Every setting that decided the weights, defaults included.
         counts: The examples, tokens, padding and truncation of all steps.
         evaluations: The validation losses and the scores, at each step that measured them.
+        changes: Each change of the mixture: the `step` after which it came, and `what` changed.
         is_main_process: False in all but one of the processes of `accelerate launch`.
     """
 
@@ -40,6 +41,7 @@ class TrainResult(Table):
     recipe: dict[str, Any]
     counts: dict[str, int]
     evaluations: list["Evaluation"]
+    changes: list[dict[str, Any]]
     is_main_process: bool = field(default=True, compare=False)
 
     def summary(self) -> str:
@@ -75,6 +77,11 @@ def train(name: str, experiment: ExperimentLike | None = None, **options: Any) -
             "as `model` in the experiment's TOML file."
         )
     select_tasks(loaded, [name, *(chosen.eval or ())])  # Refuses a wrong name before slow imports.
+    if not (chosen.steps or chosen.epochs or select_mixture(loaded, name).budget):
+        raise UsageError(
+            f"{name} has no end. Give {option('steps')} or {option('epochs')}, or set a budget in "
+            "the mixture's table."
+        )
     folder = local_folder(chosen.out)
     from ..training.run import run_training
 
@@ -86,6 +93,7 @@ def train(name: str, experiment: ExperimentLike | None = None, **options: Any) -
         recipe=asdict(state.origin.recipe),
         counts=state.counts,
         evaluations=state.evaluations,
+        changes=state.changes,
         is_main_process=is_main_process,
     )
 

@@ -78,8 +78,8 @@ def prints(function: Callable[..., Result], **flags: Flag) -> Callable[[Command]
         def run(options: dict[str, Any]) -> None:
             as_json = options.pop("as_json", False)
             shown = {each.name: options.pop(each.name, each.default) for each in own}
-            # Without names, `plan` and `check` list the notices themselves.
-            has_names = takes_experiment and takes[0].name in options
+            # Without names, `plan` and `check` list the notices themselves. A run has its own.
+            has_names = takes_experiment and takes[0].name in options.keys() - {"run"}
             if has_names or needs_experiment:
                 open_ = load_experiment if has_names else open_experiment
                 options["experiment"] = open_(options.get("experiment"))

@@ -27,11 +27,11 @@ class SheetRow:
     dataset: str
     subset: str | None
     category: str
-    license: str
     groups: tuple[str, ...]
     train_size: int | None
     # A cell's text, or rows in memory.
     source: Any
+    license: str = ""
 
     @property
     def label(self) -> str:

@@ -26,8 +26,7 @@ from ..system.randomness import derive_key
 from .failing_rows import advising_to_skip, try_rows
 from .interleaving import BLOCK, Interleaving
 from .member import Member, open_members
-from .saved_position import Change as Change
-from .saved_position import Identity, Phase, TaskPlace
+from .saved_position import Change, Identity, Phase, TaskPlace
 
 # Shares become whole numbers of this many parts, so that all later arithmetic is exact.
 _PARTS = 2**48

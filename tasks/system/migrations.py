@@ -194,9 +194,11 @@ FILES_OF_AN_OLD_CHECKPOINT = (
 
 
 def upgrade_checkpoint(record: dict[str, Any]) -> dict[str, Any]:
-    """The record in the present layout. It keeps its format until it has a `state_of_release`."""
-    if record["format"] == 1 and record["origin"].get("packing_version") == 1:
-        del record["origin"]["packing_version"]
+    """The record in the present layout, with a stream's state in the old one."""
+    if record["format"] == 1:
+        # Its recipe holds the stream's settings, and is checked by itself.
+        stream = {"format": 1, "step": record["step"], "tasks": record["origin"]["tasks"]}
+        return record | {"format": 2, "stream": stream | {"settings": None}}
     return record
 
 
@@ -205,7 +207,8 @@ def upgrade_stream_state(state: Mapping[str, Any], stream: Reader) -> dict[str, 
     from ..mixing.saved_position import check_state
 
     old = stream.over(old_order(stream.order, state.get("tasks", ())))
-    then, settings = old.state_dict(consumed=0), dict(state.get("settings", {}))
+    then, settings = old.state_dict(consumed=0), state.get("settings", {})
+    settings = dict(then["settings"] if settings is None else settings)
     if settings.get(key := "the packing's version") == 1:
         settings[key] = then["settings"].get(key)
     unit = "step" if "step" in then else "position"
@@ -226,12 +229,6 @@ def old_order(order: MixtureOrder, recorded_tasks: Collection[str]) -> MixtureOr
         if any(task.score_eval and task.name in recorded_tasks for task in matched):
             mixture = replace(mixture, tasks=tuple(matched), rate=experiment.glob_rate)
     return order.reopen(experiment, mixture)
-
-
-def change_of_release(old: Reader, order: MixtureOrder, place: int) -> Any:
-    stream = old.over(order)
-    stream.load_state_dict(state_of_release(old, stream, place))
-    return stream.order.change
 
 
 def state_of_release(old: Reader, stream: Reader, place: int) -> dict[str, Any]:

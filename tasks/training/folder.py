@@ -74,6 +74,10 @@ class RunFolder:
         steps = {int(m[1]): p for p in self.path.iterdir() if (m := _STEP.fullmatch(p.name))}
         return [steps[step] for step in sorted(steps)]
 
+    def latest_model(self) -> Path | None:
+        finished = [self.path] * (self.path / _CONFIG).exists()
+        return next(iter([*finished, *reversed(self.checkpoints())]), None)
+
     def checks(self) -> list[Check]:
         """Integrity checks for the model at the top of the folder and for every checkpoint."""
         name = self.path.name

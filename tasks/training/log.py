@@ -34,9 +34,16 @@ class Log:
     def close(self) -> None:
         self._records.close()
 
-    def step(self, step: int, update: Mapping[str, float], counts: Mapping[str, int]) -> None:
-        """`counts` are of this step alone."""
+    def step(
+        self,
+        step: int,
+        update: Mapping[str, float],
+        counts: Mapping[str, int],
+        losses: Mapping[str, float],
+    ) -> None:
+        """`counts` are of this step alone, as are `losses`, which are by dataset."""
         scalars = {f"train/{name}": value for name, value in update.items()}
+        scalars |= {f"training_loss/{dataset}": loss for dataset, loss in losses.items()}
         for name, count in counts.items():
             if name.endswith("padding"):
                 scalars[f"data/{name}_share"] = padding_share(counts, name.removesuffix("padding"))

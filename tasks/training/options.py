@@ -21,6 +21,10 @@ class TrainOptions:
     Args:
         out: The folder for the model, its checkpoints and logs.
         steps: Train until this many batches are done, earlier runs in `out` included.
+            [default: until the mixture's budget or `epochs` end]
+        epochs: Train on every example this many times. Tasks are then drawn by size, not by rate.
+        allow_change: Resume even if the mixture has changed. The optimizer and the schedule go on,
+            and each unchanged task keeps its place.
         model: The T5 or decoder-only model to start from: a name on the Hugging Face Hub, or a
             folder. [default: the experiment's model]
         prompt_format: How text becomes the model's tokens. [default: seq2seq for a T5, chat for a
@@ -76,7 +80,9 @@ class TrainOptions:
     """
 
     out: str
-    steps: Positive
+    steps: Positive | None = None
+    epochs: Positive | None = None
+    allow_change: bool = False
     model: str | None = None
     prompt_format: PromptFormat | None = None
     preset: str | None = None

@@ -3,10 +3,11 @@
 import functools
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+import pyarrow as pa
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
@@ -18,23 +19,21 @@ from ..experiment.specs import Experiment, MixtureSpec
 from ..mixing.batches import BatchStream, MadeBatch
 from ..mixing.order import MixtureOrder
 from ..models.loading import ModelFiles, model_fingerprint
-from ..shares.rates import task_shares
+from ..shares.plan import dataset_shares
+from ..shares.rates import drawable_tasks
 from ..system import log
 from ..system.errors import PromptmixError, TrainingError, first_few, option
 from ..system.jobs import prefetched
-from ..system.migrations import change_of_release, old_order
 from ..system.progress import status
 from ..vocabulary.huggingface.model_files import quiet_transformers
 from . import sharding
-from .counts import CutWarnings
 from .folder import RunFolder, writing
-from .log import Log
+from .ledger import Ledger
 from .model import TrainableModel
 from .options import TrainOptions
 from .processes import autocast, in_all, in_turn, joined_processes, on_first
-from .recipe import Recipe
 from .start import Start
-from .state import FORMAT_VERSION, Origin, State
+from .state import RUN_FILE, Origin, State
 from .trainer import Trainer
 from .validation import Validation
 
@@ -60,8 +59,7 @@ def run_training(
 
 def _refuse_untrainable(mixture: MixtureSpec) -> None:
     refuse_attachments(mixture.tasks, "`train`", "Train on promptmix.batches(..., pack=False)")
-    twins = [task.name for task in mixture.tasks if task.score_eval]
-    if twins and (twins := list(filter(task_shares(mixture).get, twins))):
+    if twins := [task.name for task in drawable_tasks(mixture) if task.score_eval]:
         raise TrainingError(
             f"{mixture.name} has tasks for rank classification, whose targets are all the answer "
             f"choices, the wrong ones too: {first_few(twins)}. Train on the tasks without "
@@ -92,11 +90,20 @@ class _Run:
         # A model that does not fit is refused before the long work of copying the rows.
         model = None if checkpoint else self._open_model()
         order = self._open_order(name)
-        state = on_first(
-            lambda: self._resume(checkpoint, order) if checkpoint else self._new(order)
-        )
-        if state.step < self._options.steps:
-            self._train(model or self._open_model(), order, state)
+        state = on_first(lambda: self._resume(checkpoint) if checkpoint else self._new(order))
+        stream = in_all(lambda: self._open_stream(order, state))
+        steps = on_first(lambda: self._last_step(stream))
+        if not checkpoint:
+            recipe = self._start.with_warmup(state.origin.recipe, steps)
+            state.origin = replace(state.origin, recipe=recipe)
+        if state.step < steps:
+            _announce(state, stream, steps)
+            state.planned_steps, state.changes, state.mixture = steps, stream.changes, name
+            shares = on_first(lambda: dataset_shares(order.mixture, state.origin.recipe.lengths))
+            state.shares = {label: each.share for label, each in shares.items()}
+            self._train(model or self._open_model(), stream, state, steps)
+        else:
+            status(f"{self._folder.path} is at step {state.step:,} already")
         on_first(lambda: self._folder.assemble_latest(self._assemble))
         return state
 
@@ -121,7 +128,9 @@ class _Run:
         @functools.cache
         def open_order() -> MixtureOrder:
             mixture, seed = select_mixture(experiment, name), self._start.recipe.seed
-            return MixtureOrder.open(experiment, mixture, "train", seed, skip_failing_rows=skips)
+            return MixtureOrder.open(
+                experiment, mixture, "train", seed, self._options.epochs, skip_failing_rows=skips
+            )
 
         on_first(lambda: open_order().try_sample())
         return open_order()
@@ -130,69 +139,74 @@ class _Run:
         model = self._start.name
         recipe = self._start.with_lengths_of([member.lazy for member in order.members])
         dtype = str(ModelFiles(model).config().dtype or "float32").removeprefix("torch.")
-        return State(Origin(recipe, model, model_fingerprint(model), order.identity()), dtype=dtype)
+        return State(Origin(recipe, model, model_fingerprint(model)), dtype=dtype)
 
-    def _resume(self, checkpoint: Path, order: MixtureOrder) -> State:
+    def _resume(self, checkpoint: Path) -> State:
         state, model = State.read(checkpoint), self._start.name
         kept = self._start.from_checkpoint
         fingerprint = state.origin.model_fingerprint if kept else model_fingerprint(model)
-        now = Origin(self._start.recipe, model, fingerprint, order.identity())
-        old = old_order(order, state.origin.tasks) if state.format < FORMAT_VERSION else None
-        state.refuse_changes(replace(now, tasks=old.identity()) if old else now, checkpoint)
-        if state.step >= self._options.steps:
-            status(f"{self._folder.path} is at step {state.step:,} already")
-            return state
-        status(f"Resuming from step {state.step:,}")
-        _warn_of_a_new_decay(state, self._options.steps)
-        if old:
-            change = change_of_release(_open_stream(old, now.recipe), order, state.step)
-            return replace(state, origin=now, change=change, format=FORMAT_VERSION)
+        state.refuse_changes(Origin(self._start.recipe, model, fingerprint), checkpoint)
         return state
 
-    def _train(self, model: TrainableModel, order: MixtureOrder, state: State) -> None:
-        processes, options, folder = self._processes, self._options, self._folder
-        recipe, experiment = state.origin.recipe, self._start.experiment
-        trainer = Trainer(model, recipe, options, self._checkpoint)
-        state.planned_steps, saved_step = options.steps, state.step
-        shard = (processes.process_index, processes.num_processes)
-        stream = _open_stream(order.continued(state.change), recipe, state.step, shard)
-        stream.share_among(options.workers)
-        numbers = range(options.steps - state.step)
-        batches = self._stack.enter_context(prefetched(stream.make, numbers, options.workers))
-        cuts = CutWarnings(experiment, self._start.name, recipe.lengths, options.steps)
+    def _open_stream(self, order: MixtureOrder, state: State) -> BatchStream:
+        recipe, processes = state.origin.recipe, self._processes
+        shard, widths = (processes.process_index, processes.num_processes), recipe.lengths_of_row
+        stream = BatchStream(
+            order, recipe.batch_size, recipe.lengths, recipe.pack, 0, shard, widths
+        )
+        if state.stream:
+            stream.load_state_dict(state.stream, self._options.allow_change)
+        return stream
 
-        def open_log() -> None:
-            log = Log(folder.tensorboard, state.step, options.steps)
-            self._log = self._stack.enter_context(closing(log))
+    def _last_step(self, stream: BatchStream) -> int:
+        if (steps := self._options.steps) and stream.has(max(0, steps - 1 - stream.step)):
+            return steps
+        return stream.step + (stream.length or 0)
+
+    def _train(self, model: TrainableModel, stream: BatchStream, state: State, steps: int) -> None:
+        options, recipe, first = self._options, state.origin.recipe, state.step
+        trainer, saved_step = Trainer(model, recipe, options, self._checkpoint), first
+        stream.share_among(options.workers)
+        made = prefetched(stream.make, range(steps - first), options.workers)
+        batches = self._stack.enter_context(made)
+
+        def open_ledger() -> None:
+            self._ledger = Ledger(self._folder, stream.order, state, steps, self._stack)
 
         def open_validation() -> None:
-            tasks = [member.task for member in order.members]
+            tasks, experiment = [each.task for each in stream.order.members], self._start.experiment
             self._validation = Validation(model, experiment, tasks, recipe.lengths, options)
 
-        on_first(open_log)
+        def save() -> None:
+            state.stream = on_first(lambda: stream.state_dict(consumed=state.step - first))
+            trainer.save(self._folder, state)
+            on_first(lambda: self._ledger.write_card())
+
+        on_first(open_ledger)
         if options.eval_every:
             (in_turn if recipe.fsdp else on_first)(open_validation)
-            if state.step == 0:
+            if first == 0:
                 self._evaluate(model, state)
-        for step in range(state.step + 1, options.steps + 1):
+        for step in range(first + 1, steps + 1):
             try:
-                batch, counts = _next_batch(batches)
+                batch, counts, sources = _next_batch(batches)
             except PromptmixError as error:
                 if state.step > saved_step:
-                    trainer.save(folder, state)
+                    save()
                 saved = f" Step {state.step:,} is saved, and the run resumes from it."
                 raise TrainingError(f"{error}{saved if state.step else ''}") from None
-            update = trainer.update(step, stream.deliver(batch), options.steps).measures
-            state.step, state.loss = step, update["loss"]
+            update = trainer.update(step, stream.deliver(batch), steps)
+            if self._processes.is_main_process:
+                self._ledger.trace(sources, update)
+            update.check(step)
+            state.step, state.loss = step, update.measures["loss"]
             state.counts = {name: state.counts.get(name, 0) + counts[name] for name in counts}
-            if processes.is_main_process:
-                self._log.step(step, update, counts)
-                cuts.add(step, state.counts)
-            is_last = step == options.steps
-            if options.eval_every and (is_last or step % options.eval_every == 0):
+            if self._processes.is_main_process:
+                self._ledger.add(sources, update, counts)
+            if options.eval_every and (step == steps or step % options.eval_every == 0):
                 self._evaluate(model, state)
-            if is_last or step % options.save_every == 0:
-                trainer.save(folder, state)
+            if step == steps or step % options.save_every == 0:
+                save()
                 saved_step = step
 
     def _evaluate(self, trainable: TrainableModel, state: State) -> None:
@@ -205,16 +219,22 @@ class _Run:
                 evaluation = on_first(lambda: self._validation.run(state.step))
         state.evaluations.append(evaluation)
         if self._processes.is_main_process:
-            self._log.evaluation(evaluation)
+            self._ledger.log.evaluation(evaluation)
 
     def _assemble(self, checkpoint: Path, folder: Path) -> None:
         status(f"Writing the whole model of {checkpoint.name}")
-        trainable = self._start.open_model(checkpoint, "cpu", State.read(checkpoint).dtype)
+        state = State.read(checkpoint)
+        trainable = self._start.open_model(checkpoint, "cpu", state.dtype)
         with writing("the finished model", self._folder.path):
             trainable.save(folder)
+            state.write(folder, RUN_FILE)
 
 
-def _warn_of_a_new_decay(state: State, steps: int) -> None:
+def _announce(state: State, stream: BatchStream, steps: int) -> None:
+    if state.step:
+        status(f"Resuming from step {state.step:,}")
+    for change in stream.changes[len(state.changes) :]:
+        status(f"Going on under a change: {'; '.join(change['what'])}")
     recipe, planned = state.origin.recipe, state.planned_steps
     if planned and planned != steps and recipe.lr_schedule != "constant":
         log.warn(
@@ -225,17 +245,9 @@ def _warn_of_a_new_decay(state: State, steps: int) -> None:
         )
 
 
-def _open_stream(
-    order: MixtureOrder, recipe: Recipe, step: int = 0, shard: tuple[int, int] = (0, 1)
-) -> BatchStream:
-    return BatchStream(
-        order, recipe.batch_size, recipe.lengths, recipe.pack, step, shard, recipe.lengths_of_row
-    )
-
-
-def _next_batch(batches: Iterator[MadeBatch]) -> tuple[MadeBatch, Counter[str]]:
-    """This process's rows, and the counts of all. Raises in all if any cannot make its rows."""
+def _next_batch(batches: Iterator[MadeBatch]) -> tuple[MadeBatch, Counter[str], pa.Table]:
+    """This process's rows, and the counts and sources of all. Raises in all if one fails."""
     batch, counts = in_all(lambda: next(batches)), Counter[str]()
     for each in gather_object([vars(batch.counts)]):
         counts.update(each)
-    return batch, counts
+    return batch, counts, pa.concat_tables(gather_object([batch.sources]))

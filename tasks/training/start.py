@@ -9,13 +9,15 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from accelerate import PartialState
+
 from ..examples.kinds.causal import CausalFormat
 from ..examples.lazy import LazySplit
 from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for, longest_examples
 from ..experiment.specs import Experiment
 from ..models.input_eos import decide_input_eos
 from ..models.loading import ModelFiles
-from ..system.errors import ModelError, TrainingError, option
+from ..system.errors import TrainingError, option
 from ..vocabulary import load_encoder
 from ..vocabulary.huggingface.location import tokens_name
 from ..vocabulary.huggingface.pretrained import open_pretrained
@@ -56,10 +58,7 @@ class Start:
         # A checkpoint with all the weights does not need the starting model. So a run can resume
         # even if that model's folder was deleted, or the Hub has a new commit of it.
         self.from_checkpoint = bool(old and by_name and not old.recipe.lora_rank)
-        if old and self.from_checkpoint:
-            kind = type(old.recipe)
-        else:
-            kind = self._kind_of_recipe(needed_by=checkpoint if by_name else None)
+        kind = type(old.recipe) if old and self.from_checkpoint else _kind_of_recipe(self.name)
         earlier = asdict(old.recipe) if old and type(old.recipe) is kind else {}
         kept = {name: earlier[name] for name in _SETTLED_AT_THE_START if name in earlier}
         kept.setdefault("mixed_precision", default_precision())
@@ -100,7 +99,6 @@ class Start:
         defaults: dict[str, Any] = {
             "prompt_format": prompt_format,
             "length": min(CausalRecipe.length, self._limits["tokens"]),
-            "warmup_steps": math.ceil(_WARMUP_SHARE * self._options.steps),
         }
         if self._options.lora_rank:
             defaults["learning_rate"] = _LORA_LEARNING_RATE
@@ -126,6 +124,11 @@ class Start:
         }
         return replace(self.recipe, **lengths)
 
+    def with_warmup(self, recipe: Recipe, steps: int) -> Recipe:
+        if isinstance(recipe, T5Recipe) or self._options.warmup_steps is not None:
+            return recipe
+        return replace(recipe, warmup_steps=math.ceil(_WARMUP_SHARE * steps))
+
     def open_model(self, checkpoint: Path | None, device: Any, dtype: str = "") -> TrainableModel:
         """The whole model as a checkpoint has it, or as it starts.
 
@@ -142,31 +145,33 @@ class Start:
             weights = Weights(self.name, dtype or frozen, device, adapter=checkpoint)
         else:
             weights = Weights(str(checkpoint or self.name), dtype or "float32", device)
-        trainable: TrainableModel
-        if isinstance(recipe, T5Recipe):
-            encoder = load_encoder(self.experiment.vocabulary)
-            trainable = T5Model(weights, encoder, recipe.dropout, recipe.input_eos)
-        else:
-            trainable = CausalModel(weights, CausalFormat(self.experiment.model))
+        trainable = _open(weights, self.experiment, getattr(recipe, "dropout", 0.0))
         if recipe.lora_rank:
             from .lora import Adapter
 
             trainable.adapter = Adapter(trainable, self.name, recipe, checkpoint)
         return trainable
 
-    def _kind_of_recipe(self, needed_by: Path | None) -> type[Recipe]:
-        try:
-            files = ModelFiles(self.name)
-        except ModelError as error:
-            if not needed_by:
-                raise
-            raise TrainingError(
-                f"{needed_by} holds only an adapter, and needs its starting model. {error}"
-            ) from error
-        if files.config().is_encoder_decoder:
-            return T5Recipe
-        files.architecture()  # Refuses BERT and its kin.
-        return CausalRecipe
+
+def _kind_of_recipe(name: str) -> type[Recipe]:
+    files = ModelFiles(name)
+    if files.config().is_encoder_decoder:
+        return T5Recipe
+    files.architecture()  # Refuses BERT and its kin.
+    return CausalRecipe
+
+
+def open_to_measure(name: str, experiment: Experiment) -> TrainableModel:
+    """Any model or checkpoint, as a new run on this machine would have it."""
+    dtype = "bfloat16" if default_precision() == "bf16" else "float32"
+    return _open(Weights(name, dtype, PartialState().device), experiment, dropout=0.0)
+
+
+def _open(weights: Weights, experiment: Experiment, dropout: float) -> TrainableModel:
+    if experiment.model.name:
+        return CausalModel(weights, CausalFormat(experiment.model))
+    encoder = load_encoder(experiment.vocabulary)
+    return T5Model(weights, encoder, dropout, bool(experiment.input_eos))
 
 
 def _copy_without_weights(checkpoint: Path, stack: ExitStack) -> str:

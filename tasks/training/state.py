@@ -9,29 +9,26 @@ from typing import Any
 
 import msgspec
 
-from ..mixing.order import Change
-from ..mixing.packing import PACKING_VERSION
-from ..mixing.saved_position import task_changes
+from ..outputs.card import Ingredient
 from ..system.errors import TrainingError, first_line, option
 from ..system.migrations import upgrade_checkpoint
 from .recipe import CausalRecipe, Recipe, T5Recipe
 
 FORMAT_VERSION = 2
 STATE_FILE = "training.json"
+# The last state, beside the finished model.
+RUN_FILE = "run.json"
 OPTIMIZER_FILE = "optimizer.pt"
 SHARDS_FOLDER = "shards"
 
 
 @dataclass(frozen=True)
 class Origin:
-    """All that decides the batches and the updates."""
+    """What a resumed run must keep, besides its stream."""
 
     recipe: Recipe
     model: str
     model_fingerprint: str
-    # As `MixtureOrder.identity` gives them.
-    tasks: dict[str, dict[str, str | int]]
-    packing_version: int = PACKING_VERSION
 
 
 @dataclass(frozen=True)
@@ -60,17 +57,22 @@ class State:
     # The fields of `BatchCounts` or `TokenCounts`, over all steps and processes.
     counts: dict[str, int] = field(default_factory=dict)
     evaluations: list[Evaluation] = field(default_factory=list)
-    # Where the run last went on under another mixture or packing.
-    change: Change | None = None
-    # In an earlier format, `origin` and `step` refer to that release's defaults and packing.
+    # The `state_dict` of its batches, and their `changes`.
+    stream: dict[str, Any] | None = None
+    changes: list[dict[str, Any]] = field(default_factory=list)
+    # The mixture that it was last trained on, and that one's shares by dataset, in its unit.
+    mixture: str = ""
+    shares: dict[str, float] = field(default_factory=dict)
+    # For the card: each version of each task that it has had.
+    ingredients: dict[str, Ingredient] = field(default_factory=dict)
     format: int = FORMAT_VERSION
 
-    def write(self, folder: Path) -> None:
-        (folder / STATE_FILE).write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
+    def write(self, folder: Path, name: str = STATE_FILE) -> None:
+        (folder / name).write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
 
     @classmethod
-    def read(cls, folder: Path) -> "State":
-        with reading(folder / STATE_FILE) as path:
+    def read(cls, folder: Path, name: str = STATE_FILE) -> "State":
+        with reading(folder / name) as path:
             record = json.loads(path.read_bytes())
             if record["format"] > FORMAT_VERSION:
                 raise TrainingError(
@@ -91,22 +93,21 @@ class State:
         for name, value in asdict(now.recipe).items():
             if value != before.get(name, value):
                 changes.append(f"{option(name)} was {before[name]} and is now {value}")
-        if old.recipe.pack and now.recipe.pack and old.packing_version != now.packing_version:
-            changes.append(
-                f"the packing was version {old.packing_version} and is version "
-                f"{now.packing_version} in this release of promptmix"
-            )
         if now.model_fingerprint != old.model_fingerprint:
             changes.append(
                 f"the files of the starting model {now.model} changed"
                 if now.model == old.model
                 else f"the starting model was {old.model} and is now {now.model}"
             )
-        if changes := changes + task_changes(old.tasks, now.tasks):
+        if changes:
             raise TrainingError(
                 f"Cannot resume {checkpoint.parent} from step {self.step:,}: {'; '.join(changes)}. "
                 f"Undo that, or start another run with a new {option('out')}."
             )
+
+
+def finished_run(folder: Path) -> State | None:
+    return State.read(folder, RUN_FILE) if (folder / RUN_FILE).is_file() else None
 
 
 @contextmanager

@@ -31,6 +31,11 @@ class Update(NamedTuple):
     tokens: np.ndarray
     losses: np.ndarray
 
+    def check(self, step: int) -> None:
+        for name, value in self.measures.items():
+            if not math.isfinite(value):
+                raise _diverged(f"The {name.replace('_', ' ')} of step {step} is {value}")
+
 
 class Trainer:
     """Updates and saves the weights. Every process must call each method together."""
@@ -59,7 +64,7 @@ class Trainer:
             self._optimizer.load(checkpoint)
 
     def update(self, step: int, batch: Batch, steps: int) -> Update:
-        """One of `steps` steps, on this process's rows."""
+        """One of `steps` steps, on this process's rows. `check` says whether it diverged."""
         tokens = np.concatenate(gather_object([self._loss.tokens(batch)]))
         total = max(1, int(tokens.sum()))
         losses = np.concatenate(gather_object([self._accumulate(step, batch, total)]))
@@ -68,9 +73,6 @@ class Trainer:
         if limit := self._recipe.max_grad_norm:
             norm = torch.nn.utils.clip_grad_norm_(self._trained, limit)
             measures["gradient_norm"] = float(whole(norm))
-        for name, value in measures.items():
-            if not math.isfinite(value):
-                raise _diverged(f"The {name.replace('_', ' ')} of step {step} is {value}")
         self._optimizer.step(rate)
         return Update(measures, tokens, losses)
 

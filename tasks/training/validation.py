@@ -26,7 +26,7 @@ from ..system import log
 from ..system.errors import ModelError, SourceError, TrainingError, option
 from ..system.progress import progress
 from ..system.randomness import derive_key
-from .model import Batch, TrainableModel
+from .model import Batch, Loss, TrainableModel
 from .options import TrainOptions
 from .state import Evaluation
 
@@ -52,7 +52,7 @@ class Validation:
         for task in tasks:
             by_dataset[task.dataset.label].append(task)
         self._batches = {
-            dataset: list(_batches(examples, options.micro_batch_size, format_of(prompts[0])))
+            dataset: list(batches_of(examples, options.micro_batch_size, format_of(prompts[0])))
             for dataset, prompts in by_dataset.items()
             if (examples := list(_held_out(prompts, options.eval_limit, lengths)))
         }
@@ -75,13 +75,17 @@ class Validation:
         return Evaluation(step, self._losses(), [asdict(result) for result in results.datasets])
 
     def _losses(self) -> dict[str, float]:
-        loss, losses = self._loss, {}
+        losses = {}
         with progress("Validation loss", len(self._batches)) as advance:
             for dataset, batches in self._batches.items():
-                total = sum(float(loss.measure(batch).sum()) for batch in batches)
-                losses[dataset] = total / sum(int(loss.tokens(batch).sum()) for batch in batches)
+                losses[dataset] = mean_loss(self._loss, batches)
                 advance(1)
         return losses
+
+
+def mean_loss(loss: Loss, batches: Sequence[Batch]) -> float:
+    tokens = sum(int(loss.tokens(batch).sum()) for batch in batches)
+    return sum(float(loss.measure(batch).sum()) for batch in batches) / max(1, tokens)
 
 
 def _held_out(
@@ -110,7 +114,7 @@ def _held_out(
                 yield reader.cut(table.select(columns).filter(labelled), lengths)
 
 
-def _batches(parts: list[pa.Table], size: int, format: Format) -> Iterator[Batch]:
+def batches_of(parts: list[pa.Table], size: int, format: Format) -> Iterator[Batch]:
     """Batches with one example in each row, grouped by similar length."""
     examples = pa.concat_tables(parts)
     lengths = list_lengths(examples[format.model_columns[0]])

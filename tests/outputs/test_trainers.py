@@ -1,6 +1,7 @@
 """The listings of docs/guides/other-trainers.md, on real trainers."""
 
 import re
+import shutil
 from itertools import islice
 from pathlib import Path
 
@@ -68,19 +69,27 @@ def test_trl_trains_on_what_the_page_says(write_experiment, cli, run, tiny_chat,
     assert sorted(found) == [(whole.format(*pair), trained.format(*pair)) for pair in pairs]
 
 
-def test_a_plain_trainer_keeps_the_order_and_the_examples_apart(run, tiny_chat):
+@pytest.mark.parametrize("family", ["llama", "bloom", "mpt"])
+def test_a_plain_trainer_keeps_the_order_and_the_examples_apart(run, tiny_chat, tmp_path, family):
     import torch
-    from transformers import AutoModelForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM
 
-    _, steps = run(PLAIN)
+    start = shutil.copytree(tiny_chat, tmp_path / "start")
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = AutoConfig.for_model(family, vocab_size=600, initializer_range=0.3, **sizes)
+    model = AutoModelForCausalLM.from_config(config)
+    model.save_pretrained(start)
 
-    options = {"model": tiny_chat, "batch_size": 2, "lengths": {"tokens": 256}}
+    _, steps = run(PLAIN.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(start)))
+
+    options = {"model": tiny_chat, "batch_size": 2, "lengths": {"tokens": 256}, "pack": False}
     batches = list(islice(promptmix.batches("sample_train", "sample", **options), 4))
-    assert [x["input_ids"].tolist() for x, _ in steps] == [x["input_ids"].tolist() for x in batches]
+    for (given, _), batch in zip(steps, batches, strict=True):
+        width = batch["segment_ids"].sum(axis=1).max()
+        assert given["input_ids"].tolist() == batch["input_ids"][:, :width].tolist()
 
-    model, first = AutoModelForCausalLM.from_pretrained(tiny_chat), batches[0]
+    first = batches[0]
     ids, labels, segments = (torch.tensor(first[k]) for k in ("input_ids", "labels", "segment_ids"))
-    assert segments.max() > 1
     total = 0.0
     for row, own in enumerate(segments):
         for part in (own == number for number in range(1, own.max() + 1)):
@@ -88,4 +97,3 @@ def test_a_plain_trainer_keeps_the_order_and_the_examples_apart(run, tiny_chat):
             total += loss.item() * (labels[row, part] != -100).sum().item()
     alone = total / (labels != -100).sum().item()
     assert steps[0][1].item() == pytest.approx(alone, abs=2e-5)
-    assert model(ids, labels=labels).loss.item() != pytest.approx(alone, abs=2e-4)

@@ -16,6 +16,7 @@ import promptmix
 
 RELEASES = sorted(path.parent.name for path in Path(__file__).parent.glob("stored/*/run"))
 RECIPE = "--batch-size 2 --learning-rate 0.01 --dropout 0 --workers 0"
+PACKING = "the packing's version"
 LENGTHS = {"inputs": 48, "targets": 16}
 IDS = {"encoder": "encoder_input_tokens", "decoder": "decoder_target_tokens"}
 # For another CPU's rounding. One step moves a weight by about the learning rate.
@@ -62,10 +63,10 @@ def assert_has_weights(done, expected):
         assert_allclose(weight, expected[name], rtol=0, atol=TOLERANCE, err_msg=name)
 
 
-def edit_origin(change, step=2):
+def edit(change, step=2):
     path = Path(f"run/step-{step:06d}/training.json")
     record = json.loads(path.read_text())
-    change(record["origin"])
+    change(record)
     path.write_text(json.dumps(record))
     path.with_name("checksums.json").unlink(missing_ok=True)
 
@@ -104,7 +105,7 @@ def test_a_run_on_a_glob_that_took_twins_goes_on_without_them(train, caplog):
 
 
 def test_any_other_change_is_refused(train):
-    edit_origin(lambda origin: origin["recipe"].pop("scale_updates"))
+    edit(lambda record: record["origin"]["recipe"].pop("scale_updates"))
     assert "--scale-updates was False and is now True" in train("run", "--scale-updates").err
     assert "--input-eos was False and is now True" in train("run", "--input-eos").err
 
@@ -116,18 +117,19 @@ def test_any_other_change_is_refused(train):
 def test_the_packing_is_recorded_and_another_is_refused(train):
     train("run", "--steps", 3)
     record = json.loads(Path("run/step-000003/training.json").read_text())
-    assert record["origin"]["packing_version"] == 2
+    assert record["stream"]["settings"][PACKING] == 2
 
-    edit_origin(lambda origin: origin.update(packing_version=7), step=3)
+    edit(lambda record: record["stream"]["settings"].update({PACKING: 7}), step=3)
     refused = train("run")
     assert refused.status == 1
-    assert "the packing was version 7 and is version 2" in refused.err
+    assert f"{PACKING} was 7 and is now 2" in refused.err
 
 
 @pytest.mark.parametrize("train", ["0.3.0"], indirect=True)
 def test_an_unpacked_run_resumes_under_any_packing(train):
     shutil.rmtree("run")
     train("run", "--no-pack", "--steps", 2)
-    edit_origin(lambda origin: origin.update(packing_version=7))
+    record = json.loads(Path("run/step-000002/training.json").read_text())
+    assert PACKING not in record["stream"]["settings"]
 
     assert train("run", "--no-pack").json["steps"] == 4

@@ -28,8 +28,9 @@ def test_a_later_failure_saves_the_run_which_can_skip_the_row(train, write_exper
     assert stopped.status == 1
     assert f"row {bad} " in stopped.err
     assert "--skip-failing-rows" in stopped.err
-    assert "Step 2 is saved" in stopped.err
-    assert (tmp_path / "run/step-000002").is_dir()
+    # The row is in step 3, and reading ahead may meet it a step sooner.
+    [saved] = (tmp_path / "run").glob("step-00000[12]")
+    assert f"Step {saved.name[-1]} is saved" in stopped.err
     counts = train("run", 4, *options, "--skip-failing-rows", "--workers", 0).json["counts"]
     assert (counts["examples"], counts["failing_rows"]) == (8192, 1)
 

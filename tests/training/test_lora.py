@@ -59,4 +59,4 @@ def test_a_kill_before_the_merge_is_made_up_for_with_the_starting_model(
     torch.testing.assert_close(weights("run"), merged, rtol=0, atol=0)
     assert "Writing" not in cli(*command).err
     shutil.rmtree(start)
-    assert "holds only an adapter, and needs its starting model" in cli(*command).err
+    assert f"There is no folder {start}" in cli(*command).err

@@ -84,7 +84,7 @@ def test_a_changed_run_is_refused_with_what_changed(
     def refusal(*options):
         run = train("run", 2, *options)
         assert run.status == 1
-        return run.err.partition("from step 1: ")[2].partition(". Undo")[0]
+        return run.err.partition("Cannot resume ")[2].partition(": ")[2].partition(". Undo")[0]
 
     train("run", 1)
     assert refusal("--seed", 1, "--no-pack") == (

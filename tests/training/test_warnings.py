@@ -5,7 +5,7 @@ def test_a_glob_trains_on_no_twin(cli, arguments, tmp_path):
     words = arguments("run", 1, "--eval-every", 0)
     assert cli(words[0], "pets_*", *words[2:]).status == 0
     record = json.loads((tmp_path / "run/step-000001/training.json").read_text())
-    assert list(record["origin"]["tasks"]) == ["pets_kind", "pets_say"]
+    assert list(record["stream"]["tasks"]) == ["pets_kind", "pets_say"]
 
 
 def test_no_run_starts_on_a_twin(cli, arguments):
