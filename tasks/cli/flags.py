@@ -11,8 +11,7 @@ from typing import Annotated, Any, get_origin
 import typer
 
 from ..api.command import base_type, checked, open_experiment
-from ..experiment.files import FALLBACK, built_in_experiments
-from ..experiment.specs import Experiment
+from ..experiment.files import FALLBACK
 from ..system.option_types import Names, PathLike
 from ..system.results import Result
 from .output import fail_on, print_json, warn
@@ -73,16 +72,12 @@ def prints(function: Callable[..., Result], **flags: Flag) -> Callable[[Command]
         own = [each for each in _parameters(printer) if each.kind is Parameter.KEYWORD_ONLY]
         needs_experiment = "experiment" in inspect.signature(printer).parameters
         takes = _parameters(function)
-        takes_experiment = any(each.name == "experiment" for each in takes)
 
         def run(options: dict[str, Any]) -> None:
             as_json = options.pop("as_json", False)
             shown = {each.name: options.pop(each.name, each.default) for each in own}
-            # Without names, `plan` and `check` list the notices themselves. A run has its own.
-            has_names = takes_experiment and takes[0].name in options.keys() - {"run"}
-            if has_names or needs_experiment:
-                open_ = load_experiment if has_names else open_experiment
-                options["experiment"] = open_(options.get("experiment"))
+            if needs_experiment:
+                options["experiment"] = open_experiment(options.get("experiment"))
             result = function(**options)
             for warning in result.all_warnings():
                 warn(warning)
@@ -98,16 +93,6 @@ def prints(function: Callable[..., Result], **flags: Flag) -> Callable[[Command]
         return _parsing(run, printer, [*takes, *own, switch], [function, printer], flags)
 
     return decorate
-
-
-def load_experiment(name: str | None) -> Experiment:
-    """Loads it, and warns of anything in the user's own files that has no effect."""
-    experiment = open_experiment(name)
-    if experiment.argument not in built_in_experiments():
-        for notice in experiment.notices:
-            if notice.code != "no-group":
-                warn(notice.message)
-    return experiment
 
 
 def _parameters(function: Callable[..., Any]) -> list[Parameter]:

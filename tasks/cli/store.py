@@ -5,11 +5,12 @@ from typing import Any
 import typer
 from rich.filesize import decimal
 
+from ..api.command import open_experiment
 from ..store.inventory import Item, list_items, mark_stale, store_lock
 from ..system import settings
 from ..system.errors import counted
 from ..system.option_types import NonNegative
-from .flags import EXPERIMENT, Flag, load_experiment, with_flags
+from .flags import EXPERIMENT, Flag, with_flags
 from .output import print_json, say, warn
 from .task_table import print_task_table
 
@@ -69,7 +70,7 @@ def store(
             or bool(item.stale)
         )
 
-    tasks = [task for name in experiments or () for task in load_experiment(name).tasks.values()]
+    tasks = [task for name in experiments or () for task in open_experiment(name).tasks.values()]
     removes = prune and not dry_run
     with store_lock(shared=False) if removes else nullcontext():
         items = list_items()

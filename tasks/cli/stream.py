@@ -5,6 +5,7 @@ import msgspec
 import typer
 
 from .. import stream as open_stream
+from ..api.command import open_experiment
 from ..experiment.selection import select_mixture
 from ..mixing.stream_file import card_path, write_examples
 from ..outputs.folder import data_files
@@ -14,7 +15,7 @@ from ..system.errors import counted
 from ..system.option_types import Positive
 from ..system.overwriting import OverwriteGuard
 from ..vocabulary.spec import PromptFormat
-from .flags import Flag, load_experiment, with_flags
+from .flags import Flag, with_flags
 from .output import print_json, say_verbatim, warn
 
 
@@ -57,7 +58,7 @@ def stream(
 
     schema = schema or ("p3" if text_only else None)
     loaded, chosen, warnings = with_schema(
-        load_experiment(experiment),
+        open_experiment(experiment),
         model,
         prompt_format,
         schema,

@@ -4,11 +4,12 @@ import fnmatch
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from ..system import log
 from ..system.errors import suggest
 from .files import ExperimentFiles, built_in_experiments
 from .members import NOT_DRAWN, TasksByDataset, task_names, unmatched_choices
 from .rules import MixtureRule
-from .specs import MixtureSpec, Notice, TaskSpec
+from .specs import Experiment, MixtureSpec, Notice, TaskSpec
 
 
 def find_notices(
@@ -29,6 +30,14 @@ def find_notices(
         *_unused_groups(rules, datasets),
         *_replaced_templates(datasets),
     )
+
+
+def warn_of_notices(experiment: Experiment) -> None:
+    """For work on named tasks. Without names, `plan` and `check` list the notices themselves."""
+    if experiment.argument not in built_in_experiments():
+        for notice in experiment.notices:
+            if notice.code != "no-group":
+                log.warn_once(notice.message)
 
 
 def _idle_rows(

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from ..system.errors import ExperimentError, suggest
 from .members import why_wrong
+from .notices import warn_of_notices
 from .specs import ExcludedTask, Experiment, MixtureSpec, RateRule, TaskSpec
 
 
@@ -21,6 +22,7 @@ def select_mixture(experiment: Experiment, name: str) -> MixtureSpec:
     Most targets of a twin are wrong choices. So a glob includes twins only if it matches nothing
     else.
     """
+    warn_of_notices(experiment)
     if isinstance(name, str) and name in experiment.mixtures:
         return experiment.mixtures[name]
     matched = select_tasks(experiment, [name])
@@ -38,6 +40,7 @@ def select_mixture(experiment: Experiment, name: str) -> MixtureSpec:
 
 
 def _tasks_of(experiment: Experiment, name: str) -> list[TaskSpec]:
+    warn_of_notices(experiment)
     if not isinstance(name, str):
         raise ExperimentError(
             f"A name must be text, not {type(name).__name__}. Give the name first and the "

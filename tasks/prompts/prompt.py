@@ -87,6 +87,8 @@ class Prompt:
     system: str = ""
     # Columns of the source that exports carry along.
     kept_columns: tuple[str, ...] = ()
+    # Whether it only stands for the task that a run of an earlier release had, to resume that.
+    is_of_old_run: bool = False
 
     @property
     def has_references(self) -> bool:

@@ -228,7 +228,8 @@ def old_order(order: MixtureOrder, recorded_tasks: Collection[str]) -> MixtureOr
         matched = select_tasks(experiment, [mixture.name])
         if any(task.score_eval and task.name in recorded_tasks for task in matched):
             mixture = replace(mixture, tasks=tuple(matched), rate=experiment.glob_rate)
-    return order.reopen(experiment, mixture)
+    tasks = (replace(t, prompt=replace(t.prompt, is_of_old_run=True)) for t in mixture.tasks)
+    return order.reopen(experiment, replace(mixture, tasks=tuple(tasks)))
 
 
 def state_of_release(old: Reader, stream: Reader, place: int) -> dict[str, Any]:
@@ -323,6 +324,8 @@ def _may_read_more(task: TaskSpec, rows: Rows) -> bool:
     from ..prompts.shapes.messages import COLUMNS
     from .home_cache import cached, record_path
 
+    if task.prompt.is_of_old_run:
+        return False
     if (shape := SHAPES.get(task.prompt.shape)) and shape.takes_turns:
         schema = rows.read(0, 0).schema
         labels = match_columns(COLUMNS["accepted"], rows.columns).values()

@@ -224,3 +224,10 @@ def test_a_mixture_of_mixtures_has_the_same_shares_in_plan_and_seqio(write_exper
 def test_mistakes_in_rates(write_experiment, toml, message):
     with pytest.raises(PromptmixError, match=message):
         promptmix.load(sized_experiment(write_experiment, toml))
+
+
+def test_python_callers_are_told_once_of_a_setting_without_effect(write_experiment, caplog):
+    experiment = promptmix.load(write_experiment(toml='exclude = ["pets_knid"]'))
+    promptmix.show("pets_kind", experiment)
+    next(promptmix.stream("train", experiment))
+    assert caplog.text.count("'pets_knid' matches no task") == 1

@@ -335,3 +335,32 @@ def test_the_proof_vouches_for_exactly_the_plain_conversations(written, start):
 def test_what_was_stored_is_outdated_only_if_more_may_be_read(opened, row, is_as_before):
     split = opened([row])
     assert (split.data_fingerprint == split.rows.fingerprint) == is_as_before
+
+
+# What 0.3.0 saved after four examples, and the rows that it gave next.
+OLD_STATE = {
+    "format": 1,
+    "position": 4,
+    "fingerprint": "06c732ba517eeb513d2242405a166891",
+    "settings": {"split": "train", "seed": 0, "epochs": None},
+    "tasks": {
+        "d_messages": {
+            "template": "1b43ae0add8c16d2004e07d036940737",
+            "seed": "5c5090f781da6fa3bc89460f08d75039",
+            "settings": "0beea34f5a7393babad71512a32129ad",
+            "data": "56d427e3585be264392a56240ea89c34",
+            "share": 281474976710656,
+        }
+    },
+}
+OLD_ROWS = [4, 0, 5]
+
+
+def test_an_earlier_releases_state_of_such_conversations_resumes(write_experiment):
+    rows = {"d": [{"messages": [ASK, calling(BREST)], "tools": TOOLS, "n": n} for n in range(9)]}
+    sheet = write_experiment(None, '[datasets.d]\nshape = "messages"', {}, rows)
+    stream = promptmix.stream("train", sheet, text_only=True)
+
+    stream.load_state_dict(OLD_STATE)
+
+    assert [next(stream)["row"] for _ in range(3)] == OLD_ROWS

@@ -151,7 +151,9 @@ def _settings(row: Row, wraps: bool) -> tuple[list[Any], dict[str, Any], str]:
         raise MalformedError("bad_template_kwargs")
     kwargs = {key: value for key, value in given.items() if value is not None and key != "tools"}
     holders = (decoded(row.get(name) or None) for name in COLUMNS["holds_tools"])
-    lists = [*map(row.get, COLUMNS["tools"]), *(h.get("tools") for h in holders if type(h) is dict)]
+    held = (holder.get("tools") for holder in holders if isinstance(holder, dict))
+    # Other datasets' metadata may only name its tools.
+    lists = [*map(row.get, COLUMNS["tools"]), *(x for x in held if "{" in str(x))]
     found = (read_tools(each, wraps or place > 0) for place, each in enumerate(lists) if each)
     tools = next(filter(None, found), [])
     texts = _texts(next(filter(None, map(row.get, COLUMNS["system"])), None))
