@@ -86,6 +86,13 @@ def _text_columns(rows: Rows, target: str) -> list[str]:
     return sorted(columns, key=lambda column: _variable(column) in ("question", "stem"))
 
 
+def has_only_text(rows: Rows) -> bool:
+    """Whether no column but `text` could be an input or a target."""
+    others = set(map(_variable, rows.columns)) - {"text"}
+    are_about = all(_NOT_INPUT.fullmatch(name) or _METADATA.fullmatch(name) for name in others)
+    return are_about and others.isdisjoint(_NAMES["target"])
+
+
 def _is_metadata(rows: Rows, column: str) -> bool:
     if not _METADATA.fullmatch(_variable(column)):
         return False

@@ -13,6 +13,7 @@ from ...prompts.shapes.messages import COLUMNS, MALFORMED, PROMPT_PARTS, RECIPES
 from ...prompts.shapes.turns import SPELLINGS, holds_turns
 from ...sources import Rows
 from ...system.errors import ExperimentError
+from .columns import has_only_text
 from .labels import first_value
 
 _SAMPLED_ROWS = 1000
@@ -65,7 +66,9 @@ def find_shape(rows: Rows) -> tuple[FoundShape | None, str]:
 
 
 def _is_meant(shape: str, columns: dict[str, str], rows: Rows) -> bool:
-    """`messages` can read any question with its answer, but plain ones are better as templates."""
+    """`messages` and `text` can also read plain tables, which are better served by templates."""
+    if shape == "text":
+        return has_only_text(rows) and not _is_transcript(first_value(rows, columns["text"]))
     if shape != "messages" or columns.keys() & {*COLUMNS["turns"], *PROMPT_PARTS}:
         return True
     return any(holds_turns(first_value(rows, column)) for column in columns.values())
@@ -84,11 +87,12 @@ def refuse_trees(data: Path, rows: Rows) -> None:
         raise ExperimentError(f"{data}: these are message trees, not conversations. {RECIPES}")
 
 
-def refuse_transcripts(data: Path, rows: Rows) -> None:
-    def is_transcript(value: Any) -> bool:
-        return isinstance(value, str) and all(marker.search(value) for marker in _MARKERS)
+def _is_transcript(value: Any) -> bool:
+    return isinstance(value, str) and all(marker.search(value) for marker in _MARKERS)
 
-    if name := next((c for c in rows.columns if is_transcript(first_value(rows, c))), None):
+
+def refuse_transcripts(data: Path, rows: Rows) -> None:
+    if name := next((c for c in rows.columns if _is_transcript(first_value(rows, c))), None):
         raise ExperimentError(
             f"{data}: the column {name!r} has each conversation in one string, where a speaker's "
             f"name cannot be told from what is said. {RECIPES}"
