@@ -37,12 +37,17 @@ class ShapeReader:
             self.own_names = frozenset(INSTANCE_COLUMNS)
 
     def rows_of(self, batch: RowBatch) -> list[dict[str, Any]]:
+        own = [name for name in batch.schema.names if name in self.names]
         self._has_conversations = self._shape.has_conversations(batch.schema)
-        self._verdicts = [name for name in COLUMNS["accepted"] if name in batch.schema.names]
+        self._verdicts = [name for name in COLUMNS["accepted"] if name in own]
         rows = batch.written
-        for column in batch.schema if self._has_conversations else ():
-            if unpadded := padding_remover(column.type):
-                rows = [row | {column.name: unpadded(row[column.name])} for row in rows]
+        if self._has_conversations:
+            # The batch also has what `where` and other tasks read, which is no part of the row.
+            if len(own) < len(batch.schema):
+                rows = [{name: row[name] for name in own} for row in rows]
+            for name in own:
+                if unpadded := padding_remover(batch.schema.field(name).type):
+                    rows = [row | {name: unpadded(row[name])} for row in rows]
         if self._prompt.prints_missing:
             return rows
         return [_without_nan(row) if float in map(type, row.values()) else row for row in rows]

@@ -364,3 +364,23 @@ def test_an_earlier_releases_state_of_such_conversations_resumes(write_experimen
     stream.load_state_dict(OLD_STATE)
 
     assert [next(stream)["row"] for _ in range(3)] == OLD_ROWS
+
+
+def test_a_column_that_only_where_reads_is_no_part_of_the_conversation(write_experiment):
+    rows = {"d": [{"messages": [ASK, ANSWER], "rejected": x} for x in (False, True)]}
+    sheet = write_experiment(
+        None, '[datasets.d]\nshape = "messages"\nwhere = "not rejected"', {}, rows
+    )
+    [found] = everything(LazySplit(promptmix.load(sheet).tasks["d_messages"], "train"))
+    assert found.turns == [ASK, ANSWER]
+
+
+@pytest.mark.slow
+def test_a_seqio_task_has_no_marked_answer_as_its_target(write_experiment, seqio):
+    wrong = turn("assistant", "Never.", masked=True)
+    rows = {"d": [{"messages": turns} for turns in ([*EARLIER, ASK, wrong], [ASK, wrong])]}
+    promptmix.register(write_experiment(None, '[datasets.d]\nshape = "messages"', {}, rows))
+
+    examples = seqio.get_mixture_or_task("d_messages").get_dataset(None, "train", shuffle=False)
+
+    assert [x["targets_pretokenized"] for x in examples.as_numpy_iterator()] == [b"Hello."]
