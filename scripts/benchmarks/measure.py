@@ -28,6 +28,7 @@ def measure(
     exit_codes: Sequence[int] = (0,),
 ) -> Usage:
     environment = {**os.environ, "NO_GCE_CHECK": "true", "TF_CPP_MIN_LOG_LEVEL": "3"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     environment |= {name: str(value) for name, value in (env or {}).items()}
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         start = time.perf_counter()
