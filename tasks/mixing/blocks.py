@@ -17,7 +17,7 @@ from ..examples.kinds.base import Format
 from ..examples.lazy import Request, take_all
 from ..examples.row_batches import BYTES_AT_ONCE
 from ..prompts.conversation import Conversation
-from ..sources.arrow.reader import equal_runs
+from ..sources.arrow.reader import equal_runs, take_rows
 from ..system.garbage import collection_paused
 from ..system.progress import progress
 from .failing_rows import ROW_ERRORS, advising_to_skip, take_skipping
@@ -26,9 +26,12 @@ from .order import MixtureOrder
 from .shared_work import SharedWork
 
 Columns = Mapping[Member, Sequence[str]]
-# A large read is made in about this many pieces, which processes can divide among them.
-_PIECES = 16
-_LEAST_PIECE_BYTES = 2**20
+# What a stream reads ahead, at most: examples, and bytes of their source rows.
+_EXAMPLES_AHEAD = 2**15
+_BYTES_AHEAD = 2**25
+# Processes divide a read among them in about this many pieces.
+_PIECES = 8
+_LEAST_PIECE_BYTES = 2**21
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,25 @@ class Block:
     # For each position, its example.
     places: np.ndarray
 
+    @property
+    def numbers(self) -> np.ndarray:
+        return np.asarray(self.examples["number"].to_numpy())
+
+    def find(self, numbers: np.ndarray) -> np.ndarray:
+        """Where each of these is in `examples`, or -1."""
+        own = self.numbers
+        ascending = np.argsort(own, kind="stable")
+        places = ascending.take(own[ascending].searchsorted(numbers), mode="clip")
+        return np.where(own[places] == numbers, places, -1)
+
     def among(self, numbers: np.ndarray) -> "Block | None":
-        """Those of its examples that have one of the `numbers`, or None."""
-        places = np.flatnonzero(np.isin(self.examples["number"].to_numpy(), numbers))
-        return Block(self.examples.take(places), np.arange(len(places))) if len(places) else None
+        """Those of its examples that have one of the distinct `numbers`, or None."""
+        places = (found := self.find(numbers))[found >= 0]
+        return Block(take_rows(self.examples, places), places[:0]) if len(places) else None
 
     def table(self) -> pa.Table:
         """An example for each position."""
-        return self.examples.take(self.places)
+        return take_rows(self.examples, self.places)
 
     @property
     def members(self) -> np.ndarray:
@@ -74,6 +88,7 @@ class BlockReader:
         # The number of each member's first example.
         self._starts = np.cumsum(order.sizes) - order.sizes
         self._bytes = np.array([member.split.example_bytes for member in order.members])
+        self.most_at_once = min(_EXAMPLES_AHEAD, int(_BYTES_AHEAD / order.example_bytes))
         # Set where other processes of this machine make the same examples.
         self.shared: SharedWork | None = None
         self._columns, self._by_format = [], defaultdict[Format, list[int]](list)
@@ -101,19 +116,21 @@ class BlockReader:
         return xxh3_128_hexdigest(self._recipe + numbers.tobytes())
 
     def gather(
-        self, numbers: np.ndarray, known: Block | None, is_common: bool = False, shown: bool = False
+        self,
+        numbers: np.ndarray,
+        known: Block | None,
+        *,
+        is_common: bool = False,
+        shown: bool = False,
     ) -> Block:
         """With `is_common`, every shard asks for the same. With `shown`, it shows progress."""
-        missing = np.setdiff1d(numbers, known.examples["number"].to_numpy() if known else [])
-        if known and not len(missing):
-            examples = known.examples
-        else:
-            known = known and known.among(numbers)
+        if not known or (known.find(numbers) < 0).any():
+            wanted = distinct(numbers)
+            missing = wanted[known.find(wanted) < 0] if known else wanted
+            known = known and known.among(wanted)
             made = self._make_all(missing, self.shared if is_common else None, shown)
-            examples = _stack([known.examples, *made] if known else made)
-        found = examples["number"].to_numpy()
-        ascending = np.argsort(found)
-        return Block(examples, ascending[found[ascending].searchsorted(numbers)])
+            known = Block(_stack([known.examples, *made] if known else made), numbers[:0])
+        return Block(known.examples, known.find(numbers))
 
     @cached_property
     def _recipe(self) -> bytes:
@@ -129,7 +146,8 @@ class BlockReader:
         self, numbers: np.ndarray, shared: SharedWork | None, shown: bool
     ) -> list[pa.Table]:
         members = self.locate(numbers)[0]
-        most = np.clip(self._bytes[members].sum() // _PIECES, _LEAST_PIECE_BYTES, BYTES_AT_ONCE)
+        share = max(self._bytes[members].sum() // _PIECES, _LEAST_PIECE_BYTES)
+        most = min(share, BYTES_AT_ONCE) if shared else BYTES_AT_ONCE
         pieces = []
         for format, own in self._by_format.items():
             is_own = np.isin(members, own)
@@ -175,6 +193,11 @@ class BlockReader:
         with suppress(*ROW_ERRORS) if self.order.skips_failing_rows else self._advice():
             return take_all(requests), failures
         return [take_skipping(request, failures) for request in requests], failures
+
+
+def distinct(numbers: np.ndarray) -> np.ndarray:
+    """In ascending order. Asking for counts makes NumPy sort, which is far faster than its hash."""
+    return np.asarray(np.unique(numbers, return_counts=True)[0])
 
 
 def _stack(tables: list[pa.Table]) -> pa.Table:

@@ -1,19 +1,18 @@
 """The examples of a shard's own rows, made for several batches at once."""
 
+import sys
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from ..sources.arrow.reader import take_rows
 from .blocks import Block
-from .interleaving import BLOCK
 from .packing import Packing
 from .sizes import SizeReader
 from .windows import Span
 
 _GROWTH = 4
-# Without packing, at most this many bytes of source rows are read at once. With it, a window.
-_UNPACKED_BYTES = 2**26
 
 
 class Piece(NamedTuple):
@@ -44,8 +43,8 @@ class ReadAhead:
 
     def __init__(self, sizes: SizeReader, batch_size: int, pack: bool) -> None:
         self._sizes, self._blocks = sizes, sizes.blocks
-        fitting = int(_UNPACKED_BYTES / sizes.blocks.order.example_bytes)
-        self._most_rows = None if pack else min(BLOCK, fitting)
+        # With packing, it stops at the end of a window.
+        self._most_rows = sys.maxsize if pack else sizes.blocks.most_at_once
         self._step_row, self._distance, self._steps = 0, batch_size, 0
         # Ascending positions, and their examples.
         self._positions, self._block = np.zeros(0, np.int64), Block(pa.table({}), np.zeros(0))
@@ -58,16 +57,16 @@ class ReadAhead:
         if places.max() == len(self._positions) or (self._positions[places] != wanted).any():
             self._read(piece)
             places = self._positions.searchsorted(wanted)
-        return self._block.examples.take(self._block.places[places])
+        return take_rows(self._block.examples, self._block.places[places])
 
     def nothing(self) -> pa.Table:
         """No examples, with the columns that they would have."""
         return self._blocks.read(range(1), self._sizes.held).examples.slice(0, 0)
 
     def _read(self, piece: Piece) -> None:
-        self._steps = max(1, min(self._steps * _GROWTH, piece.window.rows))
-        steps = max(1, min(self._steps, (self._most_rows or BLOCK**2) // len(piece.own)))
-        firsts = piece.step_row - piece.span.first_row + self._distance * np.arange(steps)
+        most = min(self._most_rows, piece.window.rows) // len(piece.own)
+        self._steps = max(1, min(self._steps * _GROWTH, most))
+        firsts = piece.step_row - piece.span.first_row + self._distance * np.arange(self._steps)
         rows = (firsts[:, None] + piece.own).ravel()
         rows = rows[(rows >= 0) & (rows < piece.window.rows)]
         order, starts = piece.window

@@ -12,18 +12,19 @@ from ..examples.index.split_index import pack_index, saved_index_path, unpack_in
 from ..sources.arrow.reader import equal_runs
 from ..store.lengths import LengthIndex
 from ..system.home_cache import read_cached, try_write_cached
-from .blocks import Block, BlockReader
+from .blocks import Block, BlockReader, distinct
 from .order import MixtureOrder
 
 # Fewer tokens are made again as soon as a file is found.
 _TOKENS_WORTH_SAVING = 2**17
+_KEPT_BYTES = 2**25
 
 
 class SizeReader:
     def __init__(self, order: MixtureOrder, limits: Mapping[str, int]) -> None:
         self.blocks, self._limits = BlockReader(order, order.format.model_columns, limits), limits
-        # What the last call had to make.
         self.held: Block | None = None
+        self._next: int | None = None
 
     def read(self, positions: range | np.ndarray, *, save: bool = False) -> np.ndarray:
         """Each side's length after the cut. With `save`, a later start finds them in the home."""
@@ -32,19 +33,34 @@ class SizeReader:
         path = saved_index_path(blocks.key(numbers)) if save else None
         if path and (saved := read_cached(path, unpack_index)):
             return np.stack(list(saved.values()), axis=1)
-        distinct, places = np.unique(numbers, return_inverse=True)
-        sizes = self._indexed(distinct)
+        ascending, places = np.unique(numbers, return_inverse=True)
+        sizes = self._indexed(ascending)
         is_unknown = (sizes > list(self._limits.values())).any(axis=1)
-        # What is not needed again is freed first.
-        self.held = self.held and self.held.among(distinct[is_unknown])
-        if is_unknown.any():
-            self.held = blocks.gather(distinct[is_unknown], self.held, is_common=True, shown=save)
-            sizes[is_unknown] = self.held.sizes(columns)
+        if len(unknown := ascending[is_unknown]):
+            if not self.held or self.held.find(unknown).min() < 0:
+                more = self._upcoming(positions) if is_unknown.all() else self._worth_keeping()
+                wanted = distinct(np.concatenate([unknown, more]))
+                self.held = self.held and self.held.among(wanted)  # The rest is freed first.
+                self.held = blocks.gather(wanted, self.held, is_common=True, shown=save)
+            sizes[is_unknown] = blocks.gather(unknown, self.held).sizes(columns)
+        self._next = positions.stop if isinstance(positions, range) else None
         # A skipped example counts as one token, so that no row is without any.
         sizes[~sizes.any(axis=1)] = 1
         if path and sizes[is_unknown].sum() > _TOKENS_WORTH_SAVING:
             try_write_cached(path, dict(zip(columns, sizes[places].T, strict=True)), pack_index)
         return np.asarray(sizes[places])
+
+    def _upcoming(self, positions: range | np.ndarray) -> np.ndarray:
+        """A stream that goes on makes small windows together, since each task's call counts."""
+        if not isinstance(positions, range) or positions.start != self._next:
+            return np.zeros(0, np.int64)
+        count = self.blocks.most_at_once // len(positions) * len(positions)
+        return self.blocks.numbers(range(positions.start, positions.start + count))
+
+    def _worth_keeping(self) -> np.ndarray:
+        """Beside an index, it holds the examples that were cut, which is slow to do again."""
+        is_small = self.held and self.held.examples.nbytes < _KEPT_BYTES
+        return self.held.numbers if self.held and is_small else np.zeros(0, np.int64)
 
     def _indexed(self, ascending: np.ndarray) -> np.ndarray:
         """A length over its limit is unknown: it has no index, or is yet to be cut."""

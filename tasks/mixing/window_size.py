@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .blocks import distinct
 from .interleaving import BLOCK
 from .packing import Packing, pack_tightly
 from .sizes import SizeReader
@@ -59,7 +60,7 @@ def window_size(
     # How well the same examples fit together is a matter of chance too.
     fills = (np.add.reduceat(sizes[tight.order], tight.row_starts[:-1]) / room).max(axis=1)
     variance += float(fills.var()) * tight.rows
-    if len(np.unique(numbers)) < population:
+    if len(distinct(numbers)) < population:
         variance = max(variance, 1)  # An example that fills a row may be too rare to be here.
     margin = math.ceil(_MARGIN_IN_DEVIATIONS * math.sqrt(variance))
     return WindowSize(examples, min(len(sizes), tight.rows + margin)), sizes, tight

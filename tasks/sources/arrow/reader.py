@@ -20,6 +20,7 @@ _ROWS_WORTH_A_BATCH = 16
 # More than one, since another process may replace a file just after this one has.
 _REPAIRS_OF_A_FILE = 3
 
+_IDS = pa.list_(pa.int32())
 _Result = TypeVar("_Result")
 
 
@@ -58,7 +59,7 @@ class ArrowReader:
             return self.read(0, 0, columns)
         if (rows[1:] < rows[:-1]).any():
             order = np.argsort(rows, kind="stable")
-            return self.take(rows[order], columns).take(_as_arrow(np.argsort(order)))
+            return take_rows(self.take(rows[order], columns), np.argsort(order))
         if rows[0] < 0 or rows[-1] >= len(self):
             raise IndexError(f"{self.files[0].path} has rows 0 to {len(self) - 1} only")
         return self._with_repairs(lambda: self._take(rows, self._positions(columns)))
@@ -84,7 +85,8 @@ class ArrowReader:
             return self._read(rows[0], rows[-1] + 1, columns)
         parts = dict(equal_runs(numbers))
         loaded = zip(self._load(list(parts), columns), parts.values(), strict=True)
-        return pa.Table.from_batches([batch.take(_as_arrow(within[at])) for batch, at in loaded])
+        tables = (take_rows(pa.Table.from_batches([batch]), within[at]) for batch, at in loaded)
+        return pa.concat_tables(tables)
 
     def _load(self, numbers: Sequence[int], columns: list[int]) -> Iterator[pa.RecordBatch]:
         # Remapping releases the pages that a large `take` has already read.
@@ -115,6 +117,22 @@ def equal_runs(ascending: np.ndarray) -> Iterator[tuple[int, slice]]:
     """Each distinct value of a sorted array, with the slice that holds it."""
     bounds = [0, *(np.flatnonzero(ascending[1:] != ascending[:-1]) + 1).tolist(), len(ascending)]
     return ((int(ascending[a]), slice(a, b)) for a, b in pairwise(bounds) if a < b)
+
+
+def take_rows(table: pa.Table, places: np.ndarray) -> pa.Table:
+    """As `take`, which copies a list of ids number by number, and so is five times as slow."""
+    indices = _as_arrow(places.astype(np.int64, copy=False))
+
+    def take(column: pa.ChunkedArray) -> pa.Array:
+        if column.type != _IDS or column.null_count or not len(places):
+            return column.take(indices)
+        lists = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        offsets = lists.offsets.to_numpy()
+        starts, sizes = offsets[places], offsets[places + 1] - offsets[places]
+        values = pa.ListViewArray.from_arrays(starts, sizes, lists.values).flatten()
+        return pa.ListArray.from_arrays(np.append(0, sizes.cumsum()), values)
+
+    return pa.Table.from_arrays(list(map(take, table.columns)), schema=table.schema)
 
 
 def _as_arrow(numbers: npt.NDArray[np.int64]) -> pa.Array:
