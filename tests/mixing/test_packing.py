@@ -136,7 +136,8 @@ def test_a_steps_position_has_all_earlier_examples_behind_it(open_batches, small
     for batch in stream:
         given += examples_of([batch])
         waiting = np.setdiff1d(np.arange(3001), positions_of(given, unpacked))
-        assert stream.position_at(stream.step) == waiting[0]
+        position, passed_over = stream.position_at(stream.step)
+        assert [*passed_over, *range(position, 3001)] == waiting.tolist()
 
 
 @pytest.mark.parametrize(("length", "rows"), [(1024, 1100), (131_072, 24)])
@@ -243,4 +244,4 @@ def test_an_old_step_gives_the_start_of_its_window(lengths, row_lengths, epochs,
         row_lengths=dict(zip(("inputs", "targets"), row_lengths, strict=True)),
         epochs=epochs,
     )
-    assert {step: stream.position_at(step, packing_version=1) for step in positions} == positions
+    assert {step: stream.position_at(step, 1)[0] for step in positions} == positions
