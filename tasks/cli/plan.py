@@ -60,11 +60,9 @@ def _print_overview(overview: Overview) -> None:
 
 def _print_mixture(plan: MixturePlan, tasks: Mapping[str, TaskSpec]) -> None:
     say(f"{plan.summary()}\n", "bold")
-    begin = 0.0
     for number, phase in enumerate(plan.phases, 1):
-        title = f"Phase {number}, {begin:.0%} to {phase.until:.0%} of the budget: {phase.rule}"
+        title = f"Phase {number}, until {phase.until * 100:g}%: {phase.rule}"
         _print_totals(title, "Dataset", phase.datasets)
-        begin = phase.until
     _print_totals("The whole run" if plan.phases else "By dataset", "Dataset", plan.datasets)
     if any(total.name for total in plan.categories):
         _print_totals("By category", "Category", plan.categories)

@@ -22,8 +22,8 @@ from .output import print_json, say_verbatim, warn
 @with_flags(out=Flag(metavar="FILE"))
 def stream(
     name: str,
-    examples: Positive,
     out: Path,
+    examples: Positive | None = None,
     split: str = "train",
     seed: int = 0,
     start: Annotated[int, msgspec.Meta(ge=0, le=10**18)] = 0,
@@ -39,8 +39,8 @@ def stream(
 
     Args:
         name: A mixture, a task or a glob.
-        examples: How many examples to write.
         out: The .parquet or .jsonl file to write.
+        examples: How many examples to write. [default: all, if the stream ends]
         split: The split to read.
         seed: Seeds the examples' order.
         start: Skip this many examples.
@@ -67,7 +67,9 @@ def stream(
     OverwriteGuard(data_files(loaded.datasets)).check(out, is_stream_file)
     text_only = text_only or not chosen.has_tokens
     source = open_stream(name, loaded, split, seed, start, epochs=epochs, text_only=text_only)
-    written, more = write_examples(source, examples, out, chosen)
+    if (count := examples or source.length) is None:
+        raise typer.BadParameter("give it, as the mixture has no budget.", param_hint="--examples")
+    written, more = write_examples(source, count, out, chosen)
     for warning in warnings + more:
         warn(warning)
     if as_json:

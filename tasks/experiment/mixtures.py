@@ -106,7 +106,7 @@ def _shares(rule: MixtureRule, tasks: list[TaskSpec]) -> tuple[tuple[tuple[str, 
     datasets = {task.dataset.label: task.dataset for task in tasks}
     unnamed, shares = set(datasets), []
     for key in sorted(rule.shares, key=lambda key: key not in datasets):
-        matched = datasets_named(key, list(datasets.values()))
+        matched = [key] if key in datasets else datasets_named(key, list(datasets.values()))
         if not (own := unnamed.intersection(matched)):
             known = [*datasets, *(each.category for each in datasets.values() if each.category)]
             fix = "Other keys have all that it matches." if matched else suggest(key, known)

@@ -181,6 +181,9 @@ class MixtureOrder:
         order.change = change
         for name in ("_places", "phases", "_interleavings"):
             vars(order).pop(name, None)
+        if change:  # It then holds where tasks start anew, which depends on this mixture.
+            places = dict(zip(self.names, order._places, strict=True))
+            order.change = replace(change, tasks=change.tasks | places)
         return order
 
     def change_at(self, place: int, position: int, waiting: np.ndarray = _NONE) -> Change:
@@ -194,7 +197,8 @@ class MixtureOrder:
             count, still_owed = int(drawn[member]), first.owed[drawn[member] - first.drawn :]
             tasks[name] = replace(first, drawn=count - len(owed), owed=[*owed, *still_owed])
             supply = self._supplies[name]
-            cost += supply.cost(tasks[name].drawn) - supply.cost(first.drawn)
+            cost += supply.cost_so_far(tasks[name].drawn, tasks[name].owed)
+            cost -= supply.cost_so_far(first.drawn, first.owed)
         unit = self.mixture.unit
         spent: dict[str, int] = (
             {unit: before.spent[unit] + round(cost)} if unit in before.spent else {}
@@ -226,7 +230,7 @@ class MixtureOrder:
         counts = example_counts(
             mixture,
             self._supplies,
-            drawn=dict(zip(self.names, drawn.tolist(), strict=True)),
+            start={n: (x.drawn, x.owed) for n, x in zip(self.names, self._places, strict=True)},
             spent=change.spent.get(mixture.unit, 0),
             # A part of the examples may fall a little short where the whole does not.
             must_meet=bool((self._counts == self.sizes).all()),
@@ -265,7 +269,19 @@ class MixtureOrder:
 
     def identity(self) -> Identity:
         """By task, everything but the seed that decides the sequence."""
-        return copy.deepcopy(self._identity)
+        mixture = self.mixture
+        # Even a stream of text depends on the tokenizer then.
+        counted = mixture.unit != "examples" and digest(mixture.unit, recipe(self.members[0].task))
+        design = {"unit": counted} if counted else {}
+        design |= {"budget": f"{mixture.budget}, {mixture.max_epochs}"} if mixture.budget else {}
+        rules = [
+            (end, x.kind, x.cap, x.temperature, x.weights, x.shares) for end, x in mixture.phases
+        ]
+        design |= {"phases": digest(rules)} if rules else {}
+        return {
+            member.task.name: {**self._examples_of(member), "share": weight, **design}
+            for member, weight in zip(self.members, self._weights, strict=True)
+        }
 
     def try_sample(self) -> None:
         """Renders some rows of each task, so that a frequent failure stops a run at its start."""
@@ -312,37 +328,19 @@ class MixtureOrder:
         known = self.experiment.tasks
         opened = open_splits([known[name] for name in state["tasks"] if name in known], self.split)
         members = {m.task.name: m for m in open_members(opened, use_store=not self.text_only)}
-        now = {name: digest(self._examples_of(member)) for name, member in members.items()}
-        then = state["progress"]["tasks"]
-        if lost := [name for name in state["tasks"] if now.get(name) != then[name]["examples"]]:
+        then = state["tasks"]
+        same = {n for n, m in members.items() if self._examples_of(m).items() <= then[n].items()}
+        if lost := sorted(then.keys() - same):
             raise ExperimentError(
                 f"That step drew from {first_few(lost)}, which the experiment has since changed or "
                 "lost. Ask a stream of the experiment as it was."
             )
-        names, skips = sorted(members), self.skips_failing_rows
+        own, shares = zip(*((members[n], then[n]["share"]) for n in sorted(then)), strict=True)
         order = MixtureOrder(
-            [members[name] for name in names],
-            [state["tasks"][name]["share"] for name in names],
-            self.seed,
-            self.epoch_count,
-            skip_failing_rows=skips,
+            own, shares, self.seed, None, skip_failing_rows=self.skips_failing_rows
         )
-        order.change, order._identity = change, state["tasks"]
-        order.phases = [Phase(**phase) for phase in state["phases"]]
+        order.change, order.phases = change, [Phase(**phase) for phase in state["phases"]]
         return order
-
-    @cached_property
-    def _identity(self) -> Identity:
-        mixture = self.mixture
-        # Even a stream of text depends on the tokenizer then.
-        counted = mixture.unit != "examples" and digest(mixture.unit, recipe(self.members[0].task))
-        design = {"unit": counted} if counted else {}
-        design |= {"budget": f"{mixture.budget}, {mixture.max_epochs}"} if mixture.budget else {}
-        design |= {"phases": digest(repr(mixture.phases))} if mixture.phases else {}
-        return {
-            member.task.name: {**self._examples_of(member), "share": weight, **design}
-            for member, weight in zip(self.members, self._weights, strict=True)
-        }
 
     def _examples_of(self, member: Member) -> dict[str, str | int]:
         return {

@@ -110,8 +110,9 @@ class Reader(ABC):
 
         Args:
             state: What `state_dict` returned, on any shard. The number of shards may have changed.
-            allow_change: Goes on even if the mixture's tasks, shares, budget or phases have
-                changed. Each unchanged task goes on from its own place, and `changes` records it.
+            allow_change: Goes on even if the mixture's tasks, shares, budget or phases, or the
+                number of epochs, have changed. Each unchanged task goes on from its own place.
+                `changes` records it.
 
         Raises:
             PromptmixError: If this stream would give other examples. The message names the change.
@@ -121,6 +122,8 @@ class Reader(ABC):
         what = check_state(state, self._state(), allow_change)
         earlier = [*state["earlier"], *([{**state, "earlier": [], "what": what}] if what else [])]
         self.order, self._earlier = self.order.continued(_last_change(earlier)), earlier
+        if change := self.order.change:
+            earlier[-1] = earlier[-1] | {"progress": asdict(change)}
         self._restart(state[self._PLACE])
 
     @property

@@ -67,12 +67,15 @@ def check_state(saved: Mapping[str, Any], now: Mapping[str, Any], allow_change: 
             "promptmix.stream into a stream, and that of promptmix.batches into batches."
         )
     old, new = saved["settings"], now["settings"]
-    settings = [
-        f"{name} was {old.get(name)} and is now {new.get(name)}"
+    differences = {
+        name: f"{name} was {old.get(name)} and is now {new.get(name)}"
         for name in {**old, **new}
         if old.get(name) != new.get(name)
-    ]
+    }
     changes = task_changes(saved["tasks"], now["tasks"])
+    if old.get("epochs") and new["epochs"] and "epochs" in differences:
+        changes.append(differences.pop("epochs"))
+    settings = list(differences.values())
     # Earlier releases did not save each task's place.
     can_change = not settings and "progress" in saved
     if settings or (changes and not (allow_change and can_change)):
@@ -95,4 +98,7 @@ def task_changes(old: Identity, new: Identity) -> list[str]:
         for part in {**new[task], **old[task]}:
             if new[task].get(part) != old[task].get(part):
                 changed[part].append(task)
-    return changes + [f"the {part} of {first_few(changed[part])} changed" for part in changed]
+    for part, tasks in changed.items():
+        whose = "" if part in ("unit", "budget", "phases") else f" of {first_few(tasks)}"
+        changes.append(f"the {part}{whose} changed")
+    return changes

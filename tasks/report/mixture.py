@@ -67,7 +67,7 @@ def profile_mixture(
     by_dataset = _splits_in_use(mixture, run.read)
     limits = {feature: limit for side, limit in sides.items() for feature in _FEATURES[side]}
     tokens = None
-    with suppress(PromptmixError):  # The findings say why, and the shares of examples remain.
+    with suppress(PromptmixError, ValueError):  # The findings say why. Shares of examples remain.
         tokens = mean_tokens(mixture, sides)
     try:
         plan: Plan | str = plan_mixture(mixture, tokens=tokens)

@@ -28,6 +28,10 @@ class Supply:
         """Of its first `draws` examples."""
         return draws * self.mean
 
+    def cost_so_far(self, drawn: int, owed: Sequence[int] = ()) -> float:
+        """Of `drawn` examples, which are the first ones apart from the draws that are `owed`."""
+        return self.cost(drawn + len(owed)) - sum(self.cost(n + 1) - self.cost(n) for n in owed)
+
     def draws_for(self, cost: float) -> int:
         """The number of examples whose cost is nearest."""
         return math.floor(cost / self.mean + 0.5)
@@ -73,13 +77,13 @@ def example_counts(
     supplies: Mapping[str, Supply],
     count: RowCounter = count_rows,
     *,
-    drawn: Mapping[str, int] | None = None,
+    start: Mapping[str, tuple[int, Sequence[int]]] | None = None,
     spent: float = 0,
     must_meet: bool = True,
 ) -> list[dict[str, float]]:
     """For each phase, the examples of each task in `supplies`. Without a budget, only their ratios.
 
-    `drawn` and `spent` say how far the tasks and the budget are, for a run that was changed.
+    For a run that was changed, `start` has each task's arguments of `cost_so_far`.
     """
     means = {name: supply.mean for name, supply in supplies.items()}
     if empty := [name for name in means if not means[name]]:
@@ -91,11 +95,14 @@ def example_counts(
     if not mixture.budget:
         return [{name: shares[0][name] / means[name] for name in supplies}]
 
-    places = {name: (drawn or {}).get(name, 0) for name in supplies}
+    start = start or dict.fromkeys(supplies, (0, ()))
+    places = {name: start[name][0] for name in supplies}
+    used = {name: supply.cost_so_far(*start[name]) for name, supply in supplies.items()}
     most = {name: supply.most_draws(mixture, places[name]) for name, supply in supplies.items()}
+    totals = np.array([supply.cost(most[name]) for name, supply in supplies.items()])
 
     def left() -> np.ndarray:
-        return np.array([s.cost(most[name]) - s.cost(places[name]) for name, s in supplies.items()])
+        return np.asarray(totals - list(used.values()))
 
     ends = [max(spent, round(end * mixture.budget)) for end, _ in mixture.in_phases()]
     weights = np.array([[own[name] for name in supplies] for own in shares])
@@ -113,11 +120,12 @@ def example_counts(
         counts, target = dict.fromkeys(supplies, 0.0), spent
         for name, amount in amounts.items():
             # What one task is rounded by is made up by the next, so that the sum is right.
-            supply, place, target = supplies[name], places[name], target + amount
-            reached = supply.draws_for(max(0, supply.cost(place) + target - spent))
-            places[name] = min(max(place, reached), most[name])
-            spent += supply.cost(places[name]) - supply.cost(place)
-            counts[name] = places[name] - place
+            target += amount
+            reached = min(supplies[name].draws_for(max(0, used[name] + target - spent)), most[name])
+            if reached > places[name]:
+                cost = supplies[name].cost(reached)
+                counts[name], spent = reached - places[name], spent + cost - used[name]
+                places[name], used[name] = reached, cost
         phases.append(counts)
     return phases
 
@@ -140,7 +148,7 @@ def _fill(
     phase: MixtureSpec, size: float, shares: Mapping[str, float], limits: Mapping[str, float]
 ) -> dict[str, float]:
     """What a task cannot give goes to its dataset, then to its key of `shares`, then to all."""
-    keys = {label: labels for labels, _ in phase.rate.shares for label in labels}
+    keys = {label: own[0] for own, _ in phase.rate.shares for label in own}
     labels = {task.name: task.dataset.label for task in phase.tasks}
     paths = {name: (keys.get(labels[name]), labels[name], name) for name in limits if shares[name]}
 

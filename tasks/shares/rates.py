@@ -58,8 +58,11 @@ def task_rates(
     if means is not None and not mixture.parts:
         power = {"equal": 0, "unimax": 0, "temperature": 1 / rule.temperature}.get(rule.kind, 1)
         rates = {name: rates[name] * means[name] ** power if name in means else 0 for name in rates}
+    names = defaultdict(list)
+    for task in mixture.tasks:
+        names[task.dataset.label].append(task.name)
     for labels, share in rule.shares:
-        own = [task.name for task in mixture.tasks if task.dataset.label in labels]
+        own = [name for label in labels for name in names[label]]
         total = sum(rates[name] for name in own)
         rates |= {name: share * rates[name] / total for name in own if total}
     return rates

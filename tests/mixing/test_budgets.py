@@ -178,7 +178,7 @@ def test_plan_leads_with_each_phase_by_dataset(design, cli):
         planned = {each["name"].split("/")[-1]: each["examples"] for each in phase["datasets"]}
         assert planned == pytest.approx(counted(own), abs=1)
     shown = cli("plan", "mix", "-e", sheet).out
-    assert re.search(r"Phase 2, 90% to 100%.*?math +1 +60 +60.0% .*? 3\.00\n", shown, re.DOTALL)
+    assert re.search(r"Phase 2, until 100%.*?math +1 +60 +60.0% .*? 3\.00\n", shown, re.DOTALL)
     assert shown.index("Loss tokens") < shown.index("By task")
 
 
@@ -221,3 +221,9 @@ def test_a_share_that_no_example_can_fill_is_refused(design):
     sheet = design('shares = { math = 0.5 }\n[datasets.math]\nwhere = "false"\ngate = false')
     with pytest.raises(promptmix.PromptmixError, match="for the share of math"):
         promptmix.stream("mix", sheet)
+
+
+def test_a_stream_file_ends_at_the_budget(design, cli, tmp_path):
+    arguments = ("stream", "mix", "--out", tmp_path / "mix.jsonl", "--json", "-e")
+    assert cli(*arguments, design("budget = 77")).json["examples"] == 77
+    assert "no budget" in cli(*arguments, design("")).err

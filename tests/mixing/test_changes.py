@@ -160,3 +160,24 @@ def test_a_budget_of_tokens_and_its_phases_go_on_across_a_change(open_stream):
     assert set().union(*tasks[len(tasks) // 2 :]) == {"a_say"}
     with pytest.raises(promptmix.PromptmixError, match="was not counted in loss_tokens"):
         after(new, open_stream({"a": 9}, "equal", 'unit = "loss_tokens"\nbudget = 9', batch_size=4))
+
+
+def test_a_stream_that_has_ended_goes_on_for_more_epochs(open_stream):
+    old = open_stream({"a": 30, "b": 9}, "equal", batch_size=2, epochs=1)
+    seen = steps(old)
+    new = after(old, open_stream({"a": 30, "b": 9}, "equal", batch_size=2, epochs=3))
+    seen += steps(new)
+
+    counts = Counter((each["task"], each["row"]) for step in seen for each in step)
+    assert (len(counts), set(counts.values())) == (39, {3})
+    assert new.changes == [{"step": old.step, "what": ["epochs was 1 and is now 3"]}]
+    assert new.sources(0) == seen[0]
+
+
+def test_sources_are_found_where_a_task_started_anew(open_stream):
+    stream, seen = open_stream({"a": 30, "b": 40}, "equal", batch_size=2), []
+    for design in ("budget = 70\nmax_epochs = 1", "budget = 71\nmax_epochs = 2"):
+        steps(stream, 0 if seen else 3)
+        stream = after(stream, open_stream({"a": 31, "b": 40}, "equal", design, batch_size=2))
+        seen += steps(stream, 3)
+    assert [stream.sources(step) for step in range(3, 9)] == seen

@@ -90,6 +90,24 @@ def task_shares(tasks):
     return {name: weight / sum(weights.values()) for name, weight in weights.items()}
 
 
+def dataset_amounts(size, shares, weights, limits):
+    """What each dataset gives of `size`. Those without a share divide the rest by their weights."""
+    rest = [name for name in weights if name not in shares]
+    keys = shares | ({"the rest": 1 - sum(shares.values())} if rest else {})
+    amounts = _pour(size, keys, limits | {"the rest": sum(limits[name] for name in rest)})
+    return amounts | _pour(amounts.pop("the rest", 0), {n: weights[n] for n in rest}, limits)
+
+
+def _pour(size, weights, limits):
+    """In small steps, each divided among those that are not yet full."""
+    given = dict.fromkeys(weights, 0)
+    for _ in range(2000):
+        taking = {name: x for name, x in weights.items() if x and given[name] < limits[name]}
+        for name, weight in taking.items():
+            given[name] += size / 2000 * weight / sum(taking.values())
+    return given
+
+
 def longest_wait(order, kept):
     """How many places after some row's next epoch began the last row of this epoch came.
 

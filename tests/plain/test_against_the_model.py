@@ -23,8 +23,10 @@ SEEDS = [*range(9), *(pytest.param(seed, marks=pytest.mark.slow) for seed in ran
 class Run:
     """A drawn experiment, and a drawn way to read it."""
 
-    def __init__(self, seed, folder, vocabulary, model):
+    def __init__(self, seed, folder, vocabulary, model, most_rows=None):
         rng, datasets = random.Random(f"run {seed}"), draw_datasets(seed)
+        for dataset in datasets if most_rows else ():
+            del dataset.rows[most_rows:]
         self.tasks = tasks_of(datasets)
         self.sheet = write_experiment(folder, datasets, vocabulary, seed)
         self.has_store, self.ranks = rng.random() < 0.5, rng.choice([1, 2, 4])
