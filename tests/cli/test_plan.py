@@ -66,7 +66,7 @@ def test_a_note_says_when_capped_counts_absent_templates(plan):
 
 
 def test_a_note_says_when_a_draw_can_move_the_shares(plan):
-    assert "drawn leaves out prompts of pets. Under the rate t0" in plan("drawn").out
+    assert "drawn leaves out prompts of cows, pets. Under the rate t0" in plan("drawn").out
 
 
 def test_many_left_out_for_one_reason_are_counted(cli, write_experiment):
