@@ -203,8 +203,8 @@ def repeats() -> None:
     )
     hits, count = sum(row < len(planted) for row in found["second"]), len(pairs) + len(second)
     print(
-        f"promptmix: {hits:,} of {len(planted):,} planted pairs, {len(found['second']) - hits} rows "
-        f"with another answer, {count / seconds:,.0f} rows per CPU-second"
+        f"promptmix: {hits:,} of {len(planted):,} planted pairs, {len(found['second']) - hits} "
+        f"rows with another answer, {count / seconds:,.0f} rows per CPU-second"
     )
     if python := os.environ.get("DATATROVE_PYTHON"):
         with tempfile.TemporaryDirectory() as folder:

@@ -31,9 +31,10 @@ def judge(candidates: Sequence[Candidate], runner: Runner) -> tuple[list[Candida
         return by_words, f"{_WORDS_ALONE}, without the onnx extra"
     # Sorted, so that a job embeds an evaluation prompt once.
     doubts = sorted((x for x in candidates if _is_in_doubt(x)), key=lambda x: (x.other, x.row))
+    if not doubts:
+        return by_words, _WORDS_ALONE
     try:
-        if doubts:
-            _model(folder := _folder())
+        _model(folder := _folder())
     # The errors of the Hub's client and of ONNX Runtime have no common class.
     except Exception as error:
         log.warn(

@@ -63,7 +63,7 @@ def explain(
 ) -> tuple[list[Finding], list[Loss]]:
     """For the pairs of splits that have a label in `asked`, without the rows that are listed."""
     sides, datasets = overlap.sides, {each.label: each for each in experiment.datasets}
-    findings, losses = list(_incomplete(overlap)), []
+    findings, losses = list[Finding](), []
 
     def is_wanted(*pair: Side) -> bool:
         return any(x.dataset.label in asked or not x.dataset.prompts for x in pair)
@@ -82,7 +82,7 @@ def explain(
                 if is_wanted(side, other):
                     losses.append(loss := _loss(search, side, other, matches[splits == at]))
                     findings.append(_finding(loss, other, matches[splits == at], overlap.method))
-    return findings, losses
+    return [*findings, *_incomplete(overlap)], losses
 
 
 def _of_split(

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array  # type: ignore[import-untyped]
 from xxhash import xxh3_64_intdigest
 
 from ...system.randomness import scramble
@@ -27,6 +27,8 @@ _FEWEST_WORDS, _MOST_WORDS = 8, 300
 _NUMBERS_WEIGHT = 0.7
 # Added to the squared norm of a text's numbers, so that sharing its only number says little.
 _NUMBERS_DAMPING = 2.0
+# Among fewer, every word of a prompt would look common.
+_FEWEST_PROMPTS = 50
 _STEM_BYTES = 5
 # A term that more prompts have does not propose candidates, which bounds the work for a text.
 _MOST_PROMPTS = 200
@@ -95,7 +97,9 @@ class PromptIndex:
     def _weighed(self, terms: np.ndarray, owners: np.ndarray, count: int) -> csr_array:
         columns = np.searchsorted(self._terms, terms)
         columns[self._terms[columns] != terms] = len(self._terms) - 1
-        rarity = np.log((len(self._texts) + 1) / (self._counts[columns] + 0.5))
+        rarity = np.log(
+            (max(len(self._texts), _FEWEST_PROMPTS) + 1) / (self._counts[columns] + 0.5)
+        )
         is_number = terms & 1
         squares, halves = np.where(is_number, rarity, rarity**2), 2 * owners + is_number
         norms = np.bincount(halves, squares)[halves] + _NUMBERS_DAMPING * is_number
