@@ -157,7 +157,7 @@ def _finding(loss: Loss, other: Side, matches: np.ndarray, method: str) -> Findi
             f" Whole copies are left out of training: {loss.dropped:,} of {loss.rows:,} rows."
         )
     if loss.dropped == loss.rows and kind == "text-overlap":
-        kind += "/dropped"
+        kind = "text-overlap/dropped"
     severity = error_if(kind == "text-overlap" and other.scored)
     return finding(
         kind, message, example, sum(counts), dataset=loss.other, split=other.name, severity=severity
