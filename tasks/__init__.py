@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .api.plan import plan
     from .api.report import write_report
     from .api.show import show
+    from .api.suggest import suggest
+    from .api.sweep import sweep
     from .api.train import train
     from .api.verify import verify
     from .api.writing import cache, export, prepare
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from .mixing.torch_dataset import TorchDataset
     from .registry.speech import SpeechFeatureConverter
     from .registry.vocabulary import ShiftedVocabulary
+    from .shares.mixing_law import fit_mixing_law
     from .vocabulary.spec import PromptFormat
 
 __all__ = [
@@ -45,6 +48,7 @@ __all__ = [
     "evaluate",
     "export",
     "fetch",
+    "fit_mixing_law",
     "indexable",
     "load",
     "plan",
@@ -52,6 +56,8 @@ __all__ = [
     "register",
     "show",
     "stream",
+    "suggest",
+    "sweep",
     "tf_dataset",
     "torch_dataset",
     "torch_loader",
@@ -75,6 +81,9 @@ _LAZY = {
     "show": "api.show",
     "verify": "api.verify",
     "train": "api.train",
+    "sweep": "api.sweep",
+    "suggest": "api.suggest",
+    "fit_mixing_law": "shares.mixing_law",
 }
 
 

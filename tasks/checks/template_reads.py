@@ -1,7 +1,6 @@
 """Static analysis of a template: the variables that it reads, prints and compares."""
 
 import functools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
@@ -13,8 +12,6 @@ from jinja2.defaults import DEFAULT_NAMESPACE
 from ..prompts.jinja.compiling import all_nodes, field_path, parse, picks
 from ..prompts.prompt import SEPARATOR, Prompt
 
-# A number or a boolean, written as text.
-SPELT_VALUE = re.compile(r"-?\d+(\.\d+)?|true|false", re.IGNORECASE)
 _DRAWS = ("choice", "random")
 # Filters after which a number still prints as its digits.
 _TEXT_FILTERS = ("string", "trim", "lower", "upper", "title", "capitalize", "replace", "default")
@@ -174,15 +171,12 @@ def _lookups(tree: nodes.Template) -> Iterator[tuple[nodes.Node, Sequence[nodes.
 
 
 def _compared(tree: nodes.Template) -> Iterator[tuple[str, str]]:
-    lookups = [(x, [getattr(item, "value", None) for item in items]) for x, items in _lookups(tree)]
-    # `label == "1" or label == 1` suits either type.
-    others = {str(x) for _, values in lookups for x in values if isinstance(x, int | float)}
-    for variable, values in lookups:
+    for variable, items in _lookups(tree):
+        texts = [n.value for n in items if isinstance(n, nodes.Const) and isinstance(n.value, str)]
         # `label | string == "1"` can be true, and so can `label in (1, "yes")`.
-        if values and all(isinstance(text, str) and text not in others for text in values):
-            is_spelt = any(map(SPELT_VALUE.fullmatch, map(str, values)))
-            names = _as_text(variable) if isinstance(variable, nodes.Name) or not is_spelt else ()
-            yield from ((name, str(values[0])) for name in names)
+        digits = any(text.lstrip("-").isdigit() for text in texts)
+        if texts and len(texts) == len(items) and (isinstance(variable, nodes.Name) or not digits):
+            yield from ((name, texts[0]) for name in _as_text(variable))
 
 
 def _depends(

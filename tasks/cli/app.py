@@ -29,6 +29,8 @@ _COMMANDS = (
     "stream",
     "verify",
     "train",
+    "sweep",
+    "suggest",
     "eval",
     "compare",
     "report",

@@ -103,7 +103,7 @@ def mean_of(datasets: Sequence[Resampled]) -> Resampled:
 
 def estimate(arm: Resampled, baseline: Resampled | None = None) -> Estimate:
     """The arm's mean score, minus the baseline's if there is one, with its interval and p-value."""
-    from scipy.stats import t  # type: ignore[import-untyped]
+    from scipy.stats import t
 
     signed = [(1, arm), (-1, baseline)] if baseline else [(1, arm)]
     value = float(sum(sign * each.scores.mean() for sign, each in signed))

@@ -120,7 +120,7 @@ def ratio(top: np.ndarray, bottom: np.ndarray, undefined: float = np.nan) -> np.
 
 def totals(labels: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
     """For each resample, the weight of each of the labels 0 to `count` - 1."""
-    from scipy.sparse import csr_array  # type: ignore[import-untyped]
+    from scipy.sparse import csr_array
 
     size = len(labels)
     members = csr_array((np.ones(size), (labels, np.arange(size))), shape=(count, size))
