@@ -71,7 +71,9 @@ def fetch(
     loaded = open_experiment(experiment)
     if model := loaded.model.name:
         load_tokenizer(loaded.model)
-        _ = open_pretrained(model).stop_ids  # Downloads the file that holds them.
+        _ = open_pretrained(
+            model, loaded.model.chat_template
+        ).stop_ids  # Downloads the file that holds them.
     else:
         load_encoder(loaded.vocabulary)
     names = listed(names)

@@ -6,10 +6,11 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from ..examples.kinds.causal import LOSS_COLUMNS, with_sequences
+from ..examples.arrays import list_lengths
+from ..examples.kinds.causal import with_sequences
+from ..examples.parts import all_parts
 from ..prompts.prompt import Prompt
-from ..system.errors import ModelError, PromptmixError, TemplateError
-from ..vocabulary.huggingface.pretrained import open_pretrained
+from ..system.errors import PromptmixError
 from .batch import SIDES, Batch
 from .checked_split import Fault, Tally, excerpt
 from .columns import lengths
@@ -23,12 +24,13 @@ def measure_lengths(batch: Batch) -> None:
     if (choices := batch.columns.get("choice_ids")) is not None:
         sizes["choice_ids"] = lengths(choices.flatten())
     if limit := batch.limits.get("tokens"):
-        around = sizes["inputs"] + lengths(batch.columns["ending"])
-        sizes["tokens"] = around + sizes["targets"]
-        sizes["loss_tokens"] = batch.split.format.loss_tokens(with_sequences(batch.table))
+        whole = with_sequences(parts := all_parts(batch.split, batch.table))
+        sizes["tokens"] = list_lengths(whole["input_ids"])
+        sizes["loss_tokens"] = batch.split.format.loss_tokens(whole)
         if choices is not None:
+            around = sizes["inputs"] + lengths(batch.columns["ending"])
             sizes["choice_tokens"] = np.repeat(around, lengths(choices)) + sizes["choice_ids"]
-        _shortened(batch, batch.table.filter(sizes["tokens"] > limit), limit)
+        _shortened(batch, parts.filter(sizes["tokens"] > limit), limit)
     else:
         sizes["inputs"] = sizes["inputs"] + batch.task.input_eos
         for side, limit in batch.limits.items():
@@ -54,16 +56,12 @@ def _losses(prompt: Prompt, limit: int) -> dict[str, Fault]:
     lose = f"have more than {limit:,} tokens, and lose"
     inputs = "truncated/end" if prompt.cuts_end else "truncated"
     return {
-        "truncated_targets": Fault(
-            "answer-cut",
-            f"have an answer that alone does not fit in {limit:,} tokens. They lose their input "
-            "and the answer's end, and teach the model to stop too soon",
+        "too_long": Fault(
+            "answer-cut", f"do not fit in {limit:,} tokens with a whole answer, and are skipped"
         ),
         "truncated_inputs": Fault(inputs, f"{lose} part of their input"),
         "dropped_demonstrations": Fault("truncated/demonstrations", f"{lose} demonstrations"),
-        "dropped_turns": Fault(
-            "answer-lost/turns", f"{lose} their earliest turns, with the answers in them"
-        ),
+        "dropped_turns": Fault("answer-lost", f"{lose} their last turns, with the answers in them"),
     }
 
 
@@ -83,22 +81,10 @@ def _shortened(batch: Batch, long: pa.Table, limit: int) -> None:
     rows, faults = long["row"].to_pylist(), batch.stats.faults
     if not rows:
         return
-    try:
-        cut = batch.split.cut(long, {"tokens": limit})
-    except (ModelError, TemplateError) as error:
-        if len(long) == 1:
-            unfit = f"cannot be shortened to {limit:,} tokens, and would stop a run"
-            faults[Fault("answer-lost", unfit)].add(Tally(1, rows[0], str(error)))
-        else:
-            _shortened(batch, long[: len(long) // 2], limit)
-            _shortened(batch, long[len(long) // 2 :], limit)
-        return
-    lost = {kind: cut[kind].to_numpy() for kind in LOSS_COLUMNS}
-    # An answer is cut only after its input is gone. `answer-cut` says so, so do not count it twice.
-    lost["truncated_inputs"] = lost["truncated_inputs"] & ~lost["truncated_targets"]
-    decode = open_pretrained(batch.task.model.name).tokenizer.decode_verbatim
+    cut = batch.split.cut(long, {"tokens": limit})
+    decode = batch.split.format.verbatim
     for column, fault in _losses(batch.task.prompt, limit).items():
-        if (found := lost[column]).any():
+        if (found := cut[column].to_numpy()).any():
             first = int(found.argmax())
             whole = with_sequences(long[first : first + 1])["input_ids"][0].values.to_numpy()
             shown = _lost(whole, cut["input_ids"][first].values.to_numpy(), decode)

@@ -3,21 +3,23 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from ..examples.kinds.causal import CausalFormat
+from ..examples.chat.sequence import ADAPTED, Note
+from ..examples.kinds.causal import CausalFormat, noted
 from ..examples.limits import prompt_format_of
 from ..system.errors import ModelError, TemplateError
 from ..vocabulary import ModelSpec
 from ..vocabulary.huggingface.pretrained import open_pretrained
 from .batch import Batch
-from .checked_split import CheckedSplit, Fault, excerpt
+from .checked_split import CheckedSplit, Fault
 from .findings import Finding, finding
 
-_REASONING = Fault(
-    "part-ignored/reasoning",
-    "have an answer whose reasoning the model's format leaves out, so it is not trained",
-)
+_FAULTS = {
+    Note.LOST_REASONING: Fault(
+        "part-ignored/reasoning", "have reasoning, which is not trained since thinking is off"
+    ),
+    Note.LOST_TOOLS: Fault("part-ignored/tools", "have tools that the chat template does not list"),
+    **{note: Fault("adapted", predicate) for note, predicate in ADAPTED.items()},
+}
 
 
 def check_model(model: ModelSpec, limits: Mapping[str, int]) -> tuple[ModelSpec, list[Finding]]:
@@ -28,7 +30,7 @@ def check_model(model: ModelSpec, limits: Mapping[str, int]) -> tuple[ModelSpec,
     if not model.name:
         return model, []
     if (kind := prompt_format_of(model)) == "seq2seq":
-        return model, _no_stop(model.name, [open_pretrained(model.name).tokenizer.eos_id])
+        return model, _no_stop(model, [open_pretrained(model.name).tokenizer.eos_id])
     try:
         format = CausalFormat(replace(model, prompt_format=kind))
         end_ids = format.encoder.end_ids
@@ -39,20 +41,13 @@ def check_model(model: ModelSpec, limits: Mapping[str, int]) -> tuple[ModelSpec,
         refused = finding("chat-template", message, model.name)
         return replace(model, prompt_format="completion"), [refused]
     format.check(limits)
-    return model, _no_stop(model.name, end_ids)
+    return model, _no_stop(model, end_ids)
 
 
-def measure_reasoning(batch: Batch) -> None:
-    """Notes answers whose reasoning the format leaves out. Tests only the first such answer."""
-    conversations, format = batch.rendered.conversations, batch.split.format
-    found = np.array(["reasoning_content" in each.turns[-1] for each in conversations], bool)
-    if found.any() and isinstance(format, CausalFormat):
-        first = conversations[int(found.argmax())]
-        answer = dict(first.turns[-1])
-        reasoning = answer.pop("reasoning_content")
-        without, encode = replace(first, turns=[*first.turns[:-1], answer]), format.encoder.encode
-        if np.array_equal(encode(first).ids, encode(without).ids):
-            batch.note(_REASONING, found, lambda _: excerpt(reasoning))
+def measure_notes(batch: Batch) -> None:
+    """Tallies what the encoder did to the conversations, and what it could not train."""
+    for note, fault in _FAULTS.items() if "notes" in batch.columns else ():
+        batch.note(fault, noted(batch.table, note), batch.excerpt)
 
 
 def format_findings(checked: CheckedSplit) -> Iterator[Finding]:
@@ -62,25 +57,26 @@ def format_findings(checked: CheckedSplit) -> Iterator[Finding]:
         yield checked.finding("chat-template/rows", message, failing.example, count)
 
 
-def _no_stop(name: str, end_ids: Sequence[int]) -> list[Finding]:
-    model = open_pretrained(name)
+def _no_stop(spec: ModelSpec, end_ids: Sequence[int]) -> list[Finding]:
+    name, model = spec.name, open_pretrained(spec.name, spec.chat_template)
 
     def named(ids: Iterable[int]) -> str:
         return " or ".join(f"{model.tokenizer.decode_verbatim([i])!r} (id {i})" for i in ids)
 
     if not end_ids:
         message = (
-            f"The chat template of {name} writes no token after the last answer, so training "
-            "does not teach the model to stop."
+            f"The chat template of {name} ends an answer with plain text, and not with a token at "
+            "which generation can stop."
         )
         return [finding("no-stop", message, name)]
-    # A tokenizer that was saved alone says nothing about generation.
-    if model.stop_ids.intersection(end_ids) or not (model.config or model.stop_ids):
+    # A tokenizer that was saved alone says nothing about generation. `train` adds the stop tokens
+    # of a template that it is given.
+    if end_ids[0] in model.stop_ids or spec.chat_template or not (model.config or model.stop_ids):
         return []
     stops = f"only at {named(sorted(model.stop_ids))}" if model.stop_ids else "at no token"
     message = (
-        f"{name} is trained to end an answer with {named(end_ids)}, but its own `generate` "
+        f"{name} is trained to end an answer with {named(end_ids[:1])}, but its own `generate` "
         f"stops {stops}."
     )
-    fix = f"Add {end_ids[-1]} to eos_token_id in the model's generation_config.json."
+    fix = f"Add {end_ids[0]} to eos_token_id in the model's generation_config.json."
     return [finding("no-stop", message, name, fix=fix)]

@@ -21,7 +21,7 @@ from .dropped_rows import measure_dropped
 from .label_order import measure_classes
 from .label_range import measure_labels
 from .lengths import measure_lengths
-from .model import measure_reasoning
+from .model import measure_notes
 from .vocabulary import measure_vocabulary
 
 # Bytes of source rows to process at once. Tokenising their examples takes many times as much.
@@ -30,7 +30,7 @@ _OF_ROWS = (measure_dropped, measure_labels)
 _OF_EXAMPLES = (
     measure_content,
     measure_lengths,
-    measure_reasoning,
+    measure_notes,
     measure_vocabulary,
     measure_choices,
     measure_classes,

@@ -46,7 +46,9 @@ def print_preview(preview: Preview, title: str) -> None:
             _print_tokens(example, classes and f" ({classes})")
         else:
             _print_text(example, classes and f" ({classes})")
-        if example.lost:
+        if "all" in example.lost:
+            say("Skipped, since no whole answer fits the length.", "yellow")
+        elif example.lost:
             say(f"Shortened to fit the length: {' and '.join(example.lost)}.", "yellow")
         if example.answer_choices:
             say("Choices (* is gold)" if example.gold else "Choices (none is gold)", "cyan")

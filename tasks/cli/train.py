@@ -23,6 +23,8 @@ def _print_counts(counts: dict[str, int]) -> None:
         for name, lost in LOST.items():
             if counts[name]:
                 say(f"{counted(counts[name], 'example')} lost {lost} to fit --length.")
+        if skipped := counts.get("too_long"):
+            say(f"Skipped {counted(skipped, 'example')}: no whole answer fits --length.")
         if spelled := counts["spelled_special_tokens"]:
             say(f"The data spelled {counted(spelled, 'special token')}, trained as plain text.")
         return

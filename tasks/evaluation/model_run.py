@@ -50,8 +50,8 @@ class _ScoredFormat:
         recorded = read_format(files.location)
         source = recorded or experiment.model
         asked = given or source.prompt_format
-        self.name = open_pretrained(model).prompt_format(asked)
-        self.model = ModelSpec(model, self.name, source.system)
+        self.name = open_pretrained(model, source.chat_template).prompt_format(asked)
+        self.model = replace(source, name=model, prompt_format=self.name)
         is_named = source.name and _resolved(source.name) == _resolved(model)
         self.is_base_model = self.name == "completion" and not (asked or is_named)
         if recorded and (trained := recorded.prompt_format) != self.name:

@@ -25,3 +25,13 @@ def lists_of(values: np.ndarray | pa.Array, lengths: np.ndarray) -> pa.ListArray
 
 def with_column(table: pa.Table, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Table:
     return table.set_column(table.column_names.index(name), name, column)
+
+
+def with_rows(table: pa.Table, places: np.ndarray, rows: pa.Table) -> pa.Table:
+    """The table with `rows` at these places, in the columns that `rows` has."""
+    order = np.arange(len(table))
+    order[places] = len(table) + np.arange(len(places))
+    for name in rows.column_names if len(places) else ():
+        both = pa.chunked_array([*table[name].chunks, *rows[name].chunks])
+        table = with_column(table, name, both.take(order))
+    return table

@@ -18,6 +18,8 @@ from .labels import numeric_label_names
 
 # Raise this when the same recipe and rows would give other bytes, or a stored layout changes.
 FORMAT_VERSION = 1
+# Raise this when a conversation gets other ids or labels under a decoder-only model.
+_CONVERSATION_RULE = 2
 # The label of a folder of audio clips has this in place of a task's recipe.
 AUDIO_RECIPE = "audio"
 
@@ -46,10 +48,14 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
         parts["template"] += [template.options, template.answer, template.shuffle_choices]
     if prompt.order:
         parts["settings"]["order"] = prompt.order
+    if "prompt format" in parts and prompt.shape in ("messages", "preference"):
+        parts["prompt format"] = [parts["prompt format"], _CONVERSATION_RULE]
     if prompt.where:
         parts["settings"]["where"] = prompt.where
     if prompt.system:
         parts["settings"]["system"] = prompt.system
+    if prompt.template_kwargs:
+        parts["settings"]["chat_template_kwargs"] = prompt.template_kwargs
     if prompt.several_targets:
         parts["settings"]["several_targets"] = True
     if not prompt.prints_missing:

@@ -144,10 +144,13 @@ class Request(NamedTuple):
     columns: tuple[str, ...]
 
 
-def take_all(requests: Sequence[Request]) -> list[pa.Table]:
+def take_all(
+    requests: Sequence[Request], limits: Mapping[str, int] | None = None
+) -> list[pa.Table]:
     """What `take` gives for each, but with one read of each dataset and one call to tokenise.
 
     A mixture takes a few examples from each of hundreds of tasks, so the cost of a call counts.
+    With `limits`, the examples must then be cut to them.
     """
     tables: dict[int, pa.Table] = {}
     by_source = defaultdict[int, dict[int, LazySplit]](dict)
@@ -171,7 +174,8 @@ def take_all(requests: Sequence[Request]) -> list[pa.Table]:
 
     for (format, columns), parts in texts.items():
         try:
-            encoded = format.encode(pa.concat_tables(parts.values()).combine_chunks(), columns)
+            text = pa.concat_tables(parts.values()).combine_chunks()
+            encoded = format.within(limits or {}).encode(text, columns)
         except TemplateError:
             for place, part in parts.items():  # Find the task with the failing row.
                 cast(LazySplit, requests[place].split).encode(part, columns)

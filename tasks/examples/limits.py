@@ -14,7 +14,7 @@ def prompt_format_of(model: ModelSpec) -> PromptFormat:
     """The model's prompt format, from its configuration. Without a model it is `seq2seq`."""
     if not model.name:
         return "seq2seq"
-    return open_pretrained(model.name).prompt_format(model.prompt_format)
+    return open_pretrained(model.name, model.chat_template).prompt_format(model.prompt_format)
 
 
 def given_limits(

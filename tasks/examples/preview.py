@@ -9,8 +9,16 @@ from ..experiment.specs import TaskSpec
 from ..prompts.prompt import SEVERAL_TARGETS_FIX
 from ..prompts.rows import match_columns
 from .kinds.base import Piece
-from .kinds.causal import LOSS_COLUMNS
 from .lazy import LazySplit
+from .parts import all_parts
+
+_LOST_PARTS = {
+    "dropped_demonstrations": "demonstrations",
+    "dropped_turns": "turns",
+    "truncated_inputs": "inputs",
+    "truncated_targets": "targets",
+    "too_long": "all",
+}
 
 
 @dataclass(frozen=True)
@@ -25,8 +33,8 @@ class PreviewExample:
     targets_tokens: int
     # The name of the row's class, for each class column that the template reads.
     classes: dict[str, str]
-    # What a length cut off: "demonstrations", "turns", "inputs" or "targets". The token counts,
-    # the ids and a text that was cut are then what is left.
+    # What a length cut off: "demonstrations", "turns", "inputs", "targets" or "all". The token
+    # counts, the ids and a text that was cut are then what is left.
     lost: list[str]
 
 
@@ -66,7 +74,7 @@ def preview_task(
     for numbers in reader.growing_batches(range(len(reader.rows)), first=count):
         made = reader.of_rows(numbers)
         table = made.table[: count - len(examples)]
-        examples += reader.cut(table, limits or {}).to_pylist()
+        examples += reader.cut(all_parts(reader, table), limits or {}).to_pylist()
         dropped += made.dropped
         rows_read = numbers.stop
         if len(examples) >= count:
@@ -101,10 +109,12 @@ def _classes(split: LazySplit, number: int) -> dict[str, str]:
 
 
 def _describe(example: dict[str, Any], split: LazySplit) -> PreviewExample:
-    lost = [name.partition("_")[2] for name in LOSS_COLUMNS if example.get(name)]
+    lost = [part for column, part in _LOST_PARTS.items() if example.get(column)]
 
     def text(side: str) -> str:
-        is_cut = "targets" in lost if side == "targets" else bool({*lost} - {"targets"})
+        is_cut = (
+            bool({"targets", "all"} & {*lost}) if side == "targets" else bool({*lost} - {"targets"})
+        )
         tokenizer = split.format.tokenizer
         return tokenizer.decode(example[side]) if is_cut else example[f"{side}_pretokenized"]
 

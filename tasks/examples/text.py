@@ -1,5 +1,6 @@
 """Turns source rows into text: renders them, adds demonstrations, and fits them to a length."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -108,7 +109,8 @@ class TextMaker:
         if "inputs_pretokenized" in columns or CONVERSATION in columns:
             inputs = self._inputs(batch, rendered)
             texts["inputs_pretokenized"] = inputs.whole(prompt)
-        if CONVERSATION in columns and (inputs.shots or rendered.conversations or prompt.system):
+        has_more = inputs.shots or prompt.system or prompt.template_kwargs
+        if CONVERSATION in columns and (rendered.conversations or has_more):
             texts[CONVERSATION] = [x.to_json() for x in _conversations(rendered, inputs, prompt)]
         arrays = [
             pa.array(texts[name], pa.string()) if name in texts else self._column(name, rendered)
@@ -117,9 +119,11 @@ class TextMaker:
         table = pa.Table.from_arrays(arrays, columns)
         return Examples(table, rendered, inputs.fitted, inputs.impossible)
 
-    def conversations(self, batch: RowBatch) -> list[Conversation]:
+    def conversations(
+        self, batch: RowBatch, rendered: Rendered | None = None
+    ) -> list[Conversation]:
         """The examples as turns, with what is needed to shorten their inputs."""
-        rendered = self.renderer.render(batch)
+        rendered = rendered or self.renderer.render(batch)
         conversations = _conversations(rendered, self._inputs(batch, rendered), self._task.prompt)
         if rendered.conversations:
             return conversations
@@ -162,6 +166,8 @@ def _conversations(rendered: Rendered, inputs: _Inputs, prompt: Prompt) -> list[
     bare = rendered.conversations or list(map(Conversation.of_pair, inputs.own, rendered.targets))
     if prompt.system:
         bare = [replace(each, system=prompt.system) for each in bare]
+    if kwargs := json.loads(prompt.template_kwargs or "{}"):
+        bare = [replace(x, template_kwargs=kwargs | (x.template_kwargs or {})) for x in bare]
     if not inputs.shots:
         return bare
     return [

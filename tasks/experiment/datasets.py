@@ -1,6 +1,7 @@
 """A row of the sheet, with its settings and templates, as the specs of datasets and tasks."""
 
 import functools
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -115,6 +116,7 @@ class DatasetEntry:
     def _prompts(self, library: TemplateLibrary, is_speech: bool) -> Iterator[Prompt]:
         own, top = self.settings, self.files.settings
         fit_length = top.inputs_length if top.fit == "sentences" else 0
+        kwargs = top.chat_template_kwargs | own.chat_template_kwargs
         prompt = functools.partial(
             Prompt,
             seed=top.seed,
@@ -124,6 +126,7 @@ class DatasetEntry:
             labels_are_positions=own.integer_labels == "positions",
             cuts_end=own.cut == "end",
             system=own.system,
+            template_kwargs=json.dumps(kwargs, default=str) if kwargs else "",
             kept_columns=own.keep_columns,
         )
         for template in self._templates(library):

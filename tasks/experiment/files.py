@@ -202,6 +202,8 @@ def _inherit(
         values["field_limit"] = own.get("field_limit", 0)
     if own.get("leave_out"):
         values["leave_out"] = str(folder / own["leave_out"])
-    if own.get("model") and (model := folder / os.path.expanduser(own["model"])).is_dir():  # noqa: PTH111
-        values["model"] = str(model)
+    for key in filter(own.get, ("model", "chat_template")):
+        path = folder / os.path.expanduser(own[key])  # noqa: PTH111
+        if path.is_dir() or (key != "model" and (path.is_file() or path.suffix == ".jinja")):
+            values[key] = str(path)
     return values

@@ -1,5 +1,6 @@
 """Builds an `Experiment` from a sheet and its TOML file, or from a dict."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -38,7 +39,8 @@ def load(experiment: ExperimentLike) -> Experiment:
 
 def build(files: ExperimentFiles) -> Experiment:
     top, vocabulary = files.settings, files.vocabulary()
-    model = ModelSpec(top.model, top.prompt_format, top.system or None)
+    kwargs = json.dumps(top.chat_template_kwargs, default=str)
+    model = ModelSpec(top.model, top.prompt_format, top.system or None, top.chat_template, kwargs)
     check_unique(row for layer in files.layers() for row in layer.rows if row.groups)
     _check_settings_have_rows(files)
     left_out = read_excluded_rows(Path(top.leave_out)) if top.leave_out else {}

@@ -69,6 +69,8 @@ class InheritedSettings(Defaults):
     model: str = ""
     prompt_format: PromptFormat | None = None
     system: str = ""
+    chat_template: str = ""
+    chat_template_kwargs: TABLE = field(default_factory=dict)
     input_eos: bool | None = None
     leave_out: str = ""
 
@@ -153,6 +155,7 @@ class DatasetSettings(DatasetDefaults):
 
     shape: _Shape = ""
     system: str = ""
+    chat_template_kwargs: TABLE = field(default_factory=dict)
     keep_columns: Texts = ()
     templates: Annotated[tuple[TABLE, ...], "a list of tables, each with a name and jinja"] = ()
     templates_of: str = ""

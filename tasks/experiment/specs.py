@@ -314,10 +314,10 @@ class Experiment:
         self, name: str | os.PathLike[str] | None, prompt_format: PromptFormat | None = None
     ) -> "Experiment":
         """Overrides the TOML file's model. None keeps a value; the name "" uses the vocabulary."""
-        model = ModelSpec(
-            self.model.name if name is None else os.fspath(name),
-            prompt_format or self.model.prompt_format,
-            self.model.system,
+        model = replace(
+            self.model,
+            name=self.model.name if name is None else os.fspath(name),
+            prompt_format=prompt_format or self.model.prompt_format,
         )
         if not model.name and prompt_format not in (None, "seq2seq"):
             raise ExperimentError(

@@ -191,7 +191,7 @@ class BlockReader:
         """A table for each request and, if any row failed, a failure or None for each example."""
         failures: list[str | None] = []
         with suppress(*ROW_ERRORS) if self.order.skips_failing_rows else self._advice():
-            return take_all(requests), failures
+            return take_all(requests, self._limits), failures
         return [take_skipping(request, failures) for request in requests], failures
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from ..examples.features import exported_schema
 from ..examples.index.split_index import drop_warnings
 from ..examples.lazy import LazySplit, index_splits
+from ..examples.parts import PartsSplit, with_parts
 from ..examples.planner import Failure, OpenedSplits
 from ..examples.split import Split
 from ..examples.twins import TwinSplit
@@ -21,7 +22,7 @@ class Member:
     def __init__(self, task: TaskSpec, lazy: LazySplit, stored: StoredSplit | None) -> None:
         self.task, self.lazy, self.stored = task, lazy, stored
         base: Split = lazy if stored is None else stored
-        self.split = TwinSplit(base) if task.score_eval else base
+        self.split = TwinSplit(base) if task.score_eval else with_parts(base, lazy)
 
     def columns(self, text_only: bool) -> tuple[str, ...]:
         """The columns that its examples have in a stream."""
@@ -40,7 +41,9 @@ class Member:
         """One of `count` even runs of the examples. A twin's choices for a row stay together."""
         size = len(self.lazy if self.stored is None else self.stored)
         ends = [size * index // count, size * (index + 1) // count]
-        return range(*(self.split.starts[ends] if isinstance(self.split, TwinSplit) else ends))
+        if isinstance(self.split, TwinSplit | PartsSplit):
+            return range(*self.split.starts[ends])
+        return range(*ends)
 
 
 def open_members(opened: OpenedSplits, use_store: bool = True) -> list[Member]:

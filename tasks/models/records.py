@@ -29,6 +29,7 @@ class _Record(msgspec.Struct):
 class _Format(_Record):
     prompt_format: PromptFormat
     system: str | None
+    chat_template_kwargs: str = "{}"
 
 
 class _Vocabulary(_Record):
@@ -54,13 +55,16 @@ class RecordedVocabulary:
 def record_format(model: ModelSpec, folder: Path) -> None:
     """Records the format actually used, even if it was detected from the model."""
     chosen = model.prompt_format or open_pretrained(model.name).prompt_format(None)
-    _write(folder / FORMAT_FILE, _Format(FORMAT_VERSION, chosen, model.system))
+    record = _Format(FORMAT_VERSION, chosen, model.system, model.chat_template_kwargs)
+    _write(folder / FORMAT_FILE, record)
 
 
 def read_format(location: Location) -> ModelSpec | None:
     """None for a model without a record. The name is that of `location`."""
-    record = _read(location, FORMAT_FILE, _Format)
-    return ModelSpec(location.name, record.prompt_format, record.system) if record else None
+    if not (record := _read(location, FORMAT_FILE, _Format)):
+        return None
+    kwargs = record.chat_template_kwargs
+    return ModelSpec(location.name, record.prompt_format, record.system, "", kwargs)
 
 
 def record_vocabulary(encoder: TextEncoder, folder: Path, input_eos: bool = False) -> None:

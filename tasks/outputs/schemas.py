@@ -145,7 +145,8 @@ class _Text(Schema):
         own = dict.fromkeys(self._COLUMNS, pa.string() if self.is_plain else PLAIN_TURNS)
         if talks := [task for task in tasks if not self.is_plain and _has_conversations(task)]:
             own = dict.fromkeys([*self._COLUMNS, "tools"], JSON_OBJECTS)
-        if any(match_columns([_KWARGS], source_schema(task).names) for task in talks):
+        has_kwargs = not self.is_plain and any(task.prompt.template_kwargs for task in tasks)
+        if has_kwargs or any(match_columns([_KWARGS], source_schema(t).names) for t in talks):
             own[_KWARGS] = pa.json_()
         return pa.schema(own | _twin_types(tasks))
 

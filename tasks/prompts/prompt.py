@@ -85,6 +85,8 @@ class Prompt:
     order: int = 0
     # The text of a system turn, for conversations that have none. It wins over the experiment's.
     system: str = ""
+    # Variables for a chat template, as the JSON of an object. A row's own win over them.
+    template_kwargs: str = ""
     # Columns of the source that exports carry along.
     kept_columns: tuple[str, ...] = ()
     # Whether it only stands for the task that a run of an earlier release had, to resume that.

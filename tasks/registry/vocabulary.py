@@ -174,7 +174,7 @@ class ModelVocabulary(seqio.Vocabulary):  # type: ignore[misc]
         if kind == "seq2seq":
             return frozenset([self.eos_id])
         ends = CausalFormat(replace(self.spec, prompt_format=kind)).encoder.end_ids
-        return frozenset([self.eos_id, *ends[-1:]])
+        return frozenset([self.eos_id, *ends])
 
     def _encode(self, s: str | bytes) -> list[int]:
         return self._tokenizer.encode(s.decode() if isinstance(s, bytes) else s)

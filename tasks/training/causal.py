@@ -37,7 +37,7 @@ _PROBE_TOLERANCE = 1e-4
 class CausalModel(TrainableModel):
     def __init__(self, weights: Weights, format: CausalFormat) -> None:
         self._format, encoder, files = format, format.encoder, ModelFiles(weights.name)
-        self.tokenizer, self.encoder = files.tokenizer(), encoder.tokenizer
+        self.tokenizer, self.encoder = format.pretrained.trained_tokenizer(), encoder.tokenizer
         self.model = weights.load()
         self._new_tokens = fit_embeddings(self.model, self.tokenizer, weights.name)
         # Read now, since a checkpoint may be deleted before the next is saved.
@@ -51,16 +51,13 @@ class CausalModel(TrainableModel):
         encoder = self._format.encoder
         if self._format.tokens.prompt_format != "chat":
             return list(self._new_tokens)
-        ids = np.array(encoder.encode(Conversation.of_pair("What is 2 + 2?", "It is 4.")).ids)
-        end = np.flatnonzero(ids == encoder.end_ids[-1])[-1]
-        labels = np.where(np.arange(len(ids)) == end, ids, IGNORED_LABEL)
+        ids = np.concatenate(encoder.encode(Conversation.of_pair("What is 2 + 2?", "It is 4.")))
+        labels = np.where(np.arange(len(ids)) == len(ids) - 1, ids, IGNORED_LABEL)
         row = {"input_ids": ids, "labels": labels, "segment_ids": np.ones_like(ids)}
         [loss] = self.loss.measure({name: values[None] for name, values in row.items()})
         if not self._new_tokens and np.exp(-loss) >= _LEAST_CHANCE_OF_A_STOP:
             return []
-        added, template = self.tokenizer.get_added_vocab().items(), self.tokenizer.chat_template
-        written = (id_ for token, id_ in added if token in str(template) or id_ in ids)
-        return sorted({*self._new_tokens, *written})
+        return sorted({*self._new_tokens, *encoder.template_ids, *encoder.end_ids})
 
     def save_settings(self, folder: Path) -> None:
         super().save_settings(folder)

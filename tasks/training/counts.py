@@ -10,9 +10,8 @@ from .recipe import LENGTH_FIELDS
 # For each count of a causal run, what those examples lost to fit the length.
 LOST = {
     "dropped_demonstrations": "demonstrations",
-    "dropped_turns": "early turns",
+    "dropped_turns": "their last turns",
     "truncated_inputs": "part of the input",
-    "truncated_targets": "part of the answer",
 }
 _EXAMPLES_FOR_A_SHARE = 100
 _EARLY_STEP = 10
@@ -40,6 +39,7 @@ class CutWarnings:
                 tokens = {"model": model, "prompt_format": experiment.model.prompt_format}
                 check = experiment.command("check", length=length, **tokens)
                 lost = {name: f"lost {what} to fit in" for name, what in LOST.items()}
+                lost["too_long"] = "were skipped, since no whole answer fits in"
                 self._untold["spelled_special_tokens"] = (
                     "special tokens are spelled in",
                     f"and are trained as plain text. See `{check}`",

@@ -86,7 +86,7 @@ class Start:
         self._limits = recipe.lengths_of_row if recipe.row_lengths else unlimited
 
     def _set_up_causal(self, experiment: Experiment, files: str, kept: dict[str, Any]) -> None:
-        pretrained = open_pretrained(tokens_name(files))
+        pretrained = open_pretrained(tokens_name(files), experiment.model.chat_template)
         prompt_format = pretrained.prompt_format(experiment.model.prompt_format)
         if prompt_format == "seq2seq":
             raise TrainingError(

@@ -24,6 +24,6 @@ def load_tokenizer(spec: VocabularySpec | ModelSpec) -> Tokenizer:
     Args:
         spec: A SentencePiece vocabulary, or a Hugging Face model.
     """
-    return (
-        open_pretrained(spec.name).tokenizer if isinstance(spec, ModelSpec) else load_encoder(spec)
-    )
+    if isinstance(spec, ModelSpec):
+        return open_pretrained(spec.name, spec.chat_template).tokenizer
+    return load_encoder(spec)

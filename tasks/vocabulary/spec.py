@@ -103,11 +103,15 @@ class ModelSpec:
             encoder-decoder, `"chat"` for a model with a chat template, and otherwise
             `"completion"`.
         system: The text of a system turn, for conversations that have none.
+        chat_template: A Jinja file or another model, whose template takes the place of its own.
+        chat_template_kwargs: Variables for the template, as the JSON of an object.
     """
 
     name: str = ""
     prompt_format: PromptFormat | None = None
     system: str | None = None
+    chat_template: str = ""
+    chat_template_kwargs: str = "{}"
 
     def __post_init__(self) -> None:
         if (chosen := self.prompt_format) not in (None, *PROMPT_FORMATS):

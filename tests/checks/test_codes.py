@@ -515,28 +515,23 @@ def chats(third=None, **options):
 CHATML = "{% for t in messages %}<|im_start|>{{ t.role }}\n{{ t.content }}<|im_end|>\n{% endfor %}"
 PROMPT = "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 PICKY = "{% if 'cow' in messages[0].content %}{{ raise_exception('No cows') }}{% endif %}"
-THINKING = CHATML.replace("{{ t.content }}", "{{ t.reasoning_content }}{{ t.content }}")
+NO_THINKING = PROMPT.replace("\n", "\n<think></think>")
 REASONED = chats([*talk("a"), {"role": "assistant", "content": "b", "reasoning_content": "Hmm."}])
 ESSAY = SAY | row_3(text="cat " * 99)
-FOUR_TURNS = talk("cat " * 50, "first answer", "And?", "dog")
-LONG_CALL = chats(
-    [*talk("a"), {"role": "assistant", "content": "", "tool_calls": [{"name": "cat_" * 99}]}],
-    toml='prompt_format = "completion"\n[datasets.pets]\nshape = "messages"',
-)
+FOUR_TURNS = talk("And?", "dog", "cat " * 50, "last answer")
 # As `CASES`, with the tiny chat model. `files` replace those of its folder.
 MODEL_CASES = [
-    (("answer-cut", "warning", 1), "alone does not fit in 60", ESSAY | {"length": 60}, ESSAY),
     (
-        ("answer-lost", "warning", 1),
-        "first answer",
-        chats(FOUR_TURNS, length=60),
-        chats(FOUR_TURNS),
+        ("answer-cut", "warning", 1),
+        "do not fit in 60 tokens with a whole answer",
+        ESSAY | {"length": 60},
+        ESSAY,
     ),
     (
-        ("answer-lost", "error", 1),
-        "cannot be shortened to 60 tokens, and would stop a run. row 3",
-        LONG_CALL | {"length": 60},
-        LONG_CALL,
+        ("answer-lost", "warning", 1),
+        "last answer",
+        chats(FOUR_TURNS, length=60),
+        chats(FOUR_TURNS),
     ),
     (("truncated", "warning", 1), "cat dog'", LONG | {"length": 30}, LONG),
     (
@@ -560,10 +555,11 @@ MODEL_CASES = [
     (("part-ignored", "note", 1), "turns_after_answer", chats(talk("a", "b", "c")), chats()),
     (
         ("part-ignored", "warning", 1),
-        "not trained. row 3: 'Hmm.'",
-        REASONED,
-        REASONED | {"files": {"chat_template.jinja": THINKING + PROMPT}},
+        "not trained since thinking is off. row 3",
+        REASONED | {"files": {"chat_template.jinja": CHATML + NO_THINKING}},
+        chats() | {"files": {"chat_template.jinja": CHATML + NO_THINKING}},
     ),
+    (("adapted", "note", 1), "written before the answer. row 3", REASONED, chats()),
     (
         ("chat-template", "error", 1),
         "checked in the format completion",
@@ -584,8 +580,8 @@ MODEL_CASES = [
     ),
     (
         ("no-stop", "warning", 1),
-        "writes no token after the last answer",
-        {"files": {"chat_template.jinja": CHATML.replace("<|im_end|>\n", "") + PROMPT}},
+        "ends an answer with plain text",
+        {"files": {"chat_template.jinja": CHATML.replace("<|im_end|>", "<end>") + PROMPT}},
         {},
     ),
 ]

@@ -72,7 +72,7 @@ def test_a_choice_scores_as_the_labels_that_train_it(
 
 
 @pytest.mark.parametrize("most", [None, 40])
-def test_each_choice_follows_the_header_that_the_template_writes_for_it(
+def test_answers_and_choices_follow_the_generation_prompt(
     write_experiment, tiny_chat, tmp_path, monkeypatch, most
 ):
     """As Qwen3's template does, this one writes empty reasoning tags if an answer has none."""
@@ -104,13 +104,11 @@ def test_each_choice_follows_the_header_that_the_template_writes_for_it(
     first, second = answers(tmp_path / "out")
     assert (results.failures, first["truncated"]) == ({}, bool(most))
     assert first["scores"] == pytest.approx(second["scores"], abs=1e-4)
-    assert asked[0] == asked[1] and asked[0].endswith(
-        f"?<|im_end|>\n<|im_start|>assistant\n{empty}"
-    )
+    assert asked[0] == asked[1] and asked[0].endswith("?<|im_end|>\n<|im_start|>assistant\n")
     model = AutoModelForCausalLM.from_pretrained(folder)
     for position, choice in enumerate([] if most else choices):
-        context = tokenizer(asked[0].removesuffix(empty * ("think" in choice))).input_ids
-        answer = tokenizer(f"{choice}<|im_end|>").input_ids
+        context = tokenizer(asked[0]).input_ids
+        answer = tokenizer(f"{empty * ('think' not in choice)}{choice}<|im_end|>").input_ids
         ids, labels = torch.tensor([[context + answer], [[-100] * len(context) + answer]])
         expected = -model(ids, labels=labels).loss.item() * len(answer)
         assert first["scores"][position] == pytest.approx(expected, abs=1e-3)

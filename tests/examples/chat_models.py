@@ -8,6 +8,8 @@ from pathlib import Path
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from promptmix.examples.kinds.causal import CausalFormat
+from promptmix.vocabulary import ModelSpec
 from promptmix.vocabulary.huggingface.pretrained import open_pretrained
 
 STOCK = {
@@ -15,6 +17,7 @@ STOCK = {
     for path in sorted(Path(find_spec("trl").origin).parent.glob("chat_templates/*.jinja"))
     if "_training" not in path.stem
 }
+NEED_IMAGES = {"idefics2", "idefics3", "llava_next", "smolvlm"}
 _MARKER = re.compile(
     r"<\|[\w\"]+\|?>|<\w+\|>|<｜[^<>\s]+｜>|<(?:start|end)_of_\w+>|\[/?[A-Z_]{4,}\]"  # noqa: RUF001
     r"|</?(?:think|tool_call|assistant)>"
@@ -82,5 +85,23 @@ def result(content):
     return turn("tool", content, name="weather", tool_call_id="abcdefghi")
 
 
-def trained(encoder, encoded):
-    return [encoder.tokenizer.decode_verbatim(encoded.ids[a:b]) for a, b in encoded.answers]
+def chat_format(folder, template, *arguments, prompt_format="chat", system=None, **options):
+    model = write_model(folder, template, *arguments, **options)
+    return CausalFormat(ModelSpec(model, prompt_format, system))
+
+
+def encode(format, conversation, limit=None):
+    """The conversation's last example, cut to `limit`."""
+    table = format.encoder.encode_all([conversation], limit=limit)
+    table = table.append_column("targets_pretokenized", [[conversation.plain_answer()]])
+    limits = {"tokens": limit} if limit else {}
+    return format.cut(table, limits, lambda _: [conversation]).to_pylist()[0]
+
+
+def text_of(format, example):
+    return format.verbatim(example["input_ids"])
+
+
+def trained(format, example):
+    pieces = format.pieces(example["input_ids"], example["labels"])
+    return [piece.text for piece in pieces if piece.loss]

@@ -1,49 +1,20 @@
-"""The formats `chat` and `completion`, on the stock chat templates of the installed TRL."""
-
-from types import SimpleNamespace
+"""The formats `chat` and `completion`. `tests/plain/` runs the rule on all stock templates."""
 
 import pyarrow as pa
 import pytest
 from tokenizers import AddedToken
 
-from promptmix.examples.chat.columns import encode_pairs, encode_rows
-from promptmix.examples.chat.completion import CompletionEncoder
-from promptmix.examples.chat.templated import ChatEncoder
-from promptmix.examples.kinds.causal import CausalFormat
+from promptmix.examples.chat.adapting import AdaptedRule
+from promptmix.examples.chat.markers import BREAK
+from promptmix.examples.chat.rule import Rule
 from promptmix.prompts.conversation import Conversation
 from promptmix.system.errors import TemplateError
-from promptmix.vocabulary import ModelSpec
-from promptmix.vocabulary.huggingface.chat_template import DATE
+from promptmix.vocabulary.huggingface.chat_template import Chat
 
-from .chat_models import STOCK, call, open_model, result, tool, trained, turn, write_model
+from ..plain.chat import draw_conversation
+from .chat_models import NEED_IMAGES, STOCK, call, chat_format, encode, text_of, trained, turn
 
-NEED_IMAGES = {"idefics2", "idefics3", "llava_next", "smolvlm"}
-STYLES = [(name, "bytes") for name in STOCK if name not in NEED_IMAGES]
-STYLES += [
-    (name, "pieces")
-    for name in ("mistral", "mistral_v2", "mistral_v3", "llama3_1", "gemma", "gemma3", "phi3")
-]
-# By the start of a template's name: what ends an earlier answer, and the last.
-ENDINGS = {
-    "cohere2": "<|END_RESPONSE|><|END_OF_TURN_TOKEN|>",
-    "cohere": "<|END_OF_TURN_TOKEN|>",
-    "deepseek": "<｜end▁of▁sentence｜>",  # noqa: RUF001
-    ("gemma4", "diffusion"): "<turn|>",
-    "gemma": "<end_of_turn>",
-    "glm": "",
-    "gptoss": ("<|end|>", "<|return|>"),
-    "inkling": "<|end_message|><|content_model_end_sampling|>",
-    ("laguna_v3", "laguna_v4"): "</assistant>",
-    "laguna": "\n</assistant>",
-    "llama": "<|eot_id|>",
-    "mistral": "</s>",
-    "muse": "<|eot|>",
-    "olmo": ("<|im_end|>", "</s>"),
-    ("phi3", "phi4_mini"): "<|end|>",
-    "smolvlm": "<end_of_utterance>",
-    "": "<|im_end|>",
-}
-TAKE_TOOLS = ("deepseekv4", "gemma4", "glm", "gptoss", "llama3_2", "mistral_large", "qwen3")
+EVERYDAY = ("smollm2", "qwen3", "llama3_1", "gptoss", "gemma3", "deepseekv3")
 
 
 def talk(*texts, system=None, **more):
@@ -51,180 +22,185 @@ def talk(*texts, system=None, **more):
     return Conversation([turn("system", system)] * bool(system) + turns, **more)
 
 
-@pytest.fixture
-def reference(monkeypatch):
-    from transformers import AutoTokenizer
-    from transformers.utils import chat_template_utils
-
-    monkeypatch.setattr(chat_template_utils, "datetime", SimpleNamespace(now=lambda: DATE))
-
-    def of(model):
-        tokenizer = AutoTokenizer.from_pretrained(model.name)
-        return lambda c: tokenizer.apply_chat_template(c.messages(), tools=c.tools)["input_ids"]
-
-    return of
+def reference(format, conversation):
+    tokenizer = format.pretrained.trained_tokenizer()
+    return tokenizer.apply_chat_template(conversation.turns)["input_ids"]
 
 
-@pytest.mark.parametrize(("name", "style"), STYLES)
-def test_a_stock_template_has_its_ids_and_the_loss_on_its_answers(name, style, tmp_path, reference):
-    model = open_model(tmp_path, STOCK[name], style)
-    encoder, expected = ChatEncoder(model, None), reference(model)
-    ending = next(value for start, value in ENDINGS.items() if name.startswith(start))
-    earlier, last = ending if isinstance(ending, tuple) else (ending, ending)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=() if name in EVERYDAY else pytest.mark.long)
+        for name in STOCK
+        if name not in NEED_IMAGES
+    ],
+)
+def test_a_frame_gives_what_rendering_gives(name, tmp_path):
+    format = chat_format(tmp_path, STOCK[name])
+    rule = AdaptedRule(Rule(format.pretrained))
+    for seed in range(40):
+        row = draw_conversation(seed, odd_order=seed % 4 == 3)
+        turns, tools, kwargs = row["messages"], row["tools"], row.get("chat_template_kwargs", {})
+        expected = rule.sequences(Chat(turns, tools, kwargs))
+        conversation = Conversation(turns, tools, template_kwargs=kwargs)
+        found = [format.encoder.sequence(conversation, part) for part in range(len(expected))]
+        assert found == [(sequence, len(expected)) for sequence in expected]
 
-    def loss(conversation):
-        encoded = encoder.encode(conversation)
-        assert encoded.ids.tolist() == expected(conversation)
-        return [text.lstrip(" ") for text in trained(encoder, encoded)]
 
-    assert bool(encoder.end_ids) == bool(last)
-    assert last.endswith(encoder.tokenizer.decode_verbatim(encoder.end_ids))
-    for answer in ("Paris", "user", "assistant", "What is 12?", "a\n\nb"):
-        assert loss(talk("What is 12?", answer)) == [answer + last]
-    assert loss(talk(" no\n", "no", "no", "no")) == ["no" + earlier, "no" + last]
-    assert loss(talk("a", "yes", demonstrations=[("b", "yes"), ("c", "no")])) == ["yes" + last]
-    contexts = map(encoder.encode, [talk("a", choice) for choice in ("yes", "12", "(a)")])
-    assert len({each.context.tobytes() for each in contexts}) == 1
+@pytest.mark.parametrize(
+    ("expression", "renders"),
+    [
+        ("{{ 'a' + m.content | trim + 'b' }}", 0),
+        ("{% if m.content is string and m.content | length > 0 %}{{ m.content }}{% endif %}", 0),
+        ("{{ m.content | tojson }}", 0),
+        ("{{ m.content }}{{ '!' if 'cat' in m.content }}", 1),
+        ("{{ m.content }}{{ '!' if m.content == 'cat' }}", 1),
+        ("{{ m.content }}{{ '!' if m.content not in ['cat'] }}", 1),
+        ("{{ m.content }}{{ '!' if 'cat' in m.content ~ '' }}", 1),
+        ("{{ m.content | replace('cat', 'dog') }}", 1),
+        ("{{ m.content.split('at')[0] }}", 1),
+        ("{% set c %}{{ m.content }}{% endset %}{{ c.replace('cat', 'dog') }}", 1),
+        ("{{ m.content }}{{ '!' if m.content | length == 3 }}", 2),
+        ("{{ m.content }}{{ '!' if m.content[0] == 'c' }}", 2),
+        ("{{ m.content }}{{ '!' if m.content < 'd' }}", 2),
+        ("{{ m.content }}{% for c in m.content if c == 'c' %}!{% endfor %}", 2),
+        ("{{ m.content.strip('ca') }}", 2),
+        ("{{ [m.content] }}", 2),
+    ],
+)
+def test_rendering_is_skipped_only_if_the_text_cannot_matter(
+    expression, renders, tmp_path, monkeypatch
+):
+    format = chat_format(tmp_path, "{% for m in messages %}" + expression + "</s>{% endfor %}")
+    encoder, template, rendered = format.encoder, format.pretrained.template, set()
+    render = template.render
 
-    if name in ("gemma", "mistral_v3"):
-        with pytest.raises(TemplateError, match="it fails with"):
-            loss(talk("a", "yes", system="Be brief."))
-    else:
-        assert loss(talk("a", "b", "c", "d", system="yes")) == ["b" + earlier, "d" + last]
+    def noting(chat, **options):
+        rendered.add(chat.turns[0]["content"])
+        return render(chat, **options)
 
-    [reasoned] = loss(
-        Conversation([turn("user", "a"), turn("assistant", "b", reasoning_content="Hm")])
-    )
-    assert reasoned == "b" + last or ("Hm" in reasoned and reasoned.endswith("b" + last))
-
-    asks = turn("assistant", "", tool_calls=[call(city="Oslo")])
-    turns = [turn("user", "Rain?"), asks, result("Sunny"), turn("assistant", "no")]
-    try:
-        called, answered = loss(Conversation(turns, [tool()]))
-    except TemplateError as error:
-        assert not name.startswith(TAKE_TOOLS) and str(tmp_path) in str(error)
-    else:
-        assert "weather" in called and "Oslo" in called and answered == "no" + last
-        assert not any(text in called for text in ("Rain", "Sunny", "think>", "assistant\n"))
+    monkeypatch.setattr(template, "render", noting)
+    for each in (talk("cat", "b"), talk('d"\\é', "b")):
+        assert text_of(format, encode(format, each)) == format.verbatim(reference(format, each))
+    assert format.encoder is encoder and len(rendered) == renders
 
 
 @pytest.mark.parametrize("name", sorted(NEED_IMAGES))
 def test_a_template_for_images_is_refused_by_name(name, tmp_path):
     with pytest.raises(TemplateError, match=f"chat template 'default' of {tmp_path} cannot"):
-        ChatEncoder(open_model(tmp_path, STOCK[name]), None)
+        chat_format(tmp_path, STOCK[name]).recipe()
 
 
 @pytest.mark.parametrize(
     ("name", "answer", "loss"),
     [
+        ("qwen3", {}, "<think>\n\n</think>\n\nb<|im_end|>"),
         ("qwen3", {"reasoning_content": "Hm"}, "<think>\nHm\n</think>\n\nb<|im_end|>"),
         ("qwen3", {"content": "<think>Hm</think>b"}, "<think>\nHm\n</think>\n\nb<|im_end|>"),
-        ("glm4moe", {"content": ""}, ""),
-        ("laguna", {"content": ""}, "</assistant>"),
+        ("qwen3_thinking_2507", {}, "\n</think>\n\nb<|im_end|>"),
+        ("qwen3_5_nothink", {"reasoning_content": "Hm"}, "Hm\n</think>\n\nb<|im_end|>"),
+        ("smollm2", {"reasoning_content": "Hm"}, "<think>\nHm\n</think>\n\nb<|im_end|>"),
+        ("mistral_large_4", {"content": "<think>Hm</think>b"}, "[THINK]Hm[/THINK]b</s>"),
+        ("glm4_7", {}, "</think>b<|user|>"),
         ("llama3", {"content": " b\n"}, "b<|eot_id|>"),
+        ("phi3", {}, "b<|end|>"),
         ("mistral", {}, " b</s>"),
         (
-            "qwen3",
+            "smollm2",
             {"content": "", "tool_calls": [call(city="Oslo")]},
             '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo"}}\n'
             "</tool_call><|im_end|>",
         ),
     ],
 )
-def test_the_loss_of_an_answer_that_the_template_changes(name, answer, loss, tmp_path):
-    encoder = ChatEncoder(open_model(tmp_path, STOCK[name]), None)
-    encoded = encoder.encode(Conversation([turn("user", "a"), turn("assistant", "b") | answer]))
-    assert trained(encoder, encoded) == [loss]
+def test_the_loss_is_on_all_that_the_model_must_write(name, answer, loss, tmp_path):
+    format = chat_format(tmp_path, STOCK[name])
+    example = encode(format, Conversation([turn("user", "a"), turn("assistant", "b") | answer]))
+    assert trained(format, example) == [loss]
 
 
-def test_a_header_that_swallows_whitespace_has_no_loss(tmp_path, reference):
+def test_a_template_of_plain_words_teaches_eos(tmp_path):
+    template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
+    format = chat_format(tmp_path, template + "{{ 'assistant:' if add_generation_prompt }}")
+    assert trained(format, encode(format, talk("a", "b"))) == [" b\n</s>"]
+
+
+def test_a_header_that_swallows_whitespace_has_no_loss(tmp_path):
     def swallow(tokenizer):
         tokenizer.add_special_tokens([AddedToken("<|bot|>", rstrip=True, normalized=False)])
 
-    template = "{{ messages[0].content }}<|bot|> {{ messages[1].content }}</s>"
-    model = open_model(tmp_path, template, change=swallow)
-    encoder = ChatEncoder(model, None)
-    encoded = encoder.encode(talk("a", " yes"))
-    assert encoded.ids.tolist() == reference(model)(talk("a", " yes"))
-    assert trained(encoder, encoded) == ["yes</s>"]
-
-
-def test_lost_text_is_refused_with_its_row(tmp_path):
-    template = STOCK["qwen2"].replace("in messages", "in messages if message.role != 'system'")
-    format = CausalFormat(ModelSpec(write_model(tmp_path, template), "chat"))
-    text = pa.table(
-        {
-            "row": [3, 7],
-            "inputs_pretokenized": ["a", "b"],
-            "targets_pretokenized": ["c", "d"],
-            "conversation": [None, talk("b", "d", system="Be brief.").to_json()],
-        }
+    template = (
+        "{% for m in messages %}{{ m.content }}{{ loop.cycle('<|bot|> ', '</s>') }}{% endfor %}"
     )
-    with pytest.raises(TemplateError, match=r"Row 7 .* leaves out the text .* role 'system'"):
+    format = chat_format(tmp_path, template, change=swallow)
+    example = encode(format, conversation := talk("a", "yes", "b", "no"))
+    assert example["input_ids"] == reference(format, conversation)
+    assert trained(format, example) == ["yes</s>", "no</s>"]
+
+
+def test_a_failure_names_its_row(tmp_path):
+    picky = "{{ raise_exception('No cows') if 'cow' in messages[0].content }}"
+    format = chat_format(tmp_path, picky + STOCK["qwen2"])
+    columns = {"inputs_pretokenized": ["a", "a cow"], "targets_pretokenized": ["c", "d"]}
+    text = pa.table({"row": [3, 7], **columns, "conversation": [None, None]})
+    with pytest.raises(TemplateError, match=r"Row 7 .* 'a cow'.* it fails with 'No cows'"):
         format.encode(text, ["inputs"])
 
 
-@pytest.mark.parametrize(
-    ("name", "answer"),
-    [("smollm2", {"reasoning_content": "Hm"}), ("deepseek_r1_distill", {"content": "Hm</think>b"})],
-)
-def test_reasoning_that_the_template_drops_is_reported_once(name, answer, tmp_path, caplog):
-    encoder = ChatEncoder(open_model(tmp_path, STOCK[name]), None)
+def test_reasoning_that_is_switched_off_is_reported_once(tmp_path, caplog):
+    format = chat_format(tmp_path, STOCK["qwen3"])
+    turns = [turn("user", "a"), turn("assistant", "b", reasoning_content="Hm")]
     for _ in range(2):
-        encoder.encode(Conversation([turn("user", "a"), turn("assistant", "b") | answer]))
+        example = encode(format, Conversation(turns, template_kwargs={"enable_thinking": False}))
+    assert trained(format, example) == ["b<|im_end|>"]
     assert caplog.text.count("leaves out the reasoning") == 1
 
 
 def test_the_date_is_fixed(tmp_path):
-    encoder = ChatEncoder(open_model(tmp_path, STOCK["llama3_2"]), None)
-    assert "26 Jul 2024" in encoder.tokenizer.decode(encoder.encode(talk("a", "b")).ids)
+    format = chat_format(tmp_path, STOCK["llama3_2"])
+    assert "26 Jul 2024" in text_of(format, encode(format, talk("a", "b")))
 
 
+@pytest.mark.parametrize("prompt_format", ["chat", "completion"])
 @pytest.mark.parametrize(
     ("name", "style", "marker"),
     [
         ("qwen3", "bytes", "<|im_end|>"),
+        ("qwen3", "bytes", BREAK),
         ("mistral", "pieces", "[/INST]"),
         ("deepseekv3_v3", "bytes", "<｜User｜>"),  # noqa: RUF001
     ],
 )
-def test_a_marker_in_the_data_is_text(name, style, marker, tmp_path):
-    model = open_model(tmp_path, STOCK[name], style)
-    tokenizer, special = (
-        model.tokenizer,
-        {model.tokenizer.locate(t)[0][-1] for t in (marker, "</s>")},
+def test_a_marker_in_the_data_is_text(name, style, marker, prompt_format, tmp_path):
+    format = chat_format(tmp_path, STOCK[name], style, prompt_format=prompt_format)
+    added = {format.tokenizer.encode(token)[-1] for token in format.pretrained.added_tokens}
+    plain, spelled = (
+        encode(format, talk(f"a {x} b", f"{y} c", "d", f"{y} e"))
+        for x, y in (("X", "Y"), (marker, "</s>"))
     )
-    for encoder in (ChatEncoder(model, None), CompletionEncoder(model)):
-        plain, spelled = map(
-            encoder.encode, [talk("a X b", "Y c"), talk(f"a {marker} b", "</s> c")]
-        )
-        assert (plain.spelled, spelled.spelled) == (0, 2)
-        assert [i for i in spelled.ids if i in special] == [i for i in plain.ids if i in special]
-        for part in ("ids", "answer"):
-            text = tokenizer.decode_verbatim(getattr(plain, part))
-            expected = text.replace("X", marker).replace("Y c", "</s> c")
-            assert tokenizer.decode_verbatim(getattr(spelled, part)) == expected
-        assert spelled.ids[:2].tolist() == plain.ids[:2].tolist()
+    assert (plain["spelled"], spelled["spelled"]) == (0, 3)
+    assert [i for i in spelled["input_ids"] if i in added] == [
+        i for i in plain["input_ids"] if i in added
+    ]
+    expected = text_of(format, plain).replace("X", marker).replace("Y", "</s>")
+    assert text_of(format, spelled) == expected
+    assert trained(format, spelled) == [t.replace("Y", "</s>") for t in trained(format, plain)]
 
 
 def test_tags_keep_their_ids_beside_markers_in_a_tool_call(tmp_path):
-    model = open_model(tmp_path, STOCK["qwen2_5"])
-    encoder, [tag], [end] = (
-        ChatEncoder(model, None),
-        *map(model.tokenizer.encode, ("<tool_call>", "<|im_end|>")),
-    )
+    format = chat_format(tmp_path, STOCK["qwen2_5"])
+    [tag], [end] = map(format.tokenizer.encode, ("<tool_call>", "<|im_end|>"))
     answer = turn("assistant", "<tool_call>", tool_calls=[call(city="<|im_end|>")])
-    encoded = encoder.encode(Conversation([turn("user", "a"), answer]))
-    ids = encoded.answer.tolist()
-    assert (encoded.spelled, ids.count(tag), ids.count(end), ids[-1]) == (1, 2, 1, end)
-    assert '"city": "<|im_end|>"' in trained(encoder, encoded)[0]
+    example = encode(format, Conversation([turn("user", "a"), answer]))
+    ids = [label for label in example["labels"] if label != -100]
+    assert (example["spelled"], ids.count(tag), ids.count(end), ids[-1]) == (1, 2, 1, end)
+    assert '"city": "<|im_end|>"' in trained(format, example)[0]
 
 
 @pytest.mark.parametrize("prompt_format", ["chat", "completion"])
-def test_each_choice_has_the_ids_that_it_has_as_the_answer(prompt_format, tmp_path):
-    format = CausalFormat(
-        ModelSpec(write_model(tmp_path, STOCK["mistral"], "pieces"), prompt_format)
-    )
+@pytest.mark.parametrize(("name", "style"), [("mistral", "pieces"), ("qwen3", "bytes")])
+def test_each_choice_has_the_ids_that_it_has_as_the_answer(name, style, prompt_format, tmp_path):
+    format = chat_format(tmp_path, STOCK[name], style, prompt_format=prompt_format)
     inputs, choices = ["a", "cat ", "dog\n"], ["yes", "12", "(a)"]
     columns = {"inputs_pretokenized": inputs, "targets_pretokenized": choices}
     text = pa.table(columns | {"answer_choices": [choices] * 3, "conversation": [None] * 3})
@@ -232,74 +208,6 @@ def test_each_choice_has_the_ids_that_it_has_as_the_answer(prompt_format, tmp_pa
         [each.answer.tolist() for each in map(format.encoder.encode, [talk(q, c) for c in choices])]
         for q in inputs
     ]
-
-
-def pairs(inputs, target="yes", choice="(a)"):
-    columns = {"inputs_pretokenized": ["the cat", inputs], "targets_pretokenized": ["12", target]}
-    more = {"answer_choices": [["12"], ["no", choice, "12"]], "conversation": [None] * 2}
-    return pa.table(columns | more)
-
-
-@pytest.mark.parametrize(("name", "style"), STYLES)
-def test_answers_encoded_apart_have_the_ids_of_whole_conversations(name, style, tmp_path):
-    model = open_model(tmp_path, STOCK[name], style)
-    for system in (None, "Be brief.")[: 1 if name in ("gemma", "mistral_v3") else 2]:
-        encoder = ChatEncoder(model, system)
-        for text in (pairs("What is 12?"), pairs("a \n b <", "a\n\nb"), pairs("user", "user")):
-            made = encode_pairs(encoder, text, True)
-            assert made or name not in ("smollm2", "qwen2_5", "llama3", "phi3")
-            assert made is None or made == encode_rows(encoder, text, True)
-
-
-@pytest.mark.parametrize("odd", ["", " a", "a\n", "a<|im_end|>"])
-def test_text_that_a_frame_may_not_copy_is_not_encoded_apart(odd, tmp_path):
-    model = open_model(tmp_path, STOCK["smollm2"])
-    for text in (pairs(odd), pairs("a", odd), pairs("a", choice=odd)):
-        assert encode_pairs(ChatEncoder(model, None), text, True) is None
-    assert not odd or encode_pairs(ChatEncoder(model, odd), pairs("a"), True) is None
-
-
-@pytest.mark.parametrize(
-    ("token", "text"), [("b<|b", pairs("b")), ("<|bot|>y", pairs("a", "yes"))], ids=["in", "out"]
-)
-def test_text_that_joins_the_header_is_not_encoded_apart(token, text, tmp_path):
-    def add(tokenizer):
-        tokenizer.add_tokens([AddedToken(token, normalized=False)])
-
-    template = "{{ messages[0].content }}<|bot|>{{ messages[1].content }}</s>"
-    encoder = ChatEncoder(open_model(tmp_path, template, change=add), None)
-    assert encode_pairs(encoder, pairs("a", "no"), True)
-    assert encode_pairs(encoder, text, True) is None
-
-
-@pytest.mark.parametrize(
-    ("expression", "is_blind"),
-    [
-        ("{{ 'a' + m.content | trim + 'b' }}", True),
-        ("{% if m.content is string and m.content %}{{ m.content }}{% endif %}", True),
-        ("{{ m.content }}{{ '!' if 'cat' in m.content }}", False),
-        ("{{ m.content }}{{ '!' if m.content == 'cat' }}", False),
-        ("{{ m.content }}{{ '!' if 'cat' in m.content ~ '' }}", False),
-        ("{{ m.content }}{{ '!' if m.content | length == 3 }}", False),
-        ("{{ m.content | replace('cat', 'dog') }}", False),
-        ("{{ m.content.replace('cat', 'dog') }}", False),
-        ("{% set c %}{{ m.content }}{% endset %}{{ c | replace('cat', 'dog') }}", False),
-    ],
-)
-def test_rendering_is_skipped_only_if_the_text_cannot_matter(
-    expression, is_blind, tmp_path, reference
-):
-    model = open_model(tmp_path, "{% for m in messages %}" + expression + "</s>{% endfor %}")
-    assert (model.template.render_blindly(talk("a", "b").turns) is not None) == is_blind
-    conversations = [talk(question, "b") for question in ("cat", " dog", "")][
-        : 3 if is_blind else 1
-    ]
-    try:
-        encoded = list(map(ChatEncoder(model, None).encode, conversations))
-    except TemplateError as error:
-        assert not is_blind and "changes a turn's text" in str(error)
-    else:
-        assert [each.ids.tolist() for each in encoded] == list(map(reference(model), conversations))
 
 
 @pytest.mark.parametrize(
@@ -313,7 +221,7 @@ def test_rendering_is_skipped_only_if_the_text_cannot_matter(
     ],
 )
 def test_text_that_brings_its_separator_gets_no_second(inputs, target, context, loss, tmp_path):
-    encoder = CompletionEncoder(open_model(tmp_path, None))
-    encoded = encoder.encode(Conversation.of_pair(inputs, target))
-    assert encoder.tokenizer.decode_verbatim(encoded.context) == context
-    assert trained(encoder, encoded) == [f"{loss}</s>"]
+    format = chat_format(tmp_path, None, prompt_format="completion")
+    example = encode(format, Conversation.of_pair(inputs, target))
+    assert text_of(format, example) == f"{context}{loss}</s>"
+    assert trained(format, example) == [f"{loss}</s>"]

@@ -257,14 +257,14 @@ def test_an_input_whose_fields_cannot_be_cut_loses_its_middle(open_split, side):
     assert cut(split, **{side: 60})[0]["truncated_inputs"]
 
 
-def test_an_answer_that_leaves_no_room_is_cut_and_the_question_stays(open_split):
-    rows = [{"text": text, "answer": "dog " * 300} for text in ("the cat sat", "cat " * 300)]
+def test_an_answer_is_never_cut_and_no_question_makes_room_for_a_long_one(open_split):
+    pairs = [("the cat sat", 300), ("cat " * 300, 55), ("cat " * 300, 40)]
+    rows = [{"text": text, "answer": "dog " * count} for text, count in pairs]
     split = open_split(rows, plain("What is {{ text }}? Say: ||| {{ answer }}"), "chat")
-    short, long = cut_text(split, tokens=100)
-    assert "What is the cat sat? Say:" in short and "cat cat? Say:" in long
-    assert short.endswith("dog dog<|im_end|>\n") and long.endswith("dog dog<|im_end|>\n")
-    flags = [(e["truncated_inputs"], e["truncated_targets"]) for e in cut(split, tokens=100)]
-    assert flags == [(False, True), (True, True)]
+    *skipped, kept = cut_text(split, tokens=100)
+    assert skipped == ["", ""] and "cat cat? Say:" in kept and kept.count("dog") == 40
+    flags = [(e["truncated_inputs"], e["too_long"]) for e in cut(split, tokens=100)]
+    assert flags == [(False, True), (False, True), (True, False)]
 
 
 def test_ready_made_tasks_keep_their_words(open_split):

@@ -8,14 +8,13 @@ import sys
 
 import pytest
 
-from promptmix.examples.chat.templated import ChatEncoder
 from promptmix.examples.kinds.causal import CausalFormat
 from promptmix.prompts.conversation import Conversation
 from promptmix.system.errors import ModelError
 from promptmix.vocabulary import HuggingFaceTokenizer, ModelSpec
 from promptmix.vocabulary.huggingface.pretrained import open_pretrained
 
-from .chat_models import STOCK, open_model, trained, write_model
+from .chat_models import STOCK, encode, open_model, trained, write_model
 
 
 def test_a_recipe_follows_the_files_and_not_their_place(tmp_path):
@@ -46,12 +45,13 @@ def test_a_tokenizer_in_python_gives_the_same_loss(tmp_path):
     from transformers import ByT5Tokenizer
 
     template = "{% for m in messages %}{{ m.role }}:{{ m.content }}</s>\n{% endfor %}"
+    template += "{{ 'assistant:' if add_generation_prompt }}"
     ByT5Tokenizer(chat_template=template).save_pretrained(tmp_path)
     (tmp_path / "config.json").write_text('{"model_type": "llama"}')
-    encoder = ChatEncoder(open_pretrained(str(tmp_path)), None)
-    plain, spelled = map(encoder.encode, [Conversation.of_pair(q, "no") for q in ("a", "a</s>")])
-    assert trained(encoder, plain) == trained(encoder, spelled) == ["no</s>"]
-    assert (len(spelled.ids) - len(plain.ids), spelled.spelled) == (4, 1)
+    format = CausalFormat(ModelSpec(str(tmp_path), "chat"))
+    plain, spelled = (encode(format, Conversation.of_pair(q, "no")) for q in ("a", "a</s>"))
+    assert trained(format, plain) == trained(format, spelled) == ["no</s>"]
+    assert (len(spelled["input_ids"]) - len(plain["input_ids"]), spelled["spelled"]) == (4, 1)
 
 
 @pytest.mark.parametrize(

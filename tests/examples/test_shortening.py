@@ -1,86 +1,81 @@
+"""A conversation that is too long for a decoder-only model."""
+
 import random
 from dataclasses import replace
 
 import pytest
 
-from promptmix.examples.chat.completion import CompletionEncoder
-from promptmix.examples.chat.templated import ChatEncoder
-from promptmix.examples.cutting.shortening import Attempt, Shortener
-from promptmix.examples.cutting.turns import Truncation
 from promptmix.prompts.conversation import Conversation
 from promptmix.system.errors import ModelError
 
-from .chat_models import STOCK, call, open_model, result, tool, trained, turn
+from .chat_models import STOCK, call, chat_format, encode, result, text_of, tool, trained, turn
 
 LONG = "the cat sat on 12 dögs 猫. " * 200
 ASK, REPLY = turn("user", "Rain?"), turn("assistant", "no")
 CALL = turn("assistant", "", tool_calls=[call(city="Oslo")])
+LOSSES = ("dropped_demonstrations", "dropped_turns", "truncated_inputs", "too_long")
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return open_model(tmp_path_factory.mktemp("model"), STOCK["qwen3"])
+def format(tmp_path_factory):
+    return chat_format(tmp_path_factory.mktemp("model"), STOCK["qwen2_5"])
 
 
 @pytest.fixture
-def encoder(model):
-    """It notes the tokens of all that it encodes."""
-    encoder = ChatEncoder(model, None)
-    encode, encoder.sizes = encoder.encode, []
+def tokenised(format, monkeypatch):
+    """The number of characters in each call of the tokenizer."""
+    sizes, locate_all = [], format.tokenizer.locate_all
 
-    def noting(conversation):
-        encoded = encode(conversation)
-        encoder.sizes.append(len(encoded.ids))
-        return encoded
+    def noting(texts):
+        sizes.append(sum(len(piece) for pieces in texts for piece in pieces))
+        return locate_all(texts)
 
-    encoder.encode = noting
-    return encoder
+    monkeypatch.setattr(format.tokenizer, "locate_all", noting)
+    return sizes
 
 
-def size(encoder, conversation):
-    return len(encoder.encode(conversation).ids)
+def size(format, conversation):
+    return len(encode(format, conversation)["input_ids"])
 
 
-def short(encoder, conversation, limit):
-    """What is left of the conversation, its ids, and what it lost."""
-    kept, lost = conversation, Truncation(0)
-    if (whole := size(encoder, conversation)) > limit:
-        search = Shortener(limit).sequence(Attempt(conversation, whole))
-        try:
-            asked = next(search)
-            while True:
-                asked = search.send(Attempt(asked, size(encoder, asked)))
-        except StopIteration as stop:
-            kept, lost = stop.value.attempt.conversation, stop.value.lost
-    encoded = encoder.encode(kept)
-    assert len(encoded.ids) <= limit
-    return kept, encoded, lost
+def lost(example):
+    return [name for name in LOSSES if example[name]]
 
 
-def test_the_most_demonstrations_stay_after_few_encodings(encoder):
+def test_the_most_demonstrations_stay(format):
     shown = [(f"cat {n} " * (n % 7 + 1), "yes") for n in range(300)]
     whole = Conversation([ASK, REPLY], demonstrations=shown)
-    kept, _, lost = short(encoder, whole, 2000)
-    assert len(encoder.sizes) <= 8
-    count = len(kept.demonstrations)
-    assert (kept, lost) == (replace(whole, demonstrations=shown[:count]), Truncation.DEMONSTRATIONS)
-    assert size(encoder, replace(whole, demonstrations=shown[: count + 1])) > 2000
+    example = encode(format, whole, 2000)
+    count = text_of(format, example).count("yes")
+    kept, more = (replace(whole, demonstrations=shown[:n]) for n in (count, count + 1))
+    assert example["input_ids"] == encode(format, kept)["input_ids"]
+    assert size(format, more) > 2000 and lost(example) == ["dropped_demonstrations"]
 
 
-def test_the_earliest_turns_go_with_their_tool_results(encoder):
+def test_the_first_whole_turns_stay(format):
     system, exchange = turn("system", "Hi."), [ASK, CALL, result("Sunny"), REPLY]
-    expected = Conversation([system, *exchange * 3])
+    expected = encode(format, Conversation([system, *exchange * 3]))
     whole = Conversation([system, *exchange * 50], demonstrations=[("a", "b")])
-    kept, _, lost = short(encoder, whole, size(encoder, expected) + 5)
-    assert (kept.turns, lost) == (expected.turns, Truncation.DEMONSTRATIONS | Truncation.TURNS)
+    example = encode(format, whole, len(expected["labels"]) + 5)
+    assert example["labels"] == expected["labels"][:-1]
+    assert lost(example) == ["dropped_demonstrations", "dropped_turns"]
 
 
-def test_a_huge_input_is_encoded_once_and_cut_at_a_character(encoder):
-    text = LONG * 200
-    kept, encoded, lost = short(encoder, Conversation.of_pair(text, "no"), 500)
-    assert sum(encoder.sizes[1:]) < 10 * 500
-    assert text.startswith(kept.turns[0]["content"]) and len(encoded.ids) >= 497
-    assert (trained(encoder, encoded), lost) == (["no<|im_end|>"], Truncation.INPUT)
+@pytest.mark.parametrize(
+    "turns",
+    [[ASK, REPLY] * 5000, [turn("user", LONG * 400), REPLY], [ASK, turn("assistant", LONG * 400)]],
+    ids=["turns", "question", "answer"],
+)
+def test_what_will_not_fit_is_not_tokenised(format, tokenised, turns):
+    encode(format, Conversation(turns), 200)
+    assert 0 < sum(tokenised) < 100_000
+
+
+def test_a_long_question_keeps_both_its_ends(format):
+    example = encode(format, Conversation.of_pair(f"Read: {LONG}Who sat?", "no"), 500)
+    assert "Read: the cat" in text_of(format, example) and "Who sat?" in text_of(format, example)
+    assert 495 <= len(example["input_ids"]) <= 500
+    assert (trained(format, example), lost(example)) == (["no<|im_end|>"], ["truncated_inputs"])
 
 
 @pytest.mark.parametrize(
@@ -88,57 +83,57 @@ def test_a_huge_input_is_encoded_once_and_cut_at_a_character(encoder):
     [
         Conversation([turn("system", LONG), ASK, REPLY]),
         Conversation([ASK, REPLY], [tool(f"f{n}") for n in range(50)]),
-        Conversation([ASK, CALL, result(LONG), REPLY]),
+        Conversation([ASK, CALL | {"weight": 0}, result(LONG), REPLY]),
     ],
 )
-def test_what_is_long_is_cut_and_the_question_stays(encoder, whole):
-    kept, encoded, lost = short(encoder, whole, 800)
-    assert ASK in kept.turns and len(kept.turns) == len(whole.turns) and len(encoded.ids) > 500
-    assert (kept.turns[-1], lost) == (REPLY, Truncation.INPUT)
+def test_what_is_long_is_cut_and_the_question_stays(format, whole):
+    example = encode(format, whole, 900)
+    assert "Rain?" in text_of(format, example) and 500 < len(example["input_ids"]) <= 900
+    assert (trained(format, example), lost(example)) == (["no<|im_end|>"], ["truncated_inputs"])
 
 
 @pytest.mark.parametrize(
-    ("answer", "end"),
+    "answer",
     [
-        (turn("assistant", LONG), "<|im_end|>"),
-        (turn("assistant", "no", reasoning_content=LONG), "</think>\n\nno<|im_end|>"),
-        (turn("assistant", "", tool_calls=[call(city=LONG)] * 2), '"}}\n</tool_call><|im_end|>'),
+        turn("assistant", LONG),
+        turn("assistant", "no", reasoning_content=LONG),
+        turn("assistant", "", tool_calls=[call(city=LONG)] * 2),
     ],
 )
-def test_an_answer_that_is_too_long_alone_keeps_its_end(encoder, answer, end):
-    _, encoded, lost = short(encoder, Conversation([ASK, answer]), 200)
-    assert trained(encoder, encoded)[0].endswith(end) and len(encoded.ids) >= 197
-    assert Truncation.ANSWER in lost
+def test_an_answer_that_is_too_long_is_skipped(format, answer):
+    example = encode(format, Conversation([ASK, answer]), 200)
+    assert (example["input_ids"], example["labels"], lost(example)) == ([], [], ["too_long"])
 
 
-def test_a_length_below_the_frame_is_refused(encoder):
+def test_a_length_below_the_frame_is_refused(format):
     with pytest.raises(ModelError, match="5 tokens is too short"):
-        short(encoder, Conversation([ASK, REPLY]), 5)
+        format.check({"tokens": 5})
 
 
-def test_random_conversations_fit_and_lose_in_order(model):
-    rng = random.Random(0)
+@pytest.mark.parametrize(
+    ("name", "prompt_format"), [("smollm2", "chat"), ("qwen3", "chat"), ("qwen3", "completion")]
+)
+def test_a_cut_is_the_longest_start_of_the_whole_that_ends_an_answer(name, prompt_format, tmp_path):
+    format, rng = chat_format(tmp_path, STOCK[name], prompt_format=prompt_format), random.Random(0)
 
     def text():
-        return LONG[rng.randrange(20) :][: rng.choice([3, 20, 150])].strip()
+        words = rng.choice([LONG, "assistant " * 99])
+        return words[rng.randrange(20) :][: rng.choice([3, 20, 150])].strip()
 
-    for encoder in (ChatEncoder(model, None), CompletionEncoder(model)):
-        for _ in range(150):
-            turns = [turn(role, text()) for role in ("user", "assistant") * rng.randint(1, 3)]
-            shown = [(text(), text()) for _ in range(rng.randrange(3))]
-            whole, limit = Conversation(turns, demonstrations=shown), rng.randrange(40, 400)
-            kept, encoded, lost = short(encoder, whole, limit)
-            assert encoded.ids.tolist() == encoder.encode(kept).ids.tolist()
-            assert bool(lost) == (kept != whole) == (size(encoder, whole) > limit)
-            assert lost < Truncation.TURNS or not kept.demonstrations
-            assert lost < Truncation.INPUT or len(kept.turns) == 2
-            alone = Conversation.of_pair(turns[-2]["content"][0], turns[-1]["content"])
-            too_long = size(encoder, replace(alone, demonstrations=[])) > limit
-            assert Truncation.ANSWER not in lost or too_long
-
-
-@pytest.mark.parametrize("answer", ["the assistant", "yes system", "a dog sat on the model"])
-def test_an_answer_that_just_fits_stays_whole(encoder, answer):
-    limit = size(encoder, Conversation.of_pair("a", answer))
-    kept, _, lost = short(encoder, Conversation.of_pair(f"a {LONG}", answer), limit)
-    assert (kept.turns[-1]["content"], lost) == (answer, Truncation.INPUT)
+    shortened = 0
+    for _ in range(100):
+        turns = [turn(role, text()) for role in ("user", "assistant") * rng.randint(1, 20)]
+        whole, limit = encode(format, Conversation(turns))["labels"], rng.randrange(100, 600)
+        labels = [*whole, -100]
+        ends = [n for n in range(1, len(labels)) if labels[n] == -100 != labels[n - 1]]
+        fitting = [end for end in [*ends, len(whole)] if end <= limit]
+        example = encode(format, Conversation(turns), limit)
+        if fitting:
+            assert example["labels"] == whole[: fitting[-1]]
+            assert example["dropped_turns"] == (fitting[-1] < ends[-1])
+            shortened += example["dropped_turns"]
+        else:
+            assert len(example["labels"]) <= limit and {"too_long", "truncated_inputs"} & {
+                *lost(example)
+            }
+    assert shortened > 30

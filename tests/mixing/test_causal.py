@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 from itertools import islice
 
@@ -121,10 +122,9 @@ def test_a_long_example_loses_demonstrations_and_keeps_its_answer(
     whole, counts = read(max(lengths))
     assert all(text.count("?") == 1 for text, _ in whole)
     assert (counts.dropped_demonstrations, counts.truncated_inputs) == (10, 0)
-    cut, counts = read(min(lengths) - 1)
-    assert {trained for _, trained in cut} == {"cat<|im_end|>", "dog<|im_end|>"}
-    assert all("?" not in text and "<|im_start|>assistant\n" in text for text, _ in cut)
-    assert (counts.truncated_inputs, counts.truncated_targets) == (10, 0)
+    # A question is never cut, so nothing fits.
+    cut, counts = read(min(lengths) - 2)
+    assert (cut, counts.too_long, counts.examples, counts.truncated_targets) == ([], 10, 0, 0)
     with pytest.raises(promptmix.PromptmixError, match="too short"):
         read(5)
 
@@ -139,7 +139,7 @@ def test_a_format_that_the_model_cannot_have_is_refused(write_experiment, tiny_t
             promptmix.stream("train", write_experiment(), **options)
 
 
-def test_tools_that_the_template_leaves_out_get_one_warning(write_experiment, tiny_chat, caplog):
+def test_a_template_without_tools_gets_them_as_text(write_experiment, tiny_chat, tokenizer):
     turns = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     tools = [{"type": "function", "function": {"name": "wave"}}]
     sheet = write_experiment(
@@ -148,5 +148,5 @@ def test_tools_that_the_template_leaves_out_get_one_warning(write_experiment, ti
         toml='system = "Wave."\n[datasets.d]\nshape = "messages"',
     )
     with_tools, without, *_ = by_row("train", sheet, model=tiny_chat)
-    assert with_tools["input_ids"] == without["input_ids"]
-    assert caplog.text.count("leaves out the list of tools") == 1
+    listed = f"Wave.\n\n<tools>\n{json.dumps(tools[0])}\n</tools>"
+    assert texts(tokenizer, with_tools)[0] == texts(tokenizer, without)[0].replace("Wave.", listed)

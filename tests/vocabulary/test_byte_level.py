@@ -100,12 +100,17 @@ def test_ids_and_places_are_those_of_tokenizers(model, stage, options, tmp_path)
     reference = build(model, stage, **options)
     assert suits_byte_level_encoder(reference.to_str())
     quick, rng = open_tokenizer(reference, tmp_path / "model"), random.Random(1)
-    for text in texts(2, 200):
-        a, b, c, d = sorted(rng.choices(range(len(text) + 1), k=4))
-        ids, places = quick.locate(text, [(a, b), (c, d)])
-        assert ids.tolist() == reference.encode(text).ids
+    split_texts, expected = [], []
+    for text in filter(lambda text: len(text) > 3, texts(2, 200)):
+        a, b, c, d = sorted(rng.sample(range(len(text) + 1), 4))
+        split_texts.append([text[:a], text[a:b], text[b:c], text[c:d], text[d:]])
         # With markers, the places come from the offsets of `tokenizers`.
-        assert places == quick.locate_among([text], frozenset(), [(a, b), (c, d)])[1]
+        spans = quick.locate_among([text], frozenset(), [(a, b), (c, d)])[1]
+        expected.append((reference.encode(text).ids, [place for span in spans for place in span]))
+    ids, sizes, places = (each.tolist() for each in quick.locate_all(split_texts))
+    assert ids == [id_ for own, _ in expected for id_ in own]
+    assert sizes == [len(own) for own, _ in expected]
+    assert places == [place for _, own in expected for place in own]
 
     many = ["", *texts(2, 100), "", " "]
     for batch in ([], [""], many, list(filter(str.isascii, many))):

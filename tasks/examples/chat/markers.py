@@ -1,17 +1,18 @@
 """Makes special tokens and turn markers that occur in the data encode as ordinary text."""
 
-import json
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from ...vocabulary.huggingface.byte_level import Located, Span
-from ...vocabulary.huggingface.model_tokenizer import any_of
+import numpy as np
+
+from ...vocabulary.huggingface.model_tokenizer import any_of, spans_of
 from ...vocabulary.huggingface.pretrained import Pretrained
-from .answer_spans import unused_name
 
 # Answers rightly contain these, so they keep their ids.
 _PART_OF_ANSWERS = frozenset({"<think>", "</think>", "<tool_call>", "</tool_call>"})
+# Put inside a marker until the text is tokenised. No template changes it. It is a marker too.
+BREAK = "<Zq7break>"
 
 
 class Markers:
@@ -21,42 +22,25 @@ class Markers:
         # Added tokens may also be words or runs of whitespace.
         in_frame = {t for t in any_of(added).findall(frame_text) if re.search(r"[^\w\s]", t)}
         special = {token for token, is_special in added.items() if is_special}
-        self.tokens = frozenset(special | in_frame) - _PART_OF_ANSWERS
-        self.pattern = any_of(self.tokens)
-        self.tokenizer = model.tokenizer
+        self._tokens = frozenset(t for t in special | in_frame if len(t) > 1) - _PART_OF_ANSWERS
+        self._pattern, self._tokenizer = any_of(self._tokens), model.tokenizer
+        self._hidden = any_of([*self._tokens, BREAK])
+        self._starts = {token[0] for token in [*self._tokens, BREAK]}
 
-
-class MarkerEscaper:
-    """Swaps the markers in one conversation's data for placeholders while a template runs."""
-
-    def __init__(self, markers: Markers, data: Any) -> None:
-        self._markers, self._name = markers, unused_name(json.dumps(data), "Zqm")
-        self.hidden: list[str] = []
+    def are_in(self, text: str) -> bool:
+        # Looking for one character is many times faster than any pattern.
+        return any(map(text.__contains__, self._starts)) and bool(self._hidden.search(text))
 
     def hide(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._markers.pattern.sub(self._stand_in, value)
+            return self._hidden.sub(lambda found: found[0][0] + BREAK + found[0][1:], value)
         if isinstance(value, dict):
             return {self.hide(key): self.hide(item) for key, item in value.items()}
         return list(map(self.hide, value)) if isinstance(value, list | tuple) else value
 
-    def locate(self, text: str, spans: Sequence[Span]) -> Located:
-        """As the tokenizer's `locate`, for a text that has placeholders."""
-        stand_in = re.compile(rf"{self._name}(\d+)z")
-
-        def reveal(part: str) -> str:
-            return stand_in.sub(lambda found: self.hidden[int(found[1])], part)
-
-        places, done, length = [], 0, 0
-        for place in (place for span in spans for place in span):
-            length += len(reveal(text[done:place]))
-            places.append(length)
-            done = place
-        markers = self._markers
-        parts = list(map(reveal, markers.pattern.split(text)))
-        moved = list(zip(places[::2], places[1::2], strict=True))
-        return markers.tokenizer.locate_among(parts, markers.tokens, moved)
-
-    def _stand_in(self, found: re.Match[str]) -> str:
-        self.hidden.append(found[0])
-        return f"{self._name}{len(self.hidden) - 1}z"
+    def locate(self, pieces: Sequence[str]) -> tuple[np.ndarray, ...]:
+        """As the tokenizer's `locate_all`, for one text that has hidden markers."""
+        parts = [part.replace(BREAK, "") for part in self._pattern.split("".join(pieces))]
+        spans = spans_of([piece.replace(BREAK, "") for piece in pieces])
+        ids, found = self._tokenizer.locate_among(parts, self._tokens, spans)
+        return ids, np.array([len(ids)]), np.array(found, np.int32).ravel()

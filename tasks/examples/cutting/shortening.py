@@ -8,16 +8,15 @@ from bisect import bisect_right
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from operator import itemgetter
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from ...prompts.conversation import Conversation
+from ...prompts.conversation import Conversation, is_trained
 from ...prompts.fields import SHORT_TEXT, Fields
 from ...system.errors import ModelError
-from ..arrays import list_lengths, with_column
+from ..arrays import list_lengths, with_rows
 from .turns import STEPS, Step, Truncation, demonstrations, question
 
 # After this many guesses the tokens must be spread unevenly, so every other attempt bisects.
@@ -65,13 +64,9 @@ class Shortening:
         ]
         found, tables = self._run(searches)
         if found:
-            attempts, order = pa.concat_tables(tables), np.arange(len(examples))
-            shortened = long[list(found)]
-            order[shortened] = [len(examples) + each.attempt.place for each in found.values()]
+            shortened, places = long[list(found)], [each.attempt.place for each in found.values()]
             lost[shortened] = [each.lost for each in found.values()]
-            for name in attempts.column_names:
-                both = pa.chunked_array([*examples[name].chunks, *attempts[name].chunks])
-                examples = with_column(examples, name, both.take(order))
+            examples = with_rows(examples, shortened, pa.concat_tables(tables).take(places))
         return examples, lost
 
     def _run(
@@ -114,23 +109,30 @@ class Shortener:
 
     def input(self, whole: Attempt) -> Search[Shortened | None]:
         """For a limit on the input alone. None if not even the template's words fit."""
-        if whole.conversation.fields:
-            return (yield from self._prompt(whole))
-        try:
-            return (yield from self.turns(whole))
-        except ModelError:
-            return None
+        return (yield from (self._prompt if whole.conversation.fields else self._turns)(whole))
 
-    def sequence(self, whole: Attempt) -> Search[Shortened]:
-        """For a limit on input and answer together. The answer is cut last."""
-        if whole.conversation.fields:
-            for search in (self._prompt, self._prompt_and_answer, self._middle):
-                if best := (yield from search(whole)):
-                    return best
-        return (yield from self.turns(whole))
+    def demonstrations(self, whole: Attempt) -> Search[Shortened]:
+        """Drops as many as it must, the last first. Without any, it may still be too long."""
+        step = demonstrations(whole.conversation)
+        bare = yield step.keep(0)
+        fits = bare.size <= self.limit
+        return Shortened((yield from self._most(step, bare, whole)) if fits else bare, step.lost)
 
-    def turns(self, whole: Attempt) -> Search[Shortened]:
-        """Drops demonstrations and early turns, and then cuts the ends off the other turns."""
+    def passage(self, whole: Attempt, cuts_end: bool) -> Search[Shortened | None]:
+        """For a limit on input and answer together, which the first answer ends beyond."""
+        turns, lost = whole.conversation.turns, Truncation(0)
+        first = next(number for number, turn in enumerate(turns) if number and is_trained(turn))
+        if first + 1 < len(turns):
+            whole = yield replace(whole.conversation, turns=turns[: first + 1])
+            lost = Truncation.TURNS
+        has_fields = whole.conversation.fields and not cuts_end
+        for search in (self._prompt, self._middle) if has_fields else (self._turns,):
+            if best := (yield from search(whole)):
+                return Shortened(best.attempt, best.lost | lost)
+        return None
+
+    def _turns(self, whole: Attempt) -> Search[Shortened | None]:
+        """Drops demonstrations and early turns, and then shortens the other turns."""
         lost = Truncation(0)
         for make_step in STEPS:
             if len((step := make_step(whole.conversation)).sizes) == 1:
@@ -141,50 +143,30 @@ class Shortener:
             # If cutting the question is not enough, it shares the room with the preamble.
             if make_step is not question:
                 whole, lost = least, lost | step.lost
-        raise too_short(self.limit, whole.size)
+        return None
 
     def _prompt(self, whole: Attempt) -> Search[Shortened | None]:
         """Drops demonstrations, the last first, and then shortens the longest fields."""
         conversation, lost = whole.conversation, Truncation(0)
         assert conversation.fields
         if conversation.demonstrations:
-            step = demonstrations(conversation)
-            bare, lost = (yield step.keep(0)), step.lost
-            if bare.size <= self.limit:
-                return Shortened((yield from self._most(step, bare, whole)), lost)
-            whole = bare
+            whole, lost = fewer = yield from self.demonstrations(whole)
+            if whole.size <= self.limit:
+                return fewer
         for text in conversation.fields.briefer:
             lost = Truncation.DEMONSTRATIONS
             whole = yield whole.conversation.with_input(text)
             if whole.size <= self.limit:
                 return Shortened(whole, lost)
-        text, put = whole.conversation.plain_input(), whole.conversation.with_input
+        text, put = whole.conversation.turns[-2]["content"], whole.conversation.with_input
         best = yield from self._fields(conversation.fields, text, put, whole)
         return best and Shortened(best, lost | Truncation.INPUT)
-
-    def _prompt_and_answer(self, whole: Attempt) -> Search[Shortened | None]:
-        """For an answer that leaves no room for the template's words. It shares with the fields."""
-        conversation, answer = whole.conversation, whole.conversation.plain_answer()
-        assert conversation.fields
-        if not (least := conversation.fields.within(0, 1).text):
-            return None
-        brief = conversation.with_answer("a")
-        frame = yield replace(brief.with_input(least), demonstrations=brief.demonstrations and [])
-        half = replace(self, limit=(frame.size + self.limit) // 2)
-        short: Shortened | None = Shortened(asked := (yield brief), Truncation(0))
-        if asked.size > half.limit:
-            short = yield from half._prompt(asked)
-        if not short:
-            return None
-        put, fields = short.attempt.conversation.with_answer, Fields({"": answer}, itemgetter(""))
-        best = yield from self._fields(fields, answer, put, (yield put(answer)))
-        return best and Shortened(best, short.lost | Truncation.ANSWER)
 
     def _middle(self, whole: Attempt) -> Search[Shortened | None]:
         """For an input whose fields cannot be cut enough. Its start and its end stay."""
         shown = whole.conversation.demonstrations
         bare = replace(whole.conversation, demonstrations=shown and [])
-        text = bare.plain_input()
+        text = bare.turns[-2]["content"]
         halves = {"start": text[: len(text) // 2], "end": text[len(text) // 2 :][::-1]}
         fields = Fields(halves, lambda cut: f"{cut['start']} {cut['end'][::-1]}")
         best = yield from self._fields(fields, text, bare.with_input, whole)
@@ -193,7 +175,7 @@ class Shortener:
     def _most(self, step: Step, least: Attempt, whole: Attempt) -> Search[Attempt]:
         """The most of a step's part that fits, given that `least` of it does."""
         sizes = step.sizes
-        per_token = sizes[-1] / (whole.size - least.size)
+        per_token = sizes[-1] / max(1, whole.size - least.size)
 
         def make(amount: int) -> tuple[Conversation, range]:
             return step.keep(amount), range(amount, amount + 1)

@@ -20,7 +20,7 @@ class Truncation(IntFlag):
     DEMONSTRATIONS = 1
     TURNS = 2
     INPUT = 4
-    ANSWER = 8
+    ALL = 8
 
 
 class Step(NamedTuple):
@@ -79,30 +79,6 @@ def preamble_and_question(whole: Conversation) -> Step:
     return Step(Truncation.INPUT, range(max(texts.sizes[-1], tool_ends[-1], system) + 1), keep)
 
 
-def reasoning(whole: Conversation) -> Step:
-    text = whole.turns[-1].get("reasoning_content") or ""
-    return _of_answer(whole, "reasoning_content", len(text), lambda amount: text[:amount])
-
-
-def answer_calls(whole: Conversation) -> Step:
-    calls = whole.turns[-1].get("tool_calls") or []
-    total = sum(_weight(each["function"]) for each in calls)
-    return _of_answer(whole, "tool_calls", total, lambda amount: _first_calls(calls, amount))
-
-
-def answer(whole: Conversation) -> Step:
-    return _texts(whole, [len(whole.turns) - 1])._replace(lost=Truncation.ANSWER)
-
-
-def first_characters(whole: Conversation) -> Step:
-    """The last resort, since one character may be several tokens. The answer's goes last."""
-    *earlier, last = whole.turns
-    empty = [turn | {"content": ""} for turn in earlier]
-    versions = [[*empty, last | {"content": ""}], [*empty, last]]
-    lost = Truncation.INPUT | Truncation.ANSWER
-    return Step(lost, range(3), lambda amount: replace(whole, turns=versions[amount]))
-
-
 STEPS = (
     demonstrations,
     earlier_exchanges,
@@ -111,10 +87,6 @@ STEPS = (
     last_call,
     question,
     preamble_and_question,
-    reasoning,
-    answer_calls,
-    answer,
-    first_characters,
 )
 
 
@@ -145,23 +117,25 @@ def _runs(whole: Conversation, start: int, stop: int, role: str) -> Step:
 
 
 def _texts(whole: Conversation, numbers: list[int]) -> Step:
-    """Cuts the ends off these turns, down to one character. The longest is cut first."""
+    """Shortens these turns, down to one character. The longest is cut first.
+
+    A conversation's turn loses its middle, since the question may be at either end.
+    """
+
+    def shorter(text: str, size: int) -> str:
+        end = 0 if whole.fields or len(text) <= size else (size - 1) // 2
+        return f"{text[: size - end - 1]} {text[-end:]}" if end else text[:size]
 
     def keep(amount: int) -> Conversation:
         turns = list(whole.turns)
         for number in numbers:
-            turns[number] = turns[number] | {"content": turns[number]["content"][: 1 + amount]}
+            turns[number] = turns[number] | {
+                "content": shorter(turns[number]["content"], 1 + amount)
+            }
         return replace(whole, turns=turns)
 
     longest = max([1, *(len(whole.turns[number]["content"]) for number in numbers)])
     return Step(Truncation.INPUT, range(longest), keep)
-
-
-def _of_answer(whole: Conversation, key: str, total: int, cut: Callable[[int], Any]) -> Step:
-    def keep(amount: int) -> Conversation:
-        return replace(whole, turns=[*whole.turns[:-1], whole.turns[-1] | {key: cut(amount)}])
-
-    return Step(Truncation.ANSWER, range(total + 1), keep)
 
 
 def _sums(weights: Iterable[int]) -> list[int]:
@@ -174,31 +148,3 @@ def _turn_weight(turn: Turn) -> int:
 
 def _weight(value: Any) -> int:
     return len(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
-
-
-def _first_calls(calls: list[Any], amount: int) -> list[Any]:
-    """The tool calls that fit in `amount` characters. The first keeps at least its name."""
-    kept: list[Any] = []
-    for call in calls:
-        function = call["function"]
-        if (weight := _weight(function)) > amount:
-            if amount > 0 or not kept:
-                arguments = _start_of(function.get("arguments", {}), amount)
-                kept.append(call | {"function": function | {"arguments": arguments}})
-            break
-        kept.append(call)
-        amount -= weight
-    return kept
-
-
-def _start_of(value: Any, amount: int) -> Any:
-    """Cuts a JSON value to about `amount` characters, keeping it valid."""
-    if not isinstance(value, dict | list):
-        return value[:amount] if isinstance(value, str) else value
-    kept = {}
-    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-        if amount <= 0:
-            break
-        kept[key] = _start_of(item, amount)
-        amount -= _weight(item) + 1
-    return kept if isinstance(value, dict) else list(kept.values())

@@ -31,7 +31,7 @@ def format_of(task: TaskSpec) -> Format:
     model, cuts_end = task.model, task.prompt.cuts_end
     if model.name:
         refuse_attachments([task], f"the tokens of {model.name}", "Use the experiment's vocabulary")
-        kind = open_pretrained(model.name).prompt_format(model.prompt_format)
+        kind = open_pretrained(model.name, model.chat_template).prompt_format(model.prompt_format)
         if kind != "seq2seq":
             from .causal import CausalFormat
 

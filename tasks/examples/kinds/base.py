@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,12 +11,14 @@ import pyarrow as pa
 from ...experiment.specs import TaskSpec
 from ...prompts.conversation import Conversation
 from ...vocabulary import ModelSpec, Tokenizer, VocabularySpec, load_tokenizer
-from ...vocabulary.huggingface.pretrained import open_pretrained
 from ...vocabulary.tokenizer import IGNORED_LABEL
 from ...vocabulary.trim import Trim
 from ..arrays import IDS, flat_values, list_lengths, lists_of, with_column
 from ..cutting.shortening import Shortener, Shortening
 from .layout import Counts, Placed
+
+if TYPE_CHECKING:
+    from ...vocabulary.huggingface.model_tokenizer import ModelTokenizer
 
 # For each side, one length or one for each example.
 Lengths = Mapping[str, int | np.ndarray]
@@ -109,6 +111,21 @@ class Format(ABC):
     @abstractmethod
     def encode(self, text: pa.Table, columns: Sequence[str]) -> pa.Table: ...
 
+    def within(self, limits: Mapping[str, int]) -> "Format":
+        """One whose `encode` may leave out what `cut` would remove at these limits."""
+        return self
+
+    def may_split(self, task: TaskSpec) -> bool:
+        """Whether a row of the task may give several examples, its parts."""
+        return False
+
+    def count_parts(self, conversations: Sequence[Conversation]) -> list[int]:
+        return [1] * len(conversations)
+
+    def are_split(self, examples: pa.Table) -> np.ndarray:
+        """Which examples may be one of several parts of their row."""
+        return np.zeros(len(examples), bool)
+
     def check(self, lengths: Mapping[str, int]) -> None:  # noqa: B027 (any may do)
         """Raises if examples cannot be cut to these lengths."""
 
@@ -163,8 +180,8 @@ class Format(ABC):
         arrays = self.arrays(Placed(empty, np.zeros(1, np.int64)), widths, pack)
         return {name: (rows, *array.shape[1:]) for name, array in arrays.items()}
 
-    def _verbatim(self, ids: list[int]) -> str:
-        return open_pretrained(self.tokens.name).tokenizer.decode_verbatim(ids)
+    def verbatim(self, ids: list[int]) -> str:
+        return cast("ModelTokenizer", self.tokenizer).decode_verbatim(ids)
 
     @abstractmethod
     def _encode_shortened(self, conversations: list[Conversation]) -> pa.Table:

@@ -71,8 +71,8 @@ class Seq2SeqFormat(Format):
         return int(side == "targets")
 
     def pieces(self, ids: list[int], labels: list[int]) -> Iterator[Piece]:
-        yield Piece(self._verbatim(ids), len(ids), loss=False)
-        yield Piece(self._verbatim(labels), len(labels), loss=True)
+        yield Piece(self.verbatim(ids), len(ids), loss=False)
+        yield Piece(self.verbatim(labels), len(labels), loss=True)
 
     def arrays(self, rows: Placed, widths: Mapping[str, int], pack: bool) -> Arrays:
         """The features of seqio's `EncDecFeatureConverter`."""

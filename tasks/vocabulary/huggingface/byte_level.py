@@ -8,15 +8,10 @@ import random
 import string
 import unicodedata
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
 import fastokens
 import numpy as np
 
-# A start and an end, in characters or in tokens.
-Span = tuple[int, int]
-# The ids as int32, and for each span of characters the tokens that overlap it.
-Located = tuple[np.ndarray, list[Span]]
 # Whitespace to the regular expressions of `fastokens`, and not to those of `tokenizers`.
 _VOWEL_SEPARATOR = "\u180e"
 _SAMPLE_PARTS = (
@@ -46,26 +41,24 @@ class ByteLevelEncoder:
             return None
         return np.frombuffer(ids, np.int32), np.frombuffer(offsets, np.int64)
 
-    def locate(self, text: str, spans: Sequence[Span]) -> Located | None:
-        if not (encoded := self.encode([text])):
+    def locate_all(self, texts: Sequence[Sequence[str]]) -> tuple[np.ndarray, ...] | None:
+        """As `ModelTokenizer.locate_all`."""
+        if not (encoded := self.encode(list(map("".join, texts)))):
             return None
-        ids, found = encoded[0], list[Span]()
-        if not spans:
-            return ids, found
-        places = [0, *(place for span in spans for place in span), len(text)]
-        if not text.isascii():
-            places = [0, *accumulate(len(text[a:b].encode()) for a, b in pairwise(places))]
-        ends = self._bytes.take(ids).cumsum()
+        ids, offsets = encoded
+        counts = np.fromiter(map(len, texts), np.int64, len(texts))
+        if counts.sum() == len(texts):
+            return ids, np.diff(offsets), np.zeros(0, np.int32)
+        sizes = [len(p) if p.isascii() else len(p.encode()) for pieces in texts for p in pieces]
+        places, ends = np.cumsum(sizes), self._bytes.take(ids).cumsum()
         # An added token may swallow the whitespace beside it.
         if not len(ids) or ends[-1] != places[-1]:
             return None
-        counts = ends.searchsorted(places, "right").tolist()
-        for at in range(1, len(places) - 1, 2):
-            first, stop = counts[at : at + 2]
-            if places[at] > (ends[first - 1] if first else 0) and ids[first] in self._added:
-                return None
-            found.append((first, stop + int(places[at + 1] > (ends[stop - 1] if stop else 0))))
-        return ids, found
+        inner = np.delete(places, np.cumsum(counts) - 1)
+        inner[1::2] -= 1  # The last byte of a piece, whose token is then included.
+        found = ends.searchsorted(inner, "right") - np.repeat(offsets[:-1], counts - 1)
+        found[1::2] += 1
+        return ids, np.diff(offsets), found
 
 
 def _is_ordinary(text: str) -> bool:

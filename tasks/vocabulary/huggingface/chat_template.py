@@ -2,9 +2,9 @@
 
 import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import jinja2
 from jinja2.ext import Extension, loopcontrols
@@ -13,61 +13,62 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from ...system.errors import TemplateError, first_line
 from ...system.jinja_globals import GUARDED_GLOBALS
-from .blind_templates import render_blindly
 
 # The date that Llama 3 prints when it is given none.
 DATE = datetime(2024, 7, 26)
 
 
+class Chat(NamedTuple):
+    """What a template is given."""
+
+    turns: list[dict[str, Any]]
+    tools: list[Any] | None = None
+    kwargs: dict[str, Any] = {}  # noqa: RUF012 (never changed)
+
+
 class ChatTemplate:
-    def __init__(self, model: str, sources: Mapping[str, str], named: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        owner: str,
+        sources: Mapping[str, str],
+        named: Mapping[str, Any],
+        sandbox: "Sandbox | None" = None,
+    ) -> None:
         """`sources` maps names to templates. `named` has tokens such as `bos_token`."""
-        self._model, self._sources, self._named = model, sources, named
-        self._compiled: dict[str, jinja2.Template] = {}
+        self.owner, self.sources, self.named = owner, sources, named
+        self._compiled = functools.cache((sandbox or Sandbox()).from_string)
         self.recipe = [dict(sources), dict(named), DATE.isoformat()]
 
-    def render(
-        self, messages: Sequence[Mapping[str, Any]], tools: Any = None, *, prompt: bool = False
-    ) -> str:
+    def render(self, chat: Chat, *, prompt: bool = False) -> str:
         """With `prompt`, the generation prompt follows."""
-        name = self._name(tools)
+        variables = {
+            **self.named,
+            "documents": None,
+            **chat.kwargs,
+            "messages": [_as_given(turn) if len(turn) > 2 else turn for turn in chat.turns],
+            "tools": chat.tools,
+            "add_generation_prompt": prompt,
+        }
         try:
-            if name not in self._compiled:
-                self._compiled[name] = _environment().from_string(self._sources[name])
-            return self._compiled[name].render(self._variables(messages, tools, prompt))
+            return self._compiled(self.sources[self._name(chat.tools)]).render(variables)
         # A template can raise whatever Python does.
         except Exception as error:
-            self.refuse(f"it fails with {first_line(error)[:300]!r}", tools)
-
-    def render_blindly(self, turns: Sequence[Mapping[str, str]]) -> str | None:
-        """The rendered turns, or None if the template does more than copy their contents."""
-        return render_blindly(_environment(), self._sources["default"], turns, self._variables)
+            self.refuse(f"it fails with {first_line(error)[:300]!r}", chat.tools)
 
     def refuse(self, reason: str, tools: Any = None) -> NoReturn:
         raise TemplateError(
-            f"The chat template {self._name(tools)!r} of {self._model} cannot be used: {reason}. "
-            "Use the prompt format completion, or a model with another template."
+            f"The chat template {self._name(tools)!r} of {self.owner} cannot be used: {reason}. "
+            "Name another as chat_template in the experiment's settings, or use the prompt format "
+            "completion."
         )
 
-    def _variables(
-        self, messages: Sequence[Mapping[str, Any]], tools: Any = None, prompt: bool = False
-    ) -> dict[str, Any]:
-        return {
-            **self._named,
-            "messages": [_as_given(turn) if len(turn) > 2 else turn for turn in messages],
-            "tools": tools,
-            "documents": None,
-            "add_generation_prompt": prompt,
-        }
-
     def _name(self, tools: Any) -> str:
-        return "tool_use" if tools is not None and "tool_use" in self._sources else "default"
+        return "tool_use" if tools is not None and "tool_use" in self.sources else "default"
 
 
-def _as_given(turn: Mapping[str, Any]) -> dict[str, Any]:
-    """A turn as transformers passes it to a template. gpt-oss calls the reasoning `thinking`."""
-    turn = {**turn, "thinking": turn.get("reasoning_content", turn.get("thinking"))}
-    return {key: value for key, value in turn.items() if value is not None}
+def _as_given(turn: dict[str, Any]) -> dict[str, Any]:
+    """gpt-oss calls the reasoning `thinking`."""
+    return turn | {"thinking": turn["reasoning_content"]} if "reasoning_content" in turn else turn
 
 
 class _Generation(Extension):
@@ -84,7 +85,14 @@ class _Generation(Extension):
         return caller()
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
+class Sandbox(ImmutableSandboxedEnvironment):
+    def __init__(self) -> None:
+        extensions = [_Generation, loopcontrols]
+        super().__init__(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
+        self.filters["tojson"] = to_json
+        self.globals |= GUARDED_GLOBALS
+        self.globals |= {"raise_exception": _raise, "strftime_now": DATE.strftime}
+
     def getattr(self, obj: Any, attribute: str) -> Any:
         # A fast path for a turn's keys: Jinja would first try the attribute and catch an error.
         if type(obj) is dict and attribute in obj and not hasattr(dict, attribute):
@@ -96,7 +104,7 @@ def _raise(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
-def _to_json(
+def to_json(
     value: Any,
     ensure_ascii: bool = False,
     indent: int | None = None,
@@ -106,14 +114,3 @@ def _to_json(
     return json.dumps(
         value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
     )
-
-
-@functools.cache
-def _environment() -> jinja2.Environment:
-    environment = _Sandbox(
-        trim_blocks=True, lstrip_blocks=True, extensions=[_Generation, loopcontrols]
-    )
-    environment.filters["tojson"] = _to_json
-    environment.globals |= GUARDED_GLOBALS
-    environment.globals |= {"raise_exception": _raise, "strftime_now": DATE.strftime}
-    return environment

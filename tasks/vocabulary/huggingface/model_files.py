@@ -1,7 +1,10 @@
 """A model's files through `transformers`. Code that comes with a model is never run."""
 
+import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -13,13 +16,23 @@ from .location import Location
 # If the Hub refuses one of these, transformers silently builds a different tokenizer.
 _OPTIONAL_FILES = (
     *("tokenizer_config.json", "tokenizer.json", "chat_template.jinja"),
-    *("special_tokens_map.json", "added_tokens.json"),
+    *("special_tokens_map.json", "added_tokens.json", "chat_template.json"),
 )
+_MISTRAL = re.compile(r'"model_type":\s*"(mi[sx]tral|ministral|pixtral|voxtral)')
 # In the order that it looks for them.
 _WEIGHTS = (
     *("model.safetensors", "model.safetensors.index.json"),
     *("pytorch_model.bin", "pytorch_model.bin.index.json"),
 )
+
+
+@dataclass(frozen=True)
+class ChosenTemplate:
+    """A chat template that takes the place of a model's own."""
+
+    sources: dict[str, str]
+    # The tokens that it writes, each with whether it is special. A tokenizer gets those it lacks.
+    tokens: dict[str, bool]
 
 
 def read_part(location: Location, part: str, loader: Any, **arguments: Any) -> Any:
@@ -64,17 +77,36 @@ def fetch_tokenizer_files(location: Location) -> None:
         location.optional_file(name)
 
 
-def read_tokenizer(location: Location) -> Any:
-    from transformers import AutoTokenizer
+def read_tokenizer(location: Location, template: ChosenTemplate | None = None) -> Any:
+    from transformers import AddedToken, AutoTokenizer
 
     fetch_tokenizer_files(location)
-    tokenizer = read_part(location, "tokenizer", AutoTokenizer)
+    # mistral-common's tokenizer has no chat template. transformers only warns of the wrong pattern
+    # in older Mistral tokenizers, and mends it on request.
+    is_mistral = bool(_MISTRAL.search((location.folder / "config.json").read_text("utf-8")))
+    options = {"mistral_format": False, "fix_mistral_regex": True} if is_mistral else {}
+    tokenizer = read_part(location, "tokenizer", AutoTokenizer, **options)
     # Without its files, transformers makes a tokenizer that knows only special tokens.
     needed = list(tokenizer.vocab_files_names.values())
     if needed and not any((location.folder / n).exists() for n in [*needed, "tokenizer.json"]):
         raise ModelError(
             f"{location.name} has no tokenizer: none of {', '.join(needed)} is there. "
             "Save the tokenizer beside the model with its save_pretrained."
+        )
+    # A model that also takes images may keep its template with its processor.
+    if not tokenizer.chat_template and (path := location.folder / "chat_template.json").is_file():
+        tokenizer.chat_template = json.loads(path.read_bytes()).get("chat_template")
+    if template:
+        tokenizer.chat_template = template.sources["default"]
+        if len(template.sources) > 1:
+            tokenizer.chat_template = template.sources
+        known = tokenizer.get_added_vocab()
+        tokenizer.add_tokens(
+            [
+                AddedToken(token, special=is_special, normalized=False)
+                for token, is_special in template.tokens.items()
+                if token not in known
+            ]
         )
     return tokenizer
 
@@ -89,6 +121,7 @@ def is_encoder_decoder(name: str, config: Any) -> bool:
     masked = kind in known.MODEL_FOR_MASKED_LM_MAPPING_NAMES
     masked &= not getattr(config, "is_decoder", False)
     causal = kind in known.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    causal |= kind in known.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
     if causal and not (masked or config.is_encoder_decoder):
         return False
     raise ModelError(

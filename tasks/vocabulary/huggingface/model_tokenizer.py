@@ -5,21 +5,24 @@ import json
 import operator
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
-from itertools import takewhile
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, takewhile
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..tokenizer import SpecialTokens
-from .byte_level import ByteLevelEncoder, Located, Span
-from .location import Location
-from .model_files import read_tokenizer
+from .byte_level import ByteLevelEncoder
 from .snapshot import Snapshot
 from .wrapper import HuggingFaceTokenizer, without_eos
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+# A start and an end, in characters or in tokens.
+Span = tuple[int, int]
+# The ids as int32, and for each span of characters the tokens that overlap it.
+Located = tuple[np.ndarray, list[Span]]
 
 
 def any_of(tokens: Iterable[str]) -> re.Pattern[str]:
@@ -28,11 +31,18 @@ def any_of(tokens: Iterable[str]) -> re.Pattern[str]:
     return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
 
+def spans_of(pieces: Sequence[str]) -> list[Span]:
+    """Where the pieces at odd indices are in the joined text."""
+    ends = list(accumulate(map(len, pieces)))
+    return list(zip(ends[:-1:2], ends[1::2], strict=True))
+
+
 class ModelTokenizer:
     """Runs on the fastest of `fastokens`, `tokenizers` and `transformers` that is exact."""
 
-    def __init__(self, name: str, location: Location, snapshot: Snapshot) -> None:
-        self._name, self._location, self._snapshot = name, location, snapshot
+    def __init__(self, name: str, snapshot: Snapshot, load: Callable[[], Any]) -> None:
+        """`load` gives the tokenizer of `transformers`, for one that needs it."""
+        self._name, self._snapshot, self._load = name, snapshot, load
         self.pad_id, self.unk_id = snapshot.pad_id, snapshot.unk_id
         self.vocab_size, self.fingerprint = snapshot.vocab_size, snapshot.fingerprint
 
@@ -49,7 +59,8 @@ class ModelTokenizer:
         return self._snapshot.special
 
     def encode(self, text: str) -> list[int]:
-        return list(self.locate(text)[0].tolist())
+        fast = self._fast and self._fast.encode([text])
+        return list((fast or self._backend.locate(text, ()))[0].tolist())
 
     def encode_literally(self, text: str) -> list[int]:
         special = frozenset(filter(self._snapshot.added.get, self._snapshot.added))
@@ -58,11 +69,10 @@ class ModelTokenizer:
     def encode_batch(self, texts: "pa.StringArray", *, eos: bool = False) -> "pa.ListArray":
         import pyarrow as pa
 
-        strings = texts.to_pylist()
-        if not eos and self._fast and (encoded := self._fast.encode(strings)):
-            return pa.ListArray.from_arrays(encoded[1], encoded[0])
-        end = [self.eos_id] if eos else []
-        return pa.array([self.encode(text) + end for text in strings], pa.list_(pa.int32()))
+        ids, sizes, _ = self.locate_all([[text] for text in texts.to_pylist()])
+        if eos:
+            ids, sizes = np.insert(ids, np.cumsum(sizes), self.eos_id), sizes + 1
+        return pa.ListArray.from_arrays(np.cumsum([0, *sizes], dtype=np.int32), ids)
 
     def decode(self, ids: Iterable[int]) -> str:
         return self._backend.decode(list(map(int, ids)), skip_special=True)
@@ -71,14 +81,31 @@ class ModelTokenizer:
         """The text with its special tokens."""
         return self._backend.decode(list(map(int, ids)), skip_special=False)
 
-    def locate(self, text: str, spans: Sequence[Span] = ()) -> Located:
-        """The text's ids, and the token span of each character span. `spans` must be in order."""
-        return (self._fast and self._fast.locate(text, spans)) or self._backend.locate(text, spans)
+    @property
+    def is_byte_level(self) -> bool:
+        """If so, a text has the same ids after another as at the start."""
+        return self._snapshot.is_byte_level
+
+    def locate_all(self, texts: Sequence[Sequence[str]]) -> tuple[np.ndarray, ...]:
+        """Encodes texts that are each given as an odd number of pieces.
+
+        Returns their ids, how many each text has, and the start and end in its text's ids of each
+        piece at an odd index. A token that two pieces share counts for that one.
+        """
+        if self._fast and (found := self._fast.locate_all(texts)):
+            return found
+        if len(texts) != 1:
+            # Most texts stay on the fast path, though one among them cannot.
+            parts = [texts[: len(texts) // 2], texts[len(texts) // 2 :]] if texts else []
+            located = [[np.zeros(0, np.int32)] * 3, *map(self.locate_all, parts)]
+            return tuple(map(np.concatenate, zip(*located, strict=True)))
+        ids, spans = self._backend.locate("".join(texts[0]), spans_of(texts[0]))
+        return ids, np.array([len(ids)]), np.array(spans, np.int32).ravel()
 
     def locate_among(
         self, parts: Sequence[str], markers: frozenset[str], spans: Sequence[Span] = ()
     ) -> Located:
-        """Like `locate` for the joined parts, of which those at odd indices are markers.
+        """The ids and token spans of the joined parts, of which those at odd indices are markers.
 
         Those keep their special ids. A marker inside any other part is encoded as ordinary text.
         """
@@ -93,7 +120,7 @@ class ModelTokenizer:
     def _backend(self) -> "_RustBackend | _PythonBackend":
         if self._snapshot.rules:
             return _RustBackend(self._snapshot.rules, self.fingerprint)
-        return _PythonBackend(read_tokenizer(self._location))
+        return _PythonBackend(self._load())
 
 
 class _RustBackend:
@@ -114,7 +141,8 @@ class _RustBackend:
             first = bisect_right(offsets, start, key=lambda span: span[1])
             # A header's token may swallow the whitespace after it.
             if first < len(ids) and ids[first] in self._added:
-                first += bool(text[offsets[first][0] : start].strip())
+                before, own = text[offsets[first][0] : start], text[start : offsets[first][1]]
+                first += bool(before.strip()) and own.isspace()
             found.append((first, bisect_left(offsets, end, key=lambda span: span[0])))
         return np.array(ids, np.int32), found
 

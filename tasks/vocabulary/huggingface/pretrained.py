@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from ...system.errors import ModelError
 from ...system.extras import require_extra
 from ..spec import PromptFormat
 from .location import Location, locate, tokens_name
+from .model_files import ChosenTemplate, read_tokenizer
 from .snapshot import load_snapshot, tokenizer_files
 
 if TYPE_CHECKING:
@@ -20,15 +22,18 @@ _POSITIONS = (
     *("max_position_embeddings", "max_encoder_position_embeddings"),
     *("n_positions", "max_seq_len", "context_length"),
 )
+# What is taken for a special token in a template's file, such as `<|im_end|>` or `<end_of_turn>`.
+_SPECIAL = re.compile(r"<[|\uff5c][^<>\s'\"]+>|<\w+\|>|<(?:start|end)_of_\w+>")
 
 
 class Pretrained:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, template_name: str = "") -> None:
         require_extra("models", "A model's tokenizer", "transformers", "fastokens")
-        self.name = name
+        self.name, self._template_name = name, template_name
+        self._chosen = _chosen_template(template_name) if template_name else None
         self.location: Location = locate(tokens_name(name))
         self.config = self._json("config.json")
-        self._snapshot = load_snapshot(self.location)
+        self._snapshot = load_snapshot(self.location, self._chosen)
         self.is_encoder_decoder = self._snapshot.is_encoder_decoder
         # Each added token, and whether it is special.
         self.added_tokens = self._snapshot.added
@@ -37,7 +42,11 @@ class Pretrained:
     def tokenizer(self) -> "ModelTokenizer":
         from .model_tokenizer import ModelTokenizer
 
-        return ModelTokenizer(self.name, self.location, self._snapshot)
+        return ModelTokenizer(self.name, self._snapshot, self.trained_tokenizer)
+
+    def trained_tokenizer(self) -> Any:
+        """That of `transformers`, with the chosen template and its tokens."""
+        return read_tokenizer(self.location, self._chosen)
 
     @property
     def chat_template(self) -> str | None:
@@ -47,7 +56,8 @@ class Pretrained:
     def template(self) -> "ChatTemplate":
         from .chat_template import ChatTemplate
 
-        return ChatTemplate(self.name, self._snapshot.chat_templates, self._snapshot.named)
+        owner = self._template_name or self.name
+        return ChatTemplate(owner, self._snapshot.chat_templates, self._snapshot.named)
 
     @functools.cached_property
     def stop_ids(self) -> frozenset[int]:
@@ -69,8 +79,8 @@ class Pretrained:
             return "seq2seq"
         if chosen == "chat" and not self.chat_template:
             raise ModelError(
-                f"{self.name} has no chat template. Use the prompt format completion, or save a "
-                "template with its tokenizer."
+                f"{self.name} has no chat template. Use the prompt format completion, or name a "
+                "template as chat_template in the experiment's settings."
             )
         return chosen or ("chat" if self.chat_template else "completion")
 
@@ -92,13 +102,32 @@ def positions_in(config: Mapping[str, Any]) -> int | None:
     return max((each for each in limits if isinstance(each, int) and each > 0), default=None)
 
 
-def open_pretrained(name: str) -> Pretrained:
-    """Opens a model, and reuses the object until its folder's tokenizer files change."""
-    folder = Path(name).expanduser()
-    stats = [(path.name, path.stat()) for path in tokenizer_files(folder)]
-    return _open(name, tuple((n, s.st_ino, s.st_size, s.st_ctime_ns) for n, s in stats))
+def _chosen_template(name: str) -> ChosenTemplate:
+    """That of a Jinja file, or of another model."""
+    if (path := Path(name).expanduser()).is_file() or path.suffix == ".jinja":
+        try:
+            source = path.read_text("utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            raise ModelError(f"Cannot read the chat_template {name}: {error}") from error
+        return ChosenTemplate({"default": source}, dict.fromkeys(_SPECIAL.findall(source), True))
+    other = open_pretrained(name)
+    if not other.chat_template:
+        raise ModelError(f"chat_template names {name}, which has no chat template. Name another.")
+    sources, added = dict(other.template.sources), other.added_tokens
+    written = (token for token in added if token.strip() and token in "".join(sources.values()))
+    return ChosenTemplate(sources, {token: added[token] for token in written})
+
+
+def open_pretrained(name: str, chat_template: str = "") -> Pretrained:
+    """Opens a model, and reuses the object until its tokenizer's or template's files change."""
+    paths = tokenizer_files(Path(name).expanduser())
+    if chat_template and (own := Path(chat_template).expanduser()).exists():
+        paths += [own, *tokenizer_files(own)]
+    stats = [(path.name, path.stat()) for path in paths]
+    files = tuple((n, s.st_ino, s.st_size, s.st_ctime_ns) for n, s in stats)
+    return _open(name, chat_template, files)
 
 
 @functools.lru_cache(maxsize=8)
-def _open(name: str, files: object) -> Pretrained:
-    return Pretrained(name)
+def _open(name: str, chat_template: str, files: object) -> Pretrained:
+    return Pretrained(name, chat_template)

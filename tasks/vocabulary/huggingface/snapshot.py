@@ -24,11 +24,17 @@ from ...system.errors import ModelError, PromptmixError
 from ...system.home_cache import read_cached, try_write_cached
 from ..tokenizer import SpecialTokens
 from .location import Location
-from .model_files import fetch_tokenizer_files, is_encoder_decoder, read_config, read_tokenizer
+from .model_files import (
+    ChosenTemplate,
+    fetch_tokenizer_files,
+    is_encoder_decoder,
+    read_config,
+    read_tokenizer,
+)
 from .wrapper import HuggingFaceTokenizer
 
 # Raise this when `Snapshot` or its making changes.
-_VERSION = 3
+_VERSION = 4
 _FILE = re.compile(r"config\.json|token|tekken|vocab|merges|chat_template|\.(model|spm|codes)$")
 # A module that is None in `sys.modules` counts as not installed. The child is short-lived, so it
 # collects no garbage, while it runs or when it ends.
@@ -69,20 +75,21 @@ def tokenizer_files(folder: Path) -> list[Path]:
     return [path for path in paths if path.is_file()]
 
 
-def load_snapshot(location: Location) -> Snapshot:
-    path = settings.home() / "tokenizers" / f"{_key(location)}.json"
+def load_snapshot(location: Location, template: ChosenTemplate | None) -> Snapshot:
+    path = settings.home() / "tokenizers" / f"{_key(location, template)}.json"
     if known := read_cached(path, lambda content: msgspec.convert(unseal(content), Snapshot)):
         return cast(Snapshot, known)
     imported = "transformers" in sys.modules or "torch" in sys.modules
-    snapshot = _take(location) if imported else _take_in_child(location)
+    snapshot = (_take if imported else _take_in_child)(location, template)
     # Without a network, the Hub's cache may lack a file that the commit has.
     if location.online or not location.commit or snapshot.chat_templates:
         try_write_cached(path, asdict(snapshot))
     return snapshot
 
 
-def _key(location: Location) -> str:
+def _key(location: Location, template: ChosenTemplate | None) -> str:
     parts = [_VERSION, location.commit, *map(version, ("transformers", "tokenizers", "fastokens"))]
+    parts.append(repr(template))
     try:
         for path in [] if location.commit else tokenizer_files(location.folder):
             parts += [path.name, hashlib.sha256(path.read_bytes()).hexdigest()]
@@ -91,13 +98,13 @@ def _key(location: Location) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
 
-def _take(location: Location) -> Snapshot:
+def _take(location: Location, template: ChosenTemplate | None) -> Snapshot:
     from transformers import PreTrainedTokenizerFast
 
     from .byte_level import suits_byte_level_encoder
 
     has_encoder = is_encoder_decoder(location.name, read_config(location))
-    loaded = read_tokenizer(location)
+    loaded = read_tokenizer(location, template)
     tokenizer = HuggingFaceTokenizer(loaded)
     is_rust = not loaded.split_special_tokens and all(
         getattr(type(loaded), name, None) is getattr(PreTrainedTokenizerFast, name, None)
@@ -124,12 +131,12 @@ def _take(location: Location) -> Snapshot:
     )
 
 
-def _take_in_child(location: Location) -> Snapshot:
+def _take_in_child(location: Location, template: ChosenTemplate | None) -> Snapshot:
     fetch_tokenizer_files(location)  # In this process, so that the user sees any wait for the Hub.
     done = subprocess.run(
         # -P: the working folder may be a model's, with code in it.
         [sys.executable, "-P", "-c", _CHILD],
-        input=json.dumps(asdict(location), default=str),
+        input=json.dumps([asdict(location), template and asdict(template)], default=str),
         env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))},
         capture_output=True,
         text=True,
@@ -148,9 +155,10 @@ def _take_in_child(location: Location) -> Snapshot:
 
 def _child() -> None:
     """Writes the snapshot, or the message of an error, as the last line."""
-    given = json.load(sys.stdin)
+    given, template = json.load(sys.stdin)
+    location = Location(**given | {"folder": Path(given["folder"])})
     try:
-        answer: object = asdict(_take(Location(**given | {"folder": Path(given["folder"])})))
+        answer: object = asdict(_take(location, template and ChosenTemplate(**template)))
     except PromptmixError as error:
         answer = str(error)
     sys.stdout.write(f"\n{json.dumps(answer)}\n")
