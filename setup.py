@@ -37,6 +37,7 @@ setup(
         "pyarrow>=24",
         "pyyaml>=6.0.1",
         "regex>=2025.10.22",
+        "rensa>=0.5",
         "rich>=13.7",  # Before it, chop_cells reverses a line.
         "rouge-score>=0.1.2",
         "sacrebleu>=2.4",
@@ -53,6 +54,7 @@ setup(
     extras_require={
         "beam": ["apache-beam>=2.76"],  # The first that admits our pyarrow.
         "models": ["fastokens>=0.3.5", "transformers>=5.21"],  # A model's tokens, without PyTorch.
+        "onnx": ["onnxruntime>=1.20", "tokenizers>=0.20"],  # To judge rephrased rows in `check`.
         "report": ["matplotlib>=3.8"],
         "segmenter": ["onnxruntime>=1.20"],
         "served": ["fastokens>=0.3.5", "openai>=1.55", "transformers>=5.20"],

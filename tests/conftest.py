@@ -51,6 +51,7 @@ def home(tmp_path_factory):
         for name in ("DATA", "VOCABULARY", "TEMPLATES", "EXPERIMENT"):
             patch.delenv(f"PROMPTMIX_{name}", raising=False)
         patch.setenv("COLUMNS", "")
+        patch.setenv("PROMPTMIX_EMBEDDINGS", "none")
         yield folder
 
 

@@ -3,12 +3,15 @@
 import json
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from ..checks.findings import SEVERITIES, Finding
+from ..checks.overlap.losses import Loss, rows_to_leave_out
 from ..checks.overlap.search import find_overlap
+from ..checks.overlap.sides import SEARCHES
 from ..checks.run import run_checks
 from ..checks.uses import tasks_in_mixtures, wrong_prompts
 from ..evaluation.metrics import metric_names
@@ -17,8 +20,8 @@ from ..experiment.excluded_rows import check_excluded_rows_path, write_excluded_
 from ..experiment.files import built_in_experiments
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_tasks
-from ..experiment.specs import Experiment
-from ..system.errors import counted
+from ..experiment.specs import Experiment, TaskSpec
+from ..system.errors import UsageError, counted, option
 from ..system.jobs import LocalRunner
 from ..system.option_types import Names, PathLike, Positive, listed
 from ..system.results import Table
@@ -35,6 +38,9 @@ class Checked(Table):
     # How many were checked.
     examples: int
     tasks: int
+    # What each dataset would lose to which other, and how rephrased rows were recognised.
+    overlap: list[Loss]
+    method: str
     # With `leave_out`: what the file lists, and how to use it.
     note: str = ""
     empty_columns = tuple(field.name for field in fields(Finding))
@@ -56,7 +62,7 @@ class Checked(Table):
         return [self.note] if self.note else []
 
     def payload(self) -> dict[str, Any]:
-        return {"findings": self.findings}
+        return {"findings": self.findings, "overlap": self.overlap, "method": self.method}
 
     def records(self) -> list[dict[str, Any]]:
         return list(map(asdict, self.findings))
@@ -74,6 +80,8 @@ def check(
     model: PathLike | None = None,
     prompt_format: PromptFormat | None = None,
     leave_out: PathLike | None = None,
+    search: Names | None = None,
+    against: PathLike | Sequence[PathLike] = (),
     workers: Positive | None = None,
 ) -> Checked:
     """Reads every example, and finds what would spoil a run or its scores.
@@ -89,8 +97,11 @@ def check(
         model: Use this model's tokens: a name on the Hugging Face Hub, or a folder. [default: the
             experiment's model, or else its vocabulary]
         prompt_format: How text becomes the model's tokens. [default: what suits the model]
-        leave_out: A file in which to list the training rows that hold evaluation text. To skip
-            those rows, name it as leave_out in the experiment's settings.
+        leave_out: A file in which to list the training rows that hold evaluation text or repeat
+            others. To skip those rows, name it as leave_out in the experiment's settings.
+        search: What to look for in the training rows, and so to list: copies or rephrased copies
+            of evaluation rows, or repeats. [default: copies, rephrased and repeats]
+        against: A file or folder of evaluation rows that are not in the experiment.
         workers: Processes to use. The result is the same for any number. [default: all cores]
 
     Returns:
@@ -98,24 +109,27 @@ def check(
     """
     loaded, runner = open_experiment(experiment, model, prompt_format), LocalRunner(workers)
     names = listed(names)
-    select_tasks(loaded, names)  # A wrong name is refused before any long work.
+    tasks = _chosen(loaded, names)  # A wrong name is refused before any long work.
     limits = given_limits(loaded.model, inputs_length, targets_length, length)
-    overlap, note = None, ""
+    if wrong := min({*listed(search)} - {*SEARCHES}, default=None):
+        raise UsageError(f"{option('search', wrong)}: choose among {', '.join(SEARCHES)}.")
     if leave_out:
         check_excluded_rows_path(file := Path(leave_out).expanduser())
-        # The file serves the whole experiment, whichever tasks are checked.
-        found = find_overlap(loaded, loaded.datasets, runner)
-        write_excluded_rows(file, found.left_out)
+    # The file serves the whole experiment, whichever tasks are checked.
+    asked = {each.label for each in (loaded.datasets if leave_out else (t.dataset for t in tasks))}
+    paths = map(Path, [against] if isinstance(against, str | os.PathLike) else against)
+    overlap, note = find_overlap(loaded, asked, runner, listed(search) or SEARCHES, [*paths]), ""
+    if leave_out:
+        write_excluded_rows(file, found := rows_to_leave_out(overlap))
         again = open_experiment(loaded.argument or experiment)  # It may use that file.
-        before, loaded = loaded, again.with_model(loaded.model.name, loaded.model.prompt_format)
-        overlap = found if before.datasets == loaded.datasets and not names else None
-        rows = sum(len(entry.rows) for entry in found.left_out.values())
+        loaded = again.with_model(loaded.model.name, loaded.model.prompt_format)
+        rows = sum(len(entry.rows) for entry in found.values())
         note = f"{file} lists {counted(rows, 'training row')} to leave out."
         note += _how_to_use(file, loaded) if rows else ""
     mixtures = [each for name, each in loaded.mixtures.items() if name in names or not names]
     run = run_checks(
         loaded,
-        select_tasks(loaded, names) if names else tasks_in_mixtures(loaded),
+        _chosen(loaded, names),
         default_limits(loaded.model) | limits,
         runner,
         check_metrics=metric_names,
@@ -124,8 +138,12 @@ def check(
         overlap=overlap,
     )
     examples = sum(each.stats.examples for each in run.read)
-    tasks = len({each.task.name for each in run.read})
-    return Checked(run.findings, examples, tasks, note)
+    count = len({each.task.name for each in run.read})
+    return Checked(run.findings, examples, count, run.losses, run.method, note)
+
+
+def _chosen(experiment: Experiment, names: list[str]) -> list[TaskSpec]:
+    return select_tasks(experiment, names) if names else tasks_in_mixtures(experiment)
 
 
 def _how_to_use(file: Path, experiment: Experiment) -> str:

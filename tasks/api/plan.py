@@ -10,6 +10,7 @@ from ..examples.limits import default_limits, given_limits, prompt_format_of
 from ..experiment.loading import ExperimentLike
 from ..experiment.selection import select_mixture
 from ..experiment.specs import Experiment
+from ..shares.copies import count_copies, without_downloads
 from ..shares.plan import Plan, Total, is_here, plan_mixture, totals
 from ..system.errors import UsageError, VocabularyError, counted, option
 from ..system.option_types import PathLike, Positive
@@ -65,12 +66,15 @@ class MixturePlan(Plan, Table):
     model: str = ""
     prompt_format: str = ""
     lengths: dict[str, int] = field(default_factory=dict)
+    # By dataset, how many training rows are left out as copies.
+    evaluation_copies: dict[str, int] = field(default_factory=dict)
 
     def summary(self) -> str:
         return f"{self.mixture}: {counted(len(self.tasks), 'task')}, {self.rule}"
 
     def payload(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(Plan)}
+        values["evaluation_copies"] = self.evaluation_copies
         if self.sampled is not None:
             keys = ("model", "prompt_format", "lengths", "sampled")
             values |= {key: getattr(self, key) for key in keys}
@@ -163,6 +167,7 @@ def plan(
         if asked or against:
             raise UsageError(f"{option([*asked, 'against'][0])} needs a mixture. Name one.")
         return Overview(loaded)
+    loaded, notes = without_downloads(loaded)
     if against:
         if asked:
             raise UsageError(f"{option(asked[0])} cannot be used with {option('against')}.")
@@ -187,7 +192,13 @@ def plan(
 
         order = MixtureOrder.open(loaded, mixture, "train", 0, gated=False).cut_to(limits)
         more["padding"] = estimate_padding(order, limits)
-    return MixturePlan(**vars(plan_mixture(mixture, examples, means)), **more)
+    planned, copies = plan_mixture(mixture, examples, means), count_copies(mixture)
+    planned.notes.extend(notes)
+    planned.notes.extend(
+        f"{label} leaves out {counted(count, 'row')}, as whole copies of evaluation rows."
+        for label, count in copies.items()
+    )
+    return MixturePlan(**vars(planned), **more, evaluation_copies=copies)
 
 
 def _compare(ours: Plan, against: Plan) -> PlanComparison:

@@ -45,7 +45,7 @@ from .vocabulary import (
 )
 
 # Raise this when the gate refuses more, so that the splits that passed are looked at again.
-_VERSION = 2
+_VERSION = 3
 # The most rows and bytes of the first sample, and of the one that settles a doubt.
 _GLANCE, _CLOSER = (48, 2**17), (4096, 2**24)
 # A sample with fewer examples says too little about a share.

@@ -1,13 +1,15 @@
 """The finding `label-order`: a template gives a class an answer that contradicts its name.
 
 It needs class names, and targets that are the template's own words. The names come from the source,
-from `classes`, or from a text column that the template does not print and that has up to 256 short
-values. Each class is compared with the target that its rows got, so a template that maps labels
-itself is judged by the result. Case and the synonyms in `data/label_words.toml` do not matter.
+from `classes`, from booleans, or from a text column that the template does not print and that has
+up to 256 short values. Each class is compared with the target that its rows got, so a template that
+maps labels itself is judged by the result. Case and the synonyms in `data/label_words.toml` do not
+matter.
 
 - Error: two or more classes get each other's names.
-- Warning: the question names one of two classes, and that class gets "no". Or the classes are yes
-  and no, or true and false, and each gets the opposite word.
+- The question names one of two classes, and that class gets "no". Or the classes are yes and no,
+  or true and false, and each gets the opposite word. It is an error if the template asks "Is this
+  X?" for the class or the column, or adds no question of its own. Otherwise it is a warning.
 - For natural language inference, answers stand for classes as that file says. It is an error if
   another class gets the neutral answer. It is a warning if Yes and No are swapped and the question
   does not ask for a contradiction.
@@ -51,6 +53,8 @@ def measure_classes(batch: Batch) -> None:
         values, classes = batch.values[name], dict[object, str]()
         if pa.types.is_integer(values.type):
             classes.update(enumerate(rows.class_names.get(columns[name], ())))
+        elif pa.types.is_boolean(values.type) and name not in batch.reads.in_input:
+            classes = {False: "False", True: "True"}
         # A printed text column is part of the question ("What is the opposite of good?"), so it
         # is not a label.
         elif is_text(values.type) and name not in batch.reads.printed:
@@ -78,7 +82,7 @@ def label_order(checked: CheckedSplit) -> Iterator[Finding]:
         answers = dict(pairs.keys())
         if len(answers) < len(pairs):
             continue  # The answer depends on more than this column.
-        severity, wrong = _contradicted(answers, checked.reads.shown_wording)
+        severity, wrong = _contradicted(answers, checked.reads.shown_wording, column)
         declared = match_columns([column], tuple(checked.rows.class_names))
         # In a column not declared as classes, finer values may share an answer: "very good" may get
         # "good" if "good" gets it too.
@@ -94,10 +98,10 @@ def label_order(checked: CheckedSplit) -> Iterator[Finding]:
             yield checked.finding(kind, message, total.example, total.count, severity)
 
 
-def _contradicted(answers: dict[str, str], wording: str) -> tuple[Severity, list[str]]:
+def _contradicted(answers: dict[str, str], wording: str, column: str) -> tuple[Severity, list[str]]:
     """The severity, and the classes that get a wrong answer.
 
-    A wrong yes or no is only a warning, since the right one depends on the question.
+    The right yes or no depends on the question, so a wrong one is an error only if that is plain.
     """
     names = {name: _meaning(name) for name in answers}
     said = {name: _meaning(answer) for name, answer in answers.items()}
@@ -119,12 +123,21 @@ def _contradicted(answers: dict[str, str], wording: str) -> tuple[Severity, list
         # "Is it false?" reverses the answers; "true or false?" does not.
         if " no " in f" {asked} " and " yes " not in f" {asked} ":
             return "note", []
-        same_words = set(map(str.casefold, answers)) == set(map(str.casefold, answers.values()))
-        return "warning", [name for name in answers if same_words and said[name] != names[name]]
+        is_plain = set(asked.split()) <= {*_WORDS["neutral_words"]} or _asks_whether(asked, column)
+        wrong = [name for name in answers if said[name] != names[name]]
+        return "error" if is_plain else "warning", wrong
     mentioned = [name for name in answers if f" {names[name]} " in f" {asked} "]
     if len(answers) == 2 and len(mentioned) == 1 and said[mentioned[0]] == "no":
-        return "warning", list(answers)
+        return "error" if _asks_whether(asked, mentioned[0]) else "warning", list(answers)
     return "note", []
+
+
+def _asks_whether(asked: str, name: str) -> bool:
+    """As "Is this message spam?" does for `spam` or `is_spam`, and "Is it free of spam?" not."""
+    quality = re.escape(_meaning(name).removeprefix("is "))
+    return bool(
+        re.search(rf"\b(is|are|was)( it| this| that| th(is|e) \w+)?( an?)? {quality}\b", asked)
+    )
 
 
 def _contradicted_inference(answers: dict[str, str], wording: str) -> tuple[Severity, list[str]]:

@@ -19,6 +19,7 @@ from .groups import misspelt_groups
 from .label_order import label_order
 from .label_range import labels_outside
 from .model import check_model, format_findings
+from .overlap.losses import Loss, explain
 from .overlap.search import Overlap, find_overlap
 from .reading import read_splits
 from .settings import idle_settings, unknown_metric, wrong_size
@@ -47,6 +48,9 @@ class CheckRun:
     read: list[CheckedSplit]
     # The model, with the prompt format in which the examples were made.
     model: ModelSpec
+    losses: list[Loss]
+    # How rephrased rows were recognised, if any were looked for.
+    method: str
 
 
 def run_checks(
@@ -93,14 +97,18 @@ def run_checks(
             findings.append(_unreadable(task, None, error))
     findings += misspelt_groups(experiment, tasks)
 
-    overlap = overlap or find_overlap(experiment, {task.dataset for task in tasks}, runner)
+    labels = {task.dataset.label for task in tasks}
+    overlap = overlap or find_overlap(experiment, labels, runner)
+    shared, losses = explain(overlap, experiment, labels)
     # Overlap is between `train` and the split that its finding names.
-    findings += (f for f in overlap.findings if split in (None, "train", f.split))
+    findings += (f for f in shared if split in (None, "train", f.split))
+    losses = [loss for loss in losses if split in (None, "train", loss.other_split)]
     if {t.base.name for t in tasks} >= {t.base.name for t in tasks_in_mixtures(experiment)}:
         findings += idle_settings(experiment)
         findings += [] if split else list(unused_acceptances(experiment, findings))
     findings = sorted(mark_accepted(experiment, list(dict.fromkeys(findings))), key=_rank)
-    return CheckRun(findings, [each for each in splits if each.lazy not in failed], model)
+    read = [each for each in splits if each.lazy not in failed]
+    return CheckRun(findings, read, model, losses, overlap.method)
 
 
 def _findings_for(

@@ -1,6 +1,7 @@
 """Static analysis of a template: the variables that it reads, prints and compares."""
 
 import functools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
@@ -12,6 +13,8 @@ from jinja2.defaults import DEFAULT_NAMESPACE
 from ..prompts.jinja.compiling import all_nodes, field_path, parse, picks
 from ..prompts.prompt import SEPARATOR, Prompt
 
+# A number or a boolean, written as text.
+SPELT_VALUE = re.compile(r"-?\d+(\.\d+)?|true|false", re.IGNORECASE)
 _DRAWS = ("choice", "random")
 # Filters after which a number still prints as its digits.
 _TEXT_FILTERS = ("string", "trim", "lower", "upper", "title", "capitalize", "replace", "default")
@@ -171,12 +174,15 @@ def _lookups(tree: nodes.Template) -> Iterator[tuple[nodes.Node, Sequence[nodes.
 
 
 def _compared(tree: nodes.Template) -> Iterator[tuple[str, str]]:
-    for variable, items in _lookups(tree):
-        texts = [n.value for n in items if isinstance(n, nodes.Const) and isinstance(n.value, str)]
+    lookups = [(x, [getattr(item, "value", None) for item in items]) for x, items in _lookups(tree)]
+    # `label == "1" or label == 1` suits either type.
+    others = {str(x) for _, values in lookups for x in values if isinstance(x, int | float)}
+    for variable, values in lookups:
         # `label | string == "1"` can be true, and so can `label in (1, "yes")`.
-        digits = any(text.lstrip("-").isdigit() for text in texts)
-        if texts and len(texts) == len(items) and (isinstance(variable, nodes.Name) or not digits):
-            yield from ((name, texts[0]) for name in _as_text(variable))
+        if values and all(isinstance(text, str) and text not in others for text in values):
+            is_spelt = any(map(SPELT_VALUE.fullmatch, map(str, values)))
+            names = _as_text(variable) if isinstance(variable, nodes.Name) or not is_spelt else ()
+            yield from ((name, str(values[0])) for name in names)
 
 
 def _depends(

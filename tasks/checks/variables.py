@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+import pyarrow as pa
 from jinja2 import nodes
 
 from ..prompts.jinja.compiling import all_nodes
@@ -10,6 +11,7 @@ from ..prompts.prompt import SEPARATOR
 from ..prompts.rows import match_columns
 from .checked_split import CheckedSplit, excerpt
 from .findings import Finding
+from .template_reads import SPELT_VALUE
 
 # As in Python's format strings: {text}, {answers[0]}, {pet.name}.
 _SINGLE_BRACES = re.compile(r"(?<!\{)\{ *([^\W\d]\w*)(?:[.\[][^\s{}]*)? *\}")
@@ -53,12 +55,18 @@ def single_braces(checked: CheckedSplit) -> Iterator[Finding]:
 def class_numbers(checked: CheckedSplit) -> Iterator[Finding]:
     reads, rows, prompt = checked.reads, checked.rows, checked.task.prompt
     for name, column in match_columns(reads.names, rows.columns).items():
-        if not (classes := rows.class_names.get(column)):
+        classes, text = rows.class_names.get(column), reads.compared_with_text.get(name)
+        example = excerpt(prompt.template.jinja)
+        if not classes:
+            kind = rows.read(0, 0, [column]).schema.types[0]
+            is_value = pa.types.is_primitive(kind) and not pa.types.is_null(kind)
+            if text and is_value and SPELT_VALUE.fullmatch(text):
+                message = f"{name!r} holds {kind} values, so it never equals the text {text!r}."
+                yield checked.finding("class-number/quoted", message, example, len(rows))
             continue
         numbers = tuple(map(str, range(len(classes))))
         holds = f"{name!r} holds class numbers, such as 0 for {classes[0]!r}"
-        example = excerpt(prompt.template.jinja)
-        if (text := reads.compared_with_text.get(name)) is not None:
+        if text is not None:
             message = f"{holds}, so it never equals the text {text!r}."
             yield checked.finding("class-number/compared", message, example, len(rows))
         # Printing the number is fine if the numbers are the answer choices or the class names.

@@ -1,12 +1,15 @@
+import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 
 from ..api import check as api
 from ..checks.findings import CODES, Finding
+from ..checks.overlap.losses import Loss
 from ..examples.limits import T0_LENGTHS
 from ..experiment.specs import Experiment, TaskSpec
 from .flags import Flag, prints
-from .output import say
+from .output import print_table, say, say_verbatim, screen_width
 from .task_table import FULL_NAMES, dataset_and_template
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold"}
@@ -17,6 +20,8 @@ _SHOWN = {"error": 20, "warning": 5, "note": 2}
 @prints(
     api.check,
     show_all=Flag("--all"),
+    search=Flag(metavar="KIND"),
+    against=Flag(metavar="PATH", kind=list[str]),
     inputs_length=Flag(default=T0_LENGTHS["inputs"]),
     targets_length=Flag(default=T0_LENGTHS["targets"]),
 )
@@ -30,6 +35,10 @@ def check(checked: api.Checked, experiment: Experiment, *, show_all: bool = Fals
             datasets, and names the rest.
     """
     _print_findings([f for f in checked.findings if not f.accepted], experiment.tasks, show_all)
+    if checked.overlap:
+        _print_losses(checked.overlap, show_all)
+    if checked.method:
+        say(f"Rephrased rows were searched for by {checked.method}.", "dim")
     say(f"Checked {checked.summary()}.", "bold")
 
 
@@ -64,6 +73,27 @@ def _print_findings(
         say(FULL_NAMES, "dim")
     if abridged:
         say("--all prints every finding, and a task's name narrows the check to it.")
+
+
+def _print_losses(losses: Sequence[Loss], show_all: bool) -> None:
+    largest = sorted(losses, key=lambda loss: -loss.rows)
+    shown = largest if show_all else largest[: _SHOWN["error"]]
+    print_table(
+        "What the datasets would lose",
+        ["Dataset", "As", "Of", ">Rows", ">Share", ">Already out"],
+        (
+            [x.dataset, x.search, f"{x.other} ({x.other_split})", x.rows, x.share, x.dropped or ""]
+            for x in shown
+        ),
+        note=f"--all prints all {len(losses):,}." * (len(shown) < len(losses)),
+    )
+    width = max(20, (min(screen_width() or 120, 120) - 5) // 2)
+    for loss in shown if show_all else shown[: _SHOWN["warning"]]:
+        for pair in loss.pairs if show_all else loss.pairs[:1]:
+            left = f"{loss.dataset}, row {pair.row}: {pair.text}"
+            right = f"{loss.other} ({loss.other_split}), row {pair.other_row}: {pair.other_text}"
+            lines = zip_longest(*(textwrap.wrap(x, width) for x in (left, right)), fillvalue="")
+            say_verbatim("\n".join(f"  {one:{width}} | {other}" for one, other in lines) + "\n")
 
 
 def _subject(finding: Finding, tasks: Mapping[str, TaskSpec]) -> tuple[str, str]:

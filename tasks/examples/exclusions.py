@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from ..experiment.specs import DatasetSpec, EvaluationSide
+from ..prompts.prompt import Prompt
 from ..prompts.renderer import Renderer
 from ..prompts.rows import match_columns
 from ..prompts.shapes.messages import COLUMNS
@@ -36,19 +37,26 @@ class SourceSplit:
     rows: Rows
 
     @cached_property
+    def variables(self) -> dict[Prompt, frozenset[str]]:
+        """Those that each prompt reads, if it compiles. Making the examples reports the others."""
+        found = {}
+        for prompt in self.dataset.prompts:
+            with suppress(TemplateError):
+                names = Renderer(prompt).own_names
+                found[prompt] = names - _ABOUT_THE_ROW if prompt.shape else names
+        return found
+
+    @cached_property
     def columns(self) -> dict[str, bool]:
         """Those that its templates read, each with whether one prints it.
 
         A printed number is text. One that only picks an answer, as a label does, is not.
         """
-        names, printed = set[str](), set[str]()
-        for prompt in self.dataset.prompts:
-            with suppress(TemplateError):  # Making the examples reports it.
-                own = Renderer(prompt).own_names
-                names |= own - _ABOUT_THE_ROW if prompt.shape else own
-                shown = re.sub(r"\[.*?\]", "", " ".join(_PRINTED.findall(prompt.template.jinja)))
-                printed.update(own if prompt.shape else re.findall(r"\w+", shown))
-        matched = match_columns(names, self.rows.columns)
+        printed = set[str]()
+        for prompt, names in self.variables.items():
+            shown = re.sub(r"\[.*?\]", "", " ".join(_PRINTED.findall(prompt.template.jinja)))
+            printed.update(names if prompt.shape else re.findall(r"\w+", shown))
+        matched = match_columns(set[str]().union(*self.variables.values()), self.rows.columns)
         return {column: name in printed for name, column in matched.items()}
 
     @cached_property

@@ -6,7 +6,8 @@ from dataclasses import asdict
 from typing import Any
 
 from ..experiment.specs import TaskSpec
-from ..prompts.prompt import PLAIN_SHOTS
+from ..prompts.prompt import N_TOKENS, PLAIN_SHOTS
+from ..prompts.rows import match_columns
 from ..prompts.shapes import SHAPES
 from ..sources import Rows
 from ..system.errors import SourceError
@@ -85,6 +86,10 @@ def data_fingerprint(task: TaskSpec, split: str, rows: Rows) -> str:
     read = [rows, training_rows(task)] if task.prompt.shots else [rows]
     parts = [each.fingerprint for each in read]
     parts += fingerprint_marks(task, split, read)
+    if task.prompt.filters_by_length and not match_columns([N_TOKENS], rows.columns):
+        parts.append(
+            digest(format_of(task).recipe())
+        )  # The tokens then decide which rows are kept.
     excluded = excluded_rows(task.dataset, "train" if task.prompt.shots else split, read[-1])
     # The recipe has those that are listed. A split that loses no other keeps its fingerprint.
     parts += (digest(why, split, x.tolist()) for why, x in excluded.items() if why != LISTED)

@@ -1,5 +1,6 @@
 """Examples that are made when they are read."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,10 +13,11 @@ import pyarrow as pa
 from ..experiment.specs import TaskSpec
 from ..prompts.conversation import Conversation
 from ..prompts.demonstrations import Demonstrations
-from ..prompts.renderer import Renderer
+from ..prompts.renderer import Filters, Renderer
 from ..prompts.rows import RowBatch, read_batch
 from ..sources import Rows
 from ..system.errors import TemplateError
+from .arrays import list_lengths
 from .exclusions import excluded_rows
 from .fingerprints import FORMAT_VERSION, data_fingerprint, digest, recipe, training_rows
 from .index.scan import sharing_rows
@@ -67,8 +69,37 @@ class LazySplit:
     def maker(self) -> TextMaker:
         prompt, shots = self.task.prompt, None
         if self._shots is not None:
-            shots = Demonstrations(prompt, self.labels, self._shots, self._unshown)
-        return TextMaker(self.task, Renderer(prompt, self.labels, self._excluded), shots)
+            shots = Demonstrations(
+                prompt, self.labels, self._shots, self._filters("train", self._unshown)
+            )
+        return TextMaker(
+            self.task,
+            Renderer(prompt, self.labels, self._filters(self.name, self._excluded)),
+            shots,
+        )
+
+    def _filters(self, split: str, excluded: dict[str, np.ndarray]) -> Filters:
+        if not (prompt := self.task.prompt).filters_by_length:
+            return Filters(excluded)
+        # Neither demonstrations nor fitting decide whether a row is kept.
+        plain = copy.copy(self)
+        plain.task = replace(self.task, prompt=replace(prompt, where="", shots=0, fit_length=0))
+        plain._shots, plain._excluded = None, excluded
+        plain.rows = self.rows if split == self.name else cast(Rows, self._shots)
+        return Filters(excluded, plain._token_counts)
+
+    def _token_counts(self, rows: Sequence[int]) -> dict[int, int]:
+        """Passes over failing rows, which the condition may drop for another reason."""
+        try:
+            made = self.of_rows(
+                np.array(rows), self.format.uncut_columns(self.format.model_columns)
+            )
+            table = self.cut(made.table, {})
+        except TemplateError:
+            half = len(rows) // 2
+            return self._token_counts(rows[:half]) | self._token_counts(rows[half:]) if half else {}
+        sides = [list_lengths(table[column]) for column in self.format.sides.values()]
+        return dict(zip(made.rendered.rows, np.sum(sides, axis=0).tolist(), strict=True))
 
     @cached_property
     def kept(self) -> SplitIndex:

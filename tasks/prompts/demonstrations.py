@@ -13,20 +13,20 @@ from .jinja.labels import Labels
 from .options import OptionLister
 from .prompt import NO_LABEL, Prompt
 from .rendered import Rendered
-from .renderer import Excluded, Renderer
+from .renderer import Filters, Renderer
 from .rows import read_batch
 
 _MOST_CANDIDATES_AT_ONCE = 2**14
 
 
 class Demonstrations:
-    def __init__(self, prompt: Prompt, labels: Labels, training: Rows, excluded: Excluded) -> None:
+    def __init__(self, prompt: Prompt, labels: Labels, training: Rows, filters: Filters) -> None:
         self._prompt, self._training, template = prompt, training, prompt.template
         self._key = np.uint64(derive_key("shots", prompt.seed, *prompt.dataset_key, template.name))
         # Demonstrations list their options in the style that was drawn for the example.
         self._lister = OptionLister(prompt)
         self._renderers = {
-            x: Renderer(replace(prompt, template=replace(template, options=x)), labels, excluded)
+            x: Renderer(replace(prompt, template=replace(template, options=x)), labels, filters)
             for x in self._lister.styles
         }
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 NO_LABEL = "<NO LABEL>"
 SEPARATOR = "|||"
+# In `where`, the tokens of the row's example, unless the data has such a column.
+N_TOKENS = "n_tokens"
 NATURAL_INSTRUCTIONS = "natural-instructions"
 SEVERAL_TARGETS_FIX = "If each ||| starts a right answer, set the dataset's several_targets = true."
 # What stands before a demonstration's input, between that and its target, and after the target.
@@ -103,6 +105,10 @@ class Prompt:
         text = f"{template.jinja} {template.answer_choices} {answers.references} {answers.group}"
         text += f" {self.where}"
         return bool(self.fit_length or re.search(r"""(\||filter|map\(['"])\s*sentences\b""", text))
+
+    @property
+    def filters_by_length(self) -> bool:
+        return bool(re.search(rf"\b{N_TOKENS}\b", self.where))
 
     @property
     def has_choices(self) -> bool:

@@ -1,6 +1,7 @@
 """Rows to examples, for one prompt."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,24 +15,32 @@ from .rendered import Rendered
 from .rows import RowBatch
 from .shape_reader import ShapeReader
 from .template_reader import TemplateReader
-from .where import OnFailure, Where
+from .where import OnFailure, TokenCounter, Where
 
-# By reason, the numbers of the rows that are not read, in ascending order.
-Excluded = Mapping[str, np.ndarray]
 _Add = Callable[[int, dict[str, Any], Rendered], object]
+
+
+@dataclass(frozen=True)
+class Filters:
+    """What decides whether a row is read, beyond the prompt."""
+
+    # By reason, the numbers of the rows that are not, in ascending order.
+    excluded: Mapping[str, np.ndarray] = field(default_factory=dict)
+    count_tokens: TokenCounter | None = None
 
 
 class Renderer:
     """Compiles a prompt once. It keeps state between rows, so each thread needs its own."""
 
     def __init__(
-        self, prompt: Prompt, labels: Labels | None = None, excluded: Excluded | None = None
+        self, prompt: Prompt, labels: Labels | None = None, filters: Filters | None = None
     ) -> None:
-        self.prompt, self.labels, self.excluded = prompt, labels or Labels(), excluded or {}
+        filters = filters or Filters()
+        self.prompt, self.labels, self.excluded = prompt, labels or Labels(), filters.excluded
         self._draws = RowDraws([prompt.seed, *prompt.dataset_key, prompt.template.name])
         kind = ShapeReader if prompt.shape else TemplateReader
         self.reader: ShapeReader | TemplateReader = kind(prompt, self.labels, self._draws)
-        self._where = Where(prompt) if prompt.where else None
+        self._where = Where(prompt, filters.count_tokens) if prompt.where else None
         filtered_by = self._where.names if self._where else frozenset()
         # The variables that differ between rows. Only these are searched for overlap.
         self.own_names = self.reader.own_names

@@ -1,18 +1,22 @@
 """A dataset's `where`: the condition that a row must meet before any template sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 from ..system.errors import PromptmixError, TemplateError, suggest
 from .jinja.filters import RowDraws
 from .jinja.program import Program
-from .prompt import Prompt
+from .prompt import N_TOKENS, Prompt
 from .rows import RowBatch, match_columns
 
 OnFailure = Callable[[int, Exception], None]
+# By row, the tokens of the examples that some rows give.
+TokenCounter = Callable[[Sequence[int]], Mapping[int, int]]
 
 
 class Where:
-    def __init__(self, prompt: Prompt) -> None:
+    def __init__(self, prompt: Prompt, count_tokens: TokenCounter | None) -> None:
+        """Without `count_tokens`, a condition that needs it keeps every row."""
+        self._count_tokens = count_tokens
         self._place = f"{prompt.where_place}: where"
         # Without the template's name, so that all tasks of the dataset keep the same rows.
         self._draws = RowDraws(["where", prompt.seed, *prompt.dataset_key])
@@ -23,6 +27,7 @@ class Where:
         )
         self.names = self._program.compiled.names
         self._needed = self._program.compiled.free_names - self._program.compiled.optional_names
+        self._needed -= {N_TOKENS}
 
     def drops(self, batch: RowBatch, skipped: set[int], fail: OnFailure) -> list[int]:
         """The numbers of the rows that do not meet it. Those in `skipped` are not tested."""
@@ -33,8 +38,14 @@ class Where:
                 f"{suggest(missing[0], batch.columns)} If only some splits have it, test "
                 f"`{missing[0]} is defined` first."
             )
-        dropped = []
-        for number, row in zip(batch.numbers, batch.written, strict=True):
+        dropped, rows = list[int](), batch.written
+        if N_TOKENS in self.names and not match_columns([N_TOKENS], batch.columns):
+            if not self._count_tokens:
+                return []
+            counts = self._count_tokens(batch.numbers)
+            lengths = (counts.get(number, 0) for number in batch.numbers)
+            rows = [row | {N_TOKENS: length} for row, length in zip(rows, lengths, strict=True)]
+        for number, row in zip(batch.numbers, rows, strict=True):
             self._draws.start(number)
             try:
                 if number not in skipped and not self._program.run(row):

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..checks.checked_split import CheckedSplit
 from ..checks.findings import Finding
+from ..checks.overlap.losses import Loss
 from ..checks.run import run_checks
 from ..evaluation.metrics import metric_names
 from ..examples.limits import prompt_format_of
@@ -54,6 +55,9 @@ class MixtureProfile:
     limits: Mapping[str, int]
     lengths: dict[str, list[Lengths]]
     findings: Sequence[Finding]
+    losses: Sequence[Loss]
+    # How rephrased rows were recognised.
+    method: str
     # By dataset and task.
     samples: dict[str, dict[str, PreviewExample]]
 
@@ -87,6 +91,8 @@ def profile_mixture(
             for feature, limit in limits.items()
         },
         findings=run.findings,
+        losses=run.losses,
+        method=run.method,
         samples={label: found for label, own in by_dataset.items() if (found := _samples(own))},
     )
 

@@ -246,31 +246,21 @@ def _with_tokens(tasks: list[PlannedTask], tokens: "MeanTokens") -> list[Planned
 
 def _notes(mixture: MixtureSpec) -> Iterator[str]:
     """Notes for rates under which a dataset's share depends on how many prompts it keeps."""
-    kind, draws = mixture.rate.kind, any(item.reason == NOT_DRAWN for item in mixture.left_out)
-    if mixture.rate.shares and all(len(labels) == 1 for labels, _ in mixture.rate.shares):
+    kind, shares = mixture.rate.kind, mixture.rate.shares
+    if shares and all(len(labels) == 1 for labels, _ in shares):
         return
-    if mixture.parts:
-        for part, _ in mixture.parts:
-            yield from _notes(part)
-    elif kind == "capped":
-        yield from _absent_templates(mixture)
-    elif draws and kind != "by_dataset" and not mixture.for_evaluation:
-        yield (
-            f"{mixture.name} has the rate {kind}, which weighs each task, so prompts_per_dataset "
-            'can change the datasets\' shares too. To keep them, use rate = "by_dataset".'
-        )
-
-
-def _absent_templates(mixture: MixtureSpec) -> Iterator[str]:
+    for part, _ in mixture.parts:
+        yield from _notes(part)
     counts = Counter(task.dataset.label for task in mixture.tasks)
-    templates = {task.dataset.label: task.dataset.template_count for task in mixture.tasks}
-    if short := [label for label in counts if counts[label] < templates[label]]:
-        label = min(short, key=lambda label: counts[label] / templates[label])
-        more = f", and leaves some out in {len(short) - 1:,} more" if len(short) > 1 else ""
+    datasets = (task.dataset for task in mixture.tasks)
+    short = {each.label for each in datasets if counts[each.label] < each.template_count}
+    draws = (
+        any(item.reason == NOT_DRAWN for item in mixture.left_out) and not mixture.for_evaluation
+    )
+    if short and (kind == "capped" or (draws and kind not in ("by_dataset", "mixtures"))):
         yield (
-            f"{mixture.name} has {counts[label]} of the {templates[label]} templates of {label}"
-            f"{more}. The rate capped divides by all of a dataset's templates, so such a dataset "
-            'loses weight. To keep it, use rate = "by_dataset".'
+            f"{mixture.name} leaves out prompts of {first_few(sorted(short))}. Under the rate "
+            f'{kind}, that lowers a dataset\'s share. To keep it, use rate = "by_dataset".'
         )
 
 

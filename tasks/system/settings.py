@@ -44,6 +44,11 @@ def trusted_copies() -> list[str]:
     return os.environ.get("PROMPTMIX_TRUSTED_COPIES", "").replace(",", " ").split()
 
 
+def embedding_model() -> str:
+    """A folder with the model that judges rephrased rows, or "none". Empty means the Hub's."""
+    return os.environ.get("PROMPTMIX_EMBEDDINGS", "")
+
+
 def packaged_data() -> Path:
     """The folder of files that ship with promptmix."""
     from importlib import resources

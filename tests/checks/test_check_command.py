@@ -147,7 +147,12 @@ def test_a_store_of_several_shards_with_dropped_rows_gives_the_same_findings(cli
 
     assert cli("prepare", "pets_kind", "-e", sheet, "--workers", 1).status == 0
 
-    assert {finding.code for finding in without} == {"unlabelled", "truncated", "unknown-tokens"}
+    assert {finding.code for finding in without} == {
+        "unlabelled",
+        "truncated",
+        "unknown-tokens",
+        "repeated-rows",
+    }
     assert promptmix.check("pets_kind", sheet, inputs_length=6, workers=1).findings == without
 
 

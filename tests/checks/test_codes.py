@@ -30,7 +30,8 @@ def check(write_experiment):
         template |= {"answer_choices": choices} if choices else {}
         templates = {"pets": text or [template]} if jinja else {}
         path = write_experiment(sheet, toml, templates, {"pets": rows})
-        return promptmix.check(experiment=path, workers=1, **options).findings
+        # Many of these rows are alike, which tests/checks/overlap/ is about.
+        return promptmix.check(experiment=path, workers=1, search="copies", **options).findings
 
     return run
 
@@ -50,6 +51,12 @@ def classes(*names):
 def asking(question, choices, *names):
     jinja = f"{{{{ text }}}} {question} ||| {{{{ answer_choices[label] }}}}"
     return {"jinja": jinja, "choices": choices, **classes(*names)}
+
+
+def boolean(column, question, choices):
+    jinja = f"{{{{ text }}}} {question} ||| {{{{ answer_choices[{column}] }}}}"
+    rows = [{"text": row["text"], column: bool(row["label"])} for row in ROWS]
+    return {"jinja": jinja, "choices": choices, "rows": rows}
 
 
 def nli(question, choices, names=("entailment", "contradiction", "neutral")):
@@ -356,13 +363,47 @@ CASES = [
         asking("This is not", "Positive ||| Negative", "neg", "pos"),
     ),
     (
-        ("label-order", "warning", 12),
+        ("label-order", "error", 12),
         "'pos' gets 'No'",
-        asking("Is it positive?", "Yes ||| No", "neg", "pos"),
+        asking("Is this review positive?", "Yes ||| No", "neg", "pos"),
         asking("Is it negative?", "Yes ||| No", "neg", "pos"),
     ),
     (
         ("label-order", "warning", 12),
+        "'spam' gets 'No'",
+        asking("Is it free of spam?", "Yes ||| No", "ham", "spam"),
+        asking("Is it free of spam?", "No ||| Yes", "ham", "spam"),
+    ),
+    *(
+        (
+            ("label-order", severity, 12),
+            "'False' gets 'Yes', 'True' gets 'No'",
+            boolean(column, question, "Yes ||| No"),
+            boolean(column, question, "No ||| Yes"),
+        )
+        for severity, column, question in [
+            ("error", "is_spam", "Is this message spam?"),
+            ("error", "answer", "Answer yes or no."),
+            ("warning", "toxic", "Is it safe?"),
+        ]
+    ),
+    *(
+        (
+            ("class-number", "error", 12),
+            f"never equals the text {text!r}",
+            {"jinja": f"{{% if n == {text!r} %}}Woof{{% endif %}}{ASK}", "rows": rows},
+            {"jinja": f"{{% if {right} %}}Woof{{% endif %}}{ASK}", "rows": rows},
+        )
+        for kind, text, right in [
+            (int, "1", "n | string == '1'"),
+            (int, "1", "n == '1' or n == 1"),
+            (int, "0", "n != ''"),
+            (bool, "True", "n | string == 'True'"),
+        ]
+        for rows in [[row | {"n": kind(row["label"])} for row in ROWS]]
+    ),
+    (
+        ("label-order", "error", 12),
         "'False' gets 'True'",
         asking("True or false?", "True ||| False", "False", "True"),
         asking("Is it false?", "True ||| False", "False", "True"),
@@ -655,7 +696,7 @@ def test_conversations_are_checked_without_a_model(check):
 
 
 def test_every_code_is_planted():
-    overlap = {code for code in CODES if "overlap" in code}
+    overlap = {code for code in CODES if "overlap" in code} | {"repeated-rows"}
 
     assert {case[0][0] for case in CASES + MODEL_CASES} == CODES.keys() - overlap
 

@@ -60,13 +60,13 @@ def test_against_needs_a_mixture_and_no_estimate(plan, arguments):
 
 
 def test_a_note_says_when_capped_counts_absent_templates(plan):
-    assert "capped has 1 of the 2 templates of pets" in plan("capped").out
+    assert "capped leaves out prompts of pets. Under the rate capped" in plan("capped").out
     assert len(plan("both", "--json").json["notes"]) == 1
     assert plan("one", "--json").json["notes"] == []
 
 
 def test_a_note_says_when_a_draw_can_move_the_shares(plan):
-    assert "drawn has the rate t0, which weighs each task" in plan("drawn").out
+    assert "drawn leaves out prompts of cows, pets. Under the rate t0" in plan("drawn").out
 
 
 def test_many_left_out_for_one_reason_are_counted(cli, write_experiment):

@@ -184,3 +184,55 @@ def test_held_out_clips_keep_their_audio(write_speech):
     assert validation.read(0, 9) == train.take([row])
     assert np.array_equal(validation.audio(0), train.audio(row))
     assert validation.audio_fingerprint != train.audio_fingerprint
+
+
+def test_a_plan_counts_the_copies_and_downloads_no_evaluation_split(make):
+    lessons = {"source": {"train": rows(10), "test": rows(4)}, "train_size": 10}
+    experiment = make(lessons=lessons, imdb={"groups": ["eval"]})
+
+    plan = promptmix.plan("train", experiment)
+
+    assert plan.to_json()["evaluation_copies"] == {"lessons": 4}
+    assert plan.notes == [
+        "Copies of imdb, not on this machine, will be left out too.",
+        "lessons leaves out 4 rows, as whole copies of evaluation rows.",
+    ]
+
+
+@pytest.mark.parametrize("has_model", [False, True])
+def test_where_can_test_the_tokens_of_the_example(make, request, has_model):
+    source = [{"q": "word " * (1 + n * 7 % 30), "a": "yes", "n": n} for n in range(30)]
+    top = {"model": str(request.getfixturevalue("tiny_chat"))} if has_model else {}
+    columns = ["input_ids"] if has_model else ["inputs", "targets"]
+    every = promptmix.stream("train", make(top, a={"source": source}), epochs=1)
+    lengths = {x["row"]: sum(len(x[name]) for name in columns) for x in every}
+    most = sorted(lengths.values())[14]
+
+    kept = trained(make(top, a={"source": source, "where": f"n > 2 and n_tokens <= {most}"}))
+
+    assert kept == [row for row in range(3, 30) if lengths[row] <= most]
+
+
+def test_the_tokenizer_decides_the_rows_of_each_index(make, tiny_chat):
+    source = [{"q": "word " * n, "a": "yes"} for n in range(1, 40)]
+    experiment = make(a={"source": source, "where": "n_tokens < 60"})
+
+    assert trained(experiment) != trained(experiment | {"model": str(tiny_chat)})
+
+
+def test_demonstrations_meet_a_condition_on_tokens(make):
+    source = {"train": [*rows(2), *[{"q": "long " * 90, "a": "no"}] * 9], "test": rows(3, start=7)}
+    mixtures = {"train": {"groups": ["train"], "shots": 2}}
+    experiment = make({"mixtures": mixtures}, a={"source": source, "where": "n_tokens < 40"})
+
+    texts = [
+        x["inputs_pretokenized"] for x in promptmix.stream("train", experiment, "test", epochs=1)
+    ]
+
+    assert [text.count("What") for text in texts] == [3, 3, 3]
+
+
+def test_a_column_named_n_tokens_comes_first(make):
+    source = [row | {"n_tokens": 1000 * n} for n, row in enumerate(rows(3))]
+
+    assert trained(make(a={"source": source, "where": "n_tokens > 500"})) == [1, 2]

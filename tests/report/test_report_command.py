@@ -55,7 +55,7 @@ def test_the_sample_gives_a_page_that_needs_nothing_else(cli, out):
     page = Page(out)
 
     assert (run.status, run.json["mixture"], run.json["findings"]) == (0, "sample_train", [])
-    assert page.sections == ["shares", "lengths", "findings", "samples"]
+    assert page.sections == ["shares", "lengths", "findings", "overlap", "samples"]
     assert {("text", "sentiment"), ("text", "reviews")} <= set(page.texts)
     assert page.tags.isdisjoint({"script", "link", "img", "image"})
     assert {link[0] for link in page.links} == {"#"}

@@ -1,11 +1,6 @@
-"""Finds evaluation data that is also training data.
+"""Finds evaluation rows in the training data, and training rows that repeat.
 
-It compares source rows, so templates and column names make no difference. `sides.py` says which
-splits are compared, `keys.py` what counts as shared text, and `index.py` what is boilerplate.
-
-- `dataset-overlap`, an error: one split is on both sides, as the same content, the same file, or
-  the same Hub dataset and split.
-- `text-overlap`: evaluation rows have text that is in training rows. It is an error if an
-  evaluation mixture takes the dataset, and otherwise a warning.
-- `overlap-incomplete`, a note: a split was not searched, or the index was sampled.
+`sides.py` says which splits are compared, and `texts.py` reads their rows. `search.py` makes one
+pass over the training rows for `copies.py`, `rephrased.py` and `repeats.py`. `losses.py` says what
+they found.
 """

@@ -1,115 +1,171 @@
-"""Compares training splits with evaluation splits, and reports what they share."""
+"""Indexes the evaluation rows, and then makes one pass over the training rows."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from functools import partial
+import functools
+import pickle
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from ...experiment.specs import DatasetSpec, ExcludedRows, Experiment
+from ...examples.lazy import LazySplit
+from ...examples.planner import open_splits
+from ...experiment.specs import Experiment
 from ...system.jobs import Call, Runner
-from ..findings import Finding, error_if, finding
-from .index import SPLIT_ROWS, Index, Matches, build_index, search_piece
-from .keys import RUN_WORDS, Kind, TableWords
-from .sides import SourceSplit, find_sides, same_data, worth_searching
+from .copies import CopyIndex, keys_of
+from .embeddings import judge
+from .repeats import SignatureFiles, Signatures, signatures_of
+from .rephrased import Candidate, PromptIndex, prompts_of
+from .sides import MATCH, SEARCHES, SPLIT_ROWS, Side, Sides, find_sides, trained_tasks
+from .texts import RowReader
+
+# Past so many bytes of evaluation rows, the runs and the prompts of the largest splits are sampled.
+MOST_BYTES = 2**25
 
 
 @dataclass
 class Overlap:
-    findings: list[Finding] = field(default_factory=list)
-    # By dataset label, the training rows that overlap, even those that are left out already.
-    left_out: dict[str, ExcludedRows] = field(default_factory=dict)
+    sides: Sides
+    # By search, pairs of row ids. For copies, `other` is an item of `index`.
+    matches: dict[str, np.ndarray] = field(default_factory=dict)
+    index: CopyIndex | None = None
+    # How rephrased rows were recognised, if they were looked for.
+    method: str = ""
+    # The evaluation splits of which only one run and prompt in so many was indexed.
+    strides: dict[Side, int] = field(default_factory=dict)
 
 
 def find_overlap(
-    experiment: Experiment, datasets: Collection[DatasetSpec], runner: Runner
+    experiment: Experiment,
+    asked: Collection[str],
+    runner: Runner,
+    searches: Collection[str] = SEARCHES,
+    against: Sequence[Path] = (),
 ) -> Overlap:
-    """Compares each training split with each evaluation split, if either is of `datasets`."""
-    scored = {task.dataset.label for task in experiment.tasks_on_side(evaluation=True)}
-    trainings, evaluations, absent = find_sides(experiment, {d.label for d in datasets}, scored)
-    overlap = Overlap()
-    for training, same in same_data(trainings, evaluations).items():
-        overlap.findings += (_same_split(training, evaluations[at]) for at in same)
-    if absent:
-        message = "Splits that are not on this machine were not searched for overlap."
-        overlap.findings.append(finding("overlap-incomplete", message, absent[0], len(absent)))
-    if not (searched := worth_searching(trainings, evaluations)):
-        return overlap
-
-    indexed = worth_searching(evaluations, trainings)
-    with TemporaryDirectory(prefix="promptmix-overlap-") as folder:
-        index = build_index(indexed, Path(folder), runner)
-        found = _scan(searched, indexed, index, runner)
-    for training, matches in found.items():
-        if rows := frozenset(matches.training_rows):
-            overlap.left_out[training.dataset.label] = ExcludedRows(training.rows.fingerprint, rows)
-        # The matches are sorted by row, and so by split.
-        positions, firsts = np.unique(matches.evaluation["row"] // SPLIT_ROWS, return_index=True)
-        for at, shared in zip(positions, np.split(matches.evaluation, firsts)[1:], strict=True):
-            overlap.findings.append(_shared_text(training, indexed[at], shared, scored))
-    if index.run_stride > 1 or index.whole_stride > 1:
-        overlap.findings.append(_sampled(index, sum(len(split.rows) for split in indexed)))
+    """Compares two splits if the label of either's dataset is `asked` for."""
+    overlap = Overlap(sides := find_sides(experiment, asked, against))
+    tasks, jobs, owners = trained_tasks(experiment), list[Call[_Found]](), []
+    with TemporaryDirectory(prefix="promptmix-overlap-") as name:
+        files = SignatureFiles(folder := Path(name))
+        (folder / "indexes").write_bytes(pickle.dumps(_index(overlap, searches, runner)))
+        for position, side in enumerate(sides.training):
+            # Clips with one transcript do not repeat.
+            repeats = "repeats" in searches and not side.dataset.source.is_speech
+            own = open_splits(tasks[side.dataset.label] if repeats else [], "train").splits
+            if own or overlap.strides:
+                same, splits = sides.same[position], [lazy for _, lazy in own]
+                search = functools.partial(_search, folder, side.reader, splits, side.asked, same)
+                runs = side.reader.runs()
+                jobs += (Call(functools.partial(search, run), len(run)) for run in runs)
+                owners += [position * SPLIT_ROWS] * len(runs)
+        copies, candidates = [np.empty(0, MATCH)], list[Candidate]()
+        waiting, added = dict[int, _Found](), 0
+        for position, result in runner.run("Searching training rows", jobs):
+            waiting[position] = result
+            while found := waiting.pop(added, None):
+                found.copies["row"] += np.uint64(first_id := owners[added])
+                copies.append(found.copies)
+                candidates += (replace(x, row=first_id + x.row) for x in found.candidates)
+                if found.signatures:
+                    files.add(found.signatures, first_id)
+                added += 1
+        _indexes.cache_clear()
+        later, earlier = files.repeats(runner)
+    overlap.matches["copies"] = np.concatenate(copies)
+    if "rephrased" in searches and overlap.strides:
+        candidates, overlap.method = judge(candidates, runner)
+    overlap.matches["rephrased"] = np.array(sorted((x.row, x.other, 0) for x in candidates), MATCH)
+    repeated = np.rec.fromarrays([later, earlier, np.zeros(len(later))], MATCH)
+    overlap.matches["repeats"] = np.asarray(repeated)[~_are_one_row(sides, later, earlier)]
     return overlap
 
 
-def _scan(
-    searched: list[SourceSplit], indexed: list[SourceSplit], index: Index, runner: Runner
-) -> dict[SourceSplit, Matches]:
+_Indexes = tuple[CopyIndex | None, PromptIndex | None, np.ndarray]
+
+
+def _index(overlap: Overlap, searches: Collection[str], runner: Runner) -> _Indexes:
+    """Also gives whether each evaluation split is asked for."""
+    sides = overlap.sides
+    asked = np.array([side.asked for side in sides.evaluation], bool)
+    any_asked = any(side.asked for side in sides.training)
+    sizes = {
+        position: len(side.rows) * side.rows.row_bytes
+        for position, side in enumerate(sides.evaluation)
+        if sides.training and (side.asked or any_asked) and {*searches} - {"repeats"}
+    }
+    most = MOST_BYTES
+    while sum(min(size, most) for size in sizes.values()) > MOST_BYTES and most > 1:
+        most = most * 3 // 4
     jobs, owners = [], []
-    for training, same in same_data(searched, indexed).items():
-        for piece in training.pieces():
-            left_out = list(training.left_out().intersection(piece.numbers))
-            search = partial(search_piece, piece, index, same, training.asked, left_out)
-            jobs.append(Call(search, len(piece.numbers)))
-            owners.append(training)
-    found = {training: Matches() for training in searched}
-    for position, matches in runner.run("Searching training rows", jobs):
-        found[owners[position]].add(matches)
-    return found
-
-
-def _same_split(training: SourceSplit, evaluation: SourceSplit) -> Finding:
-    trained, scored = training.dataset.label, evaluation.dataset.label
-    return finding(
-        "dataset-overlap",
-        f"{scored} is evaluated on its {evaluation.name} split, which is the same data that "
-        f"{trained} trains on.",
-        example=training.dataset.source.origin(),
-        count=len(evaluation.rows),
-        dataset=scored,
-        split=evaluation.name,
-        fix=f"Give {scored} a validation split of other rows, or take it off one of the two sides.",
+    for position, size in sizes.items():
+        side = sides.evaluation[position]
+        overlap.strides[side] = stride = max(1, -(-size // most))
+        for run in side.reader.runs():
+            jobs.append(Call(functools.partial(_keys, side.reader, run, stride), len(run)))
+            owners.append(position)
+    keys, ids, texts = defaultdict[int, list[np.ndarray]](list), list[int](), list[str]()
+    for job, (own, prompts) in sorted(runner.run("Indexing evaluation rows", jobs)):
+        keys[owners[job]].append(own)
+        ids += (owners[job] * SPLIT_ROWS + row for row, _ in prompts)
+        texts += (text for _, text in prompts)
+    if keys and "copies" in searches:
+        splits = {
+            at: (np.concatenate(keys.pop(at)), len(sides.evaluation[at].rows)) for at in [*keys]
+        }
+        overlap.index = CopyIndex(splits)
+    return (
+        overlap.index,
+        PromptIndex(ids, texts) if ids and "rephrased" in searches else None,
+        asked,
     )
 
 
-def _shared_text(
-    training: SourceSplit, evaluation: SourceSplit, shared: np.ndarray, scored: set[str]
-) -> Finding:
-    whole, text, run = np.bincount(shared["kind"], minlength=len(Kind)).tolist()
-    ways = {"the whole row": whole, "a whole field": text, f"a run of {RUN_WORDS} words": run}
-    number, _, training_row, key = shared[np.argmin(shared["kind"])].tolist()
-    row, label = number % SPLIT_ROWS, evaluation.dataset.label
-    quoted = TableWords(evaluation.rows.read(row, row + 1, evaluation.columns)).quote(key)
-    return finding(
-        "text-overlap",
-        f"The training rows of {training.dataset.label} hold text of {len(shared):,} of the "
-        f"{len(evaluation.rows):,} {evaluation.name} rows of {label} "
-        f"({', '.join(f'{way}: {count:,}' for way, count in ways.items() if count)}).",
-        example=f"row {row} and training row {training_row}: {quoted}",
-        count=len(shared),
-        dataset=label,
-        split=evaluation.name,
-        severity=error_if(label in scored),
-    )
+def _keys(reader: RowReader, run: range, stride: int) -> tuple[np.ndarray, list[tuple[int, str]]]:
+    rows = reader.read(run)
+    return keys_of(reader, rows, stride), prompts_of(rows, stride)
 
 
-def _sampled(index: Index, rows: int) -> Finding:
-    return finding(
-        "overlap-incomplete/sampled",
-        "The evaluation side is too large to index whole, so some overlap may be missed.",
-        example=f"1 in {index.run_stride:,} runs of {RUN_WORDS} words and 1 in "
-        f"{index.whole_stride:,} whole rows and fields were compared",
-        count=rows,
+@functools.lru_cache(maxsize=1)
+def _indexes(folder: Path) -> _Indexes:
+    indexes: _Indexes = pickle.loads((folder / "indexes").read_bytes())
+    return indexes
+
+
+@dataclass
+class _Found:
+    copies: np.ndarray
+    candidates: list[Candidate]
+    signatures: Signatures | None
+
+
+def _search(
+    folder: Path,
+    reader: RowReader,
+    splits: list[LazySplit],
+    asked: bool,
+    same: list[int],
+    run: range,
+) -> _Found:
+    """Skips the evaluation splits that are this `same` data, which `dataset-overlap` reports."""
+    (copy_index, prompt_index, others_asked), rows = _indexes(folder), reader.read(run)
+    compared = others_asked | asked
+    compared[same] = False
+    copies = copy_index.search(reader, rows, compared) if copy_index else np.empty(0, MATCH)
+    are_new = ~np.isin(run, copies["row"])
+    candidates = prompt_index.search(rows, are_new, compared) if prompt_index else []
+    return _Found(copies, candidates, signatures_of(rows, splits) if splits else None)
+
+
+def _are_one_row(sides: Sides, ids: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Whether two datasets read the same row of one file, each with templates of its own."""
+    (splits, rows), (other_splits, other_rows) = (np.divmod(x, SPLIT_ROWS) for x in (ids, others))
+    files = np.array([side.rows.fingerprint for side in sides.training])
+    prompts = [{(p.template.jinja, p.shape) for p in x.dataset.prompts} for x in sides.training]
+    files, kinds = (
+        np.unique(files, return_inverse=True)[1],
+        np.array([*map(prompts.index, prompts)]),
     )
+    is_same_row = (rows == other_rows) & (files[splits] == files[other_splits])
+    return np.asarray(is_same_row & (kinds[splits] != kinds[other_splits]))

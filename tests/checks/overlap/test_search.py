@@ -1,11 +1,13 @@
 import pickle
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import promptmix
-from promptmix.checks.overlap import index
+from promptmix.checks.overlap import search as searching
+from promptmix.checks.overlap.losses import explain, rows_to_leave_out
 from promptmix.checks.overlap.search import find_overlap
 from promptmix.experiment.excluded_rows import write_excluded_rows
 from promptmix.system.jobs import LocalRunner
@@ -36,8 +38,10 @@ def exam(**fields):
 
 def search(sheet, labels=None, workers=1):
     experiment = promptmix.load(str(sheet))
-    datasets = [d for d in experiment.datasets if labels is None or d.label in labels]
-    return find_overlap(experiment, datasets, LocalRunner(workers))
+    labels = [d.label for d in experiment.datasets if labels is None or d.label in labels]
+    overlap = find_overlap(experiment, labels, LocalRunner(workers), ["copies"])
+    findings, _ = explain(overlap, experiment, labels)
+    return SimpleNamespace(findings=findings, left_out=rows_to_leave_out(overlap))
 
 
 def summary(overlap):
@@ -147,11 +151,11 @@ def test_each_evaluation_split_has_its_own_finding_and_row_numbers(write):
 
 
 def test_past_the_bound_runs_are_sampled_and_a_note_says_so(write, monkeypatch):
-    monkeypatch.setattr(index, "MAX_KEYS", 50)
+    monkeypatch.setattr(searching, "MOST_BYTES", 1000)
     overlap = search(write(lessons(words(5))))
 
     assert [found.code for found in overlap.findings] == ["text-overlap", "overlap-incomplete"]
-    assert overlap.findings[1].example.startswith("1 in 4 runs of 13 words and 1 in 1 whole")
+    assert overlap.findings[1].example.startswith("exam (validation), 1 in ")
 
 
 @pytest.mark.parametrize(("asked", "count"), [(["exam"], 1), (["lessons"], 1), ([], 0)])
@@ -198,7 +202,8 @@ def test_paths_and_jobs_do_not_grow_with_the_pairs_of_datasets(write_experiment,
 
     class Measuring:
         def run(self, label, jobs):
-            job_bytes.append(len(pickle.dumps(jobs[0])))
+            if label == "Searching training rows":
+                job_bytes.append(len(pickle.dumps(jobs[0])))
             return LocalRunner(1).run(label, jobs)
 
     def cost(count):
@@ -206,7 +211,7 @@ def test_paths_and_jobs_do_not_grow_with_the_pairs_of_datasets(write_experiment,
         rows = {n: {s: [{"text": words(n + s)}] for s in ("train", "test")} for n in names}
         experiment = promptmix.load(write_experiment(rows=rows))
         resolved.clear()
-        assert find_overlap(experiment, experiment.datasets, Measuring()).findings == []
+        assert rows_to_leave_out(find_overlap(experiment, names, Measuring())) == {}
         return len(resolved) / count, job_bytes[-1]
 
     monkeypatch.setattr(Path, "resolve", lambda path: resolved.append(path) or resolve(path))
@@ -214,7 +219,8 @@ def test_paths_and_jobs_do_not_grow_with_the_pairs_of_datasets(write_experiment,
     few, many = cost(2), cost(8)
 
     assert many[0] <= few[0]
-    assert many[1] <= few[1]
+    # Pickles differ by a few bytes with which strings are one object.
+    assert many[1] <= few[1] + 100
 
 
 def test_an_unreadable_source_is_skipped(write, tmp_path):
