@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ..examples.kinds import refuse_attachments
 from ..examples.kinds.layout import Counts, Placed
@@ -146,7 +147,10 @@ class BatchStream(Reader):
         if step < 0 or not len(positions := stream.positions(step)):
             raise ValueError(f"The stream has no step {step}")
         sizes = stream._windows.sizes
-        table = sizes.blocks.read(positions, sizes.held).table().select(["member", "row"])
+        table = sizes.blocks.read(positions, sizes.held).table()
+        if "too_long" in table.column_names:  # Those are not in the batch.
+            table = table.filter(pc.invert(table["too_long"].fill_null(False)))
+        table = table.select(["member", "row"])
         return [
             {"task": stream.order.names[x["member"]], "row": x["row"]} for x in table.to_pylist()
         ]

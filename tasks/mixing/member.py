@@ -33,7 +33,7 @@ class Member:
 
     def length_index(self, limits: Mapping[str, int]) -> LengthIndex | None:
         """The lengths after the cut if the store has them, or else those before it."""
-        if not isinstance(self.split, LazySplit | StoredSplit):
+        if self.task.score_eval:
             return None
         return find_lengths(self.lazy, limits) or find_lengths(self.lazy, {})
 

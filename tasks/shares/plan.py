@@ -113,9 +113,13 @@ def is_here(dataset: DatasetSpec) -> bool:
 
 
 def _rows_of_epoch(task: TaskSpec, mixture: MixtureSpec, count: RowCounter) -> tuple[int, bool]:
-    """The rows that the task keeps and True, or else an upper bound and False. 0 if unknown."""
+    """The examples of an epoch and True, or else an upper bound and False. 0 if unknown."""
     dataset = task.dataset
     with suppress(SourceError):
+        if mixture.budget and task.prompt.shape and task.model.name and is_here(dataset):
+            from .tokens import count_parts
+
+            return count_parts(task), True
         if (mixture.is_designed or not mixture.rate.counts_all_rows) and is_here(dataset):
             return count_kept([task]), True
     is_known = dataset.source.hub.official_sizes or is_here(dataset)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ..examples.arrays import list_lengths
 from ..examples.lazy import LazySplit, index_splits
+from ..examples.parts import all_parts, with_parts
 from ..examples.planner import TaskSplit, open_splits
 from ..examples.twins import expand_choices
 from ..experiment.specs import DatasetSpec, MixtureSpec, TaskSpec
@@ -38,6 +39,12 @@ class MeanTokens:
     sampled: int
     # By task, the tokens and the loss tokens of an example.
     by_task: dict[str, np.ndarray]
+
+
+def count_parts(task: TaskSpec) -> int:
+    """The examples in one epoch of a task whose rows may each give several."""
+    lazy = LazySplit(task, task.dataset.main_split())
+    return len(with_parts(lazy, lazy))
 
 
 def token_costs(
@@ -125,7 +132,10 @@ def _weighted_means(
     piece = np.cumsum(row_bytes[rows]) * (1 + task.prompt.shots) // _TOKENISED_BYTES
     for some in (rows[run] for _, run in equal_runs(piece)):
         examples = lazy.of_rows(some, columns).table
-        examples = expand_choices(examples, some, uncut) if task.score_eval else examples
+        if task.score_eval:
+            examples = expand_choices(examples, some, uncut)
+        else:
+            examples = all_parts(lazy, examples)
         examples = lazy.cut(examples, limits)
         tokens = sum(list_lengths(examples[side]) for side in sides)
         counts = np.array([np.ones(len(examples)), tokens, lazy.format.loss_tokens(examples)])

@@ -12,6 +12,7 @@ from ..examples.arrays import list_lengths
 from ..examples.fingerprints import AUDIO_RECIPE, FORMAT_VERSION, digest, recipe
 from ..examples.kinds import attachment_of, format_of
 from ..examples.lazy import LazySplit
+from ..examples.parts import all_parts
 from ..examples.row_batches import row_ranges
 from ..examples.text import CONVERSATION, text_schema
 from ..prompts.rows import RowBatch
@@ -68,7 +69,7 @@ class Contents:
 
 
 class LengthsOnly(Contents):
-    """The index of lengths: each example's row and lengths, without its text and ids."""
+    """The index of lengths: the row and lengths of each example, or of each of its parts."""
 
     def fingerprint(self) -> str:
         task, whole = self.lazy.task, self.lazy.fingerprint
@@ -79,8 +80,9 @@ class LengthsOnly(Contents):
         format = self.lazy.format
         columns = format.uncut_columns([*format.model_columns, "targets_pretokenized"])
         examples = self.lazy.of_rows(batch, columns)
-        cut = self.lazy.cut(examples.table, dict(self.limits))
-        return self._with_lengths(cut.select(["row"]), cut), SplitCounts.of(examples)
+        cut = self.lazy.cut(all_parts(self.lazy, examples.table), dict(self.limits))
+        counts = replace(SplitCounts.of(examples), examples=len(cut))
+        return self._with_lengths(cut.select(["row"]), cut), counts
 
 
 class Text(Contents):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..examples.lazy import LazySplit
+from ..examples.parts import with_parts
 from ..examples.planner import OpenedSplits, TaskSplit
 from ..system.jobs import LocalRunner
 from .contents import LOSS_TOKENS, Contents, LengthsOnly
@@ -50,7 +51,9 @@ class LengthIndex:
 def find_lengths(lazy: LazySplit, limits: Mapping[str, int]) -> LengthIndex | None:
     """The lengths after cutting to `limits`, if the store has them."""
     [contents] = lengths_only_at(limits)(lazy)
-    if (stored := find_stored(lazy, LengthsOnly, contents.limits)) is None and not limits:
+    stored = find_stored(lazy, LengthsOnly, contents.limits)
+    # Stored examples have their uncut lengths, but only those of each row's last part.
+    if stored is None and not limits and with_parts(lazy, lazy) is lazy:
         stored, contents = find_stored(lazy), Contents(lazy)
     return None if stored is None else LengthIndex(stored, contents)
 

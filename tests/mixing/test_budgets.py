@@ -12,6 +12,8 @@ import promptmix
 from promptmix.experiment.selection import select_mixture
 from promptmix.shares.plan import dataset_shares
 
+from ..examples.chat_models import STOCK, write_model
+
 SAY = {"name": "say", "jinja": "{{ text }} ||| {{ answer }}"}
 SHEET = """dataset,subset,groups,source,category
 chat,,train,chat,talk
@@ -227,3 +229,41 @@ def test_a_stream_file_ends_at_the_budget(design, cli, tmp_path):
     arguments = ("stream", "mix", "--out", tmp_path / "mix.jsonl", "--json", "-e")
     assert cli(*arguments, design("budget = 77")).json["examples"] == 77
     assert "no budget" in cli(*arguments, design("")).err
+
+
+@pytest.mark.parametrize("has_store", [False, True])
+def test_rows_that_give_several_examples_or_none_are_counted_as_delivered(
+    write_experiment, tmp_path, cli, has_store
+):
+    def talk(number, answers):
+        texts = [text for n in range(answers) for text in (f"Ask {number}", "Yes " * (n + 1))]
+        texts[-1] *= 300 if number == 7 else 1  # Too long to train on.
+        roles = ["user", "assistant"] * answers
+        return {"messages": [{"role": r, "content": x} for r, x in zip(roles, texts, strict=True)]}
+
+    rows = {name: [talk(n, answers) for n in range(60)] for name, answers in (("a", 3), ("b", 1))}
+    model = write_model(tmp_path / "model", STOCK["gptoss"])  # It gives an example for each answer.
+    toml = (
+        f'model = "{model}"\n[datasets.a]\nshape = "messages"\n[datasets.b]\nshape = "messages"\n'
+    )
+    toml += '[mixtures.mix]\ngroups = ["train"]\nunit = "loss_tokens"\nbudget = 2000\n'
+    sheet = write_experiment(toml=f"{toml}shares = {{ a = 0.7 }}", rows=rows, templates={})
+    if has_store:
+        assert cli("prepare", "mix", "-e", sheet, "--workers", 1).status == 0
+    batches, given = (
+        promptmix.batches("mix", sheet, batch_size=4, lengths={"tokens": 600}),
+        Counter(),
+    )
+    for step, batch in enumerate(batches):
+        losses = [
+            (labels[segments == number] != -100).sum()
+            for labels, segments in zip(batch["labels"], batch["segment_ids"], strict=True)
+            for number in range(1, segments.max() + 1)
+        ]
+        for source, count in zip(batches.sources(step), losses, strict=True):
+            given[source["task"][0]] += count
+
+    assert batches.counts.too_long
+    assert given == pytest.approx({"a": 1400, "b": 600}, abs=20)
+    planned = promptmix.plan("mix", sheet, length=600).datasets[0]
+    assert (planned.name, planned.epochs) == ("a", pytest.approx(planned.examples / 180))
