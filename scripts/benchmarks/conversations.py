@@ -122,6 +122,7 @@ class Workload:
 
 
 def epoch(work: Workload, kind: str) -> None:
+    work.forget("index", "store")
     work.read(steps=0)
     ours, theirs = work.read(), measure([sys.executable, SCRIPT, work.file, work.model])
     totals = [list(map(int, usage.output.split()[:3])) for usage in (ours, theirs)]
@@ -168,8 +169,11 @@ def ranks(work: Workload) -> None:
 
 
 def workers(work: Workload) -> None:
-    work.read(steps=0)
-    usages = [work.read(batch_size=64, workers=count) for count in (1, 2)]
+    usages = []
+    for count in (1, 2):
+        work.forget("index", "store")
+        work.read(steps=0)
+        usages.append(work.read(batch_size=64, workers=count))
     one, two = (float(usage.output.split()[4]) for usage in usages)
     print(
         f"two workers against one: {one / two:.2f} times as fast by the clock ({two:.1f} s), with "

@@ -55,6 +55,8 @@ def find_lengths(lazy: LazySplit, limits: Mapping[str, int]) -> LengthIndex | No
     # Stored examples have their uncut lengths, but only those of each row's last part.
     if stored is None and not limits and with_parts(lazy, lazy) is lazy:
         stored, contents = find_stored(lazy), Contents(lazy)
+        if stored is not None and with_parts(stored, lazy) is not stored:
+            return None  # Stored examples lack the earlier parts of their rows.
     return None if stored is None else LengthIndex(stored, contents)
 
 

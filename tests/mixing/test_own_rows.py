@@ -11,6 +11,8 @@ from promptmix.examples.lazy import LazySplit
 from promptmix.mixing import blocks, sizes, window_size
 from promptmix.store.lengths import measure_lengths
 
+from ..examples.chat_models import STOCK, write_model
+
 TEMPLATES = [
     {"name": "echo", "jinja": "{{ text }} ||| {{ answer }}"},
     {"name": "odd", "jinja": "{% if odd %}Say: {{ text }} ||| the{% endif %}"},
@@ -130,3 +132,24 @@ def test_an_index_is_small_and_is_stale_only_with_its_task(sheet, cli, home):
 def test_a_batch_that_cannot_fit_in_memory_is_refused(sheet):
     with pytest.raises(ValueError, match=r"takes 512,000 GB.*Lower the lengths"):
         read(sheet, lengths={"inputs": 10**12, "targets": 8})
+
+
+def test_the_index_has_every_part_of_a_row(write_experiment, tmp_path, made):
+    def turns(words):
+        answer = {"role": "assistant", "content": "a " * words + "b", "reasoning_content": "hm"}
+        return [{"role": "user", "content": f"{words}?"}, answer]
+
+    rows = [{"messages": turns(n) + turns(n % 7) * (n % 3)} for n in range(90)]
+    sheet = write_experiment(
+        rows={"d": rows}, templates={}, toml='[datasets.d]\nshape = "messages"'
+    )
+    experiment = promptmix.load(sheet).with_model(write_model(tmp_path / "m", STOCK["qwen3"]))
+    options = {"lengths": {"tokens": 512}, "shard": (1, 2), "batch_size": 4}
+    expected = read(experiment, **options)
+    for lengths_only in (False, True):
+        promptmix.prepare("train", experiment, workers=1, lengths_only=lengths_only)
+        made.clear()
+        np.testing.assert_equal(read(experiment, **options), expected)
+    assert sum(made) == expected[1].examples
+    [index] = measure_lengths([LazySplit(*experiment.tasks.values(), "train")], {})
+    assert index.rows.tolist() == [n for n in range(90) for _ in range(1 + n % 3)]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
@@ -87,6 +88,11 @@ class Format(ABC):
     @property
     def tokenizer(self) -> Tokenizer:
         return load_tokenizer(self.tokens)
+
+    @cached_property
+    def pad_id(self) -> int:
+        """Kept, since finding the tokenizer looks at a model's files."""
+        return self.tokenizer.pad_id
 
     def recipe(self) -> dict[str, object]:
         """All that decides the ids, apart from the text."""

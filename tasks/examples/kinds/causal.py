@@ -27,7 +27,7 @@ from ..cutting.shortening import Shortener, Shortening, too_short
 from ..cutting.turns import Truncation
 from ..text import CONVERSATION
 from .base import Arrays, Format, Lengths, Piece, Remake
-from .layout import Counts, Placed, lay_out
+from .layout import Counts, Layout, Placed
 
 _ID_COLUMNS = frozenset({*ENCODED, "choice_ids"})
 _PARTS = ["inputs", "targets", "ending"]
@@ -172,14 +172,13 @@ class CausalFormat(Format):
 
     def arrays(self, rows: Placed, widths: Mapping[str, int], pack: bool) -> Arrays:
         """They are int64, which PyTorch needs for labels."""
-        ids = lay_out(rows, "input_ids", widths["tokens"], self.tokenizer.pad_id)
-        arrays = {
-            "input_ids": ids.values,
-            "labels": lay_out(rows, "labels", widths["tokens"], IGNORED_LABEL).values,
-            "position_ids": ids.positions,
-            "segment_ids": ids.segments,
+        layout = Layout(rows, "input_ids", widths["tokens"], np.int64)
+        return {
+            "input_ids": layout.values("input_ids", self.pad_id),
+            "labels": layout.values("labels", IGNORED_LABEL),
+            "position_ids": layout.positions(),
+            "segment_ids": layout.segments(),
         }
-        return {name: array.astype(np.int64) for name, array in arrays.items()}
 
     def counts(self, rows: Placed, widths: Mapping[str, int]) -> TokenCounts:
         labels = flat_values(rows.examples["labels"])[0].to_numpy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -45,27 +46,34 @@ class Placed(NamedTuple):
         return int(self.examples[column].to_numpy().sum())
 
 
-class Side(NamedTuple):
-    values: np.ndarray
-    # From 1 in each row, and 0 for padding.
-    segments: np.ndarray
-    # From 0 in each example.
-    positions: np.ndarray
+class Layout:
+    """Where the examples of one side go in a batch. `column` is any that has their lengths."""
 
+    def __init__(self, rows: Placed, column: str, width: int, dtype: type = np.int32) -> None:
+        self._rows, self._shape, self._dtype = rows, (len(rows.per_row), width), dtype
+        self._offsets = flat_values(rows.examples[column])[1]
+        self._firsts = np.concatenate([[0], np.cumsum(rows.per_row)])
+        self._sizes, self._bounds = np.diff(self._offsets), self._offsets[self._firsts].tolist()
 
-def lay_out(rows: Placed, column: str, width: int, padding: int) -> Side:
-    values, offsets = flat_values(rows.examples[column])
-    sizes, ends = np.diff(offsets), np.cumsum(rows.per_row)
-    firsts = ends - rows.per_row
-    filled = np.arange(width) < (offsets[ends] - offsets[firsts])[:, None]
-    side = Side(np.full(filled.shape, padding, np.int32), *np.zeros((2, *filled.shape), np.int32))
-    side.values[filled] = values.to_numpy()
-    # A skipped example is empty, and gets no number.
-    is_skipped = (
-        rows.examples["too_long"] if "too_long" in rows.examples.column_names else sizes < 0
-    )
-    reached = np.concatenate([[0], np.cumsum(~np.asarray(is_skipped))])
-    segments = reached[1:] - np.repeat(reached[firsts], rows.per_row)
-    side.segments[filled] = np.repeat(segments.astype(np.int32), sizes)
-    side.positions[filled] = np.arange(offsets[-1], dtype=np.int32) - np.repeat(offsets[:-1], sizes)
-    return side
+    def values(self, column: str, padding: int) -> np.ndarray:
+        return self._padded(flat_values(self._rows.examples[column])[0].to_numpy(), padding)
+
+    def segments(self) -> np.ndarray:
+        """From 1 in each row, and 0 for padding. A skipped example is empty, and has no number."""
+        examples, is_counted = self._rows.examples, np.ones(len(self._sizes), bool)
+        if "too_long" in examples.column_names:
+            is_counted = self._sizes > 0
+        reached = np.concatenate([[0], np.cumsum(is_counted)])
+        numbers = reached[1:] - reached[self._firsts[:-1]].repeat(self._rows.per_row)
+        return self._padded(numbers.astype(np.int32).repeat(self._sizes), 0)
+
+    def positions(self) -> np.ndarray:
+        """From 0 in each example."""
+        places = np.arange(self._offsets[-1], dtype=np.int32)
+        return self._padded(places - self._offsets[:-1].repeat(self._sizes), 0)
+
+    def _padded(self, flat: np.ndarray, padding: int) -> np.ndarray:
+        array = np.empty(self._shape, self._dtype)
+        for row, (start, stop) in zip(array, pairwise(self._bounds), strict=True):
+            row[: stop - start], row[stop - start :] = flat[start:stop], padding
+        return array

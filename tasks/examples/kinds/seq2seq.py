@@ -10,7 +10,7 @@ import pyarrow as pa
 from ...prompts.conversation import Conversation
 from ..arrays import flat_values, list_lengths, lists_of, with_column
 from .base import Arrays, Format, Lengths, Piece, Remake
-from .layout import Counts, Placed, lay_out
+from .layout import Counts, Layout, Placed
 
 
 @dataclass
@@ -76,20 +76,23 @@ class Seq2SeqFormat(Format):
 
     def arrays(self, rows: Placed, widths: Mapping[str, int], pack: bool) -> Arrays:
         """The features of seqio's `EncDecFeatureConverter`."""
-        pad_id = self.tokenizer.pad_id
-        inputs, targets = (lay_out(rows, side, widths[side], pad_id) for side in self.sides)
-        shifted = np.roll(targets.values, 1, axis=1)
-        if pack:
-            shifted[targets.positions == 0] = pad_id
-        shifted[:, 0] = pad_id
+        inputs, targets = (Layout(rows, side, widths[side]) for side in self.sides)
+        ids, segments = targets.values("targets", self.pad_id), targets.segments()
         features = {
-            "encoder_input_tokens": inputs.values,
-            "decoder_target_tokens": targets.values,
-            "decoder_input_tokens": shifted,
-            "decoder_loss_weights": (targets.segments > 0).astype(np.int32),
+            "encoder_input_tokens": inputs.values("inputs", self.pad_id),
+            "decoder_target_tokens": ids,
+            "decoder_input_tokens": (shifted := np.roll(ids, 1, axis=1)),
+            "decoder_loss_weights": (segments > 0).astype(np.int32),
         }
-        for name, side in {"encoder": inputs, "decoder": targets}.items() if pack else ():
-            features |= {f"{name}_segment_ids": side.segments, f"{name}_positions": side.positions}
+        shifted[:, 0] = self.pad_id
+        if pack:
+            features |= {
+                "encoder_segment_ids": inputs.segments(),
+                "encoder_positions": inputs.positions(),
+                "decoder_segment_ids": segments,
+                "decoder_positions": (positions := targets.positions()),
+            }
+            shifted[positions == 0] = self.pad_id
         return features
 
     def counts(self, rows: Placed, widths: Mapping[str, int]) -> BatchCounts:
