@@ -82,15 +82,15 @@ def _rows(kind: str, count: int, turns: int) -> Iterator[dict[str, Any]]:
 
 def _write(folder: Path, kind: str, count: int, turns: int) -> None:
     from huggingface_hub import hf_hub_download
+    from transformers import AutoTokenizer
 
-    (folder / "model").mkdir(parents=True, exist_ok=True)
-    for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
-        shutil.copy(hf_hub_download(MODEL, name), folder / "model")
-    template = json.loads((folder / "model" / name).read_text())["chat_template"]
+    # Saved again, since transformers runs it with another pre-tokenizer than its file has.
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
     if kind == "tools":
         trl = Path(importlib.util.find_spec("trl").origin).parent
-        template = (trl / "chat_templates/qwen3.jinja").read_text()
-    (folder / "model/chat_template.jinja").write_text(template)
+        tokenizer.chat_template = (trl / "chat_templates/qwen3.jinja").read_text()
+    tokenizer.save_pretrained(folder / "model")
+    shutil.copy(hf_hub_download(MODEL, "config.json"), folder / "model")
     with (folder / "train.jsonl").open("w") as file:
         file.writelines(f"{json.dumps(x, ensure_ascii=False)}\n" for x in _rows(kind, count, turns))
     (folder / "chat.toml").write_text('[datasets.talk]\nshape = "messages"\n')
