@@ -148,6 +148,7 @@ def stream(
     skip_failing_rows: bool = False,
     model: str | os.PathLike[str] | None = None,
     prompt_format: PromptFormat | None = None,
+    length: int | None = None,
 ) -> ExampleStream:
     """An iterator over a mixture's examples, in a seeded order.
 
@@ -172,14 +173,18 @@ def stream(
             vocabulary.
         prompt_format: How examples are presented to `model`: `"seq2seq"`, `"completion"` or
             `"chat"`. The default is the experiment's setting, or else what suits the model.
+        length: Fits a decoder-only model's examples in this many tokens, as `batches` does. One
+            that cannot fit is skipped and counted in `too_long`; read by index, it has no tokens.
     """
+    from .examples.limits import given_limits
     from .mixing.examples import ExampleStream
 
     options = {"text_only": text_only, "skip_failing_rows": skip_failing_rows}
     loaded = load(experiment).with_model(model, prompt_format)
     if text_only and not loaded.text_needs_tokens:
         loaded = loaded.with_model("")
-    return ExampleStream(_order(name, loaded, split, seed, epochs, **options), start, shard)
+    limits = given_limits(loaded.model, None, None, length) if length else {}
+    return ExampleStream(_order(name, loaded, split, seed, epochs, **options), start, shard, limits)
 
 
 def batches(
@@ -212,7 +217,8 @@ def batches(
         seed: Decides the order.
         batch_size: The rows of one step, over all shards. The number of shards must divide it.
         lengths: Each example is truncated to these. The default is `{"inputs": 1024, "targets":
-            256}`. A decoder-only model takes one length, such as `{"tokens": 2048}`.
+            256}`. A decoder-only model takes one length, by default `{"tokens": 2048}`. That
+            default is refused if it would lose over 5% of a dataset's loss tokens.
         pack: Puts several examples in a row. Speech tasks need False.
         start_step: The step to start at. Nothing before it is replayed.
         shard: `(i, k)` gives the i-th of k equal parts of each batch.

@@ -86,6 +86,7 @@ def export(
     workers: Positive | None = None,
     model: PathLike | None = None,
     prompt_format: PromptFormat | None = None,
+    length: Positive | None = None,
 ) -> Outcome:
     """Writes tasks as Parquet or JSON Lines, for `datasets.load_dataset`.
 
@@ -103,6 +104,8 @@ def export(
         model: Use this model's tokens: a name on the Hugging Face Hub, or a folder. [default: the
             experiment's model, or else its vocabulary]
         prompt_format: How text becomes the model's tokens. [default: what suits the model]
+        length: For the schema tokens, fit each example in this many tokens, as training does. One
+            that cannot fit is left out. [default: no limit]
 
     Returns:
         As `prepare` does.
@@ -116,6 +119,7 @@ def export(
         prompt_format,
         schema,
         lambda loaded: select_tasks(loaded, listed(names)),
+        length,
     )
     tasks = select_tasks(loaded, listed(names))
     refuse_attachments(tasks, "an export", "Write a .parquet file with `promptmix stream`")

@@ -32,6 +32,7 @@ def stream(
     schema: SchemaName | None = None,
     model: str | None = None,
     prompt_format: PromptFormat | None = None,
+    length: Positive | None = None,
     experiment: str | None = None,
     as_json: bool = False,
 ) -> None:
@@ -50,6 +51,8 @@ def stream(
         model: Use this model's tokens: a name on the Hugging Face Hub, or a folder. [default: the
             experiment's model, or else its vocabulary]
         prompt_format: How text becomes the model's tokens. [default: what suits the model]
+        length: For the schema tokens, fit each example in this many tokens, as training does. One
+            that cannot fit is left out. [default: no limit]
     """
     if out.suffix.lower() not in (".parquet", ".jsonl"):
         raise typer.BadParameter("end the name in .parquet or .jsonl.", param_hint="--out")
@@ -63,10 +66,13 @@ def stream(
         prompt_format,
         schema,
         lambda loaded: select_mixture(loaded, name).tasks,
+        length,
     )
     OverwriteGuard(data_files(loaded.datasets)).check(out, is_stream_file)
     text_only = text_only or not chosen.has_tokens
-    source = open_stream(name, loaded, split, seed, start, epochs=epochs, text_only=text_only)
+    source = open_stream(
+        name, loaded, split, seed, start, epochs=epochs, text_only=text_only, length=length
+    )
     if (count := examples or source.length) is None:
         raise typer.BadParameter("give it, as the mixture has no budget.", param_hint="--examples")
     written, more = write_examples(source, count, out, chosen)

@@ -1,15 +1,17 @@
 """Default lengths, which come from the data and stay within the model's limit."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
-from ..system.errors import SourceError, TemplateError
+from ..system.errors import ModelError, SourceError, TemplateError, option
 from ..system.progress import progress
 from ..system.randomness import derive_key
 from .arrays import list_lengths
 from .lazy import LazySplit
+from .parts import all_parts
 from .row_batches import sample_rows
 
 # The limit of a model that has none of its own. T5's positions are relative, but its attention
@@ -18,6 +20,10 @@ UNLIMITED_MODEL_LENGTH = 1024
 _SAMPLED_ROWS = 16_384
 _SAMPLED_BYTES = 2**25
 _LEAST_ROWS_OF_A_TASK = 64
+# The check of a default length precedes every first batch, so it reads this many times fewer rows.
+_SMALLER_SAMPLE = 16
+# The share of a dataset's loss tokens that a default length may lose.
+_MOST_LOST = 0.05
 
 
 def length_for(longest: int, *, least: int, most: int) -> int:
@@ -39,8 +45,9 @@ def longest_examples(splits: Sequence[LazySplit], enough: Mapping[str, int]) -> 
             columns = {side: split.format.sides[side] for side in enough}
             for rows in _sampled_rows(split, len(splits)):
                 for table in _examples_that_render(split, rows, list(columns.values())):
+                    whole = split.cut(table, {})
                     for side, column in columns.items():
-                        here = int(list_lengths(table[column]).max(initial=0))
+                        here = int(list_lengths(whole[column]).max(initial=0))
                         longest[side] = max(longest[side], here)
                 if all(longest[side] >= enough[side] for side in enough):
                     return longest
@@ -48,20 +55,56 @@ def longest_examples(splits: Sequence[LazySplit], enough: Mapping[str, int]) -> 
     return longest
 
 
-def _sampled_rows(split: LazySplit, splits: int) -> Iterator[np.ndarray]:
+def refuse_lossy_default(splits: Sequence[LazySplit], length: int, keyword: str) -> None:
+    """Raises if a decoder-only model's default `length` would lose too much of some dataset.
+
+    `keyword` is the option that sets another.
+    """
+    by_dataset = defaultdict[str, list[LazySplit]](list)
+    for split in splits:
+        by_dataset[split.task.dataset.label].append(split)
+    for label, own in by_dataset.items():
+        total = lost = longest = 0
+        for split in own:
+            loss_tokens = split.format.loss_tokens
+            for rows in _sampled_rows(split, len(own) * _SMALLER_SAMPLE, least=4):
+                for table in _examples_that_render(split, rows, ["input_ids", "labels"]):
+                    whole = split.cut(table, {})
+                    sizes, losses = list_lengths(whole["input_ids"]), loss_tokens(whole)
+                    kept = loss_tokens(split.cut(table.filter(sizes > length), {"tokens": length}))
+                    total, lost = (
+                        total + losses.sum(),
+                        lost + losses[sizes > length].sum() - kept.sum(),
+                    )
+                    longest = max(longest, int(sizes.max(initial=0)))
+        if lost > _MOST_LOST * total:
+            enough = length_for(longest, least=length, most=2**31)
+            wanted, accepted = (
+                {"tokens": n} if keyword == "lengths" else n for n in (enough, length)
+            )
+            raise ModelError(
+                f"The default length of {length:,} tokens would lose {lost / total:.0%} of the "
+                f"loss tokens of {label}, going by a sample. {option(keyword, wanted)} holds them, "
+                f"if the model reads so many. Or accept the loss with {option(keyword, accepted)}."
+            )
+
+
+def _sampled_rows(
+    split: LazySplit, splits: int, least: int = _LEAST_ROWS_OF_A_TASK
+) -> Iterator[np.ndarray]:
     """Of the rows that it keeps, since a filter may keep few."""
     share = min(_SAMPLED_ROWS, _SAMPLED_BYTES // split.example_bytes) // splits
     size, key = len(split), derive_key("lengths", split.task.name)
-    for turns in split.growing_batches(range(min(size, max(_LEAST_ROWS_OF_A_TASK, share)))):
+    for turns in split.growing_batches(range(min(size, max(least, share)))):
         yield split.kept.rows(sample_rows(split, turns, key))
 
 
 def _examples_that_render(
     split: LazySplit, rows: np.ndarray, columns: list[str]
 ) -> Iterator[pa.Table]:
-    """Passes over failing rows. Whoever reads the examples reports those."""
+    """They are uncut. Passes over failing rows: whoever reads the examples reports those."""
     try:
-        yield split.cut(split.of_rows(rows, split.format.uncut_columns(columns)).table, {})
+        yield all_parts(split, split.of_rows(rows, split.format.uncut_columns(columns)).table)
     except (TemplateError, SourceError):
         for half in np.array_split(rows, 2) if len(rows) > 1 else ():
             yield from _examples_that_render(split, half, columns)

@@ -43,7 +43,7 @@ class PartsSplit:
 
 def with_parts(base: Split, lazy: LazySplit) -> Split:
     """`base` is `lazy`, or its stored copy. It is returned if each row gives one example."""
-    if not lazy.format.may_split(lazy.task):
+    if not (lazy.task.prompt.shape and lazy.format.is_decoder_only):
         return base
     if (
         found := read_cached(path := saved_index_path(f"parts-{lazy.fingerprint}"), unpack_index)
@@ -87,6 +87,9 @@ class _Counter(Visitor[LazySplit, list[int]]):
     """Lists a row once for each part but its last. One that fails does so when it is read."""
 
     most_bytes, isolates_failures = 2**22, True
+
+    def wanted(self, splits: Sequence[LazySplit], rows: range) -> np.ndarray:
+        return np.stack([x.format.may_split(x.task.prompt, x.rows, rows) for x in splits])
 
     def visit(self, split: LazySplit, batch: RowBatch) -> list[int]:
         rendered = split.maker.renderer.render(batch)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ..examples.kinds import refuse_attachments
 from ..examples.kinds.layout import Counts, Placed
+from ..examples.lengths import refuse_lossy_default
 from ..examples.limits import default_limits
 from ..system import log
 from ..system.jobs import core_count
@@ -67,7 +68,11 @@ class BatchStream(Reader):
         if start_step < 0:
             raise ValueError(f"start_step is {start_step}, but must be 0 or more")
         format = order.format
-        sides, lengths = tuple(format.sides), lengths or default_limits(order.members[0].task.model)
+        sides = tuple(format.sides)
+        if not lengths:
+            lengths = default_limits(order.members[0].task.model)
+            if format.is_decoder_only:
+                refuse_lossy_default([m.lazy for m in order.members], lengths["tokens"], "lengths")
         self._lengths = _by_side("lengths", lengths, sides)
         self._widths = _by_side("row_lengths", row_lengths or self._lengths, sides)
         if any(self._widths[side] < self._lengths[side] for side in sides):

@@ -1,12 +1,15 @@
 """A mixture's examples, one by one."""
 
 import copy
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ..examples.arrays import IDS
 from ..examples.features import feature_schema
+from ..system.errors import ModelError
 from .blocks import BlockReader, Columns
 from .failing_rows import count_failures, first_failures
 from .interleaving import BLOCK
@@ -27,17 +30,25 @@ class ExampleStream(Reader):
     Attributes:
         position: How far the stream has come, counted over all shards.
         failing_rows: How many examples so far replaced a row on which the template failed.
+        too_long: How many were skipped so far, since no whole answer fits in `length`.
     """
 
     _PLACE = "position"
 
     def __init__(
-        self, order: MixtureOrder, start: int = 0, shard: tuple[int, int] = (0, 1)
+        self,
+        order: MixtureOrder,
+        start: int = 0,
+        shard: tuple[int, int] = (0, 1),
+        limits: Mapping[str, int] | None = None,
     ) -> None:
         if start < 0:
             raise ValueError(f"start is {start}, but must be 0 or more")
         self._index, self._stride = check_shard(shard)
-        super().__init__(order, start)
+        self._limits, self.too_long = dict(limits or {}), 0
+        if limits:
+            order.format.check(limits)
+        super().__init__(order.cut_to(self._limits) if limits else order, start)
         # How many examples to read together.
         fitting = max(1, int(_BYTES_AT_ONCE / order.example_bytes))
         self.chunk_size = min(BLOCK, order.format.most_at_once, fitting)
@@ -81,6 +92,18 @@ class ExampleStream(Reader):
             names.add(attachment.column.name)
         return pa.schema([*ORIGIN, *((name, types[name]) for name in sorted(names))])
 
+    def __next__(self) -> Item:
+        skipped = 0
+        # An example that is too long is empty. It keeps its position.
+        while (item := super().__next__()).get("input_ids") == []:
+            self.too_long, skipped = self.too_long + 1, skipped + 1
+            if skipped > max(BLOCK, self.order.sizes.sum()):
+                raise ModelError(f"No example fits in {self._limits['tokens']:,} tokens. Raise it.")
+        return item
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | ({"lengths": self._limits} if self._limits else {})
+
     def item(self, number: int) -> Item:
         size = self.chunk_size
         chunk, within = divmod(number, size)
@@ -100,7 +123,7 @@ class ExampleStream(Reader):
     def _read(self, start: int, stop: int, columns: Columns) -> pa.Table:
         order, first, stride = self.order, self._first, self._stride
         positions = range(first + start * stride, first + stop * stride, stride)
-        table = BlockReader(order, columns).read(positions).table()
+        table = BlockReader(order, columns, self._limits).read(positions).table()
         order.warn_of_failures(first_failures(table))
         table = table.append_column("task", pa.array(order.names).take(table["member"]))
         if attachment := order.format.attachment:

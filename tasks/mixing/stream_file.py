@@ -57,7 +57,7 @@ def write_examples(
         Ingredient.of(m.lazy, m.stored, examples=drawn[n]) for n, m in enumerate(order.members)
     )
     warnings += write_card(card_path(path), card(path.name, notes, ingredients), OverwriteGuard())
-    return count - counts["unpaired"], warnings
+    return count - counts["unpaired"] - counts["too_long"], warnings
 
 
 def card_path(path: Path) -> Path:

@@ -1,5 +1,6 @@
 """An export: a Parquet or JSON Lines file for each split, for use without promptmix."""
 
+import functools
 import glob
 import json
 from collections import Counter, deque
@@ -15,6 +16,8 @@ import pyarrow.parquet as pq
 
 from ..examples.fingerprints import digest
 from ..examples.kinds import format_of
+from ..examples.lazy import LazySplit
+from ..examples.parts import all_parts
 from ..examples.twins import expand_choices
 from ..experiment.specs import TaskSpec
 from ..prompts.shapes.turns import decoded
@@ -30,7 +33,7 @@ from .dataset_card import card_features, dataset_card
 from .encoder import Encoder, FileJob, Target
 from .kept_columns import kept_values, with_kept_types
 from .record import RECORD, OutputManifest, Stats, TaskRecord
-from .schemas import Schema
+from .schemas import Schema, Tokens
 
 _JSON_ROWS_AT_ONCE = 256
 _PARQUET_MARK = b"PAR1"
@@ -114,14 +117,22 @@ class ExportJob(FileJob):
         task, schema, counts = self.task, self.schema, Counter[str]()
         format, types = format_of(task), _types(schema, task)
         columns = format.uncut_columns(list(dict.fromkeys(["row", *schema.sources(task)])))
-        parts = (
-            [(task, task.dataset.source.open(self.path.stem))] if task.prompt.kept_columns else []
-        )
+        limits = {"tokens": schema.length} if isinstance(schema, Tokens) and schema.length else {}
+        # Most exports need nothing but the store.
+        lazy = functools.cache(lambda: LazySplit(task.base, self.path.stem))
+        parts = [(task, lazy().rows)] if task.prompt.kept_columns else []
         with table_writer(path, self.path.suffix, types) as write:
             for numbers, examples in stored.tables():
                 if task.score_eval:
                     examples = expand_choices(examples, numbers, columns)
-                examples = format.cut(examples.select(columns), {}, lambda _: [])
+                examples = examples.select(columns)
+                if format.are_split(examples).any():
+                    examples = all_parts(lazy(), examples)
+                examples = (
+                    lazy().cut(examples, limits)
+                    if limits
+                    else format.cut(examples, {}, lambda _: [])
+                )
                 rows = examples["row"].to_numpy()
                 table, more = schema.table(
                     examples, types, kept_values(parts, np.zeros_like(rows), rows)

@@ -13,9 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..examples.arrays import IDS, TEXTS, flat_values, lists_of
+from ..examples.chat.sequence import ADAPTED
 from ..examples.features import exported_schema
 from ..examples.fingerprints import digest, recipe
 from ..examples.kinds import format_of, refuse_attachments
+from ..examples.kinds.causal import noted
 from ..examples.text import CONVERSATION, conversations_in, text_schema
 from ..experiment.specs import Experiment, TaskSpec
 from ..prompts.conversation import Conversation, Turn, is_trained
@@ -39,6 +41,11 @@ _KWARGS = "chat_template_kwargs"
 _FACTS = ("row", "targets_pretokenized", "is_correct", "answer_choices", "gold", "references")
 _WARNINGS = {
     "spelled": "Special tokens spelled in the data, and encoded as ordinary characters",
+    "adapted": "Examples whose conversation was changed so that the chat template can render it",
+    "dropped_demonstrations": "Examples that lost demonstrations to fit the length",
+    "dropped_turns": "Examples that lost their last turns to fit the length",
+    "truncated_inputs": "Examples that lost part of their input to fit the length",
+    "too_long": "Examples left out, since no whole answer fits the length",
     "unpaired": "Examples left out, since they lack a better answer or a worse one",
 }
 _EXACT_DIGITS = 15
@@ -70,14 +77,21 @@ class Schema(ABC):
         `kept` are columns of their rows. A column that they lack is null.
         """
         found = dict(zip(examples.column_names, examples.columns, strict=True))
-        spelled = int(found["spelled"].to_numpy().sum()) if "spelled" in found else 0
+        counts = Counter(
+            {key: int(found[key].to_numpy().sum()) for key in found.keys() & _WARNINGS}
+        )
+        if "notes" in found:
+            counts["adapted"] = int(noted(examples, sum(ADAPTED)).sum())
         own = pa.schema(column for column in types if column.name not in kept)
         found |= {**self._derived_columns(examples, own), **kept}
         columns = [found[c.name] if c.name in found else pa.nulls(len(examples)) for c in types]
         table = pa.Table.from_arrays(columns, schema=types)
         if isinstance(self, Preference):
             table = table.filter(table["rejected"].is_valid())
-        return table, +Counter(spelled=spelled, unpaired=len(examples) - len(table))
+            counts["unpaired"] = len(examples) - len(table)
+        if counts["too_long"]:
+            table = table.filter(~found["too_long"].to_numpy())
+        return table, +counts
 
     def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
         """What a trainer would get wrong about these tasks."""
@@ -111,6 +125,12 @@ class P3(Schema):
 @dataclass(frozen=True)
 class Tokens(Schema):
     name = "tokens"
+
+    length: int | None = field(default=None, repr=False)
+
+    def recipe(self, task: TaskSpec) -> dict[str, str]:
+        cut = {"length": digest(self.length, task.prompt.cuts_end)} if self.length else {}
+        return super().recipe(task) | cut
 
     def sources(self, task: TaskSpec) -> list[str]:
         return ["input_ids", "labels", "spelled", *_twin_types([task])]
@@ -253,12 +273,21 @@ def with_schema(
     prompt_format: PromptFormat | None,
     name: SchemaName | None,
     select: Callable[[Experiment], Sequence[TaskSpec]],
+    length: int | None = None,
 ) -> tuple[Experiment, Schema, list[str]]:
     """The experiment to write, the schema, and warnings if that suits the selected tasks badly."""
     is_text, warnings = name in _TEXT_SCHEMAS, []
     experiment = experiment.with_model(model, None if is_text else prompt_format)
     tasks = select(experiment)
     schema = _choose_schema(name, tasks, prompt_format or experiment.model.prompt_format)
+    if length and not isinstance(schema, Tokens):
+        raise ExperimentError(
+            f"{option('length')} counts a decoder-only model's tokens, so it needs the schema "
+            f"tokens and such a model, named with {option('model')}."
+        )
+    if length:
+        format_of(tasks[0]).check({"tokens": length})
+        schema = Tokens(length)
     if is_text and not experiment.text_needs_tokens:
         experiment = experiment.with_model("")
         if model:

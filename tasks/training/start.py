@@ -13,7 +13,12 @@ from accelerate import PartialState
 
 from ..examples.kinds.causal import CausalFormat
 from ..examples.lazy import LazySplit
-from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for, longest_examples
+from ..examples.lengths import (
+    UNLIMITED_MODEL_LENGTH,
+    length_for,
+    longest_examples,
+    refuse_lossy_default,
+)
 from ..experiment.specs import Experiment
 from ..models.input_eos import decide_input_eos
 from ..models.loading import ModelFiles
@@ -122,7 +127,10 @@ class Start:
             LENGTH_FIELDS[side]: length_for(longest, least=least[side], most=most[side])
             for side, longest in (longest_examples(splits, most) if most else {}).items()
         }
-        return replace(self.recipe, **lengths)
+        recipe = replace(self.recipe, **lengths)
+        if isinstance(recipe, CausalRecipe) and "length" not in given:
+            refuse_lossy_default(splits, recipe.length, "length")
+        return recipe
 
     def with_warmup(self, recipe: Recipe, steps: int) -> Recipe:
         if isinstance(recipe, T5Recipe) or self._options.warmup_steps is not None:

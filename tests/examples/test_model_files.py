@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+import promptmix
 from promptmix.examples.kinds.causal import CausalFormat
 from promptmix.prompts.conversation import Conversation
 from promptmix.system.errors import ModelError
@@ -99,3 +100,31 @@ def test_an_adapter_has_its_own_tokens_or_its_bases(has_tokenizer, tmp_path):
 
     assert model.prompt_format(None) == ("chat" if has_tokenizer else "completion")
     assert model.stop_ids == {7}
+
+
+@pytest.mark.parametrize("kind", ["mistral3", "qwen2_5_vl", "qwen3_vl"])
+def test_a_chat_model_that_also_takes_images_gives_its_tokens(kind, tmp_path):
+    write_model(tmp_path, STOCK["qwen2"], model_type=kind)
+    settings = json.loads((tmp_path / "tokenizer_config.json").read_text())
+    # Its template may be its processor's.
+    template = {"chat_template": settings.pop("chat_template")}
+    (tmp_path / "chat_template.json").write_text(json.dumps(template))
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    example = next(promptmix.stream("reviews_is_positive", "sample", model=tmp_path))
+    format = CausalFormat(ModelSpec(str(tmp_path), "chat"))
+    assert trained(format, example) in (["Yes<|im_end|>"], ["No<|im_end|>"])
+
+
+@pytest.mark.slow
+def test_an_older_mistral_tokenizer_gets_its_right_pattern(tmp_path):
+    from tokenizers import Regex, Tokenizer, models, pre_tokenizers
+
+    # transformers looks only at large vocabularies.
+    pieces = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "aB", *map("#{}".format, range(10**5))]
+    tokenizer = Tokenizer(models.BPE({piece: n for n, piece in enumerate(pieces)}, [("a", "B")]))
+    wrong = pre_tokenizers.Split(Regex(r"\p{L}+|."), "isolated")
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([wrong, pre_tokenizers.ByteLevel(False)])
+    for kind, count in (("mistral", 2), ("llama", 1)):
+        folder = write_model(tmp_path / kind, None, model_type=kind, transformers_version="4.50.0")
+        tokenizer.save(f"{folder}/tokenizer.json")
+        assert len(open_pretrained(folder).tokenizer.encode("aB")) == count

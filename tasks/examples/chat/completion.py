@@ -23,10 +23,7 @@ class CompletionEncoder(ConversationEncoder):
                 frame_text = Rule(model).frame_text
         super().__init__(tokenizer, Markers(model, frame_text))
         self.end_ids = self._after = (tokenizer.eos_id,)
-        self._before, self._eos = (
-            tokenizer.special.before_input,
-            tokenizer.decode_verbatim(self._after),
-        )
+        self._before, self._eos = tokenizer.special.before_input, model.template.named["eos_token"]
         self.recipe = ["completion", model.chat_template]
 
     def sequence(self, conversation: Conversation, part: int = -1) -> tuple[Sequence, int]:

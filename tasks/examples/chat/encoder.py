@@ -1,12 +1,11 @@
 """Conversations as the ids of a decoder-only model. Training and scoring both get them here."""
 
-import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Sequence as Many
 from dataclasses import replace
 from itertools import accumulate, cycle, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,8 +25,6 @@ EXTRA_COLUMNS = {"ending": IDS, "earlier_answers": IDS, "spelled": pa.int32(), "
 ENCODED = ("inputs", "targets", *EXTRA_COLUMNS)
 # The characters of a token: a first guess, and more than any text has on average.
 _USUAL_CHARACTERS, _MOST_CHARACTERS = 5, 128
-# Text that may start a new sequence: reasoning, or whitespace that joins a header's last token.
-NOT_PLAIN = re.compile(r"^\s|think>")
 
 
 class Encoded(NamedTuple):
@@ -40,15 +37,6 @@ class RowError(TemplateError):
     """It names a conversation by its `place` among those that were given."""
 
     place = 0
-
-
-def is_plain(conversation: Conversation) -> bool:
-    """Whether it is only questions and answers in turn, with no reasoning."""
-    turns = conversation.turns[conversation.turns[0]["role"] == "system" :]
-    return not (conversation.tools or conversation.template_kwargs) and all(
-        len(turn) == 2 and turn["role"] == role and not NOT_PLAIN.search(turn["content"])
-        for turn, role in zip(turns, cycle(("user", "assistant")), strict=False)
-    )
 
 
 class ConversationEncoder(ABC):
@@ -64,8 +52,8 @@ class ConversationEncoder(ABC):
     reasoning: tuple[str, str] | None = None
     # The number of tokens between the user's text and the answer.
     header_length = 0
-    # Whether a conversation may give several sequences though it `is_plain`.
-    splits_plain = False
+    # The text of the token that ends an answer.
+    _eos: str
     # The ids before the text, and after the last answer's.
     _before: tuple[int, ...] = ()
     _after: tuple[int, ...] = ()
@@ -76,6 +64,24 @@ class ConversationEncoder(ABC):
     @abstractmethod
     def sequence(self, conversation: Conversation, part: int = -1) -> tuple[Sequence, int]:
         """One of a conversation's sequences, with its markers hidden, and how many it has."""
+
+    def is_one_sequence(self, conversation: Conversation) -> bool:
+        """Whether that is known without rendering, as for most plain questions and answers."""
+        turns = conversation.turns[conversation.turns[0]["role"] == "system" :]
+        if conversation.tools or not self.keeps_plain_whole(conversation.template_kwargs):
+            return len(turns) == 2 and "tool_calls" not in turns[-1]
+        return all(
+            len(turn) == 2 and turn["role"] == role and not (text[:1].isspace() or "think>" in text)
+            for turn, role in zip(turns, cycle(("user", "assistant")), strict=False)
+            for text in [turn["content"]]
+        )
+
+    def keeps_plain_whole(self, template_kwargs: dict[str, Any] | None) -> bool:
+        """Whether questions and answers in turn are one sequence.
+
+        Reasoning, or whitespace that may join a header's last token, makes a text not plain.
+        """
+        return True
 
     def encode(self, conversation: Conversation) -> Encoded:
         table = self.encode_all([conversation])
@@ -101,7 +107,9 @@ class ConversationEncoder(ABC):
             is_long = len(conversation.turns) > 8
             start = self._first_turns(conversation, room) if is_long else conversation
             try:
-                sequence, _ = self.sequence(start, part)
+                sequence, count = self.sequence(start, part)
+                if count > 1 and self.is_one_sequence(start):
+                    raise TemplateError("The chat template rewrites earlier turns for their text.")
             except TemplateError as error:
                 failure = RowError(str(error))
                 failure.place = len(sequences)
@@ -136,7 +144,7 @@ class ConversationEncoder(ABC):
             size += len(turn["content"]) + REACH
             spare -= size > room and is_trained(turn)
             if not spare and number + 1 < len(turns):
-                is_one = not self.splits_plain and is_plain(conversation)
+                is_one = self.is_one_sequence(conversation)
                 return replace(conversation, turns=turns[: number + 1]) if is_one else conversation
         return conversation
 
@@ -158,7 +166,7 @@ class ConversationEncoder(ABC):
             own, counts = np.insert(own, np.cumsum(counts), self._after[0]), counts + 1
         endings = pa.array([each.ending for each in sequences], pa.string()).dictionary_encode()
         known: list[Many[int] | np.ndarray] = [
-            self._continued([self._stop], [e]) if e else [] for e in endings.dictionary.to_pylist()
+            self._continued([self._eos], [e]) if e else [] for e in endings.dictionary.to_pylist()
         ]
         columns = [
             lists_of(ids, sizes),
@@ -183,12 +191,8 @@ class ConversationEncoder(ABC):
 
     def _continued(self, prompt: list[str], text: list[str]) -> np.ndarray:
         """The ids of a text after a prompt. Alone, many tokenizers would start it with a space."""
-        for tail in (prompt[-1].replace(BREAK, "")[-REACH:], self._stop, ""):
+        for tail in (prompt[-1].replace(BREAK, "")[-REACH:], self._eos, ""):
             known, both = (self._locate([[each]], [1])[0] for each in (tail, tail + text[0]))
             if np.array_equal(both[: len(known)], known):
                 break
         return both[len(known) :]
-
-    @property
-    def _stop(self) -> str:
-        return self.tokenizer.decode_verbatim(self.end_ids[:1])

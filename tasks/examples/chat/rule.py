@@ -86,7 +86,7 @@ class Rule:
         self._closing, self._ending = closing, closing[len(stop) :] if stop else ""
         self._writes_stop = bool(stop)
         # GLM stops at the next turn's header. A template of plain words has no token to stop at.
-        self.stop = stop or self._first_tag(between) or self._eos
+        self.stop = stop or self._first_tag(between) or self.template.named.get("eos_token", "")
         result = self._gap(probe("user", "call", "tool"), "Zq1call0", "Zq2text")
         call = self._gap(probe("user", "call"), "Zq1call0").removesuffix(closing)
         self._call_stop = stop or self._first_tag(result.removeprefix(call)) or self.stop
@@ -220,10 +220,6 @@ class Rule:
     def _first_tag(self, text: str) -> str:
         tag = self._tag.search(text)
         return text[: tag.end()] if tag else ""
-
-    @property
-    def _eos(self) -> str:
-        return self._tokenizer.decode_verbatim([self._tokenizer.eos_id])
 
     def _gap(self, chat: Chat, left: str, right: str = "\0") -> str:
         """The rendered text from `left` to `right` or the end. Empty if there is none."""

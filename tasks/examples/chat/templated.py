@@ -1,6 +1,7 @@
 """The prompt format `chat`: a conversation through the model's chat template."""
 
 import json
+from typing import Any
 
 from ...prompts.conversation import Conversation
 from ...system import log
@@ -24,7 +25,7 @@ class ChatEncoder(ConversationEncoder):
         self._kwargs = json.loads(spec.chat_template_kwargs)
         rule = Rule(model)
         super().__init__(model.tokenizer, Markers(model, rule.frame_text))
-        self._rule = AdaptedRule(rule)
+        self._rule, self._eos = AdaptedRule(rule), rule.stop
         self._frames, self.reasoning = Frames(self._rule, self._template), self._rule.reasoning
 
         encode, added = self.tokenizer.encode, any_of(filter(str.strip, model.added_tokens))
@@ -45,7 +46,10 @@ class ChatEncoder(ConversationEncoder):
             or "".join([*pair.pieces, pair.ending]) != self._template.render(chat)
         ):
             self.recipe.append(self._kwargs)
-        self.splits_plain = len(self._rule.sequences(exchanges)) > 1
+        self._splits_plain = len(self._rule.sequences(exchanges)) > 1
+
+    def keeps_plain_whole(self, template_kwargs: dict[str, Any] | None) -> bool:
+        return not self._splits_plain and (not template_kwargs or template_kwargs == self._kwargs)
 
     def sequence(self, conversation: Conversation, part: int = -1) -> tuple[Sequence, int]:
         turns, kwargs = conversation.turns, self._kwargs

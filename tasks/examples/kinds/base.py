@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from ...experiment.specs import TaskSpec
 from ...prompts.conversation import Conversation
+from ...prompts.prompt import Prompt
+from ...sources import Rows
 from ...vocabulary import ModelSpec, Tokenizer, VocabularySpec, load_tokenizer
 from ...vocabulary.tokenizer import IGNORED_LABEL
 from ...vocabulary.trim import Trim
@@ -121,9 +123,9 @@ class Format(ABC):
         """One whose `encode` may leave out what `cut` would remove at these limits."""
         return self
 
-    def may_split(self, task: TaskSpec) -> bool:
-        """Whether a row of the task may give several examples, its parts."""
-        return False
+    def may_split(self, prompt: Prompt, source: Rows, rows: range) -> np.ndarray:
+        """Which of these rows may give several examples, their parts."""
+        return np.zeros(len(rows), bool)
 
     def count_parts(self, conversations: Sequence[Conversation]) -> list[int]:
         return [1] * len(conversations)

@@ -1,6 +1,7 @@
 """The formats of decoder-only models, in which an example is one sequence with a loss mask."""
 
 import functools
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -10,8 +11,11 @@ from typing import ClassVar
 import numpy as np
 import pyarrow as pa
 
-from ...experiment.specs import TaskSpec
 from ...prompts.conversation import Conversation
+from ...prompts.prompt import Prompt
+from ...prompts.proof.conversations import plain_conversations
+from ...prompts.shapes import SHAPES
+from ...sources import Rows
 from ...system import log
 from ...system.errors import TemplateError
 from ...vocabulary import ModelSpec
@@ -20,7 +24,7 @@ from ...vocabulary.tokenizer import IGNORED_LABEL
 from ..arrays import IDS, flat_values, list_lengths, lists_of, with_rows
 from ..chat.columns import encode_text
 from ..chat.completion import CompletionEncoder
-from ..chat.encoder import ENCODED, EXTRA_COLUMNS, ConversationEncoder, is_plain
+from ..chat.encoder import ENCODED, EXTRA_COLUMNS, ConversationEncoder
 from ..chat.sequence import ADAPTED, Note
 from ..chat.templated import ChatEncoder
 from ..cutting.shortening import Shortener, Shortening, too_short
@@ -100,13 +104,19 @@ class CausalFormat(Format):
     def within(self, limits: Mapping[str, int]) -> "CausalFormat":
         return replace(self, limit=limits.get("tokens"))
 
-    def may_split(self, task: TaskSpec) -> bool:
-        return self.tokens.prompt_format == "chat" and bool(task.prompt.shape)
+    def may_split(self, prompt: Prompt, source: Rows, rows: range) -> np.ndarray:
+        shape, schema = SHAPES.get(prompt.shape), source.read(0, 0).schema
+        if self.tokens.prompt_format != "chat" or not (shape and shape.has_conversations(schema)):
+            return super().may_split(prompt, source, rows)
+        kwargs = json.loads(prompt.template_kwargs or "{}")
+        if prompt.shape == "messages" and self.encoder.keeps_plain_whole(kwargs):
+            return ~plain_conversations(source, rows, without="think>")
+        return np.ones(len(rows), bool)
 
     def count_parts(self, conversations: Sequence[Conversation]) -> list[int]:
         encoder, counts = self.encoder, [1] * len(conversations)
         for place, each in enumerate(conversations):
-            if len(each.turns) > 2 and (encoder.splits_plain or not is_plain(each)):
+            if not encoder.is_one_sequence(each):
                 with suppress(TemplateError):  # It fails when it is read.
                     counts[place] = encoder.sequence(each)[1]
         return counts

@@ -19,8 +19,11 @@ _DECIDING = {*SHAPES["messages"].others} - {*COLUMNS["context"]}
 _KEYS = (("role", "content"), ("from", "value"))
 
 
-def plain_conversations(source: Rows, rows: range) -> np.ndarray:
-    """A mask of `rows`, as the shape `messages` reads them."""
+def plain_conversations(source: Rows, rows: range, without: str = "") -> np.ndarray:
+    """A mask of `rows`, as the shape `messages` reads them.
+
+    With `without`, no turn may have that text, or start with whitespace.
+    """
     masks, columns = [], match_columns(COLUMNS["turns"], source.columns)
     if len(columns) == 1 and not match_columns(_DECIDING, source.columns):
         lists = source.read(rows.start, rows.stop, columns.values())[0]
@@ -28,11 +31,11 @@ def plain_conversations(source: Rows, rows: range) -> np.ndarray:
         fields = {f.name: is_text(f.type) for f in turn} if pa.types.is_struct(turn) else {}
         for keys in _KEYS:
             if fields == dict.fromkeys(keys, True):
-                masks = [_are_plain(chunk, *keys) for chunk in lists.chunks if len(chunk)]
+                masks = [_are_plain(chunk, *keys, without) for chunk in lists.chunks if len(chunk)]
     return np.concatenate(masks) if masks else np.zeros(len(rows), bool)
 
 
-def _are_plain(lists: pa.Array, role: str, content: str) -> np.ndarray:
+def _are_plain(lists: pa.Array, role: str, content: str, without: str) -> np.ndarray:
     bounds = as_numpy(lists.offsets).astype(np.int64)
     turns, bounds = lists.values[bounds[0] : bounds[-1]], bounds - bounds[0]
     sizes, roles = np.diff(bounds), pc.struct_field(turns, role)
@@ -41,6 +44,9 @@ def _are_plain(lists: pa.Array, role: str, content: str) -> np.ndarray:
     is_first = places == np.repeat(sizes, sizes)
     is_odd = np.where(is_first, matches(roles, "^system$"), matches(roles, "^(assistant|gpt)$"))
     fits = np.where(places % 2, is_odd, matches(roles, "^(user|human)$"))
-    fits &= matches(pc.struct_field(turns, content), f"[^{WHITE_SPACE}]")
+    texts = pc.struct_field(turns, content)
+    fits &= matches(texts, f"{'^' if without else ''}[^{WHITE_SPACE}]")
+    if without:
+        fits &= ~matches(texts, without)
     misfits = np.diff(np.concatenate([[0], np.cumsum(~fits)])[bounds])
     return np.asarray((misfits == 0) & (sizes > 1) & is_present(lists))

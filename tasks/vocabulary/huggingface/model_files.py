@@ -83,7 +83,8 @@ def read_tokenizer(location: Location, template: ChosenTemplate | None = None) -
     fetch_tokenizer_files(location)
     # mistral-common's tokenizer has no chat template. transformers only warns of the wrong pattern
     # in older Mistral tokenizers, and mends it on request.
-    is_mistral = bool(_MISTRAL.search((location.folder / "config.json").read_text("utf-8")))
+    config = location.optional_file("config.json")
+    is_mistral = config and _MISTRAL.search(config.read_text("utf-8"))
     options = {"mistral_format": False, "fix_mistral_regex": True} if is_mistral else {}
     tokenizer = read_part(location, "tokenizer", AutoTokenizer, **options)
     # Without its files, transformers makes a tokenizer that knows only special tokens.
