@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .api.show import show
     from .api.suggest import suggest
     from .api.sweep import sweep
+    from .api.trace import trace
     from .api.train import train
     from .api.verify import verify
     from .api.writing import cache, export, prepare
@@ -61,6 +62,7 @@ __all__ = [
     "tf_dataset",
     "torch_dataset",
     "torch_loader",
+    "trace",
     "train",
     "verify",
     "write_report",
@@ -80,6 +82,7 @@ _LAZY = {
     "write_report": "api.report",
     "show": "api.show",
     "verify": "api.verify",
+    "trace": "api.trace",
     "train": "api.train",
     "sweep": "api.sweep",
     "suggest": "api.suggest",

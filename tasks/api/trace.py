@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from ..examples.kinds.base import Piece
 from ..examples.lazy import LazySplit, Request
-from ..examples.preview import _describe as describe
+from ..examples.preview import describe
 from ..examples.text import text_schema
 from ..experiment.loading import ExperimentLike, load
 from ..experiment.specs import Experiment
 from ..mixing.failing_rows import take_skipping
+from ..mixing.member import Member
 from ..system.errors import PromptmixError, TrainingError, counted, option
 from ..system.extras import require_extra
 from ..system.option_types import PathLike, Positive
@@ -101,7 +102,8 @@ def trace(
                 shown = describe(made[number : number + 1].to_pylist()[0], split)
                 example.inputs, example.targets = shown.inputs, shown.targets
                 example.pieces = getattr(shown, "pieces", [])
-                example.loss = measure(made[number : number + 1], split) if measure else None
+                if measure and "all" not in shown.lost:
+                    example.loss = measure(made[number : number + 1], split)
                 advance(1)
     return Trace(step, examples, warnings)
 
@@ -117,7 +119,7 @@ def _made_again(
         )
     columns = tuple(split.format.schema(text_schema(task.prompt)).names)
     distinct, places = np.unique(indices, return_inverse=True)
-    made = take_skipping(Request(split, distinct, columns), [])
+    made = take_skipping(Request(Member(task, split, None).split, distinct, columns), [])
     return split, split.cut(made, setup.lengths).take(places)
 
 

@@ -29,6 +29,7 @@ _COMMANDS = (
     "stream",
     "verify",
     "train",
+    "trace",
     "sweep",
     "suggest",
     "eval",

@@ -35,3 +35,10 @@ def with_rows(table: pa.Table, places: np.ndarray, rows: pa.Table) -> pa.Table:
         both = pa.chunked_array([*table[name].chunks, *rows[name].chunks])
         table = with_column(table, name, both.take(order))
     return table
+
+
+def without_skipped(examples: pa.Table) -> pa.Table:
+    """Leaves out those that were too long, which keep their positions but have no tokens."""
+    if "too_long" not in examples.column_names:
+        return examples
+    return examples.filter(~examples["too_long"].fill_null(False).to_numpy())

@@ -92,7 +92,7 @@ def preview_task(
         rows_read=rows_read,
         dropped=dict(dropped),
         warnings=warnings,
-        examples=[_describe(example, reader) for example in examples],
+        examples=[describe(example, reader) for example in examples],
     )
 
 
@@ -108,7 +108,7 @@ def _classes(split: LazySplit, number: int) -> dict[str, str]:
     }
 
 
-def _describe(example: dict[str, Any], split: LazySplit) -> PreviewExample:
+def describe(example: dict[str, Any], split: LazySplit) -> PreviewExample:
     lost = [part for column, part in _LOST_PARTS.items() if example.get(column)]
 
     def text(side: str) -> str:

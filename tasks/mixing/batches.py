@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from ..examples.arrays import without_skipped
 from ..examples.kinds import refuse_attachments
 from ..examples.kinds.layout import Counts, Placed
 from ..examples.lengths import refuse_lossy_default
@@ -152,9 +152,7 @@ class BatchStream(Reader):
         if step < 0 or not len(positions := stream.positions(step)):
             raise ValueError(f"The stream has no step {step}")
         sizes = stream._windows.sizes
-        table = sizes.blocks.read(positions, sizes.held).table()
-        if "too_long" in table.column_names:  # Those are not in the batch.
-            table = table.filter(pc.invert(table["too_long"].fill_null(False)))
+        table = without_skipped(sizes.blocks.read(positions, sizes.held).table())
         table = table.select(["member", "row"])
         return [
             {"task": stream.order.names[x["member"]], "row": x["row"]} for x in table.to_pylist()
@@ -200,7 +198,7 @@ class BatchStream(Reader):
         features = format.arrays(placed, self._widths, self.is_packed)
         counts = format.counts(placed, self._widths)
         counts.overflow, counts.failing_rows = overflow, count_failures(examples)
-        sources = examples.select(["member", "number", "row"])
+        sources = without_skipped(examples).select(["member", "number", "row"])
         return MadeBatch(features, counts, first_failures(examples), outcomes, sources)
 
     def deliver(self, batch: MadeBatch) -> Item:

@@ -133,15 +133,16 @@ class ModelFiles:
     def _with_adapter(self, model: Any) -> Any:
         """Merges it in. The result is a plain model of `transformers`, and runs as fast."""
         require_extra("torch", "An adapter", "peft")
-        from peft import PeftModel
+        from peft import PeftConfig, PeftModel
 
         if not matching(self.location.folder, *_ADAPTER_WEIGHTS):
             raise ModelError(f"{self._name} has no {_ADAPTER_WEIGHTS[0]}. Copy the whole folder.")
         if self.recorded_vocabulary():
             self._move_to_own_ids(model)
-        else:
-            fit_embeddings(model, self.tokenizer(), self._name)
         try:
+            config = PeftConfig.from_pretrained(str(self.location.folder))
+            if isinstance(tokens := getattr(config, "trainable_token_indices", None), dict):
+                fit_embeddings(model, map(max, tokens.values()))
             with warnings.catch_warnings():
                 # peft would only warn, and leave those weights at their initial values.
                 warnings.filterwarnings("error", "(?s).*missing adapter keys")
@@ -164,21 +165,11 @@ class ModelFiles:
             move_rows(model, sources, len(own))
 
 
-def fit_embeddings(model: Any, tokenizer: Any, name: str) -> range:
-    """Gives embeddings to the added tokens that have none, and returns their ids."""
+def fit_embeddings(model: Any, ids: Iterable[int]) -> range:
+    """Adds embeddings until the model has these ids. Returns the new ones."""
     import torch
 
-    rows = len(model.get_input_embeddings().weight)
-    if tokenizer.vocab_size > rows:
-        raise ModelError(
-            f"{name} has {rows:,} embeddings, too few for the {len(tokenizer):,} ids of its "
-            "tokenizer. Save it with the tokenizer it came with, or resize its embeddings."
-        )
-    # Gemma 3's tokenizer has a token for images that its text models lack and never need.
-    template = str(tokenizer.chat_template)
-    added = tokenizer.get_added_vocab().items()
-    needed = (id_ for token, id_ in added if token in template or token == tokenizer.eos_token)
-    if new := range(rows, max(needed, default=0) + 1):
+    if new := range(len(model.get_input_embeddings().weight), max(ids, default=0) + 1):
         torch.manual_seed(0)  # They are drawn near the mean, and must be equal in every process.
         model.resize_token_embeddings(new.stop)
     return new

@@ -16,6 +16,7 @@ from ..examples.kinds.causal import CausalFormat
 from ..models.loading import ModelFiles, fit_embeddings
 from ..models.records import record_format
 from ..prompts.conversation import Conversation
+from ..system.errors import TrainingError
 from ..vocabulary.tokenizer import IGNORED_LABEL
 from .model import Batch, Loss, TrainableModel, Weights, text_decoder
 from .packed_attention import TokenTrie, like_lengths, may_suit, packed_attention, padded
@@ -39,7 +40,12 @@ class CausalModel(TrainableModel):
         self._format, encoder, files = format, format.encoder, ModelFiles(weights.name)
         self.tokenizer, self.encoder = format.pretrained.trained_tokenizer(), encoder.tokenizer
         self.model = weights.load()
-        self._new_tokens = fit_embeddings(self.model, self.tokenizer, weights.name)
+        if self.tokenizer.vocab_size > (rows := len(self.model.get_input_embeddings().weight)):
+            raise TrainingError(
+                f"{weights.name} has {rows:,} embeddings, too few for the {len(self.tokenizer):,} "
+                "ids of its tokenizer. Save it with the tokenizer it came with."
+            )
+        self._new_tokens = fit_embeddings(self.model, [*encoder.template_ids, *encoder.end_ids])
         # Read now, since a checkpoint may be deleted before the next is saved.
         found = filter(None, map(files.base.optional_file, _PROCESSOR_FILES))
         self._processor = {path.name: path.read_bytes() for path in found}
@@ -47,7 +53,7 @@ class CausalModel(TrainableModel):
         self.loss = CausalLoss(self.model)
 
     def untrained_tokens(self) -> list[int]:
-        """All of the chat template's added tokens, unless the model shows that it knows them."""
+        """The chat template's added tokens, unless the model shows that it knows its own."""
         encoder = self._format.encoder
         if self._format.tokens.prompt_format != "chat":
             return list(self._new_tokens)
@@ -55,7 +61,8 @@ class CausalModel(TrainableModel):
         labels = np.where(np.arange(len(ids)) == len(ids) - 1, ids, IGNORED_LABEL)
         row = {"input_ids": ids, "labels": labels, "segment_ids": np.ones_like(ids)}
         [loss] = self.loss.measure({name: values[None] for name, values in row.items()})
-        if not self._new_tokens and np.exp(-loss) >= _LEAST_CHANCE_OF_A_STOP:
+        is_own = not (self._new_tokens or self._format.tokens.chat_template)
+        if is_own and np.exp(-loss) >= _LEAST_CHANCE_OF_A_STOP:
             return []
         return sorted({*self._new_tokens, *encoder.template_ids, *encoder.end_ids})
 

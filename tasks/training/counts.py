@@ -49,9 +49,9 @@ class CutWarnings:
                 self._untold[name] = "of", f"{what} {length:,} tokens. {advice}"
 
     def add(self, step: int, totals: Mapping[str, int]) -> None:
-        if totals["examples"] < _EXAMPLES_FOR_A_SHARE and step < self._latest_step:
+        seen = totals["examples"] + totals.get("too_long", 0)
+        if seen < _EXAMPLES_FOR_A_SHARE and step < self._latest_step:
             return
         for name in [name for name in self._untold if totals[name]]:
             before, after = self._untold.pop(name)
-            seen = f"the {totals['examples']:,} examples so far"
-            log.warn(f"{totals[name]:,} {before} {seen} {after}.")
+            log.warn(f"{totals[name]:,} {before} the {seen:,} examples so far {after}.")

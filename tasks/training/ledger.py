@@ -21,6 +21,7 @@ from .trainer import Update
 
 _REMOVED = {
     **{name: f"lost {what}" for name, what in LOST.items()},
+    "too_long": "were skipped as too long",
     "overflow": "found no room in packing",
     "failing_rows": "replaced a row on which the template fails",
 }
@@ -33,11 +34,8 @@ class Ledger:
         self, folder: RunFolder, order: MixtureOrder, state: State, steps: int, stack: ExitStack
     ) -> None:
         self._folder, self._order, self._state = folder, order, state
-        experiment, lengths, model = (
-            order.experiment,
-            state.origin.recipe.lengths,
-            state.origin.model,
-        )
+        experiment, model = order.experiment, state.origin.model
+        lengths = state.origin.recipe.lengths
         self.log = stack.enter_context(closing(Log(folder.tensorboard, state.step, steps)))
         self._cuts = CutWarnings(experiment, model, lengths, steps)
         tasks = {member.task.name: text_fingerprint(member.lazy) for member in order.members}

@@ -4,6 +4,7 @@ Each start of a run has a folder, named for its first step. That holds a copy of
 files, so that examples can be made again after the mixture has changed.
 """
 
+import glob
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -68,9 +69,9 @@ def recording(run: Path, first: int, setup: Setup) -> Iterator[Callable[[pa.Tabl
             shutil.rmtree(folder)
     (folder := run / TRACE_FOLDER / f"{first:06d}").mkdir(parents=True)
     if (original := Path(setup.experiment)).is_absolute():
-        files = ExperimentFiles.read(original)
-        for path in filter(Path.exists, {files.path or original, Path(files.section.name)}):
-            shutil.copyfile(path, folder / path.name)
+        for path in original.parent.glob(f"{glob.escape(original.stem)}.*"):
+            if path.suffix.lower() in (".csv", ".tsv", ".toml") and path.stem == original.stem:
+                shutil.copyfile(path, folder / path.name)
     (folder / _SETUP).write_bytes(msgspec.json.encode(setup))
     options = pa.ipc.IpcWriteOptions(compression="zstd")
     with pa.ipc.new_stream(str(folder / _STEPS), SCHEMA, options=options) as writer:

@@ -11,11 +11,12 @@ from ..evaluation.model_answers import ModelAnswers
 from ..evaluation.results import Results
 from ..evaluation.run import evaluate
 from ..evaluation.selection import TaskSelection
-from ..examples.arrays import list_lengths
+from ..examples.arrays import list_lengths, without_skipped
 from ..examples.kinds import format_of
 from ..examples.kinds.base import Format
 from ..examples.kinds.layout import Placed
 from ..examples.lazy import LazySplit
+from ..examples.parts import all_parts
 from ..examples.row_batches import sample_rows
 from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment, TaskSpec
@@ -111,7 +112,9 @@ def _held_out(
             table = reader.of_rows(sample_rows(reader.rows, turns, key)).table
             labelled = [text != NO_LABEL for text in table["targets_pretokenized"].to_pylist()]
             if any(labelled):
-                yield reader.cut(table.select(columns).filter(labelled), lengths)
+                cut = reader.cut(all_parts(reader, table.select(columns).filter(labelled)), lengths)
+                if len(cut := without_skipped(cut)):
+                    yield cut
 
 
 def batches_of(parts: list[pa.Table], size: int, format: Format) -> Iterator[Batch]:

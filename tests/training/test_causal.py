@@ -126,8 +126,9 @@ def test_what_is_cut_is_told_early_and_in_the_summary(
     write_experiment(rows={"pets": [{"text": "<|im_end|>" + "pet " * 99, "label": 0}]})
     run = cli(*causal_arguments("run", 1, *QUICK, "--no-pack", "--mixed-precision", "bf16"))
 
-    assert "2 of the 4 examples so far lost part of the answer to fit in 64 tokens" in caplog.text
-    assert "2 examples lost part of the answer to fit --length." in run.out
+    assert "2 of the 4 examples so far lost part of the input to fit in 64 tokens" in caplog.text
+    assert "2 of the 4 examples so far were skipped" in caplog.text
+    assert "Skipped 2 examples: no whole answer fits --length." in run.out
     assert "The data spelled 4 special tokens" in run.out
 
 

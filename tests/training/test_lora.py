@@ -3,7 +3,9 @@ import shutil
 import pytest
 import torch
 import transformers as hf
-from peft import PeftModel
+from peft import PeftConfig, PeftModel
+
+from promptmix.models.loading import ModelFiles
 
 LORA = ("--lora-rank", 2, "--learning-rate", 0.02, "--workers", 0, "--json")
 SCORED = ("--eval", "pets_kind_score_eval")
@@ -43,6 +45,47 @@ def test_checkpoints_hold_the_adapter_and_the_run_a_whole_model(
     for folder in (out, checkpoint):
         scored = cli("eval", SCORED[1], "-e", sheet, "--model", folder, "--json")
         assert scored.json and scored.json["datasets"] == last["datasets"], scored.err
+
+
+@pytest.mark.parametrize(("tied", "lora"), [(True, LORA), (False, LORA), (False, LORA[2:])])
+def test_a_chosen_templates_new_tokens_are_trained_and_saved(
+    cli, causal_arguments, write_experiment, pets, tiny_chat, tmp_path, tied, lora
+):
+    start, out = shutil.copytree(tiny_chat, tmp_path / "start"), tmp_path / "run"
+    config = hf.AutoConfig.from_pretrained(start, tie_word_embeddings=tied)
+    (base := hf.AutoModelForCausalLM.from_config(config)).save_pretrained(start)
+    template = hf.AutoTokenizer.from_pretrained(start).chat_template.replace("|im_", "|my_")
+    (tmp_path / "mine.jinja").write_text(template)
+    write_experiment(rows=pets, toml='chat_template = "mine.jinja"')
+    for steps in (2, 12):
+        options = ("--model", start, "--lr-schedule", "constant", "--eval-every", 0)
+        run = cli(*causal_arguments("run", steps, *options), *lora)
+        assert run.status == 0, run.err
+
+    turns = [{"role": "user", "content": "pet 1?"}, {"role": "assistant", "content": "dog"}]
+    for folder in (out, out / "step-000012"):
+        tokenizer, files = hf.AutoTokenizer.from_pretrained(folder), ModelFiles(str(folder))
+        model = files.model(files.architecture(), "float32", "cpu")
+        assert tokenizer.chat_template == template
+        *ids, stop, _ = tokenizer.apply_chat_template(turns)["input_ids"]
+        assert stop >= config.vocab_size
+        assert stop in hf.GenerationConfig.from_pretrained(folder).eos_token_id
+        assert model(torch.tensor([ids])).logits[0, -1].argmax() == stop
+        old = model.lm_head.weight[: config.vocab_size]
+        assert old.equal(base.lm_head.weight) == (lora == LORA)
+
+
+def test_lora_trains_the_embeddings_of_a_template_only_until_the_model_knows_it(
+    cli, causal_arguments, tmp_path
+):
+    def trained_tokens(out, *more):
+        cli(*causal_arguments(out, 1, "--eval-every", 0, *more), *LORA)
+        return PeftConfig.from_pretrained(tmp_path / out / "step-000001").trainable_token_indices
+
+    cli(*causal_arguments("tuned", 12, "--eval-every", 0), *LORA[2:])
+
+    assert trained_tokens("first") == {"model.embed_tokens": [1, 2], "lm_head": [1, 2]}
+    assert trained_tokens("later", "--model", tmp_path / "tuned") is None
 
 
 def test_a_kill_before_the_merge_is_made_up_for_with_the_starting_model(
