@@ -27,16 +27,15 @@ class TemplateReader:
     def __init__(self, prompt: Prompt, labels: Labels, draws: RowDraws) -> None:
         self.prompt, self.labels, self._draws = prompt, labels, draws
         self.keeps_unlabelled = labels.keeps_unlabelled or prompt.prints_missing
-        self.picker = ChoicePicker(labels)
+        self.picker, self._marker = ChoicePicker(labels), MarkPicker(labels)
         template, answers = prompt.template, prompt.answers
         self._programs: list[Program] = []
-        jinja = template.jinja
+        self._jinja = template.jinja
         if prompt.speech:
             from ..speech.markers import HIDDEN_MARKER, MARKER
 
-            jinja = jinja.replace(MARKER, HIDDEN_MARKER)
-        self._jinja = jinja
-        self._main = self._compile(jinja, self._describe_line, prompt.field_limit)
+            self._jinja = template.jinja.replace(MARKER, HIDDEN_MARKER)
+        self._main = self._compile(self._jinja, self._describe_line, prompt.field_limit)
         self._lister = OptionLister(prompt) if template.options else None
         fixed = prompt.written_choices
         self._fixed: dict[str, Any] = {} if fixed is None else {"answer_choices": list(fixed)}
@@ -56,8 +55,8 @@ class TemplateReader:
             marks = tuple((column, -1) for column in class_columns)
         self.target_names = frozenset[str]()
         if not prompt.prints_missing:
-            read = self._main.compiled.free_names.intersection(target_names(parse(jinja)))
-            self.target_names = read.difference(prompt.provided_names)
+            read = self._main.compiled.free_names.difference(prompt.provided_names)
+            self.target_names = read & target_names(parse(self._jinja))
         # A test set is often published without its label column.
         absent = self.target_names - self._main.compiled.optional_names
         self._absent = dict.fromkeys(absent if self.keeps_unlabelled else (), NULL)
@@ -162,7 +161,7 @@ class TemplateReader:
             target, references = NO_LABEL, [NO_LABEL]
         if target is not NO_LABEL and (choices or self._references):
             if main.cut and any("..." in text for text in references):
-                references = self._targets_by(self._unclipped, row)
+                references = self._targets_again(row, {})
             if self._references:
                 unlisted = {"answer_choices": choices} if choices else None
                 listed = split_items(self._references.run(row, unlisted))
@@ -222,9 +221,7 @@ class TemplateReader:
         if targets[0] in marks:
             return [marks[text] for text in targets if text in marks]
         # A longer target, as "{{ why }} So: {{ answer_choices[label] }}", is rendered again.
-        program, picker = self._marking
-        picker.marks = marks
-        marked = self._targets_by(program, row)
+        marked = self._targets_again(row, marks)
         return marked if marked[0] != targets[0] else []
 
     def _may_lack_label(self, row: dict[str, Any], choices: list[str] | None) -> bool:
@@ -274,48 +271,30 @@ class TemplateReader:
                 return True
         return False
 
-    def _targets_by(self, program: Program, row: dict[str, Any]) -> list[str]:
-        self._draws.generator = None  # Repeats the row's draws.
-        parts = program.run(row, self._provided(row)).split(SEPARATOR)
+    def _targets_again(self, row: dict[str, Any], marks: dict[str, str]) -> list[str]:
+        """With no field cut, and with `marks` for the choices that a label picks."""
+        self._draws.generator, self._marker.marks = None, marks  # Repeats the row's draws.
+        parts = self._unclipped.run(row, self._provided(row)).split(SEPARATOR)
         return _targets(parts) if self.prompt.several_targets else [parts[-1].strip()]
 
     @cached_property
     def _unclipped(self) -> Program:
-        return self._compile(self.prompt.template.jinja, self._describe_line, 0)
+        return self._variant(type(self._main.sandbox))
 
     @cached_property
     def _standing_in(self) -> Program:
-        return Program(
-            self._jinja,
-            describe_line=self._describe_line,
-            draws=self._draws,
-            field_limit=0,
-            picker=ChoicePicker(self.labels),
-            kind=StandInSandbox,
-        )
+        return self._variant(StandInSandbox)
 
-    @cached_property
-    def _marking(self) -> tuple[Program, MarkPicker]:
-        picker = MarkPicker(self.labels)
-        return self._compile(self.prompt.template.jinja, self._describe_line, 0, picker), picker
+    def _variant(self, kind: type[Sandbox]) -> Program:
+        """For rendering a row again: it cuts no field, and its picks are not noted."""
+        return Program(self._jinja, self._describe_line, self._draws, 0, self._marker, kind)
 
     def _compile(
-        self,
-        text: str,
-        describe: Callable[[int], str],
-        field_limit: int | None = None,
-        picker: ChoicePicker | None = None,
+        self, text: str, describe: Callable[[int], str], field_limit: int | None = None
     ) -> Program:
-        program = Program(
-            text,
-            describe_line=describe,
-            draws=self._draws,
-            field_limit=field_limit,
-            picker=picker or self.picker,
-            kind=Sandbox if self.prompt.prints_missing else NullSandbox,
-        )
-        self._programs.append(program)
-        return program
+        kind = Sandbox if self.prompt.prints_missing else NullSandbox
+        self._programs.append(Program(text, describe, self._draws, field_limit, self.picker, kind))
+        return self._programs[-1]
 
     def _compile_optional(self, text: str | None, what: str) -> Program | None:
         if text is None:
@@ -354,10 +333,8 @@ class TemplateReader:
                     "Write {{ label }} for a choice's text, or {{ answer_choices[label | int] }} "
                     "for a position."
                 )
-            read = program.compiled.free_names
-            if missing := sorted(
-                read - {*match_columns(read, columns), *self.prompt.provided_names}
-            ):
+            read = program.compiled.free_names.difference(self.prompt.provided_names)
+            if missing := sorted(read - match_columns(read, columns).keys()):
                 fix = f"The data has no column {missing[0]!r}. {suggest(missing[0], columns)}"
             return TemplateError(
                 f"{program.describe_line(line)} fails on row {number} (counted from 0): "

@@ -1,7 +1,7 @@
 """What the label in `answer_choices[label]` picks."""
 
 import re
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -136,7 +136,7 @@ class ChoicePicker:
 class MarkPicker(ChoicePicker):
     """Gives the picked choice's mark in place of its text."""
 
-    marks: dict[str, str]
+    marks: Mapping[str, str] = {}
 
     def pick(self, choices: Any, label: Any) -> Any:
         return self._mark(super().pick(choices, label))

@@ -40,7 +40,6 @@ class Program:
     def __init__(
         self,
         text: str,
-        *,
         describe_line: Callable[[int], str],
         draws: RowDraws,
         field_limit: int | None = None,
