@@ -24,7 +24,6 @@ from .lengths import check_lengths, side_limits
 from .reading import LOCK, WHOLE, Part, Reading, mixture_dataset
 from .source import gate_tasks
 from .task import PromptedTask
-from .tensors import Example, without_autograph
 
 
 class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
@@ -106,11 +105,6 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
             reading.end_at_budget(mixture, shard, seed or 0)
         return mixture_dataset(reading, seed)
 
-    def get_task_dataset(self, *args: Any, **kwargs: Any) -> tf.data.Dataset:
-        given = _arguments(super().get_task_dataset, *args, **kwargs)
-        task, names = given.pop("task"), given.pop("output_feature_keys")
-        return _keep_features(task.get_dataset(**given), tuple(sorted(names)))
-
 
 def _shared_schema(tasks: list[seqio.Task], features: Collection[str]) -> pa.Schema:
     """Those of `features` that some task has, as in seqio."""
@@ -128,15 +122,6 @@ def _shared_schema(tasks: list[seqio.Task], features: Collection[str]) -> pa.Sch
                 f"and {lacking[0]} does not: take it out of passthrough_features"
             )
     return pa.schema({name: types[name] for name in sorted(having)})
-
-
-# Traced once for all tasks with the same features, where seqio's is for each task.
-@tf.function(autograph=False)  # type: ignore[untyped-decorator]
-def _keep_features(dataset: tf.data.Dataset, names: tuple[str, ...]) -> tf.data.Dataset:
-    def select(example: Example) -> Example:
-        return {name: value for name, value in example.items() if name in names}
-
-    return dataset.map(without_autograph(select))
 
 
 def _is_ours(task: seqio.Task) -> bool:

@@ -186,16 +186,15 @@ def test_no_index_uses_a_folder_of_archives_alone(index, tmp_path, monkeypatch):
     ],
     ids=["missing", "changed"],
 )
-def test_a_pip_that_cannot_be_used_is_not_taken_for_the_network(
+def test_a_pip_that_cannot_be_used_is_named_with_the_version_to_install(
     index, tmp_path, monkeypatch, harm, cause
 ):
     script = tmp_path / "script.py"
     script.write_text(f"{harm}\n{Path(pip_download.__file__).read_text()}")
     monkeypatch.setattr(pip_download, "__file__", str(script))
 
-    with pytest.raises(TemplateError, match=f"{cause}.*Install pip==") as raised:
+    with pytest.raises(TemplateError, match=f"{cause}.*install pip=="):
         release_folder(RELEASE)
-    assert "network" not in str(raised.value)
 
 
 def test_processes_that_start_together_download_once(index):

@@ -14,18 +14,13 @@ from typing import Any
 
 # As pip begins the line for an index that gave nothing.
 FAILED = "Could not fetch URL "
-# The exit status if pip is missing, or its internals have changed. pip's own are 0 to 4 and 23.
-UNUSABLE_PIP = 70
 
 
 def _save(command: Any, options: Any, release: str, sha256: str, path: Path) -> int:
-    try:
-        session = command.get_default_session(options)
-        finder = command._build_package_finder(options, session, ignore_requires_python=True)
-        candidates = finder.find_all_candidates(release.rpartition("-")[0])
-        links = [each.link for each in candidates if each.link.filename == f"{release}.tar.gz"]
-    except (AttributeError, TypeError) as error:
-        return _unusable(error)
+    session = command.get_default_session(options)
+    finder = command._build_package_finder(options, session, ignore_requires_python=True)
+    candidates = finder.find_all_candidates(release.rpartition("-")[0])
+    links = [each.link for each in candidates if each.link.filename == f"{release}.tar.gz"]
     for link in links:
         try:
             as_stored = {"Accept-Encoding": "identity"}
@@ -44,18 +39,10 @@ def _save(command: Any, options: Any, release: str, sha256: str, path: Path) -> 
     return 1
 
 
-def _unusable(error: Exception) -> int:
-    sys.stderr.write(f"{type(error).__name__}: {error}\n")
-    return UNUSABLE_PIP
-
-
 def _main(release: str, sha256: str, path: str) -> int:
-    try:
-        from pip._internal.commands import create_command
+    from pip._internal.commands import create_command
 
-        command: Any = create_command("install")
-    except Exception as error:  # A pip that is too old for this Python fails in many ways.
-        return _unusable(error)
+    command: Any = create_command("install")
     command.ignore_require_venv = True
     command.run = lambda options, _: _save(command, options, release, sha256, Path(path))
     flags = ["--no-binary=:all:", "--no-cache-dir", "--no-input", "--disable-pip-version-check"]

@@ -56,12 +56,6 @@ def _download(release: str, archive: Path) -> None:
     if not done.returncode:
         return
     last = done.stderr.strip().rpartition("\n")[2]
-    if done.returncode == pip_download.UNUSABLE_PIP:
-        raise TemplateError(
-            f"Cannot fetch the templates of {release}: the pip of {sys.executable} is missing, or "
-            f"is a version that promptmix cannot use ({last}). Install pip=={_TESTED_PIP} there, "
-            "or set PROMPTMIX_TEMPLATES to a folder of templates."
-        )
     failures = re.findall(f"{pip_download.FAILED}(.*?)(?: - skipping)?$", done.stdout, re.MULTILINE)
     causes = "; ".join(failures) or last or "pip's indexes offer no such source archive"
     causes = re.sub(r"//[^/\s]*@", "//", causes)  # A proxy's password.
@@ -70,7 +64,8 @@ def _download(release: str, archive: Path) -> None:
         "Connect to the network or set PIP_INDEX_URL, and try again. To work offline, run "
         "`promptmix fetch` on another machine and copy its PROMPTMIX_HOME here "
         f"({settings.home()}), set PIP_FIND_LINKS to a folder that holds {release}.tar.gz, or set "
-        "PROMPTMIX_TEMPLATES to a folder of templates."
+        "PROMPTMIX_TEMPLATES to a folder of templates. If pip itself is missing or fails, "
+        f"install pip=={_TESTED_PIP} for {sys.executable}."
     )
 
 
