@@ -16,7 +16,14 @@ _WORDS = "the a film was dull and long but its ending good order parcel came lat
 _TEMPLATES = [
     Template("rate", "{{ text }}\nIs this good?", "label", ("no", "maybe", "yes")),
     Template("noted", "Note: {{ note }}. Review: {{ text }} What comes next?", "reply"),
-    Template("odd", "Read {{ text }} and answer.", "label", ("bad", "fine", "good"), "id % 2"),
+    Template(
+        "odd",
+        "Read {{ text }}\n{{ options }}",
+        "label",
+        ("bad", "fine", "good"),
+        "id % 2",
+        lettered=True,
+    ),
     Template("stars", "{{ text }} How many stars?", "stars", reason="note"),
 ]
 _FILTERS = ["true", "true", "id % 3 != 0", "id < 10"]
@@ -93,6 +100,8 @@ def _entry(template):
     if template.condition != "true":
         jinja = f"{{% if {template.condition} %}}{jinja}{{% endif %}}"
     choices = {"answer_choices": " ||| ".join(template.choices)} if template.choices else {}
+    if template.lettered:
+        choices |= {"options": "letters", "answer": "mark", "shuffle_choices": True}
     return {"name": template.name, "jinja": jinja, **choices}
 
 

@@ -1,6 +1,9 @@
 """A slow, obvious model of promptmix: one example at a time, with none of its code."""
 
+import hashlib
+import json
 import re
+import struct
 from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass, field
@@ -22,6 +25,8 @@ class Template:
     condition: str = "true"
     # A column whose text comes before the answer in the target.
     reason: str | None = None
+    # Whether `{{ options }}` shuffles the choices under letters, and the target is a letter.
+    lettered: bool = False
 
 
 @dataclass(frozen=True)
@@ -58,9 +63,19 @@ class Task:
         row, template = self.dataset.rows[number] | changes, self._template
         target = row[template.target]
         target = template.choices[target] if template.choices else str(target)
+        if template.lettered:
+            letters = dict(zip(self._shuffled(number), "ABC", strict=True))
+            row["options"] = "\n".join(f"{letter}. {text}" for text, letter in letters.items())
+            target = letters[target]
         if template.reason:
             target = f"{row[template.reason]} So {target}"
         return self._input.render(row).strip(), target.strip()
+
+    def _shuffled(self, number):
+        """Each choice gets 8 bytes of one hash of the seed, the task and the row."""
+        key = json.dumps(["options", 0, self.dataset.name, None, None, self._template.name])
+        draws = struct.unpack("<3Q", hashlib.shake_128(f"{key}{number} 0".encode()).digest(24))
+        return [choice for _, choice in sorted(zip(draws, self._template.choices, strict=True))]
 
     def example(self, number, tokens, fits=lambda example: True):
         """The row's ids. While they do not fit, its `text` loses its last word."""
