@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import mean
 
 import pytest
+from markdown_it import MarkdownIt
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -17,6 +18,7 @@ from promptmix.system.errors import ExperimentError
 ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "scripts/t5-launch"
 LAUNCHER = ROOT / ".venv-t5/bin/promptmix-t5"
+T5X = os.environ.get("PROMPTMIX_TEST_T5X")
 
 needs_t5 = pytest.mark.skipif(
     os.environ.get("PROMPTMIX_TEST_T5") != "1",
@@ -142,3 +144,33 @@ def test_without_a_mixture_t5_does_not_reach_for_its_own_vocabulary(tmp_path):
     log = run(LAUNCHER, "-e", "sample", f"--model_dir={tmp_path}", "--gin_file=tiny.gin", status=1)
 
     assert log.splitlines()[-1].startswith("error: No mixture is named.")
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.skipif(not T5X, reason="set PROMPTMIX_TEST_T5X to an environment that has T5X")
+def test_t5x_runs_the_guides_files_and_resumes_exactly(tmp_path):
+    section = (ROOT / "docs/guides/t5.md").read_text().partition("## T5X")[2]
+    *files, commands = (each for each in MarkdownIt().parse(section) if each.type == "fence")
+    for fence in files:
+        (tmp_path / fence.info.split('"')[1]).write_text(fence.content)
+    with (tmp_path / "my_train.gin").open("a") as file:
+        file.write("RANDOM_SEED = 0\n")
+    unbroken = """
+        python -m t5x.train --gin_file=my_train.gin --gin.MODEL_DIR="'$PWD/one'" --gin.TRAIN_STEPS=6
+    """
+    variables = {"PATH": f"{T5X}/bin:{os.environ['PATH']}", "NO_GCE_CHECK": "true"}
+    run("bash", "-ec", commands.content + unbroken, cwd=tmp_path, env=os.environ | variables)
+
+    def losses(folder):
+        from tensorflow import make_ndarray
+        from tensorflow.compat.v1.train import summary_iterator
+
+        paths = (tmp_path / folder).glob("train/events*")
+        events = (event for path in paths for event in summary_iterator(str(path)))
+        values = ((event.step, value) for event in events for value in event.summary.value)
+        return {step: float(make_ndarray(x.tensor)) for step, x in values if x.tag == "loss"}
+
+    assert losses("model").keys() == {3, 6}
+    assert losses("model") == losses("one")
+    assert len(list(tmp_path.glob("scores/inference_eval/*-metrics.jsonl"))) == 3
