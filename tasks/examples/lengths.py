@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from ..system.errors import ModelError, SourceError, TemplateError, option
+from ..system.errors import ExperimentError, ModelError, SourceError, TemplateError, option
 from ..system.progress import progress
 from ..system.randomness import derive_key
 from .arrays import list_lengths
@@ -24,6 +24,7 @@ _LEAST_ROWS_OF_A_TASK = 64
 _SMALLER_SAMPLE = 16
 # The share of a dataset's loss tokens that a default length may lose.
 _MOST_LOST = 0.05
+_SAMPLED_PIECES, _MOST_LONG_PIECES = 256, 0.02
 
 
 def length_for(longest: int, *, least: int, most: int) -> int:
@@ -53,6 +54,23 @@ def longest_examples(splits: Sequence[LazySplit], enough: Mapping[str, int]) -> 
                     return longest
             advance(1)
     return longest
+
+
+def check_pieces(split: LazySplit, limits: Mapping[str, int]) -> None:
+    """Refuses lengths at which more than a rare piece of plain text would be cut or skipped."""
+    if not (limits and (length := split.task.dataset.source.piece_length)):
+        return
+    turns = range(min(len(split), _SAMPLED_PIECES))
+    table = split.of_rows(split.kept.rows(sample_rows(split, turns, derive_key("pieces")))).table
+    sizes = {side: list_lengths(table[side]) for side in ("inputs", "targets")}
+    sizes["tokens"] = sizes["inputs"] + sizes["targets"]
+    fill = np.max([sizes[side] / limit for side, limit in limits.items()], axis=0)
+    if (count := np.count_nonzero(fill > 1)) > _MOST_LONG_PIECES * len(fill):
+        raise ExperimentError(
+            f"{split.task.name}: {count} of {len(fill)} sampled pieces of text do not fit the "
+            f"lengths {dict(limits)}. Raise those, or set piece_length = "
+            f"{int(0.9 * length / fill.max())} for the dataset ({split.task.dataset.place})."
+        )
 
 
 def refuse_lossy_default(splits: Sequence[LazySplit], length: int, keyword: str) -> None:

@@ -13,7 +13,7 @@ import yaml
 
 from ..prompts.library import TemplateLibrary
 from ..prompts.library.files import parse_templates
-from ..prompts.prompt import NATURAL_INSTRUCTIONS, Answers, Prompt, Template
+from ..prompts.prompt import NATURAL_INSTRUCTIONS, PLAIN_TEXT, Answers, Prompt, Template
 from ..prompts.shapes import SHAPES
 from ..sources import SOURCE_KEYS, Source, describe_source, names_manifests
 from ..system import settings
@@ -111,6 +111,10 @@ class DatasetEntry:
             raise ExperimentError(f"{row.place}: {error}{advice}") from None
         if self.settings.shape and source.is_speech:
             raise ExperimentError(f"{row.place}: a speech dataset cannot have a shape. Remove it.")
+        if self.settings.shape == PLAIN_TEXT:
+            return replace(source, piece_length=self.settings.piece_length)
+        if place := self.place("piece_length"):
+            raise ExperimentError(f'{place}: piece_length has no effect without shape = "text".')
         return source
 
     def _prompts(self, library: TemplateLibrary, is_speech: bool) -> Iterator[Prompt]:
@@ -139,8 +143,10 @@ class DatasetEntry:
                 several_targets=own.several_targets,
             )
         fit_length = fit_length if own.shape == NATURAL_INSTRUCTIONS else 0
+        # A shorter text would be split at another word, and its prefix would not fit its target.
+        cuts_end = own.cut == "end" or own.shape == PLAIN_TEXT
         for template in self.shape_templates():
-            yield prompt(template, fit_length=fit_length, shape=own.shape)
+            yield prompt(template, fit_length=fit_length, shape=own.shape, cuts_end=cuts_end)
 
     def _templates(self, library: TemplateLibrary) -> tuple[Template, ...]:
         own = self.settings

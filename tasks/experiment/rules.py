@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
-from ..prompts.prompt import PLAIN_SHOTS, parse_shot_format
+from ..prompts.prompt import PLAIN_SHOTS, PLAIN_TEXT, parse_shot_format
 from ..system.toml_file import Section, types_of
 from .files import ExperimentFiles, only_keys_of
 from .schema import MixtureDefaults, MixtureSettings, PhaseSettings
@@ -87,7 +87,7 @@ class MixtureRule(MixtureSettings):
 
     def with_shots(self, task: TaskSpec) -> TaskSpec:
         counts = sorted([self.shots] if isinstance(self.shots, int) else self.shots)
-        if not any(counts):
+        if not any(counts) or task.prompt.shape == PLAIN_TEXT:
             return task
         prompt = replace(
             task.prompt,

@@ -154,6 +154,8 @@ class DatasetSettings(DatasetDefaults):
     """A dataset's table also has the keys of `SheetColumns`, and those of its source."""
 
     shape: _Shape = ""
+    # For the shape "text", in characters.
+    piece_length: Annotated[int, Meta(ge=16), "a whole number, 16 or more"] = 1000
     system: str = ""
     chat_template_kwargs: TABLE = field(default_factory=dict)
     keep_columns: Texts = ()

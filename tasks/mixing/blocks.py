@@ -15,6 +15,7 @@ from xxhash import xxh3_128_hexdigest
 from ..examples.fingerprints import digest
 from ..examples.kinds.base import Format
 from ..examples.lazy import Request, take_all
+from ..examples.lengths import check_pieces
 from ..examples.row_batches import BYTES_AT_ONCE
 from ..prompts.conversation import Conversation
 from ..sources.arrow.reader import equal_runs, take_rows
@@ -96,6 +97,7 @@ class BlockReader:
             own = columns[member] if isinstance(columns, Mapping) else columns
             self._columns.append(tuple(member.lazy.format.uncut_columns(own)))
             self._by_format[member.lazy.format].append(place)
+            check_pieces(member.lazy, self._limits)
 
     def read(self, positions: range | np.ndarray, known: Block | None = None) -> Block:
         """Stops where the stream ends. Examples that `known` has are not made again."""

@@ -8,6 +8,7 @@ SEPARATOR = "|||"
 # In `where`, the tokens of the row's example, unless the data has such a column.
 N_TOKENS = "n_tokens"
 NATURAL_INSTRUCTIONS = "natural-instructions"
+PLAIN_TEXT = "text"
 SEVERAL_TARGETS_FIX = "If each ||| starts a right answer, set the dataset's several_targets = true."
 # What stands before a demonstration's input, between that and its target, and after the target.
 ShotFormat = tuple[str, ...]

@@ -33,6 +33,8 @@ class Source:
     first_rows: FirstRows = field(default_factory=FirstRows)
     # How many rows of `train` make a split `validation`, if there is no such split.
     holdout: int = 0
+    # If set, each row is a piece of a text, of up to this many characters.
+    piece_length: int = 0
 
     @property
     def place(self) -> LocalFiles | OnHub:
@@ -95,6 +97,8 @@ class Source:
         """The split's number of rows: the official one for a known Hub dataset, else counted."""
         if self._is_held_out(split):
             return self.holdout
+        if self.piece_length and self.is_on_this_machine(split):
+            return len(self.open(split))
         size, most = self.place.size(self._stored_name(split)), self._most_rows(split)
         return size if most is None else min(size, most)
 
@@ -114,6 +118,10 @@ class Source:
     def open(self, split: str) -> "Rows":
         rows, most = self.place.open(self._stored_name(split), self.repairs), self._most_rows(split)
         rows = rows if most is None else rows.first(most)
+        if self.piece_length:
+            from .pieces import divided
+
+            rows = divided(rows, self.piece_length, f"{self.name} ({self.origin()})")
         return rows.subset(self.held_out_rows(len(rows))) if self._is_held_out(split) else rows
 
     def _is_held_out(self, split: str) -> bool:

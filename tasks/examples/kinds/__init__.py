@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ...experiment.specs import TaskSpec
+from ...prompts.prompt import PLAIN_TEXT
 from ...system.errors import ExperimentError
 from ...vocabulary import ModelSpec
 from ...vocabulary.huggingface.pretrained import open_pretrained
@@ -34,10 +35,12 @@ def format_of(task: TaskSpec) -> Format:
         kind = open_pretrained(model.name, model.chat_template).prompt_format(model.prompt_format)
         if kind != "seq2seq":
             from .causal import CausalFormat
+            from .text import TextFormat
 
             # A fitted input keeps its question when its answer needs the room too.
             cuts_end = cuts_end and not task.prompt.fit_length
-            return CausalFormat(replace(model, prompt_format=kind), cuts_end=cuts_end)
+            causal = TextFormat if task.prompt.shape == PLAIN_TEXT else CausalFormat
+            return causal(replace(model, prompt_format=kind), cuts_end=cuts_end)
     if task.is_speech:
         from .speech import SpeechFormat
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..conversation import Conversation
-from ..prompt import NATURAL_INSTRUCTIONS
+from ..prompt import NATURAL_INSTRUCTIONS, PLAIN_TEXT
 from . import natural_instructions
 from .messages import (
     COLUMNS,
@@ -16,6 +16,7 @@ from .messages import (
     Row,
     read_conversation,
 )
+from .text import read_text
 from .turns import MalformedError, text_of
 
 if TYPE_CHECKING:
@@ -109,4 +110,5 @@ SHAPES = {
         read_pair=_bare_instance,
         metrics=("exact_match", "rougeL"),
     ),
+    PLAIN_TEXT: Shape((PLAIN_TEXT,), (("text",),), (), read_text),
 }
