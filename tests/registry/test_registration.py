@@ -31,6 +31,15 @@ def test_importing_the_package_loads_no_framework():
     assert not {"tensorflow", "seqio", "torch", "datasets", "pyarrow"} & set(modules)
 
 
+@pytest.mark.slow
+def test_registering_needs_no_extra():
+    absent = dict.fromkeys(["fastokens", "tokenizers", "transformers", "torch"])
+    code = (
+        f"import sys; sys.modules.update({absent}); import promptmix; promptmix.register('sample')"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_my_own_unused_exclusion_is_warned_of(seqio, write_experiment, caplog):
     promptmix.register(write_experiment(toml='extends = "sample"\nexclude = ["typo"]'))
     assert "have no effect (1 exclusion-unused" in caplog.text

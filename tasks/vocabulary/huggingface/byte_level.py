@@ -9,7 +9,6 @@ import string
 import unicodedata
 from collections.abc import Sequence
 
-import fastokens
 import numpy as np
 
 # Whitespace to the regular expressions of `fastokens`, and not to those of `tokenizers`.
@@ -25,6 +24,8 @@ class ByteLevelEncoder:
     """Its methods give None for a text that must be left to `tokenizers`."""
 
     def __init__(self, rules: str) -> None:
+        import fastokens  # It is in an extra, and every reader imports this module.
+
         self._encoder = encoder = fastokens.Tokenizer.from_json_str(rules)
         self._added = {each["id"]: len(each["content"].encode()) for each in encoder.added_tokens()}
         # In the vocabulary, each character stands for one byte.
