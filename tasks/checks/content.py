@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from ..prompts.nested import leaves
-from ..prompts.prompt import NO_LABEL
+from ..prompts.prompt import NO_LABEL, PLAIN_TEXT
 from ..prompts.renderer import Renderer
 from .batch import SIDES, Batch
 from .checked_split import CheckedSplit, Fault, Tally, excerpt
@@ -30,7 +30,8 @@ def measure_content(batch: Batch) -> None:
     batch.stats.tallies["unlabelled"] = batch.tally(~batch.labelled, with_labels)
     targets = batch.texts("targets").filter(batch.labelled).unique()
     batch.stats.distinct["targets"] = set(targets[:2].to_pylist())
-    if not batch.task.is_speech:  # There, the clip is the input.
+    # In speech, the clip is the input. Plain text needs none.
+    if not batch.task.is_speech and batch.task.prompt.shape != PLAIN_TEXT:
         _inputs(batch)
     nulls = _printed_nulls if batch.task.prompt.prints_missing else _blank_nulls
     batch.stats.tallies["null"] = nulls(batch)

@@ -21,7 +21,7 @@ from ..examples.kinds.causal import noted
 from ..examples.text import CONVERSATION, conversations_in, text_schema
 from ..experiment.specs import Experiment, TaskSpec
 from ..prompts.conversation import Conversation, Turn, is_trained
-from ..prompts.prompt import NO_LABEL
+from ..prompts.prompt import NO_LABEL, PLAIN_TEXT
 from ..prompts.rows import match_columns
 from ..prompts.shapes import SHAPES
 from ..system.errors import ExperimentError, first_few, option
@@ -321,6 +321,11 @@ def _choose_schema(
         raise ExperimentError(
             f"{twin.name} has an example for each answer choice, which the schema {name} cannot "
             f"use. Name {twin.base.name} in its place."
+        )
+    if name in _TEXT_SCHEMAS and (plain := [t.name for t in tasks if t.prompt.shape == PLAIN_TEXT]):
+        raise ExperimentError(
+            f"The schema {name} would make a question and an answer of the plain text in "
+            f"{first_few(plain)}. Use the schema tokens or p3."
         )
     if kind := _TEXT_SCHEMAS.get(name or ""):
         system = next((task.model.system for task in tasks), None)

@@ -68,3 +68,10 @@ def test_text_without_spaces_is_divided_too(write_experiment):
     examples = in_order(sheet, text_only=True)
     pieces = [x["inputs_pretokenized"] + x["targets_pretokenized"] for x in examples]
     assert (len(pieces), "".join(pieces).replace(" ", "")) == (5, text)
+
+
+def test_check_finds_no_fault_and_no_text_becomes_a_turn(sheet, tiny_chat, cli, tmp_path):
+    found = cli("check", "-e", sheet, "--model", tiny_chat, "--json", "--workers", 1).json
+    assert "constant-input" not in [finding["code"] for finding in found["findings"]]
+    done = cli("export", "train", "-e", sheet, "--schema", "messages", "--out", tmp_path / "out")
+    assert done.status and "plain text" in done.err

@@ -171,6 +171,7 @@ def test_t5x_runs_the_guides_files_and_resumes_exactly(tmp_path):
         values = ((event.step, value) for event in events for value in event.summary.value)
         return {step: float(make_ndarray(x.tensor)) for step, x in values if x.tag == "loss"}
 
-    assert losses("model").keys() == {3, 6}
-    assert losses("model") == losses("one")
+    # Each run logs the mean loss of its steps.
+    resumed = losses("model")
+    assert losses("one") == {6: pytest.approx(mean([resumed[3], resumed[6]]), rel=1e-6)}
     assert len(list(tmp_path.glob("scores/inference_eval/*-metrics.jsonl"))) == 3
