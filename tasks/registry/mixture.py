@@ -64,7 +64,7 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
         is_stream = given["num_epochs"] is None and given["shuffle"] and not given["use_cached"]
         if is_stream := is_stream and all(map(_is_ours, self.tasks)):
             # seqio still chooses the tasks, features and rates, but makes no dataset for each.
-            mixture.get_task_dataset = lambda task, names, *_, **__: (task, names)  # type: ignore[method-assign]
+            mixture.get_task_dataset = lambda task, names, *_, **__: (task, names)
             mixture._sample_fn = functools.partial(self._from_stream, spec, lengths, given)
         elif given["num_epochs"] is None:
             # seqio would end an endless mixture as soon as it drew a task without examples.
