@@ -3,7 +3,6 @@
 import functools
 from dataclasses import dataclass
 
-from ...experiment.specs import TaskSpec
 from ...prompts.conversation import Conversation
 from ...vocabulary.huggingface.pretrained import Pretrained
 from ..chat.completion import CompletionEncoder
@@ -33,6 +32,3 @@ class TextFormat(CausalFormat):
     @property
     def encoder(self) -> ConversationEncoder:
         return _encoder(self.pretrained)
-
-    def may_split(self, task: TaskSpec) -> bool:
-        return False
