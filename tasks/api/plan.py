@@ -72,14 +72,6 @@ class MixturePlan(Plan, Table):
     def summary(self) -> str:
         return f"{self.mixture}: {counted(len(self.tasks), 'task')}, {self.rule}"
 
-    def payload(self) -> dict[str, Any]:
-        values = {each.name: getattr(self, each.name) for each in fields(Plan)}
-        values["evaluation_copies"] = self.evaluation_copies
-        if self.sampled is not None:
-            keys = ("model", "prompt_format", "lengths", "sampled")
-            values |= {key: getattr(self, key) for key in keys}
-        return values | ({"padding": self.padding} if self.padding else {})
-
     def records(self) -> list[dict[str, Any]]:
         keys = ["name", "dataset", "category", "rate", "share"]
         keys += ["epochs", "at_least"] if self.examples else []

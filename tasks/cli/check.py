@@ -1,16 +1,14 @@
 import textwrap
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
 
 from ..api import check as api
 from ..checks.findings import CODES, Finding
 from ..checks.overlap.losses import Loss
 from ..examples.limits import T0_LENGTHS
-from ..experiment.specs import Experiment, TaskSpec
 from .flags import Flag, prints
 from .output import print_table, say, say_verbatim, screen_width
-from .task_table import FULL_NAMES, dataset_and_template
 
 _STYLES = {"error": "bold red", "warning": "bold yellow", "note": "bold"}
 # Under one code, the datasets that are shown in full. The others are only named.
@@ -20,12 +18,11 @@ _SHOWN = {"error": 20, "warning": 5, "note": 2}
 @prints(
     api.check,
     show_all=Flag("--all"),
-    search=Flag(metavar="KIND"),
-    against=Flag(metavar="PATH", kind=list[str]),
+    against=Flag(kind=list[str]),
     inputs_length=Flag(default=T0_LENGTHS["inputs"]),
     targets_length=Flag(default=T0_LENGTHS["targets"]),
 )
-def check(checked: api.Checked, experiment: Experiment, *, show_all: bool = False) -> None:
+def check(checked: api.Checked, *, show_all: bool = False) -> None:
     """Find what would spoil a run: wrong labels, cut text, evaluation data in training.
 
     With a model, it checks that model's tokens. Exits with status 1 if it finds an error.
@@ -34,7 +31,7 @@ def check(checked: api.Checked, experiment: Experiment, *, show_all: bool = Fals
         show_all: Print every finding. Otherwise each kind shows the largest finding of a few
             datasets, and names the rest.
     """
-    _print_findings([f for f in checked.findings if not f.accepted], experiment.tasks, show_all)
+    _print_findings([f for f in checked.findings if not f.accepted], show_all)
     if checked.overlap:
         _print_losses(checked.overlap, show_all)
     if checked.method:
@@ -42,36 +39,30 @@ def check(checked: api.Checked, experiment: Experiment, *, show_all: bool = Fals
     say(f"Checked {checked.summary()}.", "bold")
 
 
-def _print_findings(
-    findings: Sequence[Finding], tasks: Mapping[str, TaskSpec], show_all: bool
-) -> None:
+def _print_findings(findings: Sequence[Finding], show_all: bool) -> None:
     sections = defaultdict[tuple[str, str], dict[object, list[Finding]]](dict)
     for finding in findings:
         key = finding if show_all else (finding.dataset or finding.example)
         sections[finding.severity, finding.code].setdefault(key, []).append(finding)
-    abridged = False
+    printed = 0
     for (severity, code), by_dataset in sections.items():
         say(f"{severity} {code}: {CODES[code]}", _STYLES[severity])
         groups = [sorted(group, key=lambda f: -f.count) for group in by_dataset.values()]
         shown = groups if show_all else groups[: _SHOWN[severity]]
-        by_heading = defaultdict(list)
-        for group in shown:
-            heading, template = _subject(group[0], tasks)
-            by_heading[heading].append((template, group))
-        for heading, members in by_heading.items():
-            if heading:
-                say(f"  {heading}", "cyan")
-            for template, group in members:
-                _print_group(group, template, "    " if heading else "  ")
+        for first, *others in shown:
+            place = (first.task or first.dataset or "") + f" ({first.split})" * bool(first.split)
+            say(f"  {place}: {first.message}" if place else f"  {first.message}")
+            if first.example not in first.message:
+                say(f"    {first.example}", "dim")
+            if others:
+                say(f"    and {len(others):,} more in {first.dataset or 'the sheet'}", "dim")
         if rest := [first.dataset or first.example for first, *_ in groups[len(shown) :]]:
             say(f"  Also: {', '.join(dict.fromkeys(rest))}")
         for fix in dict.fromkeys(group[0].fix for group in shown):
             say(f"  Fix: {fix}", "green")
         say()
-        abridged |= bool(rest) or any(len(group) > 1 for group in shown)
-    if any(finding.task in tasks for finding in findings):
-        say(FULL_NAMES, "dim")
-    if abridged:
+        printed += len(shown)
+    if printed < len(findings):
         say("--all prints every finding, and a task's name narrows the check to it.")
 
 
@@ -94,20 +85,3 @@ def _print_losses(losses: Sequence[Loss], show_all: bool) -> None:
             right = f"{loss.other} ({loss.other_split}), row {pair.other_row}: {pair.other_text}"
             lines = zip_longest(*(textwrap.wrap(x, width) for x in (left, right)), fillvalue="")
             say_verbatim("\n".join(f"  {one:{width}} | {other}" for one, other in lines) + "\n")
-
-
-def _subject(finding: Finding, tasks: Mapping[str, TaskSpec]) -> tuple[str, str]:
-    """The dataset and the template that a finding is about. Either may be empty."""
-    if finding.task and finding.task in tasks:
-        return dataset_and_template(tasks[finding.task])
-    return finding.dataset or "", finding.task or ""
-
-
-def _print_group(group: Sequence[Finding], template: str, indent: str) -> None:
-    first = group[0]
-    place = f"{template} ({first.split})" if template and first.split else template or first.split
-    say(f"{indent}{place}: {first.message}" if place else indent + first.message)
-    if first.example not in first.message:
-        say(f"{indent}  {first.example}", "dim")
-    if len(group) > 1:
-        say(f"{indent}  and {len(group) - 1:,} more in {first.dataset or 'the sheet'}", "dim")

@@ -44,16 +44,15 @@ def _parse_arm(value: str) -> tuple[str, list[Path]]:
 
 ARMS = Flag(
     "--arm",
-    "NAME=DIR,...",
-    "An arm's name, and a folder of `eval --out` for each of its seeds. Give two arms or more; the "
-    "first is the baseline.",
+    "NAME=DIR,DIR: an arm's name, and a folder of `eval --out` for each of its seeds. Give two "
+    "arms or more; the first is the baseline.",
     kind=list[str],
     parse=_parse_arms,
     default=None,
 )
 
 
-@prints(api.compare, arms=ARMS, metric=Flag(metavar="KEY"))
+@prints(api.compare, arms=ARMS)
 def compare(comparison: ArmComparison) -> None:
     """Say whether saved scores differ by more than chance.
 

@@ -1,4 +1,5 @@
 import os
+from textwrap import shorten
 from typing import Any
 
 from ..api.plan import plan
@@ -18,7 +19,7 @@ _RANKED_EXAMPLES = 6
 _INPUT_CHARACTERS, _TARGET_CHARACTERS = 36, 20
 
 
-@with_flags(experiment=Flag(EXPERIMENT.names, "EXPERIMENT", "Another experiment to try."))
+@with_flags(experiment=Flag(EXPERIMENT.names, "Another experiment to try."))
 def demo(experiment: str = "sample", as_json: bool = False) -> None:
     """Try promptmix offline: plan the sample, register it in seqio and read batches."""
     if experiment == "sample":
@@ -54,7 +55,7 @@ def demo(experiment: str = "sample", as_json: bool = False) -> None:
         (
             [
                 x["idx"],
-                _shorten(x["inputs_pretokenized"]),
+                shorten(x["inputs_pretokenized"], _INPUT_CHARACTERS),
                 x["targets_pretokenized"],
                 "yes" * x["is_correct"],
             ]
@@ -81,14 +82,9 @@ def _print_packed(experiment: Experiment, name: str, packed: list[dict[str, Any]
                 x["row"],
                 x["segment"],
                 len(x["inputs"]),
-                _shorten(decode(x["inputs"])),
-                _shorten(decode(x["targets"]), _TARGET_CHARACTERS),
+                shorten(decode(x["inputs"]), _INPUT_CHARACTERS),
+                shorten(decode(x["targets"]), _TARGET_CHARACTERS),
             ]
             for x in packed
         ),
     )
-
-
-def _shorten(text: str, most: int = _INPUT_CHARACTERS) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= most else f"{line[: most - 3]}..."

@@ -1,7 +1,7 @@
 from ..api import evaluate as api
 from ..evaluation.results import PER_TOKEN, Results, TaskResult
 from ..experiment.specs import Experiment
-from .flags import Flag, prints
+from .flags import prints
 from .output import print_table, reasons, say
 from .task_table import print_task_table
 
@@ -16,7 +16,7 @@ _COUNTED = (
 )
 
 
-@prints(api.evaluate, predictions=Flag(metavar="PATH"), endpoint=Flag(metavar="URL"))
+@prints(api.evaluate)
 def evaluate(results: Results, experiment: Experiment) -> None:
     """Score a model, or its saved predictions.
 
@@ -36,19 +36,7 @@ def evaluate(results: Results, experiment: Experiment) -> None:
         ["Split", ">Examples", "Metric", ">Score", ">SE", ">Per token", "Other metrics", "Counts"],
         ((task.name, _task_cells(task)) for task in results.tasks),
         experiment.tasks,
-        lesser=["Examples", "Per token", "Split", "Other metrics", "Counts"],
     )
-    if repeated := [task for task in results.tasks if any(map(_is_of_repeats, task.metrics))]:
-        print_table(
-            "Over each row's answers",
-            ["Task", ">Answers", "Metric", ">Score", ">SE"],
-            (
-                [task.name, task.repeats, key, _number(value), _number(task.errors.get(key))]
-                for task in repeated
-                for key, value in task.metrics.items()
-                if _is_of_repeats(key)
-            ),
-        )
     few_shot = any(task.shots for task in results.tasks)
     print_table(
         "By dataset, over its prompts",
@@ -64,7 +52,6 @@ def evaluate(results: Results, experiment: Experiment) -> None:
             ]
             for d in results.datasets
         ),
-        lesser=["Chance", "Majority", "Per token"],
     )
     say("SE is the standard error of one prompt's score.", "dim")
     if any(d.chance is not None or d.majority is not None for d in results.datasets):
@@ -78,21 +65,19 @@ def evaluate(results: Results, experiment: Experiment) -> None:
 
 
 def _task_cells(task: TaskResult) -> list[object]:
-    (metric, score), *others = task.metrics.items() or [("", None)]
+    def with_error(key: str) -> str:
+        error = f" (SE {_number(task.errors[key])})" if key in task.errors else ""
+        return f"{key} {_number(task.metrics[key])}{error}"
+
+    metric, *others = task.metrics or [""]
     counts = {name: getattr(task, name) for name in _COUNTED}
     counts["dropped"] = sum(task.dropped.values())
     return [
         *(task.split, task.examples, metric),
-        *map(_number, (score, task.standard_error, task.metrics.get(PER_TOKEN))),
-        ", ".join(
-            f"{k} {_number(x)}" for k, x in others if k != PER_TOKEN and not _is_of_repeats(k)
-        ),
+        *map(_number, (task.metrics.get(metric), task.standard_error, task.metrics.get(PER_TOKEN))),
+        ", ".join(with_error(key) for key in others if key != PER_TOKEN),
         reasons({name: count for name, count in counts.items() if count}),
     ]
-
-
-def _is_of_repeats(key: str) -> bool:
-    return "@" in key or "order" in key
 
 
 def _number(value: float | None) -> str:

@@ -5,8 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from inspect import Parameter
-from pathlib import Path
-from typing import Annotated, Any, get_origin
+from typing import Annotated, Any, Literal, get_origin
 
 import typer
 
@@ -14,7 +13,7 @@ from ..api.command import base_type, checked, open_experiment
 from ..experiment.files import FALLBACK
 from ..system.option_types import Names, PathLike
 from ..system.results import Result
-from .output import fail_on, print_json, warn
+from .output import print_json, warn
 
 Command = Callable[..., None]
 
@@ -25,7 +24,6 @@ class Flag:
 
     # Such as "--all" or "-e --experiment". A name in capitals makes it an argument.
     names: str = ""
-    metavar: str | None = None
     help: str = ""
     kind: Any = None
     # From what was typed to the value that Python takes.
@@ -36,7 +34,6 @@ class Flag:
 
 EXPERIMENT = Flag(
     "--experiment -e",
-    "EXPERIMENT",
     "The path of a CSV sheet or a TOML file, or a built-in experiment: d4, t0 or sample. [default: "
     f"$PROMPTMIX_EXPERIMENT, experiment.csv if it is in this folder, or else {FALLBACK}]",
     kind=str,
@@ -47,12 +44,9 @@ _FLAGS = {
     "name": Flag("MIXTURE"),
     "experiment": EXPERIMENT,
     "as_json": Flag("--json", help="Print the result as JSON instead of text."),
-    "split": Flag(metavar="SPLIT"),
-    "model": Flag(metavar="NAME"),
-    "out": Flag(metavar="DIR"),
 }
 _KINDS: dict[Any, Any] = {Names: list[str], Sequence[str]: list[str], PathLike: str}
-_METAVARS = {int: "N", float: "X", str: "NAME", list[str]: "NAME", PathLike: "FILE", Path: "FILE"}
+_METAVARS = {int: "N", float: "X"}
 
 
 def with_flags(**flags: Flag) -> Callable[[Command], Command]:
@@ -85,7 +79,8 @@ def prints(function: Callable[..., Result], **flags: Flag) -> Callable[[Command]
                 print_json(result.to_json())
             elif result.is_main_process:
                 printer(result, *[options["experiment"]] if needs_experiment else [], **shown)
-            fail_on(result.all_errors())
+            for error in dict.fromkeys(result.all_errors()):
+                warn(error, "error")
             if result.failed:
                 raise typer.Exit(1)
 
@@ -128,9 +123,10 @@ def _parsing(
         else:
             # A switch that is simply off needs no --no- form.
             negated = f"/--no-{name[2:]}" if kind is bool and parameter.default is None else ""
+            own_name = None if get_origin(kind) is Literal else name.split()[0].strip("-").upper()
             declaration = typer.Option(
                 *f"{name}{negated}".split(),
-                metavar=flag.metavar or _METAVARS.get(base),
+                metavar=_METAVARS.get(base, own_name),
                 help=text + " May be repeated." * (get_origin(kind) is list),
                 show_default="[default:" not in text,
                 case_sensitive=False,

@@ -12,10 +12,7 @@ from .output import print_json, say, say_verbatim
 @with_flags(
     data=Flag("DATA"),
     name=Flag(),
-    target=Flag(metavar="COLUMN"),
-    inputs=Flag("--input", "COLUMN"),
-    rows_at=Flag(metavar="KEYS"),
-    columns=Flag(metavar="A,B,C"),
+    inputs=Flag("--input"),
 )
 def init(
     data: Path,

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from rich.cells import cell_len
 
@@ -10,16 +9,6 @@ from rich.cells import cell_len
 # "string", a setting = value, or a --flag with its VALUE.
 _WORD = re.compile(r'( *)((?:`[^`]*`|"[^"]{0,60}"| = |--[a-z-]+ [A-Z]+\b|[^ ])+)')
 _GAP, _TIGHT_GAP = 3, 2
-# When room is short, the first column keeps enough for this share of its names.
-_NAMES_THAT_FIT = 0.9
-_STACK_INDENT = 4
-
-
-@dataclass(frozen=True)
-class Heading:
-    """A line among a table's rows, above those that belong to it."""
-
-    text: str
 
 
 def wrap(line: str, width: int | None) -> list[str]:
@@ -37,77 +26,51 @@ def wrap(line: str, width: int | None) -> list[str]:
 
 
 def table_lines(
-    columns: Sequence[str],
-    rows: Sequence[Sequence[str] | Heading],
-    lesser: Sequence[str],
-    width: int | None,
+    columns: Sequence[str], rows: Sequence[Sequence[str]], width: int | None
 ) -> Iterator[str]:
-    """The first column names the row. The others stay as columns while there is room.
+    """The first column names the row, and a row that has only a name is a heading.
 
-    One that does not fit is stacked under each row as `Column: value`, or is said once above the
-    table if all rows agree. A name that is too long for its column gets a line of its own.
+    When room is short, text that all rows share is said once above the table. Then the last columns
+    go under each row, as `Column: value`, and a very long name gets a line of its own.
     """
-    names = [column.removeprefix(">") for column in columns]
-    body = [row for row in rows if not isinstance(row, Heading)]
-    values = [{row[index] for row in body} for index in range(len(names))]
-    widths = [max(map(cell_len, {name, *cells})) for name, cells in zip(names, values, strict=True)]
-    filled = [index for index in range(1, len(names)) if any(values[index]) or not body]
-    uniform = {i for i in filled if len(values[i]) == 1 and not columns[i].startswith(">")}
+    names, body = [each.removeprefix(">") for each in columns], [row for row in rows if row[1:]]
+    widths = [max(map(cell_len, cells)) for cells in zip(names, *body, strict=True)]
+    kept = [i for i in range(1, len(names)) if any(row[i] for row in body)]
+    shared = [i for i in kept if columns[i] == names[i] and len({row[i] for row in body}) == 1]
+    gap, moved = _GAP, []
 
-    kept, gap = filled, _GAP
-    if width is not None and widths[0] + sum(widths[i] + gap for i in filled) > width:
+    def beside_names() -> int:
+        return sum(widths[i] + gap for i in kept)
+
+    if width and widths[0] + beside_names() > width:
         gap = _TIGHT_GAP
-        rank = {name: place for place, name in enumerate(lesser, 1)}
-        by_need = sorted(filled, key=lambda i: (rank.get(names[i], 0), widths[i]))
-        lengths = sorted(cell_len(row[0]) for row in body) or [0]
-        usual = lengths[int(len(lengths) * _NAMES_THAT_FIT)]
-        least = max(cell_len(names[0]), min(usual, width // 2))
-        kept = [*_fitting([i for i in by_need if i not in uniform], widths, width - least)]
-        room = width - sum(widths[i] + gap for i in kept)
-        widths[0] = min(widths[0], room)
-        kept += _fitting([i for i in by_need if i in uniform], widths, room - widths[0])
-        kept.sort()
-    moved = [index for index in filled if index not in kept]
+        while kept and min(widths[0], width // 2) + beside_names() > width:
+            moved.append(leaving := max(kept, key=lambda i: (i in shared, i)))
+            kept.remove(leaving)
+        widths[0] = min(widths[0], width - beside_names())
 
     def aligned(row: Sequence[str]) -> Iterator[str]:
         cells = [_pad(row[i], widths[i], columns[i].startswith(">")) for i in (0, *kept)]
         if cell_len(row[0]) > widths[0]:
             yield from wrap(row[0], width)
             cells[0] = " " * widths[0]
-        if line := (" " * gap).join(cells).rstrip():
-            yield line
+        yield (" " * gap).join(cells).rstrip()
 
-    yield from _labelled([(names[i], body[0][i]) for i in moved if i in uniform], 0, width)
+    def labelled(row: Sequence[str], indices: Sequence[int], indent: str = "") -> list[str]:
+        text = "; ".join(f"{names[i]}: {row[i]}" for i in sorted(indices) if row[i])
+        return wrap(indent + text, width) if text else []
+
+    yield from labelled(body[0], [i for i in moved if i in shared]) if body else ()
     yield from aligned(names)
-    yield "\u2500" * (widths[0] + sum(widths[i] + gap for i in kept))
+    yield "\u2500" * (widths[0] + beside_names())
     for row in rows:
-        if isinstance(row, Heading):
-            yield from wrap(row.text, width)
-        else:
+        if row[1:]:
             yield from aligned(row)
-            stacked = [(names[i], row[i]) for i in moved if row[i] and i not in uniform]
-            yield from _labelled(stacked, _STACK_INDENT, width)
-
-
-def _fitting(columns: Sequence[int], widths: Sequence[int], room: int) -> Iterator[int]:
-    for index in columns:
-        if widths[index] + _TIGHT_GAP <= room:
-            room -= widths[index] + _TIGHT_GAP
-            yield index
+            yield from labelled(row, [i for i in moved if i not in shared], "    ")
+        else:
+            yield from wrap(row[0], width)
 
 
 def _pad(cell: str, width: int, right: bool) -> str:
     room = " " * (width - cell_len(cell))
     return room + cell if right else cell + room
-
-
-def _labelled(cells: Sequence[tuple[str, str]], indent: int, width: int | None) -> list[str]:
-    """`Column: value` for each, several to a line where they fit."""
-    lines: list[str] = []
-    for name, value in cells:
-        cell = f"{name}: {value}"
-        if lines and (width is None or cell_len(f"{lines[-1]}; {cell}") <= width):
-            lines[-1] += f"; {cell}"
-        else:
-            lines += wrap(" " * indent + cell, width)
-    return lines

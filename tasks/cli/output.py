@@ -9,12 +9,11 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import typer
 from rich.console import Console
 from rich.text import Text
 
 from ..system.log import plain
-from .layout import Heading, table_lines, wrap
+from .layout import table_lines, wrap
 
 
 def screen_width(*, stderr: bool = False) -> int | None:
@@ -59,38 +58,24 @@ def _wrapped_message(text: str) -> str:
     return "\n".join([*wrap(first, screen_width(stderr=True)), *quoted])
 
 
-def fail_on(errors: Iterable[str]) -> None:
-    """Reports all of `errors` together, if there are any, and exits with status 1."""
-    distinct = dict.fromkeys(errors)
-    for error in distinct:
-        warn(error, "error")
-    if distinct:
-        raise typer.Exit(1)
-
-
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, default=dataclasses.asdict))
 
 
 def print_table(
-    title: str,
-    columns: Sequence[str],
-    rows: Iterable[Sequence[object] | Heading],
-    lesser: Sequence[str] = (),
-    note: str = "",
+    title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], note: str = ""
 ) -> None:
     """Prints a table that fits the screen. Columns that are empty in every row are left out.
 
     Args:
         title: The line above the table.
-        columns: Their names. One that starts with `>` is aligned to the right.
-        rows: Each row's cells, or a heading. Integers get thousands separators.
-        lesser: The columns to stack under their rows if room is short; the last goes first.
+        columns: Their names, the least needed last. One that starts with `>` is aligned right.
+        rows: Each row's cells, or only a heading. Integers get thousands separators.
         note: A line under the table.
     """
-    cells = [row if isinstance(row, Heading) else list(map(_cell, row)) for row in rows]
+    cells = [list(map(_cell, row)) for row in rows]
     say(title, "bold")
-    say_verbatim("\n".join(table_lines(columns, cells, lesser, screen_width())))
+    say_verbatim("\n".join(table_lines(columns, cells, screen_width())))
     if note:
         say(note, "dim")
     say()

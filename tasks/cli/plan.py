@@ -5,24 +5,20 @@ from typing import TYPE_CHECKING
 
 from ..api import plan as api
 from ..api.plan import MixturePlan, Overview, PlanComparison, ShareDifference
-from ..experiment.specs import ExcludedTask, Experiment, TaskSpec
+from ..experiment.specs import Experiment, TaskSpec
 from ..shares.plan import Total
-from ..system.errors import counted
-from .flags import Flag, prints
+from ..system.errors import counted, first_few
+from .flags import prints
 from .output import print_table, say, say_verbatim
 from .task_table import print_task_table
 
 if TYPE_CHECKING:  # It loads Arrow.
     from ..mixing.padding import PaddingEstimate
 
-# Above this many notices of one kind, their subjects are listed under a single message.
-_NOTICES_IN_FULL = 3
-# Above this many left out for one reason, only the first few are named.
-_LEFT_OUT_IN_FULL = 12
-_LEFT_OUT_NAMED = 3
+_LEFT_OUT_NAMED = 8
 
 
-@prints(api.plan, against=Flag(metavar="MIXTURE"))
+@prints(api.plan)
 def plan(result: Overview | MixturePlan | PlanComparison, experiment: Experiment) -> None:
     """List the mixtures, or show the rates and shares in one of them.
 
@@ -46,16 +42,8 @@ def print_plan(
 def _print_overview(overview: Overview) -> None:
     rows = (list(record.values()) for record in overview.records())
     print_table(overview.summary(), ["Mixture", ">Tasks", ">Datasets", "Rate"], rows)
-    by_code = defaultdict(list)
     for notice in overview.experiment.notices:
-        by_code[notice.code].append(notice)
-    for first, *others in by_code.values():
-        say(first.message)
-        if len(others) >= _NOTICES_IN_FULL:
-            say(f"  The same for {len(others)} more: {', '.join(n.subject for n in others)}", "dim")
-        else:
-            for notice in others:
-                say(notice.message)
+        say(notice.message)
 
 
 def _print_mixture(plan: MixturePlan, tasks: Mapping[str, TaskSpec]) -> None:
@@ -70,13 +58,16 @@ def _print_mixture(plan: MixturePlan, tasks: Mapping[str, TaskSpec]) -> None:
         "By task",
         [">Rate", ">Share", f">Epochs in {plan.examples:,}" if plan.examples else ">"],
         (
-            (t.name, [_rate(t.rate) * (not plan.phases), _share(t.share), _epochs(t)])
+            (t.name, [_rate(t.rate) * (not plan.phases), f"{t.share:.3%}", _epochs(t)])
             for t in plan.tasks
         ),
         tasks,
     )
-    if plan.left_out:
-        _print_left_out(plan.left_out, tasks)
+    by_reason = defaultdict(list)
+    for item in plan.left_out:
+        by_reason[item.reason].append(item.name)
+    for reason, names in by_reason.items():
+        say(f"Left out ({reason}): {first_few(names, _LEFT_OUT_NAMED)}.\n")
     for note in plan.notes:
         say(note, "yellow")
     if plan.sampled is not None:
@@ -90,15 +81,18 @@ def _print_mixture(plan: MixturePlan, tasks: Mapping[str, TaskSpec]) -> None:
 
 
 def _print_totals(title: str, heading: str, totals: list[Total]) -> None:
-    def cells(total: Total) -> list[str]:
-        """Each share, after its amount if the run's size is known."""
-        means = (1, total.tokens_per_example, total.loss_tokens_per_example)
-        shares = (total.share, total.token_share, total.loss_token_share)
+    def cell(total: Total, share: float | None, mean: float | None) -> str:
+        """A share, after its amount if the run's size is known."""
+        if share is None or mean is None:
+            return ""
+        amount = "" if total.examples is None else f"{total.examples * mean:,.0f}"
+        return f"{amount} {share:6.{3 if 0 < share < 0.01 else 1}%}".strip()
+
+    def cells(x: Total) -> list[str]:
         return [
-            ""
-            if mean is None or share is None
-            else f"{_amount(total.examples, mean)} {_percent(share):>6}".strip()
-            for mean, share in zip(means, shares, strict=True)
+            cell(x, x.share, 1),
+            cell(x, x.token_share, x.tokens_per_example),
+            cell(x, x.loss_token_share, x.loss_tokens_per_example),
         ]
 
     print_table(
@@ -108,26 +102,11 @@ def _print_totals(title: str, heading: str, totals: list[Total]) -> None:
     )
 
 
-def _print_left_out(left_out: list[ExcludedTask], tasks: Mapping[str, TaskSpec]) -> None:
-    by_reason = defaultdict(list)
-    for item in left_out:
-        by_reason[item.reason].append(item.name)
-    unnamed = {}
-    for reason, names in by_reason.items():
-        if len(names) > _LEFT_OUT_IN_FULL:
-            unnamed[reason] = len(names) - _LEFT_OUT_NAMED
-            del names[_LEFT_OUT_NAMED:]
-    rows = ((name, [reason]) for reason, names in by_reason.items() for name in names)
-    print_task_table(f"Left out: {len(left_out):,}", ["Why"], rows, tasks)
-    for reason, count in unnamed.items():
-        say(f"Also left out: {count:,} more ({reason}), which --json lists.")
-
-
 def _print_comparison(comparison: PlanComparison, tasks: Mapping[str, TaskSpec]) -> None:
     def shares(each: ShareDifference) -> list[str]:
         sides = ((each.tasks, each.share), (each.against_tasks, each.against_share))
         change = f"{each.difference:+.3%}" if each.difference else "0"
-        return [*(_share(share) if tasks else "-" for tasks, share in sides), change]
+        return [*(f"{share:.3%}" if tasks else "-" for tasks, share in sides), change]
 
     say(f"A is {comparison.mixture}: {comparison.rule}")
     say(f"B is {comparison.against}: {comparison.against_rule}\n")
@@ -181,15 +160,3 @@ def _rate(rate: float) -> str:
 
 def _epochs(task: Total) -> str:
     return "" if task.epochs is None else f"{'at least ' * task.at_least}{task.epochs:,.2f}"
-
-
-def _amount(examples: float | None, mean: float) -> str:
-    return "" if examples is None else f"{examples * mean:,.0f}"
-
-
-def _percent(share: float) -> str:
-    return f"{share:.1%}" if share >= 0.01 or not share else _share(share)
-
-
-def _share(share: float) -> str:
-    return f"{share:.3%}"

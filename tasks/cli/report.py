@@ -13,8 +13,6 @@ from .output import say_verbatim
     results=Flag("RESULTS", kind=list[str]),
     arms=ARMS,
     experiment=replace(EXPERIMENT, default=None),
-    out=Flag(metavar="FILE.html"),
-    svg=Flag(metavar="DIR"),
     inputs_length=Flag(default=T0_LENGTHS["inputs"]),
     targets_length=Flag(default=T0_LENGTHS["targets"]),
 )

@@ -9,7 +9,7 @@ from .flags import Flag, with_flags
 from .output import print_json, say_verbatim
 
 
-@with_flags(file=Flag("FILE"), model=Flag(metavar="FILE.onnx"))
+@with_flags(file=Flag("FILE"))
 def segment(file: str, model: Path | None = None, as_json: bool = False) -> None:
     """Split text into sentences, one on each line.
 

@@ -17,7 +17,7 @@ from .task_table import print_task_table
 _NOUNS = {"entries": "split", "indexes": "index file", "row_copies": "local file"}
 
 
-@with_flags(everything=Flag("--all"), experiments=Flag(EXPERIMENT.names, "EXPERIMENT"))
+@with_flags(everything=Flag("--all"), experiments=Flag(EXPERIMENT.names))
 def store(
     prune: bool = False,
     unfinished: bool = False,
@@ -92,7 +92,6 @@ def store(
             ["Split", ">Examples", ">Size", "Last used", "State"],
             map(_row, kinds["entries"]),
             {task.name: task for task in tasks},
-            lesser=["Last used"],
         )
     verb = "Removed" if removes else "Would remove" if prune else f"{settings.home()} holds"
     splits, indexes, copies = (

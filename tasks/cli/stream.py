@@ -15,11 +15,11 @@ from ..system.errors import counted
 from ..system.option_types import Positive
 from ..system.overwriting import OverwriteGuard
 from ..vocabulary.spec import PromptFormat
-from .flags import Flag, with_flags
+from .flags import with_flags
 from .output import print_json, say_verbatim, warn
 
 
-@with_flags(out=Flag(metavar="FILE"))
+@with_flags()
 def stream(
     name: str,
     out: Path,

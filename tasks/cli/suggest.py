@@ -6,7 +6,7 @@ from .flags import Flag, prints
 from .output import say_verbatim
 
 
-@prints(api.suggest, runs=Flag("RUNS"), loss=Flag(metavar="GLOB"))
+@prints(api.suggest, runs=Flag("RUNS"))
 def suggest(found: api.Suggestion) -> None:
     """Predict better shares from a sweep's runs, and print them as TOML."""
     notes = [

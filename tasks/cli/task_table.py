@@ -4,10 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..experiment.specs import TaskSpec, task_name
-from .layout import Heading
 from .output import print_table
-
-FULL_NAMES = "A task's full name has its template in place of the *."
 
 
 def dataset_and_template(task: TaskSpec) -> tuple[str, str]:
@@ -23,7 +20,6 @@ def print_task_table(
     columns: Sequence[str],
     rows: Iterable[tuple[str, Sequence[object]]],
     tasks: Mapping[str, TaskSpec],
-    lesser: Sequence[str] = (),
 ) -> None:
     """Each row is a name and its cells. A name that `tasks` lacks is printed whole."""
     groups = defaultdict[str, list[Sequence[object]]](list)
@@ -33,8 +29,8 @@ def print_task_table(
             groups[dataset].append([f"  {template}", *cells])
         else:
             groups[""].append([name, *cells])
-    lines: list[Sequence[object] | Heading] = [*groups.pop("", ())]
+    lines = groups.pop("", [])
     for dataset, group in groups.items():
-        lines += [Heading(dataset), *group]
-    first = "Dataset, template" if groups else "Name"
-    print_table(title, [first, *columns], lines, lesser, FULL_NAMES if groups else "")
+        lines += [[dataset], *group]
+    note = "A task's full name has its template in place of the *." * bool(groups)
+    print_table(title, ["Dataset, template" if groups else "Name", *columns], lines, note)

@@ -23,9 +23,7 @@ from .output import print_json, print_table, say, say_verbatim, warn
 
 @with_flags(
     dataset=Flag("DATASET"),
-    search=Flag(metavar="TEXT"),
-    location=Flag("--from", "LOCATION"),
-    to=Flag(metavar="DATASET"),
+    location=Flag("--from"),
     name=Flag("--as"),
 )
 def templates(

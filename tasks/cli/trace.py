@@ -7,7 +7,7 @@ from .marked_tokens import LEGEND, print_pieces
 from .output import say
 
 
-@prints(api.trace, run=Flag("RUN"), experiment=Flag("--experiment -e", "EXPERIMENT", kind=str))
+@prints(api.trace, run=Flag("RUN"), experiment=Flag("--experiment -e", kind=str))
 def trace(result: api.Trace) -> None:
     """Print the examples that one step of a run trained on, the highest loss first."""
     say(result.summary(), "bold")

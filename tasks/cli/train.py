@@ -40,7 +40,7 @@ def _print_counts(counts: dict[str, int]) -> None:
     print_table(title, ["Side", ">Tokens", ">Padding", ">Truncated examples"], rows)
 
 
-@prints(api.train, row_lengths=Flag(metavar="N,N", kind=str, parse=_two_lengths))
+@prints(api.train, row_lengths=Flag(kind=str, parse=_two_lengths))
 def train(result: api.TrainResult) -> None:
     """Fine-tune a decoder-only model or a T5 on a mixture.
 

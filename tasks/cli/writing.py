@@ -8,7 +8,7 @@ from ..api import writing as api
 from ..experiment.specs import TaskSpec
 from ..outputs.outcome import Outcome, WrittenSplit
 from ..system.errors import counted
-from .flags import Flag, prints
+from .flags import prints
 from .output import reasons, say
 from .task_table import print_task_table
 
@@ -24,7 +24,7 @@ def prepare(outcome: Outcome) -> None:
     _print_outcome(outcome, "Prepared")
 
 
-@prints(api.cache, beam=Flag(metavar="OPTIONS"), prefix=Flag(metavar="TEXT"))
+@prints(api.cache)
 def cache(outcome: Outcome) -> None:
     """Write tasks in seqio's cache format.
 
@@ -87,7 +87,6 @@ def _print_tasks(tasks: list[dict[str, Any]], verb: str, specs: Mapping[str, Tas
         ["Split", ">Examples", ">Tokens", "Reused", "Dropped rows", "Of the examples"],
         ((task["name"], cells(task)) for task in tasks),
         specs,
-        lesser=["Dropped rows", "Of the examples"],
     )
     examples = sum(task["examples"] for task in tasks)
     of_tokens = f", {counted(tokens, 'token')}" * with_tokens

@@ -54,7 +54,7 @@ class Result(ABC):
         return f"<{type(self).__name__} {self.summary()}>"
 
     def _repr_html_(self) -> str:
-        return f"<p>{_text(self.summary())}</p>"
+        return f"<p>{html.escape(plain(self.summary()))}</p>"
 
 
 class Table(Result):
@@ -74,24 +74,12 @@ class Table(Result):
         return pandas.DataFrame(self.records() or dict.fromkeys(self.empty_columns, ()))
 
     def _repr_html_(self) -> str:
-        records = self.records()
-        shown = records[:_SHOWN_ROWS]
-        names = [name for record in shown for name in record if record[name] not in _BLANK]
-        columns = list(dict.fromkeys(names))
-        head = "".join(_cell("th", name) for name in columns)
-        rows = ("".join(_cell("td", record.get(name)) for name in columns) for record in shown)
-        body = "".join(f"<tr>{row}</tr>" for row in rows)
+        rest = len(frame := self.to_pandas()) - _SHOWN_ROWS
+        cells = frame.head(_SHOWN_ROWS).dropna(axis="columns", how="all").map(_text, "ignore")
         # The classes stop notebooks from reading dollar signs in users' text as mathematics.
-        table = (
-            f'<table class="tex2jax_ignore mathjax_ignore"><thead><tr>{head}</tr></thead>'
-            f"<tbody>{body}</tbody></table>"
-        )
-        rest = len(records) - len(shown)
-        more = f"<p>{rest:,} more rows are in <code>to_pandas()</code>.</p>" if rest else ""
-        return super()._repr_html_() + (table if shown else "") + more
-
-
-_BLANK: tuple[object, ...] = (None, "", [], (), {})
+        table = cells.to_html(index=False, na_rep="", classes="tex2jax_ignore mathjax_ignore")
+        more = f"<p>{rest:,} more rows are in <code>to_pandas()</code>.</p>" if rest > 0 else ""
+        return f"{super()._repr_html_()}{table}{more}"
 
 
 def _as_json(value: Any) -> Any:
@@ -100,21 +88,8 @@ def _as_json(value: Any) -> Any:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
-def _cell(tag: str, value: object) -> str:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    style = "text-align:right" if is_number else "text-align:left;white-space:pre-wrap"
-    return f'<{tag} style="{style}">{_text(value)}</{tag}>'
-
-
 def _text(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    if isinstance(value, int) and not isinstance(value, bool):
-        return f"{value:,}"
-    if isinstance(value, list | tuple):
-        value = ", ".join(map(str, value))
-    text = "" if value is None else str(value)
+    text = plain(f"{value:,.6g}" if isinstance(value, float) else value)
     # The middle goes, since a prompt's question is often at its end.
-    if len(text) > _SHOWN_CHARACTERS:
-        text = f"{text[: _SHOWN_CHARACTERS // 2]} [...] {text[-_SHOWN_CHARACTERS // 2 :]}"
-    return html.escape(plain(text))
+    half = _SHOWN_CHARACTERS // 2
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"

@@ -26,7 +26,7 @@ def test_an_error_fails_the_command_and_data_is_shown_as_text(cli, write_experim
     result = cli("check", "-e", write_experiment(rows=UNLABELLED, toml=PRINTING), "--workers", 1)
 
     assert result.status == 1
-    assert "  pets (pets_*)\n    kind (train): " in result.out
+    assert "  pets_kind (train): " in result.out
     assert "1 of 11 examples train the model to say <NO LABEL>." in result.out
     assert r"[red]pet[/red] \x1b[2J {{ 7 * 7 }}" in result.out
 

@@ -15,7 +15,12 @@ def test_plan_lists_tasks_and_mixtures(cli, write_experiment):
 def test_plan_gives_shares_and_epochs(cli, write_experiment):
     path = write_experiment()
     first = cli("plan", "train", "--examples", 100, "-e", path, "--json").json["tasks"][0]
-    assert first == {"name": "pets_kind", "dataset": "pets", "category": ""} | {
+    assert {key: value for key, value in first.items() if value is not None} == {
+        "name": "pets_kind",
+        "dataset": "pets",
+        "category": "",
+        "tasks": 1,
+        "examples": 50,
         "rate": 5,
         "at_least": False,
         "share": 0.5,

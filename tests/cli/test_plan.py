@@ -73,7 +73,6 @@ def test_many_left_out_for_one_reason_are_counted(cli, write_experiment):
     templates = [{"name": f"t{number:02}", "jinja": "a ||| b"} for number in range(20)]
     path = write_experiment(toml='exclude = ["*_t?[1-9]"]', templates={"pets": templates})
     out = cli("plan", "train", "-e", path).out
-    assert "  t03 " in out
-    assert "t04" not in out
-    assert "15 more (excluded)" in out
+    assert "Left out (excluded): pets_t01, " in out
+    assert "pets_t08 and 10 more" in out
     assert len(cli("plan", "train", "-e", path, "--json").json["left_out"]) == 18

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 import promptmix
-from promptmix.cli.layout import Heading, table_lines, wrap
+from promptmix.cli.layout import table_lines, wrap
 from promptmix.cli.output import print_table, say, say_verbatim, warn
 from promptmix.cli.task_table import dataset_and_template
 from promptmix.registry.quiet import quiet_tensorflow_import
@@ -14,7 +14,7 @@ DATASET = "a_dataset_with_quite_a_long_name"
 TEMPLATE = "which_of_the_following_is_the_supposed_perturbation"
 COLUMNS = ["Name", "Split", ">Score", "Notes"]
 ROWS = [
-    Heading("pets"),
+    ["pets"],
     ["  kind", "test", "1.0", "3 cut"],
     ["  a_very_long_name", "test", "22.5", ""],
 ]
@@ -64,7 +64,7 @@ def test_a_template_in_place_of_the_star_gives_the_full_name(sheet):
 
 
 def test_a_table_with_room_keeps_every_column():
-    assert list(table_lines(COLUMNS, ROWS, (), None)) == [
+    assert list(table_lines(COLUMNS, ROWS, None)) == [
         "Name                 Split   Score   Notes",
         "─" * 42,
         "pets",
@@ -74,7 +74,7 @@ def test_a_table_with_room_keeps_every_column():
 
 
 def test_a_narrow_table_stacks_columns_and_loses_no_cell():
-    assert list(table_lines(COLUMNS, ROWS, ["Notes"], 20)) == [
+    assert list(table_lines(COLUMNS, ROWS, 20)) == [
         "Split: test",
         "Name           Score",
         "─" * 20,
