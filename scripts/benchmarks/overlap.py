@@ -11,7 +11,8 @@ No test set had a part in the thresholds. Those of `inside` were chosen on the v
 ARC-Challenge and CoS-E. The form of the rephrased score was chosen on MRPC's training pairs,
 and on 40 model-written rephrasings of GSM8K training questions. Its thresholds are round numbers at
 which `calibrate` gives about 0.65% false alarms. That takes each fifth of GSM8K's training
-questions as a benchmark, and the others as training rows.
+questions as a benchmark, and the others as training rows. Two guards came after the first run of
+the tests, from other data: one for benchmarks of under 50 rows, and one on the ratio of lengths.
 """
 
 import json

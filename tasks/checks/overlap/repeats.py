@@ -2,6 +2,9 @@
 
 Rows repeat if their prompts and their answers each share 80% of their *shingles*, which are runs of
 5 words. MinHash proposes pairs, and each is then measured exactly. The shingles are kept on disk.
+
+Two questions about one long passage would repeat by that measure, whenever their answers are both
+"yes". So where two rows each have a `question`, it must be the same.
 """
 
 from collections import defaultdict
@@ -10,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from zlib import crc32
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +24,7 @@ from ...examples.words import UNSPACED
 from ...prompts.rows import read_batch
 from ...system.errors import SourceError, TemplateError
 from ...system.jobs import Call, Runner
-from ...system.randomness import derive_key, scramble
+from ...system.randomness import scramble
 from .texts import Part, RowTexts, Words, expanded, opens_group
 
 _SHINGLE_WORDS, _JACCARD = 5, 0.8
@@ -37,6 +41,8 @@ class Signatures:
     # Of each row's prompt and then its answer, and how many each of those has.
     shingles: np.ndarray
     sizes: np.ndarray
+    # A hash of what is asked about each row's passage, or 0.
+    questions: np.ndarray
     # For each band, a key for each row.
     bands: np.ndarray
 
@@ -58,7 +64,6 @@ def signatures_of(rows: RowTexts, splits: Sequence[LazySplit]) -> Signatures:
     runs, owners = words.runs(_SHINGLE_WORDS)
     short = np.flatnonzero(words.lengths < _SHINGLE_WORDS)
     hashes, owners = np.append(runs, words.whole()[short]), np.append(owners, short)
-    hashes ^= np.array([tasks.get(row, 0) for row in kept], np.uint64)[owners // 2]
     both = np.sort(owners.astype(np.uint64) << _HALF | hashes >> _HALF)
     both = both[opens_group(both)]
     shingles, sizes = both.astype(np.uint32), np.bincount((both >> _HALF).astype(np.int64))
@@ -70,17 +75,28 @@ def signatures_of(rows: RowTexts, splits: Sequence[LazySplit]) -> Signatures:
     bands = np.zeros((len(kept), _BANDS), np.uint64)
     for column in values.swapaxes(0, 1):
         bands = scramble(bands + column)
-    return Signatures(np.array(kept, np.int64), shingles, sizes, bands.T.astype(np.uint32))
+    asked = (tasks.get(row) or (answers[row] and _question(prompts[row])) for row in kept)
+    questions = np.array([crc32(x.casefold().encode()) if x else 0 for x in asked], np.uint32)
+    # Half of the bands keep a passage's questions apart. The others can match another shape's row.
+    bands[:, ::2] += questions[:, None]
+    keys = bands.T.astype(np.uint32)
+    return Signatures(np.array(kept, np.int64), shingles, sizes, questions, keys)
+
+
+def _question(fields: list[str]) -> str:
+    """The fields that are each under a fifth of the prompt, and so hardly change its shingles."""
+    total = sum(map(len, fields))
+    return " ".join(word for text in fields if 5 * len(text) < total for word in text.split())
 
 
 def _answers(
     numbers: range, splits: Sequence[LazySplit]
-) -> tuple[dict[int, list[str]], dict[int, int]]:
+) -> tuple[dict[int, list[str]], dict[int, str]]:
     """By kept row, the target of the first template that keeps it. A shape's is in its columns.
 
-    The second result tells the tasks of Natural Instructions apart, which may share their inputs.
+    The second result has the question of each row of Natural Instructions: its task's definition.
     """
-    answers, tasks = dict[int, list[str]](), dict[int, int]()
+    answers, tasks = dict[int, list[str]](), dict[int, str]()
     for split in splits:
         if not (left := [row for row in numbers if row not in answers]):
             break
@@ -91,7 +107,7 @@ def _answers(
             answers |= {row: [] for row in rendered.rows}
             answers |= {row: [x] for row, x in zip(rendered.rows, rendered.targets, strict=False)}
             if "Definition" in renderer.names - renderer.own_names:
-                definitions = (derive_key(row.get("Definition")) for row in batch.written)
+                definitions = (str(row.get("Definition")) for row in batch.written)
                 tasks.update(zip(batch.numbers, definitions, strict=True))
     return answers, tasks
 
@@ -106,6 +122,7 @@ class SignatureFiles:
     def add(self, signatures: Signatures, first_id: int) -> None:
         self._ids.append(first_id + signatures.rows)
         self._append("shingles", signatures.shingles)
+        self._append("questions", signatures.questions)
         self._append("ends", self._shingles + signatures.sizes.cumsum())
         self._shingles += len(signatures.shingles)
         for band, keys in enumerate(signatures.bands):
@@ -147,7 +164,9 @@ def _pairs_in_band(folder: Path, band: int) -> np.ndarray:
 def _repeat(folder: Path, pairs: np.ndarray) -> np.ndarray:
     """Whether the rows of each pair repeat."""
     shingles = np.memmap(folder / "shingles", np.uint32, "r")
-    ends, same = np.memmap(folder / "ends", np.int64, "r"), np.ones(pairs.shape[1], bool)
+    ends = np.memmap(folder / "ends", np.int64, "r")
+    questions = np.memmap(folder / "questions", np.uint32, "r")[pairs]
+    same = np.asarray((questions[0] == questions[1]) | ~questions.all(axis=0))
     for texts in (2 * pairs + 1, 2 * pairs):
         sizes = ends[texts + 1] - ends[texts]
         same &= sizes.min(axis=0) >= _JACCARD * sizes.max(axis=0)

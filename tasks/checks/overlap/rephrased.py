@@ -24,6 +24,8 @@ BY_WORDS = 0.72
 DOUBTFUL, SURE, JUDGED = 0.58, 0.9, 1.4
 # Shorter texts are alike by chance, and longer ones are more than the model reads.
 _FEWEST_WORDS, _MOST_WORDS = 8, 300
+# A text that is so many times longer than a prompt only shares its numbers.
+_MOST_GROWTH = 5
 _NUMBERS_WEIGHT = 0.7
 # Added to the squared norm of a text's numbers, so that sharing its only number says little.
 _NUMBERS_DAMPING = 2.0
@@ -59,6 +61,7 @@ class PromptIndex:
         first = dict(zip(reversed(texts), reversed(ids), strict=True))
         self._texts, self._ids = list(first), np.array(list(first.values()), np.int64)
         words = Words.of(self._texts)
+        self._lengths = words.lengths
         terms, owners = _terms(words, np.ones(len(first), bool))
         known, counts = np.unique(terms, return_counts=True)
         # The last entry stands for every term that no prompt has.
@@ -87,6 +90,7 @@ class PromptIndex:
         prompts = near.indices[best[np.searchsorted(best, near.indptr[texts])]]
         scores = vectors[texts].multiply(self._vectors[prompts]).sum(axis=1)
         numbers, keep = rows.numbers.start + rows.places[texts], scores >= DOUBTFUL
+        keep &= lengths[texts] <= _MOST_GROWTH * self._lengths[prompts]
         return [
             Candidate(row, int(self._ids[prompt]), score, (rows.texts[text], self._texts[prompt]))
             for row, text, prompt, score in zip(

@@ -23,7 +23,6 @@ _BASE = 0x9E3779B97F4A7C15
 
 class Part(IntEnum):
     PROMPT = 0
-    # An answer choice, or another item of a list in the prompt.
     OPTION = 1
     ANSWER = 2
     # Such as a system text, which many rows may share.
@@ -125,9 +124,11 @@ class RowReader:
 
     def read(self, numbers: range) -> RowTexts:
         texts, places, parts = list[str](), list[int](), list[Part]()
+        # Unless the template names its options, they are what the prompt lists.
+        lists = Part.PROMPT if Part.OPTION in self.parts.values() else Part.OPTION
         for place, row in enumerate(self._values(numbers)):
             for name, part in self.parts.items():
-                for text, own in _texts(row.get(name), part, self.columns[name]):
+                for text, own in _texts(row.get(name), part, self.columns[name], lists):
                     texts.append(text)
                     places.append(place)
                     parts.append(own)
@@ -142,21 +143,21 @@ class RowReader:
             return self._values(numbers[:half]) + self._values(numbers[half:]) if half else [{}]
 
 
-def _texts(value: Any, part: Part, numbers: bool) -> Iterator[tuple[str, Part]]:
+def _texts(value: Any, part: Part, numbers: bool, lists: Part) -> Iterator[tuple[str, Part]]:
     if isinstance(value, str) or (numbers and type(value) in (int, float)):
         yield str(value), part
     elif isinstance(value, dict):
         role = _PART_OF_ROLE.get(str(value.get("role") or value.get("from")).lower())
         for key, item in value.items():
             if role is None:
-                yield from _texts(item, part, numbers)
+                yield from _texts(item, part, numbers, lists)
             elif key not in _ROLE_KEYS:
                 # A turn's numbers are flags and weights.
-                yield from _texts(item, part if part is Part.ASIDE else role, numbers=False)
+                yield from _texts(item, part if part is Part.ASIDE else role, False, lists)
     elif isinstance(value, list | tuple):
         for item in value:
-            is_option = part is Part.PROMPT and not isinstance(item, dict)
-            yield from _texts(item, Part.OPTION if is_option else part, numbers)
+            is_item = part is Part.PROMPT and not isinstance(item, dict)
+            yield from _texts(item, lists if is_item else part, numbers, lists)
 
 
 def expanded(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -181,6 +181,27 @@ def test_a_label_is_an_answer_and_a_dropped_row_is_no_earlier_copy(check):
     assert check({"films": table | {"where": "n > 0"}})[1] == {"films": [3, 4]}
 
 
+def test_other_questions_about_a_passage_do_not_repeat(check):
+    passage = " ".join(f"word{n}" for n in range(200))
+    rows = [{"text": passage, "q": f"Is it about {n % 5}?"} for n in (0, 1, 2, 3, 4, 6)]
+    reading, chatted = templated(rows, "{{ text }} {{ q }} ||| yes"), f"{passage} Is it about 0?"
+
+    found = check({"reading": reading, "chat": chats([chat(chatted, "yes")])})[1]
+
+    assert found == {"reading": [5], "chat": [0]}
+
+
+def test_a_question_about_another_dialogue_is_no_overlap(check):
+    def quiz(*turns):
+        rows = [{"turns": turns, "q": "What does the man want to do?", "options": ["Eat", "Go"]}]
+        jinja, choices = "{{ turns }} {{ q }} ||| Go", "{{ options | join('|||') }}"
+        return templated(rows, jinja, answer_choices=choices)
+
+    exam = quiz("M: I am rather hungry now.", "W: Then have some bread.") | {"groups": ["eval"]}
+
+    assert check({"lessons": quiz("M: It is getting late.", "W: So it is."), "exam": exam})[1] == {}
+
+
 def test_one_file_under_two_templates_does_not_repeat_itself(check):
     rows = [{"text": f"Review number {n}", "a": "yes"} for n in range(3)]
     good, short = (templated(rows, f"{{{{ text }}}} {ask} ||| yes") for ask in ("Good?", "Short?"))
