@@ -104,7 +104,11 @@ def test_a_page_runs_and_prints_what_it_shows(page, cli, seqio, stand_ins, folde
                     continue
                 assert program == "promptmix"
                 result = cli(*arguments)
-                assert result.status == 0, (arguments, result.out, result.err)
+                assert result.status == shown.startswith("error "), (
+                    arguments,
+                    result.out,
+                    result.err,
+                )
                 if shown and arguments[0] not in UNPREDICTABLE:
                     assert shows(shown, result.out), f"{arguments} printed:\n{result.out}"
 

@@ -31,6 +31,7 @@ import pyarrow.parquet as pq
 from measure import PROMPTMIX, measure, real_datasets
 
 import promptmix
+from promptmix.checks.overlap.embeddings import model_folder
 from promptmix.checks.overlap.losses import rows_to_leave_out
 from promptmix.checks.overlap.search import find_overlap
 from promptmix.examples.exclusions import COPIES, excluded_rows
@@ -124,6 +125,7 @@ def _rephrased(title: str, questions: list[str], copies: list[str], others: list
     copies = [text for text in copies if text.strip()]
     for model in ("none", ""):
         os.environ["PROMPTMIX_EMBEDDINGS"] = model
+        model_folder()  # The download is not timed.
         found, seconds, method = search(
             ["copies", "rephrased"],
             chat={

@@ -34,7 +34,7 @@ def judge(candidates: Sequence[Candidate], runner: Runner) -> tuple[list[Candida
     if not doubts:
         return by_words, _WORDS_ALONE
     try:
-        _model(folder := _folder())
+        _model(folder := model_folder())
     # The errors of the Hub's client and of ONNX Runtime have no common class.
     except Exception as error:
         log.warn(
@@ -79,7 +79,7 @@ def _model(folder: Path) -> tuple[Any, Any]:
     return tokenizer, open_session((folder / _WEIGHTS).read_bytes())
 
 
-def _folder() -> Path:
+def model_folder() -> Path:
     """The user's, or else one in the home, to which the model is downloaded on first use."""
     if given := settings.embedding_model():
         return Path(given).expanduser()
