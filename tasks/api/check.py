@@ -80,9 +80,9 @@ def check(
     model: PathLike | None = None,
     prompt_format: PromptFormat | None = None,
     leave_out: PathLike | None = None,
+    workers: Positive | None = None,
     search: Names | None = None,
     against: PathLike | Sequence[PathLike] = (),
-    workers: Positive | None = None,
 ) -> Checked:
     """Reads every example, and finds what would spoil a run or its scores.
 
