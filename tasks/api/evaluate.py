@@ -69,7 +69,7 @@ def evaluate(
         batch_size: The most inputs in a batch, or requests to a server at once. [default: no limit,
             8 for speech, and 32 for a server]
         batch_tokens: The most tokens in a batch, padding included. Lower it to save memory; scores
-            change only by rounding. [default: 8192, or 1024 to rank on a CPU]
+            change only by rounding. [default: 16384 to generate; 8192 to rank, or 1024 on a CPU]
         max_input_tokens: Shorten inputs to this, as training does. [default: the model's limit, or
             1024 if it has none]
         max_new_tokens: Stop a generated answer here. [default: enough for the references, at least

@@ -22,8 +22,9 @@ from .decoding import CausalDecoding, Decoding, Prefix, Seq2SeqDecoding, input_d
 _BATCH_TOKENS = 8192
 # For ranking on a CPU, where larger batches add padding and memory but no speed.
 _SMALL_BATCH_TOKENS = 1024
-# A batch has room for this many, however long a model may reason.
-_LEAST_ANSWERS = 6
+# A step of generation costs little more for many rows than for one. Its batches have room for a few
+# answers, however long a model may reason.
+_GENERATION_TOKENS, _LEAST_ANSWERS = 16_384, 4
 # A shorter shared prefix, such as BOS alone, is not worth a call of the model.
 _SHORTEST_PREFIX = 4
 _T = TypeVar("_T")
@@ -93,7 +94,7 @@ class TorchBackend:
 
     def generate(self, queries: Sequence[Query], stop: Stop, advance: Advance) -> list[Generated]:
         decode = partial(self._decode, stop)
-        tokens = max([_BATCH_TOKENS, *(_LEAST_ANSWERS * query.room for query in queries)])
+        tokens = max([_GENERATION_TOKENS, *(_LEAST_ANSWERS * query.room for query in queries)])
         return self._in_batches(decode, queries, tokens, advance)
 
     def _in_batches(
