@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..examples.arrays import IDS
+from ..examples.chat.rule import THINK
 from ..examples.kinds.base import Format
 from ..examples.kinds.causal import CausalFormat
 from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for
@@ -198,7 +199,11 @@ def _questions(split: EvalSplit, examples: list[EvalExample]) -> Iterator[_Quest
     # A chat template may choose its header by the answer, so the right one must not be encoded.
     for example, conversation in zip(examples, conversations, strict=True):
         by_context: dict[bytes, _Question] = {}
-        for position, text in enumerate(example.truth.choices if ranks else [_ANY_ANSWER]):
+        # Training switches thinking on for an answer with reasoning, so we ask in the same way.
+        last = conversation.turns[-1]
+        reasons = "reasoning_content" in last or THINK[1] in (last["content"] or "")
+        stand_in = _ANY_ANSWER.join(THINK) * reasons + _ANY_ANSWER
+        for position, text in enumerate(example.truth.choices if ranks else [stand_in]):
             try:
                 ids = reader.format.encoder.encode(answered := conversation.with_answer(text))
             except TemplateError as error:

@@ -124,7 +124,8 @@ def _load(model: str, options: ModelOptions, format: _ScoredFormat) -> Backend |
     from ..models.served_backend import ServedBackend
 
     name = options.served_name or model
-    return ServedBackend(open_pretrained(model), options.endpoint, name, options.batch_size)
+    pretrained = open_pretrained(model, format.model.chat_template)
+    return ServedBackend(pretrained, options.endpoint, name, options.batch_size)
 
 
 def _resolved(name: str) -> Path:
