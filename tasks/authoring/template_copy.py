@@ -65,7 +65,7 @@ def _entry_of(files: ExperimentFiles, dataset: str) -> DatasetEntry:
         for row in layer.rows:
             if row.label == dataset and row.groups:
                 return DatasetEntry.of(row, layer, files)
-    return DatasetEntry.of(SheetRow("", dataset, None, "", (), None, ""), files, files)
+    return DatasetEntry.of(SheetRow(place="", dataset=dataset), files, files)
 
 
 def _own_file(entry: DatasetEntry) -> Path:

@@ -80,10 +80,10 @@ class DatasetEntry:
         parts = {name: source.with_splits(splits) for name, splits in self.settings.parts.items()}
         written = {*self.layer.local, *self.files.inherited, *self.tables}
         for part, part_source in parts.items() or [(None, source)]:
-            key = (row.dataset, row.subset, part)
+            key = (row.dataset, row.subset or None, part)
             yield DatasetSpec(
                 name=row.dataset,
-                subset=row.subset,
+                subset=row.subset or None,
                 part=part,
                 source=part_source,
                 category=row.category,
@@ -103,7 +103,7 @@ class DatasetEntry:
         row, folder = self.row, self.layer.folder
         try:
             source = describe_source(
-                row.dataset, row.subset, row.source, folder, self.source_settings
+                row.dataset, row.subset or None, row.source, folder, self.source_settings
             )
         except SourceError as error:
             places = dict.fromkeys(self.tables[key].place() for key in self.source_settings)
@@ -151,8 +151,7 @@ class DatasetEntry:
     def _templates(self, library: TemplateLibrary) -> tuple[Template, ...]:
         own = self.settings
         if own.templates:
-            table, entries = self.tables["templates"], enumerate(own.templates)
-            templates = (_inline_template(table, number, entry) for number, entry in entries)
+            templates = map(_inline_template, self.tables["templates"].listed("templates"))
             return tuple(sorted(templates, key=lambda template: template.name))
         if not (other := own.templates_of.strip("/")):
             # With a shape, only the user's folders are searched, so promptsource is not downloaded.
@@ -190,20 +189,18 @@ def _check_table(table: Section, values: Mapping[str, Any]) -> None:
             ) from None
 
 
-def _inline_template(table: Section, number: int, entry: Mapping[str, Any]) -> Template:
+def _inline_template(table: Section) -> Template:
     """Reads it as the only template of a file, so that both have the same keys and checks."""
-    path, line = table.position("templates", "jinja", skip=number)
-    is_dict = table.text is None
-    path += f'["templates"][{number}]' if is_dict else ""
-    place = path if is_dict else f"{path}:{line}"
-    Section(place, entry).checked({key: str if key in ("name", "jinja") else Any for key in entry})
+    place, entry = table.place("jinja"), table.values
+    table.checked({key: str if key in ("name", "jinja") else Any for key in entry})
     try:
         [template] = parse_templates(yaml.safe_dump({"templates": [dict(entry)]}), Path())
     except yaml.YAMLError:
         raise TemplateError(f"{place}: give only text, lists of text, True or False.") from None
     except TemplateError as error:
         raise TemplateError(place + re.sub(r"^\.:\d+", "", str(error))) from None
-    return replace(template, path=path, line=line, keeps_lines=is_dict)
+    path, line = table.position("jinja")
+    return replace(template, path=path, line=line, keeps_lines=table.text is None)
 
 
 @functools.cache

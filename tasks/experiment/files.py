@@ -66,6 +66,10 @@ class ExperimentFiles:
     def name(self) -> str:
         return self.path.stem if self.path else _DICT_NAME
 
+    @property
+    def without(self) -> set[str]:
+        return {label for layer in self.layers() for label in layer.settings.without}
+
     @cached_property
     def dataset_tables(self) -> dict[str, tuple[Section, ...]]:
         """By a dataset's name or label. Later ones override earlier ones."""

@@ -56,6 +56,9 @@ def build(files: ExperimentFiles) -> Experiment:
                 own = [TaskSpec(dataset, p, vocabulary, metrics, model=model) for p in spec.prompts]
                 datasets.append((dataset, own))
                 entries[spec.label] = entry
+        if label := min(layer.without - entries.keys(), default=None):
+            problem = f"without names {label!r}, which is no dataset. {suggest(label, entries)}"
+            raise layer.section.error("without", problem)
         mixtures = build_mixtures(layer, rules, datasets, mixtures)
 
     variants = (task.base for m in mixtures.values() for task in m.tasks if task.prompt.shots)
@@ -70,7 +73,7 @@ def build(files: ExperimentFiles) -> Experiment:
         vocabulary=vocabulary,
         datasets=tuple(dataset for dataset, _ in datasets),
         tasks=tasks,
-        mixtures=ByName(mixtures.values()),
+        mixtures=ByName(mixture.without(files.without) for mixture in mixtures.values()),
         notices=find_notices(files, rules, datasets[first_own:], tasks, mixtures),
         accepted=tuple(_acceptances(files)),
         argument=files.argument(),

@@ -26,6 +26,8 @@ def build_mixtures(
 ) -> dict[str, MixtureSpec]:
     """The inherited mixtures, unchanged, plus those of `rules`, or else one for each group."""
     groups = {group.casefold(): group for dataset, _ in datasets for group in dataset.groups}
+    if files.settings.without and not (rules or files.rows):  # It only narrows another experiment.
+        return dict(inherited)
     rules = rules or [
         MixtureRule.read(group, replace(files.section, values={"groups": [group]}), files)
         for group in groups.values()
@@ -114,7 +116,7 @@ def _shares(rule: MixtureRule, tasks: list[TaskSpec]) -> tuple[tuple[tuple[str, 
             raise rule.section.section("shares").error(key, problem)
         shares.append((tuple(sorted(own)), rule.shares[key]))
         unnamed -= own
-    total = round(sum(rule.shares.values()), 9)
+    total, unnamed = round(sum(rule.shares.values()), 9), unnamed - rule.without
     if unnamed and total > 1:
         raise rule.section.error(
             "shares",

@@ -21,6 +21,7 @@ _FACTORS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 class MixtureRule(MixtureSettings):
     name: str
     section: Section
+    without: set[str]
     budget: int = 0
     # With neither a unit nor phases, unimax's budget only sets the rates.
     is_endless_unimax: bool = False
@@ -31,7 +32,7 @@ class MixtureRule(MixtureSettings):
         if "budget" in own:
             own["budget"] = _read_budget(section, own["budget"])
         values = only_keys_of(MixtureDefaults, vars(files.settings)) | own
-        rule = cls(name=name, section=section, **values)
+        rule = cls(name=name, section=section, without=files.without, **values)
         rule._check_keys(set(own))
         if "mixtures" in own:
             if not rule.mixtures:
@@ -55,13 +56,12 @@ class MixtureRule(MixtureSettings):
     def read_phases(self) -> Iterator[tuple[float, "MixtureRule"]]:
         """Where each phase ends, and this rule with the keys that the phase sets."""
         begin = 0.0
-        for number, table in enumerate(self.phases, 1):
-            section = replace(self.section, values=table, keys=(*self.section.keys, "phases"))
+        for number, section in enumerate(self.section.listed("phases"), 1):
             own = section.checked(types_of(PhaseSettings))
             end = own.pop("until", 1.0)
             if end <= begin or (end == 1) != (number == len(self.phases)):
-                raise self.section.error(
-                    "phases",
+                raise section.error(
+                    next(iter(section.values), ""),
                     f"phase {number} would last from {begin:g} until {end:g} of the budget. Give "
                     "each phase a larger until than the one before, and the last phase none.",
                 )

@@ -83,6 +83,8 @@ class FileSettings(InheritedSettings):
     vocabulary_extra_ids: Count | None = None
     templates: Texts = ("templates", "promptsource-0.1.0")
     exclude: Texts = ()
+    # Datasets that no mixture takes, not even an inherited one.
+    without: Texts = ()
     # By the code of a finding, globs of tasks or datasets.
     accept: dict[str, Texts] = field(default_factory=dict)
     local: TABLE = field(default_factory=dict)

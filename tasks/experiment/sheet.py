@@ -6,7 +6,6 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from ..sources.facts import facts_of
 from ..sources.formats.tables import read_table
@@ -21,17 +20,10 @@ MAX_ROWS = 100_000
 _SIZE = re.compile(r"(\d{1,18}|\d{1,3}(?:[,_'\s]\d{3}){1,5})(?:[.,]00?)?", re.ASCII)
 
 
-@dataclass(frozen=True)
-class SheetRow:
+@dataclass(frozen=True, kw_only=True)
+class SheetRow(SheetColumns):
     place: str
     dataset: str
-    subset: str | None
-    category: str
-    groups: tuple[str, ...]
-    train_size: int | None
-    # A cell's text, or rows in memory.
-    source: Any
-    license: str = ""
 
     @property
     def label(self) -> str:
@@ -77,17 +69,9 @@ def rows_of_tables(datasets: Section, *, every_table: bool) -> tuple[SheetRow, .
         # Like "glue/mrpc", "craffel/openai_lambada" has a slash, but it has no subset.
         parent, _, last = name.rpartition("/")
         has_subset = bool(parent) and (last == own.subset or bool(facts_of(parent, None, {})))
-        row = SheetRow(
-            place=table.place(),
-            dataset=parent if has_subset else name,
-            subset=own.subset or (last if has_subset else None),
-            category=own.category,
-            license=own.license,
-            groups=_parse_groups(";".join(own.groups), spellings),
-            train_size=own.train_size,
-            source=own.source,
-        )
-        rows.append(row)
+        groups = _parse_groups(";".join(own.groups), spellings)
+        cells = vars(own) | {"groups": groups, "subset": own.subset or last * has_subset}
+        rows.append(SheetRow(place=table.place(), dataset=parent if has_subset else name, **cells))
     return tuple(rows)
 
 
@@ -124,7 +108,7 @@ def _parse_row(record: dict[str, str], place: str, spellings: dict[str, str]) ->
     return SheetRow(
         place=place,
         dataset=record["dataset"],
-        subset=record.get("subset") or None,
+        subset=record.get("subset", ""),
         category=record.get("category", ""),
         license=record.get("license") or record.get("licence", ""),
         groups=groups,

@@ -7,7 +7,7 @@ import pickle
 import re
 import shlex
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeVar
@@ -212,6 +212,23 @@ class MixtureSpec:
     def for_split(self, split: str) -> "MixtureSpec":
         """The budget and the phases are for training. Other splits keep the first phase."""
         return self if split == "train" else replace(self, budget=0, max_epochs=None, phases=())
+
+    def without(self, labels: Collection[str]) -> "MixtureSpec":
+        """A share goes to the other datasets of its key, or else to all in proportion."""
+
+        def narrowed(rate: RateRule) -> RateRule:
+            shares = ((tuple(x for x in own if x not in labels), n) for own, n in rate.shares)
+            return replace(rate, shares=tuple((own, share) for own, share in shares if own))
+
+        gone = sorted({task.dataset.label for task in self.tasks}.intersection(labels))
+        return replace(
+            self,
+            tasks=tuple(task for task in self.tasks if task.dataset.label not in labels),
+            rate=narrowed(self.rate),
+            left_out=(*self.left_out, *(ExcludedTask(label, "under without") for label in gone)),
+            parts=tuple((part.without(labels), weight) for part, weight in self.parts),
+            phases=tuple((end, narrowed(rate)) for end, rate in self.phases),
+        )
 
     def in_phases(self) -> list[tuple[float, "MixtureSpec"]]:
         """Where each phase ends, and the mixture during it. There is at least one."""

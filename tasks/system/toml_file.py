@@ -8,9 +8,10 @@ import os
 import re
 import tomllib
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
 from types import NoneType
@@ -53,7 +54,9 @@ class Section:
     values: Mapping[str, Any]
     # The file's text. None for a dict.
     text: str | None = None
-    keys: tuple[str, ...] = ()
+    keys: tuple[str | int, ...] = ()
+    # For a table in a list, how many of those before it have each key.
+    earlier: Mapping[str, int] = field(default_factory=dict)
 
     @classmethod
     def read(cls, path: Path) -> "Section":
@@ -88,16 +91,18 @@ class Section:
         name, line = self.position(*keys)
         return name if self.text is None else f"{name}:{line}"
 
-    def position(self, *keys: str, skip: int = 0) -> tuple[str, int]:
-        """As `place`, in two parts. `skip` passes over that many uses of the last key."""
+    def position(self, *keys: str) -> tuple[str, int]:
+        """As `place`, in two parts."""
         if self.text is None:
-            return self.name + "".join(f'["{key}"]' for key in self.keys), 1
-        line, path = 1, (*self.keys, *keys)
-        # tomllib keeps no lines, so this searches.
-        for depth, key in enumerate(path, 1):
-            lines = _key_lines(self.text).get(key, [])
-            index = bisect_left(lines, line) + (skip if depth == len(path) else 0)
-            line = lines[index] if index < len(lines) else line
+            keyed = (f'["{key}"]' if isinstance(key, str) else f"[{key}]" for key in self.keys)
+            return self.name + "".join(keyed), 1
+        line, skip = 1, False
+        for key in (*self.keys, *keys):  # tomllib keeps no lines, so this searches.
+            if isinstance(key, str):
+                lines = _key_lines(self.text).get(key, [])
+                index = bisect_left(lines, line) + skip * self.earlier.get(key, 0)
+                line = lines[index] if index < len(lines) else line
+            skip = isinstance(key, int)
         return self.name, line
 
     def checked(self, types: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,6 +121,13 @@ class Section:
 
     def sections(self) -> dict[str, "Section"]:
         return {key: self.section(key) for key in self.values}
+
+    def listed(self, key: str) -> Iterator["Section"]:
+        """The tables of a list that has been checked."""
+        earlier = Counter[str]()
+        for number, table in enumerate(self.values.get(key) or ()):
+            yield replace(self, values=table, keys=(*self.keys, key, number), earlier={**earlier})
+            earlier.update(table.keys())
 
     def _convert(self, key: str, hint: Any) -> Any:
         value = self.values[key]

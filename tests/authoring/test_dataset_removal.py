@@ -1,3 +1,5 @@
+from itertools import islice
+
 import pytest
 
 import promptmix
@@ -82,6 +84,27 @@ def test_an_inherited_mixture_gains_no_dataset(write, tmp_path):
 
     for name in ("train", "own"):
         assert names(after.mixtures[name]) == names(experiment.mixtures[name], ["gone"])
+
+
+@pytest.mark.parametrize(
+    ("top", "shares", "expected"),
+    [
+        ("", "gone = 0.5, pets = 0.3", [0.6, 0.4]),
+        ("", '"gone*" = 0.8', [0.2, 0.8]),
+        ('without = ["gone"]', "pets = 3, gone_too = 1", [0.75, 0.25]),
+    ],
+)
+def test_a_share_goes_to_its_key_or_else_to_all(write, top, shares, expected):
+    path = write(f'{top}\n[mixtures.m]\ngroups = ["train"]\nshares = {{ {shares} }}\n')
+    experiment = {"extends": path, "without": "gone"}
+
+    plan = promptmix.plan("m", experiment)
+
+    found = {total.name: total.share for total in plan.datasets}
+    assert [found["pets"], found["gone_too"]] == pytest.approx(expected)
+    assert [item.name for item in plan.left_out] == ["gone"]
+    drawn = {each["task"] for each in islice(promptmix.stream("m", experiment), 200)}
+    assert drawn == {task.name for task in plan.tasks}
 
 
 def test_tasks_named_alone_need_no_lines(write):

@@ -101,6 +101,7 @@ def test_settings_override_the_experiment(write_experiment, monkeypatch, tmp_pat
         ('[mixtures.m]\ngroup = ["train"]', r"mine\.toml:4: unknown setting 'group'.*'groups'"),
         ('[mixtures.pets_say]\ngroups = ["train"]', r"mine\.toml:3: .*name of a task"),
         ("[datasets.pest]\ngroup = 'x'", r"mine\.toml:3: .*'pest'.*'pets'"),
+        ('without = ["pest"]', r"mine\.toml:3: .*'pest'.*'pets'"),
         ("exclude = [", r"mine\.toml: not valid TOML"),
         ('vocabulary = "t6"', r"mine\.toml:2: .*'t6'"),
         ('templates = ["absent"]', r"mine\.toml:2: .*'absent'"),
@@ -122,6 +123,23 @@ def test_settings_override_the_experiment(write_experiment, monkeypatch, tmp_pat
 )
 def test_mistakes_in_the_toml_are_named_with_their_line(write_experiment, toml, message):
     with pytest.raises(PromptmixError, match=message):
+        promptmix.load(write_experiment(toml=toml))
+
+
+@pytest.mark.parametrize(
+    "phases",
+    [
+        "phases = [\n\n{ until = 0.5, %s },\n\n{ %s }]",
+        "[[mixtures.m.phases]]\nuntil = 0.5\n%s\n[[mixtures.m.phases]]\n%s",
+    ],
+)
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [("cap = 1", "cap = 0"), ("shares.pets = 1", "shares.pest = 1"), ("cap = 1", "until = 0.2")],
+)
+def test_a_mistake_in_a_later_phase_is_named_with_its_own_line(write_experiment, phases, good, bad):
+    toml = f'[mixtures.m]\ngroups = ["train"]\nbudget = 9\n{phases % (good, bad)}'
+    with pytest.raises(PromptmixError, match=r"mine\.toml:10: "):
         promptmix.load(write_experiment(toml=toml))
 
 
