@@ -7,12 +7,17 @@ rephrased   That search on its two test sets.
 repeats     Planted pairs, beside datatrove if DATATROVE_PYTHON names a Python that has it.
 scale=N     `promptmix check` on N rows.
 
-No test set had a part in the thresholds. Those of `inside` were chosen on the validation rows of
-ARC-Challenge and CoS-E. The form of the rephrased score was chosen on MRPC's training pairs,
+The thresholds were fixed before any test set was read. Those of `inside` were tried on the
+validation rows of ARC-Challenge and CoS-E.
+
+The form of the rephrased score was chosen on MRPC's training pairs,
 and on 40 model-written rephrasings of GSM8K training questions. Its thresholds are round numbers at
 which `calibrate` gives about 0.65% false alarms. That takes each fifth of GSM8K's training
-questions as a benchmark, and the others as training rows. Two guards came after the first run of
-the tests, from other data: one for benchmarks of under 50 rows, and one on the ratio of lengths.
+questions as a benchmark, and the others as training rows.
+
+The first run of GSM8K's test gave 92.6% by words and 98.0% with the model. After it, other data led
+to guards for small benchmarks, for rows that fill in a form, and on lengths. And the model, which
+was too slow, now judges scores up to 0.8 and not 0.9, since `calibrate` gave the same alarms.
 """
 
 import json

@@ -236,3 +236,16 @@ def test_a_column_named_n_tokens_comes_first(make):
     source = [row | {"n_tokens": 1000 * n} for n, row in enumerate(rows(3))]
 
     assert trained(make(a={"source": source, "where": "n_tokens > 500"})) == [1, 2]
+
+
+@pytest.mark.slow
+def test_train_validates_and_eval_scores_on_the_held_out_rows(make, tiny_t5, tmp_path, caplog):
+    experiment, out = make({"holdout": 4}, a={"source": rows(12)}), tmp_path / "run"
+
+    promptmix.train(
+        "train", experiment, model=tiny_t5, out=out, steps=1, batch_size=2, eval_every=1
+    )
+    [task] = promptmix.evaluate("a_ask", experiment, model=out, max_new_tokens=2).to_json()["tasks"]
+
+    assert "no validation loss" not in caplog.text
+    assert (task["split"], task["examples"]) == ("validation", 4)

@@ -21,15 +21,15 @@ from .texts import Part, RowTexts, Words, opens_group
 # The score that is enough without a model.
 BY_WORDS = 0.72
 # With one, it judges scores from `DOUBTFUL` to `SURE`. The score plus its cosine must be `JUDGED`.
-DOUBTFUL, SURE, JUDGED = 0.58, 0.9, 1.4
+DOUBTFUL, SURE, JUDGED = 0.58, 0.8, 1.4
 # Shorter texts are alike by chance, and longer ones are more than the model reads.
 _FEWEST_WORDS, _MOST_WORDS = 8, 300
 # A text that is so many times longer than a prompt only shares its numbers.
 _MOST_GROWTH = 5
 _NUMBERS_WEIGHT = 0.7
-# Added to the squared norm of a text's numbers, so that sharing its only number says little.
-_NUMBERS_DAMPING = 2.0
-# Among fewer, every word of a prompt would look common.
+# Added to squared norms, so that sharing one number, or only a form's wording, says little.
+_DAMPING = 2.0
+# A smaller benchmark is scaled up to this, or every word of a prompt would look common.
 _FEWEST_PROMPTS = 50
 _STEM_BYTES = 5
 # A term that more prompts have does not propose candidates, which bounds the work for a text.
@@ -101,12 +101,12 @@ class PromptIndex:
     def _weighed(self, terms: np.ndarray, owners: np.ndarray, count: int) -> csr_array:
         columns = np.searchsorted(self._terms, terms)
         columns[self._terms[columns] != terms] = len(self._terms) - 1
-        rarity = np.log(
-            (max(len(self._texts), _FEWEST_PROMPTS) + 1) / (self._counts[columns] + 0.5)
-        )
+        prompts, counts = max(len(self._texts), _FEWEST_PROMPTS), self._counts[columns]
+        counts = counts + (counts - 1).clip(min=0) * (prompts / len(self._texts) - 1)
+        rarity = np.log((prompts + 1) / (counts + 0.5))
         is_number = terms & 1
         squares, halves = np.where(is_number, rarity, rarity**2), 2 * owners + is_number
-        norms = np.bincount(halves, squares)[halves] + _NUMBERS_DAMPING * is_number
+        norms = np.bincount(halves, squares)[halves] + _DAMPING
         weights = np.sqrt(squares / norms * np.where(is_number, _NUMBERS_WEIGHT, 1))
         return csr_array((weights, (owners, columns)), (count, len(self._terms)), np.float32)
 
@@ -114,7 +114,7 @@ class PromptIndex:
 def _terms(words: Words, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct terms of the `chosen` texts, and the text of each. Those of numbers are odd."""
     spelt = [_NUMBERS.get(word, word) for word in words.distinct]
-    stems = [x if x.isdigit() else x.removesuffix(b"s")[:_STEM_BYTES] for x in spelt]
+    stems = [x.removesuffix(b"s")[:_STEM_BYTES] if x.isalpha() else x for x in spelt]
     indices, owners = words.indices[wanted := chosen[words.owners]], words.owners[wanted]
     hashes = np.array(list(map(xxh3_64_intdigest, stems)), np.uint64)[indices]
     is_number = np.array(list(map(bytes.isdigit, spelt)), bool)[indices]

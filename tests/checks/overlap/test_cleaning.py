@@ -109,6 +109,15 @@ def test_rephrased_rows_of_a_file_outside_the_sheet_are_found(rephrased):
     assert checked.method == "words and numbers"
 
 
+@pytest.mark.parametrize("size", [4, 60])
+def test_rows_that_fill_in_one_form_are_not_rephrased(check, size):
+    form = "Which river 0.{0} flows past town{0} in region{0} during the wet season?"
+    rows = [{"q": form.format(n), "a": "none"} for n in range(size + 20)]
+    splits = {"train": rows[:20], "test": rows[20:]}
+
+    assert check({"rivers": templated(splits, "{{ q }} ||| {{ a }}")}, search="rephrased")[1] == {}
+
+
 def test_a_flag_chooses_what_is_listed(rephrased):
     assert rephrased(search=["copies", "repeats"])[1] == {}
     with pytest.raises(UsageError, match="copies, rephrased, repeats"):
