@@ -1,6 +1,5 @@
 """`promptmix.verify`."""
 
-import shlex
 from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,7 +7,8 @@ from typing import Any, get_args
 
 from ..evaluation.saved.checks import results_checks
 from ..evaluation.saved.results_file import RESULTS_FILE
-from ..outputs.folder_checks import cache_checks, export_checks, is_task_cache, task_cache_checks
+from ..outputs.folder_checks import cache_checks, export_checks, is_task_cache
+from ..outputs.record import RECORD
 from ..outputs.stream_file import stream_file_checks
 from ..store.home import home_checks
 from ..system import settings
@@ -86,19 +86,14 @@ def _checks_of(path: Path) -> tuple[str, list[Check]]:
         return "checkpoint", model_checks(path)
     elif (path / RESULTS_FILE).is_file():
         return "results", results_checks(path)
-    elif is_task_cache(path):
-        return "cache", task_cache_checks(path)
-    elif checks := export_checks(path) or export_checks(path.parent, path.name):
-        return "export", checks
+    elif (path / RECORD).exists() and not is_task_cache(path):
+        return "export", export_checks(path)
     elif checks := cache_checks(path):
         return "cache", checks
     if not path.exists():
         raise StoreError(f"There is no {path} on this machine. Check the path.")
-    if any(path.glob("store/v[0-9]*/")) or any(path.glob("rows/v[0-9]*/")):
-        command = f"PROMPTMIX_HOME={shlex.quote(str(path))} promptmix verify"
-        raise StoreError(f"{path} is another home folder. To verify it, run: {command}")
     raise StoreError(
         f"{path} is not an export, a cache, a stream file, a run or a checkpoint. Name what was "
-        f"given to {option('out')}, or leave the path out to verify the home folder. If it was an "
-        "export, its promptmix.json is gone: delete it, and export again."
+        f"given to {option('out')}. If it was an export, its {RECORD} is gone: delete it, and "
+        "export again. For a home folder, run: PROMPTMIX_HOME=FOLDER promptmix verify"
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 from ..system import log
 from ..system.errors import ModelError
 from ..system.manifest import FOLDER_MANIFEST, FileEntry, Manifest, ManifestError
-from ..system.verifying import verify_file
+from ..system.verifying import Check
 
 WEIGHTS_SUFFIX = ".safetensors"
 # The other files that loading a model reads. The optimizer's are large and are not checked.
@@ -30,7 +30,7 @@ def check_model(folder: Path) -> None:
     for name, entry in listed.items():
         if not entry or not name.endswith((WEIGHTS_SUFFIX, *_SETTINGS_SUFFIXES)):
             continue
-        verdict = verify_file(name, folder / name, entry)
+        verdict = Check.of_file(name, folder / name, entry).run()
         # A run in progress may have replaced the model since the manifest was read.
         if verdict.state != "damaged" or listed_files(folder) != listed:
             continue

@@ -16,8 +16,6 @@ from ..system.overwriting import OverwriteGuard
 from ..system.verifying import Verdict
 
 CARD = "README.md"
-# People edit the card, so only what no editor writes counts as damage.
-_ZEROS = bytes(8)
 
 
 @dataclass(frozen=True)
@@ -97,8 +95,6 @@ def as_text(text: str) -> str:
 def verify_card(path: Path) -> Verdict:
     if (content := LOCAL.read(path)) is None:
         return Verdict(path.name, str(path), "missing", "`datasets` finds the tasks by it")
-    if _ZEROS in content:
-        return Verdict(path.name, str(path), "damaged", "it holds zero bytes")
     if _is_ours(content):
         return Verdict(path.name, str(path), "ok")
     return Verdict(path.name, str(path), "unverified", "edited")
@@ -106,12 +102,8 @@ def verify_card(path: Path) -> Verdict:
 
 def write_card(path: Path, text: str, guard: OverwriteGuard) -> list[str]:
     """Returns warnings. A file that someone else wrote or edited is left alone."""
-    state, warnings = "unverified" if path.is_symlink() else verify_card(path).state, []
-    if state == "damaged":  # It may hold someone's edits.
-        guard.check(kept := path.with_suffix(".damaged.md"), is_ours=False)
-        path.replace(kept)
-        warnings.append(f"{path} is damaged, so it is kept as {kept.name} and written again.")
-    elif state == "unverified":
+    warnings = []
+    if path.is_symlink() or verify_card(path).state == "unverified":
         spare = path.with_suffix(".promptmix.md")
         guard.check(spare, lambda found: _is_ours(found.read_bytes()))
         advice = " For load_dataset to find the tasks, copy its header." * text.startswith("---")

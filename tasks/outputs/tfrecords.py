@@ -6,7 +6,7 @@ A message is a list of pieces: binary arrays with a value for each row, which ar
 import functools
 import struct
 from collections.abc import Callable
-from typing import Any
+from typing import Any, BinaryIO
 
 import google_crc32c
 import numpy as np
@@ -32,9 +32,17 @@ def encode_records(features: pa.Table) -> pa.Buffer:
     return records.buffers()[2][: _offsets(records)[-1]]
 
 
-def masked_crc(data: bytes) -> int:
-    """The checksum that TFRecord uses."""
-    return int(_masked(google_crc32c.value(data)))
+def has_valid_records(file: BinaryIO) -> bool:
+    """A record is its length, the CRC of that, its bytes, and the CRC of those."""
+    while header := file.read(12):
+        size = int.from_bytes(header[:8], "little")
+        if header != _record_header(size) or _crc(file.read(size)) != file.read(4):
+            return False
+    return True
+
+
+def _crc(data: bytes) -> bytes:
+    return struct.pack("<I", _masked(google_crc32c.value(data)))
 
 
 def _masked(crc: Any) -> Any:
@@ -94,7 +102,7 @@ def _header(field: int, size: int) -> bytes:
 @functools.lru_cache(2**16)
 def _record_header(size: int) -> bytes:
     length = struct.pack("<Q", size)
-    return length + struct.pack("<I", masked_crc(length))
+    return length + _crc(length)
 
 
 def _by_size(pieces: list[pa.Array], header: Callable[[int], bytes]) -> pa.Array:

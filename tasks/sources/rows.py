@@ -121,7 +121,7 @@ def _remade(
     problem = f"{error.file.path}, the copy of {origin}, is gone or damaged ({error.cause})"
 
     def is_damaged(file: ArrowFile) -> bool:
-        return file.verify("").state == "damaged" if file.checksum else file == error.file
+        return file.check("").run().state == "damaged" if file.checksum else file == error.file
 
     try:
         files = open_files()

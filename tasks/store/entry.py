@@ -8,12 +8,10 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from ..sources.arrow.checked_file import blocks_checksum
 from ..sources.arrow.file import ArrowFile
 from ..system import settings
 from ..system.files import LOCAL, Files
 from ..system.manifest import VERSIONS, FileEntry, Manifest, ManifestError
-from ..system.verifying import Check, verify_file
 from ..vocabulary.spec import PromptFormat
 from .counts import SplitCounts
 
@@ -90,10 +88,6 @@ def shard_rows(name: str) -> range:
 
 def receipt_path(shard: Path) -> Path:
     return shard.with_suffix(".json")
-
-
-def shard_check(name: str, path: Path, entry: FileEntry, files: Files = LOCAL) -> Check:
-    return Check(entry.size or 0, lambda: verify_file(name, path, entry, files, blocks_checksum))
 
 
 def write_shard(path: Path, table: pa.Table, counts: SplitCounts) -> EntryManifest:

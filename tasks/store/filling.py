@@ -15,11 +15,12 @@ from ..examples.planner import Failure, TaskSplit
 from ..experiment.specs import TaskSpec
 from ..prompts.rows import RowBatch
 from ..sources import Rows, Source
+from ..sources.arrow.checked_file import blocks_checksum
 from ..system import log, settings
 from ..system.errors import PromptmixError, SourceError, StoreError, TemplateError, VocabularyError
 from ..system.files import LOCAL, PARTIAL_SUFFIX, Files
 from ..system.jobs import Runner
-from ..system.verifying import find_bad
+from ..system.verifying import Check, find_bad
 from .contents import Contents, Limits, contents_of
 from .counts import SplitCounts
 from .entry import (
@@ -27,7 +28,6 @@ from .entry import (
     EntryManifest,
     despite_sweeps,
     receipt_path,
-    shard_check,
     shard_name,
     shard_rows,
     store_root,
@@ -75,7 +75,7 @@ def fill_entries(
 
     needs = [list(map(entry_for, contents(lazy))) for _, lazy in splits]
     checks = {
-        (entry, name): shard_check("", entry.folder / name, file, files)
+        (entry, name): Check.of_file("", entry.folder / name, file, files, blocks_checksum)
         for entry in entries.values()
         for name, file in entry.manifest.files.items()
         if file

@@ -7,7 +7,7 @@ from pathlib import Path
 from . import log
 from .errors import PromptmixError
 from .manifest import FOLDER_MANIFEST, Manifest
-from .verifying import folder_checks
+from .verifying import manifest_checks
 
 DAMAGED_SUFFIX = ".damaged"
 _checked: set[Path] = set()
@@ -25,7 +25,7 @@ def is_whole(folder: Path) -> bool:
     """
     if folder in _checked or not folder.is_dir():
         return folder.is_dir()
-    verdicts = (check.run() for check in folder_checks("", folder))
+    verdicts = (check.run() for check in manifest_checks("", folder / FOLDER_MANIFEST))
     if (fault := next((each for each in verdicts if each.is_bad), None)) is None:
         _checked.add(folder)
         return True

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import re
-import struct
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     from ..mixing.reader import Reader
     from ..sources import Rows
     from ..sources.arrow.file import ArrowFile
-    from .verifying import State
 
 
 # Defaults
@@ -592,49 +590,24 @@ def _upgrade_provenance(task: dict[str, Any], split: dict[str, Any]) -> dict[str
 # Files without a checksum, as 0.2.0 wrote them
 
 
-def verify_without_checksum(path: Path, file: BinaryIO, size: int) -> tuple[State, str]:
-    """The state of a file and the reason, as far as its own format can tell."""
+def has_checksum_of_its_format(path: Path, file: BinaryIO) -> bool:
+    """Raises ValueError if it does not match."""
     import zipfile
 
-    try:
-        if ".tfrecord-" in path.name:
-            return ("ok", "") if _has_valid_records(file, size) else _DAMAGED
-        if path.name == "optimizer.pt":
-            # PyTorch writes a CRC for each member, and does not look at it when it loads.
-            with zipfile.ZipFile(file) as archive:
-                return _DAMAGED if archive.testzip() else ("ok", "")
-        if path.suffix == ".json":
-            json.loads(file.read())
-        if path.suffix == ".safetensors" and _stated_size(file, size) != size:
-            return "damaged", "its size is not the one in its header"
-    except (ValueError, KeyError, EOFError, RuntimeError, zipfile.BadZipFile):
-        return "damaged", "it cannot be read"
-    return "unverified", "written without a checksum"
+    if ".tfrecord-" in path.name:
+        from ..outputs.tfrecords import has_valid_records
 
-
-_DAMAGED: tuple[State, str] = ("damaged", "its checksum differs")
-
-
-def _has_valid_records(file: BinaryIO, left: int) -> bool:
-    """A record is its length, the CRC of that, its bytes, and the CRC of those."""
-    from ..outputs.tfrecords import masked_crc
-
-    while left >= 12:
-        length, crc = struct.unpack("<QI", header := file.read(12))
-        left -= 16 + length
-        if left < 0 or crc != masked_crc(header[:8]):
-            return False
-        if (masked_crc(file.read(length)),) != struct.unpack("<I", file.read(4)):
-            return False
-    return left == 0
-
-
-def _stated_size(weights: BinaryIO, size: int) -> int:
-    """A safetensors file is the length of its header, that header in JSON, and the tensors."""
-    length = int.from_bytes(weights.read(8), "little")
-    header = json.loads(weights.read(min(length, size, 10**8)))
-    ends = (entry["data_offsets"][1] for key, entry in header.items() if key != "__metadata__")
-    return 8 + length + int(max(ends, default=0))
+        is_sound = has_valid_records(file)
+    elif path.name == "optimizer.pt":
+        # PyTorch writes a CRC for each member, and does not look at it when it loads.
+        is_sound = False
+        with suppress(EOFError, RuntimeError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+            is_sound = not archive.testzip()
+    else:
+        return False
+    if not is_sound:
+        raise ValueError("its checksum differs")
+    return True
 
 
 def looks_like_a_stream_file(path: Path) -> bool:

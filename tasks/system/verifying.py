@@ -1,5 +1,6 @@
 """Compares files with their manifest. It needs no datasets and no framework, and writes nothing."""
 
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -8,9 +9,9 @@ from pathlib import Path
 from typing import BinaryIO, Literal, NamedTuple, TypeVar
 
 from . import migrations
-from .checksums import stream_checksum
+from .checksums import is_sealed, stream_checksum, unseal
 from .files import LOCAL, Files
-from .manifest import FOLDER_MANIFEST, FileEntry, Manifest, ManifestError
+from .manifest import FileEntry, Manifest, ManifestError
 from .progress import progress
 
 State = Literal["ok", "unverified", "left-over", "missing", "damaged"]
@@ -19,6 +20,8 @@ NO_CHECKSUM = "written without a checksum"
 # Reading and hashing release the GIL, and shared file systems are fastest with many readers.
 _READERS = 8
 _Key = TypeVar("_Key")
+_Method = Callable[[BinaryIO], str]
+_UNLISTED = FileEntry(None, None)
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,47 @@ class Check(NamedTuple):
         return cls(0, partial(Verdict, name, str(path), state, detail))
 
     @classmethod
-    def of_file(cls, name: str, path: Path, entry: FileEntry, files: Files = LOCAL) -> "Check":
-        return cls(entry.size or 0, partial(verify_file, name, path, entry, files))
+    def of_file(
+        cls,
+        name: str,
+        path: Path,
+        entry: FileEntry = _UNLISTED,
+        files: Files = LOCAL,
+        method: _Method = stream_checksum,
+    ) -> "Check":
+        """A file with no checksum in `entry` is checked as far as its own format allows."""
+
+        def judge() -> tuple[State, str]:
+            if (size := files.size(path)) is None:
+                return "missing", ""
+            if entry.size not in (None, size):
+                return "damaged", f"{size:,} bytes in place of {entry.size:,}"
+            with files.open(path) as file:
+                if entry.checksum is None and not _has_own_checksum(path, file):
+                    return "unverified", NO_CHECKSUM
+                if entry.checksum and method(file) != entry.checksum:
+                    raise ValueError("its checksum differs")
+            return "ok", ""
+
+        def run() -> Verdict:
+            try:
+                return Verdict(name, files.place(path), *judge())
+            except (OSError, ValueError, zlib.error) as error:
+                cause = getattr(error, "strerror", None) or str(error)
+                return Verdict(name, files.place(path), "damaged", cause)
+
+        return cls(entry.size or 0, run)
+
+
+def _has_own_checksum(path: Path, file: BinaryIO) -> bool:
+    """Raises if it does not match."""
+    if path.suffix == ".index":
+        zlib.decompress(file.read())
+        return True
+    if path.suffix == ".json":
+        unseal(content := file.read())
+        return is_sealed(content)
+    return migrations.has_checksum_of_its_format(path, file)
 
 
 def run_checks(checks: Sequence[Check]) -> list[Verdict]:
@@ -72,62 +114,32 @@ def find_bad(checks: Mapping[_Key, Check]) -> list[tuple[_Key, Verdict]]:
     return [(key, verdict) for key, verdict in verdicts if verdict.is_bad]
 
 
-def verify_file(
-    name: str,
-    path: Path,
-    entry: FileEntry,
-    files: Files = LOCAL,
-    method: Callable[[BinaryIO], str] = stream_checksum,
-) -> Verdict:
-    verdict = partial(Verdict, name, files.place(path))
-    try:
-        if (size := files.size(path)) is None:
-            return verdict("missing")
-        if entry.size not in (None, size):
-            return verdict("damaged", f"{size:,} bytes in place of {entry.size:,}")
-        with files.open(path) as file:
-            if entry.checksum is None:
-                return verdict(*migrations.verify_without_checksum(path, file, size))
-            if method(file) != entry.checksum:
-                return verdict("damaged", "its checksum differs")
-    except OSError as error:
-        return verdict("damaged", error.strerror or str(error))
-    return verdict("ok")
-
-
 def manifest_checks(
-    name: str | None, path: Path, patterns: Iterable[str] = (), within: str | None = None
+    name: str | None, path: Path, patterns: Iterable[str] = (), method: _Method = stream_checksum
 ) -> list[Check]:
-    """The checks of the files that the manifest at `path` lists. None if there is no manifest.
+    """The checks of the files that the manifest at `path` lists, and of others that match.
 
-    An unlisted file that matches one of `patterns` is reported as left over. Without a `name`, each
-    file is named after its folder. `within` keeps only the files of that subfolder.
+    Those others are left over, unless there is no manifest. Without a `name`, each file is named
+    after its folder.
     """
     try:
-        if (manifest := Manifest.read(path)) is None:
-            return []
+        manifest = Manifest.read(path)
     except ManifestError as error:
         return [Check.known(name or path.name, path, "damaged", str(error))]
-    listed = {path.parent / file: entry for file, entry in manifest.files.items()}
-    found = {file for pattern in patterns for file in path.parent.glob(pattern)}
+    found = {file for pattern in patterns for file in path.parent.glob(pattern) if file.is_file()}
+    listed: dict[Path, FileEntry | None] = dict.fromkeys(found, _UNLISTED)
+    if manifest:
+        listed = {path.parent / file: entry for file, entry in manifest.files.items()}
 
     def check(file: Path) -> Check:
         owner = name or file.parent.name
         if file not in listed:
             return Check.known(owner, file, "left-over", f"not in {path.name}")
         if entry := listed[file]:
-            return Check.of_file(owner, file, entry)
+            return Check.of_file(owner, file, entry, method=method)
         return Check.known(owner, file, "missing", "it was never finished")
 
-    return [check(file) for file in sorted({*listed, *found}) if within in (None, file.parent.name)]
-
-
-def folder_checks(name: str, folder: Path, unlisted: Iterable[Path] = ()) -> list[Check]:
-    """For a model or a download. If it has no manifest, the files `unlisted` are checked."""
-    return manifest_checks(name, folder / FOLDER_MANIFEST) or [
-        Check.of_file(name, path, FileEntry(path.stat().st_size, None))
-        for path in sorted(filter(Path.is_file, unlisted))
-    ]
+    return list(map(check, sorted({*listed, *found})))
 
 
 def left_overs(name: str, paths: Iterable[Path], detail: str) -> list[Check]:

@@ -17,7 +17,7 @@ from ..system.locks import LockError, locked
 from ..system.manifest import FOLDER_MANIFEST, Manifest
 from ..system.migrations import FILES_OF_AN_OLD_CHECKPOINT
 from ..system.overwriting import OverwriteGuard
-from ..system.verifying import Check, folder_checks, left_overs, run_checks
+from ..system.verifying import Check, left_overs, manifest_checks, run_checks
 from .state import SHARDS_FOLDER, STATE_FILE
 
 _CONFIG = "config.json"
@@ -187,8 +187,9 @@ def writing(what: str, run: Path) -> Iterator[None]:
 
 def model_checks(folder: Path) -> list[Check]:
     """The checks for a checkpoint, or for the model at the top of a run's folder."""
-    files = itertools.chain(folder.glob("[!.]*"), folder.glob(f"{SHARDS_FOLDER}/*"))
-    return folder_checks(folder.name, folder, files)
+    manifest = folder / FOLDER_MANIFEST
+    patterns = () if manifest.exists() else ("[!.]*", f"{SHARDS_FOLDER}/*")
+    return manifest_checks(folder.name, manifest, patterns)
 
 
 def checkpoint_checks(checkpoint: Path) -> list[Check]:

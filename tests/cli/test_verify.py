@@ -1,6 +1,5 @@
 """Damage to exports, caches and stream files: `verify` names it, and the command mends it."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -58,7 +57,7 @@ def test_a_damaged_file_is_named_and_written_again(
     assert findings(out) == (0, {})
     damage(out / file)
 
-    assert findings(out) == findings(out / "pets_say") == (1, {Path(file).name: "damaged"})
+    assert findings(out) == (1, {Path(file).name: "damaged"})
     told = cli("verify", out).out
     assert told.startswith(f"pets_say: damaged\n  {file} (its checksum differs)\n")
     assert f"`promptmix {command.split()[0]}` again" in told
@@ -142,18 +141,12 @@ def test_a_changed_number_in_an_exports_manifest_is_damage(write, out, findings)
     assert f"{manifest} is damaged" in write("export").err
 
 
-def test_an_exports_card_may_be_edited_but_not_damaged_or_gone(write, out, findings):
+def test_an_exports_card_may_be_edited_but_not_gone(write, out, findings):
     write("export")
     card = out / "README.md"
     whole = card.read_bytes()
     card.write_bytes(whole + b"Mine.")
     assert findings(out) == (0, {"README.md": "unverified"})
-
-    card.write_bytes(bytes(100) + whole[100:] + b"Mine.")
-    assert findings(out) == (1, {"README.md": "damaged"})
-    assert f"{card} is damaged" in write("export").err
-    assert card.read_bytes() == whole
-    assert (out / "README.damaged.md").read_bytes().endswith(b"Mine.")
 
     card.unlink()
     assert findings(out) == (1, {"README.md": "missing"})
@@ -190,14 +183,6 @@ def test_a_formats_own_checksums_serve_for_0_2_0(tmp_path, findings, damage, fil
 
     status, states = findings(tmp_path / top)
     assert (status, states[Path(file).name]) == (1, "damaged")
-
-
-def test_weights_of_0_2_0_that_are_cut_short_are_damaged(tmp_path, findings):
-    checkpoint = shutil.copytree(RELEASED / "run/step-000002", tmp_path / "step")
-    os.truncate(checkpoint / "model.safetensors", 8000)
-
-    status, states = findings(checkpoint)
-    assert (status, states["model.safetensors"]) == (1, "damaged")
 
 
 def test_without_a_path_the_home_is_verified(cli, write, tmp_path, monkeypatch, damage):

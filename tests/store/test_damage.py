@@ -153,7 +153,8 @@ def test_each_damaged_file_is_named_and_made_again(sheet, own_home, caplog, patt
     prepared(sheet)
     assert faults() == []
     whole = damage(path := max(own_home.glob(pattern)))
-    assert faults() == [(path.suffix, "damaged")]
+    # Block sums only save time, and the file that they describe is sound.
+    assert faults() == [(path.suffix, "damaged")] * (path.suffix != ".sums")
 
     (item,) = prepared(sheet)
     assert streamed(sheet) == expected

@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from itertools import repeat
 from operator import add
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 from xxhash import xxh3_64_digest
 
@@ -40,11 +40,6 @@ def keep_sums(path: Path, sums: bytes) -> str:
     """Saves the block sums beside the file if it can, and returns the file's checksum."""
     try_write_cached(path.with_suffix(SUMS_SUFFIX), sums, bytes)
     return checksum(sums)
-
-
-def kept_checksum(path: Path) -> str | None:
-    """The file's checksum according to its .sums file, or None if that cannot be read."""
-    return cast(str | None, read_cached(path.with_suffix(SUMS_SUFFIX), checksum))
 
 
 def blocks_checksum(file: BinaryIO) -> str:

@@ -16,7 +16,7 @@ from ...system.errors import SourceError, StoreError
 from ...system.files import atomic_path
 from ...system.home_cache import home_lock, read_cached, write_cached
 from ...system.manifest import FileEntry
-from ...system.verifying import Verdict, verify_file
+from ...system.verifying import Check
 from .checked_file import CheckedFile, blocks_checksum, checked_file, file_sums, keep_sums
 
 _CONTINUATION = -1
@@ -87,10 +87,10 @@ class ArrowFile:
     def blocks(self) -> CheckedFile:
         return checked_file(self.path, self.size, self.checksum)
 
-    def verify(self, name: str) -> Verdict:
+    def check(self, name: str) -> Check:
         """Reads the whole file, and writes nothing."""
         entry = FileEntry(self.size, self.checksum)
-        return verify_file(name, self.path, entry, method=blocks_checksum)
+        return Check.of_file(name, self.path, entry, method=blocks_checksum)
 
     @cached_property
     def schema(self) -> pa.Schema:
