@@ -81,10 +81,6 @@ class Encoder(ABC):
     def recipe(self, task: TaskSpec) -> dict[str, str]:
         return self.schema.recipe(task)
 
-    def is_cut_short(self, target: Target, path: Path) -> bool:
-        """Whether a file that is smaller than we wrote it is the start of ours, and no other."""
-        return True
-
     @abstractmethod
     def locate(self, task: TaskSpec) -> tuple[Path, Path]:
         """The task's folder, and the path of its manifest."""

@@ -3,7 +3,7 @@
 import functools
 import glob
 import json
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,14 +20,12 @@ from ..examples.lazy import LazySplit
 from ..examples.parts import all_parts
 from ..examples.twins import expand_choices
 from ..experiment.specs import TaskSpec
-from ..prompts.shapes.turns import decoded
 from ..sources.json_columns import python_values
 from ..store.filling import Filled
 from ..store.stored_split import StoredSplit
 from ..system.errors import StoreError, option
 from ..system.files import PARTIAL_FILES
 from ..system.manifest import ManifestError
-from ..system.overwriting import first_bytes
 from .card import CARD, Credit, write_card
 from .dataset_card import card_features, dataset_card
 from .encoder import Encoder, FileJob, Target
@@ -36,7 +34,6 @@ from .record import RECORD, OutputManifest, Stats, TaskRecord
 from .schemas import Schema, Tokens
 
 _JSON_ROWS_AT_ONCE = 256
-_PARQUET_MARK = b"PAR1"
 
 
 @dataclass(frozen=True)
@@ -70,20 +67,6 @@ class ExportEncoder(Encoder):
     def recipe(self, task: TaskSpec) -> dict[str, str]:
         kept = task.prompt.kept_columns
         return super().recipe(task) | ({"keep_columns": digest(kept)} if kept else {})
-
-    def is_cut_short(self, target: Target, path: Path) -> bool:
-        """It starts as ours do, and stops in the middle."""
-        start = first_bytes(path)
-        with path.open("rb") as file:
-            if self.file_format == "parquet":
-                mark = _PARQUET_MARK
-                file.seek(max(len(mark), path.stat().st_size - len(mark)))
-                is_whole = file.read() == mark
-            else:
-                mark = f'{{"{target.manifest.tasks[target.key].features[0]["name"]}":'.encode()
-                last = b"".join(deque(file, maxlen=1)).decode(errors="replace")
-                is_whole = last.endswith("\n") or isinstance(decoded(last), dict)
-        return mark.startswith(start[: len(mark)]) and not is_whole
 
     def patterns(self, target: Target) -> list[str]:
         splits = {*target.asked, *target.recorded}

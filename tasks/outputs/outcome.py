@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ..examples.planner import Failure, OpenedSplits, TaskSplit
 from ..experiment.specs import TaskSpec
-from ..prompts.prompt import SEVERAL_TARGETS_FIX
 from ..store.counts import SplitCounts
 from ..system.errors import stopped_tasks
 from ..system.results import Table
@@ -101,18 +100,10 @@ class Outcome(Table):
 
 def _warnings(written: WrittenSplit) -> list[str]:
     """A warning if the rows gave nothing to learn from, which suggests a mistake in a template."""
-    task, split, counts = written.task, written.split, written.counts
-    template = task.prompt.template
-    place = f"{template.path}:{template.line}: template {template.name!r}"
-    several = counts.dropped.get("too_many_separators")
-    kept = counts.rows - sum(counts.dropped.values())
-    if counts.rows and not kept:
-        fix = "It must give an input, one ||| and a target."
-        if task.prompt.shape or "filtered" in counts.dropped:
-            fix = "`promptmix check` says why."
-        fix += f" {SEVERAL_TARGETS_FIX}" if several else ""
-        return [f"{place} drops every row of split {split} ({', '.join(counts.dropped)}). {fix}"]
-    if several:
-        rows = f"{several:,} rows of split {split}"
-        return [f"{place} drops {rows} with more than one |||. {SEVERAL_TARGETS_FIX}"]
-    return []
+    counts, template = written.counts, written.task.prompt.template
+    if not counts.rows or counts.rows > sum(counts.dropped.values()):
+        return []
+    return [
+        f"{template.path}:{template.line}: template {template.name!r} drops every row of split "
+        f"{written.split} ({', '.join(counts.dropped)}). `promptmix check` says why."
+    ]

@@ -6,19 +6,21 @@ each file can take its examples in an order of its own.
 """
 
 import fnmatch
+import os
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import BinaryIO
 
-from ..examples.planner import OpenedSplits, TaskSplit
+from ..examples.planner import OpenedSplits
+from ..prompts.shapes.turns import decoded
 from ..store.contents import contents_of
 from ..store.filling import Filled, fill_entries
-from ..store.stored_split import find_stored
 from ..system.errors import SourceError, first_few, option
 from ..system.files import LOCAL, PARTIAL_FILES
 from ..system.jobs import Runner
@@ -29,6 +31,7 @@ from .folder import writing_in
 from .outcome import Outcome, WrittenSplit
 from .record import Provenance, SplitRecord
 from .schemas import count_warnings
+from .tfrecords import has_valid_records
 
 SCRATCH = Path(".promptmix-store", f"v{VERSIONS['store']}")
 # Datasets are written in groups with about this much text, which bounds the scratch folder.
@@ -43,14 +46,14 @@ def write_outputs(opened: OpenedSplits, encoder: Encoder, runner: Runner) -> Out
     """Writes what is missing, stale or damaged. A URL has no lock."""
     if not opened.splits:
         return Outcome.of([], opened)
-    writer, out = _Writer(encoder, runner, opened), encoder.files.local_path(encoder.out)
-    with writing_in(out) if out else nullcontext():
+    writer, out = _Writer(encoder, runner, opened), encoder.files.place(encoder.out)
+    with nullcontext() if "://" in out else writing_in(Path(out)):
         targets = writer.survey()
         for group in _groups(targets) if encoder.files is LOCAL else [targets]:
             writer.write(group)
-        if out:
+        if "://" not in out:
             # It may also hold what a killed run made for other tasks.
-            LOCAL.remove_folder(out / SCRATCH.parent)
+            LOCAL.remove_folder(Path(out, SCRATCH.parent))
 
     failed = {(each.task.name, each.split) for each in opened.failures}
     written, counts = [], Counter[str]()
@@ -89,7 +92,7 @@ class _Writer:
         for split in self._opened.splits:
             folder, path = self._encoder.locate(task := split.task)
             if path not in manifests:
-                self._check_ours(path, is_ours=True)
+                self._encoder.guard.check(Path(self._files.place(path)), is_ours=True)
                 manifests[path] = self._encoder.open_manifest(path, self.warnings)
             target = targets.setdefault(task.name, Target(task, folder, path, manifests[path]))
             target.asked[split.lazy.name] = split
@@ -126,18 +129,15 @@ class _Writer:
         sizes, listed = self._files.sizes(target.folder), target.manifest.files
         for pattern in self._encoder.patterns(target):
             for name in fnmatch.filter(sizes, pattern):
-                entry = listed.get(key := target.prefix + name)
-                is_ours, path = key in listed, target.folder / name
+                entry, path = listed.get(key := target.prefix + name), target.folder / name
+                self._encoder.guard.check(Path(place := self._files.place(path)), is_ours=True)
+                is_ours = key in listed
                 if entry and entry.size is not None and entry.size != sizes[name]:
                     # Damage may cut a file short, but does not make it longer.
-                    is_ours = sizes[name] < entry.size and self._encoder.is_cut_short(target, path)
-                self._check_ours(path, is_ours)
-
-    def _check_ours(self, path: Path, is_ours: bool) -> None:
-        if local := self._files.local_path(path):
-            self._encoder.guard.check(local, is_ours)
-        elif not is_ours:
-            raise self._encoder.guard.refusal(self._files.place(path))
+                    with self._files.open(path) as file:
+                        is_ours = sizes[name] < entry.size and _is_cut_short(name, file)
+                if not is_ours:
+                    raise self._encoder.guard.refusal(place)
 
     def _changes(self, target: Target, name: str) -> list[str]:
         record, recipe = target.recorded[name], self._encoder.recipe
@@ -153,8 +153,14 @@ class _Writer:
         return changes
 
     def write(self, targets: list[Target]) -> None:
-        filled, scratch = self._examples_of([t.asked[name] for t in targets for name in t.to_write])
-        failed = {failure.task.name for failure in self._opened.failures}
+        splits = [target.asked[name] for target in targets for name in target.to_write]
+        scratch = self._encoder.out / SCRATCH
+        contents = partial(contents_of, text_only=not self._encoder.schema.has_tokens)
+        made, failures = fill_entries(splits, scratch, self._runner, self._files, contents)
+        self._opened.failures += failures
+        failed, filled = {each.task.name for each in self._opened.failures}, defaultdict(list)
+        for each in made:
+            filled[each.split.task.name].append(each)
         work: _Work = []
         by_manifest = {}
         for target in targets:
@@ -162,31 +168,27 @@ class _Writer:
             if len(target.to_write) < len(target.asked) or target.task.name in filled:
                 work += self._renew(target, filled[target.task.name], target.task.name in failed)
                 by_manifest[target.manifest_path] = target
-        for path, target in by_manifest.items():
-            target.manifest.write(path, self._files)
-        self._run(sorted(work, key=lambda each: -each[2].weight), by_manifest, failed)
-        for folder in scratch:
-            self._files.remove_folder(folder)
 
-    def _examples_of(self, splits: list[TaskSplit]) -> tuple[dict[str, list[Filled]], set[Path]]:
-        """The examples by task, and the scratch folders that hold some of them."""
-        is_local, text_only = self._files is LOCAL, not self._encoder.schema.has_tokens
-        by_task, missing = defaultdict(list), []
-        for split in splits:
-            if is_local and (found := _in_store(split, text_only)):
-                by_task[split.task.name].append(found)
-            else:
-                missing.append(split)
-        root = self._encoder.out / SCRATCH
-        contents = partial(contents_of, text_only=text_only)
-        made, failures = fill_entries(missing, root, self._runner, self._files, contents)
-        self._opened.failures += failures
-        for each in made:
-            # A Beam worker cannot open the launcher's copy of the rows, to make a shard again.
-            stored = each.stored if is_local else replace(each.stored, contents=None)
-            by_task[each.split.task.name].append(each._replace(stored=stored))
-        entries = (entry for each in made for entry in (each.stored, each.audio))
-        return by_task, {entry.folder for entry in entries if entry is not None}
+        def save() -> float:
+            for path, target in by_manifest.items():
+                target.manifest.write(path, self._files)
+            return time.monotonic()
+
+        work.sort(key=lambda each: -each[2].weight)
+        jobs, saved = [job for *_, job in work], save()
+        try:
+            for position, (entry, stats) in self._runner.run(self._encoder.label, jobs):
+                target, record, job = work[position]
+                name = target.prefix + job.path.name
+                target.manifest.files[name], record.files[name] = entry, stats
+                if time.monotonic() - saved > _SECONDS_BETWEEN_SAVES:
+                    saved = save()
+        finally:
+            for target in by_manifest.values():
+                self.warnings += self._encoder.finish(target, target.task.name in failed)
+        for entry in (entry for each in made for entry in (each.stored, each.audio)):
+            if entry is not None and entry.folder.parent == scratch:
+                self._files.remove_folder(entry.folder)
 
     def _renew(self, target: Target, filled: Sequence[Filled], failed: bool) -> _Work:
         """Records the splits to be, and deletes every file of ours that they do not keep."""
@@ -225,29 +227,17 @@ class _Writer:
         listed |= dict.fromkeys(claimed)
         return work
 
-    def _run(self, work: _Work, unfinished: dict[Path, Target], failed: set[str]) -> None:
-        """`unfinished` has a target of each manifest, by its path."""
-        jobs_left = Counter(target.manifest_path for target, *_ in work)
-        saved = dict.fromkeys(unfinished, time.monotonic())
-        try:
-            jobs = [job for *_, job in work]
-            for position, (entry, stats) in self._runner.run(self._encoder.label, jobs):
-                target, record, job = work[position]
-                name, path = target.prefix + job.path.name, target.manifest_path
-                target.manifest.files[name], record.files[name] = entry, stats
-                jobs_left[path] -= 1
-                if not jobs_left[path]:
-                    del unfinished[path]
-                    self.warnings += self._encoder.finish(target, target.task.name in failed)
-                elif time.monotonic() - saved[path] > _SECONDS_BETWEEN_SAVES:
-                    target.manifest.write(path, self._files)
-                    saved[path] = time.monotonic()
-        finally:
-            for target in unfinished.values():
-                self.warnings += self._encoder.finish(target, target.task.name in failed)
 
-
-def _in_store(split: TaskSplit, text_only: bool) -> Filled | None:
-    found = [find_stored(each.lazy, type(each)) for each in contents_of(split.lazy, text_only)]
-    stored = [each for each in found if each is not None]
-    return Filled(split, True, *stored) if len(stored) == len(found) else None
+def _is_cut_short(name: str, file: BinaryIO) -> bool:
+    """Whether a file starts as ours of this name do, and stops in the middle."""
+    start, suffix = file.read(8), Path(name).suffix
+    file.seek(0)
+    if suffix == ".parquet":
+        file.seek(max(4, file.seek(0, os.SEEK_END) - 4))
+        return b"PAR1".startswith(start[:4]) and file.read() != b"PAR1"
+    if suffix in (".json", ".jsonl"):
+        last = file.read() if suffix == ".json" else b"".join(deque(file, maxlen=1))
+        is_whole = isinstance(decoded(last.decode(errors="replace")), dict) or last.isspace()
+        return start[:1] in b"{" and not is_whole
+    # A TFRecord starts with its length, whose high bytes are zero.
+    return not start or not (any(start[3:]) or has_valid_records(file))

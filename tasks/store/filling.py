@@ -19,6 +19,7 @@ from ..sources.arrow.checked_file import blocks_checksum
 from ..system import log, settings
 from ..system.errors import PromptmixError, SourceError, StoreError, TemplateError, VocabularyError
 from ..system.files import LOCAL, PARTIAL_SUFFIX, Files
+from ..system.home_cache import writing_in_home
 from ..system.jobs import Runner
 from ..system.verifying import Check, find_bad
 from .contents import Contents, Limits, contents_of
@@ -34,7 +35,7 @@ from .entry import (
     write_shard,
 )
 from .inventory import store_lock
-from .stored_split import StoredSplit, mark_used
+from .stored_split import StoredSplit, find_stored, mark_used
 
 # The fixed cost of rendering an example, as an equivalent number of bytes to tokenise.
 _BYTES_PER_EXAMPLE = 200
@@ -64,12 +65,22 @@ def fill_entries(
     files: Files = LOCAL,
     contents: Callable[[LazySplit], list[Contents]] = contents_of,
 ) -> tuple[list[Filled], list[Failure]]:
-    """Gives each split a whole entry under `root`. A dataset is read once for all its templates."""
+    """Gives each split a whole entry: the store's, or else one under `root`.
+
+    A dataset is read once for all its templates.
+    """
     # Splits with the same rows share an entry, as do a task and its twin.
     entries: dict[Path, _Entry] = {}
 
     def entry_for(contents: Contents) -> _Entry:
-        if (folder := root / contents.fingerprint()) not in entries:
+        found = (
+            find_stored(contents.lazy, type(contents), contents.limits)
+            if files is LOCAL and root != store_root()
+            else None
+        )
+        if (
+            folder := root / contents.fingerprint() if found is None else found.folder
+        ) not in entries:
             entries[folder] = _Entry(folder, contents, files)
         return entries[folder]
 
@@ -78,7 +89,7 @@ def fill_entries(
         (entry, name): Check.of_file("", entry.folder / name, file, files, blocks_checksum)
         for entry in entries.values()
         for name, file in entry.manifest.files.items()
-        if file
+        if file and entry.folder.parent == root  # The others are checked as they are read.
     }
     for (entry, name), verdict in find_bad(checks):
         entry.forget(name, str(verdict))
@@ -98,7 +109,11 @@ def fill_entries(
             error = PromptmixError(problems[min(problems)])
             failures.append(Failure(split.task, split.lazy.name, error))
         else:
-            stored = (StoredSplit(entry.folder, entry.manifest, entry.contents) for entry in own)
+            # A Beam worker cannot open the launcher's copy of the rows, to make a shard again.
+            stored = (
+                StoredSplit(x.folder, x.manifest, x.contents if files is LOCAL else None)
+                for x in own
+            )
             filled.append(Filled(split, all(entry.reused for entry in own), *stored))
     return filled, failures
 
@@ -107,14 +122,8 @@ def fill_store(
     splits: Sequence[TaskSplit], contents: Callable[[LazySplit], list[Contents]], runner: Runner
 ) -> tuple[list[Filled], list[Failure]]:
     """As `fill_entries`, in the home's store."""
-    try:
-        with store_lock(shared=True):
-            return fill_entries(splits, store_root(), runner, LOCAL, contents)
-    except OSError as error:
-        raise StoreError(
-            f"Cannot write in {store_root()} ({error.strerror or error}). Make room, or set "
-            "PROMPTMIX_HOME to another folder. The next run goes on from what is finished."
-        ) from None
+    with writing_in_home(store_root(), StoreError), store_lock(shared=True):
+        return fill_entries(splits, store_root(), runner, LOCAL, contents)
 
 
 class _Entry:

@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,9 +15,9 @@ from ..examples.lazy import LazySplit
 from ..experiment.specs import TaskSpec
 from ..sources.arrow.checked_file import SUMS_SUFFIX
 from ..system import settings
-from ..system.errors import PromptmixError, StoreError
+from ..system.errors import PromptmixError
 from ..system.files import PARTIAL_SUFFIX
-from ..system.locks import LockError, locked
+from ..system.locks import locked
 from .contents import SHARED_PREFIX, Clips
 from .entry import MANIFEST, EntryManifest, Label, store_root
 
@@ -107,18 +107,8 @@ def _fingerprints(label: Label, tasks: Sequence[TaskSpec]) -> Iterator[str]:
                 yield LazySplit(task, split).fingerprint
 
 
-@contextmanager
-def store_lock(*, shared: bool) -> Iterator[None]:
+def store_lock(*, shared: bool) -> AbstractContextManager[object]:
     """Many runs may prepare at once, and wait for pruning. Pruning refuses to wait for them."""
-    path = store_root().parent / "lock"
-    with ExitStack() as stack:
-        # A read-only store is still usable, and a full one can be pruned.
-        with suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                stack.enter_context(locked(path, shared=shared, wait=shared))
-            except LockError as error:
-                raise StoreError(
-                    f"Another run is at work in the store: {error}. Prune when it has ended."
-                ) from None
-        yield
+    with suppress(OSError):  # A read-only store is still usable, and a full one can be pruned.
+        store_root().parent.mkdir(parents=True, exist_ok=True)
+    return locked(store_root().parent / "lock", shared=shared, wait=shared)

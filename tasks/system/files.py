@@ -46,10 +46,6 @@ class Files:
         """The path or URL to show in messages."""
         return str(path)
 
-    def local_path(self, path: Path) -> Path | None:
-        """None if it is under a URL."""
-        return None if "://" in (place := self.place(path)) else Path(place)
-
     def size(self, path: Path) -> int | None:
         """None if there is no such file."""
         return path.stat().st_size if path.is_file() else None

@@ -5,6 +5,7 @@ Each holds its own checksum. One that is missing or damaged is made again.
 
 import hashlib
 import json
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -36,13 +37,13 @@ def read_cached(path: Path, decode: Callable[[bytes], Any] = unseal) -> Any:
         return decode(path.read_bytes())
     except OSError:
         return None
-    except ValueError as error:
+    except (ValueError, zlib.error) as error:
         log.warn_once(f"{path} is damaged ({error}), and is made again.")
         return None
 
 
 def write_cached(path: Path, value: Any) -> None:
-    with _writing(path, SourceError):
+    with writing_in_home(path.parent, SourceError):
         LOCAL.write(path, seal(value))
 
 
@@ -62,18 +63,18 @@ def cached(path: Path, compute: Callable[[], _Value]) -> _Value:
 @contextmanager
 def home_lock(lock: Path, kind: type[PromptmixError]) -> Iterator[None]:
     """One process at a time makes what is kept beside `lock`. A failed write raises `kind`."""
-    with _writing(lock, kind):
+    with writing_in_home(lock.parent, kind):
         lock.parent.mkdir(parents=True, exist_ok=True)
         with cache_lock(lock):
             yield
 
 
 @contextmanager
-def _writing(path: Path, kind: type[PromptmixError]) -> Iterator[None]:
+def writing_in_home(folder: Path, kind: type[PromptmixError]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise kind(
-            f"Cannot write in {path.parent} ({error.strerror or error}). "
-            "Make room, or set PROMPTMIX_HOME to another folder."
+            f"Cannot write in {folder} ({error.strerror or error}). "
+            "Make room, or set PROMPTMIX_HOME to another folder. What is finished is kept."
         ) from error

@@ -7,10 +7,12 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import Future, ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from types import ModuleType
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -64,20 +66,14 @@ class LocalRunner:
                     advance(job.weight)
             return
 
-        pool = ProcessPoolExecutor(workers, _start_method(), initializer=_start_worker)
-        try:
+        with _pool(workers) as submit:
             # Submitting forks, so it comes before the progress bar starts its thread.
-            with _starting_workers():
-                positions = {pool.submit(job.run): position for position, job in enumerate(jobs)}
+            positions = {submit(job.run): position for position, job in enumerate(jobs)}
             with progress(label, total) as advance:
                 for future in as_completed(positions):
                     position = positions.pop(future)
                     yield position, future.result()
                     advance(jobs[position].weight)
-        except BrokenProcessPool:
-            raise _killed() from None
-        finally:
-            pool.shutdown(cancel_futures=True)
 
 
 def core_count() -> int:
@@ -92,58 +88,52 @@ def prefetched(
     if not workers:
         yield map(function, numbers)
         return
-    pool = ProcessPoolExecutor(workers, _start_method(), _start_worker, (function,))
-    ahead = _RESULTS_AHEAD * workers
 
     def results() -> Iterator[Result]:
-        try:
-            for done in range(len(numbers)):
-                later = numbers[done + ahead : done + ahead + 1]
-                with _starting_workers():
-                    pending.extend(pool.submit(_call, number) for number in later)
-                yield pending.popleft().result()
-        except BrokenProcessPool:
-            raise _killed() from None
+        while pending:
+            pending.extend(islice(submitted, 1))
+            yield pending.popleft().result()
 
-    try:
-        with _starting_workers():
-            pending = deque(pool.submit(_call, number) for number in numbers[:ahead])
+    with _pool(workers, function) as submit:
+        submitted = (submit(partial(_call, number)) for number in numbers)
+        pending = deque(islice(submitted, _RESULTS_AHEAD * workers))
         yield results()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _call(number: int) -> Any:
     return _function[0](number)
 
 
-def _killed() -> StoreError:
-    return StoreError(
-        "A worker process was killed, perhaps for lack of memory. Run the command again "
-        f"with fewer workers ({option('workers')}): finished work is kept."
-    )
-
-
-def _start_method() -> multiprocessing.context.BaseContext:
-    """Fork inherits the imports and the vocabulary, but is unsafe once a framework has threads."""
-    can_fork = sys.platform == "linux" and not {"tensorflow", "torch"} & sys.modules.keys()
-    return multiprocessing.get_context("fork" if can_fork else "spawn")
-
-
 @contextmanager
-def _starting_workers() -> Iterator[None]:
-    """Workers started in here never see Ctrl-C, and do not run the user's script again.
+def _pool(
+    workers: int, *function: Callable[[int], Any]
+) -> Iterator[Callable[[Callable[[], Result]], Future[Result]]]:
+    """Yields a function that submits a call."""
+    # Fork inherits the imports and the vocabulary, but is unsafe once a framework has threads.
+    can_fork = sys.platform == "linux" and not {"tensorflow", "torch"} & sys.modules.keys()
+    context = multiprocessing.get_context("fork" if can_fork else "spawn")
+    pool = ProcessPoolExecutor(workers, context, _start_worker, function)
 
-    They inherit the blocked SIGINT. A spawned worker would import `__main__`, which no job needs,
-    so it is hidden.
-    """
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+    def submit(call: Callable[[], Result]) -> Future[Result]:
+        # A worker that this starts inherits the blocked SIGINT, and so never sees Ctrl-C.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        # A spawned one would import `__main__`, and run the user's script again.
+        main, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")
+        try:
+            return pool.submit(call)
+        finally:
+            sys.modules["__main__"] = main
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
     try:
-        yield
+        yield submit
+    except BrokenProcessPool:
+        raise StoreError(
+            "A worker process was killed, perhaps for lack of memory. Run the command again "
+            f"with fewer workers ({option('workers')}): finished work is kept."
+        ) from None
     finally:
-        sys.modules["__main__"] = main
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        pool.shutdown(cancel_futures=True)
 
 
 def _start_worker(*function: Callable[[int], Any]) -> None:

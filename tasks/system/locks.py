@@ -35,7 +35,7 @@ def cache_lock(path: Path, *, wait: bool = True) -> Iterator[None]:
                 lock = filelock.FileLock(path, blocking=wait, fallback_to_soft=False)
                 stack.enter_context(lock.acquire(poll_interval=0.005))
             except filelock.Timeout:
-                raise LockError(f"{path} is held by another process") from None
+                raise _refusal(path) from None
         yield
 
 
@@ -94,6 +94,14 @@ def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[C
         yield check
 
 
+def _refusal(path: Path) -> LockError:
+    return LockError(f"Another run is at work: {_held(path)}. Try again when it has ended.")
+
+
+def _held(path: Path) -> str:
+    return f"{path} is held by {_holder_of(path) or 'another process'}"
+
+
 def _holder_of(path: Path) -> str:
     with suppress(OSError):
         return path.read_text(errors="replace")
@@ -110,12 +118,11 @@ def _acquire(path: Path, acquire: Callable[[float], object], wait: bool) -> None
     with suppress(TimeoutError):
         acquire(EXPIRY_SECONDS / 16)
         return
-    held = f"{path} is held by {_holder_of(path) or 'another process'}"
     log.warn(
-        f"Waiting for another run: {held}. If it is dead, this one goes on within "
+        f"Waiting for another run: {_held(path)}. If it is dead, this one goes on within "
         f"{EXPIRY_SECONDS:.0f} s."
     )
     try:
         acquire(-1 if wait else EXPIRY_SECONDS * 1.25)
     except TimeoutError:
-        raise LockError(held) from None
+        raise _refusal(path) from None

@@ -6,14 +6,14 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..models.integrity import listed_files
 from ..system import log
 from ..system.errors import TrainingError, first_line, option
 from ..system.files import PARTIAL_SUFFIX
-from ..system.locks import LockError, locked
+from ..system.locks import locked
 from ..system.manifest import FOLDER_MANIFEST, Manifest
 from ..system.migrations import FILES_OF_AN_OLD_CHECKPOINT
 from ..system.overwriting import OverwriteGuard
@@ -50,14 +50,7 @@ class RunFolder:
                 f"{names[-1]}. Give {option('out')} a new or empty folder."
             )
         (self.path / _MARKER).touch()
-        with ExitStack() as stack:
-            try:
-                self._check_lock = stack.enter_context(locked(self.path / _LOCK, wait=False))
-            except LockError as error:
-                raise TrainingError(
-                    f"Another run is training in {self.path}: {error}. Wait for it, or name "
-                    f"another {option('out')}."
-                ) from None
+        with locked(self.path / _LOCK, wait=False) as self._check_lock:
             for scratch in self.path.glob(f".*{PARTIAL_SUFFIX}"):
                 if scratch.is_dir():
                     shutil.rmtree(scratch)

@@ -174,7 +174,7 @@ def test_a_smaller_file_of_the_users_is_refused_and_a_cut_one_is_mended(export, 
     whole = path.read_bytes()
     pq.write_table(pa.table({"mine": [1]}), path)
     first_line = whole.partition(b"\n")[0]
-    edited = [first_line + b"\n", first_line] if format == "jsonl" else []
+    edited = [first_line + b"\n", first_line + b"\n\n", first_line] if format == "jsonl" else []
 
     for mine in (path.read_bytes()[: len(whole) - 1], b"mine", b'{"mine": 1}\n', *edited):
         path.write_bytes(mine)

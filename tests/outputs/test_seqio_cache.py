@@ -209,3 +209,20 @@ def test_bad_arguments_are_refused(numbers, cache):
     assert "Cannot write in" in cache(folder=sheet / "below").err
     assert "not on this machine" in cache(folder="scheme://bucket").err
     assert cache("--prefix", "../up").status == 2
+
+
+@pytest.mark.parametrize("name", ["train.tfrecord-00000-of-00001", "info.train.json"])
+def test_a_smaller_file_of_the_users_is_refused_and_a_cut_one_is_mended(numbers, cache, out, name):
+    numbers()
+    cache()
+    path = out / "n_count" / name
+    whole, records = path.read_bytes(), (out / "n_count/validation.tfrecord-00000-of-00001")
+
+    for mine in (b"mine", b'{"mine": 1}', records.read_bytes()):
+        path.write_bytes(mine)
+        assert "not a file that this command wrote" in cache().err
+        assert path.read_bytes() == mine
+    for size in (0, 2, 14, len(whole) - 3):
+        path.write_bytes(whole[:size])
+        assert "written again" in cache().err
+        assert path.read_bytes() == whole

@@ -113,7 +113,7 @@ def test_a_run_without_a_sound_checkpoint_stops_and_stays(train, tmp_path, name)
 
 def test_a_folder_in_use_or_with_other_files_is_refused(train, tmp_path):
     with RunFolder(tmp_path / "run").claimed():
-        assert "Another run is training in" in train("run", 1).err
+        assert "Another run is at work" in train("run", 1).err
     assert "holds other files, such as validation.jsonl" in train("pets", 1).err
     assert len(list((tmp_path / "pets").iterdir())) == 2
 

@@ -180,18 +180,10 @@ def pack_index(arrays: Arrays) -> bytes:
 
 
 def unpack_index(content: bytes) -> Arrays:
-    header, _, body = decompress_index(content).partition(b"\n")
+    header, _, body = zlib.decompress(content).partition(b"\n")
     sizes = json.loads(header)
     gaps = np.split(np.frombuffer(body, _NUMBER), np.cumsum([0, *sizes.values()])[1:])
     return dict(zip(sizes, map(np.cumsum, gaps), strict=False))
-
-
-def decompress_index(content: bytes) -> bytes:
-    """Raises ValueError if it is damaged. It reads the index of any release."""
-    try:
-        return zlib.decompress(content)
-    except zlib.error:
-        raise ValueError("its checksum differs") from None
 
 
 def drop_warnings(split: Scannable, index: SplitIndex) -> list[str]:
