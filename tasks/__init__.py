@@ -13,19 +13,21 @@ from typing import TYPE_CHECKING, Any
 from .system.errors import PromptmixError
 
 if TYPE_CHECKING:
-    from .api.check import check
-    from .api.compare import compare
-    from .api.evaluate import evaluate
-    from .api.fetch import fetch
-    from .api.plan import plan
-    from .api.report import write_report
-    from .api.show import show
-    from .api.suggest import suggest
-    from .api.sweep import sweep
-    from .api.trace import trace
-    from .api.train import train
-    from .api.verify import verify
-    from .api.writing import cache, export, prepare
+    from .api.check import check as check
+    from .api.compare import compare as compare
+    from .api.evaluate import evaluate as evaluate
+    from .api.fetch import fetch as fetch
+    from .api.plan import plan as plan
+    from .api.report import write_report as write_report
+    from .api.show import show as show
+    from .api.suggest import suggest as suggest
+    from .api.sweep import sweep as sweep
+    from .api.trace import trace as trace
+    from .api.train import train as train
+    from .api.verify import verify as verify
+    from .api.writing import cache as cache
+    from .api.writing import export as export
+    from .api.writing import prepare as prepare
     from .experiment.loading import ExperimentLike
     from .experiment.specs import Experiment
     from .mixing.batches import BatchStream
@@ -33,40 +35,11 @@ if TYPE_CHECKING:
     from .mixing.indexable import Indexable
     from .mixing.order import MixtureOrder
     from .mixing.torch_dataset import TorchDataset
-    from .registry.speech import SpeechFeatureConverter
-    from .registry.vocabulary import ShiftedVocabulary
-    from .shares.mixing_law import fit_mixing_law
+    from .registry.speech import SpeechFeatureConverter as SpeechFeatureConverter
+    from .registry.vocabulary import ShiftedVocabulary as ShiftedVocabulary
+    from .shares.mixing_law import fit_mixing_law as fit_mixing_law
     from .vocabulary.spec import PromptFormat
 
-__all__ = [
-    "PromptmixError",
-    "ShiftedVocabulary",
-    "SpeechFeatureConverter",
-    "batches",
-    "cache",
-    "check",
-    "compare",
-    "evaluate",
-    "export",
-    "fetch",
-    "fit_mixing_law",
-    "indexable",
-    "load",
-    "plan",
-    "prepare",
-    "register",
-    "show",
-    "stream",
-    "suggest",
-    "sweep",
-    "tf_dataset",
-    "torch_dataset",
-    "torch_loader",
-    "trace",
-    "train",
-    "verify",
-    "write_report",
-]
 # The module of each name that is imported when first used.
 _LAZY = {
     "ShiftedVocabulary": "registry.vocabulary",
@@ -88,6 +61,9 @@ _LAZY = {
     "suggest": "api.suggest",
     "fit_mixing_law": "shares.mixing_law",
 }
+_ADAPTERS = ("indexable", "tf_dataset", "torch_dataset", "torch_loader")
+__all__ = ["PromptmixError", "batches", "load", "register", "stream"]
+__all__ += [*_ADAPTERS, *_LAZY]
 
 
 def load(experiment: ExperimentLike) -> Experiment:

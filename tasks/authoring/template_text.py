@@ -4,7 +4,7 @@ import re
 import shutil
 import textwrap
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,6 @@ from ..system.errors import TemplateError
 from ..system.files import atomic_path
 
 _LIST_START = re.compile(r"(?m)^\ufeff?templates:[ \t]*(#.*|\r)?\n")
-_LIST_END = re.compile(r"(?m)^(dataset:|subset:|\.\.\.)|\Z")
 _FIRST_ITEM = re.compile(r"(?m)^( *)([^\s#])")
 _NO_TEMPLATES = re.compile(r"\ufeff?(?:\s|#.*+)*+(templates:(?:\s|#.*+)*+)?")
 # What YAML would take for a line break in a block, and empty lines at a block's end.
@@ -50,7 +49,7 @@ def is_blank(path: Path) -> bool:
 
 
 def add_templates(path: Path, credited: Sequence[tuple[Template, str]]) -> None:
-    """Writes each template under its comment, in the layout that the file has.
+    """Writes each template under its comment, first in the file's list and in its layout.
 
     The file must be blank, or one that `read_templates` accepts.
     """
@@ -61,41 +60,26 @@ def add_templates(path: Path, credited: Sequence[tuple[Template, str]]) -> None:
     newline = "\r\n" if "\r\n" in text else "\n"
     before: tuple[Template, ...] = ()
     if blank := _NO_TEMPLATES.fullmatch(text):
-        text = _ended(text, newline) + ("" if blank[1] else f"templates:{newline}")
+        text += newline if text.removeprefix("\ufeff") and not text.endswith("\n") else ""
+        text += "" if blank[1] else f"templates:{newline}"
     else:
         before = parse_templates(text, path)
+    start = _LIST_START.search(text)
+    at = start.end() if start else len(text)
+    first = _FIRST_ITEM.search(text, at)
+    indent, short = (first[1], first[2] == "-") if first else ("  ", True)
+    entries = "".join(_entry(template, comment, short) for template, comment in credited)
+    extended = text[:at] + textwrap.indent(entries, indent).replace("\n", newline) + text[at:]
     wanted = {*before, *(template for template, _ in credited)}
-    for extended in _insertions(text, credited, newline):
-        # Reading it back proves that every template, old or new, renders as it did.
-        with suppress(TemplateError):
-            fits = len(extended.encode()) <= MAX_BYTES
-            if fits and set(parse_templates(extended, path)) == wanted:
-                return replace_text(path, extended)
-    entries = "".join(_entry(template, comment, short=True) for template, comment in credited)
+    # Reading it back proves that every template, old or new, renders as it did.
+    with suppress(TemplateError):
+        if len(extended.encode()) <= MAX_BYTES and set(parse_templates(extended, path)) == wanted:
+            return replace_text(path, extended)
     raise TemplateError(
         f"{path}: cannot add to it without rewriting it, so it is unchanged. It needs "
         f"'templates:' on a line of its own, and at most {MAX_BYTES:,} bytes. Or add this "
         f"yourself:\n{entries}"
     )
-
-
-def _insertions(text: str, credited: Sequence[tuple[Template, str]], newline: str) -> Iterator[str]:
-    """Candidate texts: with the entries at the end of the list, and then at its start.
-
-    The second is for a file that ends inside a block, whose text an added line break would change.
-    """
-    if not (start := _LIST_START.search(text)):
-        return
-    first, end = _FIRST_ITEM.search(text, start.end()), _LIST_END.search(text, start.end())
-    indent, short = (first[1], first[2] == "-") if first else ("  ", True)
-    entries = "".join(_entry(template, comment, short) for template, comment in credited)
-    added = textwrap.indent(entries, indent).replace("\n", newline)
-    for position in (end.start() if end else len(text), start.end()):
-        yield _ended(text[:position], newline) + added + text[position:]
-
-
-def _ended(text: str, newline: str) -> str:
-    return text + newline if text.removeprefix("\ufeff") and not text.endswith("\n") else text
 
 
 def _entry(template: Template, comment: str, short: bool) -> str:
