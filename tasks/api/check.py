@@ -23,7 +23,7 @@ from ..experiment.selection import select_tasks
 from ..experiment.specs import Experiment, TaskSpec
 from ..system.errors import UsageError, counted, option
 from ..system.jobs import LocalRunner
-from ..system.option_types import Names, PathLike, Positive, listed
+from ..system.option_types import Names, PathLike, Positive, listed, paths_of
 from ..system.results import Table
 from ..vocabulary.spec import PromptFormat
 from .command import command, open_experiment
@@ -117,8 +117,8 @@ def check(
         check_excluded_rows_path(file := Path(leave_out).expanduser())
     # The file serves the whole experiment, whichever tasks are checked.
     asked = {each.label for each in (loaded.datasets if leave_out else (t.dataset for t in tasks))}
-    paths = map(Path, [against] if isinstance(against, str | os.PathLike) else against)
-    overlap, note = find_overlap(loaded, asked, runner, listed(search) or SEARCHES, [*paths]), ""
+    searches, note = listed(search) or SEARCHES, ""
+    overlap = find_overlap(loaded, asked, runner, searches, paths_of(against))
     if leave_out:
         write_excluded_rows(file, found := rows_to_leave_out(overlap))
         again = open_experiment(loaded.argument or experiment)  # It may use that file.
@@ -150,16 +150,9 @@ def _how_to_use(file: Path, experiment: Experiment) -> str:
     in_use = (dataset.left_out.path for dataset in experiment.datasets if dataset.left_out)
     if any(map(file.samefile, in_use)):
         return " The experiment uses it already."
-    name, path = experiment.argument, file.absolute()
-    if not name:
-        return f' Add "leave_out": {json.dumps(path.as_posix())} to the experiment.'
-    if name in built_in_experiments():
-        toml = f"the TOML file of an experiment that extends {name}"
+    name = experiment.argument
+    if not name or name in built_in_experiments():
+        path, place = str(file.absolute()), f"settings that extend {name}" if name else "the dict"
     else:
-        toml, path = (
-            str(Path(name).with_suffix(".toml")),
-            Path(os.path.relpath(file, Path(name).parent)),
-        )
-    return (
-        f" Put leave_out = {json.dumps(path.as_posix(), ensure_ascii=False)} at the top of {toml}."
-    )
+        path, place = os.path.relpath(file, Path(name).parent), str(Path(name).with_suffix(".toml"))
+    return f" Put leave_out = {json.dumps(path, ensure_ascii=False)} at the top of {place}."

@@ -1,13 +1,11 @@
 """`promptmix.compare`."""
 
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from ..evaluation.comparison.differences import ArmComparison, compare_arms
 from ..evaluation.comparison.runs import read_arms
 from ..system.errors import UsageError
-from ..system.option_types import PathLike
+from ..system.option_types import PathLike, paths_of
 from .command import command
 
 
@@ -26,10 +24,7 @@ def compare(
         For each dataset and for their mean, each arm's difference from the baseline, with a 95%
         interval and a p-value. A dataset that cannot be compared is in `failures`.
     """
-    folders = {}
-    for name, given in arms.items():
-        paths = [given] if isinstance(given, str | os.PathLike) else given
-        folders[name] = list(map(Path, map(os.path.expanduser, paths)))
+    folders = {name: paths_of(given) for name, given in arms.items()}
     if len(folders) < 2 or not all(folders.values()):
         raise UsageError("Give two arms or more, each with the folders of its runs.")
     return compare_arms(read_arms(folders), metric)

@@ -45,13 +45,8 @@ class Overview(Table):
 
     def records(self) -> list[dict[str, Any]]:
         return [
-            {
-                "mixture": mixture.name,
-                "tasks": len(mixture.tasks),
-                "datasets": len({task.dataset.label for task in mixture.tasks}),
-                "rate": mixture.rate.kind,
-            }
-            for mixture in self.experiment.mixtures.values()
+            {"mixture": name, "tasks": len(x.tasks), "datasets": len(x.labels), "rate": x.rate.kind}
+            for name, x in self.experiment.mixtures.items()
         ]
 
 

@@ -11,7 +11,7 @@ from ..experiment.loading import ExperimentLike
 from ..system.errors import UsageError, counted, option
 from ..system.extras import require_extra
 from ..system.jobs import LocalRunner
-from ..system.option_types import PathLike, Positive
+from ..system.option_types import PathLike, Positive, paths_of
 from ..system.progress import status
 from ..system.results import Result
 from ..vocabulary.spec import PromptFormat
@@ -30,18 +30,12 @@ class Report(Result):
     svg: list[Path]
     page: "Page"
 
-    @property
-    def warnings(self) -> list[str]:
+    def all_warnings(self) -> list[str]:
         parts = (self.page.arms, self.page.results)
         return [warning for part in parts if part for warning in part.warnings]
 
-    @property
-    def failures(self) -> dict[str, str]:
-        """Why some datasets could not be compared."""
-        return self.page.arms.failures if self.page.arms else {}
-
     def all_errors(self) -> list[str]:
-        return list(self.failures.values())
+        return list(self.page.arms.failures.values()) if self.page.arms else []
 
     def summary(self) -> str:
         return f"{self.out}" + (f", and {counted(len(self.svg), 'chart')}" if self.svg else "")
@@ -50,9 +44,9 @@ class Report(Result):
         mixture, results, arms = self.page.mixture, self.page.results, self.page.arms
         return {
             "out": self.out,
-            "mixture": mixture.name if mixture else None,
+            "mixture": mixture.spec.name if mixture else None,
             "lengths": mixture.lengths if mixture else {},
-            "findings": mixture.findings if mixture else [],
+            "findings": mixture.checked.findings if mixture else [],
             "results": results.spreads if results else [],
             "comparison": arms.to_json() if arms else None,
             "svg": self.svg,
@@ -96,8 +90,7 @@ def write_report(
         prompt_format: How text becomes the model's tokens. [default: what suits the model]
         workers: Processes to use. The result is the same for any number. [default: all cores]
     """
-    file = Path(out).expanduser()
-    folders = [results] if isinstance(results, str | os.PathLike) else results
+    (file,), folders = paths_of(out), paths_of(results)
     if file.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{option('out', str(file))}: its name must end in .html.")
     if metric and not arms:
@@ -111,7 +104,7 @@ def write_report(
 
     check_page_path(file)
     compared = compare(arms, metric=metric) if arms else None
-    spreads = compare_results([Path(each).expanduser() for each in folders]) if folders else None
+    spreads = compare_results(folders) if folders else None
     profile = None
     if experiment is not None or mixture or model or prompt_format or not (folders or arms):
         loaded = open_experiment(experiment, model, prompt_format)

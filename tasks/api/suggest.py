@@ -15,7 +15,7 @@ from ..shares.mixing_law import find_optimum, rounded
 from ..shares.plan import dataset_shares
 from ..sources import describe_source
 from ..system.errors import SourceError, counted, first_few, option
-from ..system.option_types import Names, listed
+from ..system.option_types import Names, listed, paths_of
 from ..system.results import Table
 from ..system.toml_file import Section
 from ..training.state import finished_run
@@ -79,7 +79,7 @@ def suggest(
             that was swept, or the mean shares of a table]
         loss: A glob of the losses to lower. [default: all]
     """
-    first, *others = (Path(each).expanduser() for each in listed(runs))
+    first, *others = paths_of(runs)
     base, warnings = select_mixture(open_experiment(experiment), mixture) if mixture else None, []
     if first.is_dir() and not others:
         shares, losses, swept = _read_sweep(first)

@@ -42,7 +42,7 @@ def remove_datasets(
         _change(mixture, labels)
         for name, mixture in experiment.mixtures.items()
         if any(name == glob or fnmatchcase(name, glob) for glob in names)
-        and any(task.dataset.label in labels for task in mixture.tasks)
+        and mixture.labels.intersection(labels)
     ]
     toml = tomlkit.dumps({"extends": experiment.argument, "without": list(labels)})
     return DatasetRemoval(toml, changes) if changes and experiment.argument else None

@@ -1,10 +1,10 @@
-import os
 from pathlib import Path
 
 import typer
 
 from ..api import compare as api
-from ..evaluation.comparison.differences import ArmComparison, Contrast
+from ..evaluation.comparison.differences import ArmComparison
+from ..system.option_types import paths_of
 from .flags import Flag, prints
 from .output import print_table, say
 
@@ -33,9 +33,7 @@ def _parse_arm(value: str) -> tuple[str, list[Path]]:
     """Names and folders may both hold "=", so it splits at the first one that a folder follows."""
     readings = []
     for at in (at for at, letter in enumerate(value) if letter == "="):
-        parts = filter(None, map(str.strip, value[at + 1 :].split(",")))
-        # A shell expands no ~ after a comma. pathlib would raise on an unknown user.
-        paths = [Path(os.path.expanduser(part)) for part in parts]  # noqa: PTH111
+        paths = paths_of([*filter(None, map(str.strip, value[at + 1 :].split(",")))])
         readings.append((value[:at].strip(), paths))
         if paths and paths[0].exists():
             return readings[-1]
@@ -65,14 +63,13 @@ def compare(comparison: ArmComparison) -> None:
           --arm all=res/all-0,res/all-1,res/all-2
     """
     baseline, *others = comparison.arms
-    by_metric: dict[str, list[Contrast]] = {}
-    for row in comparison.rows:
-        by_metric.setdefault(row.metric_title, []).append(row)
+    metrics = dict.fromkeys(row.metric_title for row in comparison.rows)
     for number, arm in enumerate(others):
         names = [baseline.name, arm.name]
         if max(map(len, names)) > _LONGEST_HEADER:
             names = ["Base", "Arm"]
-        for metric, rows in by_metric.items():
+        for metric in metrics:
+            rows = (row for row in comparison.rows if row.metric_title == metric)
             print_table(
                 f"{arm} against {baseline}, by {metric}",
                 ["Dataset", ">n", *(f">{name}" for name in names), ">Diff", ">95% interval", ">p"],

@@ -70,7 +70,7 @@ def rows_of_tables(datasets: Section, *, every_table: bool) -> tuple[SheetRow, .
         parent, _, last = name.rpartition("/")
         has_subset = bool(parent) and (last == own.subset or bool(facts_of(parent, None, {})))
         groups = _parse_groups(";".join(own.groups), spellings)
-        cells = vars(own) | {"groups": groups, "subset": own.subset or last * has_subset}
+        cells = vars(replace(own, groups=groups, subset=own.subset or last * has_subset))
         rows.append(SheetRow(place=table.place(), dataset=parent if has_subset else name, **cells))
     return tuple(rows)
 

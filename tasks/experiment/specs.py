@@ -205,6 +205,10 @@ class MixtureSpec:
     phases: tuple[tuple[float, RateRule], ...] = ()
 
     @property
+    def labels(self) -> set[str]:
+        return {task.dataset.label for task in self.tasks}
+
+    @property
     def is_designed(self) -> bool:
         """Whether its shares of the examples depend on more than the tasks' rates."""
         return bool(self.budget or self.rate.shares or self.unit != "examples")
@@ -220,7 +224,7 @@ class MixtureSpec:
             shares = ((tuple(x for x in own if x not in labels), n) for own, n in rate.shares)
             return replace(rate, shares=tuple((own, share) for own, share in shares if own))
 
-        gone = sorted({task.dataset.label for task in self.tasks}.intersection(labels))
+        gone = sorted(self.labels.intersection(labels))
         return replace(
             self,
             tasks=tuple(task for task in self.tasks if task.dataset.label not in labels),
@@ -235,8 +239,7 @@ class MixtureSpec:
         return [(end, replace(self, rate=rate)) for end, rate in self.phases or [(1.0, self.rate)]]
 
     def __repr__(self) -> str:
-        datasets = counted(len({task.dataset.label for task in self.tasks}), "dataset")
-        tasks = counted(len(self.tasks), "task")
+        tasks, datasets = counted(len(self.tasks), "task"), counted(len(self.labels), "dataset")
         return f"<MixtureSpec {self.name}: {tasks} from {datasets}, rate {self.rate.kind}>"
 
 

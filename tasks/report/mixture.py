@@ -8,9 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..checks.checked_split import CheckedSplit
-from ..checks.findings import Finding
-from ..checks.overlap.losses import Loss
-from ..checks.run import run_checks
+from ..checks.run import CheckRun, run_checks
 from ..evaluation.metrics import metric_names
 from ..examples.limits import prompt_format_of
 from ..examples.preview import PreviewExample, preview_task
@@ -43,21 +41,14 @@ class Lengths:
 @dataclass(frozen=True)
 class MixtureProfile:
     experiment: str
-    name: str
-    tasks: int
-    datasets: int
+    spec: MixtureSpec
     # The plan, or the error that prevented it.
     plan: Plan | str
-    # The name is empty for the experiment's vocabulary.
-    model: str
+    checked: CheckRun
     prompt_format: str
     # These two are by feature: `inputs` and `targets`, or `tokens` and `loss_tokens`.
     limits: Mapping[str, int]
     lengths: dict[str, list[Lengths]]
-    findings: Sequence[Finding]
-    losses: Sequence[Loss]
-    # How rephrased rows were recognised.
-    method: str
     # By dataset and task.
     samples: dict[str, dict[str, PreviewExample]]
 
@@ -79,20 +70,15 @@ def profile_mixture(
         plan = str(error)
     return MixtureProfile(
         experiment=experiment.name,
-        name=mixture.name,
-        tasks=len(mixture.tasks),
-        datasets=len({task.dataset.label for task in mixture.tasks}),
+        spec=mixture,
         plan=plan,
-        model=run.model.name,
+        checked=run,
         prompt_format=prompt_format_of(run.model),
         limits=limits,
         lengths={
             feature: [_lengths(label, own, feature, limit) for label, own in by_dataset.items()]
             for feature, limit in limits.items()
         },
-        findings=run.findings,
-        losses=run.losses,
-        method=run.method,
         samples={label: found for label, own in by_dataset.items() if (found := _samples(own))},
     )
 

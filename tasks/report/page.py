@@ -73,7 +73,7 @@ class Page:
             results=self.results,
             arms=self.arms,
             figures=self.figures,
-            findings=_group(self.mixture.findings) if self.mixture else {},
+            findings=_group(self.mixture.checked.findings) if self.mixture else {},
             shares_chart=shares_chart,
             phases_chart=phases_chart,
             lengths_chart=lengths_chart,

@@ -87,8 +87,11 @@ def naming_flags() -> Iterator[None]:
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to `wrong`, or lists the first few."""
     names = list(known)
-    if nearest := _nearest(wrong, names):
-        return f"Did you mean {' or '.join(map(repr, nearest))}?"
+    # A glob such as "imbd_*" resembles no full name, so compare it with the names' prefixes.
+    starts = [f"{name[: len(wrong) - 1]}*" for name in names if wrong.endswith("*")]
+    folded = {name.casefold(): name for name in starts or names if name != wrong}
+    if nearest := difflib.get_close_matches(wrong.casefold(), folded):
+        return f"Did you mean {' or '.join(repr(folded[name]) for name in nearest)}?"
     if not names:
         return "There are none."
     return f"Choose from {first_few(names, 12)}."
@@ -112,16 +115,3 @@ def first_few(names: Sequence[str], most: int = 3) -> str:
 def first_line(error: Exception) -> str:
     """The cause that a library's error gives, to quote in a message."""
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
-
-
-def _nearest(wrong: str, names: list[str]) -> list[str]:
-    # A glob such as "imbd_*" resembles no full name, so compare it with the names' prefixes.
-    starts = [f"{name[: len(wrong) - 1]}*" for name in names if wrong.endswith("*")]
-    return _alike(wrong, starts) or difflib.get_close_matches(wrong, names) or _alike(wrong, names)
-
-
-def _alike(wrong: str, names: list[str]) -> list[str]:
-    """The names that differ from `wrong` only by case or by a typo."""
-    folded = {name.casefold(): name for name in names if name != wrong}
-    close = difflib.get_close_matches(wrong.casefold(), folded, cutoff=0.8)
-    return [folded[name] for name in close]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -20,3 +21,9 @@ def listed(names: Names | None) -> list[str]:
     return (
         [names] if isinstance(names, str | dict) or not isinstance(names, Iterable) else list(names)
     )
+
+
+def paths_of(given: PathLike | Sequence[PathLike]) -> list[Path]:
+    """One or several, each with its ~ expanded. Path's own method raises on ~nobody."""
+    listed = [given] if isinstance(given, str | os.PathLike) else given
+    return list(map(Path, map(os.path.expanduser, listed)))

@@ -8,11 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from ...sources import Rows
-from ...sources.json_columns import holds_json, python_values
+from ...sources.json_columns import python_values
 from ...system.errors import ExperimentError, option
 
 _BATCH_ROWS = 2**14
@@ -42,19 +39,19 @@ class LabelColumn:
 
 def read_labels(splits: dict[str, Rows], column: str, variable: str) -> LabelColumn:
     """`variable` is the column's name in the templates."""
-    if any(_is_nested(rows, column) for rows in splits.values()):
-        return _nested_labels(splits, column, variable)
     names = next(iter(splits.values())).class_names.get(column)
     found: Counter[Any] | None = Counter()
     tests, unlabelled = set(), 0
     for split, rows in splits.items():
-        for value, count in _value_counts(rows, column):
+        for value in column_values(rows, column):
+            if isinstance(value, list | dict):
+                return _nested_labels(splits, column, variable)
             if test := _test_that_fails(value, bool(names)):
                 tests.add(test)
-                unlabelled += count if split == "train" else 0
+                unlabelled += split == "train"
             elif found is not None:
-                found[value] += count
-                if found[value] == count and len(set(map(_folded, found))) > _MOST_CLASSES:
+                found[value] += 1
+                if found[value] == 1 and len(set(map(_folded, found))) > _MOST_CLASSES:
                     found = None
     if any(column not in rows.columns for rows in splits.values()):
         tests.add("is defined")
@@ -69,7 +66,8 @@ def read_labels(splits: dict[str, Rows], column: str, variable: str) -> LabelCol
 
 
 def column_values(rows: Rows, column: str) -> Iterator[Any]:
-    for values in _batches(rows, column):
+    for start in range(0, len(rows) if column in rows.columns else 0, _BATCH_ROWS):
+        values = rows.read(start, start + _BATCH_ROWS, [column])[column]
         yield from python_values(values, lambda _: column)
 
 
@@ -81,18 +79,6 @@ def first_value(rows: Rows, column: str) -> Any:
 
 def is_blank(value: Any) -> bool:
     return value in ([], {}) or _test_that_fails(value, False) is not None
-
-
-def _batches(rows: Rows, column: str) -> Iterator[pa.ChunkedArray]:
-    for start in range(0, len(rows) if column in rows.columns else 0, _BATCH_ROWS):
-        yield rows.read(start, start + _BATCH_ROWS, [column])[column]
-
-
-def _is_nested(rows: Rows, column: str) -> bool:
-    kind = next((values.type for values in _batches(rows, column)), pa.null())
-    if holds_json(kind):
-        return any(isinstance(value, list | dict) for value in column_values(rows, column))
-    return bool(pa.types.is_nested(kind))
 
 
 def _nested_labels(splits: dict[str, Rows], column: str, variable: str) -> LabelColumn:
@@ -145,16 +131,6 @@ def _form(value: Any) -> str:
         inner = " or ".join(set(map(_form, value)))
         return {"plain": "list", "text": "list of texts"}.get(inner, "")
     return "plain"
-
-
-def _value_counts(rows: Rows, column: str) -> Iterator[tuple[Any, int]]:
-    """Counts values batch by batch, so a value may be yielded more than once."""
-    for values in _batches(rows, column):
-        if holds_json(values.type):
-            yield from ((value, 1) for value in python_values(values, lambda _: column))
-        else:
-            counts = pc.value_counts(values).flatten()
-            yield from zip(*(field.to_pylist() for field in counts), strict=True)
 
 
 def _test_that_fails(value: Any, is_class_number: bool) -> str | None:
