@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 IDS = pa.list_(pa.int32())
 TEXTS = pa.list_(pa.string())
@@ -39,6 +40,6 @@ def with_rows(table: pa.Table, places: np.ndarray, rows: pa.Table) -> pa.Table:
 
 def without_skipped(examples: pa.Table) -> pa.Table:
     """Leaves out those that were too long, which keep their positions but have no tokens."""
-    if "too_long" not in examples.column_names:
+    if "too_long" not in examples.column_names or not pc.any(examples["too_long"]).as_py():
         return examples
     return examples.filter(~examples["too_long"].fill_null(False).to_numpy())

@@ -16,6 +16,7 @@ from ..prompts.demonstrations import Demonstrations
 from ..prompts.renderer import Filters, Renderer
 from ..prompts.rows import RowBatch, read_batch
 from ..sources import Rows
+from ..sources.arrow.reader import take_rows
 from ..system.errors import TemplateError
 from .arrays import list_lengths
 from .exclusions import excluded_rows
@@ -183,6 +184,24 @@ def take_all(
     A mixture takes a few examples from each of hundreds of tasks, so the cost of a call counts.
     With `limits`, the examples must then be cut to them.
     """
+    rest, direct = list(requests), dict[int, tuple[np.ndarray, pa.Table]]()
+    for place, (split, indices, columns) in enumerate(requests):
+        if isinstance(split, LazySplit) and split.task.prompt.shape and len(indices):
+            format, rows = split.format.within(limits or {}), split.kept.rows(indices)
+            if found := format.encode_source(split.task.prompt, split.rows, rows, columns):
+                direct[place] = found
+                rest[place] = Request(split, np.delete(indices, found[0]), columns)
+    tables = _take_through_text(rest, limits)
+    for place, (places, table) in direct.items():
+        others = np.delete(np.arange(len(requests[place].indices)), places)
+        both = pa.concat_tables([table.select(requests[place].columns), tables[place]])
+        tables[place] = take_rows(both, np.argsort(np.concatenate([places, others])))
+    return tables
+
+
+def _take_through_text(
+    requests: Sequence[Request], limits: Mapping[str, int] | None
+) -> list[pa.Table]:
     tables: dict[int, pa.Table] = {}
     by_source = defaultdict[int, dict[int, LazySplit]](dict)
     for place, (split, indices, columns) in enumerate(requests):

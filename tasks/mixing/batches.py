@@ -26,6 +26,7 @@ from .windows import Outcome, Windows
 
 # Of a batch's arrays together, for each position of a row.
 _BYTES_PER_TOKEN = 32
+_TOKENS_AHEAD = 2**21
 
 
 class MadeBatch(NamedTuple):
@@ -95,7 +96,9 @@ class BatchStream(Reader):
         """Loading a state may have replaced the order, so all that holds it is built anew."""
         super()._restart(start)
         self._windows = Windows(self.order, self._lengths, self._widths, self.is_packed)
-        self._ahead = ReadAhead(self._windows.sizes, self._batch_size, self.is_packed)
+        sizes, packed_rows = self._windows.sizes, _TOKENS_AHEAD // sum(self._widths.values())
+        most_rows = packed_rows if self.is_packed else sizes.blocks.most_at_once
+        self._ahead = ReadAhead(sizes, self._batch_size, most_rows)
         self.share_among(self._workers)
 
     @property

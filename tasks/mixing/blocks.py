@@ -16,7 +16,6 @@ from ..examples.fingerprints import digest
 from ..examples.kinds.base import Format
 from ..examples.lazy import Request, take_all
 from ..examples.lengths import check_pieces
-from ..examples.row_batches import BYTES_AT_ONCE
 from ..prompts.conversation import Conversation
 from ..sources.arrow.reader import equal_runs, take_rows
 from ..system.garbage import collection_paused
@@ -30,9 +29,8 @@ Columns = Mapping[Member, Sequence[str]]
 # What a stream reads ahead, at most: examples, and bytes of their source rows.
 _EXAMPLES_AHEAD = 2**15
 _BYTES_AHEAD = 2**25
-# Processes divide a read among them in about this many pieces.
-_PIECES = 8
-_LEAST_PIECE_BYTES = 2**21
+# Of source rows. Small enough to reuse its memory, and for processes to divide a read among them.
+_PIECE_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -148,12 +146,10 @@ class BlockReader:
         self, numbers: np.ndarray, shared: SharedWork | None, shown: bool
     ) -> list[pa.Table]:
         members = self.locate(numbers)[0]
-        share = max(self._bytes[members].sum() // _PIECES, _LEAST_PIECE_BYTES)
-        most = min(share, BYTES_AT_ONCE) if shared else BYTES_AT_ONCE
         pieces = []
         for format, own in self._by_format.items():
             is_own = np.isin(members, own)
-            runs = equal_runs(np.cumsum(self._bytes[members[is_own]]) // most)
+            runs = equal_runs(np.cumsum(self._bytes[members[is_own]]) // _PIECE_BYTES)
             pieces += [(format, numbers[is_own][run]) for _, run in runs]
 
         def make(format: Format, piece: np.ndarray) -> pa.Table:
@@ -175,6 +171,7 @@ class BlockReader:
         ]
         tables, failures = self._take(requests)
         uncut = _stack([t.select(r.columns) for t, r in zip(tables, requests, strict=True)])
+        uncut = uncut.combine_chunks()
 
         def conversations(places: np.ndarray) -> list[Conversation]:
             rows, found = uncut["row"].take(places).to_pylist(), []
@@ -187,6 +184,7 @@ class BlockReader:
             .append_column("member", pa.array(members))
             .append_column("number", pa.array(numbers))
             .append_column("failure", pa.array(failures or [None] * len(numbers), pa.string()))
+            .combine_chunks()
         )
 
     def _take(self, requests: list[Request]) -> tuple[list[pa.Table], list[str | None]]:
@@ -203,4 +201,4 @@ def distinct(numbers: np.ndarray) -> np.ndarray:
 
 
 def _stack(tables: list[pa.Table]) -> pa.Table:
-    return pa.concat_tables(tables, promote_options="default").combine_chunks()
+    return pa.concat_tables(tables, promote_options="default")

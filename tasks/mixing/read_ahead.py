@@ -1,13 +1,10 @@
 """The examples of a shard's own rows, made for several batches at once."""
 
-import sys
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ..sources.arrow.reader import take_rows
-from .blocks import Block
 from .packing import Packing
 from .sizes import SizeReader
 from .windows import Span
@@ -41,38 +38,34 @@ class ReadAhead:
     It reads one batch at first, and further ahead for as long as that distance stays the same.
     """
 
-    def __init__(self, sizes: SizeReader, batch_size: int, pack: bool) -> None:
-        self._sizes, self._blocks = sizes, sizes.blocks
-        # With packing, it stops at the end of a window.
-        self._most_rows = sys.maxsize if pack else sizes.blocks.most_at_once
+    def __init__(self, sizes: SizeReader, batch_size: int, most_rows: int) -> None:
+        self._sizes, self._most_rows = sizes, most_rows
         self._step_row, self._distance, self._steps = 0, batch_size, 0
-        # Ascending positions, and their examples.
-        self._positions, self._block = np.zeros(0, np.int64), Block(pa.table({}), np.zeros(0))
+        # The examples of some rows, in order, and by row of the stream where they start.
+        self._examples, self._starts = pa.table({}), dict[int, int]()
 
     def take(self, piece: Piece) -> pa.Table:
         if (distance := piece.step_row - self._step_row) not in (0, self._distance):
             self._distance, self._steps = distance, 0
-        self._step_row, wanted = piece.step_row, piece.positions
-        places = self._positions.searchsorted(wanted)
-        if places.max() == len(self._positions) or (self._positions[places] != wanted).any():
+        self._step_row = piece.step_row
+        if (row := piece.span.first_row + piece.rows.start) not in self._starts:
             self._read(piece)
-            places = self._positions.searchsorted(wanted)
-        return take_rows(self._block.examples, self._block.places[places])
+        return self._examples.slice(self._starts[row], piece.starts[-1] - piece.starts[0])
 
     def nothing(self) -> pa.Table:
         """No examples, with the columns that they would have."""
-        return self._blocks.read(range(1), self._sizes.held).examples.slice(0, 0)
+        return self._sizes.blocks.read(range(1), self._sizes.held).examples.slice(0, 0)
 
     def _read(self, piece: Piece) -> None:
-        most = min(self._most_rows, piece.window.rows) // len(piece.own)
-        self._steps = max(1, min(self._steps * _GROWTH, most))
+        self._examples, self._starts = pa.table({}), {}  # The last ones are freed first.
+        self._steps = max(1, min(self._steps * _GROWTH, self._most_rows // len(piece.own)))
         firsts = piece.step_row - piece.span.first_row + self._distance * np.arange(self._steps)
         rows = (firsts[:, None] + piece.own).ravel()
         rows = rows[(rows >= 0) & (rows < piece.window.rows)]
         order, starts = piece.window
         counts = starts[rows + 1] - starts[rows]
-        places = np.arange(counts.sum()) + np.repeat(starts[rows + 1] - counts.cumsum(), counts)
-        # The last ones are freed first.
-        self._positions, self._block = order[:0], Block(pa.table({}), order[:0])
-        positions = np.sort(order[places])
-        self._block, self._positions = self._blocks.read(positions, self._sizes.held), positions
+        before = counts.cumsum() - counts
+        positions = order[np.arange(counts.sum()) + np.repeat(starts[rows] - before, counts)]
+        self._examples = self._sizes.blocks.read(positions, self._sizes.held).table()
+        in_stream = (piece.span.first_row + rows).tolist()
+        self._starts = dict(zip(in_stream, before.tolist(), strict=True))

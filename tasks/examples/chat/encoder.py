@@ -24,7 +24,7 @@ from .sequence import Note, Sequence
 EXTRA_COLUMNS = {"ending": IDS, "earlier_answers": IDS, "spelled": pa.int32(), "notes": pa.int32()}
 ENCODED = ("inputs", "targets", *EXTRA_COLUMNS)
 # The characters of a token: a first guess, and more than any text has on average.
-_USUAL_CHARACTERS, _MOST_CHARACTERS = 5, 128
+USUAL_CHARACTERS, _MOST_CHARACTERS = 5, 128
 
 
 class Encoded(NamedTuple):
@@ -95,7 +95,7 @@ class ConversationEncoder(ABC):
         A sequence of over `limit` tokens may end early. It is then still too long, and has the same
         answers within the limit.
         """
-        parts, room = parts or [-1] * len(conversations), _USUAL_CHARACTERS * (limit or 2**50)
+        parts, room = parts or [-1] * len(conversations), USUAL_CHARACTERS * (limit or 2**50)
         return self._within(conversations, parts, limit or 2**50, room)
 
     def _within(

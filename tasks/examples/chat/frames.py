@@ -124,6 +124,12 @@ class Frames:
         filled = [piece.format(*values) for piece in pieces]
         return Sequence(filled, ending, notes), len(frame.sequences)
 
+    def refused(self, hollow: Hollow) -> list[str] | None:
+        """Patterns for the values that its frame does not copy. None if it copies none."""
+        if (frame := self._frame(hollow.shape)) is None or frame.escaped:
+            return None
+        return [_THINK_TAG.pattern, *([frame.sought.pattern] if frame.sought else [])]
+
     def _learn(self, shape: tuple[Any, ...]) -> _Frame | None:
         turns, count = [], 0
         for each in shape[1:]:

@@ -25,6 +25,7 @@ class Markers:
         self._tokens = frozenset(t for t in special | in_frame if len(t) > 1) - _PART_OF_ANSWERS
         self._pattern, self._tokenizer = any_of(self._tokens), model.tokenizer
         self._hidden = any_of([*self._tokens, BREAK])
+        self.pattern = self._hidden.pattern
         self._starts = {token[0] for token in [*self._tokens, BREAK]}
 
     def are_in(self, text: str) -> bool:

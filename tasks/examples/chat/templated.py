@@ -51,6 +51,20 @@ class ChatEncoder(ConversationEncoder):
     def keeps_plain_whole(self, template_kwargs: dict[str, Any] | None) -> bool:
         return not self._splits_plain and (not template_kwargs or template_kwargs == self._kwargs)
 
+    @property
+    def trims_turns(self) -> bool:
+        return self._frames.trim is str.strip
+
+    def copying_frame(self, plain: Conversation) -> tuple[Sequence, str] | None:
+        """Its only sequence, if that holds for any other texts in which a pattern is not found."""
+        kwargs = self._kwargs | self.markers.hide(plain.template_kwargs or {})
+        hollow = Hollow(Chat(plain.messages(self._system), None, kwargs), self._frames.trim)
+        text, refused = "\0".join(hollow.values), self._frames.refused(hollow)
+        found = self._frames.fill(hollow, text, -1)
+        if not refused or not found or found[1] > 1 or self.markers.are_in(f"{text}{kwargs}"):
+            return None
+        return found[0], "|".join([self.markers.pattern, *refused])
+
     def sequence(self, conversation: Conversation, part: int = -1) -> tuple[Sequence, int]:
         turns, kwargs = conversation.turns, self._kwargs
         if self._system or conversation.system or conversation.demonstrations:

@@ -134,6 +134,12 @@ class Format(ABC):
         """Which examples may be one of several parts of their row."""
         return np.zeros(len(examples), bool)
 
+    def encode_source(
+        self, prompt: Prompt, source: Rows, rows: np.ndarray, columns: Sequence[str]
+    ) -> tuple[np.ndarray, pa.Table] | None:
+        """A short cut past the text: the places of some of these kept rows, and their examples."""
+        return None
+
     def check(self, lengths: Mapping[str, int]) -> None:  # noqa: B027 (any may do)
         """Raises if examples cannot be cut to these lengths."""
 

@@ -16,6 +16,7 @@ from ...prompts.prompt import Prompt
 from ...prompts.proof.conversations import plain_conversations
 from ...prompts.shapes import SHAPES
 from ...sources import Rows
+from ...sources.arrow.reader import take_rows
 from ...system import log
 from ...system.errors import TemplateError
 from ...vocabulary import ModelSpec
@@ -25,6 +26,7 @@ from ..arrays import IDS, flat_values, list_lengths, lists_of, with_rows
 from ..chat.columns import encode_text
 from ..chat.completion import CompletionEncoder
 from ..chat.encoder import ENCODED, EXTRA_COLUMNS, ConversationEncoder
+from ..chat.plain import PLAIN_COLUMNS, encode_plain
 from ..chat.sequence import ADAPTED, Note
 from ..chat.templated import ChatEncoder
 from ..cutting.shortening import Shortener, Shortening, too_short
@@ -147,6 +149,16 @@ class CausalFormat(Format):
         made = encode_text(self.encoder, text, "choice_ids" in columns, self.limit)
         own = [(made if name in _ID_COLUMNS else text)[name] for name in columns]
         return pa.Table.from_arrays(own, columns)
+
+    def encode_source(
+        self, prompt: Prompt, source: Rows, rows: np.ndarray, columns: Sequence[str]
+    ) -> tuple[np.ndarray, pa.Table] | None:
+        is_bare = prompt.shape == "messages" and not (prompt.shots or prompt.fit_length)
+        if not (is_bare and "inputs" in columns and PLAIN_COLUMNS.issuperset(columns)):
+            return None
+        if isinstance(encoder := self.encoder, ChatEncoder) and encoder.tokenizer.is_byte_level:
+            return encode_plain(encoder, prompt, source, rows, self.limit)
+        return None
 
     def check(self, lengths: Mapping[str, int]) -> None:
         shortest = sum(map(len, self.encoder.encode(Conversation.of_pair("a", "a"))))
@@ -280,7 +292,8 @@ def with_sequences(examples: pa.Table) -> pa.Table:
     parts = pa.concat_arrays(
         [chunk for name in _PARTS for chunk in examples[name].chunks] or [pa.array([], IDS)]
     )
-    ids = parts.take(np.arange(3 * count).reshape(3, count).T.ravel()).flatten().to_numpy()
+    order = np.arange(3 * count).reshape(3, count).T.ravel()
+    ids = flat_values(take_rows(pa.table([parts], ["ids"]), order)[0])[0].to_numpy()
     starts = np.cumsum(lengths) - lengths
     spans, offsets = flat_values(examples["earlier_answers"])
     last = starts + list_lengths(examples["inputs"])

@@ -24,18 +24,30 @@ def plain_conversations(source: Rows, rows: range, without: str = "") -> np.ndar
 
     With `without`, no turn may have that text, or start with whitespace.
     """
-    masks, columns = [], match_columns(COLUMNS["turns"], source.columns)
-    if len(columns) == 1 and not match_columns(_DECIDING, source.columns):
-        lists = source.read(rows.start, rows.stop, columns.values())[0]
-        turn = lists.type.value_type if is_list(lists.type) else pa.null()
-        fields = {f.name: is_text(f.type) for f in turn} if pa.types.is_struct(turn) else {}
-        for keys in _KEYS:
-            if fields == dict.fromkeys(keys, True):
-                masks = [_are_plain(chunk, *keys, without) for chunk in lists.chunks if len(chunk)]
+    masks = []
+    if names := plain_columns(source):
+        chunks = source.read(rows.start, rows.stop, names[:1])[0].chunks
+        masks = [are_plain(chunk, *names[1:], without) for chunk in chunks if len(chunk)]
     return np.concatenate(masks) if masks else np.zeros(len(rows), bool)
 
 
-def _are_plain(lists: pa.Array, role: str, content: str, without: str) -> np.ndarray:
+def plain_columns(source: Rows) -> tuple[str, str, str] | None:
+    """The column of turns with their keys for role and text, if its rows may be plain."""
+    columns = list(match_columns(COLUMNS["turns"], source.columns).values())
+    if len(columns) != 1 or match_columns(_DECIDING, source.columns):
+        return None
+    kind = source.read(0, 0, columns)[0].type
+    turn = kind.value_type if is_list(kind) else pa.null()
+    fields = {f.name: is_text(f.type) for f in turn} if pa.types.is_struct(turn) else {}
+    return next(
+        ((columns[0], *keys) for keys in _KEYS if fields == dict.fromkeys(keys, True)), None
+    )
+
+
+def are_plain(
+    lists: pa.Array, role: str, content: str, without: str, is_trimmed: bool = False
+) -> np.ndarray:
+    """`without` is a pattern. With `is_trimmed`, no turn may end in whitespace either."""
     bounds = as_numpy(lists.offsets).astype(np.int64)
     turns, bounds = lists.values[bounds[0] : bounds[-1]], bounds - bounds[0]
     sizes, roles = np.diff(bounds), pc.struct_field(turns, role)
@@ -48,5 +60,7 @@ def _are_plain(lists: pa.Array, role: str, content: str, without: str) -> np.nda
     fits &= matches(texts, f"{'^' if without else ''}[^{WHITE_SPACE}]")
     if without:
         fits &= ~matches(texts, without)
+    if is_trimmed:
+        fits &= matches(pc.utf8_slice_codeunits(texts, -1), f"[^{WHITE_SPACE}]")
     misfits = np.diff(np.concatenate([[0], np.cumsum(~fits)])[bounds])
     return np.asarray((misfits == 0) & (sizes > 1) & is_present(lists))

@@ -1,6 +1,6 @@
 """Random access to the rows of some Arrow files."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import TypeVar
 
@@ -85,8 +85,7 @@ class ArrowReader:
             return self._read(rows[0], rows[-1] + 1, columns)
         parts = dict(equal_runs(numbers))
         loaded = zip(self._load(list(parts), columns), parts.values(), strict=True)
-        tables = (take_rows(pa.Table.from_batches([batch]), within[at]) for batch, at in loaded)
-        return pa.concat_tables(tables)
+        return _take_from((batch, within[at]) for batch, at in loaded)
 
     def _load(self, numbers: Sequence[int], columns: list[int]) -> Iterator[pa.RecordBatch]:
         # Remapping releases the pages that a large `take` has already read.
@@ -120,19 +119,42 @@ def equal_runs(ascending: np.ndarray) -> Iterator[tuple[int, slice]]:
 
 
 def take_rows(table: pa.Table, places: np.ndarray) -> pa.Table:
-    """As `take`, which copies a list of ids number by number, and so is five times as slow."""
-    indices = _as_arrow(places.astype(np.int64, copy=False))
+    """As `take`, which would first join all chunks, and copy lists of ids number by number."""
+    if not len(places):
+        return table.slice(0, 0)
+    if len(batches := table.to_batches()) == 1:
+        return _take_from([(batches[0], places)])
+    starts, order = np.cumsum([0, *map(len, batches)]), np.argsort(places, kind="stable")
+    runs = equal_runs(starts.searchsorted(ascending := places[order], "right") - 1)
+    found = _take_from((batches[n], ascending[own] - starts[n]) for n, own in runs)
+    return take_rows(found.combine_chunks(), np.argsort(order))
 
-    def take(column: pa.ChunkedArray) -> pa.Array:
-        if column.type != _IDS or column.null_count or not len(places):
-            return column.take(indices)
-        lists = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        offsets = lists.offsets.to_numpy()
-        starts, sizes = offsets[places], offsets[places + 1] - offsets[places]
-        values = pa.ListViewArray.from_arrays(starts, sizes, lists.values).flatten()
-        return pa.ListArray.from_arrays(np.append(0, sizes.cumsum()), values)
 
-    return pa.Table.from_arrays(list(map(take, table.columns)), schema=table.schema)
+def _take_from(batches: Iterable[tuple[pa.RecordBatch, np.ndarray]]) -> pa.Table:
+    taken = []
+    for batch, places in batches:
+        indices = _as_arrow(places.astype(np.int64, copy=False))
+        columns = [_take_values(column, indices) for column in batch.columns]
+        taken.append(pa.RecordBatch.from_arrays(columns, schema=batch.schema))
+    return pa.Table.from_batches(taken)
+
+
+def _take_values(column: pa.Array, indices: pa.Array) -> pa.Array:
+    """A list of ids is taken as a string of bytes, which is ten times as fast."""
+    if (
+        column.type != _IDS
+        or column.null_count
+        or column.values.null_count
+        or not len(column.values)
+    ):
+        return column.take(indices)
+    offsets = 4 * (column.values.offset + np.from_dlpack(column.offsets).astype(np.int64))
+    buffers = [None, pa.py_buffer(offsets), column.values.buffers()[1]]
+    taken = pa.Array.from_buffers(pa.large_binary(), len(column), buffers).take(indices)
+    _, ends, content = taken.buffers()
+    offsets = np.frombuffer(ends, np.int64, len(indices) + 1) // 4
+    ids = pa.Array.from_buffers(pa.int32(), offsets[-1], [None, content])
+    return pa.ListArray.from_arrays(_as_arrow(offsets), ids)
 
 
 def _as_arrow(numbers: npt.NDArray[np.int64]) -> pa.Array:

@@ -7,7 +7,7 @@ import json
 import random
 import string
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -30,7 +30,8 @@ class ByteLevelEncoder:
         self._added = {each["id"]: len(each["content"].encode()) for each in encoder.added_tokens()}
         # In the vocabulary, each character stands for one byte.
         tokens = map(encoder.id_to_token, range(encoder.vocab_size))
-        self._bytes = np.array([self._added.get(n) or len(t or "") for n, t in enumerate(tokens)])
+        sizes = [self._added.get(n) or len(token or "") for n, token in enumerate(tokens)]
+        self._bytes = np.array(sizes, np.uint32)
 
     def encode(self, texts: list[str]) -> tuple[np.ndarray, np.ndarray] | None:
         """The ids of all the texts, and the offsets at which each text's ids start and end."""
@@ -44,14 +45,23 @@ class ByteLevelEncoder:
 
     def locate_all(self, texts: Sequence[Sequence[str]]) -> tuple[np.ndarray, ...] | None:
         """As `ModelTokenizer.locate_all`."""
-        if not (encoded := self.encode(list(map("".join, texts)))):
+        counts = np.fromiter(map(len, texts), np.int64, len(texts))
+        sizes = (len(p) if p.isascii() else len(p.encode()) for pieces in texts for p in pieces)
+        return self.locate(list(map("".join, texts)), counts, lambda: np.fromiter(sizes, np.int64))
+
+    def locate(
+        self, texts: list[str], counts: np.ndarray, sizes: Callable[[], np.ndarray]
+    ) -> tuple[np.ndarray, ...] | None:
+        """`counts` has each text's number of pieces, and `sizes` gives the bytes of all pieces."""
+        if not (encoded := self.encode(texts)):
             return None
         ids, offsets = encoded
-        counts = np.fromiter(map(len, texts), np.int64, len(texts))
         if counts.sum() == len(texts):
             return ids, np.diff(offsets), np.zeros(0, np.int32)
-        sizes = [len(p) if p.isascii() else len(p.encode()) for pieces in texts for p in pieces]
-        places, ends = np.cumsum(sizes), self._bytes.take(ids).cumsum()
+        places, ends = (
+            np.cumsum(sizes(), dtype=np.uint32),
+            self._bytes.take(ids).cumsum(dtype=np.uint32),
+        )
         # An added token may swallow the whitespace beside it.
         if not len(ids) or ends[-1] != places[-1]:
             return None
