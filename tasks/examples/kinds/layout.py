@@ -73,7 +73,7 @@ class Layout:
         return self._padded(places - self._offsets[:-1].repeat(self._sizes), 0)
 
     def _padded(self, flat: np.ndarray, padding: int) -> np.ndarray:
-        array = np.empty(self._shape, self._dtype)
+        array: np.ndarray = np.empty(self._shape, self._dtype)
         for row, (start, stop) in zip(array, pairwise(self._bounds), strict=True):
             row[: stop - start], row[stop - start :] = flat[start:stop], padding
         return array
