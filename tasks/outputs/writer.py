@@ -186,9 +186,9 @@ class _Writer:
         finally:
             for target in by_manifest.values():
                 self.warnings += self._encoder.finish(target, target.task.name in failed)
-        for entry in (entry for each in made for entry in (each.stored, each.audio)):
-            if entry is not None and entry.folder.parent == scratch:
-                self._files.remove_folder(entry.folder)
+        for stored in (stored for each in made for stored in (each.stored, each.audio)):
+            if stored is not None and stored.folder.parent == scratch:
+                self._files.remove_folder(stored.folder)
 
     def _renew(self, target: Target, filled: Sequence[Filled], failed: bool) -> _Work:
         """Records the splits to be, and deletes every file of ours that they do not keep."""

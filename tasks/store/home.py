@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from ..sources.arrow.checked_file import blocks_checksum
 from ..sources.arrow.file import ArrowFile
 from ..system import settings
-from ..system.downloads import DAMAGED_SUFFIX
 from ..system.files import PARTIAL_FILES
 from ..system.home_cache import record_path
 from ..system.manifest import FOLDER_MANIFEST
@@ -34,10 +33,7 @@ def home_checks() -> Iterator[Check]:
     downloads = [*home.glob("templates/v*/[!.]*/"), *home.glob("vocabularies/*/*/[!.]*/")]
     for folder in sorted(downloads):
         name = str(folder.relative_to(home))
-        if folder.name.endswith(DAMAGED_SUFFIX):
-            yield Check.known(name, folder, "left-over", "set aside as damaged")
-        else:
-            yield from manifest_checks(name, folder / FOLDER_MANIFEST, ["**/*.yaml", "*.model"])
+        yield from manifest_checks(name, folder / FOLDER_MANIFEST, ["**/*.yaml", "*.model"])
 
 
 def _entry(entry: Item) -> list[Check]:

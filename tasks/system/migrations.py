@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Any, BinaryIO, overload
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from . import log
 from .checksums import checksum
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from ..sources import Rows
     from ..sources.arrow.file import ArrowFile
 
+_Spec = TypeVar("_Spec", "Experiment", "TaskSpec")
 
 # Defaults
 
@@ -61,13 +62,7 @@ RETIRED_CODES = ("label-as-position",)
 _TEXT_PARTS = frozenset({"template", "seed", "settings", "data"})
 
 
-@overload
-def with_old_defaults(spec: Experiment, keys: Collection[str] = ...) -> Experiment: ...
-@overload
-def with_old_defaults(spec: TaskSpec, keys: Collection[str] = ...) -> TaskSpec: ...
-def with_old_defaults(
-    spec: Experiment | TaskSpec, keys: Collection[str] = tuple(OLD_DEFAULTS)
-) -> Experiment | TaskSpec:
+def with_old_defaults(spec: _Spec, keys: Collection[str] = tuple(OLD_DEFAULTS)) -> _Spec:
     """The spec as 0.3.0 read the same files. With `keys`, only those defaults are put back."""
     from ..experiment.files import ExperimentFiles
     from ..experiment.loading import build
@@ -88,32 +83,27 @@ def with_old_defaults(
 
 
 def changed_defaults(
-    task: TaskSpec, split: str | None = None, *, keep_unlabelled: bool = False
+    task: TaskSpec, split: str, *, keep_unlabelled: bool = False
 ) -> dict[str, str]:
-    """The new defaults that may change a task's examples, each with the line that undoes it.
+    """The new defaults that may change a split's text, each with the line that undoes it.
 
-    With a split whose rows are on this machine, only those that do change its text. `cut` never
-    does, since stored examples are uncut.
+    If its rows are on this machine, only those that do. `cut` never does: stored text is uncut.
     """
-    lines = {
-        key: f"{key} = {json.dumps(OLD_DEFAULTS[key])}"
-        for key in (*_OLD_PROMPT, "evaluation_copies")
-        if with_old_defaults(task, [key]).prompt != task.prompt or _drops_copies(task, split, key)
-    }
-    if split is None:
-        return lines
-    keys = [key for key in lines if key != "cut"]
+    keys = [
+        x for x in _OLD_PROMPT if x != "cut" and with_old_defaults(task, [x]).prompt != task.prompt
+    ]
+    keys += ["evaluation_copies"] * _drops_copies(task, split)
     if keys and task.dataset.source.is_on_this_machine(split):
         keys = _keys_that_change_text(task.base, split, keys, keep_unlabelled)
-    return {key: lines[key] for key in keys}
+    return {key: f"{key} = {json.dumps(OLD_DEFAULTS[key])}" for key in keys}
 
 
-def _drops_copies(task: TaskSpec, split: str | None, key: str) -> bool:
-    """Whether `key` is `evaluation_copies`, and its default is known to take rows from the task."""
+def _drops_copies(task: TaskSpec, split: str) -> bool:
+    """Whether the default of `evaluation_copies` is known to take rows from the task."""
     from ..examples.exclusions import COPIES, excluded_rows
 
-    dataset, reads_train = task.dataset, split in (None, "train") or task.prompt.shots
-    if key != "evaluation_copies" or key not in dataset.defaulted or not dataset.evaluation:
+    dataset, reads_train = task.dataset, split == "train" or task.prompt.shots
+    if "evaluation_copies" not in dataset.defaulted or not dataset.evaluation:
         return False
     with suppress(SourceError):
         if reads_train and dataset.source.is_on_this_machine("train"):
@@ -409,19 +399,6 @@ def _first_fit_rows(sizes: np.ndarray, room: np.ndarray) -> int:
 # Marks a task's entry in the results file until its answers are known to be current.
 RELEASE = "release"
 _OLD_NEW_TOKENS = 256
-# 0.2.0 saved only a score's key. These metrics give it, and need no choices or groups.
-_METRICS_OF_KEY = {
-    **{key: ["Accuracy"] for key in ("accuracy", "accuracy_per_token")},
-    **{key: ["ROUGE"] for key in ("rouge1", "rouge2", "rougelsum")},
-    **{key: [key] for key in ("exact_match", "rougeL", "bleu", "wer", "cer")},
-    "sequence_accuracy": ["Sequence Accuracy"],
-    "pearson_corrcoef": ["Pearson Correlation"],
-    "spearman_corrcoef": ["Spearman Correlation"],
-    "mean_squared_error": ["Mean Squared Error"],
-    "em": ["Squad", "Trivia QA", "Span Squad"],
-    "f1": ["COQA F1", "Trivia QA", "Span Squad"],
-    "mean_edit": ["Edit Distance"],
-}
 # 0.2.0 split every language into words as if it were English.
 _WORD_METRICS = {"rouge1", "bleu", "mean_edit", "f1", "wer", "cer"}
 
@@ -507,10 +484,11 @@ def doubtful_scores(saved: ResultsFile, folder: Path) -> Iterator[str]:
 
 def old_scoring(folder: Path, pool: Pool, gives_saved_scores: Callable[[Scoring], bool]) -> Scoring:
     """How 0.2.0 came to a score. It saved neither the metric's name nor any choices or groups."""
+    from ..evaluation.metrics.catalogue import METRICS
     from ..evaluation.metrics.scoring import Scoring
 
-    names = _METRICS_OF_KEY.get(pool.metric, ())
-    if found := next(filter(gives_saved_scores, (Scoring([name], []) for name in names)), None):
+    guesses = (Scoring([metric.name], []) for metric in METRICS if metric.reads != "class")
+    if found := next(filter(gives_saved_scores, guesses), None):
         return found
     raise EvaluationError(
         f"{folder}: {pool.metric} of {pool.dataset} cannot be compared, because promptmix 0.2.0 "

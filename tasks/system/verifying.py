@@ -140,7 +140,3 @@ def manifest_checks(
         return Check.known(owner, file, "missing", "it was never finished")
 
     return list(map(check, sorted({*listed, *found})))
-
-
-def left_overs(name: str, paths: Iterable[Path], detail: str) -> list[Check]:
-    return [Check.known(name, path, "left-over", detail) for path in sorted(paths)]

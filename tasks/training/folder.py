@@ -17,7 +17,7 @@ from ..system.locks import locked
 from ..system.manifest import FOLDER_MANIFEST, Manifest
 from ..system.migrations import FILES_OF_AN_OLD_CHECKPOINT
 from ..system.overwriting import OverwriteGuard
-from ..system.verifying import Check, left_overs, manifest_checks, run_checks
+from ..system.verifying import Check, manifest_checks, run_checks
 from .state import SHARDS_FOLDER, STATE_FILE
 
 _CONFIG = "config.json"
@@ -73,12 +73,11 @@ class RunFolder:
 
     def checks(self) -> list[Check]:
         """Integrity checks for the model at the top of the folder and for every checkpoint."""
-        name = self.path.name
+        spare = [*self.path.glob(f"{_SET_ASIDE}*"), *self.path.glob(f".*{PARTIAL_SUFFIX}")]
         return [
             *model_checks(self.path),
             *(check for each in self.checkpoints() for check in checkpoint_checks(each)),
-            *left_overs(name, self.path.glob(f"{_SET_ASIDE}*"), "set aside as damaged"),
-            *left_overs(name, self.path.glob(f".*{PARTIAL_SUFFIX}"), "not finished"),
+            *(Check.known(self.path.name, path, "left-over") for path in sorted(spare)),
         ]
 
     def latest_sound(self) -> Path | None:
@@ -89,10 +88,9 @@ class RunFolder:
                 problems[checkpoint] = ", and ".join(map(str, bad))
                 continue
             for damaged, problem in problems.items():
-                kept = _set_aside(damaged)
                 log.warn(
-                    f"{problem}. That checkpoint is kept as {kept.name}, and the run goes on from "
-                    f"{checkpoint.name}."
+                    f"{problem}. That checkpoint is kept as {_set_aside(damaged).name}, and the "
+                    f"run goes on from {checkpoint.name}."
                 )
             return checkpoint
         # Damaged checkpoints stay in place, or the next run would silently start from scratch.

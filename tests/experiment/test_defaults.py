@@ -59,12 +59,12 @@ def test_old_defaults_are_the_old_settings_written_out(write_experiment):
     rates = 'rate = "t0"\nglob_rate = "examples"\ncount_rows = "all"\nwrong_prompts = "keep"'
     assert old == promptmix.load(write_experiment(toml=OLD_LINES + rates))
     assert with_old_defaults(new.tasks["pets_say"]) == old.tasks["pets_say"]
-    assert changed_defaults(new.tasks["pets_say"])["cut"] == 'cut = "end"'
-    assert changed_defaults(old.tasks["pets_say"]) == {}
+    assert old.tasks["pets_say"].prompt.cuts_end > new.tasks["pets_say"].prompt.cuts_end
+    assert changed_defaults(old.tasks["pets_say"], "train") == {}
 
 
 @pytest.mark.parametrize("toml", ["field_limit = 0", 'fit = "sentences"\ninputs_length = 99'])
 def test_old_defaults_leave_what_is_written(write_experiment, toml):
     task = promptmix.load(write_experiment(toml=toml)).tasks["pets_say"]
     assert with_old_defaults(task).prompt.field_limit == 0
-    assert "field_limit" not in changed_defaults(task)
+    assert "field_limit" not in changed_defaults(task, "train")

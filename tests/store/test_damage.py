@@ -275,20 +275,18 @@ def test_damaged_audio_is_decoded_again(write_speech):
     assert path.read_bytes() == whole
 
 
-def test_a_damaged_download_is_set_aside(own_home, make_read_only):
-    folders = [own_home / "templates/v1" / name for name in ("whole", "edited", "stuck")]
-    for folder in folders:
+def test_a_damaged_download_is_refused(own_home):
+    whole, edited = (own_home / "templates/v1" / name for name in ("whole", "edited"))
+    for folder in (whole, edited):
         (folder / "pets").mkdir(parents=True)
         (folder / "pets/templates.yaml").write_text("templates: []")
         seal_folder(folder, "**/*.yaml")
-    for folder in folders[1:]:
-        damage(folder / "pets/templates.yaml")
+    damage(edited / "pets/templates.yaml")
 
-    assert list(map(downloads.is_whole, folders[:2])) == [True, False]
-    assert faults() == [(".damaged", "left-over"), (".yaml", "damaged")]
-    make_read_only()
-    with pytest.raises(PromptmixError, match=r"templates\.yaml is damaged, and cannot be replaced"):
-        downloads.is_whole(folders[2])
+    assert downloads.checked_folder(whole) == whole
+    assert faults() == [(".yaml", "damaged")]
+    with pytest.raises(PromptmixError, match=rf"templates\.yaml is damaged .* Delete {edited},"):
+        downloads.checked_folder(edited)
 
 
 def test_verifying_names_what_is_missing_or_left_over_without_sources(sheet, own_home):

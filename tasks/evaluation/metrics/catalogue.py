@@ -23,7 +23,7 @@ class Metric:
 
 
 _ACCURACY = Metric("Accuracy", classification.accuracy, "label")
-_METRICS = (
+METRICS = (
     _ACCURACY,
     Metric("Sequence Accuracy", partial(classification.accuracy, key="sequence_accuracy"), "label"),
     Metric("F1", classification.binary_f1, "class", "binary_"),
@@ -47,7 +47,7 @@ _METRICS = (
     Metric("WER", transcription.word_error_rate, "text"),
     Metric("CER", transcription.character_error_rate, "text"),
 )
-_BY_NAME = {metric.name.lower(): metric for metric in _METRICS} | {"other": _ACCURACY}
+_BY_NAME = {metric.name.lower(): metric for metric in METRICS} | {"other": _ACCURACY}
 # The keys of errors and distances. For any other, higher is better.
 LOWER_IS_BETTER = frozenset(["wer", "cer", "mean_squared_error", "mean_edit", "order_gap"])
 # These score how near a number is, so its equality is not the main metric.

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path, PurePosixPath
 
 from ...system import settings
-from ...system.downloads import is_whole, seal_folder
+from ...system.downloads import checked_folder, seal_folder
 from ...system.errors import TemplateError
 from ...system.home_cache import home_lock
 from ...system.progress import status
@@ -30,11 +30,11 @@ _TESTED_PIP = "26.3.1"
 def release_folder(release: str) -> Path:
     """The folder of a release's `<dataset>[/<subset>]/templates.yaml`, downloaded on first use."""
     folder = settings.home() / "templates" / _LAYOUT_VERSION / release
-    if not is_whole(folder):
+    if not folder.is_dir():
         with home_lock(folder.parent / f"{release}.lock", TemplateError):
             if not folder.is_dir():  # Another process may have held the lock to fetch it.
                 _fetch(release, folder)
-    return folder
+    return checked_folder(folder)
 
 
 def _fetch(release: str, folder: Path) -> None:

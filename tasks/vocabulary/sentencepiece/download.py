@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from ...system import settings
-from ...system.downloads import is_whole, seal_folder
+from ...system.downloads import checked_folder, seal_folder
 from ...system.errors import VocabularyError
 from ...system.hub_access import cause_of, download, explain_refusal
 from ...system.progress import status
@@ -17,9 +17,9 @@ def model_path(model: Path | HubModel) -> Path:
     if isinstance(model, Path):
         return model
     path = settings.home() / "vocabularies" / model.repository / model.revision / _FILE_NAME
-    if not is_whole(path.parent) or not path.is_file():
+    if not path.is_file():
         _download(model, path)
-    return path
+    return checked_folder(path.parent) / _FILE_NAME
 
 
 def _download(model: HubModel, path: Path) -> None:
