@@ -72,5 +72,7 @@ def train(result: api.TrainResult) -> None:
                 for name in result.evaluations[-1].scalars()
             ),
         )
+    for change in result.changes:
+        say(f"After step {change['step']:,}: {'; '.join(change['what']).rstrip('.')}.")
     say(f"Training loss of step {result.steps:,} alone: {result.loss:.4f}")
     say_verbatim(f"The model is in {result.out}.")

@@ -97,7 +97,7 @@ class _Run:
             recipe = self._start.with_warmup(state.origin.recipe, steps)
             state.origin = replace(state.origin, recipe=recipe)
         if state.step < steps:
-            _announce(state, stream, steps)
+            _announce(state, steps)
             state.planned_steps, state.changes, state.mixture = steps, stream.changes, name
             shares = on_first(lambda: dataset_shares(order.mixture, state.origin.recipe.lengths))
             state.shares = {label: each.share for label, each in shares.items()}
@@ -230,11 +230,9 @@ class _Run:
             state.write(folder, RUN_FILE)
 
 
-def _announce(state: State, stream: BatchStream, steps: int) -> None:
+def _announce(state: State, steps: int) -> None:
     if state.step:
         status(f"Resuming from step {state.step:,}")
-    for change in stream.changes[len(state.changes) :]:
-        status(f"Going on under a change: {'; '.join(change['what'])}")
     recipe, planned = state.origin.recipe, state.planned_steps
     if planned and planned != steps and recipe.lr_schedule != "constant":
         log.warn(

@@ -29,6 +29,7 @@ RUNS = {
     "verify": "verify run",
     "train": "train train --model start --out new --steps 1 --eval claims_follows_score_eval "
     "-e tiny.csv",
+    "trace": "trace new --step 1 --model start",
     "eval": "eval claims_follows claims_follows_score_eval --model run --max-new-tokens 2 "
     "-e tiny.csv",
     "eval of predictions": "eval claims_follows_score_eval --predictions results -e tiny.csv",
@@ -74,6 +75,8 @@ def test_a_command_keeps_its_json_keys(run, enter_release, cli, pinned, request)
     enter_release("0.2.0")
     if run == "compare":
         shutil.copytree("results", "copy")
+    if run == "trace":
+        cli(*RUNS["train"].split())
     done = cli(*RUNS[run].split(), "--json")
     assert done.json, done.err
 
