@@ -13,7 +13,7 @@ from transformers import GenerationConfig, PreTrainedModel
 from transformers.initialization import no_init_weights
 
 from ..models.loading import ModelFiles
-from ..system.errors import TrainingError
+from ..system.errors import ModelError, TrainingError
 from ..vocabulary import Tokenizer
 from .sharding import load_shards
 from .state import SHARDS_FOLDER
@@ -112,7 +112,12 @@ class Weights:
         files, shards = ModelFiles(self.name), Path(self.name, SHARDS_FOLDER)
         architecture = files.architecture(self.adapter)
         if not shards.is_dir():
-            model = files.model(architecture, self.dtype, self.device, **settings)
+            try:
+                model = files.model(architecture, self.dtype, self.device, **settings)
+            except ModelError as error:  # Its advice on memory names the options of `eval`.
+                if isinstance(error.__cause__, torch.OutOfMemoryError):
+                    raise error.__cause__ from None
+                raise
             if getattr(model, "is_quantized", False):
                 raise TrainingError(f"{self.name} is quantized. Train a copy in bfloat16.")
             return model

@@ -196,10 +196,11 @@ def test_the_rows_that_a_run_trains_on_are_not_scored(train, tmp_path):
     assert "would be scored on the rows that this run trains on" in " ".join(run.err.split())
 
 
-def test_a_lack_of_memory_in_the_update_is_one_message(train, monkeypatch):
-    def fail(*arguments):
+@pytest.mark.parametrize("where", [(Adafactor, "step"), (AutoModelForSeq2SeqLM, "from_pretrained")])
+def test_a_lack_of_memory_is_one_message(train, monkeypatch, where):
+    def fail(*arguments, **named):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(Adafactor, "step", fail)
+    monkeypatch.setattr(*where, fail)
 
     assert "error: cpu ran out of memory" in train("run", 1).err
