@@ -11,6 +11,7 @@ import pyarrow as pa
 from ..prompts.rows import RowBatch, read_batch
 from ..system.home_cache import read_cached, try_write_cached
 from .chat.columns import PART
+from .fingerprints import digest
 from .index.scan import Visitor, scan_in_order
 from .index.split_index import pack_index, saved_index_path, unpack_index
 from .lazy import LazySplit
@@ -46,7 +47,9 @@ def with_parts(base: Split, lazy: LazySplit) -> Split:
     if not (lazy.task.prompt.shape and lazy.format.is_decoder_only):
         return base
     if (
-        found := read_cached(path := saved_index_path(f"parts-{lazy.fingerprint}"), unpack_index)
+        found := read_cached(
+            path := saved_index_path(digest("parts", lazy.fingerprint)), unpack_index
+        )
     ) is None:
         label = f"Counting the examples of {lazy.task.name}"
         visits = scan_in_order(label, [lazy], _Counter(), _COUNTED_ROWS)

@@ -17,7 +17,7 @@ from .packing import Packing, fit_rows, pack_tightly
 from .sizes import SizeReader
 from .window_size import WindowSize, window_size
 
-_ENDLESS = 2**63
+_ENDLESS = 2**63 - 1
 # Without packing, a window only bounds how far a stream reads ahead.
 _UNPACKED = WindowSize(2**18, 2**18)
 
@@ -76,6 +76,8 @@ class Windows:
             first_row = span.first_row + self._outcome(span).rows
             if row < first_row:
                 return span
+        if self._order.length is None:
+            raise ValueError(f"row {row} is too far: a stream ends before position 2**63")
         return Span(range(0), first_row, 0, is_last=True)
 
     @property

@@ -153,3 +153,9 @@ def test_the_index_has_every_part_of_a_row(write_experiment, tmp_path, made):
     assert sum(made) == expected[1].examples
     [index] = measure_lengths([LazySplit(*experiment.tasks.values(), "train")], {})
     assert index.rows.tolist() == [n for n in range(90) for _ in range(1 + n % 3)]
+
+
+@pytest.mark.parametrize("pack", [True, False])
+def test_an_endless_stream_refuses_a_step_beyond_its_positions(sheet, pack):
+    with pytest.raises(ValueError, match="too far"):
+        read(sheet, 1, epochs=None, pack=pack, start_step=2**62)
