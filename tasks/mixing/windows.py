@@ -71,13 +71,13 @@ class Windows:
             size = self._phases[phase] or self._size(phase, first_row)
             last = (phase.stop - phase.start - 1) // size.examples
             span = _span(phase, size, min((row - first_row) // size.rows, last), first_row)
+            if span.positions.stop == _ENDLESS:
+                raise ValueError(f"row {row} is too far: a stream ends before position 2**63")
             if not span.is_last or row == span.first_row:
                 return span
             first_row = span.first_row + self._outcome(span).rows
             if row < first_row:
                 return span
-        if self._order.length is None:
-            raise ValueError(f"row {row} is too far: a stream ends before position 2**63")
         return Span(range(0), first_row, 0, is_last=True)
 
     @property
