@@ -5,8 +5,8 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -35,6 +35,13 @@ SchemaName = Literal["p3", "messages", "prompt-completion", "tokens", "preferenc
 # `datasets` reads this type back as dicts.
 JSON_OBJECTS = pa.list_(pa.json_())
 PLAIN_TURNS = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
+# Of each text schema. A prompt comes before the answers to it.
+_TURN_COLUMNS = {
+    "messages": ("messages",),
+    "prompt-completion": ("prompt", "completion"),
+    "preference": ("prompt", "chosen", "rejected"),
+    "prompt-only": ("prompt",),
+}
 _TWIN_TYPES = {"idx": IDS, "is_correct": pa.bool_()}
 _KWARGS = "chat_template_kwargs"
 # What a text schema may need to know of an example, beside its turns.
@@ -53,13 +60,13 @@ _STRING_OR_DECIMAL = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|(\d+\.\d+)(?![\de])')
 
 
 class Schema(ABC):
-    name: ClassVar[str]
+    name: str
     # A text-only schema needs no tokenizer and no store.
     has_tokens: ClassVar[bool] = True
 
     def recipe(self, task: TaskSpec) -> dict[str, str]:
         """All that decides a task's file, apart from the rows."""
-        return recipe(task, text_only=not self.has_tokens) | {"schema": digest(repr(self))}
+        return recipe(task)
 
     @abstractmethod
     def sources(self, task: TaskSpec) -> list[str]:
@@ -86,20 +93,12 @@ class Schema(ABC):
         found |= {**self._derived_columns(examples, own), **kept}
         columns = [found[c.name] if c.name in found else pa.nulls(len(examples)) for c in types]
         table = pa.Table.from_arrays(columns, schema=types)
-        if isinstance(self, Preference):
+        if self.name == "preference":
             table = table.filter(table["rejected"].is_valid())
             counts["unpaired"] = len(examples) - len(table)
         if counts["too_long"]:
             table = table.filter(~found["too_long"].to_numpy())
         return table, +counts
-
-    def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
-        """What a trainer would get wrong about these tasks."""
-        return _warning_about(
-            [task for task in tasks if task.score_eval],
-            "every answer choice is an example, the wrong ones too. They are for scoring: to "
-            "train on them, keep only those with is_correct.",
-        )
 
     def _derived_columns(self, examples: pa.Table, types: pa.Schema) -> dict[str, pa.Array]:
         return {}
@@ -109,28 +108,22 @@ class Schema(ABC):
 class P3(Schema):
     name = "p3"
 
-    def recipe(self, task: TaskSpec) -> dict[str, str]:
-        return recipe(task)
-
     def sources(self, task: TaskSpec) -> list[str]:
         return list(self.types([task]).names)
 
     def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
         return pa.unify_schemas([exported_schema(task) for task in tasks])
 
-    def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
-        return []
-
 
 @dataclass(frozen=True)
 class Tokens(Schema):
     name = "tokens"
 
-    length: int | None = field(default=None, repr=False)
+    length: int | None = None
 
     def recipe(self, task: TaskSpec) -> dict[str, str]:
         cut = {"length": digest(self.length, task.prompt.cuts_end)} if self.length else {}
-        return super().recipe(task) | cut
+        return recipe(task) | {"schema": digest("Tokens()")} | cut
 
     def sources(self, task: TaskSpec) -> list[str]:
         return ["input_ids", "labels", "spelled", *_twin_types([task])]
@@ -145,37 +138,34 @@ class Tokens(Schema):
 
 
 @dataclass(frozen=True)
-class _Text(Schema):
+class Text(Schema):
     has_tokens = False
-    # The columns of turns, which `_row` gives. A prompt comes before the answers to it.
-    _COLUMNS: ClassVar[tuple[str, ...]]
 
-    system: str | None = None
+    name: str
+    system: str | None
     # Whether they are strings which, when joined, are the text of the prompt format `completion`.
-    is_plain: bool = field(default=False, repr=False)
+    is_plain: bool
 
     def recipe(self, task: TaskSpec) -> dict[str, str]:
-        return super().recipe(task) | {"schema": digest("Plain" * self.is_plain + repr(self))}
+        # Exports hold this spelling, such as "PlainPromptCompletion(system=None)".
+        kind = "Plain" * self.is_plain + self.name.title().replace("-", "")
+        return recipe(task, text_only=True) | {"schema": digest(f"{kind}(system={self.system!r})")}
 
     def sources(self, task: TaskSpec) -> list[str]:
         own = _twin_types([task]) or text_schema(task.prompt).names
         return [*dict.fromkeys([*own, "inputs_pretokenized", "targets_pretokenized", CONVERSATION])]
 
     def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
-        own = dict.fromkeys(self._COLUMNS, pa.string() if self.is_plain else PLAIN_TURNS)
+        columns = _TURN_COLUMNS[self.name]
+        own = dict.fromkeys(columns, pa.string() if self.is_plain else PLAIN_TURNS)
         if talks := [task for task in tasks if not self.is_plain and _has_conversations(task)]:
-            own = dict.fromkeys([*self._COLUMNS, "tools"], JSON_OBJECTS)
+            own = dict.fromkeys([*columns, "tools"], JSON_OBJECTS)
         has_kwargs = not self.is_plain and any(task.prompt.template_kwargs for task in tasks)
         if has_kwargs or any(match_columns([_KWARGS], source_schema(t).names) for t in talks):
             own[_KWARGS] = pa.json_()
+        if self.name == "prompt-only":
+            own["references"] = TEXTS
         return pa.schema(own | _twin_types(tasks))
-
-    def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
-        unused = ["The format completion has no system turn, so `system` is not used."]
-        return super().warnings(tasks) + (unused if self.is_plain and self.system else [])
-
-    @abstractmethod
-    def _row(self, conversation: Conversation, facts: dict[str, Any]) -> dict[str, Any]: ...
 
     def _derived_columns(self, examples: pa.Table, types: pa.Schema) -> dict[str, pa.Array]:
         rows, known = [], examples.select([c for c in _FACTS if c in examples.column_names])
@@ -188,71 +178,33 @@ class _Text(Schema):
         made = (c for c in types if c.name in {"tools", _KWARGS}.union(*rows[:1]))
         return {c.name: _array([row[c.name] for row in rows], c.type) for c in made}
 
-    def _split(self, conversation: Conversation, answer_turns: int = 1) -> tuple[Any, Any]:
-        """The prompt and the answer."""
-        if self.is_plain:
-            return conversation.plain_pair()
-        turns = conversation.messages(self.system)
-        return turns[:-answer_turns], turns[-answer_turns:]
-
-
-class Messages(_Text):
-    name = "messages"
-    _COLUMNS = ("messages",)
-
     def _row(self, conversation: Conversation, facts: dict[str, Any]) -> dict[str, Any]:
-        return {"messages": conversation.messages(self.system)}
-
-    def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
-        return super().warnings(tasks) + _warning_about(
-            [task for task in tasks if task.prompt.shots],
-            "demonstrations are turns like any other, so a trainer will put a loss on their "
-            "answers. The schemas prompt-completion and tokens do not.",
-        )
-
-
-class PromptCompletion(_Text):
-    name = "prompt-completion"
-    _COLUMNS = ("prompt", "completion")
-
-    def _row(self, conversation: Conversation, facts: dict[str, Any]) -> dict[str, Any]:
-        return dict(zip(self._COLUMNS, self._split(conversation), strict=True))
-
-    def warnings(self, tasks: Sequence[TaskSpec]) -> list[str]:
-        return super().warnings(tasks) + _warning_about(
-            [task for task in tasks if task.prompt.shape == "messages"],
-            "only a conversation's last answer is the completion, so a trainer will put no loss "
-            "on earlier ones. The schemas messages and tokens do.",
-        )
-
-
-class PromptOnly(_Text):
-    name = "prompt-only"
-    _COLUMNS = ("prompt",)
-
-    def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
-        return super().types(tasks).append(pa.field("references", TEXTS))
-
-    def _row(self, conversation: Conversation, facts: dict[str, Any]) -> dict[str, Any]:
+        if self.name == "messages":
+            return {"messages": conversation.messages(self.system)}
+        if self.name == "preference":
+            return self._pair(conversation, conversation.rejected or _wrong_choice(facts))
+        prompt, completion = self._split(conversation, 1)
+        if self.name == "prompt-completion":
+            return {"prompt": prompt, "completion": completion}
         right = facts.get("references") or [facts["targets_pretokenized"]]
-        references = [text for text in right if text != NO_LABEL]
-        return {"prompt": self._split(conversation)[0], "references": references}
+        return {"prompt": prompt, "references": [text for text in right if text != NO_LABEL]}
 
-
-class Preference(_Text):
-    name = "preference"
-    _COLUMNS = ("prompt", "chosen", "rejected")
-
-    def _row(self, conversation: Conversation, facts: dict[str, Any]) -> dict[str, Any]:
+    def _pair(self, conversation: Conversation, worse: Sequence[Turn]) -> dict[str, Any]:
         turns = conversation.turns
         start = next(place for place, turn in enumerate(turns) if is_trained(turn))
-        worse = conversation.rejected or _wrong_choice(facts)
         prompt, chosen = self._split(conversation, len(turns) - start)
         # Plain text has room for one turn after the prompt.
         if not worse or (self.is_plain and max(len(worse), len(turns) - start) > 1):
             return {"prompt": prompt, "chosen": chosen, "rejected": None}
         other = replace(conversation, turns=[*turns[:start], *worse])
         return {"prompt": prompt, "chosen": chosen, "rejected": self._split(other, len(worse))[1]}
+
+    def _split(self, conversation: Conversation, answer_turns: int) -> tuple[Any, Any]:
+        """The prompt and the answer."""
+        if self.is_plain:
+            return conversation.plain_pair()
+        turns = conversation.messages(self.system)
+        return turns[:-answer_turns], turns[-answer_turns:]
 
 
 def _wrong_choice(facts: dict[str, Any]) -> list[Turn]:
@@ -264,9 +216,6 @@ def _wrong_choice(facts: dict[str, Any]) -> list[Turn]:
     return [{"role": "assistant", "content": wrong[derive_key(facts["row"], wrong) % len(wrong)]}]
 
 
-_TEXT_SCHEMAS = {each.name: each for each in (Messages, PromptCompletion, PromptOnly, Preference)}
-
-
 def with_schema(
     experiment: Experiment,
     model: str | os.PathLike[str] | None,
@@ -276,68 +225,73 @@ def with_schema(
     length: int | None = None,
 ) -> tuple[Experiment, Schema, list[str]]:
     """The experiment to write, the schema, and warnings if that suits the selected tasks badly."""
-    is_text, warnings = name in _TEXT_SCHEMAS, []
+    is_text = name in _TURN_COLUMNS
     experiment = experiment.with_model(model, None if is_text else prompt_format)
     tasks = select(experiment)
-    schema = _choose_schema(name, tasks, prompt_format or experiment.model.prompt_format)
-    if length and not isinstance(schema, Tokens):
+    # The model's tokenizer is loaded only for the default and for `tokens`.
+    has_labels = name in (None, "tokens") and any(
+        task.model.name and format_of(task).is_decoder_only for task in tasks
+    )
+    if (name == "tokens" or length) and not has_labels:
         raise ExperimentError(
-            f"{option('length')} counts a decoder-only model's tokens, so it needs the schema "
-            f"tokens and such a model, named with {option('model')}."
+            f"The schema tokens needs a decoder-only model, in the prompt format chat or "
+            f"completion, and {option('length')} needs that schema. Name such a model with "
+            f"{option('model')}, or use the schema p3."
         )
     if length:
         format_of(tasks[0]).check({"tokens": length})
-        schema = Tokens(length)
-    if is_text and not experiment.text_needs_tokens:
-        experiment = experiment.with_model("")
-        if model:
-            warnings.append(f"The schema {name} is text, so {option('model')} has no effect.")
-    if name == Messages.name and prompt_format not in (None, "chat"):
-        idle = option("prompt_format")
-        warnings.append(f"The schema messages always has turns, so {idle} has no effect.")
-    return experiment, schema, warnings + schema.warnings(tasks)
+    schema: Schema = Tokens(length) if has_labels else P3()
+    if name and name != "p3":
+        _refuse_unsuited(name, tasks)
+    if name and is_text:
+        is_plain = (prompt_format or experiment.model.prompt_format) == "completion"
+        system = next((task.model.system for task in tasks), None)
+        schema = Text(name, system, is_plain and name != "messages")
+        experiment = experiment if experiment.text_needs_tokens else experiment.with_model("")
+    return experiment, schema, list(_losses(schema, tasks))
 
 
-def _choose_schema(
-    name: str | None, tasks: Sequence[TaskSpec], prompt_format: str | None
-) -> Schema:
-    """The schema called `name`, or by default the one that suits the model.
-
-    The model's tokenizer is loaded only for the default and for `tokens`.
-    """
-    if name == P3.name:
-        return P3()
-    if name:
-        fix = "Write a .parquet file in the schema p3 with `promptmix stream`"
-        refuse_attachments(tasks, f"the schema {name}", fix)
+def _refuse_unsuited(name: str, tasks: Sequence[TaskSpec]) -> None:
+    fix = "Write a .parquet file in the schema p3 with `promptmix stream`"
+    refuse_attachments(tasks, f"the schema {name}", fix)
     unpaired = [t for t in tasks if not t.prompt.has_choices and t.prompt.shape != "preference"]
-    if name == Preference.name and unpaired:
+    if name == "preference" and unpaired:
         raise ExperimentError(
             f'The schema preference needs answer choices or shape = "preference", which '
             f"{first_few([task.name for task in unpaired])} lack. Name only the other tasks."
         )
-    if name in (Preference.name, PromptOnly.name) and any(task.score_eval for task in tasks):
-        twin = next(task for task in tasks if task.score_eval)
+    if name in ("preference", "prompt-only") and (twins := [t for t in tasks if t.score_eval]):
         raise ExperimentError(
-            f"{twin.name} has an example for each answer choice, which the schema {name} cannot "
-            f"use. Name {twin.base.name} in its place."
+            f"{twins[0].name} has an example for each answer choice, which the schema {name} "
+            f"cannot use. Name {twins[0].base.name} in its place."
         )
-    if name in _TEXT_SCHEMAS and (plain := [t.name for t in tasks if t.prompt.shape == PLAIN_TEXT]):
+    if name in _TURN_COLUMNS and (plain := [t.name for t in tasks if t.prompt.shape == PLAIN_TEXT]):
         raise ExperimentError(
             f"The schema {name} would make a question and an answer of the plain text in "
             f"{first_few(plain)}. Use the schema tokens or p3."
         )
-    if kind := _TEXT_SCHEMAS.get(name or ""):
-        system = next((task.model.system for task in tasks), None)
-        return kind(system, prompt_format == "completion" and kind is not Messages)
-    if any(task.model.name and format_of(task).is_decoder_only for task in tasks):
-        return Tokens()
-    if name:
-        raise ExperimentError(
-            "The schema tokens needs a decoder-only model, in the prompt format chat or "
-            f"completion. Name one with {option('model')}, or use the schema p3."
+
+
+def _losses(schema: Schema, tasks: Sequence[TaskSpec]) -> Iterator[str]:
+    """Warnings of what a trainer would get wrong about these tasks."""
+    if schema.name != "p3" and (names := [t.name for t in tasks if t.score_eval]):
+        yield (
+            f"In {first_few(names, 1)}, every answer choice is an example, the wrong ones too. "
+            "They are for scoring: to train on them, keep only those with is_correct."
         )
-    return P3()
+    if schema.name == "messages" and (names := [t.name for t in tasks if t.prompt.shots]):
+        yield (
+            f"In {first_few(names, 1)}, demonstrations are turns like any other, so a trainer will "
+            "put a loss on their answers. The schemas prompt-completion and tokens do not."
+        )
+    names = [task.name for task in tasks if task.prompt.shape == "messages"]
+    if schema.name == "prompt-completion" and names:
+        yield (
+            f"In {first_few(names, 1)}, only a conversation's last answer is the completion, so a "
+            "trainer will put no loss on earlier ones. The schemas messages and tokens do."
+        )
+    if isinstance(schema, Text) and schema.is_plain and schema.system:
+        yield "The format completion has no system turn, so `system` is not used."
 
 
 def count_warnings(counts: Mapping[str, int]) -> list[str]:
@@ -378,8 +332,3 @@ def _has_conversations(task: TaskSpec) -> bool:
 
 def _twin_types(tasks: Sequence[TaskSpec]) -> dict[str, pa.DataType]:
     return _TWIN_TYPES if any(task.score_eval for task in tasks) else {}
-
-
-def _warning_about(tasks: Sequence[TaskSpec], text: str) -> list[str]:
-    names = list(dict.fromkeys(task.name for task in tasks))
-    return [f"In {first_few(names, 1)}, {text}"] if names else []

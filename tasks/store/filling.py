@@ -1,7 +1,6 @@
 """The one pass that every output starts with: it makes the shards that some entries lack."""
 
 import functools
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -92,7 +91,8 @@ def fill_entries(
         if file and entry.folder.parent == root  # The others are checked as they are read.
     }
     for (entry, name), verdict in find_bad(checks):
-        entry.forget(name, str(verdict))
+        log.warn(f"{verdict}, and is made again.")
+        entry.reused, entry.manifest.files[name] = False, None
 
     unfinished = [entry for entry in entries.values() if not entry.reused and not entry.failures]
     for entry in unfinished:
@@ -129,7 +129,6 @@ def fill_store(
 class _Entry:
     def __init__(self, folder: Path, contents: Contents, files: Files) -> None:
         self.folder, self.contents, self._files = folder, contents, files
-        self._is_read_only = files is LOCAL and folder.exists() and not os.access(folder, os.W_OK)
         # By the shard's first row, so that the same one is reported whatever order jobs end in.
         self.failures: dict[int, str] = {}
         present = files.sizes(folder)
@@ -153,14 +152,6 @@ class _Entry:
             if path.name in present and (receipt := EntryManifest.find(path, files)):
                 manifest.add(receipt)
 
-    def forget(self, shard: str, problem: str) -> None:
-        self.reused = False
-        if self._is_read_only:
-            log.warn(f"{problem}. It cannot be replaced here, and is made on demand.")
-        else:
-            log.warn(f"{problem}, and is made again.")
-            self.manifest.files[shard] = None
-
     def add(self, job: "ShardJob", result: EntryManifest | str) -> None:
         if isinstance(result, str):
             self.failures[job.rows.start] = f"{result} (split {job.split})"
@@ -172,7 +163,7 @@ class _Entry:
     def save(self) -> None:
         """Once the entry is whole, also clears away the receipts and what killed runs left."""
         despite_sweeps(lambda: self.manifest.write(self.folder / MANIFEST, self._files))
-        if self.manifest.is_whole and not self._is_read_only:
+        if self.manifest.is_whole:
             names = self._files.sizes(self.folder).keys() - {MANIFEST}
             spent = (name for name in names if name.endswith((".json", PARTIAL_SUFFIX)))
             self._files.remove(*(self.folder / name for name in spent))

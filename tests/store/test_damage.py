@@ -189,10 +189,11 @@ def test_a_read_only_store_with_damage_gives_the_right_examples(sheet, make_read
     damage(stored.paths[1])
     make_read_only()
 
-    (item,) = prepared(sheet)
-    assert not item.reused
-    assert stored_split(sheet).take(np.arange(300)).to_pylist() == expected
-    assert stored_split(sheet).take(np.arange(0)).to_pylist() == []
+    with pytest.raises(StoreError, match=r"Cannot write in .*Read-only file system"):
+        prepared(sheet)
+    again = find_stored(stored.contents.lazy)
+    assert again.take(np.arange(300)).to_pylist() == expected
+    assert again.take(np.arange(0)).to_pylist() == []
 
 
 def test_a_copy_that_cannot_be_replaced_is_no_row_to_skip(sheet, own_home, make_read_only):

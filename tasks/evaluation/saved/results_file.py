@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ...system import migrations
-from ...system.checksums import is_sealed, seal, unseal
+from ...system.checksums import seal, unseal
 from ...system.errors import EvaluationError
 from ...system.files import LOCAL
 from ..metrics.scoring import Scoring
@@ -31,17 +31,9 @@ class ResultsFile:
 
     @classmethod
     def read(cls, path: Path) -> "ResultsFile":
-        content = path.read_bytes()
         try:
-            version = json.loads(content)["format"]
-        except (ValueError, KeyError, TypeError, RecursionError):
-            version = None
-        if version is None and not is_sealed(content) and not migrations.results_checksum(content):
-            raise EvaluationError(
-                f"{path}: this is not a results file of `promptmix eval`. Name another folder."
-            )
-        try:
-            saved = unseal(content)
+            saved = unseal(content := path.read_bytes())
+            version = saved["format"]
             if version == 1:
                 saved = migrations.upgrade_results(saved, content)
             elif version != FORMAT_VERSION:
@@ -49,9 +41,10 @@ class ResultsFile:
             # msgspec would pass over a misspelt key, and a score that is not a number.
             json.dumps([vars(TaskResult(**task)) for task in saved["tasks"]], allow_nan=False)
             return msgspec.convert(saved, cls)
-        except (ValueError, KeyError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise EvaluationError(
-                f"{path}: the results are damaged. Delete the file and run `promptmix eval` again."
+                f"{path}: the results are damaged, or `promptmix eval` did not write them. Move "
+                "the file away and run it again, or name another folder."
             ) from None
 
     def write(self, path: Path) -> None:
