@@ -1,15 +1,13 @@
 """Gets each task's answers, from a model or from files, and saves and scores them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from ..models.backend import Advance
 from ..system.errors import EvaluationError, ExperimentError, SourceError, TemplateError
 from ..system.progress import progress
-from .measures import Repeat, measure
+from .measures import measure
 from .metrics import Truth
-from .metrics.extraction import final_truth
 from .metrics.scoring import all_measured, summarise
 from .results import Answer, Results, TaskResult
 from .saved.folder import SavedAnswers
@@ -41,7 +39,7 @@ def evaluate(
     results = Results()
     splits = selection.open(results)
     total = sum(item.expected_size for item in splits)
-    with nullcontext(lambda count: None) if quiet else progress("Evaluating", total) as advance:
+    with progress("Evaluating", total, shown=not quiet) as advance:
         for item in splits:
             try:
                 results.tasks.append(_evaluate_split(item, answerer_for(item), saved, advance))
@@ -78,10 +76,13 @@ def _evaluate_split(
     return result
 
 
-def _score(split: EvalSplit, repeats: Sequence[Repeat], unlabelled: int) -> TaskResult:
+def _score(
+    split: EvalSplit, repeats: list[list[tuple[Truth, Answer]]], unlabelled: int
+) -> TaskResult:
     task, scoring = split.task, split.scoring
-    measured = all_measured(task, measure(scoring, repeats, split.orders > 1))
-    scores = summarise([final_truth(scoring.extract, truth) for truth, _ in repeats[0]], measured)
+    attempts = list(map(scoring.attempts, repeats))
+    measured = all_measured(task, measure(scoring, attempts, split.orders > 1))
+    scores = summarise(attempts, measured, len(repeats[0]) + unlabelled)
     answers = [answer for repeat in repeats for _, answer in repeat]
     return TaskResult(
         name=task.name,
@@ -102,7 +103,7 @@ def _score(split: EvalSplit, repeats: Sequence[Repeat], unlabelled: int) -> Task
         fitted=split.fitted,
         impossible=split.impossible,
         shots=task.prompt.shots,
-        errors={key: error for each in measured for key, error in each.errors.items()},
+        errors={key: score.error for key, score in measured.items() if score.error is not None},
         samples=split.samples,
         orders=split.orders,
     )

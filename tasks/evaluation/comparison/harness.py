@@ -9,7 +9,7 @@ from typing import Any
 from ...examples.fingerprints import digest
 from ...system.errors import EvaluationError, first_few
 from ..metrics import Truth
-from ..metrics.measurement import means
+from ..metrics.measurement import mean
 from ..metrics.scoring import Scoring
 from ..results import Answer, AnswerKey, TaskResult
 from ..saved.answers import SavedAnswer
@@ -84,17 +84,17 @@ class HarnessResults:
         }
         if not kept:
             return
-        measured = means({key: list(own.values()) for key, own in kept.items()})
+        measured = {key: mean(list(own.values())) for key, own in kept.items()}
         task = TaskResult(
             name=name,
             dataset=name,
             split=config.get("test_split") or config["validation_split"],
             method=_METHOD,
             examples=len(documents),
-            metrics=measured.values,
-            standard_error=measured.errors.get(next(iter(kept))),
+            metrics={key: score.value for key, score in measured.items()},
+            standard_error=measured[next(iter(kept))].error,
             shots=saved["n-shot"].get(name) or 0,
-            errors=measured.errors,
+            errors={key: score.error for key, score in measured.items() if score.error is not None},
         )
         self.file.tasks.append(task)
         self.file.scoring[task.key] = Scoring(list(kept), [])

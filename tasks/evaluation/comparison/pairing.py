@@ -3,13 +3,14 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from ...system import migrations
 from ...system.errors import EvaluationError, first_few
-from ..measures import Repeat, measure
+from ..measures import measure
 from ..metrics import Truth
-from ..metrics.measurement import Measurement, UnsuitableMetricError
+from ..metrics.measurement import Score, UnsuitableMetricError
 from ..metrics.scoring import Scoring
 from ..results import Answer, AnswerKey, Pool, TaskResult
 from ..saved.answers import SavedAnswer
@@ -18,6 +19,7 @@ from .runs import Run
 
 # One prompt's result in each run that scored it.
 ByRun = dict[Run, TaskResult]
+_Repeat = Sequence[tuple[Truth, Answer]]
 
 
 class Pairing:
@@ -91,18 +93,16 @@ class Pairing:
             first_repeat = [(truth, x.answer) for truth, x in zip(truths, own[0], strict=True)]
             later = [[(x.truth, x.answer) for x in repeat] for repeat in own[1:]]
             measured.append(self._measure(scoring, [first_repeat, *later], task.orders > 1))
-        if any(metric not in each.values for each in measured):
+        scores = [each.value for each in measured if each]
+        resamplers = [each.resample for each in measured if each and each.resample]
+        if len(scores) < len(measured):
             return f"{metric} has no value on the examples that the runs share"
-        if metric not in (known := measured[0].resamplers):
-            raise EvaluationError(
-                f"{metric} cannot be resampled. Compare {next(iter(known))} in its place."
-            )
+        if not resamplers:
+            raise EvaluationError(f"{metric} cannot be resampled. Compare mean_edit in its place.")
         self._lost_rows |= {row for each in saved.values() for row, _ in each}.difference(rows)
         if any(len({each[row, 0].inputs_checksum for each in saved.values()}) > 1 for row in rows):
             self._other_settings |= changed & {"seed", "settings"}
         groups = {row: t.group for row, t in zip(rows, truths, strict=True) if t.group is not None}
-        scores = [each.values[metric] for each in measured]
-        resamplers = [each.resamplers[metric] for each in measured]
         majority = self._majority(scoring, truths)
         self.prompts.append(PairedPrompt(rows, groups, scores, resamplers, majority))
         return None
@@ -114,21 +114,21 @@ class Pairing:
         metric, answers = self.pool.metric, saved.values()
         if len(saved) != task.examples:  # That score is of fewer answers, and cannot be checked.
             return self.pool.method == "rank" and metric.startswith("accuracy")
-        found = self._measure(scoring, [[(x.truth, x.answer) for x in answers]])
-        pairs = [(found.values.get(metric, math.nan), task.metrics[metric])]
+        found = self._measure(scoring, [[(x.truth, x.answer) for x in answers]]) or Score(math.nan)
+        pairs = [(found.value, task.metrics[metric])]
         if metric == next(iter(task.metrics)):
-            pairs.append((found.errors.get(metric, 0), task.standard_error or 0))
+            pairs.append((found.error or 0, task.standard_error or 0))
         return all(math.isclose(one, other, abs_tol=1e-9) for one, other in pairs)
 
     def _measure(
-        self, scoring: Scoring, repeats: Sequence[Repeat], of_orders: bool = False
-    ) -> Measurement:
-        """The result lacks the pool's metric if that is undefined for these answers."""
-        key, found = self.pool.metric, measure(scoring, repeats, of_orders)
-        try:
-            return next((each for each in found if key in each.values), Measurement({}))
-        except UnsuitableMetricError:
-            return Measurement({})
+        self, scoring: Scoring, repeats: list[_Repeat], of_orders: bool = False
+    ) -> Score | None:
+        """By the pool's metric. None if that is undefined for these answers."""
+        with suppress(UnsuitableMetricError):
+            for each in measure(scoring, list(map(scoring.attempts, repeats)), of_orders):
+                if self.pool.metric in each:
+                    return each[self.pool.metric]
+        return None
 
     def _majority(self, scoring: Scoring, truths: list[Truth]) -> float | None:
         """The score of always picking the position that is most often right."""
@@ -143,7 +143,7 @@ class Pairing:
             written = Answer(0, "".join(truth.choices[best : best + 1]))
             answers.append((truth, ranked if self.pool.method == "rank" else written))
         measured = self._measure(replace(scoring, extract="none"), [answers])
-        return measured.values.get(self.pool.metric)
+        return measured.value if measured else None
 
 
 def _same_example(one: SavedAnswer, other: SavedAnswer | None, other_data: bool) -> bool:

@@ -11,9 +11,8 @@ from .measurement import (
     Measurement,
     Resampler,
     UnsuitableMetricError,
-    means,
+    mean,
     ratio,
-    totals,
     weighted,
 )
 
@@ -27,19 +26,18 @@ def class_number(text: str, classes: Sequence[str]) -> int:
 
 def accuracy(attempts: Attempts, key: str = "accuracy") -> Measurement:
     right: list[float] = []
-    unparsable = set()
     for position, (truth, prediction) in enumerate(attempts.pairs()):
         picked = class_number(prediction, truth.choices)
         # Choices built from the row may omit the right answer, which the model can still generate.
         is_answer = not attempts.classes and prediction in truth.references
         right.append(is_answer or picked in truth.gold)
         if truth.choices and picked == UNKNOWN and not is_answer:
-            unparsable.add(position)
-    return means({key: right}, frozenset(unparsable))
+            attempts.unparsable.add(position)
+    return {key: mean(right)}
 
 
 def binary_f1(attempts: Attempts) -> Measurement:
-    return _measured(attempts, {"f1": _binary_f1(attempts)})
+    return weighted(attempts, {"f1": _binary_f1(attempts)})
 
 
 def macro_f1(attempts: Attempts) -> Measurement:
@@ -51,7 +49,7 @@ def macro_f1(attempts: Attempts) -> Measurement:
         seen = np.count_nonzero(members + predictions, axis=1)
         return ratio(ratio(200 * hits, members + predictions, 0).sum(axis=1), seen, 0)
 
-    return _measured(attempts, {f"mean_{count}class_f1": mean_f1})
+    return weighted(attempts, {f"mean_{count}class_f1": mean_f1})
 
 
 def matthews_correlation(attempts: Attempts) -> Measurement:
@@ -64,7 +62,7 @@ def matthews_correlation(attempts: Attempts) -> Measurement:
         spreads = (total**2 - (members**2).sum(axis=1)) * (total**2 - (predictions**2).sum(axis=1))
         return ratio(100 * covariance, np.sqrt(spreads), 0)
 
-    return _measured(attempts, {"matthews_corrcoef": correlation})
+    return weighted(attempts, {"matthews_corrcoef": correlation})
 
 
 def area_under_curve(attempts: Attempts) -> Measurement:
@@ -85,17 +83,16 @@ def area_under_curve(attempts: Attempts) -> Measurement:
         known = (members > 0) & (members < total)
         return ratio(100 * np.where(known, areas, 0).sum(axis=1), known.sum(axis=1))
 
-    return _measured(attempts, {"auc-roc": partial(area, True), "auc-pr": partial(area, False)})
+    return weighted(attempts, {"auc-roc": partial(area, True), "auc-pr": partial(area, False)})
 
 
 def multirc(attempts: Attempts) -> Measurement:
     """F1 over all candidate answers, and the share of questions with every candidate right."""
-    parts = {"f1a": _binary_f1(attempts)}
+    scores = weighted(attempts, {"f1a": _binary_f1(attempts)})
     if all(truth.group is not None for truth in attempts.truths):
         is_right, groups = np.equal(*_labels(attempts)), attempts.groups()
-        solved = [float(is_right[group].all()) for group in groups]
-        parts |= means({"em": solved}, groups=groups).resamplers
-    return _measured(attempts, parts)
+        scores["em"] = mean([float(is_right[group].all()) for group in groups], groups=groups)
+    return scores
 
 
 def _binary_f1(attempts: Attempts) -> Resampler:
@@ -112,29 +109,30 @@ def _binary_f1(attempts: Attempts) -> Resampler:
     return f1
 
 
-def _measured(attempts: Attempts, resamplers: dict[str, Resampler]) -> Measurement:
-    guesses = attempts.predictions
-    unparsable = frozenset(at for at, text in enumerate(guesses) if text not in attempts.classes)
-    return weighted(resamplers, len(guesses), unparsable)
-
-
 def _confusion(attempts: Attempts) -> Resampler:
     """Gives the true positives, the examples and the predictions, by resample and class.
 
     Two extra classes follow, for "no choice is right" and for "unparsable".
     """
+    from scipy.sparse import csr_array
+
     size = len(attempts.classes) + 2
     right, guessed = np.mod(_labels(attempts), size)
-    labels = np.where(right == guessed, right, size), right, guessed
-    return lambda weights: np.array([totals(x, size + 1, weights)[:, :size] for x in labels])
+    ones, places = np.ones(len(right)), np.arange(len(right))
+    counters = [
+        csr_array((counts, (labels, places)), shape=(size, len(right)))
+        for labels, counts in ((right, ones * (right == guessed)), (right, ones), (guessed, ones))
+    ]
+    return lambda weights: np.array([(counter @ weights.T).T for counter in counters])
 
 
 def _labels(attempts: Attempts) -> tuple[np.ndarray, np.ndarray]:
     """The right and the predicted class of each example. They differ where either is unknown."""
     count = len(attempts.classes)
     actual, predicted = [], []
-    for truth, prediction in attempts.pairs():
-        picked = class_number(prediction, attempts.classes)
+    for position, (truth, prediction) in enumerate(attempts.pairs()):
+        if (picked := class_number(prediction, attempts.classes)) == UNKNOWN:
+            attempts.unparsable.add(position)
         if picked in truth.gold:
             right = picked
         elif truth.gold:

@@ -3,12 +3,11 @@
 import re
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 
-from .measurement import Attempts, Measurement, means, weighted
+from .measurement import Attempts, Measurement, Score, mean, weighted
 from .words import spaced, words, words_and_gaps
 
 _ROUGE_TYPES = ("rouge1", "rouge2", "rougeLsum")
@@ -32,22 +31,22 @@ def bleu(attempts: Attempts) -> Measurement:
         # Rounding in the logarithms takes a perfect score just past 100.
         return np.asarray(np.minimum(scores, 100))
 
-    return weighted({"bleu": resampler}, len(table))
+    return weighted(attempts, {"bleu": resampler})
 
 
 def rouge(attempts: Attempts) -> Measurement:
     scores = _rouge(attempts, _ROUGE_TYPES, stems=False, prepare=_sentence_lines)
-    return means({key.lower(): values for key, values in scores.items()})
+    return {key.lower(): score for key, score in scores.items()}
 
 
 def rouge_l(attempts: Attempts) -> Measurement:
     """Super-NaturalInstructions' rule: the text is one sequence, and words are stemmed."""
-    return means(_rouge(attempts, ["rougeL"], stems=True, prepare=str))
+    return _rouge(attempts, ["rougeL"], stems=True, prepare=str)
 
 
 def _rouge(
     attempts: Attempts, kinds: Sequence[str], stems: bool, prepare: Callable[[str], str]
-) -> dict[str, list[float]]:
+) -> Measurement:
     from rouge_score import rouge_scorer, tokenizers  # type: ignore[import-untyped]
 
     def any_words(text: str) -> list[str]:
@@ -63,7 +62,7 @@ def _rouge(
         )
         for references, prediction, english in attempts.texts()
     ]
-    return {kind: [score[kind].fmeasure for score in scores] for kind in kinds}
+    return {kind: mean([score[kind].fmeasure for score in scores]) for kind in kinds}
 
 
 def edit_distance(attempts: Attempts) -> Measurement:
@@ -75,14 +74,10 @@ def edit_distance(attempts: Attempts) -> Measurement:
         split = _english_words if english else words_and_gaps
         guess = split(prediction)
         distances.append(min(editdistance.distance(guess, split(text)) for text in references))
-    mean = means({"mean_edit": distances}, scale=1)
-    spread = {
-        "median_edit": statistics.median(distances),
-        "min_edit": min(distances),
-        "max_edit": max(distances),
-        "sum_edit": sum(distances),
-    }
-    return replace(mean, values=mean.values | spread)
+    spread: dict[str, Callable[..., float]]
+    spread = {"median": statistics.median, "min": min, "max": max, "sum": sum}
+    others = {f"{name}_edit": Score(float(of(distances))) for name, of in spread.items()}
+    return {"mean_edit": mean(distances, scale=1), **others}
 
 
 def _sentence_lines(text: str) -> str:

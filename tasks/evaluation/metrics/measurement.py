@@ -6,28 +6,37 @@ resample drew each example. A score is that function with every weight 1, and a 
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from ..results import Answer
 from .truth import Truth
+from .words import english_examples
 
 Resampler = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Attempts:
-    """Labelled examples, at least one, with their stripped predictions."""
+    """Labelled examples, each with one answer."""
 
+    # Their references are final answers.
     truths: Sequence[Truth]
+    answers: Sequence[Answer]
+    # The final answers, stripped.
     predictions: Sequence[str]
-    # For each example, whether t5's rules for English split it into words.
-    english: Sequence[bool]
     # The choices that all examples share, if the template fixes them.
     classes: tuple[str, ...]
+    # The positions of the answers that cannot be read. Metrics add those that they find.
+    unparsable: set[int]
+
+    @cached_property
+    def english(self) -> list[bool]:
+        """For each example, whether t5's rules for English split it into words."""
+        return english_examples(self.truths)
 
     def pairs(self) -> list[tuple[Truth, str]]:
         return list(zip(self.truths, self.predictions, strict=True))
@@ -46,82 +55,58 @@ class Attempts:
 
 
 @dataclass(frozen=True)
-class Measurement:
-    values: dict[str, float]
-    # Positions of the predictions that the metric could not read.
-    unparsable: frozenset[int] = frozenset()
-    # By key, a function that computes the value on resamples. A group's examples have equal
-    # weights.
-    resamplers: dict[str, Resampler] = field(default_factory=dict)
-    # The standard errors of the values that are means.
-    errors: dict[str, float] = field(default_factory=dict)
-    # Of a value that is the plain mean over examples, what each example scored.
-    terms: dict[str, np.ndarray] = field(default_factory=dict)
+class Score:
+    value: float
+    # Computes the value on resamples, in which a group's examples have equal weights.
+    resample: Resampler | None = None
+    # The standard error, if the value is a mean.
+    error: float | None = None
+    # What each example scored, if the value is the plain mean of that.
+    terms: np.ndarray | None = None
 
-    def renamed(self, keys: Mapping[str, str]) -> "Measurement":
-        values, resamplers, errors, terms = (
-            {keys[key]: each for key, each in cast(dict[str, Any], part).items()}
-            for part in (self.values, self.resamplers, self.errors, self.terms)
-        )
-        return Measurement(values, self.unparsable, resamplers, errors, terms)
+
+# One metric's scores, by key.
+Measurement = dict[str, Score]
 
 
 class UnsuitableMetricError(Exception):
     """The examples are not of the kind that a metric scores. The caller names the template."""
 
 
-def weighted(
-    resamplers: dict[str, Resampler], size: int, unparsable: frozenset[int] = frozenset()
-) -> Measurement:
-    """Of `size` examples. A key whose value is undefined is left out."""
-    values = {key: float(each(np.ones((1, size)))[0]) for key, each in resamplers.items()}
-    values = {key: value for key, value in values.items() if math.isfinite(value)}
-    return Measurement(values, unparsable, {key: resamplers[key] for key in values})
+def weighted(attempts: Attempts, resamplers: dict[str, Resampler]) -> Measurement:
+    """A key whose value is undefined is left out."""
+    once = np.ones((1, len(attempts.truths)))
+    scores = {key: Score(float(each(once)[0]), each) for key, each in resamplers.items()}
+    return {key: score for key, score in scores.items() if math.isfinite(score.value)}
 
 
-def means(
-    samples: Mapping[str, Sequence[float] | np.ndarray],
-    unparsable: frozenset[int] = frozenset(),
+def mean(
+    sample: Sequence[float] | np.ndarray,
     scale: float = 100,
     groups: list[list[int]] | None = None,
     sizes: Sequence[int] | None = None,
-) -> Measurement:
-    """The mean of each sample, by default as a percentage.
+) -> Score:
+    """By default as a percentage.
 
-    A sample has a value for each example or, with `groups`, for each of those. With `sizes`, such
+    The sample has a value for each example or, with `groups`, for each of those. With `sizes`, such
     as numbers of words, its sum is divided by theirs.
     """
-    arrays = {key: np.array(sample, float) for key, sample in samples.items()}
-    count = len(next(iter(arrays.values())))
+    top, count = np.array(sample, float), len(sample)
     bottom = np.ones(count) if sizes is None else np.array(sizes, float)
     total = math.fsum(bottom)
-    values = {key: scale * (math.fsum(each) / total) for key, each in arrays.items()}
-    errors = {}
-    for key, each in arrays.items() if count > 1 else ():
-        squares = math.fsum((each - bottom * math.fsum(each) / total) ** 2)
-        errors[key] = scale * math.sqrt(squares * count / (count - 1)) / total
+    squares = math.fsum((top - bottom * math.fsum(top) / total) ** 2)
+    error = scale * math.sqrt(squares * count / (count - 1)) / total if count > 1 else None
     # A group has the weight of its first example.
     firsts = [group[0] for group in groups] if groups else slice(None)
 
-    def resample(top: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        weights = weights[:, firsts]
-        return ratio(weights @ top, weights @ bottom)
+    def resample(weights: np.ndarray) -> np.ndarray:
+        return ratio(weights[:, firsts] @ (scale * top), weights[:, firsts] @ bottom)
 
-    tops = {key: scale * each for key, each in arrays.items()}
-    resamplers: dict[str, Resampler] = {key: partial(resample, top) for key, top in tops.items()}
-    return Measurement(values, unparsable, resamplers, errors, {} if groups or sizes else tops)
+    terms = None if groups or sizes else scale * top
+    return Score(scale * (math.fsum(top) / total), resample, error, terms)
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray, undefined: float = np.nan) -> np.ndarray:
     result = np.full(np.shape(top), undefined, float)
     np.divide(top, bottom, out=result, where=bottom > 0)
     return result
-
-
-def totals(labels: np.ndarray, count: int, weights: np.ndarray) -> np.ndarray:
-    """For each resample, the weight of each of the labels 0 to `count` - 1."""
-    from scipy.sparse import csr_array
-
-    size = len(labels)
-    members = csr_array((np.ones(size), (labels, np.arange(size))), shape=(count, size))
-    return np.asarray(members @ weights.T).T

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import takewhile
 
-from .measurement import Attempts, Measurement, means
+from .measurement import Attempts, Measurement, mean
 from .words import folded, replace_punctuation, spaced
 
 _Words = Callable[[str], list[str]]
@@ -30,7 +30,7 @@ def squad(attempts: Attempts) -> Measurement:
 
 def exact_match(attempts: Attempts) -> Measurement:
     """Super-NaturalInstructions' rule: SQuAD's, but articles count."""
-    return means({"exact_match": [exact for exact, _ in _matches(attempts, _plain_words)]})
+    return {"exact_match": _averaged(_matches(attempts, _plain_words))["em"]}
 
 
 def trivia_qa(attempts: Attempts) -> Measurement:
@@ -38,12 +38,12 @@ def trivia_qa(attempts: Attempts) -> Measurement:
 
 
 def coqa_f1(attempts: Attempts) -> Measurement:
-    return means({"f1": [f1 for _, f1 in _matches(attempts, _squad_words)]})
+    return {"f1": squad(attempts)["f1"]}
 
 
 def span_squad(attempts: Attempts) -> Measurement:
     """Targets such as `start: 3 end: 5` are compared by position, others as in SQuAD."""
-    matches, unparsable = [], set()
+    matches = []
     for position, (references, prediction, english) in enumerate(attempts.texts()):
         spans = list(filter(None, map(_span, references)))
         if not spans:
@@ -52,8 +52,8 @@ def span_squad(attempts: Attempts) -> Measurement:
             matches.append((guess in spans, max(_span_f1(span, guess) for span in spans)))
         else:
             matches.append((0, 0))
-            unparsable.add(position)
-    return _averaged(matches, frozenset(unparsable))
+            attempts.unparsable.add(position)
+    return _averaged(matches)
 
 
 def record(attempts: Attempts) -> Measurement:
@@ -71,13 +71,9 @@ def record(attempts: Attempts) -> Measurement:
     return _averaged(queries, groups=groups)
 
 
-def _averaged(
-    matches: Iterable[_Match],
-    unparsable: frozenset[int] = frozenset(),
-    groups: list[list[int]] | None = None,
-) -> Measurement:
-    exact, f1 = map(list, zip(*matches, strict=True))
-    return means({"em": exact, "f1": f1}, unparsable, groups=groups)
+def _averaged(matches: Iterable[_Match], groups: list[list[int]] | None = None) -> Measurement:
+    exact, f1 = zip(*matches, strict=True)
+    return {"em": mean(exact, groups=groups), "f1": mean(f1, groups=groups)}
 
 
 def _matches(attempts: Attempts, words: Callable[[bool, str], list[str]]) -> list[_Match]:

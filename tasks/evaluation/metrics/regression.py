@@ -5,66 +5,44 @@ from functools import partial
 
 import numpy as np
 
-from .measurement import (
-    Attempts,
-    Measurement,
-    UnsuitableMetricError,
-    means,
-    ratio,
-    totals,
-    weighted,
-)
+from .measurement import Attempts, Measurement, UnsuitableMetricError, mean, weighted
 
 # Small enough that a sum of squares does not overflow.
 _LARGEST = 1e100
 
 
 def pearson_correlation(attempts: Attempts) -> Measurement:
-    return _correlation("pearson_corrcoef", _pearson, attempts)
+    return _correlation("pearson_corrcoef", np.asarray, attempts)
 
 
 def spearman_correlation(attempts: Attempts) -> Measurement:
-    return _correlation("spearman_corrcoef", _spearman, attempts)
+    from scipy.stats import rankdata
+
+    return _correlation("spearman_corrcoef", rankdata, attempts)
 
 
 def mean_squared_error(attempts: Attempts) -> Measurement:
-    actual, predicted, unparsable = _numbers(attempts)
-    if unparsable and len(set(actual)) == 1:
+    actual, predicted = _numbers(attempts)
+    if not np.ptp(actual) and None in map(_reader(attempts.classes), attempts.predictions):
         # With constant targets, there is no range from which to pick a wrong value.
-        return Measurement({}, unparsable=unparsable)
-    errors = [(right - guess) ** 2 for right, guess in zip(actual, predicted, strict=True)]
-    return means({"mean_squared_error": errors}, unparsable, scale=1)
+        return {}
+    return {"mean_squared_error": mean((actual - predicted) ** 2, scale=1)}
 
 
-def _correlation(key: str, correlate: Callable[..., np.ndarray], attempts: Attempts) -> Measurement:
-    actual, predicted, unparsable = _numbers(attempts)
-    resampler = partial(correlate, np.array(actual), np.array(predicted))
-    return weighted({key: resampler}, len(actual), unparsable)
+def _correlation(key: str, transform: Callable[..., np.ndarray], attempts: Attempts) -> Measurement:
+    numbers = _numbers(attempts)
+
+    def correlate(weights: np.ndarray) -> float:
+        drawn = numbers.repeat(weights.astype(int), axis=1)
+        if not drawn.size or np.ptp(drawn, axis=1).min() < 1 / _LARGEST:
+            return 0.0
+        return float(100 * np.corrcoef(transform(drawn[0]), transform(drawn[1]))[0, 1])
+
+    return weighted(attempts, {key: partial(np.apply_along_axis, correlate, 1)})
 
 
-def _pearson(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    shares = ratio(weights, weights.sum(axis=1, keepdims=True))
-    # Subtract a value that is in the resample, so that a constant gets a variance of exactly 0.
-    held = np.arange(len(weights)), weights.argmax(axis=1)
-    x, y = (v - np.broadcast_to(v, weights.shape)[held][:, None] for v in (first, second))
-    x, y = (v - (shares * v).sum(axis=1, keepdims=True) for v in (x, y))
-    covariance, of_x, of_y = ((shares * a * b).sum(axis=1) for a, b in ((x, y), (x, x), (y, y)))
-    return ratio(100 * covariance, np.sqrt(of_x) * np.sqrt(of_y), 0)
-
-
-def _spearman(first: np.ndarray, second: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return _pearson(_ranks(first, weights), _ranks(second, weights), weights)
-
-
-def _ranks(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Equal values share their mean rank."""
-    distinct, places = np.unique(values, return_inverse=True)
-    counts = totals(places, len(distinct), weights)
-    return np.asarray(counts.cumsum(axis=1) - counts / 2)[:, places]
-
-
-def _numbers(attempts: Attempts) -> tuple[list[float], list[float], frozenset[int]]:
-    """Targets, predictions, and the positions of the predictions that are not numbers."""
+def _numbers(attempts: Attempts) -> np.ndarray:
+    """A row of the targets, and one of the predictions."""
     read = _reader(attempts.classes)
     actual = []
     for truth in attempts.truths:
@@ -83,7 +61,8 @@ def _numbers(attempts: Attempts) -> tuple[list[float], list[float], frozenset[in
         (low if right - low > high - right else high) if guess is None else guess
         for right, guess in zip(actual, guesses, strict=True)
     ]
-    return actual, predicted, frozenset(i for i, guess in enumerate(guesses) if guess is None)
+    attempts.unparsable.update(at for at, guess in enumerate(guesses) if guess is None)
+    return np.array([actual, predicted])
 
 
 def _reader(classes: tuple[str, ...]) -> Callable[[str], float | None]:

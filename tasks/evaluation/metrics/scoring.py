@@ -4,15 +4,15 @@ import math
 import statistics
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ...experiment.specs import TaskSpec
 from ...system.errors import ExperimentError
-from .catalogue import Metric, look_up, task_metrics, template_place
+from ..results import PER_TOKEN, Answer
+from .catalogue import look_up, task_metrics, template_place
 from .extraction import final_truth, rule_of, scored_answer
-from .measurement import Attempts, Measurement, UnsuitableMetricError, means
+from .measurement import Attempts, Measurement, Score, UnsuitableMetricError, mean
 from .truth import Truth
-from .words import english_examples
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,37 @@ class Scoring:
         names = [metric.name for metric in task_metrics(task, rule)]
         return cls(names, list(task.prompt.fixed_choices or ()), rule)
 
-    def measure(
-        self, truths: Sequence[Truth], answers: Sequence[str | None]
-    ) -> Iterator[Measurement]:
-        """Of final answers, as `final_truth` and `scored_answer` give them."""
-        metrics = look_up(self.metrics, "A results file")
-        return measure_texts(metrics, tuple(self.classes), truths, answers)
+    def attempts(self, answered: Iterable[tuple[Truth, Answer]]) -> Attempts:
+        """Takes the final answers. Unlabelled examples are left out."""
+        pairs = [(final_truth(self.extract, truth), x) for truth, x in answered if truth.references]
+        truths, answers = [truth for truth, _ in pairs], [answer for _, answer in pairs]
+        found = [scored_answer(self.extract, truth, answer.text) for truth, answer in pairs]
+        unread = {at for at, text in enumerate(found) if text is None}
+        texts = [(text or "").strip() for text in found]
+        return Attempts(truths, answers, texts, tuple(self.classes), unread)
+
+    def measure(self, attempts: Attempts) -> Iterator[Measurement]:
+        """Each metric in turn, when it is asked for. A repeated key gets its metric's prefix."""
+        answers, taken = attempts.answers, set[str]()
+        if not answers:
+            return
+        if given := [answer.metrics for answer in answers if answer.metrics]:
+            shared = [key for key in self.metrics if all(key in each for each in given)]
+            yield {key: mean([each[key] for each in given]) for key in shared}
+            return
+        if answers[0].scores:
+            yield {"accuracy": _ranked(attempts, [each.scores or () for each in answers])}
+            if all(each.tokens for each in answers):
+                yield {PER_TOKEN: _ranked(attempts, [each.scores_per_token for each in answers])}
+            return
+        for metric in look_up(self.metrics, "A results file"):
+            try:
+                found = metric.measure(attempts)
+            except UnsuitableMetricError as error:
+                raise UnsuitableMetricError(f"cannot be scored by {metric.name}: {error}") from None
+            found = {metric.prefix + key if key in taken else key: x for key, x in found.items()}
+            taken.update(found)
+            yield found
 
 
 def score_predictions(
@@ -76,39 +101,15 @@ def score_predictions(
         predictions: The predicted text for each example, in the same order.
     """
     scoring = Scoring.of(task, lambda: {text for truth in truths for text in truth.references})
-    finals = [final_truth(scoring.extract, truth) for truth in truths]
-    pairs = [pair for pair in zip(finals, predictions, strict=True) if pair[0].references]
-    answers = [scored_answer(scoring.extract, *pair) for pair in pairs]
-    measured = scoring.measure([truth for truth, _ in pairs], answers) if pairs else ()
-    return summarise(finals, all_measured(task, measured))
+    attempts = scoring.attempts(zip(truths, (Answer(0, text) for text in predictions), strict=True))
+    return summarise([attempts], all_measured(task, scoring.measure(attempts)), len(truths))
 
 
-def all_measured(task: TaskSpec, measurements: Iterable[Measurement]) -> list[Measurement]:
+def all_measured(task: TaskSpec, measurements: Iterable[Measurement]) -> Measurement:
     try:
-        return list(measurements)
+        return {key: score for each in measurements for key, score in each.items()}
     except UnsuitableMetricError as error:
         raise ExperimentError(f"{template_place(task)} {error}") from None
-
-
-def measure_texts(
-    metrics: Iterable[Metric],
-    classes: tuple[str, ...],
-    truths: Sequence[Truth],
-    predictions: Sequence[str | None],
-) -> Iterator[Measurement]:
-    """Measures labelled examples by each metric. A repeated key gets its metric's prefix."""
-    stripped = [(prediction or "").strip() for prediction in predictions]
-    unread = frozenset(at for at, prediction in enumerate(predictions) if prediction is None)
-    attempts = Attempts(truths, stripped, english_examples(truths), classes)
-    taken: set[str] = set()
-    for metric in metrics:
-        try:
-            measured = metric.measure(attempts)
-        except UnsuitableMetricError as error:
-            raise UnsuitableMetricError(f"cannot be scored by {metric.name}: {error}") from None
-        keys = {key: metric.prefix + key if key in taken else key for key in measured.values}
-        taken.update(keys.values())
-        yield replace(measured.renamed(keys), unparsable=measured.unparsable | unread)
 
 
 def score_rankings(truths: Sequence[Truth], scores: Sequence[Sequence[float]]) -> Scores:
@@ -121,25 +122,23 @@ def score_rankings(truths: Sequence[Truth], scores: Sequence[Sequence[float]]) -
         truths: The choices and `gold`, one for each example. Unlabelled examples are not scored.
         scores: For each example, a score for each choice, such as its log-probability.
     """
-    return summarise(truths, [measure_rankings(truths, scores)])
-
-
-def measure_rankings(
-    truths: Sequence[Truth], scores: Sequence[Sequence[float]], key: str = "accuracy"
-) -> Measurement:
-    right: list[float] = []
-    unparsable = set()
     for position, (truth, row) in enumerate(zip(truths, scores, strict=True)):
-        if not truth.references:
-            continue
-        if len(row) != len(truth.choices):
+        if truth.references and len(row) != len(truth.choices):
             raise ValueError(
                 f"Example {position} has {len(truth.choices)} choices but {len(row)} scores."
             )
-        if any(map(math.isnan, row)):
-            unparsable.add(position)
-        right.append(position not in unparsable and picked_choice(row, truth.gold) in truth.gold)
-    return means({key: right}, frozenset(unparsable)) if right else Measurement({})
+    scoring, answers = Scoring([], []), (Answer(0, scores=list(row)) for row in scores)
+    attempts = scoring.attempts(zip(truths, answers, strict=True))
+    return summarise([attempts], next(scoring.measure(attempts), {}), len(truths))
+
+
+def _ranked(attempts: Attempts, scores: Sequence[Sequence[float]]) -> Score:
+    right = []
+    for position, (truth, row) in enumerate(zip(attempts.truths, scores, strict=True)):
+        if has_nan := any(map(math.isnan, row)):
+            attempts.unparsable.add(position)
+        right.append(not has_nan and picked_choice(row, truth.gold) in truth.gold)
+    return mean(right)
 
 
 def picked_choice(scores: Sequence[float], gold: Collection[int] = ()) -> int:
@@ -152,10 +151,9 @@ def picked_choice(scores: Sequence[float], gold: Collection[int] = ()) -> int:
     return min(tied, key=lambda index: index in gold)
 
 
-def summarise(truths: Sequence[Truth], measured: Sequence[Measurement]) -> Scores:
-    values = {key: float(value) for each in measured for key, value in each.values.items()}
-    errors = (each.errors.get(key) for each in measured for key in each.values)
-    labelled = [truth for truth in truths if truth.references]
+def summarise(repeats: Sequence[Attempts], measured: Measurement, examples: int) -> Scores:
+    """`repeats` have the same rows. `examples` counts the unlabelled ones too."""
+    labelled = repeats[0].truths
     with_choices = [truth for truth in labelled if truth.choices]
     chance = majority = None
     if with_choices:
@@ -163,11 +161,11 @@ def summarise(truths: Sequence[Truth], measured: Sequence[Measurement]) -> Score
         times_right = Counter(index for truth in with_choices for index in truth.gold)
         majority = 100 * max(times_right.values(), default=0) / len(with_choices)
     return Scores(
-        metrics=values,
-        standard_error=next(errors, None),
+        metrics={key: score.value for key, score in measured.items()},
+        standard_error=next((score.error for score in measured.values()), None),
         scored=len(labelled),
-        unlabelled=len(truths) - len(labelled),
-        unparsable=len({at for each in measured for at in each.unparsable}),
+        unlabelled=examples - len(labelled),
+        unparsable=sum(len(each.unparsable) for each in repeats),
         no_gold=sum(not truth.gold for truth in with_choices),
         chance=chance,
         majority=majority,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from ...speech.transcripts import normalize_transcript
-from .measurement import Attempts, Measurement, UnsuitableMetricError, means
+from .measurement import Attempts, Measurement, UnsuitableMetricError, mean
 from .words import joined, words
 
 
@@ -37,7 +37,7 @@ def _error_rate(
     if not any(lengths):
         raise UnsuitableMetricError("its targets hold no words. Make the transcript the target.")
     # The standard error's unit is the clip, since the errors in one are correlated.
-    return means({key: list(edits)}, sizes=lengths)
+    return {key: mean(edits, sizes=lengths)}
 
 
 def _normalize_english(text: str) -> str:

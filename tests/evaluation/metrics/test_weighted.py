@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 from promptmix.evaluation.metrics import Truth
-from promptmix.evaluation.metrics.catalogue import _METRICS
-from promptmix.evaluation.metrics.scoring import measure_texts
+from promptmix.evaluation.metrics.catalogue import METRICS
+from promptmix.evaluation.metrics.scoring import Scoring
+from promptmix.evaluation.results import Answer
 
 WORDS = ["the", "a", "red", "cat", "sat", "down"]
 GROUPS, SIZE = 6, 2
 NOT_RESAMPLED = {"median_edit", "min_edit", "max_edit", "sum_edit"}
-CASES = [(metric, 2) for metric in _METRICS]
-CASES += [(m, 3) for m in _METRICS if m.name in ("Macro F1", "Matthews Correlation", "AUC")]
+CASES = [(metric, 2) for metric in METRICS]
+CASES += [(m, 3) for m in METRICS if m.name in ("Macro F1", "Matthews Correlation", "AUC")]
 
 
 @pytest.mark.parametrize(("metric", "count"), CASES, ids=lambda x: getattr(x, "name", x))
@@ -33,7 +34,8 @@ def test_a_resampler_repeats_examples(metric, count):
         rows = [(SIZE * g + n, str(copy)) for copy, g in enumerate(groups) for n in range(SIZE)]
         gold = [frozenset(i for i, c in enumerate(classes) if c == text) for text in targets]
         truths = [Truth((str(targets[row]),), classes, gold[row], group) for row, group in rows]
-        return next(measure_texts([metric], classes, truths, [guesses[row] for row, _ in rows]))
+        scoring, answers = Scoring([metric.name], classes), [Answer(0, guesses[n]) for n, _ in rows]
+        return next(scoring.measure(scoring.attempts(zip(truths, answers, strict=True))))
 
     draws = [
         list(range(GROUPS)),
@@ -41,12 +43,12 @@ def test_a_resampler_repeats_examples(metric, count):
         *([0, *random.integers(GROUPS, size=5)] for _ in "abc"),
     ]
     weights = np.array([np.bincount(draw, minlength=GROUPS).repeat(SIZE) for draw in draws], float)
-    whole, repeated = measure(range(GROUPS)), [measure(draw).values for draw in draws]
+    whole, repeated = measure(range(GROUPS)), [measure(draw) for draw in draws]
 
-    assert whole.resamplers.keys() == whole.values.keys() - NOT_RESAMPLED
-    for key, resampler in whole.resamplers.items():
-        expected = [values.get(key, np.nan) for values in repeated]
-        assert resampler(weights) == pytest.approx(expected, nan_ok=True, abs=1e-9)
+    assert {key for key in whole if whole[key].resample} == whole.keys() - NOT_RESAMPLED
+    for key in whole.keys() - NOT_RESAMPLED:
+        expected = [scores[key].value if key in scores else np.nan for scores in repeated]
+        assert whole[key].resample(weights) == pytest.approx(expected, nan_ok=True, abs=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(20))
