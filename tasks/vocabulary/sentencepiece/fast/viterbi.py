@@ -6,16 +6,11 @@ and compared before it is rounded, an unknown character's after. The first of eq
 
 import math
 from array import array
-from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .lattice import Floats
-
-_REMEMBERED_WORDS = 1 << 15
-_LONGEST_REMEMBERED = 64
-_FLOAT32_BITS = 24
 
 
 class Viterbi:
@@ -24,10 +19,6 @@ class Viterbi:
         self._longest = max(map(len, pieces))
         self._scores: list[float] = scores.tolist()
         self._scores32 = scores.astype(np.float32)
-        # Rounding at most doubles what a piece adds.
-        self._largest_step = 2 * float(scores.min())
-        self._period = cache(self._rounding_period)
-        self._remembered = lru_cache(_REMEMBERED_WORDS)(self._search)
 
     def advance(self, score: float, ids: NDArray[np.int32]) -> float:
         """The running score after these pieces."""
@@ -42,24 +33,6 @@ class Viterbi:
 
     def segment(self, word: str, score: float) -> tuple[list[int], float]:
         """The ids of a normalised word that follows `score`, and the score after it."""
-        exponent = math.frexp(score)[1]
-        lowest = score + (len(word) + 1) * self._largest_step
-        if len(word) > _LONGEST_REMEMBERED or not score or math.frexp(lowest)[1] != exponent:
-            return self._search(word, score)
-        # Between two powers of two, all scores round alike, so one or two cached searches cover
-        # them.
-        start = -(2.0 ** (exponent - 1)) - (-score % self._period(exponent))
-        ids, end = self._remembered(word, start)
-        return ids, score + (end - start)
-
-    def _rounding_period(self, exponent: int) -> float:
-        """The gap between float32s, or two gaps if a sum can lie halfway and so round to even."""
-        gap = 2.0 ** (exponent - _FLOAT32_BITS)
-        # The sum in float64 may itself round to halfway.
-        halfway = np.abs(np.array(self._scores) / gap % 1 - 0.5) < 2.0**-_FLOAT32_BITS
-        return 2 * gap if halfway.any() else gap
-
-    def _search(self, word: str, score: float) -> tuple[list[int], float]:
         find, scores, size = self._id_by_piece.get, self._scores, len(word)
         best = array("f", [-math.inf]) * (size + 1)
         last_id = array("i", [0]) * (size + 1)
