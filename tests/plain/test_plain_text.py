@@ -5,6 +5,7 @@ import random
 import pytest
 
 import promptmix
+from promptmix.examples.lazy import LazySplit
 
 from .model import NO_LOSS, SentencePieceTokens
 from .test_against_the_model import unpacked
@@ -75,3 +76,11 @@ def test_check_finds_no_fault_and_no_text_becomes_a_turn(sheet, tiny_chat, cli, 
     assert "constant-input" not in [finding["code"] for finding in found["findings"]]
     done = cli("export", "train", "-e", sheet, "--schema", "messages", "--out", tmp_path / "out")
     assert done.status and "plain text" in done.err
+
+
+def test_a_decoder_is_scored_on_continuing_the_prefix(write_experiment, tiny_chat):
+    sheet = write_experiment(rows={"web": [{"text": "good film"}]}, templates={}, toml=TOML)
+    split = LazySplit(promptmix.load(sheet).with_model(tiny_chat).tasks["web_text"], "train")
+    context, answer = split.format.encoder.encode(split.conversations([0])[0])
+    decode = split.format.tokenizer.decode
+    assert (decode(context[1:].tolist()), decode(answer.tolist()).strip()) == ("good", "film")

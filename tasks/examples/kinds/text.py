@@ -3,10 +3,12 @@
 import functools
 from dataclasses import dataclass
 
+import numpy as np
+
 from ...prompts.conversation import Conversation
 from ...vocabulary.huggingface.pretrained import Pretrained
 from ..chat.completion import CompletionEncoder
-from ..chat.encoder import ConversationEncoder
+from ..chat.encoder import ConversationEncoder, Encoded
 from ..chat.sequence import Sequence
 from .causal import CausalFormat
 
@@ -22,6 +24,11 @@ class _TextEncoder(CompletionEncoder):
         # Only a text's last piece ends without white space, and the model must stop only there.
         end = "" if text[-1].isspace() else self._eos
         return Sequence(["", self.markers.hide(text.rstrip(" ")) + end]), 1
+
+    def encode(self, conversation: Conversation) -> Encoded:
+        """For scoring, where the model continues the prefix."""
+        prefix, whole = super().encode(conversation.with_answer(" ")), super().encode(conversation)
+        return Encoded(np.concatenate(prefix), whole.answer[len(prefix.answer) :])
 
 
 _encoder = functools.lru_cache(maxsize=16)(_TextEncoder)
