@@ -16,19 +16,16 @@ def quiet_libraries() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     logging.getLogger("matplotlib").setLevel(logging.ERROR)
     # The Hub's other warnings say why a download is waiting.
-    logging.getLogger("huggingface_hub.utils._http").addFilter(_is_not_about_a_token)
-    logging.getLogger().addFilter(_is_not_about_bigquery)
+    logging.getLogger("huggingface_hub.utils._http").addFilter(_is_relevant)
+    logging.getLogger().addFilter(_is_relevant)
     if "WORLD_SIZE" not in os.environ:  # It warns of old kernels, on which several processes hang.
         logging.getLogger("accelerate.utils.other").setLevel(logging.ERROR)
 
 
-def _is_not_about_a_token(record: logging.LogRecord) -> bool:
-    return "unauthenticated requests" not in record.getMessage()
-
-
-def _is_not_about_bigquery(record: logging.LogRecord) -> bool:
-    """Importing Beam without its `gcp` extra warns of a client that nothing here uses."""
-    return not record.getMessage().startswith("apitools not found")
+def _is_relevant(record: logging.LogRecord) -> bool:
+    """The Hub asks for a token, and Beam for a client of BigQuery. Neither is needed."""
+    message = record.getMessage()
+    return "unauthenticated requests" not in message and "apitools not found" not in message
 
 
 def tune_for_bulk_work() -> None:

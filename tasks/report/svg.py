@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
-import matplotlib
 from markupsafe import Markup
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -60,10 +60,8 @@ def row_chart(
     `title` is a heading with facts to show below it, and also adds a legend. `plot` is the width of
     the axes; by default they fill the rest of the usual width.
     """
-    with matplotlib.rc_context(), warnings.catch_warnings():
-        # A user's own settings might send the labels through TeX.
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)
+    # A user's own settings might send the labels through TeX.
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         left = 2 * _GAP + _CHARACTER * min(max(map(len, room_for or labels)), _LABEL_CHARACTERS)
@@ -103,9 +101,9 @@ def _add_title(axes: Axes, title: str, facts: Sequence[str], width: int, height:
     first: dict[str, Any] = {}
     for handle, label in zip(*axes.get_legend_handles_labels(), strict=True):
         first.setdefault(label, handle)
-    style: dict[str, Any] = {"frameon": False, "fontsize": 8, "markerscale": 0.8}
-    style |= {"borderaxespad": 0, "columnspacing": 1.2, "handletextpad": 0.4, "handlelength": 1.6}
-    figure.legend(list(first.values()), list(first), loc="lower left", ncols=len(first), **style)
+    look: dict[str, Any] = {"frameon": False, "fontsize": 8, "markerscale": 0.8}
+    look |= {"borderaxespad": 0, "columnspacing": 1.2, "handletextpad": 0.4, "handlelength": 1.6}
+    figure.legend(list(first.values()), list(first), loc="lower left", ncols=len(first), **look)
 
 
 def _shorten(label: str, most: int = _LABEL_CHARACTERS) -> str:

@@ -14,6 +14,7 @@ from ..examples.lazy import LazySplit, index_splits
 from ..examples.parts import all_parts, with_parts
 from ..examples.planner import TaskSplit, open_splits
 from ..examples.twins import expand_choices
+from ..examples.words import texts_in
 from ..experiment.specs import DatasetSpec, MixtureSpec, TaskSpec
 from ..prompts.rows import match_columns
 from ..sources import Rows
@@ -159,12 +160,5 @@ def _row_sizes(rows: Rows, names: frozenset[str]) -> tuple[np.ndarray, np.ndarra
 
 def _text_bytes(values: pa.Array) -> np.ndarray:
     """The bytes of text in each value, at any depth."""
-    kind = values.type
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        return np.asarray(pc.binary_length(values).fill_null(0).to_numpy(), np.int64)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        ends = np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy())
-        reached = np.concatenate([[0], np.cumsum(_text_bytes(values.flatten()))])
-        return np.asarray(np.diff(reached[ends], prepend=0))
-    children = values.flatten() if pa.types.is_struct(kind) else ()
-    return sum(map(_text_bytes, children), np.zeros(len(values), np.int64))
+    sizes = ((rows, pc.binary_length(texts).fill_null(0)) for texts, rows in texts_in(values))
+    return sum((np.bincount(*each, len(values)) for each in sizes), np.zeros(len(values)))

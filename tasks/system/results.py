@@ -89,7 +89,9 @@ def _as_json(value: Any) -> Any:
 
 
 def _text(value: object) -> str:
-    text = plain(f"{value:,.6g}" if isinstance(value, float) else value)
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    text = plain(value)
     # The middle goes, since a prompt's question is often at its end.
     half = _SHOWN_CHARACTERS // 2
     return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:half]} [...] {text[-half:]}"
