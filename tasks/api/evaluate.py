@@ -122,15 +122,7 @@ def evaluate(
     require_extra(extra, "Scoring a model", library, "transformers")
     from ..evaluation.model_run import evaluate_model
 
-    return evaluate_model(
-        selection,
-        name,
-        ModelOptions(batch_size, batch_tokens, device, dtype, endpoint, served_name),
-        folder,
-        prompt_format=prompt_format,
-        input_eos=input_eos,
-        max_input_tokens=max_input_tokens,
-        max_new_tokens=max_new_tokens,
-        temperature=float(samples > 1) if temperature is None else temperature,
-        seed=seed,
-    )
+    temperature = float(samples > 1) if temperature is None else temperature
+    running = batch_size, batch_tokens, device, dtype, endpoint, served_name
+    options = ModelOptions(*running, max_input_tokens, max_new_tokens, temperature, seed)
+    return evaluate_model(selection, name, options, folder, prompt_format, input_eos)

@@ -13,7 +13,7 @@ from ..examples.kinds.base import Format
 from ..examples.kinds.causal import CausalFormat
 from ..examples.lengths import UNLIMITED_MODEL_LENGTH, length_for
 from ..experiment.specs import TaskSpec
-from ..models.backend import Advance, Backend, Query, Stop
+from ..models.backend import Advance, Backend, ModelOptions, Query, Stop
 from ..models.speech_model import SpeechModel
 from ..prompts.conversation import Conversation
 from ..system.errors import EvaluationError, ModelError, TemplateError, option
@@ -48,15 +48,9 @@ class ModelAnswers:
 
     # Called only when an answer is needed.
     load: Callable[[], Backend | SpeechModel]
-    # None: all that the model has positions for.
-    max_input_tokens: int | None = None
-    # None: enough for the references.
-    max_new_tokens: int | None = None
+    options: ModelOptions
     # False for a base model, which was not trained to end an answer with EOS.
     scores_end: bool = True
-    # Above 0, answers are sampled.
-    temperature: float = 0
-    seed: int = 0
 
     def __call__(self, split: EvalSplit) -> Answerer:
         return Answerer(self._answer)
@@ -69,14 +63,14 @@ class ModelAnswers:
         if not isinstance(model, SpeechModel):
             ask = self._rank if split.task.score_eval else self._generate
             return ask(model, split, examples, advance)
-        if self.temperature:
+        if self.options.temperature:
             raise EvaluationError(f"Whisper is not sampled. Leave out {option('temperature')}.")
         clips = (split.reader.rows.audio(example.row) for example in examples)
-        heard = model.transcribe(clips, self.max_new_tokens, advance)
-        return [
-            Answer(example.row, each.text, truncated=each.truncated, unfinished=each.unfinished)
-            for example, each in zip(examples, heard, strict=True)
-        ]
+        heard = zip(examples, model.transcribe(clips, advance), strict=True)
+        return (
+            Answer(example.row, text, truncated=is_cut, unfinished=not has_ended)
+            for example, (text, is_cut, has_ended) in heard
+        )
 
     def _rank(
         self, model: Backend, split: EvalSplit, examples: list[EvalExample], advance: Advance
@@ -110,12 +104,13 @@ class ModelAnswers:
             # A model that was not trained to end with EOS would go on to invent examples.
             is_plain = format.tokens.prompt_format == "completion"
             stop = Stop(format.encoder.end_ids, is_plain and split.has_one_line_references)
-        wanted = self.max_new_tokens or new_tokens_for(split, model.positions)
+        wanted = self.options.max_new_tokens or new_tokens_for(split, model.positions)
         questions = list(_questions(split, examples))
         queries, truncated = self._fit(model, split, questions, [wanted] * len(questions))
+        temperature, seed = self.options.temperature, self.options.seed
         # Servers take a seed of 31 bits.
-        seeds = (derive_key("samples", self.seed, split.key, x.key) % 2**31 for x in examples)
-        queries = [replace(x, temperature=self.temperature, seed=next(seeds)) for x in queries]
+        seeds = (derive_key("samples", seed, split.key, x.key) % 2**31 for x in examples)
+        queries = [replace(x, temperature=temperature, seed=next(seeds)) for x in queries]
         generated = model.generate(queries, stop, advance)
         for (row, repeat), query, each in zip(
             (x.key for x in examples), queries, generated, strict=True
@@ -131,7 +126,7 @@ class ModelAnswers:
         format, positions = split.reader.format, model.positions
         special, is_causal = format.tokenizer.special, format.is_decoder_only
         before, after = ((), ()) if is_causal else (special.before_input, special.after_input)
-        limit = self.max_input_tokens or positions or UNLIMITED_MODEL_LENGTH
+        limit = self.options.max_input_tokens or positions or UNLIMITED_MODEL_LENGTH
         limits = np.full(len(wanted), min(limit, positions or limit) - len(before + after))
         least = 1 + split.task.input_eos
         if isinstance(format, CausalFormat):

@@ -69,13 +69,8 @@ def evaluate_model(
     model: str,
     options: ModelOptions,
     out: Path | None,
-    *,
     prompt_format: PromptFormat | None,
     input_eos: bool | None,
-    max_input_tokens: int | None,
-    max_new_tokens: int | None,
-    temperature: float,
-    seed: int,
 ) -> Results:
     """With several processes, only the first returns any results."""
     with joined_processes() as processes, ExitStack() as stack:
@@ -84,36 +79,34 @@ def evaluate_model(
 
         def open_folder() -> None:
             nonlocal saved
-            if not (out and processes.is_first):
-                return
-            # Batch size and device change no answer, so they may differ when a run resumes.
-            setup = {
-                "model": model_fingerprint(model),
-                "dtype": options.dtype,
-                "input_eos": format.input_eos,
-                "max_input_tokens": max_input_tokens,
-                "max_new_tokens": max_new_tokens,
-            }
-            if format.name in ("completion", "chat") and not format.is_base_model:
-                setup["prompt format"] = digest(CausalFormat(format.model).encoder.recipe)
-            if options.endpoint:  # Not its address, which may change.
-                setup |= {"served name": options.served_name or model, "dtype": None}
-            if temperature:
-                setup |= {"temperature": temperature, "seed": seed}
-            if selection.orders > 1:
-                setup["orders"] = True
-            saved = stack.enter_context(saving_in(out, ResultsFile(model, setup, format.name)))
+            if out and processes.is_first:
+                setup = _setup(model, options, format, selection.orders)
+                saved = stack.enter_context(saving_in(out, ResultsFile(model, setup, format.name)))
 
         processes.from_each(open_folder)
         load = functools.cache(lambda: _load(model, options, format))
-        limits = max_input_tokens, max_new_tokens
-        answers = ModelAnswers(load, *limits, not format.is_base_model, temperature, seed)
+        answers = ModelAnswers(load, options, scores_end=not format.is_base_model)
         selection = replace(selection, tasks=list(map(format.apply, selection.tasks)))
-        results = evaluate_shared(selection, answers, out, saved, processes)
+        results = evaluate_shared(selection, answers, saved, processes)
     if not processes.is_first:
         return Results(is_main_process=False)
     warnings = format.warnings + (saved.warnings if saved else [])
     return Results(results.tasks, results.failures, warnings, format.name, format.input_eos)
+
+
+def _setup(
+    model: str, options: ModelOptions, format: _ScoredFormat, orders: int
+) -> dict[str, object]:
+    """Batch size and device change no answer, so they may differ when a run resumes."""
+    setup: dict[str, object] = {"model": model_fingerprint(model), "input_eos": format.input_eos}
+    names = ["dtype", "max_input_tokens", "max_new_tokens"]
+    names += ["temperature", "seed"] if options.temperature else []
+    setup |= {name: getattr(options, name) for name in names}
+    if format.name in ("completion", "chat") and not format.is_base_model:
+        setup["prompt format"] = digest(CausalFormat(format.model).encoder.recipe)
+    if options.endpoint:  # Not its address, which may change.
+        setup |= {"served name": options.served_name or model, "dtype": None}
+    return setup | ({"orders": True} if orders > 1 else {})
 
 
 def _load(model: str, options: ModelOptions, format: _ScoredFormat) -> Backend | SpeechModel:

@@ -1,11 +1,11 @@
 """Shares the tasks of one `eval` among the processes that `accelerate launch` starts."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, TypeVar
 
 from ..models.backend import ModelOptions
@@ -14,7 +14,7 @@ from ..system.errors import EvaluationError, PromptmixError, option
 from ..system.extras import require_extra
 from .results import Results
 from .run import TASK_PROBLEMS, Answerer, evaluate
-from .saved.folder import SavedAnswers, SavedRun
+from .saved.folder import SavedRun
 from .saved.results_file import RESULTS_FILE
 from .selection import TaskSelection
 from .split import EvalSplit
@@ -97,7 +97,6 @@ def joined_processes() -> Iterator[Processes]:
 def evaluate_shared(
     selection: TaskSelection,
     answerer_for: Callable[[EvalSplit], Answerer],
-    out: Path | None,
     saved: SavedRun | None,
     processes: Processes,
 ) -> Results:
@@ -106,31 +105,34 @@ def evaluate_shared(
         return evaluate(selection, answerer_for, saved=saved)
     results, tasks = Results(), selection.tasks
 
-    def assign_tasks() -> list[list[str]]:
-        sizes = {}
+    def start_tasks() -> tuple[list[str], SavedRun | None]:
+        left = Counter[str]()
         for item in selection.open(results) if processes.is_first else ():
             try:
-                known = len(saved.start(item)) if saved else 0
-                sizes[item.task.name] = max(item.expected_size - known, 1)
+                left[item.task.name] = item.expected_size - len(saved.start(item) if saved else ())
             except TASK_PROBLEMS as error:
                 results.failures[item.task.name] = str(error)
         if saved:
             saved.write()
-        return _shares(sizes, processes.count)
+        return [name for name, _ in left.most_common()], saved
 
-    share = set(processes.from_each(assign_tasks)[0][processes.index])
+    # The tasks are dealt in turn, the largest first.
+    names, copy = processes.from_each(start_tasks)[0]
+    share = set(names[processes.index :: processes.count])
 
     def check_folder() -> None:
-        if out and share and not (out / RESULTS_FILE).exists():
+        if copy and share and not (copy.folder / RESULTS_FILE).exists():
             raise EvaluationError(
-                f"Process {processes.index} does not see what the first wrote in {out}. "
+                f"Process {processes.index} does not see what the first wrote in {copy.folder}. "
                 f"Name a folder that all machines share with {option('out')}."
             )
 
     processes.from_each(check_folder)
+    if copy:
+        copy.saves_scores = False
     own = replace(selection, tasks=[task for task in tasks if task.name in share])
-    answers, quiet = SavedAnswers(out) if out else None, not processes.is_first
-    parts = processes.from_each(lambda: evaluate(own, answerer_for, saved=answers, quiet=quiet))
+    quiet = not processes.is_first
+    parts = processes.from_each(lambda: evaluate(own, answerer_for, saved=copy, quiet=quiet))
     scored = {result.name: result for part in parts for result in part.tasks}
     failures = {name: error for part in parts for name, error in part.failures.items()}
     results.tasks.extend(scored[task.name] for task in tasks if task.name in scored)
@@ -138,13 +140,3 @@ def evaluate_shared(
     if saved:
         saved.finish(*results.tasks)
     return results
-
-
-def _shares(sizes: dict[str, int], count: int) -> list[list[str]]:
-    """The largest task first, each to the process that has the fewest examples so far."""
-    shares, loads = [list[str]() for _ in range(count)], [0] * count
-    for name in sorted(sizes, key=lambda name: -sizes[name]):
-        least = loads.index(min(loads))
-        shares[least].append(name)
-        loads[least] += sizes[name]
-    return shares

@@ -1,22 +1,22 @@
 """Gets each task's answers, from a model or from files, and saves and scores them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from ..models.backend import Advance
+from ..sources.formats.batching import batched
 from ..system.errors import EvaluationError, ExperimentError, SourceError, TemplateError
 from ..system.progress import progress
 from .measures import measure
 from .metrics import Truth
 from .metrics.scoring import all_measured, summarise
 from .results import Answer, Results, TaskResult
-from .saved.folder import SavedAnswers
+from .saved.folder import SavedRun
 from .selection import TaskSelection
 from .split import EvalExample, EvalSplit
 
 # Large enough to batch by length, and small enough that an interruption loses little.
 _EXAMPLES_PER_SAVE = 512
-_CHARACTERS_PER_SAVE = 2**24
 TASK_PROBLEMS = (SourceError, TemplateError, ExperimentError, EvaluationError)
 
 
@@ -32,7 +32,7 @@ def evaluate(
     selection: TaskSelection,
     answerer_for: Callable[[EvalSplit], Answerer],
     *,
-    saved: SavedAnswers | None = None,
+    saved: SavedRun | None = None,
     quiet: bool = False,
 ) -> Results:
     """Scores each task, even if another fails. Only answers that are not saved are asked for."""
@@ -49,13 +49,13 @@ def evaluate(
 
 
 def _evaluate_split(
-    split: EvalSplit, answerer: Answerer, saved: SavedAnswers | None, advance: Advance
+    split: EvalSplit, answerer: Answerer, saved: SavedRun | None, advance: Advance
 ) -> TaskResult:
     known = saved.start(split, answerer.predictions) if saved else {}
     repeats: list[list[tuple[Truth, Answer]]] = [[] for _ in range(split.repeats)]
     unlabelled = 0
     for ordered in map(split.in_order, range(split.orders)):
-        for chunk in _chunks(ordered):
+        for chunk in batched(((each, len(each.inputs)) for each in ordered), _EXAMPLES_PER_SAVE):
             labelled = [example for example in chunk if example.labelled]
             unlabelled += sum(not (each.labelled or each.repeat) for each in chunk)
             # Answers to a secret test set get no score, but can be submitted.
@@ -107,16 +107,3 @@ def _score(
         samples=split.samples,
         orders=split.orders,
     )
-
-
-def _chunks(examples: Iterable[EvalExample]) -> Iterator[list[EvalExample]]:
-    chunk: list[EvalExample] = []
-    characters = 0
-    for example in examples:
-        chunk.append(example)
-        characters += len(example.inputs)
-        if len(chunk) == _EXAMPLES_PER_SAVE or characters >= _CHARACTERS_PER_SAVE:
-            yield chunk
-            chunk, characters = [], 0
-    if chunk:
-        yield chunk

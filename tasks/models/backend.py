@@ -23,6 +23,13 @@ class ModelOptions:
     # The address of a server that runs the model, and its name for it.
     endpoint: str | None = None
     served_name: str | None = None
+    # None: all that the model has positions for.
+    max_input_tokens: int | None = None
+    # None: enough for the references.
+    max_new_tokens: int | None = None
+    # Above 0, answers are sampled.
+    temperature: float = 0
+    seed: int = 0
 
 
 @dataclass(frozen=True)

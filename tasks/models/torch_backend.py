@@ -105,7 +105,7 @@ class TorchBackend:
         limits = BatchLimits(options.batch_tokens or tokens, options.batch_size or UNLIMITED)
         if self._decoder_only:
             limits = replace(limits, width=self.positions or UNLIMITED, may_pad=self._may_pad)
-        with self._evaluating():
+        with evaluating(self.model):
             prefix = self._read_prefix(queries)
             for batch in batches(queries, limits):
                 answers = answer([queries[index] for index in batch], prefix)
@@ -200,30 +200,30 @@ class TorchBackend:
             return CausalDecoding(self.model, contexts, prefix)
         return Seq2SeqDecoding(self.model, contexts, self._start)
 
-    @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        training = [module for module in self.model.modules() if module.training]
-        if training:
-            self.model.eval()
-        try:
-            # Not inference_mode: a tensor that the model kept from it would break later training.
-            with torch.no_grad():
-                yield
-        except torch.OutOfMemoryError as error:
-            raise ModelError(
-                f"{input_device(self.model)} ran out of memory. `promptmix eval` needs less with "
-                f"a lower {option('batch_tokens')} or {option('max_input_tokens')}, or with "
-                f"{option('dtype', 'bfloat16')}."
-            ) from error
-        finally:
-            for module in training:
-                module.training = True
-
     def _not_numbers(self) -> ModelError:
         return ModelError(
             f"The model's scores are not numbers (NaN) in {self.model.dtype}. "
             "If that is float16, use bfloat16 or float32; if not, check its weights."
         )
+
+
+@contextmanager
+def evaluating(model: Any) -> Iterator[None]:
+    training = [module for module in model.modules() if module.training]
+    model.eval()
+    try:
+        # Not inference_mode: a tensor that the model kept from it would break later training.
+        with torch.no_grad():
+            yield
+    except torch.OutOfMemoryError as error:
+        raise ModelError(
+            f"{input_device(model)} ran out of memory. `promptmix eval` needs less with a lower "
+            f"{option('batch_size')} or {option('dtype', 'bfloat16')}, and for text with a lower "
+            f"{option('batch_tokens')} or {option('max_input_tokens')}."
+        ) from error
+    finally:
+        for module in training:
+            module.training = True
 
 
 def _sampled(logits: torch.Tensor, temperature: float, draws: list[float]) -> torch.Tensor:

@@ -44,8 +44,9 @@ class Validation:
         options: TrainOptions,
     ) -> None:
         self._loss = trainable.loss
-        backend = TorchBackend(trainable.model, trainable.encoder, ModelOptions())
-        self._answers = ModelAnswers(lambda: backend, lengths.get("inputs") or lengths["tokens"])
+        asking = ModelOptions(max_input_tokens=lengths.get("inputs") or lengths["tokens"])
+        backend = TorchBackend(trainable.model, trainable.encoder, asking)
+        self._answers = ModelAnswers(lambda: backend, asking)
         scored = select_tasks(experiment, options.eval or ())
         trained = {task.dataset.label: "this run" for task in tasks}
         self._scored = TaskSelection(experiment, scored, None, options.eval_limit, trained)

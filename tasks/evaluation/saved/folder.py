@@ -21,44 +21,12 @@ FROM_PREDICTIONS = {"predictions": True}
 _WORK_PER_WRITE = 20
 
 
-class SavedAnswers:
-    """The files of tasks that a `SavedRun`, which may be in another process, has started."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self.warnings: list[str] = []
-
-    def start(self, split: EvalSplit, predictions: str | None = None) -> dict[AnswerKey, Answer]:
-        """The undamaged answers that earlier runs saved. Removes the others.
-
-        `predictions` is a digest of answers that were made elsewhere.
-        """
-        found = AnswerFile(path := self._answers_path(split))
-        if found.damaged:
-            self.warnings.append(
-                f"{path}:{found.damaged[0]}: this answer is damaged. Damaged answers "
-                f"({len(found.damaged):,}) are dropped, and made again where they are needed."
-            )
-        found.remove_broken_lines()
-        return {key: saved.answer for key, saved in found.answers.items()}
-
-    def add(self, split: EvalSplit, answered: list[tuple[EvalExample, Answer]]) -> None:
-        path = self._answers_path(split)
-        path.parent.mkdir(exist_ok=True)
-        with path.open("ab") as file:
-            file.writelines(answer_line(*each, split.scoring.extract) for each in answered)
-
-    def finish(self, *results: TaskResult) -> None:
-        """Does nothing: only the `SavedRun` saves scores."""
-
-    def _answers_path(self, split: EvalSplit) -> Path:
-        return answers_path(self._folder, split.task.name, split.split)
-
-
-class SavedRun(SavedAnswers):
+class SavedRun:
     def __init__(self, folder: Path, new: ResultsFile) -> None:
         """Goes on with the folder's results file, or starts with `new` if there is none."""
-        super().__init__(folder)
+        self.folder, self.warnings = folder, list[str]()
+        # False in a copy that another process has, which saves only answers.
+        self.saves_scores = True
         self._file, self._has_model = new, new.setup != FROM_PREDICTIONS
         self._tasks: dict[str, TaskResult] = {}
         self._is_changed, self._next_write = False, 0.0
@@ -79,7 +47,12 @@ class SavedRun(SavedAnswers):
         self._tasks = {task.key: task for task in saved.tasks}
 
     def start(self, split: EvalSplit, predictions: str | None = None) -> dict[AnswerKey, Answer]:
-        key, path, file = split.key, self._answers_path(split), self._file
+        """The undamaged answers that earlier runs saved. Removes the others.
+
+        `predictions` is a digest of answers that were made elsewhere.
+        """
+        key, file = split.key, self._file
+        path = answers_path(self.folder, split.task.name, split.split)
         guard = OverwriteGuard(data_files([split.task.dataset]))
         guard.check(path, lambda path: _holds_answers(path, started=key in file.data))
         own = {"predictions file": predictions} if predictions else {}
@@ -104,7 +77,7 @@ class SavedRun(SavedAnswers):
         )
         # The digest of the predictions is by example, so it changes with them too.
         changed = [part for part in changed if part not in own] or changed
-        answers = {} if changed else super().start(split)
+        answers = {} if changed else self._sound_answers(path)
         if is_old and self._has_model:
             changed += migrations.outdated_answers(split, file, answers.values())
         elif old_cut != cut and any(each.truncated for each in answers.values()):
@@ -118,7 +91,10 @@ class SavedRun(SavedAnswers):
 
     def add(self, split: EvalSplit, answered: list[tuple[EvalExample, Answer]]) -> None:
         self.write(at_once=False)
-        super().add(split, answered)
+        path = answers_path(self.folder, split.task.name, split.split)
+        path.parent.mkdir(exist_ok=True)
+        with path.open("ab") as file:
+            file.writelines(answer_line(*each, split.scoring.extract) for each in answered)
 
     def finish(self, *results: TaskResult) -> None:
         self._tasks.update((task.key, task) for task in results)
@@ -126,15 +102,25 @@ class SavedRun(SavedAnswers):
         self.write(at_once=False)
 
     def write(self, at_once: bool = True) -> None:
-        if self._is_changed and (at_once or time.monotonic() >= self._next_write):
-            start = time.monotonic()
-            replace(self._file, tasks=[*self._tasks.values()]).write(self._folder / RESULTS_FILE)
+        start = time.monotonic()
+        if self.saves_scores and self._is_changed and (at_once or start >= self._next_write):
+            replace(self._file, tasks=[*self._tasks.values()]).write(self.folder / RESULTS_FILE)
             self._is_changed = False
             self._next_write = start + _WORK_PER_WRITE * (time.monotonic() - start)
 
+    def _sound_answers(self, path: Path) -> dict[AnswerKey, Answer]:
+        found = AnswerFile(path)
+        if found.damaged:
+            self.warnings.append(
+                f"{path}:{found.damaged[0]}: this answer is damaged. Damaged answers "
+                f"({len(found.damaged):,}) are dropped, and made again where they are needed."
+            )
+        found.remove_broken_lines()
+        return {key: saved.answer for key, saved in found.answers.items()}
+
     def _stale(self, what: str, changed: list[str], advice: str = "") -> EvaluationError:
         return EvaluationError(
-            f"{self._folder}: {what} were made with another {' and '.join(changed)}. {advice}"
+            f"{self.folder}: {what} were made with another {' and '.join(changed)}. {advice}"
             f"Name another folder with {option('out')}, or delete them."
         )
 

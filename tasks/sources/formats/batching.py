@@ -10,14 +10,14 @@ BATCH_BYTES = 2**23
 _Row = TypeVar("_Row")
 
 
-def batched(rows: Iterable[tuple[_Row, int]]) -> Iterator[list[_Row]]:
+def batched(rows: Iterable[tuple[_Row, int]], most: int | None = None) -> Iterator[list[_Row]]:
     """Batches of rows that come with their sizes. The last may be empty, so there is always one."""
     batch: list[_Row] = []
     total = 0
     for row, size in rows:
         batch.append(row)
         total += size
-        if len(batch) == BATCH_ROWS or total >= BATCH_BYTES:
+        if len(batch) == (most or BATCH_ROWS) or total >= BATCH_BYTES:
             yield batch
             batch, total = [], 0
     yield batch
