@@ -72,14 +72,11 @@ def fill_entries(
     entries: dict[Path, _Entry] = {}
 
     def entry_for(contents: Contents) -> _Entry:
-        found = (
-            find_stored(contents.lazy, type(contents), contents.limits)
-            if files is LOCAL and root != store_root()
-            else None
-        )
-        if (
-            folder := root / contents.fingerprint() if found is None else found.folder
-        ) not in entries:
+        folder = root / contents.fingerprint()
+        if files is LOCAL and root != store_root():
+            found = find_stored(contents.lazy, type(contents), contents.limits)
+            folder = folder if found is None else found.folder
+        if folder not in entries:
             entries[folder] = _Entry(folder, contents, files)
         return entries[folder]
 

@@ -568,24 +568,20 @@ def _upgrade_provenance(task: dict[str, Any], split: dict[str, Any]) -> dict[str
 # Files without a checksum, as 0.2.0 wrote them
 
 
-def has_checksum_of_its_format(path: Path, file: BinaryIO) -> bool:
-    """Raises ValueError if it does not match."""
+def is_sound_by_its_format(path: Path, file: BinaryIO) -> bool | None:
+    """None if that has no checksums."""
     import zipfile
 
     if ".tfrecord-" in path.name:
         from ..outputs.tfrecords import has_valid_records
 
-        is_sound = has_valid_records(file)
-    elif path.name == "optimizer.pt":
-        # PyTorch writes a CRC for each member, and does not look at it when it loads.
-        is_sound = False
-        with suppress(EOFError, RuntimeError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
-            is_sound = not archive.testzip()
-    else:
-        return False
-    if not is_sound:
-        raise ValueError("its checksum differs")
-    return True
+        return has_valid_records(file)
+    if path.name != "optimizer.pt":
+        return None
+    # PyTorch writes a CRC for each member, and does not look at it when it loads.
+    with suppress(EOFError, RuntimeError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+        return not archive.testzip()
+    return False
 
 
 def looks_like_a_stream_file(path: Path) -> bool:

@@ -61,37 +61,36 @@ class Check(NamedTuple):
     ) -> "Check":
         """A file with no checksum in `entry` is checked as far as its own format allows."""
 
-        def judge() -> tuple[State, str]:
-            if (size := files.size(path)) is None:
-                return "missing", ""
-            if entry.size not in (None, size):
-                return "damaged", f"{size:,} bytes in place of {entry.size:,}"
-            with files.open(path) as file:
-                if entry.checksum is None and not _has_own_checksum(path, file):
-                    return "unverified", NO_CHECKSUM
-                if entry.checksum and method(file) != entry.checksum:
-                    raise ValueError("its checksum differs")
-            return "ok", ""
-
         def run() -> Verdict:
+            verdict = partial(Verdict, name, files.place(path))
             try:
-                return Verdict(name, files.place(path), *judge())
-            except (OSError, ValueError, zlib.error) as error:
-                cause = getattr(error, "strerror", None) or str(error)
-                return Verdict(name, files.place(path), "damaged", cause)
+                if (size := files.size(path)) is None:
+                    return verdict("missing")
+                if entry.size not in (None, size):
+                    return verdict("damaged", f"{size:,} bytes in place of {entry.size:,}")
+                with files.open(path) as file:
+                    expected = entry.checksum
+                    is_sound = method(file) == expected if expected else _is_sound(path, file)
+            except OSError as error:
+                return verdict("damaged", error.strerror or str(error))
+            if is_sound is None:
+                return verdict("unverified", NO_CHECKSUM)
+            return verdict("ok") if is_sound else verdict("damaged", "its checksum differs")
 
         return cls(entry.size or 0, run)
 
 
-def _has_own_checksum(path: Path, file: BinaryIO) -> bool:
-    """Raises if it does not match."""
-    if path.suffix == ".index":
-        zlib.decompress(file.read())
-        return True
-    if path.suffix == ".json":
-        unseal(content := file.read())
-        return is_sealed(content)
-    return migrations.has_checksum_of_its_format(path, file)
+def _is_sound(path: Path, file: BinaryIO) -> bool | None:
+    """By the file's own checksum. None if it has none."""
+    try:
+        if path.suffix == ".index":
+            return bool(zlib.decompress(file.read()))
+        if path.suffix == ".json":
+            unseal(content := file.read())
+            return is_sealed(content) or None
+        return migrations.is_sound_by_its_format(path, file)
+    except (ValueError, zlib.error):
+        return False
 
 
 def run_checks(checks: Sequence[Check]) -> list[Verdict]:
