@@ -6,9 +6,11 @@ files.
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from ..system.errors import SourceError
@@ -105,7 +107,8 @@ def _decoder(kind: pa.DataType) -> Callable[[Any], Any]:
 
 
 def _loads(text: str) -> Any:
+    with suppress(msgspec.DecodeError):  # It is faster, but refuses NaN and lone surrogates.
+        return msgspec.json.decode(text)
     value = json.loads(text)
-    if "\\ud" in text or "\\uD" in text:
-        json.dumps(value, ensure_ascii=False).encode()  # Raises on a lone surrogate.
+    json.dumps(value, ensure_ascii=False).encode()  # Raises on a lone surrogate.
     return value

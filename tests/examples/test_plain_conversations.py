@@ -7,6 +7,8 @@ import pytest
 
 import promptmix
 from promptmix.examples.kinds import causal
+from promptmix.prompts.conversation import Conversation
+from promptmix.vocabulary import ModelSpec
 
 from .chat_models import NEED_IMAGES, STOCK, write_model
 
@@ -24,7 +26,7 @@ def drawn(rng, keys, roles):
             parts.insert(rng.randrange(3), rng.choice(ODD))
         return "".join(parts)
 
-    speakers = ["system"] * rng.randrange(2) + roles * rng.choice([1, 1, 2, 5])
+    speakers = ["system"] * rng.randrange(2) + roles * rng.choice([1, 1, 2, 5, 30])
     return [dict(zip(keys, (role, text()), strict=True)) for role in speakers]
 
 
@@ -49,15 +51,21 @@ def test_both_ways_give_the_same_batches(write_experiment, tmp_path, monkeypatch
         filled.extend(found[0] if found else ())
         return found
 
-    def read(length):
+    # Some templates have a long system text of their own.
+    pair = causal.CausalFormat(ModelSpec(model, "chat")).encoder.encode(
+        Conversation.of_pair("a", "a")
+    )
+
+    def read(room):
+        length = len(pair.context) + room
         options = {"batch_size": 16, "epochs": 1, "lengths": {"tokens": length}, "pack": False}
         stream = promptmix.batches("train", sheet, model=model, skip_failing_rows=True, **options)
         return list(stream), stream.counts
 
     with monkeypatch.context() as patch:
         patch.setattr(causal, "encode_plain", lambda *_: None)
-        expected = [read(400), read(2000)]
+        expected = [read(120), read(4000)]
     monkeypatch.setattr(causal, "encode_plain", noting)
-    np.testing.assert_equal([read(400), read(2000)], expected)
+    np.testing.assert_equal([read(120), read(4000)], expected)
     if name in EVERYDAY:
         assert 100 < len(filled) < 300

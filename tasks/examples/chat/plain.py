@@ -46,8 +46,12 @@ def encode_plain(
         lists.offsets.to_numpy(),
     )
     counts, ends = np.diff(bounds), np.append(0, pc.binary_length(texts).fill_null(0)).cumsum()
-    # The encoder reads no more of a long conversation than can fit.
-    counts[np.diff(ends[bounds]) > USUAL_CHARACTERS * (limit or 2**50)] = 0
+    # Of a long conversation, it takes the turns that may fit and one more exchange.
+    room, turns = USUAL_CHARACTERS * (limit or 2**50), counts.copy()
+    within = ends.searchsorted(ends[bounds[:-1]] + room) - bounds[:-1]
+    if encoder.keeps_plain_whole(json.loads(prompt.template_kwargs or "{}")):
+        counts = np.minimum(counts, within + 2 + (counts - within) % 2)
+    counts[ends[bounds[:-1] + counts] - ends[bounds[:-1]] > 2 * room] = 0
     frames = {n: _frame(encoder, prompt, n) for n in set(counts.tolist()) if n > 1}
     if not (refused := {frame.refused for frame in frames.values() if frame}):
         return None
@@ -68,7 +72,12 @@ def encode_plain(
         "targets": lists_of(*answers[:2]),
         "earlier_answers": lists_of(spans.astype(np.int32), list_lengths(fixed["earlier_answers"])),
     }
-    return places, pa.table({name: fixed[name] for name in ENCODED} | columns)
+    table = pa.table({name: fixed[name] for name in ENCODED} | columns)
+    # As in `encode_all`, a sequence may end early only if an earlier answer is beyond the limit.
+    earlier = list_lengths(table["earlier_answers"])
+    last_ends = np.append(0, spans)[earlier.cumsum()] * (earlier > 0)
+    holds = np.flatnonzero((counts == turns)[places] | (last_ends > (limit or 0)))
+    return places[holds], table if len(holds) == len(table) else take_rows(table, holds)
 
 
 def _filled(texts: pa.Array, groups: list[tuple[_Frame, np.ndarray]], wanted: slice) -> pa.Array:

@@ -54,13 +54,20 @@ def are_plain(
     # Counted from a conversation's end, answers are at odd places and questions at even ones.
     places = np.repeat(bounds[1:], sizes) - np.arange(len(turns))
     is_first = places == np.repeat(sizes, sizes)
-    is_odd = np.where(is_first, matches(roles, "^system$"), matches(roles, "^(assistant|gpt)$"))
-    fits = np.where(places % 2, is_odd, matches(roles, "^(user|human)$"))
-    texts = pc.struct_field(turns, content)
-    fits &= matches(texts, f"{'^' if without else ''}[^{WHITE_SPACE}]")
+    is_system, is_answer, is_question = _match_few(roles, "system", "assistant|gpt", "user|human")
+    fits = np.where(places % 2, np.where(is_first, is_system, is_answer), is_question)
+    texts, visible = pc.struct_field(turns, content), f"[^{WHITE_SPACE}]"
     if without:
-        fits &= ~matches(texts, without)
+        fits &= _match_few(pc.utf8_slice_codeunits(texts, 0, 1), visible)[0]
+    fits &= ~matches(texts, without) if without else matches(texts, visible)
     if is_trimmed:
-        fits &= matches(pc.utf8_slice_codeunits(texts, -1), f"[^{WHITE_SPACE}]")
+        fits &= _match_few(pc.utf8_slice_codeunits(texts, -1), visible)[0]
     misfits = np.diff(np.concatenate([[0], np.cumsum(~fits)])[bounds])
     return np.asarray((misfits == 0) & (sizes > 1) & is_present(lists))
+
+
+def _match_few(texts: pa.Array, *patterns: str) -> list[np.ndarray]:
+    """For each pattern, which texts are just that. Each distinct text is tried once."""
+    distinct = pc.dictionary_encode(texts, null_encoding="encode")
+    places = as_numpy(distinct.indices)
+    return [matches(distinct.dictionary, f"^({pattern})$")[places] for pattern in patterns]
