@@ -10,7 +10,7 @@ from ..system.errors import ExperimentError, ModelError, SourceError, TemplateEr
 from ..system.progress import progress
 from ..system.randomness import derive_key
 from .arrays import list_lengths
-from .lazy import LazySplit
+from .lazy import LazySplit, Request, take_all
 from .parts import all_parts
 from .row_batches import sample_rows
 
@@ -22,6 +22,8 @@ _SAMPLED_BYTES = 2**25
 _LEAST_ROWS_OF_A_TASK = 64
 # The check of a default length precedes every first batch, so it reads this many times fewer rows.
 _SMALLER_SAMPLE = 16
+# That check tokenises an example only some way past this.
+_LONGEST_MEASURED = 2**16
 # The share of a dataset's loss tokens that a default length may lose.
 _MOST_LOST = 0.05
 _SAMPLED_PIECES, _MOST_LONG_PIECES = 256, 0.02
@@ -43,13 +45,11 @@ def longest_examples(splits: Sequence[LazySplit], enough: Mapping[str, int]) -> 
     longest = dict.fromkeys(enough, 0)
     with progress("Measuring lengths", len(splits)) as advance:
         for split in splits:
-            columns = {side: split.format.sides[side] for side in enough}
-            for rows in _sampled_rows(split, len(splits)):
-                for table in _examples_that_render(split, rows, list(columns.values())):
-                    whole = split.cut(table, {})
-                    for side, column in columns.items():
-                        here = int(list_lengths(whole[column]).max(initial=0))
-                        longest[side] = max(longest[side], here)
+            for table in _sample(split, len(splits), _LEAST_ROWS_OF_A_TASK, enough):
+                whole = split.cut(table, {})
+                for side in enough:
+                    here = int(list_lengths(whole[split.format.sides[side]]).max(initial=0))
+                    longest[side] = max(longest[side], here)
                 if all(longest[side] >= enough[side] for side in enough):
                     return longest
             advance(1)
@@ -82,47 +82,39 @@ def refuse_lossy_default(splits: Sequence[LazySplit], length: int, keyword: str)
     for split in splits:
         by_dataset[split.task.dataset.label].append(split)
     for label, own in by_dataset.items():
-        total = lost = longest = 0
+        totals, longest = np.zeros(2), 0
         for split in own:
-            loss_tokens = split.format.loss_tokens
-            for rows in _sampled_rows(split, len(own) * _SMALLER_SAMPLE, least=4):
-                for table in _examples_that_render(split, rows, ["input_ids", "labels"]):
-                    whole = split.cut(table, {})
-                    sizes, losses = list_lengths(whole["input_ids"]), loss_tokens(whole)
-                    kept = loss_tokens(split.cut(table.filter(sizes > length), {"tokens": length}))
-                    total, lost = (
-                        total + losses.sum(),
-                        lost + losses[sizes > length].sum() - kept.sum(),
-                    )
-                    longest = max(longest, int(sizes.max(initial=0)))
-        if lost > _MOST_LOST * total:
+            for table in _sample(
+                split, len(own) * _SMALLER_SAMPLE, 4, {"tokens": _LONGEST_MEASURED}
+            ):
+                whole, cut = split.cut(table, {}), split.cut(table, {"tokens": length})
+                totals += [split.format.loss_tokens(each).sum() for each in (whole, cut)]
+                longest = max(longest, int(list_lengths(whole["input_ids"]).max(initial=0)))
+        if (lost := 1 - totals[1] / totals[0] if totals[0] else 0) > _MOST_LOST:
             enough = length_for(longest, least=length, most=2**31)
             wanted, accepted = (
                 {"tokens": n} if keyword == "lengths" else n for n in (enough, length)
             )
             raise ModelError(
-                f"The default length of {length:,} tokens would lose {lost / total:.0%} of the "
+                f"The default length of {length:,} tokens would lose {lost:.0%} of the "
                 f"loss tokens of {label}, going by a sample. {option(keyword, wanted)} holds them, "
                 f"if the model reads so many. Or accept the loss with {option(keyword, accepted)}."
             )
 
 
-def _sampled_rows(
-    split: LazySplit, splits: int, least: int = _LEAST_ROWS_OF_A_TASK
-) -> Iterator[np.ndarray]:
-    """Of the rows that it keeps, since a filter may keep few."""
+def _sample(
+    split: LazySplit, splits: int, least: int, limits: Mapping[str, int]
+) -> Iterator[pa.Table]:
+    """Uncut examples, which may end early beyond the limits. `splits` share the sample's size."""
     share = min(_SAMPLED_ROWS, _SAMPLED_BYTES // split.example_bytes) // splits
     size, key = len(split), derive_key("lengths", split.task.name)
+    columns = tuple(split.format.uncut_columns([split.format.sides[side] for side in limits]))
     for turns in split.growing_batches(range(min(size, max(least, share)))):
-        yield split.kept.rows(sample_rows(split, turns, key))
-
-
-def _examples_that_render(
-    split: LazySplit, rows: np.ndarray, columns: list[str]
-) -> Iterator[pa.Table]:
-    """They are uncut. Passes over failing rows: whoever reads the examples reports those."""
-    try:
-        yield all_parts(split, split.of_rows(rows, split.format.uncut_columns(columns)).table)
-    except (TemplateError, SourceError):
-        for half in np.array_split(rows, 2) if len(rows) > 1 else ():
-            yield from _examples_that_render(split, half, columns)
+        waiting = [sample_rows(split, turns, key)]
+        while waiting:
+            indices = waiting.pop()
+            try:
+                yield all_parts(split, take_all([Request(split, indices, columns)], limits)[0])
+            # Whoever reads the examples reports the rows that fail.
+            except (TemplateError, SourceError):
+                waiting += np.array_split(indices, 2) if len(indices) > 1 else []

@@ -8,6 +8,8 @@ import promptmix
 from promptmix.cli.marked_tokens import print_pieces
 from promptmix.examples.kinds.base import Piece
 
+from ..examples.chat_models import STOCK
+
 TURNS = [
     ("user", "Hi "),
     ("assistant", " one\n\nloss > x"),
@@ -132,8 +134,12 @@ def test_the_length_is_at_most_the_models_positions(cli, write_experiment, tiny_
 def test_a_row_that_the_template_fails_on_is_named_with_its_task(
     cli, write_experiment, tiny_chat, tmp_path, command
 ):
-    turns = [{"from": "human", "value": "Hi"}, {"from": "function_call", "value": '{"name": "f"}'}]
-    toml = f'model = "{tiny_chat}"\n[datasets.chat]\nshape = "messages"'
+    turns = [{"from": "human", "value": "A cow?"}, {"from": "gpt", "value": "No."}]
+    picky = "{{ raise_exception('No cows') if 'cow' in messages[0].content }}"
+    (tmp_path / "picky.jinja").write_text(picky + STOCK["qwen2"])
+    toml = (
+        f'model = "{tiny_chat}"\nchat_template = "picky.jinja"\n[datasets.chat]\nshape = "messages"'
+    )
     sheet = write_experiment(toml=toml, templates={}, rows={"chat": [{"conversations": turns}]})
     options = {
         "export": ("--out", tmp_path / "out", "--workers", 1),

@@ -119,6 +119,21 @@ def test_the_loss_is_on_all_that_the_model_must_write(name, answer, loss, tmp_pa
     assert trained(format, example) == [loss]
 
 
+def test_calls_get_the_ids_that_a_template_demands(tmp_path):
+    template = (
+        "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"
+        "{{ raise_exception('Nine!') if c.id | length != 9 }}{{ c.id }}{{ c.function | tojson }}"
+        "{% endfor %}{{ m.tool_call_id }}</s>{% endfor %}"
+    )
+    format = chat_format(tmp_path, template)
+    asks = turn("assistant", "", tool_calls=[call(city=c) | {"id": c} for c in "AB"])
+    results = [turn("tool", f"in {c}:", tool_call_id=c) for c in "BA"]
+    turns = [turn("user", "a"), asks, *results, turn("assistant", "b")]
+    assert "in B:call00002</s>in A:call00001" in text_of(
+        format, encode(format, Conversation(turns))
+    )
+
+
 def test_a_template_of_plain_words_teaches_eos(tmp_path):
     template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
     format = chat_format(tmp_path, template + "{{ 'assistant:' if add_generation_prompt }}")

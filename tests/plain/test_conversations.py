@@ -1,5 +1,6 @@
 """Drawn conversations under the stock chat templates of the installed TRL."""
 
+import re
 from collections import defaultdict
 from types import SimpleNamespace
 
@@ -16,10 +17,17 @@ from .chat import Rule, draw_conversation
 
 EVERYDAY = ("smollm2", "qwen3", "deepseek_r1_distill", "glm4moe", "gptoss", "llama3_1", "gemma")
 IN_PIECES = ("mistral", "mistral_v2", "mistral_v3", "llama3_1", "gemma", "gemma3", "phi3", "qwen3")
+
+
+def marks_of(name, style):
+    """Other versions of a template differ little from its first."""
+    if name in EVERYDAY and style == "bytes":
+        return ()
+    return pytest.mark.long if re.search(r"_v\d", name) else pytest.mark.slow
+
+
 TEMPLATES = [
-    pytest.param(
-        name, style, marks=() if name in EVERYDAY and style == "bytes" else pytest.mark.slow
-    )
+    pytest.param(name, style, marks=marks_of(name, style))
     for style, names in (("bytes", STOCK), ("pieces", IN_PIECES))
     for name in names
     if name not in NEED_IMAGES

@@ -23,8 +23,8 @@ from .sequence import Note, Sequence
 # special tokens that the data has as text, and `notes` the flags of `Note`.
 EXTRA_COLUMNS = {"ending": IDS, "earlier_answers": IDS, "spelled": pa.int32(), "notes": pa.int32()}
 ENCODED = ("inputs", "targets", *EXTRA_COLUMNS)
-# The characters of a token: a first guess, and more than any text has on average.
-USUAL_CHARACTERS, _MOST_CHARACTERS = 5, 128
+# The characters of a token, as a first guess.
+USUAL_CHARACTERS = 5
 
 
 class Encoded(NamedTuple):
@@ -69,7 +69,7 @@ class ConversationEncoder(ABC):
         """Whether that is known without rendering, as for most plain questions and answers."""
         turns = conversation.turns[conversation.turns[0]["role"] == "system" :]
         if conversation.tools or not self.keeps_plain_whole(conversation.template_kwargs):
-            return len(turns) == 2 and "tool_calls" not in turns[-1]
+            return len(turns) == 2 and turns[0]["role"] == "user" and "tool_calls" not in turns[1]
         return all(
             len(turn) == 2 and turn["role"] == role and not (text[:1].isspace() or "think>" in text)
             for turn, role in zip(turns, cycle(("user", "assistant")), strict=False)
@@ -121,10 +121,7 @@ class ConversationEncoder(ABC):
                 kept = sequence.pieces[: bisect_left(ends, room) // 2 * 2 + 4]
                 if len(kept) < len(ends) or start is not conversation:
                     shortened.append(len(sequences))
-                # What is too long in any tokens need not be tokenised to its end.
-                most = _MOST_CHARACTERS * limit
-                kept = [piece if len(piece) <= most else "a " * limit + "a" for piece in kept]
-                sequence = sequence._replace(pieces=kept)
+                sequence = sequence._replace(pieces=[self._enough_of(p, limit) for p in kept])
             sequences.append(sequence)
         table = self._tokenise(sequences)
         # The last answer of a shortened sequence may not be written as it is in the whole one.
@@ -136,6 +133,14 @@ class ConversationEncoder(ABC):
             return table
         given = [conversations[at] for at in again], [parts[at] for at in again]
         return with_rows(table, np.array(again), self._within(*given, limit, 2 * room))
+
+    def _enough_of(self, piece: str, limit: int) -> str:
+        """A huge piece's start, if that alone is too long. Tokenising all may take gigabytes."""
+        start = piece[: 2 * USUAL_CHARACTERS * limit]
+        is_enough = (
+            len(piece) > 2 * len(start) and self._locate([[start]], [1])[1][0] > limit + REACH
+        )
+        return start if is_enough else piece
 
     def _first_turns(self, conversation: Conversation, room: int) -> Conversation:
         """Without the answers that start well after `room` characters, if it is one sequence."""

@@ -18,6 +18,8 @@ from ..writer import SCRATCH
 from .remote import RemoteFiles
 
 _TOKENIZERS = SCRATCH / "tokenizers"
+# The file or folder that `chat_template` names.
+_TEMPLATE = "chosen"
 _Spec = ModelSpec | VocabularySpec
 
 
@@ -45,7 +47,11 @@ def _files_of(tokens: _Spec) -> dict[str, Path]:
     fetch_tokenizer_files(location)
     settings_file = location.optional_file("generation_config.json")
     paths = filter(None, [*tokenizer_files(location.folder), settings_file])
-    return {path.relative_to(location.folder).as_posix(): path for path in paths}
+    files = {path.relative_to(location.folder).as_posix(): path for path in paths}
+    if (template := Path(tokens.chat_template)).is_file():
+        return files | {_TEMPLATE: template}
+    other = _files_of(ModelSpec(tokens.chat_template)) if tokens.chat_template else {}
+    return files | {f"{_TEMPLATE}/{name}": path for name, path in other.items()}
 
 
 def _receive(pickled: bytes, files: RemoteFiles, digest: str, names: list[str]) -> _Spec:
@@ -54,5 +60,6 @@ def _receive(pickled: bytes, files: RemoteFiles, digest: str, names: list[str]) 
         if not (folder / name).exists():
             files.download(_TOKENIZERS / digest / name, folder / name)
     if isinstance(spec, ModelSpec):
-        return replace(spec, name=str(folder))
+        template = spec.chat_template and str(folder / _TEMPLATE)
+        return replace(spec, name=str(folder), chat_template=template)
     return replace(cast(VocabularySpec, spec), model=folder / "model")

@@ -19,6 +19,8 @@ _OPTIONAL_FILES = (
     *("special_tokens_map.json", "added_tokens.json", "chat_template.json"),
 )
 _MISTRAL = re.compile(r'"model_type":\s*"(mi[sx]tral|ministral|pixtral|voxtral)')
+# Either has a whole tokenizer.
+_WHOLE = ("tokenizer.json", "tekken.json")
 # In the order that it looks for them.
 _WEIGHTS = (
     *("model.safetensors", "model.safetensors.index.json"),
@@ -89,7 +91,7 @@ def read_tokenizer(location: Location, template: ChosenTemplate | None = None) -
     tokenizer = read_part(location, "tokenizer", AutoTokenizer, **options)
     # Without its files, transformers makes a tokenizer that knows only special tokens.
     needed = list(tokenizer.vocab_files_names.values())
-    if needed and not any((location.folder / n).exists() for n in [*needed, "tokenizer.json"]):
+    if needed and not any((location.folder / n).exists() for n in [*needed, *_WHOLE]):
         raise ModelError(
             f"{location.name} has no tokenizer: none of {', '.join(needed)} is there. "
             "Save the tokenizer beside the model with its save_pretrained."
