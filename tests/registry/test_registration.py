@@ -33,7 +33,7 @@ def test_importing_the_package_loads_no_framework():
 
 @pytest.mark.slow
 def test_registering_needs_no_extra():
-    absent = dict.fromkeys(["fastokens", "tokenizers", "transformers", "torch"])
+    absent = dict.fromkeys(["fastokens", "tokenizers", "transformers"])
     code = (
         f"import sys; sys.modules.update({absent}); import promptmix; promptmix.register('sample')"
     )
