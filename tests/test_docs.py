@@ -89,6 +89,19 @@ def test_the_readme_links_every_page():
     assert {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")} <= linked
 
 
+@each_page
+def test_the_text_names_each_file_to_save(page):
+    """GitHub does not show a listing's title."""
+    titles = (re.search(r'title="(.*)"', fence.info) for fence in tokens(page, "fence"))
+    named = {span.content for span in tokens(page, "code_inline")}
+    assert {title[1] for title in titles if title} <= named
+
+
+def test_the_manual_stays_short():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in pages) < 24_000
+
+
 def test_a_guides_commands_are_found():
     scripts = "\n".join(listings(ROOT / "docs/guides/own-data.md", "console"))
     assert {"init", "train", "eval", "report"} <= {name for name, *_ in invocations(scripts)}

@@ -4,6 +4,7 @@ A listing is run if it is `sh`, `console` or `python`, unless it is marked `not-
 `title` is written to that path. The models are tiny, with random weights and the real tokenizers.
 """
 
+import json
 import re
 import shlex
 import shutil
@@ -44,9 +45,7 @@ def shows(shown, printed):
     return re.fullmatch(" ?.*".join(pieces), " ".join(printed.split())) is not None
 
 
-PAGES = [
-    page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if any(steps(page))
-]
+PAGES = [page for page in sorted(ROOT.glob("docs/**/*.md")) if any(steps(page))]
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +84,7 @@ def folder(shared, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_a_page_runs_and_prints_what_it_shows(page, cli, seqio, stand_ins, folder, monkeypatch):
+def follow(page, cli, monkeypatch, stand_ins):
     names = {}
     for kind, text in steps(page):
         for model, stand_in in stand_ins.items():
@@ -111,6 +108,25 @@ def test_a_page_runs_and_prints_what_it_shows(page, cli, seqio, stand_ins, folde
                 )
                 if shown and arguments[0] not in UNPREDICTABLE:
                     assert shows(shown, result.out), f"{arguments} printed:\n{result.out}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_a_page_runs_and_prints_what_it_shows(page, cli, seqio, stand_ins, folder, monkeypatch):
+    follow(page, cli, monkeypatch, stand_ins)
+
+
+def test_the_readmes_example_works_when_pasted_in_an_empty_folder(
+    cli, shared, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    follow(ROOT / "README.md", cli, monkeypatch, stand_ins={})
+
+    rows = map(json.loads, Path("mixed.jsonl").read_text(encoding="utf-8").splitlines())
+    assert {(row["inputs_pretokenized"], row["targets_pretokenized"]) for row in rows} == {
+        ("I read it in one night. Is this review positive?", "Yes"),
+        ("The ending explains nothing. Is this review positive?", "No"),
+    }
 
 
 @pytest.mark.parametrize(
