@@ -168,6 +168,7 @@ class BatchStream(Reader):
     def share_among(self, workers: int) -> None:
         """Lets the shards and workers of one machine share the measuring that packing needs."""
         self._workers, blocks = workers, self._windows.sizes.blocks
+        self._windows.sizes.is_divided = self._shards * workers > 1
         if min(self._shards * workers, core_count()) > 1:
             blocks.shared = blocks.shared or SharedWork()
 

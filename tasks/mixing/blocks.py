@@ -56,6 +56,8 @@ class Block:
     def among(self, numbers: np.ndarray) -> "Block | None":
         """Those of its examples that have one of the distinct `numbers`, or None."""
         places = (found := self.find(numbers))[found >= 0]
+        if len(places) == len(self.examples):
+            return self
         return Block(take_rows(self.examples, places), places[:0]) if len(places) else None
 
     def table(self) -> pa.Table:

@@ -18,11 +18,15 @@ from .order import MixtureOrder
 # Fewer tokens are made again as soon as a file is found.
 _TOKENS_WORTH_SAVING = 2**17
 _KEPT_BYTES = 2**25
+# An index of up to this many examples is read once, and kept in memory.
+_SMALL_INDEX = 2**14
 
 
 class SizeReader:
     def __init__(self, order: MixtureOrder, limits: Mapping[str, int]) -> None:
         self.blocks, self._limits = BlockReader(order, order.format.model_columns, limits), limits
+        # Whether others make some of the batches. If not, looking lengths up only costs time.
+        self.is_divided = False
         self.held: Block | None = None
         self._next: int | None = None
 
@@ -34,7 +38,7 @@ class SizeReader:
         if path and (saved := read_cached(path, unpack_index)):
             return np.stack(list(saved.values()), axis=1)
         ascending, places = np.unique(numbers, return_inverse=True)
-        sizes = self._indexed(ascending)
+        sizes = self._indexed(ascending, self.is_divided or save)
         is_unknown = (sizes > list(self._limits.values())).any(axis=1)
         if len(unknown := ascending[is_unknown]):
             if not self.held or self.held.find(unknown).min() < 0:
@@ -62,15 +66,18 @@ class SizeReader:
         is_small = self.held and self.held.examples.nbytes < _KEPT_BYTES
         return self.held.numbers if self.held and is_small else np.zeros(0, np.int64)
 
-    def _indexed(self, ascending: np.ndarray) -> np.ndarray:
+    def _indexed(self, ascending: np.ndarray, reads_files: bool) -> np.ndarray:
         """A length over its limit is unknown: it has no index, or is yet to be cut."""
         sizes = np.full((len(ascending), len(self._limits)), np.iinfo(np.int64).max)
         members, indices = self.blocks.locate(ascending)
         for member, own in equal_runs(members):
-            if index := self._indexes[member]:
+            if isinstance(index := self._indexes[member], np.ndarray):
+                sizes[own] = index[indices[own]]
+            elif index and reads_files:
                 sizes[own] = index.sizes(indices[own])
         return sizes
 
     @cached_property
-    def _indexes(self) -> list[LengthIndex | None]:
-        return [member.length_index(self._limits) for member in self.blocks.order.members]
+    def _indexes(self) -> list[LengthIndex | np.ndarray | None]:
+        found = (member.length_index(self._limits) for member in self.blocks.order.members)
+        return [x.sizes() if x and len(x.stored) <= _SMALL_INDEX else x for x in found]

@@ -21,6 +21,7 @@ _ROWS_WORTH_A_BATCH = 16
 _REPAIRS_OF_A_FILE = 3
 
 _IDS = pa.list_(pa.int32())
+_IDS_WORTH_A_VIEW = 2**14
 _Result = TypeVar("_Result")
 
 
@@ -140,13 +141,9 @@ def _take_from(batches: Iterable[tuple[pa.RecordBatch, np.ndarray]]) -> pa.Table
 
 
 def _take_values(column: pa.Array, indices: pa.Array) -> pa.Array:
-    """A list of ids is taken as a string of bytes, which is ten times as fast."""
-    if (
-        column.type != _IDS
-        or column.null_count
-        or column.values.null_count
-        or not len(column.values)
-    ):
+    """Many ids are taken as strings of bytes, which is ten times as fast."""
+    is_ids = column.type == _IDS and not (column.null_count or column.values.null_count)
+    if not is_ids or len(indices) * len(column.values) < _IDS_WORTH_A_VIEW * len(column):
         return column.take(indices)
     offsets = 4 * (column.values.offset + np.from_dlpack(column.offsets).astype(np.int64))
     buffers = [None, pa.py_buffer(offsets), column.values.buffers()[1]]
