@@ -6,7 +6,7 @@ README = Path(__file__).with_name("README.md")
 
 setup(
     name="promptmix",
-    version="0.3.0",
+    version="0.4.0",
     description="Prompted multitask training: one sheet of datasets in, seqio mixtures out",
     long_description=README.read_text(encoding="utf-8") if README.exists() else "",
     long_description_content_type="text/markdown",

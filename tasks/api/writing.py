@@ -38,11 +38,11 @@ def prepare(
     experiment: ExperimentLike | None = None,
     *,
     split: str | None = None,
-    lengths_only: bool = False,
-    length: Positive | None = None,
     workers: Positive | None = None,
     model: PathLike | None = None,
     prompt_format: PromptFormat | None = None,
+    lengths_only: bool = False,
+    length: Positive | None = None,
 ) -> Outcome:
     """Renders and tokenises tasks into the store, so that they are read faster.
 

@@ -14,7 +14,7 @@ from transformers.optimization import Adafactor
 
 import promptmix
 
-RELEASES = sorted(path.parent.name for path in Path(__file__).parent.glob("stored/*/run"))
+OLD_PACKING = ["0.2.0", "0.3.0"]
 RECIPE = "--batch-size 2 --learning-rate 0.01 --dropout 0 --workers 0"
 PACKING = "the packing's version"
 LENGTHS = {"inputs": 48, "targets": 16}
@@ -23,7 +23,7 @@ IDS = {"encoder": "encoder_input_tokens", "decoder": "decoder_target_tokens"}
 TOLERANCE = 1e-4
 
 
-@pytest.fixture(params=RELEASES)
+@pytest.fixture(params=OLD_PACKING)
 def train(request, enter_release, cli):
     """Goes on to step 4. The stored runs are at step 2."""
     enter_release(request.param)
@@ -35,15 +35,16 @@ def train(request, enter_release, cli):
     return run
 
 
-def plain_loop(checkpoint, name="train"):
-    """The weights after two more steps, on the stream from its start and one example at a time.
+def plain_loop(checkpoint, name="train", step=0):
+    """The weights after two more steps, on the stream from `step` and one example at a time.
 
-    The stored runs are in their first window, and their inputs have no EOS.
+    The runs under the old packing are in their first window, and their inputs have no EOS.
     """
     model = AutoModelForSeq2SeqLM.from_pretrained(checkpoint)
     optimizer = Adafactor(model.parameters(), lr=0.01, relative_step=False, scale_parameter=False)
     optimizer.load_state_dict(torch.load(f"{checkpoint}/optimizer.pt"))
-    for batch in islice(promptmix.batches(name, "tiny.csv", batch_size=2, lengths=LENGTHS), 2):
+    batches = promptmix.batches(name, "tiny.csv", batch_size=2, lengths=LENGTHS, start_step=step)
+    for batch in islice(batches, 2):
         for row in range(2):
             for segment in range(1, batch["encoder_segment_ids"][row].max() + 1):
                 inputs, labels = (
@@ -85,6 +86,20 @@ def test_a_checkpoint_goes_on_from_the_start_of_its_window(train, keep_home, cap
     recipe = done.json["recipe"]
     assert (recipe["inputs_length"], recipe["targets_length"]) == tuple(LENGTHS.values())
     assert json.loads(Path("run/vocabulary.json").read_text())["input_eos"] is False
+
+
+@pytest.mark.parametrize("train", ["0.4.0"], indirect=True)
+def test_a_checkpoint_goes_on_from_its_step_and_is_traced(train, cli):
+    with Path("tiny.toml").open("a") as toml:
+        toml.write("input_eos = true\n")
+    expected = plain_loop("run/step-000002", step=2)
+    assert_has_weights(train("run"), expected)
+
+    traced = promptmix.trace("run", "tiny.csv", step=2).records()
+    sources = promptmix.batches("train", "tiny.csv", batch_size=2, lengths=LENGTHS).sources(1)
+    assert sorted((x["task"], x["row"]) for x in traced) == sorted(
+        (x["task"], x["row"]) for x in sources
+    )
 
 
 def test_a_resumed_run_is_saved_and_resumed_again(train, caplog):

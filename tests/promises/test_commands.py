@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import typer
@@ -30,6 +31,8 @@ RUNS = {
     "train": "train train --model start --out new --steps 1 --eval claims_follows_score_eval "
     "-e tiny.csv",
     "trace": "trace new --step 1 --model start",
+    "sweep": "sweep sample_train --runs 8 -e sample",
+    "suggest": "suggest runs.csv",
     "eval": "eval claims_follows claims_follows_score_eval --model run --max-new-tokens 2 "
     "-e tiny.csv",
     "eval of predictions": "eval claims_follows_score_eval --predictions results -e tiny.csv",
@@ -75,6 +78,9 @@ def test_a_command_keeps_its_json_keys(run, enter_release, cli, pinned, request)
     enter_release("0.2.0")
     if run == "compare":
         shutil.copytree("results", "copy")
+    if run == "suggest":
+        rows = (f"{n / 10},{1 - n / 10:.1f},{(n - 4) ** 2}\n" for n in range(10))
+        Path("runs.csv").write_text("a,b,loss\n" + "".join(rows))
     if run == "trace":
         cli(*RUNS["train"].split())
     done = cli(*RUNS[run].split(), "--json")

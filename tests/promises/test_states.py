@@ -1,4 +1,4 @@
-"""Streams go on from the states that 0.3.0 saved (see `write_states.py`)."""
+"""Streams go on from the states that releases saved (see `write_states.py`)."""
 
 import json
 import runpy
@@ -76,6 +76,12 @@ def test_a_resumed_stream_is_saved_and_resumed_again(case, caplog):
 
     np.testing.assert_equal(list(islice(again, 5)), list(islice(stream, 5)))
     assert "earlier release" not in caplog.text
+
+
+@pytest.mark.parametrize("case", SAVED)
+def test_a_state_of_0_4_0_goes_on_with_the_same_examples(case):
+    saved = json.loads((HERE / "stored/0.4.0/states.json").read_text())[case]
+    assert WRITER["following"](resumed(case, saved["state"])) == saved["next"]
 
 
 def test_the_rest_of_an_endless_stream_has_the_new_shares():

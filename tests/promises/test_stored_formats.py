@@ -10,6 +10,7 @@ import pytest
 import promptmix
 
 RELEASES = sorted(path.name for path in Path(__file__).with_name("stored").iterdir())
+OLD_STORES = ["0.2.0", "0.3.0"]
 TASK = "claims_follows"
 
 
@@ -37,9 +38,9 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*.arrow")}
 
 
-def test_the_store_is_made_again_and_holds_what_the_export_holds(experiment, run):
+def test_the_store_holds_what_the_export_holds(experiment, run, request):
     (prepared,) = run("prepare", TASK, "--split", "validation")["tasks"]
-    assert not prepared["reused"]
+    assert prepared["reused"] == (request.node.callspec.id not in OLD_STORES)
     examples = promptmix.stream(TASK, experiment, "validation", epochs=1)
     assert sorted(examples, key=lambda x: x["row"]) == [
         {"task": TASK, "row": n, **line}
@@ -47,6 +48,7 @@ def test_the_store_is_made_again_and_holds_what_the_export_holds(experiment, run
     ]
 
 
+@pytest.mark.parametrize("experiment", OLD_STORES, indirect=True)
 def test_the_old_entries_of_the_store_can_be_pruned(run):
     old = {path.parent.resolve() for path in contents("home/store")}
     run("prepare", "train")
@@ -112,8 +114,11 @@ def test_results_are_compared_with_new_ones(run, cli):
     run("eval", f"{TASK}_score_eval", "--predictions", "results", "--out", "again")
     done = cli("compare", "--arm", "released=results", "--arm", "now=again", "--json")
     (found,) = done.json["datasets"]
+    accuracy = json.loads(Path("results/results.json").read_text())["tasks"][0]["metrics"][
+        "accuracy"
+    ]
 
-    assert (found["examples"], found["baseline_score"], found["difference"]) == (4, 25, 0)
+    assert (found["examples"], found["baseline_score"], found["difference"]) == (4, accuracy, 0)
     counts = cli("verify", "results", "--json").json["counts"]
     assert (
         counts["ok" if "checksum" in Path("results/results.json").read_text() else "unverified"]

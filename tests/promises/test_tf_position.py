@@ -11,10 +11,11 @@ WRITER = runpy.run_path(str(HERE / "write_tf_position.py"))
 
 
 @pytest.mark.usefixtures("seqio")
-def test_an_endless_mixture_goes_on_with_the_same_examples(enter_release):
-    enter_release("0.3.0")
+@pytest.mark.parametrize(("release", "rate"), [("0.3.0", "t0"), ("0.4.0", "by_dataset")])
+def test_an_endless_mixture_goes_on_with_the_same_examples(enter_release, release, rate):
+    enter_release(release)
     with Path("tiny.toml").open("a") as toml:
-        toml.write('rate = "t0"\n')
+        toml.write(f'rate = "{rate}"\n')
     examples, checkpoint = WRITER["open_iterator"]()
     checkpoint.read("tf_position/saved").assert_consumed()
 

@@ -3,6 +3,7 @@
 python tests/promises/write_states.py tests/promises/stored/VERSION
 """
 
+import hashlib
 import json
 import os
 import sys
@@ -47,16 +48,15 @@ def open_stream(case, place=0):
     return promptmix.stream(name, "states.csv", start=place, **options)
 
 
+def following(stream):
+    """A digest of the next few examples or batches."""
+    items = json.dumps(list(islice(stream, 20)), sort_keys=True, default=lambda x: x.tolist())
+    return hashlib.sha256(items.encode()).hexdigest()
+
+
 def saved(case):
-    """The state, and the rows of `plain_say` from its position, or from its window's start."""
-    name, options, place = CASES[case]
-    stream, position = open_stream(case, place), place * options.get("batch_size", 1)
-    if "batch_size" in options and options.get("pack", True):
-        window = stream._windows.size
-        position = position // window.rows * window.examples
-    examples = promptmix.stream(name, "states.csv", start=position, epochs=options.get("epochs"))
-    rows = (example["row"] for example in examples if example["task"] == "plain_say")
-    return {"state": stream.state_dict(), "position": position, "next": list(islice(rows, 150))}
+    stream = open_stream(case, CASES[case][2])
+    return {"state": stream.state_dict(), "next": following(stream)}
 
 
 if __name__ == "__main__":

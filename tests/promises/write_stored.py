@@ -86,6 +86,8 @@ def write_run():
     train = f"train train --model start {RECIPE} --eval-every 2 --eval claims_follows_score_eval"
     promptmix(f"{train} --out run --steps 2")
     shutil.rmtree("run/tensorboard")  # The names of its files hold the machine's.
+    for setup in Path("run/trace").glob("*/setup.json"):
+        setup.write_text(setup.read_text().replace(str(Path.cwd()), "/moved"))
 
 
 def write_all():
@@ -102,8 +104,8 @@ def write_all():
     write_run()
     promptmix("eval claims_follows_score_eval --model run --out results")
     for path in Path("home/rows").glob("*/copies/*.json"):  # They name the scratch folder.
-        note = unseal(path.read_bytes())
-        path.write_bytes(seal(note | {"origin": os.path.relpath(note["origin"])}))
+        notes = unseal(path.read_bytes())
+        path.write_bytes(seal([x | {"origin": os.path.relpath(x["origin"])} for x in notes]))
 
 
 if __name__ == "__main__":
