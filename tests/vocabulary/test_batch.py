@@ -37,6 +37,7 @@ MODELS = [
     ({}, True),
     ({"normalization_rule_name": "identity"}, True),
     ({"normalization_rule_name": "nfkc"}, True),
+    ({"normalization_rule_name": "nfkc_cf"}, True),
     ({"normalization_rule_name": "nmt_nfkc_cf"}, True),
     ({"byte_fallback": True, "vocab_size": 320}, True),
     ({"user_defined_symbols": "<n>,ab,\n,\ufb01"}, True),
@@ -93,16 +94,13 @@ def test_any_text_under_other_models(train, options, texts):
     assert_exact(load_encoder(VocabularySpec.from_file(train(**options))), texts)
 
 
-@pytest.mark.parametrize(
-    ("rule", "separators"),
-    [("61 20 62\t63", None), ("20 62\t63", None), ("78\t2581", None), ("A\t20\nA 62\t63", b" ")],
-)
-def test_text_is_not_cut_inside_a_normalisation_rule(train, tmp_path, rule, separators):
+@pytest.mark.parametrize("rule", ["61 20 62\t63", "20 62\t63", "78\t2581", "A\t20\nA 62\t63"])
+def test_text_is_not_cut_inside_a_normalisation_rule(train, tmp_path, rule):
     (tmp_path / "rules.tsv").write_text(rule + "\n")
     model = train(normalization_rule_tsv=str(tmp_path / "rules.tsv"))
     encoder = load_encoder(VocabularySpec.from_file(model))
 
-    assert getattr(word_encoder(encoder.processor), "separators", None) == separators
+    assert word_encoder(encoder.processor) is None
     assert_exact(encoder, ["a ba", "cat\nba", "ax a", "a\na"])
 
 

@@ -20,7 +20,6 @@ from sentencepiece import SentencePieceProcessor
 from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 
 from .lattice import LONGEST_WORD, Lattice
-from .normalisation import NormalisationRules
 from .viterbi import Viterbi
 
 LIMITS = np.concatenate([[0], np.geomspace(1, 2**20, 255)])
@@ -37,6 +36,9 @@ _UNKNOWN_PENALTY = np.float32(10)
 _USER_DEFINED_SCORE = -0.1
 # Few enough for a lattice to stay in the processor's cache.
 _WORDS_PER_LATTICE = 4096
+# SentencePiece's own sets of rules, none of which spans whitespace, joins ASCII or gives a `▁`.
+_KNOWN_RULES = ("identity", "nfkc", "nfkc_cf", "nmt_nfkc", "nmt_nfkc_cf")
+_VISIBLE_ASCII = bytes(range(ord("!"), ord("~") + 1)).decode()
 
 
 class EncodedWords(NamedTuple):
@@ -125,30 +127,25 @@ def word_encoder(processor: SentencePieceProcessor) -> WordEncoder | None:
     model = ModelProto.FromString(processor.serialized_model_proto())
     if not _is_unigram_with_a_space_before_each_word(model):
         return None
-    pieces, types, scores = [], [], []
-    for piece in model.pieces:
-        pieces.append(piece.piece)
-        types.append(piece.type)
-        scores.append(piece.score)
+    pieces, types = [each.piece for each in model.pieces], [each.type for each in model.pieces]
+    scores = [each.score for each in model.pieces]
     kinds = np.array(types)
     normal, user_defined = kinds == _Piece.NORMAL, kinds == _Piece.USER_DEFINED
     ids = np.flatnonzero(normal | user_defined)
     matchable = [pieces[id_] for id_ in ids.tolist()]
     inner_characters = "".join([piece[1:] for piece in matchable])
-    rules = NormalisationRules(model.normalizer_spec.precompiled_charsmap)
     # User-defined pieces are matched before normalisation, so they can hold raw whitespace.
-    protected = "".join(pieces[id_] for id_ in np.flatnonzero(user_defined))
-    entangled = rules.bytes_in_longer_rules() | set(protected.encode())
+    protected = "".join(pieces[id_] for id_ in np.flatnonzero(user_defined)).encode()
     separators = bytes(
         byte
         for byte in b" \n\t\r"
-        if byte not in entangled and processor.normalize(f"0{byte:c}0") == f"{_SPACE}0{_SPACE}0"
+        if byte not in protected and processor.normalize(f"0{byte:c}0") == f"{_SPACE}0{_SPACE}0"
     )
     if (
         b" " not in separators
         or _SPACE not in matchable
         or _SPACE in inner_characters
-        or rules.can_produce(_SPACE)
+        or model.normalizer_spec.name not in _KNOWN_RULES
         or not normal.any()
         or max(scores) > 0
     ):
@@ -163,7 +160,7 @@ def word_encoder(processor: SentencePieceProcessor) -> WordEncoder | None:
         Viterbi(matchable, ids.tolist(), table, unk_id),
         Lattice(matchable, ids, table, unk_id),
         largest_piece_cost=float(_LARGEST_ROUNDING - table.min()),
-        keeps_ascii=not rules.can_change_visible_ascii(),
+        keeps_ascii=processor.normalize(_VISIBLE_ASCII) == _SPACE + _VISIBLE_ASCII,
         byte_fallback=model.trainer_spec.byte_fallback,
     )
 
