@@ -9,7 +9,9 @@ from typing import Any
 _ESCAPE = re.compile(r"_x((?![Dd][89A-Fa-f])[0-9A-Fa-f]{4})_")
 # In a number format: colours, locales, padding and quotes. A currency's sign is kept.
 _MARKUP = re.compile(r'\[\$([^-\]]*)[^\]]*\]|\[.*?\]|[_*].|["\\]')
-_NUMBER = re.compile(r"([^0#?]*)([0#,]*0)(?:\.(0+))?([^0#?]*)")
+_LITERAL = re.compile(r'"[^"]*"|\\.')
+# A comma after the digits would round them to thousands.
+_NUMBER = re.compile(r"([^0#?]*)([0#,]*0)(?:\.(0+))?(?!,)([^0#?]*)")
 
 
 def stored_text(value: Any) -> str:
@@ -29,14 +31,15 @@ def shown_text(cell: Any, stored: str) -> str:
         return ""
     if type(cell.value) not in (int, float):
         return _ESCAPE.sub(lambda match: chr(int(match[1], 16)), stored)
-    code = _MARKUP.sub(r"\1", cell.number_format.partition(";")[0]).strip()
+    written = cell.number_format.partition(";")[0]
+    code = _MARKUP.sub(r"\1", written).strip()
     if re.fullmatch(r"\(?0[0 ()-]*0", code) and stored.isdigit() and len(stored) <= code.count("0"):
         digits = iter(stored.zfill(code.count("0")))  # A postcode or a telephone number.
         return re.sub("0", lambda _: next(digits), code)
     # A format that only rounds or groups the digits would lose some, or make the column text.
     if not (match := _NUMBER.fullmatch(code)) or not (match[1] or match[4]):
         return stored
-    number = Decimal(stored) * (100 if "%" in code else 1)
+    number = Decimal(stored) * (100 if "%" in _LITERAL.sub("", written) else 1)
     with localcontext(rounding=ROUND_HALF_UP):
         digits_shown = f"{abs(number):{',' * (',' in match[2])}.{len(match[3] or '')}f}"
     return f"{'-' * (number < 0)}{match[1]}{digits_shown}{match[4]}"

@@ -66,9 +66,7 @@ def read(path: Path, *, options: ReadOptions) -> Iterator[pa.RecordBatch]:
                 file.write(json.dumps(row) + "\n")
                 # Any number of cells can refer to one long text.
                 check_expansion(path, file.tell())
-            # When it streams, the library does not give these.
-            with sheet._get_source() as xml:
-                merged = [range_boundaries(each.decode()) for each in _MERGED.findall(xml.read())]
+            merged = _merged_ranges(sheet)
             if not options.worksheet and sheet is not _visible(book)[0]:
                 marks.add("as shown")
         if options.columns:
@@ -77,9 +75,9 @@ def read(path: Path, *, options: ReadOptions) -> Iterator[pa.RecordBatch]:
             line, cells = _header(path, spool, options.header_line)
             names = tuple(map(str.strip, cells))
         # A title or a header that is merged over several cells stays one cell.
-        if merged := sorted((each for each in merged if each[1] > line), key=lambda each: each[1]):
+        if below := sorted((each for each in merged if each[1] > line), key=lambda each: each[1]):
             marks.add("as shown")
-        table = _Worksheet(path, names, line, spool, merged)
+        table = _Worksheet(path, names, line, spool, below)
         if not (options.columns or options.header_line):
             check_header(table)
         yield from batches(table, list(marks))
@@ -89,6 +87,15 @@ def table_titles(path: Path) -> list[str]:
     """The titles of the visible worksheets that hold a table."""
     with _open(path) as book:
         return [sheet.title for sheet in _tables(book)]
+
+
+def _merged_ranges(sheet: Any) -> set[_Range]:
+    """When it streams, the library does not give these."""
+    found, window = set[bytes](), b""
+    with sheet._get_source() as xml:
+        while block := xml.read(2**20):
+            found.update(_MERGED.findall(window := window[-100:] + block))
+    return {range_boundaries(each.decode()) for each in found}
 
 
 def _visible(book: Any) -> list[Any]:
