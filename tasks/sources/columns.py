@@ -4,12 +4,11 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
 from ..system.errors import SourceError, suggest
-from .facts import Repairs, column_name
+from .facts import Repairs, class_labels, column_name
 from .json_columns import python_values
 
 _UNLABELLED = -1
@@ -40,10 +39,12 @@ class Column:
         return pa.chunked_array([repaired], pa.int64())
 
 
-def plan_columns(origin: str, schema: pa.Schema, repairs: Repairs) -> dict[str, Column]:
+def plan_columns(
+    origin: str, schema: pa.Schema, repairs: Repairs, card: Mapping[str, tuple[str, ...]]
+) -> dict[str, Column]:
     """Each column by its repaired name. A repair whose column is absent does nothing."""
     rename, classes, relabel = dict(repairs.rename), dict(repairs.classes), dict(repairs.relabel)
-    stored_classes = class_names(schema)
+    stored_classes = card or class_names(schema)
     columns: dict[str, Column] = {}
     for position, field in enumerate(schema):
         plain = column_name(field.name)
@@ -55,13 +56,13 @@ def plan_columns(origin: str, schema: pa.Schema, repairs: Repairs) -> dict[str, 
             )
         stored = stored_classes.get(field.name, ())
         numbers = None
-        if name in classes:
+        if name in classes or field.name in card:
             if pa.types.is_nested(field.type):
                 raise SourceError(
                     f"{origin}: the column {field.name!r} holds {field.type}, not one class "
                     "a row. Remove it from `classes`."
                 )
-            numbers = _numbers(classes[name], dict(relabel.get(plain, ())), stored)
+            numbers = _numbers(classes.get(name, stored), dict(relabel.get(plain, ())), stored)
         columns[name] = Column(position, field.name, classes.get(name, stored), numbers)
     return columns
 
@@ -88,13 +89,7 @@ def _numbers(
 
 
 def class_names(schema: pa.Schema) -> dict[str, tuple[str, ...]]:
-    """The names of each ClassLabel column, from the metadata that `datasets` writes."""
     try:
-        features: dict[str, Any] = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return class_labels(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
     except (TypeError, KeyError, ValueError):
         return {}
-    return {
-        column: tuple(feature["names"])
-        for column, feature in features.items()
-        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
-    }

@@ -84,6 +84,15 @@ def column_name(written: str) -> str:
     return written.replace("-", "_")
 
 
+def class_labels(features: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    """The names of each ClassLabel column, among features as `datasets` writes them."""
+    return {
+        column: tuple(feature["names"])
+        for column, feature in features.items()
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    }
+
+
 def facts_of(dataset: str, subset: str | None, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Merges the dataset's entry, its subset's entry and the user's `overrides`. Later ones win."""
     name = f"{dataset}/{subset}" if subset else dataset

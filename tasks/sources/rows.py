@@ -16,7 +16,7 @@ from ..system.errors import SourceError, StoreError
 from ..system.home_cache import rows_digest
 from .arrow.file import ArrowFile, UnreadableFileError
 from .arrow.reader import ArrowReader
-from .columns import plan_columns
+from .columns import class_names, plan_columns
 from .facts import Repairs
 from .json_columns import holds_json
 
@@ -27,12 +27,20 @@ Opener = Callable[[], Sequence[ArrowFile]]
 class Rows:
     """The rows of a split, with their columns repaired. A copy that is damaged is made again."""
 
-    def __init__(self, origin: str, open_files: Opener, repairs: Repairs) -> None:
+    def __init__(
+        self,
+        origin: str,
+        open_files: Opener,
+        repairs: Repairs,
+        card: dict[str, tuple[str, ...]] | None = None,
+    ) -> None:
+        """`card` has the class names of columns, for files that cannot hold them."""
         files = open_files()
         schema = files[0].schema
         for file in files[1:]:
             _check_alike(origin, files[0], file)
-        self._origin, self._columns = origin, plan_columns(origin, schema, repairs)
+        card = card if card and not class_names(schema) else {}
+        self._origin, self._columns = origin, plan_columns(origin, schema, repairs, card)
         self._reader = ArrowReader(files, partial(_remade, origin, open_files, _identity(files)))
         self._length = len(self._reader)
         # For a `subset`, the numbers of its rows in the files.
@@ -45,7 +53,7 @@ class Rows:
         # 0.2.0 read JSON columns differently, so examples that it made from them must go stale.
         marks = ["JSON as written"] if any(map(holds_json, schema.types)) else []
         copies = [file.fingerprint for file in files]
-        self.fingerprint: str = rows_digest(copies, astuple(repairs), *marks)
+        self.fingerprint: str = rows_digest(copies, astuple(repairs), *marks, *card.items())
         # The mean size of a row, over all columns.
         self.row_bytes: int = max(1, sum(file.size for file in files) // max(1, len(self)))
 

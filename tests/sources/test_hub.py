@@ -70,6 +70,7 @@ def card(*splits, more=""):
 
 CLASSES = "dataset_info:\n  features:\n  - {name: text, dtype: string}\n"
 CLASSES += "  - {name: label, dtype: {class_label: {names: {'0': bad, '1': good}}}}\n"
+NAMES = "  - {name: cast, struct: [{name: names, dtype: string}]}\n"
 TEXT_FILES = {
     "train.csv": b"text,code,day\nNA,007,2024-01-02\nNone,12,2024-01-03\n",
     "train.jsonl": b'{"day": "2024-01-02", "n": 2}\n{"day": "2024-01-03", "n": 2.5}\n',
@@ -81,6 +82,12 @@ REPOSITORIES = {
         "main": {
             "README.md": card("train", more=CLASSES),
             "train-0.csv": b"text,label\nNA,good\nb,bad\n",
+        }
+    },
+    "acme/numbers": {
+        "main": {
+            "README.md": card("train", more=f"{CLASSES}{NAMES}"),
+            "train-0.jsonl": b'{"text": "a", "label": 1, "cast": {"names": "b"}}\n',
         }
     },
     "acme/bare": {
@@ -366,6 +373,11 @@ def test_the_card_names_the_classes_and_columns_of_text_files(hub):
         hub.run(source("acme/json", columns=["x"]).open, "train")
 
 
+def test_the_card_says_what_the_numbers_of_a_text_file_mean(hub):
+    rows = hub.run(source("acme/numbers", classes={"label": ["good", "bad"]}).open, "train")
+    assert (column(rows), column(rows, "cast")) == ([0], [{"names": "b"}])
+
+
 def test_a_pair_of_splits_stands_in_for_train_and_test(hub):
     pairs = source("acme/pairs")
     assert column(hub.run(pairs.open, "train")) == column(hub.run(pairs.open, "train_sft")) == [0]
@@ -385,6 +397,8 @@ def test_first_rows_download_only_their_shards(hub, name):
     whole = hub.run(source(f"acme/{name}").open, "train")
     assert column(whole) == list(range(40))
     assert len({five.fingerprint, six.fingerprint, whole.fingerprint}) == 3
+    again = hub.run(source(f"acme/{name}", first_rows={"train": 5}).open, "train")
+    assert again.fingerprint == five.fingerprint
 
 
 def test_a_renamed_repository_is_followed(hub):

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ...system import migrations
 from ...system.errors import SourceError, suggest
 from ...system.home_cache import read_cached, record_path, rows_digest, write_cached
-from ..facts import FirstRows
+from ..facts import FirstRows, class_labels
 from ..formats.options import ReadOptions
 from ..layout import split_names
 from .failures import USE_ANOTHER, MissingDatasetError, ask_hub
@@ -83,8 +83,7 @@ class HubDataset:
     def classes(self, split: str) -> dict[str, tuple[str, ...]]:
         """The class names on the card, for files that cannot hold them."""
         listing = self._listing()
-        features = listing.features or {} if listing.is_text(split) else {}
-        return {key: tuple(each["names"]) for key, each in features.items() if "names" in each}
+        return class_labels(listing.features or {}) if listing.is_text(split) else {}
 
     def download(self, split: str) -> list["ArrowFile"]:
         from ..arrow.file import kept_files, whole_files
@@ -106,12 +105,13 @@ class HubDataset:
         return self.repository, self.config, self._listing().commit, split
 
     def _records(self, split: str) -> tuple[Path, Path]:
-        """Of the whole split, and of as much as is needed."""
-        key = self._key(split)
+        """Of files that would serve if they were here, and of as much as is needed."""
+        key, most = self._key(split), self.first_rows.of(split, self.splits(), self)
+        limit = () if most is None else (most,)
         if self._listing().is_text(split):
-            key = (*key, self.read_options.stated())
-        whole, most = record_path("hub", *key), self.first_rows.of(split, self.splits(), self)
-        return whole, whole if most is None else record_path("hub", *key, most)
+            # More shards would change the first rows' fingerprint, and perhaps their types.
+            key, limit = (*key, self.read_options.stated(), *limit), ()
+        return record_path("hub", *key), record_path("hub", *key, *limit)
 
     def _load(self, listing: _Listing, split: str, afresh: bool) -> list["ArrowFile"]:
         from huggingface_hub.errors import RevisionNotFoundError

@@ -1,7 +1,7 @@
 """A dataset's place on the Hub: its repository or, if that is missing, a copy."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ...system import log, settings
 from ...system.errors import SourceError
 from ...system.home_cache import read_cached, record_path, write_cached
-from ..facts import Repairs, column_name
+from ..facts import Repairs
 from .dataset import HubDataset
 from .failures import MissingDatasetError
 
@@ -113,8 +113,5 @@ class OnHub:
 def _rows(dataset: HubDataset, split: str, repairs: Repairs) -> "Rows":
     from ..rows import Rows
 
-    if classes := dataset.classes(split):
-        rename = dict(repairs.rename)
-        named = {rename.get(name := column_name(key), name): each for key, each in classes.items()}
-        repairs = replace(repairs, classes=tuple((named | dict(repairs.classes)).items()))
-    return Rows(f"{dataset}, split {split}", partial(dataset.download, split), repairs)
+    origin = f"{dataset}, split {split}"
+    return Rows(origin, partial(dataset.download, split), repairs, dataset.classes(split))
