@@ -66,7 +66,10 @@ def prepare(
     if length and not lengths_only:
         raise UsageError(f"Stored examples are uncut. Add {option('lengths_only', True)}.")
     limits = given_limits(loaded.model, None, None, length)
-    opened = _open(loaded, select_tasks(loaded, listed(names)), split)
+    opened = open_splits(select_tasks(loaded, listed(names)), split)
+    # What is stored goes stale if evaluation rows that cannot be read now turn out to have copies.
+    every = [dataset.label for dataset in loaded.datasets]
+    pass_gate(loaded, [each.lazy for each in opened.splits], excused=every)
     contents = lengths_only_at(limits) if lengths_only else contents_of
     filled, failures = fill_store(opened.splits, contents, LocalRunner(workers))
     opened.failures += failures
@@ -189,5 +192,7 @@ def _open(
     experiment: Experiment, tasks: Sequence[TaskSpec], split: str | None, text_only: bool = False
 ) -> OpenedSplits:
     opened = open_splits(tasks, split)
-    pass_gate(experiment, [each.lazy for each in opened.splits], text_only=text_only)
+    # These fail the command anyway, and its next run writes again what their mending changes.
+    broken = [each.task.dataset.label for each in opened.failures]
+    pass_gate(experiment, [x.lazy for x in opened.splits], text_only=text_only, excused=broken)
     return opened

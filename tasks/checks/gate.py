@@ -8,12 +8,13 @@ that is a share, or that a further row could disprove, is first tried on a large
 import functools
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import pyarrow as pa
 
+from ..examples.exclusions import require_evaluation_rows
 from ..examples.fingerprints import digest, recipe
 from ..examples.lazy import LazySplit
 from ..examples.row_batches import sample_rows
@@ -56,13 +57,21 @@ _SHOWN = 8
 
 
 def pass_gate(
-    experiment: Experiment, splits: Iterable[LazySplit], *, text_only: bool = False
+    experiment: Experiment,
+    splits: Iterable[LazySplit],
+    *,
+    text_only: bool = False,
+    excused: Collection[str] = (),
 ) -> None:
     """Raises `ExperimentError` if any of `splits` would give wrong examples.
 
-    A source or template that fails is left to the reader, which has more to say about it.
+    A source or template that fails is left to the reader, which has more to say about it. But
+    training rows need the evaluation rows of every dataset whose label is not `excused`.
     """
     splits = list(dict.fromkeys(splits))
+    for split in splits:
+        if split.name == "train":
+            require_evaluation_rows(split.task.dataset, excused)
     shown = (s.task for s in splits if s.task.prompt.shots and s.name != "train")
     splits += [LazySplit(task, "train") for task in shown if task.dataset.gated]
     findings = list(misspelt_groups(experiment, [split.task for split in splits]))

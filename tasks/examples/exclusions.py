@@ -3,21 +3,22 @@
 A copy is found by one hash of each row. The numbers of the copies are kept in the home.
 """
 
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass
 from functools import cached_property
 
 import numpy as np
+from jinja2 import nodes
 
 from ..experiment.specs import DatasetSpec, EvaluationSide
+from ..prompts.jinja.compiling import UnusableText, all_nodes, parse
 from ..prompts.prompt import Prompt
 from ..prompts.renderer import Renderer
-from ..prompts.rows import match_columns
+from ..prompts.rows import match_columns, read_batch
 from ..prompts.shapes.messages import COLUMNS
+from ..prompts.where import Where
 from ..sources import Rows
-from ..system import log
 from ..system.errors import SourceError, TemplateError
 from ..system.home_cache import cached, record_path, rows_digest
 from ..system.progress import progress
@@ -26,8 +27,7 @@ from .words import row_hashes
 LISTED, HELD_OUT, COPIES = "left_out", "held_out", "evaluation_copy"
 # Columns that a shape looks at, but that hold no text of the example.
 _ABOUT_THE_ROW = {*COLUMNS["holds_tools"], *COLUMNS["accepted"], *COLUMNS["media"]}
-_BYTES_AT_ONCE = 2**20
-_PRINTED = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
+_BYTES_AT_ONCE = 2**19
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,44 +37,64 @@ class SourceSplit:
     rows: Rows
 
     @cached_property
-    def variables(self) -> dict[Prompt, frozenset[str]]:
-        """Those that each prompt reads, if it compiles. Making the examples reports the others."""
-        found = {}
-        for prompt in self.dataset.prompts:
-            with suppress(TemplateError):
-                names = Renderer(prompt).own_names
-                found[prompt] = names - _ABOUT_THE_ROW if prompt.shape else names
-        return found
-
-    @cached_property
     def columns(self) -> dict[str, bool]:
-        """Those that its templates read, each with whether one prints it.
-
-        A printed number is text. One that only picks an answer, as a label does, is not.
-        """
-        printed = set[str]()
-        for prompt, names in self.variables.items():
-            shown = re.sub(r"\[.*?\]", "", " ".join(_PRINTED.findall(prompt.template.jinja)))
-            printed.update(names if prompt.shape else re.findall(r"\w+", shown))
-        matched = match_columns(set[str]().union(*self.variables.values()), self.rows.columns)
+        """Those that its templates read, each with whether its numbers count as text."""
+        if not self.dataset.prompts:  # Such as a benchmark's file.
+            return dict.fromkeys(self.rows.columns, False)
+        names, printed = set[str](), set[str]()
+        for prompt in self.dataset.prompts:
+            with suppress(UnusableText):  # Making the examples reports it.
+                own, shown = _variables(prompt)
+                names, printed = names | own, printed | shown
+        matched = match_columns(names, self.rows.columns)
         return {column: name in printed for name, column in matched.items()}
 
     @cached_property
     def key(self) -> str:
-        """A digest of all that decides `hashes`, for which no template is compiled."""
+        """A digest of all that decides `hashes`, for which no template is parsed."""
         prompts = self.dataset.prompts
         read = [(p.template.jinja, p.template.answer_choices, astuple(p.answers)) for p in prompts]
-        return rows_digest(self.rows.fingerprint, read, [p.shape for p in prompts])
+        wheres = [(p.where, p.seed, p.dataset_key) for p in prompts if p.where]
+        return rows_digest(self.rows.fingerprint, read, [p.shape for p in prompts], wheres)
+
+    def runs(self) -> list[range]:
+        numbers, size = range(len(self.rows)), 1 + _BYTES_AT_ONCE // (self.rows.row_bytes + 100)
+        return [numbers[start : start + size] for start in numbers[::size]]
+
+    def kept(self, run: range) -> np.ndarray:
+        """A mask of the rows that meet the dataset's `where`, or that it cannot test here."""
+        dropped = list[int]()
+        if prompt := next((each for each in self.dataset.prompts if each.where), None):
+            with suppress(SourceError, TemplateError):
+                where = Where(prompt, count_tokens=None)
+                batch = read_batch(self.rows, run, where.names)
+                dropped = where.drops(batch, set(), lambda *_: None)
+        return ~np.isin(np.arange(run.start, run.stop), dropped)
 
     def hashes(self) -> np.ndarray:
-        numbers, size = range(len(self.rows)), 1 + _BYTES_AT_ONCE // self.rows.row_bytes
-        hashes = np.zeros(len(numbers), np.uint64)
-        with progress(f"Comparing {self.dataset.label} for copies", len(numbers)) as advance:
-            for start in numbers[::size]:
-                run = numbers[start : start + size]
-                hashes[start : run.stop] = row_hashes(self.rows, run, self.columns)
+        """0 for a row that `where` drops, since that is neither trained nor scored."""
+        hashes = np.zeros(len(self.rows), np.uint64)
+        with progress(f"Comparing {self.dataset.label} for copies", len(hashes)) as advance:
+            for run in self.runs():
+                own = row_hashes(self.rows, run, self.columns)
+                hashes[run.start : run.stop] = own * self.kept(run)
                 advance(len(run))
         return hashes
+
+
+def _variables(prompt: Prompt) -> tuple[set[str], set[str]]:
+    """All that it reads, and those that may be printed. A label only picks what is."""
+    if prompt.shape:
+        names = set(Renderer(prompt).own_names) - _ABOUT_THE_ROW
+        return names, names
+    template, answers = prompt.template, prompt.answers
+    shown = all_nodes(parse(template.jinja)) + all_nodes(parse(template.answer_choices or ""))
+    pickers = [x.test for x in shown if isinstance(x, nodes.If | nodes.CondExpr)]
+    pickers += (x.arg for x in shown if isinstance(x, nodes.Getitem))
+    others = [parse(text) for text in (answers.references, answers.group) if text]
+    unshown = {id(x): x for tree in (*pickers, *others) for x in all_nodes(tree)}
+    read = [x for x in (*shown, *unshown.values()) if isinstance(x, nodes.Name)]
+    return {x.name for x in read}, {x.name for x in read if id(x) not in unshown}
 
 
 def excluded_rows(dataset: DatasetSpec, split: str, rows: Rows) -> dict[str, np.ndarray]:
@@ -96,26 +116,41 @@ def excluded_rows(dataset: DatasetSpec, split: str, rows: Rows) -> dict[str, np.
 
 def evaluation_copies(training: SourceSplit) -> np.ndarray:
     """The rows that the dataset's `evaluation_copies` setting drops."""
-    if not (side := training.dataset.evaluation):
-        return np.empty(0, np.int64)
-    if side.opened is None:
+    opened = _opened(training.dataset)
+    return opened.copies_in(training) if opened and opened.splits else np.empty(0, np.int64)
+
+
+def require_evaluation_rows(dataset: DatasetSpec, excused: Collection[str]) -> None:
+    """Without them, copies would be trained, and other machines would have another order."""
+    errors = opened.errors if (opened := _opened(dataset)) else {}
+    if label := min(errors.keys() - {*excused}, default=None):
+        raise SourceError(
+            f"{errors[label]}\nWithout the evaluation rows of {label}, copies of them cannot be "
+            "kept out of training. Mend that, take the dataset out of its groups, or set "
+            'evaluation_copies = "keep".'
+        )
+
+
+def _opened(dataset: DatasetSpec) -> "_EvaluationRows | None":
+    if (side := dataset.evaluation) and side.opened is None:
         side.opened = _EvaluationRows(side)
-    opened: _EvaluationRows = side.opened
-    return opened.copies_in(training) if opened.splits else np.empty(0, np.int64)
+    return side.opened if side else None
 
 
 class _EvaluationRows:
     """Opened once for all tasks, and hashed only if the home lacks an answer."""
 
     def __init__(self, side: EvaluationSide) -> None:
-        self.splits: list[SourceSplit] = []
+        self.splits, self.errors = list[SourceSplit](), dict[str, str]()
         for dataset, is_scored in side.datasets:
+            source, names = dataset.source, list[str]()
             try:
-                for name in dataset.source.evaluation_splits(is_scored):
-                    self.splits.append(SourceSplit(dataset, name, dataset.source.open(name)))
+                for name in (names := source.evaluation_splits(is_scored)):
+                    self.splits.append(SourceSplit(dataset, name, source.open(name)))
             except SourceError as error:
-                # It cannot be scored either, and a broken source stops only its own tasks.
-                log.warn_once(f"copies of {dataset.label} stay in the training data: {error}")
+                # Training files that are not there have no evaluation split.
+                if names or is_scored or not source.local:
+                    self.errors[dataset.label] = str(error)
         self._key = rows_digest([split.key for split in self.splits])
         self._known: dict[str, np.ndarray] = {}
 

@@ -1,9 +1,10 @@
 """The words of rows, without case, punctuation and spacing, and a hash of each row's."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Iterator, Mapping
+from functools import cache
 from itertools import chain, pairwise
+from unicodedata import category, normalize
 
 import numpy as np
 import pyarrow as pa
@@ -26,29 +27,35 @@ _SPOKEN_BY = chain(*packaged_table("spellings.toml")["roles"].values())
 _ROLES = np.array([xxh3_64_intdigest(x.replace("_", "").encode()) for x in _SPOKEN_BY], np.uint64)
 
 
-class _Spacing(dict[int, str]):
-    """For `str.translate`: leaves only words and spaces."""
-
-    def __missing__(self, code: int) -> str:
-        text = chr(code)
-        kept = text if unicodedata.category(text)[0] in "LMN" else " "
-        return self.setdefault(code, f" {text} " if UNSPACED.match(text) else kept)
-
-
-_SPACING = _Spacing()
-
-
 def plain_texts(texts: pa.Array) -> pa.Array:
     """Each text as words in lower case, with one or more spaces after each."""
     texts = pc.fill_null(texts.cast(pa.large_string()), "")
     if (others := pc.invert(pc.string_is_ascii(texts))).true_count:
-        folded = (unicodedata.normalize("NFKC", t) for t in texts.filter(others).to_pylist())
-        spaced = pa.array([text.casefold().translate(_SPACING) for text in folded], texts.type)
+        spaced = pa.array(_spaced(texts.filter(others).to_pylist()), texts.type)
         texts = pc.replace_with_mask(texts, others, spaced)
     ended = pc.binary_join_element_wise(texts, *pa.array(["", " "], texts.type))
     _, offsets, content = ended.buffers()
     content = pa.py_buffer(content.to_pybytes().translate(_ASCII))
     return pa.Array.from_buffers(texts.type, len(texts), [None, offsets, content])
+
+
+def _spaced(texts: list[str]) -> list[str]:
+    """Leaves only words and spaces. It works on all at once, as `str.translate` is far slower."""
+    joined = "\0".join([normalize("NFKC", text).replace("\0", " ") for text in texts]).casefold()
+    codes = np.frombuffer(joined.encode("utf-32-le"), "<u4")
+    widths = _widths().take(codes, mode="clip")
+    codes = np.where(widths, codes, ord(" "))
+    if (alone := np.flatnonzero(widths > 1)).size:
+        codes = np.insert(codes, np.stack([alone, alone + 1], axis=1).ravel(), ord(" "))
+    return codes.tobytes().decode("utf-32-le").split("\0")
+
+
+@cache
+def _widths() -> np.ndarray:
+    """By code point: 0 for punctuation, 1 within a word, and 3 for a word between two spaces."""
+    characters = map(chr, range(1, 0x10001))
+    widths = (3 if UNSPACED.match(x) else category(x)[0] in "LMN" for x in characters)
+    return np.array([1, *widths], np.uint8)
 
 
 def row_hashes(rows: Rows, run: range, columns: Mapping[str, bool]) -> np.ndarray:
@@ -76,14 +83,15 @@ def _text_hashes(plain: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The hash of each text's letters and digits, and how many words it has."""
     offsets = np.frombuffer(plain.buffers()[1], np.int64, len(plain) + 1)
     content = np.frombuffer(plain.buffers()[2], np.uint8, offsets[-1])
-    kept = content != ord(" ")
-    ends_word = kept & ~np.roll(kept, -1)
+    spaces = np.flatnonzero(content == ord(" "))
+    word_ends = spaces[content[spaces - 1] != ord(" ")] - 1
     # "don't" is "dont", but 1 + 23 is not 12 + 3: so the digit that ends a word is marked.
-    marked = content | (ends_word & (content <= ord("9"))).view(np.uint8) * np.uint8(128)
+    marked = content.copy()
+    marked[word_ends[content[word_ends] <= ord("9")]] |= 128
     letters = marked.tobytes().translate(None, b" ")
-    ends = np.add.reduceat(kept, offsets[:-1], dtype=np.int32).cumsum().tolist()
-    hashes = [xxh3_64_intdigest(letters[start:end]) for start, end in pairwise([0, *ends])]
-    return np.array(hashes, np.uint64), np.add.reduceat(ends_word, offsets[:-1], dtype=np.int32)
+    bounds = (offsets - np.searchsorted(spaces, offsets)).tolist()
+    hashes = [xxh3_64_intdigest(letters[start:end]) for start, end in pairwise(bounds)]
+    return np.array(hashes, np.uint64), np.diff(np.searchsorted(word_ends, offsets))
 
 
 def texts_in(

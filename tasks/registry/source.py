@@ -68,7 +68,7 @@ class PromptedSource(seqio.DataSource):  # type: ignore[misc]
 
 def gate_tasks(experiment: Experiment, tasks: Sequence[TaskSpec], split: str) -> None:
     """Passes the gate, and opens no dataset that is exempt from it."""
-    gated = [task for task in tasks if task.dataset.gated]
+    gated = [task for task in tasks if task.dataset.gated or task.dataset.evaluation]
     pass_gate(experiment, [lazy for _, lazy in open_splits(gated, split).splits])
 
 

@@ -1,6 +1,8 @@
 """Training rows that are never read: copies of evaluation rows, and rows that are held out."""
 
 import pickle
+import random
+import unicodedata
 
 import numpy as np
 import pytest
@@ -249,3 +251,100 @@ def test_train_validates_and_eval_scores_on_the_held_out_rows(make, tiny_t5, tmp
 
     assert "no validation loss" not in caplog.text
     assert (task["split"], task["examples"]) == ("validation", 4)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        {"jinja": "{{ q }} {% for x in [n, 9] %}{{ x }} {% endfor %} ||| first"},
+        {"jinja": "{% set twice = 2 * n %}{{ q }} {{ twice }} ||| first"},
+        {"jinja": "{{ q }} {{ [n, 9] | join(' ') }} ||| first"},
+        {"jinja": "{{ q }} {{ answer_choices }} ||| 9", "answer_choices": "{{ n }} ||| 9"},
+    ],
+)
+def test_rows_that_differ_in_a_number_are_no_copies_however_it_is_printed(make, template):
+    train = [{"q": "Which number is smaller?", "n": n} for n in range(3)]
+    source = {"train": [*train, {"q": "Other words", "n": 1}], "test": train[1:2]}
+
+    assert trained(make(a={"source": source, "templates": [template | {"name": "t"}]})) == [0, 2, 3]
+
+
+def test_a_template_that_cannot_run_yet_still_keeps_its_rows_out(make):
+    broken = {"name": "t", "jinja": "{{ q | nothing }} ||| {{ a }}"}
+    exam = {"source": rows(1), "groups": ["eval"], "templates": [broken]}
+
+    assert trained(make(lessons={"source": rows(3)}, exam=exam)) == [1, 2]
+
+
+def test_folds_of_one_file_are_apart_but_for_their_copies(make):
+    source = [row | {"fold": n} for n, row in enumerate([*rows(4), *rows(1)])]
+    experiment = make(
+        lessons={"source": source, "where": "fold < 3"},
+        exam={"source": source, "where": "fold >= 3", "groups": ["eval"]},
+    )
+
+    checked = promptmix.check(None, experiment, workers=1)
+
+    assert trained(experiment) == [1, 2]
+    assert [(x.other, x.rows, x.dropped) for x in checked.overlap] == [("exam", 1, 1)]
+    assert not checked.failed
+
+
+@pytest.mark.parametrize("content", [None, '{"q": "a"}\n{broken'])
+def test_nothing_is_trained_while_an_evaluation_split_cannot_be_read(make, tmp_path, content):
+    if content:
+        (tmp_path / "exam.jsonl").write_text(content)
+    exam = {"source": str(tmp_path / "exam.jsonl"), "groups": ["eval"]}
+    experiment = make(lessons={"source": {"train": rows(3), "test": rows(1)}}, exam=exam)
+
+    with pytest.raises(PromptmixError, match=r'(?s)exam\.jsonl.*evaluation_copies = "keep"'):
+        trained(experiment)
+    with pytest.raises(PromptmixError, match=r"exam\.jsonl"):
+        promptmix.export("train", experiment, out=tmp_path / "out", workers=1)
+
+    assert trained(experiment, split="test") == [0]
+    assert trained(experiment | {"evaluation_copies": "keep"}) == [0, 1, 2]
+    assert not promptmix.prepare("train", experiment, workers=1).failed
+    checked = promptmix.check(None, experiment, workers=1)
+    assert [x.dataset for x in checked.findings if x.severity == "error"] == ["exam"]
+
+
+def plain_words(text):
+    """One character at a time. A number's end counts, so that 1 + 23 is not 12 + 3."""
+    spaced = ""
+    for each in unicodedata.normalize("NFKC", text).casefold():
+        is_letter = unicodedata.category(each)[0] in "LMN"
+        spaced += f" {each} " if each in "\u6cb3\u5c71" else each if is_letter else " "
+    return [f"{word}." if word[-1] in "0123456789" else word for word in spaced.split()]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_whole_copies_are_those_of_comparing_every_pair(make, seed):
+    draw = random.Random(seed)
+    spellings = [
+        ["\u0440\u0435\u043a\u0430", "\u0420\u0415\u041a\u0410"],
+        ["caf\u00e9", "CAFE\u0301"],
+        ["stra\u00dfe", "STRASSE"],
+        ["1", "\uff11"],
+        ["\u6cb3", "\u5c71"],
+    ]
+
+    def drawn(count):
+        texts = (
+            "".join(
+                draw.choice(each) + draw.choice(["", " ", " ", "\u2014", ",\n", "\u00a0", "\0"])
+                for each in draw.choices(spellings, k=draw.randint(2, 4))
+            )
+            for _ in range(count)
+        )
+        return [{"q": text, "a": "Yes"} for text in texts]
+
+    def known(row):
+        return "".join(words) if len(words := plain_words(row["q"])) >= 3 else None
+
+    source = {"train": drawn(400), "test": drawn(200)}
+    scored = set(map(known, source["test"])) - {None}
+    expected = [n for n, row in enumerate(source["train"]) if known(row) not in scored]
+
+    assert trained(make(a={"source": source})) == expected
+    assert 50 < len(expected) < 380

@@ -9,10 +9,10 @@ from enum import IntEnum
 
 import numpy as np
 
-from ...examples.words import FEWEST_WORDS, row_hashes
+from ...examples.words import FEWEST_WORDS
 from ...system.randomness import scramble
 from .sides import MATCH, SPLIT_ROWS
-from .texts import Part, RowReader, RowTexts, expanded, opens_group
+from .texts import Part, RowTexts, expanded, opens_group
 
 RUN_WORDS = 13
 # The fewest words by which a question, and any other text, is known within a longer one.
@@ -41,9 +41,9 @@ WAYS = (
 )
 
 
-def keys_of(reader: RowReader, rows: RowTexts, stride: int) -> np.ndarray:
+def keys_of(rows: RowTexts, stride: int) -> np.ndarray:
     """The keys of some evaluation rows, with one in `stride` of their runs."""
-    words, places = rows.words, rows.places
+    words, places, wholes = rows.words, rows.places, rows.wholes
     lengths, hashes = words.lengths * (rows.parts != Part.ASIDE), words.whole()
     is_long = lengths >= RUN_WORDS
     items = np.where(is_long, hashes, rows.row_totals(scramble(hashes)))
@@ -51,7 +51,6 @@ def keys_of(reader: RowReader, rows: RowTexts, stride: int) -> np.ndarray:
     is_known = rows.is_main & (lengths >= np.where(rows.asks, _QUESTION_WORDS, _STATEMENT_WORDS))
     runs, owners = words.runs(RUN_WORDS)
     sampled = is_long[owners] & (runs % np.uint64(stride) == 0)
-    wholes = row_hashes(reader.rows, rows.numbers, reader.columns)
 
     def keys(way: Way, chosen: np.ndarray, own: np.ndarray) -> np.ndarray:
         columns = [own, items[chosen], rows.numbers.start + places[chosen]]
@@ -106,11 +105,10 @@ class CopyIndex:
         total = np.bincount(self._items, sizes, count)
         self._needed = np.maximum(_OF_PROMPT * total, longest + 1).clip(min=_PIECES_WORDS)
 
-    def search(self, reader: RowReader, rows: RowTexts, compared: np.ndarray) -> np.ndarray:
+    def search(self, rows: RowTexts, compared: np.ndarray) -> np.ndarray:
         """Each training row with each item that it holds, in the splits that are `compared`."""
         words, found = rows.words, []
-        wholes = row_hashes(reader.rows, rows.numbers, reader.columns)
-        keys, places = self._look_up(wholes, np.arange(len(wholes)), compared)
+        keys, places = self._look_up(rows.wholes, np.arange(len(rows.wholes)), compared)
         found.append((places, self._items[keys], self._ways[keys]))
         runs = [(scramble(words.whole()), np.arange(len(rows.texts)))]
         hits = [self._look_up(*run, compared) for run in (*runs, *map(words.runs, self._lengths))]

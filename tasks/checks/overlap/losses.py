@@ -8,14 +8,14 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
-from ...examples.exclusions import SourceSplit, evaluation_copies
+from ...examples.exclusions import evaluation_copies
 from ...experiment.specs import DatasetSpec, ExcludedRows, Experiment
 from ...system.errors import first_few
 from ..findings import Finding, error_if, finding
 from .copies import WAYS
 from .search import Overlap
-from .sides import SPLIT_ROWS, Side
-from .texts import Part, opens_group
+from .sides import SPLIT_ROWS
+from .texts import Part, Side, opens_group
 
 _PAIRS_SHOWN, _QUOTED_LENGTH, _COMPARED_WORDS = 3, 200, 2000
 
@@ -71,7 +71,7 @@ def explain(
     for position, side in enumerate(sides.training):
         same = (sides.evaluation[at] for at in sides.same[position])
         findings += (_same_split(side, other) for other in same if is_wanted(side, other))
-        dataset = datasets[side.dataset.label]
+        side = replace(side, dataset=(dataset := datasets[side.dataset.label]))
         for search, matches in overlap.matches.items():
             matches = _of_split(matches, position, side, dataset)
             if search == "copies" and overlap.index:
@@ -102,9 +102,7 @@ def _of_split(
 def _loss(search: str, side: Side, other: Side, matches: np.ndarray) -> Loss:
     closest = matches[np.lexsort((matches["way"], matches["row"]))]
     closest = closest[opens_group(closest["row"])]
-    dropped = np.isin(
-        closest["row"], evaluation_copies(SourceSplit(side.dataset, "train", side.rows))
-    )
+    dropped = np.isin(closest["row"], evaluation_copies(side))
     shown = closest[np.lexsort((closest["way"], dropped))[:_PAIRS_SHOWN]].tolist()
     return Loss(
         dataset=side.dataset.label,
@@ -122,7 +120,7 @@ def _pair(side: Side, row: int, other: Side, other_row: int) -> Pair:
     """Quotes both rows from their start, or from the longest text that they share if it is late."""
     words = []
     for split, number in ((side, row), (other, other_row)):
-        read = split.reader.read(range(number, number + 1))
+        read = split.read(range(number, number + 1))
         texts = (x for x, part in zip(read.texts, read.parts, strict=True) if part != Part.ASIDE)
         words.append(" ".join(texts).split()[:_COMPARED_WORDS])
     one, two = ([re.sub(r"\W", "", word.casefold()) for word in each] for each in words)

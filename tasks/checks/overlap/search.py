@@ -18,8 +18,8 @@ from .copies import CopyIndex, keys_of
 from .embeddings import judge
 from .repeats import SignatureFiles, Signatures, signatures_of
 from .rephrased import Candidate, PromptIndex, prompts_of
-from .sides import MATCH, SEARCHES, SPLIT_ROWS, Side, Sides, find_sides, trained_tasks
-from .texts import RowReader
+from .sides import MATCH, SEARCHES, SPLIT_ROWS, Sides, find_sides, trained_tasks
+from .texts import Side
 
 # Past so many bytes of evaluation rows, the runs and the prompts of the largest splits are sampled.
 MOST_BYTES = 2**25
@@ -55,9 +55,8 @@ def find_overlap(
             repeats = "repeats" in searches and not side.dataset.source.is_speech
             own = open_splits(tasks[side.dataset.label] if repeats else [], "train").splits
             if own or overlap.strides:
-                same, splits = sides.same[position], [lazy for _, lazy in own]
-                search = functools.partial(_search, folder, side.reader, splits, side.asked, same)
-                runs = side.reader.runs()
+                splits, runs = [lazy for _, lazy in own], side.runs()
+                search = functools.partial(_search, folder, side, splits, sides.same[position])
                 jobs += (Call(functools.partial(search, run), len(run)) for run in runs)
                 owners += [position * SPLIT_ROWS] * len(runs)
         copies, candidates = [np.empty(0, MATCH)], list[Candidate]()
@@ -102,8 +101,8 @@ def _index(overlap: Overlap, searches: Collection[str], runner: Runner) -> _Inde
     for position, size in sizes.items():
         side = sides.evaluation[position]
         overlap.strides[side] = stride = max(1, -(-size // most))
-        for run in side.reader.runs():
-            jobs.append(Call(functools.partial(_keys, side.reader, run, stride), len(run)))
+        for run in side.runs():
+            jobs.append(Call(functools.partial(_keys, side, run, stride), len(run)))
             owners.append(position)
     keys, ids, texts = defaultdict[int, list[np.ndarray]](list), list[int](), list[str]()
     for job, (own, prompts) in sorted(runner.run("Indexing evaluation rows", jobs)):
@@ -122,9 +121,9 @@ def _index(overlap: Overlap, searches: Collection[str], runner: Runner) -> _Inde
     )
 
 
-def _keys(reader: RowReader, run: range, stride: int) -> tuple[np.ndarray, list[tuple[int, str]]]:
-    rows = reader.read(run)
-    return keys_of(reader, rows, stride), prompts_of(rows, stride)
+def _keys(side: Side, run: range, stride: int) -> tuple[np.ndarray, list[tuple[int, str]]]:
+    rows = side.read(run)
+    return keys_of(rows, stride), prompts_of(rows, stride)
 
 
 @functools.lru_cache(maxsize=1)
@@ -141,18 +140,13 @@ class _Found:
 
 
 def _search(
-    folder: Path,
-    reader: RowReader,
-    splits: list[LazySplit],
-    asked: bool,
-    same: list[int],
-    run: range,
+    folder: Path, side: Side, splits: list[LazySplit], same: list[int], run: range
 ) -> _Found:
     """Skips the evaluation splits that are this `same` data, which `dataset-overlap` reports."""
-    (copy_index, prompt_index, others_asked), rows = _indexes(folder), reader.read(run)
-    compared = others_asked | asked
+    (copy_index, prompt_index, others_asked), rows = _indexes(folder), side.read(run)
+    compared = others_asked | side.asked
     compared[same] = False
-    copies = copy_index.search(reader, rows, compared) if copy_index else np.empty(0, MATCH)
+    copies = copy_index.search(rows, compared) if copy_index else np.empty(0, MATCH)
     are_new = ~np.isin(run, copies["row"])
     candidates = prompt_index.search(rows, are_new, compared) if prompt_index else []
     return _Found(copies, candidates, signatures_of(rows, splits) if splits else None)

@@ -5,7 +5,7 @@ Datasets that the user did not ask to check are compared too, but never download
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,10 +18,12 @@ from ...prompts.rows import match_columns
 from ...prompts.shapes import SHAPES
 from ...prompts.shapes.messages import COLUMNS
 from ...prompts.shapes.turns import SPELLINGS
-from ...sources import Rows, describe_source
+from ...sources import describe_source
+from ...sources.formats import SUFFIXES
+from ...sources.layout import files_in, passed_over
 from ...system.errors import SourceError
 from ..template_reads import reads_of
-from .texts import Part, RowReader
+from .texts import Part, Side
 
 SEARCHES = ("copies", "rephrased", "repeats")
 # A row's id is its split's position times this, plus its number in the split.
@@ -32,20 +34,6 @@ _ANSWER = re.compile(
     "|".join([*COLUMNS["answer"], *SPELLINGS["init"]["target"], *SPELLINGS["init"]["not_input"]])
 )
 _ASIDE = {*COLUMNS["system"], *COLUMNS["tools"], "rejected"}
-
-
-@dataclass(frozen=True, eq=False)
-class Side:
-    dataset: DatasetSpec
-    name: str
-    reader: RowReader
-    # Whether its dataset is one of those to check, and whether an evaluation mixture takes it.
-    asked: bool
-    scored: bool
-
-    @property
-    def rows(self) -> Rows:
-        return self.reader.rows
 
 
 @dataclass
@@ -63,44 +51,68 @@ def find_sides(experiment: Experiment, asked: Collection[str], against: Sequence
     trained, scored = (experiment.labels_on_side(evaluation=each) for each in (False, True))
     sides = Sides()
     for dataset in (each for each in experiment.datasets if each.prompts):
-        source, label = dataset.source, dataset.label
+        source, label, dataset = dataset.source, dataset.label, _with_all_rows(dataset)
         with suppress(SourceError):  # An unreadable source has a finding of its own.
             wanted = [(sides.training, "train")] * (label in trained and "train" in source.splits())
             wanted += ((sides.evaluation, x) for x in source.evaluation_splits(label in scored))
             for side, name in wanted:
                 if label in asked or source.is_on_this_machine(name):
-                    reader = _reader(SourceSplit(dataset, name, source.open(name)))
-                    side.append(Side(dataset, name, reader, label in asked, label in scored))
+                    parts = _parts(SourceSplit(dataset, name, rows := source.open(name)))
+                    side.append(Side(dataset, name, rows, parts, label in asked, label in scored))
                 else:
                     sides.absent.append(f"{label} ({name})")
-    for path in against:
-        source = describe_source(path.name, None, path, Path.cwd())
-        # A benchmark's folder may hold its training rows too.
-        for name in source.evaluation_splits(is_scored=True):
-            rows, dataset = source.open(name), DatasetSpec(path.name, None, None, source)
-            reader = RowReader(rows, dict.fromkeys(rows.columns, False), _by_name(rows.columns))
-            sides.evaluation.append(Side(dataset, name, reader, asked=True, scored=True))
+    sides.evaluation += (side for path in against for side in _benchmarks(path, path.name))
 
     positions = defaultdict[Hashable, list[int]](list)
     for position, other in enumerate(sides.evaluation):
         for identity in _identities(other):
             positions[identity].append(position)
     for each in sides.training:
-        sides.same.append(sorted({at for own in _identities(each) for at in positions[own]}))
+        alike = sorted({at for own in _identities(each) for at in positions[own]})
+        sides.same.append([at for at in alike if not _are_folds(each, sides.evaluation[at])])
     return sides
+
+
+def _benchmarks(path: Path, label: str) -> Iterator[Side]:
+    """The rows of a file, or of all data files in and below a folder but their training rows."""
+    others = [path / name for name in passed_over(path) if not name.startswith("train")]
+    others = [x for x in others if x.is_dir() or f"{x.name}.".split(".")[1] in SUFFIXES]
+    is_nested = label != path.name
+    if path.is_file() or files_in(path) or not (others or is_nested):
+        source = describe_source(path.name, None, path, Path.cwd())
+        names = [name for name in source.splits() if not name.startswith("train")]
+        for name in names or (() if is_nested and path.is_dir() else source.splits()):
+            rows, dataset = source.open(name), DatasetSpec(label, None, None, source)
+            yield Side(dataset, name, rows, _by_name(rows.columns), asked=True, scored=True)
+    for other in others:
+        yield from _benchmarks(other, f"{label}/{other.name}")
+
+
+def _are_folds(one: Side, other: Side) -> bool:
+    """Whether `where` gives each of two splits its own rows of the same data."""
+    if len(one.rows) != len(other.rows):
+        return False
+    return not any((one.kept(run) & other.kept(run)).any() for run in one.runs())
 
 
 def trained_tasks(experiment: Experiment) -> dict[str, list[TaskSpec]]:
     """By dataset, each template's task without demonstrations, and with all the dataset's rows."""
     found = defaultdict[str, dict[str, TaskSpec]](dict)
     for task in experiment.tasks_on_side(evaluation=False):
-        dataset = replace(task.dataset, left_out=None, evaluation=None)
-        plain = replace(task.base, dataset=dataset, prompt=replace(task.prompt, shots=0))
-        found[dataset.label][task.prompt.template.name] = plain
+        dataset = _with_all_rows(task.dataset)
+        # The mark of an answer changes with the order of the options.
+        template = replace(task.prompt.template, answer="text")
+        prompt = replace(task.prompt, template=template, shots=0)
+        found[dataset.label][template.name] = replace(task.base, dataset=dataset, prompt=prompt)
     return {
         label: sorted(tasks.values(), key=lambda task: not task.prompt.template.original_task)
         for label, tasks in found.items()
     }
+
+
+def _with_all_rows(dataset: DatasetSpec) -> DatasetSpec:
+    """That also keeps the other datasets out of each job."""
+    return replace(dataset, left_out=None, evaluation=None)
 
 
 def _identities(side: Side) -> tuple[Hashable, Hashable]:
@@ -108,16 +120,13 @@ def _identities(side: Side) -> tuple[Hashable, Hashable]:
     return side.rows.fingerprint, side.dataset.source.address(side.name)
 
 
-def _reader(split: SourceSplit) -> RowReader:
+def _parts(split: SourceSplit) -> dict[str, Part]:
     """The first template of the dataset's original task says which columns are its answer."""
-    prompts, columns = split.variables, split.columns
-    main = min(prompts, key=lambda prompt: not prompt.template.original_task, default=None)
-    if not main:
-        return RowReader(split.rows, {}, {})
+    prompts, columns = split.dataset.prompts, split.columns
+    main = min(prompts, key=lambda prompt: not prompt.template.original_task)
     if main.shape:
         matched = match_columns(names := SHAPES[main.shape].columns, split.rows.columns)
-        parts = {matched[n]: x for n, x in _by_name(names).items() if matched.get(n) in columns}
-        return RowReader(split.rows, columns, parts)
+        return {matched[n]: x for n, x in _by_name(names).items() if matched.get(n) in columns}
     reads, jinja = reads_of(main), main.template.jinja
     shown = set[str]().union(*(reads_of(prompt).in_input for prompt in prompts))
     named = dict.fromkeys(sorted(shown), Part.PROMPT)
@@ -127,8 +136,7 @@ def _reader(split: SourceSplit) -> RowReader:
     written = re.findall(r"\w+", " ".join(re.findall(r"\{[{%].*?[%}]\}", jinja, re.DOTALL)))
     order = [name for name in (*written, *named) if name in named]
     matched = match_columns(order, split.rows.columns)
-    parts = {matched[name]: named[name] for name in order if matched.get(name) in columns}
-    return RowReader(split.rows, columns, parts)
+    return {matched[name]: named[name] for name in order if matched.get(name) in columns}
 
 
 def _by_name(columns: Sequence[str]) -> dict[str, Part]:

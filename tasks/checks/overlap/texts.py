@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from ...examples.words import plain_texts
+from ...examples.exclusions import SourceSplit
+from ...examples.words import plain_texts, row_hashes
 from ...prompts.rows import RowBatch
 from ...prompts.shapes.turns import SPELLINGS
-from ...sources import Rows
 from ...system.errors import SourceError
 
-_BYTES_AT_ONCE = 2**19
 _BASE = 0x9E3779B97F4A7C15
 
 
@@ -77,6 +77,8 @@ class Words:
 @dataclass
 class RowTexts:
     numbers: range
+    # For each row, the hash by which a whole copy is known.
+    wholes: np.ndarray
     texts: list[str]
     # For each text, its row's place in `numbers`, and its `Part`.
     places: np.ndarray
@@ -110,29 +112,31 @@ class RowTexts:
         return np.asarray(is_large & ~self.leans_on_passage)
 
 
-@dataclass(frozen=True)
-class RowReader:
-    rows: Rows
-    # As in `SourceSplit`: the columns that templates read, and whether their numbers are text.
-    columns: Mapping[str, bool]
+@dataclass(frozen=True, eq=False)
+class Side(SourceSplit):
+    """A split that is searched."""
+
     # The columns that are searched, in the prompt's order.
     parts: Mapping[str, Part]
-
-    def runs(self) -> list[range]:
-        numbers, size = range(len(self.rows)), 1 + _BYTES_AT_ONCE // (self.rows.row_bytes + 100)
-        return [numbers[start : start + size] for start in numbers[::size]]
+    # Whether its dataset is one of those to check, and whether an evaluation mixture takes it.
+    asked: bool
+    scored: bool
 
     def read(self, numbers: range) -> RowTexts:
         texts, places, parts = list[str](), list[int](), list[Part]()
         # Unless the template names its options, they are what the prompt lists.
         lists = Part.PROMPT if Part.OPTION in self.parts.values() else Part.OPTION
-        for place, row in enumerate(self._values(numbers)):
+        kept = self.kept(numbers)
+        for place, row in compress(enumerate(self._values(numbers)), kept):
             for name, part in self.parts.items():
                 for text, own in _texts(row.get(name), part, self.columns[name], lists):
                     texts.append(text)
                     places.append(place)
                     parts.append(own)
-        return RowTexts(numbers, texts, np.array(places, np.int64), np.array(parts, np.int8))
+        wholes = row_hashes(self.rows, numbers, self.columns) * kept
+        return RowTexts(
+            numbers, wholes, texts, np.array(places, np.int64), np.array(parts, np.int8)
+        )
 
     def _values(self, numbers: range) -> list[dict[str, Any]]:
         try:

@@ -274,3 +274,35 @@ def test_the_command_and_the_report_show_pairs_side_by_side(write_experiment, cl
     page = (tmp_path / "page.html").read_text().partition('id="overlap"')[2]
     assert "<b>b</b> would lose 1 of 1 rows" in page
     assert page.partition("</section>")[0].count("Is &lt;b&gt;this&lt;/b&gt;") == 2
+
+
+def test_rows_repeat_in_whichever_order_their_options_are_listed(check):
+    rows = [{"q": QUIZ[0][0], "listed": QUIZ[0][1], "label": n // 6} for n in range(7)]
+    table = templated(
+        rows,
+        "{{ q }} {{ options }} ||| {{ answer_choices[label] }}",
+        answer_choices="{{ listed | join('|||') }}",
+        options="letters",
+        answer="mark",
+        shuffle_choices=True,
+    )
+
+    assert check({"quiz": table})[1] == {"quiz": [1, 2, 3, 4, 5]}
+
+
+def test_every_benchmark_of_a_folder_is_searched_for_but_not_its_training_rows(check, tmp_path):
+    folder = tmp_path / "benchmarks"
+    for name, text in zip(("arc", "quiz", "gsm/train", "gsm/test"), PROBLEMS, strict=True):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / f"{name}.jsonl").write_text(json.dumps({"question": text}))
+    (folder / "README.md").write_text("Three benchmarks.")
+    datasets = {"chat": chats([chat(text, "Hm.") for text in PROBLEMS])}
+
+    assert check(datasets, against=folder)[1] == {"chat": [0, 1, 3]}
+
+
+def test_rows_that_where_drops_are_no_leak(check):
+    rows = [chat(text, "Hm.") | {"n": n} for n, text in enumerate(PROBLEMS)]
+    exam = templated([{"q": text} for text in PROBLEMS], "{{ q }} ||| ?", groups=["eval"])
+
+    assert check({"chat": chats(rows) | {"where": "n > 2"}, "exam": exam})[1] == {"chat": [3]}
