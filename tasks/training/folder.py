@@ -6,19 +6,19 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..models.integrity import listed_files
 from ..system import log
 from ..system.errors import TrainingError, first_line, option
-from ..system.files import PARTIAL_SUFFIX
+from ..system.files import LOCAL, PARTIAL_SUFFIX
 from ..system.locks import locked
 from ..system.manifest import FOLDER_MANIFEST, Manifest
 from ..system.migrations import FILES_OF_AN_OLD_CHECKPOINT
 from ..system.overwriting import OverwriteGuard
 from ..system.verifying import Check, manifest_checks, run_checks
-from .state import SHARDS_FOLDER, STATE_FILE
+from .state import OPTIMIZER_FILE, RUN_FILE, SHARDS_FOLDER, STATE_FILE
 
 _CONFIG = "config.json"
 _MARKER = ".promptmix-run"
@@ -131,29 +131,29 @@ class RunFolder:
             return
         if published:
             log.warn(f"the model in {self.path} was damaged or changed, and is restored.")
-        with _scratch_folder(self.path / "model") as scratch:
-            write(latest, scratch)
-            _finish(scratch)
-            self._publish(scratch)
+        self.publish(write)
         note.write_text(latest.name)
 
-    def _publish(self, model: Path) -> None:
-        """Moves a model to the top of the folder.
+    def publish(self, write: Callable[[Path, Path], None]) -> None:
+        """Puts at the top of the folder the model that `write` builds from the latest checkpoint.
 
         Only the one weights file differs between steps, so the model there is always complete.
         """
-        names = list(listed_files(model) or ())
-        # Without a list of its files, the model at the top is unfinished or from 0.2.0.
-        if listed := listed_files(self.path):
-            for name in names:
-                OverwriteGuard().check(self.path / name, is_ours=name in listed)
-        # If we are killed midway, the old checksums must not mark the new weights as damaged.
-        (self.path / FOLDER_MANIFEST).unlink(missing_ok=True)
-        # The configuration comes late, since it is what makes a folder a model.
-        for name in [*sorted(names, key=lambda name: name == _CONFIG), FOLDER_MANIFEST]:
-            # A tokenizer keeps its further chat templates in a folder.
-            (self.path / name).parent.mkdir(exist_ok=True)
-            (model / name).replace(self.path / name)
+        with _scratch_folder(self.path / "model") as model:
+            write(self.checkpoints()[-1], model)
+            _finish(model)
+            names = list(listed_files(model) or ())
+            # Without a list of its files, the model at the top is unfinished or from 0.2.0.
+            if listed := listed_files(self.path):
+                for name in names:
+                    OverwriteGuard().check(self.path / name, is_ours=name in listed)
+            # These describe the old weights, and must not outlive them if we are killed midway.
+            LOCAL.remove(self.path / FOLDER_MANIFEST, self.path / RUN_FILE)
+            # The configuration comes late, since it is what makes a folder a model.
+            for name in [*sorted(names, key=lambda name: name == _CONFIG), FOLDER_MANIFEST]:
+                # A tokenizer keeps its further chat templates in a folder.
+                (self.path / name).parent.mkdir(exist_ok=True)
+                (model / name).replace(self.path / name)
 
     def keep_latest(self, count: int) -> None:
         for checkpoint in self.checkpoints()[:-count]:
@@ -162,6 +162,17 @@ class RunFolder:
                 continue
             # NFS keeps a folder whose files someone has open. The next run clears it away.
             shutil.rmtree(checkpoint.rename(_scratch_for(checkpoint)), ignore_errors=True)
+
+
+def copy_model(checkpoint: Path, folder: Path) -> None:
+    """Links the weights, where the file system can, and copies the settings, which people edit."""
+    for name in {*(listed_files(checkpoint) or ())} - {STATE_FILE, OPTIMIZER_FILE}:
+        (target := folder / name).parent.mkdir(exist_ok=True)
+        if target.suffix == ".safetensors":
+            with suppress(OSError):
+                target.hardlink_to(checkpoint / name)
+        if not target.exists():
+            shutil.copyfile(checkpoint / name, target)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from accelerate import PartialState
 from accelerate.utils import gather_object
 
 from ..system import log
-from ..system.errors import PromptmixError, TrainingError
+from ..system.errors import PromptmixError, TrainingError, option
 from .options import TrainOptions
 
 Result = TypeVar("Result")
@@ -32,6 +32,12 @@ def joined_processes(options: TrainOptions) -> Iterator[TrainOptions]:
                 f"accelerate is set to {kind}, which promptmix does not support. "
                 "Choose plain multi-GPU training or FSDP with `accelerate config`."
             )
+    precision = options.mixed_precision or os.environ.get("ACCELERATE_MIXED_PRECISION") or "no"
+    if precision not in ("no", "bf16"):
+        raise TrainingError(
+            f"accelerate is set to {precision}, in which activations can overflow. "
+            f"Use {option('mixed_precision', 'bf16')} or {option('mixed_precision', 'no')}."
+        )
     # CPU processes form a group only with `cpu=True`. Otherwise each would train alone.
     processes = PartialState(cpu=not torch.accelerator.is_available(), timeout=_LONGEST_WAIT)
     if fsdp and processes.num_processes == 1:

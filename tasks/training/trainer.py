@@ -14,7 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ..system.errors import TrainingError, option
 from ..system.progress import status
 from ..system.randomness import derive_key
-from .folder import RunFolder, writing
+from .folder import RunFolder, copy_model, writing
 from .model import Batch, TrainableModel
 from .optimizer import Optimizer
 from .options import TrainOptions
@@ -98,6 +98,8 @@ class Trainer:
                     trainable.save(scratch)
                 self._optimizer.save(scratch)
                 state.write(scratch)
+            if not (adapter or self._recipe.fsdp or state.step == state.planned_steps):
+                folder.publish(copy_model)
             folder.keep_latest(self._options.keep)
 
         on_first(write)

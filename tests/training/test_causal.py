@@ -164,3 +164,17 @@ def test_conversations_have_a_validation_loss(cli, causal_arguments, write_exper
     run = cli(*causal_arguments("run", 1, "--workers", 0))
 
     assert "validation_loss/chats" in run.out, run.err
+
+
+def test_a_quantized_model_is_refused(cli, causal_arguments, tiny_chat, tmp_path):
+    from transformers import BitNetQuantConfig
+    from transformers.integrations import replace_with_bitnet_linear
+
+    shutil.copytree(tiny_chat, folder := tmp_path / "quantized")
+    model, config = AutoModelForCausalLM.from_pretrained(folder), BitNetQuantConfig()
+    replace_with_bitnet_linear(model, ["lm_head"], config)
+    model.config.quantization_config = config
+    model.to_empty(device="cpu").save_pretrained(folder)
+
+    run = cli(*causal_arguments("run", 1, "--model", folder))
+    assert (run.status, "is quantized. Train a copy in bfloat16" in run.err) == (1, True)

@@ -6,9 +6,12 @@ import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from transformers.optimization import Adafactor
 
+import promptmix
 from promptmix.models.torch_backend import TorchBackend
 from promptmix.system.errors import ModelError
 from promptmix.training.folder import RunFolder
+from promptmix.training.state import finished_run
+from promptmix.training.trainer import Update
 
 
 def listing(folder):
@@ -204,3 +207,24 @@ def test_a_lack_of_memory_is_one_message(train, monkeypatch, where):
     monkeypatch.setattr(*where, fail)
 
     assert "error: cpu ran out of memory" in train("run", 1).err
+
+
+def test_a_run_that_stops_leaves_its_latest_model_at_the_top(train, weights, monkeypatch, tmp_path):
+    def stopping(update, step):
+        if step == 4:
+            raise promptmix.PromptmixError("stopped")
+
+    train("run", 1)
+    monkeypatch.setattr(Update, "check", stopping)
+    assert "stopped" in train("run", 5, "--save-every", 1).err
+
+    out = tmp_path / "run"
+    torch.testing.assert_close(weights("run"), weights("run/step-000003"), rtol=0, atol=0)
+    AutoModelForSeq2SeqLM.from_pretrained(out)
+    assert not (out / "optimizer.pt").exists() and finished_run(out) is None
+
+
+def test_accelerates_float16_is_refused_unless_the_option_overrides_it(train, monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "fp16")
+    assert "accelerate is set to fp16" in train("run", 1).err
+    assert train("run", 1, "--mixed-precision", "no").status == 0
