@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..experiment.specs import DatasetSpec
 from ..system.errors import SourceError, StoreError, option
+from ..system.files import failed_to_write
 from ..system.locks import locked
 
 _LOCK = ".promptmix.lock"
@@ -31,6 +32,8 @@ def writing_in(out: Path) -> Iterator[None]:
         with locked(out / _LOCK):
             yield
     except OSError as error:
+        if not failed_to_write(error, out):
+            raise
         raise StoreError(
             f"Cannot write in {out} ({error.strerror or error}). Make room, or name another "
             f"folder with {option('out')}. The next run goes on from what is finished."

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from errno import ENOTDIR
+from errno import EDQUOT, EFBIG, ENOSPC, ENOTDIR, EROFS
 from pathlib import Path
 from typing import BinaryIO
 
@@ -37,6 +37,14 @@ def atomic_path(path: Path, *, only_writer: bool = False) -> Iterator[Path]:
         raise
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def failed_to_write(error: OSError, folder: Path) -> bool:
+    """Whether the error concerns `folder`. A failed write names no file, and has its own codes."""
+    if not isinstance(error.filename, str | Path):
+        return error.errno in (ENOSPC, EDQUOT, EFBIG, EROFS)
+    path, folder = Path(error.filename).absolute(), folder.absolute()
+    return path.is_relative_to(folder) or folder.is_relative_to(path)
 
 
 class Files:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 from . import log, settings
 from .checksums import seal, unseal
 from .errors import PromptmixError, SourceError
-from .files import LOCAL
+from .files import LOCAL, failed_to_write
 from .locks import cache_lock
 
 _Value = TypeVar("_Value")
@@ -74,6 +74,8 @@ def writing_in_home(folder: Path, kind: type[PromptmixError]) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if not failed_to_write(error, settings.home()):
+            raise
         raise kind(
             f"Cannot write in {folder} ({error.strerror or error}). "
             "Make room, or set PROMPTMIX_HOME to another folder. What is finished is kept."

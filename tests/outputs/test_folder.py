@@ -1,5 +1,6 @@
 """What can happen to a real run of `cache` or `export`, done to real processes."""
 
+import errno
 import json
 import os
 import resource
@@ -102,3 +103,9 @@ def test_two_runs_at_once_do_the_work_once(start, out, undisturbed):
 
     assert sorted(sum(task["reused"] for task in result["tasks"]) for result in results) == [0, 20]
     assert contents(out) == undisturbed
+
+
+@pytest.mark.parametrize("place", [None, "/elsewhere/rows.jsonl"])
+def test_a_failure_to_read_is_not_blamed_on_the_folder(tmp_path, place):
+    with pytest.raises(OSError, match="Input/output"), writing_in(tmp_path):
+        raise OSError(errno.EIO, "Input/output error", place)
