@@ -48,11 +48,12 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
         return self._rates_of(self.spec, None)
 
     def _rates_of(self, spec: MixtureSpec, limits: Mapping[str, int] | None) -> dict[str, float]:
+        """With a budget, they are the examples that each task gives."""
         count = functools.partial(count_by_caches, self._prefix)
         if not spec.is_designed:
             return task_rates(spec, count)
         plan = plan_mixture(spec, tokens=tokens_of_unit(spec, limits), count=count)
-        return {task.name: task.share for task in plan.tasks}
+        return {task.name: task.share * (plan.examples or 1) for task in plan.tasks}
 
     def _rate(self, task: seqio.Task) -> float:
         return self._rates[task.name.removeprefix(self._prefix)]
@@ -66,6 +67,8 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
             # seqio still chooses the tasks, features and rates, but makes no dataset for each.
             mixture.get_task_dataset = lambda task, names, *_, **__: (task, names)
             mixture._sample_fn = functools.partial(self._from_stream, spec, lengths, given)
+        elif spec.budget and given["num_epochs"] is None:
+            mixture._sample_fn = functools.partial(_to_budget, given["shard_info"] or WHOLE)
         elif given["num_epochs"] is None:
             # seqio would end an endless mixture as soon as it drew a task without examples.
             mixture._sample_fn = tf.data.Dataset.sample_from_datasets
@@ -104,6 +107,15 @@ class PromptedMixture(seqio.Mixture):  # type: ignore[misc]
         if mixture.budget:
             reading.end_at_budget(mixture, shard, seed or 0)
         return mixture_dataset(reading, seed)
+
+
+def _to_budget(
+    shard: seqio.ShardInfo, datasets: list[tf.data.Dataset], rates: list[float], seed: int | None
+) -> tf.data.Dataset:
+    """Each task ends with this host's part of its examples."""
+    counts = (len(range(shard.index, round(rate), shard.num_shards)) for rate in rates)
+    parts = [dataset.take(count) for dataset, count in zip(datasets, counts, strict=True)]
+    return tf.data.Dataset.sample_from_datasets(parts, rates, seed)
 
 
 def _shared_schema(tasks: list[seqio.Task], features: Collection[str]) -> pa.Schema:

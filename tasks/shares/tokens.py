@@ -56,10 +56,6 @@ def token_costs(
         raise ExperimentError(
             f"{twin.name} is a twin, whose tokens are not counted. Remove the mixture's unit."
         )
-    # seqio limits a decoder-only model's inputs and targets, which the index does not measure.
-    limits = {
-        side: n for side, n in limits.items() if all(side in x.format.sides for _, x in splits)
-    }
     indexes = measure_lengths([lazy for _, lazy in splits], limits)
     return {
         task.name: {"tokens": index.tokens, "loss_tokens": index.loss_tokens}

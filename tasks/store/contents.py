@@ -78,11 +78,18 @@ class LengthsOnly(Contents):
 
     def make(self, batch: RowBatch) -> tuple[pa.Table, SplitCounts]:
         format = self.lazy.format
-        columns = format.uncut_columns([*format.model_columns, "targets_pretokenized"])
+        # seqio limits a decoder-only model's inputs and targets, and has the loss on the targets.
+        by_parts = any(side not in format.sides for side, _ in self.limits)
+        own = ("inputs", "targets") if by_parts else format.model_columns
+        columns = format.uncut_columns([*own, "targets_pretokenized"])
         examples = self.lazy.of_rows(batch, columns)
         cut = self.lazy.cut(all_parts(self.lazy, examples.table), dict(self.limits))
         counts = replace(SplitCounts.of(examples), examples=len(cut))
-        return self._with_lengths(cut.select(["row"]), cut), counts
+        if not by_parts:
+            return self._with_lengths(cut.select(["row"]), cut), counts
+        inputs, targets = (list_lengths(cut[name]).astype(np.int32) for name in own)
+        lengths = {"row": cut["row"], "n_tokens": inputs + targets, LOSS_TOKENS: targets}
+        return pa.table(lengths), counts
 
 
 class Text(Contents):
