@@ -54,7 +54,8 @@ class Trace(Table):
     def summary(self) -> str:
         tokens = sum(each.loss_tokens for each in self.examples)
         loss = sum(each.training_loss * each.loss_tokens for each in self.examples) / max(1, tokens)
-        return f"Step {self.step:,}: {counted(len(self.examples), 'example')}, loss {loss:.4f}"
+        step = f"Step {self.step:,} of the log, or batches.sources({self.step - 1})"
+        return f"{step}: {counted(len(self.examples), 'example')}, loss {loss:.4f}"
 
     def records(self) -> list[dict[str, Any]]:
         return [{k: v for k, v in vars(each).items() if k != "pieces"} for each in self.examples]
@@ -73,7 +74,7 @@ def trace(
     Args:
         run: The folder of a run, which need not have finished.
         experiment: Anything that `load` takes. [default: the run's, as it was at that step]
-        step: The step, counted from 1 as in the log.
+        step: The step, counted from 1 as in the log. A stream's `step` is one less.
         model: Also measure each example's loss under this model, such as a checkpoint.
     """
     folder = Path(run).expanduser()

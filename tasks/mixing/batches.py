@@ -149,7 +149,8 @@ class BatchStream(Reader):
         """The `task` and source `row` of each example in a step, over all shards, row by row.
 
         Args:
-            step: Counted from 0, as `step` is. It may be from before a change of the mixture.
+            step: Counted from 0, as `step` is, so one less than in the log of `train`. It may be
+                from before a change of the mixture.
         """
         stream = self.as_it_was(step)
         if step < 0 or not len(positions := stream.positions(step)):
@@ -228,6 +229,16 @@ class BatchStream(Reader):
             **(packing if self.is_packed else {}),
             **({"input_eos": True} if self.order.members[0].task.input_eos else {}),
         }
+
+    def _left_over_at(self, place: int, position: int) -> np.ndarray:
+        stream = self.as_it_was(place)
+        if self.is_packed and position == self.order.length and place > stream.end_step:
+            order, starts = stream._windows.tail
+            given = min((place - stream.end_step) * self._batch_size, len(starts) - 1)
+            return np.sort(order[starts[given] :])
+        seen = (outcome.left_over for outcome in list(self._windows.outcomes.values()))
+        known = np.unique(np.concatenate([np.array(self._left_over, np.int64), *seen]))
+        return known[known < position]
 
     def _first_row(self, step: int) -> int:
         return (step - self.order.first_place) * self._batch_size

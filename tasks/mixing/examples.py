@@ -72,7 +72,7 @@ class ExampleStream(Reader):
     def position(self) -> int:
         """Pass it as `start` to resume. Shards that have given equally many items agree on it."""
         position = self._start + self.consumed * self._stride
-        if self.order.length is None:
+        if not (self.consumed or self._ended) or self.order.length is None:
             return position
         # The last round may have no example for this shard.
         end = max(self._start, self.order.first_place + self.order.length)

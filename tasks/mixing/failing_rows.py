@@ -1,14 +1,22 @@
 """Rows on which a template fails: finding them before a read, and standing in for them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
 import numpy as np
 import pyarrow as pa
 
+from ..examples.arrays import list_lengths
+from ..examples.fingerprints import digest
+from ..examples.index.split_index import pack_index, saved_index_path, unpack_index
 from ..examples.lazy import Request
+from ..examples.planner import TaskSplit
 from ..examples.row_batches import BYTES_AT_ONCE
-from ..system.errors import SourceError, TemplateError, option
+from ..shares.tokens import token_costs
+from ..store.contents import LengthsOnly
+from ..system.errors import PromptmixError, SourceError, TemplateError, option
+from ..system.home_cache import read_cached, try_write_cached
+from ..system.progress import progress
 from .member import Member
 
 ROW_ERRORS = (TemplateError, SourceError)
@@ -51,6 +59,26 @@ def take_skipping(request: Request, failures: list[str | None]) -> pa.Table:
         raise type(error)(f"{error} The rows after it fail too, so it cannot be skipped.") from None
     failures += [None] * len(indices)
     return table
+
+
+def costs_with_stand_ins(member: Member, limits: Mapping[str, int]) -> Mapping[str, np.ndarray]:
+    """As `token_costs`, for a task with failing rows too. The index of lengths cannot hold one."""
+    task, lazy, split = member.task, member.lazy, member.split
+    key = digest("stand-ins", LengthsOnly(lazy, tuple(limits.items())).fingerprint(), len(split))
+    if saved := read_cached(path := saved_index_path(key), unpack_index):
+        return dict(saved)
+    with suppress(PromptmixError):
+        return token_costs([TaskSplit(task, lazy)], limits)[task.name]
+    columns, tokens, losses = lazy.format.uncut_columns(lazy.format.model_columns), [], []
+    with progress(f"Measuring {task.name}", len(split)) as advance:
+        for run in lazy.growing_batches(range(len(split))):
+            cut = lazy.cut(take_skipping(Request(split, np.array(run), tuple(columns)), []), limits)
+            tokens.append(sum(list_lengths(cut[name]) for name in lazy.format.sides.values()))
+            losses.append(lazy.format.loss_tokens(cut))
+            advance(len(run))
+    costs = {"tokens": np.hstack(tokens), "loss_tokens": np.hstack(losses)}
+    try_write_cached(path, costs, pack_index)
+    return costs
 
 
 def count_failures(examples: pa.Table) -> int:

@@ -38,7 +38,9 @@ class Indexable:
 
     def __repr__(self) -> str:
         """grain compares it with a checkpoint's, so it names the stream and its start."""
-        return f"{type(self).__name__}({digest(self._reader.state_dict(consumed=0))})"
+        state = self._reader.state_dict(consumed=0)
+        start = state.get("step", state.get("position"))
+        return f"{type(self).__name__}({digest(state['fingerprint'], start)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._in_worker, (self._reader,)

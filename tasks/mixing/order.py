@@ -23,7 +23,7 @@ from ..store.stored_split import find_stored
 from ..system import log
 from ..system.errors import ExperimentError, first_few, option
 from ..system.randomness import derive_key
-from .failing_rows import advising_to_skip, try_rows
+from .failing_rows import advising_to_skip, costs_with_stand_ins, try_rows
 from .interleaving import BLOCK, Interleaving
 from .member import Member, open_members
 from .saved_position import Change, Identity, Phase, TaskPlace
@@ -371,8 +371,10 @@ class MixtureOrder:
             return {
                 name: Supply(len(run)) for name, run in zip(self.names, self._runs, strict=True)
             }
-        splits = [TaskSplit(member.task, member.lazy) for member in self.members]
-        costs = token_costs(splits, self._limits)
+        if self.skips_failing_rows:
+            costs = {x.task.name: costs_with_stand_ins(x, self._limits) for x in self.members}
+        else:
+            costs = token_costs([TaskSplit(x.task, x.lazy) for x in self.members], self._limits)
         return {
             name: TokenSupply(costs[name][self.mixture.unit][run.start : run.stop], key[None])
             for name, run, key in zip(self.names, self._runs, self._keys, strict=True)

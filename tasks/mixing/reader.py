@@ -38,7 +38,11 @@ class Reader(ABC):
         self.is_wrapped = False
         # The state at each change of the mixture, with `what` changed.
         self._earlier: list[dict[str, Any]] = []
+        # The positions that had found no room in packing when the state that it loaded was saved.
+        self._left_over: list[int] = []
         self._restart(operator.index(start))
+        if not start:  # A later start may yet load a state, and then need only the budget's rest.
+            _ = order.phases  # Refuses a budget that cannot be met.
 
     @property
     @abstractmethod
@@ -88,8 +92,11 @@ class Reader(ABC):
         moved.consumed = self.consumed if consumed is None else operator.index(consumed)
         order, state = self.order, moved._state()
         place = state[self._PLACE]
+        position, waiting = self.as_it_was(place).position_at(place)
+        left_over = self._left_over_at(place, position)
         return state | {
-            "progress": asdict(order.change_at(place, *self.as_it_was(place).position_at(place))),
+            "progress": asdict(order.change_at(place, position, np.union1d(waiting, left_over))),
+            "left_over": left_over.tolist(),
             "phases": list(map(asdict, order.phases)),
             "earlier": copy.deepcopy(self._earlier),
         }
@@ -112,7 +119,8 @@ class Reader(ABC):
             state: What `state_dict` returned, on any shard. The number of shards may have changed.
             allow_change: Goes on even if the mixture's tasks, shares, budget or phases, or the
                 number of epochs, have changed. Each unchanged task goes on from its own place.
-                `changes` records it.
+                `changes` records it. If the mixture can meet only what is left of its budget,
+                open this stream at the state's `step` or `position`.
 
         Raises:
             PromptmixError: If this stream would give other examples. The message names the change.
@@ -124,7 +132,9 @@ class Reader(ABC):
         self.order, self._earlier = self.order.continued(_last_change(earlier)), earlier
         if change := self.order.change:
             earlier[-1] = earlier[-1] | {"progress": asdict(change)}
+        _ = self.order.phases
         self._restart(state[self._PLACE])
+        self._left_over = [] if what else state.get("left_over", [])
 
     @property
     def changes(self) -> list[dict[str, Any]]:
@@ -157,8 +167,11 @@ class Reader(ABC):
     ) -> tuple[int, np.ndarray]:
         """All positions of `order` before the first value have been given, except the second."""
 
+    def _left_over_at(self, place: int, position: int) -> np.ndarray:
+        """The positions before `position` that wait for the end of the stream."""
+        return np.zeros(0, np.int64)
+
     def _restart(self, start: int) -> None:
-        _ = self.order.phases  # Refuses a budget that cannot be met.
         self._start, self.consumed, self._ended = start, 0, False
         self._looked_up = None
 

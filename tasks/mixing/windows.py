@@ -51,18 +51,18 @@ class Windows:
         """`lengths` limit each side of an example, and `row_lengths` each side of a row."""
         self._order, self._pack, self.sizes = order, pack, SizeReader(order, lengths)
         self._room = np.array(list(row_lengths.values()))
-        # Without packing, the rows are the positions in every phase.
-        starts, end = order.phase_starts if pack else [0], order.length
-        bounds = pairwise([*starts, _ENDLESS if end is None else end])
-        # Each one's size of window, once it is known.
-        self._phases: dict[range, WindowSize | None] = {
-            range(start, stop): None if pack else _UNPACKED
-            for start, stop in bounds
-            if start < stop
-        }
         self._last: tuple[range, Packing] | None = None
         # For a finite stream, those of the windows read so far, by their positions.
         self.outcomes: dict[range, Outcome] = {}
+
+    @cached_property
+    def _phases(self) -> dict[range, WindowSize | None]:
+        """Each one's size of window, once it is known."""
+        # Without packing, the rows are the positions in every phase.
+        starts, end = self._order.phase_starts if self._pack else [0], self._order.length
+        bounds = pairwise([*starts, _ENDLESS if end is None else end])
+        size = None if self._pack else _UNPACKED
+        return {range(start, stop): size for start, stop in bounds if start < stop}
 
     def span_at(self, row: int) -> Span:
         """Reads the first window of each phase up to the row, and the last if the row is near."""

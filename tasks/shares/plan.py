@@ -208,11 +208,9 @@ def tokens_of_unit(
     )
 
 
-def dataset_shares(
-    mixture: MixtureSpec, limits: Mapping[str, int] | None = None
-) -> dict[str, DatasetShare]:
+def dataset_shares(mixture: MixtureSpec) -> dict[str, DatasetShare]:
     """By label, for the whole run and in the mixture's unit."""
-    means = _means_in_unit(mixture, tokens := tokens_of_unit(mixture, limits))
+    means = _means_in_unit(mixture, tokens := tokens_of_unit(mixture))
     budget = mixture.budget or mixture.rate.budget
     epochs = mixture.max_epochs if mixture.budget else budget and mixture.rate.max_epochs
     most = defaultdict[str, float](float)

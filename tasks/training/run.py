@@ -19,7 +19,6 @@ from ..experiment.specs import Experiment, MixtureSpec
 from ..mixing.batches import BatchStream, MadeBatch
 from ..mixing.order import MixtureOrder
 from ..models.loading import ModelFiles, model_fingerprint
-from ..shares.plan import dataset_shares
 from ..shares.rates import drawable_tasks
 from ..system import log
 from ..system.errors import PromptmixError, TrainingError, first_few, option
@@ -99,8 +98,6 @@ class _Run:
         if state.step < steps:
             _announce(state, steps)
             state.planned_steps, state.changes, state.mixture = steps, stream.changes, name
-            shares = on_first(lambda: dataset_shares(order.mixture, state.origin.recipe.lengths))
-            state.shares = {label: each.share for label, each in shares.items()}
             self._train(model or self._open_model(), stream, state, steps)
         else:
             status(f"{self._folder.path} is at step {state.step:,} already")
@@ -152,7 +149,7 @@ class _Run:
         recipe, processes = state.origin.recipe, self._processes
         shard, widths = (processes.process_index, processes.num_processes), recipe.lengths_of_row
         stream = BatchStream(
-            order, recipe.batch_size, recipe.lengths, recipe.pack, 0, shard, widths
+            order, recipe.batch_size, recipe.lengths, recipe.pack, state.step, shard, widths
         )
         if state.stream:
             stream.load_state_dict(state.stream, self._options.allow_change)
@@ -178,7 +175,7 @@ class _Run:
             self._validation = Validation(model, experiment, tasks, recipe.lengths, options)
 
         def save() -> None:
-            state.stream = on_first(lambda: stream.state_dict(consumed=state.step - first))
+            state.stream = on_first(stream.state_dict)
             trainer.save(self._folder, state)
             on_first(lambda: self._ledger.write_card())
 
@@ -195,7 +192,7 @@ class _Run:
                     save()
                 saved = f" Step {state.step:,} is saved, and the run resumes from it."
                 raise TrainingError(f"{error}{saved if state.step else ''}") from None
-            update = trainer.update(step, stream.deliver(batch), steps)
+            update = trainer.update(step, stream.advance(batch), steps)
             if self._processes.is_main_process:
                 self._ledger.trace(sources, update)
             update.check(step)

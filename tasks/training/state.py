@@ -60,9 +60,8 @@ class State:
     # The `state_dict` of its batches, and their `changes`.
     stream: dict[str, Any] | None = None
     changes: list[dict[str, Any]] = field(default_factory=list)
-    # The mixture that it was last trained on, and that one's shares by dataset, in its unit.
+    # The mixture that it was last trained on.
     mixture: str = ""
-    shares: dict[str, float] = field(default_factory=dict)
     # For the card: each version of each task that it has had.
     ingredients: dict[str, Ingredient] = field(default_factory=dict)
     format: int = FORMAT_VERSION

@@ -181,3 +181,21 @@ def test_sources_are_found_where_a_task_started_anew(open_stream):
         stream = after(stream, open_stream({"a": 31, "b": 40}, "equal", design, batch_size=2))
         seen += steps(stream, 3)
     assert [stream.sources(step) for step in range(3, 9)] == seen
+
+
+@pytest.mark.parametrize(("start", "sizes"), [("start", {}), ("start_step", {"batch_size": 2})])
+def test_a_changed_mixture_has_to_meet_only_what_is_left_of_the_budget(open_stream, start, sizes):
+    design = "budget = 100\nmax_epochs = 1\nshares = { a = 0.1 }"
+    old = open_stream({"a": 90, "b": 90}, "equal", design, **sizes)
+    list(islice(old, 10 if sizes else 50))
+    state = old.state_dict()
+    with pytest.raises(promptmix.PromptmixError, match="give only 90"):
+        open_stream({"a": 90}, "equal", design, **sizes)
+    sizes = sizes | {start: 10}
+    with pytest.raises(promptmix.PromptmixError, match="give only 90"):
+        next(open_stream({"a": 90}, "equal", design, **sizes))
+
+    new = after(old, open_stream({"a": 90}, "equal", design, **sizes))
+    list(new)
+    spent = [each["progress"]["spent"]["examples"] for each in (state, new.state_dict())]
+    assert 10 < spent[0] < spent[1] == 100

@@ -140,3 +140,19 @@ def test_long_documents_are_read_in_bounded_memory(write_experiment):
     limited = 'ulimit -d 2000000 && exec "$0" "$@"'
     command = ["sh", "-c", limited, sys.executable, "-c", script, sheet]
     subprocess.run(command, check=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"})
+
+
+def test_a_budget_of_tokens_counts_the_rows_that_replace_failing_ones(write_experiment):
+    rows = [{"text": "the " * (1 + row % 7), "by": int(row % 10 != 3)} for row in range(200)]
+    sheet = write_experiment(
+        toml='[mixtures.mix]\ngroups = ["train"]\nunit = "tokens"\nbudget = 2500',
+        rows={"d": rows},
+        templates={"d": [{"name": "t", "jinja": "{{ 1 // by }} {{ text }} ||| a"}]},
+    )
+    for _ in ("measured", "remembered"):
+        stream = promptmix.batches("mix", sheet, skip_failing_rows=True, **SIZES)
+        list(stream)
+        assert stream.counts.input_tokens + stream.counts.target_tokens == pytest.approx(
+            2500, abs=6
+        )
+        assert stream.counts.failing_rows > 20

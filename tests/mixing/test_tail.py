@@ -187,3 +187,15 @@ def test_a_loader_refuses_what_would_make_the_position_wrong():
     stream.load_state_dict(state)
     with pytest.raises(RuntimeError, match="moved from step 1 to 0"):
         next(loader)
+
+
+@pytest.mark.parametrize("step", [3, 5, 6])
+def test_examples_that_found_no_room_are_carried_over_a_resume_and_a_change(tight, step):
+    first, resumed, changed = batches(), batches(), batches(epochs=2)
+    seen = held(islice(first, 2))
+    resumed.load_state_dict(first.state_dict())
+    seen += held(islice(resumed, step - 2))
+    changed.load_state_dict(resumed.state_dict(), allow_change=True)
+
+    assert resumed.end_step == 5 < resumed.step + len(list(resumed))
+    assert seen + held(changed) == held(batches(epochs=2))

@@ -49,8 +49,8 @@ def test_a_budget_or_epochs_end_a_run(train, tmp_path, scalars):
     run = train(toml="budget = 40\nshares = { pets = 0.25 }").json
     assert run["counts"]["examples"] == 40
     assert (run["recipe"]["warmup_steps"], len(scalars("run", "train/loss"))) == (1, run["steps"])
-    state = finished_run(tmp_path / "run")
-    assert (state.mixture, state.shares) == ("mix", pytest.approx({"pets": 0.25, "birds": 0.75}))
+    assert finished_run(tmp_path / "run").mixture == "mix"
+    assert "| MIT | 10 (25.0%) |" in (tmp_path / "run/README.md").read_text()
     assert "already" in train("--steps", 999, toml="budget = 40\nshares = { pets = 0.25 }").err
 
     steps = train("--epochs", 1, out="epoch").json["steps"]
@@ -95,6 +95,7 @@ def test_a_run_goes_on_under_a_change_and_is_traced_across_it(train, batches, cl
     (tmp_path / "birds/train.jsonl").write_text(json.dumps(ROWS["birds"][0]))
     printed = cli("trace", out, "--step", 2)
     assert "its data or template has changed since" in printed.err
+    assert "Step 2 of the log, or batches.sources(1):" in printed.out
     assert all(f"{each.task}, row {each.row}: loss" in printed.out for each in examples)
     assert "no record of step 8" in cli("trace", out, "--step", 8).err
 
@@ -163,3 +164,9 @@ def test_steps_that_a_resumed_run_made_again_replace_the_old_record(train, tmp_p
     assert {each["task"][:4] for each in sources(tmp_path / "run", 2)} == {"pets"}
     with pytest.raises(promptmix.PromptmixError, match="no record of step 3"):
         promptmix.trace(tmp_path / "run", step=3)
+
+
+def test_a_dataset_may_leave_if_the_others_can_give_the_rest_of_the_budget(train):
+    design = "budget = 61\nmax_epochs = 1"
+    train("--steps", 4, toml=design)
+    assert train("--allow-change", sheet=SHEET, toml=design).json["counts"]["examples"] == 61
