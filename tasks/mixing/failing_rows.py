@@ -61,7 +61,7 @@ def take_skipping(request: Request, failures: list[str | None]) -> pa.Table:
     return table
 
 
-def costs_with_stand_ins(member: Member, limits: Mapping[str, int]) -> Mapping[str, np.ndarray]:
+def costs_with_stand_ins(member: Member, limits: Mapping[str, int]) -> dict[str, np.ndarray]:
     """As `token_costs`, for a task with failing rows too. The index of lengths cannot hold one."""
     task, lazy, split = member.task, member.lazy, member.split
     key = digest("stand-ins", LengthsOnly(lazy, tuple(limits.items())).fingerprint(), len(split))

@@ -147,7 +147,7 @@ def test_a_budget_of_tokens_counts_the_rows_that_replace_failing_ones(write_expe
     sheet = write_experiment(
         toml='[mixtures.mix]\ngroups = ["train"]\nunit = "tokens"\nbudget = 2500',
         rows={"d": rows},
-        templates={"d": [{"name": "t", "jinja": "{{ 1 // by }} {{ text }} ||| a"}]},
+        templates={"d": [{"name": "t", "jinja": "{{ (1 // by) }} {{ text }} ||| a"}]},
     )
     for _ in ("measured", "remembered"):
         stream = promptmix.batches("mix", sheet, skip_failing_rows=True, **SIZES)
