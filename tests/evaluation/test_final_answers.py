@@ -80,6 +80,64 @@ def test_expressions_are_equal_by_algebra(judge, reference, text, score):
     assert judge(rf"Hence $\boxed{{{reference}}}$.", text) == score
 
 
+@pytest.mark.parametrize(
+    ("reference", "text", "score"),
+    [
+        ("18", "Answer: Janet has 16 eggs. She sells 9. So she makes $18.", 100),
+        ("18", "Answer: 16 - 7 = 9.\n9 * 2 = 18", 100),
+        ("16", "Answer: Janet has 16 eggs. She sells 9. So she makes $18.", 0),
+        ("18", "Answer: 18\nShe sells 9 eggs at $2.", 100),
+        ("18", "**Final Answer:** She sells 9 eggs for **$18** in 1 day.", 100),
+        ("18", "**Step 1:** Add.\nSo she makes **18 dollars** in 5 days.", 100),
+        ("18", "**Step 2:** 9 * 2 is 18", 100),
+        ("18", "18\n\nShe sells 9 eggs at $2.", 100),
+        ("18", "<answer>\n18\n</answer> in 2 steps", 100),
+        ("18", '{"answer": 18, "steps": 2}', 100),
+        ("18", "The answer is 18 (9 * 2 = 18, and 18 / 2 = 9).", 100),
+        ("18", "The answer is 18. Check: 18 / 2 = 9, so the answer is right.", 100),
+        ("18", "The answer is 7. Wait, no. The answer is 18.", 100),
+        ("18", "The answer is 18.\n\nQ: 3 + 4?\nA: The answer is 7.", 100),
+        ("18", r"\boxed{18}, as I had to use \boxed{}", 100),
+        ("18", "Answer:\n- 18", 100),
+        ("18", "**Answer:**\n\\[\n18\n\\]\nfor 2 days", 100),
+        ("18", "To find the answer:\n1. Add 9 and 9.\n2. That gives 18.", 100),
+        ("18", "Answer: She makes $18.\nExplanation: she sells 9.", 100),
+        ("18", "The answer is 18, since 36 / 18 = 2", 100),
+        ("18", r"The answer is 18\sqrt{2} cm", 0),
+        (r"\boxed{\text{Evelyn}}", "The answer is Evelyn.", 100),
+        ("18", "The area is 18 cm^2.", 100),
+        ("2", "The area is 18 cm^{2}.", 0),
+        ("18", "The answer is not 18.", None),
+        ("18", "She makes 20, not 18.", 0),
+        ("18", "The answer is 18 or 19 eggs.", None),
+        ("18", "It is either 17 or 18.", None),
+        ("18", "It is between 17 and 18.", None),
+        ("-5", "It falls to \u20135 degrees.", 100),
+        ("-5", "It is negative 5.", 100),
+        ("5", "It is negative 5.", 0),
+        ("-5", "She has -$5 left.", 100),
+        ("0.5", r"So half, \frac{1}{2}, is left.", 100),
+        ("2", r"So half, \frac{1}{2}, is left.", 0),
+        ("2.5", "The answer is 2 1/2 cups.", 100),
+        ("2", "The answer is 2 1/2 cups.", 0),
+        ("0.5", "It is 1/0", 0),
+        ("25", "It is 25%.", 100),
+        ("0.25", "It is 25 percent.", 100),
+        ("25%", "It is 0.25.", 100),
+        ("25%", "It is 0.25%.", 0),
+        ("1500000", "It costs $1.5 million.", 100),
+        ("1500000", "It costs 1\u202f500\u202f000 euros.", 100),
+        ("1500", "It weighs 1.5 \u00d7 10^3 kg.", 100),
+        ("1500", "It weighs 1.5e3 kg.", 100),
+        ("30", "It starts at 3:30.", 0),
+        ("There are 3.\n#### yes", "There are 4. The answer is Yes.", 100),
+        ("There are 3.\n#### yes", "There are 3.\n#### no", 0),
+    ],
+)
+def test_numbers_as_models_write_them(judge, reference, text, score):
+    assert judge(reference, text) == score
+
+
 def test_algebra_works_outside_the_main_thread(judge):
     with ThreadPoolExecutor(1) as pool:
         assert pool.submit(judge, r"\boxed{\frac{3}{4}}", "0.75").result() == 100
@@ -95,6 +153,24 @@ def test_algebra_works_outside_the_main_thread(judge):
         ("A is too small. The answer is (B). C is wrong too.", 100),
         (r"Paris or Rome? \boxed{\text{B}}", 100),
         ("<think>A? C?</think>\n\nB", 100),
+        ("B\n\nParis is in France, and Rome in Italy.", 100),
+        ("(B) New York. It is larger than Paris.", 100),
+        ("The correct option is B. Rome is smaller.", 100),
+        ("The answer is B. Any other answer is wrong, even Rome.", 100),
+        ('{"answer": "B", "why": "Rome is small"}', 100),
+        ("A New York street", 100),
+        ("A is wrong, and it isn't (C). So B.", 100),
+        ("It is in the U.S.A., so B", 100),
+        ("option b", 100),
+        ("Paris is small. Rome is old. Therefore, B.", 100),
+        ("B. Hmm, wait. It is C.", None),
+        ("Option A seems best", 0),
+        ("The answer is A since it is large.", 0),
+        ("B is incorrect.", None),
+        ("It cannot be B.", None),
+        ("B, C or D", None),
+        ("A. Paris\nB. New York\nC. York", None),
+        ("A Berlin street", None),
         ("York", 0),
         ("A is right", 0),
         *((text, None) for text in ("A or B", "B. Rome", "Paris, New York", "Berlin", "E", "")),
@@ -104,6 +180,33 @@ def test_a_choice_by_its_mark_or_its_text(judge, choices, text, score):
     truth = Truth((choices[1],), choices, frozenset({1}), None, CITIES, tuple("ABCD"))
 
     assert judge(truth, text) == score
+
+
+@pytest.mark.parametrize(
+    ("text", "score"),
+    [
+        ("No, though some say yes to it.", 100),
+        ("I would say no because it is late.", 100),
+        ("Yes, there is no doubt.", 0),
+        ("There is no way to tell.", None),
+        ("No one knows.", None),
+        ("Yes and no.", None),
+    ],
+)
+def test_no_is_a_word_too(judge, text, score):
+    assert judge(Truth(("No",), ("Yes", "No"), frozenset({1})), text) == score
+
+
+@pytest.mark.parametrize("choices", [("dog", "cat"), ("B", "A")])
+@pytest.mark.parametrize(
+    "inputs",
+    ["Who barks?\nA. cat\nB. dog", "(A) dog (B) ox\nA: ox\n\nWho barks? (A) cat, (B) dog\nA:"],
+)
+def test_options_that_a_template_lists_by_hand_have_marks_too(judge, choices, inputs):
+    example = {"inputs_pretokenized": inputs, "targets_pretokenized": choices[0]}
+    truth = Truth.from_example(example | {"answer_choices": choices})
+
+    assert [judge(truth, text) for text in ("(B)", "Dog.", "A", "C")] == [100, 100, 0, None]
 
 
 def test_an_option_that_is_a_number_is_not_taken_for_a_mark(judge):

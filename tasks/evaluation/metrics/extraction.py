@@ -8,15 +8,18 @@ from string import ascii_uppercase
 from ...experiment.specs import TaskSpec
 from ...system.errors import ExperimentError, suggest
 from . import final_answers as final
+from .choice_answers import named_choice
+from .math_answers import final_box, final_math, final_number, is_math, is_same_math
 from .truth import Truth
 
-MATH_RULES = {"math": final.final_math, "number": final.final_number, "boxed": final.boxed}
+MATH_RULES = {"math": final_math, "number": final_number, "boxed": final_box}
 _RULES = ("auto", "none", "letter", *MATH_RULES)
 # What "auto" becomes for a template with choices.
 _CHOICE = "choice"
 _LETTERS = tuple(ascii_uppercase[:10])
 # Of the references. Collections of problems have a few proofs among them.
 _LEAST_MATH = 0.9
+_WORDS = re.compile(r"[^\W\d]{3,}(?: [^\W\d]+)*|[Nn]o")
 
 
 def rule_of(task: TaskSpec, references: Callable[[], Collection[str]] = tuple) -> str:
@@ -33,9 +36,9 @@ def rule_of(task: TaskSpec, references: Callable[[], Collection[str]] = tuple) -
         return "none"
     if rule != "auto" or task.prompt.has_choices:
         return _CHOICE if rule == "auto" else rule
-    found = [final.is_math(final.without_reasoning(text)) for text in references()]
-    is_math = found and sum(found) >= _LEAST_MATH * len(found) and not task.is_speech
-    return "math" if is_math else "none"
+    found = [is_math(final.without_reasoning(text)) for text in references()]
+    are_math = found and sum(found) >= _LEAST_MATH * len(found) and not task.is_speech
+    return "math" if are_math else "none"
 
 
 def final_truth(rule: str, truth: Truth) -> Truth:
@@ -56,7 +59,9 @@ def final_answer(rule: str, truth: Truth, text: str) -> str | None:
     found: str | None = final.without_reasoning(text)
     if rule == "none" or found in truth.choices:
         return found
-    if rule in MATH_RULES:
+    if rule == "math" and any(map(_WORDS.fullmatch, map(_marked, truth.references))):
+        found = _marked(found or "").strip("*$. ")  # As in "#### yes".
+    elif rule in MATH_RULES:
         found = MATH_RULES[rule](found or "")
     elif rule not in (_CHOICE, "letter"):
         *_, last = None, *re.finditer(rule, found or "")
@@ -64,8 +69,12 @@ def final_answer(rule: str, truth: Truth, text: str) -> str | None:
     choices = truth.choices or (_LETTERS if rule == "letter" else ())
     if not (found and choices):
         return found or None
-    at = final.named_choice(found, choices, truth.option_texts, truth.option_marks)
+    at = named_choice(found, choices, truth.option_texts, truth.option_marks)
     return None if at is None else choices[at]
+
+
+def _marked(text: str) -> str:
+    return final_box(text) or next(iter(final.stated(text)), text)
 
 
 def scored_answer(rule: str, truth: Truth, text: str) -> str | None:
@@ -79,5 +88,5 @@ def scored_answer(rule: str, truth: Truth, text: str) -> str | None:
 
 def is_same(rule: str, one: str, other: str) -> bool:
     if rule in MATH_RULES:
-        return final.is_same_math(one, other)
+        return is_same_math(one, other)
     return final.plain(one) == final.plain(other)

@@ -1,10 +1,13 @@
 """What is known to be right for one example."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ...prompts.prompt import NO_LABEL
+
+_MARK = re.compile(r"(?<![^\s(])([A-Za-z]|\d\d?)[.):] +")
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,15 @@ class Truth:
         Args:
             example: A row of the store, or a seqio example of a text task. It needs
                 `targets_pretokenized`, and may have `answer_choices`, `gold`, `references`,
-                `group`, `option_texts` and `option_marks`.
+                `group`, and `option_texts` and `option_marks` or else `inputs_pretokenized`.
         """
         target = _text(example["targets_pretokenized"])
         choices, references, *options = (
             tuple(map(_text, example.get(name, ())))
             for name in ("answer_choices", "references", "option_texts", "option_marks")
         )
+        if choices and "option_texts" not in example:
+            options = _listed(_text(example.get("inputs_pretokenized", "")), choices)
         group = _text(example["group"]) if "group" in example else None
         if target == NO_LABEL:
             return cls((), choices, frozenset(), group, *options)
@@ -49,6 +54,18 @@ class Truth:
         if gold is None:
             gold = (index for index, choice in enumerate(choices) if choice in references)
         return cls(references, choices, frozenset(map(int, gold)), group, *options)
+
+
+def _listed(inputs: str, choices: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """The text and the mark of each choice, if the template lists them all in its own way."""
+    _, *parts = _MARK.split(inputs)
+    lines = (text.partition("\n")[0].rstrip(" (,;.?") for text in parts[1::2])
+    # Of two lists, as after a demonstration, the last counts.
+    texts = dict(zip(parts[::2], lines, strict=True))
+    marks = {text: mark for mark, text in texts.items()}
+    own = tuple(marks.get(choice.rstrip(".?"), "") for choice in choices)
+    own = choices if texts.keys() >= set(choices) else own
+    return [tuple(texts[mark] for mark in own), own] if all(own) else []
 
 
 def _text(value: str | bytes) -> str:

@@ -127,11 +127,13 @@ def _read_answers(
     answers = {}
     for example in examples:
         row, own, truth = example.row, by_row[example.row], example.truth
+        options = list(truth.option_texts)
         # Corrected labels change only the references, and a model's tokens only the input.
         saved = own[0].record if own and own[0].is_saved_answer and not own[0].inputs else {}
-        if saved and [*truth.references, *truth.option_texts] != [
-            text for key in ("references", "option_texts") for text in saved.get(key, ())
-        ]:
+        if saved and (
+            saved["references"] != list(truth.references)
+            or (split.task.prompt.template.options and saved.get("option_texts") != options)
+        ):
             raise own[0].error(
                 f"`eval` saved this for another input and answer than those of row {row} of "
                 f"{split.split}. Check the split, the data, the template and {option('orders')}."
