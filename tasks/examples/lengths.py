@@ -26,7 +26,7 @@ _SMALLER_SAMPLE = 16
 _LONGEST_MEASURED = 2**16
 # The share of a dataset's loss tokens that a default length may lose.
 _MOST_LOST = 0.05
-_SAMPLED_PIECES, _MOST_LONG_PIECES = 256, 0.02
+_SAMPLED_PIECES = 1024
 
 
 def length_for(longest: int, *, least: int, most: int) -> int:
@@ -57,7 +57,7 @@ def longest_examples(splits: Sequence[LazySplit], enough: Mapping[str, int]) -> 
 
 
 def check_pieces(split: LazySplit, limits: Mapping[str, int]) -> None:
-    """Refuses lengths at which more than a rare piece of plain text would be cut or skipped."""
+    """Refuses lengths at which a sampled piece of plain text would be cut or skipped."""
     if not (limits and (length := split.task.dataset.source.piece_length)):
         return
     turns = range(min(len(split), _SAMPLED_PIECES))
@@ -65,7 +65,7 @@ def check_pieces(split: LazySplit, limits: Mapping[str, int]) -> None:
     sizes = {side: list_lengths(table[side]) for side in ("inputs", "targets")}
     sizes["tokens"] = sizes["inputs"] + sizes["targets"]
     fill = np.max([sizes[side] / limit for side, limit in limits.items()], axis=0)
-    if (count := np.count_nonzero(fill > 1)) > _MOST_LONG_PIECES * len(fill):
+    if count := np.count_nonzero(fill > 1):
         raise ExperimentError(
             f"{split.task.name}: {count} of {len(fill)} sampled pieces of text do not fit the "
             f"lengths {dict(limits)}. Raise those, or set piece_length = "

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from ..system.errors import SourceError
@@ -19,6 +20,8 @@ from .rows import Rows
 # Where a piece may end, from best to worst: after a paragraph, a line, a sentence or a word.
 _ENDS = [re.compile(rf"(?s).*{end}") for end in (r"\n\n", r"\n", r"([.?!]\s|\u3002)", r"\s")]
 _BYTES_AT_ONCE = 2**22
+# Columns that say how many pieces of its text come before a piece, and how many there are.
+_PLACE = ("_piece", "_pieces")
 
 
 def pieces_of(text: str, length: int) -> Iterator[str]:
@@ -49,6 +52,15 @@ def divided(rows: Rows, length: int, origin: str) -> Rows:
     return Rows(origin, partial(_files, rows, names[0], length, origin), Repairs())
 
 
+def whole_texts(rows: Rows, drawn: np.ndarray) -> np.ndarray:
+    """The pieces of the texts that hold the `drawn` ones, text by text until there are as many."""
+    found, places = set[int](), rows.take(drawn, _PLACE).to_pydict()
+    for row, before, count in zip(drawn, *places.values(), strict=True):
+        if len(found) < len(drawn):
+            found.update(range(row - before, row - before + count))
+    return np.array(list(found), np.int64)
+
+
 def _files(rows: Rows, name: str, length: int, origin: str) -> list[ArrowFile]:
     def batches() -> Iterator[pa.RecordBatch]:
         step = 1 + _BYTES_AT_ONCE // rows.row_bytes
@@ -61,7 +73,10 @@ def _files(rows: Rows, name: str, length: int, origin: str) -> list[ArrowFile]:
                 # Emptied first, or a book would be copied once for each of its pieces.
                 others = table.set_column(place, name, pa.nulls(len(table)))
                 repeated = others.take(lists.value_parent_indices())
+                places = [[at, len(each)] for each in own for at in range(len(each))]
+                for column, values in zip(_PLACE, np.array(places).T, strict=True):
+                    repeated = repeated.append_column(column, pa.array(values))
                 yield from repeated.set_column(place, name, lists.flatten()).to_batches()
                 advance(len(table))
 
-    return [kept_copy(record_path("pieces", rows.fingerprint, length), batches(), origin)]
+    return [kept_copy(record_path("pieces", rows.fingerprint, length, _PLACE), batches(), origin)]

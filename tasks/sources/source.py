@@ -84,21 +84,26 @@ class Source:
         import numpy as np
 
         from ..system.randomness import derive_key, permute
+        from .pieces import whole_texts
 
         size = self.holdout if self._is_held_out("validation") else 0
-        if size and size >= count:
+        drawn = permute(np.arange(min(size, count)), count, derive_key("holdout"))
+        if size and self.piece_length:
+            drawn = whole_texts(self.open("train"), drawn)
+        if size and len(drawn) == count:
+            whole = ", since each text is held out whole" if self.piece_length else ""
             raise SourceError(
                 f"{self.name}: holdout = {size} would leave none of its {count:,} rows to train "
-                "on. Give this dataset a smaller holdout, or 0."
+                f"on{whole}. Give this dataset a smaller holdout, or 0."
             )
-        return np.sort(permute(np.arange(size), count, derive_key("holdout")))
+        return np.sort(drawn)
 
     def size(self, split: str) -> int:
         """The split's number of rows: the official one for a known Hub dataset, else counted."""
-        if self._is_held_out(split):
-            return self.holdout
         if self.piece_length and self.is_on_this_machine(split):
             return len(self.open(split))
+        if self._is_held_out(split):
+            return self.holdout
         size, most = self.place.size(self._stored_name(split)), self._most_rows(split)
         return size if most is None else min(size, most)
 

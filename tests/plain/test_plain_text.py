@@ -84,3 +84,26 @@ def test_a_decoder_is_scored_on_continuing_the_prefix(write_experiment, tiny_cha
     context, answer = split.format.encoder.encode(split.conversations([0])[0])
     decode = split.format.tokenizer.decode
     assert (decode(context[1:].tolist()), decode(answer.tolist()).strip()) == ("good", "film")
+
+
+def test_one_piece_that_would_be_cut_is_refused(write_experiment):
+    rows = {"web": [{"text": f"film {n}"} for n in range(300)] + [{"text": "a film " * 100}]}
+    sheet = write_experiment(rows=rows, templates={}, toml='[datasets.web]\nshape = "text"')
+    with pytest.raises(promptmix.PromptmixError, match="1 of 301 sampled pieces"):
+        next(promptmix.batches("train", sheet, batch_size=2, lengths={"inputs": 64, "targets": 64}))
+
+
+@pytest.mark.parametrize("holdout", [1, 10, 25])
+def test_a_holdout_takes_whole_texts(write_experiment, holdout):
+    rng = random.Random(holdout)
+    texts = [" ".join(f"{n}:{at}" for at in range(rng.randint(2, 60))) for n in range(30)]
+    rows, toml = {"web": [{"text": t} for t in texts]}, f"{TOML}\nholdout = {holdout}"
+    sheet = write_experiment(rows=rows, templates={}, toml=toml)
+
+    trained, held = (
+        [x["inputs_pretokenized"] + x["targets_pretokenized"] for x in in_order(sheet, split=split)]
+        for split in ("train", "validation")
+    )
+    assert {x.partition(":")[0] for x in held}.isdisjoint(x.partition(":")[0] for x in trained)
+    assert sorted(" ".join(trained + held).split()) == sorted(" ".join(texts).split())
+    assert holdout <= len(held) < holdout + 8
