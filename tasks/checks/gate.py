@@ -37,6 +37,7 @@ from .label_order import label_order, measure_classes
 from .label_range import labels_outside, measure_labels, rows_of_each_label
 from .undefined import undefined_variables
 from .variables import class_numbers, single_braces
+from .verdicts import unclear_verdicts
 from .vocabulary import (
     MOST_UNKNOWN,
     has_unknown_token,
@@ -46,7 +47,7 @@ from .vocabulary import (
 )
 
 # Raise this when the gate refuses more, so that the splits that passed are looked at again.
-_VERSION = 3
+_VERSION = 4
 # The most rows and bytes of the first sample, and of the one that settles a doubt.
 _GLANCE, _CLOSER = (48, 2**17), (4096, 2**24)
 # A sample with fewer examples says too little about a share.
@@ -160,7 +161,7 @@ def _faults(splits: list[LazySplit], text_only: bool) -> list[Finding]:
         if checked.is_sampled and _is_in_doubt(checked):
             checked = measured(lazy, sample(*_CLOSER))
         found += (*single_braces(checked), *labels_outside(checked), *label_order(checked))
-        found += (*class_numbers(checked), *unshared_draws(checked))
+        found += (*class_numbers(checked), *unshared_draws(checked), *unclear_verdicts(checked))
         if not checked.is_sampled or checked.stats.examples >= _FEWEST_EXAMPLES:
             found += unwritable_targets(checked)
     return [finding for finding in found if finding.severity == "error"]

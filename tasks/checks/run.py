@@ -26,6 +26,7 @@ from .settings import idle_settings, unknown_metric, wrong_size
 from .undefined import undefined_variables
 from .uses import tasks_in_mixtures, trained_and_scored
 from .variables import class_numbers, single_braces
+from .verdicts import unclear_verdicts
 from .vocabulary import unknown_tokens
 
 _OF_ROWS = (single_braces, class_numbers, labels_outside, format_findings, dropped_rows)
@@ -35,6 +36,7 @@ _OF_EXAMPLES = (
     unshared_draws,
     targets_not_in_choices,
     label_order,
+    unclear_verdicts,
     noted_faults,
     unknown_tokens,
 )

@@ -11,7 +11,7 @@ from ..prompts.rows import match_columns
 from ..prompts.shapes import SHAPES
 from ..sources import Rows
 from ..system.errors import SourceError
-from ..system.migrations import fingerprint_marks
+from ..system.migrations import fingerprint_marks, has_other_tokens
 from ..vocabulary import load_tokenizer
 from .exclusions import LISTED, excluded_rows
 from .kinds import format_of
@@ -19,8 +19,8 @@ from .labels import numeric_label_names
 
 # Raise this when the same recipe and rows would give other bytes, or a stored layout changes.
 FORMAT_VERSION = 1
-# Raise this when a conversation gets other ids or labels under a decoder-only model.
-_CONVERSATION_RULE = 2
+# Marks the tasks to which 0.3.0 gave other ids or labels under a decoder-only model.
+_TOKENS_RULE = 2
 # The label of a folder of audio clips has this in place of a task's recipe.
 AUDIO_RECIPE = "audio"
 
@@ -49,8 +49,8 @@ def recipe(task: TaskSpec, *, text_only: bool = False) -> dict[str, str]:
         parts["template"] += [template.options, template.answer, template.shuffle_choices]
     if prompt.order:
         parts["settings"]["order"] = prompt.order
-    if "prompt format" in parts and prompt.shape in ("messages", "preference"):
-        parts["prompt format"] = [parts["prompt format"], _CONVERSATION_RULE]
+    if "prompt format" in parts and not prompt.is_of_old_run and has_other_tokens(task):
+        parts["prompt format"] = [parts["prompt format"], _TOKENS_RULE]
     if prompt.where:
         parts["settings"]["where"] = prompt.where
     if prompt.system:

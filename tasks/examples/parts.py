@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ..prompts.rows import RowBatch, read_batch
 from ..system.home_cache import read_cached, try_write_cached
+from .arrays import with_column
 from .chat.columns import PART
 from .fingerprints import digest
 from .index.scan import Visitor, scan_in_order
@@ -44,7 +45,8 @@ class PartsSplit:
 
 def with_parts(base: Split, lazy: LazySplit) -> Split:
     """`base` is `lazy`, or its stored copy. It is returned if each row gives one example."""
-    if not (lazy.task.prompt.shape and lazy.format.is_decoder_only):
+    prompt = lazy.task.prompt
+    if not (prompt.shape and lazy.format.is_decoder_only) or prompt.is_of_old_run:
         return base
     if (
         found := read_cached(
@@ -82,6 +84,11 @@ def _merged(
     batch = read_batch(lazy.rows, rows[~is_last].tolist(), lazy.maker.renderer.names)
     text = lazy.maker.make(batch, lazy.format.text_columns(last.column_names)).table
     earlier = lazy.encode(text.append_column(PART, pa.array(parts[~is_last])), last.column_names)
+    # The row's text ends with its last answer, so these get that of their own ids.
+    for side in ("inputs", "targets") if "inputs_pretokenized" in earlier.column_names else ():
+        if {side, name := f"{side}_pretokenized"} <= {*earlier.column_names}:
+            texts = map(lazy.format.tokenizer.decode, earlier[side].to_pylist())
+            earlier = with_column(earlier, name, pa.array(texts, pa.string()))
     order = np.argsort(np.argsort(is_last, kind="stable"))
     return pa.concat_tables([earlier.cast(last.schema), last]).take(order)
 

@@ -165,6 +165,13 @@ class MixtureOrder:
             gated=False,
         )
 
+    def of_first(self, counts: Sequence[int]) -> Self:
+        """This order of whole epochs, over only the first examples of each task."""
+        order = self.continued(None)
+        order._runs, order._counts = [*map(range, counts)], np.array(counts)
+        order._weights = list(counts)
+        return order
+
     def cut_to(self, limits: Mapping[str, int]) -> Self:
         """This order for examples that are cut to `limits`, which changes their tokens."""
         order = self.continued(self.change)

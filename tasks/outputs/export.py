@@ -110,7 +110,9 @@ class ExportJob(FileJob):
                     examples = expand_choices(examples, numbers, columns)
                 examples = examples.select(columns)
                 if format.are_split(examples).any():
+                    counts["earlier_parts"] -= len(examples)
                     examples = all_parts(lazy(), examples)
+                    counts["earlier_parts"] += len(examples)
                 examples = (
                     lazy().cut(examples, limits)
                     if limits

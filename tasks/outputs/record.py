@@ -1,5 +1,6 @@
 """`promptmix.json`: the manifest of an export or of a task's cache, and what it was made from."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, field
 from pathlib import Path
@@ -93,7 +94,8 @@ class SplitRecord:
     @property
     def examples(self) -> int:
         """Those that are in its files."""
-        return self.counts.examples - sum(each.get("unpaired", 0) for each in self.files.values())
+        stats = sum(map(Counter, self.files.values()), Counter())
+        return self.counts.examples + stats["earlier_parts"] - stats["unpaired"] - stats["too_long"]
 
 
 @dataclass

@@ -109,7 +109,8 @@ class P3(Schema):
     name = "p3"
 
     def sources(self, task: TaskSpec) -> list[str]:
-        return list(self.types([task]).names)
+        # The notes say which rows have several examples.
+        return [*self.types([task]).names, *["notes"] * format_of(task).is_decoder_only]
 
     def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
         return pa.unify_schemas([exported_schema(task) for task in tasks])
@@ -290,6 +291,11 @@ def _losses(schema: Schema, tasks: Sequence[TaskSpec]) -> Iterator[str]:
             f"In {first_few(names, 1)}, only a conversation's last answer is the completion, so a "
             "trainer will put no loss on earlier ones. The schemas messages and tokens do."
         )
+    if schema.name == "p3" and (names := [t.name for t in tasks if _trains_every_answer(t)]):
+        yield (
+            f"In {first_few(names, 1)}, only an example's last answer is in targets, so a trainer "
+            "will put no loss on earlier ones. The schema tokens does."
+        )
     if isinstance(schema, Text) and schema.is_plain and schema.system:
         yield "The format completion has no system turn, so `system` is not used."
 
@@ -328,6 +334,10 @@ def _exact_decimal(decimal: str) -> str:
 def _has_conversations(task: TaskSpec) -> bool:
     shape = SHAPES.get(task.prompt.shape)
     return bool(shape and shape.has_conversations(source_schema(task)))
+
+
+def _trains_every_answer(task: TaskSpec) -> bool:
+    return task.prompt.shape == "messages" and format_of(task).is_decoder_only
 
 
 def _twin_types(tasks: Sequence[TaskSpec]) -> dict[str, pa.DataType]:

@@ -1,6 +1,7 @@
 """seqio's cache format: for each task TFRecord files, their descriptions, and then COMPLETED."""
 
 import fnmatch
+import functools
 import json
 import math
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,9 @@ import pyarrow as pa
 from ..examples.arrays import flat_values
 from ..examples.features import feature_schema, task_features
 from ..examples.fingerprints import digest
+from ..examples.kinds import format_of
+from ..examples.lazy import LazySplit
+from ..examples.parts import all_parts
 from ..experiment.specs import TaskSpec
 from ..shares.rates import size_to_record
 from ..store.filling import Filled
@@ -139,17 +143,25 @@ class CacheJob(FileJob):
             for features in self._batches(stored):
                 file.write(encode_records(features))
                 stats.append(_stats(features, tokenizer.pad_id, tokenizer.eos_id))
-        return _total(stats)
+        total = _total(stats)
+        more = 0 if self.task.score_eval else total["examples"] - len(self.positions)
+        return total | ({"earlier_parts": more} if more else {})
 
     def _batches(self, stored: StoredSplit) -> Iterator[pa.Table]:
         step = max(1, ENCODE_BYTES // self.example_bytes)
         needs_all = self.task.score_eval or self.audio is not None
-        columns = None if needs_all else feature_schema(self.task).names
+        format, names = format_of(self.task), feature_schema(self.task).names
+        columns = None if needs_all else [*names, *["row", "notes"] * format.is_decoder_only]
+        # Most caches need nothing but the store.
+        lazy = functools.cache(lambda: LazySplit(self.task.base, self.path.stem))
         for numbers in self._chunks():
             examples = stored.take(numbers, columns)
             for start in range(0, len(numbers), step):
                 part = slice(start, start + step)
-                yield task_features(self.task, examples[part], numbers[part], self.audio)
+                own = examples[part]
+                if format.are_split(own).any():
+                    own = all_parts(lazy(), own)
+                yield task_features(self.task, own, numbers[part], self.audio)
 
     def _chunks(self) -> Iterator[np.ndarray]:
         length, key = self.run_length, self.shuffle_key
@@ -208,7 +220,8 @@ def _descriptions(task: TaskSpec, split: SplitRecord) -> list[bytes]:
     stats = list(filter(None, split.files.values()))
     features = {column.name: _feature(column.type) for column in feature_schema(task)}
     info = {"features": features, "num_shards": len(stats), "seqio_version": _SEQIO_VERSION}
-    return [f"{json.dumps(x, sort_keys=True, indent=2)}\n".encode() for x in (info, _total(stats))]
+    total = {name: value for name, value in _total(stats).items() if name != "earlier_parts"}
+    return [f"{json.dumps(x, sort_keys=True, indent=2)}\n".encode() for x in (info, total)]
 
 
 def _feature(kind: pa.DataType) -> dict[str, object]:

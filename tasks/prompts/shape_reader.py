@@ -17,9 +17,6 @@ from .shapes.messages import COLUMNS
 from .shapes.natural_instructions import INSTANCE_COLUMNS, TASK_COLUMNS, read_instance, read_outputs
 from .shapes.turns import MalformedError, RefusedError
 
-# A number is no verdict, since it may as well be a class.
-_REJECTED = ("False", "false", "FALSE")
-
 
 class ShapeReader:
     def __init__(self, prompt: Prompt, labels: Labels, draws: RowDraws) -> None:
@@ -58,7 +55,8 @@ class ShapeReader:
         """Notes whether the row is kept. If so, gives its conversation and its targets."""
         try:
             for name in self._verdicts:
-                if str(row[name]) in _REJECTED:
+                # A number may as well be a class, so the gate asks what it means.
+                if str(row[name]).strip().lower() == "false":
                     raise MalformedError("rejected")
             conversation, ignored = self._shape.read(row, self._has_conversations)
             targets = self._targets(row, conversation.plain_answer())

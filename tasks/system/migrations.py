@@ -194,7 +194,7 @@ def upgrade_stream_state(state: Mapping[str, Any], stream: Reader) -> dict[str, 
     """The state from which `stream` goes on. Raises for any change but that of the release."""
     from ..mixing.saved_position import check_state
 
-    old = stream.over(old_order(stream.order, state.get("tasks", ())))
+    old = stream.over(old_order(stream.order, state.get("tasks", {})))
     then, settings = old.state_dict(consumed=0), state.get("settings", {})
     settings = dict(then["settings"] if settings is None else settings)
     if settings.get(key := "the packing's version") == 1:
@@ -205,7 +205,7 @@ def upgrade_stream_state(state: Mapping[str, Any], stream: Reader) -> dict[str, 
     return state_of_release(old, stream, state[unit])
 
 
-def old_order(order: MixtureOrder, recorded_tasks: Collection[str]) -> MixtureOrder:
+def old_order(order: MixtureOrder, recorded_tasks: Mapping[str, Any]) -> MixtureOrder:
     """The order that an earlier release made of the same files."""
     from ..experiment.selection import select_mixture, select_tasks
 
@@ -217,7 +217,15 @@ def old_order(order: MixtureOrder, recorded_tasks: Collection[str]) -> MixtureOr
         if any(task.score_eval and task.name in recorded_tasks for task in matched):
             mixture = replace(mixture, tasks=tuple(matched), rate=experiment.glob_rate)
     tasks = (replace(t, prompt=replace(t.prompt, is_of_old_run=True)) for t in mixture.tasks)
-    return order.reopen(experiment, replace(mixture, tasks=tuple(tasks)))
+    old = order.reopen(experiment, replace(mixture, tasks=tuple(tasks)))
+    if not old.epoch_count:
+        return old
+    # It dropped conversations that are now kept. With epochs, a task's share is its size.
+    sizes = old.sizes.tolist()
+    for place, task in enumerate(member.task for member in old.members):
+        if task.prompt.shape == "messages" and task.name in recorded_tasks:
+            sizes[place] = min(sizes[place], recorded_tasks[task.name].get("share", sizes[place]))
+    return old.of_first(sizes)
 
 
 def state_of_release(old: Reader, stream: Reader, place: int) -> dict[str, Any]:
@@ -242,16 +250,33 @@ def state_of_release(old: Reader, stream: Reader, place: int) -> dict[str, Any]:
             f"These tasks start a new epoch, as a corrected default changes their examples: "
             f"{first_few(list(defaults))}. The old behaviour is {' and '.join(lines)}."
         )
+    places = start["progress"]["tasks"]
+    progress = asdict(old.order.change_at(place, position, waiting))
+    kept = before.keys() & after.keys() - defaults.keys()
+    if grown := {name for name in kept if progress["tasks"][name]["size"] != places[name]["size"]}:
+        notes.append(
+            "These tasks start a new epoch, as their conversations now give more examples: "
+            f"{first_few(sorted(grown))}."
+        )
+    parts = ("data", "prompt format")
+    if other := [
+        n for n in kept - grown if any(before[n].get(x) != after[n].get(x) for x in parts)
+    ]:
+        notes.append(
+            "These tasks go on, but may now keep other rows or give them other tokens, as the "
+            f"changelog says: {first_few(sorted(other))}."
+        )
     if lost := sorted(before.keys() - after.keys()):
         notes.append(f"These tasks are now left out: {first_few(lost)}.")
     if any(task["share"] != before.get(name, {}).get("share") for name, task in after.items()):
         notes.append("The tasks' shares have changed with the corrected defaults.")
     if notes:
         log.warn(f"an earlier release saved this run. {' '.join(notes)}")
-    progress = asdict(old.order.change_at(place, position, waiting))
     # A new default changes the recipe even of a task whose examples stay the same.
-    for name in before.keys() & after.keys() - defaults.keys():
-        progress["tasks"][name]["examples"] = start["progress"]["tasks"][name]["examples"]
+    for name in grown:
+        progress["tasks"][name]["examples"] = ""
+    for name in kept - grown:
+        progress["tasks"][name]["examples"] = places[name]["examples"]
     at = {"step" if "step" in start else "position": place}
     change = {**at, "progress": progress, "phases": [], "what": ["the release changed", *notes]}
     return start | at | {"progress": progress, "earlier": [change]}
@@ -304,6 +329,17 @@ def fingerprint_marks(task: TaskSpec, split: str, read: list[Rows]) -> list[str]
     return [mark for mark, applies in marks.items() if applies]
 
 
+def has_other_tokens(task: TaskSpec) -> bool:
+    """Whether 0.3.0 gave even plain turns other ids or labels, under the task's model."""
+    from ..examples.kinds import format_of
+    from ..examples.kinds.causal import CausalFormat
+
+    if not isinstance(format := format_of(task), CausalFormat):
+        return False
+    exchanges = (1, 3) if task.prompt.shape == "messages" else (1,)
+    return not all(map(format.encoder.trains_bare_texts, exchanges))
+
+
 def _may_read_more(task: TaskSpec, rows: Rows) -> bool:
     """Whether the rows may have marks, columns or an order of turns that 0.3.0 did not read."""
     from ..prompts.proof.conversations import plain_conversations
@@ -323,8 +359,11 @@ def _may_read_more(task: TaskSpec, rows: Rows) -> bool:
         return False
     step = max(1, 2**25 // rows.row_bytes)
     runs = (range(len(rows))[start : start + step] for start in range(0, len(rows), step))
-    path = record_path("labels", "plain conversations", rows.fingerprint)
-    return not cached(path, lambda: all(plain_conversations(rows, run).all() for run in runs))
+    # Reasoning in a text, or whitespace before it, changes only a model's tokens.
+    without = "think>" if task.model.name else ""
+    masks = (plain_conversations(rows, run, without) for run in runs)
+    path = record_path("labels", "plain conversations", without, rows.fingerprint)
+    return not cached(path, lambda: all(mask.all() for mask in masks))
 
 
 def _needs_split_name(task: TaskSpec, split: str, rows: Rows) -> bool:
@@ -462,6 +501,10 @@ def outdated_answers(
             changed.append("default of max_new_tokens")
     if generates and kind == "completion" and not split.has_one_line_references:
         changed.append("default end of an answer (a line feed, though the references have several)")
+    # Without a template, only a prompt with an earlier answer has changed.
+    has_history = ("\nAssistant: " in each.inputs for each in split)
+    if is_causal and has_other_tokens(task) and (kind == "chat" or any(has_history)):
+        changed.append("prompt (it is now the one that training has)")
     if task.prompt.shots:
         other_separator = is_causal and saved.data[split.key][RELEASE] == "0.2.0"
     else:

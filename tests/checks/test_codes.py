@@ -593,6 +593,14 @@ MODEL_CASES = [
         chats(talk("Hello?")),
         chats(),
     ),
+    (
+        ("label-may-reject", "error", 12),
+        "as for KTO",
+        chats()
+        | {"rows": [{"messages": talk(f"{n}?", f"{n}"), "label": n % 2} for n in range(12)]},
+        chats()
+        | {"rows": [{"messages": talk(f"{n}?", f"{n}"), "label": n % 3} for n in range(12)]},
+    ),
     (("part-ignored", "note", 1), "turns_after_answer", chats(talk("a", "b", "c")), chats()),
     (
         ("part-ignored", "warning", 1),

@@ -1,5 +1,6 @@
 """How the data gets a model's tokenizer."""
 
+import base64
 import json
 import os
 import shutil
@@ -128,3 +129,30 @@ def test_an_older_mistral_tokenizer_gets_its_right_pattern(tmp_path):
         folder = write_model(tmp_path / kind, None, model_type=kind, transformers_version="4.50.0")
         tokenizer.save(f"{folder}/tokenizer.json")
         assert len(open_pretrained(folder).tokenizer.encode("aB")) == count
+
+
+def test_a_model_with_only_tekken_json_has_its_tokens(tmp_path):
+    pieces = [*(bytes([n]) for n in range(256)), b"no"]
+    special = ["<unk>", "<s>", "</s>", "[INST]", "[/INST]"]
+    sizes = {"default_vocab_size": 262, "default_num_special_tokens": 5, "num_vocab_tokens": 257}
+    tekken = {
+        "config": {"pattern": r" ?\p{L}+|[^\p{L}]", "version": "v7", **sizes},
+        "vocab": [
+            {"rank": n, "token_bytes": base64.b64encode(piece).decode(), "token_str": None}
+            for n, piece in enumerate(pieces)
+        ],
+        "special_tokens": [
+            {"rank": n, "token_str": text, "is_control": True} for n, text in enumerate(special)
+        ],
+    }
+    (tmp_path / "tekken.json").write_text(json.dumps(tekken))
+    (tmp_path / "config.json").write_text('{"model_type": "mistral"}')
+    (tmp_path / "chat_template.jinja").write_text(STOCK["mistral"])
+
+    format = CausalFormat(ModelSpec(str(tmp_path), "chat"))
+    example = encode(format, Conversation.of_pair("no", "yes"))
+
+    assert [text.strip() for text in trained(format, example)] == ["yes</s>"]
+    assert [id_ for id_ in example["input_ids"] if id_ < len(special)] == [1, 3, 4, 2]
+    assert format.tokenizer.encode("no") == [261]
+    assert format.tokenizer.special.before_input == (1,)

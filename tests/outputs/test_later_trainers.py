@@ -176,6 +176,15 @@ def test_exports_keep_marks_and_template_arguments(write_experiment, out):
     assert list(found["chat_template_kwargs"]) == [{"effort": "low"}, {}]
 
 
+@pytest.mark.parametrize("schema", ["messages", "prompt-completion", "prompt-only"])
+def test_the_template_arguments_of_experiment_and_dataset_are_exported(write, out, schema):
+    toml = "chat_template_kwargs = {a = 1, b = 1}\n[datasets.quiz]\nchat_template_kwargs = {b = 2}"
+
+    _, found = exported(write(toml), out, "quiz_pick", schema)
+
+    assert list(found["chat_template_kwargs"]) == [{"a": 1, "b": 2}] * len(QUIZ)
+
+
 @pytest.mark.slow
 def test_trl_runs_dpo_on_a_mixture(write, cli, out, tmp_path, tiny_chat):
     import datasets

@@ -8,6 +8,8 @@ import pytest
 import promptmix
 from promptmix.outputs import seqio_cache
 
+from ..examples.chat_models import STOCK, turn, write_model
+
 COUNT = {
     "name": "count",
     "jinja": "{% if n % 3 %}{{ n }} ||| {{ answer_choices[n % 2] }}{% endif %}",
@@ -226,3 +228,30 @@ def test_a_smaller_file_of_the_users_is_refused_and_a_cut_one_is_mended(numbers,
         path.write_bytes(whole[:size])
         assert "written again" in cache().err
         assert path.read_bytes() == whole
+
+
+def test_a_cache_and_a_p3_export_have_every_example_of_a_conversation(write_experiment, tmp_path):
+    import pyarrow.parquet as pq
+
+    def exchange(text):
+        return [turn("user", "Why?"), turn("assistant", text, reasoning_content="Hm.")]
+
+    texts = [[f"<{n}.{k}>" for k in range(1 + n % 3)] for n in range(9)]
+    rows = [{"messages": [t for text in own for t in exchange(text)]} for own in texts]
+    toml = (
+        f'model = "{write_model(tmp_path / "m", STOCK["qwen3"])}"\n[datasets.d]\nshape = "messages"'
+    )
+    sheet = write_experiment(None, toml, {}, {"d": rows})
+    streamed = promptmix.stream("train", sheet, epochs=1)
+    answers = sorted([id_ for id_ in each["labels"] if id_ >= 0] for each in streamed)
+
+    cached = promptmix.cache("train", sheet, out=tmp_path / "cache", workers=1)
+    exported = promptmix.export("train", sheet, out=tmp_path / "p3", schema="p3", workers=1)
+
+    table = pq.read_table(tmp_path / "p3/d_messages/train.parquet")
+    assert sorted(table["targets"].to_pylist()) == answers
+    written = [text[-5:] for text in table["targets_pretokenized"].to_pylist()]
+    assert written == [text for own in texts for text in own]
+    stats = json.loads((tmp_path / "cache/d_messages/stats.train.json").read_text())
+    assert (stats["examples"], stats["targets_tokens"]) == (18, sum(map(len, answers)))
+    assert [each.splits[0].counts.examples for each in (cached, exported)] == [18, 18]

@@ -244,6 +244,25 @@ def test_only_a_false_label_rejects_a_row(opened, row):
     )
 
 
+@pytest.mark.parametrize(
+    ("good", "bad"), [("true", "false"), ("TRUE", " False "), ("1", "0"), ("1.0", "0.0")]
+)
+def test_a_rejected_row_of_a_csv_file_is_never_trained(tmp_path, good, bad):
+    (tmp_path / "d.csv").write_text(f"prompt,completion,label\na,Yes,{good}\nb,No,{bad}\n")
+    (sheet := tmp_path / "e.csv").write_text("dataset,groups,source\nd,train,d.csv\n")
+    (toml := tmp_path / "e.toml").write_text(settings := '[datasets.d]\nshape = "pairs"\n')
+
+    def targets():
+        examples = promptmix.stream("train", sheet, epochs=1, text_only=True)
+        return [each["targets_pretokenized"] for each in examples]
+
+    if "0" in bad:
+        with pytest.raises(promptmix.PromptmixError, match=r"(?s)label-may-reject.*where = "):
+            targets()
+        toml.write_text(f'{settings}where = "label | int == 1"')
+    assert targets() == ["Yes"]
+
+
 def test_parquet_gives_the_turns_of_json_lines(opened, tmp_path):
     add = {"name": "add", "arguments": {"a": 2, "b": 0.5}}
     half = {"name": "add", "arguments": {"a": 0.5}}

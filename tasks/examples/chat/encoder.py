@@ -83,6 +83,13 @@ class ConversationEncoder(ABC):
         """
         return True
 
+    def trains_bare_texts(self, exchanges: int) -> bool:
+        """Whether so many questions and answers get no token that the format itself leaves out.
+
+        The loss is then on just each answer's text and its ending.
+        """
+        return exchanges == 1
+
     def encode(self, conversation: Conversation) -> Encoded:
         table = self.encode_all([conversation])
         return Encoded(*(table[name][0].values.to_numpy() for name in ("inputs", "targets")))

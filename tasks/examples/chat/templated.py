@@ -1,5 +1,6 @@
 """The prompt format `chat`: a conversation through the model's chat template."""
 
+import functools
 import json
 from typing import Any
 
@@ -37,16 +38,20 @@ class ChatEncoder(ConversationEncoder):
         self.header_length = len(encode(prompt.rpartition("Zq0text")[2]))
         exchanges = probe("system", *("user", "assistant") * 3, **self._kwargs)
         self.recipe = ["chat", self._template.recipe, spec.system]
-        # Only where earlier releases gave a pair other tokens: what they stored stays current.
-        [pair] = self._rule.sequences(chat := probe("user", "assistant"))
-        is_bare = pair.pieces[1].lstrip(" ").startswith("Zq1text")
-        if (
-            self._kwargs
-            or not is_bare
-            or "".join([*pair.pieces, pair.ending]) != self._template.render(chat)
-        ):
+        if self._kwargs:
             self.recipe.append(self._kwargs)
         self._splits_plain = len(self._rule.sequences(exchanges)) > 1
+
+    @functools.cache  # noqa: B019 (encoders are few, and are kept anyway)
+    def trains_bare_texts(self, exchanges: int) -> bool:
+        chat = probe(*("user", "assistant") * exchanges)
+        *earlier, last = self._rule.sequences(chat)
+        answers = enumerate(last.pieces[1::2])
+        return (
+            not earlier
+            and all(text.lstrip(" ").startswith(f"Zq{2 * n + 1}text") for n, text in answers)
+            and "".join([*last.pieces, last.ending]) == self._template.render(chat)
+        )
 
     def keeps_plain_whole(self, template_kwargs: dict[str, Any] | None) -> bool:
         return not self._splits_plain and (not template_kwargs or template_kwargs == self._kwargs)

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import tempfile
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 
 import apache_beam as beam
@@ -74,7 +75,9 @@ class RunJob(beam.DoFn):  # type: ignore[misc]
                 shutil.rmtree(root, ignore_errors=True)
                 for path in job.stored.paths:
                     self._files.download(path, root / path)
-            result, written = job.run(root), [root / job.path]
+            # It renders a conversation's earlier examples.
+            with _RENDERING if job.task.prompt.shape else nullcontext():
+                result, written = job.run(root), [root / job.path]
         for path in written:
             self._files.upload(path, path.relative_to(root))
             path.unlink()

@@ -96,6 +96,9 @@ def read_tokenizer(location: Location, template: ChosenTemplate | None = None) -
             f"{location.name} has no tokenizer: none of {', '.join(needed)} is there. "
             "Save the tokenizer beside the model with its save_pretrained."
         )
+    # tekken.json lists its special tokens, but does not say what they are for.
+    if not tokenizer.eos_token and (location.folder / "tekken.json").is_file():
+        tokenizer.bos_token, tokenizer.eos_token, tokenizer.add_bos_token = "<s>", "</s>", True
     # A model that also takes images may keep its template with its processor.
     if not tokenizer.chat_template and (path := location.folder / "chat_template.json").is_file():
         tokenizer.chat_template = json.loads(path.read_bytes()).get("chat_template")

@@ -10,6 +10,8 @@ import pytest
 
 from promptmix.system.errors import StoreError
 
+from ...examples.chat_models import STOCK, turn
+
 PROCESSES = "--direct_num_workers=2,--direct_running_mode=multi_processing"
 URL = "vault://bucket/cache"
 ROWS = [{"text": f"pet {number}", "label": number % 2} for number in range(9000)]
@@ -97,6 +99,26 @@ def test_workers_get_a_models_tokenizer_from_the_launcher(cluster, tiny_chat, tm
     remote = cluster.cache("--out", URL, "--beam", PROCESSES, *model)
     assert remote.returncode == 0, remote.stderr
 
+    assert remote.stdout == cluster.cache("--out", tmp_path / "local", *model).stdout
+    assert cluster.cached() == cached(tmp_path / "local") != {}
+
+
+@pytest.mark.slow
+def test_workers_get_the_chat_template_and_write_every_part(cluster, tiny_chat, tmp_path):
+    (tmp_path / "launcher/own.jinja").write_text(STOCK["qwen3"])
+    turns = [turn("user", "Why?"), turn("assistant", "So.", reasoning_content="Hm.")]
+    (tmp_path / "cats/test.jsonl").write_text(json.dumps({"messages": turns * 2}))
+    shutil.rmtree(tmp_path / "templates/cats")
+    [toml] = tmp_path.glob("*.toml")
+    toml.write_text(
+        f'chat_template = "launcher/own.jinja"\n{toml.read_text()}\n'
+        '[datasets.cats]\nshape = "messages"'
+    )
+    model = ["--model", tiny_chat, "--split", "test"]
+    remote = cluster.cache("--out", URL, "--beam", PROCESSES, *model)
+    assert remote.returncode == 0, remote.stderr
+
+    assert json.loads(remote.stdout)["tasks"][0]["examples"] == 2
     assert remote.stdout == cluster.cache("--out", tmp_path / "local", *model).stdout
     assert cluster.cached() == cached(tmp_path / "local") != {}
 
