@@ -8,6 +8,7 @@ once for each tokenizer.
 import hashlib
 import json
 import os
+import pickle
 import re
 import subprocess
 import sys
@@ -20,7 +21,6 @@ import msgspec
 
 from ...system import settings
 from ...system.checksums import unseal
-from ...system.errors import ModelError, PromptmixError
 from ...system.home_cache import read_cached, try_write_cached
 from ..tokenizer import SpecialTokens
 from .location import Location
@@ -136,29 +136,17 @@ def _take_in_child(location: Location, template: ChosenTemplate | None) -> Snaps
     done = subprocess.run(
         # -P: the working folder may be a model's, with code in it.
         [sys.executable, "-P", "-c", _CHILD],
-        input=json.dumps([asdict(location), template and asdict(template)], default=str),
+        input=pickle.dumps((location, template)),
         env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(os.path.isabs, sys.path))},
         capture_output=True,
-        text=True,
-        errors="replace",
         check=False,
     )
     if done.returncode:
-        last = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
-        raise location.unreadable("tokenizer", RuntimeError(last))
-    last = done.stdout.rstrip().rpartition("\n")[2]
-    answer: Snapshot | str = msgspec.json.decode(last, type=Snapshot | str)
-    if isinstance(answer, str):
-        raise ModelError(answer)
-    return answer
+        return _take(location, template)  # It meets the same fault, and explains it.
+    return msgspec.json.decode(done.stdout.splitlines()[-1], type=Snapshot)
 
 
 def _child() -> None:
-    """Writes the snapshot, or the message of an error, as the last line."""
-    given, template = json.load(sys.stdin)
-    location = Location(**given | {"folder": Path(given["folder"])})
-    try:
-        answer: object = asdict(_take(location, template and ChosenTemplate(**template)))
-    except PromptmixError as error:
-        answer = str(error)
-    sys.stdout.write(f"\n{json.dumps(answer)}\n")
+    """Writes the snapshot as the last line."""
+    snapshot = _take(*pickle.load(sys.stdin.buffer))
+    sys.stdout.write(f"\n{json.dumps(asdict(snapshot))}\n")
