@@ -66,7 +66,9 @@ class WordEncoder:
 
     def encode(self, text: bytes) -> EncodedWords:
         """`text` has a space after each word."""
-        words = self._normalise_all(text)
+        normalised = map(self._normalise, text.decode().split(" ")[:-1])
+        # A word that cannot be normalised alone is made too long, so that it is not cached.
+        words = [_SPACE * (LONGEST_WORD + 1) if word is None else word for word in normalised]
         lengths = np.fromiter(map(len, words), np.int64, len(words))
         usable = (lengths > 0) & (lengths <= LONGEST_WORD)
         places, words = np.flatnonzero(usable), list(compress(words, usable.tolist()))
@@ -100,19 +102,6 @@ class WordEncoder:
             return None
         ids, score = self.viterbi.segment(normalised, score)
         return None if self.byte_fallback and self.unk_id in ids else (ids, score)
-
-    def _normalise_all(self, text: bytes) -> list[str]:
-        """A word that cannot be normalised alone is made too long, so that it is not cached."""
-        words = (_SPACE + text.decode().replace(" ", " " + _SPACE)).split(" ")[:-1]
-        characters = np.frombuffer(text, np.uint8)
-        ends = np.flatnonzero(characters == ord(" "))
-        may_change = (np.diff(ends, prepend=-1) == 1) | (not self.keeps_ascii)
-        unusual = np.flatnonzero((characters < ord(" ")) | (characters > ord("~")))
-        may_change[np.searchsorted(ends, unusual)] = True
-        for i in np.flatnonzero(may_change).tolist():
-            word = self._normalise(words[i][1:])
-            words[i] = _SPACE * (LONGEST_WORD + 1) if word is None else word
-        return words
 
     def _normalise(self, word: str) -> str | None:
         if self.keeps_ascii and word.isascii() and word.isprintable():
