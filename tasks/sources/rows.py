@@ -60,7 +60,7 @@ class Rows:
     def __len__(self) -> int:
         return self._length
 
-    def first(self, count: int) -> "Rows":
+    def first(self, count: int) -> Self:
         if count >= len(self):
             return self
         first = copy.copy(self)

@@ -35,11 +35,19 @@ class SpeechRows(Rows):
         super().__init__(listing.origin, listing.copies, repairs)
         self.fingerprint = rows_digest(self.fingerprint, self.audio_fingerprint, options.reading())
 
+    def first(self, count: int) -> Self:
+        return super().first(count)._with_clips(np.arange(count)) if count < len(self) else self
+
     def subset(self, numbers: np.ndarray) -> Self:
-        subset, entries = super().subset(numbers), tuple(self.manifest.entries[n] for n in numbers)
-        subset.manifest = replace(self.manifest, entries=entries, dropped={}, dropped_seconds={})
-        subset.audio_fingerprint = rows_digest(self.audio_fingerprint, numbers.tolist())
+        subset = super().subset(numbers)._with_clips(numbers)
+        subset.manifest = replace(subset.manifest, dropped={}, dropped_seconds={})
         return subset
+
+    def _with_clips(self, numbers: np.ndarray) -> Self:
+        entries = tuple(self.manifest.entries[n] for n in numbers)
+        self.manifest = replace(self.manifest, entries=entries)
+        self.audio_fingerprint = rows_digest(self.audio_fingerprint, numbers.tolist())
+        return self
 
     def audio(self, row_number: int) -> np.ndarray:
         entry = self.manifest.entries[row_number]

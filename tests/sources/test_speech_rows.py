@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -110,3 +111,13 @@ def test_clips_are_counted_without_their_audio(write_speech, tmp_path):
 def test_bad_settings_are_refused(write_speech, settings, message):
     with pytest.raises(ExperimentError, match=message):
         promptmix.load(write_speech(settings=settings))
+
+
+def test_the_stored_clips_of_the_first_rows_do_not_stand_for_all(write_speech):
+    promptmix.prepare("train", write_speech(settings="first_rows = 1"))
+    promptmix.prepare("train", sheet := write_speech())
+
+    rows = tones(sheet).open("train")
+    examples = islice(promptmix.stream("tones_write", sheet), len(rows))
+    sizes = [len(rows.audio(row)) for row in range(len(rows))]
+    assert sorted(len(example["audio"]) for example in examples) == sorted(sizes)
