@@ -1,6 +1,5 @@
 """Examples with nothing to learn from: no label, a missing value, or the same text in all."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
+from ..prompts.jinja.compiling import field_path
 from ..prompts.nested import leaves
 from ..prompts.prompt import NO_LABEL, PLAIN_TEXT
-from ..prompts.renderer import Renderer
 from .batch import SIDES, Batch
 from .checked_split import CheckedSplit, Fault, Tally, excerpt
-from .columns import as_bytes, mask
+from .columns import Mask, as_bytes, mask
 from .findings import Finding, error_if
 from .variables import single_braces
 
@@ -33,8 +32,7 @@ def measure_content(batch: Batch) -> None:
     # In speech, the clip is the input. Plain text needs none.
     if not batch.task.is_speech and batch.task.prompt.shape != PLAIN_TEXT:
         _inputs(batch)
-    nulls = _printed_nulls if batch.task.prompt.prints_missing else _blank_nulls
-    batch.stats.tallies["null"] = nulls(batch)
+    batch.stats.tallies["null"] = _nulls(batch)
 
 
 def _inputs(batch: Batch) -> None:
@@ -51,42 +49,22 @@ def _inputs(batch: Batch) -> None:
             distinct["inputs"] = set(sorted({text or whole for text, whole in texts})[:2])
 
 
-def _printed_nulls(batch: Batch) -> Tally:
-    """The examples that say "None" more often than they do if a null prints nothing."""
-    # Fitting may have cut the word away, so this looks at the final text.
-    texts = (batch.texts(side) for side in SIDES)
-    found = np.logical_or(*(mask(pc.match_substring(t, "none", ignore_case=True)) for t in texts))
-    if batch.task.prompt.shape or not found.any():
-        return Tally()
-    renderer = Renderer(
-        replace(batch.task.prompt, prints_missing=False),
-        replace(batch.renderer.labels, keeps_unlabelled=True),
-    )
-    blank = renderer.decide(batch.source.select(batch.positions[found].tolist()))
-    printed, rows = batch.rendered, []
-    for row, inputs, target in zip(blank.rows, blank.inputs, blank.targets, strict=True):
-        at = bisect_left(printed.rows, row)
-        if _count_nones(inputs, target) < _count_nones(printed.inputs[at], printed.targets[at]):
-            rows.append(row)
-    columns = Counter[str]()
-    for fields in map(batch.row, rows):
-        lacking = {name for name, value in fields.items() if None in leaves(value)}
-        columns.update(lacking & batch.reads.printed or lacking)
-    return replace(batch.tally(np.isin(batch.rows, rows)), details=columns)
-
-
-def _count_nones(*texts: str) -> int:
-    return sum(text.lower().count("none") for text in texts)
-
-
-def _blank_nulls(batch: Batch) -> Tally:
-    """The inputs that print a column with no value, if the template does not expect that."""
-    names = sorted((batch.reads.printed & batch.reads.in_input) - batch.reads.tested)
-    nulls = {
-        name: mask(values.is_null(nan_is_null=True))[batch.positions]
-        for name in names
-        if (values := batch.values.get(name)) is not None
-    }
+def _nulls(batch: Batch) -> Tally:
+    """The examples that print a column with no value, if the template does not expect that."""
+    reads, nulls = batch.reads, dict[str, Mask]()
+    if batch.task.prompt.prints_missing:
+        # Fitting may have cut the word away, so this looks at the final text.
+        texts = (pc.match_substring(batch.texts(side), "none", ignore_case=True) for side in SIDES)
+        says_none = np.logical_or(*map(mask, texts))
+        # A null is defined, and `default` lets it through. Only a condition keeps it out.
+        guarded = {field_path(node) for node in reads.truth_tested}
+        for name in (name for name in batch.names if (name,) not in guarded):
+            cells = (batch.source.values[at][name] for at in batch.positions[says_none])
+            nulls[name] = says_none.copy()
+            nulls[name][says_none] = [None in leaves(cell) for cell in cells]
+    else:
+        for name in (reads.printed & reads.in_input).intersection(batch.names) - reads.tested:
+            nulls[name] = mask(batch.values[name].is_null(nan_is_null=True))[batch.positions]
     columns = +Counter({name: int(rows.sum()) for name, rows in nulls.items()})
     return replace(batch.tally(np.any([*nulls.values()], axis=0)), details=columns)
 

@@ -4,9 +4,8 @@ A template that uses `choice` or `random` is rendered under 16 draws, on a sampl
 The finding needs a tenth of those rows to get different targets for the same input. Targets that
 are all among the row's `references` do not count.
 
-- Error: the targets are answer choices, and nothing is drawn from the row's data.
-- Warning: a drawn value is compared with another, and so picks among the choices or the template's
-  own words.
+- Error: the targets are answer choices, and only those or the template's own values are drawn.
+- Warning: a comparison picks among the choices or the template's own words.
 - Note: any other case, such as `{{ answers | choice }}`, where each target may be right.
 
 The same draw in `jinja` and in `answer_choices` is an error without a sample, unless it has a name.
@@ -82,8 +81,9 @@ def random_target(checked: CheckedSplit) -> Iterator[Finding]:
     sampled, tally, among_labels = _redraw(checked)
     kind, severity, fewest = "random-target/harmless", None, _LEAST_SHARE * sampled
     # A draw from the row is less sure to be wrong: it may hold the labels of several people.
-    is_wrong = checked.task.prompt.has_choices and not reads.draws_from_row
-    if among_labels.count >= fewest and (is_wrong or reads.compares_draw):
+    drawn = {node.name for draw in reads.draws for node in draw.find_all(nodes.Name)}
+    is_wrong = checked.task.prompt.has_choices and drawn <= {"answer_choices", "range"}
+    if among_labels.count >= fewest and (is_wrong or reads.all(nodes.Compare)):
         kind, severity, tally = "random-target", error_if(is_wrong), among_labels
     if tally.count and tally.count >= fewest:
         message = (

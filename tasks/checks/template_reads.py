@@ -35,8 +35,8 @@ class TemplateReads:
             self.main = parse.__wrapped__(prompt.template.jinja)
             for node in self.main.find_all(nodes.Name):
                 node.name = "answer_choices" if node.name == "options" else node.name
-        choices = parse(prompt.template.answer_choices or "")
-        self.tree = nodes.Template([*self.main.body, *choices.body])
+        self.choices = parse(prompt.template.answer_choices or "")
+        self.tree = nodes.Template([*self.main.body, *self.choices.body])
         self._nodes = all_nodes(self.tree)
         variables = self.all(nodes.Name)
         self.names = frozenset(node.name for node in variables)
@@ -94,15 +94,6 @@ class TemplateReads:
     @cached_property
     def draws(self) -> list[nodes.Filter]:
         return [node for node in self.all(nodes.Filter) if node.name in _DRAWS]
-
-    @property
-    def draws_from_row(self) -> bool:
-        columns = [node for node in self.all(nodes.Name) if node.name not in self.own]
-        return _depends(self.tree, self.draws, columns)
-
-    @property
-    def compares_draw(self) -> bool:
-        return _depends(self.tree, self.all(nodes.Compare), self.draws)
 
     @cached_property
     def wording(self) -> str:
@@ -183,25 +174,3 @@ def _compared(tree: nodes.Template) -> Iterator[tuple[str, str]]:
             is_spelt = any(map(SPELT_VALUE.fullmatch, map(str, values)))
             names = _as_text(variable) if isinstance(variable, nodes.Name) or not is_spelt else ()
             yield from ((name, str(values[0])) for name in names)
-
-
-def _depends(
-    tree: nodes.Template, expressions: Sequence[nodes.Node], sources: Sequence[nodes.Node]
-) -> bool:
-    """Whether any of `expressions` contains one of `sources`, directly or through variables."""
-    values: list[tuple[nodes.Node, nodes.Node]] = [
-        *((node.target, node.node) for node in tree.find_all(nodes.Assign)),
-        *((node.target, node.iter) for node in tree.find_all(nodes.For)),
-        # As in `options.append(x)`.
-        *((n.node.node, n) for n in tree.find_all(nodes.Call) if isinstance(n.node, nodes.Getattr)),
-    ]
-    wanted, followed, waiting = set(map(id, sources)), set[str](), list(expressions)
-    while waiting:
-        node = waiting.pop()
-        if id(node) in wanted:
-            return True
-        waiting += node.iter_child_nodes()
-        if isinstance(node, nodes.Name) and node.name not in followed:
-            followed.add(node.name)
-            waiting += (value for target, value in values if node.name in _as_text(target))
-    return False

@@ -9,7 +9,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from ...examples.exclusions import evaluation_copies
-from ...experiment.specs import DatasetSpec, ExcludedRows, Experiment
+from ...experiment.specs import ExcludedRows, Experiment
 from ...system.errors import first_few
 from ..findings import Finding, error_if, finding
 from .copies import WAYS
@@ -71,9 +71,9 @@ def explain(
     for position, side in enumerate(sides.training):
         same = (sides.evaluation[at] for at in sides.same[position])
         findings += (_same_split(side, other) for other in same if is_wanted(side, other))
-        side = replace(side, dataset=(dataset := datasets[side.dataset.label]))
+        side = replace(side, dataset=datasets[side.dataset.label])
         for search, matches in overlap.matches.items():
-            matches = _of_split(matches, position, side, dataset)
+            matches = _of_split(matches, position, side)
             if search == "copies" and overlap.index:
                 matches = overlap.index.with_rows(matches)
             splits = matches["other"] // SPLIT_ROWS
@@ -85,17 +85,15 @@ def explain(
     return [*findings, *_incomplete(overlap)], losses
 
 
-def _of_split(
-    matches: np.ndarray, position: int, side: Side, using: DatasetSpec | None = None
-) -> np.ndarray:
-    """Its matches, but for the rows that are held out, or listed in the file that it is `using`."""
+def _of_split(matches: np.ndarray, position: int, side: Side) -> np.ndarray:
+    """Its matches, but for the rows that are held out, or that its dataset lists already."""
     start, stop = (bisect_left(matches["row"], at * SPLIT_ROWS) for at in (position, position + 1))
     own, gone = matches[start:stop].copy(), []
     own["row"] %= SPLIT_ROWS
     if len(own):
         gone = side.dataset.source.held_out_rows(len(side.rows)).tolist()
-    if using and using.left_out and using.left_out.fingerprint == side.rows.fingerprint:
-        gone += using.left_out.rows
+    if (listed := side.dataset.left_out) and listed.fingerprint == side.rows.fingerprint:
+        gone += listed.rows
     return np.asarray(own[~np.isin(own["row"], gone)])
 
 

@@ -114,11 +114,8 @@ def _index(overlap: Overlap, searches: Collection[str], runner: Runner) -> _Inde
             at: (np.concatenate(keys.pop(at)), len(sides.evaluation[at].rows)) for at in [*keys]
         }
         overlap.index = CopyIndex(splits)
-    return (
-        overlap.index,
-        PromptIndex(ids, texts) if ids and "rephrased" in searches else None,
-        asked,
-    )
+    prompt_index = PromptIndex(ids, texts) if ids and "rephrased" in searches else None
+    return overlap.index, prompt_index, asked
 
 
 def _keys(side: Side, run: range, stride: int) -> tuple[np.ndarray, list[tuple[int, str]]]:
@@ -155,11 +152,8 @@ def _search(
 def _are_one_row(sides: Sides, ids: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Whether two datasets read the same row of one file, each with templates of its own."""
     (splits, rows), (other_splits, other_rows) = (np.divmod(x, SPLIT_ROWS) for x in (ids, others))
-    files = np.array([side.rows.fingerprint for side in sides.training])
+    files = [side.rows.fingerprint for side in sides.training]
     prompts = [{(p.template.jinja, p.shape) for p in x.dataset.prompts} for x in sides.training]
-    files, kinds = (
-        np.unique(files, return_inverse=True)[1],
-        np.array([*map(prompts.index, prompts)]),
-    )
-    is_same_row = (rows == other_rows) & (files[splits] == files[other_splits])
-    return np.asarray(is_same_row & (kinds[splits] != kinds[other_splits]))
+    file, kind = (np.array([*map(each.index, each)]) for each in (files, prompts))
+    is_same_row = (rows == other_rows) & (file[splits] == file[other_splits])
+    return np.asarray(is_same_row & (kind[splits] != kind[other_splits]))

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from jinja2 import nodes
 
 from ...examples.exclusions import SourceSplit
 from ...experiment.specs import DatasetSpec, Experiment, TaskSpec
@@ -127,14 +128,13 @@ def _parts(split: SourceSplit) -> dict[str, Part]:
     if main.shape:
         matched = match_columns(names := SHAPES[main.shape].columns, split.rows.columns)
         return {matched[n]: x for n, x in _by_name(names).items() if matched.get(n) in columns}
-    reads, jinja = reads_of(main), main.template.jinja
+    reads = reads_of(main)
     shown = set[str]().union(*(reads_of(prompt).in_input for prompt in prompts))
     named = dict.fromkeys(sorted(shown), Part.PROMPT)
     named |= dict.fromkeys(sorted(reads.names - reads.in_input), Part.ANSWER)
-    named |= dict.fromkeys(re.findall(r"\w+", main.template.answer_choices or ""), Part.OPTION)
+    named |= {node.name: Part.OPTION for node in reads.choices.find_all(nodes.Name)}
     # In the order in which the prompt has them.
-    written = re.findall(r"\w+", " ".join(re.findall(r"\{[{%].*?[%}]\}", jinja, re.DOTALL)))
-    order = [name for name in (*written, *named) if name in named]
+    order = [*(node.name for node in reads.main.find_all(nodes.Name)), *named]
     matched = match_columns(order, split.rows.columns)
     return {matched[name]: named[name] for name in order if matched.get(name) in columns}
 
