@@ -99,7 +99,9 @@ class ExportJob(FileJob):
     def encode(self, stored: StoredSplit, path: Path) -> Stats:
         task, schema, counts = self.task, self.schema, Counter[str]()
         format, types = format_of(task), _types(schema, task)
-        columns = format.uncut_columns(list(dict.fromkeys(["row", *schema.sources(task)])))
+        # The notes say which rows have several examples.
+        notes = ["notes"] * (schema.has_tokens and format.is_decoder_only)
+        columns = format.uncut_columns(["row", *schema.sources(task), *notes])
         limits = {"tokens": schema.length} if isinstance(schema, Tokens) and schema.length else {}
         # Most exports need nothing but the store.
         lazy = functools.cache(lambda: LazySplit(task.base, self.path.stem))

@@ -109,8 +109,7 @@ class P3(Schema):
     name = "p3"
 
     def sources(self, task: TaskSpec) -> list[str]:
-        # The notes say which rows have several examples.
-        return [*self.types([task]).names, *["notes"] * format_of(task).is_decoder_only]
+        return list(self.types([task]).names)
 
     def types(self, tasks: Sequence[TaskSpec]) -> pa.Schema:
         return pa.unify_schemas([exported_schema(task) for task in tasks])
@@ -236,8 +235,8 @@ def with_schema(
     if (name == "tokens" or length) and not has_labels:
         raise ExperimentError(
             f"The schema tokens needs a decoder-only model, in the prompt format chat or "
-            f"completion, and {option('length')} needs that schema. Name such a model with "
-            f"{option('model')}, or use the schema p3."
+            f"completion, and {option('length')} needs the schema tokens. Name such a model with "
+            f"{option('model')}, or use the schema p3 without a length."
         )
     if length:
         format_of(tasks[0]).check({"tokens": length})
