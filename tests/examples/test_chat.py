@@ -1,9 +1,12 @@
 """The formats `chat` and `completion`. `tests/plain/` runs the rule on all stock templates."""
 
+import random
+
 import pyarrow as pa
 import pytest
 from tokenizers import AddedToken
 
+from promptmix.examples.chat import columns
 from promptmix.examples.chat.adapting import AdaptedRule
 from promptmix.examples.chat.markers import BREAK
 from promptmix.examples.chat.rule import Rule
@@ -12,7 +15,19 @@ from promptmix.system.errors import TemplateError
 from promptmix.vocabulary.huggingface.chat_template import Chat
 
 from ..plain.chat import draw_conversation
-from .chat_models import NEED_IMAGES, STOCK, call, chat_format, encode, text_of, trained, turn
+from .chat_models import (
+    NEED_IMAGES,
+    STOCK,
+    call,
+    chat_format,
+    encode,
+    result,
+    text_of,
+    tool,
+    trained,
+    turn,
+)
+from .test_plain_conversations import ODD, WORDS
 
 EVERYDAY = ("smollm2", "qwen3", "llama3_1", "gptoss", "gemma3", "deepseekv3")
 
@@ -27,7 +42,7 @@ def reference(format, conversation):
     return tokenizer.apply_chat_template(conversation.turns)["input_ids"]
 
 
-@pytest.mark.parametrize(
+each_template = pytest.mark.parametrize(
     "name",
     [
         pytest.param(name, marks=() if name in EVERYDAY else pytest.mark.long)
@@ -35,6 +50,60 @@ def reference(format, conversation):
         if name not in NEED_IMAGES
     ],
 )
+
+
+@each_template
+def test_an_abridged_conversation_gives_what_the_whole_gives(name, tmp_path, monkeypatch):
+    model = chat_format(tmp_path, STOCK[name]).pretrained
+    rule, rendered = AdaptedRule(Rule(model)), []
+
+    def render(chat, prompt=False):
+        rendered.append(len(chat.turns))
+        return model.template.render(chat, prompt=prompt)
+
+    def drawn(seed):
+        rows = (draw_conversation(f"{name} {seed} {n}", odd_order=seed == 1) for n in range(8))
+        return [t for row in rows for t in row["messages"] if seed or t["role"] != "system"]
+
+    calling = [turn("assistant", "", tool_calls=[call(city=str(n))]) for n in range(15)]
+    agent = [
+        turn("user", "Go."),
+        *(t for n, own in enumerate(calling) for t in (own, result(f"{n}"))),
+    ]
+    plain = talk(*map(str, range(120))).turns
+    chats = [Chat(turns, [tool()]) for turns in (drawn(0), drawn(1), [*agent, *plain[1:4]])]
+    found = [rule.sequences(chat) for chat in chats] + [rule.sequences(Chat(plain), render)]
+
+    if name in EVERYDAY:
+        assert sum(rendered) < 20 * len(plain)
+    monkeypatch.setattr("promptmix.examples.chat.rule._MANY_ANSWERS", 10**9)
+    assert found == [rule.sequences(chat) for chat in [*chats, Chat(plain)]]
+
+
+@each_template
+def test_pairs_in_arrow_get_the_ids_that_they_get_one_by_one(name, tmp_path, monkeypatch):
+    rng, encoder = random.Random(name), chat_format(tmp_path, STOCK[name]).encoder
+
+    def text():
+        parts = rng.choices(WORDS, k=rng.randint(1, 2))
+        parts.insert(rng.randrange(3), rng.choice(["", *ODD]) if rng.random() < 0.2 else "a")
+        return "".join(parts)
+
+    rows = [
+        {"inputs_pretokenized": text(), "targets_pretokenized": text(), "conversation": None}
+        | {"answer_choices": [text() for _ in range(rng.randrange(3))]}
+        for _ in range(120)
+    ]
+    table, cases = pa.Table.from_pylist(rows), [(True, None), (False, 20)]
+    found = [columns.encode_text(encoder, table, *case) for case in cases]
+
+    if name in ("smollm2", "qwen3"):
+        assert 20 < len(columns.encode_pairs(encoder, table, *cases[0])[0]) < len(rows)
+    monkeypatch.setattr(columns, "encode_pairs", lambda *_: None)
+    assert found == [columns.encode_text(encoder, table, *case) for case in cases]
+
+
+@each_template
 def test_a_frame_gives_what_rendering_gives(name, tmp_path):
     format = chat_format(tmp_path, STOCK[name])
     rule = AdaptedRule(Rule(format.pretrained))
@@ -217,8 +286,8 @@ def test_tags_keep_their_ids_beside_markers_in_a_tool_call(tmp_path):
 def test_each_choice_has_the_ids_that_it_has_as_the_answer(name, style, prompt_format, tmp_path):
     format = chat_format(tmp_path, STOCK[name], style, prompt_format=prompt_format)
     inputs, choices = ["a", "cat ", "dog\n"], ["yes", "12", "(a)"]
-    columns = {"inputs_pretokenized": inputs, "targets_pretokenized": choices}
-    text = pa.table(columns | {"answer_choices": [choices] * 3, "conversation": [None] * 3})
+    sides = {"inputs_pretokenized": inputs, "targets_pretokenized": choices}
+    text = pa.table(sides | {"answer_choices": [choices] * 3, "conversation": [None] * 3})
     assert format.encode(text, ["choice_ids"])["choice_ids"].to_pylist() == [
         [each.answer.tolist() for each in map(format.encoder.encode, [talk(q, c) for c in choices])]
         for q in inputs

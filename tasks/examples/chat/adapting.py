@@ -11,8 +11,8 @@ from itertools import combinations, pairwise
 
 from ...prompts.conversation import Turn, is_trained
 from ...system.errors import TemplateError
-from ...vocabulary.huggingface.chat_template import Chat, to_json
-from .rule import THINK, Render, Rule, probe
+from ...vocabulary.huggingface.chat_template import Chat, Render, to_json
+from .rule import THINK, Rule, probe
 from .sequence import Note, Sequence
 
 Turns = list[Turn]

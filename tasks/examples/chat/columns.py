@@ -6,10 +6,13 @@ import numpy as np
 import pyarrow as pa
 
 from ...prompts.conversation import Conversation
+from ...sources.arrow.reader import take_rows
 from ...system.errors import TemplateError
 from ..arrays import flat_values, lists_of
 from ..text import conversations_in
 from .encoder import ConversationEncoder, RowError
+from .pairs import encode_pairs
+from .templated import ChatEncoder
 
 # A column that a table of text may have: which of its row's sequences an example is.
 PART = "part"
@@ -19,6 +22,19 @@ def encode_text(
     encoder: ConversationEncoder, text: pa.Table, with_choices: bool, limit: int | None
 ) -> pa.Table:
     """The `ENCODED` columns and, if asked, `choice_ids`. An error names its row."""
+    found = isinstance(encoder, ChatEncoder) and encode_pairs(encoder, text, with_choices, limit)
+    if not found:
+        return _encode_each(encoder, text, with_choices, limit)
+    places, made = found
+    if not len(others := np.delete(np.arange(len(text)), places)):
+        return made
+    rest = _encode_each(encoder, take_rows(text, others), with_choices, limit)
+    return take_rows(pa.concat_tables([made, rest]), np.argsort(np.concatenate([places, others])))
+
+
+def _encode_each(
+    encoder: ConversationEncoder, text: pa.Table, with_choices: bool, limit: int | None
+) -> pa.Table:
     conversations = conversations_in(text)
     parts = text[PART].to_pylist() if PART in text.column_names else ()
     try:

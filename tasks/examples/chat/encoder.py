@@ -1,5 +1,6 @@
 """Conversations as the ids of a decoder-only model. Training and scoring both get them here."""
 
+import functools
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Sequence as Many
@@ -172,13 +173,16 @@ class ConversationEncoder(ABC):
         if self.tokenizer.is_byte_level:
             own, counts, _ = self._locate(answers, spelled)
         else:
-            after = [self._continued(*each) for each in zip(prompts, answers, strict=True)]
+            # A template's answers are often a few labels.
+            continued = functools.cache(self._continued)
+            after = [continued(_tail(s.pieces[-2]), s.pieces[-1]) for s in sequences]
             own, counts = np.concatenate([ids[:0], *after]), np.array([*map(len, after)], int)
         if self._after:
             own, counts = np.insert(own, np.cumsum(counts), self._after[0]), counts + 1
         endings = pa.array([each.ending for each in sequences], pa.string()).dictionary_encode()
         known: list[Many[int] | np.ndarray] = [
-            self._continued([self._eos], [e]) if e else [] for e in endings.dictionary.to_pylist()
+            self._continued(_tail(self._eos), e) if e else []
+            for e in endings.dictionary.to_pylist()
         ]
         columns = [
             lists_of(ids, sizes),
@@ -201,10 +205,14 @@ class ConversationEncoder(ABC):
             )
         return tuple(map(np.concatenate, zip(*found, strict=True)))
 
-    def _continued(self, prompt: list[str], text: list[str]) -> np.ndarray:
+    def _continued(self, prompt_end: str, text: str) -> np.ndarray:
         """The ids of a text after a prompt. Alone, many tokenizers would start it with a space."""
-        for tail in (prompt[-1].replace(BREAK, "")[-REACH:], self._eos, ""):
-            known, both = (self._locate([[each]], [1])[0] for each in (tail, tail + text[0]))
+        for tail in (prompt_end, self._eos, ""):
+            known, both = (self._locate([[each]], [1])[0] for each in (tail, tail + text))
             if np.array_equal(both[: len(known)], known):
                 break
         return both[len(known) :]
+
+
+def _tail(prompt: str) -> str:
+    return prompt.replace(BREAK, "")[-REACH:]

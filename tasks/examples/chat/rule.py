@@ -6,15 +6,15 @@ each one's prompt starts with the sequence so far, apart from empty reasoning bl
 """
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ...prompts.conversation import Turn, is_trained
 from ...system.errors import TemplateError
-from ...vocabulary.huggingface.chat_template import Chat, ChatTemplate
+from ...vocabulary.huggingface.chat_template import Chat, ChatTemplate, Render
 from ...vocabulary.huggingface.model_tokenizer import any_of
 from ...vocabulary.huggingface.pretrained import Pretrained
+from .abridging import Abridged
 from .sequence import Note, Sequence
 
 THINK = ("<think>", "</think>")
@@ -24,8 +24,8 @@ _CHANNEL = ("<|channel>thought", "<channel|>")
 _CALL_STOPS = ("<|call|>", "<|tool_response>", "<|eom_id|>")
 # How many characters before a place can change the tokens after it.
 REACH = 24
-
-Render = Callable[..., str]
+# With more answers than this, it pays to render a conversation abridged.
+_MANY_ANSWERS = 12
 
 
 def probe(*kinds: str, **kwargs: Any) -> Chat:
@@ -101,8 +101,7 @@ class Rule:
         render, turns = render or self.template.render, chat.turns
         # An answer that opens a conversation has no prompt, so it is only context.
         trained = [n for n, turn in enumerate(turns) if n and is_trained(turn)]
-        answers = [self._answer(chat._replace(turns=turns[: n + 1]), render) for n in trained]
-        if not answers:
+        if not (answers := self._answers(chat, trained, render)):
             self.template.refuse("it has no prompt for an answer that opens a conversation")
         notes = 0
         if chat.tools:
@@ -120,6 +119,16 @@ class Rule:
         """The reasoning block, open or closed, at the end of a generation prompt."""
         found = self._last_block.search(prompt, max(0, len(prompt) - 2 * REACH))
         return found[0] if found else ""
+
+    def _answers(self, chat: Chat, numbers: list[int], render: Render) -> list[_Answer]:
+        starts = [chat._replace(turns=chat.turns[: n + 1]) for n in numbers]
+        if len(starts) > _MANY_ANSWERS:
+            with suppress(TemplateError):
+                abridged = Abridged(render, chat)
+                answers = [self._answer(start, abridged) for start in starts]
+                if answers[-1] == self._answer(starts[-1], render):
+                    return answers
+        return [self._answer(start, render) for start in starts]
 
     def _answer(self, chat: Chat, render: Render) -> _Answer:
         """The last turn, as the model would write it."""
@@ -194,14 +203,19 @@ class Rule:
         return Sequence([*pieces, last.written], last.ending, int(notes | last.notes))
 
     def _bare(self, text: str) -> str:
-        return self._empty_block.sub("", text)
+        start = self._first_block(text)
+        return text[:start] + self._empty_block.sub("", text[start:])
+
+    def _first_block(self, text: str) -> int:
+        """No empty block starts before this. Finding it is many times faster than the pattern."""
+        return len(text.partition(self.tags[1])[0].rstrip().removesuffix(self.tags[0]))
 
     def _place(self, text: str, start: str) -> int:
         """Where `start` ends in a text that starts with it, apart from empty reasoning blocks."""
         if text.startswith(start):
             return len(start)
         place = len(self._bare(start))
-        for block in self._empty_block.finditer(text):
+        for block in self._empty_block.finditer(text, self._first_block(text)):
             if block.start() >= place:
                 break
             place += len(block[0])

@@ -16,6 +16,8 @@ from ...system.jinja_globals import GUARDED_GLOBALS
 
 # The date that Llama 3 prints when it is given none.
 DATE = datetime(2024, 7, 26)
+# As `ChatTemplate.render`.
+Render = Callable[..., str]
 
 
 class Chat(NamedTuple):
