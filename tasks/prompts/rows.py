@@ -20,6 +20,8 @@ from .prompt import SEPARATOR
 # Replaces `|||` in the data while a template runs. Do not change it: promptsource's multi_news
 # templates split their documents on this value.
 HIDDEN_SEPARATOR = "3ed2dface8203c4c9dfb1a5dc58e41e0"
+# Replaces that value where the data itself has it, so that it does not come back as `|||`.
+_HIDDEN_AGAIN = HIDDEN_SEPARATOR[::-1]
 
 
 class RowBatch:
@@ -32,19 +34,15 @@ class RowBatch:
         # All the source's columns, for messages. `table` may hold only some.
         self.columns = columns
         self.values: list[dict[str, Any]] = [{} for _ in numbers]
-        hidden = []
         for name, column in zip(table.column_names, table.columns, strict=True):
             cells = python_values(column, partial(_place, name, numbers))
             for row, cell in zip(self.values, cells, strict=True):
                 row[name] = cell
-            if any(map(_holds_separator, column.chunks)):
-                hidden.append(name)
+        self.hides_separators = any(any(map(_holds_separator, x.chunks)) for x in table.columns)
         # `written` has the rows unchanged. `values` is for templates, and has `|||` hidden.
-        self.written, self.hides_separators = self.values, bool(hidden)
-        if hidden:
-            self.values = [
-                row | {name: hide_separators(row[name]) for name in hidden} for row in self.written
-            ]
+        self.written = self.values
+        if self.hides_separators:
+            self.values = list(map(hide_separators, self.written))
 
     @property
     def table(self) -> pa.Table:
@@ -105,7 +103,7 @@ def match_columns(names: Iterable[str], columns: Sequence[str]) -> dict[str, str
 
 
 def reveal_separators(text: str) -> str:
-    return text.replace(HIDDEN_SEPARATOR, SEPARATOR)
+    return text.replace(HIDDEN_SEPARATOR, SEPARATOR).replace(_HIDDEN_AGAIN, HIDDEN_SEPARATOR)
 
 
 def _place(name: str, numbers: Sequence[int], position: int) -> str:
@@ -139,6 +137,7 @@ def _holds_separator(array: pa.Array) -> bool:
 
 
 def hide_separators(value: Any) -> Any:
-    return map_leaves(
-        lambda x: x.replace(SEPARATOR, HIDDEN_SEPARATOR) if type(x) is str else x, value
-    )
+    def hide(text: str) -> str:
+        return text.replace(HIDDEN_SEPARATOR, _HIDDEN_AGAIN).replace(SEPARATOR, HIDDEN_SEPARATOR)
+
+    return map_leaves(lambda x: hide(x) if type(x) is str else x, value)

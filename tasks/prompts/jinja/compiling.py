@@ -116,7 +116,7 @@ class _PickByLabel(NodeTransformer):
 class Compiled:
     """A compiled text. It has no state, so all splits, tasks and threads share it."""
 
-    def __init__(self, text: str, clips: bool) -> None:
+    def __init__(self, text: str, clips: bool, fences: bool) -> None:
         sandbox = Sandbox(template_filters(RowDraws([])), [_ClipEveryOutput] if clips else [])
         sandbox.filters[CLIP_FILTER] = _not_constant
         sandbox.filters[PICK_FILTER] = ChoicePicker().pick
@@ -124,6 +124,8 @@ class Compiled:
         tree = sandbox.parse(text)
         every = all_nodes(tree)
         _check_literals(every)
+        if fences:
+            _fence_separators(every)
         self.mutates = _may_mutate(every)
         self.names = frozenset(node.name for node in _of_kind(every, nodes.Name))
         self.filters = frozenset(node.name for node in _of_kind(every, nodes.Filter))
@@ -156,9 +158,9 @@ def parse(text: str) -> nodes.Template:
 
 
 @functools.lru_cache(maxsize=4096)
-def compile_text(text: str, clips: bool) -> Compiled:
+def compile_text(text: str, clips: bool, fences: bool = False) -> Compiled:
     with _explaining():
-        return Compiled(text, clips)
+        return Compiled(text, clips, fences)
 
 
 @contextmanager
@@ -191,6 +193,15 @@ def _check_literals(every: list[nodes.Node]) -> None:
                 "has a \\u escape that is half of a character. Write the character itself, or one "
                 "\\U escape.",
             )
+
+
+def _fence_separators(every: list[nodes.Node]) -> None:
+    """Puts a space before each, or a value such as `|x|` would lose its end to the separator."""
+    for node in every:
+        if isinstance(node, nodes.TemplateData) and node.data.startswith(SEPARATOR):
+            node.data = f" {node.data}"
+        elif isinstance(node, nodes.Const) and str(node.value).startswith(SEPARATOR):
+            node.value = f" {node.value}"
 
 
 def _may_mutate(every: list[nodes.Node]) -> bool:

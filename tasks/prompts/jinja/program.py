@@ -52,8 +52,9 @@ class Program:
         self._field_limit = field_limit or 0
         # A text of up to this length is printed as it is. Most are, so this test comes first.
         self._short = field_limit or _UNCHARGED_LENGTH
+        fences = kind is not Sandbox  # The plain one renders as promptsource does.
         try:
-            self.compiled = compiled = compile_text(text, field_limit is not None)
+            self.compiled = compiled = compile_text(text, field_limit is not None, fences)
         except UnusableText as error:
             raise TemplateError(f"{describe_line(error.line)} {error}") from None
 
