@@ -24,6 +24,7 @@ from promptmix.sources import describe_source
 from promptmix.sources.hub.failures import MissingDatasetError
 from promptmix.sources.json_columns import python_values
 from promptmix.system.errors import SourceError
+from promptmix.system.home_cache import read_cached, write_cached
 
 COPY = "refs/convert/parquet"
 NOTE_WAITS_AND_LOGS = """
@@ -376,6 +377,23 @@ def test_the_card_names_the_classes_and_columns_of_text_files(hub):
 def test_the_card_says_what_the_numbers_of_a_text_file_mean(hub):
     rows = hub.run(source("acme/numbers", classes={"label": ["good", "bad"]}).open, "train")
     assert (column(rows), column(rows, "cast")) == ([0], [{"names": "b"}])
+
+
+def test_a_pruned_copy_of_a_text_file_is_made_again_offline(hub, monkeypatch):
+    hub.run(source("acme/csv_text").open, "train")
+    for copy in Path(hub.environment["PROMPTMIX_HOME"]).rglob("copies/*.arrow"):
+        copy.unlink()
+    monkeypatch.setattr(hub, "down", True)
+    assert column(hub.run(source("acme/csv_text").open, "train"), "text") == ["NA", "None"]
+
+
+def test_a_listing_without_the_cards_options_asks_for_them(hub):
+    hub.run((bare := source("acme/bare@main")).splits)
+    for path in Path(hub.environment["PROMPTMIX_HOME"]).rglob("revisions/*.json"):
+        write_cached(path, {k: v for k, v in read_cached(path).items() if k != "options"})
+    for path in Path(hub.environment["PROMPTMIX_HOME"]).rglob("hub/*.json"):
+        path.unlink()
+    assert column(hub.run(bare.open, "train"), "word") == ["a", "c"]
 
 
 def test_a_pair_of_splits_stands_in_for_train_and_test(hub):

@@ -7,7 +7,7 @@ the Hub on every load, and when offline takes the newest cached copy whatever wa
 import math
 import re
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -45,8 +45,8 @@ class _Listing:
     config: str | None
     files: dict[str, list[str]]
     features: dict[str, Any] | None = None
-    # The `ReadOptions` that the card states.
-    options: dict[str, Any] = field(default_factory=dict)
+    # The `ReadOptions` that the card states. None if it was not asked for them.
+    options: dict[str, Any] | None = None
 
     def is_text(self, split: str) -> bool:
         return all(map(_TEXT_FILE.fullmatch, self.files.get(split, [""])))
@@ -113,47 +113,49 @@ class HubDataset:
             key, limit = (*key, self.read_options.stated(), *limit), ()
         return record_path("hub", *key), record_path("hub", *key, *limit)
 
-    def _load(self, listing: _Listing, split: str, afresh: bool) -> list["ArrowFile"]:
+    def _pinned_commit(self, listing: _Listing) -> _Commit:
         from huggingface_hub.errors import RevisionNotFoundError
 
         try:
             # With no network this fails at once; `datasets` would retry for a while.
-            commit = self._commit(listing.commit)
+            return self._commit(listing.commit)
         except RevisionNotFoundError as error:
             raise SourceError(
                 f"{self}: the Hub no longer has the commit {listing.commit}, which earlier runs "
                 f"read. Delete {self._listing_record()} to use the latest commit."
             ) from error
+
+    def _load(self, listing: _Listing, split: str, afresh: bool) -> list["ArrowFile"]:
         urls, most = listing.files[split], self.first_rows.of(split, self.splits(), self)
         count = len(urls) if most is None else 1
         while True:
             if listing.is_text(split):
-                files = self._read_text(commit, listing, split, urls[:count])
+                files = self._read_text(listing, split, urls[:count])
             else:
-                files = self._build(commit, listing, split, urls[:count], afresh)
+                files = self._build(listing, split, urls[:count], afresh)
             rows = sum(sum(file.lengths) for file in files)
             # With no row to spare, the first rows would get the whole split's fingerprint.
             if most is None or count >= len(urls) or rows > most:
                 return files
             count = math.ceil(count * (most + 1) / max(rows, 1))
 
-    def _read_text(
-        self, commit: _Commit, listing: _Listing, split: str, urls: list[str]
-    ) -> list["ArrowFile"]:
-        from huggingface_hub import hf_hub_download
+    def _read_text(self, listing: _Listing, split: str, urls: list[str]) -> list["ArrowFile"]:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
         from ..copies import arrow_copies
 
-        fetch = partial(
-            hf_hub_download, commit.repository, repo_type="dataset", revision=commit.sha
-        )
-        paths = [Path(fetch(url.partition(f"@{commit.sha}/")[2])) for url in urls]
-        options = ReadOptions(**listing.options | self.read_options.stated())
+        names = [url.removeprefix("hf://datasets/").split(f"@{listing.commit}/") for url in urls]
+        where: dict[str, Any] = {"repo_type": "dataset", "revision": listing.commit}
+        if not all(try_to_load_from_cache(*name, **where) for name in names):
+            self._pinned_commit(listing)
+        paths = [Path(hf_hub_download(*name, **where)) for name in names]
+        on_card = listing.options or replace(self, revision=listing.commit)._ask().options or {}
+        options = ReadOptions(**on_card | self.read_options.stated())
         old_record = record_path("hub", *self._key(split))
         return migrations.same_rows_as_before(old_record, arrow_copies(paths, options))
 
     def _build(
-        self, commit: _Commit, listing: _Listing, split: str, urls: list[str], afresh: bool
+        self, listing: _Listing, split: str, urls: list[str], afresh: bool
     ) -> list["ArrowFile"]:
         import datasets
 
@@ -163,7 +165,7 @@ class HubDataset:
         # Naming the files keeps `datasets` from downloading the other splits as well. It then
         # ignores the types and class names on the dataset's card, so they are passed along.
         builder = _builder(
-            commit,
+            self._pinned_commit(listing),
             listing.config,
             Path(datasets.config.HF_DATASETS_CACHE, "promptmix", key),
             data_files={split: urls},
