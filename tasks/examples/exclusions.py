@@ -71,13 +71,15 @@ class SourceSplit:
                 dropped = where.drops(batch, set(), lambda *_: None)
         return ~np.isin(np.arange(run.start, run.stop), dropped)
 
-    def hashes(self) -> np.ndarray:
+    def run_hashes(self, run: range) -> np.ndarray:
         """0 for a row that `where` drops, since that is neither trained nor scored."""
+        return np.asarray(row_hashes(self.rows, run, self.columns) * self.kept(run))
+
+    def hashes(self) -> np.ndarray:
         hashes = np.zeros(len(self.rows), np.uint64)
         with progress(f"Comparing {self.dataset.label} for copies", len(hashes)) as advance:
             for run in self.runs():
-                own = row_hashes(self.rows, run, self.columns)
-                hashes[run.start : run.stop] = own * self.kept(run)
+                hashes[run.start : run.stop] = self.run_hashes(run)
                 advance(len(run))
         return hashes
 

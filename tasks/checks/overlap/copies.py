@@ -41,9 +41,9 @@ WAYS = (
 )
 
 
-def keys_of(rows: RowTexts, stride: int) -> np.ndarray:
-    """The keys of some evaluation rows, with one in `stride` of their runs."""
-    words, places, wholes = rows.words, rows.places, rows.wholes
+def keys_of(rows: RowTexts, wholes: np.ndarray, stride: int) -> np.ndarray:
+    """The keys of evaluation rows, whose hashes are `wholes`, with one in `stride` of runs."""
+    words, places = rows.words, rows.places
     lengths, hashes = words.lengths * (rows.parts != Part.ASIDE), words.whole()
     is_long = lengths >= RUN_WORDS
     items = np.where(is_long, hashes, rows.row_totals(scramble(hashes)))
@@ -105,10 +105,10 @@ class CopyIndex:
         total = np.bincount(self._items, sizes, count)
         self._needed = np.maximum(_OF_PROMPT * total, longest + 1).clip(min=_PIECES_WORDS)
 
-    def search(self, rows: RowTexts, compared: np.ndarray) -> np.ndarray:
+    def search(self, rows: RowTexts, wholes: np.ndarray, compared: np.ndarray) -> np.ndarray:
         """Each training row with each item that it holds, in the splits that are `compared`."""
         words, found = rows.words, []
-        keys, places = self._look_up(rows.wholes, np.arange(len(rows.wholes)), compared)
+        keys, places = self._look_up(wholes, np.arange(len(wholes)), compared)
         found.append((places, self._items[keys], self._ways[keys]))
         runs = [(scramble(words.whole()), np.arange(len(rows.texts)))]
         hits = [self._look_up(*run, compared) for run in (*runs, *map(words.runs, self._lengths))]

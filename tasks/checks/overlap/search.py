@@ -120,7 +120,7 @@ def _index(overlap: Overlap, searches: Collection[str], runner: Runner) -> _Inde
 
 def _keys(side: Side, run: range, stride: int) -> tuple[np.ndarray, list[tuple[int, str]]]:
     rows = side.read(run)
-    return keys_of(rows, stride), prompts_of(rows, stride)
+    return keys_of(rows, side.run_hashes(run), stride), prompts_of(rows, stride)
 
 
 @functools.lru_cache(maxsize=1)
@@ -143,7 +143,9 @@ def _search(
     (copy_index, prompt_index, others_asked), rows = _indexes(folder), side.read(run)
     compared = others_asked | side.asked
     compared[same] = False
-    copies = copy_index.search(rows, compared) if copy_index else np.empty(0, MATCH)
+    copies = np.empty(0, MATCH)
+    if copy_index:
+        copies = copy_index.search(rows, side.run_hashes(run), compared)
     are_new = ~np.isin(run, copies["row"])
     candidates = prompt_index.search(rows, are_new, compared) if prompt_index else []
     return _Found(copies, candidates, signatures_of(rows, splits) if splits else None)
@@ -154,6 +156,6 @@ def _are_one_row(sides: Sides, ids: np.ndarray, others: np.ndarray) -> np.ndarra
     (splits, rows), (other_splits, other_rows) = (np.divmod(x, SPLIT_ROWS) for x in (ids, others))
     files = [side.rows.fingerprint for side in sides.training]
     prompts = [{(p.template.jinja, p.shape) for p in x.dataset.prompts} for x in sides.training]
-    file, kind = (np.array([*map(each.index, each)]) for each in (files, prompts))
+    file, kind = np.array([[*map(files.index, files)], [*map(prompts.index, prompts)]], int)
     is_same_row = (rows == other_rows) & (file[splits] == file[other_splits])
     return np.asarray(is_same_row & (kind[splits] != kind[other_splits]))

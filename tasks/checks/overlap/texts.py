@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
 from ...examples.exclusions import SourceSplit
-from ...examples.words import plain_texts, row_hashes
+from ...examples.words import plain_texts
 from ...prompts.rows import RowBatch
 from ...prompts.shapes.turns import SPELLINGS
 from ...system.errors import SourceError
@@ -77,8 +77,6 @@ class Words:
 @dataclass
 class RowTexts:
     numbers: range
-    # For each row, the hash by which a whole copy is known.
-    wholes: np.ndarray
     texts: list[str]
     # For each text, its row's place in `numbers`, and its `Part`.
     places: np.ndarray
@@ -126,17 +124,13 @@ class Side(SourceSplit):
         texts, places, parts = list[str](), list[int](), list[Part]()
         # Unless the template names its options, they are what the prompt lists.
         lists = Part.PROMPT if Part.OPTION in self.parts.values() else Part.OPTION
-        kept = self.kept(numbers)
-        for place, row in compress(enumerate(self._values(numbers)), kept):
+        for place, row in compress(enumerate(self._values(numbers)), self.kept(numbers)):
             for name, part in self.parts.items():
                 for text, own in _texts(row.get(name), part, self.columns[name], lists):
                     texts.append(text)
                     places.append(place)
                     parts.append(own)
-        wholes = row_hashes(self.rows, numbers, self.columns) * kept
-        return RowTexts(
-            numbers, wholes, texts, np.array(places, np.int64), np.array(parts, np.int8)
-        )
+        return RowTexts(numbers, texts, np.array(places, np.int64), np.array(parts, np.int8))
 
     def _values(self, numbers: range) -> list[dict[str, Any]]:
         try:
