@@ -118,9 +118,9 @@ def example_counts(
         if must_meet and spent + sum(amounts.values()) < end - slack:
             raise _unmet(mixture, available, number)
         counts, target = dict.fromkeys(supplies, 0.0), spent
-        for name, amount in amounts.items():
-            # What one task is rounded by is made up by the next, so that the sum is right.
-            target += amount
+        # What one task is rounded by is made up by the next, whose examples are shorter.
+        for name in sorted(amounts, key=lambda name: -means[name]):
+            target += amounts[name]
             reached = min(supplies[name].draws_for(max(0, used[name] + target - spent)), most[name])
             if reached > places[name]:
                 cost = supplies[name].cost(reached)

@@ -267,3 +267,10 @@ def test_rows_that_give_several_examples_or_none_are_counted_as_delivered(
     assert given == pytest.approx({"a": 1400, "b": 600}, abs=20)
     planned = promptmix.plan("mix", sheet, length=600).datasets[0]
     assert (planned.name, planned.epochs) == ("a", pytest.approx(planned.examples / 180))
+
+
+@pytest.mark.parametrize("budget", [600, 700, 800])
+def test_short_examples_make_up_for_the_rounding_of_long_ones(design, budget):
+    sheet = design(f'unit = "loss_tokens"\nbudget = {budget}\nshares = {{ math = 0.05 }}')
+    given = sum(len(example["targets"]) for example in promptmix.stream("mix", sheet))
+    assert given == pytest.approx(budget, rel=0.01)

@@ -51,7 +51,7 @@ def test_text_needs_no_vocabulary(write_experiment, tmp_path):
 
 def test_reading_in_small_pieces_gives_the_same_examples(monkeypatch):
     whole = list(promptmix.stream("sample_*", "sample", epochs=2))
-    monkeypatch.setattr(blocks, "BYTES_AT_ONCE", 1500)
+    monkeypatch.setattr(blocks, "_PIECE_BYTES", 1500)
     assert list(promptmix.stream("sample_*", "sample", epochs=2)) == whole
 
 
