@@ -73,7 +73,8 @@ def suggest(
 
     Args:
         runs: The folder of a `sweep`, or tables with a row for each run. A column holds a loss if
-            its name has "loss", and otherwise a share. Tables are joined on the columns in common.
+            its name has the word "loss", and otherwise a share. Tables are joined on the columns
+            in common.
         experiment: The one that holds `mixture`. [default: as on the command line]
         mixture: Its shares are the baseline, and its max_epochs the limit. [default: the mixture
             that was swept, or the mean shares of a table]
@@ -131,6 +132,8 @@ def _read_sweep(folder: Path) -> tuple[pandas.DataFrame, pandas.DataFrame, Mixtu
                     "Give its datasets a validation split or a holdout, and train it again."
                 )
             losses[name] = state.evaluations[-1].validation_loss
+    if not losses:
+        raise SourceError(f"No run of {folder} has finished. Run {folder / COMMANDS_FILE} first.")
     shares = {name: table["shares"] for name, table in tables.items()}
     return pandas.DataFrame(shares).T, pandas.DataFrame(losses).T, mixtures[next(iter(tables))]
 
@@ -152,7 +155,7 @@ def _read_tables(paths: list[Path]) -> tuple[pandas.DataFrame, pandas.DataFrame]
             f"{paths[0]}, row {row}: {table.columns[column]} is '{table.iat[row, column]}', "
             "not a number. Correct it, or remove that row or column."
         )
-    is_loss = numbers.columns.str.contains("loss", case=False)
+    is_loss = numbers.columns.str.contains("(?<![a-z])loss|Loss|LOSS")  # Not "glossary".
     shares, totals = numbers.loc[:, ~is_loss], numbers.loc[:, ~is_loss].sum(axis=1)
     if not np.allclose(totals, 1, atol=0.02) and not np.allclose(totals, 100, atol=0.5):
         raise SourceError(

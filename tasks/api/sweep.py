@@ -61,8 +61,8 @@ def sweep(
     """
     loaded, folder = open_experiment(experiment, model), local_folder(out)
     present = dataset_shares(select_mixture(loaded, name))
-    if not loaded.argument or len(present) < 2:
-        raise UsageError("A sweep needs an experiment in a file, and a mixture of two datasets.")
+    if not loaded.argument or name not in loaded.mixtures or len(present) < 2:
+        raise UsageError(f"{name} must be a mixture of two datasets or more, defined in a file.")
     shares, most = np.array(list(present.values())).T
     mixtures = {
         f"{name}_{number:0{len(str(runs - 1))}}": dict(zip(present, rounded(row), strict=True))

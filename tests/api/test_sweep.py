@@ -89,3 +89,19 @@ def test_a_table_that_cannot_be_fitted_is_explained(table, tmp_path, change, mes
     change(table).to_csv(path := tmp_path / "runs.csv", index=False)
     with pytest.raises(promptmix.PromptmixError, match=message):
         promptmix.suggest(path)
+
+
+def test_a_glob_is_not_swept_and_a_sweep_without_runs_is_not_fitted(experiment):
+    with pytest.raises(promptmix.PromptmixError, match="must be a mixture"):
+        promptmix.sweep("*_t", experiment)
+    promptmix.sweep("mix", experiment)
+    with pytest.raises(promptmix.PromptmixError, match=r"No run .* Run sweep/train\.sh"):
+        promptmix.suggest()
+
+
+def test_a_dataset_whose_name_holds_loss_is_a_share(tmp_path):
+    runs = pd.DataFrame(np.random.default_rng(0).dirichlet([30, 30, 0.1], 8), columns=NAMES)
+    runs = runs.rename(columns={"c": "glossary"}).assign(valLoss=-np.log(runs.b))
+    runs.to_csv(tmp_path / "runs.csv", index=False)
+    found = promptmix.suggest(tmp_path / "runs.csv")
+    assert (found.losses, "glossary" in found.shares) == (["valLoss"], True)
