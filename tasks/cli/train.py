@@ -4,7 +4,7 @@ import typer
 
 from ..api import train as api
 from ..system.errors import counted
-from ..training.counts import LOST, padding_share
+from ..training.counts import padding_share, run_notes
 from .flags import Flag, prints
 from .output import print_table, say, say_verbatim
 
@@ -20,11 +20,6 @@ def _print_counts(counts: dict[str, int]) -> None:
     if "tokens" in counts:
         row = [counts["tokens"], counts["loss_tokens"], f"{padding_share(counts):.1%}"]
         print_table(title, [">Tokens", ">With a loss", ">Padding"], [row])
-        for name, lost in LOST.items():
-            if counts[name]:
-                say(f"{counted(counts[name], 'example')} lost {lost} to fit --length.")
-        if skipped := counts.get("too_long"):
-            say(f"Skipped {counted(skipped, 'example')}: no whole answer fits --length.")
         if spelled := counts["spelled_special_tokens"]:
             say(f"The data spelled {counted(spelled, 'special token')}, trained as plain text.")
         return
@@ -54,12 +49,9 @@ def train(result: api.TrainResult) -> None:
       PROMPTMIX_VOCABULARY=t5 promptmix train sample_train -e sample \\
           --model google-t5/t5-small --out runs/first --steps 20
     """
-    counts = result.counts
-    _print_counts(counts)
-    if counts["overflow"]:
-        say(f"Packing had no room for {counted(counts['overflow'], 'example')}.")
-    if failing := counts.get("failing_rows"):
-        say(f"{counted(failing, 'example')} took the place of a row on which the template fails.")
+    _print_counts(result.counts)
+    for note in run_notes(result.counts, result.changes):
+        say(note)
     if result.evaluations and result.evaluations[-1].scalars():
         ends = {
             item.step: item.scalars() for item in (result.evaluations[0], result.evaluations[-1])
@@ -72,7 +64,5 @@ def train(result: api.TrainResult) -> None:
                 for name in result.evaluations[-1].scalars()
             ),
         )
-    for change in result.changes:
-        say(f"After step {change['step']:,}: {'; '.join(change['what']).rstrip('.')}.")
     say(f"Training loss of step {result.steps:,} alone: {result.loss:.4f}")
     say_verbatim(f"The model is in {result.out}.")

@@ -1,17 +1,25 @@
 """What a run tells about the counts of its batches."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from ..experiment.specs import Experiment
 from ..system import log
-from ..system.errors import option
+from ..system.errors import counted, option
 from .recipe import LENGTH_FIELDS
 
 # For each count of a causal run, what those examples lost to fit the length.
-LOST = {
+_LOST = {
     "dropped_demonstrations": "demonstrations",
     "dropped_turns": "their last turns",
     "truncated_inputs": "part of the input",
+}
+_FATES = {
+    **{name: f"lost {what} to fit the length" for name, what in _LOST.items()},
+    "truncated_targets": "lost the end of the target to fit the length",
+    "too_long": "got skipped, since no whole answer fits the length",
+    "overflow": "found no room in packing",
+    "failing_rows": "took the place of a row on which the template fails",
 }
 _EXAMPLES_FOR_A_SHARE = 100
 _EARLY_STEP = 10
@@ -20,6 +28,14 @@ _EARLY_STEP = 10
 def padding_share(counts: Mapping[str, int], prefix: str = "") -> float:
     padding = counts[f"{prefix}padding"]
     return padding / (padding + counts[f"{prefix}tokens"])
+
+
+def run_notes(counts: Mapping[str, int], changes: list[dict[str, Any]]) -> list[str]:
+    """What happened to a run's examples and to its mixture, for its summary and its card."""
+    return [
+        *(f"{counted(n, 'example')} {_FATES[x]}." for x, n in counts.items() if n and x in _FATES),
+        *(f"After step {x['step']:,}: {'; '.join(x['what']).rstrip('.')}." for x in changes),
+    ]
 
 
 class CutWarnings:
@@ -38,7 +54,7 @@ class CutWarnings:
             if side == "tokens":
                 tokens = {"model": model, "prompt_format": experiment.model.prompt_format}
                 check = experiment.command("check", length=length, **tokens)
-                lost = {name: f"lost {what} to fit in" for name, what in LOST.items()}
+                lost = {name: f"lost {what} to fit in" for name, what in _LOST.items()}
                 lost["too_long"] = "were skipped, since no whole answer fits in"
                 self._untold["spelled_special_tokens"] = (
                     "special tokens are spelled in",

@@ -12,19 +12,12 @@ from ..mixing.order import MixtureOrder
 from ..outputs.card import CARD, Ingredient, as_text, card, left_out_notes, write_card
 from ..system import log
 from ..system.overwriting import OverwriteGuard
-from .counts import LOST, CutWarnings
+from .counts import CutWarnings, run_notes
 from .folder import RunFolder
 from .log import Log
 from .state import State
 from .trace import Setup, recording, text_fingerprint
 from .trainer import Update
-
-_REMOVED = {
-    **{name: f"lost {what}" for name, what in LOST.items()},
-    "too_long": "were skipped as too long",
-    "overflow": "found no room in packing",
-    "failing_rows": "replaced a row on which the template fails",
-}
 
 
 class Ledger:
@@ -85,9 +78,7 @@ class Ledger:
         state, model = self._state, Path(self._state.origin.model)
         name = model.name if model.is_absolute() else model
         notes = [f"Trained by promptmix from {name}, for {state.step:,} steps on {state.mixture}."]
-        notes += [f"After step {x['step']:,}: {'; '.join(x['what'])}." for x in state.changes]
-        counts = ((state.counts.get(key), what) for key, what in _REMOVED.items())
-        notes += [f"Examples that {what}: {count:,}." for count, what in counts if count]
+        notes += run_notes(state.counts, state.changes)
         notes = [*map(as_text, notes), *left_out_notes(self._order.mixture)]
         text = card(self._folder.path.name, notes, state.ingredients.values())
         for warning in write_card(self._folder.path / CARD, text, OverwriteGuard()):

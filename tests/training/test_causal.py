@@ -128,7 +128,7 @@ def test_what_is_cut_is_told_early_and_in_the_summary(
 
     assert "2 of the 4 examples so far lost part of the input to fit in 64 tokens" in caplog.text
     assert "2 of the 4 examples so far were skipped" in caplog.text
-    assert "Skipped 2 examples: no whole answer fits --length." in run.out
+    assert "2 examples got skipped, since no whole answer fits the length." in run.out
     assert "The data spelled 4 special tokens" in run.out
 
 
