@@ -218,6 +218,10 @@ def _take_through_text(
         batch = read_batch(rows, np.concatenate(numbers).tolist(), names)
         for (place, split), own in zip(splits.items(), batch.split(map(len, numbers)), strict=True):
             columns = requests[place].columns
+            encoded = split.format.within(limits or {}).encode_turns(split.maker, own, columns)
+            if encoded is not None:
+                tables[place] = encoded
+                continue
             made = split.maker.make(own, split.format.text_columns(columns))
             _check_kept(split, own, made)
             texts[split.format, columns][place] = made.table

@@ -102,6 +102,8 @@ class _Counter(Visitor[LazySplit, list[int]]):
         return np.stack([x.format.may_split(x.task.prompt, x.rows, rows) for x in splits])
 
     def visit(self, split: LazySplit, batch: RowBatch) -> list[int]:
-        rendered = split.maker.renderer.render(batch)
-        counts = split.format.count_parts(split.maker.conversations(batch, rendered))
+        bare = split.maker.bare_conversations(batch)
+        rendered = bare or split.maker.renderer.render(batch)
+        turns = bare.conversations if bare else split.maker.conversations(batch, rendered)
+        counts = split.format.count_parts(turns)
         return list(np.repeat(rendered.rows, np.array(counts, int) - 1))

@@ -130,6 +130,13 @@ class TextMaker:
         fields = map(self.renderer.fields(batch), rendered.rows)
         return [replace(each, fields=own) for each, own in zip(conversations, fields, strict=True)]
 
+    def bare_conversations(self, batch: RowBatch) -> Rendered | None:
+        """A short cut to the `conversations` of rows that have turns, and get no demonstrations."""
+        if self._shots or self._fits or not (rendered := self.renderer.conversations(batch)):
+            return None
+        rendered.conversations = _conversations(rendered, _Inputs([]), self._task.prompt)
+        return rendered
+
     def _inputs(self, batch: RowBatch, rendered: Rendered) -> _Inputs:
         inputs = _Inputs(list(rendered.inputs))
         prompt = self._task.prompt

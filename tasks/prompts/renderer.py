@@ -54,6 +54,13 @@ class Renderer:
             self.reader.reveal(batch, rendered)
         return rendered
 
+    def conversations(self, batch: RowBatch) -> Rendered | None:
+        """As `render`, but without `inputs`. None unless the rows are conversations."""
+        reader = self.reader
+        if isinstance(reader, ShapeReader) and reader.shape.has_conversations(batch.schema):
+            return self._read(batch, Rendered(), reader.add_conversation, _raise)
+        return None
+
     def decide(self, batch: RowBatch) -> Rendered:
         """What becomes of each row. It goes on past a row that fails, and may leave out text."""
         rendered = Rendered()

@@ -20,14 +20,14 @@ from .shapes.turns import MalformedError, RefusedError
 
 class ShapeReader:
     def __init__(self, prompt: Prompt, labels: Labels, draws: RowDraws) -> None:
-        self._prompt, self._draws, self._shape = prompt, draws, SHAPES[prompt.shape]
+        self._prompt, self._draws, self.shape = prompt, draws, SHAPES[prompt.shape]
         self._keeps_unlabelled = labels.keeps_unlabelled and not prompt.prints_missing
         # P3 writes `NO_LABEL` in its test sets.
         self._blank = ("",) if prompt.prints_missing else ("", NO_LABEL)
         self._place = f"{prompt.template.path}:{prompt.template.line}: the shape {prompt.shape!r}"
         # What the columns of the last batch say of its rows.
         self._has_conversations, self._verdicts = False, list[str]()
-        self.names = self.own_names = frozenset(self._shape.columns)
+        self.names = self.own_names = frozenset(self.shape.columns)
         if prompt.shape == NATURAL_INSTRUCTIONS:
             # The definition and the examples repeat in every row, and are most of its bytes.
             self.names = frozenset(TASK_COLUMNS[prompt.template.name])
@@ -35,7 +35,7 @@ class ShapeReader:
 
     def rows_of(self, batch: RowBatch) -> list[dict[str, Any]]:
         own = [name for name in batch.schema.names if name in self.names]
-        self._has_conversations = self._shape.has_conversations(batch.schema)
+        self._has_conversations = self.shape.has_conversations(batch.schema)
         self._verdicts = [name for name in COLUMNS["accepted"] if name in own]
         rows = batch.written
         if self._has_conversations:
@@ -58,7 +58,7 @@ class ShapeReader:
                 # A number may as well be a class, so the gate asks what it means.
                 if str(row[name]).strip().lower() == "false":
                     raise MalformedError("rejected")
-            conversation, ignored = self._shape.read(row, self._has_conversations)
+            conversation, ignored = self.shape.read(row, self._has_conversations)
             targets = self._targets(row, conversation.plain_answer())
         except MalformedError as error:
             rendered.dropped_rows[error.reason].append(number)
@@ -81,6 +81,12 @@ class ShapeReader:
         if self._has_conversations:
             rendered.conversations.append(conversation)
 
+    def add_conversation(self, number: int, row: dict[str, Any], rendered: Rendered) -> None:
+        """As `add`, without writing its turns as one input."""
+        if kept := self.decide(number, row, rendered):
+            rendered.conversations.append(kept[0])
+            rendered.targets.append(kept[1][0])
+
     def fields(self, number: int, written: dict[str, Any], hidden: dict[str, Any]) -> Fields:
         if self._prompt.shape == NATURAL_INSTRUCTIONS:
             return read_instance(written, self._prompt.template.name).fields()
@@ -88,7 +94,7 @@ class ShapeReader:
         def render(cut: dict[str, Any]) -> str | None:
             try:
                 row = cut if self._prompt.prints_missing else _without_nan(cut)
-                return self._shape.read(row, is_conversation=False)[0].plain_input()
+                return self.shape.read(row, is_conversation=False)[0].plain_input()
             except MalformedError:
                 return None
 

@@ -36,7 +36,9 @@ def types_within(kind: pa.DataType) -> Iterator[pa.DataType]:
 
 def python_values(column: pa.Array | pa.ChunkedArray, place: Callable[[int], str]) -> list[Any]:
     """As `to_pylist`, with JSON decoded. `place` names a position, for messages."""
-    values: list[Any] = column.to_pylist()
+    # Arrow converts an extension type's values one by one, which is many times slower.
+    stored = column.cast(column.type.storage_type) if is_json(column.type) else column
+    values: list[Any] = stored.to_pylist()
     if holds_json(column.type):
         decode = _decoder(column.type)
         for position, value in enumerate(values):

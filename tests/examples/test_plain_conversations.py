@@ -10,6 +10,7 @@ from promptmix.examples.kinds import causal
 from promptmix.prompts.conversation import Conversation
 from promptmix.vocabulary import ModelSpec
 
+from ..plain.chat import draw_conversation
 from .chat_models import NEED_IMAGES, STOCK, write_model
 
 WORDS = ["the", "cat", "12?", "Paris,", "{0}", "{", "\n\nsat", "é", "猫", '"a"', "\\", "<b>", "|||"]
@@ -69,3 +70,23 @@ def test_both_ways_give_the_same_batches(write_experiment, tmp_path, monkeypatch
     np.testing.assert_equal([read(120), read(4000)], expected)
     if name in EVERYDAY:
         assert 100 < len(filled) < 300
+
+
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(sorted(EVERYDAY))))
+def test_other_conversations_need_no_text(write_experiment, tmp_path, monkeypatch, seed, name):
+    rows = [draw_conversation(f"{name} {n}", odd_order=n % 4 == 3) for n in range(30)]
+    toml = f'[datasets.d]\nshape = "messages"\n{SETTINGS[seed % 3]}'
+    sheet = write_experiment(rows={"d": rows}, templates={}, toml=toml)
+    model, made = write_model(tmp_path / "model", STOCK[name]), []
+    encode_turns = causal.CausalFormat.encode_turns
+
+    def noting(*arguments):
+        made.append(encode_turns(*arguments))
+        return made[-1]
+
+    def read(way):
+        monkeypatch.setattr(causal.CausalFormat, "encode_turns", way)
+        return list(promptmix.stream("train", sheet, model=model, epochs=1, length=400))
+
+    assert read(noting) == read(lambda *_: None)
+    assert any(table is not None for table in made)

@@ -21,7 +21,9 @@ from ..cutting.shortening import Shortener, Shortening
 from .layout import Counts, Placed
 
 if TYPE_CHECKING:
+    from ...prompts.rows import RowBatch
     from ...vocabulary.huggingface.model_tokenizer import ModelTokenizer
+    from ..text import TextMaker
 
 # For each side, one length or one for each example.
 Lengths = Mapping[str, int | np.ndarray]
@@ -138,6 +140,12 @@ class Format(ABC):
         self, prompt: Prompt, source: Rows, rows: np.ndarray, columns: Sequence[str]
     ) -> tuple[np.ndarray, pa.Table] | None:
         """A short cut past the text: the places of some of these kept rows, and their examples."""
+        return None
+
+    def encode_turns(
+        self, maker: "TextMaker", batch: "RowBatch", columns: Sequence[str]
+    ) -> pa.Table | None:
+        """A short cut past the text, for kept rows that are conversations. None if any fails."""
         return None
 
     def check(self, lengths: Mapping[str, int]) -> None:  # noqa: B027 (any may do)

@@ -14,6 +14,7 @@ import pyarrow as pa
 from ...prompts.conversation import Conversation
 from ...prompts.prompt import Prompt
 from ...prompts.proof.conversations import plain_conversations
+from ...prompts.rows import RowBatch
 from ...prompts.shapes import SHAPES
 from ...sources import Rows
 from ...sources.arrow.reader import take_rows
@@ -31,7 +32,7 @@ from ..chat.sequence import ADAPTED, Note
 from ..chat.templated import ChatEncoder
 from ..cutting.shortening import Shortener, Shortening, too_short
 from ..cutting.turns import Truncation
-from ..text import CONVERSATION
+from ..text import CONVERSATION, TextMaker
 from .base import Arrays, Format, Lengths, Piece, Remake
 from .layout import Counts, Layout, Placed
 
@@ -158,6 +159,18 @@ class CausalFormat(Format):
             return None
         if isinstance(encoder := self.encoder, ChatEncoder) and encoder.tokenizer.is_byte_level:
             return encode_plain(encoder, prompt, source, rows, self.limit)
+        return None
+
+    def encode_turns(
+        self, maker: TextMaker, batch: RowBatch, columns: Sequence[str]
+    ) -> pa.Table | None:
+        if not ("inputs" in columns and PLAIN_COLUMNS.issuperset(columns) and batch.numbers):
+            return None
+        with suppress(TemplateError):  # The way through the text names the row.
+            if (found := maker.bare_conversations(batch)) and not found.dropped:
+                made = self.encoder.encode_all(found.conversations, limit=self.limit)
+                made = made.append_column("targets_pretokenized", pa.array(found.targets))
+                return made.append_column("row", pa.array(found.rows)).select(columns)
         return None
 
     def check(self, lengths: Mapping[str, int]) -> None:

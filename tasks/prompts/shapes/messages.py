@@ -76,7 +76,7 @@ def read_conversation(row: Row) -> tuple[Conversation, set[str]]:
     else:
         prompt = _turns_in(row.get(column), "user")
         tools, kwargs, system = _settings(row, wraps=True)
-    history = _history(first_of(row, COLUMNS["history"]))
+    history = _history(given) if (given := first_of(row, COLUMNS["history"])) else []
     ignored = set()
 
     def ending_in(name: str) -> list[Turn]:
@@ -145,6 +145,8 @@ def _as_context(turns: Sequence[Turn]) -> list[Turn]:
 
 def _settings(row: Row, wraps: bool) -> tuple[list[Any], dict[str, Any], str]:
     """The tools, the arguments for the chat template, and the system text."""
+    if _only_tools_among(*row):
+        return read_tools(row.get("tools"), wraps), {}, ""
     if any(map(row.get, COLUMNS["media"])):
         raise MalformedError("not_text")
     if not isinstance(given := decoded(row.get(_KWARGS) or None) or {}, dict):
@@ -164,6 +166,11 @@ def _settings(row: Row, wraps: bool) -> tuple[list[Any], dict[str, Any], str]:
             rest, more = split_tools(each) if isinstance(each, str) else ("", read_tools([each]))
             texts, tools = [*texts, rest], tools + more
     return tools, as_json(kwargs, "bad_template_kwargs"), "\n\n".join(filter(None, texts))
+
+
+@cache
+def _only_tools_among(*columns: str) -> bool:
+    return {*OTHER_COLUMNS}.intersection(columns) <= {"tools"}
 
 
 def _texts(value: Any) -> list[str]:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -16,6 +15,7 @@ _ROLES = {word: role for role, words in SPELLINGS["roles"].items() for word in w
 _SPEAKERS = {word: role for word, role in _ROLES.items() if role != "call"}
 # Chat templates read the other keys, such as `name`. gpt-oss's knows reasoning only as `thinking`.
 _READ_KEYS = {*_FLAGS, *(key for keys in _KEYS.values() for key in keys)} - {"thinking"}
+_CALLING = {"role", "content", "tool_calls"}
 _TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 
 
@@ -48,6 +48,11 @@ def read_turns(written: list[Any]) -> list[Turn]:
         word, text = each.get("role") or each.get("from"), each.get("content") or each.get("value")
         if len(each) == 2 and type(text) is type(word) is str and word in _SPEAKERS:
             turns.append({"role": _SPEAKERS[word], "content": text})
+            continue
+        # So is nearly every turn with calls, but for those.
+        calls = each.keys() == _CALLING and word == "assistant" and each["tool_calls"]
+        if calls and type(calls) is list and isinstance(each["content"], str | None):
+            turns.append({"role": word, "content": text or "", "tool_calls": read_calls(calls)})
             continue
         if not isinstance(word := first_of(each, _KEYS["role"]), str):
             raise MalformedError("bad_turn")
@@ -172,7 +177,9 @@ def decoded(value: Any, reason: str = "") -> Any:
 
 def as_json(value: Any, reason: str) -> Any:
     """`value`, if JSON in UTF-8 holds it exactly. Parquet also has bytes and dates."""
-    with suppress(TypeError, ValueError, RecursionError):
+    try:
         if msgspec.json.decode(msgspec.json.encode(value)) == value:
             return value
+    except (TypeError, ValueError, RecursionError):
+        pass
     raise MalformedError(reason)
