@@ -8,6 +8,8 @@ import pytest
 
 import promptmix
 from promptmix.evaluation.metrics import Truth, score_predictions
+from promptmix.evaluation.metrics.scoring import Scoring
+from promptmix.evaluation.results import Answer
 from promptmix.prompts.prompt import Prompt, Template
 from promptmix.registry.metrics import metric_fns, postprocess_fn
 from promptmix.system.errors import ExperimentError
@@ -136,6 +138,14 @@ def test_expressions_are_equal_by_algebra(judge, reference, text, score):
 )
 def test_numbers_as_models_write_them(judge, reference, text, score):
     assert judge(reference, text) == score
+
+
+def test_working_that_was_cut_off_has_no_answer():
+    texts = ["It is 2 * 9 = 18. Now we divide the", "The answer is 18. It is", "18", "So, 18"]
+    answers = [Answer(0, text, unfinished=text != texts[-1]) for text in texts]
+    attempts = Scoring([], [], "math").attempts((Truth(("18",)), each) for each in answers)
+
+    assert (attempts.predictions, attempts.unparsable) == (["", "18", "18", "18"], {0})
 
 
 def test_algebra_works_outside_the_main_thread(judge):

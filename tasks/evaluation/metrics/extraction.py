@@ -9,7 +9,7 @@ from ...experiment.specs import TaskSpec
 from ...system.errors import ExperimentError, suggest
 from . import final_answers as final
 from .choice_answers import named_choice
-from .math_answers import final_box, final_math, final_number, is_math, is_same_math
+from .math_answers import final_box, final_math, final_number, is_math, is_same_math, is_working
 from .truth import Truth
 
 MATH_RULES = {"math": final_math, "number": final_number, "boxed": final_box}
@@ -54,7 +54,7 @@ def final_truth(rule: str, truth: Truth) -> Truth:
     return replace(truth, references=tuple(references), gold=truth.gold or gold)
 
 
-def final_answer(rule: str, truth: Truth, text: str) -> str | None:
+def final_answer(rule: str, truth: Truth, text: str, unfinished: bool = False) -> str | None:
     """None if the text holds no answer that the rule can read."""
     found: str | None = final.without_reasoning(text)
     if rule == "none" or found in truth.choices:
@@ -62,7 +62,8 @@ def final_answer(rule: str, truth: Truth, text: str) -> str | None:
     if rule == "math" and any(map(_WORDS.fullmatch, map(_marked, truth.references))):
         found = _marked(found or "").strip("*$. ")  # As in "#### yes".
     elif rule in MATH_RULES:
-        found = MATH_RULES[rule](found or "")
+        # The last number before a cut is only a step.
+        found = None if unfinished and is_working(found or "") else MATH_RULES[rule](found or "")
     elif rule not in (_CHOICE, "letter"):
         *_, last = None, *re.finditer(rule, found or "")
         found = last and next(filter(None, last.groups() or [last[0]]), "").strip()
@@ -77,11 +78,11 @@ def _marked(text: str) -> str:
     return final_box(text) or next(iter(final.stated(text)), text)
 
 
-def scored_answer(rule: str, truth: Truth, text: str) -> str | None:
+def scored_answer(rule: str, truth: Truth, text: str, unfinished: bool = False) -> str | None:
     """The final answer, spelt as the reference that it equals. `truth` is a `final_truth`."""
     if rule == _CHOICE and not truth.gold:  # The choices lack the answer, which may be written out.
         rule = "none"
-    if (found := final_answer(rule, truth, text)) and rule in MATH_RULES:
+    if (found := final_answer(rule, truth, text, unfinished)) and rule in MATH_RULES:
         return next((each for each in truth.references if is_same(rule, each, found)), found)
     return found
 

@@ -78,6 +78,11 @@ def final_math(text: str) -> str | None:
     return final_number(text)
 
 
+def is_working(text: str) -> bool:
+    """Whether it is prose that has not stated an answer yet."""
+    return bool(_PROSE.search(text)) and not _said(text)
+
+
 def _said(text: str) -> str | None:
     """The surest stated answer that is not just words, or else a number alone on the first line."""
     text = _BEFORE_WORKING.sub("", text)

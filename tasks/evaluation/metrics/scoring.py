@@ -61,7 +61,7 @@ class Scoring:
         """Takes the final answers. Unlabelled examples are left out."""
         pairs = [(final_truth(self.extract, truth), x) for truth, x in answered if truth.references]
         truths, answers = [truth for truth, _ in pairs], [answer for _, answer in pairs]
-        found = [scored_answer(self.extract, truth, answer.text) for truth, answer in pairs]
+        found = [scored_answer(self.extract, truth, x.text, x.unfinished) for truth, x in pairs]
         unread = {at for at, text in enumerate(found) if text is None}
         texts = [(text or "").strip() for text in found]
         return Attempts(truths, answers, texts, tuple(self.classes), unread)

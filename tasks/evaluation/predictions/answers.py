@@ -141,7 +141,8 @@ def _read_answers(
         if of_choices and len(own) == len(truth.choices):
             answers[row] = Answer(row, scores=[line.score() for line in own])
         elif own and not ranks:
-            answers[row] = Answer(row, own[0].prediction(), reply=own[0].reply)
+            text, is_cut = own[0].prediction(), own[0].record.get("unfinished") is True
+            answers[row] = Answer(row, text, unfinished=is_cut, reply=own[0].reply)
         elif own and not of_choices:
             answers[row] = Answer(row, scores=own[0].scores(len(truth.choices)))
     return answers

@@ -44,7 +44,7 @@ def answer_line(example: EvalExample, answer: Answer, rule: str) -> bytes:
     if answer.scores is not None:
         record["picked"] = picked_choice(answer.scores, truth.gold)
     else:
-        record["extracted"] = final_answer(rule, truth, answer.text)
+        record["extracted"] = final_answer(rule, truth, answer.text, answer.unfinished)
     if truth.option_texts:
         record |= {"option_texts": truth.option_texts, "option_marks": truth.option_marks}
     if truth.choices:
