@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..examples.arrays import IDS
+from ..examples.arrays import IDS, flat_values
 from ..examples.features import feature_schema
 from ..system.errors import ModelError
 from .blocks import BlockReader, Columns
@@ -133,7 +134,7 @@ class ExampleStream(Reader):
 
     def _as_dicts(self, table: pa.Table) -> list[Item]:
         keys = {member.task.name: ("task", "row", *own) for member, own in self.columns.items()}
-        values = table.select(list(set[str]().union(*keys.values()))).to_pydict()
+        values = {name: _values(table[name]) for name in set[str]().union(*keys.values())}
         examples = [
             {key: values[key][place] for key in keys[task]}
             for place, task in enumerate(values["task"])
@@ -142,3 +143,14 @@ class ExampleStream(Reader):
             for example, value in zip(examples, table[attachment.column.name], strict=True):
                 example[attachment.column.name] = np.array(value.values)
         return examples
+
+
+def _values(column: pa.ChunkedArray) -> list[Any]:
+    """As `to_pylist`. Very many ids share their Python ints, which takes a fifth of the memory."""
+    if column.type != IDS or column.null_count or column.nbytes < _BYTES_AT_ONCE // 2:
+        return list(column.to_pylist())
+    values, offsets = flat_values(column)
+    ids = values.to_numpy()
+    least = ids.min(initial=0)
+    ints = np.arange(least, ids.max(initial=0) + 1).astype(object)
+    return [ints[ids[start:stop] - least].tolist() for start, stop in pairwise(offsets)]

@@ -87,14 +87,18 @@ def test_pairs_in_arrow_get_the_ids_that_they_get_one_by_one(name, tmp_path, mon
     def text():
         parts = rng.choices(WORDS, k=rng.randint(1, 2))
         parts.insert(rng.randrange(3), rng.choice(["", *ODD]) if rng.random() < 0.2 else "a")
-        return "".join(parts)
+        # Some templates refuse an answer that is all reasoning.
+        return "".join(parts) + "a" * (parts[-1] == "</think>")
 
     rows = [
         {"inputs_pretokenized": text(), "targets_pretokenized": text(), "conversation": None}
         | {"answer_choices": [text() for _ in range(rng.randrange(3))]}
         for _ in range(120)
     ]
-    table, cases = pa.Table.from_pylist(rows), [(True, None), (False, 20)]
+    table, cases = (
+        pa.Table.from_pylist(rows),
+        [(True, None), (False, len(encoder.encode(talk("a", "a")).context) + 20)],
+    )
     found = [columns.encode_text(encoder, table, *case) for case in cases]
 
     if name in ("smollm2", "qwen3"):

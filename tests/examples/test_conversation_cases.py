@@ -252,3 +252,15 @@ def test_a_skipped_example_keeps_its_position(tmp_path, cli):
     assert "needs the schema tokens" in " ".join(
         cli("export", "train", "--schema", "messages", *flags, tmp_path / "m").err.split()
     )
+
+
+def test_huge_examples_share_their_ints_and_keep_their_values(tmp_path, monkeypatch):
+    rows = [{"messages": [turn("user", "a"), turn("assistant", "cat " * n)]} for n in (900, 1, 70)]
+    case = Case(tmp_path, rows, "qwen2")
+    expected = list(promptmix.stream("train", case.sheet, epochs=1))
+    monkeypatch.setattr("promptmix.mixing.examples._BYTES_AT_ONCE", 2)
+
+    found = list(promptmix.stream("train", case.sheet, epochs=1))
+
+    assert found == expected
+    assert all(len({*map(id, x["labels"])}) == len({*x["labels"]}) for x in found)
