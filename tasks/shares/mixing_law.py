@@ -14,6 +14,7 @@ from scipy import optimize, special, stats
 
 from ..system.errors import UsageError
 from ..system.progress import progress
+from .rates import divide
 
 MIN_RUNS = 8
 # How strongly each log(a), and then logit(g), log(e) and log(b), is pulled to its usual value.
@@ -73,12 +74,9 @@ def spread_around(shares: np.ndarray, most: np.ndarray, runs: int, seed: int) ->
     """
     quantiles = stats.qmc.LatinHypercube(len(shares), seed=seed).random(runs - 1)
     rows = np.vstack([shares, shares * np.exp(stats.norm.ppf(quantiles))])
-    for _ in shares:  # Each round caps at least one more dataset, and the others take its excess.
-        free = np.where(rows < most * rows.sum(axis=1, keepdims=True) * (1 - 1e-9), rows, 0)
-        capped = np.where(free > 0, 0, most * (rows > 0))
-        scale = (1 - capped.sum(axis=1)) / free.sum(axis=1).clip(1e-300)
-        rows = capped + free * scale[:, None]
-    return rows
+    limits = dict(enumerate(most))
+    capped = (divide(1, {n: x for n, x in enumerate(row) if x}, limits) for row in rows)
+    return np.array([[parts.get(n, 0) for n in limits] for parts in capped])
 
 
 def rounded(shares: np.ndarray) -> list[float]:
