@@ -14,6 +14,7 @@ from ..examples.kinds.layout import Counts, Placed
 from ..examples.lengths import refuse_lossy_default
 from ..examples.limits import default_limits
 from ..system import log
+from ..system.errors import UsageError, counted
 from ..system.jobs import core_count
 from ..system.migrations import old_window_start
 from .failing_rows import count_failures, first_failures
@@ -88,7 +89,7 @@ class BatchStream(Reader):
         self._batch_size, self.is_packed = batch_size, pack
         self._own_rows = batch_size // self._shards
         self._own_first = index * self._own_rows
-        _check_memory(self._own_rows, self._widths)
+        check_memory(self._own_rows, self._widths)
         self._workers = 1
         super().__init__(order.cut_to(self._lengths), start_step)
 
@@ -259,12 +260,13 @@ class BatchStream(Reader):
             start += len(rows)
 
 
-def _check_memory(rows: int, widths: Mapping[str, int]) -> None:
+def check_memory(rows: int, widths: Mapping[str, int]) -> None:
     needed = rows * max(widths.values()) * _BYTES_PER_TOKEN
     if needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise ValueError(
-            f"A batch of {rows:,} rows of the lengths {widths} takes {needed / 1e9:,.0f} GB, and "
-            f"this machine has {memory / 1e9:,.0f}. Lower the lengths or the batch size."
+        raise UsageError(
+            f"A batch of {counted(rows, 'row')} of the lengths {widths} takes "
+            f"{needed / 1e9:,.0f} GB, and this machine has {memory / 1e9:,.0f}. "
+            "Lower the lengths or the batch size."
         )
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .batches import check_memory
 from .order import MixtureOrder
 from .sizes import SizeReader
 from .window_size import window_size
@@ -39,6 +40,7 @@ class PaddingEstimate:
 
 def estimate_padding(order: MixtureOrder, lengths: Mapping[str, int]) -> PaddingEstimate:
     """For an endless `order` whose examples are cut to `lengths`."""
+    check_memory(1, lengths)
     reader, candidates = SizeReader(order, lengths), []
     for room in dict.fromkeys(_scaled(lengths, factor) for factor in _FACTORS):
         size, sizes, _ = window_size(reader, range(order.length or sys.maxsize), np.array(room))

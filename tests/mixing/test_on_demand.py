@@ -107,6 +107,8 @@ def test_longer_rows_hold_the_same_examples_with_less_padding(write_experiment, 
     assert much == pytest.approx(estimate["candidates"][0]["padding"]["inputs"], abs=0.02)
     assert much > 0.4 > 0.1 > little
     assert "--row-lengths " in cli("plan", "train", "-e", sheet, "--padding", *lengths).out
+    with pytest.raises(promptmix.PromptmixError, match="Lower the lengths"):
+        promptmix.plan("train", sheet, padding=True, inputs_length=10**30)
 
 
 @pytest.mark.parametrize(
