@@ -17,7 +17,7 @@ from .order import MixtureOrder
 
 # Fewer tokens are made again as soon as a file is found.
 _TOKENS_WORTH_SAVING = 2**17
-_KEPT_BYTES = 2**25
+_KEPT_TOKENS = 2**22
 # An index of up to this many examples is read once, and kept in memory.
 _SMALL_INDEX = 2**14
 
@@ -42,8 +42,8 @@ class SizeReader:
         is_unknown = (sizes > list(self._limits.values())).any(axis=1)
         if len(unknown := ascending[is_unknown]):
             if not self.held or self.held.find(unknown).min() < 0:
-                more = self._upcoming(positions) if is_unknown.all() else self._worth_keeping()
-                wanted = distinct(np.concatenate([unknown, more]))
+                more = self._upcoming(positions) if is_unknown.all() else unknown
+                wanted = distinct(np.concatenate([unknown, more, self._worth_keeping()]))
                 self.held = self.held and self.held.among(wanted)  # The rest is freed first.
                 self.held = blocks.gather(wanted, self.held, is_common=True, shown=save)
             sizes[is_unknown] = blocks.gather(unknown, self.held).sizes(columns)
@@ -62,18 +62,20 @@ class SizeReader:
         return self.blocks.numbers(range(positions.start, positions.start + count))
 
     def _worth_keeping(self) -> np.ndarray:
-        """Beside an index, it holds the examples that were cut, which is slow to do again."""
-        is_small = self.held and self.held.examples.nbytes < _KEPT_BYTES
-        return self.held.numbers if self.held and is_small else np.zeros(0, np.int64)
+        """The examples whose inputs were cut, which is slow to do again in the next epoch."""
+        if not self.held:
+            return np.zeros(0, np.int64)
+        cut = self.held.numbers[self.held.examples["truncated_inputs"].to_numpy()]
+        return np.asarray(cut[: _KEPT_TOKENS // sum(self._limits.values())])
 
-    def _indexed(self, ascending: np.ndarray, reads_files: bool) -> np.ndarray:
+    def _indexed(self, ascending: np.ndarray, looks_up: bool) -> np.ndarray:
         """A length over its limit is unknown: it has no index, or is yet to be cut."""
         sizes = np.full((len(ascending), len(self._limits)), np.iinfo(np.int64).max)
         members, indices = self.blocks.locate(ascending)
-        for member, own in equal_runs(members):
+        for member, own in equal_runs(members) if looks_up else ():
             if isinstance(index := self._indexes[member], np.ndarray):
                 sizes[own] = index[indices[own]]
-            elif index and reads_files:
+            elif index:
                 sizes[own] = index.sizes(indices[own])
         return sizes
 
