@@ -48,6 +48,8 @@ def _text_maker(kind: str, rng: random.Random) -> Callable[[int], str]:
     if kind == "code":
         files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
         lines = [line for path in files for line in path.read_text().splitlines() if line.strip()]
+        # The script would give this special token its id, where we encode it as the text it is.
+        lines = [line for line in lines if "<filename>" not in line]
         return lambda words: "\n".join(["Code:", *rng.choices(lines, k=1 + words // 10)]).strip()
     if kind == "chinese":
         exam = (real_datasets().parent / "files/gaokao-physics.jsonl").read_text()
