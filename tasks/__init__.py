@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from .system.errors import PromptmixError
+from .system.garbage import collection_paused
 
 if TYPE_CHECKING:
     from .api.check import check as check
@@ -210,9 +211,10 @@ def batches(
         model: As in `stream`.
         prompt_format: As in `stream`.
     """
-    from .mixing.batches import BatchStream
+    with collection_paused():  # Imports make many objects, and no garbage.
+        from .mixing.batches import BatchStream
 
-    loaded = load(experiment).with_model(model, prompt_format)
+        loaded = load(experiment).with_model(model, prompt_format)
     if loaded.input_eos:
         loaded = loaded.with_changes(input_eos=True)
     order = _order(name, loaded, split, seed, epochs, skip_failing_rows=skip_failing_rows)

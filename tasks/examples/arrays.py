@@ -2,7 +2,8 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+
+from ..sources.arrow.reader import take_rows
 
 IDS = pa.list_(pa.int32())
 TEXTS = pa.list_(pa.string())
@@ -34,12 +35,16 @@ def with_rows(table: pa.Table, places: np.ndarray, rows: pa.Table) -> pa.Table:
     order[places] = len(table) + np.arange(len(places))
     for name in rows.column_names if len(places) else ():
         both = pa.chunked_array([*table[name].chunks, *rows[name].chunks])
-        table = with_column(table, name, both.take(order))
+        table = with_column(table, name, take_rows(pa.table([both], [name]), order)[0])
     return table
+
+
+def count_true(flags: pa.ChunkedArray) -> int:
+    return sum(chunk.true_count for chunk in flags.chunks)
 
 
 def without_skipped(examples: pa.Table) -> pa.Table:
     """Leaves out those that were too long, which keep their positions but have no tokens."""
-    if "too_long" not in examples.column_names or not pc.any(examples["too_long"]).as_py():
+    if "too_long" not in examples.column_names or not count_true(examples["too_long"]):
         return examples
     return examples.filter(~examples["too_long"].fill_null(False).to_numpy())

@@ -194,8 +194,10 @@ def take_all(
     tables = _take_through_text(rest, limits)
     for place, (places, table) in direct.items():
         others = np.delete(np.arange(len(requests[place].indices)), places)
-        both = pa.concat_tables([table.select(requests[place].columns), tables[place]])
-        tables[place] = take_rows(both, np.argsort(np.concatenate([places, others])))
+        own = table.select(requests[place].columns)
+        both = pa.concat_tables([own, tables[place]]) if len(others) else own
+        order = np.concatenate([places, others])
+        tables[place] = take_rows(both, np.argsort(order)) if (np.diff(order) < 0).any() else both
     return tables
 
 

@@ -34,9 +34,12 @@ def permute(positions: np.ndarray, size: int | np.ndarray, key: int | np.ndarray
         return positions.astype(np.int64)
     values = positions.astype(np.uint64)
     sizes, keys = (np.atleast_1d(np.asarray(item, np.uint64)) for item in (size, key))
+    if (sizes == sizes[0]).all() and (keys == keys[0]).all():
+        sizes, keys = sizes[:1], keys[:1]  # Each round's key is then worked out once.
     for round_number in range(1, _ROUNDS + 1):
         round_key = scramble(keys + np.uint64(round_number * _GOLDEN % 2**64))
-        partners = (round_key % sizes + sizes - values) % sizes
+        partners = round_key % sizes - values
+        partners = np.minimum(partners, partners + sizes)  # Modulo the size, without dividing.
         swaps = scramble(round_key ^ np.maximum(values, partners)) >> np.uint64(63)
         values = np.where(swaps, partners, values)
     return values.astype(np.int64)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from promptmix.sources import contents, describe_source
+from promptmix.sources.arrow.reader import take_rows
 from promptmix.system.errors import SourceError
 
 TABLE = pa.table({"n": range(300), "words": [[str(n)] * (n % 3) for n in range(300)]})
@@ -173,3 +175,16 @@ print(rows.take([299, 0])["n"].to_pylist(), "pandas" in sys.modules)
 
     assert {process.communicate()[0].strip() for process in processes} == {b"[299, 0] False"}
     assert len(list(empty_home.rglob("*.arrow"))) == 1
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_taking_lists_of_ids_from_any_chunks_equals_arrows_take(seed):
+    rng, chunks = random.Random(seed), []
+    for _ in range(rng.randint(1, 4)):
+        longest = rng.choice([0, 4, 300])
+        lists = [rng.choices(range(-100, 2**17), k=rng.randint(0, longest)) for _ in range(30)]
+        lists[-1] = rng.choice([lists[-1]] * 8 + [None, [None]])
+        chunks.append(pa.array(lists, pa.list_(pa.int32()))[rng.choice([0, 7]) :])
+    table = pa.table({"ids": pa.chunked_array([*chunks, chunks[0][:0]])})
+    places = np.array(rng.choices(range(len(table)), k=rng.choice([1, 200])))
+    assert take_rows(table, places).equals(table.take(places))

@@ -38,7 +38,7 @@ def encode_pairs(
 
     def ids(texts: pa.Array, around: list[str]) -> pa.ListArray:
         framed = pc.binary_join_element_wise(around[0], texts, around[1], "")
-        return lists_of(*encoder.tokenizer.locate_lists(lists_of(framed, np.ones(len(texts))))[:2])
+        return encoder.tokenizer.encode_batch(framed)
 
     inputs, answers = (text[f"{n}_pretokenized"].combine_chunks() for n in ("inputs", "targets"))
     owners = np.arange(len(text))

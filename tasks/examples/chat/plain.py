@@ -1,4 +1,4 @@
-"""Plain conversations from Arrow to ids, without a Python value for each turn.
+"""Plain conversations from Arrow to ids, with no Python code run for each of them.
 
 The frames are those of `frames.py`, and the tokenizer gets the same texts as from `encode_all`.
 """
@@ -6,6 +6,7 @@ The frames are those of `frames.py`, and the tokenizer gets the same texts as fr
 import json
 import re
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -60,16 +61,15 @@ def encode_plain(
     if not len(places := np.concatenate([own for _, own in groups])):
         return None
 
-    firsts = [(frame, bounds[own]) for frame, own in groups]
-    ids, sizes, spans = encoder.tokenizer.locate_lists(_filled(texts, firsts, slice(-1)))
-    answers = encoder.tokenizer.locate_lists(_filled(texts, firsts, slice(-1, None)))
+    prompts, answers = _filled(texts, [(frame, bounds[own]) for frame, own in groups])
+    ids, sizes, spans = encoder.tokenizer.locate_all(prompts)
     group_of = np.repeat(np.arange(len(groups)), [len(own) for _, own in groups])
     fixed = take_rows(pa.concat_tables(frame.encoded for frame, _ in groups), group_of)
     columns = {
         "row": pa.array(rows[places]),
         "targets_pretokenized": texts.take(bounds[places + 1] - 1),
         "inputs": lists_of(ids, sizes),
-        "targets": lists_of(*answers[:2]),
+        "targets": lists_of(*encoder.tokenizer.locate_all(answers)[:2]),
         "earlier_answers": lists_of(spans.astype(np.int32), list_lengths(fixed["earlier_answers"])),
     }
     table = pa.table({name: fixed[name] for name in ENCODED} | columns)
@@ -80,22 +80,26 @@ def encode_plain(
     return places[holds], table if len(holds) == len(table) else take_rows(table, holds)
 
 
-def _filled(texts: pa.Array, groups: list[tuple[_Frame, np.ndarray]], wanted: slice) -> pa.Array:
-    """Some pieces of each conversation. A group has where its conversations start in `texts`."""
-    own: list[str] = []
-    order, part_counts, piece_counts = [], [], []
+def _filled(
+    texts: pa.Array, groups: list[tuple[_Frame, np.ndarray]]
+) -> tuple[list[tuple[str, ...]], list[tuple[str]]]:
+    """The pieces of each prompt and answer. A group has where its conversations start."""
+    wanted = [
+        np.add.outer([int(n) for piece in frame.pieces for n in piece[1::2]], firsts).ravel()
+        for frame, firsts in groups
+    ]
+    turns = iter(texts.take(np.concatenate(wanted)).to_pylist())
+    prompts, answers = list[tuple[str, ...]](), list[tuple[str]]()
     for frame, firsts in groups:
-        pieces, columns = frame.pieces[wanted], []
-        for number, part in (each for piece in pieces for each in enumerate(piece)):
-            is_turn = number % 2
-            columns.append(firsts + int(part) if is_turn else firsts * 0 + len(texts) + len(own))
-            own += [] if is_turn else [part]
-        order.append(np.stack(columns, axis=1).ravel())
-        part_counts.append(np.tile(list(map(len, pieces)), len(firsts)))
-        piece_counts.append(np.full(len(firsts), len(pieces)))
-    parts = pa.concat_arrays([texts, pa.array(own, pa.string())]).take(np.concatenate(order))
-    joined = pc.binary_join(lists_of(parts, np.concatenate(part_counts)), "")
-    return lists_of(joined, np.concatenate(piece_counts))
+        count, pieces = len(firsts), []
+        for piece in frame.pieces:
+            parts = (
+                list(islice(turns, count)) if n % 2 else [x] * count for n, x in enumerate(piece)
+            )
+            pieces.append(map("".join, zip(*parts, strict=True)))
+        prompts += zip(*pieces[:-1], strict=True)
+        answers += zip(pieces[-1])
+    return prompts, answers
 
 
 @lru_cache(maxsize=1024)

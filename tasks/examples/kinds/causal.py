@@ -223,7 +223,7 @@ class CausalFormat(Format):
             tokens=len(labels),
             padding=len(rows.per_row) * widths["tokens"] - len(labels),
             loss_tokens=int(np.count_nonzero(labels != IGNORED_LABEL)),
-            spelled_special_tokens=rows.count("spelled"),
+            spelled_special_tokens=int(rows.examples["spelled"].to_numpy().sum()),
             **{name: rows.count(name) for name in LOSS_COLUMNS},
         )
 
@@ -302,9 +302,7 @@ def _first_whole_turns(examples: pa.Table, limits: np.ndarray, lost: np.ndarray)
 def with_sequences(examples: pa.Table) -> pa.Table:
     """Adds `input_ids`, and `labels`, which are the same ids but -100 where there is no loss."""
     count, lengths = len(examples), _sizes(examples)
-    parts = pa.concat_arrays(
-        [chunk for name in _PARTS for chunk in examples[name].chunks] or [pa.array([], IDS)]
-    )
+    parts = pa.chunked_array([chunk for name in _PARTS for chunk in examples[name].chunks], IDS)
     order = np.arange(3 * count).reshape(3, count).T.ravel()
     ids = flat_values(take_rows(pa.table([parts], ["ids"]), order)[0])[0].to_numpy()
     starts = np.cumsum(lengths) - lengths

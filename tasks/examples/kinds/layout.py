@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import flat_values
+from ..arrays import count_true, flat_values
 
 
 @dataclass
@@ -42,8 +42,8 @@ class Placed(NamedTuple):
     attached: Sequence[np.ndarray] = ()
 
     def count(self, column: str) -> int:
-        """The sum of a column of flags or numbers."""
-        return int(self.examples[column].to_numpy().sum())
+        """How many examples have this flag."""
+        return count_true(self.examples[column])
 
 
 class Layout:

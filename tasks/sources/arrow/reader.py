@@ -1,6 +1,6 @@
 """Random access to the rows of some Arrow files."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, pairwise
 from typing import TypeVar
 
@@ -21,7 +21,7 @@ _ROWS_WORTH_A_BATCH = 16
 _REPAIRS_OF_A_FILE = 3
 
 _IDS = pa.list_(pa.int32())
-_IDS_WORTH_A_VIEW = 2**14
+_MANY_IDS = 2**12
 _Result = TypeVar("_Result")
 
 
@@ -86,7 +86,9 @@ class ArrowReader:
             return self._read(rows[0], rows[-1] + 1, columns)
         parts = dict(equal_runs(numbers))
         loaded = zip(self._load(list(parts), columns), parts.values(), strict=True)
-        return _take_from((batch, within[at]) for batch, at in loaded)
+        return pa.concat_tables(
+            take_rows(pa.Table.from_batches([batch]), within[at]) for batch, at in loaded
+        )
 
     def _load(self, numbers: Sequence[int], columns: list[int]) -> Iterator[pa.RecordBatch]:
         # Remapping releases the pages that a large `take` has already read.
@@ -120,38 +122,40 @@ def equal_runs(ascending: np.ndarray) -> Iterator[tuple[int, slice]]:
 
 
 def take_rows(table: pa.Table, places: np.ndarray) -> pa.Table:
-    """As `take`, which would first join all chunks, and copy lists of ids number by number."""
+    """As `take`, which would join all chunks of ids, and copy them number by number."""
     if not len(places):
         return table.slice(0, 0)
-    if len(batches := table.to_batches()) == 1:
-        return _take_from([(batches[0], places)])
-    starts, order = np.cumsum([0, *map(len, batches)]), np.argsort(places, kind="stable")
-    runs = equal_runs(starts.searchsorted(ascending := places[order], "right") - 1)
-    found = _take_from((batches[n], ascending[own] - starts[n]) for n, own in runs)
-    return take_rows(found.combine_chunks(), np.argsort(order))
+    indices = _as_arrow(places.astype(np.int64))
+    columns = [_take_values(column, indices) for column in table.columns]
+    return pa.Table.from_arrays(columns, schema=table.schema)
 
 
-def _take_from(batches: Iterable[tuple[pa.RecordBatch, np.ndarray]]) -> pa.Table:
-    taken = []
-    for batch, places in batches:
-        indices = _as_arrow(places.astype(np.int64, copy=False))
-        columns = [_take_values(column, indices) for column in batch.columns]
-        taken.append(pa.RecordBatch.from_arrays(columns, schema=batch.schema))
-    return pa.Table.from_batches(taken)
-
-
-def _take_values(column: pa.Array, indices: pa.Array) -> pa.Array:
+def _take_values(column: pa.ChunkedArray, indices: pa.Array) -> pa.Array | pa.ChunkedArray:
     """Many ids are taken as strings of bytes, which is ten times as fast."""
-    is_ids = column.type == _IDS and not (column.null_count or column.values.null_count)
-    if not is_ids or len(indices) * len(column.values) < _IDS_WORTH_A_VIEW * len(column):
+    if column.type != _IDS or column.null_count:
         return column.take(indices)
-    offsets = 4 * (column.values.offset + np.from_dlpack(column.offsets).astype(np.int64))
-    buffers = [None, pa.py_buffer(offsets), column.values.buffers()[1]]
-    taken = pa.Array.from_buffers(pa.large_binary(), len(column), buffers).take(indices)
-    _, ends, content = taken.buffers()
+    chunks = [chunk for chunk in column.chunks if len(chunk)]
+    is_few = len(chunks) == 1 and len(indices) * len(chunks[0].values) < _MANY_IDS * len(column)
+    if is_few or any(chunk.values.null_count for chunk in chunks):
+        return column.take(indices)
+    if len(chunks) == 1:
+        taken = _as_bytes(chunks[0]).take(indices)
+    else:
+        # Views can point into any chunk, so only the cast copies. Arrow has no `take` for them.
+        joined = pa.concat_arrays([_as_bytes(chunk).cast(pa.binary_view()) for chunk in chunks])
+        _, views, *data = joined.buffers()
+        own = pa.py_buffer(np.frombuffer(views, "V16", len(joined))[np.from_dlpack(indices)])
+        taken = pa.Array.from_buffers(joined.type, len(indices), [None, own, *data])
+    _, ends, content = taken.cast(pa.large_binary()).buffers()
     offsets = np.frombuffer(ends, np.int64, len(indices) + 1) // 4
     ids = pa.Array.from_buffers(pa.int32(), offsets[-1], [None, content])
     return pa.ListArray.from_arrays(_as_arrow(offsets), ids)
+
+
+def _as_bytes(lists: pa.ListArray) -> pa.Array:
+    offsets = 4 * (lists.values.offset + np.from_dlpack(lists.offsets).astype(np.int64))
+    buffers = [None, pa.py_buffer(offsets), lists.values.buffers()[1] or pa.py_buffer(b"")]
+    return pa.Array.from_buffers(pa.large_binary(), len(lists), buffers)
 
 
 def _as_arrow(numbers: npt.NDArray[np.int64]) -> pa.Array:

@@ -7,7 +7,7 @@ import json
 import random
 import string
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -46,22 +46,14 @@ class ByteLevelEncoder:
     def locate_all(self, texts: Sequence[Sequence[str]]) -> tuple[np.ndarray, ...] | None:
         """As `ModelTokenizer.locate_all`."""
         counts = np.fromiter(map(len, texts), np.int64, len(texts))
-        sizes = (len(p) if p.isascii() else len(p.encode()) for pieces in texts for p in pieces)
-        return self.locate(list(map("".join, texts)), counts, lambda: np.fromiter(sizes, np.int64))
-
-    def locate(
-        self, texts: list[str], counts: np.ndarray, sizes: Callable[[], np.ndarray]
-    ) -> tuple[np.ndarray, ...] | None:
-        """`counts` has each text's number of pieces, and `sizes` gives the bytes of all pieces."""
-        if not (encoded := self.encode(texts)):
+        if not (encoded := self.encode(list(map("".join, texts)))):
             return None
         ids, offsets = encoded
         if counts.sum() == len(texts):
             return ids, np.diff(offsets), np.zeros(0, np.int32)
-        places, ends = (
-            np.cumsum(sizes(), dtype=np.uint32),
-            self._bytes.take(ids).cumsum(dtype=np.uint32),
-        )
+        sizes = [len(p) if p.isascii() else len(p.encode()) for pieces in texts for p in pieces]
+        places = np.array(sizes, np.uint32).cumsum(dtype=np.uint32)
+        ends = self._bytes.take(ids).cumsum(dtype=np.uint32)
         # An added token may swallow the whitespace beside it.
         if not len(ids) or ends[-1] != places[-1]:
             return None

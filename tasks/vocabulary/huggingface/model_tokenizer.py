@@ -102,15 +102,6 @@ class ModelTokenizer:
         ids, spans = self._backend.locate("".join(texts[0]), spans_of(texts[0]))
         return ids, np.array([len(ids)]), np.array(spans, np.int32).ravel()
 
-    def locate_lists(self, texts: "pa.ListArray") -> tuple[np.ndarray, ...]:
-        """As `locate_all`, for pieces that are in Arrow."""
-        import pyarrow.compute as pc
-
-        joined, counts = pc.binary_join(texts, "").to_pylist(), np.diff(texts.offsets.to_numpy())
-        sizes = pc.binary_length(texts.values).to_numpy
-        found = self._fast and self._fast.locate(joined, counts, sizes)
-        return found or self.locate_all(texts.to_pylist())
-
     def locate_among(
         self, parts: Sequence[str], markers: frozenset[str], spans: Sequence[Span] = ()
     ) -> Located:

@@ -110,9 +110,7 @@ def _take(location: Location, template: ChosenTemplate | None) -> Snapshot:
         getattr(type(loaded), name, None) is getattr(PreTrainedTokenizerFast, name, None)
         for name in ("__call__", "_encode_plus", "_decode")
     )
-    # The post-processor adds BOS, and trims the spaces off offsets.
-    unused = dict.fromkeys(("padding", "truncation", "post_processor"))
-    rules = json.dumps(json.loads(loaded.backend_tokenizer.to_str()) | unused) if is_rust else None
+    rules = _rules(loaded.backend_tokenizer.to_str()) if is_rust else None
     templates, special = loaded.chat_template or {}, set(loaded.all_special_tokens)
     added = loaded.added_tokens_decoder.values()
     return Snapshot(
@@ -129,6 +127,16 @@ def _take(location: Location, template: ChosenTemplate | None) -> Snapshot:
         named=dict(loaded.special_tokens_map),
         chat_templates=templates if isinstance(templates, dict) else {"default": templates},
     )
+
+
+def _rules(text: str) -> str:
+    # The post-processor adds BOS, and trims the spaces off offsets.
+    rules = json.loads(text) | dict.fromkeys(("padding", "truncation", "post_processor"))
+    # Merges load faster in their older form, which cannot hold a space or what looks like a header.
+    merges = list(map(" ".join, rules["model"].get("merges", ())))
+    if merges and all(each.count(" ") == 1 and "#version" not in each for each in merges):
+        rules["model"]["merges"] = merges
+    return json.dumps(rules, ensure_ascii=False, separators=(",", ":"))
 
 
 def _take_in_child(location: Location, template: ChosenTemplate | None) -> Snapshot:
