@@ -52,6 +52,16 @@ each_template = pytest.mark.parametrize(
 )
 
 
+def test_a_frame_writes_json_as_the_template_does(tmp_path):
+    format, rng = chat_format(tmp_path, STOCK["qwen3"]), random.Random(0)
+    rule = AdaptedRule(Rule(format.pretrained))
+    odd = [None, True, [], {}, [[], {"a": [1, {}]}], 2**70, -0.0, 1e16, 1e15, 1e-4, 1e-5, 1 / 3]
+    odd += ["".join(map(chr, range(160))), "\u2028😀", ', "a": ']
+    for value in odd + [rng.uniform(-1, 1) * 10.0 ** rng.randint(-20, 20) for _ in range(100)]:
+        turns = [turn("user", "a"), turn("assistant", "", tool_calls=[call(city=value)])]
+        assert [format.encoder.sequence(Conversation(turns))[0]] == rule.sequences(Chat(turns))
+
+
 @each_template
 def test_an_abridged_conversation_gives_what_the_whole_gives(name, tmp_path, monkeypatch):
     model = chat_format(tmp_path, STOCK[name]).pretrained

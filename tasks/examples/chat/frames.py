@@ -7,13 +7,14 @@ the rule itself looks at, and `WatchingSandbox` shows for which values the templ
 import functools
 import json
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
 
 from ...system.errors import TemplateError
-from ...vocabulary.huggingface.chat_template import Chat, ChatTemplate
+from ...vocabulary.huggingface.chat_template import Chat, ChatTemplate, to_json
 from ...vocabulary.huggingface.model_tokenizer import any_of
 from ...vocabulary.huggingface.slots import (
     MARK,
@@ -29,12 +30,14 @@ from .sequence import Sequence
 # Texts are split at these, which stay in the shape.
 _THINK_TAG = re.compile("(</?think>)")
 _OBJECT_KEY = f"{MARK}object"
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
+_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 class _Frame(NamedTuple):
-    # Their pieces are format strings.
     sequences: list[Sequence]
+    # For each piece of those: what picks its parts from the values, followed by `texts`.
+    pickers: list[list[Callable[[list[str]], Any]]]
+    texts: list[str]
     # The values that are also needed in JSON's escapes. Those come after all the values.
     escaped: list[int]
     # The frame does not hold for values in which this is found.
@@ -96,6 +99,14 @@ class Hollow:
         return {_OBJECT_KEY: len(self.values) - 1}
 
 
+def _to_json(value: Any) -> str:
+    """As a template's `tojson`. msgspec is faster, and differs only in how it writes floats."""
+    compact = msgspec.json.encode(value)
+    if b"0e" in compact.translate(_AS_ZEROS) or b"0.0000" in compact or b"null" in compact:
+        return to_json(value)
+    return msgspec.json.format(compact, indent=0).decode()
+
+
 def _has_tag(text: str) -> bool:
     return ">" in text and "think>" in text and bool(_THINK_TAG.search(text))
 
@@ -120,8 +131,8 @@ class Frames:
             return None
         if frame.escaped:
             values = values + [_to_json(values[number])[1:-1] for number in frame.escaped]
-        pieces, ending, notes = frame.sequences[part]
-        filled = [piece.format(*values) for piece in pieces]
+        (_, ending, notes), values = frame.sequences[part], values + frame.texts
+        filled = ["".join(pick(values)) for pick in frame.pickers[part]]
         return Sequence(filled, ending, notes), len(frame.sequences)
 
     def refused(self, hollow: Hollow) -> list[str] | None:
@@ -146,22 +157,26 @@ class Frames:
             return None  # Rendering the real conversation reports any error.
         escaped: list[int] = []
 
-        def as_format(piece: str) -> str:
+        # They are counted from the end, since the escaped values come before them.
+        texts: dict[str, int] = {}
+
+        def picker(piece: str) -> Callable[[list[str]], Any]:
             parts = SLOT.split(piece)
-            texts = [text.replace("{", "{{").replace("}", "}}") for text in parts[::4]]
-            for place, (plain, quoted, whole) in enumerate(
-                zip(*(parts[n::4] for n in (1, 2, 3)), strict=True)
+            places = [texts.setdefault(parts[0], -1 - len(texts))]
+            for plain, quoted, whole, text in zip(
+                *(parts[n::4] for n in (1, 2, 3, 4)), strict=True
             ):
                 escaped.extend([int(quoted)] if quoted else [])
-                texts[place] += f"{{{plain or whole or count + len(escaped) - 1}}}"
-            return "".join(texts)
+                places.append(int(plain or whole or count + len(escaped) - 1))
+                places.append(texts.setdefault(text, -1 - len(texts)))
+            return itemgetter(*places, texts.setdefault("", -1 - len(texts)))
 
-        sequences = [each._replace(pieces=list(map(as_format, each.pieces))) for each in found]
+        pickers = [list(map(picker, each.pieces)) for each in found]
         sought = any_of(self._watch.sought.copy()) if self._watch.sought else None
-        is_mangled = any(MARK.lower() in p.lower() for each in sequences for p in each.pieces)
+        is_mangled = any(MARK.lower() in text.lower() for text in texts)
         if is_mangled or (sought and sought.search(text_slot(1234567890))):
             return None
-        return _Frame(sequences, escaped, sought)
+        return _Frame(found, pickers, list(texts)[::-1], escaped, sought)
 
 
 def _with_slots(shape: bytes) -> Any:

@@ -50,7 +50,9 @@ def untagged(turns: list[Turn], has_tools: bool) -> list[Turn]:
     """Without tools, only results lose their tags: the system text then explains the syntax."""
     plain = []
     for turn in turns:
-        if (has_tools or turn["role"] == "tool") and "<tool" in turn["content"]:
+        # Looking for one character is many times faster.
+        has_tag = "<" in turn["content"] and "<tool" in turn["content"]
+        if has_tag and (has_tools or turn["role"] == "tool"):
             plain += _without_tags(turn)
         else:
             plain.append(turn)
