@@ -53,7 +53,7 @@ class ByteLevelEncoder:
             return ids, np.diff(offsets), np.zeros(0, np.int32)
         sizes = [len(p) if p.isascii() else len(p.encode()) for pieces in texts for p in pieces]
         places = np.array(sizes, np.uint32).cumsum(dtype=np.uint32)
-        ends = self._bytes.take(ids).cumsum(dtype=np.uint32)
+        np.cumsum(ends := self._bytes[ids], dtype=np.uint32, out=ends)
         # An added token may swallow the whitespace beside it.
         if not len(ids) or ends[-1] != places[-1]:
             return None
