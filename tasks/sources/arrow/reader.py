@@ -144,7 +144,8 @@ def _take_values(column: pa.ChunkedArray, indices: pa.Array) -> pa.Array | pa.Ch
         # Views can point into any chunk, so only the cast copies. Arrow has no `take` for them.
         joined = pa.concat_arrays([_as_bytes(chunk).cast(pa.binary_view()) for chunk in chunks])
         _, views, *data = joined.buffers()
-        own = pa.py_buffer(np.frombuffer(views, "V16", len(joined))[np.from_dlpack(indices)])
+        places = np.frombuffer(indices.buffers()[1], np.int64)
+        own = pa.py_buffer(np.frombuffer(views, "V16", len(joined))[places])
         taken = pa.Array.from_buffers(joined.type, len(indices), [None, own, *data])
     _, ends, content = taken.cast(pa.large_binary()).buffers()
     offsets = np.frombuffer(ends, np.int64, len(indices) + 1) // 4
