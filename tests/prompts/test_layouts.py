@@ -263,6 +263,14 @@ def test_a_rejected_row_of_a_csv_file_is_never_trained(tmp_path, good, bad):
     assert targets() == ["Yes"]
 
 
+def test_a_blank_system_turn_is_no_question(opened):
+    split = opened(
+        [{"messages": [turn("system", text), ANSWER]} for text in ("Hi.", "", " \n")]
+        + [{"messages": [ASK, ANSWER]}] * 2
+    )
+    assert split.kept.dropped_by_reason["no_question"].tolist() == [1, 2]
+
+
 def test_parquet_gives_the_turns_of_json_lines(opened, tmp_path):
     add = {"name": "add", "arguments": {"a": 2, "b": 0.5}}
     half = {"name": "add", "arguments": {"a": 0.5}}

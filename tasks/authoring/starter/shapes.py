@@ -57,7 +57,7 @@ def find_shape(rows: Rows) -> tuple[FoundShape | None, str]:
         spare = {key for each in TURN_LAYOUTS for key in each} - {*layout, *COLUMNS["context"]}
         if name == "preference":
             spare -= {next((key for key in shape.others if key in columns), "")}
-        spare.add("metadata")
+        spare |= {"metadata", *COLUMNS["accepted"]}
         target = columns[layout[-1]]
         read = (column for key, column in columns.items() if key not in spare)
         inputs = [column for column in read if column != target or len(layout) == 1]

@@ -239,10 +239,14 @@ def _up_to_answer(turns: list[Turn], ignored: set[str]) -> list[Turn]:
     if end < len(turns):
         turns = turns[:end]
         ignored.add("turns_after_answer")
-    if turns[0]["role"] == "assistant" and all(turn["role"] == "assistant" for turn in turns):
+    if turns[0]["role"] != "user" and not any(map(_asks, turns)):
         raise MalformedError("no_question")
     for turn in reversed(turns):
         is_empty = not turn["content"] or turn["content"].isspace()
         if is_empty and turn["role"] in ("user", "assistant") and "tool_calls" not in turn:
             raise MalformedError("empty_answer" if turn is turns[-1] else "empty_turn")
     return turns
+
+
+def _asks(turn: Turn) -> bool:
+    return turn["role"] == "user" or (turn["role"] != "assistant" and bool(turn["content"].strip()))
