@@ -200,9 +200,9 @@ def made(monkeypatch):
     """How often each example has been tokenised."""
     counts, take_all = Counter(), blocks.take_all
 
-    def counted(requests):
+    def counted(requests, limits):
         counts.update(index for request in requests for index in request.indices.tolist())
-        return take_all(requests)
+        return take_all(requests, limits)
 
     monkeypatch.setattr(blocks, "take_all", counted)
     return counts
