@@ -57,7 +57,7 @@ setup(
         "onnx": ["onnxruntime>=1.20", "tokenizers>=0.20"],  # To judge rephrased rows in `check`.
         "report": ["matplotlib>=3.8"],
         "segmenter": ["onnxruntime>=1.20"],
-        "served": ["fastokens>=0.3.5", "openai>=1.55", "transformers>=5.20"],
+        "served": ["fastokens>=0.3.5", "openai>=1.55", "transformers>=5.21"],
         "speech": [
             "anyascii>=0.3",
             "inflect>=7",

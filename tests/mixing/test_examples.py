@@ -167,5 +167,6 @@ def test_a_row_of_the_sheet_without_templates_is_told(write_experiment, caplog):
         rows={"d": [{"text": "pet"}]},
     )
     assert len(list(promptmix.stream("train", sheet, epochs=1))) == 1
-    (message,) = caplog.messages
+    notice, message = caplog.messages
+    assert "mine.csv:3: bare has no templates" in notice
     assert "no templates: bare. `promptmix plan train -e " in message

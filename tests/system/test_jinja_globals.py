@@ -4,7 +4,7 @@ import pytest
 
 import promptmix
 from promptmix.system.errors import TemplateError
-from promptmix.vocabulary.huggingface.chat_template import ChatTemplate
+from promptmix.vocabulary.huggingface.chat_template import Chat, ChatTemplate
 
 REFUSED = [
     "{{ namespace(__html__=1) is defined }}",
@@ -25,7 +25,7 @@ def render(request, write_experiment):
         return next(promptmix.stream("pets_t", sheet))["inputs_pretokenized"][1:]
 
     def as_chat(text):
-        return ChatTemplate("model", {"default": text}, {}).render([])
+        return ChatTemplate("model", {"default": text}, {}).render(Chat([]))
 
     return as_chat if request.param == "chat" else as_prompt
 
