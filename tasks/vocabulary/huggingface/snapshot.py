@@ -21,6 +21,7 @@ import msgspec
 
 from ...system import settings
 from ...system.checksums import unseal
+from ...system.errors import ModelError, PromptmixError
 from ...system.home_cache import read_cached, try_write_cached
 from ..tokenizer import SpecialTokens
 from .location import Location
@@ -151,10 +152,16 @@ def _take_in_child(location: Location, template: ChosenTemplate | None) -> Snaps
     )
     if done.returncode:
         return _take(location, template)  # It meets the same fault, and explains it.
-    return msgspec.json.decode(done.stdout.splitlines()[-1], type=Snapshot)
+    answer: Snapshot | str = msgspec.json.decode(done.stdout.splitlines()[-1], type=Snapshot | str)
+    if isinstance(answer, str):
+        raise ModelError(answer)
+    return answer
 
 
 def _child() -> None:
-    """Writes the snapshot as the last line."""
-    snapshot = _take(*pickle.load(sys.stdin.buffer))
-    sys.stdout.write(f"\n{json.dumps(asdict(snapshot))}\n")
+    """Writes the snapshot, or the message of an error, as the last line."""
+    try:
+        answer: object = asdict(_take(*pickle.load(sys.stdin.buffer)))
+    except PromptmixError as error:
+        answer = str(error)
+    sys.stdout.write(f"\n{json.dumps(answer)}\n")
