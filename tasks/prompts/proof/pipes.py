@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from enum import IntEnum
 
 from jinja2 import nodes
 
@@ -9,24 +10,37 @@ from ..jinja.compiling import all_nodes, assigned_names, field_path
 from ..prompt import SEPARATOR
 from .uses import Use
 
-# These select, cut or join text. Others may make pipes of their own, as `"%c" % 124` does, or
-# change the row.
-_FILTERS = frozenset(
+
+class Mixing(IntEnum):
+    """How far a template's expressions can change a row's text, from least to most."""
+
+    # They only select or cut text. No piece has a separator, since those in the data are hidden.
+    PIECES = 0
+    # They put pieces together, so a row with pipes may give a separator.
+    JOINS = 1
+    # They may make pipes of their own, as `"%c" % 124` does, or change the row.
+    ANYTHING = 2
+
+
+_PICKING_FILTERS = frozenset(
     {"choice", "random", "first", "last", "list", "length", "count", "int", "float", "abs"}
     | {"round", "min", "max", "sort", "unique", "reverse", "most_frequent", "default", "string"}
     | {"select", "reject", "selectattr", "rejectattr", "trim", "lower", "upper", "capitalize"}
-    | {"title", "wordcount", "join", "replace", "truncate", "sum", "highlight", "sentences"}
+    | {"title", "wordcount"}
 )
-_METHODS = frozenset(
+_JOINING_FILTERS = frozenset({"join", "replace", "truncate", "sum", "highlight", "sentences"})
+_PICKING_METHODS = frozenset(
     {"split", "rsplit", "splitlines", "partition", "rpartition", "strip", "lstrip", "rstrip"}
-    | {"lower", "upper", "capitalize", "title", "index", "find", "count", "startswith", "join"}
-    | {"endswith", "isupper", "islower", "isdigit", "items", "keys", "values", "get", "replace"}
+    | {"lower", "upper", "capitalize", "title", "index", "find", "count", "startswith"}
+    | {"endswith", "isupper", "islower", "isdigit", "items", "keys", "values", "get"}
 )
-_NODES = (
+_JOINING_METHODS = frozenset({"join", "replace"})
+_METHODS = _PICKING_METHODS | _JOINING_METHODS
+_PICKING_NODES = (
     *(nodes.Template, nodes.Output, nodes.TemplateData, nodes.If, nodes.Assign, nodes.Name),
-    *(nodes.Getattr, nodes.Getitem, nodes.Slice, nodes.List, nodes.Tuple, nodes.Dict),
-    *(nodes.Keyword, nodes.CondExpr, nodes.Compare, nodes.Operand, nodes.Test, nodes.And, nodes.Or),
-    *(nodes.UnaryExpr, nodes.Add, nodes.Sub, nodes.Mul, nodes.Div, nodes.FloorDiv, nodes.Concat),
+    *(nodes.Getattr, nodes.Getitem, nodes.List, nodes.Tuple, nodes.Dict),
+    *(nodes.Keyword, nodes.CondExpr, nodes.Compare, nodes.Operand, nodes.Test, nodes.And),
+    *(nodes.Or, nodes.UnaryExpr, nodes.Sub, nodes.Div, nodes.FloorDiv),
 )
 
 
@@ -37,23 +51,24 @@ def pipe_risks(
 
     None if a row without pipes may get one too.
     """
-    if _makes_pipes(tree) or _has_loose_pipes(tree):
+    if (mixing := _mixing_of(tree)) is Mixing.ANYTHING or _has_loose_pipes(tree):
         return None
-    fields = variables - assigned_names(tree) - {"answer_choices"}
-    paths = [field_path(part) for part in _printed(tree) if not isinstance(part, nodes.Const)]
-    if all(path and path[0] in fields for path in paths):
-        # No field has a separator, since those in the data are hidden.
-        return frozenset(Use(path[:1], "edge pipes") for path in paths)
-    return (
-        None if _choices_make_pipes(choices) else frozenset(Use((x,), "pipes") for x in variables)
-    )
+    risks, fields = set(), variables - assigned_names(tree) - {"answer_choices"}
+    for printed, is_fenced in _printed_expressions(tree):
+        if (path := field_path(printed)) and path[0] in fields:
+            if not is_fenced:
+                risks.add(Use(path[:1], "edge pipes"))
+        elif not isinstance(printed, nodes.Const) and (mixing is Mixing.JOINS or not is_fenced):
+            everywhere = frozenset(Use((name,), "pipes") for name in variables)
+            return None if _choices_make_pipes(choices) else everywhere
+    return frozenset(risks)
 
 
-def _makes_pipes(tree: nodes.Template, harmless: Sequence[nodes.Node] = ()) -> bool:
+def _mixing_of(tree: nodes.Template, harmless: Sequence[nodes.Node] = ()) -> Mixing:
     assigned, every_node = assigned_names(tree), all_nodes(tree)
     harmless = [*harmless, *(part for node in every_node for part in _only_looked_for(node))]
     skipped = {id(node) for node in harmless if isinstance(node, nodes.Const)}
-    return not all(_is_safe(node, assigned) for node in every_node if id(node) not in skipped)
+    return max(_mixing(node, assigned) for node in every_node if id(node) not in skipped)
 
 
 def _has_loose_pipes(tree: nodes.Template) -> bool:
@@ -64,17 +79,23 @@ def _has_loose_pipes(tree: nodes.Template) -> bool:
     )
 
 
-def _printed(tree: nodes.Template) -> Iterator[nodes.Expr]:
-    """Each `{{ ... }}`."""
+def _printed_expressions(tree: nodes.Template) -> Iterator[tuple[nodes.Expr, bool]]:
+    """Each `{{ ... }}`, and whether no pipe can stand next to what it prints."""
     for output in tree.find_all(nodes.Output):
-        yield from (part for part in output.nodes if not isinstance(part, nodes.TemplateData))
+        fence = nodes.TemplateData(" ")
+        first = fence if output is tree.body[0] else None
+        last = fence if output is tree.body[-1] else None
+        parts = [first, *output.nodes, last]
+        for before, part, after in zip(parts, output.nodes, parts[2:], strict=False):
+            if not isinstance(part, nodes.TemplateData):
+                yield part, _text(before)[-1] != "|" and _text(after)[0] != "|"
 
 
 def _choices_make_pipes(tree: nodes.Template) -> bool:
     """Whether a row without pipes may give an answer choice with one."""
     texts: list[str] = [node.data for node in tree.find_all(nodes.TemplateData)]
     glues: list[nodes.Node] = []
-    for printed in _printed(tree):
+    for printed, _ in _printed_expressions(tree):
         # The separator in `{{ options | join("|||") }}` is printed whole, and split at.
         match printed:
             case (
@@ -86,7 +107,12 @@ def _choices_make_pipes(tree: nodes.Template) -> bool:
                 texts.append(text)
                 glues.append(glue)
     has_pipe = any("|" in text.replace(SEPARATOR, "") for text in texts)
-    return has_pipe or _makes_pipes(tree, glues)
+    return has_pipe or _mixing_of(tree, glues) is Mixing.ANYTHING
+
+
+def _text(node: nodes.Node | None) -> str:
+    """The node's literal text. Unknown text gives "|", the worst case."""
+    return (node.data if isinstance(node, nodes.TemplateData) else "") or "|"
 
 
 def _only_looked_for(node: nodes.Node) -> list[nodes.Expr]:
@@ -101,20 +127,30 @@ def _only_looked_for(node: nodes.Node) -> list[nodes.Expr]:
     return []
 
 
-def _is_safe(node: nodes.Node, assigned: frozenset[str]) -> bool:
+def _mixing(node: nodes.Node, assigned: frozenset[str]) -> Mixing:
     match node:
-        case nodes.Const(value=value):
-            return "|" not in str(value)
-        case nodes.Filter(name="map", args=[], dyn_args=None) | nodes.For(recursive=False):
-            return True
+        case nodes.Const(value=value) if "|" not in str(value):
+            return Mixing.PIECES
+        case nodes.Filter(name="map", args=[], dyn_args=None):
+            return Mixing.PIECES
         case nodes.Filter(name="map", args=[nodes.Const(value=name), *_]) | nodes.Filter(name=name):
-            return name in _FILTERS
+            return _by_name(name, _PICKING_FILTERS, _JOINING_FILTERS)
         case nodes.Call(node=nodes.Getattr(attr=name)):
-            return name in _METHODS
-        case nodes.Call(node=nodes.Name(name="range" | "zip" as name)):
-            return name not in assigned
+            return _by_name(name, _PICKING_METHODS, _JOINING_METHODS)
+        case nodes.Call(node=nodes.Name(name="range" | "zip" as name)) if name not in assigned:
+            return Mixing.PIECES
+        case nodes.For(recursive=False) | nodes.Slice(step=None):
+            return Mixing.PIECES
+        case nodes.Slice() | nodes.Add() | nodes.Mul() | nodes.Concat():
+            return Mixing.JOINS
         # Keys that are method names are unsafe: `{"split": text.format}.split(124)` would look
         # harmless.
-        case nodes.Pair(key=nodes.Const(value=key)):
-            return key not in _METHODS
-    return isinstance(node, _NODES)
+        case nodes.Pair(key=nodes.Const(value=key)) if key not in _METHODS:
+            return Mixing.PIECES
+    return Mixing.PIECES if isinstance(node, _PICKING_NODES) else Mixing.ANYTHING
+
+
+def _by_name(name: object, picking: frozenset[str], joining: frozenset[str]) -> Mixing:
+    if name in picking:
+        return Mixing.PIECES
+    return Mixing.JOINS if name in joining else Mixing.ANYTHING
