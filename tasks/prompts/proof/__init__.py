@@ -26,8 +26,9 @@ def proven_rows(renderer: Renderer, run: RowRun) -> np.ndarray:
         proven = plain_conversations(run.source, run.rows)
     else:
         proven = _kept_by_template(renderer, run)
-    for numbers in renderer.excluded_among(run.rows).values():
-        proven[np.array(numbers, np.int64) - run.rows.start] = False
+    for numbers in renderer.excluded.values():
+        first, last = np.searchsorted(numbers, [run.rows.start, run.rows.stop])
+        proven[numbers[first:last] - run.rows.start] = False
     return proven
 
 
