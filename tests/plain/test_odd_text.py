@@ -151,8 +151,12 @@ def test_no_text_moves_the_loss_or_becomes_a_special_token(
 
 def test_an_answer_with_no_token_before_it_has_no_loss_on_its_first(write_experiment, tmp_path):
     """In a packed row, that token would be predicted from another example."""
-    rows = [{"messages": [turn("system", " "), turn("assistant", "so it is")]}] * 3
+    rows = [{"messages": [turn("user", "is it?"), turn("assistant", "so it is")]}] * 3
     model = write_model(tmp_path / "model", STOCK["smollm2"])
+    rules = json.loads((path := tmp_path / "model/tokenizer.json").read_text())
+    # This tokenizer gives no id for the question.
+    rules["normalizer"] = {"type": "Replace", "pattern": {"String": "is it?"}, "content": ""}
+    path.write_text(json.dumps(rules))
     toml = f'model = "{model}"\nprompt_format = "completion"\n[datasets.d]\nshape = "messages"'
     examples = in_order("train", write_experiment(None, toml, {}, {"d": rows}))
     assert [x["labels"] for x in examples] == [[NO_LOSS, *examples[0]["input_ids"][1:]]] * 3
